@@ -1,0 +1,37 @@
+// Package limit states the bounds that Lapse holds requests to. It imports
+// nothing of Lapse, so that the client and the server share one set.
+package limit
+
+import "time"
+
+const (
+	// Key is the longest key, in bytes.
+	Key = 4 << 10
+	// Body is the largest body, in bytes; a document is measured as BSON.
+	Body = 4 << 20
+	// Depth is the deepest nesting of a document, the document itself being 1.
+	Depth = 100
+	// Filter is the largest filter, in bytes of BSON.
+	Filter = 64 << 10
+
+	// CollectionName is the longest name of a collection, in bytes.
+	CollectionName = 255
+	// Collections is the most collections in a cluster.
+	Collections = 10_000
+
+	// BatchOperations is the most operations in an atomic batch.
+	BatchOperations = 1000
+	// BatchBytes bounds the keys, bodies and filters that a batch sends, and
+	// separately the bodies that it rewrites or returns.
+	BatchBytes = 8 << 20
+	// Message is the largest gRPC request. It leaves room for JSON that is
+	// several times the size of its BSON.
+	Message = 32 << 20
+
+	// PageRecords is the most records in one page of a scan.
+	PageRecords = 1000
+
+	// RetryWindow is how long a request id is remembered. Every replica
+	// judges ids by it, so a change needs a new log format.
+	RetryWindow = 2 * time.Minute
+)
