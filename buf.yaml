@@ -1,0 +1,10 @@
+version: v2
+modules:
+  - path: .
+    excludes: [tools]
+lint:
+  use: [STANDARD]
+  except: [PACKAGE_DIRECTORY_MATCH]
+  ignore: [internal]
+breaking:
+  use: [FILE]

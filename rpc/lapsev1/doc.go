@@ -1,0 +1,5 @@
+// Package lapsev1 is Lapse's gRPC API, generated from the .proto files beside it.
+//
+// Go programs usually want package client, which adds leader discovery, safe
+// retries and watches that resume.
+package lapsev1

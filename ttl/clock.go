@@ -1,0 +1,152 @@
+package ttl
+
+import (
+	"sync"
+	"time"
+)
+
+// Stamp is a leader's time, as it goes into a log entry.
+type Stamp struct {
+	Time Time
+	// Epoch counts the resets of the cluster's clock. A stamp from before a
+	// reset is ignored after it, or an entry in flight would undo the reset.
+	Epoch uint64
+}
+
+// Clock is one member's view of the cluster's time.
+//
+// The replicated clock is the highest stamp in the log, so it stands still
+// while nothing is written. A Clock carries it on between entries. What holds:
+//
+//   - It never reads below the replicated clock that it last observed.
+//   - It gives stamps only while the wall clock is trusted: a majority was seen
+//     to agree with it, and it has not stepped since. One stamp from the future
+//     would expire every record and then hold time still until it came true.
+//   - Stamps never fall within an epoch, and they keep advancing when the wall
+//     clock is behind them, so that a TTL keeps its length.
+//
+// The simpler max(wall, replicated) fails the last point: with every machine
+// set back an hour, nothing would expire for an hour.
+type Clock struct {
+	source    Source
+	maxOffset time.Duration
+
+	mu      sync.Mutex
+	epoch   uint64
+	base    int64 // the latest cluster time known for sure, in microseconds
+	baseAt  time.Duration
+	trusted *Reading // the reading that a majority agreed with; nil if none
+}
+
+const (
+	// slew is the share of time that a Clock drops while it is slightly ahead
+	// of the wall clock. Without it the lead of the fastest leader there ever
+	// was would be handed on for good.
+	slew = 16
+	// longestAlarm keeps far deadlines within the range of a time.Duration.
+	longestAlarm = 24 * time.Hour
+)
+
+// NewClock returns an untrusted Clock. Members whose wall clocks are within
+// maxOffset of each other count as agreeing.
+func NewClock(source Source, maxOffset time.Duration) *Clock {
+	return &Clock{source: source, maxOffset: maxOffset, baseAt: source.Read().Mono}
+}
+
+// Read returns the machine's own clocks.
+func (c *Clock) Read() Reading { return c.source.Read() }
+
+// Observe takes note of the replicated clock, after an entry has applied.
+func (c *Clock) Observe(replicated Stamp) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.source.Read()
+	if seen := micros(replicated.Time); replicated.Epoch != c.epoch || seen > c.carried(now) {
+		c.epoch, c.base, c.baseAt = replicated.Epoch, seen, now.Mono
+	}
+}
+
+// Trust records that a majority agreed with the wall clock as it read at r.
+func (c *Clock) Trust(r Reading) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.trusted = &r
+}
+
+// Distrust withdraws Trust. A new leader starts with it.
+func (c *Clock) Distrust() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.trusted = nil
+}
+
+// Stamp returns the cluster's time, or false if the wall clock has to be
+// checked against a majority first.
+func (c *Clock) Stamp() (Stamp, bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.source.Read()
+	if !c.sound(now) {
+		return Stamp{}, false
+	}
+	c.base, c.baseAt = c.estimate(now), now.Mono
+	return Stamp{Time: millis(c.base), Epoch: c.epoch}, true
+}
+
+// Ahead returns the wall clock and how far the cluster's time has been left
+// ahead of it, beyond what skew between members explains. It returns 0 if the
+// time is not ahead, or if the wall clock is not trusted.
+func (c *Clock) Ahead() (wall Time, by time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.source.Read()
+	by = time.UnixMicro(c.estimate(now)).Sub(now.Wall)
+	if !c.sound(now) || by <= c.skew() {
+		by = 0
+	}
+	return At(now.Wall), by
+}
+
+// Estimate returns the cluster's time as well as this member can tell alone.
+func (c *Clock) Estimate() Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return millis(c.estimate(c.source.Read()))
+}
+
+// Alarm rings when the cluster's time should have reached t. It may ring early,
+// and it sleeps through a step of the wall clock.
+func (c *Clock) Alarm(t Time) (ring <-chan time.Time, cancel func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.source.Read()
+	wait := min(micros(t)-c.estimate(now), longestAlarm.Microseconds())
+	return c.source.Alarm(now.Mono + time.Duration(max(wait, 0))*time.Microsecond)
+}
+
+// skew is how far apart two leaders can be that each agree with a majority.
+func (c *Clock) skew() time.Duration { return 2 * c.maxOffset }
+
+func (c *Clock) sound(now Reading) bool {
+	if c.trusted == nil {
+		return false
+	}
+	expected := c.trusted.Wall.Add(now.Mono - c.trusted.Mono)
+	return now.Wall.Sub(expected).Abs() <= c.maxOffset/10
+}
+
+func (c *Clock) estimate(now Reading) int64 {
+	return max(now.Wall.UnixMicro(), c.carried(now))
+}
+
+// carried is base, advanced by the monotonic time since.
+func (c *Clock) carried(now Reading) int64 {
+	elapsed := now.Mono.Microseconds() - c.baseAt.Microseconds()
+	if c.base+elapsed-now.Wall.UnixMicro() <= c.skew().Microseconds() {
+		elapsed -= elapsed / slew
+	}
+	return c.base + elapsed
+}
+
+func micros(t Time) int64      { return int64(t) * 1000 }
+func millis(micros int64) Time { return Time(micros / 1000) }

@@ -1,0 +1,266 @@
+package ttl
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Position is a place in one collection's expiry index.
+type Position struct {
+	Slot Time
+	Key  string
+}
+
+// Candidate is a record that the index lists as due.
+type Candidate struct {
+	Key      []byte
+	Revision uint64
+}
+
+// Batch is candidates of one collection.
+type Batch struct {
+	Collection uint64
+	Candidates []Candidate
+}
+
+// Query asks for the head of one collection's expiry index.
+type Query struct {
+	Collection uint64
+	// From and Horizon bound the part of the index to look at.
+	From    Position
+	Horizon Time
+	// Entries up to Now are due.
+	Now Time
+	// Records and Bytes bound the answer; the last candidate may exceed Bytes.
+	Records, Bytes int
+}
+
+// Head is the answer to a Query.
+type Head struct {
+	Candidates []Candidate
+	// Bytes is the size of their keys and bodies.
+	Bytes int
+	// Next is the first entry after them, or the horizon if there is none before it.
+	Next Position
+	// Dropped is set if the collection no longer exists.
+	Dropped bool
+}
+
+// Index is the expiry index, as the sweeper reads it.
+type Index interface {
+	CollectionIDs() []uint64
+	Head(Query) (Head, error)
+}
+
+// Leader is what the sweeper needs from the member that runs it.
+type Leader interface {
+	// Now waits until the cluster's time can be trusted, and returns it.
+	Now(context.Context) (Time, error)
+	// Alarm is Clock.Alarm.
+	Alarm(Time) (ring <-chan time.Time, cancel func())
+	// Sweep proposes the removals and returns once they have applied.
+	Sweep(context.Context, []Batch) error
+	// Busy reports whether clients are writing.
+	Busy() bool
+}
+
+const (
+	sweepRecords = 512
+	sweepBytes   = 1 << 20
+	// leastShare keeps a round from reading many collections for a record each.
+	leastShare = 16
+	// nearHorizon is how far ahead the sweeper looks just after it found work.
+	nearHorizon Time = 250
+	retryPause       = 20 * time.Millisecond
+)
+
+// Sweeper removes due records, for as long as its member leads.
+//
+// The expiry index is the only sweep state there is; all that a Sweeper holds
+// can be thrown away, which is how the next leader resumes. It decides nothing
+// either: each removal names a revision, and is judged again as it applies.
+//
+// It keeps a mark for each collection, and no entry lies before that mark. The
+// mark moves up only past removals that have applied, so a failed proposal is
+// made again, and down whenever Notify reports an earlier entry.
+//
+// The index is a queue, with deleted entries on both sides of its live ones.
+// Reading on from the mark skips those behind, and stopping at a horizon skips
+// those that renewals leave ahead. The horizon doubles while nothing turns up.
+type Sweeper struct {
+	index  Index
+	leader Leader
+	wake   chan struct{}
+
+	mu       sync.Mutex
+	notified map[uint64]Time
+	rescan   bool
+
+	marks map[uint64]*mark
+	round uint64
+}
+
+type mark struct {
+	collection uint64
+	at         Position
+	reach      Time
+	served     uint64 // the last round that read this collection
+}
+
+// NewSweeper returns a Sweeper that will start at the head of the index.
+func NewSweeper(index Index, leader Leader) *Sweeper {
+	return &Sweeper{
+		index: index, leader: leader, wake: make(chan struct{}, 1),
+		notified: map[uint64]Time{}, rescan: true, marks: map[uint64]*mark{},
+	}
+}
+
+// Notify reports a new index entry, once it can be read. It does not block.
+func (s *Sweeper) Notify(collection uint64, slot Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if earlier, ok := s.notified[collection]; !ok || slot < earlier {
+		s.notified[collection] = slot
+		s.signal()
+	}
+}
+
+// Rescan makes the sweeper forget its marks and look at the time again. Call it
+// when the clock has stepped.
+func (s *Sweeper) Rescan() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.rescan = true
+	s.signal()
+}
+
+func (s *Sweeper) signal() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Run sweeps until ctx ends or the index cannot be read.
+func (s *Sweeper) Run(ctx context.Context) error {
+	for ctx.Err() == nil {
+		now, err := s.leader.Now(ctx)
+		if err != nil {
+			return err
+		}
+		s.lowerMarks()
+		due, next := s.dueMarks(now)
+		if len(due) == 0 {
+			s.sleep(ctx, next)
+		} else if err := s.sweep(ctx, due, now); err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (s *Sweeper) lowerMarks() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.rescan {
+		s.rescan = false
+		for _, collection := range s.index.CollectionIDs() {
+			s.notified[collection] = 0
+		}
+	}
+	for collection, slot := range s.notified {
+		if m := s.marks[collection]; m == nil {
+			s.marks[collection] = &mark{collection: collection, at: Position{Slot: slot}, reach: nearHorizon}
+		} else if slot <= m.at.Slot {
+			m.at, m.reach = Position{Slot: slot}, nearHorizon
+		}
+	}
+	clear(s.notified)
+}
+
+// dueMarks returns the marks that have been reached, the longest unserved
+// first, and the earliest of the others.
+func (s *Sweeper) dueMarks(now Time) (due []*mark, next Time) {
+	next = Never
+	for _, m := range s.marks {
+		if Due(m.at.Slot, now) {
+			due = append(due, m)
+		} else {
+			next = min(next, m.at.Slot)
+		}
+	}
+	slices.SortFunc(due, func(a, b *mark) int {
+		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.collection, b.collection))
+	})
+	return due, next
+}
+
+func (s *Sweeper) sleep(ctx context.Context, until Time) {
+	ring, cancel := s.leader.Alarm(until)
+	defer cancel()
+	select {
+	case <-ring:
+	case <-s.wake:
+	case <-ctx.Done():
+	}
+}
+
+// sweep is one round: one bounded proposal, shared among the due collections.
+func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
+	s.round++
+	started := time.Now()
+	records, bytes := sweepRecords, sweepBytes
+	var batches []Batch
+	next := map[*mark]Position{}
+	backlog := false
+	for i, m := range due {
+		if records <= 0 || bytes <= 0 {
+			backlog = true
+			break
+		}
+		head, err := s.index.Head(Query{
+			Collection: m.collection, From: m.at, Horizon: min(now+m.reach, Never), Now: now,
+			Records: min(records, max(records/(len(due)-i), leastShare)), Bytes: bytes,
+		})
+		if err != nil {
+			return err
+		}
+		m.served = s.round
+		switch {
+		case head.Dropped:
+			delete(s.marks, m.collection)
+		case len(head.Candidates) == 0:
+			m.at, m.reach = head.Next, min(2*m.reach, Never)
+		default:
+			batches = append(batches, Batch{Collection: m.collection, Candidates: head.Candidates})
+			records, bytes = records-len(head.Candidates), bytes-head.Bytes
+			next[m], m.reach = head.Next, nearHorizon
+			backlog = backlog || Due(head.Next.Slot, now)
+		}
+	}
+	if len(batches) == 0 {
+		return nil
+	}
+	if s.leader.Sweep(ctx, batches) != nil {
+		pause(ctx, retryPause)
+		return ctx.Err()
+	}
+	for m, position := range next {
+		m.at = position
+	}
+	if backlog && s.leader.Busy() {
+		// Clients get as long as this round took, which leaves the sweep half.
+		pause(ctx, time.Since(started))
+	}
+	return nil
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
