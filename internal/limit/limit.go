@@ -24,6 +24,8 @@ const (
 	// BatchBytes bounds the keys, bodies and filters that a batch sends, and
 	// separately the bodies that it rewrites or returns.
 	BatchBytes = 8 << 20
+	// BatchReadBytes bounds the stored bodies of all the records that a batch names.
+	BatchReadBytes = 64 << 20
 	// Message is the largest gRPC request. It leaves room for JSON that is
 	// several times the size of its BSON.
 	Message = 32 << 20

@@ -1,0 +1,104 @@
+package fsm
+
+import (
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+const (
+	retryWindow = int64(limit.RetryWindow / 1e6)
+	// evictionStep is how much older than the window answers get before they go
+	// together, in one range deletion.
+	evictionStep = retryWindow / 4
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// once executes a command, unless it repeats one that has been answered.
+// Refusals are remembered too: an attempt that was delayed on its way must not
+// succeed after the client was told that a later one had failed.
+func (t *txn) once(command *pb.Command) (*pb.Result, error) {
+	id := command.RequestId
+	if id == nil {
+		return t.execute(command)
+	}
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(command)
+	if err != nil {
+		return nil, err
+	}
+	fingerprint := crc32.Checksum(encoded, castagnoli)
+	key := answerKey(ttl.Time(id.IssuedAt), id.Id)
+	answer, err := t.answered(key, id.IssuedAt)
+	switch {
+	case err != nil:
+		return nil, err
+	case answer != nil && answer.Fingerprint != fingerprint:
+		return refusal(fault.Invalid, "this request id was used for a different request; draw a new one for each"), nil
+	case answer != nil:
+		return answer.Result, nil
+	case id.IssuedAt < max(t.meta.Clock-retryWindow, t.meta.AnswersFrom) || id.IssuedAt > t.meta.Clock+retryWindow:
+		return refusal(fault.RequestIDExpired,
+			"the request id was issued more than %v from the cluster's time, so a repeat cannot be told from a first attempt",
+			limit.RetryWindow), nil
+	}
+	result, err := t.execute(command)
+	if err != nil {
+		return nil, err
+	}
+	t.meta.AnswersUntil = max(t.meta.AnswersUntil, id.IssuedAt)
+	t.answers[string(key)], err = proto.Marshal(&pb.Answer{Fingerprint: fingerprint, Result: result})
+	return result, err
+}
+
+func refusal(code fault.Code, format string, args ...any) *pb.Result {
+	return &pb.Result{Failure: fault.Encode(fault.New(code, format, args...))}
+}
+
+// answered returns the stored answer under key, or nil.
+func (t *txn) answered(key []byte, issuedAt int64) (*pb.Answer, error) {
+	if issuedAt > t.meta.AnswersUntil {
+		return nil, nil
+	}
+	answer := &pb.Answer{}
+	if encoded, ok := t.answers[string(key)]; ok {
+		if err := proto.Unmarshal(encoded, answer); err != nil {
+			return nil, err
+		}
+	} else if found, err := load(t.db, key, answer); !found || err != nil {
+		return nil, err
+	}
+	for _, r := range answer.Result.GetRecords() {
+		t.work += len(r.Body)
+	}
+	return answer, nil
+}
+
+func (t *txn) evictAnswers() {
+	before := t.meta.Clock - retryWindow
+	if holdsAnswers(t.meta) && before >= t.meta.AnswersFrom+evictionStep {
+		t.cleared = append(t.cleared, span{answerKey(0, nil), answerKey(ttl.Time(before), nil)})
+		t.meta.AnswersFrom = before
+		t.garbage.answers = true
+	}
+}
+
+// reopenAnswers lets ids that are issued by a lowered clock be accepted.
+func (t *txn) reopenAnswers() {
+	t.meta.AnswersFrom = min(t.meta.AnswersFrom, t.meta.Clock-evictionStep)
+}
+
+func holdsAnswers(meta *pb.Meta) bool {
+	return meta.AnswersUntil > 0 && meta.AnswersUntil >= meta.AnswersFrom
+}
+
+// AnswersLapsed reports whether an entry stamped now would evict every stored
+// answer. Answers can hold bodies, so an idle leader writes one to that end.
+func (v *View) AnswersLapsed(now ttl.Time) bool {
+	return holdsAnswers(v.meta) && int64(now) > v.meta.AnswersUntil+retryWindow+evictionStep
+}

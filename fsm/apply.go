@@ -1,0 +1,142 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// entryWork bounds the stored bytes that one entry reads and writes. Small
+// commands can name large records, so the size of the entry does not.
+const entryWork = 32 << 20
+
+// ErrReplayed is returned for an entry that the state includes already.
+var ErrReplayed = errors.New("the entry has been applied before")
+
+// EncodeEntry returns the payload of a log entry.
+func EncodeEntry(entry *pb.Entry) ([]byte, error) {
+	return proto.MarshalOptions{}.MarshalAppend([]byte{Format}, entry)
+}
+
+func decodeEntry(data []byte) (*pb.Entry, error) {
+	if len(data) == 0 {
+		return nil, errors.New("it is empty")
+	}
+	if data[0] > Format {
+		return nil, newerFormat("it", uint64(data[0]))
+	}
+	entry := &pb.Entry{}
+	return entry, proto.Unmarshal(data[1:], entry)
+}
+
+// Apply applies the log entry at index, and returns the results of its commands
+// in order. Commands beyond the last result were not applied, and may be
+// proposed again. Any error but ErrReplayed is final.
+func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, err error) {
+	err = m.advance(index, term, func(t *txn) error {
+		entry, err := decodeEntry(data)
+		// An entry can reach Raft after its leader has lost the lead and won it
+		// again. Its stamp was then not checked in the term that logged it.
+		if err != nil || entry.Term != term {
+			return err
+		}
+		results, err = t.run(entry)
+		return err
+	})
+	return results, err
+}
+
+// Skip notes a log entry that holds no commands.
+func (m *Machine) Skip(index uint64) error {
+	return m.advance(index, 0, func(*txn) error { return nil })
+}
+
+func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	switch {
+	case m.Err() != nil:
+		return m.Err()
+	case m.store == nil:
+		return errClosed
+	case index <= m.view.Index():
+		return ErrReplayed
+	}
+	t := newTxn(m.view, index)
+	err := change(t)
+	if err == nil {
+		err = t.commit()
+	}
+	if err != nil {
+		m.fail(fmt.Errorf("log entry %d: %w", index, err))
+		return m.Err()
+	}
+	m.garbage.add(t.garbage)
+	if t.pinned {
+		// Before publishing, so that whoever has awaited the entry finds its pin.
+		m.pins.add(m.newView(t.meta, t.catalog))
+	}
+	m.publish(t.meta, t.catalog, Applied{Term: term, Scheduled: t.scheduled})
+	for name := range t.tallies {
+		m.watchers.wake(name)
+	}
+	return nil
+}
+
+func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
+	if entry.ClockEpoch == t.meta.ClockEpoch {
+		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
+	}
+	results := make([]*pb.Result, 0, len(entry.Commands))
+	for _, command := range entry.Commands {
+		if t.work > entryWork {
+			break
+		}
+		result, err := t.once(command)
+		if err != nil {
+			return nil, err
+		}
+		result.Index, result.Clock = t.meta.Applied, t.meta.Clock
+		results = append(results, result)
+	}
+	t.evictAnswers()
+	return results, nil
+}
+
+// execute applies a command, all or nothing. A refusal is a result; only a
+// failure of storage is an error.
+func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
+	before := t.savepoint()
+	result := &pb.Result{}
+	var err error
+	switch c := command.Kind.(type) {
+	case *pb.Command_Write:
+		result.Records, err = t.write(c.Write)
+	case *pb.Command_SetCollection:
+		err = t.setCollection(c.SetCollection)
+	case *pb.Command_DropCollection:
+		result.Revision, err = t.dropCollection(c.DropCollection.Name)
+	case *pb.Command_Sweep:
+		err = t.sweep(c.Sweep)
+	case *pb.Command_TrimFeed:
+		err = t.trimFeed(c.TrimFeed)
+	case *pb.Command_ResetClock:
+		result.LoweredBy, err = t.resetClock(c.ResetClock)
+	case *pb.Command_Pin:
+		t.pinned = true
+	case *pb.Command_Tick:
+	default:
+		err = errUnknownCommand
+	}
+	if err == nil || fault.Is(err, fault.Internal) {
+		return result, err
+	}
+	t.rollback(before)
+	return &pb.Result{Failure: fault.Encode(err)}, nil
+}
+
+var errUnknownCommand = errors.New("it holds a command that this release does not know; run a newer lapse")

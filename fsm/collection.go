@@ -1,0 +1,77 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+func (t *txn) createCollection(name string) (*pb.Collection, error) {
+	if len(t.catalog.byName) >= limit.Collections {
+		return nil, fault.New(fault.Invalid,
+			"%s would be one more than the %d collections that a cluster holds; drop one first", name, limit.Collections)
+	}
+	t.meta.LastCollectionId++
+	collection := &pb.Collection{Id: t.meta.LastCollectionId, Name: name}
+	t.ownCatalog().set(collection)
+	t.undo = append(t.undo, func() {
+		t.catalog.remove(collection)
+		t.meta.LastCollectionId--
+	})
+	return collection, nil
+}
+
+func (t *txn) setCollection(set *pb.SetCollection) (err error) {
+	collection := t.catalog.byName[set.Name]
+	if collection == nil {
+		if collection, err = t.createCollection(set.Name); err != nil {
+			return err
+		}
+	}
+	tally, err := t.tally(set.Name)
+	if err != nil {
+		return err
+	}
+	collection = proto.CloneOf(collection)
+	if set.DefaultTtl != nil {
+		collection.DefaultTtl = *set.DefaultTtl
+	}
+	if set.Feed != nil && *set.Feed != collection.Feed {
+		// Whichever way it turns, the feed is whole only from here on.
+		t.discardFeed(set.Name, tally)
+		collection.Feed = *set.Feed
+	}
+	t.ownCatalog().set(collection)
+	return nil
+}
+
+// dropCollection returns the revision of the drop's event.
+func (t *txn) dropCollection(name string) (uint64, error) {
+	collection := t.catalog.byName[name]
+	if collection == nil {
+		return 0, collectionNotFound(name)
+	}
+	tally, err := t.tally(name)
+	if err != nil {
+		return 0, err
+	}
+	if collection.Feed == pb.Feed_FEED_OFF {
+		t.discardFeed(name, tally)
+	}
+	t.garbage.bytes += tally.Bytes + tally.Records*recordOverhead
+	tally.Records, tally.Bytes = 0, 0
+	t.ownCatalog().remove(collection)
+	t.cleared = append(t.cleared, recordSpan(collection.Id), expirySpan(collection.Id, ttl.Never))
+	t.meta.Revision++
+	t.events = append(t.events, event{name, &pb.Event{
+		Revision: t.meta.Revision, Cause: pb.Cause_CAUSE_DROPPED, Existed: true, Deadline: int64(ttl.Never),
+	}})
+	return t.meta.Revision, nil
+}
+
+func collectionNotFound(name string) error {
+	return fault.New(fault.NotFound, "there is no collection %s", name)
+}

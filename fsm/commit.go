@@ -1,0 +1,159 @@
+package fsm
+
+import (
+	"bytes"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// batch is a Pebble batch that keeps its first error.
+type batch struct {
+	*pebble.Batch
+	scratch []byte
+	err     error
+}
+
+func (b *batch) note(err error) {
+	if b.err == nil {
+		b.err = err
+	}
+}
+
+func (b *batch) put(key []byte, message proto.Message) {
+	var err error
+	b.scratch, err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(b.scratch[:0], message)
+	b.note(err)
+	b.note(b.Set(key, b.scratch, nil))
+}
+
+// commit writes the entry's changes as one batch. Each space is written in key
+// order, because a memtable takes a sorted run much faster than scattered keys.
+func (t *txn) commit() error {
+	b := &batch{Batch: t.db.NewBatch()}
+	for _, key := range slices.Sorted(maps.Keys(t.answers)) {
+		b.note(b.Set([]byte(key), t.answers[key], nil))
+	}
+	t.writeCatalog(b)
+	b.note(t.writeFeed(b))
+	b.put(metaKey(), t.meta)
+	index, err := t.writeRecords(b)
+	b.note(err)
+	for _, name := range slices.Sorted(maps.Keys(t.tallies)) {
+		if tally := t.tallies[name]; tally != nil {
+			b.put(tallyKey(name), tally)
+		} else {
+			b.note(b.Delete(tallyKey(name), nil))
+		}
+	}
+	slices.SortFunc(index, func(a, b indexChange) int { return bytes.Compare(a.key, b.key) })
+	for _, change := range index {
+		if change.value != nil {
+			b.note(b.Set(change.key, change.value, nil))
+		} else {
+			b.note(b.Delete(change.key, nil))
+		}
+	}
+	for _, s := range t.cleared {
+		b.note(b.DeleteRange(s.start, s.end, nil))
+	}
+	if b.err == nil {
+		b.note(b.Commit(pebble.NoSync))
+	}
+	return errors.Join(b.err, b.Close())
+}
+
+func (t *txn) writeCatalog(b *batch) {
+	if t.catalog == t.stored {
+		return
+	}
+	for name := range t.stored.byName {
+		if t.catalog.byName[name] == nil {
+			b.note(b.Delete(collectionKey(name), nil))
+		}
+	}
+	for name, collection := range t.catalog.byName {
+		if t.stored.byName[name] != collection {
+			b.put(collectionKey(name), collection)
+		}
+	}
+}
+
+func (t *txn) writeFeed(b *batch) error {
+	chunks := map[string]*pb.Chunk{}
+	for _, e := range t.events {
+		if chunks[e.collection] == nil {
+			chunks[e.collection] = &pb.Chunk{Time: t.meta.Clock}
+		}
+		chunks[e.collection].Events = append(chunks[e.collection].Events, e.Event)
+	}
+	for name, chunk := range chunks {
+		tally, err := t.tally(name)
+		if err != nil {
+			return err
+		}
+		key := feedKey(name, lastRevision(chunk))
+		tally.FeedEnd += uint64(len(key) + proto.Size(chunk))
+		chunk.End = tally.FeedEnd
+		b.put(key, chunk)
+	}
+	return nil
+}
+
+// indexChange sets an entry of the expiry index or, with no value, deletes it.
+type indexChange struct{ key, value []byte }
+
+func (t *txn) writeRecords(b *batch) ([]indexChange, error) {
+	index := make([]indexChange, 0, len(t.cells))
+	for _, key := range slices.Sorted(maps.Keys(t.cells)) {
+		c := t.cells[key]
+		collection := t.catalog.byID[c.collection]
+		if collection == nil {
+			continue // It was dropped later in the entry.
+		}
+		tally, err := t.tally(collection.Name)
+		if err != nil {
+			return nil, err
+		}
+		if c.storedSize > 0 {
+			tally.Records, tally.Bytes = tally.Records-1, tally.Bytes-uint64(c.storedSize)
+			t.garbage.bytes += uint64(c.storedSize) + recordOverhead
+		}
+		slot := ttl.Never
+		if c.record != nil {
+			slot = ttl.Time(c.record.Slot)
+			tally.Records, tally.Bytes = tally.Records+1, tally.Bytes+uint64(recordSize(c.key, c.record))
+			b.put([]byte(key), c.record)
+		} else if c.storedSize > 0 {
+			b.note(b.Delete([]byte(key), nil))
+		}
+		if c.storedSlot != ttl.Never && c.storedSlot != slot {
+			index = append(index, indexChange{key: expiryKey(c.collection, c.storedSlot, c.key)})
+			t.garbage.noteIndexDeletion(c.collection)
+		}
+		if slot != ttl.Never {
+			index = append(index, indexEntry(c.collection, c.key, c.record))
+			t.schedule(c.collection, slot)
+		}
+	}
+	return index, nil
+}
+
+func indexEntry(collection uint64, key []byte, r *pb.Record) indexChange {
+	return indexChange{expiryKey(collection, ttl.Time(r.Slot), key), expiryValue(r.Revision, recordSize(key, r))}
+}
+
+func (t *txn) schedule(collection uint64, slot ttl.Time) {
+	if t.scheduled == nil {
+		t.scheduled = map[uint64]ttl.Time{}
+	}
+	if earliest, ok := t.scheduled[collection]; !ok || slot < earliest {
+		t.scheduled[collection] = slot
+	}
+}

@@ -1,0 +1,105 @@
+package fsm
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/lapse/lapse/ttl"
+)
+
+// The first byte of a key names its space. Numbers are 8 bytes, big-endian.
+const (
+	answerSpace     = 'a' // issued at, request id: pb.Answer
+	collectionSpace = 'c' // name: pb.Collection
+	feedSpace       = 'f' // name's length, name, last revision: pb.Chunk
+	metaSpace       = 'm' // pb.Meta
+	recordSpace     = 'r' // collection id, key: pb.Record
+	tallySpace      = 't' // name: pb.Tally
+	expirySpace     = 'x' // collection id, slot, key: revision and size, as varints
+)
+
+// The lengths of what precedes a user's key.
+const (
+	recordPrefix = 1 + 8
+	expiryPrefix = 1 + 8 + 8
+)
+
+// span is the keys from start up to, and without, end.
+type span struct{ start, end []byte }
+
+func space(first byte) span { return span{[]byte{first}, []byte{first + 1}} }
+
+func everything() span { return span{[]byte{0}, []byte{0xff}} }
+
+func metaKey() []byte { return []byte{metaSpace} }
+
+func collectionKey(name string) []byte { return append([]byte{collectionSpace}, name...) }
+
+func tallyKey(name string) []byte { return append([]byte{tallySpace}, name...) }
+
+func recordKey(collection uint64, key []byte) []byte {
+	k := append(make([]byte, 0, recordPrefix+len(key)), recordSpace)
+	return append(binary.BigEndian.AppendUint64(k, collection), key...)
+}
+
+func parseRecordKey(k []byte) (collection uint64, key []byte) {
+	return binary.BigEndian.Uint64(k[1:]), k[recordPrefix:]
+}
+
+func recordSpan(collection uint64) span {
+	return span{recordKey(collection, nil), recordKey(collection+1, nil)}
+}
+
+func expiryKey(collection uint64, slot ttl.Time, key []byte) []byte {
+	k := append(make([]byte, 0, expiryPrefix+len(key)), expirySpace)
+	k = binary.BigEndian.AppendUint64(k, collection)
+	return append(binary.BigEndian.AppendUint64(k, uint64(slot)), key...)
+}
+
+func parseExpiryKey(k []byte) (collection uint64, slot ttl.Time, key []byte) {
+	return binary.BigEndian.Uint64(k[1:]), ttl.Time(binary.BigEndian.Uint64(k[9:])), k[expiryPrefix:]
+}
+
+// expirySpan is a collection's index entries with slots up to and with through.
+func expirySpan(collection uint64, through ttl.Time) span {
+	return span{expiryKey(collection, 0, nil), expiryKey(collection, through+1, nil)}
+}
+
+func expiryValue(revision uint64, size int) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(make([]byte, 0, 12), revision), uint64(size))
+}
+
+func parseExpiryValue(v []byte) (revision uint64, size int) {
+	revision, n := binary.Uvarint(v)
+	bytes, _ := binary.Uvarint(v[max(n, 0):])
+	return revision, int(bytes)
+}
+
+// The feed goes by name, not by id, so that a watcher follows a collection
+// through a drop.
+func feedKey(name string, revision uint64) []byte {
+	k := append(make([]byte, 0, 2+len(name)+8), feedSpace, byte(len(name)))
+	return binary.BigEndian.AppendUint64(append(k, name...), revision)
+}
+
+// feedSpan is the chunks that end later than after, and no later than through.
+func feedSpan(name string, after, through uint64) span {
+	return span{feedKey(name, after+1), feedKey(name, through+1)}
+}
+
+func answerKey(issuedAt ttl.Time, id []byte) []byte {
+	k := append(make([]byte, 0, 9+len(id)), answerSpace)
+	return append(binary.BigEndian.AppendUint64(k, uint64(max(issuedAt, 0))), id...)
+}
+
+// pastPrefix returns the lowest key above all that start with prefix, which
+// must hold a byte below 0xff.
+func pastPrefix(prefix []byte) []byte {
+	last := len(prefix) - 1
+	for prefix[last] == 0xff {
+		last--
+	}
+	past := slices.Clone(prefix[:last+1])
+	past[last]++
+	return past
+}

@@ -1,0 +1,212 @@
+package fsm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Options configure a Machine.
+type Options struct {
+	Dir string
+	// FS is the operating system's if nil.
+	FS     vfs.FS
+	Logger *slog.Logger
+	// OnApplied, if set, is told of each new state once it can be read. It must not block.
+	OnApplied func(Applied)
+}
+
+// Applied describes a new state.
+type Applied struct {
+	Index uint64
+	// Term is that of the entry at Index; 0 if it is not known.
+	Term  uint64
+	Clock ttl.Stamp
+	// Scheduled is the earliest slot written to the expiry index, by collection id.
+	Scheduled map[uint64]ttl.Time
+}
+
+// Machine applies log entries to Pebble. What holds:
+//
+//   - The state is a function of the log alone. Time is the highest stamp in
+//     the log, so every replica agrees on what is due at each entry.
+//   - An entry is one Pebble batch, which carries its index. An entry that is
+//     given again after a restart is recognised by that, and skipped.
+//   - A record with a deadline has exactly one entry in the expiry index.
+//   - Every change takes its own revision, and its event is in the same batch.
+//   - After a storage error nothing more is applied. Going on would skip an
+//     entry that the other replicas applied.
+//
+// Readers use Views rather than the database, because a read must judge records
+// by the clock of the very state that it reads.
+type Machine struct {
+	dir       string
+	fs        vfs.FS
+	log       *slog.Logger
+	onApplied func(Applied)
+	cache     *pebble.Cache
+	watchers  watchers
+	pins      pins
+
+	installing sync.Mutex
+	marker     *atomicfs.Marker // names the directory of the current store
+	retiring   sync.WaitGroup
+
+	writing sync.Mutex
+	store   *store // nil once closed
+	garbage garbage
+
+	viewing sync.RWMutex
+	view    *View // nil once closed; changed only while writing is held too
+
+	failOnce sync.Once
+	failed   chan struct{}
+	failure  error
+}
+
+const storePrefix = "pebble-"
+
+var errClosed = fault.New(fault.Unavailable, "this member is stopping; try another")
+
+// Open opens the state in a directory, or creates an empty one.
+func Open(o Options) (*Machine, error) {
+	m := &Machine{
+		dir: o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		onApplied: o.OnApplied, failed: make(chan struct{}),
+	}
+	if err := m.fs.MkdirAll(m.dir, 0o700); err != nil {
+		return nil, err
+	}
+	marker, current, err := atomicfs.LocateMarker(m.fs, m.dir, "current")
+	if err != nil {
+		return nil, err
+	}
+	m.marker, m.cache = marker, pebble.NewCache(cacheBytes)
+	if err := m.open(current); err != nil {
+		m.cache.Unref()
+		return nil, errors.Join(err, marker.Close())
+	}
+	return m, nil
+}
+
+func (m *Machine) open(current string) error {
+	if err := m.removeStoresBut(current); err != nil {
+		return err
+	}
+	s, err := m.openStore(cmp.Or(current, m.nextStoreDir()), current != "")
+	if err != nil {
+		return err
+	}
+	meta, catalog, err := loadState(s.db)
+	if err == nil && current == "" {
+		err = m.marker.Move(s.dir)
+	}
+	if err != nil {
+		return errors.Join(err, s.db.Close())
+	}
+	m.store = s
+	m.publish(meta, catalog, Applied{})
+	return nil
+}
+
+func (m *Machine) nextStoreDir() string {
+	return fmt.Sprintf("%s%06d", storePrefix, m.marker.NextIter())
+}
+
+// removeStoresBut clears away what an interrupted install left.
+func (m *Machine) removeStoresBut(current string) error {
+	names, err := m.fs.List(m.dir)
+	for _, name := range names {
+		if strings.HasPrefix(name, storePrefix) && name != current {
+			err = errors.Join(err, m.fs.RemoveAll(m.fs.PathJoin(m.dir, name)))
+		}
+	}
+	return err
+}
+
+func loadState(r pebble.Reader) (*pb.Meta, *catalog, error) {
+	meta := &pb.Meta{Format: Format}
+	if _, err := load(r, metaKey(), meta); err != nil {
+		return nil, nil, err
+	}
+	if meta.Format > Format {
+		return nil, nil, newerFormat("the stored state", uint64(meta.Format))
+	}
+	catalog, err := loadCatalog(r)
+	return meta, catalog, err
+}
+
+func newerFormat(what string, format uint64) error {
+	return fmt.Errorf("%s has format %d, and this release reads up to format %d; run a newer lapse", what, format, Format)
+}
+
+// use returns the current store, which stays open until done is called.
+func (m *Machine) use() (s *store, done func(), err error) {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	if m.store == nil {
+		return nil, nil, errClosed
+	}
+	m.store.users.Add(1)
+	return m.store, m.store.users.Done, nil
+}
+
+// Sync makes every entry applied so far durable without the log.
+func (m *Machine) Sync() error {
+	s, done, err := m.use()
+	if err != nil {
+		return err
+	}
+	defer done()
+	return m.flush(s)
+}
+
+// Failed is closed once storage has failed. The member must then stop.
+func (m *Machine) Failed() <-chan struct{} { return m.failed }
+
+// Err returns why the machine failed, or nil.
+func (m *Machine) Err() error {
+	select {
+	case <-m.failed:
+		return m.failure
+	default:
+		return nil
+	}
+}
+
+func (m *Machine) fail(err error) {
+	m.failOnce.Do(func() {
+		m.failure = fmt.Errorf("the state in %s failed: %w", m.dir, err)
+		close(m.failed)
+	})
+}
+
+// Close waits for every View to be released, syncs and closes.
+func (m *Machine) Close() error {
+	m.installing.Lock()
+	defer m.installing.Unlock()
+	m.writing.Lock()
+	s := m.store
+	m.store = nil
+	m.replaceView(nil)
+	m.writing.Unlock()
+	if s == nil {
+		return nil
+	}
+	m.pins.clear()
+	m.retiring.Wait()
+	s.users.Wait()
+	defer m.cache.Unref()
+	return errors.Join(m.flush(s), s.db.Close(), m.marker.Close())
+}

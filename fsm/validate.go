@@ -1,0 +1,182 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/filter"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+const shortestRequestID, longestRequestID = 8, 64
+
+// Validate refuses a client's command that is malformed or over a limit,
+// whatever the state. Apply relies on it for documents being well formed.
+func Validate(command *pb.Command) error {
+	if id := command.RequestId; id != nil && (len(id.Id) < shortestRequestID || len(id.Id) > longestRequestID) {
+		return invalid("a request id has %d to %d bytes, not %d", shortestRequestID, longestRequestID, len(id.Id))
+	}
+	switch c := command.Kind.(type) {
+	case *pb.Command_Write:
+		return validateWrite(c.Write.GetOperations())
+	case *pb.Command_SetCollection:
+		if millis := c.SetCollection.GetDefaultTtl(); millis != 0 {
+			if err := ttl.CheckTTL(millis); err != nil {
+				return invalid("the default TTL: %v", err)
+			}
+		}
+		return ValidateCollection(c.SetCollection.GetName())
+	case *pb.Command_DropCollection:
+		return ValidateCollection(c.DropCollection.GetName())
+	}
+	return invalid("the request names nothing to do")
+}
+
+// ValidateCollection refuses a name that no collection can have.
+func ValidateCollection(name string) error {
+	switch {
+	case name == "":
+		return invalid("the collection's name is empty")
+	case len(name) > limit.CollectionName:
+		return invalid("the collection's name has %d bytes, and the limit is %d", len(name), limit.CollectionName)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, func(r rune) bool { return r == '/' || unicode.IsControl(r) }):
+		return invalid("%q cannot name a collection: use UTF-8 text without '/' or control characters", name)
+	}
+	return nil
+}
+
+// ValidateKey refuses a collection and key that no record can have.
+func ValidateKey(collection string, key []byte) error {
+	if err := ValidateCollection(collection); err != nil {
+		return err
+	}
+	switch {
+	case len(key) == 0:
+		return invalid("%s: the key is empty", collection)
+	case len(key) > limit.Key:
+		return invalid("%s: the key has %d bytes, and the limit is %d", fault.Name(collection, key), len(key), limit.Key)
+	}
+	return nil
+}
+
+// ParseFilter checks and parses a filter that is given as BSON.
+func ParseFilter(doc []byte) (*filter.Filter, error) {
+	if len(doc) > limit.Filter {
+		return nil, invalid("the filter has %d bytes, and the limit is %d", len(doc), limit.Filter)
+	}
+	if err := document.Validate(doc); err != nil {
+		return nil, invalid("the filter: %v", err)
+	}
+	f, err := filter.Parse(doc)
+	if err != nil {
+		return nil, invalid("the filter: %v", err)
+	}
+	return f, nil
+}
+
+func validateWrite(ops []*pb.Operation) error {
+	if len(ops) == 0 || len(ops) > limit.BatchOperations {
+		return invalid("a batch has 1 to %d operations, not %d", limit.BatchOperations, len(ops))
+	}
+	size := 0
+	for i, op := range ops {
+		if err := validateTarget(op); err != nil {
+			return fault.At(i, err)
+		}
+		for _, check := range []func(*pb.Operation) error{validateKind, validateCondition, validateExpiry} {
+			if err := check(op); err != nil {
+				return fault.At(i, invalid("%s: %v", fault.Name(op.Collection, op.Key), err))
+			}
+		}
+		size += len(op.Key) + len(op.GetPut().GetBody()) + len(op.GetAdd().GetBody()) +
+			len(op.GetPatch().GetMerge()) + len(op.GetIncrement().GetField()) + len(op.Condition.GetFilter())
+		if size > limit.BatchBytes {
+			return fault.At(i, overLimit("the keys, bodies and filters of this batch come to", limit.BatchBytes))
+		}
+	}
+	return nil
+}
+
+func validateTarget(op *pb.Operation) error {
+	if op.GetAdd() == nil {
+		return ValidateKey(op.Collection, op.Key)
+	}
+	if most := limit.Key - generatedKey; len(op.Key) > most {
+		return invalid("the prefix has %d bytes, and the limit is %d", len(op.Key), most)
+	}
+	return ValidateCollection(op.Collection)
+}
+
+func validateKind(op *pb.Operation) error {
+	switch kind := op.Kind.(type) {
+	case *pb.Operation_Put:
+		return validateBody(kind.Put)
+	case *pb.Operation_Add:
+		return validateBody(kind.Add)
+	case *pb.Operation_Patch:
+		return validateBody(&pb.Put{Body: kind.Patch.Merge, Document: true})
+	case *pb.Operation_Increment:
+		if len(kind.Increment.Field) > limit.Key {
+			return fmt.Errorf("the field's path has %d bytes, and the limit is %d", len(kind.Increment.Field), limit.Key)
+		}
+		return document.ValidatePath(kind.Increment.Field)
+	case *pb.Operation_Touch:
+		if kind.Touch.ExtendOnly && op.Expiry.GetKind() == nil {
+			return errors.New("a touch that only extends needs a TTL or a deadline")
+		}
+	case nil:
+		return errors.New("the operation names nothing to do")
+	}
+	return nil
+}
+
+func validateBody(p *pb.Put) error {
+	if err := checkBodySize(p.Body); err != nil || !p.Document {
+		return err
+	}
+	return document.Validate(p.Body)
+}
+
+func checkBodySize(body []byte) error {
+	if len(body) > limit.Body {
+		return fmt.Errorf("the body comes to %d bytes, and the limit is %d (%d MiB)", len(body), limit.Body, limit.Body>>20)
+	}
+	return nil
+}
+
+func validateCondition(op *pb.Operation) error {
+	c := op.Condition
+	switch {
+	case c == nil:
+		return nil
+	case c.Absent && (c.Exists || c.Revision != nil || len(c.Filter) > 0):
+		return errors.New("a record cannot be absent and meet another condition")
+	case c.Absent && (op.GetTouch() != nil || op.GetPatch() != nil || op.GetDelete() != nil):
+		return errors.New("this operation needs a record, so it cannot require that there is none")
+	case len(c.Filter) == 0:
+		return nil
+	}
+	_, err := ParseFilter(c.Filter)
+	return err
+}
+
+func validateExpiry(op *pb.Operation) error {
+	switch e := op.Expiry.GetKind().(type) {
+	case *pb.Expiry_Ttl:
+		return ttl.CheckTTL(e.Ttl)
+	case *pb.Expiry_At:
+		if ttl.Time(e.At) != ttl.Never {
+			return ttl.CheckDeadline(ttl.Time(e.At))
+		}
+	}
+	return nil
+}
+
+func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }

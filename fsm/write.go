@@ -1,0 +1,267 @@
+package fsm
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/filter"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// generatedKey is the length of what add appends to its prefix.
+const generatedKey = 12 + 16
+
+func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
+	records := make([]*pb.Record, len(w.Operations))
+	read, handled := 0, 0
+	for i, op := range w.Operations {
+		s, err := t.locate(op)
+		if err != nil {
+			return nil, err
+		}
+		record, err := s.operate()
+		if err != nil {
+			return nil, fault.At(i, err)
+		}
+		records[i] = s.answer(record)
+		read += len(s.stored.GetBody())
+		if op.ReturnBody || op.GetTouch() != nil || op.GetPatch() != nil || op.GetIncrement() != nil {
+			handled += len(record.GetBody())
+		}
+		switch {
+		case handled > limit.BatchBytes:
+			return nil, fault.At(i, overLimit("the bodies that this batch rewrites or returns come to", limit.BatchBytes))
+		case read > limit.BatchReadBytes:
+			return nil, fault.At(i, overLimit("the records that this batch names come to", limit.BatchReadBytes))
+		}
+	}
+	return records, nil
+}
+
+func overLimit(what string, most int) error {
+	return fault.New(fault.Invalid, "%s more than %d MiB; split it", what, most>>20)
+}
+
+// step is one operation and the record that it names.
+type step struct {
+	*txn
+	op  *pb.Operation
+	key []byte
+	// collection is nil until it exists.
+	collection *pb.Collection
+	// live is stored, unless that is due.
+	stored, live *pb.Record
+}
+
+func (t *txn) locate(op *pb.Operation) (step, error) {
+	s := step{txn: t, op: op, key: op.Key, collection: t.catalog.byName[op.Collection]}
+	if op.GetAdd() != nil {
+		s.key = fmt.Appendf(slices.Clip(op.Key), "%012x%016x", t.meta.Clock, t.meta.Revision+1)
+	}
+	if s.collection == nil {
+		return s, nil
+	}
+	var err error
+	if s.stored, err = t.record(s.collection.Id, s.key); s.stored != nil && !ttl.Due(ttl.Time(s.stored.Deadline), t.now()) {
+		s.live = s.stored
+	}
+	return s, err
+}
+
+// operate returns the record as the operation left it, or as it was removed.
+func (s *step) operate() (*pb.Record, error) {
+	if err := s.check(s.op.Condition); err != nil {
+		return nil, err
+	}
+	switch op := s.op.Kind.(type) {
+	case *pb.Operation_Put:
+		return s.put(op.Put)
+	case *pb.Operation_Add:
+		if err := s.check(&pb.Condition{Absent: true}); err != nil {
+			return nil, err
+		}
+		return s.put(op.Add)
+	case *pb.Operation_Touch:
+		return s.touch(op.Touch)
+	case *pb.Operation_Patch:
+		return s.patch(op.Patch)
+	case *pb.Operation_Increment:
+		return s.increment(op.Increment)
+	case *pb.Operation_Delete:
+		return s.delete(op.Delete)
+	case *pb.Operation_Check:
+		return s.live, nil
+	}
+	return nil, errUnknownCommand
+}
+
+func (s *step) check(c *pb.Condition) error {
+	switch {
+	case c == nil:
+		return nil
+	case s.live == nil && (c.Exists || c.Revision != nil || len(c.Filter) > 0):
+		return s.notFound()
+	case s.live == nil:
+		return nil
+	case c.Absent:
+		return s.refuse(fault.ConditionFailed, "it exists, at revision %d", s.live.Revision)
+	case c.Revision != nil && *c.Revision != s.live.Revision:
+		return s.refuse(fault.ConditionFailed, "it is at revision %d, not %d", s.live.Revision, *c.Revision)
+	case len(c.Filter) == 0:
+		return nil
+	}
+	f, err := filter.Parse(c.Filter)
+	if err != nil {
+		return s.refuse(fault.Invalid, "%v", err)
+	}
+	if !s.live.Document || !f.Match(s.live.Body) {
+		return s.refuse(fault.ConditionFailed, "it does not match the filter")
+	}
+	return nil
+}
+
+func (s *step) put(p *pb.Put) (*pb.Record, error) {
+	deadline, err := s.deadline()
+	if err != nil {
+		return nil, err
+	}
+	return s.save(p.Body, p.Document, deadline, pb.Cause_CAUSE_PUT)
+}
+
+func (s *step) touch(t *pb.Touch) (*pb.Record, error) {
+	if s.live == nil {
+		return nil, s.notFound()
+	}
+	deadline := ttl.Time(s.live.OwnDeadline)
+	if s.op.Expiry.GetKind() != nil {
+		asked, err := s.deadline()
+		if err != nil {
+			return nil, err
+		}
+		if !t.ExtendOnly || asked > deadline {
+			deadline = asked
+		}
+	}
+	return s.save(s.live.Body, s.live.Document, deadline, pb.Cause_CAUSE_TOUCHED)
+}
+
+func (s *step) patch(p *pb.Patch) (*pb.Record, error) {
+	if s.live == nil {
+		return nil, s.notFound()
+	}
+	if !s.live.Document {
+		return nil, s.refuse(fault.Invalid, "its body is opaque bytes, and only a document can be patched")
+	}
+	body, err := document.Merge(s.live.Body, p.Merge)
+	if err != nil {
+		return nil, s.refuse(fault.Invalid, "%v", err)
+	}
+	return s.save(body, true, ttl.Time(s.live.OwnDeadline), pb.Cause_CAUSE_PUT)
+}
+
+func (s *step) increment(inc *pb.Increment) (*pb.Record, error) {
+	if s.live != nil && !s.live.Document {
+		return nil, s.refuse(fault.Invalid, "its body is opaque bytes, and only a document has fields to increment")
+	}
+	body, err := document.Increment(s.live.GetBody(), inc.Field, inc.By, inc.Max)
+	if errors.Is(err, document.ErrAboveMax) {
+		return nil, s.refuse(fault.ConditionFailed, "%v", err)
+	}
+	if err != nil {
+		return nil, s.refuse(fault.Invalid, "%v", err)
+	}
+	deadline := ttl.Time(s.live.GetOwnDeadline())
+	if s.live == nil {
+		if deadline, err = s.deadline(); err != nil {
+			return nil, err
+		}
+	}
+	return s.save(body, true, deadline, pb.Cause_CAUSE_PUT)
+}
+
+func (s *step) delete(d *pb.Delete) (*pb.Record, error) {
+	if s.live == nil {
+		if d.MissingOk {
+			return nil, nil
+		}
+		return nil, s.notFound()
+	}
+	s.change(s.collection, s.key, s.live, nil, pb.Cause_CAUSE_DELETED)
+	return s.live, nil
+}
+
+// deadline returns the deadline that the operation gives its record.
+func (s *step) deadline() (ttl.Time, error) {
+	millis := s.collection.GetDefaultTtl()
+	switch e := s.op.Expiry.GetKind().(type) {
+	case *pb.Expiry_At:
+		return ttl.Time(e.At), nil
+	case *pb.Expiry_Ttl:
+		millis = e.Ttl
+	case *pb.Expiry_Keep:
+		if s.live != nil {
+			return ttl.Time(s.live.OwnDeadline), nil
+		}
+	}
+	if millis == 0 {
+		return ttl.Never, nil
+	}
+	deadline, err := ttl.After(s.now(), millis)
+	if err != nil {
+		return 0, s.refuse(fault.Invalid, "%v", err)
+	}
+	return deadline, nil
+}
+
+func (s *step) save(body []byte, isDocument bool, deadline ttl.Time, cause pb.Cause) (*pb.Record, error) {
+	if err := checkBodySize(body); err != nil {
+		return nil, s.refuse(fault.Invalid, "%v", err)
+	}
+	if s.collection == nil {
+		var err error
+		if s.collection, err = s.createCollection(s.op.Collection); err != nil {
+			return nil, err
+		}
+	}
+	next := &pb.Record{Body: body, Document: isDocument, OwnDeadline: int64(deadline)}
+	if s.live != nil {
+		next.CreatedRevision, next.CreatedAt, next.Parent = s.live.CreatedRevision, s.live.CreatedAt, s.live.Parent
+	} else if s.stored != nil {
+		s.change(s.collection, s.key, s.stored, nil, pb.Cause_CAUSE_EXPIRED)
+	}
+	s.change(s.collection, s.key, s.live, next, cause)
+	return next, nil
+}
+
+// answer is what the caller is told of a record, which may be nil.
+func (s *step) answer(r *pb.Record) *pb.Record {
+	if r == nil {
+		return &pb.Record{Key: s.key, Deadline: int64(ttl.Never)}
+	}
+	answer := &pb.Record{
+		Key: s.key, Revision: r.Revision, CreatedRevision: r.CreatedRevision,
+		CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt, Deadline: r.Deadline,
+	}
+	if s.op.GetDelete() != nil {
+		answer.Revision = s.meta.Revision
+	}
+	if s.op.ReturnBody {
+		answer.Body, answer.Document = r.Body, r.Document
+	}
+	return answer
+}
+
+func (s *step) notFound() error { return recordNotFound(s.op.Collection, s.key) }
+
+func recordNotFound(collection string, key []byte) error {
+	return fault.New(fault.NotFound, "%s: no such record; it may have expired", fault.Name(collection, key))
+}
+
+func (s *step) refuse(code fault.Code, format string, args ...any) error {
+	return fault.New(code, "%s: %s", fault.Name(s.op.Collection, s.key), fmt.Sprintf(format, args...))
+}
