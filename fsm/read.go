@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/filter"
 	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/pb"
@@ -87,15 +88,22 @@ func higher(a, b []byte) []byte { return slices.MaxFunc([][]byte{a, b}, bytes.Co
 func lower(a, b []byte) []byte  { return slices.MinFunc([][]byte{a, b}, bytes.Compare) }
 
 // pick decodes a stored record, and returns it if it is live and selected.
-func (r *Reader) pick(s Selection, value []byte) (*pb.Record, error) {
-	record := &pb.Record{}
-	if err := proto.Unmarshal(value, record); err != nil {
-		return nil, err
+func (r *Reader) pick(s Selection, k, value []byte) (record *pb.Record, work filter.Work, err error) {
+	record = &pb.Record{}
+	if err := proto.Unmarshal(value, record); err != nil || ttl.Due(ttl.Time(record.Deadline), r.view.Clock()) {
+		return nil, 0, err
 	}
-	if s.Filter != nil && (!record.Document || !s.Filter.Match(record.Body)) || r.hides(ttl.Time(record.Deadline)) {
-		return nil, nil
+	if s.Filter != nil {
+		if matched, err := matches(s.Filter, record, &work); err != nil {
+			return nil, work, invalid("%s: %v", fault.Name(s.Collection, k[recordPrefix:]), err)
+		} else if !matched {
+			return nil, work, nil
+		}
 	}
-	return record, nil
+	if r.hides(ttl.Time(record.Deadline)) {
+		return nil, work, nil
+	}
+	return record, work, nil
 }
 
 // Scan asks for one page of a Selection.
@@ -140,7 +148,7 @@ func (r *Reader) Scan(s Scan) (Page, error) {
 		size, examined, examinedBytes int
 	)
 	err := visit(r.view.snapshot, keys, func(k, value []byte) error {
-		record, err := r.pick(s.Selection, value)
+		record, work, err := r.pick(s.Selection, k, value)
 		if err != nil {
 			return err
 		}
@@ -150,7 +158,7 @@ func (r *Reader) Scan(s Scan) (Page, error) {
 			return errEnough
 		}
 		last = append(last[:0], k[recordPrefix:]...)
-		examined, examinedBytes = examined+1, examinedBytes+len(value)
+		examined, examinedBytes = examined+1, examinedBytes+len(value)+int(work)
 		if record != nil {
 			record.Key = bytes.Clone(last)
 			page.Records, size = append(page.Records, record), size+len(k)+len(value)
@@ -170,8 +178,8 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 		summary, err := r.Collection(ctx, s.Collection)
 		return summary.Records, err
 	}
-	err = walk(r.view.snapshot, s.span(c.Id), func(_, value []byte) error {
-		record, err := r.pick(s, value)
+	err = walk(r.view.snapshot, s.span(c.Id), func(k, value []byte) error {
+		record, _, err := r.pick(s, k, value)
 		if err != nil {
 			return err
 		}

@@ -19,11 +19,14 @@ const generatedKey = 12 + 16
 func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 	records := make([]*pb.Record, len(w.Operations))
 	read, handled := 0, 0
+	var matching filter.Work
+	defer func() { t.work += int(matching) }()
 	for i, op := range w.Operations {
 		s, err := t.locate(op)
 		if err != nil {
 			return nil, err
 		}
+		s.matching = &matching
 		record, err := s.operate()
 		if err != nil {
 			return nil, fault.At(i, err)
@@ -56,6 +59,8 @@ type step struct {
 	collection *pb.Collection
 	// live is stored, unless that is due.
 	stored, live *pb.Record
+	// matching is shared by the conditions of the whole write.
+	matching *filter.Work
 }
 
 func (t *txn) locate(op *pb.Operation) (step, error) {
@@ -119,10 +124,19 @@ func (s *step) check(c *pb.Condition) error {
 	if err != nil {
 		return s.refuse(fault.Invalid, "%v", err)
 	}
-	if !s.live.Document || !f.Match(s.live.Body) {
+	if matched, err := matches(f, s.live, s.matching); err != nil {
+		return s.refuse(fault.Invalid, "%v", err)
+	} else if !matched {
 		return s.refuse(fault.ConditionFailed, "it does not match the filter")
 	}
 	return nil
+}
+
+func matches(f *filter.Filter, r *pb.Record, work *filter.Work) (bool, error) {
+	if !r.Document {
+		return false, nil
+	}
+	return f.Match(r.Body, work)
 }
 
 func (s *step) put(p *pb.Put) (*pb.Record, error) {
@@ -157,11 +171,7 @@ func (s *step) patch(p *pb.Patch) (*pb.Record, error) {
 	if !s.live.Document {
 		return nil, s.refuse(fault.Invalid, "its body is opaque bytes, and only a document can be patched")
 	}
-	body, err := document.Merge(s.live.Body, p.Merge)
-	if err != nil {
-		return nil, s.refuse(fault.Invalid, "%v", err)
-	}
-	return s.save(body, true, ttl.Time(s.live.OwnDeadline), pb.Cause_CAUSE_PUT)
+	return s.save(document.Merge(s.live.Body, p.Merge), true, ttl.Time(s.live.OwnDeadline), pb.Cause_CAUSE_PUT)
 }
 
 func (s *step) increment(inc *pb.Increment) (*pb.Record, error) {

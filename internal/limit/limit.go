@@ -13,6 +13,9 @@ const (
 	Depth = 100
 	// Filter is the largest filter, in bytes of BSON.
 	Filter = 64 << 10
+	// FilterWork bounds the cost of matching one record in a scan, or all the
+	// conditions of one write. Its unit is roughly a byte examined.
+	FilterWork = 64 << 20
 
 	// CollectionName is the longest name of a collection, in bytes.
 	CollectionName = 255
