@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
 
 	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/latch"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -70,9 +71,7 @@ type Machine struct {
 	viewing sync.RWMutex
 	view    *View // nil once closed; changed only while writing is held too
 
-	failOnce sync.Once
-	failed   chan struct{}
-	failure  error
+	failure latch.Latch
 }
 
 const storePrefix = "pebble-"
@@ -83,7 +82,7 @@ var errClosed = fault.New(fault.Unavailable, "this member is stopping; try anoth
 func Open(o Options) (*Machine, error) {
 	m := &Machine{
 		dir: o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-		onApplied: o.OnApplied, failed: make(chan struct{}),
+		onApplied: o.OnApplied, failure: latch.New(),
 	}
 	if err := m.fs.MkdirAll(m.dir, 0o700); err != nil {
 		return nil, err
@@ -173,23 +172,13 @@ func (m *Machine) Sync() error {
 }
 
 // Failed is closed once storage has failed. The member must then stop.
-func (m *Machine) Failed() <-chan struct{} { return m.failed }
+func (m *Machine) Failed() <-chan struct{} { return m.failure.Failed() }
 
 // Err returns why the machine failed, or nil.
-func (m *Machine) Err() error {
-	select {
-	case <-m.failed:
-		return m.failure
-	default:
-		return nil
-	}
-}
+func (m *Machine) Err() error { return m.failure.Err() }
 
 func (m *Machine) fail(err error) {
-	m.failOnce.Do(func() {
-		m.failure = fmt.Errorf("the state in %s failed: %w", m.dir, err)
-		close(m.failed)
-	})
+	m.failure.Fail(fmt.Errorf("the state in %s failed: %w", m.dir, err))
 }
 
 // Close waits for every View to be released, syncs and closes.

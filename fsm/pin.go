@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"time"
@@ -15,13 +14,9 @@ const (
 	pinTime  = 30 * time.Second
 )
 
-// Pinned returns the view after the entry at index, which held a Pin command.
-func (m *Machine) Pinned(ctx context.Context, index uint64) (*View, error) {
-	latest, err := m.Await(ctx, index)
-	if err != nil {
-		return nil, err
-	}
-	latest.Release()
+// Pinned returns the view after the entry at index, which held a Pin command
+// and has been applied.
+func (m *Machine) Pinned(index uint64) (*View, error) {
 	if v := m.pins.find(index); v != nil {
 		return v, nil
 	}

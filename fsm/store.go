@@ -63,7 +63,7 @@ func (m *Machine) flush(s *store) error {
 	select {
 	case <-done:
 		return nil
-	case <-m.failed:
+	case <-m.Failed():
 		return m.Err()
 	}
 }

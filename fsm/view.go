@@ -46,6 +46,16 @@ func (m *Machine) Await(ctx context.Context, index uint64) (*View, error) {
 	}
 }
 
+// Applied returns the index of the last entry applied; 0 once the machine is closed.
+func (m *Machine) Applied() uint64 {
+	m.viewing.RLock()
+	defer m.viewing.RUnlock()
+	if m.view == nil {
+		return 0
+	}
+	return m.view.Index()
+}
+
 // publish makes what the store now holds the latest state. The caller is the only writer.
 func (m *Machine) publish(meta *pb.Meta, catalog *catalog, applied Applied) {
 	v := m.newView(meta, catalog)

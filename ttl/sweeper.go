@@ -98,6 +98,8 @@ type Sweeper struct {
 	mu       sync.Mutex
 	notified map[uint64]Time
 	rescan   bool
+	// asleepUntil is when the sweeper will wake by itself; Never while it is awake.
+	asleepUntil Time
 
 	marks map[uint64]*mark
 	round uint64
@@ -114,7 +116,7 @@ type mark struct {
 func NewSweeper(index Index, leader Leader) *Sweeper {
 	return &Sweeper{
 		index: index, leader: leader, wake: make(chan struct{}, 1),
-		notified: map[uint64]Time{}, rescan: true, marks: map[uint64]*mark{},
+		notified: map[uint64]Time{}, rescan: true, asleepUntil: Never, marks: map[uint64]*mark{},
 	}
 }
 
@@ -124,6 +126,8 @@ func (s *Sweeper) Notify(collection uint64, slot Time) {
 	defer s.mu.Unlock()
 	if earlier, ok := s.notified[collection]; !ok || slot < earlier {
 		s.notified[collection] = slot
+	}
+	if slot < s.asleepUntil {
 		s.signal()
 	}
 }
@@ -201,11 +205,19 @@ func (s *Sweeper) dueMarks(now Time) (due []*mark, next Time) {
 func (s *Sweeper) sleep(ctx context.Context, until Time) {
 	ring, cancel := s.leader.Alarm(until)
 	defer cancel()
+	s.expectWaking(until)
+	defer s.expectWaking(Never)
 	select {
 	case <-ring:
 	case <-s.wake:
 	case <-ctx.Done():
 	}
+}
+
+func (s *Sweeper) expectWaking(at Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.asleepUntil = at
 }
 
 // sweep is one round: one bounded proposal, shared among the due collections.

@@ -1,0 +1,160 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"slices"
+	"strconv"
+	"sync"
+
+	"github.com/hashicorp/memberlist"
+	"google.golang.org/grpc"
+
+	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/latch"
+)
+
+// Config says where a member listens and whom it looks for.
+type Config struct {
+	// Peer and Gossip are the addresses to listen on.
+	Peer, Gossip string
+	// AdvertisePeer and AdvertiseGossip are where the others reach those, if elsewhere.
+	AdvertisePeer, AdvertiseGossip string
+	// Join is gossip addresses. It may include the member's own.
+	Join []string
+	// Voters names the founding members.
+	Voters []string
+	// Dial opens a connection to the peer port of the named member; TCP if nil.
+	Dial func(ctx context.Context, name, address string) (net.Conn, error)
+}
+
+// Cluster is one member's connection to the others.
+type Cluster struct {
+	config   Config
+	dir      *datadir.Dir
+	log      *slog.Logger
+	id       string
+	listener net.Listener
+	gossip   *memberlist.Memberlist
+	rpc      *inbox
+	failure  latch.Latch
+	// news is ready when gossip has told of a change.
+	news    chan struct{}
+	settled chan struct{}
+
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+
+	mu          sync.Mutex
+	self        datadir.Member
+	peerAddress string
+	peers       map[string]datadir.Peer // by id
+	alive       map[string]card         // by name in the gossip
+	clients     map[string]*grpc.ClientConn
+	raft        *inbox // nil while no Transport is open
+}
+
+// Start listens and begins to look for the other members.
+func Start(config Config, dir *datadir.Dir, self datadir.Member, log *slog.Logger) (*Cluster, error) {
+	config.Voters = slices.Compact(slices.Sorted(slices.Values(config.Voters)))
+	listener, err := net.Listen("tcp", config.Peer)
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen for peers: %w; give another --peer", err)
+	}
+	c := &Cluster{
+		config: config, dir: dir, log: log, id: self.ID, listener: listener, rpc: newInbox(self.Name),
+		failure: latch.New(), news: make(chan struct{}, 1), settled: make(chan struct{}),
+		self: self, peers: dir.Peers(), alive: map[string]card{}, clients: map[string]*grpc.ClientConn{},
+	}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	if self.Cluster != "" {
+		close(c.settled)
+	}
+	if err := c.startGossip(); err != nil {
+		c.stop()
+		return nil, errors.Join(err, listener.Close())
+	}
+	c.tasks.Go(c.accept)
+	c.tasks.Go(c.discover)
+	return c, nil
+}
+
+// advertisedPeer keeps a host name as it is, so that it outlasts a change of address.
+func (c *Cluster) advertisedPeer(gossipIP net.IP) string {
+	host, _, _ := net.SplitHostPort(c.config.Peer)
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = gossipIP.String()
+	}
+	_, port, _ := net.SplitHostPort(c.listener.Addr().String())
+	return cmp.Or(c.config.AdvertisePeer, net.JoinHostPort(host, port))
+}
+
+// Self returns this member's identity.
+func (c *Cluster) Self() datadir.Member {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.self
+}
+
+// Settled is closed once this member belongs to a cluster.
+func (c *Cluster) Settled() <-chan struct{} { return c.settled }
+
+// Failed is closed once this member cannot go on.
+func (c *Cluster) Failed() <-chan struct{} { return c.failure.Failed() }
+
+// Err returns why it cannot, or nil.
+func (c *Cluster) Err() error { return c.failure.Err() }
+
+// Address returns the peer address of a member; empty if none is known.
+func (c *Cluster) Address(id string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if id == c.id {
+		return c.peerAddress
+	}
+	return c.peers[id].Peer
+}
+
+// GossipAddress returns what another member would give to --join.
+func (c *Cluster) GossipAddress() string {
+	self := c.gossip.LocalNode()
+	return net.JoinHostPort(self.Addr.String(), strconv.Itoa(int(self.Port)))
+}
+
+// Known returns the ids of the other members whose addresses are known.
+func (c *Cluster) Known() []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.Sorted(maps.Keys(c.peers))
+}
+
+// Close leaves the gossip and closes the ports. It removes nobody from the cluster.
+func (c *Cluster) Close() error {
+	c.stop()
+	err := errors.Join(c.listener.Close(), c.rpc.Close())
+	c.tasks.Wait()
+	_ = c.gossip.Leave(gossipPatience) // The others would notice by themselves.
+	err = errors.Join(err, c.gossip.Shutdown())
+	c.mu.Lock()
+	clients := c.clients
+	c.clients = nil
+	c.mu.Unlock()
+	for _, client := range clients {
+		err = errors.Join(err, client.Close())
+	}
+	return err
+}
+
+// nudge makes a channel of capacity 1 ready.
+func nudge(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

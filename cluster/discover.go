@@ -1,0 +1,157 @@
+package cluster
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/internal/datadir"
+)
+
+const (
+	firstPause   = 100 * time.Millisecond
+	longestPause = 2 * time.Second
+	// reportEvery is how often a member that is still waiting says why.
+	reportEvery = 5 * time.Second
+)
+
+// discover keeps this member in the gossip, and sees it into a cluster.
+// memberlist itself never looks again for a member that it has given up on.
+func (c *Cluster) discover() {
+	saved := c.dir.Peers()
+	inTouch, reported := false, time.Now()
+	for pause := firstPause; ; pause = min(pause*2, longestPause) {
+		round := c.join(c.missing())
+		inTouch = inTouch || len(c.living()) > 0
+		if !inTouch && round.provesForeign(len(c.config.Join)) {
+			c.failure.Fail(fmt.Errorf("the data directory %s belongs to cluster %s, and the members at --join do not (%s); "+
+				"give the right --data or --join, or start with an empty directory to join them",
+				c.dir, c.Self().Cluster, round.refusal))
+			return
+		}
+		if c.Self().Cluster == "" {
+			if waiting := c.settle(); waiting != nil && time.Since(reported) >= reportEvery {
+				c.log.Warn("not yet in a cluster", "reason", waiting)
+				reported = time.Now()
+			}
+			pause = min(pause, 2*firstPause)
+		}
+		saved = c.savePeers(saved)
+		select {
+		case <-c.news:
+		case <-time.After(pause):
+		case <-c.ctx.Done():
+			c.savePeers(saved)
+			return
+		}
+	}
+}
+
+// living returns the latest card of each other member that gossip takes for alive.
+func (c *Cluster) living() map[string]card {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	cards := map[string]card{}
+	for _, other := range c.alive {
+		if other.Boot >= c.peers[other.ID].Boot {
+			cards[other.ID] = other
+		}
+	}
+	return cards
+}
+
+// missing returns the addresses to try, if anybody is missing from the gossip.
+func (c *Cluster) missing() (addresses []string) {
+	living, names := c.living(), map[string]bool{c.Self().Name: true}
+	for _, other := range living {
+		names[other.Name] = true
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, peer := range c.peers {
+		if !names[peer.Name] {
+			addresses = append(addresses, peer.Gossip)
+		}
+	}
+	absent := slices.ContainsFunc(c.config.Voters, func(name string) bool { return !names[name] })
+	if len(addresses) > 0 || absent || len(living) == 0 || c.self.Cluster == "" {
+		addresses = append(addresses, c.config.Join...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(addresses)))
+}
+
+// joinRound is how the addresses of --join answered.
+type joinRound struct {
+	foreign, silent int
+	refusal         string
+}
+
+// provesForeign reports whether this member, and not one of the others, is in
+// the wrong place: most of them refuse it, or all that are not itself.
+func (r joinRound) provesForeign(addresses int) bool {
+	return r.foreign > 0 && (2*r.foreign > addresses || r.silent == 0)
+}
+
+func (c *Cluster) join(addresses []string) (round joinRound) {
+	failures := make([]error, len(addresses))
+	var attempts sync.WaitGroup
+	for i, address := range addresses {
+		attempts.Go(func() {
+			resolved, err := resolve(c.ctx, address)
+			if err == nil {
+				_, err = c.gossip.Join([]string{resolved.String()})
+			}
+			failures[i] = err
+		})
+	}
+	attempts.Wait()
+	for i, err := range failures {
+		if err == nil || !slices.Contains(c.config.Join, addresses[i]) {
+			continue
+		}
+		if _, rest, found := strings.Cut(err.Error(), foreignText); found {
+			round.foreign++
+			round.refusal = addresses[i] + " " + foreignText + strings.TrimSpace(rest)
+		} else {
+			round.silent++
+		}
+	}
+	return round
+}
+
+func (c *Cluster) savePeers(saved map[string]datadir.Peer) map[string]datadir.Peer {
+	c.mu.Lock()
+	peers := maps.Clone(c.peers)
+	c.mu.Unlock()
+	if maps.Equal(peers, saved) {
+		return saved
+	}
+	if err := c.dir.SavePeers(peers); err != nil {
+		c.log.Warn("could not save the other members' addresses", "error", err)
+	}
+	return peers
+}
+
+// Forget drops the addresses of all who are neither among members nor in the gossip.
+func (c *Cluster) Forget(members []string) {
+	living := c.living()
+	var gone []io.Closer
+	c.mu.Lock()
+	for id := range c.peers {
+		if _, alive := living[id]; !alive && !slices.Contains(members, id) {
+			if client := c.clients[id]; client != nil {
+				gone = append(gone, client)
+			}
+			delete(c.peers, id)
+			delete(c.clients, id)
+		}
+	}
+	c.mu.Unlock()
+	for _, client := range gone {
+		_ = client.Close() // It fails only if it is closed already.
+	}
+}

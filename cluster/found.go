@@ -1,0 +1,71 @@
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// settle founds a cluster or adopts an existing one, or says what it is waiting for.
+//
+// Gossip may be out of date, so it asks each member directly. The cluster's id
+// is a hash of the founders' ids: members that disagree about those found
+// different clusters, which refuse each other's connections and votes.
+func (c *Cluster) settle() error {
+	self := c.Self()
+	founders := map[string]string{self.Name: self.ID}
+	var objection error
+	for _, id := range slices.Sorted(maps.Keys(c.living())) {
+		ctx, cancel := context.WithTimeout(c.ctx, joinTimeout)
+		other, err := c.hello(ctx, id)
+		cancel()
+		switch {
+		case err != nil:
+			objection = err
+		case other.Cluster != "":
+			c.log.Info("found the cluster", "cluster", other.Cluster, "through", other.Name)
+			return c.enter(other.Cluster, nil)
+		case !slices.Contains(c.config.Voters, other.Name):
+		case founders[other.Name] != "":
+			objection = fmt.Errorf("two members are named %s; give each its own --name", other.Name)
+		case !slices.Equal(other.Voters, c.config.Voters):
+			objection = fmt.Errorf("%s has --voters %q, and this member has %q; make them the same",
+				other.Name, strings.Join(other.Voters, ","), strings.Join(c.config.Voters, ","))
+		default:
+			founders[other.Name] = id
+		}
+	}
+	absent := slices.DeleteFunc(slices.Clone(c.config.Voters), func(name string) bool { return founders[name] != "" })
+	switch {
+	case objection != nil:
+		return objection
+	case !slices.Contains(c.config.Voters, self.Name):
+		return errors.New("no member of a cluster has answered at --join, and this member is not among --voters")
+	case len(absent) > 0:
+		return fmt.Errorf("waiting for the founding members %s; check that they run, and --join", strings.Join(absent, ", "))
+	}
+	sum := sha256.Sum256([]byte(strings.Join(slices.Sorted(maps.Values(founders)), " ")))
+	id := hex.EncodeToString(sum[:8])
+	c.log.Info("founded a cluster", "cluster", id, "voters", strings.Join(c.config.Voters, ","))
+	return c.enter(id, founders)
+}
+
+func (c *Cluster) enter(cluster string, founders map[string]string) error {
+	self := c.Self()
+	self.Cluster, self.Founders = cluster, founders
+	if err := c.dir.SaveMember(self); err != nil {
+		c.failure.Fail(err)
+		return err
+	}
+	c.mu.Lock()
+	c.self = self
+	c.mu.Unlock()
+	close(c.settled)
+	_ = c.gossip.UpdateNode(gossipPatience) // The news goes out even after the wait has ended.
+	return nil
+}

@@ -1,0 +1,184 @@
+package cluster
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"time"
+
+	"github.com/hashicorp/memberlist"
+
+	"github.com/lapse/lapse/internal/datadir"
+)
+
+const (
+	// gossipPatience is how long to wait for news of this member to go out.
+	gossipPatience = 250 * time.Millisecond
+	joinTimeout    = 2 * time.Second
+	// foreignText marks a refusal, which memberlist passes on only as text.
+	foreignText = "belongs to another cluster"
+)
+
+// card is what a member says of itself in the gossip.
+type card struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Boot    uint64 `json:"boot"`
+	Cluster string `json:"cluster,omitempty"`
+	Peer    string `json:"peer"`
+}
+
+func readCard(node *memberlist.Node) (card, error) {
+	var c card
+	if json.Unmarshal(node.Meta, &c) != nil || c.ID == "" {
+		return c, fmt.Errorf("%s is not a member of a Lapse cluster", node.Address())
+	}
+	return c, nil
+}
+
+func (c *Cluster) startGossip() error {
+	config := memberlist.DefaultLANConfig()
+	// A name for each start, because memberlist will not let one move to a new
+	// address until it has found the old one dead.
+	config.Name = fmt.Sprintf("%s/%d", c.id, c.self.Boot)
+	config.TCPTimeout, config.GossipInterval = joinTimeout, 100*time.Millisecond
+	config.Logger = slog.NewLogLogger(c.log.With("from", "memberlist").Handler(), slog.LevelDebug)
+	d := delegate{c}
+	config.Delegate, config.Events, config.Merge, config.Alive = d, d, d, d
+
+	bind, err := resolve(c.ctx, c.config.Gossip)
+	if err != nil {
+		return fmt.Errorf("--gossip: %w", err)
+	}
+	config.BindAddr, config.BindPort = bind.Addr().String(), int(bind.Port())
+	transport, err := listenForGossip(config)
+	if err != nil {
+		return fmt.Errorf("cannot listen for gossip: %w; give another --gossip", err)
+	}
+	config.Transport, config.BindPort = transport, transport.GetAutoBindPort()
+	ip, err := c.advertiseGossip(config, transport)
+	if err == nil {
+		c.peerAddress = c.advertisedPeer(ip)
+		c.gossip, err = memberlist.Create(config)
+	}
+	if err != nil {
+		return errors.Join(err, transport.Shutdown())
+	}
+	return nil
+}
+
+// listenForGossip tries again if the system chose a TCP port that is taken for UDP.
+func listenForGossip(config *memberlist.Config) (transport *memberlist.NetTransport, err error) {
+	for range 10 {
+		transport, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
+			BindAddrs: []string{config.BindAddr}, BindPort: config.BindPort, Logger: config.Logger,
+		})
+		if err == nil || config.BindPort != 0 {
+			break
+		}
+	}
+	return transport, err
+}
+
+func (c *Cluster) advertiseGossip(config *memberlist.Config, transport *memberlist.NetTransport) (net.IP, error) {
+	if c.config.AdvertiseGossip != "" {
+		address, err := resolve(c.ctx, c.config.AdvertiseGossip)
+		if err != nil {
+			return nil, fmt.Errorf("--advertise-gossip: %w", err)
+		}
+		config.AdvertiseAddr, config.AdvertisePort = address.Addr().String(), int(address.Port())
+	}
+	ip, _, err := transport.FinalAdvertiseAddr(config.AdvertiseAddr, config.AdvertisePort)
+	if err != nil {
+		return nil, fmt.Errorf("cannot tell at which address the others reach this member: %w; give --advertise-gossip", err)
+	}
+	return ip, nil
+}
+
+// resolve looks a host up, preferring IPv4. No host stands for every interface.
+func resolve(ctx context.Context, address string) (netip.AddrPort, error) {
+	host, service, err := net.SplitHostPort(address)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	port, err := net.DefaultResolver.LookupPort(ctx, "tcp", service)
+	if err != nil || host == "" {
+		return netip.AddrPortFrom(netip.IPv4Unspecified(), uint16(port)), err
+	}
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	ips, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	for _, ip := range ips {
+		if ip.Unmap().Is4() {
+			return netip.AddrPortFrom(ip.Unmap(), uint16(port)), nil
+		}
+	}
+	return netip.AddrPortFrom(ips[0], uint16(port)), nil
+}
+
+// delegate is what memberlist calls, often under its own lock.
+type delegate struct{ *Cluster }
+
+func (d delegate) NodeMeta(int) []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	meta, _ := json.Marshal(card{d.id, d.self.Name, d.self.Boot, d.self.Cluster, d.peerAddress}) // Strings and numbers.
+	return meta
+}
+
+func (delegate) NotifyMsg([]byte)                {}
+func (delegate) GetBroadcasts(int, int) [][]byte { return nil }
+func (delegate) LocalState(bool) []byte          { return nil }
+func (delegate) MergeRemoteState([]byte, bool)   {}
+
+// NotifyAlive keeps other clusters out of the gossip.
+func (d delegate) NotifyAlive(node *memberlist.Node) error {
+	other, err := readCard(node)
+	if own := d.Self().Cluster; err == nil && own != "" && other.Cluster != "" && other.Cluster != own {
+		return fmt.Errorf("%s %s, %s", other.Name, foreignText, other.Cluster)
+	}
+	return err
+}
+
+func (d delegate) NotifyMerge(nodes []*memberlist.Node) error {
+	for _, node := range nodes {
+		// The dead are left out, so that one stray member is not held against the rest.
+		if err := d.NotifyAlive(node); err != nil && node.State == memberlist.StateAlive {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d delegate) NotifyUpdate(node *memberlist.Node) { d.NotifyJoin(node) }
+
+func (d delegate) NotifyJoin(node *memberlist.Node) {
+	other, err := readCard(node)
+	if err != nil || other.ID == d.id {
+		return
+	}
+	d.mu.Lock()
+	d.alive[node.Name] = other
+	if other.Boot >= d.peers[other.ID].Boot {
+		d.peers[other.ID] = datadir.Peer{Name: other.Name, Boot: other.Boot, Peer: other.Peer, Gossip: node.Address()}
+	}
+	client := d.clients[other.ID]
+	d.mu.Unlock()
+	if client != nil {
+		client.ResetConnectBackoff()
+	}
+	nudge(d.news)
+}
+
+func (d delegate) NotifyLeave(node *memberlist.Node) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	delete(d.alive, node.Name)
+}

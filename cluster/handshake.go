@@ -1,0 +1,179 @@
+package cluster
+
+import (
+	"context"
+	"encoding/binary"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"time"
+)
+
+// Every connection to a peer port opens with a greeting and its reply. Raft's
+// own messages name no recipient, and a member with an empty log votes for
+// anybody: without this, a wiped or foreign member at a voter's address would
+// count as that voter.
+const (
+	handshakeMagic   = "lapse1"
+	handshakeTimeout = 5 * time.Second
+)
+
+// channel is what a connection carries after the handshake.
+type channel string
+
+const (
+	helloChannel channel = "hello" // nothing; open to members of any cluster
+	raftChannel  channel = "raft"
+	rpcChannel   channel = "rpc"
+)
+
+type greeting struct {
+	Channel channel `json:"channel"`
+	Cluster string  `json:"cluster"`
+	To      string  `json:"to"`
+}
+
+type reply struct {
+	Refusal string   `json:"refusal,omitempty"`
+	Name    string   `json:"name"`
+	Cluster string   `json:"cluster"`
+	Voters  []string `json:"voters,omitempty"`
+}
+
+// writeFrame writes the magic text, a 2-byte length and a message as JSON.
+func writeFrame(w io.Writer, message any) error {
+	body, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	_, err = w.Write(append(binary.BigEndian.AppendUint16([]byte(handshakeMagic), uint16(len(body))), body...))
+	return err
+}
+
+func readFrame(r io.Reader, message any) error {
+	head := make([]byte, len(handshakeMagic)+2)
+	if _, err := io.ReadFull(r, head); err != nil {
+		return err
+	}
+	if string(head[:len(handshakeMagic)]) != handshakeMagic {
+		return errors.New("it does not speak the peer protocol")
+	}
+	body := make([]byte, binary.BigEndian.Uint16(head[len(handshakeMagic):]))
+	if _, err := io.ReadFull(r, body); err != nil {
+		return err
+	}
+	return json.Unmarshal(body, message)
+}
+
+// exchange runs talk, and closes conn if that fails or outlasts ctx.
+func exchange(ctx context.Context, conn net.Conn, talk func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	detach := context.AfterFunc(ctx, func() { _ = conn.Close() })
+	err := talk()
+	if !detach() {
+		return ctx.Err()
+	}
+	if err != nil {
+		_ = conn.Close()
+	}
+	return err
+}
+
+func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, reply, error) {
+	c.mu.Lock()
+	peer, known := c.peers[id]
+	cluster := c.self.Cluster
+	c.mu.Unlock()
+	var answer reply
+	if !known {
+		return nil, answer, errors.New("gossip has not yet told its address")
+	}
+	var conn net.Conn
+	var err error
+	if c.config.Dial != nil {
+		conn, err = c.config.Dial(ctx, peer.Name, peer.Peer)
+	} else {
+		conn, err = (&net.Dialer{Timeout: joinTimeout}).DialContext(ctx, "tcp", peer.Peer)
+	}
+	if err == nil {
+		err = exchange(ctx, conn, func() error {
+			if err := writeFrame(conn, greeting{Channel: ch, Cluster: cluster, To: id}); err != nil {
+				return err
+			}
+			if err := readFrame(conn, &answer); err != nil || answer.Refusal == "" {
+				return err
+			}
+			return errors.New(answer.Refusal)
+		})
+	}
+	if err != nil {
+		return nil, answer, fmt.Errorf("%s at %s: %w", peer.Name, peer.Peer, err)
+	}
+	return conn, answer, nil
+}
+
+func (c *Cluster) hello(ctx context.Context, id string) (reply, error) {
+	conn, answer, err := c.dial(ctx, id, helloChannel)
+	if err != nil {
+		return answer, err
+	}
+	return answer, conn.Close()
+}
+
+func (c *Cluster) accept() {
+	for {
+		conn, err := c.listener.Accept()
+		if err == nil {
+			c.tasks.Go(func() { c.admit(conn) })
+			continue
+		}
+		select {
+		case <-c.ctx.Done():
+			return
+		case <-time.After(firstPause): // Out of file descriptors, most likely.
+		}
+	}
+}
+
+func (c *Cluster) admit(conn net.Conn) {
+	var to *inbox
+	err := exchange(c.ctx, conn, func() error {
+		var g greeting
+		if err := readFrame(conn, &g); err != nil {
+			return err
+		}
+		var answer reply
+		to, answer = c.route(g)
+		return writeFrame(conn, answer)
+	})
+	if err != nil || to == nil || !to.deliver(c.ctx, conn) {
+		_ = conn.Close()
+	}
+}
+
+// route returns where a connection goes, if anywhere, and what to tell its dialer.
+func (c *Cluster) route(g greeting) (to *inbox, answer reply) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	answer = reply{Name: c.self.Name, Cluster: c.self.Cluster}
+	switch {
+	case g.To != c.id:
+		answer.Refusal = fmt.Sprintf("another member answers there: %s, with id %s", c.self.Name, c.id)
+	case g.Channel == helloChannel:
+		answer.Voters = c.config.Voters
+	case c.self.Cluster == "":
+		answer.Refusal = "it is not yet in a cluster"
+	case g.Cluster != c.self.Cluster:
+		answer.Refusal = "it " + foreignText + ", " + c.self.Cluster
+	case g.Channel == rpcChannel:
+		to = c.rpc
+	case g.Channel == raftChannel && c.raft != nil:
+		to = c.raft
+	default:
+		answer.Refusal = "it is starting or stopping"
+	}
+	return to, answer
+}

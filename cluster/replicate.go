@@ -1,0 +1,214 @@
+package cluster
+
+import (
+	"math"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lapse/lapse/internal/raftstore"
+)
+
+const (
+	// appendBytes bounds one append, unless that is a single larger entry.
+	appendBytes = 2 << 20
+	retryPause  = 25 * time.Millisecond
+)
+
+// link is what the leader knows of one follower.
+type link struct {
+	id   raft.ServerID
+	wake chan struct{}
+
+	mu   sync.Mutex
+	down bool // the last heartbeat failed
+	busy int  // appends in progress
+	// next is an empty append after the last entry that the follower is known
+	// to share, with the commit index that it has been told.
+	next raft.AppendEntriesRequest
+	// committed is the last entry of committedTerm that the leader has applied.
+	committed, committedTerm uint64
+	// needs is the entry that the follower's next append builds on, in needsTerm.
+	needs, needsTerm uint64
+}
+
+func (t *Transport) link(id raft.ServerID) *link {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	l := t.links[id]
+	if l == nil {
+		l = &link{id: id, wake: make(chan struct{}, 1)}
+		if t.links != nil {
+			t.links[id] = l
+			t.tasks.Go(func() { t.announce(l) })
+		}
+	}
+	return l
+}
+
+func (l *link) isUp() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.down
+}
+
+func (l *link) need(term, index uint64) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.needs, l.needsTerm = index, term
+}
+
+// Needed returns the first entry that a reachable follower has yet to pass in a term.
+func (t *Transport) Needed(term uint64) uint64 {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	first := uint64(math.MaxUint64)
+	for id, l := range t.links {
+		l.mu.Lock()
+		if !l.down && l.needsTerm == term && t.leader.Replicates(term, string(id)) {
+			first = min(first, l.needs)
+		}
+		l.mu.Unlock()
+	}
+	return first
+}
+
+// AppendEntries sends the entries in pieces of bounded size, and keeps trying
+// for as long as they are wanted. Raft would back off to ten seconds, and leave
+// a follower that has returned waiting that long.
+func (t *Transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	l := t.link(id)
+	if req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0 {
+		return t.heartbeat(l, name, req, resp)
+	}
+	l.work(+1)
+	defer l.work(-1)
+	for rest := *req; ; {
+		piece := cutPiece(&rest)
+		for {
+			err := t.append(l, &piece, resp)
+			if err == nil {
+				break
+			}
+			if !t.pause(req.Term, id) {
+				return err
+			}
+		}
+		if !resp.Success || len(rest.Entries) == 0 {
+			return nil
+		}
+	}
+}
+
+// cutPiece takes the first piece off an append.
+func cutPiece(rest *raft.AppendEntriesRequest) raft.AppendEntriesRequest {
+	piece := *rest
+	n, size := 0, uint64(0)
+	for _, entry := range rest.Entries {
+		if size += raftstore.Size(entry); size > appendBytes && n > 0 {
+			break
+		}
+		n++
+		rest.PrevLogEntry, rest.PrevLogTerm = entry.Index, entry.Term
+	}
+	piece.Entries, rest.Entries = rest.Entries[:n], rest.Entries[n:]
+	// A follower commits up to the end of its own log, which beyond this piece
+	// may hold entries of a deposed leader.
+	piece.LeaderCommitIndex = min(piece.LeaderCommitIndex, rest.PrevLogEntry)
+	return piece
+}
+
+func (t *Transport) append(l *link, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	*resp = raft.AppendEntriesResponse{}
+	if err := t.NetworkTransport.AppendEntries(l.id, target(l.id), req, resp); err != nil || !resp.Success {
+		return err
+	}
+	next := *req
+	if next.Entries = nil; len(req.Entries) > 0 {
+		last := req.Entries[len(req.Entries)-1]
+		next.PrevLogEntry, next.PrevLogTerm = last.Index, last.Term
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if next.Term > l.next.Term || next.Term == l.next.Term && next.PrevLogEntry >= l.next.PrevLogEntry {
+		l.next = next
+		if next.Term != l.needsTerm || next.PrevLogEntry > l.needs {
+			l.needs, l.needsTerm = next.PrevLogEntry, next.Term
+		}
+	}
+	return nil
+}
+
+// pause waits a little, and reports whether a follower is still to be served.
+func (t *Transport) pause(term uint64, id raft.ServerID) bool {
+	select {
+	case <-time.After(retryPause):
+		return t.leader.Replicates(term, string(id))
+	case <-t.ctx.Done():
+		return false
+	}
+}
+
+func (t *Transport) heartbeat(l *link, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	err := pastDeadConnections(func() error { return t.NetworkTransport.AppendEntries(l.id, target(l.id), req, resp) })
+	l.mu.Lock()
+	wasDown := l.down
+	l.down = err != nil
+	l.mu.Unlock()
+	switch {
+	case t.ctx.Err() != nil:
+	case err != nil && !wasDown:
+		t.cluster.log.Warn("a follower is unreachable", "follower", string(name), "error", err)
+	case err == nil && wasDown:
+		t.cluster.log.Info("a follower is reachable again", "follower", string(name))
+	}
+	return err
+}
+
+func (l *link) work(change int) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.busy += change
+	if _, due := l.announcement(); due {
+		nudge(l.wake)
+	}
+}
+
+// Announce tells the followers at once that an entry of the given term has
+// committed. Raft leaves that to the next append, which an idle leader sends
+// late, and a follower's watchers and readers would wait for it.
+func (t *Transport) Announce(term, index uint64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, l := range t.links {
+		l.mu.Lock()
+		l.committed, l.committedTerm = index, term
+		l.mu.Unlock()
+		l.work(0)
+	}
+}
+
+// announcement needs mu. It repeats only what this member sent as the leader
+// of the committed entry's own term.
+func (l *link) announcement() (req raft.AppendEntriesRequest, due bool) {
+	req = l.next
+	req.LeaderCommitIndex = min(l.committed, req.PrevLogEntry)
+	return req, l.busy == 0 && !l.down && req.Term == l.committedTerm && req.LeaderCommitIndex > l.next.LeaderCommitIndex
+}
+
+func (t *Transport) announce(l *link) {
+	for {
+		select {
+		case <-l.wake:
+		case <-t.ctx.Done():
+			return
+		}
+		l.mu.Lock()
+		req, due := l.announcement()
+		l.mu.Unlock()
+		if due {
+			_ = t.append(l, &req, &raft.AppendEntriesResponse{}) // Raft's next append says the same.
+		}
+	}
+}

@@ -1,0 +1,68 @@
+package cluster
+
+import (
+	"context"
+	"net"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+const (
+	keepaliveEvery = 10 * time.Second // The least that gRPC allows.
+	// A fixed window saves the ping with which gRPC would measure each burst.
+	streamWindow, connWindow = 1 << 20, 8 << 20
+)
+
+// Serve answers the other members' calls until stop is called, which waits for
+// the calls in progress no longer than its context lasts.
+func (c *Cluster) Serve(service pb.PeerServer) (stop func(context.Context)) {
+	server := grpc.NewServer(
+		grpc.MaxRecvMsgSize(limit.Message), grpc.WaitForHandlers(true), grpc.NumStreamWorkers(16),
+		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: keepaliveEvery, Timeout: handshakeTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveEvery / 2}),
+	)
+	pb.RegisterPeerServer(server, service)
+	c.tasks.Go(func() { _ = server.Serve(c.rpc) }) // An inbox fails only by being closed.
+	return func(ctx context.Context) {
+		defer context.AfterFunc(ctx, server.Stop)()
+		server.GracefulStop()
+	}
+}
+
+// Peer returns a client for another member.
+func (c *Cluster) Peer(id string) (pb.PeerClient, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.clients == nil {
+		return nil, net.ErrClosed
+	}
+	if c.clients[id] == nil {
+		client, err := grpc.NewClient("passthrough:///"+id,
+			grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
+				conn, _, err := c.dial(ctx, id, rpcChannel)
+				return conn, err
+			}),
+			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
+			grpc.WithConnectParams(grpc.ConnectParams{
+				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
+				MinConnectTimeout: joinTimeout,
+			}),
+			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: keepaliveEvery, Timeout: handshakeTimeout}),
+			grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connWindow),
+			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(limit.Message)),
+		)
+		if err != nil {
+			return nil, err
+		}
+		c.clients[id] = client
+	}
+	return pb.NewPeerClient(c.clients[id]), nil
+}

@@ -1,0 +1,161 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+)
+
+// rpcTimeout bounds one exchange of Raft's, which is at most one large entry
+// and one write to the disk.
+const rpcTimeout = 5 * time.Second
+
+// Leader is what a Transport needs from a member while that leads.
+type Leader interface {
+	// Replicates reports whether this member leads in term, with id as a member.
+	Replicates(term uint64, id string) bool
+	// SendState gives a follower a state that has applied index.
+	SendState(ctx context.Context, id string, index uint64) error
+}
+
+// Transport is Raft's network transport over the peer port. It addresses
+// members by id, and corrects several habits of the library; each is described
+// at the method that does it. One Transport serves one instance of Raft.
+type Transport struct {
+	*raft.NetworkTransport
+	cluster *Cluster
+	leader  Leader
+	ctx     context.Context // ends with Close
+
+	mu    sync.Mutex
+	links map[raft.ServerID]*link // nil once closed
+	tasks sync.WaitGroup
+}
+
+var _ raft.WithPreVote = (*Transport)(nil)
+
+// Transport begins to take Raft's connections. The one before must be closed.
+func (c *Cluster) Transport(leader Leader, log hclog.Logger) *Transport {
+	in := newInbox(c.Self().Name)
+	c.mu.Lock()
+	c.raft = in
+	c.mu.Unlock()
+	return &Transport{
+		cluster: c, leader: leader, ctx: in.ctx, links: map[raft.ServerID]*link{},
+		NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+			Stream: stream{in, c}, Logger: log, Timeout: rpcTimeout, MaxPool: 3, MsgpackUseNewTimeFormat: true,
+			// No pipelining: it would bypass AppendEntries, and requests are merged before the log.
+			MaxRPCsInFlight: 1,
+		}),
+	}
+}
+
+// Close ends every connection, and with that every call in progress.
+func (t *Transport) Close() error {
+	err := t.NetworkTransport.Close()
+	t.mu.Lock()
+	t.links = nil
+	t.mu.Unlock()
+	t.tasks.Wait()
+	return err
+}
+
+// SetHeartbeatHandler does nothing, so that heartbeats pass through Raft's main
+// loop. The fast path changes the term and the leader beside that loop, and can
+// let an append from a deposed leader through.
+func (t *Transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+// RequestVote implements raft.Transport.
+func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse) error {
+	return pastDeadConnections(func() error { return t.NetworkTransport.RequestVote(id, target(id), req, resp) })
+}
+
+// RequestPreVote implements raft.WithPreVote.
+func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
+	return pastDeadConnections(func() error { return t.NetworkTransport.RequestPreVote(id, target(id), req, resp) })
+}
+
+// TimeoutNow implements raft.Transport.
+func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, req *raft.TimeoutNowRequest, resp *raft.TimeoutNowResponse) error {
+	return pastDeadConnections(func() error { return t.NetworkTransport.TimeoutNow(id, target(id), req, resp) })
+}
+
+// InstallSnapshot sends the state first, since a snapshot only names a point in the log.
+func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader) error {
+	l := t.link(id)
+	if !l.isUp() {
+		// By the time that it is back there may be a later snapshot, so let Raft choose again.
+		for t.pause(req.Term, id) && !l.isUp() {
+			continue
+		}
+		return errors.New("the follower was unreachable")
+	}
+	l.need(req.Term, req.LastLogIndex)
+	if err := t.leader.SendState(t.ctx, string(id), req.LastLogIndex); err != nil {
+		return err
+	}
+	return t.NetworkTransport.InstallSnapshot(id, target(id), req, resp, data)
+}
+
+func target(id raft.ServerID) raft.ServerAddress { return raft.ServerAddress(id) }
+
+// pastDeadConnections repeats a call that failed on a pooled connection to a
+// member that has since restarted. Each such failure would cost an election.
+func pastDeadConnections(call func() error) (err error) {
+	for range 4 {
+		if err = call(); err == nil || errors.Is(err, errDial) || errors.Is(err, os.ErrDeadlineExceeded) {
+			break
+		}
+	}
+	return err
+}
+
+var errDial = errors.New("cannot connect")
+
+// stream is a raft.StreamLayer whose connections end when it does. Raft's
+// transport leaves them open, and waits out calls to a frozen member.
+type stream struct {
+	*inbox
+	cluster *Cluster
+}
+
+func (s stream) Dial(id raft.ServerAddress, _ time.Duration) (net.Conn, error) {
+	conn, _, err := s.cluster.dial(s.ctx, string(id), raftChannel)
+	if err != nil {
+		return nil, dialError{err}
+	}
+	return s.bind(conn), nil
+}
+
+func (s stream) Accept() (net.Conn, error) {
+	conn, err := s.inbox.Accept()
+	if err != nil {
+		return nil, err
+	}
+	return s.bind(conn), nil
+}
+
+func (s stream) bind(conn net.Conn) net.Conn {
+	return boundConn{conn, context.AfterFunc(s.ctx, func() { _ = conn.Close() })}
+}
+
+type boundConn struct {
+	net.Conn
+	unbind func() bool
+}
+
+func (c boundConn) Close() error {
+	c.unbind()
+	return c.Conn.Close()
+}
+
+type dialError struct{ error }
+
+func (dialError) Is(target error) bool { return target == errDial }

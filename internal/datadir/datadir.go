@@ -1,0 +1,182 @@
+// Package datadir owns a member's data directory: its lock, its format, and the
+// small files that say who the member is and where it last saw the others.
+//
+//	LOCK         held while a process uses the directory
+//	member.json  the format, and the member's identity
+//	peers.json   the last known addresses of the other members
+//	raft.db      the Raft log, vote and snapshot point
+//	state/       the state machine
+package datadir
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// Format is the version of the directory's layout. A newer one is refused.
+const Format = 1
+
+const (
+	memberFile = "member.json"
+	peersFile  = "peers.json"
+	logFile    = "raft.db"
+)
+
+// Member is who a data directory belongs to.
+type Member struct {
+	Format int `json:"format"`
+	// ID is drawn with the directory, so a wiped disk makes a new member.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Cluster is empty until the member has founded or joined one.
+	Cluster string `json:"cluster,omitempty"`
+	// Founders gives the ids of the first voters by name, if this member founded the cluster.
+	Founders map[string]string `json:"founders,omitempty"`
+	// Boot counts the starts that got as far as opening the log.
+	Boot uint64 `json:"boot"`
+}
+
+// Dir is an open data directory.
+type Dir struct {
+	path string
+	lock io.Closer
+}
+
+// Open locks a directory, which it creates if need be.
+func Open(path string) (*Dir, error) {
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the data directory: %w", err)
+	}
+	// One spelling, because a process tells its own locks apart by name.
+	absolute, err := filepath.Abs(path)
+	if err == nil {
+		absolute, err = filepath.EvalSymlinks(absolute)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot find the data directory: %w", err)
+	}
+	lock, err := vfs.Default.Lock(filepath.Join(absolute, "LOCK"))
+	if _, unwritable := errors.AsType[*fs.PathError](err); unwritable {
+		return nil, fmt.Errorf("cannot write to the data directory: %w", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the data directory %s is locked by another lapse; stop that one, or give another --data", path)
+	}
+	return &Dir{path: path, lock: lock}, nil
+}
+
+// Close releases the lock.
+func (d *Dir) Close() error { return d.lock.Close() }
+
+func (d *Dir) String() string { return d.path }
+
+// LogPath is the file of the Raft log.
+func (d *Dir) LogPath() string { return filepath.Join(d.path, logFile) }
+
+// StatePath is the directory of the state machine.
+func (d *Dir) StatePath() string { return filepath.Join(d.path, "state") }
+
+// Member returns the directory's member. In a new directory that has a fresh
+// id and no name, and is not yet saved.
+func (d *Dir) Member() (Member, error) {
+	var m Member
+	found, err := d.read(memberFile, &m)
+	_, logErr := os.Stat(d.LogPath())
+	switch {
+	case m.Format > Format:
+		return m, fmt.Errorf("the data directory %s has format %d, and this release reads up to format %d; run a newer lapse",
+			d, m.Format, Format)
+	case err != nil:
+		return m, d.Damaged(err)
+	case !found && logErr == nil:
+		return m, d.Damaged(errors.New(memberFile + " is missing"))
+	case !found:
+		id := make([]byte, 8)
+		_, err := rand.Read(id)
+		return Member{Format: Format, ID: hex.EncodeToString(id)}, err
+	case m.Format < 1 || m.ID == "" || m.Name == "":
+		return m, d.Damaged(errors.New(memberFile + " lacks the format, the id or the name"))
+	case m.Boot > 0 && logErr != nil:
+		// Under its old id, a member that forgot its log and its vote could undo a commit.
+		return m, d.Damaged(logErr)
+	}
+	return m, nil
+}
+
+// Damaged says that the directory cannot be used, and what to do.
+func (d *Dir) Damaged(cause error) error {
+	return fmt.Errorf("the data directory %s is damaged: %w; if the rest of the cluster is healthy, "+
+		"move the directory away and start again to rejoin as a new member", d, cause)
+}
+
+// SaveMember replaces the member, durably.
+func (d *Dir) SaveMember(m Member) error { return d.write(memberFile, m) }
+
+// Peer is where another member was last seen.
+type Peer struct {
+	Name   string `json:"name"`
+	Boot   uint64 `json:"boot"`
+	Peer   string `json:"peer"`
+	Gossip string `json:"gossip"`
+}
+
+// Peers returns the saved addresses by member id. They are only hints, so a
+// file that cannot be read counts as empty.
+func (d *Dir) Peers() map[string]Peer {
+	var peers map[string]Peer
+	if _, err := d.read(peersFile, &peers); err != nil || peers == nil {
+		return map[string]Peer{}
+	}
+	return peers
+}
+
+// SavePeers replaces the saved addresses.
+func (d *Dir) SavePeers(peers map[string]Peer) error { return d.write(peersFile, peers) }
+
+func (d *Dir) read(name string, into any) (found bool, err error) {
+	data, err := os.ReadFile(filepath.Join(d.path, name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	if err == nil {
+		err = json.Unmarshal(data, into)
+	}
+	if err != nil {
+		return true, fmt.Errorf("%s cannot be read: %w", name, err)
+	}
+	return true, nil
+}
+
+// write replaces a file in one rename.
+func (d *Dir) write(name string, value any) error {
+	data, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(d.path, name)
+	file, err := os.OpenFile(path+".new", os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(append(data, '\n'))
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(d.path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}

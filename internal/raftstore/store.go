@@ -1,0 +1,87 @@
+// Package raftstore keeps what Raft must remember in one bbolt file: the log,
+// the vote, and the point of the last snapshot.
+//
+// It wraps raft-boltdb to make a vote one write, to measure the log in bytes,
+// and to keep the log consistent with the snapshot. It is the server's inside.
+package raftstore
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+
+	"github.com/lapse/lapse/internal/latch"
+)
+
+// State is the state machine, which is the content of every snapshot.
+type State interface {
+	// Applied is the index of the last entry in the state.
+	Applied() uint64
+	// Sync makes the state durable.
+	Sync() error
+}
+
+// Store is Raft's LogStore, StableStore and SnapshotStore. What holds:
+//
+//   - The durable state has applied the snapshot's index. So a snapshot needs
+//     no copy of the data, and there is nothing to restore at a start.
+//   - The log has no gaps, and holds an entry with the snapshot's index and term.
+type Store struct {
+	bolt    *raftboltdb.BoltStore
+	state   State
+	failure latch.Latch
+	stale   chan struct{}
+
+	// editing is held across each change to the log, and by snapshots and cuts.
+	editing sync.Mutex
+
+	mu       sync.Mutex
+	ledger   ledger
+	cache    cache
+	snapshot *raft.SnapshotMeta // nil if there is none
+	voteTerm uint64             // of a vote whose candidate is yet to be given
+}
+
+// Open opens the file at path, or creates it.
+func Open(path string, state State) (*Store, error) {
+	bolt, err := raftboltdb.New(raftboltdb.Options{
+		Path: path, MsgpackUseNewTimeFormat: true,
+		BoltOptions: &bbolt.Options{
+			Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+			// Growing the map waits for every reader, so start with room for the usual log.
+			InitialMmapSize: 256 << 20,
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be opened: %w", path, err)
+	}
+	s := &Store{bolt: bolt, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
+	if err = s.loadLedger(); err == nil {
+		err = s.loadSnapshot()
+	}
+	if err != nil {
+		return nil, errors.Join(err, bolt.Close())
+	}
+	return s, nil
+}
+
+// Close closes the file.
+func (s *Store) Close() error { return s.bolt.Close() }
+
+// Failed is closed once a write has failed. Raft would only log that, and go on.
+func (s *Store) Failed() <-chan struct{} { return s.failure.Failed() }
+
+// Err returns the first failure, or nil.
+func (s *Store) Err() error { return s.failure.Err() }
+
+func (s *Store) check(err error) error {
+	if err != nil {
+		s.failure.Fail(fmt.Errorf("the Raft log failed: %w", err))
+	}
+	return err
+}

@@ -1,0 +1,183 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+const (
+	// stepWatch is how soon an idle leader notices that its wall clock has stepped.
+	stepWatch = 250 * time.Millisecond
+	// refusalPause keeps members whose clocks all disagree from passing the lead
+	// around as fast as they can.
+	refusalPause = 2 * time.Second
+)
+
+// clockGuard lets a leader use its clock only while a majority of voters agrees
+// with it, and otherwise gives up the lead.
+type clockGuard struct {
+	term  *term
+	doubt chan struct{}
+
+	mu sync.Mutex
+	// trusted is closed, and replaced, whenever a check has passed.
+	trusted chan struct{}
+	problem string
+}
+
+func newClockGuard(t *term) *clockGuard {
+	return &clockGuard{term: t, doubt: make(chan struct{}, 1), trusted: make(chan struct{})}
+}
+
+// stamp waits until the clock is trusted, and reads it.
+func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
+	for {
+		g.mu.Lock()
+		trusted := g.trusted
+		g.mu.Unlock()
+		if stamp, ok := g.term.node.clock.Stamp(); ok {
+			return stamp, nil
+		}
+		nudge(g.doubt)
+		if err := g.term.wait(ctx, trusted); err != nil {
+			return ttl.Stamp{}, err
+		}
+	}
+}
+
+func (g *clockGuard) run() {
+	t, clock := g.term, g.term.node.clock
+	ticker := time.NewTicker(stepWatch)
+	defer ticker.Stop()
+	for t.ctx.Err() == nil {
+		if _, ok := clock.Stamp(); !ok {
+			g.check()
+			continue
+		}
+		select {
+		case <-g.doubt:
+		case <-ticker.C:
+		case <-t.ctx.Done():
+		}
+	}
+}
+
+func (g *clockGuard) check() {
+	t, n := g.term, g.term.node
+	n.clock.Distrust()
+	voters, reading := t.engine.voters(), n.clock.Read()
+	agreeing := 0
+	var against []string
+	for s := range n.survey(t.ctx, voters, n.config.ElectionTimeout) {
+		switch {
+		case s.answer == nil:
+		case s.offset.Within(n.config.MaxClockOffset):
+			agreeing++
+		case s.offset.Beyond(n.config.MaxClockOffset):
+			against = append(against, describeOffset(s))
+		}
+		if agreeing >= majority(voters) {
+			g.trust(reading)
+			return
+		}
+	}
+	if len(against) > 0 {
+		g.giveUp(fmt.Sprintf("%s cannot lead, because no majority of voters is within %v of its clock: %s; correct the clocks",
+			n.name, n.config.MaxClockOffset, strings.Join(against, ", ")))
+	}
+	pause(t.ctx, retryPause)
+}
+
+func describeOffset(s sighting) string {
+	direction := "ahead"
+	if s.offset.Estimate < 0 {
+		direction = "behind"
+	}
+	return fmt.Sprintf("%s is %v %s", s.name, s.offset.Estimate.Abs().Round(time.Millisecond), direction)
+}
+
+func (g *clockGuard) trust(reading ttl.Reading) {
+	n := g.term.node
+	n.clock.Trust(reading)
+	g.mu.Lock()
+	close(g.trusted)
+	g.trusted, g.problem = make(chan struct{}), ""
+	g.mu.Unlock()
+	g.term.sweeper.Rescan()
+	if warning := g.warning(); warning != "" {
+		n.log.Warn(warning)
+	}
+}
+
+func (g *clockGuard) giveUp(problem string) {
+	t, n := g.term, g.term.node
+	g.mu.Lock()
+	g.problem = problem
+	g.mu.Unlock()
+	if last := n.refusedLeadAt.Load(); last != nil && time.Since(*last) < refusalPause {
+		return
+	}
+	n.refusedLeadAt.Store(new(time.Now()))
+	n.log.Error(problem)
+	_ = t.handOver(t.ctx) // If nobody takes over, the next check comes here again.
+}
+
+// complaint says why the clock failed its last check, if it did.
+func (g *clockGuard) complaint() string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.problem
+}
+
+// warning is what an operator should know about the leader's clock, if anything.
+func (g *clockGuard) warning() string {
+	if _, by := g.term.node.clock.Ahead(); by > 0 {
+		return fmt.Sprintf("the cluster's clock is %v ahead of the machines' clocks, which have been set back; "+
+			"if they are right, run: lapse clock reset", by.Round(time.Second))
+	}
+	return g.complaint()
+}
+
+// ResetClock lowers the cluster's clock to the leader's wall clock, once all
+// that is due has been swept. The result says by how much.
+func (n *Node) ResetClock(ctx context.Context) (*pb.Result, error) {
+	return atLeader(ctx, n, errand[*pb.Result]{
+		local: func(ctx context.Context, t *term) (*pb.Result, error) { return t.lowerClock(ctx) },
+		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.Result, error) {
+			return leader.LowerClock(ctx, &pb.LowerClockRequest{})
+		},
+	})
+}
+
+func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
+	for {
+		point, err := t.readPoint(ctx)
+		if err != nil {
+			return nil, err
+		}
+		wall, by := t.node.clock.Ahead()
+		if by == 0 {
+			return &pb.Result{Clock: point.Now}, nil
+		}
+		reset := &pb.Command{Kind: &pb.Command_ResetClock{ResetClock: &pb.ResetClock{To: int64(wall)}}}
+		result, err := t.proposer.submit(ctx, reset, ordinary)
+		if fault.Is(err, fault.OutcomeUnknown) {
+			return nil, errNotLeading // A second reset does no harm.
+		}
+		if err != nil {
+			return nil, err
+		}
+		if result.Failure == nil {
+			t.node.log.Info("lowered the cluster's clock", "by", time.Duration(result.LoweredBy)*time.Millisecond)
+			return result, nil
+		}
+		pause(ctx, retryPause) // The backlog has to drain first.
+	}
+}

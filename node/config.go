@@ -1,0 +1,99 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lapse/lapse/cluster"
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Config describes a member. Start from Defaults.
+type Config struct {
+	// Name is, if empty, the one in the data directory.
+	Name    string
+	Dir     string
+	Cluster cluster.Config
+
+	// ElectionTimeout is how long a follower goes without a leader before it stands.
+	ElectionTimeout time.Duration
+	// MaxClockOffset is how far a leader's clock may be from a majority's.
+	MaxClockOffset time.Duration
+	// Feed is the retention that this member applies while it leads.
+	Feed fsm.Retention
+	// TrailingLog is how much of the log, in bytes, is kept behind a snapshot,
+	// and how much is written between two.
+	TrailingLog uint64
+
+	Logger *slog.Logger
+	Time   ttl.Source
+	// StateFS holds the state machine.
+	StateFS vfs.FS
+}
+
+// Defaults is one member on loopback.
+func Defaults() Config {
+	return Config{
+		Dir:             "lapse-data",
+		Cluster:         cluster.Config{Peer: "127.0.0.1:7500", Gossip: "127.0.0.1:7600"},
+		ElectionTimeout: 300 * time.Millisecond,
+		MaxClockOffset:  500 * time.Millisecond,
+		Feed:            fsm.Retention{Age: 24 * time.Hour, Bytes: 256 << 20},
+		TrailingLog:     32 << 20,
+		Logger:          slog.New(slog.DiscardHandler),
+		Time:            ttl.System(),
+		StateFS:         vfs.Default,
+	}
+}
+
+// defaultName is that of a lone member that was given none.
+const defaultName = "n1"
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
+
+func (c Config) validate() error {
+	for _, name := range append([]string{cmp.Or(c.Name, defaultName)}, c.Cluster.Voters...) {
+		if !namePattern.MatchString(name) {
+			return fmt.Errorf("%q cannot name a member: use up to 63 letters, digits, dots, dashes and underscores", name)
+		}
+	}
+	for _, address := range c.Cluster.Join {
+		if err := checkReachable("--join", address); err != nil {
+			return err
+		}
+	}
+	switch {
+	case c.Dir == "":
+		return errors.New("--data is empty; name a directory")
+	case c.ElectionTimeout < 20*time.Millisecond || c.ElectionTimeout > time.Minute:
+		return errors.New("--election-timeout must be between 20ms and 1m")
+	case c.MaxClockOffset < 10*time.Millisecond || c.MaxClockOffset > time.Minute:
+		return errors.New("--max-clock-offset must be between 10ms and 1m")
+	case c.Feed.Age < time.Second:
+		return errors.New("--feed-age must be at least 1s")
+	case c.Feed.Bytes < 1<<10 || c.Feed.Bytes > 1<<60:
+		return errors.New("--feed-size must be between 1KiB and 1EiB")
+	case c.TrailingLog < 16<<10 || c.TrailingLog > 16<<30:
+		return errors.New("--trailing-log must be between 16KiB and 16GiB")
+	case c.Cluster.AdvertisePeer != "":
+		return checkReachable("--advertise-peer", c.Cluster.AdvertisePeer)
+	}
+	return nil
+}
+
+func checkReachable(flag, address string) error {
+	host, port, err := net.SplitHostPort(address)
+	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || host == "" || len(host) > 253 {
+		return fmt.Errorf("%s takes HOST:PORT, not %q", flag, address)
+	}
+	return nil
+}

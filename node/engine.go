@@ -1,0 +1,169 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lapse/lapse/cluster"
+	"github.com/lapse/lapse/internal/latch"
+)
+
+// engine is one instance of Raft. The library can wedge itself in ways that
+// only a restart clears, so a node may go through several.
+type engine struct {
+	node      *Node
+	raft      *raft.Raft
+	transport *cluster.Transport
+	// started is closed once raft is set.
+	started chan struct{}
+	// wedged holds why the engine has to be replaced.
+	wedged latch.Latch
+	// ctx ends with the engine. Raft leaves some futures unanswered when it stops.
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// member is an entry of Raft's configuration.
+type member struct {
+	id, name string
+	voter    bool
+}
+
+func (n *Node) runRaft() {
+	select {
+	case <-n.cluster.Settled():
+	case <-n.ctx.Done():
+		return
+	}
+	for n.ctx.Err() == nil {
+		e, err := n.startEngine()
+		if err != nil {
+			n.failure.Fail(fmt.Errorf("cannot start Raft: %w", err))
+			return
+		}
+		if reason := n.trackLeader(e); reason != nil {
+			n.log.Warn("restarting Raft", "reason", reason)
+		}
+	}
+}
+
+func (n *Node) raftConfig() *raft.Config {
+	timeout := n.config.ElectionTimeout
+	config := raft.DefaultConfig()
+	config.LocalID, config.Logger = raft.ServerID(n.id), raftLogger(n.log)
+	config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = timeout, timeout, timeout
+	// Commits are announced at once, so this only serves a follower that has restarted.
+	config.CommitTimeout = timeout / 2
+	// Raft reads this many entries into memory for each follower, whatever their size.
+	config.MaxAppendEntries = 16
+	// The node takes snapshots and cuts the log, by bytes.
+	config.SnapshotThreshold, config.TrailingLogs, config.SnapshotInterval = math.MaxUint64, math.MaxUint64, time.Hour
+	config.NoSnapshotRestoreOnStart, config.ShutdownOnRemove, config.NoLegacyTelemetry = true, false, true
+	return config
+}
+
+func (n *Node) startEngine() (*engine, error) {
+	config := n.raftConfig()
+	e := &engine{node: n, started: make(chan struct{}), wedged: latch.New()}
+	e.ctx, e.cancel = context.WithCancel(context.Background())
+	e.transport = n.cluster.Transport(e, config.Logger)
+	// Lowering this timeout makes a follower look at it at once, which lets a
+	// lone voter elect itself without the wait.
+	config.HeartbeatTimeout++
+	config.ElectionTimeout++
+	err := n.bootstrap(config, e.transport)
+	if err == nil {
+		e.raft, err = raft.NewRaft(config, applier{n.machine}, n.store, n.store, n.store, e.transport)
+	}
+	if err != nil {
+		e.cancel()
+		return nil, errors.Join(err, e.transport.Close())
+	}
+	close(e.started)
+	if voters := e.voters(); len(voters) == 1 && voters[0].id == n.id {
+		lowered := e.raft.ReloadableConfig()
+		lowered.HeartbeatTimeout--
+		_ = e.raft.ReloadConfig(lowered) // At worst the election comes after the timeout.
+	}
+	return e, nil
+}
+
+// bootstrap writes the first configuration, if this member is a founder with an empty log.
+func (n *Node) bootstrap(config *raft.Config, transport raft.Transport) error {
+	founders := n.cluster.Self().Founders
+	if last, _ := n.store.LastIndex(); last > 0 || len(founders) == 0 {
+		return nil
+	}
+	var first raft.Configuration
+	for _, name := range slices.Sorted(maps.Keys(founders)) {
+		first.Servers = append(first.Servers, raft.Server{ID: raft.ServerID(founders[name]), Address: raft.ServerAddress(name)})
+	}
+	if n.machine.Applied() > 0 {
+		return n.store.Seed(first)
+	}
+	// The library writes the term and then the entry, and would refuse to go on
+	// after a crash between them. So it is not shown the stored term.
+	if err := n.store.SetUint64([]byte("CurrentTerm"), 1); err != nil {
+		return err
+	}
+	return raft.BootstrapCluster(config, n.store, raft.NewInmemStore(), n.store, transport, first)
+}
+
+func (e *engine) stop() {
+	stopped := e.raft.Shutdown()
+	_ = e.transport.Close() // It cannot fail, and it ends the calls that Raft waits for.
+	_ = stopped.Error()
+	e.cancel()
+}
+
+// await waits for a future no longer than ctx and the engine last.
+func (e *engine) await(ctx context.Context, future raft.Future) error {
+	done := make(chan error, 1)
+	go func() { done <- future.Error() }()
+	select {
+	case err := <-done:
+		return err
+	case <-e.ctx.Done():
+		return raft.ErrRaftShutdown
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// members returns the latest configuration. It is safe on a nil engine.
+func (e *engine) members() []member {
+	if e == nil {
+		return nil
+	}
+	servers := e.raft.GetConfiguration().Configuration().Servers
+	members := make([]member, len(servers))
+	for i, s := range servers {
+		members[i] = member{id: string(s.ID), name: string(s.Address), voter: s.Suffrage == raft.Voter}
+	}
+	return members
+}
+
+func (e *engine) voters() []member {
+	return slices.DeleteFunc(e.members(), func(m member) bool { return !m.voter })
+}
+
+func majority(voters []member) int { return len(voters)/2 + 1 }
+
+// Replicates implements cluster.Leader.
+func (e *engine) Replicates(term uint64, id string) bool {
+	<-e.started
+	return e.raft.State() == raft.Leader && e.raft.CurrentTerm() == term &&
+		slices.ContainsFunc(e.members(), func(m member) bool { return m.id == id })
+}
+
+// SendState implements cluster.Leader.
+func (e *engine) SendState(ctx context.Context, id string, index uint64) error {
+	return e.node.sendState(ctx, id, index)
+}

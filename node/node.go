@@ -1,0 +1,146 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lapse/lapse/cluster"
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/latch"
+	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Node is a running member.
+type Node struct {
+	config   Config
+	log      *slog.Logger
+	id, name string
+	dir      *datadir.Dir
+	clock    *ttl.Clock
+	machine  *fsm.Machine
+	store    *raftstore.Store
+	cluster  *cluster.Cluster
+	failure  latch.Latch
+
+	regime atomic.Pointer[regime]
+	// admitted is set once a leader has confirmed that this member votes.
+	admitted atomic.Bool
+	// current is set once the state is at least what it was before the last stop.
+	current atomic.Bool
+	// refusedLeadAt is when this member last gave up the lead over its clock.
+	refusedLeadAt atomic.Pointer[time.Time]
+
+	// serving ends when the node begins to stop, and ctx when it is closed or has failed.
+	serving, ctx      context.Context
+	stopServing, stop context.CancelFunc
+	tasks             sync.WaitGroup
+	// closers release what Start has opened, last first.
+	closers []func() error
+}
+
+// Start opens the data directory and runs a member. It does not wait for a
+// cluster or a leader; Ready tells when there is one.
+func Start(config Config) (*Node, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	n := &Node{config: config, clock: ttl.NewClock(config.Time, config.MaxClockOffset), failure: latch.New()}
+	n.ctx, n.stop = context.WithCancel(context.Background())
+	n.serving, n.stopServing = context.WithCancel(n.ctx)
+	n.regime.Store(newRegime(nil))
+	if err := n.open(); err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	stopPeers := n.cluster.Serve(peerService{node: n})
+	n.closers = append(n.closers, func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), config.ElectionTimeout)
+		defer cancel()
+		stopPeers(ctx)
+		return nil
+	})
+	n.tasks.Go(n.stopOnFailure)
+	n.tasks.Go(n.runRaft)
+	n.tasks.Go(n.seekAdmission)
+	n.tasks.Go(n.maintainStorage)
+	return n, nil
+}
+
+// stopOnFailure takes a broken member out of Raft at once, so that it neither
+// leads nor counts towards a majority.
+func (n *Node) stopOnFailure() {
+	select {
+	case <-n.machine.Failed():
+	case <-n.store.Failed():
+	case <-n.cluster.Failed():
+	case <-n.failure.Failed():
+	case <-n.ctx.Done():
+		return
+	}
+	n.failure.Fail(errors.Join(n.machine.Err(), n.store.Err(), n.cluster.Err()))
+	n.stop()
+}
+
+// Failed is closed once the node cannot go on. It must then be closed.
+func (n *Node) Failed() <-chan struct{} { return n.failure.Failed() }
+
+// Err returns why the node failed, or nil.
+func (n *Node) Err() error { return n.failure.Err() }
+
+// Name is the member's name.
+func (n *Node) Name() string { return n.name }
+
+// GossipAddress is what another member would give to --join.
+func (n *Node) GossipAddress() string { return n.cluster.GossipAddress() }
+
+// Leader is the name of the member that this one takes for the leader, if any.
+func (n *Node) Leader() string { return n.regime.Load().leader.name }
+
+// Now is this member's estimate of the cluster's time.
+func (n *Node) Now() ttl.Time { return n.clock.Estimate() }
+
+// Ready reports whether the node can serve linearizable requests.
+func (n *Node) Ready() bool {
+	r := n.regime.Load()
+	return n.serving.Err() == nil && n.admitted.Load() && r.caughtUp.Load() && (r.term == nil || r.term.usable() == nil)
+}
+
+// Drain ends the watches and hands the lead to another voter. Until Close, the
+// node still votes, and passes requests on.
+func (n *Node) Drain(ctx context.Context) {
+	n.stopServing()
+	ctx, cancel := context.WithTimeout(ctx, n.patience())
+	defer cancel()
+	for led := false; ctx.Err() == nil; {
+		r := n.regime.Load()
+		if r.term != nil {
+			led = true
+			if err := r.term.handOver(ctx); errors.Is(err, errNoSuccessor) {
+				return
+			}
+		} else if !led || r.leader.id != "" {
+			return
+		}
+		// The successor may need this member's vote.
+		r.await(ctx, retryPause)
+	}
+	n.log.Warn("stopping before another member has taken the lead")
+}
+
+// Close stops the node and releases its data directory.
+func (n *Node) Close() error {
+	n.stop()
+	n.tasks.Wait()
+	var err error
+	for _, release := range slices.Backward(n.closers) {
+		err = errors.Join(err, release())
+	}
+	n.closers = nil
+	return err
+}

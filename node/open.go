@@ -1,0 +1,90 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/lapse/lapse/cluster"
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/raftstore"
+)
+
+func (n *Node) open() (err error) {
+	if n.dir, err = datadir.Open(n.config.Dir); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.dir.Close)
+	self, err := n.identify()
+	if err != nil {
+		return err
+	}
+	n.id, n.name, n.log = self.ID, self.Name, n.config.Logger.With("member", self.Name)
+
+	n.machine, err = fsm.Open(fsm.Options{Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied})
+	if err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.machine.Close)
+	if n.store, err = raftstore.Open(n.dir.LogPath(), n.machine); err != nil {
+		return n.dir.Damaged(err)
+	}
+	n.closers = append(n.closers, n.store.Close)
+	last, _ := n.store.LastIndex()
+	n.current.Store(last > 0 && n.machine.Applied() >= last)
+
+	config, err := n.clusterConfig(self)
+	if err != nil {
+		return err
+	}
+	self.Boot++
+	if err := n.dir.SaveMember(self); err != nil {
+		return err
+	}
+	if n.cluster, err = cluster.Start(config, n.dir, self, n.log); err != nil {
+		return err
+	}
+	n.closers = append(n.closers, n.cluster.Close)
+	n.log.Info("started", "id", n.id, "data", n.config.Dir, "peer", n.cluster.Address(n.id),
+		"gossip", n.cluster.GossipAddress(), "applied", n.machine.Applied())
+	return nil
+}
+
+// identify returns the directory's member, which it names and saves if it is new.
+func (n *Node) identify() (datadir.Member, error) {
+	self, err := n.dir.Member()
+	given := n.config.Name
+	switch {
+	case err != nil:
+		return self, err
+	case self.Name != "" && given != "" && given != self.Name:
+		return self, fmt.Errorf("the data directory %s belongs to the member %s, not to %s; give the right --name or --data",
+			n.dir, self.Name, given)
+	case self.Name != "":
+		return self, nil
+	case given == "" && len(n.config.Cluster.Join)+len(n.config.Cluster.Voters) > 0:
+		return self, errors.New("a member of a cluster needs a --name of its own")
+	}
+	self.Name = cmp.Or(given, defaultName)
+	return self, n.dir.SaveMember(self)
+}
+
+func (n *Node) clusterConfig(self datadir.Member) (cluster.Config, error) {
+	config := n.config.Cluster
+	if len(config.Join)+len(config.Voters) == 0 {
+		config.Voters = []string{self.Name}
+	}
+	if self.Cluster != "" {
+		return config, nil
+	}
+	switch {
+	case n.machine.Applied() > 0 && (len(config.Join) > 0 || !slices.Equal(config.Voters, []string{self.Name})):
+		return config, fmt.Errorf("the data directory %s holds data from another cluster; "+
+			"start it alone, without --join and --voters, and let others join it", n.dir)
+	case len(config.Join) == 0 && !slices.Contains(config.Voters, self.Name):
+		return config, fmt.Errorf("%s is not among --voters, so it needs --join to find the cluster", self.Name)
+	}
+	return config, nil
+}

@@ -1,0 +1,103 @@
+package node
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// peerService answers the other members. It passes nothing on, so a request
+// cannot go round in a circle.
+type peerService struct {
+	pb.UnimplementedPeerServer
+	node *Node
+}
+
+func (s peerService) Propose(ctx context.Context, command *pb.Command) (*pb.Result, error) {
+	return asLeader(s.node, func(t *term) (*pb.Result, error) {
+		if !changesNothing(command) {
+			if err := fsm.Validate(command); err != nil {
+				return nil, err
+			}
+		}
+		return t.proposer.submit(ctx, command, ordinary)
+	})
+}
+
+func (s peerService) ReadPoint(ctx context.Context, _ *pb.ReadPointRequest) (*pb.ReadPointResponse, error) {
+	return asLeader(s.node, func(t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) })
+}
+
+func (s peerService) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
+	return asLeader(s.node, func(t *term) (*pb.JoinResponse, error) { return &pb.JoinResponse{}, t.admit(ctx, req.Id, req.Name) })
+}
+
+func (s peerService) LowerClock(ctx context.Context, _ *pb.LowerClockRequest) (*pb.Result, error) {
+	return asLeader(s.node, func(t *term) (*pb.Result, error) { return t.lowerClock(ctx) })
+}
+
+func (s peerService) Probe(context.Context, *pb.ProbeRequest) (*pb.ProbeResponse, error) {
+	answer, err := s.node.describe()
+	return answer, toPeer(err)
+}
+
+func (s peerService) Audit(ctx context.Context, req *pb.AuditRequest) (*pb.AuditResponse, error) {
+	report, err := s.node.audit(ctx, req.Index)
+	return report, toPeer(err)
+}
+
+func (s peerService) Install(stream pb.Peer_InstallServer) error {
+	return toPeer(s.node.receiveState(stream))
+}
+
+func asLeader[T any](n *Node, do func(*term) (T, error)) (result T, err error) {
+	t := n.regime.Load().term
+	if t == nil {
+		return result, toPeer(errNotLeading)
+	}
+	if err = t.usable(); err == nil {
+		result, err = do(t)
+	}
+	return result, toPeer(err)
+}
+
+func toPeer(err error) error {
+	if err == nil {
+		return nil
+	}
+	if ended := status.FromContextError(err); ended.Code() != codes.Unknown {
+		return ended.Err()
+	}
+	failure := fault.Encode(err)
+	detailed, detailErr := status.New(codes.Aborted, failure.Message).WithDetails(failure)
+	if detailErr != nil {
+		return detailErr
+	}
+	return detailed.Err()
+}
+
+// peerFailure returns the error that another member raised; nil if the call itself failed.
+func peerFailure(err error) error {
+	for _, detail := range status.Convert(err).Details() {
+		if failure, ok := detail.(*pb.Failure); ok {
+			return fault.Decode(failure)
+		}
+	}
+	return nil
+}
+
+// fromPeer is the inverse of toPeer. A call that failed on its way is Unavailable.
+func fromPeer(err error) error {
+	if err == nil {
+		return nil
+	}
+	if failure := peerFailure(err); failure != nil {
+		return failure
+	}
+	return fault.New(fault.Unavailable, "another member did not answer: %s", status.Convert(err).Message())
+}

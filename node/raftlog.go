@@ -1,0 +1,30 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// raftLogger sends Raft's messages to the debug level. It repeats an error for
+// every lost heartbeat, so the node reports what an operator needs by itself.
+func raftLogger(log *slog.Logger) hclog.Logger {
+	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Level: hclog.Off, Output: io.Discard})
+	if log.Enabled(context.Background(), slog.LevelDebug) {
+		logger.RegisterSink(raftSink{log.With("from", "raft")})
+	}
+	return logger
+}
+
+type raftSink struct{ log *slog.Logger }
+
+func (s raftSink) Accept(_ string, _ hclog.Level, message string, args ...any) {
+	texts := make([]any, len(args))
+	for i, arg := range args {
+		texts[i] = fmt.Sprint(arg)
+	}
+	s.log.Debug(message, texts...)
+}

@@ -1,0 +1,112 @@
+package node
+
+import (
+	"context"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Consistency is how fresh a read must be.
+type Consistency int
+
+const (
+	// Linearizable sees every write that was acknowledged before it began.
+	Linearizable Consistency = iota
+	// Stale sees this member's copy, and judges it by this member's clock.
+	Stale
+)
+
+// Read runs read on the state, and returns the time by which it was judged.
+// It may run read twice; only the last run counts.
+//
+// A linearizable read keeps two promises that pull apart. It must hide what is
+// due by the leader's clock, or it would be late. But it may hide only what is
+// due by the replicated clock, or a successor with a slower clock could show
+// the record again. So a read that meets a record between the two commits a
+// tick, and reads again by the replicated clock alone. The sweeper keeps the
+// two clocks together wherever there is a deadline, so that is rare.
+func (n *Node) Read(ctx context.Context, consistency Consistency, read func(*fsm.Reader) error) (ttl.Time, error) {
+	if consistency == Stale {
+		return n.readStale(read)
+	}
+	view, now, err := n.barrier(ctx)
+	if err != nil {
+		return n.Now(), err
+	}
+	reader := view.At(now)
+	err = read(reader)
+	view.Release()
+	if !reader.Outran() {
+		return reader.Now(), err
+	}
+	ticked, err := n.propose(ctx, tick())
+	if err == nil {
+		view, err = n.await(ctx, ticked.Index)
+	}
+	if err != nil {
+		return n.Now(), err
+	}
+	defer view.Release()
+	reader = view.At(view.Clock())
+	return reader.Now(), read(reader)
+}
+
+func (n *Node) readStale(read func(*fsm.Reader) error) (ttl.Time, error) {
+	if !n.current.Load() {
+		// After a crash the state is older than this member has already shown.
+		return n.Now(), fault.New(fault.Unavailable, "%s has not caught up since it started; try another member", n.name)
+	}
+	view, err := n.machine.View()
+	if err != nil {
+		return n.Now(), err
+	}
+	defer view.Release()
+	reader := view.At(n.Now())
+	return reader.Now(), read(reader)
+}
+
+// barrier returns a view that holds all that was committed before the call,
+// and the leader's time.
+func (n *Node) barrier(ctx context.Context) (*fsm.View, ttl.Time, error) {
+	point, err := atLeader(ctx, n, errand[*pb.ReadPointResponse]{
+		local: func(ctx context.Context, t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) },
+		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.ReadPointResponse, error) {
+			return leader.ReadPoint(ctx, &pb.ReadPointRequest{})
+		},
+	})
+	if err != nil {
+		return nil, 0, err
+	}
+	view, err := n.await(ctx, point.Index)
+	return view, ttl.Time(point.Now), err
+}
+
+// await returns a view that has applied index, unless this member is far behind.
+func (n *Node) await(ctx context.Context, index uint64) (*fsm.View, error) {
+	if n.machine.Applied() >= index {
+		return n.machine.View()
+	}
+	bounded, cancel := context.WithTimeout(ctx, n.patience())
+	defer cancel()
+	view, err := n.machine.Await(bounded, index)
+	if err != nil && ctx.Err() == nil {
+		err = fault.New(fault.Unavailable, "%s is catching up with the leader; try another member", n.name)
+	}
+	return view, err
+}
+
+func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
+	if err := t.wait(ctx, t.opened); err != nil {
+		return nil, err
+	}
+	now, err := t.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Not the applied index: a follower may have applied, and shown, more than that.
+	point := &pb.ReadPointResponse{Index: t.engine.raft.CommitIndex(), Now: int64(now)}
+	return point, t.confirmer.confirm(ctx)
+}

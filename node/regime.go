@@ -1,0 +1,126 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+// regime is who leads, as this member sees it. One goroutine, in trackLeader,
+// replaces it; all others read it, and learn of its end from its context.
+type regime struct {
+	// engine is nil while Raft is not running.
+	engine *engine
+	// leader is zero if there is none.
+	leader member
+	// term is set if this member leads.
+	term *term
+	// caughtUp is set once a linearizable read has worked under this leader.
+	caughtUp atomic.Bool
+
+	ctx   context.Context
+	end   context.CancelFunc
+	tasks sync.WaitGroup
+}
+
+func newRegime(e *engine) *regime {
+	r := &regime{engine: e}
+	r.ctx, r.end = context.WithCancel(context.Background())
+	return r
+}
+
+// await returns when the regime or ctx has ended, or after the longest wait.
+func (r *regime) await(ctx context.Context, longest time.Duration) {
+	select {
+	case <-r.ctx.Done():
+	case <-ctx.Done():
+	case <-time.After(longest):
+	}
+}
+
+// trackLeader runs an engine until the node stops, or until it must be
+// restarted for the reason returned. An observation is only a cue to look at
+// Raft's state, so a dropped one loses nothing, and Raft never waits.
+func (n *Node) trackLeader(e *engine) error {
+	cues := make(chan raft.Observation, 1)
+	e.raft.RegisterObserver(raft.NewObserver(cues, false, nil))
+	defer func() {
+		old := n.regime.Swap(newRegime(nil))
+		old.end()
+		e.stop()
+		old.tasks.Wait()
+	}()
+	for {
+		n.updateRegime(e)
+		select {
+		case <-cues:
+		case <-n.store.Stale():
+			return errors.New("a snapshot has replaced the end of its log")
+		case <-e.wedged.Failed():
+			return e.wedged.Err()
+		case <-n.ctx.Done():
+			return nil
+		}
+	}
+}
+
+// leadership returns the leader, and the term if that is this member.
+func (e *engine) leadership() (leader member, ownTerm uint64) {
+	for {
+		term := e.raft.CurrentTerm()
+		name, id := e.raft.LeaderWithID()
+		leads := e.raft.State() == raft.Leader
+		switch {
+		case term != e.raft.CurrentTerm():
+		case leads:
+			return member{id: e.node.id, name: e.node.name}, term
+		case string(id) == e.node.id:
+			return member{}, 0
+		default:
+			return member{id: string(id), name: string(name)}, 0
+		}
+	}
+}
+
+func (n *Node) updateRegime(e *engine) {
+	leader, ownTerm := e.leadership()
+	old := n.regime.Load()
+	if old.engine == e && old.leader == leader && (old.term == nil || old.term.number == ownTerm) {
+		return
+	}
+	r := newRegime(e)
+	if r.leader = leader; ownTerm != 0 {
+		r.term = newTerm(n, r, ownTerm)
+	}
+	n.regime.Store(r)
+	old.end()
+	old.tasks.Wait()
+	switch {
+	case r.term != nil:
+		n.log.Info("leading", "term", ownTerm)
+		r.term.start()
+	case leader.id != "":
+		n.log.Info("following", "leader", leader.name, "term", e.raft.CurrentTerm())
+	case old.leader.id != "":
+		n.log.Info("no leader", "was", old.leader.name)
+	}
+	if leader.id != "" {
+		r.tasks.Go(func() { n.catchUp(r) })
+	}
+}
+
+func (n *Node) catchUp(r *regime) {
+	for r.ctx.Err() == nil {
+		if view, _, err := n.barrier(r.ctx); err == nil {
+			view.Release()
+			n.current.Store(true)
+			r.caughtUp.Store(true)
+			return
+		}
+		r.await(r.ctx, retryPause)
+	}
+}

@@ -1,0 +1,85 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+var (
+	errNoLeader = fault.New(fault.Unavailable,
+		"there is no leader; check that a majority of the members run and reach each other: lapse status")
+	errStopping = fault.New(fault.Unavailable, "this member is stopping; try another")
+)
+
+// errand is something that only the leader can do, here or on another member.
+type errand[T any] struct {
+	local  func(context.Context, *term) (T, error)
+	remote func(context.Context, pb.PeerClient) (T, error)
+	// repeatable is set if it may be tried again after an unknown outcome.
+	repeatable bool
+}
+
+// patience is how long a request waits for a leader: a failover and to spare.
+func (n *Node) patience() time.Duration { return 8 * n.config.ElectionTimeout }
+
+// atLeader runs an errand, and follows the leader through a change.
+func atLeader[T any](ctx context.Context, n *Node, e errand[T]) (result T, err error) {
+	var giveUp time.Time
+	uncertain := false
+	for {
+		r := n.regime.Load()
+		result, err = attempt(ctx, n, r, e)
+		if err == nil {
+			return result, nil
+		}
+		unknown := fault.Is(err, fault.OutcomeUnknown)
+		uncertain = uncertain || unknown
+		if giveUp.IsZero() {
+			giveUp = time.Now().Add(n.patience())
+		}
+		if (unknown && e.repeatable || fault.Is(err, fault.Unavailable)) && time.Now().Before(giveUp) && n.ctx.Err() == nil {
+			if r.await(ctx, retryPause); ctx.Err() == nil {
+				continue
+			}
+		}
+		if uncertain {
+			err = errUnknown
+		}
+		return result, err
+	}
+}
+
+func attempt[T any](ctx context.Context, n *Node, r *regime, e errand[T]) (result T, err error) {
+	switch {
+	case r.term != nil:
+		if err := r.term.usable(); err != nil {
+			return result, err
+		}
+		return e.local(ctx, r.term)
+	case n.ctx.Err() != nil:
+		return result, errStopping
+	case r.leader.id == "":
+		return result, errNoLeader
+	}
+	leader, err := n.cluster.Peer(r.leader.id)
+	if err != nil {
+		return result, errStopping
+	}
+	// A frozen leader never answers, so the call ends soon after it is deposed.
+	// One that has handed over gets a moment to say what became of the call.
+	call, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.ctx, func() {
+		pause(call, n.config.ElectionTimeout/4)
+		cancel()
+	})()
+	result, err = e.remote(call, leader)
+	if _, ours := errors.AsType[*fault.Error](err); !ours {
+		err = fromPeer(err)
+	}
+	return result, err
+}

@@ -1,0 +1,108 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/ttl"
+)
+
+// lateBacklog is the age from which a backlog is worth a warning.
+const lateBacklog = 5 * time.Second
+
+// Status is the cluster as one member sees it.
+type Status struct {
+	ClusterID      string
+	Term, Revision uint64
+	Members        []MemberStatus
+	// Records are live. Those in Backlog are due, and not yet swept.
+	Collections, Records, Backlog uint64
+	BacklogAge                    time.Duration
+	Warnings                      []string
+}
+
+// MemberStatus is one member. Unless it is Reachable, the fields after that are zero.
+type MemberStatus struct {
+	Name, ID, PeerAddress string
+	Voter                 bool
+	Reachable, Healthy    bool
+	Applied, Lag          uint64
+	ClockOffset           time.Duration
+}
+
+// Status asks every member how it is. It works without a leader.
+func (n *Node) Status(ctx context.Context) (Status, error) {
+	r := n.regime.Load()
+	s := Status{ClusterID: n.cluster.Self().Cluster}
+	members := r.engine.members()
+	switch {
+	case len(members) == 0:
+		s.Warnings = append(s.Warnings, n.name+" is not yet in a cluster; its log says what it is waiting for")
+	case r.leader.id == "":
+		s.Warnings = append(s.Warnings, "there is no leader, so only stale reads are served")
+	}
+	if r.engine != nil {
+		s.Term = r.engine.raft.CurrentTerm()
+	}
+	if r.caughtUp.Load() {
+		// So that the counts include what the caller has just written, if they can.
+		brief, cancel := context.WithTimeout(ctx, n.config.ElectionTimeout)
+		if view, _, err := n.barrier(brief); err == nil {
+			view.Release()
+		}
+		cancel()
+	}
+	n.describeMembers(ctx, members, &s)
+	return s, n.countRecords(ctx, &s)
+}
+
+func (n *Node) describeMembers(ctx context.Context, members []member, s *Status) {
+	sightings := slices.SortedFunc(n.survey(ctx, members, sightingTimeout), func(a, b sighting) int { return cmp.Compare(a.name, b.name) })
+	var furthest uint64
+	for _, seen := range sightings {
+		furthest = max(furthest, seen.answer.GetApplied())
+	}
+	for _, seen := range sightings {
+		m := MemberStatus{Name: seen.name, ID: seen.id, PeerAddress: n.cluster.Address(seen.id), Voter: seen.voter}
+		if seen.answer == nil {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s does not answer %s", seen.name, n.name))
+		} else {
+			m.Reachable, m.Healthy, m.ClockOffset = true, seen.answer.Ready, seen.offset.Estimate
+			m.Applied, m.Lag = seen.answer.Applied, furthest-seen.answer.Applied
+		}
+		if seen.offset.Beyond(n.config.MaxClockOffset) {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("by the clock of %s, %s, and the limit is %v; correct the clocks",
+				n.name, describeOffset(seen), n.config.MaxClockOffset))
+		}
+		if warning := seen.answer.GetClockWarning(); warning != "" {
+			s.Warnings = append(s.Warnings, warning)
+		}
+		s.Members = append(s.Members, m)
+	}
+}
+
+func (n *Node) countRecords(ctx context.Context, s *Status) error {
+	view, err := n.machine.View()
+	if err != nil {
+		return err
+	}
+	defer view.Release()
+	reader := view.At(n.Now())
+	summaries, err := reader.Collections(ctx)
+	oldest := ttl.Never
+	for _, c := range summaries {
+		s.Records, s.Backlog, oldest = s.Records+c.Records, s.Backlog+c.Backlog, min(oldest, c.BacklogSince)
+	}
+	s.Revision, s.Collections = view.Revision(), uint64(len(summaries))
+	if s.Backlog > 0 {
+		s.BacklogAge = reader.Now().Std().Sub(oldest.Std())
+	}
+	if s.BacklogAge >= lateBacklog {
+		s.Warnings = append(s.Warnings, fmt.Sprintf("the sweeper is %v behind; due records are hidden, but their events are late",
+			s.BacklogAge.Round(time.Second)))
+	}
+	return err
+}

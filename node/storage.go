@@ -1,0 +1,75 @@
+package node
+
+import "time"
+
+const (
+	storageCheck = 250 * time.Millisecond
+	// idleAfter is how long without an entry counts as idle.
+	idleAfter = 10 * time.Second
+	// heldLog is how much more log is kept for a follower that is catching up,
+	// so that what it needs after a long install is still there.
+	heldLog = 512 << 20
+)
+
+// maintainStorage takes snapshots, cuts the log, and frees disk when idle.
+func (n *Node) maintainStorage() {
+	ticker := time.NewTicker(storageCheck)
+	defer ticker.Stop()
+	idle := make(chan struct{}, 1)
+	defer close(idle)
+	n.tasks.Go(func() { n.reclaim(idle) })
+	var applied uint64
+	changedAt, rested := time.Now(), false
+	for {
+		select {
+		case <-ticker.C:
+		case <-n.ctx.Done():
+			return
+		}
+		r := n.regime.Load()
+		if r.engine == nil {
+			continue
+		}
+		if latest := n.machine.Applied(); latest != applied {
+			applied, changedAt, rested = latest, time.Now(), false
+		}
+		rest := !rested && time.Since(changedAt) >= idleAfter
+		if rest || n.store.Unsnapshotted() >= n.config.TrailingLog {
+			// Raft refuses during a change of leader or members, and the store
+			// reports its own failures, so an error only means to try again.
+			if err := r.engine.await(n.ctx, r.engine.raft.Snapshot()); err != nil {
+				n.log.Debug("took no snapshot", "error", err)
+			}
+			n.forgetRemoved(r)
+		}
+		needed := max(r.engine.transport.Needed(r.engine.raft.CurrentTerm()), n.store.Tail(n.config.TrailingLog+heldLog))
+		if n.store.CutBefore(min(needed, n.store.Tail(n.config.TrailingLog))) != nil {
+			return
+		}
+		if rest {
+			rested = true
+			nudge(idle)
+		}
+	}
+}
+
+// reclaim runs beside maintainStorage, since a compaction can take minutes.
+func (n *Node) reclaim(idle <-chan struct{}) {
+	for range idle {
+		if err := n.machine.Reclaim(n.ctx); err != nil && n.ctx.Err() == nil {
+			n.log.Warn("could not free the space of removed records", "error", err)
+		}
+	}
+}
+
+// forgetRemoved drops the addresses of former members.
+func (n *Node) forgetRemoved(r *regime) {
+	if !r.caughtUp.Load() {
+		return
+	}
+	var ids []string
+	for _, m := range r.engine.members() {
+		ids = append(ids, m.id)
+	}
+	n.cluster.Forget(ids)
+}

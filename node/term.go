@@ -1,0 +1,170 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+var errNotLeading = fault.New(fault.Unavailable, "the leader has changed; try again")
+
+// term is one spell as the leader. Every duty ends with its context.
+type term struct {
+	node   *Node
+	engine *engine
+	number uint64
+	ctx    context.Context
+	tasks  *sync.WaitGroup
+
+	clock     *clockGuard
+	proposer  *proposer
+	confirmer *confirmer
+	sweeper   *ttl.Sweeper
+	// opened is closed once an entry of this term has applied. Only then does
+	// the state hold all that earlier leaders committed.
+	opened chan struct{}
+	// clockEpoch is that of the last state, for applied alone.
+	clockEpoch uint64
+	// admitting is held during a change of the members.
+	admitting sync.Mutex
+}
+
+func newTerm(n *Node, r *regime, number uint64) *term {
+	t := &term{node: n, engine: r.engine, number: number, ctx: r.ctx, tasks: &r.tasks, opened: make(chan struct{})}
+	t.clock, t.proposer, t.confirmer = newClockGuard(t), newProposer(t), newConfirmer(t)
+	t.sweeper = ttl.NewSweeper(n.machine, t)
+	return t
+}
+
+func (t *term) start() {
+	t.node.clock.Distrust()
+	t.tasks.Go(t.clock.run)
+	t.tasks.Go(t.proposer.run)
+	t.tasks.Go(t.confirmer.run)
+	t.tasks.Go(func() {
+		for t.do(t.ctx, tick()) != nil {
+			if t.ctx.Err() != nil {
+				return
+			}
+		}
+		close(t.opened)
+		t.tasks.Go(t.tidy)
+		if err := t.sweeper.Run(t.ctx); t.ctx.Err() == nil {
+			t.node.failure.Fail(fmt.Errorf("the expiry index cannot be read: %w", err))
+		}
+	})
+}
+
+func tick() *pb.Command { return &pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Tick{}}} }
+
+// do proposes one of the leader's own commands, ahead of those of clients.
+func (t *term) do(ctx context.Context, command *pb.Command) error {
+	result, err := t.proposer.submit(ctx, command, urgent)
+	return errors.Join(err, fault.Decode(result.GetFailure()))
+}
+
+// usable refuses requests to a leader whose clock has failed its check.
+func (t *term) usable() error {
+	if problem := t.clock.complaint(); problem != "" {
+		return fault.New(fault.Unavailable, "%s", problem)
+	}
+	return nil
+}
+
+// wait returns nil once ready is, unless ctx or the term ends first.
+func (t *term) wait(ctx context.Context, ready <-chan struct{}) error {
+	select {
+	case <-ready:
+		return nil
+	case <-t.ctx.Done():
+		return errNotLeading
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *term) applied(a fsm.Applied) {
+	if a.Term == t.number {
+		t.engine.transport.Announce(a.Term, a.Index)
+	}
+	if a.Term == 0 || a.Clock.Epoch != t.clockEpoch {
+		t.clockEpoch = a.Clock.Epoch
+		t.sweeper.Rescan()
+	}
+	for collection, slot := range a.Scheduled {
+		t.sweeper.Notify(collection, slot)
+	}
+}
+
+// Now implements ttl.Leader.
+func (t *term) Now(ctx context.Context) (ttl.Time, error) {
+	stamp, err := t.clock.stamp(ctx)
+	return stamp.Time, err
+}
+
+// Alarm implements ttl.Leader.
+func (t *term) Alarm(at ttl.Time) (<-chan time.Time, func()) { return t.node.clock.Alarm(at) }
+
+// Busy implements ttl.Leader.
+func (t *term) Busy() bool { return t.proposer.busy() }
+
+// Sweep implements ttl.Leader.
+func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
+	sweep := &pb.Sweep{}
+	for _, batch := range batches {
+		candidates := make([]*pb.Sweep_Candidate, len(batch.Candidates))
+		for i, c := range batch.Candidates {
+			candidates[i] = &pb.Sweep_Candidate{Key: c.Key, Revision: c.Revision}
+		}
+		sweep.Batches = append(sweep.Batches, &pb.Sweep_Batch{CollectionId: batch.Collection, Candidates: candidates})
+	}
+	return t.do(ctx, &pb.Command{Kind: &pb.Command_Sweep{Sweep: sweep}})
+}
+
+// tidy trims the feeds, and lets stored answers go when no write does.
+func (t *term) tidy() {
+	ticker := time.NewTicker(min(5*time.Second, t.node.config.Feed.Age/4))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+		case <-t.ctx.Done():
+			return
+		}
+		commands, err := t.chores()
+		if err != nil && t.ctx.Err() == nil {
+			t.node.failure.Fail(fmt.Errorf("the feed cannot be read: %w", err))
+		}
+		for _, command := range commands {
+			_ = t.do(t.ctx, command) // It is found again next time.
+		}
+	}
+}
+
+func (t *term) chores() ([]*pb.Command, error) {
+	now, err := t.Now(t.ctx)
+	if err != nil {
+		return nil, err
+	}
+	view, err := t.node.machine.View()
+	if err != nil {
+		return nil, err
+	}
+	defer view.Release()
+	var commands []*pb.Command
+	if view.AnswersLapsed(now) {
+		commands = append(commands, tick())
+	}
+	trims, err := view.Trims(t.node.config.Feed, now)
+	for _, trim := range trims {
+		commands = append(commands, &pb.Command{Kind: &pb.Command_TrimFeed{TrimFeed: trim}})
+	}
+	return commands, err
+}

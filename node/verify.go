@@ -1,0 +1,78 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// Audit is what one member found in its own state.
+type Audit struct {
+	Member string
+	// Report is nil if the member could not be examined, for the reason in Err.
+	Report *pb.AuditResponse
+	Err    error
+}
+
+// Verify has every member hash and check its state at one index of the log.
+func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err error) {
+	pinned, err := n.propose(ctx, &pb.Command{Kind: &pb.Command_Pin{Pin: &pb.Pin{}}})
+	if err != nil {
+		return 0, nil, err
+	}
+	// The members as of the pin, even if this one has only just joined.
+	view, err := n.await(ctx, pinned.Index)
+	if err != nil {
+		return 0, nil, err
+	}
+	view.Release()
+	members := n.regime.Load().engine.members()
+	if len(members) == 0 {
+		return 0, nil, errStopping
+	}
+	audits = make([]Audit, 0, len(members))
+	var examinations sync.WaitGroup
+	// An audit takes as long as it takes, so a frozen member is found out first.
+	for seen := range n.survey(ctx, members, sightingTimeout) {
+		audits = append(audits, Audit{Member: seen.name, Err: seen.err})
+		if a := &audits[len(audits)-1]; seen.err == nil {
+			examinations.Go(func() { a.Report, a.Err = n.auditMember(ctx, seen.id, pinned.Index) })
+		}
+	}
+	examinations.Wait()
+	slices.SortFunc(audits, func(a, b Audit) int { return cmp.Compare(a.Member, b.Member) })
+	return pinned.Index, audits, ctx.Err()
+}
+
+func (n *Node) auditMember(ctx context.Context, id string, index uint64) (*pb.AuditResponse, error) {
+	if id == n.id {
+		return n.audit(ctx, index)
+	}
+	peer, err := n.cluster.Peer(id)
+	if err != nil {
+		return nil, err
+	}
+	report, err := peer.Audit(ctx, &pb.AuditRequest{Index: index})
+	return report, fromPeer(err)
+}
+
+func (n *Node) audit(ctx context.Context, index uint64) (*pb.AuditResponse, error) {
+	latest, err := n.await(ctx, index)
+	if err != nil {
+		return nil, err
+	}
+	latest.Release()
+	view, err := n.machine.Pinned(index)
+	if err != nil {
+		return nil, err
+	}
+	defer view.Release()
+	report, err := view.Audit(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return report, nil
+}

@@ -1,0 +1,62 @@
+package node
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// Do applies a client's command. If the state machine refused it, there is a
+// result as well as the error, which gives the time of the refusal.
+func (n *Node) Do(ctx context.Context, command *pb.Command) (*pb.Result, error) {
+	if err := fsm.Validate(command); err != nil {
+		return nil, err
+	}
+	return n.propose(ctx, command)
+}
+
+func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, error) {
+	uncertain := false
+	note := func(result *pb.Result, err error) (*pb.Result, error) {
+		uncertain = uncertain || fault.Is(err, fault.OutcomeUnknown)
+		return result, err
+	}
+	result, err := atLeader(ctx, n, errand[*pb.Result]{
+		repeatable: command.RequestId != nil || changesNothing(command),
+		local: func(ctx context.Context, t *term) (*pb.Result, error) {
+			return note(t.proposer.submit(ctx, command, ordinary))
+		},
+		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.Result, error) {
+			return note(forward(ctx, leader, command))
+		},
+	})
+	if err == nil {
+		err = fault.Decode(result.Failure)
+	}
+	switch {
+	case uncertain && fault.Is(err, fault.RequestIDExpired):
+		return result, errUnknown
+	case changesNothing(command) && fault.Is(err, fault.OutcomeUnknown):
+		return result, errNotLeading
+	}
+	return result, err
+}
+
+func changesNothing(command *pb.Command) bool {
+	return command.GetTick() != nil || command.GetPin() != nil
+}
+
+func forward(ctx context.Context, leader pb.PeerClient, command *pb.Command) (*pb.Result, error) {
+	// gRPC fills this in only if the call got as far as a connection.
+	var reached peer.Peer
+	result, err := leader.Propose(ctx, command, grpc.Peer(&reached))
+	if err != nil && peerFailure(err) == nil && reached.Addr != nil {
+		return nil, errUnknown
+	}
+	return result, fromPeer(err)
+}
