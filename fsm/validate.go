@@ -81,9 +81,17 @@ func ParseFilter(doc []byte) (*filter.Filter, error) {
 	return f, nil
 }
 
+// ValidateBatchSize refuses a number of operations that no write can have.
+func ValidateBatchSize(operations int) error {
+	if operations == 0 || operations > limit.BatchOperations {
+		return invalid("a batch has 1 to %d operations, not %d", limit.BatchOperations, operations)
+	}
+	return nil
+}
+
 func validateWrite(ops []*pb.Operation) error {
-	if len(ops) == 0 || len(ops) > limit.BatchOperations {
-		return invalid("a batch has 1 to %d operations, not %d", limit.BatchOperations, len(ops))
+	if err := ValidateBatchSize(len(ops)); err != nil {
+		return err
 	}
 	size := 0
 	for i, op := range ops {

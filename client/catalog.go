@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// FeedMode says what a collection's feed records.
+type FeedMode string
+
+const (
+	// FeedKeys records keys, causes and times. It is the default.
+	FeedKeys FeedMode = "keys"
+	// FeedOff records nothing. Turning a feed off discards the events that it holds.
+	FeedOff FeedMode = "off"
+)
+
+var feedModes = map[FeedMode]lapsev1.FeedMode{FeedKeys: lapsev1.FeedMode_FEED_MODE_KEYS, FeedOff: lapsev1.FeedMode_FEED_MODE_OFF}
+
+// CollectionInfo describes a collection.
+type CollectionInfo struct {
+	Name string
+	// DefaultTTL is 0 if there is none.
+	DefaultTTL time.Duration
+	Feed       FeedMode
+	// Records are live. Those in Backlog are due, and so absent, but not yet swept.
+	Records, Backlog uint64
+	// Bytes is the size of the keys and bodies stored, and FeedBytes that of the events.
+	Bytes, FeedBytes uint64
+	// FeedAfterRevision is the revision after which the feed holds every event.
+	FeedAfterRevision uint64
+}
+
+func newCollectionInfo(c *lapsev1.Collection) CollectionInfo {
+	info := CollectionInfo{
+		Name: c.GetName(), DefaultTTL: c.GetDefaultTtl().AsDuration(), Records: c.GetRecords(), Backlog: c.GetBacklog(),
+		Bytes: c.GetBytes(), FeedBytes: c.GetFeedBytes(), FeedAfterRevision: c.GetFeedAfterRevision(),
+	}
+	for mode, wire := range feedModes {
+		if wire == c.GetFeed() {
+			info.Feed = mode
+		}
+	}
+	return info
+}
+
+// Collections describes every collection, in order of name.
+func (db *DB) Collections(ctx context.Context) ([]CollectionInfo, error) {
+	resp, err := read(ctx, db, lapsev1.LapseServiceClient.ListCollections, &lapsev1.ListCollectionsRequest{})
+	var all []CollectionInfo
+	for _, c := range resp.GetCollections() {
+		all = append(all, newCollectionInfo(c))
+	}
+	return all, err
+}
+
+// Info describes the collection, or fails with [ErrNotFound].
+func (c *Collection) Info(ctx context.Context) (CollectionInfo, error) {
+	if _, err := gather("Info", c.name, nil); err != nil {
+		return CollectionInfo{}, err
+	}
+	resp, err := read(ctx, c.db, lapsev1.LapseServiceClient.GetCollection, &lapsev1.GetCollectionRequest{Collection: c.name})
+	return newCollectionInfo(resp.GetCollection()), err
+}
+
+// DefaultTTL is the TTL of later writes that give no deadline. It moves none
+// that exists. A d of zero or less is invalid.
+func DefaultTTL(d time.Duration) Option {
+	return option("DefaultTTL", aboutDefaultTTL, func(s *settings) { s.defaultTTL = durationpb.New(d) })
+}
+
+// NoDefaultTTL clears the default TTL.
+func NoDefaultTTL() Option { return Option{name: "NoDefaultTTL", topic: aboutDefaultTTL} }
+
+// Feed sets what the feed records.
+func Feed(mode FeedMode) Option {
+	return Option{"Feed", aboutFeed, func(s *settings) error {
+		if s.feed = feedModes[mode]; s.feed == lapsev1.FeedMode_FEED_MODE_UNSPECIFIED {
+			return invalid("%.40q is not a feed mode; there are keys and off", string(mode))
+		}
+		return nil
+	}}
+}
+
+// Configure changes the settings given, and creates the collection if need be.
+// It takes [DefaultTTL], [NoDefaultTTL] and [Feed].
+func (c *Collection) Configure(ctx context.Context, options ...Option) error {
+	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutFeed)
+	if err != nil {
+		return err
+	}
+	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed}
+	if s.defaultTTL != nil {
+		req.DefaultTtlChange = &lapsev1.SetCollectionRequest_DefaultTtl{DefaultTtl: s.defaultTTL}
+	} else if s.has(aboutDefaultTTL) {
+		req.DefaultTtlChange = &lapsev1.SetCollectionRequest_ClearDefaultTtl{ClearDefaultTtl: true}
+	}
+	_, err = write(ctx, c.db, lapsev1.LapseServiceClient.SetCollection, req, &req.RequestId)
+	return err
+}
+
+// Drop removes the collection with its records and settings, and returns the
+// revision of the one event that says so. It fails with [ErrNotFound] if there is none.
+func (c *Collection) Drop(ctx context.Context) (uint64, error) {
+	if _, err := gather("Drop", c.name, nil); err != nil {
+		return 0, err
+	}
+	req := &lapsev1.DropCollectionRequest{Collection: c.name}
+	resp, err := write(ctx, c.db, lapsev1.LapseServiceClient.DropCollection, req, &req.RequestId)
+	return resp.GetRevision(), err
+}

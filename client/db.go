@@ -1,0 +1,152 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+)
+
+// DefaultTimeout bounds a call whose context has no deadline, unless [Timeout] says otherwise.
+const DefaultTimeout = 10 * time.Second
+
+// DB is a connection to a cluster. It is safe for concurrent use, and one is
+// enough for a program.
+type DB struct {
+	timeout   time.Duration
+	endpoints []*endpoint
+	// current is where calls go: the leader, if that is among the endpoints.
+	current atomic.Pointer[endpoint]
+	// clockOffset is the cluster's time minus this machine's, in milliseconds.
+	clockOffset atomic.Int64
+	// active is ready when a call has begun, and lost when the leader is not known.
+	active, lost chan struct{}
+	// stalls counts the members given up on since a call was last answered.
+	stalls atomic.Int32
+
+	ctx     context.Context
+	cancel  context.CancelFunc
+	monitor sync.WaitGroup
+	closing sync.Once
+}
+
+// DialOption configures a DB.
+type DialOption func(*dialConfig)
+
+type dialConfig struct {
+	timeout time.Duration
+	grpc    []grpc.DialOption
+}
+
+// Timeout replaces [DefaultTimeout].
+func Timeout(d time.Duration) DialOption { return func(c *dialConfig) { c.timeout = d } }
+
+// GRPCOptions adds options to each gRPC connection, such as interceptors or a dialer.
+func GRPCOptions(options ...grpc.DialOption) DialOption {
+	return func(c *dialConfig) { c.grpc = append(c.grpc, options...) }
+}
+
+// Dial connects to a cluster by the HOST:PORT gRPC addresses of its members.
+// It uses no others, so give them all. It returns as soon as one answers, and
+// keeps trying until then. ctx bounds only the dialling.
+func Dial(ctx context.Context, addresses []string, options ...DialOption) (*DB, error) {
+	config := dialConfig{timeout: DefaultTimeout}
+	for _, option := range options {
+		option(&config)
+	}
+	switch {
+	case len(addresses) == 0:
+		return nil, invalid("there is no address to connect to")
+	case config.timeout <= 0:
+		return nil, invalid("the timeout must be above zero")
+	}
+	db := &DB{timeout: config.timeout, active: make(chan struct{}, 1), lost: make(chan struct{}, 1)}
+	db.ctx, db.cancel = context.WithCancel(context.Background())
+	for _, address := range addresses {
+		e, err := connect(db.ctx, strings.TrimSpace(address), config.grpc)
+		if err != nil {
+			return nil, errors.Join(err, db.Close())
+		}
+		db.endpoints = append(db.endpoints, e)
+	}
+	if err := db.reach(ctx); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	db.monitor.Go(db.supervise)
+	return db, nil
+}
+
+func checkAddress(address string) error {
+	_, port, err := net.SplitHostPort(address)
+	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || strings.Contains(address, "/") {
+		return invalid("%q is not an address; give HOST:PORT, as in 127.0.0.1:7400", address)
+	}
+	return nil
+}
+
+// reach waits for any member to answer.
+func (db *DB) reach(ctx context.Context) error {
+	ctx, cancel := db.bound(ctx)
+	defer cancel()
+	reason := "no answer"
+	for ctx.Err() == nil {
+		for answer := range db.survey(ctx) {
+			if answer.err == nil {
+				db.current.Store(answer.endpoint)
+				db.heard(answer.endpoint, answer.header)
+				return nil
+			}
+			if !ended(ctx) {
+				reason = status.Convert(answer.err).Message()
+			}
+		}
+		pause(ctx, 25*time.Millisecond)
+	}
+	addresses := make([]string, len(db.endpoints))
+	for i, e := range db.endpoints {
+		addresses[i] = e.address
+	}
+	message := fmt.Sprintf("cannot reach Lapse at %s (%s); check the address, and that it runs", strings.Join(addresses, ", "), reason)
+	return &explained{message, []error{ErrUnavailable, ctx.Err()}}
+}
+
+// bound gives ctx the default timeout if it has no deadline.
+func (db *DB) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, ok := ctx.Deadline(); ok {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, db.timeout)
+}
+
+// Close ends the calls and watches in progress, and closes the connections.
+func (db *DB) Close() (err error) {
+	db.closing.Do(func() {
+		db.cancel()
+		db.monitor.Wait()
+		for _, e := range db.endpoints {
+			err = errors.Join(err, e.conn.Close())
+		}
+	})
+	return err
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
+
+// ended is ctx.Err() != nil, without the lag with which a context notices its deadline.
+func ended(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+}

@@ -1,0 +1,94 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+var (
+	// ErrNotFound means that there is no live record, or no such collection.
+	ErrNotFound = errors.New("not found")
+	// ErrConditionFailed means that the record is there and a condition does
+	// not hold, or that an increment would pass its [Max].
+	ErrConditionFailed = errors.New("condition failed")
+	// ErrInvalid means that the request is malformed or over a limit.
+	ErrInvalid = errors.New("invalid request")
+	// ErrDecode means that a body does not fit the Go value given for it. The
+	// call itself has succeeded, and the Record that it returns holds the body.
+	ErrDecode = errors.New("cannot decode the body")
+	// ErrTrimmed means that the feed no longer holds every event asked for.
+	ErrTrimmed = errors.New("the feed has been trimmed")
+	// ErrUnavailable means that the cluster did not serve the request in time.
+	// A write was not applied, and never will be. If the context has ended, the
+	// error wraps the context's error too.
+	ErrUnavailable = errors.New("unavailable")
+	// ErrOutcomeUnknown means that a write may have been applied, or may yet
+	// be. If the context has ended, the error wraps the context's error too.
+	ErrOutcomeUnknown = errors.New("outcome unknown")
+	// ErrClosed means that the DB has been closed.
+	ErrClosed = errors.New("the client is closed")
+)
+
+// BatchError is the error of a batch that one of its operations has failed.
+type BatchError struct {
+	// Operation is the position of that operation, from 0.
+	Operation int
+	Err       error
+}
+
+func (e *BatchError) Error() string { return e.Err.Error() }
+
+// Unwrap returns the operation's error.
+func (e *BatchError) Unwrap() error { return e.Err }
+
+// explained is an error in its own words, which is also each of its kinds.
+type explained struct {
+	message string
+	kinds   []error
+}
+
+func (e *explained) Error() string   { return e.message }
+func (e *explained) Unwrap() []error { return e.kinds }
+
+func explain(kind error, format string, args ...any) error {
+	return &explained{fmt.Sprintf(format, args...), []error{kind}}
+}
+
+func invalid(format string, args ...any) error { return explain(ErrInvalid, format, args...) }
+
+// detailOf returns what Lapse has attached to an error; nil if the call itself failed.
+func detailOf(err error) *lapsev1.ErrorDetail {
+	for _, detail := range status.Convert(err).Details() {
+		if detail, ok := detail.(*lapsev1.ErrorDetail); ok {
+			return detail
+		}
+	}
+	return nil
+}
+
+var refusals = map[lapsev1.Reason]error{
+	lapsev1.Reason_REASON_NOT_FOUND:        ErrNotFound,
+	lapsev1.Reason_REASON_CONDITION_FAILED: ErrConditionFailed,
+	lapsev1.Reason_REASON_INVALID:          ErrInvalid,
+	lapsev1.Reason_REASON_TRIMMED:          ErrTrimmed,
+}
+
+// refusal translates an error that no retry would change; it returns nil for any other.
+func refusal(err error, detail *lapsev1.ErrorDetail) error {
+	s := status.Convert(err)
+	kind := refusals[detail.GetReason()]
+	switch {
+	case detail == nil && s.Code() == codes.ResourceExhausted:
+		return invalid("the request is too large: %s", s.Message())
+	case kind == nil:
+		return nil
+	case detail.Operation != nil:
+		return &BatchError{Operation: int(*detail.Operation), Err: explain(kind, "%s", s.Message())}
+	}
+	return explain(kind, "%s", s.Message())
+}

@@ -1,0 +1,65 @@
+package client
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// Cause says what an event was. Later releases may add causes.
+type Cause string
+
+const (
+	// Put is a put, add, patch or increment.
+	Put Cause = "put"
+	// Touched is a touch.
+	Touched Cause = "touched"
+	// Deleted is a delete or a take.
+	Deleted Cause = "deleted"
+	// Expired is the removal of a record whose deadline has passed.
+	Expired Cause = "expired"
+	// Dropped is the removal of the whole collection. Its event has no key.
+	Dropped Cause = "dropped"
+)
+
+const causePrefix = "CAUSE_"
+
+func newCause(c lapsev1.Cause) Cause {
+	if name, ok := lapsev1.Cause_name[int32(c)]; ok {
+		return Cause(strings.ToLower(strings.TrimPrefix(name, causePrefix)))
+	}
+	return Cause(strconv.Itoa(int(c)))
+}
+
+func (c Cause) wire() (lapsev1.Cause, error) {
+	wire := lapsev1.Cause(lapsev1.Cause_value[causePrefix+strings.ToUpper(string(c))])
+	if wire == lapsev1.Cause_CAUSE_UNSPECIFIED {
+		return wire, invalid("%.40q is not a cause; there are put, touched, deleted, expired and dropped", string(c))
+	}
+	return wire, nil
+}
+
+// Event is one change.
+type Event struct {
+	// Revision orders the events of the whole cluster, and is never used twice.
+	Revision        uint64
+	Collection, Key string
+	Cause           Cause
+	// Existed says whether the key held a record before the change.
+	Existed bool
+	// Time is the cluster's time when the change was applied.
+	Time time.Time
+	// ExpiresAt is the record's deadline after a write, or the one that it had
+	// when it was removed; zero if there is none.
+	ExpiresAt       time.Time
+	CreatedRevision uint64
+}
+
+func newEvent(e *lapsev1.Event) Event {
+	return Event{
+		Revision: e.Revision, Collection: e.Collection, Key: string(e.Key), Cause: newCause(e.Cause), Existed: e.Existed,
+		Time: toTime(e.Time), ExpiresAt: toTime(e.ExpiresAt), CreatedRevision: e.CreatedRevision,
+	}
+}

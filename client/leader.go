@@ -1,0 +1,161 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+const (
+	// stallAfter is how long calls go unanswered before their member is pinged.
+	stallAfter = 200 * time.Millisecond
+	// pingTimeout doubles with each member that is given up on in a row, so that
+	// a slow network is not taken for a dead one for ever.
+	pingTimeout    = 400 * time.Millisecond
+	mostDoublings  = 5
+	searchInterval = time.Second
+)
+
+// heard notes an answer, and turns to the leader that it names.
+func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
+	e.answeredAs(header.GetMember())
+	if header.GetLeader() == "" || len(db.endpoints) == 1 || e != db.current.Load() || header.Leader == header.Member {
+		return
+	}
+	for _, other := range db.endpoints {
+		if *other.member.Load() == header.Leader && !other.suspect.Load() {
+			db.current.CompareAndSwap(e, other)
+			return
+		}
+	}
+	nudge(db.lost)
+}
+
+// failed turns from an endpoint to the next.
+func (db *DB) failed(e *endpoint) {
+	e.suspect.Store(true)
+	at := slices.Index(db.endpoints, e)
+	others := slices.Concat(db.endpoints[at+1:], db.endpoints[:at+1])
+	next := max(slices.IndexFunc(others, func(other *endpoint) bool { return !other.suspect.Load() }), 0)
+	db.current.CompareAndSwap(e, others[next])
+}
+
+// supervise looks for the leader, and for members that hold calls without
+// answering. A frozen process keeps its connections open, so only its silence
+// tells. An idle DB sends nothing.
+func (db *DB) supervise() {
+	if len(db.endpoints) == 1 {
+		return
+	}
+	var searched time.Time
+	for db.ctx.Err() == nil {
+		select {
+		case <-db.ctx.Done():
+		case <-db.lost:
+			if time.Since(searched) >= searchInterval {
+				searched = time.Now()
+				db.inspect(nil)
+			}
+		case <-db.active:
+			if stalled := db.awaitStall(); len(stalled) > 0 {
+				db.inspect(stalled)
+			}
+		}
+	}
+}
+
+// awaitStall returns the endpoints that had calls waiting, and answered none, for stallAfter.
+func (db *DB) awaitStall() (stalled []*endpoint) {
+	before := map[*endpoint]int64{}
+	for _, e := range db.endpoints {
+		if answers := e.answers.Load(); e.waiting.Load() > 0 {
+			before[e] = answers
+		}
+	}
+	pause(db.ctx, stallAfter)
+	for _, e := range db.endpoints {
+		if e.waiting.Load() > 0 {
+			nudge(db.active)
+			if answers, ok := before[e]; ok && answers == e.answers.Load() {
+				stalled = append(stalled, e)
+			}
+		}
+	}
+	return stalled
+}
+
+// inspect pings every endpoint and turns to the best. If there is one that can
+// serve, it abandons the calls of the stalled ones that cannot.
+func (db *DB) inspect(stalled []*endpoint) {
+	ctx, cancel := context.WithTimeout(db.ctx, pingTimeout<<min(db.stalls.Load(), mostDoublings))
+	defer cancel()
+	var best *endpoint
+	for answer := range db.survey(ctx) {
+		if answer.err != nil {
+			answer.endpoint.suspect.Store(true)
+		}
+		if !answer.ready {
+			continue
+		}
+		stalled = slices.DeleteFunc(stalled, func(e *endpoint) bool { return e == answer.endpoint })
+		leads := answer.header.GetLeader() == answer.header.GetMember()
+		if best == nil || leads {
+			best = answer.endpoint
+		}
+		if leads && len(stalled) == 0 {
+			break
+		}
+	}
+	if best == nil {
+		return
+	}
+	db.current.Store(best)
+	for _, e := range stalled {
+		db.stalls.Add(1)
+		e.abandon()
+	}
+}
+
+type pingAnswer struct {
+	endpoint *endpoint
+	header   *lapsev1.Header
+	ready    bool
+	err      error
+}
+
+// survey pings every endpoint at once, and yields the answers as they come.
+func (db *DB) survey(ctx context.Context) iter.Seq[pingAnswer] {
+	return func(yield func(pingAnswer) bool) {
+		var pings sync.WaitGroup
+		defer pings.Wait()
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		answers := make(chan pingAnswer, len(db.endpoints))
+		for _, e := range db.endpoints {
+			pings.Go(func() {
+				answer, err := e.service.Ping(ctx, &lapsev1.PingRequest{})
+				if err == nil {
+					e.answeredAs(answer.Header.GetMember())
+				}
+				answers <- pingAnswer{e, answer.GetHeader(), answer.GetReady(), err}
+			})
+		}
+		for range db.endpoints {
+			if !yield(<-answers) {
+				return
+			}
+		}
+	}
+}
+
+// nudge makes a channel of capacity 1 ready.
+func nudge(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

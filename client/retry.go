@@ -1,0 +1,133 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	mathrand "math/rand/v2"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+const firstBackoff, longestBackoff = 2 * time.Millisecond, 200 * time.Millisecond
+
+type response interface{ GetHeader() *lapsev1.Header }
+
+// method is a method of the gRPC client, such as lapsev1.LapseServiceClient.Get.
+type method[Req any, Resp response] func(lapsev1.LapseServiceClient, context.Context, Req, ...grpc.CallOption) (Resp, error)
+
+// read makes a call that can be repeated freely.
+func read[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req) (Resp, error) {
+	return retry(ctx, db, m, req, nil)
+}
+
+// write makes a call under a request id, which it sets through id.
+func write[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (Resp, error) {
+	*id = db.newRequestID()
+	resp, err := retry(ctx, db, m, req, id)
+	if err == nil {
+		db.learnTime(resp.GetHeader())
+	}
+	return resp, err
+}
+
+// newRequestID goes by the cluster's time, so this machine's clock may be wrong.
+func (db *DB) newRequestID() *lapsev1.RequestId {
+	id := make([]byte, 16)
+	_, _ = rand.Read(id) // It never fails.
+	return &lapsev1.RequestId{Id: id, IssuedAt: timestamppb.New(time.UnixMilli(time.Now().UnixMilli() + db.clockOffset.Load()))}
+}
+
+func (db *DB) learnTime(header *lapsev1.Header) {
+	if header.GetNow() != nil {
+		db.clockOffset.Store(header.Now.AsTime().UnixMilli() - time.Now().UnixMilli())
+	}
+}
+
+// retry repeats a call until it is answered or ctx ends. id is nil for a read.
+func retry[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (none Resp, _ error) {
+	ctx, cancel := db.bound(ctx)
+	defer cancel()
+	// uncertain is set once an attempt may have been applied.
+	uncertain, reason := false, ""
+	for attempt := 0; ctx.Err() == nil && db.ctx.Err() == nil; attempt++ {
+		e := db.current.Load()
+		resp, sent, err := try(ctx, db, e, m, req)
+		if err == nil {
+			db.heard(e, resp.GetHeader())
+			return resp, nil
+		}
+		detail := detailOf(err)
+		if final := refusal(err, detail); final != nil {
+			if detail != nil {
+				db.heard(e, detail.Header)
+			}
+			return none, final
+		}
+		if detail != nil || !ended(ctx) {
+			reason = e.address + ": " + status.Convert(err).Message()
+		}
+		switch detail.GetReason() {
+		case lapsev1.Reason_REASON_REQUEST_ID_EXPIRED:
+			if uncertain || id == nil {
+				return none, db.gaveUp(ctx, uncertain, reason)
+			}
+			db.learnTime(detail.Header)
+			*id = db.newRequestID()
+		case lapsev1.Reason_REASON_OVERLOADED:
+		default:
+			uncertain = uncertain || id != nil && sent && detail.GetReason() != lapsev1.Reason_REASON_UNAVAILABLE
+			if !ended(ctx) {
+				db.failed(e)
+			}
+		}
+		backOff(ctx, attempt)
+	}
+	return none, db.gaveUp(ctx, uncertain, reason)
+}
+
+// try makes one attempt, and reports whether it got as far as a connection.
+func try[Req any, Resp response](ctx context.Context, db *DB, e *endpoint, m method[Req, Resp], req Req) (resp Resp, sent bool, err error) {
+	ctx, detach := e.attach(ctx)
+	defer detach()
+	e.waiting.Add(1)
+	defer e.waiting.Add(-1)
+	nudge(db.active)
+	var reached peer.Peer
+	resp, err = m(e.service, ctx, req, grpc.Peer(&reached))
+	if ctx.Err() == nil && reached.Addr != nil {
+		e.answers.Add(1)
+		db.stalls.Store(0)
+	}
+	return resp, reached.Addr != nil, err
+}
+
+// backOff lets the first retry go at once, and spreads the later ones.
+func backOff(ctx context.Context, attempt int) {
+	if attempt > 0 {
+		longest := min(firstBackoff<<min(attempt, 10), longestBackoff)
+		pause(ctx, longest/2+mathrand.N(longest/2))
+	}
+}
+
+func (db *DB) gaveUp(ctx context.Context, uncertain bool, reason string) error {
+	e := &explained{message: "the cluster did not serve the request", kinds: []error{ErrUnavailable}}
+	switch {
+	case uncertain:
+		e = &explained{message: "the write may or may not have been applied, so read the record to find out", kinds: []error{ErrOutcomeUnknown}}
+	case db.ctx.Err() != nil:
+		return ErrClosed
+	}
+	if err := ctx.Err(); err != nil {
+		e.message, e.kinds = e.message+": "+err.Error(), append(e.kinds, err)
+	}
+	if reason != "" {
+		e.message += " (" + reason + ")"
+	}
+	return e
+}

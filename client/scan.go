@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"encoding/base64"
+	"iter"
+	"unicode/utf8"
+
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// From keeps a scan to this key and those above it.
+func From(key string) Option { return option("From", aboutFrom, func(s *settings) { s.from = key }) }
+
+// To keeps a scan to the keys below this one.
+func To(key string) Option { return option("To", aboutTo, func(s *settings) { s.to = key }) }
+
+// Where keeps a scan to the documents that match a filter in MongoDB's
+// language, given as JSON text or as a Go value:
+//
+//	Where(`{"status": "pending", "tries": {"$lt": 3}}`)
+//	Where(map[string]any{"user": map[string]any{"$eq": name}})
+//
+// Use the second form, with $eq, for values that come from outside.
+func Where(filter any) Option { return filterOption("Where", aboutWhere, filter) }
+
+// Reverse has a scan run from the highest key down.
+func Reverse() Option { return Option{name: "Reverse", topic: aboutReverse} }
+
+// Limit ends a scan after n records. An n of zero or less is invalid.
+func Limit(n int) Option {
+	return Option{"Limit", aboutLimit, func(s *settings) error {
+		if s.limit = n; n <= 0 {
+			return invalid("a limit must be above zero; for every record, give none")
+		}
+		return nil
+	}}
+}
+
+// After continues a scan behind the record that had this Cursor. An empty one starts at the beginning.
+func After(cursor string) Option {
+	return Option{"After", aboutAfter, func(s *settings) error {
+		if s.after = cursor; !utf8.ValidString(cursor) {
+			return invalid("%.40q is not a cursor", cursor)
+		}
+		return nil
+	}}
+}
+
+func withSelection(more ...topic) []topic {
+	return append(more, aboutPrefix, aboutFrom, aboutTo, aboutWhere, aboutStale)
+}
+
+func (s *settings) selection(collection string) *lapsev1.Selection {
+	return &lapsev1.Selection{Collection: collection, Prefix: []byte(s.prefix), From: []byte(s.from), To: []byte(s.to), Filter: s.filter}
+}
+
+// Scan yields the live records in byte order of the key. It takes [Prefix],
+// [From], [To], [Where], [Reverse], [Limit], [After] and [Stale].
+//
+// It fetches a page at a time, and each page is a read of its own: a record
+// that lives throughout is yielded once. An error is yielded once, and ends it.
+func (c *Collection) Scan(ctx context.Context, options ...Option) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		s, err := gather("Scan", c.name, options, withSelection(aboutReverse, aboutLimit, aboutAfter)...)
+		if err == nil {
+			err = c.scan(ctx, s, func(r Record) bool { return yield(r, nil) })
+		}
+		if err != nil {
+			yield(Record{}, err)
+		}
+	}
+}
+
+func (c *Collection) scan(ctx context.Context, s *settings, yield func(Record) bool) error {
+	for after, left := s.after, s.limit; ; {
+		page, err := read(ctx, c.db, lapsev1.LapseServiceClient.Scan, &lapsev1.ScanRequest{
+			Selection: s.selection(c.name), Reverse: s.has(aboutReverse), Limit: uint32(min(left, limit.PageRecords)),
+			After: after, Stale: s.has(aboutStale), Format: asBSON,
+		})
+		if err != nil {
+			return err
+		}
+		for _, r := range page.Records {
+			record := newRecord(page.Header, r)
+			if record.Cursor = base64.RawURLEncoding.EncodeToString(r.Key); !yield(record) {
+				return nil
+			}
+		}
+		if s.limit > 0 {
+			left -= len(page.Records)
+		}
+		if after = page.Cursor; after == "" || s.limit > 0 && left == 0 {
+			return nil
+		}
+	}
+}
+
+// Count counts the live records at one instant. It takes [Prefix], [From], [To], [Where] and [Stale].
+func (c *Collection) Count(ctx context.Context, options ...Option) (uint64, error) {
+	s, err := gather("Count", c.name, options, withSelection()...)
+	if err != nil {
+		return 0, err
+	}
+	resp, err := read(ctx, c.db, lapsev1.LapseServiceClient.Count,
+		&lapsev1.CountRequest{Selection: s.selection(c.name), Stale: s.has(aboutStale)})
+	return resp.GetCount(), err
+}

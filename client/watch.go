@@ -1,0 +1,141 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"time"
+
+	"google.golang.org/grpc/status"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// A member sends something at least once a second, so a longer silence means
+// that it is frozen or cut off. The first answer may have to wait for a leader.
+const firstSilence, laterSilence = 5 * time.Second, 2 * time.Second
+
+// AfterRevision starts a watch with the events after a revision. If the feed
+// no longer holds them all, the watch fails with [ErrTrimmed].
+func AfterRevision(revision uint64) Option {
+	return option("AfterRevision", aboutStart, func(s *settings) { s.afterRevision = &revision })
+}
+
+// Oldest starts a watch with the oldest event that is still kept.
+func Oldest() Option { return Option{name: "Oldest", topic: aboutStart} }
+
+// Only keeps a watch to events with one of these causes.
+func Only(causes ...Cause) Option {
+	return Option{"Only", aboutCauses, func(s *settings) error {
+		if len(causes) == 0 {
+			return invalid("Only needs a cause")
+		}
+		for _, cause := range causes {
+			wire, err := cause.wire()
+			if err != nil {
+				return err
+			}
+			s.causes = append(s.causes, wire)
+		}
+		return nil
+	}}
+}
+
+// NoFollow ends a watch at the present instead of waiting for more.
+func NoFollow() Option { return Option{name: "NoFollow", topic: aboutFollow} }
+
+// Watch yields the collection's events in revision order, each once. It starts
+// at the moment that the loop begins, unless it is given [AfterRevision] or
+// [Oldest]. It also takes [Only] and [NoFollow].
+//
+// When its member fails it resumes on another, for as long as ctx lasts; only
+// until it has begun, and with NoFollow, does it give up after the DB's timeout.
+// An error, that of ctx included, is yielded once, and ends it.
+func (c *Collection) Watch(ctx context.Context, options ...Option) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		s, err := gather("Watch", c.name, options, aboutStart, aboutCauses, aboutFollow)
+		if err == nil {
+			w := &watcher{db: c.db, collection: c.name, settings: s, position: s.afterRevision, yield: yield}
+			err = w.run(ctx)
+		}
+		if err != nil {
+			yield(Event{}, err)
+		}
+	}
+}
+
+type watcher struct {
+	db         *DB
+	collection string
+	settings   *settings
+	yield      func(Event, error) bool
+	// position is the revision up to which events have been yielded; nil if not yet known.
+	position *uint64
+	// heardAt is when a member last answered; zero if none has.
+	heardAt time.Time
+}
+
+func (w *watcher) run(ctx context.Context) error {
+	started := time.Now()
+	for attempt := 0; ; attempt++ {
+		e, before := w.db.current.Load(), w.heardAt
+		err := w.stream(ctx, e)
+		switch final := refusal(err, detailOf(err)); {
+		case err == nil:
+			return nil
+		case final != nil:
+			return final
+		case w.db.ctx.Err() != nil:
+			return ErrClosed
+		case ended(ctx):
+			<-ctx.Done()
+			return ctx.Err()
+		case w.heardAt.IsZero() && time.Since(started) > w.db.timeout,
+			w.settings.has(aboutFollow) && !w.heardAt.IsZero() && time.Since(w.heardAt) > w.db.timeout:
+			return w.db.gaveUp(ctx, false, e.address+": "+status.Convert(err).Message())
+		case w.heardAt != before:
+			attempt = 0
+		}
+		w.db.failed(e)
+		backOff(ctx, attempt)
+	}
+}
+
+func (w *watcher) request() *lapsev1.WatchRequest {
+	req := &lapsev1.WatchRequest{Collection: w.collection, Causes: w.settings.causes, NoFollow: w.settings.has(aboutFollow)}
+	if w.position != nil {
+		req.Start = &lapsev1.WatchRequest_AfterRevision{AfterRevision: *w.position}
+	} else if w.settings.has(aboutStart) {
+		req.Start = &lapsev1.WatchRequest_Oldest{Oldest: true}
+	}
+	return req
+}
+
+// stream returns nil once the watch is over.
+func (w *watcher) stream(ctx context.Context, e *endpoint) error {
+	ctx, cancel := e.attach(ctx)
+	defer cancel()
+	silence := time.AfterFunc(firstSilence, cancel)
+	defer silence.Stop()
+	stream, err := e.service.Watch(ctx, w.request())
+	for err == nil {
+		var page *lapsev1.WatchResponse
+		if page, err = stream.Recv(); err != nil {
+			break
+		}
+		silence.Stop() // The time that the caller takes is not the member's.
+		e.answeredAs(page.Header.GetMember())
+		for _, event := range page.Events {
+			if !w.yield(newEvent(event), nil) {
+				return nil
+			}
+		}
+		w.position, w.heardAt = new(page.Position), time.Now()
+		silence.Reset(laterSilence)
+	}
+	if errors.Is(err, io.EOF) && w.settings.has(aboutFollow) && stream != nil {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,123 @@
+// Package server puts a node and its front doors together, and takes them apart
+// in the order that fails no request.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/rpc"
+)
+
+// lingering is how long a stopping server waits for the requests in progress.
+const lingering = 3 * time.Second
+
+// Config describes a server. Start from Defaults.
+type Config struct {
+	node.Config
+	// Listen is the gRPC address, and HTTP that of the health routes.
+	Listen, HTTP string
+}
+
+// Defaults is one member on loopback.
+func Defaults() Config {
+	return Config{Config: node.Defaults(), Listen: "127.0.0.1:7400", HTTP: "127.0.0.1:7480"}
+}
+
+// Ephemeral is one member on ports of loopback that the system chooses.
+func Ephemeral(dir string) Config {
+	const anyPort = "127.0.0.1:0"
+	config := Defaults()
+	config.Dir, config.Listen, config.HTTP = dir, anyPort, anyPort
+	config.Cluster.Peer, config.Cluster.Gossip = anyPort, anyPort
+	return config
+}
+
+// Server is a node that is being served.
+type Server struct {
+	Node *node.Node
+	// Address and HTTPAddress are where it listens.
+	Address, HTTPAddress string
+
+	grpc  *grpc.Server
+	http  *http.Server
+	tasks sync.WaitGroup
+}
+
+// Start starts a node and listens.
+func Start(config Config) (*Server, error) {
+	n, err := node.Start(config.Config)
+	if err != nil {
+		return nil, err
+	}
+	calls, err := listen("--listen", config.Listen)
+	if err != nil {
+		return nil, errors.Join(err, n.Close())
+	}
+	web, err := listen("--http", config.HTTP)
+	if err != nil {
+		return nil, errors.Join(err, calls.Close(), n.Close())
+	}
+	s := &Server{
+		Node: n, Address: calls.Addr().String(), HTTPAddress: web.Addr().String(), grpc: rpc.NewServer(n),
+		http: &http.Server{Handler: healthRoutes(n), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute},
+	}
+	// Both ride out passing errors of their listeners, and end only when they are stopped.
+	s.tasks.Go(func() { _ = s.grpc.Serve(calls) })
+	s.tasks.Go(func() { _ = s.http.Serve(web) })
+	config.Logger.Info("listening", "member", n.Name(), "grpc", s.Address, "http", s.HTTPAddress)
+	return s, nil
+}
+
+func listen(flag, address string) (net.Listener, error) {
+	if _, _, err := net.SplitHostPort(address); err != nil {
+		return nil, fmt.Errorf("%s takes HOST:PORT, not %q", flag, address)
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w; give another %s", err, flag)
+	}
+	return listener, nil
+}
+
+func healthRoutes(n *node.Node) http.Handler {
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /livez", func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	routes.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if !n.Ready() {
+			http.Error(w, "not ready", http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n")
+	})
+	return routes
+}
+
+// Shutdown hands over the lead, lets the requests in progress finish, and closes.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.Node.Drain(ctx)
+	ctx, cancel := context.WithTimeout(ctx, lingering)
+	defer cancel()
+	defer context.AfterFunc(ctx, s.grpc.Stop)()
+	s.grpc.GracefulStop()
+	return s.Close()
+}
+
+// Close stops at once.
+func (s *Server) Close() error {
+	s.grpc.Stop()
+	err := s.http.Close()
+	s.tasks.Wait()
+	return errors.Join(err, s.Node.Close())
+}

@@ -1,0 +1,62 @@
+package rpc
+
+import (
+	"context"
+	"encoding/hex"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/ttl"
+)
+
+func (s service) Ping(context.Context, *lapsev1.PingRequest) (*lapsev1.PingResponse, error) {
+	return &lapsev1.PingResponse{Header: s.header(s.node.Now()), Ready: s.node.Ready()}, nil
+}
+
+func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1.StatusResponse, error) {
+	status, err := s.node.Status(ctx)
+	if err != nil {
+		return nil, s.fail(err)
+	}
+	answer := &lapsev1.StatusResponse{
+		Header: s.header(s.node.Now()), ClusterId: status.ClusterID, Term: status.Term, Revision: status.Revision,
+		Collections: status.Collections, Records: status.Records, Backlog: status.Backlog,
+		BacklogAge: durationpb.New(status.BacklogAge), Warnings: status.Warnings,
+	}
+	for _, m := range status.Members {
+		answer.Members = append(answer.Members, &lapsev1.Member{
+			Name: m.Name, Id: m.ID, PeerAddress: m.PeerAddress, Voter: m.Voter, Healthy: m.Healthy, Reachable: m.Reachable,
+			AppliedIndex: m.Applied, Lag: m.Lag, ClockOffset: durationpb.New(m.ClockOffset),
+		})
+	}
+	return answer, nil
+}
+
+func (s service) Verify(ctx context.Context, _ *lapsev1.VerifyRequest) (*lapsev1.VerifyResponse, error) {
+	index, audits, err := s.node.Verify(ctx)
+	if err != nil {
+		return nil, s.fail(err)
+	}
+	answer := &lapsev1.VerifyResponse{Header: s.header(s.node.Now()), Index: index}
+	for _, a := range audits {
+		audit := &lapsev1.Audit{Member: a.Member}
+		if a.Err != nil {
+			audit.Error = fault.Encode(a.Err).Message
+		} else {
+			audit.Hash, audit.Problems = hex.EncodeToString(a.Report.Hash), a.Report.Problems
+			audit.Records, audit.Deadlines = a.Report.Records, a.Report.Deadlines
+		}
+		answer.Audits = append(answer.Audits, audit)
+	}
+	return answer, nil
+}
+
+func (s service) ResetClock(ctx context.Context, _ *lapsev1.ResetClockRequest) (*lapsev1.ResetClockResponse, error) {
+	result, err := s.node.ResetClock(ctx)
+	if err != nil {
+		return nil, s.fail(err)
+	}
+	return &lapsev1.ResetClockResponse{Header: s.header(ttl.Time(result.Clock)), LoweredBy: duration(result.LoweredBy)}, nil
+}

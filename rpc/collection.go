@@ -1,0 +1,95 @@
+package rpc
+
+import (
+	"context"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/ttl"
+)
+
+func (s service) ListCollections(ctx context.Context, _ *lapsev1.ListCollectionsRequest) (*lapsev1.ListCollectionsResponse, error) {
+	var summaries []fsm.Summary
+	header, err := s.read(ctx, nil, node.Linearizable, func(r *fsm.Reader) (err error) {
+		summaries, err = r.Collections(ctx)
+		return err
+	})
+	answer := &lapsev1.ListCollectionsResponse{Header: header}
+	for _, summary := range summaries {
+		answer.Collections = append(answer.Collections, toCollection(summary))
+	}
+	return answer, err
+}
+
+func (s service) GetCollection(ctx context.Context, req *lapsev1.GetCollectionRequest) (*lapsev1.GetCollectionResponse, error) {
+	var summary fsm.Summary
+	header, err := s.read(ctx, fsm.ValidateCollection(req.Collection), node.Linearizable, func(r *fsm.Reader) (err error) {
+		summary, err = r.Collection(ctx, req.Collection)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &lapsev1.GetCollectionResponse{Header: header, Collection: toCollection(summary)}, nil
+}
+
+func toCollection(s fsm.Summary) *lapsev1.Collection {
+	c := &lapsev1.Collection{
+		Name: s.Settings.Name, Feed: lapsev1.FeedMode_FEED_MODE_KEYS, Records: s.Records, Backlog: s.Backlog,
+		Bytes: s.Bytes, FeedBytes: s.FeedBytes, FeedAfterRevision: s.FeedAfter,
+	}
+	if s.Settings.Feed == pb.Feed_FEED_OFF {
+		c.Feed = lapsev1.FeedMode_FEED_MODE_OFF
+	}
+	if s.Settings.DefaultTtl != 0 {
+		c.DefaultTtl = duration(s.Settings.DefaultTtl)
+	}
+	return c
+}
+
+func duration(millis int64) *durationpb.Duration {
+	return &durationpb.Duration{Seconds: millis / 1000, Nanos: int32(millis%1000) * 1e6}
+}
+
+func (s service) SetCollection(ctx context.Context, req *lapsev1.SetCollectionRequest) (*lapsev1.SetCollectionResponse, error) {
+	set := &pb.SetCollection{Name: req.Collection}
+	if req.GetClearDefaultTtl() {
+		set.DefaultTtl = new(int64(0))
+	} else if req.GetDefaultTtl() != nil {
+		millis, err := toMillis(req.GetDefaultTtl())
+		if err == nil {
+			_, err = ttl.After(s.node.Now(), millis)
+		}
+		if err != nil {
+			return nil, s.fail(invalid("the default TTL: %v", err))
+		}
+		set.DefaultTtl = &millis
+	}
+	switch req.Feed {
+	case lapsev1.FeedMode_FEED_MODE_UNSPECIFIED:
+	case lapsev1.FeedMode_FEED_MODE_KEYS:
+		set.Feed = new(pb.Feed_FEED_KEYS)
+	case lapsev1.FeedMode_FEED_MODE_OFF:
+		set.Feed = new(pb.Feed_FEED_OFF)
+	default:
+		return nil, s.fail(invalid("there is no feed mode %d", req.Feed))
+	}
+	_, now, err := s.do(ctx, req.RequestId, &pb.Command{Kind: &pb.Command_SetCollection{SetCollection: set}})
+	if err != nil {
+		return nil, s.failAt(now, err)
+	}
+	return &lapsev1.SetCollectionResponse{Header: s.header(now)}, nil
+}
+
+func (s service) DropCollection(ctx context.Context, req *lapsev1.DropCollectionRequest) (*lapsev1.DropCollectionResponse, error) {
+	drop := &pb.Command_DropCollection{DropCollection: &pb.DropCollection{Name: req.Collection}}
+	result, now, err := s.do(ctx, req.RequestId, &pb.Command{Kind: drop})
+	if err != nil {
+		return nil, s.failAt(now, err)
+	}
+	return &lapsev1.DropCollectionResponse{Header: s.header(now), Revision: result.Revision}, nil
+}

@@ -1,0 +1,58 @@
+package rpc
+
+import (
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/ttl"
+)
+
+var translations = map[fault.Code]struct {
+	code   codes.Code
+	reason lapsev1.Reason
+}{
+	fault.Internal:         {codes.Internal, lapsev1.Reason_REASON_INTERNAL},
+	fault.NotFound:         {codes.NotFound, lapsev1.Reason_REASON_NOT_FOUND},
+	fault.ConditionFailed:  {codes.FailedPrecondition, lapsev1.Reason_REASON_CONDITION_FAILED},
+	fault.Invalid:          {codes.InvalidArgument, lapsev1.Reason_REASON_INVALID},
+	fault.Trimmed:          {codes.OutOfRange, lapsev1.Reason_REASON_TRIMMED},
+	fault.Unavailable:      {codes.Unavailable, lapsev1.Reason_REASON_UNAVAILABLE},
+	fault.Overloaded:       {codes.ResourceExhausted, lapsev1.Reason_REASON_OVERLOADED},
+	fault.OutcomeUnknown:   {codes.Unknown, lapsev1.Reason_REASON_OUTCOME_UNKNOWN},
+	fault.RequestIDExpired: {codes.Aborted, lapsev1.Reason_REASON_REQUEST_ID_EXPIRED},
+}
+
+// fail translates the error of a request that is not a batch.
+func (s service) fail(err error) error { return s.failAt(s.node.Now(), err) }
+
+func (s service) failAt(now ttl.Time, err error) error { return s.status(now, err, nil) }
+
+func (s service) failBatch(now ttl.Time, err error) error {
+	return s.status(now, err, fault.As(err).Operation)
+}
+
+func (s service) status(now ttl.Time, err error, operation *uint32) error {
+	if ended := status.FromContextError(err); ended.Code() != codes.Unknown {
+		return ended.Err()
+	}
+	failure := fault.Encode(err)
+	as, known := translations[fault.Code(failure.Code)]
+	if !known {
+		as = translations[fault.Internal]
+	}
+	if operation != nil {
+		failure.Message = fmt.Sprintf("operation %d of the batch: %s", *operation, failure.Message)
+	}
+	detailed, err := status.New(as.code, failure.Message).
+		WithDetails(&lapsev1.ErrorDetail{Reason: as.reason, Header: s.header(now), Operation: operation})
+	if err != nil {
+		return err
+	}
+	return detailed.Err()
+}
+
+func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }

@@ -1,0 +1,62 @@
+package rpc
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// health reports a node's readiness as it is at the moment of asking.
+type health struct {
+	grpc_health_v1.UnimplementedHealthServer
+	node *node.Node
+}
+
+func (h health) of(service string) *grpc_health_v1.HealthCheckResponse {
+	answer := &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_NOT_SERVING}
+	if service != "" && service != lapsev1.LapseService_ServiceDesc.ServiceName {
+		answer.Status = grpc_health_v1.HealthCheckResponse_SERVICE_UNKNOWN
+	} else if h.node.Ready() {
+		answer.Status = grpc_health_v1.HealthCheckResponse_SERVING
+	}
+	return answer
+}
+
+func (h health) Check(_ context.Context, req *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+	answer := h.of(req.Service)
+	if answer.Status == grpc_health_v1.HealthCheckResponse_SERVICE_UNKNOWN {
+		return nil, status.Error(codes.NotFound, "there is no such service")
+	}
+	return answer, nil
+}
+
+func (h health) List(context.Context, *grpc_health_v1.HealthListRequest) (*grpc_health_v1.HealthListResponse, error) {
+	return &grpc_health_v1.HealthListResponse{Statuses: map[string]*grpc_health_v1.HealthCheckResponse{
+		"": h.of(""), lapsev1.LapseService_ServiceDesc.ServiceName: h.of(""),
+	}}, nil
+}
+
+func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
+	ticker := time.NewTicker(100 * time.Millisecond)
+	defer ticker.Stop()
+	var sent grpc_health_v1.HealthCheckResponse_ServingStatus
+	for {
+		if answer := h.of(req.Service); answer.Status != sent {
+			if err := stream.Send(answer); err != nil {
+				return err
+			}
+			sent = answer.Status
+		}
+		select {
+		case <-ticker.C:
+		case <-stream.Context().Done():
+			return status.FromContextError(stream.Context().Err()).Err()
+		}
+	}
+}

@@ -1,0 +1,194 @@
+package rpc
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/ttl"
+)
+
+// step is a request for one operation, translated.
+type step struct {
+	op    *pb.Operation
+	shape shape
+	id    *lapsev1.RequestId
+	// err is the first thing that was wrong with the request.
+	err error
+}
+
+func (s *step) note(err error) {
+	if s.err == nil && err != nil {
+		s.err = cmp.Or(fsm.ValidateCollection(s.op.Collection), invalid("%s: %v", fault.Name(s.op.Collection, s.op.Key), err))
+	}
+}
+
+func newStep(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId) *step {
+	s := &step{op: &pb.Operation{Collection: collection, Key: key}, id: id}
+	if c != nil {
+		s.op.Condition = &pb.Condition{Absent: c.Absent, Exists: c.Exists, Revision: c.Revision}
+		if c.Filter != nil {
+			var err error
+			s.op.Condition.Filter, err = toBSON("the filter", c.Filter)
+			s.note(err)
+		}
+	}
+	return s
+}
+
+func (s *step) returning(format lapsev1.Format) *step {
+	s.op.ReturnBody, s.shape = true, shape{withValue: true, format: format}
+	s.note(s.shape.validate())
+	return s
+}
+
+func (s *step) expiring(e *lapsev1.Expiry) *step {
+	if e == nil {
+		return s
+	}
+	s.op.Expiry = &pb.Expiry{}
+	switch {
+	case e.GetTtl() != nil:
+		millis, err := toMillis(e.GetTtl())
+		s.op.Expiry.Kind = &pb.Expiry_Ttl{Ttl: millis}
+		s.note(err)
+	case e.GetExpiresAt() != nil:
+		if e.GetExpiresAt().CheckValid() != nil {
+			s.note(errors.New("the deadline is not a time between the years 1 and 9999; for a record that stays, give none"))
+		}
+		s.op.Expiry.Kind = &pb.Expiry_At{At: int64(ttl.At(e.GetExpiresAt().AsTime()))}
+	case e.GetKeep():
+		s.op.Expiry.Kind = &pb.Expiry_Keep{Keep: true}
+	case e.GetPersist():
+		s.op.Expiry.Kind = &pb.Expiry_At{At: int64(ttl.Never)}
+	default:
+		s.note(errors.New("the expiry is empty; set one of its fields, or leave it out"))
+	}
+	return s
+}
+
+// toMillis rounds a TTL up, so that no record goes early.
+func toMillis(d *durationpb.Duration) (int64, error) {
+	if d.CheckValid() != nil {
+		return 0, errors.New("the TTL is not a valid duration of up to 10,000 years")
+	}
+	millis := d.Seconds*1000 + (int64(d.Nanos)+999_999)/1e6
+	return millis, ttl.CheckTTL(millis)
+}
+
+func toBSON(what string, d *lapsev1.Document) (doc []byte, err error) {
+	switch kind := d.GetKind().(type) {
+	case *lapsev1.Document_Json:
+		doc, err = document.FromJSON([]byte(kind.Json))
+	case *lapsev1.Document_Bson:
+		doc = kind.Bson
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", what, err)
+	}
+	if len(doc) == 0 {
+		return nil, fmt.Errorf("%s is empty", what)
+	}
+	return doc, nil
+}
+
+func (s *step) body(v *lapsev1.Value) *pb.Put {
+	switch kind := v.GetKind().(type) {
+	case *lapsev1.Value_Raw:
+		return &pb.Put{Body: kind.Raw}
+	case *lapsev1.Value_Bson:
+		return &pb.Put{Body: kind.Bson, Document: true}
+	case *lapsev1.Value_Json:
+		doc, err := document.FromJSON([]byte(kind.Json))
+		s.note(err)
+		return &pb.Put{Body: doc, Document: true}
+	}
+	s.note(errors.New("there is no value"))
+	return nil
+}
+
+func putStep(r *lapsev1.PutRequest) *step {
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry)
+	s.op.Kind = &pb.Operation_Put{Put: s.body(r.Value)}
+	return s
+}
+
+func addStep(r *lapsev1.AddRequest) *step {
+	s := newStep(r.Collection, r.Prefix, nil, r.RequestId).expiring(r.Expiry)
+	s.op.Kind = &pb.Operation_Add{Add: s.body(r.Value)}
+	return s
+}
+
+func touchStep(r *lapsev1.TouchRequest) *step {
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry)
+	s.op.Kind = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: r.ExtendOnly}}
+	if r.ReturnValue {
+		s.returning(r.Format)
+	}
+	return s
+}
+
+func patchStep(r *lapsev1.PatchRequest) *step {
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).returning(r.Format)
+	merge, err := toBSON("the patch", r.Patch)
+	s.op.Kind = &pb.Operation_Patch{Patch: &pb.Patch{Merge: merge}}
+	s.note(err)
+	return s
+}
+
+func incrementStep(r *lapsev1.IncrementRequest) *step {
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry).returning(r.Format)
+	increment := &pb.Increment{Field: r.Field, By: 1, Max: r.Max}
+	if r.By != nil {
+		increment.By = *r.By
+	}
+	s.op.Kind = &pb.Operation_Increment{Increment: increment}
+	return s
+}
+
+func takeStep(r *lapsev1.TakeRequest) *step {
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).returning(r.Format)
+	s.op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{}}
+	return s
+}
+
+func deleteStep(r *lapsev1.DeleteRequest) *step {
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId)
+	s.op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{MissingOk: r.MissingOk}}
+	return s
+}
+
+func batchStep(op *lapsev1.Operation) (s *step) {
+	switch kind := op.GetKind().(type) {
+	case *lapsev1.Operation_Put:
+		s = putStep(kind.Put)
+	case *lapsev1.Operation_Add:
+		s = addStep(kind.Add)
+	case *lapsev1.Operation_Touch:
+		s = touchStep(kind.Touch)
+	case *lapsev1.Operation_Patch:
+		s = patchStep(kind.Patch)
+	case *lapsev1.Operation_Increment:
+		s = incrementStep(kind.Increment)
+	case *lapsev1.Operation_Take:
+		s = takeStep(kind.Take)
+	case *lapsev1.Operation_Delete:
+		s = deleteStep(kind.Delete)
+	case *lapsev1.Operation_Check:
+		s = newStep(kind.Check.Collection, kind.Check.Key, kind.Check.Condition, nil)
+		s.op.Kind = &pb.Operation_Check{Check: &pb.Check{}}
+	default:
+		return &step{err: invalid("it names nothing to do")}
+	}
+	if s.id != nil {
+		s.note(errors.New("the request id belongs on the batch, not on its operations"))
+	}
+	return s
+}

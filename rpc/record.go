@@ -1,0 +1,41 @@
+package rpc
+
+import (
+	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/ttl"
+)
+
+// shape is how a record is to be spelt in an answer.
+type shape struct {
+	withValue bool
+	format    lapsev1.Format
+}
+
+func (s shape) validate() error {
+	if _, known := lapsev1.Format_name[int32(s.format)]; !known {
+		return invalid("there is no format %d", s.format)
+	}
+	return nil
+}
+
+func (s shape) record(r *pb.Record) *lapsev1.Record {
+	out := &lapsev1.Record{Key: r.Key}
+	if r.Revision == 0 {
+		return out // There is no such record, and the operation allows that.
+	}
+	out.Revision, out.CreatedRevision = r.Revision, r.CreatedRevision
+	out.CreatedAt, out.UpdatedAt = timestamp(ttl.Time(r.CreatedAt)), timestamp(ttl.Time(r.UpdatedAt))
+	out.ExpiresAt = timestamp(ttl.Time(r.Deadline))
+	switch {
+	case !s.withValue:
+	case !r.Document:
+		out.Value = &lapsev1.Value{Kind: &lapsev1.Value_Raw{Raw: r.Body}}
+	case s.format == lapsev1.Format_FORMAT_BSON:
+		out.Value = &lapsev1.Value{Kind: &lapsev1.Value_Bson{Bson: r.Body}}
+	default:
+		out.Value = &lapsev1.Value{Kind: &lapsev1.Value_Json{Json: string(document.ToJSON(r.Body))}}
+	}
+	return out
+}

@@ -1,0 +1,99 @@
+package rpc
+
+import (
+	"context"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/ttl"
+)
+
+// do applies a command, and returns the time of its result or refusal.
+func (s service) do(ctx context.Context, id *lapsev1.RequestId, command *pb.Command) (*pb.Result, ttl.Time, error) {
+	if id != nil {
+		if id.IssuedAt.CheckValid() != nil {
+			return nil, s.node.Now(), invalid("a request id needs the time at which it was issued")
+		}
+		command.RequestId = &pb.RequestId{Id: id.Id, IssuedAt: int64(ttl.At(id.IssuedAt.AsTime()))}
+	}
+	result, err := s.node.Do(ctx, command)
+	if result == nil {
+		return nil, s.node.Now(), err
+	}
+	return result, ttl.Time(result.Clock), err
+}
+
+func writeCommand(ops ...*pb.Operation) *pb.Command {
+	return &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: ops}}}
+}
+
+func (s service) write(ctx context.Context, one *step) (*lapsev1.Header, *lapsev1.Record, error) {
+	if one.err != nil {
+		return nil, nil, s.fail(one.err)
+	}
+	result, now, err := s.do(ctx, one.id, writeCommand(one.op))
+	if err != nil {
+		return nil, nil, s.failAt(now, err)
+	}
+	return s.header(now), one.shape.record(result.Records[0]), nil
+}
+
+func (s service) Put(ctx context.Context, req *lapsev1.PutRequest) (*lapsev1.PutResponse, error) {
+	header, record, err := s.write(ctx, putStep(req))
+	return &lapsev1.PutResponse{Header: header, Record: record}, err
+}
+
+func (s service) Add(ctx context.Context, req *lapsev1.AddRequest) (*lapsev1.AddResponse, error) {
+	header, record, err := s.write(ctx, addStep(req))
+	return &lapsev1.AddResponse{Header: header, Record: record}, err
+}
+
+func (s service) Touch(ctx context.Context, req *lapsev1.TouchRequest) (*lapsev1.TouchResponse, error) {
+	header, record, err := s.write(ctx, touchStep(req))
+	return &lapsev1.TouchResponse{Header: header, Record: record}, err
+}
+
+func (s service) Patch(ctx context.Context, req *lapsev1.PatchRequest) (*lapsev1.PatchResponse, error) {
+	header, record, err := s.write(ctx, patchStep(req))
+	return &lapsev1.PatchResponse{Header: header, Record: record}, err
+}
+
+func (s service) Increment(ctx context.Context, req *lapsev1.IncrementRequest) (*lapsev1.IncrementResponse, error) {
+	header, record, err := s.write(ctx, incrementStep(req))
+	return &lapsev1.IncrementResponse{Header: header, Record: record}, err
+}
+
+func (s service) Take(ctx context.Context, req *lapsev1.TakeRequest) (*lapsev1.TakeResponse, error) {
+	header, record, err := s.write(ctx, takeStep(req))
+	return &lapsev1.TakeResponse{Header: header, Record: record}, err
+}
+
+func (s service) Delete(ctx context.Context, req *lapsev1.DeleteRequest) (*lapsev1.DeleteResponse, error) {
+	header, record, err := s.write(ctx, deleteStep(req))
+	return &lapsev1.DeleteResponse{Header: header, Record: record}, err
+}
+
+func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1.BatchResponse, error) {
+	if err := fsm.ValidateBatchSize(len(req.Operations)); err != nil {
+		return nil, s.fail(err)
+	}
+	ops, shapes := make([]*pb.Operation, len(req.Operations)), make([]shape, len(req.Operations))
+	for i, op := range req.Operations {
+		one := batchStep(op)
+		if one.err != nil {
+			return nil, s.failBatch(s.node.Now(), fault.At(i, one.err))
+		}
+		ops[i], shapes[i] = one.op, one.shape
+	}
+	result, now, err := s.do(ctx, req.RequestId, writeCommand(ops...))
+	if err != nil {
+		return nil, s.failBatch(now, err)
+	}
+	records := make([]*lapsev1.Record, len(ops))
+	for i, record := range result.Records {
+		records[i] = shapes[i].record(record)
+	}
+	return &lapsev1.BatchResponse{Header: s.header(now), Records: records}, nil
+}
