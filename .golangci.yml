@@ -1,0 +1,52 @@
+version: "2"
+
+run:
+  timeout: 10m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - unconvert
+    - usestdlibvars
+    - wastedassign
+  settings:
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    # Imports point one way: cmd → rpc → node → {cluster, fsm} → ttl.
+    depguard:
+      rules:
+        client:
+          files: ["**/client/*.go", "**/internal/document/*.go", "**/rpc/lapsev1/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/hashicorp, desc: the client compiles no Raft}
+            - {pkg: github.com/cockroachdb, desc: the client compiles no Pebble}
+        ttl:
+          files: ["**/ttl/*.go", "!$test"]
+          allow: [$gostd]
+        below-node:
+          files: ["**/fsm/*.go", "**/cluster/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/lapse/lapse/node, desc: imports point one way}
+            - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
+        node:
+          files: ["**/node/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable:
+    - gofmt

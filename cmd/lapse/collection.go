@@ -1,0 +1,142 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lapse/lapse/client"
+)
+
+func collectionCommand() *cobra.Command {
+	return parent("collection", "List, show, set up or drop collections",
+		collectionListCommand(), collectionShowCommand(), collectionSetCommand(), collectionDropCommand())
+}
+
+func collectionListCommand() *cobra.Command {
+	s := newSession("list", "List the collections", "")
+	return s.connected(func(ctx context.Context, _ []string) error {
+		all, err := s.db.Collections(ctx)
+		if err != nil {
+			return err
+		}
+		rows := [][]string{{"NAME", "RECORDS", "BACKLOG", "SIZE", "DEFAULT TTL", "FEED"}}
+		for _, c := range all {
+			if s.json {
+				s.collection(c)
+			}
+			rows = append(rows, []string{quoted(c.Name), itoa(c.Records), itoa(c.Backlog), humanize.IBytes(c.Bytes), defaultTTL(c), string(c.Feed)})
+		}
+		if !s.json {
+			s.table(rows)
+		}
+		return nil
+	})
+}
+
+func collectionShowCommand() *cobra.Command {
+	s := newSession("show COLL", "Show a collection's settings and size", "")
+	return s.connected(func(ctx context.Context, args []string) error { return s.showCollection(ctx, args[0]) })
+}
+
+func (s *session) showCollection(ctx context.Context, name string) error {
+	info, err := s.db.Collection(name).Info(ctx)
+	if err == nil {
+		s.collection(info)
+	}
+	return err
+}
+
+func collectionSetCommand() *cobra.Command {
+	s := newSession("set COLL", "Change a collection's settings, and create it if need be",
+		"  lapse collection set sessions --default-ttl 30m")
+	valued(s, "default-ttl", "the TTL of later writes that give no deadline, or none", defaultTTLValue, func(d time.Duration) client.Option {
+		if d == 0 {
+			return client.NoDefaultTTL()
+		}
+		return client.DefaultTTL(d)
+	})
+	valued(s, "feed", "what the feed records: keys, or off, which discards its events", text("MODE"),
+		func(mode string) client.Option { return client.Feed(client.FeedMode(mode)) })
+	return s.connected(func(ctx context.Context, args []string) error {
+		if err := s.db.Collection(args[0]).Configure(ctx, s.options()...); err != nil {
+			return err
+		}
+		return s.showCollection(ctx, args[0])
+	})
+}
+
+// defaultTTLValue reads "none" as 0.
+func defaultTTLValue(into *time.Duration) pflag.Value {
+	return value[time.Duration]{into, "D", func(text string) (time.Duration, error) {
+		if text == "none" {
+			return 0, nil
+		}
+		d, err := parseDuration(text)
+		if err == nil && d <= 0 {
+			err = errors.New("a TTL must be above zero; to clear the default, give none")
+		}
+		return d, err
+	}, func(time.Duration) string { return "" }}
+}
+
+func collectionDropCommand() *cobra.Command {
+	s := newSession("drop COLL", "Remove a collection with its records and settings", "")
+	return s.connected(func(ctx context.Context, args []string) error {
+		revision, err := s.db.Collection(args[0]).Drop(ctx)
+		if err == nil && s.json {
+			s.object(struct {
+				Name     string `json:"name"`
+				Revision uint64 `json:"revision"`
+			}{args[0], revision})
+		} else if err == nil {
+			s.printf("%s  revision %d  dropped\n", quoted(args[0]), revision)
+		}
+		return err
+	})
+}
+
+func defaultTTL(c client.CollectionInfo) string {
+	if c.DefaultTTL == 0 {
+		return "none"
+	}
+	return formatDuration(c.DefaultTTL)
+}
+
+type collectionJSON struct {
+	Name              string          `json:"name"`
+	DefaultTTLMillis  *int64          `json:"default_ttl_ms"`
+	Feed              client.FeedMode `json:"feed"`
+	Records           uint64          `json:"records"`
+	Backlog           uint64          `json:"backlog"`
+	Bytes             uint64          `json:"bytes"`
+	FeedBytes         uint64          `json:"feed_bytes"`
+	FeedAfterRevision uint64          `json:"feed_after_revision"`
+}
+
+func (p *printer) collection(c client.CollectionInfo) {
+	if p.json {
+		out := collectionJSON{c.Name, nil, c.Feed, c.Records, c.Backlog, c.Bytes, c.FeedBytes, c.FeedAfterRevision}
+		if c.DefaultTTL != 0 {
+			out.DefaultTTLMillis = new(c.DefaultTTL.Milliseconds())
+		}
+		p.object(out)
+		return
+	}
+	feed := string(c.Feed)
+	if c.Feed != client.FeedOff {
+		feed += fmt.Sprintf(", %s, every event after revision %d", humanize.IBytes(c.FeedBytes), c.FeedAfterRevision)
+	}
+	p.table([][]string{
+		{"name", quoted(c.Name)},
+		{"records", fmt.Sprintf("%d live, %d due and not yet swept", c.Records, c.Backlog)},
+		{"size", humanize.IBytes(c.Bytes)},
+		{"default TTL", defaultTTL(c)},
+		{"feed", feed},
+	})
+}

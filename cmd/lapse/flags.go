@@ -1,0 +1,180 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+)
+
+const day, week = 24 * time.Hour, 7 * 24 * time.Hour
+
+var (
+	durationPart   = regexp.MustCompile(`^([0-9]*\.?[0-9]*)(ns|us|µs|μs|ms|s|m|h|d|w)`)
+	errNotDuration = errors.New("give a duration with a unit, such as 250ms, 30m, 12h, 7d or 2w")
+)
+
+// parseDuration reads a Go duration that may also count days and weeks.
+func parseDuration(text string) (time.Duration, error) {
+	rest, negative := strings.CutPrefix(strings.TrimPrefix(text, "+"), "-")
+	if rest == "0" {
+		return 0, nil
+	}
+	var total time.Duration
+	for first := true; first || rest != ""; first = false {
+		part := durationPart.FindStringSubmatch(rest)
+		if part == nil || strings.Trim(part[1], ".") == "" {
+			return 0, errNotDuration
+		}
+		unit, times := part[2], time.Duration(1)
+		if length, long := map[string]time.Duration{"d": day, "w": week}[unit]; long {
+			unit, times = "h", length/time.Hour
+		}
+		d, err := time.ParseDuration(part[1] + unit)
+		if err != nil || d > (math.MaxInt64-total)/times {
+			return 0, errors.New("a duration can be up to 292 years; for a later deadline use --expires-at")
+		}
+		total, rest = total+d*times, rest[len(part[0]):]
+	}
+	if negative {
+		total = -total
+	}
+	return total, nil
+}
+
+// formatDuration spells a duration in its two largest units, as parseDuration reads it.
+func formatDuration(d time.Duration) string {
+	units := []struct {
+		length time.Duration
+		name   string
+	}{{day, "d"}, {time.Hour, "h"}, {time.Minute, "m"}, {time.Second, "s"}}
+	for i, unit := range units[:len(units)-1] {
+		if next := units[i+1]; d >= unit.length {
+			text := fmt.Sprintf("%d%s", d/unit.length, unit.name)
+			if rest := d % unit.length / next.length; rest > 0 {
+				text += fmt.Sprintf("%d%s", rest, next.name)
+			}
+			return text
+		}
+	}
+	return d.Truncate(time.Millisecond).String()
+}
+
+// value is a flag of any type.
+type value[T any] struct {
+	into   *T
+	kind   string
+	parse  func(string) (T, error)
+	format func(T) string
+}
+
+func (v value[T]) Type() string   { return v.kind }
+func (v value[T]) String() string { return v.format(*v.into) }
+
+func (v value[T]) Set(text string) error {
+	parsed, err := v.parse(text)
+	if err == nil {
+		*v.into = parsed
+	}
+	return err
+}
+
+func durationValue(into *time.Duration) pflag.Value {
+	return value[time.Duration]{into, "D", parseDuration, func(d time.Duration) string {
+		if d == 0 {
+			return ""
+		}
+		return formatDuration(d)
+	}}
+}
+
+func timeValue(into *time.Time) pflag.Value {
+	return value[time.Time]{into, "T", func(text string) (time.Time, error) {
+		t, err := time.Parse(time.RFC3339, strings.ToUpper(text))
+		if err != nil {
+			return t, errors.New("give an RFC 3339 time with a zone, up to the year 9999, such as 2030-01-01T00:00:00Z")
+		}
+		return t, nil
+	}, func(time.Time) string { return "" }}
+}
+
+func sizeValue(into *uint64) pflag.Value {
+	return value[uint64]{into, "SIZE", func(text string) (uint64, error) {
+		size, err := humanize.ParseBytes(text)
+		if err != nil {
+			return 0, errors.New("give a size, such as 64MiB or 1GB")
+		}
+		return size, nil
+	}, func(size uint64) string { return strings.ReplaceAll(humanize.IBytes(size), " ", "") }}
+}
+
+// The numbers of pflag would read 010 as 8.
+
+func intValue(into *int64) pflag.Value {
+	return value[int64]{into, "N", func(text string) (int64, error) {
+		n, err := strconv.ParseInt(text, 10, 64)
+		if err != nil {
+			return 0, errors.New("give a whole number that fits in 64 bits")
+		}
+		return n, nil
+	}, func(n int64) string { return strconv.FormatInt(n, 10) }}
+}
+
+func revisionValue(into *uint64) pflag.Value {
+	return value[uint64]{into, "REV", func(text string) (uint64, error) {
+		n, err := strconv.ParseUint(text, 10, 64)
+		if err != nil {
+			return 0, errors.New("give a revision, which is a whole number")
+		}
+		return n, nil
+	}, func(uint64) string { return "" }}
+}
+
+// listValue reads a list separated by commas. A repeated flag adds to it.
+func listValue(into *[]string, kind string) pflag.Value {
+	var given []string
+	return value[[]string]{into, kind, func(text string) ([]string, error) {
+		for item := range strings.SplitSeq(text, ",") {
+			if item = strings.TrimSpace(item); item != "" {
+				given = append(given, item)
+			}
+		}
+		return given, nil
+	}, func(items []string) string { return strings.Join(items, ",") }}
+}
+
+// fromEnvironment gives each of the named flags that is not on the command line
+// the value of its LAPSE_* variable.
+func fromEnvironment(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		variable := "LAPSE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		if text := os.Getenv(variable); text != "" && !flags.Changed(name) {
+			if err := flags.Set(name, text); err != nil {
+				return fmt.Errorf("%s: %w", variable, err)
+			}
+		}
+	}
+	return nil
+}
+
+// atMostOne refuses flags that exclude each other.
+func atMostOne(flags *pflag.FlagSet, names ...string) error {
+	first := ""
+	for _, name := range names {
+		if flag := flags.Lookup(name); flag == nil || !flag.Changed || flag.Value.Type() == "bool" && flag.Value.String() == "false" {
+			continue
+		}
+		if first != "" {
+			return fmt.Errorf("--%s and --%s exclude each other; give one", first, name)
+		}
+		first = name
+	}
+	return nil
+}

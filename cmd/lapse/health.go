@@ -1,0 +1,61 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/internal/server"
+)
+
+func healthCommand() *cobra.Command {
+	address, timeout := server.Defaults().HTTP, 2*time.Second
+	command := &cobra.Command{
+		Use: "health", Args: argumentsOfUse,
+		Short: "Exit 0 if one member is ready, for a container that has no curl",
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := fromEnvironment(command.Flags(), "http"); err != nil {
+				return err
+			}
+			host, port, err := net.SplitHostPort(address)
+			if err != nil {
+				return fmt.Errorf("--http takes HOST:PORT, not %q", address)
+			}
+			if host == "" || net.ParseIP(host).IsUnspecified() {
+				host = "127.0.0.1"
+			}
+			ctx, cancel := context.WithTimeout(command.Context(), timeout)
+			defer cancel()
+			if err := checkReady(ctx, net.JoinHostPort(host, port)); err != nil {
+				// Docker knows only 0 and 1.
+				return exitError{exitNo, err}
+			}
+			_, err = fmt.Fprintln(command.OutOrStdout(), "ready")
+			return err
+		},
+	}
+	command.Flags().Var(text("H:P")(&address), "http", "the member's HTTP address (or LAPSE_HTTP)")
+	command.Flags().Var(durationValue(&timeout), "timeout", "how long to wait for the answer")
+	return command
+}
+
+func checkReady(ctx context.Context, address string) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, (&url.URL{Scheme: "http", Host: address, Path: "/readyz"}).String(), nil)
+	if err != nil {
+		return err
+	}
+	// A transport of its own, so that no proxy and no redirect stands in for the member.
+	resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+	if err != nil {
+		return fmt.Errorf("the member at %s does not answer: %w", address, err)
+	}
+	if err := resp.Body.Close(); err != nil || resp.StatusCode == http.StatusOK {
+		return err
+	}
+	return fmt.Errorf("the member at %s is not ready; see its log, and lapse status", address)
+}

@@ -1,0 +1,126 @@
+// Command lapse is the Lapse server and its command line.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+)
+
+// The exit statuses.
+const (
+	exitDone = iota
+	exitNo
+	exitUsage
+	exitUnreachable
+)
+
+// exitError gives an error an exit status that its kind does not tell.
+type exitError struct {
+	status int
+	error
+}
+
+func (e exitError) Unwrap() error { return e.error }
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second signal kills.
+	os.Exit(run(ctx, os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	command, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return exitDone
+	}
+	status, explained := exitStatus(err)
+	_, _ = fmt.Fprintln(stderr, "lapse:", printable(strings.TrimSpace(err.Error()), "\n\t"))
+	if !explained {
+		_, _ = fmt.Fprintf(stderr, "Run '%s --help' for usage.\n", command.CommandPath())
+	}
+	return status
+}
+
+// exitStatus also reports whether err is more than a mistake on the command line.
+func exitStatus(err error) (status int, explained bool) {
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.status, true
+	}
+	switch {
+	case errors.Is(err, client.ErrNotFound), errors.Is(err, client.ErrConditionFailed), errors.Is(err, client.ErrTrimmed):
+		return exitNo, true
+	case errors.Is(err, client.ErrUnavailable), errors.Is(err, client.ErrOutcomeUnknown):
+		return exitUnreachable, true
+	}
+	return exitUsage, errors.Is(err, client.ErrInvalid)
+}
+
+func rootCommand() *cobra.Command {
+	cobra.EnableCommandSorting = false
+	root := &cobra.Command{
+		Use:   "lapse",
+		Short: "A replicated store for data that has to go away on time",
+		Long: `Lapse is a replicated store for data that has to go away on time.
+
+Exit status: 0 done, 1 not found or a condition failed, 2 bad usage or input,
+3 unreachable or outcome unknown.`,
+		Example: `  lapse serve &
+  lapse put codes ada '{"digits": "481516"}' --ttl 30s
+  lapse watch codes --only expired`,
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Records", putCommand(), addCommand(), getCommand(), touchCommand(), patchCommand(), incrCommand(),
+		takeCommand(), delCommand(), scanCommand(), watchCommand(), collectionCommand())
+	group("Cluster", serveCommand(), statusCommand(), verifyCommand(), clockCommand(), healthCommand())
+	return root
+}
+
+// parent makes a command that only holds others.
+func parent(name, short string, children ...*cobra.Command) *cobra.Command {
+	names := make([]string, len(children))
+	for i, child := range children {
+		names[i] = child.Name()
+	}
+	command := &cobra.Command{Use: name, Short: short, RunE: func(*cobra.Command, []string) error {
+		return fmt.Errorf("%s needs one of: %s", name, strings.Join(names, ", "))
+	}}
+	command.AddCommand(children...)
+	return command
+}
+
+// argumentsOfUse demands the arguments that a command's usage line names.
+func argumentsOfUse(command *cobra.Command, args []string) error {
+	wanted := strings.Fields(command.Use)[1:]
+	switch {
+	case len(args) == len(wanted):
+		return nil
+	case len(wanted) == 0:
+		return fmt.Errorf("%s takes no arguments, and was given %q", command.Name(), args[0])
+	case len(args) > len(wanted):
+		return fmt.Errorf("%s takes %s, and was given %d arguments; quote one that holds spaces",
+			command.Name(), strings.Join(wanted, " "), len(args))
+	}
+	return fmt.Errorf("%s takes %s, and %s is missing", command.Name(), strings.Join(wanted, " "), wanted[len(args)])
+}

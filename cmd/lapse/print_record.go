@@ -1,0 +1,139 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"time"
+	"unicode/utf8"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/document"
+)
+
+type keyJSON struct {
+	Key       string `json:"key,omitempty"`
+	KeyBase64 []byte `json:"key_base64,omitempty"`
+}
+
+func newKeyJSON(key string) keyJSON {
+	if utf8.ValidString(key) {
+		return keyJSON{Key: key}
+	}
+	return keyJSON{KeyBase64: []byte(key)}
+}
+
+type recordJSON struct {
+	keyJSON
+	Value           any     `json:"value,omitempty"`
+	ValueBase64     []byte  `json:"value_base64,omitempty"`
+	Revision        uint64  `json:"revision"`
+	CreatedRevision uint64  `json:"created_revision"`
+	CreatedAt       *string `json:"created_at"`
+	UpdatedAt       *string `json:"updated_at"`
+	ExpiresAt       *string `json:"expires_at"`
+	TTLMillis       *int64  `json:"ttl_ms"`
+	Cursor          string  `json:"cursor,omitempty"`
+}
+
+func newRecordJSON(r client.Record) recordJSON {
+	out := recordJSON{
+		keyJSON: newKeyJSON(r.Key), Revision: r.Revision, CreatedRevision: r.CreatedRevision, Cursor: r.Cursor,
+		CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt), ExpiresAt: timeJSON(r.ExpiresAt),
+	}
+	if !r.ExpiresAt.IsZero() {
+		out.TTLMillis = new(millisLeft(r))
+	}
+	switch body := r.Bytes(); {
+	case !r.HasBody():
+	case r.IsDocument():
+		out.Value = json.RawMessage(body)
+	case utf8.Valid(body):
+		out.Value = string(body)
+	default:
+		out.ValueBase64 = body
+	}
+	return out
+}
+
+// millisLeft reaches further than a time.Duration.
+func millisLeft(r client.Record) int64 { return max(r.ExpiresAt.UnixMilli()-r.AsOf.UnixMilli(), 0) }
+
+func timeLeft(r client.Record) string {
+	left, expires := r.TTL()
+	switch {
+	case !expires:
+		return "never expires"
+	case left == 0:
+		return "already expired"
+	case left == math.MaxInt64:
+		return fmt.Sprintf("expires in %dd", millisLeft(r)/int64(day/time.Millisecond))
+	}
+	return "expires in " + formatDuration(left)
+}
+
+func recordName(collection, key string) string {
+	if key == "" {
+		return quoted(collection)
+	}
+	return quoted(collection) + "/" + quoted(key)
+}
+
+func bodyText(r client.Record) string {
+	if r.IsDocument() {
+		return printable(string(r.Bytes()), "")
+	}
+	return quoted(string(r.Bytes()))
+}
+
+// record prints a record with its time left, and its body if it has one.
+func (p *printer) record(collection string, r client.Record) {
+	state := timeLeft(r)
+	if !r.ExpiresAt.IsZero() {
+		state += " (" + r.ExpiresAt.Format(document.TimeLayout) + ")"
+	}
+	p.describe(collection, r, state)
+}
+
+func (p *printer) removed(collection string, r client.Record) { p.describe(collection, r, "deleted") }
+
+func (p *printer) describe(collection string, r client.Record, state string) {
+	if p.json {
+		p.object(newRecordJSON(r))
+		return
+	}
+	p.printf("%s  revision %d  %s\n", recordName(collection, r.Key), r.Revision, state)
+	if r.HasBody() {
+		p.printf("%s\n", bodyText(r))
+	}
+}
+
+// written prints the outcome of a write, unless that is an error.
+func (p *printer) written(collection string, r client.Record, err error) error {
+	if err != nil {
+		return err
+	}
+	p.record(collection, r)
+	if left, expires := r.TTL(); expires && left == 0 {
+		p.remark("warning: the deadline of %s is already past, so the record is absent", recordName(collection, r.Key))
+	}
+	return nil
+}
+
+// row prints a record of a scan.
+func (p *printer) row(r client.Record) {
+	if p.json {
+		p.object(newRecordJSON(r))
+		return
+	}
+	p.printf("%-20s  revision %-6d %-19s %s\n", quoted(r.Key), r.Revision, timeLeft(r), bodyText(r))
+}
+
+// body prints opaque bytes exactly, and a document as one line.
+func (p *printer) body(r client.Record) {
+	if r.IsDocument() {
+		p.printf("%s\n", bodyText(r))
+	} else {
+		p.printf("%s", r.Bytes())
+	}
+}

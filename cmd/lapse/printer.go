@@ -1,0 +1,102 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+
+	"github.com/lapse/lapse/internal/document"
+)
+
+// printer writes a command's output. flush reports the first write that failed.
+type printer struct {
+	json   bool
+	out    *bufio.Writer
+	errOut io.Writer
+	err    error
+}
+
+func (p *printer) start(out, errOut io.Writer) { p.out, p.errOut = bufio.NewWriter(out), errOut }
+
+func (p *printer) note(err error) {
+	if p.err == nil && err != nil {
+		p.err = exitError{exitUsage, fmt.Errorf("cannot write the output: %w", err)}
+	}
+}
+
+func (p *printer) failed() bool { return p.err != nil }
+
+func (p *printer) flush() error {
+	p.note(p.out.Flush())
+	return p.err
+}
+
+func (p *printer) printf(format string, args ...any) {
+	_, err := fmt.Fprintf(p.out, format, args...)
+	p.note(err)
+}
+
+// remark tells the user something beside the output.
+func (p *printer) remark(format string, args ...any) {
+	p.note(p.out.Flush())
+	_, _ = fmt.Fprintf(p.errOut, "lapse: "+format+"\n", args...)
+}
+
+func (p *printer) object(v any) {
+	var line strings.Builder
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	p.note(encoder.Encode(v))
+	p.printf("%s", printable(line.String(), "\n"))
+}
+
+// table aligns rows, which hold no tabs or line breaks.
+func (p *printer) table(rows [][]string) {
+	w := tabwriter.NewWriter(p.out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Flush reports it.
+	}
+	p.note(w.Flush())
+}
+
+// printable escapes, as JSON would, what a terminal might act on or hide,
+// except the characters in keep.
+func printable(text, keep string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if unicode.IsGraphic(r) || strings.ContainsRune(keep, r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
+
+// quoted returns a user's bytes as they are if that is safe and plain, and otherwise in quotes.
+func quoted(text string) string {
+	if text == "" || text[0] == '"' || text != strings.TrimSpace(text) || !utf8.ValidString(text) || text != printable(text, "") {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// timeJSON is null for the zero time.
+func timeJSON(t time.Time) *string {
+	if t.IsZero() {
+		return nil
+	}
+	return new(t.UTC().Format(document.TimeLayout))
+}
+
+func itoa(n uint64) string { return strconv.FormatUint(n, 10) }

@@ -1,0 +1,179 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/limit"
+)
+
+const valueHelp = `A VALUE that starts with { is a JSON document and must parse, unless --raw is
+given. Anything else is opaque bytes. A VALUE of - is read from standard input.`
+
+// input returns an argument, or standard input in place of "-".
+func (s *session) input(argument string) ([]byte, error) {
+	if argument != "-" {
+		return []byte(argument), nil
+	}
+	data, err := io.ReadAll(io.LimitReader(s.InOrStdin(), limit.Message+1))
+	if err != nil {
+		return nil, exitError{exitUsage, fmt.Errorf("cannot read standard input: %w", err)}
+	}
+	if len(data) > limit.Message {
+		return nil, exitError{exitUsage, fmt.Errorf("standard input is too long: the limit for a body is %d MiB", limit.Body>>20)}
+	}
+	return data, nil
+}
+
+// writesValue completes a command whose last argument is a VALUE.
+func (s *session) writesValue(write func(ctx context.Context, args []string, value any) (client.Record, error)) *cobra.Command {
+	raw := s.Flags().Bool("raw", false, "store VALUE as opaque bytes, even if it starts with {")
+	s.Long = s.Short + ".\n\n" + valueHelp
+	return s.runs(func(ctx context.Context, args []string) error {
+		data, err := s.input(args[len(args)-1])
+		if err == nil {
+			err = s.dial(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		var value any = data
+		if !*raw && bytes.HasPrefix(data, []byte("{")) {
+			value = json.RawMessage(data)
+		}
+		record, err := write(ctx, args, value)
+		if _, isJSON := value.(json.RawMessage); isJSON && errors.Is(err, client.ErrInvalid) && !json.Valid(data) {
+			return fmt.Errorf("%w; to store it as bytes, give --raw", err)
+		}
+		return s.written(args[0], record, err)
+	})
+}
+
+func putCommand() *cobra.Command {
+	s := newSession("put COLL KEY VALUE", "Create or replace a record",
+		`  lapse put sessions ada '{"user": "ada"}' --ttl 30m
+  lapse put locks report worker-1 --ttl 10s --if-absent`)
+	s.deadlineFlags()
+	s.toggle("keep-ttl", "leave the deadline of a live record as it is", client.KeepTTL())
+	s.toggle("if-absent", "only if there is no such record", client.IfAbsent())
+	s.conditionFlags()
+	return s.writesValue(func(ctx context.Context, args []string, value any) (client.Record, error) {
+		return s.db.Collection(args[0]).Put(ctx, args[1], value, s.options()...)
+	})
+}
+
+func addCommand() *cobra.Command {
+	s := newSession("add COLL VALUE", "Create a record under a generated, time-ordered key",
+		`  lapse add messages '{"text": "hello"}' --prefix room-7/ --ttl 7d`)
+	valued(s, "prefix", "start the key with this", text("P"), client.Prefix)
+	s.deadlineFlags()
+	return s.writesValue(func(ctx context.Context, args []string, value any) (client.Record, error) {
+		return s.db.Collection(args[0]).Add(ctx, value, s.options()...)
+	})
+}
+
+func (s *session) rawFlag() *bool {
+	s.exclusive = append(s.exclusive, []string{"raw", "json"})
+	return s.Flags().Bool("raw", false, "print only the body")
+}
+
+func getCommand() *cobra.Command {
+	s := newSession("get COLL KEY", "Read a record", "  lapse get sessions ada\n  lapse get sessions ada --touch --ttl 30m")
+	raw := s.rawFlag()
+	s.staleFlag()
+	touch := s.toggle("touch", "touch the record too, atomically", client.Touch())
+	valued(s, "ttl", "with --touch, expire this long from now", durationValue, client.TTL)
+	s.exclusive = append(s.exclusive, []string{"stale", "touch"})
+	return s.connected(func(ctx context.Context, args []string) error {
+		if s.Flags().Changed("ttl") && !*touch {
+			return errors.New("--ttl needs --touch")
+		}
+		record, err := s.db.Collection(args[0]).Get(ctx, args[1], nil, s.options()...)
+		if err == nil && *raw {
+			s.body(record)
+		} else if err == nil {
+			s.record(args[0], record)
+		}
+		return err
+	})
+}
+
+func touchCommand() *cobra.Command {
+	s := newSession("touch COLL KEY", "Change a record's deadline, and leave its body", "  lapse touch sessions ada --ttl 30m --extend-only")
+	s.deadlineFlags()
+	s.toggle("extend-only", "keep the present deadline if it is later", client.ExtendOnly())
+	s.conditionFlags()
+	return s.connected(func(ctx context.Context, args []string) error {
+		record, err := s.db.Collection(args[0]).Touch(ctx, args[1], s.options()...)
+		return s.written(args[0], record, err)
+	})
+}
+
+func patchCommand() *cobra.Command {
+	s := newSession("patch COLL KEY JSON", "Merge into a document by RFC 7386, and keep its deadline",
+		`  lapse patch exports 42 '{"status": "done", "worker": null}' --if '{"status": "pending"}'`)
+	s.conditionFlags()
+	return s.runs(func(ctx context.Context, args []string) error {
+		patch, err := s.input(args[2])
+		if err == nil {
+			err = s.dial(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		record, err := s.db.Collection(args[0]).Patch(ctx, args[1], patch, s.options()...)
+		return s.written(args[0], record, err)
+	})
+}
+
+func incrCommand() *cobra.Command {
+	s := newSession("incr COLL KEY FIELD", "Add to a number in a document; a deadline applies only if this creates it",
+		"  lapse incr limits 203.0.113.9 requests --max 100 --ttl 1m")
+	by := int64(1)
+	s.Flags().Var(intValue(&by), "by", "add this, which may be negative")
+	valued(s, "max", "fail rather than go above this", intValue, client.Max)
+	s.deadlineFlags()
+	s.toggle("if-absent", "only if there is no such record", client.IfAbsent())
+	s.conditionFlags()
+	return s.connected(func(ctx context.Context, args []string) error {
+		_, record, err := s.db.Collection(args[0]).Increment(ctx, args[1], args[2], by, s.options()...)
+		if errors.Is(err, client.ErrDecode) {
+			err = nil // The record shows a sum that is too large for an integer.
+		}
+		return s.written(args[0], record, err)
+	})
+}
+
+func takeCommand() *cobra.Command {
+	s := newSession("take COLL KEY", "Read and delete a record, atomically", `  lapse take codes ada --if '{"digits": "481516"}'`)
+	raw := s.rawFlag()
+	s.conditionFlags()
+	return s.connected(func(ctx context.Context, args []string) error {
+		record, err := s.db.Collection(args[0]).Take(ctx, args[1], nil, s.options()...)
+		if err == nil && *raw {
+			s.body(record)
+		} else if err == nil {
+			s.removed(args[0], record)
+		}
+		return err
+	})
+}
+
+func delCommand() *cobra.Command {
+	s := newSession("del COLL KEY", "Delete a record", "  lapse del sessions ada")
+	s.conditionFlags()
+	return s.connected(func(ctx context.Context, args []string) error {
+		record, err := s.db.Collection(args[0]).Delete(ctx, args[1], s.options()...)
+		if err == nil {
+			s.removed(args[0], record)
+		}
+		return err
+	})
+}

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+)
+
+func scanCommand() *cobra.Command {
+	s := newSession("scan COLL", "List or count records, in byte order of the key",
+		`  lapse scan exports --where '{"status": "pending"}' --limit 20
+  lapse scan sessions --prefix ada/ --count`)
+	valued(s, "prefix", "only keys that start with this", text("P"), client.Prefix)
+	valued(s, "from", "only this key and those above it", text("KEY"), client.From)
+	valued(s, "to", "only keys below this one", text("KEY"), client.To)
+	valued(s, "where", "only documents that match this filter", text("JSON"), func(filter string) client.Option { return client.Where(filter) })
+	s.toggle("reverse", "run from the highest key down", client.Reverse())
+	var most int64
+	s.Flags().Var(intValue(&most), "limit", "stop after this many records")
+	valued(s, "after", "continue behind the record that had this cursor", text("CURSOR"), client.After)
+	count := s.Flags().Bool("count", false, "print only how many there are")
+	s.staleFlag()
+	s.exclusive = append(s.exclusive, []string{"count", "limit"}, []string{"count", "after"}, []string{"count", "reverse"})
+	return s.connected(func(ctx context.Context, args []string) error {
+		collection := s.db.Collection(args[0])
+		switch {
+		case *count:
+			n, err := collection.Count(ctx, s.options()...)
+			if err == nil {
+				s.printf("%d\n", n)
+			}
+			return err
+		case !s.Flags().Changed("limit"):
+			return s.scan(ctx, collection, math.MaxInt-1)
+		case most <= 0:
+			return errors.New("--limit must be above zero; for every record, leave it out")
+		}
+		return s.scan(ctx, collection, int(min(most, math.MaxInt-1)))
+	})
+}
+
+func (s *session) scan(ctx context.Context, collection *client.Collection, most int) error {
+	shown, cursor := 0, ""
+	// One more than is shown, to tell whether there are more.
+	for record, err := range collection.Scan(ctx, s.options(client.Limit(most+1))...) {
+		if err != nil || s.failed() {
+			return err
+		}
+		if shown == most {
+			s.remark("there are more; continue with --after=%s", cursor)
+			break
+		}
+		s.row(record)
+		shown, cursor = shown+1, record.Cursor
+	}
+	if shown == 0 && !s.json {
+		s.remark("no records")
+	}
+	return nil
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lapse/lapse/internal/server"
+)
+
+func serveCommand() *cobra.Command {
+	config := server.Defaults()
+	level, format := "info", "text"
+	command := &cobra.Command{
+		Use: "serve", Short: "Run a member of a cluster", Args: argumentsOfUse,
+		Long: `Run a member of a cluster. With no flags that is one node on loopback, with its
+data in ./lapse-data. Each flag is also a variable: --feed-age is LAPSE_FEED_AGE.
+
+SIGTERM or an interrupt hands the lead to another member, and then stops.`,
+		Example: `  lapse serve
+  lapse serve --name n1 --data /var/lib/lapse --listen 10.0.0.1:7400 \
+      --peer 10.0.0.1:7500 --gossip 10.0.0.1:7600 \
+      --voters n1,n2,n3 --join 10.0.0.1:7600,10.0.0.2:7600,10.0.0.3:7600`,
+	}
+	flags, address := command.Flags(), text("H:P")
+	flags.SortFlags = false
+	flags.Var(text("NAME")(&config.Name), "name", "this member's name (default: the data directory's, or n1 for a lone node)")
+	flags.Var(text("DIR")(&config.Dir), "data", "the data directory")
+	flags.Var(address(&config.Listen), "listen", "where to serve gRPC")
+	flags.Var(address(&config.HTTP), "http", "where to serve /readyz and /livez")
+	flags.Var(address(&config.Cluster.Peer), "peer", "where to listen for Raft and forwarded requests")
+	flags.Var(address(&config.Cluster.Gossip), "gossip", "where to listen for gossip, on TCP and UDP")
+	flags.Var(address(&config.Cluster.AdvertisePeer), "advertise-peer", "where the others reach --peer, if elsewhere")
+	flags.Var(address(&config.Cluster.AdvertiseGossip), "advertise-gossip", "where the others reach --gossip, if elsewhere")
+	flags.Var(listValue(&config.Cluster.Voters, "NAME,NAME"), "voters", "the founding members; the same on each of them")
+	flags.Var(listValue(&config.Cluster.Join, "H:P,H:P"), "join", "gossip addresses of members; may include this one's")
+	flags.Var(durationValue(&config.ElectionTimeout), "election-timeout", "how long a follower goes without a leader before it stands")
+	flags.Var(durationValue(&config.MaxClockOffset), "max-clock-offset", "how far a leader's clock may be from a majority's")
+	flags.Var(durationValue(&config.Feed.Age), "feed-age", "how long events are kept")
+	flags.Var(sizeValue(&config.Feed.Bytes), "feed-size", "how much of each collection's feed is kept")
+	flags.Var(sizeValue(&config.TrailingLog), "trailing-log", "how much Raft log is kept for a member that is away")
+	flags.Var(text("LEVEL")(&level), "log-level", "debug, info, warn or error")
+	flags.Var(text("FORMAT")(&format), "log-format", "text or json")
+	var names []string
+	flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+
+	command.RunE = func(command *cobra.Command, _ []string) (err error) {
+		if err := fromEnvironment(flags, names...); err != nil {
+			return err
+		}
+		if config.Logger, err = newLogger(command.ErrOrStderr(), level, format); err != nil {
+			return err
+		}
+		return serve(command.Context(), config)
+	}
+	return command
+}
+
+func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(levelName)) != nil {
+		return nil, fmt.Errorf("--log-level is debug, info, warn or error, not %q", levelName)
+	}
+	switch options := (&slog.HandlerOptions{Level: level}); format {
+	case "text":
+		return slog.New(slog.NewTextHandler(out, options)), nil
+	case "json":
+		return slog.New(slog.NewJSONHandler(out, options)), nil
+	}
+	return nil, fmt.Errorf("--log-format is text or json, not %q", format)
+}
+
+// serve exits 2 if the member is refused its start, and 1 if it fails later.
+func serve(ctx context.Context, config server.Config) error {
+	s, err := server.Start(config)
+	if err != nil {
+		return exitError{exitUsage, err}
+	}
+	log := config.Logger.With("member", s.Node.Name())
+	select {
+	case <-s.Node.Failed():
+		log.Error("stopping", "error", s.Node.Err())
+		if err = s.Close(); !errors.Is(err, s.Node.Err()) {
+			err = errors.Join(s.Node.Err(), err)
+		}
+	case <-ctx.Done():
+		log.Info("stopping")
+		err = s.Shutdown(context.WithoutCancel(ctx))
+	}
+	if err != nil {
+		return exitError{exitNo, err}
+	}
+	log.Info("stopped")
+	return nil
+}

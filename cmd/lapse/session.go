@@ -1,0 +1,137 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/server"
+)
+
+// session is one run of a client command.
+type session struct {
+	*cobra.Command
+	printer
+	addresses []string
+	timeout   time.Duration
+	db        *client.DB
+	// exclusive is the sets of flags of which at most one may be given.
+	exclusive [][]string
+	// asks gives the client's option for each flag that was given.
+	asks []func() client.Option
+}
+
+// newSession begins a client command. Its action is given by runs.
+func newSession(use, short, example string) *session {
+	s := &session{
+		Command:   &cobra.Command{Use: use, Short: short, Example: example, Args: argumentsOfUse},
+		addresses: []string{server.Defaults().Listen}, timeout: client.DefaultTimeout,
+	}
+	s.Flags().SortFlags = false
+	return s
+}
+
+// runs completes the command. It adds the common flags last, for the sake of the help.
+func (s *session) runs(action func(ctx context.Context, args []string) error) *cobra.Command {
+	flags := s.Flags()
+	flags.Var(listValue(&s.addresses, "H:P,H:P"), "addr", "gRPC addresses of the members (or LAPSE_ADDR)")
+	flags.Var(durationValue(&s.timeout), "timeout", "how long to keep trying each request (or LAPSE_TIMEOUT)")
+	flags.BoolVar(&s.json, "json", false, "print one JSON object a line")
+	s.RunE = func(command *cobra.Command, args []string) error {
+		err := fromEnvironment(flags, "addr", "timeout")
+		for _, names := range s.exclusive {
+			err = errors.Join(err, atMostOne(flags, names...))
+		}
+		if err != nil {
+			return err
+		}
+		s.start(command.OutOrStdout(), command.ErrOrStderr())
+		err = action(command.Context(), args)
+		if s.db != nil {
+			_ = s.db.Close() // The command has had its answer.
+		}
+		return errors.Join(err, s.flush())
+	}
+	return s.Command
+}
+
+// connected is runs for an action that needs the cluster from its start.
+func (s *session) connected(action func(ctx context.Context, args []string) error) *cobra.Command {
+	return s.runs(func(ctx context.Context, args []string) error {
+		if err := s.dial(ctx); err != nil {
+			return err
+		}
+		return action(ctx, args)
+	})
+}
+
+func (s *session) dial(ctx context.Context) (err error) {
+	// However long a request may take, a cluster that is not there is told soon.
+	if s.timeout > client.DefaultTimeout && !s.Flags().Changed("timeout") {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, client.DefaultTimeout)
+		defer cancel()
+	}
+	s.db, err = client.Dial(ctx, s.addresses, client.Timeout(s.timeout))
+	return err
+}
+
+// options returns the client's options for the flags that were given.
+func (s *session) options(more ...client.Option) []client.Option {
+	for _, ask := range s.asks {
+		more = append(more, ask())
+	}
+	return more
+}
+
+// toggle adds a flag that stands for an option.
+func (s *session) toggle(name, usage string, option client.Option) *bool {
+	on := s.Flags().Bool(name, false, usage)
+	s.asks = append(s.asks, func() (none client.Option) {
+		if *on {
+			return option
+		}
+		return none
+	})
+	return on
+}
+
+// valued adds a flag whose value makes an option.
+func valued[T any](s *session, name, usage string, kind func(*T) pflag.Value, option func(T) client.Option) {
+	var given T
+	s.Flags().Var(kind(&given), name, usage)
+	s.asks = append(s.asks, func() (none client.Option) {
+		if s.Flags().Changed(name) {
+			return option(given)
+		}
+		return none
+	})
+}
+
+// text makes the kind of a flag that takes any text, under a name for the help.
+func text(name string) func(*string) pflag.Value {
+	return func(into *string) pflag.Value {
+		return value[string]{into, name, func(s string) (string, error) { return s, nil }, func(s string) string { return s }}
+	}
+}
+
+func (s *session) deadlineFlags() {
+	valued(s, "ttl", "expire this long after the write, as in 250ms, 30m or 7d", durationValue, client.TTL)
+	valued(s, "expires-at", "expire at this RFC 3339 time", timeValue, client.ExpiresAt)
+	s.toggle("persist", "never expire, whatever the collection's default", client.Persist())
+	s.exclusive = append(s.exclusive, []string{"ttl", "expires-at", "persist", "keep-ttl"})
+}
+
+func (s *session) conditionFlags() {
+	s.toggle("if-exists", "only if the record exists", client.IfExists())
+	valued(s, "if-revision", "only if the record is at this revision", revisionValue, client.IfRevision)
+	valued(s, "if", "only if the stored document matches this filter", text("JSON"), func(filter string) client.Option { return client.If(filter) })
+}
+
+func (s *session) staleFlag() {
+	s.toggle("stale", "read one member's copy, which needs no leader and may be behind", client.Stale())
+}

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+)
+
+func statusCommand() *cobra.Command {
+	s := newSession("status", "Show the leader, the members, and whether expiry keeps up", "")
+	return s.connected(func(ctx context.Context, _ []string) error {
+		status, err := s.db.Status(ctx)
+		if err == nil && s.json {
+			s.object(newStatusJSON(status))
+		} else if err == nil {
+			s.status(status)
+		}
+		return err
+	})
+}
+
+type statusJSON struct {
+	Leader           *string      `json:"leader"`
+	Members          []memberJSON `json:"members"`
+	Member           string       `json:"member"`
+	ClusterID        string       `json:"cluster_id"`
+	Term             uint64       `json:"term"`
+	Revision         uint64       `json:"revision"`
+	Time             *string      `json:"time"`
+	Collections      uint64       `json:"collections"`
+	Records          uint64       `json:"records"`
+	Backlog          uint64       `json:"backlog"`
+	BacklogAgeMillis int64        `json:"backlog_age_ms"`
+	Warnings         []string     `json:"warnings"`
+}
+
+type memberJSON struct {
+	Name              string  `json:"name"`
+	Voter             bool    `json:"voter"`
+	Healthy           bool    `json:"healthy"`
+	Reachable         bool    `json:"reachable"`
+	ID                string  `json:"id"`
+	PeerAddress       string  `json:"peer_address"`
+	AppliedIndex      *uint64 `json:"applied_index"`
+	Lag               *uint64 `json:"lag"`
+	ClockOffsetMillis *int64  `json:"clock_offset_ms"`
+}
+
+func newStatusJSON(s client.Status) statusJSON {
+	out := statusJSON{
+		Members: []memberJSON{}, Member: s.Member, ClusterID: s.ClusterID, Term: s.Term, Revision: s.Revision,
+		Time: timeJSON(s.Time), Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
+		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
+	}
+	if s.Leader != "" {
+		out.Leader = &s.Leader
+	}
+	for _, m := range s.Members {
+		member := memberJSON{Name: m.Name, Voter: m.Voter, Healthy: m.Healthy, Reachable: m.Reachable, ID: m.ID, PeerAddress: m.PeerAddress}
+		if m.Reachable {
+			member.AppliedIndex, member.Lag, member.ClockOffsetMillis = &m.AppliedIndex, &m.Lag, new(m.ClockOffset.Milliseconds())
+		}
+		out.Members = append(out.Members, member)
+	}
+	return out
+}
+
+func (p *printer) status(s client.Status) {
+	backlog := "none"
+	if s.Backlog > 0 {
+		backlog = fmt.Sprintf("%d due and not yet swept, the oldest for %s", s.Backlog, formatDuration(s.BacklogAge))
+	}
+	p.table([][]string{
+		{"cluster", fmt.Sprintf("%s, as seen by %s", cmp.Or(s.ClusterID, "none"), s.Member)},
+		{"leader", fmt.Sprintf("%s, term %d", cmp.Or(s.Leader, "none"), s.Term)},
+		{"revision", itoa(s.Revision)},
+		{"collections", itoa(s.Collections)},
+		{"records", itoa(s.Records)},
+		{"backlog", backlog},
+	})
+	rows := [][]string{{"MEMBER", "ROLE", "HEALTH", "LAG", "CLOCK", "PEER ADDRESS"}}
+	for _, m := range s.Members {
+		role, health, lag, clock := "non-voter", "unreachable", "-", "-"
+		if m.Name == s.Leader {
+			role = "leader"
+		} else if m.Voter {
+			role = "voter"
+		}
+		if m.Reachable {
+			health, lag, clock = "not ready", itoa(m.Lag), fmt.Sprintf("%+dms", m.ClockOffset.Round(time.Millisecond).Milliseconds())
+		}
+		if m.Healthy {
+			health = "healthy"
+		}
+		rows = append(rows, []string{m.Name, role, health, lag, clock, cmp.Or(printable(m.PeerAddress, ""), "-")})
+	}
+	p.printf("\n")
+	p.table(rows)
+	for _, warning := range s.Warnings {
+		p.printf("warning: %s\n", printable(warning, ""))
+	}
+}
