@@ -53,7 +53,7 @@ type Dir struct {
 
 // Open locks a directory, which it creates if need be.
 func Open(path string) (*Dir, error) {
-	if err := os.MkdirAll(path, 0o700); err != nil {
+	if err := makeDir(filepath.Clean(path)); err != nil {
 		return nil, fmt.Errorf("cannot make the data directory: %w", err)
 	}
 	// One spelling, because a process tells its own locks apart by name.
@@ -90,7 +90,10 @@ func (d *Dir) StatePath() string { return filepath.Join(d.path, "state") }
 func (d *Dir) Member() (Member, error) {
 	var m Member
 	found, err := d.read(memberFile, &m)
-	_, logErr := os.Stat(d.LogPath())
+	log, logErr := os.Stat(d.LogPath())
+	if logErr == nil && log.Size() == 0 {
+		logErr = errors.New(logFile + " is empty")
+	}
 	switch {
 	case m.Format > Format:
 		return m, fmt.Errorf("the data directory %s has format %d, and this release reads up to format %d; run a newer lapse",
@@ -174,7 +177,26 @@ func (d *Dir) write(name string, value any) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	dir, err := os.Open(d.path)
+	return syncDir(d.path)
+}
+
+// makeDir makes a directory and its parents so that they outlast a power loss.
+func makeDir(path string) error {
+	parent := filepath.Dir(path)
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := makeDir(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncDir(parent)
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

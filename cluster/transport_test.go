@@ -1,0 +1,237 @@
+package cluster
+
+import (
+	"context"
+	"log/slog"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+
+	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/testcluster"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// pair is two members that have founded a cluster, with a Transport each.
+type pair struct {
+	leader, follower *Cluster
+	out, in          *Transport
+	to               raft.ServerID
+	deposed          atomic.Bool
+}
+
+func (p *pair) Replicates(uint64, string) bool                  { return !p.deposed.Load() }
+func (p *pair) SendState(context.Context, string, uint64) error { return nil }
+
+func startPair(t *testing.T) *pair {
+	ports, err := testcluster.ClaimPorts()
+	must(t, err)
+	t.Cleanup(func() { must(t, ports.Release()) })
+	gossip := []string{ports.Next(), ports.Next()}
+	var members []*Cluster
+	for i, name := range []string{"n1", "n2"} {
+		dir, err := datadir.Open(t.TempDir())
+		must(t, err)
+		self, err := dir.Member()
+		must(t, err)
+		self.Name = name
+		c, err := Start(Config{Peer: ports.Next(), Gossip: gossip[i], Join: gossip, Voters: []string{"n1", "n2"}},
+			dir, self, slog.New(slog.DiscardHandler))
+		must(t, err)
+		t.Cleanup(func() {
+			must(t, c.Close())
+			must(t, dir.Close())
+		})
+		members = append(members, c)
+	}
+	p := &pair{leader: members[0], follower: members[1], to: raft.ServerID(members[1].id)}
+	<-p.leader.Settled()
+	<-p.follower.Settled()
+	p.out, p.in = p.leader.Transport(p, hclog.NewNullLogger()), p.follower.Transport(p, hclog.NewNullLogger())
+	t.Cleanup(func() {
+		must(t, p.out.Close())
+		must(t, p.in.Close())
+	})
+	return p
+}
+
+func (p *pair) send(req raft.AppendEntriesRequest) <-chan error {
+	done := make(chan error, 1)
+	req.Addr = []byte("n1")
+	go func() { done <- p.out.AppendEntries(p.to, "n2", &req, &raft.AppendEntriesResponse{}) }()
+	return done
+}
+
+// accept plays the follower's main loop for one append.
+func (p *pair) accept() *raft.AppendEntriesRequest {
+	rpc := <-p.in.Consumer()
+	rpc.Respond(&raft.AppendEntriesResponse{Success: true}, nil)
+	return rpc.Command.(*raft.AppendEntriesRequest)
+}
+
+func entries(from, through uint64, size int) (all []*raft.Log) {
+	for index := from; index <= through; index++ {
+		all = append(all, &raft.Log{Index: index, Term: 3, Data: make([]byte, size)})
+	}
+	return all
+}
+
+func TestHeartbeatsGoThroughTheMainLoop(t *testing.T) {
+	p := startPair(t)
+	p.in.SetHeartbeatHandler(func(rpc raft.RPC) {
+		t.Error("a heartbeat took the fast path")
+		rpc.Respond(&raft.AppendEntriesResponse{}, nil)
+	})
+	done := p.send(raft.AppendEntriesRequest{Term: 3})
+	select {
+	case rpc := <-p.in.Consumer():
+		rpc.Respond(&raft.AppendEntriesResponse{}, nil)
+		must(t, <-done)
+	case err := <-done:
+		t.Fatalf("the heartbeat ended with %v", err)
+	}
+}
+
+func TestLargeAppendGoesInPiecesThatCommitNoFurtherThanTheyReach(t *testing.T) {
+	p := startPair(t)
+	done := p.send(raft.AppendEntriesRequest{Term: 3, PrevLogEntry: 10, PrevLogTerm: 2, Entries: entries(11, 15, appendBytes*2/5), LeaderCommitIndex: 99})
+	for _, want := range []struct{ prev, prevTerm, count, commit uint64 }{{10, 2, 2, 12}, {12, 3, 2, 14}, {14, 3, 1, 15}} {
+		got := p.accept()
+		if got.PrevLogEntry != want.prev || got.PrevLogTerm != want.prevTerm || len(got.Entries) != int(want.count) || got.LeaderCommitIndex != want.commit {
+			t.Fatalf("a piece has %d entries after %d and commits %d, want %+v", len(got.Entries), got.PrevLogEntry, got.LeaderCommitIndex, want)
+		}
+	}
+	must(t, <-done)
+	if needed := p.out.Needed(3); needed != 15 {
+		t.Fatalf("the follower needs the log from %d", needed)
+	}
+}
+
+func TestCommitIsAnnouncedOnlyInItsOwnTerm(t *testing.T) {
+	p := startPair(t)
+	done := p.send(raft.AppendEntriesRequest{Term: 3, PrevLogEntry: 10, PrevLogTerm: 3, Entries: entries(11, 12, 1), LeaderCommitIndex: 10})
+	p.accept()
+	must(t, <-done)
+
+	p.out.Announce(4, 12)
+	l := p.out.link(p.to)
+	l.mu.Lock()
+	_, due := l.announcement()
+	l.mu.Unlock()
+	if due {
+		t.Fatal("a commit of term 4 would be announced for the entries of term 3")
+	}
+	p.out.Announce(3, 20)
+	if got := p.accept(); got.Term != 3 || got.PrevLogEntry != 12 || got.LeaderCommitIndex != 12 || len(got.Entries) != 0 {
+		t.Fatalf("the announcement is %+v", got)
+	}
+}
+
+// Raft sees no failure, so it has nothing to back off from.
+func TestAppendWaitsForAFollowerToReturn(t *testing.T) {
+	p := startPair(t)
+	must(t, p.in.Close())
+	if <-p.send(raft.AppendEntriesRequest{Term: 3}) == nil {
+		t.Fatal("a heartbeat reached a follower that is away")
+	}
+	done := p.send(raft.AppendEntriesRequest{Term: 3, Entries: entries(1, 1, 1)})
+	select {
+	case err := <-done:
+		t.Fatalf("the append gave up with %v", err)
+	case <-time.After(10 * retryPause):
+	}
+	p.in = p.follower.Transport(p, hclog.NewNullLogger())
+	p.accept()
+	must(t, <-done)
+
+	must(t, p.in.Close())
+	p.deposed.Store(true)
+	if <-p.send(raft.AppendEntriesRequest{Term: 3, Entries: entries(1, 1, 1)}) == nil {
+		t.Fatal("an append of a deposed leader succeeded")
+	}
+}
+
+func TestPreVoteSurvivesARestartOfTheVoter(t *testing.T) {
+	p := startPair(t)
+	for range 2 {
+		go func(in *Transport) {
+			rpc := <-in.Consumer()
+			rpc.Respond(&raft.RequestPreVoteResponse{Granted: true}, nil)
+		}(p.in)
+		var answer raft.RequestPreVoteResponse
+		if err := p.out.RequestPreVote(p.to, "n2", &raft.RequestPreVoteRequest{Term: 4}, &answer); err != nil || !answer.Granted {
+			t.Fatalf("the pre-vote gave %+v, %v", answer, err)
+		}
+		must(t, p.in.Close())
+		p.in = p.follower.Transport(p, hclog.NewNullLogger())
+	}
+}
+
+func TestCloseEndsACallToAFrozenMember(t *testing.T) {
+	p := startPair(t)
+	done := p.send(raft.AppendEntriesRequest{Term: 3, Entries: entries(1, 1, 1)})
+	<-p.in.Consumer()
+	must(t, p.out.Close())
+	if err := <-done; err == nil || strings.Contains(err.Error(), "timeout") {
+		t.Fatalf("the call ended with %v", err)
+	}
+}
+
+func TestHandshakeRefusesAnotherMemberOrCluster(t *testing.T) {
+	p := startPair(t)
+	self := p.follower.Self()
+	for want, g := range map[string]greeting{
+		"":                             {raftChannel, self.Cluster, self.ID},
+		"another member answers there": {raftChannel, self.Cluster, "the id before a wipe"},
+		"belongs to another cluster":   {rpcChannel, "elsewhere", self.ID},
+	} {
+		conn, err := net.Dial("tcp", p.follower.Address(self.ID))
+		must(t, err)
+		var answer reply
+		must(t, writeFrame(conn, g))
+		must(t, readFrame(conn, &answer))
+		if !strings.Contains(answer.Refusal, want) || want == "" && answer.Refusal != "" {
+			t.Errorf("%+v was answered with %+v, want %q", g, answer, want)
+		}
+		must(t, conn.Close())
+	}
+}
+
+func TestHostNameIsAdvertisedAsItIs(t *testing.T) {
+	p := startPair(t)
+	_, port, err := net.SplitHostPort(p.leader.listener.Addr().String())
+	must(t, err)
+	for peer, want := range map[string]string{"db1:0": "db1:" + port, "0.0.0.0:0": "192.0.2.1:" + port, ":0": "192.0.2.1:" + port} {
+		c := &Cluster{config: Config{Peer: peer}, listener: p.leader.listener}
+		if got := c.advertisedPeer(net.ParseIP("192.0.2.1")); got != want {
+			t.Errorf("--peer %s is advertised as %s, want %s", peer, got, want)
+		}
+	}
+}
+
+func FuzzReadFrame(f *testing.F) {
+	f.Add("lapse1\x00\x0b{\"to\":\"a\"} ")
+	f.Add("GET / HTTP/1.1\r\n\r\n")
+	f.Fuzz(func(t *testing.T, input string) {
+		var first, second greeting
+		if readFrame(strings.NewReader(input), &first) != nil || len(input) > 1<<10 {
+			return
+		}
+		var again strings.Builder
+		must(t, writeFrame(&again, first))
+		if must(t, readFrame(strings.NewReader(again.String()), &second)); first != second {
+			t.Fatalf("%+v came back as %+v", first, second)
+		}
+	})
+}

@@ -1,0 +1,29 @@
+// Package inject holds the faults that tests give a member: a wall clock that
+// steps, and links that break. The released binary does not contain it.
+package inject
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/lapse/lapse/ttl"
+)
+
+// Clock is the machine's clocks, with the wall clock off by a chosen amount.
+type Clock struct {
+	ttl.Source
+	offset atomic.Int64
+}
+
+// NewClock returns a Clock that is right.
+func NewClock() *Clock { return &Clock{Source: ttl.System()} }
+
+// Set steps the wall clock to the true time plus offset.
+func (c *Clock) Set(offset time.Duration) { c.offset.Store(int64(offset)) }
+
+// Read implements ttl.Source.
+func (c *Clock) Read() ttl.Reading {
+	r := c.Source.Read()
+	r.Wall = r.Wall.Add(time.Duration(c.offset.Load()))
+	return r
+}

@@ -1,0 +1,156 @@
+package inject
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// retransmission is how long TCP takes to make up for a lost packet.
+	retransmission = 200 * time.Millisecond
+	dialTimeout    = 2 * time.Second
+	// A connection holds at most this many chunks in each direction.
+	chunksInFlight, chunkBytes = 64, 64 << 10
+)
+
+// Link is the state of the connections that one member opens to another. The
+// zero Link is healthy.
+type Link struct {
+	// HoldSends and HoldReplies stop a direction as a cut cable does: nothing
+	// fails, and what was sent arrives once the link is mended.
+	HoldSends, HoldReplies bool
+	Delay                  time.Duration
+	// Loss is the share of chunks that are held up for a retransmission. One in
+	// five of those breaks its connection instead.
+	Loss float64
+}
+
+// Cut is a link that carries nothing.
+func Cut() Link { return Link{HoldSends: true, HoldReplies: true} }
+
+// Network is one member's links to the others.
+type Network struct {
+	ctx   context.Context
+	close context.CancelFunc
+	pumps sync.WaitGroup
+
+	mu    sync.Mutex
+	links map[string]Link
+	// changed is closed, and replaced, by each Set.
+	changed chan struct{}
+}
+
+// NewNetwork returns a Network with healthy links.
+func NewNetwork() *Network {
+	n := &Network{changed: make(chan struct{})}
+	n.ctx, n.close = context.WithCancel(context.Background())
+	return n
+}
+
+// Close drops every connection and what is in flight on it.
+func (n *Network) Close() {
+	n.close()
+	n.pumps.Wait()
+}
+
+// Set replaces the links, by the name of the member at the far end. It keeps the map.
+func (n *Network) Set(links map[string]Link) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	close(n.changed)
+	n.links, n.changed = links, make(chan struct{})
+}
+
+// await returns the link to a member once held is false of it.
+func (n *Network) await(ctx context.Context, name string, held func(Link) bool) (Link, error) {
+	for {
+		n.mu.Lock()
+		link, changed := n.links[name], n.changed
+		n.mu.Unlock()
+		if !held(link) {
+			return link, nil
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return link, ctx.Err()
+		}
+	}
+}
+
+// Dial is a cluster.Config's Dial.
+func (n *Network) Dial(ctx context.Context, name, address string) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	if _, err := n.await(ctx, name, func(l Link) bool { return l.HoldSends || l.HoldReplies }); err != nil {
+		return nil, err
+	}
+	far, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	own, near := net.Pipe()
+	n.pumps.Go(func() {
+		ctx, end := context.WithCancel(n.ctx)
+		var directions sync.WaitGroup
+		directions.Go(func() { n.pump(ctx, end, name, near, far, func(l Link) bool { return l.HoldSends }) })
+		directions.Go(func() { n.pump(ctx, end, name, far, near, func(l Link) bool { return l.HoldReplies }) })
+		<-ctx.Done()
+		_, _ = near.Close(), far.Close()
+		directions.Wait()
+	})
+	return own, nil
+}
+
+type chunk struct {
+	data []byte
+	sent time.Time
+}
+
+// pump carries one direction, and ends the connection once that has ended.
+func (n *Network) pump(ctx context.Context, end func(), name string, from, to net.Conn, held func(Link) bool) {
+	defer end()
+	chunks := make(chan chunk, chunksInFlight)
+	n.pumps.Go(func() { readChunks(ctx, from, chunks) })
+	for {
+		c, open := <-chunks
+		link, err := n.await(ctx, name, held)
+		if !open || err != nil {
+			return
+		}
+		wait := time.Until(c.sent.Add(link.Delay))
+		if luck := rand.Float64(); luck < link.Loss/5 {
+			return
+		} else if luck < link.Loss {
+			wait += retransmission
+		}
+		if wait > 0 {
+			select {
+			case <-time.After(wait):
+			case <-ctx.Done():
+			}
+		}
+		if _, err := to.Write(c.data); err != nil {
+			return
+		}
+	}
+}
+
+func readChunks(ctx context.Context, from net.Conn, chunks chan<- chunk) {
+	defer close(chunks)
+	buffer := make([]byte, chunkBytes)
+	for {
+		size, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		select {
+		case chunks <- chunk{append([]byte(nil), buffer[:size]...), time.Now()}:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package testcluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// Member is one lapse process, which may be down.
+type Member struct {
+	Name string
+	// Address is for gRPC.
+	Address, HTTPAddress string
+	DataDir, LogPath     string
+
+	binary string
+	args   []string
+
+	mu      sync.Mutex
+	process *process // nil before the first start
+	crash   error
+}
+
+type process struct {
+	cmd *exec.Cmd
+	// stopping is set once it has been told to end.
+	stopping bool
+	ended    chan struct{}
+	err      error
+}
+
+// running needs mu.
+func (m *Member) running() *process {
+	if m.process == nil {
+		return nil
+	}
+	select {
+	case <-m.process.ended:
+		return nil
+	default:
+		return m.process
+	}
+}
+
+// Running reports whether the process exists, frozen or not.
+func (m *Member) Running() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.running() != nil
+}
+
+// Start starts the process, unless it is running.
+func (m *Member) Start() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.running() != nil {
+		return nil
+	}
+	log, err := os.OpenFile(m.LogPath, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	p := &process{cmd: exec.Command(m.binary, m.args...), ended: make(chan struct{})}
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, childAttributes()
+	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "LAPSE_") })
+	p.cmd.Env = append(p.cmd.Env, "GORACE=halt_on_error=1")
+	if err := errors.Join(p.cmd.Start(), log.Close()); err != nil {
+		return err
+	}
+	m.process = p
+	go func() {
+		err := p.cmd.Wait()
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		if p.err = err; !p.stopping && m.crash == nil {
+			m.crash = fmt.Errorf("%s ended by itself (%s); its log ends:\n%s", m.Name, p.cmd.ProcessState, m.LogTail(40))
+		}
+		close(p.ended)
+	}()
+	return nil
+}
+
+// Crash says how the member ended, if it ever did without being told to.
+func (m *Member) Crash() error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.crash
+}
+
+// AwaitReady waits until the member serves.
+func (m *Member) AwaitReady(ctx context.Context) error {
+	for {
+		if ready, _ := Ping(ctx, m.Address); ready {
+			return nil
+		}
+		if err := m.Crash(); err != nil {
+			return err
+		}
+		if err := pause(ctx); err != nil {
+			return fmt.Errorf("%s is not ready: %w; its log ends:\n%s", m.Name, err, m.LogTail(20))
+		}
+	}
+}
+
+// Kill ends the process with SIGKILL, and waits for that.
+func (m *Member) Kill() { _ = m.stop(syscall.SIGKILL) }
+
+// Terminate ends the process with SIGTERM, and returns an error unless it exits with 0.
+func (m *Member) Terminate() error { return m.stop(syscall.SIGTERM) }
+
+func (m *Member) stop(signal syscall.Signal) error {
+	m.mu.Lock()
+	p := m.running()
+	if p != nil {
+		p.stopping = true
+		_ = p.cmd.Process.Signal(signal) // It fails only if the process has just ended.
+	}
+	m.mu.Unlock()
+	if p == nil {
+		return nil
+	}
+	<-p.ended
+	return p.err
+}
+
+// Freeze suspends the process.
+func (m *Member) Freeze() error { return m.signal(syscall.SIGSTOP) }
+
+// Thaw lets a frozen process go on.
+func (m *Member) Thaw() error { return m.signal(syscall.SIGCONT) }
+
+func (m *Member) signal(signal syscall.Signal) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.running(); p != nil {
+		return p.cmd.Process.Signal(signal)
+	}
+	return fmt.Errorf("%s is not running", m.Name)
+}
+
+// Wipe kills the process and removes its data.
+func (m *Member) Wipe() error {
+	m.Kill()
+	return os.RemoveAll(m.DataDir)
+}
+
+// Log returns all that the member has logged, over all its starts.
+func (m *Member) Log() string {
+	log, _ := os.ReadFile(m.LogPath) // There is none before the first start.
+	return string(log)
+}
+
+// LogTail returns the last lines of Log.
+func (m *Member) LogTail(lines int) string {
+	all := strings.SplitAfter(m.Log(), "\n")
+	return strings.Join(all[max(len(all)-lines-1, 0):], "")
+}

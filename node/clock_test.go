@@ -1,0 +1,142 @@
+package node
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/ttl"
+)
+
+func (s *seat) warns(text string) bool {
+	return slices.ContainsFunc(s.status().Warnings, func(w string) bool { return strings.Contains(w, text) })
+}
+
+func nearNow(t *testing.T, what string, got int64, offset time.Duration) {
+	t.Helper()
+	if off := ttl.Time(got).Std().Sub(time.Now().Add(offset)); off.Abs() > 5*time.Minute {
+		t.Fatalf("%s is off by %v", what, off)
+	}
+}
+
+func TestLeaderWhoseClockStepsGivesUpTheLead(t *testing.T) {
+	for name, step := range map[string]time.Duration{"forward": time.Hour, "back": -time.Hour} {
+		t.Run(name, func(t *testing.T) {
+			r := startRig(t, 3)
+			stepped := r.leader()
+			stepped.put("gone", lasting(time.Millisecond))
+			stepped.awaitExpiry("gone")
+			stepped.put("ada", lasting(30*time.Minute))
+
+			stepped.wall.Set(step)
+			code := stepped.put("code", lasting(100*time.Millisecond))
+			nearNow(t, "a deadline given after the step", code.Deadline, 0)
+			stepped.awaitLog("cannot lead, because no majority")
+			stepped.awaitExpiry("code")
+			for _, s := range r.seats {
+				if s.get("ada") == nil || s.get("gone") != nil {
+					t.Fatalf("%s has purged a record, or brought one back", s.name)
+				}
+			}
+			if leader := r.leader(); leader == stepped || !leader.warns("correct the clocks") {
+				t.Fatalf("%s leads, with %v", leader.name, leader.status().Warnings)
+			}
+		})
+	}
+}
+
+func TestMemberWithABadClockStampsNothingWhenElected(t *testing.T) {
+	r := startRig(t, 3)
+	leader := r.leader()
+	bad := r.others(leader)[0]
+	leader.put("ada", lasting(30*time.Minute))
+	bad.wall.Set(time.Hour)
+	eventually(t, "it has been elected", func() bool {
+		if term := r.leader().regime.Load().term; term != nil {
+			_ = term.transfer(t.Context(), member{id: bad.id, name: bad.name})
+		}
+		return bad.logged("cannot lead") > 0
+	})
+	if bad.get("ada") == nil {
+		t.Fatal("the record was purged")
+	}
+	nearNow(t, "the time of a write", bad.put("bob", nil).UpdatedAt, 0)
+}
+
+func TestClocksThatAllDisagreeStopTheCluster(t *testing.T) {
+	r := startRig(t, 3)
+	s := r.leader()
+	s.put("ada", lasting(30*time.Minute))
+	r.others(s)[0].wall.Set(2 * time.Hour)
+	s.wall.Set(time.Hour)
+	if _, err := s.Do(t.Context(), writeOf(putOp("bob", nil, nil))); !fault.Is(err, fault.Unavailable) {
+		t.Fatalf("a write gave %v", err)
+	}
+	s.wall.Set(0)
+	if s.get("ada") == nil {
+		t.Fatal("the record was purged")
+	}
+}
+
+func TestStepThatAllShareIsTimePassing(t *testing.T) {
+	for _, size := range []int{1, 3} {
+		r := startRig(t, size)
+		s := r.seats[0]
+		s.put("ada", lasting(30*time.Minute))
+		s.put("bob", lasting(2*time.Hour))
+		for _, s := range r.seats {
+			s.wall.Set(time.Hour)
+		}
+		s.awaitExpiry("ada")
+		if s.get("bob") == nil {
+			t.Fatalf("with %d members, a record went an hour early", size)
+		}
+	}
+}
+
+func TestClocksSetBackKeepTTLsUntilTheReset(t *testing.T) {
+	r := startRig(t, 3)
+	s := r.others(r.leader())[0]
+	s.put("gone", lasting(time.Millisecond))
+	s.put("ada", lasting(30*time.Minute))
+	if result, err := s.ResetClock(t.Context()); err != nil || result.LoweredBy != 0 {
+		t.Fatalf("a reset of a sound clock gave %v, %v", result, err)
+	}
+	for _, s := range r.seats {
+		s.wall.Set(-time.Hour)
+	}
+	nearNow(t, "a deadline given after the step", s.put("code", lasting(100*time.Millisecond)).Deadline, 0)
+	s.awaitExpiry("code")
+	eventually(t, "status warns", func() bool { return s.warns("lapse clock reset") })
+
+	result, err := s.ResetClock(t.Context())
+	must(t, err)
+	if by := time.Duration(result.LoweredBy) * time.Millisecond; by.Round(10*time.Minute) != time.Hour {
+		t.Fatalf("the clock was lowered by %v", by)
+	}
+	nearNow(t, "a deadline given after the reset", s.put("later", lasting(100*time.Millisecond)).Deadline, -time.Hour)
+	s.awaitExpiry("later")
+	if s.get("gone") != nil || s.get("code") != nil || s.get("ada") == nil || s.warns("lapse clock reset") {
+		t.Fatal("the reset has changed which records live, or still warns")
+	}
+	r.verify()
+}
+
+func TestWhatFellDueInAnOutageIsGone(t *testing.T) {
+	r := startRig(t, 3)
+	r.leader().put("ada", lasting(time.Hour))
+	kept := r.leader().put("bob", lasting(3*time.Hour))
+	for _, s := range r.seats {
+		s.halt()
+	}
+	for _, s := range r.seats {
+		s.wall.Set(2 * time.Hour)
+	}
+	r.start(r.seats...)
+	if s := r.seats[0]; s.get("ada") != nil || s.get("bob").GetDeadline() != kept.Deadline {
+		t.Fatal("the outage has moved a deadline")
+	}
+	r.seats[0].awaitExpiry("ada")
+}

@@ -1,0 +1,113 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+func (p *proposer) queued() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.queue)
+}
+
+// stall cuts the leader off and fills its entries in flight. It returns how those writes end.
+func stall(t *testing.T, r *rig, leader *seat) <-chan error {
+	r.isolate(leader)
+	ended := make(chan error, entriesInFlight)
+	for range entriesInFlight {
+		before := leader.lastIndex()
+		go func() { ended <- failure(leader.Do(t.Context(), writeOf(putOp("in flight", nil, nil)))) }()
+		eventually(t, "the entry is in the log", func() bool { return leader.lastIndex() > before })
+	}
+	return ended
+}
+
+func failure(_ *pb.Result, err error) error { return err }
+
+func TestWaitingWritesShareAnEntry(t *testing.T) {
+	r := startRig(t, 3, patient)
+	leader := r.leader()
+	term := r.crown(leader)
+	stall(t, r, leader)
+	const writers = 200
+	indexes := make(chan uint64, writers)
+	for i := range writers {
+		go func() {
+			result, _ := leader.Do(t.Context(), writeOf(putOp(fmt.Sprint(i), nil, nil)))
+			indexes <- result.GetIndex()
+		}()
+	}
+	eventually(t, "all are waiting", func() bool { return term.proposer.queued() == writers })
+	r.isolate()
+	first := <-indexes
+	for range writers - 1 {
+		if index := <-indexes; index != first || index == 0 {
+			t.Fatalf("the writes went into entries %d and %d", first, index)
+		}
+	}
+}
+
+func TestEachWayAWriteCanFail(t *testing.T) {
+	r := startRig(t, 3, patient)
+	leader := r.leader()
+	term := r.crown(leader)
+	inFlight := stall(t, r, leader)
+
+	ctx, giveUp := context.WithCancel(t.Context())
+	defer giveUp()
+	body, fit := make([]byte, limit.Body), queueBytes/limit.Body-1
+	queued := make(chan error, fit)
+	for range fit {
+		go func() { queued <- failure(leader.Do(ctx, writeOf(putOp("queued", body, nil)))) }()
+	}
+	eventually(t, "the queue is full", func() bool { return term.proposer.queued() == fit })
+	if _, err := leader.Do(ctx, writeOf(putOp("queued", body, nil))); !fault.Is(err, fault.Overloaded) {
+		t.Fatalf("a write to a full queue gave %v", err)
+	}
+	giveUp()
+	for range fit {
+		if err := <-queued; !fault.Is(err, fault.Unavailable) {
+			t.Fatalf("a write that never left the queue gave %v", err)
+		}
+	}
+	for range entriesInFlight {
+		if err := <-inFlight; !fault.Is(err, fault.OutcomeUnknown) {
+			t.Fatalf("a write in the log of a deposed leader gave %v", err)
+		}
+	}
+	r.isolate()
+	if leader.get("queued") != nil {
+		t.Fatal("a write that was refused as not applied has been applied")
+	}
+}
+
+// The entry reaches the followers, their answers are lost, and the next leader commits it.
+func TestWriteRepeatedOnTheNextLeaderCountsOnce(t *testing.T) {
+	r := startRig(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
+	leader := r.leader()
+	followers := r.others(leader)
+	increment := leader.identified(writeOf(&pb.Operation{
+		Collection: collection, Key: []byte("ada"), Kind: &pb.Operation_Increment{Increment: &pb.Increment{Field: "n", By: 1}},
+	}))
+	eventually(t, "the followers have every entry", func() bool {
+		return followers[0].machine.Applied() == leader.lastIndex() && followers[1].machine.Applied() == leader.lastIndex()
+	})
+	leader.network.Set(map[string]inject.Link{followers[0].name: {Delay: 400 * time.Millisecond}, followers[1].name: inject.Cut()})
+	before, done := leader.lastIndex(), make(chan error, 1)
+	go func() { done <- failure(followers[1].Do(t.Context(), increment)) }()
+	eventually(t, "a follower has the entry", func() bool { return followers[0].lastIndex() > before })
+	r.isolate(leader)
+	must(t, <-done)
+	if got := string(document.ToJSON(followers[1].get("ada").Body)); got != `{"n":1}` {
+		t.Fatalf("one increment gave %s", got)
+	}
+}

@@ -1,0 +1,141 @@
+package node
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+func TestEveryMemberReadsWhatAnyHasWritten(t *testing.T) {
+	r := startRig(t, 3)
+	for i := range 90 {
+		writer, reader := r.seats[i%3], r.seats[i/3%3]
+		written := writer.put("ada", nil)
+		if got := reader.get("ada"); got.GetRevision() != written.Revision {
+			t.Fatalf("%s read revision %d after %s wrote %d", reader.name, got.GetRevision(), writer.name, written.Revision)
+		}
+	}
+}
+
+// Raft still calls it the leader for its lease, and the non-voter still answers.
+func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
+	r := startRig(t, 3, patient)
+	leader, replica := r.leader(), r.add("n4")
+	r.start(replica)
+	term := r.crown(leader)
+	must(t, term.engine.raft.DemoteVoter(raft.ServerID(replica.id), 0, 0).Error())
+	leader.put("ada", nil)
+	r.isolate(leader, replica)
+	var record *pb.Record
+	for _, s := range []*seat{leader, replica} {
+		if _, err := s.Read(within(t, 200*time.Millisecond), Linearizable, getting("ada", &record)); err == nil || record != nil {
+			t.Fatalf("%s served %v without a majority of voters", s.name, record)
+		}
+	}
+	if _, err := leader.Read(t.Context(), Stale, getting("ada", &record)); err != nil {
+		t.Fatalf("a stale read needs no majority, and gave %v", err)
+	}
+}
+
+// The voters' answers to an earlier read are on their way when a later one arrives.
+func TestAnswersFromBeforeAReadDoNotConfirmIt(t *testing.T) {
+	r := startRig(t, 3, patient)
+	leader := r.leader()
+	term, followers := r.crown(leader), r.others(leader)
+	hold := func(link inject.Link) {
+		leader.network.Set(map[string]inject.Link{followers[0].name: link, followers[1].name: link})
+	}
+	tickets := func() uint64 {
+		term.confirmer.mu.Lock()
+		defer term.confirmer.mu.Unlock()
+		return term.confirmer.drawn
+	}
+	confirm := func(patience time.Duration) chan error {
+		done, before := make(chan error, 1), tickets()
+		go func() { done <- term.confirmer.confirm(within(t, patience)) }()
+		eventually(t, "the read has arrived", func() bool { return tickets() > before })
+		return done
+	}
+	hold(inject.Link{HoldReplies: true})
+	earlier := confirm(time.Second)
+	eventually(t, "the voters have been asked", func() bool {
+		term.confirmer.mu.Lock()
+		defer term.confirmer.mu.Unlock()
+		return len(term.confirmer.voters[followers[0].id].wake)+len(term.confirmer.voters[followers[1].id].wake) == 0
+	})
+	hold(inject.Cut())
+	later := confirm(500 * time.Millisecond)
+	hold(inject.Link{HoldSends: true})
+	if err := <-later; err == nil {
+		t.Fatal("a read was confirmed although no question left after it arrived")
+	}
+	<-earlier
+}
+
+// The leader's clock is ahead, within the limit, and its sweeper cannot tell the others first.
+func TestRecordSeenExpiredStaysSoUnderASlowerLeader(t *testing.T) {
+	r := startRig(t, 3, func(c *Config) { c.MaxClockOffset = time.Minute })
+	fast := r.leader()
+	record := fast.put("ada", lasting(4*time.Second))
+	// So small a step is neither checked nor noticed by the sleeping sweeper.
+	fast.wall.Set(5 * time.Second)
+	if fast.get("ada") != nil {
+		t.Fatal("the record is readable after its deadline")
+	}
+	fast.halt()
+	successor := r.leader()
+	view, err := successor.machine.View()
+	must(t, err)
+	defer view.Release()
+	if successor.get("ada") != nil || view.Clock() < ttl.Time(record.Deadline) {
+		t.Fatal("the record has come back")
+	}
+}
+
+func TestStaleReadHidesByItsOwnClock(t *testing.T) {
+	r := startRig(t, 3)
+	leader := r.leader()
+	follower := r.others(leader)[0]
+	leader.put("ada", lasting(time.Hour))
+	follower.get("ada")
+	r.isolate(follower)
+	var record *pb.Record
+	must(t, follower.read(Stale, getting("ada", &record)))
+	follower.wall.Set(time.Hour)
+	if err := follower.read(Stale, getting("ada", &record)); !fault.Is(err, fault.NotFound) {
+		t.Fatalf("a stale read after the deadline gave %v", err)
+	}
+}
+
+func TestMemberWithoutALeaderSaysSo(t *testing.T) {
+	r := startRig(t, 3)
+	alone := r.seats[0]
+	watching, ended := make(chan struct{}, 1), make(chan error, 1)
+	go func() {
+		ended <- alone.Watch(t.Context(), Watch{Collection: collection}, func(fsm.FeedPage) error {
+			nudge(watching)
+			return nil
+		})
+	}()
+	<-watching
+	r.seats[1].halt()
+	r.seats[2].halt()
+	if err := <-ended; !errors.Is(err, errNoLeader) {
+		t.Fatalf("the watch ended with %v", err)
+	}
+	if _, err := alone.Do(t.Context(), writeOf(putOp("ada", nil, nil))); !errors.Is(err, errNoLeader) {
+		t.Fatalf("a write gave %v", err)
+	}
+	if status := alone.status(); alone.Ready() || len(status.Warnings) != 3 {
+		t.Fatalf("it is ready: %v, with the warnings %s", alone.Ready(), fmt.Sprint(status.Warnings))
+	}
+}

@@ -1,0 +1,146 @@
+package node
+
+import (
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// What the tests do with records. Like a client, each rides out a change of leader.
+
+const collection = "sessions"
+
+func lasting(d time.Duration) *pb.Expiry {
+	return &pb.Expiry{Kind: &pb.Expiry_Ttl{Ttl: d.Milliseconds()}}
+}
+func until(t ttl.Time) *pb.Expiry { return &pb.Expiry{Kind: &pb.Expiry_At{At: int64(t)}} }
+
+func putOp(key string, body []byte, expiry *pb.Expiry) *pb.Operation {
+	return &pb.Operation{Collection: collection, Key: []byte(key), Expiry: expiry, Kind: &pb.Operation_Put{Put: &pb.Put{Body: body}}}
+}
+
+func writeOf(ops ...*pb.Operation) *pb.Command {
+	return &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: ops}}}
+}
+
+func passing(err error) bool {
+	return fault.Is(err, fault.Unavailable) || fault.Is(err, fault.OutcomeUnknown)
+}
+
+func (s *seat) identified(command *pb.Command) *pb.Command {
+	command.RequestId = &pb.RequestId{Id: []byte(rand.Text()), IssuedAt: int64(s.Now())}
+	return command
+}
+
+func (s *seat) write(ops ...*pb.Operation) *pb.Record {
+	t := s.rig.t
+	t.Helper()
+	command := s.identified(writeOf(ops...))
+	var result *pb.Result
+	var err error
+	eventually(t, "a write through "+s.name+" is answered", func() bool {
+		if result, err = s.Do(t.Context(), command); fault.Is(err, fault.RequestIDExpired) {
+			command.RequestId.IssuedAt = result.Clock
+			return false
+		}
+		return !passing(err)
+	})
+	must(t, err)
+	return result.Records[0]
+}
+
+func (s *seat) put(key string, expiry *pb.Expiry) *pb.Record {
+	s.rig.t.Helper()
+	return s.write(putOp(key, []byte("body"), expiry))
+}
+
+// fill writes records with incompressible bodies, under prefix and a number.
+func (s *seat) fill(prefix string, count, size int, expiry *pb.Expiry) {
+	s.rig.t.Helper()
+	var ops []*pb.Operation
+	for i := range count {
+		body := make([]byte, size)
+		_, _ = rand.Read(body)
+		ops = append(ops, putOp(fmt.Sprintf("%s%06d", prefix, i), body, expiry))
+	}
+	for batch := range slices.Chunk(ops, 100) {
+		s.write(batch...)
+	}
+}
+
+func (s *seat) read(consistency Consistency, read func(*fsm.Reader) error) (err error) {
+	s.rig.t.Helper()
+	eventually(s.rig.t, "a read through "+s.name+" is answered", func() bool {
+		_, err = s.Read(s.rig.t.Context(), consistency, read)
+		return !passing(err)
+	})
+	return err
+}
+
+func getting(key string, into **pb.Record) func(*fsm.Reader) error {
+	return func(r *fsm.Reader) (err error) {
+		*into, err = r.Get(collection, []byte(key))
+		return err
+	}
+}
+
+// get returns nil if the record is absent.
+func (s *seat) get(key string) (record *pb.Record) {
+	s.rig.t.Helper()
+	if err := s.read(Linearizable, getting(key, &record)); !fault.Is(err, fault.NotFound) {
+		must(s.rig.t, err)
+	}
+	return record
+}
+
+func (s *seat) summary() (summary fsm.Summary) {
+	s.rig.t.Helper()
+	must(s.rig.t, s.read(Linearizable, func(r *fsm.Reader) (err error) {
+		summary, err = r.Collection(s.rig.t.Context(), collection)
+		return err
+	}))
+	return summary
+}
+
+// expiries returns the expiry events so far.
+func (s *seat) expiries() (events []fsm.Event) {
+	s.rig.t.Helper()
+	var err error
+	eventually(s.rig.t, "a watch through "+s.name+" ends", func() bool {
+		events = nil
+		w := Watch{Collection: collection, Oldest: true, NoFollow: true, Causes: []pb.Cause{pb.Cause_CAUSE_EXPIRED}}
+		err = s.Watch(s.rig.t.Context(), w, func(page fsm.FeedPage) error {
+			events = append(events, page.Events...)
+			return nil
+		})
+		return !passing(err)
+	})
+	must(s.rig.t, err)
+	return events
+}
+
+func (s *seat) awaitExpiry(key string) (event fsm.Event) {
+	s.rig.t.Helper()
+	eventually(s.rig.t, key+" has expired", func() bool {
+		events := s.expiries()
+		i := slices.IndexFunc(events, func(e fsm.Event) bool { return string(e.Key) == key })
+		if i >= 0 {
+			event = events[i]
+		}
+		return i >= 0
+	})
+	return event
+}
+
+func (s *seat) status() Status {
+	s.rig.t.Helper()
+	status, err := s.Status(s.rig.t.Context())
+	must(s.rig.t, err)
+	return status
+}
