@@ -6,6 +6,7 @@ import (
 	stdjson "encoding/json"
 	"errors"
 	"math"
+	"reflect"
 	"strconv"
 	"time"
 
@@ -29,6 +30,10 @@ func Marshal(value any) (bson.Raw, error) {
 	text, err := json.Marshal(value, jsonv1.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false),
 		json.WithMarshalers(json.JoinMarshalers(
 			json.MarshalToFunc(func(out *jsontext.Encoder, t time.Time) error {
+				if wantsName(out) {
+					// A key is written early to be sorted, at an offset that a value may get.
+					return errors.ErrUnsupported
+				}
 				text, err := t.MarshalJSON()
 				if err != nil {
 					return err
@@ -40,12 +45,28 @@ func Marshal(value any) (bson.Raw, error) {
 				dates[out.OutputOffset()] = t
 				return err
 			}),
-			json.MarshalFunc(func(n stdjson.Number) ([]byte, error) { return stdjson.Marshal(n) }),
+			json.MarshalToFunc(writeNumber),
 		)))
 	if err != nil {
 		return nil, err
 	}
 	return readJSON(text, dates, limit.Depth)
+}
+
+func wantsName(out *jsontext.Encoder) bool {
+	kind, tokens := out.StackIndex(out.StackDepth())
+	return kind == '{' && tokens%2 == 0
+}
+
+func writeNumber(out *jsontext.Encoder, n stdjson.Number) error {
+	if wantsName(out) {
+		return errors.ErrUnsupported
+	}
+	text, err := stdjson.Marshal(n)
+	if err != nil {
+		return err
+	}
+	return out.WriteValue(text)
 }
 
 // Unmarshal reads a document into a Go value as encoding/json would. In an
@@ -98,7 +119,9 @@ func (w *jsonWriter) plain(v bson.RawValue, dates map[int64]time.Time) bool {
 
 func readAny(in *jsontext.Decoder, target *any, dates map[int64]time.Time) error {
 	kind := in.PeekKind()
-	if *target != nil || kind != '"' && kind != '0' {
+	// As in encoding/json, only a pointer is filled; any other value is replaced.
+	held := reflect.ValueOf(*target)
+	if held.Kind() == reflect.Pointer && !held.IsNil() || kind != '"' && kind != '0' {
 		return errors.ErrUnsupported // Leave it to the default.
 	}
 	token, err := in.ReadToken()

@@ -92,22 +92,25 @@ func add(v bson.RawValue, by int64) (bson.RawValue, error) {
 	case bson.TypeDouble:
 		return doubleValue(v.Double() + float64(by)), nil
 	case bson.TypeDecimal128:
-		return addDecimal(v.Decimal128(), by)
+		return addDecimal(v, by)
 	}
 	return v, fmt.Errorf("it holds a value of type %s, and only a number can be incremented", v.Type)
 }
 
-func addDecimal(d bson.Decimal128, by int64) (bson.RawValue, error) {
-	digits, exponent, err := d.BigInt()
-	if err != nil {
-		return decimalValue(d), nil //nolint:nilerr // Infinity and NaN stay as they are.
+func addDecimal(v bson.RawValue, by int64) (bson.RawValue, error) {
+	if by == 0 || classify(v) != finite {
+		return v, nil
 	}
-	scale := min(exponent, 0)
-	digits.Mul(digits, powerOfTen(exponent-scale))
-	digits.Add(digits, new(big.Int).Mul(big.NewInt(by), powerOfTen(-scale)))
-	sum, ok := bson.ParseDecimal128FromBigInt(digits, scale)
-	if !ok {
-		return bson.RawValue{}, fmt.Errorf("adding %d would need more than %d digits", by, decimalDigits)
+	x, y := exactOf(v), exact{digits: big.NewInt(by)}
+	if x.digits.Sign() == 0 {
+		x.tens = min(max(x.tens, -decimalDigits), 0)
 	}
-	return decimalValue(sum), nil
+	// Any further apart, the two cannot share the digits of one decimal.
+	if -3*decimalDigits < x.tens && x.tens < 3*decimalDigits {
+		tens := min(x.tens, 0)
+		if sum, ok := bson.ParseDecimal128FromBigInt(new(big.Int).Add(x.over(0, tens), y.over(0, tens)), tens); ok {
+			return decimalValue(sum), nil
+		}
+	}
+	return v, fmt.Errorf("adding %d would need more than %d digits", by, decimalDigits)
 }

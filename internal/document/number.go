@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"math/big"
 	"strconv"
 	"strings"
 
@@ -85,14 +84,13 @@ func significant(literal string) (digits string, exponent int) {
 
 // Integer returns a number of any type as an int64, cut towards zero, and
 // whether that is its exact value. ok is false for any other value.
-func Integer(v bson.RawValue) (n int64, exact, ok bool) {
+func Integer(v bson.RawValue) (n int64, whole, ok bool) {
 	switch v.Type {
 	case bson.TypeInt32, bson.TypeInt64:
 		return v.AsInt64(), true, true
 	case bson.TypeDouble, bson.TypeDecimal128:
-		if class, r := classify(v); class == finite {
-			whole := new(big.Int).Quo(r.Num(), r.Denom())
-			return whole.Int64(), r.IsInt(), whole.IsInt64()
+		if classify(v) == finite {
+			return exactOf(v).integer()
 		}
 	}
 	return 0, false, false
@@ -113,27 +111,17 @@ func IsNaN(v bson.RawValue) bool {
 	return v.Type == bson.TypeDouble && math.IsNaN(v.Double()) || v.Type == bson.TypeDecimal128 && v.Decimal128().IsNaN()
 }
 
-func classify(v bson.RawValue) (numberClass, *big.Rat) {
+func classify(v bson.RawValue) numberClass {
 	switch {
 	case IsNaN(v):
-		return notANumber, nil
+		return notANumber
 	case v.Type == bson.TypeDouble && math.IsInf(v.Double(), -1), v.Type == bson.TypeDecimal128 && v.Decimal128().IsInf() < 0:
-		return minusInfinity, nil
+		return minusInfinity
 	case v.Type == bson.TypeDouble && math.IsInf(v.Double(), 1), v.Type == bson.TypeDecimal128 && v.Decimal128().IsInf() > 0:
-		return plusInfinity, nil
-	case v.Type == bson.TypeDouble:
-		return finite, new(big.Rat).SetFloat64(v.Double())
-	case v.Type == bson.TypeDecimal128:
-		digits, exponent, _ := v.Decimal128().BigInt() // It fails only for the classes above.
-		if exponent < 0 {
-			return finite, new(big.Rat).SetFrac(digits, powerOfTen(-exponent))
-		}
-		return finite, new(big.Rat).SetInt(digits.Mul(digits, powerOfTen(exponent)))
+		return plusInfinity
 	}
-	return finite, new(big.Rat).SetInt64(v.AsInt64())
+	return finite
 }
-
-func powerOfTen(n int) *big.Int { return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil) }
 
 func compareNumbers(a, b bson.RawValue) int {
 	if isInteger(a) && isInteger(b) {
@@ -144,12 +132,10 @@ func compareNumbers(a, b bson.RawValue) int {
 			return cmp.Compare(x, y)
 		}
 	}
-	classA, x := classify(a)
-	classB, y := classify(b)
-	if classA != finite || classB != finite {
+	if classA, classB := classify(a), classify(b); classA != finite || classB != finite {
 		return cmp.Compare(classA, classB)
 	}
-	return x.Cmp(y)
+	return exactOf(a).compare(exactOf(b))
 }
 
 func isInteger(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type == bson.TypeInt64 }

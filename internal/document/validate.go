@@ -18,6 +18,8 @@ var (
 	errTooDeep   = fmt.Errorf("the document nests deeper than the limit of %d", limit.Depth)
 )
 
+var decimalBound = powerOfTen(decimalDigits)
+
 // Validate refuses bytes that are not one BSON document, within the limit on
 // depth, whose text is UTF-8 and in which no object has a name twice.
 func Validate(doc []byte) error { return validate(doc, bson.TypeEmbeddedDocument, 1) }
@@ -79,6 +81,11 @@ func validateValue(v bson.RawValue, depth int) error {
 	case bson.TypeBinary:
 		if len(v.Value) < 5 || int(binary.LittleEndian.Uint32(v.Value)) != len(v.Value)-5 {
 			return errMalformed
+		}
+	case bson.TypeDecimal128:
+		// The bits have room for more, and readers disagree on what that means.
+		if classify(v) == finite && exactOf(v).digits.CmpAbs(decimalBound) >= 0 {
+			return fmt.Errorf("the document holds a decimal of more than %d digits", decimalDigits)
 		}
 	case bson.TypeDBPointer, bson.TypeCodeWithScope:
 		return fmt.Errorf("the document holds a value of the deprecated BSON type %q, which Lapse does not store", v.Type)

@@ -1,0 +1,70 @@
+package document
+
+import (
+	"cmp"
+	"math"
+	"math/big"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// exact is the finite number digits × 2^twos × 10^tens. The powers are kept
+// apart because a filter's work is charged by size: 1e6000 takes 16 bytes, and
+// written out it would cost a hundred times what it is charged.
+type exact struct {
+	digits     *big.Int
+	twos, tens int
+}
+
+// exactOf takes a finite number of any type.
+func exactOf(v bson.RawValue) exact {
+	switch v.Type {
+	case bson.TypeDouble:
+		fraction, power := math.Frexp(v.Double())
+		return exact{digits: big.NewInt(int64(fraction * (1 << 53))), twos: power - 53}
+	case bson.TypeDecimal128:
+		digits, power, _ := v.Decimal128().BigInt() // It fails only for infinities and NaN.
+		return exact{digits: digits, tens: power}
+	}
+	return exact{digits: big.NewInt(v.AsInt64())}
+}
+
+// bits is the binary logarithm of a number other than 0, give or take 3.
+func (x exact) bits() int { return x.digits.BitLen() + x.twos + x.tens*33219/10000 }
+
+// over returns the digits that x has at powers no higher than its own.
+func (x exact) over(twos, tens int) *big.Int {
+	n := powerOfTen(x.tens - tens)
+	return n.Lsh(n.Mul(n, x.digits), uint(x.twos-twos))
+}
+
+func (x exact) compare(y exact) int {
+	sign := x.digits.Sign()
+	if sign == 0 || sign != y.digits.Sign() {
+		return cmp.Compare(sign, y.digits.Sign())
+	}
+	if apart := x.bits() - y.bits(); apart < -6 || apart > 6 {
+		return sign * cmp.Compare(apart, 0)
+	}
+	twos, tens := min(x.twos, y.twos), min(x.tens, y.tens)
+	return x.over(twos, tens).Cmp(y.over(twos, tens))
+}
+
+// integer is Integer.
+func (x exact) integer() (n int64, whole, ok bool) {
+	switch {
+	case x.digits.Sign() == 0 || x.bits() < -3:
+		return 0, x.digits.Sign() == 0, true
+	case x.bits() > 64+3:
+		return 0, false, false
+	}
+	twos, tens := min(x.twos, 0), min(x.tens, 0)
+	one := exact{digits: big.NewInt(1)}
+	quotient, rest := new(big.Int).QuoRem(x.over(twos, tens), one.over(twos, tens), new(big.Int))
+	if !quotient.IsInt64() {
+		return 0, false, false
+	}
+	return quotient.Int64(), rest.Sign() == 0, true
+}
+
+func powerOfTen(n int) *big.Int { return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(n)), nil) }
