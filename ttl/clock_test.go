@@ -1,0 +1,182 @@
+package ttl
+
+import (
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+const maxOffset = 500 * time.Millisecond
+
+var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
+
+func since(d time.Duration) Time { return At(start.Add(d)) }
+
+// machine is a Manual whose wall clock can step.
+type machine struct {
+	*Manual
+	step time.Duration
+}
+
+func (m *machine) Read() Reading {
+	r := m.Manual.Read()
+	r.Wall = r.Wall.Add(m.step)
+	return r
+}
+
+func trustedClock() (*Clock, *machine) {
+	m := &machine{Manual: NewManual(start)}
+	c := NewClock(m, maxOffset)
+	c.Trust(c.Read())
+	return c, m
+}
+
+func wantStamp(t *testing.T, c *Clock, want time.Duration) {
+	t.Helper()
+	if got, ok := c.Stamp(); !ok || got.Time != since(want) {
+		t.Fatalf("the stamp is %v (given: %v), want %v", got.Time.Std().Sub(start), ok, want)
+	}
+}
+
+func wantNoStamp(t *testing.T, c *Clock) {
+	t.Helper()
+	if got, ok := c.Stamp(); ok {
+		t.Fatalf("a clock in doubt gave the stamp %v", got.Time.Std())
+	}
+}
+
+func TestOnlyATrustedClockStamps(t *testing.T) {
+	m := NewManual(start)
+	c := NewClock(m, maxOffset)
+	wantNoStamp(t, c)
+	c.Trust(c.Read())
+	m.Advance(time.Hour)
+	wantStamp(t, c, time.Hour)
+	c.Distrust()
+	wantNoStamp(t, c)
+}
+
+func TestAStepForwardThatIsUndoneLeavesNoTrace(t *testing.T) {
+	c, m := trustedClock()
+	m.step = time.Hour
+	wantNoStamp(t, c)
+	c.Estimate()
+	c.Ahead()
+	m.step = 0
+	wantStamp(t, c, 0)
+}
+
+func TestAStepForwardThatAMajoritySharesIsTimePassing(t *testing.T) {
+	c, m := trustedClock()
+	m.step = time.Hour
+	c.Trust(c.Read())
+	wantStamp(t, c, time.Hour)
+}
+
+func TestAStepDuringTheCheckVoidsIt(t *testing.T) {
+	c, m := trustedClock()
+	checked := c.Read()
+	m.step = time.Hour
+	c.Trust(checked)
+	wantNoStamp(t, c)
+}
+
+func TestSmallStepsAddUp(t *testing.T) {
+	c, m := trustedClock()
+	m.step = 40 * time.Millisecond
+	wantStamp(t, c, m.step)
+	m.step *= 2
+	wantNoStamp(t, c)
+}
+
+func TestATTLKeepsItsLengthWhenAllClocksAreSetBack(t *testing.T) {
+	c, m := trustedClock()
+	wantStamp(t, c, 0)
+	m.step = -time.Hour
+	wantNoStamp(t, c)
+	if _, by := c.Ahead(); by != 0 {
+		t.Errorf("a wall clock in doubt would lower the cluster's by %v", by)
+	}
+	c.Trust(c.Read())
+	m.Advance(10 * time.Second)
+	wantStamp(t, c, 10*time.Second)
+	if wall, by := c.Ahead(); by != time.Hour || wall != since(10*time.Second-time.Hour) {
+		t.Errorf("ahead of %v by %v, want an hour", wall.Std(), by)
+	}
+}
+
+func TestTheLeadOfAFasterLeaderIsWornOff(t *testing.T) {
+	c, m := trustedClock()
+	c.Observe(Stamp{Time: since(400 * time.Millisecond)})
+	wantStamp(t, c, 400*time.Millisecond)
+	if _, by := c.Ahead(); by != 0 {
+		t.Errorf("ordinary skew is reported as %v ahead", by)
+	}
+	m.Advance(1600 * time.Millisecond)
+	wantStamp(t, c, 1900*time.Millisecond)
+	m.Advance(8400 * time.Millisecond)
+	wantStamp(t, c, 10*time.Second)
+}
+
+func TestOnlyANewEpochLowersTheClock(t *testing.T) {
+	c, _ := trustedClock()
+	c.Observe(Stamp{Time: since(time.Hour)})
+	c.Observe(Stamp{Time: since(0)})
+	wantStamp(t, c, time.Hour)
+	reset := Stamp{Time: since(0), Epoch: 1}
+	c.Observe(reset)
+	if got, _ := c.Stamp(); got != reset {
+		t.Errorf("after a reset the stamp is %+v, want %+v", got, reset)
+	}
+}
+
+func TestAlarmsRingByTheClustersTime(t *testing.T) {
+	c, m := trustedClock()
+	c.Observe(Stamp{Time: since(time.Hour)})
+	past, _ := c.Alarm(0)
+	soon, _ := c.Alarm(since(time.Hour + time.Second))
+	never, _ := c.Alarm(Never)
+	cancelled, cancel := c.Alarm(since(time.Hour + time.Second))
+	cancel()
+	m.Advance(999 * time.Millisecond)
+	if len(past) != 1 || len(soon) != 0 {
+		t.Errorf("a moment early: past rang %d times, soon %d", len(past), len(soon))
+	}
+	m.Advance(time.Millisecond)
+	if len(soon) != 1 || len(never) != 0 || len(cancelled) != 0 {
+		t.Errorf("on time: soon rang %d times, never %d, cancelled %d", len(soon), len(never), len(cancelled))
+	}
+}
+
+func TestStampsNeverFall(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		c, m := trustedClock()
+		var floor Time
+		span := func(t *rapid.T, least int64) time.Duration {
+			return time.Duration(rapid.Int64Range(least, 5e9).Draw(t, "span"))
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"advance": func(t *rapid.T) { m.Advance(span(t, 0)) },
+			"step":    func(t *rapid.T) { m.step += span(t, -5e9) },
+			"trust":   func(*rapid.T) { c.Trust(c.Read()) },
+			"observe": func(t *rapid.T) {
+				seen := since(m.Read().Mono + span(t, -5e9))
+				c.Observe(Stamp{Time: seen})
+				floor = max(floor, seen)
+			},
+			"stamp": func(t *rapid.T) {
+				if stamp, ok := c.Stamp(); ok && stamp.Time < floor {
+					t.Fatalf("the stamp %d follows %d", stamp.Time, floor)
+				} else if ok {
+					floor = stamp.Time
+				}
+			},
+			"": func(t *rapid.T) {
+				if got := c.Estimate(); got < floor {
+					t.Fatalf("the estimate %d follows %d", got, floor)
+				}
+			},
+		})
+	})
+}
