@@ -88,9 +88,10 @@ func (t *txn) evictAnswers() {
 	}
 }
 
-// reopenAnswers lets ids that are issued by a lowered clock be accepted.
+// reopenAnswers lets ids that are issued by a lowered clock be accepted. Any
+// earlier one may have had its answer evicted, and would be applied twice.
 func (t *txn) reopenAnswers() {
-	t.meta.AnswersFrom = min(t.meta.AnswersFrom, t.meta.Clock-evictionStep)
+	t.meta.AnswersFrom = min(t.meta.AnswersFrom, t.meta.Clock)
 }
 
 func holdsAnswers(meta *pb.Meta) bool {

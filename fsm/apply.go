@@ -23,10 +23,12 @@ func EncodeEntry(entry *pb.Entry) ([]byte, error) {
 }
 
 func decodeEntry(data []byte) (*pb.Entry, error) {
-	if len(data) == 0 {
+	switch {
+	case len(data) == 0:
 		return nil, errors.New("it is empty")
-	}
-	if data[0] > Format {
+	case data[0] == 0:
+		return nil, errors.New("it is damaged")
+	case data[0] > Format:
 		return nil, newerFormat("it", uint64(data[0]))
 	}
 	entry := &pb.Entry{}
@@ -91,6 +93,7 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 	if entry.ClockEpoch == t.meta.ClockEpoch {
 		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
 	}
+	t.eventTime = t.meta.Clock
 	results := make([]*pb.Result, 0, len(entry.Commands))
 	for _, command := range entry.Commands {
 		if t.work > entryWork {

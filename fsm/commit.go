@@ -89,7 +89,7 @@ func (t *txn) writeFeed(b *batch) error {
 	chunks := map[string]*pb.Chunk{}
 	for _, e := range t.events {
 		if chunks[e.collection] == nil {
-			chunks[e.collection] = &pb.Chunk{Time: t.meta.Clock}
+			chunks[e.collection] = &pb.Chunk{Time: t.eventTime}
 		}
 		chunks[e.collection].Events = append(chunks[e.collection].Events, e.Event)
 	}

@@ -24,6 +24,22 @@ const (
 	expiryPrefix = 1 + 8 + 8
 )
 
+// fitsLayout reports whether a key from outside can be taken apart safely.
+func fitsLayout(key []byte) bool {
+	if len(key) == 0 {
+		return false
+	}
+	switch key[0] {
+	case recordSpace:
+		return len(key) > recordPrefix
+	case expirySpace:
+		return len(key) > expiryPrefix
+	case answerSpace, collectionSpace, feedSpace, metaSpace, tallySpace:
+		return true
+	}
+	return false
+}
+
 // span is the keys from start up to, and without, end.
 type span struct{ start, end []byte }
 

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
+	"slices"
 	"strings"
 	"sync"
 
@@ -84,7 +86,7 @@ func Open(o Options) (*Machine, error) {
 		dir: o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		onApplied: o.OnApplied, failure: latch.New(),
 	}
-	if err := m.fs.MkdirAll(m.dir, 0o700); err != nil {
+	if err := makeDir(m.fs, m.dir); err != nil {
 		return nil, err
 	}
 	marker, current, err := atomicfs.LocateMarker(m.fs, m.dir, "current")
@@ -99,6 +101,25 @@ func Open(o Options) (*Machine, error) {
 	return m, nil
 }
 
+// makeDir makes a directory that survives a power loss. Pebble syncs only the
+// parents of those that it makes itself.
+func makeDir(fs vfs.FS, dir string) error {
+	parent := fs.PathDir(fs.PathJoin(dir))
+	if _, err := fs.Stat(parent); errors.Is(err, os.ErrNotExist) && parent != dir {
+		if err := makeDir(fs, parent); err != nil {
+			return err
+		}
+	}
+	if err := fs.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	f, err := fs.OpenDir(parent)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
 func (m *Machine) open(current string) error {
 	if err := m.removeStoresBut(current); err != nil {
 		return err
@@ -108,6 +129,9 @@ func (m *Machine) open(current string) error {
 		return err
 	}
 	meta, catalog, err := loadState(s.db)
+	if err == nil {
+		m.garbage.bytes, err = inheritedGarbage(s.db)
+	}
 	if err == nil && current == "" {
 		err = m.marker.Move(s.dir)
 	}
@@ -123,13 +147,36 @@ func (m *Machine) nextStoreDir() string {
 	return fmt.Sprintf("%s%06d", storePrefix, m.marker.NextIter())
 }
 
-// removeStoresBut clears away what an interrupted install left.
+// removeStoresBut clears away what an interrupted install or first start left.
 func (m *Machine) removeStoresBut(current string) error {
 	names, err := m.fs.List(m.dir)
+	if err != nil {
+		return err
+	}
 	for _, name := range names {
-		if strings.HasPrefix(name, storePrefix) && name != current {
-			err = errors.Join(err, m.fs.RemoveAll(m.fs.PathJoin(m.dir, name)))
+		if !strings.HasPrefix(name, storePrefix) || name == current {
+			continue
 		}
+		dir := m.fs.PathJoin(m.dir, name)
+		if current == "" {
+			if err := m.checkUnused(dir); err != nil {
+				return err
+			}
+		}
+		if err := m.fs.RemoveAll(dir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkUnused refuses a store that holds data. The first is marked before
+// anything is written to it, so data without a marker means a lost marker.
+func (m *Machine) checkUnused(dir string) error {
+	files, err := m.fs.List(dir)
+	if slices.ContainsFunc(files, func(name string) bool { return strings.HasSuffix(name, ".sst") }) {
+		return fmt.Errorf("%s holds data, and the marker file beside it is missing; "+
+			"if the directory was copied, copy it again with its empty files", dir)
 	}
 	return err
 }

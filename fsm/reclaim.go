@@ -3,6 +3,10 @@ package fsm
 import (
 	"context"
 
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -36,6 +40,23 @@ func (g *garbage) add(more garbage) {
 	for collection, n := range more.indexDeletions {
 		g.indexDeletions[collection] += n
 	}
+}
+
+// inheritedGarbage estimates what was deleted before the last stop and is still
+// on disk: all that the tallies do not account for.
+func inheritedGarbage(db *pebble.DB) (uint64, error) {
+	all := everything()
+	size, err := db.EstimateDiskUsage(all.start, all.end)
+	if err != nil {
+		return 0, err
+	}
+	err = walk(db, space(tallySpace), func(_, value []byte) error {
+		tally := &pb.Tally{}
+		err := proto.Unmarshal(value, tally)
+		size -= min(size, tally.Bytes+tally.Records*recordOverhead+tally.FeedEnd-tally.FeedStart)
+		return err
+	})
+	return size, err
 }
 
 // Reclaim compacts away what has been deleted. Pebble does that as a side effect

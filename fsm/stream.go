@@ -2,12 +2,14 @@ package fsm
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash"
 	"hash/crc32"
 	"io"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 )
@@ -64,7 +66,7 @@ func (m *Machine) Install(stream io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err = importStream(s.db, stream); err == nil {
+	if err = m.importStream(s.db, stream); err == nil {
 		err = m.flush(s)
 	}
 	adopted := false
@@ -80,52 +82,114 @@ func (m *Machine) Install(stream io.Reader) error {
 	return m.Sync()
 }
 
-func importStream(db *pebble.DB, stream io.Reader) (err error) {
-	sum := crc32.New(castagnoli)
-	in := io.TeeReader(bufio.NewReaderSize(stream, 256<<10), sum)
-	var buffer []byte
-	read := func(n int) []byte {
-		buffer = slices.Grow(buffer[:0], n)[:n]
-		if _, readErr := io.ReadFull(in, buffer); readErr != nil && err == nil {
-			err = fmt.Errorf("the state stream is cut short: %w", readErr)
-		}
-		return buffer
-	}
-	damaged := errors.New("the state stream is damaged")
-	switch head := read(len(streamMagic) + 1); {
-	case err != nil:
+var errDamagedStream = errors.New("the state stream is damaged")
+
+func (m *Machine) importStream(db *pebble.DB, stream io.Reader) (err error) {
+	in := newStreamReader(stream)
+	if err := in.head(); err != nil {
 		return err
-	case string(head[:len(streamMagic)]) != streamMagic:
-		return damaged
-	case head[len(streamMagic)] > Format:
-		return newerFormat("the state stream", uint64(head[len(streamMagic)]))
 	}
 	b := db.NewBatch()
 	defer func() { err = errors.Join(err, b.Close()) }()
 	for {
-		lengths := read(8)
-		keyLen, valueLen := int(binary.BigEndian.Uint32(lengths)), int(binary.BigEndian.Uint32(lengths[4:]))
-		if err != nil || keyLen == 0 {
+		key, value, err := in.pair()
+		if err != nil {
+			return err
+		}
+		if key == nil {
 			break
 		}
-		if keyLen+valueLen > largestPair {
-			return damaged
+		if err := b.Set(key, value, nil); err != nil {
+			return err
 		}
-		if pair := read(keyLen + valueLen); err == nil {
-			err = b.Set(pair[:keyLen], pair[keyLen:], nil)
-		}
-		if err == nil && b.Len() >= installBatchBytes {
-			err = b.Commit(pebble.NoSync)
+		if b.Len() >= installBatchBytes {
+			// A store that cannot flush soon blocks its writers for good.
+			if err := cmp.Or(b.Commit(pebble.NoSync), m.Err()); err != nil {
+				return err
+			}
 			b.Reset()
 		}
 	}
-	want := sum.Sum32()
-	if got := binary.BigEndian.Uint32(read(4)); err != nil {
+	if err := in.tail(); err != nil {
 		return err
-	} else if got != want {
-		return damaged
 	}
 	return b.Commit(pebble.NoSync)
+}
+
+// streamReader checks a state stream as it reads it.
+type streamReader struct {
+	in      io.Reader
+	sum     hash.Hash32
+	buffer  bytes.Buffer
+	lastKey []byte
+}
+
+func newStreamReader(stream io.Reader) *streamReader {
+	sum := crc32.New(castagnoli)
+	return &streamReader{in: io.TeeReader(bufio.NewReaderSize(stream, 256<<10), sum), sum: sum}
+}
+
+// read returns bytes that are valid until the next call. The buffer grows as
+// they arrive, since n may come from a damaged length.
+func (s *streamReader) read(n int64) ([]byte, error) {
+	s.buffer.Reset()
+	if _, err := io.CopyN(&s.buffer, s.in, n); err != nil {
+		return nil, fmt.Errorf("the state stream is cut short: %w", err)
+	}
+	return s.buffer.Bytes(), nil
+}
+
+func (s *streamReader) head() error {
+	head, err := s.read(int64(len(streamMagic)) + 1)
+	if err != nil {
+		return err
+	}
+	switch format := head[len(streamMagic)]; {
+	case string(head[:len(streamMagic)]) != streamMagic, format == 0:
+		return errDamagedStream
+	case format > Format:
+		return newerFormat("the state stream", uint64(format))
+	}
+	return nil
+}
+
+// pair returns a nil key after the last pair.
+func (s *streamReader) pair() (key, value []byte, err error) {
+	lengths, err := s.read(8)
+	if err != nil {
+		return nil, nil, err
+	}
+	keyLen, valueLen := int64(binary.BigEndian.Uint32(lengths)), int64(binary.BigEndian.Uint32(lengths[4:]))
+	if keyLen+valueLen == 0 {
+		return nil, nil, nil
+	}
+	if keyLen+valueLen > largestPair {
+		return nil, nil, errDamagedStream
+	}
+	pair, err := s.read(keyLen + valueLen)
+	if err != nil {
+		return nil, nil, err
+	}
+	if key = pair[:keyLen]; !fitsLayout(key) || bytes.Compare(key, s.lastKey) <= 0 {
+		return nil, nil, errDamagedStream
+	}
+	s.lastKey = append(s.lastKey[:0], key...)
+	return key, pair[keyLen:], nil
+}
+
+func (s *streamReader) tail() error {
+	want := s.sum.Sum32()
+	got, err := s.read(crc32.Size)
+	if err != nil {
+		return err
+	}
+	if binary.BigEndian.Uint32(got) != want {
+		return errDamagedStream
+	}
+	if _, err = s.read(1); errors.Is(err, io.EOF) {
+		return nil
+	}
+	return cmp.Or(err, errDamagedStream)
 }
 
 // adopt makes s the current store if it is further on.

@@ -24,6 +24,9 @@ type txn struct {
 	answers map[string][]byte    // by Pebble key
 	cleared []span
 	pinned  bool
+	// eventTime is the clock before any reset, whose expiries would otherwise
+	// seem to precede their deadlines.
+	eventTime int64
 
 	// undo reverses the changes to records and collections that the current
 	// command has made. Commands change the rest only when they cannot fail.

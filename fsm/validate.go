@@ -32,6 +32,9 @@ func Validate(command *pb.Command) error {
 				return invalid("the default TTL: %v", err)
 			}
 		}
+		if feed := c.SetCollection.GetFeed(); feed != pb.Feed_FEED_KEYS && feed != pb.Feed_FEED_OFF {
+			return invalid("%d is not a setting of the feed that this release knows", feed)
+		}
 		return ValidateCollection(c.SetCollection.GetName())
 	case *pb.Command_DropCollection:
 		return ValidateCollection(c.DropCollection.GetName())

@@ -1,0 +1,45 @@
+package fsm
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+func TestAuditFindsWhatIsPlanted(t *testing.T) {
+	a, deadline := []byte("a"), origin+10
+	for _, c := range []struct {
+		key, value []byte // No value deletes the key.
+		want       string
+	}{
+		{expiryKey(1, deadline, a), nil, "c/a: the record has a deadline and no entry"},
+		{expiryKey(1, deadline+1, a), expiryValue(1, 1), "c/a: an entry in the expiry index matches no record"},
+		{expiryKey(1, deadline, a), expiryValue(7, 1), "c/a: an entry in the expiry index matches no record"},
+		{expiryKey(1, deadline, []byte("z")), expiryValue(1, 1), "c/z: an entry in the expiry index matches no record"},
+		{tallyKey("c"), encode(t, &pb.Tally{Records: 3, Bytes: 2}), "c: the tally has 3 records of 2 bytes, and there are 2 of 2"},
+		{recordKey(1, []byte("b")), encode(t, &pb.Record{Deadline: 5, Slot: never}), "c/b: the record is scheduled for another time"},
+		{recordKey(1, a), []byte{0xff}, "c/a: the record cannot be decoded"},
+		{recordKey(9, a), encode(t, &pb.Record{Deadline: never, Slot: never}), "(collection 9): there are records and no collection"},
+	} {
+		r, twin := newReplica(t), newReplica(t)
+		r.apply(origin, writeOf(putOp("a", nil, deadline), putOp("b", nil, ttl.Never)))
+		if c.value == nil {
+			check(t, r.store.db.Delete(c.key, pebble.NoSync))
+		} else {
+			check(t, r.store.db.Set(c.key, c.value, pebble.NoSync))
+		}
+		r.apply(origin)
+		twin.replay(r.log)
+		report := r.audit()
+		if len(report.Problems) == 0 || !strings.HasPrefix(report.Problems[0], c.want) {
+			t.Errorf("got %q, want %q", report.Problems, c.want)
+		}
+		if string(report.Hash) == twin.hash() {
+			t.Errorf("%s: the hash is that of a sound replica", c.want)
+		}
+	}
+}

@@ -1,0 +1,236 @@
+package fsm
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+const never = int64(ttl.Never)
+
+// model is what the machine should do, with no index, no batching and no undo:
+// a command runs on a copy, which is kept if it succeeds. Its documents and
+// filters are all {"n": number}.
+type model struct {
+	clock            int64
+	revision, lastID uint64
+	collections      map[string]modelCollection
+	records          map[modelKey]modelRecord
+	events           []modelEvent
+	answers          map[string]modelResult
+}
+
+type modelCollection struct {
+	id         uint64
+	defaultTTL int64
+	feedOff    bool
+}
+
+type modelKey struct{ collection, key string }
+
+type modelRecord struct {
+	revision, createdRevision      uint64
+	createdAt, updatedAt, deadline int64
+	document                       bool
+	body                           string
+}
+
+type modelEvent struct {
+	modelKey
+	revision, createdRevision uint64
+	cause                     pb.Cause
+	existed                   bool
+	time, deadline            int64
+}
+
+type modelResult struct {
+	code    fault.Code
+	records []modelRecord
+}
+
+func counter(n int32) []byte {
+	doc, _ := bson.Marshal(bson.D{{Key: "n", Value: n}})
+	return doc
+}
+
+func (r modelRecord) n() int32 { return bson.Raw(r.body).Lookup("n").Int32() }
+
+func newModel() *model {
+	return &model{collections: map[string]modelCollection{}, records: map[modelKey]modelRecord{}, answers: map[string]modelResult{}}
+}
+
+func (m *model) keys() []modelKey {
+	return slices.SortedFunc(maps.Keys(m.records), func(a, b modelKey) int {
+		return cmp.Or(cmp.Compare(a.collection, b.collection), cmp.Compare(a.key, b.key))
+	})
+}
+
+func (m *model) apply(stamp int64, c *pb.Command) modelResult {
+	m.clock = max(m.clock, stamp)
+	if answer, ok := m.answers[string(c.RequestId.GetId())]; ok {
+		return answer
+	}
+	draft := *m
+	draft.collections, draft.records, draft.events = maps.Clone(m.collections), maps.Clone(m.records), slices.Clone(m.events)
+	result := draft.execute(c)
+	if result.code == 0 {
+		*m = draft
+	}
+	if c.RequestId != nil {
+		m.answers[string(c.RequestId.Id)] = result
+	}
+	return result
+}
+
+func (m *model) execute(c *pb.Command) (result modelResult) {
+	switch kind := c.Kind.(type) {
+	case *pb.Command_Write:
+		for _, op := range kind.Write.Operations {
+			r, code := m.operate(op)
+			if code != 0 {
+				return modelResult{code: code}
+			}
+			result.records = append(result.records, r)
+		}
+	case *pb.Command_SetCollection:
+		set := kind.SetCollection
+		collection := m.ensure(set.Name)
+		if set.DefaultTtl != nil {
+			collection.defaultTTL = *set.DefaultTtl
+		}
+		if set.Feed != nil {
+			collection.feedOff = *set.Feed == pb.Feed_FEED_OFF
+		}
+		m.collections[set.Name] = collection
+		m.events = slices.DeleteFunc(m.events, func(e modelEvent) bool { return collection.feedOff && e.collection == set.Name })
+	case *pb.Command_DropCollection:
+		name := kind.DropCollection.Name
+		if m.collections[name].id == 0 {
+			return modelResult{code: fault.NotFound}
+		}
+		delete(m.collections, name)
+		maps.DeleteFunc(m.records, func(k modelKey, _ modelRecord) bool { return k.collection == name })
+		m.emit(modelKey{collection: name}, modelRecord{deadline: never}, pb.Cause_CAUSE_DROPPED, true)
+	case *pb.Command_Sweep:
+		batch := kind.Sweep.Batches[0]
+		for _, candidate := range batch.Candidates {
+			for k, r := range m.records {
+				if m.collections[k.collection].id == batch.CollectionId && k.key == string(candidate.Key) && r.revision == candidate.Revision {
+					m.expire(k)
+				}
+			}
+		}
+	}
+	return result
+}
+
+func (m *model) ensure(name string) modelCollection {
+	if m.collections[name].id == 0 {
+		m.lastID++
+		m.collections[name] = modelCollection{id: m.lastID}
+	}
+	return m.collections[name]
+}
+
+func (m *model) emit(k modelKey, r modelRecord, cause pb.Cause, existed bool) {
+	m.revision++
+	if !m.collections[k.collection].feedOff {
+		m.events = append(m.events, modelEvent{k, m.revision, r.createdRevision, cause, existed, m.clock, r.deadline})
+	}
+}
+
+func (m *model) expire(k modelKey) {
+	if r, ok := m.records[k]; ok && r.deadline <= m.clock {
+		delete(m.records, k)
+		m.emit(k, r, pb.Cause_CAUSE_EXPIRED, true)
+	}
+}
+
+func (m *model) operate(op *pb.Operation) (modelRecord, fault.Code) {
+	k := modelKey{op.Collection, string(op.Key)}
+	if op.GetAdd() != nil {
+		k.key += fmt.Sprintf("%012x%016x", m.clock, m.revision+1)
+	}
+	r, live := m.records[k]
+	if live = live && m.clock < r.deadline; !live {
+		r = modelRecord{deadline: never}
+	}
+	c := cmp.Or(op.Condition, &pb.Condition{})
+	needsRecord := op.GetTouch() != nil || op.GetPatch() != nil || op.GetDelete() != nil && !op.GetDelete().MissingOk
+	switch {
+	case !live && (needsRecord || c.Exists || c.Revision != nil || c.Filter != nil):
+		return r, fault.NotFound
+	case live && (c.Absent || c.Revision != nil && *c.Revision != r.revision || c.Filter != nil && string(c.Filter) != r.body):
+		return r, fault.ConditionFailed
+	case live && !r.document && (op.GetPatch() != nil || op.GetIncrement() != nil):
+		return r, fault.Invalid
+	}
+	asked, cause := m.deadline(op, r, live), pb.Cause_CAUSE_PUT
+	switch kind := op.Kind.(type) {
+	case *pb.Operation_Check:
+		return r, 0
+	case *pb.Operation_Delete:
+		if live {
+			delete(m.records, k)
+			m.emit(k, r, pb.Cause_CAUSE_DELETED, true)
+			r.revision = m.revision
+		}
+		return r, 0
+	case *pb.Operation_Touch:
+		if cause = pb.Cause_CAUSE_TOUCHED; op.Expiry != nil && (!kind.Touch.ExtendOnly || asked > r.deadline) {
+			r.deadline = asked
+		}
+	case *pb.Operation_Patch:
+		r.body = string(kind.Patch.Merge)
+	case *pb.Operation_Increment:
+		if !live {
+			r.body, r.document, r.deadline = string(counter(0)), true, asked
+		}
+		if r.body = string(counter(r.n() + 1)); int64(r.n()) > *kind.Increment.Max {
+			return r, fault.ConditionFailed
+		}
+	default:
+		put := cmp.Or(op.GetPut(), op.GetAdd())
+		r.body, r.document, r.deadline = string(put.Body), put.Document, asked
+	}
+	m.ensure(k.collection)
+	m.expire(k)
+	if r.revision, r.updatedAt = m.revision+1, m.clock; !live {
+		r.createdRevision, r.createdAt = r.revision, m.clock
+	}
+	m.records[k] = r
+	m.emit(k, r, cause, live)
+	return r, 0
+}
+
+func (m *model) deadline(op *pb.Operation, r modelRecord, live bool) int64 {
+	switch millis := cmp.Or(op.Expiry.GetTtl(), m.collections[op.Collection].defaultTTL); {
+	case op.Expiry.GetAt() != 0:
+		return op.Expiry.GetAt()
+	case op.Expiry.GetKeep() && live:
+		return r.deadline
+	case millis != 0:
+		return m.clock + millis
+	}
+	return never
+}
+
+// reset is apart from apply, since it has an entry to itself.
+func (m *model) reset(to int64) {
+	keys := m.keys()
+	slot := func(k modelKey) int64 { return max(m.records[k].deadline, m.records[k].updatedAt) }
+	slices.SortStableFunc(keys, func(a, b modelKey) int {
+		return cmp.Or(cmp.Compare(m.collections[a.collection].id, m.collections[b.collection].id), cmp.Compare(slot(a), slot(b)))
+	})
+	for _, k := range keys {
+		m.expire(k)
+	}
+	m.clock = to
+}

@@ -1,0 +1,429 @@
+package fsm
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/datadriven"
+
+	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// TestScripts runs testdata/scripts, and audits the state after every step.
+// Times count from the start of a script, and at= defaults to the replicated
+// clock. A value that starts with { is a document.
+//
+//	put|add|touch|patch|incr|take|del|check COLL/KEY [value=] [ttl=|expires=|keep|persist]
+//	    [if-absent] [if-exists] [if-revision=] [if=] [extend-only] [missing-ok] [by=] [max=]
+//	set COLL [default-ttl=] [feed=on|off]      drop COLL
+//	sweep COLL/KEY@REVISION [collection-id=]   tick      reset to=
+//	batch   operations follow, one a line      entry     commands follow, one a line
+//	    All of these take at=, id=, issued=, term= and epoch=.
+//	get COLL/KEY      scan|count COLL [prefix=] [from=] [to=] [where=] [reverse] [limit=]
+//	show COLL         feed COLL [after=]       trim age= [bytes=]      due COLL
+//	answers           restart                  install
+func TestScripts(t *testing.T) {
+	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
+		s := &script{replica: newReplica(t)}
+		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
+			s.t, s.out = t, nil
+			words := []string{d.Cmd}
+			for _, arg := range d.CmdArgs {
+				words = append(words, arg.String())
+			}
+			l := s.parse(strings.Join(words, " "))
+			for text := range strings.Lines(d.Input) {
+				l.inner = append(l.inner, s.parse(text))
+			}
+			s.run(l)
+			for _, parsed := range append(l.inner, l) {
+				if len(parsed.args) > 0 {
+					d.Fatalf(t, "unused arguments: %v", parsed.args)
+				}
+			}
+			s.hash()
+			return strings.Join(s.out, "\n")
+		})
+	})
+}
+
+type script struct {
+	*replica
+	out []string
+}
+
+// line is one line of a script. Reading an argument uses it up.
+type line struct {
+	t                     tester
+	verb, collection, key string
+	args                  map[string]string
+	inner                 []*line
+}
+
+func (s *script) parse(text string) *line {
+	words := strings.Fields(text)
+	l := &line{t: s.t, verb: words[0], args: map[string]string{}}
+	for _, word := range words[1:] {
+		if name, value, ok := strings.Cut(word, "="); ok || l.collection != "" {
+			l.args[name] = value
+		} else {
+			l.collection, l.key, _ = strings.Cut(word, "/")
+		}
+	}
+	return l
+}
+
+func (l *line) has(name string) bool { _, ok := l.args[name]; return ok }
+
+func (l *line) text(name string) string {
+	defer delete(l.args, name)
+	return l.args[name]
+}
+
+func (l *line) flag(name string) bool {
+	defer delete(l.args, name)
+	return l.has(name)
+}
+
+func (l *line) number(name string, otherwise int64) int64 {
+	if !l.has(name) {
+		return otherwise
+	}
+	n, err := strconv.ParseInt(l.text(name), 10, 64)
+	check(l.t, err)
+	return n
+}
+
+func (l *line) millis(name string) int64 {
+	d, err := time.ParseDuration(l.text(name))
+	check(l.t, err)
+	return d.Milliseconds()
+}
+
+func (l *line) time(name string, otherwise ttl.Time) ttl.Time {
+	if !l.has(name) {
+		return otherwise
+	}
+	return origin + ttl.Time(l.millis(name))
+}
+
+func (l *line) document(name string) []byte {
+	if !l.has(name) {
+		return nil
+	}
+	doc, err := document.FromJSON([]byte(l.text(name)))
+	check(l.t, err)
+	return doc
+}
+
+func (l *line) body() *pb.Put {
+	if strings.HasPrefix(l.args["value"], "{") {
+		return &pb.Put{Body: l.document("value"), Document: true}
+	}
+	return &pb.Put{Body: []byte(l.text("value"))}
+}
+
+func (l *line) operation() *pb.Operation {
+	op := &pb.Operation{Collection: l.collection, Key: []byte(l.key), Expiry: &pb.Expiry{}}
+	op.Condition = &pb.Condition{Absent: l.flag("if-absent"), Exists: l.flag("if-exists"), Filter: l.document("if")}
+	if l.has("if-revision") {
+		op.Condition.Revision = new(uint64(l.number("if-revision", 0)))
+	}
+	switch {
+	case l.has("ttl"):
+		op.Expiry.Kind = &pb.Expiry_Ttl{Ttl: l.millis("ttl")}
+	case l.has("expires"), l.flag("persist"):
+		op.Expiry.Kind = &pb.Expiry_At{At: int64(l.time("expires", ttl.Never))}
+	case l.flag("keep"):
+		op.Expiry.Kind = &pb.Expiry_Keep{Keep: true}
+	}
+	switch l.verb {
+	case "put":
+		op.Kind = &pb.Operation_Put{Put: l.body()}
+	case "add":
+		op.Kind = &pb.Operation_Add{Add: l.body()}
+	case "touch":
+		op.Kind = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: l.flag("extend-only")}}
+	case "patch":
+		op.Kind, op.ReturnBody = &pb.Operation_Patch{Patch: &pb.Patch{Merge: l.document("value")}}, true
+	case "incr":
+		inc := &pb.Increment{Field: "n", By: l.number("by", 1)}
+		if l.has("max") {
+			inc.Max = new(l.number("max", 0))
+		}
+		op.Kind, op.ReturnBody = &pb.Operation_Increment{Increment: inc}, true
+	case "take", "del":
+		op.Kind, op.ReturnBody = &pb.Operation_Delete{Delete: &pb.Delete{MissingOk: l.flag("missing-ok")}}, l.verb == "take"
+	case "check":
+		op.Kind = &pb.Operation_Check{Check: &pb.Check{}}
+	default:
+		l.t.Fatalf("there is no command %q", l.verb)
+	}
+	return op
+}
+
+// command also returns why a client could not have sent it.
+func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
+	switch l.verb {
+	case "tick":
+		return &pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Tick{}}}, nil
+	case "reset":
+		return resetOf(l.time("to", 0)), nil
+	case "sweep":
+		key, text, _ := strings.Cut(l.key, "@")
+		revision, err := strconv.ParseUint(text, 10, 64)
+		check(l.t, err)
+		l.key = key
+		id := l.number("collection-id", int64(v.catalog.byName[l.collection].GetId()))
+		return sweepOf(uint64(id), ttl.Candidate{Key: []byte(key), Revision: revision}), nil
+	case "drop":
+		c = dropOf(l.collection)
+	case "set":
+		set := &pb.SetCollection{Name: l.collection}
+		if l.has("default-ttl") {
+			set.DefaultTtl = new(l.millis("default-ttl"))
+		}
+		if l.has("feed") {
+			set.Feed = new(map[string]pb.Feed{"on": pb.Feed_FEED_KEYS, "off": pb.Feed_FEED_OFF}[l.text("feed")])
+		}
+		c = setOf(set)
+	case "batch":
+		var ops []*pb.Operation
+		for _, inner := range l.inner {
+			ops = append(ops, inner.operation())
+		}
+		c = writeOf(ops...)
+	default:
+		c = writeOf(l.operation())
+	}
+	if l.has("id") {
+		c.RequestId = &pb.RequestId{Id: []byte("request-" + l.text("id")), IssuedAt: int64(l.time("issued", at))}
+	}
+	return c, Validate(c)
+}
+
+func (s *script) run(l *line) {
+	switch l.verb {
+	case "restart":
+		s.restart()
+	case "install":
+		next := s.successor()
+		s.Machine, next.Machine, s.fs = next.Machine, s.Machine, next.fs
+		check(s.t, next.Close())
+	default:
+		s.read(func(v *View) {
+			at := l.time("at", max(v.Clock(), origin))
+			if !s.query(l, v, at) {
+				s.propose(l, v, at)
+			}
+		})
+	}
+	if len(s.out) == 0 {
+		s.printf("ok")
+	}
+}
+
+func (s *script) propose(l *line, v *View, at ttl.Time) {
+	entry, lines := s.entry(at), []*line{l}
+	entry.Term, entry.ClockEpoch = uint64(l.number("term", testTerm)), uint64(l.number("epoch", int64(entry.ClockEpoch)))
+	if l.verb == "entry" {
+		lines = l.inner
+	}
+	for _, each := range lines {
+		c, err := each.command(v, at)
+		if s.failed(err) {
+			return
+		}
+		entry.Commands = append(entry.Commands, c)
+	}
+	results, err := s.try(entry)
+	check(s.t, err)
+	for i, each := range lines {
+		if i >= len(results) {
+			s.printf("not applied")
+		} else if !s.failed(fault.Decode(results[i].Failure)) {
+			s.report(each, v, results[i])
+		}
+	}
+}
+
+func (s *script) report(l *line, before *View, result *pb.Result) {
+	switch l.verb {
+	case "tick":
+		s.printf("clock %s", offset(result.Clock))
+	case "reset":
+		s.printf("clock %s, lowered by %v", offset(result.Clock), time.Duration(result.LoweredBy)*time.Millisecond)
+	case "drop":
+		s.printf("dropped at revision %d", result.Revision)
+	case "set":
+		s.printf("ok")
+	case "sweep":
+		s.read(func(after *View) {
+			name := l.collection + "/" + l.key
+			if r := s.stored(after, l); r != nil {
+				s.printf("kept %s: at revision %d, expires %s", name, r.Revision, offset(r.Deadline))
+			} else if s.stored(before, l) != nil {
+				s.printf("removed %s", name)
+			} else {
+				s.printf("%s is gone already", name)
+			}
+		})
+	}
+	for _, r := range result.Records {
+		if l.verb == "add" {
+			s.printf("key %s", r.Key)
+		}
+		s.printf("%s", describe(r))
+	}
+}
+
+func (s *script) stored(v *View, l *line) *pb.Record {
+	r := &pb.Record{}
+	found, err := load(v.snapshot, recordKey(v.catalog.byName[l.collection].GetId(), []byte(l.key)), r)
+	if check(s.t, err); !found {
+		return nil
+	}
+	return r
+}
+
+// query reports whether l is one.
+func (s *script) query(l *line, v *View, at ttl.Time) bool {
+	reader := v.At(at)
+	switch l.verb {
+	case "get":
+		if r, err := reader.Get(l.collection, []byte(l.key)); !s.failed(err) {
+			s.printf("%s; created at %s by revision %d, written at %s", describe(r), offset(r.CreatedAt), r.CreatedRevision, offset(r.UpdatedAt))
+		}
+	case "scan":
+		s.scan(reader, Scan{Selection: l.selection(), Reverse: l.flag("reverse"), Limit: int(l.number("limit", 0))})
+	case "count":
+		if n, err := reader.Count(context.Background(), l.selection()); !s.failed(err) {
+			s.printf("%d", n)
+		}
+	case "show":
+		if c, err := reader.Collection(context.Background(), l.collection); !s.failed(err) {
+			s.printf("id %d, %d live, %d due (since %s), %d bytes", c.Settings.Id, c.Records, c.Backlog, offset(int64(c.BacklogSince)), c.Bytes)
+		}
+	case "due":
+		head, err := s.Head(ttl.Query{Collection: v.catalog.byName[l.collection].GetId(), Horizon: ttl.Never, Now: at, Records: 9, Bytes: 99})
+		check(s.t, err)
+		for _, c := range head.Candidates {
+			s.printf("%s@%d", c.Key, c.Revision)
+		}
+		s.printf("next at %s", offset(int64(head.Next.Slot)))
+	case "feed":
+		s.feed(l, v)
+	case "trim":
+		keep := Retention{Age: time.Duration(l.millis("age")) * time.Millisecond, Bytes: uint64(l.number("bytes", 1<<30))}
+		trims, err := v.Trims(keep, at)
+		check(s.t, err)
+		for _, trim := range trims {
+			s.apply(at, trimOf(trim), trimOf(trim)) // A trim may be proposed twice.
+			s.printf("trimmed %s through revision %d", trim.Collection, trim.Through)
+		}
+	case "answers":
+		n := 0
+		check(s.t, walk(v.snapshot, space(answerSpace), func(_, _ []byte) error { n++; return nil }))
+		s.printf("%d stored, lapsed: %v", n, v.AnswersLapsed(at))
+	default:
+		return false
+	}
+	if reader.Outran() {
+		s.printf("(ahead of the replicated clock)")
+	}
+	return true
+}
+
+func (l *line) selection() Selection {
+	s := Selection{Collection: l.collection, Prefix: []byte(l.text("prefix")), From: []byte(l.text("from")), To: []byte(l.text("to"))}
+	if doc := l.document("where"); doc != nil {
+		var err error
+		s.Filter, err = ParseFilter(doc)
+		check(l.t, err)
+	}
+	return s
+}
+
+// scan prints the keys of each page.
+func (s *script) scan(reader *Reader, scan Scan) {
+	for more := true; more; more = scan.After != nil {
+		page, err := reader.Scan(scan)
+		check(s.t, err)
+		var keys [][]byte
+		for _, r := range page.Records {
+			keys = append(keys, r.Key)
+		}
+		s.printf("%s", keys)
+		scan.After = page.Cursor
+	}
+}
+
+func (s *script) feed(l *line, v *View) {
+	start, err := v.FeedStart(l.collection)
+	if s.failed(err) {
+		return
+	}
+	events, err := readFeed(v, l.collection, uint64(l.number("after", int64(start))))
+	if !s.failed(err) && len(events) == 0 {
+		s.printf("no events")
+	}
+	for _, e := range events {
+		cause := strings.ToLower(strings.TrimPrefix(e.Cause.String(), "CAUSE_"))
+		if !e.Existed {
+			cause += " new"
+		}
+		s.printf("%d %s at %s", e.Revision, strings.TrimSpace(cause+" "+string(e.Key)), offset(int64(e.Time)))
+	}
+}
+
+func (s *script) printf(format string, args ...any) {
+	s.out = append(s.out, fmt.Sprintf(format, args...))
+}
+
+var codeNames = map[fault.Code]string{
+	fault.NotFound: "not found", fault.ConditionFailed: "condition failed", fault.Invalid: "invalid",
+	fault.Trimmed: "trimmed", fault.Unavailable: "unavailable", fault.RequestIDExpired: "id expired",
+}
+
+func (s *script) failed(err error) bool {
+	if err == nil {
+		return false
+	}
+	e := fault.As(err)
+	name := codeNames[e.Code]
+	switch {
+	case name == "":
+		s.t.Fatalf("%v", err)
+	case e.Operation != nil && *e.Operation > 0:
+		name += fmt.Sprintf(" at operation %d", *e.Operation)
+	}
+	s.printf("%s: %v", name, err)
+	return true
+}
+
+func offset(millis int64) string {
+	if ttl.Time(millis) == ttl.Never {
+		return "never"
+	}
+	return ttl.Time(millis).Std().Sub(origin.Std()).String()
+}
+
+func describe(r *pb.Record) string {
+	if r.Revision == 0 {
+		return "absent"
+	}
+	text := fmt.Sprintf("revision %d, expires %s", r.Revision, offset(r.Deadline))
+	if r.Document {
+		return text + ", " + string(document.ToJSON(r.Body))
+	} else if len(r.Body) > 0 {
+		return text + ", " + string(r.Body)
+	}
+	return text
+}

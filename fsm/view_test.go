@@ -1,0 +1,106 @@
+package fsm
+
+import (
+	"bytes"
+	"context"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+func TestAViewOutlivesWritesAndInstalls(t *testing.T) {
+	source, r := newReplica(t), newReplica(t)
+	churn(source, 9)
+	r.replay(source.log[:1])
+	r.read(func(v *View) {
+		r.replay(source.log[:5])
+		check(t, r.Install(bytes.NewReader(source.export())))
+		record, err := v.At(0).Get("c", []byte("0"))
+		check(t, err)
+		same(t, "the revision in the old view", record.Revision, 1)
+	})
+	r.retiring.Wait()
+	same(t, "the stores left", len(stores(r)), 1)
+}
+
+func TestAwaitEndsWithTheEntryItsContextOrTheMachine(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newReplica(t)
+		await := func(ctx context.Context, index uint64) chan error {
+			done := make(chan error, 1)
+			go func() {
+				v, err := r.Await(ctx, index)
+				if err == nil {
+					v.Release()
+				}
+				done <- err
+			}()
+			return done
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		second, cancelled, closed := await(t.Context(), 2), await(ctx, 9), await(t.Context(), 9)
+		check(t, r.Skip(1))
+		synctest.Wait()
+		same(t, "early answers", len(second)+len(cancelled)+len(closed), 0)
+		check(t, r.Skip(3))
+		check(t, <-second)
+		cancel()
+		wantError(t, <-cancelled, "canceled")
+		check(t, r.Close())
+		wantError(t, <-closed, "stopping")
+	})
+}
+
+func TestPinsAreFewAndBrief(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newReplica(t)
+		for range mostPins + 1 {
+			r.apply(origin, &pb.Command{Kind: &pb.Command_Pin{Pin: &pb.Pin{}}})
+		}
+		_, err := r.Pinned(1)
+		same(t, "the oldest is gone", fault.Is(err, fault.Unavailable), true)
+		v, err := r.Pinned(2)
+		check(t, err)
+		defer v.Release()
+		same(t, "the index", v.Index(), 2)
+		time.Sleep(pinTime)
+		synctest.Wait()
+		_, err = r.Pinned(mostPins + 1)
+		same(t, "the newest has lapsed", fault.Is(err, fault.Unavailable), true)
+	})
+}
+
+func TestASubscriberIsWokenAndHoldsUpNobody(t *testing.T) {
+	source, r := newReplica(t), newReplica(t)
+	churn(source, 5)
+	grown, cancel := r.Subscribe("c")
+	defer cancel()
+	other, cancelOther := r.Subscribe("other")
+	r.replay(source.log[:3])
+	same(t, "signals after writes", [2]int{len(grown), len(other)}, [2]int{1, 0})
+	<-grown
+	cancelOther()
+	check(t, r.Install(bytes.NewReader(source.export())))
+	same(t, "signals after an install", [2]int{len(grown), len(other)}, [2]int{1, 0})
+}
+
+func TestTheSweeperIsToldTheEarliestSlotOnceItCanBeRead(t *testing.T) {
+	r := &replica{t: t}
+	var told Applied
+	var err error
+	r.Machine, err = Open(Options{Dir: testDir, FS: vfs.NewMem(), OnApplied: func(a Applied) {
+		if told = a; a.Index > 0 {
+			same(t, "the entry that can be read", r.Applied(), a.Index)
+		}
+	}})
+	check(t, err)
+	r.apply(origin, writeOf(putOp("a", nil, origin+9), putOp("b", nil, origin+5), putOp("c", nil, ttl.Never)))
+	same(t, "what was told", told, Applied{1, testTerm, ttl.Stamp{Time: origin}, map[uint64]ttl.Time{1: origin + 5}})
+	check(t, r.Close())
+}
