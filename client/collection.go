@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/internal/document"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -34,7 +35,7 @@ type recordResponse interface {
 }
 
 // writeRecord sends a request, unless making it has failed with err.
-func writeRecord[Req any, Resp recordResponse](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId, err error) (Record, error) {
+func writeRecord[Req proto.Message, Resp recordResponse](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId, err error) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}

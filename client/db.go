@@ -102,6 +102,7 @@ func (db *DB) reach(ctx context.Context) error {
 			if answer.err == nil {
 				db.current.Store(answer.endpoint)
 				db.heard(answer.endpoint, answer.header)
+				db.learnTime(answer.header)
 				return nil
 			}
 			if !ended(ctx) {
@@ -136,6 +137,14 @@ func (db *DB) Close() (err error) {
 		}
 	})
 	return err
+}
+
+// interrupted says why an iterator must not yield what it has already fetched.
+func (db *DB) interrupted(ctx context.Context) error {
+	if db.ctx.Err() != nil {
+		return ErrClosed
+	}
+	return ctx.Err()
 }
 
 func pause(ctx context.Context, d time.Duration) {

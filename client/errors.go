@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -30,7 +29,8 @@ var (
 	// ErrOutcomeUnknown means that a write may have been applied, or may yet
 	// be. If the context has ended, the error wraps the context's error too.
 	ErrOutcomeUnknown = errors.New("outcome unknown")
-	// ErrClosed means that the DB has been closed.
+	// ErrClosed means that the DB has been closed. A write that Close cuts short
+	// is ErrOutcomeUnknown as well.
 	ErrClosed = errors.New("the client is closed")
 )
 
@@ -83,8 +83,6 @@ func refusal(err error, detail *lapsev1.ErrorDetail) error {
 	s := status.Convert(err)
 	kind := refusals[detail.GetReason()]
 	switch {
-	case detail == nil && s.Code() == codes.ResourceExhausted:
-		return invalid("the request is too large: %s", s.Message())
 	case kind == nil:
 		return nil
 	case detail.Operation != nil:

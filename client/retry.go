@@ -7,10 +7,13 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
@@ -19,15 +22,15 @@ const firstBackoff, longestBackoff = 2 * time.Millisecond, 200 * time.Millisecon
 type response interface{ GetHeader() *lapsev1.Header }
 
 // method is a method of the gRPC client, such as lapsev1.LapseServiceClient.Get.
-type method[Req any, Resp response] func(lapsev1.LapseServiceClient, context.Context, Req, ...grpc.CallOption) (Resp, error)
+type method[Req proto.Message, Resp response] func(lapsev1.LapseServiceClient, context.Context, Req, ...grpc.CallOption) (Resp, error)
 
 // read makes a call that can be repeated freely.
-func read[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req) (Resp, error) {
+func read[Req proto.Message, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req) (Resp, error) {
 	return retry(ctx, db, m, req, nil)
 }
 
 // write makes a call under a request id, which it sets through id.
-func write[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (Resp, error) {
+func write[Req proto.Message, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (Resp, error) {
 	*id = db.newRequestID()
 	resp, err := retry(ctx, db, m, req, id)
 	if err == nil {
@@ -50,7 +53,7 @@ func (db *DB) learnTime(header *lapsev1.Header) {
 }
 
 // retry repeats a call until it is answered or ctx ends. id is nil for a read.
-func retry[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (none Resp, _ error) {
+func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (none Resp, _ error) {
 	ctx, cancel := db.bound(ctx)
 	defer cancel()
 	// uncertain is set once an attempt may have been applied.
@@ -68,6 +71,11 @@ func retry[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Re
 				db.heard(e, detail.Header)
 			}
 			return none, final
+		}
+		// The code alone proves nothing: a proxy may give it for a write that was applied.
+		if status.Code(err) == codes.ResourceExhausted && proto.Size(req) > limit.Message {
+			return none, invalid("the request has %d bytes; the limit is %d MiB for a body, and %d MiB for a batch",
+				proto.Size(req), limit.Body>>20, limit.BatchBytes>>20)
 		}
 		if detail != nil || !ended(ctx) {
 			reason = e.address + ": " + status.Convert(err).Message()
@@ -92,7 +100,7 @@ func retry[Req any, Resp response](ctx context.Context, db *DB, m method[Req, Re
 }
 
 // try makes one attempt, and reports whether it got as far as a connection.
-func try[Req any, Resp response](ctx context.Context, db *DB, e *endpoint, m method[Req, Resp], req Req) (resp Resp, sent bool, err error) {
+func try[Req proto.Message, Resp response](ctx context.Context, db *DB, e *endpoint, m method[Req, Resp], req Req) (resp Resp, sent bool, err error) {
 	ctx, detach := e.attach(ctx)
 	defer detach()
 	e.waiting.Add(1)
@@ -120,6 +128,9 @@ func (db *DB) gaveUp(ctx context.Context, uncertain bool, reason string) error {
 	switch {
 	case uncertain:
 		e = &explained{message: "the write may or may not have been applied, so read the record to find out", kinds: []error{ErrOutcomeUnknown}}
+		if db.ctx.Err() != nil {
+			e.kinds = append(e.kinds, ErrClosed)
+		}
 	case db.ctx.Err() != nil:
 		return ErrClosed
 	}

@@ -83,6 +83,9 @@ func (c *Collection) scan(ctx context.Context, s *settings, yield func(Record) b
 			return err
 		}
 		for _, r := range page.Records {
+			if c.db.interrupted(ctx) != nil {
+				return c.db.gaveUp(ctx, false, "")
+			}
 			record := newRecord(page.Header, r)
 			if record.Cursor = base64.RawURLEncoding.EncodeToString(r.Key); !yield(record) {
 				return nil

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"time"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -29,7 +30,7 @@ func Oldest() Option { return Option{name: "Oldest", topic: aboutStart} }
 func Only(causes ...Cause) Option {
 	return Option{"Only", aboutCauses, func(s *settings) error {
 		if len(causes) == 0 {
-			return invalid("Only needs a cause")
+			return invalid("the list of causes is empty; for every event, give none")
 		}
 		for _, cause := range causes {
 			wire, err := cause.wire()
@@ -93,7 +94,11 @@ func (w *watcher) run(ctx context.Context) error {
 			return ctx.Err()
 		case w.heardAt.IsZero() && time.Since(started) > w.db.timeout,
 			w.settings.has(aboutFollow) && !w.heardAt.IsZero() && time.Since(w.heardAt) > w.db.timeout:
-			return w.db.gaveUp(ctx, false, e.address+": "+status.Convert(err).Message())
+			reason := status.Convert(err).Message()
+			if status.Code(err) == codes.Canceled {
+				reason = "no answer" // It was this watcher that cancelled the call.
+			}
+			return w.db.gaveUp(ctx, false, e.address+": "+reason)
 		case w.heardAt != before:
 			attempt = 0
 		}
@@ -114,11 +119,15 @@ func (w *watcher) request() *lapsev1.WatchRequest {
 
 // stream returns nil once the watch is over.
 func (w *watcher) stream(ctx context.Context, e *endpoint) error {
-	ctx, cancel := e.attach(ctx)
+	call, cancel := e.attach(ctx)
 	defer cancel()
-	silence := time.AfterFunc(firstSilence, cancel)
+	patience := firstSilence
+	if w.heardAt.IsZero() {
+		patience = min(patience, w.db.timeout)
+	}
+	silence := time.AfterFunc(patience, cancel)
 	defer silence.Stop()
-	stream, err := e.service.Watch(ctx, w.request())
+	stream, err := e.service.Watch(call, w.request())
 	for err == nil {
 		var page *lapsev1.WatchResponse
 		if page, err = stream.Recv(); err != nil {
@@ -127,6 +136,9 @@ func (w *watcher) stream(ctx context.Context, e *endpoint) error {
 		silence.Stop() // The time that the caller takes is not the member's.
 		e.answeredAs(page.Header.GetMember())
 		for _, event := range page.Events {
+			if err := w.db.interrupted(ctx); err != nil {
+				return err
+			}
 			if !w.yield(newEvent(event), nil) {
 				return nil
 			}

@@ -1,0 +1,213 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/client/lapsetest"
+)
+
+// exampleNode starts a node whose clock the examples move.
+func exampleNode() (node *lapsetest.Node, stop func()) {
+	node, err := lapsetest.Start()
+	if err != nil {
+		log.Panic(err)
+	}
+	return node, func() { _ = node.Close() }
+}
+
+// A session that lasts for as long as it is used every half hour.
+func Example_session() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx := context.Background()
+
+	db, err := client.Dial(ctx, []string{node.Address()})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer func() { _ = db.Close() }()
+
+	type Session struct {
+		User string `json:"user"`
+	}
+	sessions, idle := db.Collection("sessions"), client.TTL(30*time.Minute)
+	if _, err := sessions.Put(ctx, "token", Session{User: "ada"}, idle); err != nil {
+		log.Panic(err)
+	}
+	for _, pause := range []time.Duration{29 * time.Minute, 29 * time.Minute, 30 * time.Minute} {
+		node.Advance(pause)
+		var session Session
+		switch _, err := sessions.Get(ctx, "token", &session, client.Touch(), idle); {
+		case errors.Is(err, client.ErrNotFound):
+			fmt.Println("signed out")
+		case err != nil:
+			log.Panic(err)
+		default:
+			fmt.Println("hello,", session.User)
+		}
+	}
+	// Output:
+	// hello, ada
+	// hello, ada
+	// signed out
+}
+
+// A one-time code is checked and spent in one step.
+func ExampleCollection_Take() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, codes := context.Background(), node.DB.Collection("codes")
+
+	type Code struct {
+		Digits string `json:"digits"`
+	}
+	if _, err := codes.Put(ctx, "ada", Code{"481516"}, client.TTL(30*time.Second)); err != nil {
+		log.Panic(err)
+	}
+	for _, typed := range []string{"000000", "481516", "481516"} {
+		switch _, err := codes.Take(ctx, "ada", nil, client.If(Code{typed})); {
+		case errors.Is(err, client.ErrConditionFailed):
+			fmt.Println("wrong code")
+		case errors.Is(err, client.ErrNotFound):
+			fmt.Println("spent or expired")
+		case err != nil:
+			log.Panic(err)
+		default:
+			fmt.Println("accepted")
+		}
+	}
+	// Output:
+	// wrong code
+	// accepted
+	// spent or expired
+}
+
+// A rate limit of two requests a minute. The first request opens the window.
+func ExampleCollection_Increment() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, limits := context.Background(), node.DB.Collection("limits")
+
+	for range 4 {
+		switch n, _, err := limits.Increment(ctx, "ada", "requests", 1, client.Max(2), client.TTL(time.Minute)); {
+		case errors.Is(err, client.ErrConditionFailed):
+			fmt.Println("too many")
+		case err != nil:
+			log.Panic(err)
+		default:
+			fmt.Println("request", n)
+		}
+		node.Advance(20 * time.Second)
+	}
+	// Output:
+	// request 1
+	// request 2
+	// too many
+	// request 1
+}
+
+// A lock that frees itself, with a fencing token that rises with each holder.
+func Example_lock() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, locks := context.Background(), node.DB.Collection("locks")
+
+	acquire := func(worker string) client.Record {
+		lock, err := locks.Put(ctx, "report", worker, client.IfAbsent(), client.TTL(10*time.Second))
+		switch {
+		case errors.Is(err, client.ErrConditionFailed):
+			fmt.Println(worker, "has to wait")
+		case err != nil:
+			log.Panic(err)
+		default:
+			fmt.Println(worker, "holds it with token", lock.CreatedRevision)
+		}
+		return lock
+	}
+	first := acquire("ada")
+	acquire("bob")
+	node.Advance(10 * time.Second)
+	acquire("bob")
+
+	// Releasing by revision cannot remove another holder's lock.
+	_, err := locks.Delete(ctx, "report", client.IfRevision(first.Revision))
+	fmt.Println(err)
+	// Output:
+	// ada holds it with token 1
+	// bob has to wait
+	// bob holds it with token 3
+	// locks/report: it is at revision 3, not 1
+}
+
+// A refresh token is exchanged for the next one, or nothing happens.
+func ExampleBatch() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, db := context.Background(), node.DB
+
+	if _, err := db.Collection("tokens").Put(ctx, "t1", "ada"); err != nil {
+		log.Panic(err)
+	}
+	for _, next := range []string{"t2", "t3"} {
+		records, err := db.Batch().Put("tokens", next, "ada", client.TTL(time.Hour)).Delete("tokens", "t1").Commit(ctx)
+		if failed, ok := errors.AsType[*client.BatchError](err); ok {
+			fmt.Println("operation", failed.Operation, "failed:", errors.Is(err, client.ErrNotFound))
+		} else if err != nil {
+			log.Panic(err)
+		} else {
+			fmt.Println("issued", records[0].Key)
+		}
+	}
+	// Output:
+	// issued t2
+	// operation 1 failed: true
+}
+
+func ExampleCollection_Scan() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, exports := context.Background(), node.DB.Collection("exports")
+
+	for key, status := range map[string]string{"ada/1": "pending", "ada/2": "done", "ada/3": "pending", "bob/1": "pending"} {
+		if _, err := exports.Put(ctx, key, map[string]string{"status": status}, client.TTL(time.Hour)); err != nil {
+			log.Panic(err)
+		}
+	}
+	for record, err := range exports.Scan(ctx, client.Prefix("ada/"), client.Where(`{"status": "pending"}`)) {
+		if err != nil {
+			log.Panic(err)
+		}
+		left, _ := record.TTL()
+		fmt.Println(record.Key, left)
+	}
+	// Output:
+	// ada/1 1h0m0s
+	// ada/3 1h0m0s
+}
+
+// Starting after a known revision leaves no gap before the loop begins.
+func ExampleCollection_Watch() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, carts := context.Background(), node.DB.Collection("carts")
+
+	cart, err := carts.Put(ctx, "ada", "3 apples", client.TTL(time.Hour))
+	if err != nil {
+		log.Panic(err)
+	}
+	node.Advance(time.Hour)
+
+	for event, err := range carts.Watch(ctx, client.AfterRevision(cart.Revision), client.Only(client.Expired)) {
+		if err != nil {
+			log.Panic(err)
+		}
+		fmt.Println(event.Key, event.Cause)
+		break
+	}
+	// Output: ada expired
+}
