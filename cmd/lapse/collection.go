@@ -105,7 +105,7 @@ func defaultTTL(c client.CollectionInfo) string {
 	if c.DefaultTTL == 0 {
 		return "none"
 	}
-	return formatDuration(c.DefaultTTL)
+	return formatSetting(c.DefaultTTL)
 }
 
 type collectionJSON struct {

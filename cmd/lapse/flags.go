@@ -23,7 +23,10 @@ var (
 
 // parseDuration reads a Go duration that may also count days and weeks.
 func parseDuration(text string) (time.Duration, error) {
-	rest, negative := strings.CutPrefix(strings.TrimPrefix(text, "+"), "-")
+	rest, negative := strings.CutPrefix(text, "-")
+	if !negative {
+		rest = strings.TrimPrefix(rest, "+")
+	}
 	if rest == "0" {
 		return 0, nil
 	}
@@ -67,6 +70,20 @@ func formatDuration(d time.Duration) string {
 	return d.Truncate(time.Millisecond).String()
 }
 
+// formatSetting spells a duration in full: unlike the time left, a setting must not be rounded.
+func formatSetting(d time.Duration) string {
+	text := ""
+	for _, unit := range []time.Duration{day, time.Hour, time.Minute} {
+		if whole := d.Truncate(unit); whole > 0 {
+			text, d = text+formatDuration(whole), d-whole
+		}
+	}
+	if d != 0 {
+		text += d.String()
+	}
+	return text
+}
+
 // value is a flag of any type.
 type value[T any] struct {
 	into   *T
@@ -87,12 +104,19 @@ func (v value[T]) Set(text string) error {
 }
 
 func durationValue(into *time.Duration) pflag.Value {
-	return value[time.Duration]{into, "D", parseDuration, func(d time.Duration) string {
-		if d == 0 {
-			return ""
+	return value[time.Duration]{into, "D", parseDuration, formatSetting}
+}
+
+// filterValue refuses a second filter, which would silently replace the first.
+func filterValue(into *string) pflag.Value {
+	given := false
+	return value[string]{into, "JSON", func(text string) (string, error) {
+		if given {
+			return "", errors.New(`give one filter; to require several, join them with {"$and": […]}`)
 		}
-		return formatDuration(d)
-	}}
+		given = true
+		return text, nil
+	}, func(string) string { return "" }}
 }
 
 func timeValue(into *time.Time) pflag.Value {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -25,6 +26,9 @@ func healthCommand() *cobra.Command {
 			host, port, err := net.SplitHostPort(address)
 			if err != nil {
 				return fmt.Errorf("--http takes HOST:PORT, not %q", address)
+			}
+			if timeout <= 0 {
+				return errors.New("--timeout must be above zero")
 			}
 			if host == "" || net.ParseIP(host).IsUnspecified() {
 				host = "127.0.0.1"

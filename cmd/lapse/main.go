@@ -12,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/lapse/lapse/client"
 )
@@ -31,6 +32,8 @@ type exitError struct {
 }
 
 func (e exitError) Unwrap() error { return e.error }
+
+func init() { cobra.EnableCommandSorting = false }
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -71,7 +74,6 @@ func exitStatus(err error) (status int, explained bool) {
 }
 
 func rootCommand() *cobra.Command {
-	cobra.EnableCommandSorting = false
 	root := &cobra.Command{
 		Use:   "lapse",
 		Short: "A replicated store for data that has to go away on time",
@@ -84,6 +86,8 @@ Exit status: 0 done, 1 not found or a condition failed, 2 bad usage or input,
   lapse watch codes --only expired`,
 		SilenceErrors: true, SilenceUsage: true,
 	}
+	root.SetFlagErrorFunc(explainFlagError)
+	passJSONDown(root)
 	group := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, command := range commands {
@@ -103,11 +107,30 @@ func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	for i, child := range children {
 		names[i] = child.Name()
 	}
-	command := &cobra.Command{Use: name, Short: short, RunE: func(*cobra.Command, []string) error {
+	command := &cobra.Command{Use: name, Short: short, RunE: func(_ *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("%s has no command %q; give one of: %s", name, args[0], strings.Join(names, ", "))
+		}
 		return fmt.Errorf("%s needs one of: %s", name, strings.Join(names, ", "))
 	}}
+	passJSONDown(command)
 	command.AddCommand(children...)
 	return command
+}
+
+// passJSONDown lets --json stand before a command's name, as --addr can. Cobra
+// takes the word after a flag that it does not know for that flag's value.
+func passJSONDown(command *cobra.Command) {
+	command.Flags().Bool("json", false, "")
+	command.Flags().Lookup("json").Hidden = true
+}
+
+// explainFlagError allows for a negative number or a key that was taken for a flag.
+func explainFlagError(_ *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
+		return fmt.Errorf("%w; if that is an argument, give the flags first, then --, then the arguments", err)
+	}
+	return err
 }
 
 // argumentsOfUse demands the arguments that a command's usage line names.

@@ -1,60 +1,13 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/limit"
 )
-
-const valueHelp = `A VALUE that starts with { is a JSON document and must parse, unless --raw is
-given. Anything else is opaque bytes. A VALUE of - is read from standard input.`
-
-// input returns an argument, or standard input in place of "-".
-func (s *session) input(argument string) ([]byte, error) {
-	if argument != "-" {
-		return []byte(argument), nil
-	}
-	data, err := io.ReadAll(io.LimitReader(s.InOrStdin(), limit.Message+1))
-	if err != nil {
-		return nil, exitError{exitUsage, fmt.Errorf("cannot read standard input: %w", err)}
-	}
-	if len(data) > limit.Message {
-		return nil, exitError{exitUsage, fmt.Errorf("standard input is too long: the limit for a body is %d MiB", limit.Body>>20)}
-	}
-	return data, nil
-}
-
-// writesValue completes a command whose last argument is a VALUE.
-func (s *session) writesValue(write func(ctx context.Context, args []string, value any) (client.Record, error)) *cobra.Command {
-	raw := s.Flags().Bool("raw", false, "store VALUE as opaque bytes, even if it starts with {")
-	s.Long = s.Short + ".\n\n" + valueHelp
-	return s.runs(func(ctx context.Context, args []string) error {
-		data, err := s.input(args[len(args)-1])
-		if err == nil {
-			err = s.dial(ctx)
-		}
-		if err != nil {
-			return err
-		}
-		var value any = data
-		if !*raw && bytes.HasPrefix(data, []byte("{")) {
-			value = json.RawMessage(data)
-		}
-		record, err := write(ctx, args, value)
-		if _, isJSON := value.(json.RawMessage); isJSON && errors.Is(err, client.ErrInvalid) && !json.Valid(data) {
-			return fmt.Errorf("%w; to store it as bytes, give --raw", err)
-		}
-		return s.written(args[0], record, err)
-	})
-}
 
 func putCommand() *cobra.Command {
 	s := newSession("put COLL KEY VALUE", "Create or replace a record",
@@ -91,10 +44,13 @@ func getCommand() *cobra.Command {
 	touch := s.toggle("touch", "touch the record too, atomically", client.Touch())
 	valued(s, "ttl", "with --touch, expire this long from now", durationValue, client.TTL)
 	s.exclusive = append(s.exclusive, []string{"stale", "touch"})
-	return s.connected(func(ctx context.Context, args []string) error {
+	s.PreRunE = func(*cobra.Command, []string) error {
 		if s.Flags().Changed("ttl") && !*touch {
 			return errors.New("--ttl needs --touch")
 		}
+		return nil
+	}
+	return s.connected(func(ctx context.Context, args []string) error {
 		record, err := s.db.Collection(args[0]).Get(ctx, args[1], nil, s.options()...)
 		if err == nil && *raw {
 			s.body(record)
@@ -121,7 +77,7 @@ func patchCommand() *cobra.Command {
 		`  lapse patch exports 42 '{"status": "done", "worker": null}' --if '{"status": "pending"}'`)
 	s.conditionFlags()
 	return s.runs(func(ctx context.Context, args []string) error {
-		patch, err := s.input(args[2])
+		patch, err := s.input(ctx, args[2])
 		if err == nil {
 			err = s.dial(ctx)
 		}

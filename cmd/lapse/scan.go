@@ -17,7 +17,7 @@ func scanCommand() *cobra.Command {
 	valued(s, "prefix", "only keys that start with this", text("P"), client.Prefix)
 	valued(s, "from", "only this key and those above it", text("KEY"), client.From)
 	valued(s, "to", "only keys below this one", text("KEY"), client.To)
-	valued(s, "where", "only documents that match this filter", text("JSON"), func(filter string) client.Option { return client.Where(filter) })
+	valued(s, "where", "only documents that match this filter", filterValue, func(filter string) client.Option { return client.Where(filter) })
 	s.toggle("reverse", "run from the highest key down", client.Reverse())
 	var most int64
 	s.Flags().Var(intValue(&most), "limit", "stop after this many records")
@@ -25,6 +25,12 @@ func scanCommand() *cobra.Command {
 	count := s.Flags().Bool("count", false, "print only how many there are")
 	s.staleFlag()
 	s.exclusive = append(s.exclusive, []string{"count", "limit"}, []string{"count", "after"}, []string{"count", "reverse"})
+	s.PreRunE = func(*cobra.Command, []string) error {
+		if s.Flags().Changed("limit") && most <= 0 {
+			return errors.New("--limit must be above zero; for every record, leave it out")
+		}
+		return nil
+	}
 	return s.connected(func(ctx context.Context, args []string) error {
 		collection := s.db.Collection(args[0])
 		switch {
@@ -36,8 +42,6 @@ func scanCommand() *cobra.Command {
 			return err
 		case !s.Flags().Changed("limit"):
 			return s.scan(ctx, collection, math.MaxInt-1)
-		case most <= 0:
-			return errors.New("--limit must be above zero; for every record, leave it out")
 		}
 		return s.scan(ctx, collection, int(min(most, math.MaxInt-1)))
 	})

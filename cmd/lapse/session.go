@@ -129,7 +129,7 @@ func (s *session) deadlineFlags() {
 func (s *session) conditionFlags() {
 	s.toggle("if-exists", "only if the record exists", client.IfExists())
 	valued(s, "if-revision", "only if the record is at this revision", revisionValue, client.IfRevision)
-	valued(s, "if", "only if the stored document matches this filter", text("JSON"), func(filter string) client.Option { return client.If(filter) })
+	valued(s, "if", "only if the stored document matches this filter", filterValue, func(filter string) client.Option { return client.If(filter) })
 }
 
 func (s *session) staleFlag() {

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"net"
+	"testing"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+func TestClusterCommandsOnAHealthyNode(t *testing.T) {
+	sh, _ := newShell(t)
+	sh.run("put c k v --ttl 1h").shows()
+	sh.run("status").shows("leader       n1, term", "records      1\n", "backlog      none\n", "n1      leader  healthy  0")
+	sh.run("status --json").shows(`{"leader":"n1","members":[{"name":"n1","voter":true,"healthy":true,`, `"records":1,`, `"warnings":[]}`)
+	sh.run("verify").shows("n1      1        1  ", "every member holds the same, sound state")
+	sh.run("verify --json").shows(`{"ok":true,`, `"records":1,"deadlines":1,"problems":[]}`)
+	sh.run("clock reset").prints("the cluster's clock is not ahead; nothing was changed")
+	sh.run("clock reset --json").prints(`{"lowered_by_ms":0}`)
+}
+
+// troubled plays a cluster in states that one healthy node cannot be put into.
+type troubled struct {
+	lapsev1.UnimplementedLapseServiceServer
+	audits []*lapsev1.Audit
+	// onPut runs before a put loses its answer.
+	onPut func()
+}
+
+func (c troubled) shell(t *testing.T) shell {
+	listener, server := must(net.Listen("tcp", "127.0.0.1:0")), grpc.NewServer()
+	lapsev1.RegisterLapseServiceServer(server, c)
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(server.Stop)
+	return shell{t: t, address: listener.Addr().String()}
+}
+
+func (troubled) Ping(context.Context, *lapsev1.PingRequest) (*lapsev1.PingResponse, error) {
+	return &lapsev1.PingResponse{}, nil
+}
+
+func (c troubled) Put(context.Context, *lapsev1.PutRequest) (*lapsev1.PutResponse, error) {
+	c.onPut()
+	return nil, status.Error(codes.Unavailable, "the connection broke")
+}
+
+func (c troubled) Verify(context.Context, *lapsev1.VerifyRequest) (*lapsev1.VerifyResponse, error) {
+	return &lapsev1.VerifyResponse{Audits: c.audits}, nil
+}
+
+func (troubled) Status(context.Context, *lapsev1.StatusRequest) (*lapsev1.StatusResponse, error) {
+	return &lapsev1.StatusResponse{
+		Header: &lapsev1.Header{Member: "n1"}, Backlog: 7, BacklogAge: durationpb.New(time.Minute), Warnings: []string{"no leader"},
+		Members: []*lapsev1.Member{{Name: "n1", Voter: true, Reachable: true}, {Name: "n2"}},
+	}, nil
+}
+
+func TestStatusWithoutALeader(t *testing.T) {
+	sh := troubled{}.shell(t)
+	sh.run("status").shows("leader       none", "7 due and not yet swept, the oldest for 1m",
+		"n1      voter      not ready", "n2      non-voter  unreachable  -", "warning: no leader")
+	sh.run("status --json").shows(`{"leader":null,`, `"applied_index":null,"lag":null,"clock_offset_ms":null}`)
+}
+
+func TestVerifyExitsByWhatItFound(t *testing.T) {
+	sound, down := &lapsev1.Audit{Member: "n1", Hash: "aa"}, &lapsev1.Audit{Member: "n3", Error: "it is down"}
+	other, unsound := &lapsev1.Audit{Member: "n2", Hash: "bb"}, &lapsev1.Audit{Member: "n2", Hash: "aa", Problems: []string{"no entry"}}
+	for _, test := range []struct {
+		audits          []*lapsev1.Audit
+		status          int
+		message, detail string
+	}{
+		{[]*lapsev1.Audit{sound, other, down}, exitNo, "the members differ", "bb"},
+		{[]*lapsev1.Audit{sound, unsound}, exitNo, "one is unsound", "no entry"},
+		{[]*lapsev1.Audit{sound, down}, exitUnreachable, "not every member could be examined", "it is down"},
+	} {
+		sh := troubled{audits: test.audits}.shell(t)
+		sh.run("verify").says(test.status, test.message).has(test.detail)
+		sh.run("verify --json").says(test.status, test.message).has(`{"ok":false,`, test.detail)
+	}
+}
+
+func TestWriteOfUnknownOutcomeExits3(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	execute(ctx, t, nil, "put", "c", "k", "v", "--addr", troubled{onPut: interrupt}.shell(t).address).
+		fails(exitUnreachable, "may or may not have been applied")
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/limit"
+)
+
+const valueHelp = `A VALUE that starts with { is a JSON document and must parse, unless --raw is
+given. Anything else is opaque bytes. A VALUE of - is read from standard input.`
+
+// input returns an argument, or standard input in place of "-".
+func (s *session) input(ctx context.Context, argument string) ([]byte, error) {
+	if argument != "-" {
+		return []byte(argument), nil
+	}
+	var data []byte
+	// A read of a terminal cannot be cancelled, so an interrupt leaves it to end with the process.
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		data, err = io.ReadAll(io.LimitReader(s.InOrStdin(), limit.Message+1))
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, exitError{exitUsage, errors.New("interrupted while reading standard input; nothing was written")}
+	case err := <-done:
+		if err != nil {
+			return nil, exitError{exitUsage, fmt.Errorf("cannot read standard input: %w", err)}
+		}
+	}
+	if len(data) > limit.Message {
+		return nil, exitError{exitUsage, fmt.Errorf("standard input is too long: the limit for a body is %d MiB", limit.Body>>20)}
+	}
+	return data, nil
+}
+
+// writesValue completes a command whose last argument is a VALUE.
+func (s *session) writesValue(write func(ctx context.Context, args []string, value any) (client.Record, error)) *cobra.Command {
+	raw := s.Flags().Bool("raw", false, "store VALUE as opaque bytes, even if it starts with {")
+	s.Long = s.Short + ".\n\n" + valueHelp
+	return s.runs(func(ctx context.Context, args []string) error {
+		data, err := s.input(ctx, args[len(args)-1])
+		if err == nil {
+			err = s.dial(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		var value any = data
+		isDocument := !*raw && bytes.HasPrefix(data, []byte("{"))
+		if isDocument {
+			value = json.RawMessage(data)
+		}
+		record, err := write(ctx, args, value)
+		switch flaw := disguise(data); {
+		case isDocument && errors.Is(err, client.ErrInvalid) && flaw != "":
+			return fmt.Errorf("%w; %s, or give --raw to store it as bytes", err, flaw)
+		case isDocument && errors.Is(err, client.ErrInvalid) && !json.Valid(data):
+			return fmt.Errorf("%w; to store it as bytes, give --raw", err)
+		case err == nil && len(data) == 0 && args[len(args)-1] == "-" && !*raw:
+			s.remark("warning: standard input was empty, so the body is too; if that is meant, give --raw")
+		case err == nil && !isDocument && !*raw && flaw != "":
+			s.remark("warning: the value looks like a JSON object, but is stored as opaque bytes, "+
+				"which no filter matches: %s, or give --raw", flaw)
+		}
+		return s.written(args[0], record, err)
+	})
+}
+
+var objectStart = regexp.MustCompile(`^(\s*(//|\x60{3}).*\n)*['\s]*\{\s*["}]`)
+
+// disguise says what keeps data that looks like a JSON object from being read
+// as one, and the way out. It is empty for any other data.
+func disguise(data []byte) string {
+	const enough = 4 << 10
+	head := data[:min(len(data), enough)]
+	// Without its mark and its zeros, the start of UTF-16 or UTF-32 reads as ASCII.
+	plain := bytes.ReplaceAll(head, []byte{0}, nil)
+	wide := bytes.IndexByte(head[:min(len(head), 4)], 0) >= 0
+	for _, mark := range []string{"\xef\xbb\xbf", "\xff\xfe", "\xfe\xff"} {
+		plain = bytes.TrimPrefix(plain, []byte(mark))
+	}
+	switch {
+	case !objectStart.Match(plain):
+		return ""
+	case wide:
+		return "it is UTF-16 or UTF-32; convert it to UTF-8"
+	case head[0] == '{':
+		return ""
+	case head[0] == '\'':
+		return "it starts with a quote that the shell left in; remove the quotes"
+	case head[0] == '/' || head[0] == '`':
+		return "it starts with a comment or a code fence; remove that"
+	case head[0] != plain[0]:
+		return "it starts with a byte-order mark; remove that"
+	}
+	return "it starts with white space; remove that"
+}
