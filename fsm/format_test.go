@@ -128,6 +128,27 @@ func TestAnEntryThatIsNotUnderstoodStopsTheMachine(t *testing.T) {
 	}
 }
 
+func FuzzStreamReader(f *testing.F) {
+	f.Add(streamOf(metaKey(), []byte("meta"), recordKey(1, []byte("k")), nil, expiryKey(1, origin, []byte("k")), []byte{1, 1}))
+	f.Fuzz(func(t *testing.T, stream []byte) {
+		for _, stream := range [][]byte{stream, sealed(stream[:max(len(stream)-crc32.Size, 0)])} {
+			in := newStreamReader(bytes.NewReader(stream))
+			var pairs [][]byte
+			for err := in.head(); err == nil; {
+				var key, value []byte
+				if key, value, err = in.pair(); key != nil {
+					pairs = append(pairs, slices.Clone(key), slices.Clone(value))
+				} else if err == nil {
+					if in.tail() == nil && !bytes.Equal(streamOf(pairs...), stream) {
+						t.Fatalf("it was accepted, and read as %q", pairs)
+					}
+					break
+				}
+			}
+		}
+	})
+}
+
 // The checksum is added here, or no mutation would get past it.
 func FuzzInstall(f *testing.F) {
 	source := newReplica(f)

@@ -101,6 +101,17 @@ func TestSmallCommandsOnLargeRecordsAreBounded(t *testing.T) {
 	same(t, "the records", r.audit().Records, 1)
 }
 
+func TestCompilingTheConditionsOfAWriteCountsAsWork(t *testing.T) {
+	pattern, err := bson.Marshal(bson.M{"a": bson.M{"$not": bson.M{"$regex": strings.Repeat("a{1000}", 4)}}})
+	check(t, err)
+	r, put := newReplica(t), putOp("k", counter(1), ttl.Never)
+	put.GetPut().Document = true
+	r.apply(origin, writeOf(put))
+	put.Condition = &pb.Condition{Filter: pattern}
+	r.apply(origin, writeOf(put))
+	r.wantRefusal(writeOf(slices.Repeat([]*pb.Operation{put}, limit.BatchOperations)...), "too much work")
+}
+
 func TestATTLCannotReachPastTheYear9999(t *testing.T) {
 	op := putOp("k", nil, 0)
 	op.Expiry.Kind = &pb.Expiry_Ttl{Ttl: int64(ttl.Never - origin)}

@@ -3,6 +3,7 @@ package fsm
 import (
 	"bytes"
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -27,6 +28,21 @@ func TestAViewOutlivesWritesAndInstalls(t *testing.T) {
 	})
 	r.retiring.Wait()
 	same(t, "the stores left", len(stores(r)), 1)
+}
+
+func TestCollectionsAreListedByNameAndById(t *testing.T) {
+	r := newReplica(t)
+	r.apply(origin, setOf(&pb.SetCollection{Name: "z"}), setOf(&pb.SetCollection{Name: "gone"}), dropOf("gone"), writeOf(putOp("k", nil, origin)))
+	r.restart()
+	same(t, "the ids", slices.Sorted(slices.Values(r.CollectionIDs())), []uint64{1, 3})
+	head, err := r.Head(ttl.Query{Collection: 2})
+	check(t, err)
+	same(t, "the head of a dropped collection", head, ttl.Head{Dropped: true})
+	r.read(func(v *View) {
+		all, err := v.At(0).Collections(t.Context())
+		check(t, err)
+		same(t, "the list", []any{len(all), all[0].Settings.Name, all[0].Backlog, all[1].Settings.Name}, []any{2, "c", uint64(1), "z"})
+	})
 }
 
 func TestAwaitEndsWithTheEntryItsContextOrTheMachine(t *testing.T) {

@@ -124,6 +124,7 @@ func (s *step) check(c *pb.Condition) error {
 	if err != nil {
 		return s.refuse(fault.Invalid, "%v", err)
 	}
+	*s.matching += f.ParseWork()
 	if matched, err := matches(f, s.live, s.matching); err != nil {
 		return s.refuse(fault.Invalid, "%v", err)
 	} else if !matched {

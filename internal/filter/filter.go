@@ -16,7 +16,10 @@ import (
 var ErrTooCostly = errors.New("the filter takes too much work to match against this document; use fewer terms or simpler patterns")
 
 // Filter is a parsed filter. It is safe for concurrent use.
-type Filter struct{ test test }
+type Filter struct {
+	test         test
+	instructions int
+}
 
 // Work counts the cost of matching, roughly in bytes examined. A small filter
 // and a large document can multiply to minutes, which would stall a replica.
@@ -38,8 +41,14 @@ func Parse(doc bson.Raw) (*Filter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Filter{test: t}, nil
+	return &Filter{test: t, instructions: p.instructions}, nil
 }
+
+// compileCost is the Work of compiling one instruction of a pattern.
+const compileCost = 256
+
+// ParseWork is what Parse took, for a caller that parses many filters under one limit.
+func (f *Filter) ParseWork() Work { return Work(f.instructions * compileCost) }
 
 // Match reports whether a valid document matches, and adds to work.
 func (f *Filter) Match(doc bson.Raw, work *Work) (bool, error) {

@@ -135,6 +135,16 @@ func TestParseRefuses(t *testing.T) {
 	}
 }
 
+func TestClassesThatAreSlowToParseCountAsLarge(t *testing.T) {
+	for pattern, tooMany := range map[string]int{`[B-\\x{1E942}]`: 11, `[B-𞥂]`: 11, `[\\p{Lu}]`: 101} {
+		filter := func(n int) string { return `{"a":{"$options":"i","$regex":"` + strings.Repeat(pattern, n) + `"}}` }
+		compile(t, filter(5))
+		if _, err := Parse(doc(t, filter(tooMany))); !errors.Is(err, errTooLarge) {
+			t.Errorf("%d of %s: got %v", tooMany, pattern, err)
+		}
+	}
+}
+
 func TestCostlyMatchesAreRefusedNotGuessed(t *testing.T) {
 	repeat := func(text string, n int) string { return strings.Repeat(text+",", n-1) + text }
 	long := `{"a":"` + strings.Repeat("a", 100_000) + `"}`
