@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [compose]
+  build-tags: [compose, chaos]
 
 linters:
   default: standard

@@ -1,11 +1,12 @@
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 # The race detector needs a C compiler.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+CHAOS = go run ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 STATIC = CGO_ENABLED=0 go build -trimpath
 # Without Go on the host, the image compiles Lapse itself.
 export LAPSE_BUILD_TARGET ?= $(shell command -v go >/dev/null && echo prebuilt || echo source)
 
-.PHONY: build test test-compose demo bench up down lint generate
+.PHONY: build test test-compose demo chaos chaos-compose chaos-mutants bench up down lint generate
 
 # Build bin/lapse.
 build:
@@ -22,6 +23,18 @@ test-compose:
 # Kill the leader of three real nodes mid-sweep, and check the promises.
 demo:
 	@go run ./internal/demo
+
+# Inject faults under load, and check the history. These three take SEED=, DURATION= and ONLY=.
+chaos:
+	@$(CHAOS) local
+
+# The same against a Compose cluster, as for test-compose.
+chaos-compose:
+	@COMPOSE="$(COMPOSE)" $(CHAOS) compose
+
+# Plant bugs in Lapse, and fail unless the checkers catch each.
+chaos-mutants:
+	@$(CHAOS) mutants
 
 # Measure three nodes on this machine.
 bench:
@@ -40,7 +53,8 @@ down:
 	$(COMPOSE) down
 
 lint: bin/golangci-lint bin/buf
-	go vet -tags compose ./...
+	go vet ./...
+	go vet -tags compose,chaos ./...
 	bin/golangci-lint run
 	bin/buf lint
 

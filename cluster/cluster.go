@@ -9,7 +9,6 @@ import (
 	"maps"
 	"net"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/hashicorp/memberlist"
@@ -35,14 +34,15 @@ type Config struct {
 
 // Cluster is one member's connection to the others.
 type Cluster struct {
-	config   Config
-	dir      *datadir.Dir
-	log      *slog.Logger
-	id       string
-	listener net.Listener
-	gossip   *memberlist.Memberlist
-	rpc      *inbox
-	failure  latch.Latch
+	config        Config
+	dir           *datadir.Dir
+	log           *slog.Logger
+	id            string
+	listener      net.Listener
+	gossip        *memberlist.Memberlist
+	gossipAddress string
+	rpc           *inbox
+	failure       latch.Latch
 	// news is ready when gossip has told of a change.
 	news    chan struct{}
 	settled chan struct{}
@@ -122,10 +122,7 @@ func (c *Cluster) Address(id string) string {
 }
 
 // GossipAddress returns what another member would give to --join.
-func (c *Cluster) GossipAddress() string {
-	self := c.gossip.LocalNode()
-	return net.JoinHostPort(self.Addr.String(), strconv.Itoa(int(self.Port)))
-}
+func (c *Cluster) GossipAddress() string { return c.gossipAddress }
 
 // Known returns the ids of the other members whose addresses are known.
 func (c *Cluster) Known() []string {

@@ -68,6 +68,7 @@ func (c *Cluster) startGossip() error {
 	if err != nil {
 		return errors.Join(err, transport.Shutdown())
 	}
+	c.gossipAddress = c.gossip.LocalNode().Address()
 	return nil
 }
 

@@ -111,6 +111,9 @@ func (n *Node) Ready() bool {
 	return n.serving.Err() == nil && n.admitted.Load() && r.caughtUp.Load() && (r.term == nil || r.term.usable() == nil)
 }
 
+// Stopping is closed once the node begins to stop.
+func (n *Node) Stopping() <-chan struct{} { return n.serving.Done() }
+
 // Drain ends the watches and hands the lead to another voter. Until Close, the
 // node still votes, and passes requests on.
 func (n *Node) Drain(ctx context.Context) {

@@ -55,6 +55,12 @@ func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health
 		}
 		select {
 		case <-ticker.C:
+		case <-h.node.Stopping():
+			// An open stream would hold up the stop.
+			if answer := h.of(req.Service); answer.Status != sent {
+				return stream.Send(answer)
+			}
+			return nil
 		case <-stream.Context().Done():
 			return status.FromContextError(stream.Context().Err()).Err()
 		}

@@ -55,7 +55,7 @@ type Server struct {
 
 // Start starts a node and listens.
 func Start(config Config) (*Server, error) {
-	n, err := node.Start(config.Config)
+	n, err := startNode(config.Config)
 	if err != nil {
 		return nil, err
 	}

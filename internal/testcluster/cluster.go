@@ -33,6 +33,8 @@ type Config struct {
 	Dir string
 	// Flags are added to each lapse serve.
 	Flags []string
+	// Hooks says that Binary was built with the chaos tag, and so takes faults.
+	Hooks bool
 }
 
 // Cluster is three members, n1 to n3.
@@ -51,7 +53,7 @@ func New(config Config) (*Cluster, error) {
 	names, gossip := []string{"n1", "n2", "n3"}, []string{ports.Next(), ports.Next(), ports.Next()}
 	for i, name := range names {
 		m := &Member{
-			Name: name, Address: ports.Next(), HTTPAddress: ports.Next(), binary: config.Binary,
+			Name: name, Address: ports.Next(), HTTPAddress: ports.Next(), binary: config.Binary, hooks: config.Hooks,
 			DataDir: filepath.Join(config.Dir, name), LogPath: filepath.Join(config.Dir, name+".log"),
 		}
 		m.args = append([]string{
@@ -97,16 +99,11 @@ func (c *Cluster) Dial(ctx context.Context, options ...client.DialOption) (*clie
 
 // Leader waits for a member that is ready and takes itself for the leader.
 func (c *Cluster) Leader(ctx context.Context) (*Member, error) {
-	for {
-		for _, m := range c.Members {
-			if ready, leader := Ping(ctx, m.Address); ready && leader == m.Name {
-				return m, nil
-			}
-		}
-		if err := pause(ctx); err != nil {
-			return nil, fmt.Errorf("there is no leader: %w", err)
-		}
+	i, err := FindLeader(ctx, c.Addresses())
+	if err != nil {
+		return nil, err
 	}
+	return c.Members[i], nil
 }
 
 // Others returns the members but one.

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/lapse/lapse/internal/inject"
 )
 
 // Member is one lapse process, which may be down.
@@ -21,14 +23,18 @@ type Member struct {
 
 	binary string
 	args   []string
+	hooks  bool
 
 	mu      sync.Mutex
 	process *process // nil before the first start
 	crash   error
+	faults  inject.Faults
 }
 
 type process struct {
-	cmd *exec.Cmd
+	cmd     *exec.Cmd
+	control *control // nil without hooks
+	frozen  bool
 	// stopping is set once it has been told to end.
 	stopping bool
 	ended    chan struct{}
@@ -55,8 +61,8 @@ func (m *Member) Running() bool {
 	return m.running() != nil
 }
 
-// Start starts the process, unless it is running.
-func (m *Member) Start() error {
+// Start starts the process, with any further flags, unless it is running.
+func (m *Member) Start(flags ...string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.running() != nil {
@@ -66,11 +72,19 @@ func (m *Member) Start() error {
 	if err != nil {
 		return err
 	}
-	p := &process{cmd: exec.Command(m.binary, m.args...), ended: make(chan struct{})}
+	p := &process{cmd: exec.Command(m.binary, slices.Concat(m.args, flags)...), ended: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, childAttributes()
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "LAPSE_") })
 	p.cmd.Env = append(p.cmd.Env, "GORACE=halt_on_error=1")
-	if err := errors.Join(p.cmd.Start(), log.Close()); err != nil {
+	if m.hooks {
+		if p.control, err = attachControl(p.cmd); err == nil {
+			err = p.control.send(m.faults)
+		}
+	}
+	if err == nil {
+		err = p.cmd.Start()
+	}
+	if err := errors.Join(err, log.Close()); err != nil {
 		return err
 	}
 	m.process = p
@@ -139,6 +153,7 @@ func (m *Member) signal(signal syscall.Signal) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if p := m.running(); p != nil {
+		p.frozen = signal == syscall.SIGSTOP
 		return p.cmd.Process.Signal(signal)
 	}
 	return fmt.Errorf("%s is not running", m.Name)

@@ -2,6 +2,7 @@ package testcluster
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -10,16 +11,31 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// Ping asks one member whether it is ready, and who leads. One that does not
-// answer promptly is not ready.
-func Ping(ctx context.Context, address string) (ready bool, leader string) {
+// FindLeader waits for a member that is ready and takes itself for the leader,
+// and returns the position of its address.
+func FindLeader(ctx context.Context, addresses []string) (int, error) {
+	for {
+		for i, address := range addresses {
+			if ready, leads := Ping(ctx, address); ready && leads {
+				return i, nil
+			}
+		}
+		if err := pause(ctx); err != nil {
+			return 0, fmt.Errorf("there is no leader: %w", err)
+		}
+	}
+}
+
+// Ping asks one member whether it is ready, and whether it leads. One that does
+// not answer promptly does neither.
+func Ping(ctx context.Context, address string) (ready, leads bool) {
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	if err != nil {
-		return false, ""
+		return false, false
 	}
 	defer func() { _ = conn.Close() }()
 	ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
 	defer cancel()
 	answer, _ := lapsev1.NewLapseServiceClient(conn).Ping(ctx, &lapsev1.PingRequest{}) // A nil answer says the same.
-	return answer.GetReady(), answer.GetHeader().GetLeader()
+	return answer.GetReady(), answer != nil && answer.Header.GetLeader() == answer.Header.GetMember()
 }

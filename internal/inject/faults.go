@@ -1,0 +1,47 @@
+package inject
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"time"
+)
+
+// Faults is all that is wrong with one member. A test sends it to the member's
+// process as a line of JSON, and the process answers with its Number.
+type Faults struct {
+	Number      int
+	ClockOffset time.Duration
+	// Links is by the name of the member at the far end.
+	Links map[string]Link
+	// HandOver has the member pass the lead on, if it has it.
+	HandOver bool
+}
+
+// Hooks is a member's end of that exchange.
+type Hooks struct {
+	Clock   *Clock
+	Network *Network
+	in      *json.Decoder
+	out     io.Writer
+}
+
+// NewHooks returns hooks that have no faults yet.
+func NewHooks(in io.Reader, out io.Writer) *Hooks {
+	return &Hooks{Clock: NewClock(), Network: NewNetwork(), in: json.NewDecoder(in), out: out}
+}
+
+// Next waits for the next Faults, and puts them into effect.
+func (h *Hooks) Next(handOver func()) error {
+	var f Faults
+	if err := h.in.Decode(&f); err != nil {
+		return fmt.Errorf("a test build takes its faults on standard input: %w", err)
+	}
+	h.Clock.Set(f.ClockOffset)
+	h.Network.Set(f.Links)
+	if f.HandOver {
+		handOver()
+	}
+	_, err := fmt.Fprintln(h.out, f.Number)
+	return err
+}

@@ -1,0 +1,28 @@
+//go:build chaos
+
+package server
+
+import (
+	"os"
+
+	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/node"
+)
+
+// startNode starts a node whose clock and links obey standard input, from its first moment.
+func startNode(config node.Config) (*node.Node, error) {
+	hooks := inject.NewHooks(os.Stdin, os.Stdout)
+	if err := hooks.Next(func() {}); err != nil {
+		return nil, err
+	}
+	config.Time, config.Cluster.Dial = hooks.Clock, hooks.Network.Dial
+	n, err := node.Start(config)
+	if err == nil {
+		go func() {
+			for hooks.Next(n.HandOver) == nil {
+				continue
+			}
+		}()
+	}
+	return n, err
+}

@@ -1,0 +1,69 @@
+package testcluster
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os/exec"
+	"strconv"
+	"sync/atomic"
+
+	"github.com/lapse/lapse/internal/inject"
+)
+
+// control is the test's end of the hooks of one process.
+type control struct {
+	in io.Writer
+	// confirmed is the number of the last faults that the process has put into effect.
+	confirmed atomic.Int64
+}
+
+// attachControl wires a command that has yet to start.
+func attachControl(cmd *exec.Cmd) (*control, error) {
+	cmd.Stdout = nil
+	in, err := cmd.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	c := &control{in: in}
+	go func() {
+		for lines := bufio.NewScanner(out); lines.Scan(); {
+			if number, err := strconv.Atoi(lines.Text()); err == nil {
+				c.confirmed.Store(int64(number))
+			}
+		}
+	}()
+	return c, nil
+}
+
+func (c *control) send(f inject.Faults) error { return json.NewEncoder(c.in).Encode(f) }
+
+// Inject changes the faults of a member of a cluster with Hooks. They last
+// through a restart. It waits until they are in effect, unless the member is
+// down or frozen.
+func (m *Member) Inject(ctx context.Context, change func(*inject.Faults)) error {
+	m.mu.Lock()
+	change(&m.faults)
+	m.faults.Number++
+	faults, p := m.faults, m.running()
+	m.faults.HandOver = false
+	frozen := p != nil && p.frozen
+	m.mu.Unlock()
+	if p == nil {
+		return nil
+	}
+	err := p.control.send(faults)
+	for err == nil && !frozen && p.control.confirmed.Load() < int64(faults.Number) && m.Running() {
+		err = pause(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("%s has not taken its faults: %w", m.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,142 @@
+// Package history records what clients asked and were told, and what the
+// cluster's clock can have read meanwhile. It holds the checkers' verdicts too.
+package history
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Kind is what an operation does.
+type Kind string
+
+// The first four read a record, each by another path through the server.
+const (
+	Get       Kind = "get"
+	Scan      Kind = "scan"
+	Count     Kind = "count"
+	Check     Kind = "check"
+	Put       Kind = "put"
+	Touch     Kind = "touch"
+	Increment Kind = "increment"
+	Take      Kind = "take"
+	Delete    Kind = "delete"
+)
+
+// Reads reports whether the kind changes nothing.
+func (k Kind) Reads() bool { return k == Get || k == Scan || k == Count || k == Check }
+
+// Removes reports whether the kind deletes its record.
+func (k Kind) Removes() bool { return k == Take || k == Delete }
+
+// Outcome is how an operation ended.
+type Outcome string
+
+// NotApplied is certain, and Unknown is not. Unexpected is any other error.
+const (
+	OK         Outcome = "ok"
+	NotFound   Outcome = "not found"
+	Refused    Outcome = "condition failed"
+	NotApplied Outcome = "not applied"
+	Unknown    Outcome = "unknown"
+	Unexpected Outcome = "unexpected"
+)
+
+// Answered reports whether the state machine gave the outcome.
+func (o Outcome) Answered() bool { return o == OK || o == NotFound || o == Refused }
+
+// Request is what a client asks. Times are milliseconds on the cluster's clock, and 0 for none.
+type Request struct {
+	Kind            Kind
+	Collection, Key string
+	// Value is what a put writes. No two write the same.
+	Value int64
+	// A write's deadline is TTL after it, or At, or with Keep what it was.
+	TTL  time.Duration
+	At   int64
+	Keep bool
+
+	IfAbsent   bool
+	IfValue    int64
+	IfRevision uint64
+}
+
+// Answer is the record in an OK outcome. A count has none.
+type Answer struct {
+	Value                     int64
+	Revision, CreatedRevision uint64
+	Deadline, UpdatedAt, AsOf int64
+}
+
+// Op is one operation.
+type Op struct {
+	Request
+	// Via names the member that the client is tied to, or is "any".
+	Via          string
+	Call, Return time.Time
+	Outcome      Outcome
+	Answer       Answer
+	Error        string
+}
+
+func (op Op) String() string {
+	var text strings.Builder
+	part := func(given bool, format string, args ...any) {
+		if given {
+			fmt.Fprintf(&text, format, args...)
+		}
+	}
+	part(true, "%s – %s via %-3s %s %s/%s", Clock(op.Call.UnixMilli()), Clock(op.Return.UnixMilli()), op.Via, op.Kind, op.Collection, op.Key)
+	part(op.Value != 0, " value=%d", op.Value)
+	part(op.TTL != 0, " ttl=%v", op.TTL)
+	part(op.At != 0, " at=%s", Clock(op.At))
+	part(op.Keep, " keep-ttl")
+	part(op.IfAbsent, " if-absent")
+	part(op.IfValue != 0, " if-value=%d", op.IfValue)
+	part(op.IfRevision != 0, " if-revision=%d", op.IfRevision)
+	part(true, " → %s", op.Outcome)
+	a := op.Answer
+	part(a.Value != 0, " value=%d", a.Value)
+	part(a.Revision != 0, " revision=%d created=%d as-of=%s", a.Revision, a.CreatedRevision, Clock(a.AsOf))
+	part(a.Deadline != 0, " deadline=%s", Clock(a.Deadline))
+	part(op.Outcome == Unexpected, ": %s", op.Error)
+	return text.String()
+}
+
+// Clock spells milliseconds since 1970 as a time of day in UTC, as the members' logs can be read.
+func Clock(millis int64) string { return time.UnixMilli(millis).UTC().Format("15:04:05.000") }
+
+// Recorder collects operations from concurrent clients.
+type Recorder struct {
+	mu  sync.Mutex
+	ops []Op
+}
+
+// Add records an operation that has ended.
+func (r *Recorder) Add(op Op) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.ops = append(r.ops, op)
+}
+
+// Ops returns the operations in the order of their calls.
+func (r *Recorder) Ops() []Op {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	slices.SortStableFunc(r.ops, func(a, b Op) int { return a.Call.Compare(b.Call) })
+	return r.ops
+}
+
+// ByKey groups one collection's operations, and keeps their order.
+func ByKey(ops []Op, collection string) map[string][]Op {
+	groups := map[string][]Op{}
+	for _, op := range ops {
+		if op.Collection == collection {
+			groups[op.Key] = append(groups[op.Key], op)
+		}
+	}
+	return groups
+}

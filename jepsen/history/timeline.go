@@ -1,0 +1,110 @@
+package history
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+const (
+	// Grain allows for times being cut to milliseconds.
+	Grain = 2 * time.Millisecond
+	// Skew is the furthest that a fault sets a clock off while that may still lead.
+	Skew = 200 * time.Millisecond
+	// skewFades is how long the cluster's clock can keep a lead of Skew, which it
+	// gives back at a sixteenth of the time that passes.
+	skewFades = 20 * Skew
+)
+
+// Tolerance states what Bounds allows.
+var Tolerance = fmt.Sprintf("%v, or %v while clocks are skewed", Grain, Grain+Skew)
+
+// ClockFault is something done to the clocks that may move the cluster's. A
+// step of one member's clock alone may not, so it is not among them.
+type ClockFault int
+
+const (
+	// Skewed is every clock off by up to Skew.
+	Skewed ClockFault = iota
+	// SetBack is every clock far behind. The cluster's may then stand still
+	// while no member runs, and must never fall.
+	SetBack
+	// SetForward is every clock ahead for good, which is time passing.
+	SetForward
+)
+
+// Timeline knows what the cluster's clock may read at any true time. The members
+// run on the test's machine, so its clock is the true one.
+type Timeline struct {
+	mu      sync.Mutex
+	windows []window
+}
+
+type window struct {
+	fault ClockFault
+	by    time.Duration
+	// end is zero until every member has its new clock, or its old one again.
+	start, end time.Time
+}
+
+// Begin notes a fault before any member has it. by is the size of a SetForward.
+func (t *Timeline) Begin(fault ClockFault, by time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.windows = append(t.windows, window{fault: fault, by: by, start: time.Now()})
+}
+
+// Settle notes that every member's clock reads the true time plus Shift.
+func (t *Timeline) Settle() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i := range t.windows {
+		if t.windows[i].end.IsZero() {
+			t.windows[i].end = time.Now()
+		}
+	}
+}
+
+// Shift is how far all clocks have been set forward.
+func (t *Timeline) Shift() (total time.Duration) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, w := range t.windows {
+		total += w.by
+	}
+	return total
+}
+
+// Now is what a sound member's clock reads, in milliseconds.
+func (t *Timeline) Now() int64 { return time.Now().Add(t.Shift()).UnixMilli() }
+
+// Bounds returns the least and the most, in milliseconds, that the cluster's
+// clock may read between two true times.
+func (t *Timeline) Bounds(from, to time.Time) (least, most int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	lasts := func(w window, after time.Duration) bool { return w.end.IsZero() || from.Before(w.end.Add(after)) }
+	low, high := -Grain, Grain
+	for i := len(t.windows) - 1; i >= 0; i-- {
+		w := t.windows[i]
+		switch {
+		case w.start.After(to):
+		case w.fault == SetForward:
+			if high += w.by; !lasts(w, 0) {
+				low += w.by
+			}
+		case w.fault == SetBack && lasts(w, 0) && w.start.Before(from):
+			from = w.start
+		}
+	}
+	behind, ahead := time.Duration(0), time.Duration(0)
+	for _, w := range t.windows {
+		if w.fault == Skewed && !w.start.After(to) && lasts(w, 0) {
+			behind = Skew
+		}
+		if w.fault == Skewed && !w.start.After(to) && lasts(w, skewFades) {
+			ahead = Skew
+		}
+	}
+	return from.Add(low - behind).UnixMilli(), to.Add(high + ahead).UnixMilli()
+}

@@ -1,0 +1,61 @@
+// Command jepsen is the chaos suite. It runs concurrent clients against real
+// lapse processes, injects faults, and checks the recorded history against the
+// promises. It exits 1 unless every checker passes.
+//
+//	jepsen [flags] local|compose|mutants
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// plan is what a run is asked to do.
+type plan struct {
+	seed     uint64
+	duration time.Duration
+	// only names the faults or the mutants to keep to.
+	only []string
+	// out receives the reports, and the members' logs of a run that does not pass.
+	out string
+}
+
+func main() {
+	var p plan
+	flag.Uint64Var(&p.seed, "seed", rand.Uint64N(1e6), "fixes the faults and the clients' choices (default: random)")
+	flag.DurationVar(&p.duration, "duration", 2*time.Minute, "how long to inject faults")
+	flag.Func("only", "the faults, or the mutants, to keep to, separated by commas", func(list string) error {
+		p.only = strings.Split(list, ",")
+		return nil
+	})
+	flag.StringVar(&p.out, "out", "chaos-reports", "the directory for reports")
+	flag.Parse()
+	suite := map[string]func(context.Context, plan, string) error{"local": localSuite, "compose": composeSuite, "mutants": mutantSuite}[flag.Arg(0)]
+	if suite == nil || flag.NArg() != 1 || p.duration <= 0 {
+		fmt.Fprintln(os.Stderr, "usage: jepsen [flags] local|compose|mutants, with a duration above zero")
+		flag.PrintDefaults()
+		os.Exit(2)
+	}
+	if err := inScratchDir(p, suite); err != nil {
+		fmt.Fprintln(os.Stderr, "chaos:", err)
+		os.Exit(1)
+	}
+}
+
+func inScratchDir(p plan, suite func(context.Context, plan, string) error) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	dir, err := os.MkdirTemp("", "lapse-chaos-")
+	if err != nil {
+		return err
+	}
+	return errors.Join(suite(ctx, p, dir), os.RemoveAll(dir))
+}

@@ -1,0 +1,63 @@
+package mutant
+
+// All is every mutant.
+var All = []Mutant{
+	{
+		// Either of the two checks is enough alone, so this drops both.
+		Name: "stale-sweep", Bug: "the sweep ignores the revision, and removes whatever has the key",
+		Faults: []string{"slow"}, CaughtBy: "never early",
+		edits: []edit{{"fsm/expiry.go", "r != nil && r.Revision == candidate.Revision && ttl.Due(ttl.Time(r.Deadline), t.now())", "r != nil"}},
+	},
+	{
+		Name: "unconfirmed-read", Bug: "reads skip the leadership check",
+		Faults: []string{"lingering-leader"}, CaughtBy: "linearizable",
+		edits: []edit{{"node/read.go", "return point, t.confirmer.confirm(ctx)", "return point, nil"}},
+	},
+	{
+		Name: "late-read", Bug: "reads do not hide due records",
+		Faults: []string{"slow", "kill-leader"}, CaughtBy: "never late",
+		edits: []edit{{"fsm/read.go", "due := ttl.Due(deadline, r.now)", "due := false"}},
+	},
+	{
+		Name: "restarted-ttl", Bug: "an election restarts TTLs",
+		Faults: []string{"transfer"}, CaughtBy: "deadlines stay",
+		edits: []edit{
+			{"node/term.go", "for t.do(t.ctx, tick()) != nil {", "for t.Sweep(t.ctx, nil) != nil {"},
+			{"fsm/expiry.go", "func (t *txn) sweep(s *pb.Sweep) error {", `func (t *txn) sweep(s *pb.Sweep) error {
+	if len(s.Batches) == 0 {
+		return walk(t.db, space(expirySpace), func(k, _ []byte) error {
+			id, _, key := parseExpiryKey(bytes.Clone(k))
+			r, err := t.record(id, key)
+			if name := string(recordKey(id, key)); r != nil && t.cells[name] == nil {
+				t.cells[name] = &cell{collection: id, key: key, storedSize: recordSize(key, r), storedSlot: ttl.Time(r.Slot), record: r}
+				r.Deadline = max(r.Deadline, r.Deadline-r.UpdatedAt+t.meta.Clock)
+				r.OwnDeadline, r.Slot, r.UpdatedAt = r.Deadline, max(r.Deadline, t.meta.Clock), t.meta.Clock
+			}
+			return err
+		})
+	}`},
+		},
+	},
+	{
+		Name: "double-retry", Bug: "retries apply twice",
+		Faults: []string{"kill-leader"}, CaughtBy: "counters",
+		edits: []edit{{"fsm/answer.go", "if id == nil {", "if id == nil || true {"}},
+	},
+	{
+		Name: "indexless-snapshot", Bug: "a snapshot omits the expiry index",
+		Faults: []string{"snapshot"}, CaughtBy: "replicas",
+		edits: []edit{{"fsm/stream.go", "walk(v.snapshot, everything(), pair)", "walk(v.snapshot, span{everything().start, space(expirySpace).start}, pair)"}},
+	},
+	{
+		Name: "trusted-clock", Bug: "a leader trusts its clock without asking a majority",
+		Faults: []string{"step-forward"}, CaughtBy: "never early",
+		edits: []edit{{"node/clock.go", "agreeing := 0", "agreeing := len(voters)"}},
+	},
+	{
+		Name: "silent-overwrite", Bug: "a put over a due record leaves out its expiry event",
+		Faults: []string{"slow"}, CaughtBy: "feed",
+		edits: []edit{{"fsm/txn.go", "if collection.Feed != pb.Feed_FEED_OFF {",
+			"if n := len(t.events); old == nil && n > 0 && t.events[n-1].Cause == pb.Cause_CAUSE_EXPIRED && string(t.events[n-1].Key) == string(key) {\n" +
+				"t.events = t.events[:n-1]\n}\nif collection.Feed != pb.Feed_FEED_OFF {"}},
+	},
+}

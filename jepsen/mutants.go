@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/jepsen/mutant"
+)
+
+// hunt is the length of one try at a mutant. Tries go on for the plan's duration.
+const hunt = 10 * time.Second
+
+func mutantSuite(ctx context.Context, p plan, dir string) error {
+	chosen := slices.DeleteFunc(slices.Clone(mutant.All), func(m mutant.Mutant) bool { return p.only != nil && !slices.Contains(p.only, m.Name) })
+	if len(chosen) < len(p.only) {
+		return fmt.Errorf("%v are not all mutants; see jepsen/mutant/catalog.go", p.only)
+	}
+	// A checker that failed on anything would catch every mutant.
+	if err := control(ctx, p, dir, chosen); err != nil {
+		return err
+	}
+	var escaped []string
+	for _, m := range chosen {
+		caught, err := catch(ctx, p, filepath.Join(dir, m.Name), m)
+		if err != nil {
+			return err
+		}
+		if !caught {
+			escaped = append(escaped, m.Name)
+			fmt.Printf("ESCAPED  %s: %s\n", m.Name, m.Bug)
+		}
+	}
+	if len(escaped) > 0 {
+		return fmt.Errorf("%v escaped; to repeat it: make chaos-mutants SEED=%d", escaped, p.seed)
+	}
+	fmt.Printf("All %d mutants were caught. The reports are in %s.\n", len(chosen), p.out)
+	return nil
+}
+
+// control runs Lapse as it is through the mutants' faults.
+func control(ctx context.Context, p plan, dir string, mutants []mutant.Mutant) error {
+	binary, err := buildWithHooks(ctx, dir)
+	if err != nil {
+		return err
+	}
+	t := trial{plan: plan{seed: p.seed, duration: 3 * hunt, out: p.out}, name: "control", makeTarget: "chaos-mutants", quiet: true}
+	for _, m := range mutants {
+		t.only = append(t.only, m.Faults...)
+	}
+	run, err := t.runLocally(ctx, binary, dir)
+	if err != nil {
+		return err
+	}
+	if run.Result() != history.Passed {
+		return fmt.Errorf("without any planted bug: %w", t.conclude(run))
+	}
+	fmt.Println("pass     without a planted bug, under the same faults")
+	return nil
+}
+
+func catch(ctx context.Context, p plan, dir string, m mutant.Mutant) (bool, error) {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return false, err
+	}
+	overlay, err := m.Overlay(ctx, dir)
+	if err != nil {
+		return false, err
+	}
+	binary, err := buildWithHooks(ctx, dir, overlay)
+	if err != nil {
+		return false, err
+	}
+	for spent, seed := time.Duration(0), p.seed; spent < p.duration; spent, seed = spent+hunt, seed+1 {
+		t := trial{plan: plan{seed: seed, duration: hunt, only: m.Faults, out: p.out}, name: m.Name, makeTarget: "chaos-mutants ONLY=" + m.Name, quiet: true}
+		run, err := t.runLocally(ctx, binary, dir)
+		if err != nil {
+			return false, err
+		}
+		for _, v := range run.Verdicts {
+			if v.Checker == m.CaughtBy && v.Result == history.Failed {
+				fmt.Printf("caught   %s: %s\n         by %q in run %d: %.150s\n", m.Name, m.Bug, v.Checker, seed-p.seed+1, v.Examples[0].What)
+				return true, nil
+			}
+		}
+	}
+	return false, nil
+}

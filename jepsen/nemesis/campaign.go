@@ -1,0 +1,120 @@
+package nemesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/sample"
+	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/jepsen/workload"
+)
+
+const (
+	// After a healing, writes have to resume within writeBound. Every member has
+	// to be ready, and the backlog swept, within recoveryBound.
+	writeBound, recoveryBound = 10 * time.Second, 30 * time.Second
+	// freshBacklog is what a sweeper that keeps up with the workloads may leave waiting.
+	freshBacklog = 250 * time.Millisecond
+	calm         = 500 * time.Millisecond
+)
+
+// Campaign is a run's faults, and how the cluster recovered from them.
+type Campaign struct {
+	Target   Target
+	Schedule *Schedule
+	Clients  *workload.Clients
+	// Told, if set, hears of each fault once it is healed.
+	Told func(Fault)
+
+	Faults             []Fault
+	recovery, replicas history.Verdict
+	resumptions        sample.Durations
+	compared           int
+}
+
+// Run plays rounds for about the given time. It stops early, and returns false,
+// once the cluster has failed to recover.
+func (c *Campaign) Run(ctx context.Context, duration time.Duration) (recovered bool) {
+	for end := time.Now().Add(duration); time.Now().Before(end) && ctx.Err() == nil; {
+		pause(ctx, calm)
+		round := c.Schedule.Next()
+		round.Clients = c.Clients
+		faults, err := play(ctx, c.Target, round)
+		for _, fault := range faults {
+			if c.Faults = append(c.Faults, fault); c.Told != nil {
+				c.Told(fault)
+			}
+		}
+		if err == nil {
+			err = c.recover(ctx, faults)
+		}
+		if err = errors.Join(err, c.Target.Crash(ctx)); err != nil && ctx.Err() == nil {
+			history.Fail(&c.recovery, faults, "%v", err)
+			return false
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func (c *Campaign) recover(ctx context.Context, faults []Fault) error {
+	db, healed := c.Clients.Any.DB, time.Now()
+	ctx, cancel := context.WithTimeout(ctx, recoveryBound)
+	defer cancel()
+	// A batch that only checks goes through the log, and leaves no event.
+	if _, err := db.Batch().Check("probes", "probe", client.IfAbsent()).Commit(ctx); err != nil {
+		return fmt.Errorf("writes have not resumed: %w", err)
+	}
+	took := time.Since(healed)
+	if c.resumptions = append(c.resumptions, took); took > writeBound {
+		history.Fail(&c.recovery, faults, "writes resumed only after %v", took)
+	}
+	for i, address := range c.Target.Addresses() {
+		if !await(ctx, recoveryBound, func() bool { ready, _ := testcluster.Ping(ctx, address); return ready }) {
+			return fmt.Errorf("%s is not ready after %v", c.Target.Names()[i], recoveryBound)
+		}
+	}
+	var status client.Status
+	var verification client.Verification
+	var err error
+	if !await(ctx, recoveryBound, func() bool {
+		if verification, err = db.Verify(ctx); err != nil || !verification.Complete() {
+			return false
+		}
+		status, err = db.Status(ctx)
+		return verification.Differs() || err == nil && status.BacklogAge <= freshBacklog
+	}) {
+		return fmt.Errorf("after %v, the backlog is %d records, the audits are %+v, and the last error is: %w",
+			recoveryBound, status.Backlog, verification.Audits, err)
+	}
+	if c.compared++; verification.Differs() || len(verification.Audits) != len(c.Target.Names()) {
+		history.Fail(&c.replicas, faults, "at log index %d the members hold %+v", verification.Index, verification.Audits)
+	}
+	return nil
+}
+
+func (f Fault) String() string {
+	return fmt.Sprintf("%s – %s %s: %s", history.Clock(f.Start.UnixMilli()), history.Clock(f.End.UnixMilli()), f.Name, f.Detail)
+}
+
+// Verdicts judges the campaign, and whether it did enough.
+func (c *Campaign) Verdicts() []history.Verdict {
+	landed := slices.DeleteFunc(slices.Clone(c.Faults), func(f Fault) bool { return !f.Landed })
+	kinds := map[string]bool{}
+	for _, fault := range landed {
+		kinds[fault.Name] = true
+	}
+	faults := history.Verdict{Checker: "faults"}
+	c.recovery.Checker, c.replicas.Checker = "recovery", "replicas"
+	return []history.Verdict{
+		faults.Conclude(2*len(landed) > len(c.Faults), "%d of %d landed, of %d kinds", len(landed), len(c.Faults), len(kinds)),
+		c.recovery.Conclude(len(c.resumptions) > 0,
+			"after %d healings, writes resumed within %v (bound %v), and members and backlog recovered (bound %v)",
+			len(c.resumptions), c.resumptions.Percentile(100).Round(time.Millisecond), writeBound, recoveryBound),
+		c.replicas.Conclude(c.compared > 0, "every member's state was hashed and audited %d times", c.compared),
+	}
+}

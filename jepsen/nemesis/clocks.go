@@ -1,0 +1,68 @@
+package nemesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+// steps are the sizes by which a clock steps. Each is far beyond --max-clock-offset.
+var steps = []time.Duration{3 * time.Second, time.Minute, time.Hour, 24 * time.Hour}
+
+func (l *Local) setClock(ctx context.Context, m *testcluster.Member, offset time.Duration) error {
+	shift := l.Timeline.Shift()
+	return m.Inject(ctx, func(f *inject.Faults) { f.ClockOffset = shift + offset })
+}
+
+func (l *Local) setClocks(ctx context.Context, offset time.Duration) (err error) {
+	for _, m := range l.Members {
+		err = errors.Join(err, l.setClock(ctx, m, offset))
+	}
+	return err
+}
+
+func (l *Local) skew(ctx context.Context, r *Round) (detail string, err error) {
+	l.Timeline.Begin(history.Skewed, 0)
+	for i, share := range r.Dice.Perm(len(l.Members)) {
+		offset := time.Duration(share-1) * history.Skew
+		detail += fmt.Sprintf("%s %+dms ", l.Members[i].Name, offset.Milliseconds())
+		err = errors.Join(err, l.setClock(ctx, l.Members[i], offset))
+	}
+	return detail, err
+}
+
+// stepOne steps the clock of one member, which is mostly the leader.
+func (l *Local) stepOne(direction time.Duration) func(context.Context, *Round) (string, error) {
+	return func(ctx context.Context, r *Round) (string, error) {
+		victim, followers, err := l.cast(ctx, r)
+		if err != nil {
+			return "", err
+		}
+		if r.Dice.IntN(4) == 0 {
+			victim = followers[0]
+		}
+		step := direction * steps[r.Dice.IntN(len(steps))]
+		return fmt.Sprintf("%s by %v", victim.Name, step), l.setClock(ctx, victim, step)
+	}
+}
+
+func (l *Local) allForward(ctx context.Context, r *Round) (string, error) {
+	step := time.Duration(1+r.Dice.IntN(4)) * time.Second
+	l.Timeline.Begin(history.SetForward, step)
+	err := l.setClocks(ctx, 0)
+	if err == nil {
+		l.Timeline.Settle()
+	}
+	return fmt.Sprintf("by %v, for good", step), err
+}
+
+func (l *Local) allBack(ctx context.Context, r *Round) (string, error) {
+	step := steps[r.Dice.IntN(len(steps))]
+	l.Timeline.Begin(history.SetBack, 0)
+	return fmt.Sprintf("by %v", step), l.setClocks(ctx, -step)
+}

@@ -1,0 +1,105 @@
+package nemesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/testcluster"
+)
+
+// setLinks changes the connections that one member opens to some others.
+func setLinks(ctx context.Context, link inject.Link, from *testcluster.Member, to ...*testcluster.Member) error {
+	return from.Inject(ctx, func(f *inject.Faults) {
+		links := map[string]inject.Link{}
+		maps.Copy(links, f.Links)
+		for _, m := range to {
+			links[m.Name] = link
+		}
+		f.Links = links
+	})
+}
+
+// cut parts a member from some others, both ways.
+func cut(ctx context.Context, one *testcluster.Member, from ...*testcluster.Member) error {
+	err := setLinks(ctx, inject.Cut(), one, from...)
+	for _, other := range from {
+		err = errors.Join(err, setLinks(ctx, inject.Cut(), other, one))
+	}
+	return err
+}
+
+func (l *Local) setEveryLink(ctx context.Context, link inject.Link) (err error) {
+	for _, m := range l.Members {
+		err = errors.Join(err, setLinks(ctx, link, m, l.Others(m)...))
+	}
+	return err
+}
+
+func (l *Local) slow(ctx context.Context, r *Round) (string, error) {
+	delay := time.Duration(5+r.Dice.IntN(45)) * time.Millisecond
+	return fmt.Sprintf("%v each way", delay), l.setEveryLink(ctx, inject.Link{Delay: delay})
+}
+
+func (l *Local) lossy(ctx context.Context, r *Round) (string, error) {
+	percent := 1 + r.Dice.IntN(8)
+	return fmt.Sprintf("%d%% loss", percent), l.setEveryLink(ctx, inject.Link{Loss: float64(percent) / 100})
+}
+
+// bridge leaves the leader and one follower with only the third between them.
+func (l *Local) bridge(ctx context.Context, r *Round) (string, error) {
+	leader, followers, err := l.cast(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s between %s and %s", followers[1].Name, leader.Name, followers[0].Name), cut(ctx, leader, followers[0])
+}
+
+func (l *Local) isolateLeader(ctx context.Context, r *Round) (string, error) {
+	return l.onLeader(func(leader *testcluster.Member) error {
+		return errors.Join(cut(ctx, leader, l.Others(leader)...), l.replaced(ctx, leader))
+	})(ctx, r)
+}
+
+// oneWay lets the others reach the leader. Either its own messages are lost, or
+// they arrive and the replies are lost, so that entries commit without its knowing.
+func (l *Local) oneWay(ctx context.Context, r *Round) (string, error) {
+	leader, followers, err := l.cast(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	link, detail := inject.Link{HoldSends: true}, leader.Name+" cannot send"
+	if r.Dice.IntN(2) == 0 {
+		link, detail = inject.Link{HoldReplies: true}, leader.Name+" hears no replies"
+	}
+	return detail, errors.Join(setLinks(ctx, link, leader, followers...), l.replaced(ctx, leader))
+}
+
+// lingeringLeader cuts off a leader whose timers are slow, so that for seconds
+// two members take themselves for the leader.
+func (l *Local) lingeringLeader(ctx context.Context, r *Round) (string, error) {
+	_, followers, err := l.cast(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	slow := followers[0]
+	slow.Kill()
+	l.altered = slow
+	if err := slow.Start("--election-timeout", "3s"); err != nil {
+		return slow.Name, err
+	}
+	// Its heartbeats would be too rare for the others, were it not for the workloads' writes.
+	if !await(ctx, 5*time.Second, func() bool {
+		leader, err := l.Leader(ctx)
+		if ready, _ := testcluster.Ping(ctx, slow.Address); err == nil && ready && leader != slow {
+			_ = handOver(ctx, leader) // It is tried again.
+		}
+		return leader == slow
+	}) {
+		return slow.Name, errMissed
+	}
+	return slow.Name, errors.Join(cut(ctx, slow, l.Others(slow)...), l.replaced(ctx, slow))
+}

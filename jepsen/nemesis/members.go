@@ -1,0 +1,150 @@
+package nemesis
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/testcluster"
+)
+
+func kill(m *testcluster.Member) error {
+	m.Kill()
+	return nil
+}
+
+func (l *Local) onLeader(strike func(*testcluster.Member) error) func(context.Context, *Round) (string, error) {
+	return func(ctx context.Context, r *Round) (string, error) {
+		leader, _, err := l.cast(ctx, r)
+		if err != nil {
+			return "", err
+		}
+		return leader.Name, strike(leader)
+	}
+}
+
+func (l *Local) onFollower(strike func(*testcluster.Member) error) func(context.Context, *Round) (string, error) {
+	return func(ctx context.Context, r *Round) (string, error) {
+		_, followers, err := l.cast(ctx, r)
+		if err != nil {
+			return "", err
+		}
+		return followers[0].Name, strike(followers[0])
+	}
+}
+
+func (l *Local) killAll(context.Context, *Round) (string, error) {
+	for _, m := range l.Members {
+		m.Kill()
+	}
+	return "all three", nil
+}
+
+func handOver(ctx context.Context, leader *testcluster.Member) error {
+	return leader.Inject(ctx, func(f *inject.Faults) { f.HandOver = true })
+}
+
+func (l *Local) transfer(ctx context.Context, r *Round) (detail string, err error) {
+	for range 3 {
+		name, err := l.onLeader(func(leader *testcluster.Member) error {
+			return errors.Join(handOver(ctx, leader), l.replaced(ctx, leader))
+		})(ctx, r)
+		if detail += "from " + name + " "; err != nil {
+			return detail, err
+		}
+	}
+	return detail, nil
+}
+
+// wipe gives a follower an empty disk, and kills the leader before or while it is taken back in.
+func (l *Local) wipe(ctx context.Context, r *Round) (string, error) {
+	leader, followers, err := l.cast(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	// The third member falls behind, so that the lost disk held writes which only the leader shares.
+	wiped, delay := followers[0], time.Duration(r.Dice.IntN(2)*r.Dice.IntN(600))*time.Millisecond
+	if delay == 0 {
+		err = setLinks(ctx, inject.Cut(), leader, followers[1])
+		pause(ctx, 100*time.Millisecond)
+	}
+	err = errors.Join(err, wiped.Wipe(), wiped.Start())
+	pause(ctx, delay)
+	leader.Kill()
+	return fmt.Sprintf("%s, and killed %s after %v", wiped.Name, leader.Name, delay), err
+}
+
+// leaveBehind keeps a follower down until the log has been cut past it.
+func (l *Local) leaveBehind(ctx context.Context, r *Round) (leader, follower *testcluster.Member, err error) {
+	leader, followers, err := l.cast(ctx, r)
+	if err != nil {
+		return nil, nil, err
+	}
+	followers[0].Kill()
+	err = r.Clients.Pad(ctx)
+	pause(ctx, 700*time.Millisecond)
+	return leader, followers[0], err
+}
+
+// startUntil starts a member, and waits for it to log something new.
+func startUntil(ctx context.Context, m *testcluster.Member, text string) error {
+	before := len(m.Log())
+	if err := m.Start(); err != nil {
+		return err
+	}
+	return landedIf(await(ctx, 5*time.Second, func() bool { return strings.Contains(m.Log()[before:], text) }))
+}
+
+func (l *Local) snapshot(ctx context.Context, r *Round) (string, error) {
+	_, follower, err := l.leaveBehind(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	return follower.Name, startUntil(ctx, follower, "installed a snapshot")
+}
+
+// midSnapshot kills the sender or the receiver of a snapshot that is on its way.
+func (l *Local) midSnapshot(ctx context.Context, r *Round) (string, error) {
+	leader, follower, err := l.leaveBehind(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	victim, before := []*testcluster.Member{leader, follower}[r.Dice.IntN(2)], len(follower.Log())
+	err = errors.Join(setLinks(ctx, inject.Link{Delay: 30 * time.Millisecond}, leader, follower), startUntil(ctx, follower, "receiving a snapshot"))
+	pause(ctx, time.Duration(r.Dice.IntN(60))*time.Millisecond)
+	victim.Kill()
+	return fmt.Sprintf("to %s, and killed %s", follower.Name, victim.Name),
+		errors.Join(err, landedIf(!strings.Contains(follower.Log()[before:], "installed a snapshot")))
+}
+
+// blow returns a way to fell the leader at a moment that a workload chooses.
+func (l *Local) blow(ctx context.Context, r *Round) (detail string, strike func(), err error) {
+	leader, _, err := l.cast(ctx, r)
+	if err != nil {
+		return "", nil, err
+	}
+	if r.Dice.IntN(2) == 0 {
+		return "froze " + leader.Name, func() { _ = leader.Freeze() }, nil // If it is not running, Crash says so.
+	}
+	return "killed " + leader.Name, leader.Kill, nil
+}
+
+func (l *Local) midSweep(ctx context.Context, r *Round) (string, error) {
+	detail, strike, err := l.blow(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	interrupted, err := r.Clients.Burst(ctx, strike)
+	return detail, errors.Join(err, landedIf(interrupted))
+}
+
+func (l *Local) afterRenewal(ctx context.Context, r *Round) (string, error) {
+	detail, strike, err := l.blow(ctx, r)
+	if err != nil {
+		return "", err
+	}
+	return detail, landedIf(r.Clients.Renew(ctx, strike))
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/jepsen/nemesis"
+	"github.com/lapse/lapse/jepsen/report"
+	"github.com/lapse/lapse/jepsen/workload"
+)
+
+// trial is one run against one cluster that is up.
+type trial struct {
+	plan
+	// name is that of the report, and makeTarget what repeats the run.
+	name, makeTarget string
+	target           nemesis.Target
+	timeline         *history.Timeline
+	// logs returns what the members have logged.
+	logs  func() string
+	quiet bool
+}
+
+func (t trial) command() string {
+	command := fmt.Sprintf("make %s SEED=%d DURATION=%v", t.makeTarget, t.seed, t.duration)
+	if len(t.only) > 0 && !t.quiet {
+		command += " ONLY=" + strings.Join(t.only, ",")
+	}
+	return command
+}
+
+func (t trial) reportPath() string {
+	return filepath.Join(t.out, fmt.Sprintf("%s-%d.html", t.name, t.seed))
+}
+
+// run returns an error only if the suite itself could not do its work.
+func (t trial) run(ctx context.Context) (run *report.Run, err error) {
+	schedule, err := nemesis.NewSchedule(t.seed, t.target.Kinds(), t.only)
+	if err != nil {
+		return nil, err
+	}
+	clients, err := workload.Connect(ctx, t.target.Names(), t.target.Addresses(), t.timeline)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, clients.Close()) }()
+	campaign := &nemesis.Campaign{Target: t.target, Schedule: schedule, Clients: clients}
+	if !t.quiet {
+		fmt.Println(t.command())
+		campaign.Told = func(f nemesis.Fault) { fmt.Println(" ", f) }
+	}
+
+	run = &report.Run{Command: t.command(), Start: time.Now()}
+	watching, stopWatching := context.WithCancel(ctx)
+	defer stopWatching()
+	feed := clients.Watch(watching)
+	working, stopWorking := context.WithCancel(ctx)
+	var workers sync.WaitGroup
+	workers.Go(func() { clients.Run(working, t.seed) })
+	recovered := campaign.Run(ctx, t.duration)
+	stopWorking()
+	workers.Wait()
+	if ctx.Err() != nil {
+		return nil, errors.New("interrupted")
+	}
+	run.End, run.Faults, run.Ops = time.Now(), campaign.Faults, clients.History.Ops()
+
+	feedVerdict := history.Verdict{Checker: "feed", Result: history.Inconclusive, Evidence: "the cluster did not recover"}
+	if recovered {
+		// Watchers that never reach the end are stopped, and their events fall short.
+		defer time.AfterFunc(time.Minute+t.duration/10, stopWatching).Stop()
+		if err := clients.Finish(watching, feed); err != nil {
+			feedVerdict.Evidence = "it could not be read to its end: " + err.Error()
+		} else {
+			feedVerdict = feed.Check(run.Ops)
+		}
+	}
+	run.Verdicts = slices.Concat(workload.Check(run.Ops, t.timeline), []history.Verdict{feedVerdict}, campaign.Verdicts())
+	if err = run.Write(t.reportPath()); err == nil && run.Result() != history.Passed {
+		err = os.WriteFile(strings.TrimSuffix(t.reportPath(), "html")+"log", []byte(t.logs()), 0o600)
+	}
+	return run, err
+}
+
+// conclude prints the verdicts, and returns an error unless the run has passed.
+func (t trial) conclude(run *report.Run) error {
+	fmt.Println()
+	err := run.Print(os.Stdout)
+	fmt.Println("\nThe report is", t.reportPath())
+	if run.Result() != history.Passed {
+		err = errors.Join(err, fmt.Errorf("%s; the members' logs are beside the report; to repeat it: %s", run.Result(), run.Command))
+	}
+	return err
+}

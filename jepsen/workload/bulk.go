@@ -1,0 +1,60 @@
+package workload
+
+import (
+	"context"
+	"crypto/rand"
+	"strconv"
+	"time"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/testcluster"
+)
+
+// Only the feed checker follows these records, so their writes are not in the history.
+const bulkCollection = "bulk"
+
+// Pad writes a megabyte over the same long-lived records, which pushes the log
+// on, and gives a snapshot something to carry.
+func (c *Clients) Pad(ctx context.Context) error {
+	return testcluster.Load(ctx, c.Any.DB, 500, func(b *client.Batch, i int) {
+		padding := make([]byte, 2<<10)
+		_, _ = rand.Read(padding) // It never fails.
+		b.Put(bulkCollection, "padding/"+strconv.Itoa(i), padding, client.TTL(24*time.Hour))
+	})
+}
+
+// Burst writes records that share a deadline, and calls strike at the first of
+// their expiries. It reports whether the sweep went on after that.
+func (c *Clients) Burst(ctx context.Context, strike func()) (bool, error) {
+	const count = 5000
+	prefix, bulk := strconv.FormatInt(c.unique(), 10)+"/", c.Any.DB.Collection(bulkCollection)
+	status, err := c.Any.DB.Status(ctx)
+	if err != nil {
+		return false, err
+	}
+	deadline := status.Time.Add(1500 * time.Millisecond)
+	err = testcluster.Load(ctx, c.Any.DB, count, func(b *client.Batch, i int) {
+		b.Put(bulkCollection, prefix+strconv.Itoa(i), "", client.ExpiresAt(deadline))
+	})
+	if err != nil {
+		return false, err
+	}
+	var last time.Time
+	var longestGap time.Duration
+	seen := 0
+	for event, err := range bulk.Watch(ctx, client.AfterRevision(status.Revision), client.Only(client.Expired)) {
+		if err != nil {
+			return false, err
+		}
+		if seen++; seen == 1 {
+			strike()
+		} else {
+			longestGap = max(longestGap, event.Time.Sub(last))
+		}
+		if last = event.Time; seen == count {
+			break
+		}
+	}
+	// No election is quicker than this.
+	return longestGap > 250*time.Millisecond, nil
+}

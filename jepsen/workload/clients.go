@@ -1,0 +1,148 @@
+// Package workload holds the concurrent clients of the chaos suite, each beside
+// the checker that judges its history. A checker is a pure function of that
+// history, so that it can be tested on histories that are known to be wrong.
+package workload
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+// lostAnswers is the share of answers that never reach their client, which then has to retry.
+const lostAnswers = 0.02
+
+// Route is a way into the cluster.
+type Route struct {
+	Name string
+	DB   *client.DB
+}
+
+// Clients is the routes of a run, and the history that they make.
+type Clients struct {
+	// Any follows the leader. Each of Tied knows one member, and stays with it
+	// even when that is deposed or cut off.
+	Any      Route
+	Tied     []Route
+	Timeline *history.Timeline
+	History  history.Recorder
+	serial   atomic.Int64
+}
+
+// Connect dials every route. The members have to be up.
+func Connect(ctx context.Context, names, addresses []string, timeline *history.Timeline) (*Clients, error) {
+	lossy := client.GRPCOptions(grpc.WithUnaryInterceptor(loseAnswers))
+	db, err := client.Dial(ctx, addresses, lossy)
+	if err != nil {
+		return nil, err
+	}
+	c := &Clients{Any: Route{"any", db}, Timeline: timeline}
+	for i, address := range addresses {
+		if db, err = client.Dial(ctx, []string{address}, lossy); err != nil {
+			return nil, errors.Join(err, c.Close())
+		}
+		c.Tied = append(c.Tied, Route{names[i], db})
+	}
+	return c, nil
+}
+
+func loseAnswers(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
+	err := invoke(ctx, method, req, reply, conn, options...)
+	if !strings.HasSuffix(method, "/Ping") && rand.Float64() < lostAnswers {
+		return status.Error(codes.Unavailable, "the test has lost the answer")
+	}
+	return err
+}
+
+// Close closes every route.
+func (c *Clients) Close() (err error) {
+	for _, route := range append([]Route{c.Any}, c.Tied...) {
+		err = errors.Join(err, route.DB.Close())
+	}
+	return err
+}
+
+// route returns the routes in turn.
+func (c *Clients) route(i int) Route {
+	if i %= len(c.Tied) + 1; i < len(c.Tied) {
+		return c.Tied[i]
+	}
+	return c.Any
+}
+
+// unique returns a number above 0 that it has not returned before.
+func (c *Clients) unique() int64 { return c.serial.Add(1) }
+
+// body is every record's document.
+type body struct {
+	Value int64 `json:"value"`
+}
+
+// do performs and records one operation. The end of a run does not cut it short.
+func (c *Clients) do(via Route, timeout time.Duration, req history.Request) history.Op {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	op := history.Op{Request: req, Via: via.Name, Call: time.Now()}
+	record, err := perform(ctx, via.DB, req)
+	op.Return = time.Now()
+	var read body
+	if err == nil && record.HasBody() {
+		err = record.Decode(&read)
+	}
+	if op.Outcome = outcomeOf(err, req.Kind); op.Outcome == history.Unexpected {
+		op.Error = err.Error()
+	}
+	op.Answer = history.Answer{
+		Value: read.Value, Revision: record.Revision, CreatedRevision: record.CreatedRevision,
+		Deadline: millis(record.ExpiresAt), UpdatedAt: millis(record.UpdatedAt), AsOf: millis(record.AsOf),
+	}
+	c.History.Add(op)
+	return op
+}
+
+func millis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+func outcomeOf(err error, kind history.Kind) history.Outcome {
+	switch {
+	case err == nil:
+		return history.OK
+	case errors.Is(err, client.ErrNotFound):
+		return history.NotFound
+	case errors.Is(err, client.ErrConditionFailed):
+		return history.Refused
+	case errors.Is(err, client.ErrUnavailable), errors.Is(err, client.ErrOutcomeUnknown) && kind.Reads():
+		return history.NotApplied
+	case errors.Is(err, client.ErrOutcomeUnknown):
+		return history.Unknown
+	}
+	return history.Unexpected
+}
+
+// sleep reports whether the run is still on after d.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// between returns a whole number of milliseconds from least to most.
+func between(dice *rand.Rand, least, most int) time.Duration {
+	return time.Duration(least+dice.IntN(most-least+1)) * time.Millisecond
+}

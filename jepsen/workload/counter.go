@@ -1,0 +1,62 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+const counterCollection = "counters"
+
+// count increments a counter that all workers share for a few seconds, so that
+// few unknown outcomes blur each.
+func (c *Clients) count(ctx context.Context, worker int, dice *rand.Rand) {
+	for sleep(ctx, between(dice, 10, 50)) {
+		key := strconv.FormatInt(time.Now().Unix()/3, 10)
+		c.do(c.route(worker), patient, history.Request{Kind: history.Increment, Collection: counterCollection, Key: key})
+	}
+}
+
+// checkCounters demands that the sums which increments were told run 1, 2, 3 in
+// the order of time, with a gap only for an increment of unknown outcome.
+func checkCounters(ops []history.Op) history.Verdict {
+	v := history.Verdict{Checker: "counters"}
+	groups, counted := history.ByKey(ops, counterCollection), 0
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		var told []history.Op
+		unknown := int64(0)
+		for _, op := range groups[key] {
+			switch op.Outcome {
+			case history.OK:
+				told = append(told, op)
+			case history.Unknown:
+				unknown++
+			}
+		}
+		slices.SortStableFunc(told, func(a, b history.Op) int { return cmp.Compare(a.Answer.Value, b.Answer.Value) })
+		var lastCall time.Time
+		for i, op := range told {
+			switch sum := op.Answer.Value; {
+			case i > 0 && sum == told[i-1].Answer.Value || op.Return.Before(lastCall):
+				history.Fail(&v, told[:i+1], "the counter has gone back to %d, so an increment was lost", sum)
+			case sum > int64(i+1)+unknown:
+				history.Fail(&v, told[:i+1], "%d increments, and %d of unknown outcome, came to %d", i+1, unknown, sum)
+			default:
+				if op.Call.After(lastCall) {
+					lastCall = op.Call
+				}
+				continue
+			}
+			break
+		}
+		counted += len(told)
+	}
+	return v.Conclude(counted >= 5*leastEvidence, "%d increments of %d counters, with %.0f%% of answers lost and retried",
+		counted, len(groups), 100*lostAnswers)
+}

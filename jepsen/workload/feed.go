@@ -1,0 +1,123 @@
+package workload
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+// Check demands that the feed tells the whole story of every record, that it
+// agrees with what clients were told, and that every watcher received exactly it.
+func (f *Feed) Check(ops []history.Op) history.Verdict {
+	v := history.Verdict{Checker: "feed"}
+	var all []event
+	removals := 0
+	for _, name := range slices.Sorted(maps.Keys(f.collections)) {
+		of := f.collections[name]
+		for _, t := range of.watched {
+			compareTranscript(&v, t, of.final.events)
+		}
+		lives := map[string][]event{}
+		for _, e := range of.final.events {
+			if lives[e.Key] = append(lives[e.Key], e); removes(e) {
+				removals++
+			}
+		}
+		asked := history.ByKey(ops, name)
+		keys := slices.Concat(slices.Collect(maps.Keys(lives)), slices.Collect(maps.Keys(asked)), slices.Collect(maps.Keys(of.live)))
+		for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
+			checkLives(&v, key, lives[key], of.live[key])
+			if name != bulkCollection && key != endKey {
+				matchWrites(&v, lives[key], asked[key])
+			}
+		}
+		all = append(all, of.final.events...)
+	}
+	slices.SortStableFunc(all, func(a, b event) int { return cmp.Compare(a.Revision, b.Revision) })
+	for i, e := range all {
+		if e.Revision != uint64(i+1) || i > 0 && e.Time.Before(all[i-1].Time) {
+			history.Fail(&v, all[max(i-5, 0):i+1], "revision %d does not have exactly one event, in the order of time", i+1)
+			break
+		}
+	}
+	return v.Conclude(removals >= leastEvidence && f.moves.Load() >= leastEvidence,
+		"%d events, %d of them removals; watchers moved %d times", len(all), removals, f.moves.Load())
+}
+
+func removes(e event) bool { return e.Cause == client.Expired || e.Cause == client.Deleted }
+
+func compareTranscript(v *history.Verdict, t *transcript, feed []event) {
+	same := 0
+	for same < min(len(t.events), len(feed)) && t.events[same] == feed[same] {
+		same++
+	}
+	around := func(events []event) []event { return events[max(same-3, 0):min(same+3, len(events))] }
+	if same < max(len(t.events), len(feed)) {
+		history.Fail(v, slices.Concat(around(t.events), around(feed)),
+			"%s departs from the feed after %d events (its error: %v); first its events, then the feed's", t.watcher, same, t.err)
+	}
+}
+
+// checkLives follows one key through its events. left is its revision at the end, or 0.
+func checkLives(v *history.Verdict, key string, events []event, left uint64) {
+	var live *event
+	for i, e := range events {
+		due := live != nil && !live.ExpiresAt.IsZero() && !e.Time.Before(live.ExpiresAt)
+		switch story := events[:i+1]; {
+		case i > 0 && e.Revision <= events[i-1].Revision:
+			history.Fail(v, story, "the events are out of order")
+		case live == nil && (e.Cause != client.Put || e.Existed):
+			history.Fail(v, story, "a record that was gone has the event %s", e.Cause)
+		case live == nil:
+		case !e.Existed || e.CreatedRevision != live.CreatedRevision:
+			history.Fail(v, story, "a record was replaced without an event for its removal")
+		case due != (e.Cause == client.Expired):
+			history.Fail(v, story, "a record with the deadline %s has the event %s at %s",
+				history.Clock(millis(live.ExpiresAt)), e.Cause, history.Clock(millis(e.Time)))
+		case removes(e) && !e.ExpiresAt.Equal(live.ExpiresAt):
+			history.Fail(v, story, "a record was removed with another deadline than it was written with")
+		}
+		if live = &events[i]; removes(e) {
+			live = nil
+		}
+	}
+	if live == nil && left != 0 || live != nil && live.Revision != left {
+		history.Fail(v, events, "at the end %s is at revision %d (0 if it is gone), which its events do not tell", key, left)
+	}
+}
+
+// matchWrites pairs the writes to one key with its events.
+func matchWrites(v *history.Verdict, events []event, ops []history.Op) {
+	unmatched := map[uint64]event{}
+	for _, e := range events {
+		if e.Cause != client.Expired {
+			unmatched[e.Revision] = e
+		}
+	}
+	spare := map[client.Cause]int{}
+	for i, op := range ops {
+		cause := map[history.Kind]client.Cause{
+			history.Put: client.Put, history.Increment: client.Put, history.Touch: client.Touched,
+			history.Take: client.Deleted, history.Delete: client.Deleted,
+		}[op.Kind]
+		if op.Outcome == history.Unknown {
+			spare[cause]++
+		}
+		if op.Outcome != history.OK || op.Kind.Reads() {
+			continue
+		}
+		if e := unmatched[op.Answer.Revision]; e.Cause != cause || millis(e.ExpiresAt) != op.Answer.Deadline {
+			history.Fail(v, ops[i:i+1], "an acknowledged write does not have its event; the feed has %v", e)
+		}
+		delete(unmatched, op.Answer.Revision)
+	}
+	for _, revision := range slices.Sorted(maps.Keys(unmatched)) {
+		e := unmatched[revision]
+		if spare[e.Cause]--; spare[e.Cause] < 0 {
+			history.Fail(v, ops, "no write accounts for the event %v", e)
+		}
+	}
+}

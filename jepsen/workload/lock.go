@@ -1,0 +1,87 @@
+package workload
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+const lockCollection, lockKey, lockTTL = "locks", "lock", 300 * time.Millisecond
+
+// contendForLock acquires the lock, renews it a few times, and releases it or lets it lapse.
+func (c *Clients) contendForLock(ctx context.Context, worker int, dice *rand.Rand) {
+	via := c.route(worker)
+	for sleep(ctx, between(dice, 10, 60)) {
+		claim := history.Request{Kind: history.Put, Collection: lockCollection, Key: lockKey, Value: c.unique(), TTL: lockTTL, IfAbsent: true}
+		held := c.do(via, hasty, claim).Outcome == history.OK
+		for renewals := dice.IntN(3); held && renewals > 0 && sleep(ctx, between(dice, 10, 100)); renewals-- {
+			renewal := request(history.Touch, claim)
+			renewal.TTL, renewal.IfValue = lockTTL, claim.Value
+			held = c.do(via, hasty, renewal).Outcome == history.OK
+		}
+		if held && dice.IntN(4) > 0 {
+			release := request(history.Delete, claim)
+			release.IfValue = claim.Value
+			c.do(via, hasty, release)
+		}
+	}
+}
+
+// tenure is one holder's time with the lock.
+type tenure struct {
+	// ops is the claim, and the holder's later operations.
+	ops []history.Op
+	// deadline and lastRevision are the last that the holder was told.
+	deadline     int64
+	lastRevision uint64
+	// released is when it began to release the lock; zero if it never did.
+	released time.Time
+}
+
+func (t *tenure) token() uint64 { return t.ops[0].Answer.CreatedRevision }
+
+func tenures(ops []history.Op) (all []*tenure) {
+	byValue := map[int64]*tenure{}
+	for _, op := range ops {
+		t := byValue[op.IfValue]
+		if op.Kind == history.Put && op.Outcome == history.OK {
+			t = &tenure{}
+			byValue[op.Value], all = t, append(all, t)
+		}
+		if t == nil {
+			continue
+		}
+		if t.ops = append(t.ops, op); op.Outcome == history.OK {
+			t.deadline, t.lastRevision = op.Answer.Deadline, op.Answer.Revision
+		}
+		if op.Kind == history.Delete && (op.Outcome == history.OK || op.Outcome == history.Unknown) {
+			t.released = op.Call
+		}
+	}
+	slices.SortStableFunc(all, func(a, b *tenure) int { return cmp.Compare(a.token(), b.token()) })
+	return all
+}
+
+func checkLocks(ops []history.Op, timeline *history.Timeline) history.Verdict {
+	v := history.Verdict{Checker: "locks"}
+	all, lapsed := tenures(history.ByKey(ops, lockCollection)[lockKey]), 0
+	for i := 1; i < len(all); i++ {
+		before, claim := all[i-1], all[i].ops[0]
+		both := slices.Concat(before.ops, all[i].ops)
+		_, most := timeline.Bounds(claim.Call, claim.Return)
+		switch {
+		case all[i].token() <= before.lastRevision || claim.Return.Before(before.ops[0].Call):
+			history.Fail(&v, both, "the fencing tokens %d and %d do not rise with the holders", before.token(), all[i].token())
+		case !before.released.IsZero() && before.released.Before(claim.Return):
+		case min(most, claim.Answer.UpdatedAt) < before.deadline:
+			history.Fail(&v, both, "the lock was granted while another held it, until %s", history.Clock(before.deadline))
+		default:
+			lapsed++
+		}
+	}
+	return v.Conclude(len(all) >= leastEvidence && lapsed > 0, "%d holders, %d of them after a lapse; tolerance %s", len(all), lapsed, history.Tolerance)
+}

@@ -1,0 +1,84 @@
+package workload
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"sync"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+const (
+	registerCollection = "registers"
+	// A register is retired after this many operations or unknown outcomes,
+	// because the search for a linearization grows steeply with both.
+	registerOps, registerUnknowns = 150, 5
+)
+
+// registers has all its workers read, write, renew and delete one record at a time.
+type registers struct {
+	*Clients
+	mu                    sync.Mutex
+	number, ops, unknowns int
+}
+
+func (r *registers) current() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ops++; r.ops > registerOps || r.unknowns >= registerUnknowns {
+		r.number, r.ops, r.unknowns = r.number+1, 0, 0
+	}
+	return strconv.Itoa(r.number)
+}
+
+func (r *registers) work(ctx context.Context, worker int, dice *rand.Rand) {
+	var seen history.Answer
+	for sleep(ctx, between(dice, 5, 50)) {
+		req := history.Request{Kind: history.Get}
+		// Half the workers only read, so that no write keeps them from a deposed leader.
+		if worker >= 4 {
+			req = r.choose(dice, seen)
+		}
+		req.Collection, req.Key = registerCollection, r.current()
+		switch op := r.do(r.route(worker), hasty, req); op.Outcome {
+		case history.OK:
+			if seen = op.Answer; op.Kind == history.Put {
+				seen.Value = op.Value
+			}
+		case history.Unknown:
+			r.mu.Lock()
+			r.unknowns++
+			r.mu.Unlock()
+		}
+	}
+}
+
+func (r *registers) choose(dice *rand.Rand, seen history.Answer) history.Request {
+	kinds := []history.Kind{history.Get, history.Get, history.Put, history.Put, history.Put, history.Put, history.Touch, history.Touch, history.Take, history.Delete}
+	req := history.Request{Kind: kinds[dice.IntN(len(kinds))]}
+	if req.Kind == history.Get {
+		return req
+	}
+	if req.Kind == history.Put {
+		req.Value = r.unique()
+	}
+	switch lifetime := between(dice, 1, 60); {
+	case req.Kind.Removes():
+	case dice.IntN(3) == 0:
+		req.At = r.Timeline.Now() + lifetime.Milliseconds() - 10
+	case req.Kind == history.Touch || dice.IntN(4) > 0:
+		req.TTL = lifetime
+	default:
+		req.Keep = dice.IntN(2) == 0
+	}
+	switch dice.IntN(6) {
+	case 0:
+		req.IfAbsent = req.Kind == history.Put
+	case 1:
+		req.IfValue = seen.Value
+	case 2:
+		req.IfRevision = seen.Revision
+	}
+	return req
+}

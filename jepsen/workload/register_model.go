@@ -1,0 +1,163 @@
+package workload
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+// never is later than any deadline, and leaves room to add to it.
+const never = math.MaxInt64 / 2
+
+// register is the model's state; its zero value is no record. After a write of
+// unknown outcome the revision is 0, and the deadline may be a range.
+type register struct {
+	value            int64
+	revision         uint64
+	earliest, latest int64
+}
+
+// timed is an operation, with what the cluster's clock can have read during it.
+type timed struct {
+	history.Op
+	least, most int64
+}
+
+// step returns every state that an operation can have left. Expiry is not an
+// operation of its own: any operation that may have run after the deadline can
+// find the record absent, and then it stays so.
+func (s register) step(op timed) (next []any) {
+	if s.value == 0 || op.most >= s.earliest {
+		next = register{}.outcomes(op)
+	}
+	if s.value != 0 && op.least < s.latest {
+		next = append(next, s.outcomes(op)...)
+	}
+	return next
+}
+
+// outcomes is step for an operation that found exactly s.
+func (s register) outcomes(op timed) (next []any) {
+	may := func(outcome history.Outcome) bool { return op.Outcome == outcome || op.Outcome == history.Unknown }
+	holds := s.value == 0 || !op.IfAbsent && (op.IfValue == 0 || op.IfValue == s.value) && (op.IfRevision == 0 || op.IfRevision == s.revision)
+	undecided := op.IfRevision != 0 && s.revision == 0
+	if s.value == 0 && (op.Kind != history.Put || op.IfValue != 0 || op.IfRevision != 0) {
+		if may(history.NotFound) {
+			return []any{s}
+		}
+		return nil
+	}
+	if !holds && may(history.Refused) {
+		next = append(next, s)
+	}
+	if (holds || undecided) && may(history.OK) {
+		if after := s.apply(op); op.Outcome == history.Unknown {
+			next = append(next, after)
+		} else if after, ok := s.confirm(op, after); ok {
+			next = append(next, after)
+		}
+	}
+	return next
+}
+
+// apply returns the record after an operation, as far as its request tells.
+func (s register) apply(op timed) register {
+	switch {
+	case op.Kind == history.Get:
+		return s
+	case op.Kind.Removes():
+		return register{}
+	}
+	after := register{value: s.value, earliest: never, latest: never}
+	if op.Kind == history.Put {
+		after.value = op.Value
+	}
+	switch {
+	case op.TTL != 0:
+		after.earliest, after.latest = op.least+op.TTL.Milliseconds(), op.most+op.TTL.Milliseconds()
+	case op.At != 0:
+		after.earliest, after.latest = op.At, op.At
+	case op.Keep && s.value != 0:
+		after.earliest, after.latest = s.earliest, s.latest
+	}
+	return after
+}
+
+// confirm holds an answer against the model, and takes from it what the model did not know.
+func (s register) confirm(op timed, after register) (register, bool) {
+	a, described := op.Answer, after
+	if op.Kind.Removes() {
+		described = s
+	}
+	deadline := a.Deadline
+	if deadline == 0 {
+		deadline = never
+	}
+	switch {
+	case deadline < described.earliest || deadline > described.latest,
+		(op.Kind == history.Get || op.Kind == history.Take) && a.Value != s.value,
+		op.Kind == history.Get && s.revision != 0 && a.Revision != s.revision,
+		op.Kind != history.Get && a.Revision <= s.revision:
+		return after, false
+	case op.Kind.Removes():
+		return after, true
+	}
+	return register{value: after.value, revision: a.Revision, earliest: deadline, latest: deadline}, true
+}
+
+func checkRegisters(ops []history.Op, timeline *history.Timeline, patience time.Duration) history.Verdict {
+	v := history.Verdict{Checker: "linearizable"}
+	model := (&porcupine.NondeterministicModel{
+		Init: func() []any { return []any{register{}} },
+		Step: func(state, op, _ any) []any { return state.(register).step(op.(timed)) },
+	}).ToModel()
+	groups := history.ByKey(ops, registerCollection)
+	checked, unknown, timedOut := 0, 0, 0
+	for _, key := range slices.Sorted(maps.Keys(groups)) {
+		group := slices.DeleteFunc(groups[key], func(op history.Op) bool { return !op.Outcome.Answered() && op.Outcome != history.Unknown })
+		calls := make([]porcupine.Operation, len(group))
+		for i, op := range group {
+			input, end := timed{Op: op}, int64(op.Return.Sub(group[0].Call))
+			if input.least, input.most = timeline.Bounds(op.Call, op.Return); op.Outcome == history.Unknown {
+				// It may apply at any later time. Placed after all the rest, it never has.
+				input.most, end = never, never
+				unknown++
+			}
+			calls[i] = porcupine.Operation{Input: input, Call: int64(op.Call.Sub(group[0].Call)), Return: end}
+		}
+		switch result := porcupine.CheckOperationsTimeout(model, calls, patience); result {
+		case porcupine.Illegal:
+			blame(&v, model, calls, group, patience)
+		case porcupine.Unknown:
+			timedOut++
+		}
+		checked += len(group)
+	}
+	return v.Conclude(timedOut == 0 && checked >= 10*leastEvidence,
+		"%d operations on %d registers, %d of unknown outcome; Porcupine timed out on %d; tolerance %s",
+		checked, len(groups), unknown, timedOut, history.Tolerance)
+}
+
+// blame reports the first operation to end that the longest linearization could not place.
+func blame(v *history.Verdict, model porcupine.Model, calls []porcupine.Operation, ops []history.Op, patience time.Duration) {
+	var placed []int
+	_, info := porcupine.CheckOperationsVerbose(model, calls, patience)
+	for _, partial := range slices.Concat(info.PartialLinearizations()...) {
+		if len(partial) > len(placed) {
+			placed = partial
+		}
+	}
+	stuck := -1
+	for i, call := range calls {
+		if !slices.Contains(placed, i) && (stuck < 0 || call.Return < calls[stuck].Return) {
+			stuck = i
+		}
+	}
+	before := slices.DeleteFunc(slices.Clone(ops), func(op history.Op) bool { return op.Call.After(ops[stuck].Return) })
+	history.Fail(v, before, "no order of the operations explains: %s", ops[stuck])
+}

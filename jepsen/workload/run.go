@@ -1,0 +1,61 @@
+package workload
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+const (
+	// hasty gives up during most faults, which makes for unknown outcomes, and
+	// patient retries through them.
+	hasty, patient = 700 * time.Millisecond, 8 * time.Second
+	// leastEvidence is how often a checker must have met its case.
+	leastEvidence = 10
+)
+
+// Run runs every workload until ctx ends. The seed fixes each client's choices.
+func (c *Clients) Run(ctx context.Context, seed uint64) {
+	var workers sync.WaitGroup
+	var started uint64
+	spawn := func(count int, work func(ctx context.Context, worker int, dice *rand.Rand)) {
+		for worker := range count {
+			started++
+			dice := rand.New(rand.NewPCG(seed, started))
+			workers.Go(func() { work(ctx, worker, dice) })
+		}
+	}
+	spawn(8, (&registers{Clients: c}).work)
+	spawn(12, c.followDeadlines)
+	spawn(2, c.raceForCodes)
+	spawn(4, c.count)
+	spawn(4, c.contendForLock)
+	workers.Wait()
+}
+
+// Check judges the history of Run.
+func Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
+	return slices.Concat(
+		[]history.Verdict{checkAnswers(ops), checkRegisters(ops, timeline, time.Minute)},
+		checkDeadlines(ops, timeline),
+		[]history.Verdict{checkCodes(ops, timeline), checkCounters(ops), checkLocks(ops, timeline)},
+	)
+}
+
+// checkAnswers demands that most operations were answered, and none with an error that has no place here.
+func checkAnswers(ops []history.Op) history.Verdict {
+	v := history.Verdict{Checker: "answers"}
+	outcomes := map[history.Outcome]int{}
+	for i, op := range ops {
+		if outcomes[op.Outcome]++; op.Outcome == history.Unexpected {
+			history.Fail(&v, ops[i:i+1], "an operation failed with: %s", op.Error)
+		}
+	}
+	answered := outcomes[history.OK] + outcomes[history.NotFound] + outcomes[history.Refused]
+	return v.Conclude(answered >= 50*leastEvidence && 2*answered > len(ops), "%d operations: %d answered, %d not applied, %d of unknown outcome",
+		len(ops), answered, outcomes[history.NotApplied], outcomes[history.Unknown])
+}

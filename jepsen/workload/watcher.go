@@ -1,0 +1,116 @@
+package workload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+var collections = []string{registerCollection, deadlineCollection, codeCollection, counterCollection, lockCollection, bulkCollection}
+
+// endKey is written to each collection when all is over, and ends its watchers.
+const endKey = "the end"
+
+// event is a client.Event that a report can print.
+type event client.Event
+
+func (e event) String() string {
+	text := fmt.Sprintf("%s revision %d %s %s/%s existed=%v created=%d",
+		history.Clock(millis(e.Time)), e.Revision, e.Cause, e.Collection, e.Key, e.Existed, e.CreatedRevision)
+	if !e.ExpiresAt.IsZero() {
+		text += " deadline=" + history.Clock(millis(e.ExpiresAt))
+	}
+	return text
+}
+
+// transcript is the events that one watcher has received.
+type transcript struct {
+	watcher string
+	events  []event
+	// err is why it stopped before the end.
+	err error
+}
+
+// Feed is what watchers saw during a run, and what was there at its end.
+type Feed struct {
+	collections map[string]*feedOf
+	moves       atomic.Int64
+	watchers    sync.WaitGroup
+}
+
+// feedOf is the part of a Feed for one collection.
+type feedOf struct {
+	// final is the whole feed, read at the end.
+	final   transcript
+	watched []*transcript
+	// live is the revision of each record at the end.
+	live map[string]uint64
+}
+
+// Watch starts two watchers on each collection. One leaves failover to the
+// client, and the other moves from member to member. They end with ctx or Finish.
+func (c *Clients) Watch(ctx context.Context) *Feed {
+	f := &Feed{collections: map[string]*feedOf{}}
+	for _, name := range collections {
+		staying, moving := &transcript{watcher: "the watcher that resumes by itself"}, &transcript{watcher: "the watcher that moves between members"}
+		f.collections[name] = &feedOf{watched: []*transcript{staying, moving}, live: map[string]uint64{}}
+		f.watchers.Go(func() { staying.err = staying.follow(ctx, c.Any.DB.Collection(name)) })
+		f.watchers.Go(func() {
+			for i := 0; ctx.Err() == nil; i++ {
+				visit, leave := context.WithTimeout(ctx, 700*time.Millisecond)
+				moving.err = moving.follow(visit, c.Tied[i%len(c.Tied)].DB.Collection(name))
+				if leave(); !errors.Is(moving.err, context.DeadlineExceeded) {
+					return
+				}
+				f.moves.Add(1)
+			}
+		})
+	}
+	return f
+}
+
+// follow reads on from the last event received, up to that of endKey.
+func (t *transcript) follow(ctx context.Context, c *client.Collection) error {
+	var after uint64
+	if len(t.events) > 0 {
+		after = t.events[len(t.events)-1].Revision
+	}
+	for e, err := range c.Watch(ctx, client.AfterRevision(after)) {
+		if err != nil {
+			return err
+		}
+		if t.events = append(t.events, event(e)); e.Key == endKey {
+			break
+		}
+	}
+	return nil
+}
+
+// Finish waits for the last short TTL to pass, notes what is left, and waits for the watchers.
+func (c *Clients) Finish(ctx context.Context, f *Feed) error {
+	// A clock that was ahead has given deadlines that much later.
+	sleep(ctx, 3*time.Second)
+	for _, name := range collections {
+		collection, of := c.Any.DB.Collection(name), f.collections[name]
+		if _, err := collection.Put(ctx, endKey, body{}); err != nil {
+			return err
+		}
+		for record, err := range collection.Scan(ctx) {
+			if err != nil {
+				return err
+			}
+			of.live[record.Key] = record.Revision
+		}
+		if err := of.final.follow(ctx, collection); err != nil {
+			return err
+		}
+	}
+	f.watchers.Wait()
+	return nil
+}
