@@ -1,0 +1,29 @@
+package history
+
+import (
+	"testing"
+	"time"
+)
+
+func TestBoundsWidenOnlyAroundAFault(t *testing.T) {
+	second := func(n int64) time.Time { return time.Unix(n, 0) }
+	timeline := &Timeline{windows: []window{
+		{fault: Skewed, start: second(10), end: second(20)},
+		{fault: SetForward, by: 3 * time.Second, start: second(30), end: second(32)},
+		{fault: SetBack, start: second(40), end: second(50)},
+	}}
+	for at, want := range map[int64][2]int64{
+		5:  {4_998, 5_002},
+		15: {14_798, 15_202},
+		22: {21_998, 22_202},
+		25: {24_998, 25_002},
+		31: {30_998, 34_002},
+		35: {37_998, 38_002},
+		45: {42_998, 48_002},
+		55: {57_998, 58_002},
+	} {
+		if least, most := timeline.Bounds(second(at), second(at)); [2]int64{least, most} != want {
+			t.Errorf("at %d s the clock may read %d to %d, want %v", at, least, most, want)
+		}
+	}
+}

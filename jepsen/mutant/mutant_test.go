@@ -1,0 +1,19 @@
+package mutant
+
+import (
+	"os/exec"
+	"testing"
+)
+
+// A change to the product must not leave a mutant behind.
+func TestEveryMutantCompiles(t *testing.T) {
+	for _, m := range All {
+		overlay, err := m.Overlay(t.Context(), t.TempDir())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if output, err := exec.CommandContext(t.Context(), "go", "build", overlay, "../../node").CombinedOutput(); err != nil {
+			t.Errorf("%s: %v\n%s", m.Name, err, output)
+		}
+	}
+}

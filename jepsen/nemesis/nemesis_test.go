@@ -1,0 +1,49 @@
+package nemesis
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+func deal(t *testing.T, seed uint64) (rounds []string, seen map[string]bool) {
+	kinds := (&Local{}).Kinds()
+	schedule, err := NewSchedule(seed, kinds, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	seen = map[string]bool{}
+	for range kinds {
+		round := schedule.Next()
+		text := fmt.Sprint(round.Hold, round.Dice.Int())
+		for i, kind := range round.Kinds {
+			if seen[kind.Name], text = true, text+kind.Name; i > 0 && kind.Class <= round.Kinds[i-1].Class {
+				t.Fatalf("%s follows %s in one round", kind.Name, round.Kinds[i-1].Name)
+			}
+		}
+		rounds = append(rounds, text)
+	}
+	return rounds, seen
+}
+
+func TestSeedFixesTheScheduleAndEveryKindComesUp(t *testing.T) {
+	first, seen := deal(t, 1)
+	again, _ := deal(t, 1)
+	other, _ := deal(t, 2)
+	if !slices.Equal(first, again) || slices.Equal(first, other) || len(seen) != len(first) {
+		t.Fatalf("%d rounds had the kinds %v", len(first), seen)
+	}
+	if _, err := NewSchedule(1, (&Local{}).Kinds(), []string{"meteor"}); err == nil {
+		t.Fatal("an unknown fault was accepted")
+	}
+}
+
+func TestCampaignWhoseFaultsMissIsInconclusive(t *testing.T) {
+	for _, faults := range [][]Fault{nil, {{Landed: true}, {}, {}}} {
+		if v := (&Campaign{Faults: faults}).Verdicts()[0]; v.Result != history.Inconclusive {
+			t.Errorf("with %v: %+v", faults, v)
+		}
+	}
+}

@@ -1,0 +1,217 @@
+package workload
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+// The histories are written in milliseconds, on a cluster whose clock is right.
+
+type (
+	req = history.Request
+	ans = history.Answer
+)
+
+const ms = time.Millisecond
+
+// at is an operation that takes 10 ms.
+func at(call int64, r req, outcome history.Outcome, a ans) history.Op {
+	return history.Op{Request: r, Call: time.UnixMilli(call), Return: time.UnixMilli(call + 10), Outcome: outcome, Answer: a}
+}
+
+func in(collection, key string, ops ...history.Op) []history.Op {
+	ops = slices.Clone(ops)
+	for i := range ops {
+		ops[i].Collection, ops[i].Key = collection, key
+	}
+	return ops
+}
+
+// put writes value 1 at the time 1000 and revision 1, with the deadline 2000.
+var put = at(995, req{Kind: history.Put, Value: 1, TTL: 1000 * ms}, history.OK, ans{Revision: 1, CreatedRevision: 1, UpdatedAt: 1000, AsOf: 1000, Deadline: 2000})
+
+func found(call int64) history.Op {
+	return at(call, req{Kind: history.Get}, history.OK, ans{Value: 1, Revision: 1, Deadline: 2000, AsOf: min(call, 1999)})
+}
+
+func missed(call int64, kind history.Kind) history.Op {
+	return at(call, req{Kind: kind}, history.NotFound, ans{})
+}
+
+func with(op history.Op, change func(*history.Op)) history.Op {
+	change(&op)
+	return op
+}
+
+func ending(op history.Op, outcome history.Outcome) history.Op {
+	op.Outcome, op.Answer = outcome, ans{}
+	return op
+}
+
+type judged map[string]struct {
+	ops   []history.Op
+	wrong bool
+}
+
+func (cases judged) by(t *testing.T, collection string, check func([]history.Op) history.Verdict) {
+	for name, c := range cases {
+		v := check(in(collection, lockKey, c.ops...))
+		if v.Result == history.Passed || (v.Result == history.Failed) != c.wrong || c.wrong && len(v.Examples[0].History) == 0 {
+			t.Errorf("%s: %+v", name, v)
+		}
+	}
+}
+
+func TestRegisterModel(t *testing.T) {
+	second := at(1100, req{Kind: history.Put, Value: 2}, history.OK, ans{Revision: 2})
+	foundSecond := at(3000, req{Kind: history.Get}, history.OK, ans{Value: 2, Revision: 2})
+	renewal := at(1500, req{Kind: history.Touch, TTL: 5000 * ms}, history.Unknown, ans{})
+	renewed := with(found(3000), func(op *history.Op) { op.Answer.Revision, op.Answer.Deadline = 2, 6505 })
+	judged{
+		"expires on time":             {[]history.Op{put, found(1500), missed(2100, history.Get)}, false},
+		"either way at the deadline":  {[]history.Op{put, found(1995), missed(1996, history.Get)}, false},
+		"late":                        {[]history.Op{put, found(2003)}, true},
+		"early":                       {[]history.Op{put, missed(1900, history.Get)}, true},
+		"back":                        {[]history.Op{put, missed(1989, history.Get), found(2000)}, true},
+		"stale":                       {[]history.Op{put, second, found(1200)}, true},
+		"unknown and applied":         {[]history.Op{put, ending(second, history.Unknown), found(1200), foundSecond}, false},
+		"unknown and never applied":   {[]history.Op{put, ending(second, history.Unknown), missed(3000, history.Get)}, false},
+		"not applied, yet read":       {[]history.Op{put, ending(second, history.NotApplied), foundSecond}, true},
+		"unknown renewal":             {[]history.Op{put, renewal, renewed}, false},
+		"renewal after it was missed": {[]history.Op{put, renewal, missed(2100, history.Get), renewed}, true},
+		"claim of a live record":      {[]history.Op{put, with(second, func(op *history.Op) { op.IfAbsent = true })}, true},
+		"wrong revision accepted":     {[]history.Op{put, with(second, func(op *history.Op) { op.IfRevision = 9 })}, true},
+		"right value refused":         {[]history.Op{put, with(ending(second, history.Refused), func(op *history.Op) { op.IfValue = 1 })}, true},
+		"kept TTL lost":               {[]history.Op{put, with(second, func(op *history.Op) { op.Keep = true })}, true},
+	}.by(t, registerCollection, func(ops []history.Op) history.Verdict { return checkRegisters(ops, &history.Timeline{}, time.Minute) })
+}
+
+func TestRegisterCheckThatTimesOutIsInconclusive(t *testing.T) {
+	ops := []history.Op{put}
+	for value := range int64(200) {
+		ops = append(ops, at(1100, req{Kind: history.Put, Value: value + 2}, history.Unknown, ans{}))
+	}
+	ops = append(ops, missed(1200, history.Get))
+	if v := checkRegisters(in(registerCollection, "0", ops...), &history.Timeline{}, ms); v.Result != history.Inconclusive {
+		t.Fatalf("the verdict is %+v", v)
+	}
+}
+
+func TestDeadlineCheckers(t *testing.T) {
+	renewal := at(1500, req{Kind: history.Touch, TTL: 1000 * ms}, history.OK, ans{Revision: 2, UpdatedAt: 1505, Deadline: 2505})
+	for name, c := range map[string]struct {
+		ops  []history.Op
+		want []string
+	}{
+		"sound":                       {[]history.Op{put, found(1500), found(1999), missed(2005, history.Count), missed(2100, history.Scan)}, nil},
+		"late by true time":           {[]history.Op{put, at(2003, req{Kind: history.Count}, history.OK, ans{})}, []string{"never late"}},
+		"late by the cluster's clock": {[]history.Op{put, with(found(1995), func(op *history.Op) { op.Answer.AsOf = 2000 })}, []string{"never late"}},
+		"early":                       {[]history.Op{put, missed(1980, history.Check)}, []string{"never early"}},
+		"renewed and swept":           {[]history.Op{put, renewal, missed(2010, history.Get)}, []string{"never early"}},
+		"back":                        {[]history.Op{put, missed(1989, history.Get), found(2000)}, []string{"never back"}},
+		"moved":                       {[]history.Op{put, with(found(1500), func(op *history.Op) { op.Answer.Deadline++ })}, []string{"deadlines stay"}},
+		"TTL cut short":               {[]history.Op{with(put, func(op *history.Op) { op.Answer.Deadline-- })}, []string{"deadlines stay"}},
+	} {
+		var failed []string
+		for _, v := range checkDeadlines(in(deadlineCollection, "0", c.ops...), &history.Timeline{}) {
+			if v.Result == history.Failed {
+				failed = append(failed, v.Checker)
+			}
+		}
+		if !slices.Equal(failed, c.want) {
+			t.Errorf("%s: %v failed, want %v", name, failed, c.want)
+		}
+	}
+}
+
+func TestCodeChecker(t *testing.T) {
+	win, lose := at(1100, req{Kind: history.Take}, history.OK, ans{Value: 1}), missed(1100, history.Take)
+	judged{
+		"one wins":      {[]history.Op{put, win, lose}, false},
+		"one may have":  {[]history.Op{put, ending(win, history.Unknown), lose}, false},
+		"all too late":  {[]history.Op{put, missed(2100, history.Take)}, false},
+		"two win":       {[]history.Op{put, win, win}, true},
+		"none wins":     {[]history.Op{put, lose, lose}, true},
+		"never written": {[]history.Op{ending(put, history.NotApplied), win}, true},
+	}.by(t, codeCollection, func(ops []history.Op) history.Verdict { return checkCodes(ops, &history.Timeline{}) })
+}
+
+func TestCounterChecker(t *testing.T) {
+	sum := func(call, n int64) history.Op {
+		return at(call, req{Kind: history.Increment}, history.OK, ans{Value: n})
+	}
+	judged{
+		"in step":          {[]history.Op{sum(0, 2), sum(5, 1), sum(100, 3)}, false},
+		"an unknown gap":   {[]history.Op{sum(0, 1), ending(sum(50, 0), history.Unknown), sum(100, 3)}, false},
+		"twice":            {[]history.Op{sum(0, 1), sum(100, 3)}, true},
+		"not applied, yet": {[]history.Op{sum(0, 1), ending(sum(50, 0), history.NotApplied), sum(100, 3)}, true},
+		"lost":             {[]history.Op{sum(0, 1), sum(5, 1)}, true},
+		"backwards":        {[]history.Op{sum(0, 2), sum(100, 1)}, true},
+	}.by(t, counterCollection, checkCounters)
+}
+
+func TestLockChecker(t *testing.T) {
+	claim := func(call int64, token uint64) history.Op {
+		return at(call, req{Kind: history.Put, Value: 2}, history.OK, ans{Revision: token, CreatedRevision: token, UpdatedAt: call, Deadline: call + 300})
+	}
+	release := at(1200, req{Kind: history.Delete, IfValue: 1}, history.OK, ans{Revision: 2, Deadline: 2000})
+	renewal := at(1500, req{Kind: history.Touch, IfValue: 1}, history.OK, ans{Revision: 2, Deadline: 2500})
+	judged{
+		"after a lapse":          {[]history.Op{put, claim(2000, 3)}, false},
+		"after a release":        {[]history.Op{put, release, claim(1300, 3)}, false},
+		"before the release":     {[]history.Op{put, claim(1100, 3), ending(release, history.Unknown)}, true},
+		"two holders":            {[]history.Op{put, claim(1900, 3)}, true},
+		"during a renewed lease": {[]history.Op{put, renewal, claim(2100, 3)}, true},
+		"token repeated":         {[]history.Op{put, claim(2100, 1)}, true},
+		"token fell":             {[]history.Op{claim(100, 5), put}, true},
+	}.by(t, lockCollection, func(ops []history.Op) history.Verdict { return checkLocks(ops, &history.Timeline{}) })
+}
+
+func TestFeedChecker(t *testing.T) {
+	e := func(revision uint64, cause client.Cause, when int64) event {
+		return event{Revision: revision, Key: "0", Cause: cause, Existed: cause != client.Put, Time: time.UnixMilli(when), ExpiresAt: time.UnixMilli(2000), CreatedRevision: 1}
+	}
+	written, expired := e(1, client.Put, 1000), e(2, client.Expired, 2000)
+	sound := []event{written, expired}
+	for name, c := range map[string]struct {
+		feed, watched []event
+		left          uint64
+		sound         bool
+	}{
+		"sound":                  {feed: sound, sound: true},
+		"still there":            {feed: sound[:1], left: 1, sound: true},
+		"gone without an event":  {feed: sound[:1]},
+		"there after its event":  {feed: sound, left: 1},
+		"expired twice":          {feed: []event{written, expired, e(3, client.Expired, 2001)}},
+		"expired early":          {feed: []event{written, e(2, client.Expired, 1999)}},
+		"expiry called a delete": {feed: []event{written, e(2, client.Deleted, 2000)}},
+		"nobody's delete":        {feed: []event{written, e(2, client.Deleted, 1500)}},
+		"a revision missing":     {feed: []event{written, e(3, client.Expired, 2000)}},
+		"the write missing":      {feed: []event{}},
+		"lost on the way":        {feed: sound, watched: sound[1:]},
+		"doubled on the way":     {feed: sound, watched: []event{written, written, expired}},
+		"watcher fell short":     {feed: sound, watched: sound[:1]},
+	} {
+		if c.watched == nil {
+			c.watched = c.feed
+		}
+		f := &Feed{collections: map[string]*feedOf{codeCollection: {
+			final: transcript{events: c.feed}, watched: []*transcript{{events: c.watched}}, live: map[string]uint64{"0": c.left},
+		}}}
+		if v := f.Check(in(codeCollection, "0", put)); (v.Result != history.Failed) != c.sound {
+			t.Errorf("%s: %+v", name, v)
+		}
+	}
+}
+
+func TestRunThatDidNothingPassesNoChecker(t *testing.T) {
+	for _, v := range append(Check(nil, &history.Timeline{}), (&Feed{}).Check(nil)) {
+		if v.Result != history.Inconclusive {
+			t.Errorf("with no history: %+v", v)
+		}
+	}
+}
