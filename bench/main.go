@@ -89,7 +89,7 @@ func (r *round) measure(ctx context.Context, config testcluster.Config) (err err
 	if err != nil {
 		return err
 	}
-	for _, work := range []func(context.Context) error{r.putAndGet, r.sweep, r.lag} {
+	for _, work := range []func(context.Context) error{r.putAndGet, r.sweep, r.lag, r.putLargest} {
 		if err := work(ctx); err != nil {
 			return err
 		}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/limit"
 )
 
 const (
@@ -70,5 +71,24 @@ func (r *round) putAndGet(ctx context.Context) error {
 		return fmt.Errorf("%s has the wrong value", key(i%written))
 	})
 	r.note("linearizable gets/s", rate)
+	return err
+}
+
+// putLargest has eight clients write bodies of the largest size.
+func (r *round) putLargest(ctx context.Context) error {
+	const count = 64
+	body := make([]byte, limit.Body)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(body) // It never fails.
+	var writers errgroup.Group
+	writers.SetLimit(8)
+	started := time.Now()
+	for i := range count {
+		writers.Go(func() error {
+			_, err := r.db.Collection("large").Put(ctx, key(i), body, client.TTL(time.Hour))
+			return err
+		})
+	}
+	err := writers.Wait()
+	r.note("puts of 4 MiB/s", count/time.Since(started).Seconds())
 	return err
 }

@@ -25,6 +25,8 @@ type DB struct {
 	endpoints []*endpoint
 	// current is where calls go: the leader, if that is among the endpoints.
 	current atomic.Pointer[endpoint]
+	// cluster is the id of the cluster that calls are meant for; nil for any.
+	cluster atomic.Pointer[string]
 	// clockOffset is the cluster's time minus this machine's, in milliseconds.
 	clockOffset atomic.Int64
 	// active is ready when a call has begun, and lost when the leader is not known.
@@ -98,16 +100,20 @@ func (db *DB) reach(ctx context.Context) error {
 	defer cancel()
 	reason := "no answer"
 	for ctx.Err() == nil {
-		for answer := range db.survey(ctx) {
-			if answer.err == nil {
+		answers, failure, err := db.canvass(ctx)
+		if err != nil {
+			return err
+		}
+		for _, answer := range answers {
+			if db.belongs(answer.header) {
 				db.current.Store(answer.endpoint)
 				db.heard(answer.endpoint, answer.header)
 				db.learnTime(answer.header)
 				return nil
 			}
-			if !ended(ctx) {
-				reason = status.Convert(answer.err).Message()
-			}
+		}
+		if failure != nil && !ended(ctx) {
+			reason = status.Convert(failure).Message()
 		}
 		pause(ctx, 25*time.Millisecond)
 	}
@@ -117,6 +123,26 @@ func (db *DB) reach(ctx context.Context) error {
 	}
 	message := fmt.Sprintf("cannot reach Lapse at %s (%s); check the address, and that it runs", strings.Join(addresses, ", "), reason)
 	return &explained{message, []error{ErrUnavailable, ctx.Err()}}
+}
+
+// canvass pings every address once, and returns the answers and one of the failures.
+func (db *DB) canvass(ctx context.Context) (answers []pingAnswer, failure, dispute error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	impatience := time.AfterFunc(time.Hour, cancel)
+	defer impatience.Stop()
+	seen := census{}
+	for answer := range db.survey(ctx) {
+		if answer.err != nil {
+			failure = answer.err
+			continue
+		}
+		if answers = append(answers, answer); db.count(seen, answer) {
+			return answers, nil, nil
+		}
+		impatience.Reset(secondOpinion)
+	}
+	return answers, failure, seen.dispute()
 }
 
 // bound gives ctx the default timeout if it has no deadline.

@@ -22,6 +22,9 @@ const (
 
 // heard notes an answer, and turns to the leader that it names.
 func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
+	if !db.belongs(header) {
+		return
+	}
 	e.answeredAs(header.GetMember())
 	if header.GetLeader() == "" || len(db.endpoints) == 1 || e != db.current.Load() || header.Leader == header.Member {
 		return
@@ -38,6 +41,7 @@ func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
 // failed turns from an endpoint to the next.
 func (db *DB) failed(e *endpoint) {
 	e.suspect.Store(true)
+	nudge(db.lost)
 	at := slices.Index(db.endpoints, e)
 	others := slices.Concat(db.endpoints[at+1:], db.endpoints[:at+1])
 	next := max(slices.IndexFunc(others, func(other *endpoint) bool { return !other.suspect.Load() }), 0)
@@ -94,9 +98,11 @@ func (db *DB) inspect(stalled []*endpoint) {
 	ctx, cancel := context.WithTimeout(db.ctx, pingTimeout<<min(db.stalls.Load(), mostDoublings))
 	defer cancel()
 	var best *endpoint
+	seen := census{}
 	for answer := range db.survey(ctx) {
-		if answer.err != nil {
+		if db.count(seen, answer); answer.err != nil || !db.belongs(answer.header) {
 			answer.endpoint.suspect.Store(true)
+			continue
 		}
 		if !answer.ready {
 			continue

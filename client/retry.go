@@ -101,7 +101,7 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 
 // try makes one attempt, and reports whether it got as far as a connection.
 func try[Req proto.Message, Resp response](ctx context.Context, db *DB, e *endpoint, m method[Req, Resp], req Req) (resp Resp, sent bool, err error) {
-	ctx, detach := e.attach(ctx)
+	ctx, detach := e.attach(db.meant(ctx))
 	defer detach()
 	e.waiting.Add(1)
 	defer e.waiting.Add(-1)

@@ -119,7 +119,7 @@ func (w *watcher) request() *lapsev1.WatchRequest {
 
 // stream returns nil once the watch is over.
 func (w *watcher) stream(ctx context.Context, e *endpoint) error {
-	call, cancel := e.attach(ctx)
+	call, cancel := e.attach(w.db.meant(ctx))
 	defer cancel()
 	patience := firstSilence
 	if w.heardAt.IsZero() {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/memberlist"
 	"google.golang.org/grpc"
@@ -57,7 +58,9 @@ type Cluster struct {
 	peers       map[string]datadir.Peer // by id
 	alive       map[string]card         // by name in the gossip
 	clients     map[string]*grpc.ClientConn
-	raft        *inbox // nil while no Transport is open
+	// warnedAt is when another cluster was last reported.
+	warnedAt time.Time
+	raft     *inbox // nil while no Transport is open
 }
 
 // Start listens and begins to look for the other members.
@@ -101,6 +104,9 @@ func (c *Cluster) Self() datadir.Member {
 	defer c.mu.Unlock()
 	return c.self
 }
+
+// ID is that of the cluster; empty until this member belongs to one.
+func (c *Cluster) ID() string { return c.Self().Cluster }
 
 // Settled is closed once this member belongs to a cluster.
 func (c *Cluster) Settled() <-chan struct{} { return c.settled }

@@ -29,7 +29,7 @@ func (c *Cluster) discover() {
 		inTouch = inTouch || len(c.living()) > 0
 		if !inTouch && round.provesForeign(len(c.config.Join)) {
 			c.failure.Fail(fmt.Errorf("the data directory %s belongs to cluster %s, and the members at --join do not (%s); "+
-				"give the right --data or --join, or start with an empty directory to join them",
+				"check which of the two holds your data, and give the right --data or --join",
 				c.dir, c.Self().Cluster, round.refusal))
 			return
 		}
@@ -97,13 +97,13 @@ func (r joinRound) provesForeign(addresses int) bool {
 }
 
 func (c *Cluster) join(addresses []string) (round joinRound) {
-	failures := make([]error, len(addresses))
+	failures, resolved := make([]error, len(addresses)), make([]string, len(addresses))
 	var attempts sync.WaitGroup
 	for i, address := range addresses {
 		attempts.Go(func() {
-			resolved, err := resolve(c.ctx, address)
-			if err == nil {
-				_, err = c.gossip.Join([]string{resolved.String()})
+			found, err := resolve(c.ctx, address)
+			if resolved[i] = found.String(); err == nil {
+				_, err = c.gossip.Join(resolved[i : i+1])
 			}
 			failures[i] = err
 		})
@@ -113,7 +113,8 @@ func (c *Cluster) join(addresses []string) (round joinRound) {
 		if err == nil || !slices.Contains(c.config.Join, addresses[i]) {
 			continue
 		}
-		if _, rest, found := strings.Cut(err.Error(), foreignText); found {
+		// Where a member of this cluster used to be, it is the stranger that is in the wrong place.
+		if _, rest, found := strings.Cut(err.Error(), foreignText); found && !c.wasMemberAt(resolved[i]) {
 			round.foreign++
 			round.refusal = addresses[i] + " " + foreignText + strings.TrimSpace(rest)
 		} else {
@@ -121,6 +122,12 @@ func (c *Cluster) join(addresses []string) (round joinRound) {
 		}
 	}
 	return round
+}
+
+func (c *Cluster) wasMemberAt(gossip string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(c.peers)), func(p datadir.Peer) bool { return p.Gossip == gossip })
 }
 
 func (c *Cluster) savePeers(saved map[string]datadir.Peer) map[string]datadir.Peer {

@@ -143,9 +143,20 @@ func (delegate) MergeRemoteState([]byte, bool)   {}
 func (d delegate) NotifyAlive(node *memberlist.Node) error {
 	other, err := readCard(node)
 	if own := d.Self().Cluster; err == nil && own != "" && other.Cluster != "" && other.Cluster != own {
+		d.warnOfStranger(other)
 		return fmt.Errorf("%s %s, %s", other.Name, foreignText, other.Cluster)
 	}
 	return err
+}
+
+func (d delegate) warnOfStranger(other card) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.warnedAt) > time.Minute {
+		d.warnedAt = time.Now()
+		d.log.Warn("met a member of another cluster; one that was started with an empty directory and no --join has founded its own",
+			"cluster", d.self.Cluster, "other", other.Name, "other_peer", other.Peer, "other_cluster", other.Cluster)
+	}
 }
 
 func (d delegate) NotifyMerge(nodes []*memberlist.Node) error {

@@ -22,8 +22,11 @@ type link struct {
 	wake chan struct{}
 
 	mu   sync.Mutex
-	down bool // the last heartbeat failed
-	busy int  // appends in progress
+	down bool  // the last heartbeat failed
+	busy int   // appends in progress
+	beat *beat // the last heartbeat sent
+	// loadedAt is when the follower was last handed a large append.
+	loadedAt time.Time
 	// next is an empty append after the last entry that the follower is known
 	// to share, with the commit index that it has been told.
 	next raft.AppendEntriesRequest
@@ -85,7 +88,8 @@ func (t *Transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req
 	l.work(+1)
 	defer l.work(-1)
 	for rest := *req; ; {
-		piece := cutPiece(&rest)
+		piece, size := cutPiece(&rest)
+		l.noteLoad(size)
 		for {
 			err := t.append(l, &piece, resp)
 			if err == nil {
@@ -102,25 +106,27 @@ func (t *Transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req
 }
 
 // cutPiece takes the first piece off an append.
-func cutPiece(rest *raft.AppendEntriesRequest) raft.AppendEntriesRequest {
-	piece := *rest
-	n, size := 0, uint64(0)
+func cutPiece(rest *raft.AppendEntriesRequest) (piece raft.AppendEntriesRequest, size uint64) {
+	piece = *rest
+	n := 0
 	for _, entry := range rest.Entries {
-		if size += raftstore.Size(entry); size > appendBytes && n > 0 {
+		if size+raftstore.Size(entry) > appendBytes && n > 0 {
 			break
 		}
-		n++
+		n, size = n+1, size+raftstore.Size(entry)
 		rest.PrevLogEntry, rest.PrevLogTerm = entry.Index, entry.Term
 	}
 	piece.Entries, rest.Entries = rest.Entries[:n], rest.Entries[n:]
 	// A follower commits up to the end of its own log, which beyond this piece
 	// may hold entries of a deposed leader.
 	piece.LeaderCommitIndex = min(piece.LeaderCommitIndex, rest.PrevLogEntry)
-	return piece
+	return piece, size
 }
 
 func (t *Transport) append(l *link, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	*resp = raft.AppendEntriesResponse{}
+	if *resp = (raft.AppendEntriesResponse{}); t.leader.Stalled() {
+		return errStalled
+	}
 	if err := t.NetworkTransport.AppendEntries(l.id, target(l.id), req, resp); err != nil || !resp.Success {
 		return err
 	}
@@ -148,22 +154,6 @@ func (t *Transport) pause(term uint64, id raft.ServerID) bool {
 	case <-t.ctx.Done():
 		return false
 	}
-}
-
-func (t *Transport) heartbeat(l *link, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	err := pastDeadConnections(func() error { return t.NetworkTransport.AppendEntries(l.id, target(l.id), req, resp) })
-	l.mu.Lock()
-	wasDown := l.down
-	l.down = err != nil
-	l.mu.Unlock()
-	switch {
-	case t.ctx.Err() != nil:
-	case err != nil && !wasDown:
-		t.cluster.log.Warn("a follower is unreachable", "follower", string(name), "error", err)
-	case err == nil && wasDown:
-		t.cluster.log.Info("a follower is reachable again", "follower", string(name))
-	}
-	return err
 }
 
 func (l *link) work(change int) {

@@ -21,6 +21,8 @@ const rpcTimeout = 5 * time.Second
 type Leader interface {
 	// Replicates reports whether this member leads in term, with id as a member.
 	Replicates(term uint64, id string) bool
+	// Stalled reports whether this member's disk hangs. It then falls silent, so that another leads.
+	Stalled() bool
 	// SendState gives a follower a state that has applied index.
 	SendState(ctx context.Context, id string, index uint64) error
 }
@@ -74,17 +76,17 @@ func (t *Transport) SetHeartbeatHandler(func(raft.RPC)) {}
 
 // RequestVote implements raft.Transport.
 func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestVoteRequest, resp *raft.RequestVoteResponse) error {
-	return pastDeadConnections(func() error { return t.NetworkTransport.RequestVote(id, target(id), req, resp) })
+	return t.call(func() error { return t.NetworkTransport.RequestVote(id, target(id), req, resp) })
 }
 
 // RequestPreVote implements raft.WithPreVote.
 func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
-	return pastDeadConnections(func() error { return t.NetworkTransport.RequestPreVote(id, target(id), req, resp) })
+	return t.call(func() error { return t.NetworkTransport.RequestPreVote(id, target(id), req, resp) })
 }
 
 // TimeoutNow implements raft.Transport.
 func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, req *raft.TimeoutNowRequest, resp *raft.TimeoutNowResponse) error {
-	return pastDeadConnections(func() error { return t.NetworkTransport.TimeoutNow(id, target(id), req, resp) })
+	return t.call(func() error { return t.NetworkTransport.TimeoutNow(id, target(id), req, resp) })
 }
 
 // InstallSnapshot sends the state first, since a snapshot only names a point in the log.
@@ -106,9 +108,12 @@ func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req 
 
 func target(id raft.ServerID) raft.ServerAddress { return raft.ServerAddress(id) }
 
-// pastDeadConnections repeats a call that failed on a pooled connection to a
-// member that has since restarted. Each such failure would cost an election.
-func pastDeadConnections(call func() error) (err error) {
+// call repeats a call that failed on a pooled connection to a member that has
+// since restarted. Each such failure would cost an election.
+func (t *Transport) call(call func() error) (err error) {
+	if t.leader.Stalled() {
+		return errStalled
+	}
 	for range 4 {
 		if err = call(); err == nil || errors.Is(err, errDial) || errors.Is(err, os.ErrDeadlineExceeded) {
 			break
@@ -117,7 +122,10 @@ func pastDeadConnections(call func() error) (err error) {
 	return err
 }
 
-var errDial = errors.New("cannot connect")
+var (
+	errDial    = errors.New("cannot connect")
+	errStalled = errors.New("this member's own disk has stalled")
+)
 
 // stream is a raft.StreamLayer whose connections end when it does. Raft's
 // transport leaves them open, and waits out calls to a frozen member.

@@ -32,6 +32,7 @@ type pair struct {
 }
 
 func (p *pair) Replicates(uint64, string) bool                  { return !p.deposed.Load() }
+func (p *pair) Stalled() bool                                   { return false }
 func (p *pair) SendState(context.Context, string, uint64) error { return nil }
 
 func startPair(t *testing.T) *pair {
@@ -115,6 +116,19 @@ func TestLargeAppendGoesInPiecesThatCommitNoFurtherThanTheyReach(t *testing.T) {
 	must(t, <-done)
 	if needed := p.out.Needed(3); needed != 15 {
 		t.Fatalf("the follower needs the log from %d", needed)
+	}
+}
+
+func TestFollowerBusyWithALargeAppendKeepsTheLease(t *testing.T) {
+	p := startPair(t)
+	appended := p.send(raft.AppendEntriesRequest{Term: 3, Entries: entries(1, 1, largeAppend)})
+	writing := <-p.in.Consumer()
+	// The follower's main loop takes nothing more until it has answered.
+	must(t, <-p.send(raft.AppendEntriesRequest{Term: 3}))
+	writing.Respond(&raft.AppendEntriesResponse{Success: true}, nil)
+	must(t, <-appended)
+	if got := p.accept(); len(got.Entries) != 0 {
+		t.Fatalf("in place of the heartbeat came %+v", got)
 	}
 }
 

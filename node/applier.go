@@ -12,7 +12,10 @@ import (
 // applier is the state machine as Raft sees it. Its snapshots are empty: the
 // store makes the state durable before it records one, and state reaches a
 // follower before the snapshot does.
-type applier struct{ machine *fsm.Machine }
+type applier struct {
+	machine *fsm.Machine
+	watch   *stopwatch
+}
 
 // applyOutcome is the response of an entry's future.
 type applyOutcome struct {
@@ -21,6 +24,8 @@ type applyOutcome struct {
 }
 
 func (a applier) Apply(entry *raft.Log) any {
+	a.watch.start()
+	defer a.watch.stop()
 	results, err := a.machine.Apply(entry.Index, entry.Term, entry.Data)
 	return applyOutcome{results, err}
 }

@@ -15,6 +15,8 @@ import (
 const (
 	// stepWatch is how soon an idle leader notices that its wall clock has stepped.
 	stepWatch = 250 * time.Millisecond
+	// driftWatch is how often a leader looks whether the others have moved away from it.
+	driftWatch = 2 * time.Second
 	// refusalPause keeps members whose clocks all disagree from passing the lead
 	// around as fast as they can.
 	refusalPause = 2 * time.Second
@@ -30,6 +32,8 @@ type clockGuard struct {
 	// trusted is closed, and replaced, whenever a check has passed.
 	trusted chan struct{}
 	problem string
+	// undecidedSince is when checks began to end without a result; for run alone.
+	undecidedSince time.Time
 }
 
 func newClockGuard(t *term) *clockGuard {
@@ -54,8 +58,10 @@ func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
 
 func (g *clockGuard) run() {
 	t, clock := g.term, g.term.node.clock
-	ticker := time.NewTicker(stepWatch)
+	ticker, drift := time.NewTicker(stepWatch), time.NewTicker(driftWatch)
 	defer ticker.Stop()
+	defer drift.Stop()
+	defer clock.Distrust()
 	for t.ctx.Err() == nil {
 		if _, ok := clock.Stamp(); !ok {
 			g.check()
@@ -64,35 +70,65 @@ func (g *clockGuard) run() {
 		select {
 		case <-g.doubt:
 		case <-ticker.C:
+		case <-drift.C:
+			if g.poll().outvoted() {
+				clock.Distrust()
+			}
 		case <-t.ctx.Done():
 		}
 	}
 }
 
-func (g *clockGuard) check() {
+// ballot is how the voters' clocks compare with the leader's.
+type ballot struct {
+	voters, agreeing int
+	// against are certainly too far off, and undecided answered too slowly to tell.
+	against, undecided []string
+}
+
+func (b ballot) carried() bool  { return 2*b.agreeing > b.voters }
+func (b ballot) outvoted() bool { return 2*(b.voters-len(b.against)) <= b.voters }
+
+func (g *clockGuard) poll() ballot {
 	t, n := g.term, g.term.node
-	n.clock.Distrust()
-	voters, reading := t.engine.voters(), n.clock.Read()
-	agreeing := 0
-	var against []string
+	voters := t.engine.voters()
+	b := ballot{voters: len(voters)}
 	for s := range n.survey(t.ctx, voters, n.config.ElectionTimeout) {
 		switch {
 		case s.answer == nil:
 		case s.offset.Within(n.config.MaxClockOffset):
-			agreeing++
+			b.agreeing++
 		case s.offset.Beyond(n.config.MaxClockOffset):
-			against = append(against, describeOffset(s))
+			b.against = append(b.against, describeOffset(s))
+		default:
+			b.undecided = append(b.undecided, fmt.Sprintf("%s, give or take %v", describeOffset(s), s.offset.Error.Round(time.Millisecond)))
 		}
-		if agreeing >= majority(voters) {
-			g.trust(reading)
-			return
+		if b.carried() {
+			break
 		}
 	}
-	if len(against) > 0 {
+	return b
+}
+
+func (g *clockGuard) check() {
+	n := g.term.node
+	n.clock.Distrust()
+	reading := n.clock.Read()
+	switch b := g.poll(); {
+	case b.carried():
+		g.undecidedSince = time.Time{}
+		g.trust(reading)
+		return
+	case len(b.against) > 0:
 		g.giveUp(fmt.Sprintf("%s cannot lead, because no majority of voters is within %v of its clock: %s; correct the clocks",
-			n.name, n.config.MaxClockOffset, strings.Join(against, ", ")))
+			n.name, n.config.MaxClockOffset, strings.Join(b.against, ", ")))
+	case g.undecidedSince.IsZero():
+		g.undecidedSince = time.Now()
+	case len(b.undecided) > 0 && time.Since(g.undecidedSince) > n.patience():
+		g.giveUp(fmt.Sprintf("%s cannot lead, because the voters answer too slowly to tell whether they are within %v of its clock: %s; raise --max-clock-offset",
+			n.name, n.config.MaxClockOffset, strings.Join(b.undecided, "; ")))
 	}
-	pause(t.ctx, retryPause)
+	pause(g.term.ctx, retryPause)
 }
 
 func describeOffset(s sighting) string {

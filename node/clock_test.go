@@ -140,3 +140,40 @@ func TestWhatFellDueInAnOutageIsGone(t *testing.T) {
 	}
 	r.seats[0].awaitExpiry("ada")
 }
+
+// While it leads an idle cluster, every clock is an hour ahead for a moment.
+func TestTimeThatNeverReachedTheLogDoesNotComeBackWithItsLeader(t *testing.T) {
+	r := startRig(t, 3)
+	first := r.leader()
+	term := r.crown(first)
+	r.passTime(time.Hour)
+	now, err := term.Now(t.Context())
+	must(t, err)
+	nearNow(t, "the leader's time", int64(now), time.Hour)
+	r.passTime(0)
+	r.crown(r.others(first)[0])
+	first.put("ada", lasting(30*time.Minute))
+	r.crown(first)
+	if first.get("ada") == nil {
+		t.Fatal("an election has expired the record")
+	}
+}
+
+func TestLeaderNoticesThatTheMajorityHasMovedAway(t *testing.T) {
+	r := startRig(t, 3)
+	leader := r.leader()
+	leader.put("ada", lasting(30*time.Minute))
+	for _, s := range r.others(leader) {
+		s.wall.Set(time.Hour)
+	}
+	leader.awaitExpiry("ada")
+}
+
+func TestLeaderThatCannotMeasureTheClocksSaysSo(t *testing.T) {
+	r := newRig(t, 3, func(c *Config) { c.MaxClockOffset = 10 * time.Millisecond })
+	r.slow(15 * time.Millisecond)
+	for _, s := range r.seats {
+		s.launch()
+	}
+	eventually(t, "status warns", func() bool { return r.seats[0].warns("raise --max-clock-offset") })
+}

@@ -80,7 +80,7 @@ func (n *Node) startEngine() (*engine, error) {
 	config.ElectionTimeout++
 	err := n.bootstrap(config, e.transport)
 	if err == nil {
-		e.raft, err = raft.NewRaft(config, applier{n.machine}, n.store, n.store, n.store, e.transport)
+		e.raft, err = raft.NewRaft(config, applier{n.machine, &n.applying}, pacedLog{n.store, e}, n.store, n.store, e.transport)
 	}
 	if err != nil {
 		e.cancel()

@@ -176,3 +176,21 @@ func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestStrayAtAMembersAddressDoesNotStopTheOthers(t *testing.T) {
+	r := startRig(t, 1)
+	first, second, third := r.seats[0], r.add("n2"), r.add("n3")
+	r.start(second, third)
+	first.put("ada", nil)
+	second.halt()
+	third.halt()
+	first.wipe()
+	r.start(first)
+	second.launch()
+	second.awaitLog("met a member of another cluster")
+	first.awaitLog("met a member of another cluster")
+	r.start(third)
+	if second.get("ada") == nil {
+		t.Fatal("the record is lost")
+	}
+}

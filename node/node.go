@@ -33,7 +33,8 @@ type Node struct {
 	// admitted is set once a leader has confirmed that this member votes.
 	admitted atomic.Bool
 	// current is set once the state is at least what it was before the last stop.
-	current atomic.Bool
+	current             atomic.Bool
+	appending, applying stopwatch
 	// refusedLeadAt is when this member last gave up the lead over its clock.
 	refusedLeadAt atomic.Pointer[time.Time]
 
@@ -96,6 +97,9 @@ func (n *Node) Err() error { return n.failure.Err() }
 // Name is the member's name.
 func (n *Node) Name() string { return n.name }
 
+// ClusterID is empty until the member belongs to a cluster.
+func (n *Node) ClusterID() string { return n.cluster.ID() }
+
 // GossipAddress is what another member would give to --join.
 func (n *Node) GossipAddress() string { return n.cluster.GossipAddress() }
 
@@ -108,7 +112,7 @@ func (n *Node) Now() ttl.Time { return n.clock.Estimate() }
 // Ready reports whether the node can serve linearizable requests.
 func (n *Node) Ready() bool {
 	r := n.regime.Load()
-	return n.serving.Err() == nil && n.admitted.Load() && r.caughtUp.Load() && (r.term == nil || r.term.usable() == nil)
+	return n.serving.Err() == nil && n.admitted.Load() && r.caughtUp.Load() && !n.stalled() && (r.term == nil || r.term.usable() == nil)
 }
 
 // Stopping is closed once the node begins to stop.

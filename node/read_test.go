@@ -129,13 +129,13 @@ func TestMemberWithoutALeaderSaysSo(t *testing.T) {
 	<-watching
 	r.seats[1].halt()
 	r.seats[2].halt()
-	if err := <-ended; !errors.Is(err, errNoLeader) {
+	if err := <-ended; !fault.Is(err, fault.Unavailable) {
 		t.Fatalf("the watch ended with %v", err)
 	}
 	if _, err := alone.Do(t.Context(), writeOf(putOp("ada", nil, nil))); !errors.Is(err, errNoLeader) {
 		t.Fatalf("a write gave %v", err)
 	}
-	if status := alone.status(); alone.Ready() || len(status.Warnings) != 3 {
+	if status := alone.status(); alone.Ready() || len(status.Warnings) != 4 {
 		t.Fatalf("it is ready: %v, with the warnings %s", alone.Ready(), fmt.Sprint(status.Warnings))
 	}
 }

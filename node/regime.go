@@ -19,7 +19,7 @@ type regime struct {
 	leader member
 	// term is set if this member leads.
 	term *term
-	// caughtUp is set once a linearizable read has worked under this leader.
+	// caughtUp is set while linearizable reads work under this leader.
 	caughtUp atomic.Bool
 
 	ctx   context.Context
@@ -109,17 +109,26 @@ func (n *Node) updateRegime(e *engine) {
 		n.log.Info("no leader", "was", old.leader.name)
 	}
 	if leader.id != "" {
-		r.tasks.Go(func() { n.catchUp(r) })
+		r.tasks.Go(func() { n.keepUp(r) })
 	}
 }
 
-func (n *Node) catchUp(r *regime) {
+// keepUp tries a read every so often. A member can hear from its leader, and
+// still have stopped applying.
+func (n *Node) keepUp(r *regime) {
 	for r.ctx.Err() == nil {
-		if view, _, err := n.barrier(r.ctx); err == nil {
+		ctx, cancel := context.WithTimeout(r.ctx, n.patience())
+		view, _, err := n.barrier(ctx)
+		cancel()
+		if err == nil {
 			view.Release()
 			n.current.Store(true)
 			r.caughtUp.Store(true)
-			return
+			r.await(r.ctx, time.Second)
+			continue
+		}
+		if r.ctx.Err() == nil && r.caughtUp.Swap(false) {
+			n.log.Warn("no longer keeping up with the log", "error", err, "disk_stalled", n.stalled())
 		}
 		r.await(r.ctx, retryPause)
 	}

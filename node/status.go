@@ -73,6 +73,9 @@ func (n *Node) describeMembers(ctx context.Context, members []member, s *Status)
 			m.Reachable, m.Healthy, m.ClockOffset = true, seen.answer.Ready, seen.offset.Estimate
 			m.Applied, m.Lag = seen.answer.Applied, furthest-seen.answer.Applied
 		}
+		if m.Reachable && !m.Healthy {
+			s.Warnings = append(s.Warnings, seen.name+" cannot serve; its log says why")
+		}
 		if seen.offset.Beyond(n.config.MaxClockOffset) {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("by the clock of %s, %s, and the limit is %v; correct the clocks",
 				n.name, describeOffset(seen), n.config.MaxClockOffset))

@@ -69,11 +69,11 @@ func (n *Node) Watch(ctx context.Context, w Watch, send func(fsm.FeedPage) error
 			return ctx.Err()
 		case n.serving.Err() != nil:
 			return errStopping
-		case n.regime.Load().caughtUp.Load():
+		case n.regime.Load().caughtUp.Load() && !n.stalled():
 			servedAt = time.Now()
 		case time.Since(servedAt) > n.patience():
 			// The feed may be growing elsewhere.
-			return errNoLeader
+			return fault.New(fault.Unavailable, "%s has no leader, or is not keeping up with it; try another member", n.name)
 		}
 	}
 	return err

@@ -5,14 +5,17 @@
 package rpc
 
 import (
+	"context"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -21,7 +24,14 @@ import (
 
 // NewServer returns a gRPC server for a node, with health and reflection.
 func NewServer(n *node.Node) *grpc.Server {
+	s := service{node: n}
 	server := grpc.NewServer(
+		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			if err := s.checkCluster(ctx); err != nil {
+				return nil, err
+			}
+			return handle(ctx, req)
+		}),
 		grpc.MaxRecvMsgSize(limit.Message), grpc.WaitForHandlers(true),
 		// Workers keep their stacks, which a new goroutine would grow for each call.
 		grpc.NumStreamWorkers(128),
@@ -29,7 +39,7 @@ func NewServer(n *node.Node) *grpc.Server {
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
-	lapsev1.RegisterLapseServiceServer(server, service{node: n})
+	lapsev1.RegisterLapseServiceServer(server, s)
 	grpc_health_v1.RegisterHealthServer(server, health{node: n})
 	reflection.Register(server)
 	return server
@@ -41,7 +51,15 @@ type service struct {
 }
 
 func (s service) header(now ttl.Time) *lapsev1.Header {
-	return &lapsev1.Header{Member: s.node.Name(), Leader: s.node.Leader(), Now: timestamp(now)}
+	return &lapsev1.Header{Member: s.node.Name(), Leader: s.node.Leader(), Now: timestamp(now), ClusterId: s.node.ClusterID()}
+}
+
+// checkCluster refuses a call that is meant for another cluster.
+func (s service) checkCluster(ctx context.Context) error {
+	if meant := metadata.ValueFromIncomingContext(ctx, lapsev1.ClusterIDKey); len(meant) > 0 && meant[0] != s.node.ClusterID() {
+		return s.fail(fault.New(fault.Unavailable, "%s does not belong to the cluster %.40q, as the other addresses do", s.node.Name(), meant[0]))
+	}
+	return nil
 }
 
 // timestamp returns nil for ttl.Never.

@@ -22,8 +22,10 @@ type Stamp struct {
 //   - It gives stamps only while the wall clock is trusted: a majority was seen
 //     to agree with it, and it has not stepped since. One stamp from the future
 //     would expire every record and then hold time still until it came true.
-//   - Stamps never fall within an epoch, and they keep advancing when the wall
-//     clock is behind them, so that a TTL keeps its length.
+//   - A stamp that did not reach the log is forgotten with the trust. Other
+//     leaders have not seen it, and it must not come back in a later term.
+//   - Until then stamps never fall within an epoch, and they keep advancing when
+//     the wall clock is behind them, so that a TTL keeps its length.
 //
 // The simpler max(wall, replicated) fails the last point: with every machine
 // set back an hour, nothing would expire for an hour.
@@ -31,11 +33,17 @@ type Clock struct {
 	source    Source
 	maxOffset time.Duration
 
-	mu      sync.Mutex
-	epoch   uint64
-	base    int64 // the latest cluster time known for sure, in microseconds
-	baseAt  time.Duration
-	trusted *Reading // the reading that a majority agreed with; nil if none
+	mu    sync.Mutex
+	epoch uint64
+	// logged is the latest time seen in the log, and stamped the latest given out.
+	logged, stamped anchor
+	trusted         *Reading // the reading that a majority agreed with; nil if none
+}
+
+// anchor is a cluster time, in microseconds, and the monotonic time of it.
+type anchor struct {
+	micros int64
+	at     time.Duration
 }
 
 const (
@@ -50,7 +58,8 @@ const (
 // NewClock returns an untrusted Clock. Members whose wall clocks are within
 // maxOffset of each other count as agreeing.
 func NewClock(source Source, maxOffset time.Duration) *Clock {
-	return &Clock{source: source, maxOffset: maxOffset, baseAt: source.Read().Mono}
+	start := anchor{at: source.Read().Mono}
+	return &Clock{source: source, maxOffset: maxOffset, logged: start, stamped: start}
 }
 
 // Read returns the machine's own clocks.
@@ -61,8 +70,11 @@ func (c *Clock) Observe(replicated Stamp) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.source.Read()
-	if seen := micros(replicated.Time); replicated.Epoch != c.epoch || seen > c.carried(now) {
-		c.epoch, c.base, c.baseAt = replicated.Epoch, seen, now.Mono
+	seen := anchor{micros(replicated.Time), now.Mono}
+	if replicated.Epoch != c.epoch {
+		c.epoch, c.logged, c.stamped = replicated.Epoch, seen, seen
+	} else if seen.micros > c.carried(c.logged, now) {
+		c.logged = seen
 	}
 }
 
@@ -73,11 +85,11 @@ func (c *Clock) Trust(r Reading) {
 	c.trusted = &r
 }
 
-// Distrust withdraws Trust. A new leader starts with it.
+// Distrust withdraws Trust. A term begins and ends with it.
 func (c *Clock) Distrust() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.trusted = nil
+	c.trusted, c.stamped = nil, c.logged
 }
 
 // Stamp returns the cluster's time, or false if the wall clock has to be
@@ -89,8 +101,8 @@ func (c *Clock) Stamp() (Stamp, bool) {
 	if !c.sound(now) {
 		return Stamp{}, false
 	}
-	c.base, c.baseAt = c.estimate(now), now.Mono
-	return Stamp{Time: millis(c.base), Epoch: c.epoch}, true
+	c.stamped = anchor{c.estimate(now), now.Mono}
+	return Stamp{Time: millis(c.stamped.micros), Epoch: c.epoch}, true
 }
 
 // Ahead returns the wall clock and how far the cluster's time has been left
@@ -136,16 +148,16 @@ func (c *Clock) sound(now Reading) bool {
 }
 
 func (c *Clock) estimate(now Reading) int64 {
-	return max(now.Wall.UnixMicro(), c.carried(now))
+	return max(now.Wall.UnixMicro(), c.carried(c.logged, now), c.carried(c.stamped, now))
 }
 
-// carried is base, advanced by the monotonic time since.
-func (c *Clock) carried(now Reading) int64 {
-	elapsed := now.Mono.Microseconds() - c.baseAt.Microseconds()
-	if c.base+elapsed-now.Wall.UnixMicro() <= c.skew().Microseconds() {
+// carried is an anchor's time, advanced by the monotonic time since.
+func (c *Clock) carried(a anchor, now Reading) int64 {
+	elapsed := now.Mono.Microseconds() - a.at.Microseconds()
+	if a.micros+elapsed-now.Wall.UnixMicro() <= c.skew().Microseconds() {
 		elapsed -= elapsed / slew
 	}
-	return c.base + elapsed
+	return a.micros + elapsed
 }
 
 func micros(t Time) int64      { return int64(t) * 1000 }

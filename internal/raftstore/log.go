@@ -116,6 +116,13 @@ func (s *Store) Unsnapshotted() uint64 {
 	return s.ledger.bytesFrom(s.snapshotIndex() + 1)
 }
 
+// Between is the size of the entries after one index, up to and with another.
+func (s *Store) Between(after, through uint64) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.bytesFrom(after+1) - s.ledger.bytesFrom(max(through, after)+1)
+}
+
 // Tail returns the index from which the log comes to no more than bytes.
 func (s *Store) Tail(bytes uint64) uint64 {
 	s.mu.Lock()

@@ -51,7 +51,7 @@ var All = []Mutant{
 	{
 		Name: "trusted-clock", Bug: "a leader trusts its clock without asking a majority",
 		Faults: []string{"step-forward"}, CaughtBy: "never early",
-		edits: []edit{{"node/clock.go", "agreeing := 0", "agreeing := len(voters)"}},
+		edits: []edit{{"node/clock.go", "b := ballot{voters: len(voters)}", "b := ballot{voters: len(voters), agreeing: len(voters)}"}},
 	},
 	{
 		Name: "silent-overwrite", Bug: "a put over a due record leaves out its expiry event",

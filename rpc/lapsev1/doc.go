@@ -3,3 +3,6 @@
 // Go programs usually want package client, which adds leader discovery, safe
 // retries and watches that resume.
 package lapsev1
+
+// ClusterIDKey is the metadata in which a call can name the cluster that it is meant for.
+const ClusterIDKey = "lapse-cluster-id"

@@ -113,7 +113,10 @@ type Header struct {
 	// The cluster's time when the request was served. A record's time left is its
 	// expires_at minus this. For stale reads, Ping, Status and Watch it is only
 	// the answering member's estimate.
-	Now           *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=now,proto3" json:"now,omitempty"`
+	Now *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=now,proto3" json:"now,omitempty"`
+	// Empty until the member belongs to a cluster. A call that gives another in
+	// the metadata lapse-cluster-id is refused with REASON_UNAVAILABLE.
+	ClusterId     string `protobuf:"bytes,4,opt,name=cluster_id,json=clusterId,proto3" json:"cluster_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +170,13 @@ func (x *Header) GetNow() *timestamppb.Timestamp {
 		return x.Now
 	}
 	return nil
+}
+
+func (x *Header) GetClusterId() string {
+	if x != nil {
+		return x.ClusterId
+	}
+	return ""
 }
 
 // RequestId makes a write safe to send again: a repeat gets the first answer and
@@ -294,11 +304,13 @@ var File_rpc_lapsev1_envelope_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x1arpc/lapsev1/envelope.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"f\n" +
+	"\x1arpc/lapsev1/envelope.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x85\x01\n" +
 	"\x06Header\x12\x16\n" +
 	"\x06member\x18\x01 \x01(\tR\x06member\x12\x16\n" +
 	"\x06leader\x18\x02 \x01(\tR\x06leader\x12,\n" +
-	"\x03now\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\"T\n" +
+	"\x03now\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x03now\x12\x1d\n" +
+	"\n" +
+	"cluster_id\x18\x04 \x01(\tR\tclusterId\"T\n" +
 	"\tRequestId\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x127\n" +
 	"\tissued_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\"\x92\x01\n" +

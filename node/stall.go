@@ -1,0 +1,53 @@
+package node
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/lapse/lapse/internal/raftstore"
+)
+
+// unappliedBytes bounds the committed entries that wait for the state machine.
+// Raft holds them in memory, and bounds them only in number.
+const unappliedBytes = 32 << 20
+
+// stopwatch times a write to the disk while it is in progress.
+type stopwatch struct{ started atomic.Pointer[time.Time] }
+
+func (s *stopwatch) start() { s.started.Store(new(time.Now())) }
+func (s *stopwatch) stop()  { s.started.Store(nil) }
+
+func (s *stopwatch) over(d time.Duration) bool {
+	started := s.started.Load()
+	return started != nil && time.Since(*started) > d
+}
+
+// stalled reports whether a write to the log or the state has hung. Raft would
+// go on sending heartbeats, and so keep the lead from members that could work.
+func (n *Node) stalled() bool {
+	longest := 10 * n.config.ElectionTimeout
+	return n.appending.over(longest) || n.applying.over(longest)
+}
+
+// Stalled implements cluster.Leader.
+func (e *engine) Stalled() bool { return e.node.stalled() }
+
+// pacedLog is the log as Raft sees it: timed, and held back for a slow state machine.
+type pacedLog struct {
+	*raftstore.Store
+	engine *engine
+}
+
+func (l pacedLog) StoreLogs(entries []*raft.Log) error {
+	e := l.engine
+	<-e.started
+	for e.node.ctx.Err() == nil && e.raft.State() != raft.Shutdown &&
+		l.Between(e.node.machine.Applied(), e.raft.CommitIndex()) > unappliedBytes {
+		time.Sleep(time.Millisecond)
+	}
+	e.node.appending.start()
+	defer e.node.appending.stop()
+	return l.Store.StoreLogs(entries)
+}

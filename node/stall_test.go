@@ -1,0 +1,71 @@
+package node
+
+import (
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+)
+
+// startHanging returns a cluster, and its first member, whose state can flush
+// nothing until mend. Pebble stops taking writes once its memtables are full.
+func startHanging(t *testing.T) (r *rig, victim *seat, mend func()) {
+	r = newRig(t, 3, func(c *Config) { c.ElectionTimeout = 500 * time.Millisecond })
+	var gate sync.RWMutex
+	victim = r.seats[0]
+	victim.config.StateFS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpCreate {
+			gate.RLock()
+			defer gate.RUnlock()
+		}
+		return nil
+	}))
+	r.start(r.seats...)
+	gate.Lock()
+	mend = sync.OnceFunc(gate.Unlock)
+	t.Cleanup(mend)
+	return r, victim, mend
+}
+
+func (s *seat) putMegabytes(count int) {
+	body := make([]byte, 1<<20)
+	for i := range count {
+		s.write(putOp(fmt.Sprint(i), body, nil))
+	}
+}
+
+func TestLeaderWhoseDiskHangsIsReplaced(t *testing.T) {
+	r, victim, mend := startHanging(t)
+	r.crown(victim)
+	r.seats[1].putMegabytes(80)
+	if r.leader() == victim || victim.Ready() {
+		t.Fatal("the member that hangs still leads, or is ready")
+	}
+	mend()
+	r.awaitReady(victim)
+}
+
+func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
+	r, victim, mend := startHanging(t)
+	leader := r.seats[1]
+	r.crown(leader)
+	watched := make(chan error, 1)
+	go func() {
+		watched <- victim.Watch(t.Context(), Watch{Collection: collection}, func(fsm.FeedPage) error { return nil })
+	}()
+	leader.putMegabytes(130)
+	if err := <-watched; !fault.Is(err, fault.Unavailable) || victim.Ready() {
+		t.Fatalf("its watch ended with %v", err)
+	}
+	if waiting := victim.store.Between(victim.machine.Applied(), victim.lastIndex()); waiting > unappliedBytes+8<<20 {
+		t.Fatalf("%d bytes wait for its state machine", waiting)
+	}
+	mend()
+	r.awaitReady(victim)
+}
