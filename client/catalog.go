@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -24,11 +25,19 @@ var feedModes = map[FeedMode]lapsev1.FeedMode{FeedKeys: lapsev1.FeedMode_FEED_MO
 // CollectionInfo describes a collection.
 type CollectionInfo struct {
 	Name string
-	// DefaultTTL is 0 if there is none.
-	DefaultTTL time.Duration
-	Feed       FeedMode
+	// DefaultTTL, MaxTTL and SweepRate are 0 if there is none.
+	DefaultTTL, MaxTTL time.Duration
+	SweepRate          int
+	Paused             bool
+	Feed               FeedMode
 	// Records are live. Those in Backlog are due, and so absent, but not yet swept.
 	Records, Backlog uint64
+	// Invalid counts the live records that a rule cannot understand.
+	Invalid, Held uint64
+	// Rebuilding is set until the expiry index has caught up with a change of the
+	// policy. It has passed Rebuilt of about RebuildTotal records.
+	Rebuilding            bool
+	Rebuilt, RebuildTotal uint64
 	// Bytes is the size of the keys and bodies stored, and FeedBytes that of the events.
 	Bytes, FeedBytes uint64
 	// FeedAfterRevision is the revision after which the feed holds every event.
@@ -39,6 +48,8 @@ func newCollectionInfo(c *lapsev1.Collection) CollectionInfo {
 	info := CollectionInfo{
 		Name: c.GetName(), DefaultTTL: c.GetDefaultTtl().AsDuration(), Records: c.GetRecords(), Backlog: c.GetBacklog(),
 		Bytes: c.GetBytes(), FeedBytes: c.GetFeedBytes(), FeedAfterRevision: c.GetFeedAfterRevision(),
+		MaxTTL: c.GetMaxTtl().AsDuration(), SweepRate: int(c.GetSweepRate()), Paused: c.GetPaused(), Invalid: c.GetInvalid(), Held: c.GetHeld(),
+		Rebuilding: c.GetRebuild() != nil, Rebuilt: c.GetRebuild().GetDone(), RebuildTotal: c.GetRebuild().GetTotal(),
 	}
 	for mode, wire := range feedModes {
 		if wire == c.GetFeed() {
@@ -60,11 +71,8 @@ func (db *DB) Collections(ctx context.Context) ([]CollectionInfo, error) {
 
 // Info describes the collection, or fails with [ErrNotFound].
 func (c *Collection) Info(ctx context.Context) (CollectionInfo, error) {
-	if _, err := gather("Info", c.name, nil); err != nil {
-		return CollectionInfo{}, err
-	}
-	resp, err := read(ctx, c.db, lapsev1.LapseServiceClient.GetCollection, &lapsev1.GetCollectionRequest{Collection: c.name})
-	return newCollectionInfo(resp.GetCollection()), err
+	_, info, err := c.Policy(ctx)
+	return info, err
 }
 
 // DefaultTTL is the TTL of later writes that give no deadline. It moves none
@@ -75,6 +83,26 @@ func DefaultTTL(d time.Duration) Option {
 
 // NoDefaultTTL clears the default TTL.
 func NoDefaultTTL() Option { return Option{name: "NoDefaultTTL", topic: aboutDefaultTTL} }
+
+// MaxTTL has every later write fail with [ErrInvalid] if it would leave a record
+// living longer than d, or for ever. It changes no record that exists.
+func MaxTTL(d time.Duration) Option {
+	return option("MaxTTL", aboutMaxTTL, func(s *settings) { s.maxTTL = durationpb.New(d) })
+}
+
+// NoMaxTTL clears the maximum TTL.
+func NoMaxTTL() Option { return Option{name: "NoMaxTTL", topic: aboutMaxTTL} }
+
+// SweepRate is the most records a second that the sweeper removes; 0 for no
+// limit. Due records are absent however long they wait.
+func SweepRate(perSecond int) Option {
+	return Option{"SweepRate", aboutSweepRate, func(s *settings) error {
+		if s.sweepRate = new(uint32(perSecond)); perSecond < 0 || perSecond > math.MaxInt32 {
+			return invalid("a sweep rate is 0, for no limit, or up to %d records a second", math.MaxInt32)
+		}
+		return nil
+	}}
+}
 
 // Feed sets what the feed records.
 func Feed(mode FeedMode) Option {
@@ -87,13 +115,18 @@ func Feed(mode FeedMode) Option {
 }
 
 // Configure changes the settings given, and creates the collection if need be.
-// It takes [DefaultTTL], [NoDefaultTTL] and [Feed].
+// It takes [DefaultTTL], [NoDefaultTTL], [MaxTTL], [NoMaxTTL], [SweepRate] and [Feed].
 func (c *Collection) Configure(ctx context.Context, options ...Option) error {
-	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutFeed)
+	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutSweepRate, aboutFeed)
 	if err != nil {
 		return err
 	}
-	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed}
+	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed, SweepRate: s.sweepRate}
+	if s.maxTTL != nil {
+		req.MaxTtlChange = &lapsev1.SetCollectionRequest_MaxTtl{MaxTtl: s.maxTTL}
+	} else if s.has(aboutMaxTTL) {
+		req.MaxTtlChange = &lapsev1.SetCollectionRequest_ClearMaxTtl{ClearMaxTtl: true}
+	}
 	if s.defaultTTL != nil {
 		req.DefaultTtlChange = &lapsev1.SetCollectionRequest_DefaultTtl{DefaultTtl: s.defaultTTL}
 	} else if s.has(aboutDefaultTTL) {
@@ -104,9 +137,10 @@ func (c *Collection) Configure(ctx context.Context, options ...Option) error {
 }
 
 // Drop removes the collection with its records and settings, and returns the
-// revision of the one event that says so. It fails with [ErrNotFound] if there is none.
+// revision of the one event that says so. It fails with [ErrNotFound] if there is none,
+// and with [ErrConditionFailed] if a record is held.
 func (c *Collection) Drop(ctx context.Context) (uint64, error) {
-	if _, err := gather("Drop", c.name, nil); err != nil {
+	if err := checkName(c.name); err != nil {
 		return 0, err
 	}
 	req := &lapsev1.DropCollectionRequest{Collection: c.name}

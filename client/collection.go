@@ -44,14 +44,14 @@ func writeRecord[Req proto.Message, Resp recordResponse](ctx context.Context, db
 }
 
 // Put creates or replaces a record. Without a deadline it gets the collection's
-// default TTL, or else none. It also takes [IfAbsent].
+// default TTL, or else none. It also takes [IfAbsent] and [Parent].
 func (c *Collection) Put(ctx context.Context, key string, value any, options ...Option) (Record, error) {
 	req, err := putRequest(c.name, key, value, options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Put, req, &req.RequestId, err)
 }
 
 // Add creates a record under a generated key; keys sort in the order of their
-// making. It takes a deadline and [Prefix].
+// making. It takes a deadline, [Prefix] and [Parent].
 func (c *Collection) Add(ctx context.Context, value any, options ...Option) (Record, error) {
 	req, err := addRequest(c.name, value, options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Add, req, &req.RequestId, err)
@@ -85,7 +85,8 @@ func (c *Collection) get(ctx context.Context, key string, options ...Option) (Re
 }
 
 // Touch gives a live record a new deadline and leaves its body. Without one,
-// only the time of its last write moves. It also takes [ExtendOnly].
+// only the time of its last write moves, which restarts an idle rule.
+// It also takes [ExtendOnly].
 func (c *Collection) Touch(ctx context.Context, key string, options ...Option) (Record, error) {
 	req, err := touchRequest(c.name, key, options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Touch, req, &req.RequestId, err)

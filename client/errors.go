@@ -13,7 +13,7 @@ var (
 	// ErrNotFound means that there is no live record, or no such collection.
 	ErrNotFound = errors.New("not found")
 	// ErrConditionFailed means that the record is there and a condition does
-	// not hold, or that an increment would pass its [Max].
+	// not hold, that an increment would pass its [Max], or that the record is held.
 	ErrConditionFailed = errors.New("condition failed")
 	// ErrInvalid means that the request is malformed or over a limit.
 	ErrInvalid = errors.New("invalid request")

@@ -14,12 +14,14 @@ type Cause string
 const (
 	// Put is a put, add, patch or increment.
 	Put Cause = "put"
-	// Touched is a touch.
+	// Touched is a touch, a hold or a release.
 	Touched Cause = "touched"
 	// Deleted is a delete or a take.
 	Deleted Cause = "deleted"
 	// Expired is the removal of a record whose deadline has passed.
 	Expired Cause = "expired"
+	// Cascade is the removal of a record whose parent has gone.
+	Cascade Cause = "cascade"
 	// Dropped is the removal of the whole collection. Its event has no key.
 	Dropped Cause = "dropped"
 )
@@ -36,7 +38,7 @@ func newCause(c lapsev1.Cause) Cause {
 func (c Cause) wire() (lapsev1.Cause, error) {
 	wire := lapsev1.Cause(lapsev1.Cause_value[causePrefix+strings.ToUpper(string(c))])
 	if wire == lapsev1.Cause_CAUSE_UNSPECIFIED {
-		return wire, invalid("%.40q is not a cause; there are put, touched, deleted, expired and dropped", string(c))
+		return wire, invalid("%.40q is not a cause; there are put, touched, deleted, expired, cascade and dropped", string(c))
 	}
 	return wire, nil
 }
@@ -52,7 +54,8 @@ type Event struct {
 	// Time is the cluster's time when the change was applied.
 	Time time.Time
 	// ExpiresAt is the record's deadline after a write, or the one that it had
-	// when it was removed; zero if there is none.
+	// when it was removed; zero if there is none. It counts the record's rules,
+	// and neither its parent nor a hold.
 	ExpiresAt       time.Time
 	CreatedRevision uint64
 }

@@ -46,6 +46,10 @@ const (
 	aboutFollow
 	aboutDefaultTTL
 	aboutFeed
+	aboutMaxTTL
+	aboutSweepRate
+	aboutParent
+	aboutScope
 	topics
 )
 
@@ -57,26 +61,37 @@ type settings struct {
 	// given is the name of the option for each topic that has one.
 	given [topics]string
 
-	expiry           *lapsev1.Expiry
-	revision         *uint64
-	filter           *lapsev1.Document
-	max              *int64
-	prefix, from, to string
-	limit            int
-	after            string
-	afterRevision    *uint64
-	causes           []lapsev1.Cause
-	defaultTTL       *durationpb.Duration
-	feed             lapsev1.FeedMode
+	expiry             *lapsev1.Expiry
+	revision           *uint64
+	filter             *lapsev1.Document
+	max                *int64
+	prefix, from, to   string
+	limit              int
+	after              string
+	afterRevision      *uint64
+	causes             []lapsev1.Cause
+	defaultTTL, maxTTL *durationpb.Duration
+	sweepRate          *uint32
+	parent             *lapsev1.RecordName
+	scope              lapsev1.Scope
+	feed               lapsev1.FeedMode
 }
 
 func (s *settings) has(t topic) bool { return s.given[t] != "" }
 
+// checkName refuses what gRPC could not carry. The server checks the rest.
+func checkName(collection string) error {
+	if !utf8.ValidString(collection) {
+		return invalid("%.80q cannot name a collection: it is not UTF-8", collection)
+	}
+	return nil
+}
+
 // gather applies the options of a call on a collection.
 func gather(call, collection string, options []Option, allowed ...topic) (*settings, error) {
 	s := &settings{}
-	if !utf8.ValidString(collection) {
-		return s, invalid("%.80q cannot name a collection: it is not UTF-8", collection)
+	if err := checkName(collection); err != nil {
+		return s, err
 	}
 	for _, o := range options {
 		switch {
@@ -128,6 +143,17 @@ func KeepTTL() Option {
 // Persist gives the record no deadline, whatever the collection's default.
 func Persist() Option {
 	return expiry("Persist", &lapsev1.Expiry{Kind: &lapsev1.Expiry_Persist{Persist: true}})
+}
+
+// Parent has a record go when another does, in any collection: it is absent
+// from the same instant, and removed with the cause [Cascade]. The write fails
+// with [ErrNotFound] unless the parent is live. Without this option, a put over
+// a live record keeps the parent that it has.
+func Parent(collection, key string) Option {
+	return Option{"Parent", aboutParent, func(s *settings) error {
+		s.parent = &lapsev1.RecordName{Collection: collection, Key: []byte(key)}
+		return checkName(collection)
+	}}
 }
 
 // ExtendOnly keeps the present deadline if it is later than the one given.

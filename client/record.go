@@ -23,8 +23,19 @@ type Record struct {
 	// CreatedRevision rises with each new life of a key, so it serves as a lock's fencing token.
 	CreatedRevision      uint64
 	CreatedAt, UpdatedAt time.Time
-	// ExpiresAt is the deadline, or zero if there is none.
+	// ExpiresAt is the earliest of its own deadline, its rules' and its
+	// parent's. It is zero if there is none, or while the record is Held.
 	ExpiresAt time.Time
+	// Rule or Ancestor says what gives that deadline; neither if it is the record's own.
+	Rule     string
+	Ancestor RecordName
+	// Parent is zero if it has none.
+	Parent RecordName
+	Held   bool
+	// Problem is set by a read, if a rule cannot understand the record.
+	Problem string
+	// Expired is set by a scan with [IncludeExpired], if the record is due.
+	Expired bool
 	// AsOf is the cluster's time when the record was read or written.
 	AsOf time.Time
 	// Cursor is set by a scan. Given to [After], it continues behind this record.
@@ -33,11 +44,20 @@ type Record struct {
 	value *lapsev1.Value
 }
 
+// RecordName names a record in any collection.
+type RecordName struct{ Collection, Key string }
+
+func newRecordName(name *lapsev1.RecordName) RecordName {
+	return RecordName{name.GetCollection(), string(name.GetKey())}
+}
+
 func newRecord(header *lapsev1.Header, r *lapsev1.Record) Record {
 	return Record{
 		Key: string(r.GetKey()), Revision: r.GetRevision(), CreatedRevision: r.GetCreatedRevision(),
 		CreatedAt: toTime(r.GetCreatedAt()), UpdatedAt: toTime(r.GetUpdatedAt()), ExpiresAt: toTime(r.GetExpiresAt()),
 		AsOf: toTime(header.GetNow()), value: r.GetValue(),
+		Rule: r.GetRule(), Ancestor: newRecordName(r.GetAncestor()), Parent: newRecordName(r.GetParent()),
+		Held: r.GetHeld(), Problem: r.GetProblem(), Expired: r.GetExpired(),
 	}
 }
 

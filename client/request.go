@@ -12,17 +12,17 @@ import (
 const asBSON = lapsev1.Format_FORMAT_BSON
 
 func putRequest(collection, key string, value any, options []Option) (*lapsev1.PutRequest, error) {
-	s, err := gather("Put", collection, options, withConditions(aboutExpiry, aboutAbsent)...)
+	s, err := gather("Put", collection, options, withConditions(aboutExpiry, aboutAbsent, aboutParent)...)
 	body, bodyErr := encodeValue(value)
 	return &lapsev1.PutRequest{
-		Collection: collection, Key: []byte(key), Value: body, Expiry: s.expiry, Condition: s.condition(),
+		Collection: collection, Key: []byte(key), Value: body, Expiry: s.expiry, Condition: s.condition(), Parent: s.parent,
 	}, cmp.Or(err, bodyErr)
 }
 
 func addRequest(collection string, value any, options []Option) (*lapsev1.AddRequest, error) {
-	s, err := gather("Add", collection, options, aboutExpiry, aboutPrefix)
+	s, err := gather("Add", collection, options, aboutExpiry, aboutPrefix, aboutParent)
 	body, bodyErr := encodeValue(value)
-	return &lapsev1.AddRequest{Collection: collection, Prefix: []byte(s.prefix), Value: body, Expiry: s.expiry}, cmp.Or(err, bodyErr)
+	return &lapsev1.AddRequest{Collection: collection, Prefix: []byte(s.prefix), Value: body, Expiry: s.expiry, Parent: s.parent}, cmp.Or(err, bodyErr)
 }
 
 func touchRequest(collection, key string, options []Option) (*lapsev1.TouchRequest, error) {

@@ -25,6 +25,19 @@ func To(key string) Option { return option("To", aboutTo, func(s *settings) { s.
 // Use the second form, with $eq, for values that come from outside.
 func Where(filter any) Option { return filterOption("Where", aboutWhere, filter) }
 
+func scope(name string, s lapsev1.Scope) Option {
+	return option(name, aboutScope, func(settings *settings) { settings.scope = s })
+}
+
+// IncludeExpired has a scan see the records that are due and not yet swept, too.
+func IncludeExpired() Option { return scope("IncludeExpired", lapsev1.Scope_SCOPE_INCLUDE_EXPIRED) }
+
+// OnlyHeld keeps a scan to the records under a legal hold.
+func OnlyHeld() Option { return scope("OnlyHeld", lapsev1.Scope_SCOPE_HELD) }
+
+// OnlyInvalid keeps a scan to the records that a rule cannot understand. The Problem of each says why.
+func OnlyInvalid() Option { return scope("OnlyInvalid", lapsev1.Scope_SCOPE_INVALID) }
+
 // Reverse has a scan run from the highest key down.
 func Reverse() Option { return Option{name: "Reverse", topic: aboutReverse} }
 
@@ -49,15 +62,18 @@ func After(cursor string) Option {
 }
 
 func withSelection(more ...topic) []topic {
-	return append(more, aboutPrefix, aboutFrom, aboutTo, aboutWhere, aboutStale)
+	return append(more, aboutPrefix, aboutFrom, aboutTo, aboutWhere, aboutStale, aboutScope)
 }
 
 func (s *settings) selection(collection string) *lapsev1.Selection {
-	return &lapsev1.Selection{Collection: collection, Prefix: []byte(s.prefix), From: []byte(s.from), To: []byte(s.to), Filter: s.filter}
+	return &lapsev1.Selection{
+		Collection: collection, Prefix: []byte(s.prefix), From: []byte(s.from), To: []byte(s.to), Filter: s.filter, Scope: s.scope,
+	}
 }
 
 // Scan yields the live records in byte order of the key. It takes [Prefix],
-// [From], [To], [Where], [Reverse], [Limit], [After] and [Stale].
+// [From], [To], [Where], [Reverse], [Limit], [After] and [Stale], and one of
+// [IncludeExpired], [OnlyHeld] and [OnlyInvalid].
 //
 // It fetches a page at a time, and each page is a read of its own: a record
 // that lives throughout is yielded once. An error is yielded once, and ends it.
@@ -100,7 +116,8 @@ func (c *Collection) scan(ctx context.Context, s *settings, yield func(Record) b
 	}
 }
 
-// Count counts the live records at one instant. It takes [Prefix], [From], [To], [Where] and [Stale].
+// Count counts the live records at one instant. It takes the options of Scan
+// but Reverse, Limit and After.
 func (c *Collection) Count(ctx context.Context, options ...Option) (uint64, error) {
 	s, err := gather("Count", c.name, options, withSelection()...)
 	if err != nil {

@@ -123,6 +123,10 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		err = t.setCollection(c.SetCollection)
 	case *pb.Command_DropCollection:
 		result.Revision, err = t.dropCollection(c.DropCollection.Name)
+	case *pb.Command_ChangePolicy:
+		result.Policy, err = t.changePolicy(c.ChangePolicy)
+	case *pb.Command_Rescue:
+		result.Rescued, err = t.rescue(c.Rescue)
 	case *pb.Command_Sweep:
 		err = t.sweep(c.Sweep)
 	case *pb.Command_TrimFeed:

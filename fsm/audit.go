@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -21,10 +22,11 @@ import (
 
 const mostProblems = 20
 
-// Audit hashes the whole view, and checks its expiry index and its tallies
-// against its records.
+// Audit hashes the whole view, and checks its expiry index, its links and its
+// tallies against its records.
 func (v *View) Audit(ctx context.Context) (*pb.AuditResponse, error) {
 	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed()}
+	a.judge, a.orphans = v.judge(), map[uint64][]byte{}
 	hash := sha256.New()
 	var head []byte
 	err := walk(v.snapshot, everything(), func(key, value []byte) error {
@@ -35,13 +37,16 @@ func (v *View) Audit(ctx context.Context) (*pb.AuditResponse, error) {
 		hash.Write(append(head, key...))
 		hash.Write(value)
 		a.count(key, value)
-		return ctx.Err()
+		return cmp.Or(a.err, ctx.Err())
 	})
 	if err == nil {
 		err = a.checkTallies()
 	}
 	if err == nil && a.balance != 0 {
 		err = errors.Join(a.findUnlisted(ctx), a.findStrays(ctx))
+	}
+	if err == nil && a.links != 0 {
+		a.report.Problems = append(a.report.Problems, "the links from children to parents do not match the records")
 	}
 	a.report.Hash = hash.Sum(nil)
 	return a.report, err
@@ -55,7 +60,13 @@ type auditor struct {
 	// loses that of each one present. Only if it does not end at 0 are the two
 	// looked up in each other, which costs a seek for every record.
 	balance uint64
-	seed    maphash.Seed
+	// links does the same for the links from children to parents.
+	links uint64
+	seed  maphash.Seed
+	judge judge
+	// orphans is the first record of each collection whose parent is gone.
+	orphans map[uint64][]byte
+	err     error
 }
 
 func (a *auditor) count(k, value []byte) {
@@ -71,17 +82,35 @@ func (a *auditor) count(k, value []byte) {
 			a.counted[id] = &pb.Tally{}
 		}
 		a.report.Records++
-		a.counted[id].Records++
-		a.counted[id].Bytes += uint64(recordSize(key, r))
-		if r.Slot < r.Deadline || r.Slot > max(r.Deadline, a.view.meta.Clock) {
+		count(a.counted[id], key, r, +1)
+		if r.Held && slotOf(r) != ttl.Never || !r.Held && (r.Slot < r.Deadline || r.Slot > max(r.Deadline, a.view.meta.Clock)) {
 			a.problem(id, key, "the record is scheduled for another time than its deadline")
+		}
+		if c := a.view.catalog.byID[id]; !c.GetRebuilding() && r.PolicyVersion != PolicyOf(c).GetVersion() {
+			a.problem(id, key, "the record is indexed under another policy than that in force")
+		}
+		if r.Parent != nil {
+			a.links += a.weigh(indexChange{key: linkKey(id, key, r.Parent)})
+			a.checkParent(id, key, r)
 		}
 		if ttl.Time(r.Slot) != ttl.Never {
 			a.balance += a.weigh(indexEntry(id, key, r))
 		}
+	case linkSpace:
+		a.links -= a.weigh(indexChange{key: k})
 	case expirySpace:
 		a.report.Deadlines++
 		a.balance -= a.weigh(indexChange{k, value})
+	}
+}
+
+func (a *auditor) checkParent(id uint64, key []byte, r *pb.Record) {
+	if r.Held || a.orphans[id] != nil {
+		return
+	}
+	var parent *pb.Record
+	if parent, a.err = a.judge.parent(r.Parent); parent == nil {
+		a.orphans[id] = bytes.Clone(key)
 	}
 }
 
@@ -98,6 +127,12 @@ func (a *auditor) checkTallies() error {
 		if found := a.counted[id]; tally.Records != found.GetRecords() || tally.Bytes != found.GetBytes() {
 			a.problem(id, nil, fmt.Sprintf("the tally has %d records of %d bytes, and there are %d of %d",
 				tally.Records, tally.Bytes, found.GetRecords(), found.GetBytes()))
+		}
+		if found := a.counted[id]; tally.Held != found.GetHeld() || tally.Invalid != found.GetInvalid() {
+			a.problem(id, nil, "the tally of held or invalid records is wrong")
+		}
+		if orphan := a.orphans[id]; orphan != nil && !waiting(tally.Cascades) && !waiting(tally.Rescues) {
+			a.problem(id, orphan, "the record's parent is gone, and no cascade is waiting")
 		}
 		delete(a.counted, id)
 	}

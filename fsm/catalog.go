@@ -2,40 +2,70 @@ package fsm
 
 import (
 	"maps"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/policy"
 )
 
 // catalog is the collections, in memory. Views share it, so a change makes a copy.
 type catalog struct {
-	byName map[string]*pb.Collection
-	byID   map[uint64]*pb.Collection
+	byName   map[string]*pb.Collection
+	byID     map[uint64]*pb.Collection
+	policies map[uint64]policy.History
 }
 
 func loadCatalog(r pebble.Reader) (*catalog, error) {
-	c := &catalog{byName: map[string]*pb.Collection{}, byID: map[uint64]*pb.Collection{}}
+	c := &catalog{byName: map[string]*pb.Collection{}, byID: map[uint64]*pb.Collection{}, policies: map[uint64]policy.History{}}
 	return c, walk(r, space(collectionSpace), func(_, value []byte) error {
 		collection := &pb.Collection{}
 		if err := proto.Unmarshal(value, collection); err != nil {
 			return err
 		}
-		c.set(collection)
-		return nil
+		return c.setWithPolicies(collection)
 	})
 }
 
 func (c *catalog) clone() *catalog {
-	return &catalog{byName: maps.Clone(c.byName), byID: maps.Clone(c.byID)}
+	return &catalog{byName: maps.Clone(c.byName), byID: maps.Clone(c.byID), policies: maps.Clone(c.policies)}
 }
 
 func (c *catalog) set(collection *pb.Collection) {
 	c.byName[collection.Name], c.byID[collection.Id] = collection, collection
 }
 
+// setWithPolicies is set for a collection whose policies may have changed.
+func (c *catalog) setWithPolicies(collection *pb.Collection) (err error) {
+	c.set(collection)
+	c.policies[collection.Id], err = policy.Compile(collection.Policies)
+	return err
+}
+
 func (c *catalog) remove(collection *pb.Collection) {
 	delete(c.byName, collection.Name)
 	delete(c.byID, collection.Id)
+	delete(c.policies, collection.Id)
+}
+
+// kin returns a collection and all that are reached from it by following next, each once.
+func (c *catalog) kin(from *pb.Collection, next func(*pb.Collection) []uint64) []*pb.Collection {
+	found, seen := []*pb.Collection{from}, map[uint64]bool{from.Id: true}
+	for i := 0; i < len(found); i++ {
+		for _, id := range next(found[i]) {
+			if !seen[id] {
+				found, seen[id] = append(found, c.byID[id]), true
+			}
+		}
+	}
+	return found
+}
+
+// descendsFromItself reports whether a collection's records can have ancestors among its own.
+func (c *catalog) descendsFromItself(collection *pb.Collection) bool {
+	return slices.ContainsFunc(c.kin(collection, (*pb.Collection).GetParentCollections), func(relative *pb.Collection) bool {
+		return slices.Contains(relative.ParentCollections, collection.Id)
+	})
 }

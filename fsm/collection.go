@@ -31,13 +31,22 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 			return err
 		}
 	}
-	tally, err := t.tally(set.Name)
-	if err != nil {
-		return err
-	}
 	collection = proto.CloneOf(collection)
 	if set.DefaultTtl != nil {
 		collection.DefaultTtl = *set.DefaultTtl
+	}
+	if set.MaxTtl != nil {
+		collection.MaxTtl = *set.MaxTtl
+	}
+	if collection.MaxTtl > 0 && collection.DefaultTtl > collection.MaxTtl {
+		return invalid("%s would have a default TTL above its maximum TTL; change the two together", set.Name)
+	}
+	if set.SweepRate != nil {
+		collection.SweepRate = *set.SweepRate
+	}
+	tally, err := t.tally(set.Name)
+	if err != nil {
+		return err
 	}
 	if set.Feed != nil && *set.Feed != collection.Feed {
 		// Whichever way it turns, the feed is whole only from here on.
@@ -58,13 +67,25 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
+	pending := &pb.Tally{Held: tally.Held}
+	for _, c := range t.cells {
+		if c.collection == collection.Id {
+			count(pending, c.key, c.stored, -1)
+			count(pending, c.key, c.record, +1)
+		}
+	}
+	if pending.Held > 0 {
+		return 0, fault.New(fault.ConditionFailed, "%s has %d records under a legal hold; release them first: lapse hold COLL --list", name, pending.Held)
+	}
 	if collection.Feed == pb.Feed_FEED_OFF {
 		t.discardFeed(name, tally)
 	}
 	t.garbage.bytes += tally.Bytes + tally.Records*recordOverhead
-	tally.Records, tally.Bytes = 0, 0
+	t.tallies[name] = &pb.Tally{FeedAfter: tally.FeedAfter, FeedStart: tally.FeedStart, FeedEnd: tally.FeedEnd}
+	t.disown(collection)
 	t.ownCatalog().remove(collection)
-	t.cleared = append(t.cleared, recordSpan(collection.Id), expirySpan(collection.Id, ttl.Never))
+	t.cleared = append(t.cleared, recordSpan(collection.Id), expirySpan(collection.Id, ttl.Never),
+		prefixed(linkSpace, collection.Id), prefixed(queueSpace, collection.Id))
 	t.meta.Revision++
 	t.events = append(t.events, event{name, &pb.Event{
 		Revision: t.meta.Revision, Cause: pb.Cause_CAUSE_DROPPED, Existed: true, Deadline: int64(ttl.Never),

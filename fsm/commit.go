@@ -42,6 +42,14 @@ func (t *txn) commit() error {
 	}
 	t.writeCatalog(b)
 	b.note(t.writeFeed(b))
+	b.note(t.enqueueDepartures())
+	for _, key := range slices.Sorted(maps.Keys(t.queued)) {
+		if d := t.queued[key]; d != nil {
+			b.put([]byte(key), d)
+		} else {
+			b.note(b.Delete([]byte(key), nil))
+		}
+	}
 	b.put(metaKey(), t.meta)
 	index, err := t.writeRecords(b)
 	b.note(err)
@@ -106,7 +114,7 @@ func (t *txn) writeFeed(b *batch) error {
 	return nil
 }
 
-// indexChange sets an entry of the expiry index or, with no value, deletes it.
+// indexChange sets a link or an entry of the expiry index or, with a nil value, deletes it.
 type indexChange struct{ key, value []byte }
 
 func (t *txn) writeRecords(b *batch) ([]indexChange, error) {
@@ -121,34 +129,69 @@ func (t *txn) writeRecords(b *batch) ([]indexChange, error) {
 		if err != nil {
 			return nil, err
 		}
-		if c.storedSize > 0 {
-			tally.Records, tally.Bytes = tally.Records-1, tally.Bytes-uint64(c.storedSize)
-			t.garbage.bytes += uint64(c.storedSize) + recordOverhead
+		count(tally, c.key, c.stored, -1)
+		count(tally, c.key, c.record, +1)
+		if c.stored != nil {
+			t.garbage.bytes += uint64(recordSize(c.key, c.stored)) + recordOverhead
 		}
-		slot := ttl.Never
 		if c.record != nil {
-			slot = ttl.Time(c.record.Slot)
-			tally.Records, tally.Bytes = tally.Records+1, tally.Bytes+uint64(recordSize(c.key, c.record))
 			b.put([]byte(key), c.record)
-		} else if c.storedSize > 0 {
+		} else if c.stored != nil {
 			b.note(b.Delete([]byte(key), nil))
 		}
-		if c.storedSlot != ttl.Never && c.storedSlot != slot {
-			index = append(index, indexChange{key: expiryKey(c.collection, c.storedSlot, c.key)})
-			t.garbage.noteIndexDeletion(c.collection)
-		}
-		if slot != ttl.Never {
-			index = append(index, indexEntry(c.collection, c.key, c.record))
-			t.schedule(c.collection, slot)
-		}
+		index = t.appendIndexChanges(index, c)
 	}
 	return index, nil
+}
+
+// count adds a record, which may be nil, to a tally, or with a sign of -1 takes it away.
+func count(tally *pb.Tally, key []byte, r *pb.Record, sign int) {
+	if r == nil {
+		return
+	}
+	tally.Records += uint64(sign)
+	tally.Bytes += uint64(sign * recordSize(key, r))
+	if r.Held {
+		tally.Held += uint64(sign)
+	}
+	if r.Invalid {
+		tally.Invalid += uint64(sign)
+	}
+}
+
+func (t *txn) appendIndexChanges(index []indexChange, c *cell) []indexChange {
+	old, slot := slotOf(c.stored), slotOf(c.record)
+	if old != ttl.Never && old != slot {
+		index = append(index, indexChange{key: expiryKey(c.collection, old, c.key)})
+		t.garbage.noteIndexDeletion(c.collection)
+	}
+	if slot != ttl.Never {
+		index = append(index, indexEntry(c.collection, c.key, c.record))
+		t.schedule(c.collection, slot)
+	}
+	if old, parent := c.stored.GetParent(), c.record.GetParent(); old.GetCreatedRevision() != parent.GetCreatedRevision() {
+		if old != nil {
+			index = append(index, indexChange{key: linkKey(c.collection, c.key, old)})
+		}
+		if parent != nil {
+			index = append(index, indexChange{linkKey(c.collection, c.key, parent), []byte{}})
+		}
+	}
+	return index
+}
+
+func slotOf(r *pb.Record) ttl.Time {
+	if r == nil {
+		return ttl.Never
+	}
+	return ttl.Time(r.Slot)
 }
 
 func indexEntry(collection uint64, key []byte, r *pb.Record) indexChange {
 	return indexChange{expiryKey(collection, ttl.Time(r.Slot), key), expiryValue(r.Revision, recordSize(key, r))}
 }
 
+// schedule has the sweeper look at a collection from a slot on.
 func (t *txn) schedule(collection uint64, slot ttl.Time) {
 	if t.scheduled == nil {
 		t.scheduled = map[uint64]ttl.Time{}

@@ -24,17 +24,35 @@ func (t *txn) sweep(s *pb.Sweep) error {
 		if collection == nil {
 			continue
 		}
-		for _, candidate := range batch.Candidates {
-			r, err := t.record(collection.Id, candidate.Key)
-			if err != nil {
-				return err
-			}
-			if r != nil && r.Revision == candidate.Revision && ttl.Due(ttl.Time(r.Deadline), t.now()) {
-				t.change(collection, candidate.Key, r, nil, pb.Cause_CAUSE_EXPIRED)
-			}
+		if err := t.sweepCollection(collection, batch); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func (t *txn) sweepCollection(c *pb.Collection, batch *pb.Sweep_Batch) error {
+	if upkeep := int(batch.Upkeep); upkeep > 0 {
+		if err := t.rescueChildren(c, upkeep); err != nil {
+			return err
+		}
+		if err := t.rebuild(c.Id, upkeep, !c.Paused && c.SweepRate == 0); err != nil {
+			return err
+		}
+	}
+	if c.Paused {
+		return nil
+	}
+	for _, candidate := range batch.Candidates {
+		r, err := t.record(c.Id, candidate.Key)
+		if r != nil && r.Revision == candidate.Revision {
+			err = t.removeIfDue(c, candidate.Key, r)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return t.cascade(c, int(batch.Cascade))
 }
 
 // resetClock lowers the clock and returns by how much. A record that was due
@@ -51,8 +69,14 @@ func (t *txn) resetClock(reset *pb.ResetClock) (int64, error) {
 	sweep := &pb.Sweep{}
 	records, size := 0, 0
 	for _, id := range slices.Sorted(maps.Keys(t.catalog.byID)) {
-		batch := &pb.Sweep_Batch{CollectionId: id}
+		c, batch := t.catalog.byID[id], &pb.Sweep_Batch{CollectionId: id}
+		if c.Rebuilding {
+			return 0, fault.New(fault.Unavailable, "the clock cannot be reset until the index of %s has been rebuilt; try again", c.Name)
+		}
 		err := walk(t.db, expirySpan(id, t.now()), func(k, v []byte) error {
+			if c.Paused {
+				return invalid("the clock cannot be reset while %s is paused and has due records; rescue them, or resume it", c.Name)
+			}
 			_, _, key := parseExpiryKey(k)
 			revision, n := parseExpiryValue(v)
 			if records, size = records+1, size+n; records > resetRecords || size > resetBytes {
@@ -92,12 +116,47 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 		return ttl.Head{}, err
 	}
 	defer v.Release()
-	if v.catalog.byID[q.Collection] == nil {
+	c := v.catalog.byID[q.Collection]
+	if c == nil {
 		return ttl.Head{Dropped: true}, nil
 	}
-	head := ttl.Head{Next: ttl.Position{Slot: q.Horizon}}
+	tally, err := loadTally(v.snapshot, v.meta, c.Name)
+	if err != nil {
+		return ttl.Head{}, err
+	}
+	head := ttl.Head{Next: ttl.Position{Slot: q.Horizon}, Rate: int(c.SweepRate), Orphans: waiting(tally.Cascades) && !c.Paused}
+	removals := q.Records
+	if c.Rebuilding || waiting(tally.Rescues) {
+		removals, head.Upkeep = removals/2, q.Records
+	}
+	switch {
+	case c.Paused:
+		head.Next = ttl.Position{Slot: ttl.Never} // Resuming starts the sweeper from the beginning.
+		return head, nil
+	case q.Resting:
+		head.Next = q.From
+		return head, nil
+	case head.Rate > 0:
+		removals = min(removals, ttl.Burst(head.Rate))
+	}
+	q.Records = removals
+	if head.Orphans {
+		// With a share of one, the orphans go first.
+		q.Records /= 2
+	}
+	err = v.findDue(q, &head)
+	if head.Orphans {
+		head.Cascade = removals - len(head.Candidates)
+	}
+	if head.Upkeep > 0 {
+		head.Upkeep -= len(head.Candidates) + head.Cascade
+	}
+	return head, err
+}
+
+func (v *View) findDue(q ttl.Query, head *ttl.Head) error {
 	s := span{expiryKey(q.Collection, q.From.Slot, []byte(q.From.Key)), expiryKey(q.Collection, q.Horizon, nil)}
-	err = walk(v.snapshot, s, func(k, value []byte) error {
+	return walk(v.snapshot, s, func(k, value []byte) error {
 		_, slot, key := parseExpiryKey(k)
 		if !ttl.Due(slot, q.Now) || len(head.Candidates) >= q.Records || head.Bytes >= q.Bytes {
 			head.Next = ttl.Position{Slot: slot, Key: string(key)}
@@ -108,5 +167,4 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 		head.Bytes += size
 		return nil
 	})
-	return head, err
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 
+	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -12,6 +13,8 @@ const (
 	answerSpace     = 'a' // issued at, request id: pb.Answer
 	collectionSpace = 'c' // name: pb.Collection
 	feedSpace       = 'f' // name's length, name, last revision: pb.Chunk
+	linkSpace       = 'k' // collection id, the parent's collection id and created revision, key: nothing
+	queueSpace      = 'q' // collection id, lane, number: pb.Departure
 	metaSpace       = 'm' // pb.Meta
 	recordSpace     = 'r' // collection id, key: pb.Record
 	tallySpace      = 't' // name: pb.Tally
@@ -22,6 +25,7 @@ const (
 const (
 	recordPrefix = 1 + 8
 	expiryPrefix = 1 + 8 + 8
+	linkPrefix   = 1 + 8 + 8 + 8
 )
 
 // fitsLayout reports whether a key from outside can be taken apart safely.
@@ -34,7 +38,9 @@ func fitsLayout(key []byte) bool {
 		return len(key) > recordPrefix
 	case expirySpace:
 		return len(key) > expiryPrefix
-	case answerSpace, collectionSpace, feedSpace, metaSpace, tallySpace:
+	case linkSpace:
+		return len(key) > linkPrefix
+	case answerSpace, collectionSpace, feedSpace, metaSpace, queueSpace, tallySpace:
 		return true
 	}
 	return false
@@ -44,6 +50,20 @@ func fitsLayout(key []byte) bool {
 type span struct{ start, end []byte }
 
 func space(first byte) span { return span{[]byte{first}, []byte{first + 1}} }
+
+// after returns the part of s above a key; all of it for none.
+func (s span) after(key []byte) span {
+	return span{higher(s.start, append(slices.Clip(key), 0)), s.end}
+}
+
+// prefixed is the keys that start with a space and some numbers.
+func prefixed(first byte, numbers ...uint64) span {
+	start := []byte{first}
+	for _, n := range numbers {
+		start = binary.BigEndian.AppendUint64(start, n)
+	}
+	return span{start, pastPrefix(start)}
+}
 
 func everything() span { return span{[]byte{0}, []byte{0xff}} }
 
@@ -89,6 +109,22 @@ func parseExpiryValue(v []byte) (revision uint64, size int) {
 	revision, n := binary.Uvarint(v)
 	bytes, _ := binary.Uvarint(v[max(n, 0):])
 	return revision, int(bytes)
+}
+
+func linkKey(collection uint64, key []byte, parent *pb.Parent) []byte {
+	return append(prefixed(linkSpace, collection, parent.CollectionId, parent.CreatedRevision).start, key...)
+}
+
+// linkSpan is a collection's links to one parent or, for a revision of 0, to all of one collection.
+func linkSpan(collection, parentCollection, createdRevision uint64) span {
+	if createdRevision == 0 {
+		return prefixed(linkSpace, collection, parentCollection)
+	}
+	return prefixed(linkSpace, collection, parentCollection, createdRevision)
+}
+
+func queueKey(collection uint64, l lane, number uint64) []byte {
+	return binary.BigEndian.AppendUint64(append(prefixed(queueSpace, collection).start, byte(l)), number)
 }
 
 // The feed goes by name, not by id, so that a watcher follows a collection

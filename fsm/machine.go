@@ -36,7 +36,7 @@ type Applied struct {
 	// Term is that of the entry at Index; 0 if it is not known.
 	Term  uint64
 	Clock ttl.Stamp
-	// Scheduled is the earliest slot written to the expiry index, by collection id.
+	// Scheduled is the earliest slot from which the sweeper has new work, by collection id.
 	Scheduled map[uint64]ttl.Time
 }
 
@@ -46,7 +46,8 @@ type Applied struct {
 //     the log, so every replica agrees on what is due at each entry.
 //   - An entry is one Pebble batch, which carries its index. An entry that is
 //     given again after a restart is recognised by that, and skipped.
-//   - A record with a deadline has exactly one entry in the expiry index.
+//   - A record with a deadline has exactly one entry in the expiry index, unless
+//     it is held. One with a parent has exactly one link.
 //   - Every change takes its own revision, and its event is in the same batch.
 //   - After a storage error nothing more is applied. Going on would skip an
 //     entry that the other replicas applied.

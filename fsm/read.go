@@ -2,8 +2,8 @@ package fsm
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -25,13 +25,22 @@ const (
 
 // Reader reads a View as it stands at some time: a due record is absent.
 type Reader struct {
+	judge
 	view   *View
 	now    ttl.Time
 	outran bool
 }
 
 // At returns a Reader at now, or at the view's own clock if that is later.
-func (v *View) At(now ttl.Time) *Reader { return &Reader{view: v, now: max(now, v.Clock())} }
+func (v *View) At(now ttl.Time) *Reader {
+	return &Reader{view: v, now: max(now, v.Clock()), judge: v.judge()}
+}
+
+func (v *View) judge() judge {
+	return judge{catalog: v.catalog, load: func(collection uint64, key []byte) (*pb.Record, error) {
+		return loadRecord(v.snapshot, collection, key)
+	}}
+}
 
 // Now is the time by which the Reader judges.
 func (r *Reader) Now() ttl.Time { return r.now }
@@ -52,19 +61,44 @@ func (r *Reader) hides(deadline ttl.Time) bool {
 
 // Get returns a live record.
 func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
-	if c := r.view.catalog.byName[collection]; c != nil {
-		record := &pb.Record{}
-		found, err := load(r.view.snapshot, recordKey(c.Id, key), record)
-		if err != nil {
-			return nil, err
-		}
-		if found && !r.hides(ttl.Time(record.Deadline)) {
-			record.Key = key
-			return record, nil
-		}
+	c := r.catalog.byName[collection]
+	if c == nil {
+		return nil, recordNotFound(collection, key)
 	}
-	return nil, recordNotFound(collection, key)
+	record, err := r.load(c.Id, key)
+	if record == nil {
+		return nil, cmp.Or(err, recordNotFound(collection, key))
+	}
+	f, err := r.fate(c.Id, record)
+	if err != nil || r.hides(f.due) {
+		return nil, cmp.Or(err, recordNotFound(collection, key))
+	}
+	return r.present(c, key, record, f), nil
 }
+
+// present returns a record as a read answers with it.
+func (r *Reader) present(c *pb.Collection, key []byte, record *pb.Record, f fate) *pb.Record {
+	answer := r.describe(key, record, f, r.now)
+	answer.Body, answer.Document, answer.Expired = record.Body, record.Document, ttl.Due(f.due, r.now)
+	if f.Invalid {
+		answer.Problem = r.catalog.policies[c.Id].Judge(record).Problem
+	}
+	return answer
+}
+
+// Scope says which stored records a Selection sees.
+type Scope int
+
+const (
+	// Live is those that are not due.
+	Live Scope = iota
+	// IncludingExpired is all of them.
+	IncludingExpired
+	// Held is those under a legal hold.
+	Held
+	// Invalid is the live ones that a rule cannot understand.
+	Invalid
+)
 
 // Selection picks records of one collection. Its empty parts do not narrow it.
 type Selection struct {
@@ -72,6 +106,17 @@ type Selection struct {
 	// From is included and To is not.
 	Prefix, From, To []byte
 	Filter           *filter.Filter
+	Scope            Scope
+}
+
+func (s Selection) matches(key []byte, r *pb.Record) (matched bool, work filter.Work, err error) {
+	if s.Filter == nil {
+		return true, 0, nil
+	}
+	if matched, err = matches(s.Filter, r, &work); err != nil {
+		err = invalid("%s: %v", fault.Name(s.Collection, key), err)
+	}
+	return matched, work, err
 }
 
 func (s Selection) span(id uint64) span {
@@ -87,23 +132,38 @@ func (s Selection) span(id uint64) span {
 func higher(a, b []byte) []byte { return slices.MaxFunc([][]byte{a, b}, bytes.Compare) }
 func lower(a, b []byte) []byte  { return slices.MinFunc([][]byte{a, b}, bytes.Compare) }
 
-// pick decodes a stored record, and returns it if it is live and selected.
-func (r *Reader) pick(s Selection, k, value []byte) (record *pb.Record, work filter.Work, err error) {
-	record = &pb.Record{}
-	if err := proto.Unmarshal(value, record); err != nil || ttl.Due(ttl.Time(record.Deadline), r.view.Clock()) {
-		return nil, 0, err
+func (r *Reader) decode(c *pb.Collection, value []byte) (*pb.Record, fate, error) {
+	record := &pb.Record{}
+	if err := proto.Unmarshal(value, record); err != nil {
+		return nil, fate{}, err
 	}
-	if s.Filter != nil {
-		if matched, err := matches(s.Filter, record, &work); err != nil {
-			return nil, work, invalid("%s: %v", fault.Name(s.Collection, k[recordPrefix:]), err)
-		} else if !matched {
-			return nil, work, nil
+	f, err := r.fate(c.Id, record)
+	return record, f, err
+}
+
+// eachRecord visits every stored record of a collection. A key is valid only during its visit.
+func (r *Reader) eachRecord(ctx context.Context, c *pb.Collection, visit func(key []byte, record *pb.Record, f fate) error) error {
+	return walk(r.view.snapshot, recordSpan(c.Id), func(k, value []byte) error {
+		record, f, err := r.decode(c, value)
+		if err != nil {
+			return err
 		}
+		return cmp.Or(visit(k[recordPrefix:], record, f), ctx.Err())
+	})
+}
+
+// pick decodes a stored record, and returns it as an answer, without its key, if it is selected.
+func (r *Reader) pick(c *pb.Collection, s Selection, k, value []byte) (*pb.Record, error) {
+	record, f, err := r.decode(c, value)
+	if err != nil || s.Scope == Held && !record.Held || s.Scope == Invalid && !f.Invalid ||
+		s.Scope != IncludingExpired && ttl.Due(f.due, r.view.Clock()) {
+		return nil, err
 	}
-	if r.hides(ttl.Time(record.Deadline)) {
-		return nil, work, nil
+	matched, work, err := s.matches(k[recordPrefix:], record)
+	if r.work += int(work); err != nil || !matched || r.hides(f.due) && s.Scope != IncludingExpired {
+		return nil, err
 	}
-	return record, work, nil
+	return r.present(c, nil, record, f), nil
 }
 
 // Scan asks for one page of a Selection.
@@ -136,7 +196,7 @@ func (r *Reader) Scan(s Scan) (Page, error) {
 	if after := recordKey(c.Id, s.After); len(s.After) > 0 && s.Reverse {
 		keys.end = lower(keys.end, after)
 	} else if len(s.After) > 0 {
-		keys.start = higher(keys.start, append(after, 0))
+		keys = keys.after(after)
 	}
 	most := limit.PageRecords
 	if s.Limit > 0 {
@@ -148,7 +208,8 @@ func (r *Reader) Scan(s Scan) (Page, error) {
 		size, examined, examinedBytes int
 	)
 	err := visit(r.view.snapshot, keys, func(k, value []byte) error {
-		record, work, err := r.pick(s.Selection, k, value)
+		before := r.work
+		record, err := r.pick(c, s.Selection, k, value)
 		if err != nil {
 			return err
 		}
@@ -158,7 +219,7 @@ func (r *Reader) Scan(s Scan) (Page, error) {
 			return errEnough
 		}
 		last = append(last[:0], k[recordPrefix:]...)
-		examined, examinedBytes = examined+1, examinedBytes+len(value)+int(work)
+		examined, examinedBytes = examined+1, examinedBytes+len(value)+r.work-before
 		if record != nil {
 			record.Key = bytes.Clone(last)
 			page.Records, size = append(page.Records, record), size+len(k)+len(value)
@@ -174,12 +235,12 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 	if c == nil {
 		return 0, nil
 	}
-	if len(s.Prefix)+len(s.From)+len(s.To) == 0 && s.Filter == nil {
+	if len(s.Prefix)+len(s.From)+len(s.To) == 0 && s.Filter == nil && s.Scope == Live {
 		summary, err := r.Collection(ctx, s.Collection)
 		return summary.Records, err
 	}
 	err = walk(r.view.snapshot, s.span(c.Id), func(k, value []byte) error {
-		record, _, err := r.pick(s, k, value)
+		record, err := r.pick(c, s, k, value)
 		if err != nil {
 			return err
 		}
@@ -189,52 +250,4 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 		return ctx.Err()
 	})
 	return count, err
-}
-
-// Summary describes a collection.
-type Summary struct {
-	Settings *pb.Collection
-	// Records are live. Those in Backlog are due, and not yet swept.
-	Records, Backlog uint64
-	// BacklogSince is when the oldest of the backlog fell due; ttl.Never if there is none.
-	BacklogSince     ttl.Time
-	Bytes, FeedBytes uint64
-	FeedAfter        uint64
-}
-
-// Collection describes one collection.
-func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
-	c := r.view.catalog.byName[name]
-	if c == nil {
-		return Summary{}, collectionNotFound(name)
-	}
-	tally, err := loadTally(r.view.snapshot, r.view.meta, name)
-	if err != nil {
-		return Summary{}, err
-	}
-	s := Summary{
-		Settings: c, BacklogSince: ttl.Never,
-		Bytes: tally.Bytes, FeedBytes: tally.FeedEnd - tally.FeedStart, FeedAfter: tally.FeedAfter,
-	}
-	err = walk(r.view.snapshot, expirySpan(c.Id, r.now), func(k, _ []byte) error {
-		if _, slot, _ := parseExpiryKey(k); r.hides(slot) {
-			s.Backlog, s.BacklogSince = s.Backlog+1, min(s.BacklogSince, slot)
-		}
-		return ctx.Err()
-	})
-	s.Records = tally.Records - s.Backlog
-	return s, err
-}
-
-// Collections describes every collection, in order of name.
-func (r *Reader) Collections(ctx context.Context) ([]Summary, error) {
-	var all []Summary
-	for _, name := range slices.Sorted(maps.Keys(r.view.catalog.byName)) {
-		summary, err := r.Collection(ctx, name)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, summary)
-	}
-	return all, nil
 }

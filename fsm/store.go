@@ -10,6 +10,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/pb"
 )
 
 const (
@@ -88,6 +90,22 @@ type visitor func(key, value []byte) error
 
 func walk(r pebble.Reader, s span, visit visitor) error {
 	return iterate(r, s, (*pebble.Iterator).First, (*pebble.Iterator).Next, visit)
+}
+
+func holdsAny(r pebble.Reader, s span) (found bool, err error) {
+	err = walk(r, s, func(_, _ []byte) error {
+		found = true
+		return errEnough
+	})
+	return found, err
+}
+
+func loadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.Record, error) {
+	record := &pb.Record{}
+	if found, err := load(r, recordKey(collection, key), record); !found || err != nil {
+		return nil, err
+	}
+	return record, nil
 }
 
 func walkBack(r pebble.Reader, s span, visit visitor) error {

@@ -9,21 +9,23 @@ import (
 )
 
 // txn is the changes of one log entry, held in memory until commit. The expiry
-// index and the tallies of records are derived from the cells at commit, so no
-// command can leave them at odds with the records.
+// index, the links to parents and the tallies are derived from the cells at
+// commit, so no command can leave them at odds with the records.
 type txn struct {
-	db      *pebble.DB
-	meta    *pb.Meta
-	catalog *catalog
+	db   *pebble.DB
+	meta *pb.Meta
+	judge
 	// stored is the catalog as the entry found it.
 	stored *catalog
 
-	cells   map[string]*cell // by Pebble key
-	events  []event
-	tallies map[string]*pb.Tally // nil for one to delete
-	answers map[string][]byte    // by Pebble key
-	cleared []span
-	pinned  bool
+	cells      map[string]*cell // by Pebble key
+	events     []event
+	tallies    map[string]*pb.Tally // nil for one to delete
+	answers    map[string][]byte    // by Pebble key
+	departures []departure
+	queued     map[string]*pb.Departure // by Pebble key; nil for one to delete
+	cleared    []span
+	pinned     bool
 	// eventTime is the clock before any reset, whose expiries would otherwise
 	// seem to precede their deadlines.
 	eventTime int64
@@ -31,10 +33,7 @@ type txn struct {
 	// undo reverses the changes to records and collections that the current
 	// command has made. Commands change the rest only when they cannot fail.
 	undo []func()
-	// work is the bytes of bodies read and written so far.
-	work int
 
-	// Set by commit.
 	scheduled map[uint64]ttl.Time
 	garbage   garbage
 }
@@ -43,11 +42,9 @@ type txn struct {
 type cell struct {
 	collection uint64
 	key        []byte
-	// The record as Pebble has it; a size of 0 if it has none.
-	storedSize int
-	storedSlot ttl.Time
-	// record is nil if it was removed. It is replaced, never modified.
-	record *pb.Record
+	// stored is the record as Pebble has it. Each is nil if there is none, and
+	// is replaced, never modified.
+	stored, record *pb.Record
 }
 
 type event struct {
@@ -57,71 +54,14 @@ type event struct {
 
 func newTxn(v *View, index uint64) *txn {
 	t := &txn{
-		db: v.store.db, meta: proto.CloneOf(v.meta), catalog: v.catalog, stored: v.catalog,
+		db: v.store.db, meta: proto.CloneOf(v.meta), stored: v.catalog, queued: map[string]*pb.Departure{},
 		cells: map[string]*cell{}, tallies: map[string]*pb.Tally{}, answers: map[string][]byte{},
 	}
-	t.meta.Applied = index
+	t.meta.Applied, t.judge = index, judge{catalog: v.catalog, load: t.record}
 	return t
 }
 
 func (t *txn) now() ttl.Time { return ttl.Time(t.meta.Clock) }
-
-func recordSize(key []byte, r *pb.Record) int { return len(key) + len(r.Body) }
-
-// record returns what is stored under a key, due or not, or nil.
-func (t *txn) record(collection uint64, key []byte) (*pb.Record, error) {
-	k := recordKey(collection, key)
-	var r *pb.Record
-	if c, ok := t.cells[string(k)]; ok {
-		r = c.record
-	} else {
-		stored := &pb.Record{}
-		found, err := load(t.db, k, stored)
-		if err != nil {
-			return nil, err
-		}
-		if found {
-			r = stored
-		}
-	}
-	t.work += len(r.GetBody())
-	return r, nil
-}
-
-// change replaces old, which record returned, with next, under a new revision
-// and with its event. Either may be nil.
-func (t *txn) change(collection *pb.Collection, key []byte, old, next *pb.Record, cause pb.Cause) {
-	t.meta.Revision++
-	subject := old
-	if next != nil {
-		subject = next
-		next.Revision, next.UpdatedAt, next.Deadline = t.meta.Revision, t.meta.Clock, next.OwnDeadline
-		next.Slot = int64(ttl.Slot(ttl.Time(next.Deadline), t.now()))
-		if old == nil {
-			next.CreatedRevision, next.CreatedAt = next.Revision, next.UpdatedAt
-		}
-		t.work += len(next.Body)
-	}
-	if collection.Feed != pb.Feed_FEED_OFF {
-		t.events = append(t.events, event{collection.Name, &pb.Event{
-			Revision: t.meta.Revision, Cause: cause, Key: key, Existed: old != nil,
-			Deadline: subject.Deadline, CreatedRevision: subject.CreatedRevision,
-		}})
-	}
-
-	k := string(recordKey(collection.Id, key))
-	if c, ok := t.cells[k]; ok {
-		t.undo = append(t.undo, func() { c.record = old })
-		c.record = next
-		return
-	}
-	c := &cell{collection: collection.Id, key: key, storedSlot: ttl.Never, record: next}
-	if old != nil {
-		c.storedSize, c.storedSlot = recordSize(key, old), ttl.Time(old.Slot)
-	}
-	t.cells[k] = c
-	t.undo = append(t.undo, func() { delete(t.cells, k) })
-}
 
 // tally returns a collection's tally, to be changed in place.
 func (t *txn) tally(name string) (*pb.Tally, error) {
@@ -159,19 +99,28 @@ func (t *txn) ownCatalog() *catalog {
 	return t.catalog
 }
 
+// edit changes a collection's settings, other than its policies.
+func (t *txn) edit(id uint64, change func(*pb.Collection)) {
+	old := t.catalog.byID[id]
+	edited := proto.CloneOf(old)
+	change(edited)
+	t.ownCatalog().set(edited)
+	t.undo = append(t.undo, func() { t.catalog.set(old) })
+}
+
 type savepoint struct {
-	revision uint64
-	events   int
+	revision           uint64
+	events, departures int
 }
 
 func (t *txn) savepoint() savepoint {
 	t.undo = t.undo[:0]
-	return savepoint{revision: t.meta.Revision, events: len(t.events)}
+	return savepoint{revision: t.meta.Revision, events: len(t.events), departures: len(t.departures)}
 }
 
 func (t *txn) rollback(to savepoint) {
 	for i := len(t.undo) - 1; i >= 0; i-- {
 		t.undo[i]()
 	}
-	t.meta.Revision, t.events = to.revision, t.events[:to.events]
+	t.meta.Revision, t.events, t.departures, t.ancestors = to.revision, t.events[:to.events], t.departures[:to.departures], nil
 }

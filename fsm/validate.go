@@ -12,6 +12,7 @@ import (
 	"github.com/lapse/lapse/internal/filter"
 	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -27,9 +28,9 @@ func Validate(command *pb.Command) error {
 	case *pb.Command_Write:
 		return validateWrite(c.Write.GetOperations())
 	case *pb.Command_SetCollection:
-		if millis := c.SetCollection.GetDefaultTtl(); millis != 0 {
-			if err := ttl.CheckTTL(millis); err != nil {
-				return invalid("the default TTL: %v", err)
+		for what, millis := range map[string]int64{"default": c.SetCollection.GetDefaultTtl(), "maximum": c.SetCollection.GetMaxTtl()} {
+			if err := ttl.CheckTTL(millis); err != nil && millis != 0 {
+				return invalid("the %s TTL: %v", what, err)
 			}
 		}
 		if feed := c.SetCollection.GetFeed(); feed != pb.Feed_FEED_KEYS && feed != pb.Feed_FEED_OFF {
@@ -38,8 +39,32 @@ func Validate(command *pb.Command) error {
 		return ValidateCollection(c.SetCollection.GetName())
 	case *pb.Command_DropCollection:
 		return ValidateCollection(c.DropCollection.GetName())
+	case *pb.Command_ChangePolicy:
+		if rule := c.ChangePolicy.GetSet(); rule != nil {
+			return ValidateRule(c.ChangePolicy.Collection, rule)
+		}
+		if c.ChangePolicy.GetChange() != nil {
+			return ValidateCollection(c.ChangePolicy.Collection)
+		}
+	case *pb.Command_Rescue:
+		return validateRescue(c.Rescue)
 	}
 	return invalid("the request names nothing to do")
+}
+
+// ValidateRule refuses a rule that no collection of that name can have.
+func ValidateRule(collection string, rule *pb.Rule) error {
+	if err := ValidateCollection(collection); err != nil {
+		return err
+	}
+	if err := policy.Validate(rule); err != nil {
+		return invalid("%s: %v", collection, err)
+	}
+	if len(rule.When) == 0 {
+		return nil
+	}
+	_, err := ParseFilter(rule.When)
+	return err
 }
 
 // ValidateCollection refuses a name that no collection can have.
@@ -106,7 +131,7 @@ func validateWrite(ops []*pb.Operation) error {
 				return fault.At(i, invalid("%s: %v", fault.Name(op.Collection, op.Key), err))
 			}
 		}
-		size += len(op.Key) + len(op.GetPut().GetBody()) + len(op.GetAdd().GetBody()) +
+		size += len(op.Key) + len(op.Parent.GetKey()) + len(op.GetPut().GetBody()) + len(op.GetAdd().GetBody()) +
 			len(op.GetPatch().GetMerge()) + len(op.GetIncrement().GetField()) + len(op.Condition.GetFilter())
 		if size > limit.BatchBytes {
 			return fault.At(i, overLimit("the keys, bodies and filters of this batch come to", limit.BatchBytes))
@@ -116,6 +141,11 @@ func validateWrite(ops []*pb.Operation) error {
 }
 
 func validateTarget(op *pb.Operation) error {
+	if op.Parent != nil {
+		if err := ValidateKey(op.Parent.Collection, op.Parent.Key); err != nil {
+			return invalid("the parent: %v", err)
+		}
+	}
 	if op.GetAdd() == nil {
 		return ValidateKey(op.Collection, op.Key)
 	}
@@ -169,7 +199,7 @@ func validateCondition(op *pb.Operation) error {
 		return nil
 	case c.Absent && (c.Exists || c.Revision != nil || len(c.Filter) > 0):
 		return errors.New("a record cannot be absent and meet another condition")
-	case c.Absent && (op.GetTouch() != nil || op.GetPatch() != nil || op.GetDelete() != nil):
+	case c.Absent && (op.GetTouch() != nil || op.GetPatch() != nil || op.GetDelete() != nil || op.GetHold() != nil):
 		return errors.New("this operation needs a record, so it cannot require that there is none")
 	case len(c.Filter) == 0:
 		return nil

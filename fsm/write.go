@@ -31,9 +31,11 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 		if err != nil {
 			return nil, fault.At(i, err)
 		}
-		records[i] = s.answer(record)
-		read += len(s.stored.GetBody())
-		if op.ReturnBody || op.GetTouch() != nil || op.GetPatch() != nil || op.GetIncrement() != nil {
+		if records[i], err = s.answer(record); err != nil {
+			return nil, err
+		}
+		read += len(s.stored.GetBody()) + s.read
+		if op.ReturnBody || op.GetTouch() != nil || op.GetPatch() != nil || op.GetIncrement() != nil || op.GetHold() != nil {
 			handled += len(record.GetBody())
 		}
 		switch {
@@ -59,6 +61,10 @@ type step struct {
 	collection *pb.Collection
 	// live is stored, unless that is due.
 	stored, live *pb.Record
+	// before is the fate of stored.
+	before fate
+	// read is the bytes of the ancestors that it has read.
+	read int
 	// matching is shared by the conditions of the whole write.
 	matching *filter.Work
 }
@@ -72,7 +78,10 @@ func (t *txn) locate(op *pb.Operation) (step, error) {
 		return s, nil
 	}
 	var err error
-	if s.stored, err = t.record(s.collection.Id, s.key); s.stored != nil && !ttl.Due(ttl.Time(s.stored.Deadline), t.now()) {
+	if s.stored, err = t.record(s.collection.Id, s.key); s.stored == nil {
+		return s, err
+	}
+	if s.before, err = t.fate(s.collection.Id, s.stored); !ttl.Due(s.before.due, t.now()) {
 		s.live = s.stored
 	}
 	return s, err
@@ -99,6 +108,8 @@ func (s *step) operate() (*pb.Record, error) {
 		return s.increment(op.Increment)
 	case *pb.Operation_Delete:
 		return s.delete(op.Delete)
+	case *pb.Operation_Hold:
+		return s.hold(op.Hold)
 	case *pb.Operation_Check:
 		return s.live, nil
 	}
@@ -202,7 +213,10 @@ func (s *step) delete(d *pb.Delete) (*pb.Record, error) {
 		}
 		return nil, s.notFound()
 	}
-	s.change(s.collection, s.key, s.live, nil, pb.Cause_CAUSE_DELETED)
+	if err := s.refuseIfHeld(); err != nil {
+		return nil, err
+	}
+	s.remove(s.collection, s.key, s.live, s.before, pb.Cause_CAUSE_DELETED)
 	return s.live, nil
 }
 
@@ -229,42 +243,20 @@ func (s *step) deadline() (ttl.Time, error) {
 	return deadline, nil
 }
 
-func (s *step) save(body []byte, isDocument bool, deadline ttl.Time, cause pb.Cause) (*pb.Record, error) {
-	if err := checkBodySize(body); err != nil {
-		return nil, s.refuse(fault.Invalid, "%v", err)
-	}
-	if s.collection == nil {
-		var err error
-		if s.collection, err = s.createCollection(s.op.Collection); err != nil {
-			return nil, err
-		}
-	}
-	next := &pb.Record{Body: body, Document: isDocument, OwnDeadline: int64(deadline)}
-	if s.live != nil {
-		next.CreatedRevision, next.CreatedAt, next.Parent = s.live.CreatedRevision, s.live.CreatedAt, s.live.Parent
-	} else if s.stored != nil {
-		s.change(s.collection, s.key, s.stored, nil, pb.Cause_CAUSE_EXPIRED)
-	}
-	s.change(s.collection, s.key, s.live, next, cause)
-	return next, nil
-}
-
 // answer is what the caller is told of a record, which may be nil.
-func (s *step) answer(r *pb.Record) *pb.Record {
+func (s *step) answer(r *pb.Record) (*pb.Record, error) {
 	if r == nil {
-		return &pb.Record{Key: s.key, Deadline: int64(ttl.Never)}
+		return &pb.Record{Key: s.key, Deadline: int64(ttl.Never)}, nil
 	}
-	answer := &pb.Record{
-		Key: s.key, Revision: r.Revision, CreatedRevision: r.CreatedRevision,
-		CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt, Deadline: r.Deadline,
-	}
+	f, err := s.fate(s.collection.Id, r)
+	answer := s.describe(s.key, r, f, s.now())
 	if s.op.GetDelete() != nil {
 		answer.Revision = s.meta.Revision
 	}
 	if s.op.ReturnBody {
 		answer.Body, answer.Document = r.Body, r.Document
 	}
-	return answer
+	return answer, err
 }
 
 func (s *step) notFound() error { return recordNotFound(s.op.Collection, s.key) }

@@ -214,6 +214,9 @@ func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 			t.node.log.Info("lowered the cluster's clock", "by", time.Duration(result.LoweredBy)*time.Millisecond)
 			return result, nil
 		}
+		if err := fault.Decode(result.Failure); !fault.Is(err, fault.Unavailable) {
+			return nil, err
+		}
 		pause(ctx, retryPause) // The backlog has to drain first.
 	}
 }

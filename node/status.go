@@ -20,8 +20,11 @@ type Status struct {
 	Members        []MemberStatus
 	// Records are live. Those in Backlog are due, and not yet swept.
 	Collections, Records, Backlog uint64
-	BacklogAge                    time.Duration
-	Warnings                      []string
+	// BacklogAge leaves out the collections that are paused or have a sweep rate.
+	BacklogAge time.Duration
+	// Sweeping is set while the sweeper has work that nothing holds back.
+	Sweeping bool
+	Warnings []string
 }
 
 // MemberStatus is one member. Unless it is Reachable, the fields after that are zero.
@@ -97,10 +100,15 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 	summaries, err := reader.Collections(ctx)
 	oldest := ttl.Never
 	for _, c := range summaries {
-		s.Records, s.Backlog, oldest = s.Records+c.Records, s.Backlog+c.Backlog, min(oldest, c.BacklogSince)
+		s.Records, s.Backlog, s.Sweeping = s.Records+c.Records, s.Backlog+c.Backlog, s.Sweeping || c.Settings.Rebuilding
+		if c.Settings.Paused {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("the sweep of %s is paused, with %d records due; see: lapse policy resume", c.Settings.Name, c.Backlog))
+		} else if c.Settings.SweepRate == 0 {
+			s.Sweeping, oldest = s.Sweeping || c.Backlog > 0, min(oldest, c.BacklogSince)
+		}
 	}
 	s.Revision, s.Collections = view.Revision(), uint64(len(summaries))
-	if s.Backlog > 0 {
+	if oldest != ttl.Never {
 		s.BacklogAge = reader.Now().Std().Sub(oldest.Std())
 	}
 	if s.BacklogAge >= lateBacklog {

@@ -123,7 +123,9 @@ func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
 		for i, c := range batch.Candidates {
 			candidates[i] = &pb.Sweep_Candidate{Key: c.Key, Revision: c.Revision}
 		}
-		sweep.Batches = append(sweep.Batches, &pb.Sweep_Batch{CollectionId: batch.Collection, Candidates: candidates})
+		sweep.Batches = append(sweep.Batches, &pb.Sweep_Batch{
+			CollectionId: batch.Collection, Candidates: candidates, Cascade: uint32(batch.Cascade), Upkeep: uint32(batch.Upkeep),
+		})
 	}
 	return t.do(ctx, &pb.Command{Kind: &pb.Command_Sweep{Sweep: sweep}})
 }

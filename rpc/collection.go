@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -40,7 +41,14 @@ func (s service) GetCollection(ctx context.Context, req *lapsev1.GetCollectionRe
 func toCollection(s fsm.Summary) *lapsev1.Collection {
 	c := &lapsev1.Collection{
 		Name: s.Settings.Name, Feed: lapsev1.FeedMode_FEED_MODE_KEYS, Records: s.Records, Backlog: s.Backlog,
-		Bytes: s.Bytes, FeedBytes: s.FeedBytes, FeedAfterRevision: s.FeedAfter,
+		Bytes: s.Bytes, FeedBytes: s.FeedBytes, FeedAfterRevision: s.FeedAfter, Invalid: s.Invalid, Held: s.Held,
+		SweepRate: s.Settings.SweepRate, Paused: s.Settings.Paused, Policy: fromPolicy(fsm.PolicyOf(s.Settings)),
+	}
+	if s.Settings.Rebuilding {
+		c.Rebuild = &lapsev1.Rebuild{Done: s.Rebuilt, Total: s.Rebuilt + s.Unbuilt}
+	}
+	if s.Settings.MaxTtl != 0 {
+		c.MaxTtl = duration(s.Settings.MaxTtl)
 	}
 	if s.Settings.Feed == pb.Feed_FEED_OFF {
 		c.Feed = lapsev1.FeedMode_FEED_MODE_OFF
@@ -55,20 +63,31 @@ func duration(millis int64) *durationpb.Duration {
 	return &durationpb.Duration{Seconds: millis / 1000, Nanos: int32(millis%1000) * 1e6}
 }
 
-func (s service) SetCollection(ctx context.Context, req *lapsev1.SetCollectionRequest) (*lapsev1.SetCollectionResponse, error) {
-	set := &pb.SetCollection{Name: req.Collection}
-	if req.GetClearDefaultTtl() {
-		set.DefaultTtl = new(int64(0))
-	} else if req.GetDefaultTtl() != nil {
-		millis, err := toMillis(req.GetDefaultTtl())
-		if err == nil {
-			_, err = ttl.After(s.node.Now(), millis)
-		}
-		if err != nil {
-			return nil, s.fail(invalid("the default TTL: %v", err))
-		}
-		set.DefaultTtl = &millis
+// toSetting translates a change of a TTL: nil for none, and 0 to clear it.
+func (s service) toSetting(which string, d *durationpb.Duration, cleared bool) (*int64, error) {
+	if cleared {
+		return new(int64(0)), nil
 	}
+	if d == nil {
+		return nil, nil
+	}
+	millis, err := toMillis(d)
+	if err == nil {
+		_, err = ttl.After(s.node.Now(), millis)
+	}
+	if err != nil {
+		return nil, invalid("the %s TTL: %v", which, err)
+	}
+	return &millis, nil
+}
+
+func (s service) SetCollection(ctx context.Context, req *lapsev1.SetCollectionRequest) (*lapsev1.SetCollectionResponse, error) {
+	defaultTTL, defaultErr := s.toSetting("default", req.GetDefaultTtl(), req.GetClearDefaultTtl())
+	maxTTL, maxErr := s.toSetting("maximum", req.GetMaxTtl(), req.GetClearMaxTtl())
+	if err := cmp.Or(defaultErr, maxErr); err != nil {
+		return nil, s.fail(err)
+	}
+	set := &pb.SetCollection{Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, SweepRate: req.SweepRate}
 	switch req.Feed {
 	case lapsev1.FeedMode_FEED_MODE_UNSPECIFIED:
 	case lapsev1.FeedMode_FEED_MODE_KEYS:

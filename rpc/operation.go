@@ -74,6 +74,13 @@ func (s *step) expiring(e *lapsev1.Expiry) *step {
 	return s
 }
 
+func (s *step) under(parent *lapsev1.RecordName) *step {
+	if parent != nil {
+		s.op.Parent = &pb.Name{Collection: parent.Collection, Key: parent.Key}
+	}
+	return s
+}
+
 // toMillis rounds a TTL up, so that no record goes early.
 func toMillis(d *durationpb.Duration) (int64, error) {
 	if d.CheckValid() != nil {
@@ -115,13 +122,13 @@ func (s *step) body(v *lapsev1.Value) *pb.Put {
 }
 
 func putStep(r *lapsev1.PutRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry)
+	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry).under(r.Parent)
 	s.op.Kind = &pb.Operation_Put{Put: s.body(r.Value)}
 	return s
 }
 
 func addStep(r *lapsev1.AddRequest) *step {
-	s := newStep(r.Collection, r.Prefix, nil, r.RequestId).expiring(r.Expiry)
+	s := newStep(r.Collection, r.Prefix, nil, r.RequestId).expiring(r.Expiry).under(r.Parent)
 	s.op.Kind = &pb.Operation_Add{Add: s.body(r.Value)}
 	return s
 }

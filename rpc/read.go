@@ -48,10 +48,7 @@ func (s service) Get(ctx context.Context, req *lapsev1.GetRequest) (*lapsev1.Get
 func (s service) Scan(ctx context.Context, req *lapsev1.ScanRequest) (*lapsev1.ScanResponse, error) {
 	as := shape{withValue: true, format: req.Format}
 	selection, selectionErr := toSelection(req.Selection)
-	after, cursorErr := base64.RawURLEncoding.Strict().DecodeString(req.After)
-	if cursorErr != nil || len(after) > limit.Key {
-		cursorErr = invalid("%.40q is not a cursor; give the one that the page before ended with", req.After)
-	}
+	after, cursorErr := fromCursor(req.After)
 	scan := fsm.Scan{Selection: selection, Reverse: req.Reverse, Limit: int(min(req.Limit, limit.PageRecords)), After: after}
 	var page fsm.Page
 	header, err := s.read(ctx, cmp.Or(selectionErr, cursorErr, as.validate()), consistencyOf(req), func(r *fsm.Reader) (err error) {
@@ -78,6 +75,19 @@ func (s service) Count(ctx context.Context, req *lapsev1.CountRequest) (answer *
 	return answer, err
 }
 
+func fromCursor(cursor string) ([]byte, error) {
+	key, err := base64.RawURLEncoding.Strict().DecodeString(cursor)
+	if err != nil || len(key) > limit.Key {
+		return nil, invalid("%.40q is not a cursor; give the one that the page before ended with", cursor)
+	}
+	return key, nil
+}
+
+var scopes = map[lapsev1.Scope]fsm.Scope{
+	lapsev1.Scope_SCOPE_UNSPECIFIED: fsm.Live, lapsev1.Scope_SCOPE_INCLUDE_EXPIRED: fsm.IncludingExpired,
+	lapsev1.Scope_SCOPE_HELD: fsm.Held, lapsev1.Scope_SCOPE_INVALID: fsm.Invalid,
+}
+
 func toSelection(in *lapsev1.Selection) (fsm.Selection, error) {
 	out := fsm.Selection{Collection: in.GetCollection(), Prefix: in.GetPrefix(), From: in.GetFrom(), To: in.GetTo()}
 	if err := fsm.ValidateCollection(out.Collection); err != nil {
@@ -85,6 +95,10 @@ func toSelection(in *lapsev1.Selection) (fsm.Selection, error) {
 	}
 	if longest := max(len(out.Prefix), len(out.From), len(out.To)); longest > limit.Key {
 		return out, invalid("a bound of the scan has %d bytes, and the limit for a key is %d", longest, limit.Key)
+	}
+	var known bool
+	if out.Scope, known = scopes[in.Scope]; !known {
+		return out, invalid("there is no scope %d", in.Scope)
 	}
 	if in.Filter == nil {
 		return out, nil

@@ -28,6 +28,12 @@ func (s shape) record(r *pb.Record) *lapsev1.Record {
 	out.Revision, out.CreatedRevision = r.Revision, r.CreatedRevision
 	out.CreatedAt, out.UpdatedAt = timestamp(ttl.Time(r.CreatedAt)), timestamp(ttl.Time(r.UpdatedAt))
 	out.ExpiresAt = timestamp(ttl.Time(r.Deadline))
+	out.Parent, out.Held, out.Problem, out.Expired = recordName(r.ParentName), r.Held, r.Problem, r.Expired
+	if r.Ancestor != nil {
+		out.ExpiresBy = &lapsev1.Record_Ancestor{Ancestor: recordName(r.Ancestor)}
+	} else if r.Rule != "" {
+		out.ExpiresBy = &lapsev1.Record_Rule{Rule: r.Rule}
+	}
 	switch {
 	case !s.withValue:
 	case !r.Document:
@@ -38,4 +44,11 @@ func (s shape) record(r *pb.Record) *lapsev1.Record {
 		out.Value = &lapsev1.Value{Kind: &lapsev1.Value_Json{Json: string(document.ToJSON(r.Body))}}
 	}
 	return out
+}
+
+func recordName(name *pb.Name) *lapsev1.RecordName {
+	if name == nil {
+		return nil
+	}
+	return &lapsev1.RecordName{Collection: name.Collection, Key: name.Key}
 }

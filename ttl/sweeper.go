@@ -20,11 +20,17 @@ type Candidate struct {
 	Revision uint64
 }
 
-// Batch is candidates of one collection.
+// Batch is the work of one round in one collection.
 type Batch struct {
 	Collection uint64
 	Candidates []Candidate
+	// Cascade is the most children of removed parents to remove.
+	Cascade int
+	// Upkeep is the most records for work that is no removal, such as a rebuild of the index.
+	Upkeep int
 }
+
+func (b Batch) removals() int { return len(b.Candidates) + b.Cascade }
 
 // Query asks for the head of one collection's expiry index.
 type Query struct {
@@ -36,15 +42,21 @@ type Query struct {
 	Now Time
 	// Records and Bytes bound the answer; the last candidate may exceed Bytes.
 	Records, Bytes int
+	// Resting asks for no removals, because the collection's rate has been used up.
+	Resting bool
 }
 
 // Head is the answer to a Query.
 type Head struct {
-	Candidates []Candidate
-	// Bytes is the size of their keys and bodies.
+	Batch
+	// Bytes is the size of the candidates' keys and bodies.
 	Bytes int
 	// Next is the first entry after them, or the horizon if there is none before it.
 	Next Position
+	// Orphans is set if children of removed parents are waiting, in this Batch or not.
+	Orphans bool
+	// Rate is the most removals a second; 0 for no limit.
+	Rate int
 	// Dropped is set if the collection no longer exists.
 	Dropped bool
 }
@@ -110,7 +122,25 @@ type mark struct {
 	at         Position
 	reach      Time
 	served     uint64 // the last round that read this collection
+	// orphans and upkeep are work that the index does not list.
+	orphans, upkeep bool
+	// rested is when the collection's rate allows more removals.
+	rested Time
 }
+
+// next is when the collection has to be looked at again.
+func (m *mark) next() Time {
+	switch {
+	case m.upkeep:
+		return 0
+	case m.orphans:
+		return m.rested
+	}
+	return max(m.at.Slot, m.rested)
+}
+
+// Burst is the most removals that one round makes under a rate.
+func Burst(rate int) int { return max(rate/20, 1) }
 
 // NewSweeper returns a Sweeper that will start at the head of the index.
 func NewSweeper(index Index, leader Leader) *Sweeper {
@@ -174,6 +204,9 @@ func (s *Sweeper) lowerMarks() {
 		for _, collection := range s.index.CollectionIDs() {
 			s.notified[collection] = 0
 		}
+		for _, m := range s.marks {
+			m.rested = 0 // The clock may have been lowered.
+		}
 	}
 	for collection, slot := range s.notified {
 		if m := s.marks[collection]; m == nil {
@@ -190,10 +223,10 @@ func (s *Sweeper) lowerMarks() {
 func (s *Sweeper) dueMarks(now Time) (due []*mark, next Time) {
 	next = Never
 	for _, m := range s.marks {
-		if Due(m.at.Slot, now) {
+		if Due(m.next(), now) {
 			due = append(due, m)
 		} else {
-			next = min(next, m.at.Slot)
+			next = min(next, m.next())
 		}
 	}
 	slices.SortFunc(due, func(a, b *mark) int {
@@ -235,22 +268,26 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 		}
 		head, err := s.index.Head(Query{
 			Collection: m.collection, From: m.at, Horizon: min(now+m.reach, Never), Now: now,
-			Records: min(records, max(records/(len(due)-i), leastShare)), Bytes: bytes,
+			Records: min(records, max(records/(len(due)-i), leastShare)), Bytes: bytes, Resting: now < m.rested,
 		})
 		if err != nil {
 			return err
 		}
-		m.served = s.round
+		m.served, m.orphans, m.upkeep = s.round, head.Orphans, head.Upkeep > 0
 		switch {
 		case head.Dropped:
 			delete(s.marks, m.collection)
-		case len(head.Candidates) == 0:
+		case head.removals()+head.Upkeep == 0:
 			m.at, m.reach = head.Next, min(2*m.reach, Never)
 		default:
-			batches = append(batches, Batch{Collection: m.collection, Candidates: head.Candidates})
-			records, bytes = records-len(head.Candidates), bytes-head.Bytes
+			head.Collection = m.collection
+			batches = append(batches, head.Batch)
+			records, bytes = records-head.removals()-head.Upkeep, bytes-head.Bytes
 			next[m], m.reach = head.Next, nearHorizon
-			backlog = backlog || Due(head.Next.Slot, now)
+			backlog = backlog || Due(head.Next.Slot, now) || m.orphans || m.upkeep
+			if head.Rate > 0 && head.removals() > 0 {
+				m.rested = now + Time((head.removals()*1000+head.Rate-1)/head.Rate)
+			}
 		}
 	}
 	if len(batches) == 0 {

@@ -91,7 +91,8 @@ func (n *Node) Address() string { return n.server.Address }
 func (n *Node) Now() time.Time { return n.clock.Read().Wall.UTC() }
 
 // Advance moves the clock on. When it returns, all that has fallen due has been
-// removed and its events are in the feed. It panics if d is negative, or if the
+// removed and its events are in the feed, unless its collection is paused or has
+// a sweep rate. It panics if d is negative, or if the
 // node has been closed or has failed.
 func (n *Node) Advance(d time.Duration) {
 	if d < 0 {
@@ -109,7 +110,7 @@ func (n *Node) settle() error {
 	defer cancel()
 	for {
 		status, err := n.server.Node.Status(ctx)
-		if err = errors.Join(err, n.server.Node.Err()); err != nil || status.Backlog == 0 && n.server.Node.Ready() {
+		if err = errors.Join(err, n.server.Node.Err()); err != nil || !status.Sweeping && n.server.Node.Ready() {
 			return err
 		}
 		select {

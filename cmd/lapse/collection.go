@@ -30,7 +30,7 @@ func collectionListCommand() *cobra.Command {
 			if s.json {
 				s.collection(c)
 			}
-			rows = append(rows, []string{quoted(c.Name), itoa(c.Records), itoa(c.Backlog), humanize.IBytes(c.Bytes), defaultTTL(c), string(c.Feed)})
+			rows = append(rows, []string{quoted(c.Name), itoa(c.Records), itoa(c.Backlog), humanize.IBytes(c.Bytes), settingOrNone(c.DefaultTTL), string(c.Feed)})
 		}
 		if !s.json {
 			s.table(rows)
@@ -55,12 +55,17 @@ func (s *session) showCollection(ctx context.Context, name string) error {
 func collectionSetCommand() *cobra.Command {
 	s := newSession("set COLL", "Change a collection's settings, and create it if need be",
 		"  lapse collection set sessions --default-ttl 30m")
-	valued(s, "default-ttl", "the TTL of later writes that give no deadline, or none", defaultTTLValue, func(d time.Duration) client.Option {
-		if d == 0 {
-			return client.NoDefaultTTL()
-		}
-		return client.DefaultTTL(d)
-	})
+	setting := func(name, usage string, set func(time.Duration) client.Option, none client.Option) {
+		valued(s, name, usage, ttlOrNoneValue, func(d time.Duration) client.Option {
+			if d == 0 {
+				return none
+			}
+			return set(d)
+		})
+	}
+	setting("default-ttl", "the TTL of later writes that give no deadline, or none", client.DefaultTTL, client.NoDefaultTTL())
+	setting("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
+	s.sweepRateFlag()
 	valued(s, "feed", "what the feed records: keys, or off, which discards its events", text("MODE"),
 		func(mode string) client.Option { return client.Feed(client.FeedMode(mode)) })
 	return s.connected(func(ctx context.Context, args []string) error {
@@ -71,15 +76,15 @@ func collectionSetCommand() *cobra.Command {
 	})
 }
 
-// defaultTTLValue reads "none" as 0.
-func defaultTTLValue(into *time.Duration) pflag.Value {
+// ttlOrNoneValue reads "none" as 0.
+func ttlOrNoneValue(into *time.Duration) pflag.Value {
 	return value[time.Duration]{into, "D", func(text string) (time.Duration, error) {
 		if text == "none" {
 			return 0, nil
 		}
 		d, err := parseDuration(text)
 		if err == nil && d <= 0 {
-			err = errors.New("a TTL must be above zero; to clear the default, give none")
+			err = errors.New("a TTL must be above zero; to clear it, give none")
 		}
 		return d, err
 	}, func(time.Duration) string { return "" }}
@@ -101,13 +106,6 @@ func collectionDropCommand() *cobra.Command {
 	})
 }
 
-func defaultTTL(c client.CollectionInfo) string {
-	if c.DefaultTTL == 0 {
-		return "none"
-	}
-	return formatSetting(c.DefaultTTL)
-}
-
 type collectionJSON struct {
 	Name              string          `json:"name"`
 	DefaultTTLMillis  *int64          `json:"default_ttl_ms"`
@@ -117,15 +115,19 @@ type collectionJSON struct {
 	Bytes             uint64          `json:"bytes"`
 	FeedBytes         uint64          `json:"feed_bytes"`
 	FeedAfterRevision uint64          `json:"feed_after_revision"`
+	MaxTTLMillis      *int64          `json:"max_ttl_ms"`
+	SweepRate         *int            `json:"sweep_rate"`
+	Paused            bool            `json:"paused"`
+	Invalid           uint64          `json:"invalid"`
+	Held              uint64          `json:"held"`
 }
 
 func (p *printer) collection(c client.CollectionInfo) {
 	if p.json {
-		out := collectionJSON{c.Name, nil, c.Feed, c.Records, c.Backlog, c.Bytes, c.FeedBytes, c.FeedAfterRevision}
-		if c.DefaultTTL != 0 {
-			out.DefaultTTLMillis = new(c.DefaultTTL.Milliseconds())
-		}
-		p.object(out)
+		p.object(collectionJSON{
+			c.Name, orNull(c.DefaultTTL.Milliseconds()), c.Feed, c.Records, c.Backlog, c.Bytes, c.FeedBytes, c.FeedAfterRevision,
+			orNull(c.MaxTTL.Milliseconds()), orNull(c.SweepRate), c.Paused, c.Invalid, c.Held,
+		})
 		return
 	}
 	feed := string(c.Feed)
@@ -134,9 +136,11 @@ func (p *printer) collection(c client.CollectionInfo) {
 	}
 	p.table([][]string{
 		{"name", quoted(c.Name)},
-		{"records", fmt.Sprintf("%d live, %d due and not yet swept", c.Records, c.Backlog)},
+		{"records", describeRecords(c)},
 		{"size", humanize.IBytes(c.Bytes)},
-		{"default TTL", defaultTTL(c)},
+		{"default TTL", settingOrNone(c.DefaultTTL)},
+		{"maximum TTL", settingOrNone(c.MaxTTL)},
+		{"sweeper", describeSweeper(c)},
 		{"feed", feed},
 	})
 }

@@ -25,21 +25,40 @@ func newKeyJSON(key string) keyJSON {
 
 type recordJSON struct {
 	keyJSON
-	Value           any     `json:"value,omitempty"`
-	ValueBase64     []byte  `json:"value_base64,omitempty"`
-	Revision        uint64  `json:"revision"`
-	CreatedRevision uint64  `json:"created_revision"`
-	CreatedAt       *string `json:"created_at"`
-	UpdatedAt       *string `json:"updated_at"`
-	ExpiresAt       *string `json:"expires_at"`
-	TTLMillis       *int64  `json:"ttl_ms"`
-	Cursor          string  `json:"cursor,omitempty"`
+	Value           any       `json:"value,omitempty"`
+	ValueBase64     []byte    `json:"value_base64,omitempty"`
+	Revision        uint64    `json:"revision"`
+	CreatedRevision uint64    `json:"created_revision"`
+	CreatedAt       *string   `json:"created_at"`
+	UpdatedAt       *string   `json:"updated_at"`
+	ExpiresAt       *string   `json:"expires_at"`
+	TTLMillis       *int64    `json:"ttl_ms"`
+	Rule            string    `json:"rule,omitempty"`
+	Ancestor        *nameJSON `json:"ancestor,omitempty"`
+	Parent          *nameJSON `json:"parent,omitempty"`
+	Held            bool      `json:"held,omitempty"`
+	Problem         string    `json:"problem,omitempty"`
+	Expired         bool      `json:"expired,omitempty"`
+	Cursor          string    `json:"cursor,omitempty"`
+}
+
+type nameJSON struct {
+	Collection string `json:"collection"`
+	keyJSON
+}
+
+func newNameJSON(name client.RecordName) *nameJSON {
+	if name.Collection == "" {
+		return nil
+	}
+	return &nameJSON{name.Collection, newKeyJSON(name.Key)}
 }
 
 func newRecordJSON(r client.Record) recordJSON {
 	out := recordJSON{
 		keyJSON: newKeyJSON(r.Key), Revision: r.Revision, CreatedRevision: r.CreatedRevision, Cursor: r.Cursor,
 		CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt), ExpiresAt: timeJSON(r.ExpiresAt),
+		Rule: r.Rule, Ancestor: newNameJSON(r.Ancestor), Parent: newNameJSON(r.Parent), Held: r.Held, Problem: r.Problem, Expired: r.Expired,
 	}
 	if !r.ExpiresAt.IsZero() {
 		out.TTLMillis = new(millisLeft(r))
@@ -62,6 +81,8 @@ func millisLeft(r client.Record) int64 { return max(r.ExpiresAt.UnixMilli()-r.As
 func timeLeft(r client.Record) string {
 	left, expires := r.TTL()
 	switch {
+	case r.Held:
+		return "held"
 	case !expires:
 		return "never expires"
 	case left == 0:
@@ -70,6 +91,17 @@ func timeLeft(r client.Record) string {
 		return fmt.Sprintf("expires in %dd", millisLeft(r)/int64(day/time.Millisecond))
 	}
 	return "expires in " + formatDuration(left)
+}
+
+// reason says what gives a record its deadline, unless that is its own.
+func reason(r client.Record) string {
+	switch {
+	case r.Rule != "":
+		return " by rule " + quoted(r.Rule)
+	case r.Ancestor.Collection != "":
+		return " with " + recordName(r.Ancestor.Collection, r.Ancestor.Key)
+	}
+	return ""
 }
 
 func recordName(collection, key string) string {
@@ -92,7 +124,13 @@ func (p *printer) record(collection string, r client.Record) {
 	if !r.ExpiresAt.IsZero() {
 		state += " (" + r.ExpiresAt.Format(document.TimeLayout) + ")"
 	}
+	if state += reason(r); r.Parent.Collection != "" && r.Parent != r.Ancestor {
+		state += ", child of " + recordName(r.Parent.Collection, r.Parent.Key)
+	}
 	p.describe(collection, r, state)
+	if r.Problem != "" && !p.json {
+		p.remark("warning: %s", printable(r.Problem, ""))
+	}
 }
 
 func (p *printer) removed(collection string, r client.Record) { p.describe(collection, r, "deleted") }
@@ -126,7 +164,10 @@ func (p *printer) row(r client.Record) {
 		p.object(newRecordJSON(r))
 		return
 	}
-	p.printf("%-20s  revision %-6d %-19s %s\n", quoted(r.Key), r.Revision, timeLeft(r), bodyText(r))
+	p.printf("%-20s  revision %-6d %-19s %s\n", quoted(r.Key), r.Revision, timeLeft(r)+reason(r), bodyText(r))
+	if r.Problem != "" {
+		p.printf("  invalid: %s\n", printable(r.Problem, ""))
+	}
 }
 
 // body prints opaque bytes exactly, and a document as one line.

@@ -15,6 +15,7 @@ func putCommand() *cobra.Command {
   lapse put locks report worker-1 --ttl 10s --if-absent`)
 	s.deadlineFlags()
 	s.toggle("keep-ttl", "leave the deadline of a live record as it is", client.KeepTTL())
+	s.parentFlag()
 	s.toggle("if-absent", "only if there is no such record", client.IfAbsent())
 	s.conditionFlags()
 	return s.writesValue(func(ctx context.Context, args []string, value any) (client.Record, error) {
@@ -27,6 +28,7 @@ func addCommand() *cobra.Command {
 		`  lapse add messages '{"text": "hello"}' --prefix room-7/ --ttl 7d`)
 	valued(s, "prefix", "start the key with this", text("P"), client.Prefix)
 	s.deadlineFlags()
+	s.parentFlag()
 	return s.writesValue(func(ctx context.Context, args []string, value any) (client.Record, error) {
 		return s.db.Collection(args[0]).Add(ctx, value, s.options()...)
 	})

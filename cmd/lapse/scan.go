@@ -23,6 +23,7 @@ func scanCommand() *cobra.Command {
 	s.Flags().Var(intValue(&most), "limit", "stop after this many records")
 	valued(s, "after", "continue behind the record that had this cursor", text("CURSOR"), client.After)
 	count := s.Flags().Bool("count", false, "print only how many there are")
+	s.toggle("include-expired", "show the records that are due and not yet swept, too", client.IncludeExpired())
 	s.staleFlag()
 	s.exclusive = append(s.exclusive, []string{"count", "limit"}, []string{"count", "after"}, []string{"count", "reverse"})
 	s.PreRunE = func(*cobra.Command, []string) error {

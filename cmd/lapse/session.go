@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -130,6 +131,23 @@ func (s *session) conditionFlags() {
 	s.toggle("if-exists", "only if the record exists", client.IfExists())
 	valued(s, "if-revision", "only if the record is at this revision", revisionValue, client.IfRevision)
 	valued(s, "if", "only if the stored document matches this filter", filterValue, func(filter string) client.Option { return client.If(filter) })
+}
+
+func (s *session) parentFlag() {
+	valued(s, "parent", "go when this record does", func(into *client.RecordName) pflag.Value {
+		return value[client.RecordName]{into, "COLL/KEY", func(text string) (client.RecordName, error) {
+			collection, key, _ := strings.Cut(text, "/")
+			if collection == "" || key == "" {
+				return client.RecordName{}, errors.New("give a collection and a key, as in sessions/ada")
+			}
+			return client.RecordName{Collection: collection, Key: key}, nil
+		}, func(client.RecordName) string { return "" }}
+	}, func(parent client.RecordName) client.Option { return client.Parent(parent.Collection, parent.Key) })
+}
+
+func (s *session) sweepRateFlag() {
+	valued(s, "sweep-rate", "remove at most this many records a second; 0 for no limit", intValue,
+		func(rate int64) client.Option { return client.SweepRate(int(rate)) })
 }
 
 func (s *session) staleFlag() {

@@ -73,7 +73,10 @@ func newStatusJSON(s client.Status) statusJSON {
 func (p *printer) status(s client.Status) {
 	backlog := "none"
 	if s.Backlog > 0 {
-		backlog = fmt.Sprintf("%d due and not yet swept, the oldest for %s", s.Backlog, formatDuration(s.BacklogAge))
+		backlog = fmt.Sprintf("%d due and not yet swept", s.Backlog)
+	}
+	if s.BacklogAge > 0 {
+		backlog += ", the oldest for " + formatDuration(s.BacklogAge)
 	}
 	p.table([][]string{
 		{"cluster", fmt.Sprintf("%s, as seen by %s", cmp.Or(s.ClusterID, "none"), s.Member)},

@@ -22,7 +22,7 @@ func watchCommand() *cobra.Command {
 			}
 			return client.AfterRevision(revision)
 		})
-	valued(s, "only", "only these causes: put, touched, deleted, expired, dropped",
+	valued(s, "only", "only these causes: put, touched, deleted, expired, cascade, dropped",
 		func(into *[]string) pflag.Value { return listValue(into, "CAUSE") },
 		func(names []string) client.Option {
 			causes := make([]client.Cause, len(names))
@@ -72,7 +72,7 @@ func (p *printer) event(e client.Event) {
 	switch {
 	case e.Cause == client.Expired:
 		p.printf("  %s after its deadline", formatDuration(e.Time.Sub(e.ExpiresAt)))
-	case e.Cause != client.Deleted && !e.ExpiresAt.IsZero():
+	case e.Cause != client.Deleted && e.Cause != client.Cascade && !e.ExpiresAt.IsZero():
 		p.printf("  expires %s", e.ExpiresAt.Format(document.TimeLayout))
 	}
 	p.printf("\n")

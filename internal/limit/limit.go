@@ -22,6 +22,17 @@ const (
 	// Collections is the most collections in a cluster.
 	Collections = 10_000
 
+	// Rules is the most rules in a policy, and PolicyBytes their size together.
+	Rules, PolicyBytes = 64, 256 << 10
+	// RuleName is the longest name of a rule, in bytes.
+	RuleName = 128
+	// PendingPolicies is the most changes of a policy that one rebuild covers.
+	PendingPolicies = 16
+	// Ancestors is the most records above a record: its parent, and so on up.
+	Ancestors = 8
+	// ChildCollections is the most collections that hold children of one collection's records.
+	ChildCollections = 32
+
 	// BatchOperations is the most operations in an atomic batch.
 	BatchOperations = 1000
 	// BatchBytes bounds the keys, bodies and filters that a batch sends, and

@@ -105,6 +105,8 @@ type Command struct {
 	//	*Command_TrimFeed
 	//	*Command_ResetClock
 	//	*Command_Pin
+	//	*Command_ChangePolicy
+	//	*Command_Rescue
 	Kind          isCommand_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -226,6 +228,24 @@ func (x *Command) GetPin() *Pin {
 	return nil
 }
 
+func (x *Command) GetChangePolicy() *ChangePolicy {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ChangePolicy); ok {
+			return x.ChangePolicy
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRescue() *Rescue {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Rescue); ok {
+			return x.Rescue
+		}
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -262,6 +282,14 @@ type Command_Pin struct {
 	Pin *Pin `protobuf:"bytes,9,opt,name=pin,proto3,oneof"`
 }
 
+type Command_ChangePolicy struct {
+	ChangePolicy *ChangePolicy `protobuf:"bytes,10,opt,name=change_policy,json=changePolicy,proto3,oneof"`
+}
+
+type Command_Rescue struct {
+	Rescue *Rescue `protobuf:"bytes,11,opt,name=rescue,proto3,oneof"`
+}
+
 func (*Command_Write) isCommand_Kind() {}
 
 func (*Command_SetCollection) isCommand_Kind() {}
@@ -277,6 +305,10 @@ func (*Command_TrimFeed) isCommand_Kind() {}
 func (*Command_ResetClock) isCommand_Kind() {}
 
 func (*Command_Pin) isCommand_Kind() {}
+
+func (*Command_ChangePolicy) isCommand_Kind() {}
+
+func (*Command_Rescue) isCommand_Kind() {}
 
 type RequestId struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -393,7 +425,10 @@ type Operation struct {
 	//	*Operation_Increment
 	//	*Operation_Delete
 	//	*Operation_Check
-	Kind          isOperation_Kind `protobuf_oneof:"kind"`
+	//	*Operation_Hold
+	Kind isOperation_Kind `protobuf_oneof:"kind"`
+	// For put and add.
+	Parent        *Name `protobuf:"bytes,14,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -533,6 +568,22 @@ func (x *Operation) GetCheck() *Check {
 	return nil
 }
 
+func (x *Operation) GetHold() *Hold {
+	if x != nil {
+		if x, ok := x.Kind.(*Operation_Hold); ok {
+			return x.Hold
+		}
+	}
+	return nil
+}
+
+func (x *Operation) GetParent() *Name {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
 type isOperation_Kind interface {
 	isOperation_Kind()
 }
@@ -565,6 +616,10 @@ type Operation_Check struct {
 	Check *Check `protobuf:"bytes,12,opt,name=check,proto3,oneof"`
 }
 
+type Operation_Hold struct {
+	Hold *Hold `protobuf:"bytes,13,opt,name=hold,proto3,oneof"`
+}
+
 func (*Operation_Put) isOperation_Kind() {}
 
 func (*Operation_Add) isOperation_Kind() {}
@@ -578,6 +633,8 @@ func (*Operation_Increment) isOperation_Kind() {}
 func (*Operation_Delete) isOperation_Kind() {}
 
 func (*Operation_Check) isOperation_Kind() {}
+
+func (*Operation_Hold) isOperation_Kind() {}
 
 type Condition struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -1028,19 +1085,66 @@ func (*Check) Descriptor() ([]byte, []int) {
 	return file_internal_pb_log_proto_rawDescGZIP(), []int{12}
 }
 
+type Hold struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Release       bool                   `protobuf:"varint,1,opt,name=release,proto3" json:"release,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hold) Reset() {
+	*x = Hold{}
+	mi := &file_internal_pb_log_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hold) ProtoMessage() {}
+
+func (x *Hold) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_log_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hold.ProtoReflect.Descriptor instead.
+func (*Hold) Descriptor() ([]byte, []int) {
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Hold) GetRelease() bool {
+	if x != nil {
+		return x.Release
+	}
+	return false
+}
+
 type SetCollection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// 0 clears it.
-	DefaultTtl    *int64 `protobuf:"varint,2,opt,name=default_ttl,json=defaultTtl,proto3,oneof" json:"default_ttl,omitempty"`
-	Feed          *Feed  `protobuf:"varint,3,opt,name=feed,proto3,enum=lapse.internal.Feed,oneof" json:"feed,omitempty"`
+	DefaultTtl *int64 `protobuf:"varint,2,opt,name=default_ttl,json=defaultTtl,proto3,oneof" json:"default_ttl,omitempty"`
+	Feed       *Feed  `protobuf:"varint,3,opt,name=feed,proto3,enum=lapse.internal.Feed,oneof" json:"feed,omitempty"`
+	// 0 clears either.
+	MaxTtl        *int64  `protobuf:"varint,4,opt,name=max_ttl,json=maxTtl,proto3,oneof" json:"max_ttl,omitempty"`
+	SweepRate     *uint32 `protobuf:"varint,5,opt,name=sweep_rate,json=sweepRate,proto3,oneof" json:"sweep_rate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_internal_pb_log_proto_msgTypes[13]
+	mi := &file_internal_pb_log_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1052,7 +1156,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[13]
+	mi := &file_internal_pb_log_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1065,7 +1169,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{13}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SetCollection) GetName() string {
@@ -1089,6 +1193,198 @@ func (x *SetCollection) GetFeed() Feed {
 	return Feed_FEED_KEYS
 }
 
+func (x *SetCollection) GetMaxTtl() int64 {
+	if x != nil && x.MaxTtl != nil {
+		return *x.MaxTtl
+	}
+	return 0
+}
+
+func (x *SetCollection) GetSweepRate() uint32 {
+	if x != nil && x.SweepRate != nil {
+		return *x.SweepRate
+	}
+	return 0
+}
+
+type ChangePolicy struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// Types that are valid to be assigned to Change:
+	//
+	//	*ChangePolicy_Set
+	//	*ChangePolicy_Clear
+	//	*ChangePolicy_Paused
+	Change        isChangePolicy_Change `protobuf_oneof:"change"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangePolicy) Reset() {
+	*x = ChangePolicy{}
+	mi := &file_internal_pb_log_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangePolicy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangePolicy) ProtoMessage() {}
+
+func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_log_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
+func (*ChangePolicy) Descriptor() ([]byte, []int) {
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ChangePolicy) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *ChangePolicy) GetChange() isChangePolicy_Change {
+	if x != nil {
+		return x.Change
+	}
+	return nil
+}
+
+func (x *ChangePolicy) GetSet() *Rule {
+	if x != nil {
+		if x, ok := x.Change.(*ChangePolicy_Set); ok {
+			return x.Set
+		}
+	}
+	return nil
+}
+
+func (x *ChangePolicy) GetClear() string {
+	if x != nil {
+		if x, ok := x.Change.(*ChangePolicy_Clear); ok {
+			return x.Clear
+		}
+	}
+	return ""
+}
+
+func (x *ChangePolicy) GetPaused() bool {
+	if x != nil {
+		if x, ok := x.Change.(*ChangePolicy_Paused); ok {
+			return x.Paused
+		}
+	}
+	return false
+}
+
+type isChangePolicy_Change interface {
+	isChangePolicy_Change()
+}
+
+type ChangePolicy_Set struct {
+	Set *Rule `protobuf:"bytes,2,opt,name=set,proto3,oneof"`
+}
+
+type ChangePolicy_Clear struct {
+	// A rule's name, or empty for all.
+	Clear string `protobuf:"bytes,3,opt,name=clear,proto3,oneof"`
+}
+
+type ChangePolicy_Paused struct {
+	Paused bool `protobuf:"varint,4,opt,name=paused,proto3,oneof"`
+}
+
+func (*ChangePolicy_Set) isChangePolicy_Change() {}
+
+func (*ChangePolicy_Clear) isChangePolicy_Change() {}
+
+func (*ChangePolicy_Paused) isChangePolicy_Change() {}
+
+// Rescue writes the next few due records again.
+type Rescue struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// BSON.
+	Filter []byte `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// 0 leaves their own deadlines.
+	Ttl           int64  `protobuf:"varint,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	After         []byte `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rescue) Reset() {
+	*x = Rescue{}
+	mi := &file_internal_pb_log_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rescue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rescue) ProtoMessage() {}
+
+func (x *Rescue) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_log_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
+func (*Rescue) Descriptor() ([]byte, []int) {
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Rescue) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *Rescue) GetFilter() []byte {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *Rescue) GetTtl() int64 {
+	if x != nil {
+		return x.Ttl
+	}
+	return 0
+}
+
+func (x *Rescue) GetAfter() []byte {
+	if x != nil {
+		return x.After
+	}
+	return nil
+}
+
 type DropCollection struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1098,7 +1394,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_internal_pb_log_proto_msgTypes[14]
+	mi := &file_internal_pb_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1110,7 +1406,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[14]
+	mi := &file_internal_pb_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1123,7 +1419,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{14}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DropCollection) GetName() string {
@@ -1142,7 +1438,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_internal_pb_log_proto_msgTypes[15]
+	mi := &file_internal_pb_log_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1450,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[15]
+	mi := &file_internal_pb_log_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1463,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{15}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{18}
 }
 
 // Sweep removes each record that is still at the revision named, and due.
@@ -1180,7 +1476,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_internal_pb_log_proto_msgTypes[16]
+	mi := &file_internal_pb_log_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1488,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[16]
+	mi := &file_internal_pb_log_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1501,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{16}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -1226,7 +1522,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_internal_pb_log_proto_msgTypes[17]
+	mi := &file_internal_pb_log_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1534,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[17]
+	mi := &file_internal_pb_log_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1547,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{17}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -1278,7 +1574,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_internal_pb_log_proto_msgTypes[18]
+	mi := &file_internal_pb_log_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1290,7 +1586,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[18]
+	mi := &file_internal_pb_log_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1303,7 +1599,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{18}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -1322,7 +1618,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_internal_pb_log_proto_msgTypes[19]
+	mi := &file_internal_pb_log_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1334,7 +1630,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[19]
+	mi := &file_internal_pb_log_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1347,7 +1643,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{19}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{22}
 }
 
 type Sweep_Candidate struct {
@@ -1360,7 +1656,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_internal_pb_log_proto_msgTypes[20]
+	mi := &file_internal_pb_log_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1372,7 +1668,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[20]
+	mi := &file_internal_pb_log_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1385,7 +1681,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{16, 0}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{19, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -1403,16 +1699,20 @@ func (x *Sweep_Candidate) GetRevision() uint64 {
 }
 
 type Sweep_Batch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CollectionId  uint64                 `protobuf:"varint,1,opt,name=collection_id,json=collectionId,proto3" json:"collection_id,omitempty"`
-	Candidates    []*Sweep_Candidate     `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	CollectionId uint64                 `protobuf:"varint,1,opt,name=collection_id,json=collectionId,proto3" json:"collection_id,omitempty"`
+	Candidates   []*Sweep_Candidate     `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
+	// The most children of removed parents to remove.
+	Cascade uint32 `protobuf:"varint,3,opt,name=cascade,proto3" json:"cascade,omitempty"`
+	// The most records to rescue with their parents, or to rebuild the index for.
+	Upkeep        uint32 `protobuf:"varint,4,opt,name=upkeep,proto3" json:"upkeep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_internal_pb_log_proto_msgTypes[21]
+	mi := &file_internal_pb_log_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1424,7 +1724,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[21]
+	mi := &file_internal_pb_log_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1437,7 +1737,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{16, 1}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{19, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -1454,6 +1754,20 @@ func (x *Sweep_Batch) GetCandidates() []*Sweep_Candidate {
 	return nil
 }
 
+func (x *Sweep_Batch) GetCascade() uint32 {
+	if x != nil {
+		return x.Cascade
+	}
+	return 0
+}
+
+func (x *Sweep_Batch) GetUpkeep() uint32 {
+	if x != nil {
+		return x.Upkeep
+	}
+	return 0
+}
+
 var File_internal_pb_log_proto protoreflect.FileDescriptor
 
 const file_internal_pb_log_proto_rawDesc = "" +
@@ -1464,7 +1778,7 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12\x1f\n" +
 	"\vclock_epoch\x18\x03 \x01(\x04R\n" +
 	"clockEpoch\x123\n" +
-	"\bcommands\x18\x04 \x03(\v2\x17.lapse.internal.CommandR\bcommands\"\x89\x04\n" +
+	"\bcommands\x18\x04 \x03(\v2\x17.lapse.internal.CommandR\bcommands\"\x80\x05\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -1476,7 +1790,10 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\ttrim_feed\x18\a \x01(\v2\x18.lapse.internal.TrimFeedH\x00R\btrimFeed\x12=\n" +
 	"\vreset_clock\x18\b \x01(\v2\x1a.lapse.internal.ResetClockH\x00R\n" +
 	"resetClock\x12'\n" +
-	"\x03pin\x18\t \x01(\v2\x13.lapse.internal.PinH\x00R\x03pinB\x06\n" +
+	"\x03pin\x18\t \x01(\v2\x13.lapse.internal.PinH\x00R\x03pin\x12C\n" +
+	"\rchange_policy\x18\n" +
+	" \x01(\v2\x1c.lapse.internal.ChangePolicyH\x00R\fchangePolicy\x120\n" +
+	"\x06rescue\x18\v \x01(\v2\x16.lapse.internal.RescueH\x00R\x06rescueB\x06\n" +
 	"\x04kind\"8\n" +
 	"\tRequestId\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1b\n" +
@@ -1484,7 +1801,7 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\x05Write\x129\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x19.lapse.internal.OperationR\n" +
-	"operations\"\x9b\x04\n" +
+	"operations\"\xf5\x04\n" +
 	"\tOperation\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1501,7 +1818,9 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\tincrement\x18\n" +
 	" \x01(\v2\x19.lapse.internal.IncrementH\x00R\tincrement\x120\n" +
 	"\x06delete\x18\v \x01(\v2\x16.lapse.internal.DeleteH\x00R\x06delete\x12-\n" +
-	"\x05check\x18\f \x01(\v2\x15.lapse.internal.CheckH\x00R\x05checkB\x06\n" +
+	"\x05check\x18\f \x01(\v2\x15.lapse.internal.CheckH\x00R\x05check\x12*\n" +
+	"\x04hold\x18\r \x01(\v2\x14.lapse.internal.HoldH\x00R\x04hold\x12,\n" +
+	"\x06parent\x18\x0e \x01(\v2\x14.lapse.internal.NameR\x06parentB\x06\n" +
 	"\x04kind\"\x81\x01\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06absent\x18\x01 \x01(\bR\x06absent\x12\x16\n" +
@@ -1530,27 +1849,52 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\x06Delete\x12\x1d\n" +
 	"\n" +
 	"missing_ok\x18\x01 \x01(\bR\tmissingOk\"\a\n" +
-	"\x05Check\"\x91\x01\n" +
+	"\x05Check\" \n" +
+	"\x04Hold\x12\x18\n" +
+	"\arelease\x18\x01 \x01(\bR\arelease\"\xee\x01\n" +
 	"\rSetCollection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\vdefault_ttl\x18\x02 \x01(\x03H\x00R\n" +
 	"defaultTtl\x88\x01\x01\x12-\n" +
-	"\x04feed\x18\x03 \x01(\x0e2\x14.lapse.internal.FeedH\x01R\x04feed\x88\x01\x01B\x0e\n" +
+	"\x04feed\x18\x03 \x01(\x0e2\x14.lapse.internal.FeedH\x01R\x04feed\x88\x01\x01\x12\x1c\n" +
+	"\amax_ttl\x18\x04 \x01(\x03H\x02R\x06maxTtl\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"sweep_rate\x18\x05 \x01(\rH\x03R\tsweepRate\x88\x01\x01B\x0e\n" +
 	"\f_default_ttlB\a\n" +
-	"\x05_feed\"$\n" +
+	"\x05_feedB\n" +
+	"\n" +
+	"\b_max_ttlB\r\n" +
+	"\v_sweep_rate\"\x94\x01\n" +
+	"\fChangePolicy\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12(\n" +
+	"\x03set\x18\x02 \x01(\v2\x14.lapse.internal.RuleH\x00R\x03set\x12\x16\n" +
+	"\x05clear\x18\x03 \x01(\tH\x00R\x05clear\x12\x18\n" +
+	"\x06paused\x18\x04 \x01(\bH\x00R\x06pausedB\b\n" +
+	"\x06change\"h\n" +
+	"\x06Rescue\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x16\n" +
+	"\x06filter\x18\x02 \x01(\fR\x06filter\x12\x10\n" +
+	"\x03ttl\x18\x03 \x01(\x03R\x03ttl\x12\x14\n" +
+	"\x05after\x18\x04 \x01(\fR\x05after\"$\n" +
 	"\x0eDropCollection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x06\n" +
-	"\x04Tick\"\xe8\x01\n" +
+	"\x04Tick\"\x9b\x02\n" +
 	"\x05Sweep\x125\n" +
 	"\abatches\x18\x01 \x03(\v2\x1b.lapse.internal.Sweep.BatchR\abatches\x1a9\n" +
 	"\tCandidate\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1a\n" +
-	"\brevision\x18\x02 \x01(\x04R\brevision\x1am\n" +
+	"\brevision\x18\x02 \x01(\x04R\brevision\x1a\x9f\x01\n" +
 	"\x05Batch\x12#\n" +
 	"\rcollection_id\x18\x01 \x01(\x04R\fcollectionId\x12?\n" +
 	"\n" +
 	"candidates\x18\x02 \x03(\v2\x1f.lapse.internal.Sweep.CandidateR\n" +
-	"candidates\"D\n" +
+	"candidates\x12\x18\n" +
+	"\acascade\x18\x03 \x01(\rR\acascade\x12\x16\n" +
+	"\x06upkeep\x18\x04 \x01(\rR\x06upkeep\"D\n" +
 	"\bTrimFeed\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1573,7 +1917,7 @@ func file_internal_pb_log_proto_rawDescGZIP() []byte {
 	return file_internal_pb_log_proto_rawDescData
 }
 
-var file_internal_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_internal_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_internal_pb_log_proto_goTypes = []any{
 	(*Entry)(nil),           // 0: lapse.internal.Entry
 	(*Command)(nil),         // 1: lapse.internal.Command
@@ -1588,46 +1932,56 @@ var file_internal_pb_log_proto_goTypes = []any{
 	(*Increment)(nil),       // 10: lapse.internal.Increment
 	(*Delete)(nil),          // 11: lapse.internal.Delete
 	(*Check)(nil),           // 12: lapse.internal.Check
-	(*SetCollection)(nil),   // 13: lapse.internal.SetCollection
-	(*DropCollection)(nil),  // 14: lapse.internal.DropCollection
-	(*Tick)(nil),            // 15: lapse.internal.Tick
-	(*Sweep)(nil),           // 16: lapse.internal.Sweep
-	(*TrimFeed)(nil),        // 17: lapse.internal.TrimFeed
-	(*ResetClock)(nil),      // 18: lapse.internal.ResetClock
-	(*Pin)(nil),             // 19: lapse.internal.Pin
-	(*Sweep_Candidate)(nil), // 20: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),     // 21: lapse.internal.Sweep.Batch
-	(Feed)(0),               // 22: lapse.internal.Feed
+	(*Hold)(nil),            // 13: lapse.internal.Hold
+	(*SetCollection)(nil),   // 14: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),    // 15: lapse.internal.ChangePolicy
+	(*Rescue)(nil),          // 16: lapse.internal.Rescue
+	(*DropCollection)(nil),  // 17: lapse.internal.DropCollection
+	(*Tick)(nil),            // 18: lapse.internal.Tick
+	(*Sweep)(nil),           // 19: lapse.internal.Sweep
+	(*TrimFeed)(nil),        // 20: lapse.internal.TrimFeed
+	(*ResetClock)(nil),      // 21: lapse.internal.ResetClock
+	(*Pin)(nil),             // 22: lapse.internal.Pin
+	(*Sweep_Candidate)(nil), // 23: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),     // 24: lapse.internal.Sweep.Batch
+	(*Name)(nil),            // 25: lapse.internal.Name
+	(Feed)(0),               // 26: lapse.internal.Feed
+	(*Rule)(nil),            // 27: lapse.internal.Rule
 }
 var file_internal_pb_log_proto_depIdxs = []int32{
 	1,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
 	2,  // 1: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
 	3,  // 2: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	13, // 3: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	14, // 4: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	15, // 5: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	16, // 6: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	17, // 7: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	18, // 8: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	19, // 9: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	4,  // 10: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	5,  // 11: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	6,  // 12: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	7,  // 13: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	7,  // 14: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	8,  // 15: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	9,  // 16: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	10, // 17: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	11, // 18: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	12, // 19: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	22, // 20: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	21, // 21: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	20, // 22: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	14, // 3: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	17, // 4: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	18, // 5: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	19, // 6: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	20, // 7: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	21, // 8: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	22, // 9: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	15, // 10: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	16, // 11: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	4,  // 12: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	5,  // 13: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	6,  // 14: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	7,  // 15: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	7,  // 16: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	8,  // 17: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	9,  // 18: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	10, // 19: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	11, // 20: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	12, // 21: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	13, // 22: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	25, // 23: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	26, // 24: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	27, // 25: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	24, // 26: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	23, // 27: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_log_proto_init() }
@@ -1645,6 +1999,8 @@ func file_internal_pb_log_proto_init() {
 		(*Command_TrimFeed)(nil),
 		(*Command_ResetClock)(nil),
 		(*Command_Pin)(nil),
+		(*Command_ChangePolicy)(nil),
+		(*Command_Rescue)(nil),
 	}
 	file_internal_pb_log_proto_msgTypes[4].OneofWrappers = []any{
 		(*Operation_Put)(nil),
@@ -1654,6 +2010,7 @@ func file_internal_pb_log_proto_init() {
 		(*Operation_Increment)(nil),
 		(*Operation_Delete)(nil),
 		(*Operation_Check)(nil),
+		(*Operation_Hold)(nil),
 	}
 	file_internal_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_internal_pb_log_proto_msgTypes[6].OneofWrappers = []any{
@@ -1662,14 +2019,19 @@ func file_internal_pb_log_proto_init() {
 		(*Expiry_Keep)(nil),
 	}
 	file_internal_pb_log_proto_msgTypes[10].OneofWrappers = []any{}
-	file_internal_pb_log_proto_msgTypes[13].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[15].OneofWrappers = []any{
+		(*ChangePolicy_Set)(nil),
+		(*ChangePolicy_Clear)(nil),
+		(*ChangePolicy_Paused)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_log_proto_rawDesc), len(file_internal_pb_log_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

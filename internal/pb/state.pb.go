@@ -76,6 +76,7 @@ const (
 	Cause_CAUSE_DELETED     Cause = 3
 	Cause_CAUSE_EXPIRED     Cause = 4
 	Cause_CAUSE_DROPPED     Cause = 5
+	Cause_CAUSE_CASCADE     Cause = 6
 )
 
 // Enum value maps for Cause.
@@ -87,6 +88,7 @@ var (
 		3: "CAUSE_DELETED",
 		4: "CAUSE_EXPIRED",
 		5: "CAUSE_DROPPED",
+		6: "CAUSE_CASCADE",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -95,6 +97,7 @@ var (
 		"CAUSE_DELETED":     3,
 		"CAUSE_EXPIRED":     4,
 		"CAUSE_DROPPED":     5,
+		"CAUSE_CASCADE":     6,
 	}
 )
 
@@ -123,6 +126,110 @@ func (x Cause) Number() protoreflect.EnumNumber {
 // Deprecated: Use Cause.Descriptor instead.
 func (Cause) EnumDescriptor() ([]byte, []int) {
 	return file_internal_pb_state_proto_rawDescGZIP(), []int{1}
+}
+
+type Rule_Basis int32
+
+const (
+	Rule_BASIS_FIELD      Rule_Basis = 0
+	Rule_BASIS_CREATION   Rule_Basis = 1
+	Rule_BASIS_LAST_WRITE Rule_Basis = 2
+)
+
+// Enum value maps for Rule_Basis.
+var (
+	Rule_Basis_name = map[int32]string{
+		0: "BASIS_FIELD",
+		1: "BASIS_CREATION",
+		2: "BASIS_LAST_WRITE",
+	}
+	Rule_Basis_value = map[string]int32{
+		"BASIS_FIELD":      0,
+		"BASIS_CREATION":   1,
+		"BASIS_LAST_WRITE": 2,
+	}
+)
+
+func (x Rule_Basis) Enum() *Rule_Basis {
+	p := new(Rule_Basis)
+	*p = x
+	return p
+}
+
+func (x Rule_Basis) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Rule_Basis) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_pb_state_proto_enumTypes[2].Descriptor()
+}
+
+func (Rule_Basis) Type() protoreflect.EnumType {
+	return &file_internal_pb_state_proto_enumTypes[2]
+}
+
+func (x Rule_Basis) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Rule_Basis.Descriptor instead.
+func (Rule_Basis) EnumDescriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{3, 0}
+}
+
+type Rule_Format int32
+
+const (
+	Rule_FORMAT_AUTO    Rule_Format = 0
+	Rule_FORMAT_DATE    Rule_Format = 1
+	Rule_FORMAT_SECONDS Rule_Format = 2
+	Rule_FORMAT_MILLIS  Rule_Format = 3
+	Rule_FORMAT_RFC3339 Rule_Format = 4
+)
+
+// Enum value maps for Rule_Format.
+var (
+	Rule_Format_name = map[int32]string{
+		0: "FORMAT_AUTO",
+		1: "FORMAT_DATE",
+		2: "FORMAT_SECONDS",
+		3: "FORMAT_MILLIS",
+		4: "FORMAT_RFC3339",
+	}
+	Rule_Format_value = map[string]int32{
+		"FORMAT_AUTO":    0,
+		"FORMAT_DATE":    1,
+		"FORMAT_SECONDS": 2,
+		"FORMAT_MILLIS":  3,
+		"FORMAT_RFC3339": 4,
+	}
+)
+
+func (x Rule_Format) Enum() *Rule_Format {
+	p := new(Rule_Format)
+	*p = x
+	return p
+}
+
+func (x Rule_Format) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Rule_Format) Descriptor() protoreflect.EnumDescriptor {
+	return file_internal_pb_state_proto_enumTypes[3].Descriptor()
+}
+
+func (Rule_Format) Type() protoreflect.EnumType {
+	return &file_internal_pb_state_proto_enumTypes[3]
+}
+
+func (x Rule_Format) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Rule_Format.Descriptor instead.
+func (Rule_Format) EnumDescriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{3, 1}
 }
 
 // Meta is the state that belongs to no collection.
@@ -246,10 +353,21 @@ type Collection struct {
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	// 0 for none.
-	DefaultTtl    int64 `protobuf:"varint,3,opt,name=default_ttl,json=defaultTtl,proto3" json:"default_ttl,omitempty"`
-	Feed          Feed  `protobuf:"varint,4,opt,name=feed,proto3,enum=lapse.internal.Feed" json:"feed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DefaultTtl int64 `protobuf:"varint,3,opt,name=default_ttl,json=defaultTtl,proto3" json:"default_ttl,omitempty"`
+	Feed       Feed  `protobuf:"varint,4,opt,name=feed,proto3,enum=lapse.internal.Feed" json:"feed,omitempty"`
+	// 0 for none.
+	MaxTtl    int64  `protobuf:"varint,5,opt,name=max_ttl,json=maxTtl,proto3" json:"max_ttl,omitempty"`
+	SweepRate uint32 `protobuf:"varint,6,opt,name=sweep_rate,json=sweepRate,proto3" json:"sweep_rate,omitempty"`
+	Paused    bool   `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
+	// Oldest first. The last is in force, and the others are kept for the rebuild.
+	Policies []*Policy `protobuf:"bytes,8,rep,name=policies,proto3" json:"policies,omitempty"`
+	// Some records may still be indexed under an earlier policy.
+	Rebuilding bool `protobuf:"varint,9,opt,name=rebuilding,proto3" json:"rebuilding,omitempty"`
+	// The collections in which its records have had children, and parents.
+	ChildCollections  []uint64 `protobuf:"varint,10,rep,packed,name=child_collections,json=childCollections,proto3" json:"child_collections,omitempty"`
+	ParentCollections []uint64 `protobuf:"varint,11,rep,packed,name=parent_collections,json=parentCollections,proto3" json:"parent_collections,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Collection) Reset() {
@@ -310,6 +428,212 @@ func (x *Collection) GetFeed() Feed {
 	return Feed_FEED_KEYS
 }
 
+func (x *Collection) GetMaxTtl() int64 {
+	if x != nil {
+		return x.MaxTtl
+	}
+	return 0
+}
+
+func (x *Collection) GetSweepRate() uint32 {
+	if x != nil {
+		return x.SweepRate
+	}
+	return 0
+}
+
+func (x *Collection) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Collection) GetPolicies() []*Policy {
+	if x != nil {
+		return x.Policies
+	}
+	return nil
+}
+
+func (x *Collection) GetRebuilding() bool {
+	if x != nil {
+		return x.Rebuilding
+	}
+	return false
+}
+
+func (x *Collection) GetChildCollections() []uint64 {
+	if x != nil {
+		return x.ChildCollections
+	}
+	return nil
+}
+
+func (x *Collection) GetParentCollections() []uint64 {
+	if x != nil {
+		return x.ParentCollections
+	}
+	return nil
+}
+
+type Policy struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
+	// The clock when it took effect.
+	Since int64 `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
+	// In order of name.
+	Rules         []*Rule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Policy) Reset() {
+	*x = Policy{}
+	mi := &file_internal_pb_state_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Policy) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Policy) ProtoMessage() {}
+
+func (x *Policy) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Policy.ProtoReflect.Descriptor instead.
+func (*Policy) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Policy) GetVersion() uint64 {
+	if x != nil {
+		return x.Version
+	}
+	return 0
+}
+
+func (x *Policy) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Policy) GetRules() []*Rule {
+	if x != nil {
+		return x.Rules
+	}
+	return nil
+}
+
+// Rule gives the deadline of after milliseconds from a time of the record's.
+type Rule struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Basis Rule_Basis             `protobuf:"varint,2,opt,name=basis,proto3,enum=lapse.internal.Rule_Basis" json:"basis,omitempty"`
+	After int64                  `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
+	// BSON.
+	When []byte `protobuf:"bytes,4,opt,name=when,proto3" json:"when,omitempty"`
+	// For a field.
+	Path          string      `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
+	Format        Rule_Format `protobuf:"varint,6,opt,name=format,proto3,enum=lapse.internal.Rule_Format" json:"format,omitempty"`
+	KeepInvalid   bool        `protobuf:"varint,7,opt,name=keep_invalid,json=keepInvalid,proto3" json:"keep_invalid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rule) Reset() {
+	*x = Rule{}
+	mi := &file_internal_pb_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rule) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rule) ProtoMessage() {}
+
+func (x *Rule) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rule.ProtoReflect.Descriptor instead.
+func (*Rule) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Rule) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Rule) GetBasis() Rule_Basis {
+	if x != nil {
+		return x.Basis
+	}
+	return Rule_BASIS_FIELD
+}
+
+func (x *Rule) GetAfter() int64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *Rule) GetWhen() []byte {
+	if x != nil {
+		return x.When
+	}
+	return nil
+}
+
+func (x *Rule) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *Rule) GetFormat() Rule_Format {
+	if x != nil {
+		return x.Format
+	}
+	return Rule_FORMAT_AUTO
+}
+
+func (x *Rule) GetKeepInvalid() bool {
+	if x != nil {
+		return x.KeepInvalid
+	}
+	return false
+}
+
 // Tally counts what is stored under a collection's name. It outlives a dropped
 // collection for as long as the feed does.
 type Tally struct {
@@ -319,15 +643,24 @@ type Tally struct {
 	// The feed holds every event after this revision.
 	FeedAfter uint64 `protobuf:"varint,3,opt,name=feed_after,json=feedAfter,proto3" json:"feed_after,omitempty"`
 	// Offsets into all the events ever written; those between are kept.
-	FeedStart     uint64 `protobuf:"varint,4,opt,name=feed_start,json=feedStart,proto3" json:"feed_start,omitempty"`
-	FeedEnd       uint64 `protobuf:"varint,5,opt,name=feed_end,json=feedEnd,proto3" json:"feed_end,omitempty"`
+	FeedStart uint64 `protobuf:"varint,4,opt,name=feed_start,json=feedStart,proto3" json:"feed_start,omitempty"`
+	FeedEnd   uint64 `protobuf:"varint,5,opt,name=feed_end,json=feedEnd,proto3" json:"feed_end,omitempty"`
+	// Stored records that are held, and that are marked invalid.
+	Held    uint64 `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
+	Invalid uint64 `protobuf:"varint,7,opt,name=invalid,proto3" json:"invalid,omitempty"`
+	// The last key that the rebuild has passed, and how many it has.
+	RebuildCursor []byte `protobuf:"bytes,8,opt,name=rebuild_cursor,json=rebuildCursor,proto3" json:"rebuild_cursor,omitempty"`
+	Rebuilt       uint64 `protobuf:"varint,9,opt,name=rebuilt,proto3" json:"rebuilt,omitempty"`
+	// Departures whose children are to be removed, and to be rescued.
+	Cascades      *Queue `protobuf:"bytes,10,opt,name=cascades,proto3" json:"cascades,omitempty"`
+	Rescues       *Queue `protobuf:"bytes,11,opt,name=rescues,proto3" json:"rescues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_internal_pb_state_proto_msgTypes[2]
+	mi := &file_internal_pb_state_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -339,7 +672,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[2]
+	mi := &file_internal_pb_state_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -352,7 +685,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{2}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Tally) GetRecords() uint64 {
@@ -390,31 +723,212 @@ func (x *Tally) GetFeedEnd() uint64 {
 	return 0
 }
 
+func (x *Tally) GetHeld() uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
+func (x *Tally) GetInvalid() uint64 {
+	if x != nil {
+		return x.Invalid
+	}
+	return 0
+}
+
+func (x *Tally) GetRebuildCursor() []byte {
+	if x != nil {
+		return x.RebuildCursor
+	}
+	return nil
+}
+
+func (x *Tally) GetRebuilt() uint64 {
+	if x != nil {
+		return x.Rebuilt
+	}
+	return 0
+}
+
+func (x *Tally) GetCascades() *Queue {
+	if x != nil {
+		return x.Cascades
+	}
+	return nil
+}
+
+func (x *Tally) GetRescues() *Queue {
+	if x != nil {
+		return x.Rescues
+	}
+	return nil
+}
+
+// Queue holds the entries numbered from first up to, and without, end.
+type Queue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	First         uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
+	End           uint64                 `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Queue) Reset() {
+	*x = Queue{}
+	mi := &file_internal_pb_state_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Queue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Queue) ProtoMessage() {}
+
+func (x *Queue) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Queue.ProtoReflect.Descriptor instead.
+func (*Queue) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Queue) GetFirst() uint64 {
+	if x != nil {
+		return x.First
+	}
+	return 0
+}
+
+func (x *Queue) GetEnd() uint64 {
+	if x != nil {
+		return x.End
+	}
+	return 0
+}
+
+// Departure is a removed parent whose children in one collection are yet to be seen to.
+type Departure struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	CollectionId uint64                 `protobuf:"varint,1,opt,name=collection_id,json=collectionId,proto3" json:"collection_id,omitempty"`
+	// 0 for every record of a dropped collection.
+	CreatedRevision uint64 `protobuf:"varint,2,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
+	// The created revision of the record that a rescue has put in its place.
+	Heir uint64 `protobuf:"varint,3,opt,name=heir,proto3" json:"heir,omitempty"`
+	// The last link seen to.
+	Cursor        []byte `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Departure) Reset() {
+	*x = Departure{}
+	mi := &file_internal_pb_state_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Departure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Departure) ProtoMessage() {}
+
+func (x *Departure) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Departure.ProtoReflect.Descriptor instead.
+func (*Departure) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Departure) GetCollectionId() uint64 {
+	if x != nil {
+		return x.CollectionId
+	}
+	return 0
+}
+
+func (x *Departure) GetCreatedRevision() uint64 {
+	if x != nil {
+		return x.CreatedRevision
+	}
+	return 0
+}
+
+func (x *Departure) GetHeir() uint64 {
+	if x != nil {
+		return x.Heir
+	}
+	return 0
+}
+
+func (x *Departure) GetCursor() []byte {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
+}
+
 type Record struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Revision        uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	CreatedRevision uint64                 `protobuf:"varint,2,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
 	CreatedAt       int64                  `protobuf:"varint,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	UpdatedAt       int64                  `protobuf:"varint,4,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
-	// The deadline given at write, and the earliest of all that apply.
+	// The deadline given at write, and the earliest of that and its rules'. In an
+	// answer, deadline counts its parent and a hold too.
 	OwnDeadline int64 `protobuf:"varint,5,opt,name=own_deadline,json=ownDeadline,proto3" json:"own_deadline,omitempty"`
 	Deadline    int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// Where the expiry index lists it; ttl.Never if it does not.
 	Slot int64 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
-	// The version of the collection's policy that deadline follows; 0 for none.
+	// The version of the collection's policy that deadline, rule and invalid follow.
 	PolicyVersion uint64  `protobuf:"varint,8,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	Parent        *Parent `protobuf:"bytes,9,opt,name=parent,proto3" json:"parent,omitempty"`
 	Document      bool    `protobuf:"varint,10,opt,name=document,proto3" json:"document,omitempty"`
 	Body          []byte  `protobuf:"bytes,11,opt,name=body,proto3" json:"body,omitempty"`
-	// Set in answers only: stored, a record is found under its key.
-	Key           []byte `protobuf:"bytes,12,opt,name=key,proto3" json:"key,omitempty"`
+	// The rule that gives deadline, if one does.
+	Rule string `protobuf:"bytes,13,opt,name=rule,proto3" json:"rule,omitempty"`
+	// A rule cannot understand it.
+	Invalid bool `protobuf:"varint,14,opt,name=invalid,proto3" json:"invalid,omitempty"`
+	Held    bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
+	// The most generations that there have been below it.
+	Height uint32 `protobuf:"varint,16,opt,name=height,proto3" json:"height,omitempty"`
+	// The rest is set in answers only.
+	Key        []byte `protobuf:"bytes,12,opt,name=key,proto3" json:"key,omitempty"`
+	ParentName *Name  `protobuf:"bytes,17,opt,name=parent_name,json=parentName,proto3" json:"parent_name,omitempty"`
+	// The record that gives deadline, if another does.
+	Ancestor *Name `protobuf:"bytes,18,opt,name=ancestor,proto3" json:"ancestor,omitempty"`
+	// Why it is invalid.
+	Problem       string `protobuf:"bytes,19,opt,name=problem,proto3" json:"problem,omitempty"`
+	Expired       bool   `protobuf:"varint,20,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_internal_pb_state_proto_msgTypes[3]
+	mi := &file_internal_pb_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -426,7 +940,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[3]
+	mi := &file_internal_pb_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -439,7 +953,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{3}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Record) GetRevision() uint64 {
@@ -519,7 +1033,115 @@ func (x *Record) GetBody() []byte {
 	return nil
 }
 
+func (x *Record) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *Record) GetInvalid() bool {
+	if x != nil {
+		return x.Invalid
+	}
+	return false
+}
+
+func (x *Record) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Record) GetHeight() uint32 {
+	if x != nil {
+		return x.Height
+	}
+	return 0
+}
+
 func (x *Record) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Record) GetParentName() *Name {
+	if x != nil {
+		return x.ParentName
+	}
+	return nil
+}
+
+func (x *Record) GetAncestor() *Name {
+	if x != nil {
+		return x.Ancestor
+	}
+	return nil
+}
+
+func (x *Record) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Record) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
+type Name struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Name) Reset() {
+	*x = Name{}
+	mi := &file_internal_pb_state_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Name) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Name) ProtoMessage() {}
+
+func (x *Name) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Name.ProtoReflect.Descriptor instead.
+func (*Name) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Name) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *Name) GetKey() []byte {
 	if x != nil {
 		return x.Key
 	}
@@ -538,7 +1160,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_internal_pb_state_proto_msgTypes[4]
+	mi := &file_internal_pb_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -550,7 +1172,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[4]
+	mi := &file_internal_pb_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -563,7 +1185,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{4}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -601,7 +1223,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_internal_pb_state_proto_msgTypes[5]
+	mi := &file_internal_pb_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -613,7 +1235,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[5]
+	mi := &file_internal_pb_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -626,7 +1248,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{5}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -684,7 +1306,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_internal_pb_state_proto_msgTypes[6]
+	mi := &file_internal_pb_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +1318,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[6]
+	mi := &file_internal_pb_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +1331,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{6}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -745,7 +1367,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_internal_pb_state_proto_msgTypes[7]
+	mi := &file_internal_pb_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +1379,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[7]
+	mi := &file_internal_pb_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +1392,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{7}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Answer) GetFingerprint() uint32 {
@@ -798,15 +1420,18 @@ type Result struct {
 	// How far a reset lowered the clock.
 	LoweredBy int64 `protobuf:"varint,4,opt,name=lowered_by,json=loweredBy,proto3" json:"lowered_by,omitempty"`
 	// The log entry that gave this result, and the clock after it. Never stored.
-	Index         uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
-	Clock         int64  `protobuf:"varint,6,opt,name=clock,proto3" json:"clock,omitempty"`
+	Index uint64 `protobuf:"varint,5,opt,name=index,proto3" json:"index,omitempty"`
+	Clock int64  `protobuf:"varint,6,opt,name=clock,proto3" json:"clock,omitempty"`
+	// The policy in force after a change of it.
+	Policy        *Policy  `protobuf:"bytes,7,opt,name=policy,proto3" json:"policy,omitempty"`
+	Rescued       *Rescued `protobuf:"bytes,8,opt,name=rescued,proto3" json:"rescued,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_internal_pb_state_proto_msgTypes[8]
+	mi := &file_internal_pb_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +1443,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[8]
+	mi := &file_internal_pb_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +1456,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{8}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -876,6 +1501,90 @@ func (x *Result) GetClock() int64 {
 	return 0
 }
 
+func (x *Result) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Result) GetRescued() *Rescued {
+	if x != nil {
+		return x.Rescued
+	}
+	return nil
+}
+
+// Rescued is the outcome of one step of a rescue.
+type Rescued struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Rescued uint64                 `protobuf:"varint,1,opt,name=rescued,proto3" json:"rescued,omitempty"`
+	Skipped uint64                 `protobuf:"varint,2,opt,name=skipped,proto3" json:"skipped,omitempty"`
+	Orphans uint64                 `protobuf:"varint,3,opt,name=orphans,proto3" json:"orphans,omitempty"`
+	// Empty after the last step.
+	Cursor        []byte `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Rescued) Reset() {
+	*x = Rescued{}
+	mi := &file_internal_pb_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Rescued) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Rescued) ProtoMessage() {}
+
+func (x *Rescued) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
+func (*Rescued) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Rescued) GetRescued() uint64 {
+	if x != nil {
+		return x.Rescued
+	}
+	return 0
+}
+
+func (x *Rescued) GetSkipped() uint64 {
+	if x != nil {
+		return x.Skipped
+	}
+	return 0
+}
+
+func (x *Rescued) GetOrphans() uint64 {
+	if x != nil {
+		return x.Orphans
+	}
+	return 0
+}
+
+func (x *Rescued) GetCursor() []byte {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
+}
+
 // Failure is a fault.Error.
 type Failure struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -888,7 +1597,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_internal_pb_state_proto_msgTypes[9]
+	mi := &file_internal_pb_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -900,7 +1609,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[9]
+	mi := &file_internal_pb_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -913,7 +1622,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{9}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -953,14 +1662,47 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"feed_floor\x18\a \x01(\x04R\tfeedFloor\x12!\n" +
 	"\fanswers_from\x18\b \x01(\x03R\vanswersFrom\x12#\n" +
-	"\ranswers_until\x18\t \x01(\x03R\fanswersUntil\"{\n" +
+	"\ranswers_until\x18\t \x01(\x03R\fanswersUntil\"\xfb\x02\n" +
 	"\n" +
 	"Collection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1f\n" +
 	"\vdefault_ttl\x18\x03 \x01(\x03R\n" +
 	"defaultTtl\x12(\n" +
-	"\x04feed\x18\x04 \x01(\x0e2\x14.lapse.internal.FeedR\x04feed\"\x90\x01\n" +
+	"\x04feed\x18\x04 \x01(\x0e2\x14.lapse.internal.FeedR\x04feed\x12\x17\n" +
+	"\amax_ttl\x18\x05 \x01(\x03R\x06maxTtl\x12\x1d\n" +
+	"\n" +
+	"sweep_rate\x18\x06 \x01(\rR\tsweepRate\x12\x16\n" +
+	"\x06paused\x18\a \x01(\bR\x06paused\x122\n" +
+	"\bpolicies\x18\b \x03(\v2\x16.lapse.internal.PolicyR\bpolicies\x12\x1e\n" +
+	"\n" +
+	"rebuilding\x18\t \x01(\bR\n" +
+	"rebuilding\x12+\n" +
+	"\x11child_collections\x18\n" +
+	" \x03(\x04R\x10childCollections\x12-\n" +
+	"\x12parent_collections\x18\v \x03(\x04R\x11parentCollections\"d\n" +
+	"\x06Policy\x12\x18\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
+	"\x05since\x18\x02 \x01(\x03R\x05since\x12*\n" +
+	"\x05rules\x18\x03 \x03(\v2\x14.lapse.internal.RuleR\x05rules\"\x8d\x03\n" +
+	"\x04Rule\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
+	"\x05basis\x18\x02 \x01(\x0e2\x1a.lapse.internal.Rule.BasisR\x05basis\x12\x14\n" +
+	"\x05after\x18\x03 \x01(\x03R\x05after\x12\x12\n" +
+	"\x04when\x18\x04 \x01(\fR\x04when\x12\x12\n" +
+	"\x04path\x18\x05 \x01(\tR\x04path\x123\n" +
+	"\x06format\x18\x06 \x01(\x0e2\x1b.lapse.internal.Rule.FormatR\x06format\x12!\n" +
+	"\fkeep_invalid\x18\a \x01(\bR\vkeepInvalid\"B\n" +
+	"\x05Basis\x12\x0f\n" +
+	"\vBASIS_FIELD\x10\x00\x12\x12\n" +
+	"\x0eBASIS_CREATION\x10\x01\x12\x14\n" +
+	"\x10BASIS_LAST_WRITE\x10\x02\"e\n" +
+	"\x06Format\x12\x0f\n" +
+	"\vFORMAT_AUTO\x10\x00\x12\x0f\n" +
+	"\vFORMAT_DATE\x10\x01\x12\x12\n" +
+	"\x0eFORMAT_SECONDS\x10\x02\x12\x11\n" +
+	"\rFORMAT_MILLIS\x10\x03\x12\x12\n" +
+	"\x0eFORMAT_RFC3339\x10\x04\"\xe3\x02\n" +
 	"\x05Tally\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -968,7 +1710,22 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"feed_after\x18\x03 \x01(\x04R\tfeedAfter\x12\x1d\n" +
 	"\n" +
 	"feed_start\x18\x04 \x01(\x04R\tfeedStart\x12\x19\n" +
-	"\bfeed_end\x18\x05 \x01(\x04R\afeedEnd\"\xf9\x02\n" +
+	"\bfeed_end\x18\x05 \x01(\x04R\afeedEnd\x12\x12\n" +
+	"\x04held\x18\x06 \x01(\x04R\x04held\x12\x18\n" +
+	"\ainvalid\x18\a \x01(\x04R\ainvalid\x12%\n" +
+	"\x0erebuild_cursor\x18\b \x01(\fR\rrebuildCursor\x12\x18\n" +
+	"\arebuilt\x18\t \x01(\x04R\arebuilt\x121\n" +
+	"\bcascades\x18\n" +
+	" \x01(\v2\x15.lapse.internal.QueueR\bcascades\x12/\n" +
+	"\arescues\x18\v \x01(\v2\x15.lapse.internal.QueueR\arescues\"/\n" +
+	"\x05Queue\x12\x14\n" +
+	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x10\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\"\x87\x01\n" +
+	"\tDeparture\x12#\n" +
+	"\rcollection_id\x18\x01 \x01(\x04R\fcollectionId\x12)\n" +
+	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x12\n" +
+	"\x04heir\x18\x03 \x01(\x04R\x04heir\x12\x16\n" +
+	"\x06cursor\x18\x04 \x01(\fR\x06cursor\"\xf0\x04\n" +
 	"\x06Record\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
@@ -983,8 +1740,22 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x06parent\x18\t \x01(\v2\x16.lapse.internal.ParentR\x06parent\x12\x1a\n" +
 	"\bdocument\x18\n" +
 	" \x01(\bR\bdocument\x12\x12\n" +
-	"\x04body\x18\v \x01(\fR\x04body\x12\x10\n" +
-	"\x03key\x18\f \x01(\fR\x03key\"j\n" +
+	"\x04body\x18\v \x01(\fR\x04body\x12\x12\n" +
+	"\x04rule\x18\r \x01(\tR\x04rule\x12\x18\n" +
+	"\ainvalid\x18\x0e \x01(\bR\ainvalid\x12\x12\n" +
+	"\x04held\x18\x0f \x01(\bR\x04held\x12\x16\n" +
+	"\x06height\x18\x10 \x01(\rR\x06height\x12\x10\n" +
+	"\x03key\x18\f \x01(\fR\x03key\x125\n" +
+	"\vparent_name\x18\x11 \x01(\v2\x14.lapse.internal.NameR\n" +
+	"parentName\x120\n" +
+	"\bancestor\x18\x12 \x01(\v2\x14.lapse.internal.NameR\bancestor\x12\x18\n" +
+	"\aproblem\x18\x13 \x01(\tR\aproblem\x12\x18\n" +
+	"\aexpired\x18\x14 \x01(\bR\aexpired\"8\n" +
+	"\x04Name\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\"j\n" +
 	"\x06Parent\x12#\n" +
 	"\rcollection_id\x18\x01 \x01(\x04R\fcollectionId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
@@ -1002,7 +1773,7 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x06events\x18\x03 \x03(\v2\x15.lapse.internal.EventR\x06events\"Z\n" +
 	"\x06Answer\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\aR\vfingerprint\x12.\n" +
-	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\"\xd4\x01\n" +
+	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\"\xb7\x02\n" +
 	"\x06Result\x121\n" +
 	"\afailure\x18\x01 \x01(\v2\x17.lapse.internal.FailureR\afailure\x120\n" +
 	"\arecords\x18\x02 \x03(\v2\x16.lapse.internal.RecordR\arecords\x12\x1a\n" +
@@ -1010,7 +1781,14 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"lowered_by\x18\x04 \x01(\x03R\tloweredBy\x12\x14\n" +
 	"\x05index\x18\x05 \x01(\x04R\x05index\x12\x14\n" +
-	"\x05clock\x18\x06 \x01(\x03R\x05clock\"h\n" +
+	"\x05clock\x18\x06 \x01(\x03R\x05clock\x12.\n" +
+	"\x06policy\x18\a \x01(\v2\x16.lapse.internal.PolicyR\x06policy\x121\n" +
+	"\arescued\x18\b \x01(\v2\x17.lapse.internal.RescuedR\arescued\"o\n" +
+	"\aRescued\x12\x18\n" +
+	"\arescued\x18\x01 \x01(\x04R\arescued\x12\x18\n" +
+	"\askipped\x18\x02 \x01(\x04R\askipped\x12\x18\n" +
+	"\aorphans\x18\x03 \x01(\x04R\aorphans\x12\x16\n" +
+	"\x06cursor\x18\x04 \x01(\fR\x06cursor\"h\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12!\n" +
@@ -1019,14 +1797,15 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"_operation*#\n" +
 	"\x04Feed\x12\r\n" +
 	"\tFEED_KEYS\x10\x00\x12\f\n" +
-	"\bFEED_OFF\x10\x01*y\n" +
+	"\bFEED_OFF\x10\x01*\x8c\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tCAUSE_PUT\x10\x01\x12\x11\n" +
 	"\rCAUSE_TOUCHED\x10\x02\x12\x11\n" +
 	"\rCAUSE_DELETED\x10\x03\x12\x11\n" +
 	"\rCAUSE_EXPIRED\x10\x04\x12\x11\n" +
-	"\rCAUSE_DROPPED\x10\x05B,Z*github.com/lapse/lapse/internal/pbb\x06proto3"
+	"\rCAUSE_DROPPED\x10\x05\x12\x11\n" +
+	"\rCAUSE_CASCADE\x10\x06B,Z*github.com/lapse/lapse/internal/pbb\x06proto3"
 
 var (
 	file_internal_pb_state_proto_rawDescOnce sync.Once
@@ -1040,35 +1819,53 @@ func file_internal_pb_state_proto_rawDescGZIP() []byte {
 	return file_internal_pb_state_proto_rawDescData
 }
 
-var file_internal_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_internal_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
+var file_internal_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_internal_pb_state_proto_goTypes = []any{
 	(Feed)(0),          // 0: lapse.internal.Feed
 	(Cause)(0),         // 1: lapse.internal.Cause
-	(*Meta)(nil),       // 2: lapse.internal.Meta
-	(*Collection)(nil), // 3: lapse.internal.Collection
-	(*Tally)(nil),      // 4: lapse.internal.Tally
-	(*Record)(nil),     // 5: lapse.internal.Record
-	(*Parent)(nil),     // 6: lapse.internal.Parent
-	(*Event)(nil),      // 7: lapse.internal.Event
-	(*Chunk)(nil),      // 8: lapse.internal.Chunk
-	(*Answer)(nil),     // 9: lapse.internal.Answer
-	(*Result)(nil),     // 10: lapse.internal.Result
-	(*Failure)(nil),    // 11: lapse.internal.Failure
+	(Rule_Basis)(0),    // 2: lapse.internal.Rule.Basis
+	(Rule_Format)(0),   // 3: lapse.internal.Rule.Format
+	(*Meta)(nil),       // 4: lapse.internal.Meta
+	(*Collection)(nil), // 5: lapse.internal.Collection
+	(*Policy)(nil),     // 6: lapse.internal.Policy
+	(*Rule)(nil),       // 7: lapse.internal.Rule
+	(*Tally)(nil),      // 8: lapse.internal.Tally
+	(*Queue)(nil),      // 9: lapse.internal.Queue
+	(*Departure)(nil),  // 10: lapse.internal.Departure
+	(*Record)(nil),     // 11: lapse.internal.Record
+	(*Name)(nil),       // 12: lapse.internal.Name
+	(*Parent)(nil),     // 13: lapse.internal.Parent
+	(*Event)(nil),      // 14: lapse.internal.Event
+	(*Chunk)(nil),      // 15: lapse.internal.Chunk
+	(*Answer)(nil),     // 16: lapse.internal.Answer
+	(*Result)(nil),     // 17: lapse.internal.Result
+	(*Rescued)(nil),    // 18: lapse.internal.Rescued
+	(*Failure)(nil),    // 19: lapse.internal.Failure
 }
 var file_internal_pb_state_proto_depIdxs = []int32{
 	0,  // 0: lapse.internal.Collection.feed:type_name -> lapse.internal.Feed
-	6,  // 1: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	1,  // 2: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	7,  // 3: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	10, // 4: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	11, // 5: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	5,  // 6: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	7,  // [7:7] is the sub-list for method output_type
-	7,  // [7:7] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	6,  // 1: lapse.internal.Collection.policies:type_name -> lapse.internal.Policy
+	7,  // 2: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
+	2,  // 3: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
+	3,  // 4: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
+	9,  // 5: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
+	9,  // 6: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
+	13, // 7: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	12, // 8: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	12, // 9: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	1,  // 10: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	14, // 11: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	17, // 12: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	19, // 13: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	11, // 14: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	6,  // 15: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	18, // 16: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_state_proto_init() }
@@ -1076,14 +1873,14 @@ func file_internal_pb_state_proto_init() {
 	if File_internal_pb_state_proto != nil {
 		return
 	}
-	file_internal_pb_state_proto_msgTypes[9].OneofWrappers = []any{}
+	file_internal_pb_state_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_state_proto_rawDesc), len(file_internal_pb_state_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   10,
+			NumEnums:      4,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -6,7 +6,8 @@ var All = []Mutant{
 		// Either of the two checks is enough alone, so this drops both.
 		Name: "stale-sweep", Bug: "the sweep ignores the revision, and removes whatever has the key",
 		Faults: []string{"slow"}, CaughtBy: "never early",
-		edits: []edit{{"fsm/expiry.go", "r != nil && r.Revision == candidate.Revision && ttl.Due(ttl.Time(r.Deadline), t.now())", "r != nil"}},
+		edits: []edit{{"fsm/expiry.go", "if r != nil && r.Revision == candidate.Revision {",
+			"if r != nil {\nt.remove(c, candidate.Key, r, fate{}, pb.Cause_CAUSE_EXPIRED)\n} else if false {"}},
 	},
 	{
 		Name: "unconfirmed-read", Bug: "reads skip the leadership check",
@@ -28,10 +29,11 @@ var All = []Mutant{
 		return walk(t.db, space(expirySpace), func(k, _ []byte) error {
 			id, _, key := parseExpiryKey(bytes.Clone(k))
 			r, err := t.record(id, key)
-			if name := string(recordKey(id, key)); r != nil && t.cells[name] == nil {
-				t.cells[name] = &cell{collection: id, key: key, storedSize: recordSize(key, r), storedSlot: ttl.Time(r.Slot), record: r}
-				r.Deadline = max(r.Deadline, r.Deadline-r.UpdatedAt+t.meta.Clock)
-				r.OwnDeadline, r.Slot, r.UpdatedAt = r.Deadline, max(r.Deadline, t.meta.Clock), t.meta.Clock
+			if r != nil {
+				next := shallowCopy(r)
+				next.Deadline = max(r.Deadline, r.Deadline-r.UpdatedAt+t.meta.Clock)
+				next.OwnDeadline, next.Slot, next.UpdatedAt = next.Deadline, max(next.Deadline, t.meta.Clock), t.meta.Clock
+				t.store(id, key, r, next)
 			}
 			return err
 		})
@@ -56,8 +58,7 @@ var All = []Mutant{
 	{
 		Name: "silent-overwrite", Bug: "a put over a due record leaves out its expiry event",
 		Faults: []string{"slow"}, CaughtBy: "feed",
-		edits: []edit{{"fsm/txn.go", "if collection.Feed != pb.Feed_FEED_OFF {",
-			"if n := len(t.events); old == nil && n > 0 && t.events[n-1].Cause == pb.Cause_CAUSE_EXPIRED && string(t.events[n-1].Key) == string(key) {\n" +
-				"t.events = t.events[:n-1]\n}\nif collection.Feed != pb.Feed_FEED_OFF {"}},
+		edits: []edit{{"fsm/save.go", "s.remove(s.collection, s.key, s.stored, s.before, s.before.cause(s.now()))",
+			"s.store(s.collection.Id, s.key, s.stored, nil)"}},
 	},
 }

@@ -90,8 +90,21 @@ type Collection struct {
 	FeedBytes uint64 `protobuf:"varint,7,opt,name=feed_bytes,json=feedBytes,proto3" json:"feed_bytes,omitempty"`
 	// The feed holds every event after this revision.
 	FeedAfterRevision uint64 `protobuf:"varint,8,opt,name=feed_after_revision,json=feedAfterRevision,proto3" json:"feed_after_revision,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// Absent if there is none.
+	MaxTtl *durationpb.Duration `protobuf:"bytes,9,opt,name=max_ttl,json=maxTtl,proto3" json:"max_ttl,omitempty"`
+	// The most removals a second; 0 for no limit.
+	SweepRate uint32 `protobuf:"varint,10,opt,name=sweep_rate,json=sweepRate,proto3" json:"sweep_rate,omitempty"`
+	// The sweeper leaves it alone.
+	Paused bool    `protobuf:"varint,11,opt,name=paused,proto3" json:"paused,omitempty"`
+	Policy *Policy `protobuf:"bytes,12,opt,name=policy,proto3" json:"policy,omitempty"`
+	// Present until the expiry index has caught up with the policy.
+	Rebuild *Rebuild `protobuf:"bytes,13,opt,name=rebuild,proto3" json:"rebuild,omitempty"`
+	// Live records with a value that a rule cannot understand.
+	Invalid uint64 `protobuf:"varint,14,opt,name=invalid,proto3" json:"invalid,omitempty"`
+	// Records under a legal hold.
+	Held          uint64 `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Collection) Reset() {
@@ -176,6 +189,55 @@ func (x *Collection) GetFeedBytes() uint64 {
 func (x *Collection) GetFeedAfterRevision() uint64 {
 	if x != nil {
 		return x.FeedAfterRevision
+	}
+	return 0
+}
+
+func (x *Collection) GetMaxTtl() *durationpb.Duration {
+	if x != nil {
+		return x.MaxTtl
+	}
+	return nil
+}
+
+func (x *Collection) GetSweepRate() uint32 {
+	if x != nil {
+		return x.SweepRate
+	}
+	return 0
+}
+
+func (x *Collection) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *Collection) GetPolicy() *Policy {
+	if x != nil {
+		return x.Policy
+	}
+	return nil
+}
+
+func (x *Collection) GetRebuild() *Rebuild {
+	if x != nil {
+		return x.Rebuild
+	}
+	return nil
+}
+
+func (x *Collection) GetInvalid() uint64 {
+	if x != nil {
+		return x.Invalid
+	}
+	return 0
+}
+
+func (x *Collection) GetHeld() uint64 {
+	if x != nil {
+		return x.Held
 	}
 	return 0
 }
@@ -375,8 +437,18 @@ type SetCollectionRequest struct {
 	//	*SetCollectionRequest_ClearDefaultTtl
 	DefaultTtlChange isSetCollectionRequest_DefaultTtlChange `protobuf_oneof:"default_ttl_change"`
 	// Unspecified: unchanged.
-	Feed          FeedMode   `protobuf:"varint,4,opt,name=feed,proto3,enum=lapse.v1.FeedMode" json:"feed,omitempty"`
-	RequestId     *RequestId `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Feed      FeedMode   `protobuf:"varint,4,opt,name=feed,proto3,enum=lapse.v1.FeedMode" json:"feed,omitempty"`
+	RequestId *RequestId `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Absent: unchanged. A later write that would leave a record living longer,
+	// or for ever, is refused.
+	//
+	// Types that are valid to be assigned to MaxTtlChange:
+	//
+	//	*SetCollectionRequest_MaxTtl
+	//	*SetCollectionRequest_ClearMaxTtl
+	MaxTtlChange isSetCollectionRequest_MaxTtlChange `protobuf_oneof:"max_ttl_change"`
+	// Absent: unchanged. The most removals a second; 0 for no limit.
+	SweepRate     *uint32 `protobuf:"varint,8,opt,name=sweep_rate,json=sweepRate,proto3,oneof" json:"sweep_rate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -457,6 +529,38 @@ func (x *SetCollectionRequest) GetRequestId() *RequestId {
 	return nil
 }
 
+func (x *SetCollectionRequest) GetMaxTtlChange() isSetCollectionRequest_MaxTtlChange {
+	if x != nil {
+		return x.MaxTtlChange
+	}
+	return nil
+}
+
+func (x *SetCollectionRequest) GetMaxTtl() *durationpb.Duration {
+	if x != nil {
+		if x, ok := x.MaxTtlChange.(*SetCollectionRequest_MaxTtl); ok {
+			return x.MaxTtl
+		}
+	}
+	return nil
+}
+
+func (x *SetCollectionRequest) GetClearMaxTtl() bool {
+	if x != nil {
+		if x, ok := x.MaxTtlChange.(*SetCollectionRequest_ClearMaxTtl); ok {
+			return x.ClearMaxTtl
+		}
+	}
+	return false
+}
+
+func (x *SetCollectionRequest) GetSweepRate() uint32 {
+	if x != nil && x.SweepRate != nil {
+		return *x.SweepRate
+	}
+	return 0
+}
+
 type isSetCollectionRequest_DefaultTtlChange interface {
 	isSetCollectionRequest_DefaultTtlChange()
 }
@@ -472,6 +576,22 @@ type SetCollectionRequest_ClearDefaultTtl struct {
 func (*SetCollectionRequest_DefaultTtl) isSetCollectionRequest_DefaultTtlChange() {}
 
 func (*SetCollectionRequest_ClearDefaultTtl) isSetCollectionRequest_DefaultTtlChange() {}
+
+type isSetCollectionRequest_MaxTtlChange interface {
+	isSetCollectionRequest_MaxTtlChange()
+}
+
+type SetCollectionRequest_MaxTtl struct {
+	MaxTtl *durationpb.Duration `protobuf:"bytes,6,opt,name=max_ttl,json=maxTtl,proto3,oneof"`
+}
+
+type SetCollectionRequest_ClearMaxTtl struct {
+	ClearMaxTtl bool `protobuf:"varint,7,opt,name=clear_max_ttl,json=clearMaxTtl,proto3,oneof"`
+}
+
+func (*SetCollectionRequest_MaxTtl) isSetCollectionRequest_MaxTtlChange() {}
+
+func (*SetCollectionRequest_ClearMaxTtl) isSetCollectionRequest_MaxTtlChange() {}
 
 type SetCollectionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -626,7 +746,7 @@ var File_rpc_lapsev1_collection_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\n" +
-	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1arpc/lapsev1/envelope.proto\"\x9d\x02\n" +
+	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\"\x8d\x04\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
@@ -638,7 +758,16 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x05bytes\x18\x06 \x01(\x04R\x05bytes\x12\x1d\n" +
 	"\n" +
 	"feed_bytes\x18\a \x01(\x04R\tfeedBytes\x12.\n" +
-	"\x13feed_after_revision\x18\b \x01(\x04R\x11feedAfterRevision\"\x18\n" +
+	"\x13feed_after_revision\x18\b \x01(\x04R\x11feedAfterRevision\x122\n" +
+	"\amax_ttl\x18\t \x01(\v2\x19.google.protobuf.DurationR\x06maxTtl\x12\x1d\n" +
+	"\n" +
+	"sweep_rate\x18\n" +
+	" \x01(\rR\tsweepRate\x12\x16\n" +
+	"\x06paused\x18\v \x01(\bR\x06paused\x12(\n" +
+	"\x06policy\x18\f \x01(\v2\x10.lapse.v1.PolicyR\x06policy\x12+\n" +
+	"\arebuild\x18\r \x01(\v2\x11.lapse.v1.RebuildR\arebuild\x12\x18\n" +
+	"\ainvalid\x18\x0e \x01(\x04R\ainvalid\x12\x12\n" +
+	"\x04held\x18\x0f \x01(\x04R\x04held\"\x18\n" +
 	"\x16ListCollectionsRequest\"{\n" +
 	"\x17ListCollectionsResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x126\n" +
@@ -651,7 +780,7 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x124\n" +
 	"\n" +
 	"collection\x18\x02 \x01(\v2\x14.lapse.v1.CollectionR\n" +
-	"collection\"\x94\x02\n" +
+	"collection\"\xb5\x03\n" +
 	"\x14SetCollectionRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -661,8 +790,14 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x11clear_default_ttl\x18\x03 \x01(\bH\x00R\x0fclearDefaultTtl\x12&\n" +
 	"\x04feed\x18\x04 \x01(\x0e2\x12.lapse.v1.FeedModeR\x04feed\x122\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\v2\x13.lapse.v1.RequestIdR\trequestIdB\x14\n" +
-	"\x12default_ttl_change\"A\n" +
+	"request_id\x18\x05 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x124\n" +
+	"\amax_ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationH\x01R\x06maxTtl\x12$\n" +
+	"\rclear_max_ttl\x18\a \x01(\bH\x01R\vclearMaxTtl\x12\"\n" +
+	"\n" +
+	"sweep_rate\x18\b \x01(\rH\x02R\tsweepRate\x88\x01\x01B\x14\n" +
+	"\x12default_ttl_changeB\x10\n" +
+	"\x0emax_ttl_changeB\r\n" +
+	"\v_sweep_rate\"A\n" +
 	"\x15SetCollectionResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\"k\n" +
 	"\x15DropCollectionRequest\x12\x1e\n" +
@@ -705,27 +840,33 @@ var file_rpc_lapsev1_collection_proto_goTypes = []any{
 	(*DropCollectionRequest)(nil),   // 8: lapse.v1.DropCollectionRequest
 	(*DropCollectionResponse)(nil),  // 9: lapse.v1.DropCollectionResponse
 	(*durationpb.Duration)(nil),     // 10: google.protobuf.Duration
-	(*Header)(nil),                  // 11: lapse.v1.Header
-	(*RequestId)(nil),               // 12: lapse.v1.RequestId
+	(*Policy)(nil),                  // 11: lapse.v1.Policy
+	(*Rebuild)(nil),                 // 12: lapse.v1.Rebuild
+	(*Header)(nil),                  // 13: lapse.v1.Header
+	(*RequestId)(nil),               // 14: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_collection_proto_depIdxs = []int32{
 	10, // 0: lapse.v1.Collection.default_ttl:type_name -> google.protobuf.Duration
 	0,  // 1: lapse.v1.Collection.feed:type_name -> lapse.v1.FeedMode
-	11, // 2: lapse.v1.ListCollectionsResponse.header:type_name -> lapse.v1.Header
-	1,  // 3: lapse.v1.ListCollectionsResponse.collections:type_name -> lapse.v1.Collection
-	11, // 4: lapse.v1.GetCollectionResponse.header:type_name -> lapse.v1.Header
-	1,  // 5: lapse.v1.GetCollectionResponse.collection:type_name -> lapse.v1.Collection
-	10, // 6: lapse.v1.SetCollectionRequest.default_ttl:type_name -> google.protobuf.Duration
-	0,  // 7: lapse.v1.SetCollectionRequest.feed:type_name -> lapse.v1.FeedMode
-	12, // 8: lapse.v1.SetCollectionRequest.request_id:type_name -> lapse.v1.RequestId
-	11, // 9: lapse.v1.SetCollectionResponse.header:type_name -> lapse.v1.Header
-	12, // 10: lapse.v1.DropCollectionRequest.request_id:type_name -> lapse.v1.RequestId
-	11, // 11: lapse.v1.DropCollectionResponse.header:type_name -> lapse.v1.Header
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	10, // 2: lapse.v1.Collection.max_ttl:type_name -> google.protobuf.Duration
+	11, // 3: lapse.v1.Collection.policy:type_name -> lapse.v1.Policy
+	12, // 4: lapse.v1.Collection.rebuild:type_name -> lapse.v1.Rebuild
+	13, // 5: lapse.v1.ListCollectionsResponse.header:type_name -> lapse.v1.Header
+	1,  // 6: lapse.v1.ListCollectionsResponse.collections:type_name -> lapse.v1.Collection
+	13, // 7: lapse.v1.GetCollectionResponse.header:type_name -> lapse.v1.Header
+	1,  // 8: lapse.v1.GetCollectionResponse.collection:type_name -> lapse.v1.Collection
+	10, // 9: lapse.v1.SetCollectionRequest.default_ttl:type_name -> google.protobuf.Duration
+	0,  // 10: lapse.v1.SetCollectionRequest.feed:type_name -> lapse.v1.FeedMode
+	14, // 11: lapse.v1.SetCollectionRequest.request_id:type_name -> lapse.v1.RequestId
+	10, // 12: lapse.v1.SetCollectionRequest.max_ttl:type_name -> google.protobuf.Duration
+	13, // 13: lapse.v1.SetCollectionResponse.header:type_name -> lapse.v1.Header
+	14, // 14: lapse.v1.DropCollectionRequest.request_id:type_name -> lapse.v1.RequestId
+	13, // 15: lapse.v1.DropCollectionResponse.header:type_name -> lapse.v1.Header
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_collection_proto_init() }
@@ -734,9 +875,12 @@ func file_rpc_lapsev1_collection_proto_init() {
 		return
 	}
 	file_rpc_lapsev1_envelope_proto_init()
+	file_rpc_lapsev1_policy_proto_init()
 	file_rpc_lapsev1_collection_proto_msgTypes[5].OneofWrappers = []any{
 		(*SetCollectionRequest_DefaultTtl)(nil),
 		(*SetCollectionRequest_ClearDefaultTtl)(nil),
+		(*SetCollectionRequest_MaxTtl)(nil),
+		(*SetCollectionRequest_ClearMaxTtl)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

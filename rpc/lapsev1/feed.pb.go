@@ -28,13 +28,16 @@ type Cause int32
 const (
 	Cause_CAUSE_UNSPECIFIED Cause = 0
 	// A put, add, patch or increment.
-	Cause_CAUSE_PUT     Cause = 1
+	Cause_CAUSE_PUT Cause = 1
+	// A touch, hold or release.
 	Cause_CAUSE_TOUCHED Cause = 2
 	// A delete or take.
 	Cause_CAUSE_DELETED Cause = 3
 	Cause_CAUSE_EXPIRED Cause = 4
 	// The whole collection was dropped. The event has no key.
 	Cause_CAUSE_DROPPED Cause = 5
+	// The record went with its parent.
+	Cause_CAUSE_CASCADE Cause = 6
 )
 
 // Enum value maps for Cause.
@@ -46,6 +49,7 @@ var (
 		3: "CAUSE_DELETED",
 		4: "CAUSE_EXPIRED",
 		5: "CAUSE_DROPPED",
+		6: "CAUSE_CASCADE",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -54,6 +58,7 @@ var (
 		"CAUSE_DELETED":     3,
 		"CAUSE_EXPIRED":     4,
 		"CAUSE_DROPPED":     5,
+		"CAUSE_CASCADE":     6,
 	}
 )
 
@@ -96,6 +101,7 @@ type Event struct {
 	// The cluster's time when the change was applied.
 	Time *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	// The record's deadline after a write, or the one it had when it was removed.
+	// It counts the record's rules, and neither its parent nor a hold.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// The revision that created the record.
 	CreatedRevision uint64 `protobuf:"varint,8,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
@@ -395,14 +401,15 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\rWatchResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12'\n" +
 	"\x06events\x18\x02 \x03(\v2\x0f.lapse.v1.EventR\x06events\x12\x1a\n" +
-	"\bposition\x18\x03 \x01(\x04R\bposition*y\n" +
+	"\bposition\x18\x03 \x01(\x04R\bposition*\x8c\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tCAUSE_PUT\x10\x01\x12\x11\n" +
 	"\rCAUSE_TOUCHED\x10\x02\x12\x11\n" +
 	"\rCAUSE_DELETED\x10\x03\x12\x11\n" +
 	"\rCAUSE_EXPIRED\x10\x04\x12\x11\n" +
-	"\rCAUSE_DROPPED\x10\x05B,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
+	"\rCAUSE_DROPPED\x10\x05\x12\x11\n" +
+	"\rCAUSE_CASCADE\x10\x06B,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
 
 var (
 	file_rpc_lapsev1_feed_proto_rawDescOnce sync.Once

@@ -24,8 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x18rpc/lapsev1/record.proto2\x8a\n" +
-	"\n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto2\x8a\x0e\n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -42,7 +41,16 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\x0fListCollections\x12 .lapse.v1.ListCollectionsRequest\x1a!.lapse.v1.ListCollectionsResponse\x12P\n" +
 	"\rGetCollection\x12\x1e.lapse.v1.GetCollectionRequest\x1a\x1f.lapse.v1.GetCollectionResponse\x12P\n" +
 	"\rSetCollection\x12\x1e.lapse.v1.SetCollectionRequest\x1a\x1f.lapse.v1.SetCollectionResponse\x12S\n" +
-	"\x0eDropCollection\x12\x1f.lapse.v1.DropCollectionRequest\x1a .lapse.v1.DropCollectionResponse\x125\n" +
+	"\x0eDropCollection\x12\x1f.lapse.v1.DropCollectionRequest\x1a .lapse.v1.DropCollectionResponse\x12>\n" +
+	"\aSetRule\x12\x18.lapse.v1.SetRuleRequest\x1a\x19.lapse.v1.SetRuleResponse\x12G\n" +
+	"\n" +
+	"ClearRules\x12\x1b.lapse.v1.ClearRulesRequest\x1a\x1c.lapse.v1.ClearRulesResponse\x12J\n" +
+	"\vPreviewRule\x12\x1c.lapse.v1.PreviewRuleRequest\x1a\x1d.lapse.v1.PreviewRuleResponse\x128\n" +
+	"\x05Pause\x12\x16.lapse.v1.PauseRequest\x1a\x17.lapse.v1.PauseResponse\x12;\n" +
+	"\x06Resume\x12\x17.lapse.v1.ResumeRequest\x1a\x18.lapse.v1.ResumeResponse\x12;\n" +
+	"\x06Rescue\x12\x17.lapse.v1.RescueRequest\x1a\x18.lapse.v1.RescueResponse\x125\n" +
+	"\x04Hold\x12\x15.lapse.v1.HoldRequest\x1a\x16.lapse.v1.HoldResponse\x12>\n" +
+	"\aRelease\x12\x18.lapse.v1.ReleaseRequest\x1a\x19.lapse.v1.ReleaseResponse\x125\n" +
 	"\x04Ping\x12\x15.lapse.v1.PingRequest\x1a\x16.lapse.v1.PingResponse\x12;\n" +
 	"\x06Status\x12\x17.lapse.v1.StatusRequest\x1a\x18.lapse.v1.StatusResponse\x12;\n" +
 	"\x06Verify\x12\x17.lapse.v1.VerifyRequest\x1a\x18.lapse.v1.VerifyResponse\x12G\n" +
@@ -66,30 +74,46 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*GetCollectionRequest)(nil),    // 13: lapse.v1.GetCollectionRequest
 	(*SetCollectionRequest)(nil),    // 14: lapse.v1.SetCollectionRequest
 	(*DropCollectionRequest)(nil),   // 15: lapse.v1.DropCollectionRequest
-	(*PingRequest)(nil),             // 16: lapse.v1.PingRequest
-	(*StatusRequest)(nil),           // 17: lapse.v1.StatusRequest
-	(*VerifyRequest)(nil),           // 18: lapse.v1.VerifyRequest
-	(*ResetClockRequest)(nil),       // 19: lapse.v1.ResetClockRequest
-	(*GetResponse)(nil),             // 20: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 21: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 22: lapse.v1.CountResponse
-	(*PutResponse)(nil),             // 23: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 24: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 25: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 26: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 27: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 28: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 29: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 30: lapse.v1.BatchResponse
-	(*WatchResponse)(nil),           // 31: lapse.v1.WatchResponse
-	(*ListCollectionsResponse)(nil), // 32: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 33: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 34: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 35: lapse.v1.DropCollectionResponse
-	(*PingResponse)(nil),            // 36: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 37: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 38: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 39: lapse.v1.ResetClockResponse
+	(*SetRuleRequest)(nil),          // 16: lapse.v1.SetRuleRequest
+	(*ClearRulesRequest)(nil),       // 17: lapse.v1.ClearRulesRequest
+	(*PreviewRuleRequest)(nil),      // 18: lapse.v1.PreviewRuleRequest
+	(*PauseRequest)(nil),            // 19: lapse.v1.PauseRequest
+	(*ResumeRequest)(nil),           // 20: lapse.v1.ResumeRequest
+	(*RescueRequest)(nil),           // 21: lapse.v1.RescueRequest
+	(*HoldRequest)(nil),             // 22: lapse.v1.HoldRequest
+	(*ReleaseRequest)(nil),          // 23: lapse.v1.ReleaseRequest
+	(*PingRequest)(nil),             // 24: lapse.v1.PingRequest
+	(*StatusRequest)(nil),           // 25: lapse.v1.StatusRequest
+	(*VerifyRequest)(nil),           // 26: lapse.v1.VerifyRequest
+	(*ResetClockRequest)(nil),       // 27: lapse.v1.ResetClockRequest
+	(*GetResponse)(nil),             // 28: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 29: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 30: lapse.v1.CountResponse
+	(*PutResponse)(nil),             // 31: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 32: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 33: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 34: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 35: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 36: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 37: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 38: lapse.v1.BatchResponse
+	(*WatchResponse)(nil),           // 39: lapse.v1.WatchResponse
+	(*ListCollectionsResponse)(nil), // 40: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 41: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 42: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 43: lapse.v1.DropCollectionResponse
+	(*SetRuleResponse)(nil),         // 44: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 45: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 46: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 47: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 48: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 49: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 50: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 51: lapse.v1.ReleaseResponse
+	(*PingResponse)(nil),            // 52: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 53: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 54: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 55: lapse.v1.ResetClockResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,  // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -108,32 +132,48 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	13, // 13: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
 	14, // 14: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
 	15, // 15: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
-	16, // 16: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
-	17, // 17: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
-	18, // 18: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
-	19, // 19: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
-	20, // 20: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	21, // 21: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	22, // 22: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	23, // 23: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	24, // 24: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	25, // 25: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	26, // 26: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	27, // 27: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	28, // 28: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	29, // 29: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	30, // 30: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	31, // 31: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	32, // 32: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	33, // 33: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	34, // 34: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	35, // 35: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	36, // 36: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	37, // 37: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	38, // 38: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	39, // 39: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	20, // [20:40] is the sub-list for method output_type
-	0,  // [0:20] is the sub-list for method input_type
+	16, // 16: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
+	17, // 17: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
+	18, // 18: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
+	19, // 19: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
+	20, // 20: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
+	21, // 21: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
+	22, // 22: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
+	23, // 23: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
+	24, // 24: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
+	25, // 25: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
+	26, // 26: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
+	27, // 27: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
+	28, // 28: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	29, // 29: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	30, // 30: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	31, // 31: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	32, // 32: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	33, // 33: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	34, // 34: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	35, // 35: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	36, // 36: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	37, // 37: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	38, // 38: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	39, // 39: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	40, // 40: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	41, // 41: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	42, // 42: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	43, // 43: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	44, // 44: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	45, // 45: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	46, // 46: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	47, // 47: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	48, // 48: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	49, // 49: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	50, // 50: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	51, // 51: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	52, // 52: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	53, // 53: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	54, // 54: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	55, // 55: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	28, // [28:56] is the sub-list for method output_type
+	0,  // [0:28] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -147,6 +187,7 @@ func file_rpc_lapsev1_lapse_proto_init() {
 	file_rpc_lapsev1_cluster_proto_init()
 	file_rpc_lapsev1_collection_proto_init()
 	file_rpc_lapsev1_feed_proto_init()
+	file_rpc_lapsev1_policy_proto_init()
 	file_rpc_lapsev1_record_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -35,6 +35,14 @@ const (
 	LapseService_GetCollection_FullMethodName   = "/lapse.v1.LapseService/GetCollection"
 	LapseService_SetCollection_FullMethodName   = "/lapse.v1.LapseService/SetCollection"
 	LapseService_DropCollection_FullMethodName  = "/lapse.v1.LapseService/DropCollection"
+	LapseService_SetRule_FullMethodName         = "/lapse.v1.LapseService/SetRule"
+	LapseService_ClearRules_FullMethodName      = "/lapse.v1.LapseService/ClearRules"
+	LapseService_PreviewRule_FullMethodName     = "/lapse.v1.LapseService/PreviewRule"
+	LapseService_Pause_FullMethodName           = "/lapse.v1.LapseService/Pause"
+	LapseService_Resume_FullMethodName          = "/lapse.v1.LapseService/Resume"
+	LapseService_Rescue_FullMethodName          = "/lapse.v1.LapseService/Rescue"
+	LapseService_Hold_FullMethodName            = "/lapse.v1.LapseService/Hold"
+	LapseService_Release_FullMethodName         = "/lapse.v1.LapseService/Release"
 	LapseService_Ping_FullMethodName            = "/lapse.v1.LapseService/Ping"
 	LapseService_Status_FullMethodName          = "/lapse.v1.LapseService/Status"
 	LapseService_Verify_FullMethodName          = "/lapse.v1.LapseService/Verify"
@@ -81,6 +89,23 @@ type LapseServiceClient interface {
 	SetCollection(ctx context.Context, in *SetCollectionRequest, opts ...grpc.CallOption) (*SetCollectionResponse, error)
 	// DropCollection removes a collection and its records, as one event.
 	DropCollection(ctx context.Context, in *DropCollectionRequest, opts ...grpc.CallOption) (*DropCollectionResponse, error)
+	// SetRule adds or replaces a rule. It holds at once, for old records and new,
+	// and asks no question: call PreviewRule first.
+	SetRule(ctx context.Context, in *SetRuleRequest, opts ...grpc.CallOption) (*SetRuleResponse, error)
+	// ClearRules removes one rule or all. What was already due stays so.
+	ClearRules(ctx context.Context, in *ClearRulesRequest, opts ...grpc.CallOption) (*ClearRulesResponse, error)
+	// PreviewRule says what SetRule would do, and changes nothing.
+	PreviewRule(ctx context.Context, in *PreviewRuleRequest, opts ...grpc.CallOption) (*PreviewRuleResponse, error)
+	// Pause stops the sweeper for a collection. Due records stay hidden.
+	Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error)
+	// Resume undoes Pause.
+	Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error)
+	// Rescue writes due, unswept records and their children again, a step at a time.
+	Rescue(ctx context.Context, in *RescueRequest, opts ...grpc.CallOption) (*RescueResponse, error)
+	// Hold exempts a live record from every deadline, cascade, overwrite and delete.
+	Hold(ctx context.Context, in *HoldRequest, opts ...grpc.CallOption) (*HoldResponse, error)
+	// Release ends a hold.
+	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
 	// Ping says who answers and whom it takes for the leader. It asks no other member.
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error)
 	// Status describes the cluster as this member sees it. It needs no leader.
@@ -268,6 +293,86 @@ func (c *lapseServiceClient) DropCollection(ctx context.Context, in *DropCollect
 	return out, nil
 }
 
+func (c *lapseServiceClient) SetRule(ctx context.Context, in *SetRuleRequest, opts ...grpc.CallOption) (*SetRuleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SetRuleResponse)
+	err := c.cc.Invoke(ctx, LapseService_SetRule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) ClearRules(ctx context.Context, in *ClearRulesRequest, opts ...grpc.CallOption) (*ClearRulesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ClearRulesResponse)
+	err := c.cc.Invoke(ctx, LapseService_ClearRules_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) PreviewRule(ctx context.Context, in *PreviewRuleRequest, opts ...grpc.CallOption) (*PreviewRuleResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PreviewRuleResponse)
+	err := c.cc.Invoke(ctx, LapseService_PreviewRule_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) Pause(ctx context.Context, in *PauseRequest, opts ...grpc.CallOption) (*PauseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PauseResponse)
+	err := c.cc.Invoke(ctx, LapseService_Pause_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) Resume(ctx context.Context, in *ResumeRequest, opts ...grpc.CallOption) (*ResumeResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeResponse)
+	err := c.cc.Invoke(ctx, LapseService_Resume_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) Rescue(ctx context.Context, in *RescueRequest, opts ...grpc.CallOption) (*RescueResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RescueResponse)
+	err := c.cc.Invoke(ctx, LapseService_Rescue_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) Hold(ctx context.Context, in *HoldRequest, opts ...grpc.CallOption) (*HoldResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HoldResponse)
+	err := c.cc.Invoke(ctx, LapseService_Hold_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseResponse)
+	err := c.cc.Invoke(ctx, LapseService_Release_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *lapseServiceClient) Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PingResponse)
@@ -348,6 +453,23 @@ type LapseServiceServer interface {
 	SetCollection(context.Context, *SetCollectionRequest) (*SetCollectionResponse, error)
 	// DropCollection removes a collection and its records, as one event.
 	DropCollection(context.Context, *DropCollectionRequest) (*DropCollectionResponse, error)
+	// SetRule adds or replaces a rule. It holds at once, for old records and new,
+	// and asks no question: call PreviewRule first.
+	SetRule(context.Context, *SetRuleRequest) (*SetRuleResponse, error)
+	// ClearRules removes one rule or all. What was already due stays so.
+	ClearRules(context.Context, *ClearRulesRequest) (*ClearRulesResponse, error)
+	// PreviewRule says what SetRule would do, and changes nothing.
+	PreviewRule(context.Context, *PreviewRuleRequest) (*PreviewRuleResponse, error)
+	// Pause stops the sweeper for a collection. Due records stay hidden.
+	Pause(context.Context, *PauseRequest) (*PauseResponse, error)
+	// Resume undoes Pause.
+	Resume(context.Context, *ResumeRequest) (*ResumeResponse, error)
+	// Rescue writes due, unswept records and their children again, a step at a time.
+	Rescue(context.Context, *RescueRequest) (*RescueResponse, error)
+	// Hold exempts a live record from every deadline, cascade, overwrite and delete.
+	Hold(context.Context, *HoldRequest) (*HoldResponse, error)
+	// Release ends a hold.
+	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
 	// Ping says who answers and whom it takes for the leader. It asks no other member.
 	Ping(context.Context, *PingRequest) (*PingResponse, error)
 	// Status describes the cluster as this member sees it. It needs no leader.
@@ -413,6 +535,30 @@ func (UnimplementedLapseServiceServer) SetCollection(context.Context, *SetCollec
 }
 func (UnimplementedLapseServiceServer) DropCollection(context.Context, *DropCollectionRequest) (*DropCollectionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DropCollection not implemented")
+}
+func (UnimplementedLapseServiceServer) SetRule(context.Context, *SetRuleRequest) (*SetRuleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SetRule not implemented")
+}
+func (UnimplementedLapseServiceServer) ClearRules(context.Context, *ClearRulesRequest) (*ClearRulesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ClearRules not implemented")
+}
+func (UnimplementedLapseServiceServer) PreviewRule(context.Context, *PreviewRuleRequest) (*PreviewRuleResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PreviewRule not implemented")
+}
+func (UnimplementedLapseServiceServer) Pause(context.Context, *PauseRequest) (*PauseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Pause not implemented")
+}
+func (UnimplementedLapseServiceServer) Resume(context.Context, *ResumeRequest) (*ResumeResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Resume not implemented")
+}
+func (UnimplementedLapseServiceServer) Rescue(context.Context, *RescueRequest) (*RescueResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rescue not implemented")
+}
+func (UnimplementedLapseServiceServer) Hold(context.Context, *HoldRequest) (*HoldResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Hold not implemented")
+}
+func (UnimplementedLapseServiceServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
 }
 func (UnimplementedLapseServiceServer) Ping(context.Context, *PingRequest) (*PingResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ping not implemented")
@@ -728,6 +874,150 @@ func _LapseService_DropCollection_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LapseService_SetRule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SetRuleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).SetRule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_SetRule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).SetRule(ctx, req.(*SetRuleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_ClearRules_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ClearRulesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).ClearRules(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_ClearRules_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).ClearRules(ctx, req.(*ClearRulesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_PreviewRule_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PreviewRuleRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).PreviewRule(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_PreviewRule_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).PreviewRule(ctx, req.(*PreviewRuleRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_Pause_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).Pause(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_Pause_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).Pause(ctx, req.(*PauseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_Resume_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).Resume(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_Resume_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).Resume(ctx, req.(*ResumeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_Rescue_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RescueRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).Rescue(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_Rescue_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).Rescue(ctx, req.(*RescueRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_Hold_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HoldRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).Hold(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_Hold_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).Hold(ctx, req.(*HoldRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_Release_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).Release(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_Release_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).Release(ctx, req.(*ReleaseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LapseService_Ping_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PingRequest)
 	if err := dec(in); err != nil {
@@ -866,6 +1156,38 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DropCollection",
 			Handler:    _LapseService_DropCollection_Handler,
+		},
+		{
+			MethodName: "SetRule",
+			Handler:    _LapseService_SetRule_Handler,
+		},
+		{
+			MethodName: "ClearRules",
+			Handler:    _LapseService_ClearRules_Handler,
+		},
+		{
+			MethodName: "PreviewRule",
+			Handler:    _LapseService_PreviewRule_Handler,
+		},
+		{
+			MethodName: "Pause",
+			Handler:    _LapseService_Pause_Handler,
+		},
+		{
+			MethodName: "Resume",
+			Handler:    _LapseService_Resume_Handler,
+		},
+		{
+			MethodName: "Rescue",
+			Handler:    _LapseService_Rescue_Handler,
+		},
+		{
+			MethodName: "Hold",
+			Handler:    _LapseService_Hold_Handler,
+		},
+		{
+			MethodName: "Release",
+			Handler:    _LapseService_Release_Handler,
 		},
 		{
 			MethodName: "Ping",

@@ -74,6 +74,63 @@ func (Format) EnumDescriptor() ([]byte, []int) {
 	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{0}
 }
 
+// Scope says which stored records a Selection sees.
+type Scope int32
+
+const (
+	// The live ones.
+	Scope_SCOPE_UNSPECIFIED Scope = 0
+	// Those that are due and not yet swept, too.
+	Scope_SCOPE_INCLUDE_EXPIRED Scope = 1
+	// Those under a legal hold.
+	Scope_SCOPE_HELD Scope = 2
+	// The live ones with a value that a rule cannot understand.
+	Scope_SCOPE_INVALID Scope = 3
+)
+
+// Enum value maps for Scope.
+var (
+	Scope_name = map[int32]string{
+		0: "SCOPE_UNSPECIFIED",
+		1: "SCOPE_INCLUDE_EXPIRED",
+		2: "SCOPE_HELD",
+		3: "SCOPE_INVALID",
+	}
+	Scope_value = map[string]int32{
+		"SCOPE_UNSPECIFIED":     0,
+		"SCOPE_INCLUDE_EXPIRED": 1,
+		"SCOPE_HELD":            2,
+		"SCOPE_INVALID":         3,
+	}
+)
+
+func (x Scope) Enum() *Scope {
+	p := new(Scope)
+	*p = x
+	return p
+}
+
+func (x Scope) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Scope) Descriptor() protoreflect.EnumDescriptor {
+	return file_rpc_lapsev1_record_proto_enumTypes[1].Descriptor()
+}
+
+func (Scope) Type() protoreflect.EnumType {
+	return &file_rpc_lapsev1_record_proto_enumTypes[1]
+}
+
+func (x Scope) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Scope.Descriptor instead.
+func (Scope) EnumDescriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{1}
+}
+
 // Value is a record's body: opaque bytes, or a document in either spelling.
 type Value struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -268,8 +325,23 @@ type Record struct {
 	CreatedRevision uint64                 `protobuf:"varint,4,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
 	CreatedAt       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	UpdatedAt       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
-	// The deadline; absent if there is none.
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// The earliest of its own deadline, its rules' and its parent's; absent if
+	// there is none, or while it is held.
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// What gives that deadline; neither if it is the record's own.
+	//
+	// Types that are valid to be assigned to ExpiresBy:
+	//
+	//	*Record_Rule
+	//	*Record_Ancestor
+	ExpiresBy isRecord_ExpiresBy `protobuf_oneof:"expires_by"`
+	// Absent if it has none, or if the parent's collection has been dropped.
+	Parent *RecordName `protobuf:"bytes,10,opt,name=parent,proto3" json:"parent,omitempty"`
+	Held   bool        `protobuf:"varint,11,opt,name=held,proto3" json:"held,omitempty"`
+	// What a rule cannot understand in it, if anything. Set by reads.
+	Problem string `protobuf:"bytes,12,opt,name=problem,proto3" json:"problem,omitempty"`
+	// It is due. Only a scan that includes expired records returns one.
+	Expired       bool `protobuf:"varint,13,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -353,6 +425,128 @@ func (x *Record) GetExpiresAt() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Record) GetExpiresBy() isRecord_ExpiresBy {
+	if x != nil {
+		return x.ExpiresBy
+	}
+	return nil
+}
+
+func (x *Record) GetRule() string {
+	if x != nil {
+		if x, ok := x.ExpiresBy.(*Record_Rule); ok {
+			return x.Rule
+		}
+	}
+	return ""
+}
+
+func (x *Record) GetAncestor() *RecordName {
+	if x != nil {
+		if x, ok := x.ExpiresBy.(*Record_Ancestor); ok {
+			return x.Ancestor
+		}
+	}
+	return nil
+}
+
+func (x *Record) GetParent() *RecordName {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+func (x *Record) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Record) GetProblem() string {
+	if x != nil {
+		return x.Problem
+	}
+	return ""
+}
+
+func (x *Record) GetExpired() bool {
+	if x != nil {
+		return x.Expired
+	}
+	return false
+}
+
+type isRecord_ExpiresBy interface {
+	isRecord_ExpiresBy()
+}
+
+type Record_Rule struct {
+	Rule string `protobuf:"bytes,8,opt,name=rule,proto3,oneof"`
+}
+
+type Record_Ancestor struct {
+	// Its parent, or a record further up.
+	Ancestor *RecordName `protobuf:"bytes,9,opt,name=ancestor,proto3,oneof"`
+}
+
+func (*Record_Rule) isRecord_ExpiresBy() {}
+
+func (*Record_Ancestor) isRecord_ExpiresBy() {}
+
+type RecordName struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordName) Reset() {
+	*x = RecordName{}
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordName) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordName) ProtoMessage() {}
+
+func (x *RecordName) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordName.ProtoReflect.Descriptor instead.
+func (*RecordName) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *RecordName) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *RecordName) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
 // Expiry gives a record its own deadline.
 type Expiry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -369,7 +563,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -381,7 +575,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -394,7 +588,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{3}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Expiry) GetKind() isExpiry_Kind {
@@ -487,7 +681,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +693,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +706,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{4}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Condition) GetAbsent() bool {
@@ -553,13 +747,14 @@ type Selection struct {
 	// The end of the range, excluded; empty for none.
 	To            []byte    `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
 	Filter        *Document `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
+	Scope         Scope     `protobuf:"varint,6,opt,name=scope,proto3,enum=lapse.v1.Scope" json:"scope,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +766,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +779,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{5}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Selection) GetCollection() string {
@@ -622,6 +817,13 @@ func (x *Selection) GetFilter() *Document {
 	return nil
 }
 
+func (x *Selection) GetScope() Scope {
+	if x != nil {
+		return x.Scope
+	}
+	return Scope_SCOPE_UNSPECIFIED
+}
+
 type GetRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -635,7 +837,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -647,7 +849,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -660,7 +862,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{6}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *GetRequest) GetCollection() string {
@@ -701,7 +903,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -713,7 +915,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -726,7 +928,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{7}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *GetResponse) GetHeader() *Header {
@@ -759,7 +961,7 @@ type ScanRequest struct {
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -771,7 +973,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -784,7 +986,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{8}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ScanRequest) GetSelection() *Selection {
@@ -842,7 +1044,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +1056,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +1069,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{9}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ScanResponse) GetHeader() *Header {
@@ -901,7 +1103,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -913,7 +1115,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -926,7 +1128,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{10}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CountRequest) GetSelection() *Selection {
@@ -953,7 +1155,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1167,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1180,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{11}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CountResponse) GetHeader() *Header {
@@ -1001,16 +1203,18 @@ type PutRequest struct {
 	Key        []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	Value      *Value                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// Absent: the collection's default TTL, else no deadline.
-	Expiry        *Expiry    `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
-	Condition     *Condition `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
-	RequestId     *RequestId `protobuf:"bytes,6,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Expiry    *Expiry    `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
+	Condition *Condition `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
+	RequestId *RequestId `protobuf:"bytes,6,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// A live record to go with. Absent: a live record keeps the parent it has.
+	Parent        *RecordName `protobuf:"bytes,7,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1226,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1239,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{12}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PutRequest) GetCollection() string {
@@ -1080,6 +1284,13 @@ func (x *PutRequest) GetRequestId() *RequestId {
 	return nil
 }
 
+func (x *PutRequest) GetParent() *RecordName {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
 type PutResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1090,7 +1301,7 @@ type PutResponse struct {
 
 func (x *PutResponse) Reset() {
 	*x = PutResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1102,7 +1313,7 @@ func (x *PutResponse) String() string {
 func (*PutResponse) ProtoMessage() {}
 
 func (x *PutResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1115,7 +1326,7 @@ func (x *PutResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResponse.ProtoReflect.Descriptor instead.
 func (*PutResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{13}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PutResponse) GetHeader() *Header {
@@ -1138,15 +1349,17 @@ type AddRequest struct {
 	Prefix     []byte                 `protobuf:"bytes,2,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	Value      *Value                 `protobuf:"bytes,3,opt,name=value,proto3" json:"value,omitempty"`
 	// Absent: the collection's default TTL, else no deadline.
-	Expiry        *Expiry    `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
-	RequestId     *RequestId `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Expiry    *Expiry    `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
+	RequestId *RequestId `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// A live record to go with.
+	Parent        *RecordName `protobuf:"bytes,6,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AddRequest) Reset() {
 	*x = AddRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1371,7 @@ func (x *AddRequest) String() string {
 func (*AddRequest) ProtoMessage() {}
 
 func (x *AddRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1384,7 @@ func (x *AddRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddRequest.ProtoReflect.Descriptor instead.
 func (*AddRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{14}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AddRequest) GetCollection() string {
@@ -1209,6 +1422,13 @@ func (x *AddRequest) GetRequestId() *RequestId {
 	return nil
 }
 
+func (x *AddRequest) GetParent() *RecordName {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
 type AddResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1219,7 +1439,7 @@ type AddResponse struct {
 
 func (x *AddResponse) Reset() {
 	*x = AddResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1451,7 @@ func (x *AddResponse) String() string {
 func (*AddResponse) ProtoMessage() {}
 
 func (x *AddResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1464,7 @@ func (x *AddResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResponse.ProtoReflect.Descriptor instead.
 func (*AddResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{15}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *AddResponse) GetHeader() *Header {
@@ -1280,7 +1500,7 @@ type TouchRequest struct {
 
 func (x *TouchRequest) Reset() {
 	*x = TouchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1292,7 +1512,7 @@ func (x *TouchRequest) String() string {
 func (*TouchRequest) ProtoMessage() {}
 
 func (x *TouchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1305,7 +1525,7 @@ func (x *TouchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchRequest.ProtoReflect.Descriptor instead.
 func (*TouchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{16}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TouchRequest) GetCollection() string {
@@ -1374,7 +1594,7 @@ type TouchResponse struct {
 
 func (x *TouchResponse) Reset() {
 	*x = TouchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1386,7 +1606,7 @@ func (x *TouchResponse) String() string {
 func (*TouchResponse) ProtoMessage() {}
 
 func (x *TouchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1399,7 +1619,7 @@ func (x *TouchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchResponse.ProtoReflect.Descriptor instead.
 func (*TouchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{17}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *TouchResponse) GetHeader() *Header {
@@ -1431,7 +1651,7 @@ type PatchRequest struct {
 
 func (x *PatchRequest) Reset() {
 	*x = PatchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1443,7 +1663,7 @@ func (x *PatchRequest) String() string {
 func (*PatchRequest) ProtoMessage() {}
 
 func (x *PatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1456,7 +1676,7 @@ func (x *PatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchRequest.ProtoReflect.Descriptor instead.
 func (*PatchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{18}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PatchRequest) GetCollection() string {
@@ -1511,7 +1731,7 @@ type PatchResponse struct {
 
 func (x *PatchResponse) Reset() {
 	*x = PatchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1743,7 @@ func (x *PatchResponse) String() string {
 func (*PatchResponse) ProtoMessage() {}
 
 func (x *PatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1756,7 @@ func (x *PatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchResponse.ProtoReflect.Descriptor instead.
 func (*PatchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{19}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *PatchResponse) GetHeader() *Header {
@@ -1574,7 +1794,7 @@ type IncrementRequest struct {
 
 func (x *IncrementRequest) Reset() {
 	*x = IncrementRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1806,7 @@ func (x *IncrementRequest) String() string {
 func (*IncrementRequest) ProtoMessage() {}
 
 func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1819,7 @@ func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncrementRequest.ProtoReflect.Descriptor instead.
 func (*IncrementRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{20}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *IncrementRequest) GetCollection() string {
@@ -1675,7 +1895,7 @@ type IncrementResponse struct {
 
 func (x *IncrementResponse) Reset() {
 	*x = IncrementResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1687,7 +1907,7 @@ func (x *IncrementResponse) String() string {
 func (*IncrementResponse) ProtoMessage() {}
 
 func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1700,7 +1920,7 @@ func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncrementResponse.ProtoReflect.Descriptor instead.
 func (*IncrementResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{21}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *IncrementResponse) GetHeader() *Header {
@@ -1730,7 +1950,7 @@ type TakeRequest struct {
 
 func (x *TakeRequest) Reset() {
 	*x = TakeRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1742,7 +1962,7 @@ func (x *TakeRequest) String() string {
 func (*TakeRequest) ProtoMessage() {}
 
 func (x *TakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1755,7 +1975,7 @@ func (x *TakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeRequest.ProtoReflect.Descriptor instead.
 func (*TakeRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{22}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TakeRequest) GetCollection() string {
@@ -1803,7 +2023,7 @@ type TakeResponse struct {
 
 func (x *TakeResponse) Reset() {
 	*x = TakeResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1815,7 +2035,7 @@ func (x *TakeResponse) String() string {
 func (*TakeResponse) ProtoMessage() {}
 
 func (x *TakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1828,7 +2048,7 @@ func (x *TakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeResponse.ProtoReflect.Descriptor instead.
 func (*TakeResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{23}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *TakeResponse) GetHeader() *Header {
@@ -1859,7 +2079,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2091,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2104,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{24}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DeleteRequest) GetCollection() string {
@@ -1932,7 +2152,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1944,7 +2164,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1957,7 +2177,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{25}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DeleteResponse) GetHeader() *Header {
@@ -1987,7 +2207,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1999,7 +2219,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2012,7 +2232,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{26}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Check) GetCollection() string {
@@ -2056,7 +2276,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2068,7 +2288,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2081,7 +2301,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{27}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Operation) GetKind() isOperation_Kind {
@@ -2226,7 +2446,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2238,7 +2458,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2251,7 +2471,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{28}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *BatchRequest) GetOperations() []*Operation {
@@ -2279,7 +2499,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2291,7 +2511,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2304,7 +2524,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{29}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BatchResponse) GetHeader() *Header {
@@ -2334,7 +2554,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\bDocument\x12\x14\n" +
 	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n" +
 	"\x04bson\x18\x02 \x01(\fH\x00R\x04bsonB\x06\n" +
-	"\x04kind\"\xb9\x02\n" +
+	"\x04kind\"\x87\x04\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12\x1a\n" +
@@ -2345,7 +2565,22 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\n" +
 	"updated_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x129\n" +
 	"\n" +
-	"expires_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\"\xae\x01\n" +
+	"expires_at\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x14\n" +
+	"\x04rule\x18\b \x01(\tH\x00R\x04rule\x122\n" +
+	"\bancestor\x18\t \x01(\v2\x14.lapse.v1.RecordNameH\x00R\bancestor\x12,\n" +
+	"\x06parent\x18\n" +
+	" \x01(\v2\x14.lapse.v1.RecordNameR\x06parent\x12\x12\n" +
+	"\x04held\x18\v \x01(\bR\x04held\x12\x18\n" +
+	"\aproblem\x18\f \x01(\tR\aproblem\x12\x18\n" +
+	"\aexpired\x18\r \x01(\bR\aexpiredB\f\n" +
+	"\n" +
+	"expires_by\">\n" +
+	"\n" +
+	"RecordName\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x10\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\"\xae\x01\n" +
 	"\x06Expiry\x12-\n" +
 	"\x03ttl\x18\x01 \x01(\v2\x19.google.protobuf.DurationH\x00R\x03ttl\x12;\n" +
 	"\n" +
@@ -2358,7 +2593,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06exists\x18\x02 \x01(\bR\x06exists\x12\x1f\n" +
 	"\brevision\x18\x03 \x01(\x04H\x00R\brevision\x88\x01\x01\x12*\n" +
 	"\x06filter\x18\x04 \x01(\v2\x12.lapse.v1.DocumentR\x06filterB\v\n" +
-	"\t_revision\"\x93\x01\n" +
+	"\t_revision\"\xba\x01\n" +
 	"\tSelection\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -2366,7 +2601,8 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06prefix\x18\x02 \x01(\fR\x06prefix\x12\x12\n" +
 	"\x04from\x18\x03 \x01(\fR\x04from\x12\x0e\n" +
 	"\x02to\x18\x04 \x01(\fR\x02to\x12*\n" +
-	"\x06filter\x18\x05 \x01(\v2\x12.lapse.v1.DocumentR\x06filter\"~\n" +
+	"\x06filter\x18\x05 \x01(\v2\x12.lapse.v1.DocumentR\x06filter\x12%\n" +
+	"\x05scope\x18\x06 \x01(\x0e2\x0f.lapse.v1.ScopeR\x05scope\"~\n" +
 	"\n" +
 	"GetRequest\x12\x1e\n" +
 	"\n" +
@@ -2394,7 +2630,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x05stale\x18\x02 \x01(\bR\x05stale\"O\n" +
 	"\rCountResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x14\n" +
-	"\x05count\x18\x02 \x01(\x04R\x05count\"\xf6\x01\n" +
+	"\x05count\x18\x02 \x01(\x04R\x05count\"\xa4\x02\n" +
 	"\n" +
 	"PutRequest\x12\x1e\n" +
 	"\n" +
@@ -2405,10 +2641,11 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06expiry\x18\x04 \x01(\v2\x10.lapse.v1.ExpiryR\x06expiry\x121\n" +
 	"\tcondition\x18\x05 \x01(\v2\x13.lapse.v1.ConditionR\tcondition\x122\n" +
 	"\n" +
-	"request_id\x18\x06 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"a\n" +
+	"request_id\x18\x06 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x12,\n" +
+	"\x06parent\x18\a \x01(\v2\x14.lapse.v1.RecordNameR\x06parent\"a\n" +
 	"\vPutResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12(\n" +
-	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xc9\x01\n" +
+	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xf7\x01\n" +
 	"\n" +
 	"AddRequest\x12\x1e\n" +
 	"\n" +
@@ -2418,7 +2655,8 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x05value\x18\x03 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12(\n" +
 	"\x06expiry\x18\x04 \x01(\v2\x10.lapse.v1.ExpiryR\x06expiry\x122\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"a\n" +
+	"request_id\x18\x05 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x12,\n" +
+	"\x06parent\x18\x06 \x01(\v2\x14.lapse.v1.RecordNameR\x06parent\"a\n" +
 	"\vAddResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12(\n" +
 	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xbf\x02\n" +
@@ -2522,7 +2760,13 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06Format\x12\x16\n" +
 	"\x12FORMAT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vFORMAT_JSON\x10\x01\x12\x0f\n" +
-	"\vFORMAT_BSON\x10\x02B,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
+	"\vFORMAT_BSON\x10\x02*\\\n" +
+	"\x05Scope\x12\x15\n" +
+	"\x11SCOPE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15SCOPE_INCLUDE_EXPIRED\x10\x01\x12\x0e\n" +
+	"\n" +
+	"SCOPE_HELD\x10\x02\x12\x11\n" +
+	"\rSCOPE_INVALID\x10\x03B,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
 
 var (
 	file_rpc_lapsev1_record_proto_rawDescOnce sync.Once
@@ -2536,119 +2780,126 @@ func file_rpc_lapsev1_record_proto_rawDescGZIP() []byte {
 	return file_rpc_lapsev1_record_proto_rawDescData
 }
 
-var file_rpc_lapsev1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
+var file_rpc_lapsev1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_rpc_lapsev1_record_proto_goTypes = []any{
 	(Format)(0),                   // 0: lapse.v1.Format
-	(*Value)(nil),                 // 1: lapse.v1.Value
-	(*Document)(nil),              // 2: lapse.v1.Document
-	(*Record)(nil),                // 3: lapse.v1.Record
-	(*Expiry)(nil),                // 4: lapse.v1.Expiry
-	(*Condition)(nil),             // 5: lapse.v1.Condition
-	(*Selection)(nil),             // 6: lapse.v1.Selection
-	(*GetRequest)(nil),            // 7: lapse.v1.GetRequest
-	(*GetResponse)(nil),           // 8: lapse.v1.GetResponse
-	(*ScanRequest)(nil),           // 9: lapse.v1.ScanRequest
-	(*ScanResponse)(nil),          // 10: lapse.v1.ScanResponse
-	(*CountRequest)(nil),          // 11: lapse.v1.CountRequest
-	(*CountResponse)(nil),         // 12: lapse.v1.CountResponse
-	(*PutRequest)(nil),            // 13: lapse.v1.PutRequest
-	(*PutResponse)(nil),           // 14: lapse.v1.PutResponse
-	(*AddRequest)(nil),            // 15: lapse.v1.AddRequest
-	(*AddResponse)(nil),           // 16: lapse.v1.AddResponse
-	(*TouchRequest)(nil),          // 17: lapse.v1.TouchRequest
-	(*TouchResponse)(nil),         // 18: lapse.v1.TouchResponse
-	(*PatchRequest)(nil),          // 19: lapse.v1.PatchRequest
-	(*PatchResponse)(nil),         // 20: lapse.v1.PatchResponse
-	(*IncrementRequest)(nil),      // 21: lapse.v1.IncrementRequest
-	(*IncrementResponse)(nil),     // 22: lapse.v1.IncrementResponse
-	(*TakeRequest)(nil),           // 23: lapse.v1.TakeRequest
-	(*TakeResponse)(nil),          // 24: lapse.v1.TakeResponse
-	(*DeleteRequest)(nil),         // 25: lapse.v1.DeleteRequest
-	(*DeleteResponse)(nil),        // 26: lapse.v1.DeleteResponse
-	(*Check)(nil),                 // 27: lapse.v1.Check
-	(*Operation)(nil),             // 28: lapse.v1.Operation
-	(*BatchRequest)(nil),          // 29: lapse.v1.BatchRequest
-	(*BatchResponse)(nil),         // 30: lapse.v1.BatchResponse
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 32: google.protobuf.Duration
-	(*Header)(nil),                // 33: lapse.v1.Header
-	(*RequestId)(nil),             // 34: lapse.v1.RequestId
+	(Scope)(0),                    // 1: lapse.v1.Scope
+	(*Value)(nil),                 // 2: lapse.v1.Value
+	(*Document)(nil),              // 3: lapse.v1.Document
+	(*Record)(nil),                // 4: lapse.v1.Record
+	(*RecordName)(nil),            // 5: lapse.v1.RecordName
+	(*Expiry)(nil),                // 6: lapse.v1.Expiry
+	(*Condition)(nil),             // 7: lapse.v1.Condition
+	(*Selection)(nil),             // 8: lapse.v1.Selection
+	(*GetRequest)(nil),            // 9: lapse.v1.GetRequest
+	(*GetResponse)(nil),           // 10: lapse.v1.GetResponse
+	(*ScanRequest)(nil),           // 11: lapse.v1.ScanRequest
+	(*ScanResponse)(nil),          // 12: lapse.v1.ScanResponse
+	(*CountRequest)(nil),          // 13: lapse.v1.CountRequest
+	(*CountResponse)(nil),         // 14: lapse.v1.CountResponse
+	(*PutRequest)(nil),            // 15: lapse.v1.PutRequest
+	(*PutResponse)(nil),           // 16: lapse.v1.PutResponse
+	(*AddRequest)(nil),            // 17: lapse.v1.AddRequest
+	(*AddResponse)(nil),           // 18: lapse.v1.AddResponse
+	(*TouchRequest)(nil),          // 19: lapse.v1.TouchRequest
+	(*TouchResponse)(nil),         // 20: lapse.v1.TouchResponse
+	(*PatchRequest)(nil),          // 21: lapse.v1.PatchRequest
+	(*PatchResponse)(nil),         // 22: lapse.v1.PatchResponse
+	(*IncrementRequest)(nil),      // 23: lapse.v1.IncrementRequest
+	(*IncrementResponse)(nil),     // 24: lapse.v1.IncrementResponse
+	(*TakeRequest)(nil),           // 25: lapse.v1.TakeRequest
+	(*TakeResponse)(nil),          // 26: lapse.v1.TakeResponse
+	(*DeleteRequest)(nil),         // 27: lapse.v1.DeleteRequest
+	(*DeleteResponse)(nil),        // 28: lapse.v1.DeleteResponse
+	(*Check)(nil),                 // 29: lapse.v1.Check
+	(*Operation)(nil),             // 30: lapse.v1.Operation
+	(*BatchRequest)(nil),          // 31: lapse.v1.BatchRequest
+	(*BatchResponse)(nil),         // 32: lapse.v1.BatchResponse
+	(*timestamppb.Timestamp)(nil), // 33: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 34: google.protobuf.Duration
+	(*Header)(nil),                // 35: lapse.v1.Header
+	(*RequestId)(nil),             // 36: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_record_proto_depIdxs = []int32{
-	1,  // 0: lapse.v1.Record.value:type_name -> lapse.v1.Value
-	31, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
-	31, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
-	31, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	32, // 4: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
-	31, // 5: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
-	2,  // 6: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
-	2,  // 7: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
-	0,  // 8: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
-	33, // 9: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
-	3,  // 10: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
-	6,  // 11: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
-	0,  // 12: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
-	33, // 13: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
-	3,  // 14: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
-	6,  // 15: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
-	33, // 16: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
-	1,  // 17: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
-	4,  // 18: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
-	5,  // 19: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
-	34, // 20: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 21: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
-	3,  // 22: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
-	1,  // 23: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
-	4,  // 24: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
-	34, // 25: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 26: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
-	3,  // 27: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
-	4,  // 28: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
-	5,  // 29: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 30: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
-	34, // 31: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 32: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
-	3,  // 33: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
-	2,  // 34: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
-	5,  // 35: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 36: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
-	34, // 37: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 38: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
-	3,  // 39: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
-	4,  // 40: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
-	5,  // 41: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 42: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
-	34, // 43: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 44: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
-	3,  // 45: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
-	5,  // 46: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 47: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
-	34, // 48: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 49: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
-	3,  // 50: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
-	5,  // 51: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
-	34, // 52: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 53: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
-	3,  // 54: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
-	5,  // 55: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
-	13, // 56: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
-	15, // 57: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
-	17, // 58: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
-	19, // 59: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
-	21, // 60: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
-	23, // 61: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
-	25, // 62: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
-	27, // 63: lapse.v1.Operation.check:type_name -> lapse.v1.Check
-	28, // 64: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
-	34, // 65: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
-	33, // 66: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
-	3,  // 67: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
-	68, // [68:68] is the sub-list for method output_type
-	68, // [68:68] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	2,  // 0: lapse.v1.Record.value:type_name -> lapse.v1.Value
+	33, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
+	33, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
+	33, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 4: lapse.v1.Record.ancestor:type_name -> lapse.v1.RecordName
+	5,  // 5: lapse.v1.Record.parent:type_name -> lapse.v1.RecordName
+	34, // 6: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
+	33, // 7: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
+	3,  // 8: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
+	3,  // 9: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
+	1,  // 10: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
+	0,  // 11: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
+	35, // 12: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
+	4,  // 13: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
+	8,  // 14: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
+	0,  // 15: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
+	35, // 16: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
+	4,  // 17: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
+	8,  // 18: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
+	35, // 19: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
+	2,  // 20: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
+	6,  // 21: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
+	7,  // 22: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
+	36, // 23: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
+	5,  // 24: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
+	35, // 25: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
+	4,  // 26: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
+	2,  // 27: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
+	6,  // 28: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
+	36, // 29: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
+	5,  // 30: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
+	35, // 31: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
+	4,  // 32: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
+	6,  // 33: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
+	7,  // 34: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 35: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
+	36, // 36: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
+	35, // 37: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
+	4,  // 38: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
+	3,  // 39: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
+	7,  // 40: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 41: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
+	36, // 42: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
+	35, // 43: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 44: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
+	6,  // 45: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
+	7,  // 46: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 47: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
+	36, // 48: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
+	35, // 49: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
+	4,  // 50: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
+	7,  // 51: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 52: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
+	36, // 53: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
+	35, // 54: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
+	4,  // 55: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
+	7,  // 56: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
+	36, // 57: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
+	35, // 58: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
+	4,  // 59: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
+	7,  // 60: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
+	15, // 61: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
+	17, // 62: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
+	19, // 63: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
+	21, // 64: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
+	23, // 65: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
+	25, // 66: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
+	27, // 67: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
+	29, // 68: lapse.v1.Operation.check:type_name -> lapse.v1.Check
+	30, // 69: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
+	36, // 70: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
+	35, // 71: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 72: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
+	73, // [73:73] is the sub-list for method output_type
+	73, // [73:73] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_record_proto_init() }
@@ -2666,15 +2917,19 @@ func file_rpc_lapsev1_record_proto_init() {
 		(*Document_Json)(nil),
 		(*Document_Bson)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[3].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[2].OneofWrappers = []any{
+		(*Record_Rule)(nil),
+		(*Record_Ancestor)(nil),
+	}
+	file_rpc_lapsev1_record_proto_msgTypes[4].OneofWrappers = []any{
 		(*Expiry_Ttl)(nil),
 		(*Expiry_ExpiresAt)(nil),
 		(*Expiry_Keep)(nil),
 		(*Expiry_Persist)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[4].OneofWrappers = []any{}
-	file_rpc_lapsev1_record_proto_msgTypes[20].OneofWrappers = []any{}
-	file_rpc_lapsev1_record_proto_msgTypes[27].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[5].OneofWrappers = []any{}
+	file_rpc_lapsev1_record_proto_msgTypes[21].OneofWrappers = []any{}
+	file_rpc_lapsev1_record_proto_msgTypes[28].OneofWrappers = []any{
 		(*Operation_Put)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Touch)(nil),
@@ -2689,8 +2944,8 @@ func file_rpc_lapsev1_record_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_record_proto_rawDesc), len(file_rpc_lapsev1_record_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   30,
+			NumEnums:      2,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,79 @@
+package client
+
+import (
+	"context"
+
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// Pause stops the sweeper for the collection. Due records stay hidden, a scan
+// with [IncludeExpired] shows them, and [Collection.Rescue] can save them.
+func (c *Collection) Pause(ctx context.Context) error {
+	if err := checkName(c.name); err != nil {
+		return err
+	}
+	req := &lapsev1.PauseRequest{Collection: c.name}
+	_, err := write(ctx, c.db, lapsev1.LapseServiceClient.Pause, req, &req.RequestId)
+	return err
+}
+
+// Resume undoes Pause. The backlog drains at the collection's [SweepRate].
+func (c *Collection) Resume(ctx context.Context) error {
+	if err := checkName(c.name); err != nil {
+		return err
+	}
+	req := &lapsev1.ResumeRequest{Collection: c.name}
+	_, err := write(ctx, c.db, lapsev1.LapseServiceClient.Resume, req, &req.RequestId)
+	return err
+}
+
+// Rescued counts what a rescue did with the due records that it was to take.
+type Rescued struct {
+	// Records were written again. Their children were too, and are not counted.
+	Records uint64
+	// Skipped would have been due again at once, or have outlived the maximum
+	// TTL. Correct the rule first, or give a TTL.
+	Skipped uint64
+	// Orphans were passed over because their parent was not live. They come back if it is rescued.
+	Orphans uint64
+}
+
+// Rescue undoes a mistaken rule. It writes the records that are due and not yet
+// swept again as new records, and their children too. It takes [Where], and
+// [TTL] in place of the own deadline that each had.
+//
+// It works in steps. If it fails, the result counts the steps that were
+// answered, and calling it again does the rest.
+func (c *Collection) Rescue(ctx context.Context, options ...Option) (total Rescued, _ error) {
+	s, err := gather("Rescue", c.name, options, aboutWhere, aboutExpiry)
+	if err == nil && s.has(aboutExpiry) && s.expiry.GetTtl() == nil {
+		err = invalid("Rescue does not take the option %s", s.given[aboutExpiry])
+	}
+	for after := ""; err == nil; {
+		req := &lapsev1.RescueRequest{Collection: c.name, Filter: s.filter, Ttl: s.expiry.GetTtl(), After: after}
+		var step *lapsev1.RescueResponse
+		step, err = write(ctx, c.db, lapsev1.LapseServiceClient.Rescue, req, &req.RequestId)
+		total = Rescued{total.Records + step.GetRescued(), total.Skipped + step.GetSkipped(), total.Orphans + step.GetOrphans()}
+		if after = step.GetCursor(); after == "" {
+			break
+		}
+	}
+	return total, err
+}
+
+// Hold puts a live record under a legal hold. Until Release it is exempt from
+// every deadline and cascade, and a write that would change its body or remove
+// it fails with [ErrConditionFailed]. It takes the conditions of any write.
+func (c *Collection) Hold(ctx context.Context, key string, conditions ...Option) (Record, error) {
+	s, err := gather("Hold", c.name, conditions, withConditions()...)
+	req := &lapsev1.HoldRequest{Collection: c.name, Key: []byte(key), Condition: s.condition()}
+	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Hold, req, &req.RequestId, err)
+}
+
+// Release ends a hold. If the record's deadline has passed meanwhile, or its
+// parent has gone, it is absent at once.
+func (c *Collection) Release(ctx context.Context, key string, conditions ...Option) (Record, error) {
+	s, err := gather("Release", c.name, conditions, withConditions()...)
+	req := &lapsev1.ReleaseRequest{Collection: c.name, Key: []byte(key), Condition: s.condition()}
+	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Release, req, &req.RequestId, err)
+}

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+)
+
+func holdCommand() *cobra.Command {
+	s := newSession("hold COLL KEY", "Exempt a record from every deadline, cascade, overwrite and delete",
+		"  lapse hold messages 42\n  lapse hold messages --list")
+	list := s.toggle("list", "list the collection's held records instead; give no KEY", client.OnlyHeld())
+	s.conditionFlags()
+	s.exclusive = append(s.exclusive, []string{"list", "if-exists"}, []string{"list", "if-revision"}, []string{"list", "if"})
+	s.Args = func(command *cobra.Command, args []string) error {
+		if !*list {
+			return argumentsOfUse(command, args)
+		}
+		if len(args) != 1 {
+			return errors.New("hold --list takes COLL alone")
+		}
+		return nil
+	}
+	return s.connected(func(ctx context.Context, args []string) error {
+		if *list {
+			return s.list(ctx, args[0])
+		}
+		record, err := s.db.Collection(args[0]).Hold(ctx, args[1], s.options()...)
+		return s.written(args[0], record, err)
+	})
+}
+
+func releaseCommand() *cobra.Command {
+	s := newSession("release COLL KEY", "End a hold; a record whose time has passed goes at once", "  lapse release messages 42")
+	s.conditionFlags()
+	return s.connected(func(ctx context.Context, args []string) error {
+		record, err := s.db.Collection(args[0]).Release(ctx, args[1], s.options()...)
+		return s.written(args[0], record, err)
+	})
+}
+
+func rescueCommand() *cobra.Command {
+	s := newSession("rescue COLL", "Write due records that are not yet swept, and their children, again as new ones",
+		"  lapse policy pause orders\n  lapse policy clear orders\n  lapse rescue orders\n  lapse policy resume orders")
+	s.Long = s.Short + `.
+
+Correct or clear the mistaken rule first. Exits 1 if a record had to be left
+because it would be due again at once, or would outlive the maximum TTL.`
+	valued(s, "where", "only documents that match this filter", filterValue, func(filter string) client.Option { return client.Where(filter) })
+	valued(s, "ttl", "their new TTL (default: the own deadline that each had)", durationValue, client.TTL)
+	return s.connected(func(ctx context.Context, args []string) error {
+		done, err := s.db.Collection(args[0]).Rescue(ctx, s.options()...)
+		switch {
+		case err != nil && done == client.Rescued{}:
+			return err
+		case err != nil:
+			return fmt.Errorf("stopped after rescuing %s; run it again for the rest: %w", records(done.Records), err)
+		case s.json:
+			s.object(map[string]uint64{"rescued": done.Records, "skipped": done.Skipped, "orphans": done.Orphans})
+		default:
+			s.printf("rescued %s, with any children\n", records(done.Records))
+			if done.Orphans > 0 {
+				s.printf("passed over %s whose parent was not live; each comes back only with its parent\n", records(done.Orphans))
+			}
+		}
+		if done.Skipped > 0 {
+			return exitError{exitNo, fmt.Errorf("left %s that would be due again at once, or outlive the maximum TTL; "+
+				"correct the rule, or give --ttl, and rescue again", records(done.Skipped))}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,179 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/mattn/go-isatty"
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+)
+
+func policyCommand() *cobra.Command {
+	return parent("policy", "Declare how a collection's records expire",
+		policySetCommand(), policyShowCommand(), policyClearCommand(), policyInvalidCommand(),
+		policySwitchCommand("pause COLL", "Stop sweeping a collection; its due records stay hidden", (*client.Collection).Pause),
+		policySwitchCommand("resume COLL", "Sweep a collection again", (*client.Collection).Resume))
+}
+
+func policySetCommand() *cobra.Command {
+	s := newSession("set COLL", "Add or replace a rule; of a record's deadlines the earliest wins",
+		`  lapse policy set exports --field expires_at --dry-run
+  lapse policy set sessions --name idle --idle 30m
+  lapse policy set accounts --lifetime 1d --when '{"verified": false}'`)
+	var rule client.Rule
+	var format, when string
+	flags, onInvalid := s.Flags(), "reject"
+	flags.Var(text("RULE")(&rule.Name), "name", "the rule to add or replace (default \"default\")")
+	flags.Var(text("F")(&rule.Field), "field", "expire at the time in this field, a dotted path")
+	flags.Var(durationValue(&rule.After), "after", "or this long after that time")
+	flags.Var(text("FMT")(&format), "format", "how to read the field: auto (the default), date, seconds, millis or rfc3339")
+	flags.Var(text("ACTION")(&onInvalid), "on-invalid", "reject a write whose field cannot be understood, or keep and count the record")
+	flags.Var(durationValue(&rule.Lifetime), "lifetime", "expire this long after creation")
+	flags.Var(durationValue(&rule.Idle), "idle", "expire this long after the last write or touch")
+	flags.Var(filterValue(&when), "when", "only for documents that match this filter")
+	dryRun := flags.Bool("dry-run", false, "change nothing, and say when the records would expire")
+	yes := flags.Bool("yes", false, "do not ask before expiring records at once")
+	s.timeout = 10 * time.Minute
+	s.PreRunE = func(*cobra.Command, []string) error {
+		if rule.Format, rule.KeepInvalid = client.TimeFormat(format), onInvalid == "keep"; flags.Changed("when") {
+			rule.When = when
+		}
+		switch {
+		case atMostOne(flags, "field", "lifetime", "idle") != nil:
+			return errors.New("a rule has one of --field, --lifetime and --idle; for several, set each under its own --name")
+		case flags.Changed("lifetime") && rule.Lifetime <= 0, flags.Changed("idle") && rule.Idle <= 0:
+			return errors.New("--lifetime and --idle must be above zero")
+		case rule.Field == "" && rule.Lifetime == 0 && rule.Idle == 0:
+			return errors.New("a rule needs --field, --lifetime or --idle")
+		case rule.Field == "" && (flags.Changed("after") || flags.Changed("format") || flags.Changed("on-invalid")):
+			return errors.New("--after, --format and --on-invalid need --field")
+		case onInvalid != "reject" && onInvalid != "keep":
+			return fmt.Errorf("--on-invalid is reject or keep, not %q", onInvalid)
+		}
+		return nil
+	}
+	return s.connected(func(ctx context.Context, args []string) error {
+		collection := s.db.Collection(args[0])
+		if *dryRun || !*yes {
+			preview, err := collection.PreviewRule(ctx, rule)
+			if err == nil && *dryRun {
+				s.preview(preview)
+			} else if err == nil {
+				err = s.confirm(ctx, args[0], preview)
+			}
+			if err != nil || *dryRun {
+				return err
+			}
+		}
+		if _, err := collection.SetRule(ctx, rule); err != nil {
+			return err
+		}
+		return s.showPolicy(ctx, collection)
+	})
+}
+
+// confirm asks before a change that would expire records at once.
+func (s *session) confirm(ctx context.Context, collection string, p client.Preview) error {
+	if p.Now.Count+p.Cascaded == 0 {
+		return nil
+	}
+	effect := fmt.Sprintf("this would expire %s of %s at once, such as %s", records(p.Now.Count), quoted(collection), samples(p.Now))
+	if p.Cascaded > 0 {
+		effect += fmt.Sprintf(", and %s in other collections with them", records(p.Cascaded))
+	}
+	if in, ok := s.InOrStdin().(*os.File); !ok || !isatty.IsTerminal(in.Fd()) {
+		return exitError{exitUsage, fmt.Errorf("%s; nothing was changed. See more with --dry-run, or go ahead with --yes", effect)}
+	}
+	_, _ = fmt.Fprintf(s.errOut, "lapse: %s.\nGo ahead? [y/N] ", effect)
+	answers := make(chan string, 1)
+	// A read of a terminal cannot be cancelled, so an interrupt leaves it to end with the process.
+	go func() {
+		line, _ := bufio.NewReader(s.InOrStdin()).ReadString('\n') // No line is a no.
+		answers <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case answer := <-answers:
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+	}
+	return exitError{exitUsage, errors.New("nothing was changed")}
+}
+
+func (s *session) showPolicy(ctx context.Context, collection *client.Collection) error {
+	policy, info, err := collection.Policy(ctx)
+	if err == nil {
+		s.policy(policy, info)
+	}
+	return err
+}
+
+func policyShowCommand() *cobra.Command {
+	s := newSession("show COLL", "Show the rules, invalid values, the backlog, and the progress of a change", "")
+	return s.connected(func(ctx context.Context, args []string) error { return s.showPolicy(ctx, s.db.Collection(args[0])) })
+}
+
+func policyClearCommand() *cobra.Command {
+	s := newSession("clear COLL", "Remove one rule or all; what is already due stays so", "  lapse policy clear sessions --name idle")
+	var name string
+	s.Flags().Var(text("RULE")(&name), "name", "the rule to remove (default: all)")
+	return s.connected(func(ctx context.Context, args []string) (err error) {
+		collection := s.db.Collection(args[0])
+		if s.Flags().Changed("name") {
+			_, err = collection.ClearRule(ctx, name)
+		} else {
+			_, err = collection.ClearRules(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		return s.showPolicy(ctx, collection)
+	})
+}
+
+func policySwitchCommand(use, short string, do func(*client.Collection, context.Context) error) *cobra.Command {
+	s := newSession(use, short, "")
+	if s.Name() == "resume" {
+		s.sweepRateFlag()
+	}
+	return s.connected(func(ctx context.Context, args []string) error {
+		collection := s.db.Collection(args[0])
+		if s.Flags().Changed("sweep-rate") {
+			// Configure would create a collection whose name is mistyped.
+			if _, err := collection.Info(ctx); err != nil {
+				return err
+			}
+			if err := collection.Configure(ctx, s.options()...); err != nil {
+				return err
+			}
+		}
+		if err := do(collection, ctx); err != nil {
+			return err
+		}
+		return s.showPolicy(ctx, collection)
+	})
+}
+
+func policyInvalidCommand() *cobra.Command {
+	s := newSession("invalid COLL", "List the records with a value that a rule cannot understand", "")
+	s.asks = append(s.asks, client.OnlyInvalid)
+	return s.connected(func(ctx context.Context, args []string) error { return s.list(ctx, args[0]) })
+}
+
+// list prints every record that the options select, of a collection that has to exist.
+func (s *session) list(ctx context.Context, name string) error {
+	collection := s.db.Collection(name)
+	if _, err := collection.Info(ctx); err != nil {
+		return err
+	}
+	return s.scan(ctx, collection, math.MaxInt-1)
+}

@@ -1,0 +1,117 @@
+package fsm
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// departure is a removed parent, for the queue of one collection of its
+// children. They are hidden already; the queue only sees to their removal, at
+// their own collection's pace. Those of a rescued parent have a queue of their
+// own, which a pause does not stop.
+type departure struct {
+	children uint64
+	*pb.Departure
+}
+
+func departureOf(parent *pb.Parent) *pb.Departure {
+	return &pb.Departure{CollectionId: parent.CollectionId, CreatedRevision: parent.CreatedRevision}
+}
+
+// lane names one of a collection's two queues.
+type lane byte
+
+const (
+	cascadeLane lane = 'c'
+	rescueLane  lane = 'r'
+)
+
+func (l lane) of(tally *pb.Tally) **pb.Queue {
+	if l == rescueLane {
+		return &tally.Rescues
+	}
+	return &tally.Cascades
+}
+
+func waiting(q *pb.Queue) bool { return q.GetFirst() < q.GetEnd() }
+
+// depart queues the children of a record that is being removed.
+func (t *txn) depart(collection uint64, r *pb.Record, heir uint64) {
+	if r.Height == 0 {
+		return
+	}
+	for _, children := range t.catalog.byID[collection].ChildCollections {
+		t.departures = append(t.departures, departure{children,
+			&pb.Departure{CollectionId: collection, CreatedRevision: r.CreatedRevision, Heir: heir}})
+	}
+}
+
+// enqueueDepartures runs at commit, so that no entry works on its own
+// departures, whose links Pebble may not yet hold.
+func (t *txn) enqueueDepartures() error {
+	for _, d := range t.departures {
+		c := t.catalog.byID[d.children]
+		if c == nil {
+			continue
+		}
+		tally, err := t.tally(c.Name)
+		if err != nil {
+			return err
+		}
+		l := cascadeLane
+		if d.Heir != 0 {
+			l = rescueLane
+		}
+		queue := l.of(tally)
+		if *queue == nil {
+			*queue = &pb.Queue{}
+		}
+		t.queued[string(queueKey(c.Id, l, (*queue).End))] = d.Departure
+		(*queue).End++
+		t.schedule(c.Id, t.now())
+	}
+	return nil
+}
+
+// drain sees to the next few children in one of a collection's queues.
+func (t *txn) drain(c *pb.Collection, l lane, most int, visit func(d *pb.Departure, key []byte, child *pb.Record) error) error {
+	tally, err := t.tally(c.Name)
+	if err != nil {
+		return err
+	}
+	for queue, enough := *l.of(tally), t.work+stepBytes; waiting(queue) && most > 0 && t.work < enough; {
+		key := queueKey(c.Id, l, queue.First)
+		d := proto.CloneOf(t.queued[string(key)])
+		if d == nil {
+			d = &pb.Departure{}
+			if _, err := load(t.db, key, d); err != nil {
+				return err
+			}
+		}
+		before := most
+		d.Cursor, err = t.step(linkSpan(c.Id, d.CollectionId, d.CreatedRevision).after(d.Cursor), &most, func(link []byte) error {
+			child, err := t.record(c.Id, link[linkPrefix:])
+			if err != nil || child == nil {
+				return err
+			}
+			return visit(d, link[linkPrefix:], child)
+		})
+		if t.queued[string(key)] = d; err != nil || d.Cursor != nil {
+			return err
+		}
+		t.queued[string(key)], most = nil, min(most, before-1)
+		queue.First++
+		if d.Heir != 0 {
+			// Those that could not be rescued go as any other orphan.
+			t.departures = append(t.departures, departure{c.Id, &pb.Departure{CollectionId: d.CollectionId, CreatedRevision: d.CreatedRevision}})
+		}
+	}
+	return nil
+}
+
+func (t *txn) cascade(c *pb.Collection, most int) error {
+	return t.drain(c, cascadeLane, most, func(_ *pb.Departure, key []byte, child *pb.Record) error {
+		return t.removeIfDue(c, key, child)
+	})
+}

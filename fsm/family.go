@@ -1,0 +1,114 @@
+package fsm
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// attach makes next, which is about to be written, the child of the record that
+// the operation names.
+func (s *step) attach(next *pb.Record) error {
+	name := s.op.Parent
+	spelt := fault.Name(name.Collection, name.Key)
+	cycle := s.refuse(fault.Invalid, "with %s as its parent it would be its own ancestor", spelt)
+	if name.Collection == s.op.Collection && bytes.Equal(name.Key, s.key) {
+		return cycle
+	}
+	parent, err := s.locate(&pb.Operation{Collection: name.Collection, Key: name.Key})
+	if err != nil {
+		return err
+	}
+	if parent.live == nil {
+		return s.refuse(fault.NotFound, "its parent %s does not exist; it may have expired", spelt)
+	}
+	next.Parent = &pb.Parent{CollectionId: parent.collection.Id, Key: name.Key, CreatedRevision: parent.live.CreatedRevision}
+	height := next.Height
+	for link := next.Parent; link != nil; {
+		ancestor, err := s.record(link.CollectionId, link.Key)
+		if err != nil {
+			return err
+		}
+		if ancestor.GetCreatedRevision() != link.CreatedRevision || s.catalog.byID[link.CollectionId] == nil {
+			break // The one before is held, and has outlived its own parent.
+		}
+		if s.read += len(ancestor.Body); link.CreatedRevision == next.CreatedRevision {
+			return cycle
+		}
+		if height++; ancestor.Height < height {
+			raised := shallowCopy(ancestor)
+			raised.Height = height
+			s.store(link.CollectionId, link.Key, ancestor, raised)
+		}
+		link = ancestor.Parent
+	}
+	if height > limit.Ancestors {
+		return s.refuse(fault.Invalid, "under %s, a record would have more than %d ancestors", spelt, limit.Ancestors)
+	}
+	return s.relate(parent.collection.Id, s.collection.Id)
+}
+
+// relate notes that records of one collection have children in another, or in itself.
+func (t *txn) relate(parent, child uint64) error {
+	switch c := t.catalog.byID[parent]; {
+	case slices.Contains(c.ChildCollections, child):
+		return nil
+	case len(c.ChildCollections) >= limit.ChildCollections:
+		return invalid("the records of %s have children in %d collections, which is the limit", c.Name, limit.ChildCollections)
+	}
+	t.edit(parent, func(c *pb.Collection) { c.ChildCollections = append(c.ChildCollections, child) })
+	t.edit(child, func(c *pb.Collection) { c.ParentCollections = append(c.ParentCollections, parent) })
+	return nil
+}
+
+// disown takes a collection that is being dropped out of every family.
+func (t *txn) disown(dropped *pb.Collection) {
+	isDropped := func(id uint64) bool { return id == dropped.Id }
+	for _, child := range dropped.ChildCollections {
+		t.edit(child, func(c *pb.Collection) { c.ParentCollections = slices.DeleteFunc(c.ParentCollections, isDropped) })
+		t.departures = append(t.departures, departure{child, &pb.Departure{CollectionId: dropped.Id}})
+	}
+	for _, parent := range dropped.ParentCollections {
+		t.edit(parent, func(c *pb.Collection) { c.ChildCollections = slices.DeleteFunc(c.ChildCollections, isDropped) })
+	}
+}
+
+func (s *step) hold(h *pb.Hold) (*pb.Record, error) {
+	if s.live == nil {
+		return nil, s.notFound()
+	}
+	if s.live.Held != h.Release {
+		return s.live, nil
+	}
+	next := shallowCopy(s.live)
+	next.Held = !h.Release
+	s.index(s.collection.Id, next, s.before.Finding)
+	s.change(s.collection, s.key, s.live, next, pb.Cause_CAUSE_TOUCHED)
+	if h.Release && next.Parent != nil {
+		// If its parent has gone meanwhile, the cascade has passed it by.
+		parent, err := s.parent(next.Parent)
+		if err != nil {
+			return nil, err
+		}
+		if parent == nil {
+			s.departures = append(s.departures, departure{s.collection.Id, departureOf(next.Parent)})
+		}
+	}
+	return next, nil
+}
+
+func (s *step) refuseIfHeld() error {
+	if s.live.GetHeld() {
+		return s.refuse(fault.ConditionFailed, "it is under a legal hold; to change or remove it, first: lapse release")
+	}
+	return nil
+}
+
+// exceedsMaxTTL reports whether a record would live longer than its collection allows.
+func (t *txn) exceedsMaxTTL(c *pb.Collection, f fate) bool {
+	return c.MaxTtl > 0 && min(f.due, f.Deadline) > min(t.now()+ttl.Time(c.MaxTtl), ttl.Never-1)
+}

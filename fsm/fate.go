@@ -1,0 +1,117 @@
+package fsm
+
+import (
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/ttl"
+)
+
+// mostAncestors bounds a judge's memory of parents.
+const mostAncestors = 4096
+
+// fate is when and why a stored record goes.
+//
+// A record stores only what follows from itself: the earliest of its own
+// deadline and its rules', under some version of the policy. The rest is worked
+// out at each use. So a change of policy, or the renewal or removal of a
+// parent, holds at once for any number of records, and costs one write.
+type fate struct {
+	policy.Finding
+	// due counts the record's ancestors and a hold too.
+	due ttl.Time
+	// ancestor names the record that gives due, if another does.
+	ancestor *pb.Name
+	// orphan is set if an ancestor has been removed. due is then before any clock.
+	orphan bool
+}
+
+// cause is that of the removal of a record that is due at now.
+func (f fate) cause(now ttl.Time) pb.Cause {
+	// When a removed parent went is not kept, so a passed deadline comes first.
+	if f.orphan && !ttl.Due(f.Deadline, now) || !f.orphan && f.ancestor != nil {
+		return pb.Cause_CAUSE_CASCADE
+	}
+	return pb.Cause_CAUSE_EXPIRED
+}
+
+// judge works out fates, for a Reader or a txn.
+type judge struct {
+	catalog *catalog
+	load    func(collection uint64, key []byte) (*pb.Record, error)
+	// ancestors holds parents by Pebble key, up to date and without their bodies.
+	ancestors map[string]*pb.Record
+	// work is the bytes of bodies handled so far.
+	work int
+}
+
+func (j *judge) fate(collection uint64, r *pb.Record) (fate, error) {
+	f := fate{Finding: j.catalog.policies[collection].Follow(r)}
+	j.work += int(f.Work)
+	if f.due = f.Deadline; r.Held {
+		f.due = ttl.Never
+	}
+	for r.Parent != nil && !r.Held {
+		name := r.Parent
+		var err error
+		if r, err = j.parent(name); err != nil {
+			return f, err
+		}
+		if r == nil {
+			f.due, f.ancestor, f.orphan = 0, j.name(name), true
+			break
+		}
+		if deadline := ttl.Time(r.Deadline); deadline < f.due && !r.Held {
+			f.due, f.ancestor = deadline, j.name(name)
+		}
+	}
+	return f, nil
+}
+
+// parent returns the life of a record that a child names, or nil if that is over.
+func (j *judge) parent(name *pb.Parent) (*pb.Record, error) {
+	if j.catalog.byID[name.CollectionId] == nil {
+		return nil, nil
+	}
+	key := string(recordKey(name.CollectionId, name.Key))
+	r, known := j.ancestors[key]
+	if !known {
+		stored, err := j.load(name.CollectionId, name.Key)
+		if err != nil {
+			return nil, err
+		}
+		if stored != nil {
+			deadline := j.catalog.policies[name.CollectionId].Follow(stored).Deadline
+			r = &pb.Record{CreatedRevision: stored.CreatedRevision, Deadline: int64(deadline), Held: stored.Held, Parent: stored.Parent}
+		}
+		if j.ancestors == nil || len(j.ancestors) >= mostAncestors {
+			j.ancestors = map[string]*pb.Record{}
+		}
+		j.ancestors[key] = r
+	}
+	if r.GetCreatedRevision() != name.CreatedRevision {
+		return nil, nil
+	}
+	return r, nil
+}
+
+// name returns nil if there is no parent, or its collection has been dropped.
+func (j *judge) name(parent *pb.Parent) *pb.Name {
+	if c := j.catalog.byID[parent.GetCollectionId()]; c != nil {
+		return &pb.Name{Collection: c.Name, Key: parent.Key}
+	}
+	return nil
+}
+
+// describe returns what a client is told of a record at now, without its body.
+func (j *judge) describe(key []byte, r *pb.Record, f fate, now ttl.Time) *pb.Record {
+	answer := &pb.Record{
+		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
+		Deadline: int64(f.due), Ancestor: f.ancestor, ParentName: j.name(r.Parent), Held: r.Held,
+	}
+	if f.orphan {
+		answer.Deadline = int64(min(f.Deadline, now))
+	} else if f.ancestor == nil && !r.Held {
+		answer.Rule = f.Rule
+	}
+	return answer
+}

@@ -1,0 +1,111 @@
+package fsm
+
+import (
+	"bytes"
+
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/ttl"
+)
+
+// stepBytes bounds the bodies that one step through many records handles.
+const stepBytes = 2 << 20
+
+func recordSize(key []byte, r *pb.Record) int { return len(key) + len(r.Body) }
+
+// shallowCopy returns a stored record to change. It shares the body.
+func shallowCopy(r *pb.Record) *pb.Record {
+	return &pb.Record{
+		Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
+		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
+		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
+	}
+}
+
+// record returns what is stored under a key, due or not, or nil.
+func (t *txn) record(collection uint64, key []byte) (r *pb.Record, err error) {
+	if c, ok := t.cells[string(recordKey(collection, key))]; ok {
+		r = c.record
+	} else {
+		r, err = loadRecord(t.db, collection, key)
+	}
+	t.work += len(r.GetBody())
+	return r, err
+}
+
+// index gives a record that is about to be stored what the policy in force has found.
+func (t *txn) index(collection uint64, r *pb.Record, f policy.Finding) {
+	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(f.Deadline), f.Rule, f.Invalid, t.catalog.policies[collection].Version()
+	if r.Slot = int64(ttl.Slot(f.Deadline, t.now())); r.Held {
+		r.Slot = int64(ttl.Never)
+	}
+}
+
+// store replaces old, which record returned, with next. Either may be nil. It
+// is for a change that clients do not see as one.
+func (t *txn) store(collection uint64, key []byte, old, next *pb.Record) {
+	k := string(recordKey(collection, key))
+	delete(t.ancestors, k)
+	t.work += len(next.GetBody())
+	if c, ok := t.cells[k]; ok {
+		t.undo = append(t.undo, func() { c.record = old })
+		c.record = next
+		return
+	}
+	t.cells[k] = &cell{collection: collection, key: key, stored: old, record: next}
+	t.undo = append(t.undo, func() { delete(t.cells, k) })
+}
+
+// change stores next, which is indexed, under a new revision and with its event.
+func (t *txn) change(c *pb.Collection, key []byte, old, next *pb.Record, cause pb.Cause) {
+	if next.Revision = t.meta.Revision + 1; old == nil {
+		next.CreatedRevision = next.Revision
+	}
+	t.announce(c, &pb.Event{Cause: cause, Key: key, Existed: old != nil, Deadline: next.Deadline, CreatedRevision: next.CreatedRevision})
+	t.store(c.Id, key, old, next)
+}
+
+// remove ends a record's life, and with that the lives of its children.
+func (t *txn) remove(c *pb.Collection, key []byte, r *pb.Record, f fate, cause pb.Cause) {
+	t.end(c, key, r, f, cause)
+	t.depart(c.Id, r, 0)
+}
+
+func (t *txn) end(c *pb.Collection, key []byte, r *pb.Record, f fate, cause pb.Cause) {
+	t.announce(c, &pb.Event{Cause: cause, Key: key, Existed: true, Deadline: int64(f.Deadline), CreatedRevision: r.CreatedRevision})
+	t.store(c.Id, key, r, nil)
+}
+
+func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.Record) error {
+	f, err := t.fate(c.Id, r)
+	if err == nil && ttl.Due(f.due, t.now()) {
+		t.remove(c, key, r, f, f.cause(t.now()))
+	}
+	return err
+}
+
+// announce gives an event the next revision.
+func (t *txn) announce(c *pb.Collection, e *pb.Event) {
+	t.meta.Revision++
+	if e.Revision = t.meta.Revision; c.Feed != pb.Feed_FEED_OFF {
+		t.events = append(t.events, event{c.Name, e})
+	}
+}
+
+// step visits the first keys of a span as Pebble has them, at least one, and
+// takes them off most. It returns the last one visited, or nil at the span's end.
+func (t *txn) step(keys span, most *int, visit func(key []byte) error) (last []byte, err error) {
+	enough, more := t.work+stepBytes, false
+	err = walk(t.db, keys, func(key, _ []byte) error {
+		if more = last != nil && (*most <= 0 || t.work >= enough); more {
+			return errEnough
+		}
+		*most--
+		last = bytes.Clone(key)
+		return visit(last)
+	})
+	if !more {
+		last = nil
+	}
+	return last, err
+}

@@ -1,0 +1,64 @@
+package fsm
+
+import (
+	"time"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// save writes the record that an operation has made, if its collection allows that.
+func (s *step) save(body []byte, isDocument bool, deadline ttl.Time, cause pb.Cause) (*pb.Record, error) {
+	if err := checkBodySize(body); err != nil {
+		return nil, s.refuse(fault.Invalid, "%v", err)
+	}
+	// A touch leaves the body as it is, held or invalid.
+	rewrites := cause != pb.Cause_CAUSE_TOUCHED
+	if err := s.refuseIfHeld(); err != nil && rewrites {
+		return nil, err
+	}
+	if s.collection == nil {
+		var err error
+		if s.collection, err = s.createCollection(s.op.Collection); err != nil {
+			return nil, err
+		}
+	}
+	next := &pb.Record{CreatedAt: s.meta.Clock}
+	if s.live != nil {
+		next = shallowCopy(s.live)
+	} else if s.stored != nil {
+		s.remove(s.collection, s.key, s.stored, s.before, s.before.cause(s.now()))
+	}
+	next.Body, next.Document, next.OwnDeadline, next.UpdatedAt = body, isDocument, int64(deadline), s.meta.Clock
+	if s.op.Parent != nil {
+		if err := s.attach(next); err != nil {
+			return nil, err
+		}
+	}
+	finding := s.catalog.policies[s.collection.Id].Judge(next)
+	if s.work += int(finding.Work); finding.Refused && rewrites {
+		return nil, s.refuse(fault.Invalid, "%s; correct it, or leave the field out if the record is to stay", finding.Problem)
+	}
+	s.index(s.collection.Id, next, finding)
+	if err := s.checkMaxTTL(next); err != nil {
+		return nil, err
+	}
+	s.change(s.collection, s.key, s.live, next, cause)
+	return next, nil
+}
+
+func (s *step) checkMaxTTL(next *pb.Record) error {
+	if s.collection.MaxTtl == 0 {
+		return nil
+	}
+	f, err := s.fate(s.collection.Id, next)
+	if err != nil || !s.exceedsMaxTTL(s.collection, f) {
+		return err
+	}
+	most := ttl.Time(s.collection.MaxTtl).Std().Sub(time.Unix(0, 0))
+	if min(f.due, f.Deadline) == ttl.Never {
+		return s.refuse(fault.Invalid, "it would never expire, and the collection's maximum TTL is %v; give it a TTL", most)
+	}
+	return s.refuse(fault.Invalid, "it would outlive the collection's maximum TTL of %v; give it a shorter TTL", most)
+}

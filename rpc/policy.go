@@ -1,0 +1,111 @@
+package rpc
+
+import (
+	"context"
+	"encoding/base64"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+func (s service) changePolicy(ctx context.Context, id *lapsev1.RequestId, change *pb.ChangePolicy) (*lapsev1.Header, *lapsev1.Policy, error) {
+	result, now, err := s.do(ctx, id, &pb.Command{Kind: &pb.Command_ChangePolicy{ChangePolicy: change}})
+	if err != nil {
+		return nil, nil, s.failAt(now, err)
+	}
+	return s.header(now), fromPolicy(result.Policy), nil
+}
+
+func (s service) SetRule(ctx context.Context, req *lapsev1.SetRuleRequest) (*lapsev1.SetRuleResponse, error) {
+	rule, err := toRule(req.Collection, req.Rule)
+	if err != nil {
+		return nil, s.fail(err)
+	}
+	header, policy, err := s.changePolicy(ctx, req.RequestId, &pb.ChangePolicy{Collection: req.Collection, Change: &pb.ChangePolicy_Set{Set: rule}})
+	return &lapsev1.SetRuleResponse{Header: header, Policy: policy}, err
+}
+
+func (s service) ClearRules(ctx context.Context, req *lapsev1.ClearRulesRequest) (*lapsev1.ClearRulesResponse, error) {
+	header, policy, err := s.changePolicy(ctx, req.RequestId, &pb.ChangePolicy{Collection: req.Collection, Change: &pb.ChangePolicy_Clear{Clear: req.Name}})
+	return &lapsev1.ClearRulesResponse{Header: header, Policy: policy}, err
+}
+
+func (s service) Pause(ctx context.Context, req *lapsev1.PauseRequest) (*lapsev1.PauseResponse, error) {
+	header, _, err := s.changePolicy(ctx, req.RequestId, &pb.ChangePolicy{Collection: req.Collection, Change: &pb.ChangePolicy_Paused{Paused: true}})
+	return &lapsev1.PauseResponse{Header: header}, err
+}
+
+func (s service) Resume(ctx context.Context, req *lapsev1.ResumeRequest) (*lapsev1.ResumeResponse, error) {
+	header, _, err := s.changePolicy(ctx, req.RequestId, &pb.ChangePolicy{Collection: req.Collection, Change: &pb.ChangePolicy_Paused{}})
+	return &lapsev1.ResumeResponse{Header: header}, err
+}
+
+func (s service) PreviewRule(ctx context.Context, req *lapsev1.PreviewRuleRequest) (*lapsev1.PreviewRuleResponse, error) {
+	rule, err := toRule(req.Collection, req.Rule)
+	var p fsm.Preview
+	header, err := s.read(ctx, err, node.Linearizable, func(r *fsm.Reader) (err error) {
+		p, err = r.Preview(ctx, req.Collection, rule)
+		return err
+	})
+	bucket := func(b fsm.Bucket) *lapsev1.Bucket { return &lapsev1.Bucket{Count: b.Count, Samples: b.Samples} }
+	return &lapsev1.PreviewRuleResponse{
+		Header: header, Now: bucket(p.Now), WithinHour: bucket(p.Hour), WithinDay: bucket(p.Day), WithinWeek: bucket(p.Week),
+		Later: bucket(p.Later), Never: bucket(p.Never), Invalid: bucket(p.Invalid), Problems: p.Problems, Cascaded: p.Cascaded,
+	}, err
+}
+
+func toRescue(req *lapsev1.RescueRequest) (rescue *pb.Rescue, err error) {
+	rescue = &pb.Rescue{Collection: req.Collection}
+	if req.Filter != nil {
+		rescue.Filter, err = toBSON("the filter", req.Filter)
+	}
+	if req.Ttl != nil && err == nil {
+		rescue.Ttl, err = toMillis(req.Ttl)
+	}
+	if err != nil {
+		return nil, invalid("%v", err)
+	}
+	rescue.After, err = fromCursor(req.After)
+	return rescue, err
+}
+
+func (s service) Rescue(ctx context.Context, req *lapsev1.RescueRequest) (*lapsev1.RescueResponse, error) {
+	rescue, err := toRescue(req)
+	if err != nil {
+		return nil, s.fail(err)
+	}
+	result, now, err := s.do(ctx, req.RequestId, &pb.Command{Kind: &pb.Command_Rescue{Rescue: rescue}})
+	if err != nil {
+		return nil, s.failAt(now, err)
+	}
+	step := result.Rescued
+	if len(step.GetCursor()) == 0 {
+		if err := s.node.AwaitRescue(ctx, req.Collection, result.Index); err != nil {
+			// Any other error would say that the step was not applied.
+			return nil, s.fail(fault.New(fault.OutcomeUnknown, "the rescue has not yet reached every child: %v", err))
+		}
+	}
+	return &lapsev1.RescueResponse{
+		Header: s.header(now), Rescued: step.GetRescued(), Skipped: step.GetSkipped(), Orphans: step.GetOrphans(),
+		Cursor: base64.RawURLEncoding.EncodeToString(step.GetCursor()),
+	}, nil
+}
+
+func holdStep(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId, hold *pb.Hold) *step {
+	s := newStep(collection, key, c, id)
+	s.op.Kind = &pb.Operation_Hold{Hold: hold}
+	return s
+}
+
+func (s service) Hold(ctx context.Context, req *lapsev1.HoldRequest) (*lapsev1.HoldResponse, error) {
+	header, record, err := s.write(ctx, holdStep(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{}))
+	return &lapsev1.HoldResponse{Header: header, Record: record}, err
+}
+
+func (s service) Release(ctx context.Context, req *lapsev1.ReleaseRequest) (*lapsev1.ReleaseResponse, error) {
+	header, record, err := s.write(ctx, holdStep(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{Release: true}))
+	return &lapsev1.ReleaseResponse{Header: header, Record: record}, err
+}

@@ -1,0 +1,80 @@
+package ttl
+
+import (
+	"errors"
+	"strings"
+	"time"
+)
+
+// A number in a field is taken for a time only from 1990 on. A smaller one is
+// far more likely a duration, a zero, or seconds where milliseconds were meant,
+// and reading it as a time would delete its record.
+const (
+	earliestNumber Time = 631_152_000_000
+	// latestGuess ends the range, in the year 2300, in which seconds and
+	// milliseconds are told apart by size.
+	latestGuess Time = 10_413_792_000_000
+)
+
+// The errors of this file complete the words "the rule needs".
+var (
+	errNotSeconds = errors.New("Unix seconds between the years 1990 and 9999")      //nolint:staticcheck // A proper noun.
+	errNotMillis  = errors.New("Unix milliseconds between the years 1990 and 9999") //nolint:staticcheck // A proper noun.
+	errNoGuess    = errors.New("a time, and takes a number for one only as Unix seconds or milliseconds between the years 1990 and 2300")
+	errNotRFC3339 = errors.New("an RFC 3339 time with a zone, such as 2030-01-01T00:00:00Z")
+	errUnsetTime  = errors.New("a time that has been set, which the zero time has not")
+	errFarTime    = errors.New("a time up to the year 9999")
+)
+
+// inRange also refuses NaN. The half microsecond makes up for a fraction that a
+// float64 holds just short.
+func inRange(millis float64, end Time, refusal error) (Time, error) {
+	if millis >= float64(earliestNumber) && millis < float64(end) {
+		return Time(millis + 0.0005), nil
+	}
+	return 0, refusal
+}
+
+// FromSeconds reads Unix seconds.
+func FromSeconds(n float64) (Time, error) { return inRange(n*1000, Never, errNotSeconds) }
+
+// FromMillis reads Unix milliseconds.
+func FromMillis(n float64) (Time, error) { return inRange(n, Never, errNotMillis) }
+
+// FromNumber reads Unix seconds or milliseconds, whichever is plausible.
+func FromNumber(n float64) (Time, error) {
+	if t, err := inRange(n*1000, latestGuess, errNoGuess); err == nil {
+		return t, nil
+	}
+	return inRange(n, latestGuess, errNoGuess)
+}
+
+// FromDate reads a date, which needs no guess and so may be of any age.
+func FromDate(millis int64) (Time, error) {
+	// The zero time, set to midnight in any zone.
+	const unset = zero + 24*60*60*1000
+	switch t := Time(millis); {
+	case t < unset:
+		return 0, errUnsetTime
+	case t >= Never:
+		return 0, errFarTime
+	default:
+		return t, nil
+	}
+}
+
+// FromText reads an RFC 3339 time, in which a space may stand for the T.
+func FromText(text string) (Time, error) {
+	const longest, separator = 64, len("2006-01-02")
+	if len(text) > longest || len(text) <= separator {
+		return 0, errNotRFC3339
+	}
+	if text[separator] == ' ' {
+		text = text[:separator] + "T" + text[separator+1:]
+	}
+	t, err := time.ParseInLocation(time.RFC3339, strings.ToUpper(text), time.UTC)
+	if err != nil {
+		return 0, errNotRFC3339
+	}
+	return FromDate(t.UnixMilli())
+}
