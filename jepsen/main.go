@@ -51,8 +51,10 @@ func main() {
 }
 
 func inScratchDir(p plan, suite func(context.Context, plan, string) error) error {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	signal.Ignore(syscall.SIGPIPE) // Output that is cut off must not leave the files behind.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
+	context.AfterFunc(ctx, stop) // A second signal kills.
 	dir, err := os.MkdirTemp("", "lapse-chaos-")
 	if err != nil {
 		return err

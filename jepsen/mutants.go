@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -78,7 +79,7 @@ func catch(ctx context.Context, p plan, dir string, m mutant.Mutant) (bool, erro
 	for spent, seed := time.Duration(0), p.seed; spent < p.duration; spent, seed = spent+hunt, seed+1 {
 		t := trial{plan: plan{seed: seed, duration: hunt, only: m.Faults, out: p.out}, name: m.Name, makeTarget: "chaos-mutants ONLY=" + m.Name, quiet: true}
 		run, err := t.runLocally(ctx, binary, dir)
-		if err != nil {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return false, err
 		}
 		for _, v := range run.Verdicts {

@@ -52,6 +52,9 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, clients.Close()) }()
+	if err := clients.Prepare(ctx); err != nil {
+		return nil, err
+	}
 	campaign := &nemesis.Campaign{Target: t.target, Schedule: schedule, Clients: clients}
 	if !t.quiet {
 		fmt.Println(t.command())
@@ -68,12 +71,9 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 	recovered := campaign.Run(ctx, t.duration)
 	stopWorking()
 	workers.Wait()
-	if ctx.Err() != nil {
-		return nil, errors.New("interrupted")
-	}
 	run.End, run.Faults, run.Ops = time.Now(), campaign.Faults, clients.History.Ops()
 
-	feedVerdict := history.Verdict{Checker: "feed", Result: history.Inconclusive, Evidence: "the cluster did not recover"}
+	feedVerdict := history.Verdict{Checker: "feed", Result: history.Inconclusive, Evidence: "the run was interrupted, or the cluster did not recover"}
 	if recovered {
 		// Watchers that never reach the end are stopped, and their events fall short.
 		defer time.AfterFunc(time.Minute+t.duration/10, stopWatching).Stop()

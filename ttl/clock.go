@@ -37,7 +37,9 @@ type Clock struct {
 	epoch uint64
 	// logged is the latest time seen in the log, and stamped the latest given out.
 	logged, stamped anchor
-	trusted         *Reading // the reading that a majority agreed with; nil if none
+	// replicated is the last time observed. logged is often older, and slewing it could fall short of that.
+	replicated int64
+	trusted    *Reading // the reading that a majority agreed with; nil if none
 }
 
 // anchor is a cluster time, in microseconds, and the monotonic time of it.
@@ -71,8 +73,8 @@ func (c *Clock) Observe(replicated Stamp) {
 	defer c.mu.Unlock()
 	now := c.source.Read()
 	seen := anchor{micros(replicated.Time), now.Mono}
-	if replicated.Epoch != c.epoch {
-		c.epoch, c.logged, c.stamped = replicated.Epoch, seen, seen
+	if c.replicated = max(c.replicated, seen.micros); replicated.Epoch != c.epoch {
+		c.epoch, c.logged, c.stamped, c.replicated = replicated.Epoch, seen, seen, seen.micros
 	} else if seen.micros > c.carried(c.logged, now) {
 		c.logged = seen
 	}
@@ -148,7 +150,7 @@ func (c *Clock) sound(now Reading) bool {
 }
 
 func (c *Clock) estimate(now Reading) int64 {
-	return max(now.Wall.UnixMicro(), c.carried(c.logged, now), c.carried(c.stamped, now))
+	return max(now.Wall.UnixMicro(), c.replicated, c.carried(c.logged, now), c.carried(c.stamped, now))
 }
 
 // carried is an anchor's time, advanced by the monotonic time since.

@@ -13,6 +13,8 @@ import (
 type Clock struct {
 	ttl.Source
 	offset atomic.Int64
+	// misread counts the readings that were off.
+	misread atomic.Int64
 }
 
 // NewClock returns a Clock that is right.
@@ -24,6 +26,9 @@ func (c *Clock) Set(offset time.Duration) { c.offset.Store(int64(offset)) }
 // Read implements ttl.Source.
 func (c *Clock) Read() ttl.Reading {
 	r := c.Source.Read()
-	r.Wall = r.Wall.Add(time.Duration(c.offset.Load()))
+	if offset := c.offset.Load(); offset != 0 {
+		r.Wall = r.Wall.Add(time.Duration(offset))
+		c.misread.Add(1)
+	}
 	return r
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // Faults is all that is wrong with one member. A test sends it to the member's
-// process as a line of JSON, and the process answers with its Number.
+// process as a line of JSON, and the process answers with a Receipt.
 type Faults struct {
 	Number      int
 	ClockOffset time.Duration
@@ -16,6 +16,12 @@ type Faults struct {
 	Links map[string]Link
 	// HandOver has the member pass the lead on, if it has it.
 	HandOver bool
+}
+
+// Receipt confirms Faults, and says how often the member has met any since it started.
+type Receipt struct {
+	Number            int
+	Misread, Hindered int64
 }
 
 // Hooks is a member's end of that exchange.
@@ -42,6 +48,5 @@ func (h *Hooks) Next(handOver func()) error {
 	if f.HandOver {
 		handOver()
 	}
-	_, err := fmt.Fprintln(h.out, f.Number)
-	return err
+	return json.NewEncoder(h.out).Encode(Receipt{f.Number, h.Clock.misread.Load(), h.Network.hindered.Load()})
 }

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -36,6 +37,8 @@ type Network struct {
 	ctx   context.Context
 	close context.CancelFunc
 	pumps sync.WaitGroup
+	// hindered counts the chunks and dials that were held, delayed or lost.
+	hindered atomic.Int64
 
 	mu    sync.Mutex
 	links map[string]Link
@@ -73,6 +76,7 @@ func (n *Network) await(ctx context.Context, name string, held func(Link) bool) 
 		if !held(link) {
 			return link, nil
 		}
+		n.hindered.Add(1)
 		select {
 		case <-changed:
 		case <-ctx.Done():
@@ -128,6 +132,7 @@ func (n *Network) pump(ctx context.Context, end func(), name string, from, to ne
 			wait += retransmission
 		}
 		if wait > 0 {
+			n.hindered.Add(1)
 			select {
 			case <-time.After(wait):
 			case <-ctx.Done():

@@ -1,13 +1,11 @@
 package testcluster
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"os/exec"
-	"strconv"
 	"sync/atomic"
 
 	"github.com/lapse/lapse/internal/inject"
@@ -16,8 +14,8 @@ import (
 // control is the test's end of the hooks of one process.
 type control struct {
 	in io.Writer
-	// confirmed is the number of the last faults that the process has put into effect.
-	confirmed atomic.Int64
+	// receipt is for the last faults that the process has put into effect.
+	receipt atomic.Pointer[inject.Receipt]
 }
 
 // attachControl wires a command that has yet to start.
@@ -32,11 +30,14 @@ func attachControl(cmd *exec.Cmd) (*control, error) {
 		return nil, err
 	}
 	c := &control{in: in}
+	c.receipt.Store(&inject.Receipt{})
 	go func() {
-		for lines := bufio.NewScanner(out); lines.Scan(); {
-			if number, err := strconv.Atoi(lines.Text()); err == nil {
-				c.confirmed.Store(int64(number))
+		for receipts := json.NewDecoder(out); ; {
+			receipt := &inject.Receipt{}
+			if receipts.Decode(receipt) != nil {
+				return
 			}
+			c.receipt.Store(receipt)
 		}
 	}()
 	return c, nil
@@ -59,11 +60,21 @@ func (m *Member) Inject(ctx context.Context, change func(*inject.Faults)) error 
 		return nil
 	}
 	err := p.control.send(faults)
-	for err == nil && !frozen && p.control.confirmed.Load() < int64(faults.Number) && m.Running() {
+	for err == nil && !frozen && p.control.receipt.Load().Number < faults.Number && m.Running() {
 		err = pause(ctx)
 	}
 	if err != nil {
 		return fmt.Errorf("%s has not taken its faults: %w", m.Name, err)
 	}
 	return nil
+}
+
+// Receipt returns how often the running process had met a fault when it last took one.
+func (m *Member) Receipt() inject.Receipt {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if p := m.running(); p != nil {
+		return *p.control.receipt.Load()
+	}
+	return inject.Receipt{}
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/lapse/lapse/internal/inject"
 )
@@ -125,8 +126,17 @@ func (m *Member) AwaitReady(ctx context.Context) error {
 // Kill ends the process with SIGKILL, and waits for that.
 func (m *Member) Kill() { _ = m.stop(syscall.SIGKILL) }
 
-// Terminate ends the process with SIGTERM, and returns an error unless it exits with 0.
-func (m *Member) Terminate() error { return m.stop(syscall.SIGTERM) }
+// Terminate ends the process with SIGTERM. Unless it soon exits with 0, that is a Crash.
+func (m *Member) Terminate() error {
+	defer time.AfterFunc(30*time.Second, m.Kill).Stop()
+	err := m.stop(syscall.SIGTERM)
+	if err != nil {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.crash = fmt.Errorf("%s did not stop cleanly (%w); its log ends:\n%s", m.Name, err, m.LogTail(40))
+	}
+	return err
+}
 
 func (m *Member) stop(signal syscall.Signal) error {
 	m.mu.Lock()

@@ -24,6 +24,8 @@ const (
 	Increment Kind = "increment"
 	Take      Kind = "take"
 	Delete    Kind = "delete"
+	// SetRule sets a lifetime of TTL, or clears it. Its answer's UpdatedAt is when that took effect.
+	SetRule Kind = "set-rule"
 )
 
 // Reads reports whether the kind changes nothing.
@@ -58,6 +60,10 @@ type Request struct {
 	TTL  time.Duration
 	At   int64
 	Keep bool
+
+	// Parent is COLL/KEY. Family is the same for all operations on one parent and its descendants.
+	Parent string
+	Family int64
 
 	IfAbsent   bool
 	IfValue    int64
@@ -94,6 +100,7 @@ func (op Op) String() string {
 	part(op.TTL != 0, " ttl=%v", op.TTL)
 	part(op.At != 0, " at=%s", Clock(op.At))
 	part(op.Keep, " keep-ttl")
+	part(op.Parent != "", " parent=%s", op.Parent)
 	part(op.IfAbsent, " if-absent")
 	part(op.IfValue != 0, " if-value=%d", op.IfValue)
 	part(op.IfRevision != 0, " if-revision=%d", op.IfRevision)
@@ -101,6 +108,7 @@ func (op Op) String() string {
 	a := op.Answer
 	part(a.Value != 0, " value=%d", a.Value)
 	part(a.Revision != 0, " revision=%d created=%d as-of=%s", a.Revision, a.CreatedRevision, Clock(a.AsOf))
+	part(op.Kind == SetRule && op.Outcome == OK, " since=%s", Clock(a.UpdatedAt))
 	part(a.Deadline != 0, " deadline=%s", Clock(a.Deadline))
 	part(op.Outcome == Unexpected, ": %s", op.Error)
 	return text.String()

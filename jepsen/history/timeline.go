@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"math"
 	"sync"
 	"time"
 )
@@ -102,9 +103,25 @@ func (t *Timeline) Bounds(from, to time.Time) (least, most int64) {
 		if w.fault == Skewed && !w.start.After(to) && lasts(w, 0) {
 			behind = Skew
 		}
-		if w.fault == Skewed && !w.start.After(to) && lasts(w, skewFades) {
+		if w.fault == Skewed && !w.start.After(to) && lasts(w, time.Minute) && lasts(w, t.fading(w)) {
 			ahead = Skew
 		}
 	}
 	return from.Add(low - behind).UnixMilli(), to.Add(high + ahead).UnixMilli()
+}
+
+// fading is how long after its end a skew can still show. The lead is not given
+// back while the clocks are set back.
+func (t *Timeline) fading(skew window) time.Duration {
+	length := skewFades
+	for _, w := range t.windows {
+		if w.fault != SetBack || w.start.Before(skew.end) || w.start.After(skew.end.Add(length)) {
+			continue
+		}
+		if w.end.IsZero() {
+			return math.MaxInt64 / 2
+		}
+		length += w.end.Sub(w.start)
+	}
+	return length
 }

@@ -11,6 +11,8 @@ func TestBoundsWidenOnlyAroundAFault(t *testing.T) {
 		{fault: Skewed, start: second(10), end: second(20)},
 		{fault: SetForward, by: 3 * time.Second, start: second(30), end: second(32)},
 		{fault: SetBack, start: second(40), end: second(50)},
+		{fault: Skewed, start: second(60), end: second(61)},
+		{fault: SetBack, start: second(62), end: second(65)},
 	}}
 	for at, want := range map[int64][2]int64{
 		5:  {4_998, 5_002},
@@ -21,6 +23,8 @@ func TestBoundsWidenOnlyAroundAFault(t *testing.T) {
 		35: {37_998, 38_002},
 		45: {42_998, 48_002},
 		55: {57_998, 58_002},
+		67: {69_998, 70_202},
+		69: {71_998, 72_002},
 	} {
 		if least, most := timeline.Bounds(second(at), second(at)); [2]int64{least, most} != want {
 			t.Errorf("at %d s the clock may read %d to %d, want %v", at, least, most, want)

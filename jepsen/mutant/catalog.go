@@ -56,6 +56,24 @@ var All = []Mutant{
 		edits: []edit{{"node/clock.go", "b := ballot{voters: len(voters)}", "b := ballot{voters: len(voters), agreeing: len(voters)}"}},
 	},
 	{
+		Name: "falling-clock", Bug: "the cluster's clock follows the wall clocks back",
+		Faults: []string{"all-back"}, CaughtBy: "never back",
+		edits: []edit{
+			{"fsm/apply.go", "t.meta.Clock = max(t.meta.Clock, entry.Stamp)", "t.meta.Clock = entry.Stamp"},
+			{"ttl/clock.go", "c.stamped = anchor{c.estimate(now), now.Mono}", "c.stamped = anchor{now.Wall.UnixMicro(), now.Mono}"},
+		},
+	},
+	{
+		Name: "forgotten-policy", Bug: "a longer rule brings back what was due",
+		Faults: []string{"transfer"}, CaughtBy: "policies",
+		edits: []edit{{"internal/policy/policy.go", "ttl.Due(f.Deadline, next.since)", "false"}},
+	},
+	{
+		Name: "inherited-children", Bug: "a new record under a parent's key inherits its children",
+		Faults: []string{"transfer"}, CaughtBy: "cascades",
+		edits: []edit{{"fsm/fate.go", "if r.GetCreatedRevision() != name.CreatedRevision {", "if r == nil {"}},
+	},
+	{
 		Name: "silent-overwrite", Bug: "a put over a due record leaves out its expiry event",
 		Faults: []string{"slow"}, CaughtBy: "feed",
 		edits: []edit{{"fsm/save.go", "s.remove(s.collection, s.key, s.stored, s.before, s.before.cause(s.now()))",

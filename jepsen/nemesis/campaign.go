@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -103,15 +104,22 @@ func (f Fault) String() string {
 
 // Verdicts judges the campaign, and whether it did enough.
 func (c *Campaign) Verdicts() []history.Verdict {
-	landed := slices.DeleteFunc(slices.Clone(c.Faults), func(f Fault) bool { return !f.Landed })
-	kinds := map[string]bool{}
-	for _, fault := range landed {
-		kinds[fault.Name] = true
+	landed, tried, hit := 0, map[string]int{}, map[string]bool{}
+	for _, fault := range c.Faults {
+		if tried[fault.Name]++; fault.Landed {
+			landed, hit[fault.Name] = landed+1, true
+		}
+	}
+	futile := ""
+	for _, name := range slices.Sorted(maps.Keys(tried)) {
+		if tried[name] >= 3 && !hit[name] {
+			futile += "; " + name + " never did"
+		}
 	}
 	faults := history.Verdict{Checker: "faults"}
 	c.recovery.Checker, c.replicas.Checker = "recovery", "replicas"
 	return []history.Verdict{
-		faults.Conclude(2*len(landed) > len(c.Faults), "%d of %d landed, of %d kinds", len(landed), len(c.Faults), len(kinds)),
+		faults.Conclude(2*landed > len(c.Faults) && futile == "", "%d of %d landed, of %d kinds%s", landed, len(c.Faults), len(hit), futile),
 		c.recovery.Conclude(len(c.resumptions) > 0,
 			"after %d healings, writes resumed within %v (bound %v), and members and backlog recovered (bound %v)",
 			len(c.resumptions), c.resumptions.Percentile(100).Round(time.Millisecond), writeBound, recoveryBound),

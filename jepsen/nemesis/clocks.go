@@ -37,7 +37,7 @@ func (l *Local) skew(ctx context.Context, r *Round) (detail string, err error) {
 }
 
 // stepOne steps the clock of one member, which is mostly the leader.
-func (l *Local) stepOne(direction time.Duration) func(context.Context, *Round) (string, error) {
+func (l *Local) stepOne(direction time.Duration) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
 		victim, followers, err := l.cast(ctx, r)
 		if err != nil {

@@ -30,7 +30,7 @@ func (c *Containers) Kinds() (kinds []Kind) {
 		}},
 	} {
 		for _, whom := range []string{"leader", "follower", "all"} {
-			kinds = append(kinds, Kind{blow.name + "-" + whom, OfMembers, func(ctx context.Context, r *Round) (string, error) {
+			kinds = append(kinds, Kind{blow.name + "-" + whom, OfMembers, Disables, func(ctx context.Context, r *Round) (string, error) {
 				victims, others, err := c.choose(ctx, r, whom)
 				c.undo = map[string][]string{}
 				for _, member := range victims {

@@ -3,6 +3,7 @@ package nemesis
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/lapse/lapse/internal/inject"
 	"github.com/lapse/lapse/internal/testcluster"
@@ -27,32 +28,53 @@ func (l *Local) Names() (names []string) {
 
 // Kinds implements Target.
 func (l *Local) Kinds() []Kind {
+	misread := l.felt(func(r inject.Receipt) int64 { return r.Misread })
+	hindered := l.felt(func(r inject.Receipt) int64 { return r.Hindered })
 	return []Kind{
-		{"skew", OfClocks, l.skew},
-		{"step-forward", OfClocks, l.stepOne(+1)},
-		{"step-back", OfClocks, l.stepOne(-1)},
-		{"all-forward", OfClocks, l.allForward},
-		{"all-back", OfClocks, l.allBack},
+		{"skew", OfClocks, Harmless, misread(l.skew)},
+		{"step-forward", OfClocks, Disables, misread(l.stepOne(+1))},
+		{"step-back", OfClocks, Disables, misread(l.stepOne(-1))},
+		{"all-forward", OfClocks, Harmless, misread(l.allForward)},
+		{"all-back", OfClocks, Harmless, misread(l.allBack)},
 
-		{"slow", OfLinks, l.slow},
-		{"lossy", OfLinks, l.lossy},
-		{"bridge", OfLinks, l.bridge},
+		{"slow", OfLinks, Harmless, hindered(l.slow)},
+		{"lossy", OfLinks, Harmless, hindered(l.lossy)},
+		{"bridge", OfLinks, Disables, hindered(l.bridge)},
 
-		{"isolate-leader", OfMembers, l.isolateLeader},
-		{"one-way", OfMembers, l.oneWay},
-		{"lingering-leader", OfMembers, l.lingeringLeader},
-		{"kill-leader", OfMembers, l.onLeader(kill)},
-		{"kill-follower", OfMembers, l.onFollower(kill)},
-		{"kill-all", OfMembers, l.killAll},
-		{"terminate-leader", OfMembers, l.onLeader((*testcluster.Member).Terminate)},
-		{"freeze-leader", OfMembers, l.onLeader((*testcluster.Member).Freeze)},
-		{"freeze-follower", OfMembers, l.onFollower((*testcluster.Member).Freeze)},
-		{"transfer", OfMembers, l.transfer},
-		{"wipe", OfMembers, l.wipe},
-		{"snapshot", OfMembers, l.snapshot},
-		{"mid-snapshot", OfMembers, l.midSnapshot},
-		{"mid-sweep", OfMembers, l.midSweep},
-		{"after-renewal", OfMembers, l.afterRenewal},
+		{"isolate-leader", OfMembers, NeedsTheOthers, l.isolateLeader},
+		{"one-way", OfMembers, NeedsTheOthers, l.oneWay},
+		{"lingering-leader", OfMembers, NeedsTheOthers, l.lingeringLeader},
+		{"kill-leader", OfMembers, Disables, l.onLeader(kill)},
+		{"kill-follower", OfMembers, Disables, l.onFollower(kill)},
+		{"kill-all", OfMembers, Disables, l.killAll},
+		{"terminate-leader", OfMembers, Disables, l.onLeader((*testcluster.Member).Terminate)},
+		{"freeze-leader", OfMembers, Disables, l.onLeader((*testcluster.Member).Freeze)},
+		{"freeze-follower", OfMembers, Disables, l.onFollower((*testcluster.Member).Freeze)},
+		{"transfer", OfMembers, Harmless, l.transfer},
+		{"wipe", OfMembers, Disables, l.wipe},
+		{"snapshot", OfMembers, NeedsTheOthers, l.snapshot},
+		{"mid-snapshot", OfMembers, NeedsTheOthers, l.midSnapshot},
+		{"mid-sweep", OfMembers, NeedsTheOthers, l.midSweep},
+		{"after-renewal", OfMembers, NeedsTheOthers, l.afterRenewal},
+	}
+}
+
+// felt has a fault land only once the members' hooks count that they have met it.
+func (l *Local) felt(count func(inject.Receipt) int64) func(Injection) Injection {
+	total := func(ctx context.Context) (sum int64) {
+		for _, m := range l.Members {
+			if m.Inject(ctx, func(*inject.Faults) {}) == nil {
+				sum += count(m.Receipt())
+			}
+		}
+		return sum
+	}
+	return func(fault Injection) Injection {
+		return func(ctx context.Context, r *Round) (string, error) {
+			before := total(ctx)
+			detail, err := fault(ctx, r)
+			return detail, errors.Join(err, landedIf(await(ctx, 2*time.Second, func() bool { return total(ctx) > before })))
+		}
 	}
 }
 

@@ -16,7 +16,7 @@ func kill(m *testcluster.Member) error {
 	return nil
 }
 
-func (l *Local) onLeader(strike func(*testcluster.Member) error) func(context.Context, *Round) (string, error) {
+func (l *Local) onLeader(strike func(*testcluster.Member) error) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
 		leader, _, err := l.cast(ctx, r)
 		if err != nil {
@@ -26,7 +26,7 @@ func (l *Local) onLeader(strike func(*testcluster.Member) error) func(context.Co
 	}
 }
 
-func (l *Local) onFollower(strike func(*testcluster.Member) error) func(context.Context, *Round) (string, error) {
+func (l *Local) onFollower(strike func(*testcluster.Member) error) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
 		_, followers, err := l.cast(ctx, r)
 		if err != nil {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/workload"
 )
@@ -36,16 +37,43 @@ const (
 	OfMembers
 )
 
+// Effect says what a fault leaves of the cluster.
+type Effect int
+
+const (
+	// Harmless leaves all three members able to serve.
+	Harmless Effect = iota
+	// Disables takes a member out. Two such faults may stop the cluster, which is allowed.
+	Disables
+	// NeedsTheOthers takes a member out and waits for the other two to act, so
+	// it is not mixed with one that Disables.
+	NeedsTheOthers
+)
+
+// Injection does a fault, and returns what exactly it did. It returns errMissed
+// unless there is evidence that the fault has landed.
+type Injection func(context.Context, *Round) (string, error)
+
 // Kind is a kind of fault.
 type Kind struct {
-	Name  string
-	Class Class
-	// Inject does the fault, and returns what exactly it did. It returns
-	// errMissed unless there is evidence that the fault has landed.
-	Inject func(context.Context, *Round) (string, error)
+	Name   string
+	Class  Class
+	Effect Effect
+	Inject Injection
 }
 
+func (k Kind) clashes(other Kind) bool { return k.Effect+other.Effect > NeedsTheOthers }
+
 var errMissed = errors.New("missed")
+
+// excusable reports whether an Injection only missed, or met the trouble that faults cause.
+func excusable(err error) bool {
+	if errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrTrimmed) {
+		return false
+	}
+	return err == nil || errors.Is(err, errMissed) || errors.Is(err, context.DeadlineExceeded) ||
+		errors.Is(err, client.ErrUnavailable) || errors.Is(err, client.ErrOutcomeUnknown)
+}
 
 func landedIf(evidence bool) error {
 	if !evidence {
@@ -69,7 +97,7 @@ type Fault struct {
 	Landed       bool
 }
 
-// Schedule deals out rounds. Each kind comes up once before any comes up again,
+// Schedule deals out rounds. Each kind leads a round before any leads another,
 // alone or mixed with others. The same seed gives the same rounds.
 type Schedule struct {
 	kinds, deck []Kind
@@ -99,7 +127,9 @@ func (s *Schedule) Next() Round {
 	}
 	round := Round{Hold: time.Duration(500+s.dice.IntN(2000)) * time.Millisecond, Dice: rand.New(rand.NewPCG(s.dice.Uint64(), 0))}
 	for class := OfClocks; class <= OfMembers; class++ {
-		others := slices.DeleteFunc(slices.Clone(s.kinds), func(k Kind) bool { return k.Class != class })
+		others := slices.DeleteFunc(slices.Clone(s.kinds), func(k Kind) bool {
+			return k.Class != class || k.clashes(s.deck[0]) || slices.ContainsFunc(round.Kinds, k.clashes)
+		})
 		if s.deck[0].Class == class {
 			round.Kinds = append(round.Kinds, s.deck[0])
 		} else if len(others) > 0 && s.dice.IntN(3) == 0 {
@@ -114,8 +144,7 @@ func (s *Schedule) Next() Round {
 const injectTimeout = 12 * time.Second
 
 // play injects a round's faults, holds them, and heals them.
-func play(ctx context.Context, target Target, round Round) ([]Fault, error) {
-	var faults []Fault
+func play(ctx context.Context, target Target, round Round) (faults []Fault, failure error) {
 	for _, kind := range round.Kinds {
 		fault := Fault{Name: kind.Name, Start: time.Now()}
 		bounded, cancel := context.WithTimeout(ctx, injectTimeout)
@@ -124,14 +153,18 @@ func play(ctx context.Context, target Target, round Round) ([]Fault, error) {
 		if fault.Detail, fault.Landed = detail, err == nil; err != nil {
 			fault.Detail = fmt.Sprintf("%s (%v)", detail, err)
 		}
-		faults = append(faults, fault)
+		if faults = append(faults, fault); !excusable(err) {
+			failure = errors.Join(failure, fmt.Errorf("during %s: %w", kind.Name, err))
+		}
 	}
 	pause(ctx, round.Hold)
-	err := target.Heal(ctx)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	failure = errors.Join(failure, target.Heal(ctx))
 	for i := range faults {
 		faults[i].End = time.Now()
 	}
-	return faults, err
+	return faults, failure
 }
 
 func pause(ctx context.Context, d time.Duration) {

@@ -41,7 +41,10 @@ func TestSeedFixesTheScheduleAndEveryKindComesUp(t *testing.T) {
 }
 
 func TestCampaignWhoseFaultsMissIsInconclusive(t *testing.T) {
-	for _, faults := range [][]Fault{nil, {{Landed: true}, {}, {}}} {
+	for _, faults := range [][]Fault{
+		nil, {{Landed: true}, {}, {}},
+		slices.Concat(slices.Repeat([]Fault{{Name: "slow", Landed: true}}, 9), slices.Repeat([]Fault{{Name: "wipe"}}, 3)),
+	} {
 		if v := (&Campaign{Faults: faults}).Verdicts()[0]; v.Result != history.Inconclusive {
 			t.Errorf("with %v: %+v", faults, v)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/lapse/lapse/client"
@@ -11,7 +12,7 @@ import (
 )
 
 // Only the feed checker follows these records, so their writes are not in the history.
-const bulkCollection = "bulk"
+const bulkCollection, paddingPrefix = "bulk", "padding/"
 
 // Pad writes a megabyte over the same long-lived records, which pushes the log
 // on, and gives a snapshot something to carry.
@@ -19,24 +20,25 @@ func (c *Clients) Pad(ctx context.Context) error {
 	return testcluster.Load(ctx, c.Any.DB, 500, func(b *client.Batch, i int) {
 		padding := make([]byte, 2<<10)
 		_, _ = rand.Read(padding) // It never fails.
-		b.Put(bulkCollection, "padding/"+strconv.Itoa(i), padding, client.TTL(24*time.Hour))
+		b.Put(bulkCollection, paddingPrefix+strconv.Itoa(i), padding, client.TTL(24*time.Hour))
 	})
 }
 
 // Burst writes records that share a deadline, and calls strike at the first of
 // their expiries. It reports whether the sweep went on after that.
 func (c *Clients) Burst(ctx context.Context, strike func()) (bool, error) {
-	const count = 5000
+	const count, lead = 5000, 2500 * time.Millisecond
+	started := time.Now()
 	prefix, bulk := strconv.FormatInt(c.unique(), 10)+"/", c.Any.DB.Collection(bulkCollection)
 	status, err := c.Any.DB.Status(ctx)
 	if err != nil {
 		return false, err
 	}
-	deadline := status.Time.Add(1500 * time.Millisecond)
+	deadline := status.Time.Add(lead)
 	err = testcluster.Load(ctx, c.Any.DB, count, func(b *client.Batch, i int) {
 		b.Put(bulkCollection, prefix+strconv.Itoa(i), "", client.ExpiresAt(deadline))
 	})
-	if err != nil {
+	if err != nil || time.Since(started) >= lead {
 		return false, err
 	}
 	var last time.Time
@@ -45,6 +47,9 @@ func (c *Clients) Burst(ctx context.Context, strike func()) (bool, error) {
 	for event, err := range bulk.Watch(ctx, client.AfterRevision(status.Revision), client.Only(client.Expired)) {
 		if err != nil {
 			return false, err
+		}
+		if !strings.HasPrefix(event.Key, prefix) {
+			continue
 		}
 		if seen++; seen == 1 {
 			strike()

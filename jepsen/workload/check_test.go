@@ -71,22 +71,30 @@ func TestRegisterModel(t *testing.T) {
 	foundSecond := at(3000, req{Kind: history.Get}, history.OK, ans{Value: 2, Revision: 2})
 	renewal := at(1500, req{Kind: history.Touch, TTL: 5000 * ms}, history.Unknown, ans{})
 	renewed := with(found(3000), func(op *history.Op) { op.Answer.Revision, op.Answer.Deadline = 2, 6505 })
+	futile := at(1100, req{Kind: history.Touch, TTL: 50 * ms, IfValue: 99}, history.Unknown, ans{})
+	lasting := at(995, req{Kind: history.Put, Value: 1}, history.OK, ans{Revision: 1})
+	brief := at(1100, req{Kind: history.Put, Value: 2, TTL: 50 * ms}, history.Unknown, ans{})
 	judged{
-		"expires on time":             {[]history.Op{put, found(1500), missed(2100, history.Get)}, false},
-		"either way at the deadline":  {[]history.Op{put, found(1995), missed(1996, history.Get)}, false},
-		"late":                        {[]history.Op{put, found(2003)}, true},
-		"early":                       {[]history.Op{put, missed(1900, history.Get)}, true},
-		"back":                        {[]history.Op{put, missed(1989, history.Get), found(2000)}, true},
-		"stale":                       {[]history.Op{put, second, found(1200)}, true},
-		"unknown and applied":         {[]history.Op{put, ending(second, history.Unknown), found(1200), foundSecond}, false},
-		"unknown and never applied":   {[]history.Op{put, ending(second, history.Unknown), missed(3000, history.Get)}, false},
-		"not applied, yet read":       {[]history.Op{put, ending(second, history.NotApplied), foundSecond}, true},
-		"unknown renewal":             {[]history.Op{put, renewal, renewed}, false},
-		"renewal after it was missed": {[]history.Op{put, renewal, missed(2100, history.Get), renewed}, true},
-		"claim of a live record":      {[]history.Op{put, with(second, func(op *history.Op) { op.IfAbsent = true })}, true},
-		"wrong revision accepted":     {[]history.Op{put, with(second, func(op *history.Op) { op.IfRevision = 9 })}, true},
-		"right value refused":         {[]history.Op{put, with(ending(second, history.Refused), func(op *history.Op) { op.IfValue = 1 })}, true},
-		"kept TTL lost":               {[]history.Op{put, with(second, func(op *history.Op) { op.Keep = true })}, true},
+		"lost beside an unknown write":   {[]history.Op{lasting, futile, missed(1200, history.Get)}, true},
+		"early beside an unknown write":  {[]history.Op{put, futile, missed(1200, history.Get)}, true},
+		"unknown claim of a live record": {[]history.Op{lasting, with(ending(second, history.Unknown), func(op *history.Op) { op.IfAbsent = true }), foundSecond}, true},
+		"unknown write lost its TTL":     {[]history.Op{brief, foundSecond}, true},
+		"late by the cluster's clock":    {[]history.Op{put, with(found(1995), func(op *history.Op) { op.Answer.AsOf = 2000 })}, true},
+		"expires on time":                {[]history.Op{put, found(1500), missed(2100, history.Get)}, false},
+		"either way at the deadline":     {[]history.Op{put, found(1995), missed(1996, history.Get)}, false},
+		"late":                           {[]history.Op{put, found(2003)}, true},
+		"early":                          {[]history.Op{put, missed(1900, history.Get)}, true},
+		"back":                           {[]history.Op{put, missed(1989, history.Get), found(2000)}, true},
+		"stale":                          {[]history.Op{put, second, found(1200)}, true},
+		"unknown and applied":            {[]history.Op{put, ending(second, history.Unknown), found(1200), foundSecond}, false},
+		"unknown and never applied":      {[]history.Op{put, ending(second, history.Unknown), missed(3000, history.Get)}, false},
+		"not applied, yet read":          {[]history.Op{put, ending(second, history.NotApplied), foundSecond}, true},
+		"unknown renewal":                {[]history.Op{put, renewal, renewed}, false},
+		"renewal after it was missed":    {[]history.Op{put, renewal, missed(2100, history.Get), renewed}, true},
+		"claim of a live record":         {[]history.Op{put, with(second, func(op *history.Op) { op.IfAbsent = true })}, true},
+		"wrong revision accepted":        {[]history.Op{put, with(second, func(op *history.Op) { op.IfRevision = 9 })}, true},
+		"right value refused":            {[]history.Op{put, with(ending(second, history.Refused), func(op *history.Op) { op.IfValue = 1 })}, true},
+		"kept TTL lost":                  {[]history.Op{put, with(second, func(op *history.Op) { op.Keep = true })}, true},
 	}.by(t, registerCollection, func(ops []history.Op) history.Verdict { return checkRegisters(ops, &history.Timeline{}, time.Minute) })
 }
 
@@ -128,6 +136,44 @@ func TestDeadlineCheckers(t *testing.T) {
 	}
 }
 
+func TestPolicyChecker(t *testing.T) {
+	rule := func(since int64, lifetime time.Duration) history.Op {
+		return at(since-5, req{Kind: history.SetRule, TTL: lifetime}, history.OK, ans{UpdatedAt: since})
+	}
+	seen := func(call, deadline int64) history.Op {
+		return at(call, req{Kind: history.Get}, history.OK, ans{Revision: 1, Deadline: deadline, AsOf: call})
+	}
+	judged{
+		"lengthened in time": {[]history.Op{put, rule(1100, 500*ms), rule(1400, 900*ms), seen(1600, 1900), missed(1950, history.Get)}, false},
+		"cleared in time":    {[]history.Op{put, rule(1100, 500*ms), rule(1400, 0), seen(5000, 0)}, false},
+		"shortened at once":  {[]history.Op{put, rule(1400, 100*ms), missed(1410, history.Get)}, false},
+		"shortened late":     {[]history.Op{put, rule(1400, 100*ms), seen(1410, 1100)}, true},
+		"brought back":       {[]history.Op{put, rule(1100, 200*ms), rule(1400, 900*ms), seen(1500, 1900)}, true},
+		"swept by the old":   {[]history.Op{put, rule(1100, 500*ms), rule(1400, 900*ms), missed(1600, history.Get)}, true},
+		"old deadline shown": {[]history.Op{put, rule(1100, 900*ms), rule(1200, 800*ms), seen(1300, 1900)}, true},
+	}.by(t, policyCollection, func(ops []history.Op) history.Verdict { return checkPolicies(ops, &history.Timeline{}) })
+}
+
+func TestFamilyChecker(t *testing.T) {
+	child := at(1100, req{Kind: history.Put, Parent: "parents/1"}, history.OK, ans{Revision: 2, Deadline: 2000})
+	renewal := at(1500, req{Kind: history.Touch}, history.OK, ans{Revision: 3, Deadline: 2500})
+	deletion := at(1500, req{Kind: history.Delete}, history.OK, ans{Revision: 3, Deadline: 2000})
+	heir := at(1995, req{Kind: history.Put, IfAbsent: true}, history.OK, ans{Revision: 4, Deadline: 3000})
+	judged{
+		"goes with its parent":      {[]history.Op{put, child, found(1500), missed(2100, history.Get)}, false},
+		"outlives its parent":       {[]history.Op{put, child, found(2100)}, true},
+		"outlives a delete":         {[]history.Op{put, child, deletion, found(1600)}, true},
+		"goes despite a renewal":    {[]history.Op{put, child, renewal, missed(2100, history.Get)}, true},
+		"misses the renewal":        {[]history.Op{put, child, renewal, found(1600)}, true},
+		"inherited by a new record": {[]history.Op{put, child, heir, found(1999)}, true},
+	}.by(t, parentCollection, func(ops []history.Op) history.Verdict {
+		for i := range ops {
+			ops[i].Family = 1
+		}
+		return checkFamilies(ops, &history.Timeline{})
+	})
+}
+
 func TestCodeChecker(t *testing.T) {
 	win, lose := at(1100, req{Kind: history.Take}, history.OK, ans{Value: 1}), missed(1100, history.Take)
 	judged{
@@ -145,12 +191,14 @@ func TestCounterChecker(t *testing.T) {
 		return at(call, req{Kind: history.Increment}, history.OK, ans{Value: n})
 	}
 	judged{
-		"in step":          {[]history.Op{sum(0, 2), sum(5, 1), sum(100, 3)}, false},
-		"an unknown gap":   {[]history.Op{sum(0, 1), ending(sum(50, 0), history.Unknown), sum(100, 3)}, false},
-		"twice":            {[]history.Op{sum(0, 1), sum(100, 3)}, true},
-		"not applied, yet": {[]history.Op{sum(0, 1), ending(sum(50, 0), history.NotApplied), sum(100, 3)}, true},
-		"lost":             {[]history.Op{sum(0, 1), sum(5, 1)}, true},
-		"backwards":        {[]history.Op{sum(0, 2), sum(100, 1)}, true},
+		"in step":                  {[]history.Op{sum(0, 2), sum(5, 1), sum(100, 3)}, false},
+		"an unknown gap":           {[]history.Op{sum(0, 1), ending(sum(50, 0), history.Unknown), sum(100, 3)}, false},
+		"a gap before the unknown": {[]history.Op{sum(0, 1), sum(100, 3), ending(sum(2000, 0), history.Unknown)}, true},
+		"from zero":                {[]history.Op{sum(0, 0), sum(100, 1)}, true},
+		"twice":                    {[]history.Op{sum(0, 1), sum(100, 3)}, true},
+		"not applied, yet":         {[]history.Op{sum(0, 1), ending(sum(50, 0), history.NotApplied), sum(100, 3)}, true},
+		"lost":                     {[]history.Op{sum(0, 1), sum(5, 1)}, true},
+		"backwards":                {[]history.Op{sum(0, 2), sum(100, 1)}, true},
 	}.by(t, counterCollection, checkCounters)
 }
 

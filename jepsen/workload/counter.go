@@ -30,22 +30,23 @@ func checkCounters(ops []history.Op) history.Verdict {
 	groups, counted := history.ByKey(ops, counterCollection), 0
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
 		var told []history.Op
-		unknown := int64(0)
+		var unknowns []time.Time
 		for _, op := range groups[key] {
 			switch op.Outcome {
 			case history.OK:
 				told = append(told, op)
 			case history.Unknown:
-				unknown++
+				unknowns = append(unknowns, op.Call)
 			}
 		}
 		slices.SortStableFunc(told, func(a, b history.Op) int { return cmp.Compare(a.Answer.Value, b.Answer.Value) })
 		var lastCall time.Time
 		for i, op := range told {
+			unknown, _ := slices.BinarySearchFunc(unknowns, op.Return, time.Time.Compare)
 			switch sum := op.Answer.Value; {
-			case i > 0 && sum == told[i-1].Answer.Value || op.Return.Before(lastCall):
+			case sum <= int64(i) || i > 0 && sum == told[i-1].Answer.Value || op.Return.Before(lastCall):
 				history.Fail(&v, told[:i+1], "the counter has gone back to %d, so an increment was lost", sum)
-			case sum > int64(i+1)+unknown:
+			case sum > int64(i+1+unknown):
 				history.Fail(&v, told[:i+1], "%d increments, and %d of unknown outcome, came to %d", i+1, unknown, sum)
 			default:
 				if op.Call.After(lastCall) {

@@ -11,20 +11,24 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 )
 
-// Each record here has one client, whose operations follow one another.
-const deadlineCollection = "deadlines"
+// Each record here has one client, whose operations follow one another. The
+// second collection is paused, so that its due records lie there through every
+// later election, restart, snapshot and step of a clock.
+const deadlineCollection, unsweptCollection = "deadlines", "unswept"
+
+// revisitAfter is how long after a record was first seen expired a read counts as
+// a second look. It is about the length of a fault.
+const revisitAfter = time.Second
 
 // followDeadlines writes a record, perhaps renews it at the last moment, and
-// reads it through every member and every kind of read as its deadline passes.
-func (c *Clients) followDeadlines(ctx context.Context, _ int, dice *rand.Rand) {
-	reads := []history.Kind{history.Get, history.Get, history.Scan, history.Count, history.Check}
+// reads it through every member and every kind of read as its deadline passes,
+// and again some faults later.
+func (c *Clients) followDeadlines(ctx context.Context, worker int, dice *rand.Rand) {
+	var past []history.Request
 	for sleep(ctx, between(dice, 0, 20)) {
-		record := c.newSession(between(dice, 150, 1200))
-		written := c.do(c.Any, patient, record)
-		for written.Outcome == history.OK {
-			// The deadline by this machine's clock, if the cluster's runs on evenly.
-			due := written.Return.Add(time.Duration(written.Answer.Deadline-written.Answer.AsOf) * time.Millisecond)
-			renew := dice.IntN(2) == 0
+		record := c.newSession([]string{deadlineCollection, unsweptCollection}[worker%2], between(dice, 150, 1200))
+		for written := c.do(c.Any, patient, record); written.Outcome == history.OK; {
+			due, renew := dueHere(written), dice.IntN(2) == 0
 			for _, offset := range []time.Duration{-time.Until(due) / 2, -20 * time.Millisecond, -2 * time.Millisecond, 0, 0, 20 * time.Millisecond, 150 * time.Millisecond} {
 				if renew && offset > -10*time.Millisecond {
 					break
@@ -32,7 +36,7 @@ func (c *Clients) followDeadlines(ctx context.Context, _ int, dice *rand.Rand) {
 				if !sleep(ctx, time.Until(due.Add(offset))) {
 					return
 				}
-				c.do(c.route(dice.Int()), hasty/2, request(reads[dice.IntN(len(reads))], record))
+				c.read(dice, record)
 			}
 			if !renew || !sleep(ctx, time.Until(due.Add(-between(dice, 0, 12)))) {
 				break
@@ -41,23 +45,38 @@ func (c *Clients) followDeadlines(ctx context.Context, _ int, dice *rand.Rand) {
 			renewal.TTL = record.TTL
 			written = c.do(c.Any, patient, renewal)
 		}
+		for _, earlier := range past {
+			c.read(dice, earlier)
+		}
+		past = append(past[max(len(past)-2, 0):], record)
 	}
 }
 
-func (c *Clients) newSession(ttl time.Duration) history.Request {
+// dueHere is a write's deadline by this machine's clock, if the cluster's runs on evenly.
+func dueHere(written history.Op) time.Time {
+	return written.Return.Add(time.Duration(written.Answer.Deadline-written.Answer.AsOf) * time.Millisecond)
+}
+
+// read reads a record by any route and any kind of read.
+func (c *Clients) read(dice *rand.Rand, record history.Request) {
+	kinds := []history.Kind{history.Get, history.Get, history.Scan, history.Count, history.Check}
+	c.do(c.route(dice.Int()), hasty/2, request(kinds[dice.IntN(len(kinds))], record))
+}
+
+func (c *Clients) newSession(collection string, ttl time.Duration) history.Request {
 	value := c.unique()
-	return history.Request{Kind: history.Put, Collection: deadlineCollection, Key: strconv.FormatInt(value, 10), Value: value, TTL: ttl}
+	return history.Request{Kind: history.Put, Collection: collection, Key: strconv.FormatInt(value, 10), Value: value, TTL: ttl}
 }
 
 // request returns a plain request for the same record as another.
 func request(kind history.Kind, of history.Request) history.Request {
-	return history.Request{Kind: kind, Collection: of.Collection, Key: of.Key}
+	return history.Request{Kind: kind, Collection: of.Collection, Key: of.Key, Family: of.Family}
 }
 
 // Renew writes a record and renews it, calls strike before the first deadline,
 // and reads the record after that. It reports whether all went in that order.
 func (c *Clients) Renew(ctx context.Context, strike func()) bool {
-	record := c.newSession(600 * time.Millisecond)
+	record := c.newSession(deadlineCollection, 600*time.Millisecond)
 	written := c.do(c.Any, patient, record)
 	renewal := request(history.Touch, record)
 	renewal.TTL = time.Hour
@@ -65,28 +84,32 @@ func (c *Clients) Renew(ctx context.Context, strike func()) bool {
 	strike()
 	inTime := renewed.Outcome == history.OK && time.Since(written.Call) < record.TTL
 	sleep(ctx, time.Until(written.Return.Add(2*record.TTL)))
-	c.do(c.Any, hasty, request(history.Get, record))
-	return inTime
+	return c.do(c.Any, patient, request(history.Get, record)).Outcome.Answered() && inTime
 }
 
-// deadlineChecker holds the four verdicts on time, and the evidence for each.
+// deadlineChecker holds the verdicts on time, and the evidence for each.
 type deadlineChecker struct {
-	timeline                     *history.Timeline
-	late, early, back, fixed     history.Verdict
-	overdue, timely, gone, shown int
+	timeline                                *history.Timeline
+	late, early, back, fixed                *history.Verdict
+	overdue, timely, gone, revisited, shown int
 }
 
 func checkDeadlines(ops []history.Op, timeline *history.Timeline) []history.Verdict {
-	c := deadlineChecker{timeline: timeline}
-	c.late.Checker, c.early.Checker, c.back.Checker, c.fixed.Checker = "never late", "never early", "never back", "deadlines stay"
-	groups := history.ByKey(ops, deadlineCollection)
-	for _, key := range slices.Sorted(maps.Keys(groups)) {
-		c.follow(groups[key])
+	c := deadlineChecker{
+		timeline: timeline, late: &history.Verdict{Checker: "never late"}, early: &history.Verdict{Checker: "never early"},
+		back: &history.Verdict{Checker: "never back"}, fixed: &history.Verdict{Checker: "deadlines stay"},
+	}
+	for _, collection := range []string{deadlineCollection, unsweptCollection} {
+		groups := history.ByKey(ops, collection)
+		for _, key := range slices.Sorted(maps.Keys(groups)) {
+			c.follow(groups[key])
+		}
 	}
 	return []history.Verdict{
-		c.late.Conclude(c.overdue >= leastEvidence, "%d reads and renewals after a deadline; tolerance %s, and none by the cluster's own clock", c.overdue, history.Tolerance),
+		c.late.Conclude(c.overdue >= leastEvidence, "%d reads and renewals after a deadline; tolerance %s", c.overdue, history.Tolerance),
 		c.early.Conclude(c.timely >= leastEvidence, "%d reads and renewals before a deadline; tolerance %s", c.timely, history.Tolerance),
-		c.back.Conclude(c.gone >= leastEvidence, "%d reads of a record that had been seen expired; no tolerance", c.gone),
+		c.back.Conclude(c.revisited >= leastEvidence, "%d reads of a record that had been seen expired, %d of them over %v later; no tolerance",
+			c.gone, c.revisited, revisitAfter),
 		c.fixed.Conclude(c.shown >= leastEvidence, "%d answers that gave a deadline; no tolerance", c.shown),
 	}
 }
@@ -94,7 +117,7 @@ func checkDeadlines(ops []history.Op, timeline *history.Timeline) []history.Verd
 // follow checks the life of one record, up to any write of unknown outcome.
 func (c *deadlineChecker) follow(ops []history.Op) {
 	var deadline int64
-	seenGone := false
+	var goneAt time.Time
 	for i, op := range ops {
 		if op.Outcome == history.Unknown || op.Kind == history.Put && op.Outcome != history.OK {
 			return
@@ -105,17 +128,21 @@ func (c *deadlineChecker) follow(ops []history.Op) {
 		present, story := op.Outcome == history.OK, ops[:i+1]
 		least, most := c.timeline.Bounds(op.Call, op.Return)
 		if op.Kind != history.Put {
-			c.judge(story, present, seenGone, deadline, least, most)
+			c.judge(story, !goneAt.IsZero(), deadline)
 		}
-		seenGone = seenGone || !present
+		if goneAt.IsZero() && !present {
+			goneAt = op.Return
+		} else if !goneAt.IsZero() && op.Call.Sub(goneAt) > revisitAfter {
+			c.revisited++
+		}
 		switch a := op.Answer; {
 		case a.Revision == 0:
 			continue
 		case op.Kind.Reads() && a.Deadline != deadline:
-			history.Fail(&c.fixed, story, "a deadline of %s has become %s without a write", history.Clock(deadline), history.Clock(a.Deadline))
+			history.Fail(c.fixed, story, "a deadline of %s has become %s without a write", history.Clock(deadline), history.Clock(a.Deadline))
 		case op.Kind.Reads():
 		case a.Deadline != a.UpdatedAt+op.TTL.Milliseconds() || a.UpdatedAt < least || a.UpdatedAt > most:
-			history.Fail(&c.fixed, story, "a TTL of %v, written between %s and %s, gave the deadline %s",
+			history.Fail(c.fixed, story, "a TTL of %v, written between %s and %s, gave the deadline %s",
 				op.TTL, history.Clock(least), history.Clock(most), history.Clock(a.Deadline))
 			fallthrough
 		default:
@@ -126,24 +153,26 @@ func (c *deadlineChecker) follow(ops []history.Op) {
 }
 
 // judge checks whether the last operation of a story may have found the record as it did.
-func (c *deadlineChecker) judge(story []history.Op, present, seenGone bool, deadline, least, most int64) {
+func (c *deadlineChecker) judge(story []history.Op, seenGone bool, deadline int64) {
 	op := story[len(story)-1]
+	present := op.Outcome == history.OK
+	least, most := c.timeline.Bounds(op.Call, op.Return)
 	// A repeated check is answered from the table, under the time of the repeat.
 	exact := op.Kind == history.Get || op.Kind == history.Scan
 	if least >= deadline {
 		c.overdue++
 	}
 	if present && (least >= deadline || exact && op.Answer.AsOf >= deadline || op.Kind == history.Touch && op.Answer.UpdatedAt >= deadline) {
-		history.Fail(&c.late, story, "a record was there after its deadline of %s", history.Clock(deadline))
+		history.Fail(c.late, story, "a record was there after its deadline of %s", history.Clock(deadline))
 	}
 	if most < deadline {
 		if c.timely++; !present {
-			history.Fail(&c.early, story, "a record was gone by %s, before its deadline of %s", history.Clock(most), history.Clock(deadline))
+			history.Fail(c.early, story, "a record was gone by %s, before its deadline of %s", history.Clock(most), history.Clock(deadline))
 		}
 	}
 	if seenGone {
 		if c.gone++; present {
-			history.Fail(&c.back, story, "a record came back after it had been seen expired")
+			history.Fail(c.back, story, "a record came back after it had been seen expired")
 		}
 	}
 }

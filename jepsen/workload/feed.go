@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/jepsen/history"
@@ -30,7 +31,7 @@ func (f *Feed) Check(ops []history.Op) history.Verdict {
 		keys := slices.Concat(slices.Collect(maps.Keys(lives)), slices.Collect(maps.Keys(asked)), slices.Collect(maps.Keys(of.live)))
 		for _, key := range slices.Compact(slices.Sorted(slices.Values(keys))) {
 			checkLives(&v, key, lives[key], of.live[key])
-			if name != bulkCollection && key != endKey {
+			if name != bulkCollection && key != endKey && !strings.HasPrefix(key, paddingPrefix) {
 				matchWrites(&v, lives[key], asked[key])
 			}
 		}
@@ -47,7 +48,7 @@ func (f *Feed) Check(ops []history.Op) history.Verdict {
 		"%d events, %d of them removals; watchers moved %d times", len(all), removals, f.moves.Load())
 }
 
-func removes(e event) bool { return e.Cause == client.Expired || e.Cause == client.Deleted }
+func removes(e event) bool { return e.Cause != client.Put && e.Cause != client.Touched }
 
 func compareTranscript(v *history.Verdict, t *transcript, feed []event) {
 	same := 0
@@ -74,6 +75,8 @@ func checkLives(v *history.Verdict, key string, events []event, left uint64) {
 		case live == nil:
 		case !e.Existed || e.CreatedRevision != live.CreatedRevision:
 			history.Fail(v, story, "a record was replaced without an event for its removal")
+		case e.Collection == policyCollection:
+			// Its deadlines move between events, and checkPolicies judges them.
 		case due != (e.Cause == client.Expired):
 			history.Fail(v, story, "a record with the deadline %s has the event %s at %s",
 				history.Clock(millis(live.ExpiresAt)), e.Cause, history.Clock(millis(e.Time)))
@@ -92,8 +95,9 @@ func checkLives(v *history.Verdict, key string, events []event, left uint64) {
 // matchWrites pairs the writes to one key with its events.
 func matchWrites(v *history.Verdict, events []event, ops []history.Op) {
 	unmatched := map[uint64]event{}
+	child := slices.ContainsFunc(ops, func(op history.Op) bool { return op.Parent != "" })
 	for _, e := range events {
-		if e.Cause != client.Expired {
+		if e.Cause != client.Expired && (e.Cause != client.Cascade || !child) {
 			unmatched[e.Revision] = e
 		}
 	}
@@ -106,10 +110,10 @@ func matchWrites(v *history.Verdict, events []event, ops []history.Op) {
 		if op.Outcome == history.Unknown {
 			spare[cause]++
 		}
-		if op.Outcome != history.OK || op.Kind.Reads() {
+		if op.Outcome != history.OK || op.Kind.Reads() || op.Kind == history.SetRule {
 			continue
 		}
-		if e := unmatched[op.Answer.Revision]; e.Cause != cause || millis(e.ExpiresAt) != op.Answer.Deadline {
+		if e := unmatched[op.Answer.Revision]; e.Cause != cause || !child && millis(e.ExpiresAt) != op.Answer.Deadline {
 			history.Fail(v, ops[i:i+1], "an acknowledged write does not have its event; the feed has %v", e)
 		}
 		delete(unmatched, op.Answer.Revision)

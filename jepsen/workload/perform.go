@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/lapse/lapse/client"
@@ -30,6 +31,15 @@ func perform(ctx context.Context, db *client.DB, req history.Request) (client.Re
 			return client.Record{}, err
 		}
 		return records[0], nil
+	case history.SetRule:
+		change := c.ClearRules
+		if req.TTL != 0 {
+			change = func(ctx context.Context) (client.Policy, error) {
+				return c.SetRule(ctx, client.Rule{Lifetime: req.TTL, When: `{"value": {"$gt": 0}}`})
+			}
+		}
+		policy, err := change(ctx)
+		return client.Record{UpdatedAt: policy.Since}, err
 	case history.Put:
 		return c.Put(ctx, req.Key, body{req.Value}, options...)
 	case history.Touch:
@@ -46,6 +56,9 @@ func perform(ctx context.Context, db *client.DB, req history.Request) (client.Re
 }
 
 func optionsOf(req history.Request) (options []client.Option) {
+	if collection, key, ok := strings.Cut(req.Parent, "/"); ok {
+		options = append(options, client.Parent(collection, key))
+	}
 	switch {
 	case req.TTL != 0:
 		options = append(options, client.TTL(req.TTL))

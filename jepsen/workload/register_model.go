@@ -14,12 +14,16 @@ import (
 // never is later than any deadline, and leaves room to add to it.
 const never = math.MaxInt64 / 2
 
-// register is the model's state; its zero value is no record. After a write of
+// register is the model's state; a value of 0 is no record. After a write of
 // unknown outcome the revision is 0, and the deadline may be a range.
 type register struct {
 	value            int64
 	revision         uint64
 	earliest, latest int64
+	// A write of unknown outcome may have applied at any time, until the next
+	// answer bounds that. Till then openTTL is its TTL, and floor is the time
+	// that it took to have come if it found the record expired.
+	openTTL, floor int64
 }
 
 // timed is an operation, with what the cluster's clock can have read during it.
@@ -32,23 +36,44 @@ type timed struct {
 // operation of its own: any operation that may have run after the deadline can
 // find the record absent, and then it stays so.
 func (s register) step(op timed) (next []any) {
-	if s.value == 0 || op.most >= s.earliest {
-		next = register{}.outcomes(op)
+	floor := s.floor
+	if op.Outcome != history.Unknown {
+		if op.most < floor {
+			return nil
+		}
+		if s.openTTL != 0 {
+			s.latest, s.openTTL = op.most+s.openTTL, 0
+		}
+		if op.least >= floor {
+			floor = 0
+		}
+	}
+	add := func(states []register, floor int64) {
+		for _, state := range states {
+			state.floor = floor
+			next = append(next, state)
+		}
+	}
+	switch {
+	case s.value == 0, op.Outcome != history.Unknown && op.most >= s.earliest:
+		add(register{}.outcomes(op), floor)
+	case op.Outcome == history.Unknown && s.earliest < never:
+		add(register{}.outcomes(op), max(floor, s.earliest))
 	}
 	if s.value != 0 && op.least < s.latest {
-		next = append(next, s.outcomes(op)...)
+		add(s.outcomes(op), floor)
 	}
 	return next
 }
 
 // outcomes is step for an operation that found exactly s.
-func (s register) outcomes(op timed) (next []any) {
+func (s register) outcomes(op timed) (next []register) {
 	may := func(outcome history.Outcome) bool { return op.Outcome == outcome || op.Outcome == history.Unknown }
 	holds := s.value == 0 || !op.IfAbsent && (op.IfValue == 0 || op.IfValue == s.value) && (op.IfRevision == 0 || op.IfRevision == s.revision)
 	undecided := op.IfRevision != 0 && s.revision == 0
 	if s.value == 0 && (op.Kind != history.Put || op.IfValue != 0 || op.IfRevision != 0) {
 		if may(history.NotFound) {
-			return []any{s}
+			return []register{s}
 		}
 		return nil
 	}
@@ -80,10 +105,13 @@ func (s register) apply(op timed) register {
 	switch {
 	case op.TTL != 0:
 		after.earliest, after.latest = op.least+op.TTL.Milliseconds(), op.most+op.TTL.Milliseconds()
+		if op.Outcome == history.Unknown {
+			after.openTTL = op.TTL.Milliseconds()
+		}
 	case op.At != 0:
 		after.earliest, after.latest = op.At, op.At
 	case op.Keep && s.value != 0:
-		after.earliest, after.latest = s.earliest, s.latest
+		after.earliest, after.latest, after.openTTL = s.earliest, s.latest, s.openTTL
 	}
 	return after
 }
@@ -101,6 +129,7 @@ func (s register) confirm(op timed, after register) (register, bool) {
 	switch {
 	case deadline < described.earliest || deadline > described.latest,
 		(op.Kind == history.Get || op.Kind == history.Take) && a.Value != s.value,
+		op.Kind == history.Get && a.AsOf >= deadline,
 		op.Kind == history.Get && s.revision != 0 && a.Revision != s.revision,
 		op.Kind != history.Get && a.Revision <= s.revision:
 		return after, false

@@ -2,6 +2,7 @@ package workload
 
 import (
 	"context"
+	"errors"
 	"math/rand/v2"
 	"slices"
 	"sync"
@@ -17,6 +18,12 @@ const (
 	// leastEvidence is how often a checker must have met its case.
 	leastEvidence = 10
 )
+
+// Prepare sets the collections up.
+func (c *Clients) Prepare(ctx context.Context) error {
+	unswept := c.Any.DB.Collection(unsweptCollection)
+	return errors.Join(unswept.Configure(ctx), unswept.Pause(ctx), c.Any.DB.Collection(childCollection).Configure(ctx), padPolicies(ctx, c.Any.DB))
+}
 
 // Run runs every workload until ctx ends. The seed fixes each client's choices.
 func (c *Clients) Run(ctx context.Context, seed uint64) {
@@ -34,6 +41,9 @@ func (c *Clients) Run(ctx context.Context, seed uint64) {
 	spawn(2, c.raceForCodes)
 	spawn(4, c.count)
 	spawn(4, c.contendForLock)
+	spawn(1, c.changePolicies)
+	spawn(3, c.raiseFamilies)
+	spawn(2, c.pauseAndResume)
 	workers.Wait()
 }
 
@@ -43,6 +53,7 @@ func Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 		[]history.Verdict{checkAnswers(ops), checkRegisters(ops, timeline, time.Minute)},
 		checkDeadlines(ops, timeline),
 		[]history.Verdict{checkCodes(ops, timeline), checkCounters(ops), checkLocks(ops, timeline)},
+		[]history.Verdict{checkPolicies(ops, timeline), checkFamilies(ops, timeline)},
 	)
 }
 

@@ -12,7 +12,10 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 )
 
-var collections = []string{registerCollection, deadlineCollection, codeCollection, counterCollection, lockCollection, bulkCollection}
+var collections = []string{
+	registerCollection, deadlineCollection, unsweptCollection, codeCollection, counterCollection, lockCollection,
+	policyCollection, parentCollection, childCollection, bulkCollection,
+}
 
 // endKey is written to each collection when all is over, and ends its watchers.
 const endKey = "the end"
@@ -94,8 +97,9 @@ func (t *transcript) follow(ctx context.Context, c *client.Collection) error {
 
 // Finish waits for the last short TTL to pass, notes what is left, and waits for the watchers.
 func (c *Clients) Finish(ctx context.Context, f *Feed) error {
-	// A clock that was ahead has given deadlines that much later.
-	sleep(ctx, 3*time.Second)
+	if err := c.quiesce(ctx); err != nil {
+		return err
+	}
 	for _, name := range collections {
 		collection, of := c.Any.DB.Collection(name), f.collections[name]
 		if _, err := collection.Put(ctx, endKey, body{}); err != nil {
@@ -112,5 +116,30 @@ func (c *Clients) Finish(ctx context.Context, f *Feed) error {
 		}
 	}
 	f.watchers.Wait()
+	return nil
+}
+
+// quiesce waits until nothing is due, or about to be.
+func (c *Clients) quiesce(ctx context.Context) error {
+	db := c.Any.DB
+	if _, err := db.Collection(policyCollection).ClearRules(ctx); err != nil {
+		return err
+	}
+	// This outlasts the longest short TTL, given by a clock that was ahead.
+	sleep(ctx, 3*time.Second)
+	for sweeping := true; sweeping; sleep(ctx, 20*time.Millisecond) {
+		all, err := db.Collections(ctx)
+		if err != nil {
+			return err
+		}
+		sweeping = false
+		for _, info := range all {
+			if sweeping = sweeping || info.Backlog > 0; info.Paused {
+				if err := db.Collection(info.Name).Resume(ctx); err != nil {
+					return err
+				}
+			}
+		}
+	}
 	return nil
 }

@@ -1,0 +1,99 @@
+package workload
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+const parentCollection, childCollection = "parents", "children"
+
+// raiseFamilies writes a parent with two children and a grandchild, renews or
+// deletes the parent, reads the family as it goes, and then writes a new record
+// under the parent's key.
+func (c *Clients) raiseFamilies(ctx context.Context, _ int, dice *rand.Rand) {
+	for sleep(ctx, between(dice, 0, 50)) {
+		parent := c.newSession(parentCollection, between(dice, 300, 1000))
+		parent.Family = parent.Value
+		written := c.do(c.Any, patient, parent)
+		family := []history.Request{parent}
+		for i, collection := range []string{childCollection, childCollection, parentCollection} {
+			child, above := c.newSession(collection, 0), family[i/2*(len(family)-1)]
+			child.Family, child.Parent = parent.Family, above.Collection+"/"+above.Key
+			if written.Outcome == history.OK && c.do(c.Any, patient, child).Outcome == history.OK {
+				family = append(family, child)
+			}
+		}
+		if len(family) == 1 {
+			continue
+		}
+		if dice.IntN(2) == 0 {
+			renewal := request(history.Touch, parent)
+			renewal.TTL = parent.TTL + 300*time.Millisecond
+			if renewed := c.do(c.Any, patient, renewal); renewed.Outcome == history.OK {
+				written = renewed
+			}
+		}
+		due := dueHere(written)
+		for _, offset := range []time.Duration{-250 * time.Millisecond, -20 * time.Millisecond, 0, 0, 10 * time.Millisecond} {
+			if !sleep(ctx, time.Until(due.Add(offset))) {
+				return
+			}
+			if c.read(dice, family[dice.IntN(len(family))]); offset < -100*time.Millisecond && dice.IntN(3) == 0 {
+				c.do(c.Any, patient, request(history.Delete, parent))
+				due = time.Now()
+			}
+		}
+		parent.Value, parent.IfAbsent = c.unique(), true
+		c.do(c.Any, patient, parent)
+		for _, child := range family[1:] {
+			c.read(dice, child)
+		}
+	}
+}
+
+// checkFamilies demands that a family goes as one record would, at its first parent's deadline.
+func checkFamilies(ops []history.Op, timeline *history.Timeline) history.Verdict {
+	v := history.Verdict{Checker: "cascades"}
+	c := deadlineChecker{timeline: timeline, late: &v, early: &v, back: &v}
+	families := map[int64][]history.Op{}
+	for _, op := range ops {
+		if op.Family != 0 {
+			families[op.Family] = append(families[op.Family], op)
+		}
+	}
+	for _, number := range slices.Sorted(maps.Keys(families)) {
+		family := families[number]
+		deadline, seenGone := family[0].Answer.Deadline, false
+		for i, op := range family {
+			if i == 0 && op.Outcome != history.OK || op.Outcome == history.Unknown && op.Parent == "" {
+				break
+			}
+			if i == 0 || !op.Outcome.Answered() {
+				continue
+			}
+			if op.IfAbsent {
+				// A new record under the parent's key shows that the old one is gone.
+				seenGone = seenGone || op.Outcome == history.OK
+				continue
+			}
+			c.judge(family[:i+1], seenGone, deadline)
+			switch a := op.Answer; {
+			case op.Outcome != history.OK:
+				seenGone = true
+			case op.Kind == history.Touch:
+				deadline = a.Deadline
+			case op.Kind == history.Delete:
+				deadline, seenGone = 0, true
+			case a.Revision != 0 && a.Deadline != deadline:
+				history.Fail(&v, family[:i+1], "a record does not have its parent's deadline of %s", history.Clock(deadline))
+			}
+		}
+	}
+	return v.Conclude(min(c.timely, c.gone) >= leastEvidence,
+		"%d families; %d operations while the parent lived and %d after it had gone; tolerance %s", len(families), c.timely, c.gone, history.Tolerance)
+}
