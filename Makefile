@@ -6,7 +6,7 @@ STATIC = CGO_ENABLED=0 go build -trimpath
 # Without Go on the host, the image compiles Lapse itself.
 export LAPSE_BUILD_TARGET ?= $(shell command -v go >/dev/null && echo prebuilt || echo source)
 
-.PHONY: build test test-compose demo chaos chaos-compose chaos-mutants bench up down lint generate
+.PHONY: build test test-compose demo chaos chaos-compose chaos-mutants bench bench-policy up down lint generate
 
 # Build bin/lapse.
 build:
@@ -39,6 +39,10 @@ chaos-mutants:
 # Measure three nodes on this machine.
 bench:
 	@go run ./bench
+
+# Add a rule to a million overdue records.
+bench-policy:
+	@go run ./bench -policy -rounds 1
 
 # Start three nodes under Compose.
 up:

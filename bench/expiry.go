@@ -60,7 +60,7 @@ func (r *round) sweep(ctx context.Context) error {
 	var latencies sample.Durations
 	swept := make(chan struct{})
 	others.Go(func() (err error) {
-		latencies, err = r.writeSteadily(ctx, deadline, swept)
+		latencies, err = r.writeSteadily(ctx, deadline, time.Hour, swept)
 		return err
 	})
 	lags, err := r.awaitExpiries(ctx, "sweep", count, deadline)
@@ -74,7 +74,7 @@ func (r *round) sweep(ctx context.Context) error {
 }
 
 // writeSteadily times each write from when it was due, so that a stall is not hidden.
-func (r *round) writeSteadily(ctx context.Context, from time.Time, stop <-chan struct{}) (latencies sample.Durations, _ error) {
+func (r *round) writeSteadily(ctx context.Context, from time.Time, ttl time.Duration, stop <-chan struct{}) (latencies sample.Durations, _ error) {
 	var writers errgroup.Group
 	var mu sync.Mutex
 	for i := 0; ; i++ {
@@ -86,7 +86,7 @@ func (r *round) writeSteadily(ctx context.Context, from time.Time, stop <-chan s
 		case <-time.After(time.Until(due)):
 		}
 		writers.Go(func() error {
-			_, err := r.db.Collection("others").Put(ctx, key(i), value(i), client.TTL(time.Hour))
+			_, err := r.db.Collection("others").Put(ctx, key(i), value(i), client.TTL(ttl))
 			mu.Lock()
 			defer mu.Unlock()
 			latencies = append(latencies, time.Since(due))

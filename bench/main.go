@@ -22,8 +22,13 @@ import (
 type round struct {
 	cluster *testcluster.Cluster
 	db      *client.DB
+	// Elections are counted during loads, and not during finale, which may be nil.
+	loads   []work
+	finale  work
 	figures []figure
 }
+
+type work func(*round, context.Context) error
 
 type figure struct {
 	name  string
@@ -34,14 +39,19 @@ func (r *round) note(name string, value float64) { r.figures = append(r.figures,
 
 func main() {
 	rounds := flag.Int("rounds", 3, "how many fresh clusters to measure")
+	policy := flag.Bool("policy", false, "measure a rule added to a million overdue records, instead")
 	flag.Parse()
-	if err := run(max(*rounds, 1)); err != nil {
+	plan := round{loads: []work{(*round).putAndGet, (*round).sweep, (*round).lag, (*round).putLargest}, finale: (*round).failover}
+	if *policy {
+		plan = round{loads: []work{(*round).drain}}
+	}
+	if err := run(plan, max(*rounds, 1)); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(count int) (err error) {
+func run(plan round, count int) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	dir, err := os.MkdirTemp("", "lapse-bench-")
@@ -53,7 +63,7 @@ func run(count int) (err error) {
 	if err != nil {
 		return err
 	}
-	rounds := make([]round, count)
+	rounds := slices.Repeat([]round{plan}, count)
 	for i := range rounds {
 		fmt.Fprintf(os.Stderr, "round %d of %d\n", i+1, count)
 		if err := rounds[i].measure(ctx, testcluster.Config{Binary: binary, Dir: fmt.Sprintf("%s/%d", dir, i)}); err != nil {
@@ -89,8 +99,8 @@ func (r *round) measure(ctx context.Context, config testcluster.Config) (err err
 	if err != nil {
 		return err
 	}
-	for _, work := range []func(context.Context) error{r.putAndGet, r.sweep, r.lag, r.putLargest} {
-		if err := work(ctx); err != nil {
+	for _, load := range r.loads {
+		if err := load(r, ctx); err != nil {
 			return err
 		}
 	}
@@ -99,5 +109,8 @@ func (r *round) measure(ctx context.Context, config testcluster.Config) (err err
 		return err
 	}
 	r.note("elections under all that load", float64(after.Term-before.Term))
-	return r.failover(ctx)
+	if r.finale == nil {
+		return nil
+	}
+	return r.finale(r, ctx)
 }

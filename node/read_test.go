@@ -78,7 +78,9 @@ func TestAnswersFromBeforeAReadDoNotConfirmIt(t *testing.T) {
 	if err := <-later; err == nil {
 		t.Fatal("a read was confirmed although no question left after it arrived")
 	}
-	<-earlier
+	if err := <-earlier; err != nil {
+		t.Log("the earlier read was not confirmed either:", err)
+	}
 }
 
 // The leader's clock is ahead, within the limit, and its sweeper cannot tell the others first.

@@ -22,8 +22,10 @@ const (
 	// Collections is the most collections in a cluster.
 	Collections = 10_000
 
-	// Rules is the most rules in a policy, and PolicyBytes their size together.
-	Rules, PolicyBytes = 64, 256 << 10
+	// Rules is the most rules in a policy.
+	Rules = 64
+	// PolicyBytes bounds their size together.
+	PolicyBytes = 256 << 10
 	// RuleName is the longest name of a rule, in bytes.
 	RuleName = 128
 	// PendingPolicies is the most changes of a policy that one rebuild covers.
