@@ -69,6 +69,7 @@ func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
 		return ErrReplayed
 	}
 	t := newTxn(m.view, index)
+	t.firstStep = m.firstStep
 	err := change(t)
 	if err == nil {
 		err = t.commit()

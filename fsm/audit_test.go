@@ -43,3 +43,32 @@ func TestAuditFindsWhatIsPlanted(t *testing.T) {
 		}
 	}
 }
+
+func TestAuditFindsWhatIsPlantedInFamiliesAndPolicies(t *testing.T) {
+	parent, child := &pb.Parent{CollectionId: 1, Key: []byte("a"), CreatedRevision: 1}, []byte("b")
+	for _, c := range []struct {
+		key, value []byte // No value deletes the key.
+		want       string
+	}{
+		{linkKey(1, child, parent), nil, "the links from children to parents do not match"},
+		{linkKey(1, []byte("z"), parent), []byte{}, "the links from children to parents do not match"},
+		{tallyKey("c"), encode(t, &pb.Tally{Records: 2, Bytes: 2, Held: 1}), "c: the tally of held or invalid records is wrong"},
+		{tallyKey("c"), encode(t, &pb.Tally{Records: 2, Bytes: 2, Invalid: 1}), "c: the tally of held or invalid records is wrong"},
+		{recordKey(1, parent.Key), encode(t, &pb.Record{CreatedRevision: 7, Deadline: never, Slot: never}), "c/b: the record's parent is gone"},
+		{recordKey(1, parent.Key), encode(t, &pb.Record{PolicyVersion: 3, Deadline: never, Slot: never}), "c/a: the record is indexed under another policy"},
+		{recordKey(1, parent.Key), encode(t, &pb.Record{Held: true, Deadline: 5, Slot: 5}), "c/a: the record is scheduled for another time"},
+	} {
+		r := newReplica(t)
+		r.apply(origin, writeOf(putOp("a", nil, ttl.Never), childOp("b", "a")))
+		r.hash()
+		if c.value == nil {
+			check(t, r.store.db.Delete(c.key, pebble.NoSync))
+		} else {
+			check(t, r.store.db.Set(c.key, c.value, pebble.NoSync))
+		}
+		r.apply(origin)
+		if problems := r.audit().Problems; len(problems) == 0 || !strings.HasPrefix(problems[0], c.want) {
+			t.Errorf("got %q, want %q", problems, c.want)
+		}
+	}
+}

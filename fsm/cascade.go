@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"bytes"
+
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/internal/pb"
@@ -92,7 +94,8 @@ func (t *txn) drain(c *pb.Collection, l lane, most int, visit func(d *pb.Departu
 		before := most
 		d.Cursor, err = t.step(linkSpan(c.Id, d.CollectionId, d.CreatedRevision).after(d.Cursor), &most, func(link []byte) error {
 			child, err := t.record(c.Id, link[linkPrefix:])
-			if err != nil || child == nil {
+			// The entry may have removed the child, or given it another parent.
+			if err != nil || child.GetParent() == nil || !bytes.Equal(link, linkKey(c.Id, link[linkPrefix:], child.Parent)) {
 				return err
 			}
 			return visit(d, link[linkPrefix:], child)
@@ -110,8 +113,20 @@ func (t *txn) drain(c *pb.Collection, l lane, most int, visit func(d *pb.Departu
 	return nil
 }
 
+// cascading reports whether a collection has orphans to remove now. Rescues go
+// first: a release queues a cascade for all the children of a removed parent,
+// which may have been rescued.
+func cascading(tally *pb.Tally) bool { return waiting(tally.Cascades) && !waiting(tally.Rescues) }
+
 func (t *txn) cascade(c *pb.Collection, most int) error {
+	if tally, err := t.tally(c.Name); err != nil || !cascading(tally) {
+		return err
+	}
 	return t.drain(c, cascadeLane, most, func(_ *pb.Departure, key []byte, child *pb.Record) error {
-		return t.removeIfDue(c, key, child)
+		f, err := t.fate(c.Id, child)
+		if err == nil && f.orphan {
+			t.remove(c, key, child, f, f.cause(t.now()))
+		}
+		return err
 	})
 }

@@ -46,7 +46,7 @@ func (t *txn) sweepCollection(c *pb.Collection, batch *pb.Sweep_Batch) error {
 	for _, candidate := range batch.Candidates {
 		r, err := t.record(c.Id, candidate.Key)
 		if r != nil && r.Revision == candidate.Revision {
-			err = t.removeIfDue(c, candidate.Key, r)
+			err = t.removeIfLapsed(c, candidate.Key, r)
 		}
 		if err != nil {
 			return err
@@ -124,7 +124,7 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 	if err != nil {
 		return ttl.Head{}, err
 	}
-	head := ttl.Head{Next: ttl.Position{Slot: q.Horizon}, Rate: int(c.SweepRate), Orphans: waiting(tally.Cascades) && !c.Paused}
+	head := ttl.Head{Next: ttl.Position{Slot: q.Horizon}, Rate: int(c.SweepRate), Orphans: cascading(tally) && !c.Paused}
 	removals := q.Records
 	if c.Rebuilding || waiting(tally.Rescues) {
 		removals, head.Upkeep = removals/2, q.Records

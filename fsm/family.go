@@ -27,29 +27,60 @@ func (s *step) attach(next *pb.Record) error {
 		return s.refuse(fault.NotFound, "its parent %s does not exist; it may have expired", spelt)
 	}
 	next.Parent = &pb.Parent{CollectionId: parent.collection.Id, Key: name.Key, CreatedRevision: parent.live.CreatedRevision}
-	height := next.Height
-	for link := next.Parent; link != nil; {
-		ancestor, err := s.record(link.CollectionId, link.Key)
-		if err != nil {
-			return err
-		}
-		if ancestor.GetCreatedRevision() != link.CreatedRevision || s.catalog.byID[link.CollectionId] == nil {
-			break // The one before is held, and has outlived its own parent.
-		}
-		if s.read += len(ancestor.Body); link.CreatedRevision == next.CreatedRevision {
-			return cycle
-		}
-		if height++; ancestor.Height < height {
-			raised := shallowCopy(ancestor)
-			raised.Height = height
-			s.store(link.CollectionId, link.Key, ancestor, raised)
-		}
-		link = ancestor.Parent
-	}
-	if height > limit.Ancestors {
+	line, err := s.lineage(next)
+	s.read += line.bytes
+	switch {
+	case err != nil:
+		return err
+	case line.cycle:
+		return cycle
+	case line.tooDeep:
 		return s.refuse(fault.Invalid, "under %s, a record would have more than %d ancestors", spelt, limit.Ancestors)
 	}
+	s.raise(line)
 	return s.relate(parent.collection.Id, s.collection.Id)
+}
+
+// lineage is what a record would have above it under the parent that it names.
+type lineage struct {
+	// low is the ancestors whose height does not yet count the record.
+	low            []ancestor
+	bytes          int
+	cycle, tooDeep bool
+}
+
+type ancestor struct {
+	name   *pb.Parent
+	record *pb.Record
+	height uint32
+}
+
+// lineage has to approve every new link: reads walk up until the chain ends.
+func (t *txn) lineage(r *pb.Record) (line lineage, _ error) {
+	height := r.Height
+	for link := r.Parent; link != nil && !line.cycle; {
+		above, err := t.record(link.CollectionId, link.Key)
+		if err != nil {
+			return line, err
+		}
+		if above.GetCreatedRevision() != link.CreatedRevision || t.catalog.byID[link.CollectionId] == nil {
+			break // The one before is held, and has outlived its own parent.
+		}
+		if height++; above.Height < height {
+			line.low = append(line.low, ancestor{link, above, height})
+		}
+		line.bytes += len(above.Body)
+		line.cycle, line.tooDeep, link = link.CreatedRevision == r.CreatedRevision, height > limit.Ancestors, above.Parent
+	}
+	return line, nil
+}
+
+func (t *txn) raise(line lineage) {
+	for _, a := range line.low {
+		raised := shallowCopy(a.record)
+		raised.Height = a.height
+		t.store(a.name.CollectionId, a.name.Key, a.record, raised)
+	}
 }
 
 // relate notes that records of one collection have children in another, or in itself.

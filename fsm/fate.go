@@ -34,6 +34,11 @@ func (f fate) cause(now ttl.Time) pb.Cause {
 	return pb.Cause_CAUSE_EXPIRED
 }
 
+// lapsed reports whether a record is due for a reason of its own. One that is
+// due only with an ancestor stays until its parent is removed, since a rescue
+// of that parent brings it back.
+func (f fate) lapsed(now ttl.Time) bool { return ttl.Due(max(f.due, f.Deadline), now) }
+
 // judge works out fates, for a Reader or a txn.
 type judge struct {
 	catalog *catalog
@@ -80,8 +85,9 @@ func (j *judge) parent(name *pb.Parent) (*pb.Record, error) {
 			return nil, err
 		}
 		if stored != nil {
-			deadline := j.catalog.policies[name.CollectionId].Follow(stored).Deadline
-			r = &pb.Record{CreatedRevision: stored.CreatedRevision, Deadline: int64(deadline), Held: stored.Held, Parent: stored.Parent}
+			f := j.catalog.policies[name.CollectionId].Follow(stored)
+			j.work += len(stored.Body) + int(f.Work)
+			r = &pb.Record{CreatedRevision: stored.CreatedRevision, Deadline: int64(f.Deadline), Held: stored.Held, Parent: stored.Parent}
 		}
 		if j.ancestors == nil || len(j.ancestors) >= mostAncestors {
 			j.ancestors = map[string]*pb.Record{}
@@ -108,9 +114,12 @@ func (j *judge) describe(key []byte, r *pb.Record, f fate, now ttl.Time) *pb.Rec
 		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		Deadline: int64(f.due), Ancestor: f.ancestor, ParentName: j.name(r.Parent), Held: r.Held,
 	}
-	if f.orphan {
-		answer.Deadline = int64(min(f.Deadline, now))
-	} else if f.ancestor == nil && !r.Held {
+	switch {
+	case f.orphan && ttl.Due(f.Deadline, now):
+		answer.Deadline, answer.Ancestor, answer.Rule = int64(f.Deadline), nil, f.Rule
+	case f.orphan:
+		answer.Deadline = int64(now)
+	case f.ancestor == nil && !r.Held:
 		answer.Rule = f.Rule
 	}
 	return answer

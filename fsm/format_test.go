@@ -192,6 +192,17 @@ func FuzzCommand(f *testing.F) {
 	}
 	f.Add(encode(f, dropOf("c")))
 	f.Add(encode(f, setOf(&pb.SetCollection{Name: "c", DefaultTtl: new(int64(1)), Feed: new(pb.Feed_FEED_OFF)})))
+	child, hold := putOp("k", nil, ttl.Never), putOp("child", nil, ttl.Never)
+	child.Parent, hold.Kind = &pb.Name{Collection: "c", Key: []byte("child")}, &pb.Operation_Hold{Hold: &pb.Hold{}}
+	for _, command := range []*pb.Command{
+		writeOf(child), writeOf(hold), clearOf("c", "idle"), pauseOf("c", true),
+		ruleOf("c", &pb.Rule{Name: "field", Path: "n", Format: pb.Rule_FORMAT_SECONDS, After: 1, KeepInvalid: true}),
+		ruleOf("c", &pb.Rule{Name: "idle", Basis: pb.Rule_BASIS_CREATION, After: 1, When: counter(1)}),
+		rescueOf(&pb.Rescue{Collection: "c", Ttl: 5}), rescueOf(&pb.Rescue{Collection: "c", Filter: counter(1), After: []byte("a")}),
+		setOf(&pb.SetCollection{Name: "c", MaxTtl: new(int64(9)), SweepRate: new(uint32(1))}),
+	} {
+		f.Add(encode(f, command))
+	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		command := &pb.Command{}
 		if proto.Unmarshal(data, command) != nil || Validate(command) != nil {
@@ -199,11 +210,14 @@ func FuzzCommand(f *testing.F) {
 		}
 		r, live := newReplica(t), putOp("k", counter(1), origin+1000)
 		live.GetPut().Document = true
-		r.apply(origin, writeOf(live, putOp("due", nil, origin)))
+		r.apply(origin, ruleOf("c", &pb.Rule{Name: "idle", Basis: pb.Rule_BASIS_LAST_WRITE, After: 9}),
+			writeOf(live, putOp("due", nil, origin+1), childOp("child", "k"), childOp("orphan", "due")))
 		results, err := r.try(r.entry(origin+1, command, command))
 		check(t, err)
 		if r.hash(); command.RequestId != nil && !proto.Equal(results[0], results[1]) {
 			t.Fatalf("the answer was %v, and that to its retry %v", results[0], results[1])
 		}
+		r.follow("c", origin+1, 8, 0)
+		r.hash()
 	})
 }

@@ -55,6 +55,9 @@ type Applied struct {
 // Readers use Views rather than the database, because a read must judge records
 // by the clock of the very state that it reads.
 type Machine struct {
+	// firstStep is the constant, which tests lower so that a few records make a long rebuild.
+	firstStep int
+
 	dir       string
 	fs        vfs.FS
 	log       *slog.Logger
@@ -84,7 +87,8 @@ var errClosed = fault.New(fault.Unavailable, "this member is stopping; try anoth
 // Open opens the state in a directory, or creates an empty one.
 func Open(o Options) (*Machine, error) {
 	m := &Machine{
-		dir: o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
+		firstStep: firstStep,
+		dir:       o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		onApplied: o.OnApplied, failure: latch.New(),
 	}
 	if err := makeDir(m.fs, m.dir); err != nil {

@@ -97,11 +97,11 @@ func (t *txn) adoptPolicy(c *pb.Collection) error {
 			}
 		}
 	}
-	return t.rebuild(c.Id, firstStep, false)
+	return t.rebuild(c.Id, t.firstStep, false)
 }
 
 // rebuild brings the next few records up to the policy in force. With sweep, it
-// removes one that is due rather than list it for the sweeper.
+// removes one that has lapsed rather than list it for the sweeper.
 func (t *txn) rebuild(collection uint64, most int, sweep bool) error {
 	c := t.catalog.byID[collection]
 	tally, err := t.tally(c.Name)
@@ -135,7 +135,7 @@ func (t *txn) reindex(c *pb.Collection, key []byte, sweep bool) error {
 	if err != nil {
 		return err
 	}
-	if sweep && ttl.Due(f.due, t.now()) {
+	if sweep && f.lapsed(t.now()) {
 		t.remove(c, key, r, f, f.cause(t.now()))
 		return nil
 	}

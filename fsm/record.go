@@ -76,9 +76,9 @@ func (t *txn) end(c *pb.Collection, key []byte, r *pb.Record, f fate, cause pb.C
 	t.store(c.Id, key, r, nil)
 }
 
-func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.Record) error {
+func (t *txn) removeIfLapsed(c *pb.Collection, key []byte, r *pb.Record) error {
 	f, err := t.fate(c.Id, r)
-	if err == nil && ttl.Due(f.due, t.now()) {
+	if err == nil && f.lapsed(t.now()) {
 		t.remove(c, key, r, f, f.cause(t.now()))
 	}
 	return err

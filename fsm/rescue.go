@@ -86,14 +86,17 @@ func (t *txn) revive(c *pb.Collection, key []byte, old *pb.Record, was fate, nex
 // rescueChildren writes the next few children of rescued parents again, under the new ones.
 func (t *txn) rescueChildren(c *pb.Collection, most int) error {
 	return t.drain(c, rescueLane, most, func(d *pb.Departure, key []byte, child *pb.Record) error {
-		if child.Parent.GetCreatedRevision() != d.CreatedRevision {
-			return nil
-		}
 		heir := &pb.Parent{CollectionId: d.CollectionId, Key: child.Parent.Key, CreatedRevision: d.Heir}
-		if child.Held {
+		moved := shallowCopy(child)
+		moved.Parent = heir
+		// While the child waited, its new parent may have been put below a held
+		// record of its own family, or either may have gained generations.
+		line, err := t.lineage(moved)
+		if err != nil || line.cycle || line.tooDeep {
+			return err
+		}
+		if t.raise(line); child.Held {
 			// It never went, so it only changes parents.
-			moved := shallowCopy(child)
-			moved.Parent = heir
 			t.store(c.Id, key, child, moved)
 			return nil
 		}

@@ -29,6 +29,8 @@ import (
 //	get COLL/KEY      scan|count COLL [prefix=] [from=] [to=] [where=] [reverse] [limit=]
 //	show COLL         feed COLL [after=]       trim age= [bytes=]      due COLL
 //	answers           restart                  install
+//
+// script_policy_test.go has the words for policies, parents and holds.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
 		s := &script{replica: newReplica(t)}
@@ -144,7 +146,13 @@ func (l *line) operation() *pb.Operation {
 	case l.flag("keep"):
 		op.Expiry.Kind = &pb.Expiry_Keep{Keep: true}
 	}
+	if l.has("parent") {
+		collection, key, _ := strings.Cut(l.text("parent"), "/")
+		op.Parent = &pb.Name{Collection: collection, Key: []byte(key)}
+	}
 	switch l.verb {
+	case "hold", "release":
+		op.Kind = &pb.Operation_Hold{Hold: &pb.Hold{Release: l.verb == "release"}}
 	case "put":
 		op.Kind = &pb.Operation_Put{Put: l.body()}
 	case "add":
@@ -193,7 +201,15 @@ func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
 		if l.has("feed") {
 			set.Feed = new(map[string]pb.Feed{"on": pb.Feed_FEED_KEYS, "off": pb.Feed_FEED_OFF}[l.text("feed")])
 		}
+		if l.has("max-ttl") {
+			set.MaxTtl = new(l.millis("max-ttl"))
+		}
+		if l.has("sweep-rate") {
+			set.SweepRate = new(uint32(l.number("sweep-rate", 0)))
+		}
 		c = setOf(set)
+	case "rule", "clear", "pause", "resume", "rescue":
+		c = l.policyCommand()
 	case "batch":
 		var ops []*pb.Operation
 		for _, inner := range l.inner {
@@ -220,7 +236,7 @@ func (s *script) run(l *line) {
 	default:
 		s.read(func(v *View) {
 			at := l.time("at", max(v.Clock(), origin))
-			if !s.query(l, v, at) {
+			if !s.query(l, v, at) && !s.runPolicyWord(l, v, at) {
 				s.propose(l, v, at)
 			}
 		})
@@ -262,8 +278,12 @@ func (s *script) report(l *line, before *View, result *pb.Result) {
 		s.printf("clock %s, lowered by %v", offset(result.Clock), time.Duration(result.LoweredBy)*time.Millisecond)
 	case "drop":
 		s.printf("dropped at revision %d", result.Revision)
-	case "set":
+	case "set", "pause", "resume":
 		s.printf("ok")
+	case "rule", "clear":
+		s.printf("version %d", result.Policy.GetVersion())
+	case "rescue":
+		s.printf("%d rescued, %d skipped, %d orphans", result.Rescued.Rescued, result.Rescued.Skipped, result.Rescued.Orphans)
 	case "sweep":
 		s.read(func(after *View) {
 			name := l.collection + "/" + l.key
@@ -281,6 +301,9 @@ func (s *script) report(l *line, before *View, result *pb.Result) {
 			s.printf("key %s", r.Key)
 		}
 		s.printf("%s", describe(r))
+	}
+	if l.flag("cost") {
+		s.read(func(after *View) { s.printf("%d pairs changed", s.changedPairs(before, after)) })
 	}
 }
 
@@ -343,6 +366,7 @@ func (s *script) query(l *line, v *View, at ttl.Time) bool {
 
 func (l *line) selection() Selection {
 	s := Selection{Collection: l.collection, Prefix: []byte(l.text("prefix")), From: []byte(l.text("from")), To: []byte(l.text("to"))}
+	s.Scope = map[string]Scope{"expired": IncludingExpired, "held": Held, "invalid": Invalid}[l.text("scope")]
 	if doc := l.document("where"); doc != nil {
 		var err error
 		s.Filter, err = ParseFilter(doc)
@@ -419,7 +443,7 @@ func describe(r *pb.Record) string {
 	if r.Revision == 0 {
 		return "absent"
 	}
-	text := fmt.Sprintf("revision %d, expires %s", r.Revision, offset(r.Deadline))
+	text := fmt.Sprintf("revision %d, expires %s", r.Revision, offset(r.Deadline)) + reason(r)
 	if r.Document {
 		return text + ", " + string(document.ToJSON(r.Body))
 	} else if len(r.Body) > 0 {

@@ -16,7 +16,8 @@ type txn struct {
 	meta *pb.Meta
 	judge
 	// stored is the catalog as the entry found it.
-	stored *catalog
+	stored    *catalog
+	firstStep int
 
 	cells      map[string]*cell // by Pebble key
 	events     []event

@@ -1,0 +1,132 @@
+package fsm
+
+import (
+	"context"
+	"fmt"
+	"maps"
+
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// The words of TestScripts for policies, parents and holds:
+//
+//	rule|preview COLL [name=] (field= [after=] [keep-invalid] | lifetime= | idle=) [when=]
+//	clear COLL [name=]      pause|resume COLL      rescue COLL [where=] [ttl=]
+//	hold|release COLL/KEY   policy COLL            set COLL [max-ttl=] [sweep-rate=]
+//	fill COLL/PREFIX n= ... puts n records         drain COLL [share=] [rounds=] follows Head
+//	A put takes parent=, a scan or count scope=expired|held|invalid, and a write cost.
+
+func (l *line) rule() *pb.Rule {
+	rule := &pb.Rule{Name: "default", Path: l.text("field"), KeepInvalid: l.flag("keep-invalid"), When: l.document("when")}
+	if l.has("name") {
+		rule.Name = l.text("name")
+	}
+	for word, basis := range map[string]pb.Rule_Basis{
+		"after": pb.Rule_BASIS_FIELD, "lifetime": pb.Rule_BASIS_CREATION, "idle": pb.Rule_BASIS_LAST_WRITE,
+	} {
+		if l.has(word) {
+			rule.Basis, rule.After = basis, l.millis(word)
+		}
+	}
+	return rule
+}
+
+func (l *line) policyCommand() *pb.Command {
+	switch l.verb {
+	case "rule":
+		return ruleOf(l.collection, l.rule())
+	case "clear":
+		return clearOf(l.collection, l.text("name"))
+	case "rescue":
+		rescue := &pb.Rescue{Collection: l.collection, Filter: l.document("where")}
+		if l.has("ttl") {
+			rescue.Ttl = l.millis("ttl")
+		}
+		return rescueOf(rescue)
+	}
+	return pauseOf(l.collection, l.verb == "pause")
+}
+
+// runPolicyWord reports whether l is one of those that are no single command.
+func (s *script) runPolicyWord(l *line, v *View, at ttl.Time) bool {
+	switch l.verb {
+	case "fill":
+		ops := make([]*pb.Operation, l.number("n", 0))
+		args, prefix := l.args, l.key
+		for i := range ops {
+			l.verb, l.key, l.args = "put", fmt.Sprintf("%s%03d", prefix, i), maps.Clone(args)
+			ops[i] = l.operation()
+		}
+		s.apply(at, writeOf(ops...))
+	case "drain":
+		rounds := s.follow(l.collection, at, int(l.number("share", 512)), int(l.number("rounds", 0)))
+		s.read(func(after *View) { s.printf("%d rounds, %d events", rounds, after.Revision()-v.Revision()) })
+	case "policy":
+		if c, err := v.At(at).Collection(context.Background(), l.collection); !s.failed(err) {
+			s.printf("%d live, %d due, %d held, %d invalid", c.Records, c.Backlog, c.Held, c.Invalid)
+			if c.Settings.Rebuilding {
+				s.printf("rebuilding: %d done, %d to go, %d policies kept", c.Rebuilt, c.Unbuilt, len(c.Settings.Policies))
+			}
+		}
+	case "preview":
+		if p, err := v.At(at).Preview(context.Background(), l.collection, l.rule()); !s.failed(err) {
+			names := []string{"now", "hour", "day", "week", "later", "never", "invalid"}
+			for i, b := range []Bucket{p.Now, p.Hour, p.Day, p.Week, p.Later, p.Never, p.Invalid} {
+				s.printf("%s: %d %s", names[i], b.Count, b.Samples)
+			}
+			s.printf("cascaded: %d, problems: %s", p.Cascaded, p.Problems)
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+// follow applies what Head offers until that is nothing, or for most rounds if that is not 0.
+func (r *replica) follow(collection string, now ttl.Time, share, most int) (rounds int) {
+	for ; most == 0 || rounds < most; rounds++ {
+		sweep := r.offered(collection, now, share)
+		if sweep == nil {
+			break
+		}
+		same(r.t, "the sweep comes to an end", rounds < 1000, true)
+		r.apply(now, sweep)
+	}
+	return rounds
+}
+
+func (s *script) changedPairs(before, after *View) int {
+	pairs, changed := map[string]string{}, 0
+	check(s.t, walk(before.snapshot, everything(), func(k, value []byte) error {
+		pairs[string(k)] = string(value)
+		return nil
+	}))
+	check(s.t, walk(after.snapshot, everything(), func(k, value []byte) error {
+		if old, ok := pairs[string(k)]; !ok || old != string(value) {
+			changed++
+		}
+		delete(pairs, string(k))
+		return nil
+	}))
+	return changed + len(pairs)
+}
+
+// reason says what gives a record its deadline, unless that is its own.
+func reason(r *pb.Record) string {
+	switch {
+	case r.Held:
+		return " (held)"
+	case r.Ancestor != nil:
+		return fmt.Sprintf(" with %s/%s", r.Ancestor.Collection, r.Ancestor.Key)
+	case r.Rule != "":
+		return " by rule " + r.Rule
+	}
+	return ""
+}
+
+func childOp(key, parent string) *pb.Operation {
+	op := putOp(key, nil, ttl.Never)
+	op.Parent = &pb.Name{Collection: "c", Key: []byte(parent)}
+	return op
+}
