@@ -29,21 +29,25 @@ var (
 // inRange also refuses NaN. The half microsecond makes up for a fraction that a
 // float64 holds just short.
 func inRange(millis float64, end Time, refusal error) (Time, error) {
-	if millis >= float64(earliestNumber) && millis < float64(end) {
-		return Time(millis + 0.0005), nil
+	if millis += 0.0005; millis >= float64(earliestNumber) && millis < float64(end) {
+		return Time(millis), nil
 	}
 	return 0, refusal
 }
 
+// toMillis rounds its product, by the conversion. Some processors would otherwise
+// fuse it with the sum in inRange, and replicas could differ by a millisecond.
+func toMillis(seconds float64) float64 { return float64(seconds * 1000) }
+
 // FromSeconds reads Unix seconds.
-func FromSeconds(n float64) (Time, error) { return inRange(n*1000, Never, errNotSeconds) }
+func FromSeconds(n float64) (Time, error) { return inRange(toMillis(n), Never, errNotSeconds) }
 
 // FromMillis reads Unix milliseconds.
 func FromMillis(n float64) (Time, error) { return inRange(n, Never, errNotMillis) }
 
 // FromNumber reads Unix seconds or milliseconds, whichever is plausible.
 func FromNumber(n float64) (Time, error) {
-	if t, err := inRange(n*1000, latestGuess, errNoGuess); err == nil {
+	if t, err := inRange(toMillis(n), latestGuess, errNoGuess); err == nil {
 		return t, nil
 	}
 	return inRange(n, latestGuess, errNoGuess)

@@ -48,9 +48,12 @@ func visit(v bson.RawValue, path []string, found func(bson.RawValue)) {
 	case v.Type == 0, v.Type == bson.TypeNull:
 	case v.Type == bson.TypeArray:
 		for position, element := range document.Fields(v.Value) {
-			if len(path) > 0 && string(position) == path[0] {
+			switch {
+			case len(path) > 0 && string(position) == path[0]:
 				visit(element, path[1:], found)
-			} else {
+			case len(path) > 0 && element.Type == bson.TypeArray && strings.Trim(path[0], "0123456789") == "":
+				// The position is one in this array, and not in those within it.
+			default:
 				visit(element, path, found)
 			}
 		}
