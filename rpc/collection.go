@@ -71,7 +71,7 @@ func (s service) toSetting(which string, d *durationpb.Duration, cleared bool) (
 	if d == nil {
 		return nil, nil
 	}
-	millis, err := toMillis(d)
+	millis, err := toSpan("a TTL", d)
 	if err == nil {
 		_, err = ttl.After(s.node.Now(), millis)
 	}

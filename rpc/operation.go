@@ -81,6 +81,14 @@ func (s *step) under(parent *lapsev1.RecordName) *step {
 	return s
 }
 
+// toSpan is toMillis for a duration that is not a write's TTL, whose refusal advises a delete.
+func toSpan(what string, d *durationpb.Duration) (int64, error) {
+	if d.AsDuration() <= 0 {
+		return 0, fmt.Errorf("%s must be above zero", what)
+	}
+	return toMillis(d)
+}
+
 // toMillis rounds a TTL up, so that no record goes early.
 func toMillis(d *durationpb.Duration) (int64, error) {
 	if d.CheckValid() != nil {
