@@ -24,3 +24,25 @@ func TestLifeOfACollection(t *testing.T) {
 	is(t, errOf(c.Get(ctx, "key", nil)), client.ErrNotFound)
 	equal(t, must(c.Put(ctx, "key", "value")).ExpiresAt, time.Time{})
 }
+
+func TestMaxTTLRefusesWhatWouldLiveLonger(t *testing.T) {
+	ctx, _, c := start(t)
+	must(c.Put(ctx, "older", "v"))
+	is(t, c.Configure(ctx, client.MaxTTL(0)), client.ErrInvalid)
+	check(c.Configure(ctx, client.MaxTTL(time.Hour)))
+	equal(t, must(c.Info(ctx)).MaxTTL, time.Hour)
+	equal(t, must(c.Get(ctx, "older", nil)).ExpiresAt, time.Time{})
+
+	is(t, errOf(c.Put(ctx, "k", "v")), client.ErrInvalid)
+	is(t, errOf(c.Put(ctx, "k", "v", client.TTL(time.Hour+time.Millisecond))), client.ErrInvalid)
+	must(c.Put(ctx, "k", "v", client.TTL(time.Hour)))
+	is(t, errOf(c.Touch(ctx, "k", client.Persist())), client.ErrInvalid)
+
+	// A deadline from a parent or a rule will do.
+	must(c.Put(ctx, "child", "v", client.Parent("c", "k")))
+	must(c.SetRule(ctx, client.Rule{Idle: time.Hour, When: doc{"n": 1}}))
+	must(c.Put(ctx, "ruled", doc{"n": 1}))
+	is(t, errOf(c.Patch(ctx, "ruled", doc{"n": 2})), client.ErrInvalid)
+	check(c.Configure(ctx, client.NoMaxTTL()))
+	equal(t, must(c.Patch(ctx, "ruled", doc{"n": 2})).ExpiresAt, time.Time{})
+}

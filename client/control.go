@@ -32,7 +32,7 @@ type Rescued struct {
 	// Records were written again. Their children were too, and are not counted.
 	Records uint64
 	// Skipped would have been due again at once, or have outlived the maximum
-	// TTL. Correct the rule first, or give a TTL.
+	// TTL. Correct the rule first; a TTL replaces only their own deadline.
 	Skipped uint64
 	// Orphans were passed over because their parent was not live. They come back if it is rescued.
 	Orphans uint64

@@ -57,6 +57,64 @@ func Example_session() {
 	// signed out
 }
 
+// A sliding session with a hard limit, declared once for the collection.
+func ExampleCollection_SetRule() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, sessions := context.Background(), node.DB.Collection("sessions")
+
+	for _, rule := range []client.Rule{{Name: "idle", Idle: 30 * time.Minute}, {Name: "limit", Lifetime: time.Hour}} {
+		if _, err := sessions.SetRule(ctx, rule); err != nil {
+			log.Panic(err)
+		}
+	}
+	if _, err := sessions.Put(ctx, "token", "ada"); err != nil {
+		log.Panic(err)
+	}
+	for range 3 {
+		node.Advance(20 * time.Minute)
+		switch record, err := sessions.Get(ctx, "token", nil, client.Touch()); {
+		case errors.Is(err, client.ErrNotFound):
+			fmt.Println("signed out")
+		case err != nil:
+			log.Panic(err)
+		default:
+			left, _ := record.TTL()
+			fmt.Println(left, "left by the rule", record.Rule)
+		}
+	}
+	// Output:
+	// 30m0s left by the rule idle
+	// 20m0s left by the rule limit
+	// signed out
+}
+
+// A cart goes with its session.
+func ExampleParent() {
+	node, stop := exampleNode()
+	defer stop()
+	ctx, sessions, carts := context.Background(), node.DB.Collection("sessions"), node.DB.Collection("carts")
+
+	if _, err := sessions.Put(ctx, "ada", "token", client.TTL(time.Hour)); err != nil {
+		log.Panic(err)
+	}
+	cart, err := carts.Put(ctx, "42", "a kettle", client.Parent("sessions", "ada"))
+	if err != nil {
+		log.Panic(err)
+	}
+	left, _ := cart.TTL()
+	fmt.Println(left, "left, with", cart.Ancestor.Key)
+
+	if _, err := sessions.Delete(ctx, "ada"); err != nil {
+		log.Panic(err)
+	}
+	_, err = carts.Get(ctx, "42", nil)
+	fmt.Println("gone:", errors.Is(err, client.ErrNotFound))
+	// Output:
+	// 1h0m0s left, with ada
+	// gone: true
+}
+
 // A one-time code is checked and spent in one step.
 func ExampleCollection_Take() {
 	node, stop := exampleNode()

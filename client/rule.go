@@ -14,7 +14,7 @@ import (
 type TimeFormat string
 
 const (
-	// Auto, the default, reads all the others. A number has to lie between the
+	// Auto is the default, and reads all the others. A number has to lie between the
 	// years 1990 and 2300, as seconds or as milliseconds.
 	Auto TimeFormat = "auto"
 	// Date is a time.Time.

@@ -19,9 +19,6 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// patience bounds the waits for the node, which take milliseconds.
-const patience = time.Minute
-
 // Node is a one-member cluster. Its feed keeps events however far its clock moves.
 type Node struct {
 	// DB is a client of the node.
@@ -91,9 +88,9 @@ func (n *Node) Address() string { return n.server.Address }
 func (n *Node) Now() time.Time { return n.clock.Read().Wall.UTC() }
 
 // Advance moves the clock on. When it returns, all that has fallen due has been
-// removed and its events are in the feed, unless its collection is paused or has
-// a sweep rate. It panics if d is negative, or if the
-// node has been closed or has failed.
+// removed and its events are in the feed, unless its collection, or one that
+// holds ancestors of its records, is paused or has a sweep rate. It panics if d
+// is negative, or if the node has been closed or has failed.
 func (n *Node) Advance(d time.Duration) {
 	if d < 0 {
 		panic("lapsetest: the clock cannot go back")
@@ -101,23 +98,6 @@ func (n *Node) Advance(d time.Duration) {
 	n.clock.Advance(d)
 	if err := n.settle(); err != nil {
 		panic("lapsetest: " + err.Error())
-	}
-}
-
-// settle waits until the node serves and has no backlog.
-func (n *Node) settle() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	for {
-		status, err := n.server.Node.Status(ctx)
-		if err = errors.Join(err, n.server.Node.Err()); err != nil || !status.Sweeping && n.server.Node.Ready() {
-			return err
-		}
-		select {
-		case <-time.After(time.Millisecond):
-		case <-ctx.Done():
-			return fmt.Errorf("the node has not settled in %v", patience)
-		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package lapsetest_test
 
 import (
+	"context"
 	"os"
 	"testing"
 	"time"
@@ -64,5 +65,23 @@ func TestCloseRemovesTheDataAndMayBeRepeated(t *testing.T) {
 	wantPanic(time.Second)
 	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
 		t.Errorf("Close left %v, %v", left, err)
+	}
+}
+
+func TestAdvanceDoesNotWaitForTheChildrenOfAPausedCollection(t *testing.T) {
+	n, ctx := lapsetest.New(t), t.Context()
+	_, err := n.DB.Batch().Put("parents", "k", "v", client.TTL(time.Second)).Put("children", "k", "v", client.Parent("parents", "k")).Commit(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	parents := n.DB.Collection("parents")
+	for i, backlog := range []uint64{1, 0} {
+		if err := []func(context.Context) error{parents.Pause, parents.Resume}[i](ctx); err != nil {
+			t.Fatal(err)
+		}
+		n.Advance(time.Second)
+		if info, err := n.DB.Collection("children").Info(ctx); err != nil || info.Backlog != backlog {
+			t.Errorf("got %+v and %v, want a backlog of %d", info, err, backlog)
+		}
 	}
 }
