@@ -72,7 +72,7 @@ func collectionSetCommand() *cobra.Command {
 		if err := s.db.Collection(args[0]).Configure(ctx, s.options()...); err != nil {
 			return err
 		}
-		return s.showCollection(ctx, args[0])
+		return s.changed(s.showCollection(ctx, args[0]))
 	})
 }
 

@@ -11,14 +11,29 @@ func TestCollectionCommands(t *testing.T) {
 		"records      0 live, 0 due and not yet swept",
 		"size         0 B",
 		"default TTL  1d30m",
+		"maximum TTL  none",
+		"sweeper      running",
 		"feed         off")
 	sh.run("put c k v").shows("2030-01-02T00:30:00.000Z")
 	sh.run("collection list").prints(
 		"NAME  RECORDS  BACKLOG  SIZE  DEFAULT TTL  FEED",
 		"c     1        0        2 B   1d30m        off")
 	sh.run("collection show c --json").
-		prints(`{"name":"c","default_ttl_ms":88200000,"feed":"off","records":1,"backlog":0,"bytes":2,"feed_bytes":0,"feed_after_revision":0}`)
+		prints(`{"name":"c","default_ttl_ms":88200000,"feed":"off","records":1,"backlog":0,"bytes":2,"feed_bytes":0,"feed_after_revision":0,` +
+			`"max_ttl_ms":null,"sweep_rate":null,"paused":false,"invalid":0,"held":0}`)
 	sh.run("collection set c --default-ttl none --json").shows(`"default_ttl_ms":null,"feed":"off"`)
 	sh.run("collection drop c --json").prints(`{"name":"c","revision":2}`)
 	sh.run("collection drop c").fails(exitNo, "there is no collection c")
+}
+
+func TestMaxTTLAndSweepRate(t *testing.T) {
+	sh, _ := newShell(t)
+	sh.run("collection set c --max-ttl 1d --sweep-rate 50").shows("maximum TTL  1d\n", "running, limited to 50 records a second")
+	sh.run("collection show c --json").shows(`"max_ttl_ms":86400000,"sweep_rate":50,`)
+	sh.run("put c k v").fails(exitUsage, "c/k: it would never expire")
+	sh.run("put c k v --ttl 1d1ms").fails(exitUsage, "would outlive")
+	sh.run("put c k v --ttl 1d").shows()
+	sh.run("collection set c --default-ttl 2d").fails(exitUsage, "above its maximum TTL")
+	sh.run("collection set c --max-ttl none --sweep-rate none --json").shows(`"max_ttl_ms":null,"sweep_rate":null,`)
+	sh.run("put c k v").shows("never expires")
 }

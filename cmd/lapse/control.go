@@ -61,6 +61,9 @@ because it would be due again at once, or would outlive the maximum TTL.`
 			return fmt.Errorf("stopped after rescuing %s; run it again for the rest: %w", records(done.Records), err)
 		case s.json:
 			s.object(map[string]uint64{"rescued": done.Records, "skipped": done.Skipped, "orphans": done.Orphans})
+		case done == client.Rescued{}:
+			s.printf("rescued 0 records\n")
+			s.remark("found none that is due and not yet swept; only a paused collection keeps them: lapse policy pause")
 		default:
 			s.printf("rescued %s, with any children\n", records(done.Records))
 			if done.Orphans > 0 {
@@ -69,7 +72,7 @@ because it would be due again at once, or would outlive the maximum TTL.`
 		}
 		if done.Skipped > 0 {
 			return exitError{exitNo, fmt.Errorf("left %s that would be due again at once, or outlive the maximum TTL; "+
-				"correct the rule, or give --ttl, and rescue again", records(done.Skipped))}
+				"correct or clear a rule that makes them due, give --ttl if their own deadline is the cause, and rescue again", records(done.Skipped))}
 		}
 		return nil
 	})

@@ -119,6 +119,20 @@ func filterValue(into *string) pflag.Value {
 	}, func(string) string { return "" }}
 }
 
+// wordValue refuses an empty text, as an unset variable gives, which would
+// stand for the default, and a second one, which would replace the first.
+func wordValue(into *string, kind string) pflag.Value {
+	return value[string]{into, kind, func(text string) (string, error) {
+		switch {
+		case text == "":
+			return "", errors.New("it cannot be empty")
+		case *into != "":
+			return "", errors.New("give it once; each rule takes a command of its own")
+		}
+		return text, nil
+	}, func(string) string { return "" }}
+}
+
 func timeValue(into *time.Time) pflag.Value {
 	return value[time.Time]{into, "T", func(text string) (time.Time, error) {
 		t, err := time.Parse(time.RFC3339, strings.ToUpper(text))
@@ -149,6 +163,17 @@ func intValue(into *int64) pflag.Value {
 		}
 		return n, nil
 	}, func(n int64) string { return strconv.FormatInt(n, 10) }}
+}
+
+// rateValue reads "none" as 0.
+func rateValue(into *int64) pflag.Value {
+	return value[int64]{into, "N", func(text string) (int64, error) {
+		n, err := strconv.ParseUint(text, 10, 31)
+		if err != nil && text != "none" {
+			return 0, fmt.Errorf("give a whole number up to %d, or none", math.MaxInt32)
+		}
+		return int64(n), nil
+	}, func(int64) string { return "" }}
 }
 
 func revisionValue(into *uint64) pflag.Value {

@@ -141,7 +141,7 @@ func TestBadUsageIsRefusedWithoutACluster(t *testing.T) {
 		"del c k --if-revision -1":            "give a revision",
 		"scan c --count --limit 1":            "--count and --limit exclude each other",
 		"scan c --limit 0":                    "--limit must be above zero",
-		"collection set c --default-ttl 0":    "to clear the default, give none",
+		"collection set c --default-ttl 0":    "to clear it, give none",
 		"status --timeout 0":                  "the timeout must be above zero",
 		"status --addr localhost":             "give HOST:PORT",
 		"add c v --ttl 1s --ttl 1s --persist": "exclude each other",

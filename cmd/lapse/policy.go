@@ -1,16 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"strings"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/client"
@@ -31,10 +27,10 @@ func policySetCommand() *cobra.Command {
 	var rule client.Rule
 	var format, when string
 	flags, onInvalid := s.Flags(), "reject"
-	flags.Var(text("RULE")(&rule.Name), "name", "the rule to add or replace (default \"default\")")
-	flags.Var(text("F")(&rule.Field), "field", "expire at the time in this field, a dotted path")
+	flags.Var(wordValue(&rule.Name, "RULE"), "name", "the rule to add or replace (default \"default\")")
+	flags.Var(wordValue(&rule.Field, "F"), "field", "expire at the time in this field, a dotted path")
 	flags.Var(durationValue(&rule.After), "after", "or this long after that time")
-	flags.Var(text("FMT")(&format), "format", "how to read the field: auto (the default), date, seconds, millis or rfc3339")
+	flags.Var(wordValue(&format, "FMT"), "format", "how to read the field: auto (the default), date, seconds, millis or rfc3339")
 	flags.Var(text("ACTION")(&onInvalid), "on-invalid", "reject a write whose field cannot be understood, or keep and count the record")
 	flags.Var(durationValue(&rule.Lifetime), "lifetime", "expire this long after creation")
 	flags.Var(durationValue(&rule.Idle), "idle", "expire this long after the last write or touch")
@@ -62,51 +58,36 @@ func policySetCommand() *cobra.Command {
 	}
 	return s.connected(func(ctx context.Context, args []string) error {
 		collection := s.db.Collection(args[0])
-		if *dryRun || !*yes {
+		if *dryRun {
+			return s.dryRun(ctx, collection, rule)
+		}
+		if !*yes {
 			preview, err := collection.PreviewRule(ctx, rule)
-			if err == nil && *dryRun {
-				s.preview(preview)
-			} else if err == nil {
+			if err == nil {
 				err = s.confirm(ctx, args[0], preview)
 			}
-			if err != nil || *dryRun {
+			if err != nil {
 				return err
 			}
 		}
 		if _, err := collection.SetRule(ctx, rule); err != nil {
 			return err
 		}
-		return s.showPolicy(ctx, collection)
+		return s.changed(s.showPolicy(ctx, collection))
 	})
 }
 
-// confirm asks before a change that would expire records at once.
-func (s *session) confirm(ctx context.Context, collection string, p client.Preview) error {
-	if p.Now.Count+p.Cascaded == 0 {
-		return nil
+func (s *session) dryRun(ctx context.Context, collection *client.Collection, rule client.Rule) error {
+	p, err := collection.PreviewRule(ctx, rule)
+	if err != nil {
+		return err
 	}
-	effect := fmt.Sprintf("this would expire %s of %s at once, such as %s", records(p.Now.Count), quoted(collection), samples(p.Now))
-	if p.Cascaded > 0 {
-		effect += fmt.Sprintf(", and %s in other collections with them", records(p.Cascaded))
+	s.preview(p)
+	// Zeros for a mistyped name would pass for a harmless change.
+	if p.Now.Count+p.WithinHour.Count+p.WithinDay.Count+p.WithinWeek.Count+p.Later.Count+p.Never.Count == 0 {
+		s.remark("warning: %s has no live records, or does not exist; see: lapse collection list", quoted(collection.Name()))
 	}
-	if in, ok := s.InOrStdin().(*os.File); !ok || !isatty.IsTerminal(in.Fd()) {
-		return exitError{exitUsage, fmt.Errorf("%s; nothing was changed. See more with --dry-run, or go ahead with --yes", effect)}
-	}
-	_, _ = fmt.Fprintf(s.errOut, "lapse: %s.\nGo ahead? [y/N] ", effect)
-	answers := make(chan string, 1)
-	// A read of a terminal cannot be cancelled, so an interrupt leaves it to end with the process.
-	go func() {
-		line, _ := bufio.NewReader(s.InOrStdin()).ReadString('\n') // No line is a no.
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-	}
-	return exitError{exitUsage, errors.New("nothing was changed")}
+	return nil
 }
 
 func (s *session) showPolicy(ctx context.Context, collection *client.Collection) error {
@@ -125,7 +106,7 @@ func policyShowCommand() *cobra.Command {
 func policyClearCommand() *cobra.Command {
 	s := newSession("clear COLL", "Remove one rule or all; what is already due stays so", "  lapse policy clear sessions --name idle")
 	var name string
-	s.Flags().Var(text("RULE")(&name), "name", "the rule to remove (default: all)")
+	s.Flags().Var(wordValue(&name, "RULE"), "name", "the rule to remove (default: all)")
 	return s.connected(func(ctx context.Context, args []string) (err error) {
 		collection := s.db.Collection(args[0])
 		if s.Flags().Changed("name") {
@@ -136,7 +117,7 @@ func policyClearCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return s.showPolicy(ctx, collection)
+		return s.changed(s.showPolicy(ctx, collection))
 	})
 }
 
@@ -159,7 +140,7 @@ func policySwitchCommand(use, short string, do func(*client.Collection, context.
 		if err := do(collection, ctx); err != nil {
 			return err
 		}
-		return s.showPolicy(ctx, collection)
+		return s.changed(s.showPolicy(ctx, collection))
 	})
 }
 

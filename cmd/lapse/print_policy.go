@@ -96,9 +96,9 @@ func describeRule(r client.Rule) (text string) {
 	case r.Idle != 0:
 		text = formatSetting(r.Idle) + " after the last write or touch"
 	case r.After != 0:
-		text = formatSetting(r.After) + " after " + quoted(r.Field)
+		text = formatSetting(r.After) + " after the time in " + quoted(r.Field)
 	default:
-		text = "at " + quoted(r.Field)
+		text = "at the time in " + quoted(r.Field)
 	}
 	if r.Field != "" {
 		text += fmt.Sprintf(" (format %s, on invalid %s)", r.Format, onInvalid(r))

@@ -164,7 +164,7 @@ func (p *printer) row(r client.Record) {
 		p.object(newRecordJSON(r))
 		return
 	}
-	p.printf("%-20s  revision %-6d %-19s %s\n", quoted(r.Key), r.Revision, timeLeft(r)+reason(r), bodyText(r))
+	p.printf("%-20s  revision %-6d %-18s  %s\n", quoted(r.Key), r.Revision, timeLeft(r)+reason(r), bodyText(r))
 	if r.Problem != "" {
 		p.printf("  invalid: %s\n", printable(r.Problem, ""))
 	}

@@ -81,6 +81,15 @@ func (s *session) dial(ctx context.Context) (err error) {
 	return err
 }
 
+// changed takes the error of the read that shows a change. That read may walk
+// a large collection, and its failure must not pass for the change's.
+func (s *session) changed(err error) error {
+	if err != nil {
+		s.remark("warning: the change was made, but its result cannot be shown: %s", printable(err.Error(), ""))
+	}
+	return nil
+}
+
 // options returns the client's options for the flags that were given.
 func (s *session) options(more ...client.Option) []client.Option {
 	for _, ask := range s.asks {
@@ -146,7 +155,7 @@ func (s *session) parentFlag() {
 }
 
 func (s *session) sweepRateFlag() {
-	valued(s, "sweep-rate", "remove at most this many records a second; 0 for no limit", intValue,
+	valued(s, "sweep-rate", "remove at most this many records a second, or none", rateValue,
 		func(rate int64) client.Option { return client.SweepRate(int(rate)) })
 }
 

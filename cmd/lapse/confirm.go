@@ -1,0 +1,46 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/mattn/go-isatty"
+
+	"github.com/lapse/lapse/client"
+)
+
+// confirm asks before a change that would expire records at once.
+func (s *session) confirm(ctx context.Context, collection string, p client.Preview) error {
+	if p.Now.Count+p.Cascaded == 0 {
+		return nil
+	}
+	effect := fmt.Sprintf("this would expire %s of %s at once, such as %s", records(p.Now.Count), quoted(collection), samples(p.Now))
+	if p.Cascaded > 0 {
+		effect += fmt.Sprintf(", and %s in other collections with them", records(p.Cascaded))
+	}
+	if in, ok := s.InOrStdin().(*os.File); !ok || !isatty.IsTerminal(in.Fd()) {
+		return exitError{exitUsage, fmt.Errorf("%s; nothing was changed. See more with --dry-run, or go ahead with --yes", effect)}
+	}
+	_, _ = fmt.Fprintf(s.errOut, "lapse: %s.\nGo ahead? [y/N] ", effect)
+	answers := make(chan string, 1)
+	// A read of a terminal cannot be cancelled, so an interrupt leaves it to end with the process.
+	go func() {
+		line, _ := bufio.NewReader(s.InOrStdin()).ReadString('\n') // No line is a no.
+		answers <- line
+	}()
+	var line string
+	select {
+	case line = <-answers:
+	case <-ctx.Done():
+	}
+	if !strings.HasSuffix(line, "\n") {
+		_, _ = fmt.Fprintln(s.errOut) // The cursor is still behind the question.
+	} else if answer := strings.ToLower(strings.TrimSpace(line)); answer == "y" || answer == "yes" {
+		return nil
+	}
+	return exitError{exitUsage, errors.New("nothing was changed")}
+}
