@@ -93,6 +93,6 @@ func TestSweepRatePacesTheBacklog(t *testing.T) {
 		t.Errorf("got %+v, want a backlog of 90 or more while the clock stands", info)
 	}
 	check(c.Configure(ctx, client.SweepRate(0)))
-	n.Advance(time.Second) // At the old rate this would remove ten.
+	n.Advance(0) // The old rate would remove nothing until time has passed.
 	equal(t, must(c.Info(ctx)).Backlog, 0)
 }

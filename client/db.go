@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lapse/lapse/internal/wait"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 )
@@ -115,7 +116,7 @@ func (db *DB) reach(ctx context.Context) error {
 		if failure != nil && !ended(ctx) {
 			reason = status.Convert(failure).Message()
 		}
-		pause(ctx, 25*time.Millisecond)
+		wait.For(ctx, 25*time.Millisecond)
 	}
 	addresses := make([]string, len(db.endpoints))
 	for i, e := range db.endpoints {
@@ -171,13 +172,6 @@ func (db *DB) interrupted(ctx context.Context) error {
 		return ErrClosed
 	}
 	return ctx.Err()
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }
 
 // ended is ctx.Err() != nil, without the lag with which a context notices its deadline.

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
@@ -35,13 +36,13 @@ func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
 			return
 		}
 	}
-	nudge(db.lost)
+	wait.Nudge(db.lost)
 }
 
 // failed turns from an endpoint to the next.
 func (db *DB) failed(e *endpoint) {
 	e.suspect.Store(true)
-	nudge(db.lost)
+	wait.Nudge(db.lost)
 	at := slices.Index(db.endpoints, e)
 	others := slices.Concat(db.endpoints[at+1:], db.endpoints[:at+1])
 	next := max(slices.IndexFunc(others, func(other *endpoint) bool { return !other.suspect.Load() }), 0)
@@ -80,10 +81,10 @@ func (db *DB) awaitStall() (stalled []*endpoint) {
 			before[e] = answers
 		}
 	}
-	pause(db.ctx, stallAfter)
+	wait.For(db.ctx, stallAfter)
 	for _, e := range db.endpoints {
 		if e.waiting.Load() > 0 {
-			nudge(db.active)
+			wait.Nudge(db.active)
 			if answers, ok := before[e]; ok && answers == e.answers.Load() {
 				stalled = append(stalled, e)
 			}
@@ -155,13 +156,5 @@ func (db *DB) survey(ctx context.Context) iter.Seq[pingAnswer] {
 				return
 			}
 		}
-	}
-}
-
-// nudge makes a channel of capacity 1 ready.
-func nudge(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
 	}
 }

@@ -132,7 +132,9 @@ func TestInvalidValuesAreRefusedOrKeptAndListed(t *testing.T) {
 
 	must(c.SetRule(ctx, client.Rule{Field: "at", KeepInvalid: true}))
 	for problem, value := range values {
-		must(c.Put(ctx, problem, value))
+		if written := must(c.Put(ctx, problem, value)); !strings.Contains(written.Problem, problem) {
+			t.Errorf("the write says %q, and not %q", written.Problem, problem)
+		}
 	}
 	equal(t, must(c.Info(ctx)).Invalid, 6)
 	must(c.Put(ctx, "opaque bytes", doc{}))

@@ -32,7 +32,7 @@ type Record struct {
 	// Parent is zero if it has none.
 	Parent RecordName
 	Held   bool
-	// Problem is set by a read, if a rule cannot understand the record.
+	// Problem is set if a rule cannot understand the record.
 	Problem string
 	// Expired is set by a scan with [IncludeExpired], if the record is due.
 	Expired bool

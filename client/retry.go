@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
@@ -105,7 +106,7 @@ func try[Req proto.Message, Resp response](ctx context.Context, db *DB, e *endpo
 	defer detach()
 	e.waiting.Add(1)
 	defer e.waiting.Add(-1)
-	nudge(db.active)
+	wait.Nudge(db.active)
 	var reached peer.Peer
 	resp, err = m(e.service, ctx, req, grpc.Peer(&reached))
 	if ctx.Err() == nil && reached.Addr != nil {
@@ -119,7 +120,7 @@ func try[Req proto.Message, Resp response](ctx context.Context, db *DB, e *endpo
 func backOff(ctx context.Context, attempt int) {
 	if attempt > 0 {
 		longest := min(firstBackoff<<min(attempt, 10), longestBackoff)
-		pause(ctx, longest/2+mathrand.N(longest/2))
+		wait.For(ctx, longest/2+mathrand.N(longest/2))
 	}
 }
 

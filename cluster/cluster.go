@@ -153,11 +153,3 @@ func (c *Cluster) Close() error {
 	}
 	return err
 }
-
-// nudge makes a channel of capacity 1 ready.
-func nudge(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

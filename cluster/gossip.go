@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/memberlist"
 
 	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/wait"
 )
 
 const (
@@ -186,7 +187,7 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	if client != nil {
 		client.ResetConnectBackoff()
 	}
-	nudge(d.news)
+	wait.Nudge(d.news)
 }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {

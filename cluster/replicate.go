@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/internal/wait"
 )
 
 const (
@@ -161,7 +162,7 @@ func (l *link) work(change int) {
 	defer l.mu.Unlock()
 	l.busy += change
 	if _, due := l.announcement(); due {
-		nudge(l.wake)
+		wait.Nudge(l.wake)
 	}
 }
 

@@ -41,8 +41,9 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 	if collection.MaxTtl > 0 && collection.DefaultTtl > collection.MaxTtl {
 		return invalid("%s would have a default TTL above its maximum TTL; change the two together", set.Name)
 	}
-	if set.SweepRate != nil {
+	if set.SweepRate != nil && *set.SweepRate != collection.SweepRate {
 		collection.SweepRate = *set.SweepRate
+		t.schedule(collection.Id, 0)
 	}
 	tally, err := t.tally(set.Name)
 	if err != nil {
@@ -75,7 +76,7 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 		}
 	}
 	if pending.Held > 0 {
-		return 0, fault.New(fault.ConditionFailed, "%s has %d records under a legal hold; release them first: lapse hold COLL --list", name, pending.Held)
+		return 0, fault.New(fault.ConditionFailed, "%s has records under a legal hold; release them first, which lapse hold --list shows", name)
 	}
 	if collection.Feed == pb.Feed_FEED_OFF {
 		t.discardFeed(name, tally)

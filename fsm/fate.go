@@ -109,10 +109,14 @@ func (j *judge) name(parent *pb.Parent) *pb.Name {
 }
 
 // describe returns what a client is told of a record at now, without its body.
-func (j *judge) describe(key []byte, r *pb.Record, f fate, now ttl.Time) *pb.Record {
+func (j *judge) describe(collection uint64, key []byte, r *pb.Record, f fate, now ttl.Time) *pb.Record {
 	answer := &pb.Record{
 		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		Deadline: int64(f.due), Ancestor: f.ancestor, ParentName: j.name(r.Parent), Held: r.Held,
+	}
+	if f.Invalid {
+		again := j.catalog.policies[collection].Judge(r)
+		answer.Problem, j.work = again.Problem, j.work+int(again.Work)
 	}
 	switch {
 	case f.orphan && ttl.Due(f.Deadline, now):

@@ -112,6 +112,18 @@ func TestCompilingTheConditionsOfAWriteCountsAsWork(t *testing.T) {
 	r.wantRefusal(writeOf(slices.Repeat([]*pb.Operation{put}, limit.BatchOperations)...), "too much work")
 }
 
+func TestJudgingABatchByTheRulesIsBounded(t *testing.T) {
+	r := newReplica(t)
+	when, err := bson.Marshal(bson.M{"text": bson.M{"$regex": "^b{900}"}})
+	check(t, err)
+	body, err := bson.Marshal(bson.M{"text": strings.Repeat("a", 8000)})
+	check(t, err)
+	op := putOp("k", body, ttl.Never)
+	op.GetPut().Document = true
+	r.apply(0, ruleOf(op.Collection, &pb.Rule{Name: "costly", Basis: pb.Rule_BASIS_CREATION, After: 1000, When: when}))
+	r.wantRefusal(writeOf(slices.Repeat([]*pb.Operation{op}, 100)...), "too much work")
+}
+
 func TestATTLCannotReachPastTheYear9999(t *testing.T) {
 	op := putOp("k", nil, 0)
 	op.Expiry.Kind = &pb.Expiry_Ttl{Ttl: int64(ttl.Never - origin)}

@@ -78,11 +78,8 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 
 // present returns a record as a read answers with it.
 func (r *Reader) present(c *pb.Collection, key []byte, record *pb.Record, f fate) *pb.Record {
-	answer := r.describe(key, record, f, r.now)
+	answer := r.describe(c.Id, key, record, f, r.now)
 	answer.Body, answer.Document, answer.Expired = record.Body, record.Document, ttl.Due(f.due, r.now)
-	if f.Invalid {
-		answer.Problem = r.catalog.policies[c.Id].Judge(record).Problem
-	}
 	return answer
 }
 

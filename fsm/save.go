@@ -38,7 +38,11 @@ func (s *step) save(body []byte, isDocument bool, deadline ttl.Time, cause pb.Ca
 	}
 	finding := s.catalog.policies[s.collection.Id].Judge(next)
 	if s.work += int(finding.Work); finding.Refused && rewrites {
-		return nil, s.refuse(fault.Invalid, "%s; correct it, or leave the field out if the record is to stay", finding.Problem)
+		remedy := "correct it, or leave the field out if the record is to stay"
+		if !isDocument {
+			remedy = "write a document, or have the rule keep what is invalid"
+		}
+		return nil, s.refuse(fault.Invalid, "%s; %s", finding.Problem, remedy)
 	}
 	s.index(s.collection.Id, next, finding)
 	if err := s.checkMaxTTL(next); err != nil {

@@ -16,6 +16,9 @@ type Summary struct {
 	Records, Backlog uint64
 	// BacklogSince is when the oldest of the backlog fell due; ttl.Never if that is not known.
 	BacklogSince ttl.Time
+	// Paced is set if a pause or a sweep rate may hold the backlog back, its own or
+	// that of a collection of ancestors.
+	Paced bool
 	// Invalid counts the live records that a rule cannot understand.
 	Held, Invalid uint64
 	// Rebuilt is how many records a rebuild in progress has passed, and Unbuilt about how many it has not.
@@ -39,6 +42,9 @@ func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 		Settings: c, BacklogSince: ttl.Never, Held: tally.Held, Invalid: tally.Invalid, Rebuilt: tally.Rebuilt,
 		Bytes: tally.Bytes, FeedBytes: tally.FeedEnd - tally.FeedStart, FeedAfter: tally.FeedAfter,
 	}
+	s.Paced = slices.ContainsFunc(r.catalog.kin(c, (*pb.Collection).GetParentCollections), func(relative *pb.Collection) bool {
+		return relative.Paused || relative.SweepRate > 0
+	})
 	indexed, err := r.indexTellsAll(c)
 	if err == nil && indexed {
 		err = r.countFromIndex(ctx, c, &s)

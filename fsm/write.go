@@ -18,7 +18,7 @@ const generatedKey = 12 + 16
 
 func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 	records := make([]*pb.Record, len(w.Operations))
-	read, handled := 0, 0
+	read, handled, enough := 0, 0, t.work+limit.BatchWork
 	var matching filter.Work
 	defer func() { t.work += int(matching) }()
 	for i, op := range w.Operations {
@@ -43,6 +43,8 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 			return nil, fault.At(i, overLimit("the bodies that this batch rewrites or returns come to", limit.BatchBytes))
 		case read > limit.BatchReadBytes:
 			return nil, fault.At(i, overLimit("the records that this batch names come to", limit.BatchReadBytes))
+		case t.work > enough && i < len(w.Operations)-1:
+			return nil, fault.At(i, invalid("judging this batch by its collections' rules takes too much work; split it"))
 		}
 	}
 	return records, nil
@@ -249,7 +251,7 @@ func (s *step) answer(r *pb.Record) (*pb.Record, error) {
 		return &pb.Record{Key: s.key, Deadline: int64(ttl.Never)}, nil
 	}
 	f, err := s.fate(s.collection.Id, r)
-	answer := s.describe(s.key, r, f, s.now())
+	answer := s.describe(s.collection.Id, s.key, r, f, s.now())
 	if s.op.GetDelete() != nil {
 		answer.Revision = s.meta.Revision
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -49,7 +50,7 @@ func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
 		if stamp, ok := g.term.node.clock.Stamp(); ok {
 			return stamp, nil
 		}
-		nudge(g.doubt)
+		wait.Nudge(g.doubt)
 		if err := g.term.wait(ctx, trusted); err != nil {
 			return ttl.Stamp{}, err
 		}
@@ -128,7 +129,7 @@ func (g *clockGuard) check() {
 		g.giveUp(fmt.Sprintf("%s cannot lead, because the voters answer too slowly to tell whether they are within %v of its clock: %s; raise --max-clock-offset",
 			n.name, n.config.MaxClockOffset, strings.Join(b.undecided, "; ")))
 	}
-	pause(g.term.ctx, retryPause)
+	wait.For(g.term.ctx, retryPause)
 }
 
 func describeOffset(s sighting) string {
@@ -217,6 +218,6 @@ func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 		if err := fault.Decode(result.Failure); !fault.Is(err, fault.Unavailable) {
 			return nil, err
 		}
-		pause(ctx, retryPause) // The backlog has to drain first.
+		wait.For(ctx, retryPause) // The backlog has to drain first.
 	}
 }

@@ -3,6 +3,8 @@ package node
 import (
 	"context"
 	"sync"
+
+	"github.com/lapse/lapse/internal/wait"
 )
 
 // confirmer proves to a read that this member still led after the read arrived:
@@ -79,7 +81,7 @@ func (c *confirmer) vouched(ticket uint64) bool {
 		} else if w := c.witness(voter.id); w.vouched >= ticket {
 			count++
 		} else {
-			nudge(w.wake)
+			wait.Nudge(w.wake)
 		}
 	}
 	return count >= majority(voters)
@@ -105,8 +107,8 @@ func (c *confirmer) ask(id string, w *witness) {
 			continue
 		}
 		if answer, err := t.node.probe(t.ctx, id); err != nil || answer.Term > t.number {
-			pause(t.ctx, retryPause)
-			nudge(w.wake)
+			wait.For(t.ctx, retryPause)
+			wait.Nudge(w.wake)
 			continue
 		}
 		c.mu.Lock()

@@ -13,6 +13,7 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 )
 
 const (
@@ -98,7 +99,7 @@ func (p *proposer) enqueue(next *proposal) error {
 		return errOverloaded
 	}
 	p.queue, p.bytes, p.lastClient = append(p.queue, next), p.bytes+next.size, time.Now()
-	nudge(p.work)
+	wait.Nudge(p.work)
 	return nil
 }
 
@@ -117,7 +118,7 @@ func (p *proposer) putBack(proposals []*proposal) {
 		p.bytes += next.size
 	}
 	p.queue = slices.Insert(p.queue, 0, proposals...)
-	nudge(p.work)
+	wait.Nudge(p.work)
 }
 
 func (p *proposer) withdraw(abandoned *proposal) error {
@@ -167,7 +168,7 @@ func (p *proposer) take() []*proposal {
 	}
 	taken := slices.Clone(p.queue[:n])
 	if p.queue, p.bytes = slices.Delete(p.queue, 0, n), p.bytes-size; len(p.queue) > 0 {
-		nudge(p.work)
+		wait.Nudge(p.work)
 	}
 	return taken
 }
@@ -200,7 +201,7 @@ func (p *proposer) proposeNext() {
 	p.noteBlocked(errors.Is(err, raft.ErrLeadershipTransferInProgress))
 	switch {
 	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
-		pause(t.ctx, time.Millisecond)
+		wait.For(t.ctx, time.Millisecond)
 		p.putBack(batch)
 	case err != nil:
 		failAll(batch, errUnknown)

@@ -12,6 +12,7 @@ import (
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/inject"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -124,7 +125,7 @@ func TestMemberWithoutALeaderSaysSo(t *testing.T) {
 	watching, ended := make(chan struct{}, 1), make(chan error, 1)
 	go func() {
 		ended <- alone.Watch(t.Context(), Watch{Collection: collection}, func(fsm.FeedPage) error {
-			nudge(watching)
+			wait.Nudge(watching)
 			return nil
 		})
 	}()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 )
 
 var (
@@ -14,6 +15,9 @@ var (
 		"there is no leader; check that a majority of the members run and reach each other: lapse status")
 	errStopping = fault.New(fault.Unavailable, "this member is stopping; try another")
 )
+
+// retryPause is the wait before something that failed is tried again.
+const retryPause = 20 * time.Millisecond
 
 // errand is something that only the leader can do, here or on another member.
 type errand[T any] struct {
@@ -74,7 +78,7 @@ func attempt[T any](ctx context.Context, n *Node, r *regime, e errand[T]) (resul
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, func() {
-		pause(call, n.config.ElectionTimeout/4)
+		wait.For(call, n.config.ElectionTimeout/4)
 		cancel()
 	})()
 	result, err = e.remote(call, leader)

@@ -20,7 +20,7 @@ type Status struct {
 	Members        []MemberStatus
 	// Records are live. Those in Backlog are due, and not yet swept.
 	Collections, Records, Backlog uint64
-	// BacklogAge leaves out the collections that are paused or have a sweep rate.
+	// BacklogAge leaves out the collections that a pause or a sweep rate holds back.
 	BacklogAge time.Duration
 	// Sweeping is set while the sweeper has work that nothing holds back.
 	Sweeping bool
@@ -102,8 +102,8 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 	for _, c := range summaries {
 		s.Records, s.Backlog, s.Sweeping = s.Records+c.Records, s.Backlog+c.Backlog, s.Sweeping || c.Settings.Rebuilding
 		if c.Settings.Paused {
-			s.Warnings = append(s.Warnings, fmt.Sprintf("the sweep of %s is paused, with %d records due; see: lapse policy resume", c.Settings.Name, c.Backlog))
-		} else if c.Settings.SweepRate == 0 {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("the sweep of %s is paused, with a backlog of %d; see: lapse policy resume", c.Settings.Name, c.Backlog))
+		} else if !c.Paced {
 			s.Sweeping, oldest = s.Sweeping || c.Backlog > 0, min(oldest, c.BacklogSince)
 		}
 	}

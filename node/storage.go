@@ -1,6 +1,10 @@
 package node
 
-import "time"
+import (
+	"time"
+
+	"github.com/lapse/lapse/internal/wait"
+)
 
 const (
 	storageCheck = 250 * time.Millisecond
@@ -48,7 +52,7 @@ func (n *Node) maintainStorage() {
 		}
 		if rest {
 			rested = true
-			nudge(idle)
+			wait.Nudge(idle)
 		}
 	}
 }

@@ -180,3 +180,16 @@ func TestStampsNeverFall(t *testing.T) {
 		})
 	})
 }
+
+func TestClockStaysAboveTheLogWhenAWallClockThatWasBackIsCorrected(t *testing.T) {
+	clock, source := trustedClock()
+	ahead := At(source.Read().Wall) + 200
+	clock.Observe(Stamp{Time: ahead})
+	source.step = -time.Hour
+	source.Advance(3 * time.Second)
+	clock.Observe(Stamp{Time: ahead + 3000})
+	source.step = 0
+	if got := clock.Estimate(); got < ahead+3000 {
+		t.Fatalf("the clock reads %d ms below the log", ahead+3000-got)
+	}
+}

@@ -150,7 +150,8 @@ func NewSweeper(index Index, leader Leader) *Sweeper {
 	}
 }
 
-// Notify reports a new index entry, once it can be read. It does not block.
+// Notify reports a new index entry, once it can be read, or with a slot of 0 a
+// change of the collection's settings. It does not block.
 func (s *Sweeper) Notify(collection uint64, slot Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -204,15 +205,15 @@ func (s *Sweeper) lowerMarks() {
 		for _, collection := range s.index.CollectionIDs() {
 			s.notified[collection] = 0
 		}
-		for _, m := range s.marks {
-			m.rested = 0 // The clock may have been lowered.
-		}
 	}
 	for collection, slot := range s.notified {
 		if m := s.marks[collection]; m == nil {
 			s.marks[collection] = &mark{collection: collection, at: Position{Slot: slot}, reach: nearHorizon}
 		} else if slot <= m.at.Slot {
 			m.at, m.reach = Position{Slot: slot}, nearHorizon
+			if slot == 0 {
+				m.rested = 0 // The rate has changed, or the clock may have been lowered.
+			}
 		}
 	}
 	clear(s.notified)

@@ -83,5 +83,9 @@ func TestAdvanceDoesNotWaitForTheChildrenOfAPausedCollection(t *testing.T) {
 		if info, err := n.DB.Collection("children").Info(ctx); err != nil || info.Backlog != backlog {
 			t.Errorf("got %+v and %v, want a backlog of %d", info, err, backlog)
 		}
+		n.Advance(time.Minute)
+		if status, err := n.DB.Status(ctx); err != nil || status.BacklogAge != 0 {
+			t.Errorf("got %+v and %v, want the sweeper not to count as behind", status, err)
+		}
 	}
 }

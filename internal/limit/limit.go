@@ -42,6 +42,8 @@ const (
 	BatchBytes = 8 << 20
 	// BatchReadBytes bounds the stored bodies of all the records that a batch names.
 	BatchReadBytes = 64 << 20
+	// BatchWork bounds all that a batch reads, writes and has rules judge, in the unit of FilterWork.
+	BatchWork = 256 << 20
 	// Message is the largest gRPC request. It leaves room for JSON that is
 	// several times the size of its BSON.
 	Message = 32 << 20

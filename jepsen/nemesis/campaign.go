@@ -11,6 +11,7 @@ import (
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/sample"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/workload"
 )
@@ -42,7 +43,7 @@ type Campaign struct {
 // once the cluster has failed to recover.
 func (c *Campaign) Run(ctx context.Context, duration time.Duration) (recovered bool) {
 	for end := time.Now().Add(duration); time.Now().Before(end) && ctx.Err() == nil; {
-		pause(ctx, calm)
+		wait.For(ctx, calm)
 		round := c.Schedule.Next()
 		round.Clients = c.Clients
 		faults, err := play(ctx, c.Target, round)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lapse/lapse/internal/inject"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/internal/wait"
 )
 
 func kill(m *testcluster.Member) error {
@@ -69,10 +70,10 @@ func (l *Local) wipe(ctx context.Context, r *Round) (string, error) {
 	wiped, delay := followers[0], time.Duration(r.Dice.IntN(2)*r.Dice.IntN(600))*time.Millisecond
 	if delay == 0 {
 		err = setLinks(ctx, inject.Cut(), leader, followers[1])
-		pause(ctx, 100*time.Millisecond)
+		wait.For(ctx, 100*time.Millisecond)
 	}
 	err = errors.Join(err, wiped.Wipe(), wiped.Start())
-	pause(ctx, delay)
+	wait.For(ctx, delay)
 	leader.Kill()
 	return fmt.Sprintf("%s, and killed %s after %v", wiped.Name, leader.Name, delay), err
 }
@@ -85,7 +86,7 @@ func (l *Local) leaveBehind(ctx context.Context, r *Round) (leader, follower *te
 	}
 	followers[0].Kill()
 	err = r.Clients.Pad(ctx)
-	pause(ctx, 700*time.Millisecond)
+	wait.For(ctx, 700*time.Millisecond)
 	return leader, followers[0], err
 }
 
@@ -114,7 +115,7 @@ func (l *Local) midSnapshot(ctx context.Context, r *Round) (string, error) {
 	}
 	victim, before := []*testcluster.Member{leader, follower}[r.Dice.IntN(2)], len(follower.Log())
 	err = errors.Join(setLinks(ctx, inject.Link{Delay: 30 * time.Millisecond}, leader, follower), startUntil(ctx, follower, "receiving a snapshot"))
-	pause(ctx, time.Duration(r.Dice.IntN(60))*time.Millisecond)
+	wait.For(ctx, time.Duration(r.Dice.IntN(60))*time.Millisecond)
 	victim.Kill()
 	return fmt.Sprintf("to %s, and killed %s", follower.Name, victim.Name),
 		errors.Join(err, landedIf(!strings.Contains(follower.Log()[before:], "installed a snapshot")))

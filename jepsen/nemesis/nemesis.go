@@ -12,6 +12,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/workload"
 )
 
@@ -157,7 +158,7 @@ func play(ctx context.Context, target Target, round Round) (faults []Fault, fail
 			failure = errors.Join(failure, fmt.Errorf("during %s: %w", kind.Name, err))
 		}
 	}
-	pause(ctx, round.Hold)
+	wait.For(ctx, round.Hold)
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	failure = errors.Join(failure, target.Heal(ctx))
@@ -167,16 +168,9 @@ func play(ctx context.Context, target Target, round Round) (faults []Fault, fail
 	return faults, failure
 }
 
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-}
-
 // await reports whether something came true within a time.
 func await(ctx context.Context, within time.Duration, holds func() bool) bool {
-	for deadline := time.Now().Add(within); !holds(); pause(ctx, 5*time.Millisecond) {
+	for deadline := time.Now().Add(within); !holds(); wait.For(ctx, 5*time.Millisecond) {
 		if ctx.Err() != nil || time.Now().After(deadline) {
 			return false
 		}

@@ -133,15 +133,6 @@ func outcomeOf(err error, kind history.Kind) history.Outcome {
 	return history.Unexpected
 }
 
-// sleep reports whether the run is still on after d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
-	return ctx.Err() == nil
-}
-
 // between returns a whole number of milliseconds from least to most.
 func between(dice *rand.Rand, least, most int) time.Duration {
 	return time.Duration(least+dice.IntN(most-least+1)) * time.Millisecond

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -15,7 +16,7 @@ const codeCollection = "codes"
 
 // raceForCodes writes a one-time code, and has a client on each route take it at once.
 func (c *Clients) raceForCodes(ctx context.Context, _ int, dice *rand.Rand) {
-	for sleep(ctx, between(dice, 10, 60)) {
+	for wait.For(ctx, between(dice, 10, 60)) {
 		value := c.unique()
 		code := history.Request{Kind: history.Put, Collection: codeCollection, Key: strconv.FormatInt(value, 10), Value: value, TTL: between(dice, 1, 2000)}
 		c.do(c.Any, patient, code)

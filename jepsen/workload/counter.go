@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -17,7 +18,7 @@ const counterCollection = "counters"
 // count increments a counter that all workers share for a few seconds, so that
 // few unknown outcomes blur each.
 func (c *Clients) count(ctx context.Context, worker int, dice *rand.Rand) {
-	for sleep(ctx, between(dice, 10, 50)) {
+	for wait.For(ctx, between(dice, 10, 50)) {
 		key := strconv.FormatInt(time.Now().Unix()/3, 10)
 		c.do(c.route(worker), patient, history.Request{Kind: history.Increment, Collection: counterCollection, Key: key})
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -25,7 +26,7 @@ const revisitAfter = time.Second
 // and again some faults later.
 func (c *Clients) followDeadlines(ctx context.Context, worker int, dice *rand.Rand) {
 	var past []history.Request
-	for sleep(ctx, between(dice, 0, 20)) {
+	for wait.For(ctx, between(dice, 0, 20)) {
 		record := c.newSession([]string{deadlineCollection, unsweptCollection}[worker%2], between(dice, 150, 1200))
 		for written := c.do(c.Any, patient, record); written.Outcome == history.OK; {
 			due, renew := dueHere(written), dice.IntN(2) == 0
@@ -33,12 +34,12 @@ func (c *Clients) followDeadlines(ctx context.Context, worker int, dice *rand.Ra
 				if renew && offset > -10*time.Millisecond {
 					break
 				}
-				if !sleep(ctx, time.Until(due.Add(offset))) {
+				if !wait.For(ctx, time.Until(due.Add(offset))) {
 					return
 				}
 				c.read(dice, record)
 			}
-			if !renew || !sleep(ctx, time.Until(due.Add(-between(dice, 0, 12)))) {
+			if !renew || !wait.For(ctx, time.Until(due.Add(-between(dice, 0, 12)))) {
 				break
 			}
 			renewal := request(history.Touch, record)
@@ -83,7 +84,7 @@ func (c *Clients) Renew(ctx context.Context, strike func()) bool {
 	renewed := c.do(c.Any, patient, renewal)
 	strike()
 	inTime := renewed.Outcome == history.OK && time.Since(written.Call) < record.TTL
-	sleep(ctx, time.Until(written.Return.Add(2*record.TTL)))
+	wait.For(ctx, time.Until(written.Return.Add(2*record.TTL)))
 	return c.do(c.Any, patient, request(history.Get, record)).Outcome.Answered() && inTime
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -16,7 +17,7 @@ const parentCollection, childCollection = "parents", "children"
 // deletes the parent, reads the family as it goes, and then writes a new record
 // under the parent's key.
 func (c *Clients) raiseFamilies(ctx context.Context, _ int, dice *rand.Rand) {
-	for sleep(ctx, between(dice, 0, 50)) {
+	for wait.For(ctx, between(dice, 0, 50)) {
 		parent := c.newSession(parentCollection, between(dice, 300, 1000))
 		parent.Family = parent.Value
 		written := c.do(c.Any, patient, parent)
@@ -40,7 +41,7 @@ func (c *Clients) raiseFamilies(ctx context.Context, _ int, dice *rand.Rand) {
 		}
 		due := dueHere(written)
 		for _, offset := range []time.Duration{-250 * time.Millisecond, -20 * time.Millisecond, 0, 0, 10 * time.Millisecond} {
-			if !sleep(ctx, time.Until(due.Add(offset))) {
+			if !wait.For(ctx, time.Until(due.Add(offset))) {
 				return
 			}
 			if c.read(dice, family[dice.IntN(len(family))]); offset < -100*time.Millisecond && dice.IntN(3) == 0 {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -15,10 +16,10 @@ const lockCollection, lockKey, lockTTL = "locks", "lock", 300 * time.Millisecond
 // contendForLock acquires the lock, renews it a few times, and releases it or lets it lapse.
 func (c *Clients) contendForLock(ctx context.Context, worker int, dice *rand.Rand) {
 	via := c.route(worker)
-	for sleep(ctx, between(dice, 10, 60)) {
+	for wait.For(ctx, between(dice, 10, 60)) {
 		claim := history.Request{Kind: history.Put, Collection: lockCollection, Key: lockKey, Value: c.unique(), TTL: lockTTL, IfAbsent: true}
 		held := c.do(via, hasty, claim).Outcome == history.OK
-		for renewals := dice.IntN(3); held && renewals > 0 && sleep(ctx, between(dice, 10, 100)); renewals-- {
+		for renewals := dice.IntN(3); held && renewals > 0 && wait.For(ctx, between(dice, 10, 100)); renewals-- {
 			renewal := request(history.Touch, claim)
 			renewal.TTL, renewal.IfValue = lockTTL, claim.Value
 			held = c.do(via, hasty, renewal).Outcome == history.OK

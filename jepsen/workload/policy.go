@@ -8,6 +8,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -25,7 +26,7 @@ const (
 func (c *Clients) changePolicies(ctx context.Context, _ int, dice *rand.Rand) {
 	var records []history.Request
 	var lifetime time.Duration
-	for sleep(ctx, between(dice, 100, 500)) {
+	for wait.For(ctx, between(dice, 100, 500)) {
 		record := c.newSession(policyCollection, 0)
 		record.Key = "record/" + record.Key
 		records = append(records[max(len(records)-7, 0):], record)
@@ -55,9 +56,9 @@ func (c *Clients) changePolicies(ctx context.Context, _ int, dice *rand.Rand) {
 func (c *Clients) pauseAndResume(ctx context.Context, worker int, dice *rand.Rand) {
 	collection := c.Any.DB.Collection([]string{policyCollection, childCollection}[worker])
 	// Whether either is applied changes no answer, so neither is recorded.
-	for sleep(ctx, between(dice, 300, 2000)) {
+	for wait.For(ctx, between(dice, 300, 2000)) {
 		_ = collection.Pause(ctx)
-		sleep(ctx, between(dice, 300, 2000))
+		wait.For(ctx, between(dice, 300, 2000))
 		_ = collection.Resume(ctx)
 	}
 }

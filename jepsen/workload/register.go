@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -34,7 +35,7 @@ func (r *registers) current() string {
 
 func (r *registers) work(ctx context.Context, worker int, dice *rand.Rand) {
 	var seen history.Answer
-	for sleep(ctx, between(dice, 5, 50)) {
+	for wait.For(ctx, between(dice, 5, 50)) {
 		req := history.Request{Kind: history.Get}
 		// Half the workers only read, so that no write keeps them from a deposed leader.
 		if worker >= 4 {

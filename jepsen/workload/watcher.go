@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -126,8 +127,8 @@ func (c *Clients) quiesce(ctx context.Context) error {
 		return err
 	}
 	// This outlasts the longest short TTL, given by a clock that was ahead.
-	sleep(ctx, 3*time.Second)
-	for sweeping := true; sweeping; sleep(ctx, 20*time.Millisecond) {
+	wait.For(ctx, 3*time.Second)
+	for sweeping := true; sweeping; wait.For(ctx, 20*time.Millisecond) {
 		all, err := db.Collections(ctx)
 		if err != nil {
 			return err

@@ -162,7 +162,7 @@ type StatusResponse struct {
 	// Records that are due, and so absent, but not yet swept.
 	Backlog uint64 `protobuf:"varint,8,opt,name=backlog,proto3" json:"backlog,omitempty"`
 	// How long the oldest of those has waited for the sweeper, outside the
-	// collections that are paused or have a sweep rate.
+	// collections that a pause or a sweep rate holds back.
 	BacklogAge *durationpb.Duration `protobuf:"bytes,9,opt,name=backlog_age,json=backlogAge,proto3" json:"backlog_age,omitempty"`
 	// What an operator should look into, one sentence each.
 	Warnings      []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`

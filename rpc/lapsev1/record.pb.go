@@ -338,7 +338,7 @@ type Record struct {
 	// Absent if it has none, or if the parent's collection has been dropped.
 	Parent *RecordName `protobuf:"bytes,10,opt,name=parent,proto3" json:"parent,omitempty"`
 	Held   bool        `protobuf:"varint,11,opt,name=held,proto3" json:"held,omitempty"`
-	// What a rule cannot understand in it, if anything. Set by reads.
+	// What a rule cannot understand in it, if anything.
 	Problem string `protobuf:"bytes,12,opt,name=problem,proto3" json:"problem,omitempty"`
 	// It is due. Only a scan that includes expired records returns one.
 	Expired       bool `protobuf:"varint,13,opt,name=expired,proto3" json:"expired,omitempty"`
