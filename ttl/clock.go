@@ -35,11 +35,9 @@ type Clock struct {
 
 	mu    sync.Mutex
 	epoch uint64
-	// logged is the latest time seen in the log, and stamped the latest given out.
+	// logged follows the times seen in the log, and stamped those given out.
 	logged, stamped anchor
-	// replicated is the last time observed. logged is often older, and slewing it could fall short of that.
-	replicated int64
-	trusted    *Reading // the reading that a majority agreed with; nil if none
+	trusted         *Reading // the reading that a majority agreed with; nil if none
 }
 
 // anchor is a cluster time, in microseconds, and the monotonic time of it.
@@ -73,11 +71,18 @@ func (c *Clock) Observe(replicated Stamp) {
 	defer c.mu.Unlock()
 	now := c.source.Read()
 	seen := anchor{micros(replicated.Time), now.Mono}
-	if c.replicated = max(c.replicated, seen.micros); replicated.Epoch != c.epoch {
-		c.epoch, c.logged, c.stamped, c.replicated = replicated.Epoch, seen, seen, seen.micros
-	} else if seen.micros > c.carried(c.logged, now) {
-		c.logged = seen
+	if replicated.Epoch != c.epoch {
+		c.epoch, c.logged, c.stamped = replicated.Epoch, seen, seen
 	}
+	c.advance(now)
+	c.logged.micros = max(c.logged.micros, seen.micros)
+}
+
+// advance moves the anchors up to now. A lead that has been given back by now
+// would otherwise return if the wall clock were set back, which ends the slew.
+func (c *Clock) advance(now Reading) {
+	c.logged = anchor{c.carried(c.logged, now), now.Mono}
+	c.stamped = anchor{c.carried(c.stamped, now), now.Mono}
 }
 
 // Trust records that a majority agreed with the wall clock as it read at r.
@@ -103,6 +108,7 @@ func (c *Clock) Stamp() (Stamp, bool) {
 	if !c.sound(now) {
 		return Stamp{}, false
 	}
+	c.advance(now)
 	c.stamped = anchor{c.estimate(now), now.Mono}
 	return Stamp{Time: millis(c.stamped.micros), Epoch: c.epoch}, true
 }
@@ -150,14 +156,14 @@ func (c *Clock) sound(now Reading) bool {
 }
 
 func (c *Clock) estimate(now Reading) int64 {
-	return max(now.Wall.UnixMicro(), c.replicated, c.carried(c.logged, now), c.carried(c.stamped, now))
+	return max(now.Wall.UnixMicro(), c.carried(c.logged, now), c.carried(c.stamped, now))
 }
 
 // carried is an anchor's time, advanced by the monotonic time since.
 func (c *Clock) carried(a anchor, now Reading) int64 {
 	elapsed := now.Mono.Microseconds() - a.at.Microseconds()
-	if a.micros+elapsed-now.Wall.UnixMicro() <= c.skew().Microseconds() {
-		elapsed -= elapsed / slew
+	if lead := a.micros + elapsed - now.Wall.UnixMicro(); lead > 0 && lead <= c.skew().Microseconds() {
+		elapsed -= min(elapsed/slew, lead)
 	}
 	return a.micros + elapsed
 }

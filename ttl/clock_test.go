@@ -193,3 +193,14 @@ func TestClockStaysAboveTheLogWhenAWallClockThatWasBackIsCorrected(t *testing.T)
 		t.Fatalf("the clock reads %d ms below the log", ahead+3000-got)
 	}
 }
+
+func TestALeadThatWasGivenBackDoesNotReturnWhenTheWallClockIsSetBack(t *testing.T) {
+	clock, source := trustedClock()
+	clock.Observe(Stamp{Time: since(200 * time.Millisecond)})
+	source.Advance(4 * time.Second)
+	clock.Observe(Stamp{Time: since(4*time.Second - time.Millisecond)})
+	source.step = -time.Hour
+	if got := clock.Estimate(); got != since(4*time.Second) {
+		t.Fatalf("the clock has jumped by %d ms", got-since(4*time.Second))
+	}
+}
