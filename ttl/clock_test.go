@@ -197,10 +197,11 @@ func TestClockStaysAboveTheLogWhenAWallClockThatWasBackIsCorrected(t *testing.T)
 func TestALeadThatWasGivenBackDoesNotReturnWhenTheWallClockIsSetBack(t *testing.T) {
 	clock, source := trustedClock()
 	clock.Observe(Stamp{Time: since(200 * time.Millisecond)})
-	source.Advance(4 * time.Second)
-	clock.Observe(Stamp{Time: since(4*time.Second - time.Millisecond)})
+	source.Advance(2 * time.Second)
+	clock.Observe(Stamp{Time: since(2*time.Second + 70*time.Millisecond)})
+	before := clock.Estimate()
 	source.step = -time.Hour
-	if got := clock.Estimate(); got != since(4*time.Second) {
-		t.Fatalf("the clock has jumped by %d ms", got-since(4*time.Second))
+	if after := clock.Estimate(); after != before || before != since(2*time.Second+75*time.Millisecond) {
+		t.Fatalf("the clock has gone from %v to %v", before.Std(), after.Std())
 	}
 }
