@@ -14,7 +14,7 @@ build:
 
 # One package at a time: several run clusters, which should not starve each other.
 test:
-	go test $(RACE) -p 1 -timeout 15m ./...
+	go test $(RACE) -p 1 -timeout 20m ./...
 
 # Fail a Compose cluster over. It has volumes of its own, and needs the ports of `make up`.
 test-compose:

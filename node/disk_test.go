@@ -26,13 +26,17 @@ func TestPowerLossOnEveryMemberLosesNothing(t *testing.T) {
 		leader.fill(fmt.Sprint(round), 500, 200, lasting(time.Hour))
 		leader.awaitCutPast(before)
 		last := leader.put(fmt.Sprint("last", round), nil)
+		alone := r.seats[0]
+		shown := alone.get(fmt.Sprint("last", round))
 		for _, s := range r.seats {
 			s.losePower()
 		}
-		alone := r.seats[0]
 		alone.launch()
-		if _, err := alone.Read(t.Context(), Stale, getting("last0", new(*pb.Record))); !fault.Is(err, fault.Unavailable) {
-			t.Fatalf("a stale read of a state that has gone back gave %v", err)
+		// It may serve only if a snapshot happened to sync all that it had shown.
+		var stale *pb.Record
+		_, err := alone.Read(t.Context(), Stale, getting(fmt.Sprint("last", round), &stale))
+		if !fault.Is(err, fault.Unavailable) && stale.GetRevision() != shown.Revision {
+			t.Fatalf("a stale read has gone back from %v to %v, %v", shown, stale, err)
 		}
 		r.start(r.others(alone)...)
 		if got := alone.get(fmt.Sprint("last", round)); got.GetRevision() != last.Revision || alone.summary().Records != uint64(501*(round+1)) {

@@ -72,8 +72,10 @@ func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
 		}
 	}
 	r.start(deposed)
+	// The state arrives before Raft's snapshot does, and is enough to be ready.
+	deposed.awaitLog("restarting Raft")
 	deposed.put("ada", nil)
-	if deposed.logged("restarting Raft") != 1 || deposed.logged("installed a snapshot") != 1 || deposed.get("ada") == nil {
+	if deposed.get("ada") == nil || deposed.logged("restarting Raft") != 1 || deposed.logged("installed a snapshot") != 1 {
 		t.Fatal("the member did not recover by one snapshot and one restart of Raft")
 	}
 	r.verify()
