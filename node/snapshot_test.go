@@ -71,6 +71,8 @@ func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
 			t.Fatal("the tail does not reach past the snapshot")
 		}
 	}
+	// The leader still offers an append from before the cut, which would trim the tail.
+	r.crown(r.others(deposed, r.leader())[0])
 	r.start(deposed)
 	// The state arrives before Raft's snapshot does, and is enough to be ready.
 	deposed.awaitLog("restarting Raft")
