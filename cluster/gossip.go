@@ -182,11 +182,7 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	if other.Boot >= d.peers[other.ID].Boot {
 		d.peers[other.ID] = datadir.Peer{Name: other.Name, Boot: other.Boot, Peer: other.Peer, Gossip: node.Address()}
 	}
-	client := d.clients[other.ID]
 	d.mu.Unlock()
-	if client != nil {
-		client.ResetConnectBackoff()
-	}
 	wait.Nudge(d.news)
 }
 

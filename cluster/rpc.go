@@ -51,6 +51,7 @@ func (c *Cluster) Peer(id string) (pb.PeerClient, error) {
 				return conn, err
 			}),
 			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
+			// A short back-off, because ResetConnectBackoff races with gRPC's own connecting.
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
 				MinConnectTimeout: joinTimeout,
