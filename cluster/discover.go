@@ -30,10 +30,10 @@ func (c *Cluster) discover() {
 		if !inTouch && round.provesForeign(len(c.config.Join)) {
 			c.failure.Fail(fmt.Errorf("the data directory %s belongs to cluster %s, and the members at --join do not (%s); "+
 				"check which of the two holds your data, and give the right --data or --join",
-				c.dir, c.Self().Cluster, round.refusal))
+				c.dir, c.ID(), round.refusal))
 			return
 		}
-		if c.Self().Cluster == "" {
+		if c.ID() == "" {
 			if waiting := c.settle(); waiting != nil && time.Since(reported) >= reportEvery {
 				c.log.Warn("not yet in a cluster", "reason", waiting)
 				reported = time.Now()

@@ -143,7 +143,7 @@ func (delegate) MergeRemoteState([]byte, bool)   {}
 // NotifyAlive keeps other clusters out of the gossip.
 func (d delegate) NotifyAlive(node *memberlist.Node) error {
 	other, err := readCard(node)
-	if own := d.Self().Cluster; err == nil && own != "" && other.Cluster != "" && other.Cluster != own {
+	if own := d.ID(); err == nil && own != "" && other.Cluster != "" && other.Cluster != own {
 		d.warnOfStranger(other)
 		return fmt.Errorf("%s %s, %s", other.Name, foreignText, other.Cluster)
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -118,9 +119,6 @@ func (w *watchers) wakeAll() {
 
 func signal(channels map[chan struct{}]bool) {
 	for grown := range channels {
-		select {
-		case grown <- struct{}{}:
-		default:
-		}
+		wait.Nudge(grown)
 	}
 }

@@ -39,7 +39,7 @@ type MemberStatus struct {
 // Status asks every member how it is. It works without a leader.
 func (n *Node) Status(ctx context.Context) (Status, error) {
 	r := n.regime.Load()
-	s := Status{ClusterID: n.cluster.Self().Cluster}
+	s := Status{ClusterID: n.ClusterID()}
 	members := r.engine.members()
 	switch {
 	case len(members) == 0:
