@@ -35,6 +35,8 @@ type Options struct {
 	// BeforeRaise, if set, is called before a state of a higher format is stored,
 	// whether an entry raises the format or a state stream brings it.
 	BeforeRaise func(format uint32) error
+	// CacheBytes is the memory for Pebble's block cache and memtables together; DefaultCacheBytes if 0.
+	CacheBytes int64
 	// Version names this release in errors.
 	Version string
 }
@@ -116,7 +118,7 @@ func Open(o Options) (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.marker, m.cache = marker, pebble.NewCache(cacheBytes)
+	m.marker, m.cache = marker, pebble.NewCache(cmp.Or(o.CacheBytes, DefaultCacheBytes))
 	if err := m.open(current); err != nil {
 		m.cache.Unref()
 		return nil, errors.Join(err, marker.Close())

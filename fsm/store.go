@@ -14,10 +14,10 @@ import (
 	"github.com/lapse/lapse/internal/pb"
 )
 
-const (
-	cacheBytes    = 128 << 20
-	memTableBytes = 16 << 20
-)
+// DefaultCacheBytes is the default of Options.CacheBytes.
+const DefaultCacheBytes = 128 << 20
+
+const memTableBytes = 16 << 20
 
 // store is one Pebble database. Installing a state stream makes a new one.
 type store struct {

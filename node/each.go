@@ -74,7 +74,7 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 			forwarding.Go(func() { c.Result, c.Err = n.Do(ctx, c.Command) })
 		default:
 			if c.Err = n.vet(ctx, c.Command); c.Err == nil {
-				queued[i], c.Err = t.proposer.enqueue(c.Command)
+				queued[i], c.Err = t.proposer.enqueue(ctx, c.Command)
 			}
 		}
 	}

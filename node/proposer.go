@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -94,7 +93,7 @@ func (p *proposer) submit(ctx context.Context, command *pb.Command, rank priorit
 		}
 		next = newProposal(command, urgent)
 		p.putBack([]*proposal{next})
-	} else if next, err = p.enqueue(command); err != nil {
+	} else if next, err = p.enqueue(ctx, command); err != nil {
 		return nil, err
 	}
 	return p.await(ctx, next)
@@ -109,8 +108,11 @@ func (p *proposer) await(ctx context.Context, next *proposal) (*pb.Result, error
 	}
 }
 
-func (p *proposer) enqueue(command *pb.Command) (*proposal, error) {
-	if err := cmp.Or(p.term.checkCommandFormat(command), p.term.checkSpace(command)); err != nil {
+func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal, error) {
+	if err := p.term.checkCommandFormat(command); err != nil {
+		return nil, err
+	}
+	if err := p.term.checkSpace(ctx, command); err != nil {
 		return nil, err
 	}
 	next := newProposal(command, ordinary)

@@ -84,7 +84,7 @@ func noSpace(member string) error {
 	return fault.New(fault.NoSpace, "the disk of %s is nearly full, so new data is refused; delete records, let them expire, or give it more space", member)
 }
 
-func (t *term) checkSpace(command *pb.Command) error {
+func (t *term) checkSpace(_ context.Context, command *pb.Command) error {
 	var member string
 	if t.node.Disk().Short {
 		member = t.node.name
