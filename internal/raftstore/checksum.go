@@ -45,24 +45,38 @@ func (s *Store) writeEntries(entries []*raft.Log) error {
 	sealed := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
 		sealed[i] = new(*entry)
-		sealed[i].Extensions = seal(entry.Extensions, entryHead(entry), entry.Data)
+	}
+	if s.state.Format() >= 2 {
+		if err := s.large.write(sealed); err != nil {
+			return err
+		}
+	}
+	for _, entry := range sealed {
+		entry.Extensions = seal(entry.Extensions, entryHead(entry), entry.Data)
 	}
 	return s.bolt.StoreLogs(sealed)
 }
 
-func (s *Store) readEntry(index uint64, into *raft.Log) error {
+// readEntry reports whether the entry's data was in a file of its own.
+func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
 	*into = raft.Log{}
 	if err := s.bolt.GetLog(index, into); err != nil {
-		return fmt.Errorf("entry %d cannot be read: %w", index, err)
+		return false, fmt.Errorf("entry %d cannot be read: %w", index, err)
 	}
 	extensions, whole := unseal(into.Extensions, entryHead(into), into.Data)
 	if !whole || into.Index != index {
-		return fmt.Errorf("entry %d fails its checksum", index)
+		return false, fmt.Errorf("entry %d fails its checksum", index)
 	}
 	if into.Extensions = nil; len(extensions) > 0 {
 		into.Extensions = extensions
 	}
-	return nil
+	if into.Type&inFile == 0 {
+		return false, nil
+	}
+	if err := s.large.read(into); err != nil {
+		return true, fmt.Errorf("entry %d cannot be read: %w", index, err)
+	}
+	return true, nil
 }
 
 func (s *Store) writeValue(key, value []byte) error {

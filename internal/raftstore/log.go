@@ -3,6 +3,7 @@ package raftstore
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/hashicorp/raft"
 )
@@ -13,17 +14,20 @@ const cutBytes = 2 << 20
 func (s *Store) loadLedger() error {
 	first, firstErr := s.bolt.FirstIndex()
 	last, lastErr := s.bolt.LastIndex()
-	if err := errors.Join(firstErr, lastErr); err != nil || last == 0 {
+	if err := errors.Join(firstErr, lastErr); err != nil {
 		return err
 	}
-	for index := first; index <= last; index++ {
+	for index := max(first, 1); index <= last; index++ {
 		var entry raft.Log
-		if err := s.readEntry(index, &entry); err != nil {
+		large, err := s.readEntry(index, &entry)
+		if err != nil {
 			return err
 		}
-		s.ledger.append(&entry)
+		if s.ledger.append(&entry); large {
+			s.large.names[index] = largeName(&entry)
+		}
 	}
-	return nil
+	return s.large.removeOthers()
 }
 
 func (s *Store) bounds() (first, last uint64) {
@@ -48,7 +52,7 @@ func (s *Store) LastIndex() (uint64, error) {
 func (s *Store) GetLog(index uint64, into *raft.Log) error {
 	s.mu.Lock()
 	first, last := s.ledger.bounds()
-	cached := s.cache.get(index)
+	cached, deletions := s.cache.get(index), s.deletions
 	s.mu.Unlock()
 	switch {
 	case index < first || index > last:
@@ -57,11 +61,20 @@ func (s *Store) GetLog(index uint64, into *raft.Log) error {
 		*into = *cached
 		return nil
 	}
-	err := s.readEntry(index, into)
+	_, err := s.readEntry(index, into)
+	if errors.Is(err, fs.ErrNotExist) && s.deletionCount() != deletions {
+		return s.GetLog(index, into) // Its file may have been removed meanwhile.
+	}
 	if errors.Is(err, raft.ErrLogNotFound) {
 		return raft.ErrLogNotFound // It has been cut meanwhile. Raft compares the error.
 	}
 	return s.check(err)
+}
+
+func (s *Store) deletionCount() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deletions
 }
 
 // StoreLog implements raft.LogStore.
@@ -118,7 +131,13 @@ func (s *Store) delete(from, through uint64) error {
 		s.ledger.dropBefore(through + 1)
 	}
 	s.mu.Unlock()
-	return s.check(s.bolt.DeleteRange(from, through))
+	if err := s.bolt.DeleteRange(from, through); err != nil {
+		return s.check(err)
+	}
+	s.mu.Lock()
+	s.deletions++
+	s.mu.Unlock()
+	return s.check(s.large.remove(from, through))
 }
 
 // Unsnapshotted is the size of the entries after the snapshot.

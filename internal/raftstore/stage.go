@@ -21,7 +21,8 @@ func (s *Store) Stage(entries []*raft.Log, written func()) error {
 	for i, entry := range entries {
 		size, copies[i] = size+Size(entry), new(*entry)
 	}
-	if size > cacheBytes/2 { // Meanwhile they are read from the cache.
+	// Meanwhile they are read from the cache, which always holds the last entry.
+	if size > cacheBytes/2 && len(entries) > 1 {
 		defer written()
 		return s.StoreLogs(entries)
 	}

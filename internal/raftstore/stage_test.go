@@ -25,7 +25,7 @@ func TestStagedEntryIsReadAtOnceAndWrittenBeforeAnythingElse(t *testing.T) {
 			f.must(f.Stage([]*raft.Log{{Index: staged, Term: 1, Data: make([]byte, size)}}, func() { written.Store(true) }))
 			f.must(f.GetLog(staged, &read))
 			f.must(next())
-			if err := f.readEntry(staged, &read); err != nil || !written.Load() || len(read.Data) != size {
+			if _, err := f.readEntry(staged, &read); err != nil || !written.Load() || len(read.Data) != size {
 				t.Fatalf("after %s, an entry of %d bytes is not on the disk: %v", name, size, err)
 			}
 		}

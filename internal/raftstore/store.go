@@ -1,5 +1,5 @@
 // Package raftstore keeps what Raft must remember in one bbolt file: the log,
-// the vote, and the point of the last snapshot.
+// the vote, and the point of the last snapshot. Large entries are in files beside it.
 //
 // It wraps raft-boltdb to make a vote one write, to measure the log in bytes, to
 // keep the log consistent with the snapshot, and to detect damage. It is the server's inside.
@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
@@ -23,6 +24,8 @@ import (
 type State interface {
 	// Applied is the index of the last entry in the state.
 	Applied() uint64
+	// Format is the cluster's, as far as the state has been applied.
+	Format() uint32
 	// Sync makes the state durable.
 	Sync() error
 }
@@ -34,6 +37,7 @@ type State interface {
 //   - The log has no gaps, and holds an entry with the snapshot's index and term.
 type Store struct {
 	bolt    *raftboltdb.BoltStore
+	large   largeFiles
 	state   State
 	failure latch.Latch
 	stale   chan struct{}
@@ -47,10 +51,15 @@ type Store struct {
 	cache    cache
 	snapshot *raft.SnapshotMeta // nil if there is none
 	voteTerm uint64             // of a vote whose candidate is yet to be given
+	// deletions counts the ranges that bbolt has deleted. It rises before their files are removed.
+	deletions uint64
 }
 
 // Open opens the file at path, or creates it.
-func Open(path string, state State) (*Store, error) {
+func Open(path string, state State) (*Store, error) { return openOn(vfs.Default, path, state) }
+
+// openOn keeps the files of large entries on a given file system.
+func openOn(files vfs.FS, path string, state State) (*Store, error) {
 	if err := checkPages(path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -66,6 +75,7 @@ func Open(path string, state State) (*Store, error) {
 		return nil, fmt.Errorf("%s cannot be opened: %w", path, err)
 	}
 	s := &Store{bolt: bolt, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
+	s.large = largeFiles{fs: files, dir: path + largeSuffix, names: map[uint64]string{}}
 	if err = s.loadLedger(); err == nil {
 		err = s.loadSnapshot()
 	}

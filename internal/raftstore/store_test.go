@@ -13,7 +13,10 @@ import (
 type fakeState struct {
 	applied, synced uint64
 	syncErr         error
+	format          uint32
 }
+
+func (s *fakeState) Format() uint32 { return s.format }
 
 func (s *fakeState) Applied() uint64 { return s.applied }
 
