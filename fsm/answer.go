@@ -17,7 +17,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // once executes a command, unless it repeats one that has been answered.
 // Refusals are remembered too: an attempt that was delayed on its way must not
-// succeed after the client was told that a later one had failed.
+// succeed after the client was told that a later one had failed. The one
+// exception is a refusal for lack of room, which speaks only for its own attempt.
 func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 	// Before the answers: a token that has ended is told nothing, not even again.
 	if command.Token != "" && !TokenValid(t.catalog.tokens[command.Token], t.now()) {
@@ -40,9 +41,9 @@ func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 	case err != nil:
 		return nil, err
 	case answer != nil && answer.Fingerprint != fingerprint:
-		return refusal(fault.Invalid, "this request id was used for a different request; draw a new one for each"), nil
+		return reusedID(), nil
 	case answer != nil:
-		return answer.Result, nil
+		return t.unpack(command, answer)
 	case id.IssuedAt < max(t.meta.Clock-retryWindow, t.meta.AnswersFrom) || id.IssuedAt > t.meta.Clock+retryWindow:
 		return refusal(fault.RequestIDExpired,
 			"the request id was issued more than %v from the cluster's time, so a repeat cannot be told from a first attempt",
@@ -52,14 +53,24 @@ func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 			"the request id may have been issued before the cluster's clock was lowered, so a repeat cannot be told from a first attempt; "+
 				"a client of release 1.1 or later gives its id the clock epoch, which tells them apart"), nil
 	}
-	result, err := t.execute(command)
-	if err != nil {
-		return nil, err
+	result, err := t.executeAndStore(command, func(result *pb.Result) (replyCost, error) {
+		answer := &pb.Answer{Fingerprint: fingerprint, Result: result}
+		if t.hasFormat(2) {
+			return t.storePacked(key, command, answer)
+		}
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(answer)
+		t.setReply(key, nil, encoded)
+		return replyCost{}, err
+	})
+	if t.answers[string(key)] != nil {
+		t.recent.add(key, id.IssuedAt)
+		t.meta.AnswersUntil = max(t.meta.AnswersUntil, id.IssuedAt)
 	}
-	t.recent.add(key, id.IssuedAt)
-	t.meta.AnswersUntil = max(t.meta.AnswersUntil, id.IssuedAt)
-	t.answers[string(key)], err = proto.MarshalOptions{Deterministic: true}.Marshal(&pb.Answer{Fingerprint: fingerprint, Result: result})
 	return result, err
+}
+
+func reusedID() *pb.Result {
+	return refusal(fault.Invalid, "this request id was used for a different request; draw a new one for each")
 }
 
 // answerKeyOf gives each token ids of its own: a fingerprint can be forged, and an answer may hold a record.

@@ -35,7 +35,11 @@ func (t *txn) mayPredateLowering(id *pb.RequestId) bool {
 func (t *txn) evictAnswers() error {
 	if before := t.meta.Clock - retryWindow; holdsAnswers(t.meta) && before >= t.meta.AnswersFrom+evictionStep {
 		t.meta.AnswersFrom = before
-		if err := t.evict(span{answerKey(0, nil), answerKey(ttl.Time(before), nil)}); err != nil {
+		bases := periodsBefore(answerBaseSpace, answerBases(before).period)
+		if !holdsAnswers(t.meta) {
+			bases = space(answerBaseSpace)
+		}
+		if err := t.evict(span{answerKey(0, nil), answerKey(ttl.Time(before), nil)}, bases); err != nil {
 			return err
 		}
 	}
@@ -43,7 +47,8 @@ func (t *txn) evictAnswers() error {
 		return nil
 	}
 	t.meta.AnswersUntil = t.meta.Clock + retryWindow
-	return t.evict(span{answerKey(ttl.Time(t.meta.AnswersUntil+1), nil), space(answerSpace).end})
+	return t.evict(span{answerKey(ttl.Time(t.meta.AnswersUntil+1), nil), space(answerSpace).end},
+		periodsFrom(answerBaseSpace, answerBases(t.meta.AnswersUntil).period+1))
 }
 
 // hasAnswersFromBeforeReset reports whether answers from before a lowering have had
@@ -52,11 +57,13 @@ func hasAnswersFromBeforeReset(meta *pb.Meta, now int64) bool {
 	return meta.Lowering != nil && now > meta.Lowering.To+retryWindow && meta.AnswersUntil > now+retryWindow
 }
 
-func (t *txn) evict(answers span) error {
+// evict is given the bases that no remaining answer can need.
+func (t *txn) evict(answers, bases span) error {
 	t.cleared, t.garbage.answers = append(t.cleared, answers), true
 	if !t.hasFormat(2) {
 		return nil
 	}
+	t.cleared = append(t.cleared, bases)
 	var ends []int64
 	note := func(key, _ []byte) error {
 		ends = append(ends, int64(binary.BigEndian.Uint64(key[1:])))

@@ -58,12 +58,20 @@ func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
 	t := newTxn(m.view, db, index)
 	t.recent, t.progress = m.store.recent, db
 	t.firstStep, t.removals = m.firstStep, m.removals[:0]
-	err := change(t)
+	err := m.store.replies.load(db)
+	if err == nil {
+		err = change(t)
+	}
 	if err == nil {
 		err = m.callBeforeRaise(t.meta)
 	}
 	if err == nil {
 		err = t.commit(m.store.db)
+	}
+	if err == nil {
+		var deleted uint64
+		deleted, err = m.store.replies.follow(t)
+		t.garbage.bytes += deleted
 	}
 	if err != nil {
 		m.fail(fmt.Errorf("log entry %d: %w", index, err))
@@ -87,7 +95,7 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
 		t.wall = ttl.Time(entry.Wall)
 	}
-	t.eventTime = t.meta.Clock
+	t.eventTime, t.room = t.meta.Clock, newReplyRoom(entry.ReplyRoom)
 	t.evictReceipts()
 	results := make([]*pb.Result, 0, len(entry.Commands))
 	for _, command := range entry.Commands {

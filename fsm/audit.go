@@ -25,18 +25,17 @@ const mostProblems = 20
 // Audit hashes the whole view, and checks its indexes, its links and its
 // tallies against its records.
 func (v *View) Audit(ctx context.Context) (*pb.AuditResponse, error) {
-	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed()}
+	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}}
 	a.judge, a.orphans, a.unreleased, a.entries = v.judge(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}
 	hash := sha256.New()
 	var head []byte
 	err := walk(v.snapshot, everything(), func(key, value []byte) error {
-		if key[0] == answerSpace {
+		if a.count(key, value); key[0] == answerSpace {
 			value = nil // Releases may word a refusal differently.
 		}
 		head = binary.AppendUvarint(binary.AppendUvarint(head[:0], uint64(len(key))), uint64(len(value)))
 		hash.Write(append(head, key...))
 		hash.Write(value)
-		a.count(key, value)
 		return cmp.Or(a.err, ctx.Err())
 	})
 	if err == nil {
@@ -74,7 +73,9 @@ type auditor struct {
 	orphans map[uint64][]byte
 	// unreleased is the last that has an inherited hold, and no held parent.
 	unreleased map[uint64][]byte
-	err        error
+	// bases says, by Pebble key, whether each base that a reply has named is stored.
+	bases map[string]bool
+	err   error
 }
 
 func (a *auditor) count(k, value []byte) {
@@ -105,6 +106,8 @@ func (a *auditor) count(k, value []byte) {
 		if ttl.Time(r.Slot) != ttl.Never {
 			a.balance += a.weigh(indexEntry(id, key, r))
 		}
+	case answerSpace, receiptSpace:
+		a.checkReply(k, value)
 	case indexSpace:
 		a.countEntry(k, value)
 	case linkSpace:

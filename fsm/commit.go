@@ -49,7 +49,11 @@ func putOrDelete[M proto.Message](b *batch, messages map[string]M) {
 func (t *txn) commit(db *pebble.DB) error {
 	b := &batch{Batch: db.NewBatch()}
 	for _, key := range slices.Sorted(maps.Keys(t.answers)) {
-		b.note(b.Set([]byte(key), t.answers[key], nil))
+		if value := t.answers[key]; value != nil {
+			b.note(b.Set([]byte(key), value, nil))
+		} else {
+			b.note(b.Delete([]byte(key), nil))
+		}
 	}
 	t.writeCatalog(b)
 	b.note(t.writeFeed(b))

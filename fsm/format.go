@@ -93,7 +93,7 @@ func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
 	if t.meta.Format = max(from, raise.To); from >= 2 || !t.hasFormat(2) {
 		return nil
 	}
-	if t.meta.AnswersFrom > 0 {
+	if t.meta.PlainReceiptsUntil = t.meta.ReceiptsUntil; t.meta.AnswersFrom > 0 {
 		t.noteEvicted(&pb.Interval{Last: t.meta.AnswersFrom - 1})
 	}
 	return t.queueExistingHolds()

@@ -22,6 +22,7 @@ import (
 // are those of TestScripts. Any field that has no word is given in protobuf's text format.
 //
 //	[at=] [wall=] [term=] [epoch=] COMMAND [& ...]  an entry; at= holds for the later ones too
+//	room=ESSENTIAL,SMALL,LARGE COMMAND [& ...]      an entry with that much room for replies
 //	mark NAME                                       no entry; it names the last revision
 //
 // A COMMAND is [!|?] [N times] PART [; PART]... [| fields of pb.Command]. It must
@@ -35,7 +36,8 @@ import (
 //	import; PUT...      define COLL; unindex, index, clear or rule...
 //
 // "sweep COLL [prefix=] [upkeep=] [cascade=]" names every stored record, due or not,
-// and so does a purge without keys=. From format 2, an id= has the clock's epoch unless given no-epoch.
+// and so does a purge without keys=. From format 2, an id= has the clock's epoch unless given no-epoch,
+// and a receipt that is given as fields has its id for a slot.
 // In any place, ${i} counts the repeats of "N times" or "Nx", ${last} is the last
 // revision, ${NAME} a marked one, ${COLL/KEY} that of a record, ${schema:COLL} a
 // schema's version, and ${TEXT*N} is TEXT N times. All are as of before the entry.
@@ -88,6 +90,11 @@ func (s *goldenScript) runEntry(text string) {
 	entry := s.entry(s.now)
 	entry.Term, entry.ClockEpoch = uint64(options.number("term", goldenTerm)), uint64(options.number("epoch", int64(entry.ClockEpoch)))
 	entry.Wall = int64(options.time("wall", 0))
+	if options.has("room") {
+		entry.ReplyRoom = &pb.ReplyRoom{}
+		_, err := fmt.Sscanf(options.text("room"), "%d,%d,%d", &entry.ReplyRoom.Essential, &entry.ReplyRoom.Small, &entry.ReplyRoom.Large)
+		s.require(err)
+	}
 	s.requireUsed(options)
 
 	var expectations []string
@@ -162,7 +169,10 @@ func (s *goldenScript) command(text string) *pb.Command {
 			}
 		}
 	}
-	s.mergeFields(command, fields)
+	inWords := command.Receipt != nil
+	if s.mergeFields(command, fields); command.Receipt != nil && !inWords && s.Format() >= 2 {
+		command.Receipt.Slot = command.Receipt.Id
+	}
 	return command
 }
 
@@ -171,7 +181,7 @@ func (s *goldenScript) addPart(whole, part *pb.Command) {
 	rows, define := whole.GetImport(), whole.GetDefine()
 	switch {
 	case whole.Kind == nil:
-		whole.Kind, whole.RequestId = part.Kind, part.RequestId
+		whole.Kind, whole.RequestId, whole.Receipt = part.Kind, part.RequestId, part.Receipt
 	case whole.GetWrite() != nil && part.GetWrite() != nil:
 		whole.GetWrite().Operations = append(whole.GetWrite().Operations, part.GetWrite().Operations...)
 	case rows != nil && part.GetWrite() != nil:
@@ -203,6 +213,9 @@ func (s *goldenScript) part(text string) (command *pb.Command) {
 		switch {
 		case l.verb == "import":
 			command = &pb.Command{Kind: &pb.Command_Import{Import: &pb.Import{}}}
+			if l.has("id") {
+				command.RequestId = &pb.RequestId{Id: []byte("request-" + l.text("id")), IssuedAt: int64(s.now), ClockEpoch: new(v.meta.ClockEpoch)}
+			}
 		case l.verb == "define":
 			command = &pb.Command{Kind: &pb.Command_Define{Define: &pb.Define{Collection: l.collection}}}
 		case l.verb == "sweep" && l.key == "":

@@ -26,6 +26,11 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 		if err != nil {
 			return nil, err
 		}
+		if problem != "" {
+			if t.problemRoom -= textCharge; t.problemRoom < 0 {
+				return t.endImportBefore(imported, before, errLargeRepliesFull)
+			}
+		}
 		if outcome != pb.Imported_OUTCOME_WRITTEN {
 			t.rollback(before)
 		}
@@ -36,6 +41,16 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 			break
 		}
 	}
+	return imported, nil
+}
+
+// endImportBefore undoes a row that there is no room for. The import ends with the rows
+// before it, and the client sends the rest again. Only an import that starts with such a row is refused.
+func (t *txn) endImportBefore(imported *pb.Imported, row savepoint, refusal error) (*pb.Imported, error) {
+	if len(imported.Outcomes) == 0 {
+		return nil, refusal // The caller undoes the row.
+	}
+	t.rollback(row)
 	return imported, nil
 }
 

@@ -12,21 +12,24 @@ import (
 
 // The first byte of a key names its space. Numbers are 8 bytes, big-endian.
 const (
-	answerSpace     = 'a' // issued at, request id: pb.Answer
-	collectionSpace = 'c' // name: pb.Collection
-	receiptSpace    = 'e' // period, the token's length, token, id: the reply
-	feedSpace       = 'f' // name's length, name, last revision: pb.Chunk
-	indexSpace      = 'i' // collection id, index id, ordered values, key: the key's length, as a varint
-	linkSpace       = 'k' // collection id, the parent's collection id and created revision, key: nothing
-	newBodySpace    = 'n' // as the feed: pb.Bodies, with the new bodies; from format 2
-	tokenSpace      = 'o' // id: pb.Token
-	queueSpace      = 'q' // collection id, lane, number: pb.Departure
-	metaSpace       = 'm' // nothing: pb.Meta; 's', a member's name: pb.Standing
-	recordSpace     = 'r' // collection id, key: pb.Record
-	tallySpace      = 't' // name: pb.Tally
-	consumerSpace   = 'u' // as the feed, with the consumer's name in place of a revision: pb.Consumer
-	bodySpace       = 'v' // as the feed: pb.Bodies, with the old bodies; in format 1 with the new ones too
-	expirySpace     = 'x' // collection id, slot, key: revision and size, as varints
+	answerSpace       = 'a' // issued at, request id: pb.Answer
+	answerBaseSpace   = 'b' // period, a record's hash: pb.LatestBase; then a number of 4 bytes: a body; from format 2
+	collectionSpace   = 'c' // name: pb.Collection
+	receiptBaseSpace  = 'd' // as the bases of answers, with replies for bodies; from format 2
+	plainReceiptSpace = 'e' // period, the token's length, token, id: the reply; written in format 1
+	feedSpace         = 'f' // name's length, name, last revision: pb.Chunk
+	indexSpace        = 'i' // collection id, index id, ordered values, key: the key's length, as a varint
+	linkSpace         = 'k' // collection id, the parent's collection id and created revision, key: nothing
+	newBodySpace      = 'n' // as the feed: pb.Bodies, with the new bodies; from format 2
+	tokenSpace        = 'o' // id: pb.Token
+	receiptSpace      = 'p' // period, the token's length, token, slot: pb.StoredReceipt; from format 2
+	queueSpace        = 'q' // collection id, lane, number: pb.Departure
+	metaSpace         = 'm' // nothing: pb.Meta; 's', a member's name: pb.Standing
+	recordSpace       = 'r' // collection id, key: pb.Record
+	tallySpace        = 't' // name: pb.Tally
+	consumerSpace     = 'u' // as the feed, with the consumer's name in place of a revision: pb.Consumer
+	bodySpace         = 'v' // as the feed: pb.Bodies, with the old bodies; in format 1 with the new ones too
+	expirySpace       = 'x' // collection id, slot, key: revision and size, as varints
 )
 
 // The lengths of what precedes a user's key.
@@ -53,7 +56,9 @@ func fitsLayout(key []byte) bool {
 		return len(key) > indexPrefix
 	case consumerSpace:
 		return len(key) > 2 && len(key) > 2+int(key[1])
-	case answerSpace, bodySpace, collectionSpace, feedSpace, metaSpace, newBodySpace, queueSpace, receiptSpace, tallySpace, tokenSpace:
+	case answerSpace, answerBaseSpace, plainReceiptSpace, receiptSpace, receiptBaseSpace:
+		return len(key) > 8
+	case bodySpace, collectionSpace, feedSpace, metaSpace, newBodySpace, queueSpace, tallySpace, tokenSpace:
 		return true
 	}
 	return false
@@ -203,12 +208,20 @@ func answerKey(issuedAt ttl.Time, id []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(k, uint64(max(issuedAt, 0))), id...)
 }
 
-func receiptKey(period int64, token string, id []byte) []byte {
-	k := prefixed(receiptSpace, uint64(period)).start
+func receiptKey(first byte, period int64, token string, id []byte) []byte {
+	k := prefixed(first, uint64(period)).start
 	return slices.Concat(k, []byte{byte(len(token))}, []byte(token), id)
 }
 
-// receiptSpan is the receipts of the periods before one.
-func receiptSpan(before int64) span {
-	return space(receiptSpace).before(prefixed(receiptSpace, uint64(before)).start)
+// periodsBefore is the receipts or the bases in a key space that belong to the periods before one.
+func periodsBefore(first byte, period int64) span {
+	return space(first).before(prefixed(first, uint64(period)).start)
 }
+
+// periodsFrom is those of a period and of all later ones.
+func periodsFrom(first byte, period int64) span {
+	return span{prefixed(first, uint64(period)).start, space(first).end}
+}
+
+// receiptSpan is the receipts of format 1 in the periods before one.
+func receiptSpan(before int64) span { return periodsBefore(plainReceiptSpace, before) }

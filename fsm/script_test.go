@@ -34,6 +34,7 @@ import (
 //
 // script_policy_test.go has the words for policies, parents and holds, and
 // script_index_test.go and script_feed_test.go those for indexes and consumers.
+// script_reply_test.go has those for receipts and the bound on stored replies.
 func TestScripts(t *testing.T) {
 	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
 		s := &script{replica: newestReplica(t)}
@@ -80,7 +81,7 @@ func (s *script) parse(text string) *line {
 	l := &line{t: s.t, verb: words[0], args: map[string]string{}}
 	for _, word := range words[1:] {
 		if name, value, ok := strings.Cut(word, "="); ok || l.collection != "" {
-			l.args[name] = value
+			l.args[name] = expandRuns(value)
 		} else {
 			l.collection, l.key, _ = strings.Cut(word, "/")
 		}
@@ -241,6 +242,7 @@ func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
 			c.RequestId.ClockEpoch = new(uint64(l.number("id-epoch", 0)))
 		}
 	}
+	c.Receipt = l.receipt(v)
 	return c, Validate(c)
 }
 
@@ -268,7 +270,7 @@ func (s *script) run(l *line) {
 func (s *script) propose(l *line, v *View, at ttl.Time) {
 	entry, lines := s.entry(at), []*line{l}
 	entry.Term, entry.ClockEpoch = uint64(l.number("term", testTerm)), uint64(l.number("epoch", int64(entry.ClockEpoch)))
-	entry.Wall = int64(l.time("wall", 0))
+	entry.Wall, entry.ReplyRoom = int64(l.time("wall", 0)), s.replyRoom(l)
 	if l.verb == "entry" {
 		lines = l.inner
 	}
@@ -291,6 +293,10 @@ func (s *script) propose(l *line, v *View, at ttl.Time) {
 }
 
 func (s *script) report(l *line, before *View, result *pb.Result) {
+	if result.EarlierReply != nil {
+		s.printf("replied before: %s", abbreviate(string(result.EarlierReply)))
+		return
+	}
 	switch l.verb {
 	case "tick":
 		s.printf("clock %s", offset(result.Clock))
@@ -379,6 +385,8 @@ func (s *script) query(l *line, v *View, at ttl.Time) bool {
 		n := 0
 		check(s.t, walk(v.snapshot, space(answerSpace), func(_, _ []byte) error { n++; return nil }))
 		s.printf("%d stored, lapsed: %v", n, v.AnswersLapsed(at))
+	case "replies":
+		s.printf("%s", s.describeReplies())
 	default:
 		return false
 	}
@@ -434,6 +442,7 @@ func (s *script) printf(format string, args ...any) {
 var codeNames = map[fault.Code]string{
 	fault.NotFound: "not found", fault.ConditionFailed: "condition failed", fault.Invalid: "invalid", fault.Duplicate: "duplicate",
 	fault.Trimmed: "trimmed", fault.Unavailable: "unavailable", fault.RequestIDExpired: "id expired", fault.Conflict: "conflict",
+	fault.Overloaded: "overloaded",
 }
 
 func (s *script) failed(err error) bool {
@@ -465,9 +474,9 @@ func describe(r *pb.Record) string {
 	}
 	text := fmt.Sprintf("revision %d, expires %s", r.Revision, offset(r.Deadline)) + reason(r)
 	if r.Document {
-		return text + ", " + string(document.ToJSON(r.Body))
+		return text + ", " + abbreviate(string(document.ToJSON(r.Body)))
 	} else if len(r.Body) > 0 {
-		return text + ", " + string(r.Body)
+		return text + ", " + abbreviate(string(r.Body))
 	}
 	return text
 }

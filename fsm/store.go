@@ -24,7 +24,8 @@ type store struct {
 	db  *pebble.DB
 	dir string
 	// recent is nil before the first entry.
-	recent *recentAnswers
+	recent  *recentAnswers
+	replies replyUsage
 	// users counts the views and background work that keep db open.
 	users sync.WaitGroup
 }

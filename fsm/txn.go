@@ -1,6 +1,8 @@
 package fsm
 
 import (
+	"math"
+
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
@@ -28,7 +30,7 @@ type txn struct {
 	cells      map[string]*cell // by Pebble key
 	events     []event
 	tallies    map[string]*pb.Tally // nil for one to delete
-	answers    map[string][]byte    // by Pebble key
+	answers    map[string][]byte    // by Pebble key, with receipts and bases; nil for one to delete
 	departures []childTask
 	queued     map[string]*pb.Departure // by Pebble key; nil for one to delete
 	// expiredParents has, by created revision, whether a removed parent went by expiry.
@@ -50,7 +52,13 @@ type txn struct {
 	// fromOtherDoor is set while the command is one of another system's door. Only those have guards.
 	fromOtherDoor bool
 
-	// undo reverses the changes to records and collections that the current
+	// replyChanges is the changes to answers, in order, and room how much more they may add.
+	replyChanges []replyChange
+	room         replyRoom
+	// problemRoom is how much of the room is left for the problems of the current import.
+	problemRoom int64
+
+	// undo reverses the changes to records, collections and replies that the current
 	// command has made. Commands change the rest only when they cannot fail.
 	undo []func()
 
@@ -82,6 +90,7 @@ func newTxn(v *View, db pebble.Reader, index uint64) *txn {
 		db: db, meta: proto.CloneOf(v.meta), stored: v.catalog, queued: map[string]*pb.Departure{},
 		cells: map[string]*cell{}, tallies: map[string]*pb.Tally{}, answers: map[string][]byte{},
 		consumers: map[string]*pb.Consumer{}, claimed: map[string][][]byte{}, expiredParents: map[uint64]bool{},
+		room: newReplyRoom(nil), problemRoom: math.MaxInt64,
 	}
 	t.meta.Applied, t.judge = index, judge{catalog: v.catalog, load: t.record, parentExpired: t.removedParentExpired}
 	return t

@@ -42,6 +42,8 @@ type Config struct {
 	MaxClockOffset time.Duration
 	// Feed is the retention that this member applies while it leads.
 	Feed fsm.Retention
+	// ReplyBytes bounds the replies that are kept for retries, while this member leads.
+	ReplyBytes uint64
 	// TrailingLog is how much of the log, in bytes, is kept behind a snapshot,
 	// and how much is written between two.
 	TrailingLog uint64
@@ -66,6 +68,7 @@ func Defaults() Config {
 		ElectionTimeout: 300 * time.Millisecond,
 		MaxClockOffset:  500 * time.Millisecond,
 		Feed:            fsm.Retention{Age: 24 * time.Hour, Bytes: 256 << 20, Hold: 1 << 30},
+		ReplyBytes:      256 << 20,
 		TrailingLog:     32 << 20,
 		InstallTimeout:  time.Minute,
 		Logger:          slog.New(slog.DiscardHandler),
@@ -103,6 +106,8 @@ func (c Config) validate() error {
 		return errors.New("--feed-size must be between 1KiB and 1EiB")
 	case c.Feed.Hold > 1<<60:
 		return errors.New("--feed-hold must be at most 1EiB")
+	case c.ReplyBytes < 1<<20 || c.ReplyBytes > 1<<60:
+		return errors.New("--reply-size must be between 1MiB and 1EiB")
 	case c.TrailingLog < 16<<10 || c.TrailingLog > 16<<30:
 		return errors.New("--trailing-log must be between 16KiB and 16GiB")
 	case c.Cluster.AdvertisePeer != "":

@@ -22,8 +22,12 @@ const contendFor = 10 * time.Second
 type Evaluation struct {
 	// ID is what the client's retries have in common, if anything. For limit.ReceiptWindow,
 	// whichever attempt applies first gives its reply to all, and they change nothing more.
-	ID    []byte
-	Needs []access.Need
+	ID []byte
+	// Slot, if set, is shared by requests of one client that follow each other, in the order of their
+	// Sequence. Only the reply of the latest is kept, and an earlier one is refused as fault.RequestIDExpired.
+	Slot     []byte
+	Sequence int64
+	Needs    []access.Need
 	// Keys are those to take turns at. They need not be those of records.
 	Keys []*pb.Name
 	// Closed says that Plan makes only gets, and that its command assumes all that
@@ -43,8 +47,11 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 	}
 	defer n.gates.evaluations.leave()
 	if e.ID != nil {
-		id := sha256.Sum256(e.ID)
-		e.ID = id[:16]
+		if e.Slot == nil {
+			e.Slot = e.ID
+		}
+		id, slot := sha256.Sum256(e.ID), sha256.Sum256(e.Slot)
+		e.ID, e.Slot = id[:16], slot[:fsm.SlotBytes]
 	}
 	done, contended, err := n.turns.take(ctx, e.Keys)
 	defer done()
@@ -68,7 +75,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		if p.answered || p.command == nil && e.ID == nil {
 			return p.reply, nil
 		}
-		reply, refused, err := n.commit(ctx, e, p)
+		reply, refused, err := n.commit(ctx, p)
 		switch {
 		case !refused:
 			return reply, err
@@ -93,13 +100,15 @@ func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []b
 	if _, err := n.readStale(func(r *fsm.Reader) error { return p.make(ctx, n, e, r) }); err != nil || p.command == nil {
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.
 	}
-	reply, refused, err := n.commit(ctx, e, p)
+	reply, refused, err := n.commit(ctx, p)
 	return reply, !refused, err
 }
 
 type plan struct {
 	command *pb.Command
 	reply   []byte
+	// receipt is nil without an ID, and lacks its reply.
+	receipt *pb.Receipt
 	// answered is set if the reply is that of a receipt.
 	answered bool
 }
@@ -110,7 +119,10 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *fsm.Reader) (
 		return err
 	}
 	if e.ID != nil {
-		if p.reply, err = r.Receipt(storedToken(ctx), e.ID); p.reply != nil || err != nil {
+		if p.receipt = (&pb.Receipt{Id: e.ID}); r.Format() >= 2 {
+			p.receipt.Slot, p.receipt.Sequence = e.Slot, e.Sequence
+		}
+		if p.reply, err = r.Receipt(storedToken(ctx), p.receipt); p.reply != nil || err != nil {
 			p.answered = true
 			return err
 		}
@@ -120,13 +132,13 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *fsm.Reader) (
 }
 
 // commit reports whether the command was refused for what it is, or for the state that it met.
-func (n *Node) commit(ctx context.Context, e Evaluation, p plan) (reply []byte, refused bool, err error) {
+func (n *Node) commit(ctx context.Context, p plan) (reply []byte, refused bool, err error) {
 	command := p.command
 	if command == nil {
 		command = &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{}}}
 	}
-	if e.ID != nil {
-		command.Receipt = &pb.Receipt{Id: e.ID, Reply: p.reply}
+	if p.receipt != nil {
+		command.Receipt, p.receipt.Reply = p.receipt, p.reply
 	} else {
 		// So that this member can follow the lead without applying it twice.
 		command.RequestId = &pb.RequestId{Id: []byte(rand.Text()[:20]), IssuedAt: int64(n.Now()), ClockEpoch: new(n.ClockEpoch())}

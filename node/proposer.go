@@ -115,6 +115,10 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 	if err := p.term.checkSpace(ctx, command); err != nil {
 		return nil, err
 	}
+	// Until the term has opened, the room for replies may not count the last leader's entries.
+	if p.term.wait(ctx, p.term.opened) != nil {
+		return nil, errWithdrawn
+	}
 	next := newProposal(command, ordinary)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -246,6 +250,9 @@ func (p *proposer) proposeNext() {
 	format := t.node.machine.Format()
 	if wall, ahead := t.node.clock.Ahead(); ahead > 0 && format >= 2 {
 		entry.Wall = int64(wall)
+	}
+	if format >= 2 {
+		entry.ReplyRoom = t.node.replyRoom()
 	}
 	data, err := fsm.EncodeEntry(entry, format, t.node.config.Version)
 	if err != nil {

@@ -29,7 +29,8 @@ func (n *Node) Do(ctx context.Context, command *pb.Command) (*pb.Result, error) 
 	return result, err
 }
 
-// vet refuses a command that is malformed, not allowed, or beyond the cluster's format, and names its token in it.
+// vet refuses a command that is malformed, not allowed, beyond the cluster's format or,
+// at format 1, short of room for its reply. It names the caller's token in the command.
 func (n *Node) vet(ctx context.Context, command *pb.Command) error {
 	if err := fsm.Validate(command); err != nil {
 		return err
@@ -43,7 +44,10 @@ func (n *Node) vet(ctx context.Context, command *pb.Command) error {
 	if command.RequestId != nil && n.machine.Format() < 2 {
 		command.RequestId.ClockEpoch = nil
 	}
-	return n.awaitFormatFor(ctx, command)
+	if err := n.awaitFormatFor(ctx, command); err != nil {
+		return err
+	}
+	return n.checkReplyRoom(command)
 }
 
 // storedToken is the id of the caller's token; empty for the root token, or without security.
@@ -73,12 +77,17 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 		err = fault.Decode(result.Failure)
 	}
 	switch {
-	case uncertain && (fault.Is(err, fault.RequestIDExpired) || fault.Is(err, fault.Unauthenticated)):
+	case uncertain && isUnstoredRefusal(err):
 		return result, errUnknown
 	case changesNothing(command) && fault.Is(err, fault.OutcomeUnknown):
 		return result, errNotLeading
 	}
 	return result, err
+}
+
+// isUnstoredRefusal reports whether apply gives an error without storing it, so that an earlier attempt may have applied, or may yet.
+func isUnstoredRefusal(err error) bool {
+	return fault.Is(err, fault.RequestIDExpired) || fault.Is(err, fault.Unauthenticated) || fault.Is(err, fault.Overloaded)
 }
 
 func changesNothing(command *pb.Command) bool {

@@ -67,7 +67,7 @@ func (x Import_Conflict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Import_Conflict.Descriptor instead.
 func (Import_Conflict) EnumDescriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{19, 0}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{20, 0}
 }
 
 // Entry is the payload of a log entry: commands that were waiting together.
@@ -83,7 +83,9 @@ type Entry struct {
 	// entry names this in its error, so every later format keeps this field.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// The leader's wall clock, if the cluster's clock has been left ahead of it; otherwise 0.
-	Wall          int64 `protobuf:"varint,6,opt,name=wall,proto3" json:"wall,omitempty"`
+	Wall int64 `protobuf:"varint,6,opt,name=wall,proto3" json:"wall,omitempty"`
+	// If absent, there is no bound.
+	ReplyRoom     *ReplyRoom `protobuf:"bytes,7,opt,name=reply_room,json=replyRoom,proto3" json:"reply_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -160,6 +162,74 @@ func (x *Entry) GetWall() int64 {
 	return 0
 }
 
+func (x *Entry) GetReplyRoom() *ReplyRoom {
+	if x != nil {
+		return x.ReplyRoom
+	}
+	return nil
+}
+
+// ReplyRoom is how many bytes an entry may add to what is kept for retries, for each class of reply.
+type ReplyRoom struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Essential     uint64                 `protobuf:"varint,1,opt,name=essential,proto3" json:"essential,omitempty"`
+	Small         uint64                 `protobuf:"varint,2,opt,name=small,proto3" json:"small,omitempty"`
+	Large         uint64                 `protobuf:"varint,3,opt,name=large,proto3" json:"large,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReplyRoom) Reset() {
+	*x = ReplyRoom{}
+	mi := &file_internal_pb_log_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReplyRoom) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReplyRoom) ProtoMessage() {}
+
+func (x *ReplyRoom) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_log_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReplyRoom.ProtoReflect.Descriptor instead.
+func (*ReplyRoom) Descriptor() ([]byte, []int) {
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *ReplyRoom) GetEssential() uint64 {
+	if x != nil {
+		return x.Essential
+	}
+	return 0
+}
+
+func (x *ReplyRoom) GetSmall() uint64 {
+	if x != nil {
+		return x.Small
+	}
+	return 0
+}
+
+func (x *ReplyRoom) GetLarge() uint64 {
+	if x != nil {
+		return x.Large
+	}
+	return 0
+}
+
 type Command struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId *RequestId             `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -201,7 +271,7 @@ type Command struct {
 
 func (x *Command) Reset() {
 	*x = Command{}
-	mi := &file_internal_pb_log_proto_msgTypes[1]
+	mi := &file_internal_pb_log_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -213,7 +283,7 @@ func (x *Command) String() string {
 func (*Command) ProtoMessage() {}
 
 func (x *Command) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[1]
+	mi := &file_internal_pb_log_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -226,7 +296,7 @@ func (x *Command) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Command.ProtoReflect.Descriptor instead.
 func (*Command) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{1}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Command) GetRequestId() *RequestId {
@@ -619,16 +689,20 @@ func (*Command_ReleaseImages) isCommand_Kind() {}
 // Receipt is the id of a request that came through a front door, and the door's
 // reply. It is kept if its command applies, and then answers any other with that id.
 type Receipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Reply         []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Reply []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	// Format 2 keeps a receipt under its slot, and needs the id only to find one of format 1.
+	// A slot holds the receipt with the highest sequence, and refuses a command with a lower one.
+	Slot          []byte `protobuf:"bytes,3,opt,name=slot,proto3" json:"slot,omitempty"`
+	Sequence      int64  `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Receipt) Reset() {
 	*x = Receipt{}
-	mi := &file_internal_pb_log_proto_msgTypes[2]
+	mi := &file_internal_pb_log_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +714,7 @@ func (x *Receipt) String() string {
 func (*Receipt) ProtoMessage() {}
 
 func (x *Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[2]
+	mi := &file_internal_pb_log_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +727,7 @@ func (x *Receipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Receipt.ProtoReflect.Descriptor instead.
 func (*Receipt) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{2}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Receipt) GetId() []byte {
@@ -670,6 +744,20 @@ func (x *Receipt) GetReply() []byte {
 	return nil
 }
 
+func (x *Receipt) GetSlot() []byte {
+	if x != nil {
+		return x.Slot
+	}
+	return nil
+}
+
+func (x *Receipt) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
 // Guard names the version of a schema that a command was made for; 0 for none.
 type Guard struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -681,7 +769,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_internal_pb_log_proto_msgTypes[3]
+	mi := &file_internal_pb_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -693,7 +781,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[3]
+	mi := &file_internal_pb_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -706,7 +794,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{3}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Guard) GetCollection() string {
@@ -744,7 +832,7 @@ type Define struct {
 
 func (x *Define) Reset() {
 	*x = Define{}
-	mi := &file_internal_pb_log_proto_msgTypes[4]
+	mi := &file_internal_pb_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -756,7 +844,7 @@ func (x *Define) String() string {
 func (*Define) ProtoMessage() {}
 
 func (x *Define) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[4]
+	mi := &file_internal_pb_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -769,7 +857,7 @@ func (x *Define) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Define.ProtoReflect.Descriptor instead.
 func (*Define) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{4}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Define) GetCollection() string {
@@ -847,7 +935,7 @@ type RequestId struct {
 
 func (x *RequestId) Reset() {
 	*x = RequestId{}
-	mi := &file_internal_pb_log_proto_msgTypes[5]
+	mi := &file_internal_pb_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +947,7 @@ func (x *RequestId) String() string {
 func (*RequestId) ProtoMessage() {}
 
 func (x *RequestId) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[5]
+	mi := &file_internal_pb_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +960,7 @@ func (x *RequestId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestId.ProtoReflect.Descriptor instead.
 func (*RequestId) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{5}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RequestId) GetId() []byte {
@@ -906,7 +994,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_internal_pb_log_proto_msgTypes[6]
+	mi := &file_internal_pb_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1006,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[6]
+	mi := &file_internal_pb_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1019,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{6}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Write) GetOperations() []*Operation {
@@ -972,7 +1060,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_internal_pb_log_proto_msgTypes[7]
+	mi := &file_internal_pb_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -984,7 +1072,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[7]
+	mi := &file_internal_pb_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -997,7 +1085,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{7}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Operation) GetCollection() string {
@@ -1210,7 +1298,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_internal_pb_log_proto_msgTypes[8]
+	mi := &file_internal_pb_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1222,7 +1310,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[8]
+	mi := &file_internal_pb_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1235,7 +1323,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{8}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Condition) GetAbsent() bool {
@@ -1287,7 +1375,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_internal_pb_log_proto_msgTypes[9]
+	mi := &file_internal_pb_log_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1387,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[9]
+	mi := &file_internal_pb_log_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1400,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{9}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Expiry) GetKind() isExpiry_Kind {
@@ -1384,7 +1472,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_internal_pb_log_proto_msgTypes[10]
+	mi := &file_internal_pb_log_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1484,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[10]
+	mi := &file_internal_pb_log_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1497,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{10}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Put) GetBody() []byte {
@@ -1442,7 +1530,7 @@ type Touch struct {
 
 func (x *Touch) Reset() {
 	*x = Touch{}
-	mi := &file_internal_pb_log_proto_msgTypes[11]
+	mi := &file_internal_pb_log_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1454,7 +1542,7 @@ func (x *Touch) String() string {
 func (*Touch) ProtoMessage() {}
 
 func (x *Touch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[11]
+	mi := &file_internal_pb_log_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1467,7 +1555,7 @@ func (x *Touch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Touch.ProtoReflect.Descriptor instead.
 func (*Touch) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{11}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Touch) GetExtendOnly() bool {
@@ -1487,7 +1575,7 @@ type Patch struct {
 
 func (x *Patch) Reset() {
 	*x = Patch{}
-	mi := &file_internal_pb_log_proto_msgTypes[12]
+	mi := &file_internal_pb_log_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1499,7 +1587,7 @@ func (x *Patch) String() string {
 func (*Patch) ProtoMessage() {}
 
 func (x *Patch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[12]
+	mi := &file_internal_pb_log_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1512,7 +1600,7 @@ func (x *Patch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Patch.ProtoReflect.Descriptor instead.
 func (*Patch) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{12}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Patch) GetMerge() []byte {
@@ -1533,7 +1621,7 @@ type Increment struct {
 
 func (x *Increment) Reset() {
 	*x = Increment{}
-	mi := &file_internal_pb_log_proto_msgTypes[13]
+	mi := &file_internal_pb_log_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1545,7 +1633,7 @@ func (x *Increment) String() string {
 func (*Increment) ProtoMessage() {}
 
 func (x *Increment) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[13]
+	mi := &file_internal_pb_log_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1558,7 +1646,7 @@ func (x *Increment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Increment.ProtoReflect.Descriptor instead.
 func (*Increment) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{13}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Increment) GetField() string {
@@ -1591,7 +1679,7 @@ type Delete struct {
 
 func (x *Delete) Reset() {
 	*x = Delete{}
-	mi := &file_internal_pb_log_proto_msgTypes[14]
+	mi := &file_internal_pb_log_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1603,7 +1691,7 @@ func (x *Delete) String() string {
 func (*Delete) ProtoMessage() {}
 
 func (x *Delete) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[14]
+	mi := &file_internal_pb_log_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1616,7 +1704,7 @@ func (x *Delete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delete.ProtoReflect.Descriptor instead.
 func (*Delete) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{14}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Delete) GetMissingOk() bool {
@@ -1634,7 +1722,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_internal_pb_log_proto_msgTypes[15]
+	mi := &file_internal_pb_log_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1646,7 +1734,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[15]
+	mi := &file_internal_pb_log_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1659,7 +1747,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{15}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{16}
 }
 
 type Hold struct {
@@ -1671,7 +1759,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_internal_pb_log_proto_msgTypes[16]
+	mi := &file_internal_pb_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +1771,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[16]
+	mi := &file_internal_pb_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +1784,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{16}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Hold) GetRelease() bool {
@@ -1718,7 +1806,7 @@ type Acknowledge struct {
 
 func (x *Acknowledge) Reset() {
 	*x = Acknowledge{}
-	mi := &file_internal_pb_log_proto_msgTypes[17]
+	mi := &file_internal_pb_log_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1730,7 +1818,7 @@ func (x *Acknowledge) String() string {
 func (*Acknowledge) ProtoMessage() {}
 
 func (x *Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[17]
+	mi := &file_internal_pb_log_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1743,7 +1831,7 @@ func (x *Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledge.ProtoReflect.Descriptor instead.
 func (*Acknowledge) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{17}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Acknowledge) GetConsumer() string {
@@ -1783,7 +1871,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_internal_pb_log_proto_msgTypes[18]
+	mi := &file_internal_pb_log_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1795,7 +1883,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[18]
+	mi := &file_internal_pb_log_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1808,7 +1896,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{18}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Origin) GetCreatedAt() int64 {
@@ -1857,7 +1945,7 @@ type Import struct {
 
 func (x *Import) Reset() {
 	*x = Import{}
-	mi := &file_internal_pb_log_proto_msgTypes[19]
+	mi := &file_internal_pb_log_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1869,7 +1957,7 @@ func (x *Import) String() string {
 func (*Import) ProtoMessage() {}
 
 func (x *Import) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[19]
+	mi := &file_internal_pb_log_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1882,7 +1970,7 @@ func (x *Import) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Import.ProtoReflect.Descriptor instead.
 func (*Import) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{19}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Import) GetRows() []*Operation {
@@ -1912,7 +2000,7 @@ type DeleteMatching struct {
 
 func (x *DeleteMatching) Reset() {
 	*x = DeleteMatching{}
-	mi := &file_internal_pb_log_proto_msgTypes[20]
+	mi := &file_internal_pb_log_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1924,7 +2012,7 @@ func (x *DeleteMatching) String() string {
 func (*DeleteMatching) ProtoMessage() {}
 
 func (x *DeleteMatching) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[20]
+	mi := &file_internal_pb_log_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1937,7 +2025,7 @@ func (x *DeleteMatching) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatching.ProtoReflect.Descriptor instead.
 func (*DeleteMatching) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{20}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *DeleteMatching) GetCollection() string {
@@ -1971,7 +2059,7 @@ type CreateIndex struct {
 
 func (x *CreateIndex) Reset() {
 	*x = CreateIndex{}
-	mi := &file_internal_pb_log_proto_msgTypes[21]
+	mi := &file_internal_pb_log_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1983,7 +2071,7 @@ func (x *CreateIndex) String() string {
 func (*CreateIndex) ProtoMessage() {}
 
 func (x *CreateIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[21]
+	mi := &file_internal_pb_log_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1996,7 +2084,7 @@ func (x *CreateIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIndex.ProtoReflect.Descriptor instead.
 func (*CreateIndex) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{21}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CreateIndex) GetCollection() string {
@@ -2023,7 +2111,7 @@ type DropIndex struct {
 
 func (x *DropIndex) Reset() {
 	*x = DropIndex{}
-	mi := &file_internal_pb_log_proto_msgTypes[22]
+	mi := &file_internal_pb_log_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2035,7 +2123,7 @@ func (x *DropIndex) String() string {
 func (*DropIndex) ProtoMessage() {}
 
 func (x *DropIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[22]
+	mi := &file_internal_pb_log_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2048,7 +2136,7 @@ func (x *DropIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropIndex.ProtoReflect.Descriptor instead.
 func (*DropIndex) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{22}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DropIndex) GetCollection() string {
@@ -2081,7 +2169,7 @@ type ChangeConsumer struct {
 
 func (x *ChangeConsumer) Reset() {
 	*x = ChangeConsumer{}
-	mi := &file_internal_pb_log_proto_msgTypes[23]
+	mi := &file_internal_pb_log_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2093,7 +2181,7 @@ func (x *ChangeConsumer) String() string {
 func (*ChangeConsumer) ProtoMessage() {}
 
 func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[23]
+	mi := &file_internal_pb_log_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2106,7 +2194,7 @@ func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{23}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ChangeConsumer) GetCollection() string {
@@ -2198,7 +2286,7 @@ type SetCollection struct {
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_internal_pb_log_proto_msgTypes[24]
+	mi := &file_internal_pb_log_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2210,7 +2298,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[24]
+	mi := &file_internal_pb_log_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2223,7 +2311,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{24}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *SetCollection) GetName() string {
@@ -2283,7 +2371,7 @@ type ChangePolicy struct {
 
 func (x *ChangePolicy) Reset() {
 	*x = ChangePolicy{}
-	mi := &file_internal_pb_log_proto_msgTypes[25]
+	mi := &file_internal_pb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2383,7 @@ func (x *ChangePolicy) String() string {
 func (*ChangePolicy) ProtoMessage() {}
 
 func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[25]
+	mi := &file_internal_pb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2396,7 @@ func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
 func (*ChangePolicy) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{25}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ChangePolicy) GetCollection() string {
@@ -2390,7 +2478,7 @@ type Rescue struct {
 
 func (x *Rescue) Reset() {
 	*x = Rescue{}
-	mi := &file_internal_pb_log_proto_msgTypes[26]
+	mi := &file_internal_pb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2402,7 +2490,7 @@ func (x *Rescue) String() string {
 func (*Rescue) ProtoMessage() {}
 
 func (x *Rescue) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[26]
+	mi := &file_internal_pb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2415,7 +2503,7 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
 func (*Rescue) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{26}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Rescue) GetCollection() string {
@@ -2455,7 +2543,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_internal_pb_log_proto_msgTypes[27]
+	mi := &file_internal_pb_log_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2467,7 +2555,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[27]
+	mi := &file_internal_pb_log_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2480,7 +2568,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{27}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DropCollection) GetName() string {
@@ -2499,7 +2587,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_internal_pb_log_proto_msgTypes[28]
+	mi := &file_internal_pb_log_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2511,7 +2599,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[28]
+	mi := &file_internal_pb_log_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2524,7 +2612,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{28}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
 // Sweep removes each record that is still at the revision named, and due.
@@ -2537,7 +2625,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_internal_pb_log_proto_msgTypes[29]
+	mi := &file_internal_pb_log_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2549,7 +2637,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[29]
+	mi := &file_internal_pb_log_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2562,7 +2650,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{29}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -2585,7 +2673,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_internal_pb_log_proto_msgTypes[30]
+	mi := &file_internal_pb_log_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2685,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[30]
+	mi := &file_internal_pb_log_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2698,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{30}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -2646,7 +2734,7 @@ type ReleaseImages struct {
 
 func (x *ReleaseImages) Reset() {
 	*x = ReleaseImages{}
-	mi := &file_internal_pb_log_proto_msgTypes[31]
+	mi := &file_internal_pb_log_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2658,7 +2746,7 @@ func (x *ReleaseImages) String() string {
 func (*ReleaseImages) ProtoMessage() {}
 
 func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[31]
+	mi := &file_internal_pb_log_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2671,7 +2759,7 @@ func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseImages.ProtoReflect.Descriptor instead.
 func (*ReleaseImages) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{31}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ReleaseImages) GetCollection() string {
@@ -2698,7 +2786,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_internal_pb_log_proto_msgTypes[32]
+	mi := &file_internal_pb_log_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2710,7 +2798,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[32]
+	mi := &file_internal_pb_log_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2723,7 +2811,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{32}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -2742,7 +2830,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_internal_pb_log_proto_msgTypes[33]
+	mi := &file_internal_pb_log_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2754,7 +2842,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[33]
+	mi := &file_internal_pb_log_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2767,7 +2855,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{33}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{34}
 }
 
 // RaiseFormat raises the cluster's format. It must be alone in its entry, which
@@ -2781,7 +2869,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_internal_pb_log_proto_msgTypes[34]
+	mi := &file_internal_pb_log_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2793,7 +2881,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[34]
+	mi := &file_internal_pb_log_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2806,7 +2894,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{34}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *RaiseFormat) GetTo() uint32 {
@@ -2829,7 +2917,7 @@ type ChangeConsumer_Claim struct {
 
 func (x *ChangeConsumer_Claim) Reset() {
 	*x = ChangeConsumer_Claim{}
-	mi := &file_internal_pb_log_proto_msgTypes[35]
+	mi := &file_internal_pb_log_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2841,7 +2929,7 @@ func (x *ChangeConsumer_Claim) String() string {
 func (*ChangeConsumer_Claim) ProtoMessage() {}
 
 func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[35]
+	mi := &file_internal_pb_log_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2854,7 +2942,7 @@ func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer_Claim.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer_Claim) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{23, 0}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *ChangeConsumer_Claim) GetHolder() []byte {
@@ -2902,7 +2990,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_internal_pb_log_proto_msgTypes[36]
+	mi := &file_internal_pb_log_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2914,7 +3002,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[36]
+	mi := &file_internal_pb_log_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2927,7 +3015,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{29, 0}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -2958,7 +3046,7 @@ type Sweep_Batch struct {
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_internal_pb_log_proto_msgTypes[37]
+	mi := &file_internal_pb_log_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2970,7 +3058,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_log_proto_msgTypes[37]
+	mi := &file_internal_pb_log_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2983,7 +3071,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_internal_pb_log_proto_rawDescGZIP(), []int{29, 1}
+	return file_internal_pb_log_proto_rawDescGZIP(), []int{30, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -3018,7 +3106,7 @@ var File_internal_pb_log_proto protoreflect.FileDescriptor
 
 const file_internal_pb_log_proto_rawDesc = "" +
 	"\n" +
-	"\x15internal/pb/log.proto\x12\x0elapse.internal\x1a\x18internal/pb/format.proto\x1a\x17internal/pb/state.proto\"\xc1\x01\n" +
+	"\x15internal/pb/log.proto\x12\x0elapse.internal\x1a\x18internal/pb/format.proto\x1a\x17internal/pb/state.proto\"\x81\x02\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12\x1f\n" +
@@ -3026,7 +3114,13 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"clockEpoch\x123\n" +
 	"\bcommands\x18\x04 \x03(\v2\x17.lapse.internal.CommandR\bcommands\x12\x1e\n" +
 	"\aversion\x18\x05 \x01(\tB\x04\xc8\xdd(\x02R\aversion\x12\x18\n" +
-	"\x04wall\x18\x06 \x01(\x03B\x04\xc8\xdd(\x02R\x04wall\"\x89\f\n" +
+	"\x04wall\x18\x06 \x01(\x03B\x04\xc8\xdd(\x02R\x04wall\x12>\n" +
+	"\n" +
+	"reply_room\x18\a \x01(\v2\x19.lapse.internal.ReplyRoomB\x04\xc8\xdd(\x02R\treplyRoom\"U\n" +
+	"\tReplyRoom\x12\x1c\n" +
+	"\tessential\x18\x01 \x01(\x04R\tessential\x12\x14\n" +
+	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
+	"\x05large\x18\x03 \x01(\x04R\x05large\"\x89\f\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -3059,10 +3153,12 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x121\n" +
 	"\areceipt\x18\x16 \x01(\v2\x17.lapse.internal.ReceiptR\areceipt\x12-\n" +
 	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guardsB\x06\n" +
-	"\x04kind\"/\n" +
+	"\x04kind\"k\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
-	"\x05reply\x18\x02 \x01(\fR\x05reply\"N\n" +
+	"\x05reply\x18\x02 \x01(\fR\x05reply\x12\x18\n" +
+	"\x04slot\x18\x03 \x01(\fB\x04\xc8\xdd(\x02R\x04slot\x12 \n" +
+	"\bsequence\x18\x04 \x01(\x03B\x04\xc8\xdd(\x02R\bsequence\"N\n" +
 	"\x05Guard\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -3277,116 +3373,118 @@ func file_internal_pb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_pb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_internal_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_internal_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_internal_pb_log_proto_goTypes = []any{
 	(Import_Conflict)(0),         // 0: lapse.internal.Import.Conflict
 	(*Entry)(nil),                // 1: lapse.internal.Entry
-	(*Command)(nil),              // 2: lapse.internal.Command
-	(*Receipt)(nil),              // 3: lapse.internal.Receipt
-	(*Guard)(nil),                // 4: lapse.internal.Guard
-	(*Define)(nil),               // 5: lapse.internal.Define
-	(*RequestId)(nil),            // 6: lapse.internal.RequestId
-	(*Write)(nil),                // 7: lapse.internal.Write
-	(*Operation)(nil),            // 8: lapse.internal.Operation
-	(*Condition)(nil),            // 9: lapse.internal.Condition
-	(*Expiry)(nil),               // 10: lapse.internal.Expiry
-	(*Put)(nil),                  // 11: lapse.internal.Put
-	(*Touch)(nil),                // 12: lapse.internal.Touch
-	(*Patch)(nil),                // 13: lapse.internal.Patch
-	(*Increment)(nil),            // 14: lapse.internal.Increment
-	(*Delete)(nil),               // 15: lapse.internal.Delete
-	(*Check)(nil),                // 16: lapse.internal.Check
-	(*Hold)(nil),                 // 17: lapse.internal.Hold
-	(*Acknowledge)(nil),          // 18: lapse.internal.Acknowledge
-	(*Origin)(nil),               // 19: lapse.internal.Origin
-	(*Import)(nil),               // 20: lapse.internal.Import
-	(*DeleteMatching)(nil),       // 21: lapse.internal.DeleteMatching
-	(*CreateIndex)(nil),          // 22: lapse.internal.CreateIndex
-	(*DropIndex)(nil),            // 23: lapse.internal.DropIndex
-	(*ChangeConsumer)(nil),       // 24: lapse.internal.ChangeConsumer
-	(*SetCollection)(nil),        // 25: lapse.internal.SetCollection
-	(*ChangePolicy)(nil),         // 26: lapse.internal.ChangePolicy
-	(*Rescue)(nil),               // 27: lapse.internal.Rescue
-	(*DropCollection)(nil),       // 28: lapse.internal.DropCollection
-	(*Tick)(nil),                 // 29: lapse.internal.Tick
-	(*Sweep)(nil),                // 30: lapse.internal.Sweep
-	(*TrimFeed)(nil),             // 31: lapse.internal.TrimFeed
-	(*ReleaseImages)(nil),        // 32: lapse.internal.ReleaseImages
-	(*ResetClock)(nil),           // 33: lapse.internal.ResetClock
-	(*Pin)(nil),                  // 34: lapse.internal.Pin
-	(*RaiseFormat)(nil),          // 35: lapse.internal.RaiseFormat
-	(*ChangeConsumer_Claim)(nil), // 36: lapse.internal.ChangeConsumer.Claim
-	(*Sweep_Candidate)(nil),      // 37: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),          // 38: lapse.internal.Sweep.Batch
-	(*Standing)(nil),             // 39: lapse.internal.Standing
-	(*Token)(nil),                // 40: lapse.internal.Token
-	(*IndexDefinition)(nil),      // 41: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 42: lapse.internal.Rule
-	(Feed)(0),                    // 43: lapse.internal.Feed
-	(*Schema)(nil),               // 44: lapse.internal.Schema
-	(ImageReader)(0),             // 45: lapse.internal.ImageReader
-	(*Images)(nil),               // 46: lapse.internal.Images
-	(*Name)(nil),                 // 47: lapse.internal.Name
+	(*ReplyRoom)(nil),            // 2: lapse.internal.ReplyRoom
+	(*Command)(nil),              // 3: lapse.internal.Command
+	(*Receipt)(nil),              // 4: lapse.internal.Receipt
+	(*Guard)(nil),                // 5: lapse.internal.Guard
+	(*Define)(nil),               // 6: lapse.internal.Define
+	(*RequestId)(nil),            // 7: lapse.internal.RequestId
+	(*Write)(nil),                // 8: lapse.internal.Write
+	(*Operation)(nil),            // 9: lapse.internal.Operation
+	(*Condition)(nil),            // 10: lapse.internal.Condition
+	(*Expiry)(nil),               // 11: lapse.internal.Expiry
+	(*Put)(nil),                  // 12: lapse.internal.Put
+	(*Touch)(nil),                // 13: lapse.internal.Touch
+	(*Patch)(nil),                // 14: lapse.internal.Patch
+	(*Increment)(nil),            // 15: lapse.internal.Increment
+	(*Delete)(nil),               // 16: lapse.internal.Delete
+	(*Check)(nil),                // 17: lapse.internal.Check
+	(*Hold)(nil),                 // 18: lapse.internal.Hold
+	(*Acknowledge)(nil),          // 19: lapse.internal.Acknowledge
+	(*Origin)(nil),               // 20: lapse.internal.Origin
+	(*Import)(nil),               // 21: lapse.internal.Import
+	(*DeleteMatching)(nil),       // 22: lapse.internal.DeleteMatching
+	(*CreateIndex)(nil),          // 23: lapse.internal.CreateIndex
+	(*DropIndex)(nil),            // 24: lapse.internal.DropIndex
+	(*ChangeConsumer)(nil),       // 25: lapse.internal.ChangeConsumer
+	(*SetCollection)(nil),        // 26: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),         // 27: lapse.internal.ChangePolicy
+	(*Rescue)(nil),               // 28: lapse.internal.Rescue
+	(*DropCollection)(nil),       // 29: lapse.internal.DropCollection
+	(*Tick)(nil),                 // 30: lapse.internal.Tick
+	(*Sweep)(nil),                // 31: lapse.internal.Sweep
+	(*TrimFeed)(nil),             // 32: lapse.internal.TrimFeed
+	(*ReleaseImages)(nil),        // 33: lapse.internal.ReleaseImages
+	(*ResetClock)(nil),           // 34: lapse.internal.ResetClock
+	(*Pin)(nil),                  // 35: lapse.internal.Pin
+	(*RaiseFormat)(nil),          // 36: lapse.internal.RaiseFormat
+	(*ChangeConsumer_Claim)(nil), // 37: lapse.internal.ChangeConsumer.Claim
+	(*Sweep_Candidate)(nil),      // 38: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),          // 39: lapse.internal.Sweep.Batch
+	(*Standing)(nil),             // 40: lapse.internal.Standing
+	(*Token)(nil),                // 41: lapse.internal.Token
+	(*IndexDefinition)(nil),      // 42: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 43: lapse.internal.Rule
+	(Feed)(0),                    // 44: lapse.internal.Feed
+	(*Schema)(nil),               // 45: lapse.internal.Schema
+	(ImageReader)(0),             // 46: lapse.internal.ImageReader
+	(*Images)(nil),               // 47: lapse.internal.Images
+	(*Name)(nil),                 // 48: lapse.internal.Name
 }
 var file_internal_pb_log_proto_depIdxs = []int32{
-	2,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
-	6,  // 1: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
-	7,  // 2: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	25, // 3: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	28, // 4: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	29, // 5: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	30, // 6: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	31, // 7: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	33, // 8: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	34, // 9: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	26, // 10: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
-	27, // 11: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
-	22, // 12: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
-	23, // 13: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
-	21, // 14: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
-	20, // 15: lapse.internal.Command.import:type_name -> lapse.internal.Import
-	39, // 16: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
-	24, // 17: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
-	40, // 18: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
-	5,  // 19: lapse.internal.Command.define:type_name -> lapse.internal.Define
-	35, // 20: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
-	32, // 21: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
-	3,  // 22: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
-	4,  // 23: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	41, // 24: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	42, // 25: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	43, // 26: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	44, // 27: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	45, // 28: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	46, // 29: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	8,  // 30: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	9,  // 31: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	10, // 32: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	11, // 33: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	11, // 34: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	12, // 35: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	13, // 36: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	14, // 37: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	15, // 38: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	16, // 39: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	17, // 40: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	18, // 41: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	47, // 42: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	19, // 43: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	8,  // 44: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 45: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	41, // 46: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	36, // 47: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	43, // 48: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	46, // 49: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	42, // 50: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	38, // 51: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	37, // 52: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	53, // [53:53] is the sub-list for method output_type
-	53, // [53:53] is the sub-list for method input_type
-	53, // [53:53] is the sub-list for extension type_name
-	53, // [53:53] is the sub-list for extension extendee
-	0,  // [0:53] is the sub-list for field type_name
+	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
+	2,  // 1: lapse.internal.Entry.reply_room:type_name -> lapse.internal.ReplyRoom
+	7,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
+	8,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
+	26, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	29, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	30, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	31, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	32, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	34, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	35, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	27, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	28, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	23, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
+	24, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
+	22, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
+	21, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
+	40, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
+	25, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
+	41, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
+	6,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
+	36, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
+	33, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
+	4,  // 23: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
+	5,  // 24: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	42, // 25: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	43, // 26: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	44, // 27: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	45, // 28: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	46, // 29: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	47, // 30: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	9,  // 31: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	10, // 32: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	11, // 33: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	12, // 34: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	12, // 35: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	13, // 36: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	14, // 37: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	15, // 38: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	16, // 39: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	17, // 40: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	18, // 41: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	19, // 42: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	48, // 43: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	20, // 44: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	9,  // 45: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 46: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	42, // 47: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	37, // 48: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	44, // 49: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	47, // 50: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	43, // 51: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	39, // 52: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	38, // 53: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_log_proto_init() }
@@ -3396,7 +3494,7 @@ func file_internal_pb_log_proto_init() {
 	}
 	file_internal_pb_format_proto_init()
 	file_internal_pb_state_proto_init()
-	file_internal_pb_log_proto_msgTypes[1].OneofWrappers = []any{
+	file_internal_pb_log_proto_msgTypes[2].OneofWrappers = []any{
 		(*Command_Write)(nil),
 		(*Command_SetCollection)(nil),
 		(*Command_DropCollection)(nil),
@@ -3421,9 +3519,9 @@ func file_internal_pb_log_proto_init() {
 		(*Command_RenewChangeStream)(nil),
 		(*Command_ReleaseImages)(nil),
 	}
-	file_internal_pb_log_proto_msgTypes[4].OneofWrappers = []any{}
 	file_internal_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
-	file_internal_pb_log_proto_msgTypes[7].OneofWrappers = []any{
+	file_internal_pb_log_proto_msgTypes[6].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[8].OneofWrappers = []any{
 		(*Operation_Put)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Touch)(nil),
@@ -3434,21 +3532,21 @@ func file_internal_pb_log_proto_init() {
 		(*Operation_Hold)(nil),
 		(*Operation_Acknowledge)(nil),
 	}
-	file_internal_pb_log_proto_msgTypes[8].OneofWrappers = []any{}
-	file_internal_pb_log_proto_msgTypes[9].OneofWrappers = []any{
+	file_internal_pb_log_proto_msgTypes[9].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[10].OneofWrappers = []any{
 		(*Expiry_Ttl)(nil),
 		(*Expiry_At)(nil),
 		(*Expiry_Keep)(nil),
 	}
-	file_internal_pb_log_proto_msgTypes[13].OneofWrappers = []any{}
-	file_internal_pb_log_proto_msgTypes[18].OneofWrappers = []any{}
-	file_internal_pb_log_proto_msgTypes[23].OneofWrappers = []any{
+	file_internal_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[19].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[24].OneofWrappers = []any{
 		(*ChangeConsumer_Claim_)(nil),
 		(*ChangeConsumer_Seek)(nil),
 		(*ChangeConsumer_Remove)(nil),
 	}
-	file_internal_pb_log_proto_msgTypes[24].OneofWrappers = []any{}
-	file_internal_pb_log_proto_msgTypes[25].OneofWrappers = []any{
+	file_internal_pb_log_proto_msgTypes[25].OneofWrappers = []any{}
+	file_internal_pb_log_proto_msgTypes[26].OneofWrappers = []any{
 		(*ChangePolicy_Set)(nil),
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
@@ -3459,7 +3557,7 @@ func file_internal_pb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_log_proto_rawDesc), len(file_internal_pb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   38,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -567,7 +567,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{30, 0}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{33, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -606,9 +606,11 @@ type Meta struct {
 	Lowering     *Lowering `protobuf:"bytes,21,opt,name=lowering,proto3" json:"lowering,omitempty"`
 	LoweredTotal int64     `protobuf:"varint,22,opt,name=lowered_total,json=loweredTotal,proto3" json:"lowered_total,omitempty"`
 	// Every request whose answer has been evicted was issued in one of these. Earliest first.
-	Evicted       []*Interval `protobuf:"bytes,23,rep,name=evicted,proto3" json:"evicted,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Evicted []*Interval `protobuf:"bytes,23,rep,name=evicted,proto3" json:"evicted,omitempty"`
+	// The last period that may have receipts of format 1.
+	PlainReceiptsUntil int64 `protobuf:"varint,24,opt,name=plain_receipts_until,json=plainReceiptsUntil,proto3" json:"plain_receipts_until,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -779,6 +781,13 @@ func (x *Meta) GetEvicted() []*Interval {
 		return x.Evicted
 	}
 	return nil
+}
+
+func (x *Meta) GetPlainReceiptsUntil() int64 {
+	if x != nil {
+		return x.PlainReceiptsUntil
+	}
+	return 0
 }
 
 // Lowering is one reset of the cluster's clock.
@@ -3181,8 +3190,12 @@ func (x *Body) GetDocument() bool {
 type Answer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Tells a retry from another request that reuses the id.
-	Fingerprint   uint32  `protobuf:"fixed32,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
-	Result        *Result `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	Fingerprint uint32  `protobuf:"fixed32,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	Result      *Result `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	// The result's records are packed, as fsm/answer_packing.go describes.
+	Packed bool `protobuf:"varint,3,opt,name=packed,proto3" json:"packed,omitempty"`
+	// The bodies that those records lack.
+	Bodies        []*Answer_Body `protobuf:"bytes,4,rep,name=bodies,proto3" json:"bodies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3231,6 +3244,189 @@ func (x *Answer) GetResult() *Result {
 	return nil
 }
 
+func (x *Answer) GetPacked() bool {
+	if x != nil {
+		return x.Packed
+	}
+	return false
+}
+
+func (x *Answer) GetBodies() []*Answer_Body {
+	if x != nil {
+		return x.Bodies
+	}
+	return nil
+}
+
+// StoredReceipt is a Receipt as format 2 keeps it. It has the reply, or a delta that gives it.
+type StoredReceipt struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Sequence      int64                  `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Reply         []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	Delta         *Delta                 `protobuf:"bytes,3,opt,name=delta,proto3" json:"delta,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredReceipt) Reset() {
+	*x = StoredReceipt{}
+	mi := &file_internal_pb_state_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredReceipt) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredReceipt) ProtoMessage() {}
+
+func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredReceipt.ProtoReflect.Descriptor instead.
+func (*StoredReceipt) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{29}
+}
+
+func (x *StoredReceipt) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *StoredReceipt) GetReply() []byte {
+	if x != nil {
+		return x.Reply
+	}
+	return nil
+}
+
+func (x *StoredReceipt) GetDelta() *Delta {
+	if x != nil {
+		return x.Delta
+	}
+	return nil
+}
+
+// Delta is a reply as its difference from an earlier one of the same period.
+type Delta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The hash of a record's name, and the number of one of its bases.
+	Base          []byte `protobuf:"bytes,1,opt,name=base,proto3" json:"base,omitempty"`
+	Edits         []byte `protobuf:"bytes,2,opt,name=edits,proto3" json:"edits,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delta) Reset() {
+	*x = Delta{}
+	mi := &file_internal_pb_state_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delta) ProtoMessage() {}
+
+func (x *Delta) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delta.ProtoReflect.Descriptor instead.
+func (*Delta) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *Delta) GetBase() []byte {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
+func (x *Delta) GetEdits() []byte {
+	if x != nil {
+		return x.Edits
+	}
+	return nil
+}
+
+// LatestBase says which base the next reply about a record is stored against.
+type LatestBase struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
+	// The size of the edits that have been stored against it.
+	DeltaBytes    uint64 `protobuf:"varint,2,opt,name=delta_bytes,json=deltaBytes,proto3" json:"delta_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LatestBase) Reset() {
+	*x = LatestBase{}
+	mi := &file_internal_pb_state_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LatestBase) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LatestBase) ProtoMessage() {}
+
+func (x *LatestBase) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
+func (*LatestBase) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *LatestBase) GetNumber() uint32 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *LatestBase) GetDeltaBytes() uint64 {
+	if x != nil {
+		return x.DeltaBytes
+	}
+	return 0
+}
+
 // Result is the outcome of a command.
 type Result struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -3259,7 +3455,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_internal_pb_state_proto_msgTypes[29]
+	mi := &file_internal_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3271,7 +3467,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[29]
+	mi := &file_internal_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3284,7 +3480,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -3383,7 +3579,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_internal_pb_state_proto_msgTypes[30]
+	mi := &file_internal_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3395,7 +3591,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[30]
+	mi := &file_internal_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3408,7 +3604,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -3437,7 +3633,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_internal_pb_state_proto_msgTypes[31]
+	mi := &file_internal_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3449,7 +3645,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[31]
+	mi := &file_internal_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3462,7 +3658,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -3502,7 +3698,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_internal_pb_state_proto_msgTypes[32]
+	mi := &file_internal_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3514,7 +3710,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[32]
+	mi := &file_internal_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3527,7 +3723,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -3577,7 +3773,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_internal_pb_state_proto_msgTypes[33]
+	mi := &file_internal_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3589,7 +3785,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[33]
+	mi := &file_internal_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3602,7 +3798,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -3626,11 +3822,64 @@ func (x *Failure) GetOperation() uint32 {
 	return 0
 }
 
+type Answer_Body struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A position in the result's records.
+	Record        uint32 `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
+	Delta         *Delta `protobuf:"bytes,2,opt,name=delta,proto3" json:"delta,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Answer_Body) Reset() {
+	*x = Answer_Body{}
+	mi := &file_internal_pb_state_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Answer_Body) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Answer_Body) ProtoMessage() {}
+
+func (x *Answer_Body) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Answer_Body.ProtoReflect.Descriptor instead.
+func (*Answer_Body) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{28, 0}
+}
+
+func (x *Answer_Body) GetRecord() uint32 {
+	if x != nil {
+		return x.Record
+	}
+	return 0
+}
+
+func (x *Answer_Body) GetDelta() *Delta {
+	if x != nil {
+		return x.Delta
+	}
+	return nil
+}
+
 var File_internal_pb_state_proto protoreflect.FileDescriptor
 
 const file_internal_pb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x17internal/pb/state.proto\x12\x0elapse.internal\x1a\x18internal/pb/format.proto\"\xda\x05\n" +
+	"\x17internal/pb/state.proto\x12\x0elapse.internal\x1a\x18internal/pb/format.proto\"\x92\x06\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1a\n" +
@@ -3654,7 +3903,8 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x04gaps\x18\x14 \x03(\v2\x13.lapse.internal.GapR\x04gaps\x12:\n" +
 	"\blowering\x18\x15 \x01(\v2\x18.lapse.internal.LoweringB\x04\xc8\xdd(\x02R\blowering\x12)\n" +
 	"\rlowered_total\x18\x16 \x01(\x03B\x04\xc8\xdd(\x02R\floweredTotal\x128\n" +
-	"\aevicted\x18\x17 \x03(\v2\x18.lapse.internal.IntervalB\x04\xc8\xdd(\x02R\aevicted\"F\n" +
+	"\aevicted\x18\x17 \x03(\v2\x18.lapse.internal.IntervalB\x04\xc8\xdd(\x02R\aevicted\x126\n" +
+	"\x14plain_receipts_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\x12plainReceiptsUntil\"F\n" +
 	"\bLowering\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\x03R\x02by\x12\x1a\n" +
@@ -3900,10 +4150,27 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x04diff\x18\x04 \x01(\fB\x04\xc8\xdd(\x02R\x04diff\"8\n" +
 	"\x04Body\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\fR\x05bytes\x12\x1a\n" +
-	"\bdocument\x18\x02 \x01(\bR\bdocument\"Z\n" +
+	"\bdocument\x18\x02 \x01(\bR\bdocument\"\x80\x02\n" +
 	"\x06Answer\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\aR\vfingerprint\x12.\n" +
-	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\"\xf8\x03\n" +
+	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\x12\x1c\n" +
+	"\x06packed\x18\x03 \x01(\bB\x04\xc8\xdd(\x02R\x06packed\x129\n" +
+	"\x06bodies\x18\x04 \x03(\v2\x1b.lapse.internal.Answer.BodyB\x04\xc8\xdd(\x02R\x06bodies\x1aK\n" +
+	"\x04Body\x12\x16\n" +
+	"\x06record\x18\x01 \x01(\rR\x06record\x12+\n" +
+	"\x05delta\x18\x02 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\"n\n" +
+	"\rStoredReceipt\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x14\n" +
+	"\x05reply\x18\x02 \x01(\fR\x05reply\x12+\n" +
+	"\x05delta\x18\x03 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\"1\n" +
+	"\x05Delta\x12\x12\n" +
+	"\x04base\x18\x01 \x01(\fR\x04base\x12\x14\n" +
+	"\x05edits\x18\x02 \x01(\fR\x05edits\"E\n" +
+	"\n" +
+	"LatestBase\x12\x16\n" +
+	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1f\n" +
+	"\vdelta_bytes\x18\x02 \x01(\x04R\n" +
+	"deltaBytes\"\xf8\x03\n" +
 	"\x06Result\x121\n" +
 	"\afailure\x18\x01 \x01(\v2\x17.lapse.internal.FailureR\afailure\x120\n" +
 	"\arecords\x18\x02 \x03(\v2\x16.lapse.internal.RecordR\arecords\x12\x1a\n" +
@@ -3998,7 +4265,7 @@ func file_internal_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_internal_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 35)
+var file_internal_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
 var file_internal_pb_state_proto_goTypes = []any{
 	(Feed)(0),               // 0: lapse.internal.Feed
 	(ImageReader)(0),        // 1: lapse.internal.ImageReader
@@ -4039,12 +4306,16 @@ var file_internal_pb_state_proto_goTypes = []any{
 	(*Change)(nil),          // 36: lapse.internal.Change
 	(*Body)(nil),            // 37: lapse.internal.Body
 	(*Answer)(nil),          // 38: lapse.internal.Answer
-	(*Result)(nil),          // 39: lapse.internal.Result
-	(*Imported)(nil),        // 40: lapse.internal.Imported
-	(*Deleted)(nil),         // 41: lapse.internal.Deleted
-	(*Rescued)(nil),         // 42: lapse.internal.Rescued
-	(*Failure)(nil),         // 43: lapse.internal.Failure
-	nil,                     // 44: lapse.internal.Imported.ProblemsEntry
+	(*StoredReceipt)(nil),   // 39: lapse.internal.StoredReceipt
+	(*Delta)(nil),           // 40: lapse.internal.Delta
+	(*LatestBase)(nil),      // 41: lapse.internal.LatestBase
+	(*Result)(nil),          // 42: lapse.internal.Result
+	(*Imported)(nil),        // 43: lapse.internal.Imported
+	(*Deleted)(nil),         // 44: lapse.internal.Deleted
+	(*Rescued)(nil),         // 45: lapse.internal.Rescued
+	(*Failure)(nil),         // 46: lapse.internal.Failure
+	(*Answer_Body)(nil),     // 47: lapse.internal.Answer.Body
+	nil,                     // 48: lapse.internal.Imported.ProblemsEntry
 }
 var file_internal_pb_state_proto_depIdxs = []int32{
 	26, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
@@ -4081,20 +4352,23 @@ var file_internal_pb_state_proto_depIdxs = []int32{
 	36, // 31: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
 	37, // 32: lapse.internal.Change.old:type_name -> lapse.internal.Body
 	37, // 33: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	39, // 34: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	43, // 35: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	30, // 36: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	20, // 37: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	42, // 38: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	40, // 39: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	41, // 40: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	9,  // 41: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	44, // 42: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	42, // 34: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	47, // 35: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
+	40, // 36: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
+	46, // 37: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	30, // 38: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	20, // 39: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	45, // 40: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	43, // 41: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	44, // 42: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	9,  // 43: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	48, // 44: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	40, // 45: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_state_proto_init() }
@@ -4104,15 +4378,15 @@ func file_internal_pb_state_proto_init() {
 	}
 	file_internal_pb_format_proto_init()
 	file_internal_pb_state_proto_msgTypes[23].OneofWrappers = []any{}
-	file_internal_pb_state_proto_msgTypes[29].OneofWrappers = []any{}
-	file_internal_pb_state_proto_msgTypes[33].OneofWrappers = []any{}
+	file_internal_pb_state_proto_msgTypes[32].OneofWrappers = []any{}
+	file_internal_pb_state_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_state_proto_rawDesc), len(file_internal_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   35,
+			NumMessages:   39,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

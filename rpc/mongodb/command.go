@@ -81,6 +81,9 @@ type call struct {
 	maxTime time.Duration
 	// session is the id of its lsid, and attempt what its retries have in common. Either may be nil.
 	session, attempt []byte
+	// slot is attempt without the txnNumber.
+	slot      []byte
+	txnNumber int64
 }
 
 func (c *connection) execute(request *wire.Request, size int) bson.Raw {
@@ -142,6 +145,7 @@ func (c *call) begin() (command, error) {
 			return command, code.InvalidOptions.Errorf("a txnNumber is a long, and needs an lsid")
 		}
 		c.attempt = slices.Concat([]byte("mongodb"), c.session, number.Value, []byte(c.name+" "+c.db), subject.Value)
+		c.slot, c.txnNumber = slices.Concat([]byte("mongodb"), c.session, []byte(c.name+" "+c.db), subject.Value), number.Int64()
 	}
 	return command, cmp.Or(checkReadConcern(c.object("readConcern")), c.checkWriteConcern(c.object("writeConcern")), c.err)
 }

@@ -53,6 +53,7 @@ const (
 	InvalidPipelineOperator                  Code = 168
 	QueryPlanKilled                          Code = 175
 	InvalidIndexSpecificationOption          Code = 197
+	TransactionTooOld                        Code = 225
 	InvalidResumeToken                       Code = 260
 	ExceededTimeLimit                        Code = 262
 	IndexBuildAborted                        Code = 276
@@ -85,7 +86,7 @@ var names = map[Code]string{
 	CursorInUse: "CursorInUse", ExceededMemoryLimit: "ExceededMemoryLimit", InvalidPipelineOperator: "InvalidPipelineOperator",
 	QueryPlanKilled: "QueryPlanKilled", InvalidIndexSpecificationOption: "InvalidIndexSpecificationOption",
 	InvalidResumeToken: "InvalidResumeToken", ExceededTimeLimit: "ExceededTimeLimit", IndexBuildAborted: "IndexBuildAborted",
-	ChangeStreamFatalError:  "ChangeStreamFatalError",
+	ChangeStreamFatalError: "ChangeStreamFatalError", TransactionTooOld: "TransactionTooOld",
 	ChangeStreamHistoryLost: "ChangeStreamHistoryLost", QueryExceededMemoryLimitNoDiskUseAllowed: "QueryExceededMemoryLimitNoDiskUseAllowed",
 	MechanismUnavailable: "MechanismUnavailable", NotWritablePrimary: "NotWritablePrimary", BSONObjectTooLarge: "BSONObjectTooLarge",
 	DuplicateKey: "DuplicateKey", InterruptedAtShutdown: "InterruptedAtShutdown", InterruptedDueToReplStateChange: "InterruptedDueToReplStateChange",

@@ -1,0 +1,201 @@
+package fsm
+
+import (
+	"math"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// Stored replies are bounded in bytes, and none may be evicted inside its window. So a
+// command whose reply does not fit is refused, as overloaded. That refusal is not stored,
+// and speaks only for its own attempt, as that of a full queue does. An outcome that could
+// not be stored is never given, so a delayed attempt cannot contradict it.
+//
+// The bytes stored cannot be part of the replicated state, because answers hold the text of
+// errors, which releases word differently. Each member counts its own (see replyUsage), and the
+// leader writes into each entry how much more it may store. Within an entry, every replica
+// charges each text at the most that it can take, and so refuses the same commands.
+
+// replyClass says how much of the bound a reply may use.
+type replyClass int
+
+const (
+	// An essential reply is a small one of a command that deletes records or administers the cluster. It may use all of the bound.
+	essentialReply replyClass = iota
+	// A small reply may use all but a sixteenth, so that an operator can still stop whoever has filled the rest.
+	smallReply
+	// Large replies together may use half.
+	largeReply
+)
+
+// A reply is small if it takes no more than smallReplyBytes, and smallOperationBytes for each operation of its command.
+const smallReplyBytes, smallOperationBytes = 128, 64
+
+var (
+	errRepliesFull = fault.New(fault.Overloaded,
+		"the replies that are kept for retries have filled --reply-size, so this attempt was not applied; "+
+			"room returns as they lapse, so slow down and try again, or raise --reply-size on every member")
+	errLargeRepliesFull = fault.New(fault.Overloaded,
+		"the large replies that are kept for retries have filled their half of --reply-size, so this attempt was not applied; "+
+			"have the write return less, try again once they have lapsed, or raise --reply-size on every member")
+)
+
+// ReplyUsage is the bytes of the keys and values that are stored for retries.
+type ReplyUsage struct {
+	// Large is the part of Total that is in large replies and their bases.
+	Total, Large uint64
+	// Format1 is the part of Total that was stored at format 1.
+	Format1 uint64
+}
+
+// Room returns how much more may be stored under a bound. What format 1 has stored holds back only large
+// replies. Its small ones take several times the space, and a busy cluster would be refused writes by an upgrade.
+func (u ReplyUsage) Room(bound uint64) *pb.ReplyRoom {
+	left := func(most, used uint64) uint64 { return most - min(most, used) }
+	used := u.Total - u.Format1
+	return &pb.ReplyRoom{Essential: left(bound, used), Small: left(bound-bound/16, used), Large: left(bound/2, u.Large)}
+}
+
+// replyRoom is what an entry has left, by class.
+type replyRoom [largeReply + 1]int64
+
+// newReplyRoom has no bound for nil.
+func newReplyRoom(room *pb.ReplyRoom) replyRoom {
+	const unbounded = math.MaxInt64 / 2
+	if room == nil {
+		return replyRoom{unbounded, unbounded, unbounded}
+	}
+	return replyRoom{int64(min(room.Essential, unbounded)), int64(min(room.Small, unbounded)), int64(min(room.Large, unbounded))}
+}
+
+// check returns the refusal of a reply that adds so many bytes, if it does not fit.
+func (r *replyRoom) check(class replyClass, bytes int) error {
+	switch {
+	case bytes <= 0:
+		return nil
+	case int64(bytes) > r[min(class, smallReply)]:
+		return errRepliesFull
+	case int64(bytes) > r[class]:
+		return errLargeRepliesFull
+	}
+	return nil
+}
+
+func (r *replyRoom) take(class replyClass, bytes int) {
+	for c := range max(class, smallReply) + 1 {
+		r[c] -= int64(bytes)
+	}
+}
+
+// classOf is the class of a command's reply of a given size.
+func classOf(command *pb.Command, size int) replyClass {
+	operations := command.GetWrite().GetOperations()
+	if size > smallReplyBytes+smallOperationBytes*len(operations) {
+		return largeReply
+	}
+	return classIfSmall(command)
+}
+
+func classIfSmall(command *pb.Command) replyClass {
+	operations := command.GetWrite().GetOperations()
+	if command.GetImport() != nil || command.GetWrite() != nil && len(operations) == 0 {
+		return smallReply
+	}
+	for _, op := range operations {
+		if op.GetDelete() == nil {
+			return smallReply
+		}
+	}
+	return essentialReply
+}
+
+// worstReply returns the most that the reply of a command other than a write can take, without
+// the problems of an import's rows. Those commands cannot be undone, so their room is checked first.
+func (t *txn) worstReply(command *pb.Command) (replyClass, int) {
+	const overhead = 256 // The key, and the numbers of a result.
+	policy := 0
+	if change := command.GetChangePolicy(); change != nil {
+		policy = proto.Size(PolicyOf(t.catalog.byName[change.Collection])) + proto.Size(change)
+	}
+	size := overhead + textCharge + limit.Key + policy + len(command.GetImport().GetRows()) + len(command.Receipt.GetReply())
+	if policy > limit.Key {
+		return largeReply, size
+	}
+	return classIfSmall(command), size
+}
+
+// replyChange is one change to the key spaces of replies.
+type replyChange struct {
+	key []byte
+	// Either is nil if there is no value.
+	old, value []byte
+}
+
+func pairSize(key, value []byte) int {
+	if value == nil {
+		return 0
+	}
+	return len(key) + len(value)
+}
+
+// setReply replaces a value that the caller has read. It is undone with its command.
+func (t *txn) setReply(key, old, value []byte) {
+	earlier, changed := t.answers[string(key)]
+	t.answers[string(key)], t.replyChanges = value, append(t.replyChanges, replyChange{key, old, value})
+	t.undo = append(t.undo, func() {
+		t.replyChanges = t.replyChanges[:len(t.replyChanges)-1]
+		if t.answers[string(key)] = earlier; !changed {
+			delete(t.answers, string(key))
+		}
+	})
+}
+
+// replyGrowth returns by how much the changes from the first on have grown the stored replies.
+func (t *txn) replyGrowth(first int) (bytes int) {
+	for _, change := range t.replyChanges[first:] {
+		bytes += pairSize(change.key, change.value) - pairSize(change.key, change.old)
+	}
+	return bytes
+}
+
+// replyCost is what storing a reply takes of an entry's room.
+type replyCost struct {
+	class replyClass
+	bytes int
+}
+
+// executeAndStore executes a command and has store keep its reply, or does neither if there is no room for that.
+func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (replyCost, error)) (*pb.Result, error) {
+	isWrite := command.GetWrite() != nil
+	if !isWrite {
+		class, size := t.worstReply(command)
+		if err := t.room.check(class, size); err != nil {
+			return &pb.Result{Failure: fault.Encode(err)}, nil
+		}
+		t.problemRoom = min(t.room[smallReply], t.room[largeReply]) - int64(size)
+		defer func() { t.problemRoom = math.MaxInt64 }()
+	}
+	before := t.savepoint()
+	result, err := t.execute(command)
+	if err != nil || result.Failure.GetCode() == uint32(fault.Overloaded) {
+		return result, err
+	}
+	if result.Failure != nil {
+		before = t.savepoint() // The command has been undone already.
+	}
+	cost, err := store(result)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.room.check(cost.class, cost.bytes); err != nil && isWrite {
+		t.rollback(before)
+		return &pb.Result{Failure: fault.Encode(err)}, nil
+	}
+	// What a replaced receipt frees is not counted, since it may have been of another class.
+	t.room.take(cost.class, max(cost.bytes, 0))
+	return result, nil
+}

@@ -1,0 +1,188 @@
+package fsm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+	"pgregory.net/rapid"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// storedRequest is a command whose reply has been stored, and until when a retry must get that.
+type storedRequest struct {
+	command *pb.Command
+	want    *pb.Result
+	until   ttl.Time
+}
+
+func drawRequest(t *rapid.T, s *script, v *View, at ttl.Time, number int) *pb.Command {
+	text := func() string {
+		return fmt.Sprintf("%d<%s:%d>", number, rapid.SampledFrom([]string{"x", "y"}).Draw(t, "letter"), rapid.SampledFrom([]int{1, 600, 3000}).Draw(t, "size"))
+	}
+	l := s.parse("batch")
+	for range rapid.IntRange(1, 3).Draw(t, "operations") {
+		words := rapid.SampledFrom([]string{
+			`put c/K value={"t":"T"}`, `put c/K value={"t":"T"} ttl=1m`, `put c/K parent=c/a value={}`, "add c/K value=T", `patch c/K value={"p":"T"}`,
+			"incr c/K", "incr c/K", "take c/K missing-ok", "del c/K", "touch c/K ttl=1h", "hold c/K", "release c/K",
+		}).Draw(t, "operation")
+		l.inner = append(l.inner, s.parse(strings.NewReplacer("K", rapid.SampledFrom([]string{"a", "b"}).Draw(t, "key"), "T", text()).Replace(words)))
+	}
+	switch rapid.IntRange(0, 2).Draw(t, "door") {
+	case 0:
+		l.args["id"] = fmt.Sprint(number)
+	case 1:
+		l.args["session"] = rapid.SampledFrom([]string{"a", "b"}).Draw(t, "session")
+		fallthrough
+	default:
+		l.args["receipt"], l.args["reply"] = fmt.Sprint(number), expandRuns(text())
+	}
+	command, err := l.command(v, at)
+	check(t, err)
+	return command
+}
+
+func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		s, at, number := &script{replica: newestReplica(t)}, origin, 0
+		// The twin is given only the commands that had room, and no bound.
+		twin, bound := newestReplica(t), rapid.SampledFrom([]uint64{600, 4000, 12_000, 1 << 20}).Draw(t, "bound")
+		var stored []storedRequest
+		apply := func(commands ...*pb.Command) []*pb.Result {
+			entry := s.entry(at, commands...)
+			entry.ReplyRoom = s.replyUsage().Room(bound)
+			results, err := s.try(entry)
+			check(t, err)
+			admitted := twin.entry(at)
+			for i, result := range results {
+				if result.Index, result.Clock = 0, 0; result.Failure.GetCode() != uint32(fault.Overloaded) {
+					admitted.Commands = append(admitted.Commands, commands[i])
+				}
+			}
+			_, err = twin.try(admitted)
+			check(t, err)
+			return results
+		}
+		for range 12 {
+			at += rapid.SampledFrom([]ttl.Time{0, 1, 20_000, 100_000, 290_000}).Draw(t, "wait")
+			commands := make([]*pb.Command, rapid.IntRange(1, 4).Draw(t, "commands"))
+			for i := range commands {
+				number++
+				s.read(func(v *View) { commands[i] = drawRequest(t, s, v, at, number) })
+			}
+			for i, result := range apply(commands...) {
+				switch receipt := commands[i].Receipt; {
+				case result.Failure.GetCode() == uint32(fault.Overloaded):
+				case receipt == nil:
+					stored = append(stored, storedRequest{commands[i], result, at + ttl.Time(retryWindow)})
+				case result.Failure == nil:
+					for j := range stored {
+						if string(stored[j].command.Receipt.GetSlot()) == string(receipt.Slot) {
+							stored[j].want = &pb.Result{Failure: fault.Encode(errSuperseded)}
+						}
+					}
+					stored = append(stored, storedRequest{commands[i], &pb.Result{EarlierReply: receipt.Reply}, at + ttl.Time(limit.ReceiptWindow.Milliseconds())})
+				}
+			}
+			if usage := s.replyUsage(); usage.Total > bound {
+				t.Fatalf("%d bytes are stored, and the bound is %d", usage.Total, bound)
+			}
+			var retries []*pb.Command
+			var wanted []*pb.Result
+			for _, request := range stored {
+				if at <= request.until {
+					retries, wanted = append(retries, request.command), append(wanted, request.want)
+				}
+			}
+			for i, result := range apply(retries...) {
+				if !proto.Equal(result, wanted[i]) {
+					t.Fatalf("a retry of %v got\n%v\nand not\n%v", retries[i], result, wanted[i])
+				}
+			}
+		}
+		same(t, "a refusal for lack of room has left nothing behind", s.hash(), twin.hash())
+	})
+}
+
+// The rates are those of docs/benchmarks.md. A reply is kept for up to its window and one step of eviction.
+func TestTheDefaultBoundHoldsSmallWritesAtThePublishedRates(t *testing.T) {
+	const bound, token = 256 << 20, "0123456789abcdef"
+	const answers, receipts = limit.RetryWindow * 5 / 4, limit.ReceiptWindow * 3 / 2
+	for name, load := range map[string]struct {
+		perSecond, batch int
+		kept             time.Duration
+	}{"puts": {9902, 1, answers}, "batches": {37_448, 100, answers}, "PutItem": {2917, 1, receipts}} {
+		r := newestReplica(t)
+		r.apply(origin, &pb.Command{Kind: &pb.Command_CreateToken{CreateToken: &pb.Token{Id: token, Role: pb.Role_ROLE_WRITE}}})
+		check(t, r.Reseed(Reseed{Now: origin.Std()})) // Revisions are then at their longest.
+		r.log = append(r.log, nil)
+		r.apply(origin, &pb.Command{Kind: &pb.Command_ResumeToken{}})
+		const commands = 10
+		for i := range commands {
+			command, id := writeOf(), fmt.Appendf(nil, "%016d", i)
+			for j := range load.batch {
+				op := putOp(fmt.Sprintf("a-key-of-some-length-%d-%d", i, j), nil, origin+3_600_000)
+				command.GetWrite().Operations = append(command.GetWrite().Operations, op)
+			}
+			if command.Token = token; load.kept == answers {
+				command.RequestId = &pb.RequestId{Id: id, IssuedAt: int64(origin)}
+			} else {
+				command.Receipt = &pb.Receipt{Id: id, Slot: id[len(id)-SlotBytes:], Reply: []byte("{}")}
+			}
+			r.apply(origin+5, command)
+		}
+		each := float64(r.replyUsage().Total) / float64(commands*load.batch)
+		need := each * float64(load.perSecond) * load.kept.Seconds()
+		t.Logf("%s: %.0f bytes a write, %.0f MiB in all", name, each, need/(1<<20))
+		same(t, name+" fit beside all the large replies that are allowed", need <= float64(ReplyUsage{Total: bound / 2}.Room(bound).Small), true)
+	}
+}
+
+func TestEvictedRepliesAreGarbage(t *testing.T) {
+	r := newestReplica(t)
+	command := writeOf()
+	command.Receipt = &pb.Receipt{Id: []byte("12345678"), Slot: []byte("12345678"), Reply: randomBytes(1, 2*leastGarbageBytes)}
+	r.apply(origin, command)
+	check(t, r.Sync())
+	r.apply(origin + 3_600_000)
+	check(t, r.Sync())
+	check(t, r.Reclaim(t.Context(), 2))
+	size, err := r.store.db.EstimateDiskUsage(everything().start, everything().end)
+	check(t, err)
+	same(t, "the disk is given back", size < leastGarbageBytes, true)
+}
+
+func TestTheAuditFindsAReplyWithoutItsBase(t *testing.T) {
+	for first, words := range map[byte]string{answerBaseSpace: "take c/k id=1", receiptBaseSpace: "del c/k receipt=1 reply=<x:1000>"} {
+		s := &script{replica: newestReplica(t)}
+		s.run(s.parse("put c/k value=<x:1000>"))
+		s.run(s.parse(words))
+		s.hash()
+		check(t, s.store.db.DeleteRange(space(first).start, space(first).end, pebble.NoSync))
+		s.restart()
+		same(t, "the problems", strings.Contains(fmt.Sprint(s.audit().Problems), "has lost the base"), true)
+	}
+}
+
+// Replicas of two releases must refuse the same commands, and may word an error differently.
+func TestTheChargeForAnAnswerDoesNotDependOnItsWording(t *testing.T) {
+	newestReplica(t).read(func(v *View) {
+		var costs []replyCost
+		for _, text := range []string{"short", strings.Repeat("é", longestText)} {
+			txn, command := v.At(origin).trialTxn(), writeOf(putOp("k", nil, ttl.Never))
+			command.RequestId = &pb.RequestId{Id: []byte("12345678"), IssuedAt: int64(origin)}
+			cost, err := txn.storePacked(answerKeyOf(command), command, &pb.Answer{Result: refusal(fault.Invalid, "%s", text)})
+			check(t, err)
+			same(t, "the charge covers what is stored", cost.bytes >= txn.replyGrowth(0), true)
+			costs = append(costs, cost)
+		}
+		same(t, "the charge", costs[0], costs[1])
+	})
+}
