@@ -52,6 +52,8 @@ type CollectionInfo struct {
 	Rebuilt, RebuildTotal uint64
 	// Bytes is the size of the keys and bodies stored, and FeedBytes that of the events.
 	Bytes, FeedBytes uint64
+	// MaxBytes is the maximum size, and UsedBytes what counts towards it. Both are 0 if there is none.
+	MaxBytes, UsedBytes uint64
 	// FeedAfterRevision is the revision after which the feed holds every event.
 	FeedAfterRevision uint64
 	// HashKey is set if it is a DynamoDB table, and RangeKey if that has one.
@@ -66,6 +68,7 @@ func newCollectionInfo(c *lapsev1.Collection) CollectionInfo {
 		Name: c.GetName(), DefaultTTL: c.GetDefaultTtl().AsDuration(), Records: c.GetRecords(), Backlog: c.GetBacklog(),
 		Bytes: c.GetBytes(), FeedBytes: c.GetFeedBytes(), FeedAfterRevision: c.GetFeedAfterRevision(),
 		MaxTTL: c.GetMaxTtl().AsDuration(), SweepRate: int(c.GetSweepRate()), Paused: c.GetPaused(), Invalid: c.GetInvalid(), Held: c.GetHeld(),
+		MaxBytes: c.GetMaxBytes(), UsedBytes: c.GetUsedBytes(),
 		Rebuilding: c.GetRebuild() != nil, Rebuilt: c.GetRebuild().GetDone(), RebuildTotal: c.GetRebuild().GetTotal(),
 		FeedKeysChosen: c.GetFeedKeysChosen(), OldImagesFor: newImageReaders(c.GetOldImagesFor()), NewImagesFor: newImageReaders(c.GetNewImagesFor()),
 	}
@@ -124,6 +127,13 @@ func SweepRate(perSecond int) Option {
 	}}
 }
 
+// MaxBytes has a later write fail with [ErrCollectionFull] if it would grow the collection
+// beyond so many bytes; 0 for no limit. A record counts with its key, its body, its index entries
+// and some overhead. A limit below the present size removes nothing.
+func MaxBytes(bytes uint64) Option {
+	return option("MaxBytes", aboutMaxBytes, func(s *settings) { s.maxBytes = &bytes })
+}
+
 // Feed sets what the feed records.
 func Feed(mode FeedMode) Option {
 	return Option{"Feed", aboutFeed, func(s *settings) error {
@@ -135,13 +145,13 @@ func Feed(mode FeedMode) Option {
 }
 
 // Configure changes the settings given, and creates the collection if need be.
-// It takes [DefaultTTL], [NoDefaultTTL], [MaxTTL], [NoMaxTTL], [SweepRate] and [Feed].
+// It takes [DefaultTTL], [NoDefaultTTL], [MaxTTL], [NoMaxTTL], [MaxBytes], [SweepRate] and [Feed].
 func (c *Collection) Configure(ctx context.Context, options ...Option) error {
-	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutSweepRate, aboutFeed)
+	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutMaxBytes, aboutSweepRate, aboutFeed)
 	if err != nil {
 		return err
 	}
-	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed, SweepRate: s.sweepRate}
+	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed, SweepRate: s.sweepRate, MaxBytes: s.maxBytes}
 	if s.maxTTL != nil {
 		req.MaxTtlChange = &lapsev1.SetCollectionRequest_MaxTtl{MaxTtl: s.maxTTL}
 	} else if s.has(aboutMaxTTL) {

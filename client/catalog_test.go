@@ -25,6 +25,21 @@ func TestLifeOfACollection(t *testing.T) {
 	equal(t, must(c.Put(ctx, "key", "value")).ExpiresAt, time.Time{})
 }
 
+func TestMaxBytesRefusesWhatWouldGrowTheCollection(t *testing.T) {
+	ctx, _, c := start(t)
+	check(c.Configure(ctx, client.MaxBytes(150)))
+	// An import keeps the rows that fit.
+	results, err := c.Import(ctx, []client.Row{{Key: "a", Value: "v"}, {Key: "b", Value: "v"}, {Key: "c", Value: "v"}})
+	is(t, err, client.ErrCollectionFull)
+	equal(t, len(results), 2)
+	is(t, errOf(c.Put(ctx, "c", "v")), client.ErrCollectionFull)
+	info := must(c.Info(ctx))
+	equal(t, []uint64{info.Records, info.MaxBytes, info.UsedBytes}, []uint64{2, 150, 132})
+
+	check(c.Configure(ctx, client.MaxBytes(0)))
+	must(c.Put(ctx, "c", "v"))
+}
+
 func TestMaxTTLRefusesWhatWouldLiveLonger(t *testing.T) {
 	ctx, _, c := start(t)
 	must(c.Put(ctx, "older", "v"))

@@ -35,6 +35,8 @@ var (
 	// ErrNoSpace means that a member's disk is nearly full, so new data is
 	// refused. It is an ErrUnavailable too.
 	ErrNoSpace = explain(ErrUnavailable, "no space")
+	// ErrCollectionFull means that a write or an index would take a collection above its [MaxBytes].
+	ErrCollectionFull = errors.New("the collection is full")
 	// ErrUnauthenticated means that the token is missing, wrong, expired or revoked.
 	ErrUnauthenticated = errors.New("unauthenticated")
 	// ErrForbidden means that the token does not allow the request.
@@ -100,6 +102,9 @@ var refusals = map[lapsev1.Reason]error{
 func refusal(err error, detail *lapsev1.ErrorDetail) error {
 	s := status.Convert(err)
 	kind := refusals[detail.GetReason()]
+	if detail.GetCollectionFull() {
+		kind = ErrCollectionFull
+	}
 	switch {
 	case kind == nil:
 		return nil

@@ -48,6 +48,7 @@ const (
 	aboutFeed
 	aboutMaxTTL
 	aboutSweepRate
+	aboutMaxBytes
 	aboutParent
 	aboutScope
 	aboutConflict
@@ -79,6 +80,7 @@ type settings struct {
 	causes             []lapsev1.Cause
 	defaultTTL, maxTTL *durationpb.Duration
 	sweepRate          *uint32
+	maxBytes           *uint64
 	parent             *lapsev1.RecordName
 	scope              lapsev1.Scope
 	feed               lapsev1.FeedMode

@@ -182,6 +182,9 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	default:
 		err = errEmptyCommand
 	}
+	if err == nil {
+		err = t.settleUsage()
+	}
 	if err == nil || fault.Is(err, fault.Internal) {
 		return result, err
 	}

@@ -25,7 +25,7 @@ const mostProblems = 20
 // Audit hashes the whole view, and checks its indexes, its links and its
 // tallies against its records.
 func (v *View) Audit(ctx context.Context) (*pb.AuditResponse, error) {
-	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}}
+	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
 	a.judge, a.orphans, a.unreleased, a.entries = v.judge(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}
 	hash := sha256.New()
 	var head []byte
@@ -73,6 +73,7 @@ type auditor struct {
 	orphans map[uint64][]byte
 	// unreleased is the last that has an inherited hold, and no held parent.
 	unreleased map[uint64][]byte
+	usages     map[uint64]usageCount
 	// bases says, by Pebble key, whether each base that a reply has named is stored.
 	bases map[string]bool
 	err   error
@@ -99,6 +100,7 @@ func (a *auditor) count(k, value []byte) {
 			a.problem(id, key, "the record is indexed under another policy than that in force")
 		}
 		a.expectEntries(id, key, r)
+		a.countUsage(id, key, r)
 		if r.Parent != nil {
 			a.links += a.weigh(indexChange{key: linkKey(id, key, r.Parent)})
 			a.checkParent(id, key, r)
@@ -154,6 +156,7 @@ func (a *auditor) checkTallies() error {
 		if key := a.unreleased[id]; key != nil && !waiting(tally.Holds) {
 			a.problem(id, key, "the record is held with a parent that is not, and no release is waiting")
 		}
+		a.checkUsage(id, tally.Usage)
 		delete(a.counted, id)
 	}
 	for _, id := range slices.Sorted(maps.Keys(a.counted)) {

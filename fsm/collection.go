@@ -38,6 +38,9 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 	if set.MaxTtl != nil {
 		collection.MaxTtl = *set.MaxTtl
 	}
+	if set.MaxBytes != nil {
+		collection.MaxBytes = *set.MaxBytes
+	}
 	if collection.MaxTtl > 0 && collection.DefaultTtl > collection.MaxTtl {
 		return invalid("%s would have a default TTL above its maximum TTL; change the two together", set.Name)
 	}
@@ -55,7 +58,11 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 	for _, images := range set.SchemaReaders {
 		t.addRequest(collection, images, 0)
 	}
-	t.ownCatalog().set(collection)
+	if t.ownCatalog().set(collection); set.MaxBytes != nil {
+		if err := t.followMaxBytes(collection, tally); err != nil {
+			return err
+		}
+	}
 	// Not left to commit, since a later command of the entry may drop the collection, or keep values again.
 	if t.hasFormat(2) {
 		return t.discardUnwantedImages(set.Name)

@@ -81,7 +81,7 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 	}
 	head := ttl.Head{Next: ttl.Position{Slot: q.Horizon}, Rate: int(c.SweepRate), Orphans: cascading(tally) && !c.Paused}
 	removals := q.Records
-	if c.Rebuilding || Building(c) || waiting(tally.Rescues) || waiting(tally.Holds) {
+	if c.Rebuilding || Building(c) || tally.Usage.GetMeasuring() || waiting(tally.Rescues) || waiting(tally.Holds) {
 		removals, head.Upkeep = removals/2, q.Records
 	}
 	switch {

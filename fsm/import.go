@@ -23,6 +23,9 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 		}
 		before := t.savepoint()
 		outcome, problem, err := t.importRow(op, rows.OnConflict)
+		if fault.Is(err, fault.CollectionFull) {
+			return t.endImportBefore(imported, before, err)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -33,6 +36,8 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 		}
 		if outcome != pb.Imported_OUTCOME_WRITTEN {
 			t.rollback(before)
+		} else if err := t.settleUsage(); err != nil {
+			return nil, err
 		}
 		if imported.Outcomes = append(imported.Outcomes, outcome); problem != "" {
 			imported.Problems[uint32(i)] = problem
@@ -65,7 +70,9 @@ func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.I
 	switch put := op.GetPut(); {
 	case err != nil:
 	case s.live == nil || onConflict == pb.Import_CONFLICT_REPLACE && !heldAsImported(s.live, op):
-		written, err = s.put(put)
+		if written, err = s.put(put); err == nil {
+			err = t.checkMaxBytes()
+		}
 	case hasBody(s.live, put):
 		return pb.Imported_OUTCOME_PRESENT, "", nil
 	default:
@@ -85,7 +92,7 @@ func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.I
 		return pb.Imported_OUTCOME_ORPHAN, fault.Encode(err).Message, nil
 	case fault.Is(err, fault.Duplicate):
 		return pb.Imported_OUTCOME_DUPLICATE, fault.Encode(err).Message, nil
-	case fault.Is(err, fault.Internal):
+	case fault.Is(err, fault.Internal), fault.Is(err, fault.CollectionFull):
 		return 0, "", err
 	}
 	return pb.Imported_OUTCOME_REFUSED, fault.Encode(err).Message, nil

@@ -65,6 +65,13 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 		delete(t.catalog.indexes, x.Id)
 		return fault.New(fault.ConditionFailed, "the index cannot be built: %s", x.Problem)
 	}
+	if err := t.remeasure(c.Id); err != nil {
+		return err
+	}
+	if err := t.checkIndexesFit(c.Id); err != nil {
+		delete(t.catalog.indexes, x.Id)
+		return err
+	}
 	tally, err := t.tally(c.Name)
 	if err == nil {
 		tally.BuildCursor, tally.Built = progress.BuildCursor, progress.Built
@@ -106,7 +113,7 @@ func (t *txn) dropIndex(drop *pb.DropIndex) error {
 	delete(t.catalog.indexes, c.Indexes[i].Id)
 	t.cleared = append(t.cleared, prefixed(indexSpace, c.Id, c.Indexes[i].Id))
 	t.garbage.bytes += tally.Records * recordOverhead
-	return nil
+	return t.remeasure(c.Id)
 }
 
 func isBuilding(x *pb.Index) bool { return x.State == pb.Index_STATE_BUILDING }
@@ -114,17 +121,34 @@ func isBuilding(x *pb.Index) bool { return x.State == pb.Index_STATE_BUILDING }
 // Building reports whether one of a collection's secondary indexes is being built.
 func Building(c *pb.Collection) bool { return slices.ContainsFunc(c.Indexes, isBuilding) }
 
-// build lists the next few records in the indexes that are being built.
+// build measures the next few records or, once all are measured, lists them in the indexes that are being built.
 func (t *txn) build(collection uint64, most int) error {
 	c := t.catalog.byID[collection]
-	if !Building(c) {
-		return nil
+	if measured, err := t.measure(collection, most); measured || err != nil || !Building(c) {
+		return err
 	}
 	tally, err := t.tally(c.Name)
 	if err != nil {
 		return err
 	}
-	return t.buildFrom(collection, tally, most)
+	if err := t.buildFrom(collection, tally, most); err != nil || countFailed(t.catalog.byID[collection]) == countFailed(c) {
+		return err
+	}
+	return t.remeasure(collection)
+}
+
+func countFailed(c *pb.Collection) (failed int) {
+	for _, x := range c.Indexes {
+		if x.State == pb.Index_STATE_FAILED {
+			failed++
+		}
+	}
+	return failed
+}
+
+func (t *txn) failIndex(collection, id uint64, problem error) {
+	t.editIndex(collection, id, func(x *pb.Index) { x.State, x.Problem = pb.Index_STATE_FAILED, fault.Encode(problem).Message })
+	t.cleared = append(t.cleared, prefixed(indexSpace, collection, id))
 }
 
 func (t *txn) buildFrom(collection uint64, progress *pb.Tally, most int) error {
@@ -163,8 +187,7 @@ func (t *txn) buildRecord(collection uint64, key []byte) error {
 			return refusal
 		}
 		if refusal != nil {
-			t.editIndex(collection, x.Id, func(x *pb.Index) { x.State, x.Problem = pb.Index_STATE_FAILED, fault.Encode(refusal).Message })
-			t.cleared = append(t.cleared, prefixed(indexSpace, collection, x.Id))
+			t.failIndex(collection, x.Id, refusal)
 		}
 	}
 	// Commit lists each cell in full, in an index that was being built.

@@ -80,6 +80,7 @@ func (t *txn) store(collection uint64, key []byte, old, next *pb.Record) {
 	if t.work += len(next.GetBody()); !bytes.Equal(old.GetBody(), next.GetBody()) {
 		t.work += t.catalog.fanOut(collection, key, old)
 	}
+	t.noteResize(collection, key, old, next)
 	if c, ok := t.cells[k]; ok {
 		t.undo = append(t.undo, func() { c.record = old })
 		c.record = next

@@ -15,7 +15,7 @@ import (
 //	reply-size=                              on an entry: the bound that its leader has
 //	replies                                  how many bytes are stored
 //
-// In a value, <x:100> is a hundred times x. A long run is printed in the same way.
+// In a key or a value, <x:100> is a hundred times x. A long run is printed in the same way.
 
 var run = regexp.MustCompile(`<(\w):(\d+)>`)
 

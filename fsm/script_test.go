@@ -24,7 +24,7 @@ import (
 //
 //	put|add|touch|patch|incr|take|del|check COLL/KEY [value=] [ttl=|expires=|keep|persist]
 //	    [if-absent] [if-exists] [if-revision=] [if=] [extend-only] [missing-ok] [by=] [max=]
-//	set COLL [default-ttl=] [feed=on|values|off]      drop COLL
+//	set COLL [default-ttl=] [max-bytes=] [feed=on|values|off]      drop COLL      usage COLL
 //	sweep COLL/KEY@REVISION [collection-id=]   tick      reset to=
 //	batch   operations follow, one a line      entry     commands follow, one a line
 //	    All of these take at=, wall=, id=, issued=, id-epoch=, term= and epoch=.
@@ -83,7 +83,7 @@ func (s *script) parse(text string) *line {
 		if name, value, ok := strings.Cut(word, "="); ok || l.collection != "" {
 			l.args[name] = expandRuns(value)
 		} else {
-			l.collection, l.key, _ = strings.Cut(word, "/")
+			l.collection, l.key, _ = strings.Cut(expandRuns(word), "/")
 		}
 	}
 	return l
@@ -214,6 +214,9 @@ func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
 		}
 		if l.has("max-ttl") {
 			set.MaxTtl = new(l.millis("max-ttl"))
+		}
+		if l.has("max-bytes") {
+			set.MaxBytes = new(uint64(l.number("max-bytes", 0)))
 		}
 		if l.has("sweep-rate") {
 			set.SweepRate = new(uint32(l.number("sweep-rate", 0)))
@@ -364,6 +367,10 @@ func (s *script) query(l *line, v *View, at ttl.Time) bool {
 		if c, err := reader.Collection(context.Background(), l.collection); !s.failed(err) {
 			s.printf("id %d, %d live, %d due (since %s), %d bytes", c.Settings.Id, c.Records, c.Backlog, offset(int64(c.BacklogSince)), c.Bytes)
 		}
+	case "usage":
+		tally, err := loadTally(v.snapshot, v.meta, l.collection)
+		check(s.t, err)
+		s.printf("%d of %d bytes, measuring: %v", tally.Usage.GetBytes(), v.Settings(l.collection).GetMaxBytes(), tally.Usage.GetMeasuring())
 	case "due":
 		head, err := s.Head(ttl.Query{Collection: v.catalog.byName[l.collection].GetId(), Horizon: ttl.Never, Now: at, Records: 9, Bytes: 99})
 		check(s.t, err)
@@ -442,7 +449,7 @@ func (s *script) printf(format string, args ...any) {
 var codeNames = map[fault.Code]string{
 	fault.NotFound: "not found", fault.ConditionFailed: "condition failed", fault.Invalid: "invalid", fault.Duplicate: "duplicate",
 	fault.Trimmed: "trimmed", fault.Unavailable: "unavailable", fault.RequestIDExpired: "id expired", fault.Conflict: "conflict",
-	fault.Overloaded: "overloaded",
+	fault.Overloaded: "overloaded", fault.CollectionFull: "full",
 }
 
 func (s *script) failed(err error) bool {

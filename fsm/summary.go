@@ -25,6 +25,8 @@ type Summary struct {
 	Rebuilt, Unbuilt uint64
 	Bytes, FeedBytes uint64
 	FeedAfter        uint64
+	// Used is what counts towards the maximum size; 0 if there is none.
+	Used uint64
 }
 
 // Collection describes one collection. That takes a walk of its backlog, or of
@@ -40,7 +42,7 @@ func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 	}
 	s := Summary{
 		Settings: c, BacklogSince: ttl.Never, Held: tally.Held, Invalid: tally.Invalid, Rebuilt: tally.Rebuilt,
-		Bytes: tally.Bytes, FeedBytes: feedBytes(tally), FeedAfter: tally.FeedAfter,
+		Bytes: tally.Bytes, FeedBytes: feedBytes(tally), FeedAfter: tally.FeedAfter, Used: uint64(tally.Usage.GetBytes()),
 	}
 	s.Paced = slices.ContainsFunc(r.catalog.kin(c, (*pb.Collection).GetParentCollections), paced)
 	indexed, err := r.indexTellsAll(c)

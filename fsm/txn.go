@@ -58,6 +58,9 @@ type txn struct {
 	// problemRoom is how much of the room is left for the problems of the current import.
 	problemRoom int64
 
+	// resizes is what the current command has yet to settle, by collection id.
+	resizes map[uint64][]resize
+
 	// undo reverses the changes to records, collections and replies that the current
 	// command has made. Commands change the rest only when they cannot fail.
 	undo []func()
@@ -165,5 +168,5 @@ func (t *txn) rollback(to savepoint) {
 		t.undo[i]()
 	}
 	t.meta.Revision, t.events, t.departures, t.ancestors = to.revision, t.events[:to.events], t.departures[:to.departures], nil
-	t.cleared, t.removals = t.cleared[:to.cleared], t.removals[:to.removals]
+	t.cleared, t.removals, t.resizes = t.cleared[:to.cleared], t.removals[:to.removals], nil
 }

@@ -84,6 +84,9 @@ func validateSettings(set *pb.SetCollection) error {
 			return invalid("the %s TTL: %v", what, err)
 		}
 	}
+	if set.GetMaxBytes() > limit.CollectionBytes {
+		return invalid("the maximum size can be at most 1 EiB; to have none, clear it")
+	}
 	if feed := set.GetFeed(); pb.Feed_name[int32(feed)] == "" {
 		return invalid("%d is not a setting of the feed that this release knows", feed)
 	}

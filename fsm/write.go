@@ -68,6 +68,9 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 			return nil, fault.At(i, invalid("judging this batch by its collections' rules and indexes takes too much work; split it"))
 		}
 	}
+	if err := t.checkMaxBytes(); err != nil {
+		return nil, err
+	}
 	return records, t.propagateOwnHolds(firstDeparture)
 }
 

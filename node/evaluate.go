@@ -151,7 +151,7 @@ func (n *Node) commit(ctx context.Context, p plan) (reply []byte, refused bool, 
 		return p.reply, false, nil
 	}
 	switch fault.As(err).Code {
-	case fault.Conflict, fault.NotFound, fault.ConditionFailed, fault.Invalid, fault.Duplicate, fault.NoSpace:
+	case fault.Conflict, fault.NotFound, fault.ConditionFailed, fault.Invalid, fault.Duplicate, fault.NoSpace, fault.CollectionFull:
 		return nil, true, err
 	}
 	return nil, false, err

@@ -52,6 +52,7 @@ func toCollection(s fsm.Summary) *lapsev1.Collection {
 		Name: s.Settings.Name, Records: s.Records, Backlog: s.Backlog,
 		Bytes: s.Bytes, FeedBytes: s.FeedBytes, FeedAfterRevision: s.FeedAfter, Invalid: s.Invalid, Held: s.Held,
 		SweepRate: s.Settings.SweepRate, Paused: s.Settings.Paused, Policy: fromPolicy(fsm.PolicyOf(s.Settings)),
+		MaxBytes: s.Settings.MaxBytes, UsedBytes: s.Used,
 	}
 	describeImages(s.Settings, c)
 	for _, a := range s.Settings.Schema.GetKey() {
@@ -102,7 +103,7 @@ func (s service) SetCollection(ctx context.Context, req *lapsev1.SetCollectionRe
 	if err := cmp.Or(defaultErr, maxErr); err != nil {
 		return nil, s.fail(err)
 	}
-	set := &pb.SetCollection{Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, SweepRate: req.SweepRate}
+	set := &pb.SetCollection{Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, SweepRate: req.SweepRate, MaxBytes: req.MaxBytes}
 	if feed, known := feeds[req.Feed]; known {
 		set.Feed = &feed
 	} else if req.Feed != lapsev1.FeedMode_FEED_MODE_UNSPECIFIED {

@@ -16,13 +16,15 @@ var translations = map[fault.Code]struct {
 	code   codes.Code
 	reason lapsev1.Reason
 }{
-	fault.Internal:         {codes.Internal, lapsev1.Reason_REASON_INTERNAL},
-	fault.NotFound:         {codes.NotFound, lapsev1.Reason_REASON_NOT_FOUND},
-	fault.ConditionFailed:  {codes.FailedPrecondition, lapsev1.Reason_REASON_CONDITION_FAILED},
-	fault.Duplicate:        {codes.AlreadyExists, lapsev1.Reason_REASON_DUPLICATE},
-	fault.Unauthenticated:  {codes.Unauthenticated, lapsev1.Reason_REASON_UNAUTHENTICATED},
-	fault.Forbidden:        {codes.PermissionDenied, lapsev1.Reason_REASON_FORBIDDEN},
-	fault.NoSpace:          {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
+	fault.Internal:        {codes.Internal, lapsev1.Reason_REASON_INTERNAL},
+	fault.NotFound:        {codes.NotFound, lapsev1.Reason_REASON_NOT_FOUND},
+	fault.ConditionFailed: {codes.FailedPrecondition, lapsev1.Reason_REASON_CONDITION_FAILED},
+	fault.Duplicate:       {codes.AlreadyExists, lapsev1.Reason_REASON_DUPLICATE},
+	fault.Unauthenticated: {codes.Unauthenticated, lapsev1.Reason_REASON_UNAUTHENTICATED},
+	fault.Forbidden:       {codes.PermissionDenied, lapsev1.Reason_REASON_FORBIDDEN},
+	fault.NoSpace:         {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
+	// A client that met a reason it does not know would retry, so this has none of its own.
+	fault.CollectionFull:   {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
 	fault.Invalid:          {codes.InvalidArgument, lapsev1.Reason_REASON_INVALID},
 	fault.Trimmed:          {codes.OutOfRange, lapsev1.Reason_REASON_TRIMMED},
 	fault.Unavailable:      {codes.Unavailable, lapsev1.Reason_REASON_UNAVAILABLE},
@@ -52,7 +54,7 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if operation != nil {
 		failure.Message = fmt.Sprintf("operation %d of the batch: %s", *operation, failure.Message)
 	}
-	detail := &lapsev1.ErrorDetail{Reason: as.reason, Operation: operation}
+	detail := &lapsev1.ErrorDetail{Reason: as.reason, Operation: operation, CollectionFull: fault.Code(failure.Code) == fault.CollectionFull}
 	if as.code != codes.Unauthenticated {
 		detail.Header = s.header(now)
 	}

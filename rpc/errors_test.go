@@ -95,7 +95,7 @@ func TestEveryFaultHasItsCodeAndReason(t *testing.T) {
 		fault.Unavailable: lapsev1.Reason_REASON_UNAVAILABLE, fault.Overloaded: lapsev1.Reason_REASON_OVERLOADED,
 		fault.OutcomeUnknown: lapsev1.Reason_REASON_OUTCOME_UNKNOWN, fault.RequestIDExpired: lapsev1.Reason_REASON_REQUEST_ID_EXPIRED,
 		fault.Duplicate: lapsev1.Reason_REASON_DUPLICATE, fault.Forbidden: lapsev1.Reason_REASON_FORBIDDEN, fault.NoSpace: lapsev1.Reason_REASON_NO_SPACE,
-		fault.Internal: lapsev1.Reason_REASON_INTERNAL, 1000: lapsev1.Reason_REASON_INTERNAL,
+		fault.CollectionFull: lapsev1.Reason_REASON_NO_SPACE, fault.Internal: lapsev1.Reason_REASON_INTERNAL, 1000: lapsev1.Reason_REASON_INTERNAL,
 	} {
 		refusal(t, rpc.Fail(s.Node, fault.New(code, "not UTF-8: \xff")), reason)
 	}

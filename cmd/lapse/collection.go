@@ -26,12 +26,12 @@ func collectionListCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		rows := [][]string{{"NAME", "RECORDS", "BACKLOG", "SIZE", "DEFAULT TTL", "FEED"}}
+		rows := [][]string{{"NAME", "RECORDS", "BACKLOG", "SIZE", "DEFAULT TTL", "FEED", "MAXIMUM SIZE"}}
 		for _, c := range all {
 			if s.json {
 				s.collection(c)
 			}
-			rows = append(rows, []string{quoted(c.Name), itoa(c.Records), itoa(c.Backlog), humanize.IBytes(c.Bytes), settingOrNone(c.DefaultTTL), string(c.Feed)})
+			rows = append(rows, []string{quoted(c.Name), itoa(c.Records), itoa(c.Backlog), humanize.IBytes(c.Bytes), settingOrNone(c.DefaultTTL), string(c.Feed), describeMaxBytes(c)})
 		}
 		if !s.json {
 			s.table(rows)
@@ -66,6 +66,7 @@ func collectionSetCommand() *cobra.Command {
 	}
 	setting("default-ttl", "the TTL of later writes that give no deadline, or none", client.DefaultTTL, client.NoDefaultTTL())
 	setting("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
+	valued(s, "max-bytes", "refuse a write that would grow the records and their indexes beyond this size, or none", sizeOrNoneValue, client.MaxBytes)
 	s.sweepRateFlag()
 	valued(s, "feed", "what the feed records: auto, for keys and the bodies that streams need; keys alone; values, for all bodies too; or off, which discards its events", text("MODE"),
 		func(mode string) client.Option { return client.Feed(client.FeedMode(mode)) })
@@ -89,6 +90,17 @@ func ttlOrNoneValue(into *time.Duration) pflag.Value {
 		}
 		return d, err
 	}, func(time.Duration) string { return "" }}
+}
+
+// sizeOrNoneValue reads "none" as 0.
+func sizeOrNoneValue(into *uint64) pflag.Value {
+	return value[uint64]{into, "SIZE", func(text string) (uint64, error) {
+		size, err := humanize.ParseBytes(text)
+		if text != "none" && (err != nil || size == 0) {
+			return 0, errors.New("give a size above zero, such as 64MiB or 1GB; to clear it, give none")
+		}
+		return size, nil
+	}, func(uint64) string { return "" }}
 }
 
 func collectionDropCommand() *cobra.Command {
@@ -131,14 +143,20 @@ type collectionJSON struct {
 	FeedKeysChosen    bool            `json:"feed_keys_chosen"`
 	OldImagesFor      []string        `json:"old_images_for"`
 	NewImagesFor      []string        `json:"new_images_for"`
+	MaxBytes          *uint64         `json:"max_bytes"`
+	UsedBytes         *uint64         `json:"used_bytes"`
 }
 
 func (p *printer) collection(c client.CollectionInfo) {
 	if p.json {
+		var used *uint64
+		if c.MaxBytes > 0 {
+			used = &c.UsedBytes
+		}
 		p.object(collectionJSON{
 			c.Name, orNull(c.DefaultTTL.Milliseconds()), c.Feed, c.Records, c.Backlog, c.Bytes, c.FeedBytes, c.FeedAfterRevision,
 			orNull(c.MaxTTL.Milliseconds()), orNull(c.SweepRate), c.Paused, c.Invalid, c.Held,
-			c.FeedKeysChosen, c.OldImagesFor.Names(), c.NewImagesFor.Names(),
+			c.FeedKeysChosen, c.OldImagesFor.Names(), c.NewImagesFor.Names(), orNull(c.MaxBytes), used,
 		})
 		return
 	}
@@ -150,12 +168,20 @@ func (p *printer) collection(c client.CollectionInfo) {
 		{"name", quoted(c.Name)},
 		{"records", describeRecords(c)},
 		{"size", humanize.IBytes(c.Bytes)},
+		{"maximum size", describeMaxBytes(c)},
 		{"default TTL", settingOrNone(c.DefaultTTL)},
 		{"maximum TTL", settingOrNone(c.MaxTTL)},
 		{"sweeper", describeSweeper(c)},
 		{"feed", feed},
 		{"feed bodies", describeImages(c)},
 	})
+}
+
+func describeMaxBytes(c client.CollectionInfo) string {
+	if c.MaxBytes == 0 {
+		return "none"
+	}
+	return fmt.Sprintf("%s, %s used", humanize.IBytes(c.MaxBytes), humanize.IBytes(c.UsedBytes))
 }
 
 // describeImages says which bodies a collection's feed keeps, and for whom.

@@ -65,7 +65,7 @@ func exitStatus(err error) (status int, explained bool) {
 		return exit.status, true
 	}
 	switch {
-	case errors.Is(err, client.ErrNotFound), errors.Is(err, client.ErrConditionFailed), errors.Is(err, client.ErrTrimmed):
+	case errors.Is(err, client.ErrNotFound), errors.Is(err, client.ErrConditionFailed), errors.Is(err, client.ErrTrimmed), errors.Is(err, client.ErrCollectionFull):
 		return exitNo, true
 	case errors.Is(err, client.ErrUnavailable), errors.Is(err, client.ErrOutcomeUnknown):
 		return exitUnreachable, true

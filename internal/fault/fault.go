@@ -45,6 +45,8 @@ const (
 	NoSpace Code = 13
 	// Conflict means that this attempt was not applied, because what it had read has changed since.
 	Conflict Code = 14
+	// CollectionFull means that the request would take a collection above its maximum size.
+	CollectionFull Code = 15
 )
 
 // Error is an error with a code.

@@ -21,6 +21,8 @@ const (
 	CollectionName = 255
 	// Collections is the most collections in a cluster.
 	Collections = 10_000
+	// CollectionBytes is the highest maximum size that a collection can be given.
+	CollectionBytes uint64 = 1 << 60
 
 	// Rules is the most rules in a policy.
 	Rules = 64

@@ -38,6 +38,7 @@ var outcomes = [...]string{
 	faults + Outcome(fault.Forbidden):        "forbidden",
 	faults + Outcome(fault.NoSpace):          "no_space",
 	faults + Outcome(fault.Conflict):         "conflict",
+	faults + Outcome(fault.CollectionFull):   "collection_full",
 }
 
 // Failed is the outcome of a fault. A code that this release does not know is internal.

@@ -2280,6 +2280,8 @@ type SetCollection struct {
 	// The readers that the collection's schema has. One that began in format 1 has no
 	// request, and is given one for all the events kept.
 	SchemaReaders []*Images `protobuf:"bytes,6,rep,name=schema_readers,json=schemaReaders,proto3" json:"schema_readers,omitempty"`
+	// 0 clears it.
+	MaxBytes      *uint64 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2354,6 +2356,13 @@ func (x *SetCollection) GetSchemaReaders() []*Images {
 		return x.SchemaReaders
 	}
 	return nil
+}
+
+func (x *SetCollection) GetMaxBytes() uint64 {
+	if x != nil && x.MaxBytes != nil {
+		return *x.MaxBytes
+	}
+	return 0
 }
 
 type ChangePolicy struct {
@@ -3297,7 +3306,7 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\x05renew\x18\x03 \x01(\bR\x05renew\x12 \n" +
 	"\vacknowledge\x18\x04 \x01(\x04R\vacknowledge\x12\x18\n" +
 	"\arelease\x18\x05 \x01(\bR\areleaseB\b\n" +
-	"\x06change\"\xb3\x02\n" +
+	"\x06change\"\xe9\x02\n" +
 	"\rSetCollection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\vdefault_ttl\x18\x02 \x01(\x03H\x00R\n" +
@@ -3306,12 +3315,15 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\amax_ttl\x18\x04 \x01(\x03H\x02R\x06maxTtl\x88\x01\x01\x12\"\n" +
 	"\n" +
 	"sweep_rate\x18\x05 \x01(\rH\x03R\tsweepRate\x88\x01\x01\x12C\n" +
-	"\x0eschema_readers\x18\x06 \x03(\v2\x16.lapse.internal.ImagesB\x04\xc8\xdd(\x02R\rschemaReadersB\x0e\n" +
+	"\x0eschema_readers\x18\x06 \x03(\v2\x16.lapse.internal.ImagesB\x04\xc8\xdd(\x02R\rschemaReaders\x12&\n" +
+	"\tmax_bytes\x18\a \x01(\x04B\x04\xc8\xdd(\x02H\x04R\bmaxBytes\x88\x01\x01B\x0e\n" +
 	"\f_default_ttlB\a\n" +
 	"\x05_feedB\n" +
 	"\n" +
 	"\b_max_ttlB\r\n" +
-	"\v_sweep_rate\"\x94\x01\n" +
+	"\v_sweep_rateB\f\n" +
+	"\n" +
+	"_max_bytes\"\x94\x01\n" +
 	"\fChangePolicy\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +

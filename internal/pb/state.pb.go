@@ -567,7 +567,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{33, 0}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{34, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -1065,8 +1065,10 @@ type Collection struct {
 	ImageRequests []*ImageRequest `protobuf:"bytes,15,rep,name=image_requests,json=imageRequests,proto3" json:"image_requests,omitempty"`
 	// A MongoDB reader has had a request, so a change stream needs no admin to make another.
 	ChangeStreamsAllowed bool `protobuf:"varint,16,opt,name=change_streams_allowed,json=changeStreamsAllowed,proto3" json:"change_streams_allowed,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// The most that its Usage may grow to; 0 for no limit.
+	MaxBytes      uint64 `protobuf:"varint,17,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Collection) Reset() {
@@ -1209,6 +1211,13 @@ func (x *Collection) GetChangeStreamsAllowed() bool {
 		return x.ChangeStreamsAllowed
 	}
 	return false
+}
+
+func (x *Collection) GetMaxBytes() uint64 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
 }
 
 // Schema is what one front door remembers of a collection. Only that door reads its definition.
@@ -1716,8 +1725,10 @@ type Tally struct {
 	DroppedRevision uint64 `protobuf:"varint,22,opt,name=dropped_revision,json=droppedRevision,proto3" json:"dropped_revision,omitempty"`
 	// Until when those images are kept for change streams; 0 if they are not.
 	DropGraceUntil int64 `protobuf:"varint,23,opt,name=drop_grace_until,json=dropGraceUntil,proto3" json:"drop_grace_until,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Present while the collection has a maximum size.
+	Usage         *Usage `protobuf:"bytes,24,opt,name=usage,proto3" json:"usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tally) Reset() {
@@ -1911,6 +1922,84 @@ func (x *Tally) GetDropGraceUntil() int64 {
 	return 0
 }
 
+func (x *Tally) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// Usage is what a collection's records and index entries count towards its maximum size. It is replaced, never modified.
+type Usage struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An estimate, while measuring is set.
+	Bytes     int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	Measuring bool  `protobuf:"varint,2,opt,name=measuring,proto3" json:"measuring,omitempty"`
+	// The last key that the measurement has passed, and the charge of the records up to that.
+	Cursor        []byte `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Measured      int64  `protobuf:"varint,4,opt,name=measured,proto3" json:"measured,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+	mi := &file_internal_pb_state_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_state_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Usage.ProtoReflect.Descriptor instead.
+func (*Usage) Descriptor() ([]byte, []int) {
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Usage) GetBytes() int64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Usage) GetMeasuring() bool {
+	if x != nil {
+		return x.Measuring
+	}
+	return false
+}
+
+func (x *Usage) GetCursor() []byte {
+	if x != nil {
+		return x.Cursor
+	}
+	return nil
+}
+
+func (x *Usage) GetMeasured() int64 {
+	if x != nil {
+		return x.Measured
+	}
+	return 0
+}
+
 // Token is replaced, never modified, once it is stored.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1937,7 +2026,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_internal_pb_state_proto_msgTypes[13]
+	mi := &file_internal_pb_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1949,7 +2038,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[13]
+	mi := &file_internal_pb_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1962,7 +2051,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{13}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Token) GetId() string {
@@ -2055,7 +2144,7 @@ type Scram struct {
 
 func (x *Scram) Reset() {
 	*x = Scram{}
-	mi := &file_internal_pb_state_proto_msgTypes[14]
+	mi := &file_internal_pb_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2067,7 +2156,7 @@ func (x *Scram) String() string {
 func (*Scram) ProtoMessage() {}
 
 func (x *Scram) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[14]
+	mi := &file_internal_pb_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2080,7 +2169,7 @@ func (x *Scram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scram.ProtoReflect.Descriptor instead.
 func (*Scram) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{14}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Scram) GetSalt() []byte {
@@ -2124,7 +2213,7 @@ type Consumer struct {
 
 func (x *Consumer) Reset() {
 	*x = Consumer{}
-	mi := &file_internal_pb_state_proto_msgTypes[15]
+	mi := &file_internal_pb_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2136,7 +2225,7 @@ func (x *Consumer) String() string {
 func (*Consumer) ProtoMessage() {}
 
 func (x *Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[15]
+	mi := &file_internal_pb_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2149,7 +2238,7 @@ func (x *Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Consumer.ProtoReflect.Descriptor instead.
 func (*Consumer) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{15}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Consumer) GetPosition() uint64 {
@@ -2184,7 +2273,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_internal_pb_state_proto_msgTypes[16]
+	mi := &file_internal_pb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2196,7 +2285,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[16]
+	mi := &file_internal_pb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2209,7 +2298,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{16}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Gap) GetAfter() uint64 {
@@ -2240,7 +2329,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_internal_pb_state_proto_msgTypes[17]
+	mi := &file_internal_pb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2252,7 +2341,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[17]
+	mi := &file_internal_pb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2265,7 +2354,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{17}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Standing) GetName() string {
@@ -2300,7 +2389,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_internal_pb_state_proto_msgTypes[18]
+	mi := &file_internal_pb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2312,7 +2401,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[18]
+	mi := &file_internal_pb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2325,7 +2414,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{18}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Queue) GetFirst() uint64 {
@@ -2361,7 +2450,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_internal_pb_state_proto_msgTypes[19]
+	mi := &file_internal_pb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2373,7 +2462,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[19]
+	mi := &file_internal_pb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2386,7 +2475,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{19}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Departure) GetCollectionId() uint64 {
@@ -2468,7 +2557,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_internal_pb_state_proto_msgTypes[20]
+	mi := &file_internal_pb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2480,7 +2569,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[20]
+	mi := &file_internal_pb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2493,7 +2582,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{20}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Record) GetRevision() uint64 {
@@ -2667,7 +2756,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_internal_pb_state_proto_msgTypes[21]
+	mi := &file_internal_pb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2679,7 +2768,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[21]
+	mi := &file_internal_pb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2692,7 +2781,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{21}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Name) GetCollection() string {
@@ -2723,7 +2812,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_internal_pb_state_proto_msgTypes[22]
+	mi := &file_internal_pb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2735,7 +2824,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[22]
+	mi := &file_internal_pb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2748,7 +2837,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{22}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -2806,7 +2895,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_internal_pb_state_proto_msgTypes[23]
+	mi := &file_internal_pb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2818,7 +2907,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[23]
+	mi := &file_internal_pb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2831,7 +2920,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{23}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -2949,7 +3038,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_internal_pb_state_proto_msgTypes[24]
+	mi := &file_internal_pb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2961,7 +3050,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[24]
+	mi := &file_internal_pb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2974,7 +3063,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{24}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -3029,7 +3118,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_internal_pb_state_proto_msgTypes[25]
+	mi := &file_internal_pb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3041,7 +3130,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[25]
+	mi := &file_internal_pb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3054,7 +3143,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{25}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -3078,7 +3167,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_internal_pb_state_proto_msgTypes[26]
+	mi := &file_internal_pb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3090,7 +3179,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[26]
+	mi := &file_internal_pb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3103,7 +3192,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{26}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Change) GetOld() *Body {
@@ -3144,7 +3233,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_internal_pb_state_proto_msgTypes[27]
+	mi := &file_internal_pb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3156,7 +3245,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[27]
+	mi := &file_internal_pb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3169,7 +3258,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{27}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -3202,7 +3291,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_internal_pb_state_proto_msgTypes[28]
+	mi := &file_internal_pb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3214,7 +3303,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[28]
+	mi := &file_internal_pb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3227,7 +3316,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{28}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Answer) GetFingerprint() uint32 {
@@ -3270,7 +3359,7 @@ type StoredReceipt struct {
 
 func (x *StoredReceipt) Reset() {
 	*x = StoredReceipt{}
-	mi := &file_internal_pb_state_proto_msgTypes[29]
+	mi := &file_internal_pb_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3282,7 +3371,7 @@ func (x *StoredReceipt) String() string {
 func (*StoredReceipt) ProtoMessage() {}
 
 func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[29]
+	mi := &file_internal_pb_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3295,7 +3384,7 @@ func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReceipt.ProtoReflect.Descriptor instead.
 func (*StoredReceipt) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *StoredReceipt) GetSequence() int64 {
@@ -3331,7 +3420,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_internal_pb_state_proto_msgTypes[30]
+	mi := &file_internal_pb_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3343,7 +3432,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[30]
+	mi := &file_internal_pb_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3356,7 +3445,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -3385,7 +3474,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_internal_pb_state_proto_msgTypes[31]
+	mi := &file_internal_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3397,7 +3486,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[31]
+	mi := &file_internal_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3410,7 +3499,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -3455,7 +3544,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_internal_pb_state_proto_msgTypes[32]
+	mi := &file_internal_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3467,7 +3556,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[32]
+	mi := &file_internal_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3480,7 +3569,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -3579,7 +3668,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_internal_pb_state_proto_msgTypes[33]
+	mi := &file_internal_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3591,7 +3680,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[33]
+	mi := &file_internal_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3604,7 +3693,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -3633,7 +3722,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_internal_pb_state_proto_msgTypes[34]
+	mi := &file_internal_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3645,7 +3734,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[34]
+	mi := &file_internal_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3658,7 +3747,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{34}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -3698,7 +3787,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_internal_pb_state_proto_msgTypes[35]
+	mi := &file_internal_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3710,7 +3799,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[35]
+	mi := &file_internal_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3723,7 +3812,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{35}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -3773,7 +3862,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_internal_pb_state_proto_msgTypes[36]
+	mi := &file_internal_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3785,7 +3874,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[36]
+	mi := &file_internal_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3798,7 +3887,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -3833,7 +3922,7 @@ type Answer_Body struct {
 
 func (x *Answer_Body) Reset() {
 	*x = Answer_Body{}
-	mi := &file_internal_pb_state_proto_msgTypes[37]
+	mi := &file_internal_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3845,7 +3934,7 @@ func (x *Answer_Body) String() string {
 func (*Answer_Body) ProtoMessage() {}
 
 func (x *Answer_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_state_proto_msgTypes[37]
+	mi := &file_internal_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3858,7 +3947,7 @@ func (x *Answer_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer_Body.ProtoReflect.Descriptor instead.
 func (*Answer_Body) Descriptor() ([]byte, []int) {
-	return file_internal_pb_state_proto_rawDescGZIP(), []int{28, 0}
+	return file_internal_pb_state_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *Answer_Body) GetRecord() uint32 {
@@ -3920,7 +4009,7 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x01(\v2\x16.lapse.internal.ImagesR\x06images\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1a\n" +
 	"\bdisabled\x18\x03 \x01(\bR\bdisabled\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x03R\x04time\"\x8a\x05\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\xad\x05\n" +
 	"\n" +
 	"Collection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -3944,7 +4033,8 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\vkeys_chosen\x18\x0e \x01(\bB\x04\xc8\xdd(\x02R\n" +
 	"keysChosen\x12I\n" +
 	"\x0eimage_requests\x18\x0f \x03(\v2\x1c.lapse.internal.ImageRequestB\x04\xc8\xdd(\x02R\rimageRequests\x12:\n" +
-	"\x16change_streams_allowed\x18\x10 \x01(\bB\x04\xc8\xdd(\x02R\x14changeStreamsAllowed\"\x82\x02\n" +
+	"\x16change_streams_allowed\x18\x10 \x01(\bB\x04\xc8\xdd(\x02R\x14changeStreamsAllowed\x12!\n" +
+	"\tmax_bytes\x18\x11 \x01(\x04B\x04\xc8\xdd(\x02R\bmaxBytes\"\x82\x02\n" +
 	"\x06Schema\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12/\n" +
 	"\x04door\x18\x02 \x01(\x0e2\x1b.lapse.internal.Schema.DoorR\x04door\x12\x1e\n" +
@@ -4002,7 +4092,7 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x0eFORMAT_SECONDS\x10\x02\x12\x11\n" +
 	"\rFORMAT_MILLIS\x10\x03\x12\x12\n" +
 	"\x0eFORMAT_RFC3339\x10\x04\x12\x13\n" +
-	"\x0fFORMAT_DYNAMODB\x10\x05\"\xbc\x06\n" +
+	"\x0fFORMAT_DYNAMODB\x10\x05\"\xef\x06\n" +
 	"\x05Tally\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -4030,7 +4120,13 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x10new_bodies_start\x18\x14 \x01(\x04B\x04\xc8\xdd(\x02R\x0enewBodiesStart\x12*\n" +
 	"\x0enew_bodies_end\x18\x15 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\x12/\n" +
 	"\x10dropped_revision\x18\x16 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedRevision\x12.\n" +
-	"\x10drop_grace_until\x18\x17 \x01(\x03B\x04\xc8\xdd(\x02R\x0edropGraceUntil\"\xc1\x02\n" +
+	"\x10drop_grace_until\x18\x17 \x01(\x03B\x04\xc8\xdd(\x02R\x0edropGraceUntil\x121\n" +
+	"\x05usage\x18\x18 \x01(\v2\x15.lapse.internal.UsageB\x04\xc8\xdd(\x02R\x05usage\"o\n" +
+	"\x05Usage\x12\x14\n" +
+	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
+	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +
+	"\x06cursor\x18\x03 \x01(\fR\x06cursor\x12\x1a\n" +
+	"\bmeasured\x18\x04 \x01(\x03R\bmeasured\"\xc1\x02\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12(\n" +
@@ -4265,7 +4361,7 @@ func file_internal_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_internal_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_internal_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
 var file_internal_pb_state_proto_goTypes = []any{
 	(Feed)(0),               // 0: lapse.internal.Feed
 	(ImageReader)(0),        // 1: lapse.internal.ImageReader
@@ -4290,35 +4386,36 @@ var file_internal_pb_state_proto_goTypes = []any{
 	(*Policy)(nil),          // 20: lapse.internal.Policy
 	(*Rule)(nil),            // 21: lapse.internal.Rule
 	(*Tally)(nil),           // 22: lapse.internal.Tally
-	(*Token)(nil),           // 23: lapse.internal.Token
-	(*Scram)(nil),           // 24: lapse.internal.Scram
-	(*Consumer)(nil),        // 25: lapse.internal.Consumer
-	(*Gap)(nil),             // 26: lapse.internal.Gap
-	(*Standing)(nil),        // 27: lapse.internal.Standing
-	(*Queue)(nil),           // 28: lapse.internal.Queue
-	(*Departure)(nil),       // 29: lapse.internal.Departure
-	(*Record)(nil),          // 30: lapse.internal.Record
-	(*Name)(nil),            // 31: lapse.internal.Name
-	(*Parent)(nil),          // 32: lapse.internal.Parent
-	(*Event)(nil),           // 33: lapse.internal.Event
-	(*Chunk)(nil),           // 34: lapse.internal.Chunk
-	(*Bodies)(nil),          // 35: lapse.internal.Bodies
-	(*Change)(nil),          // 36: lapse.internal.Change
-	(*Body)(nil),            // 37: lapse.internal.Body
-	(*Answer)(nil),          // 38: lapse.internal.Answer
-	(*StoredReceipt)(nil),   // 39: lapse.internal.StoredReceipt
-	(*Delta)(nil),           // 40: lapse.internal.Delta
-	(*LatestBase)(nil),      // 41: lapse.internal.LatestBase
-	(*Result)(nil),          // 42: lapse.internal.Result
-	(*Imported)(nil),        // 43: lapse.internal.Imported
-	(*Deleted)(nil),         // 44: lapse.internal.Deleted
-	(*Rescued)(nil),         // 45: lapse.internal.Rescued
-	(*Failure)(nil),         // 46: lapse.internal.Failure
-	(*Answer_Body)(nil),     // 47: lapse.internal.Answer.Body
-	nil,                     // 48: lapse.internal.Imported.ProblemsEntry
+	(*Usage)(nil),           // 23: lapse.internal.Usage
+	(*Token)(nil),           // 24: lapse.internal.Token
+	(*Scram)(nil),           // 25: lapse.internal.Scram
+	(*Consumer)(nil),        // 26: lapse.internal.Consumer
+	(*Gap)(nil),             // 27: lapse.internal.Gap
+	(*Standing)(nil),        // 28: lapse.internal.Standing
+	(*Queue)(nil),           // 29: lapse.internal.Queue
+	(*Departure)(nil),       // 30: lapse.internal.Departure
+	(*Record)(nil),          // 31: lapse.internal.Record
+	(*Name)(nil),            // 32: lapse.internal.Name
+	(*Parent)(nil),          // 33: lapse.internal.Parent
+	(*Event)(nil),           // 34: lapse.internal.Event
+	(*Chunk)(nil),           // 35: lapse.internal.Chunk
+	(*Bodies)(nil),          // 36: lapse.internal.Bodies
+	(*Change)(nil),          // 37: lapse.internal.Change
+	(*Body)(nil),            // 38: lapse.internal.Body
+	(*Answer)(nil),          // 39: lapse.internal.Answer
+	(*StoredReceipt)(nil),   // 40: lapse.internal.StoredReceipt
+	(*Delta)(nil),           // 41: lapse.internal.Delta
+	(*LatestBase)(nil),      // 42: lapse.internal.LatestBase
+	(*Result)(nil),          // 43: lapse.internal.Result
+	(*Imported)(nil),        // 44: lapse.internal.Imported
+	(*Deleted)(nil),         // 45: lapse.internal.Deleted
+	(*Rescued)(nil),         // 46: lapse.internal.Rescued
+	(*Failure)(nil),         // 47: lapse.internal.Failure
+	(*Answer_Body)(nil),     // 48: lapse.internal.Answer.Body
+	nil,                     // 49: lapse.internal.Imported.ProblemsEntry
 }
 var file_internal_pb_state_proto_depIdxs = []int32{
-	26, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
+	27, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
 	11, // 1: lapse.internal.Meta.lowering:type_name -> lapse.internal.Lowering
 	12, // 2: lapse.internal.Meta.evicted:type_name -> lapse.internal.Interval
 	1,  // 3: lapse.internal.Images.reader:type_name -> lapse.internal.ImageReader
@@ -4336,39 +4433,40 @@ var file_internal_pb_state_proto_depIdxs = []int32{
 	11, // 15: lapse.internal.Policy.lowering:type_name -> lapse.internal.Lowering
 	7,  // 16: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
 	8,  // 17: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
-	28, // 18: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
-	28, // 19: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
-	28, // 20: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
-	2,  // 21: lapse.internal.Token.role:type_name -> lapse.internal.Role
-	24, // 22: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	32, // 23: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	31, // 24: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	31, // 25: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	3,  // 26: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	31, // 27: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	20, // 28: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 29: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	33, // 30: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	36, // 31: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	37, // 32: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	37, // 33: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	42, // 34: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	47, // 35: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
-	40, // 36: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
-	46, // 37: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	30, // 38: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	20, // 39: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	45, // 40: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	43, // 41: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	44, // 42: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	9,  // 43: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	48, // 44: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	40, // 45: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	29, // 18: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
+	29, // 19: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
+	29, // 20: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
+	23, // 21: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
+	2,  // 22: lapse.internal.Token.role:type_name -> lapse.internal.Role
+	25, // 23: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
+	33, // 24: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	32, // 25: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	32, // 26: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	3,  // 27: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	32, // 28: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	20, // 29: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 30: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	34, // 31: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	37, // 32: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	38, // 33: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	38, // 34: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	43, // 35: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	48, // 36: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
+	41, // 37: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
+	47, // 38: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	31, // 39: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	20, // 40: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	46, // 41: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	44, // 42: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	45, // 43: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	9,  // 44: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	49, // 45: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	41, // 46: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
+	47, // [47:47] is the sub-list for method output_type
+	47, // [47:47] is the sub-list for method input_type
+	47, // [47:47] is the sub-list for extension type_name
+	47, // [47:47] is the sub-list for extension extendee
+	0,  // [0:47] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_state_proto_init() }
@@ -4377,16 +4475,16 @@ func file_internal_pb_state_proto_init() {
 		return
 	}
 	file_internal_pb_format_proto_init()
-	file_internal_pb_state_proto_msgTypes[23].OneofWrappers = []any{}
-	file_internal_pb_state_proto_msgTypes[32].OneofWrappers = []any{}
-	file_internal_pb_state_proto_msgTypes[36].OneofWrappers = []any{}
+	file_internal_pb_state_proto_msgTypes[24].OneofWrappers = []any{}
+	file_internal_pb_state_proto_msgTypes[33].OneofWrappers = []any{}
+	file_internal_pb_state_proto_msgTypes[37].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_state_proto_rawDesc), len(file_internal_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   39,
+			NumMessages:   40,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -43,7 +43,9 @@ var (
 	conditionFailed = exception{ofService + "ConditionalCheckFailedException", http.StatusBadRequest, fault.ConditionFailed}
 	canceled        = exception{ofService + "TransactionCanceledException", http.StatusBadRequest, fault.ConditionFailed}
 	tokenReused     = exception{ofService + "IdempotentParameterMismatchException", http.StatusBadRequest, fault.Invalid}
-	trimmed         = exception{ofService + "TrimmedDataAccessException", http.StatusBadRequest, fault.Trimmed}
+	// The SDKs would retry LimitExceededException.
+	tableFull = exception{ofService + "ItemCollectionSizeLimitExceededException", http.StatusBadRequest, fault.CollectionFull}
+	trimmed   = exception{ofService + "TrimmedDataAccessException", http.StatusBadRequest, fault.Trimmed}
 
 	throttled   = exception{"com.amazon.coral.availability#ThrottlingException", http.StatusBadRequest, fault.Overloaded}
 	unavailable = exception{ofProtocol + "ServiceUnavailable", http.StatusServiceUnavailable, fault.Unavailable}
@@ -54,7 +56,7 @@ var (
 // conditions are legal holds and the like, which no client's condition has asked about.
 var translations = map[fault.Code]exception{
 	fault.Invalid: validation, fault.ConditionFailed: validation, fault.Duplicate: validation, fault.NotFound: notFound, fault.Trimmed: trimmed,
-	fault.Unauthenticated: unknownClient, fault.Forbidden: accessDenied,
+	fault.Unauthenticated: unknownClient, fault.Forbidden: accessDenied, fault.CollectionFull: tableFull,
 	fault.Overloaded: throttled, fault.Conflict: throttled, fault.Unavailable: unavailable, fault.NoSpace: unavailable,
 }
 

@@ -61,8 +61,19 @@ func (c *call) evaluateOnce(token string, e node.Evaluation) ([]byte, error) {
 // evaluateAs keeps a fingerprint before the reply, and refuses a request whose own is another.
 func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error) {
 	plan := e.Plan
-	e.Plan = func(r *fsm.Reader) (*pb.Command, []byte, error) {
-		command, reply, err := plan(r)
+	// A table that is full can have room again by the time that a delayed attempt arrives.
+	var full error
+	e.Refused = func(err error) error {
+		if full != nil || !c.repeated || !fault.Is(err, fault.CollectionFull) {
+			return err
+		}
+		full = err
+		return nil
+	}
+	e.Plan = func(r *fsm.Reader) (command *pb.Command, reply []byte, err error) {
+		if err = full; err == nil {
+			command, reply, err = plan(r)
+		}
 		// An earlier attempt may still be on its way. It must not apply after the
 		// client has been told that the call has failed, so that answer is kept too.
 		if err != nil && c.repeated && refusalOf(err).status == http.StatusBadRequest {

@@ -179,8 +179,11 @@ type Collection struct {
 	// FEED_MODE_KEYS was set, so no stream can have the feed keep images.
 	FeedKeysChosen bool `protobuf:"varint,17,opt,name=feed_keys_chosen,json=feedKeysChosen,proto3" json:"feed_keys_chosen,omitempty"`
 	// For whom the feed keeps the body before each change, and the body after it.
-	OldImagesFor  []ImageReader `protobuf:"varint,18,rep,packed,name=old_images_for,json=oldImagesFor,proto3,enum=lapse.v1.ImageReader" json:"old_images_for,omitempty"`
-	NewImagesFor  []ImageReader `protobuf:"varint,19,rep,packed,name=new_images_for,json=newImagesFor,proto3,enum=lapse.v1.ImageReader" json:"new_images_for,omitempty"`
+	OldImagesFor []ImageReader `protobuf:"varint,18,rep,packed,name=old_images_for,json=oldImagesFor,proto3,enum=lapse.v1.ImageReader" json:"old_images_for,omitempty"`
+	NewImagesFor []ImageReader `protobuf:"varint,19,rep,packed,name=new_images_for,json=newImagesFor,proto3,enum=lapse.v1.ImageReader" json:"new_images_for,omitempty"`
+	// The maximum size, and how much of it the records and their index entries use. Both are 0 if there is none.
+	MaxBytes      uint64 `protobuf:"varint,20,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	UsedBytes     uint64 `protobuf:"varint,21,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -346,6 +349,20 @@ func (x *Collection) GetNewImagesFor() []ImageReader {
 		return x.NewImagesFor
 	}
 	return nil
+}
+
+func (x *Collection) GetMaxBytes() uint64 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *Collection) GetUsedBytes() uint64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
 }
 
 type KeyAttribute struct {
@@ -607,7 +624,9 @@ type SetCollectionRequest struct {
 	//	*SetCollectionRequest_ClearMaxTtl
 	MaxTtlChange isSetCollectionRequest_MaxTtlChange `protobuf_oneof:"max_ttl_change"`
 	// Absent: unchanged. The most removals a second; 0 for no limit.
-	SweepRate     *uint32 `protobuf:"varint,8,opt,name=sweep_rate,json=sweepRate,proto3,oneof" json:"sweep_rate,omitempty"`
+	SweepRate *uint32 `protobuf:"varint,8,opt,name=sweep_rate,json=sweepRate,proto3,oneof" json:"sweep_rate,omitempty"`
+	// Absent: unchanged. A later write that would grow the collection beyond so many bytes is refused; 0 for no limit.
+	MaxBytes      *uint64 `protobuf:"varint,9,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +735,13 @@ func (x *SetCollectionRequest) GetClearMaxTtl() bool {
 func (x *SetCollectionRequest) GetSweepRate() uint32 {
 	if x != nil && x.SweepRate != nil {
 		return *x.SweepRate
+	}
+	return 0
+}
+
+func (x *SetCollectionRequest) GetMaxBytes() uint64 {
+	if x != nil && x.MaxBytes != nil {
+		return *x.MaxBytes
 	}
 	return 0
 }
@@ -905,7 +931,7 @@ var File_rpc_lapsev1_collection_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\n" +
-	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\"\xe6\x05\n" +
+	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\"\xa2\x06\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
@@ -930,7 +956,10 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\ttable_key\x18\x10 \x03(\v2\x16.lapse.v1.KeyAttributeR\btableKey\x12(\n" +
 	"\x10feed_keys_chosen\x18\x11 \x01(\bR\x0efeedKeysChosen\x12;\n" +
 	"\x0eold_images_for\x18\x12 \x03(\x0e2\x15.lapse.v1.ImageReaderR\foldImagesFor\x12;\n" +
-	"\x0enew_images_for\x18\x13 \x03(\x0e2\x15.lapse.v1.ImageReaderR\fnewImagesFor\"6\n" +
+	"\x0enew_images_for\x18\x13 \x03(\x0e2\x15.lapse.v1.ImageReaderR\fnewImagesFor\x12\x1b\n" +
+	"\tmax_bytes\x18\x14 \x01(\x04R\bmaxBytes\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x15 \x01(\x04R\tusedBytes\"6\n" +
 	"\fKeyAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\"\x18\n" +
@@ -946,7 +975,7 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x124\n" +
 	"\n" +
 	"collection\x18\x02 \x01(\v2\x14.lapse.v1.CollectionR\n" +
-	"collection\"\xb5\x03\n" +
+	"collection\"\xe5\x03\n" +
 	"\x14SetCollectionRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -960,10 +989,13 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\amax_ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationH\x01R\x06maxTtl\x12$\n" +
 	"\rclear_max_ttl\x18\a \x01(\bH\x01R\vclearMaxTtl\x12\"\n" +
 	"\n" +
-	"sweep_rate\x18\b \x01(\rH\x02R\tsweepRate\x88\x01\x01B\x14\n" +
+	"sweep_rate\x18\b \x01(\rH\x02R\tsweepRate\x88\x01\x01\x12 \n" +
+	"\tmax_bytes\x18\t \x01(\x04H\x03R\bmaxBytes\x88\x01\x01B\x14\n" +
 	"\x12default_ttl_changeB\x10\n" +
 	"\x0emax_ttl_changeB\r\n" +
-	"\v_sweep_rate\"A\n" +
+	"\v_sweep_rateB\f\n" +
+	"\n" +
+	"_max_bytes\"A\n" +
 	"\x15SetCollectionResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\"k\n" +
 	"\x15DropCollectionRequest\x12\x1e\n" +

@@ -54,6 +54,7 @@ const (
 	// PERMISSION_DENIED: the token does not allow this.
 	Reason_REASON_FORBIDDEN Reason = 12
 	// RESOURCE_EXHAUSTED: a member's disk is nearly full, so new data is refused.
+	// With ErrorDetail.collection_full, it is the collection that has no room.
 	Reason_REASON_NO_SPACE Reason = 13
 )
 
@@ -282,9 +283,12 @@ type ErrorDetail struct {
 	// Absent with REASON_UNAUTHENTICATED.
 	Header *Header `protobuf:"bytes,2,opt,name=header,proto3" json:"header,omitempty"`
 	// The position, from 0, of the operation that failed a batch.
-	Operation     *uint32 `protobuf:"varint,3,opt,name=operation,proto3,oneof" json:"operation,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Operation *uint32 `protobuf:"varint,3,opt,name=operation,proto3,oneof" json:"operation,omitempty"`
+	// With REASON_NO_SPACE: the request would take a collection above its maximum
+	// size. That is the request's answer, and a repeat of its RequestId gets the same.
+	CollectionFull bool `protobuf:"varint,4,opt,name=collection_full,json=collectionFull,proto3" json:"collection_full,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ErrorDetail) Reset() {
@@ -338,6 +342,13 @@ func (x *ErrorDetail) GetOperation() uint32 {
 	return 0
 }
 
+func (x *ErrorDetail) GetCollectionFull() bool {
+	if x != nil {
+		return x.CollectionFull
+	}
+	return false
+}
+
 var File_rpc_lapsev1_envelope_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_envelope_proto_rawDesc = "" +
@@ -357,11 +368,12 @@ const file_rpc_lapsev1_envelope_proto_rawDesc = "" +
 	"\tissued_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x12$\n" +
 	"\vclock_epoch\x18\x03 \x01(\x04H\x00R\n" +
 	"clockEpoch\x88\x01\x01B\x0e\n" +
-	"\f_clock_epoch\"\x92\x01\n" +
+	"\f_clock_epoch\"\xbb\x01\n" +
 	"\vErrorDetail\x12(\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x10.lapse.v1.ReasonR\x06reason\x12(\n" +
 	"\x06header\x18\x02 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12!\n" +
-	"\toperation\x18\x03 \x01(\rH\x00R\toperation\x88\x01\x01B\f\n" +
+	"\toperation\x18\x03 \x01(\rH\x00R\toperation\x88\x01\x01\x12'\n" +
+	"\x0fcollection_full\x18\x04 \x01(\bR\x0ecollectionFullB\f\n" +
 	"\n" +
 	"_operation*\xd7\x02\n" +
 	"\x06Reason\x12\x16\n" +

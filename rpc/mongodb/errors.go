@@ -17,7 +17,7 @@ var codes = map[fault.Code]code.Code{
 	fault.NotFound: code.NamespaceNotFound, fault.ConditionFailed: code.IllegalOperation, fault.Invalid: code.BadValue,
 	fault.Trimmed: code.ChangeStreamHistoryLost, fault.Duplicate: code.DuplicateKey, fault.Conflict: code.WriteConflict,
 	fault.Unauthenticated: code.Unauthorized, fault.Forbidden: code.Unauthorized, fault.NoSpace: code.OutOfDiskSpace,
-	fault.Unavailable: code.NotWritablePrimary, fault.Overloaded: code.ExceededTimeLimit,
+	fault.CollectionFull: code.OutOfDiskSpace, fault.Unavailable: code.NotWritablePrimary, fault.Overloaded: code.ExceededTimeLimit,
 	fault.OutcomeUnknown: code.InterruptedDueToReplStateChange, fault.RequestIDExpired: code.InterruptedDueToReplStateChange,
 }
 

@@ -34,6 +34,7 @@ type endpoint struct {
 var statuses = map[fault.Code]int{
 	fault.NotFound: http.StatusNotFound, fault.ConditionFailed: http.StatusConflict, fault.Duplicate: http.StatusConflict,
 	fault.Invalid: http.StatusBadRequest, fault.Unauthenticated: http.StatusUnauthorized, fault.Forbidden: http.StatusForbidden,
+	fault.CollectionFull: http.StatusInsufficientStorage,
 }
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {

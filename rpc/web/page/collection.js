@@ -23,6 +23,7 @@ function notes(c) {
     ...(c.policy?.rules ?? []).map((rule) => note(null, 'Rule ', el('strong', {}, visible(rule.name)), `: ${ruleText(rule)}`)),
     c.defaultTtl && note(null, `A write without a TTL gets ${span(millisOf(c.defaultTtl))}.`),
     c.maxTtl && note(null, `No write may last longer than ${span(millisOf(c.maxTtl))}.`),
+    Number(c.maxBytes) > 0 && note(null, `It uses ${size(Number(c.usedBytes))} of its maximum size of ${size(Number(c.maxBytes))}.`),
     c.sweepRate > 0 && note(null, `Up to ${count(c.sweepRate)} records are removed a second.`),
     c.feedKeysChosen && note(null, 'The feed is set to keep only keys.'),
     c.oldImagesFor?.length > 0 && note(null, imagesText('before', c.oldImagesFor)),
