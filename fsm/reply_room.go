@@ -33,7 +33,8 @@ const (
 )
 
 // A reply is small if it takes no more than smallReplyBytes, and smallOperationBytes for each operation of its command.
-const smallReplyBytes, smallOperationBytes = 128, 64
+// A session keeps only one reply, so that may take smallSessionBytes, which is enough for an error with its details.
+const smallReplyBytes, smallSessionBytes, smallOperationBytes = 128, 512, 64
 
 var (
 	errRepliesFull = fault.New(fault.Overloaded,
@@ -93,8 +94,11 @@ func (r *replyRoom) take(class replyClass, bytes int) {
 
 // classOf is the class of a command's reply of a given size.
 func classOf(command *pb.Command, size int) replyClass {
-	operations := command.GetWrite().GetOperations()
-	if size > smallReplyBytes+smallOperationBytes*len(operations) {
+	small := smallReplyBytes
+	if command.Receipt.GetSequence() != 0 {
+		small = smallSessionBytes
+	}
+	if size > small+smallOperationBytes*len(command.GetWrite().GetOperations()) {
 		return largeReply
 	}
 	return classIfSmall(command)

@@ -31,6 +31,7 @@ func TestServeRefusesBadFlags(t *testing.T) {
 		"--max-clock-offset=1d":        "--max-clock-offset must be between",
 		"--feed-age=0":                 "--feed-age must be at least",
 		"--feed-size=lots":             "give a size",
+		"--reply-size=1KiB":            "--reply-size must be between",
 		"--trailing-log=1":             "--trailing-log must be between",
 		"--listen=0.0.0.0:0":           "--listen 0.0.0.0:0 is beyond loopback",
 		"--http=:0":                    "--http :0 is beyond loopback",
