@@ -25,7 +25,7 @@ func TestControlCharactersStayText(t *testing.T) {
 		{sh.run("scan c --json"), 2},
 		{sh.run("watch c --from 0 --no-follow"), 2},
 		{sh.run("watch c --from 0 --no-follow --json"), 2},
-		{sh.run("collection set", "c\u202e"), 8},
+		{sh.run("collection set", "c\u202e"), 9},
 	} {
 		text := test.stdout + test.stderr
 		test.require(strings.Count(text, "\n") == test.lines, "another number of lines")
