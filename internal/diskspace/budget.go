@@ -1,0 +1,198 @@
+package diskspace
+
+import (
+	"math"
+	"sort"
+)
+
+// Class says how full a disk may be for a command to be admitted.
+type Class int
+
+const (
+	// NewData adds records or indexes. It is admitted down to a member's reserve.
+	NewData Class = iota
+	// Update adds neither, but takes space all the same, as a touch or a delete that
+	// finds nothing does. It is admitted down to Plan.UpdateReserve.
+	Update
+	// Removal frees space, or leads to that. It is slowed, and never refused.
+	Removal
+)
+
+// Cost is an estimate of what a command adds to each member's log and state, in bytes.
+type Cost struct {
+	Class      Class
+	Log, State uint64
+}
+
+// smallCost is the most that a command costs which is not slowed along with the large ones.
+const smallCost = 16 << 10
+
+func (c Cost) bytes() uint64 { return c.Log + c.State }
+func (c Cost) small() bool   { return c.bytes() <= smallCost }
+
+// Report is what a member says of its disk.
+type Report struct {
+	// Free is what will be free once the member has flushed, and has finished the compaction in progress.
+	Free, Total, Reserve uint64
+	// Short is set while the member wants new data refused.
+	Short bool
+	// Reclaiming is set while it expects compactions to free space soon.
+	Reclaiming bool
+	// Congested is set while its compactions are behind the writes.
+	Congested bool
+	// Window is how many more bytes of log it takes before its next snapshot.
+	// It is negative if that is late, and NoWindow if there is no limit.
+	Window int64
+}
+
+// NoWindow is the Window of a member that takes the log as fast as it comes.
+const NoWindow = math.MaxInt64 / 2
+
+// Decision is what to do with a command. A higher one overrides a lower.
+type Decision int
+
+const (
+	// Admit means that every member has room.
+	Admit Decision = iota
+	// Delay means that there may be room once the commands before it are on disk.
+	Delay
+	// DelayOrRefuse means that there is no room unless a compaction frees some.
+	DelayOrRefuse
+	// Refuse means that there is no room.
+	Refuse
+)
+
+// Budget is the leader's account of every member's disk. A report is out of date as
+// soon as it is made, and writers can fill any reserve before the next. So each
+// command is debited as it is admitted, and stays so for a member until a report
+// shows that the member has applied it.
+//
+// The zero value is ready for use. It is not safe for concurrent use.
+type Budget struct {
+	// admitted is the sum of all debits, and marks are its earlier values, in order.
+	admitted sum
+	marks    []sum
+	accounts map[string]account
+}
+
+type sum struct{ log, bytes uint64 }
+
+// markEvery is the cost between two marks. It bounds their number, and the error of a settlement.
+const markEvery = 32 << 10
+
+type account struct {
+	Report
+	// settled is the part of Budget.admitted that the report includes.
+	settled sum
+}
+
+// Debit counts a command that has been admitted.
+func (b *Budget) Debit(c Cost) {
+	if len(b.marks) == 0 || b.admitted.bytes+c.bytes()-b.marks[len(b.marks)-1].bytes > markEvery {
+		b.marks = append(b.marks, b.admitted)
+	}
+	b.admitted = sum{b.admitted.log + c.Log, b.admitted.bytes + c.bytes()}
+}
+
+// Settle takes a member's report. pending is the size of the commands, queued or in the
+// log, that the member had not applied by then. The latest debits of that size stay open.
+func (b *Budget) Settle(member string, r Report, pending uint64) {
+	settled := b.admitted
+	if pending > 0 && len(b.marks) > 0 {
+		applied := b.admitted.log - min(pending, b.admitted.log)
+		after := sort.Search(len(b.marks), func(i int) bool { return b.marks[i].log > applied })
+		settled = b.marks[max(after-1, 0)]
+	}
+	if before := b.accounts[member].settled; before.bytes > settled.bytes {
+		settled = before
+	}
+	if b.accounts == nil {
+		b.accounts = map[string]account{}
+	}
+	b.accounts[member] = account{r, settled}
+	oldest := settled.bytes
+	for _, a := range b.accounts {
+		oldest = min(oldest, a.settled.bytes)
+	}
+	for len(b.marks) > 1 && b.marks[1].bytes <= oldest {
+		b.marks = b.marks[1:]
+	}
+}
+
+// Forget leaves a member out until its next report.
+func (b *Budget) Forget(member string) { delete(b.accounts, member) }
+
+// Decide judges a command by the member with the least room, which it names unless the
+// decision is Admit. It debits nothing.
+func (b *Budget) Decide(c Cost) (decision Decision, member string) {
+	for name, a := range b.accounts {
+		if d := b.decide(a, c); d > decision || d == decision && name < member {
+			decision, member = d, name
+		}
+	}
+	return decision, member
+}
+
+func (b *Budget) decide(a account, c Cost) Decision {
+	reserve, open, window := a.Reserve, b.open(a), a.Window
+	if c.Class != NewData {
+		reserve = min(reserve/2, PlanFor(a.Total).UpdateReserve)
+	}
+	// Large commands stop sooner, which leaves small ones a share of their own.
+	switch {
+	case c.small() && a.Congested:
+		window = smallCost
+	case c.small():
+		window += int64(PlanFor(a.Total).MemTable)
+	case a.Congested:
+		open, window = 2*open, 0
+	default:
+		open *= 2
+	}
+	// One command may reach into the reserve. A member would otherwise refuse
+	// large writes for good without ever being short, and so without a warning.
+	fitsAfter := func(open uint64) bool {
+		return a.Free > reserve+open && a.Free+reserve/2 >= reserve+open+c.bytes()
+	}
+	switch {
+	case c.Class == Removal && (fitsAfter(open) || open == 0 && (c.small() || !a.Reclaiming)):
+		return Admit
+	case c.Class == Removal:
+		return Delay
+	case !fitsAfter(0) || c.Class == NewData && a.Short:
+		if a.Reclaiming {
+			return DelayOrRefuse
+		}
+		return Refuse
+	case !fitsAfter(open) || int64(b.admitted.log-a.settled.log) >= window:
+		return Delay
+	}
+	return Admit
+}
+
+// open is what the unsettled debits may take of a member's disk. It assumes
+// the worst, which is that all the members share that disk.
+func (b *Budget) open(a account) uint64 {
+	return (b.admitted.bytes - a.settled.bytes) * uint64(len(b.accounts))
+}
+
+// WantsReports reports whether so much is unsettled that commands will soon be delayed.
+func (b *Budget) WantsReports() bool {
+	for _, a := range b.accounts {
+		if a.Congested || b.open(a) > a.room()/8 || int64(b.admitted.log-a.settled.log) > a.Window/4 {
+			return true
+		}
+	}
+	return false
+}
+
+func (r Report) room() uint64 { return r.Free - min(r.Free, r.Reserve) }
+
+// Least returns the least space above its reserve that any member has reported, and the size of the smallest disk.
+func (b *Budget) Least() (room, total uint64) {
+	room, total = math.MaxUint64, math.MaxUint64
+	for _, a := range b.accounts {
+		room, total = min(room, a.room()), min(total, a.Total)
+	}
+	return room, total
+}
