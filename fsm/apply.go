@@ -41,6 +41,7 @@ func (m *Machine) Skip(index uint64) error {
 }
 
 func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
+	m.awaitMemTable()
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	switch {
@@ -66,7 +67,7 @@ func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
 		err = m.callBeforeRaise(t.meta)
 	}
 	if err == nil {
-		err = t.commit(m.store.db)
+		err = t.commit(m.store)
 	}
 	if err == nil {
 		var deleted uint64

@@ -46,8 +46,8 @@ func putOrDelete[M proto.Message](b *batch, messages map[string]M) {
 
 // commit writes the entry's changes as one batch. Each space is written in key
 // order, because a memtable takes a sorted run much faster than scattered keys.
-func (t *txn) commit(db *pebble.DB) error {
-	b := &batch{Batch: db.NewBatch()}
+func (t *txn) commit(s *store) error {
+	b := &batch{Batch: s.db.NewBatch()}
 	for _, key := range slices.Sorted(maps.Keys(t.answers)) {
 		if value := t.answers[key]; value != nil {
 			b.note(b.Set([]byte(key), value, nil))
@@ -84,6 +84,7 @@ func (t *txn) commit(db *pebble.DB) error {
 		b.note(b.DeleteRange(s.start, s.end, nil))
 	}
 	if b.err == nil {
+		s.unflushed.add(b.Batch)
 		b.note(b.Commit(pebble.NoSync))
 	}
 	return errors.Join(b.err, b.Close())

@@ -14,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
 
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/durable"
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/latch"
@@ -37,6 +38,10 @@ type Options struct {
 	BeforeRaise func(format uint32) error
 	// CacheBytes is the memory for Pebble's block cache and memtables together; DefaultCacheBytes if 0.
 	CacheBytes int64
+	// MakeRoom, if set, is called when the disk is full, and reports whether it has freed some space.
+	MakeRoom func() bool
+	// Stopping, once closed, ends every wait for room on the disk. If it is nil, nothing waits.
+	Stopping <-chan struct{}
 	// Version names this release in errors.
 	Version string
 }
@@ -77,6 +82,9 @@ type Machine struct {
 	onApplied   func(Applied)
 	onProgress  func()
 	beforeRaise func(format uint32) error
+	makeRoom    func() bool
+	stopping    <-chan struct{}
+	plan        diskspace.Plan
 	version     string
 	cache       *pebble.Cache
 	watchers    watchers
@@ -95,8 +103,10 @@ type Machine struct {
 	viewing sync.RWMutex
 	view    *View // nil once closed; changed only while writing is held too
 
-	flushes atomic.Uint64
-	failure latch.Latch
+	// garbageBytes is garbage.bytes, for those who cannot wait for writing. reclaimingBytes is what a Reclaim in progress has taken from that.
+	garbageBytes, reclaimingBytes atomic.Uint64
+	flushes                       atomic.Uint64
+	failure                       latch.Latch
 }
 
 const storePrefix = "pebble-"
@@ -109,11 +119,22 @@ func Open(o Options) (*Machine, error) {
 		firstStep: firstStep,
 		dir:       o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
 		onApplied: o.OnApplied, onProgress: o.OnProgress, beforeRaise: o.BeforeRaise, version: o.Version, failure: latch.New(),
+		makeRoom: o.MakeRoom, stopping: o.Stopping,
+	}
+	if m.makeRoom == nil {
+		m.makeRoom = func() bool { return false }
+	}
+	if m.stopping == nil {
+		closed := make(chan struct{})
+		close(closed)
+		m.stopping = closed
 	}
 	// Pebble syncs only the parents of the directories that it makes itself.
 	if err := durable.MakeDir(m.fs, m.dir); err != nil {
 		return nil, err
 	}
+	disk, _ := m.fs.GetDiskUsage(m.dir) // A file system that cannot tell has a size of 0.
+	m.plan = diskspace.PlanFor(disk.TotalBytes)
 	marker, current, err := atomicfs.LocateMarker(m.fs, m.dir, "current")
 	if err != nil {
 		return nil, err
@@ -142,7 +163,7 @@ func (m *Machine) open(current string) error {
 		err = m.marker.Move(s.dir)
 	}
 	if err != nil {
-		return errors.Join(err, s.db.Close())
+		return errors.Join(err, s.close())
 	}
 	m.store = s
 	m.publish(meta, catalog, Applied{})
@@ -249,5 +270,5 @@ func (m *Machine) Close() error {
 	m.retiring.Wait()
 	s.users.Wait()
 	defer m.cache.Unref()
-	return errors.Join(m.flush(s), s.db.Close(), m.marker.Close())
+	return errors.Join(m.tryFlush(s), s.close(), m.marker.Close())
 }

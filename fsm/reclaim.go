@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -108,22 +109,84 @@ func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 	if err != nil {
 		return err
 	}
-	for _, keys := range m.takeGarbage(size / share) {
-		if err := compact(ctx, s.db, keys); err != nil {
+	taken, spans := m.takeGarbage(size / share)
+	m.reclaimingBytes.Store(taken.bytes)
+	defer m.reclaimingBytes.Store(0)
+	if err := s.queueRemovals(taken.bytes); err != nil {
+		return err
+	}
+	if err = m.compactSpans(ctx, s, spans); err != nil {
+		m.returnGarbage(taken)
+	}
+	return err
+}
+
+// queueRemovals adds the current memtable to a flush that has no room, if more has been removed since
+// it last did. The records that those removals cancel are then left out of the flush, which may make it fit.
+func (s *store) queueRemovals(garbage uint64) error {
+	if !s.files.flushBlocked.Load() {
+		s.garbageQueued.Store(0)
+		return nil
+	}
+	if garbage < s.garbageQueued.Load()+leastGarbageBytes || s.db.Metrics().MemTable.Size >= s.stallBytes {
+		return nil
+	}
+	s.garbageQueued.Store(garbage)
+	_, err := s.db.AsyncFlush()
+	return err
+}
+
+// compactSpans passes over the pieces that the disk has no room for, since the others may free that room.
+func (m *Machine) compactSpans(ctx context.Context, s *store, spans []span) error {
+	var full error
+	unlessFull := func(err error) error {
+		if diskspace.IsFull(err) {
+			full, err = err, nil
+		}
+		return err
+	}
+	if s.plan.Small {
+		marked, err := m.markRetained(s)
+		if marked {
+			spans = []span{everything()}
+		}
+		if err == nil && len(spans) > 0 {
+			err = unlessFull(m.tryFlush(s))
+		}
+		if err != nil {
 			return err
 		}
 	}
-	return nil
+	for _, keys := range spans {
+		if s.plan.Small {
+			if err := unlessFull(s.compactPartitions(ctx, keys)); err != nil {
+				return err
+			}
+			continue
+		}
+		pieces, err := divide(s.db, keys)
+		if err != nil {
+			return err
+		}
+		for _, piece := range pieces {
+			compact := func(ctx context.Context) error { return s.db.Compact(ctx, piece.start, piece.end, false) }
+			if err := unlessFull(s.unlessFlushFails(ctx, compact)); err != nil {
+				return err
+			}
+		}
+	}
+	return full
 }
 
 // compactionBytes is about how much is compacted at once. The old files go only
 // when the new ones are whole, so that is the space that it takes.
 const compactionBytes = 16 << 20
 
-func compact(ctx context.Context, db *pebble.DB, keys span) error {
+// divide cuts a span into pieces of about compactionBytes.
+func divide(db *pebble.DB, keys span) (pieces []span, _ error) {
 	levels, err := db.SSTables(pebble.WithKeyRangeFilter(keys.start, keys.end))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	tables := slices.SortedFunc(slices.Values(slices.Concat(levels...)), func(a, b pebble.SSTableInfo) int {
 		return bytes.Compare(a.Largest.UserKey, b.Largest.UserKey)
@@ -134,24 +197,33 @@ func compact(ctx context.Context, db *pebble.DB, keys span) error {
 		if size += table.Size; size < compactionBytes || !keys.after(keys.start).holds(end) {
 			continue
 		}
-		if err := db.Compact(ctx, keys.start, end, false); err != nil {
-			return err
-		}
+		pieces = append(pieces, span{keys.start, end})
 		keys.start, size = end, 0
 	}
-	return db.Compact(ctx, keys.start, keys.end, false)
+	return append(pieces, keys), nil
 }
 
-func (m *Machine) takeGarbage(enough uint64) (spans []span) {
+// returnGarbage has the next Reclaim try again.
+func (m *Machine) returnGarbage(taken garbage) {
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	m.garbage.add(taken)
+	m.garbageBytes.Store(m.garbage.bytes)
+}
+
+// takeGarbage returns the spans that are worth a compaction, and the garbage that it no longer counts because of them.
+func (m *Machine) takeGarbage(enough uint64) (taken garbage, spans []span) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	if m.store == nil {
-		return nil
+		return taken, nil
 	}
 	if m.garbage.bytes >= max(leastGarbageBytes, enough) {
-		m.garbage = garbage{}
-		return []span{everything()}
+		taken, m.garbage = m.garbage, garbage{}
+		m.garbageBytes.Store(0)
+		return taken, []span{everything()}
 	}
+	taken.answers, taken.receipts = m.garbage.answers, m.garbage.receipts
 	if m.garbage.answers {
 		m.garbage.answers = false
 		spans = append(spans, span{answerKey(0, nil), answerKey(ttl.Time(m.view.meta.AnswersFrom)+1, nil)})
@@ -169,5 +241,5 @@ func (m *Machine) takeGarbage(enough uint64) (spans []span) {
 			delete(m.garbage.indexDeletions, collection)
 		}
 	}
-	return spans
+	return taken, spans
 }

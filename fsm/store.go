@@ -2,59 +2,95 @@ package fsm
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 )
 
 // DefaultCacheBytes is the default of Options.CacheBytes.
 const DefaultCacheBytes = 128 << 20
 
-const memTableBytes = 16 << 20
+const (
+	// memTableBytes is the size of a memtable, unless the cache or the disk is too small for it.
+	memTableBytes = 16 << 20
+	// leastMemTables is how many may be in memory before writes wait for a flush.
+	leastMemTables = 4
+	// replayBytes is what the memtables may take in a store that is opened on a full disk.
+	replayBytes = 192 << 20
+)
 
 // store is one Pebble database. Installing a state stream makes a new one.
 type store struct {
-	db  *pebble.DB
-	dir string
+	db    *pebble.DB
+	dir   string
+	files *storeFS
+	plan  diskspace.Plan
 	// recent is nil before the first entry.
 	recent  *recentAnswers
 	replies replyUsage
 	// users counts the views and background work that keep db open.
 	users sync.WaitGroup
+
+	unflushed unflushed
+	// stallBytes is the size of the memtables from which the next write may have to wait for a flush.
+	stallBytes uint64
+	// garbageQueued is the garbage that there was when queueRemovals last acted. Only Reclaim uses it.
+	garbageQueued atomic.Uint64
+
+	// The rest is for the compactor of a small disk. flushed wakes it.
+	flushed       chan struct{}
+	compacting    sync.Mutex
+	congested     atomic.Bool
+	stopCompactor func()
+	// checkedForRetained is set while no table of the bottom level holds removed data.
+	checkedForRetained atomic.Bool
+}
+
+// memTables returns the size of a memtable, and how many there may be. Together they take at most half
+// of the cache. Smaller ones are more in number, so that a member on a full disk
+// can apply as much of its log, and of the sweep after it, before it has to flush.
+func memTables(cacheBytes uint64, plan diskspace.Plan) (size uint64, count int) {
+	together := min(cacheBytes/2, leastMemTables*memTableBytes)
+	size = min(together/leastMemTables, plan.MemTable)
+	return size, int(together / size)
 }
 
 func (m *Machine) openStore(dir string, mustExist bool) (*store, error) {
+	s := &store{dir: dir, files: newStoreFS(m), plan: m.plan, flushed: make(chan struct{}, 1), stopCompactor: func() {}}
+	size, count := memTables(uint64(m.cache.MaxSize()), m.plan)
+	if disk, err := m.fs.GetDiskUsage(m.dir); err == nil && disk.AvailBytes < m.plan.UpdateReserve {
+		// All that the last run had not flushed has to be in memory again before a sweep can apply, and there may be no room to flush it.
+		count = max(count, int(replayBytes/size))
+	}
+	s.stallBytes = size * uint64(count-1)
 	options := &pebble.Options{
-		FS:               m.fs,
+		FS:               s.files,
 		ErrorIfNotExists: mustExist,
 		// The Raft log is the write-ahead log. A flush holds whole batches, so
 		// after a crash the state is that of some earlier entry.
 		DisableWAL:         true,
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		Cache:              m.cache,
-		MemTableSize:       memTableBytes,
+		MemTableSize:       size,
 		// Records that expire soon are gone before a late compaction moves them.
 		L0CompactionThreshold:       16,
 		L0StopWritesThreshold:       48,
-		MemTableStopWritesThreshold: 4,
+		MemTableStopWritesThreshold: count,
 		Logger:                      pebbleLogger{m.log},
-		EventListener: &pebble.EventListener{
-			BackgroundError: m.fail,
-			FlushBegin:      func(pebble.FlushInfo) { m.flushes.Add(1) },
-			WriteStallBegin: func(info pebble.WriteStallBeginInfo) {
-				m.log.Info("writes wait for the state's flushes or compactions", "reason", info.Reason)
-			},
-			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				m.fail(fmt.Errorf("%s: %w", m.fs.PathBase(info.Path), info.Details))
-			},
-		},
+		EventListener:               m.listenTo(s),
 	}
 	// A sweep's reads and tombstones would each start compactions, of records that are
 	// about to go. Those by size, and Reclaim, free the space.
@@ -62,25 +98,129 @@ func (m *Machine) openStore(dir string, mustExist bool) (*store, error) {
 	// Each block is a system call, and a sweep reads many in a row.
 	options.Levels[0].BlockSize = 16 << 10
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	db, err := pebble.Open(m.fs.PathJoin(m.dir, dir), options)
-	if err != nil {
+	if m.plan.Small {
+		s.configureForSmallDisk(options)
+	}
+	var err error
+	if s.db, err = pebble.Open(m.fs.PathJoin(m.dir, dir), options); err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", m.fs.PathJoin(m.dir, dir), err)
 	}
-	return &store{db: db, dir: dir}, nil
+	s.files.open.Store(true)
+	if m.plan.Small {
+		ctx, cancel := context.WithCancel(context.Background())
+		var compactor sync.WaitGroup
+		compactor.Go(func() { m.compactWhenDue(ctx, s) })
+		s.stopCompactor = func() {
+			cancel()
+			compactor.Wait()
+		}
+	}
+	return s, nil
 }
 
-// flush makes all that was committed to s durable. Pebble retries a failed
-// flush for ever, so it gives up once the machine has failed.
+// configureForSmallDisk leaves the compactions to compactWhenDue, from level 0 straight to the bottom level.
+func (s *store) configureForSmallDisk(options *pebble.Options) {
+	options.DisableAutomaticCompactions, options.LBaseMaxBytes = true, 1<<40
+	options.Experimental.SpanPolicyFunc = s.tableEnd
+	options.TargetFileSizes[0], options.TargetFileSizes[1] = int64(s.plan.Table), int64(s.plan.Table)
+	// The leader slows writers instead. A stall would also stop the sweep that makes room for a compaction.
+	options.L0StopWritesThreshold = math.MaxInt32
+	options.MaxManifestFileSize = int64(s.plan.Table) / 4
+}
+
+func (m *Machine) listenTo(s *store) *pebble.EventListener {
+	return &pebble.EventListener{
+		BackgroundError: func(err error) {
+			if !diskspace.IsFull(err) {
+				m.fail(err)
+			}
+		},
+		FlushBegin: func(pebble.FlushInfo) { m.flushes.Add(1) },
+		FlushEnd: func(info pebble.FlushInfo) {
+			if s.files.flushEnded(info.Err); diskspace.IsFull(info.Err) {
+				return
+			}
+			s.unflushed.subtract(info.InputBytes)
+			wait.Nudge(s.flushed)
+		},
+		CompactionEnd: func(info pebble.CompactionInfo) {
+			s.files.compactionEnded(info.Err)
+			s.checkedForRetained.Store(false)
+		},
+		WriteStallBegin: func(info pebble.WriteStallBeginInfo) {
+			m.log.Info("writes wait for the state's flushes or compactions", "reason", info.Reason)
+		},
+		DataCorruption: func(info pebble.DataCorruptionInfo) {
+			m.fail(fmt.Errorf("%s: %w", m.fs.PathBase(info.Path), info.Details))
+		},
+	}
+}
+
+func (s *store) close() error {
+	s.stopCompactor()
+	return s.db.Close()
+}
+
+var errNoRoomToFlush = fmt.Errorf("the state cannot be flushed: %w", syscall.ENOSPC)
+
+// flush makes all that was committed to s durable. Pebble retries a failed flush for
+// ever, so it gives up once the machine has failed, or is stopping on a full disk.
 func (m *Machine) flush(s *store) error {
+	for {
+		err := m.tryFlush(s)
+		if !errors.Is(err, errNoRoomToFlush) || !s.files.pause() {
+			return err
+		}
+	}
+}
+
+// tryFlush is flush that does not wait for room on the disk.
+func (m *Machine) tryFlush(s *store) error {
+	failed := s.files.nextFailedFlush()
+	if s.files.flushBlocked.Load() {
+		return errNoRoomToFlush // Each call would otherwise leave one more memtable waiting.
+	}
+	committed := s.unflushed.position()
 	done, err := s.db.AsyncFlush()
 	if err != nil {
 		return err
 	}
 	select {
 	case <-done:
+		s.unflushed.clearThrough(committed)
 		return nil
+	case <-failed.Done():
+		return errNoRoomToFlush
 	case <-m.Failed():
 		return m.Err()
+	}
+}
+
+// unlessFlushFails runs a compaction, which may wait for a flush, and stops waiting for it if the disk has no room for one.
+func (s *store) unlessFlushFails(ctx context.Context, compact func(context.Context) error) error {
+	bounded, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.files.nextFailedFlush(), cancel)()
+	err := compact(bounded)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		return errNoRoomToFlush
+	}
+	return err
+}
+
+// awaitMemTable waits while the memtables are full and the disk has no room for a flush. Pebble
+// would wait too, but with the machine locked, and even once the member is stopping.
+func (m *Machine) awaitMemTable() {
+	v, err := m.View()
+	if err != nil {
+		return
+	}
+	defer v.Release()
+	for s := v.store; s.files.flushBlocked.Load() && s.db.Metrics().MemTable.Size >= s.stallBytes; {
+		if !s.files.pause() {
+			m.fail(errNoRoomToFlush) // No later entry may apply in place of this one.
+			return
+		}
 	}
 }
 

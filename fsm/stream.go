@@ -229,7 +229,7 @@ func (m *Machine) adopt(s *store) (bool, error) {
 	m.retiring.Go(func() {
 		old.users.Wait()
 		if moveErr != nil {
-			_ = old.db.Close() // The machine has failed already.
+			_ = old.close() // The machine has failed already.
 		} else if err := m.remove(old); err != nil {
 			m.log.Warn("could not remove a replaced state", "error", err)
 		}
@@ -238,5 +238,5 @@ func (m *Machine) adopt(s *store) (bool, error) {
 }
 
 func (m *Machine) remove(s *store) error {
-	return errors.Join(s.db.Close(), m.fs.RemoveAll(m.fs.PathJoin(m.dir, s.dir)))
+	return errors.Join(s.close(), m.fs.RemoveAll(m.fs.PathJoin(m.dir, s.dir)))
 }

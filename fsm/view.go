@@ -58,6 +58,7 @@ func (m *Machine) Applied() uint64 {
 
 // publish makes what the store now holds the latest state. The caller is the only writer.
 func (m *Machine) publish(meta *pb.Meta, catalog *catalog, applied Applied) {
+	m.garbageBytes.Store(m.garbage.bytes)
 	v := m.newView(meta, catalog)
 	m.replaceView(v)
 	if m.onApplied != nil {
