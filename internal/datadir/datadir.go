@@ -6,6 +6,7 @@
 //	peers.json   the last known addresses of the other members
 //	raft.db      the Raft log, vote and snapshot point
 //	state/       the state machine
+//	ballast      space to give up when the disk is full
 //	restoring/   the state that a restore is building
 package datadir
 
@@ -22,6 +23,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/durable"
 	"github.com/lapse/lapse/internal/pb"
 )
@@ -31,6 +33,7 @@ const (
 	peersFile  = "peers.json"
 	bootFile   = "boot.json"
 	logFile    = "raft.db"
+	stateDir   = "state"
 	lockFile   = "LOCK"
 	stagingDir = "restoring"
 )
@@ -114,7 +117,7 @@ func (d *Dir) String() string { return d.path }
 func (d *Dir) LogPath() string { return filepath.Join(d.path, logFile) }
 
 // StatePath is the directory of the state machine.
-func (d *Dir) StatePath() string { return filepath.Join(d.path, "state") }
+func (d *Dir) StatePath() string { return filepath.Join(d.path, stateDir) }
 
 // Member returns the directory's member. In a new directory that has a fresh
 // id and no name, and is not yet saved.
@@ -207,8 +210,17 @@ func (d *Dir) read(name string, into any) (found bool, err error) {
 	return true, nil
 }
 
-// write replaces a file in one rename.
+// write gives up the ballast if it finds the disk full.
 func (d *Dir) write(name string, value any) error {
+	err := d.replace(name, value)
+	if diskspace.IsFull(err) && d.ReleaseBallast() {
+		return d.replace(name, value)
+	}
+	return err
+}
+
+// replace replaces a file in one rename.
+func (d *Dir) replace(name string, value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err

@@ -36,7 +36,7 @@ type State interface {
 //     no copy of the data, and there is nothing to restore at a start.
 //   - The log has no gaps, and holds an entry with the snapshot's index and term.
 type Store struct {
-	bolt    *raftboltdb.BoltStore
+	bolt    *retryingBolt
 	large   largeFiles
 	state   State
 	failure latch.Latch
@@ -74,7 +74,7 @@ func openOn(files vfs.FS, path string, state State) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s cannot be opened: %w", path, err)
 	}
-	s := &Store{bolt: bolt, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
+	s := &Store{bolt: &retryingBolt{BoltStore: bolt}, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
 	s.large = largeFiles{fs: files, dir: path + largeSuffix, names: map[uint64]string{}}
 	if err = s.loadLedger(); err == nil {
 		err = s.loadSnapshot()
