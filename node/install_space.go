@@ -5,19 +5,15 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/fault"
 )
 
-// A snapshot is built beside the old state, and a full disk would stop the member.
-const (
-	// installMargin is the space that an install leaves free, on a disk of twice
-	// that size or more. It covers the memtables that are yet to be flushed, and
-	// the growth of the log. It is not Disk.Reserve, because a member that is short
-	// of space must still be able to replace its state with a smaller one.
-	installMargin = 128 << 20
-	// outOfSpaceCounts is how long the size of a failed install is used. It is limited because the leader's state may shrink.
-	outOfSpaceCounts = time.Minute
-)
+// A snapshot is built beside the old state. It leaves a margin free that is less than Disk.Reserve,
+// because a member that is short of space must still be able to replace its state with a smaller one.
+
+// outOfSpaceCounts is how long the size of a failed install is used. It is limited because the leader's state may shrink.
+const outOfSpaceCounts = time.Minute
 
 // outOfSpace is an install that ran out of space on the way, because its sender
 // gave no size or too small a one. The bytes that had arrived stand in for the size
@@ -34,7 +30,7 @@ func (n *Node) checkInstallSpace(received, announced uint64) error {
 	if err != nil {
 		return nil //nolint:nilerr // A file system that cannot tell fails its writes when it is full.
 	}
-	free, margin := usage.AvailBytes, min(installMargin, usage.TotalBytes/2)
+	free, margin := usage.AvailBytes, diskspace.PlanFor(usage.TotalBytes).InstallMargin
 	if received > 0 {
 		if free >= margin {
 			return nil

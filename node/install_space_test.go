@@ -14,7 +14,11 @@ import (
 	"github.com/lapse/lapse/internal/pb"
 )
 
-const ampleSpace = 4 << 30
+const (
+	ampleSpace = 4 << 30
+	// installMargin is what an install leaves free on a gauged disk.
+	installMargin = 128 << 20
+)
 
 // gaugeDisk gives the member, from its next start on, a disk whose free space the test sets.
 func (s *seat) gaugeDisk(free uint64) *atomic.Uint64 {

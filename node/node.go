@@ -47,7 +47,7 @@ type Node struct {
 	installs installs
 	gates    gates
 	turns    turns
-	disk     atomic.Pointer[Disk]
+	disk     diskState
 	// refusedLeadAt is when this member last gave up the lead over its clock.
 	refusedLeadAt atomic.Pointer[time.Time]
 
@@ -75,8 +75,9 @@ func Start(config Config) (*Node, error) {
 	n.serving, n.stopServing = context.WithCancel(n.ctx)
 	n.regime.Store(newRegime(nil))
 	n.gates = newGates()
+	n.disk.snapshotDue = make(chan struct{}, 1)
 	if err := n.open(); err != nil {
-		return nil, errors.Join(err, n.Close())
+		return nil, errors.Join(n.explainFullDisk(err), n.Close())
 	}
 	stopPeers := n.cluster.Serve(peerService{node: n})
 	n.closers = append(n.closers, func() error {

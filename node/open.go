@@ -25,6 +25,7 @@ func (n *Node) open() (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.dir.Close)
+	n.makeRoomToStart()
 	self, err := n.identify()
 	if err != nil {
 		return err
@@ -36,15 +37,17 @@ func (n *Node) open() (err error) {
 	n.machine, err = fsm.Open(fsm.Options{
 		Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied, OnProgress: n.applying.lap,
 		BeforeRaise: n.recordFormat, Version: n.config.Version,
+		MakeRoom: n.releaseBallast, Stopping: n.ctx.Done(),
 	})
 	if err != nil {
 		return n.explainDamage(err)
 	}
-	n.closers = append(n.closers, n.machine.Close)
+	n.closers = append(n.closers, n.closeState)
 	if n.store, err = raftstore.Open(n.dir.LogPath(), n.machine); err != nil {
 		return n.dir.Damaged(err)
 	}
 	n.closers = append(n.closers, n.store.Close)
+	n.store.OnFullDisk(n.awaitRoomForLog)
 	last, _ := n.store.LastIndex()
 	n.current.Store(last > 0 && n.machine.Applied() >= last)
 

@@ -3,7 +3,6 @@ package node
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -36,7 +35,7 @@ func (s peerService) Propose(ctx context.Context, command *pb.Command) (*pb.Resu
 func (s peerService) ReadPoint(ctx context.Context, req *pb.ReadPointRequest) (*pb.ReadPointResponse, error) {
 	return asLeader(s.node, func(t *term) (*pb.ReadPointResponse, error) {
 		if req.ShortOfSpace != "" {
-			t.shortage.Store(&shortage{req.ShortOfSpace, time.Now()})
+			t.space.noteShortage(req.ShortOfSpace)
 		}
 		return t.readPoint(ctx)
 	})
@@ -65,6 +64,11 @@ func (s peerService) AcceptClock(context.Context, *pb.AcceptClockRequest) (*pb.A
 
 func (s peerService) Probe(context.Context, *pb.ProbeRequest) (*pb.ProbeResponse, error) {
 	answer, err := s.node.describe()
+	return answer, toPeer(err)
+}
+
+func (s peerService) Space(_ context.Context, req *pb.SpaceRequest) (*pb.SpaceResponse, error) {
+	answer, err := s.node.describeSpace(req)
 	return answer, toPeer(err)
 }
 

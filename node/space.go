@@ -3,66 +3,109 @@ package node
 import (
 	"cmp"
 	"context"
-	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
 )
 
-// Every member stores all that is committed, so the leader refuses new data
-// while any is short of space. What is left is for deletes, expiries, and the
-// compactions that give space back.
 const (
-	diskCheck                 = 100 * time.Millisecond
-	leastReserve, mostReserve = 64 << 20, 2 << 30
-	// A follower that is short says so at every check, and is believed for shortageLasts.
-	shortageLasts = time.Second
-	// squeezeEvery is how often a member that is short compacts away what has been removed.
-	squeezeEvery = 2 * time.Second
+	// diskCheck is how often a disk is measured, and roomyDiskCheck how often while it has ampleRoom above its reserve.
+	diskCheck, roomyDiskCheck = 100 * time.Millisecond, time.Second
+	ampleRoom                 = 4 << 30
+	// usageLasts is how long an estimate of what uses the disk serves to explain a refusal.
+	usageLasts = time.Second
 )
 
 // Disk is the file system of the data directory.
 type Disk struct {
+	// Total is 0 if the file system cannot tell.
 	Free, Total uint64
-	// Short is set from when Free falls below Reserve until it is an eighth above.
+	// Short is set from when the space that will be free after the next flush
+	// falls below Reserve, until it is an eighth above.
 	Reserve uint64
 	Short   bool
 }
 
-// Disk is as last measured.
-func (n *Node) Disk() Disk { return *cmp.Or(n.disk.Load(), &Disk{}) }
+// diskState is what a member knows of its own disk.
+type diskState struct {
+	// measuring keeps an earlier measurement from replacing a later one.
+	measuring sync.Mutex
+	latest    atomic.Pointer[measurement]
+	usage     atomic.Pointer[usageEstimate]
+	// uncut is the log that the last snapshot has made needless, until it has been cut.
+	uncut atomic.Uint64
+	// snapshotDue wakes maintainStorage.
+	snapshotDue chan struct{}
+	warnings    logLimiter
+}
 
-func (n *Node) measureDisk() {
+type measurement struct {
+	Disk
+	fsm.Pressure
+	plan diskspace.Plan
+	// expectedFree is what will be free once the memtables are flushed and the compaction in progress has ended.
+	expectedFree uint64
+}
+
+// room is how much more can be written before the member is short.
+func (m measurement) room() uint64 { return m.expectedFree - min(m.expectedFree, m.Reserve) }
+
+type usageEstimate struct {
+	diskspace.Usage
+	at time.Time
+}
+
+// Disk is as last measured.
+func (n *Node) Disk() Disk { return n.lastMeasurement().Disk }
+
+func (n *Node) lastMeasurement() measurement {
+	if m := n.disk.latest.Load(); m != nil {
+		return *m
+	}
+	return measurement{plan: diskspace.PlanFor(0)}
+}
+
+func (n *Node) measureDisk() measurement {
+	n.disk.measuring.Lock()
+	defer n.disk.measuring.Unlock()
+	// First, so that a flush which ends meanwhile counts twice rather than not at all.
+	pressure, was := n.machine.Pressure(), n.lastMeasurement()
 	usage, err := n.config.StateFS.GetDiskUsage(n.dir.StatePath())
 	if err != nil {
-		return // A file system that cannot tell fails its writes when it is full.
+		return was // A file system that cannot tell fails its writes when it is full.
 	}
-	was := n.Disk()
-	d := Disk{Free: usage.AvailBytes, Total: usage.TotalBytes}
-	d.Reserve = cmp.Or(n.config.MinFree, min(max(d.Total/10, leastReserve), mostReserve, d.Total/2))
-	d.Short = d.Free < d.Reserve || was.Short && d.Free < d.Reserve+d.Reserve/8
-	if n.disk.Store(&d); d.Short && !was.Short {
-		n.log.Warn("the disk is nearly full, so new data is refused", "free", humanize.IBytes(d.Free), "min_free", humanize.IBytes(d.Reserve))
-	} else if was.Short && !d.Short {
-		n.log.Info("the disk has room again", "free", humanize.IBytes(d.Free))
+	m := measurement{Disk: Disk{Free: usage.AvailBytes, Total: usage.TotalBytes}, Pressure: pressure, plan: diskspace.PlanFor(usage.TotalBytes)}
+	m.Reserve = max(cmp.Or(n.config.MinFree, m.plan.Reserve), m.plan.LeastReserve)
+	m.expectedFree = m.Free + m.Compacting - min(m.Free+m.Compacting, m.Unflushed)
+	m.Short = m.room() == 0 || was.Short && m.room() < m.Reserve/8
+	if n.disk.latest.Store(&m); m.Short && !was.Short {
+		n.log.Warn("the disk is nearly full, so new data is refused", "free", humanize.IBytes(m.Free), "min_free", humanize.IBytes(m.Reserve))
+	} else if was.Short && !m.Short {
+		n.log.Info("the disk has room again", "free", humanize.IBytes(m.Free))
 	}
+	if m.Blocked && !was.Blocked {
+		n.log.Warn("the disk has no room for a flush or a compaction, which will be tried again", "free", humanize.IBytes(m.Free))
+	}
+	return m
 }
 
 func (n *Node) watchDisk() {
 	for pause := diskCheck; wait.For(n.ctx, pause); {
-		n.measureDisk()
-		d := n.Disk()
-		// No load fills a gibibyte in a second.
-		if pause = diskCheck; d.Free > d.Reserve+1<<30 {
-			pause = time.Second
+		m := n.measureDisk()
+		n.keepBallast(m)
+		if pause = diskCheck; m.room() > ampleRoom {
+			pause = roomyDiskCheck
 		}
-		if d.Short {
+		if m.Short {
 			brief, cancel := context.WithTimeout(n.ctx, shortageLasts/2)
-			_ = n.catchUp(brief) // That tells the leader, if there is one.
+			_ = n.catchUp(brief) // That tells a leader that runs 1.0.0, which does not ask.
 			cancel()
 		}
 	}
@@ -75,31 +118,73 @@ func (n *Node) readPointRequest() *pb.ReadPointRequest {
 	return &pb.ReadPointRequest{}
 }
 
-type shortage struct {
-	member string
-	at     time.Time
-}
-
-func noSpace(member string) error {
-	return fault.New(fault.NoSpace, "the disk of %s is nearly full, so new data is refused; delete records, let them expire, or give it more space", member)
-}
-
-func (t *term) checkSpace(_ context.Context, command *pb.Command) error {
-	var member string
-	if t.node.Disk().Short {
-		member = t.node.name
-	} else if s := t.shortage.Load(); s != nil && time.Since(s.at) < shortageLasts {
-		member = s.member
+// usage estimates what uses the disk, unless it has an estimate that is younger than maxAge.
+func (n *Node) usage(maxAge time.Duration) (diskspace.Usage, error) {
+	if last := n.disk.usage.Load(); last != nil && time.Since(last.at) < maxAge {
+		return last.Usage, nil
 	}
-	if member != "" && addsData(command) {
-		return noSpace(member)
+	u, err := n.machine.Usage()
+	if err == nil {
+		u.Log, u.Ballast = n.dir.LogBytes(), n.dir.Ballast()
+		n.disk.usage.Store(&usageEstimate{u, time.Now()})
 	}
-	return nil
+	return u, err
 }
 
-func addsData(command *pb.Command) bool {
-	return command.GetImport() != nil || command.GetCreateIndex() != nil || len(command.GetDefine().GetCreateIndexes()) > 0 ||
-		slices.ContainsFunc(command.GetWrite().GetOperations(), func(op *pb.Operation) bool {
-			return op.GetPut() != nil || op.GetAdd() != nil || op.GetPatch() != nil || op.GetIncrement() != nil
-		})
+// describeSpace answers a request for this member's space.
+func (n *Node) describeSpace(request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
+	applied := n.machine.Applied() // First, so that the measurement includes it.
+	m := n.measureDisk()
+	answer := &pb.SpaceResponse{
+		Size: m.Total, Free: m.Free, Reserve: m.Reserve, Short: m.Short, Applied: applied, ExpectedFree: m.expectedFree, Congested: m.Congested,
+		Reclaiming: !m.Blocked && m.Garbage >= m.Reserve/8,
+	}
+	if m.plan.Small {
+		answer.Window = new(n.logWindow(m))
+	}
+	if !request.WithUsage && !m.Short {
+		return answer, nil
+	}
+	maxAge := usageLasts
+	if request.WithUsage {
+		maxAge = 0
+	}
+	u, err := n.usage(maxAge)
+	answer.Usage = &pb.SpaceResponse_Usage{
+		Records: u.Records, Indexes: u.Indexes, Feed: u.Feed, Replies: u.Replies,
+		Unflushed: u.Unflushed, Reclaimable: u.Reclaimable, Log: u.Log, Ballast: u.Ballast,
+	}
+	return answer, err
+}
+
+func usageOf(answer *pb.SpaceResponse) diskspace.Usage {
+	u := answer.GetUsage()
+	return diskspace.Usage{
+		Records: u.GetRecords(), Indexes: u.GetIndexes(), Feed: u.GetFeed(), Replies: u.GetReplies(),
+		Unflushed: u.GetUnflushed(), Reclaimable: u.GetReclaimable(), Log: u.GetLog(), Ballast: u.GetBallast(),
+	}
+}
+
+// logWindow is how much more log a member on a small disk takes before its next snapshot.
+// The log's file keeps the largest size that it has ever had, so even a brief burst has to be bounded.
+func (n *Node) logWindow(m measurement) int64 {
+	trailing, unsnapshotted := n.trailingLog(), n.store.Unsnapshotted()
+	if unsnapshotted >= trailing {
+		wait.Nudge(n.disk.snapshotDue)
+	}
+	return int64(2*max(trailing, m.plan.TrailingLog)) - int64(unsnapshotted+n.disk.uncut.Load())
+}
+
+// askSpace asks a member, which may be this one, about its disk.
+func (n *Node) askSpace(ctx context.Context, id string, request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
+	if id == n.id {
+		return n.describeSpace(request)
+	}
+	peer, err := n.cluster.Peer(id)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, sightingTimeout)
+	defer cancel()
+	return peer.Space(ctx, request)
 }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -48,11 +50,20 @@ type MemberStatus struct {
 	Version            string
 	MaxFormat          uint32
 	KeepFormat         bool
+	// Space is set by Status, unless the member runs 1.0.0.
+	Space *Space
+}
+
+// Space is a member's disk, and what it keeps there.
+type Space struct {
+	Disk
+	diskspace.Usage
 }
 
 // Status asks every member how it is, and counts the records. It works without a leader.
 func (n *Node) Status(ctx context.Context) (Status, error) {
 	return n.status(ctx, func(s *Status) error {
+		n.describeDisks(ctx, s)
 		if err := n.countRecords(ctx, s); err != nil {
 			return err
 		}
@@ -61,7 +72,7 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 	})
 }
 
-// Members is Status without the counts and the verdict.
+// Members is Status without the disks, the counts and the verdict.
 func (n *Node) Members(ctx context.Context) (Status, error) {
 	return n.status(ctx, func(*Status) error { return nil })
 }
@@ -146,7 +157,7 @@ func (n *Node) describeMembers(ctx context.Context, members []member, standings 
 				n.name, describeOffset(seen), n.config.MaxClockOffset))
 		}
 		if seen.answer.GetShortOfSpace() {
-			s.Warnings = append(s.Warnings, noSpace(seen.name).Error())
+			s.evidence.short = append(s.evidence.short, seen.name)
 		}
 		if warning := seen.answer.GetClockWarning(); warning != "" {
 			s.Warnings, s.evidence.leaderClock = append(s.Warnings, warning), warning
@@ -155,6 +166,27 @@ func (n *Node) describeMembers(ctx context.Context, members []member, standings 
 	}
 	if warning := formatWarning(s.Format, sightings); warning != "" {
 		s.Warnings = append(s.Warnings, warning)
+	}
+}
+
+// describeDisks asks the members that have answered what uses their disks.
+func (n *Node) describeDisks(ctx context.Context, s *Status) {
+	reports := make([]*pb.SpaceResponse, len(s.Members))
+	var asking sync.WaitGroup
+	for i, m := range s.Members {
+		if m.Reachable {
+			asking.Go(func() { reports[i], _ = n.askSpace(ctx, m.ID, &pb.SpaceRequest{WithUsage: true}) }) // One of 1.0.0 has no answer.
+		}
+	}
+	asking.Wait()
+	for i, r := range reports {
+		m := &s.Members[i]
+		if r != nil {
+			m.Space = &Space{Disk{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short}, usageOf(r)}
+		}
+		if r.GetShort() || r == nil && slices.Contains(s.evidence.short, m.Name) {
+			s.Warnings = append(s.Warnings, noSpace(m.Name, r).Error())
+		}
 	}
 }
 

@@ -3,6 +3,7 @@ package node
 import (
 	"time"
 
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/wait"
 )
 
@@ -10,27 +11,26 @@ const (
 	storageCheck = 250 * time.Millisecond
 	// idleAfter is how long without an entry counts as idle.
 	idleAfter = 10 * time.Second
-	// heldLog is how much more log is kept for a follower that is catching up,
-	// so that what it needs after a long install is still there.
-	heldLog = 512 << 20
+	// reclaimCheck is how often a member that has ample room looks for removed data to compact away.
+	reclaimCheck = 2 * time.Second
 	// replayBudget bounds the time spent applying since the state was last
 	// flushed, as a start after a crash spends it again. A bound in bytes would
 	// not do: small writes to a state beyond the cache each read from disk.
 	replayBudget = 1500 * time.Millisecond
 )
 
-// maintainStorage takes snapshots, cuts the log, and frees disk when idle or wasteful.
+// maintainStorage takes snapshots, cuts the log, and tells reclaim when the member has gone idle.
 func (n *Node) maintainStorage() {
 	ticker := time.NewTicker(storageCheck)
 	defer ticker.Stop()
 	idle := make(chan struct{}, 1)
-	defer close(idle)
 	n.tasks.Go(func() { n.reclaim(idle) })
 	var applied, flushes uint64
-	changedAt, squeezedAt, rested := time.Now(), time.Now(), false
+	changedAt, rested := time.Now(), false
 	for {
 		select {
 		case <-ticker.C:
+		case <-n.disk.snapshotDue:
 		case <-n.ctx.Done():
 			return
 		}
@@ -42,27 +42,38 @@ func (n *Node) maintainStorage() {
 			applied, changedAt, rested = latest, time.Now(), false
 		}
 		rest := !rested && time.Since(changedAt) >= idleAfter
-		if rest || n.store.Unsnapshotted() >= n.config.TrailingLog {
+		trailing := n.trailingLog()
+		if unsnapshotted := n.store.Unsnapshotted(); rest || unsnapshotted >= trailing {
 			// Raft refuses during a change of leader or members, and the store
 			// reports its own failures, so an error only means to try again.
 			if err := r.engine.await(n.ctx, r.engine.raft.Snapshot()); err != nil {
 				n.log.Debug("took no snapshot", "error", err)
 			}
+			n.disk.uncut.Store(unsnapshotted - min(unsnapshotted, n.store.Unsnapshotted()))
 			n.forgetRemoved(r)
 		}
 		if n.boundReplay(&flushes) != nil {
 			return
 		}
-		needed := max(r.engine.transport.Needed(r.engine.raft.CurrentTerm()), n.store.Tail(n.config.TrailingLog+heldLog))
-		if n.store.CutBefore(min(needed, n.store.Tail(n.config.TrailingLog))) != nil {
+		// More is kept for a follower that is catching up, so that what it needs after a long install is still there.
+		needed := max(r.engine.transport.Needed(r.engine.raft.CurrentTerm()), n.store.Tail(trailing+n.lastMeasurement().plan.HeldLog))
+		if n.store.CutBefore(min(needed, n.store.Tail(trailing))) != nil {
 			return
 		}
-		if rest || time.Since(squeezedAt) >= squeezeEvery {
-			if rested, squeezedAt = rested || rest, time.Now(); rest || n.Disk().Short || n.machine.Wasteful() {
-				wait.Nudge(idle)
-			}
+		n.disk.uncut.Store(0)
+		if rest {
+			rested = true
+			wait.Nudge(idle)
 		}
 	}
+}
+
+// trailingLog is --trailing-log, whose default is fitted to the disk.
+func (n *Node) trailingLog() uint64 {
+	if n.config.TrailingLog != Defaults().TrailingLog {
+		return n.config.TrailingLog
+	}
+	return min(n.config.TrailingLog, n.lastMeasurement().plan.TrailingLog)
 }
 
 // boundReplay flushes the state if that is due. It is given the count of flushes that it last saw.
@@ -81,18 +92,50 @@ func (n *Node) boundReplay(flushes *uint64) error {
 	return err
 }
 
-// reclaim runs beside maintainStorage, since a compaction can take minutes.
+// reclaim runs beside maintainStorage, since a compaction can take minutes, and
+// since a snapshot on a full disk waits for the room that it frees.
 func (n *Node) reclaim(idle <-chan struct{}) {
-	for range idle {
-		// What is worth rewriting the state for: half of it, or less when space is short.
-		share := uint64(2)
-		if n.Disk().Short {
-			share = 32
+	for {
+		pause, rest := reclaimCheck, false
+		if m := n.lastMeasurement(); m.plan.Small || m.Short {
+			pause = storageCheck
 		}
-		if err := n.machine.Reclaim(n.ctx, share); err != nil && n.ctx.Err() == nil {
+		select {
+		case <-time.After(pause):
+		case <-idle:
+			rest = true
+		case <-n.ctx.Done():
+			return
+		}
+		share := reclaimShare(n.lastMeasurement(), rest)
+		if share == 0 && n.machine.Wasteful() {
+			share = 2
+		}
+		if share == 0 {
+			continue
+		}
+		if err := n.machine.Reclaim(n.ctx, share); diskspace.IsFull(err) {
+			wait.For(n.ctx, time.Second) // measureDisk logs that.
+		} else if err != nil && n.ctx.Err() == nil {
 			n.log.Warn("could not free the space of removed records", "error", err)
 		}
 	}
+}
+
+// reclaimShare says what is worth rewriting the state for: one part in share
+// of it, which is the smaller the less room there is. It is 0 if nothing is.
+func reclaimShare(m measurement, idle bool) (share uint64) {
+	switch {
+	case m.Short && idle:
+		return 1024
+	case m.Short:
+		return 128
+	case m.Total > 0 && m.Garbage > m.room()/2:
+		return 16 // Now, so that writers need not be stopped for it.
+	case idle:
+		return 2
+	}
+	return 0
 }
 
 // forgetRemoved drops the addresses of former members.

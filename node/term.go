@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -28,6 +29,7 @@ type term struct {
 	proposer  *proposer
 	confirmer *confirmer
 	sweeper   *ttl.Sweeper
+	space     *spaceGuard
 	// opened is closed once an entry of this term has applied. Only then does
 	// the state hold all that earlier leaders committed.
 	opened chan struct{}
@@ -35,20 +37,20 @@ type term struct {
 	clockEpoch uint64
 	// changing holds a token during a change of the members or of the format.
 	changing chan struct{}
-	// shortage is the last that a follower has reported.
-	shortage atomic.Pointer[shortage]
 }
 
 func newTerm(n *Node, r *regime, number uint64) *term {
 	t := &term{node: n, engine: r.engine, number: number, ctx: r.ctx, tasks: &r.tasks, opened: make(chan struct{})}
 	t.clock, t.proposer, t.confirmer = newClockGuard(t), newProposer(t), newConfirmer(t)
-	t.sweeper, t.changing = ttl.NewSweeper(n.machine, t), make(chan struct{}, 1)
+	t.space = newSpaceGuard(t)
+	t.sweeper, t.changing = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
 	return t
 }
 
 func (t *term) start() {
 	t.node.clock.Distrust()
 	t.node.stepFilter.SetLone(t.engine.isLoneVoter())
+	t.space.start()
 	t.tasks.Go(t.clock.run)
 	t.tasks.Go(t.watchDoubt)
 	t.tasks.Go(t.proposer.run)
@@ -134,8 +136,13 @@ func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
 			CollectionId: batch.Collection, Candidates: candidates, Cascade: uint32(batch.Cascade), Upkeep: uint32(batch.Upkeep),
 		})
 	}
-	return t.do(ctx, &pb.Command{Kind: &pb.Command_Sweep{Sweep: sweep}})
+	command := &pb.Command{Kind: &pb.Command_Sweep{Sweep: sweep}}
+	t.space.paceSweep(ctx, command)
+	return t.do(ctx, command)
 }
+
+// leastTidyPause is the time between two looks at the feeds while a disk has little room.
+const leastTidyPause = 250 * time.Millisecond
 
 // tidy trims the feeds, discards their unwanted images, and lets stored answers go when no write does.
 func (t *term) tidy() {
@@ -144,6 +151,8 @@ func (t *term) tidy() {
 	for {
 		select {
 		case <-ticker.C:
+		case <-t.space.trimDue:
+			wait.For(t.ctx, leastTidyPause)
 		case <-t.ctx.Done():
 			return
 		}
@@ -155,6 +164,15 @@ func (t *term) tidy() {
 			_ = t.do(t.ctx, command) // It is found again next time.
 		}
 	}
+}
+
+// retention fits the default size of a feed to the smallest disk, which one feed could otherwise fill for a day.
+func (t *term) retention() fsm.Retention {
+	keep := t.node.config.Feed
+	if _, smallest := t.space.least(); keep.Bytes == Defaults().Feed.Bytes {
+		keep.Bytes = min(keep.Bytes, diskspace.PlanFor(smallest).Feed)
+	}
+	return keep
 }
 
 func (t *term) chores() ([]*pb.Command, error) {
@@ -171,7 +189,7 @@ func (t *term) chores() ([]*pb.Command, error) {
 	if view.AnswersLapsed(now) {
 		commands = append(commands, tick())
 	}
-	trims, err := view.Trims(t.node.config.Feed, now)
+	trims, err := view.Trims(t.retention(), now)
 	for _, trim := range trims {
 		commands = append(commands, &pb.Command{Kind: &pb.Command_TrimFeed{TrimFeed: trim}})
 	}

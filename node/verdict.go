@@ -43,6 +43,8 @@ type evidence struct {
 	offsets     []string
 	leaderClock string
 	collections []fsm.Summary
+	// short names the members that say they are short of space.
+	short []string
 }
 
 func (s *Status) verdict() Verdict {

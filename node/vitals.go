@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -31,6 +32,7 @@ type Vitals struct {
 	ClockAhead, MaxClockOffset time.Duration
 
 	Disk        Disk
+	Usage       diskspace.Usage
 	Collections []fsm.Count
 	Consumers   []fsm.Consumer
 	Removals    Removals
@@ -69,6 +71,9 @@ func (n *Node) Vitals(ctx context.Context) (v Vitals, err error) {
 	n.readRaft(&v)
 	_, v.ClockAhead = n.clock.Ahead()
 	v.Now, v.MaxClockOffset, v.Disk, v.Removals = n.Now(), n.config.MaxClockOffset, n.Disk(), n.removals.read()
+	if v.Usage, err = n.usage(0); err != nil {
+		return v, err
+	}
 	if v.Collections, err = n.census.Take(ctx, n.machine, v.Now); err != nil {
 		return v, err
 	}

@@ -773,6 +773,173 @@ func (x *ProbeResponse) GetKeepFormat() bool {
 	return false
 }
 
+type SpaceRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	WithUsage     bool                   `protobuf:"varint,1,opt,name=with_usage,json=withUsage,proto3" json:"with_usage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpaceRequest) Reset() {
+	*x = SpaceRequest{}
+	mi := &file_internal_pb_peer_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpaceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpaceRequest) ProtoMessage() {}
+
+func (x *SpaceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_peer_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpaceRequest.ProtoReflect.Descriptor instead.
+func (*SpaceRequest) Descriptor() ([]byte, []int) {
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *SpaceRequest) GetWithUsage() bool {
+	if x != nil {
+		return x.WithUsage
+	}
+	return false
+}
+
+// SpaceResponse describes a member's disk, in bytes. The size is 0 if the file system cannot tell.
+type SpaceResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Size    uint64                 `protobuf:"varint,1,opt,name=size,proto3" json:"size,omitempty"`
+	Free    uint64                 `protobuf:"varint,2,opt,name=free,proto3" json:"free,omitempty"`
+	Reserve uint64                 `protobuf:"varint,3,opt,name=reserve,proto3" json:"reserve,omitempty"`
+	Short   bool                   `protobuf:"varint,4,opt,name=short,proto3" json:"short,omitempty"`
+	// The last entry that the other figures include.
+	Applied uint64 `protobuf:"varint,5,opt,name=applied,proto3" json:"applied,omitempty"`
+	// What will be free once the member has flushed, and has finished the compaction in progress.
+	ExpectedFree uint64 `protobuf:"varint,6,opt,name=expected_free,json=expectedFree,proto3" json:"expected_free,omitempty"`
+	// It expects compactions to free space soon.
+	Reclaiming bool `protobuf:"varint,7,opt,name=reclaiming,proto3" json:"reclaiming,omitempty"`
+	// How much more log it takes before its next snapshot, if that is limited.
+	Window *int64 `protobuf:"zigzag64,8,opt,name=window,proto3,oneof" json:"window,omitempty"`
+	// Set if it was asked for, or the member is short.
+	Usage *SpaceResponse_Usage `protobuf:"bytes,9,opt,name=usage,proto3" json:"usage,omitempty"`
+	// Its compactions are behind the writes.
+	Congested     bool `protobuf:"varint,10,opt,name=congested,proto3" json:"congested,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpaceResponse) Reset() {
+	*x = SpaceResponse{}
+	mi := &file_internal_pb_peer_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpaceResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpaceResponse) ProtoMessage() {}
+
+func (x *SpaceResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_peer_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpaceResponse.ProtoReflect.Descriptor instead.
+func (*SpaceResponse) Descriptor() ([]byte, []int) {
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SpaceResponse) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *SpaceResponse) GetFree() uint64 {
+	if x != nil {
+		return x.Free
+	}
+	return 0
+}
+
+func (x *SpaceResponse) GetReserve() uint64 {
+	if x != nil {
+		return x.Reserve
+	}
+	return 0
+}
+
+func (x *SpaceResponse) GetShort() bool {
+	if x != nil {
+		return x.Short
+	}
+	return false
+}
+
+func (x *SpaceResponse) GetApplied() uint64 {
+	if x != nil {
+		return x.Applied
+	}
+	return 0
+}
+
+func (x *SpaceResponse) GetExpectedFree() uint64 {
+	if x != nil {
+		return x.ExpectedFree
+	}
+	return 0
+}
+
+func (x *SpaceResponse) GetReclaiming() bool {
+	if x != nil {
+		return x.Reclaiming
+	}
+	return false
+}
+
+func (x *SpaceResponse) GetWindow() int64 {
+	if x != nil && x.Window != nil {
+		return *x.Window
+	}
+	return 0
+}
+
+func (x *SpaceResponse) GetUsage() *SpaceResponse_Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *SpaceResponse) GetCongested() bool {
+	if x != nil {
+		return x.Congested
+	}
+	return false
+}
+
 type AuditRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The entry that pinned the view.
@@ -783,7 +950,7 @@ type AuditRequest struct {
 
 func (x *AuditRequest) Reset() {
 	*x = AuditRequest{}
-	mi := &file_internal_pb_peer_proto_msgTypes[12]
+	mi := &file_internal_pb_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -795,7 +962,7 @@ func (x *AuditRequest) String() string {
 func (*AuditRequest) ProtoMessage() {}
 
 func (x *AuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_peer_proto_msgTypes[12]
+	mi := &file_internal_pb_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -808,7 +975,7 @@ func (x *AuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRequest.ProtoReflect.Descriptor instead.
 func (*AuditRequest) Descriptor() ([]byte, []int) {
-	return file_internal_pb_peer_proto_rawDescGZIP(), []int{12}
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AuditRequest) GetIndex() uint64 {
@@ -830,7 +997,7 @@ type AuditResponse struct {
 
 func (x *AuditResponse) Reset() {
 	*x = AuditResponse{}
-	mi := &file_internal_pb_peer_proto_msgTypes[13]
+	mi := &file_internal_pb_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -842,7 +1009,7 @@ func (x *AuditResponse) String() string {
 func (*AuditResponse) ProtoMessage() {}
 
 func (x *AuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_peer_proto_msgTypes[13]
+	mi := &file_internal_pb_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -855,7 +1022,7 @@ func (x *AuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditResponse.ProtoReflect.Descriptor instead.
 func (*AuditResponse) Descriptor() ([]byte, []int) {
-	return file_internal_pb_peer_proto_rawDescGZIP(), []int{13}
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *AuditResponse) GetHash() []byte {
@@ -898,7 +1065,7 @@ type InstallRequest struct {
 
 func (x *InstallRequest) Reset() {
 	*x = InstallRequest{}
-	mi := &file_internal_pb_peer_proto_msgTypes[14]
+	mi := &file_internal_pb_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -910,7 +1077,7 @@ func (x *InstallRequest) String() string {
 func (*InstallRequest) ProtoMessage() {}
 
 func (x *InstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_peer_proto_msgTypes[14]
+	mi := &file_internal_pb_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -923,7 +1090,7 @@ func (x *InstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallRequest.ProtoReflect.Descriptor instead.
 func (*InstallRequest) Descriptor() ([]byte, []int) {
-	return file_internal_pb_peer_proto_rawDescGZIP(), []int{14}
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *InstallRequest) GetData() []byte {
@@ -948,7 +1115,7 @@ type InstallResponse struct {
 
 func (x *InstallResponse) Reset() {
 	*x = InstallResponse{}
-	mi := &file_internal_pb_peer_proto_msgTypes[15]
+	mi := &file_internal_pb_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1127,7 @@ func (x *InstallResponse) String() string {
 func (*InstallResponse) ProtoMessage() {}
 
 func (x *InstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_internal_pb_peer_proto_msgTypes[15]
+	mi := &file_internal_pb_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1140,107 @@ func (x *InstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallResponse.ProtoReflect.Descriptor instead.
 func (*InstallResponse) Descriptor() ([]byte, []int) {
-	return file_internal_pb_peer_proto_rawDescGZIP(), []int{15}
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{17}
+}
+
+type SpaceResponse_Usage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Records       uint64                 `protobuf:"varint,1,opt,name=records,proto3" json:"records,omitempty"`
+	Indexes       uint64                 `protobuf:"varint,2,opt,name=indexes,proto3" json:"indexes,omitempty"`
+	Feed          uint64                 `protobuf:"varint,3,opt,name=feed,proto3" json:"feed,omitempty"`
+	Replies       uint64                 `protobuf:"varint,4,opt,name=replies,proto3" json:"replies,omitempty"`
+	Unflushed     uint64                 `protobuf:"varint,5,opt,name=unflushed,proto3" json:"unflushed,omitempty"`
+	Reclaimable   uint64                 `protobuf:"varint,6,opt,name=reclaimable,proto3" json:"reclaimable,omitempty"`
+	Log           uint64                 `protobuf:"varint,7,opt,name=log,proto3" json:"log,omitempty"`
+	Ballast       uint64                 `protobuf:"varint,8,opt,name=ballast,proto3" json:"ballast,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SpaceResponse_Usage) Reset() {
+	*x = SpaceResponse_Usage{}
+	mi := &file_internal_pb_peer_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpaceResponse_Usage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpaceResponse_Usage) ProtoMessage() {}
+
+func (x *SpaceResponse_Usage) ProtoReflect() protoreflect.Message {
+	mi := &file_internal_pb_peer_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpaceResponse_Usage.ProtoReflect.Descriptor instead.
+func (*SpaceResponse_Usage) Descriptor() ([]byte, []int) {
+	return file_internal_pb_peer_proto_rawDescGZIP(), []int{13, 0}
+}
+
+func (x *SpaceResponse_Usage) GetRecords() uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetIndexes() uint64 {
+	if x != nil {
+		return x.Indexes
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetFeed() uint64 {
+	if x != nil {
+		return x.Feed
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetReplies() uint64 {
+	if x != nil {
+		return x.Replies
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetUnflushed() uint64 {
+	if x != nil {
+		return x.Unflushed
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetReclaimable() uint64 {
+	if x != nil {
+		return x.Reclaimable
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetLog() uint64 {
+	if x != nil {
+		return x.Log
+	}
+	return 0
+}
+
+func (x *SpaceResponse_Usage) GetBallast() uint64 {
+	if x != nil {
+		return x.Ballast
+	}
+	return 0
 }
 
 var File_internal_pb_peer_proto protoreflect.FileDescriptor
@@ -1031,7 +1298,34 @@ const file_internal_pb_peer_proto_rawDesc = "" +
 	"\x0eshort_of_space\x18\x0f \x01(\bR\fshortOfSpace\x121\n" +
 	"\arelease\x18\a \x01(\v2\x17.lapse.internal.ReleaseR\arelease\x12\x1f\n" +
 	"\vkeep_format\x18\b \x01(\bR\n" +
-	"keepFormat\"$\n" +
+	"keepFormat\"-\n" +
+	"\fSpaceRequest\x12\x1d\n" +
+	"\n" +
+	"with_usage\x18\x01 \x01(\bR\twithUsage\"\x9f\x04\n" +
+	"\rSpaceResponse\x12\x12\n" +
+	"\x04size\x18\x01 \x01(\x04R\x04size\x12\x12\n" +
+	"\x04free\x18\x02 \x01(\x04R\x04free\x12\x18\n" +
+	"\areserve\x18\x03 \x01(\x04R\areserve\x12\x14\n" +
+	"\x05short\x18\x04 \x01(\bR\x05short\x12\x18\n" +
+	"\aapplied\x18\x05 \x01(\x04R\aapplied\x12#\n" +
+	"\rexpected_free\x18\x06 \x01(\x04R\fexpectedFree\x12\x1e\n" +
+	"\n" +
+	"reclaiming\x18\a \x01(\bR\n" +
+	"reclaiming\x12\x1b\n" +
+	"\x06window\x18\b \x01(\x12H\x00R\x06window\x88\x01\x01\x129\n" +
+	"\x05usage\x18\t \x01(\v2#.lapse.internal.SpaceResponse.UsageR\x05usage\x12\x1c\n" +
+	"\tcongested\x18\n" +
+	" \x01(\bR\tcongested\x1a\xd5\x01\n" +
+	"\x05Usage\x12\x18\n" +
+	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x18\n" +
+	"\aindexes\x18\x02 \x01(\x04R\aindexes\x12\x12\n" +
+	"\x04feed\x18\x03 \x01(\x04R\x04feed\x12\x18\n" +
+	"\areplies\x18\x04 \x01(\x04R\areplies\x12\x1c\n" +
+	"\tunflushed\x18\x05 \x01(\x04R\tunflushed\x12 \n" +
+	"\vreclaimable\x18\x06 \x01(\x04R\vreclaimable\x12\x10\n" +
+	"\x03log\x18\a \x01(\x04R\x03log\x12\x18\n" +
+	"\aballast\x18\b \x01(\x04R\aballastB\t\n" +
+	"\a_window\"$\n" +
 	"\fAuditRequest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\"w\n" +
 	"\rAuditResponse\x12\x12\n" +
@@ -1043,7 +1337,7 @@ const file_internal_pb_peer_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
 	"stateBytes\"\x11\n" +
-	"\x0fInstallResponse2\xa0\x05\n" +
+	"\x0fInstallResponse2\xe6\x05\n" +
 	"\x04Peer\x12:\n" +
 	"\aPropose\x12\x17.lapse.internal.Command\x1a\x16.lapse.internal.Result\x12P\n" +
 	"\tReadPoint\x12 .lapse.internal.ReadPointRequest\x1a!.lapse.internal.ReadPointResponse\x12A\n" +
@@ -1053,6 +1347,7 @@ const file_internal_pb_peer_proto_rawDesc = "" +
 	"LowerClock\x12!.lapse.internal.LowerClockRequest\x1a\x16.lapse.internal.Result\x12V\n" +
 	"\vAcceptClock\x12\".lapse.internal.AcceptClockRequest\x1a#.lapse.internal.AcceptClockResponse\x12D\n" +
 	"\x05Probe\x12\x1c.lapse.internal.ProbeRequest\x1a\x1d.lapse.internal.ProbeResponse\x12D\n" +
+	"\x05Space\x12\x1c.lapse.internal.SpaceRequest\x1a\x1d.lapse.internal.SpaceResponse\x12D\n" +
 	"\x05Audit\x12\x1c.lapse.internal.AuditRequest\x1a\x1d.lapse.internal.AuditResponse\x12L\n" +
 	"\aInstall\x12\x1e.lapse.internal.InstallRequest\x1a\x1f.lapse.internal.InstallResponse(\x01B,Z*github.com/lapse/lapse/internal/pbb\x06proto3"
 
@@ -1069,7 +1364,7 @@ func file_internal_pb_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_internal_pb_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_internal_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_internal_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_internal_pb_peer_proto_goTypes = []any{
 	(JoinResponse_Verdict)(0),   // 0: lapse.internal.JoinResponse.Verdict
 	(MemberChange_Kind)(0),      // 1: lapse.internal.MemberChange.Kind
@@ -1085,41 +1380,47 @@ var file_internal_pb_peer_proto_goTypes = []any{
 	(*AcceptClockResponse)(nil), // 11: lapse.internal.AcceptClockResponse
 	(*ProbeRequest)(nil),        // 12: lapse.internal.ProbeRequest
 	(*ProbeResponse)(nil),       // 13: lapse.internal.ProbeResponse
-	(*AuditRequest)(nil),        // 14: lapse.internal.AuditRequest
-	(*AuditResponse)(nil),       // 15: lapse.internal.AuditResponse
-	(*InstallRequest)(nil),      // 16: lapse.internal.InstallRequest
-	(*InstallResponse)(nil),     // 17: lapse.internal.InstallResponse
-	(*Command)(nil),             // 18: lapse.internal.Command
-	(*Result)(nil),              // 19: lapse.internal.Result
+	(*SpaceRequest)(nil),        // 14: lapse.internal.SpaceRequest
+	(*SpaceResponse)(nil),       // 15: lapse.internal.SpaceResponse
+	(*AuditRequest)(nil),        // 16: lapse.internal.AuditRequest
+	(*AuditResponse)(nil),       // 17: lapse.internal.AuditResponse
+	(*InstallRequest)(nil),      // 18: lapse.internal.InstallRequest
+	(*InstallResponse)(nil),     // 19: lapse.internal.InstallResponse
+	(*SpaceResponse_Usage)(nil), // 20: lapse.internal.SpaceResponse.Usage
+	(*Command)(nil),             // 21: lapse.internal.Command
+	(*Result)(nil),              // 22: lapse.internal.Result
 }
 var file_internal_pb_peer_proto_depIdxs = []int32{
 	5,  // 0: lapse.internal.JoinRequest.release:type_name -> lapse.internal.Release
 	0,  // 1: lapse.internal.JoinResponse.verdict:type_name -> lapse.internal.JoinResponse.Verdict
 	1,  // 2: lapse.internal.MemberChange.kind:type_name -> lapse.internal.MemberChange.Kind
 	5,  // 3: lapse.internal.ProbeResponse.release:type_name -> lapse.internal.Release
-	18, // 4: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
-	2,  // 5: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
-	4,  // 6: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
-	7,  // 7: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
-	9,  // 8: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
-	10, // 9: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
-	12, // 10: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
-	14, // 11: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
-	16, // 12: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
-	19, // 13: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
-	3,  // 14: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
-	6,  // 15: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
-	8,  // 16: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
-	19, // 17: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
-	11, // 18: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
-	13, // 19: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
-	15, // 20: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
-	17, // 21: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
-	13, // [13:22] is the sub-list for method output_type
-	4,  // [4:13] is the sub-list for method input_type
-	4,  // [4:4] is the sub-list for extension type_name
-	4,  // [4:4] is the sub-list for extension extendee
-	0,  // [0:4] is the sub-list for field type_name
+	20, // 4: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
+	21, // 5: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
+	2,  // 6: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
+	4,  // 7: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
+	7,  // 8: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
+	9,  // 9: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
+	10, // 10: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
+	12, // 11: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
+	14, // 12: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
+	16, // 13: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
+	18, // 14: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
+	22, // 15: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
+	3,  // 16: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
+	6,  // 17: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
+	8,  // 18: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
+	22, // 19: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
+	11, // 20: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
+	13, // 21: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
+	15, // 22: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
+	17, // 23: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
+	19, // 24: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
+	15, // [15:25] is the sub-list for method output_type
+	5,  // [5:15] is the sub-list for method input_type
+	5,  // [5:5] is the sub-list for extension type_name
+	5,  // [5:5] is the sub-list for extension extendee
+	0,  // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_internal_pb_peer_proto_init() }
@@ -1129,13 +1430,14 @@ func file_internal_pb_peer_proto_init() {
 	}
 	file_internal_pb_log_proto_init()
 	file_internal_pb_state_proto_init()
+	file_internal_pb_peer_proto_msgTypes[13].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_internal_pb_peer_proto_rawDesc), len(file_internal_pb_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

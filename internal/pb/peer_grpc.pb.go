@@ -26,6 +26,7 @@ const (
 	Peer_LowerClock_FullMethodName    = "/lapse.internal.Peer/LowerClock"
 	Peer_AcceptClock_FullMethodName   = "/lapse.internal.Peer/AcceptClock"
 	Peer_Probe_FullMethodName         = "/lapse.internal.Peer/Probe"
+	Peer_Space_FullMethodName         = "/lapse.internal.Peer/Space"
 	Peer_Audit_FullMethodName         = "/lapse.internal.Peer/Audit"
 	Peer_Install_FullMethodName       = "/lapse.internal.Peer/Install"
 )
@@ -46,6 +47,8 @@ type PeerClient interface {
 	AcceptClock(ctx context.Context, in *AcceptClockRequest, opts ...grpc.CallOption) (*AcceptClockResponse, error)
 	// Asked of any member.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
+	// Lapse 1.0.0 lacks it.
+	Space(ctx context.Context, in *SpaceRequest, opts ...grpc.CallOption) (*SpaceResponse, error)
 	Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error)
 	Install(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[InstallRequest, InstallResponse], error)
 }
@@ -128,6 +131,16 @@ func (c *peerClient) Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *peerClient) Space(ctx context.Context, in *SpaceRequest, opts ...grpc.CallOption) (*SpaceResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SpaceResponse)
+	err := c.cc.Invoke(ctx, Peer_Space_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AuditResponse)
@@ -167,6 +180,8 @@ type PeerServer interface {
 	AcceptClock(context.Context, *AcceptClockRequest) (*AcceptClockResponse, error)
 	// Asked of any member.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
+	// Lapse 1.0.0 lacks it.
+	Space(context.Context, *SpaceRequest) (*SpaceResponse, error)
 	Audit(context.Context, *AuditRequest) (*AuditResponse, error)
 	Install(grpc.ClientStreamingServer[InstallRequest, InstallResponse]) error
 	mustEmbedUnimplementedPeerServer()
@@ -199,6 +214,9 @@ func (UnimplementedPeerServer) AcceptClock(context.Context, *AcceptClockRequest)
 }
 func (UnimplementedPeerServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
+}
+func (UnimplementedPeerServer) Space(context.Context, *SpaceRequest) (*SpaceResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Space not implemented")
 }
 func (UnimplementedPeerServer) Audit(context.Context, *AuditRequest) (*AuditResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Audit not implemented")
@@ -353,6 +371,24 @@ func _Peer_Probe_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Space_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SpaceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Space(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Space_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Space(ctx, req.(*SpaceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Audit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AuditRequest)
 	if err := dec(in); err != nil {
@@ -412,6 +448,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Probe",
 			Handler:    _Peer_Probe_Handler,
+		},
+		{
+			MethodName: "Space",
+			Handler:    _Peer_Space_Handler,
 		},
 		{
 			MethodName: "Audit",

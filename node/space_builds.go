@@ -1,0 +1,49 @@
+package node
+
+import (
+	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/ttl"
+)
+
+// The build of an index adds data in the sweeper's rounds, which cannot wait for room without
+// delaying expiry. So the sweeper reads the expiry index through the spaceGuard, which
+// hides a build for as long as a large write would be delayed or refused.
+
+// CollectionIDs implements ttl.Index.
+func (g *spaceGuard) CollectionIDs() []uint64 { return g.term.node.machine.CollectionIDs() }
+
+// Head implements ttl.Index.
+func (g *spaceGuard) Head(q ttl.Query) (ttl.Head, error) {
+	machine := g.term.node.machine
+	head, err := machine.Head(q)
+	if head.Upkeep == 0 || !machine.OnlyBuildsIndexes(q.Collection) {
+		return head, err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if decision := g.decideOnBuilds(); decision != diskspace.Admit {
+		head.Upkeep, g.pausedBuilds[q.Collection] = 0, q.Now
+		if decision == diskspace.Delay {
+			g.wantReports()
+		}
+	}
+	return head, err
+}
+
+// decideOnBuilds needs mu.
+func (g *spaceGuard) decideOnBuilds() diskspace.Decision {
+	const round = 1 << 20 // Any large cost would do, since each round is debited by its own estimate.
+	decision, _ := g.decide(diskspace.Cost{Class: diskspace.NewData, State: round})
+	return decision
+}
+
+// resumeBuilds needs mu.
+func (g *spaceGuard) resumeBuilds() {
+	if len(g.pausedBuilds) == 0 || g.decideOnBuilds() != diskspace.Admit {
+		return
+	}
+	for collection, since := range g.pausedBuilds {
+		g.term.sweeper.Notify(collection, since)
+	}
+	clear(g.pausedBuilds)
+}

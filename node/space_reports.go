@@ -1,0 +1,130 @@
+package node
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/internal/wait"
+)
+
+const (
+	// leastReportPause is the least time between two reports of one member, however much they are wanted.
+	leastReportPause = 5 * time.Millisecond
+	// stuckAfter is how long a follower may apply nothing, while the leader is ahead of it, before writers no longer wait for it.
+	stuckAfter = time.Second
+	// catchingUpBeyond is how much log, beyond its window, shows that a follower has been away.
+	catchingUpBeyond = 8 << 20
+)
+
+// start keeps one goroutine asking each member.
+func (g *spaceGuard) start() {
+	t := g.term
+	t.tasks.Go(func() {
+		asked := map[member]context.CancelFunc{}
+		for ok := true; ok; ok = wait.For(t.ctx, diskCheck) {
+			members := t.engine.members()
+			for i := range members {
+				members[i].voter = false // A promotion changes nothing here.
+			}
+			for m, stop := range asked {
+				if !slices.Contains(members, m) {
+					stop()
+					delete(asked, m)
+				}
+			}
+			for _, m := range members {
+				if asked[m] == nil {
+					ctx, stop := context.WithCancel(t.ctx)
+					asked[m] = stop
+					t.tasks.Go(func() { g.keepAsking(ctx, m) })
+				}
+			}
+		}
+	})
+}
+
+// keepAsking has a goroutine to itself, so that a member which does not answer delays no other's reports.
+func (g *spaceGuard) keepAsking(ctx context.Context, m member) {
+	n := g.term.node
+	defer g.settle(m.name, nil, false)
+	applied, movedAt := uint64(0), time.Now()
+	for ctx.Err() == nil {
+		own := n.machine.Applied()
+		report, err := n.askSpace(ctx, m.id, &pb.SpaceRequest{})
+		if err != nil {
+			g.settle(m.name, nil, false)
+			wait.For(ctx, diskCheck)
+			continue
+		}
+		if report.Applied != applied || report.Applied >= own {
+			applied, movedAt = report.Applied, time.Now()
+		}
+		wanted := g.settle(m.name, report, time.Since(movedAt) > stuckAfter)
+		pause := diskCheck
+		if report.Size == 0 || report.ExpectedFree > report.Reserve+ampleRoom {
+			pause = roomyDiskCheck
+		}
+		wait.For(ctx, leastReportPause)
+		select {
+		case <-wanted:
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+// settle takes a member's report, or forgets the member if that is nil. It returns a channel that is closed once the next is wanted.
+func (g *spaceGuard) settle(name string, report *pb.SpaceResponse, stuck bool) (wanted <-chan struct{}) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if report.GetSize() == 0 {
+		g.budget.Forget(name)
+		delete(g.reports, name)
+	} else {
+		figures, pending := g.interpret(report, stuck)
+		g.budget.Settle(name, figures, pending)
+		g.reports[name] = report
+	}
+	close(g.reported)
+	g.reported = make(chan struct{})
+	select {
+	case <-g.wanted:
+		g.wanted = make(chan struct{})
+	default:
+	}
+	room, smallest := g.budget.Least()
+	if plan := diskspace.PlanFor(smallest); !g.takesNewData() || plan.Small && room < 2*plan.Feed {
+		wait.Nudge(g.trimDue)
+	}
+	g.resumeBuilds()
+	return g.wanted
+}
+
+// interpret returns a report as the budget takes it, and the size of the commands that its member had yet to apply.
+func (g *spaceGuard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspace.Report, pending uint64) {
+	figures := diskspace.Report{
+		Free: report.ExpectedFree, Total: report.Size, Reserve: report.Reserve, Short: report.Short,
+		Reclaiming: report.Reclaiming && !stuck, Congested: report.Congested && !stuck, Window: diskspace.NoWindow,
+	}
+	if stuck {
+		return figures, 0 // The others must be able to go on without it, unless it is short.
+	}
+	// The queue comes first, so that a command which moves to the log meanwhile counts twice rather than not at all.
+	queued := g.term.proposer.queuedBytes()
+	last, _ := g.term.node.store.LastIndex() // It is read from memory.
+	behind := g.term.node.store.Between(report.Applied, last)
+	if report.Window != nil && behind <= 2*diskspace.PlanFor(report.Size).TrailingLog+catchingUpBeyond {
+		figures.Window = *report.Window
+	}
+	return figures, queued + behind
+}
+
+// queuedBytes is the size of the commands that wait for an entry.
+func (p *proposer) queuedBytes() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return uint64(p.bytes)
+}
