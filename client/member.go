@@ -34,6 +34,8 @@ type Member struct {
 	MaxFormat int
 	// KeepFormat says that it runs with --keep-format, so that the cluster's format is not raised.
 	KeepFormat bool
+	// Disk is set by [DB.Status], unless this member or the one that answered runs 1.0.0.
+	Disk *Disk
 }
 
 func newMembers(members []*lapsev1.Member) (all []Member) {
@@ -41,7 +43,7 @@ func newMembers(members []*lapsev1.Member) (all []Member) {
 		all = append(all, Member{
 			Name: m.Name, ID: m.Id, PeerAddress: m.PeerAddress, GossipAddress: m.GossipAddress, Voter: m.Voter, Replica: m.Replica,
 			Reachable: m.Reachable, Healthy: m.Healthy, AppliedIndex: m.AppliedIndex, Lag: m.Lag, ClockOffset: m.ClockOffset.AsDuration(),
-			Version: m.Version, MaxFormat: int(m.MaxFormat), KeepFormat: m.KeepFormat,
+			Version: m.Version, MaxFormat: int(m.MaxFormat), KeepFormat: m.KeepFormat, Disk: newDisk(m.Disk),
 		})
 	}
 	return all

@@ -75,3 +75,14 @@ func (s service) AcceptClock(ctx context.Context, _ *lapsev1.AcceptClockRequest)
 	}
 	return &lapsev1.AcceptClockResponse{Header: s.header(s.node.Now()), Step: duration(step)}, nil
 }
+
+func disk(s *node.Space) *lapsev1.Disk {
+	if s == nil {
+		return nil
+	}
+	return &lapsev1.Disk{
+		SizeBytes: s.Total, FreeBytes: s.Free, ReserveBytes: s.Reserve, Short: s.Short,
+		RecordsBytes: s.Records, IndexesBytes: s.Indexes, FeedBytes: s.Feed, RepliesBytes: s.Replies, LogBytes: s.Log,
+		UnflushedBytes: s.Unflushed, ReclaimableBytes: s.Reclaimable, BallastBytes: s.Ballast,
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/client"
@@ -40,6 +41,23 @@ type statusJSON struct {
 	Expiry           client.ExpiryState `json:"expiry"`
 	ExpirySummary    string             `json:"expiry_summary"`
 	Warnings         []string           `json:"warnings"`
+	Disks            []diskJSON         `json:"disks"`
+}
+
+type diskJSON struct {
+	Member      string `json:"member"`
+	Size        uint64 `json:"size_bytes"`
+	Free        uint64 `json:"free_bytes"`
+	Reserve     uint64 `json:"reserve_bytes"`
+	Short       bool   `json:"short"`
+	Records     uint64 `json:"records_bytes"`
+	Indexes     uint64 `json:"indexes_bytes"`
+	Feed        uint64 `json:"feed_bytes"`
+	Replies     uint64 `json:"replies_bytes"`
+	Log         uint64 `json:"log_bytes"`
+	Unflushed   uint64 `json:"unflushed_bytes"`
+	Reclaimable uint64 `json:"reclaimable_bytes"`
+	Ballast     uint64 `json:"ballast_bytes"`
 }
 
 func newStatusJSON(s client.Status) statusJSON {
@@ -47,13 +65,20 @@ func newStatusJSON(s client.Status) statusJSON {
 		Members: []memberJSON{}, Member: s.Member, ClusterID: s.ClusterID, Format: s.Format, Term: s.Term, Revision: s.Revision,
 		Time: timeJSON(s.Time), Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
 		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
-		Expiry: s.Expiry, ExpirySummary: s.ExpirySummary,
+		Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{},
 	}
 	if s.Leader != "" {
 		out.Leader = &s.Leader
 	}
 	for _, m := range s.Members {
 		out.Members = append(out.Members, newMemberJSON(m, s.Leader))
+		if d := m.Disk; d != nil {
+			out.Disks = append(out.Disks, diskJSON{
+				Member: m.Name, Size: d.Size, Free: d.Free, Reserve: d.Reserve, Short: d.Short,
+				Records: d.Records, Indexes: d.Indexes, Feed: d.Feed, Replies: d.Replies, Log: d.Log,
+				Unflushed: d.Unflushed, Reclaimable: d.Reclaimable, Ballast: d.Ballast,
+			})
+		}
 	}
 	return out
 }
@@ -78,7 +103,25 @@ func (p *printer) status(s client.Status) {
 	})
 	p.printf("\n")
 	p.table(memberRows(s.Members, s.Leader))
+	if rows := diskRows(s.Members); len(rows) > 1 {
+		p.printf("\n")
+		p.table(rows)
+	}
 	for _, warning := range s.Warnings {
 		p.printf("warning: %s\n", printable(warning, ""))
 	}
+}
+
+func diskRows(members []client.Member) [][]string {
+	rows := [][]string{{"DISK", "RECORDS", "INDEXES", "FEED", "REPLIES", "LOG", "UNFLUSHED", "RECLAIMABLE", "BALLAST", "FREE", "RESERVE"}}
+	for _, m := range members {
+		if d := m.Disk; d != nil {
+			row := []string{m.Name}
+			for _, bytes := range []uint64{d.Records, d.Indexes, d.Feed, d.Replies, d.Log, d.Unflushed, d.Reclaimable, d.Ballast, d.Free, d.Reserve} {
+				row = append(row, humanize.IBytes(bytes))
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows
 }

@@ -129,7 +129,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "New data is refused, because the disk of {{ $labels.instance }} is nearly full."
-          description: Delete records, let them expire, or give it more space.
+          description: lapse status says what takes the space, and how to free it.
 
       - alert: LapseCertificateExpiring
         expr: lapse_certificate_expiry_timestamp_seconds - time() < 14 * 86400

@@ -264,7 +264,7 @@ tests:
           - exp_labels: {severity: critical, job: lapse, instance: n1}
             exp_annotations:
               summary: New data is refused, because the disk of n1 is nearly full.
-              description: Delete records, let them expire, or give it more space.
+              description: lapse status says what takes the space, and how to free it.
 
   # Thirteen days are left of one, and fifteen of the other.
   - interval: 1m

@@ -33,6 +33,8 @@ var (
 	diskSize    = describe("lapse_disk_size_bytes", "The size of the file system of the data directory.")
 	diskReserve = describe("lapse_disk_reserve_bytes", "The free space below which new data is refused.")
 	diskShort   = describe("lapse_disk_short", "1 while new data is refused because of the member's disk.")
+	diskUsed    = describe("lapse_disk_used_bytes", "An estimate of what one part of the data directory takes on disk.", "part")
+	unflushed   = describe("lapse_disk_unflushed_bytes", "What the member has applied and has yet to write to its state on disk.")
 )
 
 func (s sink) member(v node.Vitals) {
@@ -69,4 +71,12 @@ func (s sink) member(v node.Vitals) {
 		s.gauge(diskReserve, float64(v.Disk.Reserve))
 	}
 	s.gauge(diskShort, oneIf(v.Disk.Short))
+	s.gauge(diskUsed, float64(v.Usage.Records), "records")
+	s.gauge(diskUsed, float64(v.Usage.Indexes), "indexes")
+	s.gauge(diskUsed, float64(v.Usage.Feed), "feed")
+	s.gauge(diskUsed, float64(v.Usage.Replies), "replies")
+	s.gauge(diskUsed, float64(v.Usage.Log), "log")
+	s.gauge(diskUsed, float64(v.Usage.Reclaimable), "reclaimable")
+	s.gauge(diskUsed, float64(v.Usage.Ballast), "ballast")
+	s.gauge(unflushed, float64(v.Usage.Unflushed))
 }

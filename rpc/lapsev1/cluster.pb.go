@@ -400,7 +400,9 @@ type Member struct {
 	Version   string `protobuf:"bytes,12,opt,name=version,proto3" json:"version,omitempty"`
 	MaxFormat uint32 `protobuf:"varint,13,opt,name=max_format,json=maxFormat,proto3" json:"max_format,omitempty"`
 	// It runs with --keep-format, so the cluster's format is not raised.
-	KeepFormat    bool `protobuf:"varint,14,opt,name=keep_format,json=keepFormat,proto3" json:"keep_format,omitempty"`
+	KeepFormat bool `protobuf:"varint,14,opt,name=keep_format,json=keepFormat,proto3" json:"keep_format,omitempty"`
+	// Set by Status, unless either this member or the answering one runs 1.0.0.
+	Disk          *Disk `protobuf:"bytes,15,opt,name=disk,proto3" json:"disk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -533,6 +535,154 @@ func (x *Member) GetKeepFormat() bool {
 	return false
 }
 
+func (x *Member) GetDisk() *Disk {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+// Disk is the file system of a member's data directory, and an estimate of what the member keeps on it.
+type Disk struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// These three are 0 if the file system cannot tell.
+	SizeBytes uint64 `protobuf:"varint,1,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	FreeBytes uint64 `protobuf:"varint,2,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// The free space below which new data is refused.
+	ReserveBytes uint64 `protobuf:"varint,3,opt,name=reserve_bytes,json=reserveBytes,proto3" json:"reserve_bytes,omitempty"`
+	// New data is refused because of this disk.
+	Short        bool   `protobuf:"varint,4,opt,name=short,proto3" json:"short,omitempty"`
+	RecordsBytes uint64 `protobuf:"varint,5,opt,name=records_bytes,json=recordsBytes,proto3" json:"records_bytes,omitempty"`
+	// The expiry index, the secondary indexes, and the links to parents.
+	IndexesBytes uint64 `protobuf:"varint,6,opt,name=indexes_bytes,json=indexesBytes,proto3" json:"indexes_bytes,omitempty"`
+	FeedBytes    uint64 `protobuf:"varint,7,opt,name=feed_bytes,json=feedBytes,proto3" json:"feed_bytes,omitempty"`
+	// The answers that are stored for retries.
+	RepliesBytes uint64 `protobuf:"varint,8,opt,name=replies_bytes,json=repliesBytes,proto3" json:"replies_bytes,omitempty"`
+	LogBytes     uint64 `protobuf:"varint,9,opt,name=log_bytes,json=logBytes,proto3" json:"log_bytes,omitempty"`
+	// Applied, and still in memory. It is in none of the other figures.
+	UnflushedBytes uint64 `protobuf:"varint,10,opt,name=unflushed_bytes,json=unflushedBytes,proto3" json:"unflushed_bytes,omitempty"`
+	// Removed, and waiting for a compaction.
+	ReclaimableBytes uint64 `protobuf:"varint,11,opt,name=reclaimable_bytes,json=reclaimableBytes,proto3" json:"reclaimable_bytes,omitempty"`
+	// A file that the member deletes if something else fills the disk.
+	BallastBytes  uint64 `protobuf:"varint,12,opt,name=ballast_bytes,json=ballastBytes,proto3" json:"ballast_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Disk) Reset() {
+	*x = Disk{}
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Disk) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Disk) ProtoMessage() {}
+
+func (x *Disk) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Disk.ProtoReflect.Descriptor instead.
+func (*Disk) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Disk) GetSizeBytes() uint64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetFreeBytes() uint64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetReserveBytes() uint64 {
+	if x != nil {
+		return x.ReserveBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetShort() bool {
+	if x != nil {
+		return x.Short
+	}
+	return false
+}
+
+func (x *Disk) GetRecordsBytes() uint64 {
+	if x != nil {
+		return x.RecordsBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetIndexesBytes() uint64 {
+	if x != nil {
+		return x.IndexesBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetFeedBytes() uint64 {
+	if x != nil {
+		return x.FeedBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetRepliesBytes() uint64 {
+	if x != nil {
+		return x.RepliesBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetLogBytes() uint64 {
+	if x != nil {
+		return x.LogBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetUnflushedBytes() uint64 {
+	if x != nil {
+		return x.UnflushedBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetReclaimableBytes() uint64 {
+	if x != nil {
+		return x.ReclaimableBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetBallastBytes() uint64 {
+	if x != nil {
+		return x.BallastBytes
+	}
+	return 0
+}
+
 type ListMembersRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -541,7 +691,7 @@ type ListMembersRequest struct {
 
 func (x *ListMembersRequest) Reset() {
 	*x = ListMembersRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +703,7 @@ func (x *ListMembersRequest) String() string {
 func (*ListMembersRequest) ProtoMessage() {}
 
 func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +716,7 @@ func (x *ListMembersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersRequest.ProtoReflect.Descriptor instead.
 func (*ListMembersRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{5}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{6}
 }
 
 type ListMembersResponse struct {
@@ -582,7 +732,7 @@ type ListMembersResponse struct {
 
 func (x *ListMembersResponse) Reset() {
 	*x = ListMembersResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -594,7 +744,7 @@ func (x *ListMembersResponse) String() string {
 func (*ListMembersResponse) ProtoMessage() {}
 
 func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -607,7 +757,7 @@ func (x *ListMembersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMembersResponse.ProtoReflect.Descriptor instead.
 func (*ListMembersResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{6}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListMembersResponse) GetHeader() *Header {
@@ -640,7 +790,7 @@ type AddMemberRequest struct {
 
 func (x *AddMemberRequest) Reset() {
 	*x = AddMemberRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -652,7 +802,7 @@ func (x *AddMemberRequest) String() string {
 func (*AddMemberRequest) ProtoMessage() {}
 
 func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -665,7 +815,7 @@ func (x *AddMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberRequest.ProtoReflect.Descriptor instead.
 func (*AddMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{7}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AddMemberRequest) GetName() string {
@@ -684,7 +834,7 @@ type AddMemberResponse struct {
 
 func (x *AddMemberResponse) Reset() {
 	*x = AddMemberResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +846,7 @@ func (x *AddMemberResponse) String() string {
 func (*AddMemberResponse) ProtoMessage() {}
 
 func (x *AddMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +859,7 @@ func (x *AddMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddMemberResponse.ProtoReflect.Descriptor instead.
 func (*AddMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{8}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AddMemberResponse) GetHeader() *Header {
@@ -728,7 +878,7 @@ type RemoveMemberRequest struct {
 
 func (x *RemoveMemberRequest) Reset() {
 	*x = RemoveMemberRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -740,7 +890,7 @@ func (x *RemoveMemberRequest) String() string {
 func (*RemoveMemberRequest) ProtoMessage() {}
 
 func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -753,7 +903,7 @@ func (x *RemoveMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberRequest.ProtoReflect.Descriptor instead.
 func (*RemoveMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{9}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RemoveMemberRequest) GetName() string {
@@ -772,7 +922,7 @@ type RemoveMemberResponse struct {
 
 func (x *RemoveMemberResponse) Reset() {
 	*x = RemoveMemberResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -784,7 +934,7 @@ func (x *RemoveMemberResponse) String() string {
 func (*RemoveMemberResponse) ProtoMessage() {}
 
 func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -797,7 +947,7 @@ func (x *RemoveMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveMemberResponse.ProtoReflect.Descriptor instead.
 func (*RemoveMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{10}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RemoveMemberResponse) GetHeader() *Header {
@@ -816,7 +966,7 @@ type PromoteMemberRequest struct {
 
 func (x *PromoteMemberRequest) Reset() {
 	*x = PromoteMemberRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +978,7 @@ func (x *PromoteMemberRequest) String() string {
 func (*PromoteMemberRequest) ProtoMessage() {}
 
 func (x *PromoteMemberRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +991,7 @@ func (x *PromoteMemberRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromoteMemberRequest.ProtoReflect.Descriptor instead.
 func (*PromoteMemberRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{11}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *PromoteMemberRequest) GetName() string {
@@ -860,7 +1010,7 @@ type PromoteMemberResponse struct {
 
 func (x *PromoteMemberResponse) Reset() {
 	*x = PromoteMemberResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -872,7 +1022,7 @@ func (x *PromoteMemberResponse) String() string {
 func (*PromoteMemberResponse) ProtoMessage() {}
 
 func (x *PromoteMemberResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -885,7 +1035,7 @@ func (x *PromoteMemberResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PromoteMemberResponse.ProtoReflect.Descriptor instead.
 func (*PromoteMemberResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{12}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *PromoteMemberResponse) GetHeader() *Header {
@@ -905,7 +1055,7 @@ type TransferLeadRequest struct {
 
 func (x *TransferLeadRequest) Reset() {
 	*x = TransferLeadRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1067,7 @@ func (x *TransferLeadRequest) String() string {
 func (*TransferLeadRequest) ProtoMessage() {}
 
 func (x *TransferLeadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1080,7 @@ func (x *TransferLeadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadRequest.ProtoReflect.Descriptor instead.
 func (*TransferLeadRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{13}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TransferLeadRequest) GetName() string {
@@ -949,7 +1099,7 @@ type TransferLeadResponse struct {
 
 func (x *TransferLeadResponse) Reset() {
 	*x = TransferLeadResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -961,7 +1111,7 @@ func (x *TransferLeadResponse) String() string {
 func (*TransferLeadResponse) ProtoMessage() {}
 
 func (x *TransferLeadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -974,7 +1124,7 @@ func (x *TransferLeadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TransferLeadResponse.ProtoReflect.Descriptor instead.
 func (*TransferLeadResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{14}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *TransferLeadResponse) GetHeader() *Header {
@@ -992,7 +1142,7 @@ type VerifyRequest struct {
 
 func (x *VerifyRequest) Reset() {
 	*x = VerifyRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1154,7 @@ func (x *VerifyRequest) String() string {
 func (*VerifyRequest) ProtoMessage() {}
 
 func (x *VerifyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1167,7 @@ func (x *VerifyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyRequest.ProtoReflect.Descriptor instead.
 func (*VerifyRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{15}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{16}
 }
 
 type VerifyResponse struct {
@@ -1032,7 +1182,7 @@ type VerifyResponse struct {
 
 func (x *VerifyResponse) Reset() {
 	*x = VerifyResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1044,7 +1194,7 @@ func (x *VerifyResponse) String() string {
 func (*VerifyResponse) ProtoMessage() {}
 
 func (x *VerifyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1057,7 +1207,7 @@ func (x *VerifyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use VerifyResponse.ProtoReflect.Descriptor instead.
 func (*VerifyResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{16}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *VerifyResponse) GetHeader() *Header {
@@ -1101,7 +1251,7 @@ type Audit struct {
 
 func (x *Audit) Reset() {
 	*x = Audit{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1263,7 @@ func (x *Audit) String() string {
 func (*Audit) ProtoMessage() {}
 
 func (x *Audit) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1276,7 @@ func (x *Audit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Audit.ProtoReflect.Descriptor instead.
 func (*Audit) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{17}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Audit) GetMember() string {
@@ -1179,7 +1329,7 @@ type ResetClockRequest struct {
 
 func (x *ResetClockRequest) Reset() {
 	*x = ResetClockRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1191,7 +1341,7 @@ func (x *ResetClockRequest) String() string {
 func (*ResetClockRequest) ProtoMessage() {}
 
 func (x *ResetClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1204,7 +1354,7 @@ func (x *ResetClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClockRequest.ProtoReflect.Descriptor instead.
 func (*ResetClockRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{18}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{19}
 }
 
 type ResetClockResponse struct {
@@ -1218,7 +1368,7 @@ type ResetClockResponse struct {
 
 func (x *ResetClockResponse) Reset() {
 	*x = ResetClockResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1230,7 +1380,7 @@ func (x *ResetClockResponse) String() string {
 func (*ResetClockResponse) ProtoMessage() {}
 
 func (x *ResetClockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1243,7 +1393,7 @@ func (x *ResetClockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClockResponse.ProtoReflect.Descriptor instead.
 func (*ResetClockResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{19}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ResetClockResponse) GetHeader() *Header {
@@ -1268,7 +1418,7 @@ type AcceptClockRequest struct {
 
 func (x *AcceptClockRequest) Reset() {
 	*x = AcceptClockRequest{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1280,7 +1430,7 @@ func (x *AcceptClockRequest) String() string {
 func (*AcceptClockRequest) ProtoMessage() {}
 
 func (x *AcceptClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1293,7 +1443,7 @@ func (x *AcceptClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptClockRequest.ProtoReflect.Descriptor instead.
 func (*AcceptClockRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{20}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{21}
 }
 
 type AcceptClockResponse struct {
@@ -1307,7 +1457,7 @@ type AcceptClockResponse struct {
 
 func (x *AcceptClockResponse) Reset() {
 	*x = AcceptClockResponse{}
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1469,7 @@ func (x *AcceptClockResponse) String() string {
 func (*AcceptClockResponse) ProtoMessage() {}
 
 func (x *AcceptClockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1482,7 @@ func (x *AcceptClockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptClockResponse.ProtoReflect.Descriptor instead.
 func (*AcceptClockResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{21}
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *AcceptClockResponse) GetHeader() *Header {
@@ -1375,7 +1525,7 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	" \x03(\tR\bwarnings\x128\n" +
 	"\fexpiry_state\x18\v \x01(\x0e2\x15.lapse.v1.ExpiryStateR\vexpiryState\x12%\n" +
 	"\x0eexpiry_summary\x18\f \x01(\tR\rexpirySummary\x12\x16\n" +
-	"\x06format\x18\r \x01(\rR\x06format\"\xad\x03\n" +
+	"\x06format\x18\r \x01(\rR\x06format\"\xd1\x03\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1393,7 +1543,25 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\n" +
 	"max_format\x18\r \x01(\rR\tmaxFormat\x12\x1f\n" +
 	"\vkeep_format\x18\x0e \x01(\bR\n" +
-	"keepFormat\"\x14\n" +
+	"keepFormat\x12\"\n" +
+	"\x04disk\x18\x0f \x01(\v2\x0e.lapse.v1.DiskR\x04disk\"\xa5\x03\n" +
+	"\x04Disk\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\x01 \x01(\x04R\tsizeBytes\x12\x1d\n" +
+	"\n" +
+	"free_bytes\x18\x02 \x01(\x04R\tfreeBytes\x12#\n" +
+	"\rreserve_bytes\x18\x03 \x01(\x04R\freserveBytes\x12\x14\n" +
+	"\x05short\x18\x04 \x01(\bR\x05short\x12#\n" +
+	"\rrecords_bytes\x18\x05 \x01(\x04R\frecordsBytes\x12#\n" +
+	"\rindexes_bytes\x18\x06 \x01(\x04R\findexesBytes\x12\x1d\n" +
+	"\n" +
+	"feed_bytes\x18\a \x01(\x04R\tfeedBytes\x12#\n" +
+	"\rreplies_bytes\x18\b \x01(\x04R\frepliesBytes\x12\x1b\n" +
+	"\tlog_bytes\x18\t \x01(\x04R\blogBytes\x12'\n" +
+	"\x0funflushed_bytes\x18\n" +
+	" \x01(\x04R\x0eunflushedBytes\x12+\n" +
+	"\x11reclaimable_bytes\x18\v \x01(\x04R\x10reclaimableBytes\x12#\n" +
+	"\rballast_bytes\x18\f \x01(\x04R\fballastBytes\"\x14\n" +
 	"\x12ListMembersRequest\"\x85\x01\n" +
 	"\x13ListMembersResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12*\n" +
@@ -1460,7 +1628,7 @@ func file_rpc_lapsev1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rpc_lapsev1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_rpc_lapsev1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_rpc_lapsev1_cluster_proto_goTypes = []any{
 	(ExpiryState)(0),              // 0: lapse.v1.ExpiryState
 	(*PingRequest)(nil),           // 1: lapse.v1.PingRequest
@@ -1468,50 +1636,52 @@ var file_rpc_lapsev1_cluster_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 3: lapse.v1.StatusRequest
 	(*StatusResponse)(nil),        // 4: lapse.v1.StatusResponse
 	(*Member)(nil),                // 5: lapse.v1.Member
-	(*ListMembersRequest)(nil),    // 6: lapse.v1.ListMembersRequest
-	(*ListMembersResponse)(nil),   // 7: lapse.v1.ListMembersResponse
-	(*AddMemberRequest)(nil),      // 8: lapse.v1.AddMemberRequest
-	(*AddMemberResponse)(nil),     // 9: lapse.v1.AddMemberResponse
-	(*RemoveMemberRequest)(nil),   // 10: lapse.v1.RemoveMemberRequest
-	(*RemoveMemberResponse)(nil),  // 11: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberRequest)(nil),  // 12: lapse.v1.PromoteMemberRequest
-	(*PromoteMemberResponse)(nil), // 13: lapse.v1.PromoteMemberResponse
-	(*TransferLeadRequest)(nil),   // 14: lapse.v1.TransferLeadRequest
-	(*TransferLeadResponse)(nil),  // 15: lapse.v1.TransferLeadResponse
-	(*VerifyRequest)(nil),         // 16: lapse.v1.VerifyRequest
-	(*VerifyResponse)(nil),        // 17: lapse.v1.VerifyResponse
-	(*Audit)(nil),                 // 18: lapse.v1.Audit
-	(*ResetClockRequest)(nil),     // 19: lapse.v1.ResetClockRequest
-	(*ResetClockResponse)(nil),    // 20: lapse.v1.ResetClockResponse
-	(*AcceptClockRequest)(nil),    // 21: lapse.v1.AcceptClockRequest
-	(*AcceptClockResponse)(nil),   // 22: lapse.v1.AcceptClockResponse
-	(*Header)(nil),                // 23: lapse.v1.Header
-	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*Disk)(nil),                  // 6: lapse.v1.Disk
+	(*ListMembersRequest)(nil),    // 7: lapse.v1.ListMembersRequest
+	(*ListMembersResponse)(nil),   // 8: lapse.v1.ListMembersResponse
+	(*AddMemberRequest)(nil),      // 9: lapse.v1.AddMemberRequest
+	(*AddMemberResponse)(nil),     // 10: lapse.v1.AddMemberResponse
+	(*RemoveMemberRequest)(nil),   // 11: lapse.v1.RemoveMemberRequest
+	(*RemoveMemberResponse)(nil),  // 12: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberRequest)(nil),  // 13: lapse.v1.PromoteMemberRequest
+	(*PromoteMemberResponse)(nil), // 14: lapse.v1.PromoteMemberResponse
+	(*TransferLeadRequest)(nil),   // 15: lapse.v1.TransferLeadRequest
+	(*TransferLeadResponse)(nil),  // 16: lapse.v1.TransferLeadResponse
+	(*VerifyRequest)(nil),         // 17: lapse.v1.VerifyRequest
+	(*VerifyResponse)(nil),        // 18: lapse.v1.VerifyResponse
+	(*Audit)(nil),                 // 19: lapse.v1.Audit
+	(*ResetClockRequest)(nil),     // 20: lapse.v1.ResetClockRequest
+	(*ResetClockResponse)(nil),    // 21: lapse.v1.ResetClockResponse
+	(*AcceptClockRequest)(nil),    // 22: lapse.v1.AcceptClockRequest
+	(*AcceptClockResponse)(nil),   // 23: lapse.v1.AcceptClockResponse
+	(*Header)(nil),                // 24: lapse.v1.Header
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
 }
 var file_rpc_lapsev1_cluster_proto_depIdxs = []int32{
-	23, // 0: lapse.v1.PingResponse.header:type_name -> lapse.v1.Header
-	23, // 1: lapse.v1.StatusResponse.header:type_name -> lapse.v1.Header
+	24, // 0: lapse.v1.PingResponse.header:type_name -> lapse.v1.Header
+	24, // 1: lapse.v1.StatusResponse.header:type_name -> lapse.v1.Header
 	5,  // 2: lapse.v1.StatusResponse.members:type_name -> lapse.v1.Member
-	24, // 3: lapse.v1.StatusResponse.backlog_age:type_name -> google.protobuf.Duration
+	25, // 3: lapse.v1.StatusResponse.backlog_age:type_name -> google.protobuf.Duration
 	0,  // 4: lapse.v1.StatusResponse.expiry_state:type_name -> lapse.v1.ExpiryState
-	24, // 5: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
-	23, // 6: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
-	5,  // 7: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
-	23, // 8: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
-	23, // 9: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
-	23, // 10: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
-	23, // 11: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
-	23, // 12: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
-	18, // 13: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
-	23, // 14: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
-	24, // 15: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
-	23, // 16: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
-	24, // 17: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
-	18, // [18:18] is the sub-list for method output_type
-	18, // [18:18] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	25, // 5: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
+	6,  // 6: lapse.v1.Member.disk:type_name -> lapse.v1.Disk
+	24, // 7: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
+	5,  // 8: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
+	24, // 9: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
+	24, // 10: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
+	24, // 11: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
+	24, // 12: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
+	24, // 13: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
+	19, // 14: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
+	24, // 15: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
+	25, // 16: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
+	24, // 17: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
+	25, // 18: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_cluster_proto_init() }
@@ -1526,7 +1696,7 @@ func file_rpc_lapsev1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_cluster_proto_rawDesc), len(file_rpc_lapsev1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,8 @@ import { table } from './table.js';
 
 const tones = { KEEPING_UP: 'good', INVALID_VALUES: 'warn', RATE_LIMITED: 'warn', PAUSED: 'warn' };
 
+const diskParts = ['Records', 'Indexes', 'Feed', 'Replies', 'Log', 'Unflushed', 'Reclaimable', 'Ballast'];
+
 const toned = (tone, text) => el('span', { class: tone }, text);
 
 function role(member) {
@@ -37,7 +39,14 @@ function status(signal) {
     ['Entries behind', 'number', (m) => (m.reachable ? count(m.lag) : '')],
     ['Clock offset', 'number', (m) => (m.reachable ? span(millisOf(m.clockOffset)) : '')],
   ], (m) => m.name, 'This member has not joined a cluster yet.');
-  const sections = [el('section', {}, verdict, warnings, totals), el('section', {}, el('h2', {}, 'Members'), members.element)];
+  const disks = table('Disks', [
+    ['Member', null, (m) => visible(m.name)],
+    ...diskParts.map((part) => [part, 'number', (m) => size(Number(m.disk[`${part.toLowerCase()}Bytes`]))]),
+    ['Free', 'number', (m) => toned(m.disk.short && 'bad', size(Number(m.disk.freeBytes)))],
+    ['Reserve', 'number', (m) => size(Number(m.disk.reserveBytes))],
+  ], (m) => m.name, 'No member has described its disk.');
+  const sections = [el('section', {}, verdict, warnings, totals), el('section', {}, el('h2', {}, 'Members'), members.element),
+    el('section', {}, el('h2', {}, 'Disks'), disks.element)];
   const forbidden = el('p', { class: 'quiet' });
 
   poll(signal, alert, 1000, async (round) => {
@@ -58,6 +67,7 @@ function status(signal) {
       ['Oldest of those', Number(s.backlog) ? span(millisOf(s.backlogAge), 2) : '–'], ['Revision', count(s.revision)], ['Term', count(s.term)],
       ['Format', count(s.format)]]));
     members.show(s.members.map((m) => ({ ...m, leads: m.name === s.header.leader })));
+    disks.show(s.members.filter((m) => m.disk));
   });
   return [alert, forbidden, ...sections];
 }
