@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 10m
-  build-tags: [compose, chaos, deploy, browser, clients, powerloss, upgrade]
+  build-tags: [compose, chaos, deploy, browser, clients, powerloss, smalldisk, upgrade]
 
 linters:
   default: standard

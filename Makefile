@@ -13,7 +13,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-upgrade demo chaos chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -58,6 +58,10 @@ test-deploy:
 test-power-loss:
 	go test -tags powerloss -vet=off -count 1 ./internal/powerloss
 	go test -tags powerloss -vet=off -count 1 -p 1 -run '^TestPowerFailure' ./internal/raftstore ./node ./jepsen/mutant
+
+# Fill small file systems under real members. It needs Linux, and root or unprivileged user namespaces.
+test-small-disk:
+	go test -tags smalldisk -vet=off -count 1 -run '^TestSmallDisk' ./jepsen/failover
 
 # Upgrade the last release, which is built from git, and go back to it, with the commands of docs/upgrading.md.
 test-upgrade:
@@ -126,7 +130,7 @@ down-secure:
 
 lint: bin/golangci-lint bin/buf
 	go vet ./...
-	go vet -tags compose,chaos,deploy,browser,clients,powerloss,upgrade ./...
+	go vet -tags compose,chaos,deploy,browser,clients,powerloss,smalldisk,upgrade ./...
 	go vet -C bench ./...
 	bin/golangci-lint run
 	cd bench && ../bin/golangci-lint run

@@ -24,9 +24,11 @@ type Member struct {
 	DataDir, LogPath                    string
 	MongoDBAddress, DynamoDBAddress     string
 
-	args  []string
-	hooks bool
-	keys  *Keys
+	args []string
+	// launcher is a command that becomes the member, if that cannot be run directly.
+	launcher []string
+	hooks    bool
+	keys     *Keys
 
 	mu      sync.Mutex
 	program Program
@@ -120,7 +122,8 @@ func (m *Member) start(args []string) error {
 	if err != nil {
 		return err
 	}
-	p := &process{cmd: exec.Command(m.program.Binary, args...), ended: make(chan struct{})}
+	command := slices.Concat(m.launcher, []string{m.program.Binary}, args)
+	p := &process{cmd: exec.Command(command[0], command[1:]...), ended: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, ChildAttributes()
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "LAPSE_") })
 	p.cmd.Env = slices.Concat(p.cmd.Env, m.program.Variables, []string{"GORACE=halt_on_error=1"})

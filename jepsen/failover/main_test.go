@@ -42,6 +42,15 @@ func start(t *testing.T, flags ...string) *scene {
 
 func startWith(t *testing.T, config testcluster.Config) *scene {
 	t.Helper()
+	s := layOut(t, config)
+	s.must(s.Start(s.ctx))
+	s.db = s.dial(s.Addresses()...)
+	return s
+}
+
+// layOut returns a scene whose members have yet to be started and dialled.
+func layOut(t *testing.T, config testcluster.Config) *scene {
+	t.Helper()
 	config.Binary, config.Dir = cmp.Or(config.Binary, binary), t.TempDir()
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
@@ -57,8 +66,6 @@ func startWith(t *testing.T, config testcluster.Config) *scene {
 			}
 		}
 	})
-	s.must(s.Start(ctx))
-	s.db = s.dial(s.Addresses()...)
 	return s
 }
 
