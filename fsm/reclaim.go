@@ -115,10 +115,22 @@ func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 	if err := s.queueRemovals(taken.bytes); err != nil {
 		return err
 	}
-	if err = m.compactSpans(ctx, s, spans); err != nil {
+	if err = m.compactSpans(ctx, s, spans, size/share); err != nil {
 		m.returnGarbage(taken)
 	}
 	return err
+}
+
+// clearedBytes is Pebble's estimate of what the flushed range deletions cover. The count of
+// garbage does not know the size of a dropped index, or of the stored replies that have lapsed.
+func (s *store) clearedBytes() (sum uint64) {
+	tables, _ := listTables(s.db) // The compaction would meet the same error.
+	for _, t := range tables {
+		if t.level != bottomLevel {
+			sum += t.TableStats.RangeDeletionsBytesEstimate
+		}
+	}
+	return sum
 }
 
 // queueRemovals adds the current memtable to a flush that has no room, if more has been removed since
@@ -137,7 +149,7 @@ func (s *store) queueRemovals(garbage uint64) error {
 }
 
 // compactSpans passes over the pieces that the disk has no room for, since the others may free that room.
-func (m *Machine) compactSpans(ctx context.Context, s *store, spans []span) error {
+func (m *Machine) compactSpans(ctx context.Context, s *store, spans []span, enough uint64) error {
 	var full error
 	unlessFull := func(err error) error {
 		if diskspace.IsFull(err) {
@@ -147,7 +159,7 @@ func (m *Machine) compactSpans(ctx context.Context, s *store, spans []span) erro
 	}
 	if s.plan.Small {
 		marked, err := m.markRetained(s)
-		if marked {
+		if marked || s.clearedBytes() >= max(leastGarbageBytes, enough) {
 			spans = []span{everything()}
 		}
 		if err == nil && len(spans) > 0 {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -173,5 +174,21 @@ func TestCostOfACommand(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestRangeDeletionIsReclaimedThoughNoGarbageWasCounted(t *testing.T) {
+	r, _ := onSmallDisk(t)
+	r.scatter(0, 100, ttl.Never)
+	check(t, r.Sync())
+	check(t, r.store.compactPartitions(t.Context(), everything()))
+	r.apply(origin, dropOf("c"))
+	r.garbage = garbage{}
+	check(t, r.Sync())
+	// Pebble works out what a range deletion covers in the background.
+	for deadline := time.Now().Add(time.Minute); r.usage().Reclaimable > 16<<10; time.Sleep(time.Millisecond) {
+		if check(t, r.Reclaim(t.Context(), 2)); time.Now().After(deadline) {
+			t.Fatalf("the usage is still %+v", r.usage())
+		}
 	}
 }

@@ -57,6 +57,11 @@ type measurement struct {
 // room is how much more can be written before the member is short.
 func (m measurement) room() uint64 { return m.expectedFree - min(m.expectedFree, m.Reserve) }
 
+// reclaiming reports whether enough has been removed for a member that is short to compact it away, and to resume.
+func (m measurement) reclaiming() bool {
+	return !m.Blocked && m.Garbage >= max(m.Reserve/8, (m.Total-min(m.Total, m.Free))/shortShare)
+}
+
 type usageEstimate struct {
 	diskspace.Usage
 	at time.Time
@@ -90,7 +95,7 @@ func (n *Node) measureDisk() measurement {
 	} else if was.Short && !m.Short {
 		n.log.Info("the disk has room again", "free", humanize.IBytes(m.Free))
 	}
-	if m.Blocked && !was.Blocked {
+	if m.Blocked && n.disk.warnings.allow("state") {
 		n.log.Warn("the disk has no room for a flush or a compaction, which will be tried again", "free", humanize.IBytes(m.Free))
 	}
 	return m
@@ -137,7 +142,7 @@ func (n *Node) describeSpace(request *pb.SpaceRequest) (*pb.SpaceResponse, error
 	m := n.measureDisk()
 	answer := &pb.SpaceResponse{
 		Size: m.Total, Free: m.Free, Reserve: m.Reserve, Short: m.Short, Applied: applied, ExpectedFree: m.expectedFree, Congested: m.Congested,
-		Reclaiming: !m.Blocked && m.Garbage >= m.Reserve/8,
+		Reclaiming: m.reclaiming(),
 	}
 	if m.plan.Small {
 		answer.Window = new(n.logWindow(m))

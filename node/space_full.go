@@ -18,8 +18,6 @@ const (
 	ballastBelow = 8 << 30
 	// logRetry is the pause before a write to the log that found the disk full is tried again.
 	logRetry = 100 * time.Millisecond
-	// logFullKey limits the warnings about that.
-	logFullKey = "log"
 )
 
 // keepBallast releases the ballast once the disk is all but full, and makes it
@@ -51,7 +49,7 @@ func (n *Node) awaitRoomForLog() bool {
 	if n.releaseBallast() {
 		return true
 	}
-	if n.disk.warnings.allow(logFullKey) {
+	if n.disk.warnings.allow("log") {
 		n.log.Error("the disk has no room for the log, so this member waits until it has; free some space on it", "data", n.config.Dir)
 	}
 	return wait.For(n.ctx, logRetry)

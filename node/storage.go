@@ -11,6 +11,8 @@ const (
 	storageCheck = 250 * time.Millisecond
 	// idleAfter is how long without an entry counts as idle.
 	idleAfter = 10 * time.Second
+	// A member that is short of space rewrites its state once one part in shortShare of it has been removed.
+	shortShare = 128
 	// reclaimCheck is how often a member that has ample room looks for removed data to compact away.
 	reclaimCheck = 2 * time.Second
 	// replayBudget bounds the time spent applying since the state was last
@@ -127,9 +129,9 @@ func (n *Node) reclaim(idle <-chan struct{}) {
 func reclaimShare(m measurement, idle bool) (share uint64) {
 	switch {
 	case m.Short && idle:
-		return 1024
+		return 8 * shortShare
 	case m.Short:
-		return 128
+		return shortShare
 	case m.Total > 0 && m.Garbage > m.room()/2:
 		return 16 // Now, so that writers need not be stopped for it.
 	case idle:

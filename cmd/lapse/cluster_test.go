@@ -17,7 +17,9 @@ import (
 func TestClusterCommandsOnAHealthyNode(t *testing.T) {
 	sh, _ := newShell(t)
 	sh.run("put c k v --ttl 1h").shows()
-	sh.run("status").shows("leader       n1, term", "format       2\n", "records      1\n", "backlog      none\n", "expiry       keeping up\n", "n1      leader  healthy  0")
+	sh.run("status").shows("leader       n1, term", "format       2\n", "records      1\n", "backlog      none\n", "expiry       keeping up\n", "n1      leader  healthy  0",
+		"DISK  RECORDS  INDEXES  FEED  REPLIES  LOG")
+	sh.run("status --json").shows(`"disks":[{"member":"n1","size_bytes":`, `"short":false,"records_bytes":0,`)
 	sh.run("status --json").shows(`{"leader":"n1","members":[{"name":"n1","voter":true,"healthy":true,`, `"records":1,`,
 		`"format":2,`, `"version":"dev","max_format":2,"keep_format":false}`,
 		`"expiry":"keeping_up","expiry_summary":"keeping up","warnings":[]}`)

@@ -38,10 +38,10 @@ type statusJSON struct {
 	Records          uint64             `json:"records"`
 	Backlog          uint64             `json:"backlog"`
 	BacklogAgeMillis int64              `json:"backlog_age_ms"`
+	Disks            []diskJSON         `json:"disks"`
 	Expiry           client.ExpiryState `json:"expiry"`
 	ExpirySummary    string             `json:"expiry_summary"`
 	Warnings         []string           `json:"warnings"`
-	Disks            []diskJSON         `json:"disks"`
 }
 
 type diskJSON struct {

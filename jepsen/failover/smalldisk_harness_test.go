@@ -25,9 +25,10 @@ type diskScene struct {
 	leastFree atomic.Int64
 }
 
-// startOnDisks spreads the members over disks of the given sizes.
+// startOnDisks spreads the members over disks of the given sizes. The test runs in parallel with the others from here on.
 func startOnDisks(t *testing.T, config testcluster.Config, sizes ...int64) *diskScene {
 	t.Helper()
+	t.Parallel()
 	s := &diskScene{}
 	for _, size := range sizes {
 		disk := need(testcluster.NewDisk(size))(t)
