@@ -110,7 +110,9 @@ func (g *spaceGuard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspac
 		Reclaiming: report.Reclaiming && !stuck, Congested: report.Congested && !stuck, Window: diskspace.NoWindow,
 	}
 	if stuck {
-		return figures, 0 // The others must be able to go on without it, unless it is short.
+		// It takes no more space, and the others must be able to go on without it. Only new data is refused if it is short.
+		figures.Free = max(figures.Free, 2*figures.Reserve)
+		return figures, 0
 	}
 	// The queue comes first, so that a command which moves to the log meanwhile counts twice rather than not at all.
 	queued := g.term.proposer.queuedBytes()

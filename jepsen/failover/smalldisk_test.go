@@ -87,9 +87,12 @@ func TestSmallDiskIsNotFilledByTouchesThatWriteToTheFeed(t *testing.T) {
 
 func TestSmallDiskPausesTheBuildOfAnIndex(t *testing.T) {
 	// Each entry of the index repeats its record's key, which makes the index many times the size of the records.
-	const records, tags, keySize = 2000, 100, 500
+	const records, tags, keySize = 1150, 100, 500
 	s := startOnDisks(t, alone, smallDisk)
-	c := s.db.Collection("c")
+	c, other := s.db.Collection("c"), s.db.Collection("other")
+	s.flood(16, 30*mebibyte/valueSize, func(ctx context.Context, i int) error {
+		return errOf(other.Put(ctx, key(i), incompressible(valueSize)))
+	})
 	s.must(testcluster.Load(s.ctx, s.db, records, func(b *client.Batch, _ int) {
 		values := make([]int32, tags)
 		for i := range values {
@@ -102,8 +105,10 @@ func TestSmallDiskPausesTheBuildOfAnIndex(t *testing.T) {
 		return strings.Contains(strings.Join(need(s.db.Status(s.ctx))(t).Warnings, ""), "indexes take")
 	})
 	s.keepsReserve(32 * mebibyte)
+	need(other.Drop(s.ctx))(t)
+	need(c.AwaitIndex(s.ctx, name))(t)
 	s.must(c.DropIndex(s.ctx, name))
-	s.awaitWritable(100 * mebibyte)
+	s.awaitWritable(64 * mebibyte)
 }
 
 func TestSmallDiskThatAnotherProgramFillsStillExpires(t *testing.T) {
