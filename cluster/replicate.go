@@ -129,7 +129,11 @@ func (t *Transport) append(l *link, req *raft.AppendEntriesRequest, resp *raft.A
 	if *resp = (raft.AppendEntriesResponse{}); t.leader.Stalled() {
 		return errStalled
 	}
-	if err := t.network.AppendEntries(l.id, target(l.id), req, resp); err != nil || !resp.Success {
+	sent := req
+	if t.cluster.self.Load().Format >= 2 {
+		sent = split(req)
+	}
+	if err := t.network.AppendEntries(l.id, target(l.id), sent, resp); err != nil || !resp.Success {
 		return err
 	}
 	next := *req

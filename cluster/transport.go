@@ -38,9 +38,11 @@ type Leader interface {
 type Transport struct {
 	// network is not embedded, so that Raft reaches it only through the methods of this type.
 	network *raft.NetworkTransport
-	cluster *Cluster
-	leader  Leader
-	ctx     context.Context // ends with Close
+	// received is the calls that have arrived, for Raft.
+	received chan raft.RPC
+	cluster  *Cluster
+	leader   Leader
+	ctx      context.Context // ends with Close
 	// askAgain is long enough for a voter whose turn is next to have stood and won.
 	askAgain time.Duration
 
@@ -64,12 +66,15 @@ func (c *Cluster) Transport(leader Leader, electionTimeout time.Duration, log hc
 	c.mu.Lock()
 	c.raft = in
 	c.mu.Unlock()
-	return &Transport{
-		cluster: c, leader: leader, ctx: in.ctx, askAgain: electionTimeout / 2, links: map[raft.ServerID]*link{},
+	t := &Transport{
+		received: make(chan raft.RPC),
+		cluster:  c, leader: leader, ctx: in.ctx, askAgain: electionTimeout / 2, links: map[raft.ServerID]*link{},
 		network: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 			Stream: stream{in, c}, Logger: log, Timeout: rpcTimeout, MaxPool: 3, MsgpackUseNewTimeFormat: true,
 		}),
 	}
+	t.tasks.Go(t.receive)
+	return t
 }
 
 // Close ends every connection, and with that every call in progress.
@@ -83,7 +88,7 @@ func (t *Transport) Close() error {
 }
 
 // Consumer implements raft.Transport.
-func (t *Transport) Consumer() <-chan raft.RPC { return t.network.Consumer() }
+func (t *Transport) Consumer() <-chan raft.RPC { return t.received }
 
 // LocalAddr implements raft.Transport.
 func (t *Transport) LocalAddr() raft.ServerAddress { return t.network.LocalAddr() }
