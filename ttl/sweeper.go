@@ -264,7 +264,7 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 	records, bytes := s.records, sweepBytes
 	var batches []Batch
 	next := map[*mark]Position{}
-	backlog := false
+	backlog, oversize := false, false
 	for i, m := range due {
 		if records <= 0 || bytes <= 0 {
 			backlog = true
@@ -286,7 +286,13 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 		default:
 			head.Collection = m.collection
 			batches = append(batches, head.Batch)
-			records, bytes = records-head.removals()-head.Upkeep, bytes-head.Bytes
+			records -= head.removals() + head.Upkeep
+			// The first large record of a round leaves the other collections their room.
+			if head.Bytes > bytes && !oversize {
+				oversize = true
+			} else {
+				bytes -= head.Bytes
+			}
 			next[m], m.reach = head.Next, nearHorizon
 			backlog = backlog || Due(head.Next.Slot, now) || m.orphans || m.upkeep
 			if head.Rate > 0 && head.removals() > 0 {
