@@ -32,13 +32,13 @@ func (b *Batch) Len() int { return len(b.operations) }
 
 // Put adds a [Collection.Put].
 func (b *Batch) Put(collection, key string, value any, options ...Option) *Batch {
-	req, err := putRequest(collection, key, value, options)
+	req, err := putRequest(collection, key, copied(value), options)
 	return b.append(&lapsev1.Operation{Kind: &lapsev1.Operation_Put{Put: req}}, err)
 }
 
 // Add adds a [Collection.Add].
 func (b *Batch) Add(collection string, value any, options ...Option) *Batch {
-	req, err := addRequest(collection, value, options)
+	req, err := addRequest(collection, copied(value), options)
 	return b.append(&lapsev1.Operation{Kind: &lapsev1.Operation_Add{Add: req}}, err)
 }
 

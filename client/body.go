@@ -81,10 +81,26 @@ func checkTarget(into any) error {
 	return nil
 }
 
+// copied returns a value that the caller may change as soon as the call returns, although the request is sent later.
+func copied(value any) any {
+	if raw, isBytes := value.([]byte); isBytes {
+		return bytes.Clone(raw)
+	}
+	return value
+}
+
+// copiedIfBundled copies only a small value. A bundle can outlast a call that is given up, and a request that goes alone cannot.
+func copiedIfBundled(value any) any {
+	if raw, _ := value.([]byte); len(raw) > largestBundled {
+		return value
+	}
+	return copied(value)
+}
+
 func encodeValue(value any) (*lapsev1.Value, error) {
 	switch value := value.(type) {
 	case []byte:
-		return &lapsev1.Value{Kind: &lapsev1.Value_Raw{Raw: bytes.Clone(value)}}, nil
+		return &lapsev1.Value{Kind: &lapsev1.Value_Raw{Raw: value}}, nil
 	case string:
 		return &lapsev1.Value{Kind: &lapsev1.Value_Raw{Raw: []byte(value)}}, nil
 	}

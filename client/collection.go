@@ -46,14 +46,14 @@ func writeRecord[Req proto.Message, Resp recordResponse](ctx context.Context, db
 // Put creates or replaces a record. Without a deadline it gets the collection's
 // default TTL, or else none. It also takes [IfAbsent] and [Parent].
 func (c *Collection) Put(ctx context.Context, key string, value any, options ...Option) (Record, error) {
-	req, err := putRequest(c.name, key, value, options)
+	req, err := putRequest(c.name, key, copiedIfBundled(value), options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Put, req, &req.RequestId, err)
 }
 
 // Add creates a record under a generated key; keys sort in the order of their
 // making. It takes a deadline, [Prefix] and [Parent].
 func (c *Collection) Add(ctx context.Context, value any, options ...Option) (Record, error) {
-	req, err := addRequest(c.name, value, options)
+	req, err := addRequest(c.name, copiedIfBundled(value), options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Add, req, &req.RequestId, err)
 }
 

@@ -19,7 +19,14 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-const firstBackoff, longestBackoff = 2 * time.Millisecond, 200 * time.Millisecond
+const (
+	firstBackoff, longestBackoff = 2 * time.Millisecond, 200 * time.Millisecond
+	// A member that is overloaded is left alone for overloadStep longer after each attempt,
+	// up to a second, and for the time that the request would take at overloadRate bytes a second.
+	overloadStep, overloadRate = 100 * time.Millisecond, 4 << 20
+	// overloadMargin is the most of its time that a call leaves unused then.
+	overloadMargin = 5 * time.Second
+)
 
 type response interface{ GetHeader() *lapsev1.Header }
 
@@ -61,9 +68,9 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 	ctx, cancel := db.bound(ctx)
 	defer cancel()
 	// uncertain is set once an attempt may have been applied.
-	uncertain, alone, reason := false, false, ""
+	uncertain, alone, reason, began := false, false, "", time.Now()
 	for attempt := 0; ctx.Err() == nil && db.ctx.Err() == nil; attempt++ {
-		e := db.current.Load()
+		e, overloaded := db.current.Load(), false
 		resp, sent, err := try(ctx, db, e, m, req, alone)
 		if err == nil {
 			db.heard(e, resp.GetHeader())
@@ -100,6 +107,9 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 			db.learnTime(detail.Header)
 			*id = db.newRequestID()
 		case lapsev1.Reason_REASON_OVERLOADED:
+			pause := min(time.Duration(attempt)*overloadStep, time.Second) + time.Duration(proto.Size(req))*time.Second/overloadRate
+			wait.For(ctx, pause/2+mathrand.N(pause+1))
+			overloaded = true
 		default:
 			uncertain = uncertain || id != nil && sent && detail.GetReason() != lapsev1.Reason_REASON_UNAVAILABLE
 			if !ended(ctx) {
@@ -107,6 +117,14 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 			}
 		}
 		backOff(ctx, attempt)
+		// An overloaded member is not asked again when there may be too little time for its answer.
+		// A call that is cut off by its deadline wastes the member's work, and a write then has an unknown outcome.
+		if deadline, _ := ctx.Deadline(); overloaded && !uncertain && time.Until(deadline) < min(deadline.Sub(began)/3, overloadMargin) {
+			select {
+			case <-ctx.Done():
+			case <-db.ctx.Done():
+			}
+		}
 	}
 	return none, db.gaveUp(ctx, uncertain, reason)
 }

@@ -50,7 +50,7 @@ func (r Row) wire(collection string) (*lapsev1.Row, error) {
 	if !r.UpdatedAt.IsZero() {
 		row.UpdatedAt = timestamppb.New(r.UpdatedAt)
 	}
-	if row.Value, err = encodeValue(r.Value); err == nil && proto.Size(row) > limit.BatchBytes {
+	if row.Value, err = encodeValue(copied(r.Value)); err == nil && proto.Size(row) > limit.BatchBytes {
 		err = invalid("the row comes to %d bytes, and the limit for a body is %d MiB", proto.Size(row), limit.Body>>20)
 	}
 	return row, err
