@@ -20,6 +20,7 @@ var ErrReplayed = errors.New("the entry has been applied before")
 // in order. Commands beyond the last result were not applied, and may be
 // proposed again. Any error but ErrReplayed is final.
 func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, err error) {
+	m.pace.noteEntry(len(data))
 	err = m.advance(index, term, func(t *txn) error {
 		entry, err := m.decodeEntry(data, t.meta.Format)
 		// An entry can reach Raft after its leader has lost the lead and won it

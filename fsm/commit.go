@@ -16,8 +16,7 @@ import (
 // batch is a Pebble batch that keeps its first error.
 type batch struct {
 	*pebble.Batch
-	scratch []byte
-	err     error
+	err error
 }
 
 func (b *batch) note(err error) {
@@ -27,10 +26,12 @@ func (b *batch) note(err error) {
 }
 
 func (b *batch) put(key []byte, message proto.Message) {
-	var err error
-	b.scratch, err = proto.MarshalOptions{Deterministic: true}.MarshalAppend(b.scratch[:0], message)
+	// It is encoded in place, which saves a large record two copies.
+	set := b.SetDeferred(len(key), proto.Size(message))
+	copy(set.Key, key)
+	_, err := proto.MarshalOptions{Deterministic: true, UseCachedSize: true}.MarshalAppend(set.Value[:0], message)
 	b.note(err)
-	b.note(b.Set(key, b.scratch, nil))
+	b.note(set.Finish())
 }
 
 // putOrDelete writes messages by Pebble key, and deletes where there is nil.

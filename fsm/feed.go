@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// feedPageBytes bounds a FeedPage, give or take one event.
+// feedPageBytes bounds a FeedPage, give or take one event, unless its query has a bound.
 const feedPageBytes = 256 << 10
 
 // Event is a change, and the time at which it applied.
@@ -44,6 +44,8 @@ type FeedQuery struct {
 	Bodies Bodies
 	// ChangeStream is set by a MongoDB change stream, for which bodies are kept a little while after a drop.
 	ChangeStream bool
+	// PageBytes, if set, bounds a page, give or take one event.
+	PageBytes int
 }
 
 // FeedPage is a run of one collection's events.
@@ -51,6 +53,8 @@ type FeedPage struct {
 	Events []Event
 	// Position is the revision up to which the feed has been read.
 	Position uint64
+	// Bytes is about the size of the events.
+	Bytes int
 }
 
 // FeedStart returns the revision after which a collection's feed is whole.
@@ -79,13 +83,14 @@ func (v *View) Feed(q FeedQuery, after uint64) (FeedPage, error) {
 	if err != nil {
 		return FeedPage{}, err
 	}
-	page, size := FeedPage{Position: max(after, v.Revision())}, 0
+	page, skipped := FeedPage{Position: max(after, v.Revision())}, 0
 	err = walk(v.snapshot, feedSpan(q.Collection, after, v.Revision()), chunks(func(chunk *pb.Chunk) error {
 		events := chunkReader{view: v, query: q, chunk: chunk, hidden: hidden}
 		for i, stored := range chunk.Events {
 			if stored.Revision <= after {
 				continue
 			}
+			size := len(stored.Key) + len(q.Collection) + 64
 			if len(q.Causes) == 0 || slices.Contains(q.Causes, stored.Cause) {
 				e, err := events.read(i)
 				if err != nil && len(page.Events) > 0 {
@@ -96,9 +101,11 @@ func (v *View) Feed(q FeedQuery, after uint64) (FeedPage, error) {
 					return err
 				}
 				page.Events = append(page.Events, e)
-				size += len(e.Old.GetBytes()) + len(e.New.GetBytes()) + proto.Size(e.Policy) + len(e.Ancestor.GetKey())
+				page.Bytes += size + len(e.Old.GetBytes()) + len(e.New.GetBytes()) + len(e.Diff) + proto.Size(e.Policy) + len(e.Ancestor.GetKey())
+			} else {
+				skipped += size
 			}
-			if size += len(stored.Key) + len(q.Collection) + 64; size >= feedPageBytes {
+			if page.Bytes >= cmp.Or(q.PageBytes, feedPageBytes) || page.Bytes+skipped >= feedPageBytes {
 				page.Position = stored.Revision
 				return errEnough
 			}

@@ -125,6 +125,7 @@ func (fs *storeFS) flushEnded(err error) {
 
 func (fs *storeFS) compactionEnded(err error) {
 	fs.compacted.Store(0)
+	fs.machine.pace.ended()
 	fs.compactionBlocked.Store(diskspace.IsFull(err))
 }
 
@@ -144,6 +145,7 @@ type storeFile struct {
 func (f *storeFile) Write(data []byte) (written int, err error) {
 	switch f.category {
 	case compactionOutput:
+		time.Sleep(f.fs.machine.pace.rest(time.Now(), f.fs.machine.Flushes()))
 		err = f.fs.checkRoom(&f.fs.compacted, uint64(len(data)), f.fs.machine.plan.CompactionReserve)
 	case flushOutput:
 		err = f.fs.checkRoom(&f.fs.flushed, uint64(len(data)), f.fs.flushReserve())

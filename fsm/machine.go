@@ -106,6 +106,7 @@ type Machine struct {
 	// garbageBytes is garbage.bytes, for those who cannot wait for writing. reclaimingBytes is what a Reclaim in progress has taken from that.
 	garbageBytes, reclaimingBytes atomic.Uint64
 	flushes                       atomic.Uint64
+	pace                          compactionPace
 	failure                       latch.Latch
 }
 

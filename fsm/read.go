@@ -20,6 +20,8 @@ type Reader struct {
 	latest         ttl.Time
 	dependsOnDoubt bool
 	refusal        error
+	// metered is nil without a Meter.
+	metered *meteredState
 }
 
 // At returns a Reader at now, or at the view's own clock if that is later.
@@ -81,6 +83,7 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 func (r *Reader) present(c *pb.Collection, key []byte, record *pb.Record, f fate) *pb.Record {
 	answer := r.describe(c.Id, key, record, f, r.now)
 	answer.Body, answer.Document, answer.Expired = record.Body, record.Document, ttl.Due(f.due, r.now)
+	r.keep(keptSize(key, record))
 	return answer
 }
 

@@ -48,19 +48,21 @@ func (g *garbage) add(more garbage) {
 }
 
 // estimateGarbage estimates what has been deleted and is still
-// on disk: all that neither the tallies nor the secondary indexes account for.
+// on disk: all that the tallies, the secondary indexes and the stored replies do not account for.
 func estimateGarbage(db *pebble.DB) (uint64, error) {
 	all := everything()
 	size, err := db.EstimateDiskUsage(all.start, all.end)
 	if err != nil {
 		return 0, err
 	}
-	entries := space(indexSpace)
-	listed, err := db.EstimateDiskUsage(entries.start, entries.end)
-	if err != nil {
-		return 0, err
+	for _, first := range append([]byte{indexSpace}, replySpaces...) {
+		keys := space(first)
+		live, err := db.EstimateDiskUsage(keys.start, append(keys.start, 0xff, 0xff))
+		if err != nil {
+			return 0, err
+		}
+		size -= min(size, live)
 	}
-	size -= min(size, listed)
 	err = walk(db, space(tallySpace), func(_, value []byte) error {
 		tally := &pb.Tally{}
 		err := proto.Unmarshal(value, tally)

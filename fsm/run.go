@@ -24,6 +24,7 @@ type Run struct {
 
 // Walk gives visit each live record of a Run, until it returns false. Those that
 // are due are passed over, however many. The key is valid only during the call.
+// visit may keep about a page of the records.
 func (r *Reader) Walk(ctx context.Context, run Run, visit func(key []byte, record *pb.Record) (more bool)) error {
 	c := r.catalog.byName[run.Collection]
 	if c == nil {
@@ -37,7 +38,7 @@ func (r *Reader) Walk(ctx context.Context, run Run, visit func(key []byte, recor
 		}
 		prefix = entryKey(c.Id, c.Indexes[i].Id, nil, nil)
 	}
-	direction := walk
+	direction, kept := walk, 0
 	if run.Reverse {
 		direction = walkBack
 	}
@@ -53,15 +54,26 @@ func (r *Reader) Walk(ctx context.Context, run Run, visit func(key []byte, recor
 			return err
 		}
 		f, err := r.fate(c.Id, record)
-		if err == nil && !r.hides(f.due) && !visit(key, record) {
+		if err != nil || r.hides(f.due) {
+			return cmp.Or(err, ctx.Err())
+		}
+		if size := recordSize(key, record); kept < pageBytes {
+			r.keep(size)
+			kept += size
+		}
+		if !visit(key, record) {
 			return errEnough
 		}
-		return cmp.Or(err, ctx.Err())
+		return ctx.Err()
 	})
 }
 
 // Events is View.Feed.
-func (r *Reader) Events(q FeedQuery, after uint64) (FeedPage, error) { return r.view.Feed(q, after) }
+func (r *Reader) Events(q FeedQuery, after uint64) (FeedPage, error) {
+	page, err := r.view.Feed(q, after)
+	r.keep(page.Bytes)
+	return page, err
+}
 
 // EventsAfter is View.FeedStart.
 func (r *Reader) EventsAfter(collection string) (uint64, error) { return r.view.FeedStart(collection) }

@@ -53,9 +53,9 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 		return Page{}, err
 	}
 	var (
-		page                   Page
-		last                   []byte
-		size, examined, enough int
+		page                         Page
+		last                         []byte
+		size, kept, examined, enough int
 	)
 	more, err := w.visit(ctx, func(position, key []byte, record *pb.Record) error {
 		if examined == 0 {
@@ -77,15 +77,20 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 					return errEnough
 				}
 				page.Records, page.Cursors = append(page.Records, r.present(c, bytes.Clone(key), record, f)), append(page.Cursors, w.cursor(nil, position))
+				kept += keptSize(key, record)
 			}
 		}
 		last, examined = w.cursor(last[:0], position), examined+1
 		return nil
 	})
+	if err != nil {
+		r.keep(-kept)
+		return Page{}, err
+	}
 	if more {
 		page.Cursor = last
 	}
-	return page, err
+	return page, nil
 }
 
 // Count counts the records of a Selection.
@@ -124,6 +129,7 @@ func (r *Reader) Export(ctx context.Context, s Selection, send func([]*pb.Record
 		if err == nil {
 			err = send(page.Records)
 		}
+		r.forgetKept()
 		if scan.After = page.Cursor; scan.After == nil {
 			break
 		}

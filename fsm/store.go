@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"log/slog"
 	"math"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
+	"github.com/cockroachdb/crlib/fifo"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"google.golang.org/protobuf/proto"
@@ -28,6 +30,8 @@ const (
 	memTableBytes = 16 << 20
 	// leastMemTables is how many may be in memory before writes wait for a flush.
 	leastMemTables = 4
+	// leastBlockLoads is how many blocks may be read from the disk at once, on a small machine.
+	leastBlockLoads = 16
 	// replayBytes is what the memtables may take in a store that is opened on a full disk.
 	replayBytes = 192 << 20
 )
@@ -89,8 +93,10 @@ func (m *Machine) openStore(dir string, mustExist bool) (*store, error) {
 		L0CompactionThreshold:       16,
 		L0StopWritesThreshold:       48,
 		MemTableStopWritesThreshold: count,
-		Logger:                      pebbleLogger{m.log},
-		EventListener:               m.listenTo(s),
+		// A block can be as large as a record, and is in memory before its read can be refused that.
+		LoadBlockSema: fifo.NewSemaphore(int64(max(leastBlockLoads, 4*runtime.GOMAXPROCS(0)))),
+		Logger:        pebbleLogger{m.log},
+		EventListener: m.listenTo(s),
 	}
 	// A sweep's reads and tombstones would each start compactions, of records that are
 	// about to go. Those by size, and Reclaim, free the space.
@@ -286,6 +292,7 @@ func iterate(r pebble.Reader, s span, start, step func(*pebble.Iterator) bool, v
 	if err != nil {
 		return err
 	}
+	visit = metered(r, visit)
 	for ok := start(it); ok; ok = step(it) {
 		var value []byte
 		if value, err = it.ValueAndErr(); err == nil {

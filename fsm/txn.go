@@ -102,7 +102,9 @@ func newTxn(v *View, db pebble.Reader, index uint64) *txn {
 // trialTxn returns a txn for the next entry, at the Reader's time. It must never be committed.
 func (r *Reader) trialTxn() *txn {
 	t := newTxn(r.view, r.view.snapshot, r.view.Index()+1)
-	t.meta.Clock = int64(r.now)
+	if t.meta.Clock = int64(r.now); r.metered != nil {
+		r.metered.keepsGets = true
+	}
 	return t
 }
 

@@ -61,7 +61,7 @@ func (m *Machine) Usage() (u diskspace.Usage, _ error) {
 		return sum
 	}
 	u.Records, u.Feed = onDisk(recordSpace), onDisk(feedSpace, bodySpace, newBodySpace)
-	u.Indexes, u.Replies = onDisk(expirySpace, indexSpace, linkSpace), onDisk(answerSpace, receiptSpace)
+	u.Indexes, u.Replies = onDisk(expirySpace, indexSpace, linkSpace), onDisk(replySpaces...)
 	u.Reclaimable = u.Records - min(u.Records, records) + u.Feed - min(u.Feed, feed)
 	u.Records, u.Feed = min(u.Records, records), min(u.Feed, feed)
 	u.Unflushed = v.store.unflushed.bytes()

@@ -13,7 +13,7 @@ import (
 // View is the state after one log entry. It never changes, and must be released.
 type View struct {
 	store    *store
-	snapshot *pebble.Snapshot
+	snapshot pebble.Reader
 	meta     *pb.Meta
 	catalog  *catalog
 	refs     atomic.Int32

@@ -11,6 +11,7 @@ import (
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -30,10 +31,21 @@ var errNoToken = fault.New(fault.Unauthenticated, "this cluster needs a token; g
 
 // Authenticate returns a context in which operations are those of a token's holder.
 func (n *Node) Authenticate(ctx context.Context, claim access.Credential) (context.Context, error) {
-	switch {
-	case n.root == nil:
+	if n.root == nil {
 		return ctx, nil
-	case claim.ID == "":
+	}
+	request := admission.From(ctx)
+	token, err := n.provenToken(ctx, claim)
+	if request.Authenticated(err == nil); err != nil {
+		return nil, err
+	}
+	ctx = context.WithValue(ctx, callerKey{}, token)
+	request.Identify(storedToken(ctx))
+	return ctx, nil
+}
+
+func (n *Node) provenToken(ctx context.Context, claim access.Credential) (*pb.Token, error) {
+	if claim.ID == "" {
 		return nil, errNoToken
 	}
 	token, err := n.claimedToken(ctx, claim.ID)
@@ -46,7 +58,7 @@ func (n *Node) Authenticate(ctx context.Context, claim access.Credential) (conte
 	if !fsm.TokenValid(token, n.Now()) || !claim.Proves(token) {
 		return nil, fsm.ErrBadToken
 	}
-	return context.WithValue(ctx, callerKey{}, token), nil
+	return token, nil
 }
 
 // Verifier returns what a SCRAM exchange for a token starts from; nil if there is no such token.
@@ -81,6 +93,10 @@ func (n *Node) newerToken(ctx context.Context, id string) (*pb.Token, error) {
 		return nil, err
 	}
 	defer n.gates.strangers.leave()
+	// The request's body is still to be read, and its client may send this much of it meanwhile.
+	if err := admission.From(ctx).Buffer(admission.Window); err != nil {
+		return nil, err
+	}
 	if err := n.catchUp(ctx); err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/bootclock"
 	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -50,6 +51,8 @@ type Config struct {
 	// InstallTimeout is how long a snapshot may be sent or received without progress.
 	InstallTimeout time.Duration
 
+	// Memory is the budget for all that the member holds in memory; 0 for admission.DefaultMemory.
+	Memory uint64
 	// MinFree is the free space below which new data is refused; 0 for a share of the disk.
 	MinFree uint64
 
@@ -106,6 +109,8 @@ func (c Config) validate() error {
 		return errors.New("--feed-size must be between 1KiB and 1EiB")
 	case c.Feed.Hold > 1<<60:
 		return errors.New("--feed-hold must be at most 1EiB")
+	case c.Memory != 0 && c.Memory < admission.LeastMemory || c.Memory > 1<<60:
+		return fmt.Errorf("--memory must be between %dMiB and 1EiB", admission.LeastMemory>>20)
 	case c.ReplyBytes < 1<<20 || c.ReplyBytes > 1<<60:
 		return errors.New("--reply-size must be between 1MiB and 1EiB")
 	case c.TrailingLog < 16<<10 || c.TrailingLog > 16<<30:

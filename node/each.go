@@ -36,7 +36,7 @@ func (n *Node) GetEach(ctx context.Context, lookups []Lookup, bytes int) ttl.Tim
 	if len(sound) == 0 {
 		return n.Now()
 	}
-	now, err := n.read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error {
+	now, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error {
 		room := bytes
 		for _, l := range sound {
 			if l.Record, l.Err = nil, n.Permit(ctx, access.Read(l.Collection)); l.Err == nil && room > 0 {
@@ -63,19 +63,30 @@ type Change struct {
 // DoEach applies commands in no order. The leader queues them together; unlike
 // Do, it leaves it to the caller to follow the lead if that moves meanwhile.
 func (n *Node) DoEach(ctx context.Context, changes []Change) {
+	var commands []*pb.Command
+	for i := range changes {
+		if c := &changes[i]; c.Err == nil {
+			if c.Err = n.vet(ctx, c.Command); c.Err == nil {
+				commands = append(commands, c.Command)
+			}
+		}
+	}
+	done, refusal := n.admitWrites(ctx, commands...)
+	if refusal == nil {
+		defer done()
+	}
 	t := n.regime.Load().term
 	var forwarding sync.WaitGroup
 	defer forwarding.Wait()
 	queued := make([]*proposal, len(changes))
 	for i := range changes {
-		switch c := &changes[i]; {
+		c := &changes[i]
+		switch c.Err = cmp.Or(c.Err, refusal); {
 		case c.Err != nil:
 		case t == nil || t.usable() != nil || n.checkNotClaimed() != nil:
-			forwarding.Go(func() { c.Result, c.Err = n.Do(ctx, c.Command) })
+			forwarding.Go(func() { c.Result, c.Err = n.doAdmitted(ctx, c.Command) })
 		default:
-			if c.Err = n.vet(ctx, c.Command); c.Err == nil {
-				queued[i], c.Err = t.proposer.enqueue(ctx, c.Command)
-			}
+			queued[i], c.Err = t.proposer.enqueue(ctx, c.Command)
 		}
 	}
 	for i, next := range queued {

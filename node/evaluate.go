@@ -10,6 +10,7 @@ import (
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/node/admission"
 )
 
 // contendFor is how long an evaluation goes on losing races before it is refused.
@@ -53,6 +54,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		id, slot := sha256.Sum256(e.ID), sha256.Sum256(e.Slot)
 		e.ID, e.Slot = id[:16], slot[:fsm.SlotBytes]
 	}
+	admission.From(ctx).Yield()
 	done, contended, err := n.turns.take(ctx, e.Keys)
 	defer done()
 	if err != nil {
@@ -63,13 +65,9 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 			return reply, err
 		}
 	}
-	read := n.Read
-	if e.Closed {
-		read = n.read
-	}
 	for giveUp := time.Now().Add(contendFor); ; {
 		var p plan
-		if _, err := read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error { return p.make(ctx, n, e, r) }); err != nil {
+		if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error { return p.make(ctx, n, e, r) }); err != nil {
 			return nil, err
 		}
 		if p.answered || p.command == nil && e.ID == nil {
@@ -97,7 +95,10 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 // linearizable read if the command then applies, and proves nothing otherwise.
 func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []byte, settled bool, err error) {
 	var p plan
-	if _, err := n.readStale(func(r *fsm.Reader) error { return p.make(ctx, n, e, r) }); err != nil || p.command == nil {
+	_, err = n.readStale(func(r *fsm.Reader) error {
+		return readMetered(ctx, r, func(r *fsm.Reader) error { return p.make(ctx, n, e, r) })
+	})
+	if err != nil || p.command == nil {
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.
 	}
 	reply, refused, err := n.commit(ctx, p)

@@ -7,8 +7,13 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/node/admission"
 )
+
+// frozenBytes is the memory of an export or a backup: a few pages on their way, or a page and two of the largest records.
+const frozenBytes = 2*limit.Body + 2<<20
 
 // Freeze runs read once, for as long as it takes, on a linearizable view whose
 // own clock is the present. The context that read gets ends with the caller's
@@ -25,6 +30,9 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 		return err
 	}
 	defer n.gates.frozen.leave()
+	if err := admission.From(ctx).Last(ctx, frozenBytes); err != nil {
+		return err
+	}
 	ticked, err := n.propose(ctx, tick())
 	if err != nil {
 		return err

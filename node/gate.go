@@ -2,18 +2,15 @@ package node
 
 import (
 	"context"
-	"runtime"
 	"sync/atomic"
 
 	"github.com/lapse/lapse/internal/fault"
 )
 
-// gates bound the requests in progress. The leader's queue of writes has its own bounds.
+// gates bound the number of requests in progress. Package admission bounds their memory
+// and processor time, and the leader's queue of writes has its own bounds.
 type gates struct {
 	requests, evaluations, watches *gate
-	// walks are reads that may take long. Few run at once, so that heartbeats,
-	// writes and gets do not wait their turn among thousands.
-	walks *gate
 	// frozen views keep deleted data on disk.
 	frozen *gate
 	// Each of these has its own, so that an operator gets through an overload,
@@ -24,7 +21,7 @@ type gates struct {
 func newGates() gates {
 	return gates{
 		requests: newGate("requests", 16384, 0), evaluations: newGate("writes", 8192, 0), watches: newGate("watches", 4096, 0),
-		walks: newGate("scans and counts", max(4, 2*runtime.GOMAXPROCS(0)), 1024), frozen: newGate("exports and backups", 4, 0),
+		frozen:  newGate("exports and backups", 4, 0),
 		surveys: newGate("requests for the status", 16, 256), chores: newGate("audits and changes of members or the clock", 16, 0),
 		strangers: newGate("requests with an unknown token", 1024, 0),
 	}

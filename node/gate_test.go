@@ -1,7 +1,6 @@
 package node
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,40 +10,9 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/node/admission"
 )
-
-func TestTooManyScansAreRefusedAndHoldUpNothingElse(t *testing.T) {
-	s := startRig(t, 1).seats[0]
-	ctx, giveUp := context.WithCancel(t.Context())
-	scan := func(ctx context.Context, read func()) error {
-		_, err := s.Read(ctx, Stale, access.Need{}, func(*fsm.Reader) error {
-			read()
-			return nil
-		})
-		return err
-	}
-	s.put("ada", nil)
-	var scans sync.WaitGroup
-	walks := s.gates.walks
-	for range walks.most {
-		scans.Go(func() { _ = scan(ctx, func() { <-ctx.Done() }) }) // Those that wait are given up.
-	}
-	eventually(t, "the gate is full", func() bool { return walks.arrived.Load() == walks.most })
-	if err := scan(ctx, func() {}); !fault.Is(err, fault.Overloaded) {
-		t.Errorf("one more gave %v", err)
-	}
-	s.put("bob", nil)
-	if record, _, err := s.Get(ctx, Linearizable, collection, []byte("bob")); record == nil {
-		t.Errorf("a get gave %v", err)
-	}
-	giveUp()
-	scans.Wait()
-	if must(t, scan(t.Context(), func() {})); walks.arrived.Load() != 0 || len(walks.inside) != 0 {
-		t.Errorf("%d are still counted", walks.arrived.Load())
-	}
-}
 
 func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 	key, err := access.ParseKey(access.NewKeyText())
@@ -93,8 +61,9 @@ func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
 	r := startRig(t, 3, patient)
 	leader := r.leader()
 	term := r.crown(leader)
-	body := make([]byte, limit.Body/4)
-	writers := 2 * queueBytes / len(body)
+	// These are small writes. Large ones wait for their turn before they reach the queue.
+	body := make([]byte, admission.Small-100)
+	writers := queueCommands + 200
 	var flood sync.WaitGroup
 	var written atomic.Uint64
 	// The queue cannot drain until the flood has filled it.

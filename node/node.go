@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -15,6 +16,7 @@ import (
 	"github.com/lapse/lapse/internal/latch"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -44,10 +46,12 @@ type Node struct {
 	confirmedAt         atomic.Pointer[time.Time]
 	appending, applying stopwatch
 	// installs is what is kept between the snapshots that this member sends or receives.
-	installs installs
-	gates    gates
-	turns    turns
-	disk     diskState
+	installs  installs
+	gates     gates
+	memory    admission.Budget
+	admission *admission.Controller
+	turns     turns
+	disk      diskState
 	// refusedLeadAt is when this member last gave up the lead over its clock.
 	refusedLeadAt atomic.Pointer[time.Time]
 
@@ -74,7 +78,8 @@ func Start(config Config) (*Node, error) {
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.serving, n.stopServing = context.WithCancel(n.ctx)
 	n.regime.Store(newRegime(nil))
-	n.gates = newGates()
+	n.memory = admission.Divide(cmp.Or(int64(config.Memory), admission.DefaultMemory()))
+	n.gates, n.admission = newGates(), admission.New(n.memory.Clients)
 	n.disk.snapshotDue = make(chan struct{}, 1)
 	if err := n.open(); err != nil {
 		return nil, errors.Join(n.explainFullDisk(err), n.Close())
@@ -115,6 +120,12 @@ func (n *Node) Failed() <-chan struct{} { return n.failure.Failed() }
 
 // Err returns why the node failed, or nil.
 func (n *Node) Err() error { return n.failure.Err() }
+
+// Memory is the member's budget.
+func (n *Node) Memory() admission.Budget { return n.memory }
+
+// Admission is where the doors get their connections and requests admitted.
+func (n *Node) Admission() *admission.Controller { return n.admission }
 
 // Name is the member's name.
 func (n *Node) Name() string { return n.name }

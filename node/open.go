@@ -36,7 +36,7 @@ func (n *Node) open() (err error) {
 
 	n.machine, err = fsm.Open(fsm.Options{
 		Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied, OnProgress: n.applying.lap,
-		BeforeRaise: n.recordFormat, Version: n.config.Version,
+		BeforeRaise: n.recordFormat, Version: n.config.Version, CacheBytes: n.memory.Cache,
 		MakeRoom: n.releaseBallast, Stopping: n.ctx.Done(),
 	})
 	if err != nil {

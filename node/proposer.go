@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -52,6 +53,8 @@ var (
 type proposer struct {
 	term *term
 	work chan struct{}
+	// readAt and smallWriteAt are when the last of each came, in Unix nanoseconds.
+	readAt, smallWriteAt atomic.Int64
 
 	mu        sync.Mutex
 	queue     []*proposal
@@ -60,6 +63,8 @@ type proposer struct {
 	crowdedAt time.Time
 	// expected is how long the queue will be if those just answered write again; 0 not to wait for that.
 	expected int
+	// restUntil is when the next large write may be taken.
+	restUntil time.Time
 	// blockedSince is when Raft began to refuse entries for a transfer of the lead.
 	blockedSince time.Time
 }
@@ -71,6 +76,8 @@ type proposal struct {
 	done    chan struct{}
 	result  *pb.Result
 	err     error
+	// passedOver is set for a large write that an entry has had no room for. taken is set only during take.
+	passedOver, taken bool
 }
 
 func (p *proposal) finish(result *pb.Result, err error) {
@@ -120,6 +127,9 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 		return nil, errWithdrawn
 	}
 	next := newProposal(command, ordinary)
+	if !next.large() {
+		p.smallWriteAt.Store(time.Now().UnixNano())
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -196,33 +206,6 @@ func (p *proposer) gather() {
 	}
 }
 
-// take removes the next entry's proposals from the queue; only one if single is set.
-func (p *proposer) take(single bool) []*proposal {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	n, size, clients := 0, 0, 0
-	for _, next := range p.queue {
-		alone := single || next.command.GetResetClock() != nil || next.command.GetRaiseFormat() != nil
-		if n > 0 && (alone || n == entryCommands || size+next.size > entryBytes) {
-			break
-		}
-		if next.rank == ordinary {
-			clients += next.size
-		}
-		if n, size = n+1, size+next.size; alone {
-			break
-		}
-	}
-	if p.expected = 0; n >= crowdCommands || clients >= crowdBytes {
-		p.crowdedAt = time.Now()
-	}
-	taken := slices.Clone(p.queue[:n])
-	if p.queue, p.bytes = slices.Delete(p.queue, 0, n), p.bytes-size; len(p.queue) > 0 {
-		wait.Nudge(p.work)
-	}
-	return taken
-}
-
 func (p *proposer) proposeNext() {
 	t := p.term
 	if _, err := t.clock.stamp(t.ctx); err != nil {
@@ -259,7 +242,7 @@ func (p *proposer) proposeNext() {
 		failAll(batch, err)
 		return
 	}
-	future := t.engine.raft.Apply(data, 0)
+	began, future := time.Now(), t.engine.raft.Apply(data, 0)
 	// Not the term's context: Raft may still deliver results after the term.
 	err = t.engine.await(t.engine.ctx, future)
 	p.noteBlocked(errors.Is(err, raft.ErrLeadershipTransferInProgress))
@@ -270,6 +253,7 @@ func (p *proposer) proposeNext() {
 	case err != nil:
 		failAll(batch, errUnknown)
 	default:
+		p.restAfter(batch, time.Since(began))
 		p.deliver(batch, future.Response())
 	}
 }
@@ -291,7 +275,7 @@ func (p *proposer) deliver(batch []*proposal, response any) {
 func (p *proposer) expect(answered []*proposal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	bulky := func(one *proposal) bool { return one.rank == urgent || one.size > crowdBytes/crowdCommands }
+	bulky := func(one *proposal) bool { return one.rank == urgent || one.large() }
 	if len(answered) >= crowdCommands && !slices.ContainsFunc(answered, bulky) && !slices.ContainsFunc(p.queue, bulky) {
 		p.expected = min(len(p.queue)+len(answered), entryCommands)
 	}

@@ -2,8 +2,10 @@ package node
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/lapse/lapse/internal/document"
@@ -61,13 +63,14 @@ func TestEachWayAWriteCanFail(t *testing.T) {
 
 	ctx, giveUp := context.WithCancel(t.Context())
 	defer giveUp()
+	// One member admits few large writes at once, so these stand for those of many.
 	body, fit := make([]byte, limit.Body), queueBytes/limit.Body-1
 	queued := make(chan error, fit)
 	for range fit {
-		go func() { queued <- failure(leader.Do(ctx, writeOf(putOp("queued", body, nil)))) }()
+		go func() { queued <- failure(leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil)))) }()
 	}
 	eventually(t, "the queue is full", func() bool { return term.proposer.queued() == fit })
-	if _, err := leader.Do(ctx, writeOf(putOp("queued", body, nil))); !fault.Is(err, fault.Overloaded) {
+	if _, err := leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil))); !fault.Is(err, fault.Overloaded) {
 		t.Fatalf("a write to a full queue gave %v", err)
 	}
 	giveUp()
@@ -105,4 +108,85 @@ func TestWriteRepeatedOnTheNextLeaderCountsOnce(t *testing.T) {
 	if got := string(document.ToJSON(followers[1].get("ada").Body)); got != `{"n":1}` {
 		t.Fatalf("one increment gave %s", got)
 	}
+}
+
+func TestSmallWritesAndTheSweepGoFirstAndLargeOnesAreNotStarved(t *testing.T) {
+	p := &proposer{work: make(chan struct{}, 1)}
+	names := map[*proposal]string{}
+	add := func(name string, size int, rank priority) {
+		next := &proposal{command: &pb.Command{}, size: size, rank: rank}
+		p.queue, p.bytes, names[next] = append(p.queue, next), p.bytes+size, name
+	}
+	expect := func(want string) {
+		t.Helper()
+		var got []string
+		for _, one := range p.take(false) {
+			got = append(got, names[one])
+		}
+		if fmt.Sprint(got) != want {
+			t.Fatalf("the entry has %v, want %s", got, want)
+		}
+	}
+	add("large1", 4<<20, ordinary)
+	add("large2", 4<<20, ordinary)
+	add("small1", 100, ordinary)
+	add("sweep1", 100, urgent)
+	expect("[sweep1 small1]")
+	add("small2", 100, ordinary)
+	expect("[small2 large1]")
+	add("small3", 100, ordinary)
+	expect("[small3]")
+	expect("[large2]")
+	add("medium1", 600<<10, ordinary)
+	add("medium2", 600<<10, ordinary)
+	add("small4", 100, ordinary)
+	expect("[small4 medium1]")
+	if expect("[medium2]"); p.bytes != 0 {
+		t.Errorf("%d bytes are still counted", p.bytes)
+	}
+}
+
+func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
+	r := startRig(t, 3, patient)
+	leader := r.leader()
+	term := r.crown(leader)
+	leader.write(putOp("large", make([]byte, 64<<10), nil))
+	stalled, first := stall(t, r, leader), make(chan error, 1)
+	go func() {
+		first <- failure(leader.Do(t.Context(), writeOf(putOp("first", make([]byte, limit.Body), nil))))
+	}()
+	eventually(t, "one large write is queued", func() bool { return term.proposer.queued() == 1 })
+	for name, op := range map[string]*pb.Operation{
+		"a large write":                 putOp("second", make([]byte, 64<<10), nil),
+		"a small one to a large record": {Collection: collection, Key: []byte("large"), Kind: &pb.Operation_Delete{Delete: &pb.Delete{}}},
+	} {
+		ctx, cancel := context.WithTimeout(t.Context(), 400*time.Millisecond)
+		err := failure(leader.Do(ctx, writeOf(op)))
+		if cancel(); !fault.Is(err, fault.Overloaded) && !errors.Is(err, context.DeadlineExceeded) || term.proposer.queued() != 1 {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+	r.isolate()
+	must(t, errors.Join(<-stalled, <-first))
+}
+
+func TestLargeWritesRestAfterASlowEntryOnlyBesideSmallRequests(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &proposer{work: make(chan struct{}, 1)}
+		large, small := &proposal{command: &pb.Command{}, size: limit.Body}, &proposal{command: &pb.Command{}, size: 100}
+		p.queue = []*proposal{large}
+		if p.restAfter([]*proposal{large}, time.Second); len(p.take(false)) != 1 {
+			t.Fatal("a large write rests for nobody's sake")
+		}
+		began := time.Now()
+		p.readAt.Store(began.UnixNano())
+		p.restAfter([]*proposal{large}, quickEntry+10*time.Millisecond)
+		p.queue = []*proposal{large, small}
+		if taken := p.take(false); len(taken) != 1 || taken[0] != small {
+			t.Fatalf("during a rest the entry has %d writes", len(taken))
+		}
+		if <-p.work; time.Since(began) != restFactor*10*time.Millisecond || len(p.take(false)) != 1 {
+			t.Errorf("the rest took %v, and %d writes are left", time.Since(began), len(p.queue))
+		}
+	})
 }

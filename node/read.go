@@ -1,12 +1,15 @@
 package node
 
 import (
+	"cmp"
 	"context"
+	"time"
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -22,32 +25,62 @@ const (
 
 // Get reads one record, and returns the time by which it was judged.
 func (n *Node) Get(ctx context.Context, consistency Consistency, collection string, key []byte) (record *pb.Record, now ttl.Time, err error) {
-	now, err = n.read(ctx, consistency, access.Read(collection), func(r *fsm.Reader) (err error) {
+	now, err = n.Read(ctx, consistency, access.Read(collection), func(r *fsm.Reader) (err error) {
 		record, err = r.Get(collection, key)
 		return err
 	})
 	return record, now, err
 }
 
-// Read runs read on the state, and returns the time by which it was judged.
-// It may run read twice; only the last run counts.
+// Read runs read on the state, and returns the time by which it was judged. It is
+// every read but a frozen one. It may run read several times; only the last run counts.
 func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Need, read func(*fsm.Reader) error) (ttl.Time, error) {
-	return n.read(ctx, consistency, need, func(r *fsm.Reader) error {
-		if err := n.gates.walks.enter(ctx); err != nil {
+	if err := n.gates.requests.enter(ctx); err != nil {
+		return n.Now(), err
+	}
+	defer n.gates.requests.leave()
+	request := admission.From(ctx)
+	for {
+		var short, kept int
+		request.Yield()
+		now, err := n.readOnce(ctx, consistency, func(r *fsm.Reader) error {
+			if err := n.Permit(ctx, need); err != nil {
+				return err
+			}
+			err := readMetered(ctx, r, read)
+			short, kept = r.Short()
 			return err
+		})
+		if short == 0 {
+			return now, err
 		}
-		defer n.gates.walks.leave()
-		return read(r)
-	})
+		// The caller still has what the failed run gave it.
+		request.Retain(kept)
+		if err := request.AwaitRoom(ctx, short); err != nil {
+			return now, err
+		}
+	}
 }
 
-// Fetch is a linearizable Read that makes only a few gets, and so need not wait among the walks.
+// Fetch is a linearizable Read whose time does not matter.
 func (n *Node) Fetch(ctx context.Context, need access.Need, read func(*fsm.Reader) error) error {
-	_, err := n.read(ctx, Linearizable, need, read)
+	_, err := n.Read(ctx, Linearizable, need, read)
 	return err
 }
 
-// read is every read but a frozen one.
+// readMetered runs read within the memory and the turns that its request is granted.
+func readMetered(ctx context.Context, r *fsm.Reader, read func(*fsm.Reader) error) error {
+	request := admission.From(ctx)
+	if err := request.BeginRead(ctx); err != nil {
+		return err
+	}
+	r.Meter(ctx, request)
+	err := read(r)
+	// The caller may have put the meter's refusal aside, and gone on with a part of the state.
+	return cmp.Or(r.MeterErr(), err)
+}
+
+// readOnce finds the state and the time for a read.
 //
 // A linearizable read keeps two promises that pull apart. It must hide what is
 // due by the leader's clock, or it would be late. But it may hide only what is
@@ -55,17 +88,7 @@ func (n *Node) Fetch(ctx context.Context, need access.Need, read func(*fsm.Reade
 // the record again. So a read that meets a record between the two commits a
 // tick, and reads again by the replicated clock alone. The sweeper keeps the
 // two clocks together wherever there is a deadline, so that is rare.
-func (n *Node) read(ctx context.Context, consistency Consistency, need access.Need, permitted func(*fsm.Reader) error) (ttl.Time, error) {
-	if err := n.gates.requests.enter(ctx); err != nil {
-		return n.Now(), err
-	}
-	defer n.gates.requests.leave()
-	read := func(r *fsm.Reader) error {
-		if err := n.Permit(ctx, need); err != nil {
-			return err
-		}
-		return permitted(r)
-	}
+func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(*fsm.Reader) error) (ttl.Time, error) {
 	if consistency == Stale {
 		if err := n.checkTokenIsCurrent(ctx); err != nil {
 			return n.Now(), err
@@ -82,6 +105,7 @@ func (n *Node) read(ctx context.Context, consistency Consistency, need access.Ne
 	if !reader.Outran() {
 		return reader.Now(), err
 	}
+	admission.From(ctx).Yield()
 	ticked, err := n.propose(ctx, tick())
 	if err == nil {
 		view, err = n.await(ctx, ticked.Index)
@@ -163,6 +187,7 @@ func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 	if err := t.wait(ctx, t.opened); err != nil {
 		return nil, err
 	}
+	t.proposer.readAt.Store(time.Now().UnixNano())
 	// First, so that a doubt which ends meanwhile is never paired with the earlier time.
 	doubted := t.node.stepFilter.Doubted()
 	now, err := t.Now(ctx)

@@ -8,10 +8,15 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/node/admission"
 )
 
-// watchPulse is the longest that a watch is silent.
-const watchPulse = 500 * time.Millisecond
+const (
+	// watchPulse is the longest that a watch is silent.
+	watchPulse = 500 * time.Millisecond
+	// farBehind is the revisions by which a watch has to lag for its reads to count as catching up.
+	farBehind = 4096
+)
 
 // Watch asks for a collection's feed.
 type Watch struct {
@@ -22,10 +27,13 @@ type Watch struct {
 	Oldest bool
 	// NoFollow ends the watch at the present.
 	NoFollow bool
+	// Flush, if set, is called after each page, and waits until the client has taken it.
+	// By then the watch has let go of the page, so one that is stalled holds only what it has sent.
+	Flush func() error
 }
 
 // Watch sends a feed in order, page by page, from this member's own copy. The
-// first page is empty and gives the starting position. It holds nothing while
+// first page is empty and gives the starting position. It holds no view while
 // deliver runs, so a slow watcher only falls behind, until the feed is trimmed.
 func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) error) error {
 	if err := fsm.ValidateCollection(w.Collection); err != nil {
@@ -35,34 +43,27 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 		return err
 	}
 	defer n.gates.watches.leave()
-	send := func(page fsm.FeedPage) error {
-		if err := n.Permit(ctx); err != nil {
-			return err
-		}
-		return deliver(page)
+	request := admission.From(ctx)
+	if err := request.Last(ctx, w.PageBytes*3/2); err != nil {
+		return err
 	}
+	defer request.Yield()
 	grown, unsubscribe := n.machine.Subscribe(w.Collection)
 	defer unsubscribe()
-	start, page, present, err := n.beginWatch(ctx, w)
-	if err == nil {
-		err = send(fsm.FeedPage{Position: start})
-	}
+	f := &feedReader{Watch: w, node: n, request: request, deliver: deliver}
 	pulse := time.NewTicker(watchPulse)
 	defer pulse.Stop()
-	sentAt, servedAt := time.Now(), time.Now()
-	for latest := present; err == nil; page, latest, err = n.feed(w.FeedQuery, page.Position) {
-		done := w.NoFollow && page.Position >= present
-		if done {
-			page.Position = present
+	servedAt := time.Now()
+	for err := f.begin(ctx); ; err = f.sendNext(ctx) {
+		if err != nil || f.done() {
+			return err
 		}
-		page.Events = slices.DeleteFunc(page.Events, func(e fsm.Event) bool { return e.Revision > page.Position })
-		if len(page.Events) > 0 || done || time.Since(sentAt) >= watchPulse/2 {
-			if err := send(page); err != nil || done {
+		if request.Yield(); w.Flush != nil {
+			if err := w.Flush(); err != nil {
 				return err
 			}
-			sentAt = time.Now()
 		}
-		if page.Position >= latest {
+		if f.position >= f.latest {
 			select {
 			case <-grown:
 			case <-pulse.C:
@@ -82,43 +83,112 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 			return fault.New(fault.Unavailable, "%s has no leader, or is not keeping up with it; try another member", n.name)
 		}
 	}
-	return err
 }
 
-// beginWatch returns where a watch starts, its first events, and the present revision.
-func (n *Node) beginWatch(ctx context.Context, w Watch) (start uint64, page fsm.FeedPage, present uint64, err error) {
+// feedReader is a watch in progress.
+type feedReader struct {
+	Watch
+	node    *Node
+	request *admission.Request
+	deliver func(fsm.FeedPage) error
+	// position is the revision up to which the feed has been read. present is the
+	// cluster's revision when the watch began, and latest this member's at the last read.
+	position, present, latest uint64
+	sentAt                    time.Time
+}
+
+func (f *feedReader) done() bool { return f.NoFollow && f.position >= f.present }
+
+// begin sends the starting position and the first events. It reads those first, so that a watch which cannot begin sends nothing.
+func (f *feedReader) begin(ctx context.Context) error {
+	page, err := f.readFirst(ctx)
+	if err == nil {
+		err = f.send(ctx, fsm.FeedPage{Position: f.position})
+	}
+	if err != nil {
+		return err
+	}
+	return f.advance(ctx, page)
+}
+
+func (f *feedReader) readFirst(ctx context.Context) (page fsm.FeedPage, err error) {
+	n := f.node
 	if n.serving.Err() != nil {
-		return 0, page, 0, errStopping
+		return page, errStopping
 	}
 	view, _, err := n.barrier(ctx)
 	if err != nil {
-		return 0, page, 0, err
+		return page, err
 	}
 	defer view.Release()
-	if err := n.Permit(ctx, access.Read(w.Collection)); err != nil {
-		return 0, page, 0, err
+	if err := n.Permit(ctx, access.Read(f.Collection)); err != nil {
+		return page, err
 	}
-	start, present = view.Revision(), view.Revision()
+	f.position, f.present, f.latest = view.Revision(), view.Revision(), view.Revision()
 	switch {
-	case w.After != nil && *w.After > present:
-		err = fault.New(fault.Invalid, "revision %d has not been reached: the cluster is at %d; is it from another cluster?", *w.After, present)
-	case w.After != nil:
-		start = *w.After
-	case w.Oldest:
-		start, err = view.FeedStart(w.Collection)
+	case f.After != nil && *f.After > f.present:
+		err = fault.New(fault.Invalid, "revision %d has not been reached: the cluster is at %d; is it from another cluster?", *f.After, f.present)
+	case f.After != nil:
+		f.position = *f.After
+	case f.Oldest:
+		f.position, err = view.FeedStart(f.Collection)
 	}
-	if err == nil {
-		page, err = view.Feed(w.FeedQuery, start)
+	if err != nil {
+		return page, err
 	}
-	return start, page, present, err
+	return f.readInTurn(ctx, func() (fsm.FeedPage, error) { return view.Feed(f.FeedQuery, f.position) })
 }
 
-func (n *Node) feed(q fsm.FeedQuery, after uint64) (page fsm.FeedPage, latest uint64, err error) {
-	view, err := n.machine.View()
+func (f *feedReader) sendNext(ctx context.Context) error {
+	page, err := f.readInTurn(ctx, func() (fsm.FeedPage, error) {
+		view, err := f.node.machine.View()
+		if err != nil {
+			return fsm.FeedPage{}, err
+		}
+		defer view.Release()
+		f.latest = view.Revision()
+		return view.Feed(f.FeedQuery, f.position)
+	})
 	if err != nil {
-		return page, 0, err
+		return err
 	}
-	defer view.Release()
-	page, err = view.Feed(q, after)
-	return page, view.Revision(), err
+	return f.advance(ctx, page)
+}
+
+// readInTurn reads a page when it is the watch's turn, and again if there was no memory to keep it.
+// Few watches have a turn at once, which bounds what they read before they know its size.
+func (f *feedReader) readInTurn(ctx context.Context, read func() (fsm.FeedPage, error)) (fsm.FeedPage, error) {
+	for {
+		f.request.CatchingUp(f.latest > f.position+farBehind)
+		if err := f.request.TakeTurn(ctx); err != nil {
+			return fsm.FeedPage{}, err
+		}
+		page, err := read()
+		if err != nil || f.request.Hold(page.Bytes) {
+			return page, err
+		}
+		if err := f.request.AwaitRoom(ctx, page.Bytes); err != nil {
+			return fsm.FeedPage{}, err
+		}
+	}
+}
+
+// advance moves past a page, and sends it unless it is empty and another has just gone.
+func (f *feedReader) advance(ctx context.Context, page fsm.FeedPage) error {
+	if f.position = page.Position; f.done() {
+		page.Position = f.present
+	}
+	page.Events = slices.DeleteFunc(page.Events, func(e fsm.Event) bool { return e.Revision > page.Position })
+	if len(page.Events) == 0 && !f.done() && time.Since(f.sentAt) < watchPulse/2 {
+		return nil
+	}
+	return f.send(ctx, page)
+}
+
+func (f *feedReader) send(ctx context.Context, page fsm.FeedPage) error {
+	if err := f.node.Permit(ctx); err != nil {
+		return err
+	}
+	f.sentAt = time.Now()
+	return f.deliver(page)
 }

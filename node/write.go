@@ -18,6 +18,16 @@ func (n *Node) Do(ctx context.Context, command *pb.Command) (*pb.Result, error) 
 	if err := n.vet(ctx, command); err != nil {
 		return nil, err
 	}
+	done, err := n.admitWrites(ctx, command)
+	if err != nil {
+		return nil, err
+	}
+	defer done()
+	return n.doAdmitted(ctx, command)
+}
+
+// doAdmitted is Do for a command that has been vetted and admitted.
+func (n *Node) doAdmitted(ctx context.Context, command *pb.Command) (*pb.Result, error) {
 	if err := n.gates.requests.enter(ctx); err != nil {
 		return nil, err
 	}

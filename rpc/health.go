@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
@@ -43,6 +44,12 @@ func (h health) List(context.Context, *grpc_health_v1.HealthListRequest) (*grpc_
 }
 
 func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
+	// It needs no token and lasts for ever, so a watch or a cursor that is short of memory may close it.
+	request := admission.From(stream.Context())
+	if err := request.Last(stream.Context(), 0); err != nil {
+		return status.Error(codes.ResourceExhausted, err.Error())
+	}
+	request.AwaitClient(0)
 	ticker := time.NewTicker(100 * time.Millisecond)
 	defer ticker.Stop()
 	var sent grpc_health_v1.HealthCheckResponse_ServingStatus

@@ -18,14 +18,22 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )
 
-const streamsPerConnection = 8192
+const (
+	streamsPerConnection = 8192
+	// headerBytes bounds a call's metadata, at the size that gRPC's other implementations allow.
+	headerBytes = 16 << 10
+	readBuffer  = 16 << 10
+)
+
+// Overhead is three goroutines, a read buffer and tables of headers for a connection, and a goroutine and a stream for a call.
+var Overhead = admission.Overhead{Connection: 56 << 10, Request: 16 << 10}
 
 // NewServer returns a gRPC server for a node, with health and reflection. It
 // speaks plain text if config is nil.
@@ -35,19 +43,21 @@ func NewServer(n *node.Node, config *tls.Config, requests *metrics.Requests) *gr
 		transport = credentials.NewTLS(config)
 	}
 	server := grpc.NewServer(
-		grpc.Creds(transport), grpc.UnaryInterceptor(s.interceptCall), grpc.StreamInterceptor(s.interceptStream),
+		grpc.Creds(transport), grpc.ForceServerCodecV2(newReplyCodec()),
 		// Calls beyond this wait in their client, and hold no memory here.
 		grpc.MaxConcurrentStreams(streamsPerConnection),
-		grpc.MaxRecvMsgSize(limit.Message), grpc.WaitForHandlers(true),
+		grpc.MaxHeaderListSize(headerBytes), grpc.ReadBufferSize(readBuffer), grpc.WaitForHandlers(true),
 		// Workers keep their stacks, which a new goroutine would grow for each call.
 		grpc.NumStreamWorkers(128),
-		grpc.StaticStreamWindowSize(1<<20), grpc.StaticConnWindowSize(8<<20),
+		// The window of a stream is opened further once there is memory for its request.
+		grpc.StaticStreamWindowSize(admission.Window), grpc.StaticConnWindowSize(8<<20),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
-	lapsev1.RegisterLapseServiceServer(server, s)
-	grpc_health_v1.RegisterHealthServer(server, health{node: n})
-	reflection.Register(server)
+	admitting := admittingServer{server, s}
+	lapsev1.RegisterLapseServiceServer(admitting, s)
+	grpc_health_v1.RegisterHealthServer(admitting, health{node: n})
+	reflection.Register(admitting)
 	return server
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/rpc/mongodb"
 	"github.com/lapse/lapse/ttl"
@@ -172,11 +173,14 @@ func (s service) Export(req *lapsev1.ExportRequest, stream lapsev1.LapseService_
 		return s.fail(err)
 	}
 	return streamFrozen(s, stream, access.Read(selection.Collection), func(ctx context.Context, view *fsm.View, send func(*lapsev1.ExportResponse) error) error {
-		return view.At(view.Clock()).Export(ctx, selection, func(records []*pb.Record) error {
+		r := view.At(view.Clock())
+		r.Meter(ctx, admission.From(ctx))
+		return r.Export(ctx, selection, func(records []*pb.Record) error {
 			page := &lapsev1.ExportResponse{Header: s.header(view.Clock()), Revision: view.Revision()}
 			for _, record := range records {
 				page.Records = append(page.Records, s.record(ctx, as, record))
 			}
+			admission.From(ctx).Yield()
 			return send(page)
 		})
 	})

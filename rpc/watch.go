@@ -12,6 +12,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
+// watchPageBytes is small, because a watcher that stops reading holds one page.
+const watchPageBytes = 28 << 10
+
 var bodies = map[lapsev1.Bodies]fsm.Bodies{
 	lapsev1.Bodies_BODIES_UNSPECIFIED: fsm.KeptBodies, lapsev1.Bodies_BODIES_REQUIRED: fsm.RequiredBodies, lapsev1.Bodies_BODIES_NONE: fsm.NoBodies,
 }
@@ -25,7 +28,10 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 	if err := as.validate(); err != nil {
 		return s.fail(err)
 	}
-	w := node.Watch{FeedQuery: fsm.FeedQuery{Collection: req.Collection, Bodies: wanted}, Oldest: req.GetOldest(), NoFollow: req.NoFollow}
+	w := node.Watch{
+		FeedQuery: fsm.FeedQuery{Collection: req.Collection, Bodies: wanted, PageBytes: watchPageBytes},
+		Oldest:    req.GetOldest(), NoFollow: req.NoFollow, Flush: func() error { return flush(stream.Context()) },
+	}
 	if after, ok := req.Start.(*lapsev1.WatchRequest_AfterRevision); ok {
 		w.After = &after.AfterRevision
 	}

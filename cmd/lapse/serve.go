@@ -59,6 +59,7 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 	flags.Var(sizeValue(&config.Feed.Hold), "feed-hold", "up to how much of it is kept for a consumer that lags")
 	flags.Var(sizeValue(&config.ReplyBytes), "reply-size", "how much is stored of the replies that are kept for retries; large ones may use half")
 	flags.Var(sizeValue(&config.TrailingLog), "trailing-log", "how much Raft log is kept for a member that is away")
+	flags.Var(sizeValue(&config.Memory), "memory", "stay within this much memory; 0 for a quarter of the machine's, or half of the container's if that is less")
 	flags.Var(sizeValue(&config.MinFree), "min-free", "refuse new data below this much free disk; 0 for a tenth, from 64MiB to 2GiB")
 	flags.Var(text("LEVEL")(&level), "log-level", "debug, info, warn or error")
 	flags.Var(text("FORMAT")(&format), "log-format", "text or json")
@@ -101,6 +102,9 @@ func serve(ctx context.Context, config server.Config) error {
 	s, err := server.Start(config)
 	if err != nil {
 		return exitError{exitUsage, err}
+	}
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(s.Node.Memory().Heap)
 	}
 	log := config.Logger.With("member", s.Node.Name())
 	select {

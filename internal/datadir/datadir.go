@@ -1,13 +1,14 @@
 // Package datadir owns a member's data directory: its lock, its format, and the
 // small files that say who the member is and where it last saw the others.
 //
-//	LOCK         held while a process uses the directory
-//	member.json  the format, and the member's identity
-//	peers.json   the last known addresses of the other members
-//	raft.db      the Raft log, vote and snapshot point
-//	state/       the state machine
-//	ballast      space to give up when the disk is full
-//	restoring/   the state that a restore is building
+//	LOCK            held while a process uses the directory
+//	member.json     the format, and the member's identity
+//	peers.json      the last known addresses of the other members
+//	raft.db         the Raft log, vote and snapshot point
+//	raft.db.large/  the data of its large entries
+//	state/          the state machine
+//	ballast         space to give up when the disk is full
+//	restoring/      the state that a restore is building
 package datadir
 
 import (

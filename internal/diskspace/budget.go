@@ -14,7 +14,7 @@ const (
 	// Update adds neither, but takes space all the same, as a touch or a delete that
 	// finds nothing does. It is admitted down to Plan.UpdateReserve.
 	Update
-	// Removal frees space, or leads to that. It is slowed, and never refused.
+	// Removal frees space, or leads to that. It is slowed, and never refused for lack of space.
 	Removal
 )
 

@@ -38,6 +38,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		s.gauge(certificateExpiry, float64(c.certs.Expiry().Unix()))
 	}
 	s.member(v)
+	s.memory(c.node)
 	s.expiry(v)
 	for _, row := range c.fold.collections(v) {
 		s.collection(row)

@@ -47,7 +47,7 @@ func (s *Store) writeEntries(entries []*raft.Log) error {
 		sealed[i] = new(*entry)
 	}
 	if s.state.Format() >= 2 {
-		if err := s.large.write(sealed); err != nil {
+		if err := s.bolt.retry(func() error { return s.large.write(sealed) }); err != nil {
 			return err
 		}
 	}

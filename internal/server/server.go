@@ -8,9 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/http"
 	"sync"
 	"time"
 
@@ -18,14 +16,19 @@ import (
 
 	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/door"
 	"github.com/lapse/lapse/rpc/dynamodb"
 	"github.com/lapse/lapse/rpc/mongodb"
 )
 
-// lingering is how long a stopping server waits for the requests in progress.
-const lingering = 3 * time.Second
+const (
+	// lingering is how long a stopping server waits for the requests in progress.
+	lingering = 3 * time.Second
+	// tlsBytes is about what TLS adds to the memory of a connection.
+	tlsBytes = 32 << 10
+)
 
 // Config describes a server. Start from Defaults.
 type Config struct {
@@ -108,27 +111,31 @@ func Start(config Config) (_ *Server, err error) {
 	}
 	measured := metrics.New(n, store, config.Logger)
 	s := &Server{Node: n, grpc: rpc.NewServer(n, forClients, measured.Requests)}
+	admitted := func(l net.Listener, overhead admission.Overhead) net.Listener {
+		if forClients != nil {
+			overhead.Connection += tlsBytes
+		}
+		return n.Admission().Listen(clients.wrap(l), overhead)
+	}
 	calls, err := listen("--listen", config.Listen)
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.Address = calls.Addr().String()
-	s.tasks.Go(func() { _ = s.grpc.Serve(clients.wrap(calls)) }) // It ends only when it is stopped.
+	s.tasks.Go(func() { _ = s.grpc.Serve(admitted(calls, rpc.Overhead)) }) // It ends only when it is stopped.
 	shared := door.Config{Node: n, Requests: measured.Requests, Logger: config.Logger, Key: config.Key}
 	listening := []any{"member", n.Name(), "grpc", s.Address}
 	for _, d := range []struct {
 		name, address string
 		bound         *string
+		overhead      admission.Overhead
 		open          func(door.Config) door.Server
 	}{
-		{"http", config.HTTP, &s.HTTPAddress, func(door.Config) door.Server {
-			return &http.Server{
-				Handler: router(routes(shared, measured.Handler)), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute,
-				ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelDebug),
-			}
+		{"http", config.HTTP, &s.HTTPAddress, door.HTTPOverhead, func(door.Config) door.Server {
+			return door.HTTPServer(router(routes(shared, measured.Handler)), config.Logger)
 		}},
-		{"mongodb", config.MongoDB, &s.MongoDBAddress, mongodb.NewServer},
-		{"dynamodb", config.DynamoDB, &s.DynamoDBAddress, dynamodb.NewServer},
+		{"mongodb", config.MongoDB, &s.MongoDBAddress, mongodb.Overhead, mongodb.NewServer},
+		{"dynamodb", config.DynamoDB, &s.DynamoDBAddress, door.HTTPOverhead, dynamodb.NewServer},
 	} {
 		if d.address == "" {
 			continue
@@ -140,7 +147,7 @@ func Start(config Config) (_ *Server, err error) {
 		if err != nil {
 			return nil, errors.Join(err, s.Close())
 		}
-		listener = clients.wrap(listener)
+		listener = admitted(listener, d.overhead)
 		if *d.bound = listener.Addr().String(); forClients != nil {
 			listener = tls.NewListener(listener, forClients)
 		}

@@ -14,18 +14,14 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
-	"log/slog"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/semaphore"
 
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/door"
 )
 
@@ -33,10 +29,6 @@ const (
 	contentType = "application/x-amz-json-1.0"
 	// largestRequest is DynamoDB's bound.
 	largestRequest = 16 << 20
-	// A body of up to smallBody is bounded by the number of connections. The
-	// larger ones that are in progress share largeBodies.
-	smallBody, largeBodies = 32 << 10, 256 << 20
-	mostConnections        = 8192
 	// patience bounds reading a request, and again working on it. The SDKs wait for a minute.
 	patience = 25 * time.Second
 )
@@ -45,40 +37,31 @@ type service struct {
 	door.Config
 	tables tableCache
 	// methods is by X-Amz-Target, and strays counts the requests that have none of those.
-	methods     map[string]*metrics.Method
-	strays      *metrics.Method
-	bodies      *semaphore.Weighted
-	connections atomic.Int32
+	methods map[string]*metrics.Method
+	strays  *metrics.Method
 }
 
 // NewServer returns the door.
 func NewServer(config door.Config) door.Server {
-	s := &service{
-		Config: config, methods: map[string]*metrics.Method{}, strays: config.Requests.Method("dynamodb", "Unknown"),
-		bodies: semaphore.NewWeighted(largeBodies),
-	}
+	s := &service{Config: config, methods: map[string]*metrics.Method{}, strays: config.Requests.Method("dynamodb", "Unknown")}
 	for target := range operations {
 		s.methods[target] = config.Requests.Method("dynamodb", operationName(target))
 	}
-	return &http.Server{
-		Handler: s, ConnState: s.count, MaxHeaderBytes: 32 << 10,
-		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: patience, WriteTimeout: 3 * patience, IdleTimeout: 2 * time.Minute,
-		ErrorLog: slog.NewLogLogger(config.Logger.Handler(), slog.LevelDebug),
-	}
-}
-
-func (s *service) count(conn net.Conn, state http.ConnState) {
-	if state == http.StateClosed {
-		s.connections.Add(-1)
-	} else if state == http.StateNew && s.connections.Add(1) > mostConnections {
-		_ = conn.Close() // The client tries again.
-	}
+	server := door.HTTPServer(s, config.Logger)
+	server.ReadTimeout, server.WriteTimeout = patience, 3*patience
+	return server
 }
 
 func (s *service) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	began, target := time.Now(), req.Header.Get("X-Amz-Target")
 	status, outcome := http.StatusOK, metrics.OK
-	reply, err := s.serve(req, target)
+	var reply []byte
+	request, err := door.BeginHTTP(req)
+	defer request.End()
+	if err == nil {
+		reply, err = s.serve(request, req, target)
+	}
+	door.DiscardIfOverloaded(request, req, err)
 	if err != nil {
 		r := refusalOf(err)
 		if reply, status, outcome = r.body(), r.status, r.outcome; outcome == metrics.Failed(fault.Internal) {
@@ -97,28 +80,22 @@ func (s *service) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	header.Set("X-Amz-Crc32", strconv.FormatUint(uint64(crc32.ChecksumIEEE(reply)), 10))
 	header.Set("X-Amzn-Requestid", rand.Text())
 	w.WriteHeader(status)
+	request.Send(len(reply))
 	_, _ = w.Write(reply) // A client that has gone retries.
 }
 
-func (s *service) serve(req *http.Request, target string) ([]byte, error) {
-	if err := s.admit(req); err != nil {
+func (s *service) serve(request *admission.Request, req *http.Request, target string) ([]byte, error) {
+	if err := s.checkHeaders(req); err != nil {
 		return nil, err
 	}
-	room := req.ContentLength
-	if room < 0 {
-		room = largestRequest
-	}
-	if room > smallBody {
-		if !s.bodies.TryAcquire(room) {
-			return nil, fault.New(fault.Overloaded, "this member has %d MiB of requests in progress, which is the limit; slow down", largeBodies>>20)
-		}
-		defer s.bodies.Release(room)
+	if err := door.ReceiveHTTP(request, req, largestRequest); err != nil {
+		return nil, err
 	}
 	body, err := readBody(req)
-	if err != nil {
+	if request.Resume(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(req.Context(), patience)
+	ctx, cancel := context.WithTimeout(request.Context(req.Context()), patience)
 	defer cancel()
 	signed, malformed := parseSignature(req)
 	if s.Key != nil {
@@ -136,8 +113,8 @@ func (s *service) serve(req *http.Request, target string) ([]byte, error) {
 	return perform(&call{service: s, ctx: ctx, target: target, body: body, region: signed.region, attempt: attemptOf(req.Header)})
 }
 
-// admit refuses by the headers alone.
-func (s *service) admit(req *http.Request) error {
+// checkHeaders refuses by the headers alone.
+func (s *service) checkHeaders(req *http.Request) error {
 	kind, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
 	switch {
 	case s.Key == nil && (req.Header["Origin"] != nil || req.Header["Sec-Fetch-Site"] != nil):

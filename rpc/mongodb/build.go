@@ -235,7 +235,7 @@ func (c *call) findDuplicate(collection string, x indexSpec) error {
 	if err != nil {
 		return err
 	}
-	s := &source{node: c.Node, memory: c.queries.Open()}
+	s := &source{node: c.Node, memory: c.openAccount()}
 	defer s.memory.Close()
 	if s.selection, err = newSelection(c.parser(), collection, nil); err != nil {
 		return err

@@ -86,8 +86,8 @@ type call struct {
 	txnNumber int64
 }
 
-func (c *connection) execute(request *wire.Request, size int) bson.Raw {
-	call, started := &call{connection: c, ctx: c.caller, request: request, size: size}, time.Now()
+func (c *connection) execute(ctx context.Context, request *wire.Request, size int) bson.Raw {
+	call, started := &call{connection: c, ctx: ctx, request: request, size: size}, time.Now()
 	command, err := call.begin()
 	method := cmp.Or(c.methods[call.name], c.methods[unknownCommand])
 	if command.waits {

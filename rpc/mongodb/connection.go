@@ -10,12 +10,17 @@ import (
 	"sync"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )
 
 const (
-	// smallMessage is the most that is read without a share of messageMemory, and so without a token.
-	smallMessage = 64 << 10
+	// longestWithoutToken is the longest message that a secured member reads before it has a token.
+	longestWithoutToken = 64 << 10
 	// transferTime is how long a client has for its first message, and for any other once it has begun.
 	transferTime = 30 * time.Second
 	// watchAfter is how long a read runs before its connection is watched for a client that has gone.
@@ -28,6 +33,7 @@ type connection struct {
 	socket net.Conn
 	in     *bufio.Reader
 	id     int64
+	client *admission.Client
 	// caller is the context of its requests, and token the id of the token in that, if any.
 	caller   context.Context
 	token    string
@@ -63,36 +69,76 @@ func (c *connection) serveOne() error {
 	if err != nil {
 		return err
 	}
-	if length > smallMessage {
-		if c.Key != nil && c.token == "" {
-			return fmt.Errorf("a message of %d bytes has come before any token", length)
-		}
-		if err := c.messages.Acquire(c.accepting, int64(length)); err != nil {
-			return err
-		}
-		defer c.messages.Release(int64(length))
+	if length > longestWithoutToken && c.Key != nil && c.token == "" {
+		return fmt.Errorf("a message of %d bytes has come before any token", length)
 	}
+	request, refusal := c.admitMessage(length)
+	defer request.End()
 	if c.in.Buffered() < length {
 		if err := c.socket.SetReadDeadline(time.Now().Add(transferTime)); err != nil {
 			return err
 		}
 	}
-	message := make([]byte, length)
-	if _, err := io.ReadFull(c.in, message); err != nil {
-		return err
-	}
-	request, err := wire.Parse(message)
+	message, err := c.readMessage(length, refusal == nil)
 	if err := errors.Join(err, c.socket.SetReadDeadline(time.Time{})); err != nil {
 		return err
 	}
+	request.Resume()
 	c.busy.Lock()
 	defer c.busy.Unlock()
-	reply := c.execute(&request, length)
-	if err := c.socket.SetWriteDeadline(time.Now().Add(transferTime)); err != nil || request.Silent {
+	var reply bson.Raw
+	if refusal == nil {
+		reply = c.execute(request.Context(c.caller), &message, length)
+	} else {
+		reply = c.refuseMessage(refusal)
+	}
+	if err := c.socket.SetWriteDeadline(time.Now().Add(transferTime)); err != nil || message.Silent {
 		return err
 	}
-	_, err = c.socket.Write(request.AppendReply(make([]byte, 0, len(reply)+3*wire.HeaderSize), reply))
+	framed := message.AppendReply(make([]byte, 0, len(reply)+3*wire.HeaderSize), reply)
+	request.Send(len(framed))
+	_, err = c.socket.Write(framed)
 	return err
+}
+
+// admitMessage reserves the memory for the next message. One that awaits no reply could
+// not be told of a refusal, and so waits for as long as it takes.
+func (c *connection) admitMessage(length int) (*admission.Request, error) {
+	for {
+		request, err := c.client.Begin()
+		if err == nil {
+			request.Identify(c.token)
+			// A long message is worked through in parts, each of which is copied into a command and a log entry.
+			if err = request.Receive(c.accepting, length, length+3*min(length, limit.Body)); err == nil {
+				return request, nil
+			}
+			request.End()
+		}
+		if start, _ := c.in.Peek(wire.StartSize); !wire.ParseStart(start).Silent || !wait.For(c.accepting, tendEvery) {
+			return nil, err
+		}
+	}
+}
+
+// readMessage reads the next message. If that is not admitted, it keeps only what is needed to answer it.
+func (c *connection) readMessage(length int, admitted bool) (wire.Request, error) {
+	if !admitted {
+		start, _ := c.in.Peek(wire.StartSize) // Discard meets the same error.
+		request := wire.ParseStart(start)
+		_, err := c.in.Discard(length)
+		return request, err
+	}
+	message := make([]byte, length)
+	if _, err := io.ReadFull(c.in, message); err != nil {
+		return wire.Request{}, err
+	}
+	return wire.Parse(message)
+}
+
+// refuseMessage answers a message that has not been read.
+func (c *connection) refuseMessage(err error) bson.Raw {
+	c.methods[unknownCommand].Answered(outcome(err), 0)
+	return (&call{connection: c}).failure(err)
 }
 
 // whileConnected returns a context that ends if the client hangs up. done must be called before the next message is read.

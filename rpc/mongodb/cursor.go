@@ -12,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/value"
@@ -21,6 +22,8 @@ const (
 	mostCursors = 4096
 	// cursorIdle is how long an unused cursor is kept, unless it asks for as long as its session.
 	cursorIdle = 10 * time.Minute
+	// cursorBytes is about the memory of a cursor that holds nothing.
+	cursorBytes = 1 << 10
 	// firstBatch is the size of one, unless the client gives another.
 	firstBatch = 101
 	// batchBytes is the size after which a batch takes no more documents.
@@ -75,15 +78,25 @@ type cursor struct {
 	used time.Time
 }
 
-// fillFrom returns the fill of a cursor over a Stream.
+// openAccount returns the memory of a query, which has to be closed.
+func (c *call) openAccount() *query.Account {
+	return &query.Account{Account: c.Node.Admission().OpenAccount(c.ctx)}
+}
+
+// fillFrom returns the fill of a cursor over a Stream. A batch ends early if the member is short of memory.
 func fillFrom(rows query.Stream) filler {
 	return func(ctx context.Context, b *batch) (bool, error) {
-		for !b.full() {
+		for request := admission.From(ctx); !b.full() && (request.HoldReply(b.Size()) || b.room > 0); {
 			row, err := rows(ctx)
 			if row == nil || err != nil {
 				return false, err
 			}
-			b.Add(value.Object(row.Doc))
+			// A batch that may not end early waits for the memory.
+			if b.Add(value.Object(row.Doc)); b.room > 0 {
+				if err := request.AwaitRoom(ctx, b.Size()); err != nil {
+					return false, err
+				}
+			}
 		}
 		return true, nil
 	}
@@ -117,8 +130,15 @@ func (all *cursors) add(c *cursor) error {
 		_, _ = rand.Read(random[:]) // It never fails.
 		c.id = int64(binary.BigEndian.Uint64(random[:]) >> 1)
 	}
-	all.open[c.id], c.used = c, time.Now()
+	all.open[c.id] = c
+	all.rest(c)
 	return nil
+}
+
+// rest needs mu. Until it is borrowed, the cursor may be closed to give its memory to another query.
+func (all *cursors) rest(c *cursor) {
+	c.used = time.Now()
+	c.memory.Idle(func() { all.closeAll(func(open *cursor) bool { return open == c }) })
 }
 
 // borrow must be followed by restore, unless it fails.
@@ -127,21 +147,27 @@ func (all *cursors) borrow(id int64, namespace, owner string) (*cursor, error) {
 	defer all.mu.Unlock()
 	switch c := all.open[id]; {
 	case c == nil:
-		return nil, code.CursorNotFound.Errorf("cursor id %d not found", id)
+		return nil, cursorNotFound(id)
 	case c.owner != owner || c.namespace != namespace:
 		return nil, code.Unauthorized.Errorf("the cursor %d belongs to another token or collection", id)
 	case c.used.IsZero():
 		return nil, code.CursorInUse.Errorf("the cursor %d is in use", id)
+	case !c.memory.Resume():
+		return nil, cursorNotFound(id)
 	default:
 		c.used = time.Time{}
 		return c, nil
 	}
 }
 
+func cursorNotFound(id int64) error {
+	return code.CursorNotFound.Errorf("cursor id %d not found; an idle cursor is closed after %.0f minutes, or sooner if its member needs the memory", id, cursorIdle.Minutes())
+}
+
 func (all *cursors) restore(c *cursor, more bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if c.used = time.Now(); !more || all.open[c.id] != c {
+	if all.rest(c); !more || all.open[c.id] != c {
 		all.close(c)
 	}
 }
@@ -210,7 +236,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 		}
 		open.owner, open.session, open.idle = c.token, string(c.session), max(open.idle, cursorIdle)
 		// What it has parsed refers to the message, and is larger.
-		if err = open.memory.Take(min(4*c.size, c.size+value.Largest)); err == nil {
+		if err = open.memory.Take(cursorBytes + min(4*c.size, c.size+value.Largest)); err == nil {
 			err = c.cursors.add(open)
 		}
 	}
@@ -219,7 +245,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 
 // answerWith replies with a cursor over documents that are at hand.
 func (c *call) answerWith(namespace string, docs []*query.Row, size int64) (*value.Doc, error) {
-	memory := c.queries.Open()
+	memory := c.openAccount()
 	if err := memory.Take(sizeOf(docs)); err != nil {
 		memory.Close()
 		return nil, err
@@ -252,6 +278,7 @@ func getMore(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
+	admission.From(c.ctx).Continue()
 	more := false
 	defer func() { c.cursors.restore(open, more) }()
 	if err = c.Node.Permit(c.ctx, open.need); err == nil {

@@ -1,43 +1,46 @@
 package mongodb
 
 import (
+	"errors"
 	"testing"
 	"time"
 
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
-	const share = 60 << 20 // A member has room for four.
 	var all cursors
-	var budget query.Budget
-	open := func() (*cursor, error) {
-		c := &cursor{memory: budget.Open(), idle: cursorIdle}
-		if err := c.memory.Take(share); err != nil {
-			c.memory.Close()
-			return nil, err
+	budget := admission.New(512 << 20)
+	held := func() (bytes int64) {
+		classes, _ := budget.Usage()
+		for _, class := range classes {
+			bytes += class.Bytes
 		}
-		return c, all.add(c)
+		return bytes
 	}
-	room := func() (n int) {
-		for _, err := open(); err == nil; _, err = open() {
-			n++
+	open := func() *cursor {
+		c := &cursor{memory: &query.Account{Account: budget.OpenAccount(t.Context())}, idle: cursorIdle}
+		if err := errors.Join(c.memory.Take(30<<20), all.add(c)); err != nil {
+			t.Fatal(err)
 		}
-		return n
+		return c
 	}
-	busy, _ := open()
-	if _, err := all.borrow(busy.id, "", ""); err != nil || room() != 3 {
-		t.Fatalf("got %v, and %d cursors", err, all.count())
+	busy, each := open(), held()
+	if _, err := all.borrow(busy.id, "", ""); err != nil {
+		t.Fatal(err)
 	}
-	if all.closeIdle(time.Now().Add(cursorIdle / 2)); all.count() != 4 {
+	open()
+	open()
+	if all.closeIdle(time.Now().Add(cursorIdle / 2)); all.count() != 3 || held() != 3*each {
 		t.Fatalf("%d cursors are left early", all.count())
 	}
-	if all.closeIdle(time.Now().Add(cursorIdle)); all.count() != 1 {
-		t.Fatalf("%d cursors are left, beside one in use", all.count()-1)
+	if all.closeIdle(time.Now().Add(cursorIdle)); all.count() != 1 || held() != each {
+		t.Fatalf("%d cursors and %d bytes are left, beside one in use", all.count()-1, held()-each)
 	}
 	all.closeAll(func(*cursor) bool { return true })
-	if all.restore(busy, true); all.count() != 0 || room() != 4 {
+	if all.restore(busy, true); all.count() != 0 || held() != 0 {
 		t.Fatal("a cursor that was killed in use has kept its memory")
 	}
 }
@@ -45,7 +48,7 @@ func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
 func TestRefreshingASessionKeepsItsOwnersCursors(t *testing.T) {
 	s, id := &server{}, value.Binary(4, make([]byte, 16))
 	open := func(owner, session string) *cursor {
-		c := &cursor{memory: s.queries.Open(), idle: cursorIdle, owner: owner, session: session}
+		c := &cursor{memory: &query.Account{Account: admission.New(1 << 20).OpenAccount(t.Context())}, idle: cursorIdle, owner: owner, session: session}
 		if err := s.cursors.add(c); err != nil {
 			t.Fatal(err)
 		}

@@ -57,6 +57,9 @@ func (c *call) failure(err error) bson.Raw {
 	switch {
 	case !slices.Contains(passing, e.Code):
 		return reply.Raw()
+	case c.request == nil:
+		// Its message has not been read, and may have been any of those below.
+		reply.Add("errorLabels", value.Texts("RetryableWriteError", "NoWritesPerformed", "ResumableChangeStreamError"))
 	case c.attempt != nil && notApplied(err):
 		// An earlier attempt may have applied. The second label has the driver report that attempt's error, and not this refusal.
 		reply.Add("errorLabels", value.Texts("RetryableWriteError", "NoWritesPerformed"))

@@ -26,7 +26,7 @@ func (c *call) source(p *query.Parser, spec, order bson.Raw) (_ *source, err err
 	if err != nil {
 		return nil, err
 	}
-	s := &source{node: c.Node, memory: c.queries.Open()}
+	s := &source{node: c.Node, memory: c.openAccount()}
 	if s.selection, err = newSelection(p, collection, spec); err != nil {
 		return nil, err
 	}

@@ -16,21 +16,19 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/door"
-	"github.com/lapse/lapse/rpc/mongodb/query"
 )
 
 const (
-	mostConnections = 8192
-	// messageMemory bounds the large messages that are being read or served, in bytes.
-	messageMemory = 192 << 20
 	// tendEvery is how soon a driver that waits for a change of the members hears of it.
 	tendEvery = 100 * time.Millisecond
 )
+
+// Overhead is a goroutine and a read buffer for a connection, which its requests use too.
+var Overhead = admission.Overhead{Connection: 24 << 10, Request: 2 << 10}
 
 type server struct {
 	door.Config
@@ -42,8 +40,6 @@ type server struct {
 	topology   *topology
 	cursors    cursors
 	validators validators
-	queries    query.Budget
-	messages   *semaphore.Weighted
 
 	// accepting ends when the server begins to stop, and ctx when it is closed.
 	accepting, ctx      context.Context
@@ -59,7 +55,7 @@ type server struct {
 func NewServer(config door.Config) door.Server {
 	s := &server{
 		Config: config, methods: map[string]*metrics.Method{}, started: time.Now(), decoy: rand.Text(),
-		topology: newTopology(config.Node), messages: semaphore.NewWeighted(messageMemory),
+		topology: newTopology(config.Node),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.accepting, s.stopAccepting = context.WithCancel(s.ctx)
@@ -96,12 +92,12 @@ func (s *server) Serve(listener net.Listener) error {
 func (s *server) admit(socket net.Conn) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.connections == mostConnections || s.accepting.Err() != nil {
+	if s.accepting.Err() != nil {
 		_ = socket.Close() // Nothing has been said on it.
 		return
 	}
 	s.connections, s.serial = s.connections+1, s.serial+1
-	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), id: s.serial, caller: s.ctx}
+	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), id: s.serial, caller: s.ctx, client: admission.ClientAt(socket.RemoteAddr())}
 	s.tasks.Go(func() {
 		c.serve()
 		s.mu.Lock()

@@ -9,6 +9,7 @@ import (
 	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 )
@@ -69,6 +70,12 @@ func (s *source) next(ctx context.Context) (*query.Row, error) {
 			return nil, err
 		}
 		s.advance(nil)
+	}
+	// What the later stages make of a page can take longer than reading it did.
+	if len(s.page.Records) > 1 {
+		if err := admission.From(ctx).Pace(ctx); err != nil {
+			return nil, err
+		}
 	}
 	record, behind := s.page.Records[0], s.page.Cursors[0]
 	s.page.Records, s.page.Cursors = s.page.Records[1:], s.page.Cursors[1:]

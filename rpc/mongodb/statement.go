@@ -62,11 +62,11 @@ func identify(doc bson.Raw) (_ bson.Raw, key []byte, err error) {
 
 // locate returns the record under the statement's key, whether or not that matches,
 // or else the first that does. It may be nil.
-func (s *statement) locate(ctx context.Context, r *fsm.Reader, collection string, queries *query.Budget) (*pb.Record, error) {
+func (s *statement) locate(ctx context.Context, r *fsm.Reader, collection string, openAccount func() *query.Account) (*pb.Record, error) {
 	if s.key != nil {
 		return lookUp(r, collection, s.key)
 	}
-	from := &source{selection: s.selection, reader: r, sort: s.sort, memory: queries.Open()}
+	from := &source{selection: s.selection, reader: r, sort: s.sort, memory: openAccount()}
 	defer from.memory.Close()
 	rows, _ := from.open(1)
 	row, err := rows(ctx)

@@ -71,7 +71,7 @@ func serverStatus(c *call) (*value.Doc, error) {
 	return value.With("host", value.Text(c.Node.Name())).Add("version", version).Add("process", value.Text("lapse")).
 		Add("uptime", value.Double(uptime.Truncate(time.Second).Seconds())).Add("uptimeMillis", value.Long(uptime.Milliseconds())).
 		Add("localTime", value.Date(int64(c.Node.Now()))).
-		Add("connections", value.With("current", value.Int(connected)).Add("available", value.Int(mostConnections-connected)).Add("totalCreated", value.Int(created)).Value()).
+		Add("connections", value.With("current", value.Int(connected)).Add("available", value.Int(c.Node.Admission().ConnectionsLeft())).Add("totalCreated", value.Int(created)).Value()).
 		Add("repl", value.With("isWritablePrimary", value.Bool(s.primary)).Extend(s.fields).Value()).
 		Add("metrics", value.With("ttl", expiry.Value()).Add("cursor", cursors.Value()).Value()), nil
 }

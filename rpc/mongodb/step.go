@@ -27,7 +27,7 @@ func (r *round) planOne(s *statement, index int) error {
 	if err := cmp.Or(s.flaw, checkHint(r.reader, r.collection, s.hint)); err != nil {
 		return err
 	}
-	record, err := s.locate(r.ctx, r.reader, r.collection, &r.queries)
+	record, err := s.locate(r.ctx, r.reader, r.collection, r.openAccount)
 	if err != nil {
 		return err
 	}

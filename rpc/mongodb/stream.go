@@ -108,7 +108,7 @@ func (c *call) watch(stages query.Stages, size int64) (*value.Doc, error) {
 	if resumeAfter == nil && startAfter == nil {
 		s.at = position{present, pastEvent}
 	}
-	return c.answer(&cursor{fill: s.fill, namespace: s.collection, need: access.Read(s.collection), memory: c.queries.Open(), endless: true}, size)
+	return c.answer(&cursor{fill: s.fill, namespace: s.collection, need: access.Read(s.collection), memory: c.openAccount(), endless: true}, size)
 }
 
 var errBatchReady = errors.New("the batch is ready")

@@ -12,6 +12,8 @@ import (
 	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/rpc/door"
 )
 
 const (
@@ -39,7 +41,14 @@ var statuses = map[fault.Code]int{
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	began := time.Now()
-	answer, err := e.serve(w, r)
+	_ = http.NewResponseController(w).SetReadDeadline(began.Add(sending)) // For a body that is only discarded.
+	var answer []byte
+	request, err := door.BeginHTTP(r)
+	defer request.End()
+	if err == nil {
+		answer, err = e.serve(request, w, r)
+	}
+	door.DiscardIfOverloaded(request, r, err)
 	outcome, status := metrics.OK, http.StatusOK
 	if err != nil {
 		failure := fault.As(err)
@@ -55,11 +64,12 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(receiving))
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
+	request.Send(len(answer))
 	_, _ = w.Write(answer)
 }
 
-func (e endpoint) serve(w http.ResponseWriter, r *http.Request) ([]byte, error) {
-	ctx, err := e.node.Authenticate(r.Context(), access.Bearer(r.Header.Get("Authorization")))
+func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	ctx, err := e.node.Authenticate(request.Context(r.Context()), access.Bearer(r.Header.Get("Authorization")))
 	if err != nil {
 		return nil, err
 	}
@@ -67,12 +77,15 @@ func (e endpoint) serve(w http.ResponseWriter, r *http.Request) ([]byte, error) 
 	if r.Header.Get("Content-Type") != "application/json" {
 		return nil, fault.New(fault.Invalid, "a call of the console has the type application/json")
 	}
+	if err := door.ReceiveHTTP(request, r, requestBytes); err != nil {
+		return nil, err
+	}
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(sending))
-	request, err := io.ReadAll(http.MaxBytesReader(w, r.Body, requestBytes))
-	if err != nil {
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, requestBytes))
+	if request.Resume(); err != nil {
 		return nil, fault.New(fault.Invalid, "the request has to arrive within %v, and have up to %d KiB", sending, requestBytes>>10)
 	}
 	_ = connection.SetReadDeadline(time.Time{})
-	return e.answer(ctx, request)
+	return e.answer(ctx, body)
 }

@@ -2,11 +2,8 @@ package query
 
 import (
 	"context"
-	"sync/atomic"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-
-	"github.com/lapse/lapse/rpc/mongodb/code"
 )
 
 // Row is a document on its way to a reply.
@@ -107,37 +104,3 @@ type Run struct {
 	// Current follows each stage that holds rows back. It leaves out those whose records have gone since.
 	Current func(Stream) Stream
 }
-
-// The bounds on memory, in bytes, of one query and of all on a member.
-const queryMemory, memberMemory = 64 << 20, 256 << 20
-
-// Budget is the memory of a member's queries and cursors. The zero Budget is unspent.
-type Budget struct{ used atomic.Int64 }
-
-// Account is one query's part of a Budget.
-type Account struct {
-	budget *Budget
-	used   int
-}
-
-// Open returns an Account, which has to be closed.
-func (b *Budget) Open() *Account { return &Account{budget: b} }
-
-// Take counts bytes that are now held or, if negative, no longer.
-func (a *Account) Take(bytes int) error {
-	a.used += bytes
-	switch total := a.budget.used.Add(int64(bytes)); {
-	case bytes > 0 && a.used > queryMemory:
-		return code.QueryExceededMemoryLimitNoDiskUseAllowed.Errorf(
-			"the query has exceeded its memory limit of %d MiB, and Lapse does not use the disk for it; index the field to sort by, narrow the filter, or give a limit", queryMemory>>20)
-	case bytes > 0 && total > memberMemory:
-		return code.ExceededMemoryLimit.Errorf("this member's queries and cursors hold %d MiB, which is the limit; close some, or try again", memberMemory>>20)
-	}
-	return nil
-}
-
-// Give is the reverse of Take.
-func (a *Account) Give(bytes int) { _ = a.Take(-bytes) } // Only growth is refused.
-
-// Close gives back all that was taken.
-func (a *Account) Close() { a.Give(a.used) }

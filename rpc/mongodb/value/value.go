@@ -4,6 +4,7 @@
 package value
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -114,6 +115,10 @@ func With(name string, v bson.RawValue) *Doc { return new(Doc).Add(name, v) }
 // Add appends a field, unless it is missing.
 func (d *Doc) Add(name string, v bson.RawValue) *Doc {
 	if v.Type != 0 {
+		// append grows a large slice by only a quarter, and would copy a batch of documents five times over.
+		if need := len(name) + len(v.Value) + 2; need > cap(d.fields)-len(d.fields) {
+			d.fields = slices.Grow(d.fields, max(need+need/64, len(d.fields)))
+		}
 		d.fields = append(bsoncore.AppendHeader(d.fields, bsoncore.Type(v.Type), name), v.Value...)
 	}
 	return d

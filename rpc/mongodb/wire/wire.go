@@ -18,6 +18,8 @@ import (
 const (
 	// HeaderSize is that of the part of a message that gives its length.
 	HeaderSize = 16
+	// StartSize is that of the header and the flags.
+	StartSize = HeaderSize + 4
 	// LargestMessage bounds a message, in bytes.
 	LargestMessage = 48_000_000
 	// MostDocuments bounds those of one message.
@@ -63,11 +65,20 @@ func Length(header []byte) (int, error) {
 	return int(n), nil
 }
 
+// ParseStart returns a Request without a body, which is enough to answer the message that has this start.
+func ParseStart(start []byte) Request {
+	if len(start) < StartSize {
+		return Request{}
+	}
+	legacy := order.Uint32(start[12:]) == opQuery
+	return Request{id: order.Uint32(start[4:]), legacy: legacy, Silent: !legacy && order.Uint32(start[HeaderSize:])&moreToCome != 0}
+}
+
 // Parse reads a whole message. After an error, the connection cannot be trusted to be in step.
 func Parse(message []byte) (Request, error) {
 	if n, err := Length(message); err != nil {
 		return Request{}, err
-	} else if n != len(message) || n < HeaderSize+4 {
+	} else if n != len(message) || n < StartSize {
 		return Request{}, errTruncated
 	}
 	r := Request{id: order.Uint32(message[4:])}
@@ -76,7 +87,7 @@ func Parse(message []byte) (Request, error) {
 	case opMsg:
 		err = r.parseMessage(message)
 	case opQuery:
-		err = r.parseQuery(message[HeaderSize+4:])
+		err = r.parseQuery(message[StartSize:])
 	default:
 		err = fmt.Errorf("the operation %d is not supported; there are OP_MSG and OP_QUERY, without compression", op)
 	}
@@ -84,7 +95,7 @@ func Parse(message []byte) (Request, error) {
 }
 
 func (r *Request) parseMessage(message []byte) (err error) {
-	flags, rest := order.Uint32(message[HeaderSize:]), message[HeaderSize+4:]
+	flags, rest := order.Uint32(message[HeaderSize:]), message[StartSize:]
 	if unknown := flags & requiredFlags &^ (checksumPresent | moreToCome); unknown != 0 {
 		return fmt.Errorf("the flags %#x are unknown", unknown)
 	}

@@ -1,0 +1,53 @@
+package fsm
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// A large entry takes long to apply, and every request waits behind it. It takes
+// several times as long beside a compaction, which its own writes bring about.
+// So while large entries are coming, a compaction rests for as long as it has worked.
+const (
+	// LargeEntry is the size from which a log entry delays small requests by more than they should wait.
+	LargeEntry = 2 << 20
+	// largeEntriesLast is how long after one that others are expected.
+	largeEntriesLast = time.Second
+	// A compaction works for at least shortestStint between two rests, and rests for up to longestStint.
+	shortestStint, longestStint = 5 * time.Millisecond, 100 * time.Millisecond
+	// mostFlushesBehind is how many flushes may pass a compaction before it stops resting. Writes would stall at three times that.
+	mostFlushesBehind = 16
+)
+
+// compactionPace slows the compaction in progress. Pebble runs one at a time. Times are in Unix nanoseconds.
+type compactionPace struct {
+	largeEntryAt atomic.Int64
+	// workingSince is when the compaction began to write or last rested; 0 between compactions.
+	workingSince  atomic.Int64
+	flushesBefore atomic.Uint64
+}
+
+func (p *compactionPace) noteEntry(size int) {
+	if size >= LargeEntry {
+		p.largeEntryAt.Store(time.Now().UnixNano())
+	}
+}
+
+// rest is called before each write of a compaction, with the count of flushes so far. It returns how long to wait.
+func (p *compactionPace) rest(now time.Time, flushes uint64) time.Duration {
+	if p.workingSince.CompareAndSwap(0, now.UnixNano()) {
+		p.flushesBefore.Store(flushes)
+	}
+	worked := time.Duration(now.UnixNano() - p.workingSince.Load())
+	if worked < shortestStint {
+		return 0
+	}
+	rest := min(worked, longestStint)
+	if time.Duration(now.UnixNano()-p.largeEntryAt.Load()) > largeEntriesLast || flushes-p.flushesBefore.Load() >= mostFlushesBehind {
+		rest = 0
+	}
+	p.workingSince.Store(now.Add(rest).UnixNano())
+	return rest
+}
+
+func (p *compactionPace) ended() { p.workingSince.Store(0) }

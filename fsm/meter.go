@@ -1,0 +1,128 @@
+package fsm
+
+import (
+	"cmp"
+	"context"
+	"io"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/pb"
+)
+
+// Meter bounds the memory and the processor time of a read.
+type Meter interface {
+	// Hold reports whether the read may hold some bytes of records at once.
+	Hold(bytes int) bool
+	// Pace is called at each step of a long read, and may make it wait.
+	Pace(context.Context) error
+}
+
+// unpacedGets is how many gets a read makes before it is paced. A few gets mostly
+// wait for the disk, and many reads can do that at once.
+const unpacedGets = 256
+
+var errNoRoom = fault.New(fault.Overloaded, "this member has no memory for the read; slow down and try again")
+
+// meteredState is the state as a Reader with a Meter reads it. Every value passes
+// through here before it is copied or decoded, so no kind of read can be left out.
+type meteredState struct {
+	pebble.Reader
+	ctx   context.Context
+	meter Meter
+	// kept is the bytes that the read has handed to its caller.
+	kept int
+	// keepsGets is set for a trial of a write, which holds every record that it gets.
+	keepsGets bool
+	// short is the bytes that the meter has refused, or 0.
+	short int
+	gets  int
+	// err is the first refusal, of memory or of a turn.
+	err error
+}
+
+// Meter puts the Reader under a Meter. If that refuses memory, the read fails, and Short says how much it needed.
+func (r *Reader) Meter(ctx context.Context, meter Meter) {
+	r.metered = &meteredState{Reader: r.view.snapshot, ctx: ctx, meter: meter}
+	r.view = &View{store: r.view.store, snapshot: r.metered, meta: r.view.meta, catalog: r.view.catalog}
+	r.judge = r.view.judge()
+}
+
+// Short returns the bytes that the Meter has refused, or 0, and those that the Reader had handed out by then.
+func (r *Reader) Short() (refused, kept int) {
+	if r.metered == nil {
+		return 0, 0
+	}
+	return r.metered.short, r.metered.kept
+}
+
+func keptSize(key []byte, record *pb.Record) int { return recordSize(key, record) + recordOverhead }
+
+// MeterErr returns the Meter's first refusal, or nil. It needs a Meter.
+func (r *Reader) MeterErr() error { return r.metered.err }
+
+// keep notes bytes that the Reader's caller holds from now on.
+func (r *Reader) keep(bytes int) {
+	if r.metered != nil {
+		r.metered.kept += bytes
+	}
+}
+
+// forgetKept notes that the caller has let go of all that it was given.
+func (r *Reader) forgetKept() {
+	if r.metered != nil {
+		r.metered.kept = 0
+	}
+}
+
+func (s *meteredState) hold(value []byte) error {
+	if need := s.kept + len(value); !s.meter.Hold(need) {
+		s.short, s.err = max(s.short, need), cmp.Or(s.err, errNoRoom)
+	}
+	return s.err
+}
+
+func (s *meteredState) pace() error {
+	if s.err == nil {
+		s.err = s.meter.Pace(s.ctx)
+	}
+	return s.err
+}
+
+func (s *meteredState) Get(key []byte) ([]byte, io.Closer, error) {
+	if s.gets++; s.gets > unpacedGets {
+		if err := s.pace(); err != nil {
+			return nil, nil, err
+		}
+	}
+	value, closer, err := s.Reader.Get(key)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := s.hold(value); err != nil {
+		_ = closer.Close() // It only releases a block.
+		return nil, nil, err
+	}
+	if s.keepsGets {
+		s.kept += len(value)
+	}
+	return value, closer, nil
+}
+
+// metered returns a visitor for a walk of r, which asks r's Meter, if it has one, before each visit.
+func metered(r pebble.Reader, visit visitor) visitor {
+	s, has := r.(*meteredState)
+	if !has {
+		return visit
+	}
+	return func(key, value []byte) error {
+		if err := s.hold(value); err != nil {
+			return err
+		}
+		if err := s.pace(); err != nil {
+			return err
+		}
+		return visit(key, value)
+	}
+}

@@ -1,0 +1,90 @@
+package admission
+
+import (
+	"context"
+	"time"
+)
+
+const (
+	// smallKept is the size up to which what a client keeps is in the class of streams.
+	smallKept = 1 << 20
+	// keptWhileWaiting is what a request that waits for such memory counts for in its queue.
+	keptWhileWaiting = 16 << 10
+	// idleAccount is how long an Account goes unused before it may be revoked.
+	idleAccount = time.Second
+)
+
+// Account is memory that grows as a query runs, and may outlast its request as a cursor. One goroutine uses it at a time.
+type Account struct {
+	memory      *memory
+	owner       owner
+	reservation reservation
+	used        int64
+}
+
+// OpenAccount returns an empty Account for the caller of a request. It has to be closed.
+func (c *Controller) OpenAccount(ctx context.Context) *Account {
+	a := &Account{memory: c.memory}
+	if r := From(ctx); r != nil {
+		a.owner = r.owner
+	}
+	return a
+}
+
+// Used is the bytes that have been taken and not given back.
+func (a *Account) Used() int { return int(a.used) }
+
+// Take counts bytes that are now held or, if negative, no longer. They count even if it refuses them.
+func (a *Account) Take(bytes int) error {
+	a.used += int64(bytes)
+	// The reservation is a little larger, so that it need not change for each row.
+	size := a.used + a.used/8
+	switch held := a.reservation.size; {
+	case bytes > 0 && a.used > held:
+		return a.memory.keep(context.Background(), change{reservation: &a.reservation, toClass: classOfKept(size), toSize: size}, a.owner)
+	case a.used <= held/2:
+		a.memory.set(&a.reservation, a.reservation.class, size)
+	}
+	return nil
+}
+
+// Idle lets the memory go to another client who needs it. revoke must then make the holder Close the Account.
+func (a *Account) Idle(revoke func()) {
+	a.memory.mu.Lock()
+	defer a.memory.mu.Unlock()
+	a.reservation.revoke = revoke
+	a.reservation.revocableAfter(idleAccount)
+}
+
+// Resume ends Idle, and reports whether the Account still has its memory.
+func (a *Account) Resume() bool {
+	a.memory.mu.Lock()
+	defer a.memory.mu.Unlock()
+	a.reservation.inUse()
+	return !a.reservation.revoked
+}
+
+// Close gives back all that was taken.
+func (a *Account) Close() {
+	a.used = 0
+	a.memory.set(&a.reservation, a.reservation.class, 0)
+}
+
+func classOfKept(size int64) classID {
+	if size > smallKept {
+		return sorts
+	}
+	return streams
+}
+
+// keep makes a change for memory that is held for long. It waits only for an idle
+// holder to be revoked, since there is no telling when a busy one will let go.
+func (m *memory) keep(ctx context.Context, c change, o owner) error {
+	switch {
+	case m.try(c):
+		return nil
+	case m.hasIdle(c.toClass):
+		return m.reserve(ctx, c, o, keptWhileWaiting, patience)
+	}
+	return m.refuse(c.toClass)
+}

@@ -1,0 +1,45 @@
+package admission
+
+import "github.com/KimMachineGun/automemlimit/memlimit"
+
+// LeastMemory is the smallest budget.
+const LeastMemory = 256 << 20
+
+const (
+	mostCache = 128 << 20
+	// mappedFiles is the resident part of the program and of the Raft log, which are outside Go's heap.
+	mappedFiles = 96 << 20
+	// ownWork is for entries on their way through the log, compactions and the runtime.
+	ownWork = 48 << 20
+)
+
+// Budget is how a member's memory is divided.
+type Budget struct {
+	Total int64
+	// Cache is for Pebble's blocks and memtables.
+	Cache int64
+	// Clients is for a Controller.
+	Clients int64
+	// Heap is the limit for Go's runtime. What Cache and Clients leave of it is room for garbage.
+	Heap int64
+}
+
+// Divide divides at least LeastMemory.
+func Divide(total int64) Budget {
+	b := Budget{Total: total, Cache: min(total/4, mostCache), Heap: total - mappedFiles}
+	if b.Clients = (b.Heap - b.Cache - ownWork) * 2 / 3; !cacheInHeap {
+		b.Heap -= b.Cache
+	}
+	return b
+}
+
+// DefaultMemory is a quarter of the machine's memory, since others share that,
+// or half of the container's limit if that is less. The rest is for the file system's cache.
+func DefaultMemory() int64 {
+	machine, _ := memlimit.FromSystem() // It is 0 if it cannot be told.
+	share := machine / 4
+	if container, err := memlimit.FromCgroup(); err == nil {
+		share = min(share, container/2)
+	}
+	return max(int64(share), LeastMemory)
+}

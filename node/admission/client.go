@@ -1,0 +1,154 @@
+package admission
+
+import (
+	"context"
+	"math"
+	"net"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/lapse/lapse/internal/wait"
+)
+
+// idleConnection is how long a connection goes without work before it may be closed to make room for another.
+const idleConnection = 5 * time.Second
+
+// Client is one connection.
+type Client struct {
+	controller   *Controller
+	host         string
+	requestBytes int64
+	memory       reservation
+	// requests counts those in progress, and working those of them that do not wait for the client.
+	requests, working atomic.Int32
+	// moved counts the bytes that have been read from the connection and written to it.
+	moved atomic.Int64
+	// refusedAt is when a large or long read of this client's was last refused. Nothing is
+	// read from the connection before pausedUntil. Both are in Unix nanoseconds.
+	refusedAt, pausedUntil atomic.Int64
+	// trusted is set once it has shown a valid token.
+	trusted atomic.Bool
+	// open ends when the connection is closed.
+	open context.Context
+}
+
+// Overhead is the memory that a door needs whatever its clients send, in bytes.
+type Overhead struct {
+	// Request includes the first freeBytes of its body and of what it reads.
+	Connection, Request int64
+}
+
+// Listen returns a listener whose connections are each a Client. It closes at once those for which there is no room.
+func (c *Controller) Listen(l net.Listener, overhead Overhead) net.Listener {
+	return &listener{Listener: l, controller: c, overhead: overhead}
+}
+
+// ClientAt returns the Client of a connection from Listen, given its remote address; otherwise nil.
+func ClientAt(remote net.Addr) *Client {
+	if a, ok := remote.(address); ok {
+		return a.client
+	}
+	return nil
+}
+
+// address carries a Client through TLS, gRPC and net/http, which all hand on a connection's address.
+type address struct {
+	net.Addr
+	client *Client
+}
+
+type listener struct {
+	net.Listener
+	controller *Controller
+	overhead   Overhead
+}
+
+func (l *listener) Accept() (net.Conn, error) {
+	for {
+		socket, err := l.Listener.Accept()
+		if err != nil {
+			return nil, err
+		}
+		if admitted := l.controller.connect(socket, l.overhead); admitted != nil {
+			return admitted, nil
+		}
+		_ = socket.Close() // Nothing has been said on it.
+	}
+}
+
+// connect returns nil if there is no room.
+func (c *Controller) connect(socket net.Conn, overhead Overhead) net.Conn {
+	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
+	client := &Client{controller: c, host: host, requestBytes: overhead.Request}
+	admitted := &conn{Conn: socket, remote: address{socket.RemoteAddr(), client}}
+	open, cancel := context.WithCancel(context.Background())
+	admitted.release = sync.OnceFunc(func() {
+		cancel()
+		c.connections.Add(-1)
+		c.memory.set(&client.memory, connections, 0)
+	})
+	client.memory.client = client
+	client.open, client.memory.revoke = open, func() { _ = admitted.Close() } // It may be closed already.
+	if c.connections.Add(1) > c.mostConnections && !c.memory.revokeConnection() || !c.memory.try(change{reservation: &client.memory, toClass: connections, toSize: overhead.Connection}) {
+		_ = c.memory.refuse(connections) // There is nobody to tell.
+		admitted.release()
+		return nil
+	}
+	client.noteActive()
+	return admitted
+}
+
+// ConnectionsLeft is how many more connections the limit on open files allows.
+func (c *Controller) ConnectionsLeft() int64 { return max(c.mostConnections-c.connections.Load(), 0) }
+
+func (c *Client) noteActive() { c.memory.revocableAfter(idleConnection) }
+
+func (m *memory) revokeConnection() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.revokeOne(&m.classes[connections], nil)
+}
+
+// connectionLimit leaves a quarter of the process's open files to the state, the log and the other members.
+func connectionLimit() int64 {
+	files := syscall.Rlimit{Cur: math.MaxInt32}
+	_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // It fails only for an unknown resource.
+	return int64(min(files.Cur, math.MaxInt32)) * 3 / 4
+}
+
+type conn struct {
+	net.Conn
+	remote  address
+	release func()
+}
+
+func (c *conn) Read(data []byte) (int, error) {
+	if until := c.remote.client.pausedUntil.Swap(0); until != 0 {
+		wait.For(c.remote.client.open, time.Until(time.Unix(0, until)))
+	}
+	n, err := c.Conn.Read(data)
+	c.remote.client.moved.Add(int64(n))
+	return n, err
+}
+
+// Write writes in pieces, so that the progress of a large reply shows.
+func (c *conn) Write(data []byte) (written int, _ error) {
+	for piece := range slices.Chunk(data, slowestTransfer/4) {
+		n, err := c.Conn.Write(piece)
+		c.remote.client.moved.Add(int64(n))
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (c *conn) RemoteAddr() net.Addr { return c.remote }
+
+func (c *conn) Close() error {
+	c.release()
+	return c.Conn.Close()
+}

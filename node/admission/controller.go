@@ -1,0 +1,64 @@
+package admission
+
+import (
+	"math"
+	"runtime"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	// longReadsEach is how many long reads share each processor. Further ones wait, since
+	// reads that all ran together would all finish late, and miss their deadlines.
+	longReadsEach = 8
+	// largeWritesInFlight is the bytes of large writes that a member hands to the leader at
+	// once, or else one write. It fills the next entry, and a small write waits for no more.
+	largeWritesInFlight = 2 << 20
+	// strangerRate is how many requests without a valid token a member reads in a second.
+	strangerRate = 500
+)
+
+// Controller admits the requests of one member.
+type Controller struct {
+	memory *memory
+	// processors are taken by turns, for a time slice each.
+	processors, longReads, largeWrites *semaphore
+	connections                        atomic.Int64
+	mostConnections                    int64
+	// strangers paces the requests without a valid token.
+	strangers *rate.Limiter
+}
+
+// New returns a Controller whose clients may hold some bytes of memory together. That is Budget.Clients.
+func New(bytes int64) *Controller {
+	// Some processors are left free for heartbeats, the sweep and small requests.
+	processors := int64(max(1, runtime.GOMAXPROCS(0)*3/4))
+	return &Controller{
+		memory:     newMemory(bytes),
+		processors: newSemaphore(processors, bytes/queueShare),
+		longReads:  newSemaphore(longReadsEach*processors, bytes/queueShare), largeWrites: newSemaphore(largeWritesInFlight, math.MaxInt64),
+		mostConnections: connectionLimit(), strangers: rate.NewLimiter(strangerRate, strangerRate),
+	}
+}
+
+// Usage describes one class of the clients' memory.
+type Usage struct {
+	Class string
+	Bytes int64
+	// Waiting is the requests that wait for memory now.
+	Waiting int
+	// Refused counts the requests and connections that got none, and Revoked the times that it was taken from an idle holder.
+	Refused, Revoked uint64
+}
+
+// Usage returns what the clients hold, and the most that they may.
+func (c *Controller) Usage() (classes []Usage, limit int64) {
+	c.memory.mu.Lock()
+	defer c.memory.mu.Unlock()
+	for i := range c.memory.classes {
+		class := &c.memory.classes[i]
+		classes = append(classes, Usage{Class: class.name, Bytes: class.used, Waiting: len(class.queue.waiters), Refused: class.refused, Revoked: class.revoked})
+	}
+	return classes, c.memory.size
+}

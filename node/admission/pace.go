@@ -1,0 +1,153 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lapse/lapse/internal/fault"
+)
+
+const (
+	// timeSlice is the length of a turn. A request's first read runs for half of that without one.
+	timeSlice = time.Millisecond
+	// A request's turns come ever less soon, until it has had costliestTurn of them.
+	costliestTurn = 6
+	// turnLease is when a turn ends by itself, in case its holder waits for the disk or for something else.
+	turnLease = 20 * time.Millisecond
+	// A read is a long one after longAfter turns. It then needs a place among those, and gives that up after each longFor turns.
+	longAfter, longFor = 6, 250
+	// longPatience is the longest wait for the first such place.
+	longPatience = time.Minute
+)
+
+var errBusy = fault.New(fault.Overloaded, "this member has more scans and counts waiting than it can do in time; slow down and try again, or add an index")
+
+// pacing is a Request's use of the processors.
+type pacing struct {
+	// turns is how many have been taken.
+	turns int
+	// endTurn is nil between turns.
+	endTurn func()
+	// runsUntil is when the request next has to wait for a turn.
+	runsUntil time.Time
+	// leaveLong is nil unless the request has a place among the long reads.
+	leaveLong func()
+}
+
+// BeginRead is called before the first byte is read.
+func (r *Request) BeginRead(ctx context.Context) error {
+	if r == nil || r.endTurn != nil {
+		return nil
+	}
+	if r.turns > 0 {
+		return r.TakeTurn(ctx)
+	}
+	if r.runsUntil = time.Now().Add(timeSlice / 2); r.suspect {
+		r.runsUntil = time.Now().Add(timeSlice / 10)
+	}
+	return nil
+}
+
+// Pace is called at each step of a read, and waits for the next turn when the last is over.
+// The fewer turns a read has had, the sooner its next comes.
+func (r *Request) Pace(ctx context.Context) error {
+	if r == nil || time.Until(r.runsUntil) > 0 {
+		return nil
+	}
+	if r.suspect {
+		r.turns = max(r.turns, longAfter)
+	}
+	return r.TakeTurn(ctx)
+}
+
+// TakeTurn ends any turn that the request has, and waits for its next.
+func (r *Request) TakeTurn(ctx context.Context) error {
+	if r == nil {
+		return nil
+	}
+	if r.Yield(); ctx.Err() != nil {
+		return ctx.Err()
+	}
+	err := r.keepPlaceAmongLongReads(ctx)
+	if err == nil {
+		err = r.awaitTurn(ctx)
+	}
+	if errors.Is(err, errRefused) {
+		r.client.refusedAt.Store(time.Now().UnixNano())
+		return errBusy
+	}
+	return err
+}
+
+// keepPlaceAmongLongReads asks no place of a read that has the memory of a large one, since that bounds
+// their number too. So nobody waits for one of the two while it holds the other.
+func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
+	if r.lasting || r.largeRead.size > 0 {
+		r.leaveLongReads()
+		return nil
+	}
+	if r.turns < longAfter || r.leaveLong != nil && r.turns%longFor != 0 {
+		return nil
+	}
+	w, longest := &waiter{owner: r.owner, cost: 1, held: r.held(0)}, longPatience
+	if r.patient {
+		longest = 0
+	}
+	r.leaveLongReads()
+	if r.leaveLong, err = r.client.controller.longReads.acquire(ctx, 1, w, longest); err == nil {
+		r.Continue()
+	}
+	return err
+}
+
+func (r *Request) awaitTurn(ctx context.Context) error {
+	w, longest := &waiter{owner: r.owner, cost: 1 << min(r.turns, costliestTurn), held: r.held(0)}, patience
+	if r.patient {
+		longest = 0
+	}
+	release, err := r.client.controller.processors.acquire(ctx, 1, w, longest)
+	if err != nil {
+		return err
+	}
+	lease := time.AfterFunc(turnLease, release)
+	r.turns, r.runsUntil, r.endTurn = r.turns+1, time.Now().Add(timeSlice), func() {
+		lease.Stop()
+		release()
+	}
+	return nil
+}
+
+// Yield ends any turn that the request has. It is called before the request waits for something.
+func (r *Request) Yield() {
+	if r != nil && r.endTurn != nil {
+		r.endTurn()
+		r.endTurn, r.runsUntil = nil, time.Time{}
+	}
+}
+
+// CatchingUp says whether a watch is far behind. Its turns then come as late as
+// a long read's, and otherwise as soon as a new request's.
+func (r *Request) CatchingUp(behind bool) {
+	if r == nil {
+		return
+	}
+	if r.turns = 0; behind {
+		r.turns = costliestTurn
+	}
+}
+
+// Suspend gives up the request's turn and its place among the long reads. It is called before a wait that may be long.
+func (r *Request) Suspend() {
+	if r != nil {
+		r.Yield()
+		r.leaveLongReads()
+	}
+}
+
+func (r *Request) leaveLongReads() {
+	if r.leaveLong != nil {
+		r.leaveLong()
+		r.leaveLong = nil
+	}
+}

@@ -1,0 +1,368 @@
+package admission
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lapse/lapse/internal/fault"
+)
+
+const (
+	// Small is the size up to which a request's body, or a write, is a small one.
+	Small = 8 << 10
+	// Window is the most of a request that a door takes in before it has asked for that.
+	Window = 64 << 10
+	// freeBytes is the size of a body, and of a read, that Overhead.Request has room for.
+	freeBytes = 1 << 10
+	// copies is how many times over a request holds the bytes of a record, between the state or the log and its socket.
+	copies = 4
+	// smallRead is the bytes of records up to which a read is a small one.
+	smallRead = 128 << 10
+	// pageBytes is a little more than a page of a scan. A large read that has to wait asks for at least that, so that it waits once.
+	pageBytes = 9 << 17
+	// A client is a suspect for suspectFor after a refusal. Its reads count as large beyond Small, and as long after a
+	// tenth of a turn. Its retries would otherwise take all of the processors, only to be refused again.
+	suspectFor = 10 * time.Second
+	// fewRequests is how many a client may have in progress before it has to leave room for the other clients.
+	fewRequests = 8
+	// A transfer may be cut off for others' sake once it is transferGrace behind a rate of slowestTransfer bytes a second.
+	transferGrace, slowestTransfer = time.Second, 2 << 20
+)
+
+// Request is what one request has been granted. A door calls Begin, Receive,
+// Resume, Send and End, in that order, and the node calls the rest. One goroutine uses it at a time.
+//
+// A nil Request is the member's own work, and is granted everything.
+type Request struct {
+	client *Client
+	owner  owner
+	// own is always held. largeBody and largeRead are held as needed.
+	own, largeBody, largeRead reservation
+	// These are the parts of own: what the request keeps, its small body, and its small read.
+	kept, body, read int64
+	// free is the bytes of records that kept has room for, and fitted those that all of the Request has room for.
+	free, fitted int
+	// reply and retained are the bytes last given to HoldReply and to Retain.
+	reply, retained int64
+	// lasting is set for a watch or an export. patient is set for those too, and for any other that is not refused once it has begun.
+	lasting, patient bool
+	// working is set unless it waits for its client.
+	working bool
+	// suspect is set if it may well repeat a read that was refused.
+	suspect bool
+	pacing
+}
+
+type requestKey struct{}
+
+// From returns the Request of a context; nil if it has none.
+func From(ctx context.Context) *Request {
+	r, _ := ctx.Value(requestKey{}).(*Request)
+	return r
+}
+
+// Context returns a context that carries the Request.
+func (r *Request) Context(ctx context.Context) context.Context {
+	return context.WithValue(ctx, requestKey{}, r)
+}
+
+// Begin admits a request of which nothing has been read, or refuses it at once. Unless it fails, it must be followed by End.
+// It returns nil for a nil Client.
+func (c *Client) Begin() (*Request, error) {
+	if c == nil {
+		return nil, nil
+	}
+	r := &Request{client: c, owner: owner{c.host, c}, kept: c.requestBytes, free: freeBytes, fitted: freeBytes}
+	r.own.class = requests
+	for _, held := range [...]*reservation{&r.own, &r.largeBody, &r.largeRead} {
+		held.client, held.revoke = c, c.memory.revoke
+	}
+	r.suspect = time.Since(time.Unix(0, c.refusedAt.Load())) < suspectFor
+	c.requests.Add(1)
+	if m := r.memory(); !m.try(r.ownChange(requests, r.kept)) {
+		c.requests.Add(-1)
+		return nil, m.refuse(requests)
+	}
+	r.setWorking(true)
+	return r, nil
+}
+
+func (r *Request) memory() *memory { return r.client.controller.memory }
+
+func (r *Request) ownChange(id classID, size int64) change {
+	c := change{reservation: &r.own, toClass: id, toSize: size}
+	if r.client.requests.Load() > fewRequests {
+		c.spare = r.memory().classes[id].guaranteed / 4
+	}
+	return c
+}
+
+// Identify names the caller's token, by which it then shares with others in place of its host.
+func (r *Request) Identify(token string) {
+	if r != nil && token != "" {
+		r.owner.group = "token " + token
+	}
+}
+
+// Authenticated is told whether the request has a valid token. Callers without one share a
+// rate: the member stops reading their connections for a while, which costs it nothing. A connection
+// that has ever shown a valid token is not paused, since it may be a proxy's.
+func (r *Request) Authenticated(valid bool) {
+	switch {
+	case r == nil || r.client.trusted.Load():
+	case valid:
+		r.client.trusted.Store(true)
+	default:
+		slot := r.client.controller.strangers.Reserve()
+		pause := slot.Delay()
+		if pause > patience {
+			slot.Cancel()
+		}
+		r.client.pausedUntil.Store(time.Now().Add(min(pause, patience)).UnixNano())
+	}
+}
+
+// Buffer reserves bytes that a client can send without being asked for them, or refuses at once.
+func (r *Request) Buffer(bytes int) error {
+	if r == nil || int64(bytes) <= r.body {
+		return nil
+	}
+	if !r.memory().try(r.ownChange(r.own.class, r.kept+int64(bytes)+r.read)) {
+		return r.memory().refuse(r.own.class)
+	}
+	r.body = int64(bytes)
+	return nil
+}
+
+// Receive reserves memory for a body of some size that is about to be read, and
+// for what it is decoded into. Only a large one waits. Resume must follow once the body has arrived.
+func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
+	switch {
+	case r == nil:
+		return nil
+	case size > Small:
+		err = r.memory().reserve(ctx, change{reservation: &r.largeBody, toClass: largeBodies, toSize: int64(memory)}, r.owner, r.own.size, patience)
+	case size > freeBytes:
+		err = r.Buffer(memory)
+	}
+	if err == nil {
+		r.AwaitClient(size)
+	}
+	return err
+}
+
+// Send is told the size of a reply that is ready to go out. The request gives back all else that it holds.
+// Resume must follow if there is to be another reply.
+func (r *Request) Send(size int) {
+	if r == nil {
+		return
+	}
+	r.Suspend()
+	large := int64(0)
+	if r.body, r.read, r.fitted = 0, int64(max(size-r.free, 0)), r.free; size > smallRead {
+		r.read, large = 0, int64(size)
+	}
+	m := r.memory()
+	m.set(&r.largeBody, largeBodies, 0)
+	m.set(&r.largeRead, largeReads, large)
+	m.set(&r.own, r.own.class, r.kept+r.read)
+	r.AwaitClient(size)
+}
+
+// AwaitClient lets the connection be closed for the sake of other clients, if a transfer of some size takes too long.
+// Receive and Send call it.
+func (r *Request) AwaitClient(size int) {
+	if r == nil {
+		return
+	}
+	at, moved := time.Now().Add(transferGrace).UnixNano(), r.client.moved.Load()
+	for _, held := range [...]*reservation{&r.own, &r.largeBody, &r.largeRead} {
+		held.movedBefore.Store(moved)
+		held.toMove.Store(int64(size))
+		held.revocableAt.Store(at)
+	}
+	r.setWorking(false)
+}
+
+// setWorking counts the request among those that keep its connection from being idle, or no longer.
+func (r *Request) setWorking(working bool) {
+	if r.working == working {
+		return
+	}
+	if r.working = working; working {
+		r.client.working.Add(1)
+	} else {
+		r.client.noteActive()
+		r.client.working.Add(-1)
+	}
+}
+
+// Resume says that the client has sent the body, or taken the reply.
+func (r *Request) Resume() {
+	if r == nil {
+		return
+	}
+	r.own.inUse()
+	r.largeBody.inUse()
+	r.largeRead.inUse()
+	r.setWorking(true)
+	if r.fitted == r.free {
+		r.dropRead()
+	}
+}
+
+// Closed returns a context that ends when the connection is closed.
+func (r *Request) Closed() context.Context {
+	if r == nil {
+		return context.Background()
+	}
+	return r.client.open
+}
+
+// End gives back all that the request holds.
+func (r *Request) End() {
+	if r == nil {
+		return
+	}
+	r.Suspend()
+	m := r.memory()
+	m.set(&r.largeBody, largeBodies, 0)
+	m.set(&r.largeRead, largeReads, 0)
+	m.set(&r.own, r.own.class, 0)
+	r.client.requests.Add(-1)
+	r.setWorking(false)
+}
+
+// Last admits a request that goes on for as long as its client likes, such as a
+// watch, with room for some bytes of records at a time. It takes no room from short requests.
+func (r *Request) Last(ctx context.Context, bytes int) error {
+	if r == nil || r.lasting {
+		return nil
+	}
+	kept := r.kept + int64(bytes)
+	c := r.ownChange(classOfKept(kept), kept+r.body+r.read)
+	if err := r.memory().keep(ctx, c, r.owner); err != nil {
+		return err
+	}
+	r.kept, r.free, r.fitted = kept, max(r.free, bytes), max(r.fitted, bytes)
+	r.lasting, r.patient, r.suspect = true, true, false
+	return nil
+}
+
+// Continue says that the request goes on with work that has begun. It waits
+// for as long as it takes, since to refuse it would waste what has been done.
+func (r *Request) Continue() {
+	if r != nil {
+		r.patient = true
+	}
+}
+
+// Hold reports whether the request may hold some bytes of records at once. It
+// does not wait. If there is no room, the caller drops what it has read, calls AwaitRoom, and reads again.
+func (r *Request) Hold(bytes int) bool {
+	if r == nil || bytes <= r.fitted {
+		return true
+	}
+	// It asks for more than it needs, so as not to ask again for each record.
+	ahead := min(bytes+bytes/2, smallRead)
+	if r.isLarge(bytes) {
+		ahead = max(bytes+bytes/8, min(2*bytes, pageBytes), smallRead+1)
+	}
+	c := r.readChange(ahead)
+	if !r.memory().try(c) {
+		return false
+	}
+	r.noteFitted(c, ahead)
+	return true
+}
+
+// HoldReply is Hold for a reply that is being put together, and that the caller cannot drop to wait for room.
+func (r *Request) HoldReply(bytes int) bool {
+	if r != nil {
+		r.reply = int64(bytes)
+	}
+	return r.Hold(bytes)
+}
+
+// Retain tells the next AwaitRoom of bytes that the caller cannot drop while it waits, beside its reply.
+func (r *Request) Retain(bytes int) {
+	if r != nil {
+		r.retained = int64(bytes)
+	}
+}
+
+func (r *Request) isLarge(bytes int) bool { return bytes > smallRead || r.suspect && bytes > Small }
+
+func (r *Request) readChange(bytes int) change {
+	if bytes > smallRead {
+		return change{reservation: &r.largeRead, toClass: largeReads, toSize: copies * int64(bytes)}
+	}
+	return r.ownChange(r.own.class, r.kept+r.body+copies*int64(bytes-r.free))
+}
+
+func (r *Request) noteFitted(c change, bytes int) {
+	if r.fitted = bytes; c.reservation == &r.own {
+		r.read = c.toSize - r.kept - r.body
+	}
+}
+
+func (r *Request) dropRead() {
+	r.read, r.fitted = 0, r.free
+	r.memory().set(&r.largeRead, largeReads, 0)
+	r.memory().set(&r.own, r.own.class, r.kept+r.body)
+}
+
+// AwaitRoom waits until the request may hold some bytes of records at once. Meanwhile
+// it holds no room for records, so that those who wait cannot keep each other waiting.
+func (r *Request) AwaitRoom(ctx context.Context, bytes int) error {
+	if r.Hold(bytes) {
+		return nil
+	}
+	// A read that is still growing will want more.
+	if r.isLarge(bytes) {
+		bytes = max(bytes, pageBytes, 2*r.fitted)
+	} else {
+		bytes = min(2*bytes, smallRead)
+	}
+	r.Suspend()
+	r.dropRead()
+	c, longest := r.readChange(bytes), patience
+	if r.patient {
+		longest = 0
+	}
+	err := r.memory().reserve(ctx, c, r.owner, r.held(r.reply+r.retained), longest)
+	if err == nil {
+		r.noteFitted(c, bytes)
+	} else if c.toClass == largeReads {
+		r.client.refusedAt.Store(time.Now().UnixNano())
+	}
+	return err
+}
+
+// held is what the request counts for in a queue, with some bytes that no reservation covers.
+// It is 0 for one that is not to be refused, because something else bounds how many of its kind there are.
+func (r *Request) held(unreserved int64) int64 {
+	if r.patient && unreserved <= freeBytes || r.largeRead.size > 0 {
+		return 0
+	}
+	return r.own.size + unreserved
+}
+
+// AdmitWrite waits for a write's turn to be proposed, if it sends or touches more than Small bytes.
+// Unless it fails, it must be followed by done once the write has been answered.
+func (c *Controller) AdmitWrite(ctx context.Context, bytes int) (done func(), err error) {
+	if bytes <= Small {
+		return func() {}, nil
+	}
+	w, longest := &waiter{cost: int64(bytes)}, patience
+	if r := From(ctx); r != nil {
+		if w.owner = r.owner; r.patient {
+			longest = 0
+		}
+	}
+	if done, err = c.largeWrites.acquire(ctx, int64(bytes), w, longest); errors.Is(err, errRefused) {
+		err = fault.New(fault.Overloaded, "this member has more large writes waiting than the log takes in time; slow down and try again")
+	}
+	return done, err
+}

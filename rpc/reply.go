@@ -1,0 +1,74 @@
+package rpc
+
+import (
+	"runtime"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+)
+
+// leastBuffer is more than the size below which gRPC does not say when it has finished with a buffer.
+const leastBuffer = 2 << 10
+
+// buffers has one size for each power of two, so that a buffer wastes at most half. gRPC's default has none between 32 KiB and 1 MiB.
+var buffers = mem.NewTieredBufferPool(256, 2<<10, 4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20)
+
+// encodedReply is a message that its call has encoded, and counts as unsent.
+type encodedReply struct {
+	call *call
+	data *[]byte
+	size int
+	// dropped does what Put would, if gRPC lets go of the reply without calling that.
+	dropped runtime.Cleanup
+}
+
+// encode must be followed by sending the reply.
+func (c *call) encode(message any) (*encodedReply, error) {
+	m := message.(proto.Message)
+	size := proto.Size(m)
+	data := buffers.Get(max(size, leastBuffer))
+	var err error
+	if *data, err = (proto.MarshalOptions{UseCachedSize: true}).MarshalAppend((*data)[:0], m); err != nil {
+		return nil, status.Errorf(codes.Internal, "the reply cannot be encoded: %v", err)
+	}
+	reply := &encodedReply{call: c, data: data, size: cap(*data)}
+	reply.dropped = runtime.AddCleanup(reply, c.noteSent, reply.size)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.unsent += reply.size
+	return reply, nil
+}
+
+// Get implements mem.BufferPool.
+func (*encodedReply) Get(size int) *[]byte { return buffers.Get(size) }
+
+// Put implements mem.BufferPool. gRPC calls it once the reply has been written,
+// and mostly if that is dropped because its call or its connection has ended.
+func (r *encodedReply) Put(data *[]byte) {
+	buffers.Put(data)
+	r.dropped.Stop()
+	r.call.noteSent(r.size)
+}
+
+func (c *call) noteSent(bytes int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.unsent -= bytes; c.unsent == 0 && c.whenSent != nil {
+		c.whenSent()
+		c.whenSent = nil
+	}
+}
+
+// replyCodec hands gRPC replies that are encoded already.
+type replyCodec struct{ encoding.CodecV2 }
+
+func newReplyCodec() replyCodec { return replyCodec{encoding.GetCodecV2(grpcproto.Name)} }
+
+func (replyCodec) Marshal(message any) (mem.BufferSlice, error) {
+	reply := message.(*encodedReply)
+	return mem.BufferSlice{mem.NewBuffer(reply.data, reply)}, nil
+}
