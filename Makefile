@@ -13,7 +13,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-abuse up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -102,6 +102,10 @@ bench-policy: build
 # Measure puts and gets through gRPC and the other two doors. It takes JSON= and ROUNDS=.
 bench-doors: build
 	@$(BENCH) doors $(if $(ROUNDS),--rounds $(ROUNDS))
+
+# Try to fill the disk and the memory, and to starve a bystander. It takes JSON= and ONLY=, and fails if a bound is missed.
+bench-abuse: build
+	@$(BENCH) abuse
 
 # Start three nodes under Compose.
 up:

@@ -19,18 +19,23 @@ type dynamoTable struct {
 	name   *string
 }
 
+func dialDynamoTable(address string) *dynamoTable {
+	t := &dynamoTable{name: new("records"), web: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}}
+	t.client = dynamodb.New(dynamodb.Options{
+		Region: "local", BaseEndpoint: new("http://" + address), HTTPClient: t.web,
+		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
+			return aws.Credentials{AccessKeyID: "none", SecretAccessKey: "none"}, nil
+		}),
+	})
+	return t
+}
+
 func openDynamoDoor(ctx context.Context, l *lapse) (writer, error) {
 	leader, err := l.cluster.Leader(ctx)
 	if err != nil {
 		return nil, err
 	}
-	t := &dynamoTable{name: new("records"), web: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: clients}}}
-	t.client = dynamodb.New(dynamodb.Options{
-		Region: "local", BaseEndpoint: new("http://" + leader.DynamoDBAddress), HTTPClient: t.web,
-		Credentials: aws.CredentialsProviderFunc(func(context.Context) (aws.Credentials, error) {
-			return aws.Credentials{AccessKeyID: "none", SecretAccessKey: "none"}, nil
-		}),
-	})
+	t := dialDynamoTable(leader.DynamoDBAddress)
 	_, err = t.client.CreateTable(ctx, &dynamodb.CreateTableInput{
 		TableName: t.name, BillingMode: types.BillingModePayPerRequest,
 		KeySchema:            []types.KeySchemaElement{{AttributeName: new("id"), KeyType: types.KeyTypeHash}},

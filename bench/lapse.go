@@ -13,13 +13,21 @@ type lapse struct {
 	cluster *testcluster.Cluster
 	db      *client.DB
 	records *client.Collection
+	// idle is set by a load that measures what it adds to the leader's memory.
+	idle liveMemory
 }
 
-func startLapse(ctx context.Context, o options, dir string, flags ...string) (l *lapse, err error) {
-	l = &lapse{}
-	if l.cluster, err = testcluster.New(testcluster.Config{Binary: o.binary, Dir: dir, Flags: flags}); err != nil {
+func startLapse(ctx context.Context, o options, dir string, flags ...string) (*lapse, error) {
+	cluster, err := testcluster.New(testcluster.Config{Binary: o.binary, Dir: dir, Flags: flags})
+	if err != nil {
 		return nil, err
 	}
+	return startCluster(ctx, cluster)
+}
+
+// startCluster closes the cluster if it fails.
+func startCluster(ctx context.Context, cluster *testcluster.Cluster) (l *lapse, err error) {
+	l = &lapse{cluster: cluster}
 	if err = retry(ctx, l.cluster.Start); err == nil {
 		l.db, err = l.cluster.Dial(ctx, client.Timeout(time.Minute))
 	}

@@ -3,8 +3,12 @@ package main
 import (
 	"context"
 	"errors"
+	"io"
 	"io/fs"
+	"net/http"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -70,4 +74,36 @@ func (l *lapse) cpuSeconds() (seconds []float64, _ error) {
 		seconds = append(seconds, stat.CPUTime())
 	}
 	return seconds, nil
+}
+
+// liveMemory is the heap and the stacks that the leader has after a garbage collection, and its open watches.
+type liveMemory struct{ bytes, watches float64 }
+
+func (l *lapse) liveMemory(ctx context.Context) (m liveMemory, _ error) {
+	leader, err := l.cluster.Leader(ctx)
+	if err != nil {
+		return m, err
+	}
+	var page []byte
+	// The second collection empties the pools of buffers.
+	for _, path := range []string{"/debug/pprof/heap?gc=1", "/debug/pprof/heap?gc=1", "/metrics"} {
+		answer, err := http.Get("http://" + leader.HTTPAddress + path)
+		if err != nil {
+			return m, err
+		}
+		page, err = io.ReadAll(answer.Body)
+		if err := errors.Join(err, answer.Body.Close()); err != nil {
+			return m, err
+		}
+	}
+	for line := range strings.Lines(string(page)) {
+		name, text, _ := strings.Cut(strings.TrimSpace(line), " ")
+		switch value, _ := strconv.ParseFloat(text, 64); name {
+		case "go_memstats_heap_alloc_bytes", "go_memstats_stack_inuse_bytes":
+			m.bytes += value
+		case `lapse_open_streams{door="grpc",method="Watch"}`:
+			m.watches = value
+		}
+	}
+	return m, nil
 }
