@@ -56,6 +56,11 @@ func Needs(command *pb.Command) []Need {
 		return operationNeeds(c.Import.Rows)
 	case *pb.Command_DeleteMatching:
 		return []Need{Write(c.DeleteMatching.Collection)}
+	case *pb.Command_SetCollection:
+		// The maximum size protects the other collections, so a collection's own admin may not change it.
+		if c.SetCollection.MaxBytes != nil {
+			return []Need{Admin("")}
+		}
 	case *pb.Command_RenewChangeStream:
 		return []Need{Read(c.RenewChangeStream)}
 	case *pb.Command_ChangeConsumer:
