@@ -86,7 +86,7 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 				db.heard(e, detail.Header)
 			}
 			// These are given without a look at what became of an earlier attempt.
-			if uncertain && (errors.Is(final, ErrNoSpace) || errors.Is(final, ErrUnauthenticated)) {
+			if uncertain && (errors.Is(final, ErrNoSpace) || errors.Is(final, ErrCollectionFull) || errors.Is(final, ErrUnauthenticated)) {
 				return none, db.gaveUp(ctx, uncertain, final.Error())
 			}
 			return none, final

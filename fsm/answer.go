@@ -18,7 +18,8 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 // once executes a command, unless it repeats one that has been answered.
 // Refusals are remembered too: an attempt that was delayed on its way must not
 // succeed after the client was told that a later one had failed. The one
-// exception is a refusal for lack of room, which speaks only for its own attempt.
+// exception is a refusal for lack of room, among the replies or in a collection,
+// which speaks only for its own attempt.
 func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 	// Before the answers: a token that has ended is told nothing, not even again.
 	if command.Token != "" && !TokenValid(t.catalog.tokens[command.Token], t.now()) {

@@ -185,8 +185,12 @@ func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (reply
 	}
 	before := t.savepoint()
 	result, err := t.execute(command)
-	if err != nil || result.Failure.GetCode() == uint32(fault.Overloaded) {
-		return result, err
+	if err != nil {
+		return nil, err
+	}
+	// A full collection's refusals are not stored either, or its writers would use up the room of all the others.
+	if code := fault.Code(result.Failure.GetCode()); code == fault.Overloaded || code == fault.CollectionFull {
+		return result, nil
 	}
 	if result.Failure != nil {
 		before = t.savepoint() // The command has been undone already.

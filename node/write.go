@@ -87,7 +87,7 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 		err = fault.Decode(result.Failure)
 	}
 	switch {
-	case uncertain && isUnstoredRefusal(command, err):
+	case uncertain && isUnstoredRefusal(err):
 		return result, errUnknown
 	case changesNothing(command) && fault.Is(err, fault.OutcomeUnknown):
 		return result, errNotLeading
@@ -96,9 +96,9 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 }
 
 // isUnstoredRefusal reports whether apply gives an error without storing it, so that an earlier attempt may have applied, or may yet.
-func isUnstoredRefusal(command *pb.Command, err error) bool {
+func isUnstoredRefusal(err error) bool {
 	return fault.Is(err, fault.RequestIDExpired) || fault.Is(err, fault.Unauthenticated) || fault.Is(err, fault.Overloaded) ||
-		command.Receipt != nil && fault.Is(err, fault.CollectionFull)
+		fault.Is(err, fault.CollectionFull)
 }
 
 func changesNothing(command *pb.Command) bool {
