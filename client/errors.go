@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -104,6 +105,10 @@ func refusal(err error, detail *lapsev1.ErrorDetail) error {
 	kind := refusals[detail.GetReason()]
 	if detail.GetCollectionFull() {
 		kind = ErrCollectionFull
+	}
+	// The write was applied, and its reply cannot be given again.
+	if s.Code() == codes.DataLoss && detail.GetReason() == lapsev1.Reason_REASON_OUTCOME_UNKNOWN {
+		kind = ErrOutcomeUnknown
 	}
 	switch {
 	case kind == nil:

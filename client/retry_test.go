@@ -123,6 +123,41 @@ func TestRetryThatOutlivesItsIDIsNotAppliedAgain(t *testing.T) {
 	equal(t, body(ctx, direct, "a"), `{"n":1}`)
 }
 
+func TestRetryWhoseBodyHasChangedEndsAtOnceAsUnknown(t *testing.T) {
+	ctx, n, direct := start(t)
+	// These replies use up the room for copies, which is 32 MiB.
+	document := map[string]string{"text": strings.Repeat("x", 3<<20)}
+	for _, key := range strings.Split("abcdefghijk", "") {
+		must(direct.Put(ctx, key, document))
+		check(sumErr(direct.Increment(ctx, key, "n", 1)))
+	}
+	var attempts atomic.Int32
+	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
+		attempts.Store(attempt)
+		if err := send(); attempt > 1 {
+			return err
+		}
+		check(sumErr(direct.Increment(ctx, "a", "n", 10)))
+		return errLost
+	}))
+	is(t, sumErr(db.Collection("c").Increment(ctx, "a", "n", 100)), client.ErrOutcomeUnknown)
+	sum, _, err := direct.Increment(ctx, "a", "n", 1000)
+	equal(t, []any{attempts.Load(), sum, err}, []any{int32(2), int64(1111), nil})
+}
+
+func TestFullCollectionAfterALostAnswerLeavesTheOutcomeUnknown(t *testing.T) {
+	ctx, n, _ := start(t)
+	full := must(status.New(codes.ResourceExhausted, "full").WithDetails(&lapsev1.ErrorDetail{Reason: lapsev1.Reason_REASON_NO_SPACE, CollectionFull: true}))
+	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
+		if attempt > 1 {
+			return full.Err()
+		}
+		check(send())
+		return errLost
+	}))
+	is(t, errOf(db.Collection("c").Put(ctx, "a", "v")), client.ErrOutcomeUnknown)
+}
+
 func TestCloseDuringAWriteLeavesItsOutcomeUnknown(t *testing.T) {
 	ctx, n, _ := start(t)
 	var db *client.DB

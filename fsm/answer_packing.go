@@ -1,9 +1,9 @@
 package fsm
 
 import (
+	"slices"
 	"unicode/utf8"
 
-	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/internal/limit"
@@ -15,7 +15,7 @@ import (
 //
 //   - A record's key is stored without the key of its operation, unless its body was asked for.
 //   - Each number is stored as its exclusive or with one that is usually the same or close.
-//   - A large body is stored as a delta.
+//   - A large body is stored as a delta or as a reference, unless the answer is small with it.
 
 const (
 	// longestText is the most of an error or a problem that an answer has, in bytes.
@@ -31,52 +31,76 @@ func answerBases(issuedAt int64) basePeriod {
 // storePacked stores a command's answer. It changes the result only by cutting its texts.
 func (t *txn) storePacked(key []byte, command *pb.Command, answer *pb.Answer) (replyCost, error) {
 	first, result, operations := len(t.replyChanges), answer.Result, command.GetWrite().GetOperations()
-	texts := 0
+	class, texts := classIfSmall(command, result), 0
 	editTexts(result, func(text string) string {
 		texts++
 		return cutText(text)
 	})
 	answer.Packed = true
+	// The records are packed in place, and put back as they were.
 	type whole struct{ key, body []byte }
-	wholes := make([]whole, len(result.Records))
+	wholes, hasLargeBody := make([]whole, len(result.Records)), false
 	for i, r := range result.Records {
 		if wholes[i] = (whole{r.Key, r.Body}); omitsKey(operations[i]) {
 			r.Key = r.Key[len(operations[i].Key):]
 		}
-		if len(r.Body) < leastShared {
-			continue
-		}
-		delta, err := t.share(answerBases(command.RequestId.IssuedAt), subjectOf(operations[i].Collection, r.Key), r.Body)
-		if err != nil {
-			return replyCost{}, err
-		}
-		r.Body, answer.Bodies = nil, append(answer.Bodies, &pb.Answer_Body{Record: uint32(i), Delta: delta})
+		hasLargeBody = hasLargeBody || len(r.Body) >= leastShared
 	}
 	packNumbers(result.Records, command.RequestId.IssuedAt)
-	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(answer)
-	size := len(encoded)
-	if texts > 0 {
-		wordless := proto.CloneOf(answer)
-		editTexts(wordless.Result, func(string) string { return "" })
-		size = proto.Size(wordless)
-	}
-	unpackNumbers(result.Records, command.RequestId.IssuedAt)
-	for i, r := range result.Records {
-		r.Key, r.Body = wholes[i].key, wholes[i].body
+	defer func() {
+		unpackNumbers(result.Records, command.RequestId.IssuedAt)
+		for i, r := range result.Records {
+			r.Key, r.Body = wholes[i].key, wholes[i].body
+		}
+	}()
+	if hasLargeBody && isLarge(command, wordlessSize(answer, texts)) {
+		if err := t.packBodies(command, answer); err != nil {
+			return replyCost{}, err
+		}
 	}
 
-	size += t.replyGrowth(first)
-	t.setReply(key, nil, encoded)
-	cost := replyCost{bytes: len(key) + size + texts*textCharge}
-	switch {
-	case len(result.Imported.GetProblems()) > 0, result.Policy != nil && proto.Size(result.Policy) > limit.Key:
-		cost.class = largeReply
-	case result.Failure != nil || command.GetWrite() == nil:
-		cost.class = classIfSmall(command)
-	default:
-		cost.class = classOf(command, size+texts*smallReplyBytes)
+	size := wordlessSize(answer, texts) + t.replyGrowth(first)
+	answer.Large = len(result.Imported.GetProblems()) > 0 || result.Policy != nil && proto.Size(result.Policy) > limit.Key ||
+		len(result.Records) > 0 && (isLarge(command, size+texts*smallReplyBytes) || t.hasStoredBase(first))
+	if answer.Large {
+		class, size = largeReply, size+largeMarkBytes
 	}
-	return cost, err
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(answer)
+	t.setReply(key, nil, encoded)
+	return replyCost{class, len(key) + size + texts*textCharge}, err
+}
+
+// wordlessSize is the size of an answer without its texts, of which it has so many.
+func wordlessSize(answer *pb.Answer, texts int) int {
+	if texts > 0 {
+		answer = proto.CloneOf(answer)
+		editTexts(answer.Result, func(string) string { return "" })
+	}
+	return proto.Size(answer)
+}
+
+// packBodies replaces each large body of an answer with a reference or a delta.
+func (t *txn) packBodies(command *pb.Command, answer *pb.Answer) (err error) {
+	operations := command.GetWrite().GetOperations()
+	refers := t.prefersReferences(operations, answer.Result.Records)
+	for i, r := range answer.Result.Records {
+		op, body := operations[i], &pb.Answer_Body{Record: uint32(i)}
+		if len(r.Body) < leastShared || isTake(op) && len(r.Body) < leastSharedTake {
+			continue
+		}
+		if refers {
+			if body.Hash, err = t.reference(op.Collection, r); err != nil {
+				return err
+			}
+		}
+		if body.Hash != nil {
+			r.Key = r.Key[len(op.Key):]
+		} else if body.Delta, err = t.share(answerBases(command.RequestId.IssuedAt), subjectOf(op.Collection, r.Key), r.Body); err != nil {
+			return err
+		}
+		r.Body, answer.Bodies = nil, append(answer.Bodies, body)
+	}
+	return nil
 }
 
 // unpack returns the result of a stored answer to the same command.
@@ -98,6 +122,15 @@ func (t *txn) unpack(command *pb.Command, answer *pb.Answer) (*pb.Result, error)
 		if int(body.Record) >= len(records) {
 			return nil, errDamagedDelta
 		}
+		if body.Hash != nil {
+			op, r := operations[body.Record], records[body.Record]
+			r.Key = slices.Concat(op.Key, r.Key)
+			var err error
+			if r.Body, err = t.dereference(op.Collection, r.Key, body.Hash); r.Body == nil {
+				return bodyHasChanged(op.Collection, r.Key), err
+			}
+			continue
+		}
 		expanded, err := t.replies().expand(answerBases(command.RequestId.IssuedAt), body.Delta)
 		if err != nil {
 			return nil, err
@@ -105,19 +138,6 @@ func (t *txn) unpack(command *pb.Command, answer *pb.Answer) (*pb.Result, error)
 		records[body.Record].Body, t.work = expanded, t.work+len(expanded)
 	}
 	return answer.Result, nil
-}
-
-var packedField = (&pb.Answer{}).ProtoReflect().Descriptor().Fields().ByName("packed").Number()
-
-// isPacked reads one field of an encoded answer. Decoding all of a million answers would delay a start.
-func isPacked(encoded []byte) bool {
-	for {
-		number, _, size := protowire.ConsumeField(encoded)
-		if size < 0 || number == packedField {
-			return size >= 0
-		}
-		encoded = encoded[size:]
-	}
 }
 
 // omitsKey reports whether the record that answers an operation is stored without the

@@ -19,7 +19,9 @@ func (a *auditor) checkReply(key, value []byte) {
 	if key[0] == answerSpace {
 		bases, sound = answerBases(number), proto.Unmarshal(value, answer) == nil
 		for _, body := range answer.Bodies {
-			deltas = append(deltas, body.Delta)
+			if body.Hash == nil {
+				deltas = append(deltas, body.Delta)
+			}
 		}
 	} else if bases, sound = receiptBases(number), proto.Unmarshal(value, receipt) == nil; receipt.Delta != nil {
 		deltas = append(deltas, receipt.Delta)

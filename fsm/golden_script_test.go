@@ -22,7 +22,7 @@ import (
 // are those of TestScripts. Any field that has no word is given in protobuf's text format.
 //
 //	[at=] [wall=] [term=] [epoch=] COMMAND [& ...]  an entry; at= holds for the later ones too
-//	room=ESSENTIAL,SMALL,LARGE COMMAND [& ...]      an entry with that much room for replies
+//	room=ADMIN,REMOVAL,SMALL,LARGE,COPIES COMMAND   an entry, which may have more commands, with that much room for replies
 //	mark NAME                                       no entry; it names the last revision
 //
 // A COMMAND is [!|?] [N times] PART [; PART]... [| fields of pb.Command]. It must
@@ -91,8 +91,9 @@ func (s *goldenScript) runEntry(text string) {
 	entry.Term, entry.ClockEpoch = uint64(options.number("term", goldenTerm)), uint64(options.number("epoch", int64(entry.ClockEpoch)))
 	entry.Wall = int64(options.time("wall", 0))
 	if options.has("room") {
-		entry.ReplyRoom = &pb.ReplyRoom{}
-		_, err := fmt.Sscanf(options.text("room"), "%d,%d,%d", &entry.ReplyRoom.Essential, &entry.ReplyRoom.Small, &entry.ReplyRoom.Large)
+		room := &pb.ReplyRoom{}
+		entry.ReplyRoom = room
+		_, err := fmt.Sscanf(options.text("room"), "%d,%d,%d,%d,%d", &room.Administrative, &room.Removal, &room.Small, &room.Large, &room.Copies)
 		s.require(err)
 	}
 	s.requireUsed(options)

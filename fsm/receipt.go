@@ -58,7 +58,7 @@ func (t *txn) withReceipt(command *pb.Command) (*pb.Result, error) {
 		if result.Failure != nil {
 			return replyCost{}, nil
 		}
-		return t.storeReceipt(command, period, found)
+		return t.storeReceipt(command, result, period, found)
 	})
 	if err == nil && result.Failure == nil {
 		t.meta.ReceiptsFrom, t.meta.ReceiptsUntil = cmp.Or(t.meta.ReceiptsFrom, period), period
@@ -67,14 +67,14 @@ func (t *txn) withReceipt(command *pb.Command) (*pb.Result, error) {
 }
 
 // storeReceipt replaces what findReceipt has found in the slot, if anything.
-func (t *txn) storeReceipt(command *pb.Command, period int64, earlier foundReceipt) (_ replyCost, err error) {
+func (t *txn) storeReceipt(command *pb.Command, result *pb.Result, period int64, earlier foundReceipt) (_ replyCost, err error) {
 	receipt, first := command.Receipt, len(t.replyChanges)
 	if !t.hasFormat(2) {
 		t.setReply(receiptKey(plainReceiptSpace, period, command.Token, receipt.Id), nil, append([]byte{}, receipt.Reply...))
 		return replyCost{}, nil
 	}
-	key, stored := receiptKey(receiptSpace, period, command.Token, receipt.Slot), &pb.StoredReceipt{Sequence: receipt.Sequence}
-	if len(receipt.Reply) >= leastShared {
+	key, stored := receiptKey(receiptSpace, period, command.Token, receipt.Slot), &pb.StoredReceipt{Sequence: receipt.Sequence, Reply: receipt.Reply}
+	if len(receipt.Reply) >= leastShared && isLarge(command, proto.Size(stored)) {
 		// A base outlives the receipt that made it, so a slot makes at most one in a period. A session
 		// that goes through many large records then takes the room of one or two.
 		share := t.share
@@ -89,11 +89,14 @@ func (t *txn) storeReceipt(command *pb.Command, period int64, earlier foundRecei
 			return replyCost{}, err
 		}
 	}
-	if stored.Delta == nil {
-		stored.Reply = receipt.Reply
+	if stored.Delta != nil {
+		stored.Reply = nil
+	}
+	class := classIfSmall(command, result)
+	if isLarge(command, t.replyGrowth(first)+proto.Size(stored)) || t.hasStoredBase(first) {
+		class, stored.Large = largeReply, true
 	}
 	encoded, err := proto.MarshalOptions{Deterministic: true}.MarshalAppend([]byte{}, stored)
-	class := classOf(command, t.replyGrowth(first)+len(encoded))
 	if earlier.key != nil {
 		t.setReply(earlier.key, earlier.value, nil)
 	}

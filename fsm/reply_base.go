@@ -24,7 +24,9 @@ import (
 
 const (
 	// leastShared is the size below which a reply is stored by itself, because a base's keys would add too much to it.
-	leastShared = 512
+	leastShared = 128
+	// leastSharedTake is higher, because a record that has been taken seldom comes again.
+	leastSharedTake = 512
 	// subjectBytes is the length of the hash that names a record. Two records with one hash only get longer deltas.
 	subjectBytes = 8
 )
@@ -38,6 +40,11 @@ type basePeriod struct {
 // key is that of a pb.LatestBase if given a subject, and that of a base if given its id.
 func (p basePeriod) key(suffix []byte) []byte {
 	return append(prefixed(p.space, uint64(p.period)).start, suffix...)
+}
+
+// isBaseKey reports whether a key of a reply space is that of a base.
+func isBaseKey(key []byte) bool {
+	return (key[0] == answerBaseSpace || key[0] == receiptBaseSpace) && len(key) > 1+8+subjectBytes
 }
 
 // subjectOf names a record.

@@ -13,13 +13,21 @@ func (v *View) CheckReplyRoom(command *pb.Command, room *pb.ReplyRoom) error {
 		return nil
 	}
 	size, err := v.estimateReply(command)
-	if err != nil || classOf(command, size) != largeReply || uint64(size) <= room.Large {
+	if err != nil || !isLargeAtFormat1(command, size) || uint64(size) <= room.Large {
 		return err
 	}
 	if answered, err := v.At(v.Clock()).answeredBefore(command); answered || err != nil {
 		return err
 	}
 	return errLargeRepliesFull
+}
+
+// isLargeAtFormat1 agrees with ReplyUsage.add, which cannot tell how many operations a door's reply was for.
+func isLargeAtFormat1(command *pb.Command, estimate int) bool {
+	if command.Receipt != nil {
+		return estimate > mostSmall(1)
+	}
+	return isLarge(command, estimate)
 }
 
 // estimateReply returns the size of a door's reply, or of the bodies that a write would return.

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"math"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -24,9 +25,12 @@ import (
 type replyClass int
 
 const (
-	// An essential reply is a small one of a command that deletes records or administers the cluster. It may use all of the bound.
-	essentialReply replyClass = iota
-	// A small reply may use all but a sixteenth, so that an operator can still stop whoever has filled the rest.
+	// An administrative reply is a small one of a command that needs the role admin. It may use all of the
+	// bound, so that an operator can still stop whoever has filled the rest.
+	administrativeReply replyClass = iota
+	// A removal's reply is a small one of a command that has deleted a record. It may use all but a 64th.
+	removalReply
+	// Any other small reply may use all but a sixteenth.
 	smallReply
 	// Large replies together may use half.
 	largeReply
@@ -35,6 +39,9 @@ const (
 // A reply is small if it takes no more than smallReplyBytes, and smallOperationBytes for each operation of its command.
 // A session keeps only one reply, so that may take smallSessionBytes, which is enough for an error with its details.
 const smallReplyBytes, smallSessionBytes, smallOperationBytes = 128, 512, 64
+
+// largeMarkBytes is the size of the field that marks a stored reply as large.
+const largeMarkBytes = 2
 
 var (
 	errRepliesFull = fault.New(fault.Overloaded,
@@ -58,19 +65,32 @@ type ReplyUsage struct {
 func (u ReplyUsage) Room(bound uint64) *pb.ReplyRoom {
 	left := func(most, used uint64) uint64 { return most - min(most, used) }
 	used := u.Total - u.Format1
-	return &pb.ReplyRoom{Essential: left(bound, used), Small: left(bound-bound/16, used), Large: left(bound/2, u.Large)}
+	return &pb.ReplyRoom{
+		Administrative: left(bound, used), Removal: left(bound-bound/64, used), Small: left(bound-bound/16, used),
+		Large: left(bound/2, u.Large), Copies: left(bound/8, u.Large),
+	}
 }
 
-// replyRoom is what an entry has left, by class.
-type replyRoom [largeReply + 1]int64
+// replyRoom is what an entry has left.
+type replyRoom struct {
+	byClass [largeReply + 1]int64
+	// copies is how much may go to bodies that are still in their records. See answer_reference.go.
+	copies int64
+}
 
 // newReplyRoom has no bound for nil.
 func newReplyRoom(room *pb.ReplyRoom) replyRoom {
 	const unbounded = math.MaxInt64 / 2
-	if room == nil {
-		return replyRoom{unbounded, unbounded, unbounded}
+	left := func(bytes uint64) int64 {
+		if room == nil {
+			return unbounded
+		}
+		return int64(min(bytes, unbounded))
 	}
-	return replyRoom{int64(min(room.Essential, unbounded)), int64(min(room.Small, unbounded)), int64(min(room.Large, unbounded))}
+	return replyRoom{
+		byClass: [...]int64{left(room.GetAdministrative()), left(room.GetRemoval()), left(room.GetSmall()), left(room.GetLarge())},
+		copies:  left(room.GetCopies()),
+	}
 }
 
 // check returns the refusal of a reply that adds so many bytes, if it does not fit.
@@ -78,9 +98,9 @@ func (r *replyRoom) check(class replyClass, bytes int) error {
 	switch {
 	case bytes <= 0:
 		return nil
-	case int64(bytes) > r[min(class, smallReply)]:
+	case int64(bytes) > r.byClass[min(class, smallReply)]:
 		return errRepliesFull
-	case int64(bytes) > r[class]:
+	case int64(bytes) > r.byClass[class]:
 		return errLargeRepliesFull
 	}
 	return nil
@@ -88,37 +108,55 @@ func (r *replyRoom) check(class replyClass, bytes int) error {
 
 func (r *replyRoom) take(class replyClass, bytes int) {
 	for c := range max(class, smallReply) + 1 {
-		r[c] -= int64(bytes)
+		r.byClass[c] -= int64(bytes)
+	}
+	if class == largeReply {
+		r.copies -= int64(bytes)
 	}
 }
 
-// classOf is the class of a command's reply of a given size.
-func classOf(command *pb.Command, size int) replyClass {
-	small := smallReplyBytes
+// mostSmall is the size up to which the reply to so many operations is small, outside a session.
+func mostSmall(operations int) int { return smallReplyBytes + smallOperationBytes*operations }
+
+// isLarge reports whether a command's reply of a given size is large.
+func isLarge(command *pb.Command, size int) bool {
 	if command.Receipt.GetSequence() != 0 {
-		small = smallSessionBytes
+		size -= smallSessionBytes - smallReplyBytes
 	}
-	if size > small+smallOperationBytes*len(command.GetWrite().GetOperations()) {
-		return largeReply
-	}
-	return classIfSmall(command)
+	return size > mostSmall(len(command.GetWrite().GetOperations()))
 }
 
-func classIfSmall(command *pb.Command) replyClass {
-	operations := command.GetWrite().GetOperations()
-	if command.GetImport() != nil || command.GetWrite() != nil && len(operations) == 0 {
-		return smallReply
-	}
-	for _, op := range operations {
-		if op.GetDelete() == nil {
-			return smallReply
+// hasStoredBase reports whether the changes from the first on include a base. The reply that stores one is large.
+func (t *txn) hasStoredBase(first int) bool {
+	return slices.ContainsFunc(t.replyChanges[first:], func(c replyChange) bool { return isBaseKey(c.key) })
+}
+
+// classIfSmall is given a nil result for a command that has yet to be executed.
+func classIfSmall(command *pb.Command, result *pb.Result) replyClass {
+	switch c := command.Kind.(type) {
+	case *pb.Command_Write:
+		// A delete that has found no record answers with no revision.
+		if slices.ContainsFunc(result.GetRecords(), func(r *pb.Record) bool { return r.Revision != 0 }) &&
+			!slices.ContainsFunc(c.Write.Operations, func(op *pb.Operation) bool { return op.GetDelete() == nil }) {
+			return removalReply
 		}
+	case *pb.Command_DeleteMatching:
+		if result.GetDeleted().GetDeleted() > 0 {
+			return removalReply
+		}
+	case *pb.Command_ChangeConsumer:
+		if c.ChangeConsumer.GetClaim() == nil {
+			return administrativeReply
+		}
+	case *pb.Command_Import, *pb.Command_RenewChangeStream:
+	default:
+		return administrativeReply
 	}
-	return essentialReply
+	return smallReply
 }
 
-// worstReply returns the most that the reply of a command other than a write can take, without
-// the problems of an import's rows. Those commands cannot be undone, so their room is checked first.
+// worstReply returns the most that the reply of a command other than a write or a delete by filter can take,
+// without the problems of an import's rows. Those commands cannot be undone, so their room is checked first.
 func (t *txn) worstReply(command *pb.Command) (replyClass, int) {
 	const overhead = 256 // The key, and the numbers of a result.
 	policy := 0
@@ -129,7 +167,7 @@ func (t *txn) worstReply(command *pb.Command) (replyClass, int) {
 	if policy > limit.Key {
 		return largeReply, size
 	}
-	return classIfSmall(command), size
+	return classIfSmall(command, nil), size
 }
 
 // replyChange is one change to the key spaces of replies.
@@ -174,13 +212,13 @@ type replyCost struct {
 
 // executeAndStore executes a command and has store keep its reply, or does neither if there is no room for that.
 func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (replyCost, error)) (*pb.Result, error) {
-	isWrite := command.GetWrite() != nil
-	if !isWrite {
+	undoable := command.GetWrite() != nil || command.GetDeleteMatching() != nil
+	if !undoable {
 		class, size := t.worstReply(command)
 		if err := t.room.check(class, size); err != nil {
 			return &pb.Result{Failure: fault.Encode(err)}, nil
 		}
-		t.problemRoom = min(t.room[smallReply], t.room[largeReply]) - int64(size)
+		t.problemRoom = min(t.room.byClass[smallReply], t.room.byClass[largeReply]) - int64(size)
 		defer func() { t.problemRoom = math.MaxInt64 }()
 	}
 	before := t.savepoint()
@@ -199,7 +237,7 @@ func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (reply
 	if err != nil {
 		return nil, err
 	}
-	if err := t.room.check(cost.class, cost.bytes); err != nil && isWrite {
+	if err := t.room.check(cost.class, cost.bytes); err != nil && undoable {
 		t.rollback(before)
 		return &pb.Result{Failure: fault.Encode(err)}, nil
 	}

@@ -1,7 +1,9 @@
 package fsm
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -49,10 +51,22 @@ func drawRequest(t *rapid.T, s *script, v *View, at ttl.Time, number int) *pb.Co
 	return command
 }
 
+// mayLoseReply reports whether a write has no take, and has returned a large body that its record no longer has.
+func mayLoseReply(s *script, command *pb.Command, first *pb.Result) (changed bool) {
+	s.read(func(v *View) {
+		for _, r := range first.Records {
+			stored, err := loadRecord(v.snapshot, v.Settings("c").GetId(), r.Key)
+			check(s.t, err)
+			changed = changed || len(r.Body) >= leastShared && !bytes.Equal(stored.GetBody(), r.Body)
+		}
+	})
+	return changed && !slices.ContainsFunc(command.GetWrite().Operations, isTake)
+}
+
 func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, at, number := &script{replica: newestReplica(t)}, origin, 0
-		// The twin is given only the commands that had room, and no bound.
+		// The twin is given only the commands that had room, and no bound but that on copies.
 		twin, bound := newestReplica(t), rapid.SampledFrom([]uint64{600, 4000, 12_000, 1 << 20}).Draw(t, "bound")
 		var stored []storedRequest
 		apply := func(commands ...*pb.Command) []*pb.Result {
@@ -61,6 +75,8 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 			results, err := s.try(entry)
 			check(t, err)
 			admitted := twin.entry(at)
+			admitted.ReplyRoom = ReplyUsage{}.Room(1 << 40)
+			admitted.ReplyRoom.Copies = entry.ReplyRoom.Copies
 			for i, result := range results {
 				if result.Index, result.Clock = 0, 0; result.Failure.GetCode() != uint32(fault.Overloaded) {
 					admitted.Commands = append(admitted.Commands, commands[i])
@@ -102,6 +118,9 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 				}
 			}
 			for i, result := range apply(retries...) {
+				if result.Failure.GetReplyLost() && bound < 1<<20 && mayLoseReply(s, retries[i], wanted[i]) {
+					continue
+				}
 				if !proto.Equal(result, wanted[i]) {
 					t.Fatalf("a retry of %v got\n%v\nand not\n%v", retries[i], result, wanted[i])
 				}

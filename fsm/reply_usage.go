@@ -2,10 +2,16 @@ package fsm
 
 import (
 	"bytes"
+	"iter"
 	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/lapse/lapse/internal/pb"
 )
 
 // replySpaces are the key spaces that hold what is kept for retries.
@@ -32,15 +38,77 @@ func bucketOf(key []byte) []byte {
 	return key[:min(len(key), 1+8)]
 }
 
-// add counts a pair, whose value may be nil, or with a sign of -1 takes it away.
+// add counts a pair, whose value may be nil, or with a sign of -1 takes it away. It counts as large
+// what was admitted as large. From format 2 a reply is marked so, and every base is large.
 func (u *ReplyUsage) add(key, value []byte, sign int) {
-	size := uint64(sign * pairSize(key, value))
-	if u.Total += size; len(value) > smallReplyBytes+smallOperationBytes {
-		u.Large += size
+	size, large := pairSize(key, value), 0
+	switch {
+	case key[0] == plainReceiptSpace:
+		if u.Format1 += uint64(sign * size); len(value) > mostSmall(1) {
+			large = size
+		}
+	case key[0] == answerSpace && !hasField(value, packedField):
+		u.Format1, large = u.Format1+uint64(sign*size), largeBodyBytes(value)
+	case isBaseKey(key), key[0] == answerSpace && hasField(value, largeAnswerField), key[0] == receiptSpace && hasField(value, largeReceiptField):
+		large = size
 	}
-	if key[0] == plainReceiptSpace || key[0] == answerSpace && !isPacked(value) {
-		u.Format1 += size
+	u.Total, u.Large = u.Total+uint64(sign*size), u.Large+uint64(sign*large)
+}
+
+// largeBodyBytes returns the size of the bodies in an answer of format 1, or 0 if they are small.
+func largeBodyBytes(answer []byte) (size int) {
+	records := 0
+	for result := range fieldValues(answer, resultField) {
+		for record := range fieldValues(result, recordsField) {
+			records++
+			for body := range fieldValues(record, bodyField) {
+				size += len(body)
+			}
+		}
 	}
+	if size <= mostSmall(records) {
+		return 0
+	}
+	return size
+}
+
+// These fields are read from the encoded replies. Decoding all of a million of them would delay a start.
+var (
+	packedField, largeAnswerField = fieldNumber(&pb.Answer{}, "packed"), fieldNumber(&pb.Answer{}, "large")
+	largeReceiptField             = fieldNumber(&pb.StoredReceipt{}, "large")
+	resultField, recordsField     = fieldNumber(&pb.Answer{}, "result"), fieldNumber(&pb.Result{}, "records")
+	bodyField                     = fieldNumber(&pb.Record{}, "body")
+)
+
+func fieldNumber(message proto.Message, name protoreflect.Name) protowire.Number {
+	return message.ProtoReflect().Descriptor().Fields().ByName(name).Number()
+}
+
+// fieldValues yields each occurrence of a field in an encoded message: its contents if it has a length, and otherwise nil.
+func fieldValues(message []byte, field protowire.Number) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for rest := message; ; {
+			number, kind, size := protowire.ConsumeField(rest)
+			if size < 0 {
+				return
+			}
+			var contents []byte
+			if number == field && kind == protowire.BytesType {
+				_, _, tag := protowire.ConsumeTag(rest)
+				contents, _ = protowire.ConsumeBytes(rest[tag:])
+			}
+			if rest = rest[size:]; number == field && !yield(contents) {
+				return
+			}
+		}
+	}
+}
+
+func hasField(message []byte, field protowire.Number) bool {
+	for range fieldValues(message, field) {
+		return true
+	}
+	return false
 }
 
 func (u *replyUsage) change(key, old, value []byte) {

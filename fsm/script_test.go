@@ -165,7 +165,7 @@ func (l *line) operation() *pb.Operation {
 	case "add":
 		op.Kind = &pb.Operation_Add{Add: l.body()}
 	case "touch":
-		op.Kind = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: l.flag("extend-only")}}
+		op.Kind, op.ReturnBody = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: l.flag("extend-only")}}, l.flag("get")
 	case "patch":
 		op.Kind, op.ReturnBody = &pb.Operation_Patch{Patch: &pb.Patch{Merge: l.document("value")}}, true
 	case "incr":
@@ -449,7 +449,7 @@ func (s *script) printf(format string, args ...any) {
 var codeNames = map[fault.Code]string{
 	fault.NotFound: "not found", fault.ConditionFailed: "condition failed", fault.Invalid: "invalid", fault.Duplicate: "duplicate",
 	fault.Trimmed: "trimmed", fault.Unavailable: "unavailable", fault.RequestIDExpired: "id expired", fault.Conflict: "conflict",
-	fault.Overloaded: "overloaded", fault.CollectionFull: "full",
+	fault.OutcomeUnknown: "unknown", fault.Overloaded: "overloaded", fault.CollectionFull: "full",
 }
 
 func (s *script) failed(err error) bool {

@@ -51,6 +51,9 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if !known {
 		as = translations[fault.Internal]
 	}
+	if failure.ReplyLost {
+		as.code = codes.DataLoss
+	}
 	if operation != nil {
 		failure.Message = fmt.Sprintf("operation %d of the batch: %s", *operation, failure.Message)
 	}

@@ -55,6 +55,8 @@ type Error struct {
 	Message string
 	// Operation is the position of the operation that failed a write, if one did.
 	Operation *uint32
+	// ReplyLost marks an OutcomeUnknown as final: the write was applied, and no retry will get its reply.
+	ReplyLost bool
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -62,6 +64,12 @@ func (e *Error) Error() string { return e.Message }
 // New returns an Error with a formatted message.
 func New(code Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// ReplyLost returns the error for a retry of a write that was applied, and whose reply cannot be given again.
+// Its code is OutcomeUnknown, so that a caller which knows no better does not take it for a refusal.
+func ReplyLost(format string, args ...any) error {
+	return &Error{Code: OutcomeUnknown, Message: fmt.Sprintf(format, args...), ReplyLost: true}
 }
 
 // As returns the Error in err's chain, or err as an Internal one.
@@ -89,7 +97,7 @@ func Encode(err error) *pb.Failure {
 	e := As(err)
 	// Protobuf refuses to carry a string that is not UTF-8.
 	message := strings.ToValidUTF8(e.Message, "\uFFFD")
-	return &pb.Failure{Code: uint32(e.Code), Message: message, Operation: e.Operation}
+	return &pb.Failure{Code: uint32(e.Code), Message: message, Operation: e.Operation, ReplyLost: e.ReplyLost}
 }
 
 // Decode is the inverse of Encode. It returns nil for nil.
@@ -97,7 +105,7 @@ func Decode(f *pb.Failure) error {
 	if f == nil {
 		return nil
 	}
-	return &Error{Code: Code(f.Code), Message: f.Message, Operation: f.Operation}
+	return &Error{Code: Code(f.Code), Message: f.Message, Operation: f.Operation, ReplyLost: f.ReplyLost}
 }
 
 // Name spells a record's name for a message, short and safe to print.

@@ -171,10 +171,13 @@ func (x *Entry) GetReplyRoom() *ReplyRoom {
 
 // ReplyRoom is how many bytes an entry may add to what is kept for retries, for each class of reply.
 type ReplyRoom struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Essential     uint64                 `protobuf:"varint,1,opt,name=essential,proto3" json:"essential,omitempty"`
-	Small         uint64                 `protobuf:"varint,2,opt,name=small,proto3" json:"small,omitempty"`
-	Large         uint64                 `protobuf:"varint,3,opt,name=large,proto3" json:"large,omitempty"`
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	Administrative uint64                 `protobuf:"varint,1,opt,name=administrative,proto3" json:"administrative,omitempty"`
+	Small          uint64                 `protobuf:"varint,2,opt,name=small,proto3" json:"small,omitempty"`
+	Large          uint64                 `protobuf:"varint,3,opt,name=large,proto3" json:"large,omitempty"`
+	Removal        uint64                 `protobuf:"varint,4,opt,name=removal,proto3" json:"removal,omitempty"`
+	// The part of the large room that may go to bodies which are still in their records.
+	Copies        uint64 `protobuf:"varint,5,opt,name=copies,proto3" json:"copies,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -209,9 +212,9 @@ func (*ReplyRoom) Descriptor() ([]byte, []int) {
 	return file_internal_pb_log_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *ReplyRoom) GetEssential() uint64 {
+func (x *ReplyRoom) GetAdministrative() uint64 {
 	if x != nil {
-		return x.Essential
+		return x.Administrative
 	}
 	return 0
 }
@@ -226,6 +229,20 @@ func (x *ReplyRoom) GetSmall() uint64 {
 func (x *ReplyRoom) GetLarge() uint64 {
 	if x != nil {
 		return x.Large
+	}
+	return 0
+}
+
+func (x *ReplyRoom) GetRemoval() uint64 {
+	if x != nil {
+		return x.Removal
+	}
+	return 0
+}
+
+func (x *ReplyRoom) GetCopies() uint64 {
+	if x != nil {
+		return x.Copies
 	}
 	return 0
 }
@@ -3125,11 +3142,13 @@ const file_internal_pb_log_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tB\x04\xc8\xdd(\x02R\aversion\x12\x18\n" +
 	"\x04wall\x18\x06 \x01(\x03B\x04\xc8\xdd(\x02R\x04wall\x12>\n" +
 	"\n" +
-	"reply_room\x18\a \x01(\v2\x19.lapse.internal.ReplyRoomB\x04\xc8\xdd(\x02R\treplyRoom\"U\n" +
-	"\tReplyRoom\x12\x1c\n" +
-	"\tessential\x18\x01 \x01(\x04R\tessential\x12\x14\n" +
+	"reply_room\x18\a \x01(\v2\x19.lapse.internal.ReplyRoomB\x04\xc8\xdd(\x02R\treplyRoom\"\x9d\x01\n" +
+	"\tReplyRoom\x12&\n" +
+	"\x0eadministrative\x18\x01 \x01(\x04R\x0eadministrative\x12\x14\n" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
-	"\x05large\x18\x03 \x01(\x04R\x05large\"\x89\f\n" +
+	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
+	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\x89\f\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +

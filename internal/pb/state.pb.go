@@ -3284,7 +3284,9 @@ type Answer struct {
 	// The result's records are packed, as fsm/answer_packing.go describes.
 	Packed bool `protobuf:"varint,3,opt,name=packed,proto3" json:"packed,omitempty"`
 	// The bodies that those records lack.
-	Bodies        []*Answer_Body `protobuf:"bytes,4,rep,name=bodies,proto3" json:"bodies,omitempty"`
+	Bodies []*Answer_Body `protobuf:"bytes,4,rep,name=bodies,proto3" json:"bodies,omitempty"`
+	// It was admitted as a large reply, and is counted as one.
+	Large         bool `protobuf:"varint,5,opt,name=large,proto3" json:"large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3347,12 +3349,21 @@ func (x *Answer) GetBodies() []*Answer_Body {
 	return nil
 }
 
+func (x *Answer) GetLarge() bool {
+	if x != nil {
+		return x.Large
+	}
+	return false
+}
+
 // StoredReceipt is a Receipt as format 2 keeps it. It has the reply, or a delta that gives it.
 type StoredReceipt struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Sequence      int64                  `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	Reply         []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
-	Delta         *Delta                 `protobuf:"bytes,3,opt,name=delta,proto3" json:"delta,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Sequence int64                  `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Reply    []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
+	Delta    *Delta                 `protobuf:"bytes,3,opt,name=delta,proto3" json:"delta,omitempty"`
+	// It was admitted as a large reply, and is counted as one.
+	Large         bool `protobuf:"varint,4,opt,name=large,proto3" json:"large,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3406,6 +3417,13 @@ func (x *StoredReceipt) GetDelta() *Delta {
 		return x.Delta
 	}
 	return nil
+}
+
+func (x *StoredReceipt) GetLarge() bool {
+	if x != nil {
+		return x.Large
+	}
+	return false
 }
 
 // Delta is a reply as its difference from an earlier one of the same period.
@@ -3852,10 +3870,12 @@ func (x *Rescued) GetChildrenNotRescuedBefore() uint64 {
 
 // Failure is a fault.Error.
 type Failure struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Code          uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
-	Message       string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
-	Operation     *uint32                `protobuf:"varint,3,opt,name=operation,proto3,oneof" json:"operation,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Code      uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
+	Message   string                 `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Operation *uint32                `protobuf:"varint,3,opt,name=operation,proto3,oneof" json:"operation,omitempty"`
+	// The write was applied, and no retry will get its reply.
+	ReplyLost     bool `protobuf:"varint,4,opt,name=reply_lost,json=replyLost,proto3" json:"reply_lost,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3911,11 +3931,20 @@ func (x *Failure) GetOperation() uint32 {
 	return 0
 }
 
+func (x *Failure) GetReplyLost() bool {
+	if x != nil {
+		return x.ReplyLost
+	}
+	return false
+}
+
 type Answer_Body struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A position in the result's records.
-	Record        uint32 `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
-	Delta         *Delta `protobuf:"bytes,2,opt,name=delta,proto3" json:"delta,omitempty"`
+	Record uint32 `protobuf:"varint,1,opt,name=record,proto3" json:"record,omitempty"`
+	Delta  *Delta `protobuf:"bytes,2,opt,name=delta,proto3" json:"delta,omitempty"`
+	// In place of a delta, the hash of a body that was left in its record.
+	Hash          []byte `protobuf:"bytes,3,opt,name=hash,proto3" json:"hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3960,6 +3989,13 @@ func (x *Answer_Body) GetRecord() uint32 {
 func (x *Answer_Body) GetDelta() *Delta {
 	if x != nil {
 		return x.Delta
+	}
+	return nil
+}
+
+func (x *Answer_Body) GetHash() []byte {
+	if x != nil {
+		return x.Hash
 	}
 	return nil
 }
@@ -4246,19 +4282,22 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x04diff\x18\x04 \x01(\fB\x04\xc8\xdd(\x02R\x04diff\"8\n" +
 	"\x04Body\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\fR\x05bytes\x12\x1a\n" +
-	"\bdocument\x18\x02 \x01(\bR\bdocument\"\x80\x02\n" +
+	"\bdocument\x18\x02 \x01(\bR\bdocument\"\xb6\x02\n" +
 	"\x06Answer\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\aR\vfingerprint\x12.\n" +
 	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\x12\x1c\n" +
 	"\x06packed\x18\x03 \x01(\bB\x04\xc8\xdd(\x02R\x06packed\x129\n" +
-	"\x06bodies\x18\x04 \x03(\v2\x1b.lapse.internal.Answer.BodyB\x04\xc8\xdd(\x02R\x06bodies\x1aK\n" +
+	"\x06bodies\x18\x04 \x03(\v2\x1b.lapse.internal.Answer.BodyB\x04\xc8\xdd(\x02R\x06bodies\x12\x1a\n" +
+	"\x05large\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\x05large\x1ae\n" +
 	"\x04Body\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\rR\x06record\x12+\n" +
-	"\x05delta\x18\x02 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\"n\n" +
+	"\x05delta\x18\x02 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\x12\x18\n" +
+	"\x04hash\x18\x03 \x01(\fB\x04\xc8\xdd(\x02R\x04hash\"\x8a\x01\n" +
 	"\rStoredReceipt\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12+\n" +
-	"\x05delta\x18\x03 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\"1\n" +
+	"\x05delta\x18\x03 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\x12\x1a\n" +
+	"\x05large\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\x05large\"1\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\fR\x04base\x12\x14\n" +
 	"\x05edits\x18\x02 \x01(\fR\x05edits\"E\n" +
@@ -4307,11 +4346,13 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\askipped\x18\x02 \x01(\x04R\askipped\x12\x18\n" +
 	"\aorphans\x18\x03 \x01(\x04R\aorphans\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\fR\x06cursor\x12C\n" +
-	"\x1bchildren_not_rescued_before\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x18childrenNotRescuedBefore\"h\n" +
+	"\x1bchildren_not_rescued_before\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x18childrenNotRescuedBefore\"\x8d\x01\n" +
 	"\aFailure\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12!\n" +
-	"\toperation\x18\x03 \x01(\rH\x00R\toperation\x88\x01\x01B\f\n" +
+	"\toperation\x18\x03 \x01(\rH\x00R\toperation\x88\x01\x01\x12#\n" +
+	"\n" +
+	"reply_lost\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\treplyLostB\f\n" +
 	"\n" +
 	"_operation*I\n" +
 	"\x04Feed\x12\r\n" +
