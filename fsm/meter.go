@@ -19,9 +19,9 @@ type Meter interface {
 	Pace(context.Context) error
 }
 
-// unpacedGets is how many gets a read makes before it is paced. A few gets mostly
-// wait for the disk, and many reads can do that at once.
-const unpacedGets = 256
+// A read is not paced until it has made unpacedGets gets, or has walked past unpacedSteps values or unpacedBytes. So a
+// short read never waits for a turn, however long it is kept from the processor. And many can wait for the disk at once.
+const unpacedGets, unpacedSteps, unpacedBytes = 256, 256, 32 << 10
 
 var errNoRoom = fault.New(fault.Overloaded, "this member has no memory for the read; slow down and try again")
 
@@ -37,7 +37,8 @@ type meteredState struct {
 	keepsGets bool
 	// short is the bytes that the meter has refused, or 0.
 	short int
-	gets  int
+	// gets and steps count the values that the read has met, and walked is the size of the latter.
+	gets, steps, walked int
 	// err is the first refusal, of memory or of a turn.
 	err error
 }
@@ -120,8 +121,10 @@ func metered(r pebble.Reader, visit visitor) visitor {
 		if err := s.hold(value); err != nil {
 			return err
 		}
-		if err := s.pace(); err != nil {
-			return err
+		if s.steps, s.walked = s.steps+1, s.walked+len(value); s.steps > unpacedSteps || s.walked > unpacedBytes {
+			if err := s.pace(); err != nil {
+				return err
+			}
 		}
 		return visit(key, value)
 	}

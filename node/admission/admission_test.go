@@ -167,7 +167,7 @@ func TestLargeRequestsWaitAndAreRefusedWhileSmallOnesPass(t *testing.T) {
 		large, began := f.begin(f.client()), time.Now()
 		ctx, cancel := context.WithTimeout(f.t.Context(), 4*time.Second)
 		defer cancel()
-		if f.overloaded(large.Receive(ctx, 4<<20, 20<<20)); time.Since(began) != 2*time.Second {
+		if f.overloaded(large.Receive(ctx, 4<<20, 20<<20)); time.Since(began) > 2*time.Second || time.Since(began) < time.Second {
 			t.Errorf("it was refused after %v of 4s", time.Since(began))
 		}
 		time.AfterFunc(time.Second, held[0].End)

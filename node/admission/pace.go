@@ -106,6 +106,9 @@ func (r *Request) awaitTurn(ctx context.Context) error {
 	if r.patient {
 		longest = 0
 	}
+	if !r.lasting || r.turns > 0 {
+		w.cost *= 4 // Only a watch that has caught up needs less than a whole turn.
+	}
 	release, err := r.client.controller.processors.acquire(ctx, 1, w, longest)
 	if err != nil {
 		return err
@@ -127,7 +130,7 @@ func (r *Request) Yield() {
 }
 
 // CatchingUp says whether a watch is far behind. Its turns then come as late as
-// a long read's, and otherwise as soon as a new request's.
+// a long read's, and otherwise sooner than a new request's.
 func (r *Request) CatchingUp(behind bool) {
 	if r == nil {
 		return

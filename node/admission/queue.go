@@ -3,6 +3,7 @@ package admission
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"slices"
 	"sort"
 	"sync"
@@ -117,7 +118,8 @@ func (q *queue) await(ctx context.Context, w *waiter, longest time.Duration) err
 		if deadline, set := ctx.Deadline(); set {
 			longest = min(longest, time.Until(deadline)/2)
 		}
-		expired = time.After(longest)
+		// Those who came together are not all refused together, or they would all retry together.
+		expired = time.After(time.Duration(float64(longest) * (1 - rand.Float64()/3)))
 	}
 	err := errRefused
 	select {

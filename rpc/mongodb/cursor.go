@@ -71,6 +71,8 @@ type cursor struct {
 	idle      time.Duration
 	// endless is set for a change stream, whose maxTimeMS bounds only its opening.
 	endless bool
+	// lastBatch is the size of the last batch, in bytes.
+	lastBatch int
 
 	id             int64
 	owner, session string
@@ -230,7 +232,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 	}
 	b := &batch{most: size}
 	more, err := open.fill(c.ctx, b)
-	if more && err == nil {
+	if open.lastBatch = b.Size(); more && err == nil {
 		if deadline, timed := c.ctx.Deadline(); timed && !open.endless {
 			open.fill = open.fill.within(time.Until(deadline))
 		}
@@ -281,8 +283,13 @@ func getMore(c *call) (*value.Doc, error) {
 	admission.From(c.ctx).Continue()
 	more := false
 	defer func() { c.cursors.restore(open, more) }()
-	if err = c.Node.Permit(c.ctx, open.need); err == nil {
+	if err = c.Node.Permit(c.ctx, open.need); err == nil && !open.endless {
+		// This batch is likely to be as large as the last. To wait for its memory first saves a read that would be dropped.
+		err = admission.From(c.ctx).AwaitRoom(c.ctx, min(open.lastBatch, pageBytes))
+	}
+	if err == nil {
 		more, err = open.fill(c.ctx, b)
+		open.lastBatch = b.Size()
 	}
 	if more = more && err == nil; !more {
 		id = 0

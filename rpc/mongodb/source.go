@@ -17,6 +17,9 @@ import (
 // recheckRows is how many rows that were held back are looked up in one read.
 const recheckRows = 256
 
+// unpacedRows is how many rows of a page are handed on without waiting for a turn.
+const unpacedRows = 128
+
 // source reads a selection for a query, a page at a time.
 //
 // A cursor may rest for minutes, and must not then show what has expired
@@ -72,7 +75,7 @@ func (s *source) next(ctx context.Context) (*query.Row, error) {
 		s.advance(nil)
 	}
 	// What the later stages make of a page can take longer than reading it did.
-	if len(s.page.Records) > 1 {
+	if len(s.page.Records) > unpacedRows {
 		if err := admission.From(ctx).Pace(ctx); err != nil {
 			return nil, err
 		}
