@@ -10,8 +10,8 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/node/admission"
 )
 
 func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
@@ -61,9 +61,9 @@ func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
 	r := startRig(t, 3, patient)
 	leader := r.leader()
 	term := r.crown(leader)
-	// These are small writes. Large ones wait for their turn before they reach the queue.
-	body := make([]byte, admission.Small-100)
-	writers := queueCommands + 200
+	// One member admits few large writes at once, so these stand for those of many.
+	body := make([]byte, limit.Body/4)
+	writers := 2 * queueBytes / len(body)
 	var flood sync.WaitGroup
 	var written atomic.Uint64
 	// The queue cannot drain until the flood has filled it.
@@ -71,7 +71,7 @@ func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
 	heal := sync.OnceFunc(func() { r.isolate() })
 	for i := range writers {
 		flood.Go(func() {
-			switch err := failure(leader.Do(t.Context(), writeOf(putOp(fmt.Sprint(i), body, nil)))); {
+			switch err := failure(leader.doAdmitted(t.Context(), writeOf(putOp(fmt.Sprint(i), body, nil)))); {
 			case err == nil:
 				written.Add(1)
 			case fault.Is(err, fault.Overloaded):

@@ -47,9 +47,11 @@ func TestLeaderWhoseDiskHangsIsReplaced(t *testing.T) {
 	r, victim, mend := startHanging(t)
 	r.crown(victim)
 	r.seats[1].putMegabytes(80)
-	if r.leader() == victim || victim.Ready() {
-		t.Fatal("the member that hangs still leads, or is ready")
+	if r.leader() == victim {
+		t.Fatal("the member that hangs still leads")
 	}
+	// If it lost the lead before it hung, the writes have not waited for it to notice.
+	eventually(t, "the member that hangs is not ready", func() bool { return !victim.Ready() })
 	mend()
 	r.awaitReady(victim)
 }
