@@ -90,26 +90,20 @@ func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
 	if r.turns < longAfter || r.leaveLong != nil && r.turns%longFor != 0 {
 		return nil
 	}
-	w, longest := &waiter{owner: r.owner, cost: 1, held: r.held(0)}, longPatience
-	if r.patient {
-		longest = 0
-	}
+	w := &waiter{owner: r.owner, cost: 1, held: r.held(0)}
 	r.leaveLongReads()
-	if r.leaveLong, err = r.client.controller.longReads.acquire(ctx, 1, w, longest); err == nil {
+	if r.leaveLong, err = r.client.controller.longReads.acquire(ctx, 1, w, r.longestWait(longPatience)); err == nil {
 		r.Continue()
 	}
 	return err
 }
 
 func (r *Request) awaitTurn(ctx context.Context) error {
-	w, longest := &waiter{owner: r.owner, cost: 1 << min(r.turns, costliestTurn), held: r.held(0)}, patience
-	if r.patient {
-		longest = 0
-	}
+	w := &waiter{owner: r.owner, cost: 1 << min(r.turns, costliestTurn), held: r.held(0)}
 	if !r.lasting || r.turns > 0 {
 		w.cost *= 4 // Only a watch that has caught up needs less than a whole turn.
 	}
-	release, err := r.client.controller.processors.acquire(ctx, 1, w, longest)
+	release, err := r.client.controller.processors.acquire(ctx, 1, w, r.longestWait(patience))
 	if err != nil {
 		return err
 	}

@@ -258,6 +258,14 @@ func (r *Request) Continue() {
 	}
 }
 
+// longestWait is the usual limit on a wait in a queue, or 0 for no limit if the request is patient.
+func (r *Request) longestWait(usual time.Duration) time.Duration {
+	if r != nil && r.patient {
+		return 0
+	}
+	return usual
+}
+
 // Hold reports whether the request may hold some bytes of records at once. It
 // does not wait. If there is no room, the caller drops what it has read, calls AwaitRoom, and reads again.
 func (r *Request) Hold(bytes int) bool {
@@ -327,11 +335,8 @@ func (r *Request) AwaitRoom(ctx context.Context, bytes int) error {
 	}
 	r.Suspend()
 	r.dropRead()
-	c, longest := r.readChange(bytes), patience
-	if r.patient {
-		longest = 0
-	}
-	err := r.memory().reserve(ctx, c, r.owner, r.held(r.reply+r.retained), longest)
+	c := r.readChange(bytes)
+	err := r.memory().reserve(ctx, c, r.owner, r.held(r.reply+r.retained), r.longestWait(patience))
 	if err == nil {
 		r.noteFitted(c, bytes)
 	} else if c.toClass == largeReads {
@@ -355,13 +360,11 @@ func (c *Controller) AdmitWrite(ctx context.Context, bytes int) (done func(), er
 	if bytes <= Small {
 		return func() {}, nil
 	}
-	w, longest := &waiter{cost: int64(bytes)}, patience
-	if r := From(ctx); r != nil {
-		if w.owner = r.owner; r.patient {
-			longest = 0
-		}
+	r, w := From(ctx), &waiter{cost: int64(bytes)}
+	if r != nil {
+		w.owner = r.owner
 	}
-	if done, err = c.largeWrites.acquire(ctx, int64(bytes), w, longest); errors.Is(err, errRefused) {
+	if done, err = c.largeWrites.acquire(ctx, int64(bytes), w, r.longestWait(patience)); errors.Is(err, errRefused) {
 		err = fault.New(fault.Overloaded, "this member has more large writes waiting than the log takes in time; slow down and try again")
 	}
 	return done, err
