@@ -23,6 +23,8 @@ type Count struct {
 	// These are of stored records, due or not.
 	Records, Bytes, Held, Invalid uint64
 	FeedBytes                     uint64
+	// Used is what counts towards the maximum size; 0 if there is none.
+	Used uint64
 	// Backlog is the due entries of the expiry index; if Truncated, there are more.
 	Backlog   uint64
 	Truncated bool
@@ -85,7 +87,7 @@ func (v *View) count(c *pb.Collection, floor, now ttl.Time, most uint64) (Count,
 	}
 	count := Count{
 		Settings: c, Records: tally.Records, Bytes: tally.Bytes, Held: tally.Held, Invalid: tally.Invalid, FeedBytes: feedBytes(tally),
-		BacklogSince: ttl.Never, Paced: paced(c), Cascades: tally.Cascades.GetEnd() - tally.Cascades.GetFirst(),
+		BacklogSince: ttl.Never, Paced: paced(c), Cascades: tally.Cascades.GetEnd() - tally.Cascades.GetFirst(), Used: uint64(tally.Usage.GetBytes()),
 	}
 	err = walk(v.snapshot, span{expiryKey(c.Id, floor, nil), expiryKey(c.Id, now+1, nil)}, func(key, _ []byte) error {
 		if count.Backlog == 0 {

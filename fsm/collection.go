@@ -14,8 +14,12 @@ func (t *txn) createCollection(name string) (*pb.Collection, error) {
 		return nil, fault.New(fault.Invalid,
 			"%s would be one more than the %d collections that a cluster holds; drop one first", name, limit.Collections)
 	}
+	maxBytes, err := t.inheritMaxBytes(name)
+	if err != nil {
+		return nil, err
+	}
 	t.meta.LastCollectionId++
-	collection := &pb.Collection{Id: t.meta.LastCollectionId, Name: name}
+	collection := &pb.Collection{Id: t.meta.LastCollectionId, Name: name, MaxBytes: maxBytes}
 	t.ownCatalog().set(collection)
 	t.undo = append(t.undo, func() {
 		t.catalog.remove(collection)
@@ -114,7 +118,7 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 	t.tallies[name] = &pb.Tally{
 		FeedAfter: tally.FeedAfter, FeedStart: tally.FeedStart, FeedEnd: tally.FeedEnd,
 		BodiesStart: tally.BodiesStart, BodiesEnd: tally.BodiesEnd, Events: tally.Events, Consumers: tally.Consumers,
-		NewBodiesStart: tally.NewBodiesStart, NewBodiesEnd: tally.NewBodiesEnd,
+		NewBodiesStart: tally.NewBodiesStart, NewBodiesEnd: tally.NewBodiesEnd, DroppedMaxBytes: collection.MaxBytes,
 	}
 	t.disown(collection)
 	t.ownCatalog().remove(collection)

@@ -16,6 +16,7 @@ import (
 //   - A write, or a row of an import, is refused if it grows the collection and leaves it above
 //     its maximum. Nothing else that changes records is: a collection that is over can always shrink.
 //   - A record counts from when it is stored until it is swept, with all that it adds to the indexes.
+//   - The maximum outlasts a drop, since a tenant may drop its collection and may not raise the maximum.
 //   - The usage is exact, except while it is being measured. See quota_measure.go.
 
 // These are what a record and an index entry are charged beyond their contents. They are part of format 2.
@@ -122,4 +123,21 @@ func (t *txn) followMaxBytes(c *pb.Collection, tally *pb.Tally) error {
 		return t.remeasure(c.Id)
 	}
 	return nil
+}
+
+// inheritMaxBytes returns the maximum size that a new collection takes over from a dropped one of its name, or 0.
+func (t *txn) inheritMaxBytes(name string) (_ uint64, err error) {
+	// Not t.tally, which would store a tally even if the command then fails.
+	tally, loaded := t.tallies[name]
+	if !loaded {
+		tally, err = loadTally(t.db, t.meta, name)
+	}
+	maxBytes := tally.GetDroppedMaxBytes()
+	if err != nil || maxBytes == 0 {
+		return 0, err
+	}
+	t.tallies[name], tally.DroppedMaxBytes = tally, 0
+	t.undo = append(t.undo, func() { tally.DroppedMaxBytes = maxBytes })
+	t.setUsage(tally, &pb.Usage{})
+	return maxBytes, nil
 }

@@ -28,7 +28,7 @@ func TestUsageFollowsTheRecordsAndOnlyShrinksAboveTheMaximum(t *testing.T) {
 			s.read(func(v *View) {
 				tally, err := loadTally(v.snapshot, v.meta, "c")
 				check(t, err)
-				u, most = tally.Usage, int64(v.Settings("c").GetMaxBytes())
+				u, most = tally.Usage, int64(max(v.Settings("c").GetMaxBytes(), tally.DroppedMaxBytes))
 			})
 			return u, most
 		}

@@ -82,10 +82,10 @@ func (t *txn) trimFeed(trim *pb.TrimFeed) error {
 	return nil
 }
 
-// forgetIfUnused removes the tally of a name that has no collection, no event and no consumer.
+// forgetIfUnused removes the tally of a name that has no collection, no event, no consumer and no maximum size.
 func (t *txn) forgetIfUnused(name string, tally *pb.Tally) {
 	pending := slices.ContainsFunc(t.events, func(e event) bool { return e.collection == name })
-	if t.catalog.byName[name] == nil && tally.FeedStart == tally.FeedEnd && tally.Consumers == 0 && !pending {
+	if t.catalog.byName[name] == nil && tally.FeedStart == tally.FeedEnd && tally.Consumers == 0 && tally.DroppedMaxBytes == 0 && !pending {
 		t.meta.FeedFloor = max(t.meta.FeedFloor, tally.FeedAfter)
 		t.tallies[name] = nil
 	}

@@ -24,6 +24,7 @@ var (
 	held       = describe("lapse_collection_held_records", "Records under a legal hold.", "collection")
 	bytes      = describe("lapse_collection_bytes", "The size of the stored keys and bodies, before compression.", "collection")
 	feedBytes  = describe("lapse_collection_feed_bytes", "The size of the events that the feed keeps.", "collection")
+	fullness   = describe("lapse_collection_max_bytes_used_ratio", "The part of its maximum size that the collection uses; 0 if it has none.", "collection")
 	paused     = describe("lapse_collection_paused", "1 while the collection's sweep is paused.", "collection")
 	rebuilding = describe("lapse_collection_rebuilding", "1 while the expiry index follows a change of policy.", "collection")
 )
@@ -33,7 +34,7 @@ type collectionRow struct {
 	label string
 	node.Removed
 	records, invalid, held, bytes, feedBytes, backlog, cascades uint64
-	backlogAge, paused, rebuilding                              float64
+	backlogAge, fullness, paused, rebuilding                    float64
 }
 
 func (r *collectionRow) add(c fsm.Count, backlogAge float64) {
@@ -41,6 +42,9 @@ func (r *collectionRow) add(c fsm.Count, backlogAge float64) {
 	r.bytes, r.feedBytes = r.bytes+c.Bytes, r.feedBytes+c.FeedBytes
 	r.backlog, r.cascades, r.backlogAge = r.backlog+c.Backlog, r.cascades+c.Cascades, max(r.backlogAge, backlogAge)
 	r.paused, r.rebuilding = max(r.paused, oneIf(c.Settings.Paused)), max(r.rebuilding, oneIf(c.Settings.Rebuilding))
+	if c.Settings.MaxBytes > 0 {
+		r.fullness = max(r.fullness, float64(c.Used)/float64(c.Settings.MaxBytes))
+	}
 }
 
 // fold names the oldest collections, on which all members agree, and sums the
@@ -84,6 +88,7 @@ func (s sink) collection(r collectionRow) {
 	s.gauge(held, float64(r.held), r.label)
 	s.gauge(bytes, float64(r.bytes), r.label)
 	s.gauge(feedBytes, float64(r.feedBytes), r.label)
+	s.gauge(fullness, r.fullness, r.label)
 	s.gauge(paused, r.paused, r.label)
 	s.gauge(rebuilding, r.rebuilding, r.label)
 }

@@ -41,6 +41,15 @@ func TestDeadlineThatWasPastWhenItWasGivenIsNoLag(t *testing.T) {
 	m.shows(series{`lapse_expiry_lag_seconds_count{paced="false"}`: 501, `lapse_expiry_lag_seconds_sum{paced="false"}`: 0})
 }
 
+func TestCollectionShowsHowMuchOfItsMaximumSizeItUses(t *testing.T) {
+	m := start(t)
+	c := m.db.Collection("c")
+	must(0, c.Configure(m.ctx, client.MaxBytes(400)))
+	must(c.Put(m.ctx, "a", make([]byte, 35)))
+	m.put("unlimited", "a")
+	m.shows(series{`lapse_collection_max_bytes_used_ratio{collection="c"}`: 0.25, `lapse_collection_max_bytes_used_ratio{collection="unlimited"}`: 0})
+}
+
 func TestPausedCollectionShowsItsBacklogAndIsNotBehind(t *testing.T) {
 	m := start(t)
 	c := m.db.Collection("c")

@@ -1726,9 +1726,11 @@ type Tally struct {
 	// Until when those images are kept for change streams; 0 if they are not.
 	DropGraceUntil int64 `protobuf:"varint,23,opt,name=drop_grace_until,json=dropGraceUntil,proto3" json:"drop_grace_until,omitempty"`
 	// Present while the collection has a maximum size.
-	Usage         *Usage `protobuf:"bytes,24,opt,name=usage,proto3" json:"usage,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Usage *Usage `protobuf:"bytes,24,opt,name=usage,proto3" json:"usage,omitempty"`
+	// The maximum size of a collection that has been dropped. The next one of its name starts with that.
+	DroppedMaxBytes uint64 `protobuf:"varint,25,opt,name=dropped_max_bytes,json=droppedMaxBytes,proto3" json:"dropped_max_bytes,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Tally) Reset() {
@@ -1927,6 +1929,13 @@ func (x *Tally) GetUsage() *Usage {
 		return x.Usage
 	}
 	return nil
+}
+
+func (x *Tally) GetDroppedMaxBytes() uint64 {
+	if x != nil {
+		return x.DroppedMaxBytes
+	}
+	return 0
 }
 
 // Usage is what a collection's records and index entries count towards its maximum size. It is replaced, never modified.
@@ -4128,7 +4137,7 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x0eFORMAT_SECONDS\x10\x02\x12\x11\n" +
 	"\rFORMAT_MILLIS\x10\x03\x12\x12\n" +
 	"\x0eFORMAT_RFC3339\x10\x04\x12\x13\n" +
-	"\x0fFORMAT_DYNAMODB\x10\x05\"\xef\x06\n" +
+	"\x0fFORMAT_DYNAMODB\x10\x05\"\xa1\a\n" +
 	"\x05Tally\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -4157,7 +4166,8 @@ const file_internal_pb_state_proto_rawDesc = "" +
 	"\x0enew_bodies_end\x18\x15 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\x12/\n" +
 	"\x10dropped_revision\x18\x16 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedRevision\x12.\n" +
 	"\x10drop_grace_until\x18\x17 \x01(\x03B\x04\xc8\xdd(\x02R\x0edropGraceUntil\x121\n" +
-	"\x05usage\x18\x18 \x01(\v2\x15.lapse.internal.UsageB\x04\xc8\xdd(\x02R\x05usage\"o\n" +
+	"\x05usage\x18\x18 \x01(\v2\x15.lapse.internal.UsageB\x04\xc8\xdd(\x02R\x05usage\x120\n" +
+	"\x11dropped_max_bytes\x18\x19 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedMaxBytes\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
 	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +
