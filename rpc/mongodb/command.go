@@ -84,9 +84,12 @@ type call struct {
 	// slot is attempt without the txnNumber.
 	slot      []byte
 	txnNumber int64
+	// cursorField is the first field of the reply, in pieces, if the reply has a batch of documents.
+	cursorField [][]byte
 }
 
-func (c *connection) execute(ctx context.Context, request *wire.Request, size int) bson.Raw {
+// execute returns the fields of the reply, in pieces.
+func (c *connection) execute(ctx context.Context, request *wire.Request, size int) [][]byte {
 	call, started := &call{connection: c, ctx: ctx, request: request, size: size}, time.Now()
 	command, err := call.begin()
 	method := cmp.Or(c.methods[call.name], c.methods[unknownCommand])
@@ -103,9 +106,9 @@ func (c *connection) execute(ctx context.Context, request *wire.Request, size in
 		method.Answered(outcome(err), time.Since(started))
 	}
 	if err != nil {
-		return call.failure(err)
+		return [][]byte{call.failure(err).Fields()}
 	}
-	return reply.Add("ok", value.Double(1)).Raw()
+	return append(call.cursorField, reply.Add("ok", value.Double(1)).Fields())
 }
 
 // begin finds the command, and reads the arguments that any may have.

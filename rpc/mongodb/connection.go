@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/node/admission"
@@ -21,6 +19,8 @@ import (
 const (
 	// longestWithoutToken is the longest message that a secured member reads before it has a token.
 	longestWithoutToken = 64 << 10
+	// writeBuffer gathers the small pieces of a reply into one write.
+	writeBuffer = 16 << 10
 	// transferTime is how long a client has for its first message, and for any other once it has begun.
 	transferTime = 30 * time.Second
 	// watchAfter is how long a read runs before its connection is watched for a client that has gone.
@@ -86,7 +86,7 @@ func (c *connection) serveOne() error {
 	request.Resume()
 	c.busy.Lock()
 	defer c.busy.Unlock()
-	var reply bson.Raw
+	var reply [][]byte
 	if refusal == nil {
 		reply = c.execute(request.Context(c.caller), &message, length)
 	} else {
@@ -95,10 +95,13 @@ func (c *connection) serveOne() error {
 	if err := c.socket.SetWriteDeadline(time.Now().Add(transferTime)); err != nil || message.Silent {
 		return err
 	}
-	framed := message.AppendReply(make([]byte, 0, len(reply)+3*wire.HeaderSize), reply)
-	request.Send(len(framed))
-	_, err = c.socket.Write(framed)
-	return err
+	pieces, size := message.Reply(reply...)
+	request.Send(size)
+	out := bufio.NewWriterSize(c.socket, min(size, writeBuffer))
+	if _, err := pieces.WriteTo(out); err != nil {
+		return err
+	}
+	return out.Flush()
 }
 
 // admitMessage reserves the memory for the next message. One that awaits no reply could
@@ -136,9 +139,9 @@ func (c *connection) readMessage(length int, admitted bool) (wire.Request, error
 }
 
 // refuseMessage answers a message that has not been read.
-func (c *connection) refuseMessage(err error) bson.Raw {
+func (c *connection) refuseMessage(err error) [][]byte {
 	c.methods[unknownCommand].Answered(outcome(err), 0)
-	return (&call{connection: c}).failure(err)
+	return [][]byte{(&call{connection: c}).failure(err).Fields()}
 }
 
 // whileConnected returns a context that ends if the client hangs up. done must be called before the next message is read.

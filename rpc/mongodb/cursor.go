@@ -26,24 +26,7 @@ const (
 	cursorBytes = 1 << 10
 	// firstBatch is the size of one, unless the client gives another.
 	firstBatch = 101
-	// batchBytes is the size after which a batch takes no more documents.
-	batchBytes = 4 << 20
 )
-
-// batch is the documents of one reply.
-type batch struct {
-	value.List
-	most int64
-	// room, if set, stands in place of batchBytes.
-	room int
-	// await is how long a change stream may wait for an event, and resumeToken where it has got to.
-	await       time.Duration
-	resumeToken bson.RawValue
-}
-
-func (b *batch) full() bool {
-	return int64(b.Len()) >= b.most || b.Size() >= cmp.Or(b.room, batchBytes)
-}
 
 // filler fills a batch, and reports whether there may be more.
 type filler func(context.Context, *batch) (bool, error)
@@ -88,14 +71,14 @@ func (c *call) openAccount() *query.Account {
 // fillFrom returns the fill of a cursor over a Stream. A batch ends early if the member is short of memory.
 func fillFrom(rows query.Stream) filler {
 	return func(ctx context.Context, b *batch) (bool, error) {
-		for request := admission.From(ctx); !b.full() && (request.HoldReply(b.Size()) || b.room > 0); {
+		for request := admission.From(ctx); !b.full() && (request.HoldReply(b.size) || b.room > 0); {
 			row, err := rows(ctx)
 			if row == nil || err != nil {
 				return false, err
 			}
 			// A batch that may not end early waits for the memory.
-			if b.Add(value.Object(row.Doc)); b.room > 0 {
-				if err := request.AwaitRoom(ctx, b.Size()); err != nil {
+			if b.add(row.Doc); b.room > 0 {
+				if err := request.AwaitRoom(ctx, b.size); err != nil {
 					return false, err
 				}
 			}
@@ -232,7 +215,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 	}
 	b := &batch{most: size}
 	more, err := open.fill(c.ctx, b)
-	if open.lastBatch = b.Size(); more && err == nil {
+	if open.lastBatch = b.size; more && err == nil {
 		if deadline, timed := c.ctx.Deadline(); timed && !open.endless {
 			open.fill = open.fill.within(time.Until(deadline))
 		}
@@ -242,7 +225,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 			err = c.cursors.add(open)
 		}
 	}
-	return b.reply("firstBatch", open.id, open.namespace), err
+	return c.replyWith(b, "firstBatch", open.id, open.namespace), err
 }
 
 // answerWith replies with a cursor over documents that are at hand.
@@ -253,11 +236,6 @@ func (c *call) answerWith(namespace string, docs []*query.Row, size int64) (*val
 		return nil, err
 	}
 	return c.answer(&cursor{fill: fillFrom(query.Rows(docs)), namespace: namespace, memory: memory}, size)
-}
-
-func (b *batch) reply(name string, id int64, namespace string) *value.Doc {
-	return value.With("cursor", value.With(name, b.Value()).Add("postBatchResumeToken", b.resumeToken).
-		Add("id", value.Long(id)).Add("ns", value.Text(namespace)).Value())
 }
 
 func getMore(c *call) (*value.Doc, error) {
@@ -289,12 +267,12 @@ func getMore(c *call) (*value.Doc, error) {
 	}
 	if err == nil {
 		more, err = open.fill(c.ctx, b)
-		open.lastBatch = b.Size()
+		open.lastBatch = b.size
 	}
 	if more = more && err == nil; !more {
 		id = 0
 	}
-	return b.reply("nextBatch", id, namespace), err
+	return c.replyWith(b, "nextBatch", id, namespace), err
 }
 
 func killCursors(c *call) (*value.Doc, error) {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/rpc/mongodb/code"
@@ -51,12 +49,12 @@ func describe(e *code.Error) *value.Doc {
 	return value.With("code", value.Int(int64(e.Code))).Add("errmsg", value.Text(e.Message)).Extend(e.Details)
 }
 
-func (c *call) failure(err error) bson.Raw {
+func (c *call) failure(err error) *value.Doc {
 	e := translate(err)
 	reply := value.With("ok", value.Double(0)).Extend(describe(e).Raw()).Add("codeName", value.Text(e.Code.String()))
 	switch {
 	case !slices.Contains(passing, e.Code):
-		return reply.Raw()
+		return reply
 	case c.request == nil:
 		// Its message has not been read, and may have been any of those below.
 		reply.Add("errorLabels", value.Texts("RetryableWriteError", "NoWritesPerformed", "ResumableChangeStreamError"))
@@ -70,7 +68,7 @@ func (c *call) failure(err error) bson.Raw {
 	}
 	// Without this a driver takes the error for news, and shuns the member until the
 	// hello that it awaits returns: ten seconds later, if the members have settled.
-	return reply.Add("topologyVersion", c.topology.version(c.topology.look())).Raw()
+	return reply.Add("topologyVersion", c.topology.version(c.topology.look()))
 }
 
 func outcome(err error) metrics.Outcome {

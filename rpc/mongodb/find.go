@@ -84,7 +84,7 @@ func find(c *call) (*value.Doc, error) {
 				b.room = value.Largest // What is left out is lost, so it has as much as in MongoDB.
 			}
 			more, err := fill(ctx, b)
-			limit -= int64(b.Len())
+			limit -= int64(b.count)
 			return more && !single && limit > 0, err
 		}
 	}

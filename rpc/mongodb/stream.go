@@ -159,7 +159,7 @@ func (s *changeStream) take(ctx context.Context, page fsm.FeedPage, b *batch) er
 			if b.full() {
 				return errBatchReady
 			}
-			if err := s.emit(ctx, e, at, b); err != nil && b.Len() > 0 {
+			if err := s.emit(ctx, e, at, b); err != nil && b.count > 0 {
 				return errBatchReady // The next batch has the error.
 			} else if err != nil {
 				return err
@@ -172,7 +172,7 @@ func (s *changeStream) take(ctx context.Context, page fsm.FeedPage, b *batch) er
 	if page.Position > s.at.revision {
 		s.at = position{page.Position, pastEvent}
 	}
-	if b.Len() > 0 {
+	if b.count > 0 {
 		return errBatchReady
 	}
 	return nil
@@ -201,6 +201,6 @@ func (s *changeStream) emit(ctx context.Context, e fsm.Event, at position, b *ba
 	if !document.Field(doc, "_id").Equal(at.token()) {
 		return code.ChangeStreamFatalError.Errorf("the pipeline has changed an event's _id, which is its resume token")
 	}
-	b.Add(value.Object(doc))
+	b.add(doc)
 	return nil
 }

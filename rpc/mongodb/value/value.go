@@ -135,6 +135,9 @@ func (d *Doc) Extend(doc bson.Raw) *Doc {
 // Size is that of its fields, in bytes.
 func (d *Doc) Size() int { return len(d.fields) }
 
+// Fields returns the encoded fields, without copying them.
+func (d *Doc) Fields() []byte { return d.fields }
+
 // Raw returns the document so far.
 func (d *Doc) Raw() bson.Raw {
 	return bsoncore.BuildDocument(make([]byte, 0, len(d.fields)+5), d.fields)

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"net"
+	"slices"
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -173,16 +175,25 @@ func cut(data []byte) (part, rest []byte, _ error) {
 	return data[:n:n], data[n:], nil
 }
 
-// AppendReply appends the message that answers a request with a document.
-func (r *Request) AppendReply(dst []byte, doc bson.Raw) []byte {
+// Reply returns the message that answers a request, and its size. It is given the
+// encoded fields of the reply's document, in pieces, and does not copy them.
+func (r *Request) Reply(fields ...[]byte) (message net.Buffers, size int) {
 	// Flags, and the kind of the one section.
 	op, preamble := uint32(opMsg), []byte{4: 0}
 	if r.legacy {
 		// Flags, no cursor, its position, and the count of documents.
 		op, preamble = opReply, []byte{16: 1, 19: 0}
 	}
-	for _, field := range []uint32{uint32(HeaderSize + len(preamble) + len(doc)), r.id, r.id, op} {
-		dst = order.AppendUint32(dst, field)
+	// A document is its length, its fields and a zero byte.
+	document := 4 + 1
+	for _, piece := range fields {
+		document += len(piece)
 	}
-	return append(append(dst, preamble...), doc...)
+	size = HeaderSize + len(preamble) + document
+	head := make([]byte, 0, 3*HeaderSize)
+	for _, field := range []uint32{uint32(size), r.id, r.id, op} {
+		head = order.AppendUint32(head, field)
+	}
+	head = order.AppendUint32(append(head, preamble...), uint32(document))
+	return slices.Concat([][]byte{head}, fields, [][]byte{{0}}), size
 }

@@ -35,7 +35,7 @@ func TestParse(t *testing.T) {
 	if r, err := Parse(whole); err != nil || !r.Silent || !bytes.Equal(r.Body, empty) || len(r.Sequences["d"]) != 2 {
 		t.Errorf("got %+v, %v", r, err)
 	}
-	if r, err := Parse(legacy); err != nil || r.Database != "admin" || order.Uint32(r.AppendReply(nil, empty)[12:]) != opReply {
+	if r, err := Parse(legacy); err != nil || r.Database != "admin" || order.Uint32(replyTo(r, empty)[12:]) != opReply {
 		t.Errorf("got %+v, %v", r, err)
 	}
 	flipped := slices.Clone(whole)
@@ -50,6 +50,11 @@ func TestParse(t *testing.T) {
 			t.Errorf("%s: got %+v", name, r)
 		}
 	}
+}
+
+func replyTo(r Request, doc []byte) []byte {
+	pieces, _ := r.Reply(doc[4 : len(doc)-1])
+	return bytes.Join(pieces, nil)
 }
 
 func FuzzParse(f *testing.F) {
@@ -70,7 +75,7 @@ func FuzzParse(f *testing.F) {
 				}
 			}
 		}
-		reply := r.AppendReply(nil, r.Body)
+		reply := replyTo(r, r.Body)
 		if n, err := Length(reply); size > len(message) || err != nil || n != len(reply) || !bytes.Equal(reply[8:12], message[4:8]) {
 			t.Fatalf("%x has %d bytes of documents, and the reply %x", message, size, reply)
 		}
