@@ -437,6 +437,20 @@ func TestTurnEndsByItselfIfItsHolderHangs(t *testing.T) {
 	})
 }
 
+func TestLargeReplyTakesATurnUntilItShouldHaveBeenSent(t *testing.T) {
+	simulate(t, func(f fixture) {
+		const size = 4 << 20
+		r, began := f.begin(f.client()), time.Now()
+		f.must(r.AwaitRoom(f.t.Context(), size))
+		f.must(r.BeginRead(f.t.Context()))
+		r.Send(size)
+		r.End()
+		if f.must(f.begin(f.client()).TakeTurn(f.t.Context())); time.Since(began) != size*time.Second/sendRate {
+			t.Errorf("the next turn came after %v", time.Since(began))
+		}
+	})
+}
+
 func TestOnlyLargeWritesWaitForEachOther(t *testing.T) {
 	simulate(t, func(f fixture) {
 		done, err := f.AdmitWrite(f.t.Context(), 4<<20)

@@ -17,6 +17,8 @@ const (
 	turnLease = 20 * time.Millisecond
 	// A read is a long one after longAfter turns. It then needs a place among those, and gives that up after each longFor turns.
 	longAfter, longFor = 6, 250
+	// sendRate is about how many bytes of replies one processor sends in a second.
+	sendRate = 512 << 20
 	// longPatience is the longest wait for the first such place.
 	longPatience = time.Minute
 )
@@ -35,12 +37,12 @@ type pacing struct {
 	leaveLong func()
 }
 
-// BeginRead is called before the first byte is read.
+// BeginRead is called before the first byte is read. A read that is known to be long or large waits for a turn.
 func (r *Request) BeginRead(ctx context.Context) error {
 	if r == nil || r.endTurn != nil {
 		return nil
 	}
-	if r.turns > 0 {
+	if r.turns > 0 || r.largeRead.size > 0 {
 		return r.TakeTurn(ctx)
 	}
 	if r.runsUntil = time.Now().Add(timeSlice / 2); r.suspect {
@@ -119,6 +121,15 @@ func (r *Request) awaitTurn(ctx context.Context) error {
 func (r *Request) Yield() {
 	if r != nil && r.endTurn != nil {
 		r.endTurn()
+		r.endTurn, r.runsUntil = nil, time.Time{}
+	}
+}
+
+// yieldAfterSending is Yield for a request whose large reply is about to be sent. To send it, and to
+// collect its garbage, takes a processor too. So the next request gets the turn only once that should be done.
+func (r *Request) yieldAfterSending(size int) {
+	if r.endTurn != nil {
+		time.AfterFunc(time.Duration(size)*time.Second/sendRate, r.endTurn)
 		r.endTurn, r.runsUntil = nil, time.Time{}
 	}
 }

@@ -158,11 +158,12 @@ func (r *Request) Send(size int) {
 	if r == nil {
 		return
 	}
-	r.Suspend()
 	large := int64(0)
 	if r.body, r.read, r.fitted = 0, int64(max(size-r.free, 0)), r.free; size > smallRead {
 		r.read, large = 0, int64(size)
+		r.yieldAfterSending(size)
 	}
+	r.Suspend()
 	m := r.memory()
 	m.set(&r.largeBody, largeBodies, 0)
 	m.set(&r.largeRead, largeReads, large)
