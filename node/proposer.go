@@ -55,6 +55,9 @@ type proposer struct {
 	work chan struct{}
 	// readAt and smallWriteAt are when the last of each came, in Unix nanoseconds.
 	readAt, smallWriteAt atomic.Int64
+	// latestRestEnd is when the large writes' rest ends at the latest, and restGrows is set if slow entries lengthen it. Only run uses them.
+	latestRestEnd time.Time
+	restGrows     bool
 
 	mu        sync.Mutex
 	queue     []*proposal

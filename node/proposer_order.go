@@ -78,6 +78,7 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 
 // restAfter is told how long an entry took. Reads count only against the largest entries,
 // because an import, and a write through another door, make reads of their own.
+// After one of the largest, a slow entry of any size lengthens the rest, since it shows that the members are still busy.
 func (p *proposer) restAfter(batch []*proposal, took time.Duration) {
 	large := 0
 	for _, one := range batch {
@@ -85,13 +86,17 @@ func (p *proposer) restAfter(batch []*proposal, took time.Duration) {
 			large += one.size
 		}
 	}
-	rest := min(restFactor*(took-quickEntry), longestRest)
-	othersWait := large >= sharedEntryBytes/2 && recently(&p.smallWriteAt) || large >= fsm.LargeEntry && recently(&p.readAt)
-	if rest <= 0 || !othersWait {
+	now := time.Now()
+	if large >= fsm.LargeEntry && recently(&p.readAt) || large >= sharedEntryBytes/2 && recently(&p.smallWriteAt) {
+		p.latestRestEnd, p.restGrows = now.Add(longestRest), large >= fsm.LargeEntry
+	} else if !p.restGrows {
 		return
 	}
+	rest := min(restFactor*(took-quickEntry), p.latestRestEnd.Sub(now))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.restUntil = time.Now().Add(rest)
-	time.AfterFunc(rest, func() { wait.Nudge(p.work) })
+	if rest > 0 && now.Add(rest).After(p.restUntil) {
+		p.restUntil = now.Add(rest)
+		time.AfterFunc(rest, func() { wait.Nudge(p.work) })
+	}
 }

@@ -190,3 +190,20 @@ func TestLargeWritesRestAfterASlowEntryOnlyBesideSmallRequests(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowEntriesLengthenARestOnlyUpToItsLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := &proposer{work: make(chan struct{}, 1)}
+		large, small := &proposal{command: &pb.Command{}, size: limit.Body}, &proposal{command: &pb.Command{}, size: 100}
+		began := time.Now()
+		p.readAt.Store(began.UnixNano())
+		p.restAfter([]*proposal{large}, quickEntry)
+		for p.queue = []*proposal{large}; len(p.queue) > 0; p.take(false) {
+			time.Sleep(2 * quickEntry)
+			p.restAfter([]*proposal{small}, 2*quickEntry)
+		}
+		if rested := time.Since(began); rested < longestRest || rested > longestRest+2*quickEntry {
+			t.Errorf("a large write rested for %v", rested)
+		}
+	})
+}

@@ -127,6 +127,8 @@ type mark struct {
 	served     uint64 // the last round that read this collection
 	// orphans and upkeep are work that the index does not list.
 	orphans, upkeep bool
+	// passedOver is set if the last round left out its large record.
+	passedOver bool
 	// rested is when the collection's rate allows more removals.
 	rested Time
 }
@@ -276,6 +278,10 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 		})
 		if err != nil {
 			return err
+		}
+		// A large record takes long to remove, so the other collections first get a round without it.
+		if m.passedOver = !m.passedOver && head.Bytes > 2*sweepBytes && len(due) > 1; m.passedOver {
+			continue
 		}
 		m.served, m.orphans, m.upkeep = s.round, head.Orphans, head.Upkeep > 0
 		switch {

@@ -220,16 +220,16 @@ func TestRoundsAreBoundedInBytesAndTakeTurns(t *testing.T) {
 		w.list(2, "a", 3, 4<<20, 0)
 		w.list(3, "a", 3, 4<<20, 0)
 		w.lead(t)
-		w.wantRounds(t, "0s[1:1 2:1] 0s[1:1 3:1] 0s[1:1 2:1] 0s[2:1 3:1] 0s[3:1]")
+		w.wantRounds(t, "0s[1:1 2:1] 0s[3:1] 0s[1:1 2:1] 0s[1:1 3:1] 0s[2:1] 0s[3:1]")
 	})
 }
 
-func TestLargeRecordLeavesOtherCollectionsTheirRoomInARound(t *testing.T) {
+func TestLargeRecordWaitsOneRoundAndLeavesOtherCollectionsTheirRoom(t *testing.T) {
 	sweeperTest(t, func(t *testing.T, w *world) {
 		w.list(1, "a", 3, 4<<20, 0)
 		w.list(2, "a", 4, 512<<10, 0)
 		w.lead(t)
-		w.wantRounds(t, "0s[1:1 2:2] 0s[1:1 2:2] 0s[1:1]")
+		w.wantRounds(t, "0s[2:2] 0s[1:1 2:2] 0s[1:1] 0s[1:1]")
 	})
 }
 
