@@ -103,9 +103,9 @@ bench-policy: build
 bench-doors: build
 	@$(BENCH) doors $(if $(ROUNDS),--rounds $(ROUNDS))
 
-# Try to fill the disk and the memory, and to starve a bystander. It takes JSON= and ONLY=, and fails if a bound is missed.
+# Try to fill the disk and the memory, and to starve a bystander. It takes JSON=, ROUNDS= and ONLY=, and fails if a bound is missed.
 bench-abuse: build
-	@$(BENCH) abuse
+	@$(BENCH) abuse $(if $(ROUNDS),--rounds $(ROUNDS))
 
 # Start three nodes under Compose.
 up:

@@ -65,22 +65,39 @@ type abuseResult struct {
 
 // abuseFigure is a measurement, and the most that it may be. Without a bound it is only shown.
 type abuseFigure struct {
-	Name  string   `json:"name"`
+	Name   string    `json:"name"`
+	Rounds []float64 `json:"rounds"`
+	// Value is the median of the rounds for a latency or a rate, and the worst of them for anything else.
 	Value float64  `json:"value"`
 	Bound *float64 `json:"bound,omitempty"`
 }
 
-func (r *abuseResult) show(name string, value float64) {
-	r.Figures = append(r.Figures, abuseFigure{Name: name, Value: value})
+// add gives a figure one more round, and returns it.
+func (r *abuseResult) add(name string, value float64) *abuseFigure {
+	i := slices.IndexFunc(r.Figures, func(f abuseFigure) bool { return f.Name == name })
+	if i < 0 {
+		i, r.Figures = len(r.Figures), append(r.Figures, abuseFigure{Name: name})
+	}
+	f := &r.Figures[i]
+	f.Rounds = append(f.Rounds, value)
+	f.Value = slices.Sorted(slices.Values(f.Rounds))[len(f.Rounds)/2]
+	return f
 }
 
+func (r *abuseResult) show(name string, value float64) { r.add(name, value) }
+
+// boundMedian bounds the median of the rounds, since one stall of the machine decides a round's p99.
+func (r *abuseResult) boundMedian(name string, value, most float64) { r.add(name, value).Bound = &most }
+
+// bound bounds every round.
 func (r *abuseResult) bound(name string, value, most float64) {
-	r.Figures = append(r.Figures, abuseFigure{Name: name, Value: value, Bound: &most})
+	f := r.add(name, value)
+	f.Value, f.Bound = slices.Max(f.Rounds), &most
 }
 
 func (f abuseFigure) holds() bool { return f.Bound == nil || f.Value <= *f.Bound }
 
-// abuseAll runs each load at each size on a cluster of its own, and fails if a figure is beyond its bound.
+// abuseAll runs each load at each size, each time on a cluster of its own, and fails if a figure is beyond its bound.
 func abuseAll(ctx context.Context, o options) error {
 	fmt.Printf("%s; each member has --memory %dMiB\n", machine(), abuseMemory>>20)
 	var results []*abuseResult
@@ -91,8 +108,10 @@ func abuseAll(ctx context.Context, o options) error {
 				continue
 			}
 			r := &abuseResult{Name: a.name, Clients: clients, Label: fmt.Sprintf(a.label, number(float64(clients)))}
-			if err := within(ctx, longestWork, func(ctx context.Context) error { return a.measure(ctx, o, r) }); err != nil {
-				return fmt.Errorf("%s: %w", r.Label, err)
+			for range o.rounds {
+				if err := within(ctx, longestWork, func(ctx context.Context) error { return a.measure(ctx, o, r) }); err != nil {
+					return fmt.Errorf("%s: %w", r.Label, err)
+				}
 			}
 			results, missed = append(results, r), missed+r.print()
 		}
@@ -111,6 +130,7 @@ func (r *abuseResult) print() (missed int) {
 	fmt.Printf("\n%s\n", r.Label)
 	for _, f := range r.Figures {
 		fmt.Printf("  %-44s %10s", f.Name, number(f.Value))
+		fmt.Printf("   %-20s", number(slices.Min(f.Rounds))+" to "+number(slices.Max(f.Rounds)))
 		if f.Bound != nil {
 			fmt.Printf("   at most %s", number(*f.Bound))
 		}
@@ -196,7 +216,13 @@ func (a abuse) measureUnderLoad(ctx context.Context, l *lapse, b *bystander, r *
 	if err := errors.Join(err, stopErr); err != nil {
 		return err
 	}
-	r.Figures = append(r.Figures, more.Figures...)
+	for _, f := range more.Figures {
+		if f.Bound == nil {
+			r.show(f.Name, f.Value)
+		} else {
+			r.bound(f.Name, f.Value, *f.Bound)
+		}
+	}
 	r.show(cmp.Or(a.served, "Requests of the load served")+", per second", float64(counts.Served)/counts.Seconds)
 	r.show("Requests of the load refused", float64(counts.Refused))
 	r.bound("Writes of the load with an unknown outcome", float64(counts.Unknown), 0)

@@ -91,9 +91,9 @@ func (b *bystander) measure(ctx context.Context, lasts time.Duration, bound floa
 		return fmt.Errorf("the bystander's watch: %w", err)
 	}
 	for _, call := range calls {
-		r.bound("Bystander's "+call.name+", p99, ms", sample.Millis(call.latencies.Percentile(99)), bound)
+		r.boundMedian("Bystander's "+call.name+", p99, ms", sample.Millis(call.latencies.Percentile(99)), bound)
 	}
-	r.bound("Deadline to event, p99, ms", sample.Millis(lags.Percentile(99)), bound)
+	r.boundMedian("Deadline to event, p99, ms", sample.Millis(lags.Percentile(99)), bound)
 	r.bound("Expiries seen late or twice", math.Abs(float64(stored-len(lags))), 0)
 	if refused > 0 {
 		r.show("Bystander's puts refused for lack of space", float64(refused))

@@ -196,23 +196,29 @@ func measureWatchers(ctx context.Context, l *lapse, r *abuseResult) error {
 	return nil
 }
 
+// findAll sends find and getMore as commands, and drops each batch once it is counted. The driver's cursors would
+// each keep their last batch, and the gigabytes of those stall the machine that the members share with the load.
 func findAll(ctx context.Context, g *generator) error {
 	c, err := mongoCollection(g.MongoDB, g.Clients)
 	if err != nil {
 		return err
 	}
 	return g.repeat(ctx, func(ctx context.Context, _, _ int) error {
-		cursor, err := c.Find(ctx, bson.M{})
-		if err != nil {
-			return err
+		command, batch := bson.D{{Key: "find", Value: c.Name()}}, "firstBatch"
+		for {
+			reply, err := c.Database().RunCommand(ctx, command).Raw()
+			if err != nil {
+				return err
+			}
+			docs, err := reply.Lookup("cursor", batch).Array().Values()
+			g.served.Add(int64(len(docs)))
+			id := reply.Lookup("cursor", "id").Int64()
+			if err != nil || id == 0 {
+				g.served.Add(-1) // repeat counts the find as one.
+				return err
+			}
+			command, batch = bson.D{{Key: "getMore", Value: id}, {Key: "collection", Value: c.Name()}}, "nextBatch"
 		}
-		for cursor.Next(ctx) {
-			g.served.Add(1)
-		}
-		if cursor.Err() == nil {
-			g.served.Add(-1) // repeat counts the find as one.
-		}
-		return cursor.Err()
 	})
 }
 

@@ -36,7 +36,7 @@ func main() {
 	pflag.StringVar(&o.binary, "lapse", "../bin/lapse", "the binary to measure")
 	pflag.StringVar(&o.json, "json", "", "compare, scale, doors, abuse: write the figures to this file")
 	pflag.StringVar(&o.plot, "plot", "", "compare: draw them in this .svg or .png file")
-	pflag.IntVar(&o.rounds, "rounds", 3, "compare, doors: how often to measure each")
+	pflag.IntVar(&o.rounds, "rounds", 3, "compare, doors, abuse: how often to measure each")
 	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, redis, mongodb")
 	pflag.StringSliceVar(&o.works, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; scale: of growth, churn; abuse: of its loads, as NAME or NAME:CLIENTS")
 	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale: the most records")
