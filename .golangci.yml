@@ -33,7 +33,7 @@ linters:
     depguard:
       rules:
         client:
-          files: ["**/client/*.go", "**/internal/document/*.go", "**/rpc/lapsev1/*.go", "!$test"]
+          files: ["**/client/*.go", "**/model/document/*.go", "**/rpc/lapsev1/*.go", "!$test"]
           deny:
             - {pkg: github.com/hashicorp, desc: the client compiles no Raft}
             - {pkg: github.com/cockroachdb, desc: the client compiles no Pebble}

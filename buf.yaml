@@ -5,6 +5,9 @@ modules:
 lint:
   use: [STANDARD]
   except: [PACKAGE_DIRECTORY_MATCH]
-  ignore: [internal]
+  ignore: [model]
 breaking:
-  use: [FILE]
+  use: [FILE, PACKAGE]
+  # No program imports the stored messages, so their files may move. PACKAGE still compares every message and field.
+  ignore_only:
+    FILE_NO_DELETE: [internal/pb]

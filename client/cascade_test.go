@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 )
 
 func TestChildrenGoWithTheirAncestorAcrossCollections(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"net"
 	"time"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Every connection to a peer port opens with a greeting and its reply. Raft's

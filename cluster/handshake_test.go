@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // wantRefusal greets the follower. An empty want is for a greeting that is accepted.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestMemberThatHasStoppedServingRefusesCalls(t *testing.T) {

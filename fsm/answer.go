@@ -5,9 +5,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -23,7 +23,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 	// Before the answers: a token that has ended is told nothing, not even again.
 	if command.Token != "" && !TokenValid(t.catalog.tokens[command.Token], t.now()) {
-		return &pb.Result{Failure: fault.Encode(ErrBadToken)}, nil
+		return &pb.Result{Failure: errcode.Encode(ErrBadToken)}, nil
 	}
 	if command.Receipt != nil {
 		return t.withReceipt(command)
@@ -46,11 +46,11 @@ func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 	case answer != nil:
 		return t.unpack(command, answer)
 	case id.IssuedAt < max(t.meta.Clock-retryWindow, t.meta.AnswersFrom) || id.IssuedAt > t.meta.Clock+retryWindow:
-		return refusal(fault.RequestIDExpired,
+		return refusal(errcode.RequestIDExpired,
 			"the request id was issued more than %v from the cluster's time, so a repeat cannot be told from a first attempt",
 			limit.RetryWindow), nil
 	case t.mayPredateLowering(id):
-		return refusal(fault.RequestIDExpired,
+		return refusal(errcode.RequestIDExpired,
 			"the request id may have been issued before the cluster's clock was lowered, so a repeat cannot be told from a first attempt; "+
 				"a client of release 1.1 or later gives its id the clock epoch, which tells them apart"), nil
 	}
@@ -71,7 +71,7 @@ func (t *txn) once(command *pb.Command) (*pb.Result, error) {
 }
 
 func reusedID() *pb.Result {
-	return refusal(fault.Invalid, "this request id was used for a different request; draw a new one for each")
+	return refusal(errcode.Invalid, "this request id was used for a different request; draw a new one for each")
 }
 
 // answerKeyOf gives each token ids of its own: a fingerprint can be forged, and an answer may hold a record.
@@ -89,8 +89,8 @@ func fingerprintOf(command *pb.Command) (uint32, error) {
 	return crc32.Checksum(encoded, castagnoli), err
 }
 
-func refusal(code fault.Code, format string, args ...any) *pb.Result {
-	return &pb.Result{Failure: fault.Encode(fault.New(code, format, args...))}
+func refusal(code errcode.Code, format string, args ...any) *pb.Result {
+	return &pb.Result{Failure: errcode.Encode(errcode.New(code, format, args...))}
 }
 
 // answered returns the stored answer under key, or nil.

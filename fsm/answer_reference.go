@@ -5,8 +5,8 @@ import (
 	"crypto/sha256"
 	"slices"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // When the room for copies is used up, an answer refers to a body that is still in its record,
@@ -67,6 +67,6 @@ func (t *txn) dereference(collection string, key, hash []byte) ([]byte, error) {
 }
 
 func bodyHasChanged(collection string, key []byte) *pb.Result {
-	return &pb.Result{Failure: fault.Encode(fault.ReplyLost("%s: the write was applied, but its reply cannot be given again, because the record "+
-		"has changed or gone since; read the record, and raise --reply-size to keep more replies whole", fault.Name(collection, key)))}
+	return &pb.Result{Failure: errcode.Encode(errcode.ReplyLost("%s: the write was applied, but its reply cannot be given again, because the record "+
+		"has changed or gone since; read the record, and raise --reply-size to keep more replies whole", errcode.Name(collection, key)))}
 }

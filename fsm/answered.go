@@ -1,7 +1,7 @@
 package fsm
 
 import (
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Answered reports whether an answer is stored under the request id and the token

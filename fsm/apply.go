@@ -4,8 +4,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -126,7 +126,7 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 // failure of storage is an error.
 func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	if err := t.checkGuards(command.Guards); err != nil {
-		return &pb.Result{Failure: fault.Encode(err)}, nil
+		return &pb.Result{Failure: errcode.Encode(err)}, nil
 	}
 	before := t.savepoint()
 	t.fromOtherDoor = len(command.Guards) > 0
@@ -187,11 +187,11 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	if err == nil {
 		err = t.settleUsage()
 	}
-	if err == nil || fault.Is(err, fault.Internal) {
+	if err == nil || errcode.Is(err, errcode.Internal) {
 		return result, err
 	}
 	t.rollback(before)
-	return &pb.Result{Failure: fault.Encode(err)}, nil
+	return &pb.Result{Failure: errcode.Encode(err)}, nil
 }
 
 // errEmptyCommand is for a command or an operation of no kind. One of an unknown kind does not get past decodeEntry.

@@ -15,8 +15,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -206,7 +206,7 @@ func (a *auditor) problem(collection uint64, key []byte, what string) {
 		name = c.Name
 	}
 	if key != nil {
-		name = fault.Name(name, key)
+		name = errcode.Name(name, key)
 	}
 	a.report.Problems = append(a.report.Problems, name+": "+what)
 }

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // childTask is a removed parent, for the queue of one collection of its

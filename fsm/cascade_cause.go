@@ -3,7 +3,7 @@ package fsm
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // The event of a cascade says whether it began with an expiry. By then the parent is

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -3,7 +3,7 @@ package fsm
 import (
 	"bytes"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Clash returns a unique index in which a document would have the same entry as

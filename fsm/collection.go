@@ -3,15 +3,15 @@ package fsm
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 func (t *txn) createCollection(name string) (*pb.Collection, error) {
 	if len(t.catalog.byName) >= limit.Collections {
-		return nil, fault.New(fault.Invalid,
+		return nil, errcode.New(errcode.Invalid,
 			"%s would be one more than the %d collections that a cluster holds; drop one first", name, limit.Collections)
 	}
 	maxBytes, err := t.inheritMaxBytes(name)
@@ -106,7 +106,7 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 		}
 	}
 	if pending.Held > 0 {
-		return 0, fault.New(fault.ConditionFailed, "%s has records under a legal hold; release them first, which lapse hold --list shows", name)
+		return 0, errcode.New(errcode.ConditionFailed, "%s has records under a legal hold; release them first, which lapse hold --list shows", name)
 	}
 	switch {
 	case collection.Feed == pb.Feed_FEED_OFF:
@@ -135,5 +135,5 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 }
 
 func collectionNotFound(name string) error {
-	return fault.New(fault.NotFound, "there is no collection %s", name)
+	return errcode.New(errcode.NotFound, "there is no collection %s", name)
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -117,7 +117,7 @@ func (t *txn) claimConsumer(collection, name string, c *pb.Consumer, claim *pb.C
 	case !same && claim.Renew:
 		return otherHolder(collection, name)
 	case !same && leased(c, t.now()):
-		return fault.New(fault.ConditionFailed, "the consumer %.80q of %s has an active holder", name, collection)
+		return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has an active holder", name, collection)
 	}
 	if err := t.checkReached(claim.Acknowledge); err != nil {
 		return err
@@ -136,7 +136,7 @@ func (t *txn) seek(collection string, c *pb.Consumer, to uint64) error {
 		return err
 	}
 	if to != 0 && to < tally.FeedAfter {
-		return fault.New(fault.Trimmed, "the feed of %s holds only the events after revision %d; give 0 for the oldest kept", collection, tally.FeedAfter)
+		return errcode.New(errcode.Trimmed, "the feed of %s holds only the events after revision %d; give 0 for the oldest kept", collection, tally.FeedAfter)
 	}
 	c.Holder, c.Position = nil, max(to, tally.FeedAfter)
 	return nil
@@ -152,7 +152,7 @@ func (t *txn) acknowledge(collection string, ack *pb.Acknowledge) error {
 	case !bytes.Equal(c.Holder, ack.Holder):
 		return otherHolder(collection, ack.Consumer)
 	case ack.Revision <= c.Position:
-		return fault.New(fault.ConditionFailed, "the consumer %.80q of %s has acknowledged revision %d already", ack.Consumer, collection, ack.Revision)
+		return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has acknowledged revision %d already", ack.Consumer, collection, ack.Revision)
 	}
 	if err := t.checkReached(ack.Revision); err != nil {
 		return err
@@ -170,11 +170,11 @@ func (t *txn) checkReached(revision uint64) error {
 }
 
 func consumerNotFound(collection, name string) error {
-	return fault.New(fault.NotFound, "%s has no consumer %.80q; see: lapse consumer list", collection, name)
+	return errcode.New(errcode.NotFound, "%s has no consumer %.80q; see: lapse consumer list", collection, name)
 }
 
 func otherHolder(collection, name string) error {
-	return fault.New(fault.ConditionFailed, "the consumer %.80q of %s has passed to another holder, or has been set to another position", name, collection)
+	return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has passed to another holder, or has been set to another position", name, collection)
 }
 
 // leastPosition returns the revision up to which every consumer has read a feed.

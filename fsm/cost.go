@@ -4,8 +4,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (

@@ -3,8 +3,8 @@ package fsm
 import (
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -45,7 +45,7 @@ func (s *step) deadline() (ownDeadline, error) {
 	}
 	deadline, err := s.deadlineAfter(millis)
 	if err != nil {
-		return deadline, s.refuse(fault.Invalid, "%v", err)
+		return deadline, s.refuse(errcode.Invalid, "%v", err)
 	}
 	return deadline, nil
 }
@@ -60,7 +60,7 @@ func (s *step) checkKeepsADeadline(next *pb.Record) error {
 	if deadline, err := s.deadlineIgnoringHolds(s.collection.Id, next); deadline != ttl.Never {
 		return err
 	}
-	return s.refuse(fault.Invalid, "it has a deadline, and this put names none, so it would never expire; "+
+	return s.refuse(errcode.Invalid, "it has a deadline, and this put names none, so it would never expire; "+
 		"give a TTL, --keep-ttl (KeepTTL) to keep the deadline, or --persist (Persist) to remove it")
 }
 
@@ -70,6 +70,6 @@ func (s *step) checkNotDueOnlyByClusterClock(deadline ttl.Time) error {
 	if s.wall == 0 || ttl.Due(deadline, s.wall) || !ttl.Due(deadline, s.now()) {
 		return nil
 	}
-	return s.refuse(fault.Invalid, "its deadline has passed by the cluster's clock, which is %v ahead of the machines' clocks; "+
+	return s.refuse(errcode.Invalid, "its deadline has passed by the cluster's clock, which is %v ahead of the machines' clocks; "+
 		"correct those or, if they are right, run: lapse clock reset", s.now().Std().Sub(s.wall.Std()).Round(time.Second))
 }

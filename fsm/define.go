@@ -7,15 +7,15 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func (t *txn) checkGuards(guards []*pb.Guard) error {
 	for _, g := range guards {
 		if t.catalog.byName[g.Collection].GetSchema().GetVersion() != g.SchemaVersion {
-			return fault.New(fault.Conflict, "%s has been defined anew or dropped since it was read", g.Collection)
+			return errcode.New(errcode.Conflict, "%s has been defined anew or dropped since it was read", g.Collection)
 		}
 	}
 	return nil

@@ -3,9 +3,9 @@ package fsm
 import (
 	"testing"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -20,10 +20,10 @@ func defineOf(d *pb.Define) *pb.Command {
 }
 
 // lastCode applies commands that may be refused, and returns the code of the last; 0 if it applied.
-func (r *replica) lastCode(at ttl.Time, commands ...*pb.Command) fault.Code {
+func (r *replica) lastCode(at ttl.Time, commands ...*pb.Command) errcode.Code {
 	results, err := r.try(r.entry(at, commands...))
 	check(r.t, err)
-	return fault.Code(results[len(results)-1].Failure.GetCode())
+	return errcode.Code(results[len(results)-1].Failure.GetCode())
 }
 
 func TestAReceiptAnswersRetriesForItsWholeWindowAndThenGoes(t *testing.T) {
@@ -68,8 +68,8 @@ func TestAConflictLeavesNoReceipt(t *testing.T) {
 		op.Condition = Assume(read)
 		return receipted(writeOf(op), "done")
 	}
-	same(t, "absent, while it lives", r.lastCode(origin+9, assuming(nil)), fault.Conflict)
-	same(t, "unchanged, once it is due", r.lastCode(origin+10, assuming(read)), fault.Conflict)
+	same(t, "absent, while it lives", r.lastCode(origin+9, assuming(nil)), errcode.Conflict)
+	same(t, "unchanged, once it is due", r.lastCode(origin+10, assuming(read)), errcode.Conflict)
 	same(t, "absent, once it is due", len(r.apply(origin+10, assuming(nil))[0].Records), 1)
 	r.read(func(v *View) { same(t, "the expiries", v.At(0).Expired(), 1) })
 }
@@ -80,7 +80,7 @@ func TestAGuardRefusesAWriteForAnotherSchema(t *testing.T) {
 		r.read(func(v *View) { g = v.At(0).Guard("c") })
 		return g
 	}
-	write := func(g *pb.Guard) fault.Code {
+	write := func(g *pb.Guard) errcode.Code {
 		command := writeOf(putOp("k", nil, ttl.Never))
 		command.Guards = []*pb.Guard{g}
 		return r.lastCode(origin, command)
@@ -89,12 +89,12 @@ func TestAGuardRefusesAWriteForAnotherSchema(t *testing.T) {
 	none := guard()
 	r.apply(origin, define)
 	first := guard()
-	same(t, "made before the schema", write(none), fault.Conflict)
+	same(t, "made before the schema", write(none), errcode.Conflict)
 	same(t, "made for it", write(first), 0)
 	r.apply(origin, dropOf("c"))
-	same(t, "after a drop", write(first), fault.Conflict)
+	same(t, "after a drop", write(first), errcode.Conflict)
 	r.apply(origin, define)
-	same(t, "after the same is defined anew", write(first), fault.Conflict)
+	same(t, "after the same is defined anew", write(first), errcode.Conflict)
 }
 
 func TestDefineIsAllOrNothing(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -26,7 +26,7 @@ func (t *txn) fit(collection uint64, key []byte, r *pb.Record) error {
 // enter is fit for one index. A due record is absent from it, and so always fits.
 func (t *txn) enter(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
 	refusal := t.claim(collection, x, key, r)
-	if refusal == nil || fault.Is(refusal, fault.Internal) {
+	if refusal == nil || errcode.Is(refusal, errcode.Internal) {
 		return refusal
 	}
 	if f, err := t.fate(collection, r); err != nil || ttl.Due(f.due, t.now()) {
@@ -39,7 +39,7 @@ func (t *txn) claim(collection uint64, x *pb.Index, key []byte, r *pb.Record) er
 	name := t.catalog.byID[collection].Name
 	entries, err := t.catalog.indexes[x.Id].Entries(key, r)
 	if t.work += int(entries.Work); err != nil {
-		return invalid("%s does not fit the index %.80q: %v", fault.Name(name, key), x.Definition.Name, err)
+		return invalid("%s does not fit the index %.80q: %v", errcode.Name(name, key), x.Definition.Name, err)
 	}
 	if entries.Multivalued&^x.Multivalued != 0 {
 		t.editIndex(collection, x.Id, func(x *pb.Index) { x.Multivalued |= entries.Multivalued })
@@ -53,7 +53,7 @@ func (t *txn) claim(collection uint64, x *pb.Index, key []byte, r *pb.Record) er
 			return err
 		}
 		if holder != nil {
-			return fault.New(fault.Duplicate, "%s", t.catalog.indexes[x.Id].Duplicate(value, fault.Name(name, key), fault.Name(name, holder)))
+			return errcode.New(errcode.Duplicate, "%s", t.catalog.indexes[x.Id].Duplicate(value, errcode.Name(name, key), errcode.Name(name, holder)))
 		}
 		k := string(entryKey(collection, x.Id, value, nil))
 		if !slices.ContainsFunc(t.claimed[k], func(other []byte) bool { return bytes.Equal(other, key) }) {

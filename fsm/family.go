@@ -4,17 +4,17 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // attach makes next, which is about to be written, the child of the record that
 // the operation names.
 func (s *step) attach(next *pb.Record) error {
 	name := s.op.Parent
-	spelt := fault.Name(name.Collection, name.Key)
-	cycle := s.refuse(fault.Invalid, "with %s as its parent it would be its own ancestor", spelt)
+	spelt := errcode.Name(name.Collection, name.Key)
+	cycle := s.refuse(errcode.Invalid, "with %s as its parent it would be its own ancestor", spelt)
 	if name.Collection == s.op.Collection && bytes.Equal(name.Key, s.key) {
 		return cycle
 	}
@@ -23,7 +23,7 @@ func (s *step) attach(next *pb.Record) error {
 		return err
 	}
 	if parent.live == nil {
-		return s.refuse(fault.NotFound, "its parent %s does not exist; it may have expired", spelt)
+		return s.refuse(errcode.NotFound, "its parent %s does not exist; it may have expired", spelt)
 	}
 	next.Parent = &pb.Parent{CollectionId: parent.collection.Id, Key: name.Key, CreatedRevision: parent.live.CreatedRevision}
 	line, err := s.lineage(next)
@@ -34,7 +34,7 @@ func (s *step) attach(next *pb.Record) error {
 	case line.cycle:
 		return cycle
 	case line.tooDeep:
-		return s.refuse(fault.Invalid, "under %s, a record would have more than %d ancestors", spelt, limit.Ancestors)
+		return s.refuse(errcode.Invalid, "under %s, a record would have more than %d ancestors", spelt, limit.Ancestors)
 	}
 	s.raise(line)
 	return s.relate(parent.collection.Id, s.collection.Id)

@@ -1,8 +1,8 @@
 package fsm
 
 import (
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 

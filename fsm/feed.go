@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -123,7 +123,7 @@ func (v *View) checkFeed(q FeedQuery, after uint64) error {
 	case q.Bodies == RequiredBodies && c != nil && (!keepsImages(c, oldImages) || !keepsImages(c, newImages)):
 		return invalid("the feed of %s keeps no values; to keep them from now on: lapse collection set COLL --feed values", q.Collection)
 	case after < start:
-		return fault.New(fault.Trimmed,
+		return errcode.New(errcode.Trimmed,
 			"the feed of %s no longer holds every event after revision %d, only those after %d; "+
 				"read the collection again, or watch from the oldest event kept", q.Collection, after, start)
 	}

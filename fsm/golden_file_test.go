@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (
@@ -25,7 +25,7 @@ const (
 const goldenHeader = `# The golden log of format %d. It is generated; see fsm/golden_test.go.
 #
 # Each entry follows the lines of the scenario that it was made from, and what became of
-# its commands; the codes are those of internal/fault. Its fields are:
+# its commands; the codes are those of model/errcode. Its fields are:
 # index, state hash, digest of the results, work, encoding, and the payload in base64.
 # The hash and the digest are cut to 8 bytes. The encoding is raw or deflate.
 

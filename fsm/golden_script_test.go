@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -118,7 +118,7 @@ func (s *goldenScript) runEntry(text string) {
 		case expectation == "!" && results[i].Failure == nil:
 			s.t.Errorf("%s: command %d was not refused", s.where(), i+1)
 		case expectation == "" && results[i].Failure != nil:
-			s.t.Errorf("%s: command %d was refused: %v", s.where(), i+1, fault.Decode(results[i].Failure))
+			s.t.Errorf("%s: command %d was refused: %v", s.where(), i+1, errcode.Decode(results[i].Failure))
 		}
 	}
 	s.source = append(s.source, "-> "+summarize(results, len(entry.Commands)))

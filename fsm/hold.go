@@ -5,9 +5,9 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -36,7 +36,7 @@ func (s *step) hold(h *pb.Hold) (*pb.Record, error) {
 			return nil, err
 		}
 		if next.Held && s.live.HoldInherited {
-			return nil, s.refuse(fault.ConditionFailed, "it is held because %s is; release that", s.parentName())
+			return nil, s.refuse(errcode.ConditionFailed, "it is held because %s is; release that", s.parentName())
 		}
 	}
 	s.index(s.collection.Id, next, s.before.Finding)
@@ -49,15 +49,15 @@ func (s *step) hold(h *pb.Hold) (*pb.Record, error) {
 
 func (s *step) parentName() string {
 	name := s.name(s.live.Parent)
-	return "its parent " + fault.Name(name.GetCollection(), name.GetKey())
+	return "its parent " + errcode.Name(name.GetCollection(), name.GetKey())
 }
 
 func (s *step) refuseIfHeld() error {
 	switch {
 	case s.live.GetHoldInherited():
-		return s.refuse(fault.ConditionFailed, "it is under a legal hold with %s; to change or remove it, first: lapse release", s.parentName())
+		return s.refuse(errcode.ConditionFailed, "it is under a legal hold with %s; to change or remove it, first: lapse release", s.parentName())
 	case s.live.GetHeld():
-		return s.refuse(fault.ConditionFailed, "it is under a legal hold; to change or remove it, first: lapse release")
+		return s.refuse(errcode.ConditionFailed, "it is under a legal hold; to change or remove it, first: lapse release")
 	}
 	return nil
 }

@@ -6,8 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // A feed that is set to values keeps every image, and one that is set to keys or
@@ -79,7 +79,7 @@ func MayRenewChangeStream(c *pb.Collection) bool {
 func (t *txn) renewChangeStream(name string) error {
 	c := t.catalog.byName[name]
 	if !MayRenewChangeStream(c) {
-		return fault.New(fault.Conflict, "%s has been dropped, or its feed set anew, since it was read", name)
+		return errcode.New(errcode.Conflict, "%s has been dropped, or its feed set anew, since it was read", name)
 	}
 	return t.changeRequests(name, func(c *pb.Collection) { t.addRequest(c, ChangeStreamImages(), t.meta.Revision) })
 }
@@ -122,7 +122,7 @@ func (t *txn) endRequest(c *pb.Collection, reader pb.ImageReader) {
 func checkDefineKeepsFeed(c *pb.Collection, d *pb.Define) error {
 	if c.GetKeysChosen() && d.GetFeed() == pb.Feed_FEED_VALUES {
 		// A door sends this only if it has read the collection in format 1.
-		return fault.New(fault.Conflict, "the feed of %s has been set to keep only keys since it was read", c.Name)
+		return errcode.New(errcode.Conflict, "the feed of %s has been set to keep only keys since it was read", c.Name)
 	}
 	if d.KeepImages != nil {
 		return CheckImagesAllowed(c, d.KeepImages)

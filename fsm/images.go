@@ -6,10 +6,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/mongoid"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/mongoid"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // An image is a record's body before a change (old) or after it (new). This file

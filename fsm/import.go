@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"errors"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 // errExpiredRow keeps an import from writing a record that is already due. Each
 // run of that import would otherwise announce its expiry again.
-var errExpiredRow = fault.New(fault.ConditionFailed, "its deadline has passed")
+var errExpiredRow = errcode.New(errcode.ConditionFailed, "its deadline has passed")
 
 // importRows applies each row by itself, until the entry has done enough work.
 // Under CONFLICT_FAIL it also ends with the first row that it skips.
@@ -23,7 +23,7 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 		}
 		before := t.savepoint()
 		outcome, problem, err := t.importRow(op, rows.OnConflict)
-		if fault.Is(err, fault.CollectionFull) {
+		if errcode.Is(err, errcode.CollectionFull) {
 			return t.endImportBefore(imported, before, err)
 		}
 		if err != nil {
@@ -85,17 +85,17 @@ func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.I
 	case err == nil:
 		return pb.Imported_OUTCOME_WRITTEN, "", nil
 	case errors.Is(err, errExpiredRow) && s.live != nil:
-		return pb.Imported_OUTCOME_EXPIRED, fault.Name(op.Collection, op.Key) + ": the row has expired, so the live record was not replaced", nil
+		return pb.Imported_OUTCOME_EXPIRED, errcode.Name(op.Collection, op.Key) + ": the row has expired, so the live record was not replaced", nil
 	case errors.Is(err, errExpiredRow):
 		return pb.Imported_OUTCOME_EXPIRED, "", nil
-	case fault.Is(err, fault.NotFound):
-		return pb.Imported_OUTCOME_ORPHAN, fault.Encode(err).Message, nil
-	case fault.Is(err, fault.Duplicate):
-		return pb.Imported_OUTCOME_DUPLICATE, fault.Encode(err).Message, nil
-	case fault.Is(err, fault.Internal), fault.Is(err, fault.CollectionFull):
+	case errcode.Is(err, errcode.NotFound):
+		return pb.Imported_OUTCOME_ORPHAN, errcode.Encode(err).Message, nil
+	case errcode.Is(err, errcode.Duplicate):
+		return pb.Imported_OUTCOME_DUPLICATE, errcode.Encode(err).Message, nil
+	case errcode.Is(err, errcode.Internal), errcode.Is(err, errcode.CollectionFull):
 		return 0, "", err
 	}
-	return pb.Imported_OUTCOME_REFUSED, fault.Encode(err).Message, nil
+	return pb.Imported_OUTCOME_REFUSED, errcode.Encode(err).Message, nil
 }
 
 func hasBody(r *pb.Record, put *pb.Put) bool {
@@ -132,7 +132,7 @@ func validateImport(rows *pb.Import) error {
 	}
 	for i, op := range rows.Rows {
 		if op.GetPut() == nil || op.Origin == nil {
-			return fault.At(i, invalid("a row of an import is a put with an origin"))
+			return errcode.At(i, invalid("a row of an import is a put with an origin"))
 		}
 	}
 	return validateWrite(rows.Rows)
@@ -145,7 +145,7 @@ func ValidateRow(op *pb.Operation) error {
 			continue
 		}
 		if _, err := ttl.FromDate(*at); err != nil {
-			return invalid("%s: its creation and its last write each need %v", fault.Name(op.Collection, op.Key), err)
+			return invalid("%s: its creation and its last write each need %v", errcode.Name(op.Collection, op.Key), err)
 		}
 	}
 	return validateOperation(op)

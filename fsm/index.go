@@ -6,10 +6,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // A secondary index lists every stored record, due or not. An entry counts only
@@ -33,7 +33,7 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 	case i >= 0 && proto.Equal(kept[i].Definition, create.Index):
 		return nil
 	case i >= 0:
-		return fault.New(fault.ConditionFailed, "%s has another index named %.80q; drop it first, or give this one a name of its own", c.Name, name)
+		return errcode.New(errcode.ConditionFailed, "%s has another index named %.80q; drop it first, or give this one a name of its own", c.Name, name)
 	case len(kept) >= limit.Indexes:
 		return invalid("%s has %d indexes, which is the limit; drop one first", c.Name, limit.Indexes)
 	}
@@ -63,7 +63,7 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 	}
 	if x = findIndex(t.catalog.byID[c.Id], x.Id); x.State == pb.Index_STATE_FAILED {
 		delete(t.catalog.indexes, x.Id)
-		return fault.New(fault.ConditionFailed, "the index cannot be built: %s", x.Problem)
+		return errcode.New(errcode.ConditionFailed, "the index cannot be built: %s", x.Problem)
 	}
 	if err := t.remeasure(c.Id); err != nil {
 		return err
@@ -103,7 +103,7 @@ func (t *txn) dropIndex(drop *pb.DropIndex) error {
 	}
 	i := slices.IndexFunc(c.Indexes, indexNamed(drop.Name))
 	if i < 0 {
-		return fault.New(fault.NotFound, "%s has no index %.80q; see: lapse index list", c.Name, drop.Name)
+		return errcode.New(errcode.NotFound, "%s has no index %.80q; see: lapse index list", c.Name, drop.Name)
 	}
 	tally, err := t.tally(c.Name)
 	if err != nil {
@@ -147,7 +147,7 @@ func countFailed(c *pb.Collection) (failed int) {
 }
 
 func (t *txn) failIndex(collection, id uint64, problem error) {
-	t.editIndex(collection, id, func(x *pb.Index) { x.State, x.Problem = pb.Index_STATE_FAILED, fault.Encode(problem).Message })
+	t.editIndex(collection, id, func(x *pb.Index) { x.State, x.Problem = pb.Index_STATE_FAILED, errcode.Encode(problem).Message })
 	t.cleared = append(t.cleared, prefixed(indexSpace, collection, id))
 }
 
@@ -183,7 +183,7 @@ func (t *txn) buildRecord(collection uint64, key []byte) error {
 			continue
 		}
 		refusal := t.enter(collection, x, key, r)
-		if fault.Is(refusal, fault.Internal) {
+		if errcode.Is(refusal, errcode.Internal) {
 			return refusal
 		}
 		if refusal != nil {

@@ -10,10 +10,10 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -125,7 +125,7 @@ func TestRecordThatDoesNotFitAnIndexIsRefused(t *testing.T) {
 	} {
 		results, err := r.try(r.entry(origin, writeOf(documentOp(t, "k", text))))
 		check(t, err)
-		wantError(t, fault.Decode(results[0].Failure), want)
+		wantError(t, errcode.Decode(results[0].Failure), want)
 	}
 	r.hash()
 }

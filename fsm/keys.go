@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

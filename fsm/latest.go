@@ -3,7 +3,7 @@ package fsm
 import (
 	"slices"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -9,9 +9,9 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -60,7 +60,7 @@ func TestValidate(t *testing.T) {
 		{changed(func(op *pb.Operation) { op.Condition = &pb.Condition{Filter: make([]byte, limit.Filter+1)} }), "the filter has"},
 	} {
 		err := Validate(c.command)
-		if fault.Is(err, fault.Invalid) != (c.want != "") || err != nil && !strings.Contains(err.Error(), c.want) {
+		if errcode.Is(err, errcode.Invalid) != (c.want != "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("case %d: got %v, want %q", i, err, c.want)
 		}
 	}
@@ -72,7 +72,7 @@ func (r *replica) wantRefusal(command *pb.Command, text string) {
 	r.read(func(before *View) {
 		results, err := r.try(r.entry(origin, command))
 		check(r.t, err)
-		wantError(r.t, fault.Decode(results[0].Failure), text)
+		wantError(r.t, errcode.Decode(results[0].Failure), text)
 		r.read(func(after *View) { same(r.t, "the revision", after.Revision(), before.Revision()) })
 	})
 }

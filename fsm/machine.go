@@ -16,9 +16,9 @@ import (
 
 	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/durable"
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/latch"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -112,7 +112,7 @@ type Machine struct {
 
 const storePrefix = "pebble-"
 
-var errClosed = fault.New(fault.Unavailable, "this member is stopping; try another")
+var errClosed = errcode.New(errcode.Unavailable, "this member is stopping; try another")
 
 // Open opens the state in a directory, or creates an empty one.
 func Open(o Options) (*Machine, error) {

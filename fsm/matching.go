@@ -3,8 +3,8 @@ package fsm
 import (
 	"cmp"
 
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // deleteMatching is given its keys, and does not look for them: how a scan is

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -39,9 +39,9 @@ func (s *step) checkMaxTTL(next *pb.Record) error {
 		return err
 	}
 	if min(f.due, f.Deadline) == ttl.Never {
-		return s.refuse(fault.Invalid, "it would never expire, and the collection's maximum TTL is %v; give it a TTL", maxTTLOf(s.collection))
+		return s.refuse(errcode.Invalid, "it would never expire, and the collection's maximum TTL is %v; give it a TTL", maxTTLOf(s.collection))
 	}
-	return s.refuse(fault.Invalid, "it would outlive the collection's maximum TTL of %v; give it a shorter TTL", maxTTLOf(s.collection))
+	return s.refuse(errcode.Invalid, "it would outlive the collection's maximum TTL of %v; give it a shorter TTL", maxTTLOf(s.collection))
 }
 
 // renewal is a write that moves a record's deadline, counting its ancestors, from one time to a later one.
@@ -94,14 +94,14 @@ func (d *descendantCheck) children(collection uint64, parent *pb.Record, r renew
 func (d *descendantCheck) child(collection uint64, child *pb.Record, r renewal) error {
 	if d.left--; d.left < 0 || d.work > d.enough {
 		c := d.collectionExceedingMaxTTL(collection, r.to)
-		return d.refuse(fault.Invalid, "it has too many descendants to check against the maximum TTL of %s; give it a TTL of at most %v", c.Name, maxTTLOf(c))
+		return d.refuse(errcode.Invalid, "it has too many descendants to check against the maximum TTL of %s; give it a TTL of at most %v", c.Name, maxTTLOf(c))
 	}
 	own := d.follow(collection, child).Deadline
 	switch c, r := d.catalog.byID[collection], (renewal{min(r.from, own), min(r.to, own)}); {
 	case r.to <= r.from:
 		return nil
 	case d.beyondMaxTTL(c, r.to):
-		return d.refuse(fault.Invalid, "it has a descendant in %s that would then outlive the maximum TTL of %v; "+
+		return d.refuse(errcode.Invalid, "it has a descendant in %s that would then outlive the maximum TTL of %v; "+
 			"give this record a shorter TTL, or that one a TTL of its own", c.Name, maxTTLOf(c))
 	case child.Height > 0:
 		return d.children(collection, child, r)

@@ -7,8 +7,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Meter bounds the memory and the processor time of a read.
@@ -23,7 +23,7 @@ type Meter interface {
 // short read never waits for a turn, however long it is kept from the processor. And many can wait for the disk at once.
 const unpacedGets, unpacedSteps, unpacedBytes = 256, 256, 32 << 10
 
-var errNoRoom = fault.New(fault.Overloaded, "this member has no memory for the read; slow down and try again")
+var errNoRoom = errcode.New(errcode.Overloaded, "this member has no memory for the read; slow down and try again")
 
 // meteredState is the state as a Reader with a Meter reads it. Every value passes
 // through here before it is copied or decoded, so no kind of read can be left out.

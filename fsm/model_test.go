@@ -8,8 +8,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -53,7 +53,7 @@ type modelEvent struct {
 }
 
 type modelResult struct {
-	code    fault.Code
+	code    errcode.Code
 	records []modelRecord
 }
 
@@ -116,7 +116,7 @@ func (m *model) execute(c *pb.Command) (result modelResult) {
 	case *pb.Command_DropCollection:
 		name := kind.DropCollection.Name
 		if m.collections[name].id == 0 {
-			return modelResult{code: fault.NotFound}
+			return modelResult{code: errcode.NotFound}
 		}
 		delete(m.collections, name)
 		maps.DeleteFunc(m.records, func(k modelKey, _ modelRecord) bool { return k.collection == name })
@@ -156,7 +156,7 @@ func (m *model) expire(k modelKey) {
 	}
 }
 
-func (m *model) operate(op *pb.Operation) (modelRecord, fault.Code) {
+func (m *model) operate(op *pb.Operation) (modelRecord, errcode.Code) {
 	k := modelKey{op.Collection, string(op.Key)}
 	if op.GetAdd() != nil {
 		k.key += fmt.Sprintf("%012x%016x", m.clock, m.revision+1)
@@ -169,11 +169,11 @@ func (m *model) operate(op *pb.Operation) (modelRecord, fault.Code) {
 	needsRecord := op.GetTouch() != nil || op.GetPatch() != nil || op.GetDelete() != nil && !op.GetDelete().MissingOk
 	switch {
 	case !live && (needsRecord || c.Exists || c.Revision != nil || c.Filter != nil):
-		return r, fault.NotFound
+		return r, errcode.NotFound
 	case live && (c.Absent || c.Revision != nil && *c.Revision != r.revision || c.Filter != nil && string(c.Filter) != r.body):
-		return r, fault.ConditionFailed
+		return r, errcode.ConditionFailed
 	case live && !r.document && (op.GetPatch() != nil || op.GetIncrement() != nil):
-		return r, fault.Invalid
+		return r, errcode.Invalid
 	}
 	asked, cause := m.deadline(op, r, live), pb.Cause_CAUSE_PUT
 	take := func() {
@@ -204,12 +204,12 @@ func (m *model) operate(op *pb.Operation) (modelRecord, fault.Code) {
 			take()
 		}
 		if r.body = string(counter(r.n() + 1)); int64(r.n()) > *kind.Increment.Max {
-			return r, fault.ConditionFailed
+			return r, errcode.ConditionFailed
 		}
 	default:
 		put := cmp.Or(op.GetPut(), op.GetAdd())
 		if op.Expiry == nil && r.deadline != never && asked == never {
-			return r, fault.Invalid
+			return r, errcode.Invalid
 		}
 		r.body, r.document = string(put.Body), put.Document
 		take()

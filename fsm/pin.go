@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // A pinned view keeps deleted data on disk, so there are few, and briefly.
@@ -20,7 +20,7 @@ func (m *Machine) Pinned(index uint64) (*View, error) {
 	if v := m.pins.find(index); v != nil {
 		return v, nil
 	}
-	return nil, fault.New(fault.Unavailable, "it no longer holds the state at index %d; verify again", index)
+	return nil, errcode.New(errcode.Unavailable, "it no longer holds the state at index %d; verify again", index)
 }
 
 type pins struct {

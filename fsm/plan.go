@@ -6,9 +6,9 @@ import (
 	"encoding/binary"
 	"slices"
 
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // mostSortedEntries is the most entries that a page reads to put them in another

@@ -6,10 +6,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -50,7 +50,7 @@ func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 			break
 		}
 		if rules = policy.Without(old, kind.Clear); len(rules) == len(old) {
-			return nil, fault.New(fault.NotFound, "%s has no rule %.80q; see: lapse policy show", change.Collection, kind.Clear)
+			return nil, errcode.New(errcode.NotFound, "%s has no rule %.80q; see: lapse policy show", change.Collection, kind.Clear)
 		}
 	default:
 		return nil, errEmptyCommand

@@ -9,9 +9,9 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // policyModel is what policies, parents, holds and rescues should do, with no
@@ -252,27 +252,27 @@ func (m *policyModel) adopt(l life) bool {
 	}
 }
 
-func (m *policyModel) operate(op *pb.Operation) (life, fault.Code) {
+func (m *policyModel) operate(op *pb.Operation) (life, errcode.Code) {
 	k := modelKey{op.Collection, string(op.Key)}
 	l, stored := m.lives[k]
 	live, cause := stored && m.alive(l), pb.Cause_CAUSE_TOUCHED
 	switch {
 	case !live && op.GetPut() == nil:
-		return l, fault.NotFound
+		return l, errcode.NotFound
 	case op.GetHold().GetRelease() && !l.held, op.GetHold() != nil && !op.GetHold().Release && l.held && !l.inherited:
 		return l, 0
 	case op.GetHold().GetRelease():
 		wasInherited := l.inherited
 		l.inherited = true
 		if l = m.withParentHold(l); l.held && wasInherited {
-			return l, fault.ConditionFailed
+			return l, errcode.ConditionFailed
 		}
 		return m.write(k, l, cause), 0
 	case op.GetHold() != nil:
 		l.held, l.inherited = true, false
 		return m.write(k, l, cause), 0
 	case l.held && op.GetTouch() == nil:
-		return l, fault.ConditionFailed
+		return l, errcode.ConditionFailed
 	case op.GetDelete() != nil:
 		delete(m.lives, k)
 		m.emit(k, l.created, pb.Cause_CAUSE_DELETED)
@@ -297,24 +297,24 @@ func (m *policyModel) operate(op *pb.Operation) (life, fault.Code) {
 		name := modelKey{op.Parent.Collection, string(op.Parent.Key)}
 		parent, ok := m.lives[name]
 		if name != k && (!ok || !m.alive(parent)) {
-			return l, fault.NotFound
+			return l, errcode.NotFound
 		}
 		if l.parent = (lifeName{name, parent.created}); name == k || !m.adopt(l) {
-			return l, fault.Invalid
+			return l, errcode.Invalid
 		}
 	}
 	l, refused := m.judge(k.collection, l)
 	if refused && op.GetPut() != nil || m.outlives(k.collection, l) {
-		return l, fault.Invalid
+		return l, errcode.Invalid
 	}
 	if l = m.write(k, m.withParentHold(l), cause); m.extendedBeyondMax(&before, k) || losesDeadline && m.unheld(l) == never {
-		return l, fault.Invalid
+		return l, errcode.Invalid
 	}
 	return l, 0
 }
 
 // apply runs a client's command on a copy, which is kept if it succeeds.
-func (m *policyModel) apply(c *pb.Command) ([]sighting, fault.Code) {
+func (m *policyModel) apply(c *pb.Command) ([]sighting, errcode.Code) {
 	draft := *m
 	draft.collections, draft.lives = maps.Clone(m.collections), maps.Clone(m.lives)
 	var answers []sighting
@@ -343,12 +343,12 @@ func (m *policyModel) apply(c *pb.Command) ([]sighting, fault.Code) {
 	return answers, 0
 }
 
-func (m *policyModel) drop(name string) fault.Code {
+func (m *policyModel) drop(name string) errcode.Code {
 	if m.collections[name].rules == nil {
-		return fault.NotFound
+		return errcode.NotFound
 	}
 	if slices.ContainsFunc(m.keys(name), func(k modelKey) bool { return m.lives[k].held }) {
-		return fault.ConditionFailed
+		return errcode.ConditionFailed
 	}
 	delete(m.collections, name)
 	within := func(k modelKey, _ life) bool { return k.collection == name }
@@ -358,10 +358,10 @@ func (m *policyModel) drop(name string) fault.Code {
 	return 0
 }
 
-func (m *policyModel) changePolicy(change *pb.ChangePolicy) fault.Code {
+func (m *policyModel) changePolicy(change *pb.ChangePolicy) errcode.Code {
 	name := change.Collection
 	if rules := m.collections[name].rules; rules == nil && change.GetSet() == nil || change.GetClear() != "" && rules[change.GetClear()] == nil {
-		return fault.NotFound
+		return errcode.NotFound
 	}
 	c := m.ensure(name)
 	wasPaused, had := c.paused, maps.Clone(c.rules)
@@ -404,9 +404,9 @@ func (m *policyModel) revive(k modelKey, l life) {
 	m.heirs[old] = m.write(k, m.withParentHold(l), pb.Cause_CAUSE_PUT).created
 }
 
-func (m *policyModel) rescue(r *pb.Rescue) fault.Code {
+func (m *policyModel) rescue(r *pb.Rescue) errcode.Code {
 	if m.collections[r.Collection].rules == nil {
-		return fault.NotFound
+		return errcode.NotFound
 	}
 	for _, k := range m.keys(r.Collection) {
 		old := m.lives[k]

@@ -11,8 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"pgregory.net/rapid"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -231,7 +231,7 @@ func (tr *trial) eventsAfter(v *View, revision uint64) (all []lifeEvent) {
 func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 	m := tr.model
 	m.events = nil
-	switch failure := fault.Decode(result.Failure); {
+	switch failure := errcode.Decode(result.Failure); {
 	case c.GetSweep() != nil:
 		check(tr.t, failure)
 		m.sweep(events)
@@ -240,7 +240,7 @@ func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 		m.lower(c.GetResetClock().To)
 	case c.GetResetClock() != nil:
 		wantError(tr.t, failure, "the clock cannot be reset")
-	case c.GetChangePolicy() != nil && fault.Is(failure, fault.Invalid):
+	case c.GetChangePolicy() != nil && errcode.Is(failure, errcode.Invalid):
 		// The model has no rebuilds. It checks only that a change which is let through keeps to the maximum TTLs.
 		if !strings.Contains(failure.Error(), "during one rebuild") {
 			wantError(tr.t, failure, "to keep within their maximum TTL")
@@ -250,7 +250,7 @@ func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 		if c.GetWrite() != nil && len(events) > len(m.events) {
 			m.sweep(events[len(m.events):]) // It has reached children with a hold or a release.
 		}
-		same(tr.t, c, fault.Code(result.Failure.GetCode()), code)
+		same(tr.t, c, errcode.Code(result.Failure.GetCode()), code)
 		same(tr.t, c, sightings(slices.DeleteFunc(result.Records, func(r *pb.Record) bool { return r.Deadline <= m.clock })), answers)
 	}
 	if !slices.Equal(events, m.events) {

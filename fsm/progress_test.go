@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestEveryKindOfReadCountsAsProgress(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -184,7 +184,7 @@ func play(t *rapid.T, history []move, joins func() bool, between func(*replica) 
 		results, err := r.try(entry)
 		check(t, err)
 		for i, m := range history[:n] {
-			got := modelResult{fault.Code(results[i].Failure.GetCode()), toModel(results[i].Records)}
+			got := modelResult{errcode.Code(results[i].Failure.GetCode()), toModel(results[i].Records)}
 			same(t, m.command, got, m.result)
 		}
 		if r = between(r); history[0].command.GetResetClock() != nil {

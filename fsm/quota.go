@@ -7,8 +7,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // A collection with a maximum size has a pb.Usage in its tally. What holds:
@@ -105,7 +105,7 @@ func (t *txn) checkMaxBytes() error {
 			return err
 		}
 		if by := growth(t.resizes[id]); by > 0 && uint64(tally.Usage.Bytes+by) > c.MaxBytes {
-			return fault.New(fault.CollectionFull, "%s has a maximum size of %s and uses %s, and this write would add %s; "+
+			return errcode.New(errcode.CollectionFull, "%s has a maximum size of %s and uses %s, and this write would add %s; "+
 				"delete records, let them expire, or raise it: lapse collection set --max-bytes",
 				c.Name, humanize.IBytes(c.MaxBytes), humanize.IBytes(uint64(tally.Usage.Bytes)), humanize.IBytes(uint64(by)))
 		}

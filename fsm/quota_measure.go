@@ -5,8 +5,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // A collection is measured when it is given a maximum size, and whenever its indexes change.
@@ -84,7 +84,7 @@ func (t *txn) checkIndexesFit(collection uint64) error {
 	if uint64(measuredBytes(tally.Usage)) <= c.MaxBytes {
 		return nil
 	}
-	return fault.New(fault.CollectionFull, "%s has a maximum size of %s, and would be larger with this index; "+
+	return errcode.New(errcode.CollectionFull, "%s has a maximum size of %s, and would be larger with this index; "+
 		"delete records, let them expire, or raise it: lapse collection set --max-bytes", c.Name, humanize.IBytes(c.MaxBytes))
 }
 
@@ -106,7 +106,7 @@ func (t *txn) measure(collection uint64, most int) (bool, error) {
 		return true, err
 	}
 	refusal := t.checkIndexesFit(collection)
-	if !fault.Is(refusal, fault.CollectionFull) {
+	if !errcode.Is(refusal, errcode.CollectionFull) {
 		return true, refusal
 	}
 	for _, x := range c.Indexes {

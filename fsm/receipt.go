@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // The ids of other protocols carry no time, so a receipt is stored under the
@@ -33,9 +33,9 @@ func periodOf(meta *pb.Meta, clock int64) int64 {
 }
 
 var (
-	errSuperseded = fault.New(fault.RequestIDExpired, "a later request of the same session has been applied, so the outcome of this one is forgotten")
+	errSuperseded = errcode.New(errcode.RequestIDExpired, "a later request of the same session has been applied, so the outcome of this one is forgotten")
 	// A command without a slot could not be matched with an attempt that has one, and both would apply.
-	errNoSlot = fault.New(fault.Conflict, "the cluster's format has been raised since the request was evaluated")
+	errNoSlot = errcode.New(errcode.Conflict, "the cluster's format has been raised since the request was evaluated")
 )
 
 func receiptBases(period int64) basePeriod { return basePeriod{receiptBaseSpace, period} }
@@ -48,9 +48,9 @@ func (t *txn) withReceipt(command *pb.Command) (*pb.Result, error) {
 	case found.reply != nil || err != nil:
 		return &pb.Result{EarlierReply: found.reply}, err
 	case found.superseded:
-		return &pb.Result{Failure: fault.Encode(errSuperseded)}, nil
+		return &pb.Result{Failure: errcode.Encode(errSuperseded)}, nil
 	case t.hasFormat(2) && len(command.Receipt.Slot) == 0:
-		return &pb.Result{Failure: fault.Encode(errNoSlot)}, nil
+		return &pb.Result{Failure: errcode.Encode(errNoSlot)}, nil
 	}
 	// After the clock is lowered in format 1, receipts join the latest, and so stay longer.
 	period := max(t.meta.ReceiptsUntil, periodOf(t.meta, t.meta.Clock))

@@ -7,8 +7,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 

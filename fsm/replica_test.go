@@ -10,8 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -132,7 +132,7 @@ func (r *replica) apply(at ttl.Time, commands ...*pb.Command) []*pb.Result {
 	results, err := r.try(r.entry(at, commands...))
 	check(r.t, err)
 	for _, result := range results {
-		check(r.t, fault.Decode(result.Failure))
+		check(r.t, errcode.Decode(result.Failure))
 	}
 	return results
 }

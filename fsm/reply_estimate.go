@@ -1,8 +1,8 @@
 package fsm
 
 import (
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // CheckReplyRoom refuses a write whose reply would be large and would not fit, unless it repeats one that has been

@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Stored replies are bounded in bytes, and none may be evicted inside its window. So a
@@ -44,10 +44,10 @@ const smallReplyBytes, smallSessionBytes, smallOperationBytes = 128, 512, 64
 const largeMarkBytes = 2
 
 var (
-	errRepliesFull = fault.New(fault.Overloaded,
+	errRepliesFull = errcode.New(errcode.Overloaded,
 		"the replies that are kept for retries have filled --reply-size, so this attempt was not applied; "+
 			"room returns as they lapse, so slow down and try again, or raise --reply-size on every member")
-	errLargeRepliesFull = fault.New(fault.Overloaded,
+	errLargeRepliesFull = errcode.New(errcode.Overloaded,
 		"the large replies that are kept for retries have filled their half of --reply-size, so this attempt was not applied; "+
 			"have the write return less, try again once they have lapsed, or raise --reply-size on every member")
 )
@@ -216,7 +216,7 @@ func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (reply
 	if !undoable {
 		class, size := t.worstReply(command)
 		if err := t.room.check(class, size); err != nil {
-			return &pb.Result{Failure: fault.Encode(err)}, nil
+			return &pb.Result{Failure: errcode.Encode(err)}, nil
 		}
 		t.problemRoom = min(t.room.byClass[smallReply], t.room.byClass[largeReply]) - int64(size)
 		defer func() { t.problemRoom = math.MaxInt64 }()
@@ -227,7 +227,7 @@ func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (reply
 		return nil, err
 	}
 	// A full collection's refusals are not stored either, or its writers would use up the room of all the others.
-	if code := fault.Code(result.Failure.GetCode()); code == fault.Overloaded || code == fault.CollectionFull {
+	if code := errcode.Code(result.Failure.GetCode()); code == errcode.Overloaded || code == errcode.CollectionFull {
 		return result, nil
 	}
 	if result.Failure != nil {
@@ -239,7 +239,7 @@ func (t *txn) executeAndStore(command *pb.Command, store func(*pb.Result) (reply
 	}
 	if err := t.room.check(cost.class, cost.bytes); err != nil && undoable {
 		t.rollback(before)
-		return &pb.Result{Failure: fault.Encode(err)}, nil
+		return &pb.Result{Failure: errcode.Encode(err)}, nil
 	}
 	// What a replaced receipt frees is not counted, since it may have been of another class.
 	t.room.take(cost.class, max(cost.bytes, 0))

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -78,7 +78,7 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 			admitted.ReplyRoom = ReplyUsage{}.Room(1 << 40)
 			admitted.ReplyRoom.Copies = entry.ReplyRoom.Copies
 			for i, result := range results {
-				if result.Index, result.Clock = 0, 0; result.Failure.GetCode() != uint32(fault.Overloaded) {
+				if result.Index, result.Clock = 0, 0; result.Failure.GetCode() != uint32(errcode.Overloaded) {
 					admitted.Commands = append(admitted.Commands, commands[i])
 				}
 			}
@@ -95,13 +95,13 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 			}
 			for i, result := range apply(commands...) {
 				switch receipt := commands[i].Receipt; {
-				case result.Failure.GetCode() == uint32(fault.Overloaded):
+				case result.Failure.GetCode() == uint32(errcode.Overloaded):
 				case receipt == nil:
 					stored = append(stored, storedRequest{commands[i], result, at + ttl.Time(retryWindow)})
 				case result.Failure == nil:
 					for j := range stored {
 						if string(stored[j].command.Receipt.GetSlot()) == string(receipt.Slot) {
-							stored[j].want = &pb.Result{Failure: fault.Encode(errSuperseded)}
+							stored[j].want = &pb.Result{Failure: errcode.Encode(errSuperseded)}
 						}
 					}
 					stored = append(stored, storedRequest{commands[i], &pb.Result{EarlierReply: receipt.Reply}, at + ttl.Time(limit.ReceiptWindow.Milliseconds())})
@@ -197,7 +197,7 @@ func TestTheChargeForAnAnswerDoesNotDependOnItsWording(t *testing.T) {
 		for _, text := range []string{"short", strings.Repeat("é", longestText)} {
 			txn, command := v.At(origin).trialTxn(), writeOf(putOp("k", nil, ttl.Never))
 			command.RequestId = &pb.RequestId{Id: []byte("12345678"), IssuedAt: int64(origin)}
-			cost, err := txn.storePacked(answerKeyOf(command), command, &pb.Answer{Result: refusal(fault.Invalid, "%s", text)})
+			cost, err := txn.storePacked(answerKeyOf(command), command, &pb.Answer{Result: refusal(errcode.Invalid, "%s", text)})
 			check(t, err)
 			same(t, "the charge covers what is stored", cost.bytes >= txn.replyGrowth(0), true)
 			costs = append(costs, cost)

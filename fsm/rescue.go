@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"cmp"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -116,7 +116,7 @@ func (t *txn) revive(c *pb.Collection, key []byte, old *pb.Record, was fate, nex
 		outcome.Skipped++
 	default:
 		// Its unique values have been free since it fell due.
-		if err := t.fit(c.Id, key, next); fault.Is(err, fault.Internal) {
+		if err := t.fit(c.Id, key, next); errcode.Is(err, errcode.Internal) {
 			return err
 		} else if err != nil {
 			outcome.Skipped++
@@ -214,7 +214,7 @@ func (t *txn) childrenNotRescued(c *pb.Collection) (count uint64, _ error) {
 func validateRescue(r *pb.Rescue) error {
 	if r.Ttl != 0 {
 		if err := ttl.CheckTTL(r.Ttl); err != nil {
-			return fault.New(fault.Invalid, "%v", err)
+			return errcode.New(errcode.Invalid, "%v", err)
 		}
 	}
 	return cmp.Or(validateFilter(r.Filter), ValidateCollection(r.Collection))

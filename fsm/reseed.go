@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (
@@ -67,7 +67,7 @@ func jump(revision uint64, now time.Time) uint64 {
 func checkPosition(meta *pb.Meta, revision uint64) error {
 	for _, gap := range meta.Gaps {
 		if gap.After < revision && revision < gap.Before {
-			return fault.New(fault.Trimmed,
+			return errcode.New(errcode.Trimmed,
 				"revision %d is from a history that this cluster does not have: it was restored or recovered at revision %d, and went on from %d; "+
 					"read the collection again, or watch from revision %[2]d", revision, gap.After, gap.Before)
 		}

@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -27,14 +27,14 @@ func (t *txn) resetClock(reset *pb.ResetClock) (int64, error) {
 	}
 	if len(t.cells) > 0 {
 		// The index that is read below lacks what this entry has written.
-		return 0, fault.New(fault.Unavailable, "the clock cannot be reset amid other writes; try again")
+		return 0, errcode.New(errcode.Unavailable, "the clock cannot be reset amid other writes; try again")
 	}
 	sweep := &pb.Sweep{}
 	records, size := 0, 0
 	for _, id := range slices.Sorted(maps.Keys(t.catalog.byID)) {
 		c, batch := t.catalog.byID[id], &pb.Sweep_Batch{CollectionId: id}
 		if c.Rebuilding {
-			return 0, fault.New(fault.Unavailable, "the clock cannot be reset until the index of %s has been rebuilt; try again", c.Name)
+			return 0, errcode.New(errcode.Unavailable, "the clock cannot be reset until the index of %s has been rebuilt; try again", c.Name)
 		}
 		err := walk(t.db, expirySpan(id, t.now()), func(k, v []byte) error {
 			if c.Paused {
@@ -43,7 +43,7 @@ func (t *txn) resetClock(reset *pb.ResetClock) (int64, error) {
 			_, _, key := parseExpiryKey(k)
 			revision, n := parseExpiryValue(v)
 			if records, size = records+1, size+n; records > resetRecords || size > resetBytes {
-				return fault.New(fault.Unavailable, "the clock cannot be reset until the backlog has been swept; try again")
+				return errcode.New(errcode.Unavailable, "the clock cannot be reset until the backlog has been swept; try again")
 			}
 			batch.Candidates = append(batch.Candidates, &pb.Sweep_Candidate{Key: bytes.Clone(key), Revision: revision})
 			return nil

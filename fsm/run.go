@@ -7,8 +7,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Run is adjacent records of a collection, or entries of one of its indexes, for
@@ -34,7 +34,7 @@ func (r *Reader) Walk(ctx context.Context, run Run, visit func(key []byte, recor
 	if run.Index != "" {
 		i := slices.IndexFunc(c.Indexes, indexNamed(run.Index))
 		if i < 0 || c.Indexes[i].State != pb.Index_STATE_READY {
-			return fault.New(fault.NotFound, "%s has no index %.80q that is ready", c.Name, run.Index)
+			return errcode.New(errcode.NotFound, "%s has no index %.80q that is ready", c.Name, run.Index)
 		}
 		prefix = entryKey(c.Id, c.Indexes[i].Id, nil, nil)
 	}

@@ -1,15 +1,15 @@
 package fsm
 
 import (
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 // save writes the record that an operation has made, if its collection allows that.
 func (s *step) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.Record, error) {
 	if err := checkBodySize(body); err != nil {
-		return nil, s.refuse(fault.Invalid, "%v", err)
+		return nil, s.refuse(errcode.Invalid, "%v", err)
 	}
 	// A touch leaves the body as it is, held or invalid.
 	rewrites := cause != pb.Cause_CAUSE_TOUCHED
@@ -50,7 +50,7 @@ func (s *step) save(body []byte, isDocument bool, deadline ownDeadline, cause pb
 		if !isDocument {
 			remedy = "write a document, or have the rule keep what is invalid"
 		}
-		return nil, s.refuse(fault.Invalid, "%s; %s", finding.Problem, remedy)
+		return nil, s.refuse(errcode.Invalid, "%s; %s", finding.Problem, remedy)
 	}
 	s.index(s.collection.Id, next, finding)
 	if err := s.checkMaxTTL(next); err != nil {

@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Bounds on one page of a scan. A page of several records stays well below the

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // The words of TestScripts for secondary indexes:

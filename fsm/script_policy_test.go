@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"maps"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -289,7 +289,7 @@ func (s *script) propose(l *line, v *View, at ttl.Time) {
 	for i, each := range lines {
 		if i >= len(results) {
 			s.printf("not applied")
-		} else if !s.failed(fault.Decode(results[i].Failure)) {
+		} else if !s.failed(errcode.Decode(results[i].Failure)) {
 			s.report(each, v, results[i])
 		}
 	}
@@ -446,17 +446,17 @@ func (s *script) printf(format string, args ...any) {
 	s.out = append(s.out, fmt.Sprintf(format, args...))
 }
 
-var codeNames = map[fault.Code]string{
-	fault.NotFound: "not found", fault.ConditionFailed: "condition failed", fault.Invalid: "invalid", fault.Duplicate: "duplicate",
-	fault.Trimmed: "trimmed", fault.Unavailable: "unavailable", fault.RequestIDExpired: "id expired", fault.Conflict: "conflict",
-	fault.OutcomeUnknown: "unknown", fault.Overloaded: "overloaded", fault.CollectionFull: "full",
+var codeNames = map[errcode.Code]string{
+	errcode.NotFound: "not found", errcode.ConditionFailed: "condition failed", errcode.Invalid: "invalid", errcode.Duplicate: "duplicate",
+	errcode.Trimmed: "trimmed", errcode.Unavailable: "unavailable", errcode.RequestIDExpired: "id expired", errcode.Conflict: "conflict",
+	errcode.OutcomeUnknown: "unknown", errcode.Overloaded: "overloaded", errcode.CollectionFull: "full",
 }
 
 func (s *script) failed(err error) bool {
 	if err == nil {
 		return false
 	}
-	e := fault.As(err)
+	e := errcode.As(err)
 	name := codeNames[e.Code]
 	switch {
 	case name == "":

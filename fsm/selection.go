@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"slices"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -44,7 +44,7 @@ func (s Selection) matches(key []byte, r *pb.Record) (matched bool, work filter.
 		return true, 0, nil
 	}
 	if matched, err = matches(s.Filter, r, &work); err != nil {
-		err = invalid("%s: %v", fault.Name(s.Collection, key), err)
+		err = invalid("%s: %v", errcode.Name(s.Collection, key), err)
 	}
 	return matched, work, err
 }

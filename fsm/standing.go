@@ -3,7 +3,7 @@ package fsm
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Standings have keys of their own beside the Meta, which every entry rewrites.

@@ -18,8 +18,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // DefaultCacheBytes is the default of Options.CacheBytes.

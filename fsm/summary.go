@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

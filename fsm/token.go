@@ -10,17 +10,17 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 // ErrBadToken does not say which, so that it confirms no id.
-var ErrBadToken = fault.New(fault.Unauthenticated, "the token is wrong, has expired or has been revoked")
+var ErrBadToken = errcode.New(errcode.Unauthenticated, "the token is wrong, has expired or has been revoked")
 
 // ErrSuspendedToken is for a caller who has shown the secret of a suspended token.
-var ErrSuspendedToken = fault.New(fault.Unauthenticated,
+var ErrSuspendedToken = errcode.New(errcode.Unauthenticated,
 	"the token is suspended, because the cluster has been restored or recovered; an admin can resume it: lapse token resume")
 
 // TokenValid reports whether a token, which may be nil, can be used at now.
@@ -89,7 +89,7 @@ func (t *txn) revokeToken(id string) error {
 }
 
 // errNoSuchToken does not repeat the id, in case it came with its secret.
-var errNoSuchToken = fault.New(fault.NotFound, "there is no token with that id; see: lapse token list")
+var errNoSuchToken = errcode.New(errcode.NotFound, "there is no token with that id; see: lapse token list")
 
 // resumeToken resumes every token if id is empty.
 func (t *txn) resumeToken(id string) error {

@@ -10,10 +10,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // sortedKeys is how many keys a page takes from an index in another order.
@@ -173,7 +173,7 @@ func (w *way) sort(ctx context.Context) (*shortlist, error) {
 		}
 		value, err := index.SortValue(record, path, w.Reverse)
 		if err != nil {
-			return invalid("%s cannot be sorted: %v", fault.Name(w.collection.Name, key), err)
+			return invalid("%s cannot be sorted: %v", errcode.Name(w.collection.Name, key), err)
 		}
 		first.offer(value, key)
 		return nil

@@ -8,12 +8,12 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -134,7 +134,7 @@ func ValidateKey(collection string, key []byte) error {
 	case len(key) == 0:
 		return invalid("%s: the key is empty", collection)
 	case len(key) > limit.Key:
-		return invalid("%s: the key has %d bytes, and the limit is %d", fault.Name(collection, key), len(key), limit.Key)
+		return invalid("%s: the key has %d bytes, and the limit is %d", errcode.Name(collection, key), len(key), limit.Key)
 	}
 	return nil
 }
@@ -169,12 +169,12 @@ func validateWrite(ops []*pb.Operation) error {
 	size := 0
 	for i, op := range ops {
 		if err := validateOperation(op); err != nil {
-			return fault.At(i, err)
+			return errcode.At(i, err)
 		}
 		size += len(op.Key) + len(op.Parent.GetKey()) + len(op.GetPut().GetBody()) + len(op.GetAdd().GetBody()) +
 			len(op.GetPatch().GetMerge()) + len(op.GetIncrement().GetField()) + len(op.Condition.GetFilter())
 		if size > limit.BatchBytes {
-			return fault.At(i, overLimit("the keys, bodies and filters of this batch come to", limit.BatchBytes))
+			return errcode.At(i, overLimit("the keys, bodies and filters of this batch come to", limit.BatchBytes))
 		}
 	}
 	return nil
@@ -189,7 +189,7 @@ func validateOperation(op *pb.Operation) error {
 	}
 	for _, check := range []func(*pb.Operation) error{validateKind, validateCondition, validateExpiry} {
 		if err := check(op); err != nil {
-			return invalid("%s: %v", fault.Name(op.Collection, op.Key), err)
+			return invalid("%s: %v", errcode.Name(op.Collection, op.Key), err)
 		}
 	}
 	return nil
@@ -275,4 +275,4 @@ func validateExpiry(op *pb.Operation) error {
 	return nil
 }
 
-func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }
+func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -80,7 +80,7 @@ func TestPinsAreFewAndBrief(t *testing.T) {
 			r.apply(origin, &pb.Command{Kind: &pb.Command_Pin{Pin: &pb.Pin{}}})
 		}
 		_, err := r.Pinned(1)
-		same(t, "the oldest is gone", fault.Is(err, fault.Unavailable), true)
+		same(t, "the oldest is gone", errcode.Is(err, errcode.Unavailable), true)
 		v, err := r.Pinned(2)
 		check(t, err)
 		defer v.Release()
@@ -88,7 +88,7 @@ func TestPinsAreFewAndBrief(t *testing.T) {
 		time.Sleep(pinTime)
 		synctest.Wait()
 		_, err = r.Pinned(mostPins + 1)
-		same(t, "the newest has lapsed", fault.Is(err, fault.Unavailable), true)
+		same(t, "the newest has lapsed", errcode.Is(err, errcode.Unavailable), true)
 	})
 }
 

@@ -3,8 +3,8 @@ package fsm
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Weight is what it will take to apply a command, going by a state that may be a little old.

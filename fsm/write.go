@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -38,7 +38,7 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 	for i, op := range w.Operations {
 		if ack := op.GetAcknowledge(); ack != nil {
 			if err := t.acknowledge(op.Collection, ack); err != nil {
-				return nil, fault.At(i, err)
+				return nil, errcode.At(i, err)
 			}
 			records[i] = &pb.Record{Deadline: int64(ttl.Never)}
 			continue
@@ -50,7 +50,7 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 		s.matching = &matching
 		record, err := s.operate()
 		if err != nil {
-			return nil, fault.At(i, err)
+			return nil, errcode.At(i, err)
 		}
 		if records[i], err = s.answer(record); err != nil {
 			return nil, err
@@ -61,11 +61,11 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 		}
 		switch {
 		case handled > limit.BatchBytes:
-			return nil, fault.At(i, overLimit("the bodies that this batch rewrites or returns come to", limit.BatchBytes))
+			return nil, errcode.At(i, overLimit("the bodies that this batch rewrites or returns come to", limit.BatchBytes))
 		case read > limit.BatchReadBytes:
-			return nil, fault.At(i, overLimit("the records that this batch names come to", limit.BatchReadBytes))
+			return nil, errcode.At(i, overLimit("the records that this batch names come to", limit.BatchReadBytes))
 		case t.work > enough && i < len(w.Operations)-1:
-			return nil, fault.At(i, invalid("judging this batch by its collections' rules and indexes takes too much work; split it"))
+			return nil, errcode.At(i, invalid("judging this batch by its collections' rules and indexes takes too much work; split it"))
 		}
 	}
 	if err := t.checkMaxBytes(); err != nil {
@@ -75,7 +75,7 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 }
 
 func overLimit(what string, most int) error {
-	return fault.New(fault.Invalid, "%s more than %d MiB; split it", what, most>>20)
+	return errcode.New(errcode.Invalid, "%s more than %d MiB; split it", what, most>>20)
 }
 
 // step is one operation and the record that it names.
@@ -116,8 +116,8 @@ func (t *txn) locate(op *pb.Operation) (step, error) {
 // operate returns the record as the operation left it, or as it was removed.
 func (s *step) operate() (*pb.Record, error) {
 	if err := s.check(s.op.Condition); err != nil {
-		if s.op.Condition.Assumed && !fault.Is(err, fault.Invalid) {
-			err = s.refuse(fault.Conflict, "it has changed since it was read")
+		if s.op.Condition.Assumed && !errcode.Is(err, errcode.Invalid) {
+			err = s.refuse(errcode.Conflict, "it has changed since it was read")
 		}
 		return nil, err
 	}
@@ -154,21 +154,21 @@ func (s *step) check(c *pb.Condition) error {
 	case s.live == nil:
 		return nil
 	case c.Absent:
-		return s.refuse(fault.ConditionFailed, "it exists, at revision %d", s.live.Revision)
+		return s.refuse(errcode.ConditionFailed, "it exists, at revision %d", s.live.Revision)
 	case c.Revision != nil && *c.Revision != s.live.Revision:
-		return s.refuse(fault.ConditionFailed, "it is at revision %d, not %d", s.live.Revision, *c.Revision)
+		return s.refuse(errcode.ConditionFailed, "it is at revision %d, not %d", s.live.Revision, *c.Revision)
 	case len(c.Filter) == 0:
 		return nil
 	}
 	f, err := filter.Parse(c.Filter)
 	if err != nil {
-		return s.refuse(fault.Invalid, "%v", err)
+		return s.refuse(errcode.Invalid, "%v", err)
 	}
 	*s.matching += f.ParseWork()
 	if matched, err := matches(f, s.live, s.matching); err != nil {
-		return s.refuse(fault.Invalid, "%v", err)
+		return s.refuse(errcode.Invalid, "%v", err)
 	} else if !matched {
-		return s.refuse(fault.ConditionFailed, "it does not match the filter")
+		return s.refuse(errcode.ConditionFailed, "it does not match the filter")
 	}
 	return nil
 }
@@ -214,21 +214,21 @@ func (s *step) patch(p *pb.Patch) (*pb.Record, error) {
 		return nil, s.notFound()
 	}
 	if !s.live.Document {
-		return nil, s.refuse(fault.Invalid, "its body is opaque bytes, and only a document can be patched")
+		return nil, s.refuse(errcode.Invalid, "its body is opaque bytes, and only a document can be patched")
 	}
 	return s.save(document.Merge(s.live.Body, p.Merge), true, ownDeadlineOf(s.live), pb.Cause_CAUSE_PUT)
 }
 
 func (s *step) increment(inc *pb.Increment) (*pb.Record, error) {
 	if s.live != nil && !s.live.Document {
-		return nil, s.refuse(fault.Invalid, "its body is opaque bytes, and only a document has fields to increment")
+		return nil, s.refuse(errcode.Invalid, "its body is opaque bytes, and only a document has fields to increment")
 	}
 	body, err := document.Increment(s.live.GetBody(), inc.Field, inc.By, inc.Max)
 	if errors.Is(err, document.ErrAboveMax) {
-		return nil, s.refuse(fault.ConditionFailed, "%v", err)
+		return nil, s.refuse(errcode.ConditionFailed, "%v", err)
 	}
 	if err != nil {
-		return nil, s.refuse(fault.Invalid, "%v", err)
+		return nil, s.refuse(errcode.Invalid, "%v", err)
 	}
 	deadline := ownDeadlineOf(s.live)
 	if s.live == nil {
@@ -272,9 +272,9 @@ func (s *step) answer(r *pb.Record) (*pb.Record, error) {
 func (s *step) notFound() error { return recordNotFound(s.op.Collection, s.key) }
 
 func recordNotFound(collection string, key []byte) error {
-	return fault.New(fault.NotFound, "%s: no such record; it may have expired", fault.Name(collection, key))
+	return errcode.New(errcode.NotFound, "%s: no such record; it may have expired", errcode.Name(collection, key))
 }
 
-func (s *step) refuse(code fault.Code, format string, args ...any) error {
-	return fault.New(code, "%s: %s", fault.Name(s.op.Collection, s.key), fmt.Sprintf(format, args...))
+func (s *step) refuse(code errcode.Code, format string, args ...any) error {
+	return errcode.New(code, "%s: %s", errcode.Name(s.op.Collection, s.key), fmt.Sprintf(format, args...))
 }

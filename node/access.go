@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
@@ -27,7 +27,7 @@ const staleTokensLast = 30 * time.Second
 
 type callerKey struct{}
 
-var errNoToken = fault.New(fault.Unauthenticated, "this cluster needs a token; give one, as with --token-file")
+var errNoToken = errcode.New(errcode.Unauthenticated, "this cluster needs a token; give one, as with --token-file")
 
 // Authenticate returns a context in which operations are those of a token's holder.
 func (n *Node) Authenticate(ctx context.Context, claim access.Credential) (context.Context, error) {
@@ -152,7 +152,7 @@ func (n *Node) checkTokenIsCurrent(ctx context.Context) error {
 	if at := n.confirmedAt.Load(); storedToken(ctx) == "" || at != nil && time.Since(*at) < staleTokensLast {
 		return nil
 	}
-	return fault.New(fault.Unavailable, "%s has not heard from a leader in the last %v, so it cannot tell whether the token "+
+	return errcode.New(errcode.Unavailable, "%s has not heard from a leader in the last %v, so it cannot tell whether the token "+
 		"has been revoked; try another member, or use the root token", n.name, staleTokensLast)
 }
 
@@ -178,7 +178,7 @@ func (n *Node) beginChore(ctx context.Context) (done func(), err error) {
 // stores it, and returns its secret.
 func (n *Node) CreateToken(ctx context.Context, id *pb.RequestId, token *pb.Token) (secret string, result *pb.Result, err error) {
 	if n.root == nil {
-		return "", nil, fault.New(fault.Invalid, "this cluster has no security, and so no tokens; see lapse cert, and serve with --certs")
+		return "", nil, errcode.New(errcode.Invalid, "this cluster has no security, and so no tokens; see lapse cert, and serve with --certs")
 	}
 	if err := n.Permit(ctx, access.Admin("")); err != nil {
 		return "", nil, err

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
@@ -32,7 +32,7 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 	must(t, err)
 
 	s.confirmedAt.Store(new(time.Now().Add(-staleTokensLast)))
-	if _, _, err := s.Get(reader, Stale, collection, []byte("ada")); !fault.Is(err, fault.Unavailable) {
+	if _, _, err := s.Get(reader, Stale, collection, []byte("ada")); !errcode.Is(err, errcode.Unavailable) {
 		t.Fatalf("after %v, the token's read gave %v", staleTokensLast, err)
 	}
 	_, _, err = s.Get(root, Stale, collection, []byte("ada"))

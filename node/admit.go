@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // promotionLag is how many entries behind a member may be for its promotion to be tried.
@@ -41,7 +41,7 @@ func (t *term) admit(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse
 	case p.id != req.Id && p.removed:
 		return &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_REMOVED}, nil
 	case p.id != req.Id && p.id != "" && req.Returning:
-		return nil, fault.New(fault.Invalid, "this data directory is that of an earlier %s, which another has replaced; "+
+		return nil, errcode.New(errcode.Invalid, "this data directory is that of an earlier %s, which another has replaced; "+
 			"to join anew, move the directory away and give another --name", p.name)
 	}
 	seen := t.node.sight(ctx, member{id: req.Id, name: req.Name})
@@ -53,7 +53,7 @@ func (t *term) admit(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse
 	case p.id != req.Id:
 		err = t.evict(ctx, p.member)
 	case seen.answer.Applied+promotionLag >= t.engine.raft.CommitIndex():
-		if err = t.promote(ctx, p); fault.Is(err, fault.ConditionFailed) {
+		if err = t.promote(ctx, p); errcode.Is(err, errcode.ConditionFailed) {
 			return pending("%v", err), nil
 		}
 		return admitted, err
@@ -75,7 +75,7 @@ func (t *term) enrol(req *pb.JoinRequest, p place) error {
 // evict removes a member whose name another has taken, as after a wiped disk.
 func (t *term) evict(ctx context.Context, old member) error {
 	if t.node.sight(ctx, old).answer != nil {
-		return fault.New(fault.Invalid, "the cluster has a running member named %s, at %s; give this one another --name",
+		return errcode.New(errcode.Invalid, "the cluster has a running member named %s, at %s; give this one another --name",
 			old.name, t.node.cluster.Addresses(old.id).Peer)
 	}
 	if ctx.Err() != nil {

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // DoChecked is Do for a change of a whole collection that check may refuse, after a

@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // A rescue, a hold and a release reach a record's descendants through the
@@ -36,7 +36,7 @@ func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64
 		view, err := n.awaitIdle(ctx, index, op.Collection, (*fsm.View).PropagatingHolds)
 		if err != nil {
 			// Any other error would say that the command was not applied.
-			return fault.New(fault.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
+			return errcode.New(errcode.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
 		}
 		view.Release()
 	}

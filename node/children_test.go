@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestHoldAndReleaseAreAnsweredOnceEveryChildHasFollowed(t *testing.T) {
@@ -32,7 +32,7 @@ func TestHoldAndReleaseAreAnsweredOnceEveryChildHasFollowed(t *testing.T) {
 		var err error
 		eventually(t, "the outcome is known", func() bool {
 			_, err = s.Do(t.Context(), command)
-			return !fault.Is(err, fault.OutcomeUnknown)
+			return !errcode.Is(err, errcode.OutcomeUnknown)
 		})
 		must(t, err)
 		if last := s.get(fmt.Sprintf("child%04d", children-1)); last.Held == release {

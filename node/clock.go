@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -216,7 +216,7 @@ func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 		}
 		reset := &pb.Command{Kind: &pb.Command_ResetClock{ResetClock: &pb.ResetClock{To: int64(wall)}}}
 		result, err := t.proposer.submit(ctx, reset, ordinary)
-		if fault.Is(err, fault.OutcomeUnknown) {
+		if errcode.Is(err, errcode.OutcomeUnknown) {
 			return nil, errNotLeading // A second reset does no harm.
 		}
 		if err != nil {
@@ -229,7 +229,7 @@ func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 			t.node.log.Info("lowered the cluster's clock", "by", millis(result.LoweredBy))
 			return result, nil
 		}
-		if err := fault.Decode(result.Failure); !fault.Is(err, fault.Unavailable) {
+		if err := errcode.Decode(result.Failure); !errcode.Is(err, errcode.Unavailable) {
 			return nil, err
 		}
 		wait.For(ctx, retryPause) // The backlog has to drain first.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -71,7 +71,7 @@ func TestClocksThatAllDisagreeStopTheCluster(t *testing.T) {
 	s.put("ada", lasting(30*time.Minute))
 	r.others(s)[0].wall.Set(2 * time.Hour)
 	s.wall.Set(time.Hour)
-	if _, err := s.Do(t.Context(), writeOf(putOp("bob", nil, nil))); !fault.Is(err, fault.Unavailable) {
+	if _, err := s.Do(t.Context(), writeOf(putOp("bob", nil, nil))); !errcode.Is(err, errcode.Unavailable) {
 		t.Fatalf("a write gave %v", err)
 	}
 	s.wall.Set(0)

@@ -14,9 +14,9 @@ import (
 
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/bootclock"
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
@@ -123,7 +123,7 @@ func (c Config) validate() error {
 
 func checkName(name string) error {
 	if !namePattern.MatchString(name) {
-		return fault.New(fault.Invalid, "%.80q cannot name a member: use up to 63 letters, digits, dots, dashes and underscores", name)
+		return errcode.New(errcode.Invalid, "%.80q cannot name a member: use up to 63 letters, digits, dots, dashes and underscores", name)
 	}
 	return nil
 }

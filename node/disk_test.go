@@ -13,9 +13,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -36,7 +36,7 @@ func TestPowerLossOnEveryMemberLosesNothing(t *testing.T) {
 		// It may serve only if a snapshot happened to sync all that it had shown.
 		var stale *pb.Record
 		_, err := alone.Read(t.Context(), Stale, access.Need{}, getting(fmt.Sprint("last", round), &stale))
-		if !fault.Is(err, fault.Unavailable) && stale.GetRevision() != shown.Revision {
+		if !errcode.Is(err, errcode.Unavailable) && stale.GetRevision() != shown.Revision {
 			t.Fatalf("a stale read has gone back from %v to %v, %v", shown, stale, err)
 		}
 		r.start(r.others(alone)...)

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -25,7 +25,7 @@ func describeDoubt(step time.Duration) string {
 const dependsOnDoubt = "the result depends on the time"
 
 func errDependsOnDoubt(step time.Duration) error {
-	return fault.New(fault.Unavailable, "%s, and %s", dependsOnDoubt, describeDoubt(step))
+	return errcode.New(errcode.Unavailable, "%s, and %s", dependsOnDoubt, describeDoubt(step))
 }
 
 // mustReportDoubt reports whether err is that refusal, and the caller is about to give up. A request
@@ -33,7 +33,7 @@ func errDependsOnDoubt(step time.Duration) error {
 func mustReportDoubt(ctx context.Context, err error) bool {
 	const timeToAnswer = 500 * time.Millisecond
 	deadline, ok := ctx.Deadline()
-	return ok && time.Until(deadline) < timeToAnswer && strings.HasPrefix(fault.As(err).Message, dependsOnDoubt)
+	return ok && time.Until(deadline) < timeToAnswer && strings.HasPrefix(errcode.As(err).Message, dependsOnDoubt)
 }
 
 // checkIndependentOfDoubt is for the command that is about to be logged, alone, with the stamp now.

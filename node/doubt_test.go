@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -24,7 +24,7 @@ func inDoubt(t *testing.T) *seat {
 
 func (s *seat) wantDoubt(what string, err error) {
 	s.rig.t.Helper()
-	if !fault.Is(err, fault.Unavailable) || !s.warns("lapse clock accept") {
+	if !errcode.Is(err, errcode.Unavailable) || !s.warns("lapse clock accept") {
 		s.rig.t.Fatalf("%s gave %v, and the warnings are %q", what, err, s.status().Warnings)
 	}
 }
@@ -93,7 +93,7 @@ func TestClockLeftAheadDropsNoWriteAndItsResetKeepsTTLs(t *testing.T) {
 	s.wall.Set(0)
 
 	tomorrow := &pb.Expiry{Kind: &pb.Expiry_At{At: int64(ttl.At(time.Now().Add(24 * time.Hour)))}}
-	if _, err := s.Do(t.Context(), writeOf(putOp("offer", nil, tomorrow))); !fault.Is(err, fault.Invalid) {
+	if _, err := s.Do(t.Context(), writeOf(putOp("offer", nil, tomorrow))); !errcode.Is(err, errcode.Invalid) {
 		t.Fatalf("a write that would be absent at once gave %v", err)
 	}
 	must(t, failure(s.ResetClock(t.Context())))

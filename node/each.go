@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -92,7 +92,7 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	for i, next := range queued {
 		if c := &changes[i]; next != nil {
 			if c.Result, c.Err = t.proposer.await(ctx, next); c.Err == nil {
-				c.Err = fault.Decode(c.Result.Failure)
+				c.Err = errcode.Decode(c.Result.Failure)
 			}
 			if c.Err == nil {
 				c.Err = n.awaitHolds(ctx, c.Command, c.Result.Index)

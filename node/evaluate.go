@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 )
 
@@ -25,7 +25,7 @@ type Evaluation struct {
 	// whichever attempt applies first gives its reply to all, and they change nothing more.
 	ID []byte
 	// Slot, if set, is shared by requests of one client that follow each other, in the order of their
-	// Sequence. Only the reply of the latest is kept, and an earlier one is refused as fault.RequestIDExpired.
+	// Sequence. Only the reply of the latest is kept, and an earlier one is refused as errcode.RequestIDExpired.
 	Slot     []byte
 	Sequence int64
 	Needs    []access.Need
@@ -77,7 +77,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		switch {
 		case !refused:
 			return reply, err
-		case fault.Is(err, fault.Conflict):
+		case errcode.Is(err, errcode.Conflict):
 			if time.Now().After(giveUp) {
 				return nil, err
 			}
@@ -151,8 +151,8 @@ func (n *Node) commit(ctx context.Context, p plan) (reply []byte, refused bool, 
 	case err == nil:
 		return p.reply, false, nil
 	}
-	switch fault.As(err).Code {
-	case fault.Conflict, fault.NotFound, fault.ConditionFailed, fault.Invalid, fault.Duplicate, fault.NoSpace, fault.CollectionFull:
+	switch errcode.As(err).Code {
+	case errcode.Conflict, errcode.NotFound, errcode.ConditionFailed, errcode.Invalid, errcode.Duplicate, errcode.NoSpace, errcode.CollectionFull:
 		return nil, true, err
 	}
 	return nil, false, err

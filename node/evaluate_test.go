@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func counting(id string) Evaluation {
@@ -18,7 +18,7 @@ func counting(id string) Evaluation {
 		ID: []byte(id), Keys: []*pb.Name{{Collection: op.Collection, Key: op.Key}}, Closed: true,
 		Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
 			record, err := r.Get(op.Collection, op.Key)
-			if err != nil && !fault.Is(err, fault.NotFound) {
+			if err != nil && !errcode.Is(err, errcode.NotFound) {
 				return nil, nil, err
 			}
 			sum, _ := strconv.Atoi(string(record.GetBody()))

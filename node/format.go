@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // The cluster's format is replicated state. This file decides when it rises, and
@@ -57,7 +57,7 @@ func (n *Node) checkJoiner(req *pb.JoinRequest) error {
 	if release.MaxFormat >= self.Format {
 		return nil
 	}
-	return fault.New(fault.Invalid, "the cluster has format %d, and %s runs lapse %s, which supports up to format %d; run lapse %s or later",
+	return errcode.New(errcode.Invalid, "the cluster has format %d, and %s runs lapse %s, which supports up to format %d; run lapse %s or later",
 		self.Format, req.Name, release.Version, release.MaxFormat, self.Version)
 }
 
@@ -68,9 +68,9 @@ func (n *Node) checkCommandFormat(command *pb.Command) error {
 	case found == nil:
 		return nil
 	case found.Format == 0:
-		return fault.New(fault.Invalid, "the request holds %s, which %s does not know; it runs lapse %s", found.Name, n.name, n.config.Version)
+		return errcode.New(errcode.Invalid, "the request holds %s, which %s does not know; it runs lapse %s", found.Name, n.name, n.config.Version)
 	default:
-		return fault.New(fault.Invalid, "the request needs format %d, and the cluster has format %d; "+
+		return errcode.New(errcode.Invalid, "the request needs format %d, and the cluster has format %d; "+
 			"upgrade every member, and run none with --keep-format; see: lapse status", found.Format, format)
 	}
 }

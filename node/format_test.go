@@ -9,8 +9,8 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func keepFormat(c *Config) { c.KeepFormat = true }
@@ -117,7 +117,7 @@ func TestReleaseThatLacksTheFormatIsNotAdmitted(t *testing.T) {
 	for _, asked := range r.seats {
 		// It takes the name of a member, whom the leader would otherwise look at replacing.
 		_, err := peerService{node: asked.Node}.Join(t.Context(), &pb.JoinRequest{Id: "old", Name: follower.name})
-		if err = fromPeer(err); !fault.Is(err, fault.Invalid) || !strings.Contains(err.Error(), "runs lapse 1.0.0, which supports up to format 1; run lapse dev or later") {
+		if err = fromPeer(err); !errcode.Is(err, errcode.Invalid) || !strings.Contains(err.Error(), "runs lapse 1.0.0, which supports up to format 1; run lapse dev or later") {
 			t.Errorf("%s answers %v", asked.name, err)
 		}
 	}
@@ -143,7 +143,7 @@ func TestCommandBeyondTheFormatIsRefusedAndStopsNobody(t *testing.T) {
 		{"a follower", follower.awaitFormatFor(t.Context(), tooNew), "needs format 2, and the cluster has format 1"},
 		{"the leader", failure(term.proposer.submit(t.Context(), tooNew, ordinary)), "needs format 2, and the cluster has format 1"},
 	} {
-		if !fault.Is(c.err, fault.Invalid) || !strings.Contains(c.err.Error(), c.want) {
+		if !errcode.Is(c.err, errcode.Invalid) || !strings.Contains(c.err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.where, c.err, c.want)
 		}
 	}

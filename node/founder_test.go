@@ -3,8 +3,8 @@ package node
 import (
 	"testing"
 
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // growFromOne returns a cluster of three whose first member has neither --join nor --voters.
@@ -58,7 +58,7 @@ func TestWipedFounderThatWasCutOffStopsServingOnceItIsReached(t *testing.T) {
 	eventually(t, "status warns", func() bool { return founder.warns("has founded a cluster by itself") })
 	refuses := func(when string) {
 		_, err := founder.Do(t.Context(), writeOf(putOp("bob", nil, nil)))
-		if staleErr := founder.tryGet(Stale, "ada"); !fault.Is(err, fault.Unavailable) || !fault.Is(staleErr, fault.Unavailable) || founder.Ready() {
+		if staleErr := founder.tryGet(Stale, "ada"); !errcode.Is(err, errcode.Unavailable) || !errcode.Is(staleErr, errcode.Unavailable) || founder.Ready() {
 			t.Fatalf("%s, a write gave %v, and a stale read %v", when, err, staleErr)
 		}
 	}

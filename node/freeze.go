@@ -6,9 +6,9 @@ import (
 	"sync"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // gates bound the number of requests in progress. Package admission bounds their memory
@@ -43,7 +43,7 @@ func newGate(what string, inside, waiting int) *gate {
 func (g *gate) enter(ctx context.Context) error {
 	if g.arrived.Add(1) > g.most {
 		g.arrived.Add(-1)
-		return fault.New(fault.Overloaded, "this member has %d %s in progress, which is the limit; slow down and try again", g.most, g.what)
+		return errcode.New(errcode.Overloaded, "this member has %d %s in progress, which is the limit; slow down and try again", g.most, g.what)
 	}
 	select {
 	case g.inside <- struct{}{}:

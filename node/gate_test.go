@@ -8,10 +8,10 @@ import (
 	"testing"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
@@ -47,7 +47,7 @@ func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 		}},
 	} {
 		c.gate.arrived.Add(c.gate.most)
-		if err := c.do(); !fault.Is(err, fault.Overloaded) {
+		if err := c.do(); !errcode.Is(err, errcode.Overloaded) {
 			t.Errorf("%s, at a full gate, gave %v", name, err)
 		}
 		c.gate.arrived.Add(-c.gate.most)
@@ -74,7 +74,7 @@ func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
 			switch err := failure(leader.doAdmitted(t.Context(), writeOf(putOp(fmt.Sprint(i), body, nil)))); {
 			case err == nil:
 				written.Add(1)
-			case fault.Is(err, fault.Overloaded):
+			case errcode.Is(err, errcode.Overloaded):
 				heal()
 			default:
 				t.Errorf("a write gave %v", err)

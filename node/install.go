@@ -10,8 +10,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // A large state takes many minutes to send, so no deadline bounds a whole
@@ -57,7 +57,7 @@ func (n *Node) sendState(ctx context.Context, id string, index uint64) error {
 	}
 	if err == nil {
 		n.installs.refusals.forget(id)
-	} else if ctx.Err() == nil && (!fault.Is(err, fault.NoSpace) || n.installs.refusals.allow(id)) {
+	} else if ctx.Err() == nil && (!errcode.Is(err, errcode.NoSpace) || n.installs.refusals.allow(id)) {
 		n.log.Warn("could not send a snapshot", "to", n.cluster.Addresses(id).Peer, "error", err)
 	}
 	return err

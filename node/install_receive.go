@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 var errSuperseded = errors.New("another snapshot has begun")
@@ -32,12 +32,12 @@ func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
 	case err == nil:
 		n.installs.refusals.forget(n.id)
 		return stream.SendAndClose(&pb.InstallResponse{})
-	case !fault.Is(err, fault.NoSpace):
+	case !errcode.Is(err, errcode.NoSpace):
 		n.log.Warn("could not install a snapshot", "error", err)
 		return err
 	default:
 		if n.installs.refusals.allow(n.id) {
-			n.log.Warn("refused a snapshot", "error", fault.As(err))
+			n.log.Warn("refused a snapshot", "error", errcode.As(err))
 		}
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // A snapshot is built beside the old state. It leaves a margin free that is less than Disk.Reserve,
@@ -36,7 +36,7 @@ func (n *Node) checkInstallSpace(received, announced uint64) error {
 			return nil
 		}
 		n.installs.lastOutOfSpace = outOfSpace{received, time.Now()}
-		return fault.New(fault.NoSpace, "the disk of %s has no room for a snapshot: only %s were free after %s of it; give it more space",
+		return errcode.New(errcode.NoSpace, "the disk of %s has no room for a snapshot: only %s were free after %s of it; give it more space",
 			n.name, humanize.IBytes(free), humanize.IBytes(received))
 	}
 	size := announced
@@ -46,6 +46,6 @@ func (n *Node) checkInstallSpace(received, announced uint64) error {
 	if free >= margin && free-margin >= size {
 		return nil
 	}
-	return fault.New(fault.NoSpace, "the disk of %s has no room for a snapshot: %s are free, and it needs at least %s; give it more space",
+	return errcode.New(errcode.NoSpace, "the disk of %s has no room for a snapshot: %s are free, and it needs at least %s; give it more space",
 		n.name, humanize.IBytes(free), humanize.IBytes(size+margin))
 }

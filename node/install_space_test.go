@@ -10,8 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (
@@ -53,7 +53,7 @@ func TestSnapshotWaitsForRoomOnTheDisk(t *testing.T) {
 	for range 5 {
 		// One of Raft's own attempts may supersede this one.
 		eventually(t, "the snapshot is refused again", func() bool {
-			return fault.Is(leader.sendState(t.Context(), away.id, leader.machine.Applied()), fault.NoSpace)
+			return errcode.Is(leader.sendState(t.Context(), away.id, leader.machine.Applied()), errcode.NoSpace)
 		})
 	}
 	if own, leaders := away.logged("has no room for a snapshot"), leader.logged("has no room for a snapshot"); own != 1 || leaders != 1 {
@@ -103,7 +103,7 @@ func TestSnapshotOfUnknownSizeStopsBeforeTheDiskIsFull(t *testing.T) {
 		receiver.awaitLog("receiving a snapshot")
 		free.Store(installMargin - 1)
 	})
-	if !fault.Is(err, fault.NoSpace) || !strings.Contains(err.Error(), receiver.name) {
+	if !errcode.Is(err, errcode.NoSpace) || !strings.Contains(err.Error(), receiver.name) {
 		t.Fatalf("on a disk that filled, the snapshot ended with %v", err)
 	}
 	if !slices.Equal(receiver.stateFiles(), files) {
@@ -112,7 +112,7 @@ func TestSnapshotOfUnknownSizeStopsBeforeTheDiskIsFull(t *testing.T) {
 	r.verify()
 
 	free.Store(installMargin + size/4)
-	if err := send(func() {}); !fault.Is(err, fault.NoSpace) || receiver.logged("receiving a snapshot") != 1 {
+	if err := send(func() {}); !errcode.Is(err, errcode.NoSpace) || receiver.logged("receiving a snapshot") != 1 {
 		t.Fatalf("with less room than the last attempt took, the snapshot began again and ended with %v", err)
 	}
 	free.Store(installMargin + 2*size)

@@ -4,14 +4,14 @@ import (
 	"context"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const admissionPause = 100 * time.Millisecond
 
 func (n *Node) errRemoved() error {
-	return fault.New(fault.Unavailable,
+	return errcode.New(errcode.Unavailable,
 		"%s has been removed from the cluster; stop it, or admit it again through another member with: lapse member add %[1]s", n.name)
 }
 
@@ -47,7 +47,7 @@ func (n *Node) inPlace(r *regime) bool {
 
 // heed acts on a leader's answer, and returns what the member is waiting for.
 func (n *Node) heed(answer *pb.JoinResponse, err error) error {
-	if fault.Is(err, fault.Invalid) {
+	if errcode.Is(err, errcode.Invalid) {
 		n.failure.Fail(err)
 	}
 	if err != nil {
@@ -66,7 +66,7 @@ func (n *Node) heed(answer *pb.JoinResponse, err error) error {
 	case removed:
 		return n.errRemoved()
 	case answer.Reason != "":
-		return fault.New(fault.Unavailable, "%s", answer.Reason)
+		return errcode.New(errcode.Unavailable, "%s", answer.Reason)
 	}
 	return nil
 }
@@ -98,7 +98,7 @@ func (n *Node) askAdmission(r *regime) (*pb.JoinResponse, error) {
 	}
 	best := reply{err: errNoLeader}
 	for range ids {
-		if next := <-replies; best.err != nil && !fault.Is(next.err, fault.Unavailable) {
+		if next := <-replies; best.err != nil && !errcode.Is(next.err, errcode.Unavailable) {
 			best = next
 			cancel()
 		}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // ChangeMembers makes an operator's change. Each names the state to reach, and
@@ -106,7 +106,7 @@ func (t *term) changeMembers(ctx context.Context, change *pb.MemberChange) (*pb.
 		}
 	case p.id == "" && p.removed && kind == pb.MemberChange_KIND_REMOVE:
 	case p.id == "":
-		err = fault.New(fault.NotFound, "the cluster has no member named %s; see: lapse member list", p.name)
+		err = errcode.New(errcode.NotFound, "the cluster has no member named %s; see: lapse member list", p.name)
 	case kind == pb.MemberChange_KIND_REMOVE:
 		err = t.remove(ctx, p)
 	case kind == pb.MemberChange_KIND_PROMOTE:
@@ -114,7 +114,7 @@ func (t *term) changeMembers(ctx context.Context, change *pb.MemberChange) (*pb.
 	case kind == pb.MemberChange_KIND_TRANSFER:
 		err = t.passLead(ctx, p)
 	default:
-		err = fault.New(fault.Invalid, "the leader, %s, does not know this change of the members; run a newer lapse there", t.node.name)
+		err = errcode.New(errcode.Invalid, "the leader, %s, does not know this change of the members; run a newer lapse there", t.node.name)
 	}
 	return &pb.MemberChanged{}, err
 }
@@ -123,7 +123,7 @@ func (t *term) remove(ctx context.Context, p place) error {
 	if p.voter {
 		rest := slices.DeleteFunc(t.engine.voters(), func(m member) bool { return m.id == p.id })
 		if len(rest) == 0 {
-			return fault.New(fault.ConditionFailed, "%s is the last voter, and cannot be removed; add or promote another first", p.name)
+			return errcode.New(errcode.ConditionFailed, "%s is the last voter, and cannot be removed; add or promote another first", p.name)
 		}
 		if problems := t.muster(ctx, rest, majority(rest)); problems != "" {
 			return t.refuse(ctx, "without %s the cluster would have no working majority of voters: %s; mend or remove those first", p.name, problems)
@@ -160,14 +160,14 @@ func (t *term) passLead(ctx context.Context, to place) error {
 	case to.id == t.node.id:
 		return nil
 	case !to.voter:
-		return fault.New(fault.ConditionFailed, "%s has no vote, so it cannot lead; see: lapse member promote", to.name)
+		return errcode.New(errcode.ConditionFailed, "%s has no vote, so it cannot lead; see: lapse member promote", to.name)
 	}
 	if problem := t.muster(ctx, []member{to.member}, 1); problem != "" {
 		return t.refuse(ctx, "%s cannot take the lead now: %s", to.name, problem)
 	}
 	t.node.log.Info("handing over the lead", "to", to.name)
 	if err := t.transfer(ctx, to.member); err != nil {
-		return fault.New(fault.Unavailable, "%s has not taken the lead: %v", to.name, err)
+		return errcode.New(errcode.Unavailable, "%s has not taken the lead: %v", to.name, err)
 	}
 	return errNotLeading // Only the next leader can tell who has won.
 }
@@ -186,7 +186,7 @@ func (t *term) reconfigure(done string, m member, change raft.Future) error {
 	t.confirmer.recount()
 	t.node.stepFilter.SetLone(t.engine.isLoneVoter())
 	if err != nil {
-		return fault.New(fault.Unavailable, "the members could not be changed: %v", err)
+		return errcode.New(errcode.Unavailable, "the members could not be changed: %v", err)
 	}
 	t.node.log.Info(done, "name", m.name, "id", m.id)
 	return nil

@@ -8,10 +8,10 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func (s *seat) change(kind pb.MemberChange_Kind, name string) (err error) {
@@ -25,7 +25,7 @@ func (s *seat) change(kind pb.MemberChange_Kind, name string) (err error) {
 
 func refused(t *testing.T, err error, why string) {
 	t.Helper()
-	if !fault.Is(err, fault.ConditionFailed) || !strings.Contains(err.Error(), why) {
+	if !errcode.Is(err, errcode.ConditionFailed) || !strings.Contains(err.Error(), why) {
 		t.Fatalf("the change gave %v, want a refusal with %q", err, why)
 	}
 }
@@ -92,7 +92,7 @@ func TestLeaderThatWasRemovedWhileCutOffServesNothing(t *testing.T) {
 	r.isolate()
 	old.awaitLog("has been removed from the cluster")
 	for _, consistency := range []Consistency{Linearizable, Stale} {
-		if _, err := old.Read(t.Context(), consistency, access.Need{}, func(*fsm.Reader) error { return nil }); !fault.Is(err, fault.Unavailable) || old.Ready() {
+		if _, err := old.Read(t.Context(), consistency, access.Need{}, func(*fsm.Reader) error { return nil }); !errcode.Is(err, errcode.Unavailable) || old.Ready() {
 			t.Fatalf("a read of the removed member gave %v", err)
 		}
 	}

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 func voterIDs(s *seat) (ids []string) {
@@ -21,7 +21,7 @@ func TestFoundersWaitForAllOfThem(t *testing.T) {
 	n1.launch()
 	n2.launch()
 	n1.awaitLog("waiting for the founding members n3")
-	if _, err := n1.Do(within(t, 50*time.Millisecond), writeOf(putOp("a", nil, nil))); !fault.Is(err, fault.Unavailable) || n1.status().ClusterID != "" {
+	if _, err := n1.Do(within(t, 50*time.Millisecond), writeOf(putOp("a", nil, nil))); !errcode.Is(err, errcode.Unavailable) || n1.status().ClusterID != "" {
 		t.Fatalf("two of three founders made cluster %q, and a write gave %v", n1.status().ClusterID, err)
 	}
 	n3.launch()
@@ -115,7 +115,7 @@ func TestWipedMemberCannotVoteAWriteAway(t *testing.T) {
 	wiped.launch()
 	behind.launch()
 	wiped.awaitLog("found the cluster")
-	if _, err := behind.Do(t.Context(), writeOf(putOp("bob", nil, nil))); !fault.Is(err, fault.Unavailable) {
+	if _, err := behind.Do(t.Context(), writeOf(putOp("bob", nil, nil))); !errcode.Is(err, errcode.Unavailable) {
 		t.Fatalf("a write without a true majority gave %v", err)
 	}
 	leader.launch()

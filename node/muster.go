@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // musterPatience is how long members have to apply what was committed before a muster.
@@ -54,5 +54,5 @@ func (t *term) refuse(ctx context.Context, format string, args ...any) error {
 	if ctx.Err() != nil || t.ctx.Err() != nil {
 		return errNotLeading
 	}
-	return fault.New(fault.ConditionFailed, format, args...)
+	return errcode.New(errcode.ConditionFailed, format, args...)
 }

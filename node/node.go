@@ -14,8 +14,8 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/datadir"
 	"github.com/lapse/lapse/internal/latch"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // peerService answers the other members. It passes nothing on, so a request
@@ -99,7 +99,7 @@ func toPeer(err error) error {
 	if ended := status.FromContextError(err); ended.Code() != codes.Unknown {
 		return ended.Err()
 	}
-	failure := fault.Encode(err)
+	failure := errcode.Encode(err)
 	detailed, detailErr := status.New(codes.Aborted, failure.Message).WithDetails(failure)
 	if detailErr != nil {
 		return detailErr
@@ -111,7 +111,7 @@ func toPeer(err error) error {
 func peerFailure(err error) error {
 	for _, detail := range status.Convert(err).Details() {
 		if failure, ok := detail.(*pb.Failure); ok {
-			return fault.Decode(failure)
+			return errcode.Decode(failure)
 		}
 	}
 	return nil
@@ -125,5 +125,5 @@ func fromPeer(err error) error {
 	if failure := peerFailure(err); failure != nil {
 		return failure
 	}
-	return fault.New(fault.Unavailable, "another member did not answer: %s", status.Convert(err).Message())
+	return errcode.New(errcode.Unavailable, "another member did not answer: %s", status.Convert(err).Message())
 }

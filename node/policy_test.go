@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestRebuildAndCascadeResumeUnderTheNextLeader(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (
@@ -38,9 +38,9 @@ const (
 )
 
 var (
-	errOverloaded = fault.New(fault.Overloaded, "the leader's queue of writes is full; slow down and try again")
-	errWithdrawn  = fault.New(fault.Unavailable, "the write timed out before it reached the log; try again")
-	errUnknown    = fault.New(fault.OutcomeUnknown,
+	errOverloaded = errcode.New(errcode.Overloaded, "the leader's queue of writes is full; slow down and try again")
+	errWithdrawn  = errcode.New(errcode.Unavailable, "the write timed out before it reached the log; try again")
+	errUnknown    = errcode.New(errcode.OutcomeUnknown,
 		"the write may or may not have been applied; repeat it with the same request id, or read the record to find out")
 )
 

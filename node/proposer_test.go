@@ -8,11 +8,11 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func (p *proposer) queued() int {
@@ -70,16 +70,16 @@ func TestEachWayAWriteCanFail(t *testing.T) {
 		go func() { queued <- failure(leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil)))) }()
 	}
 	eventually(t, "the queue is full", func() bool { return term.proposer.queued() == fit })
-	if _, err := leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil))); !fault.Is(err, fault.Overloaded) {
+	if _, err := leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil))); !errcode.Is(err, errcode.Overloaded) {
 		t.Fatalf("a write to a full queue gave %v", err)
 	}
 	giveUp()
 	for range fit {
-		if err := <-queued; !fault.Is(err, fault.Unavailable) {
+		if err := <-queued; !errcode.Is(err, errcode.Unavailable) {
 			t.Fatalf("a write that never left the queue gave %v", err)
 		}
 	}
-	if err := <-inFlight; !fault.Is(err, fault.OutcomeUnknown) {
+	if err := <-inFlight; !errcode.Is(err, errcode.OutcomeUnknown) {
 		t.Fatalf("a write in the log of a deposed leader gave %v", err)
 	}
 	r.isolate()
@@ -162,7 +162,7 @@ func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), 400*time.Millisecond)
 		err := failure(leader.Do(ctx, writeOf(op)))
-		if cancel(); !fault.Is(err, fault.Overloaded) && !errors.Is(err, context.DeadlineExceeded) || term.proposer.queued() != 1 {
+		if cancel(); !errcode.Is(err, errcode.Overloaded) && !errors.Is(err, context.DeadlineExceeded) || term.proposer.queued() != 1 {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
@@ -141,7 +141,7 @@ func (n *Node) readStale(read func(*fsm.Reader) error) (ttl.Time, error) {
 	}
 	if !n.current.Load() {
 		// After a crash the state is older than this member has already shown.
-		return n.Now(), fault.New(fault.Unavailable, "%s has not caught up since it started; try another member", n.name)
+		return n.Now(), errcode.New(errcode.Unavailable, "%s has not caught up since it started; try another member", n.name)
 	}
 	view, err := n.machine.View()
 	if err != nil {
@@ -178,7 +178,7 @@ func (n *Node) await(ctx context.Context, index uint64) (*fsm.View, error) {
 	defer cancel()
 	view, err := n.machine.Await(bounded, index)
 	if err != nil && ctx.Err() == nil {
-		err = fault.New(fault.Unavailable, "%s is catching up with the leader; try another member", n.name)
+		err = errcode.New(errcode.Unavailable, "%s is catching up with the leader; try another member", n.name)
 	}
 	return view, err
 }

@@ -9,11 +9,11 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -115,7 +115,7 @@ func TestStaleReadHidesByItsOwnClock(t *testing.T) {
 	var record *pb.Record
 	must(t, follower.read(Stale, getting("ada", &record)))
 	follower.wall.Set(time.Hour)
-	if err := follower.read(Stale, getting("ada", &record)); !fault.Is(err, fault.NotFound) {
+	if err := follower.read(Stale, getting("ada", &record)); !errcode.Is(err, errcode.NotFound) {
 		t.Fatalf("a stale read after the deadline gave %v", err)
 	}
 }
@@ -133,7 +133,7 @@ func TestMemberWithoutALeaderSaysSo(t *testing.T) {
 	<-watching
 	r.seats[1].halt()
 	r.seats[2].halt()
-	if err := <-ended; !fault.Is(err, fault.Unavailable) {
+	if err := <-ended; !errcode.Is(err, errcode.Unavailable) {
 		t.Fatalf("the watch ended with %v", err)
 	}
 	if _, err := alone.Do(t.Context(), writeOf(putOp("ada", nil, nil))); !errors.Is(err, errNoLeader) {

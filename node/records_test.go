@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -31,7 +31,7 @@ func writeOf(ops ...*pb.Operation) *pb.Command {
 }
 
 func passing(err error) bool {
-	return fault.Is(err, fault.Unavailable) || fault.Is(err, fault.OutcomeUnknown)
+	return errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.OutcomeUnknown)
 }
 
 func (s *seat) identified(command *pb.Command) *pb.Command {
@@ -46,7 +46,7 @@ func (s *seat) write(ops ...*pb.Operation) *pb.Record {
 	var result *pb.Result
 	var err error
 	eventually(t, "a write through "+s.name+" is answered", func() bool {
-		if result, err = s.Do(t.Context(), command); fault.Is(err, fault.RequestIDExpired) {
+		if result, err = s.Do(t.Context(), command); errcode.Is(err, errcode.RequestIDExpired) {
 			command.RequestId.IssuedAt = result.Clock
 			return false
 		}
@@ -94,7 +94,7 @@ func getting(key string, into **pb.Record) func(*fsm.Reader) error {
 // get returns nil if the record is absent.
 func (s *seat) get(key string) (record *pb.Record) {
 	s.rig.t.Helper()
-	if err := s.read(Linearizable, getting(key, &record)); !fault.Is(err, fault.NotFound) {
+	if err := s.read(Linearizable, getting(key, &record)); !errcode.Is(err, errcode.NotFound) {
 		must(s.rig.t, err)
 	}
 	return record

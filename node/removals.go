@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/ttl"
 )
 

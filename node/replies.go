@@ -1,7 +1,7 @@
 package node
 
 import (
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // replyRoom returns how much more may be stored for retries. It is exact for the

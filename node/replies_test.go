@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 func TestLargeRepliesAreBoundedAtEitherFormatAndThroughAFailover(t *testing.T) {
@@ -42,7 +42,7 @@ func TestLargeRepliesAreBoundedAtEitherFormatAndThroughAFailover(t *testing.T) {
 						t.Fatalf("a take has returned %d bytes", len(result.Records[0].Body))
 					}
 				}
-				if _, err := do(takes[2]); !fault.Is(err, fault.Overloaded) {
+				if _, err := do(takes[2]); !errcode.Is(err, errcode.Overloaded) {
 					t.Fatalf("the third take gives %v", err)
 				}
 			}

@@ -5,15 +5,15 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 var (
-	errNoLeader = fault.New(fault.Unavailable,
+	errNoLeader = errcode.New(errcode.Unavailable,
 		"there is no leader; check that a majority of the members run and reach each other: lapse status")
-	errStopping = fault.New(fault.Unavailable, "this member is stopping; try another")
+	errStopping = errcode.New(errcode.Unavailable, "this member is stopping; try another")
 )
 
 // retryPause is the wait before something that failed is tried again.
@@ -33,7 +33,7 @@ func (n *Node) patience() time.Duration { return 8 * n.config.ElectionTimeout }
 // checkNotClaimed refuses a request that may be meant for another cluster, which has a member at this address.
 func (n *Node) checkNotClaimed() error {
 	if err := n.cluster.CheckNotClaimed(); err != nil {
-		return fault.New(fault.Unavailable, "%v", err)
+		return errcode.New(errcode.Unavailable, "%v", err)
 	}
 	return nil
 }
@@ -48,12 +48,12 @@ func atLeader[T any](ctx context.Context, n *Node, e errand[T]) (result T, err e
 		if err == nil {
 			return result, nil
 		}
-		unknown := fault.Is(err, fault.OutcomeUnknown)
+		unknown := errcode.Is(err, errcode.OutcomeUnknown)
 		uncertain = uncertain || unknown
 		if giveUp.IsZero() {
 			giveUp = time.Now().Add(n.patience())
 		}
-		if (unknown && e.repeatable || fault.Is(err, fault.Unavailable) && !mustReportDoubt(ctx, err)) && time.Now().Before(giveUp) && n.ctx.Err() == nil && !n.removed.Load() {
+		if (unknown && e.repeatable || errcode.Is(err, errcode.Unavailable) && !mustReportDoubt(ctx, err)) && time.Now().Before(giveUp) && n.ctx.Err() == nil && !n.removed.Load() {
 			if r.await(ctx, retryPause); ctx.Err() == nil {
 				continue
 			}
@@ -95,7 +95,7 @@ func attempt[T any](ctx context.Context, n *Node, r *regime, e errand[T]) (resul
 		cancel()
 	})()
 	result, err = e.remote(call, leader)
-	if _, ours := errors.AsType[*fault.Error](err); !ours {
+	if _, ours := errors.AsType[*errcode.Error](err); !ours {
 		err = fromPeer(err)
 	}
 	return result, err

@@ -8,7 +8,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -127,7 +127,7 @@ func (g *spaceGuard) tryAdmit(cost diskspace.Cost, late bool) (reported <-chan s
 	case decision == diskspace.Refuse, decision == diskspace.DelayOrRefuse && late:
 		return nil, noSpace(member, g.reports[member])
 	case late:
-		return nil, fault.New(fault.Overloaded, "writes come faster than the disk of %s makes room for them; slow down and try again", member)
+		return nil, errcode.New(errcode.Overloaded, "writes come faster than the disk of %s makes room for them; slow down and try again", member)
 	}
 	g.wantReports()
 	return g.reported, nil
@@ -168,5 +168,5 @@ func noSpace(member string, report *pb.SpaceResponse) error {
 	if report.GetUsage() != nil {
 		advice = usageOf(report).Advice(report.Size - min(report.Size, report.Free))
 	}
-	return fault.New(fault.NoSpace, "the disk of %s is nearly full, so new data is refused; %s", member, advice)
+	return errcode.New(errcode.NoSpace, "the disk of %s is nearly full, so new data is refused; %s", member, advice)
 }

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (

@@ -8,8 +8,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -41,7 +41,7 @@ func TestNearlyFullDiskRefusesOnlyNewData(t *testing.T) {
 		for _, s := range r.seats {
 			eventually(t, s.name+" refuses new data", func() bool {
 				err := failure(s.Do(t.Context(), writeOf(putOp("kept", nil, nil))))
-				return fault.Is(err, fault.NoSpace) && strings.Contains(err.Error(), short.name)
+				return errcode.Is(err, errcode.NoSpace) && strings.Contains(err.Error(), short.name)
 			})
 		}
 		status, err := follower.Status(t.Context())

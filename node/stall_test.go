@@ -12,8 +12,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // startHanging returns a cluster, and its first member, whose state can flush
@@ -65,7 +65,7 @@ func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
 		watched <- victim.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error { return nil })
 	}()
 	leader.putMegabytes(130)
-	if err := <-watched; !fault.Is(err, fault.Unavailable) || victim.Ready() {
+	if err := <-watched; !errcode.Is(err, errcode.Unavailable) || victim.Ready() {
 		t.Fatalf("its watch ended with %v", err)
 	}
 	if waiting := victim.store.Between(victim.machine.Applied(), victim.lastIndex()); waiting > unappliedBytes+8<<20 {

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -41,7 +41,7 @@ func (n *Node) describe() (*pb.ProbeResponse, error) {
 	r := n.regime.Load()
 	if r.engine == nil {
 		// A term of 0 would vouch for any leader.
-		return nil, fault.New(fault.Unavailable, "%s is starting or stopping", n.name)
+		return nil, errcode.New(errcode.Unavailable, "%s is starting or stopping", n.name)
 	}
 	answer := &pb.ProbeResponse{
 		Term: r.engine.raft.CurrentTerm(), WallMicros: n.clock.Read().Wall.UnixMicro(),
@@ -53,7 +53,7 @@ func (n *Node) describe() (*pb.ProbeResponse, error) {
 	}
 	// An engine that has been replaced meanwhile would give an old term.
 	if n.regime.Load().engine != r.engine {
-		return nil, fault.New(fault.Unavailable, "%s is restarting", n.name)
+		return nil, errcode.New(errcode.Unavailable, "%s is restarting", n.name)
 	}
 	return answer, nil
 }

@@ -9,13 +9,13 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
-var errNotLeading = fault.New(fault.Unavailable, "the leader has changed; try again")
+var errNotLeading = errcode.New(errcode.Unavailable, "the leader has changed; try again")
 
 // term is one spell as the leader. Every duty ends with its context.
 type term struct {
@@ -76,13 +76,13 @@ func tick() *pb.Command { return &pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Ti
 // do proposes one of the leader's own commands, ahead of those of clients.
 func (t *term) do(ctx context.Context, command *pb.Command) error {
 	result, err := t.proposer.submit(ctx, command, urgent)
-	return errors.Join(err, fault.Decode(result.GetFailure()))
+	return errors.Join(err, errcode.Decode(result.GetFailure()))
 }
 
 // usable refuses requests to a leader whose clock has failed its check.
 func (t *term) usable() error {
 	if problem := t.clock.complaint(); problem != "" {
-		return fault.New(fault.Unavailable, "%s", problem)
+		return errcode.New(errcode.Unavailable, "%s", problem)
 	}
 	return nil
 }

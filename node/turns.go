@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // yieldFor is about what another member takes to read a record and write it again.
@@ -96,7 +96,7 @@ func (t *turns) leave(hash uint64, q *queue) {
 
 // noteLoser makes way for another member, if its command has lost a race.
 func (t *turns) noteLoser(command *pb.Command, result *pb.Result) {
-	if f := result.GetFailure(); fault.Code(f.GetCode()) == fault.Conflict && f.Operation != nil {
+	if f := result.GetFailure(); errcode.Code(f.GetCode()) == errcode.Conflict && f.Operation != nil {
 		op := command.GetWrite().Operations[*f.Operation]
 		t.yieldUntil[turnOf(op.Collection, op.Key)%uint64(len(t.yieldUntil))].Store(new(time.Now().Add(yieldFor)))
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Audit is what one member found in its own state.

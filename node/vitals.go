@@ -7,7 +7,7 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
 )
 
@@ -80,7 +80,7 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 			servedAt = time.Now()
 		case time.Since(servedAt) > n.patience():
 			// The feed may be growing elsewhere.
-			return fault.New(fault.Unavailable, "%s has no leader, or is not keeping up with it; try another member", n.name)
+			return errcode.New(errcode.Unavailable, "%s has no leader, or is not keeping up with it; try another member", n.name)
 		}
 	}
 }
@@ -127,7 +127,7 @@ func (f *feedReader) readFirst(ctx context.Context) (page fsm.FeedPage, err erro
 	f.position, f.present, f.latest = view.Revision(), view.Revision(), view.Revision()
 	switch {
 	case f.After != nil && *f.After > f.present:
-		err = fault.New(fault.Invalid, "revision %d has not been reached: the cluster is at %d; is it from another cluster?", *f.After, f.present)
+		err = errcode.New(errcode.Invalid, "revision %d has not been reached: the cluster is at %d; is it from another cluster?", *f.After, f.present)
 	case f.After != nil:
 		f.position = *f.After
 	case f.Oldest:

@@ -7,9 +7,9 @@ import (
 	"google.golang.org/grpc/peer"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Do applies a client's command. If the state machine refused it, there is a
@@ -71,7 +71,7 @@ func storedToken(ctx context.Context) string {
 func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, error) {
 	uncertain := false
 	note := func(result *pb.Result, err error) (*pb.Result, error) {
-		uncertain = uncertain || fault.Is(err, fault.OutcomeUnknown)
+		uncertain = uncertain || errcode.Is(err, errcode.OutcomeUnknown)
 		return result, err
 	}
 	result, err := atLeader(ctx, n, errand[*pb.Result]{
@@ -84,12 +84,12 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 		},
 	})
 	if err == nil {
-		err = fault.Decode(result.Failure)
+		err = errcode.Decode(result.Failure)
 	}
 	switch {
 	case uncertain && isUnstoredRefusal(err):
 		return result, errUnknown
-	case changesNothing(command) && fault.Is(err, fault.OutcomeUnknown):
+	case changesNothing(command) && errcode.Is(err, errcode.OutcomeUnknown):
 		return result, errNotLeading
 	}
 	return result, err
@@ -97,8 +97,8 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 
 // isUnstoredRefusal reports whether apply gives an error without storing it, so that an earlier attempt may have applied, or may yet.
 func isUnstoredRefusal(err error) bool {
-	return fault.Is(err, fault.RequestIDExpired) || fault.Is(err, fault.Unauthenticated) || fault.Is(err, fault.Overloaded) ||
-		fault.Is(err, fault.CollectionFull)
+	return errcode.Is(err, errcode.RequestIDExpired) || errcode.Is(err, errcode.Unauthenticated) || errcode.Is(err, errcode.Overloaded) ||
+		errcode.Is(err, errcode.CollectionFull)
 }
 
 func changesNothing(command *pb.Command) bool {

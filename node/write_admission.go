@@ -3,8 +3,8 @@ package node
 import (
 	"context"
 
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 )
 

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
@@ -178,7 +178,7 @@ func (s service) authenticate(ctx context.Context, method string) (context.Conte
 		return ctx, nil
 	}
 	if meant := firstOf(ctx, lapsev1.ClusterIDKey); meant != "" && meant != s.node.ClusterID() {
-		return nil, s.fail(fault.New(fault.Unavailable, "%s does not belong to the cluster %.40q, as the other addresses do", s.node.Name(), meant))
+		return nil, s.fail(errcode.New(errcode.Unavailable, "%s does not belong to the cluster %.40q, as the other addresses do", s.node.Name(), meant))
 	}
 	ctx, err := s.node.Authenticate(ctx, access.Bearer(firstOf(ctx, "authorization")))
 	if err != nil {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/backup"
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 

@@ -3,7 +3,7 @@ package rpc
 import (
 	"context"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
@@ -50,7 +50,7 @@ func (s service) Verify(ctx context.Context, _ *lapsev1.VerifyRequest) (*lapsev1
 	for _, a := range audits {
 		audit := &lapsev1.Audit{Member: a.Member}
 		if a.Err != nil {
-			audit.Error = fault.Encode(a.Err).Message
+			audit.Error = errcode.Encode(a.Err).Message
 		} else {
 			audit.Hash, audit.Problems = hex.EncodeToString(a.Report.Hash), a.Report.Problems
 			audit.Records, audit.Deadlines = a.Report.Records, a.Report.Deadlines

@@ -7,30 +7,30 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )
 
-var translations = map[fault.Code]struct {
+var translations = map[errcode.Code]struct {
 	code   codes.Code
 	reason lapsev1.Reason
 }{
-	fault.Internal:        {codes.Internal, lapsev1.Reason_REASON_INTERNAL},
-	fault.NotFound:        {codes.NotFound, lapsev1.Reason_REASON_NOT_FOUND},
-	fault.ConditionFailed: {codes.FailedPrecondition, lapsev1.Reason_REASON_CONDITION_FAILED},
-	fault.Duplicate:       {codes.AlreadyExists, lapsev1.Reason_REASON_DUPLICATE},
-	fault.Unauthenticated: {codes.Unauthenticated, lapsev1.Reason_REASON_UNAUTHENTICATED},
-	fault.Forbidden:       {codes.PermissionDenied, lapsev1.Reason_REASON_FORBIDDEN},
-	fault.NoSpace:         {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
+	errcode.Internal:        {codes.Internal, lapsev1.Reason_REASON_INTERNAL},
+	errcode.NotFound:        {codes.NotFound, lapsev1.Reason_REASON_NOT_FOUND},
+	errcode.ConditionFailed: {codes.FailedPrecondition, lapsev1.Reason_REASON_CONDITION_FAILED},
+	errcode.Duplicate:       {codes.AlreadyExists, lapsev1.Reason_REASON_DUPLICATE},
+	errcode.Unauthenticated: {codes.Unauthenticated, lapsev1.Reason_REASON_UNAUTHENTICATED},
+	errcode.Forbidden:       {codes.PermissionDenied, lapsev1.Reason_REASON_FORBIDDEN},
+	errcode.NoSpace:         {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
 	// A client that met a reason it does not know would retry, so this has none of its own.
-	fault.CollectionFull:   {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
-	fault.Invalid:          {codes.InvalidArgument, lapsev1.Reason_REASON_INVALID},
-	fault.Trimmed:          {codes.OutOfRange, lapsev1.Reason_REASON_TRIMMED},
-	fault.Unavailable:      {codes.Unavailable, lapsev1.Reason_REASON_UNAVAILABLE},
-	fault.Overloaded:       {codes.ResourceExhausted, lapsev1.Reason_REASON_OVERLOADED},
-	fault.OutcomeUnknown:   {codes.Unknown, lapsev1.Reason_REASON_OUTCOME_UNKNOWN},
-	fault.RequestIDExpired: {codes.Aborted, lapsev1.Reason_REASON_REQUEST_ID_EXPIRED},
+	errcode.CollectionFull:   {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
+	errcode.Invalid:          {codes.InvalidArgument, lapsev1.Reason_REASON_INVALID},
+	errcode.Trimmed:          {codes.OutOfRange, lapsev1.Reason_REASON_TRIMMED},
+	errcode.Unavailable:      {codes.Unavailable, lapsev1.Reason_REASON_UNAVAILABLE},
+	errcode.Overloaded:       {codes.ResourceExhausted, lapsev1.Reason_REASON_OVERLOADED},
+	errcode.OutcomeUnknown:   {codes.Unknown, lapsev1.Reason_REASON_OUTCOME_UNKNOWN},
+	errcode.RequestIDExpired: {codes.Aborted, lapsev1.Reason_REASON_REQUEST_ID_EXPIRED},
 }
 
 // fail translates the error of a request that is not a batch.
@@ -39,17 +39,17 @@ func (s service) fail(err error) error { return s.failAt(s.node.Now(), err) }
 func (s service) failAt(now ttl.Time, err error) error { return s.status(now, err, nil) }
 
 func (s service) failBatch(now ttl.Time, err error) error {
-	return s.status(now, err, fault.As(err).Operation)
+	return s.status(now, err, errcode.As(err).Operation)
 }
 
 func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if ended := status.FromContextError(err); ended.Code() != codes.Unknown {
 		return ended.Err()
 	}
-	failure := fault.Encode(err)
-	as, known := translations[fault.Code(failure.Code)]
+	failure := errcode.Encode(err)
+	as, known := translations[errcode.Code(failure.Code)]
 	if !known {
-		as = translations[fault.Internal]
+		as = translations[errcode.Internal]
 	}
 	if failure.ReplyLost {
 		as.code = codes.DataLoss
@@ -57,7 +57,7 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if operation != nil {
 		failure.Message = fmt.Sprintf("operation %d of the batch: %s", *operation, failure.Message)
 	}
-	detail := &lapsev1.ErrorDetail{Reason: as.reason, Operation: operation, CollectionFull: fault.Code(failure.Code) == fault.CollectionFull}
+	detail := &lapsev1.ErrorDetail{Reason: as.reason, Operation: operation, CollectionFull: errcode.Code(failure.Code) == errcode.CollectionFull}
 	if as.code != codes.Unauthenticated {
 		detail.Header = s.header(now)
 	}
@@ -65,13 +65,13 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if err != nil {
 		return err
 	}
-	return refusal{detailed, fault.Code(failure.Code)}
+	return refusal{detailed, errcode.Code(failure.Code)}
 }
 
 // refusal is a status that remembers the fault which it translates.
 type refusal struct {
 	status *status.Status
-	code   fault.Code
+	code   errcode.Code
 }
 
 func (r refusal) Error() string              { return r.status.String() }
@@ -80,9 +80,9 @@ func (r refusal) GRPCStatus() *status.Status { return r.status }
 // Fault turns an error of the Service back into the fault that it translates.
 func Fault(err error) error {
 	if refused, ok := errors.AsType[refusal](err); ok {
-		return fault.New(refused.code, "%s", refused.status.Message())
+		return errcode.New(refused.code, "%s", refused.status.Message())
 	}
 	return err
 }
 
-func invalid(format string, args ...any) error { return fault.New(fault.Invalid, format, args...) }
+func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/server"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
@@ -89,15 +89,15 @@ func TestEveryFaultHasItsCodeAndReason(t *testing.T) {
 	t.Parallel()
 	s := must(server.Start(server.Ephemeral(t.TempDir())))
 	defer func() { equal(t, s.Close(), nil) }()
-	for code, reason := range map[fault.Code]lapsev1.Reason{
-		fault.NotFound: lapsev1.Reason_REASON_NOT_FOUND, fault.ConditionFailed: lapsev1.Reason_REASON_CONDITION_FAILED,
-		fault.Invalid: lapsev1.Reason_REASON_INVALID, fault.Trimmed: lapsev1.Reason_REASON_TRIMMED,
-		fault.Unavailable: lapsev1.Reason_REASON_UNAVAILABLE, fault.Overloaded: lapsev1.Reason_REASON_OVERLOADED,
-		fault.OutcomeUnknown: lapsev1.Reason_REASON_OUTCOME_UNKNOWN, fault.RequestIDExpired: lapsev1.Reason_REASON_REQUEST_ID_EXPIRED,
-		fault.Duplicate: lapsev1.Reason_REASON_DUPLICATE, fault.Forbidden: lapsev1.Reason_REASON_FORBIDDEN, fault.NoSpace: lapsev1.Reason_REASON_NO_SPACE,
-		fault.CollectionFull: lapsev1.Reason_REASON_NO_SPACE, fault.Internal: lapsev1.Reason_REASON_INTERNAL, 1000: lapsev1.Reason_REASON_INTERNAL,
+	for code, reason := range map[errcode.Code]lapsev1.Reason{
+		errcode.NotFound: lapsev1.Reason_REASON_NOT_FOUND, errcode.ConditionFailed: lapsev1.Reason_REASON_CONDITION_FAILED,
+		errcode.Invalid: lapsev1.Reason_REASON_INVALID, errcode.Trimmed: lapsev1.Reason_REASON_TRIMMED,
+		errcode.Unavailable: lapsev1.Reason_REASON_UNAVAILABLE, errcode.Overloaded: lapsev1.Reason_REASON_OVERLOADED,
+		errcode.OutcomeUnknown: lapsev1.Reason_REASON_OUTCOME_UNKNOWN, errcode.RequestIDExpired: lapsev1.Reason_REASON_REQUEST_ID_EXPIRED,
+		errcode.Duplicate: lapsev1.Reason_REASON_DUPLICATE, errcode.Forbidden: lapsev1.Reason_REASON_FORBIDDEN, errcode.NoSpace: lapsev1.Reason_REASON_NO_SPACE,
+		errcode.CollectionFull: lapsev1.Reason_REASON_NO_SPACE, errcode.Internal: lapsev1.Reason_REASON_INTERNAL, 1000: lapsev1.Reason_REASON_INTERNAL,
 	} {
-		refusal(t, rpc.Fail(s.Node, fault.New(code, "not UTF-8: \xff")), reason)
+		refusal(t, rpc.Fail(s.Node, errcode.New(code, "not UTF-8: \xff")), reason)
 	}
 	refusal(t, rpc.Fail(s.Node, errors.New("the disk failed")), lapsev1.Reason_REASON_INTERNAL)
 

@@ -9,15 +9,15 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // stallLimit is how long the reader of a frozen view may take over one message.
 // The view keeps deleted data on disk, and a member has only a few.
 const stallLimit = 10 * time.Minute
 
-var errStalled = fault.New(fault.Unavailable, "the reader has taken nothing for %.0f minutes, so its view was given up", stallLimit.Minutes())
+var errStalled = errcode.New(errcode.Unavailable, "the reader has taken nothing for %.0f minutes, so its view was given up", stallLimit.Minutes())
 
 // relay sends the messages of a frozen view. Nothing interrupts a Send that
 // waits for its reader, so those are made apart from whoever holds the view.

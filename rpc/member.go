@@ -5,7 +5,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )

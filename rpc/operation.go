@@ -8,9 +8,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )
@@ -26,7 +26,7 @@ type step struct {
 
 func (s *step) note(err error) {
 	if s.err == nil && err != nil {
-		s.err = cmp.Or(fsm.ValidateCollection(s.op.Collection), invalid("%s: %v", fault.Name(s.op.Collection, s.op.Key), err))
+		s.err = cmp.Or(fsm.ValidateCollection(s.op.Collection), invalid("%s: %v", errcode.Name(s.op.Collection, s.op.Key), err))
 	}
 }
 

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
@@ -89,7 +89,7 @@ func (s service) Rescue(ctx context.Context, req *lapsev1.RescueRequest) (*lapse
 	childrenSkipped, err := s.node.AwaitRescue(ctx, req.Collection, result)
 	if err != nil {
 		// Any other error would say that the step was not applied.
-		return nil, s.fail(fault.New(fault.OutcomeUnknown, "the rescue has not yet reached every child: %v", err))
+		return nil, s.fail(errcode.New(errcode.OutcomeUnknown, "the rescue has not yet reached every child: %v", err))
 	}
 	return &lapsev1.RescueResponse{
 		Header: s.header(now), Rescued: step.GetRescued(), Skipped: step.GetSkipped(), Orphans: step.GetOrphans(),

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 

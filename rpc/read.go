@@ -6,9 +6,9 @@ import (
 	"encoding/base64"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 )
 

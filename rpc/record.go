@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )

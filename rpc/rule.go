@@ -7,9 +7,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )

@@ -7,9 +7,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/dynamodb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/rpc/mongodb"
@@ -50,7 +50,7 @@ func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
 	default:
 		return nil
 	}
-	return fault.New(fault.ConditionFailed,
+	return errcode.New(errcode.ConditionFailed,
 		"%s already has the rule %q, which is %s; to keep both, give the new one its own --name; to replace it, give --name %[2]s", c.Name, rule.Name, what)
 }
 
@@ -69,7 +69,7 @@ func checkClearOfAll(c *pb.Collection) error {
 		case err != nil:
 			return err
 		case what != "":
-			return fault.New(fault.ConditionFailed,
+			return errcode.New(errcode.ConditionFailed,
 				"the rule %q of %s is %s, so no rule was cleared; clear each with --name, and to turn that TTL off too, give --name %[1]q", rule.Name, c.Name, what)
 		}
 	}

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -57,7 +57,7 @@ func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapse
 	var sent []int
 	for i, row := range req.Rows {
 		if op, err := toRow(req.Collection, row); err != nil {
-			results[i] = &lapsev1.RowResult{Outcome: lapsev1.Outcome_OUTCOME_REFUSED, Problem: fault.Encode(err).Message}
+			results[i] = &lapsev1.RowResult{Outcome: lapsev1.Outcome_OUTCOME_REFUSED, Problem: errcode.Encode(err).Message}
 		} else {
 			rows.Rows, sent = append(rows.Rows, op), append(sent, i)
 		}
@@ -114,7 +114,7 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 				return err
 			}
 		}
-		return fault.New(fault.OutcomeUnknown, "this request id has been answered for other rows, perhaps before the validator of %s changed; "+
+		return errcode.New(errcode.OutcomeUnknown, "this request id has been answered for other rows, perhaps before the validator of %s changed; "+
 			"import the rows again under a new one", req.Collection)
 	})
 	return problems, err

@@ -5,9 +5,9 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb"
 )
@@ -34,7 +34,7 @@ func (s service) checkValidators(ctx context.Context, command *pb.Command) error
 		}
 		for i, op := range ops {
 			if err := mongodb.CheckWrite(r, op); err != nil {
-				return fault.At(i, err)
+				return errcode.At(i, err)
 			}
 		}
 		return nil

@@ -4,7 +4,7 @@ import (
 	"io"
 	"testing"
 
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 

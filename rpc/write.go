@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )
@@ -120,7 +120,7 @@ func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1
 	for i, op := range req.Operations {
 		one := batchStep(op)
 		if one.err != nil {
-			return nil, s.failBatch(s.node.Now(), fault.At(i, one.err))
+			return nil, s.failBatch(s.node.Now(), errcode.At(i, one.err))
 		}
 		ops[i], shapes[i] = one.op, one.shape
 	}

@@ -9,7 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 func delCommand() *cobra.Command {

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/server"
+	"github.com/lapse/lapse/model/limit"
 )
 
 func TestExportAndImportGiveTheSameRecords(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 const day = 24 * time.Hour

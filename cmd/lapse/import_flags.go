@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/humantime"
 	"github.com/lapse/lapse/internal/importer"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 // importFlags returns options that are complete once the command runs.

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 type eventJSON struct {

@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 type keyJSON struct {

@@ -13,7 +13,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 // printer writes a command's output. flush reports the first write that failed.

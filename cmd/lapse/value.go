@@ -15,7 +15,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 )
 
 const valueHelp = `A VALUE that starts with { is a JSON document and must parse, unless --raw is

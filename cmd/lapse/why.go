@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 func whyCommand() *cobra.Command {

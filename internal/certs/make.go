@@ -18,7 +18,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/model/access"
 )
 
 const (

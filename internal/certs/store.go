@@ -17,7 +17,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/model/access"
 )
 
 // The files of a directory. The first three have the names that Kubernetes gives them.

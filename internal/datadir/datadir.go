@@ -26,7 +26,7 @@ import (
 
 	"github.com/lapse/lapse/internal/diskspace"
 	"github.com/lapse/lapse/internal/durable"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/limit"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 // check refuses a file whose first rows do not fit the options or the collection. Nothing has been written yet.

@@ -11,8 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 // kind is what a column holds. It is one for all its cells, so that the

@@ -10,9 +10,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/mongoid"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/mongoid"
 )
 
 // This file reads the CSV columns whose type the collection settles: the keys of

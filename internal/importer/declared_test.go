@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/dynamo"
+	"github.com/lapse/lapse/model/dynamo"
 )
 
 // intoTable reads a file for a table whose key is id, and which has an index on x.

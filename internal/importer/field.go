@@ -9,8 +9,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/dynamo"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/dynamo"
 )
 
 // fields is the paths that mean something to an import.

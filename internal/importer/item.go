@@ -8,8 +8,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/dynamo"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/dynamo"
 )
 
 // isItem reports whether every member is an attribute with one of DynamoDB's types.

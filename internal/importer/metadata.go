@@ -14,7 +14,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 )
 
 // This file reads the .metadata.json that mongodump writes beside each .bson

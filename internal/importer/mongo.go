@@ -11,8 +11,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/mongoid"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/mongoid"
 )
 
 // The spellings of Extended JSON v1 that differ from today's. They cannot match

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 // Format is a kind of file.

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 func must[T any](value T, err error) T {

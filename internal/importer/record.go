@@ -12,8 +12,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/humantime"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -9,10 +9,10 @@ import (
 	"fmt"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // digest stands for a body.
@@ -58,7 +58,7 @@ func (s *sender) claim(r *record, body digest) (problem string) {
 		for _, value := range entries.Values {
 			claim := append([]byte{byte(claimed), byte(i)}, value...)
 			if holder, taken := s.holder(claim); taken && holder != r.Key {
-				return x.Duplicate(value, s.name(r), fault.Name(s.Collection, []byte(holder)))
+				return x.Duplicate(value, s.name(r), errcode.Name(s.Collection, []byte(holder)))
 			}
 			claims = append(claims, claim)
 		}

@@ -13,12 +13,12 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/humantime"
-	"github.com/lapse/lapse/internal/pb"
-	"github.com/lapse/lapse/internal/policy"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/humantime"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 )
 
 // Run imports a file. The Summary is true whatever the error, except that a

@@ -9,9 +9,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/limit"
 )
 
 // batchBytes is when a batch is full, if limit.BatchOperations rows have not filled it before.
@@ -189,7 +189,7 @@ func (s *sender) settle(r *record, result client.RowResult) error {
 	return nil
 }
 
-func (s *sender) name(r *record) string { return fault.Name(s.Collection, []byte(r.Key)) }
+func (s *sender) name(r *record) string { return errcode.Name(s.Collection, []byte(r.Key)) }
 
 func (s *sender) wait(r *record) {
 	s.summary.Waiting++

@@ -10,8 +10,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 // ambiguity is the error of a value that an option would settle.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // Outcome is how a request ended, whatever its door.
@@ -24,27 +24,27 @@ const (
 
 var outcomes = [...]string{
 	OK: "ok", Canceled: "canceled", Timeout: "timeout",
-	faults + Outcome(fault.Internal):         "internal",
-	faults + Outcome(fault.NotFound):         "not_found",
-	faults + Outcome(fault.ConditionFailed):  "condition_failed",
-	faults + Outcome(fault.Invalid):          "invalid",
-	faults + Outcome(fault.Trimmed):          "trimmed",
-	faults + Outcome(fault.Unavailable):      "unavailable",
-	faults + Outcome(fault.Overloaded):       "overloaded",
-	faults + Outcome(fault.OutcomeUnknown):   "outcome_unknown",
-	faults + Outcome(fault.RequestIDExpired): "request_id_expired",
-	faults + Outcome(fault.Duplicate):        "duplicate",
-	faults + Outcome(fault.Unauthenticated):  "unauthenticated",
-	faults + Outcome(fault.Forbidden):        "forbidden",
-	faults + Outcome(fault.NoSpace):          "no_space",
-	faults + Outcome(fault.Conflict):         "conflict",
-	faults + Outcome(fault.CollectionFull):   "collection_full",
+	faults + Outcome(errcode.Internal):         "internal",
+	faults + Outcome(errcode.NotFound):         "not_found",
+	faults + Outcome(errcode.ConditionFailed):  "condition_failed",
+	faults + Outcome(errcode.Invalid):          "invalid",
+	faults + Outcome(errcode.Trimmed):          "trimmed",
+	faults + Outcome(errcode.Unavailable):      "unavailable",
+	faults + Outcome(errcode.Overloaded):       "overloaded",
+	faults + Outcome(errcode.OutcomeUnknown):   "outcome_unknown",
+	faults + Outcome(errcode.RequestIDExpired): "request_id_expired",
+	faults + Outcome(errcode.Duplicate):        "duplicate",
+	faults + Outcome(errcode.Unauthenticated):  "unauthenticated",
+	faults + Outcome(errcode.Forbidden):        "forbidden",
+	faults + Outcome(errcode.NoSpace):          "no_space",
+	faults + Outcome(errcode.Conflict):         "conflict",
+	faults + Outcome(errcode.CollectionFull):   "collection_full",
 }
 
 // Failed is the outcome of a fault. A code that this release does not know is internal.
-func Failed(code fault.Code) Outcome {
-	if code == 0 || code >= fault.Code(len(outcomes)-int(faults)) {
-		code = fault.Internal
+func Failed(code errcode.Code) Outcome {
+	if code == 0 || code >= errcode.Code(len(outcomes)-int(faults)) {
+		code = errcode.Internal
 	}
 	return faults + Outcome(code)
 }

@@ -7,14 +7,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 func TestEveryOutcomeHasALabel(t *testing.T) {
-	if slices.Contains(outcomes[:], "") || outcomes[Failed(fault.NoSpace)] != "no_space" {
+	if slices.Contains(outcomes[:], "") || outcomes[Failed(errcode.NoSpace)] != "no_space" {
 		t.Fatalf("the labels are %q", outcomes)
 	}
-	for _, unknown := range []fault.Code{0, 1 << 31} {
+	for _, unknown := range []errcode.Code{0, 1 << 31} {
 		if got := outcomes[Failed(unknown)]; got != "internal" {
 			t.Errorf("code %d is %s", unknown, got)
 		}

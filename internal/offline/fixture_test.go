@@ -18,11 +18,11 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Each directory of testdata has a data directory and a backup that one format

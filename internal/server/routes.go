@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"net/http/pprof"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/door"
 	"github.com/lapse/lapse/rpc/web"
@@ -65,10 +65,10 @@ func guarded(n *node.Node, need access.Need, next http.Handler) http.Handler {
 		switch {
 		case err == nil:
 			next.ServeHTTP(w, r.WithContext(ctx))
-		case fault.Is(err, fault.Unauthenticated):
+		case errcode.Is(err, errcode.Unauthenticated):
 			w.Header().Set("WWW-Authenticate", "Bearer")
 			http.Error(w, err.Error(), http.StatusUnauthorized)
-		case fault.Is(err, fault.Forbidden):
+		case errcode.Is(err, errcode.Forbidden):
 			http.Error(w, err.Error(), http.StatusForbidden)
 		default:
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)

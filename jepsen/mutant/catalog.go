@@ -105,7 +105,7 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "forgotten-policy", Bug: "a longer rule brings back what was due",
 		Faults: []string{"transfer"}, CaughtBy: "policies",
-		edits: []edit{{"internal/policy/policy.go", "ttl.Due(f.Deadline, next.since)", "false"}},
+		edits: []edit{{"model/policy/policy.go", "ttl.Due(f.Deadline, next.since)", "false"}},
 	},
 	{
 		Name: "inherited-children", Bug: "a new record under a parent's key inherits its children",

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // Upgrade takes a Local cluster from the last release to this checkout, one

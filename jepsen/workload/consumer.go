@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/model/limit"
 )
 
 // Two consumers read the feed of the unique collection, each with rival holders

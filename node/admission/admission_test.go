@@ -15,7 +15,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 const testMemory, requestBytes = 160 << 20, 16 << 10
@@ -69,7 +69,7 @@ func (f fixture) must(err error) {
 
 func (f fixture) overloaded(err error) {
 	f.t.Helper()
-	if !fault.Is(err, fault.Overloaded) {
+	if !errcode.Is(err, errcode.Overloaded) {
 		f.t.Fatalf("got %v, want a refusal", err)
 	}
 }

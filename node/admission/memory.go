@@ -11,7 +11,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // classID names a use of memory.
@@ -267,6 +267,6 @@ func (m *memory) refuse(id classID) error {
 	defer m.mu.Unlock()
 	c := &m.classes[id]
 	c.refused++
-	return fault.New(fault.Overloaded, "this member has %s of %s in progress, and no memory for more; slow down and try again, or give it more --memory",
+	return errcode.New(errcode.Overloaded, "this member has %s of %s in progress, and no memory for more; slow down and try again, or give it more --memory",
 		humanize.IBytes(uint64(c.used)), c.what)
 }

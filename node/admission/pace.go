@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 const (
@@ -23,7 +23,7 @@ const (
 	longPatience = time.Minute
 )
 
-var errBusy = fault.New(fault.Overloaded, "this member has more scans and counts waiting than it can do in time; slow down and try again, or add an index")
+var errBusy = errcode.New(errcode.Overloaded, "this member has more scans and counts waiting than it can do in time; slow down and try again, or add an index")
 
 // pacing is a Request's use of the processors.
 type pacing struct {

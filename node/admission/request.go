@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 const (
@@ -366,7 +366,7 @@ func (c *Controller) AdmitWrite(ctx context.Context, bytes int) (done func(), er
 		w.owner = r.owner
 	}
 	if done, err = c.largeWrites.acquire(ctx, int64(bytes), w, r.longestWait(patience)); errors.Is(err, errRefused) {
-		err = fault.New(fault.Overloaded, "this member has more large writes waiting than the log takes in time; slow down and try again")
+		err = errcode.New(errcode.Overloaded, "this member has more large writes waiting than the log takes in time; slow down and try again")
 	}
 	return done, err
 }

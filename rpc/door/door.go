@@ -8,8 +8,8 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/lapse/lapse/internal/access"
 	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/node"
 )
 

@@ -8,8 +8,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 )
 
@@ -53,7 +53,7 @@ func ReceiveHTTP(request *admission.Request, req *http.Request, most int) error 
 // DiscardIfOverloaded reads past the body of a request that has been refused as overloaded. A client
 // that is still sending would otherwise see a broken connection, and could not tell that nothing was applied.
 func DiscardIfOverloaded(request *admission.Request, req *http.Request, err error) {
-	if fault.Is(err, fault.Overloaded) {
+	if errcode.Is(err, errcode.Overloaded) {
 		request.Send(0)
 		_, _ = io.CopyN(io.Discard, req.Body, limit.Message) // Whatever is left, the refusal follows.
 	}

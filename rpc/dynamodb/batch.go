@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/limit"
 )
 
 // DynamoDB's bounds on a batch.

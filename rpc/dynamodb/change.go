@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/dynamo/expression"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/dynamo/expression"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 )
 

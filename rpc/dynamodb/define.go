@@ -6,10 +6,10 @@ import (
 	"fmt"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 )
 
@@ -160,6 +160,6 @@ func CheckDrop(c *pb.Collection) error {
 	if err != nil || t.DeletionProtectionEnabled == nil || !*t.DeletionProtectionEnabled {
 		return err
 	}
-	return fault.New(fault.ConditionFailed, "%s is a DynamoDB table with deletion protection; "+
+	return errcode.New(errcode.ConditionFailed, "%s is a DynamoDB table with deletion protection; "+
 		"to turn that off: aws dynamodb update-table --table-name %[1]s --no-deletion-protection-enabled", c.Name)
 }

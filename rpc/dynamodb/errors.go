@@ -7,16 +7,16 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/errcode"
 )
 
 // exception is one of DynamoDB's kinds of error. The SDKs retry those whose status is 5xx, and throttling.
 type exception struct {
 	name   string
 	status int
-	code   fault.Code
+	code   errcode.Code
 }
 
 const (
@@ -25,39 +25,39 @@ const (
 )
 
 var (
-	validation       = exception{"com.amazon.coral.validate#ValidationException", http.StatusBadRequest, fault.Invalid}
-	unreadable       = exception{ofProtocol + "SerializationException", http.StatusBadRequest, fault.Invalid}
-	unknownOperation = exception{ofProtocol + "UnknownOperationException", http.StatusBadRequest, fault.Invalid}
-	notDynamoDB      = exception{unknownOperation.name, http.StatusNotFound, fault.Invalid}
-	tooLarge         = exception{ofProtocol + "RequestEntityTooLargeException", http.StatusRequestEntityTooLarge, fault.Invalid}
+	validation       = exception{"com.amazon.coral.validate#ValidationException", http.StatusBadRequest, errcode.Invalid}
+	unreadable       = exception{ofProtocol + "SerializationException", http.StatusBadRequest, errcode.Invalid}
+	unknownOperation = exception{ofProtocol + "UnknownOperationException", http.StatusBadRequest, errcode.Invalid}
+	notDynamoDB      = exception{unknownOperation.name, http.StatusNotFound, errcode.Invalid}
+	tooLarge         = exception{ofProtocol + "RequestEntityTooLargeException", http.StatusRequestEntityTooLarge, errcode.Invalid}
 
-	unsigned      = exception{ofProtocol + "MissingAuthenticationTokenException", http.StatusBadRequest, fault.Unauthenticated}
-	halfSigned    = exception{ofProtocol + "IncompleteSignatureException", http.StatusBadRequest, fault.Unauthenticated}
-	badSignature  = exception{ofProtocol + "InvalidSignatureException", http.StatusBadRequest, fault.Unauthenticated}
-	unknownClient = exception{ofProtocol + "UnrecognizedClientException", http.StatusBadRequest, fault.Unauthenticated}
-	accessDenied  = exception{ofProtocol + "AccessDeniedException", http.StatusBadRequest, fault.Forbidden}
+	unsigned      = exception{ofProtocol + "MissingAuthenticationTokenException", http.StatusBadRequest, errcode.Unauthenticated}
+	halfSigned    = exception{ofProtocol + "IncompleteSignatureException", http.StatusBadRequest, errcode.Unauthenticated}
+	badSignature  = exception{ofProtocol + "InvalidSignatureException", http.StatusBadRequest, errcode.Unauthenticated}
+	unknownClient = exception{ofProtocol + "UnrecognizedClientException", http.StatusBadRequest, errcode.Unauthenticated}
+	accessDenied  = exception{ofProtocol + "AccessDeniedException", http.StatusBadRequest, errcode.Forbidden}
 
-	notFound        = exception{ofService + "ResourceNotFoundException", http.StatusBadRequest, fault.NotFound}
-	inUse           = exception{ofService + "ResourceInUseException", http.StatusBadRequest, fault.ConditionFailed}
-	overLimit       = exception{ofService + "LimitExceededException", http.StatusBadRequest, fault.Invalid}
-	conditionFailed = exception{ofService + "ConditionalCheckFailedException", http.StatusBadRequest, fault.ConditionFailed}
-	canceled        = exception{ofService + "TransactionCanceledException", http.StatusBadRequest, fault.ConditionFailed}
-	tokenReused     = exception{ofService + "IdempotentParameterMismatchException", http.StatusBadRequest, fault.Invalid}
+	notFound        = exception{ofService + "ResourceNotFoundException", http.StatusBadRequest, errcode.NotFound}
+	inUse           = exception{ofService + "ResourceInUseException", http.StatusBadRequest, errcode.ConditionFailed}
+	overLimit       = exception{ofService + "LimitExceededException", http.StatusBadRequest, errcode.Invalid}
+	conditionFailed = exception{ofService + "ConditionalCheckFailedException", http.StatusBadRequest, errcode.ConditionFailed}
+	canceled        = exception{ofService + "TransactionCanceledException", http.StatusBadRequest, errcode.ConditionFailed}
+	tokenReused     = exception{ofService + "IdempotentParameterMismatchException", http.StatusBadRequest, errcode.Invalid}
 	// The SDKs would retry LimitExceededException.
-	tableFull = exception{ofService + "ItemCollectionSizeLimitExceededException", http.StatusBadRequest, fault.CollectionFull}
-	trimmed   = exception{ofService + "TrimmedDataAccessException", http.StatusBadRequest, fault.Trimmed}
+	tableFull = exception{ofService + "ItemCollectionSizeLimitExceededException", http.StatusBadRequest, errcode.CollectionFull}
+	trimmed   = exception{ofService + "TrimmedDataAccessException", http.StatusBadRequest, errcode.Trimmed}
 
-	throttled   = exception{"com.amazon.coral.availability#ThrottlingException", http.StatusBadRequest, fault.Overloaded}
-	unavailable = exception{ofProtocol + "ServiceUnavailable", http.StatusServiceUnavailable, fault.Unavailable}
-	serverError = exception{ofService + "InternalServerError", http.StatusInternalServerError, fault.Internal}
+	throttled   = exception{"com.amazon.coral.availability#ThrottlingException", http.StatusBadRequest, errcode.Overloaded}
+	unavailable = exception{ofProtocol + "ServiceUnavailable", http.StatusServiceUnavailable, errcode.Unavailable}
+	serverError = exception{ofService + "InternalServerError", http.StatusInternalServerError, errcode.Internal}
 )
 
 // translations leaves out what is a serverError. The state machine's own failed
 // conditions are legal holds and the like, which no client's condition has asked about.
-var translations = map[fault.Code]exception{
-	fault.Invalid: validation, fault.ConditionFailed: validation, fault.Duplicate: validation, fault.NotFound: notFound, fault.Trimmed: trimmed,
-	fault.Unauthenticated: unknownClient, fault.Forbidden: accessDenied, fault.CollectionFull: tableFull,
-	fault.Overloaded: throttled, fault.Conflict: throttled, fault.Unavailable: unavailable, fault.NoSpace: unavailable,
+var translations = map[errcode.Code]exception{
+	errcode.Invalid: validation, errcode.ConditionFailed: validation, errcode.Duplicate: validation, errcode.NotFound: notFound, errcode.Trimmed: trimmed,
+	errcode.Unauthenticated: unknownClient, errcode.Forbidden: accessDenied, errcode.CollectionFull: tableFull,
+	errcode.Overloaded: throttled, errcode.Conflict: throttled, errcode.Unavailable: unavailable, errcode.NoSpace: unavailable,
 }
 
 // refusal is an error as the client is told it.
@@ -100,7 +100,7 @@ func refusalOf(err error) *refusal {
 	if r, ok := errors.AsType[*refusal](err); ok {
 		return r
 	}
-	f := fault.As(err)
+	f := errcode.As(err)
 	as, known := translations[f.Code]
 	if !known {
 		as = serverError

@@ -4,9 +4,9 @@ import (
 	"cmp"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/dynamo/expression"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/dynamo/expression"
 )
 
 // projecting is the parameters that say what a get returns of its items.

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/dynamo"
+	"github.com/lapse/lapse/model/dynamo"
 )
 
 // iterator is a place in a shard. It says all of that itself, so it never

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/lapse/lapse/internal/dynamo"
+	"github.com/lapse/lapse/model/dynamo"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/lapse/lapse/internal/dynamo"
+	"github.com/lapse/lapse/model/dynamo"
 )
 
 // decoding refuses a parameter that In lacks, so that none is ever ignored.

@@ -5,8 +5,8 @@ import (
 	"strings"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // GetRecords reads some pages of the feed, which come to about DynamoDB's 1 MB.

@@ -11,9 +11,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/metrics"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 )
 
@@ -64,7 +64,7 @@ func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error)
 	// A table that is full can have room again by the time that a delayed attempt arrives.
 	var full error
 	e.Refused = func(err error) error {
-		if full != nil || !c.repeated || !fault.Is(err, fault.CollectionFull) {
+		if full != nil || !c.repeated || !errcode.Is(err, errcode.CollectionFull) {
 			return err
 		}
 		full = err
@@ -92,7 +92,7 @@ func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error)
 	case !same:
 		return nil, tokenReused.with("this ClientRequestToken has been used for another request")
 	case bytes.HasPrefix(reply, keptRefusal):
-		return nil, &refusal{status: http.StatusBadRequest, outcome: metrics.Failed(fault.ConditionFailed), kept: reply}
+		return nil, &refusal{status: http.StatusBadRequest, outcome: metrics.Failed(errcode.ConditionFailed), kept: reply}
 	}
 	return reply, nil
 }

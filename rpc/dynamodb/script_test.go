@@ -13,7 +13,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/node"
 )
 

@@ -15,11 +15,11 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodbstreams"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/internal/testaws"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 

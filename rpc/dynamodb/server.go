@@ -19,8 +19,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/door"
 )
@@ -64,7 +64,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	door.DiscardIfOverloaded(request, req, err)
 	if err != nil {
 		r := refusalOf(err)
-		if reply, status, outcome = r.body(), r.status, r.outcome; outcome == metrics.Failed(fault.Internal) {
+		if reply, status, outcome = r.body(), r.status, r.outcome; outcome == metrics.Failed(errcode.Internal) {
 			s.Logger.Error("a request to the DynamoDB door has failed", "operation", operationName(target), "error", err)
 		}
 	}

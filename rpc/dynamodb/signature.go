@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 )
 
 const (
@@ -77,7 +77,7 @@ func (s *service) authenticate(ctx context.Context, req *http.Request, body []by
 	var refused error
 	ctx, err := s.Node.Authenticate(ctx, access.Credential{ID: signed.token, Proves: func(token *pb.Token) bool {
 		if secret, err := s.Key.Unseal(token); err != nil {
-			refused = fault.New(fault.Unauthenticated, "%v, so its signatures cannot be checked; create a new token", err)
+			refused = errcode.New(errcode.Unauthenticated, "%v, so its signatures cannot be checked; create a new token", err)
 		} else if !hmac.Equal(signed.proof, signed.expected(req, body, secret)) {
 			refused = badSignature.with("The request signature we calculated does not match the signature you provided. Check the token's secret.")
 		}

@@ -5,10 +5,10 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/dynamo/expression"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/dynamo/expression"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // source is what a query or a scan reads: a table, or one of its indexes.

@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -128,7 +128,7 @@ func (s *stream) released(c *pb.Collection) bool {
 
 // feedError gives a stream's reader the way out, where the feed has been set to keep less than a stream needs.
 func (t *table) feedError(err error) error {
-	if !fault.Is(err, fault.Invalid) {
+	if !errcode.Is(err, errcode.Invalid) {
 		return err
 	}
 	return t.recordsLost()

@@ -8,10 +8,10 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // table is one version of a definition, ready for use. One that is in the cache is never changed.
@@ -110,7 +110,7 @@ func (t *table) recordKey(key dynamo.Item) ([]byte, error) {
 // get returns a live record and its item, or nil for both.
 func (t *table) get(r *fsm.Reader, key []byte) (*pb.Record, dynamo.Item, error) {
 	record, err := r.Get(t.name, key)
-	if fault.Is(err, fault.NotFound) {
+	if errcode.Is(err, errcode.NotFound) {
 		return nil, nil, nil
 	} else if err != nil {
 		return nil, nil, err
@@ -118,7 +118,7 @@ func (t *table) get(r *fsm.Reader, key []byte) (*pb.Record, dynamo.Item, error) 
 	item := t.key.ItemIn(key, record.Body, record.Document)
 	if item == nil {
 		return nil, nil, dynamo.Invalid("%s was written through another door and is no item, since it lacks the attributes of its key; replace or delete it",
-			fault.Name(t.name, key))
+			errcode.Name(t.name, key))
 	}
 	return record, item, nil
 }

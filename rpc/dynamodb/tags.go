@@ -6,8 +6,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // DynamoDB's bounds; the lengths are in characters.

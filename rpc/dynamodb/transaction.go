@@ -5,9 +5,9 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/dynamo/expression"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/dynamo/expression"
+	"github.com/lapse/lapse/model/limit"
 )
 
 // DynamoDB's bounds on a transaction.

@@ -4,8 +4,8 @@ import (
 	"strings"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/pb"
 )
 
 // ttlRule names the rule of a table's policy that is its TTL.

@@ -3,8 +3,8 @@ package dynamodb
 import (
 	"cmp"
 
-	"github.com/lapse/lapse/internal/dynamo"
-	"github.com/lapse/lapse/internal/dynamo/expression"
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/dynamo/expression"
 )
 
 // lone is the parameters of a write that is a request of its own.

@@ -7,10 +7,10 @@ import (
 	"github.com/xdg-go/scram"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
@@ -76,7 +76,7 @@ func saslContinue(c *call) (*value.Doc, error) {
 	caller, err := c.Node.Authenticate(c.server.ctx, access.Credential{ID: e.Username(), Proves: func(token *pb.Token) bool {
 		return bytes.Equal(token.Scram.GetStoredKey(), e.verifier.StoredKey)
 	}})
-	if fault.Is(err, fault.Unauthenticated) {
+	if errcode.Is(err, errcode.Unauthenticated) {
 		err = errAuthentication
 	}
 	if err != nil {

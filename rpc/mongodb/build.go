@@ -12,11 +12,11 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/index"
-	"github.com/lapse/lapse/internal/pb"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/value"
@@ -50,7 +50,7 @@ func createIndexes(c *call) (*value.Doc, error) {
 		added, err = t.add(wanted, d)
 		return err
 	})
-	if fault.Is(err, fault.ConditionFailed) {
+	if errcode.Is(err, errcode.ConditionFailed) {
 		err = c.explainBuild(name, added, err.Error())
 	}
 	if err == nil {

@@ -13,8 +13,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/filter"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 

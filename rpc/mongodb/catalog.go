@@ -11,7 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )

@@ -7,9 +7,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/value"
@@ -154,8 +154,8 @@ func dropDatabase(c *call) (*value.Doc, error) {
 		}
 		// Before any is dropped. The refusal names none, since the token may not be one to list them.
 		err := c.Node.Permit(c.ctx, needs...)
-		if fault.Is(err, fault.Forbidden) {
-			err = fault.New(fault.Forbidden, "the token %s does not allow this, which needs the role admin on each collection of %s", c.token, c.db)
+		if errcode.Is(err, errcode.Forbidden) {
+			err = errcode.New(errcode.Forbidden, "the token %s does not allow this, which needs the role admin on each collection of %s", c.token, c.db)
 		}
 		return err
 	}))

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )

@@ -11,7 +11,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"

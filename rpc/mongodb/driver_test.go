@@ -18,9 +18,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
 	"github.com/lapse/lapse/internal/importer"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 

@@ -5,18 +5,18 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/lapse/lapse/internal/fault"
 	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-var codes = map[fault.Code]code.Code{
-	fault.NotFound: code.NamespaceNotFound, fault.ConditionFailed: code.IllegalOperation, fault.Invalid: code.BadValue,
-	fault.Trimmed: code.ChangeStreamHistoryLost, fault.Duplicate: code.DuplicateKey, fault.Conflict: code.WriteConflict,
-	fault.Unauthenticated: code.Unauthorized, fault.Forbidden: code.Unauthorized, fault.NoSpace: code.OutOfDiskSpace,
-	fault.CollectionFull: code.OutOfDiskSpace, fault.Unavailable: code.NotWritablePrimary, fault.Overloaded: code.ExceededTimeLimit,
-	fault.OutcomeUnknown: code.InterruptedDueToReplStateChange, fault.RequestIDExpired: code.InterruptedDueToReplStateChange,
+var codes = map[errcode.Code]code.Code{
+	errcode.NotFound: code.NamespaceNotFound, errcode.ConditionFailed: code.IllegalOperation, errcode.Invalid: code.BadValue,
+	errcode.Trimmed: code.ChangeStreamHistoryLost, errcode.Duplicate: code.DuplicateKey, errcode.Conflict: code.WriteConflict,
+	errcode.Unauthenticated: code.Unauthorized, errcode.Forbidden: code.Unauthorized, errcode.NoSpace: code.OutOfDiskSpace,
+	errcode.CollectionFull: code.OutOfDiskSpace, errcode.Unavailable: code.NotWritablePrimary, errcode.Overloaded: code.ExceededTimeLimit,
+	errcode.OutcomeUnknown: code.InterruptedDueToReplStateChange, errcode.RequestIDExpired: code.InterruptedDueToReplStateChange,
 }
 
 // passing are the codes after which a driver tries again.
@@ -32,9 +32,9 @@ func translate(err error) *code.Error {
 	case errors.Is(err, context.Canceled):
 		return &code.Error{Code: code.InterruptedAtShutdown, Message: "this member is stopping, or the client has gone"}
 	}
-	f := fault.As(err)
+	f := errcode.As(err)
 	e := &code.Error{Code: max(codes[f.Code], code.InternalError), Message: f.Message}
-	if f.Code == fault.Unauthenticated {
+	if f.Code == errcode.Unauthenticated {
 		e.Message = "the command requires authentication with a valid token: its id is the user name, and its secret the password"
 	}
 	return e
@@ -42,7 +42,7 @@ func translate(err error) *code.Error {
 
 // notApplied reports whether a passing error says that this attempt has changed nothing.
 func notApplied(err error) bool {
-	return fault.Is(err, fault.Unavailable) || fault.Is(err, fault.Overloaded)
+	return errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.Overloaded)
 }
 
 func describe(e *code.Error) *value.Doc {
@@ -80,11 +80,11 @@ func outcome(err error) metrics.Outcome {
 	case errors.Is(err, context.Canceled):
 		return metrics.Canceled
 	case !ours || e.Code == code.InternalError:
-		return metrics.Failed(fault.As(err).Code)
+		return metrics.Failed(errcode.As(err).Code)
 	case e.Code == code.DuplicateKey:
-		return metrics.Failed(fault.Duplicate)
+		return metrics.Failed(errcode.Duplicate)
 	case e.Code == code.AuthenticationFailed:
-		return metrics.Failed(fault.Unauthenticated)
+		return metrics.Failed(errcode.Unauthenticated)
 	}
-	return metrics.Failed(fault.Invalid)
+	return metrics.Failed(errcode.Invalid)
 }

@@ -9,9 +9,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
 	"github.com/lapse/lapse/internal/offline"
 	"github.com/lapse/lapse/internal/server"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 

@@ -16,9 +16,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/document"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 	"github.com/lapse/lapse/ttl"
 )

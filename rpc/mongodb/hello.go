@@ -9,7 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 	"github.com/lapse/lapse/rpc/mongodb/wire"

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/ttl"
 )
@@ -60,8 +60,8 @@ func (s *changeStream) requestImages(ctx context.Context) (present uint64, err e
 			present, s.images, changed = r.Revision(), t.Options.hasImages(), command != nil
 			return command, nil, err
 		}})
-		if changed && fault.Is(err, fault.Forbidden) && s.node.Permit(ctx, access.Read(s.collection)) == nil {
-			err = fault.New(fault.Forbidden, "a change stream has the feed keep documents, which an admin must allow; "+
+		if changed && errcode.Is(err, errcode.Forbidden) && s.node.Permit(ctx, access.Read(s.collection)) == nil {
+			err = errcode.New(errcode.Forbidden, "a change stream has the feed keep documents, which an admin must allow; "+
 				"open one on %s once with an admin token", s.collection)
 		}
 	}

@@ -8,9 +8,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/value"
@@ -145,7 +145,7 @@ func CheckDropIndex(settings *pb.Collection, name string) error {
 	if is, err := IsTTLIndex(settings, &pb.Rule{Name: name}); !is || err != nil {
 		return err
 	}
-	return fault.New(fault.ConditionFailed, "the index %q of %s is a MongoDB TTL index, whose rule would go on expiring documents; "+
+	return errcode.New(errcode.ConditionFailed, "the index %q of %s is a MongoDB TTL index, whose rule would go on expiring documents; "+
 		"drop it through a driver, or first: lapse policy clear %[2]s --name %[1]q", name, settings.Name)
 }
 

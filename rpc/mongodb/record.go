@@ -6,10 +6,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/mongoid"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/mongoid"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -46,7 +46,7 @@ func lookUp(r *fsm.Reader, collection string, key []byte) (*pb.Record, error) {
 }
 
 func orNone(record *pb.Record, err error) (*pb.Record, error) {
-	if fault.Is(err, fault.NotFound) {
+	if errcode.Is(err, errcode.NotFound) {
 		return nil, nil
 	}
 	return record, err

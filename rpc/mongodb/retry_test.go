@@ -8,8 +8,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/lapse/lapse/internal/document"
 	"github.com/lapse/lapse/internal/server"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 )
 

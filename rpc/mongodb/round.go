@@ -10,8 +10,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 )
@@ -88,9 +88,9 @@ func (w *write) interrupted(err error) error {
 	switch {
 	case w.total.N == 0:
 	case notApplied(err):
-		return fault.New(fault.OutcomeUnknown, "the write has been applied in part: %v", err)
-	case fault.Is(err, fault.NoSpace), fault.Is(err, fault.Conflict):
-		return fault.New(fault.As(err).Code, "the write has been applied in part: %v", err)
+		return errcode.New(errcode.OutcomeUnknown, "the write has been applied in part: %v", err)
+	case errcode.Is(err, errcode.NoSpace), errcode.Is(err, errcode.Conflict):
+		return errcode.New(errcode.As(err).Code, "the write has been applied in part: %v", err)
 	}
 	return err
 }
@@ -203,7 +203,7 @@ func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (
 	reply, err := w.Node.Evaluate(w.ctx, e)
 	if err == nil {
 		err = bson.Unmarshal(reply, &done)
-	} else if e.Slot != nil && fault.Is(err, fault.RequestIDExpired) {
+	} else if e.Slot != nil && errcode.Is(err, errcode.RequestIDExpired) {
 		err = code.TransactionTooOld.Errorf("the write with txnNumber %d cannot be run or retried, because its session has since made a later one", e.Sequence)
 	}
 	w.total.add(done)
@@ -267,8 +267,8 @@ func (r *round) command() *pb.Command {
 }
 
 func (r *round) refused(err error) error {
-	switch f := fault.As(err); {
-	case f.Code == fault.NoSpace, r.command() == nil:
+	switch f := errcode.As(err); {
+	case f.Code == errcode.NoSpace, r.command() == nil:
 		return err
 	case f.Operation == nil && r.Steps > 1:
 		r.most = r.Steps / 2

@@ -8,10 +8,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/mongoid"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/mongoid"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )

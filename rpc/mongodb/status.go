@@ -9,9 +9,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/limit"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )

@@ -9,11 +9,11 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/filter"
-	"github.com/lapse/lapse/internal/limit"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/update"
 	"github.com/lapse/lapse/rpc/mongodb/value"
@@ -61,7 +61,7 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	}
 	if e.changes() && s.many && record.GetHeld() {
 		// The state machine would say the same, at the cost of two commands for each held record.
-		return code.IllegalOperation.Errorf("%s: it is under a legal hold; to change or remove it, first: lapse release", fault.Name(r.collection, e.key))
+		return code.IllegalOperation.Errorf("%s: it is under a legal hold; to change or remove it, first: lapse release", errcode.Name(r.collection, e.key))
 	}
 	if e.changes() {
 		op := s.operation(r.collection, record, e)
@@ -88,7 +88,7 @@ func (r *round) check(e effect) error {
 	}
 	err := r.validator.check(e.old, e.next)
 	if err != nil && r.validator.warns {
-		r.Logger.Warn("a document fails its collection's validator", "record", fault.Name(r.collection, e.key))
+		r.Logger.Warn("a document fails its collection's validator", "record", errcode.Name(r.collection, e.key))
 		return nil
 	}
 	return err
@@ -101,7 +101,7 @@ func (r *round) explainRefusal(op *pb.Operation) error {
 	if r.refusal == nil {
 		return nil
 	}
-	if !fault.Is(r.refusal, fault.Duplicate) || r.refusals >= mostClashes {
+	if !errcode.Is(r.refusal, errcode.Duplicate) || r.refusals >= mostClashes {
 		return translate(r.refusal)
 	}
 	doc := op.GetPut().GetBody()

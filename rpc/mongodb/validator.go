@@ -6,9 +6,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"
@@ -78,7 +78,7 @@ func CheckImport(r *fsm.Reader, collection string, rows *pb.Import) (problems ma
 			return nil, err
 		}
 		if stored == nil || v.check(presentRecord(stored), next) != nil {
-			problems[i] = fault.Name(collection, row.Key) + `: it fails the collection's MongoDB validator; to import it all the same, first set validationLevel to "off" with collMod`
+			problems[i] = errcode.Name(collection, row.Key) + `: it fails the collection's MongoDB validator; to import it all the same, first set validationLevel to "off" with collMod`
 		}
 	}
 	return problems, nil

@@ -7,9 +7,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/document"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 )
 
@@ -64,12 +64,12 @@ func CheckWrite(r *fsm.Reader, op *pb.Operation) error {
 	if v == nil || err != nil {
 		return err
 	}
-	name, next := fault.Name(op.Collection, op.Key), writtenWhole(op)
+	name, next := errcode.Name(op.Collection, op.Key), writtenWhole(op)
 	switch fixed := op.Condition.GetAbsent() || op.Condition != nil && op.Condition.Revision != nil; {
 	case next != nil && v.accepts(next):
 		return nil
 	case next == nil && !fixed:
-		return fault.New(fault.Invalid, "%s: the collection has a MongoDB validator, which can judge a patch or an increment only of a known record; "+
+		return errcode.New(errcode.Invalid, "%s: the collection has a MongoDB validator, which can judge a patch or an increment only of a known record; "+
 			"give --if-revision (IfRevision), put the whole document, or use a MongoDB driver", name)
 	case fixed && op.GetAdd() == nil:
 		before, after, err := r.TryOperation(op)
@@ -84,5 +84,5 @@ func CheckWrite(r *fsm.Reader, op *pb.Operation) error {
 			return nil
 		}
 	}
-	return fault.New(fault.Invalid, `%s: it would fail the collection's MongoDB validator; correct it, or first set validationLevel to "off" with collMod`, name)
+	return errcode.New(errcode.Invalid, `%s: it would fail the collection's MongoDB validator; correct it, or first set validationLevel to "off" with collMod`, name)
 }

@@ -3,7 +3,7 @@ package mongodb
 import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/internal/access"
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/query"
 	"github.com/lapse/lapse/rpc/mongodb/update"

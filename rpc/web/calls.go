@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/humantime"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/humantime"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc"
 )
@@ -66,10 +66,10 @@ func parseDuration(_ context.Context, text []byte) ([]byte, error) {
 	}
 	d, err := humantime.ParseDuration(request.Text)
 	if err != nil {
-		return nil, fault.New(fault.Invalid, "%.80q is not a duration: %v", request.Text, err)
+		return nil, errcode.New(errcode.Invalid, "%.80q is not a duration: %v", request.Text, err)
 	}
 	if d < 0 {
-		return nil, fault.New(fault.Invalid, "%.80q is negative; give a duration such as 30m", request.Text)
+		return nil, errcode.New(errcode.Invalid, "%.80q is negative; give a duration such as 30m", request.Text)
 	}
 	spelt, err := protojson.Marshal(durationpb.New(d))
 	if err != nil {
@@ -79,5 +79,5 @@ func parseDuration(_ context.Context, text []byte) ([]byte, error) {
 }
 
 func malformed(err error) error {
-	return fault.New(fault.Invalid, "the request is malformed: %.200s", err)
+	return errcode.New(errcode.Invalid, "the request is malformed: %.200s", err)
 }

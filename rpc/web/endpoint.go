@@ -7,10 +7,10 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/limit"
 	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/door"
@@ -33,10 +33,10 @@ type endpoint struct {
 	answer call
 }
 
-var statuses = map[fault.Code]int{
-	fault.NotFound: http.StatusNotFound, fault.ConditionFailed: http.StatusConflict, fault.Duplicate: http.StatusConflict,
-	fault.Invalid: http.StatusBadRequest, fault.Unauthenticated: http.StatusUnauthorized, fault.Forbidden: http.StatusForbidden,
-	fault.CollectionFull: http.StatusInsufficientStorage,
+var statuses = map[errcode.Code]int{
+	errcode.NotFound: http.StatusNotFound, errcode.ConditionFailed: http.StatusConflict, errcode.Duplicate: http.StatusConflict,
+	errcode.Invalid: http.StatusBadRequest, errcode.Unauthenticated: http.StatusUnauthorized, errcode.Forbidden: http.StatusForbidden,
+	errcode.CollectionFull: http.StatusInsufficientStorage,
 }
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -51,7 +51,7 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	door.DiscardIfOverloaded(request, r, err)
 	outcome, status := metrics.OK, http.StatusOK
 	if err != nil {
-		failure := fault.As(err)
+		failure := errcode.As(err)
 		if outcome, status = metrics.Failed(failure.Code), statuses[failure.Code]; status == 0 {
 			status = http.StatusServiceUnavailable
 		}
@@ -75,7 +75,7 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 	}
 	// No form can send this type, so even a browser that names no origin has to ask first.
 	if r.Header.Get("Content-Type") != "application/json" {
-		return nil, fault.New(fault.Invalid, "a call of the console has the type application/json")
+		return nil, errcode.New(errcode.Invalid, "a call of the console has the type application/json")
 	}
 	if err := door.ReceiveHTTP(request, r, requestBytes); err != nil {
 		return nil, err
@@ -84,7 +84,7 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 	_ = connection.SetReadDeadline(time.Now().Add(sending))
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, requestBytes))
 	if request.Resume(); err != nil {
-		return nil, fault.New(fault.Invalid, "the request has to arrive within %v, and have up to %d KiB", sending, requestBytes>>10)
+		return nil, errcode.New(errcode.Invalid, "the request has to arrive within %v, and have up to %d KiB", sending, requestBytes>>10)
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	return e.answer(ctx, body)

@@ -4,9 +4,9 @@ import (
 	"context"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/access"
-	"github.com/lapse/lapse/internal/fault"
-	"github.com/lapse/lapse/internal/pb"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/ttl"
 )
@@ -74,7 +74,7 @@ func (v views) activity(ctx context.Context, req viewRequest) (activity, error) 
 	var events []fsm.Event
 	err := v.read(ctx, req.Collection, func(r *fsm.Reader) (err error) {
 		if settings = r.Settings(req.Collection); settings == nil {
-			return fault.New(fault.NotFound, "there is no collection %q", req.Collection)
+			return errcode.New(errcode.NotFound, "there is no collection %q", req.Collection)
 		}
 		if events = nil; settings.Feed != pb.Feed_FEED_OFF {
 			events, err = r.LatestEvents(req.Collection, shownEvents)

@@ -11,7 +11,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
-	"github.com/lapse/lapse/internal/document"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 )
 

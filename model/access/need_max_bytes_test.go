@@ -1,0 +1,17 @@
+package access
+
+import (
+	"testing"
+
+	"github.com/lapse/lapse/model/pb"
+)
+
+func TestOnlyAnAdminOfEveryCollectionChangesAMaximumSize(t *testing.T) {
+	tenant, operator := &pb.Token{Role: pb.Role_ROLE_ADMIN, Collections: []string{"c"}}, &pb.Token{Role: pb.Role_ROLE_ADMIN}
+	for _, maxBytes := range []*uint64{nil, new(uint64(0)), new(uint64(1 << 30))} {
+		need := Needs(&pb.Command{Kind: &pb.Command_SetCollection{SetCollection: &pb.SetCollection{Name: "c", MaxBytes: maxBytes}}})[0]
+		if allows(tenant, need) != (maxBytes == nil) || !allows(operator, need) {
+			t.Errorf("with a maximum size given: %t, the need is %+v", maxBytes != nil, need)
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package dynamo
+
+import (
+	"cmp"
+	"fmt"
+	"math/big"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/model/document"
+)
+
+// DynamoDB's range of numbers.
+const mostDigits, lowestPower, highestPower = 38, -130, 125
+
+var numberSyntax = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?$`)
+
+// Decimal is one of DynamoDB's numbers. Equal numbers are equal Decimals, and the zero value is 0.
+type Decimal struct {
+	negative bool
+	// digits has no zero at either end, and its last stands for 10^exponent.
+	digits   string
+	exponent int
+}
+
+// parseDecimal refuses a number that it would have to round.
+func parseDecimal(text string) (Decimal, error) {
+	if !numberSyntax.MatchString(text) {
+		return Decimal{}, Invalid("%.50q is not a number", text)
+	}
+	return decimalOf(text)
+}
+
+func decimalOf(literal string) (Decimal, error) {
+	digits, exponent := document.Significant(literal)
+	n := Decimal{literal[0] == '-' && digits != "", digits, exponent}
+	if len(digits) > mostDigits || n.power() < lowestPower || n.power() > highestPower {
+		return Decimal{}, Invalid("%.50s is not among DynamoDB's numbers, which have up to %d digits and lie between 1E%d and 1E%d",
+			literal, mostDigits, lowestPower, highestPower+1)
+	}
+	return n, nil
+}
+
+// readDecimal takes a double for the shortest number that spells it, which is the one that was stored.
+func readDecimal(v bson.RawValue) (_ Decimal, ok bool) {
+	var literal string
+	switch v.Type {
+	case bson.TypeInt32, bson.TypeInt64:
+		literal = strconv.FormatInt(v.AsInt64(), 10)
+	case bson.TypeDouble:
+		literal = strconv.FormatFloat(v.Double(), 'e', -1, 64)
+	case bson.TypeDecimal128:
+		literal = v.Decimal128().String()
+	default:
+		wide, _ := document.Wide(v)
+		literal = string(wide)
+	}
+	if literal == "" || strings.ContainsAny(literal, "NI") { // NaN, or an infinity.
+		return Decimal{}, false
+	}
+	n, err := decimalOf(literal)
+	return n, err == nil
+}
+
+// power is that of ten which the first digit stands for.
+func (n Decimal) power() int { return len(n.digits) - 1 + n.exponent }
+
+func (n Decimal) sign() string {
+	if n.negative {
+		return "-"
+	}
+	return ""
+}
+
+// String spells the number in full, without an exponent, as DynamoDB does.
+func (n Decimal) String() string {
+	switch whole := n.power() + 1; {
+	case n.exponent >= 0:
+		return n.sign() + cmp.Or(n.digits, "0") + strings.Repeat("0", n.exponent)
+	case whole > 0:
+		return n.sign() + n.digits[:whole] + "." + n.digits[whole:]
+	default:
+		return n.sign() + "0." + strings.Repeat("0", -whole) + n.digits
+	}
+}
+
+// Value stores the number in the narrowest type that holds it.
+func (n Decimal) Value() Value {
+	const longestInteger = 19
+	literal := n.sign() + n.digits + "E" + strconv.Itoa(n.exponent)
+	if n.exponent >= 0 && n.power() < longestInteger {
+		literal = n.String()
+	}
+	if v, err := document.Number(literal); err == nil {
+		return Value{v}
+	}
+	return valueOf(binary(document.WideNumber, []byte(literal)))
+}
+
+// Negated returns -n.
+func (n Decimal) Negated() Decimal {
+	n.negative = !n.negative && n.digits != ""
+	return n
+}
+
+// Plus adds exactly, and refuses a sum that is not among DynamoDB's numbers.
+func (n Decimal) Plus(other Decimal) (Decimal, error) {
+	exponent := min(n.exponent, other.exponent)
+	scaled := func(d Decimal) *big.Int {
+		i, _ := new(big.Int).SetString(d.sign()+"0"+d.digits+strings.Repeat("0", d.exponent-exponent), 10) // They are digits.
+		return i
+	}
+	sum := scaled(n)
+	return decimalOf(sum.Add(sum, scaled(other)).String() + "E" + strconv.Itoa(exponent))
+}
+
+// sortable returns printable bytes that are in the order of the numbers: 0 for
+// zero, and p131:42 for 42, which is its power plus 130 and its digits. A
+// negative number has a -, the nines' complements of those, and a ~.
+func (n Decimal) sortable() []byte {
+	if n.digits == "" {
+		return []byte("0")
+	}
+	text := fmt.Appendf(nil, "p%03d:%s", n.power()-lowestPower, n.digits)
+	if !n.negative {
+		return text
+	}
+	for i, c := range text {
+		if '0' <= c && c <= '9' {
+			text[i] = '0' + '9' - c
+		}
+	}
+	text[0] = '-'
+	return append(text, '~')
+}

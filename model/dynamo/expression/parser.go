@@ -1,0 +1,204 @@
+package expression
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/limit"
+)
+
+// parser descends through one expression. After its first error it is at the
+// end of its text, so every loop ends, and what it returns is thrown away.
+type parser struct {
+	*Scope
+	parameter string
+	// token is the next one, and empty at the end.
+	last, token, rest string
+}
+
+func (p *parser) fail(format string, args ...any) {
+	if p.err == nil {
+		p.err = dynamo.Invalid("Invalid %s: %s", p.parameter, fmt.Sprintf(format, args...))
+	}
+	p.token, p.rest = "", ""
+}
+
+func (p *parser) unexpected() {
+	token := p.token
+	if token == "" {
+		token = "<EOF>"
+	}
+	p.fail("Syntax error; token: %.80q, near: %.160q", token, strings.TrimSpace(p.last+" "+p.token))
+}
+
+const blanks = " \t\r\n"
+
+func isLetter(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' }
+func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
+func inWord(c byte) bool   { return isLetter(c) || isDigit(c) || c == '_' }
+
+// advance returns the token that it passes.
+func (p *parser) advance() string {
+	text := strings.TrimLeft(p.rest, blanks)
+	_, length := utf8.DecodeRuneInString(text)
+	switch {
+	case text == "":
+	case inWord(text[0]) || text[0] == '#' || text[0] == ':':
+		for length < len(text) && inWord(text[length]) {
+			length++
+		}
+	case strings.HasPrefix(text, "<>"), strings.HasPrefix(text, "<="), strings.HasPrefix(text, ">="):
+		length = 2
+	}
+	p.last, p.token, p.rest = p.token, text[:length], text[length:]
+	return p.last
+}
+
+// accept passes a sign, or a keyword in any case, if that is next.
+func (p *parser) accept(token string) bool {
+	found := strings.EqualFold(p.token, token)
+	if found {
+		p.advance()
+	}
+	return found
+}
+
+func (p *parser) expect(token string) {
+	if !p.accept(token) {
+		p.unexpected()
+	}
+}
+
+// calls returns the name of the function that is next, if one is.
+func (p *parser) calls() string {
+	if p.token != "" && isLetter(p.token[0]) && strings.HasPrefix(strings.TrimLeft(p.rest, blanks), "(") {
+		return p.token
+	}
+	return ""
+}
+
+// list reads operands in parentheses.
+func (p *parser) list(read func() operand) (all []operand) {
+	p.expect("(")
+	for more := true; more; more = p.accept(",") {
+		all = append(all, read())
+	}
+	p.expect(")")
+	return all
+}
+
+// arguments passes a function's name, and returns exactly as many as it takes.
+func (p *parser) arguments(count int, read func() operand) []operand {
+	function := p.advance()
+	all := p.list(read)
+	if len(all) != count {
+		p.fail("Incorrect number of operands for operator or function; operator or function: %s, number of operands: %d", function, len(all))
+	}
+	for len(all) < count {
+		all = append(all, constant{})
+	}
+	return all[:count]
+}
+
+func (p *parser) placeholder() string {
+	if len(p.token) < 2 || len(p.token) > longestPlaceholder {
+		p.unexpected()
+	}
+	if p.used != nil {
+		p.used[p.token] = true
+	}
+	return p.advance()
+}
+
+// simple reads a value's placeholder or a path.
+func (p *parser) simple() operand {
+	if function := p.calls(); function != "" {
+		p.fail("The function is unknown, or not allowed in this place; function: %.80s", function)
+	}
+	if strings.HasPrefix(p.token, ":") {
+		return p.constant()
+	}
+	return p.path()
+}
+
+func (p *parser) constant() constant {
+	if !strings.HasPrefix(p.token, ":") {
+		p.unexpected()
+	}
+	placeholder := p.placeholder()
+	v := p.values[placeholder]
+	if !v.Exists() {
+		p.fail("An expression attribute value used in expression is not defined; attribute value: %s", placeholder)
+	}
+	if p.substituted += v.Stored(); p.substituted > limit.BatchBytes {
+		p.fail("Its values come to more than %d MiB", limit.BatchBytes>>20)
+	}
+	return constant{v}
+}
+
+func (p *parser) path() path {
+	steps := path{{name: p.name()}}
+	for len(steps) <= deepestPath {
+		switch {
+		case p.accept("."):
+			steps = append(steps, step{name: p.name()})
+		case p.accept("["):
+			position, err := strconv.ParseUint(p.token, 10, 31)
+			if err != nil {
+				p.unexpected()
+			}
+			p.advance()
+			p.expect("]")
+			steps = append(steps, step{position: int(position)})
+		default:
+			return steps
+		}
+	}
+	p.fail("The document path has too many nesting levels; the limit is %d", deepestPath)
+	return steps
+}
+
+func (p *parser) name() string {
+	switch {
+	case strings.HasPrefix(p.token, "#"):
+		placeholder := p.placeholder()
+		name, defined := p.names[placeholder]
+		if !defined {
+			p.fail("An expression attribute name used in the document path is not defined; attribute name: %s", placeholder)
+		} else if !isName(name) {
+			p.fail("The attribute name for %s is empty, too long, or holds a zero byte", placeholder)
+		}
+		return name
+	case p.token == "" || !isLetter(p.token[0]):
+		p.unexpected()
+	case reserved[strings.ToUpper(p.token)]:
+		p.fail("Attribute name is a reserved keyword; reserved keyword: %s", p.token)
+	}
+	return p.advance()
+}
+
+func isName(name string) bool {
+	const longest = 64 << 10
+	return name != "" && len(name) < longest && !strings.Contains(name, "\x00")
+}
+
+// needPath refuses any other operand.
+func (p *parser) needPath(function string, o operand) path {
+	steps, ok := o.(path)
+	if !ok {
+		p.fail("Operator or function requires a document path; operator or function: %s", function)
+	}
+	return steps
+}
+
+// needTypes refuses a constant of a type that an operator does not take. That of a path is not known yet.
+func (p *parser) needTypes(operator string, takes func(dynamo.Type) bool, operands ...operand) {
+	for _, o := range operands {
+		if c, ok := o.(constant); ok && !takes(c.Type()) {
+			p.fail("Incorrect operand type for operator or function; operator or function: %s, operand type: %s", operator, c.Type())
+		}
+	}
+}

@@ -1,0 +1,111 @@
+package expression
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/lapse/lapse/model/dynamo"
+)
+
+// Projection is a tree of paths, none of which leads through another. A nil one keeps everything.
+type Projection struct {
+	// branches is nil where a path ends. Its steps are all names, or all positions.
+	branches map[step]*Projection
+	// source is the first path that came this way.
+	source path
+	// edit is what an update does where its path ends.
+	edit edit
+}
+
+// Projection parses a ProjectionExpression.
+func (s *Scope) Projection(text *string) *Projection {
+	return parse(s, "ProjectionExpression", text, func(p *parser) *Projection {
+		tree := &Projection{}
+		for more := true; more; more = p.accept(",") {
+			p.graft(tree, p.path())
+		}
+		return tree
+	})
+}
+
+// graft adds a path to a tree, and returns its end.
+func (p *parser) graft(tree *Projection, steps path) *Projection {
+	for i, s := range steps {
+		for other, branch := range tree.branches {
+			if (other.name == "") != (s.name == "") {
+				p.fail("Two document paths conflict with each other; must remove or rewrite one of these paths; path one: %v, path two: %v", branch.source, steps)
+			}
+			break
+		}
+		branch := tree.branches[s]
+		switch {
+		case branch == nil && tree.branches == nil:
+			tree.branches = map[step]*Projection{}
+			fallthrough
+		case branch == nil:
+			branch = &Projection{source: steps}
+			tree.branches[s] = branch
+		case branch.branches == nil || i == len(steps)-1:
+			p.fail("Two document paths overlap with each other; must remove or rewrite one of these paths; path one: %v, path two: %v", branch.source, steps)
+		}
+		tree = branch
+	}
+	return tree
+}
+
+// steps returns those of the branches, in order.
+func (t *Projection) steps() []step {
+	return slices.SortedFunc(maps.Keys(t.branches), func(a, b step) int {
+		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.position, b.position))
+	})
+}
+
+// Attributes returns the names with which the paths begin, in order.
+func (t *Projection) Attributes() (names []string) {
+	if t != nil {
+		for _, s := range t.steps() {
+			names = append(names, s.name)
+		}
+	}
+	return names
+}
+
+// Apply returns what an item has at the paths. It returns nil only for nil.
+func (t *Projection) Apply(item dynamo.Item) dynamo.Item {
+	if t == nil || item == nil {
+		return item
+	}
+	var kept []dynamo.Attribute
+	for name, v := range item.All() {
+		if branch := t.branches[step{name: name}]; branch != nil && name != "" {
+			kept = append(kept, dynamo.Attribute{Name: name, Value: branch.pick(v)})
+		}
+	}
+	return dynamo.ItemOf(kept)
+}
+
+// pick returns a missing value if no path leads to anything.
+func (t *Projection) pick(v dynamo.Value) dynamo.Value {
+	if t.branches == nil {
+		return v
+	}
+	if inner := t.Apply(v.Item()); inner.Len() > 0 {
+		return inner.Value()
+	}
+	if v.Type() != dynamo.List {
+		return dynamo.Value{}
+	}
+	var kept []dynamo.Value
+	for i, element := range v.Elements() {
+		if branch := t.branches[step{position: i}]; branch != nil {
+			if picked := branch.pick(element); picked.Exists() {
+				kept = append(kept, picked)
+			}
+		}
+	}
+	if kept == nil {
+		return dynamo.Value{}
+	}
+	return dynamo.ListOf(kept)
+}

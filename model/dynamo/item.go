@@ -1,0 +1,147 @@
+package dynamo
+
+import (
+	"iter"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/lapse/lapse/model/document"
+)
+
+// DynamoDB's bounds on an item.
+const (
+	LargestItem = 400 << 10
+	deepestItem = 32
+)
+
+// Item is a valid document, seen as attributes. A nil one is no item, and has none.
+type Item bson.Raw
+
+// Attribute is a name and its value.
+type Attribute struct {
+	Name  string
+	Value Value
+}
+
+// ItemOf leaves out the attributes that are missing.
+func ItemOf(attributes []Attribute) Item {
+	start, doc := bsoncore.AppendDocumentStart(nil)
+	for _, a := range attributes {
+		if a.Value.Exists() {
+			doc = bsoncore.AppendValueElement(doc, a.Name, a.Value.core())
+		}
+	}
+	doc, _ = bsoncore.AppendDocumentEnd(doc, start) // It was started.
+	return doc
+}
+
+// Get returns one attribute's value, which may be missing.
+func (item Item) Get(name string) Value { return Value{document.Field(bson.Raw(item), name)} }
+
+// All yields the attributes in the order in which they are stored.
+func (item Item) All() iter.Seq2[string, Value] {
+	return func(yield func(string, Value) bool) {
+		for name, v := range document.Fields(bson.Raw(item)) {
+			if !yield(string(name), Value{v}) {
+				return
+			}
+		}
+	}
+}
+
+// Len counts the attributes.
+func (item Item) Len() (n int) {
+	for range document.Fields(bson.Raw(item)) {
+		n++
+	}
+	return n
+}
+
+// Only returns the attributes that have one of some names.
+func (item Item) Only(names map[string]bool) Item {
+	var kept []Attribute
+	for name, v := range item.All() {
+		if names[name] {
+			kept = append(kept, Attribute{name, v})
+		}
+	}
+	return ItemOf(kept)
+}
+
+// Value returns the item as a Map.
+func (item Item) Value() Value {
+	v := Value{bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: item}}
+	if name, _ := v.wrapped(); name != "" {
+		return valueOf(wrap(mapKey, v.core()))
+	}
+	return v
+}
+
+// Equal reports whether two items have the same attributes, in whatever order.
+func (item Item) Equal(other Item) bool {
+	theirs := map[string]Value{}
+	for name, v := range other.All() {
+		theirs[name] = v
+	}
+	for name, v := range item.All() {
+		if !v.Equal(theirs[name]) {
+			return false
+		}
+		delete(theirs, name)
+	}
+	return len(theirs) == 0
+}
+
+// Size is what DynamoDB would count, in bytes.
+func (item Item) Size() int {
+	size, _ := item.measure(0)
+	return size
+}
+
+// Check refuses an item that DynamoDB would not store.
+func (item Item) Check() error {
+	switch size, depth := item.measure(0); {
+	case size > LargestItem:
+		return Invalid("Item size has exceeded the maximum allowed size: it is %d bytes, and the limit is %d", size, LargestItem)
+	case depth > deepestItem:
+		return Invalid("Nesting Levels have exceeded supported limits: the item has more than %d", deepestItem)
+	case item.Get("").Exists():
+		return Invalid("One or more parameter values were invalid: an attribute's name is empty")
+	}
+	return nil
+}
+
+// measure counts some more bytes for each attribute.
+func (item Item) measure(overhead int) (size, depth int) {
+	for name, v := range document.Fields(bson.Raw(item)) {
+		s, d := Value{v}.measure()
+		size, depth = size+len(name)+s+overhead, max(depth, d)
+	}
+	return size, depth
+}
+
+func (v Value) measure() (size, depth int) {
+	const container = 3
+	switch kind := v.Type(); kind {
+	case String, Binary:
+		return len(v.Bytes()), 1
+	case Number:
+		return (len(v.Decimal().digits)+1)/2 + 1, 1
+	case Bool, Null:
+		return 1, 1
+	case Map:
+		size, depth = v.Item().measure(1)
+	default:
+		elements := v.Elements()
+		for _, element := range elements {
+			s, d := element.measure()
+			size, depth = size+s, max(depth, d)
+		}
+		if kind.IsSet() {
+			return size, 1
+		}
+		size += len(elements)
+	}
+	return size + container, depth + 1
+}

@@ -1,0 +1,85 @@
+// Package filter is Lapse's one filter language: MongoDB's query documents.
+//
+// The state machine evaluates filters on every replica, so a match, and the
+// work counted for it, depend on the filter and the document alone.
+package filter
+
+import (
+	"errors"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/model/limit"
+)
+
+// errTooCostly is returned by a Match that has used up its Work.
+var errTooCostly = errors.New("the filter takes too much work to match against this document; use fewer terms or simpler patterns")
+
+// Filter is a parsed filter. It is safe for concurrent use.
+type Filter struct {
+	source       bson.Raw
+	test         test
+	instructions int
+}
+
+// Work counts the cost of matching, roughly in bytes examined. A small filter
+// and a large document can multiply to minutes, which would stall a replica.
+type Work int
+
+// spend reports whether the limit still holds after n more.
+func (w *Work) spend(n int) bool {
+	*w += Work(n)
+	return *w <= limit.FilterWork
+}
+
+// test judges one value: a whole document, a field or an element.
+type test func(*Work, bson.RawValue) bool
+
+// Parse reads a filter, which must be a valid document that outlives it.
+func Parse(doc bson.Raw) (*Filter, error) {
+	var p parser
+	t, err := p.query(doc)
+	if err != nil {
+		return nil, err
+	}
+	return &Filter{source: doc, test: t, instructions: p.instructions}, nil
+}
+
+// compileCost is the Work of compiling one instruction of a pattern.
+const compileCost = 256
+
+// ParseWork is what Parse took, for a caller that parses many filters under one limit.
+func (f *Filter) ParseWork() Work { return Work(f.instructions * compileCost) }
+
+// Match reports whether a valid document matches, and adds to work.
+func (f *Filter) Match(doc bson.Raw, work *Work) (bool, error) {
+	matched := f.test(work, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc})
+	if !work.spend(0) {
+		return false, errTooCostly
+	}
+	return matched, nil
+}
+
+func allOf(tests []test) test {
+	return func(w *Work, v bson.RawValue) bool {
+		for _, t := range tests {
+			if !w.spend(stepCost) || !t(w, v) {
+				return false
+			}
+		}
+		return true
+	}
+}
+
+func anyOf(tests []test) test {
+	return func(w *Work, v bson.RawValue) bool {
+		for _, t := range tests {
+			if !w.spend(stepCost) || t(w, v) {
+				return true
+			}
+		}
+		return false
+	}
+}
+
+func not(t test) test { return func(w *Work, v bson.RawValue) bool { return !t(w, v) } }

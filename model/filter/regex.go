@@ -1,0 +1,91 @@
+package filter
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"strconv"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/model/document"
+)
+
+// mostInstructions bounds the compiled size of all the patterns of one filter.
+const mostInstructions = 10_000
+
+var errTooLarge = errors.New("the patterns are too large; use fewer, smaller repeat counts, or fewer Unicode classes")
+
+// regex parses a pattern, given as text or as a BSON regular expression.
+func (p *parser) regex(pattern, options bson.RawValue) (test, error) {
+	text, flags, ok := pattern.RegexOK()
+	if !ok {
+		if text, ok = pattern.StringValueOK(); !ok {
+			return nil, errors.New("$regex takes text")
+		}
+	}
+	more, ok := options.StringValueOK()
+	if flags += more; !ok && options.Type != 0 || strings.Trim(flags, "imsu") != "" {
+		return nil, errors.New("the options of a pattern are the letters i, m, s and u")
+	}
+	if flags = strings.ReplaceAll(flags, "u", ""); flags != "" {
+		text = "(?" + flags + ")" + text
+	}
+	if p.instructions += classCost(text); p.instructions > mostInstructions {
+		return nil, errTooLarge
+	}
+	tree, err := syntax.Parse(text, syntax.Perl)
+	if err != nil {
+		return nil, fmt.Errorf("patterns use RE2 syntax, without lookaround or backreferences: %.200s", err.Error())
+	}
+	size := instructions(tree)
+	if p.instructions += size; p.instructions > mostInstructions {
+		return nil, errTooLarge
+	}
+	re, err := regexp.Compile(text)
+	return func(w *Work, v bson.RawValue) bool {
+		if v.Type != bson.TypeString && v.Type != bson.TypeSymbol {
+			return v.Equal(pattern) && v.Type == bson.TypeRegex
+		}
+		return w.spend(size*len(v.Value)) && re.Match(document.Text(v))
+	}, err
+}
+
+// rangeEnd finds what may end a range of characters beyond ASCII.
+var rangeEnd = regexp.MustCompile(`-(?:\\x\{([[:xdigit:]]+)\}|([^[:ascii:]]))`)
+
+// classCost is what parsing a pattern's classes may take, in instructions. Each
+// compiles to one, but a Unicode class is copied from a table, and a range that
+// ignores case is folded a character at a time: 64 KiB of those take seconds.
+func classCost(text string) int {
+	const perTable, charactersPerInstruction, lastWithCase = 100, 128, 0x1ffff
+	cost := perTable * (strings.Count(text, `\p`) + strings.Count(text, `\P`))
+	if !strings.Contains(text, "(?") {
+		return cost
+	}
+	for _, end := range rangeEnd.FindAllStringSubmatch(text, -1) {
+		last, _ := strconv.ParseInt(end[1], 16, 32) // 0 if there is none, and clamped if it is huge.
+		for _, r := range end[2] {
+			last = int64(r)
+		}
+		cost += int(min(last, lastWithCase)) / charactersPerInstruction
+	}
+	return cost
+}
+
+// instructions estimates a pattern's compiled size without compiling it.
+func instructions(re *syntax.Regexp) int {
+	n := 1
+	if re.Op == syntax.OpLiteral {
+		n = len(re.Rune)
+	}
+	for _, sub := range re.Sub {
+		n += instructions(sub)
+	}
+	if re.Op == syntax.OpRepeat {
+		n *= max(re.Min, re.Max, 1)
+	}
+	return n
+}

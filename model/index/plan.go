@@ -1,0 +1,159 @@
+package index
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/filter"
+)
+
+// mostRanges bounds the product of the lists of several fields.
+const mostRanges = 4096
+
+// Query is a filter's terms, prepared for planning.
+type Query []term
+
+type term struct {
+	filter.Term
+	// bounds is nil if the term gives none.
+	bounds *bounds
+}
+
+// NewQuery takes a filter, which may be nil.
+func NewQuery(f *filter.Filter) (q Query) {
+	if f == nil {
+		return nil
+	}
+	for _, t := range f.Terms() {
+		prepared := term{Term: t}
+		if b, ok := boundsOf(t); ok {
+			prepared.bounds = &b
+		}
+		q = append(q, prepared)
+	}
+	return q
+}
+
+// Plan is the part of an index in which every record that matches has an entry.
+// Others may too, so each is still matched against the filter.
+type Plan struct {
+	// Ranges is in order, and they do not overlap.
+	Ranges []Range
+	// Fixed is how many leading fields are held to listed values, and Bounded how many are narrowed at all.
+	Fixed, Bounded int
+	// ByKey is set if all the entries have one value, and so are in order of key.
+	ByKey bool
+	// Sorted is set if each record's first entry is in the order of the field to sort by.
+	Sorted bool
+}
+
+// Plan reports false if the index may lack a record that matches, or is of no
+// help. multivalued is the bits of all its Entries, and sort may be empty.
+func (x *Index) Plan(q Query, multivalued uint32, sort string) (Plan, bool) {
+	if x.typed != nil || !x.covers(q) {
+		return Plan{}, false
+	}
+	var p Plan
+	heads, last := [][]byte{nil}, bounds{ranges: []Range{{nil, []byte{0xff}}}}
+	for i, field := range x.Fields {
+		several := multivalued&(1<<i) != 0
+		if field == sort && len(heads) == 1 {
+			// A record is sorted by its lowest value, whichever of them matches.
+			if p.Sorted = true; several {
+				break
+			}
+		}
+		b, ok := q.bounds(field, several)
+		if !ok || len(heads) > 1 && len(heads)*len(b.ranges) > mostRanges {
+			break
+		}
+		if p.Bounded++; !b.points {
+			last = b
+			break
+		}
+		var longer [][]byte
+		for _, r := range b.under(heads) {
+			longer = append(longer, r.Start)
+		}
+		heads, p.Fixed = longer, p.Fixed+1
+	}
+	if p.Ranges = last.under(heads); p.Fixed == len(x.Fields) {
+		for i, head := range heads {
+			p.Ranges[i] = Prefixed(head) // A key follows, which may start with 0xff.
+		}
+	}
+	p.ByKey = p.Fixed == len(x.Fields) && len(heads) <= 1
+	return p, p.Bounded > 0 || p.Sorted || x.Sparse || x.when != nil
+}
+
+// Holds reports whether an entry's value is in the Plan.
+func (p Plan) Holds(value []byte) bool {
+	i, _ := slices.BinarySearchFunc(p.Ranges, value, func(r Range, value []byte) int { return cmp.Or(bytes.Compare(r.End, value), -1) })
+	return i < len(p.Ranges) && p.Ranges[i].Holds(value)
+}
+
+// under puts each head before each range.
+func (b bounds) under(heads [][]byte) (ranges []Range) {
+	for _, head := range heads {
+		for _, r := range b.ranges {
+			ranges = append(ranges, Range{slices.Concat(head, r.Start), slices.Concat(head, r.End)})
+		}
+	}
+	return ranges
+}
+
+// bounds returns what the terms make of one field. Where a record can have
+// several values, each term may be satisfied by another, so only one counts.
+func (q Query) bounds(field string, several bool) (b bounds, ok bool) {
+	for _, t := range q {
+		switch {
+		case t.Path != field || t.bounds == nil:
+		case !ok, several && t.bounds.points && !b.points:
+			b, ok = *t.bounds, true
+		case !several:
+			b = b.intersect(*t.bounds)
+		}
+	}
+	return b, ok
+}
+
+// covers reports whether the index certainly lists every record that matches.
+func (x *Index) covers(q Query) bool {
+	if x.Sparse && !slices.ContainsFunc(q, func(t term) bool { return slices.Contains(x.Fields, t.Path) && t.needsValue() }) {
+		return false
+	}
+	for _, needed := range NewQuery(x.when) {
+		if !slices.ContainsFunc(q, func(t term) bool { return t.implies(needed) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// needsValue reports whether only a document that has the field satisfies the term.
+func (t term) needsValue() bool {
+	if t.bounds != nil {
+		return !slices.ContainsFunc(t.bounds.ranges, func(r Range) bool { return r.Holds(null) })
+	}
+	return t.demandsExistence()
+}
+
+func (t term) demandsExistence() bool {
+	wanted, _ := t.Argument.BooleanOK()
+	n, _, _ := document.Integer(t.Argument)
+	return t.Operator == "$exists" && (wanted || n != 0)
+}
+
+func (t term) implies(other term) bool {
+	switch {
+	case t.Path != other.Path:
+		return false
+	case other.demandsExistence():
+		return t.needsValue()
+	case t.bounds != nil && other.bounds != nil:
+		return t.bounds.within(*other.bounds)
+	}
+	return t.Operator == other.Operator && t.Argument.Equal(other.Argument)
+}

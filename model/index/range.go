@@ -1,0 +1,92 @@
+package index
+
+import (
+	"bytes"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/filter"
+)
+
+// Range is the entries from Start up to, and without, End.
+type Range struct{ Start, End []byte }
+
+// Prefixed is the Range of all that start with a prefix, which must hold a byte below 0xff.
+func Prefixed(prefix []byte) Range {
+	end := slices.Clone(prefix)
+	for end[len(end)-1] == 0xff {
+		end = end[:len(end)-1]
+	}
+	end[len(end)-1]++
+	return Range{prefix, end}
+}
+
+// Holds reports whether a value is in the Range.
+func (r Range) Holds(value []byte) bool {
+	return bytes.Compare(r.Start, value) <= 0 && bytes.Compare(value, r.End) < 0
+}
+
+// bounds is the values of one field that satisfy some terms.
+type bounds struct {
+	// ranges is in order, and they do not overlap.
+	ranges []Range
+	// points is set if each range holds one value, its Start.
+	points bool
+}
+
+// boundsOf returns exactly the values of which a document needs one to satisfy a
+// term; ok is false if the term is not of that kind.
+func boundsOf(t filter.Term) (b bounds, ok bool) {
+	v := t.Argument
+	if t.Operator == "$in" {
+		var values [][]byte
+		for _, element := range document.Fields(v.Value) {
+			if !listable(element) {
+				return b, false
+			}
+			values = append(values, document.AppendOrdered(nil, element))
+		}
+		slices.SortFunc(values, bytes.Compare)
+		for _, value := range slices.CompactFunc(values, bytes.Equal) {
+			b.ranges = append(b.ranges, Prefixed(value))
+		}
+		return bounds{b.ranges, true}, true
+	}
+	if !listable(v) || t.Operator != "$eq" && document.IsNaN(v) {
+		return b, false
+	}
+	at := Prefixed(document.AppendOrdered(nil, v))
+	first, end := document.OrderedRange(document.ComparedAs(v))
+	r, ok := map[string]Range{
+		"$eq": at, "$gt": {at.End, end}, "$gte": {at.Start, end}, "$lt": {first, at.Start}, "$lte": {first, at.End},
+	}[t.Operator]
+	return bounds{[]Range{r}, t.Operator == "$eq"}, ok
+}
+
+// listable reports whether comparing with v is comparing with entries. A whole
+// array has no entry, and the others match values of another type.
+func listable(v bson.RawValue) bool {
+	return !slices.Contains([]bson.Type{bson.TypeArray, bson.TypeRegex, bson.TypeUndefined, bson.TypeMinKey, bson.TypeMaxKey}, v.Type)
+}
+
+func (b bounds) intersect(other bounds) bounds {
+	both := bounds{points: b.points || other.points}
+	for x, y := b.ranges, other.ranges; len(x) > 0 && len(y) > 0; {
+		if bytes.Compare(x[0].End, y[0].End) > 0 {
+			x, y = y, x
+		}
+		if start := slices.MaxFunc([][]byte{x[0].Start, y[0].Start}, bytes.Compare); bytes.Compare(start, x[0].End) < 0 {
+			both.ranges = append(both.ranges, Range{start, x[0].End})
+		}
+		x = x[1:]
+	}
+	return both
+}
+
+func (b bounds) within(other bounds) bool {
+	return slices.EqualFunc(b.ranges, b.intersect(other).ranges, func(x, y Range) bool {
+		return bytes.Equal(x.Start, y.Start) && bytes.Equal(x.End, y.End)
+	})
+}

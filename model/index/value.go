@@ -1,0 +1,67 @@
+package index
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+var (
+	// null also stands for a missing value, since a filter takes the two for equal.
+	null = document.AppendOrdered(nil, bson.RawValue{Type: bson.TypeNull})
+	// emptyArray sorts before null, as in MongoDB.
+	emptyArray = document.AppendOrdered(nil, bson.RawValue{Type: bson.TypeUndefined})
+)
+
+// decimalCost is the Work, for each byte, of ordering a value that may hold decimals.
+const decimalCost = 64
+
+// eachValue visits the ordered bytes of a record's values at a path, at least
+// one, and reports whether the path leads to anything.
+func eachValue(r *pb.Record, path []string, work *filter.Work, visit func([]byte) error) (present bool, err error) {
+	visited := false
+	give := func(value []byte) bool {
+		visited, err = true, visit(value)
+		return err == nil
+	}
+	one := func(v bson.RawValue) bool {
+		if v.Type == 0 || v.Type == bson.TypeUndefined {
+			return give(null)
+		}
+		if document.ComparedAs(v) == bson.TypeDecimal128 || v.Type == bson.TypeEmbeddedDocument || v.Type == bson.TypeArray {
+			*work += filter.Work(decimalCost * len(v.Value))
+		}
+		if *work += filter.Work(len(v.Value)); *work > limit.FilterWork {
+			return false
+		}
+		return give(document.AppendOrdered(nil, v))
+	}
+	if r.Document && filter.Values(r.Body, path, work, func(v bson.RawValue) bool {
+		if present = present || v.Type != 0; v.Type != bson.TypeArray {
+			return one(v)
+		}
+		empty := true
+		for _, element := range document.Fields(v.Value) {
+			if empty = false; !one(element) {
+				return false
+			}
+		}
+		return !empty || give(emptyArray)
+	}) != nil {
+		return present, fmt.Errorf("its values at %.80q are too many or too large", strings.Join(path, "."))
+	}
+	if !visited {
+		give(null)
+	}
+	return present, err
+}
+
+// allNull reports whether every field of an entry is null or missing.
+func allNull(entry []byte) bool { return bytes.Count(entry, null) == len(entry) }

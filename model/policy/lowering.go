@@ -1,0 +1,45 @@
+package policy
+
+import (
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Lower changes a stored record in place, if the clock has been lowered since it
+// was indexed, so that it has as much time left as it had. It must come before Follow.
+//
+// A deadline that was given as a TTL moves with the clock, and any other stays. The
+// times of creation and of the last write move if a rule counts from them, or
+// if they would otherwise be in the future.
+func (h History) Lower(r *pb.Record) {
+	for _, p := range h {
+		if p.lowering == nil || p.version <= max(r.PolicyVersion, r.LoweredIn) {
+			continue
+		}
+		to, by := p.lowering.To, p.lowering.By
+		if r.OwnDeadlineIsTtl {
+			r.OwnDeadline -= by
+		}
+		if r.CreatedAt > to || p.countsFrom(pb.Rule_BASIS_CREATION, r) {
+			r.CreatedAt -= by
+		}
+		if r.UpdatedAt > to || p.countsFrom(pb.Rule_BASIS_LAST_WRITE, r) {
+			r.UpdatedAt -= by
+		}
+		r.LoweredIn = p.version
+	}
+}
+
+// countsFrom reports whether a rule with that basis gives the record a deadline.
+func (c compiled) countsFrom(basis pb.Rule_Basis, r *pb.Record) bool {
+	for _, rule := range c.rules {
+		if rule.Basis != basis {
+			continue
+		}
+		if deadline, _ := rule.judge(r, new(filter.Work)); deadline != ttl.Never {
+			return true
+		}
+	}
+	return false
+}

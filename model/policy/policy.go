@@ -1,0 +1,144 @@
+// Package policy works out a record's deadline from its collection's rules.
+//
+// Every replica must find the same, so a Finding depends on the policy and the
+// record alone, and on no clock. Parents and holds are the state machine's.
+package policy
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Finding is what a policy makes of a record.
+type Finding struct {
+	// Deadline is the earliest of the record's own and those of its rules.
+	Deadline ttl.Time
+	// Rule names the rule that gives it; empty if it is the record's own.
+	Rule string
+	// Invalid is set if a rule cannot understand the record, and Refused if that
+	// rule does not keep such records.
+	Invalid, Refused bool
+	// Problem says why. It is empty in a Finding that was stored.
+	Problem string
+	Work    filter.Work
+}
+
+// History is the policies under which a collection's records may still be
+// indexed, oldest first. The last is in force. A nil History has no rules.
+type History []compiled
+
+type compiled struct {
+	version uint64
+	since   ttl.Time
+	rules   []rule
+	// lowering is nil unless a reset of the clock made this version.
+	lowering *pb.Lowering
+}
+
+type rule struct {
+	*pb.Rule
+	when *filter.Filter
+	path []string
+	// since is when its policy took effect.
+	since ttl.Time
+}
+
+// Compile prepares policies whose rules have passed Validate.
+func Compile(policies []*pb.Policy) (History, error) {
+	var h History
+	for _, p := range policies {
+		c := compiled{version: p.Version, since: ttl.Time(p.Since), lowering: p.Lowering}
+		for _, stored := range p.Rules {
+			r := rule{Rule: stored, path: strings.Split(stored.Path, "."), since: c.since}
+			if len(stored.When) > 0 {
+				var err error
+				if r.when, err = filter.Parse(stored.When); err != nil {
+					return nil, fmt.Errorf("the rule %q: %w", stored.Name, err)
+				}
+			}
+			c.rules = append(c.rules, r)
+		}
+		h = append(h, c)
+	}
+	return h, nil
+}
+
+// Version is that of the policy in force; 0 if there has been none.
+func (h History) Version() uint64 { return h.inForce().version }
+
+// Since is when the policy in force took effect.
+func (h History) Since() ttl.Time { return h.inForce().since }
+
+func (h History) inForce() compiled {
+	if len(h) == 0 {
+		return compiled{}
+	}
+	return h[len(h)-1]
+}
+
+// Judge applies the policy in force to a record that is being written.
+func (h History) Judge(r *pb.Record) Finding { return h.inForce().judge(r) }
+
+// Follow takes a stored record through each policy that has come since it was
+// indexed. If it was due when one of them took over, it stays due: a reader may
+// have seen it expired.
+func (h History) Follow(r *pb.Record) Finding {
+	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid}
+	for _, next := range h {
+		if next.version <= r.PolicyVersion {
+			continue
+		}
+		if !r.Held && ttl.Due(f.Deadline, next.since) {
+			break
+		}
+		work := f.Work
+		f = next.judge(r)
+		f.Work += work
+	}
+	return f
+}
+
+func (c compiled) judge(r *pb.Record) Finding {
+	f := Finding{Deadline: ttl.Time(r.OwnDeadline)}
+	for _, rule := range c.rules {
+		deadline, problem := rule.judge(r, &f.Work)
+		if deadline < f.Deadline {
+			f.Deadline, f.Rule = deadline, rule.Name
+		}
+		if refuses := !rule.KeepInvalid; problem != "" && (!f.Invalid || refuses && !f.Refused) {
+			f.Invalid, f.Refused, f.Problem = true, refuses, problem
+		}
+	}
+	return f
+}
+
+// judge may return a deadline as well as a problem: an array can hold both.
+func (r rule) judge(record *pb.Record, work *filter.Work) (deadline ttl.Time, problem string) {
+	if r.when != nil {
+		if !record.Document {
+			return ttl.Never, ""
+		}
+		matched, err := r.when.Match(record.Body, work)
+		if err != nil {
+			return ttl.Never, fmt.Sprintf("the condition of the rule %q cannot be judged: %v", r.Name, err)
+		}
+		if !matched {
+			return ttl.Never, ""
+		}
+	}
+	switch r.Basis {
+	case pb.Rule_BASIS_CREATION:
+		return min(ttl.Time(record.CreatedAt+r.After), ttl.Never), ""
+	case pb.Rule_BASIS_LAST_WRITE:
+		return min(ttl.Time(record.UpdatedAt+r.After), ttl.Never), ""
+	}
+	if !record.Document {
+		return ttl.Never, fmt.Sprintf("the body is opaque bytes; the rule %q needs a document, in which to look for %s", r.Name, r.Path)
+	}
+	*work += filter.Work(len(record.Body))
+	return r.readField(record)
+}

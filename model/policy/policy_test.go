@@ -1,0 +1,69 @@
+package policy
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+func lifetime(name string, after int64) *pb.Rule {
+	return &pb.Rule{Name: name, Basis: pb.Rule_BASIS_CREATION, After: after}
+}
+
+func TestJudge(t *testing.T) {
+	idle := &pb.Rule{Name: "idle", Basis: pb.Rule_BASIS_LAST_WRITE, After: 5}
+	keeps, rejects := &pb.Rule{Name: "keeps", Path: "a", KeepInvalid: true}, &pb.Rule{Name: "rejects", Path: "a"}
+	when := func(r *pb.Rule) *pb.Rule {
+		r.When = doc(t, `{"n": {"$ne": 1}}`)
+		return r
+	}
+	for name, c := range map[string]struct {
+		rules []*pb.Rule
+		json  string // Empty for an opaque body.
+		want  Finding
+	}{
+		"no rules":            {nil, "", Finding{Deadline: 100}},
+		"its own wins a tie":  {[]*pb.Rule{lifetime("r", 90)}, "", Finding{Deadline: 100}},
+		"lifetime first":      {[]*pb.Rule{idle, lifetime("r", 14)}, "", Finding{Deadline: 24, Rule: "r"}},
+		"idle first":          {[]*pb.Rule{idle, lifetime("r", 16)}, "", Finding{Deadline: 25, Rule: "idle"}},
+		"condition met":       {[]*pb.Rule{when(lifetime("r", 1))}, `{}`, Finding{Deadline: 11, Rule: "r"}},
+		"condition not met":   {[]*pb.Rule{when(&pb.Rule{Path: "a"})}, `{"n": 1, "a": 0}`, Finding{Deadline: 100}},
+		"opaque matches none": {[]*pb.Rule{when(lifetime("r", 1))}, "", Finding{Deadline: 100}},
+		"opaque has no field": {[]*pb.Rule{rejects}, "", Finding{Deadline: 100, Invalid: true, Refused: true, Problem: "opaque bytes"}},
+		"kept, still expires": {[]*pb.Rule{idle, keeps}, `{"a": 0}`, Finding{Deadline: 25, Rule: "idle", Invalid: true, Problem: `"keeps"`}},
+		"a refusal wins":      {[]*pb.Rule{keeps, rejects, keeps}, `{"a": 0}`, Finding{Deadline: 100, Invalid: true, Refused: true, Problem: `"rejects"`}},
+	} {
+		r := &pb.Record{CreatedAt: 10, UpdatedAt: 20, OwnDeadline: 100, Document: c.json != ""}
+		if r.Document {
+			r.Body = doc(t, c.json)
+		}
+		got := history(t, &pb.Policy{Rules: c.rules}).Judge(r)
+		if strings.Contains(got.Problem, c.want.Problem) {
+			c.want.Problem, c.want.Work = got.Problem, got.Work
+		}
+		if got != c.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
+		}
+	}
+}
+
+func TestWhatWasDueUnderOnePolicyStaysDue(t *testing.T) {
+	h := history(t, &pb.Policy{Version: 2, Since: 20, Rules: []*pb.Rule{lifetime("r", 10)}}, &pb.Policy{Version: 3, Since: 30})
+	for name, c := range map[string]struct {
+		record *pb.Record
+		want   ttl.Time
+	}{
+		"due at the first change":  {&pb.Record{PolicyVersion: 1, Deadline: 20}, 20},
+		"due at the second change": {&pb.Record{PolicyVersion: 1, Deadline: 21, CreatedAt: 20}, 30},
+		"live at both":             {&pb.Record{PolicyVersion: 1, Deadline: 21, CreatedAt: 21}, ttl.Never},
+		"held":                     {&pb.Record{PolicyVersion: 1, Deadline: 20, Held: true}, ttl.Never},
+		"up to date":               {&pb.Record{PolicyVersion: 3, Deadline: 99}, 99},
+	} {
+		c.record.OwnDeadline = int64(ttl.Never)
+		if got := h.Follow(c.record).Deadline; got != c.want {
+			t.Errorf("%s: got %d, want %d", name, got, c.want)
+		}
+	}
+}
