@@ -43,7 +43,7 @@ linters:
           files: ["**/ttl/*.go", "!$test"]
           allow: [$gostd]
         leaves:
-          files: ["**/internal/**", "!**/internal/demo/**", "!**/internal/importer/**", "!**/internal/metrics/**", "!**/internal/offline/**", "!**/internal/server/**", "!**/internal/testcluster/**", "!**/examples/**", "!**/rpc/**", "!$test"]
+          files: ["**/internal/**", "!**/jepsen/demo/**", "!**/internal/importer/**", "!**/internal/metrics/**", "!**/internal/offline/**", "!**/internal/server/**", "!**/testkit/testcluster/**", "!**/examples/**", "!**/rpc/**", "!$test"]
           deny:
             - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/cluster, desc: imports point one way}

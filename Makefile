@@ -56,7 +56,7 @@ test-deploy:
 
 # Cut the power to the Raft log and to clusters, and see three mutants lose a write. It needs Linux 5.19.
 test-power-loss:
-	go test -tags powerloss -vet=off -count 1 ./internal/powerloss
+	go test -tags powerloss -vet=off -count 1 ./testkit/powerloss
 	go test -tags powerloss -vet=off -count 1 -p 1 -run '^TestPowerFailure' ./internal/raftstore ./node ./jepsen/mutant
 
 # Fill small file systems under real members. It needs Linux, and root or unprivileged user namespaces.
@@ -69,7 +69,7 @@ test-upgrade:
 
 # Kill the leader of three real nodes mid-sweep, and check the promises.
 demo:
-	@go run ./internal/demo
+	@go run ./jepsen/demo
 
 # Inject faults under load, and check the history. These four take SEED=, DURATION= and ONLY=.
 chaos:

@@ -17,8 +17,8 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 const (

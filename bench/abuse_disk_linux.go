@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 var diskAbuses = []abuse{

@@ -24,9 +24,9 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 var abuses = append(slices.Clone(diskAbuses), []abuse{

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/sample"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lapse/lapse/internal/sample"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 // failover times a kill of the leader to the next acknowledged write, five times.

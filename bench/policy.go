@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/sample"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/sample"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 const overdueRecords = 1_000_000

@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/lapse/lapse/internal/sample"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 // stage is one part of the scale run, on a cluster of its own.

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/lapse/lapse/internal/sample"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 // saturate has some callers call do, with the next number, for as long as more holds.

@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/internal/datadir"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func must(t *testing.T, err error) {

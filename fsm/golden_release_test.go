@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 var fromRelease = flag.Bool("from-release", false, "have lapse 1.0.0, built from git, apply the golden log of format 1")

@@ -13,9 +13,9 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Each format has a golden log in testdata/golden: the bytes of its entries,

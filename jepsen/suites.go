@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/nemesis"
 	"github.com/lapse/lapse/jepsen/report"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func buildWithHooks(ctx context.Context, dir string, flags ...string) (string, error) {

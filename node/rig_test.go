@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // rig is real nodes in this process, with clocks and links that a test controls.

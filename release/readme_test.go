@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 const module = "github.com/lapse/lapse"

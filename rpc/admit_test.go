@@ -22,9 +22,9 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // smallMember has the least memory that a member can have.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testaws"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 func TestImportedCSVIsFoundThroughTheIndexesOfATable(t *testing.T) {

@@ -20,9 +20,9 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/certs"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Each directory of testdata has a data directory and a backup that one format

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func TestEveryClientPortClosesAConnectionFromAnotherNetwork(t *testing.T) {

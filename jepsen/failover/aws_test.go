@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // These tests need Debian's awscli and python3-boto3.

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // moveTo makes a node that is alone in its cluster the subject of the scene.

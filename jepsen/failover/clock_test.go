@@ -7,7 +7,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func TestClockThatWasLeftAheadIsReset(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
-	"github.com/lapse/lapse/internal/testmongo"
+	"github.com/lapse/lapse/testkit/testcluster"
+	"github.com/lapse/lapse/testkit/testmongo"
 )
 
 func TestComposeFailsOverAndKeepsItsData(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // flip changes a bit wherever the files of a pattern hold a body.

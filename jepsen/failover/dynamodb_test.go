@@ -11,7 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
 	"github.com/aws/aws-sdk-go-v2/service/dynamodbstreams"
 
-	"github.com/lapse/lapse/internal/testaws"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 func TestIncrementsAndTheirStreamAreExactThroughAFailover(t *testing.T) {

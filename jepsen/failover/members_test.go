@@ -3,7 +3,7 @@ package failover
 import (
 	"testing"
 
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func TestOneToThreeToFiveAndBackFailsNoRequest(t *testing.T) {

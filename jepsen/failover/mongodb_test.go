@@ -10,8 +10,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
-	"github.com/lapse/lapse/internal/testcluster"
-	"github.com/lapse/lapse/internal/testmongo"
+	"github.com/lapse/lapse/testkit/testcluster"
+	"github.com/lapse/lapse/testkit/testmongo"
 )
 
 func (s *scene) driver(o *options.ClientOptions) *mongo.Collection {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // What an operator does, with the commands of the manual.

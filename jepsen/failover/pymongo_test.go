@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // This test needs Debian's python3-pymongo.

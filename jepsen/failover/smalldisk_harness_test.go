@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // diskScene is a cluster on small file systems.

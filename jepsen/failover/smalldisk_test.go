@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // A disk of this size has a reserve of 64 MiB, half of which is closed to all but removals.

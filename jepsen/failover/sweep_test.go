@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func TestWatcherSeesEachExpiryOnceWhenTheLeaderFailsMidSweep(t *testing.T) {

@@ -14,10 +14,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/workload"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // manualBlock returns the first block of code under a heading of docs/upgrading.md.

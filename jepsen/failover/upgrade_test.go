@@ -19,10 +19,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testaws"
-	"github.com/lapse/lapse/internal/testcluster"
-	"github.com/lapse/lapse/internal/testmongo"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testaws"
+	"github.com/lapse/lapse/testkit/testcluster"
+	"github.com/lapse/lapse/testkit/testmongo"
 )
 
 var lastRelease = testcluster.LastRelease()

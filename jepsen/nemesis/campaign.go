@@ -9,11 +9,11 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/sample"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/workload"
+	"github.com/lapse/lapse/testkit/sample"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // steps are the sizes by which a clock steps. Each is far beyond --max-clock-offset.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Containers is a Target of the released image under Compose, with faults that Docker does.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // setLinks changes the connections that one member opens to some others.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Local is a Target of three processes of a test build, on loopback.

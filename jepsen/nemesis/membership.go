@@ -11,8 +11,8 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // changeTimeout is enough for a change through one failover. Other faults may prevent it altogether.

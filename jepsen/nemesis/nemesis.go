@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/workload"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Target is a cluster that faults can be done to.

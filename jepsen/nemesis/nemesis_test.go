@@ -5,8 +5,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func deal(t *testing.T, seed uint64) (rounds []string, seen map[string]bool) {

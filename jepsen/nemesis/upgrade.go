@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Upgrade takes a Local cluster from the last release to this checkout, one

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/sample"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/nemesis"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 // The chart's geometry, in pixels. Latency runs from 0.1 ms to 10 s on a log scale.

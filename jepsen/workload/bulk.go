@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // Only the feed checker follows these records, so their writes are not in the history.

@@ -16,8 +16,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testaws"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 // lostAnswers is the share of answers that never reach their client, which then has to retry.

@@ -11,8 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 	"github.com/aws/smithy-go"
 
-	"github.com/lapse/lapse/internal/testaws"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 // The tables of the DynamoDB door, which is used through the AWS SDK with its own retries.

@@ -15,9 +15,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testmongo"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testmongo"
 )
 
 // The collections of the MongoDB door, which is used through the official driver with its own retries.

@@ -11,9 +11,9 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodbstreams/types"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testaws"
 	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 // lastItem is written when all is over, and ends the reader of the stream.

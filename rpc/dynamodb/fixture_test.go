@@ -11,9 +11,9 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testaws"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/testkit/testaws"
+	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"
 )
 

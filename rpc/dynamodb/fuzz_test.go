@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lapse/lapse/internal/testaws"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 func TestARequestOverTheLimitIsRefusedUnread(t *testing.T) {

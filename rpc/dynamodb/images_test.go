@@ -13,7 +13,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testaws"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 func (f *fixture) createWithView(c *testaws.Clients, view types.StreamViewType) {

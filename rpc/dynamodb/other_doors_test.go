@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testaws"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 func TestDeletionProtectionStopsADropThroughGRPC(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb/types"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/testaws"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 func TestAFullTableRefusesAWriteAndItsDelayedAttempts(t *testing.T) {

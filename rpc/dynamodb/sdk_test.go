@@ -18,7 +18,7 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/offline"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testaws"
+	"github.com/lapse/lapse/testkit/testaws"
 )
 
 var tab = new("tab")

@@ -16,10 +16,10 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testaws"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/testaws"
+	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"
 )
 

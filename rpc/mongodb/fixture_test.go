@@ -17,9 +17,9 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testcluster"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/rpc/mongodb/value"
+	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // feedImages returns the cause of each event in the feed of app.c, with the images that are kept.

@@ -19,7 +19,7 @@ import (
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/certs"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/lapse/lapse/internal/sample"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 func (s *story) report() error {

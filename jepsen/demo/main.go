@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lapse/lapse/internal/testcluster"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func main() {

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/sample"
+	"github.com/lapse/lapse/testkit/sample"
 )
 
 // lastKey is written when all is over, and ends a watch.
