@@ -38,19 +38,19 @@ linters:
             - {pkg: github.com/hashicorp, desc: the client compiles no Raft}
             - {pkg: github.com/cockroachdb, desc: the client compiles no Pebble}
             - {pkg: github.com/prometheus, desc: the client compiles no Prometheus}
-            - {pkg: github.com/lapse/lapse/internal/metrics, desc: the client compiles no Prometheus}
+            - {pkg: github.com/lapse/lapse/node/metrics, desc: the client compiles no Prometheus}
         ttl:
           files: ["**/ttl/*.go", "!$test"]
           allow: [$gostd]
         leaves:
-          files: ["**/internal/**", "!**/jepsen/demo/**", "!**/internal/importer/**", "!**/internal/metrics/**", "!**/internal/offline/**", "!**/internal/server/**", "!**/testkit/testcluster/**", "!**/examples/**", "!**/rpc/**", "!$test"]
+          files: ["**/internal/**", "!**/jepsen/demo/**", "!**/internal/importer/**", "!**/node/metrics/**", "!**/internal/offline/**", "!**/internal/server/**", "!**/testkit/testcluster/**", "!**/examples/**", "!**/rpc/**", "!$test"]
           deny:
             - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/cluster, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/fsm, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/node, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/metrics, desc: imports point one way}
+            - {pkg: github.com/lapse/lapse/node/metrics, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/internal/offline, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/internal/server, desc: imports point one way}
         below-node:
@@ -60,13 +60,13 @@ linters:
             - {pkg: github.com/lapse/lapse/node, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/metrics, desc: imports point one way}
+            - {pkg: github.com/lapse/lapse/node/metrics, desc: imports point one way}
         cluster:
           files: ["**/cluster/*.go", "!$test"]
           deny:
             - {pkg: github.com/lapse/lapse/fsm, desc: imports point one way}
         node:
-          files: ["**/node/*.go", "**/internal/metrics/*.go", "!$test"]
+          files: ["**/node/*.go", "**/node/metrics/*.go", "!$test"]
           deny:
             - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
@@ -75,7 +75,7 @@ linters:
           deny:
             - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/cluster, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/raftstore, desc: imports point one way}
+            - {pkg: github.com/lapse/lapse/internal/consensus/logstore, desc: imports point one way}
             - {pkg: github.com/lapse/lapse/internal/server, desc: imports point one way}
 
 issues:

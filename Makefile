@@ -52,12 +52,12 @@ test-deploy:
 	promtool check config --syntax-only deploy/prometheus/prometheus.yml
 	promtool check rules deploy/prometheus/alerts.yml
 	promtool test rules deploy/prometheus/alerts_test.yml
-	go test -tags deploy -count 1 -run 'Promtool|Systemd|Archive' ./internal/metrics ./cmd/lapse ./release
+	go test -tags deploy -count 1 -run 'Promtool|Systemd|Archive' ./node/metrics ./cmd/lapse ./release
 
 # Cut the power to the Raft log and to clusters, and see three mutants lose a write. It needs Linux 5.19.
 test-power-loss:
 	go test -tags powerloss -vet=off -count 1 ./testkit/powerloss
-	go test -tags powerloss -vet=off -count 1 -p 1 -run '^TestPowerFailure' ./internal/raftstore ./node ./jepsen/mutant
+	go test -tags powerloss -vet=off -count 1 -p 1 -run '^TestPowerFailure' ./internal/consensus/logstore ./node ./jepsen/mutant
 
 # Fill small file systems under real members. It needs Linux, and root or unprivileged user namespaces.
 test-small-disk:

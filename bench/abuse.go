@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/certs"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -23,8 +23,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/certs"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/testkit/testcluster"
 )

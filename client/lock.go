@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 const (

@@ -17,8 +17,8 @@ import (
 	"github.com/hashicorp/memberlist"
 	"google.golang.org/grpc"
 
-	"github.com/lapse/lapse/internal/datadir"
-	"github.com/lapse/lapse/internal/latch"
+	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/latch"
 )
 
 // Config says where a member listens and whom it looks for.

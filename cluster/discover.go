@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/base/datadir"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 
 	"github.com/hashicorp/memberlist"
 
-	"github.com/lapse/lapse/internal/datadir"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 const (

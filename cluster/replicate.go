@@ -7,8 +7,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/internal/raftstore"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus/logstore"
 )
 
 const (
@@ -112,10 +112,10 @@ func cutPiece(rest *raft.AppendEntriesRequest) (piece raft.AppendEntriesRequest,
 	piece = *rest
 	n := 0
 	for _, entry := range rest.Entries {
-		if size+raftstore.Size(entry) > appendBytes && n > 0 {
+		if size+logstore.Size(entry) > appendBytes && n > 0 {
 			break
 		}
-		n, size = n+1, size+raftstore.Size(entry)
+		n, size = n+1, size+logstore.Size(entry)
 		rest.PrevLogEntry, rest.PrevLogTerm = entry.Index, entry.Term
 	}
 	piece.Entries, rest.Entries = rest.Entries[:n], rest.Entries[n:]

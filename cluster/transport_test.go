@@ -13,7 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/internal/base/diskspace"
 )
 
 // On a small disk the machine picks the compactions, one partition at a time. Pebble

@@ -3,7 +3,7 @@ package fsm
 import (
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 )

@@ -14,9 +14,9 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
 
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/durable"
-	"github.com/lapse/lapse/internal/latch"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/durable"
+	"github.com/lapse/lapse/internal/base/latch"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"

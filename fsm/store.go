@@ -17,8 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/pb"
 )
 

@@ -3,7 +3,7 @@ package fsm
 import (
 	"sync"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 // Subscribe returns a channel that is ready whenever a collection's feed may

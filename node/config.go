@@ -14,7 +14,7 @@ import (
 
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/bootclock"
+	"github.com/lapse/lapse/internal/base/bootclock"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 // confirmer proves to a read that this member still led after the read arrived:

@@ -11,7 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/cluster"
-	"github.com/lapse/lapse/internal/latch"
+	"github.com/lapse/lapse/internal/base/latch"
 )
 
 // engine is one instance of Raft. The library can wedge itself in ways that

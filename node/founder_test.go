@@ -3,7 +3,7 @@ package node
 import (
 	"testing"
 
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/model/errcode"
 )
 

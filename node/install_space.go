@@ -5,7 +5,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/errcode"
 )
 

@@ -12,9 +12,9 @@ import (
 
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/datadir"
-	"github.com/lapse/lapse/internal/latch"
-	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/latch"
+	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
@@ -29,7 +29,7 @@ type Node struct {
 	clock      *ttl.Clock
 	stepFilter *ttl.StepFilter
 	machine    *fsm.Machine
-	store      *raftstore.Store
+	store      *logstore.Store
 	cluster    *cluster.Cluster
 	failure    latch.Latch
 

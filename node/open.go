@@ -10,8 +10,8 @@ import (
 
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/datadir"
-	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -43,7 +43,7 @@ func (n *Node) open() (err error) {
 		return n.explainDamage(err)
 	}
 	n.closers = append(n.closers, n.closeState)
-	if n.store, err = raftstore.Open(n.dir.LogPath(), n.machine); err != nil {
+	if n.store, err = logstore.Open(n.dir.LogPath(), n.machine); err != nil {
 		return n.dir.Damaged(err)
 	}
 	n.closers = append(n.closers, n.store.Close)

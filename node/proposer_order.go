@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/node/admission"
 )
 

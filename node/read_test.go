@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/testkit/testcluster"
 )

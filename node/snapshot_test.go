@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/ttl"
 )

@@ -10,8 +10,8 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/pb"
 )
 

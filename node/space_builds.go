@@ -1,7 +1,7 @@
 package node
 
 import (
-	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/ttl"
 )
 

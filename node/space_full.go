@@ -6,9 +6,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/raftstore"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus/logstore"
 )
 
 // This file is for a disk that has filled despite the reserve, because something else writes to it.
@@ -66,7 +66,7 @@ func (n *Node) makeRoomToStart() {
 		n.dir.ReleaseBallast()
 	}
 	// A log that is absent or damaged is dealt with when it is opened.
-	if err := raftstore.ReleaseFreePages(n.dir.LogPath()); err != nil {
+	if err := logstore.ReleaseFreePages(n.dir.LogPath()); err != nil {
 		n.config.Logger.Debug("could not free the unused pages of the log", "error", err)
 	}
 }

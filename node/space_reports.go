@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/pb"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/internal/consensus/logstore"
 )
 
 // unappliedBytes bounds the committed entries that wait for the state machine.
@@ -50,7 +50,7 @@ func (e *engine) Stalled() bool { return e.node.stalled() }
 
 // pacedLog is the log as Raft sees it: timed, and held back for a slow state machine.
 type pacedLog struct {
-	*raftstore.Store
+	*logstore.Store
 	engine *engine
 }
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/diskspace"
+	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"

@@ -3,8 +3,8 @@ package node
 import (
 	"time"
 
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 const (

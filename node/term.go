@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/diskspace"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"

@@ -18,7 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"

@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/backup"
+	"github.com/lapse/lapse/internal/base/backup"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )

@@ -6,7 +6,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 

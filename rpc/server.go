@@ -18,9 +18,9 @@ import (
 	"google.golang.org/grpc/reflection"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )

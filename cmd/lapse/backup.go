@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/backup"
+	"github.com/lapse/lapse/internal/base/backup"
 )
 
 func backupCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 )
 
 func certCommand() *cobra.Command {

@@ -12,7 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/internal/durable"
+	"github.com/lapse/lapse/internal/base/durable"
 )
 
 // pendingFile is a file of mode 0600 that does not have its name yet. It

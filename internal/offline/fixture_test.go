@@ -18,7 +18,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"

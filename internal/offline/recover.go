@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/datadir"
-	"github.com/lapse/lapse/internal/raftstore"
+	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/consensus/logstore"
 )
 
 // Findings is what a survivor holds.
@@ -36,7 +36,7 @@ type Survivor struct {
 	dir     *datadir.Dir
 	member  datadir.Member
 	machine *fsm.Machine
-	log     *raftstore.Store // nil if there is none
+	log     *logstore.Store // nil if there is none
 }
 
 // Examine opens a survivor. Until Recover, it can still be started as the member
@@ -80,7 +80,7 @@ func (s *Survivor) examine() (err error) {
 }
 
 func (s *Survivor) examineLog() (err error) {
-	if s.log, err = raftstore.Open(s.dir.LogPath(), s.machine); err != nil {
+	if s.log, err = logstore.Open(s.dir.LogPath(), s.machine); err != nil {
 		return err
 	}
 	index, _ := s.log.LastIndex()

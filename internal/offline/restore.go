@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/backup"
-	"github.com/lapse/lapse/internal/datadir"
+	"github.com/lapse/lapse/internal/base/backup"
+	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/ttl"
 )
 

@@ -5,7 +5,7 @@ package server
 import (
 	"os"
 
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/node"
 )
 

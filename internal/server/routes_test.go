@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/certs"
-	"github.com/lapse/lapse/internal/metrics"
+	"github.com/lapse/lapse/internal/base/certs"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/door"
 	"github.com/lapse/lapse/ttl"
 )

@@ -14,9 +14,9 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/door"
 	"github.com/lapse/lapse/rpc/dynamodb"

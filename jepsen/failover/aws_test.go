@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

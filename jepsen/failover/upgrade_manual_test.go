@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/workload"
 	"github.com/lapse/lapse/testkit/testcluster"

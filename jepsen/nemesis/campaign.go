@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/workload"
 	"github.com/lapse/lapse/testkit/sample"

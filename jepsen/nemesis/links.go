@@ -7,7 +7,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/inject"
+	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/testkit/testcluster"
 )

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"sync"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 

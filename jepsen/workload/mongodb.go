@@ -15,7 +15,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/readpref"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/testkit/testmongo"
 )

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 // idleConnection is how long a connection goes without work before it may be closed to make room for another.

@@ -8,9 +8,9 @@ import (
 	"log/slog"
 	"net"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/metrics"
 )
 
 // Config is what a door is opened with.

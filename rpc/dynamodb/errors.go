@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/node/metrics"
 )
 
 // exception is one of DynamoDB's kinds of error. The SDKs retry those whose status is 5xx, and throttling.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/server"
-	"github.com/lapse/lapse/internal/wait"
 	"github.com/lapse/lapse/testkit/testaws"
 	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"

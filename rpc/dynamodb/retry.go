@@ -11,10 +11,10 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/metrics"
 )
 
 // attempt is what an SDK says of its retries.

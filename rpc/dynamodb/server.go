@@ -19,9 +19,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/door"
 )
 

@@ -12,13 +12,13 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -241,7 +241,7 @@ func (c *call) findDuplicate(collection string, x indexSpec) error {
 		return err
 	}
 	seen, seed := map[uint64]struct{}{}, maphash.MakeSeed()
-	return query.Stream(s.next).Each(c.ctx, func(row *query.Row) error {
+	return mql.Stream(s.next).Each(c.ctx, func(row *mql.Row) error {
 		entries, err := compiled.Entries(row.Key, &pb.Record{Document: true, Body: row.Doc})
 		for _, entry := range entries.Values {
 			hash := maphash.Bytes(seed, entry)

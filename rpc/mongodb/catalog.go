@@ -12,7 +12,7 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/model/access"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -40,7 +40,7 @@ func (c *call) tables(r *fsm.Reader, of string) (tables []*table, _ error) {
 }
 
 // listing ends the reading of arguments, and returns a list's filter.
-func (c *call) listing() (*query.Filter, error) {
+func (c *call) listing() (*mql.Filter, error) {
 	c.ignore("authorizedCollections", "authorizedDatabases")
 	f, err := c.parser().Filter(c.object("filter"))
 	return f, cmp.Or(c.done(), err)
@@ -59,12 +59,12 @@ func listCollections(c *call) (*value.Doc, error) {
 	}); err != nil {
 		return nil, err
 	}
-	var rows []*query.Row
+	var rows []*mql.Row
 	for _, t := range tables {
 		_, name := splitName(t.name)
 		uuid := sha256.Sum256(fmt.Append(nil, c.Node.ClusterID(), t.settings.Id))
 		doc := value.With("name", value.Text(name)).Add("type", value.Text("collection"))
-		row := &query.Row{Doc: doc.Raw()}
+		row := &mql.Row{Doc: doc.Raw()}
 		doc.Add("options", value.Object(t.Options.describe())).
 			Add("info", value.With("readOnly", value.Bool(mustBeOurs(t.settings) != nil)).Add("uuid", value.Binary(bson.TypeBinaryUUID, uuid[:16])).Value()).
 			Add("idIndex", value.Object(idIndex.describe()))

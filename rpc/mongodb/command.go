@@ -16,7 +16,7 @@ import (
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )
@@ -241,9 +241,9 @@ func (c *call) collection() (string, error) {
 }
 
 // parser returns one for which $$NOW stands still.
-func (c *call) parser() *query.Parser {
+func (c *call) parser() *mql.Parser {
 	now := int64(c.Node.Now())
-	return &query.Parser{Now: func() int64 { return now }}
+	return &mql.Parser{Now: func() int64 { return now }}
 }
 
 // read may run its function twice; only the last run counts.

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/wire"

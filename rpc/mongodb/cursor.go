@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -50,7 +50,7 @@ type cursor struct {
 	fill      filler
 	namespace string
 	need      access.Need
-	memory    *query.Account
+	memory    *mql.Account
 	idle      time.Duration
 	// endless is set for a change stream, whose maxTimeMS bounds only its opening.
 	endless bool
@@ -64,12 +64,12 @@ type cursor struct {
 }
 
 // openAccount returns the memory of a query, which has to be closed.
-func (c *call) openAccount() *query.Account {
-	return &query.Account{Account: c.Node.Admission().OpenAccount(c.ctx)}
+func (c *call) openAccount() *mql.Account {
+	return &mql.Account{Account: c.Node.Admission().OpenAccount(c.ctx)}
 }
 
 // fillFrom returns the fill of a cursor over a Stream. A batch ends early if the member is short of memory.
-func fillFrom(rows query.Stream) filler {
+func fillFrom(rows mql.Stream) filler {
 	return func(ctx context.Context, b *batch) (bool, error) {
 		for request := admission.From(ctx); !b.full() && (request.HoldReply(b.size) || b.room > 0); {
 			row, err := rows(ctx)
@@ -229,13 +229,13 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 }
 
 // answerWith replies with a cursor over documents that are at hand.
-func (c *call) answerWith(namespace string, docs []*query.Row, size int64) (*value.Doc, error) {
+func (c *call) answerWith(namespace string, docs []*mql.Row, size int64) (*value.Doc, error) {
 	memory := c.openAccount()
 	if err := memory.Take(sizeOf(docs)); err != nil {
 		memory.Close()
 		return nil, err
 	}
-	return c.answer(&cursor{fill: fillFrom(query.Rows(docs)), namespace: namespace, memory: memory}, size)
+	return c.answer(&cursor{fill: fillFrom(mql.Rows(docs)), namespace: namespace, memory: memory}, size)
 }
 
 func getMore(c *call) (*value.Doc, error) {

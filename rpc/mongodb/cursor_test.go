@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/node/admission"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -21,7 +21,7 @@ func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
 		return bytes
 	}
 	open := func() *cursor {
-		c := &cursor{memory: &query.Account{Account: budget.OpenAccount(t.Context())}, idle: cursorIdle}
+		c := &cursor{memory: &mql.Account{Account: budget.OpenAccount(t.Context())}, idle: cursorIdle}
 		if err := errors.Join(c.memory.Take(30<<20), all.add(c)); err != nil {
 			t.Fatal(err)
 		}
@@ -48,7 +48,7 @@ func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
 func TestRefreshingASessionKeepsItsOwnersCursors(t *testing.T) {
 	s, id := &server{}, value.Binary(4, make([]byte, 16))
 	open := func(owner, session string) *cursor {
-		c := &cursor{memory: &query.Account{Account: admission.New(1 << 20).OpenAccount(t.Context())}, idle: cursorIdle, owner: owner, session: session}
+		c := &cursor{memory: &mql.Account{Account: admission.New(1 << 20).OpenAccount(t.Context())}, idle: cursorIdle, owner: owner, session: session}
 		if err := s.cursors.add(c); err != nil {
 			t.Fatal(err)
 		}

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )

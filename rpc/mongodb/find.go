@@ -14,12 +14,12 @@ import (
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 // source ends the reading of arguments, and returns what reads the documents that match.
-func (c *call) source(p *query.Parser, spec, order bson.Raw) (_ *source, err error) {
+func (c *call) source(p *mql.Parser, spec, order bson.Raw) (_ *source, err error) {
 	c.collation()
 	hint := c.hint()
 	collection, err := c.collection()
@@ -36,13 +36,13 @@ func (c *call) source(p *query.Parser, spec, order bson.Raw) (_ *source, err err
 		err = c.read(access.Read(collection), func(r *fsm.Reader) error { return checkHint(r, collection, hint) })
 	}
 	if err == nil {
-		s.sort, err = query.ParseSort(order)
+		s.sort, err = mql.ParseSort(order)
 	}
 	return s, err
 }
 
 // cursor returns one over rows that come from the source.
-func (s *source) cursor(rows query.Stream) *cursor {
+func (s *source) cursor(rows mql.Stream) *cursor {
 	fill := fillFrom(rows)
 	return &cursor{namespace: s.collection, need: access.Read(s.collection), memory: s.memory, fill: func(ctx context.Context, b *batch) (bool, error) {
 		defer s.rest()
@@ -109,7 +109,7 @@ func count(c *call) (*value.Doc, error) {
 // count counts in one read, and without a filter reads no record.
 func (s *source) count(ctx context.Context) (n int64, err error) {
 	if s.listed {
-		err = query.Stream(s.next).Each(ctx, func(*query.Row) error { n++; return nil })
+		err = mql.Stream(s.next).Each(ctx, func(*mql.Row) error { n++; return nil })
 		return n, err
 	}
 	err = s.read(ctx, func(r *fsm.Reader) error {
@@ -128,7 +128,7 @@ func distinct(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	defer s.memory.Close()
-	path, err := query.Path(key)
+	path, err := mql.Path(key)
 	if err != nil {
 		return nil, err
 	}
@@ -142,9 +142,9 @@ func distinct(c *call) (*value.Doc, error) {
 		if size += len(v.Value) + 8; size > value.Largest {
 			return code.Code(17217).Errorf("the distinct values come to more than %d MiB; use $group", value.Largest>>20)
 		}
-		return s.memory.Take((&query.Row{Doc: v.Value}).Size() + len(identity))
+		return s.memory.Take((&mql.Row{Doc: v.Value}).Size() + len(identity))
 	}
-	err = query.Stream(s.next).Each(c.ctx, func(row *query.Row) (err error) {
+	err = mql.Stream(s.next).Each(c.ctx, func(row *mql.Row) (err error) {
 		if costly := filter.Values(row.Doc, path, new(filter.Work), func(v bson.RawValue) bool {
 			values := value.Elements(v)
 			if v.Type != bson.TypeArray && v.Type != 0 {
@@ -171,7 +171,7 @@ func aggregate(c *call) (*value.Doc, error) {
 	c.ignore("allowDiskUse", "bypassDocumentValidation")
 	c.require("pipeline", "cursor")
 	size, p := c.batchSize(), c.parser()
-	stages, err := query.Split(c.typed("pipeline", bson.TypeArray))
+	stages, err := mql.Split(c.typed("pipeline", bson.TypeArray))
 	switch {
 	case err != nil:
 		return nil, err
@@ -190,11 +190,11 @@ func aggregate(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	if result := stages.Counter(); result != nil {
-		var rows []*query.Row
+		var rows []*mql.Row
 		if n, err := s.count(c.ctx); err != nil {
 			return nil, err
 		} else if n > 0 {
-			rows = append(rows, &query.Row{Doc: result(n)})
+			rows = append(rows, &mql.Row{Doc: result(n)})
 		}
 		return c.answerWith(s.collection, rows, size)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -202,9 +202,9 @@ func listIndexes(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
-	var rows []*query.Row
+	var rows []*mql.Row
 	for _, x := range t.indexes() {
-		rows = append(rows, &query.Row{Doc: x.describe()})
+		rows = append(rows, &mql.Row{Doc: x.describe()})
 	}
 	return c.answerWith(name, rows, size)
 }
@@ -235,7 +235,7 @@ func (t *table) choose(which bson.RawValue) (chosen []indexSpec, _ error) {
 	if which.Type != bson.TypeArray {
 		which = value.Array(which)
 	}
-	for _, one := range query.Distinct(value.Elements(which)) {
+	for _, one := range mql.Distinct(value.Elements(which)) {
 		x, err := t.find(one)
 		if err != nil {
 			return nil, err

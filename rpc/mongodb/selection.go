@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/mongoid"
 	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -22,7 +22,7 @@ const pageBytes = 1 << 20
 // selection is the documents of a collection that match a filter.
 type selection struct {
 	collection string
-	filter     *query.Filter
+	filter     *mql.Filter
 	// keys is in order, and counts only if listed is set: the filter then allows no other _id.
 	keys   [][]byte
 	listed bool
@@ -30,7 +30,7 @@ type selection struct {
 	from, to []byte
 }
 
-func newSelection(p *query.Parser, collection string, spec bson.Raw) (*selection, error) {
+func newSelection(p *mql.Parser, collection string, spec bson.Raw) (*selection, error) {
 	f, err := p.Filter(spec)
 	if err != nil {
 		return nil, err
@@ -90,7 +90,7 @@ func (s *selection) scan() fsm.Scan {
 }
 
 // plan returns the cheapest scan, and whether it gives the records in the order of a sort's first field.
-func (s *selection) plan(r *fsm.Reader, sort query.Sort) (_ fsm.Scan, led bool, _ error) {
+func (s *selection) plan(r *fsm.Reader, sort mql.Sort) (_ fsm.Scan, led bool, _ error) {
 	scan := s.scan()
 	if len(sort) > 0 && sort[0].Path != nil && !s.listed && r.Settings(s.collection) != nil {
 		ordered := scan

@@ -16,9 +16,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/internal/metrics"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/door"
 )
 

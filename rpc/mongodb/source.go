@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 )
 
 // recheckRows is how many rows that were held back are looked up in one read.
@@ -30,8 +30,8 @@ type source struct {
 	node *node.Node
 	// reader, if set, is read in place of the node.
 	reader *fsm.Reader
-	memory *query.Account
-	sort   query.Sort
+	memory *mql.Account
+	sort   mql.Sort
 
 	// id is the collection's, and with scan and led is settled by the first page.
 	id         uint64
@@ -43,12 +43,12 @@ type source struct {
 }
 
 // open returns the rows in the order of the sort. most is how many will be asked for; 0 for all.
-func (s *source) open(most int64) (query.Stream, query.Run) {
-	run := query.Run{Memory: s.memory, Current: s.current}
+func (s *source) open(most int64) (mql.Stream, mql.Run) {
+	run := mql.Run{Memory: s.memory, Current: s.current}
 	if most > 0 {
 		s.wanted = int(min(most, limit.PageRecords))
 	}
-	return query.Sorting{Sort: s.sort, Most: most, Led: func() bool { return s.led }, Rereads: true}.Open(s.next, run), run
+	return mql.Sorting{Sort: s.sort, Most: most, Led: func() bool { return s.led }, Rereads: true}.Open(s.next, run), run
 }
 
 func (s *source) read(ctx context.Context, read func(*fsm.Reader) error) error {
@@ -64,7 +64,7 @@ func (s *source) read(ctx context.Context, read func(*fsm.Reader) error) error {
 	return err
 }
 
-func (s *source) next(ctx context.Context) (*query.Row, error) {
+func (s *source) next(ctx context.Context) (*mql.Row, error) {
 	for len(s.page.Records) == 0 {
 		if s.ended {
 			return nil, nil
@@ -83,7 +83,7 @@ func (s *source) next(ctx context.Context) (*query.Row, error) {
 	record, behind := s.page.Records[0], s.page.Cursors[0]
 	s.page.Records, s.page.Cursors = s.page.Records[1:], s.page.Cursors[1:]
 	s.advance(behind)
-	return &query.Row{Doc: presentRecord(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch}, nil
+	return &mql.Row{Doc: presentRecord(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch}, nil
 }
 
 // advance notes where to go on from: behind the page once that is used up, or else behind a record.
@@ -136,15 +136,15 @@ func (s *source) expect(rows int64) {
 // rest is called as a reply goes out.
 func (s *source) rest() { s.batch, s.page = s.batch+1, fsm.Page{} }
 
-func (s *source) isCurrent(row *query.Row) bool {
+func (s *source) isCurrent(row *mql.Row) bool {
 	return row.Doc != nil && (row.Key == nil || row.Batch == s.batch)
 }
 
-// current is query.Run's.
-func (s *source) current(in query.Stream) query.Stream {
-	var queue []*query.Row
+// current is mql.Run's.
+func (s *source) current(in mql.Stream) mql.Stream {
+	var queue []*mql.Row
 	held := 0
-	return func(ctx context.Context) (_ *query.Row, err error) {
+	return func(ctx context.Context) (_ *mql.Row, err error) {
 		for len(queue) == 0 || !s.isCurrent(queue[0]) {
 			for len(queue) < recheckRows && sizeOf(queue) < pageBytes {
 				row, err := in(ctx)
@@ -170,7 +170,7 @@ func (s *source) current(in query.Stream) query.Stream {
 	}
 }
 
-func sizeOf(rows []*query.Row) (size int) {
+func sizeOf(rows []*mql.Row) (size int) {
 	for _, row := range rows {
 		size += row.Size()
 	}
@@ -178,7 +178,7 @@ func sizeOf(rows []*query.Row) (size int) {
 }
 
 // recheck makes the first rows current, or leaves them out.
-func (s *source) recheck(ctx context.Context, rows []*query.Row) (checked []*query.Row, _ error) {
+func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.Row, _ error) {
 	err := s.read(ctx, func(r *fsm.Reader) error {
 		checked = nil
 		size := 0

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/model/mongoid"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/update"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
@@ -27,12 +27,12 @@ type statement struct {
 
 	doc bson.Raw
 	*selection
-	sort         query.Sort
+	sort         mql.Sort
 	hint         bson.RawValue
 	update       *update.Update
 	upsert, many bool
 	// show is set if the client is sent the document.
-	show     query.Reshape
+	show     mql.Reshape
 	showsNew bool
 }
 
@@ -62,7 +62,7 @@ func identify(doc bson.Raw) (_ bson.Raw, key []byte, err error) {
 
 // locate returns the record under the statement's key, whether or not that matches,
 // or else the first that does. It may be nil.
-func (s *statement) locate(ctx context.Context, r *fsm.Reader, collection string, openAccount func() *query.Account) (*pb.Record, error) {
+func (s *statement) locate(ctx context.Context, r *fsm.Reader, collection string, openAccount func() *mql.Account) (*pb.Record, error) {
 	if s.key != nil {
 		return lookUp(r, collection, s.key)
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 	"github.com/lapse/lapse/ttl"
 )
@@ -55,7 +55,7 @@ func parseToken(token bson.Raw) (position, error) {
 type changeStream struct {
 	node       *node.Node
 	collection string
-	pipeline   query.Reshape
+	pipeline   mql.Reshape
 	// before and after are the options fullDocumentBeforeChange and fullDocument.
 	before, after string
 	// images is set once the collection has been seen to have pre- and post-images.
@@ -66,7 +66,7 @@ type changeStream struct {
 	ended   bool
 }
 
-func (c *call) watch(stages query.Stages, size int64) (*value.Doc, error) {
+func (c *call) watch(stages mql.Stages, size int64) (*value.Doc, error) {
 	spec, isObject := stages[0].Argument.DocumentOK()
 	if !isObject {
 		return nil, code.FailedToParse.Errorf("$changeStream takes an object")

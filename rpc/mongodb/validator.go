@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -19,7 +19,7 @@ const mostValidators = 1024
 
 // validator is a collection's, ready for use. A nil one accepts everything.
 type validator struct {
-	filter          *query.Filter
+	filter          *mql.Filter
 	moderate, warns bool
 }
 
@@ -55,7 +55,7 @@ func newValidator(settings *pb.Collection, now func() int64) (v *validator, _ er
 	t, err := newTable(settings.GetName(), settings)
 	if o := t.Options; err == nil && o.Validator != nil && o.Level != "off" {
 		v = &validator{moderate: o.Level == "moderate", warns: o.Action == "warn"}
-		v.filter, err = (&query.Parser{Now: now}).Filter(o.Validator)
+		v.filter, err = (&mql.Parser{Now: now}).Filter(o.Validator)
 	}
 	return v, err
 }

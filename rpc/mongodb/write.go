@@ -5,7 +5,7 @@ import (
 
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/update"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 	"github.com/lapse/lapse/rpc/mongodb/wire"
@@ -118,7 +118,7 @@ func deleteMatching(c *call) (*value.Doc, error) {
 }
 
 // target ends the reading of a statement's arguments, and says which documents it is for.
-func (w *write) target(s *statement, p *query.Parser, a *arguments, match, order bson.Raw) (err error) {
+func (w *write) target(s *statement, p *mql.Parser, a *arguments, match, order bson.Raw) (err error) {
 	a.collation()
 	if s.hint, s.queue = a.hint(), match; a.done() != nil {
 		return a.err
@@ -130,7 +130,7 @@ func (w *write) target(s *statement, p *query.Parser, a *arguments, match, order
 		return err
 	}
 	s.key = s.onlyKey()
-	s.sort, err = query.ParseSort(order)
+	s.sort, err = mql.ParseSort(order)
 	return err
 }
 

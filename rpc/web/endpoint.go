@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/lapse/lapse/internal/metrics"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc/door"
 )
 

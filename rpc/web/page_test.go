@@ -17,7 +17,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/lapse/lapse/internal/fileblocks"
+	"github.com/lapse/lapse/internal/base/fileblocks"
 )
 
 // Disk is a tmpfs of a fixed size. It is mounted in a namespace of its own, which ends

@@ -8,8 +8,8 @@ import (
 	"os/exec"
 	"sync/atomic"
 
-	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 // control is the test's end of the hooks of one process.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/certs"
+	"github.com/lapse/lapse/internal/base/certs"
 )
 
 // Keys is a directory as lapse cert makes it. A nil one is no security.

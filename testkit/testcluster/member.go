@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/lapse/lapse/internal/inject"
-	"github.com/lapse/lapse/internal/wait"
+	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 // Member is one lapse process, which may be down.

@@ -8,7 +8,7 @@ import (
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
@@ -48,7 +48,7 @@ func additions(name string, argument bson.RawValue, known ...string) (_ elements
 	return value.Elements(each), modifiers, nil
 }
 
-func push(_ *query.Parser, argument bson.RawValue) (edit, error) {
+func push(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	added, modifiers, err := additions("$push", argument, "$position", "$slice", "$sort")
 	if err != nil {
 		return nil, err
@@ -92,7 +92,7 @@ func elementOrder(spec bson.RawValue) (func(a, b bson.RawValue) int, error) {
 		return func(a, b bson.RawValue) int { return int(direction) * document.Compare(a, b) }, nil
 	}
 	doc, _ := spec.DocumentOK()
-	sort, err := query.ParseSort(doc)
+	sort, err := mql.ParseSort(doc)
 	if spec.Type == 0 {
 		return nil, nil
 	} else if err != nil || len(sort) == 0 {
@@ -122,9 +122,9 @@ func identities(list elements) map[string]bool {
 	return set
 }
 
-func addToSet(_ *query.Parser, argument bson.RawValue) (edit, error) {
+func addToSet(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	added, _, err := additions("$addToSet", argument)
-	added = query.Distinct(added)
+	added = mql.Distinct(added)
 	return onArray("$addToSet", func(list elements) (elements, error) {
 		present := identities(list)
 		for _, v := range added {
@@ -136,7 +136,7 @@ func addToSet(_ *query.Parser, argument bson.RawValue) (edit, error) {
 	}), err
 }
 
-func pop(_ *query.Parser, argument bson.RawValue) (edit, error) {
+func pop(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	end, _ := value.Whole(argument)
 	if end != 1 && end != -1 {
 		return nil, code.FailedToParse.Errorf("$pop takes 1 or -1")
@@ -149,16 +149,16 @@ func pop(_ *query.Parser, argument bson.RawValue) (edit, error) {
 	}), nil
 }
 
-func pull(p *query.Parser, argument bson.RawValue) (edit, error) {
-	var matches query.ElementTest
+func pull(p *mql.Parser, argument bson.RawValue) (edit, error) {
+	var matches mql.ElementTest
 	var err error
 	switch operator := value.Operator(argument); {
 	case argument.Type == bson.TypeRegex || operator != "" && !slices.Contains([]string{"$and", "$or", "$nor"}, operator):
-		var f *query.Filter
+		var f *mql.Filter
 		f, err = p.Filter(value.With("v", argument).Raw())
 		matches = f.Under("v")
 	case argument.Type == bson.TypeEmbeddedDocument:
-		var f *query.Filter
+		var f *mql.Filter
 		f, err = p.Filter(argument.Value)
 		matches = func(element bson.RawValue) (bool, error) {
 			if element.Type != bson.TypeEmbeddedDocument {
@@ -180,7 +180,7 @@ func pull(p *query.Parser, argument bson.RawValue) (edit, error) {
 	}), err
 }
 
-func pullAll(_ *query.Parser, argument bson.RawValue) (edit, error) {
+func pullAll(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	if argument.Type != bson.TypeArray {
 		return nil, code.BadValue.Errorf("$pullAll takes an array")
 	}

@@ -6,12 +6,12 @@ import (
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 // operator parses what is given for one field.
-type operator func(p *query.Parser, argument bson.RawValue) (edit, error)
+type operator func(p *mql.Parser, argument bson.RawValue) (edit, error)
 
 var operators = map[string]operator{
 	"$set": set, "$setOnInsert": set, "$unset": unset, "$rename": unset,
@@ -24,12 +24,12 @@ func fixed(v bson.RawValue) edit {
 	return func(bson.RawValue, Moment) (bson.RawValue, error) { return v, nil }
 }
 
-func set(_ *query.Parser, argument bson.RawValue) (edit, error) { return fixed(argument), nil }
+func set(_ *mql.Parser, argument bson.RawValue) (edit, error) { return fixed(argument), nil }
 
-func unset(*query.Parser, bson.RawValue) (edit, error) { return fixed(bson.RawValue{}), nil }
+func unset(*mql.Parser, bson.RawValue) (edit, error) { return fixed(bson.RawValue{}), nil }
 
 func reckon(name string, op value.Operation) operator {
-	return func(_ *query.Parser, by bson.RawValue) (edit, error) {
+	return func(_ *mql.Parser, by bson.RawValue) (edit, error) {
 		if !by.IsNumber() {
 			return nil, code.TypeMismatch.Errorf("%s takes a number, not the type %s", name, filter.TypeName(by.Type))
 		}
@@ -50,7 +50,7 @@ func reckon(name string, op value.Operation) operator {
 }
 
 func extreme(side int) operator {
-	return func(_ *query.Parser, bound bson.RawValue) (edit, error) {
+	return func(_ *mql.Parser, bound bson.RawValue) (edit, error) {
 		return func(old bson.RawValue, _ Moment) (bson.RawValue, error) {
 			if old.Type == 0 || document.Compare(bound, old) == side {
 				return bound, nil
@@ -60,7 +60,7 @@ func extreme(side int) operator {
 	}
 }
 
-func currentDate(_ *query.Parser, argument bson.RawValue) (edit, error) {
+func currentDate(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	switch {
 	case argument.Type == bson.TypeBoolean, argument.Equal(value.With("$type", value.Text("date")).Value()):
 		return func(_ bson.RawValue, at Moment) (bson.RawValue, error) { return value.Date(at.Millis), nil }, nil
@@ -74,7 +74,7 @@ func currentDate(_ *query.Parser, argument bson.RawValue) (edit, error) {
 
 func isInteger(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type == bson.TypeInt64 }
 
-func bitwise(_ *query.Parser, argument bson.RawValue) (edit, error) {
+func bitwise(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	steps, _ := argument.DocumentOK()
 	_, malformed := value.Stranger(steps, "and", "or", "xor")
 	for _, v := range document.Fields(steps) {

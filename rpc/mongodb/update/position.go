@@ -11,13 +11,13 @@ import (
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 var identifier = regexp.MustCompile(`^[a-z][a-zA-Z0-9]*$`)
 
-func (u *Update) parseArrayFilters(p *query.Parser, filters []bson.Raw) error {
+func (u *Update) parseArrayFilters(p *mql.Parser, filters []bson.Raw) error {
 	unused := map[string]bool{}
 	for _, doc := range filters {
 		f, err := p.Filter(doc)
@@ -29,7 +29,7 @@ func (u *Update) parseArrayFilters(p *query.Parser, filters []bson.Raw) error {
 			return code.FailedToParse.Errorf("each array filter is about one name of its own, which starts with a lowercase letter: %s", value.Spell(doc))
 		}
 		if u.elements == nil {
-			u.elements = map[string]query.ElementTest{}
+			u.elements = map[string]mql.ElementTest{}
 		}
 		part := "$[" + names[0] + "]"
 		u.elements[part], unused[part] = f.Under(names[0]), true

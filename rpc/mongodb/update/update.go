@@ -13,18 +13,18 @@ import (
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/rpc/mongodb/code"
-	"github.com/lapse/lapse/rpc/mongodb/query"
+	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 // Update is one that has been parsed. It has a replacement, a pipeline, or else changes.
 type Update struct {
-	filter      *query.Filter
+	filter      *mql.Filter
 	replacement bson.Raw
-	pipeline    query.Reshape
+	pipeline    mql.Reshape
 	changes     []change
 	// elements has the test of each $[name].
-	elements map[string]query.ElementTest
+	elements map[string]mql.ElementTest
 }
 
 // Moment is when an update is applied.
@@ -70,7 +70,7 @@ type change struct {
 type edit func(old bson.RawValue, at Moment) (bson.RawValue, error)
 
 // Parse reads the update of the documents that match a filter.
-func Parse(p *query.Parser, spec bson.RawValue, arrayFilters []bson.Raw, f *query.Filter) (*Update, error) {
+func Parse(p *mql.Parser, spec bson.RawValue, arrayFilters []bson.Raw, f *mql.Filter) (*Update, error) {
 	u := &Update{filter: f}
 	var err error
 	switch {
@@ -89,18 +89,18 @@ func Parse(p *query.Parser, spec bson.RawValue, arrayFilters []bson.Raw, f *quer
 	return u, u.parseArrayFilters(p, arrayFilters)
 }
 
-func parsePipeline(p *query.Parser, spec bson.RawValue) (query.Reshape, error) {
-	stages, err := query.Split(spec)
+func parsePipeline(p *mql.Parser, spec bson.RawValue) (mql.Reshape, error) {
+	stages, err := mql.Split(spec)
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(stages, func(s query.Stage) bool { return s.Name == "$match" }) {
+	if slices.ContainsFunc(stages, func(s mql.Stage) bool { return s.Name == "$match" }) {
 		return nil, code.InvalidOptions.Errorf("$match is not allowed within an update")
 	}
 	return p.Reshape(stages)
 }
 
-func (u *Update) parseOperators(p *query.Parser, spec bson.Raw) error {
+func (u *Update) parseOperators(p *mql.Parser, spec bson.Raw) error {
 	var paths [][]string
 	for name, fields := range document.Fields(spec) {
 		parse := operators[string(name)]

@@ -1,0 +1,57 @@
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lapse/lapse/internal/base/durable"
+)
+
+// OpenSurvivor locks the directory of a member of a cluster. That may have lost
+// its log, or be in the middle of a recovery.
+func OpenSurvivor(path string) (*Dir, Member, error) {
+	if !exists(filepath.Join(path, memberFile)) {
+		return nil, Member{}, fmt.Errorf("%s is not a member's data directory: it has no %s; check --data", path, memberFile)
+	}
+	d, err := Open(path)
+	if err != nil {
+		return nil, Member{}, err
+	}
+	m, err := d.readMember()
+	if err == nil && m.Cluster == "" {
+		err = fmt.Errorf("%s has never been part of a cluster, so it holds nothing to recover", d)
+	}
+	if err != nil {
+		return nil, m, errors.Join(err, d.Close())
+	}
+	return d, m, nil
+}
+
+// HasLog reports whether the file of the Raft log exists.
+func (d *Dir) HasLog() bool { return exists(d.LogPath()) }
+
+// BeginRecovery keeps the member from starting until Refound. Its state is about
+// to part from its cluster's.
+func (d *Dir) BeginRecovery(m Member) error {
+	m.Recovering = true
+	return d.SaveMember(m)
+}
+
+// Refound drops the log and the old members' addresses, and gives the directory
+// to a new member of the same name, who is the sole founder of a new cluster.
+func (d *Dir) Refound(old Member) (Member, error) {
+	err := errors.Join(os.RemoveAll(d.LogPath()), os.RemoveAll(filepath.Join(d.path, peersFile)), durable.SyncDir(vfs.Default, d.path))
+	if err != nil {
+		return old, err
+	}
+	m := Member{Format: old.Format, Version: old.Version, ID: newID(), Name: old.Name, Cluster: newID(), Former: old.Cluster}
+	if old.Boot == 0 {
+		m.Former = old.Former // The cluster of the last recovery never ran.
+	}
+	m.Founders = map[string]string{m.Name: m.ID}
+	return m, d.SaveMember(m)
+}

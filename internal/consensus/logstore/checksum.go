@@ -1,0 +1,104 @@
+package logstore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"slices"
+
+	"github.com/hashicorp/raft"
+)
+
+// bbolt has checksums for its two meta pages only. So each entry and each
+// value is stored with a CRC-32C, which is checked and taken off as it is read.
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(parts ...[]byte) []byte {
+	var sum uint32
+	for _, part := range parts {
+		sum = crc32.Update(sum, castagnoli, part)
+	}
+	return binary.BigEndian.AppendUint32(nil, sum)
+}
+
+// seal returns a value with the checksum of itself and of what belongs to it.
+func seal(value []byte, with ...[]byte) []byte {
+	return slices.Concat(value, checksum(append(with, value)...))
+}
+
+func unseal(sealed []byte, with ...[]byte) (value []byte, whole bool) {
+	end := len(sealed) - crc32.Size
+	if end < 0 {
+		return nil, false
+	}
+	return sealed[:end], bytes.Equal(sealed[end:], checksum(append(with, sealed[:end])...))
+}
+
+func entryHead(entry *raft.Log) []byte {
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(entry.Type)}, entry.Term), entry.Index)
+}
+
+// writeEntries keeps each checksum in its entry's extensions.
+func (s *Store) writeEntries(entries []*raft.Log) error {
+	sealed := make([]*raft.Log, len(entries))
+	for i, entry := range entries {
+		sealed[i] = new(*entry)
+	}
+	if s.state.Format() >= 2 {
+		if err := s.bolt.retry(func() error { return s.large.write(sealed) }); err != nil {
+			return err
+		}
+	}
+	for _, entry := range sealed {
+		entry.Extensions = seal(entry.Extensions, entryHead(entry), entry.Data)
+	}
+	return s.bolt.StoreLogs(sealed)
+}
+
+// readEntry reports whether the entry's data was in a file of its own.
+func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
+	*into = raft.Log{}
+	if err := s.bolt.GetLog(index, into); err != nil {
+		return false, fmt.Errorf("entry %d cannot be read: %w", index, err)
+	}
+	extensions, whole := unseal(into.Extensions, entryHead(into), into.Data)
+	if !whole || into.Index != index {
+		return false, fmt.Errorf("entry %d fails its checksum", index)
+	}
+	if into.Extensions = nil; len(extensions) > 0 {
+		into.Extensions = extensions
+	}
+	if into.Type&inFile == 0 {
+		return false, nil
+	}
+	if err := s.large.read(into); err != nil {
+		return true, fmt.Errorf("entry %d cannot be read: %w", index, err)
+	}
+	return true, nil
+}
+
+func (s *Store) writeValue(key, value []byte) error {
+	if err := s.settle(); err != nil {
+		return err
+	}
+	return s.check(s.bolt.Set(key, seal(value, key)))
+}
+
+func (s *Store) readValue(key []byte) ([]byte, error) {
+	sealed, err := s.bolt.Get(key)
+	if err != nil {
+		return nil, err // Unwrapped: Raft knows a missing key by the error's text.
+	}
+	value, err := checkValue(key, sealed)
+	return value, s.check(err)
+}
+
+func checkValue(key, sealed []byte) ([]byte, error) {
+	value, whole := unseal(sealed, key)
+	if !whole {
+		return nil, fmt.Errorf("the value of %.20q fails its checksum", key)
+	}
+	return value, nil
+}

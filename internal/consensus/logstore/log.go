@@ -1,0 +1,185 @@
+package logstore
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/hashicorp/raft"
+)
+
+// cutBytes bounds one deletion, during which nothing can be appended.
+const cutBytes = 2 << 20
+
+func (s *Store) loadLedger() error {
+	first, firstErr := s.bolt.FirstIndex()
+	last, lastErr := s.bolt.LastIndex()
+	if err := errors.Join(firstErr, lastErr); err != nil {
+		return err
+	}
+	for index := max(first, 1); index <= last; index++ {
+		var entry raft.Log
+		large, err := s.readEntry(index, &entry)
+		if err != nil {
+			return err
+		}
+		if s.ledger.append(&entry); large {
+			s.large.names[index] = largeName(&entry)
+		}
+	}
+	return s.large.removeOthers()
+}
+
+func (s *Store) bounds() (first, last uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.bounds()
+}
+
+// FirstIndex implements raft.LogStore.
+func (s *Store) FirstIndex() (uint64, error) {
+	first, _ := s.bounds()
+	return first, nil
+}
+
+// LastIndex implements raft.LogStore.
+func (s *Store) LastIndex() (uint64, error) {
+	_, last := s.bounds()
+	return last, nil
+}
+
+// GetLog implements raft.LogStore.
+func (s *Store) GetLog(index uint64, into *raft.Log) error {
+	s.mu.Lock()
+	first, last := s.ledger.bounds()
+	cached, deletions := s.cache.get(index), s.deletions
+	s.mu.Unlock()
+	switch {
+	case index < first || index > last:
+		return raft.ErrLogNotFound
+	case cached != nil:
+		*into = *cached
+		return nil
+	}
+	_, err := s.readEntry(index, into)
+	if errors.Is(err, fs.ErrNotExist) && s.deletionCount() != deletions {
+		return s.GetLog(index, into) // Its file may have been removed meanwhile.
+	}
+	if errors.Is(err, raft.ErrLogNotFound) {
+		return raft.ErrLogNotFound // It has been cut meanwhile. Raft compares the error.
+	}
+	return s.check(err)
+}
+
+func (s *Store) deletionCount() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deletions
+}
+
+// StoreLog implements raft.LogStore.
+func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
+
+// StoreLogs implements raft.LogStore.
+func (s *Store) StoreLogs(entries []*raft.Log) error {
+	s.editing.Lock()
+	defer s.editing.Unlock()
+	return s.append(entries...)
+}
+
+func (s *Store) append(entries ...*raft.Log) error {
+	err := s.checkNext(entries[0])
+	if err == nil {
+		err = s.check(s.writeEntries(entries))
+	}
+	if err == nil {
+		s.note(entries)
+	}
+	return err
+}
+
+// checkNext lets nothing follow a write that has failed, which would leave a gap.
+func (s *Store) checkNext(entry *raft.Log) error {
+	if _, last := s.bounds(); last != 0 && entry.Index != last+1 {
+		return fmt.Errorf("entry %d cannot follow entry %d", entry.Index, last)
+	}
+	return s.Err()
+}
+
+func (s *Store) note(entries []*raft.Log) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, entry := range entries {
+		s.ledger.append(entry)
+		s.cache.append(entry)
+	}
+}
+
+// DeleteRange implements raft.LogStore. The range is at one end of the log.
+func (s *Store) DeleteRange(from, through uint64) error {
+	s.editing.Lock()
+	defer s.editing.Unlock()
+	return s.delete(from, through)
+}
+
+func (s *Store) delete(from, through uint64) error {
+	s.mu.Lock()
+	if _, last := s.ledger.bounds(); through >= last {
+		s.ledger.dropFrom(from)
+		s.cache = cache{}
+	} else {
+		s.ledger.dropBefore(through + 1)
+	}
+	s.mu.Unlock()
+	if err := s.bolt.DeleteRange(from, through); err != nil {
+		return s.check(err)
+	}
+	s.mu.Lock()
+	s.deletions++
+	s.mu.Unlock()
+	return s.check(s.large.remove(from, through))
+}
+
+// Unsnapshotted is the size of the entries after the snapshot.
+func (s *Store) Unsnapshotted() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.bytesFrom(s.snapshotIndex() + 1)
+}
+
+// Between is the size of the entries after one index, up to and with another.
+func (s *Store) Between(after, through uint64) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.bytesFrom(after+1) - s.ledger.bytesFrom(max(through, after)+1)
+}
+
+// Tail returns the index from which the log comes to no more than bytes.
+func (s *Store) Tail(bytes uint64) uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.ledger.tail(bytes)
+}
+
+// CutBefore deletes the entries before index, as far as the snapshot allows.
+func (s *Store) CutBefore(index uint64) error {
+	for {
+		if done, err := s.cutSome(index); done || err != nil {
+			return err
+		}
+	}
+}
+
+func (s *Store) cutSome(index uint64) (done bool, err error) {
+	s.editing.Lock()
+	defer s.editing.Unlock()
+	s.mu.Lock()
+	first, _ := s.ledger.bounds()
+	size := s.ledger.bytesFrom(first)
+	end := min(index, s.snapshotIndex(), max(s.ledger.tail(size-min(size, cutBytes)), first+1))
+	s.mu.Unlock()
+	if end <= first {
+		return true, nil
+	}
+	return false, s.delete(first, end-1)
+}

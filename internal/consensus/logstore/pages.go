@@ -1,0 +1,205 @@
+package logstore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"slices"
+)
+
+// bbolt trusts its pages. On a damaged one it panics as it opens the file, in a
+// goroutine of its own; or it quietly shows an earlier state, or a shorter log,
+// and the member would forget what it has promised. So the pages are walked
+// here first. The layout is that of bbolt's format 2, in the machine's byte order.
+const (
+	pageHead, elementSize, bucketHead = 16, 16, 16
+	branchPage, leafPage              = 1, 2
+	// Offsets into a meta page.
+	metaPageSize, metaRoot, metaPages, metaTransaction, metaChecksum, metaEnd = 24, 32, 56, 64, 72, 80
+)
+
+var native = binary.NativeEndian
+
+type pageWalk struct {
+	file        *os.File
+	size, pages uint64
+	seen        map[uint64]bool
+}
+
+// element is a key with its value or, in a branch, with the page below it.
+type element struct {
+	key, value []byte
+	child      uint64
+	bucket     bool
+}
+
+// checkPages returns nil for a file that is sound, empty or absent.
+func checkPages(path string) error {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }() // It was only read.
+	info, err := file.Stat()
+	if err != nil || info.Size() == 0 {
+		return err
+	}
+	w := &pageWalk{file: file, seen: map[uint64]bool{}}
+	meta, err := w.meta(0)
+	if err != nil {
+		return err
+	}
+	w.size = uint64(native.Uint32(meta[metaPageSize:]))
+	other, err := w.meta(1)
+	if err != nil {
+		return err
+	}
+	if native.Uint64(other[metaTransaction:]) > native.Uint64(meta[metaTransaction:]) {
+		meta = other
+	}
+	if w.pages = native.Uint64(meta[metaPages:]); w.pages*w.size > uint64(info.Size()) {
+		return errors.New("it is cut short")
+	}
+	return w.buckets(native.Uint64(meta[metaRoot:]))
+}
+
+// meta demands both meta pages whole. Each lies within one sector, so a power loss does not tear it.
+func (w *pageWalk) meta(id uint64) ([]byte, error) {
+	page, sum := make([]byte, metaEnd), fnv.New64a()
+	if _, err := w.file.ReadAt(page, int64(id*w.size)); err != nil {
+		return nil, fmt.Errorf("page %d cannot be read: %w", id, err)
+	}
+	if sum.Write(page[pageHead:metaChecksum]); sum.Sum64() != native.Uint64(page[metaChecksum:]) {
+		return nil, malformed(id)
+	}
+	return page, nil
+}
+
+func malformed(id uint64) error { return fmt.Errorf("page %d is malformed", id) }
+
+func (w *pageWalk) buckets(root uint64) error {
+	var names []string
+	err := w.tree(root, nil, nil, func(bucket element) error {
+		if names = append(names, string(bucket.key)); !bucket.bucket || len(bucket.value) < bucketHead {
+			return malformed(root)
+		}
+		visit := func(e element) (err error) {
+			switch {
+			case e.bucket, string(bucket.key) == "logs" && len(e.key) != 8:
+				err = fmt.Errorf("the bucket %.20q is malformed", bucket.key)
+			case string(bucket.key) == "conf":
+				_, err = checkValue(e.key, e.value)
+			}
+			return err
+		}
+		if own := native.Uint64(bucket.value); own != 0 {
+			return w.tree(own, nil, nil, visit)
+		}
+		// A small bucket has its one page in its value, and nothing after that.
+		inline := bucket.value[bucketHead:]
+		elements, end := parsePage(inline)
+		if end != len(inline) || end == 0 || native.Uint16(inline[8:]) != leafPage {
+			return malformed(root)
+		}
+		return w.visit(root, elements, nil, nil, visit)
+	})
+	if err == nil && names != nil && !slices.Equal(names, []string{"conf", "logs"}) {
+		return malformed(root)
+	}
+	return err
+}
+
+// tree visits the leaves below a page, whose keys lie from low up to high; nil is no bound.
+func (w *pageWalk) tree(id uint64, low, high []byte, visit func(element) error) error {
+	page, err := w.page(id)
+	if err != nil {
+		return err
+	}
+	elements, end := parsePage(page)
+	// Only the root of a new file is empty. An empty bucket is kept inline.
+	if end == 0 || len(elements) == 0 && id != 3 {
+		return malformed(id)
+	}
+	return w.visit(id, elements, low, high, visit)
+}
+
+func (w *pageWalk) visit(id uint64, elements []element, low, high []byte, visit func(element) error) (err error) {
+	for i, e := range elements {
+		next := high
+		if i+1 < len(elements) {
+			next = elements[i+1].key
+		}
+		switch {
+		case bytes.Compare(e.key, low) < 0, next != nil && bytes.Compare(e.key, next) >= 0:
+			err = malformed(id)
+		case e.value == nil:
+			err = w.tree(e.child, e.key, next, visit)
+		default:
+			err = visit(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// page reads a page with those that it overflows into. None may be reached twice.
+func (w *pageWalk) page(id uint64) ([]byte, error) {
+	head := make([]byte, pageHead)
+	if id < 2 || id >= w.pages {
+		return nil, fmt.Errorf("it refers to a page %d, which it does not have", id)
+	}
+	if _, err := w.file.ReadAt(head, int64(id*w.size)); err != nil {
+		return nil, err
+	}
+	span := 1 + uint64(native.Uint32(head[12:]))
+	if native.Uint64(head) != id || id+span > w.pages {
+		return nil, malformed(id)
+	}
+	for part := id; part < id+span; part++ {
+		if w.seen[part] {
+			return nil, malformed(id)
+		}
+		w.seen[part] = true
+	}
+	page := make([]byte, span*w.size)
+	_, err := w.file.ReadAt(page, int64(id*w.size))
+	return page, err
+}
+
+// parsePage returns the elements and where they end, which is 0 if the page is
+// malformed. Keys and values follow the elements without a gap, so a wrong count shows.
+func parsePage(page []byte) (elements []element, end int) {
+	if len(page) < pageHead {
+		return nil, 0
+	}
+	kind, count := native.Uint16(page[8:]), int(native.Uint16(page[10:]))
+	end = pageHead + count*elementSize
+	if kind != branchPage && kind != leafPage || end > len(page) {
+		return nil, 0
+	}
+	for i := range count {
+		at := pageHead + i*elementSize
+		field := func(n int) int { return int(native.Uint32(page[at+4*n:])) }
+		position, keySize, valueSize := field(0), field(1), 0
+		if kind == leafPage {
+			position, keySize, valueSize = field(1), field(2), field(3)
+		}
+		if at+position != end || keySize <= 0 || valueSize < 0 || keySize+valueSize > len(page)-end {
+			return nil, 0
+		}
+		e := element{key: page[end : end+keySize], child: native.Uint64(page[at+8:])}
+		if end += keySize + valueSize; kind == leafPage {
+			e.value, e.bucket = page[end-valueSize:end], field(0) != 0
+		}
+		elements = append(elements, e)
+	}
+	return elements, end
+}

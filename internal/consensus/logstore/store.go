@@ -1,0 +1,105 @@
+// Package logstore keeps what Raft must remember in one bbolt file: the log,
+// the vote, and the point of the last snapshot. Large entries are in files beside it.
+//
+// It wraps raft-boltdb to make a vote one write, to measure the log in bytes, to
+// keep the log consistent with the snapshot, and to detect damage. It is the server's inside.
+package logstore
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+	"go.etcd.io/bbolt"
+
+	"github.com/lapse/lapse/internal/base/latch"
+)
+
+// State is the state machine, which is the content of every snapshot.
+type State interface {
+	// Applied is the index of the last entry in the state.
+	Applied() uint64
+	// Format is the cluster's, as far as the state has been applied.
+	Format() uint32
+	// Sync makes the state durable.
+	Sync() error
+}
+
+// Store is Raft's LogStore, StableStore and SnapshotStore. What holds:
+//
+//   - The durable state has applied the snapshot's index. So a snapshot needs
+//     no copy of the data, and there is nothing to restore at a start.
+//   - The log has no gaps, and holds an entry with the snapshot's index and term.
+type Store struct {
+	bolt    *retryingBolt
+	large   largeFiles
+	state   State
+	failure latch.Latch
+	stale   chan struct{}
+
+	// editing is held across each change to the log, and by snapshots and cuts.
+	editing sync.Mutex
+	staged  atomic.Pointer[staged]
+
+	mu       sync.Mutex
+	ledger   ledger
+	cache    cache
+	snapshot *raft.SnapshotMeta // nil if there is none
+	voteTerm uint64             // of a vote whose candidate is yet to be given
+	// deletions counts the ranges that bbolt has deleted. It rises before their files are removed.
+	deletions uint64
+}
+
+// Open opens the file at path, or creates it.
+func Open(path string, state State) (*Store, error) { return openOn(vfs.Default, path, state) }
+
+// openOn keeps the files of large entries on a given file system.
+func openOn(files vfs.FS, path string, state State) (*Store, error) {
+	if err := checkPages(path); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	bolt, err := raftboltdb.New(raftboltdb.Options{
+		Path: path, MsgpackUseNewTimeFormat: true,
+		BoltOptions: &bbolt.Options{
+			Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
+			// Growing the map waits for every reader, so start with room for the usual log.
+			InitialMmapSize: 256 << 20,
+		},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%s cannot be opened: %w", path, err)
+	}
+	s := &Store{bolt: &retryingBolt{BoltStore: bolt}, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
+	s.large = largeFiles{fs: files, dir: path + largeSuffix, names: map[uint64]string{}}
+	if err = s.loadLedger(); err == nil {
+		err = s.loadSnapshot()
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), bolt.Close())
+	}
+	return s, nil
+}
+
+// Close closes the file.
+func (s *Store) Close() error {
+	_ = s.settle() // A failure has been reported.
+	return s.bolt.Close()
+}
+
+// Failed is closed once a read or a write has failed. Raft would only log that, and go on.
+func (s *Store) Failed() <-chan struct{} { return s.failure.Failed() }
+
+// Err returns the first failure, or nil.
+func (s *Store) Err() error { return s.failure.Err() }
+
+func (s *Store) check(err error) error {
+	if err != nil {
+		s.failure.Fail(fmt.Errorf("the Raft log failed: %w", err))
+	}
+	return err
+}

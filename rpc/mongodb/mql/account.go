@@ -1,0 +1,24 @@
+package mql
+
+import (
+	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/rpc/mongodb/code"
+)
+
+// queryMemory bounds the memory of one query, in bytes.
+const queryMemory = 64 << 20
+
+// Account is the memory of one query, which is a part of the member's.
+type Account struct{ *admission.Account }
+
+// Take counts bytes that are now held or, if negative, no longer.
+func (a *Account) Take(bytes int) error {
+	if bytes > 0 && a.Used()+bytes > queryMemory {
+		return code.QueryExceededMemoryLimitNoDiskUseAllowed.Errorf(
+			"the query has exceeded its memory limit of %d MiB, and Lapse does not use the disk for it; index the field to sort by, narrow the filter, or give a limit", queryMemory>>20)
+	}
+	return a.Account.Take(bytes)
+}
+
+// Give is the reverse of Take.
+func (a *Account) Give(bytes int) { _ = a.Take(-bytes) } // Only growth is refused.
