@@ -47,7 +47,7 @@ func (s service) admitUnary(name string, handle grpc.MethodHandler) grpc.MethodH
 		if err == nil {
 			answer, err = handle(server, c.ctx, c.receiveOnly, nil)
 		}
-		// The calls of a bundle have been counted one by one.
+		// A bundle has already recorded the metrics of each call in it.
 		if method != nil && (err != nil || name != lapsev1.LapseService_Bundle_FullMethodName) {
 			method.Answered(outcome(err), time.Since(began))
 		}
@@ -90,7 +90,8 @@ type call struct {
 
 type callKey struct{}
 
-// beginCall reads nothing of the request. Even if it fails, it must be followed by end.
+// beginCall admits and authenticates a call, without reading its message. The caller must call end, even if it
+// fails.
 func (s service) beginCall(ctx context.Context, method string) (c *call, err error) {
 	c = &call{service: s}
 	if caller, known := peer.FromContext(ctx); known {
@@ -106,7 +107,7 @@ func (s service) beginCall(ctx context.Context, method string) (c *call, err err
 	return c, err
 }
 
-// end keeps the memory of replies reserved until they have been written, or the connection is closed.
+// end releases the call's memory, once its replies have been written or the connection is closed.
 func (c *call) end() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -15,7 +15,7 @@ func (s service) Backup(_ *lapsev1.BackupRequest, stream lapsev1.LapseService_Ba
 	return streamFrozen(s, stream, access.Admin(""), func(ctx context.Context, view *fsm.View, answer func(*lapsev1.BackupResponse) error) error {
 		header, copied := s.header(view.Clock()), uint64(0)
 		send := func(data []byte, last bool) error {
-			// A message is read after it has been handed over.
+			// The message is sent by another goroutine, after the caller has reused data.
 			return answer(&lapsev1.BackupResponse{Header: header, Revision: view.Revision(), Data: slices.Clone(data), StateBytes: copied, Last: last})
 		}
 		file := writerFunc(func(data []byte) (int, error) { return len(data), send(data, false) })

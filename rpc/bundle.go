@@ -15,7 +15,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// bundle is the answers to one request as they are gathered.
+// bundle collects the answers to the calls of one Bundle request.
 type bundle struct {
 	service
 	began time.Time
@@ -74,7 +74,8 @@ func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1
 	return answers
 }
 
-// answer counts a call under the method that it would have had by itself.
+// answer returns the answer to one call, and records its metrics under the method that it would have used outside
+// a bundle.
 func (b *bundle) answer(ctx context.Context, method string, now ttl.Time, record *pb.Record, as shape, err error) *lapsev1.Answer {
 	answer := &lapsev1.Answer{Now: timestamp(now)}
 	switch {
@@ -100,7 +101,7 @@ func failureOf(s *status.Status) *lapsev1.Failure {
 	return failure
 }
 
-// writeMethod is empty for an operation that has none.
+// writeMethod returns the gRPC method that performs an operation by itself; empty if there is none.
 func writeMethod(op *lapsev1.Operation) string {
 	switch op.GetKind().(type) {
 	case *lapsev1.Operation_Put:

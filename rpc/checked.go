@@ -7,7 +7,8 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// checkedCommand is command for one that check may refuse, given the collection's settings or nil.
+// checkedCommand applies a command that is not a batch, unless check refuses it. check is given the collection's
+// settings, or nil if it does not exist.
 func (s service) checkedCommand(ctx context.Context, id *lapsev1.RequestId, collection string, command *pb.Command,
 	check func(*pb.Collection) error,
 ) (_ *lapsev1.Header, _ *pb.Result, err error) {

@@ -79,7 +79,7 @@ func duration(millis int64) *durationpb.Duration {
 	return &durationpb.Duration{Seconds: millis / 1000, Nanos: int32(millis%1000) * 1e6}
 }
 
-// toSetting translates a change of a TTL: nil for none, and 0 to clear it.
+// toSetting translates a request to change a TTL. It returns nil to leave the TTL as it is, and 0 to clear it.
 func (s service) toSetting(which string, d *durationpb.Duration, cleared bool) (*int64, error) {
 	if cleared {
 		return new(int64(0)), nil

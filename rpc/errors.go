@@ -23,7 +23,7 @@ var translations = map[errcode.Code]struct {
 	errcode.Unauthenticated: {codes.Unauthenticated, lapsev1.Reason_REASON_UNAUTHENTICATED},
 	errcode.Forbidden:       {codes.PermissionDenied, lapsev1.Reason_REASON_FORBIDDEN},
 	errcode.NoSpace:         {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
-	// A client that met a reason it does not know would retry, so this has none of its own.
+	// An older client would retry after a reason that it does not know, so this shares the reason of NoSpace.
 	errcode.CollectionFull:   {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
 	errcode.Invalid:          {codes.InvalidArgument, lapsev1.Reason_REASON_INVALID},
 	errcode.Trimmed:          {codes.OutOfRange, lapsev1.Reason_REASON_TRIMMED},
@@ -68,7 +68,7 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	return refusal{detailed, errcode.Code(failure.Code)}
 }
 
-// refusal is a status that remembers the fault which it translates.
+// refusal is a gRPC status that keeps the error code from which it was translated.
 type refusal struct {
 	status *status.Status
 	code   errcode.Code
@@ -77,7 +77,7 @@ type refusal struct {
 func (r refusal) Error() string              { return r.status.String() }
 func (r refusal) GRPCStatus() *status.Status { return r.status }
 
-// Fault turns an error of the Service back into the fault that it translates.
+// Fault turns an error that the Service has returned back into an errcode.Error.
 func Fault(err error) error {
 	if refused, ok := errors.AsType[refusal](err); ok {
 		return errcode.New(refused.code, "%s", refused.status.Message())

@@ -13,14 +13,14 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 )
 
-// stallLimit is how long the reader of a frozen view may take over one message.
-// The view keeps deleted data on disk, and a member has only a few.
+// stallLimit is how long the client of an export or a backup may take to read one message. Its view of the state
+// keeps deleted data on disk, and a member allows only a few such views.
 const stallLimit = 10 * time.Minute
 
 var errStalled = errcode.New(errcode.Unavailable, "the reader has taken nothing for %.0f minutes, so its view was given up", stallLimit.Minutes())
 
-// relay sends the messages of a frozen view. Nothing interrupts a Send that
-// waits for its reader, so those are made apart from whoever holds the view.
+// relay sends a stream's messages from a goroutine of its own. A Send that waits for a slow client cannot be
+// interrupted, so the goroutine that holds the view must not make it.
 type relay[M any] struct {
 	messages chan M
 	// failed is closed once err is set.
@@ -29,7 +29,7 @@ type relay[M any] struct {
 	sending sync.WaitGroup
 }
 
-// newRelay must be followed by finish.
+// newRelay starts the goroutine. The caller must call finish.
 func newRelay[M any](send func(M) error) *relay[M] {
 	r := &relay[M]{messages: make(chan M), failed: make(chan struct{})}
 	r.sending.Go(func() {
@@ -43,7 +43,7 @@ func newRelay[M any](send func(M) error) *relay[M] {
 	return r
 }
 
-// send waits until the message before has gone.
+// send queues a message, once the previous one has been sent.
 func (r *relay[M]) send(ctx context.Context, message M) error {
 	select {
 	case r.messages <- message:
@@ -57,14 +57,15 @@ func (r *relay[M]) send(ctx context.Context, message M) error {
 	}
 }
 
-// finish waits for the last message to go, and returns the stream's own failure.
+// finish waits for the last message to be sent, and returns the stream's error, if any.
 func (r *relay[M]) finish() error {
 	close(r.messages)
 	r.sending.Wait()
 	return r.err
 }
 
-// streamFrozen answers with the messages that produce makes of a frozen view.
+// streamFrozen sends the messages that produce makes from a frozen view, which is one that stays the same for the
+// whole call.
 func streamFrozen[M any](s service, stream grpc.ServerStreamingServer[M], need access.Need,
 	produce func(ctx context.Context, view *fsm.View, send func(*M) error) error,
 ) (err error) {

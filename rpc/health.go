@@ -44,7 +44,8 @@ func (h health) List(context.Context, *grpc_health_v1.HealthListRequest) (*grpc_
 }
 
 func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
-	// It needs no token and lasts for ever, so a watch or a cursor that is short of memory may close it.
+	// This call needs no token and never ends, so its connection may be closed when a watch or a cursor needs the
+	// memory.
 	request := admission.From(stream.Context())
 	if err := request.Last(stream.Context(), 0); err != nil {
 		return status.Error(codes.ResourceExhausted, err.Error())
@@ -63,7 +64,7 @@ func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health
 		select {
 		case <-ticker.C:
 		case <-h.node.Stopping():
-			// An open stream would hold up the stop.
+			// An open stream would delay the member's shutdown.
 			if answer := h.of(req.Service); answer.Status != sent {
 				return stream.Send(answer)
 			}

@@ -19,7 +19,8 @@ var imageReaders = map[pb.ImageReader]lapsev1.ImageReader{
 	pb.ImageReader_IMAGE_READER_CHANGE_STREAM:   lapsev1.ImageReader_IMAGE_READER_MONGODB_CHANGE_STREAM,
 }
 
-// describeImages fills in which images a collection's feed keeps, and for whom.
+// describeImages fills in which images of its records (the bodies before and after a change) a collection's feed
+// keeps, and which readers need them.
 func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 	out.FeedKeysChosen = c.KeysChosen
 	add := func(to *[]lapsev1.ImageReader, reader lapsev1.ImageReader, wanted bool) {
@@ -39,8 +40,9 @@ func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 	}
 }
 
-// addSchemaReaders completes a command that sets FEED_AUTO. A stream that began in format 1 relies on the feed
-// keeping values, and only its door can tell what it needs. So the command names that, and the stream goes on.
+// addSchemaReaders adds to a command that sets FEED_AUTO the images that the other doors' streams need. A stream
+// that was enabled at format 1 relies on the feed keeping all values, and only its door knows what it reads.
+// Without this it would lose its images.
 func (s service) addSchemaReaders(ctx context.Context, command *pb.Command) error {
 	set := command.GetSetCollection()
 	return s.node.Fetch(ctx, access.Admin(set.Name), func(r *fsm.Reader) error {

@@ -15,7 +15,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// step is a request for one operation, translated.
+// operation is a request for one write, translated to its form in the log.
 type step struct {
 	op    *pb.Operation
 	shape shape
@@ -81,7 +81,8 @@ func (s *step) under(parent *lapsev1.RecordName) *step {
 	return s
 }
 
-// toSpan is toMillis for a duration that is not a write's TTL, whose refusal advises a delete.
+// toSpan converts a positive duration to milliseconds. It is for durations other than a write's TTL, for which
+// toMillis's error would give the wrong advice.
 func toSpan(what string, d *durationpb.Duration) (int64, error) {
 	if d.AsDuration() <= 0 {
 		return 0, fmt.Errorf("%s must be above zero", what)

@@ -13,7 +13,8 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// read runs a read unless its request has a flaw, and translates its error.
+// read runs a read and translates its error. If flaw is not nil, the request is invalid, and read returns that
+// instead.
 func (s service) read(ctx context.Context, flaw error, consistency node.Consistency, need access.Need, read func(*fsm.Reader) error) (*lapsev1.Header, error) {
 	if flaw != nil {
 		return nil, s.fail(flaw)
@@ -134,7 +135,7 @@ func toSelection(in *lapsev1.Selection) (fsm.Selection, error) {
 	return out, err
 }
 
-// toFilter returns nil for nil.
+// toFilter converts a filter to BSON. It returns nil for nil.
 func toFilter(d *lapsev1.Document) ([]byte, error) {
 	if d == nil {
 		return nil, nil

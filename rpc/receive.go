@@ -19,16 +19,17 @@ import (
 )
 
 const (
-	// headerSize is that of what gRPC puts before a message: a flag for compression, and the length.
+	// headerSize is the size of the header that gRPC puts before a message: a flag for compression, and the
+	// length.
 	headerSize = 5
 	// mostFields bounds the fields of a request, at every depth together. An empty
 	// message takes two bytes to send, and a hundred times that once it is decoded.
 	mostFields = 64 * limit.BatchOperations
 )
 
-// transportStream is what grpc-go's ServerTransportStream offers beyond its
-// interface. It is the only way to learn a message's size before its body is
-// asked for. Every call depends on it, so any test shows if a new release lacks it.
+// transportStream is the methods that grpc-go's ServerTransportStream has beyond its interface. They are the only
+// way to learn a message's size before its body is read. Every call uses them, so any test fails if a new release
+// of grpc-go drops them.
 type transportStream interface {
 	ReadMessageHeader([]byte) error
 	Read(n int) (mem.BufferSlice, error)
@@ -62,7 +63,7 @@ func (c *call) receive(message any) error {
 		err = c.request.Buffer(min(size, admission.Window))
 	}
 	if err == nil {
-		// The frames, their copy in one piece and the decoded message; then a command and a log entry.
+		// The message is held as frames, as one buffer and decoded; later also as a command and a log entry.
 		err = c.request.Receive(c.ctx, size, 3*size+2*min(size, limit.BatchBytes))
 	}
 	if err != nil {

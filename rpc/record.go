@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// shape is how a record is to be spelt in an answer.
+// shape says how a reply gives a record: whether with its value, and in which format.
 type shape struct {
 	withValue bool
 	format    lapsev1.Format
@@ -35,7 +35,8 @@ func (s service) record(ctx context.Context, as shape, r *pb.Record) *lapsev1.Re
 	out.Parent, out.Held, out.Problem, out.Expired = recordName(r.ParentName), r.Held, r.Problem, r.Expired
 	out.HoldInherited = r.HoldInherited
 	if r.Ancestor != nil {
-		// The parent is a part of the record, and it goes with that too.
+		// If the caller may not read the ancestor, name the parent. The record shows its parent anyway, and
+		// expires with that too.
 		out.ExpiresBy = &lapsev1.Record_Ancestor{Ancestor: cmp.Or(s.ancestor(ctx, r.Ancestor), out.Parent)}
 	} else if r.Rule != "" {
 		out.ExpiresBy = &lapsev1.Record_Rule{Rule: r.Rule}
@@ -56,7 +57,8 @@ func (s shape) value(body []byte, isDocument bool) *lapsev1.Value {
 	return &lapsev1.Value{Kind: &lapsev1.Value_Json{Json: string(document.ToJSON(body))}}
 }
 
-// ancestor returns nil for one that the caller may not read. A key can be a secret, as a session's is.
+// ancestor converts an ancestor's name, or returns nil if the caller may not read its collection. A key can be a
+// secret, as a session's is.
 func (s service) ancestor(ctx context.Context, name *pb.Name) *lapsev1.RecordName {
 	if name == nil || s.node.Permit(ctx, access.Read(name.Collection)) != nil {
 		return nil

@@ -11,22 +11,24 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// leastBuffer is more than the size below which gRPC does not say when it has finished with a buffer.
+// leastBuffer is the smallest buffer to encode a reply in. gRPC does not return smaller buffers to their pool, so
+// the call would not learn that they were sent.
 const leastBuffer = 2 << 10
 
 // buffers has one size for each power of two, so that a buffer wastes at most half. gRPC's default has none between 32 KiB and 1 MiB.
 var buffers = mem.NewTieredBufferPool(256, 2<<10, 4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20)
 
-// encodedReply is a message that its call has encoded, and counts as unsent.
+// encodedReply is a reply that has been encoded and not yet written to the connection. It acts as its own buffer
+// pool, to be told when it has been.
 type encodedReply struct {
 	call *call
 	data *[]byte
 	size int
-	// dropped does what Put would, if gRPC lets go of the reply without calling that.
+	// dropped counts the reply as sent if it is garbage collected without gRPC having called Put.
 	dropped runtime.Cleanup
 }
 
-// encode must be followed by sending the reply.
+// encode encodes a reply and counts it as unsent. The caller must send it.
 func (c *call) encode(message any) (*encodedReply, error) {
 	m := message.(proto.Message)
 	size := proto.Size(m)
@@ -46,8 +48,8 @@ func (c *call) encode(message any) (*encodedReply, error) {
 // Get implements mem.BufferPool.
 func (*encodedReply) Get(size int) *[]byte { return buffers.Get(size) }
 
-// Put implements mem.BufferPool. gRPC calls it once the reply has been written,
-// and mostly if that is dropped because its call or its connection has ended.
+// Put implements mem.BufferPool. gRPC calls it once the reply has been written. It usually, but not always, calls
+// it for a reply that it drops because the call or the connection has ended.
 func (r *encodedReply) Put(data *[]byte) {
 	buffers.Put(data)
 	r.dropped.Stop()

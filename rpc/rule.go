@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// toRule translates and checks a rule. The stored formats have the numbers of the public ones.
+// toRule translates and validates a rule. The stored enum of time formats has the same numbers as the public one.
 func toRule(collection string, in *lapsev1.Rule) (*pb.Rule, error) {
 	r := &pb.Rule{Name: cmp.Or(in.GetName(), policy.DefaultName)}
 	var err error
@@ -72,7 +72,7 @@ func fromPolicy(p *pb.Policy) *lapsev1.Policy {
 	return out
 }
 
-// fromFilter returns nil for an empty one.
+// fromFilter converts a stored filter to JSON. It returns nil for an empty filter.
 func fromFilter(doc []byte) *lapsev1.Document {
 	if len(doc) == 0 {
 		return nil

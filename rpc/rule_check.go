@@ -15,10 +15,10 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb"
 )
 
-// A request that names no rule must not remove one that its sender may not have
-// had in mind. A request that names its rule is not checked.
+// A request that gives no rule's name must not replace or remove a rule that its sender may not know about. A
+// request that gives a name is not checked.
 
-// changeRules is changePolicy, with a check if the request has given no name.
+// changeRules applies a change of policy. If the request gives no rule's name, checkUnnamed may refuse it first.
 func (s service) changeRules(ctx context.Context, id *lapsev1.RequestId, change *pb.ChangePolicy, name string,
 	checkUnnamed func(*pb.Collection) error,
 ) (*lapsev1.Header, *lapsev1.Policy, error) {
@@ -76,7 +76,8 @@ func checkClearOfAll(c *pb.Collection) error {
 	return nil
 }
 
-// doorOfRule says what a rule is to the clients of another door; empty if they do not see it.
+// doorOfRule describes a rule that is the TTL of a DynamoDB table or of a MongoDB index. It returns "" for any
+// other rule.
 func doorOfRule(c *pb.Collection, rule *pb.Rule) (string, error) {
 	if dynamodb.IsTTL(c, rule) {
 		return "the TTL of a DynamoDB table", nil

@@ -1,8 +1,11 @@
-// Package rpc is the gRPC front door. It translates lapsev1 onto a node's
-// operations. It holds no expiry logic, and asks the other doors whether a request
-// would break what they have promised their clients.
+// Package rpc is the gRPC door. It translates the calls of lapsev1 into a node's operations, and holds no expiry
+// logic. Before a change of rules, indexes or settings it asks the MongoDB and DynamoDB doors whether that would
+// break what their clients have set up.
 //
-// It is the server's inside and not for import; programs use lapsev1 or client.
+// Every call is admitted and authenticated before its message is read (admit.go), and every error is translated in
+// one place (errors.go). Start with write.go and read.go.
+//
+// It is internal to the server and not for import; programs use lapsev1 or client.
 package rpc
 
 import (
@@ -32,7 +35,8 @@ const (
 	readBuffer  = 16 << 10
 )
 
-// Overhead is three goroutines, a read buffer and tables of headers for a connection, and a goroutine and a stream for a call.
+// Overhead is the memory of a connection (three goroutines, a read buffer and header tables) and of a call (a
+// goroutine and a stream).
 var Overhead = admission.Overhead{Connection: 56 << 10, Request: 16 << 10}
 
 // NewServer returns a gRPC server for a node, with health and reflection. It
@@ -61,13 +65,13 @@ func NewServer(n *node.Node, config *tls.Config, requests *metrics.Requests) *gr
 	return server
 }
 
-// Service returns the calls themselves, for a door that has authenticated its caller.
+// Service returns the calls without admission or authentication, for a door that does those itself.
 func Service(n *node.Node) lapsev1.LapseServiceServer { return service{node: n} }
 
 type service struct {
 	lapsev1.UnimplementedLapseServiceServer
 	node *node.Node
-	// methods is by full name, and lacks health and reflection.
+	// methods has the metrics of each call, by its full name. Health and reflection have none.
 	methods map[string]*metrics.Method
 }
 
@@ -77,7 +81,7 @@ func (s service) header(now ttl.Time) *lapsev1.Header {
 	}
 }
 
-// timestamp returns nil for ttl.Never.
+// timestamp converts a time to protobuf's form. It returns nil for ttl.Never.
 func timestamp(t ttl.Time) *timestamppb.Timestamp {
 	if t == ttl.Never {
 		return nil

@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// fromToken relies on the stored roles having the numbers of the public ones.
+// fromToken converts a stored token. The stored enum of roles has the same numbers as the public one.
 func fromToken(t *pb.Token) *lapsev1.Token {
 	return &lapsev1.Token{
 		Id: t.Id, Name: t.Name, Role: lapsev1.Role(t.Role), Collections: t.Collections,

@@ -77,7 +77,7 @@ func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapse
 	if err != nil {
 		return nil, err
 	}
-	// The stored outcomes have the numbers of the public ones.
+	// The stored enum of outcomes has the same numbers as the public one.
 	for i, outcome := range imported.GetOutcomes() {
 		results[sent[i]] = &lapsev1.RowResult{Outcome: lapsev1.Outcome(outcome), Problem: imported.Problems[uint32(i)]}
 		if fsm.IsConflict(rows, outcome) {

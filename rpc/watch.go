@@ -35,7 +35,7 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 	if after, ok := req.Start.(*lapsev1.WatchRequest_AfterRevision); ok {
 		w.After = &after.AfterRevision
 	}
-	// The stored causes have the numbers of the public ones.
+	// The stored enum of causes has the same numbers as the public one.
 	for _, cause := range req.Causes {
 		if _, known := pb.Cause_name[int32(cause)]; !known || cause == lapsev1.Cause_CAUSE_UNSPECIFIED {
 			return s.fail(invalid("there is no cause %d", cause))

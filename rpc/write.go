@@ -23,7 +23,7 @@ func (s service) do(ctx context.Context, id *lapsev1.RequestId, command *pb.Comm
 	return result, s.timeOf(result), err
 }
 
-// timeOf is the present for nil.
+// timeOf returns the time at which a result was applied, or the present if there is no result.
 func (s service) timeOf(result *pb.Result) ttl.Time {
 	if result == nil {
 		return s.node.Now()
@@ -31,7 +31,7 @@ func (s service) timeOf(result *pb.Result) ttl.Time {
 	return ttl.Time(result.Clock)
 }
 
-// toRequestID returns nil for nil.
+// toRequestID converts a request id. It returns nil for nil.
 func toRequestID(id *lapsev1.RequestId) (*pb.RequestId, error) {
 	if id == nil {
 		return nil, nil
@@ -42,7 +42,7 @@ func toRequestID(id *lapsev1.RequestId) (*pb.RequestId, error) {
 	return &pb.RequestId{Id: id.Id, IssuedAt: int64(ttl.At(id.IssuedAt.AsTime())), ClockEpoch: id.ClockEpoch}, nil
 }
 
-// command is do for a command that is not a batch, with its error translated.
+// command applies a command that is not a batch, and translates its error.
 func (s service) command(ctx context.Context, id *lapsev1.RequestId, command *pb.Command) (*lapsev1.Header, *pb.Result, error) {
 	result, now, err := s.do(ctx, id, command)
 	if err != nil {

@@ -15,41 +15,40 @@ type Stamp struct {
 
 // Clock is one member's view of the cluster's time.
 //
-// The replicated clock is the highest stamp in the log, so it stands still
-// while nothing is written. A Clock carries it on between entries. What holds:
+// The replicated clock is the highest stamp in the log, so it stands still while nothing is written. A Clock
+// advances it between entries. Invariants:
 //
 //   - It never reads below the replicated clock that it last observed.
-//   - It gives stamps only while the wall clock is trusted: a majority was seen
-//     to agree with it, and it has not stepped since. One stamp from the future
-//     would expire every record and then hold time still until it came true.
-//   - A stamp that did not reach the log is forgotten with the trust. Other
-//     leaders have not seen it, and it must not come back in a later term.
-//   - Until then stamps never fall within an epoch, and they keep advancing when
-//     the wall clock is behind them, so that a TTL keeps its length.
+//   - It gives stamps only while the wall clock is trusted: a majority was seen to agree with it, and it has not
+//     stepped since. One stamp from the future would expire every record, and then hold time still until the wall
+//     clock caught up.
+//   - When trust ends, a stamp that did not reach the log is forgotten. Other leaders have not seen it, and it
+//     must not come back in a later term.
+//   - While trust lasts, stamps never decrease within an epoch. They keep advancing when the wall clock is behind
+//     them, so that a TTL keeps its length.
 //
-// The simpler max(wall, replicated) fails the last point: with every machine
-// set back an hour, nothing would expire for an hour.
+// The simpler max(wall, replicated) fails the last point: with every machine set back an hour, nothing would
+// expire for an hour.
 type Clock struct {
 	source    Source
 	maxOffset time.Duration
 
 	mu    sync.Mutex
 	epoch uint64
-	// logged follows the times seen in the log, and stamped those given out.
+	// logged is the latest time seen in the log, and stamped is the latest that Stamp has returned.
 	logged, stamped anchor
 	trusted         *Reading // the reading that a majority agreed with; nil if none
 }
 
-// anchor is a cluster time, in microseconds, and the monotonic time of it.
+// anchor pairs a cluster time, in microseconds, with the monotonic time at which it was current.
 type anchor struct {
 	micros int64
 	at     time.Duration
 }
 
 const (
-	// slew is the share of time that a Clock drops while it is slightly ahead
-	// of the wall clock. Without it the lead of the fastest leader there ever
-	// was would be handed on for good.
+	// While a Clock is slightly ahead of the wall clock, it runs slower by one part in slew. Otherwise a leader
+	// with a fast clock would leave the cluster's time ahead for ever.
 	slew = 16
 	// longestAlarm keeps far deadlines within the range of a time.Duration.
 	longestAlarm = 24 * time.Hour
@@ -65,7 +64,7 @@ func NewClock(source Source, maxOffset time.Duration) *Clock {
 // Read returns the machine's own clocks.
 func (c *Clock) Read() Reading { return c.source.Read() }
 
-// Epoch is that of the last Stamp observed.
+// Epoch returns the epoch of the last Stamp observed.
 func (c *Clock) Epoch() uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -85,8 +84,8 @@ func (c *Clock) Observe(replicated Stamp) {
 	c.logged.micros = max(c.logged.micros, seen.micros)
 }
 
-// advance moves the anchors up to now. A lead that has been given back by now
-// would otherwise return if the wall clock were set back, which ends the slew.
+// advance moves both anchors to the present, which makes the slewing so far permanent. Slewing stops when the wall
+// clock is far behind, so setting that clock back would otherwise undo it.
 func (c *Clock) advance(now Reading) {
 	c.logged = anchor{c.carried(c.logged, now), now.Mono}
 	c.stamped = anchor{c.carried(c.stamped, now), now.Mono}
@@ -99,7 +98,7 @@ func (c *Clock) Trust(r Reading) {
 	c.trusted = &r
 }
 
-// Distrust withdraws Trust. A term begins and ends with it.
+// Distrust withdraws Trust. A leader calls it at the start and at the end of its term.
 func (c *Clock) Distrust() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -141,8 +140,8 @@ func (c *Clock) Estimate() Time {
 	return millis(c.estimate(c.source.Read()))
 }
 
-// Alarm rings when the cluster's time should have reached t. It may ring early,
-// and it sleeps through a step of the wall clock.
+// Alarm returns a channel that is ready when the cluster's time should have reached t. It may be ready early, and
+// it does not notice a step of the wall clock.
 func (c *Clock) Alarm(t Time) (ring <-chan time.Time, cancel func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -166,7 +165,7 @@ func (c *Clock) estimate(now Reading) int64 {
 	return max(now.Wall.UnixMicro(), c.carried(c.logged, now), c.carried(c.stamped, now))
 }
 
-// carried is an anchor's time, advanced by the monotonic time since.
+// carried returns an anchor's time plus the monotonic time that has passed since, less any slew.
 func (c *Clock) carried(a anchor, now Reading) int64 {
 	elapsed := now.Mono.Microseconds() - a.at.Microseconds()
 	if lead := a.micros + elapsed - now.Wall.UnixMicro(); lead > 0 && lead <= c.skew().Microseconds() {

@@ -31,7 +31,7 @@ func (t Time) Std() time.Time { return time.UnixMilli(int64(t)).UTC() }
 // Due reports whether a record with the given deadline is absent at now.
 func Due(deadline, now Time) bool { return deadline <= now }
 
-// CheckTTL refuses a TTL, in milliseconds, that no deadline can follow from.
+// CheckTTL refuses a TTL, in milliseconds, that is not positive or is too long to give a deadline.
 func CheckTTL(millis int64) error {
 	switch {
 	case millis <= 0:
@@ -63,7 +63,7 @@ func After(now Time, millis int64) (Time, error) {
 	return deadline, CheckDeadline(deadline)
 }
 
-// Slot returns where the expiry index lists a record that is written at now.
-// One that is born due is listed at now rather than at its deadline, so that
-// it does not land far behind the sweeper, among entries already deleted.
+// Slot returns the time under which the expiry index lists a record that is written at now. That is its deadline,
+// unless the deadline has already passed. Such a record is listed at now, so that it does not land far behind the
+// sweeper, among entries that are already deleted.
 func Slot(deadline, now Time) Time { return max(deadline, now) }

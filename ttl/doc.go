@@ -1,7 +1,14 @@
-// Package ttl owns time: deadlines, the cluster clock and the sweeper.
+// Package ttl owns time: deadlines, the cluster's clock and the sweeper.
 //
-// It does no I/O and imports nothing else of Lapse. Storage, the log and the
-// machine's clock reach it through the narrow interfaces declared here.
+// Invariants:
 //
-// It is the server's inside and not for import: it may change in any release.
+//   - A record is absent from its deadline on. Due is the only comparison of a deadline with the time.
+//   - The cluster's time does not go backwards, unless an operator resets it, and a leader uses its wall clock
+//     only after a majority has agreed with it.
+//   - The sweeper keeps no state of its own that a new leader would need.
+//
+// Start with deadline.go, then Clock and Sweeper. The package does no I/O and imports nothing else of Lapse. It
+// reaches storage, the log and the machine's clocks through the interfaces Index, Leader and Source.
+//
+// It is internal to the server and not for import: it may change in any release.
 package ttl

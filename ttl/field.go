@@ -16,7 +16,7 @@ const (
 	latestGuess Time = 10_413_792_000_000
 )
 
-// The errors of this file complete the words "the rule needs".
+// Each error of this file is worded to follow "the rule needs", which the caller puts before it.
 var (
 	errNotSeconds = errors.New("Unix seconds between the years 1990 and 9999")      //nolint:staticcheck // A proper noun.
 	errNotMillis  = errors.New("Unix milliseconds between the years 1990 and 9999") //nolint:staticcheck // A proper noun.
@@ -26,8 +26,8 @@ var (
 	errFarTime    = errors.New("a time up to the year 9999")
 )
 
-// inRange also refuses NaN. The half microsecond makes up for a fraction that a
-// float64 holds just short.
+// inRange converts Unix milliseconds to a Time, or returns refusal if they are NaN or out of range. It adds half a
+// microsecond first, because a float64 can hold a whole millisecond as slightly less.
 func inRange(millis float64, end Time, refusal error) (Time, error) {
 	if millis += 0.0005; millis >= float64(earliestNumber) && millis < float64(end) {
 		return Time(millis), nil
@@ -35,8 +35,8 @@ func inRange(millis float64, end Time, refusal error) (Time, error) {
 	return 0, refusal
 }
 
-// toMillis rounds its product, by the conversion. Some processors would otherwise
-// fuse it with the sum in inRange, and replicas could differ by a millisecond.
+// toMillis converts seconds to milliseconds. The explicit conversion forces the product to be rounded. Some
+// processors would otherwise fuse it with the addition in inRange, and replicas could differ by a millisecond.
 func toMillis(seconds float64) float64 { return float64(seconds * 1000) }
 
 // FromSeconds reads Unix seconds.
@@ -55,7 +55,7 @@ func FromNumber(n float64) (Time, error) {
 
 // FromDate reads a date, which needs no guess and so may be of any age.
 func FromDate(millis int64) (Time, error) {
-	// The zero time, set to midnight in any zone.
+	// Go's zero time is refused in any time zone, so the limit is a day after it.
 	const unset = zero + 24*60*60*1000
 	switch t := Time(millis); {
 	case t < unset:
@@ -83,7 +83,7 @@ func FromText(text string) (Time, error) {
 	return FromDate(t.UnixMilli())
 }
 
-// dynamoMemory is five years: DynamoDB keeps an item whose time lies further back.
+// dynamoMemory is five years. DynamoDB does not expire an item whose time is further in the past than that.
 const dynamoMemory Time = (5*365 + 1) * 24 * 60 * 60 * 1000
 
 var (
@@ -91,7 +91,8 @@ var (
 	errLongAgo         = errors.New("Unix seconds no more than five years back")      //nolint:staticcheck // A proper noun.
 )
 
-// FromRecentSeconds reads Unix seconds as DynamoDB would have at some time.
+// FromRecentSeconds reads Unix seconds by DynamoDB's rules, as of a given time. It refuses a time more than five
+// years before asOf, and a number that looks like milliseconds.
 func FromRecentSeconds(n float64, asOf Time) (Time, error) {
 	if toMillis(n) < float64(asOf-dynamoMemory) {
 		return 0, errLongAgo

@@ -2,7 +2,7 @@ package ttl
 
 import "time"
 
-// Reading is one look at a machine's two clocks.
+// Reading is a machine's wall clock and monotonic clock, read at the same moment.
 type Reading struct {
 	// Wall is the time of day, which may step. It carries no monotonic part.
 	Wall time.Time
@@ -10,9 +10,9 @@ type Reading struct {
 	Mono time.Duration
 }
 
-// Boot is a look at the boot clock, which counts a suspend and never steps.
+// Boot is a reading of the boot clock, which keeps counting while the machine is suspended and never steps.
 type Boot struct {
-	// ID names one start of the machine. It is empty if Since counts only within this process.
+	// ID identifies one start of the machine. It is empty if Since is valid only within this process.
 	ID    string
 	Since time.Duration
 }
@@ -20,7 +20,7 @@ type Boot struct {
 // Source is a machine's clocks.
 type Source interface {
 	Read() Reading
-	// Boot may be slow.
+	// Boot reads the boot clock, which may be slow.
 	Boot() Boot
 	// Alarm returns a channel that is ready once Mono has reached at, and a
 	// function that cancels the alarm.

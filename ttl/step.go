@@ -10,7 +10,7 @@ const (
 	LargestBelievedStep = time.Minute
 	// DoubtLasts is how long a larger one must last before it is believed.
 	DoubtLasts = 5 * time.Minute
-	// smallestStep is the least change between the wall clock and the monotonic one that is looked into.
+	// smallestStep is the smallest change of the wall clock against the monotonic clock that counts as a step.
 	smallestStep = time.Second
 )
 
@@ -27,10 +27,10 @@ type StepFilter struct {
 
 	mu   sync.Mutex
 	lone bool
-	// bootedAt is when the machine started, by the latest wall clock that was believed. A
-	// lone voter does not lower it at a backward step, so the return from one is not doubted.
+	// bootedAt is when the machine started, according to the latest wall clock that was believed. A lone voter
+	// does not lower it after a backward step, so the forward step that corrects that one is believed.
 	bootedAt time.Time
-	// monoZero is the wall time of Mono 0 when the clocks were last compared.
+	// monoZero is the wall time at which the monotonic clock read 0, as of the last comparison of the two.
 	monoZero time.Time
 	// doubted is the size of the step that is left out, and doubtedAt the Mono at which it was noticed.
 	doubted, doubtedAt time.Duration
@@ -93,7 +93,7 @@ func (f *StepFilter) BootedAt() time.Time {
 	return f.bootedAt
 }
 
-// observe brings the doubt up to date with an unfiltered reading. The caller holds mu.
+// observe starts, updates or ends the doubt about a step, given an unfiltered reading. The caller holds mu.
 func (f *StepFilter) observe(r Reading) {
 	if monoZero := r.Wall.Add(-r.Mono); monoZero.Sub(f.monoZero).Abs() >= smallestStep {
 		f.monoZero = monoZero
@@ -104,7 +104,8 @@ func (f *StepFilter) observe(r Reading) {
 	}
 }
 
-// judge is called when the wall clock has stepped, or the machine has been suspended.
+// judge decides whether to believe the wall clock. It is called when that has stepped, or the machine has been
+// suspended.
 func (f *StepFilter) judge(r Reading) {
 	switch step := r.Wall.Add(-f.Boot().Since).Sub(f.bootedAt); {
 	case !f.lone || 0 <= step && step <= LargestBelievedStep:

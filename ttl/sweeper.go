@@ -24,9 +24,10 @@ type Candidate struct {
 type Batch struct {
 	Collection uint64
 	Candidates []Candidate
-	// Cascade is the most children of removed parents to remove.
+	// Cascade is how many children of removed parents to remove at most.
 	Cascade int
-	// Upkeep is the most records for work that is no removal, such as a rebuild of the index.
+	// Upkeep is how many records to process at most for background work other than removals, such as rebuilding
+	// the index.
 	Upkeep int
 }
 
@@ -35,25 +36,26 @@ func (b Batch) removals() int { return len(b.Candidates) + b.Cascade }
 // Query asks for the head of one collection's expiry index.
 type Query struct {
 	Collection uint64
-	// From and Horizon bound the part of the index to look at.
+	// From and Horizon are the start and the end of the part of the index to read.
 	From    Position
 	Horizon Time
 	// Entries up to Now are due.
 	Now Time
 	// Records and Bytes bound the answer; the last candidate may exceed Bytes.
 	Records, Bytes int
-	// Resting asks for no removals, because the collection's rate has been used up.
+	// Resting asks for no removals, because the collection has reached its sweep rate.
 	Resting bool
 }
 
-// Head is the answer to a Query.
+// Head is the answer to a Query: the due entries at the start of the index.
 type Head struct {
 	Batch
 	// Bytes is the size of the candidates' keys and bodies, and of their entries in indexes of arrays.
 	Bytes int
-	// Next is the first entry after them, or the horizon if there is none before it.
+	// Next is the first entry after the candidates, or the horizon if there is no entry before that.
 	Next Position
-	// Orphans is set if children of removed parents are waiting, in this Batch or not.
+	// Orphans is set if children of removed parents are waiting to be removed, whether or not this Batch includes
+	// them.
 	Orphans bool
 	// Rate is the most removals a second; 0 for no limit.
 	Rate int
@@ -71,7 +73,7 @@ type Index interface {
 type Leader interface {
 	// Now waits until the cluster's time can be trusted, and returns it.
 	Now(context.Context) (Time, error)
-	// Alarm is Clock.Alarm.
+	// Alarm returns a channel that is ready at a time of the cluster's clock, as Clock.Alarm does.
 	Alarm(Time) (ring <-chan time.Time, cancel func())
 	// Sweep proposes the removals and returns once they have applied.
 	Sweep(context.Context, []Batch) error
@@ -80,34 +82,35 @@ type Leader interface {
 }
 
 const (
-	// A client's write waits for one round, and shares an entry with the next.
+	// A round removes up to this many records and bytes. That bounds how long a client's write waits behind it.
 	sweepRecords = 256
 	sweepBytes   = 1 << 20
-	// leastShare keeps a round from reading many collections for a record each.
+	// leastShare is the fewest records that a round asks of one collection, so that it does not read many
+	// collections for one record each.
 	leastShare = 16
-	// nearHorizon is how far ahead the sweeper looks just after it found work.
+	// nearHorizon is how far ahead the sweeper reads the index after it has found work.
 	nearHorizon Time = 250
 	retryPause       = 20 * time.Millisecond
 )
 
 // Sweeper removes due records, for as long as its member leads.
 //
-// The expiry index is the only sweep state there is; all that a Sweeper holds
-// can be thrown away, which is how the next leader resumes. It decides nothing
-// either: each removal names a revision, and is judged again as it applies.
+// The expiry index is the only persistent state of the sweep. All that a Sweeper holds can be thrown away, so the
+// next leader resumes by reading the index. A Sweeper decides nothing: each removal names a revision, and the
+// state machine checks the revision and the deadline again when it applies the removal.
 //
-// It keeps a mark for each collection, and no entry lies before that mark. The
-// mark moves up only past removals that have applied, so a failed proposal is
-// made again, and down whenever Notify reports an earlier entry.
+// It keeps a low-water mark for each collection: no index entry lies before the mark. The mark moves forward only
+// past removals that have applied, so a failed proposal is made again. It moves back whenever Notify reports an
+// earlier entry.
 //
-// The index is a queue, with deleted entries on both sides of its live ones.
-// Reading on from the mark skips those behind, and stopping at a horizon skips
-// those that renewals leave ahead. The horizon doubles while nothing turns up.
+// The index has tombstones before its live entries, from removals, and after them, from renewals. Starting at the
+// mark skips the former, and stopping at a horizon skips the latter. The distance to the horizon doubles each time
+// that a read finds nothing.
 type Sweeper struct {
 	index  Index
 	leader Leader
 	wake   chan struct{}
-	// records is the most in a round.
+	// records is the most records in a round.
 	records int
 
 	mu       sync.Mutex
@@ -125,7 +128,7 @@ type mark struct {
 	at         Position
 	reach      Time
 	served     uint64 // the last round that read this collection
-	// orphans and upkeep are work that the index does not list.
+	// orphans and upkeep are set if the collection has work that the index does not list; see Head.
 	orphans, upkeep bool
 	// passedOver is set if the last round left out its large record.
 	passedOver bool
@@ -133,7 +136,7 @@ type mark struct {
 	rested Time
 }
 
-// next is when the collection has to be looked at again.
+// next returns when the collection has to be read again.
 func (m *mark) next() Time {
 	switch {
 	case m.upkeep:
@@ -155,8 +158,8 @@ func NewSweeper(index Index, leader Leader) *Sweeper {
 	}
 }
 
-// Notify reports a new index entry, once it can be read, or with a slot of 0 a
-// change of the collection's settings. It does not block.
+// Notify reports a new index entry, and is called once that can be read. A slot of 0 reports a change of the
+// collection's settings. It does not block.
 func (s *Sweeper) Notify(collection uint64, slot Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -224,8 +227,8 @@ func (s *Sweeper) lowerMarks() {
 	clear(s.notified)
 }
 
-// dueMarks returns the marks that have been reached, the longest unserved
-// first, and the earliest of the others.
+// dueMarks returns the marks whose time has come, least recently served first, and the earliest time of the
+// others.
 func (s *Sweeper) dueMarks(now Time) (due []*mark, next Time) {
 	next = Never
 	for _, m := range s.marks {
@@ -293,7 +296,8 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 			head.Collection = m.collection
 			batches = append(batches, head.Batch)
 			records -= head.removals() + head.Upkeep
-			// The first large record of a round leaves the other collections their room.
+			// The first record that exceeds the round's bytes is not counted, so that the other collections still
+			// get their share.
 			if head.Bytes > bytes && !oversize {
 				oversize = true
 			} else {
@@ -317,7 +321,8 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 		m.at = position
 	}
 	if backlog && s.leader.Busy() {
-		// Clients get as long as this round took, which leaves the sweep half.
+		// Pause for as long as this round took, so that the sweep takes half of the time and clients the other
+		// half.
 		pause(ctx, time.Since(started))
 	}
 	return nil

@@ -55,7 +55,7 @@ func health(ready func() bool) http.Handler {
 	})
 }
 
-// guarded serves only the holder of a token that meets a need.
+// guarded wraps a handler so that it serves only callers whose token meets a need.
 func guarded(n *node.Node, need access.Need, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, err := n.Authenticate(r.Context(), access.Bearer(r.Header.Get("Authorization")))

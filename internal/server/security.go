@@ -44,8 +44,8 @@ func (c *Config) secure() (*certs.Store, error) {
 	return store, nil
 }
 
-// checkAddresses refuses one beyond loopback, unless there are certificates or
-// Insecure. To net.Listen, an empty one would be every interface.
+// checkAddresses refuses an address other than loopback, unless there are certificates or Insecure is set. It also
+// refuses an empty address, which net.Listen would take for every interface.
 func (c *Config) checkAddresses() error {
 	optional := slices.DeleteFunc([][2]string{{"--mongodb", c.MongoDB}, {"--dynamodb", c.DynamoDB}}, func(l [2]string) bool { return l[1] == "" })
 	for _, listener := range append([][2]string{{"--listen", c.Listen}, {"--http", c.HTTP}, {"--peer", c.Cluster.Peer}, {"--gossip", c.Cluster.Gossip}}, optional...) {
@@ -64,7 +64,7 @@ func (c *Config) checkAddresses() error {
 	return nil
 }
 
-// within reports whether a file lies below a directory, by whatever links.
+// within reports whether a file is inside a directory, after following symbolic links.
 func within(dir, file string) bool {
 	outer, err := os.Stat(dir)
 	if err == nil {

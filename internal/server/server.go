@@ -1,5 +1,5 @@
-// Package server puts a node and its front doors together, and takes them apart
-// in the order that fails no request.
+// Package server puts a node and its doors together, and stops them in an order that fails no request. Start with
+// Start.
 package server
 
 import (
@@ -35,7 +35,7 @@ type Config struct {
 	node.Config
 	// Listen is the gRPC address, and HTTP that of the console, health, metrics and profiles.
 	Listen, HTTP string
-	// MongoDB and DynamoDB are the addresses of those doors, which are shut if empty.
+	// MongoDB and DynamoDB are the addresses of those doors. A door with an empty address is not opened.
 	MongoDB, DynamoDB string
 	// AdvertiseMongoDB is where drivers reach MongoDB, if elsewhere.
 	AdvertiseMongoDB string
@@ -66,7 +66,7 @@ func Ephemeral(dir string) Config {
 // Server is a node that is being served.
 type Server struct {
 	Node *node.Node
-	// These are where it listens; that of a shut door is empty.
+	// These are the addresses on which it listens. That of a door which is not open is empty.
 	Address, HTTPAddress, MongoDBAddress, DynamoDBAddress string
 
 	grpc  *grpc.Server
@@ -91,7 +91,7 @@ func Start(config Config) (_ *Server, err error) {
 	if peers != nil {
 		config.Cluster.Admits = peers.admits
 	}
-	// The members tell each other this door's port, so it is taken before the node starts.
+	// Members tell each other the port of the MongoDB door, so it is opened before the node starts.
 	forDrivers, err := config.listenForDrivers()
 	if err != nil {
 		return nil, err
@@ -159,7 +159,7 @@ func Start(config Config) (_ *Server, err error) {
 	return s, nil
 }
 
-// listenForDrivers opens the MongoDB door's port, if it has one, and settles what is advertised.
+// listenForDrivers opens the MongoDB door's port, if it has one, and decides which address to advertise for it.
 func (c *Config) listenForDrivers() (net.Listener, error) {
 	switch {
 	case c.MongoDB == "" && c.AdvertiseMongoDB != "":

@@ -67,7 +67,7 @@ func (f *sourceFilter) allows(source netip.Addr) bool {
 	})
 }
 
-// admits is allows for a TCP or UDP address, and logs the first refusal.
+// admits reports whether the filter allows a TCP or UDP address, and logs the first refusal.
 func (f *sourceFilter) admits(source net.Addr) bool {
 	if address, ok := source.(interface{ AddrPort() netip.AddrPort }); ok && f.allows(address.AddrPort().Addr()) {
 		return true

@@ -1,7 +1,7 @@
-// Package access makes tokens, and says what each allows.
+// Package access creates tokens, and decides what each allows.
 //
-// It stores nothing. The state machine keeps the tokens, and the node asks this
-// package before every operation, whichever door that came through.
+// It stores nothing. The state machine keeps the tokens, and the node asks this package before every operation,
+// whichever door that came through. Start with Need.
 package access
 
 import (
@@ -17,7 +17,7 @@ import (
 
 const keyBytes = 32
 
-// Key is the cluster key. Every other key comes from it, one for each purpose.
+// Key is the cluster key. The key for each purpose, such as gossip, is derived from it.
 type Key struct{ secret []byte }
 
 // NewKeyText returns a new key, as its file holds it.
@@ -45,7 +45,7 @@ func (k *Key) derive(purpose string, seed []byte) []byte {
 func (k *Key) Gossip() []byte { return k.derive("gossip", nil) }
 
 func (k *Key) sealer() cipher.AEAD {
-	// Neither fails for a key of this length.
+	// Neither call fails for a key of this length.
 	block, _ := aes.NewCipher(k.derive("seal", nil))
 	sealer, _ := cipher.NewGCM(block)
 	return sealer

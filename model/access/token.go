@@ -14,17 +14,17 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// RootID is that of the token that comes from the cluster key. It is never
-// stored, so it works on a new or restored cluster, and cannot be revoked.
+// RootID is the id of the token that is derived from the cluster key. That token is never stored, so it works on a
+// new or restored cluster, and cannot be revoked.
 const RootID = "root"
 
-// ScramIterations is MongoDB's default.
+// ScramIterations is the iteration count of SCRAM's key derivation. It is MongoDB's default.
 const ScramIterations = 15_000
 
 var spelling = base32.StdEncoding.WithPadding(base32.NoPadding)
 
-// Issue gives a token its id and what proves its secret, and returns the secret.
-// The same seed gives the same, so that a repeated request is the same command.
+// Issue fills in a token's id and the values that verify its secret, and returns the secret. The same seed gives
+// the same token, so that a repeated request makes the same command.
 func (k *Key) Issue(token *pb.Token, seed []byte) (secret string, _ error) {
 	token.Id = strings.ToLower(spelling.EncodeToString(k.derive("token id", seed)[:10]))
 	return k.endow(token, "token", seed)
@@ -40,7 +40,7 @@ func (k *Key) Root() (_ *pb.Token, secret string, err error) {
 func (k *Key) endow(token *pb.Token, kind string, seed []byte) (string, error) {
 	secret := spelling.EncodeToString(k.derive(kind+" secret", seed)[:25])
 	hash, salt, sealer := sha256.Sum256([]byte(secret)), k.derive(kind+" salt", seed)[:28], k.sealer()
-	// The nonce goes with the secret, so none is used for two.
+	// The nonce and the secret are derived from the same seed, so no nonce is used for two secrets.
 	nonce := k.derive(kind+" nonce", seed)[:sealer.NonceSize()]
 	token.Hash, token.Sealed = hash[:], sealer.Seal(slices.Clone(nonce), nonce, []byte(secret), []byte(token.Id))
 	client, err := scram.SHA256.NewClient(token.Id, secret, "")
@@ -64,7 +64,7 @@ func (k *Key) Unseal(token *pb.Token) (string, error) {
 	return "", fmt.Errorf("the token %s was made under another cluster key", token.Id)
 }
 
-// Credential is a claim to hold a token.
+// Credential is the id and the secret that a caller presents. It has not been verified.
 type Credential struct {
 	// ID is empty if none was given.
 	ID     string

@@ -18,7 +18,7 @@ type exact struct {
 	twos, tens int
 }
 
-// exactOf takes a finite number of any type.
+// exactOf converts a finite number of any BSON type.
 func exactOf(v bson.RawValue) exact {
 	switch v.Type {
 	case bson.TypeDouble:
@@ -29,7 +29,7 @@ func exactOf(v bson.RawValue) exact {
 		return exact{digits: digits, tens: power}
 	case bson.TypeBinary:
 		mantissa, power, _ := strings.Cut(string(v.Value[5:]), "E")
-		// Neither fails for a WideNumber.
+		// Neither conversion fails for a WideNumber.
 		digits, _ := new(big.Int).SetString(mantissa, 10)
 		tens, _ := strconv.Atoi(power)
 		return exact{digits: digits, tens: tens}
@@ -37,10 +37,11 @@ func exactOf(v bson.RawValue) exact {
 	return exact{digits: big.NewInt(v.AsInt64())}
 }
 
-// bits is the binary logarithm of a number other than 0, give or take 3.
+// bits estimates the binary logarithm of a number other than 0, to within 3.
 func (x exact) bits() int { return x.digits.BitLen() + x.twos + x.tens*33219/10000 }
 
-// over returns the digits that x has at powers no higher than its own.
+// over returns x divided by 2^twos × 10^tens. Neither power may be higher than x's own, so the result is an
+// integer.
 func (x exact) over(twos, tens int) *big.Int {
 	n := powerOfTen(x.tens - tens)
 	return n.Lsh(n.Mul(n, x.digits), uint(x.twos-twos))
@@ -58,7 +59,8 @@ func (x exact) compare(y exact) int {
 	return x.over(twos, tens).Cmp(y.over(twos, tens))
 }
 
-// integer is Integer.
+// integer returns x as an int64, cut towards zero, and whether that is its exact value. ok is false if it does not
+// fit.
 func (x exact) integer() (n int64, whole, ok bool) {
 	switch {
 	case x.digits.Sign() == 0 || x.bits() < -3:

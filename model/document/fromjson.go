@@ -54,7 +54,7 @@ func isContainer(v bson.RawValue) bool {
 	return v.Type == bson.TypeEmbeddedDocument || v.Type == bson.TypeArray
 }
 
-// jsonReader turns JSON into BSON, taking every object as it stands.
+// jsonReader turns JSON into BSON. It leaves typed forms such as {"$date": …} as plain objects.
 type jsonReader struct {
 	in  *jsontext.Decoder
 	out []byte
@@ -127,7 +127,7 @@ func (r *jsonReader) container(end jsontext.Kind) error {
 	var start int
 	r.out, start = openDocument(r.out)
 	for i := 0; r.in.PeekKind() != end; i++ {
-		// Typed forms shrink once they are resolved, so this is not yet the limit.
+		// Typed forms shrink when they are resolved, so this check is looser than the limit on a body.
 		if len(r.out) > limit.Message {
 			return errTooLarge
 		}

@@ -31,7 +31,8 @@ func Marshal(value any) (bson.Raw, error) {
 		json.WithMarshalers(json.JoinMarshalers(
 			json.MarshalToFunc(func(out *jsontext.Encoder, t time.Time) error {
 				if wantsName(out) {
-					// A key is written early to be sorted, at an offset that a value may get.
+					// The encoder writes a map's keys ahead of time to sort them, so a key's offset could later be
+					// that of a value. A time that is a key is therefore left as text.
 					return errors.ErrUnsupported
 				}
 				text, err := t.MarshalJSON()
@@ -83,7 +84,8 @@ func Unmarshal(doc bson.Raw, into any) error {
 	)))
 }
 
-// plain writes v as encoding/json expects it, if that differs from ToJSON.
+// plain writes v in the form that encoding/json expects, where that differs from ToJSON's, and reports whether it
+// did.
 func (w *jsonWriter) plain(v bson.RawValue, dates map[int64]time.Time) bool {
 	switch v.Type {
 	case bson.TypeEmbeddedDocument:

@@ -16,7 +16,7 @@ import (
 // ErrAboveMax is returned by an Increment that would pass its ceiling.
 var ErrAboveMax = errors.New("above the maximum")
 
-// ValidatePath refuses a dotted path that can name no field.
+// ValidatePath refuses a dotted path that cannot name a field.
 func ValidatePath(path string) error {
 	switch parts := strings.Split(path, "."); {
 	case slices.Contains(parts, ""), strings.Contains(path, "\x00"), !utf8.ValidString(path):
@@ -105,7 +105,7 @@ func addDecimal(v bson.RawValue, by int64) (bson.RawValue, error) {
 	if x.digits.Sign() == 0 {
 		x.tens = min(max(x.tens, -decimalDigits), 0)
 	}
-	// Any further apart, the two cannot share the digits of one decimal.
+	// If the exponents differ by more than this, the sum cannot fit in the digits of one decimal.
 	if -3*decimalDigits < x.tens && x.tens < 3*decimalDigits {
 		tens := min(x.tens, 0)
 		if sum, ok := bson.ParseDecimal128FromBigInt(new(big.Int).Add(x.over(0, tens), y.over(0, tens)), tens); ok {

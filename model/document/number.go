@@ -56,7 +56,8 @@ func parseNumber(literal string) (bson.RawValue, error) {
 }
 
 func parseDecimal(text string) (bson.Decimal128, bool) {
-	// The driver's time grows with the length and with the exponent.
+	// The MongoDB driver's parser takes time that grows with the length and with the exponent, so both are bounded
+	// first.
 	if _, exponent := significant(text); len(text) > 8000 || exponent > 8000 || exponent < -8000 {
 		return bson.Decimal128{}, false
 	}
@@ -96,7 +97,7 @@ func Integer(v bson.RawValue) (n int64, whole, ok bool) {
 	return 0, false, false
 }
 
-// numberClass orders the numbers that have no exact value around those that do.
+// numberClass puts NaN and the infinities in order around the finite numbers.
 type numberClass int
 
 const (

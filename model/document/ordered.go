@@ -8,8 +8,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// A number is its class and, if finite, the highest double that is not above it.
-// One that is not a double goes on with its decimal digits.
+// A number is encoded as its class and, if it is finite, the highest double that is not above it. If it is not
+// exactly that double, its decimal digits follow.
 const (
 	isDouble    = 0
 	aboveDouble = 1
@@ -33,7 +33,7 @@ func OrderedRange(t bson.Type) (start, end []byte) {
 	return start, []byte{orderedTag(t) + 1}
 }
 
-// orderedTag is never 0, which ends a document.
+// orderedTag returns the first byte of a value's encoding. It is never 0, because 0 ends a document.
 func orderedTag(t bson.Type) byte { return byte(Rank(t) + 1) }
 
 func appendOrderedBody(dst []byte, v bson.RawValue) []byte {

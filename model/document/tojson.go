@@ -15,19 +15,19 @@ import (
 // TimeLayout is how Lapse prints a time: RFC 3339, to the millisecond.
 const TimeLayout = "2006-01-02T15:04:05.000Z07:00"
 
-// ToJSON spells a document so that FromJSON reads the same values back. Only
-// the width of an integer is lost.
+// ToJSON writes a document as JSON from which FromJSON reads the same values back. Only the width of an integer is
+// lost.
 func ToJSON(doc bson.Raw) []byte {
 	w := jsonWriter{out: make([]byte, 0, len(doc)+16)}
 	w.container(doc, '{', '}')
 	return w.out
 }
 
-// jsonWriter spells BSON as JSON.
+// jsonWriter writes BSON as JSON.
 type jsonWriter struct {
 	out []byte
-	// untyped, if set, has the first try at each value; it is for a reader that
-	// knows no typed forms.
+	// untyped, if set, is offered each value first, and reports whether it has written it. It serves readers that
+	// know no typed forms.
 	untyped func(bson.RawValue) (written bool)
 }
 
@@ -115,7 +115,7 @@ func (w *jsonWriter) typed(v bson.RawValue) {
 	}
 }
 
-// printableTime returns a date, and whether RFC 3339 can spell its year.
+// printableTime returns a date, and whether its year is in the range of RFC 3339.
 func printableTime(v bson.RawValue) (time.Time, bool) {
 	const year0, year10000 = -62_167_219_200_000, 253_402_300_800_000
 	millis := v.DateTime()

@@ -6,7 +6,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// ToExactJSON is ToJSON that keeps the width of an integer too.
+// ToExactJSON is like ToJSON, but also marks a 64-bit integer that would otherwise be read back as a 32-bit one.
 func ToExactJSON(doc bson.Raw) []byte {
 	w := jsonWriter{out: make([]byte, 0, len(doc)+16)}
 	w.untyped = func(v bson.RawValue) bool {

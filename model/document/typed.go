@@ -16,10 +16,10 @@ import (
 // escapeKey wraps an object that would otherwise be read as a typed form.
 const escapeKey = "$plainObject"
 
-// typedForm is a spelling, from MongoDB's Extended JSON, of a value that JSON lacks.
+// typedForm is the way that MongoDB's Extended JSON writes a type that JSON lacks, such as {"$date": …}.
 type typedForm struct {
 	read func(bson.RawValue) (bson.RawValue, bool)
-	// wants says what read accepts.
+	// wants describes what read accepts, for an error message.
 	wants string
 }
 
@@ -40,7 +40,7 @@ var typedForms = map[string]typedForm{
 	"$undefined":         {constant(bson.TypeUndefined, bson.RawValue{Type: bson.TypeBoolean, Value: []byte{1}}), "true"},
 }
 
-// looksTyped reports whether JSON would take an object for a typed form.
+// looksTyped reports whether FromJSON would mistake an object for a typed form.
 func looksTyped(doc bson.Raw) bool {
 	name, _, ok := onlyField(doc)
 	return ok && (typedForms[string(name)].read != nil || string(name) == escapeKey)

@@ -1,5 +1,4 @@
-// Package errcode is the server's one vocabulary of errors. Each front door maps
-// it to its own protocol in one place.
+// Package errcode is the server's one set of error codes. Each door maps them to its own protocol in one place.
 package errcode
 
 import (
@@ -32,8 +31,8 @@ const (
 	Overloaded Code = 7
 	// OutcomeUnknown means that the write may have been applied, or may yet be.
 	OutcomeUnknown Code = 8
-	// RequestIDExpired means that this attempt was not applied, and that the
-	// answer to any earlier one is forgotten.
+	// RequestIDExpired means that this attempt was not applied, and that the reply to any earlier attempt is no
+	// longer stored.
 	RequestIDExpired Code = 9
 	// Duplicate means that another live record has the same entry in a unique index.
 	Duplicate Code = 10
@@ -85,7 +84,7 @@ func Is(err error, code Code) bool {
 	return err != nil && As(err).Code == code
 }
 
-// At blames err on the operation at the given position.
+// At returns err marked with the position, in its batch, of the operation that caused it.
 func At(operation int, err error) error {
 	e := *As(err)
 	e.Operation = new(uint32(operation))
@@ -108,7 +107,7 @@ func Decode(f *pb.Failure) error {
 	return &Error{Code: Code(f.Code), Message: f.Message, Operation: f.Operation, ReplyLost: f.ReplyLost}
 }
 
-// Name spells a record's name for a message, short and safe to print.
+// Name formats a record's collection and key for a message, shortened and safe to print.
 func Name(collection string, key []byte) string {
 	const most = 80
 	text, more := string(key), ""

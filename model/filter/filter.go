@@ -26,16 +26,16 @@ type Filter struct {
 // and a large document can multiply to minutes, which would stall a replica.
 type Work int
 
-// spend reports whether the limit still holds after n more.
+// spend adds n, and reports whether the total is still within the limit.
 func (w *Work) spend(n int) bool {
 	*w += Work(n)
 	return *w <= limit.FilterWork
 }
 
-// test judges one value: a whole document, a field or an element.
+// test is a predicate on one value: a whole document, a field or an element of an array.
 type test func(*Work, bson.RawValue) bool
 
-// Parse reads a filter, which must be a valid document that outlives it.
+// Parse compiles a filter. doc must be a valid document, and must not be changed while the Filter is in use.
 func Parse(doc bson.Raw) (*Filter, error) {
 	var p parser
 	t, err := p.query(doc)
@@ -48,7 +48,7 @@ func Parse(doc bson.Raw) (*Filter, error) {
 // compileCost is the Work of compiling one instruction of a pattern.
 const compileCost = 256
 
-// ParseWork is what Parse took, for a caller that parses many filters under one limit.
+// ParseWork returns the Work that Parse took, for a caller that parses many filters under one limit.
 func (f *Filter) ParseWork() Work { return Work(f.instructions * compileCost) }
 
 // Match reports whether a valid document matches, and adds to work.

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/model/document"
 )
 
-// UnknownOperatorError refuses a name that is no operator where it stands.
+// UnknownOperatorError is the error for a $name that is not an operator, or is not allowed in its position.
 type UnknownOperatorError struct {
 	Name   string
 	advice string
@@ -27,7 +27,7 @@ type parser struct {
 	instructions int
 }
 
-// isOperator is false for the fields of a DBRef, which MongoDB takes for data.
+// isOperator reports whether a field's name is that of an operator. The fields of a DBRef are not, as in MongoDB.
 func isOperator(name []byte) bool {
 	return bytes.HasPrefix(name, []byte{'$'}) && string(name) != "$ref" && string(name) != "$id" && string(name) != "$db"
 }
@@ -184,8 +184,8 @@ func (p *parser) operator(at place, name string, argument bson.RawValue, sibling
 	return at.each(t), err
 }
 
-// among parses a list of values. Those of the kinds that ids have are looked up,
-// so that a long list costs no more than a short one.
+// among parses the list of $in or $nin. Values of the types that ids have go in a set, so that a long list costs
+// no more to match than a short one.
 func (p *parser) among(name string, v bson.RawValue) (test, error) {
 	ids, longest := map[string]bool{}, 0
 	tests, err := list(v, fmt.Errorf("%s takes an array", name), func(element bson.RawValue) (test, error) {

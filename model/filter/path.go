@@ -9,16 +9,17 @@ import (
 // stepCost is the Work of visiting one field or trying one term.
 const stepCost = 16
 
-// place is where operators look: along a dotted path, or, with no path, at one
-// element of an array.
+// place is the dotted path of the values that an operator tests. An empty path means the value itself, which is
+// then one element of an array.
 type place []string
 
-// whole holds if t does for any value at the place. A missing one has Type 0.
+// whole returns a test that passes if t passes for any value at the path. An array there is tested as one value. A
+// missing value has Type 0.
 func (p place) whole(t test) test {
 	return func(w *Work, v bson.RawValue) bool { return reach(w, v, p, t) }
 }
 
-// each is whole, but tries the elements of an array at the place too.
+// each is like whole, but also tests each element of an array at the path.
 func (p place) each(t test) test {
 	if len(p) == 0 {
 		return t
@@ -41,7 +42,8 @@ func anyElement(t test) test {
 	}
 }
 
-// reach follows a path. Once the work is spent, its answer no longer matters.
+// reach reports whether t passes for any value at a path. It returns true as soon as the work is over its limit,
+// which ends the search; Match then fails.
 func reach(w *Work, v bson.RawValue, path []string, t test) bool {
 	switch {
 	case len(path) == 0:

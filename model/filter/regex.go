@@ -53,7 +53,7 @@ func (p *parser) regex(pattern, options bson.RawValue) (test, error) {
 	}, err
 }
 
-// rangeEnd finds what may end a range of characters beyond ASCII.
+// rangeEnd matches the end of a character range, such as a-я, if that may be beyond ASCII.
 var rangeEnd = regexp.MustCompile(`-(?:\\x\{([[:xdigit:]]+)\}|([^[:ascii:]]))`)
 
 // classCost is what parsing a pattern's classes may take, in instructions. Each

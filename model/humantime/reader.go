@@ -20,13 +20,13 @@ const (
 	YearFirst  DateOrder = "ymd"
 )
 
-// ErrNotTime means that a text has none of the known spellings. Its message follows that text.
+// ErrNotTime means that a text is in none of the known forms. Its message is worded to follow that text.
 var ErrNotTime = errors.New("is not a time; write one such as 2030-01-31T12:00:00Z")
 
-// AmbiguousError means that a text is a time, and does not say which.
+// AmbiguousError means that a text could be more than one time.
 type AmbiguousError struct {
 	Text string
-	// Order and Zone are set for each thing that the text leaves open.
+	// Order is set if the order of day and month is unclear, and Zone if the time zone is.
 	Order, Zone bool
 }
 
@@ -57,14 +57,14 @@ var (
 
 // Reader reads times as people and spreadsheets spell them.
 type Reader struct {
-	// Order and Zone, if set, are for the times that do not tell their own.
+	// Order and Zone, if set, apply to the times that do not show their own.
 	Order DateOrder
 	Zone  *time.Location
 	// dayFirst and monthFirst are set by a date that can be read in that way alone.
 	dayFirst, monthFirst bool
 }
 
-// spelling is a time in its parts.
+// spelling is the text of a time, split into its parts.
 type spelling struct {
 	// Either numbers, with separator between them, or date is set.
 	numbers   []string
@@ -125,14 +125,14 @@ func split(text string) (s spelling, ok bool) {
 	return s, false
 }
 
-// LooksLikeTime is for text that nobody has called a time. It is false for 1.2.30
-// and 20300101, which may as well be a version and a number.
+// LooksLikeTime reports whether a text is probably a time, for a column that nobody has declared as one. It is
+// false for 1.2.30 and 20300101, which could be a version and a number.
 func LooksLikeTime(text string) bool {
 	s, ok := split(text)
 	return ok && strings.Trim(text, "0123456789") != "" && (s.numbers == nil || len(s.numbers[0]) == 4 || len(s.numbers[2]) == 4)
 }
 
-// Learn notes what a date tells of the order in its file.
+// Learn notes whether a date shows that its file puts the day or the month first.
 func (r *Reader) Learn(text string) {
 	if s, _ := split(text); s.numbers != nil && len(s.numbers[2]) == 4 {
 		first, second := atoi(s.numbers[0]), atoi(s.numbers[1])
@@ -193,8 +193,8 @@ func (r *Reader) Parse(text string) (time.Time, error) {
 	return inZone(s.date.Add(s.clock), zone), nil
 }
 
-// inZone returns when the clocks of a zone show what wall does in UTC. Where
-// they change and it could be either of two instants, it is the later: never early.
+// inZone returns the instant at which the clocks of a zone show the date and time of wall, which is given in UTC.
+// If a change of the clocks makes two instants possible, it returns the later, so that no record expires early.
 func inZone(wall time.Time, zone *time.Location) time.Time {
 	offset := func(t time.Time) time.Duration {
 		_, seconds := t.In(zone).Zone()

@@ -1,8 +1,8 @@
-// Package index works out what a secondary index lists for a record, and which
-// part of an index holds the answers to a filter.
+// Package index works out which entries a record has in a secondary index, and which part of an index holds the
+// records that match a filter.
 //
-// Every replica must find the same entries, so they depend on the definition and
-// the record alone. Storing them, and knowing which records live, is the state machine's.
+// Every replica must find the same entries, so they depend on the definition and the record alone. The state
+// machine stores the entries, and knows which records are live. Start with Index.Entries and Index.Plan.
 package index
 
 import (
@@ -28,7 +28,7 @@ type Index struct {
 	typed dynamo.IndexKey
 }
 
-// DefaultName is that of an index that was given none.
+// DefaultName returns the name of an index that was created without one.
 func DefaultName(fields []string) string { return strings.Join(fields, ",") }
 
 // Validate refuses a malformed definition. It leaves its filter to the caller.
@@ -72,7 +72,7 @@ func Compile(d *pb.IndexDefinition) (_ *Index, err error) {
 
 // Entries is what an index lists for one record.
 type Entries struct {
-	// Values is in order, and has none twice. Each is one value of every field.
+	// Values is sorted and has no duplicates. Each is the concatenation of one value of every field.
 	Values [][]byte
 	// Multivalued has a bit for each field that has several values.
 	Multivalued uint32
@@ -90,7 +90,8 @@ var (
 	errTooLong = fmt.Errorf("its values come to more than %d KiB for one entry", limit.IndexValue>>10)
 )
 
-// Entries lists a record, which may be nil. One that is over a limit has none, and an error.
+// Entries returns the entries of a record, which may be nil. For a record that is over a limit it returns none,
+// and an error.
 func (x *Index) Entries(key []byte, r *pb.Record) (e Entries, err error) {
 	if r == nil {
 		return e, nil
@@ -137,7 +138,8 @@ func (x *Index) Entries(key []byte, r *pb.Record) (e Entries, err error) {
 	return e, nil
 }
 
-// Duplicate says that a record has the same entry in a unique index as its holder.
+// Duplicate returns the error for a record that has the same entry in a unique index as another record, the
+// holder.
 func (x *Index) Duplicate(entry []byte, record, holder string) string {
 	message := fmt.Sprintf("%s has the same %.200s as %s, and the index %.80q is unique", record, strings.Join(x.Fields, " and "), holder, x.Name)
 	if allNull(entry) && !x.Sparse {
@@ -146,7 +148,7 @@ func (x *Index) Duplicate(entry []byte, record, holder string) string {
 	return message
 }
 
-// combine follows each head with each value.
+// combine returns every concatenation of a head and a value.
 func combine(heads, values [][]byte, keyBytes int, work *filter.Work) ([][]byte, error) {
 	combined, size := make([][]byte, 0, len(heads)*len(values)), 0
 	for _, head := range heads {

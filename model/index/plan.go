@@ -9,7 +9,7 @@ import (
 	"github.com/lapse/lapse/model/filter"
 )
 
-// mostRanges bounds the product of the lists of several fields.
+// mostRanges bounds the ranges of a Plan, whose number is the product of the lengths of the fields' $in lists.
 const mostRanges = 4096
 
 // Query is a filter's terms, prepared for planning.
@@ -17,11 +17,11 @@ type Query []term
 
 type term struct {
 	filter.Term
-	// bounds is nil if the term gives none.
+	// bounds is nil if the term does not narrow the values of its field.
 	bounds *bounds
 }
 
-// NewQuery takes a filter, which may be nil.
+// NewQuery prepares a filter, which may be nil, for planning.
 func NewQuery(f *filter.Filter) (q Query) {
 	if f == nil {
 		return nil
@@ -41,7 +41,8 @@ func NewQuery(f *filter.Filter) (q Query) {
 type Plan struct {
 	// Ranges is in order, and they do not overlap.
 	Ranges []Range
-	// Fixed is how many leading fields are held to listed values, and Bounded how many are narrowed at all.
+	// Fixed is how many leading fields are restricted to listed values, and Bounded is how many are restricted at
+	// all.
 	Fixed, Bounded int
 	// ByKey is set if all the entries have one value, and so are in order of key.
 	ByKey bool
@@ -49,8 +50,9 @@ type Plan struct {
 	Sorted bool
 }
 
-// Plan reports false if the index may lack a record that matches, or is of no
-// help. multivalued is the bits of all its Entries, and sort may be empty.
+// Plan returns the part of the index to read for a query. It reports false if the index may lack a record that
+// matches, or does not help. multivalued has a bit for each field in which any record has several values. sort is
+// the field to sort by, or empty.
 func (x *Index) Plan(q Query, multivalued uint32, sort string) (Plan, bool) {
 	if x.typed != nil || !x.covers(q) {
 		return Plan{}, false
@@ -94,7 +96,7 @@ func (p Plan) Holds(value []byte) bool {
 	return i < len(p.Ranges) && p.Ranges[i].Holds(value)
 }
 
-// under puts each head before each range.
+// under returns each range prefixed with each of heads.
 func (b bounds) under(heads [][]byte) (ranges []Range) {
 	for _, head := range heads {
 		for _, r := range b.ranges {
@@ -104,8 +106,8 @@ func (b bounds) under(heads [][]byte) (ranges []Range) {
 	return ranges
 }
 
-// bounds returns what the terms make of one field. Where a record can have
-// several values, each term may be satisfied by another, so only one counts.
+// bounds returns the values of one field that satisfy the terms. If a record can have several values in the field,
+// a different value may satisfy each term, so only one of the terms is used.
 func (q Query) bounds(field string, several bool) (b bounds, ok bool) {
 	for _, t := range q {
 		switch {

@@ -10,10 +10,10 @@ import (
 	"github.com/lapse/lapse/model/filter"
 )
 
-// Range is the entries from Start up to, and without, End.
+// Range is the entries from Start, which is included, to End, which is not.
 type Range struct{ Start, End []byte }
 
-// Prefixed is the Range of all that start with a prefix, which must hold a byte below 0xff.
+// Prefixed returns the Range of all values that start with a prefix. The prefix must have a byte below 0xff.
 func Prefixed(prefix []byte) Range {
 	end := slices.Clone(prefix)
 	for end[len(end)-1] == 0xff {
@@ -36,8 +36,8 @@ type bounds struct {
 	points bool
 }
 
-// boundsOf returns exactly the values of which a document needs one to satisfy a
-// term; ok is false if the term is not of that kind.
+// boundsOf returns a set of values such that a document satisfies the term if and only if its field has one of
+// them. ok is false if there is no such set.
 func boundsOf(t filter.Term) (b bounds, ok bool) {
 	v := t.Argument
 	if t.Operator == "$in" {
@@ -65,8 +65,8 @@ func boundsOf(t filter.Term) (b bounds, ok bool) {
 	return bounds{[]Range{r}, t.Operator == "$eq"}, ok
 }
 
-// listable reports whether comparing with v is comparing with entries. A whole
-// array has no entry, and the others match values of another type.
+// listable reports whether the index's entries can decide a comparison with v. They cannot for an array, which has
+// no entry as a whole, or for the types that match values of other types.
 func listable(v bson.RawValue) bool {
 	return !slices.Contains([]bson.Type{bson.TypeArray, bson.TypeRegex, bson.TypeUndefined, bson.TypeMinKey, bson.TypeMaxKey}, v.Type)
 }

@@ -32,7 +32,7 @@ const (
 	RuleName = 128
 	// PendingPolicies is the most changes of a policy that one rebuild covers.
 	PendingPolicies = 16
-	// Ancestors is the most records above a record: its parent, and so on up.
+	// Ancestors is the longest chain of parents above a record.
 	Ancestors = 8
 	// ChildCollections is the most collections that hold children of one collection's records.
 	ChildCollections = 32
@@ -80,7 +80,7 @@ const (
 	BatchWork = 256 << 20
 	// BundleCalls is the most calls in a bundle.
 	BundleCalls = 128
-	// BundleBytes is the size of bodies after which it returns no more.
+	// BundleBytes is the size of the bodies after which a bundle returns no more of them.
 	BundleBytes = 1 << 20
 	// Message is the largest gRPC request. It leaves room for JSON that is
 	// several times the size of its BSON.
@@ -92,10 +92,11 @@ const (
 	// RetryWindow is how long a request id is remembered. Every replica
 	// judges ids by it, so a change needs a new log format.
 	RetryWindow = 2 * time.Minute
-	// ReceiptWindow is the same for the MongoDB and DynamoDB doors, whose ids do not say when they were issued.
+	// ReceiptWindow is how long a retry id of the MongoDB or DynamoDB door is remembered. Those ids do not say
+	// when they were issued.
 	ReceiptWindow = 10 * time.Minute
-	// Reply is the largest reply that such a door has remembered, in bytes.
+	// Reply is the largest reply that those doors store for a retry, in bytes.
 	Reply = 8 << 20
-	// Schema bounds what such a door stores about one collection, in bytes.
+	// Schema bounds what one of those doors stores about a collection, in bytes.
 	Schema = 64 << 10
 )

@@ -23,7 +23,8 @@ import (
 
 const (
 	escape = '='
-	// foreignKey is the binary subtype of the _id of a key that spells no other.
+	// foreignKey is a binary subtype. A key that is not the encoding of any _id, because another door wrote it,
+	// has an _id of that subtype.
 	foreignKey = 0x8c
 	wrapper    = `{"v":`
 )
@@ -58,7 +59,7 @@ func ID(key []byte) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeBinary, Value: bsoncore.AppendBinary(nil, foreignKey, key)}
 }
 
-// spelt returns the value that a key spells; its Type is 0 if there is none.
+// spelt returns the value that a key encodes; its Type is 0 if the key encodes none.
 func spelt(key []byte) bson.RawValue {
 	switch id := plain(key); {
 	case id.Type != 0 || !utf8.Valid(key) || len(key) == 0:

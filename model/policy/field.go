@@ -13,7 +13,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// needs completes the words "the rule needs", for a value of the wrong type.
+// needs has the error for a value of the wrong type, by the rule's format. Each is worded to follow "the rule
+// needs".
 var needs = map[pb.Rule_Format]error{
 	pb.Rule_FORMAT_AUTO:     errors.New("a date, Unix seconds or milliseconds as a number, or RFC 3339 text with a zone"),
 	pb.Rule_FORMAT_DATE:     errors.New(`a date, which in JSON is {"$date": "2030-01-01T00:00:00Z"}`),
@@ -25,8 +26,8 @@ var needs = map[pb.Rule_Format]error{
 
 var errTooLate = errors.New("a time that leaves the deadline within the year 9999")
 
-// readField returns the deadline from the earliest time at the rule's path, and
-// the first value there that is not one.
+// readField returns the deadline that follows from the earliest time at the rule's path. It also describes the
+// first value there that is not a time.
 func (r rule) readField(record *pb.Record) (deadline ttl.Time, problem string) {
 	deadline = ttl.Never
 	found := func(v bson.RawValue) {
@@ -45,7 +46,8 @@ func (r rule) readField(record *pb.Record) (deadline ttl.Time, problem string) {
 	} else if v := document.Field(record.Body, r.Path); v.Type != 0 && v.Type != bson.TypeNull {
 		found(v) // To DynamoDB a dot is part of a name, and a list is no number.
 	}
-	// The rule of a TTL index: nothing else tells its users of a document that will never go.
+	// This format is that of a TTL index. A document without a date is reported as invalid, or its users would
+	// never learn that it does not expire.
 	if deadline == ttl.Never && problem == "" && r.Format == pb.Rule_FORMAT_DATE && r.KeepInvalid {
 		problem = fmt.Sprintf("%s is missing, null or empty; the rule %q needs %v", r.Path, r.Name, needs[r.Format])
 	}
@@ -79,7 +81,8 @@ func (r rule) visit(v bson.RawValue, path []string, found func(bson.RawValue)) {
 	}
 }
 
-// readTime is told when the rule first met the value, since it may not read a clock.
+// readTime converts a value to a time. met is when the rule first applied to the value; it is passed in because
+// this package must not read a clock.
 func (r rule) readTime(v bson.RawValue, met ttl.Time) (ttl.Time, error) {
 	auto := r.Format == pb.Rule_FORMAT_AUTO
 	n, isNumber := number(v)

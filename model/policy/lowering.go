@@ -6,12 +6,11 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Lower changes a stored record in place, if the clock has been lowered since it
-// was indexed, so that it has as much time left as it had. It must come before Follow.
+// Lower adjusts a stored record in place, if the cluster's clock has been lowered since it was indexed, so that it
+// has as much time left as it had before. It must be called before Follow.
 //
-// A deadline that was given as a TTL moves with the clock, and any other stays. The
-// times of creation and of the last write move if a rule counts from them, or
-// if they would otherwise be in the future.
+// A deadline that was given as a TTL moves with the clock, and any other stays. The times of creation and of the
+// last write move if a rule counts from them, or if they would otherwise be in the future.
 func (h History) Lower(r *pb.Record) {
 	for _, p := range h {
 		if p.lowering == nil || p.version <= max(r.PolicyVersion, r.LoweredIn) {

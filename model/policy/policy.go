@@ -1,7 +1,8 @@
 // Package policy works out a record's deadline from its collection's rules.
 //
-// Every replica must find the same, so a Finding depends on the policy and the
-// record alone, and on no clock. Parents and holds are the state machine's.
+// Every replica must find the same deadline, so a Finding depends on the policy and the record alone, and on no
+// clock. The state machine adds the effects of parents and holds. Start with History.Judge, which is for a write,
+// and History.Follow, which is for a stored record.
 package policy
 
 import (
@@ -13,7 +14,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Finding is what a policy makes of a record.
+// Finding is the result of applying a policy to a record.
 type Finding struct {
 	// Deadline is the earliest of the record's own and those of its rules.
 	Deadline ttl.Time
@@ -22,13 +23,14 @@ type Finding struct {
 	// Invalid is set if a rule cannot understand the record, and Refused if that
 	// rule does not keep such records.
 	Invalid, Refused bool
-	// Problem says why. It is empty in a Finding that was stored.
+	// Problem says why the record is invalid. It is not stored, so it is empty in a Finding that comes from a
+	// stored record.
 	Problem string
 	Work    filter.Work
 }
 
-// History is the policies under which a collection's records may still be
-// indexed, oldest first. The last is in force. A nil History has no rules.
+// History is the versions of a collection's policy that some record may still be indexed under, oldest first. The
+// last is in force. A nil History has no rules.
 type History []compiled
 
 type compiled struct {
@@ -67,7 +69,7 @@ func Compile(policies []*pb.Policy) (History, error) {
 	return h, nil
 }
 
-// Version is that of the policy in force; 0 if there has been none.
+// Version returns the version of the policy in force; 0 if there has been none.
 func (h History) Version() uint64 { return h.inForce().version }
 
 // Since is when the policy in force took effect.
@@ -83,9 +85,9 @@ func (h History) inForce() compiled {
 // Judge applies the policy in force to a record that is being written.
 func (h History) Judge(r *pb.Record) Finding { return h.inForce().judge(r) }
 
-// Follow takes a stored record through each policy that has come since it was
-// indexed. If it was due when one of them took over, it stays due: a reader may
-// have seen it expired.
+// Follow applies to a stored record, in order, each version of the policy that has taken effect since the record
+// was indexed. If the record was due when one of them took effect, it stays due, because a reader may have seen it
+// as expired.
 func (h History) Follow(r *pb.Record) Finding {
 	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid}
 	for _, next := range h {
@@ -116,7 +118,8 @@ func (c compiled) judge(r *pb.Record) Finding {
 	return f
 }
 
-// judge may return a deadline as well as a problem: an array can hold both.
+// judge applies one rule. It may return both a deadline and a problem, because an array can hold a time and a
+// value that is not one.
 func (r rule) judge(record *pb.Record, work *filter.Work) (deadline ttl.Time, problem string) {
 	if r.when != nil {
 		if !record.Document {

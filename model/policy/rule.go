@@ -17,7 +17,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// DefaultName is that of a rule that was given none.
+// DefaultName is the name of a rule that was set without one.
 const DefaultName = "default"
 
 // Validate refuses a malformed rule. It leaves the rule's filter to the caller.

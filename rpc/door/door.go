@@ -1,6 +1,8 @@
-// Package door is what the front doors for other protocols share.
+// Package door has what the MongoDB door, the DynamoDB door and the console share: their configuration, and the
+// handling of requests over HTTP. A door is a listener that translates one client protocol into a node's
+// operations.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package door
 
 import (
@@ -22,9 +24,9 @@ type Config struct {
 	Key *access.Key
 }
 
-// Server is a door, as an http.Server would be. Its listener does the TLS.
+// Server is a running door. Its methods are those of an http.Server. The listener that it is given does any TLS.
 type Server interface {
-	// Serve rides out passing errors of its listener, and ends only when it is stopped.
+	// Serve accepts connections until the server is stopped. It retries after a temporary error of the listener.
 	Serve(net.Listener) error
 	// Shutdown lets the requests in progress finish, and Close does not.
 	Shutdown(context.Context) error

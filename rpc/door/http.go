@@ -19,7 +19,8 @@ const (
 	bodyCopies = 5
 )
 
-// HTTPOverhead is two goroutines, their buffers and a request's headers for a connection, which its requests use too.
+// HTTPOverhead is the memory of a connection (two goroutines, their buffers and a request's headers) and of a
+// request, which reuses most of that.
 var HTTPOverhead = admission.Overhead{Connection: 48 << 10, Request: 4 << 10}
 
 type clientKey struct{}
@@ -35,13 +36,14 @@ func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	}
 }
 
-// BeginHTTP is admission.Client.Begin for the connection of a request.
+// BeginHTTP admits a request, as admission.Client.Begin does, for the connection that it arrived on.
 func BeginHTTP(req *http.Request) (*admission.Request, error) {
 	client, _ := req.Context().Value(clientKey{}).(*admission.Client)
 	return client.Begin()
 }
 
-// ReceiveHTTP is admission.Request.Receive for a body of JSON, of which the caller reads no more than most bytes.
+// ReceiveHTTP reserves memory for a request's JSON body, as admission.Request.Receive does. The caller reads no
+// more than most bytes of the body.
 func ReceiveHTTP(request *admission.Request, req *http.Request, most int) error {
 	size := most
 	if req.ContentLength >= 0 {

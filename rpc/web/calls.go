@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/rpc"
 )
 
-// calls is all that the page can do, by name.
+// calls returns every call that the page can make, by name.
 func calls(n *node.Node) map[string]call {
 	s, v := rpc.Service(n), views{n}
 	return map[string]call{
@@ -25,7 +25,7 @@ func calls(n *node.Node) map[string]call {
 	}
 }
 
-// relayed offers a call of the gRPC service, in protobuf's JSON.
+// relayed adapts a method of the gRPC service to requests and replies in protobuf's JSON.
 func relayed[T any, Request interface {
 	*T
 	proto.Message
@@ -43,7 +43,7 @@ func relayed[T any, Request interface {
 	}
 }
 
-// viewed offers what only the console asks for.
+// viewed adapts one of the console's own reads to requests and replies in JSON.
 func viewed[Response any](view func(context.Context, viewRequest) (Response, error)) call {
 	return func(ctx context.Context, text []byte) ([]byte, error) {
 		var request viewRequest

@@ -19,7 +19,7 @@ import (
 const (
 	// requestBytes has room for a filter that is several times the size of its BSON.
 	requestBytes = 8 * limit.Filter
-	// sending is how long a request's body may take, and receiving how long its answer.
+	// The client has the time sending to send a request's body, and the time receiving to read the reply.
 	sending, receiving = 10 * time.Second, time.Minute
 )
 
@@ -73,7 +73,8 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 	if err != nil {
 		return nil, err
 	}
-	// No form can send this type, so even a browser that names no origin has to ask first.
+	// An HTML form cannot send this content type, so a browser has to make a preflight request first, even one
+	// that sends no Origin.
 	if r.Header.Get("Content-Type") != "application/json" {
 		return nil, errcode.New(errcode.Invalid, "a call of the console has the type application/json")
 	}

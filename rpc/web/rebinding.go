@@ -21,9 +21,9 @@ func ByAddressOnly(next http.Handler) http.Handler {
 	})
 }
 
-// ForScrapersOnly is ByAddressOnly for metrics, which are often scraped by a host name.
-// It also answers to a name without a dot, such as that of a Compose service, which no
-// site can register, and to Prometheus under any name.
+// ForScrapersOnly is like ByAddressOnly, but for metrics, which are often scraped by a host name. It also accepts
+// a name without a dot, such as that of a Compose service, which no web site can register. It accepts Prometheus
+// under any name.
 func ForScrapersOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if host := hostOf(r); !isAddress(host) && strings.Contains(host, ".") && !fromPrometheus(r) {

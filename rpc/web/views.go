@@ -11,16 +11,16 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// shownEvents is how much of the feed the page shows. It asks for the end again
-// and again, so that a mass expiry costs it no more than a single one.
+// shownEvents is how many of the feed's latest events the page shows. It polls for those, rather than follow the
+// feed, so that a mass expiry costs no more than a single one.
 const shownEvents = 15
 
-// views answers with times and lengths in milliseconds.
+// views has the reads that only the console needs. Their times and durations are in milliseconds.
 type views struct{ node *node.Node }
 
 type viewRequest struct {
 	Collection string
-	// Span is that of a forecast; 0 to fit the deadlines.
+	// Span is how far ahead a forecast looks; 0 to choose that from the records' deadlines.
 	Span ttl.Time
 }
 

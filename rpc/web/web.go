@@ -1,7 +1,7 @@
-// Package web is the console: a page of plain files, and the calls that it makes.
+// Package web is the console: a page of static files, and the calls that it makes. Start with calls.go.
 //
-// The calls belong to the page that came with them, and are no API. The package
-// is the server's inside and not for import: it may change in any release.
+// The calls serve only the page of the same release, and are not a public API. The package is internal to the
+// server and not for import: it may change in any release.
 package web
 
 import (
@@ -15,7 +15,8 @@ import (
 //go:embed page
 var embedded embed.FS
 
-// contentPolicy lets the page load only its own files, turn no text into markup, and stand in no frame.
+// contentPolicy lets the page load only its own files, forbids it to turn text into markup, and forbids other
+// pages to frame it.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
