@@ -4,5 +4,5 @@
 // It knows members by id and holds none of their data. Gossip supplies
 // addresses and nothing more; who votes is decided in the Raft log.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package cluster

@@ -6,5 +6,5 @@
 // command through Validate and checks it against the cluster's format before it
 // enters the log, and calls Sync before it cuts the log.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package fsm

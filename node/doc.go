@@ -5,5 +5,5 @@
 // Any node takes any request, and passes on to the leader what only that can
 // do. Every error is a fault.Error, or that of a context.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package node

@@ -1,5 +1,5 @@
 // Package offline makes a new cluster while no member runs: from a backup, or
-// from the data directory of a survivor. It is the server's inside.
+// from the data directory of a survivor. It is internal to the server.
 package offline
 
 import (

@@ -6,9 +6,11 @@ import (
 )
 
 const (
-	// smallKept is the size up to which what a client keeps is in the class of streams.
+	// smallKept is the size up to which a cursor's or a watch's memory is in the class streams. Above that it is
+	// in the class sorts.
 	smallKept = 1 << 20
-	// keptWhileWaiting is what a request that waits for such memory counts for in its queue.
+	// keptWhileWaiting is the memory that a request counts for while it waits in the queue of one of those
+	// classes.
 	keptWhileWaiting = 16 << 10
 	// idleAccount is how long an Account goes unused before it may be revoked.
 	idleAccount = time.Second
@@ -34,7 +36,8 @@ func (c *Controller) OpenAccount(ctx context.Context) *Account {
 // Used is the bytes that have been taken and not given back.
 func (a *Account) Used() int { return int(a.used) }
 
-// Take counts bytes that are now held or, if negative, no longer. They count even if it refuses them.
+// Take adds bytes that the caller now holds, or subtracts them if they are negative. They are counted even if it
+// returns an error.
 func (a *Account) Take(bytes int) error {
 	a.used += int64(bytes)
 	// The reservation is a little larger, so that it need not change for each row.
@@ -48,7 +51,8 @@ func (a *Account) Take(bytes int) error {
 	return nil
 }
 
-// Idle lets the memory go to another client who needs it. revoke must then make the holder Close the Account.
+// Idle allows the memory to be revoked for another client. revoke is then called, and must make the holder Close
+// the Account.
 func (a *Account) Idle(revoke func()) {
 	a.memory.mu.Lock()
 	defer a.memory.mu.Unlock()
@@ -77,8 +81,8 @@ func classOfKept(size int64) classID {
 	return streams
 }
 
-// keep makes a change for memory that is held for long. It waits only for an idle
-// holder to be revoked, since there is no telling when a busy one will let go.
+// keep reserves memory that will be held for a long time. It waits only if an idle holder can soon be revoked,
+// since a busy holder may never give its memory back.
 func (m *memory) keep(ctx context.Context, c change, o owner) error {
 	switch {
 	case m.try(c):

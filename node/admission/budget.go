@@ -9,7 +9,7 @@ const (
 	mostCache = 128 << 20
 	// mappedFiles is the resident part of the program and of the Raft log, which are outside Go's heap.
 	mappedFiles = 96 << 20
-	// ownWork is for entries on their way through the log, compactions and the runtime.
+	// ownWork is the memory for log entries in flight, compactions and Go's runtime.
 	ownWork = 48 << 20
 )
 
@@ -24,7 +24,7 @@ type Budget struct {
 	Heap int64
 }
 
-// Divide divides at least LeastMemory.
+// Divide splits a total, which is at least LeastMemory, into a Budget.
 func Divide(total int64) Budget {
 	b := Budget{Total: total, Cache: min(total/4, mostCache), Heap: total - mappedFiles}
 	if b.Clients = (b.Heap - b.Cache - ownWork) * 2 / 3; !cacheInHeap {

@@ -26,10 +26,10 @@ type Client struct {
 	requests, working atomic.Int32
 	// moved counts the bytes that have been read from the connection and written to it.
 	moved atomic.Int64
-	// refusedAt is when a large or long read of this client's was last refused. Nothing is
-	// read from the connection before pausedUntil. Both are in Unix nanoseconds.
+	// refusedAt is when a large or long read of this client was last refused. Nothing is read from the connection
+	// before pausedUntil. Both are in Unix nanoseconds.
 	refusedAt, pausedUntil atomic.Int64
-	// trusted is set once it has shown a valid token.
+	// trusted is set once the connection has shown a valid token.
 	trusted atomic.Bool
 	// open ends when the connection is closed.
 	open context.Context
@@ -54,7 +54,8 @@ func ClientAt(remote net.Addr) *Client {
 	return nil
 }
 
-// address carries a Client through TLS, gRPC and net/http, which all hand on a connection's address.
+// address is a remote address with its Client attached. TLS, gRPC and net/http all pass on a connection's address,
+// so a handler can get the Client back.
 type address struct {
 	net.Addr
 	client *Client
@@ -79,7 +80,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 }
 
-// connect returns nil if there is no room.
+// connect admits a connection. It returns nil if there is no room for it.
 func (c *Controller) connect(socket net.Conn, overhead Overhead) net.Conn {
 	host, _, _ := net.SplitHostPort(socket.RemoteAddr().String())
 	client := &Client{controller: c, host: host, requestBytes: overhead.Request}

@@ -12,8 +12,8 @@ const (
 	// longReadsEach is how many long reads share each processor. Further ones wait, since
 	// reads that all ran together would all finish late, and miss their deadlines.
 	longReadsEach = 8
-	// largeWritesInFlight is the bytes of large writes that a member hands to the leader at
-	// once, or else one write. It fills the next entry, and a small write waits for no more.
+	// largeWritesInFlight is the bytes of large writes that a member passes to the leader at once; a single write
+	// may be larger. It is enough to fill the next log entry, and bounds how long a small write waits.
 	largeWritesInFlight = 2 << 20
 	// strangerRate is how many requests without a valid token a member reads in a second.
 	strangerRate = 500
@@ -22,7 +22,8 @@ const (
 // Controller admits the requests of one member.
 type Controller struct {
 	memory *memory
-	// processors are taken by turns, for a time slice each.
+	// processors grants turns. longReads grants the places of long reads. largeWrites grants bytes of large
+	// writes.
 	processors, longReads, largeWrites *semaphore
 	connections                        atomic.Int64
 	mostConnections                    int64
@@ -30,7 +31,7 @@ type Controller struct {
 	strangers *rate.Limiter
 }
 
-// New returns a Controller whose clients may hold some bytes of memory together. That is Budget.Clients.
+// New returns a Controller whose clients may together hold some bytes of memory, usually Budget.Clients.
 func New(bytes int64) *Controller {
 	// Some processors are left free for heartbeats, the sweep and small requests.
 	processors := int64(max(1, runtime.GOMAXPROCS(0)*3/4))

@@ -30,9 +30,10 @@ const (
 	classCount
 )
 
-// class is the memory of one use. It has a guaranteed part to itself, and beyond that borrows from the part that all share.
+// class is the memory for one use. It has a guaranteed part to itself, and beyond that borrows from a part that
+// all classes share.
 type class struct {
-	// name is for metrics, and what for errors.
+	// name labels the class in metrics, and what describes it in errors.
 	name, what       string
 	guaranteed, most int64
 	used             int64
@@ -42,7 +43,8 @@ type class struct {
 	queue            *queue
 	// searchAfter is when it is next worth looking for a reservation to revoke.
 	searchAfter time.Time
-	// rechecking is set while a timer is due to look for one on behalf of the queue.
+	// rechecking is set while a timer is pending that will serve the queue again, and look for a reservation to
+	// revoke.
 	rechecking bool
 }
 
@@ -59,9 +61,9 @@ type memory struct {
 const (
 	// patience is the longest wait for memory.
 	patience = 5 * time.Second
-	// The requests in one queue hold up to one part in queueShare of the memory.
+	// The requests that wait in one queue may hold up to one part in queueShare of the memory.
 	queueShare = 32
-	// searchEvery is how often a class that is short looks for reservations to revoke.
+	// searchEvery is how often a class that is short of memory looks for reservations to revoke.
 	searchEvery = 50 * time.Millisecond
 )
 
@@ -70,9 +72,9 @@ func newMemory(size int64) *memory {
 	part := size / 16
 	m.classes = [classCount]class{
 		connections: {name: "connections", what: "connections", guaranteed: part, most: math.MaxInt64},
-		// Those that wait in the queues of other classes, or for a turn, are in this one, and must not fill it.
+		// Requests that wait in other queues keep their memory in this class, so it is large enough for those.
 		requests: {name: "requests", what: "requests", guaranteed: 3 * part, most: math.MaxInt64},
-		// More than these in progress would make none of them faster.
+		// Beyond these maximums, more requests in progress would not raise the throughput.
 		largeBodies: {name: "large_requests", what: "large requests", guaranteed: part, most: 256 << 20},
 		largeReads:  {name: "large_replies", what: "large replies", guaranteed: 2 * part, most: int64(runtime.GOMAXPROCS(0)) * 128 << 20},
 		streams:     {name: "streams", what: "watches and cursors", guaranteed: part, most: math.MaxInt64},
@@ -88,13 +90,15 @@ func newMemory(size int64) *memory {
 
 // reservation is memory that one connection, request or cursor holds. Its zero size holds none.
 type reservation struct {
-	// class and size need memory.mu, except for the holder to read them. size counts for nothing once revoked is set.
+	// Changing class or size needs memory.mu; the holder may read them without it. Once revoked is set, size no
+	// longer counts as used.
 	class   classID
 	size    int64
 	revoked bool
 	// revocableAt is when the holder will have waited too long for its client, in Unix nanoseconds; 0 if it is not waiting.
 	revocableAt atomic.Int64
-	// client is nil for an Account. A transfer of toMove bytes gains time by what the client has moved since movedBefore.
+	// client is nil for an Account. During a transfer of toMove bytes, the reservation becomes revocable later for
+	// each byte that the client has moved beyond movedBefore.
 	client              *Client
 	toMove, movedBefore atomic.Int64
 	// revoke makes the holder let go of the memory. It runs in a goroutine of its own.
@@ -129,7 +133,7 @@ type change struct {
 	spare int64
 }
 
-// apply needs mu.
+// apply makes a change and updates the classes' totals. The caller holds mu.
 func (m *memory) apply(c change) {
 	if c.revoked {
 		return
@@ -146,7 +150,7 @@ func (m *memory) apply(c change) {
 	c.class, c.size = c.toClass, c.toSize
 }
 
-// fits needs mu.
+// fits reports whether a change stays within its class's limit. The caller holds mu.
 func (m *memory) fits(c change) bool {
 	to := &m.classes[c.toClass]
 	others := to.used
@@ -155,7 +159,8 @@ func (m *memory) fits(c change) bool {
 	}
 	room := to.guaranteed + m.shared
 	for i := range m.classes {
-		// Large requests and replies soon end, and no more are granted meanwhile. A connection cannot wait for that.
+		// A new connection cannot wait, so it ignores what large requests and replies have borrowed. Those end
+		// soon, and no more are granted meanwhile.
 		passing := c.toClass == connections && (classID(i) == largeBodies || classID(i) == largeReads)
 		if other := &m.classes[i]; other != to && !passing {
 			room -= max(other.used-other.guaranteed, 0)
@@ -164,7 +169,8 @@ func (m *memory) fits(c change) bool {
 	return c.revoked || others == 0 || others+c.toSize+c.spare <= min(max(room, to.guaranteed), to.most)
 }
 
-// grant needs mu. It applies a change if it fits, and to that end revokes what clients have left waiting in its class.
+// grant applies a change if it fits. To make room, it revokes reservations of the same class whose clients have
+// stalled. The caller holds mu.
 func (m *memory) grant(c change) bool {
 	for !m.fits(c) {
 		if !m.revokeOne(&m.classes[c.toClass], c.reservation) {
@@ -175,7 +181,8 @@ func (m *memory) grant(c change) bool {
 	return true
 }
 
-// revokeOne needs mu. It picks the reservation that has been revocable for longest, weighted by its size.
+// revokeOne revokes the reservation that has been revocable for longest, weighted by its size, and reports whether
+// there was one. The caller holds mu.
 func (m *memory) revokeOne(c *class, except *reservation) bool {
 	now := time.Now()
 	if now.Before(c.searchAfter) {
@@ -198,7 +205,7 @@ func (m *memory) revokeOne(c *class, except *reservation) bool {
 	return true
 }
 
-// serve needs mu. It grants what the queues can have now.
+// serve grants memory to the waiting requests, as far as there is enough. The caller holds mu.
 func (m *memory) serve() {
 	for i := range m.classes {
 		c := &m.classes[i]
@@ -226,7 +233,7 @@ func (m *memory) set(r *reservation, id classID, size int64) {
 	m.serve()
 }
 
-// try makes a change if it fits, and passes nobody who waits.
+// try makes a change if it fits and no request is waiting in its class.
 func (m *memory) try(c change) bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -11,15 +11,16 @@ import (
 const (
 	// timeSlice is the length of a turn. A request's first read runs for half of that without one.
 	timeSlice = time.Millisecond
-	// A request's turns come ever less soon, until it has had costliestTurn of them.
+	// Each turn that a request has had doubles the cost of its next in the fair queue, up to costliestTurn times.
 	costliestTurn = 6
 	// turnLease is when a turn ends by itself, in case its holder waits for the disk or for something else.
 	turnLease = 20 * time.Millisecond
-	// A read is a long one after longAfter turns. It then needs a place among those, and gives that up after each longFor turns.
+	// A read counts as long after longAfter turns. It then needs one of the limited places for long reads, and
+	// queues for that again after every longFor turns.
 	longAfter, longFor = 6, 250
 	// sendRate is about how many bytes of replies one processor sends in a second.
 	sendRate = 512 << 20
-	// longPatience is the longest wait for the first such place.
+	// longPatience is the longest wait for a read's first place among the long reads.
 	longPatience = time.Minute
 )
 
@@ -51,8 +52,8 @@ func (r *Request) BeginRead(ctx context.Context) error {
 	return nil
 }
 
-// Pace is called at each step of a read, and waits for the next turn when the last is over.
-// The fewer turns a read has had, the sooner its next comes.
+// Pace is called for each record of a read. If the current turn is over, it waits for the next. The fewer turns a
+// read has had, the sooner its next comes.
 func (r *Request) Pace(ctx context.Context) error {
 	if r == nil || time.Until(r.runsUntil) > 0 {
 		return nil
@@ -82,8 +83,9 @@ func (r *Request) TakeTurn(ctx context.Context) error {
 	return err
 }
 
-// keepPlaceAmongLongReads asks no place of a read that has the memory of a large one, since that bounds
-// their number too. So nobody waits for one of the two while it holds the other.
+// keepPlaceAmongLongReads takes a place among the long reads if the request needs one. A read that holds a large
+// reservation needs none, because the memory already bounds the number of those. So no request waits for a place
+// while it holds that memory, or the reverse.
 func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
 	if r.lasting || r.largeRead.size > 0 {
 		r.leaveLongReads()
@@ -125,8 +127,9 @@ func (r *Request) Yield() {
 	}
 }
 
-// yieldAfterSending is Yield for a request whose large reply is about to be sent. To send it, and to
-// collect its garbage, takes a processor too. So the next request gets the turn only once that should be done.
+// yieldAfterSending ends the turn of a request whose large reply is about to be sent, after a delay. Sending the
+// reply and collecting its garbage also use a processor, so the next request gets the turn only once that should
+// be done.
 func (r *Request) yieldAfterSending(size int) {
 	if r.endTurn != nil {
 		time.AfterFunc(time.Duration(size)*time.Second/sendRate, r.endTurn)
@@ -134,8 +137,8 @@ func (r *Request) yieldAfterSending(size int) {
 	}
 }
 
-// CatchingUp says whether a watch is far behind. Its turns then come as late as
-// a long read's, and otherwise sooner than a new request's.
+// CatchingUp records whether a watch is far behind. If it is, its turns have the priority of a long read's.
+// Otherwise they come sooner than a new request's.
 func (r *Request) CatchingUp(behind bool) {
 	if r == nil {
 		return

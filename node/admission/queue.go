@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// owner is whose request it is. Groups share equally, and so do the connections of one group.
+// owner identifies the client of a request. Groups get equal shares, and so do the connections within a group.
 type owner struct {
-	// group is a token or, for a caller without one of its own, a host.
+	// group is the caller's token or, if it has none, its host.
 	group      string
 	connection *Client
 }
@@ -32,7 +32,8 @@ type waiter struct {
 	err  error
 }
 
-// errRefused is what a queue tells a waiter. Its callers say what was short.
+// errRefused is returned to a waiter that a queue refuses. Callers replace it with an error that says which
+// resource was short.
 var errRefused = errors.New("refused")
 
 // queue is a weighted fair queue. Each waiter gets the virtual time at which it
@@ -60,7 +61,8 @@ func newQueue(mu *sync.Mutex, mostHeld int64) *queue {
 	return &queue{mu: mu, mostHeld: mostHeld, flows: map[owner]*flow{}, connections: map[string]int{}}
 }
 
-// push needs mu. It may refuse the waiter, or one that would be served after it.
+// push adds a waiter. If the queue is then over its bound, it refuses the waiters that would be served last. The
+// caller holds mu.
 func (q *queue) push(w *waiter) {
 	f := q.flows[w.owner]
 	if f == nil {
@@ -80,7 +82,7 @@ func (q *queue) push(w *waiter) {
 	}
 }
 
-// serve needs mu. It grants the first waiters, as far as there is enough for them.
+// serve grants the first waiters, as far as there is enough for them. The caller holds mu.
 func (q *queue) serve() {
 	for len(q.waiters) > 0 && q.waiters[0].grant() {
 		first := q.waiters[0]
@@ -109,16 +111,16 @@ func (q *queue) leave(i int, err error) {
 	close(w.done)
 }
 
-// await waits for a waiter that has been pushed, for as long as ctx lasts if longest is 0.
-// Otherwise it leaves half of the time that ctx has left, so that the client hears
-// of a refusal, and a request that is admitted has the time to finish.
+// await waits until a pushed waiter is granted or refused. If longest is 0, it waits for as long as ctx lasts.
+// Otherwise it waits for up to longest, and for no more than half of the time that ctx has left. So the client
+// hears of a refusal, and a request that is admitted has time to finish.
 func (q *queue) await(ctx context.Context, w *waiter, longest time.Duration) error {
 	var expired <-chan time.Time
 	if longest > 0 {
 		if deadline, set := ctx.Deadline(); set {
 			longest = min(longest, time.Until(deadline)/2)
 		}
-		// Those who came together are not all refused together, or they would all retry together.
+		// Jitter keeps requests that arrived together from being refused together, and then retrying together.
 		expired = time.After(time.Duration(float64(longest) * (1 - rand.Float64()/3)))
 	}
 	err := errRefused

@@ -9,47 +9,55 @@ import (
 )
 
 const (
-	// Small is the size up to which a request's body, or a write, is a small one.
+	// Small is the size, in bytes, up to which a request's body or a write counts as small.
 	Small = 8 << 10
-	// Window is the most of a request that a door takes in before it has asked for that.
+	// Window is how many bytes of a request a client can send before the door has reserved memory for it. It is
+	// gRPC's flow-control window.
 	Window = 64 << 10
-	// freeBytes is the size of a body, and of a read, that Overhead.Request has room for.
+	// freeBytes is the size of a body, and of a read, that needs no reservation beyond Overhead.Request.
 	freeBytes = 1 << 10
-	// copies is how many times over a request holds the bytes of a record, between the state or the log and its socket.
+	// copies is how many copies of a record a request holds at most, on the record's way between the socket and
+	// the state or the log.
 	copies = 4
-	// smallRead is the bytes of records up to which a read is a small one.
+	// smallRead is the size of the records, in bytes, up to which a read counts as small.
 	smallRead = 128 << 10
 	// pageBytes is a little more than a page of a scan. A large read that has to wait asks for at least that, so that it waits once.
 	pageBytes = 9 << 17
-	// A client is a suspect for suspectFor after a refusal. Its reads count as large beyond Small, and as long after a
-	// tenth of a turn. Its retries would otherwise take all of the processors, only to be refused again.
+	// For suspectFor after one of its reads was refused, a client is held to lower limits: a read counts as large
+	// beyond Small bytes, and as long after a tenth of a turn. Its retries would otherwise use all of the
+	// processors, only to be refused again.
 	suspectFor = 10 * time.Second
 	// fewRequests is how many a client may have in progress before it has to leave room for the other clients.
 	fewRequests = 8
-	// A transfer may be cut off for others' sake once it is transferGrace behind a rate of slowestTransfer bytes a second.
+	// A connection may be closed, if others need its memory, once its transfer is transferGrace behind a rate of
+	// slowestTransfer bytes a second.
 	transferGrace, slowestTransfer = time.Second, 2 << 20
 )
 
-// Request is what one request has been granted. A door calls Begin, Receive,
-// Resume, Send and End, in that order, and the node calls the rest. One goroutine uses it at a time.
+// Request is the memory and the processor time that one request has been granted. A door calls Client.Begin, and
+// then Receive, Resume, Send and End, in that order. The node calls the other methods. One goroutine uses it at a
+// time.
 //
-// A nil Request is the member's own work, and is granted everything.
+// A nil Request stands for the member's own work, and is granted everything.
 type Request struct {
 	client *Client
 	owner  owner
-	// own is always held. largeBody and largeRead are held as needed.
+	// own is held for the whole request. largeBody and largeRead are held only while it has a large body or a
+	// large read.
 	own, largeBody, largeRead reservation
-	// These are the parts of own: what the request keeps, its small body, and its small read.
+	// These are the parts of own: the request's fixed overhead, its small body, and its small read.
 	kept, body, read int64
-	// free is the bytes of records that kept has room for, and fitted those that all of the Request has room for.
+	// free is the bytes of records that the fixed overhead has room for. fitted is the bytes that all of the
+	// reservations together have room for.
 	free, fitted int
 	// reply and retained are the bytes last given to HoldReply and to Retain.
 	reply, retained int64
-	// lasting is set for a watch or an export. patient is set for those too, and for any other that is not refused once it has begun.
+	// lasting is set for a watch or an export. patient is set if the request waits in queues without a time limit:
+	// it is lasting, or it has begun work that a refusal would waste.
 	lasting, patient bool
-	// working is set unless it waits for its client.
+	// working is set unless the request is waiting for its client.
 	working bool
-	// suspect is set if it may well repeat a read that was refused.
+	// suspect is set if a read of the same client was refused within suspectFor.
 	suspect bool
 	pacing
 }
@@ -105,9 +113,9 @@ func (r *Request) Identify(token string) {
 	}
 }
 
-// Authenticated is told whether the request has a valid token. Callers without one share a
-// rate: the member stops reading their connections for a while, which costs it nothing. A connection
-// that has ever shown a valid token is not paused, since it may be a proxy's.
+// Authenticated records whether the request has a valid token. Callers without one share a rate limit. Beyond it
+// the member stops reading their connections for a while, which costs it nothing. A connection that has ever shown
+// a valid token is not paused, since it may be a proxy's.
 func (r *Request) Authenticated(valid bool) {
 	switch {
 	case r == nil || r.client.trusted.Load():
@@ -123,7 +131,7 @@ func (r *Request) Authenticated(valid bool) {
 	}
 }
 
-// Buffer reserves bytes that a client can send without being asked for them, or refuses at once.
+// Buffer reserves memory for bytes that a client can send before the door asks for them. It does not wait.
 func (r *Request) Buffer(bytes int) error {
 	if r == nil || int64(bytes) <= r.body {
 		return nil
@@ -135,8 +143,8 @@ func (r *Request) Buffer(bytes int) error {
 	return nil
 }
 
-// Receive reserves memory for a body of some size that is about to be read, and
-// for what it is decoded into. Only a large one waits. Resume must follow once the body has arrived.
+// Receive reserves memory for a body that is about to be read. size is the length of the body, and memory includes
+// what it is decoded into. Only a large body waits. The caller must call Resume once the body has arrived.
 func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
 	switch {
 	case r == nil:
@@ -152,8 +160,8 @@ func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
 	return err
 }
 
-// Send is told the size of a reply that is ready to go out. The request gives back all else that it holds.
-// Resume must follow if there is to be another reply.
+// Send shrinks the request's memory to the size of a reply that is ready to be sent. If there is to be another
+// reply, the caller must call Resume first.
 func (r *Request) Send(size int) {
 	if r == nil {
 		return
@@ -171,8 +179,8 @@ func (r *Request) Send(size int) {
 	r.AwaitClient(size)
 }
 
-// AwaitClient lets the connection be closed for the sake of other clients, if a transfer of some size takes too long.
-// Receive and Send call it.
+// AwaitClient marks the request as waiting for its client to send or read some bytes. If that takes too long and
+// others need the memory, the connection is closed. Receive and Send call it.
 func (r *Request) AwaitClient(size int) {
 	if r == nil {
 		return
@@ -186,7 +194,7 @@ func (r *Request) AwaitClient(size int) {
 	r.setWorking(false)
 }
 
-// setWorking counts the request among those that keep its connection from being idle, or no longer.
+// setWorking updates the connection's count of working requests. A connection with none is idle.
 func (r *Request) setWorking(working bool) {
 	if r.working == working {
 		return
@@ -199,7 +207,7 @@ func (r *Request) setWorking(working bool) {
 	}
 }
 
-// Resume says that the client has sent the body, or taken the reply.
+// Resume records that the client has sent the body, or read the reply.
 func (r *Request) Resume() {
 	if r == nil {
 		return
@@ -235,8 +243,8 @@ func (r *Request) End() {
 	r.setWorking(false)
 }
 
-// Last admits a request that goes on for as long as its client likes, such as a
-// watch, with room for some bytes of records at a time. It takes no room from short requests.
+// Last admits a request that goes on for as long as its client likes, such as a watch, with room for some bytes of
+// records at a time. Its memory moves to a class of its own, so that it takes none from short requests.
 func (r *Request) Last(ctx context.Context, bytes int) error {
 	if r == nil || r.lasting {
 		return nil
@@ -251,15 +259,15 @@ func (r *Request) Last(ctx context.Context, bytes int) error {
 	return nil
 }
 
-// Continue says that the request goes on with work that has begun. It waits
-// for as long as it takes, since to refuse it would waste what has been done.
+// Continue marks the request as continuing work that has begun. It then waits in queues without a time limit,
+// since a refusal would waste what has been done.
 func (r *Request) Continue() {
 	if r != nil {
 		r.patient = true
 	}
 }
 
-// longestWait is the usual limit on a wait in a queue, or 0 for no limit if the request is patient.
+// longestWait returns the usual limit on a wait in a queue, or 0 for no limit if the request is patient.
 func (r *Request) longestWait(usual time.Duration) time.Duration {
 	if r != nil && r.patient {
 		return 0
@@ -286,7 +294,8 @@ func (r *Request) Hold(bytes int) bool {
 	return true
 }
 
-// HoldReply is Hold for a reply that is being put together, and that the caller cannot drop to wait for room.
+// HoldReply is like Hold, for a reply that is being built. The caller cannot drop those bytes, so they count
+// against the queue's bound if the request later waits in AwaitRoom.
 func (r *Request) HoldReply(bytes int) bool {
 	if r != nil {
 		r.reply = int64(bytes)
@@ -294,7 +303,7 @@ func (r *Request) HoldReply(bytes int) bool {
 	return r.Hold(bytes)
 }
 
-// Retain tells the next AwaitRoom of bytes that the caller cannot drop while it waits, beside its reply.
+// Retain records bytes, other than its reply, that the caller keeps during the next AwaitRoom.
 func (r *Request) Retain(bytes int) {
 	if r != nil {
 		r.retained = int64(bytes)
@@ -322,8 +331,8 @@ func (r *Request) dropRead() {
 	r.memory().set(&r.own, r.own.class, r.kept+r.body)
 }
 
-// AwaitRoom waits until the request may hold some bytes of records at once. Meanwhile
-// it holds no room for records, so that those who wait cannot keep each other waiting.
+// AwaitRoom waits until the request may hold some bytes of records at once. It first gives back the room for
+// records that it has, so that waiting requests cannot deadlock.
 func (r *Request) AwaitRoom(ctx context.Context, bytes int) error {
 	if r.Hold(bytes) {
 		return nil
@@ -346,8 +355,9 @@ func (r *Request) AwaitRoom(ctx context.Context, bytes int) error {
 	return err
 }
 
-// held is what the request counts for in a queue, with some bytes that no reservation covers.
-// It is 0 for one that is not to be refused, because something else bounds how many of its kind there are.
+// held returns the memory that the request counts for while it waits in a queue, including some bytes that no
+// reservation covers. It returns 0 for a request that a full queue must not refuse; something else bounds the
+// number of those.
 func (r *Request) held(unreserved int64) int64 {
 	if r.patient && unreserved <= freeBytes || r.largeRead.size > 0 {
 		return 0
@@ -355,8 +365,8 @@ func (r *Request) held(unreserved int64) int64 {
 	return r.own.size + unreserved
 }
 
-// AdmitWrite waits for a write's turn to be proposed, if it sends or touches more than Small bytes.
-// Unless it fails, it must be followed by done once the write has been answered.
+// AdmitWrite waits until a write may be proposed. Only one that sends or touches more than Small bytes waits.
+// Unless it fails, the caller must call done once the write has been answered.
 func (c *Controller) AdmitWrite(ctx context.Context, bytes int) (done func(), err error) {
 	if bytes <= Small {
 		return func() {}, nil

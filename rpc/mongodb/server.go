@@ -4,7 +4,7 @@
 // way of mongoid, and a TTL index is a secondary index and a rule of one name.
 // Nothing here knows when a record expires: what a read does not show is gone.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package mongodb
 
 import (

@@ -2,7 +2,7 @@
 // the vote, and the point of the last snapshot. Large entries are in files beside it.
 //
 // It wraps raft-boltdb to make a vote one write, to measure the log in bytes, to
-// keep the log consistent with the snapshot, and to detect damage. It is the server's inside.
+// keep the log consistent with the snapshot, and to detect damage. It is internal to the server.
 package logstore
 
 import (

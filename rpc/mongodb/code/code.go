@@ -1,6 +1,6 @@
 // Package code is MongoDB's vocabulary of errors.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package code
 
 import (

@@ -1,7 +1,7 @@
 // Package mql is MongoDB's languages for reading: filters, sorts, projections,
 // expressions, pipelines and $jsonSchema. It takes valid documents, and knows nothing of where they are stored.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package mql
 
 import (

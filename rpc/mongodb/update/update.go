@@ -1,6 +1,6 @@
 // Package update is MongoDB's language for changing a document: operators, a replacement or a pipeline.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package update
 
 import (

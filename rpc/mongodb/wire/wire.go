@@ -1,7 +1,7 @@
 // Package wire frames MongoDB's messages: OP_MSG, and the OP_QUERY with which a driver opens.
 // It finds where each document begins and ends, and leaves their insides to the caller.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package wire
 
 import (
