@@ -3,11 +3,11 @@ package dynamo
 import (
 	"cmp"
 	"fmt"
-	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"github.com/cockroachdb/apd/v3"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/model/document"
@@ -108,13 +108,10 @@ func (n Decimal) Negated() Decimal {
 
 // Plus adds exactly, and refuses a sum that is not among DynamoDB's numbers.
 func (n Decimal) Plus(other Decimal) (Decimal, error) {
-	exponent := min(n.exponent, other.exponent)
-	scaled := func(d Decimal) *big.Int {
-		i, _ := new(big.Int).SetString(d.sign()+"0"+d.digits+strings.Repeat("0", d.exponent-exponent), 10) // They are digits.
-		return i
-	}
-	sum := scaled(n)
-	return decimalOf(sum.Add(sum, scaled(other)).String() + "E" + strconv.Itoa(exponent))
+	x, _, _ := apd.NewFromString(n.String()) // It reads all that String prints.
+	y, _, _ := apd.NewFromString(other.String())
+	_, _ = apd.BaseContext.Add(x, x, y) // That context does not round, and its range is far wider than DynamoDB's.
+	return decimalOf(x.Text('f'))
 }
 
 // sortable returns printable bytes that are in the order of the numbers: 0 for

@@ -1,6 +1,6 @@
 // Package value builds BSON, and reckons with it as MongoDB does. A value whose Type is 0 is missing.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package value
 
 import (
