@@ -25,7 +25,7 @@ var HTTPOverhead = admission.Overhead{Connection: 48 << 10, Request: 4 << 10}
 
 type clientKey struct{}
 
-// HTTPServer returns a server with the bounds that the doors over HTTP share. Its handlers may call BeginHTTP.
+// HTTPServer returns a server with the bounds that the doors over HTTP share. Its handlers may call ServeHTTP.
 func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	return &http.Server{
 		Handler: handler, MaxHeaderBytes: headerBytes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute,
@@ -36,10 +36,28 @@ func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	}
 }
 
-// BeginHTTP admits a request, as admission.Client.Begin does, for the connection that it arrived on.
-func BeginHTTP(req *http.Request) (*admission.Request, error) {
+// ServeHTTP admits a request, has serve answer it, and writes the reply. finish is given what serve
+// returned, or the refusal of admission. It sets the reply's headers, and returns its status and its body.
+func ServeHTTP(w http.ResponseWriter, req *http.Request,
+	serve func(*admission.Request) ([]byte, error), finish func(reply []byte, err error) (status int, body []byte),
+) {
 	client, _ := req.Context().Value(clientKey{}).(*admission.Client)
-	return client.Begin()
+	request, err := client.Begin()
+	defer request.End()
+	var reply []byte
+	if err == nil {
+		reply, err = serve(request)
+	}
+	if errcode.Is(err, errcode.Overloaded) {
+		// Read past the body. A client that is still sending would otherwise see
+		// a broken connection, and could not tell that nothing was applied.
+		request.Send(0)
+		_, _ = io.CopyN(io.Discard, req.Body, limit.Message) // The refusal follows in any case.
+	}
+	status, body := finish(reply, err)
+	w.WriteHeader(status)
+	request.Send(len(body))
+	_, _ = w.Write(body) // It fails only if the client has gone.
 }
 
 // ReceiveHTTP reserves memory for a request's JSON body, as admission.Request.Receive does. The caller reads no
@@ -50,13 +68,4 @@ func ReceiveHTTP(request *admission.Request, req *http.Request, most int) error 
 		size = int(min(req.ContentLength, int64(most)))
 	}
 	return request.Receive(req.Context(), size, bodyCopies*size)
-}
-
-// DiscardIfOverloaded reads past the body of a request that has been refused as overloaded. A client
-// that is still sending would otherwise see a broken connection, and could not tell that nothing was applied.
-func DiscardIfOverloaded(request *admission.Request, req *http.Request, err error) {
-	if errcode.Is(err, errcode.Overloaded) {
-		request.Send(0)
-		_, _ = io.CopyN(io.Discard, req.Body, limit.Message) // Whatever is left, the refusal follows.
-	}
 }

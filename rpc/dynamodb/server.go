@@ -5,7 +5,7 @@
 // The door knows nothing of expiry: what it reads has been judged already. It
 // keeps no state that matters, so a client may turn to any member at any time.
 //
-// It is the server's inside and not for import: it may change in any release.
+// It is internal to the server and not for import: it may change in any release.
 package dynamodb
 
 import (
@@ -54,34 +54,28 @@ func NewServer(config door.Config) door.Server {
 
 func (s *service) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	began, target := time.Now(), req.Header.Get("X-Amz-Target")
-	status, outcome := http.StatusOK, metrics.OK
-	var reply []byte
-	request, err := door.BeginHTTP(req)
-	defer request.End()
-	if err == nil {
-		reply, err = s.serve(request, req, target)
-	}
-	door.DiscardIfOverloaded(request, req, err)
-	if err != nil {
-		r := refusalOf(err)
-		if reply, status, outcome = r.body(), r.status, r.outcome; outcome == metrics.Failed(errcode.Internal) {
-			s.Logger.Error("a request to the DynamoDB door has failed", "operation", operationName(target), "error", err)
+	serve := func(request *admission.Request) ([]byte, error) { return s.serve(request, req, target) }
+	door.ServeHTTP(w, req, serve, func(reply []byte, err error) (int, []byte) {
+		status, outcome := http.StatusOK, metrics.OK
+		if err != nil {
+			r := refusalOf(err)
+			if reply, status, outcome = r.body(), r.status, r.outcome; outcome == metrics.Failed(errcode.Internal) {
+				s.Logger.Error("a request to the DynamoDB door has failed", "operation", operationName(target), "error", err)
+			}
 		}
-	}
-	method := s.methods[target]
-	if method == nil {
-		method = s.strays
-	}
-	method.Answered(outcome, time.Since(began))
+		method := s.methods[target]
+		if method == nil {
+			method = s.strays
+		}
+		method.Answered(outcome, time.Since(began))
 
-	header := w.Header()
-	header.Set("Content-Type", contentType)
-	header.Set("Content-Length", strconv.Itoa(len(reply)))
-	header.Set("X-Amz-Crc32", strconv.FormatUint(uint64(crc32.ChecksumIEEE(reply)), 10))
-	header.Set("X-Amzn-Requestid", rand.Text())
-	w.WriteHeader(status)
-	request.Send(len(reply))
-	_, _ = w.Write(reply) // A client that has gone retries.
+		header := w.Header()
+		header.Set("Content-Type", contentType)
+		header.Set("Content-Length", strconv.Itoa(len(reply)))
+		header.Set("X-Amz-Crc32", strconv.FormatUint(uint64(crc32.ChecksumIEEE(reply)), 10))
+		header.Set("X-Amzn-Requestid", rand.Text())
+		return status, reply
+	})
 }
 
 func (s *service) serve(request *admission.Request, req *http.Request, target string) ([]byte, error) {

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -41,31 +42,23 @@ var statuses = map[errcode.Code]int{
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	began := time.Now()
-	_ = http.NewResponseController(w).SetReadDeadline(began.Add(sending)) // For a body that is only discarded.
-	var answer []byte
-	request, err := door.BeginHTTP(r)
-	defer request.End()
-	if err == nil {
-		answer, err = e.serve(request, w, r)
-	}
-	door.DiscardIfOverloaded(request, r, err)
-	outcome, status := metrics.OK, http.StatusOK
-	if err != nil {
-		failure := errcode.As(err)
-		if outcome, status = metrics.Failed(failure.Code), statuses[failure.Code]; status == 0 {
-			status = http.StatusServiceUnavailable
+	_ = http.NewResponseController(w).SetReadDeadline(began.Add(sending)) // For the body of a refused request, which is discarded.
+	serve := func(request *admission.Request) ([]byte, error) { return e.serve(request, w, r) }
+	door.ServeHTTP(w, r, serve, func(reply []byte, err error) (int, []byte) {
+		outcome, status := metrics.OK, http.StatusOK
+		if err != nil {
+			failure := errcode.As(err)
+			outcome, status = metrics.Failed(failure.Code), cmp.Or(statuses[failure.Code], http.StatusServiceUnavailable)
+			reply, _ = json.Marshal(map[string]string{"error": failure.Message}) // Strings always encode.
 		}
-		answer, _ = json.Marshal(map[string]string{"error": failure.Message}) // Strings always encode.
-	}
-	if r.Context().Err() != nil {
-		outcome = metrics.Canceled
-	}
-	e.method.Answered(outcome, time.Since(began))
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(receiving))
-	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
-	request.Send(len(answer))
-	_, _ = w.Write(answer)
+		if r.Context().Err() != nil {
+			outcome = metrics.Canceled
+		}
+		e.method.Answered(outcome, time.Since(began))
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(receiving))
+		w.Header().Set("Content-Type", "application/json")
+		return status, reply
+	})
 }
 
 func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *http.Request) ([]byte, error) {
@@ -82,7 +75,7 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 		return nil, err
 	}
 	connection := http.NewResponseController(w)
-	_ = connection.SetReadDeadline(time.Now().Add(sending))
+	_ = connection.SetReadDeadline(time.Now().Add(sending)) // The wait for memory does not count against the client.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, requestBytes))
 	if request.Resume(); err != nil {
 		return nil, errcode.New(errcode.Invalid, "the request has to arrive within %v, and have up to %d KiB", sending, requestBytes>>10)
