@@ -51,7 +51,7 @@ func (b *bundle) get(ctx context.Context, gets []*lapsev1.GetRequest) []*lapsev1
 func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1.Answer {
 	changes, shapes := make([]node.Change, len(ops)), make([]shape, len(ops))
 	for i, op := range ops {
-		one, c := anyStep(op), &changes[i]
+		one, c := anyOperation(op), &changes[i]
 		if c.Err = one.err; c.Err == nil && writeMethod(op) == "" {
 			c.Err = invalid("a check or an acknowledgement belongs in a batch")
 		} else if c.Err == nil {

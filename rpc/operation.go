@@ -16,7 +16,7 @@ import (
 )
 
 // operation is a request for one write, translated to its form in the log.
-type step struct {
+type operation struct {
 	op    *pb.Operation
 	shape shape
 	id    *lapsev1.RequestId
@@ -24,14 +24,14 @@ type step struct {
 	err error
 }
 
-func (s *step) note(err error) {
+func (s *operation) note(err error) {
 	if s.err == nil && err != nil {
 		s.err = cmp.Or(fsm.ValidateCollection(s.op.Collection), invalid("%s: %v", errcode.Name(s.op.Collection, s.op.Key), err))
 	}
 }
 
-func newStep(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId) *step {
-	s := &step{op: &pb.Operation{Collection: collection, Key: key}, id: id}
+func newOperation(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId) *operation {
+	s := &operation{op: &pb.Operation{Collection: collection, Key: key}, id: id}
 	if c != nil {
 		s.op.Condition = &pb.Condition{Absent: c.Absent, Exists: c.Exists, Revision: c.Revision}
 		if c.Filter != nil {
@@ -43,13 +43,13 @@ func newStep(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.Re
 	return s
 }
 
-func (s *step) returning(format lapsev1.Format) *step {
+func (s *operation) returning(format lapsev1.Format) *operation {
 	s.op.ReturnBody, s.shape = true, shape{withValue: true, format: format}
 	s.note(s.shape.validate())
 	return s
 }
 
-func (s *step) expiring(e *lapsev1.Expiry) *step {
+func (s *operation) expiring(e *lapsev1.Expiry) *operation {
 	if e == nil {
 		return s
 	}
@@ -74,7 +74,7 @@ func (s *step) expiring(e *lapsev1.Expiry) *step {
 	return s
 }
 
-func (s *step) under(parent *lapsev1.RecordName) *step {
+func (s *operation) under(parent *lapsev1.RecordName) *operation {
 	if parent != nil {
 		s.op.Parent = &pb.Name{Collection: parent.Collection, Key: parent.Key}
 	}
@@ -115,7 +115,7 @@ func toBSON(what string, d *lapsev1.Document) (doc []byte, err error) {
 	return doc, nil
 }
 
-func (s *step) body(v *lapsev1.Value) *pb.Put {
+func (s *operation) body(v *lapsev1.Value) *pb.Put {
 	switch kind := v.GetKind().(type) {
 	case *lapsev1.Value_Raw:
 		return &pb.Put{Body: kind.Raw}
@@ -130,20 +130,20 @@ func (s *step) body(v *lapsev1.Value) *pb.Put {
 	return nil
 }
 
-func putStep(r *lapsev1.PutRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry).under(r.Parent)
+func putOperation(r *lapsev1.PutRequest) *operation {
+	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry).under(r.Parent)
 	s.op.Kind = &pb.Operation_Put{Put: s.body(r.Value)}
 	return s
 }
 
-func addStep(r *lapsev1.AddRequest) *step {
-	s := newStep(r.Collection, r.Prefix, nil, r.RequestId).expiring(r.Expiry).under(r.Parent)
+func addOperation(r *lapsev1.AddRequest) *operation {
+	s := newOperation(r.Collection, r.Prefix, nil, r.RequestId).expiring(r.Expiry).under(r.Parent)
 	s.op.Kind = &pb.Operation_Add{Add: s.body(r.Value)}
 	return s
 }
 
-func touchStep(r *lapsev1.TouchRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry)
+func touchOperation(r *lapsev1.TouchRequest) *operation {
+	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry)
 	s.op.Kind = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: r.ExtendOnly}}
 	if r.ReturnValue {
 		s.returning(r.Format)
@@ -151,16 +151,16 @@ func touchStep(r *lapsev1.TouchRequest) *step {
 	return s
 }
 
-func patchStep(r *lapsev1.PatchRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).returning(r.Format)
+func patchOperation(r *lapsev1.PatchRequest) *operation {
+	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId).returning(r.Format)
 	merge, err := toBSON("the patch", r.Patch)
 	s.op.Kind = &pb.Operation_Patch{Patch: &pb.Patch{Merge: merge}}
 	s.note(err)
 	return s
 }
 
-func incrementStep(r *lapsev1.IncrementRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry).returning(r.Format)
+func incrementOperation(r *lapsev1.IncrementRequest) *operation {
+	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry).returning(r.Format)
 	increment := &pb.Increment{Field: r.Field, By: 1, Max: r.Max}
 	if r.By != nil {
 		increment.By = *r.By
@@ -169,51 +169,51 @@ func incrementStep(r *lapsev1.IncrementRequest) *step {
 	return s
 }
 
-func takeStep(r *lapsev1.TakeRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId).returning(r.Format)
+func takeOperation(r *lapsev1.TakeRequest) *operation {
+	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId).returning(r.Format)
 	s.op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{}}
 	return s
 }
 
-func deleteStep(r *lapsev1.DeleteRequest) *step {
-	s := newStep(r.Collection, r.Key, r.Condition, r.RequestId)
+func deleteOperation(r *lapsev1.DeleteRequest) *operation {
+	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId)
 	s.op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{MissingOk: r.MissingOk}}
 	return s
 }
 
-func batchStep(op *lapsev1.Operation) *step {
-	s := anyStep(op)
+func batchOperation(op *lapsev1.Operation) *operation {
+	s := anyOperation(op)
 	if s.id != nil {
 		s.note(errors.New("the request id belongs on the batch, not on its operations"))
 	}
 	return s
 }
 
-func anyStep(op *lapsev1.Operation) (s *step) {
+func anyOperation(op *lapsev1.Operation) (s *operation) {
 	switch kind := op.GetKind().(type) {
 	case *lapsev1.Operation_Put:
-		s = putStep(kind.Put)
+		s = putOperation(kind.Put)
 	case *lapsev1.Operation_Add:
-		s = addStep(kind.Add)
+		s = addOperation(kind.Add)
 	case *lapsev1.Operation_Touch:
-		s = touchStep(kind.Touch)
+		s = touchOperation(kind.Touch)
 	case *lapsev1.Operation_Patch:
-		s = patchStep(kind.Patch)
+		s = patchOperation(kind.Patch)
 	case *lapsev1.Operation_Increment:
-		s = incrementStep(kind.Increment)
+		s = incrementOperation(kind.Increment)
 	case *lapsev1.Operation_Take:
-		s = takeStep(kind.Take)
+		s = takeOperation(kind.Take)
 	case *lapsev1.Operation_Delete:
-		s = deleteStep(kind.Delete)
+		s = deleteOperation(kind.Delete)
 	case *lapsev1.Operation_Check:
-		s = newStep(kind.Check.Collection, kind.Check.Key, kind.Check.Condition, nil)
+		s = newOperation(kind.Check.Collection, kind.Check.Key, kind.Check.Condition, nil)
 		s.op.Kind = &pb.Operation_Check{Check: &pb.Check{}}
 	case *lapsev1.Operation_Acknowledge:
 		ack := kind.Acknowledge
-		s = newStep(ack.Collection, nil, nil, nil)
+		s = newOperation(ack.Collection, nil, nil, nil)
 		s.op.Kind = &pb.Operation_Acknowledge{Acknowledge: &pb.Acknowledge{Consumer: ack.Consumer, Holder: ack.Holder, Revision: ack.Revision}}
 	default:
-		s = &step{err: invalid("it names nothing to do")}
+		s = &operation{err: invalid("it names nothing to do")}
 	}
 	return s
 }

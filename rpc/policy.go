@@ -85,30 +85,30 @@ func (s service) Rescue(ctx context.Context, req *lapsev1.RescueRequest) (*lapse
 	if err != nil {
 		return nil, s.failAt(now, err)
 	}
-	step := result.Rescued
+	rescued := result.Rescued
 	childrenSkipped, err := s.node.AwaitRescue(ctx, req.Collection, result)
 	if err != nil {
 		// Any other code would tell the client that nothing was rescued.
 		return nil, s.fail(errcode.New(errcode.OutcomeUnknown, "the rescue has not yet reached every child: %v", err))
 	}
 	return &lapsev1.RescueResponse{
-		Header: s.header(now), Rescued: step.GetRescued(), Skipped: step.GetSkipped(), Orphans: step.GetOrphans(),
-		Cursor: toCursor(step.GetCursor()), ChildrenSkipped: childrenSkipped,
+		Header: s.header(now), Rescued: rescued.GetRescued(), Skipped: rescued.GetSkipped(), Orphans: rescued.GetOrphans(),
+		Cursor: toCursor(rescued.GetCursor()), ChildrenSkipped: childrenSkipped,
 	}, nil
 }
 
-func holdStep(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId, hold *pb.Hold) *step {
-	s := newStep(collection, key, c, id)
+func holdOperation(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId, hold *pb.Hold) *operation {
+	s := newOperation(collection, key, c, id)
 	s.op.Kind = &pb.Operation_Hold{Hold: hold}
 	return s
 }
 
 func (s service) Hold(ctx context.Context, req *lapsev1.HoldRequest) (*lapsev1.HoldResponse, error) {
-	header, record, err := s.write(ctx, holdStep(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{}))
+	header, record, err := s.write(ctx, holdOperation(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{}))
 	return &lapsev1.HoldResponse{Header: header, Record: record}, err
 }
 
 func (s service) Release(ctx context.Context, req *lapsev1.ReleaseRequest) (*lapsev1.ReleaseResponse, error) {
-	header, record, err := s.write(ctx, holdStep(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{Release: true}))
+	header, record, err := s.write(ctx, holdOperation(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{Release: true}))
 	return &lapsev1.ReleaseResponse{Header: header, Record: record}, err
 }

@@ -89,8 +89,8 @@ func TestRepeatedRescueGetsItsFirstAnswer(t *testing.T) {
 		Collection: "c", Ttl: durationpb.New(time.Hour), RequestId: &lapsev1.RequestId{Id: []byte("12345678"), IssuedAt: paused.Header.Now},
 	}
 	for range 2 {
-		step := must(d.Rescue(ctx, rescue))
-		equal(t, []any{step.Rescued, step.Cursor}, []any{uint64(1), ""})
+		rescued := must(d.Rescue(ctx, rescue))
+		equal(t, []any{rescued.Rescued, rescued.Cursor}, []any{uint64(1), ""})
 	}
 	must(d.Resume(ctx, &lapsev1.ResumeRequest{Collection: "c"}))
 	c := must(d.GetCollection(ctx, &lapsev1.GetCollectionRequest{Collection: "c"})).Collection

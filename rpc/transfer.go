@@ -25,7 +25,7 @@ var conflicts = map[lapsev1.Conflict]pb.Import_Conflict{
 }
 
 func toRow(collection string, row *lapsev1.Row) (*pb.Operation, error) {
-	s := putStep(&lapsev1.PutRequest{Collection: collection, Key: row.GetKey(), Value: row.GetValue(), Expiry: row.GetExpiry(), Parent: row.GetParent()})
+	s := putOperation(&lapsev1.PutRequest{Collection: collection, Key: row.GetKey(), Value: row.GetValue(), Expiry: row.GetExpiry(), Parent: row.GetParent()})
 	at := func(t *timestamppb.Timestamp) *int64 {
 		if t == nil {
 			return nil

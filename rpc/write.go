@@ -55,7 +55,7 @@ func writeCommand(ops ...*pb.Operation) *pb.Command {
 	return &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: ops}}}
 }
 
-func (s service) write(ctx context.Context, one *step) (*lapsev1.Header, *lapsev1.Record, error) {
+func (s service) write(ctx context.Context, one *operation) (*lapsev1.Header, *lapsev1.Record, error) {
 	if one.err != nil {
 		return nil, nil, s.fail(one.err)
 	}
@@ -67,37 +67,37 @@ func (s service) write(ctx context.Context, one *step) (*lapsev1.Header, *lapsev
 }
 
 func (s service) Put(ctx context.Context, req *lapsev1.PutRequest) (*lapsev1.PutResponse, error) {
-	header, record, err := s.write(ctx, putStep(req))
+	header, record, err := s.write(ctx, putOperation(req))
 	return &lapsev1.PutResponse{Header: header, Record: record}, err
 }
 
 func (s service) Add(ctx context.Context, req *lapsev1.AddRequest) (*lapsev1.AddResponse, error) {
-	header, record, err := s.write(ctx, addStep(req))
+	header, record, err := s.write(ctx, addOperation(req))
 	return &lapsev1.AddResponse{Header: header, Record: record}, err
 }
 
 func (s service) Touch(ctx context.Context, req *lapsev1.TouchRequest) (*lapsev1.TouchResponse, error) {
-	header, record, err := s.write(ctx, touchStep(req))
+	header, record, err := s.write(ctx, touchOperation(req))
 	return &lapsev1.TouchResponse{Header: header, Record: record}, err
 }
 
 func (s service) Patch(ctx context.Context, req *lapsev1.PatchRequest) (*lapsev1.PatchResponse, error) {
-	header, record, err := s.write(ctx, patchStep(req))
+	header, record, err := s.write(ctx, patchOperation(req))
 	return &lapsev1.PatchResponse{Header: header, Record: record}, err
 }
 
 func (s service) Increment(ctx context.Context, req *lapsev1.IncrementRequest) (*lapsev1.IncrementResponse, error) {
-	header, record, err := s.write(ctx, incrementStep(req))
+	header, record, err := s.write(ctx, incrementOperation(req))
 	return &lapsev1.IncrementResponse{Header: header, Record: record}, err
 }
 
 func (s service) Take(ctx context.Context, req *lapsev1.TakeRequest) (*lapsev1.TakeResponse, error) {
-	header, record, err := s.write(ctx, takeStep(req))
+	header, record, err := s.write(ctx, takeOperation(req))
 	return &lapsev1.TakeResponse{Header: header, Record: record}, err
 }
 
 func (s service) Delete(ctx context.Context, req *lapsev1.DeleteRequest) (*lapsev1.DeleteResponse, error) {
-	header, record, err := s.write(ctx, deleteStep(req))
+	header, record, err := s.write(ctx, deleteOperation(req))
 	return &lapsev1.DeleteResponse{Header: header, Record: record}, err
 }
 
@@ -118,7 +118,7 @@ func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1
 	}
 	ops, shapes := make([]*pb.Operation, len(req.Operations)), make([]shape, len(req.Operations))
 	for i, op := range req.Operations {
-		one := batchStep(op)
+		one := batchOperation(op)
 		if one.err != nil {
 			return nil, s.failBatch(s.node.Now(), errcode.At(i, one.err))
 		}
