@@ -88,7 +88,7 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 	case c.Paused:
 		head.Next = ttl.Position{Slot: ttl.Never} // Resuming starts the sweeper from the beginning.
 		return head, nil
-	case q.Resting:
+	case q.Throttled:
 		head.Next = q.From
 		return head, nil
 	case head.Rate > 0:

@@ -30,7 +30,7 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 		return err
 	}
 	defer n.gates.frozen.leave()
-	if err := admission.From(ctx).Last(ctx, frozenBytes); err != nil {
+	if err := admission.From(ctx).MakeLongLived(ctx, frozenBytes); err != nil {
 		return err
 	}
 	ticked, err := n.propose(ctx, tick())

@@ -44,7 +44,7 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 	}
 	defer n.gates.watches.leave()
 	request := admission.From(ctx)
-	if err := request.Last(ctx, w.PageBytes*3/2); err != nil {
+	if err := request.MakeLongLived(ctx, w.PageBytes*3/2); err != nil {
 		return err
 	}
 	defer request.Yield()

@@ -35,7 +35,7 @@ func (s service) Bundle(ctx context.Context, req *lapsev1.BundleRequest) (*lapse
 func (b *bundle) get(ctx context.Context, gets []*lapsev1.GetRequest) []*lapsev1.Answer {
 	lookups := make([]node.Lookup, len(gets))
 	for i, get := range gets {
-		lookups[i] = node.Lookup{Collection: get.Collection, Key: get.Key, Err: cmp.Or(fsm.ValidateKey(get.Collection, get.Key), shape{format: get.Format}.validate())}
+		lookups[i] = node.Lookup{Collection: get.Collection, Key: get.Key, Err: cmp.Or(fsm.ValidateKey(get.Collection, get.Key), recordOptions{format: get.Format}.validate())}
 		if get.Stale {
 			lookups[i].Err = invalid("a stale get cannot be in a bundle")
 		}
@@ -43,13 +43,13 @@ func (b *bundle) get(ctx context.Context, gets []*lapsev1.GetRequest) []*lapsev1
 	now := b.node.GetEach(ctx, lookups, limit.BundleBytes)
 	answers := make([]*lapsev1.Answer, len(gets))
 	for i, l := range lookups {
-		answers[i] = b.answer(ctx, lapsev1.LapseService_Get_FullMethodName, now, l.Record, shape{withValue: true, format: gets[i].Format}, l.Err)
+		answers[i] = b.answer(ctx, lapsev1.LapseService_Get_FullMethodName, now, l.Record, recordOptions{withValue: true, format: gets[i].Format}, l.Err)
 	}
 	return answers
 }
 
 func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1.Answer {
-	changes, shapes := make([]node.Change, len(ops)), make([]shape, len(ops))
+	changes, shapes := make([]node.Change, len(ops)), make([]recordOptions, len(ops))
 	for i, op := range ops {
 		one, c := anyOperation(op), &changes[i]
 		if c.Err = one.err; c.Err == nil && writeMethod(op) == "" {
@@ -76,7 +76,7 @@ func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1
 
 // answer returns the answer to one call, and records its metrics under the method that it would have used outside
 // a bundle.
-func (b *bundle) answer(ctx context.Context, method string, now ttl.Time, record *pb.Record, as shape, err error) *lapsev1.Answer {
+func (b *bundle) answer(ctx context.Context, method string, now ttl.Time, record *pb.Record, as recordOptions, err error) *lapsev1.Answer {
 	answer := &lapsev1.Answer{Now: timestamp(now)}
 	switch {
 	case err != nil:

@@ -34,13 +34,13 @@ func (s service) RemoveConsumer(ctx context.Context, req *lapsev1.RemoveConsumer
 	return &lapsev1.RemoveConsumerResponse{Header: header}, err
 }
 
-func (s service) ListConsumers(ctx context.Context, req *lapsev1.ListConsumersRequest) (_ *lapsev1.ListConsumersResponse, flaw error) {
+func (s service) ListConsumers(ctx context.Context, req *lapsev1.ListConsumersRequest) (_ *lapsev1.ListConsumersResponse, invalidRequest error) {
 	var need access.Need
 	if req.Collection != "" {
-		flaw, need = fsm.ValidateCollection(req.Collection), access.Read(req.Collection)
+		invalidRequest, need = fsm.ValidateCollection(req.Collection), access.Read(req.Collection)
 	}
 	var all []fsm.Consumer
-	header, err := s.read(ctx, flaw, node.Linearizable, need, func(r *fsm.Reader) (err error) {
+	header, err := s.read(ctx, invalidRequest, node.Linearizable, need, func(r *fsm.Reader) (err error) {
 		all, err = r.Consumers(req.Collection)
 		return err
 	})

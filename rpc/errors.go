@@ -65,21 +65,21 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if err != nil {
 		return err
 	}
-	return refusal{detailed, errcode.Code(failure.Code)}
+	return codedStatus{detailed, errcode.Code(failure.Code)}
 }
 
-// refusal is a gRPC status that keeps the error code from which it was translated.
-type refusal struct {
+// codedStatus is a gRPC status that keeps the error code from which it was translated.
+type codedStatus struct {
 	status *status.Status
 	code   errcode.Code
 }
 
-func (r refusal) Error() string              { return r.status.String() }
-func (r refusal) GRPCStatus() *status.Status { return r.status }
+func (r codedStatus) Error() string              { return r.status.String() }
+func (r codedStatus) GRPCStatus() *status.Status { return r.status }
 
-// Fault turns an error that the Service has returned back into an errcode.Error.
-func Fault(err error) error {
-	if refused, ok := errors.AsType[refusal](err); ok {
+// CodedError turns an error that the Service has returned back into an errcode.Error.
+func CodedError(err error) error {
+	if refused, ok := errors.AsType[codedStatus](err); ok {
 		return errcode.New(refused.code, "%s", refused.status.Message())
 	}
 	return err

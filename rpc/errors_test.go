@@ -37,8 +37,8 @@ var documentedCodes = map[lapsev1.Reason]codes.Code{
 	lapsev1.Reason_REASON_NO_SPACE:           codes.ResourceExhausted,
 }
 
-// refusal requires err to have a reason, its code and a header, and returns its detail.
-func refusal(t *testing.T, err error, reason lapsev1.Reason) *lapsev1.ErrorDetail {
+// codedStatus requires err to have a reason, its code and a header, and returns its detail.
+func codedStatus(t *testing.T, err error, reason lapsev1.Reason) *lapsev1.ErrorDetail {
 	t.Helper()
 	s := status.Convert(err)
 	if len(s.Details()) == 1 && s.Code() == documentedCodes[reason] {
@@ -97,9 +97,9 @@ func TestEveryFaultHasItsCodeAndReason(t *testing.T) {
 		errcode.Duplicate: lapsev1.Reason_REASON_DUPLICATE, errcode.Forbidden: lapsev1.Reason_REASON_FORBIDDEN, errcode.NoSpace: lapsev1.Reason_REASON_NO_SPACE,
 		errcode.CollectionFull: lapsev1.Reason_REASON_NO_SPACE, errcode.Internal: lapsev1.Reason_REASON_INTERNAL, 1000: lapsev1.Reason_REASON_INTERNAL,
 	} {
-		refusal(t, rpc.Fail(s.Node, errcode.New(code, "not UTF-8: \xff")), reason)
+		codedStatus(t, rpc.Fail(s.Node, errcode.New(code, "not UTF-8: \xff")), reason)
 	}
-	refusal(t, rpc.Fail(s.Node, errors.New("the disk failed")), lapsev1.Reason_REASON_INTERNAL)
+	codedStatus(t, rpc.Fail(s.Node, errors.New("the disk failed")), lapsev1.Reason_REASON_INTERNAL)
 
 	// A detail would claim to know the outcome.
 	late := status.Convert(rpc.Fail(s.Node, context.DeadlineExceeded))
@@ -110,19 +110,19 @@ func TestRefusalsByTheState(t *testing.T) {
 	ctx, d := open(t)
 	const a, unlessThere = `{"collection": "c", "key": "YQ=="}`, `{"collection": "c", "key": "YQ==", "condition": {"revision": 9}}`
 	for _, name := range []string{"Get", "Touch", "Take", "Delete"} {
-		equal(t, refusal(t, d.callJSON(ctx, name, a), lapsev1.Reason_REASON_NOT_FOUND).Operation, nil)
+		equal(t, codedStatus(t, d.callJSON(ctx, name, a), lapsev1.Reason_REASON_NOT_FOUND).Operation, nil)
 	}
 	for _, name := range []string{"GetCollection", "DropCollection"} {
-		refusal(t, d.callJSON(ctx, name, `{"collection": "c"}`), lapsev1.Reason_REASON_NOT_FOUND)
+		codedStatus(t, d.callJSON(ctx, name, `{"collection": "c"}`), lapsev1.Reason_REASON_NOT_FOUND)
 	}
 	batch := d.callJSON(ctx, "Batch", `{"operations": [{"put": `+putA+`}, {"check": `+unlessThere+`}]}`)
-	equal(t, refusal(t, batch, lapsev1.Reason_REASON_CONDITION_FAILED).Operation, new(uint32(1)))
+	equal(t, codedStatus(t, batch, lapsev1.Reason_REASON_CONDITION_FAILED).Operation, new(uint32(1)))
 
 	equal(t, d.callJSON(ctx, "Put", putA), nil)
-	refusal(t, d.callJSON(ctx, "Delete", unlessThere), lapsev1.Reason_REASON_CONDITION_FAILED)
+	codedStatus(t, d.callJSON(ctx, "Delete", unlessThere), lapsev1.Reason_REASON_CONDITION_FAILED)
 	equal(t, d.callJSON(ctx, "SetCollection", `{"collection": "c", "feed": "FEED_MODE_OFF"}`), nil)
 	equal(t, d.callJSON(ctx, "SetCollection", `{"collection": "c", "feed": "FEED_MODE_KEYS"}`), nil)
-	refusal(t, d.callJSON(ctx, "Watch", `{"collection": "c", "after_revision": 0}`), lapsev1.Reason_REASON_TRIMMED)
+	codedStatus(t, d.callJSON(ctx, "Watch", `{"collection": "c", "after_revision": 0}`), lapsev1.Reason_REASON_TRIMMED)
 }
 
 func TestMalformedRequestsAreRefusedWithTheCause(t *testing.T) {
@@ -170,7 +170,7 @@ func TestMalformedRequestsAreRefusedWithTheCause(t *testing.T) {
 		{"SetCollection", `"collection": "c", "default_ttl": "253000000000s"`, "after the year 9999"},
 	} {
 		err := d.callJSON(ctx, test[0], "{"+test[1]+"}")
-		if refusal(t, err, lapsev1.Reason_REASON_INVALID); !strings.Contains(err.Error(), test[2]) {
+		if codedStatus(t, err, lapsev1.Reason_REASON_INVALID); !strings.Contains(err.Error(), test[2]) {
 			t.Errorf("%s: %q does not say %q", test[0], err, test[2])
 		}
 	}
@@ -185,7 +185,7 @@ func TestEmptyRequestIsRefusedUnlessItNeedsNothing(t *testing.T) {
 			if err := d.call(ctx, method, dynamicpb.NewMessage(method.Input())); method.Input().Fields().Len() == 0 || method.Name() == "ListConsumers" {
 				equal(t, err, nil)
 			} else {
-				refusal(t, err, lapsev1.Reason_REASON_INVALID)
+				codedStatus(t, err, lapsev1.Reason_REASON_INVALID)
 			}
 		})
 	}

@@ -19,9 +19,9 @@ const stallLimit = 10 * time.Minute
 
 var errStalled = errcode.New(errcode.Unavailable, "the reader has taken nothing for %.0f minutes, so its view was given up", stallLimit.Minutes())
 
-// relay sends a stream's messages from a goroutine of its own. A Send that waits for a slow client cannot be
+// backgroundSender sends a stream's messages from a goroutine of its own. A Send that waits for a slow client cannot be
 // interrupted, so the goroutine that holds the view must not make it.
-type relay[M any] struct {
+type backgroundSender[M any] struct {
 	messages chan M
 	// failed is closed once err is set.
 	failed  chan struct{}
@@ -29,9 +29,9 @@ type relay[M any] struct {
 	sending sync.WaitGroup
 }
 
-// newRelay starts the goroutine. The caller must call finish.
-func newRelay[M any](send func(M) error) *relay[M] {
-	r := &relay[M]{messages: make(chan M), failed: make(chan struct{})}
+// newBackgroundSender starts the goroutine. The caller must call finish.
+func newBackgroundSender[M any](send func(M) error) *backgroundSender[M] {
+	r := &backgroundSender[M]{messages: make(chan M), failed: make(chan struct{})}
 	r.sending.Go(func() {
 		for message := range r.messages {
 			if r.err = send(message); r.err != nil {
@@ -44,7 +44,7 @@ func newRelay[M any](send func(M) error) *relay[M] {
 }
 
 // send queues a message, once the previous one has been sent.
-func (r *relay[M]) send(ctx context.Context, message M) error {
+func (r *backgroundSender[M]) send(ctx context.Context, message M) error {
 	select {
 	case r.messages <- message:
 		return nil
@@ -58,7 +58,7 @@ func (r *relay[M]) send(ctx context.Context, message M) error {
 }
 
 // finish waits for the last message to be sent, and returns the stream's error, if any.
-func (r *relay[M]) finish() error {
+func (r *backgroundSender[M]) finish() error {
 	close(r.messages)
 	r.sending.Wait()
 	return r.err
@@ -69,7 +69,7 @@ func (r *relay[M]) finish() error {
 func streamFrozen[M any](s service, stream grpc.ServerStreamingServer[M], need access.Need,
 	produce func(ctx context.Context, view *fsm.View, send func(*M) error) error,
 ) (err error) {
-	out := newRelay(stream.Send)
+	out := newBackgroundSender(stream.Send)
 	defer func() { err = cmp.Or(out.finish(), err) }()
 	if err := s.node.Freeze(stream.Context(), need, func(ctx context.Context, view *fsm.View) error {
 		return produce(ctx, view, func(message *M) error {

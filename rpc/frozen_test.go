@@ -14,7 +14,7 @@ func TestRelayWaitsForASlowReaderAndNotForAStalledOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got []int
 		resume := make(chan struct{})
-		r := newRelay(func(n int) error {
+		r := newBackgroundSender(func(n int) error {
 			if time.Sleep(stallLimit - time.Second); n == 3 {
 				<-resume
 			}
@@ -44,7 +44,7 @@ func TestRelayWaitsForASlowReaderAndNotForAStalledOne(t *testing.T) {
 }
 
 func TestRelayReportsABrokenStream(t *testing.T) {
-	r := newRelay(func(int) error { return io.ErrClosedPipe })
+	r := newBackgroundSender(func(int) error { return io.ErrClosedPipe })
 	first, second := r.send(t.Context(), 1), r.send(t.Context(), 2)
 	if last := r.finish(); first != nil || !errors.Is(second, io.ErrClosedPipe) || !errors.Is(last, io.ErrClosedPipe) {
 		t.Errorf("got %v, %v and %v", first, second, last)

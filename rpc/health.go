@@ -47,7 +47,7 @@ func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health
 	// This call needs no token and never ends, so its connection may be closed when a watch or a cursor needs the
 	// memory.
 	request := admission.From(stream.Context())
-	if err := request.Last(stream.Context(), 0); err != nil {
+	if err := request.MakeLongLived(stream.Context(), 0); err != nil {
 		return status.Error(codes.ResourceExhausted, err.Error())
 	}
 	request.AwaitClient(0)

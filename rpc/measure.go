@@ -26,7 +26,7 @@ func outcome(err error) metrics.Outcome {
 	if err == nil {
 		return metrics.OK
 	}
-	if refused, ok := errors.AsType[refusal](err); ok {
+	if refused, ok := errors.AsType[codedStatus](err); ok {
 		return metrics.Failed(refused.code)
 	}
 	if status.Code(err) == codes.DeadlineExceeded {

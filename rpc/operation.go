@@ -18,7 +18,7 @@ import (
 // operation is a request for one write, translated to its form in the log.
 type operation struct {
 	op    *pb.Operation
-	shape shape
+	shape recordOptions
 	id    *lapsev1.RequestId
 	// err is the first thing that was wrong with the request.
 	err error
@@ -44,7 +44,7 @@ func newOperation(collection string, key []byte, c *lapsev1.Condition, id *lapse
 }
 
 func (s *operation) returning(format lapsev1.Format) *operation {
-	s.op.ReturnBody, s.shape = true, shape{withValue: true, format: format}
+	s.op.ReturnBody, s.shape = true, recordOptions{withValue: true, format: format}
 	s.note(s.shape.validate())
 	return s
 }

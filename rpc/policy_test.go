@@ -43,7 +43,7 @@ func TestRuleComesBackAsItWasSet(t *testing.T) {
 			t.Errorf("got %v and then %v, want %v", set.Policy, shown, want)
 		}
 	}
-	refusal(t, errOf(d.ClearRules(ctx, &lapsev1.ClearRulesRequest{Collection: "c", Name: "other"})), lapsev1.Reason_REASON_NOT_FOUND)
+	codedStatus(t, errOf(d.ClearRules(ctx, &lapsev1.ClearRulesRequest{Collection: "c", Name: "other"})), lapsev1.Reason_REASON_NOT_FOUND)
 	equal(t, must(d.ClearRules(ctx, &lapsev1.ClearRulesRequest{Collection: "c"})).Policy.Rules, nil)
 }
 
@@ -64,13 +64,13 @@ func TestMalformedRulesAreRefusedWithTheCause(t *testing.T) {
 	} {
 		for _, method := range []string{"SetRule", "PreviewRule"} {
 			err := d.callJSON(ctx, method, `{"collection": "c", "rule": `+rule+`}`)
-			if refusal(t, err, lapsev1.Reason_REASON_INVALID); !strings.Contains(err.Error(), cause) {
+			if codedStatus(t, err, lapsev1.Reason_REASON_INVALID); !strings.Contains(err.Error(), cause) {
 				t.Errorf("%s of %s: %q does not say %q", method, rule, err, cause)
 			}
 		}
 	}
 	for _, method := range []string{"ClearRules", "Pause", "Resume", "Rescue"} {
-		refusal(t, d.callJSON(ctx, method, `{"collection": "c"}`), lapsev1.Reason_REASON_NOT_FOUND)
+		codedStatus(t, d.callJSON(ctx, method, `{"collection": "c"}`), lapsev1.Reason_REASON_NOT_FOUND)
 	}
 }
 
@@ -100,10 +100,10 @@ func TestRepeatedRescueGetsItsFirstAnswer(t *testing.T) {
 func TestHoldRefusesADeleteUntilRelease(t *testing.T) {
 	ctx, d := open(t)
 	key := []byte("a")
-	refusal(t, errOf(d.Hold(ctx, &lapsev1.HoldRequest{Collection: "c", Key: key})), lapsev1.Reason_REASON_NOT_FOUND)
+	codedStatus(t, errOf(d.Hold(ctx, &lapsev1.HoldRequest{Collection: "c", Key: key})), lapsev1.Reason_REASON_NOT_FOUND)
 	equal(t, d.callJSON(ctx, "Put", putA), nil)
 	equal(t, must(d.Hold(ctx, &lapsev1.HoldRequest{Collection: "c", Key: key})).Record.Held, true)
-	refusal(t, errOf(d.Delete(ctx, &lapsev1.DeleteRequest{Collection: "c", Key: key})), lapsev1.Reason_REASON_CONDITION_FAILED)
+	codedStatus(t, errOf(d.Delete(ctx, &lapsev1.DeleteRequest{Collection: "c", Key: key})), lapsev1.Reason_REASON_CONDITION_FAILED)
 	equal(t, must(d.Release(ctx, &lapsev1.ReleaseRequest{Collection: "c", Key: key})).Record.Held, false)
 	equal(t, errOf(d.Delete(ctx, &lapsev1.DeleteRequest{Collection: "c", Key: key})), nil)
 }

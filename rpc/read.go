@@ -15,9 +15,9 @@ import (
 
 // read runs a read and translates its error. If flaw is not nil, the request is invalid, and read returns that
 // instead.
-func (s service) read(ctx context.Context, flaw error, consistency node.Consistency, need access.Need, read func(*fsm.Reader) error) (*lapsev1.Header, error) {
-	if flaw != nil {
-		return nil, s.fail(flaw)
+func (s service) read(ctx context.Context, invalidRequest error, consistency node.Consistency, need access.Need, read func(*fsm.Reader) error) (*lapsev1.Header, error) {
+	if invalidRequest != nil {
+		return nil, s.fail(invalidRequest)
 	}
 	now, err := s.node.Read(ctx, consistency, need, read)
 	if err != nil {
@@ -34,7 +34,7 @@ func consistencyOf(req interface{ GetStale() bool }) node.Consistency {
 }
 
 func (s service) Get(ctx context.Context, req *lapsev1.GetRequest) (*lapsev1.GetResponse, error) {
-	as := shape{withValue: true, format: req.Format}
+	as := recordOptions{withValue: true, format: req.Format}
 	if err := cmp.Or(fsm.ValidateKey(req.Collection, req.Key), as.validate()); err != nil {
 		return nil, s.fail(err)
 	}
@@ -59,7 +59,7 @@ func toScan(req *lapsev1.ScanRequest) (scan fsm.Scan, err error) {
 }
 
 func (s service) Scan(ctx context.Context, req *lapsev1.ScanRequest) (*lapsev1.ScanResponse, error) {
-	as := shape{withValue: !req.KeysOnly, format: req.Format}
+	as := recordOptions{withValue: !req.KeysOnly, format: req.Format}
 	scan, err := toScan(req)
 	var page fsm.Page
 	header, err := s.read(ctx, cmp.Or(err, as.validate()), consistencyOf(req), access.Read(scan.Collection), func(r *fsm.Reader) (err error) {

@@ -11,20 +11,20 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// shape says how a reply gives a record: whether with its value, and in which format.
-type shape struct {
+// recordOptions says how a reply gives a record: whether with its value, and in which format.
+type recordOptions struct {
 	withValue bool
 	format    lapsev1.Format
 }
 
-func (s shape) validate() error {
+func (s recordOptions) validate() error {
 	if _, known := lapsev1.Format_name[int32(s.format)]; !known {
 		return invalid("there is no format %d", s.format)
 	}
 	return nil
 }
 
-func (s service) record(ctx context.Context, as shape, r *pb.Record) *lapsev1.Record {
+func (s service) record(ctx context.Context, as recordOptions, r *pb.Record) *lapsev1.Record {
 	out := &lapsev1.Record{Key: r.Key}
 	if r.Revision == 0 {
 		return out // There is no such record, and the operation allows that.
@@ -47,7 +47,7 @@ func (s service) record(ctx context.Context, as shape, r *pb.Record) *lapsev1.Re
 	return out
 }
 
-func (s shape) value(body []byte, isDocument bool) *lapsev1.Value {
+func (s recordOptions) value(body []byte, isDocument bool) *lapsev1.Value {
 	switch {
 	case !isDocument:
 		return &lapsev1.Value{Kind: &lapsev1.Value_Raw{Raw: body}}

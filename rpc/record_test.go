@@ -96,13 +96,13 @@ func TestRequestIDAnswersARepeat(t *testing.T) {
 	}
 
 	req.Field = "other"
-	refusal(t, errOf(d.Increment(ctx, req)), lapsev1.Reason_REASON_INVALID)
+	codedStatus(t, errOf(d.Increment(ctx, req)), lapsev1.Reason_REASON_INVALID)
 	req.Field, req.RequestId = "n", nil
 	equal(t, must(d.Increment(ctx, req)).Record.Value.GetJson(), `{"n":2}`)
 
 	for _, away := range []time.Duration{-time.Hour, time.Hour} {
 		req.RequestId = &lapsev1.RequestId{Id: []byte("87654321"), IssuedAt: timestamppb.New(d.node.Now().Add(away))}
-		detail := refusal(t, errOf(d.Increment(ctx, req)), lapsev1.Reason_REASON_REQUEST_ID_EXPIRED)
+		detail := codedStatus(t, errOf(d.Increment(ctx, req)), lapsev1.Reason_REASON_REQUEST_ID_EXPIRED)
 		equal(t, detail.Header.Now.AsTime(), d.node.Now())
 	}
 }

@@ -25,7 +25,7 @@ func TestAnUnnamedRuleReplacesOnlyOneOfItsKind(t *testing.T) {
 		`{"field": {"path": "at"}}`:                                    "for other records",
 	} {
 		for _, err := range []error{set(rule), errOf(d.PreviewRule(ctx, &lapsev1.PreviewRuleRequest{Collection: "c", Rule: ruleOf(rule)}))} {
-			refusal(t, err, lapsev1.Reason_REASON_CONDITION_FAILED)
+			codedStatus(t, err, lapsev1.Reason_REASON_CONDITION_FAILED)
 			if !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), "--name default") {
 				t.Errorf("%s is refused with %v", rule, err)
 			}
@@ -46,7 +46,7 @@ func TestARetryOfAnUnnamedRuleGetsItsFirstAnswer(t *testing.T) {
 	equal(t, proto.Equal(must(d.SetRule(ctx, request)).Policy, first), true)
 
 	request.Rule = ruleOf(`{"idle": "61s"}`)
-	refusal(t, errOf(d.SetRule(ctx, request)), lapsev1.Reason_REASON_INVALID)
+	codedStatus(t, errOf(d.SetRule(ctx, request)), lapsev1.Reason_REASON_INVALID)
 	equal(t, proto.Equal(must(d.GetCollection(ctx, &lapsev1.GetCollectionRequest{Collection: "c"})).Collection.Policy, replaced), true)
 }
 

@@ -167,7 +167,7 @@ func (s service) importRows(ctx context.Context, req *lapsev1.ImportRequest, row
 }
 
 func (s service) Export(req *lapsev1.ExportRequest, stream lapsev1.LapseService_ExportServer) error {
-	as := shape{withValue: true, format: req.Format}
+	as := recordOptions{withValue: true, format: req.Format}
 	selection, err := toSelection(req.Selection)
 	if err = cmp.Or(err, as.validate()); err != nil {
 		return s.fail(err)

@@ -20,7 +20,7 @@ var bodies = map[lapsev1.Bodies]fsm.Bodies{
 }
 
 func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_WatchServer) error {
-	as := shape{format: req.Format}
+	as := recordOptions{format: req.Format}
 	wanted, known := bodies[req.Bodies]
 	if !known {
 		return s.fail(invalid("there is no setting %d for bodies", req.Bodies))
@@ -57,7 +57,7 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 	return s.fail(err)
 }
 
-func (s service) event(ctx context.Context, as shape, collection string, e fsm.Event) *lapsev1.Event {
+func (s service) event(ctx context.Context, as recordOptions, collection string, e fsm.Event) *lapsev1.Event {
 	out := &lapsev1.Event{
 		Revision: e.Revision, Collection: collection, Key: e.Key, Cause: lapsev1.Cause(e.Cause), Existed: e.Existed,
 		Time: timestamp(e.Time), ExpiresAt: timestamp(ttl.Time(e.Deadline)), CreatedRevision: e.CreatedRevision,
@@ -76,7 +76,7 @@ func (s service) event(ctx context.Context, as shape, collection string, e fsm.E
 }
 
 func (s service) Why(ctx context.Context, req *lapsev1.WhyRequest) (*lapsev1.WhyResponse, error) {
-	as := shape{format: req.Format}
+	as := recordOptions{format: req.Format}
 	var trace fsm.Trace
 	header, err := s.read(ctx, cmp.Or(fsm.ValidateKey(req.Collection, req.Key), as.validate()), node.Linearizable, access.Read(req.Collection), func(r *fsm.Reader) (err error) {
 		trace, err = r.Why(ctx, req.Collection, req.Key)

@@ -116,7 +116,7 @@ func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1
 	if err := fsm.ValidateBatchSize(len(req.Operations)); err != nil {
 		return nil, s.fail(err)
 	}
-	ops, shapes := make([]*pb.Operation, len(req.Operations)), make([]shape, len(req.Operations))
+	ops, shapes := make([]*pb.Operation, len(req.Operations)), make([]recordOptions, len(req.Operations))
 	for i, op := range req.Operations {
 		one := batchOperation(op)
 		if one.err != nil {

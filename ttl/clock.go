@@ -87,8 +87,8 @@ func (c *Clock) Observe(replicated Stamp) {
 // advance moves both anchors to the present, which makes the slewing so far permanent. Slewing stops when the wall
 // clock is far behind, so setting that clock back would otherwise undo it.
 func (c *Clock) advance(now Reading) {
-	c.logged = anchor{c.carried(c.logged, now), now.Mono}
-	c.stamped = anchor{c.carried(c.stamped, now), now.Mono}
+	c.logged = anchor{c.extrapolate(c.logged, now), now.Mono}
+	c.stamped = anchor{c.extrapolate(c.stamped, now), now.Mono}
 }
 
 // Trust records that a majority agreed with the wall clock as it read at r.
@@ -111,7 +111,7 @@ func (c *Clock) Stamp() (Stamp, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.source.Read()
-	if !c.sound(now) {
+	if !c.wallIsTrusted(now) {
 		return Stamp{}, false
 	}
 	c.advance(now)
@@ -127,7 +127,7 @@ func (c *Clock) Ahead() (wall Time, by time.Duration) {
 	defer c.mu.Unlock()
 	now := c.source.Read()
 	by = time.UnixMicro(c.estimate(now)).Sub(now.Wall)
-	if !c.sound(now) || by <= c.skew() {
+	if !c.wallIsTrusted(now) || by <= c.skew() {
 		by = 0
 	}
 	return At(now.Wall), by
@@ -153,7 +153,7 @@ func (c *Clock) Alarm(t Time) (ring <-chan time.Time, cancel func()) {
 // skew is how far apart two leaders can be that each agree with a majority.
 func (c *Clock) skew() time.Duration { return 2 * c.maxOffset }
 
-func (c *Clock) sound(now Reading) bool {
+func (c *Clock) wallIsTrusted(now Reading) bool {
 	if c.trusted == nil {
 		return false
 	}
@@ -162,11 +162,11 @@ func (c *Clock) sound(now Reading) bool {
 }
 
 func (c *Clock) estimate(now Reading) int64 {
-	return max(now.Wall.UnixMicro(), c.carried(c.logged, now), c.carried(c.stamped, now))
+	return max(now.Wall.UnixMicro(), c.extrapolate(c.logged, now), c.extrapolate(c.stamped, now))
 }
 
-// carried returns an anchor's time plus the monotonic time that has passed since, less any slew.
-func (c *Clock) carried(a anchor, now Reading) int64 {
+// extrapolate returns an anchor's time plus the monotonic time that has passed since, less any slew.
+func (c *Clock) extrapolate(a anchor, now Reading) int64 {
 	elapsed := now.Mono.Microseconds() - a.at.Microseconds()
 	if lead := a.micros + elapsed - now.Wall.UnixMicro(); lead > 0 && lead <= c.skew().Microseconds() {
 		elapsed -= min(elapsed/slew, lead)

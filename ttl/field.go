@@ -83,8 +83,8 @@ func FromText(text string) (Time, error) {
 	return FromDate(t.UnixMilli())
 }
 
-// dynamoMemory is five years. DynamoDB does not expire an item whose time is further in the past than that.
-const dynamoMemory Time = (5*365 + 1) * 24 * 60 * 60 * 1000
+// dynamoOldest is five years. DynamoDB does not expire an item whose time is further in the past than that.
+const dynamoOldest Time = (5*365 + 1) * 24 * 60 * 60 * 1000
 
 var (
 	errLooksLikeMillis = errors.New("Unix seconds, and this looks like milliseconds") //nolint:staticcheck // A proper noun.
@@ -94,7 +94,7 @@ var (
 // FromRecentSeconds reads Unix seconds by DynamoDB's rules, as of a given time. It refuses a time more than five
 // years before asOf, and a number that looks like milliseconds.
 func FromRecentSeconds(n float64, asOf Time) (Time, error) {
-	if toMillis(n) < float64(asOf-dynamoMemory) {
+	if toMillis(n) < float64(asOf-dynamoOldest) {
 		return 0, errLongAgo
 	}
 	if _, err := inRange(n, latestGuess, errNoGuess); err == nil {

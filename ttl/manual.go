@@ -33,7 +33,7 @@ func (m *Manual) Alarm(at time.Duration) (<-chan time.Time, func()) {
 	defer m.mu.Unlock()
 	ring := make(chan time.Time, 1)
 	m.alarms[ring] = at
-	m.ringDue()
+	m.fireDueAlarms()
 	return ring, func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -46,10 +46,10 @@ func (m *Manual) Advance(d time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.now = Reading{Wall: m.now.Wall.Add(d), Mono: m.now.Mono + d}
-	m.ringDue()
+	m.fireDueAlarms()
 }
 
-func (m *Manual) ringDue() {
+func (m *Manual) fireDueAlarms() {
 	for ring, at := range m.alarms {
 		if at <= m.now.Mono {
 			ring <- m.now.Wall

@@ -43,8 +43,8 @@ type Query struct {
 	Now Time
 	// Records and Bytes bound the answer; the last candidate may exceed Bytes.
 	Records, Bytes int
-	// Resting asks for no removals, because the collection has reached its sweep rate.
-	Resting bool
+	// Throttled asks for no removals, because the collection has reached its sweep rate.
+	Throttled bool
 }
 
 // Head is the answer to a Query: the due entries at the start of the index.
@@ -126,14 +126,14 @@ type Sweeper struct {
 type mark struct {
 	collection uint64
 	at         Position
-	reach      Time
+	lookAhead  Time
 	served     uint64 // the last round that read this collection
 	// orphans and upkeep are set if the collection has work that the index does not list; see Head.
 	orphans, upkeep bool
 	// passedOver is set if the last round left out its large record.
 	passedOver bool
-	// rested is when the collection's rate allows more removals.
-	rested Time
+	// throttledUntil is when the collection's rate allows more removals.
+	throttledUntil Time
 }
 
 // next returns when the collection has to be read again.
@@ -142,9 +142,9 @@ func (m *mark) next() Time {
 	case m.upkeep:
 		return 0
 	case m.orphans:
-		return m.rested
+		return m.throttledUntil
 	}
-	return max(m.at.Slot, m.rested)
+	return max(m.at.Slot, m.throttledUntil)
 }
 
 // Burst is the most removals that one round makes under a rate.
@@ -216,11 +216,11 @@ func (s *Sweeper) lowerMarks() {
 	}
 	for collection, slot := range s.notified {
 		if m := s.marks[collection]; m == nil {
-			s.marks[collection] = &mark{collection: collection, at: Position{Slot: slot}, reach: nearHorizon}
+			s.marks[collection] = &mark{collection: collection, at: Position{Slot: slot}, lookAhead: nearHorizon}
 		} else if slot <= m.at.Slot {
-			m.at, m.reach = Position{Slot: slot}, nearHorizon
+			m.at, m.lookAhead = Position{Slot: slot}, nearHorizon
 			if slot == 0 {
-				m.rested = 0 // The rate has changed, or the clock may have been lowered.
+				m.throttledUntil = 0 // The rate has changed, or the clock may have been lowered.
 			}
 		}
 	}
@@ -276,8 +276,8 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 			break
 		}
 		head, err := s.index.Head(Query{
-			Collection: m.collection, From: m.at, Horizon: min(now+m.reach, Never), Now: now,
-			Records: min(records, max(records/(len(due)-i), leastShare)), Bytes: bytes, Resting: now < m.rested,
+			Collection: m.collection, From: m.at, Horizon: min(now+m.lookAhead, Never), Now: now,
+			Records: min(records, max(records/(len(due)-i), leastShare)), Bytes: bytes, Throttled: now < m.throttledUntil,
 		})
 		if err != nil {
 			return err
@@ -291,7 +291,7 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 		case head.Dropped:
 			delete(s.marks, m.collection)
 		case head.removals()+head.Upkeep == 0:
-			m.at, m.reach = head.Next, min(2*m.reach, Never)
+			m.at, m.lookAhead = head.Next, min(2*m.lookAhead, Never)
 		default:
 			head.Collection = m.collection
 			batches = append(batches, head.Batch)
@@ -303,10 +303,10 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 			} else {
 				bytes -= head.Bytes
 			}
-			next[m], m.reach = head.Next, nearHorizon
+			next[m], m.lookAhead = head.Next, nearHorizon
 			backlog = backlog || Due(head.Next.Slot, now) || m.orphans || m.upkeep
 			if head.Rate > 0 && head.removals() > 0 {
-				m.rested = now + Time((head.removals()*1000+head.Rate-1)/head.Rate)
+				m.throttledUntil = now + Time((head.removals()*1000+head.Rate-1)/head.Rate)
 			}
 		}
 	}

@@ -47,7 +47,7 @@ func (g *governed) Head(q Query) (Head, error) {
 	paused, orphans, unbuilt := g.paused, g.orphans, g.unbuilt
 	g.mu.Unlock()
 	share := q.Records
-	if paused || q.Resting {
+	if paused || q.Throttled {
 		q.Records = 0
 	} else if g.rate > 0 {
 		q.Records = min(q.Records, Burst(g.rate))

@@ -17,7 +17,7 @@ import (
 func routes(config door.Config, metrics http.Handler) map[string]http.Handler {
 	n, all := config.Node, web.Routes(config)
 	profile := func(serve http.HandlerFunc) http.Handler {
-		handler := guarded(n, access.Admin(""), serve)
+		handler := requiringToken(n, access.Admin(""), serve)
 		if config.Key == nil {
 			return web.ByAddressOnly(handler)
 		}
@@ -29,7 +29,7 @@ func routes(config door.Config, metrics http.Handler) map[string]http.Handler {
 	maps.Copy(all, map[string]http.Handler{
 		"GET /livez":               health(func() bool { return true }),
 		"GET /readyz":              health(n.Ready),
-		"GET /metrics":             guarded(n, access.Read(""), metrics),
+		"GET /metrics":             requiringToken(n, access.Read(""), metrics),
 		"GET /debug/pprof/":        profile(pprof.Index),
 		"GET /debug/pprof/profile": profile(pprof.Profile),
 		"GET /debug/pprof/trace":   profile(pprof.Trace),
@@ -55,8 +55,8 @@ func health(ready func() bool) http.Handler {
 	})
 }
 
-// guarded wraps a handler so that it serves only callers whose token meets a need.
-func guarded(n *node.Node, need access.Need, next http.Handler) http.Handler {
+// requiringToken wraps a handler so that it serves only callers whose token meets a need.
+func requiringToken(n *node.Node, need access.Need, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, err := n.Authenticate(r.Context(), access.Bearer(r.Header.Get("Authorization")))
 		if err == nil {

@@ -24,8 +24,8 @@ import (
 )
 
 const (
-	// lingering is how long a stopping server waits for the requests in progress.
-	lingering = 3 * time.Second
+	// shutdownTimeout is how long a stopping server waits for the requests in progress.
+	shutdownTimeout = 3 * time.Second
 	// tlsBytes is about what TLS adds to the memory of a connection.
 	tlsBytes = 32 << 10
 )
@@ -192,7 +192,7 @@ func listen(flag, address string) (net.Listener, error) {
 // Shutdown hands over the lead, lets the requests in progress finish, and closes.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.Node.Drain(ctx)
-	ctx, cancel := context.WithTimeout(ctx, lingering)
+	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, s.grpc.Stop)()
 	var stopping sync.WaitGroup

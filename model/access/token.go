@@ -27,17 +27,17 @@ var spelling = base32.StdEncoding.WithPadding(base32.NoPadding)
 // the same token, so that a repeated request makes the same command.
 func (k *Key) Issue(token *pb.Token, seed []byte) (secret string, _ error) {
 	token.Id = strings.ToLower(spelling.EncodeToString(k.derive("token id", seed)[:10]))
-	return k.endow(token, "token", seed)
+	return k.addSecret(token, "token", seed)
 }
 
 // Root returns the root token and its secret.
 func (k *Key) Root() (_ *pb.Token, secret string, err error) {
 	root := &pb.Token{Id: RootID, Role: pb.Role_ROLE_ADMIN, Deadline: int64(ttl.Never)}
-	secret, err = k.endow(root, "root", nil)
+	secret, err = k.addSecret(root, "root", nil)
 	return root, secret, err
 }
 
-func (k *Key) endow(token *pb.Token, kind string, seed []byte) (string, error) {
+func (k *Key) addSecret(token *pb.Token, kind string, seed []byte) (string, error) {
 	secret := spelling.EncodeToString(k.derive(kind+" secret", seed)[:25])
 	hash, salt, sealer := sha256.Sum256([]byte(secret)), k.derive(kind+" salt", seed)[:28], k.sealer()
 	// The nonce and the secret are derived from the same seed, so no nonce is used for two secrets.

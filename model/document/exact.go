@@ -37,12 +37,12 @@ func exactOf(v bson.RawValue) exact {
 	return exact{digits: big.NewInt(v.AsInt64())}
 }
 
-// bits estimates the binary logarithm of a number other than 0, to within 3.
-func (x exact) bits() int { return x.digits.BitLen() + x.twos + x.tens*33219/10000 }
+// log2 estimates the binary logarithm of a number other than 0, to within 3.
+func (x exact) log2() int { return x.digits.BitLen() + x.twos + x.tens*33219/10000 }
 
-// over returns x divided by 2^twos × 10^tens. Neither power may be higher than x's own, so the result is an
+// scaledTo returns x divided by 2^twos × 10^tens. Neither power may be higher than x's own, so the result is an
 // integer.
-func (x exact) over(twos, tens int) *big.Int {
+func (x exact) scaledTo(twos, tens int) *big.Int {
 	n := powerOfTen(x.tens - tens)
 	return n.Lsh(n.Mul(n, x.digits), uint(x.twos-twos))
 }
@@ -52,25 +52,25 @@ func (x exact) compare(y exact) int {
 	if sign == 0 || sign != y.digits.Sign() {
 		return cmp.Compare(sign, y.digits.Sign())
 	}
-	if apart := x.bits() - y.bits(); apart < -6 || apart > 6 {
+	if apart := x.log2() - y.log2(); apart < -6 || apart > 6 {
 		return sign * cmp.Compare(apart, 0)
 	}
 	twos, tens := min(x.twos, y.twos), min(x.tens, y.tens)
-	return x.over(twos, tens).Cmp(y.over(twos, tens))
+	return x.scaledTo(twos, tens).Cmp(y.scaledTo(twos, tens))
 }
 
 // integer returns x as an int64, cut towards zero, and whether that is its exact value. ok is false if it does not
 // fit.
 func (x exact) integer() (n int64, whole, ok bool) {
 	switch {
-	case x.digits.Sign() == 0 || x.bits() < -3:
+	case x.digits.Sign() == 0 || x.log2() < -3:
 		return 0, x.digits.Sign() == 0, true
-	case x.bits() > 64+3:
+	case x.log2() > 64+3:
 		return 0, false, false
 	}
 	twos, tens := min(x.twos, 0), min(x.tens, 0)
 	one := exact{digits: big.NewInt(1)}
-	quotient, rest := new(big.Int).QuoRem(x.over(twos, tens), one.over(twos, tens), new(big.Int))
+	quotient, rest := new(big.Int).QuoRem(x.scaledTo(twos, tens), one.scaledTo(twos, tens), new(big.Int))
 	if !quotient.IsInt64() {
 		return 0, false, false
 	}

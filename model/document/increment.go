@@ -108,7 +108,7 @@ func addDecimal(v bson.RawValue, by int64) (bson.RawValue, error) {
 	// If the exponents differ by more than this, the sum cannot fit in the digits of one decimal.
 	if -3*decimalDigits < x.tens && x.tens < 3*decimalDigits {
 		tens := min(x.tens, 0)
-		if sum, ok := bson.ParseDecimal128FromBigInt(new(big.Int).Add(x.over(0, tens), y.over(0, tens)), tens); ok {
+		if sum, ok := bson.ParseDecimal128FromBigInt(new(big.Int).Add(x.scaledTo(0, tens), y.scaledTo(0, tens)), tens); ok {
 			return decimalValue(sum), nil
 		}
 	}

@@ -63,7 +63,7 @@ func (f *Filter) Match(doc bson.Raw, work *Work) (bool, error) {
 func allOf(tests []test) test {
 	return func(w *Work, v bson.RawValue) bool {
 		for _, t := range tests {
-			if !w.spend(stepCost) || !t(w, v) {
+			if !w.spend(visitCost) || !t(w, v) {
 				return false
 			}
 		}
@@ -74,7 +74,7 @@ func allOf(tests []test) test {
 func anyOf(tests []test) test {
 	return func(w *Work, v bson.RawValue) bool {
 		for _, t := range tests {
-			if !w.spend(stepCost) || t(w, v) {
+			if !w.spend(visitCost) || t(w, v) {
 				return true
 			}
 		}

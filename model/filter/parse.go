@@ -111,10 +111,10 @@ func list(v bson.RawValue, notArray error, parse func(bson.RawValue) (test, erro
 }
 
 // condition parses what stands after a field: a value, or an object of operators.
-func (p *parser) condition(at place, v bson.RawValue) (test, error) {
+func (p *parser) condition(at fieldPath, v bson.RawValue) (test, error) {
 	if firstOperator(v) == "" {
 		t, err := p.literal(v)
-		return at.each(t), err
+		return at.anyValueOrElement(t), err
 	}
 	var tests []test
 	for name, argument := range document.Fields(v.Value) {
@@ -138,17 +138,17 @@ func (p *parser) literal(v bson.RawValue) (test, error) {
 	return comparison(v, orders["$eq"]), nil
 }
 
-func (p *parser) operator(at place, name string, argument bson.RawValue, siblings bson.Raw) (test, error) {
+func (p *parser) operator(at fieldPath, name string, argument bson.RawValue, siblings bson.Raw) (test, error) {
 	var t test
 	var err error
 	switch name {
 	case "$eq", "$gt", "$gte", "$lt", "$lte":
 		t = comparison(argument, orders[name])
 	case "$ne":
-		return not(at.each(comparison(argument, orders["$eq"]))), nil
+		return not(at.anyValueOrElement(comparison(argument, orders["$eq"]))), nil
 	case "$in", "$nin":
-		if t, err = p.among(name, argument); name == "$nin" {
-			return not(at.each(t)), err
+		if t, err = p.valueList(name, argument); name == "$nin" {
+			return not(at.anyValueOrElement(t)), err
 		}
 	case "$exists":
 		return exists(at, argument)
@@ -171,22 +171,22 @@ func (p *parser) operator(at place, name string, argument bson.RawValue, sibling
 		return not(t), err
 	case "$size":
 		t, err = ofSize(argument)
-		return at.whole(t), err
+		return at.anyValue(t), err
 	case "$elemMatch":
 		t, err = p.elementMatch(argument)
-		return at.whole(anyElement(t)), err
+		return at.anyValue(anyElement(t)), err
 	case "$all":
 		return p.all(at, argument)
 	default:
 		err = &UnknownOperatorError{name, "; there are $eq, $ne, $gt, $gte, $lt, $lte, $in, $nin, " +
 			"$exists, $type, $mod, $regex, $not, $size, $elemMatch and $all"}
 	}
-	return at.each(t), err
+	return at.anyValueOrElement(t), err
 }
 
-// among parses the list of $in or $nin. Values of the types that ids have go in a set, so that a long list costs
+// valueList parses the list of $in or $nin. Values of the types that ids have go in a set, so that a long list costs
 // no more to match than a short one.
-func (p *parser) among(name string, v bson.RawValue) (test, error) {
+func (p *parser) valueList(name string, v bson.RawValue) (test, error) {
 	ids, longest := map[string]bool{}, 0
 	tests, err := list(v, fmt.Errorf("%s takes an array", name), func(element bson.RawValue) (test, error) {
 		if !isID(element) {
@@ -205,7 +205,7 @@ func (p *parser) among(name string, v bson.RawValue) (test, error) {
 		case !isID(v) || cost > max(longest, 8):
 			return others(w, v)
 		}
-		return w.spend(stepCost+cost) && ids[string(document.AppendOrdered(nil, v))] || others(w, v)
+		return w.spend(visitCost+cost) && ids[string(document.AppendOrdered(nil, v))] || others(w, v)
 	}, err
 }
 
@@ -229,13 +229,13 @@ func (p *parser) elementMatch(v bson.RawValue) (test, error) {
 	}, err
 }
 
-func (p *parser) all(at place, v bson.RawValue) (test, error) {
+func (p *parser) all(at fieldPath, v bson.RawValue) (test, error) {
 	tests, err := list(v, errors.New("$all takes an array"), func(element bson.RawValue) (test, error) {
 		if firstOperator(element) == "$elemMatch" {
 			return p.condition(at, element)
 		}
 		t, err := p.literal(element)
-		return at.each(t), err
+		return at.anyValueOrElement(t), err
 	})
 	if len(tests) == 0 {
 		return anyOf(nil), err

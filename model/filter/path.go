@@ -6,26 +6,26 @@ import (
 	"github.com/lapse/lapse/model/document"
 )
 
-// stepCost is the Work of visiting one field or trying one term.
-const stepCost = 16
+// visitCost is the Work of visiting one field or trying one term.
+const visitCost = 16
 
-// place is the dotted path of the values that an operator tests. An empty path means the value itself, which is
+// fieldPath is the dotted path of the values that an operator tests. An empty path means the value itself, which is
 // then one element of an array.
-type place []string
+type fieldPath []string
 
-// whole returns a test that passes if t passes for any value at the path. An array there is tested as one value. A
+// anyValue returns a test that passes if t passes for any value at the path. An array there is tested as one value. A
 // missing value has Type 0.
-func (p place) whole(t test) test {
-	return func(w *Work, v bson.RawValue) bool { return reach(w, v, p, t) }
+func (p fieldPath) anyValue(t test) test {
+	return func(w *Work, v bson.RawValue) bool { return testAtPath(w, v, p, t) }
 }
 
-// each is like whole, but also tests each element of an array at the path.
-func (p place) each(t test) test {
+// anyValueOrElement is like whole, but also tests each element of an array at the path.
+func (p fieldPath) anyValueOrElement(t test) test {
 	if len(p) == 0 {
 		return t
 	}
 	elements := anyElement(t)
-	return p.whole(func(w *Work, v bson.RawValue) bool { return t(w, v) || elements(w, v) })
+	return p.anyValue(func(w *Work, v bson.RawValue) bool { return t(w, v) || elements(w, v) })
 }
 
 func anyElement(t test) test {
@@ -34,7 +34,7 @@ func anyElement(t test) test {
 			return false
 		}
 		for _, element := range document.Fields(v.Value) {
-			if !w.spend(stepCost) || t(w, element) {
+			if !w.spend(visitCost) || t(w, element) {
 				return true
 			}
 		}
@@ -42,27 +42,27 @@ func anyElement(t test) test {
 	}
 }
 
-// reach reports whether t passes for any value at a path. It returns true as soon as the work is over its limit,
+// testAtPath reports whether t passes for any value at a path. It returns true as soon as the work is over its limit,
 // which ends the search; Match then fails.
-func reach(w *Work, v bson.RawValue, path []string, t test) bool {
+func testAtPath(w *Work, v bson.RawValue, path []string, t test) bool {
 	switch {
 	case len(path) == 0:
 		return t(w, v)
 	case v.Type == bson.TypeEmbeddedDocument:
 		for name, field := range document.Fields(v.Value) {
-			if !w.spend(stepCost + len(name)) {
+			if !w.spend(visitCost + len(name)) {
 				return true
 			}
 			if string(name) == path[0] {
-				return reach(w, field, path[1:], t)
+				return testAtPath(w, field, path[1:], t)
 			}
 		}
 	case v.Type == bson.TypeArray:
 		// The next part may be a position, or a field of each element.
 		for position, element := range document.Fields(v.Value) {
-			if !w.spend(stepCost) ||
-				string(position) == path[0] && reach(w, element, path[1:], t) ||
-				element.Type == bson.TypeEmbeddedDocument && reach(w, element, path, t) {
+			if !w.spend(visitCost) ||
+				string(position) == path[0] && testAtPath(w, element, path[1:], t) ||
+				element.Type == bson.TypeEmbeddedDocument && testAtPath(w, element, path, t) {
 				return true
 			}
 		}

@@ -61,7 +61,7 @@ func appendCondition(terms []Term, path string, v bson.RawValue) []Term {
 // Values gives visit each value that an operator at a path would look at, until
 // it returns false. A missing one has Type 0. An array at the path's end is given whole.
 func Values(doc bson.Raw, path []string, work *Work, visit func(bson.RawValue) bool) error {
-	reach(work, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, path, func(_ *Work, v bson.RawValue) bool { return !visit(v) })
+	testAtPath(work, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, path, func(_ *Work, v bson.RawValue) bool { return !visit(v) })
 	if !work.spend(0) {
 		return errTooCostly
 	}

@@ -37,13 +37,13 @@ func comparison(with bson.RawValue, accepts func(int) bool) test {
 		if document.ComparedAs(v) == bson.TypeDecimal128 || document.ComparedAs(with) == bson.TypeDecimal128 {
 			cost *= exactCost
 		} else if v.Type == bson.TypeEmbeddedDocument || v.Type == bson.TypeArray {
-			cost *= stepCost
+			cost *= visitCost
 		}
 		return w.spend(cost) && accepts(document.Compare(v, with))
 	}
 }
 
-func exists(at place, argument bson.RawValue) (test, error) {
+func exists(at fieldPath, argument bson.RawValue) (test, error) {
 	wanted, ok := argument.BooleanOK()
 	if n, exact, isNumber := document.Integer(argument); isNumber {
 		wanted, ok = n != 0 || !exact, true
@@ -51,7 +51,7 @@ func exists(at place, argument bson.RawValue) (test, error) {
 	if !ok {
 		return nil, errors.New("$exists takes true or false")
 	}
-	present := at.whole(func(_ *Work, v bson.RawValue) bool { return v.Type != 0 })
+	present := at.anyValue(func(_ *Work, v bson.RawValue) bool { return v.Type != 0 })
 	if wanted {
 		return present, nil
 	}

@@ -76,12 +76,12 @@ func (x *Index) Plan(q Query, multivalued uint32, sort string) (Plan, bool) {
 			break
 		}
 		var longer [][]byte
-		for _, r := range b.under(heads) {
+		for _, r := range b.withPrefixes(heads) {
 			longer = append(longer, r.Start)
 		}
 		heads, p.Fixed = longer, p.Fixed+1
 	}
-	if p.Ranges = last.under(heads); p.Fixed == len(x.Fields) {
+	if p.Ranges = last.withPrefixes(heads); p.Fixed == len(x.Fields) {
 		for i, head := range heads {
 			p.Ranges[i] = Prefixed(head) // A key follows, which may start with 0xff.
 		}
@@ -96,8 +96,8 @@ func (p Plan) Holds(value []byte) bool {
 	return i < len(p.Ranges) && p.Ranges[i].Holds(value)
 }
 
-// under returns each range prefixed with each of heads.
-func (b bounds) under(heads [][]byte) (ranges []Range) {
+// withPrefixes returns each range prefixed with each of heads.
+func (b bounds) withPrefixes(heads [][]byte) (ranges []Range) {
 	for _, head := range heads {
 		for _, r := range b.ranges {
 			ranges = append(ranges, Range{slices.Concat(head, r.Start), slices.Concat(head, r.End)})

@@ -43,7 +43,7 @@ func boundsOf(t filter.Term) (b bounds, ok bool) {
 	if t.Operator == "$in" {
 		var values [][]byte
 		for _, element := range document.Fields(v.Value) {
-			if !listable(element) {
+			if !isIndexable(element) {
 				return b, false
 			}
 			values = append(values, document.AppendOrdered(nil, element))
@@ -54,7 +54,7 @@ func boundsOf(t filter.Term) (b bounds, ok bool) {
 		}
 		return bounds{b.ranges, true}, true
 	}
-	if !listable(v) || t.Operator != "$eq" && document.IsNaN(v) {
+	if !isIndexable(v) || t.Operator != "$eq" && document.IsNaN(v) {
 		return b, false
 	}
 	at := Prefixed(document.AppendOrdered(nil, v))
@@ -65,9 +65,9 @@ func boundsOf(t filter.Term) (b bounds, ok bool) {
 	return bounds{[]Range{r}, t.Operator == "$eq"}, ok
 }
 
-// listable reports whether the index's entries can decide a comparison with v. They cannot for an array, which has
+// isIndexable reports whether the index's entries can decide a comparison with v. They cannot for an array, which has
 // no entry as a whole, or for the types that match values of other types.
-func listable(v bson.RawValue) bool {
+func isIndexable(v bson.RawValue) bool {
 	return !slices.Contains([]bson.Type{bson.TypeArray, bson.TypeRegex, bson.TypeUndefined, bson.TypeMinKey, bson.TypeMaxKey}, v.Type)
 }
 

@@ -31,7 +31,7 @@ const (
 
 // Key returns the key of a valid value. Values that MongoDB takes for equal have the same.
 func Key(id bson.RawValue) ([]byte, error) {
-	switch id = normal(id); id.Type {
+	switch id = canonical(id); id.Type {
 	case 0, bson.TypeArray, bson.TypeRegex, bson.TypeUndefined:
 		return nil, fmt.Errorf("an _id cannot be of the type %s", id.Type)
 	case bson.TypeObjectID:
@@ -43,7 +43,7 @@ func Key(id bson.RawValue) ([]byte, error) {
 			return slices.Clip(text), nil
 		}
 	case bson.TypeBinary:
-		if data := id.Value[5:]; id.Value[4] == foreignKey && len(data) > 0 && spelt(data).Type == 0 {
+		if data := id.Value[5:]; id.Value[4] == foreignKey && len(data) > 0 && decodeKey(data).Type == 0 {
 			return slices.Clip(data), nil
 		}
 	}
@@ -53,14 +53,14 @@ func Key(id bson.RawValue) ([]byte, error) {
 
 // ID returns a value whose Key is the one given.
 func ID(key []byte) bson.RawValue {
-	if id := spelt(key); id.Type != 0 {
+	if id := decodeKey(key); id.Type != 0 {
 		return id
 	}
 	return bson.RawValue{Type: bson.TypeBinary, Value: bsoncore.AppendBinary(nil, foreignKey, key)}
 }
 
-// spelt returns the value that a key encodes; its Type is 0 if the key encodes none.
-func spelt(key []byte) bson.RawValue {
+// decodeKey returns the value that a key encodes; its Type is 0 if the key encodes none.
+func decodeKey(key []byte) bson.RawValue {
 	switch id := plain(key); {
 	case id.Type != 0 || !utf8.Valid(key) || len(key) == 0:
 		return id
@@ -98,24 +98,24 @@ func integer(n int64) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeInt64, Value: bsoncore.AppendInt64(nil, n)}
 }
 
-// normal returns the one value that stands for all that are equal to v.
-func normal(v bson.RawValue) bson.RawValue {
+// canonical returns the one value that stands for all that are equal to v.
+func canonical(v bson.RawValue) bson.RawValue {
 	switch v.Type {
 	case bson.TypeSymbol:
 		v.Type = bson.TypeString
 	case bson.TypeInt64, bson.TypeDouble, bson.TypeDecimal128:
-		return normalNumber(v)
+		return canonicalNumber(v)
 	case bson.TypeEmbeddedDocument, bson.TypeArray:
 		var fields []byte
 		for name, field := range document.Fields(v.Value) {
-			fields = appendField(fields, string(name), normal(field))
+			fields = appendField(fields, string(name), canonical(field))
 		}
 		v.Value = bsoncore.BuildDocument(nil, fields)
 	}
 	return v
 }
 
-func normalNumber(v bson.RawValue) bson.RawValue {
+func canonicalNumber(v bson.RawValue) bson.RawValue {
 	if n, whole, _ := document.Integer(v); whole {
 		return integer(n)
 	}

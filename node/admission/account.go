@@ -88,7 +88,7 @@ func (m *memory) keep(ctx context.Context, c change, o owner) error {
 	case m.try(c):
 		return nil
 	case m.hasIdle(c.toClass):
-		return m.reserve(ctx, c, o, keptWhileWaiting, patience)
+		return m.reserve(ctx, c, o, keptWhileWaiting, queueTimeout)
 	}
 	return m.refuse(c.toClass)
 }

@@ -193,7 +193,7 @@ func TestFullQueueRefusesAtOnceAndKeepsRoomForAnotherClient(t *testing.T) {
 		}
 		time.AfterFunc(time.Second, held[0].End)
 		f.must(f.begin(f.client()).Receive(f.t.Context(), 4<<20, 20<<20))
-		time.Sleep(patience)
+		time.Sleep(queueTimeout)
 	})
 }
 
@@ -206,7 +206,7 @@ func TestQueryThatHasBegunOutwaitsANewOne(t *testing.T) {
 			t.Error("a retry is let read more than a little, or not even that")
 		}
 		begun.Continue()
-		time.AfterFunc(10*patience, holder.End)
+		time.AfterFunc(10*queueTimeout, holder.End)
 		f.must(begun.AwaitRoom(f.t.Context(), 1<<20))
 	})
 }
@@ -404,16 +404,16 @@ func TestLongReadsGoOnFinishingHoweverManyRetry(t *testing.T) {
 	})
 }
 
-func TestStrangersShareARateAndAProxyIsNotPaused(t *testing.T) {
+func TestCallersWithoutATokenShareARateAndAProxyIsNotPaused(t *testing.T) {
 	simulate(t, func(f fixture) {
-		stranger, proxy := f.begin(f.client()), f.begin(f.client())
+		caller, proxy := f.begin(f.client()), f.begin(f.client())
 		proxy.Authenticated(true)
-		for range 2 * strangerRate {
-			stranger.Authenticated(false)
+		for range 2 * unauthenticatedRate {
+			caller.Authenticated(false)
 			proxy.Authenticated(false)
 		}
-		if pause := time.Until(time.Unix(0, stranger.client.pausedUntil.Load())); pause.Round(time.Millisecond) != time.Second || proxy.client.pausedUntil.Load() != 0 {
-			t.Errorf("the stranger is paused for %v, and the proxy until %d", pause, proxy.client.pausedUntil.Load())
+		if pause := time.Until(time.Unix(0, caller.client.pausedUntil.Load())); pause.Round(time.Millisecond) != time.Second || proxy.client.pausedUntil.Load() != 0 {
+			t.Errorf("the caller without a token is paused for %v, and the proxy until %d", pause, proxy.client.pausedUntil.Load())
 		}
 	})
 }
@@ -486,9 +486,9 @@ func TestMemoryAddsUp(t *testing.T) {
 			case step == 1:
 				_ = r.AwaitRoom(ended, size())
 			case step == 2:
-				_ = r.Last(ended, size())
+				_ = r.MakeLongLived(ended, size())
 			case step == 3:
-				r.Send(min(size(), r.fitted))
+				r.Send(min(size(), r.roomFor))
 				r.Resume()
 			default:
 				r.End()

@@ -29,8 +29,8 @@ type Client struct {
 	// refusedAt is when a large or long read of this client was last refused. Nothing is read from the connection
 	// before pausedUntil. Both are in Unix nanoseconds.
 	refusedAt, pausedUntil atomic.Int64
-	// trusted is set once the connection has shown a valid token.
-	trusted atomic.Bool
+	// authenticated is set once the connection has shown a valid token.
+	authenticated atomic.Bool
 	// open ends when the connection is closed.
 	open context.Context
 }

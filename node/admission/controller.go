@@ -15,8 +15,8 @@ const (
 	// largeWritesInFlight is the bytes of large writes that a member passes to the leader at once; a single write
 	// may be larger. It is enough to fill the next log entry, and bounds how long a small write waits.
 	largeWritesInFlight = 2 << 20
-	// strangerRate is how many requests without a valid token a member reads in a second.
-	strangerRate = 500
+	// unauthenticatedRate is how many requests without a valid token a member reads in a second.
+	unauthenticatedRate = 500
 )
 
 // Controller admits the requests of one member.
@@ -27,8 +27,8 @@ type Controller struct {
 	processors, longReads, largeWrites *semaphore
 	connections                        atomic.Int64
 	mostConnections                    int64
-	// strangers paces the requests without a valid token.
-	strangers *rate.Limiter
+	// unauthenticated paces the requests without a valid token.
+	unauthenticated *rate.Limiter
 }
 
 // New returns a Controller whose clients may together hold some bytes of memory, usually Budget.Clients.
@@ -39,7 +39,7 @@ func New(bytes int64) *Controller {
 		memory:     newMemory(bytes),
 		processors: newSemaphore(processors, bytes/queueShare),
 		longReads:  newSemaphore(longReadsEach*processors, bytes/queueShare), largeWrites: newSemaphore(largeWritesInFlight, math.MaxInt64),
-		mostConnections: connectionLimit(), strangers: rate.NewLimiter(strangerRate, strangerRate),
+		mostConnections: connectionLimit(), unauthenticated: rate.NewLimiter(unauthenticatedRate, unauthenticatedRate),
 	}
 }
 

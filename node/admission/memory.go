@@ -59,8 +59,8 @@ type memory struct {
 }
 
 const (
-	// patience is the longest wait for memory.
-	patience = 5 * time.Second
+	// queueTimeout is the longest wait for memory.
+	queueTimeout = 5 * time.Second
 	// The requests that wait in one queue may hold up to one part in queueShare of the memory.
 	queueShare = 32
 	// searchEvery is how often a class that is short of memory looks for reservations to revoke.

@@ -20,8 +20,8 @@ const (
 	longAfter, longFor = 6, 250
 	// sendRate is about how many bytes of replies one processor sends in a second.
 	sendRate = 512 << 20
-	// longPatience is the longest wait for a read's first place among the long reads.
-	longPatience = time.Minute
+	// longReadTimeout is the longest wait for a read's first place among the long reads.
+	longReadTimeout = time.Minute
 )
 
 var errBusy = errcode.New(errcode.Overloaded, "this member has more scans and counts waiting than it can do in time; slow down and try again, or add an index")
@@ -46,7 +46,7 @@ func (r *Request) BeginRead(ctx context.Context) error {
 	if r.turns > 0 || r.largeRead.size > 0 {
 		return r.TakeTurn(ctx)
 	}
-	if r.runsUntil = time.Now().Add(timeSlice / 2); r.suspect {
+	if r.runsUntil = time.Now().Add(timeSlice / 2); r.penalized {
 		r.runsUntil = time.Now().Add(timeSlice / 10)
 	}
 	return nil
@@ -58,7 +58,7 @@ func (r *Request) Pace(ctx context.Context) error {
 	if r == nil || time.Until(r.runsUntil) > 0 {
 		return nil
 	}
-	if r.suspect {
+	if r.penalized {
 		r.turns = max(r.turns, longAfter)
 	}
 	return r.TakeTurn(ctx)
@@ -87,7 +87,7 @@ func (r *Request) TakeTurn(ctx context.Context) error {
 // reservation needs none, because the memory already bounds the number of those. So no request waits for a place
 // while it holds that memory, or the reverse.
 func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
-	if r.lasting || r.largeRead.size > 0 {
+	if r.longLived || r.largeRead.size > 0 {
 		r.leaveLongReads()
 		return nil
 	}
@@ -96,7 +96,7 @@ func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
 	}
 	w := &waiter{owner: r.owner, cost: 1, held: r.held(0)}
 	r.leaveLongReads()
-	if r.leaveLong, err = r.client.controller.longReads.acquire(ctx, 1, w, r.longestWait(longPatience)); err == nil {
+	if r.leaveLong, err = r.client.controller.longReads.acquire(ctx, 1, w, r.longestWait(longReadTimeout)); err == nil {
 		r.Continue()
 	}
 	return err
@@ -104,10 +104,10 @@ func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
 
 func (r *Request) awaitTurn(ctx context.Context) error {
 	w := &waiter{owner: r.owner, cost: 1 << min(r.turns, costliestTurn), held: r.held(0)}
-	if !r.lasting || r.turns > 0 {
+	if !r.longLived || r.turns > 0 {
 		w.cost *= 4 // Only a watch that has caught up needs less than a whole turn.
 	}
-	release, err := r.client.controller.processors.acquire(ctx, 1, w, r.longestWait(patience))
+	release, err := r.client.controller.processors.acquire(ctx, 1, w, r.longestWait(queueTimeout))
 	if err != nil {
 		return err
 	}

@@ -23,10 +23,10 @@ const (
 	smallRead = 128 << 10
 	// pageBytes is a little more than a page of a scan. A large read that has to wait asks for at least that, so that it waits once.
 	pageBytes = 9 << 17
-	// For suspectFor after one of its reads was refused, a client is held to lower limits: a read counts as large
+	// For penaltyLasts after one of its reads was refused, a client is held to lower limits: a read counts as large
 	// beyond Small bytes, and as long after a tenth of a turn. Its retries would otherwise use all of the
 	// processors, only to be refused again.
-	suspectFor = 10 * time.Second
+	penaltyLasts = 10 * time.Second
 	// fewRequests is how many a client may have in progress before it has to leave room for the other clients.
 	fewRequests = 8
 	// A connection may be closed, if others need its memory, once its transfer is transferGrace behind a rate of
@@ -47,18 +47,18 @@ type Request struct {
 	own, largeBody, largeRead reservation
 	// These are the parts of own: the request's fixed overhead, its small body, and its small read.
 	kept, body, read int64
-	// free is the bytes of records that the fixed overhead has room for. fitted is the bytes that all of the
+	// free is the bytes of records that the fixed overhead has room for. roomFor is the bytes that all of the
 	// reservations together have room for.
-	free, fitted int
+	free, roomFor int
 	// reply and retained are the bytes last given to HoldReply and to Retain.
 	reply, retained int64
-	// lasting is set for a watch or an export. patient is set if the request waits in queues without a time limit:
-	// it is lasting, or it has begun work that a refusal would waste.
-	lasting, patient bool
+	// longLived is set for a watch or an export. waitsForever is set if the request waits in queues without a time limit:
+	// it is long-lived, or it has begun work that a refusal would waste.
+	longLived, waitsForever bool
 	// working is set unless the request is waiting for its client.
 	working bool
-	// suspect is set if a read of the same client was refused within suspectFor.
-	suspect bool
+	// penalized is set if a read of the same client was refused within penaltyLasts.
+	penalized bool
 	pacing
 }
 
@@ -81,12 +81,12 @@ func (c *Client) Begin() (*Request, error) {
 	if c == nil {
 		return nil, nil
 	}
-	r := &Request{client: c, owner: owner{c.host, c}, kept: c.requestBytes, free: freeBytes, fitted: freeBytes}
+	r := &Request{client: c, owner: owner{c.host, c}, kept: c.requestBytes, free: freeBytes, roomFor: freeBytes}
 	r.own.class = requests
 	for _, held := range [...]*reservation{&r.own, &r.largeBody, &r.largeRead} {
 		held.client, held.revoke = c, c.memory.revoke
 	}
-	r.suspect = time.Since(time.Unix(0, c.refusedAt.Load())) < suspectFor
+	r.penalized = time.Since(time.Unix(0, c.refusedAt.Load())) < penaltyLasts
 	c.requests.Add(1)
 	if m := r.memory(); !m.try(r.ownChange(requests, r.kept)) {
 		c.requests.Add(-1)
@@ -118,16 +118,16 @@ func (r *Request) Identify(token string) {
 // a valid token is not paused, since it may be a proxy's.
 func (r *Request) Authenticated(valid bool) {
 	switch {
-	case r == nil || r.client.trusted.Load():
+	case r == nil || r.client.authenticated.Load():
 	case valid:
-		r.client.trusted.Store(true)
+		r.client.authenticated.Store(true)
 	default:
-		slot := r.client.controller.strangers.Reserve()
+		slot := r.client.controller.unauthenticated.Reserve()
 		pause := slot.Delay()
-		if pause > patience {
+		if pause > queueTimeout {
 			slot.Cancel()
 		}
-		r.client.pausedUntil.Store(time.Now().Add(min(pause, patience)).UnixNano())
+		r.client.pausedUntil.Store(time.Now().Add(min(pause, queueTimeout)).UnixNano())
 	}
 }
 
@@ -150,7 +150,7 @@ func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
 	case r == nil:
 		return nil
 	case size > Small:
-		err = r.memory().reserve(ctx, change{reservation: &r.largeBody, toClass: largeBodies, toSize: int64(memory)}, r.owner, r.own.size, patience)
+		err = r.memory().reserve(ctx, change{reservation: &r.largeBody, toClass: largeBodies, toSize: int64(memory)}, r.owner, r.own.size, queueTimeout)
 	case size > freeBytes:
 		err = r.Buffer(memory)
 	}
@@ -167,7 +167,7 @@ func (r *Request) Send(size int) {
 		return
 	}
 	large := int64(0)
-	if r.body, r.read, r.fitted = 0, int64(max(size-r.free, 0)), r.free; size > smallRead {
+	if r.body, r.read, r.roomFor = 0, int64(max(size-r.free, 0)), r.free; size > smallRead {
 		r.read, large = 0, int64(size)
 		r.yieldAfterSending(size)
 	}
@@ -216,7 +216,7 @@ func (r *Request) Resume() {
 	r.largeBody.inUse()
 	r.largeRead.inUse()
 	r.setWorking(true)
-	if r.fitted == r.free {
+	if r.roomFor == r.free {
 		r.dropRead()
 	}
 }
@@ -243,10 +243,10 @@ func (r *Request) End() {
 	r.setWorking(false)
 }
 
-// Last admits a request that goes on for as long as its client likes, such as a watch, with room for some bytes of
+// MakeLongLived admits a request that goes on for as long as its client likes, such as a watch, with room for some bytes of
 // records at a time. Its memory moves to a class of its own, so that it takes none from short requests.
-func (r *Request) Last(ctx context.Context, bytes int) error {
-	if r == nil || r.lasting {
+func (r *Request) MakeLongLived(ctx context.Context, bytes int) error {
+	if r == nil || r.longLived {
 		return nil
 	}
 	kept := r.kept + int64(bytes)
@@ -254,8 +254,8 @@ func (r *Request) Last(ctx context.Context, bytes int) error {
 	if err := r.memory().keep(ctx, c, r.owner); err != nil {
 		return err
 	}
-	r.kept, r.free, r.fitted = kept, max(r.free, bytes), max(r.fitted, bytes)
-	r.lasting, r.patient, r.suspect = true, true, false
+	r.kept, r.free, r.roomFor = kept, max(r.free, bytes), max(r.roomFor, bytes)
+	r.longLived, r.waitsForever, r.penalized = true, true, false
 	return nil
 }
 
@@ -263,13 +263,13 @@ func (r *Request) Last(ctx context.Context, bytes int) error {
 // since a refusal would waste what has been done.
 func (r *Request) Continue() {
 	if r != nil {
-		r.patient = true
+		r.waitsForever = true
 	}
 }
 
-// longestWait returns the usual limit on a wait in a queue, or 0 for no limit if the request is patient.
+// longestWait returns the usual limit on a wait in a queue, or 0 for no limit if waitsForever is set.
 func (r *Request) longestWait(usual time.Duration) time.Duration {
-	if r != nil && r.patient {
+	if r != nil && r.waitsForever {
 		return 0
 	}
 	return usual
@@ -278,7 +278,7 @@ func (r *Request) longestWait(usual time.Duration) time.Duration {
 // Hold reports whether the request may hold some bytes of records at once. It
 // does not wait. If there is no room, the caller drops what it has read, calls AwaitRoom, and reads again.
 func (r *Request) Hold(bytes int) bool {
-	if r == nil || bytes <= r.fitted {
+	if r == nil || bytes <= r.roomFor {
 		return true
 	}
 	// It asks for more than it needs, so as not to ask again for each record.
@@ -290,7 +290,7 @@ func (r *Request) Hold(bytes int) bool {
 	if !r.memory().try(c) {
 		return false
 	}
-	r.noteFitted(c, ahead)
+	r.noteRoom(c, ahead)
 	return true
 }
 
@@ -310,7 +310,7 @@ func (r *Request) Retain(bytes int) {
 	}
 }
 
-func (r *Request) isLarge(bytes int) bool { return bytes > smallRead || r.suspect && bytes > Small }
+func (r *Request) isLarge(bytes int) bool { return bytes > smallRead || r.penalized && bytes > Small }
 
 func (r *Request) readChange(bytes int) change {
 	if bytes > smallRead {
@@ -319,14 +319,14 @@ func (r *Request) readChange(bytes int) change {
 	return r.ownChange(r.own.class, r.kept+r.body+copies*int64(bytes-r.free))
 }
 
-func (r *Request) noteFitted(c change, bytes int) {
-	if r.fitted = bytes; c.reservation == &r.own {
+func (r *Request) noteRoom(c change, bytes int) {
+	if r.roomFor = bytes; c.reservation == &r.own {
 		r.read = c.toSize - r.kept - r.body
 	}
 }
 
 func (r *Request) dropRead() {
-	r.read, r.fitted = 0, r.free
+	r.read, r.roomFor = 0, r.free
 	r.memory().set(&r.largeRead, largeReads, 0)
 	r.memory().set(&r.own, r.own.class, r.kept+r.body)
 }
@@ -339,16 +339,16 @@ func (r *Request) AwaitRoom(ctx context.Context, bytes int) error {
 	}
 	// A read that is still growing will want more.
 	if r.isLarge(bytes) {
-		bytes = max(bytes, pageBytes, 2*r.fitted)
+		bytes = max(bytes, pageBytes, 2*r.roomFor)
 	} else {
 		bytes = min(2*bytes, smallRead)
 	}
 	r.Suspend()
 	r.dropRead()
 	c := r.readChange(bytes)
-	err := r.memory().reserve(ctx, c, r.owner, r.held(r.reply+r.retained), r.longestWait(patience))
+	err := r.memory().reserve(ctx, c, r.owner, r.held(r.reply+r.retained), r.longestWait(queueTimeout))
 	if err == nil {
-		r.noteFitted(c, bytes)
+		r.noteRoom(c, bytes)
 	} else if c.toClass == largeReads {
 		r.client.refusedAt.Store(time.Now().UnixNano())
 	}
@@ -359,7 +359,7 @@ func (r *Request) AwaitRoom(ctx context.Context, bytes int) error {
 // reservation covers. It returns 0 for a request that a full queue must not refuse; something else bounds the
 // number of those.
 func (r *Request) held(unreserved int64) int64 {
-	if r.patient && unreserved <= freeBytes || r.largeRead.size > 0 {
+	if r.waitsForever && unreserved <= freeBytes || r.largeRead.size > 0 {
 		return 0
 	}
 	return r.own.size + unreserved
@@ -375,7 +375,7 @@ func (c *Controller) AdmitWrite(ctx context.Context, bytes int) (done func(), er
 	if r != nil {
 		w.owner = r.owner
 	}
-	if done, err = c.largeWrites.acquire(ctx, int64(bytes), w, r.longestWait(patience)); errors.Is(err, errRefused) {
+	if done, err = c.largeWrites.acquire(ctx, int64(bytes), w, r.longestWait(queueTimeout)); errors.Is(err, errRefused) {
 		err = errcode.New(errcode.Overloaded, "this member has more large writes waiting than the log takes in time; slow down and try again")
 	}
 	return done, err

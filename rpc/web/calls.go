@@ -18,15 +18,15 @@ import (
 func calls(n *node.Node) map[string]call {
 	s, v := rpc.Service(n), views{n}
 	return map[string]call{
-		"Status": relayed(s.Status), "ListCollections": relayed(s.ListCollections), "GetCollection": relayed(s.GetCollection),
-		"Scan": relayed(s.Scan), "Touch": relayed(s.Touch), "Delete": relayed(s.Delete),
-		"PreviewRule": relayed(s.PreviewRule), "SetRule": relayed(s.SetRule), "Pause": relayed(s.Pause), "Resume": relayed(s.Resume),
-		"Forecast": viewed(v.forecast), "Activity": viewed(v.activity), "ParseDuration": parseDuration,
+		"Status": grpcCall(s.Status), "ListCollections": grpcCall(s.ListCollections), "GetCollection": grpcCall(s.GetCollection),
+		"Scan": grpcCall(s.Scan), "Touch": grpcCall(s.Touch), "Delete": grpcCall(s.Delete),
+		"PreviewRule": grpcCall(s.PreviewRule), "SetRule": grpcCall(s.SetRule), "Pause": grpcCall(s.Pause), "Resume": grpcCall(s.Resume),
+		"Forecast": viewCall(v.forecast), "Activity": viewCall(v.activity), "ParseDuration": parseDuration,
 	}
 }
 
-// relayed adapts a method of the gRPC service to requests and replies in protobuf's JSON.
-func relayed[T any, Request interface {
+// grpcCall adapts a method of the gRPC service to requests and replies in protobuf's JSON.
+func grpcCall[T any, Request interface {
 	*T
 	proto.Message
 }, Response proto.Message](method func(context.Context, Request) (Response, error)) call {
@@ -37,14 +37,14 @@ func relayed[T any, Request interface {
 		}
 		response, err := method(ctx, request)
 		if err != nil {
-			return nil, rpc.Fault(err)
+			return nil, rpc.CodedError(err)
 		}
 		return protojson.MarshalOptions{EmitDefaultValues: true}.Marshal(response)
 	}
 }
 
-// viewed adapts one of the console's own reads to requests and replies in JSON.
-func viewed[Response any](view func(context.Context, viewRequest) (Response, error)) call {
+// viewCall adapts one of the console's own reads to requests and replies in JSON.
+func viewCall[Response any](view func(context.Context, viewRequest) (Response, error)) call {
 	return func(ctx context.Context, text []byte) ([]byte, error) {
 		var request viewRequest
 		if err := json.Unmarshal(text, &request); err != nil {

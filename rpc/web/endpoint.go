@@ -21,7 +21,7 @@ const (
 	// requestBytes has room for a filter that is several times the size of its BSON.
 	requestBytes = 8 * limit.Filter
 	// The client has the time sending to send a request's body, and the time receiving to read the reply.
-	sending, receiving = 10 * time.Second, time.Minute
+	readTimeout, writeTimeout = 10 * time.Second, time.Minute
 )
 
 // call answers a request, both in JSON.
@@ -42,7 +42,7 @@ var statuses = map[errcode.Code]int{
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	began := time.Now()
-	_ = http.NewResponseController(w).SetReadDeadline(began.Add(sending)) // For the body of a refused request, which is discarded.
+	_ = http.NewResponseController(w).SetReadDeadline(began.Add(readTimeout)) // For the body of a refused request, which is discarded.
 	serve := func(request *admission.Request) ([]byte, error) { return e.serve(request, w, r) }
 	door.ServeHTTP(w, r, serve, func(reply []byte, err error) (int, []byte) {
 		outcome, status := metrics.OK, http.StatusOK
@@ -55,7 +55,7 @@ func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			outcome = metrics.Canceled
 		}
 		e.method.Answered(outcome, time.Since(began))
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(receiving))
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(writeTimeout))
 		w.Header().Set("Content-Type", "application/json")
 		return status, reply
 	})
@@ -75,10 +75,10 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 		return nil, err
 	}
 	connection := http.NewResponseController(w)
-	_ = connection.SetReadDeadline(time.Now().Add(sending)) // The wait for memory does not count against the client.
+	_ = connection.SetReadDeadline(time.Now().Add(readTimeout)) // The wait for memory does not count against the client.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, requestBytes))
 	if request.Resume(); err != nil {
-		return nil, errcode.New(errcode.Invalid, "the request has to arrive within %v, and have up to %d KiB", sending, requestBytes>>10)
+		return nil, errcode.New(errcode.Invalid, "the request has to arrive within %v, and have up to %d KiB", readTimeout, requestBytes>>10)
 	}
 	_ = connection.SetReadDeadline(time.Time{})
 	return e.answer(ctx, body)

@@ -32,12 +32,12 @@ func Routes(config door.Config) map[string]http.Handler {
 		if handler = http.NewCrossOriginProtection().Handler(handler); config.Key == nil {
 			handler = ByAddressOnly(handler)
 		}
-		routes[pattern] = confined(handler)
+		routes[pattern] = withSecurityHeaders(handler)
 	}
 	return routes
 }
 
-func confined(next http.Handler) http.Handler {
+func withSecurityHeaders(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		header := w.Header()
 		header.Set("Content-Security-Policy", contentPolicy)
