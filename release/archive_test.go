@@ -39,5 +39,5 @@ func TestArchiveRunsOutsideTheCheckout(t *testing.T) {
 	// Compose builds its image from the source, so its files are of no use here.
 	named := regexp.MustCompile(`deploy/(grafana|kubernetes|prometheus|systemd)/\w+\.\w+`).FindAllString(u.run(u.bin, "cat docs/*.md"), -1)
 	u.run(u.bin, "ls rpc/lapsev1/lapse.proto "+strings.Join(named, " "))
-	u.followTranscripts()
+	u.followTranscript(strings.Join(blocks("console"), ""))
 }

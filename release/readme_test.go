@@ -43,6 +43,7 @@ type user struct {
 	t                 *testing.T
 	bin, home, listen string
 	variables         []string
+	jobs              []*exec.Cmd
 }
 
 func newUser(t *testing.T, bin string) *user {
@@ -69,26 +70,40 @@ func (u *user) run(dir, line string) string {
 	return string(output)
 }
 
-// followTranscripts types each command of the console blocks, and expects the output shown, but for its numbers.
-func (u *user) followTranscripts() {
+// enter types one line, and returns what it prints. It keeps exported variables and background jobs, as a shell does.
+func (u *user) enter(line string) (string, error) {
+	if variables, ok := strings.CutPrefix(line, "export "); ok {
+		u.variables = append(u.variables, strings.Fields(variables)...)
+		return "", nil
+	}
+	if program, background := strings.CutSuffix(line, " &"); background {
+		job := u.command(u.home, "exec "+program)
+		check(job.Start())
+		u.jobs = append(u.jobs, job)
+		u.t.Cleanup(func() { _ = job.Wait() }) // The test's context kills it.
+		return "", nil
+	}
+	for i, job := range u.jobs {
+		line = strings.ReplaceAll(line, fmt.Sprint("%", i+1), fmt.Sprint(job.Process.Pid))
+	}
+	output, err := u.command(u.home, line).CombinedOutput()
+	return string(output), err
+}
+
+// followTranscript types each command of a console block, and expects the output shown, but for its numbers.
+func (u *user) followTranscript(transcript string) {
 	vague := func(text string) string {
 		return strings.Join(strings.Fields(regexp.MustCompile(`\d[\d.]*(m?s\b)?`).ReplaceAllString(text, "N")), " ")
 	}
-	steps := strings.Split("\n"+strings.Join(blocks("console"), ""), "\n$ ")[1:]
-	if len(steps) == 0 {
-		u.t.Fatal("the README has no transcript")
+	commands := strings.Split("\n"+transcript, "\n$ ")[1:]
+	if len(commands) == 0 {
+		u.t.Fatal("the transcript has no command")
 	}
-	for _, step := range steps {
-		line, want, _ := strings.Cut(step, "\n")
-		if program, background := strings.CutSuffix(line, " &"); background {
-			server := u.command(u.home, "exec "+program)
-			check(server.Start())
-			u.t.Cleanup(func() { _ = server.Wait() }) // The test's context kills it.
-			continue
-		}
-		got, err := u.command(u.home, line).CombinedOutput()
-		if vague(string(got)) != vague(want) || (err != nil) != strings.HasPrefix(want, "lapse: ") {
-			u.t.Errorf("%s: %v\n%s\nThe README shows:\n%s", line, err, got, want)
+	for _, command := range commands {
+		line, want, _ := strings.Cut(command, "\n")
+		got, err := u.enter(line)
+		if vague(got) != vague(want) || (err != nil) != strings.HasPrefix(want, "lapse: ") {
+			u.t.Errorf("%s: %v\n%s\nThe page shows:\n%s", line, err, got, want)
 		}
 	}
 }
@@ -106,7 +121,7 @@ func TestREADME(t *testing.T) {
 			later = append(later, line)
 		}
 	}
-	u.followTranscripts()
+	u.followTranscript(strings.Join(blocks("console"), ""))
 	for _, line := range later {
 		u.run(u.home, line)
 	}
