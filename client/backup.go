@@ -13,21 +13,20 @@ import (
 
 // Backup describes a backup, or as much of one as has been written.
 type Backup struct {
-	// Member is the one whose copy it is.
+	// Member is the member whose copy of the state it is.
 	Member, ClusterID string
-	// Time is the cluster's at the instant copied, and Revision the last given out by then.
+	// Time is the cluster's time at the instant that was copied, and Revision is the last revision by then.
 	Time     time.Time
 	Revision uint64
 	// Bytes is the size of the file, and StateBytes that of its content before compression.
 	Bytes, StateBytes uint64
 }
 
-// Backup writes a file for "lapse restore": the whole state at one instant, with
-// every write that was acknowledged before the call. progress, unless it is nil,
-// is told after each piece.
+// Backup writes a file for "lapse restore": the whole state at one instant, with every write that was acknowledged
+// before the call. progress, unless it is nil, is called after each piece.
 //
-// The copy is one member's, so if that fails on the way, the call ends with
-// [ErrUnavailable]. After any error, what has been written is of no use.
+// The copy comes from one member, so if that member fails meanwhile, the call ends with [ErrUnavailable]. After
+// any error, what has been written is of no use.
 func (db *DB) Backup(ctx context.Context, w io.Writer, progress func(Backup)) (b Backup, _ error) {
 	sum, whole := sha256.New(), false
 	var writeErr error

@@ -80,8 +80,8 @@ func (b *Batch) Check(collection, key string, conditions ...Option) *Batch {
 	return b.append(&lapsev1.Operation{Kind: &lapsev1.Operation_Check{Check: check}}, err)
 }
 
-// Commit applies the batch, and returns a Record for each operation. If one of
-// them fails it, the error is a [*BatchError]. Each Commit is a new request.
+// Commit applies the batch, and returns a Record for each operation. If an operation makes the batch fail, the
+// error is a [*BatchError]. Each Commit is a new request.
 func (b *Batch) Commit(ctx context.Context) ([]Record, error) {
 	if b.err != nil {
 		return nil, b.err

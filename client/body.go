@@ -11,13 +11,13 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// Body is what a record held before or after an event. The zero Body is none.
+// Body is what a record held before or after an event. The zero Body stands for no body.
 type Body struct {
 	key   string
 	value *lapsev1.Value
 }
 
-// Exists reports whether there is a body. An empty one is one.
+// Exists reports whether there is a body. An empty body exists.
 func (b Body) Exists() bool { return b.value != nil }
 
 // IsDocument reports whether there is a body that is a document.
@@ -73,7 +73,7 @@ func (b Body) Decode(into any) error {
 	return nil
 }
 
-// checkTarget accepts nil, which asks for no decoding.
+// checkTarget refuses a value that a body cannot be decoded into. It accepts nil, which asks for no decoding.
 func checkTarget(into any) error {
 	if v := reflect.ValueOf(into); into != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
 		return invalid("a body can be decoded only through a pointer that is not nil, and this is a %T", into)
@@ -81,7 +81,8 @@ func checkTarget(into any) error {
 	return nil
 }
 
-// copied returns a value that the caller may change as soon as the call returns, although the request is sent later.
+// copied returns a copy of a []byte, and any other value as it is. The request may be sent after the call has
+// returned, and the caller may have changed the bytes by then.
 func copied(value any) any {
 	if raw, isBytes := value.([]byte); isBytes {
 		return bytes.Clone(raw)
@@ -89,7 +90,8 @@ func copied(value any) any {
 	return value
 }
 
-// copiedIfBundled copies only a small value. A bundle can outlast a call that is given up, and a request that goes alone cannot.
+// copiedIfBundled copies a value only if it is small enough for a bundle. A bundle can be sent after a caller has
+// given up. A request that is sent alone cannot, so it needs no copy.
 func copiedIfBundled(value any) any {
 	if raw, _ := value.([]byte); len(raw) > largestBundled {
 		return value

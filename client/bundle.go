@@ -19,21 +19,22 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// Most of what a get or a small write costs is its gRPC call. So those that
-// goroutines make at the same moment go in one. No call waits for a timer or for
-// another's answer: the first only yields, so that those ready to run can join it.
+// Most of the cost of a get or a small write is its gRPC call. So calls that goroutines make at the same moment
+// are sent in one Bundle call. No call waits for a timer or for another's answer: the first only yields the
+// processor, so that goroutines that are ready to run can join it.
 
-// Bundling says whether gets, and small writes, that are made at the same moment
-// may share a gRPC call. They do unless there are [GRPCOptions], whose
-// interceptors would see only the shared call. One whose context has gRPC metadata never does.
+// Bundling says whether gets, and small writes, that are made at the same moment may share a gRPC call. By default
+// they do, unless there are [GRPCOptions], whose interceptors would see only the shared call. A call whose context
+// has gRPC metadata is never bundled.
 func Bundling(on bool) DialOption { return func(c *dialConfig) { c.bundling = &on } }
 
 const largestBundled = limit.BundleBytes / limit.BundleCalls
 
-// errLeftOut is for a call that has been served, and whose answer did not fit.
+// errLeftOut means that a call in a bundle was served, but its answer did not fit in the bundle's reply.
 var errLeftOut = errors.New("the answer was left out of a bundle")
 
-// bundler gathers the calls of one kind to one endpoint. Gets do not wait for writes.
+// bundler collects the calls of one kind to one endpoint. Gets and writes have separate bundlers, so that gets do
+// not wait for writes.
 type bundler struct {
 	mu   sync.Mutex
 	open *bundle
@@ -60,7 +61,8 @@ type call struct {
 	write *lapsev1.Operation
 }
 
-// join returns the bundle that a call is in, and its position. It returns nil if nobody joined it.
+// join adds a call to the open bundle, or opens one, and returns the bundle and the call's position in it. It
+// returns nil if no other call has joined.
 func (b *bundler) join(db *DB, e *endpoint, c call) (_ *bundle, position int) {
 	b.mu.Lock()
 	if b.open == nil || b.open.calls == limit.BundleCalls {
@@ -73,7 +75,7 @@ func (b *bundler) join(db *DB, e *endpoint, c call) (_ *bundle, position int) {
 		joined.request.Writes = append(joined.request.Writes, c.write)
 	}
 	if joined.calls++; position == 1 {
-		joined.ctx, joined.cancel = context.WithCancel(e.currentSpell())
+		joined.ctx, joined.cancel = context.WithCancel(e.currentCalls())
 	}
 	joined.waiting.Add(1)
 	b.mu.Unlock()
@@ -90,18 +92,19 @@ func (b *bundler) join(db *DB, e *endpoint, c call) (_ *bundle, position int) {
 	if joined.calls == 1 {
 		return nil, 0
 	}
-	// It ends with its last caller, or with the DB.
+	// The goroutine ends when the last caller gives up, or when the DB is closed.
 	go func() {
 		defer close(joined.done)
-		joined.response, joined.err = e.service.Bundle(db.meant(joined.ctx), &joined.request, grpc.Peer(&joined.reached))
+		joined.response, joined.err = e.service.Bundle(db.withClusterID(joined.ctx), &joined.request, grpc.Peer(&joined.reached))
 	}()
 	return joined, 0
 }
 
-// tryBundled is try in a bundle. With neither an answer nor an error, the call has to be made by itself.
+// tryBundled makes one attempt at a call as part of a bundle. If it returns neither an answer nor an error, the
+// call has to be made by itself.
 func tryBundled(ctx context.Context, db *DB, e *endpoint, req proto.Message) (resp response, sent bool, err error) {
-	// Without a connection, a call that times out must know that it was not sent.
-	if !db.bundling || e.waiting.Load() < 2 || e.suspect.Load() || e.conn.GetState() != connectivity.Ready {
+	// Bundle only on a live connection. Otherwise a call that times out could not tell that it was never sent.
+	if !db.bundling || e.waiting.Load() < 2 || e.failing.Load() || e.conn.GetState() != connectivity.Ready {
 		return nil, false, nil
 	}
 	c, wrap := asCall(req)
@@ -159,7 +162,8 @@ func statusOf(failure *lapsev1.Failure) error {
 	return s.Err()
 }
 
-// asCall also returns what makes the request's own kind of response; nil if it cannot be bundled.
+// asCall converts a request for a bundle. wrap builds the request's own type of response, and is nil if the
+// request cannot be bundled.
 func asCall(req proto.Message) (c call, wrap func(*lapsev1.Header, *lapsev1.Record) response) {
 	type header = *lapsev1.Header
 	type record = *lapsev1.Record

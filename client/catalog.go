@@ -40,14 +40,15 @@ type CollectionInfo struct {
 	Feed               FeedMode
 	// FeedKeysChosen is set if Feed is FeedKeys because that was set, and not by default.
 	FeedKeysChosen bool
-	// OldImagesFor and NewImagesFor are those for whom the feed keeps the body before each change, and after it.
+	// OldImagesFor are the readers for which the feed keeps the body before each change, and NewImagesFor those
+	// for which it keeps the body after it.
 	OldImagesFor, NewImagesFor ImageReaders
-	// Records are live. Those in Backlog are due, and so absent, but not yet swept.
+	// Records counts the live records. Backlog counts those that are due, and so absent, but not yet swept.
 	Records, Backlog uint64
 	// Invalid counts the live records that a rule cannot understand.
 	Invalid, Held uint64
-	// Rebuilding is set until the expiry index has caught up with a change of the
-	// policy. It has passed Rebuilt of about RebuildTotal records.
+	// Rebuilding is set until the expiry index has caught up with a change of the policy. The rebuild has done
+	// Rebuilt of about RebuildTotal records.
 	Rebuilding            bool
 	Rebuilt, RebuildTotal uint64
 	// Bytes is the size of the keys and bodies stored, and FeedBytes that of the events.
@@ -98,8 +99,8 @@ func (c *Collection) Info(ctx context.Context) (CollectionInfo, error) {
 	return info, err
 }
 
-// DefaultTTL is the TTL of later writes that give no deadline. It moves none
-// that exists. A d of zero or less is invalid.
+// DefaultTTL is the TTL of later writes that give no deadline. It does not change the deadlines of existing
+// records. A d of zero or less is invalid.
 func DefaultTTL(d time.Duration) Option {
 	return option("DefaultTTL", aboutDefaultTTL, func(s *settings) { s.defaultTTL = durationpb.New(d) })
 }

@@ -11,7 +11,7 @@ import (
 
 // Status is the cluster as one member sees it.
 type Status struct {
-	// Member is the one that answered. Leader is empty if it knows none.
+	// Member is the member that answered. Leader is empty if that member knows of no leader.
 	Member, Leader string
 	ClusterID      string
 	Term, Revision uint64
@@ -20,7 +20,7 @@ type Status struct {
 	// Time is that member's estimate of the cluster's time.
 	Time    time.Time
 	Members []Member
-	// Records are live. Those in Backlog are due, and so absent, but not yet swept.
+	// Records counts the live records. Backlog counts those that are due, and so absent, but not yet swept.
 	Collections, Records, Backlog uint64
 	// BacklogAge is how long the oldest of the backlog has waited.
 	BacklogAge time.Duration
@@ -32,12 +32,12 @@ type Status struct {
 	Warnings []string
 }
 
-// ExpiryState is the gravest thing that a member has found about the removal of
-// due records. In every state they are absent to reads.
+// ExpiryState is the most serious problem that a member has found with the removal of due records. In every state,
+// due records are absent to reads.
 type ExpiryState string
 
 const (
-	// ExpiryKeepingUp means that none of the others holds.
+	// ExpiryKeepingUp means that none of the other states applies.
 	ExpiryKeepingUp ExpiryState = "keeping_up"
 	// ExpiryInvalidValues means that a rule cannot understand some records, which will not expire by it.
 	ExpiryInvalidValues ExpiryState = "invalid_values"
@@ -45,7 +45,8 @@ const (
 	ExpiryRateLimited ExpiryState = "rate_limited"
 	// ExpiryPaused means that the sweep of some collection is paused.
 	ExpiryPaused ExpiryState = "paused"
-	// ExpiryBehind means that due records which nothing holds back have waited five seconds or more.
+	// ExpiryBehind means that due records have waited five seconds or more, although no pause or sweep rate holds
+	// them back.
 	ExpiryBehind ExpiryState = "behind"
 	// ExpiryClockTrouble means that a member's clock is too far from the others', or the cluster's is ahead of all.
 	ExpiryClockTrouble ExpiryState = "clock_trouble"
@@ -138,8 +139,8 @@ func (db *DB) ResetClock(ctx context.Context) (time.Duration, error) {
 	return resp.GetLoweredBy().AsDuration(), err
 }
 
-// AcceptClock has the only voter believe a forward step of its clock that it
-// doubts, and returns the size of the step; 0 if there is none. What is due by the new time then expires.
+// AcceptClock tells a cluster's only voter that a forward step of its clock, which it doubts, was right. It
+// returns the size of the step; 0 if there is none. What is due by the new time then expires.
 func (db *DB) AcceptClock(ctx context.Context) (time.Duration, error) {
 	resp, err := read(ctx, db, lapsev1.LapseServiceClient.AcceptClock, &lapsev1.AcceptClockRequest{})
 	return resp.GetStep().AsDuration(), err

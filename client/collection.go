@@ -34,7 +34,8 @@ type recordResponse interface {
 	GetRecord() *lapsev1.Record
 }
 
-// writeRecord sends a request, unless making it has failed with err.
+// writeRecord sends a write of one record. If err is not nil, building the request has failed, and it returns that
+// instead.
 func writeRecord[Req proto.Message, Resp recordResponse](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId, err error) (Record, error) {
 	if err != nil {
 		return Record{}, err
@@ -50,8 +51,8 @@ func (c *Collection) Put(ctx context.Context, key string, value any, options ...
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Put, req, &req.RequestId, err)
 }
 
-// Add creates a record under a generated key; keys sort in the order of their
-// making. It takes a deadline, [Prefix] and [Parent].
+// Add creates a record under a generated key. Generated keys sort in the order in which they were made. It takes a
+// deadline, [Prefix] and [Parent].
 func (c *Collection) Add(ctx context.Context, value any, options ...Option) (Record, error) {
 	req, err := addRequest(c.name, copiedIfBundled(value), options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Add, req, &req.RequestId, err)
@@ -84,9 +85,8 @@ func (c *Collection) get(ctx context.Context, key string, options ...Option) (Re
 	return newRecord(resp.GetHeader(), resp.GetRecord()), err
 }
 
-// Touch gives a live record a new deadline and leaves its body. Without one,
-// only the time of its last write moves, which restarts an idle rule.
-// It also takes [ExtendOnly].
+// Touch gives a live record a new deadline and leaves its body. If no deadline is given, only the time of the
+// record's last write moves, which restarts an idle rule. It also takes [ExtendOnly].
 func (c *Collection) Touch(ctx context.Context, key string, options ...Option) (Record, error) {
 	req, err := touchRequest(c.name, key, options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Touch, req, &req.RequestId, err)

@@ -15,16 +15,17 @@ import (
 )
 
 const (
-	// A holder stores its position this often while that moves, and renews at least as often as renewEvery.
+	// A holder stores its position every checkpointEvery while the position moves. It renews its lease at least
+	// every renewEvery.
 	checkpointEvery = 200 * time.Millisecond
 	renewEvery      = limit.ConsumerLease / 4
-	// leaseMargin allows for clocks that run at different rates, and for a new leader's being ahead.
+	// leaseMargin allows for clocks that run at different rates, and for a new leader whose clock is ahead.
 	leaseMargin = limit.ConsumerLease / 5
 	standbyPoll = 500 * time.Millisecond
 )
 
-// errDeposed ends a spell as a consumer's holder.
-var errDeposed = errors.New("the consumer has passed, or may soon pass, to another holder")
+// errLeaseLost means that this holder no longer has the consumer, or soon may not.
+var errLeaseLost = errors.New("the consumer has passed, or may soon pass, to another holder")
 
 // Handler handles an event for Consume. Returning nil acknowledges it.
 type Handler func(context.Context, Event) error
@@ -42,22 +43,23 @@ func SyncWith(sync func() error) Option {
 	return option("SyncWith", aboutSync, func(s *settings) { s.sync = sync })
 }
 
-// Consume calls handle with each event, in revision order, from where the named
-// consumer left off on any machine. A new consumer starts at the oldest event
-// kept. It takes [Only], [NoFollow], [OnStandby], [SyncWith], and [WithValues] or [KeysOnly].
+// Consume calls handle with each event, in revision order, from where the named consumer left off on any machine.
+// A new consumer starts at the oldest event kept. It takes [Only], [NoFollow], [OnStandby], [SyncWith], and
+// [WithValues] or [KeysOnly].
 //
-// Delivery is at least once: after a crash, the events of the last moments come
-// again, and their Revision tells them from new ones. An effect inside Lapse
-// happens exactly once if its batch has a [Batch.Acknowledge].
+// Delivery is at least once: after a crash, the events of the last moments come again, and their Revision tells
+// them from new ones. An effect inside Lapse happens exactly once if its batch has a [Batch.Acknowledge].
 //
-// One holder of a name is active at a time. Any other waits, and takes over when
-// that one returns, or five seconds after it dies. The handler's context ends
-// before another can take over.
+// One holder of a name is active at a time. Any other waits, and takes over when that one returns, or five seconds
+// after it dies. The handler's context ends before another can take over.
 //
-// Consume rides out failovers and outages. It returns the handler's error, whose
-// event will come again; that of ctx; nil at the present, with NoFollow;
-// [ErrNotFound] if the consumer is removed; and [ErrTrimmed] if events that it
-// has not had are gone, until [Collection.SeekConsumer] accepts the loss.
+// Consume keeps going through failovers and outages. It returns:
+//
+//   - the handler's error, whose event will be delivered again;
+//   - the error of ctx;
+//   - nil, with NoFollow, once it has reached the present;
+//   - [ErrNotFound] if the consumer is removed;
+//   - [ErrTrimmed] if events that it has not handled are gone, until [Collection.SeekConsumer] accepts the loss.
 func (c *Collection) Consume(ctx context.Context, name string, handle Handler, options ...Option) error {
 	s, err := gather("Consume", c.name, options, aboutCauses, aboutFollow, aboutBodies, aboutStandby, aboutSync)
 	if err = cmp.Or(err, c.checkConsumer(name)); err != nil {
@@ -68,10 +70,10 @@ func (c *Collection) Consume(ctx context.Context, name string, handle Handler, o
 		switch err := h.claim(ctx, !reached); {
 		case err == nil:
 			reached, waiting = true, false
-			if err := h.serve(ctx, s, handle); !errors.Is(err, errDeposed) {
+			if err := h.serve(ctx, s, handle); !errors.Is(err, errLeaseLost) {
 				return err
 			}
-			// Under a new id, since the last spell's release may yet arrive.
+			// Use a new holder id, since the release of the last one may still be on its way.
 			h = c.newHolder(name)
 		case reached && ended(ctx):
 			<-ctx.Done()
@@ -88,18 +90,18 @@ func (c *Collection) Consume(ctx context.Context, name string, handle Handler, o
 	}
 }
 
-// holder is one spell of holding a consumer.
+// holder is one period of holding a consumer's lease.
 type holder struct {
 	collection *Collection
 	name       string
 	id         []byte
-	// handled is the revision up to which events are done with.
+	// handled is the revision up to which events have been handled.
 	handled atomic.Uint64
-	// renewedAt is when the last request was sent that renewed the lease.
+	// renewedAt is when the last successful renewal of the lease was sent.
 	renewedAt atomic.Pointer[time.Time]
 
-	// sync is that of SyncWith, or nil. It has covered the events up to synced, and is not
-	// called again after syncFailure. Only renew uses these, and serve once that has returned.
+	// sync is the function given to SyncWith, or nil. It has covered the events up to synced, and is not called
+	// again after syncFailure. Only renew uses these fields, and then serve once renew has returned.
 	sync        func() error
 	synced      uint64
 	syncFailure error
@@ -142,37 +144,39 @@ func (h *holder) left() time.Duration {
 	return limit.ConsumerLease - leaseMargin - time.Since(*h.renewedAt.Load())
 }
 
-// serve delivers events until the spell ends, and returns errDeposed if another may begin.
+// serve delivers events for as long as it holds the lease. It returns errLeaseLost if Consume should claim the
+// consumer again.
 func (h *holder) serve(ctx context.Context, s *settings, handle Handler) error {
-	spell, end := context.WithCancelCause(ctx)
+	held, end := context.WithCancelCause(ctx)
 	h.sync, h.synced = s.sync, h.handled.Load()
 	var renewing sync.WaitGroup
-	renewing.Go(func() { end(h.renew(spell, func() { end(errDeposed) })) })
+	renewing.Go(func() { end(h.renew(held, func() { end(errLeaseLost) })) })
 
 	var failure error
 	w := &watcher{db: h.collection.db, collection: h.collection.name, settings: s, position: new(h.handled.Load()), reached: h.handled.Store}
 	w.yield = func(e Event, _ error) bool {
-		// A process that was frozen may get here before its timers do.
+		// A process that was frozen may get here before its timers fire, so check the lease directly.
 		if e.holder = h; h.left() <= 0 {
-			end(errDeposed)
+			end(errLeaseLost)
 			return false
 		}
-		if failure = handle(spell, e); failure == nil {
+		if failure = handle(held, e); failure == nil {
 			h.handled.Store(e.Revision)
 		}
 		return failure == nil
 	}
 	w.heardAt = time.Now()
-	err := w.run(spell)
-	interruption := context.Cause(spell)
+	err := w.run(held)
+	interruption := context.Cause(held)
 	end(nil)
 	renewing.Wait()
 
-	// Even once ctx has ended, so that a clean stop repeats nothing and keeps nobody waiting.
+	// Store the position and release the lease even if ctx has ended, so that a clean stop repeats no event and
+	// keeps no standby waiting.
 	position, syncFailure := h.syncHandled()
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit.ConsumerLease)
+	releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), limit.ConsumerLease)
 	defer cancel()
-	_, released := h.send(parting, &lapsev1.ClaimConsumerRequest{Renew: true, Acknowledge: position, Release: true})
+	_, released := h.send(releasing, &lapsev1.ClaimConsumerRequest{Renew: true, Acknowledge: position, Release: true})
 	switch {
 	case syncFailure != nil:
 		return syncFailure
@@ -181,7 +185,7 @@ func (h *holder) serve(ctx context.Context, s *settings, handle Handler) error {
 	case interruption != nil:
 		return interruption
 	case errors.Is(released, ErrConditionFailed):
-		return errDeposed // The handler may have failed for that reason.
+		return errLeaseLost // The handler may have failed for that reason.
 	case errors.Is(err, ErrTrimmed):
 		return explain(ErrTrimmed, "the consumer %.80q has lost events: the feed of %s no longer holds all those after revision %d",
 			h.name, h.collection.name, h.handled.Load())
@@ -189,8 +193,8 @@ func (h *holder) serve(ctx context.Context, s *settings, handle Handler) error {
 	return cmp.Or(failure, err, released)
 }
 
-// renew keeps the lease and stores the position, and returns why it no longer can.
-// It calls depose if the lease may run out while it waits for a sync.
+// renew keeps renewing the lease and storing the position, and returns the reason when it no longer can. It calls
+// depose if the lease may run out while it waits for a sync.
 func (h *holder) renew(ctx context.Context, depose func()) error {
 	for stored := h.synced; ; {
 		if wait.For(ctx, checkpointEvery); ctx.Err() != nil {
@@ -209,7 +213,7 @@ func (h *holder) renew(ctx context.Context, depose func()) error {
 		cancel()
 		switch {
 		case errors.Is(err, ErrConditionFailed), errors.Is(err, ErrUnavailable):
-			return errDeposed
+			return errLeaseLost
 		case err != nil:
 			return err
 		}

@@ -97,13 +97,13 @@ func TestHandlerIsStoppedWhenItsLeaseCannotBeRenewed(t *testing.T) {
 			return invoke(ctx, method, req, reply, conn, options...)
 		}))
 	calls := 0
-	is(t, db.Collection("c").Consume(ctx, "x", func(spell context.Context, _ client.Event) error {
+	is(t, db.Collection("c").Consume(ctx, "x", func(held context.Context, _ client.Event) error {
 		if calls++; calls == 1 {
 			cut.Store(true)
-			<-spell.Done()
+			<-held.Done()
 			cut.Store(false)
 		}
-		return spell.Err()
+		return held.Err()
 	}, client.NoFollow()), nil)
 	equal(t, calls, 2)
 }

@@ -17,7 +17,7 @@ type Consumer struct {
 	Active bool
 	// Lost is set if events after Position are no longer kept.
 	Lost bool
-	// Lag counts the kept events after Position, of every cause. The first has waited for Behind.
+	// Lag counts the kept events after Position, of every cause. Behind is how long the first of them has waited.
 	Lag, LagBytes uint64
 	Behind        time.Duration
 }
@@ -49,9 +49,8 @@ func (db *DB) consumers(ctx context.Context, collection string) ([]Consumer, err
 	return all, err
 }
 
-// SeekConsumer has a consumer go on with the events after a revision or, given
-// 0, with the oldest that is kept. It returns the new position. That is how one
-// that has lost events is set going again.
+// SeekConsumer moves a consumer, so that it continues with the events after a revision or, given 0, with the
+// oldest that is kept. It returns the new position. Use it to restart a consumer that has lost events.
 func (c *Collection) SeekConsumer(ctx context.Context, name string, afterRevision uint64) (uint64, error) {
 	if err := c.checkConsumer(name); err != nil {
 		return 0, err

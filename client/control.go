@@ -27,7 +27,7 @@ func (c *Collection) Resume(ctx context.Context) error {
 	return err
 }
 
-// Rescued counts what a rescue did with the due records that it was to take.
+// Rescued counts what a rescue did with the due records that it selected.
 type Rescued struct {
 	// Records were written again. Their children were too, and are not counted.
 	Records uint64
@@ -41,12 +41,11 @@ type Rescued struct {
 	ChildrenSkipped uint64
 }
 
-// Rescue undoes a mistaken rule. It writes the records that are due and not yet
-// swept again as new records, and their children too. It takes [Where], and
-// [TTL] in place of the own deadline that each had.
+// Rescue undoes a mistaken rule. It writes the records that are due and not yet swept again as new records, and
+// their children too. It takes [Where], and [TTL] to replace each record's own deadline.
 //
-// It works in steps. If it fails, the result counts the steps that were
-// answered, and calling it again does the rest.
+// It works in batches. If it fails, the result counts the batches that were answered, and calling it again does
+// the rest.
 func (c *Collection) Rescue(ctx context.Context, options ...Option) (total Rescued, _ error) {
 	s, err := gather("Rescue", c.name, options, aboutWhere, aboutExpiry)
 	if err == nil && s.has(aboutExpiry) && s.expiry.GetTtl() == nil {

@@ -34,11 +34,12 @@ type DB struct {
 	cluster atomic.Pointer[string]
 	// clockOffset is the cluster's time minus this machine's, in milliseconds.
 	clockOffset atomic.Int64
-	// clockEpoch is that of the same answer; nil before the first, and from Lapse 1.0.0.
+	// clockEpoch is the clock's epoch in the answer that gave clockOffset. It is nil before the first answer, and
+	// with a server of release 1.0.0.
 	clockEpoch atomic.Pointer[uint64]
-	// active is ready when a call has begun, and lost when the leader is not known.
+	// active is signalled when a call has begun, and lost when the leader is not known. Both wake supervise.
 	active, lost chan struct{}
-	// stalls counts the members given up on since a call was last answered.
+	// stalls counts the members that have been abandoned as stalled since a call was last answered.
 	stalls atomic.Int32
 
 	ctx     context.Context
@@ -94,7 +95,7 @@ func Dial(ctx context.Context, addresses []string, options ...DialOption) (*DB, 
 		}
 		db.endpoints = append(db.endpoints, e)
 	}
-	if err := db.reach(ctx); err != nil {
+	if err := db.awaitAnyMember(ctx); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
 	db.monitor.Go(db.supervise)
@@ -109,20 +110,20 @@ func checkAddress(address string) error {
 	return nil
 }
 
-// reach waits for any member to answer.
-func (db *DB) reach(ctx context.Context) error {
-	ctx, cancel := db.bound(ctx)
+// awaitAnyMember waits for any member to answer.
+func (db *DB) awaitAnyMember(ctx context.Context) error {
+	ctx, cancel := db.withTimeout(ctx)
 	defer cancel()
 	reason := "no answer"
 	for ctx.Err() == nil {
-		answers, failure, err := db.canvass(ctx)
+		answers, failure, err := db.pingOnce(ctx)
 		if err != nil {
 			return err
 		}
 		for _, answer := range answers {
 			if db.belongs(answer.header) {
 				db.current.Store(answer.endpoint)
-				db.heard(answer.endpoint, answer.header)
+				db.noteAnswer(answer.endpoint, answer.header)
 				db.learnTime(answer.header)
 				return nil
 			}
@@ -143,34 +144,36 @@ func (db *DB) reach(ctx context.Context) error {
 	return &explained{message, []error{ErrUnavailable, ctx.Err()}}
 }
 
-// canvass pings every address once, and returns the answers and one of the failures.
-func (db *DB) canvass(ctx context.Context) (answers []pingAnswer, failure, dispute error) {
+// pingOnce pings every address once. It returns the answers, one of the failures, and an error if the answers name
+// different clusters with no majority.
+func (db *DB) pingOnce(ctx context.Context) (answers []pingAnswer, failure, conflict error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	impatience := time.AfterFunc(time.Hour, cancel)
 	defer impatience.Stop()
-	seen := census{}
-	for answer := range db.survey(ctx) {
+	seen := addressesByCluster{}
+	for answer := range db.pingAll(ctx) {
 		if answer.err != nil {
-			// A refusal says more than a member that is down, and the others will say the same.
+			// Report a refusal, such as of the token, in preference to a member that is down. The other members
+			// will refuse in the same way.
 			if refusal(failure, detailOf(failure)) == nil {
 				failure = answer.err
 			}
 			if refusal(failure, detailOf(failure)) != nil {
-				impatience.Reset(secondOpinion)
+				impatience.Reset(otherAnswersWait)
 			}
 			continue
 		}
 		if answers = append(answers, answer); db.count(seen, answer) {
 			return answers, nil, nil
 		}
-		impatience.Reset(secondOpinion)
+		impatience.Reset(otherAnswersWait)
 	}
-	return answers, failure, seen.dispute()
+	return answers, failure, seen.conflict()
 }
 
-// bound gives ctx the default timeout if it has no deadline.
-func (db *DB) bound(ctx context.Context) (context.Context, context.CancelFunc) {
+// withTimeout gives ctx the default timeout if it has no deadline.
+func (db *DB) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if _, ok := ctx.Deadline(); ok {
 		return ctx, func() {}
 	}
@@ -189,7 +192,8 @@ func (db *DB) Close() (err error) {
 	return err
 }
 
-// interrupted says why an iterator must not yield what it has already fetched.
+// interrupted returns an error if ctx has ended or the DB is closed. An iterator must then not yield what it has
+// already fetched.
 func (db *DB) interrupted(ctx context.Context) error {
 	if db.ctx.Err() != nil {
 		return ErrClosed
@@ -197,7 +201,7 @@ func (db *DB) interrupted(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// ended is ctx.Err() != nil, without the lag with which a context notices its deadline.
+// ended reports whether ctx has ended. Unlike ctx.Err, it is true as soon as the deadline has passed.
 func ended(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)

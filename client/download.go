@@ -16,15 +16,15 @@ import (
 // streamMethod is a method of the gRPC client that answers with a stream.
 type streamMethod[Req, Resp any] func(lapsev1.LapseServiceClient, context.Context, Req, ...grpc.CallOption) (grpc.ServerStreamingClient[Resp], error)
 
-// download gives each message of a stream to take, until that returns false. The
-// stream is one member's view, so another is tried only until the first message.
-// The DB's timeout bounds the wait for that, and each later silence.
+// download passes each message of a stream to take, until that returns false. The stream is one member's view of
+// the state, so another member is tried only before the first message. The DB's timeout bounds the wait for each
+// message.
 func download[Req, Resp any](ctx context.Context, db *DB, m streamMethod[Req, Resp], req Req, take func(*Resp) bool) error {
 	started, begun := time.Now(), false
 	for attempt := 0; ; attempt++ {
 		e := db.current.Load()
 		err := func() error {
-			call, cancel := e.attach(db.meant(ctx))
+			call, cancel := e.attach(db.withClusterID(ctx))
 			defer cancel()
 			silence := time.AfterFunc(min(db.timeout, firstSilence), cancel)
 			defer silence.Stop()

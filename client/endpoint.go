@@ -21,25 +21,26 @@ type endpoint struct {
 	address string
 	conn    *grpc.ClientConn
 	service lapsev1.LapseServiceClient
-	// member is the name of whoever last answered there.
+	// member is the name of the member that last answered at this address.
 	member atomic.Pointer[string]
-	// suspect is set from a failure until the next answer.
-	suspect atomic.Bool
+	// failing is set from a failed call until the next answer.
+	failing atomic.Bool
 	// waiting counts the calls in progress, and answers those that have ended.
 	waiting, answers atomic.Int64
 	gets, writes     bundler
 
 	mu sync.Mutex
-	// spell ends when the calls in progress are abandoned, or with parent.
-	parent, spell context.Context
-	endSpell      context.CancelFunc
+	// calls is the context of the calls in progress. It ends when they are abandoned, or when parent ends.
+	parent, calls context.Context
+	cancelCalls   context.CancelFunc
 }
 
 func connect(ctx context.Context, address string, options []grpc.DialOption) (*endpoint, error) {
 	if err := checkAddress(address); err != nil {
 		return nil, err
 	}
-	// Passed through, a name is looked up at each connect, and so follows a container.
+	// With passthrough, a host name is looked up at each connect, so the client follows a container to a new
+	// address.
 	conn, err := grpc.NewClient("passthrough:///"+address, slices.Concat([]grpc.DialOption{
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 25 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
@@ -54,20 +55,20 @@ func connect(ctx context.Context, address string, options []grpc.DialOption) (*e
 	}
 	e := &endpoint{address: address, conn: conn, service: lapsev1.NewLapseServiceClient(conn), parent: ctx}
 	e.member.Store(new(""))
-	e.spell, e.endSpell = context.WithCancel(ctx)
+	e.calls, e.cancelCalls = context.WithCancel(ctx)
 	return e, nil
 }
 
-func (e *endpoint) currentSpell() context.Context {
+func (e *endpoint) currentCalls() context.Context {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.spell
+	return e.calls
 }
 
-// attach returns a context for one call, which abandon ends.
+// attach returns a context for one call. abandon cancels it.
 func (e *endpoint) attach(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	detach := context.AfterFunc(e.currentSpell(), cancel)
+	detach := context.AfterFunc(e.currentCalls(), cancel)
 	return ctx, func() {
 		detach()
 		cancel()
@@ -78,15 +79,15 @@ func (e *endpoint) attach(ctx context.Context) (context.Context, context.CancelF
 func (e *endpoint) abandon() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.endSpell()
-	e.spell, e.endSpell = context.WithCancel(e.parent)
+	e.cancelCalls()
+	e.calls, e.cancelCalls = context.WithCancel(e.parent)
 }
 
 func (e *endpoint) answeredAs(member string) {
 	if *e.member.Load() != member {
 		e.member.Store(&member)
 	}
-	if e.suspect.Load() {
-		e.suspect.Store(false)
+	if e.failing.Load() {
+		e.failing.Store(false)
 	}
 }

@@ -63,7 +63,7 @@ func (e *BatchError) Error() string { return e.Err.Error() }
 // Unwrap returns the operation's error.
 func (e *BatchError) Unwrap() error { return e.Err }
 
-// explained is an error in its own words, which is also each of its kinds.
+// explained is an error with its own message, for which errors.Is matches each of its kinds.
 type explained struct {
 	message string
 	kinds   []error
@@ -78,7 +78,8 @@ func explain(kind error, format string, args ...any) error {
 
 func invalid(format string, args ...any) error { return explain(ErrInvalid, format, args...) }
 
-// detailOf returns what Lapse has attached to an error; nil if the call itself failed.
+// detailOf returns the detail that Lapse has attached to an error. It is nil if the error did not come from Lapse,
+// as when the connection failed.
 func detailOf(err error) *lapsev1.ErrorDetail {
 	for _, detail := range status.Convert(err).Details() {
 		if detail, ok := detail.(*lapsev1.ErrorDetail); ok {

@@ -30,7 +30,7 @@ const (
 
 const causePrefix = "CAUSE_"
 
-// enumWord spells a value of an enum in lower case, or as its number if this release does not know it.
+// enumWord returns the name of an enum's value in lower case, or its number if this release does not know it.
 func enumWord(value fmt.Stringer, prefix string) string {
 	return strings.ToLower(strings.TrimPrefix(value.String(), prefix))
 }
@@ -62,12 +62,12 @@ type Event struct {
 	Old, New Body
 	// Rule gave an Expired record its deadline; it is empty if that was the record's own.
 	Rule string
-	// Ancestor is what a record went with in a Cascade, unless its collection
-	// was dropped, or the token may not read that.
+	// Ancestor is the record whose removal caused a Cascade. It is zero if that record's collection was dropped,
+	// or the token may not read it.
 	Ancestor RecordName
 	// AncestorExpired is set if a Cascade began with an expiry, and not with a delete or a drop.
 	AncestorExpired bool
-	// Policy and Paused are what holds after PolicyChanged. Policy is nil otherwise.
+	// Policy and Paused are the collection's state after a PolicyChanged. Policy is nil for other causes.
 	Policy *Policy
 	Paused bool
 

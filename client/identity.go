@@ -15,18 +15,19 @@ import (
 // are, founds a cluster of its own at the old address. So a DB with several
 // addresses keeps to the cluster that most of them belong to.
 
-// secondOpinion is how long Dial waits for the other addresses once one has answered.
-const secondOpinion = 150 * time.Millisecond
+// otherAnswersWait is how long Dial waits for the other addresses once one has answered.
+const otherAnswersWait = 150 * time.Millisecond
 
-// meant names the DB's cluster in a call.
-func (db *DB) meant(ctx context.Context) context.Context {
+// withClusterID returns a context that tells the server which cluster the call is meant for.
+func (db *DB) withClusterID(ctx context.Context) context.Context {
 	if id := db.cluster.Load(); id != nil {
 		return metadata.AppendToOutgoingContext(ctx, lapsev1.ClusterIDKey, *id)
 	}
 	return ctx
 }
 
-// belongs reports whether an answer is from the DB's cluster. The first to name one decides which that is.
+// belongs reports whether an answer is from the DB's cluster. If the DB has no cluster yet, the first answer that
+// names one decides it.
 func (db *DB) belongs(header *lapsev1.Header) bool {
 	if id := db.cluster.Load(); id != nil {
 		return *id == header.GetClusterId()
@@ -37,11 +38,11 @@ func (db *DB) belongs(header *lapsev1.Header) bool {
 	return true
 }
 
-// census is the addresses that have answered, by their cluster.
-type census map[string][]string
+// addressesByCluster is the addresses that have answered, by the id of their cluster.
+type addressesByCluster map[string][]string
 
 // count adds an answer, and reports whether that has given one cluster a majority of the addresses.
-func (db *DB) count(c census, answer pingAnswer) bool {
+func (db *DB) count(c addressesByCluster, answer pingAnswer) bool {
 	id := answer.header.GetClusterId()
 	if id == "" || len(db.endpoints) == 1 {
 		return false
@@ -53,8 +54,9 @@ func (db *DB) count(c census, answer pingAnswer) bool {
 	return true
 }
 
-// dispute is the error of a census without a majority, if its addresses disagree.
-func (c census) dispute() error {
+// conflict returns an error if the addresses belong to more than one cluster. It is called when no cluster has a
+// majority of them.
+func (c addressesByCluster) conflict() error {
 	if len(c) < 2 {
 		return nil
 	}

@@ -2,7 +2,7 @@ package client
 
 import "github.com/lapse/lapse/rpc/lapsev1"
 
-// ImageReaders is a set of those for whom a feed keeps bodies. Later releases may add more.
+// ImageReaders is a set of the readers for which a feed keeps bodies. Later releases may add more.
 type ImageReaders uint64
 
 const (

@@ -27,7 +27,7 @@ type Index struct {
 	When any
 }
 
-// IndexState is how far an index is.
+// IndexState says whether an index has been built.
 type IndexState string
 
 const (
@@ -44,7 +44,7 @@ const (
 type IndexInfo struct {
 	Index
 	State IndexState
-	// A build has passed Done of about Total records.
+	// A build has done Done of about Total records.
 	Done, Total uint64
 	// Problem says why it has failed.
 	Problem string
@@ -94,8 +94,8 @@ func (c *Collection) Indexes(ctx context.Context) ([]IndexInfo, error) {
 	return all, err
 }
 
-// AwaitIndex waits, for as long as ctx lasts, until an index has been built. It
-// fails with [ErrConditionFailed] if the build has.
+// AwaitIndex waits, for as long as ctx lasts, until an index has been built. It returns [ErrConditionFailed] if
+// the build has failed.
 func (c *Collection) AwaitIndex(ctx context.Context, name string) (IndexInfo, error) {
 	for attempt := 1; ; attempt++ {
 		all, err := c.Indexes(ctx)

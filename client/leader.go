@@ -14,15 +14,15 @@ import (
 const (
 	// stallAfter is how long calls go unanswered before their member is pinged.
 	stallAfter = 200 * time.Millisecond
-	// pingTimeout doubles with each member that is given up on in a row, so that
-	// a slow network is not taken for a dead one for ever.
+	// pingTimeout doubles with each member that is abandoned in a row, so that a slow network is not mistaken for
+	// a dead one for ever.
 	pingTimeout    = 400 * time.Millisecond
 	mostDoublings  = 5
 	searchInterval = time.Second
 )
 
-// heard notes an answer, and turns to the leader that it names.
-func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
+// noteAnswer records an answer from an endpoint, and sends later calls to the leader that it names.
+func (db *DB) noteAnswer(e *endpoint, header *lapsev1.Header) {
 	if !db.belongs(header) {
 		return
 	}
@@ -31,7 +31,7 @@ func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
 		return
 	}
 	for _, other := range db.endpoints {
-		if *other.member.Load() == header.Leader && !other.suspect.Load() {
+		if *other.member.Load() == header.Leader && !other.failing.Load() {
 			db.current.CompareAndSwap(e, other)
 			return
 		}
@@ -39,19 +39,18 @@ func (db *DB) heard(e *endpoint, header *lapsev1.Header) {
 	wait.Nudge(db.lost)
 }
 
-// failed turns from an endpoint to the next.
+// failed marks an endpoint as failing, and sends later calls to the next one.
 func (db *DB) failed(e *endpoint) {
-	e.suspect.Store(true)
+	e.failing.Store(true)
 	wait.Nudge(db.lost)
 	at := slices.Index(db.endpoints, e)
 	others := slices.Concat(db.endpoints[at+1:], db.endpoints[:at+1])
-	next := max(slices.IndexFunc(others, func(other *endpoint) bool { return !other.suspect.Load() }), 0)
+	next := max(slices.IndexFunc(others, func(other *endpoint) bool { return !other.failing.Load() }), 0)
 	db.current.CompareAndSwap(e, others[next])
 }
 
-// supervise looks for the leader, and for members that hold calls without
-// answering. A frozen process keeps its connections open, so only its silence
-// tells. An idle DB sends nothing.
+// supervise looks for the leader, and for members that leave calls unanswered. A frozen process keeps its
+// connections open, so only its silence shows that it is frozen. An idle DB sends nothing.
 func (db *DB) supervise() {
 	if len(db.endpoints) == 1 {
 		return
@@ -93,16 +92,16 @@ func (db *DB) awaitStall() (stalled []*endpoint) {
 	return stalled
 }
 
-// inspect pings every endpoint and turns to the best. If there is one that can
-// serve, it abandons the calls of the stalled ones that cannot.
+// inspect pings every endpoint, and sends later calls to the best. If any can serve, it abandons the calls to the
+// stalled endpoints that cannot.
 func (db *DB) inspect(stalled []*endpoint) {
 	ctx, cancel := context.WithTimeout(db.ctx, pingTimeout<<min(db.stalls.Load(), mostDoublings))
 	defer cancel()
 	var best *endpoint
-	seen := census{}
-	for answer := range db.survey(ctx) {
+	seen := addressesByCluster{}
+	for answer := range db.pingAll(ctx) {
 		if db.count(seen, answer); answer.err != nil || !db.belongs(answer.header) {
-			answer.endpoint.suspect.Store(true)
+			answer.endpoint.failing.Store(true)
 			continue
 		}
 		if !answer.ready {
@@ -134,8 +133,8 @@ type pingAnswer struct {
 	err      error
 }
 
-// survey pings every endpoint at once, and yields the answers as they come.
-func (db *DB) survey(ctx context.Context) iter.Seq[pingAnswer] {
+// pingAll pings every endpoint in parallel, and yields the answers as they come.
+func (db *DB) pingAll(ctx context.Context) iter.Seq[pingAnswer] {
 	return func(yield func(pingAnswer) bool) {
 		var pings sync.WaitGroup
 		defer pings.Wait()

@@ -17,10 +17,10 @@ const (
 	shortestLockTTL = 3 * lockMargin
 )
 
-// Lock is one spell of holding a lock.
+// Lock is one acquisition of a lock.
 type Lock struct {
-	// Token rises with each holder. Give it to whatever the lock guards outside
-	// Lapse, and have that refuse a lower one than it has seen.
+	// Token is a fencing token: it rises with each holder. Give it to whatever the lock guards outside Lapse, and
+	// have that refuse a lower one than it has seen.
 	Token uint64
 
 	collection *Collection
@@ -57,8 +57,8 @@ func (c *Collection) WithLock(ctx context.Context, key string, ttl time.Duration
 	if err := l.acquire(ctx, s); err != nil {
 		return err
 	}
-	spell, end := context.WithCancelCause(ctx)
-	// Work may take a while to heed ctx, and holds the lock until it has.
+	held, end := context.WithCancelCause(ctx)
+	// work may take a while to notice that ctx has ended, so the lock is renewed until it returns.
 	working, finish := context.WithCancel(context.WithoutCancel(ctx))
 	var renewing sync.WaitGroup
 	var lost error
@@ -79,7 +79,7 @@ func (c *Collection) WithLock(ctx context.Context, key string, ttl time.Duration
 			err = errors.Join(lost, err)
 		}
 	}()
-	return work(spell, l.Lock)
+	return work(held, l.Lock)
 }
 
 // CheckLock adds an operation that fails the batch, with [ErrNotFound] or
@@ -91,13 +91,13 @@ func (b *Batch) CheckLock(l Lock) *Batch {
 	return b.Check(l.collection.name, l.key, If(l.body))
 }
 
-// lockHolder takes a lock and keeps it.
+// lockHolder acquires a lock and keeps renewing it.
 type lockHolder struct {
 	Lock
 	ttl time.Duration
 
 	mu sync.Mutex
-	// safe is until when no other can take the lock, by this machine's monotonic clock.
+	// safe is the time until which nobody else can take the lock, by this machine's monotonic clock.
 	safe time.Time
 }
 
@@ -107,7 +107,8 @@ func (l *lockHolder) safeUntil() time.Time {
 	return l.safe
 }
 
-// extend counts from when a write was sent, as it applied no earlier. A rule may have cut its TTL.
+// extend moves safe after a successful write. It counts from when the write was sent, since that applied no
+// earlier. A rule may have shortened the TTL.
 func (l *lockHolder) extend(sent time.Time, written Record) {
 	lasts := l.ttl
 	if left, ok := written.TTL(); ok {
@@ -151,7 +152,7 @@ func (l *lockHolder) acquire(ctx context.Context, s *settings) error {
 	}
 }
 
-// awaitFree reads, so that those who wait write nothing to the log.
+// awaitFree polls the lock with reads, so that waiting callers write nothing to the log.
 func (l *lockHolder) awaitFree(ctx context.Context) error {
 	for attempt := 1; ; attempt++ {
 		backOff(ctx, attempt)
@@ -163,7 +164,7 @@ func (l *lockHolder) awaitFree(ctx context.Context) error {
 	}
 }
 
-// renew returns nil when ctx ends, and otherwise why the lock is lost.
+// renew keeps renewing the lock. It returns nil when ctx ends, and otherwise the reason why the lock is lost.
 func (l *lockHolder) renew(ctx context.Context) error {
 	const briefest = 10 * time.Millisecond
 	for wait.For(ctx, max(time.Until(l.safeUntil())/4, briefest)) {
@@ -176,19 +177,19 @@ func (l *lockHolder) renew(ctx context.Context) error {
 		if err == nil {
 			l.extend(sent, record)
 		} else if !again && ctx.Err() == nil {
-			// Only its words are kept, so that it is not taken for an error of the caller's work.
+			// Keep only the error's text, so that errors.Is does not mistake it for an error of the caller's work.
 			return explain(ErrLockLost, "the lock %.80q could not be renewed: %v", l.key, err)
 		}
 	}
 	return nil
 }
 
-// release reports whether the lock was gone while it should have been safe. It
-// tries for as long as any call does, unless the lock expires sooner by itself.
+// release deletes the lock, and reports whether it was already gone while it should have been safe. It keeps
+// trying for the DB's timeout, unless the lock expires sooner by itself.
 func (l *lockHolder) release(ctx context.Context) (removed bool) {
-	patience := max(lockMargin, min(time.Until(l.safeUntil()), l.collection.db.timeout))
-	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	timeout := max(lockMargin, min(time.Until(l.safeUntil()), l.collection.db.timeout))
+	releasing, cancel := context.WithTimeout(context.WithoutCancel(ctx), timeout)
 	defer cancel()
-	_, err := l.collection.Delete(parting, l.key, If(l.body))
+	_, err := l.collection.Delete(releasing, l.key, If(l.body))
 	return (errors.Is(err, ErrNotFound) || errors.Is(err, ErrConditionFailed)) && time.Until(l.safeUntil()) > 0
 }

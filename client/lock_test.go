@@ -17,9 +17,9 @@ func TestLockIsRenewedUntilItsWorkReturns(t *testing.T) {
 	ctx, n, c := start(t)
 	outer, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err := c.WithLock(outer, "k", 4*time.Second, func(spell context.Context, lock client.Lock) error {
+	err := c.WithLock(outer, "k", 4*time.Second, func(held context.Context, lock client.Lock) error {
 		cancel()
-		<-spell.Done()
+		<-held.Done()
 		n.Advance(3 * time.Second)
 		for event, err := range c.Watch(ctx, client.AfterRevision(lock.Token)) {
 			if check(err); event.ExpiresAt.Equal(epoch.Add(7 * time.Second)) {
@@ -37,12 +37,12 @@ func TestLockIsRenewedUntilItsWorkReturns(t *testing.T) {
 
 func TestLostLockEndsItsWorkAndLeavesTheNextHolderAlone(t *testing.T) {
 	ctx, n, c := start(t)
-	err := c.WithLock(ctx, "k", 4*time.Second, func(spell context.Context, lock client.Lock) error {
+	err := c.WithLock(ctx, "k", 4*time.Second, func(held context.Context, lock client.Lock) error {
 		must(n.DB.Batch().Delete("c", "k").Put("c", "k", doc{"holder": "another"}).Commit(ctx))
 		is(t, errOf(n.DB.Batch().CheckLock(lock).Put("c", "guarded", "v").Commit(ctx)), client.ErrConditionFailed)
-		<-spell.Done()
-		is(t, context.Cause(spell), client.ErrLockLost)
-		return spell.Err()
+		<-held.Done()
+		is(t, context.Cause(held), client.ErrLockLost)
+		return held.Err()
 	})
 	is(t, err, client.ErrLockLost, context.Canceled)
 	equal(t, must(c.Count(ctx, client.Where(doc{"holder": "another"}))), 1)
@@ -57,9 +57,9 @@ func TestLostLockEndsItsWorkAndLeavesTheNextHolderAlone(t *testing.T) {
 func TestLockEndsWithARuleThatCapsItsLife(t *testing.T) {
 	ctx, n, c := start(t)
 	must(c.SetRule(ctx, client.Rule{Lifetime: 4 * time.Second}))
-	is(t, c.WithLock(ctx, "k", time.Hour, func(spell context.Context, lock client.Lock) error {
+	is(t, c.WithLock(ctx, "k", time.Hour, func(held context.Context, lock client.Lock) error {
 		n.Advance(3500 * time.Millisecond)
-		<-spell.Done()
+		<-held.Done()
 		return errOf(n.DB.Batch().CheckLock(lock).Commit(ctx)) // It was told in time.
 	}), client.ErrLockLost)
 }
@@ -79,12 +79,12 @@ func TestLockOutlastsARenewalWhoseOutcomeStaysUnknown(t *testing.T) {
 		}
 		return send()
 	}))
-	is(t, db.Collection("c").WithLock(ctx, "k", 6*time.Second, func(spell context.Context, _ client.Lock) error {
+	is(t, db.Collection("c").WithLock(ctx, "k", 6*time.Second, func(held context.Context, _ client.Lock) error {
 		select {
 		case <-renewed:
-		case <-spell.Done():
+		case <-held.Done():
 		}
-		return spell.Err()
+		return held.Err()
 	}), nil)
 }
 

@@ -18,7 +18,7 @@ type Member struct {
 	Name, ID, PeerAddress string
 	// GossipAddress is what another member would give to --join.
 	GossipAddress string
-	// A Replica stays without a vote until it is promoted. One that is neither is joining.
+	// A Replica has no vote until it is promoted. A member that is neither a Voter nor a Replica is still joining.
 	Voter, Replica bool
 	// Reachable says that it answered just now; if not, the fields below are zero.
 	Reachable bool
@@ -64,11 +64,11 @@ func (db *DB) Members(ctx context.Context) (Membership, error) {
 	return Membership{Leader: resp.GetHeader().GetLeader(), Members: newMembers(resp.GetMembers()), Removed: resp.GetRemoved()}, err
 }
 
-// AddMember lets a node join under a name that was removed; any other name
-// needs no leave. [DB.AwaitMember] waits for the node.
+// AddMember lets a node join under a name that was removed. A node with any other name can join without this.
+// [DB.AwaitMember] waits for the node.
 //
-// Like every change of the members it is safe to repeat, and ends with
-// [ErrOutcomeUnknown] if the cluster does not answer in time.
+// Like every change of the members it is safe to repeat, and ends with [ErrOutcomeUnknown] if the cluster does not
+// answer in time.
 func (db *DB) AddMember(ctx context.Context, name string) error {
 	return changeMembers(ctx, db, name, lapsev1.LapseServiceClient.AddMember, &lapsev1.AddMemberRequest{Name: name})
 }
@@ -76,7 +76,7 @@ func (db *DB) AddMember(ctx context.Context, name string) error {
 // AwaitMember waits until a member of that name serves, as a voter or a replica.
 // A node may have much to copy first, so give ctx a deadline to match.
 func (db *DB) AwaitMember(ctx context.Context, name string) (Member, error) {
-	ctx, cancel := db.bound(ctx)
+	ctx, cancel := db.withTimeout(ctx)
 	defer cancel()
 	reason := "no node of that name has joined"
 	for {

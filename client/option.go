@@ -20,7 +20,7 @@ type Option struct {
 	apply func(*settings) error
 }
 
-// topic is what an Option is about.
+// topic is the setting that an Option changes. A call takes at most one Option for each topic.
 type topic int
 
 const (
@@ -61,7 +61,7 @@ const (
 	topics
 )
 
-// withConditions adds the topics of every write to a key.
+// withConditions returns more, plus the topics of the conditions that every write to a key takes.
 func withConditions(more ...topic) []topic { return append(more, aboutExists, aboutRevision, aboutIf) }
 
 // settings is what the options of one call have asked for.
@@ -105,7 +105,7 @@ func checkText(what string, names ...string) error {
 	return nil
 }
 
-// gather applies the options of a call on a collection.
+// gather applies the options of a call on a collection. It refuses any whose topic is not allowed.
 func gather(call, collection string, options []Option, allowed ...topic) (*settings, error) {
 	s := &settings{}
 	if err := checkName(collection); err != nil {
@@ -163,10 +163,9 @@ func Persist() Option {
 	return expiry("Persist", &lapsev1.Expiry{Kind: &lapsev1.Expiry_Persist{Persist: true}})
 }
 
-// Parent has a record go when another does, in any collection: it is absent
-// from the same instant, and removed with the cause [Cascade]. The write fails
-// with [ErrNotFound] unless the parent is live. Without this option, a put over
-// a live record keeps the parent that it has.
+// Parent makes a record expire, or be deleted, together with another record in any collection. It is absent from
+// the same instant, and is removed with the cause [Cascade]. The write fails with [ErrNotFound] unless the parent
+// is live. Without this option, a put over a live record keeps the parent that it has.
 func Parent(collection, key string) Option {
 	return Option{"Parent", aboutParent, func(s *settings) error {
 		s.parent = &lapsev1.RecordName{Collection: collection, Key: []byte(key)}

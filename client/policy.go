@@ -27,7 +27,7 @@ func newPolicy(p *lapsev1.Policy) Policy {
 	return policy
 }
 
-// Policy returns the collection's rules and, as of the same moment, what Info does.
+// Policy returns the collection's rules, and the result of Info as of the same moment.
 func (c *Collection) Policy(ctx context.Context) (Policy, CollectionInfo, error) {
 	if err := checkName(c.name); err != nil {
 		return Policy{}, CollectionInfo{}, err
@@ -55,7 +55,7 @@ func (c *Collection) SetRule(ctx context.Context, rule Rule) (Policy, error) {
 	return newPolicy(resp.GetPolicy()), err
 }
 
-// ClearRule removes a rule, or fails with [ErrNotFound]. What was already due stays so.
+// ClearRule removes a rule, or fails with [ErrNotFound]. Records that were already due stay due.
 func (c *Collection) ClearRule(ctx context.Context, name string) (Policy, error) {
 	if name == "" || !utf8.ValidString(name) {
 		return Policy{}, invalid("%.40q is not the name of a rule", name)

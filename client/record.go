@@ -15,7 +15,8 @@ type Record struct {
 	// Revision is that of the last change; from Take and Delete, of the removal.
 	// It is 0 if there is no record and the operation allows that.
 	Revision uint64
-	// CreatedRevision rises with each new life of a key, so it serves as a lock's fencing token.
+	// CreatedRevision is the revision at which the record was created. It is higher each time that a key is
+	// created again, so it serves as a lock's fencing token.
 	CreatedRevision      uint64
 	CreatedAt, UpdatedAt time.Time
 	// ExpiresAt is the earliest of its own deadline, its rules' and its
@@ -23,7 +24,7 @@ type Record struct {
 	ExpiresAt time.Time
 	// OwnExpiresAt is the deadline that it was given at write; zero if there is none.
 	OwnExpiresAt time.Time
-	// Rule or Ancestor says what gives that deadline; neither if it is the record's own.
+	// Rule or Ancestor names the source of ExpiresAt. Both are zero if that is the record's own deadline.
 	Rule     string
 	Ancestor RecordName
 	// Parent is zero if it has none.
@@ -72,8 +73,7 @@ func (r Record) TTL() (time.Duration, bool) {
 	return max(r.ExpiresAt.Sub(r.AsOf), 0), !r.ExpiresAt.IsZero()
 }
 
-// HasBody reports whether the answer came with the body. Those to Put, Add,
-// Touch and Delete do not.
+// HasBody reports whether the answer came with the body. The answers to Put, Add, Touch and Delete do not.
 func (r Record) HasBody() bool { return r.value != nil }
 
 // IsDocument reports whether the answer came with a body that is a document.

@@ -6,7 +6,7 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// The requests that a Collection sends alone, and a Batch together.
+// This file builds the requests that a Collection sends one by one, and a Batch together.
 
 const asBSON = lapsev1.Format_FORMAT_BSON
 

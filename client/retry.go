@@ -21,10 +21,11 @@ import (
 
 const (
 	firstBackoff, longestBackoff = 2 * time.Millisecond, 200 * time.Millisecond
-	// A member that is overloaded is left alone for overloadStep longer after each attempt,
-	// up to a second, and for the time that the request would take at overloadRate bytes a second.
-	overloadStep, overloadRate = 100 * time.Millisecond, 4 << 20
-	// overloadMargin is the most of its time that a call leaves unused then.
+	// After each refusal for overload, a call waits overloadBackoff longer, up to a second. It also waits for the
+	// time that its request takes to send at overloadRate bytes a second.
+	overloadBackoff, overloadRate = 100 * time.Millisecond, 4 << 20
+	// After such a refusal, a call does not retry in the last third of its time, or in the last overloadMargin if
+	// that is less.
 	overloadMargin = 5 * time.Second
 )
 
@@ -38,7 +39,8 @@ func read[Req proto.Message, Resp response](ctx context.Context, db *DB, m metho
 	return retry(ctx, db, m, req, nil)
 }
 
-// write makes a call under a request id, which it sets through id.
+// write makes a call that must apply only once. It stores a new request id in *id, which is the request's field
+// for that.
 func write[Req proto.Message, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (Resp, error) {
 	*id = db.newRequestID()
 	resp, err := retry(ctx, db, m, req, id)
@@ -48,7 +50,7 @@ func write[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 	return resp, err
 }
 
-// newRequestID goes by the cluster's time, so this machine's clock may be wrong.
+// newRequestID returns an id that carries the cluster's time, so it works even if this machine's clock is wrong.
 func (db *DB) newRequestID() *lapsev1.RequestId {
 	id := make([]byte, 16)
 	_, _ = rand.Read(id) // It never fails.
@@ -65,7 +67,7 @@ func (db *DB) learnTime(header *lapsev1.Header) {
 
 // retry repeats a call until it is answered or ctx ends. id is nil for a read.
 func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m method[Req, Resp], req Req, id **lapsev1.RequestId) (none Resp, _ error) {
-	ctx, cancel := db.bound(ctx)
+	ctx, cancel := db.withTimeout(ctx)
 	defer cancel()
 	// uncertain is set once an attempt may have been applied.
 	uncertain, alone, reason, began := false, false, "", time.Now()
@@ -73,7 +75,7 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 		e, overloaded := db.current.Load(), false
 		resp, sent, err := try(ctx, db, e, m, req, alone)
 		if err == nil {
-			db.heard(e, resp.GetHeader())
+			db.noteAnswer(e, resp.GetHeader())
 			return resp, nil
 		}
 		if errors.Is(err, errLeftOut) {
@@ -83,9 +85,10 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 		detail := detailOf(err)
 		if final := refusal(err, detail); final != nil {
 			if detail.Header != nil {
-				db.heard(e, detail.Header)
+				db.noteAnswer(e, detail.Header)
 			}
-			// These are given without a look at what became of an earlier attempt.
+			// The server gives these errors without checking whether an earlier attempt was applied, so the
+			// outcome is still unknown.
 			if uncertain && (errors.Is(final, ErrNoSpace) || errors.Is(final, ErrCollectionFull) || errors.Is(final, ErrUnauthenticated)) {
 				return none, db.gaveUp(ctx, uncertain, final.Error())
 			}
@@ -107,7 +110,7 @@ func retry[Req proto.Message, Resp response](ctx context.Context, db *DB, m meth
 			db.learnTime(detail.Header)
 			*id = db.newRequestID()
 		case lapsev1.Reason_REASON_OVERLOADED:
-			pause := min(time.Duration(attempt)*overloadStep, time.Second) + time.Duration(proto.Size(req))*time.Second/overloadRate
+			pause := min(time.Duration(attempt)*overloadBackoff, time.Second) + time.Duration(proto.Size(req))*time.Second/overloadRate
 			wait.For(ctx, pause/2+mathrand.N(pause+1))
 			overloaded = true
 		default:
@@ -140,7 +143,7 @@ func try[Req proto.Message, Resp response](ctx context.Context, db *DB, e *endpo
 			return resp, sent, err
 		}
 	}
-	ctx, detach := e.attach(db.meant(ctx))
+	ctx, detach := e.attach(db.withClusterID(ctx))
 	defer detach()
 	var reached peer.Peer
 	resp, err = m(e.service, ctx, req, grpc.Peer(&reached))
@@ -155,7 +158,7 @@ func (db *DB) answered(e *endpoint) {
 	db.stalls.Store(0)
 }
 
-// backOff lets the first retry go at once, and spreads the later ones.
+// backOff waits before a retry. The first retry does not wait, and later ones wait longer, with jitter.
 func backOff(ctx context.Context, attempt int) {
 	if attempt > 0 {
 		longest := min(firstBackoff<<min(attempt, 10), longestBackoff)

@@ -166,12 +166,12 @@ type Plan struct {
 	BoundedFields int
 	// Sorts is set if each page reads all that is within those bounds, and sorts it.
 	Sorts bool
-	// PassedOver is an index that fits, and lists too many records to sort.
+	// PassedOver names an index that fits the filter, but was not used because it lists too many records to sort.
 	PassedOver string
 }
 
-// Explain says how Scan would go about it, given the same options. Count and
-// DeleteWhere go about it as a scan in [AnyOrder] does.
+// Explain returns the plan that Scan would use with the same options. Count and DeleteWhere use the plan of a scan
+// in [AnyOrder].
 func (c *Collection) Explain(ctx context.Context, options ...Option) (Plan, error) {
 	s, err := c.gatherScan("Explain", options)
 	if err != nil {

@@ -57,7 +57,7 @@ func newTokenInfo(header *lapsev1.Header, t *lapsev1.Token) TokenInfo {
 	return info
 }
 
-// CreateToken returns a new token, as [Token] takes it. It cannot be asked for again.
+// CreateToken returns a new token, in the form that [Token] takes. Its secret cannot be retrieved later.
 func (db *DB) CreateToken(ctx context.Context, grant Grant) (token string, _ TokenInfo, _ error) {
 	if err := checkText("a token or a collection", append([]string{grant.Name}, grant.Collections...)...); err != nil {
 		return "", TokenInfo{}, err
@@ -98,7 +98,7 @@ func (db *DB) ResumeToken(ctx context.Context, id string) error {
 	return db.resumeTokens(ctx, &lapsev1.ResumeTokensRequest{Tokens: &lapsev1.ResumeTokensRequest_Id{Id: strings.ToValidUTF8(id, "?")}})
 }
 
-// ResumeAllTokens is [DB.ResumeToken] for every token.
+// ResumeAllTokens resumes every suspended token, as [DB.ResumeToken] does for one.
 func (db *DB) ResumeAllTokens(ctx context.Context) error {
 	return db.resumeTokens(ctx, &lapsev1.ResumeTokensRequest{Tokens: &lapsev1.ResumeTokensRequest_All{All: true}})
 }

@@ -22,15 +22,15 @@ type Row struct {
 	Deadline Option
 	// Parent is zero if it has none.
 	Parent RecordName
-	// Detach keeps a row without a Parent from taking that of a record that it replaces.
+	// Detach keeps a row without a Parent from inheriting the parent of a record that it replaces.
 	Detach bool
 	// CreatedAt and UpdatedAt are what lifetime and idle rules count from. A
 	// zero time, or one in the future, stands for now.
 	CreatedAt, UpdatedAt time.Time
 	// Held puts it under a legal hold, however old it is.
 	Held bool
-	// HoldInherited has a Held row held only if, and for as long as, its parent is.
-	// A cluster at format 1 gives it a hold of its own.
+	// HoldInherited makes a Held row held only if, and for as long as, its parent is. A cluster at format 1 gives
+	// it a hold of its own.
 	HoldInherited bool
 }
 
@@ -81,9 +81,8 @@ const (
 // RowResult is what became of a Row.
 type RowResult struct {
 	Outcome Outcome
-	// Problem says why it is an orphan or was refused. For a written row it is
-	// what a rule cannot understand in it, and for an expired one that it has
-	// left a record that it was to replace, if so.
+	// Problem says why the row is an orphan or was refused. For a written row, it says what a rule cannot
+	// understand in it. For an expired row, it says if the record that it was to replace has been left in place.
 	Problem string
 }
 
@@ -168,12 +167,11 @@ func (c *Collection) importRows(ctx context.Context, req *lapsev1.ImportRequest)
 	return write(ctx, c.db, lapsev1.LapseServiceClient.Import, req, &req.RequestId)
 }
 
-// Export yields the live records of one instant, in byte order of the key.
-// It takes [Prefix], [From], [To] and [Where].
+// Export yields the live records of one instant, in byte order of the key. It takes [Prefix], [From], [To] and
+// [Where].
 //
-// The view is one member's. If that fails after the first record, or the loop
-// spends ten minutes on a page of up to 1000 records, the export ends with
-// [ErrUnavailable]. An error is yielded once, and ends it.
+// The records come from one member. If that member fails after the first record, or the loop spends ten minutes on
+// a page of up to 1000 records, the export ends with [ErrUnavailable]. An error is yielded once, and ends it.
 func (c *Collection) Export(ctx context.Context, options ...Option) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		s, err := gather("Export", c.name, options, aboutPrefix, aboutFrom, aboutTo, aboutWhere)

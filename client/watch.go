@@ -54,13 +54,13 @@ func bodies(name string, which lapsev1.Bodies) Option {
 	return option(name, aboutBodies, func(s *settings) { s.bodies = which })
 }
 
-// Watch yields the collection's events in revision order, each once. It starts
-// at the moment that the loop begins, unless it is given [AfterRevision] or
-// [Oldest]. It also takes [Only], [NoFollow], and [WithValues] or [KeysOnly].
+// Watch yields the collection's events in revision order, each once. It starts at the moment that the loop begins,
+// unless it is given [AfterRevision] or [Oldest]. It also takes [Only], [NoFollow], and [WithValues] or
+// [KeysOnly].
 //
-// When its member fails it resumes on another, for as long as ctx lasts; only
-// until it has begun, and with NoFollow, does it give up after the DB's timeout.
-// An error, that of ctx included, is yielded once, and ends it.
+// When its member fails it resumes on another, and keeps trying for as long as ctx lasts. Before the watch has
+// begun, and with NoFollow, it gives up after the DB's timeout instead. An error, including that of ctx, is
+// yielded once, and ends it.
 func (c *Collection) Watch(ctx context.Context, options ...Option) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		s, err := gather("Watch", c.name, options, aboutStart, aboutCauses, aboutFollow, aboutBodies)
@@ -79,7 +79,7 @@ type watcher struct {
 	collection string
 	settings   *settings
 	yield      func(Event, error) bool
-	// reached, if set, is told each new position.
+	// reached, if set, is called with each new position.
 	reached func(uint64)
 	// position is the revision up to which events have been yielded; nil if not yet known.
 	position *uint64
@@ -125,15 +125,15 @@ func (w *watcher) request() *lapsev1.WatchRequest {
 	return req
 }
 
-// stream returns nil once the watch is over.
+// stream reads the watch from one member. It returns nil once the watch is over.
 func (w *watcher) stream(ctx context.Context, e *endpoint) error {
-	call, cancel := e.attach(w.db.meant(ctx))
+	call, cancel := e.attach(w.db.withClusterID(ctx))
 	defer cancel()
-	patience := firstSilence
+	timeout := firstSilence
 	if w.heardAt.IsZero() {
-		patience = min(patience, w.db.timeout)
+		timeout = min(timeout, w.db.timeout)
 	}
-	silence := time.AfterFunc(patience, cancel)
+	silence := time.AfterFunc(timeout, cancel)
 	defer silence.Stop()
 	stream, err := e.service.Watch(call, w.request())
 	for err == nil {

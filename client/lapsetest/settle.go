@@ -7,12 +7,12 @@ import (
 	"time"
 )
 
-// patience bounds the waits for the node, which take milliseconds.
-const patience = time.Minute
+// settleTimeout bounds the waits for the node, which normally take milliseconds.
+const settleTimeout = time.Minute
 
-// settle waits until the node serves and the sweeper has done what it may.
+// settle waits until the node serves, and the sweeper has removed all that it is allowed to.
 func (n *Node) settle() error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
 	defer cancel()
 	for {
 		ready := n.server.Node.Ready()
@@ -25,7 +25,7 @@ func (n *Node) settle() error {
 		case <-n.server.Node.Stopping():
 			return errors.Join(errors.New("the node has stopped"), n.server.Node.Err())
 		case <-ctx.Done():
-			return fmt.Errorf("the node has not settled in %v", patience)
+			return fmt.Errorf("the node has not settled in %v", settleTimeout)
 		}
 	}
 }
