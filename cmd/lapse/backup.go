@@ -57,7 +57,7 @@ func describeBackup(b client.Backup) string {
 	return fmt.Sprintf("%s, cluster %s at revision %d, as of %s", humanize.IBytes(b.Bytes), printable(b.ClusterID, ""), b.Revision, *timeJSON(b.Time))
 }
 
-// fileError keeps an error about a file from being taken for a mistake in the command line.
+// fileError marks an error as being about a file, so that it is not reported as a mistake on the command line.
 func fileError(err error) error {
 	if err == nil {
 		return nil
@@ -86,7 +86,7 @@ func (s *session) backUp(ctx context.Context, to io.Writer) (client.Backup, erro
 	if err := s.dial(ctx); err != nil {
 		return client.Backup{}, err
 	}
-	progress := newMeter(s.errOut, "copying", unknownSize)
+	progress := newProgressBar(s.errOut, "copying", unknownSize)
 	defer progress.erase()
 	b, err := s.db.Backup(ctx, to, func(b client.Backup) { progress.show(int64(b.StateBytes)) })
 	if err != nil && ctx.Err() != nil {
@@ -100,7 +100,7 @@ func (s *session) backUp(ctx context.Context, to io.Writer) (client.Backup, erro
 
 func (s *session) readBack(ctx context.Context, file *os.File, b client.Backup) error {
 	size := int64(b.Bytes)
-	in := &meteredReader{ctx: ctx, in: io.NewSectionReader(file, 0, size), meter: newMeter(s.errOut, "checking", size)}
+	in := &progressReader{ctx: ctx, in: io.NewSectionReader(file, 0, size), progressBar: newProgressBar(s.errOut, "checking", size)}
 	defer in.erase()
 	if _, err := backup.Verify(in); err != nil {
 		return fmt.Errorf("the backup cannot be read back: %w", err)

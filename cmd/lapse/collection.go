@@ -78,7 +78,7 @@ func collectionSetCommand() *cobra.Command {
 	})
 }
 
-// ttlOrNoneValue reads "none" as 0.
+// ttlOrNoneValue is a flag that takes a duration, or "none" for 0.
 func ttlOrNoneValue(into *time.Duration) pflag.Value {
 	return value[time.Duration]{into, "D", func(text string) (time.Duration, error) {
 		if text == "none" {
@@ -92,7 +92,7 @@ func ttlOrNoneValue(into *time.Duration) pflag.Value {
 	}, func(time.Duration) string { return "" }}
 }
 
-// sizeOrNoneValue reads "none" as 0.
+// sizeOrNoneValue is a flag that takes a size, or "none" for 0.
 func sizeOrNoneValue(into *uint64) pflag.Value {
 	return value[uint64]{into, "SIZE", func(text string) (uint64, error) {
 		size, err := humanize.ParseBytes(text)

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/internal/base/certs"
 )
 
-// credentials is how a client command trusts the cluster, and is trusted by it.
+// credentials is a client command's flags for the certificate authority that it trusts, and for its token.
 type credentials struct{ authority, token, tokenFile string }
 
 func (c *credentials) addFlags(flags *pflag.FlagSet) {
@@ -41,7 +41,7 @@ func (c credentials) options() (options []client.DialOption, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("--token-file: %w", errors.Unwrap(err)) // Its name may be a token in the wrong place.
 		}
-		// A token is ASCII, so without its zeros UTF-16 that has no byte-order mark reads as one too.
+		// A token is ASCII, so removing zero bytes also decodes a file of UTF-16 that has no byte-order mark.
 		return append(options, client.Token(strings.ReplaceAll(string(decodeText(text)), "\x00", ""))), nil
 	case c.token != "":
 		return append(options, client.Token(c.token)), nil

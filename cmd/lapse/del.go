@@ -75,7 +75,7 @@ func setsNoCondition(filter bson.Raw) bool {
 }
 
 func (s *session) deleteWhere(ctx context.Context, collection *client.Collection, filter string, dryRun bool) error {
-	// A count of zero for a mistyped name would pass for work done.
+	// Fail if the collection does not exist. With a mistyped name, a count of zero would look like success.
 	if _, err := collection.Indexes(ctx); err != nil {
 		return err
 	}

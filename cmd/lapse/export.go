@@ -16,8 +16,8 @@ import (
 	"github.com/lapse/lapse/model/document"
 )
 
-// exportJSON is a line of an export. Import tells one by own_expires_at, and
-// refuses a field that it does not know.
+// exportJSON is one line of an export. Import recognizes an export by own_expires_at, and refuses a field that it
+// does not know.
 type exportJSON struct {
 	keyJSON
 	Value        any       `json:"value,omitempty"`
@@ -28,7 +28,7 @@ type exportJSON struct {
 	OwnExpiresAt *string   `json:"own_expires_at"`
 	Rule         string    `json:"rule,omitempty"`
 	Parent       *nameJSON `json:"parent,omitempty"`
-	// Collection comes with Parent, so that import can tell a parent in the same collection.
+	// Collection is set when Parent is, so that import can tell whether the parent is in the same collection.
 	Collection    string `json:"collection,omitempty"`
 	Held          bool   `json:"held,omitempty"`
 	HoldInherited bool   `json:"hold_inherited,omitempty"`
@@ -86,7 +86,8 @@ FILE, or for -, the lines go to standard output.`
 	})
 }
 
-// export adds to the error of one that fails midway what that means for the output.
+// export writes a collection's records. If it fails midway, it adds consequence, which says what has become of the
+// output, to the error.
 func (s *session) export(ctx context.Context, collection string, to io.Writer, consequence string) error {
 	var out printer
 	out.start(to, s.errOut)

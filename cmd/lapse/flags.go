@@ -20,7 +20,7 @@ const day = 24 * time.Hour
 // parseDuration reads the duration of every flag and variable.
 func parseDuration(text string) (time.Duration, error) { return humantime.ParseDuration(text) }
 
-// formatDuration spells a duration in its two largest units, as parseDuration reads it.
+// formatDuration writes a duration in its two largest units, in a form that parseDuration reads.
 func formatDuration(d time.Duration) string {
 	units := []struct {
 		length time.Duration
@@ -38,7 +38,7 @@ func formatDuration(d time.Duration) string {
 	return d.Truncate(time.Millisecond).String()
 }
 
-// formatSetting spells a duration in full: unlike the time left, a setting must not be rounded.
+// formatSetting writes a duration exactly. Unlike the time that a record has left, a setting must not be rounded.
 func formatSetting(d time.Duration) string {
 	text := ""
 	for _, unit := range []time.Duration{day, time.Hour, time.Minute} {
@@ -75,7 +75,7 @@ func durationValue(into *time.Duration) pflag.Value {
 	return value[time.Duration]{into, "D", parseDuration, formatSetting}
 }
 
-// filterValue refuses a second filter, which would silently replace the first.
+// filterValue is a flag that takes a filter. It refuses a second one, which would silently replace the first.
 func filterValue(into *string) pflag.Value {
 	given := false
 	return value[string]{into, "JSON", func(text string) (string, error) {
@@ -87,8 +87,8 @@ func filterValue(into *string) pflag.Value {
 	}, func(string) string { return "" }}
 }
 
-// wordValue refuses an empty text, as an unset variable gives, which would
-// stand for the default, and a second one, which would replace the first.
+// wordValue is a flag that takes one word. It refuses an empty one, as an unset shell variable gives, since that
+// would select the default. It also refuses a second one, which would replace the first.
 func wordValue(into *string, kind string) pflag.Value {
 	return value[string]{into, kind, func(text string) (string, error) {
 		switch {
@@ -120,7 +120,7 @@ func sizeValue(into *uint64) pflag.Value {
 	}, func(size uint64) string { return strings.ReplaceAll(humanize.IBytes(size), " ", "") }}
 }
 
-// The numbers of pflag would read 010 as 8.
+// intValue is a flag that takes a decimal integer. pflag's own would read 010 as octal.
 
 func intValue(into *int64) pflag.Value {
 	return value[int64]{into, "N", func(text string) (int64, error) {
@@ -132,7 +132,7 @@ func intValue(into *int64) pflag.Value {
 	}, func(n int64) string { return strconv.FormatInt(n, 10) }}
 }
 
-// rateValue reads "none" as 0.
+// rateValue is a flag that takes a rate, or "none" for 0.
 func rateValue(into *int64) pflag.Value {
 	return value[int64]{into, "N", func(text string) (int64, error) {
 		n, err := strconv.ParseUint(text, 10, 31)

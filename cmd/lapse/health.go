@@ -48,11 +48,12 @@ func healthCommand() *cobra.Command {
 				if config, err = certs.Trusting(authority); err != nil {
 					return exitError{exitNo, err}
 				}
-				// Every member's certificate has this name. Not every one is for loopback.
+				// Verify the certificate by this name. Every member's has it, and not every one is valid for
+				// loopback.
 				config.ServerName = certs.MemberName
 			}
 			if err := checkReady(ctx, net.JoinHostPort(host, port), config); err != nil {
-				// Docker knows only 0 and 1.
+				// A Docker health check may exit only with 0 or 1.
 				return exitError{exitNo, err}
 			}
 			_, err = fmt.Fprintln(command.OutOrStdout(), "ready")
@@ -74,7 +75,7 @@ func checkReady(ctx context.Context, address string, config *tls.Config) error {
 	if err != nil {
 		return err
 	}
-	// A transport of its own, so that no proxy and no redirect stands in for the member.
+	// Use the transport directly, so that neither a proxy nor a redirect can answer in place of the member.
 	resp, err := (&http.Transport{DisableKeepAlives: true, TLSClientConfig: config}).RoundTrip(req)
 	if err != nil {
 		return fmt.Errorf("the member at %s does not answer: %w", address, err)

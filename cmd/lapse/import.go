@@ -69,7 +69,7 @@ It is safe to run an import again.`
 	})
 }
 
-// nonEmptyReader fails if its input ends before the first byte, which is all that a pipe shows of a command that has failed.
+// nonEmptyReader fails if its input is empty. In a pipe, that is the only sign that the command before has failed.
 type nonEmptyReader struct {
 	in    io.Reader
 	begun bool

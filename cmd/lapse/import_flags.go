@@ -18,7 +18,7 @@ import (
 	"github.com/lapse/lapse/model/humantime"
 )
 
-// importFlags returns options that are complete once the command runs.
+// importFlags adds the flags of import, and returns the options that they fill in when the command runs.
 func (s *session) importFlags() *importer.Options {
 	o, flags := &importer.Options{}, s.Flags()
 	var ttl time.Duration
@@ -72,7 +72,7 @@ func (s *session) importFlags() *importer.Options {
 	return o
 }
 
-// nameValue refuses an empty text, as an unset variable gives.
+// nameValue is a flag that takes a name. It refuses an empty one, as an unset shell variable gives.
 func nameValue(into *string, kind string) pflag.Value {
 	return value[string]{into, kind, func(text string) (string, error) {
 		if text == "" || *into != "" {

@@ -1,4 +1,7 @@
-// Command lapse is the Lapse server and its command line.
+// Command lapse is the Lapse server and its command line. It owns flags, output and exit statuses, and no logic of
+// the store: serve starts internal/server, and the other commands use the Go client.
+//
+// Each command is in a file of its name. Start with session.go, which has what the client commands share.
 package main
 
 import (
@@ -25,7 +28,7 @@ const (
 	exitUnreachable
 )
 
-// exitError gives an error an exit status that its kind does not tell.
+// exitError sets the exit status for an error, where that does not follow from the error's kind.
 type exitError struct {
 	status int
 	error
@@ -59,7 +62,8 @@ func run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return status
 }
 
-// exitStatus also reports whether err is more than a mistake on the command line.
+// exitStatus returns the exit status for an error. explained is false if the error is a mistake on the command
+// line.
 func exitStatus(err error) (status int, explained bool) {
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.status, true
@@ -107,7 +111,7 @@ Exit status: 0 done, 1 not found or a condition failed, 2 bad usage or input,
 	return root
 }
 
-// parent makes a command that only holds others.
+// parent returns a command that only groups subcommands.
 func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	names := make([]string, len(children))
 	for i, child := range children {
@@ -124,14 +128,15 @@ func parent(name, short string, children ...*cobra.Command) *cobra.Command {
 	return command
 }
 
-// passJSONDown lets --json stand before a command's name, as --addr can. Cobra
-// takes the word after a flag that it does not know for that flag's value.
+// passJSONDown lets --json stand before a subcommand's name, as --addr can. Without it, Cobra would take the
+// subcommand's name for the value of a flag that it does not know.
 func passJSONDown(command *cobra.Command) {
 	command.Flags().Bool("json", false, "")
 	command.Flags().Lookup("json").Hidden = true
 }
 
-// explainFlagError allows for a negative number or a key that was taken for a flag.
+// explainFlagError adds a hint to the error for an unknown flag, which may be a negative number or a key that
+// starts with a dash.
 func explainFlagError(_ *cobra.Command, err error) error {
 	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
 		return fmt.Errorf("%w; if that is an argument, give the flags first, then --, then the arguments", err)
@@ -139,7 +144,7 @@ func explainFlagError(_ *cobra.Command, err error) error {
 	return err
 }
 
-// argumentsOfUse demands the arguments that a command's usage line names.
+// argumentsOfUse checks that the arguments are those that the command's usage line names.
 func argumentsOfUse(command *cobra.Command, args []string) error {
 	wanted := strings.Fields(command.Use)[1:]
 	switch {

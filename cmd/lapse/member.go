@@ -109,7 +109,7 @@ type roleJSON struct {
 	Role string `json:"role"`
 }
 
-// role prints what a change has made of a name.
+// role prints a member's role after a change of the members.
 func (p *printer) role(name, role, format string) {
 	if p.json {
 		p.object(roleJSON{name, role})

@@ -83,7 +83,7 @@ func (s *session) dryRun(ctx context.Context, collection *client.Collection, rul
 		return err
 	}
 	s.preview(p)
-	// Zeros for a mistyped name would pass for a harmless change.
+	// With a mistyped name, a preview of all zeros would look like a harmless change.
 	if p.Now.Count+p.WithinHour.Count+p.WithinDay.Count+p.WithinWeek.Count+p.Later.Count+p.Never.Count == 0 {
 		s.remark("warning: %s has no live records, or does not exist; see: lapse collection list", quoted(collection.Name()))
 	}
@@ -146,7 +146,7 @@ func policySwitchCommand(use, short string, do func(*client.Collection, context.
 
 func policyInvalidCommand() *cobra.Command {
 	s := newSession("invalid COLL", "List the records with a value that a rule cannot understand", "")
-	s.asks = append(s.asks, client.OnlyInvalid)
+	s.optionFuncs = append(s.optionFuncs, client.OnlyInvalid)
 	return s.connected(func(ctx context.Context, args []string) error { return s.list(ctx, args[0]) })
 }
 

@@ -59,7 +59,7 @@ func onInvalid(r client.Rule) string {
 	return "reject"
 }
 
-// orNull is null for zero.
+// orNull returns a pointer to a value, or nil for the zero value, which JSON then shows as null.
 func orNull[T comparable](v T) *T {
 	if v == *new(T) {
 		return nil

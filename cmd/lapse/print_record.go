@@ -71,13 +71,13 @@ func newRecordJSON(r client.Record) recordJSON {
 	return out
 }
 
-// body is a record's or an event's.
+// body is the body of a record or of an event.
 type body interface {
 	IsDocument() bool
 	Bytes() []byte
 }
 
-// bodyJSON returns one of the two.
+// bodyJSON returns a body as a JSON value or, if it is opaque bytes that are not UTF-8, as those bytes.
 func bodyJSON(b body) (value any, notUTF8 []byte) {
 	switch data := b.Bytes(); {
 	case b.IsDocument():
@@ -89,7 +89,8 @@ func bodyJSON(b body) (value any, notUTF8 []byte) {
 	}
 }
 
-// millisLeft reaches further than a time.Duration.
+// millisLeft returns the time until a record's deadline in milliseconds. A time.Duration would overflow for a far
+// deadline.
 func millisLeft(r client.Record) int64 { return max(r.ExpiresAt.UnixMilli()-r.AsOf.UnixMilli(), 0) }
 
 func timeLeft(r client.Record) string {
@@ -109,7 +110,8 @@ func timeLeft(r client.Record) string {
 	return "expires in " + formatDuration(left)
 }
 
-// reason says what gives a record its deadline, unless that is its own.
+// reason names the rule or the ancestor that gives a record its deadline. It is empty for the record's own
+// deadline.
 func reason(r client.Record) string {
 	switch {
 	case r.Rule != "":

@@ -44,7 +44,7 @@ func (p *printer) printf(format string, args ...any) {
 	p.note(err)
 }
 
-// remark tells the user something beside the output.
+// remark writes a message to standard error, after flushing the output.
 func (p *printer) remark(format string, args ...any) {
 	p.note(p.out.Flush())
 	_, _ = fmt.Fprintf(p.errOut, "lapse: "+format+"\n", args...)
@@ -58,7 +58,7 @@ func (p *printer) object(v any) {
 	p.printf("%s", printable(line.String(), "\n"))
 }
 
-// done prints an object or, without --json, a line.
+// done prints a command's result: the object with --json, and otherwise a line of text.
 func (p *printer) done(object any, format string, args ...any) {
 	if p.json {
 		p.object(object)
@@ -100,7 +100,7 @@ func quoted(text string) string {
 	return text
 }
 
-// timeJSON is null for the zero time.
+// timeJSON formats a time for JSON, and returns nil for the zero time.
 func timeJSON(t time.Time) *string {
 	if t.IsZero() {
 		return nil

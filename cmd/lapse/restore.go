@@ -53,7 +53,7 @@ func (o *offlineRun) restore(ctx context.Context, path string, reseed fsm.Reseed
 	if onTerminal(in) {
 		return offline.Restored{}, errors.New("it is a terminal; redirect the input, or name a file")
 	}
-	metered := &meteredReader{ctx: ctx, in: in, meter: newMeter(o.errOut, "restoring", size)}
+	metered := &progressReader{ctx: ctx, in: in, progressBar: newProgressBar(o.errOut, "restoring", size)}
 	defer metered.erase()
 	return offline.Restore(ctx, metered, o.dir, thisVersion().Version, reseed)
 }

@@ -15,17 +15,17 @@ import (
 	"github.com/lapse/lapse/internal/base/durable"
 )
 
-// pendingFile is a file of mode 0600 that does not have its name yet. It
-// goes when this process ends, even by SIGKILL, unless it has been published.
+// pendingFile is a file of mode 0600 that does not have its final name yet. Unless it has been published, it is
+// removed when this process ends, even by SIGKILL.
 type pendingFile struct {
 	*os.File
-	// publish gives it its name.
+	// publish gives the file its final name.
 	publish func(overwrite bool) error
-	// discard removes what is left of it after that, or in place of that.
+	// discard closes the file and removes any temporary name. It is called whether or not the file was published.
 	discard func()
 }
 
-// saveFile gives a path to what write has written, once that is durable.
+// saveFile has write fill a new file, and gives the file its path only once it is whole and durable.
 func saveFile(path string, overwrite bool, write func(*os.File) error) error {
 	if err := checkTarget(path, overwrite); err != nil {
 		return err
@@ -60,11 +60,11 @@ func createHidden(path string) (*pendingFile, error) {
 	return &pendingFile{file, func(overwrite bool) error { return moveIntoPlace(file.Name(), path, overwrite) }, removeNow}, nil
 }
 
-// removeOnExit starts a shell that removes a file when its input ends, which the
-// death of this process brings about. It returns a function that removes the file at once.
+// removeOnExit starts a shell that removes a file when its standard input is closed, which happens when this
+// process dies. It returns a function that removes the file at once.
 func removeOnExit(path string) (removeNow func()) {
 	shell := exec.Command("/bin/sh", "-c", `read -r _; rm -f -- "$1"`, "sh", path)
-	// In a group of its own, a signal to this command's job does not reach it.
+	// The shell has its own process group, so that a signal to this command's job does not kill it too.
 	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	input, err := shell.StdinPipe()
 	if err == nil {

@@ -55,7 +55,7 @@ func scanCommand() *cobra.Command {
 
 func (s *session) scan(ctx context.Context, collection *client.Collection, most int) error {
 	shown, cursor := 0, ""
-	// One more than is shown, to tell whether there are more.
+	// Ask for one more record than is shown, to learn whether there are more.
 	for record, err := range collection.Scan(ctx, s.options(client.Limit(most+1))...) {
 		if err != nil || s.failed() {
 			return err

@@ -92,7 +92,7 @@ func newLogger(out io.Writer, levelName, format string) (*slog.Logger, error) {
 	return nil, fmt.Errorf("--log-format is text or json, not %q", format)
 }
 
-// serve exits 2 if the member is refused its start, and 1 if it fails later.
+// serve runs a member until ctx ends. The exit status is 2 if the member cannot start, and 1 if it fails later.
 func serve(ctx context.Context, config server.Config) error {
 	// The heap is mostly Pebble's cache, which has no pointers and so is cheap to
 	// collect. Go's default would double it.

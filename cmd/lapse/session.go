@@ -23,11 +23,11 @@ type session struct {
 	db          *client.DB
 	// exclusive is the sets of flags of which at most one may be given.
 	exclusive [][]string
-	// asks gives the client's option for each flag that was given.
-	asks []func() client.Option
+	// optionFuncs each return the client's option for one flag, or the zero Option if that flag was not given.
+	optionFuncs []func() client.Option
 }
 
-// newSession begins a client command. Its action is given by runs.
+// newSession begins to build a client command. The caller adds flags, and then calls runs or connected.
 func newSession(use, short, example string) *session {
 	s := &session{
 		Command:   &cobra.Command{Use: use, Short: short, Example: example, Args: argumentsOfUse},
@@ -37,7 +37,8 @@ func newSession(use, short, example string) *session {
 	return s
 }
 
-// runs completes the command. It adds the common flags last, for the sake of the help.
+// runs sets the command's action, and returns the command. It adds the common flags last, so that the help lists
+// them last.
 func (s *session) runs(action func(ctx context.Context, args []string) error) *cobra.Command {
 	flags := s.Flags()
 	flags.Var(listValue(&s.addresses, "H:P,H:P"), "addr", "gRPC addresses of the members (or LAPSE_ADDR)")
@@ -62,7 +63,7 @@ func (s *session) runs(action func(ctx context.Context, args []string) error) *c
 	return s.Command
 }
 
-// connected is runs for an action that needs the cluster from its start.
+// connected is like runs, but connects to the cluster before the action.
 func (s *session) connected(action func(ctx context.Context, args []string) error) *cobra.Command {
 	return s.runs(func(ctx context.Context, args []string) error {
 		if err := s.dial(ctx); err != nil {
@@ -73,7 +74,7 @@ func (s *session) connected(action func(ctx context.Context, args []string) erro
 }
 
 func (s *session) dial(ctx context.Context) (err error) {
-	// However long a request may take, a cluster that is not there is told soon.
+	// Even if requests may take long, report soon that the cluster cannot be reached.
 	if s.timeout > client.DefaultTimeout && !s.Flags().Changed("timeout") {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, client.DefaultTimeout)
@@ -87,8 +88,8 @@ func (s *session) dial(ctx context.Context) (err error) {
 	return err
 }
 
-// changed takes the error of the read that shows a change. That read may walk
-// a large collection, and its failure must not pass for the change's.
+// changed wraps the error of a read that was to show a change that has been made. That read may walk a large
+// collection, and its failure must not look like a failure of the change.
 func (s *session) changed(err error) error {
 	if err != nil {
 		s.remark("warning: the change was made, but its result cannot be shown: %s", printable(err.Error(), ""))
@@ -98,7 +99,7 @@ func (s *session) changed(err error) error {
 
 // options returns the client's options for the flags that were given.
 func (s *session) options(more ...client.Option) []client.Option {
-	for _, ask := range s.asks {
+	for _, ask := range s.optionFuncs {
 		more = append(more, ask())
 	}
 	return more
@@ -107,7 +108,7 @@ func (s *session) options(more ...client.Option) []client.Option {
 // toggle adds a flag that stands for an option.
 func (s *session) toggle(name, usage string, option client.Option) *bool {
 	on := s.Flags().Bool(name, false, usage)
-	s.asks = append(s.asks, func() (none client.Option) {
+	s.optionFuncs = append(s.optionFuncs, func() (none client.Option) {
 		if *on {
 			return option
 		}
@@ -120,7 +121,7 @@ func (s *session) toggle(name, usage string, option client.Option) *bool {
 func valued[T any](s *session, name, usage string, kind func(*T) pflag.Value, option func(T) client.Option) {
 	var given T
 	s.Flags().Var(kind(&given), name, usage)
-	s.asks = append(s.asks, func() (none client.Option) {
+	s.optionFuncs = append(s.optionFuncs, func() (none client.Option) {
 		if s.Flags().Changed(name) {
 			return option(given)
 		}
@@ -128,7 +129,7 @@ func valued[T any](s *session, name, usage string, kind func(*T) pflag.Value, op
 	})
 }
 
-// text makes the kind of a flag that takes any text, under a name for the help.
+// text returns the constructor of a flag that takes any text. name is its placeholder in the help.
 func text(name string) func(*string) pflag.Value {
 	return func(into *string) pflag.Value {
 		return value[string]{into, name, func(s string) (string, error) { return s, nil }, func(s string) string { return s }}

@@ -27,7 +27,8 @@ func tokenCreateCommand() *cobra.Command {
 	flags.Var(durationValue(&grant.TTL), "ttl", "expire this long from now (default: never)")
 	s.Args = cobra.MaximumNArgs(1)
 	s.PreRunE = func(*cobra.Command, []string) error {
-		// An unset variable must not make a token for everything, or for ever.
+		// Refuse empty values. An unset shell variable must not make a token that covers every collection, or
+		// never expires.
 		switch {
 		case role == "":
 			return errors.New("a token needs a --role: read, write or admin")

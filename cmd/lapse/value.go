@@ -28,7 +28,7 @@ func (s *session) input(ctx context.Context, argument string) ([]byte, error) {
 	return decodeText(data), err
 }
 
-// decodeText returns as UTF-8 what follows a byte-order mark, and other data as it is.
+// decodeText converts data that begins with a byte-order mark to UTF-8, and returns other data as it is.
 func decodeText(data []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Neither decoder fails on whole input.
 	return text
@@ -78,7 +78,7 @@ func (s *session) writesValue(write func(ctx context.Context, args []string, val
 	return s.runs(func(ctx context.Context, args []string) error {
 		data, err := s.inputBytes(ctx, args[len(args)-1])
 		if err == nil && !*raw {
-			err = checkMeant(args[len(args)-1], data)
+			err = checkIntended(args[len(args)-1], data)
 		}
 		if err == nil {
 			err = s.dial(ctx)
@@ -92,7 +92,7 @@ func (s *session) writesValue(write func(ctx context.Context, args []string, val
 			value = text
 		}
 		record, err := write(ctx, args, value)
-		switch flaw := disguise(data); {
+		switch flaw := whyNotJSON(data); {
 		case isDocument && errors.Is(err, client.ErrInvalid) && !json.Valid(text) && flaw != "":
 			return fmt.Errorf("%w; %s, or give --raw to store it as bytes", err, flaw)
 		case isDocument && errors.Is(err, client.ErrInvalid) && !json.Valid(text):
@@ -102,25 +102,25 @@ func (s *session) writesValue(write func(ctx context.Context, args []string, val
 	})
 }
 
-// checkMeant refuses a VALUE that is more likely an accident than bytes to store.
-func checkMeant(argument string, data []byte) error {
+// checkIntended refuses a VALUE that is more likely a mistake than bytes to store.
+func checkIntended(argument string, data []byte) error {
 	if argument == "-" && len(data) == 0 {
 		return exitError{exitUsage, errors.New("standard input was empty, so nothing was written; to store an empty body, give --raw")}
 	}
-	if _, isDocument := asDocument(data); !isDocument && disguise(data) != "" {
-		return exitError{exitUsage, fmt.Errorf("the value looks like a JSON object, but %s, or give --raw to store it as bytes", disguise(data))}
+	if _, isDocument := asDocument(data); !isDocument && whyNotJSON(data) != "" {
+		return exitError{exitUsage, fmt.Errorf("the value looks like a JSON object, but %s, or give --raw to store it as bytes", whyNotJSON(data))}
 	}
 	return nil
 }
 
 var objectStart = regexp.MustCompile(`^(\s*(//|\x60{3}).*\n)*['\s]*\{\s*["}]`)
 
-// disguise says why data that looks like a JSON object, and is not valid JSON,
-// is not read as one, and the way out. It is empty for any other data.
-func disguise(data []byte) string {
+// whyNotJSON explains why data that looks like a JSON object is not read as one, and what to do. It returns "" for
+// any other data.
+func whyNotJSON(data []byte) string {
 	const enough = 4 << 10
 	head := decodeText(data[:min(len(data), enough)])
-	// Without its zeros, the start of UTF-32, or of UTF-16 that has no mark, reads as ASCII.
+	// With the zero bytes removed, the start of UTF-32, or of UTF-16 without a byte-order mark, reads as ASCII.
 	plain := bytes.TrimPrefix(bytes.ReplaceAll(head, []byte{0}, nil), []byte("\xfe\xff"))
 	switch {
 	case !objectStart.Match(plain):

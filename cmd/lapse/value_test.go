@@ -77,7 +77,7 @@ func FuzzAsDocument(f *testing.F) {
 		if isDocument && given[0] != '{' && (json.Unmarshal(text, &object) != nil || object == nil) {
 			t.Fatalf("%q is taken for the document %q", given, text)
 		}
-		if disguise(data); string(data) != given {
+		if whyNotJSON(data); string(data) != given {
 			t.Fatalf("%q was changed to %q", given, data)
 		}
 	})

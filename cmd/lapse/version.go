@@ -17,7 +17,7 @@ import (
 //go:embed version.txt
 var release string
 
-// commit is given to the linker by make dist, since Go does not find that of every kind of checkout.
+// commit is set by make dist through the linker, since Go cannot find the commit in every kind of checkout.
 var commit string
 
 type versionJSON struct {

@@ -130,7 +130,7 @@ func (s *session) consume(ctx context.Context, collection *client.Collection, na
 	}))...)
 }
 
-// emit returns once the event has left the process.
+// emit prints an event, and flushes the output.
 func (s *session) emit(_ context.Context, e client.Event) error {
 	s.event(e)
 	return s.flush()

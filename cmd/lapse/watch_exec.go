@@ -69,7 +69,7 @@ func killGroupOnExit() (groupPipe *os.File, cancel func(), _ error) {
 	}
 	defer func() { _ = input.Close() }() // The shell has its own copy.
 	shell := exec.Command("/bin/sh", "-c", `read -r group || exit; read -r _; kill -9 "-$group"`)
-	// In a session of its own, a signal to this command's job does not reach it.
+	// The shell has its own session, so that a signal to this command's job does not kill it too.
 	shell.Stdin, shell.SysProcAttr = input, &syscall.SysProcAttr{Setsid: true}
 	if err := shell.Start(); err != nil {
 		return nil, nil, errors.Join(err, groupPipe.Close())

@@ -32,7 +32,8 @@ func endsMidLine(file *os.File, size int64) bool {
 	return err == nil && last[0] != '\n'
 }
 
-// syncNamed syncs a file, and fails if it is in no directory, since what it holds is then lost when it is closed.
+// syncNamed syncs a file. It fails if the file has been removed, since its contents are then lost when it is
+// closed.
 func syncNamed(file *os.File) error {
 	if err := file.Sync(); err != nil {
 		return err

@@ -72,7 +72,7 @@ func describeRemoval(e client.Event) string {
 		what = "went in a cascade from a dropped collection"
 	}
 	what += ancestorExpiry(e)
-	// An event has the record's deadline apart from its ancestors'.
+	// An event has only the record's own deadline and its rules', and not its ancestors'.
 	switch {
 	case e.ExpiresAt.IsZero() && e.Cause == client.Cascade:
 		return fmt.Sprintf("%s %s; it had no deadline of its own", what, when)

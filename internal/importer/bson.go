@@ -39,7 +39,7 @@ type bsonSource struct {
 
 func (s *bsonSource) format() Format { return BSON }
 
-func (s *bsonSource) unsaid() []string { return nil }
+func (s *bsonSource) finalRemarks() []string { return nil }
 
 func (s *bsonSource) next() (row, error) {
 	s.documents++
@@ -55,7 +55,7 @@ func (s *bsonSource) next() (row, error) {
 	if size < smallestBSON || size > largestBSON {
 		return r, notBSON(r.place)
 	}
-	// Of a document that is too large, only the last byte is kept.
+	// A document that is too large is skipped, but for its last byte, which shows whether its length was right.
 	kept := size
 	if size > limit.Body {
 		kept, r.flaw = 1, fmt.Errorf("it has %d bytes, and the limit for a body is %d MiB", size, limit.Body>>20)

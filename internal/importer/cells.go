@@ -35,17 +35,18 @@ func width(values []string) int {
 	return n
 }
 
-// cellReader splits CSV. It hands the parser one line at a time, and so knows
-// the lines of each row: if a quote is left open, only its own line is refused,
-// and those that it swallowed are read again.
+// cellReader splits CSV into rows. It gives the parser one line at a time, and so knows which lines each row has.
+// If a quote is never closed, only the line that opens it is refused, and the lines after it are read again.
 type cellReader struct {
 	text
 	parser *csv.Reader
-	// again is the lines to read before the file's, and held those of this row. A nil line is too long.
+	// again is the lines to read again before the file's next, and held is the lines of the current row. A nil
+	// line stands for one that is too long.
 	again, held [][]byte
 	size        int
 	unread      []byte
-	// before and fed count the lines before this row: in the file, and as the parser has seen them.
+	// before counts the file's lines before the current row. fed counts the lines that the parser had been given
+	// by then, which includes those read twice.
 	before, fed int
 }
 
@@ -105,7 +106,7 @@ func (r *cellReader) row() (cells, error) {
 	_, malformed := errors.AsType[*csv.ParseError](err)
 	switch {
 	case err == nil:
-		tidy(values, r.parser, r.held, r.fed)
+		trimUnquoted(values, r.parser, r.held, r.fed)
 	case errors.Is(err, csv.ErrBareQuote) && len(r.held) == 1:
 		c.values, c.flaw = r.withBareQuotes()
 	case errors.Is(err, errLongRow) && len(r.held) == 1:
@@ -124,8 +125,9 @@ func (r *cellReader) row() (cells, error) {
 	return c, nil
 }
 
-// tidy trims the values that are not in quotes. The parser has seen fed lines before those given.
-func tidy(values []string, parser *csv.Reader, lines [][]byte, fed int) {
+// trimUnquoted trims the white space of the values that are not in quotes. fed is how many lines the parser was
+// given before these lines.
+func trimUnquoted(values []string, parser *csv.Reader, lines [][]byte, fed int) {
 	for i, value := range values {
 		if trimmed := trim(value); trimmed != value {
 			line, column := parser.FieldPos(i)
@@ -144,6 +146,6 @@ func (r *cellReader) withBareQuotes() ([]string, error) {
 	if err != nil || strings.Contains(values[len(values)-1], "\n") {
 		return nil, errOpenQuote
 	}
-	tidy(values, parser, r.held, 0)
+	trimUnquoted(values, parser, r.held, 0)
 	return values, nil
 }

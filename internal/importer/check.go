@@ -75,7 +75,7 @@ func ambiguousRows(rows []row) (unclear []error) {
 	return unclear
 }
 
-// wrappedRows has advice for a file that is one object around its rows.
+// wrappedRows returns advice for a file that is one JSON object with its rows in an array, and "" for any other.
 func wrappedRows(rows []row) string {
 	for name, v := range document.Fields(rows[0].doc) {
 		if len(rows) == 1 && v.Type == bson.TypeArray && document.Field(v.Value, "0").Type == bson.TypeEmbeddedDocument {

@@ -44,8 +44,8 @@ func onlyTable(next func() (row, error), table string) func() (row, error) {
 	}
 }
 
-// defaultTable returns the table to import when none was asked for. That is the one
-// with the collection's name or, if first is all the rows, the only one that they name.
+// defaultTable returns the table to import when --table is not given. That is the table with the collection's
+// name. If whole is set, first has all of the file's rows, and the only table that they name will also do.
 func defaultTable(first []row, whole bool, collection string) (string, error) {
 	var tables []string
 	for _, r := range first {

@@ -15,8 +15,8 @@ import (
 	"github.com/lapse/lapse/model/humantime"
 )
 
-// kind is what a column holds. It is one for all its cells, so that the
-// postcode 12345 stays text when 00123 does. Of those asked for, the highest wins.
+// kind is the type of a column. All of its cells have the same, so that the postcode 12345 stays text when 00123
+// does. If options or rules ask for several kinds, the highest wins.
 type kind int
 
 const (
@@ -25,8 +25,8 @@ const (
 	numbers
 	booleans
 	dates
-	// moments are dates or Unix times that a deadline may depend on.
-	moments
+	// deadlines is a column of dates or Unix times that a deadline may depend on.
+	deadlines
 	keys
 	texts
 )
@@ -34,24 +34,27 @@ const (
 type column struct {
 	name string
 	kind kind
-	// decimal is its numbers' decimal mark; 0 while that is open.
+	// decimal is the decimal mark of its numbers; 0 while that is not known.
 	decimal rune
 	warned  bool
-	// declared is its type in a DynamoDB table. indexed is set if it is the key of an index there, of unknown type.
+	// declared is the column's type in a DynamoDB table. indexed is set if it is the key of one of the table's
+	// indexes, and the server has not reported its type.
 	declared dynamo.Type
 	indexed  bool
-	// isID is set for the _id of a MongoDB collection, a parent's too, and isParent for a part of a parent's key.
+	// isID is set if the column is a MongoDB _id, either the row's or its parent's. isParent is set if it is part
+	// of a parent's key.
 	isID, isParent bool
 }
 
-// isEmpty reports whether a cell gives no field. In a column of text, and in a record's key, NULL may be a word.
+// isEmpty reports whether a cell gives no field. NULL counts as empty, except in a column of text or in a record's
+// key, where it may be a real value.
 func (c *column) isEmpty(cell string) bool {
-	isText := c.kind == texts || c.kind == keys && !c.isParent || c.declared == dynamo.String && c.kind != moments
+	isText := c.kind == texts || c.kind == keys && !c.isParent || c.declared == dynamo.String && c.kind != deadlines
 	return cell == "" || !isText && isNull(cell)
 }
 
-// isPlaceholder reports whether a cell stands for no value. It has no say in
-// its column's kind, but is kept: NA is also Namibia.
+// isPlaceholder reports whether a cell looks like a mark for a missing value. Such a cell does not affect its
+// column's kind. It is still stored, since NA is also Namibia.
 func isPlaceholder(cell string) bool {
 	return slices.Contains([]string{"", "-", "–", "—", "?", "NA", "N/A", "#N/A", "NULL", "NONE", "NAN", `\N`}, strings.ToUpper(cell))
 }
@@ -69,13 +72,13 @@ type cell struct {
 	text string
 }
 
-// isEvidence reports whether a cell has a say in its column's kind, or in how the file spells numbers and dates.
+// isEvidence reports whether a cell is used to infer its column's kind, and how the file writes numbers and dates.
 func (c *column) isEvidence(cell string) bool {
 	switch {
 	case isPlaceholder(cell):
 		return false
-	case c.declared == "" || c.kind == moments:
-		return c.kind <= moments
+	case c.declared == "" || c.kind == deadlines:
+		return c.kind <= deadlines
 	}
 	return c.declared == dynamo.Number && isNumeric(cell)
 }
@@ -89,7 +92,7 @@ func (t *table) infer(rows []cells, delimiter, decimal rune) (remarks []string, 
 				samples[i] = append(samples[i], cell{r.line, text})
 			}
 		}
-		if c.kind == moments || all(samples[i], humantime.LooksLikeTime) {
+		if c.kind == deadlines || all(samples[i], humantime.LooksLikeTime) {
 			for _, cell := range samples[i] {
 				t.times.Learn(cell.text)
 			}
@@ -133,13 +136,14 @@ func (c *column) inferOther(cells []cell, times *timeReader) (remark string) {
 		}
 		c.kind = dates
 	default:
-		return c.spoiler(cells)
+		return c.explainText(cells)
 	}
 	return ""
 }
 
-// spoiler names the cell that keeps a column of mostly numbers or dates text. A code such as 00123 needs no remark.
-func (c *column) spoiler(cells []cell) string {
+// explainText returns a remark that names the cell which makes a column of mostly numbers or dates into text. It
+// returns "" if that cell is a code such as 00123.
+func (c *column) explainText(cells []cell) string {
 	odd := slices.DeleteFunc(slices.Clone(cells), func(cell cell) bool {
 		_, isNumber := readNumber(cell.text, cmp.Or(c.decimal, '.'))
 		return isNumber || humantime.LooksLikeTime(cell.text)
@@ -150,7 +154,7 @@ func (c *column) spoiler(cells []cell) string {
 	return fmt.Sprintf("the column %.80q stays text, since in line %d %.40q is not a number or a date like the rest", c.name, odd[0].line, odd[0].text)
 }
 
-// A spreadsheet shows a long number so, and saves what it shows.
+// rounded matches a long number that a spreadsheet has shown as 1.23457E+15, and then saved with its digits lost.
 var rounded = regexp.MustCompile(`^\d([.,]\d{1,8})?E\+(09|[12]\d)$`)
 
 var sums = []string{"total", "totals", "total:", "subtotal", "grand total", "sum"}
@@ -172,7 +176,7 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 			r.remarks = append(r.remarks, remark)
 		}
 	}
-	if (c.kind == moments || c.kind == keys) && strings.Contains(trimmed, "E+") && rounded.MatchString(trimmed) {
+	if (c.kind == deadlines || c.kind == keys) && strings.Contains(trimmed, "E+") && rounded.MatchString(trimmed) {
 		r.flaw = fmt.Errorf("%s is %s, a number that a spreadsheet has rounded; save the column with all its digits, or give --text %.80q", c.name, trimmed, c.name)
 	}
 	if c.kind == keys && slices.ContainsFunc(sums, func(word string) bool { return strings.EqualFold(word, trimmed) }) {
@@ -192,7 +196,7 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 		}
 	}
 	v, err := c.typed(trimmed, times)
-	if err != nil && c.kind != moments && !c.warned {
+	if err != nil && c.kind != deadlines && !c.warned {
 		c.warned = true
 		r.remarks = append(r.remarks, fmt.Sprintf("line %d: warning: %s: %v, unlike the rest of its column. It stays text, as any more such cells will; "+
 			"to keep the whole column as text, give --text %.80q", r.Line, c.name, err, c.name))
@@ -203,7 +207,7 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 	return v
 }
 
-// typed returns no value for a column of text.
+// typed converts a cell to the column's kind. It returns no value for a column of text.
 func (c *column) typed(text string, times *timeReader) (v bson.RawValue, err error) {
 	switch c.kind {
 	case numbers:
@@ -216,14 +220,14 @@ func (c *column) typed(text string, times *timeReader) (v bson.RawValue, err err
 	case dates:
 		t, err := times.exact(text)
 		return dateValue(t), err
-	case moments:
+	case deadlines:
 		t, err := times.parse(text)
 		if errors.Is(err, humantime.ErrNotTime) {
 			return readNumberAs(text, c.decimal)
 		}
 		return dateValue(t), err
 	case keys:
-		// So mongoexport writes it in CSV.
+		// This is how mongoexport writes an ObjectId in CSV.
 		if hex, ok := strings.CutPrefix(text, "ObjectId("); ok {
 			if id, err := bson.ObjectIDFromHex(strings.Trim(hex, `")`)); err == nil {
 				return bson.RawValue{Type: bson.TypeObjectID, Value: id[:]}, nil

@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// csvSource reads a table.
+// csvSource reads the rows of a CSV file.
 type csvSource struct {
 	cells   func() (cells, error)
 	header  []string
@@ -52,7 +52,7 @@ func openCSV(t text, o *Options, wanted fields, times *timeReader) (source, erro
 
 func (s *csvSource) format() Format { return CSV }
 
-func (s *csvSource) unsaid() []string { return s.remarks }
+func (s *csvSource) finalRemarks() []string { return s.remarks }
 
 func (s *csvSource) repeatsHeader(c cells) bool {
 	return c.flaw == nil && len(s.header) > 1 && slices.Equal(c.values[:width(c.values)], s.header)

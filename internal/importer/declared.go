@@ -15,8 +15,8 @@ import (
 	"github.com/lapse/lapse/model/mongoid"
 )
 
-// This file reads the CSV columns whose type the collection settles: the keys of
-// a DynamoDB table and of its indexes, and the _id of a MongoDB collection.
+// This file reads the CSV columns whose type the collection decides: the keys of a DynamoDB table and of its
+// indexes, and the _id of a MongoDB collection.
 
 // fetchIndexKeys returns the attributes that a table's indexes have as keys.
 // The Type of one is empty if the server does not report it.
@@ -34,7 +34,8 @@ func fetchIndexKeys(ctx context.Context, c *client.Collection) (keys []dynamo.Ke
 	return keys, err
 }
 
-// declare gives the columns the types of a table's attributes. It respells names as the table has them.
+// declare gives the columns the types of a table's attributes. It also changes their names to the table's
+// spelling.
 func (t *table) declare(names []string, attributes []dynamo.KeyAttribute, text []string) error {
 	for _, a := range attributes {
 		i := findName(names, a.Name)
@@ -54,8 +55,8 @@ func (t *table) declare(names []string, attributes []dynamo.KeyAttribute, text [
 	return nil
 }
 
-// settleIndexed is for a column that is the key of an index, whose type the server has not reported.
-// A key cannot be a date or a boolean, so only a column of numbers is in doubt.
+// settleIndexed decides the type of a column that is the key of an index, when the server has not reported it. A
+// key cannot be a date or a boolean, so only a column of numbers is in doubt.
 func (c *column) settleIndexed() (remark string) {
 	switch {
 	case !c.indexed || c.declared != "":
@@ -81,7 +82,7 @@ func (c *column) declaredValue(cell string, times *timeReader) (bson.RawValue, e
 	}
 	// DynamoDB's numbers include 007 and those of up to 38 digits, which other columns keep as text.
 	v, err := attribute(dynamo.Number, trimmed)
-	if err == nil || c.kind != moments {
+	if err == nil || c.kind != deadlines {
 		return v, err
 	}
 	t, err := times.parse(trimmed)
@@ -91,7 +92,7 @@ func (c *column) declaredValue(cell string, times *timeReader) (bson.RawValue, e
 	return secondsValue(t)
 }
 
-// attribute reads a value as DynamoDB's JSON spells it.
+// attribute converts text to a DynamoDB value of a given type.
 func attribute(kind dynamo.Type, text string) (bson.RawValue, error) {
 	item, err := json.Marshal(map[string]map[dynamo.Type]string{"v": {kind: text}})
 	var doc bson.Raw

@@ -24,7 +24,7 @@ import (
 // A file may hold several envelopes. The unwrap function takes the item from a ROW.
 var (
 	rowMembers = []string{"Items", "Responses", "TransactItems", "RequestItems", "UnprocessedItems"}
-	// An answer in which one of these is not empty has left items out.
+	// If one of these members is not empty, the envelope is not the last page, and items are missing.
 	continuationMembers = []string{"LastEvaluatedKey", "NextToken", "UnprocessedKeys"}
 	ignoredMembers      = []string{
 		"Count", "ScannedCount", "ConsumedCapacity", "ItemCollectionMetrics", "ResponseMetadata", "$metadata",
@@ -150,7 +150,7 @@ func (e *envelopeReader) unexpected(what string) error {
 		"to import each object as it is, give --format json", e.lineAt(e.decoder.InputOffset()), what)
 }
 
-// tableName takes a table's name or its ARN.
+// tableName returns a table's name, given the name or the table's ARN.
 func tableName(nameOrARN string) string {
 	if _, name, isARN := strings.Cut(nameOrARN, ":table/"); isARN {
 		return name

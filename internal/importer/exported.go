@@ -38,7 +38,8 @@ type exported struct {
 	opaque []byte
 }
 
-// isExported asks for more than a key and a value, which a user's own rows may have.
+// isExported reports whether a row is a line of an export. A key and a value are not enough to tell, since a
+// user's own rows may have those.
 func (m members) isExported() bool {
 	return m["own_expires_at"] != nil && m["created_at"] != nil &&
 		(m["key"] != nil || m["key_base64"] != nil) && (m["value"] != nil || m["value_base64"] != nil)

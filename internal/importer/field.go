@@ -13,10 +13,10 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// fields is the paths that mean something to an import.
+// fields is the paths of the fields that have a special meaning in an import.
 type fields struct {
 	key, parent []string
-	// flagged and ruled hold times: for the options, and for the collection's rules.
+	// flagged are the fields with times that the options name, and ruled those that the collection's rules read.
 	flagged, ruled []string
 	// declared is the key attributes of a DynamoDB table and of its indexes.
 	declared []dynamo.KeyAttribute
@@ -24,7 +24,8 @@ type fields struct {
 	parentID, parentText bool
 }
 
-// fold gives one spelling to "Expires At", "expiresAt" and "expires_at". It keeps "_id" apart from "id".
+// fold normalizes a name, so that "Expires At", "expiresAt" and "expires_at" are equal. "_id" and "id" stay
+// different.
 func fold(name string) string {
 	rest := strings.TrimLeft(name, "_")
 	return name[:len(name)-len(rest)] + strings.Map(func(r rune) rune {
@@ -35,7 +36,8 @@ func fold(name string) string {
 	}, rest)
 }
 
-// findName returns the position of a name, else of the only one that is spelt like it, else -1.
+// findName returns the position of a name. Failing that, it returns the position of the only name that is equal
+// after fold, or else -1.
 func findName(names []string, name string) int {
 	if i := slices.Index(names, name); i >= 0 {
 		return i
@@ -95,8 +97,8 @@ func textValue(text string) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeString, Value: bsoncore.AppendString(nil, text)}
 }
 
-// spell returns a value as JSON.
-func spell(v bson.RawValue) string {
+// jsonOf returns a value as JSON.
+func jsonOf(v bson.RawValue) string {
 	text := document.ToJSON(bsoncore.BuildDocument(nil, appendField(nil, "", v)))
 	return string(text[len(`{"":`) : len(text)-1])
 }
@@ -105,7 +107,7 @@ func appendField(dst []byte, name string, v bson.RawValue) []byte {
 	return append(bsoncore.AppendHeader(dst, bsoncore.Type(v.Type), name), v.Value...)
 }
 
-// list spells names for a message.
+// list formats names for a message.
 func list(names []string) string {
 	const most = 30
 	var quoted []string

@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// This file names the input that people give by mistake, and says what to give instead.
+// This file recognizes the files that people give by mistake, and says what to give instead.
 
 const (
 	fromRedis = ", which import cannot read; write its keys as JSON lines or CSV, each with its deadline, and give --key and --expires-field"
@@ -65,7 +65,7 @@ func checkForeign(head []byte) error {
 	return nil
 }
 
-// companions describes, by the fields of their first row, the files that lie beside those with the data.
+// companions describes the metadata files that exports put beside their data, by the fields of their first row.
 var companions = []struct {
 	fields []string
 	what   string
@@ -85,7 +85,8 @@ const (
 	exportManifest = "a manifest of a DynamoDB export, which holds no items; import the files in the data directory beside it"
 )
 
-// checkCompanion is for a file whose rows have no key, and takes the names in its first row.
+// checkCompanion refuses such a metadata file, given the names in its first row. It is called for a file whose
+// rows have no key.
 func checkCompanion(names []string) error {
 	for _, c := range companions {
 		if !slices.ContainsFunc(c.fields, func(field string) bool { return !slices.Contains(names, field) }) {

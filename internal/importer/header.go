@@ -18,8 +18,8 @@ type header struct {
 	names     []string
 }
 
-// findHeader returns the line that names the key's columns. That tells both the
-// delimiter and where a title ends, with no guess from the look of the rows.
+// findHeader returns the line that names the key's columns. That gives both the delimiter and the end of any
+// title, without guessing from the rows.
 func findHeader(head []byte, o *Options, key []string) (header, error) {
 	delimiters := []rune{',', ';', '\t', '|'}
 	if o.Delimiter != 0 {
@@ -60,8 +60,8 @@ func findHeader(head []byte, o *Options, key []string) (header, error) {
 	return found, fmt.Errorf("%w (read as CSV, with line %d as its header%s)", noKey(o, widest.names), widest.line, hint)
 }
 
-// isTitle tells a title above the header from a header above a row that
-// happens to hold its own column's name and a stray delimiter.
+// isTitle reports whether the upper of two lines that name the key is a title. Otherwise it is the header, and the
+// lower is a row that happens to hold its column's name and a stray delimiter.
 func isTitle(upper, lower header) bool {
 	return len(upper.names) == 1 || upper.delimiter == lower.delimiter
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// jsonSource reads objects, whose meaning the first of them tells.
+// jsonSource reads JSON objects. The first of them decides the dialect: plain JSON, an export, or DynamoDB's
+// items.
 type jsonSource struct {
 	// split returns the text of the next row, or sets its flaw.
 	split   func(*row) ([]byte, error)
@@ -30,14 +31,14 @@ func openJSON(t text, dialect Format) *jsonSource {
 	return &jsonSource{newJSONStream(t).split, dialect}
 }
 
-// spreadOut finds an opening bracket on a line of its own, perhaps below a comment or a code fence.
-var spreadOut = regexp.MustCompile(`^([^{\n].*\n|\n){0,5}[\[{]\s*\n`)
+// prettyPrinted matches an opening bracket on a line of its own, perhaps below a comment or a code fence.
+var prettyPrinted = regexp.MustCompile(`^([^{\n].*\n|\n){0,5}[\[{]\s*\n`)
 
-// isLines reports whether each line is a row, so that a bad one spoils no other.
+// isLines reports whether each line is a row. A bad line can then be refused without affecting the others.
 func isLines(head []byte) bool {
 	head = bytes.TrimSpace(head)
 	first, _, _ := bytes.Cut(head, []byte("\n"))
-	if bytes.HasPrefix(head, []byte("[")) || spreadOut.Match(head) {
+	if bytes.HasPrefix(head, []byte("[")) || prettyPrinted.Match(head) {
 		return false
 	}
 	decoder := jsontext.NewDecoder(bytes.NewReader(head))
@@ -47,7 +48,7 @@ func isLines(head []byte) bool {
 
 func (s *jsonSource) format() Format { return s.dialect }
 
-func (s *jsonSource) unsaid() []string { return nil }
+func (s *jsonSource) finalRemarks() []string { return nil }
 
 func (s *jsonSource) next() (r row, _ error) {
 	object, err := s.split(&r)
@@ -85,7 +86,7 @@ func membersOf(object []byte) (m members) {
 	return m
 }
 
-// dialectOf returns "" for a row that is too damaged to tell.
+// dialectOf returns the format of a row, or "" if the row is too damaged to tell.
 func dialectOf(object []byte) (Format, error) {
 	switch m := membersOf(object); {
 	case len(m) == 0:
@@ -123,8 +124,8 @@ func (s *jsonLines) split(r *row) ([]byte, error) {
 type jsonStream struct {
 	text
 	decoder *jsontext.Decoder
-	// read and feeds count the bytes and the line feeds given to the decoder,
-	// and done is how far it was after the last row.
+	// read and feeds count the bytes and the line feeds given to the decoder. done is the decoder's offset after
+	// the last row.
 	read, done   int64
 	feeds, items int
 	failure      error
@@ -139,7 +140,7 @@ func newJSONStream(t text) *jsonStream {
 	return s
 }
 
-// Read gives little at a time, since each row has what is unread searched for line feeds.
+// Read returns only a little at a time, because lineAt searches the decoder's unread buffer once for each row.
 func (s *jsonStream) Read(p []byte) (int, error) {
 	if s.read-s.done > longestRow {
 		s.failure = errLongRow

@@ -15,12 +15,12 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// defaultKey is MongoDB's.
+// defaultKey is the key's field if none is given. It is MongoDB's.
 const defaultKey = "_id"
 
 var (
 	errBlank = errors.New("is missing or empty")
-	// keyEscapes is for each part of a key but the last, so that no two lists of parts give one key.
+	// keyEscapes escapes each part of a key but the last, so that no two lists of parts give the same key.
 	keyEscapes = strings.NewReplacer("%", "%25", "/", "%2F")
 )
 
@@ -63,10 +63,10 @@ func keyPart(v bson.RawValue, path string) (string, error) {
 		return binaryKey(v.Binary()), nil
 	case bson.TypeEmbeddedDocument:
 		if path == defaultKey {
-			return spell(v), nil
+			return jsonOf(v), nil
 		}
 	}
-	return "", fmt.Errorf("is %.60s, and a key needs text, a number, a date, bytes or an ObjectId", spell(v))
+	return "", fmt.Errorf("is %.60s, and a key needs text, a number, a date, bytes or an ObjectId", jsonOf(v))
 }
 
 func binaryKey(subtype byte, data []byte) string {

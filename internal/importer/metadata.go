@@ -119,7 +119,7 @@ func (d dumpedIndex) parse() (x ttlIndex, err error) {
 	return x, nil
 }
 
-// normalFilter gives one spelling to the forms of JSON that a filter can have.
+// normalFilter returns a filter in one canonical form of JSON, so that filters can be compared.
 func normalFilter(filter []byte) ([]byte, error) {
 	doc, err := readExtendedJSON(filter)
 	if err != nil {
@@ -128,8 +128,8 @@ func normalFilter(filter []byte) ([]byte, error) {
 	return document.ToJSON(doc), nil
 }
 
-// standInFor reports whether a rule counts from the field of an index, for the documents that the index covers.
-// The rule's length of time is the user's to choose.
+// standInFor reports whether a rule replaces a TTL index: it counts from the index's field, for the documents that
+// the index covers. The rule's duration may differ, since that is the user's choice.
 func (r rules) standInFor(x ttlIndex, o *Options) bool {
 	if r.lifetime && o.CreatedField == x.field || r.idle && o.UpdatedField == x.field {
 		return true

@@ -22,7 +22,7 @@ var (
 	oldBinary = regexp.MustCompile(`\{\s*"\$binary"\s*:\s*("[^"]*")\s*,\s*"\$type"\s*:\s*("[[:xdigit:]]{1,2}")\s*\}`)
 )
 
-// modernize respells what mongoexport wrote before version 4.2.
+// modernize rewrites the forms that mongoexport wrote before version 4.2 into today's.
 func modernize(object []byte) []byte {
 	if !bytes.Contains(object, []byte(`"$`)) || bytes.Contains(object, []byte(`"$plainObject"`)) {
 		return object
@@ -41,9 +41,9 @@ var (
 	uuidText = regexp.MustCompile(`^[[:xdigit:]]{8}(-?[[:xdigit:]]{4}){3}-?[[:xdigit:]]{12}$`)
 )
 
-// expandUUIDs respells each {"$uuid": …} as the $binary that it abbreviates. It
-// is not one of package document's typed forms: those also decide how stored
-// documents are printed, and so the keys of some, which must not change.
+// expandUUIDs rewrites each {"$uuid": …} as the $binary that it abbreviates. $uuid cannot become one of package
+// document's typed forms. Those also decide how stored documents are printed, and so the keys of some records,
+// which must not change.
 func expandUUIDs(object []byte) (_ []byte, err error) {
 	if !bytes.Contains(object, []byte(`"$uuid"`)) {
 		return object, nil
@@ -77,7 +77,8 @@ func isMongoKey(collection string, paths []string) bool {
 	return strings.Contains(collection, ".") && slices.Equal(paths, []string{defaultKey})
 }
 
-// recordKey is keyOf, except that an _id gets the key under which MongoDB's drivers look for it.
+// recordKey returns a row's key, as keyOf does, except that an _id gets the key under which MongoDB's drivers look
+// for it.
 func recordKey(collection string, doc bson.Raw, paths []string) (string, error) {
 	id := document.Field(doc, defaultKey)
 	if id.Type == 0 || !isMongoKey(collection, paths) {
@@ -100,7 +101,8 @@ func parentIsID(o *Options, key []string) (isID, isText bool) {
 	return true, findName(o.Text, o.ParentKey[0]) >= 0 || isOwn && findName(o.Text, defaultKey) >= 0
 }
 
-// parentKey is keyOf, except that a parent's _id gets the key that recordKey gives it.
+// parentKey returns the key of a row's parent, as keyOf does, except that an _id gets the key that recordKey gives
+// it.
 func (r *reader) parentKey(doc bson.Raw) (string, error) {
 	isCSV := r.source.format() == CSV
 	// Another collection may have been keyed by another field, so text in JSON is taken for the key itself.

@@ -12,8 +12,9 @@ import (
 	"github.com/lapse/lapse/model/document"
 )
 
-// numberSyntax leaves out what is more likely a code: 007, +4930123, 12E3, 20
-// digits or more, and without a fraction 555 123 456 and 192.168.100.200.
+// numberSyntax returns the pattern of a number with a decimal mark and a group separator. It does not match what
+// is more likely a code: 007, +4930123, 12E3, 20 digits or more and, without a fraction, 555 123 456 and
+// 192.168.100.200.
 func numberSyntax(decimal, group string) *regexp.Regexp {
 	const power, plain = `[eE][+-]?\d{1,3}`, `0|[1-9]\d{0,18}`
 	group = `[` + group + `'’\x{a0}\x{202f}`
@@ -53,7 +54,7 @@ func isNumeric(text string) bool {
 
 func isDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
-// readNumberAs takes a decimal mark that may be open.
+// readNumberAs reads a number with a decimal mark, which is 0 if it is not known.
 func readNumberAs(text string, decimal rune) (bson.RawValue, error) {
 	v, ok := readNumber(text, cmp.Or(decimal, '.'))
 	if decimal == 0 {
@@ -74,7 +75,8 @@ func readNumberAs(text string, decimal rune) (bson.RawValue, error) {
 // decimalMarks works out whether 1.234 and 1,234 are about one or over a thousand.
 type decimalMarks struct {
 	given, delimiter rune
-	// point and comma are set by a column whose fractions can be read in that way alone.
+	// point is set if some column's fractions can be read only with a decimal point, and comma if only with a
+	// decimal comma.
 	point, comma bool
 }
 
@@ -90,12 +92,13 @@ func (m *decimalMarks) learn(columns [][]cell) {
 	for _, cells := range columns {
 		point, comma := fits(cells, '.'), fits(cells, ',')
 		m.point = m.point || point && !comma && firstWith(cells, ".") >= 0
-		// Between commas, "1,2" may as well be a list.
+		// In a file that is delimited by commas, "1,2" could equally be a list.
 		m.comma = m.comma || comma && !point && firstWith(cells, ",") >= 0 && m.delimiter != ','
 	}
 }
 
-// usual is the file's mark, or 0. Semicolons are what the countries of the decimal comma put between cells.
+// usual returns the file's decimal mark, or 0 if it is not known. A delimiter of semicolons suggests a decimal
+// comma.
 func (m *decimalMarks) usual() rune {
 	switch {
 	case m.given != 0:

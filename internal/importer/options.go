@@ -44,7 +44,7 @@ type Options struct {
 	ParentCollection string
 
 	ExpiresField, CreatedField, UpdatedField string
-	// Deadline is for the rows that bring none.
+	// Deadline applies to the rows that have none of their own.
 	Deadline *client.Option
 	// KeepTTL has those rows keep the deadline of a record that they replace. Unlike
 	// Deadline it says nothing of new records, so a file still needs its rule's field.
@@ -53,8 +53,8 @@ type Options struct {
 	OnConflict client.Conflict
 	DryRun     bool
 
-	// Remark is told of each row that needs attention, and of what was assumed.
-	// The text holds bytes of the file as they are.
+	// Remark is called for each row that needs attention, and for each assumption. The text holds bytes of the
+	// file, unescaped.
 	Remark func(text string)
 	// Progress is told how many bytes and rows have been dealt with.
 	Progress func(bytes int64, rows int)
@@ -77,14 +77,15 @@ const (
 // Summary counts the rows by what became of them.
 type Summary struct {
 	Written int `json:"written"`
-	// Present and Skipped rows met a record with the same body, or with another.
+	// Present counts the rows whose key already had a record with the same body, and Skipped those with a
+	// different body.
 	Present int           `json:"present"`
 	Skipped int           `json:"skipped"`
 	Expired int           `json:"expired"`
 	Refused int           `json:"refused"`
 	Causes  map[Cause]int `json:"refused_because,omitempty"`
-	// Line is that of the last row dealt with. Waiting counts the rows up to
-	// there that still waited for a parent when the import stopped.
+	// Line is the line of the last row dealt with. Waiting counts the rows up to there that were still waiting for
+	// a parent when the import stopped.
 	Line    int `json:"last_line"`
 	Waiting int `json:"waiting,omitempty"`
 	// InBSON is set if Line counts the documents of a BSON file.

@@ -17,24 +17,24 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// record is a row that is ready to send, or has been refused. Its exported
-// fields are those that wait on disk.
+// record is a row that is ready to send, or has been refused. Only its exported fields are kept when it waits on
+// disk.
 type record struct {
 	Place    place
 	Key      string
 	Body     []byte
 	Document bool
 	Parent   client.RecordName
-	// Detach is set if the file tells parents, so that a row without one has none.
+	// Detach is set if the file says which rows have parents, so that a row without one really has none.
 	Detach              bool
 	Held, HoldInherited bool
 	// Persist keeps the collection's default from a record that has no deadline of its own.
 	Persist                        bool
 	Deadline, CreatedAt, UpdatedAt time.Time
-	// GoneAt is when an exported record was to go, for whatever reason.
+	// GoneAt is an exported record's effective deadline, whether its own, a rule's or an ancestor's.
 	GoneAt time.Time
-	// Pinned is set if Deadline came from a rule that the collection lacks, and
-	// Undated if the row lacks the field for its deadline.
+	// Pinned is set if Deadline came from a rule that this collection lacks, and so becomes the record's own.
+	// Undated is set if the row lacks the field for its deadline.
 	Pinned, Undated bool
 
 	cause   Cause
@@ -58,7 +58,7 @@ type reader struct {
 	misspelt map[string]bool
 	// nullNoted is set once a remark has said that the text NULL is stored as null.
 	nullNoted bool
-	// warnings is what check has to say of the whole file. The first record carries it.
+	// warnings are check's remarks on the whole file. They are reported with the first record.
 	warnings []string
 }
 
@@ -127,7 +127,7 @@ func (r *reader) convert(row row) *record {
 		rec.cause, rec.flaw, rec.Body = causeUnreadable, row.flaw, nil
 	} else if rec.flaw = r.name(rec, row); rec.flaw != nil {
 		rec.cause = causeKey
-	} else if rec.flaw = r.date(rec, row); rec.flaw != nil {
+	} else if rec.flaw = r.setTimes(rec, row); rec.flaw != nil {
 		rec.cause = causeTime
 	}
 	return rec
@@ -164,8 +164,8 @@ func (r *reader) name(rec *record, row row) (err error) {
 	return nil
 }
 
-// date gives a record all that decides when it goes.
-func (r *reader) date(rec *record, row row) error {
+// setTimes gives a record its deadline, its times and its hold.
+func (r *reader) setTimes(rec *record, row row) error {
 	e := row.exported
 	if e != nil {
 		rec.CreatedAt, rec.UpdatedAt, rec.Deadline, rec.GoneAt = e.CreatedAt, e.UpdatedAt, e.OwnExpiresAt, e.ExpiresAt
@@ -203,7 +203,7 @@ func (r *reader) date(rec *record, row row) error {
 	return nil
 }
 
-// timeOf reads what a rule of the format auto does, and a spreadsheet's spellings.
+// timeOf reads a time in any form that a rule of the format auto accepts, or that a spreadsheet writes.
 func (r *reader) timeOf(v bson.RawValue) (time.Time, error) {
 	var at ttl.Time
 	var err error
@@ -232,12 +232,12 @@ func (r *reader) timeOf(v bson.RawValue) (time.Time, error) {
 		err = errors.New("a date, a number or text")
 	}
 	if err != nil {
-		return time.Time{}, fmt.Errorf("it is %.60s, and the import needs %w", spell(v), err)
+		return time.Time{}, fmt.Errorf("it is %.60s, and the import needs %w", jsonOf(v), err)
 	}
 	return at.Std(), nil
 }
 
-// suitRules spells the times in a document as the collection's rules read them.
+// suitRules converts the times in a document to the forms that the collection's rules read.
 func (r *reader) suitRules(rec *record) error {
 	for _, rule := range r.rules.fields {
 		v, spelt := lookup(rec.Body, rule.Field)
@@ -252,7 +252,7 @@ func (r *reader) suitRules(rec *record) error {
 			}
 			continue
 		}
-		respelt, err := rule.respell(v, r.source.format(), &r.times)
+		respelt, err := rule.convert(v, r.source.format(), &r.times)
 		// The rule would refuse this text. In a CSV it has come this far only because of --text.
 		if isNullText(v) && !rule.KeepInvalid && r.source.format() != CSV {
 			respelt, err = bson.RawValue{Type: bson.TypeNull}, nil

@@ -22,7 +22,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// rules is the collection's policy, judged by the same code as on the server.
+// rules is the collection's policy, evaluated by the same code as on the server.
 type rules struct {
 	policy policy.History
 	fields []fieldRule
@@ -86,8 +86,8 @@ func compileRules(all []client.Rule) (r rules, err error) {
 	return r, err
 }
 
-// unheeded warns of each time that the options bring along, and that no rule counts from.
-func (r rules) unheeded(o *Options) (warnings []string) {
+// unusedTimes warns of each time field that the options name, and that no rule counts from.
+func (r rules) unusedTimes(o *Options) (warnings []string) {
 	const warning = "warning: no rule of %s counts from %s, and a TTL counts from the import; to expire by it: lapse policy set COLL %s D"
 	if o.CreatedField != "" && !r.lifetime {
 		warnings = append(warnings, fmt.Sprintf(warning, o.Collection, "--created-field", "--lifetime"))
@@ -98,7 +98,7 @@ func (r rules) unheeded(o *Options) (warnings []string) {
 	return warnings
 }
 
-// expireBy reports whether the rules would have a record gone by a deadline.
+// expireBy reports whether the rules would make a record expire by a deadline.
 func (r rules) expireBy(rec *record, deadline time.Time) bool {
 	return !rec.CreatedAt.IsZero() && !rec.UpdatedAt.IsZero() && r.policy.Judge(&pb.Record{
 		Body: rec.Body, Document: rec.Document, OwnDeadline: int64(ttl.Never),
@@ -114,14 +114,14 @@ func (r fieldRule) covers(doc bson.Raw) bool {
 	return matched && err == nil
 }
 
-// respell returns a value in the form that the rule reads. It returns none if
-// the value is right as it is, or is no time: the server has the say on that.
-func (r fieldRule) respell(v bson.RawValue, from Format, times *timeReader) (none bson.RawValue, _ error) {
+// convert returns a value in the form that the rule reads. It returns no value if the value is right as it is, or
+// is not a time; the server then decides what happens.
+func (r fieldRule) convert(v bson.RawValue, from Format, times *timeReader) (none bson.RawValue, _ error) {
 	format := cmp.Or(r.Format, client.Auto)
 	var t time.Time
 	switch text, isText := v.StringValueOK(); {
 	case from != CSV && r.KeepInvalid && format != client.Auto:
-		// This is how MongoDB and DynamoDB expire, and they have kept a record whose field is text.
+		// MongoDB and DynamoDB never expire a record whose field is text, so such text is not converted.
 		return none, nil
 	case from == CSV && v.Type == bson.TypeDateTime && format != client.Auto && format != client.Date:
 		t = v.Time()

@@ -11,9 +11,8 @@ import (
 	"github.com/lapse/lapse/model/limit"
 )
 
-// Run imports a file. The Summary is true whatever the error, except that a
-// request that ended in [client.ErrOutcomeUnknown] is not in it. The callbacks
-// of the options run on the caller's goroutine.
+// Run imports a file. The Summary is accurate even if there is an error, except that it leaves out a request that
+// ended in [client.ErrOutcomeUnknown]. The callbacks of the options run on the caller's goroutine.
 func Run(ctx context.Context, db *client.DB, in io.Reader, o Options) (Summary, error) {
 	s := &sender{Options: &o, collection: db.Collection(o.Collection), summary: Summary{Causes: map[Cause]int{}}, children: map[string]bool{}}
 	err := s.run(ctx, in)
@@ -36,7 +35,7 @@ func Run(ctx context.Context, db *client.DB, in io.Reader, o Options) (Summary, 
 type batch struct {
 	records []*record
 	bytes   int64
-	// end is set in the last one; io.EOF if all is well.
+	// end is set in the last batch. It is io.EOF if the whole file was read.
 	end error
 }
 
@@ -60,7 +59,7 @@ func (s *sender) run(ctx context.Context, in io.Reader) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range rules.unheeded(s.Options) {
+	for _, warning := range rules.unusedTimes(s.Options) {
 		s.Remark(warning)
 	}
 	batches := make(chan batch, 2)
@@ -83,7 +82,7 @@ func (s *sender) run(ctx context.Context, in io.Reader) error {
 		}
 		progress()
 	}
-	for _, remark := range r.source.unsaid() {
+	for _, remark := range r.source.finalRemarks() {
 		s.Remark(remark)
 	}
 	if !errors.Is(b.end, io.EOF) {

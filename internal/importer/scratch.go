@@ -13,12 +13,12 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// shelf is one kind of thing that an import remembers.
-type shelf byte
+// keySpace is the first byte of a key in the scratch store, and says what the key holds.
+type keySpace byte
 
 const (
-	// waiting holds the records that wait, by pass and in the order of the file.
-	waiting shelf = iota
+	// waiting holds the records that wait for a parent, by pass and in the order of the file.
+	waiting keySpace = iota
 	// blocked holds the keys of those records, by pass.
 	blocked
 	// contested holds the keys of which several rows have waited.
@@ -31,15 +31,14 @@ const (
 	claimed
 )
 
-func (s shelf) key(key string) []byte { return append([]byte{byte(s)}, key...) }
+func (s keySpace) key(key string) []byte { return append([]byte{byte(s)}, key...) }
 
-func (s shelf) inPass(pass int, key string) []byte {
+func (s keySpace) inPass(pass int, key string) []byte {
 	return append(binary.BigEndian.AppendUint32([]byte{byte(s)}, uint32(pass)), key...)
 }
 
-// scratch is a temporary store, which is made at the first write. A plain file
-// would do for the waiting rows, but not for looking up their keys. After a
-// failure it does nothing, and err tells.
+// scratch is a temporary Pebble store, which is created at the first write. A plain file would do for the waiting
+// rows, but not for looking up their keys. After a failure its methods do nothing, and err is set.
 type scratch struct {
 	dir    string
 	db     *pebble.DB

@@ -14,23 +14,24 @@ import (
 	"github.com/lapse/lapse/model/limit"
 )
 
-// batchBytes is when a batch is full, if limit.BatchOperations rows have not filled it before.
+// batchBytes is the size at which a batch is sent, unless it has reached limit.BatchOperations rows first.
 const batchBytes = 2 << 20
 
-// patience says which orphans of a pass wait for another.
-type patience int
+// orphanPolicy says which of the rows without a parent in one pass wait for the next pass.
+type orphanPolicy int
 
 const (
-	allWait patience = iota
-	// uncontestedWait gives up on those that hold up a later row of their key, which may be a parent.
+	allWait orphanPolicy = iota
+	// uncontestedWait refuses the rows that hold up a later row with the same key, since that later row may be
+	// another's parent.
 	uncontestedWait
 	noneWait
 )
 
 // sender sends records one request at a time, which keeps their order.
 //
-// A record whose parent is missing waits for the next pass, and so does every
-// later one of its key. The passes go on while any record is settled.
+// A record whose parent is missing waits for the next pass, and so does every later record with its key. The
+// passes go on for as long as each writes or refuses some record.
 type sender struct {
 	*Options
 	collection *client.Collection
@@ -39,9 +40,9 @@ type sender struct {
 	// unique is the collection's unique indexes, in a dry run.
 	unique []*index.Index
 
-	pass     int
-	patience patience
-	// pinned and undated count the written records that are so.
+	pass    int
+	orphans orphanPolicy
+	// pinned and undated count the written records that are Pinned, and Undated.
 	pinned, undated int
 
 	batch []*record
@@ -57,7 +58,7 @@ func (s *sender) add(ctx context.Context, r *record) error {
 		}
 	}
 	s.batch, s.size = append(s.batch, r), s.size+r.size()
-	if r.Parent.Collection != "" && s.patience != noneWait {
+	if r.Parent.Collection != "" && s.orphans != noneWait {
 		s.children[r.Key] = true
 	}
 	return nil
@@ -119,8 +120,9 @@ func (s *sender) row(r *record) client.Row {
 		row.Value = bson.Raw(r.Body)
 	}
 	switch {
-	case s.patience == noneWait && !r.GoneAt.IsZero():
-		// Its parent is missing. If that is because it has expired since the export, so has this.
+	case s.orphans == noneWait && !r.GoneAt.IsZero():
+		// Its parent is missing, perhaps because it has expired since the export. In that case this record's
+		// GoneAt has passed too, and it counts as expired.
 		row.Deadline = client.ExpiresAt(r.GoneAt)
 	case !r.Deadline.IsZero():
 		row.Deadline = client.ExpiresAt(r.Deadline)
@@ -137,13 +139,13 @@ func (s *sender) row(r *record) client.Row {
 	return row
 }
 
-func (s *sender) parentIn(shelf shelf, r *record) bool {
+func (s *sender) parentIn(shelf keySpace, r *record) bool {
 	return r.Parent.Collection == s.Collection && s.scratch.has(shelf.key(r.Parent.Key))
 }
 
 func (s *sender) settle(r *record, result client.RowResult) error {
 	if s.DryRun {
-		result = s.rehearse(r, result)
+		result = s.adjustDryRun(r, result)
 	}
 	if result.Outcome == client.RowOrphan && s.pass > 0 && !r.Held && s.parentIn(expired, r) {
 		result = client.RowResult{Outcome: client.RowExpired}
@@ -173,7 +175,7 @@ func (s *sender) settle(r *record, result client.RowResult) error {
 		s.refuse(r, causeDuplicate, result.Problem)
 		return nil
 	case client.RowOrphan:
-		if s.patience == allWait || s.patience == uncontestedWait && !s.scratch.has(contested.key(r.Key)) {
+		if s.orphans == allWait || s.orphans == uncontestedWait && !s.scratch.has(contested.key(r.Key)) {
 			s.wait(r)
 		} else {
 			s.refuse(r, causeOrphan, result.Problem+", or has yet to be imported")
@@ -219,8 +221,8 @@ func (s *sender) retry(ctx context.Context, progress func()) error {
 		if err != nil {
 			return err
 		}
-		if s.patience++; s.summary.Waiting < before {
-			s.patience = allWait
+		if s.orphans++; s.summary.Waiting < before {
+			s.orphans = allWait
 		}
 	}
 	return nil

@@ -15,7 +15,7 @@ import (
 // and the order of its dates, and whether the options fit it at all.
 const sampleRows, sampleBytes = 1000, 4 << 20
 
-// place is where a row starts.
+// place is where a row starts in its file.
 type place struct {
 	// Line counts documents if InBSON is set, since such a file has no lines.
 	Line   int
@@ -59,8 +59,8 @@ type source interface {
 	next() (row, error)
 	// format is known once a row has been read.
 	format() Format
-	// unsaid is the remarks that no row has followed, once the file has ended.
-	unsaid() []string
+	// finalRemarks returns the remarks that came after the last row. It is called once the file has ended.
+	finalRemarks() []string
 }
 
 var (

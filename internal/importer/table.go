@@ -47,12 +47,13 @@ func newTable(header []string, o *Options, wanted fields, times *timeReader) (*t
 		}
 		t.columns = append(t.columns, &column{})
 	}
-	// A column takes the spelling by which it is asked for, the rules' last: they know no other.
+	// A column is renamed to the spelling by which an option or a rule names it. The rules come last and so win,
+	// since they match only their own spelling.
 	for _, group := range []struct {
 		names    []string
 		kind     kind
 		optional bool
-	}{{wanted.flagged, moments, false}, {wanted.key, keys, false}, {wanted.parent, keys, false}, {o.Text, texts, false}, {wanted.ruled, moments, true}} {
+	}{{wanted.flagged, deadlines, false}, {wanted.key, keys, false}, {wanted.parent, keys, false}, {o.Text, texts, false}, {wanted.ruled, deadlines, true}} {
 		for _, name := range group.names {
 			if i := findName(names, name); i >= 0 {
 				names[i], t.columns[i].kind = name, max(t.columns[i].kind, group.kind)

@@ -77,7 +77,7 @@ func decode(t text, encoding string) (_ text, err error) {
 }
 
 func buffer(in io.Reader) (text, error) {
-	r := bufio.NewReaderSize(&sticky{in: in}, headSize)
+	r := bufio.NewReaderSize(&stickyErrorReader{in: in}, headSize)
 	head, err := r.Peek(headSize)
 	if errors.Is(err, io.EOF) {
 		err = nil
@@ -85,21 +85,21 @@ func buffer(in io.Reader) (text, error) {
 	return text{r, head}, err
 }
 
-// sticky repeats an error, which a bufio.Reader reports only once: a terminal
-// would be asked again after its end.
-type sticky struct {
+// stickyErrorReader returns its first error for ever. A bufio.Reader reports an error only once, and would then
+// read a terminal again after its end.
+type stickyErrorReader struct {
 	in  io.Reader
 	err error
 }
 
-func (s *sticky) Read(p []byte) (n int, _ error) {
+func (s *stickyErrorReader) Read(p []byte) (n int, _ error) {
 	if s.err == nil {
 		n, s.err = s.in.Read(p)
 	}
 	return n, s.err
 }
 
-// returnsAsFeeds is for the CSV of a Macintosh, whose lines end in a carriage return.
+// returnsAsFeeds turns carriage returns into line feeds, for the CSV of old Macintosh programs.
 type returnsAsFeeds struct{ io.Reader }
 
 func (r returnsAsFeeds) Read(p []byte) (int, error) {

@@ -14,13 +14,13 @@ import (
 	"github.com/lapse/lapse/model/humantime"
 )
 
-// ambiguity is the error of a value that an option would settle.
+// ambiguity is the error for a value that could be read in two ways, and that an option would decide.
 type ambiguity struct{ error }
 
 // timeReader reads the times of one file.
 type timeReader struct{ humantime.Reader }
 
-// parse names the options that would settle a time that is ambiguous.
+// parse reads a time. If it is ambiguous, the error names the options that would decide it.
 func (r *timeReader) parse(text string) (time.Time, error) {
 	t, err := r.Parse(text)
 	doubt, ambiguous := errors.AsType[*humantime.AmbiguousError](err)
@@ -37,7 +37,7 @@ func (r *timeReader) parse(text string) (time.Time, error) {
 	return t, ambiguity{fmt.Errorf("%w; give %s", err, strings.Join(options, ", and "))}
 }
 
-// exact refuses a time that a date would not hold in full.
+// exact reads a time, and refuses one that is more precise than a millisecond.
 func (r *timeReader) exact(text string) (time.Time, error) {
 	t, err := r.parse(text)
 	if err == nil && t.Nanosecond()%int(time.Millisecond) != 0 {

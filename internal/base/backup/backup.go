@@ -31,16 +31,16 @@ const (
 	largestFrame, window = 1 << 20, 8 << 20
 )
 
-// Info says what a backup is of.
+// Info says which cluster and which instant a backup is of.
 type Info struct {
 	Cluster string `json:"cluster"`
-	// Time is the cluster's, and Revision the last that it had given out.
+	// Time is the cluster's time at that instant, and Revision is the last revision by then.
 	Time     time.Time `json:"time"`
 	Revision uint64    `json:"revision"`
 }
 
-// Write writes a backup up to its checksum, which it returns for the caller to
-// append. Each call of w.Write is one frame, or the head.
+// Write writes a backup up to its checksum, which it returns for the caller to append. It calls w.Write once for
+// the file's first bytes, and then once for each frame.
 func Write(w io.Writer, info Info, export func(io.Writer) error) (checksum []byte, err error) {
 	sum := sha256.New()
 	out := io.MultiWriter(sum, w)

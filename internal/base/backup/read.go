@@ -15,8 +15,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// Read gives the state stream of a backup to use. The checksum comes last, so
-// what use has made of it must be thrown away unless Read returns nil.
+// Read passes the state stream of a backup to use. The checksum comes last, so the caller must discard what use
+// has built unless Read returns nil.
 func Read(file io.Reader, use func(state io.Reader) error) (info Info, err error) {
 	in := &frames{in: bufio.NewReaderSize(file, 256<<10), sum: sha256.New()}
 	if err := in.head(); err != nil {
@@ -32,8 +32,8 @@ func Read(file io.Reader, use func(state io.Reader) error) (info Info, err error
 	}
 	defer unpacker.Close()
 	err = use(unpacker)
-	// Damage shows first as an error of zstd or of the state stream. Only the
-	// checksum tells that from a fault on the side of use.
+	// Damage to the file first shows as an error of zstd or of the state stream. Read on to the checksum, which
+	// tells damage from a failure of use itself.
 	_, _ = io.Copy(io.Discard, in) // It keeps its error.
 	return info, cmp.Or(in.flaw(), err)
 }
@@ -82,7 +82,7 @@ func (f *frames) head() error {
 	return nil
 }
 
-// next sets rest or err.
+// next reads the next frame into rest, or sets err.
 func (f *frames) next() {
 	length := f.take(4)
 	if f.err != nil {

@@ -29,19 +29,19 @@ const (
 
 var hostPattern = regexp.MustCompile(`^(\*\.)?[A-Za-z0-9_]([A-Za-z0-9_.-]{0,251}[A-Za-z0-9])?$`)
 
-// Made is what Make has done.
+// Made reports what Make has done.
 type Made struct {
 	// Renewed is set if the directory had an authority, which has been kept.
 	Renewed bool
-	// NewKey is set if the cluster key is new, and so the root token.
+	// NewKey is set if the cluster key is new. The root token is then new too.
 	NewKey bool
 	Hosts  []string
 	Expiry time.Time
 }
 
-// Make fills a directory with a working set, whose certificate is for loopback
-// and the given hosts. In one that it has filled before, it keeps the authority
-// and the cluster key, and replaces the certificate with one for its hosts too.
+// Make fills a directory with an authority, a certificate for loopback and the given hosts, a cluster key and its
+// root token. In a directory that it has filled before, it keeps the authority and the cluster key, and replaces
+// the certificate with one that also covers the old one's hosts.
 func Make(dir string, hosts []string, life time.Duration) (made Made, err error) {
 	leaf := &x509.Certificate{
 		Subject: pkix.Name{CommonName: MemberName}, NotBefore: time.Now().Add(-backdating), NotAfter: time.Now().Add(life),
@@ -73,7 +73,7 @@ func Make(dir string, hosts []string, life time.Duration) (made Made, err error)
 	return made, err
 }
 
-// hostsOf returns those of a directory's certificate, if it has one that can be read.
+// hostsOf returns the hosts of a directory's certificate, if it has one that can be read.
 func hostsOf(dir string) (hosts []string) {
 	old, err := tls.LoadX509KeyPair(filepath.Join(dir, certificateFile), filepath.Join(dir, keyFile))
 	if err != nil {
@@ -133,8 +133,8 @@ func holds(dir, name string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// makeClusterKey writes one unless there is one, and the root token that comes
-// from it. A root token alone is that of a key which is kept elsewhere.
+// makeClusterKey writes a cluster key, unless there is one, and the root token that is derived from it. A
+// directory with a root token and no key has its key elsewhere, and is left alone.
 func makeClusterKey(dir string) (isNew bool, err error) {
 	if isNew = !holds(dir, ClusterKeyFile); isNew && holds(dir, RootTokenFile) {
 		return false, nil
@@ -158,7 +158,7 @@ func writeRootToken(dir string) error {
 	return write(dir, RootTokenFile, []byte(root.Id+":"+secret+"\n"), 0o600)
 }
 
-// write replaces a file whole, since a member may be reading it.
+// write replaces a file atomically, since a member may be reading it.
 func write(dir, name string, text []byte, mode fs.FileMode) error {
 	file, err := os.CreateTemp(dir, "."+name)
 	if err != nil {

@@ -1,5 +1,5 @@
-// Package certs owns a member's directory of certificates: making one, and
-// serving from it as its files change.
+// Package certs owns a member's directory of certificates. Make creates or renews one, and a Store serves TLS from
+// it, picking up changes to its files without a restart.
 package certs
 
 import (
@@ -26,19 +26,20 @@ const (
 	certificateFile  = "tls.crt"
 	keyFile          = "tls.key"
 	authorityKeyFile = "ca.key"
-	// ClusterKeyFile and RootTokenFile are read at a start, or not at all.
+	// ClusterKeyFile is read only when a member starts. RootTokenFile is for the operator, and a member never
+	// reads it.
 	ClusterKeyFile = "cluster.key"
 	RootTokenFile  = "root.token"
 )
 
-// MemberName is what a certificate must be for, to speak between members. An
-// authority may sign for others too, and members' addresses change.
+// MemberName is the name that a certificate must have to be used between members. The authority alone is not
+// enough, since it may sign other certificates too, and a host name would not do, since members' addresses change.
 const MemberName = "lapse-member"
 
-// recheckAfter is how long the files are taken to be as they were.
+// recheckAfter is how often the files are read again.
 const recheckAfter = time.Second
 
-// Store gives TLS what a directory holds now.
+// Store provides TLS configurations from the current files of a directory.
 type Store struct {
 	dir string
 	log *slog.Logger
@@ -56,7 +57,7 @@ type set struct {
 	expiry      time.Time
 }
 
-// Open refuses a directory with which a member could not work.
+// Open reads a directory, and refuses one with which a member could not work.
 func Open(dir string, log *slog.Logger) (_ *Store, err error) {
 	s := &Store{dir: dir, log: log, checkedAt: time.Now()}
 	if s.texts, err = read(dir); err == nil {
@@ -97,7 +98,8 @@ func parse(texts [3][]byte) (_ *set, err error) {
 	return s, nil
 }
 
-// latest keeps to the last sound set while the files are being replaced, or are wrong.
+// latest returns the current certificates. While the files are being replaced, or are invalid, it returns the last
+// valid ones.
 func (s *Store) latest() *set {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -39,23 +39,23 @@ const (
 	stagingDir = "restoring"
 )
 
-// Member is who a data directory belongs to.
+// Member is the identity of the member that a data directory belongs to.
 type Member struct {
-	// Format is that of the cluster. It is raised before the state's is, so that
-	// a release that is too old is refused here, before it opens any other file.
+	// Format is the cluster's format. It is raised before the state's is, so that a release that is too old is
+	// refused here, before it opens any other file.
 	Format uint32 `json:"format"`
 	// Version is the release that this member ran when it recorded Format; empty at the first format.
 	Version string `json:"version,omitempty"`
-	// ID is drawn with the directory, so a wiped disk makes a new member.
+	// ID is chosen at random when the directory is created, so a member with a wiped disk is a new member.
 	ID   string `json:"id"`
 	Name string `json:"name"`
 	// Cluster is empty until the member has founded or joined one.
 	Cluster string `json:"cluster,omitempty"`
 	// Founders gives the ids of the first voters by name, if this member founded the cluster.
 	Founders map[string]string `json:"founders,omitempty"`
-	// Former is the cluster that its own was recovered from, if any.
+	// Former is the id of the cluster from which this one was recovered, if any.
 	Former string `json:"former,omitempty"`
-	// Recovering is set from the first step of a recovery to the last.
+	// Recovering is set for the whole of a recovery, and keeps the member from starting.
 	Recovering bool `json:"recovering,omitempty"`
 	// Boot counts the starts that got as far as opening the log.
 	Boot uint64 `json:"boot"`
@@ -91,7 +91,7 @@ func Open(path string) (*Dir, error) {
 	if err := durable.MakeDir(vfs.Default, filepath.Clean(path)); err != nil {
 		return nil, fmt.Errorf("cannot make the data directory: %w", err)
 	}
-	// One spelling, because a process tells its own locks apart by name.
+	// Use the canonical path, because the lock detects a second use within one process by its path.
 	absolute, err := filepath.Abs(path)
 	if err == nil {
 		absolute, err = filepath.EvalSymlinks(absolute)
@@ -211,7 +211,7 @@ func (d *Dir) read(name string, into any) (found bool, err error) {
 	return true, nil
 }
 
-// write gives up the ballast if it finds the disk full.
+// write replaces a file. If the disk is full, it deletes the ballast and tries again.
 func (d *Dir) write(name string, value any) error {
 	err := d.replace(name, value)
 	if diskspace.IsFull(err) && d.ReleaseBallast() {

@@ -14,13 +14,12 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Fill makes a data directory that holds only a state, which build writes at the
-// path that it is given. The state takes its place in one rename. After an
-// error the directory is as it was, and after a crash it is refused until it is
-// filled again. version is that of this release.
+// Fill makes a data directory that holds only a state, as a restore does. build writes the state at the path that
+// it is given, and that is then moved into place by one rename. After an error the directory is as it was. After a
+// crash it is refused until it is filled again. version is this release's version.
 func Fill(path, version string, build func(statePath string) (format uint32, _ error)) (err error) {
 	made := absent(filepath.Join(path, lockFile))
-	// Somebody else's directory does not get as much as a lock file.
+	// Check before locking, so that a directory that is not ours does not even get a lock file.
 	if err := checkEmpty(path); err != nil && len(made) > 0 {
 		return err
 	}
@@ -57,7 +56,8 @@ func Fill(path, version string, build func(statePath string) (format uint32, _ e
 	return d.SaveMember(Member{Format: format, Version: version})
 }
 
-// emptyDir keeps a directory that is there, since it marks an unfinished restore.
+// emptyDir creates a directory or empties it. It does not remove and create it again, since its presence marks an
+// unfinished restore.
 func emptyDir(path string) error {
 	err := durable.MakeDir(vfs.Default, path)
 	entries, listErr := os.ReadDir(path)

@@ -34,8 +34,8 @@ func OpenSurvivor(path string) (*Dir, Member, error) {
 // HasLog reports whether the file of the Raft log exists.
 func (d *Dir) HasLog() bool { return exists(d.LogPath()) }
 
-// BeginRecovery keeps the member from starting until Refound. Its state is about
-// to part from its cluster's.
+// BeginRecovery keeps the member from starting until Refound has run. Its state is about to diverge from its
+// cluster's.
 func (d *Dir) BeginRecovery(m Member) error {
 	m.Recovering = true
 	return d.SaveMember(m)

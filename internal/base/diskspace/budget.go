@@ -24,7 +24,7 @@ type Cost struct {
 	Log, State uint64
 }
 
-// smallCost is the most that a command costs which is not slowed along with the large ones.
+// smallCost is the cost up to which a command counts as small. Small commands are slowed later than large ones.
 const smallCost = 16 << 10
 
 func (c Cost) bytes() uint64 { return c.Log + c.State }
@@ -62,14 +62,14 @@ const (
 	Refuse
 )
 
-// Budget is the leader's account of every member's disk. A report is out of date as
-// soon as it is made, and writers can fill any reserve before the next. So each
-// command is debited as it is admitted, and stays so for a member until a report
-// shows that the member has applied it.
+// Budget is the leader's account of every member's disk. A report is out of date as soon as it is made, and
+// writers can fill any reserve before the next. So each command is debited when it is admitted. The debit counts
+// against a member until a report shows that the member has applied the command.
 //
 // The zero value is ready for use. It is not safe for concurrent use.
 type Budget struct {
-	// admitted is the sum of all debits, and marks are its earlier values, in order.
+	// admitted is the sum of all debits. marks are some of its earlier values, in order, from which Settle works
+	// out what a report includes.
 	admitted sum
 	marks    []sum
 	accounts map[string]account
@@ -94,8 +94,8 @@ func (b *Budget) Debit(c Cost) {
 	b.admitted = sum{b.admitted.log + c.Log, b.admitted.bytes + c.bytes()}
 }
 
-// Settle takes a member's report. pending is the size of the commands, queued or in the
-// log, that the member had not applied by then. The latest debits of that size stay open.
+// Settle records a member's report. pending is the size of the commands, queued or in the log, that the member had
+// not applied by then. The latest debits, up to that size, still count against it.
 func (b *Budget) Settle(member string, r Report, pending uint64) {
 	settled := b.admitted
 	if pending > 0 && len(b.marks) > 0 {
@@ -122,8 +122,8 @@ func (b *Budget) Settle(member string, r Report, pending uint64) {
 // Forget leaves a member out until its next report.
 func (b *Budget) Forget(member string) { delete(b.accounts, member) }
 
-// Decide judges a command by the member with the least room, which it names unless the
-// decision is Admit. It debits nothing.
+// Decide decides on a command by the member with the least room, which it names unless the decision is Admit. It
+// debits nothing.
 func (b *Budget) Decide(c Cost) (decision Decision, member string) {
 	for name, a := range b.accounts {
 		if d := b.decide(a, c); d > decision || d == decision && name < member {

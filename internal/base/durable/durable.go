@@ -19,7 +19,7 @@ func MakeDir(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	// A parent that cannot be read is that of a directory which an operator has made.
+	// If the parent may not be read, an operator made the directory, and there is nothing to sync.
 	if err := SyncDir(files, parent); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}

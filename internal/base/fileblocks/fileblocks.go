@@ -1,4 +1,4 @@
-// Package fileblocks takes and gives back a file's blocks on the disk, apart from writing to it.
+// Package fileblocks allocates and frees a file's blocks on the disk without writing to the file.
 package fileblocks
 
 import (

@@ -16,17 +16,17 @@ type Clock struct {
 	offset atomic.Int64
 	// suspended is the part of offset that the boot clock has counted too.
 	suspended atomic.Int64
-	// misread counts the readings that were off.
+	// misread counts the readings that were taken with an offset.
 	misread atomic.Int64
 }
 
-// NewClock returns a Clock that is right.
+// NewClock returns a Clock with no offset.
 func NewClock() *Clock { return &Clock{Source: bootclock.System()} }
 
 // Set steps the wall clock to the true time plus offset.
 func (c *Clock) Set(offset time.Duration) { c.offset.Store(int64(offset)) }
 
-// Pass is Set for time that has really passed, as in a suspend.
+// Pass sets the offset as Set does, and moves the boot clock with it, as a suspend would.
 func (c *Clock) Pass(offset time.Duration) {
 	c.suspended.Store(int64(offset))
 	c.Set(offset)

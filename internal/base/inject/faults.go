@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// Faults is all that is wrong with one member. A test sends it to the member's
-// process as a line of JSON, and the process answers with a Receipt.
+// Faults is all the faults that one member is to have. A test sends it to the member's process as a line of JSON,
+// and the process answers with a Receipt.
 type Faults struct {
 	Number      int
 	ClockOffset time.Duration
@@ -18,7 +18,7 @@ type Faults struct {
 	HandOver bool
 }
 
-// Receipt confirms Faults, and says how often the member has met any since it started.
+// Receipt confirms Faults, and says how often faults have affected the member since it started.
 type Receipt struct {
 	Number            int
 	Misread, Hindered int64

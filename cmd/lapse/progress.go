@@ -18,25 +18,25 @@ func onTerminal(stream any) bool {
 
 const unknownSize = -1
 
-// meter shows progress in bytes, to a terminal only. One that cannot be drawn is no reason to stop.
-type meter struct{ bar *progressbar.ProgressBar }
+// progressBar shows progress in bytes, on a terminal only. Errors in drawing it are ignored.
+type progressBar struct{ bar *progressbar.ProgressBar }
 
-func newMeter(out io.Writer, doing string, size int64) meter {
+func newProgressBar(out io.Writer, doing string, size int64) progressBar {
 	if !onTerminal(out) || size == 0 {
-		return meter{}
+		return progressBar{}
 	}
-	return meter{progressbar.NewOptions64(size, progressbar.OptionSetWriter(out), progressbar.OptionSetDescription(doing),
+	return progressBar{progressbar.NewOptions64(size, progressbar.OptionSetWriter(out), progressbar.OptionSetDescription(doing),
 		progressbar.OptionShowBytes(true), progressbar.OptionShowCount(), progressbar.OptionUseIECUnits(true), progressbar.OptionSetWidth(20),
 		progressbar.OptionThrottle(100*time.Millisecond), progressbar.OptionSetSpinnerChangeInterval(0), progressbar.OptionClearOnFinish())}
 }
 
-func (m meter) show(bytes int64) {
+func (m progressBar) show(bytes int64) {
 	if m.bar != nil {
 		_ = m.bar.Set64(bytes)
 	}
 }
 
-func (m meter) erase() {
+func (m progressBar) erase() {
 	if m.bar != nil {
 		_ = m.bar.Clear()
 	}
@@ -44,15 +44,15 @@ func (m meter) erase() {
 
 var errInterrupted = errors.New("the command was interrupted")
 
-// meteredReader shows how far a file has been read, and ends with its context.
-type meteredReader struct {
-	meter
+// progressReader shows how far a file has been read, and fails once its context ends.
+type progressReader struct {
+	progressBar
 	ctx  context.Context
 	in   io.Reader
 	read int64
 }
 
-func (r *meteredReader) Read(into []byte) (int, error) {
+func (r *progressReader) Read(into []byte) (int, error) {
 	if r.ctx.Err() != nil {
 		return 0, errInterrupted
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// digest stands for a body.
+// digest is a hash of a body.
 type digest [16]byte
 
 func digestOf(r *record) digest {
@@ -26,8 +26,9 @@ func digestOf(r *record) digest {
 	return digest(sum[:len(digest{})])
 }
 
-// rehearse corrects a dry run's result for the rows of earlier requests, which the server has not kept.
-func (s *sender) rehearse(r *record, result client.RowResult) client.RowResult {
+// adjustDryRun corrects the server's result of a dry run. The server has not kept the rows of earlier requests, so
+// it cannot see conflicts with those.
+func (s *sender) adjustDryRun(r *record, result client.RowResult) client.RowResult {
 	body := digestOf(r)
 	if s.OnConflict != client.Replace {
 		switch earlier, found := s.scratch.get(planned.key(r.Key)); {
@@ -49,7 +50,8 @@ func (s *sender) rehearse(r *record, result client.RowResult) client.RowResult {
 	return result
 }
 
-// claim notes a record's entries in the unique indexes, or says which an earlier row has.
+// claim records a row's entries in the unique indexes. If an earlier row has one of them, it returns that as a
+// problem.
 func (s *sender) claim(r *record, body digest) (problem string) {
 	var claims [][]byte
 	for i, x := range s.unique {
