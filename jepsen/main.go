@@ -22,7 +22,7 @@ import (
 type plan struct {
 	seed     uint64
 	duration time.Duration
-	// only names the faults or the mutants to keep to.
+	// only, if not empty, names the faults or the mutants to use.
 	only []string
 	// out receives the reports, and the members' logs of a run that does not pass.
 	out string

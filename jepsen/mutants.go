@@ -13,8 +13,8 @@ import (
 	"github.com/lapse/lapse/jepsen/mutant"
 )
 
-// hunt is the length of one try at a mutant. Tries go on for the plan's duration.
-const hunt = 10 * time.Second
+// attemptLength is the length of one attempt to catch a mutant. Attempts are repeated for the plan's duration.
+const attemptLength = 10 * time.Second
 
 func mutantSuite(ctx context.Context, p plan, dir string) error {
 	chosen := slices.DeleteFunc(slices.Clone(mutant.All), func(m mutant.Mutant) bool { return p.only != nil && !slices.Contains(p.only, m.Name) })
@@ -42,12 +42,13 @@ func mutantSuite(ctx context.Context, p plan, dir string) error {
 	return nil
 }
 
-// catchAll returns the names of those that escape. If released is set, each run is an upgrade from that binary.
+// catchAll runs each mutant, and returns the names of those that no checker catches. If released is set, each run
+// is an upgrade from that binary.
 func catchAll(ctx context.Context, p plan, dir, released string, mutants []mutant.Mutant) (escaped []string, _ error) {
 	if len(mutants) == 0 {
 		return nil, nil
 	}
-	// A checker that failed on anything would catch every mutant.
+	// Run the real Lapse first. A checker that always failed would seem to catch every mutant.
 	if err := control(ctx, p, dir, released, mutants); err != nil {
 		return nil, err
 	}
@@ -64,13 +65,13 @@ func catchAll(ctx context.Context, p plan, dir, released string, mutants []mutan
 	return escaped, nil
 }
 
-// control runs Lapse as it is through the mutants' faults.
+// control runs Lapse without any mutant through the mutants' faults.
 func control(ctx context.Context, p plan, dir, released string, mutants []mutant.Mutant) error {
 	binary, err := buildWithHooks(ctx, dir)
 	if err != nil {
 		return err
 	}
-	t := trial{plan: plan{seed: p.seed, duration: 3 * hunt, out: p.out}, name: "control", makeTarget: "chaos-mutants", quiet: true}
+	t := trial{plan: plan{seed: p.seed, duration: 3 * attemptLength, out: p.out}, name: "control", makeTarget: "chaos-mutants", quiet: true}
 	if released != "" {
 		t.name = "upgrade-control"
 	}
@@ -100,8 +101,8 @@ func catch(ctx context.Context, p plan, dir, released string, m mutant.Mutant) (
 	if err != nil {
 		return false, err
 	}
-	for spent, seed := time.Duration(0), p.seed; spent < p.duration; spent, seed = spent+hunt, seed+1 {
-		t := trial{plan: plan{seed: seed, duration: hunt, only: m.Faults, out: p.out}, name: m.Name, makeTarget: "chaos-mutants ONLY=" + m.Name, quiet: true}
+	for spent, seed := time.Duration(0), p.seed; spent < p.duration; spent, seed = spent+attemptLength, seed+1 {
+		t := trial{plan: plan{seed: seed, duration: attemptLength, only: m.Faults, out: p.out}, name: m.Name, makeTarget: "chaos-mutants ONLY=" + m.Name, quiet: true}
 		run, err := t.runLocally(ctx, binaries{released, binary}, dir)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return false, err

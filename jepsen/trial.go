@@ -20,7 +20,7 @@ import (
 // trial is one run against one cluster that is up.
 type trial struct {
 	plan
-	// name is that of the report, and makeTarget what repeats the run.
+	// name is the report's name, and makeTarget is the target of make that repeats the run.
 	name, makeTarget string
 	target           nemesis.Target
 	timeline         *history.Timeline
@@ -64,7 +64,7 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 	campaign := &nemesis.Campaign{Target: t.target, Schedule: schedule, Clients: clients, Upgrade: t.upgrade}
 	if !t.quiet {
 		fmt.Println(t.command())
-		campaign.Told = func(f nemesis.Fault) { fmt.Println(" ", f) }
+		campaign.OnHealed = func(f nemesis.Fault) { fmt.Println(" ", f) }
 	}
 
 	run = &report.Run{Command: t.command(), Start: time.Now()}
@@ -81,7 +81,7 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 
 	feedVerdicts := []history.Verdict{{Checker: "feed", Result: history.Inconclusive, Evidence: "the run was interrupted, or the cluster did not recover"}}
 	if recovered {
-		// Watchers that never reach the end are stopped, and their events fall short.
+		// Stop the watchers that never reach the end. The checker then reports their missing events.
 		defer time.AfterFunc(time.Minute+t.duration/10, stopWatching).Stop()
 		if err := clients.Finish(watching, feed); err != nil {
 			feedVerdicts[0].Evidence = "it could not be read to its end: " + err.Error()

@@ -57,7 +57,7 @@ func runIn(ctx context.Context, dir string) (err error) {
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
 	fmt.Println("Started three nodes:", cluster.Addresses())
-	s := newStory(cluster, db)
+	s := newScenario(cluster, db)
 	if err := s.play(ctx); err != nil {
 		return err
 	}

@@ -7,11 +7,11 @@ import (
 	"github.com/lapse/lapse/testkit/sample"
 )
 
-func (s *story) report() error {
+func (s *scenario) report() error {
 	fmt.Printf("\n%-16s %8s %8s %14s   %s\n", "", "written", "to expire", "expiry events", "from deadline to event: median, p99, most")
-	var total balance
-	for _, l := range s.ledgers() {
-		b := l.balance()
+	var total comparison
+	for _, l := range s.removalChecks() {
+		b := l.compare()
 		fmt.Printf("%-16s %8d %9d %14d   %.1f ms, %.1f ms, %.1f ms\n", l.Name(), len(l.expected), b.due, b.expired,
 			sample.Millis(b.lags.Percentile(50)), sample.Millis(b.lags.Percentile(99)), sample.Millis(b.lags.Percentile(100)))
 		total.lost, total.doubled = total.lost+b.lost, total.doubled+b.doubled

@@ -1,5 +1,5 @@
-// Package history records what clients asked and were told, and what the
-// cluster's clock can have read meanwhile. It holds the checkers' verdicts too.
+// Package history records the clients' requests and their answers, and the range of times that the cluster's clock
+// can have shown meanwhile. It also holds the checkers' verdicts. Start with Op.
 package history
 
 import (
@@ -37,8 +37,8 @@ func (k Kind) Removes() bool { return k == Take || k == Delete }
 // Outcome is how an operation ended.
 type Outcome string
 
-// NotApplied is certain, and Unknown is not. ClockAhead is the refusal of a deadline
-// that only the cluster's clock has passed. Unexpected is any other error.
+// NotApplied means that the operation certainly had no effect, and Unknown that it may have. ClockAhead is the
+// refusal of a deadline that only the cluster's clock has passed. Unexpected is any other error.
 const (
 	OK         Outcome = "ok"
 	NotFound   Outcome = "not found"
@@ -117,7 +117,7 @@ func (op Op) String() string {
 	return text.String()
 }
 
-// Clock spells milliseconds since 1970 as a time of day in UTC, as the members' logs can be read.
+// Clock formats milliseconds since 1970 as a time of day in UTC, for comparing with the members' logs.
 func Clock(millis int64) string { return time.UnixMilli(millis).UTC().Format("15:04:05.000") }
 
 // Recorder collects operations from concurrent clients.

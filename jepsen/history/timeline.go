@@ -9,20 +9,20 @@ import (
 )
 
 const (
-	// Grain allows for times being cut to milliseconds.
+	// Grain is the tolerance for times that have been cut to milliseconds.
 	Grain = 2 * time.Millisecond
-	// Skew is the furthest that a fault sets a clock off while that may still lead.
+	// Skew is the largest offset that a fault gives a clock whose member is still allowed to lead.
 	Skew = 200 * time.Millisecond
-	// skewFades is how long the cluster's clock can keep a lead of Skew, which it
-	// gives back at a sixteenth of the time that passes.
+	// skewFades is how long the cluster's clock can stay ahead after a Skew. It slews back by a sixteenth of the
+	// time that passes.
 	skewFades = 20 * Skew
 )
 
-// Tolerance states what Bounds allows.
+// Tolerance describes the error that Bounds allows, for a report.
 var Tolerance = fmt.Sprintf("%v, or %v while clocks are skewed", Grain, Grain+Skew)
 
-// ClockFault is something done to the clocks that may move the cluster's. A
-// step of one member's clock alone may not, so it is not among them.
+// ClockFault is a change of the members' clocks that is allowed to move the cluster's clock. A step of one
+// member's clock alone is not allowed to, so it is not among them.
 type ClockFault int
 
 const (
@@ -77,7 +77,7 @@ func (t *Timeline) Shift() (total time.Duration) {
 	return total
 }
 
-// Now is what a sound member's clock reads, in milliseconds.
+// Now returns what a member's clock reads if it has no fault, in milliseconds.
 func (t *Timeline) Now() int64 { return time.Now().Add(t.Shift()).UnixMilli() }
 
 // Bounds returns the least and the most, in milliseconds, that the cluster's
@@ -120,8 +120,8 @@ func (t *Timeline) SetBackDuring(from, to time.Time) bool {
 	})
 }
 
-// fading is how long after its end a skew can still show. The lead is not given
-// back while the clocks are set back.
+// fading returns how long after its end a skew can still affect the cluster's clock. That clock does not slew
+// while the wall clocks are set back.
 func (t *Timeline) fading(skew window) time.Duration {
 	length := skewFades
 	for _, w := range t.windows {

@@ -2,7 +2,7 @@ package history
 
 import "fmt"
 
-// Result is a checker's finding. The worse compares greater.
+// Result is a checker's finding. A worse result has a higher value.
 type Result int
 
 // A run passes only if every checker has Passed.

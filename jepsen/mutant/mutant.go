@@ -17,7 +17,7 @@ import (
 // Mutant is one bug.
 type Mutant struct {
 	Name, Bug string
-	// Faults are those that bring it out.
+	// Faults are the faults that make the bug show.
 	Faults []string
 	// CaughtBy is the checker or test that has to fail.
 	CaughtBy string

@@ -20,20 +20,20 @@ const (
 	// After a healing, writes have to resume within writeBound. Every member has
 	// to be ready, and the backlog swept, within recoveryBound.
 	writeBound, recoveryBound = 10 * time.Second, 30 * time.Second
-	// freshBacklog is what a sweeper that keeps up with the workloads may leave waiting.
+	// freshBacklog is the age of the backlog up to which the sweeper counts as keeping up with the workloads.
 	freshBacklog = 250 * time.Millisecond
 	calm         = 500 * time.Millisecond
 )
 
-// Campaign is a run's faults, and how the cluster recovered from them.
+// Campaign injects the faults of one run, and records how the cluster recovered from them.
 type Campaign struct {
 	Target   Target
 	Schedule *Schedule
 	Clients  *workload.Clients
 	// Upgrade, if set, adds its steps to the rounds.
 	Upgrade *Upgrade
-	// Told, if set, hears of each fault once it is healed.
-	Told func(Fault)
+	// OnHealed, if set, is called with each fault once it has been healed.
+	OnHealed func(Fault)
 
 	Faults             []Fault
 	recovery, replicas history.Verdict
@@ -51,8 +51,8 @@ func (c *Campaign) Run(ctx context.Context, duration time.Duration) (recovered b
 		round.Kinds = append(slices.DeleteFunc(round.Kinds, c.Upgrade.leavesOut), c.Upgrade.dueStep(time.Since(start).Seconds()/duration.Seconds())...)
 		faults, err := play(ctx, c.Target, round)
 		for _, fault := range faults {
-			if c.Faults = append(c.Faults, fault); c.Told != nil {
-				c.Told(fault)
+			if c.Faults = append(c.Faults, fault); c.OnHealed != nil {
+				c.OnHealed(fault)
 			}
 		}
 		if err == nil {

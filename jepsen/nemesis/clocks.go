@@ -28,7 +28,7 @@ func (l *Local) setClocks(ctx context.Context, offset time.Duration) (err error)
 
 func (l *Local) skew(ctx context.Context, r *Round) (detail string, err error) {
 	l.Timeline.Begin(history.Skewed, 0)
-	for i, share := range r.Dice.Perm(len(l.Members)) {
+	for i, share := range r.Rand.Perm(len(l.Members)) {
 		offset := time.Duration(share-1) * history.Skew
 		detail += fmt.Sprintf("%s %+dms ", l.Members[i].Name, offset.Milliseconds())
 		err = errors.Join(err, l.setClock(ctx, l.Members[i], offset))
@@ -39,20 +39,20 @@ func (l *Local) skew(ctx context.Context, r *Round) (detail string, err error) {
 // stepOne steps the clock of one member, which is mostly the leader.
 func (l *Local) stepOne(direction time.Duration) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
-		victim, followers, err := l.cast(ctx, r)
+		victim, followers, err := l.roles(ctx, r)
 		if err != nil {
 			return "", err
 		}
-		if r.Dice.IntN(4) == 0 {
+		if r.Rand.IntN(4) == 0 {
 			victim = followers[0]
 		}
-		step := direction * steps[r.Dice.IntN(len(steps))]
+		step := direction * steps[r.Rand.IntN(len(steps))]
 		return fmt.Sprintf("%s by %v", victim.Name, step), l.setClock(ctx, victim, step)
 	}
 }
 
 func (l *Local) allForward(ctx context.Context, r *Round) (string, error) {
-	step := time.Duration(1+r.Dice.IntN(4)) * time.Second
+	step := time.Duration(1+r.Rand.IntN(4)) * time.Second
 	l.Timeline.Begin(history.SetForward, step)
 	err := l.setClocks(ctx, 0)
 	if err == nil {
@@ -62,7 +62,7 @@ func (l *Local) allForward(ctx context.Context, r *Round) (string, error) {
 }
 
 func (l *Local) allBack(ctx context.Context, r *Round) (string, error) {
-	step := steps[r.Dice.IntN(len(steps))]
+	step := steps[r.Rand.IntN(len(steps))]
 	l.Timeline.Begin(history.SetBack, 0)
 	return fmt.Sprintf("by %v", step), l.setClocks(ctx, -step)
 }

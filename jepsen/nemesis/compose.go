@@ -13,13 +13,13 @@ import (
 // Containers is a Target of the released image under Compose, with faults that Docker does.
 type Containers struct {
 	*testcluster.Compose
-	// undo holds the docker arguments that heal each stricken member.
+	// undo holds the docker arguments that heal each member that has a fault.
 	undo map[string][]string
 }
 
 // Kinds implements Target.
 func (c *Containers) Kinds() (kinds []Kind) {
-	for _, blow := range []struct {
+	for _, fault := range []struct {
 		name string
 		do   []string
 		undo func(member string) []string
@@ -31,14 +31,14 @@ func (c *Containers) Kinds() (kinds []Kind) {
 		}},
 	} {
 		for _, whom := range []string{"leader", "follower", "all"} {
-			kinds = append(kinds, Kind{blow.name + "-" + whom, OfMembers, Disables, func(ctx context.Context, r *Round) (string, error) {
+			kinds = append(kinds, Kind{fault.name + "-" + whom, OfMembers, Disables, func(ctx context.Context, r *Round) (string, error) {
 				victims, others, err := c.choose(ctx, r, whom)
 				c.undo = map[string][]string{}
 				for _, member := range victims {
-					if _, err := c.Docker(ctx, member, blow.do...); err != nil {
+					if _, err := c.Docker(ctx, member, fault.do...); err != nil {
 						return member, err
 					}
-					c.undo[member] = blow.undo(member)
+					c.undo[member] = fault.undo(member)
 				}
 				if err == nil && whom == "leader" {
 					err = awaitLeader(ctx, others)
@@ -61,7 +61,7 @@ func (c *Containers) choose(ctx context.Context, r *Round, whom string) (victims
 	case "leader":
 		victims = victims[leader : leader+1]
 	case "follower":
-		victims = []string{victims[(leader+1+r.Dice.IntN(len(victims)-1))%len(victims)]}
+		victims = []string{victims[(leader+1+r.Rand.IntN(len(victims)-1))%len(victims)]}
 	}
 	return victims, slices.Delete(c.Addresses(), leader, leader+1), nil
 }
@@ -71,7 +71,7 @@ func (*Containers) Doors() []string {
 	return []string{"127.0.0.1:8401", "127.0.0.1:8402", "127.0.0.1:8403"}
 }
 
-// Heal implements Target. It goes in no fixed order, so containers change addresses.
+// Heal implements Target. It heals in no fixed order, so that containers change addresses.
 func (c *Containers) Heal(ctx context.Context) (err error) {
 	for member, undo := range c.undo {
 		_, undoErr := c.Docker(ctx, member, undo...)

@@ -23,7 +23,7 @@ func setLinks(ctx context.Context, link inject.Link, from *testcluster.Member, t
 	})
 }
 
-// cut parts a member from some others, both ways.
+// cut partitions a member from some others, in both directions.
 func cut(ctx context.Context, one *testcluster.Member, from ...*testcluster.Member) error {
 	err := setLinks(ctx, inject.Cut(), one, from...)
 	for _, other := range from {
@@ -40,18 +40,18 @@ func (l *Local) setEveryLink(ctx context.Context, link inject.Link) (err error) 
 }
 
 func (l *Local) slow(ctx context.Context, r *Round) (string, error) {
-	delay := time.Duration(5+r.Dice.IntN(45)) * time.Millisecond
+	delay := time.Duration(5+r.Rand.IntN(45)) * time.Millisecond
 	return fmt.Sprintf("%v each way", delay), l.setEveryLink(ctx, inject.Link{Delay: delay})
 }
 
 func (l *Local) lossy(ctx context.Context, r *Round) (string, error) {
-	percent := 1 + r.Dice.IntN(8)
+	percent := 1 + r.Rand.IntN(8)
 	return fmt.Sprintf("%d%% loss", percent), l.setEveryLink(ctx, inject.Link{Loss: float64(percent) / 100})
 }
 
-// bridge leaves the leader and one follower with only the third between them.
+// bridge cuts the link between the leader and one follower. Both can still reach the third member.
 func (l *Local) bridge(ctx context.Context, r *Round) (string, error) {
-	leader, followers, err := l.cast(ctx, r)
+	leader, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return "", err
 	}
@@ -67,12 +67,12 @@ func (l *Local) isolateLeader(ctx context.Context, r *Round) (string, error) {
 // oneWay lets the others reach the leader. Either its own messages are lost, or
 // they arrive and the replies are lost, so that entries commit without its knowing.
 func (l *Local) oneWay(ctx context.Context, r *Round) (string, error) {
-	leader, followers, err := l.cast(ctx, r)
+	leader, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return "", err
 	}
 	link, detail := inject.Link{HoldSends: true}, leader.Name+" cannot send"
-	if r.Dice.IntN(2) == 0 {
+	if r.Rand.IntN(2) == 0 {
 		link, detail = inject.Link{HoldReplies: true}, leader.Name+" hears no replies"
 	}
 	return detail, errors.Join(setLinks(ctx, link, leader, followers...), l.replaced(ctx, leader))
@@ -81,7 +81,7 @@ func (l *Local) oneWay(ctx context.Context, r *Round) (string, error) {
 // lingeringLeader cuts off a leader whose timers are slow, so that for seconds
 // two members take themselves for the leader.
 func (l *Local) lingeringLeader(ctx context.Context, r *Round) (string, error) {
-	_, followers, err := l.cast(ctx, r)
+	_, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return "", err
 	}

@@ -17,9 +17,9 @@ type Local struct {
 	Timeline *history.Timeline
 	// altered is a member that was started with flags of a fault's own.
 	altered *testcluster.Member
-	// Until Regroup, guests are the spares that a fault has started, and outcasts
-	// the members that one has set out to remove.
-	spares, guests, outcasts []*testcluster.Member
+	// spares are extra nodes. added are the spares that a fault has started, and removing are the members that a
+	// fault has tried to remove. Regroup clears both.
+	spares, added, removing []*testcluster.Member
 }
 
 // Doors implements Target.
@@ -40,8 +40,8 @@ func (l *Local) Names() (names []string) {
 
 // Kinds implements Target.
 func (l *Local) Kinds() []Kind {
-	misread := l.felt(func(r inject.Receipt) int64 { return r.Misread })
-	hindered := l.felt(func(r inject.Receipt) int64 { return r.Hindered })
+	misread := l.countedBy(func(r inject.Receipt) int64 { return r.Misread })
+	hindered := l.countedBy(func(r inject.Receipt) int64 { return r.Hindered })
 	return []Kind{
 		{"skew", OfClocks, Harmless, misread(l.skew)},
 		{"step-forward", OfClocks, Disables, misread(l.stepOne(+1))},
@@ -80,8 +80,8 @@ func (l *Local) Kinds() []Kind {
 	}
 }
 
-// felt has a fault land only once the members' hooks count that they have met it.
-func (l *Local) felt(count func(inject.Receipt) int64) func(Injection) Injection {
+// countedBy returns a wrapper under which a fault has landed only once a counter of the members' hooks has risen.
+func (l *Local) countedBy(count func(inject.Receipt) int64) func(Injection) Injection {
 	total := func(ctx context.Context) (sum int64) {
 		for _, m := range l.Members {
 			if m.Inject(ctx, func(*inject.Faults) {}) == nil {
@@ -111,7 +111,7 @@ func (l *Local) Heal(ctx context.Context) (err error) {
 		}
 	}
 	shift := l.Timeline.Shift()
-	for _, m := range slices.Concat(l.Members, l.guests) {
+	for _, m := range slices.Concat(l.Members, l.added) {
 		err = errors.Join(err, m.Inject(ctx, func(f *inject.Faults) { f.ClockOffset, f.Links = shift, nil }), m.Start())
 	}
 	l.Timeline.Settle()
@@ -126,13 +126,13 @@ func (l *Local) Crash(context.Context) (err error) {
 	return err
 }
 
-// cast returns the leader, and the followers in an order that the dice choose.
-func (l *Local) cast(ctx context.Context, r *Round) (leader *testcluster.Member, followers []*testcluster.Member, err error) {
+// roles returns the leader, and the followers in a random order.
+func (l *Local) roles(ctx context.Context, r *Round) (leader *testcluster.Member, followers []*testcluster.Member, err error) {
 	if leader, err = l.Leader(ctx); err != nil {
 		return nil, nil, err
 	}
 	followers = l.Others(leader)
-	r.Dice.Shuffle(len(followers), func(i, j int) { followers[i], followers[j] = followers[j], followers[i] })
+	r.Rand.Shuffle(len(followers), func(i, j int) { followers[i], followers[j] = followers[j], followers[i] })
 	return leader, followers, nil
 }
 

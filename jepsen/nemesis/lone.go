@@ -21,15 +21,15 @@ const rejoinTimeout = 10 * time.Second
 // farSteps are each beyond what a lone voter believes, and beyond the deadlines of the workloads.
 var farSteps = []time.Duration{2 * time.Hour, 48 * time.Hour, 365 * 24 * time.Hour}
 
-// wipeFounder gives a member an empty disk, and the flags of one that began a cluster
-// by itself. The healing leaves it running so, and it has to find its way back.
+// wipeFounder restarts a member with an empty disk, and with the flags of a node that founds a cluster by itself.
+// Healing leaves it running with those flags, and it has to rejoin the cluster.
 func (l *Local) wipeFounder(ctx context.Context, r *Round) (string, error) {
-	leader, followers, err := l.cast(ctx, r)
+	leader, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return "", err
 	}
 	founder := followers[0]
-	if r.Dice.IntN(2) == 0 {
+	if r.Rand.IntN(2) == 0 {
 		founder = leader
 	}
 	if err := founder.Wipe(); err != nil {
@@ -51,18 +51,18 @@ func (l *Local) wipeFounder(ctx context.Context, r *Round) (string, error) {
 
 // stepLoneVoter removes both followers, and has the clock of the one that is left step far forward and return.
 func (l *Local) stepLoneVoter(ctx context.Context, r *Round) (_ string, err error) {
-	lone, followers, err := l.cast(ctx, r)
+	lone, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, l.endSetBack(ctx, r)) }()
-	step, length := farSteps[r.Dice.IntN(len(farSteps))], time.Duration(700+r.Dice.IntN(800))*time.Millisecond
+	step, length := farSteps[r.Rand.IntN(len(farSteps))], time.Duration(700+r.Rand.IntN(800))*time.Millisecond
 	detail := fmt.Sprintf("%s by %v, for %v", lone.Name, step, length)
 	shrinking, cancel := context.WithTimeout(ctx, changeTimeout)
 	defer cancel()
-	l.outcasts = followers
+	l.removing = followers
 	for _, m := range followers {
-		if err := dismiss(shrinking, r.Clients.Any.DB, m); err != nil {
+		if err := removeMember(shrinking, r.Clients.Any.DB, m); err != nil {
 			return detail, fmt.Errorf("%w: %w", errMissed, err)
 		}
 	}
@@ -73,8 +73,9 @@ func (l *Local) stepLoneVoter(ctx context.Context, r *Round) (_ string, err erro
 	return detail, errors.Join(err, landedIf(strings.Contains(lone.Log()[before:], "clock has stepped forward")))
 }
 
-// endSetBack puts the clocks right if another fault of the round has set them all back. To a lone voter
-// that is a forward step which stays, so it is accepted as an operator would, or nobody could join for minutes.
+// endSetBack corrects the clocks if another fault of the round has set them all back. A lone voter sees that as a
+// forward step, and doubts it. So the step is accepted, as an operator would accept it; otherwise nobody could
+// join for minutes.
 func (l *Local) endSetBack(ctx context.Context, r *Round) error {
 	if now := time.Now(); !l.Timeline.SetBackDuring(now, now) {
 		return nil

@@ -17,23 +17,23 @@ func kill(m *testcluster.Member) error {
 	return nil
 }
 
-func (l *Local) onLeader(strike func(*testcluster.Member) error) Injection {
+func (l *Local) onLeader(injectFault func(*testcluster.Member) error) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
-		leader, _, err := l.cast(ctx, r)
+		leader, _, err := l.roles(ctx, r)
 		if err != nil {
 			return "", err
 		}
-		return leader.Name, strike(leader)
+		return leader.Name, injectFault(leader)
 	}
 }
 
-func (l *Local) onFollower(strike func(*testcluster.Member) error) Injection {
+func (l *Local) onFollower(injectFault func(*testcluster.Member) error) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
-		_, followers, err := l.cast(ctx, r)
+		_, followers, err := l.roles(ctx, r)
 		if err != nil {
 			return "", err
 		}
-		return followers[0].Name, strike(followers[0])
+		return followers[0].Name, injectFault(followers[0])
 	}
 }
 
@@ -62,12 +62,12 @@ func (l *Local) transfer(ctx context.Context, r *Round) (detail string, err erro
 
 // wipe gives a follower an empty disk, and kills the leader before or while it is taken back in.
 func (l *Local) wipe(ctx context.Context, r *Round) (string, error) {
-	leader, followers, err := l.cast(ctx, r)
+	leader, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return "", err
 	}
 	// The third member falls behind, so that the lost disk held writes which only the leader shares.
-	wiped, delay := followers[0], time.Duration(r.Dice.IntN(2)*r.Dice.IntN(600))*time.Millisecond
+	wiped, delay := followers[0], time.Duration(r.Rand.IntN(2)*r.Rand.IntN(600))*time.Millisecond
 	if delay == 0 {
 		err = setLinks(ctx, inject.Cut(), leader, followers[1])
 		wait.For(ctx, 100*time.Millisecond)
@@ -80,7 +80,7 @@ func (l *Local) wipe(ctx context.Context, r *Round) (string, error) {
 
 // leaveBehind keeps a follower down until the log has been cut past it.
 func (l *Local) leaveBehind(ctx context.Context, r *Round) (leader, follower *testcluster.Member, err error) {
-	leader, followers, err := l.cast(ctx, r)
+	leader, followers, err := l.roles(ctx, r)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -113,39 +113,39 @@ func (l *Local) midSnapshot(ctx context.Context, r *Round) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	victim, before := []*testcluster.Member{leader, follower}[r.Dice.IntN(2)], len(follower.Log())
+	victim, before := []*testcluster.Member{leader, follower}[r.Rand.IntN(2)], len(follower.Log())
 	err = errors.Join(setLinks(ctx, inject.Link{Delay: 30 * time.Millisecond}, leader, follower), startUntil(ctx, follower, "receiving a snapshot"))
-	wait.For(ctx, time.Duration(r.Dice.IntN(60))*time.Millisecond)
+	wait.For(ctx, time.Duration(r.Rand.IntN(60))*time.Millisecond)
 	victim.Kill()
 	return fmt.Sprintf("to %s, and killed %s", follower.Name, victim.Name),
 		errors.Join(err, landedIf(!strings.Contains(follower.Log()[before:], "installed a snapshot")))
 }
 
-// blow returns a way to fell the leader at a moment that a workload chooses.
-func (l *Local) blow(ctx context.Context, r *Round) (detail string, strike func(), err error) {
-	leader, _, err := l.cast(ctx, r)
+// leaderFault returns a function that takes the leader out, for a workload to call at a moment of its choice.
+func (l *Local) leaderFault(ctx context.Context, r *Round) (detail string, injectFault func(), err error) {
+	leader, _, err := l.roles(ctx, r)
 	if err != nil {
 		return "", nil, err
 	}
-	if r.Dice.IntN(2) == 0 {
+	if r.Rand.IntN(2) == 0 {
 		return "froze " + leader.Name, func() { _ = leader.Freeze() }, nil // If it is not running, Crash says so.
 	}
 	return "killed " + leader.Name, leader.Kill, nil
 }
 
 func (l *Local) midSweep(ctx context.Context, r *Round) (string, error) {
-	detail, strike, err := l.blow(ctx, r)
+	detail, injectFault, err := l.leaderFault(ctx, r)
 	if err != nil {
 		return "", err
 	}
-	interrupted, err := r.Clients.Burst(ctx, strike)
+	interrupted, err := r.Clients.Burst(ctx, injectFault)
 	return detail, errors.Join(err, landedIf(interrupted))
 }
 
 func (l *Local) afterRenewal(ctx context.Context, r *Round) (string, error) {
-	detail, strike, err := l.blow(ctx, r)
+	detail, injectFault, err := l.leaderFault(ctx, r)
 	if err != nil {
 		return "", err
 	}
-	return detail, landedIf(r.Clients.Renew(ctx, strike))
+	return detail, landedIf(r.Clients.Renew(ctx, injectFault))
 }

@@ -1,5 +1,5 @@
-// Package nemesis injects faults by a seeded schedule, heals them, and checks
-// that the cluster recovers each time.
+// Package nemesis injects faults by a seeded schedule, heals them, and checks that the cluster recovers each time.
+// A fault has landed if there is evidence that it took effect. Start with Campaign.Run.
 package nemesis
 
 import (
@@ -27,7 +27,7 @@ type Target interface {
 	Kinds() []Kind
 	// Heal undoes every fault. It need not wait for the members.
 	Heal(context.Context) error
-	// Regroup gives a healed cluster its first members again. It need not wait for them.
+	// Regroup restores a healed cluster's original members. It need not wait for them.
 	Regroup(context.Context, *client.DB) error
 	// Crash says how a member has ended, if one did without being told to.
 	Crash(context.Context) error
@@ -43,7 +43,7 @@ const (
 	OfMembers
 )
 
-// Effect says what a fault leaves of the cluster.
+// Effect says how much of the cluster a fault takes out.
 type Effect int
 
 const (
@@ -72,7 +72,8 @@ func (k Kind) clashes(other Kind) bool { return k.Effect+other.Effect > NeedsThe
 
 var errMissed = errors.New("missed")
 
-// excusable reports whether an Injection only missed, or met the trouble that faults cause.
+// excusable reports whether an Injection's error means only that the fault did not land, or that other faults got
+// in its way.
 func excusable(err error) bool {
 	if errors.Is(err, client.ErrInvalid) || errors.Is(err, client.ErrTrimmed) {
 		return false
@@ -92,7 +93,7 @@ func landedIf(evidence bool) error {
 type Round struct {
 	Kinds   []Kind
 	Hold    time.Duration
-	Dice    *rand.Rand
+	Rand    *rand.Rand
 	Clients *workload.Clients
 }
 
@@ -103,11 +104,11 @@ type Fault struct {
 	Landed       bool
 }
 
-// Schedule deals out rounds. Each kind leads a round before any leads another,
-// alone or mixed with others. The same seed gives the same rounds.
+// Schedule generates rounds. Each kind of fault is the main one of a round before any is used again, alone or
+// mixed with others. The same seed gives the same rounds.
 type Schedule struct {
-	kinds, deck []Kind
-	dice        *rand.Rand
+	kinds, unused []Kind
+	rng           *rand.Rand
 }
 
 // NewSchedule returns a schedule of the named kinds, or of all if none is named.
@@ -122,27 +123,27 @@ func NewSchedule(seed uint64, kinds []Kind, only []string) (*Schedule, error) {
 		}
 	}
 	kinds = slices.DeleteFunc(slices.Clone(kinds), func(k Kind) bool { return len(only) > 0 && !slices.Contains(only, k.Name) })
-	return &Schedule{kinds: kinds, dice: rand.New(rand.NewPCG(seed, 0))}, nil
+	return &Schedule{kinds: kinds, rng: rand.New(rand.NewPCG(seed, 0))}, nil
 }
 
 // Next returns the next round.
 func (s *Schedule) Next() Round {
-	if len(s.deck) == 0 {
-		s.deck = slices.Clone(s.kinds)
-		s.dice.Shuffle(len(s.deck), func(i, j int) { s.deck[i], s.deck[j] = s.deck[j], s.deck[i] })
+	if len(s.unused) == 0 {
+		s.unused = slices.Clone(s.kinds)
+		s.rng.Shuffle(len(s.unused), func(i, j int) { s.unused[i], s.unused[j] = s.unused[j], s.unused[i] })
 	}
-	round := Round{Hold: time.Duration(500+s.dice.IntN(2000)) * time.Millisecond, Dice: rand.New(rand.NewPCG(s.dice.Uint64(), 0))}
+	round := Round{Hold: time.Duration(500+s.rng.IntN(2000)) * time.Millisecond, Rand: rand.New(rand.NewPCG(s.rng.Uint64(), 0))}
 	for class := OfClocks; class <= OfMembers; class++ {
 		others := slices.DeleteFunc(slices.Clone(s.kinds), func(k Kind) bool {
-			return k.Class != class || k.clashes(s.deck[0]) || slices.ContainsFunc(round.Kinds, k.clashes)
+			return k.Class != class || k.clashes(s.unused[0]) || slices.ContainsFunc(round.Kinds, k.clashes)
 		})
-		if s.deck[0].Class == class {
-			round.Kinds = append(round.Kinds, s.deck[0])
-		} else if len(others) > 0 && s.dice.IntN(3) == 0 {
-			round.Kinds = append(round.Kinds, others[s.dice.IntN(len(others))])
+		if s.unused[0].Class == class {
+			round.Kinds = append(round.Kinds, s.unused[0])
+		} else if len(others) > 0 && s.rng.IntN(3) == 0 {
+			round.Kinds = append(round.Kinds, others[s.rng.IntN(len(others))])
 		}
 	}
-	s.deck = s.deck[1:]
+	s.unused = s.unused[1:]
 	return round
 }
 
@@ -183,7 +184,7 @@ func await(ctx context.Context, within time.Duration, holds func() bool) bool {
 	return true
 }
 
-// awaitLeader is the evidence that a leader was deposed: one of the others leads.
+// awaitLeader waits until one of the others leads, which shows that the leader was deposed.
 func awaitLeader(ctx context.Context, others []string) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()

@@ -18,7 +18,7 @@ func deal(t *testing.T, seed uint64) (rounds []string, seen map[string]bool) {
 	seen = map[string]bool{}
 	for range kinds {
 		round := schedule.Next()
-		text := fmt.Sprint(round.Hold, round.Dice.Int())
+		text := fmt.Sprint(round.Hold, round.Rand.Int())
 		for i, kind := range round.Kinds {
 			if seen[kind.Name], text = true, text+kind.Name; i > 0 && kind.Class <= round.Kinds[i-1].Class {
 				t.Fatalf("%s follows %s in one round", kind.Name, round.Kinds[i-1].Name)

@@ -52,11 +52,11 @@ func NewUpgrade(local *Local, seed uint64, release testcluster.Release, oldBinar
 		kept:     testcluster.Program{Binary: newBinary, Variables: []string{"LAPSE_KEEP_FORMAT=true"}},
 		upgraded: testcluster.Program{Binary: newBinary},
 	}
-	dice := rand.New(rand.NewPCG(seed, 1))
-	for _, i := range dice.Perm(len(local.Members)) {
+	rng := rand.New(rand.NewPCG(seed, 1))
+	for _, i := range rng.Perm(len(local.Members)) {
 		u.steps = append(u.steps, upgradeStep{"upgrade", local.Members[i], u.kept})
 	}
-	back := local.Members[dice.IntN(len(local.Members))]
+	back := local.Members[rng.IntN(len(local.Members))]
 	u.steps = append(u.steps, upgradeStep{"roll-back", back, u.old}, upgradeStep{"upgrade", back, u.upgraded})
 	for _, m := range local.Others(back) {
 		u.steps = append(u.steps, upgradeStep{"release-format", m, u.upgraded})
@@ -64,7 +64,7 @@ func NewUpgrade(local *Local, seed uint64, release testcluster.Release, oldBinar
 	return u
 }
 
-// finished reports whether a round of faults has been played at the new format. It is true of a nil Upgrade.
+// finished reports whether a round of faults has run at the new format. It is true for a nil Upgrade.
 func (u *Upgrade) finished() bool { return u == nil || u.raisedChecks > 1 }
 
 // leavesOut reports whether a fault has to be left out of the next round. It is false for a nil Upgrade.
@@ -92,7 +92,7 @@ func (u *Upgrade) dueStep(progress float64) []Kind {
 		u.taken, u.changed = u.taken+1, step.member
 		step.member.SetProgram(step.to)
 		// A process that is frozen, or has only just started, would not stop cleanly at SIGTERM.
-		if ready, _ := testcluster.Ping(ctx, step.member.Address); r.Dice.IntN(2) == 0 || !ready {
+		if ready, _ := testcluster.Ping(ctx, step.member.Address); r.Rand.IntN(2) == 0 || !ready {
 			return step.member.Name + ", after SIGKILL", kill(step.member)
 		}
 		return step.member.Name + ", after SIGTERM", step.member.Terminate()
@@ -165,7 +165,7 @@ func (u *Upgrade) checkFormat(ctx context.Context, faults []Fault) error {
 	return nil
 }
 
-// verdicts has none for a nil Upgrade.
+// verdicts returns the upgrade's verdict, and none for a nil Upgrade.
 func (u *Upgrade) verdicts() []history.Verdict {
 	if u == nil {
 		return nil

@@ -14,8 +14,7 @@ import (
 // Only the feed checker follows these records, so their writes are not in the history.
 const bulkCollection, paddingPrefix = "bulk", "padding/"
 
-// Pad writes a megabyte over the same long-lived records, which pushes the log
-// on, and gives a snapshot something to carry.
+// Pad overwrites a megabyte of long-lived records. That advances the log, and gives a snapshot some data to carry.
 func (c *Clients) Pad(ctx context.Context) error {
 	return testcluster.Load(ctx, c.Any.DB, 500, func(b *client.Batch, i int) {
 		padding := make([]byte, 2<<10)
@@ -24,9 +23,9 @@ func (c *Clients) Pad(ctx context.Context) error {
 	})
 }
 
-// Burst writes records that share a deadline, and calls strike at the first of
+// Burst writes records that share a deadline, and calls injectFault at the first of
 // their expiries. It reports whether the sweep went on after that.
-func (c *Clients) Burst(ctx context.Context, strike func()) (bool, error) {
+func (c *Clients) Burst(ctx context.Context, injectFault func()) (bool, error) {
 	const count, lead = 5000, 2500 * time.Millisecond
 	started := time.Now()
 	prefix, bulk := strconv.FormatInt(c.unique(), 10)+"/", c.Any.DB.Collection(bulkCollection)
@@ -54,7 +53,7 @@ func (c *Clients) Burst(ctx context.Context, strike func()) (bool, error) {
 			continue
 		}
 		if seen++; seen == 1 {
-			strike()
+			injectFault()
 		} else {
 			longestGap = max(longestGap, event.Time.Sub(last))
 		}

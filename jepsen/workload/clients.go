@@ -23,7 +23,7 @@ import (
 // lostAnswers is the share of answers that never reach their client, which then has to retry.
 const lostAnswers = 0.02
 
-// Route is a way into the cluster.
+// Route is a client, and so one way to reach the cluster.
 type Route struct {
 	Name string
 	DB   *client.DB
@@ -148,6 +148,6 @@ func refusedForClock(err error) bool {
 }
 
 // between returns a whole number of milliseconds from least to most.
-func between(dice *rand.Rand, least, most int) time.Duration {
-	return time.Duration(least+dice.IntN(most-least+1)) * time.Millisecond
+func between(rng *rand.Rand, least, most int) time.Duration {
+	return time.Duration(least+rng.IntN(most-least+1)) * time.Millisecond
 }

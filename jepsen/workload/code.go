@@ -15,14 +15,14 @@ import (
 const codeCollection = "codes"
 
 // raceForCodes writes a one-time code, and has a client on each route take it at once.
-func (c *Clients) raceForCodes(ctx context.Context, _ int, dice *rand.Rand) {
-	for wait.For(ctx, between(dice, 10, 60)) {
+func (c *Clients) raceForCodes(ctx context.Context, _ int, rng *rand.Rand) {
+	for wait.For(ctx, between(rng, 10, 60)) {
 		value := c.unique()
-		code := history.Request{Kind: history.Put, Collection: codeCollection, Key: strconv.FormatInt(value, 10), Value: value, TTL: between(dice, 1, 2000)}
-		c.do(c.Any, patient, code)
+		code := history.Request{Kind: history.Put, Collection: codeCollection, Key: strconv.FormatInt(value, 10), Value: value, TTL: between(rng, 1, 2000)}
+		c.do(c.Any, longTimeout, code)
 		var racers sync.WaitGroup
 		for i := range len(c.Tied) + 1 {
-			racers.Go(func() { c.do(c.route(i), hasty, request(history.Take, code)) })
+			racers.Go(func() { c.do(c.route(i), shortTimeout, request(history.Take, code)) })
 		}
 		racers.Wait()
 	}

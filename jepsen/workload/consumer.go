@@ -16,23 +16,23 @@ import (
 	"github.com/lapse/lapse/model/limit"
 )
 
-// Two consumers read the feed of the unique collection, each with rival holders
-// that come and go. One writes a record to effectCollection for each event, in a
-// batch with its acknowledgement. The other only notes what it is given.
+// Two consumers read the feed of the unique collection. Each has competing holders that start and stop. One
+// consumer writes a record to effectCollection for each event, in a batch with its acknowledgement. The other only
+// records the events that it is given.
 const effectCollection = "effects"
 
-// consumers is what those did in a run.
+// consumers is what those two consumers did in a run.
 type consumers struct {
 	running sync.WaitGroup
 
 	mu sync.Mutex
-	// noted is the events of the second, in order of delivery.
-	noted  []delivery
-	spells int
-	errs   []error
+	// noted is the events of the second consumer, in order of delivery.
+	noted   []delivery
+	holders int
+	errs    []error
 }
 
-// delivery is an event in the hands of a holder.
+// delivery is an event that was given to a holder.
 type delivery struct {
 	event
 	spell int
@@ -90,8 +90,8 @@ func (cs *consumers) hold(ctx context.Context, via Route, name string, handle fu
 	ctx, cancel := context.WithTimeout(ctx, 300*time.Millisecond+rand.N(2*time.Second))
 	defer cancel()
 	cs.mu.Lock()
-	cs.spells++
-	spell := cs.spells
+	cs.holders++
+	spell := cs.holders
 	cs.mu.Unlock()
 	err := via.DB.Collection(uniqueCollection).Consume(ctx, name, func(ctx context.Context, e client.Event) error { return handle(ctx, spell, e) })
 	if ctx.Err() == nil && !errors.Is(err, client.ErrUnavailable) && !errors.Is(err, client.ErrOutcomeUnknown) {
@@ -118,14 +118,14 @@ func (cs *consumers) check(source, effects []event) history.Verdict {
 	}
 	next, repeats, handovers := 0, 0, 0
 	for i, d := range cs.noted {
-		switch story := cs.noted[max(i-5, 0) : i+1]; {
+		switch trace := cs.noted[max(i-5, 0) : i+1]; {
 		case d.overlapped:
-			history.Fail(&v, story, "two holders of one consumer were active at once")
+			history.Fail(&v, trace, "two holders of one consumer were active at once")
 		case next > 0 && d.Revision <= source[next-1].Revision:
 			repeats++
 			continue
 		case next == len(source) || d.event != source[next]:
-			history.Fail(&v, story, "a consumer skipped an event, or was given another than the feed has")
+			history.Fail(&v, trace, "a consumer skipped an event, or was given another than the feed has")
 			return v.Conclude(true, "%d events", next)
 		}
 		if next++; i > 0 && d.spell != cs.noted[i-1].spell {

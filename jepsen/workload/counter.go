@@ -15,18 +15,18 @@ import (
 
 const counterCollection = "counters"
 
-// count increments a counter that all workers share for a few seconds, so that
-// few unknown outcomes blur each.
-func (c *Clients) count(ctx context.Context, worker int, dice *rand.Rand) {
-	for wait.For(ctx, between(dice, 10, 50)) {
-		c.do(c.route(worker), patient, history.Request{Kind: history.Increment, Collection: counterCollection, Key: counterKey()})
+// count increments a counter that all workers share. They move to a new one every few seconds, so that each has
+// only a few increments with an unknown outcome.
+func (c *Clients) count(ctx context.Context, worker int, rng *rand.Rand) {
+	for wait.For(ctx, between(rng, 10, 50)) {
+		c.do(c.route(worker), longTimeout, history.Request{Kind: history.Increment, Collection: counterCollection, Key: counterKey()})
 	}
 }
 
 func counterKey() string { return strconv.FormatInt(time.Now().Unix()/3, 10) }
 
-// checkCounters demands that the sums which increments were told run 1, 2, 3 in
-// the order of time, with a gap only for an increment of unknown outcome.
+// checkCounters checks that the sums returned by increments run 1, 2, 3 in order of time, with a gap only for an
+// increment whose outcome is unknown.
 func checkCounters(ops []history.Op) history.Verdict {
 	return checkSums("counters", ops, counterCollection)
 }

@@ -17,19 +17,19 @@ import (
 // later election, restart, snapshot and step of a clock.
 const deadlineCollection, unsweptCollection = "deadlines", "unswept"
 
-// revisitAfter is how long after a record was first seen expired a read counts as
-// a second look. It is about the length of a fault.
+// A read counts as a test of "never back" if it comes at least revisitAfter after the record was first seen
+// expired. That is about the length of a fault.
 const revisitAfter = time.Second
 
 // followDeadlines writes a record, perhaps renews it at the last moment, and
 // reads it through every member and every kind of read as its deadline passes,
 // and again some faults later.
-func (c *Clients) followDeadlines(ctx context.Context, worker int, dice *rand.Rand) {
+func (c *Clients) followDeadlines(ctx context.Context, worker int, rng *rand.Rand) {
 	var past []history.Request
-	for wait.For(ctx, between(dice, 0, 20)) {
-		record := c.newSession([]string{deadlineCollection, unsweptCollection}[worker%2], between(dice, 150, 1200))
-		for written := c.do(c.Any, patient, record); written.Outcome == history.OK; {
-			due, renew := dueHere(written), dice.IntN(2) == 0
+	for wait.For(ctx, between(rng, 0, 20)) {
+		record := c.newSession([]string{deadlineCollection, unsweptCollection}[worker%2], between(rng, 150, 1200))
+		for written := c.do(c.Any, longTimeout, record); written.Outcome == history.OK; {
+			due, renew := dueHere(written), rng.IntN(2) == 0
 			for _, offset := range []time.Duration{-time.Until(due) / 2, -20 * time.Millisecond, -2 * time.Millisecond, 0, 0, 20 * time.Millisecond, 150 * time.Millisecond} {
 				if renew && offset > -10*time.Millisecond {
 					break
@@ -37,17 +37,17 @@ func (c *Clients) followDeadlines(ctx context.Context, worker int, dice *rand.Ra
 				if !wait.For(ctx, time.Until(due.Add(offset))) {
 					return
 				}
-				c.read(dice, record)
+				c.read(rng, record)
 			}
-			if !renew || !wait.For(ctx, time.Until(due.Add(-between(dice, 0, 12)))) {
+			if !renew || !wait.For(ctx, time.Until(due.Add(-between(rng, 0, 12)))) {
 				break
 			}
 			renewal := request(history.Touch, record)
 			renewal.TTL = record.TTL
-			written = c.do(c.Any, patient, renewal)
+			written = c.do(c.Any, longTimeout, renewal)
 		}
 		for _, earlier := range past {
-			c.read(dice, earlier)
+			c.read(rng, earlier)
 		}
 		past = append(past[max(len(past)-2, 0):], record)
 	}
@@ -59,9 +59,9 @@ func dueHere(written history.Op) time.Time {
 }
 
 // read reads a record by any route and any kind of read.
-func (c *Clients) read(dice *rand.Rand, record history.Request) {
+func (c *Clients) read(rng *rand.Rand, record history.Request) {
 	kinds := []history.Kind{history.Get, history.Get, history.Scan, history.Count, history.Check}
-	c.do(c.route(dice.Int()), hasty/2, request(kinds[dice.IntN(len(kinds))], record))
+	c.do(c.route(rng.Int()), shortTimeout/2, request(kinds[rng.IntN(len(kinds))], record))
 }
 
 func (c *Clients) newSession(collection string, ttl time.Duration) history.Request {
@@ -74,18 +74,18 @@ func request(kind history.Kind, of history.Request) history.Request {
 	return history.Request{Kind: kind, Collection: of.Collection, Key: of.Key, Family: of.Family}
 }
 
-// Renew writes a record and renews it, calls strike before the first deadline,
+// Renew writes a record and renews it, calls injectFault before the first deadline,
 // and reads the record after that. It reports whether all went in that order.
-func (c *Clients) Renew(ctx context.Context, strike func()) bool {
+func (c *Clients) Renew(ctx context.Context, injectFault func()) bool {
 	record := c.newSession(deadlineCollection, 600*time.Millisecond)
-	written := c.do(c.Any, patient, record)
+	written := c.do(c.Any, longTimeout, record)
 	renewal := request(history.Touch, record)
 	renewal.TTL = time.Hour
-	renewed := c.do(c.Any, patient, renewal)
-	strike()
+	renewed := c.do(c.Any, longTimeout, renewal)
+	injectFault()
 	inTime := renewed.Outcome == history.OK && time.Since(written.Call) < record.TTL
 	wait.For(ctx, time.Until(written.Return.Add(2*record.TTL)))
-	return c.do(c.Any, patient, request(history.Get, record)).Outcome.Answered() && inTime
+	return c.do(c.Any, longTimeout, request(history.Get, record)).Outcome.Answered() && inTime
 }
 
 // deadlineChecker holds the verdicts on time, and the evidence for each.
@@ -126,10 +126,10 @@ func (c *deadlineChecker) follow(ops []history.Op) {
 		if !op.Outcome.Answered() {
 			continue
 		}
-		present, story := op.Outcome == history.OK, ops[:i+1]
+		present, trace := op.Outcome == history.OK, ops[:i+1]
 		least, most := c.timeline.Bounds(op.Call, op.Return)
 		if op.Kind != history.Put {
-			c.judge(story, !goneAt.IsZero(), deadline)
+			c.judge(trace, !goneAt.IsZero(), deadline)
 		}
 		if goneAt.IsZero() && !present {
 			goneAt = op.Return
@@ -140,10 +140,10 @@ func (c *deadlineChecker) follow(ops []history.Op) {
 		case a.Revision == 0:
 			continue
 		case op.Kind.Reads() && a.Deadline != deadline:
-			history.Fail(c.fixed, story, "a deadline of %s has become %s without a write", history.Clock(deadline), history.Clock(a.Deadline))
+			history.Fail(c.fixed, trace, "a deadline of %s has become %s without a write", history.Clock(deadline), history.Clock(a.Deadline))
 		case op.Kind.Reads():
 		case a.Deadline != a.UpdatedAt+op.TTL.Milliseconds() || a.UpdatedAt < least || a.UpdatedAt > most:
-			history.Fail(c.fixed, story, "a TTL of %v, written between %s and %s, gave the deadline %s",
+			history.Fail(c.fixed, trace, "a TTL of %v, written between %s and %s, gave the deadline %s",
 				op.TTL, history.Clock(least), history.Clock(most), history.Clock(a.Deadline))
 			fallthrough
 		default:
@@ -153,27 +153,28 @@ func (c *deadlineChecker) follow(ops []history.Op) {
 	}
 }
 
-// judge checks whether the last operation of a story may have found the record as it did.
-func (c *deadlineChecker) judge(story []history.Op, seenGone bool, deadline int64) {
-	op := story[len(story)-1]
+// judge checks the last operation of a record's history: whether it was allowed to find the record present, or
+// absent.
+func (c *deadlineChecker) judge(trace []history.Op, seenGone bool, deadline int64) {
+	op := trace[len(trace)-1]
 	present := op.Outcome == history.OK
 	least, most := c.timeline.Bounds(op.Call, op.Return)
-	// A repeated check is answered from the table, under the time of the repeat.
+	// A retried check gets its stored reply, with the time of the retry, so that time is not exact.
 	exact := op.Kind == history.Get || op.Kind == history.Scan
 	if least >= deadline {
 		c.overdue++
 	}
 	if present && (least >= deadline || exact && op.Answer.AsOf >= deadline || op.Kind == history.Touch && op.Answer.UpdatedAt >= deadline) {
-		history.Fail(c.late, story, "a record was there after its deadline of %s", history.Clock(deadline))
+		history.Fail(c.late, trace, "a record was there after its deadline of %s", history.Clock(deadline))
 	}
 	if most < deadline {
 		if c.timely++; !present {
-			history.Fail(c.early, story, "a record was gone by %s, before its deadline of %s", history.Clock(most), history.Clock(deadline))
+			history.Fail(c.early, trace, "a record was gone by %s, before its deadline of %s", history.Clock(most), history.Clock(deadline))
 		}
 	}
 	if seenGone {
 		if c.gone++; present {
-			history.Fail(c.back, story, "a record came back after it had been seen expired")
+			history.Fail(c.back, trace, "a record came back after it had been seen expired")
 		}
 	}
 }

@@ -13,33 +13,33 @@ import (
 // door is the route through another protocol, whose clients write their own deadlines and are told no revisions.
 type door struct {
 	*Clients
-	// These are its collections.
+	// items and counters are the door's collections.
 	items, counters string
 	do              func(time.Duration, history.Request) history.Op
 }
 
-// count is that of Clients, through the door.
-func (d door) count(ctx context.Context, _ int, dice *rand.Rand) {
-	for wait.For(ctx, between(dice, 10, 50)) {
-		d.do(patient, history.Request{Kind: history.Increment, Collection: d.counters, Key: counterKey()})
+// count increments counters through the door, as Clients.count does.
+func (d door) count(ctx context.Context, _ int, rng *rand.Rand) {
+	for wait.For(ctx, between(rng, 10, 50)) {
+		d.do(longTimeout, history.Request{Kind: history.Increment, Collection: d.counters, Key: counterKey()})
 	}
 }
 
 // followItems writes an item, perhaps renews it at about its deadline, and reads it as that passes and again later.
-func (d door) followItems(ctx context.Context, _ int, dice *rand.Rand) {
+func (d door) followItems(ctx context.Context, _ int, rng *rand.Rand) {
 	kinds := []history.Kind{history.Get, history.Scan, history.Check}
-	read := func(item history.Request) { d.do(hasty, request(kinds[dice.IntN(len(kinds))], item)) }
+	read := func(item history.Request) { d.do(shortTimeout, request(kinds[rng.IntN(len(kinds))], item)) }
 	var earlier history.Request
 	for ctx.Err() == nil {
-		value, life := d.unique(), between(dice, 150, 800)
+		value, life := d.unique(), between(rng, 150, 800)
 		item := history.Request{Kind: history.Put, Collection: d.items, Key: strconv.FormatInt(value, 10), Value: value}
 		for again := true; again; item.Kind = history.Touch {
 			due := time.Now().Add(life)
-			if item.At = d.Timeline.Now() + life.Milliseconds(); d.do(patient, item).Outcome != history.OK {
+			if item.At = d.Timeline.Now() + life.Milliseconds(); d.do(longTimeout, item).Outcome != history.OK {
 				break
 			}
-			again = dice.IntN(2) == 0
-			for _, offset := range []time.Duration{-life / 2, -30 * time.Millisecond, -between(dice, 0, 6), 20 * time.Millisecond, 150 * time.Millisecond} {
+			again = rng.IntN(2) == 0
+			for _, offset := range []time.Duration{-life / 2, -30 * time.Millisecond, -between(rng, 0, 6), 20 * time.Millisecond, 150 * time.Millisecond} {
 				if !wait.For(ctx, time.Until(due.Add(offset))) {
 					return
 				}
@@ -56,18 +56,19 @@ func (d door) followItems(ctx context.Context, _ int, dice *rand.Rand) {
 	}
 }
 
-// checkWritten holds a door's items to the promises on time. Their deadlines are what the client has written.
+// checkWritten checks a door's items against the promises on time. Their deadlines are the ones that the client
+// has written.
 func checkWritten(checker string, ops []history.Op, collection string, timeline *history.Timeline) history.Verdict {
 	v := &history.Verdict{Checker: checker}
 	c := deadlineChecker{timeline: timeline, late: v, early: v, back: v}
-	for _, story := range history.ByKey(ops, collection) {
+	for _, trace := range history.ByKey(ops, collection) {
 		deadline, seenGone := int64(0), false
-		for i, op := range story {
+		for i, op := range trace {
 			if op.Outcome == history.Unknown {
 				break
 			}
 			if op.Outcome.Answered() && op.Kind != history.Put {
-				c.judge(story[:i+1], seenGone, deadline)
+				c.judge(trace[:i+1], seenGone, deadline)
 			}
 			if seenGone = seenGone || op.Outcome == history.NotFound; op.Outcome == history.OK && !op.Kind.Reads() {
 				deadline = op.At

@@ -22,7 +22,7 @@ const viaSDK = "sdk"
 
 // ConnectDoors adds a route through the members' DynamoDB doors. Each attempt goes to the next.
 func (c *Clients) ConnectDoors(addresses []string) {
-	c.sdk = testaws.New(testaws.Config{Addresses: addresses, Patience: hasty / 2, Loses: func() bool { return rand.Float64() < lostAnswers }})
+	c.sdk = testaws.New(testaws.Config{Addresses: addresses, Patience: shortTimeout / 2, Loses: func() bool { return rand.Float64() < lostAnswers }})
 }
 
 func (c *Clients) prepareTables(ctx context.Context) error {
@@ -34,7 +34,8 @@ func (c *Clients) prepareTables(ctx context.Context) error {
 	return errors.Join(itemsErr, countersErr, err)
 }
 
-// doItem is do through the SDK. A touch and a check are on the condition that the item exists.
+// doItem performs and records one operation through the SDK. A touch and a check have the condition that the item
+// exists.
 func (c *Clients) doItem(timeout time.Duration, req history.Request) history.Op {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()

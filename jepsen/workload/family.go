@@ -13,29 +13,28 @@ import (
 
 const parentCollection, childCollection = "parents", "children"
 
-// raiseFamilies writes a parent with two children and a grandchild, renews or
-// deletes the parent, reads the family as it goes, and then writes a new record
-// under the parent's key.
-func (c *Clients) raiseFamilies(ctx context.Context, _ int, dice *rand.Rand) {
-	for wait.For(ctx, between(dice, 0, 50)) {
-		parent := c.newSession(parentCollection, between(dice, 300, 1000))
+// writeFamilies writes a parent with two children and a grandchild, renews or deletes the parent, reads all four
+// as they expire, and then writes a new record under the parent's key.
+func (c *Clients) writeFamilies(ctx context.Context, _ int, rng *rand.Rand) {
+	for wait.For(ctx, between(rng, 0, 50)) {
+		parent := c.newSession(parentCollection, between(rng, 300, 1000))
 		parent.Family = parent.Value
-		written := c.do(c.Any, patient, parent)
+		written := c.do(c.Any, longTimeout, parent)
 		family := []history.Request{parent}
 		for i, collection := range []string{childCollection, childCollection, parentCollection} {
 			child, above := c.newSession(collection, 0), family[i/2*(len(family)-1)]
 			child.Family, child.Parent = parent.Family, above.Collection+"/"+above.Key
-			if written.Outcome == history.OK && c.do(c.Any, patient, child).Outcome == history.OK {
+			if written.Outcome == history.OK && c.do(c.Any, longTimeout, child).Outcome == history.OK {
 				family = append(family, child)
 			}
 		}
 		if len(family) == 1 {
 			continue
 		}
-		if dice.IntN(2) == 0 {
+		if rng.IntN(2) == 0 {
 			renewal := request(history.Touch, parent)
 			renewal.TTL = parent.TTL + 300*time.Millisecond
-			if renewed := c.do(c.Any, patient, renewal); renewed.Outcome == history.OK {
+			if renewed := c.do(c.Any, longTimeout, renewal); renewed.Outcome == history.OK {
 				written = renewed
 			}
 		}
@@ -44,20 +43,20 @@ func (c *Clients) raiseFamilies(ctx context.Context, _ int, dice *rand.Rand) {
 			if !wait.For(ctx, time.Until(due.Add(offset))) {
 				return
 			}
-			if c.read(dice, family[dice.IntN(len(family))]); offset < -100*time.Millisecond && dice.IntN(3) == 0 {
-				c.do(c.Any, patient, request(history.Delete, parent))
+			if c.read(rng, family[rng.IntN(len(family))]); offset < -100*time.Millisecond && rng.IntN(3) == 0 {
+				c.do(c.Any, longTimeout, request(history.Delete, parent))
 				due = time.Now()
 			}
 		}
 		parent.Value, parent.IfAbsent = c.unique(), true
-		c.do(c.Any, patient, parent)
+		c.do(c.Any, longTimeout, parent)
 		for _, child := range family[1:] {
-			c.read(dice, child)
+			c.read(rng, child)
 		}
 	}
 }
 
-// checkFamilies demands that a family goes as one record would, at its first parent's deadline.
+// checkFamilies checks that a parent and its descendants disappear together, at the deadline of that parent.
 func checkFamilies(ops []history.Op, timeline *history.Timeline) history.Verdict {
 	v := history.Verdict{Checker: "cascades"}
 	c := deadlineChecker{timeline: timeline, late: &v, early: &v, back: &v}

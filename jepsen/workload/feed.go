@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 )
 
-// Check judges all that rests on the feed.
+// Check runs every checker that uses the feed.
 func (f *Feed) Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	source := f.events(uniqueCollection)
 	return []history.Verdict{
@@ -26,8 +26,8 @@ func (f *Feed) events(collection string) []event {
 	return nil
 }
 
-// checkFeed demands that the feed tells the whole story of every record, that it
-// agrees with what clients were told, and that every watcher received exactly it.
+// checkFeed checks that the feed has every change of every record, that it agrees with the clients' answers, and
+// that every watcher received exactly those events.
 func (f *Feed) checkFeed(ops []history.Op) history.Verdict {
 	v := history.Verdict{Checker: "feed"}
 	var all []event
@@ -88,23 +88,23 @@ func checkLives(v *history.Verdict, key string, events []event, left uint64) {
 	var live *event
 	for i, e := range events {
 		due := live != nil && !live.ExpiresAt.IsZero() && !e.Time.Before(live.ExpiresAt)
-		switch story := events[:i+1]; {
+		switch trace := events[:i+1]; {
 		case i > 0 && e.Revision <= events[i-1].Revision:
-			history.Fail(v, story, "the events are out of order")
+			history.Fail(v, trace, "the events are out of order")
 		case live == nil && (e.Cause != client.Put || e.Existed):
-			history.Fail(v, story, "a record that was gone has the event %s", e.Cause)
+			history.Fail(v, trace, "a record that was gone has the event %s", e.Cause)
 		case live == nil:
 		case !e.Existed || e.CreatedRevision != live.CreatedRevision:
-			history.Fail(v, story, "a record was replaced without an event for its removal")
+			history.Fail(v, trace, "a record was replaced without an event for its removal")
 		case e.Old != live.New:
-			history.Fail(v, story, "an event's old body is not the one that was last written")
+			history.Fail(v, trace, "an event's old body is not the one that was last written")
 		case e.Collection == policyCollection:
 			// Its deadlines move between events, and checkPolicies judges them.
 		case due != (e.Cause == client.Expired):
-			history.Fail(v, story, "a record with the deadline %s has the event %s at %s",
+			history.Fail(v, trace, "a record with the deadline %s has the event %s at %s",
 				history.Clock(millis(live.ExpiresAt)), e.Cause, history.Clock(millis(e.Time)))
 		case removes(e) && !e.ExpiresAt.Equal(live.ExpiresAt):
-			history.Fail(v, story, "a record was removed with another deadline than it was written with")
+			history.Fail(v, trace, "a record was removed with another deadline than it was written with")
 		}
 		if live = &events[i]; removes(e) {
 			live = nil

@@ -14,26 +14,26 @@ import (
 const lockCollection, lockKey, lockTTL = "locks", "lock", 300 * time.Millisecond
 
 // contendForLock acquires the lock, renews it a few times, and releases it or lets it lapse.
-func (c *Clients) contendForLock(ctx context.Context, worker int, dice *rand.Rand) {
+func (c *Clients) contendForLock(ctx context.Context, worker int, rng *rand.Rand) {
 	via := c.route(worker)
-	for wait.For(ctx, between(dice, 10, 60)) {
+	for wait.For(ctx, between(rng, 10, 60)) {
 		claim := history.Request{Kind: history.Put, Collection: lockCollection, Key: lockKey, Value: c.unique(), TTL: lockTTL, IfAbsent: true}
-		held := c.do(via, hasty, claim).Outcome == history.OK
-		for renewals := dice.IntN(3); held && renewals > 0 && wait.For(ctx, between(dice, 10, 100)); renewals-- {
+		held := c.do(via, shortTimeout, claim).Outcome == history.OK
+		for renewals := rng.IntN(3); held && renewals > 0 && wait.For(ctx, between(rng, 10, 100)); renewals-- {
 			renewal := request(history.Touch, claim)
 			renewal.TTL, renewal.IfValue = lockTTL, claim.Value
-			held = c.do(via, hasty, renewal).Outcome == history.OK
+			held = c.do(via, shortTimeout, renewal).Outcome == history.OK
 		}
-		if held && dice.IntN(4) > 0 {
+		if held && rng.IntN(4) > 0 {
 			release := request(history.Delete, claim)
 			release.IfValue = claim.Value
-			c.do(via, hasty, release)
+			c.do(via, shortTimeout, release)
 		}
 	}
 }
 
-// tenure is one holder's time with the lock.
-type tenure struct {
+// lockHolding is the period for which one holder had the lock.
+type lockHolding struct {
 	// ops is the claim, and the holder's later operations.
 	ops []history.Op
 	// deadline and lastRevision are the last that the holder was told.
@@ -43,14 +43,14 @@ type tenure struct {
 	released time.Time
 }
 
-func (t *tenure) token() uint64 { return t.ops[0].Answer.CreatedRevision }
+func (t *lockHolding) token() uint64 { return t.ops[0].Answer.CreatedRevision }
 
-func tenures(ops []history.Op) (all []*tenure) {
-	byValue := map[int64]*tenure{}
+func lockHoldings(ops []history.Op) (all []*lockHolding) {
+	byValue := map[int64]*lockHolding{}
 	for _, op := range ops {
 		t := byValue[op.IfValue]
 		if op.Kind == history.Put && op.Outcome == history.OK {
-			t = &tenure{}
+			t = &lockHolding{}
 			byValue[op.Value], all = t, append(all, t)
 		}
 		if t == nil {
@@ -63,13 +63,13 @@ func tenures(ops []history.Op) (all []*tenure) {
 			t.released = op.Call
 		}
 	}
-	slices.SortStableFunc(all, func(a, b *tenure) int { return cmp.Compare(a.token(), b.token()) })
+	slices.SortStableFunc(all, func(a, b *lockHolding) int { return cmp.Compare(a.token(), b.token()) })
 	return all
 }
 
 func checkLocks(ops []history.Op, timeline *history.Timeline) history.Verdict {
 	v := history.Verdict{Checker: "locks"}
-	all, lapsed := tenures(history.ByKey(ops, lockCollection)[lockKey]), 0
+	all, lapsed := lockHoldings(history.ByKey(ops, lockCollection)[lockKey]), 0
 	for i := 1; i < len(all); i++ {
 		before, claim := all[i-1], all[i].ops[0]
 		both := slices.Concat(before.ops, all[i].ops)

@@ -42,7 +42,7 @@ func (c *Clients) ConnectDriver(addresses []string) (err error) {
 }
 
 func (d *driver) close() (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), patient)
+	ctx, cancel := context.WithTimeout(context.Background(), longTimeout)
 	defer cancel()
 	for _, c := range []*mongo.Client{d.writes, d.reads} {
 		if c != nil {
@@ -75,7 +75,7 @@ func (c *Clients) mongoDB() door {
 // faultCodes are those that a fault may cause: a time limit, a change of the primary, and a member that stops.
 var faultCodes = []int{0, 50, 262, 10107, 11600, 11602}
 
-// doDocument is do through the driver.
+// doDocument performs and records one operation through the driver.
 func (c *Clients) doDocument(timeout time.Duration, req history.Request) history.Op {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()

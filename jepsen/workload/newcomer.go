@@ -42,7 +42,8 @@ func (c *Clients) WriteAsNewcomer(ctx context.Context, member Addresses) (err er
 	return writers.Wait()
 }
 
-// dialAndDo is do through a Go client of its own, since one keeps to the first cluster that it meets.
+// dialAndDo performs and records one operation through a new Go client, since a client stays with the first
+// cluster that it meets.
 func (c *Clients) dialAndDo(address string, timeout time.Duration, req history.Request) history.Op {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -66,11 +67,11 @@ func (c *Clients) writeUntilAcknowledged(ctx context.Context, collection string,
 		} else {
 			req.At = c.Timeline.Now() + time.Hour.Milliseconds()
 		}
-		written := do(hasty, req)
+		written := do(shortTimeout, req)
 		if c.History.Add(written); written.Outcome != history.OK {
 			continue
 		}
-		if c.do(c.Any, patient, request(history.Get, written.Request)).Outcome == history.NotFound {
+		if c.do(c.Any, longTimeout, request(history.Get, written.Request)).Outcome == history.NotFound {
 			return fmt.Errorf("the cluster lacks an acknowledged write: %v", written)
 		}
 		break

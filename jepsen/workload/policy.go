@@ -17,48 +17,49 @@ const (
 	// No rule matches the padding, which sorts first. It makes each rebuild take
 	// several entries, so that faults and further changes fall inside one.
 	policyPadding = 1500
-	// resolute outlasts any fault. After a change of unknown outcome, no deadline is known.
-	resolute = 90 * time.Second
+	// policyTimeout is longer than any fault. If a change of the policy had an unknown outcome, no deadline would
+	// be known after it.
+	policyTimeout = 90 * time.Second
 )
 
 // changePolicies is the one client of its collection. It shortens, lengthens and
 // clears a lifetime rule, and reads records of every age after each change.
-func (c *Clients) changePolicies(ctx context.Context, _ int, dice *rand.Rand) {
+func (c *Clients) changePolicies(ctx context.Context, _ int, rng *rand.Rand) {
 	var records []history.Request
 	var lifetime time.Duration
-	for wait.For(ctx, between(dice, 100, 500)) {
+	for wait.For(ctx, between(rng, 100, 500)) {
 		record := c.newSession(policyCollection, 0)
 		record.Key = "record/" + record.Key
 		records = append(records[max(len(records)-7, 0):], record)
-		c.do(c.Any, patient, record)
+		c.do(c.Any, longTimeout, record)
 
-		if lifetime == 0 || dice.IntN(4) > 0 {
-			lifetime = between(dice, 100, 2500)
+		if lifetime == 0 || rng.IntN(4) > 0 {
+			lifetime = between(rng, 100, 2500)
 		} else {
 			lifetime = 0
 		}
 		change := history.Request{Kind: history.SetRule, Collection: policyCollection, TTL: lifetime}
 		// A second change at once tests what was due only for a moment.
-		for range 1 + dice.IntN(2) {
-			if c.do(c.Any, resolute, change).Outcome == history.Unknown {
+		for range 1 + rng.IntN(2) {
+			if c.do(c.Any, policyTimeout, change).Outcome == history.Unknown {
 				return
 			}
-			c.read(dice, records[dice.IntN(len(records))])
+			c.read(rng, records[rng.IntN(len(records))])
 			change.TTL *= 3
 		}
 		for _, record := range records {
-			c.read(dice, record)
+			c.read(rng, record)
 		}
 	}
 }
 
 // pauseAndResume lets records lie due and unswept through some of the faults.
-func (c *Clients) pauseAndResume(ctx context.Context, worker int, dice *rand.Rand) {
+func (c *Clients) pauseAndResume(ctx context.Context, worker int, rng *rand.Rand) {
 	collection := c.Any.DB.Collection([]string{policyCollection, childCollection}[worker])
 	// Whether either is applied changes no answer, so neither is recorded.
-	for wait.For(ctx, between(dice, 300, 2000)) {
+	for wait.For(ctx, between(rng, 300, 2000)) {
 		_ = collection.Pause(ctx)
-		wait.For(ctx, between(dice, 300, 2000))
+		wait.For(ctx, between(rng, 300, 2000))
 		_ = collection.Resume(ctx)
 	}
 }
@@ -67,21 +68,21 @@ func padPolicies(ctx context.Context, db *client.DB) error {
 	return testcluster.Load(ctx, db, policyPadding, func(b *client.Batch, i int) { b.Put(policyCollection, paddingPrefix+strconv.Itoa(i), body{}) })
 }
 
-// aged is a record under the policies so far.
-type aged struct {
+// recordUnderPolicies is what the checker knows of a record, given the policies so far.
+type recordUnderPolicies struct {
 	created int64
 	// due is when it fell due under a policy that has since been replaced; 0 if it did not.
 	due      int64
 	seenGone bool
-	story    []history.Op
+	trace    []history.Op
 }
 
 func checkPolicies(ops []history.Op, timeline *history.Timeline) history.Verdict {
 	v := history.Verdict{Checker: "policies"}
 	c := deadlineChecker{timeline: timeline, late: &v, early: &v, back: &v}
-	records, open := map[string]*aged{}, map[string]*aged{}
+	records, open := map[string]*recordUnderPolicies{}, map[string]*recordUnderPolicies{}
 	var rule history.Op
-	dueAt := func(r *aged) int64 {
+	dueAt := func(r *recordUnderPolicies) int64 {
 		switch {
 		case r.due != 0:
 			return r.due
@@ -98,21 +99,21 @@ func checkPolicies(ops []history.Op, timeline *history.Timeline) history.Verdict
 			return v.Conclude(false, "the outcome of change %d is unknown", changes+1)
 		case op.Kind == history.SetRule && op.Outcome == history.OK:
 			for key, r := range open {
-				if r.story = append(r.story, op); dueAt(r) <= op.Answer.UpdatedAt {
+				if r.trace = append(r.trace, op); dueAt(r) <= op.Answer.UpdatedAt {
 					r.due = dueAt(r)
 					delete(open, key)
 				}
 			}
 			rule, changes = op, changes+1
 		case op.Kind == history.Put && op.Outcome == history.OK:
-			r = &aged{created: op.Answer.UpdatedAt, story: []history.Op{rule, op}}
+			r = &recordUnderPolicies{created: op.Answer.UpdatedAt, trace: []history.Op{rule, op}}
 			records[op.Key], open[op.Key] = r, r
 		case r != nil && op.Kind.Reads() && op.Outcome.Answered():
-			r.story = append(r.story, op)
-			c.judge(r.story, r.seenGone, dueAt(r))
+			r.trace = append(r.trace, op)
+			c.judge(r.trace, r.seenGone, dueAt(r))
 			r.seenGone = r.seenGone || op.Outcome != history.OK
 			if want := min(rule.TTL.Milliseconds(), 1) * (r.created + rule.TTL.Milliseconds()); op.Answer.Revision != 0 && op.Answer.Deadline != want {
-				history.Fail(&v, r.story, "a record does not have the deadline of the rule in force")
+				history.Fail(&v, r.trace, "a record does not have the deadline of the rule in force")
 			}
 		}
 	}

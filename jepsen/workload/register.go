@@ -33,16 +33,16 @@ func (r *registers) current() string {
 	return strconv.Itoa(r.number)
 }
 
-func (r *registers) work(ctx context.Context, worker int, dice *rand.Rand) {
+func (r *registers) work(ctx context.Context, worker int, rng *rand.Rand) {
 	var seen history.Answer
-	for wait.For(ctx, between(dice, 5, 50)) {
+	for wait.For(ctx, between(rng, 5, 50)) {
 		req := history.Request{Kind: history.Get}
 		// Half the workers only read, so that no write keeps them from a deposed leader.
 		if worker >= 4 {
-			req = r.choose(dice, seen)
+			req = r.choose(rng, seen)
 		}
 		req.Collection, req.Key = registerCollection, r.current()
-		switch op := r.do(r.route(worker), hasty, req); op.Outcome {
+		switch op := r.do(r.route(worker), shortTimeout, req); op.Outcome {
 		case history.OK:
 			if seen = op.Answer; op.Kind == history.Put {
 				seen.Value = op.Value
@@ -55,27 +55,27 @@ func (r *registers) work(ctx context.Context, worker int, dice *rand.Rand) {
 	}
 }
 
-func (r *registers) choose(dice *rand.Rand, seen history.Answer) history.Request {
+func (r *registers) choose(rng *rand.Rand, seen history.Answer) history.Request {
 	kinds := []history.Kind{history.Get, history.Get, history.Put, history.Put, history.Put, history.Put, history.Touch, history.Touch, history.Take, history.Delete}
-	req := history.Request{Kind: kinds[dice.IntN(len(kinds))]}
+	req := history.Request{Kind: kinds[rng.IntN(len(kinds))]}
 	if req.Kind == history.Get {
 		return req
 	}
 	if req.Kind == history.Put {
 		req.Value = r.unique()
 	}
-	switch lifetime := between(dice, 1, 60); {
+	switch lifetime := between(rng, 1, 60); {
 	case req.Kind.Removes():
-	case dice.IntN(3) == 0:
+	case rng.IntN(3) == 0:
 		req.At = r.Timeline.Now() + lifetime.Milliseconds() - 10
-	case req.Kind == history.Touch || dice.IntN(4) > 0:
+	case req.Kind == history.Touch || rng.IntN(4) > 0:
 		req.TTL = lifetime
-	case dice.IntN(2) == 0:
+	case rng.IntN(2) == 0:
 		req.Keep = true
 	default:
 		req.Persist = true
 	}
-	switch dice.IntN(6) {
+	switch rng.IntN(6) {
 	case 0:
 		req.IfAbsent = req.Kind == history.Put
 	case 1:

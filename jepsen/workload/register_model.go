@@ -20,9 +20,9 @@ type register struct {
 	value            int64
 	revision         uint64
 	earliest, latest int64
-	// A write of unknown outcome may have applied at any time, until the next
-	// answer bounds that. Till then openTTL is its TTL, and floor is the time
-	// that it took to have come if it found the record expired.
+	// A write with an unknown outcome may have applied at any time, until the next answer bounds that. Until then
+	// openTTL is its TTL, and floor is the earliest time at which it can have applied, given that it found the
+	// record expired.
 	openTTL, floor int64
 }
 
@@ -32,10 +32,9 @@ type timed struct {
 	least, most int64
 }
 
-// step returns every state that an operation can have left. Expiry is not an
-// operation of its own: any operation that may have run after the deadline can
-// find the record absent, and then it stays so.
-func (s register) step(op timed) (next []any) {
+// next returns every state that an operation can have left. Expiry is not an operation of its own: any operation
+// that may have run after the deadline can find the record absent, and then it stays absent.
+func (s register) next(op timed) (next []any) {
 	floor := s.floor
 	if op.Outcome != history.Unknown {
 		if op.most < floor {
@@ -66,7 +65,7 @@ func (s register) step(op timed) (next []any) {
 	return next
 }
 
-// outcomes is step for an operation that found exactly s.
+// outcomes returns the states that an operation can have left, if it found exactly s.
 func (s register) outcomes(op timed) (next []register) {
 	may := func(outcome history.Outcome) bool { return op.Outcome == outcome || op.Outcome == history.Unknown }
 	holds := s.value == 0 || !op.IfAbsent && (op.IfValue == 0 || op.IfValue == s.value) && (op.IfRevision == 0 || op.IfRevision == s.revision)
@@ -116,7 +115,7 @@ func (s register) apply(op timed) register {
 	return after
 }
 
-// confirm holds an answer against the model, and takes from it what the model did not know.
+// confirm checks an answer against the model, and fills in from it what the model did not know.
 func (s register) confirm(op timed, after register) (register, bool) {
 	a, described := op.Answer, after
 	if op.Kind.Removes() {
@@ -139,11 +138,11 @@ func (s register) confirm(op timed, after register) (register, bool) {
 	return register{value: after.value, revision: a.Revision, earliest: deadline, latest: deadline}, true
 }
 
-func checkRegisters(ops []history.Op, timeline *history.Timeline, patience time.Duration) history.Verdict {
+func checkRegisters(ops []history.Op, timeline *history.Timeline, timeout time.Duration) history.Verdict {
 	v := history.Verdict{Checker: "linearizable"}
 	model := (&porcupine.NondeterministicModel{
 		Init: func() []any { return []any{register{}} },
-		Step: func(state, op, _ any) []any { return state.(register).step(op.(timed)) },
+		Step: func(state, op, _ any) []any { return state.(register).next(op.(timed)) },
 	}).ToModel()
 	groups := history.ByKey(ops, registerCollection)
 	checked, unknown, timedOut := 0, 0, 0
@@ -153,15 +152,16 @@ func checkRegisters(ops []history.Op, timeline *history.Timeline, patience time.
 		for i, op := range group {
 			input, end := timed{Op: op}, int64(op.Return.Sub(group[0].Call))
 			if input.least, input.most = timeline.Bounds(op.Call, op.Return); op.Outcome == history.Unknown {
-				// It may apply at any later time. Placed after all the rest, it never has.
+				// It may apply at any later time. Linearizing it after all other operations stands for its never
+				// applying.
 				input.most, end = never, never
 				unknown++
 			}
 			calls[i] = porcupine.Operation{Input: input, Call: int64(op.Call.Sub(group[0].Call)), Return: end}
 		}
-		switch result := porcupine.CheckOperationsTimeout(model, calls, patience); result {
+		switch result := porcupine.CheckOperationsTimeout(model, calls, timeout); result {
 		case porcupine.Illegal:
-			blame(&v, model, calls, group, patience)
+			blame(&v, model, calls, group, timeout)
 		case porcupine.Unknown:
 			timedOut++
 		}
@@ -173,9 +173,9 @@ func checkRegisters(ops []history.Op, timeline *history.Timeline, patience time.
 }
 
 // blame reports the first operation to end that the longest linearization could not place.
-func blame(v *history.Verdict, model porcupine.Model, calls []porcupine.Operation, ops []history.Op, patience time.Duration) {
+func blame(v *history.Verdict, model porcupine.Model, calls []porcupine.Operation, ops []history.Op, timeout time.Duration) {
 	var placed []int
-	_, info := porcupine.CheckOperationsVerbose(model, calls, patience)
+	_, info := porcupine.CheckOperationsVerbose(model, calls, timeout)
 	for _, partial := range slices.Concat(info.PartialLinearizations()...) {
 		if len(partial) > len(placed) {
 			placed = partial

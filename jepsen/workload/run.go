@@ -12,10 +12,9 @@ import (
 )
 
 const (
-	// hasty gives up during most faults, which makes for unknown outcomes, and
-	// patient retries through them.
-	hasty, patient = 700 * time.Millisecond, 8 * time.Second
-	// leastEvidence is how often a checker must have met its case.
+	// shortTimeout ends during most faults, which produces unknown outcomes. longTimeout lasts through them.
+	shortTimeout, longTimeout = 700 * time.Millisecond, 8 * time.Second
+	// leastEvidence is how many cases a checker must have seen to pass.
 	leastEvidence = 10
 )
 
@@ -30,11 +29,11 @@ func (c *Clients) Prepare(ctx context.Context) error {
 func (c *Clients) Run(ctx context.Context, seed uint64) {
 	var workers sync.WaitGroup
 	var started uint64
-	spawn := func(count int, work func(ctx context.Context, worker int, dice *rand.Rand)) {
+	spawn := func(count int, work func(ctx context.Context, worker int, rng *rand.Rand)) {
 		for worker := range count {
 			started++
-			dice := rand.New(rand.NewPCG(seed, started))
-			workers.Go(func() { work(ctx, worker, dice) })
+			rng := rand.New(rand.NewPCG(seed, started))
+			workers.Go(func() { work(ctx, worker, rng) })
 		}
 	}
 	spawn(8, (&registers{Clients: c}).work)
@@ -43,7 +42,7 @@ func (c *Clients) Run(ctx context.Context, seed uint64) {
 	spawn(4, c.count)
 	spawn(4, c.contendForLock)
 	spawn(1, c.changePolicies)
-	spawn(3, c.raiseFamilies)
+	spawn(3, c.writeFamilies)
 	spawn(2, c.pauseAndResume)
 	spawn(3, c.contendForValues)
 	spawn(1, c.churnIndexes)
@@ -66,7 +65,7 @@ func Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	)
 }
 
-// checkAnswers demands that most operations were answered, and none with an error that has no place here.
+// checkAnswers checks that most operations were answered, and that none failed with an unexpected error.
 func checkAnswers(ops []history.Op, timeline *history.Timeline) history.Verdict {
 	v := history.Verdict{Checker: "answers"}
 	outcomes := map[history.Outcome]int{}

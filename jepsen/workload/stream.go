@@ -16,7 +16,7 @@ import (
 	"github.com/lapse/lapse/testkit/testaws"
 )
 
-// lastItem is written when all is over, and ends the reader of the stream.
+// lastItem is written last of all. The reader of the stream ends when it sees that.
 const lastItem = "the last item"
 
 // followStream reads the stream of the items through every member in turn, and notes its records as events.
@@ -54,7 +54,8 @@ func (f *Feed) checkStream() history.Verdict {
 	return f.checkReader("DynamoDB stream", &f.stream, itemTable)
 }
 
-// checkReader demands that a door's stream has told exactly the feed, which checkFeed judges, with each expiry marked.
+// checkReader checks that a door's stream has exactly the events of the feed, with each expiry marked. checkFeed
+// checks the feed itself.
 func (f *Feed) checkReader(checker string, read *transcript, collection string) history.Verdict {
 	v := history.Verdict{Checker: checker}
 	var want []event

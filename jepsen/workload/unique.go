@@ -21,25 +21,25 @@ func prepareUnique(ctx context.Context, db *client.DB) error {
 	return errors.Join(err, c.Configure(ctx, client.Feed(client.FeedValues)))
 }
 
-func (c *Clients) contendForValues(ctx context.Context, worker int, dice *rand.Rand) {
-	for wait.For(ctx, between(dice, 20, 120)) {
-		c.do(c.route(worker), hasty, history.Request{
-			Kind: history.Put, Collection: uniqueCollection, Key: strconv.Itoa(dice.IntN(uniqueKeys)),
-			Value: int64(1 + dice.IntN(uniqueValues)), TTL: between(dice, 50, 400),
+func (c *Clients) contendForValues(ctx context.Context, worker int, rng *rand.Rand) {
+	for wait.For(ctx, between(rng, 20, 120)) {
+		c.do(c.route(worker), shortTimeout, history.Request{
+			Kind: history.Put, Collection: uniqueCollection, Key: strconv.Itoa(rng.IntN(uniqueKeys)),
+			Value: int64(1 + rng.IntN(uniqueValues)), TTL: between(rng, 50, 400),
 		})
 	}
 }
 
-// churnIndexes keeps the sweeper from the unique values half of the time, and
-// has an index built through the faults. The replicas' audit judges that one.
-func (c *Clients) churnIndexes(ctx context.Context, _ int, dice *rand.Rand) {
+// churnIndexes pauses the sweep of the unique collection half of the time, so that due records still hold their
+// entries. It also builds an index during the faults, which the audit of the replicas checks.
+func (c *Clients) churnIndexes(ctx context.Context, _ int, rng *rand.Rand) {
 	unique, padded := c.Any.DB.Collection(uniqueCollection), c.Any.DB.Collection(policyCollection)
-	for wait.For(ctx, between(dice, 500, 1500)) {
+	for wait.For(ctx, between(rng, 500, 1500)) {
 		// Whether any of these applies makes no difference to what must hold.
-		call, cancel := context.WithTimeout(context.Background(), patient)
+		call, cancel := context.WithTimeout(context.Background(), longTimeout)
 		_, _ = unique.Pause(call), padded.DropIndex(call, "value")
 		_, _ = padded.CreateIndex(call, client.Index{Fields: []string{"value"}})
-		wait.For(ctx, between(dice, 500, 1500))
+		wait.For(ctx, between(rng, 500, 1500))
 		_ = unique.Resume(call)
 		cancel()
 	}

@@ -19,7 +19,7 @@ var collections = []string{
 	itemTable, itemCounterTable, documentCollection, documentCounters,
 }
 
-// endKey is written to each collection when all is over, and ends its watchers.
+// endKey is written to each collection last of all. Its watchers end when they see that.
 const endKey = "the end"
 
 // event is what the checkers compare of a client.Event.

@@ -15,7 +15,7 @@ import (
 
 const (
 	sessionCount, codeCount, exportCount = 2_000, 1_000, 30_000
-	// The codes fall due one by one over this long, before the exports do all at once.
+	// The codes fall due one by one over this time. Then the exports all fall due at once.
 	codeSpread = 2 * time.Second
 )
 
@@ -33,57 +33,59 @@ type exportRequest struct {
 	Status string `json:"status"`
 }
 
-// story is one run of the demo.
-type story struct {
+// scenario is one run of the demo.
+type scenario struct {
 	cluster                  *testcluster.Cluster
 	db                       *client.DB
-	sessions, codes, exports *ledger
+	sessions, codes, exports *removalCheck
 	exportsDue               time.Time
 
 	killed   *testcluster.Member
 	killedAt time.Time
 	failover time.Duration
-	// lateReads counts the reads that showed a record after its deadline, of reads.
+	// reads counts the reads made after a deadline, and lateReads those of them that still found the record.
 	lateReads, reads int
 	liveSessions     uint64
 	verification     client.Verification
 }
 
-func newStory(cluster *testcluster.Cluster, db *client.DB) *story {
-	return &story{
+func newScenario(cluster *testcluster.Cluster, db *client.DB) *scenario {
+	return &scenario{
 		cluster: cluster, db: db,
-		sessions: newLedger(db, "sessions"), codes: newLedger(db, "codes"), exports: newLedger(db, "export_requests"),
+		sessions: newRemovalCheck(db, "sessions"), codes: newRemovalCheck(db, "codes"), exports: newRemovalCheck(db, "export_requests"),
 	}
 }
 
-func (s *story) ledgers() []*ledger { return []*ledger{s.sessions, s.codes, s.exports} }
+func (s *scenario) removalChecks() []*removalCheck {
+	return []*removalCheck{s.sessions, s.codes, s.exports}
+}
 
-func (s *story) play(ctx context.Context) error {
+func (s *scenario) play(ctx context.Context) error {
 	if err := s.load(ctx); err != nil {
 		return err
 	}
-	// Each watcher reads on to a last record, so that a doubled event would be seen.
-	cast, castCtx := errgroup.WithContext(ctx)
-	for _, l := range s.ledgers() {
-		cast.Go(func() error { return l.watch(castCtx) })
+	// Each watcher reads on until lastKey, so that it would see an event that came twice.
+	tasks, tasksCtx := errgroup.WithContext(ctx)
+	for _, l := range s.removalChecks() {
+		tasks.Go(func() error { return l.watch(tasksCtx) })
 	}
-	cast.Go(func() error {
+	tasks.Go(func() error {
 		var reader sync.WaitGroup
 		var readErr error
-		reader.Go(func() { readErr = s.readAfterDeadline(castCtx) })
-		err := s.killLeaderMidSweep(castCtx)
+		reader.Go(func() { readErr = s.readAfterDeadline(tasksCtx) })
+		err := s.killLeaderMidSweep(tasksCtx)
 		reader.Wait()
 		if err = errors.Join(err, readErr); err != nil {
 			return err
 		}
-		return s.finish(castCtx)
+		return s.finish(tasksCtx)
 	})
-	return cast.Wait()
+	return tasks.Wait()
 }
 
 func key(i int) string { return fmt.Sprintf("%06d", i) }
 
-func (s *story) load(ctx context.Context) error {
+func (s *scenario) load(ctx context.Context) error {
 	// The sessions show how fast this machine loads, and so how far off the deadlines must be.
 	started := time.Now()
 	err := testcluster.Load(ctx, s.db, sessionCount, func(b *client.Batch, i int) {
@@ -125,7 +127,7 @@ func (s *story) load(ctx context.Context) error {
 	return err
 }
 
-func (s *story) killLeaderMidSweep(ctx context.Context) (err error) {
+func (s *scenario) killLeaderMidSweep(ctx context.Context) (err error) {
 	if s.killed, err = s.cluster.Leader(ctx); err != nil {
 		return err
 	}
@@ -143,7 +145,7 @@ func (s *story) killLeaderMidSweep(ctx context.Context) (err error) {
 }
 
 // readAfterDeadline reads, from the deadline on, the exports that will be swept last.
-func (s *story) readAfterDeadline(ctx context.Context) error {
+func (s *scenario) readAfterDeadline(ctx context.Context) error {
 	select {
 	case <-time.After(time.Until(s.exportsDue)):
 	case <-ctx.Done():
@@ -160,7 +162,7 @@ func (s *story) readAfterDeadline(ctx context.Context) error {
 	return nil
 }
 
-func (s *story) finish(ctx context.Context) error {
+func (s *scenario) finish(ctx context.Context) error {
 	for backlog := true; backlog; time.Sleep(20 * time.Millisecond) {
 		all, err := s.db.Collections(ctx)
 		if err != nil {
@@ -175,7 +177,7 @@ func (s *story) finish(ctx context.Context) error {
 	if s.liveSessions, err = s.sessions.Count(ctx); err != nil {
 		return err
 	}
-	for _, l := range s.ledgers() {
+	for _, l := range s.removalChecks() {
 		if _, err := l.Put(ctx, lastKey, ""); err != nil {
 			return err
 		}

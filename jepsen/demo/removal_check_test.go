@@ -12,7 +12,7 @@ func TestLedgerCatchesEachBrokenPromise(t *testing.T) {
 	gone := func(key string, cause client.Cause, after time.Duration) removal {
 		return removal{client.Event{Key: key, Cause: cause, ExpiresAt: deadline, Time: deadline.Add(after)}, deadline.Add(after)}
 	}
-	l := &ledger{
+	l := &removalCheck{
 		expected: map[string]client.Cause{
 			"fine": client.Expired, "lost": client.Expired, "twice": client.Expired, "early": client.Expired,
 			"taken": client.Deleted, "renewed": "", "kept": "",
@@ -22,7 +22,7 @@ func TestLedgerCatchesEachBrokenPromise(t *testing.T) {
 			gone("early", client.Expired, -time.Millisecond), gone("taken", client.Expired, 0), gone("renewed", client.Expired, 0),
 		},
 	}
-	if b := l.balance(); b.due != 4 || b.lost != 1 || b.doubled != 1 || b.early != 1 || b.mistaken != 2 {
+	if b := l.compare(); b.due != 4 || b.lost != 1 || b.doubled != 1 || b.early != 1 || b.mistaken != 2 {
 		t.Fatalf("the balance is %+v", b)
 	}
 }

@@ -8,11 +8,11 @@ import (
 	"github.com/lapse/lapse/testkit/sample"
 )
 
-// lastKey is written when all is over, and ends a watch.
+// lastKey is written last of all. A watch ends when it sees that.
 const lastKey = "the end"
 
-// ledger sets the removals that a collection should have beside those in its feed.
-type ledger struct {
+// removalCheck compares the removals that a collection should have with those in its feed.
+type removalCheck struct {
 	*client.Collection
 	// expected is the cause by which each record should go; empty if it should stay.
 	expected map[string]client.Cause
@@ -26,13 +26,13 @@ type removal struct {
 	received time.Time
 }
 
-func newLedger(db *client.DB, name string) *ledger {
-	return &ledger{Collection: db.Collection(name), expected: map[string]client.Cause{}, sweeping: make(chan struct{})}
+func newRemovalCheck(db *client.DB, name string) *removalCheck {
+	return &removalCheck{Collection: db.Collection(name), expected: map[string]client.Cause{}, sweeping: make(chan struct{})}
 }
 
-func (l *ledger) expect(key string, cause client.Cause) { l.expected[key] = cause }
+func (l *removalCheck) expect(key string, cause client.Cause) { l.expected[key] = cause }
 
-func (l *ledger) watch(ctx context.Context) error {
+func (l *removalCheck) watch(ctx context.Context) error {
 	sweeping := false
 	for event, err := range l.Watch(ctx, client.AfterRevision(0)) {
 		if err != nil || event.Key == lastKey {
@@ -49,14 +49,14 @@ func (l *ledger) watch(ctx context.Context) error {
 	return nil
 }
 
-// balance is how a feed compares with what was expected.
-type balance struct {
+// comparison is the result of comparing a feed with what was expected.
+type comparison struct {
 	due, expired                   int
 	lost, doubled, mistaken, early int
 	lags                           sample.Durations
 }
 
-func (l *ledger) balance() (b balance) {
+func (l *removalCheck) compare() (b comparison) {
 	seen := map[string]bool{}
 	for _, r := range l.removals {
 		switch {
