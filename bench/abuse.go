@@ -31,7 +31,7 @@ const (
 	mebibyte                     = 1 << 20
 )
 
-// abuse is a load that tries to take all of something.
+// abuse is a load that tries to use up a resource.
 type abuse struct {
 	name string
 	// label has a %s for the number of clients.
@@ -45,13 +45,14 @@ type abuse struct {
 	served string
 	// lasts, if set, is how long it is measured.
 	lasts time.Duration
-	// lay, if set, changes the cluster before its first start. It is released after the cluster is closed.
-	lay func(*testcluster.Cluster) (release func() error, _ error)
+	// setUp, if set, changes the cluster before its first start. What it returns is called after the cluster is
+	// closed.
+	setUp func(*testcluster.Cluster) (release func() error, _ error)
 	// prepare, if set, stores what the load works on.
 	prepare func(context.Context, *lapse) error
 	// run is the load, which has a process of its own. It returns when its context ends.
 	run func(context.Context, *generator) error
-	// during, if set, is measured beside the bystander, and after once the load has ended.
+	// during, if set, takes further measurements while the load runs. after, if set, takes them once it has ended.
 	during, after func(context.Context, *lapse, *abuseResult) error
 }
 
@@ -104,7 +105,7 @@ func abuseAll(ctx context.Context, o options) error {
 	missed := 0
 	for _, a := range abuses {
 		for _, clients := range a.clients {
-			if len(o.works) > 0 && !slices.Contains(o.works, a.name) && !slices.Contains(o.works, fmt.Sprint(a.name, ":", clients)) {
+			if len(o.only) > 0 && !slices.Contains(o.only, a.name) && !slices.Contains(o.only, fmt.Sprint(a.name, ":", clients)) {
 				continue
 			}
 			r := &abuseResult{Name: a.name, Clients: clients, Label: fmt.Sprintf(a.label, number(float64(clients)))}
@@ -117,7 +118,7 @@ func abuseAll(ctx context.Context, o options) error {
 		}
 	}
 	if len(results) == 0 {
-		return fmt.Errorf("no load is named %q", o.works)
+		return fmt.Errorf("no load is named %q", o.only)
 	}
 	if err := writeJSON(o.json, results); err != nil || missed == 0 {
 		return err
@@ -125,7 +126,7 @@ func abuseAll(ctx context.Context, o options) error {
 	return fmt.Errorf("%d figures are beyond their bounds", missed)
 }
 
-// print returns how many figures are beyond their bounds.
+// print writes the figures, and returns how many are beyond their bounds.
 func (r *abuseResult) print() (missed int) {
 	fmt.Printf("\n%s\n", r.Label)
 	for _, f := range r.Figures {
@@ -157,8 +158,8 @@ func (a abuse) measure(ctx context.Context, o options, r *abuseResult) (err erro
 	if err != nil {
 		return err
 	}
-	if a.lay != nil {
-		release, layErr := a.lay(cluster)
+	if a.setUp != nil {
+		release, layErr := a.setUp(cluster)
 		if layErr != nil {
 			return errors.Join(layErr, cluster.Close())
 		}

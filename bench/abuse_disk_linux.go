@@ -23,7 +23,7 @@ func smallDisks(name, label string, lasts time.Duration, sizes ...int64) abuse {
 	return abuse{
 		name: name, label: label, clients: []int{16, 160}, latencyBound: quietBound, lasts: lasts, after: awaitRoom,
 		run: func(ctx context.Context, g *generator) error { return fillDisk(ctx, g, lasts) },
-		lay: func(c *testcluster.Cluster) (release func() error, _ error) {
+		setUp: func(c *testcluster.Cluster) (release func() error, _ error) {
 			disks = nil
 			release = func() (err error) {
 				for _, d := range disks {

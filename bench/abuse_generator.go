@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	// generatorNiceness stands in for a machine of its own, so that the load's own work does not count against Lapse.
+	// generatorNiceness gives the load a low priority, as if it ran on another machine, so that its own work does
+	// not count against Lapse.
 	generatorNiceness = 10
 	// mostConnections is how many gRPC connections the clients of a load share.
 	mostConnections = 200
@@ -55,7 +56,7 @@ func generateLoad(ctx context.Context, _ options) error {
 	if err := json.NewDecoder(os.Stdin).Decode(&g.target); err != nil {
 		return err
 	}
-	// The process leads a group of its own, and that reaches all of its threads.
+	// Set the priority through a process group of its own, since that reaches all of the process's threads.
 	if err := errors.Join(syscall.Setpgid(0, 0), syscall.Setpriority(syscall.PRIO_PGRP, 0, generatorNiceness)); err != nil {
 		return err
 	}
@@ -100,14 +101,14 @@ func (g *generator) repeat(ctx context.Context, request func(ctx context.Context
 	return clients.Wait()
 }
 
-// isMongoRefusal knows the code with which the door says that it is overloaded.
+// isMongoRefusal reports whether an error of the MongoDB door says that the member is overloaded.
 func isMongoRefusal(err error) bool {
 	const exceededTimeLimit = 262
 	refusal, ok := errors.AsType[mongo.ServerError](err)
 	return ok && refusal.HasErrorCode(exceededTimeLimit)
 }
 
-// repeatNative is repeat for Go clients, each with a connection of its own as far as mostConnections goes.
+// repeatNative is like repeat, for Go clients. Each has a connection of its own, up to mostConnections.
 func (g *generator) repeatNative(ctx context.Context, request func(ctx context.Context, db *client.DB, i, round int) error, options ...client.DialOption) error {
 	dbs := make([]*client.DB, min(g.Clients, mostConnections))
 	for i := range dbs {

@@ -55,7 +55,7 @@ const (
 	sortedDocuments, besideDocuments = 3500, 1000
 )
 
-// noise does not compress.
+// noise returns random bytes, which do not compress.
 func noise(size int) []byte {
 	data := make([]byte, size)
 	_, _ = rand.Read(data) // It never fails.
@@ -311,7 +311,7 @@ func idleCursors(ctx context.Context, g *generator) error {
 	})
 }
 
-// sortBeside is another client's sorts.
+// sortBeside runs another client's sorts beside the load, and counts those that fail.
 func sortBeside(ctx context.Context, l *lapse, r *abuseResult) error {
 	failed := 0
 	err := withMongoCollection(ctx, l, func(c *mongo.Collection) error {

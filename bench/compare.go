@@ -14,23 +14,23 @@ import (
 // figures are the measurements of one system in one round, by name.
 type figures map[string]float64
 
-// work is measured on a cluster of its own.
-type work struct {
+// workload is one measurement, which gets a cluster of its own.
+type workload struct {
 	name    string
 	measure func(context.Context, store, figures) error
 	// only, if set, is the systems that it applies to.
 	only []string
-	// once keeps a work that gives no ratio to the first round.
+	// once is set for a workload that gives no ratio, and so runs only in the first round.
 	once bool
 }
 
-var works = []work{
+var workloads = []workload{
 	{name: "throughput", measure: throughput}, {name: "lag", measure: lag}, {name: "sweep", measure: sweep},
 	{name: "shared", measure: sharedSweep, only: []string{"etcd"}, once: true},
 	{name: "failover", measure: failover, only: []string{"lapse", "etcd", "mongodb"}},
 }
 
-// longestWork ends a work whose cluster has died or hangs. A peer's client may wait for ever.
+// longestWork ends a workload whose cluster has died or hangs. Another product's client may wait for ever.
 const longestWork = 5 * time.Minute
 
 // within cancels do after a time. It sets no deadline, which every call would carry and pay for.
@@ -45,7 +45,7 @@ func within(ctx context.Context, longest time.Duration, do func(context.Context)
 	return err
 }
 
-// attempt gives a work a second try if it failed before it began to measure. Any other failure stands.
+// attempt gives a workload a second try if it failed before it began to measure. Any other failure is final.
 func attempt(ctx context.Context, do func(context.Context) error) error {
 	err := within(ctx, longestWork, do)
 	if !errors.Is(err, errSlowLoad) {
@@ -78,13 +78,13 @@ func present(names []string) (found []system, _ error) {
 	return found, err
 }
 
-// compare measures each work on each system in turn, in an order that moves on with each round.
+// compare measures each workload on each system in turn. The order of the systems rotates with each round.
 func compare(ctx context.Context, o options) error {
 	contenders, err := present(o.systems)
 	if err != nil {
 		return err
 	}
-	plan, err := chosen(works, o.works, func(w work) string { return w.name })
+	plan, err := chosen(workloads, o.only, func(w workload) string { return w.name })
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func compare(ctx context.Context, o options) error {
 	return r.publish(o)
 }
 
-func (w work) run(ctx context.Context, o options, system system, into *results, round int) (err error) {
+func (w workload) run(ctx context.Context, o options, system system, into *results, round int) (err error) {
 	dir, err := os.MkdirTemp(o.dir, system.name)
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ var doorways = []door{
 	{"dynamodb", openDynamoDoor},
 }
 
-// doors measures throughput through each, on a cluster of its own.
+// doors measures the throughput through each door, on a cluster of its own.
 func doors(ctx context.Context, o options) error {
 	fmt.Println(machine())
 	rounds := map[string][]float64{}

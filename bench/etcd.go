@@ -15,12 +15,12 @@ import (
 // etcd has default settings. Its client is given the leader alone, which saves
 // it a hop, until a failover is to be measured.
 type etcd struct {
-	trio
+	processGroup
 	client *clientv3.Client
 }
 
 func startEtcd(ctx context.Context, _ options, dir string) (store, error) {
-	t, err := layTrio(dir)
+	t, err := newProcessGroup(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -37,7 +37,7 @@ func startEtcd(ctx context.Context, _ options, dir string) (store, error) {
 	for _, p := range t.nodes {
 		p.command = append(p.command, "--initial-cluster", strings.Join(members, ","))
 	}
-	e := &etcd{trio: t}
+	e := &etcd{processGroup: t}
 	if e.client, err = clientv3.New(clientv3.Config{Endpoints: t.addresses(), Logger: zap.NewNop()}); err != nil {
 		return nil, t.abandon(err)
 	}

@@ -14,9 +14,9 @@ import (
 )
 
 const (
-	// patience is how long after the last deadline a slow peer is stopped.
-	patience = 20 * time.Second
-	// settling lets the compactions of a load pass.
+	// giveUpAfter is how long after the last deadline a slow system is stopped.
+	giveUpAfter = 20 * time.Second
+	// settling is the pause that lets the compactions after a load finish.
 	settling = 2 * time.Second
 )
 
@@ -106,7 +106,7 @@ func measureLag(ctx context.Context, s store, from int, f figures) error {
 	if err != nil {
 		return err
 	}
-	lags, unseen, err := told.lags(from, deadlines, time.Now().Add(ttl+patience/2))
+	lags, unseen, err := told.lags(from, deadlines, time.Now().Add(ttl+giveUpAfter/2))
 	f["lag_p50"], f["lag_p99"] = sample.Millis(lags.Percentile(50)), sample.Millis(lags.Percentile(99))
 	f["lag_unseen"] = float64(unseen)
 	return err
@@ -154,7 +154,7 @@ func massExpiry(ctx context.Context, s store, together bool, name string, f figu
 		})
 		return err
 	})
-	lags, unseen, err := told.lags(0, slices.Repeat([]time.Time{deadline}, count), deadline.Add(patience))
+	lags, unseen, err := told.lags(0, slices.Repeat([]time.Time{deadline}, count), deadline.Add(giveUpAfter))
 	if swept(); err != nil {
 		return errors.Join(err, <-others)
 	}

@@ -23,7 +23,7 @@ func failover(ctx context.Context, s store, f figures) error {
 		if err != nil {
 			return err
 		}
-		// For a second, so that the kill meets a cluster at work.
+		// Write for a second first, so that the cluster is busy when its leader is killed.
 		if _, err := steadily(ctx, time.Now(), perSecond, perSecond, func(i int) error { return errorOf(s.put(ctx, i, 0)) }); err != nil {
 			return err
 		}

@@ -18,11 +18,11 @@ import (
 
 // options are the flags.
 type options struct {
-	binary         string
-	json, plot     string
-	rounds         int
-	systems, works []string
-	largest        int
+	binary        string
+	json, plot    string
+	rounds        int
+	systems, only []string
+	largest       int
 	// dir holds every cluster's files.
 	dir string
 }
@@ -38,7 +38,7 @@ func main() {
 	pflag.StringVar(&o.plot, "plot", "", "compare: draw them in this .svg or .png file")
 	pflag.IntVar(&o.rounds, "rounds", 3, "compare, doors, abuse: how often to measure each")
 	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, redis, mongodb")
-	pflag.StringSliceVar(&o.works, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; scale: of growth, churn; abuse: of its loads, as NAME or NAME:CLIENTS")
+	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; scale: of growth, churn; abuse: of its loads, as NAME or NAME:CLIENTS")
 	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale: the most records")
 	pflag.Parse()
 	suite := suites[pflag.Arg(0)]

@@ -16,7 +16,7 @@ import (
 // mongoSet is a replica set with a TTL index, whose monitor runs every second
 // in place of every minute.
 type mongoSet struct {
-	trio
+	processGroup
 	client                *mongo.Client
 	records, linearizable *mongo.Collection
 }
@@ -28,7 +28,7 @@ type mongoRecord struct {
 }
 
 func startMongo(ctx context.Context, _ options, dir string) (store, error) {
-	t, err := layTrio(dir)
+	t, err := newProcessGroup(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func startMongo(ctx context.Context, _ options, dir string) (store, error) {
 			"--nounixsocket", "--quiet", "--setParameter", "ttlMonitorSleepSecs=1",
 		}
 	}
-	m := &mongoSet{trio: t}
+	m := &mongoSet{processGroup: t}
 	if err = t.start(); err == nil {
 		err = m.initiate(ctx)
 	}

@@ -12,8 +12,8 @@ import (
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-// trio is the three processes of a peer.
-type trio struct {
+// processGroup is the three processes of another product.
+type processGroup struct {
 	ports *testcluster.Ports
 	nodes [3]*process
 }
@@ -25,8 +25,8 @@ type process struct {
 	running      *exec.Cmd
 }
 
-// layTrio gives each process an address and a directory. It needs a command yet.
-func layTrio(dir string) (t trio, err error) {
+// newProcessGroup gives each process an address and a directory. The caller then sets each one's command.
+func newProcessGroup(dir string) (t processGroup, err error) {
 	if t.ports, err = testcluster.ClaimPorts(); err != nil {
 		return t, err
 	}
@@ -37,7 +37,7 @@ func layTrio(dir string) (t trio, err error) {
 	return t, err
 }
 
-func (t trio) addresses() (all []string) {
+func (t processGroup) addresses() (all []string) {
 	for _, p := range t.nodes {
 		all = append(all, p.address)
 	}
@@ -45,7 +45,7 @@ func (t trio) addresses() (all []string) {
 }
 
 // start starts those that are not running.
-func (t trio) start() error {
+func (t processGroup) start() error {
 	for _, p := range t.nodes {
 		if p.running != nil {
 			continue
@@ -74,15 +74,15 @@ func (p *process) kill() {
 
 func (p *process) port() string { return p.address[strings.LastIndex(p.address, ":")+1:] }
 
-func (t trio) stop() error {
+func (t processGroup) stop() error {
 	for _, p := range t.nodes {
 		p.kill()
 	}
 	return t.ports.Release()
 }
 
-// abandon stops a trio that has failed to start, and adds what its first process said.
-func (t trio) abandon(err error) error {
+// abandon stops a group that has failed to start, and adds its first process's log to the error.
+func (t processGroup) abandon(err error) error {
 	log, _ := os.ReadFile(t.nodes[0].dir + ".log") // It may not have got that far.
 	return errors.Join(fmt.Errorf("%w; its log ends:\n%s", err, log[max(len(log)-2000, 0):]), t.stop())
 }

@@ -9,15 +9,15 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// redisTrio is a primary and two replicas. By default a write waits for neither
-// a disk nor a replica. Expiry is set to work as hard as it can.
-type redisTrio struct {
-	trio
+// redisGroup is a primary and two replicas. By default a write waits for neither a disk nor a replica. Expiry is
+// set to work as hard as it can.
+type redisGroup struct {
+	processGroup
 	client *redis.Client
 }
 
 func startRedis(ctx context.Context, _ options, dir string) (store, error) {
-	t, err := layTrio(dir)
+	t, err := newProcessGroup(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -30,7 +30,7 @@ func startRedis(ctx context.Context, _ options, dir string) (store, error) {
 			p.command = append(p.command, "--replicaof", "127.0.0.1", t.nodes[0].port())
 		}
 	}
-	r := &redisTrio{t, redis.NewClient(&redis.Options{Addr: t.nodes[0].address, PoolSize: clients})}
+	r := &redisGroup{t, redis.NewClient(&redis.Options{Addr: t.nodes[0].address, PoolSize: clients})}
 	if err = t.start(); err == nil {
 		time.Sleep(200 * time.Millisecond) // The client logs each refused connection.
 		err = retry(ctx, func(ctx context.Context) error {
@@ -46,23 +46,23 @@ func startRedis(ctx context.Context, _ options, dir string) (store, error) {
 	return r, nil
 }
 
-func (r *redisTrio) close() error { return errors.Join(r.client.Close(), r.stop()) }
+func (r *redisGroup) close() error { return errors.Join(r.client.Close(), r.stop()) }
 
-func (r *redisTrio) version(ctx context.Context) (string, error) {
+func (r *redisGroup) version(ctx context.Context) (string, error) {
 	info := r.client.InfoMap(ctx, "server")
 	return info.Item("Server", "redis_version"), info.Err()
 }
 
-func (r *redisTrio) put(ctx context.Context, i int, ttl time.Duration) (time.Time, error) {
+func (r *redisGroup) put(ctx context.Context, i int, ttl time.Duration) (time.Time, error) {
 	deadline := time.Now().Add(ttl).Truncate(time.Millisecond)
 	return deadline, r.client.Do(ctx, "set", key(i), value(i), "pxat", deadline.UnixMilli()).Err()
 }
 
-func (r *redisTrio) get(ctx context.Context, i int) ([]byte, error) {
+func (r *redisGroup) get(ctx context.Context, i int) ([]byte, error) {
 	return r.client.Get(ctx, key(i)).Bytes()
 }
 
-func (r *redisTrio) load(ctx context.Context, from, count int, deadline time.Time, _ bool) error {
+func (r *redisGroup) load(ctx context.Context, from, count int, deadline time.Time, _ bool) error {
 	return inChunks(4, 250, from, count, func(first, end int) error {
 		pipeline := r.client.Pipeline()
 		for i := first; i < end; i++ {
@@ -72,7 +72,7 @@ func (r *redisTrio) load(ctx context.Context, from, count int, deadline time.Tim
 	})
 }
 
-func (r *redisTrio) watch(ctx context.Context, seen func(string)) (<-chan error, error) {
+func (r *redisGroup) watch(ctx context.Context, seen func(string)) (<-chan error, error) {
 	subscription := r.client.Subscribe(ctx, "__keyevent@0__:expired")
 	context.AfterFunc(ctx, func() { _ = subscription.Close() })
 	_, err := subscription.Receive(ctx)

@@ -108,7 +108,7 @@ func number(value float64) string {
 	return fmt.Sprintf("%.1f", value)
 }
 
-// table is in Markdown.
+// table returns the results as a Markdown table.
 func (r *report) table() string {
 	head := []string{"Median (least to most)"}
 	for _, name := range r.order {
@@ -159,7 +159,7 @@ func (f figures) print() error {
 	return nil
 }
 
-// writeJSON does nothing without a file.
+// writeJSON writes a value to a file. It does nothing if no file is named.
 func writeJSON(file string, value any) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil || file == "" {

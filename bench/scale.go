@@ -27,7 +27,7 @@ var stages = []stage{
 }
 
 func scale(ctx context.Context, o options) error {
-	plan, err := chosen(stages, o.works, func(s stage) string { return s.name })
+	plan, err := chosen(stages, o.only, func(s stage) string { return s.name })
 	if err != nil {
 		return err
 	}

@@ -35,17 +35,17 @@ type writer interface {
 type store interface {
 	writer
 	version(context.Context) (string, error)
-	// load writes many that last until a deadline, in the quickest way. Unless they
-	// may be bound together, each can still be renewed by itself.
+	// load writes many records with one deadline, in the quickest way. Unless together is set, each must still be
+	// renewable by itself.
 	load(ctx context.Context, from, count int, deadline time.Time, together bool) error
-	// watch returns once every later expiry will be told to seen. It ends with its context.
+	// watch calls seen for each expiry until ctx ends. It returns once the watch has begun.
 	watch(ctx context.Context, seen func(key string)) (ended <-chan error, _ error)
 }
 
 // electing is a store that elects its leader.
 type electing interface {
 	term(context.Context) (uint64, error)
-	// leader waits until all three serve, and returns what kills the leader.
+	// leader waits until all three nodes serve, and returns a function that kills the leader.
 	leader(context.Context) (kill func(), _ error)
 }
 
@@ -54,7 +54,7 @@ const valueSize = 256
 // key scatters the numbers over the key space, as session ids are.
 func key(i int) string { return fmt.Sprintf("%016x", uint64(i)*0x9e3779b97f4a7c15) }
 
-// value does not compress, and follows from its number.
+// value returns a record's value, which is derived from its number and does not compress.
 func value(i int) []byte {
 	source, v := rand.NewPCG(uint64(i), 0), make([]byte, 0, valueSize)
 	for len(v) < valueSize {
@@ -63,7 +63,7 @@ func value(i int) []byte {
 	return v
 }
 
-// background runs do, and returns where its error arrives.
+// background runs do in a goroutine, and returns a channel for its error.
 func background(do func() error) <-chan error {
 	ended := make(chan error, 1)
 	go func() { ended <- do() }()

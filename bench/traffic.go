@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/testkit/sample"
 )
 
-// saturate has some callers call do, with the next number, for as long as more holds.
+// saturate has several goroutines call do, each time with the next number, for as long as more returns true.
 func saturate(callers int, more func(i int, elapsed time.Duration) bool, do func(i int) error) (done int, perSecond float64, err error) {
 	var next atomic.Int64
 	var group errgroup.Group
@@ -36,7 +36,7 @@ func saturate(callers int, more func(i int, elapsed time.Duration) bool, do func
 	return int(next.Load()), float64(next.Load()) / time.Since(started).Seconds(), err
 }
 
-// inChunks shares the numbers from one on among some callers.
+// inChunks divides count numbers, starting at from, into chunks, and has several goroutines process them.
 func inChunks(callers, size, from, count int, do func(first, end int) error) error {
 	_, _, err := saturate(callers, func(i int, _ time.Duration) bool { return i*size < count }, func(i int) error {
 		return do(from+i*size, from+min((i+1)*size, count))

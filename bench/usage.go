@@ -35,7 +35,7 @@ func (l *lapse) usage() (u usage, _ error) {
 	return u, nil
 }
 
-// size passes over errors, since compactions remove files as it goes.
+// size returns the bytes in a directory. It ignores errors, since compactions remove files meanwhile.
 func size(dir string) (total float64) {
 	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil {

@@ -62,7 +62,7 @@ func TestBackupUnderLoadIsRestoredAsANewCluster(t *testing.T) {
 	oldCluster := need(s.db.Status(s.ctx))(t).ClusterID
 
 	for _, name := range []string{"m1", "m2"} {
-		restored := s.Lay(name)
+		restored := s.NewNode(name)
 		s.lapse(fmt.Sprint("restore ", file, " --json --data ", restored.DataDir), `"records":5003,"due":0`)
 		s.moveTo(restored)
 		var first, last struct{ N int }
@@ -104,7 +104,7 @@ func TestPausedRestoreKeepsWhatFellDueForARescue(t *testing.T) {
 	})
 	s.lapse("token revoke " + token)
 
-	restored := s.Lay("m1")
+	restored := s.NewNode("m1")
 	s.lapse(fmt.Sprint("restore ", file, " --paused --json --data ", restored.DataDir), `"due":1`)
 	s.moveTo(restored)
 	s.exits(1, "get sessions ada")
@@ -121,7 +121,7 @@ func TestPausedRestoreKeepsWhatFellDueForARescue(t *testing.T) {
 func TestKilledRestoreIsNotServedAndCanBeRepeated(t *testing.T) {
 	s := startWith(t, testcluster.Config{Alone: true})
 	s.lapse("put c ada 1")
-	file, restored := need(s.command("backup", "-").Output())(t), s.Lay("m1")
+	file, restored := need(s.command("backup", "-").Output())(t), s.NewNode("m1")
 	restore := s.command("restore", "-", "--data", restored.DataDir)
 	in := need(restore.StdinPipe())(t)
 	s.must(restore.Start())

@@ -17,7 +17,7 @@ import (
 func TestIncrementsAndTheirStreamAreExactThroughAFailover(t *testing.T) {
 	const workers, each = 6, 30
 	s := start(t)
-	config := testaws.Config{Patience: 2 * time.Second}
+	config := testaws.Config{AttemptTimeout: 2 * time.Second}
 	for _, m := range s.Members {
 		config.Addresses = append(config.Addresses, m.DynamoDBAddress)
 	}

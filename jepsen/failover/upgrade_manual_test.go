@@ -177,7 +177,7 @@ func TestUpgradeUnderLoadAsTheManualSays(t *testing.T) {
 	}
 
 	n1.follow("Go back after the format has risen")
-	restored := s.Lay("m1")
+	restored := s.NewNode("m1")
 	s.must(os.Rename(filepath.Join(n1.root, "var/lib/lapse-restored"), restored.DataDir))
 	s.moveTo(restored)
 	s.verify()

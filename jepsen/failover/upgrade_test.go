@@ -68,7 +68,7 @@ func (s *scene) awaitNewFormat() {
 }
 
 func (s *scene) sdk() *testaws.Clients {
-	config := testaws.Config{Patience: 2 * time.Second}
+	config := testaws.Config{AttemptTimeout: 2 * time.Second}
 	for _, m := range s.Members {
 		config.Addresses = append(config.Addresses, m.DynamoDBAddress)
 	}
@@ -224,7 +224,7 @@ func TestUpgradeOpensOldDirectoriesAndBackupsWhole(t *testing.T) {
 		{whileKept, old, lastRelease.Format},
 		{afterRaise, keeping, pb.MaxFormat},
 	} {
-		m := s.Lay(fmt.Sprint("m", i))
+		m := s.NewNode(fmt.Sprint("m", i))
 		m.SetProgram(c.program)
 		need(exec.CommandContext(s.ctx, c.program.Binary, "restore", c.file, "--data", m.DataDir).Output())(t)
 		if c.file == afterRaise {

@@ -22,7 +22,7 @@ const viaSDK = "sdk"
 
 // ConnectDoors adds a route through the members' DynamoDB doors. Each attempt goes to the next.
 func (c *Clients) ConnectDoors(addresses []string) {
-	c.sdk = testaws.New(testaws.Config{Addresses: addresses, Patience: shortTimeout / 2, Loses: func() bool { return rand.Float64() < lostAnswers }})
+	c.sdk = testaws.New(testaws.Config{Addresses: addresses, AttemptTimeout: shortTimeout / 2, Loses: func() bool { return rand.Float64() < lostAnswers }})
 }
 
 func (c *Clients) prepareTables(ctx context.Context) error {

@@ -88,7 +88,7 @@ func (f *File) sync() syscall.Errno {
 	return 0
 }
 
-// read needs mu.
+// read returns the real file's content. The caller holds mu.
 func (f *File) read() image {
 	content, err := readImage(f.path)
 	f.err = errors.Join(f.err, err)
@@ -109,7 +109,7 @@ func (f *File) HeldSyncs() int {
 	return f.held
 }
 
-// CutPower fixes what the disk holds. The syncs that are held, and all later ones, fail with EIO.
+// CutPower freezes what the disk holds. The syncs that are held, and all later ones, fail with EIO.
 func (f *File) CutPower(survival Survival) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -123,7 +123,7 @@ func (f *File) CutPowerAtSync(n int, survival Survival) {
 	f.syncsLeft, f.survival = n, survival
 }
 
-// cut needs mu.
+// cut cuts the power, and decides which unsynced writes survive. The caller holds mu.
 func (f *File) cut(survival Survival) {
 	if !f.off {
 		f.durable.takeSome(f.read(), survival.Share, rand.New(rand.NewPCG(survival.Seed, 0)))

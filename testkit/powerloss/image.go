@@ -60,7 +60,7 @@ func readImage(path string) (image, error) {
 	}
 }
 
-// takeSome takes over each sector of a later image, and its length, with the given probability.
+// takeSome copies each sector of a later image, and its length, with the given probability.
 func (m *image) takeSome(later image, share float64, random *rand.Rand) {
 	if random.Float64() < share {
 		m.size = later.size

@@ -24,7 +24,7 @@ import (
 	streamtypes "github.com/aws/aws-sdk-go-v2/service/dynamodbstreams/types"
 )
 
-// Config describes the way to some DynamoDB doors.
+// Config says how to reach some DynamoDB doors.
 type Config struct {
 	// Each attempt goes to the next of Addresses, as through a load balancer.
 	Addresses []string
@@ -33,13 +33,13 @@ type Config struct {
 	Token string
 	// Attempts is the most for one call; 0 for as many as its context allows.
 	Attempts int
-	// Patience bounds one attempt, unless it is 0.
-	Patience time.Duration
+	// AttemptTimeout bounds one attempt, unless it is 0.
+	AttemptTimeout time.Duration
 	// Loses, if set, says whether an answer is lost on its way back.
 	Loses func() bool
 }
 
-// Clients is the SDK's two.
+// Clients is the SDK's clients for DynamoDB and for DynamoDB Streams.
 type Clients struct {
 	*dynamodb.Client
 	Streams *dynamodbstreams.Client
@@ -54,7 +54,7 @@ func New(config Config) *Clients {
 	}
 	id, secret, _ := strings.Cut(cmp.Or(config.Token, "test:test"), ":")
 	c := &Clients{web: &http.Client{
-		Timeout:   config.Patience,
+		Timeout:   config.AttemptTimeout,
 		Transport: &balancer{Config: config, Transport: &http.Transport{TLSClientConfig: config.TLS, MaxIdleConnsPerHost: 64}},
 	}}
 	shared := aws.Config{
@@ -101,7 +101,7 @@ func (b *balancer) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// Item is one, or a key, or the values of an expression.
+// Item is an item, a key, or the values of an expression.
 type Item = map[string]types.AttributeValue
 
 // S is a string.
@@ -123,7 +123,7 @@ func Whole(attribute any) (n int64) {
 	return n
 }
 
-// Table describes one whose key is the string id, with a stream of both images.
+// Table describes a table whose key is the string id, with a stream of both images.
 func Table(name string) *dynamodb.CreateTableInput {
 	return &dynamodb.CreateTableInput{
 		TableName: &name, BillingMode: types.BillingModePayPerRequest,

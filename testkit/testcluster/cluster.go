@@ -39,11 +39,11 @@ type Cluster struct {
 	Keys *Keys
 
 	config Config
-	laid   []*Member
+	nodes  []*Member
 	ports  *Ports
 }
 
-// New lays a cluster out, and starts nothing.
+// New gives three members their ports and directories, and starts nothing.
 func New(config Config) (*Cluster, error) {
 	ports, err := ClaimPorts()
 	if err != nil {
@@ -61,7 +61,7 @@ func New(config Config) (*Cluster, error) {
 		names = names[:1]
 	}
 	for _, name := range names {
-		c.Members = append(c.Members, c.Lay(name))
+		c.Members = append(c.Members, c.NewNode(name))
 	}
 	for _, m := range c.Members {
 		if !config.Alone {
@@ -74,10 +74,10 @@ func New(config Config) (*Cluster, error) {
 	return c, nil
 }
 
-// Lay returns a node with ports and a directory of its own, which knows of no
-// other. It is not among Members, but Close ends it.
-func (c *Cluster) Lay(name string, flags ...string) *Member {
-	files := filepath.Join(c.config.Dir, fmt.Sprint(name, "-", len(c.laid)))
+// NewNode returns a node with ports and a directory of its own, which knows of no other. It is not among Members,
+// but Close ends it.
+func (c *Cluster) NewNode(name string, flags ...string) *Member {
+	files := filepath.Join(c.config.Dir, fmt.Sprint(name, "-", len(c.nodes)))
 	m := &Member{
 		Name: name, Address: c.ports.Next(), HTTPAddress: c.ports.Next(), GossipAddress: c.ports.Next(),
 		MongoDBAddress: c.ports.Next(), DynamoDBAddress: c.ports.Next(),
@@ -87,13 +87,13 @@ func (c *Cluster) Lay(name string, flags ...string) *Member {
 		"serve", "--name", name, "--data", m.DataDir, "--listen", m.Address, "--http", m.HTTPAddress,
 		"--peer", c.ports.Next(), "--gossip", m.GossipAddress, "--mongodb", m.MongoDBAddress, "--dynamodb", m.DynamoDBAddress,
 	}, c.config.Flags, flags)
-	c.laid = append(c.laid, m)
+	c.nodes = append(c.nodes, m)
 	return m
 }
 
-// Joiner is Lay for a node that joins the present Members.
+// Joiner returns a new node, as NewNode does, that will join the present Members.
 func (c *Cluster) Joiner(name string, flags ...string) *Member {
-	return c.Lay(name, append([]string{"--join", c.join()}, flags...)...)
+	return c.NewNode(name, append([]string{"--join", c.join()}, flags...)...)
 }
 
 func (c *Cluster) join() string {
@@ -128,7 +128,7 @@ func (c *Cluster) Addresses() []string {
 	return addresses
 }
 
-// MongoDBAddresses returns those of their MongoDB doors.
+// MongoDBAddresses returns the addresses of the members' MongoDB doors.
 func (c *Cluster) MongoDBAddresses() (addresses []string) {
 	for _, m := range c.Members {
 		addresses = append(addresses, m.MongoDBAddress)
@@ -150,23 +150,23 @@ func (c *Cluster) Leader(ctx context.Context) (*Member, error) {
 	return c.Members[i], nil
 }
 
-// Others returns the members but one.
+// Others returns all the members except one.
 func (c *Cluster) Others(one *Member) []*Member {
 	return slices.DeleteFunc(slices.Clone(c.Members), func(m *Member) bool { return m == one })
 }
 
-// Close kills the members, and leaves their files. It reports any that ended unasked.
+// Close kills the members, and leaves their files. It reports any member that had ended without being told to.
 func (c *Cluster) Close() error {
 	var err error
-	for _, m := range c.laid {
+	for _, m := range c.nodes {
 		m.Kill()
 		err = errors.Join(err, m.Crash())
 	}
 	return errors.Join(err, c.ports.Release())
 }
 
-// Nodes returns every node that has been laid out, member or not.
-func (c *Cluster) Nodes() []*Member { return c.laid }
+// Nodes returns every node of the Cluster, whether or not it is a member.
+func (c *Cluster) Nodes() []*Member { return c.nodes }
 
-// poll is the pause between two looks at something that is awaited.
+// poll is the pause between two checks of something that is awaited.
 const poll = 10 * time.Millisecond

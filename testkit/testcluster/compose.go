@@ -52,7 +52,7 @@ func (*Compose) Addresses() []string {
 	return []string{"127.0.0.1:7401", "127.0.0.1:7402", "127.0.0.1:7403"}
 }
 
-// MongoDBAddresses returns those of their MongoDB doors.
+// MongoDBAddresses returns the addresses of the members' MongoDB doors.
 func (*Compose) MongoDBAddresses() []string {
 	return []string{"127.0.0.1:27401", "127.0.0.1:27402", "127.0.0.1:27403"}
 }

@@ -19,7 +19,7 @@ type control struct {
 	receipt atomic.Pointer[inject.Receipt]
 }
 
-// attachControl wires a command that has yet to start.
+// attachControl connects a control to the standard input and output of a command that has yet to start.
 func attachControl(cmd *exec.Cmd) (*control, error) {
 	cmd.Stdout = nil
 	in, err := cmd.StdinPipe()

@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/internal/base/certs"
 )
 
-// Keys is a directory as lapse cert makes it. A nil one is no security.
+// Keys is a directory of certificates, as lapse cert makes it. A nil Keys stands for a cluster without security.
 type Keys struct {
 	Dir string
 	// TLS trusts its authority, and Root is its root token.

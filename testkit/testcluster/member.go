@@ -51,7 +51,7 @@ func (m *Member) Program() Program {
 	return m.program
 }
 
-// SetProgram changes that. It leaves a running process as it is.
+// SetProgram sets what the member runs from its next start on. It leaves a running process as it is.
 func (m *Member) SetProgram(program Program) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -68,7 +68,7 @@ type process struct {
 	err      error
 }
 
-// running needs mu.
+// running returns the member's process, or nil if it has ended. The caller holds mu.
 func (m *Member) running() *process {
 	if m.process == nil {
 		return nil
@@ -88,7 +88,7 @@ func (m *Member) Running() bool {
 	return m.running() != nil
 }
 
-// PID is 0 unless it is Running.
+// PID returns the process's id, or 0 if it is not running.
 func (m *Member) PID() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -101,7 +101,7 @@ func (m *Member) PID() int {
 // Start starts the process, with any further flags, unless it is running.
 func (m *Member) Start(flags ...string) error { return m.start(slices.Concat(m.args, flags)) }
 
-// StartAlone is Start without --join and --voters, as for a member that began a cluster by itself.
+// StartAlone starts the member without --join and --voters, like one that began a cluster by itself.
 func (m *Member) StartAlone() error {
 	args := slices.Clone(m.args)
 	for _, flag := range []string{"--join", "--voters"} {

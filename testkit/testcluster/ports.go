@@ -35,7 +35,7 @@ func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.It
 // Next returns a free address that has not been given before. It panics once
 // the block is used up.
 func (p *Ports) Next() string {
-	// A process that is being started would hold on to the trial listener.
+	// Hold off forks, since a child that is being started would inherit the trial listener and keep the port.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	for p.next < p.end {
