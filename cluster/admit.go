@@ -7,9 +7,9 @@ import (
 	"github.com/hashicorp/memberlist"
 )
 
-// admits reports whether a connection or a packet may come from an address.
-func (c *Cluster) admits(source net.Addr) bool {
-	return c.config.Admits == nil || c.config.Admits(source)
+// allowsSource reports whether a connection or a packet may come from an address.
+func (c *Cluster) allowsSource(source net.Addr) bool {
+	return c.config.AllowSource == nil || c.config.AllowSource(source)
 }
 
 // filteredTransport hands memberlist only the packets and connections that Config.Admits allows.
@@ -25,7 +25,7 @@ type filteredTransport struct {
 
 // filterGossip returns the transport itself if every source is allowed.
 func (c *Cluster) filterGossip(inner *memberlist.NetTransport) memberlist.Transport {
-	if c.config.Admits == nil {
+	if c.config.AllowSource == nil {
 		return inner
 	}
 	t := &filteredTransport{
@@ -40,10 +40,10 @@ func (c *Cluster) filterGossip(inner *memberlist.NetTransport) memberlist.Transp
 		return err
 	})
 	t.tasks.Go(func() {
-		forward(t, inner.PacketCh(), t.packets, func(p *memberlist.Packet) bool { return c.admits(p.From) }, func(*memberlist.Packet) {})
+		forward(t, inner.PacketCh(), t.packets, func(p *memberlist.Packet) bool { return c.allowsSource(p.From) }, func(*memberlist.Packet) {})
 	})
 	t.tasks.Go(func() {
-		forward(t, inner.StreamCh(), t.streams, func(conn net.Conn) bool { return c.admits(conn.RemoteAddr()) },
+		forward(t, inner.StreamCh(), t.streams, func(conn net.Conn) bool { return c.allowsSource(conn.RemoteAddr()) },
 			func(conn net.Conn) { _ = conn.Close() }) // Nothing was read or written.
 	})
 	return t

@@ -23,15 +23,15 @@ func TestGossipDropsPacketsFromOtherSources(t *testing.T) {
 		t.Cleanup(func() { _ = conn.Close() })
 		return conn
 	}
-	stranger, member := dial(), dial()
+	outsider, member := dial(), dial()
 	send := func(from net.Conn, text string) {
 		if _, err := from.Write([]byte(text)); err != nil {
 			t.Fatal(err)
 		}
 	}
-	c := &Cluster{config: Config{Admits: func(source net.Addr) bool { return source.String() == member.LocalAddr().String() }}}
+	c := &Cluster{config: Config{AllowSource: func(source net.Addr) bool { return source.String() == member.LocalAddr().String() }}}
 	transport := c.filterGossip(inner)
-	send(stranger, "stranger")
+	send(outsider, "stranger")
 	send(member, "member")
 	if got := string((<-transport.PacketCh()).Buf); got != "member" {
 		t.Errorf("the first packet is from the %s", got)

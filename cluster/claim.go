@@ -39,7 +39,7 @@ func (c *Cluster) claimInterval() time.Duration {
 }
 
 // noteClaim is given a greeting that is meant for another member than this one.
-func (c *Cluster) noteClaim(g greeting) {
+func (c *Cluster) noteClaim(g handshakeRequest) {
 	if self := c.Self(); g.Cluster != "" && g.Cluster != self.Cluster && g.Cluster != self.Former {
 		c.lastClaim.Store(&addressClaim{cluster: g.Cluster, name: g.ToName, at: time.Now()})
 	}

@@ -41,8 +41,8 @@ type Config struct {
 	// TLS, if set, configures either end of a connection between members, and GossipKey encrypts gossip.
 	TLS       func() *tls.Config
 	GossipKey []byte
-	// Admits, if set, says from which addresses the peer and gossip ports take connections and packets.
-	Admits func(source net.Addr) bool
+	// AllowSource, if set, says from which addresses the peer and gossip ports take connections and packets.
+	AllowSource func(source net.Addr) bool
 	// Dial opens a connection to the peer port of the named member; TCP if nil.
 	Dial func(ctx context.Context, name, address string) (net.Conn, error)
 }
@@ -57,13 +57,13 @@ type Cluster struct {
 	gossip        *memberlist.Memberlist
 	gossipAddress string
 	mongoAddress  string
-	rpc           *inbox
+	rpc           *channelListener
 	failure       latch.Latch
 	started       time.Time
 	lastClaim     atomic.Pointer[addressClaim]
-	// news is ready when gossip has told of a change.
-	news    chan struct{}
-	settled chan struct{}
+	// gossipChanged is ready when gossip has told of a change.
+	gossipChanged chan struct{}
+	established   chan struct{}
 
 	ctx   context.Context
 	stop  context.CancelFunc
@@ -75,11 +75,11 @@ type Cluster struct {
 	mu          sync.Mutex
 	peerAddress string
 	peers       map[string]datadir.Peer // by id
-	alive       map[string]card         // by name in the gossip
+	alive       map[string]memberMeta   // by name in the gossip
 	clients     map[string]*grpc.ClientConn
 	// warnedAt is when another cluster was last reported.
 	warnedAt time.Time
-	raft     *inbox // nil while no Transport is open
+	raft     *channelListener // nil while no Transport is open
 }
 
 // Start listens and begins to look for the other members.
@@ -90,14 +90,14 @@ func Start(config Config, dir *datadir.Dir, self datadir.Member, log *slog.Logge
 		return nil, fmt.Errorf("cannot listen for peers: %w; give another --peer", err)
 	}
 	c := &Cluster{
-		config: config, dir: dir, log: log, id: self.ID, listener: listener, rpc: newInbox(self.Name),
-		failure: latch.New(), started: time.Now(), news: make(chan struct{}, 1), settled: make(chan struct{}),
-		peers: dir.Peers(), alive: map[string]card{}, clients: map[string]*grpc.ClientConn{},
+		config: config, dir: dir, log: log, id: self.ID, listener: listener, rpc: newChannelListener(self.Name),
+		failure: latch.New(), started: time.Now(), gossipChanged: make(chan struct{}, 1), established: make(chan struct{}),
+		peers: dir.Peers(), alive: map[string]memberMeta{}, clients: map[string]*grpc.ClientConn{},
 	}
 	c.self.Store(&self)
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	if self.Cluster != "" {
-		close(c.settled)
+		close(c.established)
 	}
 	if err := c.startGossip(); err != nil {
 		c.stop()
@@ -140,8 +140,8 @@ func (c *Cluster) RaiseFormat(format uint32, version string) error {
 // ID is that of the cluster; empty until this member belongs to one.
 func (c *Cluster) ID() string { return c.self.Load().Cluster }
 
-// Settled is closed once this member belongs to a cluster.
-func (c *Cluster) Settled() <-chan struct{} { return c.settled }
+// Established is closed once this member belongs to a cluster.
+func (c *Cluster) Established() <-chan struct{} { return c.established }
 
 // Failed is closed once this member cannot go on.
 func (c *Cluster) Failed() <-chan struct{} { return c.failure.Failed() }
@@ -161,7 +161,7 @@ func (c *Cluster) Addresses(id string) datadir.Peer {
 
 // Alive reports whether gossip takes a member for running.
 func (c *Cluster) Alive(id string) bool {
-	_, alive := c.living()[id]
+	_, alive := c.aliveMembers()[id]
 	return alive || id == c.id
 }
 
@@ -180,7 +180,7 @@ func (c *Cluster) Close() error {
 	c.stop()
 	err := errors.Join(c.listener.Close(), c.rpc.Close())
 	c.tasks.Wait()
-	_ = c.gossip.Leave(gossipPatience) // The others would notice by themselves.
+	_ = c.gossip.Leave(broadcastTimeout) // The others would notice by themselves.
 	err = errors.Join(err, c.gossip.Shutdown())
 	c.mu.Lock()
 	clients := c.clients

@@ -25,8 +25,8 @@ func (c *Cluster) discover() {
 	saved := c.dir.Peers()
 	inTouch, reported := false, time.Now()
 	for pause := firstPause; ; pause = min(pause*2, longestPause) {
-		round := c.join(c.missing())
-		inTouch = inTouch || len(c.living()) > 0
+		round := c.join(c.addressesToJoin())
+		inTouch = inTouch || len(c.aliveMembers()) > 0
 		if !inTouch && round.provesForeign(len(c.config.Join)) {
 			c.failure.Fail(fmt.Errorf("the data directory %s belongs to cluster %s, and the members at --join do not (%s); "+
 				"check which of the two holds your data, and give the right --data or --join",
@@ -38,7 +38,7 @@ func (c *Cluster) discover() {
 			reported = time.Now()
 		}
 		if c.ID() == "" {
-			if waiting := c.settle(); waiting != nil && time.Since(reported) >= reportEvery {
+			if waiting := c.foundOrJoin(); waiting != nil && time.Since(reported) >= reportEvery {
 				c.log.Warn("not yet in a cluster", "reason", waiting)
 				reported = time.Now()
 			}
@@ -46,7 +46,7 @@ func (c *Cluster) discover() {
 		}
 		saved = c.savePeers(saved)
 		select {
-		case <-c.news:
+		case <-c.gossipChanged:
 		case <-time.After(pause):
 		case <-c.ctx.Done():
 			c.savePeers(saved)
@@ -55,23 +55,23 @@ func (c *Cluster) discover() {
 	}
 }
 
-// living returns the latest card of each other member that gossip takes for alive.
-func (c *Cluster) living() map[string]card {
+// aliveMembers returns the latest card of each other member that gossip takes for alive.
+func (c *Cluster) aliveMembers() map[string]memberMeta {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	cards := map[string]card{}
+	metas := map[string]memberMeta{}
 	for _, other := range c.alive {
 		if other.Boot >= c.peers[other.ID].Boot {
-			cards[other.ID] = other
+			metas[other.ID] = other
 		}
 	}
-	return cards
+	return metas
 }
 
-// missing returns the addresses to try, if anybody is missing from the gossip.
-func (c *Cluster) missing() (addresses []string) {
-	living, names := c.living(), map[string]bool{c.Self().Name: true}
-	for _, other := range living {
+// addressesToJoin returns the addresses to try, if anybody is missing from the gossip.
+func (c *Cluster) addressesToJoin() (addresses []string) {
+	alive, names := c.aliveMembers(), map[string]bool{c.Self().Name: true}
+	for _, other := range alive {
 		names[other.Name] = true
 	}
 	c.mu.Lock()
@@ -82,7 +82,7 @@ func (c *Cluster) missing() (addresses []string) {
 		}
 	}
 	absent := slices.ContainsFunc(c.config.Voters, func(name string) bool { return !names[name] })
-	if len(addresses) > 0 || absent || len(living) == 0 || c.ID() == "" {
+	if len(addresses) > 0 || absent || len(alive) == 0 || c.ID() == "" {
 		addresses = append(addresses, c.config.Join...)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(addresses)))
@@ -154,11 +154,11 @@ func (c *Cluster) savePeers(saved map[string]datadir.Peer) map[string]datadir.Pe
 
 // Forget drops the addresses of all who are neither among members nor in the gossip.
 func (c *Cluster) Forget(members []string) {
-	living := c.living()
+	alive := c.aliveMembers()
 	var gone []io.Closer
 	c.mu.Lock()
 	for id := range c.peers {
-		if _, alive := living[id]; !alive && !slices.Contains(members, id) {
+		if _, alive := alive[id]; !alive && !slices.Contains(members, id) {
 			if client := c.clients[id]; client != nil {
 				gone = append(gone, client)
 			}

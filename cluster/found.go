@@ -12,20 +12,20 @@ import (
 	"strings"
 )
 
-// settle founds a cluster or adopts an existing one, or says what it is waiting for.
+// foundOrJoin founds a cluster or adopts an existing one, or says what it is waiting for.
 //
 // Gossip may be out of date, so it asks each member directly. The cluster's id
 // is a hash of the founders' ids: members that disagree about those found
 // different clusters, which refuse each other's connections and votes.
-func (c *Cluster) settle() error {
+func (c *Cluster) foundOrJoin() error {
 	self := c.Self()
 	founders := map[string]string{self.Name: self.ID}
 	var objection error
-	living, recovered := c.living(), map[string]bool{}
-	for _, other := range living {
+	alive, recovered := c.aliveMembers(), map[string]bool{}
+	for _, other := range alive {
 		recovered[other.Former] = true
 	}
-	for _, id := range slices.Sorted(maps.Keys(living)) {
+	for _, id := range slices.Sorted(maps.Keys(alive)) {
 		ctx, cancel := context.WithTimeout(c.ctx, joinTimeout)
 		other, err := c.hello(ctx, id)
 		cancel()
@@ -40,7 +40,7 @@ func (c *Cluster) settle() error {
 				"to join that cluster, give --join; to found another, give another --peer and --gossip", other.Name, other.Cluster))
 		case other.Cluster != "":
 			c.log.Info("found the cluster", "cluster", other.Cluster, "through", other.Name)
-			return c.enter(other.Cluster, other.Former, nil)
+			return c.recordCluster(other.Cluster, other.Former, nil)
 		case !slices.Contains(c.config.Voters, other.Name):
 		case founders[other.Name] != "":
 			objection = fmt.Errorf("two members are named %s; give each its own --name", other.Name)
@@ -66,10 +66,10 @@ func (c *Cluster) settle() error {
 	sum := sha256.Sum256([]byte(strings.Join(slices.Sorted(maps.Values(founders)), " ")))
 	id := hex.EncodeToString(sum[:8])
 	c.log.Info("founded a cluster", "cluster", id, "voters", strings.Join(c.config.Voters, ","))
-	return c.enter(id, "", founders)
+	return c.recordCluster(id, "", founders)
 }
 
-func (c *Cluster) enter(cluster, former string, founders map[string]string) error {
+func (c *Cluster) recordCluster(cluster, former string, founders map[string]string) error {
 	self := c.Self()
 	self.Cluster, self.Former, self.Founders = cluster, former, founders
 	if err := c.dir.SaveMember(self); err != nil {
@@ -77,7 +77,7 @@ func (c *Cluster) enter(cluster, former string, founders map[string]string) erro
 		return err
 	}
 	c.self.Store(&self)
-	close(c.settled)
-	_ = c.gossip.UpdateNode(gossipPatience) // The news goes out even after the wait has ended.
+	close(c.established)
+	_ = c.gossip.UpdateNode(broadcastTimeout) // The news goes out even after the wait has ended.
 	return nil
 }

@@ -17,15 +17,15 @@ import (
 )
 
 const (
-	// gossipPatience is how long to wait for news of this member to go out.
-	gossipPatience = 250 * time.Millisecond
-	joinTimeout    = 2 * time.Second
+	// broadcastTimeout is how long to wait for news of this member to go out.
+	broadcastTimeout = 250 * time.Millisecond
+	joinTimeout      = 2 * time.Second
 	// foreignText marks a refusal, which memberlist passes on only as text.
 	foreignText = "belongs to another cluster"
 )
 
-// card is what a member says of itself in the gossip.
-type card struct {
+// memberMeta is what a member says of itself in the gossip.
+type memberMeta struct {
 	ID      string `json:"id"`
 	Name    string `json:"name"`
 	Boot    uint64 `json:"boot"`
@@ -35,8 +35,8 @@ type card struct {
 	MongoDB string `json:"mongodb,omitempty"`
 }
 
-func readCard(node *memberlist.Node) (card, error) {
-	var c card
+func parseMeta(node *memberlist.Node) (memberMeta, error) {
+	var c memberMeta
 	if json.Unmarshal(node.Meta, &c) != nil || c.ID == "" {
 		return c, fmt.Errorf("%s is not a member of a Lapse cluster", node.Address())
 	}
@@ -67,7 +67,7 @@ func (c *Cluster) startGossip() error {
 	ip, err := c.advertiseGossip(config, transport)
 	if err == nil {
 		c.peerAddress, c.mongoAddress = c.advertisedPeer(ip), reachable(c.config.MongoDB, ip)
-		err = c.checkCard()
+		err = c.checkMetaSize()
 	}
 	if err == nil {
 		c.gossip, err = memberlist.Create(config)
@@ -79,8 +79,8 @@ func (c *Cluster) startGossip() error {
 	return nil
 }
 
-// checkCard refuses what memberlist would panic at, now or once the card names a cluster.
-func (c *Cluster) checkCard() error {
+// checkMetaSize refuses what memberlist would panic at, now or once the card names a cluster.
+func (c *Cluster) checkMetaSize() error {
 	const clusterRoom = 64
 	if over := len(delegate{c}.NodeMeta(0)) + clusterRoom - memberlist.MetaMaxSize; over > 0 {
 		return fmt.Errorf("this member's name and advertised addresses are %d bytes too long together; shorten one", over)
@@ -147,7 +147,7 @@ func (d delegate) NodeMeta(int) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	self := d.Self()
-	meta, _ := json.Marshal(card{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress}) // Strings and numbers.
+	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress}) // Strings and numbers.
 	return meta
 }
 
@@ -158,15 +158,15 @@ func (delegate) MergeRemoteState([]byte, bool)   {}
 
 // NotifyAlive keeps other clusters out of the gossip.
 func (d delegate) NotifyAlive(node *memberlist.Node) error {
-	other, err := readCard(node)
+	other, err := parseMeta(node)
 	if own := d.ID(); err == nil && own != "" && other.Cluster != "" && other.Cluster != own {
-		d.warnOfStranger(other)
+		d.warnOfOtherCluster(other)
 		return fmt.Errorf("%s %s, %s", other.Name, foreignText, other.Cluster)
 	}
 	return err
 }
 
-func (d delegate) warnOfStranger(other card) {
+func (d delegate) warnOfOtherCluster(other memberMeta) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if time.Since(d.warnedAt) < time.Minute {
@@ -187,22 +187,22 @@ func (d delegate) NotifyMerge(nodes []*memberlist.Node) error {
 	for _, node := range nodes {
 		// The dead are left out, so that one stray member is not held against the
 		// rest. So are those left behind by a recovery, who may be all of --join.
-		if err := d.NotifyAlive(node); err != nil && node.State == memberlist.StateAlive && !d.leftBehind(node) {
+		if err := d.NotifyAlive(node); err != nil && node.State == memberlist.StateAlive && !d.isOfFormerCluster(node) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d delegate) leftBehind(node *memberlist.Node) bool {
-	other, err := readCard(node)
+func (d delegate) isOfFormerCluster(node *memberlist.Node) bool {
+	other, err := parseMeta(node)
 	return err == nil && other.Cluster == d.Self().Former
 }
 
 func (d delegate) NotifyUpdate(node *memberlist.Node) { d.NotifyJoin(node) }
 
 func (d delegate) NotifyJoin(node *memberlist.Node) {
-	other, err := readCard(node)
+	other, err := parseMeta(node)
 	if err != nil || other.ID == d.id {
 		return
 	}
@@ -212,7 +212,7 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 		d.peers[other.ID] = datadir.Peer{Name: other.Name, Boot: other.Boot, Peer: other.Peer, Gossip: node.Address(), MongoDB: other.MongoDB}
 	}
 	d.mu.Unlock()
-	wait.Nudge(d.news)
+	wait.Nudge(d.gossipChanged)
 }
 
 func (d delegate) NotifyLeave(node *memberlist.Node) {

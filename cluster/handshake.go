@@ -36,7 +36,7 @@ const (
 	rpcChannel   channel = "rpc"
 )
 
-type greeting struct {
+type handshakeRequest struct {
 	Channel channel `json:"channel"`
 	Cluster string  `json:"cluster"`
 	To      string  `json:"to"`
@@ -45,7 +45,7 @@ type greeting struct {
 	MaxFormat uint32 `json:"max_format"`
 }
 
-type reply struct {
+type handshakeResponse struct {
 	Refusal   string   `json:"refusal,omitempty"`
 	Name      string   `json:"name"`
 	Cluster   string   `json:"cluster"`
@@ -87,10 +87,10 @@ func readFrame(r io.Reader, message any) error {
 	return json.Unmarshal(body, message)
 }
 
-// secured closes at once. TLS would first send a farewell, which a frozen member holds up.
-type secured struct{ *tls.Conn }
+// tlsConn closes at once. TLS would first send a farewell, which a frozen member holds up.
+type tlsConn struct{ *tls.Conn }
 
-func (s secured) Close() error { return s.NetConn().Close() }
+func (s tlsConn) Close() error { return s.NetConn().Close() }
 
 // exchange runs talk, and closes conn if that fails or outlasts ctx.
 func exchange(ctx context.Context, conn net.Conn, talk func() error) error {
@@ -107,13 +107,13 @@ func exchange(ctx context.Context, conn net.Conn, talk func() error) error {
 	return err
 }
 
-func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, reply, error) {
+func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, handshakeResponse, error) {
 	c.mu.Lock()
 	peer, known := c.peers[id]
 	c.mu.Unlock()
-	var answer reply
+	var response handshakeResponse
 	if !known {
-		return nil, answer, errors.New("gossip has not yet told its address")
+		return nil, response, errors.New("gossip has not yet told its address")
 	}
 	var conn net.Conn
 	var err error
@@ -123,41 +123,41 @@ func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, re
 		conn, err = (&net.Dialer{Timeout: joinTimeout}).DialContext(ctx, "tcp", peer.Peer)
 	}
 	if err == nil && c.config.TLS != nil {
-		conn = secured{tls.Client(conn, c.config.TLS())}
+		conn = tlsConn{tls.Client(conn, c.config.TLS())}
 	}
 	if err == nil {
 		err = exchange(ctx, conn, func() error {
-			if err := writeFrame(conn, greeting{Channel: ch, Cluster: c.ID(), To: id, ToName: peer.Name, MaxFormat: pb.MaxFormat}); err != nil {
+			if err := writeFrame(conn, handshakeRequest{Channel: ch, Cluster: c.ID(), To: id, ToName: peer.Name, MaxFormat: pb.MaxFormat}); err != nil {
 				return err
 			}
-			if err := readFrame(conn, &answer); err != nil {
+			if err := readFrame(conn, &response); err != nil {
 				return err
 			}
-			if answer.Refusal != "" {
-				return errors.New(answer.Refusal)
+			if response.Refusal != "" {
+				return errors.New(response.Refusal)
 			}
-			return c.checkPeerFormat(ch, answer.MaxFormat)
+			return c.checkPeerFormat(ch, response.MaxFormat)
 		})
 	}
 	if err != nil {
-		return nil, answer, fmt.Errorf("%s at %s: %w", peer.Name, peer.Peer, err)
+		return nil, response, fmt.Errorf("%s at %s: %w", peer.Name, peer.Peer, err)
 	}
-	return conn, answer, nil
+	return conn, response, nil
 }
 
-func (c *Cluster) hello(ctx context.Context, id string) (reply, error) {
-	conn, answer, err := c.dial(ctx, id, helloChannel)
+func (c *Cluster) hello(ctx context.Context, id string) (handshakeResponse, error) {
+	conn, response, err := c.dial(ctx, id, helloChannel)
 	if err != nil {
-		return answer, err
+		return response, err
 	}
-	return answer, conn.Close()
+	return response, conn.Close()
 }
 
 func (c *Cluster) accept() {
 	for {
 		conn, err := c.listener.Accept()
 		if err == nil {
-			c.tasks.Go(func() { c.admit(conn) })
+			c.tasks.Go(func() { c.handleConn(conn) })
 			continue
 		}
 		select {
@@ -168,23 +168,23 @@ func (c *Cluster) accept() {
 	}
 }
 
-func (c *Cluster) admit(conn net.Conn) {
-	if !c.admits(conn.RemoteAddr()) {
+func (c *Cluster) handleConn(conn net.Conn) {
+	if !c.allowsSource(conn.RemoteAddr()) {
 		_ = conn.Close() // Nothing was read or written.
 		return
 	}
 	if c.config.TLS != nil {
-		conn = secured{tls.Server(conn, c.config.TLS())}
+		conn = tlsConn{tls.Server(conn, c.config.TLS())}
 	}
-	var to *inbox
+	var to *channelListener
 	err := exchange(c.ctx, conn, func() error {
-		var g greeting
+		var g handshakeRequest
 		if err := readFrame(conn, &g); err != nil {
 			return err
 		}
-		var answer reply
-		to, answer = c.route(g)
-		return writeFrame(conn, answer)
+		var response handshakeResponse
+		to, response = c.route(g)
+		return writeFrame(conn, response)
 	})
 	if err != nil || to == nil || !to.deliver(c.ctx, conn) {
 		_ = conn.Close()
@@ -192,29 +192,29 @@ func (c *Cluster) admit(conn net.Conn) {
 }
 
 // route returns where a connection goes, if anywhere, and what to tell its dialer.
-func (c *Cluster) route(g greeting) (to *inbox, answer reply) {
+func (c *Cluster) route(g handshakeRequest) (to *channelListener, response handshakeResponse) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	self := c.Self()
-	answer = reply{Name: self.Name, Cluster: self.Cluster, Former: self.Former, MaxFormat: pb.MaxFormat}
+	response = handshakeResponse{Name: self.Name, Cluster: self.Cluster, Former: self.Former, MaxFormat: pb.MaxFormat}
 	switch {
 	case g.To != c.id:
 		c.noteClaim(g)
-		answer.Refusal = fmt.Sprintf("another member answers there: %s, with id %s", self.Name, c.id)
+		response.Refusal = fmt.Sprintf("another member answers there: %s, with id %s", self.Name, c.id)
 	case g.Channel == helloChannel:
-		answer.Voters = c.config.Voters
+		response.Voters = c.config.Voters
 	case self.Cluster == "":
-		answer.Refusal = "it is not yet in a cluster"
+		response.Refusal = "it is not yet in a cluster"
 	case g.Cluster != self.Cluster:
-		answer.Refusal = "it " + foreignText + ", " + self.Cluster
+		response.Refusal = "it " + foreignText + ", " + self.Cluster
 	case c.checkPeerFormat(g.Channel, g.MaxFormat) != nil:
-		answer.Refusal = fmt.Sprintf("it has format %d, which this release does not support", self.Format)
+		response.Refusal = fmt.Sprintf("it has format %d, which this release does not support", self.Format)
 	case g.Channel == rpcChannel && c.rpc.ctx.Err() == nil:
 		to = c.rpc
 	case g.Channel == raftChannel && c.raft != nil:
 		to = c.raft
 	default:
-		answer.Refusal = "it is starting or stopping"
+		response.Refusal = "it is starting or stopping"
 	}
-	return to, answer
+	return to, response
 }

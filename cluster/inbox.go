@@ -5,20 +5,20 @@ import (
 	"net"
 )
 
-// inbox is a net.Listener for the connections of one channel of the peer port.
-type inbox struct {
+// channelListener is a net.Listener for the connections of one channel of the peer port.
+type channelListener struct {
 	name  memberName
 	conns chan net.Conn
 	ctx   context.Context
 	close context.CancelFunc
 }
 
-func newInbox(name string) *inbox {
+func newChannelListener(name string) *channelListener {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &inbox{name: memberName(name), conns: make(chan net.Conn), ctx: ctx, close: cancel}
+	return &channelListener{name: memberName(name), conns: make(chan net.Conn), ctx: ctx, close: cancel}
 }
 
-func (in *inbox) deliver(ctx context.Context, conn net.Conn) bool {
+func (in *channelListener) deliver(ctx context.Context, conn net.Conn) bool {
 	select {
 	case in.conns <- conn:
 		return true
@@ -28,7 +28,7 @@ func (in *inbox) deliver(ctx context.Context, conn net.Conn) bool {
 	return false
 }
 
-func (in *inbox) Accept() (net.Conn, error) {
+func (in *channelListener) Accept() (net.Conn, error) {
 	select {
 	case conn := <-in.conns:
 		return conn, nil
@@ -37,13 +37,13 @@ func (in *inbox) Accept() (net.Conn, error) {
 	}
 }
 
-func (in *inbox) Close() error {
+func (in *channelListener) Close() error {
 	in.close()
 	return nil
 }
 
 // Addr is the member's name, which Raft stores in place of an address that could change.
-func (in *inbox) Addr() net.Addr { return in.name }
+func (in *channelListener) Addr() net.Addr { return in.name }
 
 type memberName string
 

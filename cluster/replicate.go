@@ -13,22 +13,22 @@ import (
 
 const (
 	// appendBytes bounds one append, unless that is a single larger entry.
-	appendBytes   = 2 << 20
-	retryPause    = 25 * time.Millisecond
-	announcePause = 2 * time.Millisecond
+	appendBytes      = 2 << 20
+	appendRetryPause = 25 * time.Millisecond
+	announcePause    = 2 * time.Millisecond
 )
 
-// link is what the leader knows of one follower.
-type link struct {
+// follower is what the leader knows of one follower.
+type follower struct {
 	id   raft.ServerID
 	wake chan struct{}
 
-	mu   sync.Mutex
-	down bool  // the last heartbeat failed
-	busy int   // appends in progress
-	beat *beat // the last heartbeat sent
-	// loadedAt is when the follower was last handed a large append.
-	loadedAt time.Time
+	mu        sync.Mutex
+	down      bool           // the last heartbeat failed
+	appends   int            // appends in progress
+	heartbeat *heartbeatCall // the last heartbeat sent
+	// largeAppendAt is when the follower was last handed a large append.
+	largeAppendAt time.Time
 	// next is an empty append after the last entry that the follower is known
 	// to share, with the commit index that it has been told.
 	next raft.AppendEntriesRequest
@@ -38,27 +38,27 @@ type link struct {
 	needs, needsTerm uint64
 }
 
-func (t *Transport) link(id raft.ServerID) *link {
+func (t *Transport) follower(id raft.ServerID) *follower {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.links[id]
+	l := t.followers[id]
 	if l == nil {
-		l = &link{id: id, wake: make(chan struct{}, 1)}
-		if t.links != nil {
-			t.links[id] = l
-			t.tasks.Go(func() { t.announce(l) })
+		l = &follower{id: id, wake: make(chan struct{}, 1)}
+		if t.followers != nil {
+			t.followers[id] = l
+			t.tasks.Go(func() { t.runAnnouncer(l) })
 		}
 	}
 	return l
 }
 
-func (l *link) isUp() bool {
+func (l *follower) isUp() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return !l.down
 }
 
-func (l *link) need(term, index uint64) {
+func (l *follower) setNeeded(term, index uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.needs, l.needsTerm = index, term
@@ -69,9 +69,9 @@ func (t *Transport) Needed(term uint64) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := uint64(math.MaxUint64)
-	for id, l := range t.links {
+	for id, l := range t.followers {
 		l.mu.Lock()
-		if !l.down && l.needsTerm == term && t.leader.Replicates(term, string(id)) {
+		if !l.down && l.needsTerm == term && t.local.Replicates(term, string(id)) {
 			first = min(first, l.needs)
 		}
 		l.mu.Unlock()
@@ -83,21 +83,21 @@ func (t *Transport) Needed(term uint64) uint64 {
 // for as long as they are wanted. Raft would back off to ten seconds, and leave
 // a follower that has returned waiting that long.
 func (t *Transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	l := t.link(id)
+	l := t.follower(id)
 	if req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0 {
 		return t.heartbeat(l, name, req, resp)
 	}
-	l.work(+1)
-	defer l.work(-1)
+	l.addAppends(+1)
+	defer l.addAppends(-1)
 	for rest := *req; ; {
 		piece, size := cutPiece(&rest)
-		l.noteLoad(size)
+		l.noteAppendSize(size)
 		for {
 			err := t.append(l, &piece, resp)
 			if err == nil {
 				break
 			}
-			if !t.pause(req.Term, id) {
+			if !t.awaitRetry(req.Term, id) {
 				return err
 			}
 		}
@@ -125,8 +125,8 @@ func cutPiece(rest *raft.AppendEntriesRequest) (piece raft.AppendEntriesRequest,
 	return piece, size
 }
 
-func (t *Transport) append(l *link, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	if *resp = (raft.AppendEntriesResponse{}); t.leader.Stalled() {
+func (t *Transport) append(l *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	if *resp = (raft.AppendEntriesResponse{}); t.local.Stalled() {
 		return errStalled
 	}
 	sent := req
@@ -141,7 +141,7 @@ func (t *Transport) append(l *link, req *raft.AppendEntriesRequest, resp *raft.A
 		last := req.Entries[len(req.Entries)-1]
 		next.PrevLogEntry, next.PrevLogTerm = last.Index, last.Term
 		// The leader writes its own copy meanwhile, and Raft takes that for done.
-		if err := t.leader.AwaitDurable(last.Index); err != nil {
+		if err := t.local.AwaitDurable(last.Index); err != nil {
 			return err
 		}
 	}
@@ -156,20 +156,20 @@ func (t *Transport) append(l *link, req *raft.AppendEntriesRequest, resp *raft.A
 	return nil
 }
 
-// pause waits a little, and reports whether a follower is still to be served.
-func (t *Transport) pause(term uint64, id raft.ServerID) bool {
+// awaitRetry waits a little, and reports whether a follower is still to be served.
+func (t *Transport) awaitRetry(term uint64, id raft.ServerID) bool {
 	select {
-	case <-time.After(retryPause):
-		return t.leader.Replicates(term, string(id))
+	case <-time.After(appendRetryPause):
+		return t.local.Replicates(term, string(id))
 	case <-t.ctx.Done():
 		return false
 	}
 }
 
-func (l *link) work(change int) {
+func (l *follower) addAppends(change int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.busy += change
+	l.appends += change
 	if _, due := l.announcement(); due {
 		wait.Nudge(l.wake)
 	}
@@ -179,34 +179,34 @@ func (l *link) work(change int) {
 // committed. Raft leaves that to the next append, which an idle leader sends
 // late, and a follower's watchers and readers would wait for it.
 // If the leader is crowded, that append is about to come, and gets a moment.
-func (t *Transport) Announce(term, index uint64, crowded bool) {
-	t.crowded.Store(crowded)
+func (t *Transport) Announce(term, index uint64, busy bool) {
+	t.busy.Store(busy)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, l := range t.links {
+	for _, l := range t.followers {
 		l.mu.Lock()
 		l.committed, l.committedTerm = index, term
 		l.mu.Unlock()
-		l.work(0)
+		l.addAppends(0)
 	}
 }
 
 // announcement needs mu. It repeats only what this member sent as the leader
 // of the committed entry's own term.
-func (l *link) announcement() (req raft.AppendEntriesRequest, due bool) {
+func (l *follower) announcement() (req raft.AppendEntriesRequest, due bool) {
 	req = l.next
 	req.LeaderCommitIndex = min(l.committed, req.PrevLogEntry)
-	return req, l.busy == 0 && !l.down && req.Term == l.committedTerm && req.LeaderCommitIndex > l.next.LeaderCommitIndex
+	return req, l.appends == 0 && !l.down && req.Term == l.committedTerm && req.LeaderCommitIndex > l.next.LeaderCommitIndex
 }
 
-func (t *Transport) announce(l *link) {
+func (t *Transport) runAnnouncer(l *follower) {
 	for {
 		select {
 		case <-l.wake:
 		case <-t.ctx.Done():
 			return
 		}
-		if t.crowded.Load() {
+		if t.busy.Load() {
 			wait.For(t.ctx, announcePause)
 		}
 		l.mu.Lock()

@@ -20,8 +20,8 @@ import (
 // and one write to the disk.
 const rpcTimeout = 5 * time.Second
 
-// Leader is what a Transport needs from a member while that leads.
-type Leader interface {
+// localMember is what a Transport needs from a member while that leads.
+type localMember interface {
 	// Replicates reports whether this member leads in term, with id as a member.
 	Replicates(term uint64, id string) bool
 	// Stalled reports whether this member's disk hangs. It then falls silent, so that another leads.
@@ -41,17 +41,17 @@ type Transport struct {
 	// received is the calls that have arrived, for Raft.
 	received chan raft.RPC
 	cluster  *Cluster
-	leader   Leader
+	local    localMember
 	ctx      context.Context // ends with Close
-	// askAgain is long enough for a voter whose turn is next to have stood and won.
-	askAgain time.Duration
+	// preVoteRetry is long enough for a voter whose turn is next to have stood and won.
+	preVoteRetry time.Duration
 
-	// crowded is as last announced.
-	crowded atomic.Bool
+	// busy is as last announced.
+	busy atomic.Bool
 
-	mu    sync.Mutex
-	links map[raft.ServerID]*link // nil once closed
-	tasks sync.WaitGroup
+	mu        sync.Mutex
+	followers map[raft.ServerID]*follower // nil once closed
+	tasks     sync.WaitGroup
 }
 
 var (
@@ -61,14 +61,14 @@ var (
 )
 
 // Transport begins to take Raft's connections. The one before must be closed.
-func (c *Cluster) Transport(leader Leader, electionTimeout time.Duration, log hclog.Logger) *Transport {
-	in := newInbox(c.Self().Name)
+func (c *Cluster) Transport(leader localMember, electionTimeout time.Duration, log hclog.Logger) *Transport {
+	in := newChannelListener(c.Self().Name)
 	c.mu.Lock()
 	c.raft = in
 	c.mu.Unlock()
 	t := &Transport{
 		received: make(chan raft.RPC),
-		cluster:  c, leader: leader, ctx: in.ctx, askAgain: electionTimeout / 2, links: map[raft.ServerID]*link{},
+		cluster:  c, local: leader, ctx: in.ctx, preVoteRetry: electionTimeout / 2, followers: map[raft.ServerID]*follower{},
 		network: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 			Stream: stream{in, c}, Logger: log, Timeout: rpcTimeout, MaxPool: 3, MsgpackUseNewTimeFormat: true,
 		}),
@@ -81,7 +81,7 @@ func (c *Cluster) Transport(leader Leader, electionTimeout time.Duration, log hc
 func (t *Transport) Close() error {
 	err := t.network.Close()
 	t.mu.Lock()
-	t.links = nil
+	t.followers = nil
 	t.mu.Unlock()
 	t.tasks.Wait()
 	return err
@@ -124,7 +124,7 @@ func (t *Transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, req *raf
 // leader up too, and lack the log to lead; Raft would wait a whole timeout.
 func (t *Transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
 	ask := func() error { return t.network.RequestPreVote(id, target(id), req, resp) }
-	if err := t.call(ask); err != nil || resp.Granted || resp.Term > req.Term || !wait.For(t.ctx, t.askAgain) {
+	if err := t.call(ask); err != nil || resp.Granted || resp.Term > req.Term || !wait.For(t.ctx, t.preVoteRetry) {
 		return err
 	}
 	return t.call(ask)
@@ -137,16 +137,16 @@ func (t *Transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, req *raft
 
 // InstallSnapshot sends the state first, since a snapshot only names a point in the log.
 func (t *Transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader) error {
-	l := t.link(id)
+	l := t.follower(id)
 	if !l.isUp() {
 		// By the time that it is back there may be a later snapshot, so let Raft choose again.
-		for t.pause(req.Term, id) && !l.isUp() {
+		for t.awaitRetry(req.Term, id) && !l.isUp() {
 			continue
 		}
 		return errors.New("the follower was unreachable")
 	}
-	l.need(req.Term, req.LastLogIndex)
-	if err := t.leader.SendState(t.ctx, string(id), req.LastLogIndex); err != nil {
+	l.setNeeded(req.Term, req.LastLogIndex)
+	if err := t.local.SendState(t.ctx, string(id), req.LastLogIndex); err != nil {
 		return err
 	}
 	return t.network.InstallSnapshot(id, target(id), req, resp, data)
@@ -157,7 +157,7 @@ func target(id raft.ServerID) raft.ServerAddress { return raft.ServerAddress(id)
 // call repeats a call that failed on a pooled connection to a member that has
 // since restarted. Each such failure would cost an election.
 func (t *Transport) call(call func() error) (err error) {
-	if t.leader.Stalled() {
+	if t.local.Stalled() {
 		return errStalled
 	}
 	for range 4 {
@@ -176,7 +176,7 @@ var (
 // stream is a raft.StreamLayer whose connections end when it does. Raft's
 // transport leaves them open, and waits out calls to a frozen member.
 type stream struct {
-	*inbox
+	*channelListener
 	cluster *Cluster
 }
 
@@ -189,7 +189,7 @@ func (s stream) Dial(id raft.ServerAddress, _ time.Duration) (net.Conn, error) {
 }
 
 func (s stream) Accept() (net.Conn, error) {
-	conn, err := s.inbox.Accept()
+	conn, err := s.channelListener.Accept()
 	if err != nil {
 		return nil, err
 	}

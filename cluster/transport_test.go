@@ -67,8 +67,8 @@ func startPair(t *testing.T) *pair {
 		members = append(members, c)
 	}
 	p := &pair{leader: members[0], follower: members[1], to: raft.ServerID(members[1].id)}
-	<-p.leader.Settled()
-	<-p.follower.Settled()
+	<-p.leader.Established()
+	<-p.follower.Established()
 	p.out, p.in = p.leader.Transport(p, time.Millisecond, hclog.NewNullLogger()), p.follower.Transport(p, time.Millisecond, hclog.NewNullLogger())
 	t.Cleanup(func() {
 		must(t, p.out.Close())
@@ -149,7 +149,7 @@ func TestCommitIsAnnouncedOnlyInItsOwnTerm(t *testing.T) {
 	must(t, <-done)
 
 	p.out.Announce(4, 12, false)
-	l := p.out.link(p.to)
+	l := p.out.follower(p.to)
 	l.mu.Lock()
 	_, due := l.announcement()
 	l.mu.Unlock()
@@ -173,7 +173,7 @@ func TestAppendWaitsForAFollowerToReturn(t *testing.T) {
 	select {
 	case err := <-done:
 		t.Fatalf("the append gave up with %v", err)
-	case <-time.After(10 * retryPause):
+	case <-time.After(10 * appendRetryPause):
 	}
 	p.in = p.follower.Transport(p, time.Millisecond, hclog.NewNullLogger())
 	p.accept()
@@ -193,9 +193,9 @@ func TestPreVoteSurvivesARestartOfTheVoter(t *testing.T) {
 			rpc := <-in.Consumer()
 			rpc.Respond(&raft.RequestPreVoteResponse{Granted: true}, nil)
 		}(p.in)
-		var answer raft.RequestPreVoteResponse
-		if err := p.out.RequestPreVote(p.to, "n2", &raft.RequestPreVoteRequest{Term: 4}, &answer); err != nil || !answer.Granted {
-			t.Fatalf("the pre-vote gave %+v, %v", answer, err)
+		var response raft.RequestPreVoteResponse
+		if err := p.out.RequestPreVote(p.to, "n2", &raft.RequestPreVoteRequest{Term: 4}, &response); err != nil || !response.Granted {
+			t.Fatalf("the pre-vote gave %+v, %v", response, err)
 		}
 		must(t, p.in.Close())
 		p.in = p.follower.Transport(p, time.Millisecond, hclog.NewNullLogger())
@@ -228,7 +228,7 @@ func FuzzReadFrame(f *testing.F) {
 	f.Add("lapse1\x00\x0b{\"to\":\"a\"} ")
 	f.Add("GET / HTTP/1.1\r\n\r\n")
 	f.Fuzz(func(t *testing.T, input string) {
-		var first, second greeting
+		var first, second handshakeRequest
 		if readFrame(strings.NewReader(input), &first) != nil || len(input) > 1<<10 {
 			return
 		}

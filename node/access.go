@@ -20,10 +20,10 @@ import (
 //
 // A write is checked again as it applies, and a linearizable read on the state
 // that it reads. So once a revocation has been answered, neither gets through
-// on any member. A stale read goes by what its member knows, for up to staleTokensLast.
+// on any member. A stale read goes by what its member knows, for up to staleTokenLimit.
 
-// staleTokensLast is how long a member that is out of touch goes on serving stale reads to stored tokens.
-const staleTokensLast = 30 * time.Second
+// staleTokenLimit is how long a member that is out of touch goes on serving stale reads to stored tokens.
+const staleTokenLimit = 30 * time.Second
 
 type callerKey struct{}
 
@@ -35,7 +35,7 @@ func (n *Node) Authenticate(ctx context.Context, claim access.Credential) (conte
 		return ctx, nil
 	}
 	request := admission.From(ctx)
-	token, err := n.provenToken(ctx, claim)
+	token, err := n.verifyCredential(ctx, claim)
 	if request.Authenticated(err == nil); err != nil {
 		return nil, err
 	}
@@ -44,11 +44,11 @@ func (n *Node) Authenticate(ctx context.Context, claim access.Credential) (conte
 	return ctx, nil
 }
 
-func (n *Node) provenToken(ctx context.Context, claim access.Credential) (*pb.Token, error) {
+func (n *Node) verifyCredential(ctx context.Context, claim access.Credential) (*pb.Token, error) {
 	if claim.ID == "" {
 		return nil, errNoToken
 	}
-	token, err := n.claimedToken(ctx, claim.ID)
+	token, err := n.findToken(ctx, claim.ID)
 	if err != nil {
 		return nil, err
 	}
@@ -63,19 +63,19 @@ func (n *Node) provenToken(ctx context.Context, claim access.Credential) (*pb.To
 
 // Verifier returns what a SCRAM exchange for a token starts from; nil if there is no such token.
 func (n *Node) Verifier(ctx context.Context, id string) (*pb.Scram, error) {
-	token, err := n.claimedToken(ctx, id)
+	token, err := n.findToken(ctx, id)
 	return token.GetScram(), err
 }
 
-func (n *Node) claimedToken(ctx context.Context, id string) (*pb.Token, error) {
-	if token, err := n.token(id); token != nil && !token.Suspended || err != nil {
+func (n *Node) findToken(ctx context.Context, id string) (*pb.Token, error) {
+	if token, err := n.localToken(id); token != nil && !token.Suspended || err != nil {
 		return token, err
 	}
-	return n.newerToken(ctx, id)
+	return n.tokenAfterCatchUp(ctx, id)
 }
 
-// token returns nil if there is none.
-func (n *Node) token(id string) (*pb.Token, error) {
+// localToken returns nil if there is none.
+func (n *Node) localToken(id string) (*pb.Token, error) {
 	if id == access.RootID {
 		return n.root, nil
 	}
@@ -87,12 +87,12 @@ func (n *Node) token(id string) (*pb.Token, error) {
 	return view.Token(id), nil
 }
 
-// newerToken looks for one that was made or resumed after this member's state.
-func (n *Node) newerToken(ctx context.Context, id string) (*pb.Token, error) {
-	if err := n.gates.strangers.enter(ctx); err != nil {
+// tokenAfterCatchUp looks for one that was made or resumed after this member's state.
+func (n *Node) tokenAfterCatchUp(ctx context.Context, id string) (*pb.Token, error) {
+	if err := n.limiters.unknownTokens.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer n.gates.strangers.leave()
+	defer n.limiters.unknownTokens.release()
 	// The request's body is still to be read, and its client may send this much of it meanwhile.
 	if err := admission.From(ctx).Buffer(admission.Window); err != nil {
 		return nil, err
@@ -100,7 +100,7 @@ func (n *Node) newerToken(ctx context.Context, id string) (*pb.Token, error) {
 	if err := n.catchUp(ctx); err != nil {
 		return nil, err
 	}
-	return n.token(id)
+	return n.localToken(id)
 }
 
 func (n *Node) catchUp(ctx context.Context) error {
@@ -124,7 +124,7 @@ func (n *Node) Permit(ctx context.Context, needs ...access.Need) error {
 	if caller(ctx) == nil {
 		return errNoToken
 	}
-	token, err := n.token(caller(ctx).Id)
+	token, err := n.localToken(caller(ctx).Id)
 	if err == nil {
 		err = n.checkValid(token)
 	}
@@ -149,29 +149,29 @@ func (n *Node) checkValid(token *pb.Token) error {
 
 // checkTokenIsCurrent refuses a stored token if this member would not have heard of its revocation.
 func (n *Node) checkTokenIsCurrent(ctx context.Context) error {
-	if at := n.confirmedAt.Load(); storedToken(ctx) == "" || at != nil && time.Since(*at) < staleTokensLast {
+	if at := n.confirmedAt.Load(); storedToken(ctx) == "" || at != nil && time.Since(*at) < staleTokenLimit {
 		return nil
 	}
 	return errcode.New(errcode.Unavailable, "%s has not heard from a leader in the last %v, so it cannot tell whether the token "+
-		"has been revoked; try another member, or use the root token", n.name, staleTokensLast)
+		"has been revoked; try another member, or use the root token", n.name, staleTokenLimit)
 }
 
-// beginChore admits an admin's work on the cluster that is no command. Unless it
+// beginAdminTask admits an admin's work on the cluster that is no command. Unless it
 // fails, it must be followed by done.
-func (n *Node) beginChore(ctx context.Context) (done func(), err error) {
+func (n *Node) beginAdminTask(ctx context.Context) (done func(), err error) {
 	if err := n.Permit(ctx, access.Admin("")); err != nil {
 		return nil, err
 	}
-	if err := n.gates.chores.enter(ctx); err != nil {
+	if err := n.limiters.admin.acquire(ctx); err != nil {
 		return nil, err
 	}
 	if n.root != nil {
 		if err := cmp.Or(n.catchUp(ctx), n.Permit(ctx)); err != nil {
-			n.gates.chores.leave()
+			n.limiters.admin.release()
 			return nil, err
 		}
 	}
-	return n.gates.chores.leave, nil
+	return n.limiters.admin.release, nil
 }
 
 // CreateToken completes a token that has its name, role, collections and TTL,

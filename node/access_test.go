@@ -15,7 +15,7 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 	must(t, err)
 	_, rootSecret, err := key.Root()
 	must(t, err)
-	r := startRig(t, 3, func(c *Config) { c.Key = key })
+	r := startTestCluster(t, 3, func(c *Config) { c.Key = key })
 	s := r.others(r.leader())[0]
 	root, err := s.Authenticate(t.Context(), access.Bearer("Bearer root:"+rootSecret))
 	must(t, err)
@@ -31,9 +31,9 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 	_, _, err = s.Get(reader, Stale, collection, []byte("ada"))
 	must(t, err)
 
-	s.confirmedAt.Store(new(time.Now().Add(-staleTokensLast)))
+	s.confirmedAt.Store(new(time.Now().Add(-staleTokenLimit)))
 	if _, _, err := s.Get(reader, Stale, collection, []byte("ada")); !errcode.Is(err, errcode.Unavailable) {
-		t.Fatalf("after %v, the token's read gave %v", staleTokensLast, err)
+		t.Fatalf("after %v, the token's read gave %v", staleTokenLimit, err)
 	}
 	_, _, err = s.Get(root, Stale, collection, []byte("ada"))
 	must(t, err)

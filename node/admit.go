@@ -17,11 +17,11 @@ func pending(format string, args ...any) *pb.JoinResponse {
 	return &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_PENDING, Reason: fmt.Sprintf(format, args...)}
 }
 
-// admit takes a node one step towards its place. It comes in without a vote, so
+// handleJoin takes a node one step towards its place. It comes in without a vote, so
 // that it never counts towards a majority that it cannot yet help to make.
-func (t *term) admit(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
+func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
 	admitted := &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_ADMITTED}
-	if withID(t.engine.members(), req.Id).voter {
+	if withID(t.engine.members(), req.Id).Voter {
 		return admitted, nil
 	}
 	p, done, err := t.beginChange(ctx, req.Name)
@@ -34,25 +34,25 @@ func (t *term) admit(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse
 		return nil, err
 	}
 	switch {
-	case p.id == req.Id && (p.voter || p.replica):
+	case p.ID == req.Id && (p.Voter || p.replica):
 		return admitted, nil
-	case p.id == req.Id && req.Replica:
-		return admitted, t.setStanding(&pb.Standing{Name: p.name, Replica: true, Removed: p.removed})
-	case p.id != req.Id && p.removed:
+	case p.ID == req.Id && req.Replica:
+		return admitted, t.setStanding(&pb.Standing{Name: p.Name, Replica: true, Removed: p.removed})
+	case p.ID != req.Id && p.removed:
 		return &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_REMOVED}, nil
-	case p.id != req.Id && p.id != "" && req.Returning:
+	case p.ID != req.Id && p.ID != "" && req.Returning:
 		return nil, errcode.New(errcode.Invalid, "this data directory is that of an earlier %s, which another has replaced; "+
-			"to join anew, move the directory away and give another --name", p.name)
+			"to join anew, move the directory away and give another --name", p.Name)
 	}
-	seen := t.node.sight(ctx, member{id: req.Id, name: req.Name})
+	probed := t.node.probeOne(ctx, member{ID: req.Id, Name: req.Name})
 	switch {
-	case seen.answer == nil:
-		return pending("the leader cannot reach %s; check its --advertise-peer: %v", req.Name, seen.err), nil
-	case p.id == "":
-		err = t.enrol(req, p)
-	case p.id != req.Id:
-		err = t.evict(ctx, p.member)
-	case seen.answer.Applied+promotionLag >= t.engine.raft.CommitIndex():
+	case probed.response == nil:
+		return pending("the leader cannot reach %s; check its --advertise-peer: %v", req.Name, probed.err), nil
+	case p.ID == "":
+		err = t.addNonvoter(req, p)
+	case p.ID != req.Id:
+		err = t.removeReplaced(ctx, p.member)
+	case probed.response.Applied+promotionLag >= t.engine.raft.CommitIndex():
 		if err = t.promote(ctx, p); errcode.Is(err, errcode.ConditionFailed) {
 			return pending("%v", err), nil
 		}
@@ -61,25 +61,25 @@ func (t *term) admit(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse
 	return pending("%s is catching up", req.Name), err
 }
 
-// enrol settles the role first, so that no later leader takes a replica for a voter to be.
-func (t *term) enrol(req *pb.JoinRequest, p place) error {
+// addNonvoter settles the role first, so that no later leader takes a replica for a voter to be.
+func (t *term) addNonvoter(req *pb.JoinRequest, p memberRecord) error {
 	if p.replica != req.Replica {
 		if err := t.setStanding(&pb.Standing{Name: req.Name, Replica: req.Replica}); err != nil {
 			return err
 		}
 	}
-	return t.reconfigure("added a member", member{id: req.Id, name: req.Name},
-		t.engine.raft.AddNonvoter(raft.ServerID(req.Id), raft.ServerAddress(req.Name), 0, sightingTimeout))
+	return t.reconfigure("added a member", member{ID: req.Id, Name: req.Name},
+		t.engine.raft.AddNonvoter(raft.ServerID(req.Id), raft.ServerAddress(req.Name), 0, probeTimeout))
 }
 
-// evict removes a member whose name another has taken, as after a wiped disk.
-func (t *term) evict(ctx context.Context, old member) error {
-	if t.node.sight(ctx, old).answer != nil {
+// removeReplaced removes a member whose name another has taken, as after a wiped disk.
+func (t *term) removeReplaced(ctx context.Context, old member) error {
+	if t.node.probeOne(ctx, old).response != nil {
 		return errcode.New(errcode.Invalid, "the cluster has a running member named %s, at %s; give this one another --name",
-			old.name, t.node.cluster.Addresses(old.id).Peer)
+			old.Name, t.node.cluster.Addresses(old.ID).Peer)
 	}
 	if ctx.Err() != nil {
 		return errNotLeading
 	}
-	return t.reconfigure("removed a member that has been replaced", old, t.engine.raft.RemoveServer(raft.ServerID(old.id), 0, sightingTimeout))
+	return t.reconfigure("removed a member that has been replaced", old, t.engine.raft.RemoveServer(raft.ServerID(old.ID), 0, probeTimeout))
 }

@@ -44,10 +44,10 @@ func (applier) Release()                              {}
 func (n *Node) applied(a fsm.Applied) {
 	n.clock.Observe(a.Clock)
 	// A replay would show old removals as late ones.
-	if len(a.Removals) > 0 && n.current.Load() {
+	if len(a.Removals) > 0 && n.replayed.Load() {
 		n.history.add(a.Removals, n.Now())
 	}
-	if t := n.regime.Load().term; t != nil {
+	if t := n.leaderState.Load().term; t != nil {
 		t.applied(a)
 		if a.Term == t.number && len(a.Removals) > 0 {
 			n.removals.add(a.Removals, n.Now(), n.machine)

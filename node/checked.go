@@ -17,10 +17,10 @@ import (
 // some of that. It would also make the command differ from one attempt to the next,
 // and from what a member of format 1 proposes, and the retry would then be refused.
 func (n *Node) DoChecked(ctx context.Context, collection string, command *pb.Command, check func(*pb.Collection) error) (*pb.Result, error) {
-	if err := n.vet(ctx, command); err != nil {
+	if err := n.checkCommand(ctx, command); err != nil {
 		return nil, err
 	}
-	done, _, err := n.turns.take(ctx, []*pb.Name{{Collection: collection}})
+	done, _, err := n.keyLocks.take(ctx, []*pb.Name{{Collection: collection}})
 	defer done()
 	if err != nil {
 		return nil, err

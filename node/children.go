@@ -14,10 +14,10 @@ import (
 // AwaitRescue returns once the children of the records of one step of a rescue
 // have been seen to, with the number of them that could not be rescued.
 func (n *Node) AwaitRescue(ctx context.Context, collection string, step *pb.Result) (left uint64, _ error) {
-	if err := n.gates.requests.enter(ctx); err != nil {
+	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return 0, err
 	}
-	defer n.gates.requests.leave()
+	defer n.limiters.requests.release()
 	view, err := n.awaitIdle(ctx, step.Index, collection, (*fsm.View).Rescuing)
 	if err != nil {
 		return 0, err
@@ -46,7 +46,7 @@ func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64
 // awaitIdle returns the first view, from the entry at index on, in which a collection is not busy.
 func (n *Node) awaitIdle(ctx context.Context, index uint64, collection string, busy func(*fsm.View, string) (bool, error)) (*fsm.View, error) {
 	for {
-		view, err := n.await(ctx, index)
+		view, err := n.awaitView(ctx, index)
 		if err != nil {
 			return nil, err
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 func TestHoldAndReleaseAreAnsweredOnceEveryChildHasFollowed(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	s := r.others(r.leader())[0]
 	s.put("parent", lasting(time.Hour))
 	const children = 1500 // More than the write reaches by itself.

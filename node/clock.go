@@ -14,20 +14,20 @@ import (
 )
 
 const (
-	// stepWatch is how soon an idle leader notices that its wall clock has stepped.
-	stepWatch = 250 * time.Millisecond
-	// driftWatch is how often a leader looks whether the others have moved away from it.
-	driftWatch = 2 * time.Second
-	// refusalPause keeps members whose clocks all disagree from passing the lead
+	// stepCheckInterval is how soon an idle leader notices that its wall clock has stepped.
+	stepCheckInterval = 250 * time.Millisecond
+	// driftCheckInterval is how often a leader looks whether the others have moved away from it.
+	driftCheckInterval = 2 * time.Second
+	// resignInterval keeps members whose clocks all disagree from passing the lead
 	// around as fast as they can.
-	refusalPause = 2 * time.Second
+	resignInterval = 2 * time.Second
 )
 
 // clockGuard lets a leader use its clock only while a majority of voters agrees
 // with it, and otherwise gives up the lead.
 type clockGuard struct {
-	term  *term
-	doubt chan struct{}
+	term    *term
+	recheck chan struct{}
 
 	mu sync.Mutex
 	// trusted is closed, and replaced, whenever a check has passed.
@@ -38,7 +38,7 @@ type clockGuard struct {
 }
 
 func newClockGuard(t *term) *clockGuard {
-	return &clockGuard{term: t, doubt: make(chan struct{}, 1), trusted: make(chan struct{})}
+	return &clockGuard{term: t, recheck: make(chan struct{}, 1), trusted: make(chan struct{})}
 }
 
 // stamp waits until the clock is trusted, and reads it.
@@ -50,7 +50,7 @@ func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
 		if stamp, ok := g.term.node.clock.Stamp(); ok {
 			return stamp, nil
 		}
-		wait.Nudge(g.doubt)
+		wait.Nudge(g.recheck)
 		if err := g.term.wait(ctx, trusted); err != nil {
 			return ttl.Stamp{}, err
 		}
@@ -59,7 +59,7 @@ func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
 
 func (g *clockGuard) run() {
 	t, clock := g.term, g.term.node.clock
-	ticker, drift := time.NewTicker(stepWatch), time.NewTicker(driftWatch)
+	ticker, drift := time.NewTicker(stepCheckInterval), time.NewTicker(driftCheckInterval)
 	defer ticker.Stop()
 	defer drift.Stop()
 	defer clock.Distrust()
@@ -69,10 +69,10 @@ func (g *clockGuard) run() {
 			continue
 		}
 		select {
-		case <-g.doubt:
+		case <-g.recheck:
 		case <-ticker.C:
 		case <-drift.C:
-			if g.poll().outvoted() {
+			if g.compareClocks().majorityImpossible() {
 				clock.Distrust()
 			}
 		case <-t.ctx.Done():
@@ -80,31 +80,33 @@ func (g *clockGuard) run() {
 	}
 }
 
-// ballot is how the voters' clocks compare with the leader's.
-type ballot struct {
+// clockComparison is how the voters' clocks compare with the leader's.
+type clockComparison struct {
 	voters, agreeing int
-	// against are certainly too far off, and undecided answered too slowly to tell.
-	against, undecided []string
+	// disagreeing are certainly too far off, and undecided answered too slowly to tell.
+	disagreeing, undecided []string
 }
 
-func (b ballot) carried() bool  { return 2*b.agreeing > b.voters }
-func (b ballot) outvoted() bool { return 2*(b.voters-len(b.against)) <= b.voters }
+func (b clockComparison) majorityAgrees() bool { return 2*b.agreeing > b.voters }
+func (b clockComparison) majorityImpossible() bool {
+	return 2*(b.voters-len(b.disagreeing)) <= b.voters
+}
 
-func (g *clockGuard) poll() ballot {
+func (g *clockGuard) compareClocks() clockComparison {
 	t, n := g.term, g.term.node
 	voters := t.engine.voters()
-	b := ballot{voters: len(voters)}
-	for s := range n.survey(t.ctx, voters, n.config.ElectionTimeout) {
+	b := clockComparison{voters: len(voters)}
+	for s := range n.probeAll(t.ctx, voters, n.config.ElectionTimeout) {
 		switch {
-		case s.answer == nil:
+		case s.response == nil:
 		case s.offset.Within(n.config.MaxClockOffset):
 			b.agreeing++
 		case s.offset.Beyond(n.config.MaxClockOffset):
-			b.against = append(b.against, describeOffset(s))
+			b.disagreeing = append(b.disagreeing, describeOffset(s))
 		default:
 			b.undecided = append(b.undecided, fmt.Sprintf("%s, give or take %v", describeOffset(s), s.offset.Error.Round(time.Millisecond)))
 		}
-		if b.carried() {
+		if b.majorityAgrees() {
 			break
 		}
 	}
@@ -115,29 +117,29 @@ func (g *clockGuard) check() {
 	n := g.term.node
 	n.clock.Distrust()
 	reading := n.clock.Read()
-	switch b := g.poll(); {
-	case b.carried():
+	switch b := g.compareClocks(); {
+	case b.majorityAgrees():
 		g.undecidedSince = time.Time{}
 		g.trust(reading)
 		return
-	case len(b.against) > 0:
-		g.giveUp(fmt.Sprintf("%s cannot lead, because no majority of voters is within %v of its clock: %s; correct the clocks",
-			n.name, n.config.MaxClockOffset, strings.Join(b.against, ", ")))
+	case len(b.disagreeing) > 0:
+		g.resign(fmt.Sprintf("%s cannot lead, because no majority of voters is within %v of its clock: %s; correct the clocks",
+			n.name, n.config.MaxClockOffset, strings.Join(b.disagreeing, ", ")))
 	case g.undecidedSince.IsZero():
 		g.undecidedSince = time.Now()
-	case len(b.undecided) > 0 && time.Since(g.undecidedSince) > n.patience():
-		g.giveUp(fmt.Sprintf("%s cannot lead, because the voters answer too slowly to tell whether they are within %v of its clock: %s; raise --max-clock-offset",
+	case len(b.undecided) > 0 && time.Since(g.undecidedSince) > n.leaderWait():
+		g.resign(fmt.Sprintf("%s cannot lead, because the voters answer too slowly to tell whether they are within %v of its clock: %s; raise --max-clock-offset",
 			n.name, n.config.MaxClockOffset, strings.Join(b.undecided, "; ")))
 	}
 	wait.For(g.term.ctx, retryPause)
 }
 
-func describeOffset(s sighting) string {
+func describeOffset(s probeResult) string {
 	direction := "ahead"
 	if s.offset.Estimate < 0 {
 		direction = "behind"
 	}
-	return fmt.Sprintf("%s is %v %s", s.name, s.offset.Estimate.Abs().Round(time.Millisecond), direction)
+	return fmt.Sprintf("%s is %v %s", s.Name, s.offset.Estimate.Abs().Round(time.Millisecond), direction)
 }
 
 func (g *clockGuard) trust(reading ttl.Reading) {
@@ -153,21 +155,21 @@ func (g *clockGuard) trust(reading ttl.Reading) {
 	}
 }
 
-func (g *clockGuard) giveUp(problem string) {
+func (g *clockGuard) resign(problem string) {
 	t, n := g.term, g.term.node
 	g.mu.Lock()
 	g.problem = problem
 	g.mu.Unlock()
-	if last := n.refusedLeadAt.Load(); last != nil && time.Since(*last) < refusalPause {
+	if last := n.resignedAt.Load(); last != nil && time.Since(*last) < resignInterval {
 		return
 	}
-	n.refusedLeadAt.Store(new(time.Now()))
+	n.resignedAt.Store(new(time.Now()))
 	n.log.Error(problem)
 	_ = t.handOver(t.ctx) // If nobody takes over, the next check comes here again.
 }
 
-// complaint says why the clock failed its last check, if it did.
-func (g *clockGuard) complaint() string {
+// lastProblem says why the clock failed its last check, if it did.
+func (g *clockGuard) lastProblem() string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.problem
@@ -182,18 +184,18 @@ func (g *clockGuard) warning() string {
 		return fmt.Sprintf("the cluster's clock is %v ahead of the machines' clocks, which have been set back; "+
 			"if they are right, run: lapse clock reset", by.Round(time.Second))
 	}
-	return g.complaint()
+	return g.lastProblem()
 }
 
 // ResetClock lowers the cluster's clock to the leader's wall clock, once all
 // that is due has been swept. The result says by how much.
 func (n *Node) ResetClock(ctx context.Context) (*pb.Result, error) {
-	done, err := n.beginChore(ctx)
+	done, err := n.beginAdminTask(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer done()
-	return atLeader(ctx, n, errand[*pb.Result]{
+	return atLeader(ctx, n, leaderCall[*pb.Result]{
 		local: func(ctx context.Context, t *term) (*pb.Result, error) { return t.lowerClock(ctx) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.Result, error) {
 			return leader.LowerClock(ctx, &pb.LowerClockRequest{})

@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-func (s *seat) warns(text string) bool {
+func (s *testMember) warns(text string) bool {
 	return slices.ContainsFunc(s.status().Warnings, func(w string) bool { return strings.Contains(w, text) })
 }
 
@@ -24,7 +24,7 @@ func nearNow(t *testing.T, what string, got int64, offset time.Duration) {
 func TestLeaderWhoseClockStepsGivesUpTheLead(t *testing.T) {
 	for name, step := range map[string]time.Duration{"forward": time.Hour, "back": -time.Hour} {
 		t.Run(name, func(t *testing.T) {
-			r := startRig(t, 3)
+			r := startTestCluster(t, 3)
 			stepped := r.leader()
 			stepped.put("gone", lasting(time.Millisecond))
 			stepped.awaitExpiry("gone")
@@ -35,7 +35,7 @@ func TestLeaderWhoseClockStepsGivesUpTheLead(t *testing.T) {
 			nearNow(t, "a deadline given after the step", code.Deadline, 0)
 			stepped.awaitLog("cannot lead, because no majority")
 			stepped.awaitExpiry("code")
-			for _, s := range r.seats {
+			for _, s := range r.members {
 				if s.get("ada") == nil || s.get("gone") != nil {
 					t.Fatalf("%s has purged a record, or brought one back", s.name)
 				}
@@ -48,14 +48,14 @@ func TestLeaderWhoseClockStepsGivesUpTheLead(t *testing.T) {
 }
 
 func TestMemberWithABadClockStampsNothingWhenElected(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	bad := r.others(leader)[0]
 	leader.put("ada", lasting(30*time.Minute))
 	bad.wall.Set(time.Hour)
 	eventually(t, "it has been elected", func() bool {
-		if term := r.leader().regime.Load().term; term != nil {
-			_ = term.transfer(t.Context(), member{id: bad.id, name: bad.name})
+		if term := r.leader().leaderState.Load().term; term != nil {
+			_ = term.transfer(t.Context(), member{ID: bad.id, Name: bad.name})
 		}
 		return bad.logged("cannot lead") > 0
 	})
@@ -66,7 +66,7 @@ func TestMemberWithABadClockStampsNothingWhenElected(t *testing.T) {
 }
 
 func TestClocksThatAllDisagreeStopTheCluster(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	s := r.leader()
 	s.put("ada", lasting(30*time.Minute))
 	r.others(s)[0].wall.Set(2 * time.Hour)
@@ -82,11 +82,11 @@ func TestClocksThatAllDisagreeStopTheCluster(t *testing.T) {
 
 func TestStepThatAllShareIsTimePassing(t *testing.T) {
 	for _, size := range []int{1, 3} {
-		r := startRig(t, size)
-		s := r.seats[0]
+		r := startTestCluster(t, size)
+		s := r.members[0]
 		s.put("ada", lasting(30*time.Minute))
 		s.put("bob", lasting(2*time.Hour))
-		for _, s := range r.seats {
+		for _, s := range r.members {
 			if size == 1 {
 				s.wall.Pass(time.Hour) // A lone voter needs its boot clock to agree.
 			} else {
@@ -101,14 +101,14 @@ func TestStepThatAllShareIsTimePassing(t *testing.T) {
 }
 
 func TestClocksSetBackKeepTTLsUntilTheReset(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	s := r.others(r.leader())[0]
 	s.put("gone", lasting(time.Millisecond))
 	s.put("ada", lasting(30*time.Minute))
 	if result, err := s.ResetClock(t.Context()); err != nil || result.LoweredBy != 0 {
 		t.Fatalf("a reset of a sound clock gave %v, %v", result, err)
 	}
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.wall.Set(-time.Hour)
 	}
 	nearNow(t, "a deadline given after the step", s.put("code", lasting(100*time.Millisecond)).Deadline, 0)
@@ -129,42 +129,42 @@ func TestClocksSetBackKeepTTLsUntilTheReset(t *testing.T) {
 }
 
 func TestWhatFellDueInAnOutageIsGone(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	r.leader().put("ada", lasting(time.Hour))
 	kept := r.leader().put("bob", lasting(3*time.Hour))
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.halt()
 	}
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.wall.Set(2 * time.Hour)
 	}
-	r.start(r.seats...)
-	if s := r.seats[0]; s.get("ada") != nil || s.get("bob").GetDeadline() != kept.Deadline {
+	r.start(r.members...)
+	if s := r.members[0]; s.get("ada") != nil || s.get("bob").GetDeadline() != kept.Deadline {
 		t.Fatal("the outage has moved a deadline")
 	}
-	r.seats[0].awaitExpiry("ada")
+	r.members[0].awaitExpiry("ada")
 }
 
 // While it leads an idle cluster, every clock is an hour ahead for a moment.
 func TestTimeThatNeverReachedTheLogDoesNotComeBackWithItsLeader(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	first := r.leader()
-	term := r.crown(first)
+	term := r.makeLeader(first)
 	r.passTime(time.Hour)
 	now, err := term.Now(t.Context())
 	must(t, err)
 	nearNow(t, "the leader's time", int64(now), time.Hour)
 	r.passTime(0)
-	r.crown(r.others(first)[0])
+	r.makeLeader(r.others(first)[0])
 	first.put("ada", lasting(30*time.Minute))
-	r.crown(first)
+	r.makeLeader(first)
 	if first.get("ada") == nil {
 		t.Fatal("an election has expired the record")
 	}
 }
 
 func TestLeaderNoticesThatTheMajorityHasMovedAway(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	leader.put("ada", lasting(30*time.Minute))
 	for _, s := range r.others(leader) {
@@ -174,10 +174,10 @@ func TestLeaderNoticesThatTheMajorityHasMovedAway(t *testing.T) {
 }
 
 func TestLeaderThatCannotMeasureTheClocksSaysSo(t *testing.T) {
-	r := newRig(t, 3, func(c *Config) { c.MaxClockOffset = 10 * time.Millisecond })
+	r := newTestCluster(t, 3, func(c *Config) { c.MaxClockOffset = 10 * time.Millisecond })
 	r.slow(15 * time.Millisecond)
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.launch()
 	}
-	eventually(t, "status warns", func() bool { return r.seats[0].warns("raise --max-clock-offset") })
+	eventually(t, "status warns", func() bool { return r.members[0].warns("raise --max-clock-offset") })
 }

@@ -79,9 +79,9 @@ func (c *confirmer) vouched(ticket uint64) bool {
 	voters := c.term.engine.voters()
 	count := 0
 	for _, voter := range voters {
-		if voter.id == c.term.node.id {
+		if voter.ID == c.term.node.id {
 			count++
-		} else if w := c.witness(voter.id); w.vouched >= ticket {
+		} else if w := c.witness(voter.ID); w.vouched >= ticket {
 			count++
 		} else {
 			wait.Nudge(w.wake)
@@ -107,7 +107,7 @@ func (c *confirmer) ask(id string, w *witness) {
 		ticket, wanted := c.drawn, c.waiting > 0 && w.vouched < c.drawn
 		c.mu.Unlock()
 		// One that is no longer a voter may never answer again.
-		if !wanted || withID(t.engine.voters(), id).id == "" {
+		if !wanted || withID(t.engine.voters(), id).ID == "" {
 			continue
 		}
 		if !c.acceptsTerm(id) {
@@ -127,7 +127,7 @@ func (c *confirmer) ask(id string, w *witness) {
 // keep it from confirming any read. The deadline leaves a read time for a second try.
 func (c *confirmer) acceptsTerm(id string) bool {
 	t := c.term
-	ctx, cancel := context.WithTimeout(t.ctx, t.node.patience()/2)
+	ctx, cancel := context.WithTimeout(t.ctx, t.node.leaderWait()/2)
 	defer cancel()
 	answer, err := t.node.probe(ctx, id)
 	return err == nil && answer.Term <= t.number

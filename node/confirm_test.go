@@ -22,9 +22,9 @@ type probeTrap struct {
 }
 
 // trapProbes gives members one probeTrap from their next start on.
-func trapProbes(t *testing.T, seats ...*seat) *probeTrap {
+func trapProbes(t *testing.T, members ...*testMember) *probeTrap {
 	trap := &probeTrap{Source: ttl.System(), test: t.Context()}
-	for _, s := range seats {
+	for _, s := range members {
 		s.config.Time = trap
 	}
 	return trap
@@ -40,10 +40,10 @@ func (p *probeTrap) Read() ttl.Reading {
 
 func TestVoterIsAskedAgainWhenAReadProbeHangs(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 2, func(c *Config) { c.ElectionTimeout = time.Second })
-	trap := trapProbes(t, r.seats...)
-	r.start(r.seats...)
-	term := r.crown(r.leader())
+	r := newTestCluster(t, 2, func(c *Config) { c.ElectionTimeout = time.Second })
+	trap := trapProbes(t, r.members...)
+	r.start(r.members...)
+	term := r.makeLeader(r.leader())
 	trap.set.Store(true)
 	eventually(t, "a probe hangs", func() bool {
 		if err := term.confirmer.confirm(within(t, 200*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) {

@@ -20,16 +20,16 @@ import (
 )
 
 func TestPowerLossOnEveryMemberLosesNothing(t *testing.T) {
-	r := startRig(t, 3, shortLog, func(c *Config) { c.StateFS = vfs.NewCrashableMem() })
+	r := startTestCluster(t, 3, shortLog, func(c *Config) { c.StateFS = vfs.NewCrashableMem() })
 	for round := range 3 {
 		leader := r.leader()
 		before := leader.lastIndex()
 		leader.fill(fmt.Sprint(round), 500, 200, lasting(time.Hour))
 		leader.awaitCutPast(before)
 		last := leader.put(fmt.Sprint("last", round), nil)
-		alone := r.seats[0]
+		alone := r.members[0]
 		shown := alone.get(fmt.Sprint("last", round))
-		for _, s := range r.seats {
+		for _, s := range r.members {
 			s.losePower()
 		}
 		alone.launch()
@@ -48,7 +48,7 @@ func TestPowerLossOnEveryMemberLosesNothing(t *testing.T) {
 }
 
 // losePower stops Raft, and keeps only what the state had synced by then.
-func (s *seat) losePower() {
+func (s *testMember) losePower() {
 	s.stop()
 	s.tasks.Wait()
 	s.config.StateFS = s.config.StateFS.(*vfs.MemFS).CrashClone(vfs.CrashCloneCfg{})
@@ -56,19 +56,19 @@ func (s *seat) losePower() {
 }
 
 func TestDiskErrorStopsThatMemberAlone(t *testing.T) {
-	r := newRig(t, 3, shortLog)
+	r := newTestCluster(t, 3, shortLog)
 	var broken atomic.Bool
-	victim := r.seats[0]
+	victim := r.members[0]
 	victim.config.StateFS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if broken.Load() && op.Kind == errorfs.OpCreate && filepath.Ext(op.Path) == ".sst" {
 			return errorfs.ErrInjected
 		}
 		return nil
 	}))
-	r.start(r.seats...)
-	r.crown(victim)
+	r.start(r.members...)
+	r.makeLeader(victim)
 	broken.Store(true)
-	r.seats[1].fill("code", 500, 200, nil)
+	r.members[1].fill("code", 500, 200, nil)
 	victim.awaitFailure("injected error")
 	r.leader(r.others(victim)...).put("ada", nil)
 	if victim.Ready() {
@@ -101,9 +101,9 @@ func TestDiskUsePlateausUnderChurn(t *testing.T) {
 	t.Parallel()
 	const periods, records, size = 30, 400, 8 << 10
 	clock := ttl.NewManual(time.Now())
-	s := startRig(t, 1, func(c *Config) {
+	s := startTestCluster(t, 1, func(c *Config) {
 		c.Time, c.TrailingLog, c.Feed = clock, 1<<20, fsm.Retention{Age: time.Second, Bytes: 1 << 20}
-	}).seats[0]
+	}).members[0]
 	var use []int64
 	for period := range periods {
 		s.fill(fmt.Sprint(period, "/"), records, size, lasting(time.Hour))

@@ -72,7 +72,7 @@ func (t *term) watchDoubt() {
 			}
 			saved = at
 		}
-		if !wait.For(t.ctx, stepWatch) {
+		if !wait.For(t.ctx, stepCheckInterval) {
 			return
 		}
 	}
@@ -80,12 +80,12 @@ func (t *term) watchDoubt() {
 
 // AcceptClock has a lone voter believe the step that it doubts, and returns its size in milliseconds; 0 if there is none.
 func (n *Node) AcceptClock(ctx context.Context) (int64, error) {
-	done, err := n.beginChore(ctx)
+	done, err := n.beginAdminTask(ctx)
 	if err != nil {
 		return 0, err
 	}
 	defer done()
-	accepted, err := atLeader(ctx, n, errand[*pb.AcceptClockResponse]{
+	accepted, err := atLeader(ctx, n, leaderCall[*pb.AcceptClockResponse]{
 		local: func(_ context.Context, t *term) (*pb.AcceptClockResponse, error) { return t.acceptClock() },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.AcceptClockResponse, error) {
 			return leader.AcceptClock(ctx, &pb.AcceptClockRequest{})

@@ -14,23 +14,23 @@ import (
 const year = 365 * 24 * time.Hour
 
 // inDoubt returns a lone voter whose clock has stepped a year, with a record that expires in between, and one that never does.
-func inDoubt(t *testing.T) *seat {
-	s := startRig(t, 1).seats[0]
+func inDoubt(t *testing.T) *testMember {
+	s := startTestCluster(t, 1).members[0]
 	s.put("session", lasting(time.Hour))
 	s.put("kept", nil)
 	s.wall.Set(year)
 	return s
 }
 
-func (s *seat) wantDoubt(what string, err error) {
-	s.rig.t.Helper()
+func (s *testMember) wantDoubt(what string, err error) {
+	s.testCluster.t.Helper()
 	if !errcode.Is(err, errcode.Unavailable) || !s.warns("lapse clock accept") {
-		s.rig.t.Fatalf("%s gave %v, and the warnings are %q", what, err, s.status().Warnings)
+		s.testCluster.t.Fatalf("%s gave %v, and the warnings are %q", what, err, s.status().Warnings)
 	}
 }
 
-func (s *seat) tryGet(consistency Consistency, key string) error {
-	_, _, err := s.Get(within(s.rig.t, forever), consistency, collection, []byte(key))
+func (s *testMember) tryGet(consistency Consistency, key string) error {
+	_, _, err := s.Get(within(s.testCluster.t, forever), consistency, collection, []byte(key))
 	return err
 }
 
@@ -60,7 +60,7 @@ func TestDoubtOutlastsARestartAndEndsWhenAccepted(t *testing.T) {
 	s := inDoubt(t)
 	s.awaitLog("has stepped forward")
 	s.halt()
-	s.rig.start(s)
+	s.testCluster.start(s)
 	s.wantDoubt("a get after the restart", s.tryGet(Linearizable, "session"))
 
 	step, err := s.AcceptClock(t.Context())
@@ -72,8 +72,8 @@ func TestDoubtOutlastsARestartAndEndsWhenAccepted(t *testing.T) {
 
 func TestReplicaOfALoneVoterRefusesWhatDependsOnItsDoubt(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, 1)
-	voter, replica := r.seats[0], r.add("r1")
+	r := startTestCluster(t, 1)
+	voter, replica := r.members[0], r.add("r1")
 	replica.config.Replica = true
 	r.start(replica)
 	voter.put("session", lasting(time.Hour))
@@ -101,12 +101,12 @@ func TestClockLeftAheadDropsNoWriteAndItsResetKeepsTTLs(t *testing.T) {
 	if s.put("offer", tomorrow); s.get("offer") == nil {
 		t.Fatal("the write is absent")
 	}
-	s.rig.verify()
+	s.testCluster.verify()
 }
 
 func TestRetryGetsItsAnswerDespiteADoubt(t *testing.T) {
 	t.Parallel()
-	s := startRig(t, 1).seats[0]
+	s := startTestCluster(t, 1).members[0]
 	put := writeOf(putOp("code", nil, lasting(time.Minute)))
 	put.RequestId = &pb.RequestId{Id: []byte("request-1"), IssuedAt: int64(s.Now())}
 	must(t, failure(s.Do(t.Context(), put)))

@@ -66,7 +66,7 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	var commands []*pb.Command
 	for i := range changes {
 		if c := &changes[i]; c.Err == nil {
-			if c.Err = n.vet(ctx, c.Command); c.Err == nil {
+			if c.Err = n.checkCommand(ctx, c.Command); c.Err == nil {
 				commands = append(commands, c.Command)
 			}
 		}
@@ -75,7 +75,7 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	if refusal == nil {
 		defer done()
 	}
-	t := n.regime.Load().term
+	t := n.leaderState.Load().term
 	var forwarding sync.WaitGroup
 	defer forwarding.Wait()
 	queued := make([]*proposal, len(changes))
@@ -83,7 +83,7 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 		c := &changes[i]
 		switch c.Err = cmp.Or(c.Err, refusal); {
 		case c.Err != nil:
-		case t == nil || t.usable() != nil || n.checkNotClaimed() != nil:
+		case t == nil || t.checkUsable() != nil || n.checkNotClaimed() != nil:
 			forwarding.Go(func() { c.Result, c.Err = n.doAdmitted(ctx, c.Command) })
 		default:
 			queued[i], c.Err = t.proposer.enqueue(ctx, c.Command)

@@ -31,13 +31,13 @@ type engine struct {
 
 // member is an entry of Raft's configuration.
 type member struct {
-	id, name string
-	voter    bool
+	ID, Name string
+	Voter    bool
 }
 
 func (n *Node) runRaft() {
 	select {
-	case <-n.cluster.Settled():
+	case <-n.cluster.Established():
 	case <-n.ctx.Done():
 		return
 	}
@@ -131,27 +131,27 @@ func (e *engine) members() []member {
 	servers := e.raft.GetConfiguration().Configuration().Servers
 	members := make([]member, len(servers))
 	for i, s := range servers {
-		members[i] = member{id: string(s.ID), name: string(s.Address), voter: s.Suffrage == raft.Voter}
+		members[i] = member{ID: string(s.ID), Name: string(s.Address), Voter: s.Suffrage == raft.Voter}
 	}
 	return members
 }
 
 func (e *engine) voters() []member {
-	return slices.DeleteFunc(e.members(), func(m member) bool { return !m.voter })
+	return slices.DeleteFunc(e.members(), func(m member) bool { return !m.Voter })
 }
 
 func (e *engine) isLoneVoter() bool {
 	voters := e.voters()
-	return len(voters) == 1 && voters[0].id == e.node.id
+	return len(voters) == 1 && voters[0].ID == e.node.id
 }
 
 // withID and named return the zero member if there is no such one.
 func withID(members []member, id string) member {
-	return findMember(members, func(m member) bool { return m.id == id })
+	return findMember(members, func(m member) bool { return m.ID == id })
 }
 
 func named(members []member, name string) member {
-	return findMember(members, func(m member) bool { return m.name == name })
+	return findMember(members, func(m member) bool { return m.Name == name })
 }
 
 func findMember(members []member, matches func(member) bool) member {
@@ -166,7 +166,7 @@ func majority(voters []member) int { return len(voters)/2 + 1 }
 // Replicates implements cluster.Leader.
 func (e *engine) Replicates(term uint64, id string) bool {
 	<-e.started
-	return e.raft.State() == raft.Leader && e.raft.CurrentTerm() == term && withID(e.members(), id).id != ""
+	return e.raft.State() == raft.Leader && e.raft.CurrentTerm() == term && withID(e.members(), id).ID != ""
 }
 
 // SendState implements cluster.Leader.

@@ -13,8 +13,8 @@ import (
 	"github.com/lapse/lapse/node/admission"
 )
 
-// contendFor is how long an evaluation goes on losing races before it is refused.
-const contendFor = 10 * time.Second
+// conflictTimeout is how long an evaluation goes on losing races before it is refused.
+const conflictTimeout = 10 * time.Second
 
 // Evaluation is a write in a language that only its front door knows. The door
 // reads, works out a command and its reply, and names what it has read in the
@@ -43,10 +43,10 @@ type Evaluation struct {
 
 // Evaluate returns the reply of the attempt that counts.
 func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
-	if err := n.gates.evaluations.enter(ctx); err != nil {
+	if err := n.limiters.evaluations.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer n.gates.evaluations.leave()
+	defer n.limiters.evaluations.release()
 	if e.ID != nil {
 		if e.Slot == nil {
 			e.Slot = e.ID
@@ -55,7 +55,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		e.ID, e.Slot = id[:16], slot[:fsm.SlotBytes]
 	}
 	admission.From(ctx).Yield()
-	done, contended, err := n.turns.take(ctx, e.Keys)
+	done, contended, err := n.keyLocks.take(ctx, e.Keys)
 	defer done()
 	if err != nil {
 		return nil, err
@@ -65,12 +65,12 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 			return reply, err
 		}
 	}
-	for giveUp := time.Now().Add(contendFor); ; {
+	for giveUp := time.Now().Add(conflictTimeout); ; {
 		var p plan
 		if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error { return p.make(ctx, n, e, r) }); err != nil {
 			return nil, err
 		}
-		if p.answered || p.command == nil && e.ID == nil {
+		if p.replayed || p.command == nil && e.ID == nil {
 			return p.reply, nil
 		}
 		reply, refused, err := n.commit(ctx, p)
@@ -110,8 +110,8 @@ type plan struct {
 	reply   []byte
 	// receipt is nil without an ID, and lacks its reply.
 	receipt *pb.Receipt
-	// answered is set if the reply is that of a receipt.
-	answered bool
+	// replayed is set if the reply is that of a receipt.
+	replayed bool
 }
 
 func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *fsm.Reader) (err error) {
@@ -124,7 +124,7 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *fsm.Reader) (
 			p.receipt.Slot, p.receipt.Sequence = e.Slot, e.Sequence
 		}
 		if p.reply, err = r.Receipt(storedToken(ctx), p.receipt); p.reply != nil || err != nil {
-			p.answered = true
+			p.replayed = true
 			return err
 		}
 	}

@@ -31,15 +31,15 @@ func counting(id string) Evaluation {
 
 func TestEvaluationsOfAHotKeyEachApplyOnceThroughAnyMember(t *testing.T) {
 	const workers, each = 9, 15
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	var replies sync.Map
 	var running sync.WaitGroup
 	for worker := range workers {
 		running.Go(func() {
 			for i := range each {
 				id := fmt.Sprint(worker, "/", i)
-				first, err := r.seats[worker%3].Evaluate(within(t, time.Minute), counting(id))
-				again, retryErr := r.seats[(worker+1)%3].Evaluate(within(t, time.Minute), counting(id))
+				first, err := r.members[worker%3].Evaluate(within(t, time.Minute), counting(id))
+				again, retryErr := r.members[(worker+1)%3].Evaluate(within(t, time.Minute), counting(id))
 				if _, twice := replies.LoadOrStore(string(first), true); err != nil || retryErr != nil || twice || string(again) != string(first) {
 					t.Errorf("%s was told %s (%v; as another was: %v), and its retry %s (%v)", id, first, err, twice, again, retryErr)
 				}
@@ -47,13 +47,13 @@ func TestEvaluationsOfAHotKeyEachApplyOnceThroughAnyMember(t *testing.T) {
 		})
 	}
 	running.Wait()
-	if sum := string(r.seats[0].get("hot").Body); sum != strconv.Itoa(workers*each) {
+	if sum := string(r.members[0].get("hot").Body); sum != strconv.Itoa(workers*each) {
 		t.Errorf("%d increments came to %s", workers*each, sum)
 	}
 }
 
 func TestAnEvaluationThatChangedNothingIsNotTriedAgain(t *testing.T) {
-	s := startRig(t, 1).seats[0]
+	s := startTestCluster(t, 1).members[0]
 	declining := counting("id")
 	declining.Plan = func(*fsm.Reader) (*pb.Command, []byte, error) { return nil, []byte("declined"), nil }
 	for _, e := range []Evaluation{declining, counting("id")} {

@@ -10,13 +10,13 @@ import (
 )
 
 func TestFollowerThatCannotSaveATermStopsWithTheReason(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	victim := r.others(leader)[0]
 	leader.put("ada", nil)
 	victim.get("ada")
 	must(t, victim.store.Close())
-	r.crown(r.others(leader, victim)[0])
+	r.makeLeader(r.others(leader, victim)[0])
 	victim.awaitFailure("the Raft log failed")
 	victim.halt()
 	r.start(victim)
@@ -24,10 +24,10 @@ func TestFollowerThatCannotSaveATermStopsWithTheReason(t *testing.T) {
 }
 
 func TestLeaderThatCannotSaveATermStopsThoughAWriteWaitsForRaft(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	victim := r.leader()
 	victim.put("ada", nil)
-	term, candidate := r.crown(victim), r.others(victim)[0]
+	term, candidate := r.makeLeader(victim), r.others(victim)[0]
 	var calls sync.WaitGroup
 	defer calls.Wait()
 	// A filter runs in Raft's main loop. This one holds the loop just before it takes up the next term.
@@ -42,7 +42,7 @@ func TestLeaderThatCannotSaveATermStopsThoughAWriteWaitsForRaft(t *testing.T) {
 		return false
 	}))
 	// The test sends the request itself, so that nothing else tells the leader of the term first.
-	transport, to := candidate.regime.Load().engine.transport, raft.ServerID(victim.id)
+	transport, to := candidate.leaderState.Load().engine.transport, raft.ServerID(victim.id)
 	request := &raft.RequestVoteRequest{
 		RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(candidate.id), Addr: []byte(candidate.name)},
 		Term:      term.number + 1, LeadershipTransfer: true,
@@ -61,7 +61,7 @@ func TestLeaderThatCannotSaveATermStopsThoughAWriteWaitsForRaft(t *testing.T) {
 }
 
 func TestRaftIsNotToldOfAnEntryThatCannotBeRead(t *testing.T) {
-	r := startRig(t, 1)
+	r := startTestCluster(t, 1)
 	s := r.leader()
 	s.put("ada", nil)
 	s.halt()

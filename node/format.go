@@ -136,10 +136,10 @@ func (t *term) raiseFormat() (decided bool) {
 		return true
 	}
 	asked := t.engine.members()
-	for seen := range t.node.survey(t.ctx, asked, sightingTimeout) {
-		if seen.answer == nil {
+	for probed := range t.node.probeAll(t.ctx, asked, probeTimeout) {
+		if probed.response == nil {
 			allAnswered = false
-		} else if target = min(target, pb.ReleaseOrFirst(seen.answer.Release).MaxFormat); seen.answer.KeepFormat || target <= current {
+		} else if target = min(target, pb.ReleaseOrFirst(probed.response.Release).MaxFormat); probed.response.KeepFormat || target <= current {
 			return true
 		}
 	}
@@ -160,16 +160,16 @@ func (t *term) raiseFormat() (decided bool) {
 }
 
 // formatWarning says why a cluster is below this release's highest format, if it is.
-func formatWarning(format uint32, members []sighting) string {
+func formatWarning(format uint32, members []probeResult) string {
 	var reasons []string
-	for _, seen := range members {
-		switch release := pb.ReleaseOrFirst(seen.answer.GetRelease()); {
-		case seen.answer == nil:
-			reasons = append(reasons, seen.name+" does not answer")
+	for _, probed := range members {
+		switch release := pb.ReleaseOrFirst(probed.response.GetRelease()); {
+		case probed.response == nil:
+			reasons = append(reasons, probed.Name+" does not answer")
 		case release.MaxFormat <= format:
-			reasons = append(reasons, seen.name+" runs "+release.Version)
-		case seen.answer.KeepFormat:
-			reasons = append(reasons, seen.name+" runs with --keep-format")
+			reasons = append(reasons, probed.Name+" runs "+release.Version)
+		case probed.response.KeepFormat:
+			reasons = append(reasons, probed.Name+" runs with --keep-format")
 		}
 	}
 	if format >= pb.MaxFormat || len(reasons) == 0 {

@@ -16,9 +16,9 @@ import (
 func keepFormat(c *Config) { c.KeepFormat = true }
 
 // wantFormat demands a format of the state and of the data directory of each running member.
-func (r *rig) wantFormat(format uint32) {
+func (r *testCluster) wantFormat(format uint32) {
 	r.t.Helper()
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		if s.Node == nil {
 			continue
 		}
@@ -31,35 +31,35 @@ func (r *rig) wantFormat(format uint32) {
 }
 
 // wantFormatKept has the leader try to raise the format, and demands that status says why it did not.
-func (r *rig) wantFormatKept(reason string) {
+func (r *testCluster) wantFormatKept(reason string) {
 	r.t.Helper()
 	leader := r.leader()
-	r.crown(leader).raiseFormat()
+	r.makeLeader(leader).raiseFormat()
 	r.wantFormat(pb.FirstFormat)
 	if warnings := strings.Join(leader.status().Warnings, "\n"); !strings.Contains(warnings, "stays at format 1, without the features of format 2, because "+reason) {
 		r.t.Fatalf("the warnings are %q, want %q", warnings, reason)
 	}
 }
 
-func (r *rig) awaitFormatRaised() {
+func (r *testCluster) awaitFormatRaised() {
 	r.t.Helper()
 	eventually(r.t, "the format is raised", func() bool { return r.leader().machine.Format() == pb.MaxFormat })
 	r.wantFormat(pb.MaxFormat)
 }
 
-func (s *seat) restartWithoutKeepFormat() {
+func (s *testMember) restartWithoutKeepFormat() {
 	s.halt()
 	s.config.KeepFormat = false
-	s.rig.start(s)
+	s.testCluster.start(s)
 }
 
 func TestNewClusterHasTheNewestFormatBeforeItIsReady(t *testing.T) {
 	for _, founders := range []int{1, 3} {
-		r := newRig(t, founders)
-		for _, s := range r.seats {
+		r := newTestCluster(t, founders)
+		for _, s := range r.members {
 			s.launch()
 		}
-		for _, s := range r.seats {
+		for _, s := range r.members {
 			if eventually(t, s.name+" is ready", s.Ready); s.machine.Format() != pb.MaxFormat {
 				t.Fatalf("%s of %d is ready at format %d", s.name, founders, s.machine.Format())
 			}
@@ -69,19 +69,19 @@ func TestNewClusterHasTheNewestFormatBeforeItIsReady(t *testing.T) {
 }
 
 func TestLoneMemberRaisesTheFormatBeforeItIsReady(t *testing.T) {
-	r := startRig(t, 1, keepFormat)
-	r.seats[0].put("ada", nil)
+	r := startTestCluster(t, 1, keepFormat)
+	r.members[0].put("ada", nil)
 	r.wantFormatKept("n1 runs with --keep-format")
-	r.seats[0].restartWithoutKeepFormat()
+	r.members[0].restartWithoutKeepFormat()
 	r.wantFormat(pb.MaxFormat)
 }
 
 func TestAnyMemberCanKeepTheFormat(t *testing.T) {
-	r := newRig(t, 3)
-	voter := r.seats[2]
+	r := newTestCluster(t, 3)
+	voter := r.members[2]
 	voter.config.KeepFormat = true
-	r.start(r.seats...)
-	r.crown(r.seats[0])
+	r.start(r.members...)
+	r.makeLeader(r.members[0])
 	r.wantFormatKept("n3 runs with --keep-format")
 
 	replica := r.add("r1")
@@ -98,8 +98,8 @@ func TestAnyMemberCanKeepTheFormat(t *testing.T) {
 }
 
 func TestMemberThatJoinsBySnapshotRecordsTheFormat(t *testing.T) {
-	r := startRig(t, 1, shortLog)
-	first := r.seats[0]
+	r := startTestCluster(t, 1, shortLog)
+	first := r.members[0]
 	raised := first.lastIndex()
 	first.fill("code", 500, 200, nil)
 	first.awaitCutPast(raised)
@@ -111,10 +111,10 @@ func TestMemberThatJoinsBySnapshotRecordsTheFormat(t *testing.T) {
 }
 
 func TestReleaseThatLacksTheFormatIsNotAdmitted(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	follower := r.others(leader)[0]
-	for _, asked := range r.seats {
+	for _, asked := range r.members {
 		// It takes the name of a member, whom the leader would otherwise look at replacing.
 		_, err := peerService{node: asked.Node}.Join(t.Context(), &pb.JoinRequest{Id: "old", Name: follower.name})
 		if err = fromPeer(err); !errcode.Is(err, errcode.Invalid) || !strings.Contains(err.Error(), "runs lapse 1.0.0, which supports up to format 1; run lapse dev or later") {
@@ -124,9 +124,9 @@ func TestReleaseThatLacksTheFormatIsNotAdmitted(t *testing.T) {
 }
 
 func TestCommandBeyondTheFormatIsRefusedAndStopsNobody(t *testing.T) {
-	r := startRig(t, 3, keepFormat)
+	r := startTestCluster(t, 3, keepFormat)
 	leader := r.leader()
-	term, follower := r.crown(leader), r.others(leader)[0]
+	term, follower := r.makeLeader(leader), r.others(leader)[0]
 	peer, err := follower.cluster.Peer(leader.id)
 	must(t, err)
 	unknown := writeOf(putOp("ada", nil, nil))
@@ -153,13 +153,13 @@ func TestCommandBeyondTheFormatIsRefusedAndStopsNobody(t *testing.T) {
 }
 
 func TestFoundersThatRestartBeforeTheFirstElectionHaveTheNewestFormatWhenReady(t *testing.T) {
-	r := newRig(t, 3)
-	for _, s := range r.seats {
+	r := newTestCluster(t, 3)
+	for _, s := range r.members {
 		s.launch()
 		s.halt()
 	}
-	r.start(r.seats...)
-	for _, s := range r.seats {
+	r.start(r.members...)
+	for _, s := range r.members {
 		if s.machine.Format() != pb.MaxFormat {
 			t.Fatalf("%s is ready at format %d", s.name, s.machine.Format())
 		}
@@ -170,7 +170,7 @@ func TestChangeOfMembersLeavesTheLockToATermThatHasNotOpened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		unopened := &term{ctx: ctx, opened: make(chan struct{}), changing: make(chan struct{}, 1)}
+		unopened := &term{ctx: ctx, opened: make(chan struct{}), membersLock: make(chan struct{}, 1)}
 		go func() { _, _, _ = unopened.beginChange(ctx, "n2") }() // It ends with ctx.
 		synctest.Wait()
 		unlock, err := unopened.lockMembers(within(t, time.Second))

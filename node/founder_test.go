@@ -8,9 +8,9 @@ import (
 )
 
 // growFromOne returns a cluster of three whose first member has neither --join nor --voters.
-func growFromOne(t *testing.T) (*rig, *seat) {
-	r := newRig(t, 1)
-	founder := r.seats[0]
+func growFromOne(t *testing.T) (*testCluster, *testMember) {
+	r := newTestCluster(t, 1)
+	founder := r.members[0]
 	founder.config.Cluster.Voters = nil
 	r.start(founder)
 	r.start(r.add("n2"), r.add("n3"))
@@ -28,7 +28,7 @@ func TestWipedFounderWithItsOldFlagsRejoins(t *testing.T) {
 		_, err := founder.Do(t.Context(), writeOf(putOp("bob", nil, nil)))
 		return err == nil
 	})
-	if founder.ClusterID() != cluster || r.seats[1].get("bob") == nil {
+	if founder.ClusterID() != cluster || r.members[1].get("bob") == nil {
 		t.Fatal("the write went to another cluster")
 	}
 	r.awaitReady(founder)
@@ -52,7 +52,7 @@ func TestWipedFounderThatWasCutOffStopsServingOnceItIsReached(t *testing.T) {
 	r, founder := growFromOne(t)
 	r.isolate(founder)
 	founder.wipe()
-	founder.config.Cluster.Gossip = r.ports.Next() // The rig cuts no gossip.
+	founder.config.Cluster.Gossip = r.ports.Next() // The test cluster cuts no gossip.
 	r.start(founder)
 	r.isolate()
 	eventually(t, "status warns", func() bool { return founder.warns("has founded a cluster by itself") })
@@ -72,21 +72,21 @@ func TestWipedFounderThatWasCutOffStopsServingOnceItIsReached(t *testing.T) {
 	eventually(t, "the joiner has found it", func() bool { return joiner.ClusterID() == founder.ClusterID() })
 	refuses("with a node that wants to join")
 
-	r.seats[1].halt()
-	r.seats[2].halt()
+	r.members[1].halt()
+	r.members[2].halt()
 	r.awaitReady(founder, joiner)
 }
 
 func TestFounderWithoutJoinEntersTheClusterThatTheOthersFoundFirst(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 3)
-	slow := r.seats[0]
+	r := newTestCluster(t, 3)
+	slow := r.members[0]
 	slow.config.Cluster.Join = nil
 	slow.network.Set(map[string]inject.Link{"n2": inject.Cut(), "n3": inject.Cut()})
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.launch()
 	}
-	eventually(t, "another has founded the cluster", func() bool { return r.seats[1].ClusterID() != "" })
+	eventually(t, "another has founded the cluster", func() bool { return r.members[1].ClusterID() != "" })
 	r.isolate()
-	r.awaitReady(r.seats...)
+	r.awaitReady(r.members...)
 }

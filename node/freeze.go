@@ -26,10 +26,10 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 	if step := n.stepFilter.Doubted(); step > 0 && need.Collection != "" {
 		return errDependsOnDoubt(step)
 	}
-	if err := n.gates.frozen.enter(ctx); err != nil {
+	if err := n.limiters.exports.acquire(ctx); err != nil {
 		return err
 	}
-	defer n.gates.frozen.leave()
+	defer n.limiters.exports.release()
 	if err := admission.From(ctx).MakeLongLived(ctx, frozenBytes); err != nil {
 		return err
 	}
@@ -37,7 +37,7 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 	if err != nil {
 		return err
 	}
-	view, err := n.await(ctx, ticked.Index)
+	view, err := n.awaitView(ctx, ticked.Index)
 	if err != nil {
 		return err
 	}
@@ -52,7 +52,7 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 	defer cancel(nil)
 	defer context.AfterFunc(n.serving, func() { cancel(errStopping) })()
 	guard.Go(func() {
-		for wait.For(ctx, watchPulse) {
+		for wait.For(ctx, watchHeartbeat) {
 			if err := n.Permit(ctx); err != nil {
 				cancel(err)
 			}

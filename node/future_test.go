@@ -11,8 +11,8 @@ import (
 
 // This fails if a version of Raft takes away the field that await relies on.
 func TestEveryKindOfFutureCanBeInterrupted(t *testing.T) {
-	r := startRig(t, 1)
-	e := r.crown(r.leader()).engine
+	r := startTestCluster(t, 1)
+	e := r.makeLeader(r.leader()).engine
 	for kind, future := range map[string]raft.Future{
 		"an entry":            e.raft.Barrier(0),
 		"a snapshot":          e.raft.Snapshot(),
@@ -27,9 +27,9 @@ func TestEveryKindOfFutureCanBeInterrupted(t *testing.T) {
 
 // abandonedFuture returns an engine that has stopped, and a future that it will never answer.
 func abandonedFuture(t *testing.T) (stopped *engine, future raft.Future) {
-	r := startRig(t, 1)
+	r := startTestCluster(t, 1)
 	s := r.leader()
-	stopped = r.crown(s).engine
+	stopped = r.makeLeader(s).engine
 	s.halt()
 	// After a shutdown, Raft either refuses a transfer or puts it in a queue that nothing reads.
 	eventually(t, "Raft has queued a transfer", func() bool {

@@ -28,39 +28,39 @@ func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 	ctx, err := n.Authenticate(t.Context(), access.Bearer("Bearer root:"+secret))
 	must(t, err)
 	for name, c := range map[string]struct {
-		gate *gate
+		gate *limiter
 		do   func() error
 	}{
-		"status":  {n.gates.surveys, func() error { _, err := n.Status(ctx); return err }},
-		"members": {n.gates.surveys, func() error { _, err := n.Members(ctx); return err }},
-		"verify":  {n.gates.chores, func() error { _, _, err := n.Verify(ctx); return err }},
-		"reset":   {n.gates.chores, func() error { return failure(n.ResetClock(ctx)) }},
-		"change": {n.gates.chores, func() error {
+		"status":  {n.limiters.status, func() error { _, err := n.Status(ctx); return err }},
+		"members": {n.limiters.status, func() error { _, err := n.Members(ctx); return err }},
+		"verify":  {n.limiters.admin, func() error { _, _, err := n.Verify(ctx); return err }},
+		"reset":   {n.limiters.admin, func() error { return failure(n.ResetClock(ctx)) }},
+		"change": {n.limiters.admin, func() error {
 			return n.ChangeMembers(ctx, &pb.MemberChange{Kind: pb.MemberChange_KIND_ADD, Name: "n2"})
 		}},
-		"rescue": {n.gates.requests, func() error { _, err := n.AwaitRescue(ctx, collection, &pb.Result{}); return err }},
-		"unknown token": {n.gates.strangers, func() error {
+		"rescue": {n.limiters.requests, func() error { _, err := n.AwaitRescue(ctx, collection, &pb.Result{}); return err }},
+		"unknown token": {n.limiters.unknownTokens, func() error {
 			if _, err := n.Authenticate(ctx, access.Bearer("Bearer nobody:secret")); !errors.Is(err, fsm.ErrBadToken) {
 				return err
 			}
 			return nil
 		}},
 	} {
-		c.gate.arrived.Add(c.gate.most)
+		c.gate.count.Add(c.gate.limit)
 		if err := c.do(); !errcode.Is(err, errcode.Overloaded) {
 			t.Errorf("%s, at a full gate, gave %v", name, err)
 		}
-		c.gate.arrived.Add(-c.gate.most)
-		if err := c.do(); err != nil || c.gate.arrived.Load() != 0 {
-			t.Errorf("%s gave %v, and %d are still counted", name, err, c.gate.arrived.Load())
+		c.gate.count.Add(-c.gate.limit)
+		if err := c.do(); err != nil || c.gate.count.Load() != 0 {
+			t.Errorf("%s gave %v, and %d are still counted", name, err, c.gate.count.Load())
 		}
 	}
 }
 
 func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	// One member admits few large writes at once, so these stand for those of many.
 	body := make([]byte, limit.Body/4)
 	writers := 2 * queueBytes / len(body)
@@ -86,7 +86,7 @@ func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
 	if records := leader.summary().Records - 1; records != written.Load() || records == uint64(writers) {
 		t.Errorf("of %d writes %d were acknowledged, and %d are there", writers, written.Load(), records)
 	}
-	if leader.regime.Load().term != term {
+	if leader.leaderState.Load().term != term {
 		t.Error("the leader has lost its term")
 	}
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func TestDrainHandsOverToAVoterThatAnswers(t *testing.T) {
-	r := startRig(t, 5, patient)
+	r := startTestCluster(t, 5, longElectionTimeout)
 	leader := r.leader()
 	dead, stopping := r.others(leader)[0], r.others(leader)[1]
 	dead.halt()
@@ -23,7 +23,7 @@ func TestDrainHandsOverToAVoterThatAnswers(t *testing.T) {
 }
 
 func TestLoneMemberDrainsAtOnce(t *testing.T) {
-	s := startRig(t, 1).seats[0]
+	s := startTestCluster(t, 1).members[0]
 	s.Drain(t.Context())
 	if s.logged("stopping before") > 0 || s.Ready() {
 		t.Fatal("it has waited for a successor, or is still ready")
@@ -32,13 +32,13 @@ func TestLoneMemberDrainsAtOnce(t *testing.T) {
 
 // Transfers to a dead follower leave one blocked inside Raft, which then refuses every write.
 func TestWedgedTransferIsRecoveredFrom(t *testing.T) {
-	r := startRig(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
+	r := startTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
 	leader := r.leader()
 	dead := r.others(leader)[0]
-	to := member{id: dead.id, name: dead.name}
+	to := member{ID: dead.id, Name: dead.name}
 	dead.halt()
 	leader.put("ada", nil)
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	eventually(t, "Raft is wedged", func() bool {
 		return errors.Is(term.transfer(t.Context(), to), raft.ErrLeadershipTransferInProgress) &&
 			errors.Is(term.engine.raft.Barrier(0).Error(), raft.ErrLeadershipTransferInProgress)
@@ -48,20 +48,20 @@ func TestWedgedTransferIsRecoveredFrom(t *testing.T) {
 		t.Fatal("the write went through without Raft being restarted")
 	}
 	r.start(dead)
-	r.crown(leader)
+	r.makeLeader(leader)
 	leader.put("cy", nil)
 	r.verify()
 }
 
 func TestRapidChangesOfLeaderLeaveOneTermRunning(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	var terms []*term
 	for i := range 15 {
-		terms = append(terms, r.crown(r.seats[i%3]))
+		terms = append(terms, r.makeLeader(r.members[i%3]))
 	}
 	for _, old := range terms[:len(terms)-1] {
 		eventually(t, "an old term has ended", func() bool { return old.ctx.Err() != nil })
 	}
-	r.seats[0].put("code", lasting(time.Millisecond))
-	r.seats[1].awaitExpiry("code")
+	r.members[0].put("code", lasting(time.Millisecond))
+	r.members[1].awaitExpiry("code")
 }

@@ -62,27 +62,27 @@ func (n *Node) install(in *stateReader) error {
 type stateReader struct {
 	ctx      context.Context
 	node     *Node
-	arrivals <-chan arrival
+	results  <-chan recvResult
 	unread   []byte
 	received uint64
 	// err is the first error, which every later read repeats.
 	err error
 }
 
-// arrival is the result of one Recv.
-type arrival struct {
+// recvResult is the result of one Recv.
+type recvResult struct {
 	piece *pb.InstallRequest
 	err   error
 }
 
 func newStateReader(ctx context.Context, n *Node, stream pb.Peer_InstallServer) *stateReader {
-	arrivals := make(chan arrival)
+	results := make(chan recvResult)
 	// Recv takes no deadline. The return of the handler ends it, and with that this goroutine.
 	go func() {
 		for {
 			piece, err := stream.Recv()
 			select {
-			case arrivals <- arrival{piece, err}:
+			case results <- recvResult{piece, err}:
 			case <-ctx.Done():
 				return
 			}
@@ -91,7 +91,7 @@ func newStateReader(ctx context.Context, n *Node, stream pb.Peer_InstallServer) 
 			}
 		}
 	}()
-	return &stateReader{ctx: ctx, node: n, arrivals: arrivals}
+	return &stateReader{ctx: ctx, node: n, results: results}
 }
 
 func (r *stateReader) Read(into []byte) (int, error) {
@@ -106,7 +106,7 @@ func (r *stateReader) Read(into []byte) (int, error) {
 // next waits for a piece. Time spent on this member's own disk does not count against the sender.
 func (r *stateReader) next() error {
 	select {
-	case a := <-r.arrivals:
+	case a := <-r.results:
 		if a.err != nil {
 			return a.err
 		}

@@ -12,8 +12,8 @@ import (
 // A snapshot is built beside the old state. It leaves a margin free that is less than Disk.Reserve,
 // because a member that is short of space must still be able to replace its state with a smaller one.
 
-// outOfSpaceCounts is how long the size of a failed install is used. It is limited because the leader's state may shrink.
-const outOfSpaceCounts = time.Minute
+// outOfSpaceLasts is how long the size of a failed install is used. It is limited because the leader's state may shrink.
+const outOfSpaceLasts = time.Minute
 
 // outOfSpace is an install that ran out of space on the way, because its sender
 // gave no size or too small a one. The bytes that had arrived stand in for the size
@@ -40,7 +40,7 @@ func (n *Node) checkInstallSpace(received, announced uint64) error {
 			n.name, humanize.IBytes(free), humanize.IBytes(received))
 	}
 	size := announced
-	if last := n.installs.lastOutOfSpace; time.Since(last.at) < outOfSpaceCounts {
+	if last := n.installs.lastOutOfSpace; time.Since(last.at) < outOfSpaceLasts {
 		size = max(size, last.bytes)
 	}
 	if free >= margin && free-margin >= size {

@@ -20,17 +20,17 @@ const (
 	installMargin = 128 << 20
 )
 
-// gaugeDisk gives the member, from its next start on, a disk whose free space the test sets.
-func (s *seat) gaugeDisk(free uint64) *atomic.Uint64 {
-	disk := &gauged{FS: vfs.Default}
+// fakeDiskUsage gives the member, from its next start on, a disk whose free space the test sets.
+func (s *testMember) fakeDiskUsage(free uint64) *atomic.Uint64 {
+	disk := &fakeUsageFS{FS: vfs.Default}
 	disk.free.Store(free)
 	s.config.StateFS = disk
 	return &disk.free
 }
 
-func (s *seat) stateFiles() (names []string) {
+func (s *testMember) stateFiles() (names []string) {
 	entries, err := os.ReadDir(s.dir.StatePath())
-	must(s.rig.t, err)
+	must(s.testCluster.t, err)
 	for _, entry := range entries {
 		names = append(names, entry.Name())
 	}
@@ -40,12 +40,12 @@ func (s *seat) stateFiles() (names []string) {
 func TestSnapshotWaitsForRoomOnTheDisk(t *testing.T) {
 	t.Parallel()
 	const size = 1 << 20
-	r := startRig(t, 3, shortLog)
+	r := startTestCluster(t, 3, shortLog)
 	away := r.others(r.leader())[0]
 	away.put("ada", nil)
 	away.get("ada")
 	r.leaveBehind(away, size)
-	free := away.gaugeDisk(installMargin + size/2)
+	free := away.fakeDiskUsage(installMargin + size/2)
 	away.launch()
 	files := away.stateFiles()
 	away.awaitLog("refused a snapshot")
@@ -78,10 +78,10 @@ func TestSnapshotWaitsForRoomOnTheDisk(t *testing.T) {
 func TestSnapshotOfUnknownSizeStopsBeforeTheDiskIsFull(t *testing.T) {
 	t.Parallel()
 	const size = 1 << 20
-	r := newRig(t, 2)
-	sender, receiver := r.seats[0], r.seats[1]
-	free := receiver.gaugeDisk(ampleSpace)
-	r.start(r.seats...)
+	r := newTestCluster(t, 2)
+	sender, receiver := r.members[0], r.members[1]
+	free := receiver.fakeDiskUsage(ampleSpace)
+	r.start(r.members...)
 	sender.fill("code", 100, size/100, nil)
 	must(t, sender.catchUp(t.Context())) // As a follower it may not yet have applied its own writes.
 	state, files := sender.exported(), receiver.stateFiles()

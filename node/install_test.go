@@ -22,8 +22,8 @@ func installTimeout(d time.Duration) func(*Config) {
 }
 
 // openInstall begins a snapshot whose pieces the test sends itself.
-func (s *seat) openInstall(to *seat) (stream pb.Peer_InstallClient) {
-	t := s.rig.t
+func (s *testMember) openInstall(to *testMember) (stream pb.Peer_InstallClient) {
+	t := s.testCluster.t
 	t.Helper()
 	peer, err := s.cluster.Peer(to.id)
 	must(t, err)
@@ -35,17 +35,17 @@ func (s *seat) openInstall(to *seat) (stream pb.Peer_InstallClient) {
 }
 
 // exported returns the member's state stream.
-func (s *seat) exported() []byte {
+func (s *testMember) exported() []byte {
 	view, err := s.machine.View()
-	must(s.rig.t, err)
+	must(s.testCluster.t, err)
 	defer view.Release()
 	var stream bytes.Buffer
-	must(s.rig.t, view.Export(&stream))
+	must(s.testCluster.t, view.Export(&stream))
 	return stream.Bytes()
 }
 
 // leaveBehind stops a follower, and writes until it can catch up only by a snapshot of about that size.
-func (r *rig) leaveBehind(away *seat, size int) {
+func (r *testCluster) leaveBehind(away *testMember, size int) {
 	r.t.Helper()
 	left := away.lastIndex()
 	away.halt()
@@ -56,8 +56,8 @@ func (r *rig) leaveBehind(away *seat, size int) {
 }
 
 // logged counts a text in the logs of all members.
-func (r *rig) logged(text string) (count int) {
-	for _, s := range r.seats {
+func (r *testCluster) logged(text string) (count int) {
+	for _, s := range r.members {
 		count += s.logged(text)
 	}
 	return count
@@ -65,8 +65,8 @@ func (r *rig) logged(text string) (count int) {
 
 // A leader that is cut off while it sends leaves its stream open, and silent.
 func TestSnapshotThatHasStalledGivesWayToTheNext(t *testing.T) {
-	r := startRig(t, 2)
-	sender, receiver := r.seats[0], r.seats[1]
+	r := startTestCluster(t, 2)
+	sender, receiver := r.members[0], r.members[1]
 	stalled := sender.openInstall(receiver)
 	must(t, stalled.Send(&pb.InstallRequest{Data: []byte("lapse")}))
 	receiver.awaitLog("receiving a snapshot")
@@ -82,8 +82,8 @@ func TestSnapshotThatHasStalledGivesWayToTheNext(t *testing.T) {
 
 func TestReceiverGivesUpASnapshotWhoseSenderFallsSilent(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, 2, installTimeout(100*time.Millisecond))
-	sender, receiver := r.seats[0], r.seats[1]
+	r := startTestCluster(t, 2, installTimeout(100*time.Millisecond))
+	sender, receiver := r.members[0], r.members[1]
 	for _, sent := range []string{"", "lapse"} {
 		stream := sender.openInstall(receiver)
 		if sent != "" {
@@ -98,10 +98,10 @@ func TestReceiverGivesUpASnapshotWhoseSenderFallsSilent(t *testing.T) {
 
 func TestSenderGivesUpASnapshotWhoseProbeHangs(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 2, installTimeout(100*time.Millisecond))
-	sender, receiver := r.seats[0], r.seats[1]
+	r := newTestCluster(t, 2, installTimeout(100*time.Millisecond))
+	sender, receiver := r.members[0], r.members[1]
 	trap := trapProbes(t, receiver)
-	r.start(r.seats...)
+	r.start(r.members...)
 	trap.set.Store(true)
 	if err := sender.sendState(within(t, forever), receiver.id, math.MaxUint64); err == nil || !strings.Contains(err.Error(), noProgress) {
 		t.Fatalf("the snapshot ended with %v", err)
@@ -114,7 +114,7 @@ func TestSenderGivesUpASnapshotWhoseReceiverHangs(t *testing.T) {
 	for name, size := range map[string]int{"for the answer": 100 << 10, "in a send": 4 << 20} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := startRig(t, 3, shortLog, installTimeout(time.Second))
+			r := startTestCluster(t, 3, shortLog, installTimeout(time.Second))
 			away := r.others(r.leader())[0]
 			r.leaveBehind(away, size)
 			var gate sync.RWMutex
@@ -146,7 +146,7 @@ func TestSlowSnapshotOutlastsItsTimeoutWhileItMakesProgress(t *testing.T) {
 	t.Parallel()
 	// The stream's window is 1 MiB, so the snapshot takes at least 12 round trips.
 	const size, delay, timeout = 13 << 20, 150 * time.Millisecond, 3 * time.Second
-	r := startRig(t, 3, shortLog, installTimeout(timeout))
+	r := startTestCluster(t, 3, shortLog, installTimeout(timeout))
 	away := r.others(r.leader())[0]
 	r.leaveBehind(away, size)
 	for _, s := range r.others(away) {

@@ -8,45 +8,45 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-const admissionPause = 100 * time.Millisecond
+const joinPause = 100 * time.Millisecond
 
 func (n *Node) errRemoved() error {
 	return errcode.New(errcode.Unavailable,
 		"%s has been removed from the cluster; stop it, or admit it again through another member with: lapse member add %[1]s", n.name)
 }
 
-// keepAdmitted asks the leader for this member's place: at every start, and
+// keepJoined asks the leader for this member's place: at every start, and
 // whenever that is in doubt.
-func (n *Node) keepAdmitted() {
+func (n *Node) keepJoined() {
 	reported := time.Now()
-	for r := n.regime.Load(); n.ctx.Err() == nil; r = n.regime.Load() {
-		if !n.admitted.Load() || !n.inPlace(r) {
-			waiting := n.heed(n.askAdmission(r))
-			if waiting != nil && r.engine != nil && !n.admitted.Load() && time.Since(reported) > 10*time.Second {
+	for r := n.leaderState.Load(); n.ctx.Err() == nil; r = n.leaderState.Load() {
+		if !n.joined.Load() || !n.knowsOwnRole(r) {
+			waiting := n.handleJoinResponse(n.requestJoin(r))
+			if waiting != nil && r.engine != nil && !n.joined.Load() && time.Since(reported) > 10*time.Second {
 				n.log.Warn("not serving", "reason", waiting)
 				reported = time.Now()
 			}
 		}
-		r.await(n.ctx, admissionPause)
+		r.await(n.ctx, joinPause)
 	}
 }
 
-// inPlace reports whether this member knows itself for a voter or a replica.
+// knowsOwnRole reports whether this member knows itself for a voter or a replica.
 // That its leader falls silent may be all that it notices of its removal.
-func (n *Node) inPlace(r *regime) bool {
+func (n *Node) knowsOwnRole(r *leaderState) bool {
 	self := withID(r.engine.members(), n.id)
-	if r.leader.id == "" || self.id == "" {
+	if r.Leader.ID == "" || self.ID == "" {
 		return false
 	}
-	if self.voter {
+	if self.Voter {
 		return true
 	}
 	standings, err := n.standings()
 	return err == nil && standings[n.name].GetReplica()
 }
 
-// heed acts on a leader's answer, and returns what the member is waiting for.
-func (n *Node) heed(answer *pb.JoinResponse, err error) error {
+// handleJoinResponse acts on a leader's answer, and returns what the member is waiting for.
+func (n *Node) handleJoinResponse(answer *pb.JoinResponse, err error) error {
 	if errcode.Is(err, errcode.Invalid) {
 		n.failure.Fail(err)
 	}
@@ -54,10 +54,10 @@ func (n *Node) heed(answer *pb.JoinResponse, err error) error {
 		return err
 	}
 	removed := answer.Verdict == pb.JoinResponse_VERDICT_REMOVED
-	n.admitted.Store(answer.Verdict == pb.JoinResponse_VERDICT_ADMITTED)
+	n.joined.Store(answer.Verdict == pb.JoinResponse_VERDICT_ADMITTED)
 	switch was := n.removed.Swap(removed); {
 	case removed && !was:
-		n.current.Store(false)
+		n.replayed.Store(false)
 		n.log.Warn("not serving", "reason", n.errRemoved())
 	case was && !removed:
 		n.log.Info("joining the cluster again")
@@ -71,15 +71,15 @@ func (n *Node) heed(answer *pb.JoinResponse, err error) error {
 	return nil
 }
 
-func (n *Node) askAdmission(r *regime) (*pb.JoinResponse, error) {
-	ctx, cancel := context.WithTimeout(n.ctx, 5*sightingTimeout)
+func (n *Node) requestJoin(r *leaderState) (*pb.JoinResponse, error) {
+	ctx, cancel := context.WithTimeout(n.ctx, 5*probeTimeout)
 	defer cancel()
 	defer context.AfterFunc(r.ctx, cancel)()
 	switch {
 	case r.term != nil:
 		return &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_ADMITTED}, nil
-	case r.leader.id != "":
-		return n.askToJoin(ctx, r.leader.id)
+	case r.Leader.ID != "":
+		return n.askToJoin(ctx, r.Leader.ID)
 	case r.engine == nil:
 		return nil, errNoLeader
 	}

@@ -14,7 +14,7 @@ import (
 // succeeds at once if that is so already. One that ends as Unavailable may have
 // been made.
 func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error {
-	done, err := n.beginChore(ctx)
+	done, err := n.beginAdminTask(ctx)
 	if err != nil {
 		return err
 	}
@@ -22,7 +22,7 @@ func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error
 	if err := checkName(change.Name); err != nil {
 		return err
 	}
-	_, err = atLeader(ctx, n, errand[*pb.MemberChanged]{
+	_, err = atLeader(ctx, n, leaderCall[*pb.MemberChanged]{
 		local: func(ctx context.Context, t *term) (*pb.MemberChanged, error) { return t.changeMembers(ctx, change) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.MemberChanged, error) {
 			return leader.ChangeMembers(ctx, change)
@@ -34,8 +34,8 @@ func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error
 	return err
 }
 
-// place is what the cluster holds under a name. The id is empty if no member has it.
-type place struct {
+// memberRecord is what the cluster holds under a name. The id is empty if no member has it.
+type memberRecord struct {
 	member
 	replica, removed bool
 }
@@ -52,8 +52,8 @@ func (n *Node) standings() (map[string]*pb.Standing, error) {
 // lockMembers keeps the members and the format as they are until unlock is called.
 func (t *term) lockMembers(ctx context.Context) (unlock func(), _ error) {
 	select {
-	case t.changing <- struct{}{}:
-		return func() { <-t.changing }, nil
+	case t.membersLock <- struct{}{}:
+		return func() { <-t.membersLock }, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -61,21 +61,21 @@ func (t *term) lockMembers(ctx context.Context) (unlock func(), _ error) {
 
 // beginChange excludes other changes until done is called. It reads as a client
 // would, so that a deposed leader turns nobody away by what it used to know.
-func (t *term) beginChange(ctx context.Context, name string) (_ place, done func(), err error) {
+func (t *term) beginChange(ctx context.Context, name string) (_ memberRecord, done func(), err error) {
 	// The term may need the lock in order to open, and the read below waits for that.
 	if err := t.wait(ctx, t.opened); err != nil {
-		return place{}, nil, err
+		return memberRecord{}, nil, err
 	}
 	if done, err = t.lockMembers(ctx); err != nil {
-		return place{}, nil, err
+		return memberRecord{}, nil, err
 	}
 	standing, err := t.standing(ctx, name)
 	if err != nil {
 		done()
-		return place{}, nil, err
+		return memberRecord{}, nil, err
 	}
-	p := place{member: named(t.engine.members(), name), replica: standing.GetReplica(), removed: standing.GetRemoved()}
-	p.name = name
+	p := memberRecord{member: named(t.engine.members(), name), replica: standing.GetReplica(), removed: standing.GetRemoved()}
+	p.Name = name
 	return p, done, nil
 }
 
@@ -84,7 +84,7 @@ func (t *term) standing(ctx context.Context, name string) (*pb.Standing, error) 
 	if err != nil {
 		return nil, err
 	}
-	view, err := t.node.await(ctx, point.Index)
+	view, err := t.node.awaitView(ctx, point.Index)
 	if err != nil {
 		return nil, err
 	}
@@ -102,72 +102,72 @@ func (t *term) changeMembers(ctx context.Context, change *pb.MemberChange) (*pb.
 	switch kind := change.Kind; {
 	case kind == pb.MemberChange_KIND_ADD:
 		if p.removed {
-			err = t.setStanding(&pb.Standing{Name: p.name, Replica: p.replica && p.id != ""})
+			err = t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica && p.ID != ""})
 		}
-	case p.id == "" && p.removed && kind == pb.MemberChange_KIND_REMOVE:
-	case p.id == "":
-		err = errcode.New(errcode.NotFound, "the cluster has no member named %s; see: lapse member list", p.name)
+	case p.ID == "" && p.removed && kind == pb.MemberChange_KIND_REMOVE:
+	case p.ID == "":
+		err = errcode.New(errcode.NotFound, "the cluster has no member named %s; see: lapse member list", p.Name)
 	case kind == pb.MemberChange_KIND_REMOVE:
 		err = t.remove(ctx, p)
 	case kind == pb.MemberChange_KIND_PROMOTE:
 		err = t.promote(ctx, p)
 	case kind == pb.MemberChange_KIND_TRANSFER:
-		err = t.passLead(ctx, p)
+		err = t.transferLead(ctx, p)
 	default:
 		err = errcode.New(errcode.Invalid, "the leader, %s, does not know this change of the members; run a newer lapse there", t.node.name)
 	}
 	return &pb.MemberChanged{}, err
 }
 
-func (t *term) remove(ctx context.Context, p place) error {
-	if p.voter {
-		rest := slices.DeleteFunc(t.engine.voters(), func(m member) bool { return m.id == p.id })
+func (t *term) remove(ctx context.Context, p memberRecord) error {
+	if p.Voter {
+		rest := slices.DeleteFunc(t.engine.voters(), func(m member) bool { return m.ID == p.ID })
 		if len(rest) == 0 {
-			return errcode.New(errcode.ConditionFailed, "%s is the last voter, and cannot be removed; add or promote another first", p.name)
+			return errcode.New(errcode.ConditionFailed, "%s is the last voter, and cannot be removed; add or promote another first", p.Name)
 		}
-		if problems := t.muster(ctx, rest, majority(rest)); problems != "" {
-			return t.refuse(ctx, "without %s the cluster would have no working majority of voters: %s; mend or remove those first", p.name, problems)
+		if problems := t.checkQuorumHealth(ctx, rest, majority(rest)); problems != "" {
+			return t.refuseChange(ctx, "without %s the cluster would have no working majority of voters: %s; mend or remove those first", p.Name, problems)
 		}
 	}
-	if p.id == t.node.id {
+	if p.ID == t.node.id {
 		_ = t.handOver(ctx) // Whoever leads next is asked again.
 		return errNotLeading
 	}
 	// The name is barred first, or the member could find itself out and join again.
-	if err := t.setStanding(&pb.Standing{Name: p.name, Replica: p.replica, Removed: true}); err != nil {
+	if err := t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica, Removed: true}); err != nil {
 		return err
 	}
-	return t.reconfigure("removed a member", p.member, t.engine.raft.RemoveServer(raft.ServerID(p.id), 0, sightingTimeout))
+	return t.reconfigure("removed a member", p.member, t.engine.raft.RemoveServer(raft.ServerID(p.ID), 0, probeTimeout))
 }
 
-func (t *term) promote(ctx context.Context, p place) error {
-	if p.voter {
+func (t *term) promote(ctx context.Context, p memberRecord) error {
+	if p.Voter {
 		return nil
 	}
-	if problem := t.muster(ctx, []member{p.member}, 1); problem != "" {
-		return t.refuse(ctx, "%s cannot be given a vote now: %s", p.name, problem)
+	if problem := t.checkQuorumHealth(ctx, []member{p.member}, 1); problem != "" {
+		return t.refuseChange(ctx, "%s cannot be given a vote now: %s", p.Name, problem)
 	}
 	voters := append(t.engine.voters(), p.member)
-	if problems := t.muster(ctx, voters, majority(voters)); problems != "" {
-		return t.refuse(ctx, "with %s the cluster would have no working majority of voters: %s; mend or remove those first", p.name, problems)
+	if problems := t.checkQuorumHealth(ctx, voters, majority(voters)); problems != "" {
+		return t.refuseChange(ctx, "with %s the cluster would have no working majority of voters: %s; mend or remove those first", p.Name, problems)
 	}
 	return t.reconfigure("made a member a voter", p.member,
-		t.engine.raft.AddVoter(raft.ServerID(p.id), raft.ServerAddress(p.name), 0, sightingTimeout))
+		t.engine.raft.AddVoter(raft.ServerID(p.ID), raft.ServerAddress(p.Name), 0, probeTimeout))
 }
 
-func (t *term) passLead(ctx context.Context, to place) error {
+func (t *term) transferLead(ctx context.Context, to memberRecord) error {
 	switch {
-	case to.id == t.node.id:
+	case to.ID == t.node.id:
 		return nil
-	case !to.voter:
-		return errcode.New(errcode.ConditionFailed, "%s has no vote, so it cannot lead; see: lapse member promote", to.name)
+	case !to.Voter:
+		return errcode.New(errcode.ConditionFailed, "%s has no vote, so it cannot lead; see: lapse member promote", to.Name)
 	}
-	if problem := t.muster(ctx, []member{to.member}, 1); problem != "" {
-		return t.refuse(ctx, "%s cannot take the lead now: %s", to.name, problem)
+	if problem := t.checkQuorumHealth(ctx, []member{to.member}, 1); problem != "" {
+		return t.refuseChange(ctx, "%s cannot take the lead now: %s", to.Name, problem)
 	}
-	t.node.log.Info("handing over the lead", "to", to.name)
+	t.node.log.Info("handing over the lead", "to", to.Name)
 	if err := t.transfer(ctx, to.member); err != nil {
-		return errcode.New(errcode.Unavailable, "%s has not taken the lead: %v", to.name, err)
+		return errcode.New(errcode.Unavailable, "%s has not taken the lead: %v", to.Name, err)
 	}
 	return errNotLeading // Only the next leader can tell who has won.
 }
@@ -188,6 +188,6 @@ func (t *term) reconfigure(done string, m member, change raft.Future) error {
 	if err != nil {
 		return errcode.New(errcode.Unavailable, "the members could not be changed: %v", err)
 	}
-	t.node.log.Info(done, "name", m.name, "id", m.id)
+	t.node.log.Info(done, "name", m.Name, "id", m.ID)
 	return nil
 }

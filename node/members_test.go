@@ -14,10 +14,10 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-func (s *seat) change(kind pb.MemberChange_Kind, name string) (err error) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, "a change through "+s.name+" is answered", func() bool {
-		err = s.ChangeMembers(s.rig.t.Context(), &pb.MemberChange{Kind: kind, Name: name})
+func (s *testMember) change(kind pb.MemberChange_Kind, name string) (err error) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, "a change through "+s.name+" is answered", func() bool {
+		err = s.ChangeMembers(s.testCluster.t.Context(), &pb.MemberChange{Kind: kind, Name: name})
 		return !passing(err)
 	})
 	return err
@@ -32,8 +32,8 @@ func refused(t *testing.T, err error, why string) {
 
 // With two voters whose clocks disagree, neither could lead.
 func TestMemberWithAWrongClockGetsNoVote(t *testing.T) {
-	r := startRig(t, 1)
-	first, second := r.seats[0], r.add("n2")
+	r := startTestCluster(t, 1)
+	first, second := r.members[0], r.add("n2")
 	second.wall.Set(time.Hour)
 	second.launch()
 	first.awaitLog("added a member")
@@ -46,7 +46,7 @@ func TestMemberWithAWrongClockGetsNoVote(t *testing.T) {
 }
 
 func TestVoterWithAWrongClockIsNotReliedOn(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	wrong, right := r.others(leader)[0], r.others(leader)[1]
 	wrong.wall.Set(-time.Hour)
@@ -54,18 +54,18 @@ func TestVoterWithAWrongClockIsNotReliedOn(t *testing.T) {
 	must(t, right.change(pb.MemberChange_KIND_REMOVE, wrong.name))
 }
 
-func TestVoterThatLagsIsUnfit(t *testing.T) {
+func TestVoterThatLagsIsUnhealthy(t *testing.T) {
 	term := &term{node: &Node{config: Defaults()}}
-	behind := sighting{member: member{name: "n2"}, answer: &pb.ProbeResponse{Applied: 9}}
-	if problem := term.unfit(behind, 10); problem != "n2 has not caught up with the log" || term.unfit(behind, 9) != "" {
+	behind := probeResult{member: member{Name: "n2"}, response: &pb.ProbeResponse{Applied: 9}}
+	if problem := term.healthProblem(behind, 10); problem != "n2 has not caught up with the log" || term.healthProblem(behind, 9) != "" {
 		t.Fatalf("one entry behind, the problem is %q", problem)
 	}
 }
 
 func TestReadThatWaitsForAVoterEndsWithItsRemoval(t *testing.T) {
-	r := startRig(t, 2, patient)
+	r := startTestCluster(t, 2, longElectionTimeout)
 	leader := r.leader()
-	other, term := r.others(leader)[0], leader.regime.Load().term
+	other, term := r.others(leader)[0], leader.leaderState.Load().term
 	leader.put("ada", nil)
 	leader.network.Set(map[string]inject.Link{other.name: inject.Cut()})
 	ctx, read := within(t, forever), make(chan error, 1)
@@ -83,7 +83,7 @@ func TestReadThatWaitsForAVoterEndsWithItsRemoval(t *testing.T) {
 }
 
 func TestLeaderThatWasRemovedWhileCutOffServesNothing(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	old := r.leader()
 	old.put("ada", nil)
 	r.isolate(old)
@@ -101,8 +101,8 @@ func TestLeaderThatWasRemovedWhileCutOffServesNothing(t *testing.T) {
 }
 
 func TestMemberThatIsAddedAsSoonAsRemovedGetsItsVoteBack(t *testing.T) {
-	r := startRig(t, 3)
-	for _, s := range r.seats {
+	r := startTestCluster(t, 3)
+	for _, s := range r.members {
 		via := r.others(s)[0]
 		must(t, via.change(pb.MemberChange_KIND_REMOVE, s.name))
 		must(t, via.change(pb.MemberChange_KIND_ADD, s.name))

@@ -8,16 +8,16 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 )
 
-func voterIDs(s *seat) (ids []string) {
-	for _, m := range s.regime.Load().engine.voters() {
-		ids = append(ids, m.id)
+func voterIDs(s *testMember) (ids []string) {
+	for _, m := range s.leaderState.Load().engine.voters() {
+		ids = append(ids, m.ID)
 	}
 	return ids
 }
 
 func TestFoundersWaitForAllOfThem(t *testing.T) {
-	r := newRig(t, 3)
-	n1, n2, n3 := r.seats[0], r.seats[1], r.seats[2]
+	r := newTestCluster(t, 3)
+	n1, n2, n3 := r.members[0], r.members[1], r.members[2]
 	n1.launch()
 	n2.launch()
 	n1.awaitLog("waiting for the founding members n3")
@@ -26,7 +26,7 @@ func TestFoundersWaitForAllOfThem(t *testing.T) {
 	}
 	n3.launch()
 	r.awaitReady(n1, n2, n3)
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		if s.status().ClusterID != n1.status().ClusterID || len(voterIDs(s)) != 3 {
 			t.Fatalf("%s is in %+v, and n1 in %+v", s.name, s.status(), n1.status())
 		}
@@ -34,26 +34,26 @@ func TestFoundersWaitForAllOfThem(t *testing.T) {
 }
 
 func TestFoundersThatDisagreeSaySo(t *testing.T) {
-	r := newRig(t, 2)
-	r.seats[1].config.Cluster.Voters = []string{"n1", "n2", "n3"}
-	r.seats[0].launch()
-	r.seats[1].launch()
-	r.seats[0].awaitLog("make them the same")
-	if id := r.seats[0].status().ClusterID; id != "" {
+	r := newTestCluster(t, 2)
+	r.members[1].config.Cluster.Voters = []string{"n1", "n2", "n3"}
+	r.members[0].launch()
+	r.members[1].launch()
+	r.members[0].awaitLog("make them the same")
+	if id := r.members[0].status().ClusterID; id != "" {
 		t.Fatalf("they founded cluster %s", id)
 	}
 }
 
 func TestSlowFounderIsKnownByItsID(t *testing.T) {
-	r := newRig(t, 3)
-	slow := r.seats[2]
+	r := newTestCluster(t, 3)
+	slow := r.members[2]
 	// It answers the others, but cannot ask them, so they found without it.
 	r.isolate(slow)
-	r.seats[0].network.Set(nil)
-	r.seats[1].network.Set(nil)
+	r.members[0].network.Set(nil)
+	r.members[1].network.Set(nil)
 	slow.launch()
-	r.start(r.seats[0], r.seats[1])
-	r.seats[0].put("ada", nil)
+	r.start(r.members[0], r.members[1])
+	r.members[0].put("ada", nil)
 	r.isolate()
 	r.awaitReady(slow)
 	if slow.get("ada") == nil || slow.logged("founded") > 0 || r.leader().logged("added a member") > 0 {
@@ -63,8 +63,8 @@ func TestSlowFounderIsKnownByItsID(t *testing.T) {
 }
 
 func TestLaterMemberVotesOnlyOnceCaughtUp(t *testing.T) {
-	r := startRig(t, 1, shortLog)
-	first := r.seats[0]
+	r := startTestCluster(t, 1, shortLog)
+	first := r.members[0]
 	first.fill("old", 500, 200, nil)
 	second, third := r.add("n2"), r.add("n3")
 	r.start(second, third)
@@ -79,7 +79,7 @@ func TestLaterMemberVotesOnlyOnceCaughtUp(t *testing.T) {
 }
 
 func TestNameInUseIsRefused(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	before := voterIDs(r.leader())
 	twin := r.add("n2")
 	twin.launch()
@@ -90,7 +90,7 @@ func TestNameInUseIsRefused(t *testing.T) {
 }
 
 func TestWipedMemberReturnsAsANewOne(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	r.leader().put("ada", nil)
 	wiped := r.others(r.leader())[0]
 	oldID := wiped.id
@@ -105,7 +105,7 @@ func TestWipedMemberReturnsAsANewOne(t *testing.T) {
 // A write is on the leader and one follower. That follower is wiped and the
 // leader dies. If the empty member could vote, the third would win without the write.
 func TestWipedMemberCannotVoteAWriteAway(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	wiped, behind := r.others(leader)[0], r.others(leader)[1]
 	behind.halt()
@@ -119,7 +119,7 @@ func TestWipedMemberCannotVoteAWriteAway(t *testing.T) {
 		t.Fatalf("a write without a true majority gave %v", err)
 	}
 	leader.launch()
-	r.awaitReady(r.seats...)
+	r.awaitReady(r.members...)
 	if behind.get("ada") == nil {
 		t.Fatal("an acknowledged write is lost")
 	}
@@ -127,20 +127,20 @@ func TestWipedMemberCannotVoteAWriteAway(t *testing.T) {
 }
 
 func TestClusterReturnsOnOtherAddresses(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	r.leader().put("ada", lasting(time.Hour))
 	// The members swap ports, as containers do addresses.
-	first := r.seats[0].config.Cluster
-	for i, s := range r.seats {
+	first := r.members[0].config.Cluster
+	for i, s := range r.members {
 		s.halt()
 		next := first
 		if i < 2 {
-			next = r.seats[i+1].config.Cluster
+			next = r.members[i+1].config.Cluster
 		}
 		s.config.Cluster.Peer, s.config.Cluster.Gossip = next.Peer, next.Gossip
 	}
-	r.start(r.seats...)
-	if r.seats[0].get("ada") == nil {
+	r.start(r.members...)
+	if r.members[0].get("ada") == nil {
 		t.Fatal("the record is lost")
 	}
 
@@ -153,24 +153,24 @@ func TestClusterReturnsOnOtherAddresses(t *testing.T) {
 }
 
 func TestMemberFindsTheOthersWithoutJoin(t *testing.T) {
-	r := startRig(t, 3)
-	for _, s := range r.seats {
+	r := startTestCluster(t, 3)
+	for _, s := range r.members {
 		s.halt()
 		s.config.Cluster.Join, s.config.Cluster.Voters = nil, nil
 	}
-	r.start(r.seats...)
+	r.start(r.members...)
 	r.verify()
 }
 
 func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
-	ours, theirs := startRig(t, 3), startRig(t, 1)
+	ours, theirs := startTestCluster(t, 3), startTestCluster(t, 1)
 	ours.leader().put("ada", nil)
-	stray := theirs.seats[0]
+	stray := theirs.members[0]
 	stray.halt()
 	stray.config.Cluster.Join = ours.gossipAddresses()
 	stray.launch()
 	stray.awaitFailure("belongs to another cluster")
-	for _, s := range ours.seats {
+	for _, s := range ours.members {
 		if s.Err() != nil || s.get("ada") == nil || len(s.status().Members) != 3 {
 			t.Fatalf("%s has suffered from the stray member: %v", s.name, s.Err())
 		}
@@ -178,8 +178,8 @@ func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
 }
 
 func TestStrayAtAMembersAddressDoesNotStopTheOthers(t *testing.T) {
-	r := startRig(t, 1)
-	first, second, third := r.seats[0], r.add("n2"), r.add("n3")
+	r := startTestCluster(t, 1)
+	first, second, third := r.members[0], r.add("n2"), r.add("n3")
 	r.start(second, third)
 	first.put("ada", nil)
 	second.halt()

@@ -10,18 +10,18 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 )
 
-// musterPatience is how long members have to apply what was committed before a muster.
-const musterPatience = 2 * sightingTimeout
+// catchUpTimeout is how long members have to apply what was committed before a muster.
+const catchUpTimeout = 2 * probeTimeout
 
-// muster waits until enough of some members could help to make a majority. If
+// checkQuorumHealth waits until enough of some members could help to make a majority. If
 // they do not come to that, it says what is wrong with the others.
-func (t *term) muster(ctx context.Context, members []member, enough int) string {
-	committed, giveUp := t.engine.raft.CommitIndex(), time.Now().Add(musterPatience)
+func (t *term) checkQuorumHealth(ctx context.Context, members []member, enough int) string {
+	committed, giveUp := t.engine.raft.CommitIndex(), time.Now().Add(catchUpTimeout)
 	for {
 		fit := 0
 		var problems []string
-		for s := range t.node.survey(ctx, members, sightingTimeout) {
-			if problem := t.unfit(s, committed); problem != "" {
+		for s := range t.node.probeAll(ctx, members, probeTimeout) {
+			if problem := t.healthProblem(s, committed); problem != "" {
 				problems = append(problems, problem)
 			} else if fit++; fit == enough {
 				return ""
@@ -34,14 +34,14 @@ func (t *term) muster(ctx context.Context, members []member, enough int) string 
 	}
 }
 
-func (t *term) unfit(s sighting, committed uint64) string {
+func (t *term) healthProblem(s probeResult, committed uint64) string {
 	switch {
-	case s.answer == nil:
-		return s.name + " does not answer"
-	case s.answer.Stopping:
-		return s.name + " is stopping"
-	case s.answer.Applied < committed:
-		return s.name + " has not caught up with the log"
+	case s.response == nil:
+		return s.Name + " does not answer"
+	case s.response.Stopping:
+		return s.Name + " is stopping"
+	case s.response.Applied < committed:
+		return s.Name + " has not caught up with the log"
 	case s.offset.Beyond(t.node.config.MaxClockOffset):
 		// A leader stamps nothing unless a majority of voters agrees with its clock.
 		return "the clock of " + describeOffset(s)
@@ -49,8 +49,8 @@ func (t *term) unfit(s sighting, committed uint64) string {
 	return ""
 }
 
-// refuse is the error of a failed muster. One that was cut short has found nothing out.
-func (t *term) refuse(ctx context.Context, format string, args ...any) error {
+// refuseChange is the error of a failed muster. One that was cut short has found nothing out.
+func (t *term) refuseChange(ctx context.Context, format string, args ...any) error {
 	if ctx.Err() != nil || t.ctx.Err() != nil {
 		return errNotLeading
 	}

@@ -36,29 +36,29 @@ type Node struct {
 	// root is nil without security.
 	root *pb.Token
 
-	regime atomic.Pointer[regime]
-	// admitted is set while a leader's last word is that this member votes or is
+	leaderState atomic.Pointer[leaderState]
+	// joined is set while a leader's last word is that this member votes or is
 	// a replica, and removed while it is that its name is kept out.
-	admitted, removed atomic.Bool
-	// current is set once the state is at least what it was before the last stop.
-	current atomic.Bool
+	joined, removed atomic.Bool
+	// replayed is set once the state is at least what it was before the last stop.
+	replayed atomic.Bool
 	// confirmedAt is when this member last began a read that showed it to be up to date; nil if it never has.
 	confirmedAt         atomic.Pointer[time.Time]
 	appending, applying stopwatch
 	// installs is what is kept between the snapshots that this member sends or receives.
 	installs  installs
-	gates     gates
+	limiters  limiters
 	memory    admission.Budget
 	admission *admission.Controller
-	turns     turns
+	keyLocks  turns
 	disk      diskState
-	// refusedLeadAt is when this member last gave up the lead over its clock.
-	refusedLeadAt atomic.Pointer[time.Time]
+	// resignedAt is when this member last gave up the lead over its clock.
+	resignedAt atomic.Pointer[time.Time]
 
-	removals      removals
-	history       history
-	census        fsm.Census
-	leaderChanges atomic.Uint64
+	removals       removals
+	history        history
+	statsCollector fsm.Census
+	leaderChanges  atomic.Uint64
 
 	// serving ends when the node begins to stop, and ctx when it is closed or has failed.
 	serving, ctx      context.Context
@@ -77,9 +77,9 @@ func Start(config Config) (*Node, error) {
 	n := &Node{config: config, failure: latch.New()}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.serving, n.stopServing = context.WithCancel(n.ctx)
-	n.regime.Store(newRegime(nil))
+	n.leaderState.Store(newLeaderState(nil))
 	n.memory = admission.Divide(cmp.Or(int64(config.Memory), admission.DefaultMemory()))
-	n.gates, n.admission = newGates(), admission.New(n.memory.Clients)
+	n.limiters, n.admission = newLimiters(), admission.New(n.memory.Clients)
 	n.disk.snapshotDue = make(chan struct{}, 1)
 	if err := n.open(); err != nil {
 		return nil, errors.Join(n.explainFullDisk(err), n.Close())
@@ -95,7 +95,7 @@ func Start(config Config) (*Node, error) {
 	n.tasks.Go(n.watchDisk)
 	n.tasks.Go(n.stopOnFailure)
 	n.tasks.Go(n.runRaft)
-	n.tasks.Go(n.keepAdmitted)
+	n.tasks.Go(n.keepJoined)
 	n.tasks.Go(n.maintainStorage)
 	return n, nil
 }
@@ -137,7 +137,7 @@ func (n *Node) ClusterID() string { return n.cluster.ID() }
 func (n *Node) GossipAddress() string { return n.cluster.GossipAddress() }
 
 // Leader is the name of the member that this one takes for the leader, if any.
-func (n *Node) Leader() string { return n.regime.Load().leader.name }
+func (n *Node) Leader() string { return n.leaderState.Load().Leader.Name }
 
 // Now is this member's estimate of the cluster's time.
 func (n *Node) Now() ttl.Time { return n.clock.Estimate() }
@@ -147,9 +147,9 @@ func (n *Node) ClockEpoch() uint64 { return n.clock.Epoch() }
 
 // Ready reports whether the node can serve linearizable requests.
 func (n *Node) Ready() bool {
-	r := n.regime.Load()
-	return n.serving.Err() == nil && n.admitted.Load() && r.caughtUp.Load() && !n.stalled() &&
-		n.checkNotClaimed() == nil && (r.term == nil || r.term.usable() == nil)
+	r := n.leaderState.Load()
+	return n.serving.Err() == nil && n.joined.Load() && r.caughtUp.Load() && !n.stalled() &&
+		n.checkNotClaimed() == nil && (r.term == nil || r.term.checkUsable() == nil)
 }
 
 // Stopping is closed once the node begins to stop.
@@ -159,16 +159,16 @@ func (n *Node) Stopping() <-chan struct{} { return n.serving.Done() }
 // node still votes, and passes requests on.
 func (n *Node) Drain(ctx context.Context) {
 	n.stopServing()
-	ctx, cancel := context.WithTimeout(ctx, n.patience())
+	ctx, cancel := context.WithTimeout(ctx, n.leaderWait())
 	defer cancel()
 	for led := false; ctx.Err() == nil; {
-		r := n.regime.Load()
+		r := n.leaderState.Load()
 		if r.term != nil {
 			led = true
 			if err := r.term.handOver(ctx); errors.Is(err, errNoSuccessor) {
 				return
 			}
-		} else if !led || r.leader.id != "" {
+		} else if !led || r.Leader.ID != "" {
 			return
 		}
 		// The successor may need this member's vote.

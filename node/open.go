@@ -49,7 +49,7 @@ func (n *Node) open() (err error) {
 	n.closers = append(n.closers, n.store.Close)
 	n.store.OnFullDisk(n.awaitRoomForLog)
 	last, _ := n.store.LastIndex()
-	n.current.Store(last > 0 && n.machine.Applied() >= last)
+	n.replayed.Store(last > 0 && n.machine.Applied() >= last)
 
 	config, err := n.clusterConfig(self)
 	if err != nil {

@@ -22,13 +22,13 @@ func refuses(t *testing.T, config Config, want string) {
 	}
 }
 
-func (s *seat) snapshot() {
-	s.rig.t.Helper()
-	eventually(s.rig.t, s.name+" takes a snapshot", func() bool { return s.regime.Load().engine.raft.Snapshot().Error() == nil })
+func (s *testMember) snapshot() {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, s.name+" takes a snapshot", func() bool { return s.leaderState.Load().engine.raft.Snapshot().Error() == nil })
 }
 
 func TestLockedDirectoryIsRefused(t *testing.T) {
-	s := startRig(t, 1).seats[0]
+	s := startTestCluster(t, 1).members[0]
 	refuses(t, s.config, "is locked by another lapse")
 	s.put("ada", nil)
 }
@@ -62,7 +62,7 @@ func TestUnfitDirectoryIsRefused(t *testing.T) {
 		"other name": {func(c *Config) error { c.Name = "n7"; return nil }, "belongs to the member n1"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := startRig(t, 1).seats[0]
+			s := startTestCluster(t, 1).members[0]
 			s.put("ada", nil)
 			s.snapshot()
 			s.halt()
@@ -85,7 +85,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"give another --gossip":  func(c *Config) { c.Cluster.Gossip = c.Cluster.Peer },
 	} {
 		t.Run(want, func(t *testing.T) {
-			config := newRig(t, 1).seats[0].config
+			config := newTestCluster(t, 1).members[0].config
 			spoil(&config)
 			refuses(t, config, want)
 		})
@@ -93,8 +93,8 @@ func TestBadConfigIsRefused(t *testing.T) {
 }
 
 func TestRestartReplaysNothingTwice(t *testing.T) {
-	r := startRig(t, 1)
-	s := r.seats[0]
+	r := startTestCluster(t, 1)
+	s := r.members[0]
 	first := s.put("ada", lasting(time.Hour))
 	s.snapshot()
 	second := s.put("bob", nil)
@@ -110,8 +110,8 @@ func TestRestartReplaysNothingTwice(t *testing.T) {
 
 // A directory that holds only a state has applied entries that a new log would number again.
 func TestStateAloneSeedsANewCluster(t *testing.T) {
-	r := startRig(t, 1)
-	s := r.seats[0]
+	r := startTestCluster(t, 1)
+	s := r.members[0]
 	s.fill("old", 1000, 10, nil)
 	applied, oldCluster := s.machine.Applied(), s.status().ClusterID
 	s.halt()
@@ -129,7 +129,7 @@ func TestStateAloneSeedsANewCluster(t *testing.T) {
 		t.Fatalf("the new log does not go on from entry %d: %v", applied, err)
 	}
 	r.start(r.add("n2"))
-	if records := r.seats[1].summary().Records; records != 1001 {
+	if records := r.members[1].summary().Records; records != 1001 {
 		t.Fatalf("the member that joined holds %d records, want 1001", records)
 	}
 	r.verify()

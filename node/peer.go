@@ -27,7 +27,7 @@ func (s peerService) Propose(ctx context.Context, command *pb.Command) (*pb.Resu
 			}
 		}
 		result, err := t.proposer.submit(ctx, command, ordinary)
-		s.node.turns.noteLoser(command, result)
+		s.node.keyLocks.noteLoser(command, result)
 		return result, err
 	})
 }
@@ -47,7 +47,7 @@ func (s peerService) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 	if err := cmp.Or(s.node.checkJoiner(req), s.node.checkNotClaimed()); err != nil {
 		return nil, toPeer(err)
 	}
-	return asLeader(s.node, func(t *term) (*pb.JoinResponse, error) { return t.admit(ctx, req) })
+	return asLeader(s.node, func(t *term) (*pb.JoinResponse, error) { return t.handleJoin(ctx, req) })
 }
 
 func (s peerService) ChangeMembers(ctx context.Context, change *pb.MemberChange) (*pb.MemberChanged, error) {
@@ -63,12 +63,12 @@ func (s peerService) AcceptClock(context.Context, *pb.AcceptClockRequest) (*pb.A
 }
 
 func (s peerService) Probe(context.Context, *pb.ProbeRequest) (*pb.ProbeResponse, error) {
-	answer, err := s.node.describe()
+	answer, err := s.node.answerProbe()
 	return answer, toPeer(err)
 }
 
 func (s peerService) Space(_ context.Context, req *pb.SpaceRequest) (*pb.SpaceResponse, error) {
-	answer, err := s.node.describeSpace(req)
+	answer, err := s.node.spaceReport(req)
 	return answer, toPeer(err)
 }
 
@@ -82,11 +82,11 @@ func (s peerService) Install(stream pb.Peer_InstallServer) error {
 }
 
 func asLeader[T any](n *Node, do func(*term) (T, error)) (result T, err error) {
-	t := n.regime.Load().term
+	t := n.leaderState.Load().term
 	if t == nil {
 		return result, toPeer(errNotLeading)
 	}
-	if err = t.usable(); err == nil {
+	if err = t.checkUsable(); err == nil {
 		result, err = do(t)
 	}
 	return result, toPeer(err)

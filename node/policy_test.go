@@ -9,7 +9,7 @@ import (
 
 func TestRebuildAndCascadeResumeUnderTheNextLeader(t *testing.T) {
 	const count = 6000
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	successor := r.others(leader)[0]
 	leader.fill("parent", count, 10, nil)

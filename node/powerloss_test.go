@@ -25,53 +25,53 @@ func init() {
 	lastingGoroutines = append(lastingGoroutines, goleak.IgnoreAnyFunction("github.com/lapse/lapse/testkit/powerloss.listen"))
 }
 
-// poweredRig is a cluster whose logs and states both lose their unsynced writes when the power fails.
-type poweredRig struct {
-	*rig
-	logFiles map[*seat]*powerloss.File
+// poweredCluster is a cluster whose logs and states both lose their unsynced writes when the power fails.
+type poweredCluster struct {
+	*testCluster
+	logFiles map[*testMember]*powerloss.File
 }
 
-func startPoweredRig(t *testing.T, tune ...func(*Config)) poweredRig {
-	r := poweredRig{newRig(t, 3, tune...), map[*seat]*powerloss.File{}}
-	for _, s := range r.seats {
+func startPoweredCluster(t *testing.T, tune ...func(*Config)) poweredCluster {
+	r := poweredCluster{newTestCluster(t, 3, tune...), map[*testMember]*powerloss.File{}}
+	for _, s := range r.members {
 		must(t, os.MkdirAll(s.config.Dir, 0o700))
 		file, err := powerloss.Track(filepath.Join(s.config.Dir, "raft.db"))
 		must(t, err)
 		t.Cleanup(file.Close)
 		r.logFiles[s], s.config.StateFS = file, vfs.NewCrashableMem()
 	}
-	r.start(r.seats...)
+	r.start(r.members...)
 	return r
 }
 
 // cutPower makes every later sync of the members' logs fail, and with that stops the members.
-func (r poweredRig) cutPower(survival powerloss.Survival, seats ...*seat) {
-	for _, s := range seats {
+func (r poweredCluster) cutPower(survival powerloss.Survival, members ...*testMember) {
+	for _, s := range members {
 		r.logFiles[s].CutPower(survival)
 	}
 }
 
 // restorePower leaves the members down, with only what their disks had kept.
-func (r poweredRig) restorePower(seats ...*seat) {
-	for _, s := range seats {
+func (r poweredCluster) restorePower(members ...*testMember) {
+	for _, s := range members {
 		s.losePower()
 		must(r.t, r.logFiles[s].RestorePower())
 	}
 }
 
-func (s *seat) lastEntryHolds(text string) bool {
+func (s *testMember) lastEntryHolds(text string) bool {
 	var entry raft.Log
 	return s.store.GetLog(s.lastIndex(), &entry) == nil && bytes.Contains(entry.Data, []byte(text))
 }
 
 func TestPowerFailureFindsNoWriteAcknowledgedBeforeTheFollowersSync(t *testing.T) {
 	t.Parallel()
-	writeWhileSyncsAreHeld(t, func(_, follower *seat) *seat { return follower })
+	writeWhileSyncsAreHeld(t, func(_, follower *testMember) *testMember { return follower })
 }
 
 func TestPowerFailureFindsNoWriteAcknowledgedBeforeTheLeadersSync(t *testing.T) {
 	t.Parallel()
-	writeWhileSyncsAreHeld(t, func(leader, _ *seat) *seat { return leader })
+	writeWhileSyncsAreHeld(t, func(leader, _ *testMember) *testMember { return leader })
 }
 
 // writeWhileSyncsAreHeld has one of three members down, and holds the syncs of
@@ -80,11 +80,11 @@ func TestPowerFailureFindsNoWriteAcknowledgedBeforeTheLeadersSync(t *testing.T) 
 //
 // No timing decides the outcome. The sync is held until the write has its answer,
 // which in a correct cluster is a failure, when the leader gives up its term.
-func writeWhileSyncsAreHeld(t *testing.T, choose func(leader, follower *seat) *seat) {
-	r := startPoweredRig(t, func(c *Config) { c.ElectionTimeout = 500 * time.Millisecond })
+func writeWhileSyncsAreHeld(t *testing.T, choose func(leader, follower *testMember) *testMember) {
+	r := startPoweredCluster(t, func(c *Config) { c.ElectionTimeout = 500 * time.Millisecond })
 	absent := r.others(r.leader())[0]
 	absent.halt()
-	var held *seat
+	var held *testMember
 	var key string
 	var writeErr error
 	// An election or an entry of the leader's own may come first. That round proves nothing, and is repeated.
@@ -92,7 +92,7 @@ func writeWhileSyncsAreHeld(t *testing.T, choose func(leader, follower *seat) *s
 		leader := r.leader()
 		follower := r.others(leader, absent)[0]
 		leader.put("before", nil)
-		term := r.crown(leader)
+		term := r.makeLeader(leader)
 		held, key = choose(leader, follower), fmt.Sprint("held in round ", round)
 		r.logFiles[held].HoldSyncs()
 		_, writeErr = term.proposer.submit(within(t, forever), writeOf(putOp(key, nil, nil)), ordinary)
@@ -123,7 +123,7 @@ func writeWhileSyncsAreHeld(t *testing.T, choose func(leader, follower *seat) *s
 
 func TestPowerFailureUnderLoadLosesNoAcknowledgedWrite(t *testing.T) {
 	t.Parallel()
-	r := startPoweredRig(t, shortLog)
+	r := startPoweredCluster(t, shortLog)
 	var acknowledged sync.Map // revisions by key
 	for round, c := range []struct {
 		// spared is how many followers keep their power. They are down while the others recover.
@@ -137,7 +137,7 @@ func TestPowerFailureUnderLoadLosesNoAcknowledgedWrite(t *testing.T) {
 		var writers sync.WaitGroup
 		var count atomic.Int64
 		for writer := range 6 {
-			through := r.seats[writer%3].Node
+			through := r.members[writer%3].Node
 			writers.Go(func() {
 				for i := 0; ctx.Err() == nil; i++ {
 					key := fmt.Sprintf("%d/%d/%d", round, writer, i)

@@ -21,11 +21,11 @@ const (
 	// An entry holds at least one command, and more up to these bounds.
 	entryCommands, entryBytes = 512, 1 << 20
 	queueCommands, queueBytes = 8192, 64 << 20
-	// Clients crowd the leader for crowdedFor after an entry has held this many commands, or bytes.
-	crowdCommands, crowdBytes = 4, 32 << 10
-	crowdedFor                = 20 * time.Millisecond
-	// gatherFor is the longest that a crowd is waited for.
-	gatherFor = 2 * time.Millisecond
+	// Clients crowd the leader for busyFor after an entry has held this many commands, or bytes.
+	busyCommands, busyBytes = 4, 32 << 10
+	busyFor                 = 20 * time.Millisecond
+	// longestBatchWait is the longest that a crowd is waited for.
+	longestBatchWait = 2 * time.Millisecond
 )
 
 type priority int
@@ -55,19 +55,19 @@ type proposer struct {
 	work chan struct{}
 	// readAt and smallWriteAt are when the last of each came, in Unix nanoseconds.
 	readAt, smallWriteAt atomic.Int64
-	// latestRestEnd is when the large writes' rest ends at the latest, and restGrows is set if slow entries lengthen it. Only run uses them.
-	latestRestEnd time.Time
-	restGrows     bool
+	// pauseLimit is when the large writes' rest ends at the latest, and pauseGrows is set if slow entries lengthen it. Only run uses them.
+	pauseLimit time.Time
+	pauseGrows bool
 
-	mu        sync.Mutex
-	queue     []*proposal
-	bytes     int
-	closed    bool
-	crowdedAt time.Time
+	mu     sync.Mutex
+	queue  []*proposal
+	bytes  int
+	closed bool
+	busyAt time.Time
 	// expected is how long the queue will be if those just answered write again; 0 not to wait for that.
 	expected int
-	// restUntil is when the next large write may be taken.
-	restUntil time.Time
+	// pausedUntil is when the next large write may be taken.
+	pausedUntil time.Time
 	// blockedSince is when Raft began to refuse entries for a transfer of the lead.
 	blockedSince time.Time
 }
@@ -175,15 +175,15 @@ func (p *proposer) withdraw(abandoned *proposal) error {
 	return errWithdrawn
 }
 
-func (p *proposer) crowded() bool {
+func (p *proposer) busy() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return time.Since(p.crowdedAt) < crowdedFor
+	return time.Since(p.busyAt) < busyFor
 }
 
 func (p *proposer) run() {
 	for p.term.wait(p.term.ctx, p.work) == nil && p.term.ctx.Err() == nil {
-		p.gather()
+		p.awaitExpected()
 		p.proposeNext()
 	}
 	p.mu.Lock()
@@ -192,16 +192,16 @@ func (p *proposer) run() {
 	p.queue, p.closed = nil, true
 }
 
-// gather gives a crowd that has just been answered a moment to write again.
+// awaitExpected gives a crowd that has just been answered a moment to write again.
 // It would otherwise split into two that take turns, at twice the entries.
-func (p *proposer) gather() {
+func (p *proposer) awaitExpected() {
 	short := func() bool {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		return len(p.queue) < p.expected
 	}
 	if short() {
-		brief, cancel := context.WithTimeout(p.term.ctx, gatherFor)
+		brief, cancel := context.WithTimeout(p.term.ctx, longestBatchWait)
 		defer cancel()
 		for short() && p.term.wait(brief, p.work) == nil {
 			continue
@@ -256,7 +256,7 @@ func (p *proposer) proposeNext() {
 	case err != nil:
 		failAll(batch, errUnknown)
 	default:
-		p.restAfter(batch, time.Since(began))
+		p.pauseLargeWrites(batch, time.Since(began))
 		p.deliver(batch, future.Response())
 	}
 }
@@ -279,7 +279,7 @@ func (p *proposer) expect(answered []*proposal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	bulky := func(one *proposal) bool { return one.rank == urgent || one.large() }
-	if len(answered) >= crowdCommands && !slices.ContainsFunc(answered, bulky) && !slices.ContainsFunc(p.queue, bulky) {
+	if len(answered) >= busyCommands && !slices.ContainsFunc(answered, bulky) && !slices.ContainsFunc(p.queue, bulky) {
 		p.expected = min(len(p.queue)+len(answered), entryCommands)
 	}
 }

@@ -14,18 +14,18 @@ import (
 // flushes and compactions to do, which slow the entries after them. So while there are
 // small requests, large writes go in smaller entries, and rest after one that was slow.
 const (
-	// smallLasts is how long after a small request that others are expected.
-	smallLasts = time.Second
+	// recentWindow is how long after a small request that others are expected.
+	recentWindow = time.Second
 	// sharedEntryBytes stands in place of entryBytes for large writes, while there are small ones.
 	sharedEntryBytes = 256 << 10
-	// They rest for restFactor times as long as an entry took beyond quickEntry, and for up to longestRest.
-	restFactor              = 4
-	quickEntry, longestRest = 15 * time.Millisecond, 400 * time.Millisecond
+	// They rest for pauseFactor times as long as an entry took beyond quickEntry, and for up to longestPause.
+	pauseFactor              = 4
+	quickEntry, longestPause = 15 * time.Millisecond, 400 * time.Millisecond
 )
 
 func (p *proposal) large() bool { return p.rank == ordinary && p.size > admission.Small }
 
-func recently(at *atomic.Int64) bool { return time.Since(time.Unix(0, at.Load())) < smallLasts }
+func recently(at *atomic.Int64) bool { return time.Since(time.Unix(0, at.Load())) < recentWindow }
 
 // take removes the next entry's proposals from the queue; only one if single is set.
 //
@@ -55,31 +55,31 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 	}
 	pick(entryBytes, func(one *proposal) bool { return one.rank == urgent })
 	pick(entryBytes, func(one *proposal) bool { return one.rank == ordinary && !one.large() })
-	resting := time.Now().Before(p.restUntil)
+	paused := time.Now().Before(p.pausedUntil)
 	switch {
-	case resting:
+	case paused:
 	case recently(&p.smallWriteAt):
 		pick(min(size+sharedEntryBytes, entryBytes), (*proposal).large)
 	default:
 		pick(entryBytes, (*proposal).large)
 	}
-	if p.expected = 0; len(taken) >= crowdCommands || clients >= crowdBytes {
-		p.crowdedAt = time.Now()
+	if p.expected = 0; len(taken) >= busyCommands || clients >= busyBytes {
+		p.busyAt = time.Now()
 	}
 	p.queue, p.bytes = slices.DeleteFunc(p.queue, func(one *proposal) bool { return one.taken }), p.bytes-size
 	for _, one := range taken {
 		one.taken = false // It may be put back.
 	}
-	if slices.ContainsFunc(p.queue, func(one *proposal) bool { return !resting || !one.large() }) {
+	if slices.ContainsFunc(p.queue, func(one *proposal) bool { return !paused || !one.large() }) {
 		wait.Nudge(p.work)
 	}
 	return taken
 }
 
-// restAfter is told how long an entry took. Reads count only against the largest entries,
+// pauseLargeWrites is told how long an entry took. Reads count only against the largest entries,
 // because an import, and a write through another door, make reads of their own.
 // After one of the largest, a slow entry of any size lengthens the rest, since it shows that the members are still busy.
-func (p *proposer) restAfter(batch []*proposal, took time.Duration) {
+func (p *proposer) pauseLargeWrites(batch []*proposal, took time.Duration) {
 	large := 0
 	for _, one := range batch {
 		if one.large() {
@@ -88,15 +88,15 @@ func (p *proposer) restAfter(batch []*proposal, took time.Duration) {
 	}
 	now := time.Now()
 	if large >= fsm.LargeEntry && recently(&p.readAt) || large >= sharedEntryBytes/2 && recently(&p.smallWriteAt) {
-		p.latestRestEnd, p.restGrows = now.Add(longestRest), large >= fsm.LargeEntry
-	} else if !p.restGrows {
+		p.pauseLimit, p.pauseGrows = now.Add(longestPause), large >= fsm.LargeEntry
+	} else if !p.pauseGrows {
 		return
 	}
-	rest := min(restFactor*(took-quickEntry), p.latestRestEnd.Sub(now))
+	rest := min(pauseFactor*(took-quickEntry), p.pauseLimit.Sub(now))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if rest > 0 && now.Add(rest).After(p.restUntil) {
-		p.restUntil = now.Add(rest)
+	if rest > 0 && now.Add(rest).After(p.pausedUntil) {
+		p.pausedUntil = now.Add(rest)
 		time.AfterFunc(rest, func() { wait.Nudge(p.work) })
 	}
 }

@@ -22,7 +22,7 @@ func (p *proposer) queued() int {
 }
 
 // stall cuts the leader off with an entry in flight. It returns how that write ends.
-func stall(t *testing.T, r *rig, leader *seat) <-chan error {
+func stall(t *testing.T, r *testCluster, leader *testMember) <-chan error {
 	r.isolate(leader)
 	ended, before := make(chan error, 1), leader.lastIndex()
 	go func() { ended <- failure(leader.Do(t.Context(), writeOf(putOp("in flight", nil, nil)))) }()
@@ -33,9 +33,9 @@ func stall(t *testing.T, r *rig, leader *seat) <-chan error {
 func failure(_ *pb.Result, err error) error { return err }
 
 func TestWaitingWritesShareAnEntry(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	stall(t, r, leader)
 	const writers = 200
 	indexes := make(chan uint64, writers)
@@ -56,9 +56,9 @@ func TestWaitingWritesShareAnEntry(t *testing.T) {
 }
 
 func TestEachWayAWriteCanFail(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	inFlight := stall(t, r, leader)
 
 	ctx, giveUp := context.WithCancel(t.Context())
@@ -90,7 +90,7 @@ func TestEachWayAWriteCanFail(t *testing.T) {
 
 // The entry reaches the followers, their answers are lost, and the next leader commits it.
 func TestWriteRepeatedOnTheNextLeaderCountsOnce(t *testing.T) {
-	r := startRig(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
+	r := startTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
 	leader := r.leader()
 	followers := r.others(leader)
 	increment := leader.identified(writeOf(&pb.Operation{
@@ -147,9 +147,9 @@ func TestSmallWritesAndTheSweepGoFirstAndLargeOnesAreNotStarved(t *testing.T) {
 }
 
 func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	leader.write(putOp("large", make([]byte, 64<<10), nil))
 	stalled, first := stall(t, r, leader), make(chan error, 1)
 	go func() {
@@ -170,39 +170,39 @@ func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
 	must(t, errors.Join(<-stalled, <-first))
 }
 
-func TestLargeWritesRestAfterASlowEntryOnlyBesideSmallRequests(t *testing.T) {
+func TestLargeWritesPauseAfterASlowEntryOnlyBesideSmallRequests(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &proposer{work: make(chan struct{}, 1)}
 		large, small := &proposal{command: &pb.Command{}, size: limit.Body}, &proposal{command: &pb.Command{}, size: 100}
 		p.queue = []*proposal{large}
-		if p.restAfter([]*proposal{large}, time.Second); len(p.take(false)) != 1 {
+		if p.pauseLargeWrites([]*proposal{large}, time.Second); len(p.take(false)) != 1 {
 			t.Fatal("a large write rests for nobody's sake")
 		}
 		began := time.Now()
 		p.readAt.Store(began.UnixNano())
-		p.restAfter([]*proposal{large}, quickEntry+10*time.Millisecond)
+		p.pauseLargeWrites([]*proposal{large}, quickEntry+10*time.Millisecond)
 		p.queue = []*proposal{large, small}
 		if taken := p.take(false); len(taken) != 1 || taken[0] != small {
 			t.Fatalf("during a rest the entry has %d writes", len(taken))
 		}
-		if <-p.work; time.Since(began) != restFactor*10*time.Millisecond || len(p.take(false)) != 1 {
+		if <-p.work; time.Since(began) != pauseFactor*10*time.Millisecond || len(p.take(false)) != 1 {
 			t.Errorf("the rest took %v, and %d writes are left", time.Since(began), len(p.queue))
 		}
 	})
 }
 
-func TestSlowEntriesLengthenARestOnlyUpToItsLimit(t *testing.T) {
+func TestSlowEntriesLengthenAPauseOnlyUpToItsLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &proposer{work: make(chan struct{}, 1)}
 		large, small := &proposal{command: &pb.Command{}, size: limit.Body}, &proposal{command: &pb.Command{}, size: 100}
 		began := time.Now()
 		p.readAt.Store(began.UnixNano())
-		p.restAfter([]*proposal{large}, quickEntry)
+		p.pauseLargeWrites([]*proposal{large}, quickEntry)
 		for p.queue = []*proposal{large}; len(p.queue) > 0; p.take(false) {
 			time.Sleep(2 * quickEntry)
-			p.restAfter([]*proposal{small}, 2*quickEntry)
+			p.pauseLargeWrites([]*proposal{small}, 2*quickEntry)
 		}
-		if rested := time.Since(began); rested < longestRest || rested > longestRest+2*quickEntry {
+		if rested := time.Since(began); rested < longestPause || rested > longestPause+2*quickEntry {
 			t.Errorf("a large write rested for %v", rested)
 		}
 	})

@@ -35,10 +35,10 @@ func (n *Node) Get(ctx context.Context, consistency Consistency, collection stri
 // Read runs read on the state, and returns the time by which it was judged. It is
 // every read but a frozen one. It may run read several times; only the last run counts.
 func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Need, read func(*fsm.Reader) error) (ttl.Time, error) {
-	if err := n.gates.requests.enter(ctx); err != nil {
+	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return n.Now(), err
 	}
-	defer n.gates.requests.leave()
+	defer n.limiters.requests.release()
 	request := admission.From(ctx)
 	for {
 		var short, kept int
@@ -108,7 +108,7 @@ func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(
 	admission.From(ctx).Yield()
 	ticked, err := n.propose(ctx, tick())
 	if err == nil {
-		view, err = n.await(ctx, ticked.Index)
+		view, err = n.awaitView(ctx, ticked.Index)
 	}
 	if err != nil {
 		return n.Now(), err
@@ -139,7 +139,7 @@ func (n *Node) readStale(read func(*fsm.Reader) error) (ttl.Time, error) {
 	if err := n.checkNotClaimed(); err != nil {
 		return n.Now(), err
 	}
-	if !n.current.Load() {
+	if !n.replayed.Load() {
 		// After a crash the state is older than this member has already shown.
 		return n.Now(), errcode.New(errcode.Unavailable, "%s has not caught up since it started; try another member", n.name)
 	}
@@ -156,7 +156,7 @@ func (n *Node) readStale(read func(*fsm.Reader) error) (ttl.Time, error) {
 // barrier returns a view that holds all that was committed before the call,
 // and the leader's time.
 func (n *Node) barrier(ctx context.Context) (*fsm.View, *pb.ReadPointResponse, error) {
-	point, err := atLeader(ctx, n, errand[*pb.ReadPointResponse]{
+	point, err := atLeader(ctx, n, leaderCall[*pb.ReadPointResponse]{
 		local: func(ctx context.Context, t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.ReadPointResponse, error) {
 			return leader.ReadPoint(ctx, n.readPointRequest())
@@ -165,16 +165,16 @@ func (n *Node) barrier(ctx context.Context) (*fsm.View, *pb.ReadPointResponse, e
 	if err != nil {
 		return nil, nil, err
 	}
-	view, err := n.await(ctx, point.Index)
+	view, err := n.awaitView(ctx, point.Index)
 	return view, point, err
 }
 
-// await returns a view that has applied index, unless this member is far behind.
-func (n *Node) await(ctx context.Context, index uint64) (*fsm.View, error) {
+// awaitView returns a view that has applied index, unless this member is far behind.
+func (n *Node) awaitView(ctx context.Context, index uint64) (*fsm.View, error) {
 	if n.machine.Applied() >= index {
 		return n.machine.View()
 	}
-	bounded, cancel := context.WithTimeout(ctx, n.patience())
+	bounded, cancel := context.WithTimeout(ctx, n.leaderWait())
 	defer cancel()
 	view, err := n.machine.Await(bounded, index)
 	if err != nil && ctx.Err() == nil {

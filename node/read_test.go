@@ -18,9 +18,9 @@ import (
 )
 
 func TestEveryMemberReadsWhatAnyHasWritten(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	for i := range 90 {
-		writer, reader := r.seats[i%3], r.seats[i/3%3]
+		writer, reader := r.members[i%3], r.members[i/3%3]
 		written := writer.put("ada", nil)
 		if got := reader.get("ada"); got.GetRevision() != written.Revision {
 			t.Fatalf("%s read revision %d after %s wrote %d", reader.name, got.GetRevision(), writer.name, written.Revision)
@@ -30,15 +30,15 @@ func TestEveryMemberReadsWhatAnyHasWritten(t *testing.T) {
 
 // Raft still calls it the leader for its lease, and the non-voter still answers.
 func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader, replica := r.leader(), r.add("n4")
 	r.start(replica)
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	must(t, term.engine.raft.DemoteVoter(raft.ServerID(replica.id), 0, 0).Error())
 	leader.put("ada", nil)
 	r.isolate(leader, replica)
 	var record *pb.Record
-	for _, s := range []*seat{leader, replica} {
+	for _, s := range []*testMember{leader, replica} {
 		if _, err := s.Read(within(t, 200*time.Millisecond), Linearizable, access.Need{}, getting("ada", &record)); err == nil || record != nil {
 			t.Fatalf("%s served %v without a majority of voters", s.name, record)
 		}
@@ -50,9 +50,9 @@ func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
 
 // The voters' answers to an earlier read are on their way when a later one arrives.
 func TestAnswersFromBeforeAReadDoNotConfirmIt(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
-	term, followers := r.crown(leader), r.others(leader)
+	term, followers := r.makeLeader(leader), r.others(leader)
 	hold := func(link inject.Link) {
 		leader.network.Set(map[string]inject.Link{followers[0].name: link, followers[1].name: link})
 	}
@@ -87,7 +87,7 @@ func TestAnswersFromBeforeAReadDoNotConfirmIt(t *testing.T) {
 
 // The leader's clock is ahead, within the limit, and its sweeper cannot tell the others first.
 func TestRecordSeenExpiredStaysSoUnderASlowerLeader(t *testing.T) {
-	r := startRig(t, 3, func(c *Config) { c.MaxClockOffset = time.Minute })
+	r := startTestCluster(t, 3, func(c *Config) { c.MaxClockOffset = time.Minute })
 	fast := r.leader()
 	record := fast.put("ada", lasting(4*time.Second))
 	// So small a step is neither checked nor noticed by the sleeping sweeper.
@@ -106,7 +106,7 @@ func TestRecordSeenExpiredStaysSoUnderASlowerLeader(t *testing.T) {
 }
 
 func TestStaleReadHidesByItsOwnClock(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	follower := r.others(leader)[0]
 	leader.put("ada", lasting(time.Hour))
@@ -121,8 +121,8 @@ func TestStaleReadHidesByItsOwnClock(t *testing.T) {
 }
 
 func TestMemberWithoutALeaderSaysSo(t *testing.T) {
-	r := startRig(t, 3)
-	alone := r.seats[0]
+	r := startTestCluster(t, 3)
+	alone := r.members[0]
 	watching, ended := make(chan struct{}, 1), make(chan error, 1)
 	go func() {
 		ended <- alone.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error {
@@ -131,8 +131,8 @@ func TestMemberWithoutALeaderSaysSo(t *testing.T) {
 		})
 	}()
 	<-watching
-	r.seats[1].halt()
-	r.seats[2].halt()
+	r.members[1].halt()
+	r.members[2].halt()
 	if err := <-ended; !errcode.Is(err, errcode.Unavailable) {
 		t.Fatalf("the watch ended with %v", err)
 	}

@@ -34,13 +34,13 @@ func passing(err error) bool {
 	return errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.OutcomeUnknown)
 }
 
-func (s *seat) identified(command *pb.Command) *pb.Command {
+func (s *testMember) identified(command *pb.Command) *pb.Command {
 	command.RequestId = &pb.RequestId{Id: []byte(rand.Text()), IssuedAt: int64(s.Now())}
 	return command
 }
 
-func (s *seat) write(ops ...*pb.Operation) *pb.Record {
-	t := s.rig.t
+func (s *testMember) write(ops ...*pb.Operation) *pb.Record {
+	t := s.testCluster.t
 	t.Helper()
 	command := s.identified(writeOf(ops...))
 	var result *pb.Result
@@ -56,14 +56,14 @@ func (s *seat) write(ops ...*pb.Operation) *pb.Record {
 	return result.Records[0]
 }
 
-func (s *seat) put(key string, expiry *pb.Expiry) *pb.Record {
-	s.rig.t.Helper()
+func (s *testMember) put(key string, expiry *pb.Expiry) *pb.Record {
+	s.testCluster.t.Helper()
 	return s.write(putOp(key, []byte("body"), expiry))
 }
 
 // fill writes records with incompressible bodies, under prefix and a number.
-func (s *seat) fill(prefix string, count, size int, expiry *pb.Expiry) {
-	s.rig.t.Helper()
+func (s *testMember) fill(prefix string, count, size int, expiry *pb.Expiry) {
+	s.testCluster.t.Helper()
 	var ops []*pb.Operation
 	for i := range count {
 		body := make([]byte, size)
@@ -75,10 +75,10 @@ func (s *seat) fill(prefix string, count, size int, expiry *pb.Expiry) {
 	}
 }
 
-func (s *seat) read(consistency Consistency, read func(*fsm.Reader) error) (err error) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, "a read through "+s.name+" is answered", func() bool {
-		_, err = s.Read(s.rig.t.Context(), consistency, access.Need{}, read)
+func (s *testMember) read(consistency Consistency, read func(*fsm.Reader) error) (err error) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, "a read through "+s.name+" is answered", func() bool {
+		_, err = s.Read(s.testCluster.t.Context(), consistency, access.Need{}, read)
 		return !passing(err)
 	})
 	return err
@@ -92,43 +92,43 @@ func getting(key string, into **pb.Record) func(*fsm.Reader) error {
 }
 
 // get returns nil if the record is absent.
-func (s *seat) get(key string) (record *pb.Record) {
-	s.rig.t.Helper()
+func (s *testMember) get(key string) (record *pb.Record) {
+	s.testCluster.t.Helper()
 	if err := s.read(Linearizable, getting(key, &record)); !errcode.Is(err, errcode.NotFound) {
-		must(s.rig.t, err)
+		must(s.testCluster.t, err)
 	}
 	return record
 }
 
-func (s *seat) summary() (summary fsm.Summary) {
-	s.rig.t.Helper()
-	must(s.rig.t, s.read(Linearizable, func(r *fsm.Reader) (err error) {
-		summary, err = r.Collection(s.rig.t.Context(), collection)
+func (s *testMember) summary() (summary fsm.Summary) {
+	s.testCluster.t.Helper()
+	must(s.testCluster.t, s.read(Linearizable, func(r *fsm.Reader) (err error) {
+		summary, err = r.Collection(s.testCluster.t.Context(), collection)
 		return err
 	}))
 	return summary
 }
 
 // expiries returns the expiry events so far.
-func (s *seat) expiries() (events []fsm.Event) {
-	s.rig.t.Helper()
+func (s *testMember) expiries() (events []fsm.Event) {
+	s.testCluster.t.Helper()
 	var err error
-	eventually(s.rig.t, "a watch through "+s.name+" ends", func() bool {
+	eventually(s.testCluster.t, "a watch through "+s.name+" ends", func() bool {
 		events = nil
 		w := Watch{FeedQuery: fsm.FeedQuery{Collection: collection, Causes: []pb.Cause{pb.Cause_CAUSE_EXPIRED}}, Oldest: true, NoFollow: true}
-		err = s.Watch(s.rig.t.Context(), w, func(page fsm.FeedPage) error {
+		err = s.Watch(s.testCluster.t.Context(), w, func(page fsm.FeedPage) error {
 			events = append(events, page.Events...)
 			return nil
 		})
 		return !passing(err)
 	})
-	must(s.rig.t, err)
+	must(s.testCluster.t, err)
 	return events
 }
 
-func (s *seat) awaitExpiry(key string) (event fsm.Event) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, key+" has expired", func() bool {
+func (s *testMember) awaitExpiry(key string) (event fsm.Event) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, key+" has expired", func() bool {
 		events := s.expiries()
 		i := slices.IndexFunc(events, func(e fsm.Event) bool { return string(e.Key) == key })
 		if i >= 0 {
@@ -139,9 +139,9 @@ func (s *seat) awaitExpiry(key string) (event fsm.Event) {
 	return event
 }
 
-func (s *seat) status() Status {
-	s.rig.t.Helper()
-	status, err := s.Status(s.rig.t.Context())
-	must(s.rig.t, err)
+func (s *testMember) status() Status {
+	s.testCluster.t.Helper()
+	status, err := s.Status(s.testCluster.t.Context())
+	must(s.testCluster.t, err)
 	return status
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// regime is who leads, as this member sees it. One goroutine, in trackLeader,
+// leaderState is who leads, as this member sees it. One goroutine, in trackLeader,
 // replaces it; all others read it, and learn of its end from its context.
-type regime struct {
+type leaderState struct {
 	// engine is nil while Raft is not running.
 	engine *engine
-	// leader is zero if there is none.
-	leader member
+	// Leader is zero if there is none.
+	Leader member
 	// term is set if this member leads.
 	term *term
 	// caughtUp is set while linearizable reads work under this leader.
@@ -27,14 +27,14 @@ type regime struct {
 	tasks sync.WaitGroup
 }
 
-func newRegime(e *engine) *regime {
-	r := &regime{engine: e}
+func newLeaderState(e *engine) *leaderState {
+	r := &leaderState{engine: e}
 	r.ctx, r.end = context.WithCancel(context.Background())
 	return r
 }
 
 // await returns when the regime or ctx has ended, or after the longest wait.
-func (r *regime) await(ctx context.Context, longest time.Duration) {
+func (r *leaderState) await(ctx context.Context, longest time.Duration) {
 	select {
 	case <-r.ctx.Done():
 	case <-ctx.Done():
@@ -52,7 +52,7 @@ func (n *Node) trackLeader(e *engine) error {
 	stop := sync.OnceFunc(e.stop)
 	defer context.AfterFunc(n.ctx, stop)()
 	defer func() {
-		old := n.regime.Swap(newRegime(nil))
+		old := n.leaderState.Swap(newLeaderState(nil))
 		old.end()
 		stop()
 		old.tasks.Wait()
@@ -80,56 +80,56 @@ func (e *engine) leadership() (leader member, ownTerm uint64) {
 		switch {
 		case term != e.raft.CurrentTerm():
 		case leads:
-			return member{id: e.node.id, name: e.node.name}, term
+			return member{ID: e.node.id, Name: e.node.name}, term
 		case string(id) == e.node.id:
 			return member{}, 0
 		default:
-			return member{id: string(id), name: string(name)}, 0
+			return member{ID: string(id), Name: string(name)}, 0
 		}
 	}
 }
 
 func (n *Node) updateRegime(e *engine) {
 	leader, ownTerm := e.leadership()
-	old := n.regime.Load()
-	if old.engine == e && old.leader == leader && (old.term == nil || old.term.number == ownTerm) {
+	old := n.leaderState.Load()
+	if old.engine == e && old.Leader == leader && (old.term == nil || old.term.number == ownTerm) {
 		return
 	}
-	r := newRegime(e)
-	if r.leader = leader; ownTerm != 0 {
+	r := newLeaderState(e)
+	if r.Leader = leader; ownTerm != 0 {
 		r.term = newTerm(n, r, ownTerm)
 	}
-	n.regime.Store(r)
+	n.leaderState.Store(r)
 	old.end()
 	old.tasks.Wait()
 	switch {
 	case r.term != nil:
 		n.log.Info("leading", "term", ownTerm)
 		r.term.start()
-	case leader.id != "":
-		n.log.Info("following", "leader", leader.name, "term", e.raft.CurrentTerm())
+	case leader.ID != "":
+		n.log.Info("following", "leader", leader.Name, "term", e.raft.CurrentTerm())
 		r.tasks.Go(func() { n.keepVigil(r) })
-	case old.leader.id != "":
-		n.log.Info("no leader", "was", old.leader.name)
+	case old.Leader.ID != "":
+		n.log.Info("no leader", "was", old.Leader.Name)
 	}
-	if leader.id != "" {
+	if leader.ID != "" {
 		n.leaderChanges.Add(1)
-		r.tasks.Go(func() { n.keepUp(r) })
+		r.tasks.Go(func() { n.monitorCatchUp(r) })
 	}
 }
 
-// keepUp tries a read every so often. A member can hear from its leader, and
+// monitorCatchUp tries a read every so often. A member can hear from its leader, and
 // still have stopped applying.
-func (n *Node) keepUp(r *regime) {
+func (n *Node) monitorCatchUp(r *leaderState) {
 	for r.ctx.Err() == nil {
 		began := time.Now()
-		ctx, cancel := context.WithTimeout(r.ctx, n.patience())
+		ctx, cancel := context.WithTimeout(r.ctx, n.leaderWait())
 		view, _, err := n.barrier(ctx)
 		cancel()
 		if err == nil {
 			view.Release()
 			n.confirmedAt.Store(&began)
-			n.current.Store(true)
+			n.replayed.Store(true)
 			r.caughtUp.Store(true)
 			r.await(r.ctx, time.Second)
 			continue

@@ -10,8 +10,8 @@ import (
 )
 
 func TestReplayedRemovalsAreNotCounted(t *testing.T) {
-	r := startRig(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() })
-	s := r.seats[0]
+	r := startTestCluster(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() })
+	s := r.members[0]
 	s.put("ada", lasting(time.Millisecond))
 	eventually(t, "the removal is counted", func() bool { return s.removals.read().ByCollection[1].Expired == 1 })
 	s.halt()

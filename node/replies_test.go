@@ -14,7 +14,7 @@ func TestLargeRepliesAreBoundedAtEitherFormatAndThroughAFailover(t *testing.T) {
 	const bound, bodyBytes = 1 << 20, 200_000
 	for _, keep := range []bool{true, false} {
 		t.Run(fmt.Sprintf("keep-format=%v", keep), func(t *testing.T) {
-			r := startRig(t, 3, func(c *Config) { c.ReplyBytes, c.KeepFormat = bound, keep })
+			r := startTestCluster(t, 3, func(c *Config) { c.ReplyBytes, c.KeepFormat = bound, keep })
 			first := r.leader()
 			s := r.others(first)[0]
 			do := func(command *pb.Command) (*pb.Result, error) {

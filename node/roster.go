@@ -5,15 +5,15 @@ import (
 	"slices"
 )
 
-// Roster is who is in the cluster, as far as one member knows without asking.
-type Roster struct {
+// Topology is who is in the cluster, as far as one member knows without asking.
+type Topology struct {
 	Term uint64
-	// Seats is in order of name, and empty until the member is in a cluster.
-	Seats []Seat
+	// Members is in order of name, and empty until the member is in a cluster.
+	Members []TopologyMember
 }
 
-// Seat is one member of a Roster.
-type Seat struct {
+// TopologyMember is one member of a Roster.
+type TopologyMember struct {
 	Name string
 	// MongoDB is where drivers reach it; empty if that door is shut.
 	MongoDB            string
@@ -22,18 +22,18 @@ type Seat struct {
 	Alive bool
 }
 
-// Roster needs no token, since a driver has to find a member before it can show one.
-func (n *Node) Roster() (roster Roster) {
-	r := n.regime.Load()
+// Topology needs no token, since a driver has to find a member before it can show one.
+func (n *Node) Topology() (topology Topology) {
+	r := n.leaderState.Load()
 	if r.engine != nil {
-		roster.Term = r.engine.raft.CurrentTerm()
+		topology.Term = r.engine.raft.CurrentTerm()
 	}
 	for _, m := range r.engine.members() {
-		roster.Seats = append(roster.Seats, Seat{
-			Name: m.name, MongoDB: n.cluster.Addresses(m.id).MongoDB,
-			Self: m.id == n.id, Leads: m.id == r.leader.id, Voter: m.voter, Alive: n.cluster.Alive(m.id),
+		topology.Members = append(topology.Members, TopologyMember{
+			Name: m.Name, MongoDB: n.cluster.Addresses(m.ID).MongoDB,
+			Self: m.ID == n.id, Leads: m.ID == r.Leader.ID, Voter: m.Voter, Alive: n.cluster.Alive(m.ID),
 		})
 	}
-	slices.SortFunc(roster.Seats, func(a, b Seat) int { return cmp.Compare(a.Name, b.Name) })
-	return roster
+	slices.SortFunc(topology.Members, func(a, b TopologyMember) int { return cmp.Compare(a.Name, b.Name) })
+	return topology
 }

@@ -19,16 +19,16 @@ var (
 // retryPause is the wait before something that failed is tried again.
 const retryPause = 20 * time.Millisecond
 
-// errand is something that only the leader can do, here or on another member.
-type errand[T any] struct {
+// leaderCall is something that only the leader can do, here or on another member.
+type leaderCall[T any] struct {
 	local  func(context.Context, *term) (T, error)
 	remote func(context.Context, pb.PeerClient) (T, error)
 	// repeatable is set if it may be tried again after an unknown outcome.
 	repeatable bool
 }
 
-// patience is how long a request waits for a leader: a failover and to spare.
-func (n *Node) patience() time.Duration { return 8 * n.config.ElectionTimeout }
+// leaderWait is how long a request waits for a leader: a failover and to spare.
+func (n *Node) leaderWait() time.Duration { return 8 * n.config.ElectionTimeout }
 
 // checkNotClaimed refuses a request that may be meant for another cluster, which has a member at this address.
 func (n *Node) checkNotClaimed() error {
@@ -39,11 +39,11 @@ func (n *Node) checkNotClaimed() error {
 }
 
 // atLeader runs an errand, and follows the leader through a change.
-func atLeader[T any](ctx context.Context, n *Node, e errand[T]) (result T, err error) {
+func atLeader[T any](ctx context.Context, n *Node, e leaderCall[T]) (result T, err error) {
 	var giveUp time.Time
 	uncertain := false
 	for {
-		r := n.regime.Load()
+		r := n.leaderState.Load()
 		result, err = attempt(ctx, n, r, e)
 		if err == nil {
 			return result, nil
@@ -51,7 +51,7 @@ func atLeader[T any](ctx context.Context, n *Node, e errand[T]) (result T, err e
 		unknown := errcode.Is(err, errcode.OutcomeUnknown)
 		uncertain = uncertain || unknown
 		if giveUp.IsZero() {
-			giveUp = time.Now().Add(n.patience())
+			giveUp = time.Now().Add(n.leaderWait())
 		}
 		if (unknown && e.repeatable || errcode.Is(err, errcode.Unavailable) && !mustReportDoubt(ctx, err)) && time.Now().Before(giveUp) && n.ctx.Err() == nil && !n.removed.Load() {
 			if r.await(ctx, retryPause); ctx.Err() == nil {
@@ -65,13 +65,13 @@ func atLeader[T any](ctx context.Context, n *Node, e errand[T]) (result T, err e
 	}
 }
 
-func attempt[T any](ctx context.Context, n *Node, r *regime, e errand[T]) (result T, err error) {
+func attempt[T any](ctx context.Context, n *Node, r *leaderState, e leaderCall[T]) (result T, err error) {
 	if err := n.checkNotClaimed(); err != nil {
 		return result, err
 	}
 	switch {
 	case r.term != nil:
-		if err := r.term.usable(); err != nil {
+		if err := r.term.checkUsable(); err != nil {
 			return result, err
 		}
 		return e.local(ctx, r.term)
@@ -79,10 +79,10 @@ func attempt[T any](ctx context.Context, n *Node, r *regime, e errand[T]) (resul
 		return result, errStopping
 	case n.removed.Load():
 		return result, n.errRemoved()
-	case r.leader.id == "":
+	case r.Leader.ID == "":
 		return result, errNoLeader
 	}
-	leader, err := n.cluster.Peer(r.leader.id)
+	leader, err := n.cluster.Peer(r.Leader.ID)
 	if err != nil {
 		return result, errStopping
 	}

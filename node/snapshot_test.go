@@ -12,21 +12,21 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-func (s *seat) lastIndex() uint64 {
+func (s *testMember) lastIndex() uint64 {
 	last, _ := s.store.LastIndex()
 	return last
 }
 
-func (s *seat) awaitCutPast(index uint64) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, s.name+" has cut its log", func() bool {
+func (s *testMember) awaitCutPast(index uint64) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, s.name+" has cut its log", func() bool {
 		first, _ := s.store.FirstIndex()
 		return first > index+1
 	})
 }
 
 func TestFollowerThatCaughtUpBySnapshotSweepsAsLeader(t *testing.T) {
-	r := startRig(t, 3, shortLog, func(c *Config) { c.MaxClockOffset = time.Minute })
+	r := startTestCluster(t, 3, shortLog, func(c *Config) { c.MaxClockOffset = time.Minute })
 	away := r.others(r.leader())[0]
 	left := away.lastIndex()
 	away.halt()
@@ -45,7 +45,7 @@ func TestFollowerThatCaughtUpBySnapshotSweepsAsLeader(t *testing.T) {
 	// It starts again from what it was sent.
 	away.halt()
 	r.start(away)
-	r.crown(away)
+	r.makeLeader(away)
 	// A step this small keeps the clocks in agreement, and so keeps the leader.
 	r.passTime(time.Minute / 2)
 	away.awaitDrained()
@@ -54,9 +54,9 @@ func TestFollowerThatCaughtUpBySnapshotSweepsAsLeader(t *testing.T) {
 
 // A deposed leader's log runs on past the snapshot that it is sent.
 func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
-	r := startRig(t, 3, shortLog, func(c *Config) { c.ElectionTimeout = time.Second })
+	r := startTestCluster(t, 3, shortLog, func(c *Config) { c.ElectionTimeout = time.Second })
 	deposed := r.leader()
-	term := r.crown(deposed)
+	term := r.makeLeader(deposed)
 	r.isolate(deposed)
 	shared := deposed.lastIndex()
 	for range 60 {
@@ -74,7 +74,7 @@ func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
 		}
 	}
 	// The leader still offers an append from before the cut, which would trim the tail.
-	r.crown(r.others(deposed, r.leader())[0])
+	r.makeLeader(r.others(deposed, r.leader())[0])
 	r.start(deposed)
 	// The state arrives before Raft's snapshot does, and is enough to be ready.
 	deposed.awaitLog("restarting Raft")
@@ -86,7 +86,7 @@ func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
 }
 
 func TestLogOutlastsASlowInstall(t *testing.T) {
-	r := startRig(t, 3, shortLog, patient)
+	r := startTestCluster(t, 3, shortLog, longElectionTimeout)
 	leader := r.leader()
 	away := r.others(leader)[0]
 	left := away.lastIndex()
@@ -107,7 +107,7 @@ func TestLogOutlastsASlowInstall(t *testing.T) {
 }
 
 func TestLargestEntriesReplicate(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
 	away := r.others(leader)[0]
 	away.halt()
@@ -123,7 +123,7 @@ func TestLargestEntriesReplicate(t *testing.T) {
 
 func TestIdleMemberTakesASnapshot(t *testing.T) {
 	t.Parallel()
-	s := startRig(t, 1, func(c *Config) { c.Time = ttl.NewManual(time.Now()) }).seats[0]
+	s := startTestCluster(t, 1, func(c *Config) { c.Time = ttl.NewManual(time.Now()) }).members[0]
 	s.put("ada", nil)
 	var snapshots []*raft.SnapshotMeta
 	eventually(t, "there is a snapshot", func() bool {

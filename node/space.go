@@ -136,8 +136,8 @@ func (n *Node) usage(maxAge time.Duration) (diskspace.Usage, error) {
 	return u, err
 }
 
-// describeSpace answers a request for this member's space.
-func (n *Node) describeSpace(request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
+// spaceReport answers a request for this member's space.
+func (n *Node) spaceReport(request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
 	applied := n.machine.Applied() // First, so that the measurement includes it.
 	m := n.measureDisk()
 	answer := &pb.SpaceResponse{
@@ -183,13 +183,13 @@ func (n *Node) logWindow(m measurement) int64 {
 // askSpace asks a member, which may be this one, about its disk.
 func (n *Node) askSpace(ctx context.Context, id string, request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
 	if id == n.id {
-		return n.describeSpace(request)
+		return n.spaceReport(request)
 	}
 	peer, err := n.cluster.Peer(id)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, sightingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	return peer.Space(ctx, request)
 }

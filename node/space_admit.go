@@ -48,8 +48,8 @@ func newSpaceGuard(t *term) *spaceGuard {
 		term: t, trimDue: make(chan struct{}, 1), reports: map[string]*pb.SpaceResponse{},
 		reported: make(chan struct{}), wanted: make(chan struct{}), pausedBuilds: map[uint64]ttl.Time{},
 	}
-	own, _ := t.node.describeSpace(&pb.SpaceRequest{}) // An error concerns only the usage.
-	g.settle(t.node.name, own, false)
+	own, _ := t.node.spaceReport(&pb.SpaceRequest{}) // An error concerns only the usage.
+	g.applyReport(t.node.name, own, false)
 	return g
 }
 

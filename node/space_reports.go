@@ -27,7 +27,7 @@ func (g *spaceGuard) start() {
 		for ok := true; ok; ok = wait.For(t.ctx, diskCheck) {
 			members := t.engine.members()
 			for i := range members {
-				members[i].voter = false // A promotion changes nothing here.
+				members[i].Voter = false // A promotion changes nothing here.
 			}
 			for m, stop := range asked {
 				if !slices.Contains(members, m) {
@@ -39,30 +39,30 @@ func (g *spaceGuard) start() {
 				if asked[m] == nil {
 					ctx, stop := context.WithCancel(t.ctx)
 					asked[m] = stop
-					t.tasks.Go(func() { g.keepAsking(ctx, m) })
+					t.tasks.Go(func() { g.pollMember(ctx, m) })
 				}
 			}
 		}
 	})
 }
 
-// keepAsking has a goroutine to itself, so that a member which does not answer delays no other's reports.
-func (g *spaceGuard) keepAsking(ctx context.Context, m member) {
+// pollMember has a goroutine to itself, so that a member which does not answer delays no other's reports.
+func (g *spaceGuard) pollMember(ctx context.Context, m member) {
 	n := g.term.node
-	defer g.settle(m.name, nil, false)
+	defer g.applyReport(m.Name, nil, false)
 	applied, movedAt := uint64(0), time.Now()
 	for ctx.Err() == nil {
 		own := n.machine.Applied()
-		report, err := n.askSpace(ctx, m.id, &pb.SpaceRequest{})
+		report, err := n.askSpace(ctx, m.ID, &pb.SpaceRequest{})
 		if err != nil {
-			g.settle(m.name, nil, false)
+			g.applyReport(m.Name, nil, false)
 			wait.For(ctx, diskCheck)
 			continue
 		}
 		if report.Applied != applied || report.Applied >= own {
 			applied, movedAt = report.Applied, time.Now()
 		}
-		wanted := g.settle(m.name, report, time.Since(movedAt) > stuckAfter)
+		wanted := g.applyReport(m.Name, report, time.Since(movedAt) > stuckAfter)
 		pause := diskCheck
 		if report.Size == 0 || report.ExpectedFree > report.Reserve+ampleRoom {
 			pause = roomyDiskCheck
@@ -76,8 +76,8 @@ func (g *spaceGuard) keepAsking(ctx context.Context, m member) {
 	}
 }
 
-// settle takes a member's report, or forgets the member if that is nil. It returns a channel that is closed once the next is wanted.
-func (g *spaceGuard) settle(name string, report *pb.SpaceResponse, stuck bool) (wanted <-chan struct{}) {
+// applyReport takes a member's report, or forgets the member if that is nil. It returns a channel that is closed once the next is wanted.
+func (g *spaceGuard) applyReport(name string, report *pb.SpaceResponse, stuck bool) (wanted <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if report.GetSize() == 0 {

@@ -13,32 +13,32 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// gauged is a file system that claims to have some space free.
-type gauged struct {
+// fakeUsageFS is a file system that claims to have some space free.
+type fakeUsageFS struct {
 	vfs.FS
 	free atomic.Uint64
 }
 
-func (g *gauged) GetDiskUsage(string) (vfs.DiskUsage, error) {
+func (g *fakeUsageFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
 	return vfs.DiskUsage{AvailBytes: g.free.Load(), TotalBytes: 10 << 30}, nil
 }
 
 func TestNearlyFullDiskRefusesOnlyNewData(t *testing.T) {
 	const roomy, tight = 3 << 29, 1 << 29
-	r := startRig(t, 3, func(c *Config) {
-		disk := &gauged{FS: vfs.Default}
+	r := startTestCluster(t, 3, func(c *Config) {
+		disk := &fakeUsageFS{FS: vfs.Default}
 		disk.free.Store(roomy)
 		c.StateFS = disk
 	})
 	leader := r.leader()
 	follower := r.others(leader)[0]
-	for _, short := range []*seat{leader, follower} {
+	for _, short := range []*testMember{leader, follower} {
 		for _, key := range []string{"kept", "deleted", "expired"} {
 			leader.put(key, nil)
 		}
-		disk := short.config.StateFS.(*gauged)
+		disk := short.config.StateFS.(*fakeUsageFS)
 		disk.free.Store(tight)
-		for _, s := range r.seats {
+		for _, s := range r.members {
 			eventually(t, s.name+" refuses new data", func() bool {
 				err := failure(s.Do(t.Context(), writeOf(putOp("kept", nil, nil))))
 				return errcode.Is(err, errcode.NoSpace) && strings.Contains(err.Error(), short.name)

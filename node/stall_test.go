@@ -18,10 +18,10 @@ import (
 
 // startHanging returns a cluster, and its first member, whose state can flush
 // nothing until mend. Pebble stops taking writes once its memtables are full.
-func startHanging(t *testing.T) (r *rig, victim *seat, mend func()) {
-	r = newRig(t, 3, func(c *Config) { c.ElectionTimeout = 500 * time.Millisecond })
+func startHanging(t *testing.T) (r *testCluster, victim *testMember, mend func()) {
+	r = newTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = 500 * time.Millisecond })
 	var gate sync.RWMutex
-	victim = r.seats[0]
+	victim = r.members[0]
 	victim.config.StateFS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpCreate {
 			gate.RLock()
@@ -29,14 +29,14 @@ func startHanging(t *testing.T) (r *rig, victim *seat, mend func()) {
 		}
 		return nil
 	}))
-	r.start(r.seats...)
+	r.start(r.members...)
 	gate.Lock()
 	mend = sync.OnceFunc(gate.Unlock)
 	t.Cleanup(mend)
 	return r, victim, mend
 }
 
-func (s *seat) putMegabytes(count int) {
+func (s *testMember) putMegabytes(count int) {
 	body := make([]byte, 1<<20)
 	for i := range count {
 		s.write(putOp(fmt.Sprint(i), body, nil))
@@ -45,8 +45,8 @@ func (s *seat) putMegabytes(count int) {
 
 func TestLeaderWhoseDiskHangsIsReplaced(t *testing.T) {
 	r, victim, mend := startHanging(t)
-	r.crown(victim)
-	r.seats[1].putMegabytes(80)
+	r.makeLeader(victim)
+	r.members[1].putMegabytes(80)
 	if r.leader() == victim {
 		t.Fatal("the member that hangs still leads")
 	}
@@ -58,8 +58,8 @@ func TestLeaderWhoseDiskHangsIsReplaced(t *testing.T) {
 
 func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
 	r, victim, mend := startHanging(t)
-	leader := r.seats[1]
-	r.crown(leader)
+	leader := r.members[1]
+	r.makeLeader(leader)
 	watched := make(chan error, 1)
 	go func() {
 		watched <- victim.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error { return nil })
@@ -81,8 +81,8 @@ func TestLongEntryOnASlowDiskIsNoHang(t *testing.T) {
 	var slow, stalled atomic.Bool
 	var reads atomic.Int64
 	var disk sync.Mutex
-	r := newRig(t, 1)
-	s := r.seats[0]
+	r := newTestCluster(t, 1)
+	s := r.members[0]
 	s.config.StateFS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileReadAt && filepath.Ext(op.Path) == ".sst" && slow.Load() {
 			disk.Lock()

@@ -82,16 +82,16 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 	if err := n.Permit(ctx, access.Read("")); err != nil {
 		return Status{}, err
 	}
-	if err := n.gates.surveys.enter(ctx); err != nil {
+	if err := n.limiters.status.acquire(ctx); err != nil {
 		return Status{}, err
 	}
-	defer n.gates.surveys.leave()
+	defer n.limiters.status.release()
 	if n.removed.Load() {
 		return Status{}, n.errRemoved() // What it knows is out of date.
 	}
-	r := n.regime.Load()
-	s := Status{ClusterID: n.ClusterID(), evidence: evidence{self: n.name, leader: r.leader.name}}
-	if r.leader.id != "" {
+	r := n.leaderState.Load()
+	s := Status{ClusterID: n.ClusterID(), evidence: evidence{self: n.name, leader: r.Leader.Name}}
+	if r.Leader.ID != "" {
 		// So that the answer includes what the caller has just done, if it can.
 		brief, cancel := context.WithTimeout(ctx, n.config.ElectionTimeout)
 		if view, point, err := n.barrier(brief); err == nil {
@@ -105,7 +105,7 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 	switch {
 	case len(members) == 0:
 		s.Warnings = append(s.Warnings, n.name+" is not yet in a cluster; its log says what it is waiting for")
-	case r.leader.id == "":
+	case r.Leader.ID == "":
 		s.Warnings = append(s.Warnings, "there is no leader, so only stale reads are served")
 	}
 	if err := n.cluster.CheckNotClaimed(); err != nil {
@@ -119,7 +119,7 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 		return s, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(standings)) {
-		if standings[name].Removed && named(members, name).id == "" {
+		if standings[name].Removed && named(members, name).ID == "" {
 			s.Removed = append(s.Removed, name)
 		}
 	}
@@ -129,42 +129,42 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 }
 
 func (n *Node) describeMembers(ctx context.Context, members []member, standings map[string]*pb.Standing, s *Status) {
-	sightings := slices.SortedFunc(n.survey(ctx, members, sightingTimeout), func(a, b sighting) int { return cmp.Compare(a.name, b.name) })
+	results := slices.SortedFunc(n.probeAll(ctx, members, probeTimeout), func(a, b probeResult) int { return cmp.Compare(a.Name, b.Name) })
 	var furthest uint64
-	for _, seen := range sightings {
-		furthest = max(furthest, seen.answer.GetApplied())
+	for _, probed := range results {
+		furthest = max(furthest, probed.response.GetApplied())
 	}
-	for _, seen := range sightings {
-		at := n.cluster.Addresses(seen.id)
+	for _, probed := range results {
+		at := n.cluster.Addresses(probed.ID)
 		m := MemberStatus{
-			Name: seen.name, ID: seen.id, PeerAddress: at.Peer, GossipAddress: at.Gossip,
-			Voter: seen.voter, Replica: !seen.voter && standings[seen.name].GetReplica(),
+			Name: probed.Name, ID: probed.ID, PeerAddress: at.Peer, GossipAddress: at.Gossip,
+			Voter: probed.Voter, Replica: !probed.Voter && standings[probed.Name].GetReplica(),
 		}
-		if seen.answer == nil {
-			s.Warnings = append(s.Warnings, fmt.Sprintf("%s does not answer %s", seen.name, n.name))
+		if probed.response == nil {
+			s.Warnings = append(s.Warnings, fmt.Sprintf("%s does not answer %s", probed.Name, n.name))
 		} else {
-			m.Reachable, m.Healthy, m.ClockOffset = true, seen.answer.Ready, seen.offset.Estimate
-			m.Applied, m.Lag = seen.answer.Applied, furthest-seen.answer.Applied
-			release := pb.ReleaseOrFirst(seen.answer.Release)
-			m.Version, m.MaxFormat, m.KeepFormat = release.Version, release.MaxFormat, seen.answer.KeepFormat
+			m.Reachable, m.Healthy, m.ClockOffset = true, probed.response.Ready, probed.offset.Estimate
+			m.Applied, m.Lag = probed.response.Applied, furthest-probed.response.Applied
+			release := pb.ReleaseOrFirst(probed.response.Release)
+			m.Version, m.MaxFormat, m.KeepFormat = release.Version, release.MaxFormat, probed.response.KeepFormat
 		}
 		if m.Reachable && !m.Healthy {
-			s.Warnings = append(s.Warnings, seen.name+" cannot serve; its log says why")
+			s.Warnings = append(s.Warnings, probed.Name+" cannot serve; its log says why")
 		}
-		if seen.offset.Beyond(n.config.MaxClockOffset) {
-			s.evidence.offsets = append(s.evidence.offsets, describeOffset(seen))
+		if probed.offset.Beyond(n.config.MaxClockOffset) {
+			s.evidence.offsets = append(s.evidence.offsets, describeOffset(probed))
 			s.Warnings = append(s.Warnings, fmt.Sprintf("by the clock of %s, %s, and the limit is %v; correct the clocks",
-				n.name, describeOffset(seen), n.config.MaxClockOffset))
+				n.name, describeOffset(probed), n.config.MaxClockOffset))
 		}
-		if seen.answer.GetShortOfSpace() {
-			s.evidence.short = append(s.evidence.short, seen.name)
+		if probed.response.GetShortOfSpace() {
+			s.evidence.short = append(s.evidence.short, probed.Name)
 		}
-		if warning := seen.answer.GetClockWarning(); warning != "" {
+		if warning := probed.response.GetClockWarning(); warning != "" {
 			s.Warnings, s.evidence.leaderClock = append(s.Warnings, warning), warning
 		}
 		s.Members = append(s.Members, m)
 	}
-	if warning := formatWarning(s.Format, sightings); warning != "" {
+	if warning := formatWarning(s.Format, results); warning != "" {
 		s.Warnings = append(s.Warnings, warning)
 	}
 }

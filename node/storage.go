@@ -26,7 +26,7 @@ func (n *Node) maintainStorage() {
 	ticker := time.NewTicker(storageCheck)
 	defer ticker.Stop()
 	idle := make(chan struct{}, 1)
-	n.tasks.Go(func() { n.reclaim(idle) })
+	n.tasks.Go(func() { n.runCompactions(idle) })
 	var applied, flushes uint64
 	changedAt, rested := time.Now(), false
 	for {
@@ -36,7 +36,7 @@ func (n *Node) maintainStorage() {
 		case <-n.ctx.Done():
 			return
 		}
-		r := n.regime.Load()
+		r := n.leaderState.Load()
 		if r.engine == nil {
 			continue
 		}
@@ -94,9 +94,9 @@ func (n *Node) boundReplay(flushes *uint64) error {
 	return err
 }
 
-// reclaim runs beside maintainStorage, since a compaction can take minutes, and
+// runCompactions runs beside maintainStorage, since a compaction can take minutes, and
 // since a snapshot on a full disk waits for the room that it frees.
-func (n *Node) reclaim(idle <-chan struct{}) {
+func (n *Node) runCompactions(idle <-chan struct{}) {
 	for {
 		pause, rest := reclaimCheck, false
 		if m := n.lastMeasurement(); m.plan.Small || m.Short {
@@ -141,13 +141,13 @@ func reclaimShare(m measurement, idle bool) (share uint64) {
 }
 
 // forgetRemoved drops the addresses of former members.
-func (n *Node) forgetRemoved(r *regime) {
+func (n *Node) forgetRemoved(r *leaderState) {
 	if !r.caughtUp.Load() {
 		return
 	}
 	var ids []string
 	for _, m := range r.engine.members() {
-		ids = append(ids, m.id)
+		ids = append(ids, m.ID)
 	}
 	n.cluster.Forget(ids)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
-	s := startRig(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() }).seats[0]
+	s := startTestCluster(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() }).members[0]
 	s.put("ada", nil)
 	applied := s.machine.Applied()
 	s.applying.total.Add(int64(replayBudget))
@@ -26,7 +26,7 @@ func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
 }
 
 func TestWhatAppliesDuringAFlushCountsTowardsTheNext(t *testing.T) {
-	s := startRig(t, 1).seats[0]
+	s := startTestCluster(t, 1).members[0]
 	s.put("ada", nil)
 	n, flushes := &Node{machine: s.machine}, s.machine.Flushes()
 	n.applying.total.Add(int64(replayBudget))

@@ -12,21 +12,21 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// sightingTimeout is how long a member has to answer before it counts as unreachable.
-const sightingTimeout = time.Second
+// probeTimeout is how long a member has to answer before it counts as unreachable.
+const probeTimeout = time.Second
 
-// sighting is how a member answered a probe.
-type sighting struct {
+// probeResult is how a member answered a probe.
+type probeResult struct {
 	member
-	// answer is nil if there was none, for the reason in err.
-	answer *pb.ProbeResponse
-	err    error
-	offset ttl.Offset
+	// response is nil if there was none, for the reason in err.
+	response *pb.ProbeResponse
+	err      error
+	offset   ttl.Offset
 }
 
 func (n *Node) probe(ctx context.Context, id string) (*pb.ProbeResponse, error) {
 	if id == n.id {
-		return n.describe()
+		return n.answerProbe()
 	}
 	peer, err := n.cluster.Peer(id)
 	if err != nil {
@@ -36,9 +36,9 @@ func (n *Node) probe(ctx context.Context, id string) (*pb.ProbeResponse, error) 
 	return answer, fromPeer(err)
 }
 
-// describe answers a probe.
-func (n *Node) describe() (*pb.ProbeResponse, error) {
-	r := n.regime.Load()
+// answerProbe answers a probe.
+func (n *Node) answerProbe() (*pb.ProbeResponse, error) {
+	r := n.leaderState.Load()
 	if r.engine == nil {
 		// A term of 0 would vouch for any leader.
 		return nil, errcode.New(errcode.Unavailable, "%s is starting or stopping", n.name)
@@ -52,39 +52,39 @@ func (n *Node) describe() (*pb.ProbeResponse, error) {
 		answer.ClockWarning = r.term.clock.warning()
 	}
 	// An engine that has been replaced meanwhile would give an old term.
-	if n.regime.Load().engine != r.engine {
+	if n.leaderState.Load().engine != r.engine {
 		return nil, errcode.New(errcode.Unavailable, "%s is restarting", n.name)
 	}
 	return answer, nil
 }
 
-// survey probes members at once, and yields each as it answers or times out.
-func (n *Node) survey(ctx context.Context, members []member, timeout time.Duration) iter.Seq[sighting] {
-	return func(yield func(sighting) bool) {
+// probeAll probes members at once, and yields each as it answers or times out.
+func (n *Node) probeAll(ctx context.Context, members []member, timeout time.Duration) iter.Seq[probeResult] {
+	return func(yield func(probeResult) bool) {
 		var probes sync.WaitGroup
 		defer probes.Wait()
 		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		sightings := make(chan sighting, len(members))
+		results := make(chan probeResult, len(members))
 		for _, m := range members {
 			probes.Go(func() {
-				n.cluster.Reconnect(ctx, m.id) // First, so that it is no part of the round trip.
-				s, sent := sighting{member: m}, n.clock.Read()
-				if s.answer, s.err = n.probe(ctx, m.id); s.err == nil && m.id != n.id {
-					s.offset = ttl.Measure(sent, time.UnixMicro(s.answer.WallMicros), n.clock.Read())
+				n.cluster.Reconnect(ctx, m.ID) // First, so that it is no part of the round trip.
+				s, sent := probeResult{member: m}, n.clock.Read()
+				if s.response, s.err = n.probe(ctx, m.ID); s.err == nil && m.ID != n.id {
+					s.offset = ttl.Measure(sent, time.UnixMicro(s.response.WallMicros), n.clock.Read())
 				}
-				sightings <- s
+				results <- s
 			})
 		}
 		for range members {
-			if !yield(<-sightings) {
+			if !yield(<-results) {
 				return
 			}
 		}
 	}
 }
 
-// sight probes one member.
-func (n *Node) sight(ctx context.Context, m member) sighting {
-	return slices.Collect(n.survey(ctx, []member{m}, sightingTimeout))[0]
+// probeOne probes one member.
+func (n *Node) probeOne(ctx context.Context, m member) probeResult {
+	return slices.Collect(n.probeAll(ctx, []member{m}, probeTimeout))[0]
 }

@@ -11,15 +11,15 @@ import (
 )
 
 // passTime moves every wall clock on by d from the true time.
-func (r *rig) passTime(d time.Duration) {
-	for _, s := range r.seats {
+func (r *testCluster) passTime(d time.Duration) {
+	for _, s := range r.members {
 		s.wall.Pass(d)
 	}
 }
 
-func (s *seat) awaitDrained() {
-	s.rig.t.Helper()
-	eventually(s.rig.t, "the backlog is gone", func() bool { return s.summary().Backlog == 0 })
+func (s *testMember) awaitDrained() {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, "the backlog is gone", func() bool { return s.summary().Backlog == 0 })
 }
 
 func eachOnce(t *testing.T, events []fsm.Event, want int) {
@@ -37,10 +37,10 @@ func eachOnce(t *testing.T, events []fsm.Event, want int) {
 }
 
 func TestElectionsDoNotMoveDeadlines(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	written := r.leader().put("ada", lasting(time.Hour))
-	for _, s := range r.seats {
-		r.crown(s)
+	for _, s := range r.members {
+		r.makeLeader(s)
 		if got := s.get("ada"); got.Deadline != written.Deadline || got.Revision != written.Revision {
 			t.Fatalf("under %s the record is %v, and it was written as %v", s.name, got, written)
 		}
@@ -49,10 +49,10 @@ func TestElectionsDoNotMoveDeadlines(t *testing.T) {
 
 // The sweep is proposed by a leader that has just been cut off, and is lost with it.
 func TestLostSweepIsMadeAgain(t *testing.T) {
-	r := startRig(t, 3, func(c *Config) { c.MaxClockOffset, c.ElectionTimeout = time.Minute, time.Second })
+	r := startTestCluster(t, 3, func(c *Config) { c.MaxClockOffset, c.ElectionTimeout = time.Minute, time.Second })
 	leader := r.leader()
 	leader.fill("code", 50, 10, until(leader.Now()+4000))
-	term := r.crown(leader)
+	term := r.makeLeader(leader)
 	r.isolate(leader)
 	before, _ := leader.store.LastIndex()
 	r.passTime(5 * time.Second)
@@ -65,14 +65,14 @@ func TestLostSweepIsMadeAgain(t *testing.T) {
 }
 
 func TestMembersAgreeWhileTheSweepIsBehind(t *testing.T) {
-	r := startRig(t, 3)
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	leader.fill("due", 8000, 10, lasting(time.Hour))
 	leader.fill("live", 10, 10, nil)
 	r.slow(20 * time.Millisecond)
 	r.passTime(2 * time.Hour)
 	behind := 0
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		must(t, s.read(Linearizable, func(reader *fsm.Reader) error {
 			summary, err := reader.Collection(t.Context(), collection)
 			must(t, err)
@@ -104,14 +104,14 @@ func TestMembersAgreeWhileTheSweepIsBehind(t *testing.T) {
 }
 
 func TestIdleClusterWritesNothing(t *testing.T) {
-	r := startRig(t, 3, patient)
+	r := startTestCluster(t, 3, longElectionTimeout)
 	s := r.leader()
 	s.put("ada", lasting(time.Hour))
 	before := s.machine.Applied()
 	// Each pulse of a watch shows that more time has passed.
 	pulses := 0
 	_ = s.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error {
-		r.seats[pulses%3].get("ada")
+		r.members[pulses%3].get("ada")
 		if pulses++; pulses == 5 {
 			return errStopping
 		}

@@ -35,15 +35,15 @@ type term struct {
 	opened chan struct{}
 	// clockEpoch is that of the last state, for applied alone.
 	clockEpoch uint64
-	// changing holds a token during a change of the members or of the format.
-	changing chan struct{}
+	// membersLock holds a token during a change of the members or of the format.
+	membersLock chan struct{}
 }
 
-func newTerm(n *Node, r *regime, number uint64) *term {
+func newTerm(n *Node, r *leaderState, number uint64) *term {
 	t := &term{node: n, engine: r.engine, number: number, ctx: r.ctx, tasks: &r.tasks, opened: make(chan struct{})}
 	t.clock, t.proposer, t.confirmer = newClockGuard(t), newProposer(t), newConfirmer(t)
 	t.space = newSpaceGuard(t)
-	t.sweeper, t.changing = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
+	t.sweeper, t.membersLock = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
 	return t
 }
 
@@ -64,7 +64,7 @@ func (t *term) start() {
 		t.raiseFormatBeforeServing()
 		close(t.opened)
 		t.tasks.Go(t.retryRaisingFormat)
-		t.tasks.Go(t.tidy)
+		t.tasks.Go(t.runMaintenance)
 		if err := t.sweeper.Run(t.ctx); t.ctx.Err() == nil {
 			t.node.failure.Fail(fmt.Errorf("the expiry index cannot be read: %w", err))
 		}
@@ -79,9 +79,9 @@ func (t *term) do(ctx context.Context, command *pb.Command) error {
 	return errors.Join(err, errcode.Decode(result.GetFailure()))
 }
 
-// usable refuses requests to a leader whose clock has failed its check.
-func (t *term) usable() error {
-	if problem := t.clock.complaint(); problem != "" {
+// checkUsable refuses requests to a leader whose clock has failed its check.
+func (t *term) checkUsable() error {
+	if problem := t.clock.lastProblem(); problem != "" {
 		return errcode.New(errcode.Unavailable, "%s", problem)
 	}
 	return nil
@@ -101,7 +101,7 @@ func (t *term) wait(ctx context.Context, ready <-chan struct{}) error {
 
 func (t *term) applied(a fsm.Applied) {
 	if a.Term == t.number {
-		t.engine.transport.Announce(a.Term, a.Index, t.proposer.crowded())
+		t.engine.transport.Announce(a.Term, a.Index, t.proposer.busy())
 	}
 	if a.Term == 0 || a.Clock.Epoch != t.clockEpoch {
 		t.clockEpoch = a.Clock.Epoch
@@ -122,7 +122,7 @@ func (t *term) Now(ctx context.Context) (ttl.Time, error) {
 func (t *term) Alarm(at ttl.Time) (<-chan time.Time, func()) { return t.node.clock.Alarm(at) }
 
 // Busy implements ttl.Leader.
-func (t *term) Busy() bool { return t.proposer.crowded() }
+func (t *term) Busy() bool { return t.proposer.busy() }
 
 // Sweep implements ttl.Leader.
 func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
@@ -141,22 +141,22 @@ func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
 	return t.do(ctx, command)
 }
 
-// leastTidyPause is the time between two looks at the feeds while a disk has little room.
-const leastTidyPause = 250 * time.Millisecond
+// leastMaintenancePause is the time between two looks at the feeds while a disk has little room.
+const leastMaintenancePause = 250 * time.Millisecond
 
-// tidy trims the feeds, discards their unwanted images, and lets stored answers go when no write does.
-func (t *term) tidy() {
+// runMaintenance trims the feeds, discards their unwanted images, and lets stored answers go when no write does.
+func (t *term) runMaintenance() {
 	ticker := time.NewTicker(min(5*time.Second, t.node.config.Feed.Age/4))
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
 		case <-t.space.trimDue:
-			wait.For(t.ctx, leastTidyPause)
+			wait.For(t.ctx, leastMaintenancePause)
 		case <-t.ctx.Done():
 			return
 		}
-		commands, err := t.chores()
+		commands, err := t.maintenanceCommands()
 		if err != nil && t.ctx.Err() == nil {
 			t.node.failure.Fail(fmt.Errorf("the feed cannot be read: %w", err))
 		}
@@ -175,7 +175,7 @@ func (t *term) retention() fsm.Retention {
 	return keep
 }
 
-func (t *term) chores() ([]*pb.Command, error) {
+func (t *term) maintenanceCommands() ([]*pb.Command, error) {
 	now, err := t.Now(t.ctx)
 	if err != nil {
 		return nil, err

@@ -10,45 +10,45 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-func (s *seat) awaitVerdict(state ExpiryState, text string) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, s.name+" says of expiry: "+text, func() bool {
+func (s *testMember) awaitExpiryHealth(state ExpiryState, text string) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, s.name+" says of expiry: "+text, func() bool {
 		v := s.status().Expiry
 		return v.State == state && strings.Contains(v.Summary, text)
 	})
 }
 
-func TestVerdictFollowsClocksAndLeaders(t *testing.T) {
-	r := startRig(t, 3)
+func TestExpiryHealthFollowsClocksAndLeaders(t *testing.T) {
+	r := startTestCluster(t, 3)
 	leader := r.leader()
 	leader.put("ada", lasting(30*time.Minute))
 	s, other := r.others(leader)[0], r.others(leader)[1]
-	s.awaitVerdict(KeepingUp, "keeping up")
+	s.awaitExpiryHealth(KeepingUp, "keeping up")
 
 	s.wall.Set(time.Hour)
-	s.awaitVerdict(ClockTrouble, "working, but the clocks disagree")
+	s.awaitExpiryHealth(ClockTrouble, "working, but the clocks disagree")
 	if status := s.status(); status.evidence.confirmed && status.Backlog > 0 {
 		t.Fatalf("a member whose clock is ahead finds %q", status.Expiry.Summary)
 	}
 	other.wall.Set(2 * time.Hour)
-	s.awaitVerdict(ClockTrouble, "stopped: ")
+	s.awaitExpiryHealth(ClockTrouble, "stopped: ")
 	r.passTime(0)
-	s.awaitVerdict(KeepingUp, "keeping up")
+	s.awaitExpiryHealth(KeepingUp, "keeping up")
 
 	r.isolate(s)
-	s.awaitVerdict(NoLeader, "as far as "+s.name+" can tell: it knows no leader, and reaches 1 of 3 voters")
-	other.awaitVerdict(KeepingUp, "keeping up")
+	s.awaitExpiryHealth(NoLeader, "as far as "+s.name+" can tell: it knows no leader, and reaches 1 of 3 voters")
+	other.awaitExpiryHealth(KeepingUp, "keeping up")
 }
 
-func TestVerdictOfALoneMember(t *testing.T) {
-	s := startRig(t, 1).seats[0]
+func TestExpiryHealthOfALoneMember(t *testing.T) {
+	s := startTestCluster(t, 1).members[0]
 	s.put("ada", nil)
 	s.wall.Set(-time.Hour)
-	s.awaitVerdict(ClockTrouble, "lapse clock reset")
+	s.awaitExpiryHealth(ClockTrouble, "lapse clock reset")
 
-	founder := newRig(t, 3).seats[0]
+	founder := newTestCluster(t, 3).members[0]
 	founder.launch()
-	founder.awaitVerdict(NoLeader, "not yet in a cluster")
+	founder.awaitExpiryHealth(NoLeader, "not yet in a cluster")
 }
 
 func TestVerdictTellsAllThatItFindsGravestFirst(t *testing.T) {

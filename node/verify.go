@@ -19,7 +19,7 @@ type Audit struct {
 
 // Verify has every member hash and check its state at one index of the log.
 func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err error) {
-	done, err := n.beginChore(ctx)
+	done, err := n.beginAdminTask(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -29,22 +29,22 @@ func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err er
 		return 0, nil, err
 	}
 	// The members as of the pin, even if this one has only just joined.
-	view, err := n.await(ctx, pinned.Index)
+	view, err := n.awaitView(ctx, pinned.Index)
 	if err != nil {
 		return 0, nil, err
 	}
 	view.Release()
-	members := n.regime.Load().engine.members()
+	members := n.leaderState.Load().engine.members()
 	if len(members) == 0 {
 		return 0, nil, errStopping
 	}
 	audits = make([]Audit, 0, len(members))
 	var examinations sync.WaitGroup
 	// An audit takes as long as it takes, so a frozen member is found out first.
-	for seen := range n.survey(ctx, members, sightingTimeout) {
-		audits = append(audits, Audit{Member: seen.name, Err: seen.err})
-		if a := &audits[len(audits)-1]; seen.err == nil {
-			examinations.Go(func() { a.Report, a.Err = n.auditMember(ctx, seen.id, pinned.Index) })
+	for probed := range n.probeAll(ctx, members, probeTimeout) {
+		audits = append(audits, Audit{Member: probed.Name, Err: probed.err})
+		if a := &audits[len(audits)-1]; probed.err == nil {
+			examinations.Go(func() { a.Report, a.Err = n.auditMember(ctx, probed.ID, pinned.Index) })
 		}
 	}
 	examinations.Wait()
@@ -65,7 +65,7 @@ func (n *Node) auditMember(ctx context.Context, id string, index uint64) (*pb.Au
 }
 
 func (n *Node) audit(ctx context.Context, index uint64) (*pb.AuditResponse, error) {
-	latest, err := n.await(ctx, index)
+	latest, err := n.awaitView(ctx, index)
 	if err != nil {
 		return nil, err
 	}

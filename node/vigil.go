@@ -8,11 +8,11 @@ import (
 // keepVigil has a follower give its leader up as soon as that has been silent
 // for the election timeout. Raft itself looks only now and then, and takes up to
 // three timeouts. The voters take turns, so that they do not split the vote.
-func (n *Node) keepVigil(r *regime) {
+func (n *Node) keepVigil(r *leaderState) {
 	timeout := n.config.ElectionTimeout
 	for r.ctx.Err() == nil {
-		turn := slices.IndexFunc(slices.DeleteFunc(r.engine.voters(), func(m member) bool { return m.id == r.leader.id }),
-			func(m member) bool { return m.id == n.id })
+		turn := slices.IndexFunc(slices.DeleteFunc(r.engine.voters(), func(m member) bool { return m.ID == r.Leader.ID }),
+			func(m member) bool { return m.ID == n.id })
 		left := timeout + time.Duration(max(turn, 0))*timeout/5 - time.Since(r.engine.raft.LastContact())
 		if left <= 0 {
 			r.engine.checkSilence()

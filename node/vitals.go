@@ -11,8 +11,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Vitals is what a monitor is told of one member.
-type Vitals struct {
+// Stats is what a monitor is told of one member.
+type Stats struct {
 	Ready, Leads, HasLeader bool
 	// LeaderChanges counts the times that it has learnt of a leader, after another or none.
 	LeaderChanges, Term uint64
@@ -20,7 +20,7 @@ type Vitals struct {
 	Last, Commit, Applied uint64
 	LogBytes, Revision    uint64
 	Voters, NonVoters     int
-	Peers                 []PeerVitals
+	Peers                 []PeerStats
 
 	Version string
 	// Format is the cluster's, and MaxFormat the highest that this release supports.
@@ -38,8 +38,8 @@ type Vitals struct {
 	Removals    Removals
 }
 
-// PeerVitals is how another member has answered just now.
-type PeerVitals struct {
+// PeerStats is how another member has answered just now.
+type PeerStats struct {
 	Name      string
 	Reachable bool
 	// These are zero unless it is Reachable.
@@ -47,23 +47,23 @@ type PeerVitals struct {
 	Version     string
 }
 
-// Vitals reads this member's own state, and probes the others. It needs no
+// Stats reads this member's own state, and probes the others. It needs no
 // leader, writes nothing, and reads no record. Its caller checks the token.
-func (n *Node) Vitals(ctx context.Context) (v Vitals, err error) {
-	r := n.regime.Load()
+func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
+	r := n.leaderState.Load()
 	members := r.engine.members()
 	for _, m := range members {
-		if m.voter {
+		if m.Voter {
 			v.Voters++
 		} else {
 			v.NonVoters++
 		}
 	}
 	// First, because it may take a second, and the rest should be fresh.
-	for seen := range n.survey(ctx, slices.DeleteFunc(members, func(m member) bool { return m.id == n.id }), sightingTimeout) {
-		peer := PeerVitals{Name: seen.name, Reachable: seen.answer != nil, ClockOffset: seen.offset.Estimate}
+	for probed := range n.probeAll(ctx, slices.DeleteFunc(members, func(m member) bool { return m.ID == n.id }), probeTimeout) {
+		peer := PeerStats{Name: probed.Name, Reachable: probed.response != nil, ClockOffset: probed.offset.Estimate}
 		if peer.Reachable {
-			peer.Version = pb.ReleaseOrFirst(seen.answer.Release).Version
+			peer.Version = pb.ReleaseOrFirst(probed.response.Release).Version
 		}
 		v.Peers = append(v.Peers, peer)
 	}
@@ -74,7 +74,7 @@ func (n *Node) Vitals(ctx context.Context) (v Vitals, err error) {
 	if v.Usage, err = n.usage(0); err != nil {
 		return v, err
 	}
-	if v.Collections, err = n.census.Take(ctx, n.machine, v.Now); err != nil {
+	if v.Collections, err = n.statsCollector.Take(ctx, n.machine, v.Now); err != nil {
 		return v, err
 	}
 	view, err := n.machine.View()
@@ -87,9 +87,9 @@ func (n *Node) Vitals(ctx context.Context) (v Vitals, err error) {
 	return v, err
 }
 
-func (n *Node) readRaft(v *Vitals) {
-	r := n.regime.Load()
-	v.Ready, v.Leads, v.HasLeader, v.LeaderChanges = n.Ready(), r.term != nil, r.leader.id != "", n.leaderChanges.Load()
+func (n *Node) readRaft(v *Stats) {
+	r := n.leaderState.Load()
+	v.Ready, v.Leads, v.HasLeader, v.LeaderChanges = n.Ready(), r.term != nil, r.Leader.ID != "", n.leaderChanges.Load()
 	// What has applied is committed, though Raft forgets that at a start.
 	v.Applied = n.machine.Applied()
 	if v.Commit = v.Applied; r.engine != nil {

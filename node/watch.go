@@ -12,8 +12,8 @@ import (
 )
 
 const (
-	// watchPulse is the longest that a watch is silent.
-	watchPulse = 500 * time.Millisecond
+	// watchHeartbeat is the longest that a watch is silent.
+	watchHeartbeat = 500 * time.Millisecond
 	// farBehind is the revisions by which a watch has to lag for its reads to count as catching up.
 	farBehind = 4096
 )
@@ -39,10 +39,10 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 	if err := fsm.ValidateCollection(w.Collection); err != nil {
 		return err
 	}
-	if err := n.gates.watches.enter(ctx); err != nil {
+	if err := n.limiters.watches.acquire(ctx); err != nil {
 		return err
 	}
-	defer n.gates.watches.leave()
+	defer n.limiters.watches.release()
 	request := admission.From(ctx)
 	if err := request.MakeLongLived(ctx, w.PageBytes*3/2); err != nil {
 		return err
@@ -51,7 +51,7 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 	grown, unsubscribe := n.machine.Subscribe(w.Collection)
 	defer unsubscribe()
 	f := &feedReader{Watch: w, node: n, request: request, deliver: deliver}
-	pulse := time.NewTicker(watchPulse)
+	pulse := time.NewTicker(watchHeartbeat)
 	defer pulse.Stop()
 	servedAt := time.Now()
 	for err := f.begin(ctx); ; err = f.sendNext(ctx) {
@@ -76,9 +76,9 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) er
 			return ctx.Err()
 		case n.serving.Err() != nil:
 			return errStopping
-		case n.regime.Load().caughtUp.Load() && !n.stalled():
+		case n.leaderState.Load().caughtUp.Load() && !n.stalled():
 			servedAt = time.Now()
-		case time.Since(servedAt) > n.patience():
+		case time.Since(servedAt) > n.leaderWait():
 			// The feed may be growing elsewhere.
 			return errcode.New(errcode.Unavailable, "%s has no leader, or is not keeping up with it; try another member", n.name)
 		}
@@ -179,7 +179,7 @@ func (f *feedReader) advance(ctx context.Context, page fsm.FeedPage) error {
 		page.Position = f.present
 	}
 	page.Events = slices.DeleteFunc(page.Events, func(e fsm.Event) bool { return e.Revision > page.Position })
-	if len(page.Events) == 0 && !f.done() && time.Since(f.sentAt) < watchPulse/2 {
+	if len(page.Events) == 0 && !f.done() && time.Since(f.sentAt) < watchHeartbeat/2 {
 		return nil
 	}
 	return f.send(ctx, page)

@@ -15,7 +15,7 @@ import (
 // Do applies a client's command. If the state machine refused it, there is a
 // result as well as the error, which gives the time of the refusal.
 func (n *Node) Do(ctx context.Context, command *pb.Command) (*pb.Result, error) {
-	if err := n.vet(ctx, command); err != nil {
+	if err := n.checkCommand(ctx, command); err != nil {
 		return nil, err
 	}
 	done, err := n.admitWrites(ctx, command)
@@ -28,10 +28,10 @@ func (n *Node) Do(ctx context.Context, command *pb.Command) (*pb.Result, error) 
 
 // doAdmitted is Do for a command that has been vetted and admitted.
 func (n *Node) doAdmitted(ctx context.Context, command *pb.Command) (*pb.Result, error) {
-	if err := n.gates.requests.enter(ctx); err != nil {
+	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer n.gates.requests.leave()
+	defer n.limiters.requests.release()
 	result, err := n.propose(ctx, command)
 	if err == nil {
 		err = n.awaitHolds(ctx, command, result.Index)
@@ -39,9 +39,9 @@ func (n *Node) doAdmitted(ctx context.Context, command *pb.Command) (*pb.Result,
 	return result, err
 }
 
-// vet refuses a command that is malformed, not allowed, beyond the cluster's format or,
+// checkCommand refuses a command that is malformed, not allowed, beyond the cluster's format or,
 // at format 1, short of room for its reply. It names the caller's token in the command.
-func (n *Node) vet(ctx context.Context, command *pb.Command) error {
+func (n *Node) checkCommand(ctx context.Context, command *pb.Command) error {
 	if err := fsm.Validate(command); err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 		uncertain = uncertain || errcode.Is(err, errcode.OutcomeUnknown)
 		return result, err
 	}
-	result, err := atLeader(ctx, n, errand[*pb.Result]{
+	result, err := atLeader(ctx, n, leaderCall[*pb.Result]{
 		repeatable: command.RequestId != nil || command.Receipt != nil || changesNothing(command),
 		local: func(ctx context.Context, t *term) (*pb.Result, error) {
 			return note(t.proposer.submit(ctx, command, ordinary))

@@ -89,7 +89,7 @@ func Start(config Config) (_ *Server, err error) {
 		return nil, err
 	}
 	if peers != nil {
-		config.Cluster.Admits = peers.admits
+		config.Cluster.AllowSource = peers.admits
 	}
 	// Members tell each other the port of the MongoDB door, so it is opened before the node starts.
 	forDrivers, err := config.listenForDrivers()

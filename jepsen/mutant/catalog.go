@@ -82,7 +82,7 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "trusted-clock", Bug: "a leader trusts its clock without asking a majority",
 		Faults: []string{"step-forward"}, CaughtBy: "never early",
-		edits: []edit{{"node/clock.go", "b := ballot{voters: len(voters)}", "b := ballot{voters: len(voters), agreeing: len(voters)}"}},
+		edits: []edit{{"node/clock.go", "b := clockComparison{voters: len(voters)}", "b := clockComparison{voters: len(voters), agreeing: len(voters)}"}},
 	},
 	{
 		Name: "believed-step", Bug: "a lone voter believes any step of its clock",

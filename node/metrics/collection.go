@@ -47,16 +47,16 @@ func (r *collectionRow) add(c fsm.Count, backlogAge float64) {
 	}
 }
 
-// fold names the oldest collections, on which all members agree, and sums the
+// aggregator names the oldest collections, on which all members agree, and sums the
 // rest. What it has once counted among those stays there when a collection is
 // dropped or gains a name, as a counter that fell would be taken for a restart.
-type fold struct {
+type aggregator struct {
 	total node.Removed
 	// counted is each collection's part of total, by id.
 	counted map[uint64]node.Removed
 }
 
-func (f *fold) collections(v node.Vitals) (rows []collectionRow) {
+func (f *aggregator) collections(v node.Stats) (rows []collectionRow) {
 	rest, counted := collectionRow{label: others}, map[uint64]node.Removed{}
 	for i, c := range v.Collections {
 		id := c.Settings.Id

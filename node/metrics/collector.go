@@ -17,8 +17,8 @@ type collector struct {
 	certs *certs.Store
 
 	// mu keeps scrapes in order, since the fold goes by differences.
-	mu   sync.Mutex
-	fold fold
+	mu         sync.Mutex
+	aggregator aggregator
 }
 
 // Describe names nothing, which makes this what Prometheus calls an unchecked collector.
@@ -27,7 +27,7 @@ func (*collector) Describe(chan<- *prometheus.Desc) {}
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	v, err := c.node.Vitals(context.Background())
+	v, err := c.node.Stats(context.Background())
 	if err != nil {
 		out <- prometheus.NewInvalidMetric(memberInfo, err)
 		return
@@ -40,7 +40,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	s.member(v)
 	s.memory(c.node)
 	s.expiry(v)
-	for _, row := range c.fold.collections(v) {
+	for _, row := range c.aggregator.collections(v) {
 		s.collection(row)
 	}
 	s.consumers(v)

@@ -14,7 +14,7 @@ var (
 )
 
 // consumers names the first, and gives the worst of the rest.
-func (s sink) consumers(v node.Vitals) {
+func (s sink) consumers(v node.Stats) {
 	named := min(len(v.Consumers), mostNamed)
 	for _, c := range v.Consumers[:named] {
 		s.consumer(c, v.Now)

@@ -16,7 +16,7 @@ var (
 	truncated = describe("lapse_expiry_backlog_truncated", "1 if the backlog is too large to count, so that lapse_expiry_backlog_records is a lower bound.")
 )
 
-func (s sink) expiry(v node.Vitals) {
+func (s sink) expiry(v node.Stats) {
 	oldest, cut := ttl.Never, false
 	for _, c := range v.Collections {
 		if cut = cut || c.Truncated; !c.Paced {

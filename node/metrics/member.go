@@ -37,7 +37,7 @@ var (
 	unflushed   = describe("lapse_disk_unflushed_bytes", "What the member has applied and has yet to write to its state on disk.")
 )
 
-func (s sink) member(v node.Vitals) {
+func (s sink) member(v node.Stats) {
 	s.gauge(ready, oneIf(v.Ready))
 	s.gauge(revision, float64(v.Revision))
 

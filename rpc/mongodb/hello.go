@@ -51,38 +51,38 @@ func newTopology(n *node.Node) *topology {
 func (t *topology) look() *standing {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	roster := t.node.Roster()
-	if s := standingOf(roster, t.node.ElectionNumber(roster.Term), t.node.Ready()); s.primary != t.current.primary || s.voters != t.current.voters || !bytes.Equal(s.fields, t.current.fields) {
+	known := t.node.Topology()
+	if s := standingOf(known, t.node.ElectionNumber(known.Term), t.node.Ready()); s.primary != t.current.primary || s.voters != t.current.voters || !bytes.Equal(s.fields, t.current.fields) {
 		close(t.current.changed)
 		s.counter, s.changed, t.current = t.current.counter+1, make(chan struct{}), s
 	}
 	return t.current
 }
 
-func standingOf(roster node.Roster, election uint64, ready bool) *standing {
+func standingOf(known node.Topology, election uint64, ready bool) *standing {
 	s := &standing{}
-	var self node.Seat
+	var self node.TopologyMember
 	var hosts, passives []string
-	for _, seat := range roster.Seats {
-		if seat.Self {
-			self = seat
+	for _, member := range known.Members {
+		if member.Self {
+			self = member
 		}
-		if seat.Voter {
+		if member.Voter {
 			s.voters++
 		}
 		switch {
-		case seat.MongoDB == "":
-		case seat.Voter:
-			hosts = append(hosts, seat.MongoDB)
+		case member.MongoDB == "":
+		case member.Voter:
+			hosts = append(hosts, member.MongoDB)
 		default:
-			passives = append(passives, seat.MongoDB)
+			passives = append(passives, member.MongoDB)
 		}
 	}
 	if !self.Self {
 		s.fields = value.With("secondary", value.Bool(false)).Add("isreplicaset", value.Bool(true)).Raw()
 		return s
 	}
-	primary := primaryOf(roster.Seats)
+	primary := primaryOf(known.Members)
 	s.primary = primary.Self && ready
 	fields := value.With("setName", value.Text(setName)).Add("setVersion", value.Int(1)).Add("hosts", value.Texts(hosts...)).
 		Add("me", value.Text(self.MongoDB)).Add("secondary", value.Bool(ready && !s.primary))
@@ -101,15 +101,15 @@ func standingOf(roster node.Roster, election uint64, ready bool) *standing {
 }
 
 // primaryOf returns the leader or, if its door is shut, a member that stands in for it.
-func primaryOf(seats []node.Seat) node.Seat {
-	i := slices.IndexFunc(seats, func(s node.Seat) bool { return s.Leads })
-	if i >= 0 && seats[i].MongoDB == "" {
-		i = slices.IndexFunc(seats, func(s node.Seat) bool { return s.MongoDB != "" && s.Alive })
+func primaryOf(members []node.TopologyMember) node.TopologyMember {
+	i := slices.IndexFunc(members, func(s node.TopologyMember) bool { return s.Leads })
+	if i >= 0 && members[i].MongoDB == "" {
+		i = slices.IndexFunc(members, func(s node.TopologyMember) bool { return s.MongoDB != "" && s.Alive })
 	}
 	if i < 0 {
-		return node.Seat{}
+		return node.TopologyMember{}
 	}
-	return seats[i]
+	return members[i]
 }
 
 func (t *topology) version(s *standing) bson.RawValue {

@@ -23,17 +23,17 @@ func checksum(parts ...[]byte) []byte {
 	return binary.BigEndian.AppendUint32(nil, sum)
 }
 
-// seal returns a value with the checksum of itself and of what belongs to it.
-func seal(value []byte, with ...[]byte) []byte {
+// appendChecksum returns a value with the checksum of itself and of what belongs to it.
+func appendChecksum(value []byte, with ...[]byte) []byte {
 	return slices.Concat(value, checksum(append(with, value)...))
 }
 
-func unseal(sealed []byte, with ...[]byte) (value []byte, whole bool) {
-	end := len(sealed) - crc32.Size
+func stripChecksum(stored []byte, with ...[]byte) (value []byte, valid bool) {
+	end := len(stored) - crc32.Size
 	if end < 0 {
 		return nil, false
 	}
-	return sealed[:end], bytes.Equal(sealed[end:], checksum(append(with, sealed[:end])...))
+	return stored[:end], bytes.Equal(stored[end:], checksum(append(with, stored[:end])...))
 }
 
 func entryHead(entry *raft.Log) []byte {
@@ -42,19 +42,19 @@ func entryHead(entry *raft.Log) []byte {
 
 // writeEntries keeps each checksum in its entry's extensions.
 func (s *Store) writeEntries(entries []*raft.Log) error {
-	sealed := make([]*raft.Log, len(entries))
+	stored := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
-		sealed[i] = new(*entry)
+		stored[i] = new(*entry)
 	}
 	if s.state.Format() >= 2 {
-		if err := s.bolt.retry(func() error { return s.large.write(sealed) }); err != nil {
+		if err := s.bolt.retry(func() error { return s.large.write(stored) }); err != nil {
 			return err
 		}
 	}
-	for _, entry := range sealed {
-		entry.Extensions = seal(entry.Extensions, entryHead(entry), entry.Data)
+	for _, entry := range stored {
+		entry.Extensions = appendChecksum(entry.Extensions, entryHead(entry), entry.Data)
 	}
-	return s.bolt.StoreLogs(sealed)
+	return s.bolt.StoreLogs(stored)
 }
 
 // readEntry reports whether the entry's data was in a file of its own.
@@ -63,8 +63,8 @@ func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
 	if err := s.bolt.GetLog(index, into); err != nil {
 		return false, fmt.Errorf("entry %d cannot be read: %w", index, err)
 	}
-	extensions, whole := unseal(into.Extensions, entryHead(into), into.Data)
-	if !whole || into.Index != index {
+	extensions, valid := stripChecksum(into.Extensions, entryHead(into), into.Data)
+	if !valid || into.Index != index {
 		return false, fmt.Errorf("entry %d fails its checksum", index)
 	}
 	if into.Extensions = nil; len(extensions) > 0 {
@@ -80,24 +80,24 @@ func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
 }
 
 func (s *Store) writeValue(key, value []byte) error {
-	if err := s.settle(); err != nil {
+	if err := s.awaitStaged(); err != nil {
 		return err
 	}
-	return s.check(s.bolt.Set(key, seal(value, key)))
+	return s.failOn(s.bolt.Set(key, appendChecksum(value, key)))
 }
 
 func (s *Store) readValue(key []byte) ([]byte, error) {
-	sealed, err := s.bolt.Get(key)
+	stored, err := s.bolt.Get(key)
 	if err != nil {
 		return nil, err // Unwrapped: Raft knows a missing key by the error's text.
 	}
-	value, err := checkValue(key, sealed)
-	return value, s.check(err)
+	value, err := checkValue(key, stored)
+	return value, s.failOn(err)
 }
 
-func checkValue(key, sealed []byte) ([]byte, error) {
-	value, whole := unseal(sealed, key)
-	if !whole {
+func checkValue(key, stored []byte) ([]byte, error) {
+	value, valid := stripChecksum(stored, key)
+	if !valid {
 		return nil, fmt.Errorf("the value of %.20q fails its checksum", key)
 	}
 	return value, nil

@@ -14,7 +14,7 @@ import (
 func contents(s *Store) string {
 	first, last := s.bounds()
 	term, termErr := s.GetUint64([]byte("CurrentTerm"))
-	voteTerm, candidate, voteErr := s.numbered([]byte(voteKey))
+	voteTerm, candidate, voteErr := s.readNumber([]byte(voteKey))
 	text := fmt.Sprintln(first, last, term, termErr, voteTerm, string(candidate), voteErr, s.snapshot)
 	for index := first; index <= last; index++ {
 		var e raft.Log

@@ -12,8 +12,8 @@ const entryOverhead = 128
 // Size is what an entry counts for in every bound on bytes.
 func Size(entry *raft.Log) uint64 { return uint64(len(entry.Data)) + entryOverhead }
 
-// ledger is the extent of the log, and the size of any part of it.
-type ledger struct {
+// sizeIndex is the extent of the log, and the size of any part of it.
+type sizeIndex struct {
 	first uint64
 	// starts[i] is the size of all that was appended before entry first+i, and
 	// total that of everything.
@@ -22,14 +22,14 @@ type ledger struct {
 }
 
 // bounds returns the first and last index; zeros if the log is empty.
-func (l *ledger) bounds() (first, last uint64) {
+func (l *sizeIndex) bounds() (first, last uint64) {
 	if len(l.starts) == 0 {
 		return 0, 0
 	}
 	return l.first, l.first + uint64(len(l.starts)) - 1
 }
 
-func (l *ledger) append(entry *raft.Log) {
+func (l *sizeIndex) append(entry *raft.Log) {
 	if len(l.starts) == 0 {
 		l.first = entry.Index
 	}
@@ -38,12 +38,12 @@ func (l *ledger) append(entry *raft.Log) {
 }
 
 // position is where an index lies in starts, or the nearest end.
-func (l *ledger) position(index uint64) int {
+func (l *sizeIndex) position(index uint64) int {
 	return int(min(max(index, l.first)-l.first, uint64(len(l.starts))))
 }
 
 // bytesFrom is the size of the entries from index on.
-func (l *ledger) bytesFrom(index uint64) uint64 {
+func (l *sizeIndex) bytesFrom(index uint64) uint64 {
 	if i := l.position(index); i < len(l.starts) {
 		return l.total - l.starts[i]
 	}
@@ -51,17 +51,17 @@ func (l *ledger) bytesFrom(index uint64) uint64 {
 }
 
 // tail returns the index from which the entries come to no more than bytes.
-func (l *ledger) tail(bytes uint64) uint64 {
+func (l *sizeIndex) tail(bytes uint64) uint64 {
 	i, _ := slices.BinarySearch(l.starts, l.total-min(bytes, l.total))
 	return l.first + uint64(i)
 }
 
-func (l *ledger) dropBefore(index uint64) {
+func (l *sizeIndex) dropBefore(index uint64) {
 	i := l.position(index)
 	l.first, l.starts = l.first+uint64(i), l.starts[i:]
 }
 
-func (l *ledger) dropFrom(index uint64) {
+func (l *sizeIndex) dropFrom(index uint64) {
 	l.total -= l.bytesFrom(index)
 	l.starts = l.starts[:l.position(index)]
 }

@@ -11,7 +11,7 @@ import (
 // cutBytes bounds one deletion, during which nothing can be appended.
 const cutBytes = 2 << 20
 
-func (s *Store) loadLedger() error {
+func (s *Store) loadSizes() error {
 	first, firstErr := s.bolt.FirstIndex()
 	last, lastErr := s.bolt.LastIndex()
 	if err := errors.Join(firstErr, lastErr); err != nil {
@@ -23,7 +23,7 @@ func (s *Store) loadLedger() error {
 		if err != nil {
 			return err
 		}
-		if s.ledger.append(&entry); large {
+		if s.sizes.append(&entry); large {
 			s.large.names[index] = largeName(&entry)
 		}
 	}
@@ -33,7 +33,7 @@ func (s *Store) loadLedger() error {
 func (s *Store) bounds() (first, last uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.bounds()
+	return s.sizes.bounds()
 }
 
 // FirstIndex implements raft.LogStore.
@@ -51,7 +51,7 @@ func (s *Store) LastIndex() (uint64, error) {
 // GetLog implements raft.LogStore.
 func (s *Store) GetLog(index uint64, into *raft.Log) error {
 	s.mu.Lock()
-	first, last := s.ledger.bounds()
+	first, last := s.sizes.bounds()
 	cached, deletions := s.cache.get(index), s.deletions
 	s.mu.Unlock()
 	switch {
@@ -68,7 +68,7 @@ func (s *Store) GetLog(index uint64, into *raft.Log) error {
 	if errors.Is(err, raft.ErrLogNotFound) {
 		return raft.ErrLogNotFound // It has been cut meanwhile. Raft compares the error.
 	}
-	return s.check(err)
+	return s.failOn(err)
 }
 
 func (s *Store) deletionCount() uint64 {
@@ -82,18 +82,18 @@ func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log
 
 // StoreLogs implements raft.LogStore.
 func (s *Store) StoreLogs(entries []*raft.Log) error {
-	s.editing.Lock()
-	defer s.editing.Unlock()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	return s.append(entries...)
 }
 
 func (s *Store) append(entries ...*raft.Log) error {
 	err := s.checkNext(entries[0])
 	if err == nil {
-		err = s.check(s.writeEntries(entries))
+		err = s.failOn(s.writeEntries(entries))
 	}
 	if err == nil {
-		s.note(entries)
+		s.addToMemory(entries)
 	}
 	return err
 }
@@ -106,59 +106,59 @@ func (s *Store) checkNext(entry *raft.Log) error {
 	return s.Err()
 }
 
-func (s *Store) note(entries []*raft.Log) {
+func (s *Store) addToMemory(entries []*raft.Log) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, entry := range entries {
-		s.ledger.append(entry)
+		s.sizes.append(entry)
 		s.cache.append(entry)
 	}
 }
 
 // DeleteRange implements raft.LogStore. The range is at one end of the log.
 func (s *Store) DeleteRange(from, through uint64) error {
-	s.editing.Lock()
-	defer s.editing.Unlock()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	return s.delete(from, through)
 }
 
 func (s *Store) delete(from, through uint64) error {
 	s.mu.Lock()
-	if _, last := s.ledger.bounds(); through >= last {
-		s.ledger.dropFrom(from)
+	if _, last := s.sizes.bounds(); through >= last {
+		s.sizes.dropFrom(from)
 		s.cache = cache{}
 	} else {
-		s.ledger.dropBefore(through + 1)
+		s.sizes.dropBefore(through + 1)
 	}
 	s.mu.Unlock()
 	if err := s.bolt.DeleteRange(from, through); err != nil {
-		return s.check(err)
+		return s.failOn(err)
 	}
 	s.mu.Lock()
 	s.deletions++
 	s.mu.Unlock()
-	return s.check(s.large.remove(from, through))
+	return s.failOn(s.large.remove(from, through))
 }
 
 // Unsnapshotted is the size of the entries after the snapshot.
 func (s *Store) Unsnapshotted() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.bytesFrom(s.snapshotIndex() + 1)
+	return s.sizes.bytesFrom(s.snapshotIndex() + 1)
 }
 
 // Between is the size of the entries after one index, up to and with another.
 func (s *Store) Between(after, through uint64) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.bytesFrom(after+1) - s.ledger.bytesFrom(max(through, after)+1)
+	return s.sizes.bytesFrom(after+1) - s.sizes.bytesFrom(max(through, after)+1)
 }
 
 // Tail returns the index from which the log comes to no more than bytes.
 func (s *Store) Tail(bytes uint64) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.ledger.tail(bytes)
+	return s.sizes.tail(bytes)
 }
 
 // CutBefore deletes the entries before index, as far as the snapshot allows.
@@ -171,12 +171,12 @@ func (s *Store) CutBefore(index uint64) error {
 }
 
 func (s *Store) cutSome(index uint64) (done bool, err error) {
-	s.editing.Lock()
-	defer s.editing.Unlock()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	s.mu.Lock()
-	first, _ := s.ledger.bounds()
-	size := s.ledger.bytesFrom(first)
-	end := min(index, s.snapshotIndex(), max(s.ledger.tail(size-min(size, cutBytes)), first+1))
+	first, _ := s.sizes.bounds()
+	size := s.sizes.bytesFrom(first)
+	end := min(index, s.snapshotIndex(), max(s.sizes.tail(size-min(size, cutBytes)), first+1))
 	s.mu.Unlock()
 	if end <= first {
 		return true, nil

@@ -131,8 +131,8 @@ func (s *Store) save(snapshot storedSnapshot) error {
 	if err != nil {
 		return err
 	}
-	s.editing.Lock()
-	defer s.editing.Unlock()
+	s.writeMu.Lock()
+	defer s.writeMu.Unlock()
 	if latest, _ := s.List(); latest != nil && latest[0].Index > snapshot.Index {
 		return fmt.Errorf("there is a later snapshot than that at %d", snapshot.Index)
 	}

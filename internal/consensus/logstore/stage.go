@@ -26,20 +26,20 @@ func (s *Store) Stage(entries []*raft.Log, written func()) error {
 		defer written()
 		return s.StoreLogs(entries)
 	}
-	s.editing.Lock()
+	s.writeMu.Lock()
 	if err := s.checkNext(entries[0]); err != nil {
-		s.editing.Unlock()
+		s.writeMu.Unlock()
 		written()
 		return err
 	}
 	write := &staged{first: entries[0].Index, done: make(chan struct{})}
 	s.staged.Store(write)
-	s.note(entries)
+	s.addToMemory(entries)
 	go func() {
-		defer s.editing.Unlock()
+		defer s.writeMu.Unlock()
 		defer close(write.done)
 		defer written()
-		_ = s.check(s.writeEntries(copies)) // AwaitDurable returns it.
+		_ = s.failOn(s.writeEntries(copies)) // AwaitDurable returns it.
 	}()
 	return nil
 }
@@ -52,5 +52,5 @@ func (s *Store) AwaitDurable(index uint64) error {
 	return s.Err()
 }
 
-// settle waits for any staged write.
-func (s *Store) settle() error { return s.AwaitDurable(math.MaxUint64) }
+// awaitStaged waits for any staged write.
+func (s *Store) awaitStaged() error { return s.AwaitDurable(math.MaxUint64) }

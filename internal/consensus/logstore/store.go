@@ -42,12 +42,12 @@ type Store struct {
 	failure latch.Latch
 	stale   chan struct{}
 
-	// editing is held across each change to the log, and by snapshots and cuts.
-	editing sync.Mutex
+	// writeMu is held across each change to the log, and by snapshots and cuts.
+	writeMu sync.Mutex
 	staged  atomic.Pointer[staged]
 
 	mu       sync.Mutex
-	ledger   ledger
+	sizes    sizeIndex
 	cache    cache
 	snapshot *raft.SnapshotMeta // nil if there is none
 	voteTerm uint64             // of a vote whose candidate is yet to be given
@@ -76,7 +76,7 @@ func openOn(files vfs.FS, path string, state State) (*Store, error) {
 	}
 	s := &Store{bolt: &retryingBolt{BoltStore: bolt}, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
 	s.large = largeFiles{fs: files, dir: path + largeSuffix, names: map[uint64]string{}}
-	if err = s.loadLedger(); err == nil {
+	if err = s.loadSizes(); err == nil {
 		err = s.loadSnapshot()
 	}
 	if err != nil {
@@ -87,7 +87,7 @@ func openOn(files vfs.FS, path string, state State) (*Store, error) {
 
 // Close closes the file.
 func (s *Store) Close() error {
-	_ = s.settle() // A failure has been reported.
+	_ = s.awaitStaged() // A failure has been reported.
 	return s.bolt.Close()
 }
 
@@ -97,7 +97,7 @@ func (s *Store) Failed() <-chan struct{} { return s.failure.Failed() }
 // Err returns the first failure, or nil.
 func (s *Store) Err() error { return s.failure.Err() }
 
-func (s *Store) check(err error) error {
+func (s *Store) failOn(err error) error {
 	if err != nil {
 		s.failure.Fail(fmt.Errorf("the Raft log failed: %w", err))
 	}

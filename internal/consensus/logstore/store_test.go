@@ -123,7 +123,7 @@ func TestRaftsOwnVoteIsOneValue(t *testing.T) {
 	header := raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte("b"), Addr: []byte("n2")}
 	f.must(candidate.RequestVote("a", "n1", &raft.RequestVoteRequest{RPCHeader: header, Term: 7}, &answer))
 	f.must(voter.Shutdown().Error())
-	if term, name, err := f.numbered([]byte(voteKey)); !answer.Granted || err != nil || term != 7 || string(name) != "n2" {
+	if term, name, err := f.readNumber([]byte(voteKey)); !answer.Granted || err != nil || term != 7 || string(name) != "n2" {
 		t.Fatalf("the vote is for %s in term %d: %v", name, term, err)
 	}
 }

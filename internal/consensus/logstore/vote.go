@@ -36,7 +36,7 @@ func (s *Store) Set(key, value []byte) error {
 	s.voteTerm = 0
 	s.mu.Unlock()
 	if term == 0 {
-		return s.check(errors.New("a vote was given without its term"))
+		return s.failOn(errors.New("a vote was given without its term"))
 	}
 	return s.writeValue([]byte(voteKey), append(binary.BigEndian.AppendUint64(nil, term), value...))
 }
@@ -46,7 +46,7 @@ func (s *Store) GetUint64(key []byte) (uint64, error) {
 	if string(key) == voteTermKey {
 		key = []byte(voteKey)
 	}
-	number, _, err := s.numbered(key)
+	number, _, err := s.readNumber(key)
 	return number, err
 }
 
@@ -55,18 +55,18 @@ func (s *Store) Get(key []byte) ([]byte, error) {
 	if string(key) != voteCandidateKey {
 		return s.readValue(key)
 	}
-	_, candidate, err := s.numbered([]byte(voteKey))
+	_, candidate, err := s.readNumber([]byte(voteKey))
 	return candidate, err
 }
 
-// numbered reads a value that starts with a number.
-func (s *Store) numbered(key []byte) (number uint64, rest []byte, err error) {
+// readNumber reads a value that starts with a number.
+func (s *Store) readNumber(key []byte) (number uint64, rest []byte, err error) {
 	value, err := s.readValue(key)
 	if err != nil {
 		return 0, nil, err
 	}
 	if len(value) < 8 {
-		return 0, nil, s.check(fmt.Errorf("the value of %q is no number", key))
+		return 0, nil, s.failOn(fmt.Errorf("the value of %q is no number", key))
 	}
 	return binary.BigEndian.Uint64(value), value[8:], nil
 }

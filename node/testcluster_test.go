@@ -18,22 +18,22 @@ import (
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-// rig is real nodes in this process, with clocks and links that a test controls.
-type rig struct {
-	t     *testing.T
-	ports *testcluster.Ports
-	seats []*seat
-	tune  []func(*Config)
+// testCluster is real nodes in this process, with clocks and links that a test controls.
+type testCluster struct {
+	t       *testing.T
+	ports   *testcluster.Ports
+	members []*testMember
+	tune    []func(*Config)
 }
 
-// seat is one member through all its starts. Its Node is nil while it is down.
-type seat struct {
+// testMember is one member through all its starts. Its Node is nil while it is down.
+type testMember struct {
 	*Node
-	rig     *rig
-	config  Config
-	wall    *inject.Clock
-	network *inject.Network
-	logs    logBuffer
+	testCluster *testCluster
+	config      Config
+	wall        *inject.Clock
+	network     *inject.Network
+	logs        logBuffer
 }
 
 type logBuffer struct {
@@ -53,18 +53,18 @@ func (b *logBuffer) String() string {
 	return b.text.String()
 }
 
-// newRig lays out founders n1 to nN, and starts nothing.
-func newRig(t *testing.T, founders int, tune ...func(*Config)) *rig {
+// newTestCluster lays out founders n1 to nN, and starts nothing.
+func newTestCluster(t *testing.T, founders int, tune ...func(*Config)) *testCluster {
 	t.Helper()
 	ports, err := testcluster.ClaimPorts()
 	must(t, err)
 	t.Cleanup(func() { must(t, ports.Release()) })
-	r := &rig{t: t, ports: ports, tune: tune}
+	r := &testCluster{t: t, ports: ports, tune: tune}
 	var names []string
 	for i := range founders {
 		names = append(names, r.add(fmt.Sprintf("n%d", i+1)).config.Name)
 	}
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.config.Cluster.Voters = names
 		if founders > 1 {
 			s.config.Cluster.Join = r.gossipAddresses()
@@ -73,17 +73,17 @@ func newRig(t *testing.T, founders int, tune ...func(*Config)) *rig {
 	return r
 }
 
-// startRig returns a cluster in which every member is ready.
-func startRig(t *testing.T, founders int, tune ...func(*Config)) *rig {
+// startTestCluster returns a cluster in which every member is ready.
+func startTestCluster(t *testing.T, founders int, tune ...func(*Config)) *testCluster {
 	t.Helper()
-	r := newRig(t, founders, tune...)
-	r.start(r.seats...)
+	r := newTestCluster(t, founders, tune...)
+	r.start(r.members...)
 	return r
 }
 
 // add lays out a member that looks for those before it.
-func (r *rig) add(name string) *seat {
-	s := &seat{rig: r, config: Defaults(), wall: inject.NewClock(), network: inject.NewNetwork()}
+func (r *testCluster) add(name string) *testMember {
+	s := &testMember{testCluster: r, config: Defaults(), wall: inject.NewClock(), network: inject.NewNetwork()}
 	s.config.Name, s.config.Dir, s.config.Time = name, filepath.Join(r.t.TempDir(), name), s.wall
 	s.config.Logger = slog.New(slog.NewTextHandler(&s.logs, nil))
 	s.config.Cluster.Join, s.config.Cluster.Dial = r.gossipAddresses(), s.network.Dial
@@ -91,7 +91,7 @@ func (r *rig) add(name string) *seat {
 	for _, tune := range r.tune {
 		tune(&s.config)
 	}
-	r.seats = append(r.seats, s)
+	r.members = append(r.members, s)
 	r.t.Cleanup(func() {
 		s.halt()
 		s.network.Close()
@@ -102,79 +102,79 @@ func (r *rig) add(name string) *seat {
 	return s
 }
 
-func (r *rig) gossipAddresses() (addresses []string) {
-	for _, s := range r.seats {
+func (r *testCluster) gossipAddresses() (addresses []string) {
+	for _, s := range r.members {
 		addresses = append(addresses, s.config.Cluster.Gossip)
 	}
 	return addresses
 }
 
 // move gives the member new addresses for its next start.
-func (s *seat) move() {
-	s.config.Cluster.Peer, s.config.Cluster.Gossip = s.rig.ports.Next(), s.rig.ports.Next()
+func (s *testMember) move() {
+	s.config.Cluster.Peer, s.config.Cluster.Gossip = s.testCluster.ports.Next(), s.testCluster.ports.Next()
 }
 
-func (s *seat) launch() {
-	s.rig.t.Helper()
+func (s *testMember) launch() {
+	s.testCluster.t.Helper()
 	var err error
 	s.Node, err = Start(s.config)
-	must(s.rig.t, err)
+	must(s.testCluster.t, err)
 }
 
 // halt stops the member without handing anything over.
-func (s *seat) halt() {
+func (s *testMember) halt() {
 	if s.Node == nil {
 		return
 	}
 	if err := s.Close(); err != nil && s.Err() == nil {
-		s.rig.t.Errorf("closing %s: %v", s.name, err)
+		s.testCluster.t.Errorf("closing %s: %v", s.name, err)
 	}
 	s.Node = nil
 }
 
-func (s *seat) wipe() {
+func (s *testMember) wipe() {
 	s.halt()
-	must(s.rig.t, os.RemoveAll(s.config.Dir))
+	must(s.testCluster.t, os.RemoveAll(s.config.Dir))
 }
 
-func (s *seat) logged(text string) int { return strings.Count(s.logs.String(), text) }
+func (s *testMember) logged(text string) int { return strings.Count(s.logs.String(), text) }
 
-func (s *seat) awaitLog(text string) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, s.config.Name+" logs "+text, func() bool { return s.logged(text) > 0 })
+func (s *testMember) awaitLog(text string) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, s.config.Name+" logs "+text, func() bool { return s.logged(text) > 0 })
 }
 
-func (s *seat) awaitFailure(text string) {
-	s.rig.t.Helper()
-	eventually(s.rig.t, s.name+" fails", func() bool { return s.Err() != nil })
+func (s *testMember) awaitFailure(text string) {
+	s.testCluster.t.Helper()
+	eventually(s.testCluster.t, s.name+" fails", func() bool { return s.Err() != nil })
 	if !strings.Contains(s.Err().Error(), text) {
-		s.rig.t.Fatalf("%s failed with %q, want %q", s.name, s.Err(), text)
+		s.testCluster.t.Fatalf("%s failed with %q, want %q", s.name, s.Err(), text)
 	}
 }
 
-func (r *rig) start(seats ...*seat) {
+func (r *testCluster) start(members ...*testMember) {
 	r.t.Helper()
-	for _, s := range seats {
+	for _, s := range members {
 		s.launch()
 	}
-	r.awaitReady(seats...)
+	r.awaitReady(members...)
 }
 
-func (r *rig) awaitReady(seats ...*seat) {
+func (r *testCluster) awaitReady(members ...*testMember) {
 	r.t.Helper()
-	for _, s := range seats {
+	for _, s := range members {
 		eventually(r.t, s.name+" is ready", s.Ready)
 	}
 }
 
-// leader waits for one of the seats, or of all, to lead and be ready.
-func (r *rig) leader(among ...*seat) (leader *seat) {
+// leader waits for one of the given members, or any member if none is given, to lead and be ready.
+func (r *testCluster) leader(among ...*testMember) (leader *testMember) {
 	r.t.Helper()
 	if len(among) == 0 {
-		among = r.seats
+		among = r.members
 	}
 	eventually(r.t, "there is a leader", func() bool {
-		i := slices.IndexFunc(among, func(s *seat) bool { return s.Node != nil && s.Ready() && s.Leader() == s.name })
+		i := slices.IndexFunc(among, func(s *testMember) bool { return s.Node != nil && s.Ready() && s.Leader() == s.name })
 		if i >= 0 {
 			leader = among[i]
 		}
@@ -183,28 +183,28 @@ func (r *rig) leader(among ...*seat) (leader *seat) {
 	return leader
 }
 
-// crown makes a member the leader, and returns its term.
-func (r *rig) crown(s *seat) (crowned *term) {
+// makeLeader makes a member the leader, and returns its term.
+func (r *testCluster) makeLeader(s *testMember) (led *term) {
 	r.t.Helper()
 	eventually(r.t, s.name+" leads", func() bool {
 		leader := r.leader()
-		if crowned = leader.regime.Load().term; crowned != nil && leader != s {
-			_ = crowned.transfer(r.t.Context(), member{id: s.id, name: s.name}) // It is tried again.
+		if led = leader.leaderState.Load().term; led != nil && leader != s {
+			_ = led.transfer(r.t.Context(), member{ID: s.id, Name: s.name}) // It is tried again.
 		}
-		return leader == s && crowned != nil
+		return leader == s && led != nil
 	})
-	return crowned
+	return led
 }
 
-func (r *rig) others(but ...*seat) []*seat {
-	return slices.DeleteFunc(slices.Clone(r.seats), func(s *seat) bool { return slices.Contains(but, s) })
+func (r *testCluster) others(but ...*testMember) []*testMember {
+	return slices.DeleteFunc(slices.Clone(r.members), func(s *testMember) bool { return slices.Contains(but, s) })
 }
 
 // isolate cuts every link between the given members and the rest. With none, it heals.
-func (r *rig) isolate(side ...*seat) {
-	for _, from := range r.seats {
+func (r *testCluster) isolate(side ...*testMember) {
+	for _, from := range r.members {
 		links := map[string]inject.Link{}
-		for _, to := range r.seats {
+		for _, to := range r.members {
 			if slices.Contains(side, from) != slices.Contains(side, to) {
 				links[to.config.Name] = inject.Cut()
 			}
@@ -214,18 +214,18 @@ func (r *rig) isolate(side ...*seat) {
 }
 
 // slow delays every link, each way.
-func (r *rig) slow(delay time.Duration) {
+func (r *testCluster) slow(delay time.Duration) {
 	links := map[string]inject.Link{}
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		links[s.config.Name] = inject.Link{Delay: delay}
 	}
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		s.network.Set(links)
 	}
 }
 
 // verify demands that every member holds the same, sound state.
-func (r *rig) verify() {
+func (r *testCluster) verify() {
 	r.t.Helper()
 	var audits []Audit
 	eventually(r.t, "every member is examined", func() bool {
@@ -242,12 +242,12 @@ func (r *rig) verify() {
 }
 
 // memberNames returns, in order, those that the leader lists and those that serve its cluster.
-func (r *rig) memberNames(leader *seat) []string {
+func (r *testCluster) memberNames(leader *testMember) []string {
 	names := []string{leader.name}
-	for _, m := range leader.regime.Load().engine.members() {
-		names = append(names, m.name)
+	for _, m := range leader.leaderState.Load().engine.members() {
+		names = append(names, m.Name)
 	}
-	for _, s := range r.seats {
+	for _, s := range r.members {
 		if s.Node != nil && s.Ready() && s.ClusterID() == leader.ClusterID() {
 			names = append(names, s.name)
 		}
@@ -263,7 +263,7 @@ func allExamined(names []string, audits []Audit) bool {
 	})
 }
 
-func TestRigDemandsAHashFromEveryMember(t *testing.T) {
+func TestVerifyHelperDemandsAHashFromEveryMember(t *testing.T) {
 	names, report := []string{"n1", "n2"}, &pb.AuditResponse{Hash: []byte{1}}
 	first, second := Audit{Member: "n1", Report: report}, Audit{Member: "n2", Report: report}
 	if !allExamined(names, []Audit{first, second}) || allExamined(nil, nil) {
@@ -309,5 +309,5 @@ func must(t *testing.T, err error) {
 
 func shortLog(c *Config) { c.TrailingLog = 16 << 10 }
 
-// patient keeps a leader in place while a test holds up its links.
-func patient(c *Config) { c.ElectionTimeout = 2 * time.Second }
+// longElectionTimeout keeps a leader in place while a test holds up its links.
+func longElectionTimeout(c *Config) { c.ElectionTimeout = 2 * time.Second }
