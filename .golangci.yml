@@ -25,7 +25,7 @@ linters:
       forbid:
         # Without types, so that it also matches a call through an interface or an embedded field.
         - pattern: '(^|\.)VerifyLeader$'
-          msg: it counts non-voters and replies from before the call; use the confirmer in node/confirm.go
+          msg: it counts non-voters and replies from before the call; use Leadership.Confirm in internal/consensus/confirm.go
     nolintlint:
       require-explanation: true
       require-specific: true

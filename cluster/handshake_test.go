@@ -43,3 +43,19 @@ func TestMemberThatLacksTheFormatGetsNoRaftConnection(t *testing.T) {
 		t.Errorf("a leader of a later format connects to the follower: %v", err)
 	}
 }
+
+func FuzzReadFrame(f *testing.F) {
+	f.Add("lapse1\x00\x0b{\"to\":\"a\"} ")
+	f.Add("GET / HTTP/1.1\r\n\r\n")
+	f.Fuzz(func(t *testing.T, input string) {
+		var first, second handshakeRequest
+		if readFrame(strings.NewReader(input), &first) != nil || len(input) > 1<<10 {
+			return
+		}
+		var again strings.Builder
+		must(t, writeFrame(&again, first))
+		if must(t, readFrame(strings.NewReader(again.String()), &second)); first != second {
+			t.Fatalf("%+v came back as %+v", first, second)
+		}
+	})
+}

@@ -4,8 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -21,7 +20,7 @@ func pending(format string, args ...any) *pb.JoinResponse {
 // that it never counts towards a majority that it cannot yet help to make.
 func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
 	admitted := &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_ADMITTED}
-	if withID(t.engine.members(), req.Id).Voter {
+	if t.Raft.Members().WithID(req.Id).Voter {
 		return admitted, nil
 	}
 	p, done, err := t.beginChange(ctx, req.Name)
@@ -44,15 +43,15 @@ func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 		return nil, errcode.New(errcode.Invalid, "this data directory is that of an earlier %s, which another has replaced; "+
 			"to join anew, move the directory away and give another --name", p.Name)
 	}
-	probed := t.node.probeOne(ctx, member{ID: req.Id, Name: req.Name})
+	probed := t.node.probeOne(ctx, consensus.Member{ID: req.Id, Name: req.Name})
 	switch {
 	case probed.response == nil:
 		return pending("the leader cannot reach %s; check its --advertise-peer: %v", req.Name, probed.err), nil
 	case p.ID == "":
 		err = t.addNonvoter(req, p)
 	case p.ID != req.Id:
-		err = t.removeReplaced(ctx, p.member)
-	case probed.response.Applied+promotionLag >= t.engine.raft.CommitIndex():
+		err = t.removeReplaced(ctx, p.Member)
+	case probed.response.Applied+promotionLag >= t.Raft.CommitIndex():
 		if err = t.promote(ctx, p); errcode.Is(err, errcode.ConditionFailed) {
 			return pending("%v", err), nil
 		}
@@ -68,12 +67,11 @@ func (t *term) addNonvoter(req *pb.JoinRequest, p memberRecord) error {
 			return err
 		}
 	}
-	return t.reconfigure("added a member", member{ID: req.Id, Name: req.Name},
-		t.engine.raft.AddNonvoter(raft.ServerID(req.Id), raft.ServerAddress(req.Name), 0, probeTimeout))
+	return t.reconfigure("added a member", consensus.Member{ID: req.Id, Name: req.Name}, t.AddNonvoter)
 }
 
 // removeReplaced removes a member whose name another has taken, as after a wiped disk.
-func (t *term) removeReplaced(ctx context.Context, old member) error {
+func (t *term) removeReplaced(ctx context.Context, old consensus.Member) error {
 	if t.node.probeOne(ctx, old).response != nil {
 		return errcode.New(errcode.Invalid, "the cluster has a running member named %s, at %s; give this one another --name",
 			old.Name, t.node.cluster.Addresses(old.ID).Peer)
@@ -81,5 +79,5 @@ func (t *term) removeReplaced(ctx context.Context, old member) error {
 	if ctx.Err() != nil {
 		return errNotLeading
 	}
-	return t.reconfigure("removed a member that has been replaced", old, t.engine.raft.RemoveServer(raft.ServerID(old.ID), 0, probeTimeout))
+	return t.reconfigure("removed a member that has been replaced", old, t.Remove)
 }

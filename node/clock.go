@@ -51,7 +51,7 @@ func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
 			return stamp, nil
 		}
 		wait.Nudge(g.recheck)
-		if err := g.term.wait(ctx, trusted); err != nil {
+		if err := g.term.Wait(ctx, trusted); err != nil {
 			return ttl.Stamp{}, err
 		}
 	}
@@ -94,7 +94,7 @@ func (b clockComparison) majorityImpossible() bool {
 
 func (g *clockGuard) compareClocks() clockComparison {
 	t, n := g.term, g.term.node
-	voters := t.engine.voters()
+	voters := t.Raft.Voters()
 	b := clockComparison{voters: len(voters)}
 	for s := range n.probeAll(t.ctx, voters, n.config.ElectionTimeout) {
 		switch {

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/ttl"
 )
@@ -55,7 +56,7 @@ func TestMemberWithABadClockStampsNothingWhenElected(t *testing.T) {
 	bad.wall.Set(time.Hour)
 	eventually(t, "it has been elected", func() bool {
 		if term := r.leader().leaderState.Load().term; term != nil {
-			_ = term.transfer(t.Context(), member{ID: bad.id, Name: bad.name})
+			_ = term.Transfer(t.Context(), consensus.Member{ID: bad.id, Name: bad.name})
 		}
 		return bad.logged("cannot lead") > 0
 	})

@@ -46,13 +46,13 @@ func TestVoterIsAskedAgainWhenAReadProbeHangs(t *testing.T) {
 	term := r.makeLeader(r.leader())
 	trap.set.Store(true)
 	eventually(t, "a probe hangs", func() bool {
-		if err := term.confirmer.confirm(within(t, 200*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) {
+		if err := term.Confirm(within(t, 200*time.Millisecond)); !errors.Is(err, context.DeadlineExceeded) {
 			t.Fatalf("without an answer from the other voter, a read gave %v", err)
 		}
 		return trap.caught.Load() > 0
 	})
 	trap.set.Store(false)
-	if err := term.confirmer.confirm(within(t, forever)); err != nil {
+	if err := term.Confirm(within(t, forever)); err != nil {
 		t.Fatalf("once the voter answered again, a read gave %v", err)
 	}
 }

@@ -66,7 +66,7 @@ func (t *term) watchDoubt() {
 			n.log.Info("the clock is no longer in doubt")
 		}
 		doubting = step > 0
-		if at := n.stepFilter.BootedAt(); bootID != "" && at.Sub(saved).Abs() > time.Second && n.Format() >= 2 && t.engine.isLoneVoter() {
+		if at := n.stepFilter.BootedAt(); bootID != "" && at.Sub(saved).Abs() > time.Second && n.Format() >= 2 && t.Raft.IsLoneVoter() {
 			if err := n.dir.SaveBootedAt(bootID, at); err != nil {
 				n.log.Warn("could not save the time at which the machine started", "error", err)
 			}

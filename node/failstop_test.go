@@ -34,7 +34,7 @@ func TestLeaderThatCannotSaveATermStopsThoughAWriteWaitsForRaft(t *testing.T) {
 	var held atomic.Bool
 	holding, release := context.WithCancel(t.Context())
 	defer release()
-	term.engine.raft.RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
+	library(term).RegisterObserver(raft.NewObserver(nil, false, func(o *raft.Observation) bool {
 		if _, ok := o.Data.(raft.RequestVoteRequest); ok {
 			held.Store(true)
 			<-holding.Done()
@@ -42,10 +42,10 @@ func TestLeaderThatCannotSaveATermStopsThoughAWriteWaitsForRaft(t *testing.T) {
 		return false
 	}))
 	// The test sends the request itself, so that nothing else tells the leader of the term first.
-	transport, to := candidate.leaderState.Load().engine.transport, raft.ServerID(victim.id)
+	transport, to := private[raft.Transport](candidate.leaderState.Load().Raft, "transport"), raft.ServerID(victim.id)
 	request := &raft.RequestVoteRequest{
 		RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax, ID: []byte(candidate.id), Addr: []byte(candidate.name)},
-		Term:      term.number + 1, LeadershipTransfer: true,
+		Term:      term.OwnTerm + 1, LeadershipTransfer: true,
 	}
 	calls.Go(func() { _ = transport.RequestVote(to, "", request, &raft.RequestVoteResponse{}) }) // The leader stops instead of voting.
 	eventually(t, "Raft's main loop is held", held.Load)
@@ -58,22 +58,4 @@ func TestLeaderThatCannotSaveATermStopsThoughAWriteWaitsForRaft(t *testing.T) {
 	victim.halt()
 	r.start(victim)
 	r.verify()
-}
-
-func TestRaftIsNotToldOfAnEntryThatCannotBeRead(t *testing.T) {
-	r := startTestCluster(t, 1)
-	s := r.leader()
-	s.put("ada", nil)
-	s.halt()
-	r.start(s) // The first entries are now in no cache.
-	store := failStopStore{pacedLog{Store: s.store}}
-	if err := store.GetLog(1<<40, &raft.Log{}); err != raft.ErrLogNotFound { //nolint:errorlint // Raft compares it so.
-		t.Fatalf("an entry beyond the log: %v", err)
-	}
-	first, _ := store.FirstIndex()
-	must(t, store.Close())
-	var asking sync.WaitGroup
-	asking.Go(func() { t.Errorf("it returned %v", store.GetLog(first, &raft.Log{})) })
-	asking.Wait()
-	s.awaitFailure("the Raft log failed")
 }

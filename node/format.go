@@ -109,7 +109,7 @@ func (t *term) raiseFormatBeforeServing() {
 		return
 	}
 	isNew := view.Revision() == 0
-	if view.Release(); !isNew && len(t.engine.members()) > 1 {
+	if view.Release(); !isNew && len(t.Raft.Members()) > 1 {
 		return
 	}
 	for giveUp := time.Now().Add(foundersTimeout); !t.raiseFormat() && time.Now().Before(giveUp); {
@@ -135,7 +135,7 @@ func (t *term) raiseFormat() (decided bool) {
 	if current == target {
 		return true
 	}
-	asked := t.engine.members()
+	asked := t.Raft.Members()
 	for probed := range t.node.probeAll(t.ctx, asked, probeTimeout) {
 		if probed.response == nil {
 			allAnswered = false
@@ -155,7 +155,7 @@ func (t *term) raiseFormat() (decided bool) {
 		return false
 	}
 	defer unlock()
-	return slices.Equal(asked, t.engine.members()) &&
+	return slices.Equal(asked, t.Raft.Members()) &&
 		t.do(t.ctx, &pb.Command{Kind: &pb.Command_RaiseFormat{RaiseFormat: &pb.RaiseFormat{To: target}}}) == nil
 }
 

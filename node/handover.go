@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-
-	"github.com/hashicorp/raft"
 )
 
 var errNoSuccessor = errors.New("no other voter can take the lead")
@@ -15,7 +13,7 @@ var errNoSuccessor = errors.New("no other voter can take the lead")
 // Raft goes by the length of the log, and may pick one that is dead or stopping.
 func (t *term) handOver(ctx context.Context) error {
 	n := t.node
-	voters := t.engine.voters()
+	voters := t.Raft.Voters()
 	var fit []probeResult
 	for s := range n.probeAll(ctx, voters, n.config.ElectionTimeout) {
 		if s.response != nil && !s.response.Stopping && s.ID != n.id {
@@ -31,15 +29,11 @@ func (t *term) handOver(ctx context.Context) error {
 				count++
 			}
 		}
-		return min(count, majority(voters))
+		return min(count, voters.Majority())
 	}
 	successor := slices.MaxFunc(fit, func(a, b probeResult) int {
 		return cmp.Or(cmp.Compare(agreeing(a), agreeing(b)), cmp.Compare(a.response.Applied, b.response.Applied))
 	})
 	n.log.Info("handing over the lead", "to", successor.Name)
-	return t.transfer(ctx, successor.member)
-}
-
-func (t *term) transfer(ctx context.Context, to member) error {
-	return t.engine.await(ctx, t.engine.raft.LeadershipTransferToServer(raft.ServerID(to.ID), raft.ServerAddress(to.Name)))
+	return t.Transfer(ctx, successor.Member)
 }

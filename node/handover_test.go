@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/lapse/lapse/internal/consensus"
 )
 
 func TestDrainHandsOverToAVoterThatAnswers(t *testing.T) {
@@ -35,13 +37,13 @@ func TestWedgedTransferIsRecoveredFrom(t *testing.T) {
 	r := startTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
 	leader := r.leader()
 	dead := r.others(leader)[0]
-	to := member{ID: dead.id, Name: dead.name}
+	to := consensus.Member{ID: dead.id, Name: dead.name}
 	dead.halt()
 	leader.put("ada", nil)
 	term := r.makeLeader(leader)
 	eventually(t, "Raft is wedged", func() bool {
-		return errors.Is(term.transfer(t.Context(), to), raft.ErrLeadershipTransferInProgress) &&
-			errors.Is(term.engine.raft.Barrier(0).Error(), raft.ErrLeadershipTransferInProgress)
+		return errors.Is(term.Transfer(t.Context(), to), raft.ErrLeadershipTransferInProgress) &&
+			errors.Is(library(term).Barrier(0).Error(), raft.ErrLeadershipTransferInProgress)
 	})
 	leader.put("bob", nil)
 	if leader.logged("a transfer of the lead has not ended") != 1 {

@@ -22,19 +22,19 @@ func (n *Node) keepJoined() {
 	for r := n.leaderState.Load(); n.ctx.Err() == nil; r = n.leaderState.Load() {
 		if !n.joined.Load() || !n.knowsOwnRole(r) {
 			waiting := n.handleJoinResponse(n.requestJoin(r))
-			if waiting != nil && r.engine != nil && !n.joined.Load() && time.Since(reported) > 10*time.Second {
+			if waiting != nil && r.Raft != nil && !n.joined.Load() && time.Since(reported) > 10*time.Second {
 				n.log.Warn("not serving", "reason", waiting)
 				reported = time.Now()
 			}
 		}
-		r.await(n.ctx, joinPause)
+		r.Sleep(n.ctx, joinPause)
 	}
 }
 
 // knowsOwnRole reports whether this member knows itself for a voter or a replica.
 // That its leader falls silent may be all that it notices of its removal.
 func (n *Node) knowsOwnRole(r *leaderState) bool {
-	self := withID(r.engine.members(), n.id)
+	self := r.Raft.Members().WithID(n.id)
 	if r.Leader.ID == "" || self.ID == "" {
 		return false
 	}
@@ -74,13 +74,13 @@ func (n *Node) handleJoinResponse(answer *pb.JoinResponse, err error) error {
 func (n *Node) requestJoin(r *leaderState) (*pb.JoinResponse, error) {
 	ctx, cancel := context.WithTimeout(n.ctx, 5*probeTimeout)
 	defer cancel()
-	defer context.AfterFunc(r.ctx, cancel)()
+	defer context.AfterFunc(r.Context(), cancel)()
 	switch {
 	case r.term != nil:
 		return &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_ADMITTED}, nil
 	case r.Leader.ID != "":
 		return n.askToJoin(ctx, r.Leader.ID)
-	case r.engine == nil:
+	case r.Raft == nil:
 		return nil, errNoLeader
 	}
 	// One who is not a member hears from no leader, and has to ask around.

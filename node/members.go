@@ -2,10 +2,8 @@ package node
 
 import (
 	"context"
-	"slices"
 
-	"github.com/hashicorp/raft"
-
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -36,7 +34,7 @@ func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error
 
 // memberRecord is what the cluster holds under a name. The id is empty if no member has it.
 type memberRecord struct {
-	member
+	consensus.Member
 	replica, removed bool
 }
 
@@ -63,7 +61,7 @@ func (t *term) lockMembers(ctx context.Context) (unlock func(), _ error) {
 // would, so that a deposed leader turns nobody away by what it used to know.
 func (t *term) beginChange(ctx context.Context, name string) (_ memberRecord, done func(), err error) {
 	// The term may need the lock in order to open, and the read below waits for that.
-	if err := t.wait(ctx, t.opened); err != nil {
+	if err := t.Wait(ctx, t.opened); err != nil {
 		return memberRecord{}, nil, err
 	}
 	if done, err = t.lockMembers(ctx); err != nil {
@@ -74,7 +72,7 @@ func (t *term) beginChange(ctx context.Context, name string) (_ memberRecord, do
 		done()
 		return memberRecord{}, nil, err
 	}
-	p := memberRecord{member: named(t.engine.members(), name), replica: standing.GetReplica(), removed: standing.GetRemoved()}
+	p := memberRecord{Member: t.Raft.Members().Named(name), replica: standing.GetReplica(), removed: standing.GetRemoved()}
 	p.Name = name
 	return p, done, nil
 }
@@ -121,11 +119,11 @@ func (t *term) changeMembers(ctx context.Context, change *pb.MemberChange) (*pb.
 
 func (t *term) remove(ctx context.Context, p memberRecord) error {
 	if p.Voter {
-		rest := slices.DeleteFunc(t.engine.voters(), func(m member) bool { return m.ID == p.ID })
+		rest := t.Raft.Voters().Without(p.ID)
 		if len(rest) == 0 {
 			return errcode.New(errcode.ConditionFailed, "%s is the last voter, and cannot be removed; add or promote another first", p.Name)
 		}
-		if problems := t.checkQuorumHealth(ctx, rest, majority(rest)); problems != "" {
+		if problems := t.checkQuorumHealth(ctx, rest, rest.Majority()); problems != "" {
 			return t.refuseChange(ctx, "without %s the cluster would have no working majority of voters: %s; mend or remove those first", p.Name, problems)
 		}
 	}
@@ -137,22 +135,21 @@ func (t *term) remove(ctx context.Context, p memberRecord) error {
 	if err := t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica, Removed: true}); err != nil {
 		return err
 	}
-	return t.reconfigure("removed a member", p.member, t.engine.raft.RemoveServer(raft.ServerID(p.ID), 0, probeTimeout))
+	return t.reconfigure("removed a member", p.Member, t.Remove)
 }
 
 func (t *term) promote(ctx context.Context, p memberRecord) error {
 	if p.Voter {
 		return nil
 	}
-	if problem := t.checkQuorumHealth(ctx, []member{p.member}, 1); problem != "" {
+	if problem := t.checkQuorumHealth(ctx, consensus.Members{p.Member}, 1); problem != "" {
 		return t.refuseChange(ctx, "%s cannot be given a vote now: %s", p.Name, problem)
 	}
-	voters := append(t.engine.voters(), p.member)
-	if problems := t.checkQuorumHealth(ctx, voters, majority(voters)); problems != "" {
+	voters := append(t.Raft.Voters(), p.Member)
+	if problems := t.checkQuorumHealth(ctx, voters, voters.Majority()); problems != "" {
 		return t.refuseChange(ctx, "with %s the cluster would have no working majority of voters: %s; mend or remove those first", p.Name, problems)
 	}
-	return t.reconfigure("made a member a voter", p.member,
-		t.engine.raft.AddVoter(raft.ServerID(p.ID), raft.ServerAddress(p.Name), 0, probeTimeout))
+	return t.reconfigure("made a member a voter", p.Member, t.AddVoter)
 }
 
 func (t *term) transferLead(ctx context.Context, to memberRecord) error {
@@ -162,11 +159,11 @@ func (t *term) transferLead(ctx context.Context, to memberRecord) error {
 	case !to.Voter:
 		return errcode.New(errcode.ConditionFailed, "%s has no vote, so it cannot lead; see: lapse member promote", to.Name)
 	}
-	if problem := t.checkQuorumHealth(ctx, []member{to.member}, 1); problem != "" {
+	if problem := t.checkQuorumHealth(ctx, consensus.Members{to.Member}, 1); problem != "" {
 		return t.refuseChange(ctx, "%s cannot take the lead now: %s", to.Name, problem)
 	}
 	t.node.log.Info("handing over the lead", "to", to.Name)
-	if err := t.transfer(ctx, to.member); err != nil {
+	if err := t.Transfer(ctx, to.Member); err != nil {
 		return errcode.New(errcode.Unavailable, "%s has not taken the lead: %v", to.Name, err)
 	}
 	return errNotLeading // Only the next leader can tell who has won.
@@ -181,10 +178,9 @@ func (t *term) setStanding(standing *pb.Standing) error {
 	return nil
 }
 
-func (t *term) reconfigure(done string, m member, change raft.Future) error {
-	err := t.engine.await(t.ctx, change)
-	t.confirmer.recount()
-	t.node.stepFilter.SetLone(t.engine.isLoneVoter())
+func (t *term) reconfigure(done string, m consensus.Member, change func(consensus.Member) error) error {
+	err := change(m)
+	t.node.stepFilter.SetLone(t.Raft.IsLoneVoter())
 	if err != nil {
 		return errcode.New(errcode.Unavailable, "the members could not be changed: %v", err)
 	}

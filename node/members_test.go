@@ -5,10 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -56,7 +55,7 @@ func TestVoterWithAWrongClockIsNotReliedOn(t *testing.T) {
 
 func TestVoterThatLagsIsUnhealthy(t *testing.T) {
 	term := &term{node: &Node{config: Defaults()}}
-	behind := probeResult{member: member{Name: "n2"}, response: &pb.ProbeResponse{Applied: 9}}
+	behind := probeResult{Member: consensus.Member{Name: "n2"}, response: &pb.ProbeResponse{Applied: 9}}
 	if problem := term.healthProblem(behind, 10); problem != "n2 has not caught up with the log" || term.healthProblem(behind, 9) != "" {
 		t.Fatalf("one entry behind, the problem is %q", problem)
 	}
@@ -73,12 +72,8 @@ func TestReadThatWaitsForAVoterEndsWithItsRemoval(t *testing.T) {
 		_, err := term.readPoint(ctx)
 		read <- err
 	}()
-	eventually(t, "the read waits", func() bool {
-		term.confirmer.mu.Lock()
-		defer term.confirmer.mu.Unlock()
-		return term.confirmer.waiting > 0
-	})
-	must(t, term.reconfigure("removed", member{}, term.engine.raft.RemoveServer(raft.ServerID(other.id), 0, 0)))
+	eventually(t, "the read waits", func() bool { return anyGoroutineIn("consensus.(*Leadership).Confirm") })
+	must(t, term.reconfigure("removed", consensus.Member{ID: other.id}, term.Remove))
 	must(t, <-read)
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 )
 
@@ -15,8 +16,8 @@ const catchUpTimeout = 2 * probeTimeout
 
 // checkQuorumHealth waits until enough of some members could help to make a majority. If
 // they do not come to that, it says what is wrong with the others.
-func (t *term) checkQuorumHealth(ctx context.Context, members []member, enough int) string {
-	committed, giveUp := t.engine.raft.CommitIndex(), time.Now().Add(catchUpTimeout)
+func (t *term) checkQuorumHealth(ctx context.Context, members consensus.Members, enough int) string {
+	committed, giveUp := t.Raft.CommitIndex(), time.Now().Add(catchUpTimeout)
 	for {
 		fit := 0
 		var problems []string

@@ -14,6 +14,7 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/internal/base/latch"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
@@ -43,8 +44,8 @@ type Node struct {
 	// replayed is set once the state is at least what it was before the last stop.
 	replayed atomic.Bool
 	// confirmedAt is when this member last began a read that showed it to be up to date; nil if it never has.
-	confirmedAt         atomic.Pointer[time.Time]
-	appending, applying stopwatch
+	confirmedAt atomic.Pointer[time.Time]
+	diskTimers  consensus.DiskTimers
 	// installs is what is kept between the snapshots that this member sends or receives.
 	installs  installs
 	limiters  limiters
@@ -77,7 +78,7 @@ func Start(config Config) (*Node, error) {
 	n := &Node{config: config, failure: latch.New()}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.serving, n.stopServing = context.WithCancel(n.ctx)
-	n.leaderState.Store(newLeaderState(nil))
+	n.leaderState.Store(&leaderState{Leadership: consensus.NotRunning()})
 	n.memory = admission.Divide(cmp.Or(int64(config.Memory), admission.DefaultMemory()))
 	n.limiters, n.admission = newLimiters(), admission.New(n.memory.Clients)
 	n.disk.snapshotDue = make(chan struct{}, 1)
@@ -172,7 +173,7 @@ func (n *Node) Drain(ctx context.Context) {
 			return
 		}
 		// The successor may need this member's vote.
-		r.await(ctx, retryPause)
+		r.Sleep(ctx, retryPause)
 	}
 	n.log.Warn("stopping before another member has taken the lead")
 }
@@ -188,3 +189,21 @@ func (n *Node) Close() error {
 	n.closers = nil
 	return err
 }
+
+// applied is told of each new state.
+func (n *Node) applied(a fsm.Applied) {
+	n.clock.Observe(a.Clock)
+	// A replay would show old removals as late ones.
+	if len(a.Removals) > 0 && n.replayed.Load() {
+		n.history.add(a.Removals, n.Now())
+	}
+	if t := n.leaderState.Load().term; t != nil {
+		t.applied(a)
+		if a.Term == t.OwnTerm && len(a.Removals) > 0 {
+			n.removals.add(a.Removals, n.Now(), n.machine)
+		}
+	}
+}
+
+// stalled reports whether a write to this member's log or state hangs.
+func (n *Node) stalled() bool { return n.diskTimers.Stalled(n.config.ElectionTimeout) }

@@ -35,7 +35,7 @@ func (n *Node) open() (err error) {
 	n.clock = ttl.NewClock(n.stepFilter, n.config.MaxClockOffset)
 
 	n.machine, err = fsm.Open(fsm.Options{
-		Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied, OnProgress: n.applying.lap,
+		Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied, OnProgress: n.diskTimers.Apply.NoteProgress,
 		BeforeRaise: n.recordFormat, Version: n.config.Version, CacheBytes: n.memory.Cache,
 		MakeRoom: n.releaseBallast, Stopping: n.ctx.Done(),
 	})

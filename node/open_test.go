@@ -24,7 +24,7 @@ func refuses(t *testing.T, config Config, want string) {
 
 func (s *testMember) snapshot() {
 	s.testCluster.t.Helper()
-	eventually(s.testCluster.t, s.name+" takes a snapshot", func() bool { return s.leaderState.Load().engine.raft.Snapshot().Error() == nil })
+	eventually(s.testCluster.t, s.name+" takes a snapshot", func() bool { return s.leaderState.Load().Raft.Snapshot(s.ctx) == nil })
 }
 
 func TestLockedDirectoryIsRefused(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -68,8 +68,6 @@ type proposer struct {
 	expected int
 	// pausedUntil is when the next large write may be taken.
 	pausedUntil time.Time
-	// blockedSince is when Raft began to refuse entries for a transfer of the lead.
-	blockedSince time.Time
 }
 
 type proposal struct {
@@ -126,7 +124,7 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 		return nil, err
 	}
 	// Until the term has opened, the room for replies may not count the last leader's entries.
-	if p.term.wait(ctx, p.term.opened) != nil {
+	if p.term.Wait(ctx, p.term.opened) != nil {
 		return nil, errWithdrawn
 	}
 	next := newProposal(command, ordinary)
@@ -182,7 +180,7 @@ func (p *proposer) busy() bool {
 }
 
 func (p *proposer) run() {
-	for p.term.wait(p.term.ctx, p.work) == nil && p.term.ctx.Err() == nil {
+	for p.term.Wait(p.term.ctx, p.work) == nil && p.term.ctx.Err() == nil {
 		p.awaitExpected()
 		p.proposeNext()
 	}
@@ -203,7 +201,7 @@ func (p *proposer) awaitExpected() {
 	if short() {
 		brief, cancel := context.WithTimeout(p.term.ctx, longestBatchWait)
 		defer cancel()
-		for short() && p.term.wait(brief, p.work) == nil {
+		for short() && p.term.Wait(brief, p.work) == nil {
 			continue
 		}
 	}
@@ -229,7 +227,7 @@ func (p *proposer) proposeNext() {
 			return
 		}
 	}
-	entry := &pb.Entry{Term: t.number, Stamp: int64(stamp.Time), ClockEpoch: stamp.Epoch, Commands: make([]*pb.Command, len(batch))}
+	entry := &pb.Entry{Term: t.OwnTerm, Stamp: int64(stamp.Time), ClockEpoch: stamp.Epoch, Commands: make([]*pb.Command, len(batch))}
 	for i, next := range batch {
 		entry.Commands[i] = next.command
 	}
@@ -245,33 +243,32 @@ func (p *proposer) proposeNext() {
 		failAll(batch, err)
 		return
 	}
-	began, future := time.Now(), t.engine.raft.Apply(data, 0)
-	// Not the term's context: Raft may still deliver results after the term.
-	err = t.engine.await(t.engine.ctx, future)
-	p.noteBlocked(errors.Is(err, raft.ErrLeadershipTransferInProgress))
+	began := time.Now()
+	outcome, err := t.Propose(data)
 	switch {
-	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipTransferInProgress):
+	case errors.Is(err, consensus.ErrNotAppended):
 		wait.For(t.ctx, time.Millisecond)
 		p.putBack(batch)
 	case err != nil:
 		failAll(batch, errUnknown)
 	default:
 		p.pauseLargeWrites(batch, time.Since(began))
-		p.deliver(batch, future.Response())
+		p.deliver(batch, outcome)
 	}
 }
 
-func (p *proposer) deliver(batch []*proposal, response any) {
-	outcome, ok := response.(applyOutcome)
-	if !ok || outcome.err != nil {
+// deliver gives each proposal its result. The state machine may stop before the end of an entry, and the
+// commands that it did not reach go back to the front of the queue.
+func (p *proposer) deliver(batch []*proposal, outcome consensus.ApplyResult) {
+	if outcome.Err != nil {
 		failAll(batch, errUnknown)
 		return
 	}
 	p.expect(batch)
-	for i, result := range outcome.results {
+	for i, result := range outcome.Results {
 		batch[i].finish(result, nil)
 	}
-	p.putBack(batch[len(outcome.results):])
+	p.putBack(batch[len(outcome.Results):])
 }
 
 // expect waits only for many small writes, and not while the leader has work of its own.
@@ -281,21 +278,6 @@ func (p *proposer) expect(answered []*proposal) {
 	bulky := func(one *proposal) bool { return one.rank == urgent || one.large() }
 	if len(answered) >= busyCommands && !slices.ContainsFunc(answered, bulky) && !slices.ContainsFunc(p.queue, bulky) {
 		p.expected = min(len(p.queue)+len(answered), entryCommands)
-	}
-}
-
-// noteBlocked has Raft restarted if a transfer outlasts its own timeouts. One
-// that is interrupted can stay in progress for good, and refuse every write.
-func (p *proposer) noteBlocked(blocked bool) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	switch {
-	case !blocked:
-		p.blockedSince = time.Time{}
-	case p.blockedSince.IsZero():
-		p.blockedSince = time.Now()
-	case time.Since(p.blockedSince) > 4*p.term.node.config.ElectionTimeout:
-		p.term.engine.wedged.Fail(errors.New("a transfer of the lead has not ended"))
 	}
 }
 

@@ -184,7 +184,7 @@ func (n *Node) awaitView(ctx context.Context, index uint64) (*fsm.View, error) {
 }
 
 func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
-	if err := t.wait(ctx, t.opened); err != nil {
+	if err := t.Wait(ctx, t.opened); err != nil {
 		return nil, err
 	}
 	t.proposer.readAt.Store(time.Now().UnixNano())
@@ -195,6 +195,6 @@ func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 		return nil, err
 	}
 	// Not the applied index: a follower may have applied, and shown, more than that.
-	point := &pb.ReadPointResponse{Index: t.engine.raft.CommitIndex(), Now: int64(now), DoubtedStep: doubted.Milliseconds()}
-	return point, t.confirmer.confirm(ctx)
+	point := &pb.ReadPointResponse{Index: t.Raft.CommitIndex(), Now: int64(now), DoubtedStep: doubted.Milliseconds()}
+	return point, t.Confirm(ctx)
 }

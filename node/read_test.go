@@ -9,7 +9,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/lapse/lapse/fsm"
-	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
@@ -34,7 +33,7 @@ func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
 	leader, replica := r.leader(), r.add("n4")
 	r.start(replica)
 	term := r.makeLeader(leader)
-	must(t, term.engine.raft.DemoteVoter(raft.ServerID(replica.id), 0, 0).Error())
+	must(t, library(term).DemoteVoter(raft.ServerID(replica.id), 0, 0).Error())
 	leader.put("ada", nil)
 	r.isolate(leader, replica)
 	var record *pb.Record
@@ -45,43 +44,6 @@ func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
 	}
 	if _, err := leader.Read(t.Context(), Stale, access.Need{}, getting("ada", &record)); err != nil {
 		t.Fatalf("a stale read needs no majority, and gave %v", err)
-	}
-}
-
-// The voters' answers to an earlier read are on their way when a later one arrives.
-func TestAnswersFromBeforeAReadDoNotConfirmIt(t *testing.T) {
-	r := startTestCluster(t, 3, longElectionTimeout)
-	leader := r.leader()
-	term, followers := r.makeLeader(leader), r.others(leader)
-	hold := func(link inject.Link) {
-		leader.network.Set(map[string]inject.Link{followers[0].name: link, followers[1].name: link})
-	}
-	tickets := func() uint64 {
-		term.confirmer.mu.Lock()
-		defer term.confirmer.mu.Unlock()
-		return term.confirmer.drawn
-	}
-	confirm := func(patience time.Duration) chan error {
-		done, before := make(chan error, 1), tickets()
-		go func() { done <- term.confirmer.confirm(within(t, patience)) }()
-		eventually(t, "the read has arrived", func() bool { return tickets() > before })
-		return done
-	}
-	hold(inject.Link{HoldReplies: true})
-	earlier := confirm(time.Second)
-	eventually(t, "the voters have been asked", func() bool {
-		term.confirmer.mu.Lock()
-		defer term.confirmer.mu.Unlock()
-		return len(term.confirmer.voters[followers[0].id].wake)+len(term.confirmer.voters[followers[1].id].wake) == 0
-	})
-	hold(inject.Cut())
-	later := confirm(500 * time.Millisecond)
-	hold(inject.Link{HoldSends: true})
-	if err := <-later; err == nil {
-		t.Fatal("a read was confirmed although no question left after it arrived")
-	}
-	if err := <-earlier; err != nil {
-		t.Log("the earlier read was not confirmed either:", err)
 	}
 }
 

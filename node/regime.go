@@ -2,128 +2,58 @@ package node
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/hashicorp/raft"
+	"github.com/lapse/lapse/internal/consensus"
 )
 
-// leaderState is who leads, as this member sees it. One goroutine, in trackLeader,
-// replaces it; all others read it, and learn of its end from its context.
+// leaderState is what this member knows about the current leader. It is replaced as a whole at each change, so a
+// caller loads it once, and learns from its Context when it is out of date.
 type leaderState struct {
-	// engine is nil while Raft is not running.
-	engine *engine
-	// Leader is zero if there is none.
-	Leader member
-	// term is set if this member leads.
+	*consensus.Leadership
+	// term is nil unless this member leads.
 	term *term
-	// caughtUp is set while linearizable reads work under this leader.
+	// caughtUp is set while linearizable reads succeed under this leader.
 	caughtUp atomic.Bool
-
-	ctx   context.Context
-	end   context.CancelFunc
-	tasks sync.WaitGroup
 }
 
-func newLeaderState(e *engine) *leaderState {
-	r := &leaderState{engine: e}
-	r.ctx, r.end = context.WithCancel(context.Background())
-	return r
+// runRaft runs Raft until the node stops.
+func (n *Node) runRaft() {
+	n.failure.Fail(consensus.Run(n.ctx, consensus.Config{
+		Cluster: n.cluster, Log: n.store, State: n.machine, Timers: &n.diskTimers, Logger: n.log,
+		ElectionTimeout: n.config.ElectionTimeout,
+		AskTermTimeout:  n.leaderWait() / 2, // This leaves a read the time for a second try.
+		AskTerm: func(ctx context.Context, id string) (uint64, error) {
+			response, err := n.probe(ctx, id)
+			return response.GetTerm(), err
+		},
+		SendState: n.sendState, OnStart: n.stepFilter.SetLone, OnChange: n.leaderChanged,
+	}, n.leaderState.Load().Leadership))
 }
 
-// await returns when the regime or ctx has ended, or after the longest wait.
-func (r *leaderState) await(ctx context.Context, longest time.Duration) {
-	select {
-	case <-r.ctx.Done():
-	case <-ctx.Done():
-	case <-time.After(longest):
-	}
-}
-
-// trackLeader runs an engine until the node stops, or until it must be
-// restarted for the reason returned. An observation is only a cue to look at
-// Raft's state, so a dropped one loses nothing, and Raft never waits.
-func (n *Node) trackLeader(e *engine) error {
-	cues := make(chan raft.Observation, 1)
-	e.raft.RegisterObserver(raft.NewObserver(cues, false, nil))
-	// If a failed store has ended Raft's main loop, only this frees the tasks that updateRegime waits for.
-	stop := sync.OnceFunc(e.stop)
-	defer context.AfterFunc(n.ctx, stop)()
-	defer func() {
-		old := n.leaderState.Swap(newLeaderState(nil))
-		old.end()
-		stop()
-		old.tasks.Wait()
-	}()
-	for {
-		n.updateRegime(e)
-		select {
-		case <-cues:
-		case <-n.store.Stale():
-			return errors.New("a snapshot has replaced the end of its log")
-		case <-e.wedged.Failed():
-			return e.wedged.Err()
-		case <-n.ctx.Done():
-			return nil
-		}
-	}
-}
-
-// leadership returns the leader, and the term if that is this member.
-func (e *engine) leadership() (leader member, ownTerm uint64) {
-	for {
-		term := e.raft.CurrentTerm()
-		name, id := e.raft.LeaderWithID()
-		leads := e.raft.State() == raft.Leader
-		switch {
-		case term != e.raft.CurrentTerm():
-		case leads:
-			return member{ID: e.node.id, Name: e.node.name}, term
-		case string(id) == e.node.id:
-			return member{}, 0
-		default:
-			return member{ID: string(id), Name: string(name)}, 0
-		}
-	}
-}
-
-func (n *Node) updateRegime(e *engine) {
-	leader, ownTerm := e.leadership()
-	old := n.leaderState.Load()
-	if old.engine == e && old.Leader == leader && (old.term == nil || old.term.number == ownTerm) {
-		return
-	}
-	r := newLeaderState(e)
-	if r.Leader = leader; ownTerm != 0 {
-		r.term = newTerm(n, r, ownTerm)
+// leaderChanged publishes a new leaderState, and returns the function that starts its goroutines.
+func (n *Node) leaderChanged(l *consensus.Leadership) (begin func()) {
+	r := &leaderState{Leadership: l}
+	if l.OwnTerm != 0 {
+		r.term = newTerm(n, l)
 	}
 	n.leaderState.Store(r)
-	old.end()
-	old.tasks.Wait()
-	switch {
-	case r.term != nil:
-		n.log.Info("leading", "term", ownTerm)
-		r.term.start()
-	case leader.ID != "":
-		n.log.Info("following", "leader", leader.Name, "term", e.raft.CurrentTerm())
-		r.tasks.Go(func() { n.keepVigil(r) })
-	case old.Leader.ID != "":
-		n.log.Info("no leader", "was", old.Leader.Name)
-	}
-	if leader.ID != "" {
+	return func() {
+		if r.term != nil {
+			r.term.start()
+		}
 		n.leaderChanges.Add(1)
-		r.tasks.Go(func() { n.monitorCatchUp(r) })
+		r.Go(func() { n.monitorCatchUp(r) })
 	}
 }
 
 // monitorCatchUp tries a read every so often. A member can hear from its leader, and
 // still have stopped applying.
 func (n *Node) monitorCatchUp(r *leaderState) {
-	for r.ctx.Err() == nil {
+	for r.Context().Err() == nil {
 		began := time.Now()
-		ctx, cancel := context.WithTimeout(r.ctx, n.leaderWait())
+		ctx, cancel := context.WithTimeout(r.Context(), n.leaderWait())
 		view, _, err := n.barrier(ctx)
 		cancel()
 		if err == nil {
@@ -131,12 +61,12 @@ func (n *Node) monitorCatchUp(r *leaderState) {
 			n.confirmedAt.Store(&began)
 			n.replayed.Store(true)
 			r.caughtUp.Store(true)
-			r.await(r.ctx, time.Second)
+			r.Sleep(r.Context(), time.Second)
 			continue
 		}
-		if r.ctx.Err() == nil && r.caughtUp.Swap(false) {
+		if r.Context().Err() == nil && r.caughtUp.Swap(false) {
 			n.log.Warn("no longer keeping up with the log", "error", err, "disk_stalled", n.stalled())
 		}
-		r.await(r.ctx, retryPause)
+		r.Sleep(r.Context(), retryPause)
 	}
 }

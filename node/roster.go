@@ -25,10 +25,10 @@ type TopologyMember struct {
 // Topology needs no token, since a driver has to find a member before it can show one.
 func (n *Node) Topology() (topology Topology) {
 	r := n.leaderState.Load()
-	if r.engine != nil {
-		topology.Term = r.engine.raft.CurrentTerm()
+	if r.Raft != nil {
+		topology.Term = r.Raft.Term()
 	}
-	for _, m := range r.engine.members() {
+	for _, m := range r.Raft.Members() {
 		topology.Members = append(topology.Members, TopologyMember{
 			Name: m.Name, MongoDB: n.cluster.Addresses(m.ID).MongoDB,
 			Self: m.ID == n.id, Leads: m.ID == r.Leader.ID, Voter: m.Voter, Alive: n.cluster.Alive(m.ID),

@@ -54,7 +54,7 @@ func atLeader[T any](ctx context.Context, n *Node, e leaderCall[T]) (result T, e
 			giveUp = time.Now().Add(n.leaderWait())
 		}
 		if (unknown && e.repeatable || errcode.Is(err, errcode.Unavailable) && !mustReportDoubt(ctx, err)) && time.Now().Before(giveUp) && n.ctx.Err() == nil && !n.removed.Load() {
-			if r.await(ctx, retryPause); ctx.Err() == nil {
+			if r.Sleep(ctx, retryPause); ctx.Err() == nil {
 				continue
 			}
 		}
@@ -90,7 +90,7 @@ func attempt[T any](ctx context.Context, n *Node, r *leaderState, e leaderCall[T
 	// One that has handed over gets a moment to say what became of the call.
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(r.ctx, func() {
+	defer context.AfterFunc(r.Context(), func() {
 		wait.For(call, n.config.ElectionTimeout/4)
 		cancel()
 	})()

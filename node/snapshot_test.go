@@ -60,7 +60,7 @@ func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
 	r.isolate(deposed)
 	shared := deposed.lastIndex()
 	for range 60 {
-		term.engine.raft.Barrier(0)
+		library(term).Barrier(0)
 	}
 	eventually(t, "the tail is written", func() bool { return deposed.lastIndex() >= shared+60 })
 	deposed.halt()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -22,10 +23,10 @@ const (
 // start keeps one goroutine asking each member.
 func (g *spaceGuard) start() {
 	t := g.term
-	t.tasks.Go(func() {
-		asked := map[member]context.CancelFunc{}
+	t.Go(func() {
+		asked := map[consensus.Member]context.CancelFunc{}
 		for ok := true; ok; ok = wait.For(t.ctx, diskCheck) {
-			members := t.engine.members()
+			members := t.Raft.Members()
 			for i := range members {
 				members[i].Voter = false // A promotion changes nothing here.
 			}
@@ -39,7 +40,7 @@ func (g *spaceGuard) start() {
 				if asked[m] == nil {
 					ctx, stop := context.WithCancel(t.ctx)
 					asked[m] = stop
-					t.tasks.Go(func() { g.pollMember(ctx, m) })
+					t.Go(func() { g.pollMember(ctx, m) })
 				}
 			}
 		}
@@ -47,7 +48,7 @@ func (g *spaceGuard) start() {
 }
 
 // pollMember has a goroutine to itself, so that a member which does not answer delays no other's reports.
-func (g *spaceGuard) pollMember(ctx context.Context, m member) {
+func (g *spaceGuard) pollMember(ctx context.Context, m consensus.Member) {
 	n := g.term.node
 	defer g.applyReport(m.Name, nil, false)
 	applied, movedAt := uint64(0), time.Now()

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -68,7 +69,7 @@ func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
 	if err := <-watched; !errcode.Is(err, errcode.Unavailable) || victim.Ready() {
 		t.Fatalf("its watch ended with %v", err)
 	}
-	if waiting := victim.store.Between(victim.machine.Applied(), victim.lastIndex()); waiting > unappliedBytes+8<<20 {
+	if waiting := victim.store.Between(victim.machine.Applied(), victim.lastIndex()); waiting > consensus.MaxUnappliedBytes+8<<20 {
 		t.Fatalf("%d bytes wait for its state machine", waiting)
 	}
 	mend()

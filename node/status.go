@@ -11,6 +11,7 @@ import (
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -101,7 +102,7 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 		cancel()
 	}
 	s.Format = n.Format()
-	members := r.engine.members()
+	members := r.Raft.Members()
 	switch {
 	case len(members) == 0:
 		s.Warnings = append(s.Warnings, n.name+" is not yet in a cluster; its log says what it is waiting for")
@@ -111,15 +112,15 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 	if err := n.cluster.CheckNotClaimed(); err != nil {
 		s.Warnings = append(s.Warnings, err.Error())
 	}
-	if r.engine != nil {
-		s.Term = r.engine.raft.CurrentTerm()
+	if r.Raft != nil {
+		s.Term = r.Raft.Term()
 	}
 	standings, err := n.standings()
 	if err != nil {
 		return s, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(standings)) {
-		if standings[name].Removed && named(members, name).ID == "" {
+		if standings[name].Removed && members.Named(name).ID == "" {
 			s.Removed = append(s.Removed, name)
 		}
 	}
@@ -128,7 +129,7 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 	return s, err
 }
 
-func (n *Node) describeMembers(ctx context.Context, members []member, standings map[string]*pb.Standing, s *Status) {
+func (n *Node) describeMembers(ctx context.Context, members consensus.Members, standings map[string]*pb.Standing, s *Status) {
 	results := slices.SortedFunc(n.probeAll(ctx, members, probeTimeout), func(a, b probeResult) int { return cmp.Compare(a.Name, b.Name) })
 	var furthest uint64
 	for _, probed := range results {

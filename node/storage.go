@@ -37,7 +37,7 @@ func (n *Node) maintainStorage() {
 			return
 		}
 		r := n.leaderState.Load()
-		if r.engine == nil {
+		if r.Raft == nil {
 			continue
 		}
 		if latest := n.machine.Applied(); latest != applied {
@@ -48,7 +48,7 @@ func (n *Node) maintainStorage() {
 		if unsnapshotted := n.store.Unsnapshotted(); rest || unsnapshotted >= trailing {
 			// Raft refuses during a change of leader or members, and the store
 			// reports its own failures, so an error only means to try again.
-			if err := r.engine.await(n.ctx, r.engine.raft.Snapshot()); err != nil {
+			if err := r.Raft.Snapshot(n.ctx); err != nil {
 				n.log.Debug("took no snapshot", "error", err)
 			}
 			n.disk.uncut.Store(unsnapshotted - min(unsnapshotted, n.store.Unsnapshotted()))
@@ -58,7 +58,7 @@ func (n *Node) maintainStorage() {
 			return
 		}
 		// More is kept for a follower that is catching up, so that what it needs after a long install is still there.
-		needed := max(r.engine.transport.Needed(r.engine.raft.CurrentTerm()), n.store.Tail(trailing+n.lastMeasurement().plan.HeldLog))
+		needed := max(r.Raft.OldestNeeded(), n.store.Tail(trailing+n.lastMeasurement().plan.HeldLog))
 		if n.store.CutBefore(min(needed, n.store.Tail(trailing))) != nil {
 			return
 		}
@@ -82,12 +82,12 @@ func (n *Node) trailingLog() uint64 {
 func (n *Node) boundReplay(flushes *uint64) error {
 	if latest := n.machine.Flushes(); latest != *flushes {
 		*flushes = latest
-		n.applying.total.Store(0)
+		n.diskTimers.Apply.Total.Store(0)
 	}
-	if time.Duration(n.applying.total.Load()) < replayBudget {
+	if time.Duration(n.diskTimers.Apply.Total.Load()) < replayBudget {
 		return nil
 	}
-	n.applying.total.Store(0)
+	n.diskTimers.Apply.Total.Store(0)
 	err := n.machine.Sync()
 	// What has applied meanwhile is not in that flush, and so still counts.
 	*flushes = n.machine.Flushes()
@@ -146,7 +146,7 @@ func (n *Node) forgetRemoved(r *leaderState) {
 		return
 	}
 	var ids []string
-	for _, m := range r.engine.members() {
+	for _, m := range r.Raft.Members() {
 		ids = append(ids, m.ID)
 	}
 	n.cluster.Forget(ids)

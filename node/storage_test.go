@@ -13,7 +13,7 @@ func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
 	s := startTestCluster(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() }).members[0]
 	s.put("ada", nil)
 	applied := s.machine.Applied()
-	s.applying.total.Add(int64(replayBudget))
+	s.diskTimers.Apply.Total.Add(int64(replayBudget))
 	eventually(t, "the write is in the state on disk", func() bool {
 		s.put("busy", nil) // An idle member would flush for that reason.
 		crashed, err := fsm.Open(fsm.Options{Dir: s.dir.StatePath(), FS: s.config.StateFS.(*vfs.MemFS).CrashClone(vfs.CrashCloneCfg{})})
@@ -29,11 +29,11 @@ func TestWhatAppliesDuringAFlushCountsTowardsTheNext(t *testing.T) {
 	s := startTestCluster(t, 1).members[0]
 	s.put("ada", nil)
 	n, flushes := &Node{machine: s.machine}, s.machine.Flushes()
-	n.applying.total.Add(int64(replayBudget))
+	n.diskTimers.Apply.Total.Add(int64(replayBudget))
 	must(t, n.boundReplay(&flushes))
-	n.applying.total.Add(int64(replayBudget / 2))
+	n.diskTimers.Apply.Total.Add(int64(replayBudget / 2))
 	must(t, n.boundReplay(&flushes))
-	if counted := time.Duration(n.applying.total.Load()); counted != replayBudget/2 {
+	if counted := time.Duration(n.diskTimers.Apply.Total.Load()); counted != replayBudget/2 {
 		t.Errorf("%v count, want %v", counted, replayBudget/2)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -17,7 +18,7 @@ const probeTimeout = time.Second
 
 // probeResult is how a member answered a probe.
 type probeResult struct {
-	member
+	consensus.Member
 	// response is nil if there was none, for the reason in err.
 	response *pb.ProbeResponse
 	err      error
@@ -39,12 +40,12 @@ func (n *Node) probe(ctx context.Context, id string) (*pb.ProbeResponse, error) 
 // answerProbe answers a probe.
 func (n *Node) answerProbe() (*pb.ProbeResponse, error) {
 	r := n.leaderState.Load()
-	if r.engine == nil {
+	if r.Raft == nil {
 		// A term of 0 would vouch for any leader.
 		return nil, errcode.New(errcode.Unavailable, "%s is starting or stopping", n.name)
 	}
 	answer := &pb.ProbeResponse{
-		Term: r.engine.raft.CurrentTerm(), WallMicros: n.clock.Read().Wall.UnixMicro(),
+		Term: r.Raft.Term(), WallMicros: n.clock.Read().Wall.UnixMicro(),
 		Applied: n.machine.Applied(), Ready: n.Ready(), Stopping: n.serving.Err() != nil, ShortOfSpace: n.Disk().Short,
 		Release: n.release(), KeepFormat: n.config.KeepFormat,
 	}
@@ -52,14 +53,14 @@ func (n *Node) answerProbe() (*pb.ProbeResponse, error) {
 		answer.ClockWarning = r.term.clock.warning()
 	}
 	// An engine that has been replaced meanwhile would give an old term.
-	if n.leaderState.Load().engine != r.engine {
+	if n.leaderState.Load().Raft != r.Raft {
 		return nil, errcode.New(errcode.Unavailable, "%s is restarting", n.name)
 	}
 	return answer, nil
 }
 
 // probeAll probes members at once, and yields each as it answers or times out.
-func (n *Node) probeAll(ctx context.Context, members []member, timeout time.Duration) iter.Seq[probeResult] {
+func (n *Node) probeAll(ctx context.Context, members consensus.Members, timeout time.Duration) iter.Seq[probeResult] {
 	return func(yield func(probeResult) bool) {
 		var probes sync.WaitGroup
 		defer probes.Wait()
@@ -69,7 +70,7 @@ func (n *Node) probeAll(ctx context.Context, members []member, timeout time.Dura
 		for _, m := range members {
 			probes.Go(func() {
 				n.cluster.Reconnect(ctx, m.ID) // First, so that it is no part of the round trip.
-				s, sent := probeResult{member: m}, n.clock.Read()
+				s, sent := probeResult{Member: m}, n.clock.Read()
 				if s.response, s.err = n.probe(ctx, m.ID); s.err == nil && m.ID != n.id {
 					s.offset = ttl.Measure(sent, time.UnixMicro(s.response.WallMicros), n.clock.Read())
 				}
@@ -85,6 +86,6 @@ func (n *Node) probeAll(ctx context.Context, members []member, timeout time.Dura
 }
 
 // probeOne probes one member.
-func (n *Node) probeOne(ctx context.Context, m member) probeResult {
-	return slices.Collect(n.probeAll(ctx, []member{m}, probeTimeout))[0]
+func (n *Node) probeOne(ctx context.Context, m consensus.Member) probeResult {
+	return slices.Collect(n.probeAll(ctx, consensus.Members{m}, probeTimeout))[0]
 }

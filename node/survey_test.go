@@ -3,12 +3,14 @@ package node
 import (
 	"testing"
 	"time"
+
+	"github.com/lapse/lapse/internal/consensus"
 )
 
 func TestMemberThatIsBackIsSeenAtOnce(t *testing.T) {
 	r := startTestCluster(t, 3, longElectionTimeout)
 	away := r.others(r.leader())[0]
-	sought := member{ID: away.id, Name: away.name}
+	sought := consensus.Member{ID: away.id, Name: away.name}
 	for range 3 {
 		away.halt()
 		// The attempts to reach it grow further apart.

@@ -4,32 +4,29 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
-var errNotLeading = errcode.New(errcode.Unavailable, "the leader has changed; try again")
+var errNotLeading = consensus.ErrNotLeading
 
 // term is one spell as the leader. Every duty ends with its context.
 type term struct {
-	node   *Node
-	engine *engine
-	number uint64
-	ctx    context.Context
-	tasks  *sync.WaitGroup
+	*consensus.Leadership
+	node *Node
+	ctx  context.Context // the Leadership's
 
-	clock     *clockGuard
-	proposer  *proposer
-	confirmer *confirmer
-	sweeper   *ttl.Sweeper
-	space     *spaceGuard
+	clock    *clockGuard
+	proposer *proposer
+	sweeper  *ttl.Sweeper
+	space    *spaceGuard
 	// opened is closed once an entry of this term has applied. Only then does
 	// the state hold all that earlier leaders committed.
 	opened chan struct{}
@@ -39,9 +36,9 @@ type term struct {
 	membersLock chan struct{}
 }
 
-func newTerm(n *Node, r *leaderState, number uint64) *term {
-	t := &term{node: n, engine: r.engine, number: number, ctx: r.ctx, tasks: &r.tasks, opened: make(chan struct{})}
-	t.clock, t.proposer, t.confirmer = newClockGuard(t), newProposer(t), newConfirmer(t)
+func newTerm(n *Node, l *consensus.Leadership) *term {
+	t := &term{Leadership: l, node: n, ctx: l.Context(), opened: make(chan struct{})}
+	t.clock, t.proposer = newClockGuard(t), newProposer(t)
 	t.space = newSpaceGuard(t)
 	t.sweeper, t.membersLock = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
 	return t
@@ -49,13 +46,12 @@ func newTerm(n *Node, r *leaderState, number uint64) *term {
 
 func (t *term) start() {
 	t.node.clock.Distrust()
-	t.node.stepFilter.SetLone(t.engine.isLoneVoter())
+	t.node.stepFilter.SetLone(t.Raft.IsLoneVoter())
 	t.space.start()
-	t.tasks.Go(t.clock.run)
-	t.tasks.Go(t.watchDoubt)
-	t.tasks.Go(t.proposer.run)
-	t.tasks.Go(t.confirmer.run)
-	t.tasks.Go(func() {
+	t.Go(t.clock.run)
+	t.Go(t.watchDoubt)
+	t.Go(t.proposer.run)
+	t.Go(func() {
 		for t.do(t.ctx, tick()) != nil {
 			if t.ctx.Err() != nil {
 				return
@@ -63,8 +59,8 @@ func (t *term) start() {
 		}
 		t.raiseFormatBeforeServing()
 		close(t.opened)
-		t.tasks.Go(t.retryRaisingFormat)
-		t.tasks.Go(t.runMaintenance)
+		t.Go(t.retryRaisingFormat)
+		t.Go(t.runMaintenance)
 		if err := t.sweeper.Run(t.ctx); t.ctx.Err() == nil {
 			t.node.failure.Fail(fmt.Errorf("the expiry index cannot be read: %w", err))
 		}
@@ -87,21 +83,9 @@ func (t *term) checkUsable() error {
 	return nil
 }
 
-// wait returns nil once ready is, unless ctx or the term ends first.
-func (t *term) wait(ctx context.Context, ready <-chan struct{}) error {
-	select {
-	case <-ready:
-		return nil
-	case <-t.ctx.Done():
-		return errNotLeading
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 func (t *term) applied(a fsm.Applied) {
-	if a.Term == t.number {
-		t.engine.transport.Announce(a.Term, a.Index, t.proposer.busy())
+	if a.Term == t.OwnTerm {
+		t.AnnounceCommit(a.Index, t.proposer.busy())
 	}
 	if a.Term == 0 || a.Clock.Epoch != t.clockEpoch {
 		t.clockEpoch = a.Clock.Epoch

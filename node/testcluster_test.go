@@ -7,13 +7,17 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/hashicorp/raft"
+
 	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
@@ -189,7 +193,7 @@ func (r *testCluster) makeLeader(s *testMember) (led *term) {
 	eventually(r.t, s.name+" leads", func() bool {
 		leader := r.leader()
 		if led = leader.leaderState.Load().term; led != nil && leader != s {
-			_ = led.transfer(r.t.Context(), member{ID: s.id, Name: s.name}) // It is tried again.
+			_ = led.Transfer(r.t.Context(), consensus.Member{ID: s.id, Name: s.name}) // It is tried again.
 		}
 		return leader == s && led != nil
 	})
@@ -244,7 +248,7 @@ func (r *testCluster) verify() {
 // memberNames returns, in order, those that the leader lists and those that serve its cluster.
 func (r *testCluster) memberNames(leader *testMember) []string {
 	names := []string{leader.name}
-	for _, m := range leader.leaderState.Load().engine.members() {
+	for _, m := range leader.leaderState.Load().Raft.Members() {
 		names = append(names, m.Name)
 	}
 	for _, s := range r.members {
@@ -311,3 +315,12 @@ func shortLog(c *Config) { c.TrailingLog = 16 << 10 }
 
 // longElectionTimeout keeps a leader in place while a test holds up its links.
 func longElectionTimeout(c *Config) { c.ElectionTimeout = 2 * time.Second }
+
+// library returns the instance of hashicorp/raft behind a term, for tests that make it do what a node never asks of it.
+func library(t *term) *raft.Raft { return private[*raft.Raft](t.Raft, "lib") }
+
+// private returns a pointer that package consensus keeps out of its interface on purpose.
+func private[T any](r *consensus.Raft, name string) T {
+	field := reflect.ValueOf(r).Elem().FieldByName(name)
+	return reflect.NewAt(field.Type().Elem(), field.UnsafePointer()).Interface().(T)
+}

@@ -34,7 +34,7 @@ func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err er
 		return 0, nil, err
 	}
 	view.Release()
-	members := n.leaderState.Load().engine.members()
+	members := n.leaderState.Load().Raft.Members()
 	if len(members) == 0 {
 		return 0, nil, errStopping
 	}

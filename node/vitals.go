@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
@@ -51,7 +50,7 @@ type PeerStats struct {
 // leader, writes nothing, and reads no record. Its caller checks the token.
 func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	r := n.leaderState.Load()
-	members := r.engine.members()
+	members := r.Raft.Members()
 	for _, m := range members {
 		if m.Voter {
 			v.Voters++
@@ -60,7 +59,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 		}
 	}
 	// First, because it may take a second, and the rest should be fresh.
-	for probed := range n.probeAll(ctx, slices.DeleteFunc(members, func(m member) bool { return m.ID == n.id }), probeTimeout) {
+	for probed := range n.probeAll(ctx, members.Without(n.id), probeTimeout) {
 		peer := PeerStats{Name: probed.Name, Reachable: probed.response != nil, ClockOffset: probed.offset.Estimate}
 		if peer.Reachable {
 			peer.Version = pb.ReleaseOrFirst(probed.response.Release).Version
@@ -92,8 +91,8 @@ func (n *Node) readRaft(v *Stats) {
 	v.Ready, v.Leads, v.HasLeader, v.LeaderChanges = n.Ready(), r.term != nil, r.Leader.ID != "", n.leaderChanges.Load()
 	// What has applied is committed, though Raft forgets that at a start.
 	v.Applied = n.machine.Applied()
-	if v.Commit = v.Applied; r.engine != nil {
-		v.Term, v.Commit = r.engine.raft.CurrentTerm(), max(v.Commit, r.engine.raft.CommitIndex())
+	if v.Commit = v.Applied; r.Raft != nil {
+		v.Term, v.Commit = r.Raft.Term(), max(v.Commit, r.Raft.CommitIndex())
 	}
 	last, _ := n.store.LastIndex() // It is read from memory.
 	v.Last, v.LogBytes = max(last, v.Commit), n.store.Between(0, last)

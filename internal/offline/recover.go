@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/internal/consensus/logstore"
@@ -87,8 +85,8 @@ func (s *Survivor) examineLog() (err error) {
 	if index == 0 {
 		return nil
 	}
-	var last raft.Log
-	if err := s.log.GetLog(index, &last); err != nil {
+	last, err := s.log.Entry(index)
+	if err != nil {
 		return err
 	}
 	if s.Term = last.Term; index > s.Index {
@@ -142,9 +140,8 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 
 func (s *Survivor) replay(ctx context.Context) error {
 	for index := s.machine.Applied() + 1; index <= s.Index && ctx.Err() == nil; index++ {
-		var entry raft.Log
-		err := s.log.GetLog(index, &entry)
-		if err == nil && entry.Type == raft.LogCommand {
+		entry, err := s.log.Entry(index)
+		if err == nil && entry.IsCommand {
 			_, err = s.machine.Apply(index, entry.Term, entry.Data)
 		} else if err == nil {
 			err = s.machine.Skip(index)

@@ -36,7 +36,7 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "unconfirmed-read", Bug: "reads skip the leadership check",
 		Faults: []string{"lingering-leader"}, CaughtBy: "linearizable",
-		edits: []edit{{"node/read.go", "return point, t.confirmer.confirm(ctx)", "return point, nil"}},
+		edits: []edit{{"node/read.go", "return point, t.Confirm(ctx)", "return point, nil"}},
 	},
 	{
 		Name: "late-read", Bug: "reads do not hide due records",

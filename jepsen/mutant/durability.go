@@ -19,11 +19,11 @@ var Durability = []DurabilityMutant{
 	{Package: "node", Mutant: Mutant{
 		Name: "early-follower", Bug: "a follower answers an append before its sync",
 		CaughtBy: "TestPowerFailureFindsNoWriteAcknowledgedBeforeTheFollowersSync",
-		edits:    []edit{{"node/stall.go", "if e.raft.State() == raft.Leader && len(e.voters()) > 1", "if len(e.voters()) > 1"}},
+		edits:    []edit{{"internal/consensus/store.go", "if r.lib.State() == raft.Leader && len(r.Voters()) > 1", "if len(r.Voters()) > 1"}},
 	}},
 	{Package: "node", Mutant: Mutant{
 		Name: "early-leader", Bug: "a leader counts its followers' answers before its own sync",
 		CaughtBy: "TestPowerFailureFindsNoWriteAcknowledgedBeforeTheLeadersSync",
-		edits:    []edit{{"node/stall.go", "{ return e.node.store.AwaitDurable(index) }", "{ return nil }"}},
+		edits:    []edit{{"internal/consensus/raft.go", "{ return r.config.Log.AwaitDurable(index) }", "{ return nil }"}},
 	}},
 }

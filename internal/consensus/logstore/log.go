@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -182,4 +183,20 @@ func (s *Store) cutSome(index uint64) (done bool, err error) {
 		return true, nil
 	}
 	return false, s.delete(first, end-1)
+}
+
+// Entry is a log entry, for a reader that does not use Raft.
+type Entry struct {
+	Term       uint64
+	AppendedAt time.Time
+	// IsCommand is set if Data is for the state machine, and not for Raft itself.
+	IsCommand bool
+	Data      []byte
+}
+
+// Entry returns the entry at index.
+func (s *Store) Entry(index uint64) (Entry, error) {
+	var entry raft.Log
+	err := s.GetLog(index, &entry)
+	return Entry{Term: entry.Term, AppendedAt: entry.AppendedAt, IsCommand: entry.Type == raft.LogCommand, Data: entry.Data}, err
 }

@@ -1,4 +1,4 @@
-package cluster
+package consensus
 
 import (
 	"errors"
@@ -25,8 +25,8 @@ func TestRaftCommitsNothingThatBypassedAppendEntries(t *testing.T) {
 		awaited.Store(index)
 		return nil
 	}
-	voters := raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(p.leader.id), Address: "n1"}, {ID: p.to, Address: "n2"}}}
-	start := func(id raft.ServerID, transport *Transport) *raft.Raft {
+	voters := raft.Configuration{Servers: []raft.Server{{ID: raft.ServerID(p.leader.Self().ID), Address: "n1"}, {ID: p.to, Address: "n2"}}}
+	start := func(id raft.ServerID, transport *transport) *raft.Raft {
 		config := raft.DefaultConfig()
 		config.LocalID, config.Logger = id, hclog.NewNullLogger()
 		// No timer ends the term, however slow the machine is.

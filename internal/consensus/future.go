@@ -1,4 +1,4 @@
-package node
+package consensus
 
 import (
 	"context"
@@ -9,21 +9,21 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// await waits for a future no longer than ctx and the engine last. A future
+// await waits for a future no longer than ctx and this instance of Raft last. A future
 // may be awaited only once.
 //
 // It starts no goroutine for the wait. Raft never answers the futures that are in
 // its queues when it stops, so such a goroutine would stay in Error for ever.
-func (e *engine) await(ctx context.Context, future raft.Future) error {
+func (r *Raft) await(ctx context.Context, future raft.Future) error {
 	abandoned := make(chan struct{})
 	if !interruptOn(future, abandoned) {
 		return future.Error()
 	}
 	abandon := sync.OnceFunc(func() { close(abandoned) })
 	defer context.AfterFunc(ctx, abandon)()
-	defer context.AfterFunc(e.ctx, abandon)()
+	defer context.AfterFunc(r.ctx, abandon)()
 	err := future.Error()
-	if errors.Is(err, raft.ErrRaftShutdown) && ctx.Err() != nil && e.ctx.Err() == nil {
+	if errors.Is(err, raft.ErrRaftShutdown) && ctx.Err() != nil && r.ctx.Err() == nil {
 		return ctx.Err()
 	}
 	return err

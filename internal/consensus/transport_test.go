@@ -1,10 +1,9 @@
-package cluster
+package consensus
 
 import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
@@ -24,52 +24,60 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// pair is two members that have founded a cluster, with a Transport each.
+// pair is two members that have founded a cluster, with a transport each.
 type pair struct {
-	leader, follower *Cluster
-	out, in          *Transport
+	leader, follower *cluster.Cluster
+	out, in          *transport
 	to               raft.ServerID
 	deposed          atomic.Bool
 	// disk, if set, is the leader's own write.
 	disk func(index uint64) error
 }
 
-func (p *pair) Replicates(uint64, string) bool                  { return !p.deposed.Load() }
-func (p *pair) Stalled() bool                                   { return false }
-func (p *pair) SendState(context.Context, string, uint64) error { return nil }
+func (p *pair) replicatesTo(uint64, string) bool                { return !p.deposed.Load() }
+func (p *pair) stalled() bool                                   { return false }
+func (p *pair) sendState(context.Context, string, uint64) error { return nil }
 
-func (p *pair) AwaitDurable(index uint64) error {
+func (p *pair) awaitDurable(index uint64) error {
 	if p.disk == nil {
 		return nil
 	}
 	return p.disk(index)
 }
 
+// startMember runs the gossip and the peer port of a member with an empty data directory.
+func startMember(t *testing.T, name string, config cluster.Config) *cluster.Cluster {
+	dir, err := datadir.Open(t.TempDir())
+	must(t, err)
+	self, err := dir.Member()
+	must(t, err)
+	self.Name = name
+	c, err := cluster.Start(config, dir, self, slog.New(slog.DiscardHandler))
+	must(t, err)
+	t.Cleanup(func() {
+		must(t, c.Close())
+		must(t, dir.Close())
+	})
+	return c
+}
+
+func (p *pair) openTransport(c *cluster.Cluster) *transport {
+	return newTransport(c, p, time.Millisecond, slog.New(slog.DiscardHandler), hclog.NewNullLogger())
+}
+
 func startPair(t *testing.T) *pair {
 	ports, err := testcluster.ClaimPorts()
 	must(t, err)
 	t.Cleanup(func() { must(t, ports.Release()) })
-	gossip := []string{ports.Next(), ports.Next()}
-	var members []*Cluster
-	for i, name := range []string{"n1", "n2"} {
-		dir, err := datadir.Open(t.TempDir())
-		must(t, err)
-		self, err := dir.Member()
-		must(t, err)
-		self.Name = name
-		c, err := Start(Config{Peer: ports.Next(), Gossip: gossip[i], Join: gossip, Voters: []string{"n1", "n2"}},
-			dir, self, slog.New(slog.DiscardHandler))
-		must(t, err)
-		t.Cleanup(func() {
-			must(t, c.Close())
-			must(t, dir.Close())
-		})
-		members = append(members, c)
+	names, gossip := []string{"n1", "n2"}, []string{ports.Next(), ports.Next()}
+	var members []*cluster.Cluster
+	for i, name := range names {
+		members = append(members, startMember(t, name, cluster.Config{Peer: ports.Next(), Gossip: gossip[i], Join: gossip, Voters: names}))
 	}
-	p := &pair{leader: members[0], follower: members[1], to: raft.ServerID(members[1].id)}
+	p := &pair{leader: members[0], follower: members[1], to: raft.ServerID(members[1].Self().ID)}
 	<-p.leader.Established()
 	<-p.follower.Established()
-	p.out, p.in = p.leader.Transport(p, time.Millisecond, hclog.NewNullLogger()), p.follower.Transport(p, time.Millisecond, hclog.NewNullLogger())
+	p.out, p.in = p.openTransport(p.leader), p.openTransport(p.follower)
 	t.Cleanup(func() {
 		must(t, p.out.Close())
 		must(t, p.in.Close())
@@ -124,7 +132,7 @@ func TestLargeAppendGoesInPiecesThatCommitNoFurtherThanTheyReach(t *testing.T) {
 		}
 	}
 	must(t, <-done)
-	if needed := p.out.Needed(3); needed != 15 {
+	if needed := p.out.oldestNeeded(3); needed != 15 {
 		t.Fatalf("the follower needs the log from %d", needed)
 	}
 }
@@ -148,15 +156,15 @@ func TestCommitIsAnnouncedOnlyInItsOwnTerm(t *testing.T) {
 	p.accept()
 	must(t, <-done)
 
-	p.out.Announce(4, 12, false)
-	l := p.out.follower(p.to)
-	l.mu.Lock()
-	_, due := l.announcement()
-	l.mu.Unlock()
+	p.out.announceCommit(4, 12, false)
+	f := p.out.follower(p.to)
+	f.mu.Lock()
+	_, due := f.announcement()
+	f.mu.Unlock()
 	if due {
 		t.Fatal("a commit of term 4 would be announced for the entries of term 3")
 	}
-	p.out.Announce(3, 20, true)
+	p.out.announceCommit(3, 20, true)
 	if got := p.accept(); got.Term != 3 || got.PrevLogEntry != 12 || got.LeaderCommitIndex != 12 || len(got.Entries) != 0 {
 		t.Fatalf("the announcement is %+v", got)
 	}
@@ -175,7 +183,7 @@ func TestAppendWaitsForAFollowerToReturn(t *testing.T) {
 		t.Fatalf("the append gave up with %v", err)
 	case <-time.After(10 * appendRetryPause):
 	}
-	p.in = p.follower.Transport(p, time.Millisecond, hclog.NewNullLogger())
+	p.in = p.openTransport(p.follower)
 	p.accept()
 	must(t, <-done)
 
@@ -189,7 +197,7 @@ func TestAppendWaitsForAFollowerToReturn(t *testing.T) {
 func TestPreVoteSurvivesARestartOfTheVoter(t *testing.T) {
 	p := startPair(t)
 	for range 2 {
-		go func(in *Transport) {
+		go func(in *transport) {
 			rpc := <-in.Consumer()
 			rpc.Respond(&raft.RequestPreVoteResponse{Granted: true}, nil)
 		}(p.in)
@@ -198,7 +206,7 @@ func TestPreVoteSurvivesARestartOfTheVoter(t *testing.T) {
 			t.Fatalf("the pre-vote gave %+v, %v", response, err)
 		}
 		must(t, p.in.Close())
-		p.in = p.follower.Transport(p, time.Millisecond, hclog.NewNullLogger())
+		p.in = p.openTransport(p.follower)
 	}
 }
 
@@ -210,34 +218,6 @@ func TestCloseEndsACallToAFrozenMember(t *testing.T) {
 	if err := <-done; err == nil || strings.Contains(err.Error(), "timeout") {
 		t.Fatalf("the call ended with %v", err)
 	}
-}
-
-func TestHostNameIsAdvertisedAsItIs(t *testing.T) {
-	p := startPair(t)
-	_, port, err := net.SplitHostPort(p.leader.listener.Addr().String())
-	must(t, err)
-	for peer, want := range map[string]string{"db1:0": "db1:" + port, "0.0.0.0:0": "192.0.2.1:" + port, ":0": "192.0.2.1:" + port} {
-		c := &Cluster{config: Config{Peer: peer}, listener: p.leader.listener}
-		if got := c.advertisedPeer(net.ParseIP("192.0.2.1")); got != want {
-			t.Errorf("--peer %s is advertised as %s, want %s", peer, got, want)
-		}
-	}
-}
-
-func FuzzReadFrame(f *testing.F) {
-	f.Add("lapse1\x00\x0b{\"to\":\"a\"} ")
-	f.Add("GET / HTTP/1.1\r\n\r\n")
-	f.Fuzz(func(t *testing.T, input string) {
-		var first, second handshakeRequest
-		if readFrame(strings.NewReader(input), &first) != nil || len(input) > 1<<10 {
-			return
-		}
-		var again strings.Builder
-		must(t, writeFrame(&again, first))
-		if must(t, readFrame(strings.NewReader(again.String()), &second)); first != second {
-			t.Fatalf("%+v came back as %+v", first, second)
-		}
-	})
 }
 
 func TestFollowersAnswerCountsOnlyOnceTheLeaderHasWritten(t *testing.T) {

@@ -1,4 +1,4 @@
-package cluster
+package consensus
 
 import (
 	"bytes"

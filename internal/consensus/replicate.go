@@ -1,4 +1,4 @@
-package cluster
+package consensus
 
 import (
 	"math"
@@ -38,43 +38,43 @@ type follower struct {
 	needs, needsTerm uint64
 }
 
-func (t *Transport) follower(id raft.ServerID) *follower {
+func (t *transport) follower(id raft.ServerID) *follower {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	l := t.followers[id]
-	if l == nil {
-		l = &follower{id: id, wake: make(chan struct{}, 1)}
+	f := t.followers[id]
+	if f == nil {
+		f = &follower{id: id, wake: make(chan struct{}, 1)}
 		if t.followers != nil {
-			t.followers[id] = l
-			t.tasks.Go(func() { t.runAnnouncer(l) })
+			t.followers[id] = f
+			t.tasks.Go(func() { t.runAnnouncer(f) })
 		}
 	}
-	return l
+	return f
 }
 
-func (l *follower) isUp() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return !l.down
+func (f *follower) isUp() bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return !f.down
 }
 
-func (l *follower) setNeeded(term, index uint64) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.needs, l.needsTerm = index, term
+func (f *follower) setNeeded(term, index uint64) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.needs, f.needsTerm = index, term
 }
 
-// Needed returns the first entry that a reachable follower has yet to pass in a term.
-func (t *Transport) Needed(term uint64) uint64 {
+// oldestNeeded returns the first entry that a reachable follower has yet to pass in a term.
+func (t *transport) oldestNeeded(term uint64) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first := uint64(math.MaxUint64)
-	for id, l := range t.followers {
-		l.mu.Lock()
-		if !l.down && l.needsTerm == term && t.local.Replicates(term, string(id)) {
-			first = min(first, l.needs)
+	for id, f := range t.followers {
+		f.mu.Lock()
+		if !f.down && f.needsTerm == term && t.local.replicatesTo(term, string(id)) {
+			first = min(first, f.needs)
 		}
-		l.mu.Unlock()
+		f.mu.Unlock()
 	}
 	return first
 }
@@ -82,18 +82,18 @@ func (t *Transport) Needed(term uint64) uint64 {
 // AppendEntries sends the entries in pieces of bounded size, and keeps trying
 // for as long as they are wanted. Raft would back off to ten seconds, and leave
 // a follower that has returned waiting that long.
-func (t *Transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	l := t.follower(id)
+func (t *transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	f := t.follower(id)
 	if req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0 {
-		return t.heartbeat(l, name, req, resp)
+		return t.heartbeat(f, name, req, resp)
 	}
-	l.addAppends(+1)
-	defer l.addAppends(-1)
+	f.addAppends(+1)
+	defer f.addAppends(-1)
 	for rest := *req; ; {
 		piece, size := cutPiece(&rest)
-		l.noteAppendSize(size)
+		f.noteAppendSize(size)
 		for {
-			err := t.append(l, &piece, resp)
+			err := t.append(f, &piece, resp)
 			if err == nil {
 				break
 			}
@@ -125,15 +125,15 @@ func cutPiece(rest *raft.AppendEntriesRequest) (piece raft.AppendEntriesRequest,
 	return piece, size
 }
 
-func (t *Transport) append(l *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
-	if *resp = (raft.AppendEntriesResponse{}); t.local.Stalled() {
+func (t *transport) append(f *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
+	if *resp = (raft.AppendEntriesResponse{}); t.local.stalled() {
 		return errStalled
 	}
 	sent := req
-	if t.cluster.self.Load().Format >= 2 {
+	if t.cluster.Self().Format >= 2 {
 		sent = split(req)
 	}
-	if err := t.network.AppendEntries(l.id, target(l.id), sent, resp); err != nil || !resp.Success {
+	if err := t.network.AppendEntries(f.id, target(f.id), sent, resp); err != nil || !resp.Success {
 		return err
 	}
 	next := *req
@@ -141,79 +141,79 @@ func (t *Transport) append(l *follower, req *raft.AppendEntriesRequest, resp *ra
 		last := req.Entries[len(req.Entries)-1]
 		next.PrevLogEntry, next.PrevLogTerm = last.Index, last.Term
 		// The leader writes its own copy meanwhile, and Raft takes that for done.
-		if err := t.local.AwaitDurable(last.Index); err != nil {
+		if err := t.local.awaitDurable(last.Index); err != nil {
 			return err
 		}
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if next.Term > l.next.Term || next.Term == l.next.Term && next.PrevLogEntry >= l.next.PrevLogEntry {
-		l.next = next
-		if next.Term != l.needsTerm || next.PrevLogEntry > l.needs {
-			l.needs, l.needsTerm = next.PrevLogEntry, next.Term
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if next.Term > f.next.Term || next.Term == f.next.Term && next.PrevLogEntry >= f.next.PrevLogEntry {
+		f.next = next
+		if next.Term != f.needsTerm || next.PrevLogEntry > f.needs {
+			f.needs, f.needsTerm = next.PrevLogEntry, next.Term
 		}
 	}
 	return nil
 }
 
 // awaitRetry waits a little, and reports whether a follower is still to be served.
-func (t *Transport) awaitRetry(term uint64, id raft.ServerID) bool {
+func (t *transport) awaitRetry(term uint64, id raft.ServerID) bool {
 	select {
 	case <-time.After(appendRetryPause):
-		return t.local.Replicates(term, string(id))
+		return t.local.replicatesTo(term, string(id))
 	case <-t.ctx.Done():
 		return false
 	}
 }
 
-func (l *follower) addAppends(change int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.appends += change
-	if _, due := l.announcement(); due {
-		wait.Nudge(l.wake)
+func (f *follower) addAppends(change int) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.appends += change
+	if _, due := f.announcement(); due {
+		wait.Nudge(f.wake)
 	}
 }
 
-// Announce tells the followers at once that an entry of the given term has
+// announceCommit tells the followers at once that an entry of the given term has
 // committed. Raft leaves that to the next append, which an idle leader sends
 // late, and a follower's watchers and readers would wait for it.
 // If the leader is crowded, that append is about to come, and gets a moment.
-func (t *Transport) Announce(term, index uint64, busy bool) {
+func (t *transport) announceCommit(term, index uint64, busy bool) {
 	t.busy.Store(busy)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, l := range t.followers {
-		l.mu.Lock()
-		l.committed, l.committedTerm = index, term
-		l.mu.Unlock()
-		l.addAppends(0)
+	for _, f := range t.followers {
+		f.mu.Lock()
+		f.committed, f.committedTerm = index, term
+		f.mu.Unlock()
+		f.addAppends(0)
 	}
 }
 
 // announcement needs mu. It repeats only what this member sent as the leader
 // of the committed entry's own term.
-func (l *follower) announcement() (req raft.AppendEntriesRequest, due bool) {
-	req = l.next
-	req.LeaderCommitIndex = min(l.committed, req.PrevLogEntry)
-	return req, l.appends == 0 && !l.down && req.Term == l.committedTerm && req.LeaderCommitIndex > l.next.LeaderCommitIndex
+func (f *follower) announcement() (req raft.AppendEntriesRequest, due bool) {
+	req = f.next
+	req.LeaderCommitIndex = min(f.committed, req.PrevLogEntry)
+	return req, f.appends == 0 && !f.down && req.Term == f.committedTerm && req.LeaderCommitIndex > f.next.LeaderCommitIndex
 }
 
-func (t *Transport) runAnnouncer(l *follower) {
+func (t *transport) runAnnouncer(f *follower) {
 	for {
 		select {
-		case <-l.wake:
+		case <-f.wake:
 		case <-t.ctx.Done():
 			return
 		}
 		if t.busy.Load() {
 			wait.For(t.ctx, announcePause)
 		}
-		l.mu.Lock()
-		req, due := l.announcement()
-		l.mu.Unlock()
+		f.mu.Lock()
+		req, due := f.announcement()
+		f.mu.Unlock()
 		if due {
-			_ = t.append(l, &req, &raft.AppendEntriesResponse{}) // Raft's next append says the same.
+			_ = t.append(f, &req, &raft.AppendEntriesResponse{}) // Raft's next append says the same.
 		}
 	}
 }

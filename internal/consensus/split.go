@@ -1,4 +1,4 @@
-package cluster
+package consensus
 
 import (
 	"slices"
@@ -55,7 +55,7 @@ func join(req *raft.AppendEntriesRequest) {
 }
 
 // receive hands Raft the calls that arrive, with their entries joined.
-func (t *Transport) receive() {
+func (t *transport) receive() {
 	for {
 		var call raft.RPC
 		select {

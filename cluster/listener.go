@@ -49,3 +49,19 @@ type memberName string
 
 func (memberName) Network() string  { return "member" }
 func (n memberName) String() string { return string(n) }
+
+// ListenRaft returns a listener for the Raft connections that other members open, and a context that ends when
+// the listener is closed. The caller must have closed the previous listener.
+func (c *Cluster) ListenRaft() (net.Listener, context.Context) {
+	listener := newChannelListener(c.Self().Name)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.raft = listener
+	return listener, listener.ctx
+}
+
+// DialRaft opens a Raft connection to the member with the given id.
+func (c *Cluster) DialRaft(ctx context.Context, id string) (net.Conn, error) {
+	conn, _, err := c.dial(ctx, id, raftChannel)
+	return conn, err
+}
