@@ -197,3 +197,11 @@ func (n *Node) CreateToken(ctx context.Context, id *pb.RequestId, token *pb.Toke
 	token.CreatedAt, token.Deadline = result.Clock, result.Deadline
 	return secret, result, nil
 }
+
+// storedToken is the id of the caller's token; empty for the root token, or without security.
+func storedToken(ctx context.Context) string {
+	if id := caller(ctx).GetId(); id != access.RootID {
+		return id
+	}
+	return ""
+}

@@ -55,8 +55,8 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		e.ID, e.Slot = id[:16], slot[:fsm.SlotBytes]
 	}
 	admission.From(ctx).Yield()
-	done, contended, err := n.keyLocks.take(ctx, e.Keys)
-	defer done()
+	unlock, contended, err := n.keyLocks.Lock(ctx, e.Keys)
+	defer unlock()
 	if err != nil {
 		return nil, err
 	}

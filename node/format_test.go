@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -170,7 +171,7 @@ func TestChangeOfMembersLeavesTheLockToATermThatHasNotOpened(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
-		unopened := &term{ctx: ctx, opened: make(chan struct{}), membersLock: make(chan struct{}, 1)}
+		unopened := &term{Leadership: consensus.NotRunning(), ctx: ctx, opened: make(chan struct{}), membersLock: make(chan struct{}, 1)}
 		go func() { _, _, _ = unopened.beginChange(ctx, "n2") }() // It ends with ctx.
 		synctest.Wait()
 		unlock, err := unopened.lockMembers(within(t, time.Second))

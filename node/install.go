@@ -10,8 +10,13 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/loglimit"
 )
 
 // A large state takes many minutes to send, so no deadline bounds a whole
@@ -29,7 +34,7 @@ type installs struct {
 	receiving      sync.Mutex
 	lastOutOfSpace outOfSpace
 	// refusals limits the warnings about a lack of space, by the id of the member that lacks it.
-	refusals logLimiter
+	refusals loglimit.Limiter
 }
 
 func (n *Node) errNoProgress() error {
@@ -56,8 +61,8 @@ func (n *Node) sendState(ctx context.Context, id string, index uint64) error {
 		err = context.Cause(sending)
 	}
 	if err == nil {
-		n.installs.refusals.forget(id)
-	} else if ctx.Err() == nil && (!errcode.Is(err, errcode.NoSpace) || n.installs.refusals.allow(id)) {
+		n.installs.refusals.Forget(id)
+	} else if ctx.Err() == nil && (!errcode.Is(err, errcode.NoSpace) || n.installs.refusals.Allow(id)) {
 		n.log.Warn("could not send a snapshot", "to", n.cluster.Addresses(id).Peer, "error", err)
 	}
 	return err
@@ -107,4 +112,157 @@ func (w *stateWriter) Write(data []byte) (written int, err error) {
 		w.progressed()
 	}
 	return written, nil
+}
+
+var errSuperseded = errors.New("another snapshot has begun")
+
+// receiveState gives up a stream for any later one. The leader that sent the
+// first may have been cut off, and the next should not wait for its timeout.
+func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	if cancelEarlier := n.installs.cancelLatest.Swap(&cancel); cancelEarlier != nil {
+		(*cancelEarlier)(errSuperseded)
+	}
+	// If the disk hangs, so does the earlier install. Lock would then keep a
+	// goroutine for each attempt that the leader has given up.
+	for !n.installs.receiving.TryLock() {
+		if !wait.For(ctx, retryPause) {
+			return context.Cause(ctx)
+		}
+	}
+	defer n.installs.receiving.Unlock()
+	switch err := n.install(newStateReader(ctx, n, stream)); {
+	case err == nil:
+		n.installs.refusals.Forget(n.id)
+		return stream.SendAndClose(&pb.InstallResponse{})
+	case !errcode.Is(err, errcode.NoSpace):
+		n.log.Warn("could not install a snapshot", "error", err)
+		return err
+	default:
+		if n.installs.refusals.Allow(n.id) {
+			n.log.Warn("refused a snapshot", "error", errcode.As(err))
+		}
+		return err
+	}
+}
+
+func (n *Node) install(in *stateReader) error {
+	// The first piece gives the size, so a refusal comes before anything is written.
+	if err := in.next(); err != nil {
+		return err
+	}
+	n.log.Info("receiving a snapshot")
+	started := time.Now()
+	if err := n.machine.Install(in); err != nil {
+		return err
+	}
+	n.log.Info("installed a snapshot", "applied", n.machine.Applied(), "bytes", in.received, "took", time.Since(started).Round(time.Millisecond))
+	return nil
+}
+
+// stateReader reads a state stream from its pieces. It fails if the next piece
+// is late, or if the disk has no room for it.
+type stateReader struct {
+	ctx      context.Context
+	node     *Node
+	results  <-chan recvResult
+	unread   []byte
+	received uint64
+	// err is the first error, which every later read repeats.
+	err error
+}
+
+// recvResult is the result of one Recv.
+type recvResult struct {
+	piece *pb.InstallRequest
+	err   error
+}
+
+func newStateReader(ctx context.Context, n *Node, stream pb.Peer_InstallServer) *stateReader {
+	results := make(chan recvResult)
+	// Recv takes no deadline. The return of the handler ends it, and with that this goroutine.
+	go func() {
+		for {
+			piece, err := stream.Recv()
+			select {
+			case results <- recvResult{piece, err}:
+			case <-ctx.Done():
+				return
+			}
+			if err != nil {
+				return
+			}
+		}
+	}()
+	return &stateReader{ctx: ctx, node: n, results: results}
+}
+
+func (r *stateReader) Read(into []byte) (int, error) {
+	for len(r.unread) == 0 && r.err == nil {
+		r.err = r.next()
+	}
+	n := copy(into, r.unread)
+	r.unread = r.unread[n:]
+	return n, r.err
+}
+
+// next waits for a piece. Time spent on this member's own disk does not count against the sender.
+func (r *stateReader) next() error {
+	select {
+	case a := <-r.results:
+		if a.err != nil {
+			return a.err
+		}
+		if err := r.node.checkInstallSpace(r.received, a.piece.StateBytes); err != nil {
+			return err
+		}
+		r.unread, r.received = a.piece.Data, r.received+uint64(len(a.piece.Data))
+		return nil
+	case <-time.After(r.node.config.InstallTimeout):
+		return r.node.errNoProgress()
+	case <-r.ctx.Done():
+		return context.Cause(r.ctx)
+	}
+}
+
+// A snapshot is built beside the old state. It leaves a margin free that is less than Disk.Reserve,
+// because a member that is short of space must still be able to replace its state with a smaller one.
+
+// outOfSpaceLasts is how long the size of a failed install is used. It is limited because the leader's state may shrink.
+const outOfSpaceLasts = time.Minute
+
+// outOfSpace is an install that ran out of space on the way, because its sender
+// gave no size or too small a one. The bytes that had arrived stand in for the size
+// of the next snapshot. Otherwise each of Raft's retries would fill the disk again.
+type outOfSpace struct {
+	bytes uint64
+	at    time.Time
+}
+
+// checkInstallSpace is called for each piece of a snapshot, with the bytes
+// received before it, and the size that it announces. The caller holds installs.receiving.
+func (n *Node) checkInstallSpace(received, announced uint64) error {
+	usage, err := n.config.StateFS.GetDiskUsage(n.dir.StatePath())
+	if err != nil {
+		return nil //nolint:nilerr // A file system that cannot tell fails its writes when it is full.
+	}
+	free, margin := usage.AvailBytes, diskspace.PlanFor(usage.TotalBytes).InstallMargin
+	if received > 0 {
+		if free >= margin {
+			return nil
+		}
+		n.installs.lastOutOfSpace = outOfSpace{received, time.Now()}
+		return errcode.New(errcode.NoSpace, "the disk of %s has no room for a snapshot: only %s were free after %s of it; give it more space",
+			n.name, humanize.IBytes(free), humanize.IBytes(received))
+	}
+	size := announced
+	if last := n.installs.lastOutOfSpace; time.Since(last.at) < outOfSpaceLasts {
+		size = max(size, last.bytes)
+	}
+	if free >= margin && free-margin >= size {
+		return nil
+	}
+	return errcode.New(errcode.NoSpace, "the disk of %s has no room for a snapshot: %s are free, and it needs at least %s; give it more space",
+		n.name, humanize.IBytes(free), humanize.IBytes(size+margin))
 }

@@ -18,6 +18,8 @@ import (
 	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/keylock"
+	"github.com/lapse/lapse/node/removals"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -51,13 +53,12 @@ type Node struct {
 	limiters  limiters
 	memory    admission.Budget
 	admission *admission.Controller
-	keyLocks  turns
+	keyLocks  keylock.Table
 	disk      diskState
 	// resignedAt is when this member last gave up the lead over its clock.
 	resignedAt atomic.Pointer[time.Time]
 
-	removals       removals
-	history        history
+	removals       removals.Recorder
 	statsCollector fsm.Census
 	leaderChanges  atomic.Uint64
 
@@ -190,19 +191,26 @@ func (n *Node) Close() error {
 	return err
 }
 
-// applied is told of each new state.
+// applied is called by the state machine after each entry, and after it has installed a snapshot.
 func (n *Node) applied(a fsm.Applied) {
 	n.clock.Observe(a.Clock)
-	// A replay would show old removals as late ones.
-	if len(a.Removals) > 0 && n.replayed.Load() {
-		n.history.add(a.Removals, n.Now())
-	}
-	if t := n.leaderState.Load().term; t != nil {
+	t := n.leaderState.Load().term
+	if t != nil {
 		t.applied(a)
-		if a.Term == t.OwnTerm && len(a.Removals) > 0 {
-			n.removals.add(a.Removals, n.Now(), n.machine)
-		}
 	}
+	if len(a.Removals) == 0 {
+		return
+	}
+	// Entries that are replayed after a start, or that an earlier leader made, would count as late removals.
+	// The totals take only this member's own entries, so that no two members count the same removal.
+	var to removals.Summary
+	if n.replayed.Load() {
+		to |= removals.ToHistory
+	}
+	if t != nil && a.Term == t.OwnTerm {
+		to |= removals.ToTotals
+	}
+	n.removals.Record(a.Removals, n.Now(), to, n.machine)
 }
 
 // stalled reports whether a write to this member's log or state hangs.

@@ -27,7 +27,7 @@ func (s peerService) Propose(ctx context.Context, command *pb.Command) (*pb.Resu
 			}
 		}
 		result, err := t.proposer.submit(ctx, command, ordinary)
-		s.node.keyLocks.noteLoser(command, result)
+		s.node.keyLocks.NoteForwarded(command, result)
 		return result, err
 	})
 }
@@ -35,7 +35,7 @@ func (s peerService) Propose(ctx context.Context, command *pb.Command) (*pb.Resu
 func (s peerService) ReadPoint(ctx context.Context, req *pb.ReadPointRequest) (*pb.ReadPointResponse, error) {
 	return asLeader(s.node, func(t *term) (*pb.ReadPointResponse, error) {
 		if req.ShortOfSpace != "" {
-			t.space.noteShortage(req.ShortOfSpace)
+			t.space.NoteShortage(req.ShortOfSpace)
 		}
 		return t.readPoint(ctx)
 	})

@@ -120,7 +120,7 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 	if err := p.term.checkCommandFormat(command); err != nil {
 		return nil, err
 	}
-	if err := p.term.checkSpace(ctx, command); err != nil {
+	if err := p.checkSpace(ctx, command); err != nil {
 		return nil, err
 	}
 	// Until the term has opened, the room for replies may not count the last leader's entries.
@@ -142,6 +142,18 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 	p.queue, p.bytes = append(p.queue, next), p.bytes+next.size
 	wait.Nudge(p.work)
 	return next, nil
+}
+
+// checkSpace returns once every member has room for a client's command, or with a refusal.
+func (p *proposer) checkSpace(ctx context.Context, command *pb.Command) error {
+	if changesNothing(command) {
+		return nil // Reads depend on these commands, and must work on a full disk.
+	}
+	err := p.term.space.Admit(ctx, command)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		return errWithdrawn
+	}
+	return err
 }
 
 // putBack puts proposals that have not been applied at the front of the queue.
@@ -285,4 +297,11 @@ func failAll(proposals []*proposal, err error) {
 	for _, p := range proposals {
 		p.finish(nil, err)
 	}
+}
+
+// queuedBytes is the size of the commands that wait for an entry.
+func (p *proposer) queuedBytes() uint64 {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return uint64(p.bytes)
 }

@@ -67,10 +67,10 @@ func TestEachWayAWriteCanFail(t *testing.T) {
 	body, fit := make([]byte, limit.Body), queueBytes/limit.Body-1
 	queued := make(chan error, fit)
 	for range fit {
-		go func() { queued <- failure(leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil)))) }()
+		go func() { queued <- failure(leader.proposeAdmitted(ctx, writeOf(putOp("queued", body, nil)))) }()
 	}
 	eventually(t, "the queue is full", func() bool { return term.proposer.queued() == fit })
-	if _, err := leader.doAdmitted(ctx, writeOf(putOp("queued", body, nil))); !errcode.Is(err, errcode.Overloaded) {
+	if _, err := leader.proposeAdmitted(ctx, writeOf(putOp("queued", body, nil))); !errcode.Is(err, errcode.Overloaded) {
 		t.Fatalf("a write to a full queue gave %v", err)
 	}
 	giveUp()

@@ -3,11 +3,14 @@ package node
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
@@ -60,12 +63,6 @@ func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Ne
 			return now, err
 		}
 	}
-}
-
-// Fetch is a linearizable Read whose time does not matter.
-func (n *Node) Fetch(ctx context.Context, need access.Need, read func(*fsm.Reader) error) error {
-	_, err := n.Read(ctx, Linearizable, need, read)
-	return err
 }
 
 // readMetered runs read within the memory and the turns that its request is granted.
@@ -197,4 +194,103 @@ func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 	// Not the applied index: a follower may have applied, and shown, more than that.
 	point := &pb.ReadPointResponse{Index: t.Raft.CommitIndex(), Now: int64(now), DoubtedStep: doubted.Milliseconds()}
 	return point, t.Confirm(ctx)
+}
+
+// Lookup is one get, and its answer.
+type Lookup struct {
+	Collection string
+	Key        []byte
+
+	Record *pb.Record
+	Err    error
+}
+
+// GetEach is linearizable, and returns the time by which the records were
+// judged. Once their bodies come to some bytes, it leaves the rest unanswered.
+func (n *Node) GetEach(ctx context.Context, lookups []Lookup, bytes int) ttl.Time {
+	var sound []*Lookup
+	for i := range lookups {
+		if lookups[i].Err == nil {
+			sound = append(sound, &lookups[i])
+		}
+	}
+	if len(sound) == 0 {
+		return n.Now()
+	}
+	now, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error {
+		room := bytes
+		for _, l := range sound {
+			if l.Record, l.Err = nil, n.Permit(ctx, access.Read(l.Collection)); l.Err == nil && room > 0 {
+				l.Record, l.Err = r.Get(l.Collection, l.Key)
+				room -= len(l.Record.GetBody())
+			}
+		}
+		return nil
+	})
+	for _, l := range sound {
+		l.Err = cmp.Or(err, l.Err)
+	}
+	return now
+}
+
+// LocalSettings returns a collection's settings as this member has applied them so far, or nil.
+func (n *Node) LocalSettings(collection string) *pb.Collection {
+	view, err := n.machine.View()
+	if err != nil {
+		return nil // The node is closed, and takes no command.
+	}
+	defer view.Release()
+	return view.Settings(collection)
+}
+
+// frozenBytes is the memory of an export or a backup: a few pages on their way, or a page and two of the largest records.
+const frozenBytes = 2*limit.Body + 2<<20
+
+// Freeze runs read once, for as long as it takes, on a linearizable view whose
+// own clock is the present. The context that read gets ends with the caller's
+// token, and when the node begins to stop, which has to wait for the view.
+func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.Context, *fsm.View) error) error {
+	if err := n.Permit(ctx, need); err != nil {
+		return err
+	}
+	// A backup copies the state whatever the time is. An export leaves out what is due.
+	if step := n.stepFilter.Doubted(); step > 0 && need.Collection != "" {
+		return errDependsOnDoubt(step)
+	}
+	if err := n.limiters.exports.acquire(ctx); err != nil {
+		return err
+	}
+	defer n.limiters.exports.release()
+	if err := admission.From(ctx).MakeLongLived(ctx, frozenBytes); err != nil {
+		return err
+	}
+	ticked, err := n.propose(ctx, tick())
+	if err != nil {
+		return err
+	}
+	view, err := n.awaitView(ctx, ticked.Index)
+	if err != nil {
+		return err
+	}
+	defer view.Release()
+	if err := n.Permit(ctx); err != nil {
+		return err
+	}
+
+	var guard sync.WaitGroup
+	defer guard.Wait()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(n.serving, func() { cancel(errStopping) })()
+	guard.Go(func() {
+		for wait.For(ctx, watchHeartbeat) {
+			if err := n.Permit(ctx); err != nil {
+				cancel(err)
+			}
+		}
+	})
+	if err = read(ctx, view); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
 }

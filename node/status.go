@@ -14,11 +14,10 @@ import (
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/health"
+	"github.com/lapse/lapse/node/spaceguard"
 	"github.com/lapse/lapse/ttl"
 )
-
-// lateBacklog is the age from which a backlog is worth a warning.
-const lateBacklog = 5 * time.Second
 
 // Status is the cluster as one member sees it.
 type Status struct {
@@ -34,10 +33,12 @@ type Status struct {
 	BacklogAge time.Duration
 	// Sweeping is set while the sweeper has work that nothing holds back.
 	Sweeping bool
-	Expiry   Verdict
+	Expiry   health.Expiry
 	Warnings []string
 
-	evidence evidence
+	evidence health.Evidence
+	// shortOfSpace names the members whose probes say that their disks are nearly full.
+	shortOfSpace []string
 }
 
 // MemberStatus is one member. Unless it is Reachable, the fields after that are zero.
@@ -68,7 +69,7 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 		if err := n.countRecords(ctx, s); err != nil {
 			return err
 		}
-		s.Expiry = s.verdict()
+		s.Expiry = s.assessExpiry()
 		return nil
 	})
 }
@@ -91,13 +92,13 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 		return Status{}, n.errRemoved() // What it knows is out of date.
 	}
 	r := n.leaderState.Load()
-	s := Status{ClusterID: n.ClusterID(), evidence: evidence{self: n.name, leader: r.Leader.Name}}
+	s := Status{ClusterID: n.ClusterID(), evidence: health.Evidence{Self: n.name, Leader: r.Leader.Name}}
 	if r.Leader.ID != "" {
 		// So that the answer includes what the caller has just done, if it can.
 		brief, cancel := context.WithTimeout(ctx, n.config.ElectionTimeout)
 		if view, point, err := n.barrier(brief); err == nil {
 			view.Release()
-			s.evidence.confirmed, s.evidence.now = true, ttl.Time(point.Now)
+			s.evidence.Confirmed, s.evidence.Now = true, ttl.Time(point.Now)
 		}
 		cancel()
 	}
@@ -153,15 +154,15 @@ func (n *Node) describeMembers(ctx context.Context, members consensus.Members, s
 			s.Warnings = append(s.Warnings, probed.Name+" cannot serve; its log says why")
 		}
 		if probed.offset.Beyond(n.config.MaxClockOffset) {
-			s.evidence.offsets = append(s.evidence.offsets, describeOffset(probed))
+			s.evidence.Offsets = append(s.evidence.Offsets, describeOffset(probed))
 			s.Warnings = append(s.Warnings, fmt.Sprintf("by the clock of %s, %s, and the limit is %v; correct the clocks",
 				n.name, describeOffset(probed), n.config.MaxClockOffset))
 		}
 		if probed.response.GetShortOfSpace() {
-			s.evidence.short = append(s.evidence.short, probed.Name)
+			s.shortOfSpace = append(s.shortOfSpace, probed.Name)
 		}
 		if warning := probed.response.GetClockWarning(); warning != "" {
-			s.Warnings, s.evidence.leaderClock = append(s.Warnings, warning), warning
+			s.Warnings, s.evidence.LeaderClock = append(s.Warnings, warning), warning
 		}
 		s.Members = append(s.Members, m)
 	}
@@ -183,10 +184,10 @@ func (n *Node) describeDisks(ctx context.Context, s *Status) {
 	for i, r := range reports {
 		m := &s.Members[i]
 		if r != nil {
-			m.Space = &Space{Disk{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short}, usageOf(r)}
+			m.Space = &Space{Disk{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short}, spaceguard.UsageOf(r)}
 		}
-		if r.GetShort() || r == nil && slices.Contains(s.evidence.short, m.Name) {
-			s.Warnings = append(s.Warnings, noSpace(m.Name, r).Error())
+		if r.GetShort() || r == nil && slices.Contains(s.shortOfSpace, m.Name) {
+			s.Warnings = append(s.Warnings, spaceguard.Refusal(m.Name, r).Error())
 		}
 	}
 }
@@ -197,13 +198,13 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 		return err
 	}
 	defer view.Release()
-	if !s.evidence.confirmed {
-		s.evidence.now = n.Now()
+	if !s.evidence.Confirmed {
+		s.evidence.Now = n.Now()
 	}
 	// By this member's own clock, if that is ahead, the sweeper would seem behind.
-	reader := view.At(s.evidence.now)
+	reader := view.At(s.evidence.Now)
 	summaries, err := reader.Collections(ctx)
-	s.evidence.now, s.evidence.collections = reader.Now(), summaries
+	s.evidence.Now, s.evidence.Collections = reader.Now(), summaries
 	oldest := ttl.Never
 	for _, c := range summaries {
 		s.Records, s.Backlog, s.Sweeping = s.Records+c.Records, s.Backlog+c.Backlog, s.Sweeping || c.Settings.Rebuilding || fsm.Building(c.Settings)
@@ -217,9 +218,25 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 	if oldest != ttl.Never {
 		s.BacklogAge = reader.Now().Std().Sub(oldest.Std())
 	}
-	if s.BacklogAge >= lateBacklog {
+	if s.BacklogAge >= health.LateBacklog {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("the sweeper is %v behind; due records are hidden, but their events are late",
 			s.BacklogAge.Round(time.Second)))
 	}
 	return err
+}
+
+// assessExpiry completes the evidence from the rest of the status, and assesses it.
+func (s *Status) assessExpiry() health.Expiry {
+	e := s.evidence
+	e.Backlog, e.BacklogAge = s.Backlog, s.BacklogAge
+	for _, m := range s.Members {
+		if m.Voter {
+			e.Voters++
+		}
+		if m.Voter && m.Reachable {
+			e.VotersReached++
+		}
+		e.AnyServing = e.AnyServing || m.Healthy
+	}
+	return health.Assess(e)
 }

@@ -12,10 +12,9 @@ import (
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/spaceguard"
 	"github.com/lapse/lapse/ttl"
 )
-
-var errNotLeading = consensus.ErrNotLeading
 
 // term is one spell as the leader. Every duty ends with its context.
 type term struct {
@@ -26,7 +25,7 @@ type term struct {
 	clock    *clockGuard
 	proposer *proposer
 	sweeper  *ttl.Sweeper
-	space    *spaceGuard
+	space    *spaceguard.Guard
 	// opened is closed once an entry of this term has applied. Only then does
 	// the state hold all that earlier leaders committed.
 	opened chan struct{}
@@ -39,7 +38,10 @@ type term struct {
 func newTerm(n *Node, l *consensus.Leadership) *term {
 	t := &term{Leadership: l, node: n, ctx: l.Context(), opened: make(chan struct{})}
 	t.clock, t.proposer = newClockGuard(t), newProposer(t)
-	t.space = newSpaceGuard(t)
+	t.space = spaceguard.New(spaceguard.Config{
+		Leadership: l, Machine: n.machine, Log: n.store, Ask: n.askSpace, QueuedBytes: t.proposer.queuedBytes,
+		NotifySweeper: func(collection uint64, since ttl.Time) { t.sweeper.Notify(collection, since) },
+	})
 	t.sweeper, t.membersLock = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
 	return t
 }
@@ -47,7 +49,7 @@ func newTerm(n *Node, l *consensus.Leadership) *term {
 func (t *term) start() {
 	t.node.clock.Distrust()
 	t.node.stepFilter.SetLone(t.Raft.IsLoneVoter())
-	t.space.start()
+	t.space.Start()
 	t.Go(t.clock.run)
 	t.Go(t.watchDoubt)
 	t.Go(t.proposer.run)
@@ -121,7 +123,7 @@ func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
 		})
 	}
 	command := &pb.Command{Kind: &pb.Command_Sweep{Sweep: sweep}}
-	t.space.paceSweep(ctx, command)
+	t.space.PaceSweep(ctx, command)
 	return t.do(ctx, command)
 }
 
@@ -135,7 +137,7 @@ func (t *term) runMaintenance() {
 	for {
 		select {
 		case <-ticker.C:
-		case <-t.space.trimDue:
+		case <-t.space.TrimDue():
 			wait.For(t.ctx, leastMaintenancePause)
 		case <-t.ctx.Done():
 			return
@@ -153,7 +155,7 @@ func (t *term) runMaintenance() {
 // retention fits the default size of a feed to the smallest disk, which one feed could otherwise fill for a day.
 func (t *term) retention() fsm.Retention {
 	keep := t.node.config.Feed
-	if _, smallest := t.space.least(); keep.Bytes == Defaults().Feed.Bytes {
+	if _, smallest := t.space.Least(); keep.Bytes == Defaults().Feed.Bytes {
 		keep.Bytes = min(keep.Bytes, diskspace.PlanFor(smallest).Feed)
 	}
 	return keep

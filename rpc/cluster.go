@@ -8,6 +8,7 @@ import (
 
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/health"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/ttl"
 )
@@ -16,15 +17,15 @@ func (s service) Ping(context.Context, *lapsev1.PingRequest) (*lapsev1.PingRespo
 	return &lapsev1.PingResponse{Header: s.header(s.node.Now()), Ready: s.node.Ready()}, nil
 }
 
-var expiryStates = map[node.ExpiryState]lapsev1.ExpiryState{
-	node.KeepingUp:     lapsev1.ExpiryState_EXPIRY_STATE_KEEPING_UP,
-	node.InvalidValues: lapsev1.ExpiryState_EXPIRY_STATE_INVALID_VALUES,
-	node.RateLimited:   lapsev1.ExpiryState_EXPIRY_STATE_RATE_LIMITED,
-	node.Paused:        lapsev1.ExpiryState_EXPIRY_STATE_PAUSED,
-	node.Behind:        lapsev1.ExpiryState_EXPIRY_STATE_BEHIND,
-	node.ClockTrouble:  lapsev1.ExpiryState_EXPIRY_STATE_CLOCK_TROUBLE,
-	node.NoLeader:      lapsev1.ExpiryState_EXPIRY_STATE_NO_LEADER,
-	node.Unknown:       lapsev1.ExpiryState_EXPIRY_STATE_UNKNOWN,
+var expiryStates = map[health.State]lapsev1.ExpiryState{
+	health.KeepingUp:     lapsev1.ExpiryState_EXPIRY_STATE_KEEPING_UP,
+	health.InvalidValues: lapsev1.ExpiryState_EXPIRY_STATE_INVALID_VALUES,
+	health.RateLimited:   lapsev1.ExpiryState_EXPIRY_STATE_RATE_LIMITED,
+	health.Paused:        lapsev1.ExpiryState_EXPIRY_STATE_PAUSED,
+	health.Behind:        lapsev1.ExpiryState_EXPIRY_STATE_BEHIND,
+	health.ClockTrouble:  lapsev1.ExpiryState_EXPIRY_STATE_CLOCK_TROUBLE,
+	health.NoLeader:      lapsev1.ExpiryState_EXPIRY_STATE_NO_LEADER,
+	health.Unknown:       lapsev1.ExpiryState_EXPIRY_STATE_UNKNOWN,
 }
 
 func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1.StatusResponse, error) {

@@ -13,13 +13,13 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// health reports a node's readiness as it is at the moment of asking.
-type health struct {
+// healthService reports a node's readiness as it is at the moment of asking.
+type healthService struct {
 	grpc_health_v1.UnimplementedHealthServer
 	node *node.Node
 }
 
-func (h health) of(service string) *grpc_health_v1.HealthCheckResponse {
+func (h healthService) of(service string) *grpc_health_v1.HealthCheckResponse {
 	answer := &grpc_health_v1.HealthCheckResponse{Status: grpc_health_v1.HealthCheckResponse_NOT_SERVING}
 	if service != "" && service != lapsev1.LapseService_ServiceDesc.ServiceName {
 		answer.Status = grpc_health_v1.HealthCheckResponse_SERVICE_UNKNOWN
@@ -29,7 +29,7 @@ func (h health) of(service string) *grpc_health_v1.HealthCheckResponse {
 	return answer
 }
 
-func (h health) Check(_ context.Context, req *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
+func (h healthService) Check(_ context.Context, req *grpc_health_v1.HealthCheckRequest) (*grpc_health_v1.HealthCheckResponse, error) {
 	answer := h.of(req.Service)
 	if answer.Status == grpc_health_v1.HealthCheckResponse_SERVICE_UNKNOWN {
 		return nil, status.Error(codes.NotFound, "there is no such service")
@@ -37,13 +37,13 @@ func (h health) Check(_ context.Context, req *grpc_health_v1.HealthCheckRequest)
 	return answer, nil
 }
 
-func (h health) List(context.Context, *grpc_health_v1.HealthListRequest) (*grpc_health_v1.HealthListResponse, error) {
+func (h healthService) List(context.Context, *grpc_health_v1.HealthListRequest) (*grpc_health_v1.HealthListResponse, error) {
 	return &grpc_health_v1.HealthListResponse{Statuses: map[string]*grpc_health_v1.HealthCheckResponse{
 		"": h.of(""), lapsev1.LapseService_ServiceDesc.ServiceName: h.of(""),
 	}}, nil
 }
 
-func (h health) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
+func (h healthService) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
 	// This call needs no token and never ends, so its connection may be closed when a watch or a cursor needs the
 	// memory.
 	request := admission.From(stream.Context())

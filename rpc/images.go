@@ -8,6 +8,7 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/dynamodb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/rpc/mongodb"
@@ -45,7 +46,7 @@ func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 // Without this it would lose its images.
 func (s service) addSchemaReaders(ctx context.Context, command *pb.Command) error {
 	set := command.GetSetCollection()
-	return s.node.Fetch(ctx, access.Admin(set.Name), func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Admin(set.Name), func(r *fsm.Reader) error {
 		ofTable, tableErr := dynamodb.ImageReaders(r.Settings(set.Name))
 		ofOptions, optionsErr := mongodb.ImageReaders(r.Settings(set.Name))
 		if set.SchemaReaders = slices.Concat(ofTable, ofOptions); len(set.SchemaReaders) > 0 {
@@ -53,4 +54,5 @@ func (s service) addSchemaReaders(ctx context.Context, command *pb.Command) erro
 		}
 		return errors.Join(tableErr, optionsErr)
 	})
+	return err
 }

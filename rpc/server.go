@@ -12,10 +12,9 @@ import (
 	"crypto/tls"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
@@ -60,7 +59,7 @@ func NewServer(n *node.Node, config *tls.Config, requests *metrics.Requests) *gr
 	)
 	admitting := admittingServer{server, s}
 	lapsev1.RegisterLapseServiceServer(admitting, s)
-	grpc_health_v1.RegisterHealthServer(admitting, health{node: n})
+	grpc_health_v1.RegisterHealthServer(admitting, healthService{node: n})
 	reflection.Register(admitting)
 	return server
 }

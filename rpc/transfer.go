@@ -127,7 +127,7 @@ func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportReques
 	if err != nil || !slices.ContainsFunc(rows.Rows, func(row *pb.Operation) bool { return row.Origin.HoldInherited }) {
 		return err
 	}
-	return s.node.Fetch(ctx, access.Write(req.Collection), func(r *fsm.Reader) error {
+	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *fsm.Reader) error {
 		found, same, err := node.Answered(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: rows}})
 		if r.Format() < 2 || found && !same {
 			for _, row := range rows.Rows {
@@ -136,6 +136,7 @@ func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportReques
 		}
 		return err
 	})
+	return err
 }
 
 func withoutRefused[T any](rows []T, problems map[int]string) (kept []T) {

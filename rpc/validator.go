@@ -28,7 +28,7 @@ func (s service) checkValidators(ctx context.Context, command *pb.Command) error
 	if err := s.node.Permit(ctx, access.Needs(command)...); err != nil {
 		return err
 	}
-	return s.node.Fetch(ctx, access.Need{}, func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Need{}, func(r *fsm.Reader) error {
 		if found, _, err := node.Answered(ctx, r, command); found || err != nil {
 			return err
 		}
@@ -39,4 +39,5 @@ func (s service) checkValidators(ctx context.Context, command *pb.Command) error
 		}
 		return nil
 	})
+	return err
 }

@@ -3,6 +3,7 @@ package metrics
 import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/removals"
 )
 
 const (
@@ -32,7 +33,7 @@ var (
 // collectionRow is one collection, or the sum of several.
 type collectionRow struct {
 	label string
-	node.Removed
+	removals.Counts
 	records, invalid, held, bytes, feedBytes, backlog, cascades uint64
 	backlogAge, fullness, paused, rebuilding                    float64
 }
@@ -51,19 +52,19 @@ func (r *collectionRow) add(c fsm.Count, backlogAge float64) {
 // rest. What it has once counted among those stays there when a collection is
 // dropped or gains a name, as a counter that fell would be taken for a restart.
 type aggregator struct {
-	total node.Removed
+	total removals.Counts
 	// counted is each collection's part of total, by id.
-	counted map[uint64]node.Removed
+	counted map[uint64]removals.Counts
 }
 
 func (f *aggregator) collections(v node.Stats) (rows []collectionRow) {
-	rest, counted := collectionRow{label: others}, map[uint64]node.Removed{}
+	rest, counted := collectionRow{label: others}, map[uint64]removals.Counts{}
 	for i, c := range v.Collections {
 		id := c.Settings.Id
 		all, before := v.Removals.ByCollection[id], f.counted[id]
-		since := node.Removed{Expired: all.Expired - before.Expired, Cascaded: all.Cascaded - before.Cascaded}
+		since := removals.Counts{Expired: all.Expired - before.Expired, Cascaded: all.Cascaded - before.Cascaded}
 		if i < mostNamed {
-			row := collectionRow{label: c.Settings.Name, Removed: since}
+			row := collectionRow{label: c.Settings.Name, Counts: since}
 			row.add(c, age(c.BacklogSince, v.Now))
 			rows, counted[id] = append(rows, row), before
 			continue
@@ -71,7 +72,7 @@ func (f *aggregator) collections(v node.Stats) (rows []collectionRow) {
 		rest.add(c, age(c.BacklogSince, v.Now))
 		f.total.Expired, f.total.Cascaded, counted[id] = f.total.Expired+since.Expired, f.total.Cascaded+since.Cascaded, all
 	}
-	if f.counted, rest.Removed = counted, f.total; len(v.Collections) > mostNamed {
+	if f.counted, rest.Counts = counted, f.total; len(v.Collections) > mostNamed {
 		rows = append(rows, rest)
 	}
 	return rows

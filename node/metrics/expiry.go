@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/removals"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -29,12 +30,12 @@ func (s sink) expiry(v node.Stats) {
 	s.lags(v.Removals.Paced, true)
 }
 
-func (s sink) lags(lags node.Lags, paced bool) {
+func (s sink) lags(lags removals.Lags, paced bool) {
 	var count uint64
-	buckets := make(map[float64]uint64, len(node.LagBounds))
+	buckets := make(map[float64]uint64, len(removals.LagBounds))
 	for i, n := range lags.Buckets {
-		if count += n; i < len(node.LagBounds) {
-			buckets[float64(node.LagBounds[i])/1000] = count
+		if count += n; i < len(removals.LagBounds) {
+			buckets[float64(removals.LagBounds[i])/1000] = count
 		}
 	}
 	s <- prometheus.MustNewConstHistogram(expiryLag, count, lags.SumMillis/1000, buckets, strconv.FormatBool(paced))

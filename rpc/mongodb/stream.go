@@ -183,11 +183,12 @@ func (s *changeStream) lookForImages(ctx context.Context) error {
 	if s.images || s.before == "off" && s.after != "whenAvailable" && s.after != "required" {
 		return nil
 	}
-	return s.node.Fetch(ctx, access.Read(s.collection), func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Read(s.collection), func(r *fsm.Reader) error {
 		t, err := tableOf(r, s.collection)
 		s.images = t.Options.hasImages()
 		return err
 	})
+	return err
 }
 
 func (s *changeStream) emit(ctx context.Context, e fsm.Event, at position, b *batch) error {

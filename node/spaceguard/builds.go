@@ -1,4 +1,4 @@
-package node
+package spaceguard
 
 import (
 	"github.com/lapse/lapse/internal/base/diskspace"
@@ -6,15 +6,15 @@ import (
 )
 
 // The build of an index adds data in the sweeper's rounds, which cannot wait for room without
-// delaying expiry. So the sweeper reads the expiry index through the spaceGuard, which
+// delaying expiry. So the sweeper reads the expiry index through the Guard, which
 // hides a build for as long as a large write would be delayed or refused.
 
 // CollectionIDs implements ttl.Index.
-func (g *spaceGuard) CollectionIDs() []uint64 { return g.term.node.machine.CollectionIDs() }
+func (g *Guard) CollectionIDs() []uint64 { return g.config.Machine.CollectionIDs() }
 
 // Head implements ttl.Index.
-func (g *spaceGuard) Head(q ttl.Query) (ttl.Head, error) {
-	machine := g.term.node.machine
+func (g *Guard) Head(q ttl.Query) (ttl.Head, error) {
+	machine := g.config.Machine
 	head, err := machine.Head(q)
 	if head.Upkeep == 0 || !machine.OnlyBuildsIndexes(q.Collection) {
 		return head, err
@@ -31,19 +31,19 @@ func (g *spaceGuard) Head(q ttl.Query) (ttl.Head, error) {
 }
 
 // decideOnBuilds needs mu.
-func (g *spaceGuard) decideOnBuilds() diskspace.Decision {
+func (g *Guard) decideOnBuilds() diskspace.Decision {
 	const round = 1 << 20 // Any large cost would do, since each round is debited by its own estimate.
 	decision, _ := g.decide(diskspace.Cost{Class: diskspace.NewData, State: round})
 	return decision
 }
 
 // resumeBuilds needs mu.
-func (g *spaceGuard) resumeBuilds() {
+func (g *Guard) resumeBuilds() {
 	if len(g.pausedBuilds) == 0 || g.decideOnBuilds() != diskspace.Admit {
 		return
 	}
 	for collection, since := range g.pausedBuilds {
-		g.term.sweeper.Notify(collection, since)
+		g.config.NotifySweeper(collection, since)
 	}
 	clear(g.pausedBuilds)
 }

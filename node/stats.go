@@ -7,6 +7,7 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/removals"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -34,7 +35,7 @@ type Stats struct {
 	Usage       diskspace.Usage
 	Collections []fsm.Count
 	Consumers   []fsm.Consumer
-	Removals    Removals
+	Removals    removals.Totals
 }
 
 // PeerStats is how another member has answered just now.
@@ -69,7 +70,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	v.Version, v.Format, v.MaxFormat = n.config.Version, n.Format(), pb.MaxFormat
 	n.readRaft(&v)
 	_, v.ClockAhead = n.clock.Ahead()
-	v.Now, v.MaxClockOffset, v.Disk, v.Removals = n.Now(), n.config.MaxClockOffset, n.Disk(), n.removals.read()
+	v.Now, v.MaxClockOffset, v.Disk, v.Removals = n.Now(), n.config.MaxClockOffset, n.Disk(), n.removals.Totals()
 	if v.Usage, err = n.usage(0); err != nil {
 		return v, err
 	}
@@ -96,4 +97,10 @@ func (n *Node) readRaft(v *Stats) {
 	}
 	last, _ := n.store.LastIndex() // It is read from memory.
 	v.Last, v.LogBytes = max(last, v.Commit), n.store.Between(0, last)
+}
+
+// RemovalHistory returns a collection's removals in each of the last 60 whole seconds, oldest first.
+// It checks no token, so the caller must have got the collection's id from a Read.
+func (n *Node) RemovalHistory(collection uint64) []removals.Second {
+	return n.removals.History(collection, n.Now())
 }

@@ -1,4 +1,4 @@
-package node
+package spaceguard
 
 import (
 	"context"
@@ -12,6 +12,11 @@ import (
 )
 
 const (
+	// CheckInterval is how often a disk is measured. RoomyCheckInterval replaces it while the disk has more than
+	// AmpleRoom above its reserve.
+	CheckInterval, RoomyCheckInterval = 100 * time.Millisecond, time.Second
+	// AmpleRoom is so much free space that writes cannot use it up between two reports.
+	AmpleRoom = 4 << 30
 	// leastReportPause is the least time between two reports of one member, however much they are wanted.
 	leastReportPause = 5 * time.Millisecond
 	// stuckAfter is how long a follower may apply nothing, while the leader is ahead of it, before writers no longer wait for it.
@@ -20,12 +25,12 @@ const (
 	catchingUpBeyond = 8 << 20
 )
 
-// start keeps one goroutine asking each member.
-func (g *spaceGuard) start() {
-	t := g.term
+// Start keeps one goroutine asking each member.
+func (g *Guard) Start() {
+	t := g.config.Leadership
 	t.Go(func() {
 		asked := map[consensus.Member]context.CancelFunc{}
-		for ok := true; ok; ok = wait.For(t.ctx, diskCheck) {
+		for ok := true; ok; ok = wait.For(t.Context(), CheckInterval) {
 			members := t.Raft.Members()
 			for i := range members {
 				members[i].Voter = false // A promotion changes nothing here.
@@ -38,7 +43,7 @@ func (g *spaceGuard) start() {
 			}
 			for _, m := range members {
 				if asked[m] == nil {
-					ctx, stop := context.WithCancel(t.ctx)
+					ctx, stop := context.WithCancel(t.Context())
 					asked[m] = stop
 					t.Go(func() { g.pollMember(ctx, m) })
 				}
@@ -48,25 +53,24 @@ func (g *spaceGuard) start() {
 }
 
 // pollMember has a goroutine to itself, so that a member which does not answer delays no other's reports.
-func (g *spaceGuard) pollMember(ctx context.Context, m consensus.Member) {
-	n := g.term.node
+func (g *Guard) pollMember(ctx context.Context, m consensus.Member) {
 	defer g.applyReport(m.Name, nil, false)
 	applied, movedAt := uint64(0), time.Now()
 	for ctx.Err() == nil {
-		own := n.machine.Applied()
-		report, err := n.askSpace(ctx, m.ID, &pb.SpaceRequest{})
+		own := g.config.Machine.Applied()
+		report, err := g.config.Ask(ctx, m.ID, &pb.SpaceRequest{})
 		if err != nil {
 			g.applyReport(m.Name, nil, false)
-			wait.For(ctx, diskCheck)
+			wait.For(ctx, CheckInterval)
 			continue
 		}
 		if report.Applied != applied || report.Applied >= own {
 			applied, movedAt = report.Applied, time.Now()
 		}
 		wanted := g.applyReport(m.Name, report, time.Since(movedAt) > stuckAfter)
-		pause := diskCheck
-		if report.Size == 0 || report.ExpectedFree > report.Reserve+ampleRoom {
-			pause = roomyDiskCheck
+		pause := CheckInterval
+		if report.Size == 0 || report.ExpectedFree > report.Reserve+AmpleRoom {
+			pause = RoomyCheckInterval
 		}
 		wait.For(ctx, leastReportPause)
 		select {
@@ -78,7 +82,7 @@ func (g *spaceGuard) pollMember(ctx context.Context, m consensus.Member) {
 }
 
 // applyReport takes a member's report, or forgets the member if that is nil. It returns a channel that is closed once the next is wanted.
-func (g *spaceGuard) applyReport(name string, report *pb.SpaceResponse, stuck bool) (wanted <-chan struct{}) {
+func (g *Guard) applyReport(name string, report *pb.SpaceResponse, stuck bool) (wanted <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if report.GetSize() == 0 {
@@ -105,7 +109,7 @@ func (g *spaceGuard) applyReport(name string, report *pb.SpaceResponse, stuck bo
 }
 
 // interpret returns a report as the budget takes it, and the size of the commands that its member had yet to apply.
-func (g *spaceGuard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspace.Report, pending uint64) {
+func (g *Guard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspace.Report, pending uint64) {
 	figures := diskspace.Report{
 		Free: report.ExpectedFree, Total: report.Size, Reserve: report.Reserve, Short: report.Short,
 		Reclaiming: report.Reclaiming && !stuck, Congested: report.Congested && !stuck, Window: diskspace.NoWindow,
@@ -116,18 +120,19 @@ func (g *spaceGuard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspac
 		return figures, 0
 	}
 	// The queue comes first, so that a command which moves to the log meanwhile counts twice rather than not at all.
-	queued := g.term.proposer.queuedBytes()
-	last, _ := g.term.node.store.LastIndex() // It is read from memory.
-	behind := g.term.node.store.Between(report.Applied, last)
+	queued := g.config.QueuedBytes()
+	last, _ := g.config.Log.LastIndex() // It is read from memory.
+	behind := g.config.Log.Between(report.Applied, last)
 	if report.Window != nil && behind <= 2*diskspace.PlanFor(report.Size).TrailingLog+catchingUpBeyond {
 		figures.Window = *report.Window
 	}
 	return figures, queued + behind
 }
 
-// queuedBytes is the size of the commands that wait for an entry.
-func (p *proposer) queuedBytes() uint64 {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return uint64(p.bytes)
+func UsageOf(answer *pb.SpaceResponse) diskspace.Usage {
+	u := answer.GetUsage()
+	return diskspace.Usage{
+		Records: u.GetRecords(), Indexes: u.GetIndexes(), Feed: u.GetFeed(), Replies: u.GetReplies(),
+		Unflushed: u.GetUnflushed(), Reclaimable: u.GetReclaimable(), Log: u.GetLog(), Ballast: u.GetBallast(),
+	}
 }

@@ -1,4 +1,5 @@
-package node
+// Package loglimit keeps a failure that is retried from flooding the log.
+package loglimit
 
 import (
 	"maps"
@@ -9,14 +10,14 @@ import (
 // repeatWarningAfter is how often a condition that lasts is logged again.
 const repeatWarningAfter = time.Minute
 
-// logLimiter keeps a failure that is retried from flooding the log. The zero value is ready for use.
-type logLimiter struct {
+// Limiter keeps a failure that is retried from flooding the log. The zero value is ready for use.
+type Limiter struct {
 	mu       sync.Mutex
 	loggedAt map[string]time.Time
 }
 
-// allow reports whether a warning about a subject is due, and if so takes it as logged.
-func (l *logLimiter) allow(subject string) bool {
+// Allow reports whether a warning about a subject is due, and if so takes it as logged.
+func (l *Limiter) Allow(subject string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	maps.DeleteFunc(l.loggedAt, func(_ string, at time.Time) bool { return time.Since(at) >= repeatWarningAfter })
@@ -30,8 +31,8 @@ func (l *logLimiter) allow(subject string) bool {
 	return true
 }
 
-// forget lets the next warning about a subject through, because its condition has ended.
-func (l *logLimiter) forget(subject string) {
+// Forget lets the next warning about a subject through, because its condition has ended.
+func (l *Limiter) Forget(subject string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	delete(l.loggedAt, subject)

@@ -1,4 +1,4 @@
-package node
+package loglimit
 
 import (
 	"testing"
@@ -8,17 +8,17 @@ import (
 
 func TestWarningIsRepeatedOnlyAfterAPauseOrARecovery(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var limiter logLimiter
-		if !limiter.allow("n1") || limiter.allow("n1") || !limiter.allow("n2") {
+		var limiter Limiter
+		if !limiter.Allow("n1") || limiter.Allow("n1") || !limiter.Allow("n2") {
 			t.Fatal("it does not allow exactly one warning for each subject")
 		}
-		if limiter.forget("n2"); !limiter.allow("n2") {
+		if limiter.Forget("n2"); !limiter.Allow("n2") {
 			t.Fatal("a new failure after a recovery is not logged")
 		}
-		if time.Sleep(repeatWarningAfter - 1); limiter.allow("n1") {
+		if time.Sleep(repeatWarningAfter - 1); limiter.Allow("n1") {
 			t.Fatal("a warning is repeated early")
 		}
-		if time.Sleep(time.Nanosecond); !limiter.allow("n1") {
+		if time.Sleep(time.Nanosecond); !limiter.Allow("n1") {
 			t.Fatal("a condition that lasts is not logged again")
 		}
 	})

@@ -71,7 +71,7 @@ func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
 	heal := sync.OnceFunc(func() { r.isolate() })
 	for i := range writers {
 		flood.Go(func() {
-			switch err := failure(leader.doAdmitted(t.Context(), writeOf(putOp(fmt.Sprint(i), body, nil)))); {
+			switch err := failure(leader.proposeAdmitted(t.Context(), writeOf(putOp(fmt.Sprint(i), body, nil)))); {
 			case err == nil:
 				written.Add(1)
 			case errcode.Is(err, errcode.Overloaded):
