@@ -3,15 +3,19 @@ package fsm
 import (
 	"errors"
 	"fmt"
+	"math"
 
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
-// entryWork bounds the stored bytes that one entry reads and writes. Small
+// maxEntryWork bounds the stored bytes that one entry reads and writes. Small
 // commands can name large records, so the size of the entry does not.
-const entryWork = 32 << 20
+const maxEntryWork = 32 << 20
 
 // ErrReplayed is returned for an entry that the state includes already.
 var ErrReplayed = errors.New("the entry has been applied before")
@@ -20,15 +24,15 @@ var ErrReplayed = errors.New("the entry has been applied before")
 // in order. Commands beyond the last result were not applied, and may be
 // proposed again. Any error but ErrReplayed is final.
 func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, err error) {
-	m.pace.noteEntry(len(data))
-	err = m.advance(index, term, func(t *txn) error {
+	m.dir.NoteEntry(len(data))
+	err = m.transact(index, term, func(t *txn) error {
 		entry, err := m.decodeEntry(data, t.meta.Format)
 		// An entry can reach Raft after its leader has lost the lead and won it
 		// again. Its stamp was then not checked in the term that logged it.
 		if err != nil || entry.Term != term {
 			return err
 		}
-		t.ahead = &readAhead{db: m.store.db, entry: entry}
+		t.ahead = &readAhead{db: m.store.DB, entry: entry}
 		defer t.ahead.stop()
 		results, err = t.run(entry)
 		return err
@@ -38,11 +42,17 @@ func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, 
 
 // Skip notes a log entry that holds no commands.
 func (m *Machine) Skip(index uint64) error {
-	return m.advance(index, 0, func(*txn) error { return nil })
+	return m.transact(index, 0, func(*txn) error { return nil })
 }
 
-func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
-	m.awaitMemTable()
+func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
+	if v, err := m.View(); err == nil {
+		v.Store.AwaitMemTable()
+
+		v.Release()
+
+	}
+
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	switch {
@@ -53,14 +63,14 @@ func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
 	case index <= m.view.Index():
 		return ErrReplayed
 	}
-	if m.store.recent == nil {
-		m.store.recent = newRecentAnswers(m.view.meta.AnswersUntil)
+	if m.recentIDs == nil {
+		m.recentIDs = reply.NewRecentIDs(m.view.Meta.AnswersUntil)
 	}
-	db := &progress{Reader: m.store.db, report: m.onProgress}
+	db := &countingReader{Reader: m.store.DB, report: m.onProgress}
 	t := newTxn(m.view, db, index)
-	t.recent, t.progress = m.store.recent, db
-	t.firstStep, t.removals = m.firstStep, m.removals[:0]
-	err := m.store.replies.load(db)
+	t.replies.Recent, t.reads = m.recentIDs, db
+	t.inlineRecords, t.removals = m.inlineRecords, m.removals[:0]
+	err := m.replyUsage.Load(db, db.countRead)
 	if err == nil {
 		err = change(t)
 	}
@@ -72,21 +82,24 @@ func (m *Machine) advance(index, term uint64, change func(*txn) error) error {
 	}
 	if err == nil {
 		var deleted uint64
-		deleted, err = m.store.replies.follow(t)
+		deleted, err = m.replyUsage.Update(t.replies, db.countRead)
 		t.garbage.bytes += deleted
 	}
 	if err != nil {
-		m.fail(fmt.Errorf("log entry %d: %w", index, err))
+		m.dir.Fail(fmt.Errorf("log entry %d: %w", index, err))
 		return m.Err()
 	}
+	t.garbage.idReplies, t.garbage.receiptReplies = t.replies.Evicted.ByID, t.replies.Evicted.ByReceipt
+
 	m.garbage.add(t.garbage)
+
 	if t.pinned {
 		// Before publishing, so that whoever has awaited the entry finds its pin.
-		m.pins.add(m.newView(t.meta, t.catalog))
+		m.pins.add(state.NewView(m.store, t.meta, t.Catalog))
 	}
 	m.removals = t.removals
-	m.publish(t.meta, t.catalog, Applied{Term: term, Scheduled: t.scheduled, Removals: t.removals})
-	for name := range t.tallies {
+	m.publish(t.meta, t.Catalog, Applied{Term: term, Scheduled: t.scheduled, Removals: t.removals})
+	for name := range t.stats {
 		m.watchers.wake(name)
 	}
 	return nil
@@ -97,21 +110,23 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
 		t.wall = ttl.Time(entry.Wall)
 	}
-	t.eventTime, t.room = t.meta.Clock, newReplyRoom(entry.ReplyRoom)
-	t.evictReceipts()
+	t.eventTime = t.meta.Clock
+	t.replies.SetRoom(entry.ReplyRoom)
+
+	t.replies.EvictByReceipt()
 	results := make([]*pb.Result, 0, len(entry.Commands))
 	for _, command := range entry.Commands {
-		if t.work > entryWork {
+		if t.Work > maxEntryWork {
 			break
 		}
-		result, err := t.once(command)
+		result, err := t.executeOnce(command)
 		if err != nil {
 			return nil, err
 		}
 		result.Index, result.Clock = t.meta.Applied, t.meta.Clock
 		results = append(results, result)
 	}
-	if err := t.evictAnswers(); err != nil {
+	if err := t.replies.EvictByID(); err != nil {
 		return nil, err
 	}
 	for _, removal := range t.removals {
@@ -122,14 +137,48 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 	return results, nil
 }
 
+// executeOnce executes a command and stores its reply, unless the command is a retry, which gets the stored reply.
+// If there is no room to store the reply, the command is refused and changes nothing.
+func (t *txn) executeOnce(command *pb.Command) (*pb.Result, error) {
+	// This comes first, so that a token that is no longer valid is not given a stored reply either.
+	if command.Token != "" && !state.TokenValid(t.Catalog.Tokens[command.Token], t.now()) {
+		return reply.Refused(state.ErrBadToken), nil
+	}
+	if command.RequestId == nil && command.Receipt == nil {
+		return t.execute(command)
+	}
+	attempt, result, err := t.replies.Begin(command)
+	if result != nil || err != nil {
+		return result, err
+	}
+	if !kinds.OfCommand(command).Undoable {
+		defer func() { t.problemsLeft = math.MaxInt64 }()
+		if t.problemsLeft, err = attempt.CheckRoom(t.Catalog); err != nil {
+			return reply.Refused(err), nil
+		}
+	}
+	before := t.savepoint()
+	if result, err = t.execute(command); err != nil {
+		return nil, err
+	}
+	refusal, err := attempt.Store(result)
+	if refusal == nil {
+		return result, err
+	}
+	if result.Failure == nil { // Otherwise execute has undone the command already.
+		t.rollback(before)
+	}
+	return reply.Refused(refusal), nil
+}
+
 // execute applies a command, all or nothing. A refusal is a result; only a
 // failure of storage is an error.
 func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	if err := t.checkGuards(command.Guards); err != nil {
-		return &pb.Result{Failure: errcode.Encode(err)}, nil
+		return reply.Refused(err), nil
 	}
 	before := t.savepoint()
-	t.fromOtherDoor = len(command.Guards) > 0
+	t.fromCompatibleDoor = len(command.Guards) > 0
 	result := &pb.Result{}
 	var err error
 	switch c := command.Kind.(type) {
@@ -175,7 +224,7 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	case *pb.Command_ResetClock:
 		result.LoweredBy, err = t.resetClock(c.ResetClock)
 	case *pb.Command_SetStanding:
-		t.standings = append(t.standings, c.SetStanding)
+		t.members = append(t.members, c.SetStanding)
 	case *pb.Command_RaiseFormat:
 		err = t.raiseFormat(c.RaiseFormat)
 	case *pb.Command_Pin:
@@ -185,14 +234,16 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		err = errEmptyCommand
 	}
 	if err == nil {
-		err = t.settleUsage()
+		err = t.updateUsage()
 	}
 	if err == nil || errcode.Is(err, errcode.Internal) {
 		return result, err
 	}
 	t.rollback(before)
-	return &pb.Result{Failure: errcode.Encode(err)}, nil
+	return reply.Refused(err), nil
 }
 
 // errEmptyCommand is for a command or an operation of no kind. One of an unknown kind does not get past decodeEntry.
 var errEmptyCommand = errors.New("it holds a command that names nothing to do")
+
+func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

@@ -2,10 +2,12 @@ package fsm
 
 import (
 	"bytes"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -15,159 +17,131 @@ import (
 // own, which a pause does not stop. So have those of a parent that has been held or released.
 type childTask struct {
 	children uint64
-	lane     lane
+	queue    state.QueueKind
 	*pb.Departure
 }
 
-func departureOf(parent *pb.Parent) *pb.Departure {
+func taskForParent(parent *pb.Parent) *pb.Departure {
 	return &pb.Departure{CollectionId: parent.CollectionId, CreatedRevision: parent.CreatedRevision}
 }
 
-// lane names one of a collection's queues.
-type lane byte
-
-const (
-	cascadeLane lane = 'c'
-	holdLane    lane = 'h'
-	rescueLane  lane = 'r'
-)
-
-func (l lane) of(tally *pb.Tally) **pb.Queue {
-	switch l {
-	case rescueLane:
-		return &tally.Rescues
-	case holdLane:
-		return &tally.Holds
-	default:
-		return &tally.Cascades
-	}
-}
-
-func waiting(q *pb.Queue) bool { return q.GetFirst() < q.GetEnd() }
-
-// talliesBelow returns the tallies of a collection, and of all in which its records can have descendants.
-func (v *View) talliesBelow(collection string) (tallies []*pb.Tally, _ error) {
-	c := v.catalog.byName[collection]
-	if c == nil {
-		return nil, nil
-	}
-	for _, relative := range v.catalog.kin(c, (*pb.Collection).GetChildCollections) {
-		tally, err := loadTally(v.snapshot, v.meta, relative.Name)
-		if err != nil {
-			return nil, err
-		}
-		tallies = append(tallies, tally)
-	}
-	return tallies, nil
-}
-
-// queuedBelow reports whether a queue of any of talliesBelow has work.
-func (v *View) queuedBelow(collection string, l lane) (bool, error) {
-	tallies, err := v.talliesBelow(collection)
-	return slices.ContainsFunc(tallies, func(tally *pb.Tally) bool { return waiting(*l.of(tally)) }), err
-}
-
-// depart queues the children of a record that is being removed.
-func (t *txn) depart(collection uint64, r *pb.Record, heir uint64, expired bool) {
+// queueChildren queues the children of a record that is being removed.
+func (t *txn) queueChildren(collection uint64, r *pb.Record, replacement uint64, expired bool) {
 	if r.Height == 0 {
 		return
 	}
 	expired = expired && t.hasFormat(2)
 	t.expiredParents[r.CreatedRevision] = expired
-	l := cascadeLane
-	if heir != 0 {
-		l = rescueLane
+	kind := state.CascadeQueue
+	if replacement != 0 {
+		kind = state.RescueQueue
 	}
-	for _, children := range t.catalog.byID[collection].ChildCollections {
-		t.departures = append(t.departures, childTask{children, l,
-			&pb.Departure{CollectionId: collection, CreatedRevision: r.CreatedRevision, Heir: heir, Expired: expired}})
+	for _, children := range t.Catalog.ByID[collection].ChildCollections {
+		t.childTasks = append(t.childTasks, childTask{children, kind,
+			&pb.Departure{CollectionId: collection, CreatedRevision: r.CreatedRevision, Heir: replacement, Expired: expired}})
 	}
 }
 
-// enqueueDepartures runs at commit, so that no entry works on its own
+// enqueueChildTasks runs at commit, so that no entry works on its own
 // departures, whose links Pebble may not yet hold.
-func (t *txn) enqueueDepartures() error {
-	for _, d := range t.departures {
-		c := t.catalog.byID[d.children]
+func (t *txn) enqueueChildTasks() error {
+	for _, task := range t.childTasks {
+		c := t.Catalog.ByID[task.children]
 		if c == nil {
 			continue
 		}
-		tally, err := t.tally(c.Name)
+		stats, err := t.loadStats(c.Name)
 		if err != nil {
 			return err
 		}
-		queue := d.lane.of(tally)
+		queue := task.queue.In(stats)
 		if *queue == nil {
 			*queue = &pb.Queue{}
 		}
-		t.queued[string(queueKey(c.Id, d.lane, (*queue).End))] = d.Departure
-		if (*queue).End++; d.Expired {
-			t.queued[string(expiredParentKey(c.Id, d.CreatedRevision))] = &pb.Departure{Expired: true}
+		t.queued[string(keys.Queue(c.Id, byte(task.queue), (*queue).End))] = task.Departure
+		if (*queue).End++; task.Expired {
+			t.queued[string(keys.ExpiredParent(c.Id, task.CreatedRevision))] = &pb.Departure{Expired: true}
 		}
 		t.schedule(c.Id, t.now())
 	}
 	return nil
 }
 
-// drain sees to the next few children in one of a collection's queues.
-func (t *txn) drain(c *pb.Collection, l lane, most int, visit func(d *pb.Departure, key []byte, child *pb.Record) error) error {
-	tally, err := t.tally(c.Name)
+// processQueue sees to the next few children in one of a collection's queues.
+func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords int, visit func(task *pb.Departure, key []byte, child *pb.Record) error) error {
+	stats, err := t.loadStats(c.Name)
 	if err != nil {
 		return err
 	}
-	for queue, enough := *l.of(tally), t.work+stepBytes; waiting(queue) && most > 0 && t.work < enough; {
-		key := queueKey(c.Id, l, queue.First)
-		d := proto.CloneOf(t.queued[string(key)])
-		if d == nil {
-			d = &pb.Departure{}
-			if _, err := load(t.db, key, d); err != nil {
+	for queue, workLimit := *kind.In(stats), t.Work+state.MaxWalkBytes; state.HasTasks(queue) && maxRecords > 0 && t.Work < workLimit; {
+		key := keys.Queue(c.Id, byte(kind), queue.First)
+		task := proto.CloneOf(t.queued[string(key)])
+		if task == nil {
+			task = &pb.Departure{}
+			if _, err := storage.Load(t.db, key, task); err != nil {
 				return err
 			}
 		}
-		if d.Expired {
-			t.expiredParents[d.CreatedRevision] = true
+		if task.Expired {
+			t.expiredParents[task.CreatedRevision] = true
 		}
-		before := most
-		d.Cursor, err = t.step(linkSpan(c.Id, d.CollectionId, d.CreatedRevision).after(d.Cursor), &most, func(link []byte) error {
-			child, err := t.record(c.Id, link[linkPrefix:])
+		before := maxRecords
+		task.Cursor, err = t.walkSome(keys.LinkSpan(c.Id, task.CollectionId, task.CreatedRevision).After(task.Cursor), &maxRecords, func(link []byte) error {
+			child, err := t.record(c.Id, link[keys.LinkPrefixLen:])
 			// The entry may have removed the child, or given it another parent.
-			if err != nil || child.GetParent() == nil || !bytes.Equal(link, linkKey(c.Id, link[linkPrefix:], child.Parent)) {
+			if err != nil || child.GetParent() == nil || !bytes.Equal(link, keys.Link(c.Id, link[keys.LinkPrefixLen:], child.Parent)) {
 				return err
 			}
-			return visit(d, link[linkPrefix:], child)
+			return visit(task, link[keys.LinkPrefixLen:], child)
 		})
-		if t.queued[string(key)] = d; err != nil || d.Cursor != nil {
+		if t.queued[string(key)] = task; err != nil || task.Cursor != nil {
 			return err
 		}
-		t.queued[string(key)], most = nil, min(most, before-1)
-		if queue.First++; d.Expired {
-			t.queued[string(expiredParentKey(c.Id, d.CreatedRevision))] = nil
+		t.queued[string(key)], maxRecords = nil, min(maxRecords, before-1)
+		if queue.First++; task.Expired {
+			t.queued[string(keys.ExpiredParent(c.Id, task.CreatedRevision))] = nil
 		}
-		if d.Heir != 0 {
+		if task.Heir != 0 {
 			// Those that could not be rescued go as any other orphan.
-			t.departures = append(t.departures, childTask{c.Id, cascadeLane,
-				&pb.Departure{CollectionId: d.CollectionId, CreatedRevision: d.CreatedRevision, Expired: d.Expired}})
+			t.childTasks = append(t.childTasks, childTask{c.Id, state.CascadeQueue,
+				&pb.Departure{CollectionId: task.CollectionId, CreatedRevision: task.CreatedRevision, Expired: task.Expired}})
 		}
 	}
 	return nil
 }
 
-// cascading reports whether a collection has orphans to remove now. Rescues go
-// first: a release queues a cascade for all the children of a removed parent,
-// which may have been rescued.
-func cascading(tally *pb.Tally) bool { return waiting(tally.Cascades) && !waiting(tally.Rescues) }
-
-func (t *txn) cascade(c *pb.Collection, most int) error {
-	if tally, err := t.tally(c.Name); err != nil || !cascading(tally) {
+func (t *txn) cascade(c *pb.Collection, maxRecords int) error {
+	if stats, err := t.loadStats(c.Name); err != nil || !state.CascadeReady(stats) {
 		return err
 	}
-	return t.drain(c, cascadeLane, most, func(d *pb.Departure, key []byte, child *pb.Record) error {
-		f, err := t.fate(c.Id, child)
-		if err == nil && f.orphan {
-			t.remove(c, key, child, f, f.cause(t.now()))
-		} else if err == nil && d.Expired {
+	return t.processQueue(c, state.CascadeQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.Record) error {
+		eff, err := t.Resolve(c.Id, child)
+		if err == nil && eff.Orphan {
+			t.remove(c, key, child, eff, eff.RemovalCause(t.now()))
+		} else if err == nil && task.Expired {
 			t.noteParentExpired(c.Id, key, child)
 		}
 		return err
 	})
+}
+
+// The event of a cascade says whether it began with an expiry. By then the parent is
+// gone, and a write can remove the child before the queue reaches it. So while the
+// departure of an expired parent is queued, a second key lists it by the parent's
+// created revision. A held child outlasts the departure, and stores the fact itself.
+
+// removedParentExpired reports whether a removed parent of records in a collection expired, or went with an ancestor that did.
+func (t *txn) removedParentExpired(children uint64, parent *pb.Parent) (bool, error) {
+	if expired, known := t.expiredParents[parent.CreatedRevision]; known || parent.Expired || !t.hasFormat(2) {
+		return expired || parent.Expired, nil
+	}
+	return storage.Load(t.db, keys.ExpiredParent(children, parent.CreatedRevision), &pb.Departure{})
+}
+
+// noteParentExpired stores in a held child that its parent has expired.
+func (t *txn) noteParentExpired(collection uint64, key []byte, child *pb.Record) {
+	next := state.CopyRecord(child)
+	next.Parent = proto.CloneOf(child.Parent)
+	next.Parent.Expired = true
+	t.storeRecord(collection, key, child, next)
 }

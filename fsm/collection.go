@@ -3,6 +3,8 @@ package fsm
 import (
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -10,7 +12,7 @@ import (
 )
 
 func (t *txn) createCollection(name string) (*pb.Collection, error) {
-	if len(t.catalog.byName) >= limit.Collections {
+	if len(t.Catalog.ByName) >= limit.Collections {
 		return nil, errcode.New(errcode.Invalid,
 			"%s would be one more than the %d collections that a cluster holds; drop one first", name, limit.Collections)
 	}
@@ -20,16 +22,16 @@ func (t *txn) createCollection(name string) (*pb.Collection, error) {
 	}
 	t.meta.LastCollectionId++
 	collection := &pb.Collection{Id: t.meta.LastCollectionId, Name: name, MaxBytes: maxBytes}
-	t.ownCatalog().set(collection)
+	t.mutableCatalog().Set(collection)
 	t.undo = append(t.undo, func() {
-		t.catalog.remove(collection)
+		t.Catalog.Remove(collection)
 		t.meta.LastCollectionId--
 	})
 	return collection, nil
 }
 
 func (t *txn) setCollection(set *pb.SetCollection) (err error) {
-	collection := t.catalog.byName[set.Name]
+	collection := t.Catalog.ByName[set.Name]
 	if collection == nil {
 		if collection, err = t.createCollection(set.Name); err != nil {
 			return err
@@ -52,18 +54,18 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 		collection.SweepRate = *set.SweepRate
 		t.schedule(collection.Id, 0)
 	}
-	tally, err := t.tally(set.Name)
+	stats, err := t.loadStats(set.Name)
 	if err != nil {
 		return err
 	}
 	if set.Feed != nil {
-		t.setFeed(collection, tally, *set.Feed)
+		t.setFeed(collection, stats, *set.Feed)
 	}
 	for _, images := range set.SchemaReaders {
 		t.addRequest(collection, images, 0)
 	}
-	if t.ownCatalog().set(collection); set.MaxBytes != nil {
-		if err := t.followMaxBytes(collection, tally); err != nil {
+	if t.mutableCatalog().Set(collection); set.MaxBytes != nil {
+		if err := t.startOrEndUsage(collection, stats); err != nil {
 			return err
 		}
 	}
@@ -72,37 +74,37 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 		return t.discardUnwantedImages(set.Name)
 	}
 	if collection.Feed != pb.Feed_FEED_VALUES {
-		t.discardBodies(set.Name, tally)
+		t.discardBodies(set.Name, stats)
 	}
 	return nil
 }
 
-func (t *txn) setFeed(c *pb.Collection, tally *pb.Tally, feed pb.Feed) {
+func (t *txn) setFeed(c *pb.Collection, stats *pb.Tally, feed pb.Feed) {
 	if c.KeysChosen = feed == pb.Feed_FEED_KEYS && t.hasFormat(2); feed == pb.Feed_FEED_AUTO {
 		feed = pb.Feed_FEED_KEYS
 	}
 	if (feed == pb.Feed_FEED_OFF) != (c.Feed == pb.Feed_FEED_OFF) {
 		// Whichever way it turns, the feed is whole only from here on.
-		t.discardFeed(c.Name, tally)
+		t.discardFeed(c.Name, stats)
 	}
 	c.Feed = feed
 }
 
 // dropCollection returns the revision of the drop's event.
 func (t *txn) dropCollection(name string) (uint64, error) {
-	collection := t.catalog.byName[name]
+	collection := t.Catalog.ByName[name]
 	if collection == nil {
-		return 0, collectionNotFound(name)
+		return 0, state.CollectionNotFound(name)
 	}
-	tally, err := t.tally(name)
+	stats, err := t.loadStats(name)
 	if err != nil {
 		return 0, err
 	}
-	pending := &pb.Tally{Held: tally.Held}
-	for _, c := range t.cells {
+	pending := &pb.Tally{Held: stats.Held}
+	for _, c := range t.pending {
 		if c.collection == collection.Id {
-			count(pending, c.key, c.stored, -1)
-			count(pending, c.key, c.record, +1)
+			state.AddToStats(pending, c.key, c.stored, -1)
+			state.AddToStats(pending, c.key, c.record, +1)
 		}
 	}
 	if pending.Held > 0 {
@@ -110,30 +112,87 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 	}
 	switch {
 	case collection.Feed == pb.Feed_FEED_OFF:
-		t.discardFeed(name, tally)
+		t.discardFeed(name, stats)
 	case t.hasNoImageReader(name):
-		t.discardBodies(name, tally) // Those of an earlier collection of this name, if this entry has made this one.
+		t.discardBodies(name, stats) // Those of an earlier collection of this name, if this entry has made this one.
 	}
-	t.garbage.bytes += tally.Bytes + tally.Records*recordOverhead
-	t.tallies[name] = &pb.Tally{
-		FeedAfter: tally.FeedAfter, FeedStart: tally.FeedStart, FeedEnd: tally.FeedEnd,
-		BodiesStart: tally.BodiesStart, BodiesEnd: tally.BodiesEnd, Events: tally.Events, Consumers: tally.Consumers,
-		NewBodiesStart: tally.NewBodiesStart, NewBodiesEnd: tally.NewBodiesEnd, DroppedMaxBytes: collection.MaxBytes,
+	t.garbage.bytes += stats.Bytes + stats.Records*state.RecordOverhead
+	t.stats[name] = &pb.Tally{
+		FeedAfter: stats.FeedAfter, FeedStart: stats.FeedStart, FeedEnd: stats.FeedEnd,
+		BodiesStart: stats.BodiesStart, BodiesEnd: stats.BodiesEnd, Events: stats.Events, Consumers: stats.Consumers,
+		NewBodiesStart: stats.NewBodiesStart, NewBodiesEnd: stats.NewBodiesEnd, DroppedMaxBytes: collection.MaxBytes,
 	}
-	t.disown(collection)
-	t.ownCatalog().remove(collection)
-	t.cleared = append(t.cleared, recordSpan(collection.Id), expirySpan(collection.Id, ttl.Never),
-		prefixed(linkSpace, collection.Id), prefixed(queueSpace, collection.Id), prefixed(indexSpace, collection.Id))
+	t.unlinkCollections(collection)
+	t.mutableCatalog().Remove(collection)
+	t.deletedSpans = append(t.deletedSpans, keys.RecordSpan(collection.Id), keys.ExpirySpan(collection.Id, ttl.Never),
+		keys.NumberSpan(keys.LinkSpace, collection.Id), keys.NumberSpan(keys.QueueSpace, collection.Id), keys.NumberSpan(keys.IndexSpace, collection.Id))
 	t.meta.Revision++
 	t.events = append(t.events, event{collection: name, Event: &pb.Event{
 		Revision: t.meta.Revision, Cause: pb.Cause_CAUSE_DROPPED, Existed: true, Deadline: int64(ttl.Never),
 	}})
 	if t.hasFormat(2) {
-		err = t.discardDroppedImages(collection, t.tallies[name])
+		err = t.discardDroppedImages(collection, t.stats[name])
 	}
 	return t.meta.Revision, err
 }
 
-func collectionNotFound(name string) error {
-	return errcode.New(errcode.NotFound, "there is no collection %s", name)
+func (t *txn) checkGuards(guards []*pb.Guard) error {
+	for _, g := range guards {
+		if t.Catalog.ByName[g.Collection].GetSchema().GetVersion() != g.SchemaVersion {
+			return errcode.New(errcode.Conflict, "%s has been defined anew or dropped since it was read", g.Collection)
+		}
+	}
+	return nil
+}
+
+// define is made of commands that each change the catalog and the tally for good
+// once they cannot fail. So it keeps copies of both, to undo them last.
+func (t *txn) define(d *pb.Define) error {
+	if err := t.checkRulesKeepMaxTTL(d.Collection, d.ClearRules, d.SetRules); err != nil {
+		return err
+	}
+	if err := checkDefineKeepsFeed(t.Catalog.ByName[d.Collection], d); err != nil {
+		return err
+	}
+	stats, wasLoaded := t.stats[d.Collection]
+	catalog, statsBefore, lastIndex := t.Catalog.Clone(), proto.CloneOf(stats), t.meta.LastIndexId
+	t.undo = append(t.undo, func() {
+		t.Catalog, t.stats[d.Collection], t.meta.LastIndexId = catalog, statsBefore, lastIndex
+		if !wasLoaded {
+			delete(t.stats, d.Collection)
+		}
+	})
+	for _, name := range d.DropIndexes {
+		if err := t.dropIndex(&pb.DropIndex{Collection: d.Collection, Name: name}); err != nil {
+			return err
+		}
+	}
+	for _, x := range d.CreateIndexes {
+		if err := t.createIndex(&pb.CreateIndex{Collection: d.Collection, Index: x}); err != nil {
+			return err
+		}
+	}
+	for _, name := range d.ClearRules {
+		if _, err := t.changePolicy(&pb.ChangePolicy{Collection: d.Collection, Change: &pb.ChangePolicy_Clear{Clear: name}}); err != nil {
+			return err
+		}
+	}
+	for _, rule := range d.SetRules {
+		if _, err := t.changePolicy(&pb.ChangePolicy{Collection: d.Collection, Change: &pb.ChangePolicy_Set{Set: rule}}); err != nil {
+			return err
+		}
+	}
+	// Last, since a discarded feed cannot be brought back.
+	if err := t.setCollection(&pb.SetCollection{Name: d.Collection, Feed: d.Feed}); err != nil {
+		return err
+	}
+	if err := t.defineRequests(d); err != nil || d.Schema == nil {
+		return err
+	}
+	t.meta.LastSchemaVersion++
+	t.editCollection(t.Catalog.ByName[d.Collection].Id, func(c *pb.Collection) {
+		c.Schema = proto.CloneOf(d.Schema)
+		c.Schema.Version, c.Schema.Revision = t.meta.LastSchemaVersion, t.meta.Revision
+	})
+	return nil
 }

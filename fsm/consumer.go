@@ -3,47 +3,36 @@ package fsm
 import (
 	"bytes"
 	"cmp"
-	"math"
-	"strings"
-	"time"
-	"unicode"
 
-	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/ttl"
 )
 
 // A consumer is a position in a feed, and the one holder who may move it. The
 // lease only says when another may take over. What keeps a former holder out is
 // that it is no longer the last, which needs no clock.
 
-const lease = int64(limit.ConsumerLease / time.Millisecond)
-
-// leased allows for a clock that has been lowered since.
-func leased(c *pb.Consumer, now ttl.Time) bool {
-	left := c.LeaseUntil - int64(now)
-	return 0 < left && left <= lease
-}
-
 // consumer returns a copy to change, or nil.
 func (t *txn) consumer(collection, name string) (*pb.Consumer, error) {
-	key := consumerKey(collection, name)
+	key := keys.Consumer(collection, name)
 	if c, ok := t.consumers[string(key)]; ok {
 		return proto.CloneOf(c), nil
 	}
 	c := &pb.Consumer{}
-	if found, err := load(t.db, key, c); !found || err != nil {
+	if found, err := storage.Load(t.db, key, c); !found || err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
 func (t *txn) storeConsumer(collection, name string, c *pb.Consumer) {
-	key := string(consumerKey(collection, name))
+	key := string(keys.Consumer(collection, name))
 	old, had := t.consumers[key]
 	t.consumers[key] = c
 	t.undo = append(t.undo, func() {
@@ -84,30 +73,30 @@ func (t *txn) changeConsumer(change *pb.ChangeConsumer) (uint64, error) {
 }
 
 func (t *txn) createConsumer(collection string) (*pb.Consumer, error) {
-	if t.catalog.byName[collection].GetFeed() == pb.Feed_FEED_OFF {
-		return nil, feedOff(collection, t.meta.Format)
+	if t.Catalog.ByName[collection].GetFeed() == pb.Feed_FEED_OFF {
+		return nil, state.FeedOffError(collection, t.meta.Format)
 	}
 	if t.meta.Consumers >= limit.Consumers {
 		return nil, invalid("the cluster has %d consumers, which is the limit; remove one first", limit.Consumers)
 	}
-	tally, err := t.tally(collection)
+	stats, err := t.loadStats(collection)
 	if err != nil {
 		return nil, err
 	}
-	if tally.Consumers >= limit.FeedConsumers {
+	if stats.Consumers >= limit.FeedConsumers {
 		return nil, invalid("%s has %d consumers, which is the limit; remove one first", collection, limit.FeedConsumers)
 	}
 	t.meta.Consumers++
-	tally.Consumers++
-	return &pb.Consumer{Position: tally.FeedAfter}, nil
+	stats.Consumers++
+	return &pb.Consumer{Position: stats.FeedAfter}, nil
 }
 
 func (t *txn) removeConsumer(collection string) error {
-	tally, err := t.tally(collection)
+	stats, err := t.loadStats(collection)
 	if err == nil {
 		t.meta.Consumers--
-		tally.Consumers--
-		t.forgetIfUnused(collection, tally)
+		stats.Consumers--
+		t.forgetIfUnused(collection, stats)
 	}
 	return err
 }
@@ -116,13 +105,13 @@ func (t *txn) claimConsumer(collection, name string, c *pb.Consumer, claim *pb.C
 	switch same := bytes.Equal(c.Holder, claim.Holder); {
 	case !same && claim.Renew:
 		return otherHolder(collection, name)
-	case !same && leased(c, t.now()):
+	case !same && state.LeaseActive(c, t.now()):
 		return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has an active holder", name, collection)
 	}
 	if err := t.checkReached(claim.Acknowledge); err != nil {
 		return err
 	}
-	c.Holder, c.Position, c.LeaseUntil = claim.Holder, max(c.Position, claim.Acknowledge), t.meta.Clock+lease
+	c.Holder, c.Position, c.LeaseUntil = claim.Holder, max(c.Position, claim.Acknowledge), t.meta.Clock+state.ConsumerLease
 	if claim.Release {
 		c.LeaseUntil = 0
 	}
@@ -131,14 +120,14 @@ func (t *txn) claimConsumer(collection, name string, c *pb.Consumer, claim *pb.C
 
 // seek leaves the lease, which the holder may be counting on, but no holder.
 func (t *txn) seek(collection string, c *pb.Consumer, to uint64) error {
-	tally, err := t.tally(collection)
+	stats, err := t.loadStats(collection)
 	if err = cmp.Or(err, t.checkReached(to)); err != nil {
 		return err
 	}
-	if to != 0 && to < tally.FeedAfter {
-		return errcode.New(errcode.Trimmed, "the feed of %s holds only the events after revision %d; give 0 for the oldest kept", collection, tally.FeedAfter)
+	if to != 0 && to < stats.FeedAfter {
+		return errcode.New(errcode.Trimmed, "the feed of %s holds only the events after revision %d; give 0 for the oldest kept", collection, stats.FeedAfter)
 	}
-	c.Holder, c.Position = nil, max(to, tally.FeedAfter)
+	c.Holder, c.Position = nil, max(to, stats.FeedAfter)
 	return nil
 }
 
@@ -166,7 +155,7 @@ func (t *txn) checkReached(revision uint64) error {
 	if revision > t.meta.Revision {
 		return invalid("revision %d has not been reached: the cluster is at %d", revision, t.meta.Revision)
 	}
-	return checkPosition(t.meta, revision)
+	return state.CheckPosition(t.meta, revision)
 }
 
 func consumerNotFound(collection, name string) error {
@@ -175,56 +164,4 @@ func consumerNotFound(collection, name string) error {
 
 func otherHolder(collection, name string) error {
 	return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has passed to another holder, or has been set to another position", name, collection)
-}
-
-// leastPosition returns the revision up to which every consumer has read a feed.
-// changed is what an entry has done to the stored ones.
-func leastPosition(r pebble.Reader, collection string, tally *pb.Tally, changed map[string]*pb.Consumer) (uint64, error) {
-	least, keys := uint64(math.MaxUint64), startingWith(consumerKey(collection, ""))
-	if tally.Consumers == 0 {
-		return least, nil
-	}
-	for key, c := range changed {
-		if c != nil && keys.holds([]byte(key)) {
-			least = min(least, c.Position)
-		}
-	}
-	err := walk(r, keys, func(key, value []byte) error {
-		c := &pb.Consumer{}
-		err := proto.Unmarshal(value, c)
-		if _, ok := changed[string(key)]; !ok {
-			least = min(least, c.Position)
-		}
-		return err
-	})
-	return least, err
-}
-
-func validateConsumerChange(change *pb.ChangeConsumer) error {
-	switch claim := change.GetClaim(); {
-	case change.Change == nil:
-		return invalid("the request names nothing to do")
-	case claim == nil:
-	case claim.Renew && claim.Create, !claim.Renew && (claim.Release || claim.Acknowledge != 0):
-		return invalid("only a renewal acknowledges or releases, and it creates no consumer")
-	default:
-		if err := validateHolder(claim.Holder); err != nil {
-			return err
-		}
-	}
-	return validateConsumer(change.Collection, change.Name)
-}
-
-func validateConsumer(collection, name string) error {
-	if name == "" || len(name) > limit.ConsumerName || strings.ContainsFunc(name, unicode.IsControl) {
-		return invalid("%.40q cannot name a consumer: use 1 to %d bytes of text without control characters", name, limit.ConsumerName)
-	}
-	return ValidateCollection(collection)
-}
-
-func validateHolder(holder []byte) error {
-	if len(holder) < shortestRequestID || len(holder) > longestRequestID {
-		return invalid("a consumer's holder has %d to %d bytes, not %d", shortestRequestID, longestRequestID, len(holder))
-	}
-	return nil
 }

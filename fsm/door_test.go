@@ -3,14 +3,19 @@ package fsm
 import (
 	"testing"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
-func receipted(command *pb.Command, reply string) *pb.Command {
-	command.Receipt = &pb.Receipt{Id: []byte("12345678"), Reply: []byte(reply)}
+func receipted(command *pb.Command, text string) *pb.Command {
+	command.Receipt = &pb.Receipt{Id: []byte("12345678"), Reply: []byte(text)}
 	return command
 }
 
@@ -26,28 +31,28 @@ func (r *replica) lastCode(at ttl.Time, commands ...*pb.Command) errcode.Code {
 	return errcode.Code(results[len(results)-1].Failure.GetCode())
 }
 
-func TestAReceiptAnswersRetriesForItsWholeWindowAndThenGoes(t *testing.T) {
+func TestAReplyByReceiptServesRetriesForItsWholeWindowAndThenGoes(t *testing.T) {
 	const window = ttl.Time(limit.ReceiptWindow / 1e6)
-	for _, reply := range []string{"first", ""} {
+	for _, text := range []string{"first", ""} {
 		for offset := ttl.Time(0); offset < window; offset += window / 7 {
 			r, at := newReplica(t), origin+offset
 			retry := func() *pb.Command { return receipted(writeOf(putOp("second", nil, ttl.Never)), "second") }
-			results := r.apply(at, receipted(writeOf(putOp("first", nil, ttl.Never)), reply), retry())
+			results := r.apply(at, receipted(writeOf(putOp("first", nil, ttl.Never)), text), retry())
 			r.restart()
 			results = append(results, r.apply(at+window, retry())...)
 			same(t, "the first attempt applies", results[0].EarlierReply == nil, true)
 			for _, result := range results[1:] {
 				same(t, "a retry is told that it is one", result.EarlierReply != nil, true)
-				same(t, "its reply", string(result.EarlierReply), reply)
+				same(t, "its reply", string(result.EarlierReply), text)
 			}
-			r.read(func(v *View) {
+			r.read(func(v *state.View) {
 				same(t, "the last revision", v.Revision(), 1)
-				same(t, "an idle leader has receipts to evict", v.AnswersLapsed(at+2*window), true)
+				same(t, "an idle leader has receipts to evict", reply.HasExpiredReplies(v, at+2*window), true)
 			})
 			r.apply(at + 2*window)
-			r.read(func(v *View) {
-				check(t, walk(v.snapshot, space(receiptSpace), func(key, _ []byte) error { return invalid("%q is left", key) }))
-				same(t, "there are more to evict", v.AnswersLapsed(at+9*window), false)
+			r.read(func(v *state.View) {
+				check(t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.ReceiptReplySpace), func(key, _ []byte) error { return invalid("%q is left", key) }))
+				same(t, "there are more to evict", reply.HasExpiredReplies(v, at+9*window), false)
 			})
 		}
 	}
@@ -65,19 +70,19 @@ func TestAConflictLeavesNoReceipt(t *testing.T) {
 	read := r.apply(origin, writeOf(putOp("k", nil, origin+10)))[0].Records[0]
 	assuming := func(read *pb.Record) *pb.Command {
 		op := putOp("k", nil, ttl.Never)
-		op.Condition = Assume(read)
+		op.Condition = query.Assume(read)
 		return receipted(writeOf(op), "done")
 	}
 	same(t, "absent, while it lives", r.lastCode(origin+9, assuming(nil)), errcode.Conflict)
 	same(t, "unchanged, once it is due", r.lastCode(origin+10, assuming(read)), errcode.Conflict)
 	same(t, "absent, once it is due", len(r.apply(origin+10, assuming(nil))[0].Records), 1)
-	r.read(func(v *View) { same(t, "the expiries", v.At(0).Expired(), 1) })
+	r.read(func(v *state.View) { same(t, "the expiries", query.At(v, 0).Expired(), 1) })
 }
 
 func TestAGuardRefusesAWriteForAnotherSchema(t *testing.T) {
 	r := newReplica(t)
 	guard := func() (g *pb.Guard) {
-		r.read(func(v *View) { g = v.At(0).Guard("c") })
+		r.read(func(v *state.View) { g = query.At(v, 0).Guard("c") })
 		return g
 	}
 	write := func(g *pb.Guard) errcode.Code {

@@ -14,6 +14,10 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -96,7 +100,7 @@ func stores(r *replica) (dirs []string) {
 	names, err := r.fs.List(testDir)
 	check(r.t, err)
 	for _, name := range names {
-		if strings.HasPrefix(name, storePrefix) {
+		if strings.HasPrefix(name, storage.StorePrefix) {
 			dirs = append(dirs, name)
 		}
 	}
@@ -141,7 +145,7 @@ func TestAStoreIsNotDiscardedForWantOfItsMarker(t *testing.T) {
 	names, err := r.fs.List(testDir)
 	check(t, err)
 	for _, name := range names {
-		if !strings.HasPrefix(name, storePrefix) {
+		if !strings.HasPrefix(name, storage.StorePrefix) {
 			check(t, r.fs.Remove(r.fs.PathJoin(testDir, name)))
 		}
 	}
@@ -193,10 +197,10 @@ func TestAFailedReadIsNotTakenForAbsence(t *testing.T) {
 	r.fill("k", 100, 1<<10, ttl.Never) // More than the blocks that a start reads.
 	r.restart()
 	failing.On()
-	r.read(func(v *View) {
-		_, err := v.At(0).Get("c", []byte("k0000050"))
+	r.read(func(v *state.View) {
+		_, err := query.At(v, 0).Get("c", []byte("k0000050"))
 		wantError(t, err, "injected error")
-		_, err = v.At(0).Scan(context.Background(), Scan{Selection: Selection{Collection: "c"}})
+		_, err = query.At(v, 0).Scan(context.Background(), query.Scan{Selection: query.Selection{Collection: "c"}})
 		wantError(t, err, "injected error")
 		wantError(t, v.Export(io.Discard), "injected error")
 	})
@@ -217,12 +221,12 @@ type longStream struct {
 func (s *longStream) Read(into []byte) (int, error) {
 	const size = 1 << 20
 	if len(s.rest) == 0 {
-		if s.pairs++; s.pairs > 2*memTableBytes/size+3 {
+		if s.pairs++; s.pairs > 2*storage.MemTableBytes/size+3 {
 			return 0, errors.New("it was read on after the failure")
-		} else if s.pairs > 2*memTableBytes/size {
+		} else if s.pairs > 2*storage.MemTableBytes/size {
 			<-s.failed
 		}
-		key := recordKey(1, []byte{byte(s.pairs)})
+		key := keys.Record(1, []byte{byte(s.pairs)})
 		s.rest = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(len(key))), size)
 		s.rest = append(append(s.rest, key...), make([]byte, size)...)
 	}
@@ -235,7 +239,7 @@ func (s *longStream) Read(into []byte) (int, error) {
 func TestAnInstallOnAFullDiskGivesUp(t *testing.T) {
 	r, failing := failingTables(t, errorfs.OpCreate)
 	failing.On()
-	stream := io.MultiReader(strings.NewReader(streamMagic+"\x01"), &longStream{failed: r.Failed()})
+	stream := io.MultiReader(strings.NewReader(state.StreamMagic+"\x01"), &longStream{failed: r.Failed()})
 	wantError(t, r.Install(stream), "injected error")
 	same(t, "the stores left", len(stores(r)), 1)
 }

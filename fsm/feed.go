@@ -6,172 +6,174 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/ttl"
 )
 
-// feedPageBytes bounds a FeedPage, give or take one event, unless its query has a bound.
-const feedPageBytes = 256 << 10
+// chunkBodyBytes bounds the bodies of a chunk, give or take one event, since a
+// watcher decodes a whole chunk for each page.
+const chunkBodyBytes = state.FeedPageBytes / 2
 
-// Event is a change, and the time at which it applied.
-type Event struct {
-	*pb.Event
-	Time ttl.Time
-	// Old and New are nil if there was no such body, or it was not kept or asked for.
-	Old, New *pb.Body
-	// Diff is the document.Diff of an update, if it was kept for a change stream.
-	Diff []byte
-}
-
-// Bodies says whether events are read with their bodies.
-type Bodies int
-
-const (
-	// KeptBodies reads those that the feed holds.
-	KeptBodies Bodies = iota
-	// RequiredBodies fails rather than give an event without.
-	RequiredBodies
-	// NoBodies reads none.
-	NoBodies
-)
-
-// FeedQuery picks events of one collection.
-type FeedQuery struct {
-	Collection string
-	// Causes are those wanted; all if empty.
-	Causes []pb.Cause
-	Bodies Bodies
-	// ChangeStream is set by a MongoDB change stream, for which bodies are kept a little while after a drop.
-	ChangeStream bool
-	// PageBytes, if set, bounds a page, give or take one event.
-	PageBytes int
-}
-
-// FeedPage is a run of one collection's events.
-type FeedPage struct {
-	Events []Event
-	// Position is the revision up to which the feed has been read.
-	Position uint64
-	// Bytes is about the size of the events.
-	Bytes int
-}
-
-// FeedStart returns the revision after which a collection's feed is whole.
-func (v *View) FeedStart(collection string) (uint64, error) {
-	if v.catalog.byName[collection].GetFeed() == pb.Feed_FEED_OFF {
-		return 0, feedOff(collection, v.Format())
+// addEvent gives an event the next revision. old and next may be nil.
+func (t *txn) addEvent(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
+	t.meta.Revision++
+	if e.Revision = t.meta.Revision; c.Feed == pb.Feed_FEED_OFF {
+		return
 	}
-	tally, err := loadTally(v.snapshot, v.meta, collection)
-	return tally.FeedAfter, err
-}
-
-func feedOff(collection string, format uint32) error {
-	mode := "auto"
-	if format < 2 {
-		mode = "keys"
-	}
-	return invalid("the feed of %s is off; turn it on with: lapse collection set COLL --feed %s", collection, mode)
-}
-
-// Feed returns the next events after a revision. A page may be empty before the feed's end.
-func (v *View) Feed(q FeedQuery, after uint64) (FeedPage, error) {
-	if err := v.checkFeed(q, after); err != nil {
-		return FeedPage{}, err
-	}
-	hidden, err := v.hiddenImages(q)
-	if err != nil {
-		return FeedPage{}, err
-	}
-	page, skipped := FeedPage{Position: max(after, v.Revision())}, 0
-	err = walk(v.snapshot, feedSpan(q.Collection, after, v.Revision()), chunks(func(chunk *pb.Chunk) error {
-		events := chunkReader{view: v, query: q, chunk: chunk, hidden: hidden}
-		for i, stored := range chunk.Events {
-			if stored.Revision <= after {
-				continue
-			}
-			size := len(stored.Key) + len(q.Collection) + 64
-			if len(q.Causes) == 0 || slices.Contains(q.Causes, stored.Cause) {
-				e, err := events.read(i)
-				if err != nil && len(page.Events) > 0 {
-					page.Position = stored.Revision - 1 // The next page has the error.
-					return errEnough
-				}
-				if err != nil {
-					return err
-				}
-				page.Events = append(page.Events, e)
-				page.Bytes += size + len(e.Old.GetBytes()) + len(e.New.GetBytes()) + len(e.Diff) + proto.Size(e.Policy) + len(e.Ancestor.GetKey())
-			} else {
-				skipped += size
-			}
-			if page.Bytes >= cmp.Or(q.PageBytes, feedPageBytes) || page.Bytes+skipped >= feedPageBytes {
-				page.Position = stored.Revision
-				return errEnough
-			}
-		}
-		return nil
-	}))
-	return page, err
-}
-
-func (v *View) checkFeed(q FeedQuery, after uint64) error {
-	start, err := v.FeedStart(q.Collection)
-	switch c := v.catalog.byName[q.Collection]; {
-	case err != nil:
-		return err
-	case q.Bodies == RequiredBodies && c != nil && (!keepsImages(c, oldImages) || !keepsImages(c, newImages)):
-		return invalid("the feed of %s keeps no values; to keep them from now on: lapse collection set COLL --feed values", q.Collection)
-	case after < start:
-		return errcode.New(errcode.Trimmed,
-			"the feed of %s no longer holds every event after revision %d, only those after %d; "+
-				"read the collection again, or watch from the oldest event kept", q.Collection, after, start)
-	}
-	return checkPosition(v.meta, after)
-}
-
-// chunkReader loads a chunk's bodies when they are first needed.
-type chunkReader struct {
-	view  *View
-	query FeedQuery
-	chunk *pb.Chunk
-	// hidden is the revision up to which events are given without their bodies.
-	hidden uint64
-	bodies [len(imageKinds)]*pb.Bodies
-}
-
-func (r *chunkReader) read(i int) (Event, error) {
-	e := Event{Event: r.chunk.Events[i], Time: ttl.Time(r.chunk.Time)}
-	if r.query.Bodies == NoBodies || len(e.Key) == 0 {
-		return e, nil
-	}
-	if e.Revision > r.hidden {
-		if err := r.addImages(&e, i); err != nil {
-			return e, err
+	pending := event{collection: c.Name, Event: e}
+	if t.hasFormat(2) {
+		describeForStreams(c, e, old, next)
+		pending.oldImage, pending.newImage = imagesToKeep(c, e, old, next)
+	} else if c.Feed == pb.Feed_FEED_VALUES {
+		pending.oldImage = &pb.Change{New: bodyOf(next), Same: e.Cause == pb.Cause_CAUSE_TOUCHED}
+		if !pending.oldImage.Same {
+			pending.oldImage.Old = bodyOf(old)
 		}
 	}
-	writes := e.Cause == pb.Cause_CAUSE_PUT || e.Cause == pb.Cause_CAUSE_TOUCHED
-	if r.query.Bodies == RequiredBodies && (e.Existed && e.Old == nil || writes && e.New == nil) {
-		return e, invalid("the feed of %s kept no values at revision %d; start after it, or do without requiring them", r.query.Collection, e.Revision)
-	}
-	return e, nil
+	t.events = append(t.events, pending)
 }
 
-// addImages gives e, which is the chunk's event at position i, the images that are stored for it.
-func (r *chunkReader) addImages(e *Event, i int) error {
-	for k, kind := range imageKinds {
-		if r.bodies[k] == nil && kind.offsetAfter(r.chunk) > 0 {
-			r.bodies[k] = &pb.Bodies{}
-			if _, err := load(r.view.snapshot, bodyKey(kind, r.query.Collection, lastRevision(r.chunk)), r.bodies[k]); err != nil {
-				return err
-			}
+// endChunk makes the last event that the entry has so far given a feed the last of its chunk.
+func (t *txn) endChunk(name string) {
+	for i, e := range slices.Backward(t.events) {
+		if e.collection == name {
+			t.events[i].endsChunk = true
+			return
 		}
-		if changes := r.bodies[k].GetChanges(); i < len(changes) {
-			change := changes[i]
-			if e.Old, e.New, e.Diff = cmp.Or(change.Old, e.Old), cmp.Or(change.New, e.New), change.Diff; change.Same {
-				e.Old = e.New
-			}
+	}
+}
+
+// writeFeed writes the entry's events. Bodies lie apart from them, so that they
+// can be skipped, and discarded, by themselves.
+func (t *txn) writeFeed(b *storage.Batch) error {
+	byCollection := map[string][]event{}
+	for _, e := range t.events {
+		if t.hasNoImageReader(e.collection) {
+			e.oldImage, e.newImage = nil, nil
+		}
+		byCollection[e.collection] = append(byCollection[e.collection], e)
+	}
+	for name, events := range byCollection {
+		stats, err := t.loadStats(name)
+		if err != nil {
+			return err
+		}
+		for len(events) > 0 {
+			events = events[t.writeChunk(b, name, stats, events):]
+		}
+	}
+	for name, stats := range t.stats {
+		// This discards the bodies of a dropped collection whose name a write has used again.
+		if t.hasNoImageReader(name) && stats != nil {
+			t.cutBodies(name, stats, t.meta.Revision, endOfFeed(stats))
 		}
 	}
 	return nil
+}
+
+// writeChunk writes the first few of some events, and returns how many.
+func (t *txn) writeChunk(b *storage.Batch, name string, stats *pb.Tally, events []event) int {
+	chunk, sizes := &pb.Chunk{Time: t.eventTime}, [len(state.ImageKinds)]int{}
+	for _, e := range events {
+		chunk.Events = append(chunk.Events, e.Event)
+		for i, kind := range state.ImageKinds {
+			sizes[i] += proto.Size(*e.image(kind))
+		}
+		if sizes[0]+sizes[1] >= chunkBodyBytes || e.endsChunk {
+			break
+		}
+	}
+	for i, kind := range state.ImageKinds {
+		if sizes[i] == 0 {
+			continue
+		}
+		bodies := &pb.Bodies{}
+		for j := range chunk.Events {
+			bodies.Changes = append(bodies.Changes, cmp.Or(*events[j].image(kind), &pb.Change{}))
+		}
+		b.Put(keys.Images(byte(kind), name, state.LastRevision(chunk)), bodies)
+		_, end := kind.Offsets(stats)
+		*end += uint64(sizes[i])
+	}
+	key := keys.Feed(name, state.LastRevision(chunk))
+	stats.FeedEnd += uint64(len(key) + proto.Size(chunk))
+	stats.Events += uint64(len(chunk.Events))
+	chunk.End, chunk.BodiesEnd, chunk.NewBodiesEnd, chunk.Count = stats.FeedEnd, stats.BodiesEnd, stats.NewBodiesEnd, stats.Events
+	b.Put(key, chunk)
+	return len(chunk.Events)
+}
+
+// endOfFeed returns a chunk without events that has the offsets of a feed's end.
+func endOfFeed(stats *pb.Tally) *pb.Chunk {
+	return &pb.Chunk{End: stats.FeedEnd, BodiesEnd: stats.BodiesEnd, NewBodiesEnd: stats.NewBodiesEnd}
+}
+
+func (t *txn) trimFeed(trim *pb.TrimFeed) error {
+	name, chunk := trim.Collection, &pb.Chunk{}
+	if stats, ok := t.stats[name]; ok && stats == nil {
+		return nil
+	}
+	if found, err := storage.Load(t.db, keys.Feed(name, trim.Through), chunk); !found || err != nil {
+		return err
+	}
+	stats, err := t.loadStats(name)
+	if err != nil || trim.Through <= stats.FeedAfter {
+		return err
+	}
+	// A consumer may have been created, or set back, since the leader looked.
+	if read, err := state.MinConsumerPosition(t.db, name, stats, t.consumers); err != nil || read < trim.Through && !trim.Forced {
+		return err
+	}
+	t.cutFeed(name, stats, trim.Through, chunk)
+	t.forgetIfUnused(name, stats)
+	return nil
+}
+
+// forgetIfUnused removes the tally of a name that has no collection, no event, no consumer and no maximum size.
+func (t *txn) forgetIfUnused(name string, stats *pb.Tally) {
+	pending := slices.ContainsFunc(t.events, func(e event) bool { return e.collection == name })
+	if t.Catalog.ByName[name] == nil && stats.FeedStart == stats.FeedEnd && stats.Consumers == 0 && stats.DroppedMaxBytes == 0 && !pending {
+		t.meta.FeedFloor = max(t.meta.FeedFloor, stats.FeedAfter)
+		t.stats[name] = nil
+	}
+}
+
+func (t *txn) discardFeed(name string, stats *pb.Tally) {
+	t.events = slices.DeleteFunc(t.events, func(e event) bool { return e.collection == name })
+	t.cutFeed(name, stats, t.meta.Revision, endOfFeed(stats))
+}
+
+func (t *txn) discardBodies(name string, stats *pb.Tally) {
+	for i, e := range t.events {
+		if e.collection == name {
+			t.events[i].oldImage, t.events[i].newImage = nil, nil
+		}
+	}
+	t.cutBodies(name, stats, t.meta.Revision, endOfFeed(stats))
+}
+
+// cutFeed discards the chunks up to and with last, which ends at or before through.
+func (t *txn) cutFeed(name string, stats *pb.Tally, through uint64, last *pb.Chunk) {
+	if t.cutBodies(name, stats, through, last); last.End > stats.FeedStart {
+		t.deletedSpans = append(t.deletedSpans, keys.FeedSpan(name, stats.FeedAfter, through))
+		t.garbage.bytes += last.End - stats.FeedStart
+	}
+	stats.FeedAfter, stats.FeedStart = through, last.End
+}
+
+func (t *txn) cutBodies(name string, stats *pb.Tally, through uint64, last *pb.Chunk) {
+	for _, kind := range state.ImageKinds {
+		t.cutImages(kind, name, stats, through, kind.OffsetAfter(last))
+	}
+}
+
+// cutImages discards those of one kind in the chunks that end at or before through. They end at offset.
+func (t *txn) cutImages(kind state.ImageKind, name string, stats *pb.Tally, through, offset uint64) {
+	if start, _ := kind.Offsets(stats); offset > *start {
+		t.deletedSpans = append(t.deletedSpans, keys.Between(keys.Images(byte(kind), name, stats.FeedAfter+1), keys.Images(byte(kind), name, through+1)))
+		t.garbage.bytes += offset - *start
+		*start = offset
+	}
 }

@@ -82,20 +82,14 @@ func (m *Machine) releaseFor(entry *pb.Entry) string {
 	return fmt.Sprintf("run lapse %.64s, which wrote it, or a later release", entry.Version)
 }
 
-// newerFormat is the error for stored data that this release cannot read.
-func newerFormat(what string, format uint32) error {
-	return fmt.Errorf("%s has format %d, and this release reads up to format %d; run a newer lapse", what, format, pb.MaxFormat)
-}
-
 // raiseFormat never lowers the format, so the command can be repeated.
 func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
 	from := t.meta.Format
 	if t.meta.Format = max(from, raise.To); from >= 2 || !t.hasFormat(2) {
 		return nil
 	}
-	if t.meta.PlainReceiptsUntil = t.meta.ReceiptsUntil; t.meta.AnswersFrom > 0 {
-		t.noteEvicted(&pb.Interval{Last: t.meta.AnswersFrom - 1})
-	}
+	t.replies.NoteFormat2()
+
 	return t.queueExistingHolds()
 }
 
@@ -109,19 +103,3 @@ func (m *Machine) callBeforeRaise(next *pb.Meta) error {
 	}
 	return m.beforeRaise(next.Format)
 }
-
-// Format returns the cluster's format as of the last entry applied; 0 once the machine is closed.
-func (m *Machine) Format() uint32 {
-	m.viewing.RLock()
-	defer m.viewing.RUnlock()
-	if m.view == nil {
-		return 0
-	}
-	return m.view.Format()
-}
-
-// Format is the cluster's format.
-func (v *View) Format() uint32 { return v.meta.Format }
-
-// Format is that of the Reader's view.
-func (r *Reader) Format() uint32 { return r.view.Format() }

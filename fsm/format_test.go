@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -79,7 +80,7 @@ func TestEntriesAndStreamsHaveTheClustersFormat(t *testing.T) {
 	r := newReplica(t)
 	formats := func() [3]uint32 {
 		r.apply(origin, writeOf(putOp("a", nil, ttl.Never)))
-		return [3]uint32{r.Format(), uint32(r.log[len(r.log)-1][0]), uint32(r.export()[len(streamMagic)])}
+		return [3]uint32{r.Format(), uint32(r.log[len(r.log)-1][0]), uint32(r.export()[len(state.StreamMagic)])}
 	}
 	same(t, "the formats of a new state, its entry and its stream", formats(), [3]uint32{1, 1, 1})
 	r.apply(origin, raiseOf(2))
@@ -91,7 +92,7 @@ func TestEntriesAndStreamsHaveTheClustersFormat(t *testing.T) {
 	same(t, "the format of a member that installs the state", r.successor().Format(), 2)
 }
 
-func TestARaiseIsAnnouncedBeforeItIsStored(t *testing.T) {
+func TestARaiseIsReportedBeforeItIsStored(t *testing.T) {
 	source := newReplica(t)
 	source.apply(origin, raiseOf(2))
 	for name, raise := range map[string]func(*replica) error{

@@ -9,6 +9,9 @@ import (
 
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -107,7 +110,7 @@ func requiredEffects(format uint32) missingEffects {
 	}
 	// A key space does not say which format introduced it, so only the newest log must write to all.
 	for first := range 256 {
-		if format == pb.MaxFormat && fitsLayout(append([]byte{byte(first)}, bytes.Repeat([]byte{1}, 100)...)) {
+		if format == pb.MaxFormat && keys.WellFormed(append([]byte{byte(first)}, bytes.Repeat([]byte{1}, 100)...)) {
 			missing[keySpaceName(byte(first))] = true
 		}
 	}
@@ -124,12 +127,12 @@ func (missing missingEffects) strikeOff(r *replica, results []*pb.Result) {
 	if len(missing) == 0 {
 		return
 	}
-	r.read(func(v *View) {
-		check(r.t, walk(v.snapshot, everything(), func(key, _ []byte) error {
+	r.read(func(v *state.View) {
+		check(r.t, storage.Walk(v.Snapshot, keys.All(), func(key, _ []byte) error {
 			delete(missing, keySpaceName(key[0]))
 			return nil
 		}))
-		check(r.t, walk(v.snapshot, space(feedSpace), chunks(func(chunk *pb.Chunk) error {
+		check(r.t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.FeedSpace), state.VisitChunks(func(chunk *pb.Chunk) error {
 			for _, e := range chunk.Events {
 				delete(missing, e.Cause.String())
 			}

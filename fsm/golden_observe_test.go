@@ -8,6 +8,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -18,7 +22,7 @@ type observation struct {
 	Hash []byte
 	// Results are the entry's, and Answers are all that are stored after it, which Hash leaves out.
 	Results, Answers [][]byte
-	// Work is what the entry has counted towards entryWork. It decides where a
+	// Work is what the entry has counted towards maxEntryWork. It decides where a
 	// large entry, or one step of a rebuild, ends. So replicas must count it alike.
 	Work int
 }
@@ -27,12 +31,12 @@ type observation struct {
 func (r *replica) observe(payload []byte) (o observation, results []*pb.Result, err error) {
 	index := r.Applied() + 1
 	// Apply does not report its work, so the entry first runs in a transaction that is discarded.
-	r.read(func(v *View) {
+	r.read(func(v *state.View) {
 		if entry := (goldenEntry{payload: payload}).decode(r.t); entry.Term == goldenTerm {
-			trial := newTxn(v, v.snapshot, index)
-			trial.recent, trial.firstStep = newRecentAnswers(v.meta.AnswersUntil), r.firstStep
+			trial := newTxn(v, v.Snapshot, index)
+			trial.replies.Recent, trial.inlineRecords = reply.NewRecentIDs(v.Meta.AnswersUntil), r.inlineRecords
 			_, err = trial.run(entry)
-			o.Work = trial.work
+			o.Work = trial.Work
 		}
 	})
 	if err != nil {
@@ -44,8 +48,8 @@ func (r *replica) observe(payload []byte) (o observation, results []*pb.Result, 
 	for _, result := range results {
 		o.Results = append(o.Results, marshalDeterministic(r.t, result))
 	}
-	r.read(func(v *View) {
-		err = walk(v.snapshot, space(answerSpace), func(_, value []byte) error {
+	r.read(func(v *state.View) {
+		err = storage.Walk(v.Snapshot, keys.SpaceSpan(keys.IDReplySpace), func(_, value []byte) error {
 			o.Answers = append(o.Answers, bytes.Clone(value))
 			return nil
 		})

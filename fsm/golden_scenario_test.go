@@ -11,6 +11,10 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -58,14 +62,14 @@ func (s *goldenScript) runFile(path string) {
 func (s *goldenScript) clearState() {
 	s.releaseHolds()
 	commands := []string{"tick"}
-	s.read(func(v *View) {
+	s.read(func(v *state.View) {
 		s.now = max(s.now, v.Clock())
-		check(s.t, walk(v.snapshot, space(consumerSpace), func(k, _ []byte) error {
-			collection, name := parseConsumerKey(k)
+		check(s.t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.ConsumerSpace), func(k, _ []byte) error {
+			collection, name := keys.ParseConsumer(k)
 			commands = append(commands, fmt.Sprintf("forget %s/%s", collection, name))
 			return nil
 		}))
-		for _, name := range slices.Sorted(maps.Keys(v.catalog.byName)) {
+		for _, name := range slices.Sorted(maps.Keys(v.Catalog.ByName)) {
 			commands = append(commands, "drop "+name)
 		}
 	})
@@ -73,8 +77,8 @@ func (s *goldenScript) clearState() {
 	s.runLines("# The section ends, and its data is removed.\n" + strings.Join(commands, " & "))
 
 	commands = nil
-	s.read(func(v *View) {
-		trims, err := v.Trims(Retention{}, s.now+1)
+	s.read(func(v *state.View) {
+		trims, err := query.Trims(v, query.Retention{}, s.now+1)
 		check(s.t, err)
 		for _, trim := range trims {
 			commands = append(commands, fmt.Sprintf("| trim_feed{collection:%q through:%d}", trim.Collection, trim.Through))
@@ -88,15 +92,15 @@ func (s *goldenScript) clearState() {
 func (s *goldenScript) releaseHolds() {
 	for round := 0; round <= limit.Ancestors+1; round++ {
 		var commands []string
-		s.read(func(v *View) {
+		s.read(func(v *state.View) {
 			s.now = max(s.now, v.Clock())
-			check(s.t, walk(v.snapshot, space(recordSpace), func(k, value []byte) error {
+			check(s.t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.RecordSpace), func(k, value []byte) error {
 				r := &pb.Record{}
 				err := proto.Unmarshal(value, r)
-				if id, key := parseRecordKey(k); r.HoldInherited {
-					commands = append(commands, fmt.Sprintf("sweep %s prefix=none upkeep=1000", v.catalog.byID[id].Name))
+				if id, key := keys.ParseRecord(k); r.HoldInherited {
+					commands = append(commands, fmt.Sprintf("sweep %s prefix=none upkeep=1000", v.Catalog.ByID[id].Name))
 				} else if r.Held {
-					commands = append(commands, fmt.Sprintf("release %s/%s", v.catalog.byID[id].Name, key))
+					commands = append(commands, fmt.Sprintf("release %s/%s", v.Catalog.ByID[id].Name, key))
 				}
 				return err
 			}))

@@ -12,6 +12,9 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -66,7 +69,7 @@ func (s *goldenScript) runLines(text string) {
 	for line := range strings.Lines(continuation.ReplaceAllString(text, " ")) {
 		line = strings.TrimSpace(line)
 		if name, ok := strings.CutPrefix(line, "mark "); ok {
-			s.read(func(v *View) { s.marks[name] = v.Revision() })
+			s.read(func(v *state.View) { s.marks[name] = v.Revision() })
 		} else if strings.HasPrefix(line, "#") {
 			s.source = append(s.source, line)
 		} else if line != "" {
@@ -163,10 +166,10 @@ func repeats(prefix *regexp.Regexp, text string) (texts []string) {
 func (s *goldenScript) command(text string) *pb.Command {
 	words, fields, _ := strings.Cut(" "+text, " | ")
 	command := &pb.Command{}
-	for part := range strings.SplitSeq(words, ";") {
-		for _, each := range repeats(partRepeat, strings.TrimSpace(part)) {
+	for indexPlan := range strings.SplitSeq(words, ";") {
+		for _, each := range repeats(partRepeat, strings.TrimSpace(indexPlan)) {
 			if each != "" {
-				s.addPart(command, s.part(each))
+				s.addPart(command, s.indexPlan(each))
 			}
 		}
 	}
@@ -178,49 +181,49 @@ func (s *goldenScript) command(text string) *pb.Command {
 }
 
 // addPart makes a command of one part a piece of the whole command.
-func (s *goldenScript) addPart(whole, part *pb.Command) {
+func (s *goldenScript) addPart(whole, indexPlan *pb.Command) {
 	rows, define := whole.GetImport(), whole.GetDefine()
 	switch {
 	case whole.Kind == nil:
-		whole.Kind, whole.RequestId, whole.Receipt = part.Kind, part.RequestId, part.Receipt
-	case whole.GetWrite() != nil && part.GetWrite() != nil:
-		whole.GetWrite().Operations = append(whole.GetWrite().Operations, part.GetWrite().Operations...)
-	case rows != nil && part.GetWrite() != nil:
-		row := part.GetWrite().Operations[0]
+		whole.Kind, whole.RequestId, whole.Receipt = indexPlan.Kind, indexPlan.RequestId, indexPlan.Receipt
+	case whole.GetWrite() != nil && indexPlan.GetWrite() != nil:
+		whole.GetWrite().Operations = append(whole.GetWrite().Operations, indexPlan.GetWrite().Operations...)
+	case rows != nil && indexPlan.GetWrite() != nil:
+		row := indexPlan.GetWrite().Operations[0]
 		if rows.Rows = append(rows.Rows, row); row.Origin == nil {
 			row.Origin = &pb.Origin{}
 		}
-	case define != nil && part.GetDropIndex() != nil:
-		define.DropIndexes = append(define.DropIndexes, part.GetDropIndex().Name)
-	case define != nil && part.GetCreateIndex() != nil:
-		define.CreateIndexes = append(define.CreateIndexes, part.GetCreateIndex().Index)
-	case define != nil && part.GetChangePolicy().GetSet() != nil:
-		define.SetRules = append(define.SetRules, part.GetChangePolicy().GetSet())
-	case define != nil && part.GetChangePolicy() != nil:
-		define.ClearRules = append(define.ClearRules, part.GetChangePolicy().GetClear())
+	case define != nil && indexPlan.GetDropIndex() != nil:
+		define.DropIndexes = append(define.DropIndexes, indexPlan.GetDropIndex().Name)
+	case define != nil && indexPlan.GetCreateIndex() != nil:
+		define.CreateIndexes = append(define.CreateIndexes, indexPlan.GetCreateIndex().Index)
+	case define != nil && indexPlan.GetChangePolicy().GetSet() != nil:
+		define.SetRules = append(define.SetRules, indexPlan.GetChangePolicy().GetSet())
+	case define != nil && indexPlan.GetChangePolicy() != nil:
+		define.ClearRules = append(define.ClearRules, indexPlan.GetChangePolicy().GetClear())
 	default:
 		s.t.Fatalf("%s: these parts do not make one command", s.where())
 	}
 }
 
-func (s *goldenScript) part(text string) (command *pb.Command) {
+func (s *goldenScript) indexPlan(text string) (command *pb.Command) {
 	words, fields, _ := strings.Cut(text, " with ")
 	l := s.parse(words)
 	l.collection, l.key = s.expand(l.collection), s.expand(l.key)
 	for name, value := range l.args {
 		l.args[name] = s.expand(value)
 	}
-	s.read(func(v *View) {
+	s.read(func(v *state.View) {
 		switch {
 		case l.verb == "import":
 			command = &pb.Command{Kind: &pb.Command_Import{Import: &pb.Import{}}}
 			if l.has("id") {
-				command.RequestId = &pb.RequestId{Id: []byte("request-" + l.text("id")), IssuedAt: int64(s.now), ClockEpoch: new(v.meta.ClockEpoch)}
+				command.RequestId = &pb.RequestId{Id: []byte("request-" + l.text("id")), IssuedAt: int64(s.now), ClockEpoch: new(v.Meta.ClockEpoch)}
 			}
 		case l.verb == "define":
 			command = &pb.Command{Kind: &pb.Command_Define{Define: &pb.Define{Collection: l.collection}}}
 		case l.verb == "sweep" && l.key == "":
-			command = sweepOf(v.catalog.byName[l.collection].GetId(), s.storedRecords(v, l)...)
+			command = sweepOf(v.Catalog.ByName[l.collection].GetId(), s.storedRecords(v, l)...)
 			batch := command.GetSweep().Batches[0]
 			batch.Upkeep, batch.Cascade = uint32(l.number("upkeep", 0)), uint32(l.number("cascade", 0))
 		case l.verb == "purge" && !l.has("keys"):
@@ -231,7 +234,7 @@ func (s *goldenScript) part(text string) (command *pb.Command) {
 			}
 		default:
 			if l.has("id") && !l.has("id-epoch") && !l.flag("no-epoch") && v.Format() >= 2 {
-				l.args["id-epoch"] = strconv.FormatUint(v.meta.ClockEpoch, 10)
+				l.args["id-epoch"] = strconv.FormatUint(v.Meta.ClockEpoch, 10)
 			}
 			command, _ = l.command(v, s.now) // The error is that of Validate.
 		}
@@ -259,12 +262,12 @@ func (s *goldenScript) part(text string) (command *pb.Command) {
 }
 
 // storedRecords returns the keys and revisions under a line's collection and prefix.
-func (s *goldenScript) storedRecords(v *View, l *line) (records []ttl.Candidate) {
-	keys := startingWith(recordKey(v.catalog.byName[l.collection].GetId(), []byte(l.text("prefix"))))
-	s.require(walk(v.snapshot, keys, func(k, value []byte) error {
+func (s *goldenScript) storedRecords(v *state.View, l *line) (records []ttl.Candidate) {
+	span := keys.PrefixSpan(keys.Record(v.Catalog.ByName[l.collection].GetId(), []byte(l.text("prefix"))))
+	s.require(storage.Walk(v.Snapshot, span, func(k, value []byte) error {
 		r := &pb.Record{}
 		err := proto.Unmarshal(value, r)
-		records = append(records, ttl.Candidate{Key: bytes.Clone(k[recordPrefix:]), Revision: r.Revision})
+		records = append(records, ttl.Candidate{Key: bytes.Clone(k[keys.RecordPrefixLen:]), Revision: r.Revision})
 		return err
 	}))
 	return records
@@ -291,12 +294,12 @@ func (s *goldenScript) expand(text string) string {
 			return strings.Repeat(repeated, n)
 		}
 		revision, known := s.marks[name]
-		s.read(func(v *View) {
+		s.read(func(v *state.View) {
 			if collection, key, ok := strings.Cut(name, "/"); ok {
 				r := s.stored(v, &line{collection: collection, key: key})
 				revision, known = r.GetRevision(), r != nil
 			} else if collection, ok := strings.CutPrefix(name, "schema:"); ok {
-				revision, known = v.catalog.byName[collection].GetSchema().GetVersion(), true
+				revision, known = v.Catalog.ByName[collection].GetSchema().GetVersion(), true
 			} else if name == "last" {
 				revision, known = v.Revision(), true
 			}

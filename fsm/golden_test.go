@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/prototext"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/testkit/testcluster"
@@ -81,12 +82,12 @@ func TestGoldenBounds(t *testing.T) {
 		"limit.Tokens":      {limit.Tokens, 10_000},
 		"resetRecords":      {resetRecords, 4096},
 		"resetBytes":        {resetBytes, 16 << 20},
-		"mostAncestors":     {mostAncestors, 4096},
+		"mostAncestors":     {state.MaxCachedParents, 4096},
 		"limit.FilterWork":  {limit.FilterWork, 64 << 20},
 		"limit.BatchWork":   {limit.BatchWork, 256 << 20},
 		"limit.PolicyBytes": {limit.PolicyBytes, 256 << 10},
-		"entryWork":         {entryWork, 32 << 20},
-		"stepBytes":         {stepBytes, 2 << 20},
+		"entryWork":         {maxEntryWork, 32 << 20},
+		"stepBytes":         {state.MaxWalkBytes, 2 << 20},
 		"chunkBodyBytes":    {chunkBodyBytes, 128 << 10},
 	} {
 		if bound.got != bound.want {
@@ -177,9 +178,9 @@ func (want goldenOutcome) difference(got goldenOutcome) string {
 
 // printMessages gives each message a line, and cuts what is too long to read.
 func printMessages[M proto.Message](messages ...M) string {
-	const longest, most = 2000, 20
+	const longest, maxRecords = 2000, 20
 	var text strings.Builder
-	for _, m := range messages[:min(len(messages), most)] {
+	for _, m := range messages[:min(len(messages), maxRecords)] {
 		fmt.Fprintf(&text, "%.*s\n", longest, prototext.MarshalOptions{}.Format(m))
 	}
 	return text.String()

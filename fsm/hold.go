@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
@@ -20,44 +21,44 @@ import (
 // largest families. The sweeper does the rest. A child that is due when its turn comes is not
 // held, because it may have been seen expired. The node answers once the queues are empty.
 
-func (s *step) hold(h *pb.Hold) (*pb.Record, error) {
-	if s.live == nil {
-		return nil, s.notFound()
+func (o *recordOp) hold(h *pb.Hold) (*pb.Record, error) {
+	if o.live == nil {
+		return nil, o.notFound()
 	}
-	if h.Release && !s.live.Held || !h.Release && s.live.Held && !s.live.HoldInherited {
-		return s.live, nil
+	if h.Release && !o.live.Held || !h.Release && o.live.Held && !o.live.HoldInherited {
+		return o.live, nil
 	}
-	next := shallowCopy(s.live)
+	next := state.CopyRecord(o.live)
 	next.Held, next.HoldInherited = !h.Release, false
-	if h.Release && s.hasFormat(2) {
+	if h.Release && o.hasFormat(2) {
 		// It stays held if its parent is, even if its own deadline has passed.
 		next.Held, next.HoldInherited = true, true
-		if err := s.followParentHold(s.collection.Id, next, s.before.Finding); err != nil {
+		if err := o.followParentHold(o.collection.Id, next, o.before.Finding); err != nil {
 			return nil, err
 		}
-		if next.Held && s.live.HoldInherited {
-			return nil, s.refuse(errcode.ConditionFailed, "it is held because %s is; release that", s.parentName())
+		if next.Held && o.live.HoldInherited {
+			return nil, o.refuse(errcode.ConditionFailed, "it is held because %s is; release that", o.describeParent())
 		}
 	}
-	s.index(s.collection.Id, next, s.before.Finding)
-	s.change(s.collection, s.key, s.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
-	if next.Held == s.live.Held {
+	o.setDeadline(o.collection.Id, next, o.before.Finding)
+	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
+	if next.Held == o.live.Held {
 		return next, nil
 	}
-	return next, s.queueHoldChange(s.collection, next)
+	return next, o.queueHoldChange(o.collection, next)
 }
 
-func (s *step) parentName() string {
-	name := s.name(s.live.Parent)
+func (o *recordOp) describeParent() string {
+	name := o.ParentName(o.live.Parent)
 	return "its parent " + errcode.Name(name.GetCollection(), name.GetKey())
 }
 
-func (s *step) refuseIfHeld() error {
+func (o *recordOp) refuseIfHeld() error {
 	switch {
-	case s.live.GetHoldInherited():
-		return s.refuse(errcode.ConditionFailed, "it is under a legal hold with %s; to change or remove it, first: lapse release", s.parentName())
-	case s.live.GetHeld():
-		return s.refuse(errcode.ConditionFailed, "it is under a legal hold; to change or remove it, first: lapse release")
+	case o.live.GetHoldInherited():
+		return o.refuse(errcode.ConditionFailed, "it is under a legal hold with %s; to change or remove it, first: lapse release", o.describeParent())
+	case o.live.GetHeld():
+		return o.refuse(errcode.ConditionFailed, "it is under a legal hold; to change or remove it, first: lapse release")
 	}
 	return nil
 }
@@ -71,96 +72,91 @@ func (t *txn) followParentHold(collection uint64, r *pb.Record, f policy.Finding
 	var parent *pb.Record
 	var err error
 	if r.Parent != nil {
-		parent, err = t.parent(r.Parent)
+		parent, err = t.LoadParent(r.Parent)
 	}
 	r.Held, r.HoldInherited = parent.GetHeld(), parent.GetHeld()
-	t.index(collection, r, f)
+	t.setDeadline(collection, r, f)
 	return err
 }
 
 // queueHoldChange queues the work that follows when a record has been held or released.
 func (t *txn) queueHoldChange(c *pb.Collection, r *pb.Record) error {
 	if t.hasFormat(2) && r.Height > 0 {
-		for _, children := range t.catalog.byID[c.Id].ChildCollections {
-			t.departures = append(t.departures, childTask{children, holdLane, &pb.Departure{CollectionId: c.Id, CreatedRevision: r.CreatedRevision}})
+		for _, children := range t.Catalog.ByID[c.Id].ChildCollections {
+			t.childTasks = append(t.childTasks, childTask{children, state.HoldQueue, &pb.Departure{CollectionId: c.Id, CreatedRevision: r.CreatedRevision}})
 		}
 	}
 	if r.Held || r.Parent == nil {
 		return nil
 	}
 	// If its parent has gone meanwhile, the cascade has passed it by.
-	parent, err := t.parent(r.Parent)
+	parent, err := t.LoadParent(r.Parent)
 	if err == nil && parent == nil {
-		t.departures = append(t.departures, childTask{c.Id, cascadeLane, departureOf(r.Parent)})
+		t.childTasks = append(t.childTasks, childTask{c.Id, state.CascadeQueue, taskForParent(r.Parent)})
 	}
 	return err
 }
 
-// holdsPerFirstStep times txn.firstStep is how many descendants a write holds or releases itself.
-const holdsPerFirstStep = 8
+// inlineHoldsFactor times txn.inlineRecords is how many descendants a write holds or releases itself.
+const inlineHoldsFactor = 8
 
 var errLeftToSweeper = errors.New("the rest of the children are left to the sweeper")
 
 // propagateOwnHolds works on the hold changes among the departures from the first on, and removes those that it finishes.
 func (t *txn) propagateOwnHolds(first int) error {
-	left, enough, kept := holdsPerFirstStep*t.firstStep, t.work+entryWork/2, first
-	for i := first; i < len(t.departures); i++ {
-		d, err := t.departures[i], errLeftToSweeper
-		if d.lane == holdLane && left > 0 {
-			err = t.eachChild(d.children, d.CollectionId, d.CreatedRevision, func(key []byte, child *pb.Record) error {
-				if left--; left < 0 || t.work > enough {
+	left, workLimit, kept := inlineHoldsFactor*t.inlineRecords, t.Work+maxEntryWork/2, first
+	for i := first; i < len(t.childTasks); i++ {
+		task, err := t.childTasks[i], errLeftToSweeper
+		if task.queue == state.HoldQueue && left > 0 {
+			err = t.eachChild(task.children, task.CollectionId, task.CreatedRevision, func(key []byte, child *pb.Record) error {
+				if left--; left < 0 || t.Work > workLimit {
 					return errLeftToSweeper
 				}
-				return t.updateInheritedHold(t.catalog.byID[d.children], key, child)
+				return t.updateInheritedHold(t.Catalog.ByID[task.children], key, child)
 			})
 		}
 		if errors.Is(err, errLeftToSweeper) {
-			t.departures[kept], kept = d, kept+1
+			t.childTasks[kept], kept = task, kept+1
 		} else if err != nil {
 			return err
 		}
 	}
-	t.departures = t.departures[:kept]
+	t.childTasks = t.childTasks[:kept]
 	return nil
 }
 
 // propagateHolds has the next few children follow the holds of their parents.
-func (t *txn) propagateHolds(c *pb.Collection, most int) error {
-	return t.drain(c, holdLane, most, func(_ *pb.Departure, key []byte, child *pb.Record) error {
+func (t *txn) propagateHolds(c *pb.Collection, maxRecords int) error {
+	return t.processQueue(c, state.HoldQueue, maxRecords, func(_ *pb.Departure, key []byte, child *pb.Record) error {
 		return t.updateInheritedHold(c, key, child)
 	})
 }
 
 // updateInheritedHold is followParentHold for a stored record. A change has an event.
 func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.Record) error {
-	f := t.follow(c.Id, r)
-	next := shallowCopy(r)
+	f := t.ApplyPolicy(c.Id, r)
+	next := state.CopyRecord(r)
 	if err := t.followParentHold(c.Id, next, f); err != nil || next.Held == r.Held {
 		return err
 	}
-	t.change(c, key, r, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
+	t.storeWithEvent(c, key, r, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
 	return t.queueHoldChange(c, next)
 }
 
 // queueExistingHolds extends the holds of format 1 to the children that are still live.
 func (t *txn) queueExistingHolds() error {
-	for _, id := range slices.Sorted(maps.Keys(t.catalog.byID)) {
-		c := t.catalog.byID[id]
-		tally, err := loadTally(t.db, t.meta, c.Name)
+	for _, id := range slices.Sorted(maps.Keys(t.Catalog.ByID)) {
+		c := t.Catalog.ByID[id]
+		stats, err := state.LoadStats(t.db, t.meta, c.Name)
 		if err != nil {
 			return err
 		}
-		if tally.Held == 0 {
+		if stats.Held == 0 {
 			continue
 		}
 		for _, children := range c.ChildCollections {
-			t.departures = append(t.departures, childTask{children, holdLane, &pb.Departure{CollectionId: id}})
+			t.childTasks = append(t.childTasks, childTask{children, state.HoldQueue, &pb.Departure{CollectionId: id}})
 		}
 	}
 	return nil
-}
-
-// PropagatingHolds reports whether descendants of a collection's records are yet to follow a hold or a release.
-func (v *View) PropagatingHolds(collection string) (bool, error) {
-	return v.queuedBelow(collection, holdLane)
 }

@@ -2,12 +2,15 @@ package fsm
 
 import (
 	"bytes"
+	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/document"
-	"github.com/lapse/lapse/model/dynamo"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/mongoid"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -16,38 +19,12 @@ import (
 // decides what is stored with an event. A stream that has asked for one image, or
 // none, still needs a few facts about both, so apply works those out and stores them.
 
-// imageKind is the key space of the old images or of the new. Each has its own,
-// so that one range deletion discards either and leaves the other.
-type imageKind byte
-
-const oldImages, newImages imageKind = bodySpace, newBodySpace
-
-var imageKinds = [...]imageKind{oldImages, newImages}
-
-func (k imageKind) of(e *event) **pb.Change {
-	if k == oldImages {
+// image returns the field that holds the event's image of a kind.
+func (e *event) image(kind state.ImageKind) **pb.Change {
+	if kind == state.OldImages {
 		return &e.oldImage
 	}
 	return &e.newImage
-}
-
-// offsets returns the tally's fields between which images of this kind are kept.
-func (k imageKind) offsets(tally *pb.Tally) (start, end *uint64) {
-	if k == oldImages {
-		return &tally.BodiesStart, &tally.BodiesEnd
-	}
-	return &tally.NewBodiesStart, &tally.NewBodiesEnd
-}
-
-func (k imageKind) offsetAfter(chunk *pb.Chunk) uint64 {
-	if k == oldImages {
-		return chunk.GetBodiesEnd()
-	}
-	return chunk.GetNewBodiesEnd()
-}
-
-func (k imageKind) neededBy(images *pb.Images) bool {
-	return k == oldImages && images.Old || k == newImages && images.New
 }
 
 func bodyOf(r *pb.Record) *pb.Body {
@@ -59,7 +36,7 @@ func bodyOf(r *pb.Record) *pb.Body {
 
 // imagesToKeep returns the images of an event that someone has asked for. old and next may be nil.
 func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.Record) (oldImage, newImage *pb.Change) {
-	keepsOld, keepsNew := keepsImages(c, oldImages), keepsImages(c, newImages)
+	keepsOld, keepsNew := state.KeepsImages(c, state.OldImages), state.KeepsImages(c, state.NewImages)
 	if e.Cause == pb.Cause_CAUSE_TOUCHED {
 		// No stream shows a touch. Only a watch with values does, and that needs both kinds.
 		if keepsOld && keepsNew {
@@ -72,7 +49,7 @@ func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.Record) (oldImage
 	}
 	if keepsNew && next != nil {
 		newImage = &pb.Change{New: bodyOf(next)}
-		if e.Amends && old.GetDocument() && next.Document && OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil {
+		if e.Amends && old.GetDocument() && next.Document && state.OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil {
 			newImage.Diff = document.Diff(old.Body, next.Body)
 		}
 	}
@@ -85,31 +62,12 @@ func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
 	case len(e.Key) == 0 || e.Cause == pb.Cause_CAUSE_TOUCHED:
 	case c.Schema.GetDoor() == pb.Schema_DOOR_DYNAMODB:
 		// A stream that began in format 1 has no request, and its feed keeps values.
-		if c.Feed == pb.Feed_FEED_VALUES || OpenRequest(c, pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM) != nil {
-			e.ItemChange, e.KeyFields = DescribeItemChange(c.Schema, e.Key, bodyOf(old), bodyOf(next))
+		if c.Feed == pb.Feed_FEED_VALUES || state.OpenRequest(c, pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM) != nil {
+			e.ItemChange, e.KeyFields = state.DescribeItemChange(c.Schema, e.Key, bodyOf(old), bodyOf(next))
 		}
-	case next == nil && old.GetDocument() && OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil:
+	case next == nil && old.GetDocument() && state.OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil:
 		e.KeyFields = exactID(e.Key, old.Body)
 	}
-}
-
-// DescribeItemChange returns what a change of a record did to the item of a DynamoDB
-// table, and that item's key attributes. old and next may be nil.
-func DescribeItemChange(table *pb.Schema, key []byte, old, next *pb.Body) (pb.ItemChange, dynamo.Item) {
-	tableKey, names := dynamo.TableKey{}, map[string]bool{}
-	for _, a := range table.Key[:min(len(table.Key), 2)] {
-		tableKey, names[a.Name] = append(tableKey, dynamo.KeyAttribute{Name: a.Name, Type: dynamo.Type(a.Type)}), true
-	}
-	before, after := tableKey.ItemIn(key, old.GetBytes(), old.GetDocument()), tableKey.ItemIn(key, next.GetBytes(), next.GetDocument())
-	switch {
-	case before == nil && after != nil:
-		return pb.ItemChange_ITEM_CHANGE_INSERT, after.Only(names)
-	case before != nil && after == nil:
-		return pb.ItemChange_ITEM_CHANGE_REMOVE, before.Only(names)
-	case before.Equal(after):
-		return pb.ItemChange_ITEM_CHANGE_NONE, nil
-	}
-	return pb.ItemChange_ITEM_CHANGE_MODIFY, after.Only(names)
 }
 
 // exactID returns a document with only the _id of doc, if that gives the key and cannot be
@@ -120,4 +78,165 @@ func exactID(key []byte, doc bson.Raw) []byte {
 		return nil
 	}
 	return bsoncore.BuildDocument(nil, bsoncore.AppendHeader(nil, bsoncore.Type(id.Type), "_id"), id.Value)
+}
+
+// maxDisabledRequests is as many streams as a DynamoDB table remembers.
+const maxDisabledRequests = 8
+
+// hasNoImageReader reports whether a collection exists and nobody wants any image of its feed.
+func (t *txn) hasNoImageReader(name string) bool {
+	c := t.Catalog.ByName[name]
+	return c != nil && c.Feed != pb.Feed_FEED_VALUES && len(state.HonouredRequests(c)) == 0
+}
+
+func (t *txn) renewChangeStream(name string) error {
+	c := t.Catalog.ByName[name]
+	if !state.MayRenewChangeStream(c) {
+		return errcode.New(errcode.Conflict, "%s has been dropped, or its feed set anew, since it was read", name)
+	}
+	return t.changeRequests(name, func(c *pb.Collection) { t.addRequest(c, state.ChangeStreamImages(), t.meta.Revision) })
+}
+
+// changeRequests edits a collection's requests, and discards the images that are then unwanted. That cannot be undone.
+func (t *txn) changeRequests(name string, change func(*pb.Collection)) error {
+	t.editCollection(t.Catalog.ByName[name].Id, change)
+	t.endChunk(name)
+	return t.discardUnwantedImages(name)
+}
+
+// addRequest has a feed keep the images of the events after a revision. It renews a request that the reader has already.
+func (t *txn) addRequest(c *pb.Collection, images *pb.Images, after uint64) {
+	r := state.OpenRequest(c, images.Reader)
+	if r == nil {
+		r = &pb.ImageRequest{Images: proto.CloneOf(images), After: after}
+		c.ImageRequests = append(c.ImageRequests, r)
+	}
+	if images.Reader == pb.ImageReader_IMAGE_READER_CHANGE_STREAM {
+		r.Time = t.meta.Clock
+	}
+	c.ChangeStreamsAllowed = c.ChangeStreamsAllowed || images.Reader != pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM
+}
+
+// endRequest removes a reader's request. That of a DynamoDB stream stays for a while, so that its readers can finish.
+func (t *txn) endRequest(c *pb.Collection, reader pb.ImageReader) {
+	ended := state.OpenRequest(c, reader)
+	if ended != nil && reader == pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM {
+		ended.Disabled, ended.Time = true, t.meta.Clock
+		disabled := slices.DeleteFunc(slices.Clone(c.ImageRequests), func(r *pb.ImageRequest) bool { return !r.Disabled })
+		if len(disabled) <= maxDisabledRequests {
+			return
+		}
+		ended = disabled[0]
+	}
+	c.ImageRequests = slices.DeleteFunc(c.ImageRequests, func(r *pb.ImageRequest) bool { return r == ended })
+}
+
+// checkDefineKeepsFeed refuses a Define that would override what a feed has been set to keep.
+func checkDefineKeepsFeed(c *pb.Collection, d *pb.Define) error {
+	if c.GetKeysChosen() && d.GetFeed() == pb.Feed_FEED_VALUES {
+		// A door sends this only if it has read the collection in format 1.
+		return errcode.New(errcode.Conflict, "the feed of %s has been set to keep only keys since it was read", c.Name)
+	}
+	if d.KeepImages != nil {
+		return state.CheckImagesAllowed(c, d.KeepImages)
+	}
+	return nil
+}
+
+// defineRequests applies the part of a Define that starts and ends readers.
+func (t *txn) defineRequests(d *pb.Define) error {
+	if d.EndImages == nil && d.KeepImages == nil {
+		return nil
+	}
+	return t.changeRequests(d.Collection, func(c *pb.Collection) {
+		if d.EndImages != nil {
+			t.endRequest(c, *d.EndImages)
+		}
+		if d.KeepImages != nil {
+			t.addRequest(c, d.KeepImages, t.meta.Revision)
+		}
+	})
+}
+
+// This file discards images that are no longer wanted. A request covers the events
+// after a revision, and disabled streams end oldest first, so the unwanted images of
+// each kind are always the oldest in the feed.
+//
+// The images of a dropped collection are wanted only by consumers that have yet to
+// read them, and for DropGrace by change streams. They are hidden from other readers
+// as soon as the consumers have passed them, and the leader then has them discarded.
+
+// wantedAfter returns the revision after which a collection's settings want images of a kind. c may be nil.
+func (t *txn) wantedAfter(c *pb.Collection, kind state.ImageKind) uint64 {
+	if c == nil || c.Feed == pb.Feed_FEED_VALUES {
+		return 0
+	}
+	after := t.meta.Revision
+	for _, r := range state.HonouredRequests(c) {
+		if kind.NeededBy(r.Images) {
+			after = min(after, r.After)
+		}
+	}
+	return after
+}
+
+// discardUnwantedImages discards those of a feed, stored or from this entry, that nobody wants.
+func (t *txn) discardUnwantedImages(name string) error {
+	stats, err := t.loadStats(name)
+	if err != nil {
+		return err
+	}
+	var dropped uint64
+	if !state.InDropGrace(stats, t.now()) {
+		if dropped, err = state.DroppedAndRead(t.db, name, stats, t.consumers); err != nil {
+			return err
+		}
+		if stats.DropGraceUntil = 0; dropped == stats.DroppedRevision {
+			stats.DroppedRevision = 0
+		}
+	}
+	for _, kind := range state.ImageKinds {
+		through := max(dropped, t.wantedAfter(t.Catalog.ByName[name], kind))
+		for i, e := range t.events {
+			if e.collection == name && e.Revision <= through {
+				*t.events[i].image(kind) = nil
+			}
+		}
+		if start, end := kind.Offsets(stats); *start == *end {
+			continue
+		}
+		last, err := state.LastChunk(t.db, name, stats, through)
+		if err != nil {
+			return err
+		}
+		t.cutImages(kind, name, stats, through, kind.OffsetAfter(last))
+	}
+	return nil
+}
+
+// discardDroppedImages follows the event of a collection's drop.
+func (t *txn) discardDroppedImages(dropped *pb.Collection, stats *pb.Tally) error {
+	stats.DroppedRevision = t.meta.Revision
+	if state.OpenRequest(dropped, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil {
+		stats.DropGraceUntil = t.meta.Clock + state.DropGrace
+	}
+	t.endChunk(dropped.Name)
+	return t.discardUnwantedImages(dropped.Name)
+}
+
+func (t *txn) releaseImages(release *pb.ReleaseImages) error {
+	name := release.Collection
+	if c := t.Catalog.ByName[name]; c != nil && !c.Paused {
+		return t.changeRequests(name, func(c *pb.Collection) {
+			c.ImageRequests = slices.DeleteFunc(c.ImageRequests, func(r *pb.ImageRequest) bool { return state.RequestExpired(r, release.Age, t.now()) })
+			for _, r := range c.ImageRequests {
+				r.Time = min(r.Time, t.meta.Clock) // The clock may have been lowered.
+			}
+		})
+	}
+	err := t.discardUnwantedImages(name)
+	if err == nil {
+		t.forgetIfUnused(name, t.stats[name])
+	}
+	return err
 }

@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/ttl"
 )
 
 // errExpiredRow keeps an import from writing a record that is already due. Each
@@ -16,9 +16,9 @@ var errExpiredRow = errcode.New(errcode.ConditionFailed, "its deadline has passe
 // importRows applies each row by itself, until the entry has done enough work.
 // Under CONFLICT_FAIL it also ends with the first row that it skips.
 func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
-	imported, enough := &pb.Imported{Problems: map[uint32]string{}}, t.work+entryWork
+	imported, workLimit := &pb.Imported{Problems: map[uint32]string{}}, t.Work+maxEntryWork
 	for i, op := range rows.Rows {
-		if t.work > enough {
+		if t.Work > workLimit {
 			break
 		}
 		before := t.savepoint()
@@ -30,13 +30,13 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 			return nil, err
 		}
 		if problem != "" {
-			if t.problemRoom -= textCharge; t.problemRoom < 0 {
-				return t.endImportBefore(imported, before, errLargeRepliesFull)
+			if t.problemsLeft--; t.problemsLeft < 0 {
+				return t.endImportBefore(imported, before, reply.ErrLargeRepliesFull)
 			}
 		}
 		if outcome != pb.Imported_OUTCOME_WRITTEN {
 			t.rollback(before)
-		} else if err := t.settleUsage(); err != nil {
+		} else if err := t.updateUsage(); err != nil {
 			return nil, err
 		}
 		if imported.Outcomes = append(imported.Outcomes, outcome); problem != "" {
@@ -65,26 +65,26 @@ func IsConflict(rows *pb.Import, outcome pb.Imported_Outcome) bool {
 }
 
 func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.Imported_Outcome, problem string, _ error) {
-	s, err := t.locate(op)
+	o, err := t.newRecordOp(op)
 	var written *pb.Record
 	switch put := op.GetPut(); {
 	case err != nil:
-	case s.live == nil || onConflict == pb.Import_CONFLICT_REPLACE && !heldAsImported(s.live, op):
-		if written, err = s.put(put); err == nil {
+	case o.live == nil || onConflict == pb.Import_CONFLICT_REPLACE && !heldAsImported(o.live, op):
+		if written, err = o.put(put); err == nil {
 			err = t.checkMaxBytes()
 		}
-	case hasBody(s.live, put):
+	case hasBody(o.live, put):
 		return pb.Imported_OUTCOME_PRESENT, "", nil
 	default:
 		return pb.Imported_OUTCOME_SKIPPED, "", nil
 	}
 	switch {
 	case err == nil && written.Invalid:
-		answer, err := s.answer(written)
-		return pb.Imported_OUTCOME_WRITTEN, answer.Problem, err
+		described, err := o.clientRecord(written)
+		return pb.Imported_OUTCOME_WRITTEN, described.Problem, err
 	case err == nil:
 		return pb.Imported_OUTCOME_WRITTEN, "", nil
-	case errors.Is(err, errExpiredRow) && s.live != nil:
+	case errors.Is(err, errExpiredRow) && o.live != nil:
 		return pb.Imported_OUTCOME_EXPIRED, errcode.Name(op.Collection, op.Key) + ": the row has expired, so the live record was not replaced", nil
 	case errors.Is(err, errExpiredRow):
 		return pb.Imported_OUTCOME_EXPIRED, "", nil
@@ -108,45 +108,15 @@ func heldAsImported(r *pb.Record, row *pb.Operation) bool {
 	return r.Held && row.Origin.Held && hasBody(r, row.GetPut())
 }
 
-// inherit gives an imported record the times, the hold and the want of a parent that it brings along.
-func (s *step) inherit(next *pb.Record, origin *pb.Origin) {
+// applyOrigin gives an imported record the times, the hold and the want of a parent that it brings along.
+func (o *recordOp) applyOrigin(next *pb.Record, origin *pb.Origin) {
 	if origin.CreatedAt != nil {
-		next.CreatedAt = min(*origin.CreatedAt, s.meta.Clock)
+		next.CreatedAt = min(*origin.CreatedAt, o.meta.Clock)
 	}
 	if origin.UpdatedAt != nil {
-		next.UpdatedAt = min(*origin.UpdatedAt, s.meta.Clock)
+		next.UpdatedAt = min(*origin.UpdatedAt, o.meta.Clock)
 	}
 	if next.Held, next.HoldInherited = origin.Held, origin.Held && origin.HoldInherited; origin.Detach {
 		next.Parent = nil
 	}
-}
-
-// TryImport says what a valid import would do, and changes nothing.
-func (r *Reader) TryImport(rows *pb.Import) (*pb.Imported, error) {
-	return r.trialTxn().importRows(rows)
-}
-
-func validateImport(rows *pb.Import) error {
-	if _, known := pb.Import_Conflict_name[int32(rows.OnConflict)]; !known {
-		return invalid("%d is nothing that this release does on a conflict", rows.OnConflict)
-	}
-	for i, op := range rows.Rows {
-		if op.GetPut() == nil || op.Origin == nil {
-			return errcode.At(i, invalid("a row of an import is a put with an origin"))
-		}
-	}
-	return validateWrite(rows.Rows)
-}
-
-// ValidateRow refuses a row that no import can have.
-func ValidateRow(op *pb.Operation) error {
-	for _, at := range []*int64{op.Origin.CreatedAt, op.Origin.UpdatedAt} {
-		if at == nil {
-			continue
-		}
-		if _, err := ttl.FromDate(*at); err != nil {
-			return invalid("%s: its creation and its last write each need %v", errcode.Name(op.Collection, op.Key), err)
-		}
-	}
-	return validateOperation(op)
 }

@@ -1,15 +1,20 @@
 package fsm
 
 import (
+	"bytes"
 	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
 )
 
 // A secondary index lists every stored record, due or not. An entry counts only
@@ -19,7 +24,7 @@ import (
 // createIndex refuses an index that fails in the first step of its build, so that
 // a small collection never shows a failed one.
 func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
-	c := t.catalog.byName[create.Collection]
+	c := t.Catalog.ByName[create.Collection]
 	if c == nil {
 		if c, err = t.createCollection(create.Collection); err != nil {
 			return err
@@ -29,7 +34,7 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 	kept := slices.DeleteFunc(slices.Clone(c.Indexes), func(x *pb.Index) bool {
 		return x.Definition.Name == name && x.State == pb.Index_STATE_FAILED
 	})
-	switch i := slices.IndexFunc(kept, indexNamed(name)); {
+	switch i := slices.IndexFunc(kept, state.IndexNamed(name)); {
 	case i >= 0 && proto.Equal(kept[i].Definition, create.Index):
 		return nil
 	case i >= 0:
@@ -40,98 +45,81 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 	t.meta.LastIndexId++
 	x := &pb.Index{Id: t.meta.LastIndexId, Definition: create.Index}
 	kept = append(kept, x)
-	t.edit(c.Id, func(c *pb.Collection) { c.Indexes = kept })
-	if err := t.ownCatalog().compile(x); err != nil {
+	t.editCollection(c.Id, func(c *pb.Collection) { c.Indexes = kept })
+	if err := t.mutableCatalog().Compile(x); err != nil {
 		return invalid("%s: %v", c.Name, err)
 	}
 	for _, old := range c.Indexes {
 		if !slices.Contains(kept, old) {
-			delete(t.catalog.indexes, old.Id) // Nothing reads that of a failed index.
+			delete(t.Catalog.Indexes, old.Id) // Nothing reads that of a failed index.
 		}
 	}
 	// The build finds its keys in Pebble, which lacks those of this entry.
-	for _, key := range slices.Sorted(maps.Keys(t.cells)) {
-		if cell := t.cells[key]; cell.collection == c.Id {
-			if err := t.buildRecord(c.Id, cell.key); err != nil {
+	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
+		if p := t.pending[key]; p.collection == c.Id {
+			if err := t.buildRecord(c.Id, p.key); err != nil {
 				return err
 			}
 		}
 	}
 	progress := &pb.Tally{}
-	if err := t.buildFrom(c.Id, progress, t.firstStep); err != nil {
+	if err := t.buildFrom(c.Id, progress, t.inlineRecords); err != nil {
 		return err
 	}
-	if x = findIndex(t.catalog.byID[c.Id], x.Id); x.State == pb.Index_STATE_FAILED {
-		delete(t.catalog.indexes, x.Id)
+	if x = state.FindIndex(t.Catalog.ByID[c.Id], x.Id); x.State == pb.Index_STATE_FAILED {
+		delete(t.Catalog.Indexes, x.Id)
 		return errcode.New(errcode.ConditionFailed, "the index cannot be built: %s", x.Problem)
 	}
 	if err := t.remeasure(c.Id); err != nil {
 		return err
 	}
 	if err := t.checkIndexesFit(c.Id); err != nil {
-		delete(t.catalog.indexes, x.Id)
+		delete(t.Catalog.Indexes, x.Id)
 		return err
 	}
-	tally, err := t.tally(c.Name)
+	stats, err := t.loadStats(c.Name)
 	if err == nil {
-		tally.BuildCursor, tally.Built = progress.BuildCursor, progress.Built
+		stats.BuildCursor, stats.Built = progress.BuildCursor, progress.Built
 		t.schedule(c.Id, t.now())
 	}
 	return err
 }
 
-func indexNamed(name string) func(*pb.Index) bool {
-	return func(x *pb.Index) bool { return x.Definition.Name == name }
-}
-
-// findIndex returns nil if there is none.
-func findIndex(c *pb.Collection, id uint64) *pb.Index {
-	if i := slices.IndexFunc(c.GetIndexes(), func(x *pb.Index) bool { return x.Id == id }); i >= 0 {
-		return c.Indexes[i]
-	}
-	return nil
-}
-
 func (t *txn) editIndex(collection, id uint64, change func(*pb.Index)) {
-	t.edit(collection, func(c *pb.Collection) { change(findIndex(c, id)) })
+	t.editCollection(collection, func(c *pb.Collection) { change(state.FindIndex(c, id)) })
 }
 
 func (t *txn) dropIndex(drop *pb.DropIndex) error {
-	c := t.catalog.byName[drop.Collection]
+	c := t.Catalog.ByName[drop.Collection]
 	if c == nil {
-		return collectionNotFound(drop.Collection)
+		return state.CollectionNotFound(drop.Collection)
 	}
-	i := slices.IndexFunc(c.Indexes, indexNamed(drop.Name))
+	i := slices.IndexFunc(c.Indexes, state.IndexNamed(drop.Name))
 	if i < 0 {
 		return errcode.New(errcode.NotFound, "%s has no index %.80q; see: lapse index list", c.Name, drop.Name)
 	}
-	tally, err := t.tally(c.Name)
+	stats, err := t.loadStats(c.Name)
 	if err != nil {
 		return err
 	}
-	t.edit(c.Id, func(c *pb.Collection) { c.Indexes = slices.Delete(c.Indexes, i, i+1) })
-	delete(t.catalog.indexes, c.Indexes[i].Id)
-	t.cleared = append(t.cleared, prefixed(indexSpace, c.Id, c.Indexes[i].Id))
-	t.garbage.bytes += tally.Records * recordOverhead
+	t.editCollection(c.Id, func(c *pb.Collection) { c.Indexes = slices.Delete(c.Indexes, i, i+1) })
+	delete(t.Catalog.Indexes, c.Indexes[i].Id)
+	t.deletedSpans = append(t.deletedSpans, keys.NumberSpan(keys.IndexSpace, c.Id, c.Indexes[i].Id))
+	t.garbage.bytes += stats.Records * state.RecordOverhead
 	return t.remeasure(c.Id)
 }
 
-func isBuilding(x *pb.Index) bool { return x.State == pb.Index_STATE_BUILDING }
-
-// Building reports whether one of a collection's secondary indexes is being built.
-func Building(c *pb.Collection) bool { return slices.ContainsFunc(c.Indexes, isBuilding) }
-
-// build measures the next few records or, once all are measured, lists them in the indexes that are being built.
-func (t *txn) build(collection uint64, most int) error {
-	c := t.catalog.byID[collection]
-	if measured, err := t.measure(collection, most); measured || err != nil || !Building(c) {
+// buildIndexes measures the next few records or, once all are measured, lists them in the indexes that are being built.
+func (t *txn) buildIndexes(collection uint64, maxRecords int) error {
+	c := t.Catalog.ByID[collection]
+	if measured, err := t.measure(collection, maxRecords); measured || err != nil || !state.Building(c) {
 		return err
 	}
-	tally, err := t.tally(c.Name)
+	stats, err := t.loadStats(c.Name)
 	if err != nil {
 		return err
 	}
-	if err := t.buildFrom(collection, tally, most); err != nil || countFailed(t.catalog.byID[collection]) == countFailed(c) {
+	if err := t.buildFrom(collection, stats, maxRecords); err != nil || countFailed(t.Catalog.ByID[collection]) == countFailed(c) {
 		return err
 	}
 	return t.remeasure(collection)
@@ -148,24 +136,24 @@ func countFailed(c *pb.Collection) (failed int) {
 
 func (t *txn) failIndex(collection, id uint64, problem error) {
 	t.editIndex(collection, id, func(x *pb.Index) { x.State, x.Problem = pb.Index_STATE_FAILED, errcode.Encode(problem).Message })
-	t.cleared = append(t.cleared, prefixed(indexSpace, collection, id))
+	t.deletedSpans = append(t.deletedSpans, keys.NumberSpan(keys.IndexSpace, collection, id))
 }
 
-func (t *txn) buildFrom(collection uint64, progress *pb.Tally, most int) error {
-	last, err := t.step(recordSpan(collection).after(recordKey(collection, progress.BuildCursor)), &most, func(k []byte) error {
+func (t *txn) buildFrom(collection uint64, progress *pb.Tally, maxRecords int) error {
+	last, err := t.walkSome(keys.RecordSpan(collection).After(keys.Record(collection, progress.BuildCursor)), &maxRecords, func(k []byte) error {
 		progress.Built++
-		return t.buildRecord(collection, k[recordPrefix:])
+		return t.buildRecord(collection, k[keys.RecordPrefixLen:])
 	})
 	if last != nil {
-		progress.BuildCursor = last[recordPrefix:]
+		progress.BuildCursor = last[keys.RecordPrefixLen:]
 	}
 	if last != nil || err != nil {
 		return err
 	}
 	progress.BuildCursor, progress.Built = nil, 0
-	t.edit(collection, func(c *pb.Collection) {
+	t.editCollection(collection, func(c *pb.Collection) {
 		for _, x := range c.Indexes {
-			if isBuilding(x) {
+			if state.IsBuilding(x) {
 				x.State = pb.Index_STATE_READY
 			}
 		}
@@ -178,11 +166,11 @@ func (t *txn) buildRecord(collection uint64, key []byte) error {
 	if err != nil || r == nil {
 		return err
 	}
-	for _, x := range t.catalog.byID[collection].Indexes {
-		if !isBuilding(x) {
+	for _, x := range t.Catalog.ByID[collection].Indexes {
+		if !state.IsBuilding(x) {
 			continue
 		}
-		refusal := t.enter(collection, x, key, r)
+		refusal := t.checkIndex(collection, x, key, r)
 		if errcode.Is(refusal, errcode.Internal) {
 			return refusal
 		}
@@ -191,32 +179,119 @@ func (t *txn) buildRecord(collection uint64, key []byte) error {
 		}
 	}
 	// Commit lists each cell in full, in an index that was being built.
-	t.store(collection, key, r, r)
+	t.storeRecord(collection, key, r, r)
 	return nil
 }
 
-// IndexStatus is a collection's secondary indexes, and how far their build is.
-type IndexStatus struct {
-	Indexes        []*pb.Index
-	Built, Records uint64
-}
-
-// Indexes describes a collection's secondary indexes.
-func (r *Reader) Indexes(collection string) (IndexStatus, error) {
-	c := r.catalog.byName[collection]
-	if c == nil {
-		return IndexStatus{}, collectionNotFound(collection)
+// checkIndexes refuses a record that is about to be stored, if an index cannot list it.
+func (t *txn) checkIndexes(collection uint64, key []byte, r *pb.Record) error {
+	for _, x := range t.Catalog.ByID[collection].Indexes {
+		if x.State == pb.Index_STATE_FAILED {
+			continue
+		}
+		if err := t.checkIndex(collection, x, key, r); err != nil {
+			return err
+		}
 	}
-	tally, err := loadTally(r.view.snapshot, r.view.meta, collection)
-	return IndexStatus{c.Indexes, tally.Built, max(tally.Built, tally.Records)}, err
+	return nil
 }
 
-func validateIndex(create *pb.CreateIndex) error {
-	if err := ValidateCollection(create.Collection); err != nil {
+// checkIndex is fit for one index. A due record is absent from it, and so always fits.
+func (t *txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
+	refusal := t.reserveEntries(collection, x, key, r)
+	if refusal == nil || errcode.Is(refusal, errcode.Internal) {
+		return refusal
+	}
+	if eff, err := t.Resolve(collection, r); err != nil || ttl.Due(eff.At, t.now()) {
 		return err
 	}
-	if err := index.Validate(create.Index); err != nil {
-		return invalid("%s: %v", create.Collection, err)
+	return refusal
+}
+
+func (t *txn) reserveEntries(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
+	name := t.Catalog.ByID[collection].Name
+	entries, err := t.Catalog.Indexes[x.Id].Entries(key, r)
+	if t.Work += int(entries.Work); err != nil {
+		return invalid("%s does not fit the index %.80q: %v", errcode.Name(name, key), x.Definition.Name, err)
 	}
-	return validateFilter(create.Index.When)
+	if entries.Multivalued&^x.Multivalued != 0 {
+		t.editIndex(collection, x.Id, func(x *pb.Index) { x.Multivalued |= entries.Multivalued })
+	}
+	if !x.Definition.Unique {
+		return nil
+	}
+	for _, value := range entries.Values {
+		holder, err := t.findDuplicate(collection, x.Id, value, key)
+		if err != nil {
+			return err
+		}
+		if holder != nil {
+			return errcode.New(errcode.Duplicate, "%s", t.Catalog.Indexes[x.Id].Duplicate(value, errcode.Name(name, key), errcode.Name(name, holder)))
+		}
+		k := string(keys.IndexEntry(collection, x.Id, value, nil))
+		if !slices.ContainsFunc(t.reserved[k], func(other []byte) bool { return bytes.Equal(other, key) }) {
+			t.reserved[k] = append(t.reserved[k], key)
+		}
+	}
+	return nil
+}
+
+// findDuplicate returns the key of a live record, other than except, that has a value in an index.
+func (t *txn) findDuplicate(collection, id uint64, value, except []byte) (holder []byte, _ error) {
+	consider := func(key []byte) error {
+		if bytes.Equal(key, except) {
+			return nil
+		}
+		r, err := t.record(collection, key)
+		if t.Work += state.RecordOverhead; err != nil || r == nil {
+			return err
+		}
+		eff, err := t.Resolve(collection, r)
+		if err != nil || ttl.Due(eff.At, t.now()) {
+			return err
+		}
+		// This entry of the log may have changed it.
+		if !t.Catalog.IndexEntries(id, key, r).Has(value) {
+			return nil
+		}
+		holder = bytes.Clone(key)
+		return storage.ErrStop
+	}
+	prefix := keys.IndexEntry(collection, id, value, nil)
+	for _, key := range t.reserved[string(prefix)] {
+		if err := consider(key); holder != nil {
+			return holder, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	err := storage.Walk(t.db, keys.PrefixSpan(prefix), func(k, _ []byte) error { return consider(k[len(prefix):]) })
+	return holder, err
+}
+
+// appendEntryChanges brings the secondary indexes up to a cell.
+func (t *txn) appendEntryChanges(changes []state.KeyChange, c *pendingRecord) []state.KeyChange {
+	unchanged := c.stored != nil && c.record != nil && c.stored.Document == c.record.Document && bytes.Equal(c.stored.Body, c.record.Body)
+	for _, x := range t.Catalog.ByID[c.collection].Indexes {
+		listed := state.FindIndex(t.storedCatalog.ByID[c.collection], x.Id).GetState() == pb.Index_STATE_READY
+		if x.State == pb.Index_STATE_FAILED || listed && unchanged {
+			continue
+		}
+		var old index.Entries
+		if !unchanged {
+			old = t.Catalog.IndexEntries(x.Id, c.key, c.stored)
+		}
+		next := t.Catalog.IndexEntries(x.Id, c.key, c.record)
+		for _, value := range old.Values {
+			if !next.Has(value) {
+				changes = append(changes, state.KeyChange{Key: keys.IndexEntry(c.collection, x.Id, value, c.key)})
+			}
+		}
+		for _, value := range next.Values {
+			if !listed || !old.Has(value) {
+				changes = append(changes, state.KeyChange{Key: keys.IndexEntry(c.collection, x.Id, value, c.key), Value: keys.IndexEntryValue(c.key)})
+			}
+		}
+	}
+	return changes
 }

@@ -10,6 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/pb"
@@ -87,7 +90,7 @@ func drawIndexChange(t *rapid.T, now ttl.Time) *pb.Command {
 	return writeOf(op)
 }
 
-func scanKeys(t tester, r *Reader, s Scan) (keys []string) {
+func scanKeys(t tester, r *query.Reader, s query.Scan) (keys []string) {
 	for {
 		page, err := r.Scan(context.Background(), s)
 		check(t, err)
@@ -106,7 +109,7 @@ func TestIndexesChangeNoAnswer(t *testing.T) {
 	indexed := 0
 	rapid.Check(t, func(t *rapid.T) {
 		r, now := newReplica(t), origin
-		r.firstStep = rapid.SampledFrom([]int{2, firstStep}).Draw(t, "first step")
+		r.inlineRecords = rapid.SampledFrom([]int{2, defaultInlineRecords}).Draw(t, "first step")
 		r.apply(now, setOf(&pb.SetCollection{Name: "c"}))
 		for range 25 {
 			now += ttl.Time(rapid.IntRange(0, 1).Draw(t, "time"))
@@ -118,9 +121,9 @@ func TestIndexesChangeNoAnswer(t *testing.T) {
 			check(t, err)
 			r.follow("c", now, 3, rapid.IntRange(1, 2).Draw(t, "rounds"))
 			r.hash()
-			r.read(func(v *View) {
+			r.read(func(v *state.View) {
 				for range 6 {
-					indexed += compareWithPlainScan(t, v.At(now+ttl.Time(rapid.IntRange(0, 2).Draw(t, "later"))))
+					indexed += compareWithPlainScan(t, v, now+ttl.Time(rapid.IntRange(0, 2).Draw(t, "later")))
 				}
 			})
 		}
@@ -131,27 +134,28 @@ func TestIndexesChangeNoAnswer(t *testing.T) {
 }
 
 // compareWithPlainScan returns 1 if the scan that it draws uses an index.
-func compareWithPlainScan(t *rapid.T, r *Reader) int {
-	s := Scan{
-		Selection: Selection{Collection: "c", From: []byte(rapid.SampledFrom([]string{"", "", "b"}).Draw(t, "from"))},
+func compareWithPlainScan(t *rapid.T, v *state.View, now ttl.Time) int {
+	s := query.Scan{
+		Selection: query.Selection{Collection: "c", From: []byte(rapid.SampledFrom([]string{"", "", "b"}).Draw(t, "from"))},
 		Sort:      rapid.SampledFrom(append([]string{"", "", ""}, paths...)).Draw(t, "sort"),
 		Reverse:   rapid.Bool().Draw(t, "reverse"), Limit: rapid.IntRange(0, 2).Draw(t, "limit"),
 	}
 	s.AnyOrder = s.Sort == "" && rapid.Bool().Draw(t, "any order")
 	var err error
-	s.Filter, err = ParseFilter(drawFilter(t))
+	s.Filter, err = validate.ParseFilter(drawFilter(t))
 	check(t, err)
 
-	plain, bare := r.view.At(r.now), proto.CloneOf(r.catalog.byName["c"])
-	bare.Indexes, plain.catalog = nil, plain.catalog.clone()
-	plain.catalog.set(bare)
+	r, unindexed, bare := query.At(v, now), v.WithClock(now), proto.CloneOf(v.Settings("c"))
+	bare.Indexes, unindexed.Catalog = nil, v.Catalog.Clone()
+	unindexed.Catalog.Set(bare)
+	plain := query.At(unindexed, now)
 	got, want := scanKeys(t, r, s), scanKeys(t, plain, s)
 	e, err := r.Explain(s)
 	check(t, err)
 	// An index may order records with equal values by its further fields.
-	place := func(key string) string { return key }
+	sortKey := func(key string) string { return key }
 	if s.Sort != "" {
-		place = func(key string) string {
+		sortKey = func(key string) string {
 			record, err := r.Get("c", []byte(key))
 			check(t, err)
 			value, err := index.SortValue(record, strings.Split(s.Sort, "."), s.Reverse)
@@ -159,7 +163,12 @@ func compareWithPlainScan(t *rapid.T, r *Reader) int {
 			return string(value)
 		}
 	}
-	inOrder := s.AnyOrder || slices.IsSortedFunc(got, func(a, b string) int { return s.compare([]byte(place(a)), []byte(place(b))) })
+	inOrder := s.AnyOrder || slices.IsSortedFunc(got, func(a, b string) int {
+		if s.Reverse {
+			a, b = b, a
+		}
+		return strings.Compare(sortKey(a), sortKey(b))
+	})
 	count, err := r.Count(context.Background(), s.Selection)
 	check(t, err)
 	if !inOrder || count != uint64(len(want)) || !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {

@@ -2,6 +2,7 @@ package fsm
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +11,10 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -29,10 +34,10 @@ func documentOp(t tester, key, text string) *pb.Operation {
 	return op
 }
 
-func where(t tester, text string) Selection {
-	f, err := ParseFilter(jsonOf(t, text))
+func where(t tester, text string) query.Selection {
+	f, err := validate.ParseFilter(jsonOf(t, text))
 	check(t, err)
-	return Selection{Collection: "c", Filter: f}
+	return query.Selection{Collection: "c", Filter: f}
 }
 
 // numbered has n records, indexed by "n", which falls as the key rises.
@@ -49,33 +54,41 @@ func numbered(t tester, n int) *replica {
 	return r
 }
 
+// notingGets calls note for each read of a single key.
+type notingGets struct {
+	pebble.Reader
+	note func()
+}
+
+func (r notingGets) Get(key []byte) ([]byte, io.Closer, error) {
+	r.note()
+	return r.Reader.Get(key)
+}
+
 func TestScansOfManyRecords(t *testing.T) {
 	const n = limit.SortRecords + 1
-	numbered(t, n).read(func(v *View) {
-		r := v.At(origin)
-		loads, load := 0, r.load
-		r.load = func(collection uint64, key []byte) (*pb.Record, error) {
-			loads++
-			return load(collection, key)
-		}
-		if keys := scanKeys(t, r, Scan{Selection: where(t, `{"n": 7}`)}); len(keys) != 1 || loads != 1 {
+	numbered(t, n).read(func(v *state.View) {
+		counted, loads := v.WithClock(origin), 0
+		counted.Snapshot = notingGets{v.Snapshot, func() { loads++ }}
+		r := query.At(counted, origin)
+		if keys := scanKeys(t, r, query.Scan{Selection: where(t, `{"n": 7}`)}); len(keys) != 1 || loads != 1 {
 			t.Errorf("a lookup found %q by reading %d records", keys, loads)
 		}
 		for filter, want := range map[string]struct {
-			Explanation
+			query.Explanation
 			records int
 		}{
-			`{"n": {"$lte": 9000}}`:              {Explanation{Index: "n", Bounded: 1, Sorts: true}, 9000},
-			`{"n": {"$lte": 9000}, "m": 5}`:      {Explanation{Index: "n", Bounded: 1, Sorts: true}, 1},
-			`{"n": {"$gt": 5}, "m": {"$lt": 9}}`: {Explanation{PassedOver: "n"}, 3},
+			`{"n": {"$lte": 9000}}`:              {query.Explanation{Index: "n", Bounded: 1, Sorts: true}, 9000},
+			`{"n": {"$lte": 9000}, "m": 5}`:      {query.Explanation{Index: "n", Bounded: 1, Sorts: true}, 1},
+			`{"n": {"$gt": 5}, "m": {"$lt": 9}}`: {query.Explanation{PassedOver: "n"}, 3},
 		} {
-			s := Scan{Selection: where(t, filter)}
+			s := query.Scan{Selection: where(t, filter)}
 			e, err := r.Explain(s)
 			if keys := scanKeys(t, r, s); err != nil || e != want.Explanation || len(keys) != want.records || !slices.IsSorted(keys) {
 				t.Errorf("%s: %d records by %+v (%v), want %+v in order of key", filter, len(keys), e, err, want)
 			}
 		}
-		unindexed := Scan{Selection: Selection{Collection: "c"}, Sort: "m"}
+		unindexed := query.Scan{Selection: query.Selection{Collection: "c"}, Sort: "m"}
 		_, err := r.Scan(t.Context(), unindexed)
 		wantError(t, err, "more than 100000 records of c would be sorted")
 		unindexed.Limit = 1
@@ -87,12 +100,12 @@ func TestScansOfManyRecords(t *testing.T) {
 
 func TestCursorKeepsItsOrderAsIndexesComeAndGo(t *testing.T) {
 	r := numbered(t, 3)
-	next := func(s Scan) (page Page, err error) {
-		r.read(func(v *View) { page, err = v.At(origin).Scan(t.Context(), s) })
+	next := func(s query.Scan) (page query.Page, err error) {
+		r.read(func(v *state.View) { page, err = query.At(v, origin).Scan(t.Context(), s) })
 		return page, err
 	}
-	byN, byM := Scan{Selection: Selection{Collection: "c"}, Sort: "n", Limit: 1}, Scan{Selection: Selection{Collection: "c"}, Sort: "m", Limit: 1}
-	for _, s := range []*Scan{&byN, &byM} {
+	byN, byM := query.Scan{Selection: query.Selection{Collection: "c"}, Sort: "n", Limit: 1}, query.Scan{Selection: query.Selection{Collection: "c"}, Sort: "m", Limit: 1}
+	for _, s := range []*query.Scan{&byN, &byM} {
 		page, err := next(*s)
 		check(t, err)
 		s.After = page.Cursor
@@ -148,7 +161,7 @@ func TestRemovalsAreBoundedByTheirEntries(t *testing.T) {
 		t.Errorf("a sweep takes %d records, %v", n, err)
 	}
 	deleted := r.apply(origin, &pb.Command{Kind: &pb.Command_DeleteMatching{DeleteMatching: purge}})[0].Deleted
-	if deleted.Examined != uint32(deleted.Deleted) || deleted.Deleted == 0 || deleted.Deleted > stepBytes/each+1 {
+	if deleted.Examined != uint32(deleted.Deleted) || deleted.Deleted == 0 || deleted.Deleted > state.MaxWalkBytes/each+1 {
 		t.Errorf("one batch of a deletion: %v", deleted)
 	}
 	r.sweepAll(1, origin+1000)
@@ -158,7 +171,7 @@ func TestRemovalsAreBoundedByTheirEntries(t *testing.T) {
 
 func TestAuditFindsWhatIsPlantedInAnIndex(t *testing.T) {
 	entry := func(id uint64, n, key string) []byte {
-		return entryKey(1, id, document.AppendOrdered(nil, document.Field(jsonOf(t, `{"n":`+n+"}"), "n")), []byte(key))
+		return keys.IndexEntry(1, id, document.AppendOrdered(nil, document.Field(jsonOf(t, `{"n":`+n+"}"), "n")), []byte(key))
 	}
 	for _, c := range []struct {
 		key, value []byte // No value deletes the key.
@@ -173,9 +186,9 @@ func TestAuditFindsWhatIsPlantedInAnIndex(t *testing.T) {
 		r.apply(origin, indexOf("c", &pb.IndexDefinition{Fields: []string{"n"}, Unique: true}),
 			writeOf(documentOp(t, "a", `{"n":1}`), documentOp(t, "b", `{"n":2}`)))
 		if r.hash(); c.value == nil {
-			check(t, r.store.db.Delete(c.key, pebble.NoSync))
+			check(t, r.store.DB.Delete(c.key, pebble.NoSync))
 		} else {
-			check(t, r.store.db.Set(c.key, c.value, pebble.NoSync))
+			check(t, r.store.DB.Set(c.key, c.value, pebble.NoSync))
 		}
 		r.apply(origin)
 		if problems := r.audit().Problems; len(problems) == 0 || problems[0] != c.want {
@@ -187,11 +200,11 @@ func TestAuditFindsWhatIsPlantedInAnIndex(t *testing.T) {
 func TestTrimSparesAConsumerThatCameAfterTheLeaderLooked(t *testing.T) {
 	r := numbered(t, 3)
 	var trims []*pb.TrimFeed
-	r.read(func(v *View) { trims, _ = v.Trims(Retention{Age: time.Second}, origin+5000) })
+	r.read(func(v *state.View) { trims, _ = query.Trims(v, query.Retention{Age: time.Second}, origin+5000) })
 	claim := (&line{verb: "claim", collection: "c", key: "x", args: map[string]string{"holder": "1"}}).consumerCommand()
 	r.apply(origin, claim, trimOf(trims[0]))
 	r.apply(origin, trimOf(trims[0]))
-	r.read(func(v *View) {
+	r.read(func(v *state.View) {
 		if events, err := readFeed(v, "c", 0); len(events) != 3 {
 			t.Errorf("the feed has %d events, %v", len(events), err)
 		}
@@ -203,9 +216,9 @@ func BenchmarkLookup(b *testing.B) {
 		b.Run(strconv.Itoa(n), func(b *testing.B) {
 			r := numbered(b, n)
 			check(b, r.Sync())
-			r.read(func(v *View) {
+			r.read(func(v *state.View) {
 				for i := 0; b.Loop(); i++ {
-					if keys := scanKeys(b, v.At(origin), Scan{Selection: where(b, fmt.Sprintf(`{"n": %d}`, 1+i*7919%n))}); len(keys) != 1 {
+					if keys := scanKeys(b, query.At(v, origin), query.Scan{Selection: where(b, fmt.Sprintf(`{"n": %d}`, 1+i*7919%n))}); len(keys) != 1 {
 						b.Fatalf("found %q", keys)
 					}
 				}

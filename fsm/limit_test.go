@@ -9,6 +9,10 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -31,12 +35,12 @@ func TestValidate(t *testing.T) {
 	}{
 		{writeOf(putOp(strings.Repeat("k", limit.Key), nil, ttl.Never-1), big), ""},
 		{writeOf(slices.Repeat([]*pb.Operation{small}, limit.BatchOperations)...), ""},
-		{add(limit.Key - GeneratedKey), ""},
+		{add(limit.Key - validate.GeneratedKeyBytes), ""},
 		{dropOf(strings.Repeat("c", limit.CollectionName)), ""},
 
 		{writeOf(putOp("", nil, 0)), "the key is empty"},
 		{writeOf(putOp(strings.Repeat("k", limit.Key+1), nil, 0)), "the limit is 4096"},
-		{add(limit.Key - GeneratedKey + 1), "the prefix has"},
+		{add(limit.Key - validate.GeneratedKeyBytes + 1), "the prefix has"},
 		{writeOf(putOp("k", make([]byte, limit.Body+1), 0)), "4 MiB"},
 		{writeOf(big, big), "8 MiB"},
 		{writeOf(), "1 to 1000"},
@@ -59,7 +63,7 @@ func TestValidate(t *testing.T) {
 		{changed(func(op *pb.Operation) { op.Condition = &pb.Condition{Filter: []byte("x")} }), "the filter"},
 		{changed(func(op *pb.Operation) { op.Condition = &pb.Condition{Filter: make([]byte, limit.Filter+1)} }), "the filter has"},
 	} {
-		err := Validate(c.command)
+		err := kinds.Validate(c.command)
 		if errcode.Is(err, errcode.Invalid) != (c.want != "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("case %d: got %v, want %q", i, err, c.want)
 		}
@@ -69,11 +73,11 @@ func TestValidate(t *testing.T) {
 // wantRefusal also requires that the command took no revision.
 func (r *replica) wantRefusal(command *pb.Command, text string) {
 	r.t.Helper()
-	r.read(func(before *View) {
+	r.read(func(before *state.View) {
 		results, err := r.try(r.entry(origin, command))
 		check(r.t, err)
 		wantError(r.t, errcode.Decode(results[0].Failure), text)
-		r.read(func(after *View) { same(r.t, "the revision", after.Revision(), before.Revision()) })
+		r.read(func(after *state.View) { same(r.t, "the revision", after.Revision(), before.Revision()) })
 	})
 }
 
@@ -113,7 +117,7 @@ func TestCompilingTheConditionsOfAWriteCountsAsWork(t *testing.T) {
 	r.wantRefusal(writeOf(slices.Repeat([]*pb.Operation{put}, limit.BatchOperations)...), "too much work")
 }
 
-func TestJudgingABatchByTheRulesIsBounded(t *testing.T) {
+func TestApplyingTheRulesToABatchIsBounded(t *testing.T) {
 	r := newReplica(t)
 	when, err := bson.Marshal(bson.M{"text": bson.M{"$regex": "^b{900}"}})
 	check(t, err)
@@ -143,10 +147,10 @@ func TestCollectionsAreLimited(t *testing.T) {
 	r.apply(origin, dropOf("0"), put)
 }
 
-func pageSizes(r *replica, now ttl.Time, scan Scan) (sizes []int) {
-	r.read(func(v *View) {
+func pageSizes(r *replica, now ttl.Time, scan query.Scan) (sizes []int) {
+	r.read(func(v *state.View) {
 		for more := true; more; more = scan.After != nil {
-			page, err := v.At(now).Scan(context.Background(), scan)
+			page, err := query.At(v, now).Scan(context.Background(), scan)
 			check(r.t, err)
 			sizes, scan.After = append(sizes, len(page.Records)), page.Cursor
 		}
@@ -156,16 +160,18 @@ func pageSizes(r *replica, now ttl.Time, scan Scan) (sizes []int) {
 
 func TestPagesAndSweepsAreBounded(t *testing.T) {
 	r := newReplica(t)
-	r.fill("big", 3, pageBytes*2/5, origin+9)
-	r.fill("small", pageExamined+1, 0, origin+1)
+	r.fill("big", 3, query.PageBytes*2/5, origin+9)
+	r.fill("small", query.PageExamined+1, 0, origin+1)
 	r.fill("small~", 1, 0, ttl.Never)
-	scan := func(prefix string) Scan { return Scan{Selection: Selection{Collection: "c", Prefix: []byte(prefix)}} }
+	scan := func(prefix string) query.Scan {
+		return query.Scan{Selection: query.Selection{Collection: "c", Prefix: []byte(prefix)}}
+	}
 	same(t, "pages of large records", pageSizes(r, origin, scan("big")), []int{2, 1})
 	same(t, "pages of small records", pageSizes(r, origin, scan("small001"))[:2], []int{limit.PageRecords, limit.PageRecords})
 	same(t, "pages over a backlog", pageSizes(r, origin+1, scan("small")), []int{0, 1})
 
-	r.read(func(v *View) {
-		page, err := v.Feed(FeedQuery{Collection: "c"}, 0)
+	r.read(func(v *state.View) {
+		page, err := query.ReadFeed(v, query.FeedQuery{Collection: "c"}, 0)
 		check(t, err)
 		same(t, "a page of the feed stops short", page.Position < v.Revision()/2, true)
 		events, err := readFeed(v, "c", 0)
@@ -176,7 +182,7 @@ func TestPagesAndSweepsAreBounded(t *testing.T) {
 		}
 	})
 
-	head, err := r.Head(ttl.Query{Collection: 1, From: ttl.Position{Slot: origin + 2}, Horizon: ttl.Never, Now: origin + 9, Records: 9, Bytes: pageBytes / 2})
+	head, err := r.Head(ttl.Query{Collection: 1, From: ttl.Position{Slot: origin + 2}, Horizon: ttl.Never, Now: origin + 9, Records: 9, Bytes: query.PageBytes / 2})
 	check(t, err)
 	same(t, "where a sweep of large records stops", head.Next, ttl.Position{Slot: origin + 9, Key: "big0000002"})
 	r.apply(origin + 1)

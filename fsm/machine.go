@@ -3,22 +3,16 @@ package fsm
 import (
 	"cmp"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
-	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
-	"github.com/cockroachdb/pebble/v2/vfs/atomicfs"
 
-	"github.com/lapse/lapse/internal/base/diskspace"
-	"github.com/lapse/lapse/internal/base/durable"
-	"github.com/lapse/lapse/internal/base/latch"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
-	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -73,163 +67,74 @@ type Applied struct {
 // Readers use Views rather than the database, because a read must judge records
 // by the clock of the very state that it reads.
 type Machine struct {
-	// firstStep is the constant, which tests lower so that a few records make a long rebuild.
-	firstStep int
+	// inlineRecords is defaultInlineRecords, except in tests, which lower it so that a few records make a long rebuild.
+	inlineRecords int
 
-	dir         string
-	fs          vfs.FS
+	dir         *storage.Directory
 	log         *slog.Logger
 	onApplied   func(Applied)
 	onProgress  func()
 	beforeRaise func(format uint32) error
-	makeRoom    func() bool
-	stopping    <-chan struct{}
-	plan        diskspace.Plan
 	version     string
-	cache       *pebble.Cache
 	watchers    watchers
 	pins        pins
 
+	// installing is held throughout Install and Close.
 	installing sync.Mutex
-	marker     *atomicfs.Marker // names the directory of the current store
-	retiring   sync.WaitGroup
+	// retiring counts the goroutines that delete replaced stores.
+	retiring sync.WaitGroup
 
+	// writing is held while the state changes, and guards the fields below it.
 	writing sync.Mutex
-	store   *store // nil once closed
+	store   *storage.Store // nil once closed
 	garbage garbage
-	// removals is room that each entry uses again.
+	// RecentIDs is nil until the first entry is applied to the current store.
+	recentIDs *reply.RecentIDs
+	// replyUsage may also be read without the lock.
+	replyUsage reply.UsageCounter
+	// removals is a buffer that each entry reuses.
 	removals []Removal
 
+	// viewing guards view.
 	viewing sync.RWMutex
-	view    *View // nil once closed; changed only while writing is held too
-
-	// garbageBytes is garbage.bytes, for those who cannot wait for writing. reclaimingBytes is what a Reclaim in progress has taken from that.
-	garbageBytes, reclaimingBytes atomic.Uint64
-	flushes                       atomic.Uint64
-	pace                          compactionPace
-	failure                       latch.Latch
+	view    *state.View // nil once closed; changed only while writing is held too
 }
-
-const storePrefix = "pebble-"
 
 var errClosed = errcode.New(errcode.Unavailable, "this member is stopping; try another")
 
 // Open opens the state in a directory, or creates an empty one.
 func Open(o Options) (*Machine, error) {
-	m := &Machine{
-		firstStep: firstStep,
-		dir:       o.Dir, fs: cmp.Or(o.FS, vfs.Default), log: cmp.Or(o.Logger, slog.New(slog.DiscardHandler)),
-		onApplied: o.OnApplied, onProgress: o.OnProgress, beforeRaise: o.BeforeRaise, version: o.Version, failure: latch.New(),
-		makeRoom: o.MakeRoom, stopping: o.Stopping,
-	}
-	if m.makeRoom == nil {
-		m.makeRoom = func() bool { return false }
-	}
-	if m.stopping == nil {
-		closed := make(chan struct{})
-		close(closed)
-		m.stopping = closed
-	}
-	// Pebble syncs only the parents of the directories that it makes itself.
-	if err := durable.MakeDir(m.fs, m.dir); err != nil {
-		return nil, err
-	}
-	disk, _ := m.fs.GetDiskUsage(m.dir) // A file system that cannot tell has a size of 0.
-	m.plan = diskspace.PlanFor(disk.TotalBytes)
-	marker, current, err := atomicfs.LocateMarker(m.fs, m.dir, "current")
+	log := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	dir, store, err := storage.OpenDirectory(storage.Options{
+		Path: o.Dir, FS: o.FS, Logger: log, CacheBytes: o.CacheBytes, MakeRoom: o.MakeRoom, Stopping: o.Stopping,
+	})
 	if err != nil {
 		return nil, err
 	}
-	m.marker, m.cache = marker, pebble.NewCache(cmp.Or(o.CacheBytes, DefaultCacheBytes))
-	if err := m.open(current); err != nil {
-		m.cache.Unref()
-		return nil, errors.Join(err, marker.Close())
+	m := &Machine{
+		inlineRecords: defaultInlineRecords, dir: dir, store: store, log: log,
+		onApplied: o.OnApplied, onProgress: o.OnProgress, beforeRaise: o.BeforeRaise, version: o.Version,
 	}
+	meta, catalog, err := state.Load(store.DB)
+	if err == nil {
+		m.garbage.bytes, err = state.EstimateGarbage(store)
+	}
+	if err != nil {
+		return nil, errors.Join(err, store.Close(), dir.Close())
+	}
+	m.publish(meta, catalog, Applied{})
 	return m, nil
 }
 
-func (m *Machine) open(current string) error {
-	if err := m.removeStoresBut(current); err != nil {
-		return err
-	}
-	s, err := m.openStore(cmp.Or(current, m.nextStoreDir()), current != "")
-	if err != nil {
-		return err
-	}
-	meta, catalog, err := loadState(s.db)
-	if err == nil {
-		m.garbage.bytes, err = estimateGarbage(s.db)
-	}
-	if err == nil && current == "" {
-		err = m.marker.Move(s.dir)
-	}
-	if err != nil {
-		return errors.Join(err, s.close())
-	}
-	m.store = s
-	m.publish(meta, catalog, Applied{})
-	return nil
-}
-
-func (m *Machine) nextStoreDir() string {
-	return fmt.Sprintf("%s%06d", storePrefix, m.marker.NextIter())
-}
-
-// removeStoresBut clears away what an interrupted install or first start left.
-func (m *Machine) removeStoresBut(current string) error {
-	names, err := m.fs.List(m.dir)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		if !strings.HasPrefix(name, storePrefix) || name == current {
-			continue
-		}
-		dir := m.fs.PathJoin(m.dir, name)
-		if current == "" {
-			if err := m.checkUnused(dir); err != nil {
-				return err
-			}
-		}
-		if err := m.fs.RemoveAll(dir); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// checkUnused refuses a store that holds data. The first is marked before
-// anything is written to it, so data without a marker means a lost marker.
-func (m *Machine) checkUnused(dir string) error {
-	files, err := m.fs.List(dir)
-	if slices.ContainsFunc(files, func(name string) bool { return strings.HasSuffix(name, ".sst") }) {
-		return fmt.Errorf("%s holds data, and the marker file beside it is missing; "+
-			"if the directory was copied, copy it again with its empty files", dir)
-	}
-	return err
-}
-
-func loadState(r pebble.Reader) (*pb.Meta, *catalog, error) {
-	meta := &pb.Meta{Format: pb.FirstFormat}
-	if _, err := load(r, metaKey(), meta); err != nil {
-		return nil, nil, err
-	}
-	if meta.Format > pb.MaxFormat {
-		return nil, nil, newerFormat("the stored state", meta.Format)
-	}
-	catalog, err := loadCatalog(r)
-	return meta, catalog, err
-}
-
 // use returns the current store, which stays open until done is called.
-func (m *Machine) use() (s *store, done func(), err error) {
+func (m *Machine) use() (s *storage.Store, done func(), err error) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	if m.store == nil {
 		return nil, nil, errClosed
 	}
-	m.store.users.Add(1)
-	return m.store, m.store.users.Done, nil
+	m.store.Users.Add(1)
+	return m.store, m.store.Users.Done, nil
 }
 
 // Sync makes every entry applied so far durable without the log.
@@ -239,21 +144,17 @@ func (m *Machine) Sync() error {
 		return err
 	}
 	defer done()
-	return m.flush(s)
+	return s.Flush()
 }
 
 // Flushes counts how often the state has begun to be written to disk, by Sync or by itself.
-func (m *Machine) Flushes() uint64 { return m.flushes.Load() }
+func (m *Machine) Flushes() uint64 { return m.dir.Flushes() }
 
 // Failed is closed once storage has failed. The member must then stop.
-func (m *Machine) Failed() <-chan struct{} { return m.failure.Failed() }
+func (m *Machine) Failed() <-chan struct{} { return m.dir.Failed() }
 
 // Err returns why the machine failed, or nil.
-func (m *Machine) Err() error { return m.failure.Err() }
-
-func (m *Machine) fail(err error) {
-	m.failure.Fail(fmt.Errorf("the state in %s failed: %w", m.dir, err))
-}
+func (m *Machine) Err() error { return m.dir.Err() }
 
 // Close waits for every View to be released, syncs and closes.
 func (m *Machine) Close() error {
@@ -262,6 +163,7 @@ func (m *Machine) Close() error {
 	m.writing.Lock()
 	s := m.store
 	m.store = nil
+	m.replyUsage.Reset()
 	m.replaceView(nil)
 	m.writing.Unlock()
 	if s == nil {
@@ -269,7 +171,83 @@ func (m *Machine) Close() error {
 	}
 	m.pins.clear()
 	m.retiring.Wait()
-	s.users.Wait()
-	defer m.cache.Unref()
-	return errors.Join(m.tryFlush(s), s.close(), m.marker.Close())
+	s.Users.Wait()
+	return errors.Join(s.TryFlush(), s.Close(), m.dir.Close())
+}
+
+// Format returns the cluster's format as of the last entry applied; 0 once the machine is closed.
+func (m *Machine) Format() uint32 {
+	m.viewing.RLock()
+	defer m.viewing.RUnlock()
+	if m.view == nil {
+		return 0
+	}
+	return m.view.Format()
+}
+
+// Install replaces the state with that of a stream, unless it is already as far
+// on. The new state is built beside the old and takes over in one rename, so a
+// crash or a bad stream leaves the old one whole. Either way, the state is
+// durable up to the stream's index when Install returns.
+func (m *Machine) Install(stream io.Reader) error {
+	m.installing.Lock()
+	defer m.installing.Unlock()
+	_, done, err := m.use()
+	if err != nil {
+		return err
+	}
+	done() // Close waits for m.installing.
+	s, err := m.dir.NewStore()
+	if err != nil {
+		return err
+	}
+	if err = state.Import(s, stream); err == nil {
+		err = s.Flush()
+	}
+	adopted := false
+	if err == nil {
+		adopted, err = m.adopt(s)
+	}
+	if adopted {
+		return err
+	}
+	if err = errors.Join(err, s.Remove()); err != nil {
+		return err
+	}
+	return m.Sync()
+}
+
+// adopt makes s the current store if it is further on.
+func (m *Machine) adopt(s *storage.Store) (bool, error) {
+	meta, catalog, err := state.Load(s.DB)
+	if err != nil {
+		return false, err
+	}
+	m.writing.Lock()
+	defer m.writing.Unlock()
+	if meta.Applied <= m.view.Index() {
+		return false, nil
+	}
+	if err := m.callBeforeRaise(meta); err != nil {
+		return false, err
+	}
+	old := m.store
+	m.store, m.garbage, m.recentIDs = s, garbage{}, nil
+	m.replyUsage.Reset()
+	moveErr := m.dir.MakeCurrent(s)
+	if moveErr != nil {
+		// The marker may name either store now, so both stay for the next start.
+		m.dir.Fail(moveErr)
+	}
+	m.publish(meta, catalog, Applied{})
+	m.watchers.wakeAll()
+	m.retiring.Go(func() {
+		old.Users.Wait()
+		if moveErr != nil {
+			_ = old.Close() // The machine has failed already.
+		} else if err := old.Remove(); err != nil {
+			m.log.Warn("could not remove a replaced state", "error", err)
+		}
+	})
+	return true, moveErr
 }

@@ -5,6 +5,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
@@ -15,8 +18,8 @@ import (
 // So the maximum is checked at each write of the record and, from format 2, at
 // each change of a rule and each renewal of an ancestor.
 
-// mostDescendantsChecked bounds the work of one renewal.
-const mostDescendantsChecked = 4096
+// maxDescendantsChecked bounds the work of one renewal.
+const maxDescendantsChecked = 4096
 
 func maxTTLOf(c *pb.Collection) time.Duration { return ttl.Time(c.MaxTtl).Std().Sub(time.Unix(0, 0)) }
 
@@ -25,23 +28,23 @@ func (t *txn) beyondMaxTTL(c *pb.Collection, deadline ttl.Time) bool {
 }
 
 // exceedsMaxTTL reports whether a record would live longer than its collection allows.
-func (t *txn) exceedsMaxTTL(c *pb.Collection, f fate) bool {
-	return t.beyondMaxTTL(c, min(f.due, f.Deadline))
+func (t *txn) exceedsMaxTTL(c *pb.Collection, eff state.EffectiveDeadline) bool {
+	return t.beyondMaxTTL(c, min(eff.At, eff.Deadline))
 }
 
-// checkMaxTTL is given the record that is about to replace s.live.
-func (s *step) checkMaxTTL(next *pb.Record) error {
-	if err := s.checkDescendantsKeepMaxTTL(next); err != nil || s.collection.MaxTtl == 0 {
+// checkMaxTTL is given the record that is about to replace o.live.
+func (o *recordOp) checkMaxTTL(next *pb.Record) error {
+	if err := o.checkDescendantsKeepMaxTTL(next); err != nil || o.collection.MaxTtl == 0 {
 		return err
 	}
-	f, err := s.fate(s.collection.Id, next)
-	if err != nil || !s.exceedsMaxTTL(s.collection, f) {
+	eff, err := o.Resolve(o.collection.Id, next)
+	if err != nil || !o.exceedsMaxTTL(o.collection, eff) {
 		return err
 	}
-	if min(f.due, f.Deadline) == ttl.Never {
-		return s.refuse(errcode.Invalid, "it would never expire, and the collection's maximum TTL is %v; give it a TTL", maxTTLOf(s.collection))
+	if min(eff.At, eff.Deadline) == ttl.Never {
+		return o.refuse(errcode.Invalid, "it would never expire, and the collection's maximum TTL is %v; give it a TTL", maxTTLOf(o.collection))
 	}
-	return s.refuse(errcode.Invalid, "it would outlive the collection's maximum TTL of %v; give it a shorter TTL", maxTTLOf(s.collection))
+	return o.refuse(errcode.Invalid, "it would outlive the collection's maximum TTL of %v; give it a shorter TTL", maxTTLOf(o.collection))
 }
 
 // renewal is a write that moves a record's deadline, counting its ancestors, from one time to a later one.
@@ -49,28 +52,28 @@ type renewal struct{ from, to ttl.Time }
 
 // descendantCheck is the search for a descendant that a renewal would take beyond its maximum TTL.
 type descendantCheck struct {
-	*step
+	*recordOp
 	// The search gives up after left more records, or once the work has reached enough.
-	left, enough int
+	left, workLimit int
 }
 
-func (s *step) checkDescendantsKeepMaxTTL(next *pb.Record) error {
-	if !s.hasFormat(2) || s.live.GetHeight() == 0 || s.collectionExceedingMaxTTL(s.collection.Id, ttl.Never) == nil {
+func (o *recordOp) checkDescendantsKeepMaxTTL(next *pb.Record) error {
+	if !o.hasFormat(2) || o.live.GetHeight() == 0 || o.collectionExceedingMaxTTL(o.collection.Id, ttl.Never) == nil {
 		return nil
 	}
-	from, fromErr := s.deadlineIgnoringHolds(s.collection.Id, s.live)
-	to, toErr := s.deadlineIgnoringHolds(s.collection.Id, next)
-	if err := cmp.Or(fromErr, toErr); err != nil || to <= from || s.collectionExceedingMaxTTL(s.collection.Id, to) == nil {
+	from, fromErr := o.DeadlineIgnoringHolds(o.collection.Id, o.live)
+	to, toErr := o.DeadlineIgnoringHolds(o.collection.Id, next)
+	if err := cmp.Or(fromErr, toErr); err != nil || to <= from || o.collectionExceedingMaxTTL(o.collection.Id, to) == nil {
 		return err
 	}
-	check := descendantCheck{step: s, left: mostDescendantsChecked, enough: s.work + entryWork}
-	return check.children(s.collection.Id, next, renewal{from, to})
+	check := descendantCheck{recordOp: o, left: maxDescendantsChecked, workLimit: o.Work + maxEntryWork}
+	return check.children(o.collection.Id, next, renewal{from, to})
 }
 
 // collectionExceedingMaxTTL returns a collection in which a deadline would be beyond the maximum TTL:
 // the given one, or one in which its records can have descendants. It returns nil if there is none.
 func (t *txn) collectionExceedingMaxTTL(collection uint64, deadline ttl.Time) *pb.Collection {
-	for _, c := range t.catalog.kin(t.catalog.byID[collection], (*pb.Collection).GetChildCollections) {
+	for _, c := range t.Catalog.WithDescendants(t.Catalog.ByID[collection]) {
 		if t.beyondMaxTTL(c, deadline) {
 			return c
 		}
@@ -79,7 +82,7 @@ func (t *txn) collectionExceedingMaxTTL(collection uint64, deadline ttl.Time) *p
 }
 
 func (d *descendantCheck) children(collection uint64, parent *pb.Record, r renewal) error {
-	for _, id := range d.catalog.byID[collection].ChildCollections {
+	for _, id := range d.Catalog.ByID[collection].ChildCollections {
 		if d.collectionExceedingMaxTTL(id, r.to) == nil {
 			continue
 		}
@@ -92,12 +95,12 @@ func (d *descendantCheck) children(collection uint64, parent *pb.Record, r renew
 }
 
 func (d *descendantCheck) child(collection uint64, child *pb.Record, r renewal) error {
-	if d.left--; d.left < 0 || d.work > d.enough {
+	if d.left--; d.left < 0 || d.Work > d.workLimit {
 		c := d.collectionExceedingMaxTTL(collection, r.to)
 		return d.refuse(errcode.Invalid, "it has too many descendants to check against the maximum TTL of %s; give it a TTL of at most %v", c.Name, maxTTLOf(c))
 	}
-	own := d.follow(collection, child).Deadline
-	switch c, r := d.catalog.byID[collection], (renewal{min(r.from, own), min(r.to, own)}); {
+	own := d.ApplyPolicy(collection, child).Deadline
+	switch c, r := d.Catalog.ByID[collection], (renewal{min(r.from, own), min(r.to, own)}); {
 	case r.to <= r.from:
 		return nil
 	case d.beyondMaxTTL(c, r.to):
@@ -122,29 +125,36 @@ func (t *txn) checkChangeKeepsMaxTTL(change *pb.ChangePolicy) error {
 // checkRulesKeepMaxTTL refuses to clear and set rules, if records or their descendants might then
 // outlive a maximum TTL. An empty name clears all. One entry cannot read every record, so it goes by the rules.
 func (t *txn) checkRulesKeepMaxTTL(collection string, cleared []string, set []*pb.Rule) error {
-	c := t.catalog.byName[collection]
+	c := t.Catalog.ByName[collection]
 	if !t.hasFormat(2) || c == nil {
 		return nil
 	}
-	old := PolicyOf(c).GetRules()
-	next := slices.Concat(set, slices.DeleteFunc(slices.Clone(old), func(rule *pb.Rule) bool {
-		return slices.Contains(cleared, "") || slices.Contains(cleared, rule.Name) ||
-			slices.ContainsFunc(set, func(other *pb.Rule) bool { return other.Name == rule.Name })
-	}))
-	for _, relative := range t.catalog.kin(c, (*pb.Collection).GetChildCollections) {
-		if relative.MaxTtl == 0 || relative.Id != c.Id && policy.Limits(PolicyOf(relative).GetRules(), relative.MaxTtl) {
+	old := state.PolicyOf(c).GetRules()
+	next := old
+	if slices.Contains(cleared, "") {
+		next = nil
+	}
+	for _, name := range cleared {
+		next = policy.Without(next, name)
+	}
+	for _, rule := range set {
+		next = policy.Without(next, rule.Name)
+	}
+	next = slices.Concat(set, next) // Not policy.With, whose refusal of too many rules belongs to the change itself.
+	for _, related := range t.Catalog.WithDescendants(c) {
+		if related.MaxTtl == 0 || related.Id != c.Id && policy.Limits(state.PolicyOf(related).GetRules(), related.MaxTtl) {
 			continue
 		}
-		loosened := policy.Loosened(old, next, relative.MaxTtl)
+		loosened := policy.Loosened(old, next, related.MaxTtl)
 		if loosened == nil {
 			continue
 		}
-		if stored, err := t.mayHoldRecords(relative); err != nil {
+		if stored, err := t.mayHoldRecords(related); err != nil {
 			return err
 		} else if stored {
 			return invalid("records of %s may need the rule %q of %s to keep within their maximum TTL of %v; "+
 				"first add a rule that keeps them all within it: lapse policy set %[1]s --name max-ttl --idle %[4]v",
-				relative.Name, loosened.Name, c.Name, maxTTLOf(relative))
+				related.Name, loosened.Name, c.Name, maxTTLOf(related))
 		}
 	}
 	return nil
@@ -152,10 +162,10 @@ func (t *txn) checkRulesKeepMaxTTL(collection string, cleared []string, set []*p
 
 // mayHoldRecords is false only for a collection that is certainly empty.
 func (t *txn) mayHoldRecords(c *pb.Collection) (bool, error) {
-	for _, cell := range t.cells {
-		if cell.collection == c.Id && cell.record != nil {
+	for _, p := range t.pending {
+		if p.collection == c.Id && p.record != nil {
 			return true, nil
 		}
 	}
-	return holdsAny(t.db, recordSpan(c.Id))
+	return storage.HasKeys(t.db, keys.RecordSpan(c.Id))
 }

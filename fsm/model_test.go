@@ -25,8 +25,8 @@ type model struct {
 	records          map[modelKey]modelRecord
 	events           []modelEvent
 	answers          map[string]modelResult
-	// relative has the records whose deadline was given as a TTL.
-	relative map[modelKey]bool
+	// related has the records whose deadline was given as a TTL.
+	related map[modelKey]bool
 }
 
 type modelCollection struct {
@@ -65,7 +65,7 @@ func counter(n int32) []byte {
 func (r modelRecord) n() int32 { return bson.Raw(r.body).Lookup("n").Int32() }
 
 func newModel() *model {
-	return &model{collections: map[string]modelCollection{}, records: map[modelKey]modelRecord{}, answers: map[string]modelResult{}, relative: map[modelKey]bool{}}
+	return &model{collections: map[string]modelCollection{}, records: map[modelKey]modelRecord{}, answers: map[string]modelResult{}, related: map[modelKey]bool{}}
 }
 
 func (m *model) keys() []modelKey {
@@ -81,7 +81,7 @@ func (m *model) apply(stamp int64, c *pb.Command) modelResult {
 	}
 	draft := *m
 	draft.collections, draft.records, draft.events = maps.Clone(m.collections), maps.Clone(m.records), slices.Clone(m.events)
-	draft.relative = maps.Clone(m.relative)
+	draft.related = maps.Clone(m.related)
 	result := draft.execute(c)
 	if result.code == 0 {
 		*m = draft
@@ -179,7 +179,7 @@ func (m *model) operate(op *pb.Operation) (modelRecord, errcode.Code) {
 	take := func() {
 		r.deadline = asked
 		if !op.Expiry.GetKeep() || !live {
-			m.relative[k] = op.Expiry.GetAt() == 0 && asked != never
+			m.related[k] = op.Expiry.GetAt() == 0 && asked != never
 		}
 	}
 	switch kind := op.Kind.(type) {
@@ -248,7 +248,7 @@ func (m *model) reset(to int64) {
 	}
 	by := m.clock - to
 	for k, r := range m.records {
-		if m.relative[k] {
+		if m.related[k] {
 			r.deadline -= by
 		}
 		for _, at := range []*int64{&r.createdAt, &r.updatedAt} {

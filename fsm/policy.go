@@ -6,6 +6,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -13,31 +15,23 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// firstStep is how much of a rebuild is done with the change itself, so that a
+// inlineRecords is how much of a rebuild is done with the change itself, so that a
 // small collection never shows one in progress.
-const firstStep = 128
-
-// PolicyOf returns the policy in force; nil if there has been none.
-func PolicyOf(c *pb.Collection) *pb.Policy {
-	if len(c.GetPolicies()) == 0 {
-		return nil
-	}
-	return c.Policies[len(c.Policies)-1]
-}
+const defaultInlineRecords = 128
 
 // changePolicy returns the policy in force after the change.
 func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
-	c := t.catalog.byName[change.Collection]
+	c := t.Catalog.ByName[change.Collection]
 	if c == nil && change.GetSet() == nil {
-		return nil, collectionNotFound(change.Collection)
+		return nil, state.CollectionNotFound(change.Collection)
 	}
-	old := PolicyOf(c).GetRules()
+	old := state.PolicyOf(c).GetRules()
 	var rules []*pb.Rule
 	switch kind := change.Change.(type) {
 	case *pb.ChangePolicy_Paused:
 		if c.Paused != kind.Paused {
-			t.edit(c.Id, func(c *pb.Collection) { c.Paused = kind.Paused })
-			t.announcePolicy(t.catalog.byID[c.Id])
+			t.editCollection(c.Id, func(c *pb.Collection) { c.Paused = kind.Paused })
+			t.addPolicyEvent(t.Catalog.ByID[c.Id])
 		}
 		t.schedule(c.Id, 0)
 		return nil, nil
@@ -56,7 +50,7 @@ func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 		return nil, errEmptyCommand
 	}
 	if slices.EqualFunc(old, rules, func(a, b *pb.Rule) bool { return proto.Equal(a, b) }) {
-		return PolicyOf(c), nil
+		return state.PolicyOf(c), nil
 	}
 	if len(c.GetPolicies()) >= limit.PendingPolicies {
 		return nil, invalid("the policy of %s has changed %d times during one rebuild of its index; wait for that: lapse policy show",
@@ -67,97 +61,86 @@ func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 			return nil, err
 		}
 	}
-	next := successor(c, rules, t.now())
-	t.announcePolicy(next)
-	return PolicyOf(next), t.adoptPolicy(next)
+	next := state.WithRules(c, rules, t.now())
+	t.addPolicyEvent(next)
+	return state.PolicyOf(next), t.installPolicy(next)
 }
 
-func (t *txn) announcePolicy(c *pb.Collection) {
-	t.announce(c, &pb.Event{Cause: pb.Cause_CAUSE_POLICY, Deadline: int64(ttl.Never), Policy: PolicyOf(c), Paused: c.Paused}, nil, nil)
-}
-
-// successor returns a collection as it is once other rules have taken effect.
-func successor(c *pb.Collection, rules []*pb.Rule, now ttl.Time) *pb.Collection {
-	next := proto.CloneOf(c)
-	if !c.Rebuilding {
-		next.Policies = nil // Every record has what the last one made of it.
-	}
-	next.Policies = append(next.Policies, &pb.Policy{Version: PolicyOf(c).GetVersion() + 1, Since: int64(now), Rules: rules})
-	next.Rebuilding = true
-	return next
+func (t *txn) addPolicyEvent(c *pb.Collection) {
+	t.addEvent(c, &pb.Event{Cause: pb.Cause_CAUSE_POLICY, Deadline: int64(ttl.Never), Policy: state.PolicyOf(c), Paused: c.Paused}, nil, nil)
 }
 
 // beginRebuild puts a successor in force, and has the sweeper rebuild its index.
 func (t *txn) beginRebuild(c *pb.Collection) error {
-	tally, err := t.tally(c.Name)
+	stats, err := t.loadStats(c.Name)
 	if err == nil {
-		err = t.ownCatalog().setWithPolicies(c)
+		err = t.mutableCatalog().SetWithPolicies(c)
 	}
 	if err != nil {
 		return err
 	}
-	tally.RebuildCursor, tally.Rebuilt, t.ancestors = nil, 0, nil
+	stats.RebuildCursor, stats.Rebuilt, t.Parents = nil, 0, nil
 	t.schedule(c.Id, t.now())
 	return nil
 }
 
-// adoptPolicy is beginRebuild, and the first step of the rebuild.
-func (t *txn) adoptPolicy(c *pb.Collection) error {
+// installPolicy is beginRebuild, and the first step of the rebuild.
+func (t *txn) installPolicy(c *pb.Collection) error {
 	if err := t.beginRebuild(c); err != nil {
 		return err
 	}
 	// The rebuild finds its keys in Pebble, which lacks those of this entry.
-	for _, key := range slices.Sorted(maps.Keys(t.cells)) {
-		if cell := t.cells[key]; cell.collection == c.Id {
-			if err := t.reindex(c, cell.key, false); err != nil {
+	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
+		if p := t.pending[key]; p.collection == c.Id {
+			if err := t.rebuildRecord(c, p.key, false); err != nil {
 				return err
 			}
 		}
 	}
-	return t.rebuild(c.Id, t.firstStep, false)
+	return t.rebuild(c.Id, t.inlineRecords, false)
 }
 
 // rebuild brings the next few records up to the policy in force. With sweep, it
 // removes one that has lapsed rather than list it for the sweeper.
-func (t *txn) rebuild(collection uint64, most int, sweep bool) error {
-	c := t.catalog.byID[collection]
-	tally, err := t.tally(c.Name)
+func (t *txn) rebuild(collection uint64, maxRecords int, sweep bool) error {
+	c := t.Catalog.ByID[collection]
+	stats, err := t.loadStats(c.Name)
 	if err != nil || !c.Rebuilding {
 		return err
 	}
-	keys := recordSpan(c.Id).after(recordKey(c.Id, tally.RebuildCursor))
-	last, err := t.step(keys, &most, func(k []byte) error {
-		tally.Rebuilt++
-		return t.reindex(c, k[recordPrefix:], sweep)
+	span := keys.RecordSpan(c.Id).After(keys.Record(c.Id, stats.RebuildCursor))
+	last, err := t.walkSome(span, &maxRecords, func(k []byte) error {
+		stats.Rebuilt++
+		return t.rebuildRecord(c, k[keys.RecordPrefixLen:], sweep)
 	})
 	if last != nil {
-		tally.RebuildCursor = last[recordPrefix:]
+		stats.RebuildCursor = last[keys.RecordPrefixLen:]
 	}
 	if last != nil || err != nil {
 		return err
 	}
-	tally.RebuildCursor, tally.Rebuilt = nil, 0
+	stats.RebuildCursor, stats.Rebuilt = nil, 0
 	c = proto.CloneOf(c)
-	c.Rebuilding, c.Policies = false, []*pb.Policy{PolicyOf(c)}
-	return t.ownCatalog().setWithPolicies(c)
+	c.Rebuilding, c.Policies = false, []*pb.Policy{state.PolicyOf(c)}
+	return t.mutableCatalog().SetWithPolicies(c)
 }
 
-// reindex changes no revision.
-func (t *txn) reindex(c *pb.Collection, key []byte, sweep bool) error {
+// rebuildRecord changes no revision.
+func (t *txn) rebuildRecord(c *pb.Collection, key []byte, sweep bool) error {
 	r, err := t.record(c.Id, key)
-	if err != nil || r == nil || r.PolicyVersion == t.catalog.policies[c.Id].Version() {
+	if err != nil || r == nil || r.PolicyVersion == t.Catalog.Policies[c.Id].Version() {
 		return err
 	}
-	f, err := t.fate(c.Id, r)
+	eff, err := t.Resolve(c.Id, r)
 	if err != nil {
 		return err
 	}
-	if sweep && f.lapsed(t.now()) {
-		t.remove(c, key, r, f, f.cause(t.now()))
+	if sweep && eff.Removable(t.now()) {
+		t.remove(c, key, r, eff, eff.RemovalCause(t.now()))
 		return nil
 	}
-	next := shallowCopy(r)
-	t.index(c.Id, next, f.Finding)
-	t.store(c.Id, key, r, next)
+	next := state.CopyRecord(r)
+	t.setDeadline(c.Id, next, eff.Finding)
+	t.storeRecord(c.Id, key, r, next)
 	return nil
 }

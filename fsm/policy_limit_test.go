@@ -1,7 +1,6 @@
 package fsm
 
 import (
-	"context"
 	"fmt"
 	"testing"
 
@@ -25,7 +24,7 @@ func TestRulesAreLimited(t *testing.T) {
 
 func TestChangesDuringOneRebuildAreLimited(t *testing.T) {
 	r := newReplica(t)
-	r.fill("k", firstStep+1, 0, ttl.Never)
+	r.fill("k", defaultInlineRecords+1, 0, ttl.Never)
 	for i := range limit.PendingPolicies {
 		r.apply(origin, lifetimeOf("r", 1+i))
 	}
@@ -50,23 +49,11 @@ func TestCollectionsOfChildrenAreLimited(t *testing.T) {
 	r.hash()
 }
 
-func TestARescueGoesInSteps(t *testing.T) {
+func TestARescueExaminesABoundedNumberOfRecords(t *testing.T) {
 	r := newReplica(t)
-	r.fill("k", rescueStep+1, 0, origin)
+	r.fill("k", maxRescueRecords+1, 0, origin)
 	first := r.apply(origin, rescueOf(&pb.Rescue{Collection: "c", Ttl: 9}))[0].Rescued
 	second := r.apply(origin, rescueOf(&pb.Rescue{Collection: "c", Ttl: 9, After: first.Cursor}))[0].Rescued
-	same(t, "the records of each step", []uint64{first.Rescued, second.Rescued}, []uint64{rescueStep, 1})
+	same(t, "the records of each step", []uint64{first.Rescued, second.Rescued}, []uint64{maxRescueRecords, 1})
 	same(t, "the last cursor", string(second.Cursor), "")
-}
-
-// A page of a scan ends by this count, and small children can have large parents.
-func TestAReaderCountsTheParentsThatItReads(t *testing.T) {
-	r, body := newReplica(t), make([]byte, 1000)
-	r.apply(origin, writeOf(putOp("parent", body, ttl.Never), childOp("a", "parent"), childOp("b", "parent")))
-	r.read(func(v *View) {
-		reader := v.At(origin)
-		_, err := reader.Scan(context.Background(), Scan{Selection: Selection{Collection: "c", To: []byte("c")}})
-		check(t, err)
-		same(t, "the work", reader.work, len(body))
-	})
 }

@@ -5,9 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -173,8 +172,8 @@ func (m *policyModel) ensure(name string) ruledCollection {
 
 func (m *policyModel) outlives(collection string, l life) bool {
 	at, _ := m.due(l)
-	most := m.collections[collection].maxTTL
-	return most > 0 && min(at, l.deadline) > m.clock+most
+	maxRecords := m.collections[collection].maxTTL
+	return maxRecords > 0 && min(at, l.deadline) > m.clock+maxRecords
 }
 
 // withParentHold returns a record as it is once it follows its parent's hold.
@@ -200,8 +199,8 @@ func (m *policyModel) unheld(l life) int64 {
 // extendedBeyondMax reports whether a record other than except lives longer than it did before, and beyond its maximum TTL.
 func (m *policyModel) extendedBeyondMax(before *policyModel, except modelKey) bool {
 	for k, l := range m.lives {
-		old, most := before.lives[k], m.collections[k.collection].maxTTL
-		if k != except && most > 0 && m.unheld(l) > max(before.unheld(old), m.clock+most) {
+		old, maxRecords := before.lives[k], m.collections[k.collection].maxTTL
+		if k != except && maxRecords > 0 && m.unheld(l) > max(before.unheld(old), m.clock+maxRecords) {
 			return true
 		}
 	}
@@ -423,9 +422,9 @@ func (m *policyModel) rescue(r *pb.Rescue) errcode.Code {
 // underHeir is reborn for the child of a rescued record.
 func (m *policyModel) underHeir(k modelKey) (life, bool) {
 	old := m.lives[k]
-	heir := m.heirs[old.parent.created]
-	l, ok := m.reborn(k, old.own, lifeName{old.parent.modelKey, heir})
-	return l, ok && heir != 0
+	replacement := m.heirs[old.parent.created]
+	l, ok := m.reborn(k, old.own, lifeName{old.parent.modelKey, replacement})
+	return l, ok && replacement != 0
 }
 
 // followHold checks that a sweep was right to hold or release a child.

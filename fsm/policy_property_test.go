@@ -11,6 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -27,7 +29,7 @@ type trial struct {
 }
 
 // A failure prints the seed that repeats it.
-func TestPoliciesAndFamiliesFollowTheModel(t *testing.T) {
+func TestPoliciesAndParentsFollowTheModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		tr := &trial{replica: newestReplica(t), rapid: t, gone: map[uint64]bool{}, model: &policyModel{
 			t: t, clock: int64(origin), collections: map[string]ruledCollection{}, lives: map[modelKey]life{}, heirs: map[uint64]uint64{},
@@ -81,8 +83,8 @@ func rescueOf(rescue *pb.Rescue) *pb.Command {
 
 // offered returns the sweep that Head offers for a collection; nil if there is none.
 func (r *replica) offered(collection string, now ttl.Time, records int) (sweep *pb.Command) {
-	r.read(func(v *View) {
-		id := v.catalog.byName[collection].GetId()
+	r.read(func(v *state.View) {
+		id := v.Catalog.ByName[collection].GetId()
 		head, err := r.Head(ttl.Query{Collection: id, Horizon: ttl.Never, Now: now, Records: records, Bytes: 1 << 20})
 		if check(r.t, err); len(head.Candidates)+head.Cascade+head.Upkeep > 0 {
 			sweep = sweepOf(id, head.Candidates...)
@@ -197,10 +199,10 @@ func (tr *trial) run(commands ...*pb.Command) {
 	for _, c := range commands {
 		entry.Commands = append(entry.Commands, c, writeOf(putOp("mark", nil, ttl.Never)))
 	}
-	tr.firstStep, m.older = tr.pick("first step", 2), maps.Clone(m.lives)
+	tr.inlineRecords, m.older = tr.pick("first step", 2), maps.Clone(m.lives)
 	results, err := tr.try(entry)
 	check(tr.t, err)
-	tr.read(func(v *View) {
+	tr.read(func(v *state.View) {
 		events := tr.eventsAfter(v, m.revision)
 		for i, c := range commands {
 			mark := results[2*i+1].Records[0].Revision
@@ -216,7 +218,7 @@ func (tr *trial) run(commands ...*pb.Command) {
 	tr.hash()
 }
 
-func (tr *trial) eventsAfter(v *View, revision uint64) (all []lifeEvent) {
+func (tr *trial) eventsAfter(v *state.View, revision uint64) (all []lifeEvent) {
 	for _, name := range names {
 		events, err := readFeed(v, name, revision)
 		check(tr.t, err)
@@ -259,7 +261,7 @@ func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 }
 
 // followMovedChildren looks for the children that have gone over to a rescued parent without an event.
-func (tr *trial) followMovedChildren(v *View) {
+func (tr *trial) followMovedChildren(v *state.View) {
 	m := tr.model
 	for k, l := range m.lives {
 		wasHeld := l.held || l.released
@@ -267,7 +269,7 @@ func (tr *trial) followMovedChildren(v *View) {
 		if m.lives[k] = l; !wasHeld && m.clock < l.deadline || m.heirs[l.parent.created] == 0 {
 			continue
 		}
-		stored, err := loadRecord(v.snapshot, v.catalog.byName[k.collection].Id, []byte(k.key))
+		stored, err := state.LoadRecord(v.Snapshot, v.Catalog.ByName[k.collection].Id, []byte(k.key))
 		check(tr.t, err)
 		for l.parent.created != stored.Parent.CreatedRevision {
 			l.parent.created = m.heirs[l.parent.created]
@@ -285,11 +287,11 @@ func sightings(records []*pb.Record) (all []sighting) {
 	return all
 }
 
-func (tr *trial) compare(v *View, name string) {
-	m, reader, t := tr.model, v.At(0), tr.t
+func (tr *trial) compare(v *state.View, name string) {
+	m, reader, t := tr.model, query.At(v, 0), tr.t
 	var live []sighting
 	var gotten []*pb.Record
-	counts := map[Scope]uint64{}
+	counts := map[query.Scope]uint64{}
 	for _, k := range m.keys(name) {
 		l := m.lives[k]
 		r, err := reader.Get(name, []byte(k.key))
@@ -301,7 +303,7 @@ func (tr *trial) compare(v *View, name string) {
 			tr.gone[l.created] = true
 		}
 		alive := m.alive(l)
-		for scope, within := range map[Scope]bool{Live: alive, IncludingExpired: true, Held: l.held, Invalid: alive && l.invalid} {
+		for scope, within := range map[query.Scope]bool{query.Live: alive, query.IncludingExpired: true, query.Held: l.held, query.Invalid: alive && l.invalid} {
 			if within {
 				counts[scope]++
 			}
@@ -311,16 +313,16 @@ func (tr *trial) compare(v *View, name string) {
 		}
 	}
 	same(t, "the gets of "+name, sightings(gotten), live)
-	page, err := reader.Scan(context.Background(), Scan{Selection: Selection{Collection: name}})
+	page, err := reader.Scan(context.Background(), query.Scan{Selection: query.Selection{Collection: name}})
 	check(t, err)
 	same(t, "the scan of "+name, sightings(page.Records), live)
-	for _, scope := range []Scope{Live, IncludingExpired, Held, Invalid} {
-		count, err := reader.Count(context.Background(), Selection{Collection: name, Scope: scope})
+	for _, scope := range []query.Scope{query.Live, query.IncludingExpired, query.Held, query.Invalid} {
+		count, err := reader.Count(context.Background(), query.Selection{Collection: name, Scope: scope})
 		check(t, err)
 		same(t, []any{"the count of", name, "in scope", scope}, count, counts[scope])
 	}
 	s, err := reader.Collection(context.Background(), name)
 	same(t, name+" exists", err == nil, m.collections[name].rules != nil)
 	same(t, "the summary of "+name, []uint64{s.Records, s.Records + s.Backlog, s.Held, s.Invalid},
-		[]uint64{counts[Live], counts[IncludingExpired], counts[Held], counts[Invalid]})
+		[]uint64{counts[query.Live], counts[query.IncludingExpired], counts[query.Held], counts[query.Invalid]})
 }

@@ -10,7 +10,7 @@ import (
 
 func TestEveryKindOfReadCountsAsProgress(t *testing.T) {
 	const reports = 4
-	const reads = reports * progressReads
+	const reads = reports * readsPerReport
 	values := make([]string, reads)
 	for i := range values {
 		values[i] = fmt.Sprint(i)

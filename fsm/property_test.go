@@ -10,6 +10,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -59,7 +62,7 @@ func drawOperation(t *rapid.T, m *model) *pb.Operation {
 	default:
 		op.Kind = &pb.Operation_Check{Check: &pb.Check{}}
 	}
-	if Validate(writeOf(op)) != nil {
+	if kinds.Validate(writeOf(op)) != nil {
 		op.Condition = nil
 	}
 	return op
@@ -151,8 +154,8 @@ func TestTheMachineFollowsTheModel(t *testing.T) {
 			case 23:
 				check(t, r.Sync())
 			case 24, 25, 26, 27:
-				r.read(func(v *View) {
-					trims, err := v.Trims(Retention{Age: time.Millisecond, Bytes: 200}, v.Clock())
+				r.read(func(v *state.View) {
+					trims, err := query.Trims(v, query.Retention{Age: time.Millisecond, Bytes: 200}, v.Clock())
 					check(t, err)
 					for _, trim := range trims {
 						r.apply(0, trimOf(trim))
@@ -191,7 +194,7 @@ func play(t *rapid.T, history []move, joins func() bool, between func(*replica) 
 			r.finishRebuilds()
 		}
 		for _, name := range names {
-			r.read(func(v *View) { compareCollection(r, v, &history[n-1].after, name) })
+			r.read(func(v *state.View) { compareCollection(r, v, &history[n-1].after, name) })
 		}
 		history = history[n:]
 	}
@@ -201,9 +204,9 @@ func play(t *rapid.T, history []move, joins func() bool, between func(*replica) 
 
 // finishRebuilds ends the rebuilds that a reset has begun. The model has none.
 func (r *replica) finishRebuilds() {
-	r.read(func(v *View) {
+	r.read(func(v *state.View) {
 		for _, name := range names {
-			if c := v.catalog.byName[name]; c.GetRebuilding() {
+			if c := v.Catalog.ByName[name]; c.GetRebuilding() {
 				rebuild := sweepOf(c.Id)
 				rebuild.GetSweep().Batches[0].Upkeep = 1000
 				r.apply(0, rebuild)
@@ -226,7 +229,7 @@ func toModel(records []*pb.Record) (all []modelRecord) {
 	return all
 }
 
-func compareCollection(r *replica, v *View, m *model, name string) {
+func compareCollection(r *replica, v *state.View, m *model, name string) {
 	t := r.t
 	same(t, "revision and clock", [2]int64{int64(v.Revision()), int64(v.Clock())}, [2]int64{int64(m.revision), m.clock})
 	var live []modelRecord
@@ -235,10 +238,10 @@ func compareCollection(r *replica, v *View, m *model, name string) {
 			live = append(live, record)
 		}
 	}
-	page, err := v.At(0).Scan(context.Background(), Scan{Selection: Selection{Collection: name}})
+	page, err := query.At(v, 0).Scan(context.Background(), query.Scan{Selection: query.Selection{Collection: name}})
 	check(t, err)
 	same(t, "the records of "+name, toModel(page.Records), live)
-	count, err := v.At(0).Count(context.Background(), Selection{Collection: name})
+	count, err := query.At(v, 0).Count(context.Background(), query.Selection{Collection: name})
 	check(t, err)
 	same(t, "the count of "+name, int(count), len(live))
 

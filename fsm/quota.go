@@ -7,6 +7,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -19,107 +21,87 @@ import (
 //   - The maximum outlasts a drop, since a tenant may drop its collection and may not raise the maximum.
 //   - The usage is exact, except while it is being measured. See quota_measure.go.
 
-// These are what a record and an index entry are charged beyond their contents. They are part of format 2.
-const recordCharge, entryCharge = 64, 32
-
-// charge is what a record, which may be nil, counts towards its collection's maximum size.
-func (c *catalog) charge(collection uint64, key []byte, r *pb.Record) int64 {
-	if r == nil {
-		return 0
-	}
-	size := recordCharge + recordSize(key, r) + len(r.Parent.GetKey())
-	for _, x := range c.byID[collection].Indexes {
-		if x.State == pb.Index_STATE_FAILED {
-			continue
-		}
-		for _, value := range c.entries(x.Id, key, r).Values {
-			size += entryCharge + len(value) + len(key)
-		}
-	}
-	return int64(size)
-}
-
-// resize is a change of a record's charge that its collection's usage has yet to follow.
-type resize struct {
+// sizeChange is a change of a record's charge that its collection's usage has yet to follow.
+type sizeChange struct {
 	key []byte
 	by  int64
 }
 
-func (t *txn) noteResize(collection uint64, key []byte, old, next *pb.Record) {
-	if t.catalog.byID[collection].GetMaxBytes() == 0 || old != nil && next != nil &&
+func (t *txn) noteSizeChange(collection uint64, key []byte, old, next *pb.Record) {
+	if t.Catalog.ByID[collection].GetMaxBytes() == 0 || old != nil && next != nil &&
 		old.Document == next.Document && bytes.Equal(old.Body, next.Body) && len(old.Parent.GetKey()) == len(next.Parent.GetKey()) {
 		return
 	}
-	if t.resizes == nil {
-		t.resizes = map[uint64][]resize{}
+	if t.sizeChanges == nil {
+		t.sizeChanges = map[uint64][]sizeChange{}
 	}
-	t.resizes[collection] = append(t.resizes[collection], resize{key, t.catalog.charge(collection, key, next) - t.catalog.charge(collection, key, old)})
+	t.sizeChanges[collection] = append(t.sizeChanges[collection], sizeChange{key, t.Catalog.Charge(collection, key, next) - t.Catalog.Charge(collection, key, old)})
 }
 
-// settleUsage brings each usage up to the records.
-func (t *txn) settleUsage() error {
-	for id, resizes := range t.resizes {
-		c := t.catalog.byID[id]
+// updateUsage brings each usage up to the records.
+func (t *txn) updateUsage() error {
+	for id, changes := range t.sizeChanges {
+		c := t.Catalog.ByID[id]
 		if c.GetMaxBytes() == 0 {
 			continue
 		}
-		tally, err := t.tally(c.Name)
+		stats, err := t.loadStats(c.Name)
 		if err != nil {
 			return err
 		}
-		old := tally.Usage
-		next := &pb.Usage{Bytes: max(old.Bytes+growth(resizes), 0), Measuring: old.Measuring, Cursor: old.Cursor, Measured: old.Measured}
-		for _, r := range resizes {
+		old := stats.Usage
+		next := &pb.Usage{Bytes: max(old.Bytes+growth(changes), 0), Measuring: old.Measuring, Cursor: old.Cursor, Measured: old.Measured}
+		for _, r := range changes {
 			if old.Measuring && bytes.Compare(r.key, old.Cursor) <= 0 {
 				next.Measured += r.by
 			}
 		}
-		t.setUsage(tally, next)
+		t.setUsage(stats, next)
 	}
-	t.resizes = nil
+	t.sizeChanges = nil
 	return nil
 }
 
-func growth(resizes []resize) (by int64) {
-	for _, r := range resizes {
+func growth(changes []sizeChange) (by int64) {
+	for _, r := range changes {
 		by += r.by
 	}
 	return by
 }
 
 // setUsage is undone with its command.
-func (t *txn) setUsage(tally *pb.Tally, usage *pb.Usage) {
-	old := tally.Usage
-	tally.Usage, t.undo = usage, append(t.undo, func() { tally.Usage = old })
+func (t *txn) setUsage(stats *pb.Tally, usage *pb.Usage) {
+	old := stats.Usage
+	stats.Usage, t.undo = usage, append(t.undo, func() { stats.Usage = old })
 }
 
 // checkMaxBytes judges together all the changes since the usage was settled, so a batch may make room for itself.
 func (t *txn) checkMaxBytes() error {
-	if len(t.resizes) == 0 {
+	if len(t.sizeChanges) == 0 {
 		return nil
 	}
-	for _, id := range slices.Sorted(maps.Keys(t.resizes)) {
-		c := t.catalog.byID[id]
-		tally, err := t.tally(c.Name)
+	for _, id := range slices.Sorted(maps.Keys(t.sizeChanges)) {
+		c := t.Catalog.ByID[id]
+		stats, err := t.loadStats(c.Name)
 		if err != nil {
 			return err
 		}
-		if by := growth(t.resizes[id]); by > 0 && uint64(tally.Usage.Bytes+by) > c.MaxBytes {
+		if by := growth(t.sizeChanges[id]); by > 0 && uint64(stats.Usage.Bytes+by) > c.MaxBytes {
 			return errcode.New(errcode.CollectionFull, "%s has a maximum size of %s and uses %s, and this write would add %s; "+
 				"delete records, let them expire, or raise it: lapse collection set --max-bytes",
-				c.Name, humanize.IBytes(c.MaxBytes), humanize.IBytes(uint64(tally.Usage.Bytes)), humanize.IBytes(uint64(by)))
+				c.Name, humanize.IBytes(c.MaxBytes), humanize.IBytes(uint64(stats.Usage.Bytes)), humanize.IBytes(uint64(by)))
 		}
 	}
 	return nil
 }
 
-// followMaxBytes starts or ends the usage of a collection whose maximum size has been set.
-func (t *txn) followMaxBytes(c *pb.Collection, tally *pb.Tally) error {
+// startOrEndUsage starts or ends the usage of a collection whose maximum size has been set.
+func (t *txn) startOrEndUsage(c *pb.Collection, stats *pb.Tally) error {
 	switch {
 	case c.MaxBytes == 0:
-		t.setUsage(tally, nil)
-	case tally.Usage == nil:
-		t.setUsage(tally, &pb.Usage{Bytes: int64(tally.Bytes + tally.Records*recordCharge)})
+		t.setUsage(stats, nil)
+	case stats.Usage == nil:
+		t.setUsage(stats, &pb.Usage{Bytes: int64(stats.Bytes + stats.Records*state.RecordCharge)})
 		return t.remeasure(c.Id)
 	}
 	return nil
@@ -128,16 +110,118 @@ func (t *txn) followMaxBytes(c *pb.Collection, tally *pb.Tally) error {
 // inheritMaxBytes returns the maximum size that a new collection takes over from a dropped one of its name, or 0.
 func (t *txn) inheritMaxBytes(name string) (_ uint64, err error) {
 	// Not t.tally, which would store a tally even if the command then fails.
-	tally, loaded := t.tallies[name]
+	stats, loaded := t.stats[name]
 	if !loaded {
-		tally, err = loadTally(t.db, t.meta, name)
+		stats, err = state.LoadStats(t.db, t.meta, name)
 	}
-	maxBytes := tally.GetDroppedMaxBytes()
+	maxBytes := stats.GetDroppedMaxBytes()
 	if err != nil || maxBytes == 0 {
 		return 0, err
 	}
-	t.tallies[name], tally.DroppedMaxBytes = tally, 0
-	t.undo = append(t.undo, func() { tally.DroppedMaxBytes = maxBytes })
-	t.setUsage(tally, &pb.Usage{})
+	t.stats[name], stats.DroppedMaxBytes = stats, 0
+	t.undo = append(t.undo, func() { stats.DroppedMaxBytes = maxBytes })
+	t.setUsage(stats, &pb.Usage{})
 	return maxBytes, nil
+}
+
+// A collection is measured when it is given a maximum size, and whenever its indexes change.
+// That reads every record, so the command takes the first step and the sweeper the rest.
+// Meanwhile writes are judged by the earlier usage, which goes on following them.
+//
+// The build of an index waits for the measurement, and fails if that passes the
+// maximum. So an index that does not fit is refused before its entries are written.
+
+// remeasure does nothing for a collection without a maximum size.
+func (t *txn) remeasure(collection uint64) error {
+	c := t.Catalog.ByID[collection]
+	if c.MaxBytes == 0 {
+		return nil
+	}
+	if err := t.updateUsage(); err != nil {
+		return err
+	}
+	stats, err := t.loadStats(c.Name)
+	if err != nil {
+		return err
+	}
+	t.setUsage(stats, &pb.Usage{Bytes: stats.Usage.Bytes, Measuring: true})
+	t.schedule(collection, t.now())
+	return t.measureNext(collection, stats, t.inlineRecords)
+}
+
+// measureNext adds the next few records to a measurement.
+func (t *txn) measureNext(collection uint64, stats *pb.Tally, maxRecords int) error {
+	from, measured := stats.Usage.Cursor, stats.Usage.Measured
+	last, err := t.walkSome(keys.RecordSpan(collection).After(keys.Record(collection, from)), &maxRecords, func(k []byte) error {
+		r, err := t.record(collection, k[keys.RecordPrefixLen:])
+		charge := t.Catalog.Charge(collection, k[keys.RecordPrefixLen:], r)
+		measured, t.Work = measured+charge, t.Work+int(charge)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if last != nil {
+		last = last[keys.RecordPrefixLen:]
+	}
+	// The step finds its keys in Pebble, which lacks those that this entry has added.
+	for _, c := range t.pending {
+		if c.collection == collection && c.stored == nil && bytes.Compare(c.key, from) > 0 && (last == nil || bytes.Compare(c.key, last) <= 0) {
+			measured += t.Catalog.Charge(collection, c.key, c.record)
+		}
+	}
+	if last == nil {
+		t.setUsage(stats, &pb.Usage{Bytes: measured})
+	} else {
+		t.setUsage(stats, &pb.Usage{Bytes: stats.Usage.Bytes, Measuring: true, Cursor: last, Measured: measured})
+	}
+	return nil
+}
+
+// checkIndexesFit refuses the indexes of a collection, if as much as has been measured with them is over its maximum.
+func (t *txn) checkIndexesFit(collection uint64) error {
+	c := t.Catalog.ByID[collection]
+	if c.MaxBytes == 0 {
+		return nil
+	}
+	stats, err := t.loadStats(c.Name)
+	if err != nil {
+		return err
+	}
+	if uint64(state.MeasuredBytes(stats.Usage)) <= c.MaxBytes {
+		return nil
+	}
+	return errcode.New(errcode.CollectionFull, "%s has a maximum size of %s, and would be larger with this index; "+
+		"delete records, let them expire, or raise it: lapse collection set --max-bytes", c.Name, humanize.IBytes(c.MaxBytes))
+}
+
+// measure is the sweeper's step. It reports whether it had anything to measure.
+func (t *txn) measure(collection uint64, maxRecords int) (bool, error) {
+	c := t.Catalog.ByID[collection]
+	if c.MaxBytes == 0 {
+		return false, nil
+	}
+	if err := t.updateUsage(); err != nil {
+		return false, err
+	}
+	stats, err := t.loadStats(c.Name)
+	if err != nil || !stats.Usage.Measuring {
+		return false, err
+	}
+	earlier := stats.Usage.Bytes
+	if err := t.measureNext(collection, stats, maxRecords); err != nil || !state.Building(c) {
+		return true, err
+	}
+	refusal := t.checkIndexesFit(collection)
+	if !errcode.Is(refusal, errcode.CollectionFull) {
+		return true, refusal
+	}
+	for _, x := range c.Indexes {
+		if state.IsBuilding(x) {
+			t.failIndex(collection, x.Id, refusal)
+		}
+	}
+	stats.BuildCursor, stats.Built = nil, 0
+	t.setUsage(stats, &pb.Usage{Bytes: earlier})
+	return true, t.remeasure(collection)
 }

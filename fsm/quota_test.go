@@ -7,6 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -23,14 +24,14 @@ func TestUsageFollowsTheRecordsAndOnlyShrinksAboveTheMaximum(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		s, at := &script{replica: newestReplica(t)}, origin
-		s.firstStep = 2
-		usage := func() (u *pb.Usage, most int64) {
-			s.read(func(v *View) {
-				tally, err := loadTally(v.snapshot, v.meta, "c")
+		s.inlineRecords = 2
+		usage := func() (u *pb.Usage, maxRecords int64) {
+			s.read(func(v *state.View) {
+				stats, err := v.LoadStats("c")
 				check(t, err)
-				u, most = tally.Usage, int64(max(v.Settings("c").GetMaxBytes(), tally.DroppedMaxBytes))
+				u, maxRecords = stats.Usage, int64(max(v.Settings("c").GetMaxBytes(), stats.DroppedMaxBytes))
 			})
-			return u, most
+			return u, maxRecords
 		}
 		for range 25 {
 			at += rapid.SampledFrom([]ttl.Time{0, 0, 600}).Draw(t, "wait")
@@ -42,17 +43,17 @@ func TestUsageFollowsTheRecordsAndOnlyShrinksAboveTheMaximum(t *testing.T) {
 			for range rapid.IntRange(1, 4).Draw(t, "commands") {
 				words := strings.NewReplacer("K", rapid.StringMatching("[a-f]").Draw(t, "key"), "N", rapid.StringMatching("[1-6]").Draw(t, "number")).
 					Replace(rapid.SampledFrom(choices).Draw(t, "command"))
-				s.read(func(v *View) {
+				s.read(func(v *state.View) {
 					command, err := s.parse(words).command(v, at)
 					check(t, err)
 					entry.Commands = append(entry.Commands, command)
 				})
 			}
-			before, most := usage()
+			before, maxRecords := usage()
 			_, err := s.try(entry)
 			check(t, err)
-			if after, _ := usage(); onlyWrites && after.GetBytes() > max(before.GetBytes(), most) {
-				t.Fatalf("the usage has gone from %v to %v, and the maximum is %d", before, after, most)
+			if after, _ := usage(); onlyWrites && after.GetBytes() > max(before.GetBytes(), maxRecords) {
+				t.Fatalf("the usage has gone from %v to %v, and the maximum is %d", before, after, maxRecords)
 			}
 			if s.hash(); rapid.Bool().Draw(t, "sweep") {
 				s.follow("c", at, 2, 1)

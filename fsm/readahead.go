@@ -1,13 +1,17 @@
 package fsm
 
 import (
-	"slices"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -17,8 +21,8 @@ const (
 	// slowReads of them, and one read in slowShare, show a disk at work. Fewer may
 	// be a busy CPU, to which reading ahead would only add.
 	slowReads, slowShare = 4, 8
-	// aheadReaders is how many reads the disk is then given at once.
-	aheadReaders = 16
+	// readAheadWorkers is how many reads the disk is then given at once.
+	readAheadWorkers = 16
 )
 
 // readAhead keeps an entry from waiting for the disk once for each record. When
@@ -46,21 +50,18 @@ func (t *txn) noteRead(took time.Duration) {
 		a.slow++
 	}
 	if a.started = a.slow >= slowReads && a.slow*slowShare >= a.reads; a.started {
-		a.start(t.catalog.namedRecords(a.entry), entryWork)
+		a.start(namedRecords(t.Catalog, a.entry), maxEntryWork)
 	}
 }
 
-func (a *readAhead) start(keys [][]byte, budget int64) {
+func (a *readAhead) start(recordKeys [][]byte, budget int64) {
 	var taken atomic.Int64
 	a.budget.Store(budget)
-	for range min(aheadReaders, len(keys)-slowReads) {
+	for range min(readAheadWorkers, len(recordKeys)-slowReads) {
 		a.readers.Go(func() {
-			for i := taken.Add(1) - 1; i < int64(len(keys)) && a.budget.Load() > 0; i = taken.Add(1) - 1 {
+			for i := taken.Add(1) - 1; i < int64(len(recordKeys)) && a.budget.Load() > 0; i = taken.Add(1) - 1 {
 				// The entry meets an error for itself, if it needs the record.
-				if value, closer, err := a.db.Get(keys[i]); err == nil {
-					a.budget.Add(-int64(len(value)))
-					_ = closer.Close()
-				}
+				a.budget.Add(-int64(storage.ValueSize(a.db, recordKeys[i])))
 			}
 		})
 	}
@@ -72,24 +73,51 @@ func (a *readAhead) stop() {
 }
 
 // namedRecords returns the Pebble keys of the records that an entry names, in its order.
-func (c *catalog) namedRecords(entry *pb.Entry) (keys [][]byte) {
+func namedRecords(c *state.Catalog, entry *pb.Entry) (recordKeys [][]byte) {
 	name := func(collection *pb.Collection, key []byte) {
 		if collection != nil {
-			keys = append(keys, recordKey(collection.Id, key))
+			recordKeys = append(recordKeys, keys.Record(collection.Id, key))
 		}
 	}
 	for _, command := range entry.Commands {
-		for _, op := range slices.Concat(command.GetWrite().GetOperations(), command.GetImport().GetRows()) {
-			name(c.byName[op.Collection], op.Key)
-		}
-		for _, key := range command.GetDeleteMatching().GetKeys() {
-			name(c.byName[command.GetDeleteMatching().Collection], key)
+		for _, op := range kinds.Operations(command) {
+			name(c.ByName[op.Collection], op.Key)
 		}
 		for _, batch := range command.GetSweep().GetBatches() {
 			for _, candidate := range batch.Candidates {
-				name(c.byID[batch.CollectionId], candidate.Key)
+				name(c.ByID[batch.CollectionId], candidate.Key)
 			}
 		}
 	}
-	return keys
+	return recordKeys
+}
+
+// readsPerReport is how many reads lie between two calls of OnProgress.
+const readsPerReport = 64
+
+// countingReader is the store as an entry reads it. It counts the reads, and reports them now and then.
+type countingReader struct {
+	pebble.Reader
+	report func()
+	reads  int
+}
+
+// countRead counts a read. It is safe on nil.
+func (p *countingReader) countRead() {
+	if p == nil || p.report == nil {
+		return
+	}
+	if p.reads++; p.reads%readsPerReport == 0 {
+		p.report()
+	}
+}
+
+func (p *countingReader) Get(key []byte) ([]byte, io.Closer, error) {
+	p.countRead()
+	return p.Reader.Get(key)
+}
+
+func (p *countingReader) NewIter(o *pebble.IterOptions) (*pebble.Iterator, error) {
+	p.countRead()
+	return p.Reader.NewIter(o)
 }

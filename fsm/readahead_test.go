@@ -19,9 +19,9 @@ const blockSized = 16 << 10
 
 // slowDisk takes a while over each read of a table, and any number at once.
 type slowDisk struct {
-	mu            sync.Mutex
-	delay         time.Duration
-	reading, most int
+	mu                  sync.Mutex
+	delay               time.Duration
+	reading, maxRecords int
 }
 
 func (d *slowDisk) fs() vfs.FS {
@@ -38,7 +38,7 @@ func (d *slowDisk) note(change int) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.reading += change
-	d.most = max(d.most, d.reading)
+	d.maxRecords = max(d.maxRecords, d.reading)
 	return d.delay
 }
 
@@ -49,7 +49,7 @@ func (d *slowDisk) cold(t *testing.T, records int) *replica {
 	r.restart()
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.delay, d.most = 2*time.Millisecond, 0
+	d.delay, d.maxRecords = 2*time.Millisecond, 0
 	return r
 }
 
@@ -86,10 +86,10 @@ func TestSlowDiskIsReadAheadAndChangesNoResult(t *testing.T) {
 			r.apply(at, command)
 			same(t, "the revision, after a change to each record", r.view.Revision(), 2*records)
 			disk.mu.Lock()
-			most := disk.most
+			maxRecords := disk.maxRecords
 			disk.mu.Unlock()
-			if most < aheadReaders/2 {
-				t.Errorf("the disk was given at most %d reads at once", most)
+			if maxRecords < readAheadWorkers/2 {
+				t.Errorf("the disk was given at most %d reads at once", maxRecords)
 			}
 			warm := newReplica(t)
 			warm.replay(r.log)
@@ -101,10 +101,10 @@ func TestSlowDiskIsReadAheadAndChangesNoResult(t *testing.T) {
 func TestReadAheadKeepsToItsBudget(t *testing.T) {
 	const records, allowed = 100, 32
 	r := (&slowDisk{}).cold(t, records)
-	ahead := &readAhead{db: r.store.db}
-	ahead.start(r.view.catalog.namedRecords(r.entry(origin, naming(records)["write"])), allowed*blockSized)
+	ahead := &readAhead{db: r.store.DB}
+	ahead.start(namedRecords(r.view.Catalog, r.entry(origin, naming(records)["write"])), allowed*blockSized)
 	ahead.readers.Wait()
-	if fetched := allowed - ahead.budget.Load()/blockSized; fetched < allowed || fetched > allowed+aheadReaders {
+	if fetched := allowed - ahead.budget.Load()/blockSized; fetched < allowed || fetched > allowed+readAheadWorkers {
 		t.Fatalf("it fetched %d records of %d", fetched, records)
 	}
 }

@@ -22,10 +22,10 @@ func TestReclaimFreesTheDisk(t *testing.T) {
 			r := newReplica(t)
 			r.fill("k", 500, 8<<10, origin+1)
 			r.restart()
-			tables := func() int64 { return r.store.db.Metrics().Total().TablesSize }
+			tables := func() int64 { return r.store.DB.Metrics().Total().TablesSize }
 			full := tables()
 			check(t, r.Reclaim(t.Context(), 2))
-			same(t, "compactions without garbage", r.store.db.Metrics().Compact.Count, 0)
+			same(t, "compactions without garbage", r.store.DB.Metrics().Compact.Count, 0)
 			remove(r)
 			check(t, r.Reclaim(t.Context(), 2))
 			if left := tables(); left > full/50 {
@@ -36,17 +36,17 @@ func TestReclaimFreesTheDisk(t *testing.T) {
 	}
 }
 
-func TestStateIsWastefulOnlyOnceMuchHasGone(t *testing.T) {
+func TestStateIsWorthReclaimingOnlyOnceMuchHasGone(t *testing.T) {
 	r := newReplica(t)
 	const size = 64 << 10
 	r.fill("early", 10, size, origin+1)
 	r.fill("late", busyGarbageBytes/size, size, origin+2)
 	r.sweepAll(1, origin+1)
-	same(t, "wasteful after a few removals", r.Wasteful(), false)
+	same(t, "wasteful after a few removals", r.WorthReclaiming(), false)
 	r.sweepAll(1, origin+2)
-	same(t, "wasteful after many", r.Wasteful(), true)
+	same(t, "wasteful after many", r.WorthReclaiming(), true)
 	check(t, r.Reclaim(t.Context(), 2))
-	same(t, "wasteful once reclaimed", r.Wasteful(), false)
+	same(t, "wasteful once reclaimed", r.WorthReclaiming(), false)
 }
 
 // expired returns a replica with n records swept and one yet to fall due, and
@@ -67,7 +67,7 @@ func expired(t tester, n int) (*replica, ttl.Query) {
 func TestFindingTheNextDueRecordSkipsTheTombstones(t *testing.T) {
 	r, query := expired(t, 10_000)
 	loaded := func() uint64 {
-		for _, c := range r.store.db.Metrics().CategoryStats {
+		for _, c := range r.store.DB.Metrics().CategoryStats {
 			if c.Category == block.CategoryUnknown {
 				return c.CategoryStats.BlockBytes
 			}

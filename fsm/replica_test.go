@@ -10,6 +10,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/fsm/audit"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -122,7 +125,7 @@ func (r *replica) try(entry *pb.Entry) ([]*pb.Result, error) {
 
 func (r *replica) entry(at ttl.Time, commands ...*pb.Command) *pb.Entry {
 	entry := &pb.Entry{Term: testTerm, Stamp: int64(at), Commands: commands}
-	r.read(func(v *View) { entry.ClockEpoch = v.meta.ClockEpoch })
+	r.read(func(v *state.View) { entry.ClockEpoch = v.Meta.ClockEpoch })
 	return entry
 }
 
@@ -137,7 +140,7 @@ func (r *replica) apply(at ttl.Time, commands ...*pb.Command) []*pb.Result {
 	return results
 }
 
-func (r *replica) read(use func(*View)) {
+func (r *replica) read(use func(*state.View)) {
 	r.t.Helper()
 	v, err := r.View()
 	check(r.t, err)
@@ -147,9 +150,9 @@ func (r *replica) read(use func(*View)) {
 
 func (r *replica) audit() (report *pb.AuditResponse) {
 	r.t.Helper()
-	r.read(func(v *View) {
+	r.read(func(v *state.View) {
 		var err error
-		report, err = v.Audit(context.Background())
+		report, err = audit.Run(context.Background(), v)
 		check(r.t, err)
 	})
 	return report
@@ -167,7 +170,7 @@ func (r *replica) hash() string {
 
 func (r *replica) export() []byte {
 	var stream bytes.Buffer
-	r.read(func(v *View) { check(r.t, v.Export(&stream)) })
+	r.read(func(v *state.View) { check(r.t, v.Export(&stream)) })
 	return stream.Bytes()
 }
 
@@ -244,9 +247,9 @@ func setOf(set *pb.SetCollection) *pb.Command {
 }
 
 // readFeed returns every event after a revision, page by page.
-func readFeed(v *View, collection string, after uint64) (events []Event, err error) {
+func readFeed(v *state.View, collection string, after uint64) (events []query.Event, err error) {
 	for {
-		page, err := v.Feed(FeedQuery{Collection: collection}, after)
+		page, err := query.ReadFeed(v, query.FeedQuery{Collection: collection}, after)
 		if events, after = append(events, page.Events...), page.Position; err != nil || after >= v.Revision() {
 			return events, err
 		}

@@ -3,6 +3,7 @@ package fsm
 import (
 	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -25,7 +30,7 @@ type storedRequest struct {
 	until   ttl.Time
 }
 
-func drawRequest(t *rapid.T, s *script, v *View, at ttl.Time, number int) *pb.Command {
+func drawRequest(t *rapid.T, s *script, v *state.View, at ttl.Time, number int) *pb.Command {
 	text := func() string {
 		return fmt.Sprintf("%d<%s:%d>", number, rapid.SampledFrom([]string{"x", "y"}).Draw(t, "letter"), rapid.SampledFrom([]int{1, 600, 3000}).Draw(t, "size"))
 	}
@@ -53,14 +58,14 @@ func drawRequest(t *rapid.T, s *script, v *View, at ttl.Time, number int) *pb.Co
 
 // mayLoseReply reports whether a write has no take, and has returned a large body that its record no longer has.
 func mayLoseReply(s *script, command *pb.Command, first *pb.Result) (changed bool) {
-	s.read(func(v *View) {
+	s.read(func(v *state.View) {
 		for _, r := range first.Records {
-			stored, err := loadRecord(v.snapshot, v.Settings("c").GetId(), r.Key)
+			stored, err := state.LoadRecord(v.Snapshot, v.Settings("c").GetId(), r.Key)
 			check(s.t, err)
-			changed = changed || len(r.Body) >= leastShared && !bytes.Equal(stored.GetBody(), r.Body)
+			changed = changed || len(r.Body) >= reply.MinDeltaBytes && !bytes.Equal(stored.GetBody(), r.Body)
 		}
 	})
-	return changed && !slices.ContainsFunc(command.GetWrite().Operations, isTake)
+	return changed && !slices.ContainsFunc(command.GetWrite().Operations, reply.IsTake)
 }
 
 func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
@@ -75,7 +80,7 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 			results, err := s.try(entry)
 			check(t, err)
 			admitted := twin.entry(at)
-			admitted.ReplyRoom = ReplyUsage{}.Room(1 << 40)
+			admitted.ReplyRoom = reply.Usage{}.Room(1 << 40)
 			admitted.ReplyRoom.Copies = entry.ReplyRoom.Copies
 			for i, result := range results {
 				if result.Index, result.Clock = 0, 0; result.Failure.GetCode() != uint32(errcode.Overloaded) {
@@ -91,17 +96,17 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 			commands := make([]*pb.Command, rapid.IntRange(1, 4).Draw(t, "commands"))
 			for i := range commands {
 				number++
-				s.read(func(v *View) { commands[i] = drawRequest(t, s, v, at, number) })
+				s.read(func(v *state.View) { commands[i] = drawRequest(t, s, v, at, number) })
 			}
 			for i, result := range apply(commands...) {
 				switch receipt := commands[i].Receipt; {
 				case result.Failure.GetCode() == uint32(errcode.Overloaded):
 				case receipt == nil:
-					stored = append(stored, storedRequest{commands[i], result, at + ttl.Time(retryWindow)})
+					stored = append(stored, storedRequest{commands[i], result, at + ttl.Time(limit.RetryWindow.Milliseconds())})
 				case result.Failure == nil:
 					for j := range stored {
 						if string(stored[j].command.Receipt.GetSlot()) == string(receipt.Slot) {
-							stored[j].want = &pb.Result{Failure: errcode.Encode(errSuperseded)}
+							stored[j].want = &pb.Result{Failure: errcode.Encode(reply.ErrSuperseded)}
 						}
 					}
 					stored = append(stored, storedRequest{commands[i], &pb.Result{EarlierReply: receipt.Reply}, at + ttl.Time(limit.ReceiptWindow.Milliseconds())})
@@ -153,55 +158,45 @@ func TestTheDefaultBoundHoldsSmallWritesAtThePublishedRates(t *testing.T) {
 			if command.Token = token; load.kept == answers {
 				command.RequestId = &pb.RequestId{Id: id, IssuedAt: int64(origin)}
 			} else {
-				command.Receipt = &pb.Receipt{Id: id, Slot: id[len(id)-SlotBytes:], Reply: []byte("{}")}
+				command.Receipt = &pb.Receipt{Id: id, Slot: id[len(id)-reply.SlotBytes:], Reply: []byte("{}")}
 			}
 			r.apply(origin+5, command)
 		}
 		each := float64(r.replyUsage().Total) / float64(commands*load.batch)
 		need := each * float64(load.perSecond) * load.kept.Seconds()
 		t.Logf("%s: %.0f bytes a write, %.0f MiB in all", name, each, need/(1<<20))
-		same(t, name+" fit beside all the large replies that are allowed", need <= float64(ReplyUsage{Total: bound / 2}.Room(bound).Small), true)
+		same(t, name+" fit beside all the large replies that are allowed", need <= float64(reply.Usage{Total: bound / 2}.Room(bound).Small), true)
 	}
 }
 
 func TestEvictedRepliesAreGarbage(t *testing.T) {
 	r := newestReplica(t)
 	command := writeOf()
-	command.Receipt = &pb.Receipt{Id: []byte("12345678"), Slot: []byte("12345678"), Reply: randomBytes(1, 2*leastGarbageBytes)}
+	command.Receipt = &pb.Receipt{Id: []byte("12345678"), Slot: []byte("12345678"), Reply: randomBytes(1, 2*storage.MinGarbageBytes)}
 	r.apply(origin, command)
 	check(t, r.Sync())
 	r.apply(origin + 3_600_000)
 	check(t, r.Sync())
 	check(t, r.Reclaim(t.Context(), 2))
-	size, err := r.store.db.EstimateDiskUsage(everything().start, everything().end)
+	size, err := r.store.DB.EstimateDiskUsage(keys.All().Start, keys.All().End)
 	check(t, err)
-	same(t, "the disk is given back", size < leastGarbageBytes, true)
+	same(t, "the disk is given back", size < storage.MinGarbageBytes, true)
 }
 
 func TestTheAuditFindsAReplyWithoutItsBase(t *testing.T) {
-	for first, words := range map[byte]string{answerBaseSpace: "take c/k id=1", receiptBaseSpace: "del c/k receipt=1 reply=<x:1000>"} {
+	for first, words := range map[byte]string{keys.IDBaseSpace: "take c/k id=1", keys.ReceiptBaseSpace: "del c/k receipt=1 reply=<x:1000>"} {
 		s := &script{replica: newestReplica(t)}
 		s.run(s.parse("put c/k value=<x:1000>"))
 		s.run(s.parse(words))
 		s.hash()
-		check(t, s.store.db.DeleteRange(space(first).start, space(first).end, pebble.NoSync))
+		check(t, s.store.DB.DeleteRange(keys.SpaceSpan(first).Start, keys.SpaceSpan(first).End, pebble.NoSync))
 		s.restart()
 		same(t, "the problems", strings.Contains(fmt.Sprint(s.audit().Problems), "has lost the base"), true)
 	}
 }
 
-// Replicas of two releases must refuse the same commands, and may word an error differently.
-func TestTheChargeForAnAnswerDoesNotDependOnItsWording(t *testing.T) {
-	newestReplica(t).read(func(v *View) {
-		var costs []replyCost
-		for _, text := range []string{"short", strings.Repeat("é", longestText)} {
-			txn, command := v.At(origin).trialTxn(), writeOf(putOp("k", nil, ttl.Never))
-			command.RequestId = &pb.RequestId{Id: []byte("12345678"), IssuedAt: int64(origin)}
-			cost, err := txn.storePacked(answerKeyOf(command), command, &pb.Answer{Result: refusal(errcode.Invalid, "%s", text)})
-			check(t, err)
-			same(t, "the charge covers what is stored", cost.bytes >= txn.replyGrowth(0), true)
-			costs = append(costs, cost)
-		}
-		same(t, "the charge", costs[0], costs[1])
-	})
+func randomBytes(seed byte, size int) []byte {
+	data := make([]byte, size)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data) // It never fails.
+	return data
 }

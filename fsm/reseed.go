@@ -6,15 +6,15 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/model/pb"
 )
 
 const (
-	// highestStart leaves a new cluster room below 2^53, which any JSON reader holds exactly.
-	highestStart = 1<<53 - 1<<48
-	blindJump    = 1 << 40
-	mostGaps     = 16
+	// maxFirstRevision leaves a new cluster room below 2^53, which any JSON reader holds exactly.
+	maxFirstRevision = 1<<53 - 1<<48
+	fallbackJump     = 1 << 40
+	maxGaps          = 16
 )
 
 // Reseed describes the start of a new cluster from an old state.
@@ -28,21 +28,21 @@ type Reseed struct {
 // Reseed makes the state that of a new cluster, as one entry after the last. It
 // forgets the old members, suspends the tokens, and jumps the revisions ahead.
 func (m *Machine) Reseed(r Reseed) error {
-	return m.advance(m.Applied()+1, 0, func(t *txn) error {
-		next := jump(t.meta.Revision, r.Now)
-		if next > highestStart {
+	return m.transact(m.Applied()+1, 0, func(t *txn) error {
+		next := revisionAfterRestore(t.meta.Revision, r.Now)
+		if next > maxFirstRevision {
 			return fmt.Errorf("no revision is left for a cluster that starts on %s; check this machine's clock", r.Now.Format(time.DateOnly))
 		}
 		t.meta.Gaps = append(t.meta.Gaps, &pb.Gap{After: t.meta.Revision, Before: next})
-		if gaps := t.meta.Gaps; len(gaps) > mostGaps {
+		if gaps := t.meta.Gaps; len(gaps) > maxGaps {
 			gaps[1].After, t.meta.Gaps = gaps[0].After, gaps[1:]
 		}
 		t.meta.Revision, t.eventTime = next, t.meta.Clock
-		t.cleared = append(t.cleared, standingSpan())
+		t.deletedSpans = append(t.deletedSpans, keys.MemberSpan())
 		if err := t.suspendTokens(); err != nil || !r.Pause {
 			return err
 		}
-		for _, name := range slices.Sorted(maps.Keys(t.catalog.byName)) {
+		for _, name := range slices.Sorted(maps.Keys(t.Catalog.ByName)) {
 			if _, err := t.changePolicy(&pb.ChangePolicy{Collection: name, Change: &pb.ChangePolicy_Paused{Paused: true}}); err != nil {
 				return err
 			}
@@ -51,26 +51,14 @@ func (m *Machine) Reseed(r Reseed) error {
 	})
 }
 
-// jump returns the revision that a new cluster counts on from. Nothing says how
+// revisionAfterRestore returns the revision that a new cluster counts on from. Nothing says how
 // far the old one went, or another that started from the same state. But no
 // cluster gives out a revision a microsecond, so the time is above them all.
-func jump(revision uint64, now time.Time) uint64 {
+func revisionAfterRestore(revision uint64, now time.Time) uint64 {
 	micros := uint64(max(now.UnixMicro(), 0))
 	if micros > revision {
 		return micros
 	}
 	// This clock is wrong, or that of an earlier jump was.
-	return revision + blindJump + micros%blindJump
-}
-
-// checkPosition refuses a position in the feed that another history gave out.
-func checkPosition(meta *pb.Meta, revision uint64) error {
-	for _, gap := range meta.Gaps {
-		if gap.After < revision && revision < gap.Before {
-			return errcode.New(errcode.Trimmed,
-				"revision %d is from a history that this cluster does not have: it was restored or recovered at revision %d, and went on from %d; "+
-					"read the collection again, or watch from revision %[2]d", revision, gap.After, gap.Before)
-		}
-	}
-	return nil
+	return revision + fallbackJump + micros%fallbackJump
 }

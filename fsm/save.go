@@ -1,72 +1,142 @@
 package fsm
 
 import (
+	"time"
+
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 // save writes the record that an operation has made, if its collection allows that.
-func (s *step) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.Record, error) {
-	if err := checkBodySize(body); err != nil {
-		return nil, s.refuse(errcode.Invalid, "%v", err)
+func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.Record, error) {
+	if err := validate.BodySize(body); err != nil {
+		return nil, o.refuse(errcode.Invalid, "%v", err)
 	}
 	// A touch leaves the body as it is, held or invalid.
 	rewrites := cause != pb.Cause_CAUSE_TOUCHED
-	if err := s.refuseIfHeld(); err != nil && rewrites {
+	if err := o.refuseIfHeld(); err != nil && rewrites {
 		return nil, err
 	}
-	if s.collection == nil {
+	if o.collection == nil {
 		var err error
-		if s.collection, err = s.createCollection(s.op.Collection); err != nil {
+		if o.collection, err = o.createCollection(o.op.Collection); err != nil {
 			return nil, err
 		}
 	}
-	next := &pb.Record{CreatedAt: s.meta.Clock}
-	if s.live != nil {
-		next = shallowCopy(s.live)
-	} else if s.stored != nil {
-		s.remove(s.collection, s.key, s.stored, s.before, s.before.cause(s.now()))
+	next := &pb.Record{CreatedAt: o.meta.Clock}
+	if o.live != nil {
+		next = state.CopyRecord(o.live)
+	} else if o.stored != nil {
+		o.remove(o.collection, o.key, o.stored, o.before, o.before.RemovalCause(o.now()))
 	}
-	next.Body, next.Document, next.UpdatedAt = body, isDocument, s.meta.Clock
+	next.Body, next.Document, next.UpdatedAt = body, isDocument, o.meta.Clock
 	deadline.setOn(next)
-	if s.op.Origin != nil {
-		s.inherit(next, s.op.Origin)
+	if o.op.Origin != nil {
+		o.applyOrigin(next, o.op.Origin)
 	}
-	finding := s.catalog.policies[s.collection.Id].Judge(next)
-	if err := s.checkNotDueOnlyByClusterClock(finding.Deadline); err != nil && !next.Held {
+	finding := o.Catalog.Policies[o.collection.Id].Judge(next)
+	if err := o.checkNotDueOnlyByClusterClock(finding.Deadline); err != nil && !next.Held {
 		return nil, err
 	}
-	if s.op.Origin != nil && !next.Held && ttl.Due(finding.Deadline, s.now()) {
+	if o.op.Origin != nil && !next.Held && ttl.Due(finding.Deadline, o.now()) {
 		return nil, errExpiredRow
 	}
-	if s.op.Parent != nil {
-		if err := s.attach(next); err != nil {
+	if o.op.Parent != nil {
+		if err := o.setParent(next); err != nil {
 			return nil, err
 		}
 	}
-	if s.work += int(finding.Work); finding.Refused && rewrites {
+	if o.Work += int(finding.Work); finding.Refused && rewrites {
 		remedy := "correct it, or leave the field out if the record is to stay"
 		if !isDocument {
 			remedy = "write a document, or have the rule keep what is invalid"
 		}
-		return nil, s.refuse(errcode.Invalid, "%s; %s", finding.Problem, remedy)
+		return nil, o.refuse(errcode.Invalid, "%s; %s", finding.Problem, remedy)
 	}
-	s.index(s.collection.Id, next, finding)
-	if err := s.checkMaxTTL(next); err != nil {
+	o.setDeadline(o.collection.Id, next, finding)
+	if err := o.checkMaxTTL(next); err != nil {
 		return nil, err
 	}
-	if err := s.followParentHold(s.collection.Id, next, finding); err != nil {
+	if err := o.followParentHold(o.collection.Id, next, finding); err != nil {
 		return nil, err
 	}
 	if rewrites {
-		if err := s.fit(s.collection.Id, s.key, next); err != nil {
+		if err := o.checkIndexes(o.collection.Id, o.key, next); err != nil {
 			return nil, err
 		}
 	}
-	s.change(s.collection, s.key, s.live, next, &pb.Event{Cause: cause, Amends: s.op.GetPut().GetAmends()})
-	if s.hasFormat(2) && s.live != nil && s.live.Held != next.Held {
-		return next, s.queueHoldChange(s.collection, next)
+	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: cause, Amends: o.op.GetPut().GetAmends()})
+	if o.hasFormat(2) && o.live != nil && o.live.Held != next.Held {
+		return next, o.queueHoldChange(o.collection, next)
 	}
 	return next, nil
+}
+
+// ownDeadline is the deadline that a write gives a record, apart from rules and parents.
+type ownDeadline struct {
+	at ttl.Time
+	// isTTL is set if it was given as a length of time. Format 1 does not record that.
+	isTTL bool
+}
+
+func ownDeadlineOf(r *pb.Record) ownDeadline {
+	return ownDeadline{ttl.Time(r.GetOwnDeadline()), r.GetOwnDeadlineIsTtl()}
+}
+
+func (d ownDeadline) setOn(r *pb.Record) { r.OwnDeadline, r.OwnDeadlineIsTtl = int64(d.at), d.isTTL }
+
+// deadlineAfter returns the deadline of a TTL, in milliseconds, that starts now.
+func (t *txn) deadlineAfter(millis int64) (ownDeadline, error) {
+	at, err := ttl.After(t.now(), millis)
+	return ownDeadline{at: at, isTTL: t.hasFormat(2)}, err
+}
+
+// requestedDeadline returns the deadline that the operation gives its record.
+func (o *recordOp) requestedDeadline() (ownDeadline, error) {
+	millis := o.collection.GetDefaultTtl()
+	switch e := o.op.Expiry.GetKind().(type) {
+	case *pb.Expiry_At:
+		return ownDeadline{at: ttl.Time(e.At)}, nil
+	case *pb.Expiry_Ttl:
+		millis = e.Ttl
+	case *pb.Expiry_Keep:
+		if o.live != nil {
+			return ownDeadlineOf(o.live), nil
+		}
+	}
+	if millis == 0 {
+		return ownDeadline{at: ttl.Never}, nil
+	}
+	deadline, err := o.deadlineAfter(millis)
+	if err != nil {
+		return deadline, o.refuse(errcode.Invalid, "%v", err)
+	}
+	return deadline, nil
+}
+
+// checkKeepsADeadline refuses a put that names no deadline, and so has turned a
+// record with a deadline of its own into one that never expires. Other systems
+// mean exactly that by such a put, so their doors are exempt.
+func (o *recordOp) checkKeepsADeadline(next *pb.Record) error {
+	if !o.hasFormat(2) || o.fromCompatibleDoor || o.op.Expiry.GetKind() != nil || o.live == nil || ownDeadlineOf(o.live).at == ttl.Never {
+		return nil
+	}
+	if deadline, err := o.DeadlineIgnoringHolds(o.collection.Id, next); deadline != ttl.Never {
+		return err
+	}
+	return o.refuse(errcode.Invalid, "it has a deadline, and this put names none, so it would never expire; "+
+		"give a TTL, --keep-ttl (KeepTTL) to keep the deadline, or --persist (Persist) to remove it")
+}
+
+// checkNotDueOnlyByClusterClock refuses a deadline that the members' clocks have not
+// reached, but the cluster's clock has. The record would be acknowledged, and absent at once.
+func (o *recordOp) checkNotDueOnlyByClusterClock(deadline ttl.Time) error {
+	if o.wall == 0 || ttl.Due(deadline, o.wall) || !ttl.Due(deadline, o.now()) {
+		return nil
+	}
+	return o.refuse(errcode.Invalid, "its deadline has passed by the cluster's clock, which is %v ahead of the machines' clocks; "+
+		"correct those or, if they are right, run: lapse clock reset", o.now().Std().Sub(o.wall.Std()).Round(time.Second))
 }

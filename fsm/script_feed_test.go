@@ -8,7 +8,12 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
 )
 
 // The words of TestScripts for consumers, and for tracing a key:
@@ -41,12 +46,12 @@ func (l *line) imageCommand() *pb.Command {
 }
 
 // printImages lists the bodies in Pebble, whether or not a read would show them, and checks the tally against them.
-func (s *script) printImages(v *View, collection string) {
-	tally, err := loadTally(v.snapshot, v.meta, collection)
+func (s *script) printImages(v *state.View, collection string) {
+	stats, err := v.LoadStats(collection)
 	check(s.t, err)
-	for i, kind := range imageKinds {
+	for i, kind := range state.ImageKinds {
 		text, size := [...]string{"old:", "new:"}[i], 0
-		check(s.t, walk(v.snapshot, startingWith(named(byte(kind), collection)), func(_, value []byte) error {
+		check(s.t, storage.Walk(v.Snapshot, keys.PrefixSpan(keys.NamePrefix(byte(kind), collection)), func(_, value []byte) error {
 			bodies := &pb.Bodies{}
 			err := proto.Unmarshal(value, bodies)
 			for _, change := range bodies.Changes {
@@ -59,7 +64,7 @@ func (s *script) printImages(v *View, collection string) {
 			}
 			return err
 		}))
-		if start, end := kind.offsets(tally); *end-*start != uint64(size) {
+		if start, end := kind.Offsets(stats); *end-*start != uint64(size) {
 			text += fmt.Sprintf("; %d bytes, and the tally has %d", size, *end-*start)
 		}
 		s.printf("%s", text)
@@ -83,7 +88,8 @@ func (l *line) consumerCommand() *pb.Command {
 	return &pb.Command{Kind: &pb.Command_ChangeConsumer{ChangeConsumer: change}}
 }
 
-func (s *script) runFeedWord(l *line, r *Reader) bool {
+func (s *script) runFeedWord(l *line, v *state.View, at ttl.Time) bool {
+	r := query.At(v, at)
 	switch l.verb {
 	case "consumers":
 		all, err := r.Consumers(l.collection)
@@ -92,20 +98,20 @@ func (s *script) runFeedWord(l *line, r *Reader) bool {
 			s.printf("%s/%s at %d, lag %d since %s, active: %v, lost: %v", c.Collection, c.Name, c.Position, c.Lag, offset(int64(c.BehindSince)), c.Active, c.Lost)
 		}
 	case "values":
-		page, err := r.view.Feed(FeedQuery{Collection: l.collection, Bodies: RequiredBodies}, uint64(l.number("after", 0)))
+		page, err := query.ReadFeed(v, query.FeedQuery{Collection: l.collection, Bodies: query.RequiredBodies}, uint64(l.number("after", 0)))
 		if !s.failed(err) {
 			s.printf("%d events", len(page.Events))
 		}
 	case "bodies":
 		n := 0
-		for _, kind := range imageKinds {
-			check(s.t, walk(r.view.snapshot, space(byte(kind)), func(_, _ []byte) error { n++; return nil }))
+		for _, kind := range state.ImageKinds {
+			check(s.t, storage.Walk(v.Snapshot, keys.SpaceSpan(byte(kind)), func(_, _ []byte) error { n++; return nil }))
 		}
 		s.printf("%d chunks of bodies", n)
 	case "images":
-		s.printImages(r.view, l.collection)
+		s.printImages(v, l.collection)
 	case "tidy":
-		releases, err := r.view.ImageReleases(Retention{Age: time.Duration(l.millis("age")) * time.Millisecond}, r.Now())
+		releases, err := query.ImageReleases(v, query.Retention{Age: time.Duration(l.millis("age")) * time.Millisecond}, r.Now())
 		check(s.t, err)
 		for _, release := range releases {
 			s.apply(r.Now(), &pb.Command{Kind: &pb.Command_ReleaseImages{ReleaseImages: release}})
@@ -128,7 +134,7 @@ func (s *script) runFeedWord(l *line, r *Reader) bool {
 	return true
 }
 
-func describeEvent(e Event) string {
+func describeEvent(e query.Event) string {
 	cause := strings.ToLower(strings.TrimPrefix(e.Cause.String(), "CAUSE_"))
 	if !e.Existed && len(e.Key) > 0 {
 		cause += " new"

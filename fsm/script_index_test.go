@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -39,11 +40,11 @@ func (l *line) indexCommand() *pb.Command {
 	})
 }
 
-func (l *line) scan() Scan {
-	return Scan{Selection: l.selection(), Sort: l.text("sort"), AnyOrder: l.flag("any-order"), Reverse: l.flag("reverse"), Limit: int(l.number("limit", 0))}
+func (l *line) scan() query.Scan {
+	return query.Scan{Selection: l.selection(), Sort: l.text("sort"), AnyOrder: l.flag("any-order"), Reverse: l.flag("reverse"), Limit: int(l.number("limit", 0))}
 }
 
-func (s *script) runIndexWord(l *line, r *Reader) bool {
+func (s *script) runIndexWord(l *line, r *query.Reader) bool {
 	switch l.verb {
 	case "indexes":
 		all, err := r.Indexes(l.collection)

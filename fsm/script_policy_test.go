@@ -5,6 +5,10 @@ import (
 	"fmt"
 	"maps"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -49,7 +53,7 @@ func (l *line) policyCommand() *pb.Command {
 }
 
 // runPolicyWord reports whether l is one of those that are no single command.
-func (s *script) runPolicyWord(l *line, v *View, at ttl.Time) bool {
+func (s *script) runPolicyWord(l *line, v *state.View, at ttl.Time) bool {
 	switch l.verb {
 	case "fill":
 		ops := make([]*pb.Operation, l.number("n", 0))
@@ -61,21 +65,21 @@ func (s *script) runPolicyWord(l *line, v *View, at ttl.Time) bool {
 		s.apply(at, writeOf(ops...))
 	case "drain":
 		rounds := s.follow(l.collection, at, int(l.number("share", 512)), int(l.number("rounds", 0)))
-		s.read(func(after *View) { s.printf("%d rounds, %d events", rounds, after.Revision()-v.Revision()) })
+		s.read(func(after *state.View) { s.printf("%d rounds, %d events", rounds, after.Revision()-v.Revision()) })
 	case "policy":
-		if c, err := v.At(at).Collection(context.Background(), l.collection); !s.failed(err) {
+		if c, err := query.At(v, at).Collection(context.Background(), l.collection); !s.failed(err) {
 			s.printf("%d live, %d due, %d held, %d invalid", c.Records, c.Backlog, c.Held, c.Invalid)
 			if left, err := v.ChildrenNotRescued(l.collection); !s.failed(err) && left > 0 {
 				s.printf("%d children not rescued", left)
 			}
 			if c.Settings.Rebuilding {
-				s.printf("rebuilding: %d done, %d to go, %d policies kept", c.Rebuilt, c.Unbuilt, len(c.Settings.Policies))
+				s.printf("rebuilding: %d done, %d to go, %d policies kept", c.Rebuilt, c.NotRebuilt, len(c.Settings.Policies))
 			}
 		}
 	case "preview":
-		if p, err := v.At(at).Preview(context.Background(), l.collection, l.rule()); !s.failed(err) {
+		if p, err := query.At(v, at).Preview(context.Background(), l.collection, l.rule()); !s.failed(err) {
 			names := []string{"now", "hour", "day", "week", "later", "never", "invalid"}
-			for i, b := range []Bucket{p.Now, p.Hour, p.Day, p.Week, p.Later, p.Never, p.Invalid} {
+			for i, b := range []query.Bucket{p.Now, p.Hour, p.Day, p.Week, p.Later, p.Never, p.Invalid} {
 				s.printf("%s: %d %s", names[i], b.Count, b.Samples)
 			}
 			s.printf("cascaded: %d, problems: %s", p.Cascaded, p.Problems)
@@ -87,8 +91,8 @@ func (s *script) runPolicyWord(l *line, v *View, at ttl.Time) bool {
 }
 
 // follow applies what Head offers until that is nothing, or for most rounds if that is not 0.
-func (r *replica) follow(collection string, now ttl.Time, share, most int) (rounds int) {
-	for ; most == 0 || rounds < most; rounds++ {
+func (r *replica) follow(collection string, now ttl.Time, share, maxRecords int) (rounds int) {
+	for ; maxRecords == 0 || rounds < maxRecords; rounds++ {
 		sweep := r.offered(collection, now, share)
 		if sweep == nil {
 			break
@@ -99,13 +103,13 @@ func (r *replica) follow(collection string, now ttl.Time, share, most int) (roun
 	return rounds
 }
 
-func (s *script) changedPairs(before, after *View) int {
+func (s *script) changedPairs(before, after *state.View) int {
 	pairs, changed := map[string]string{}, 0
-	check(s.t, walk(before.snapshot, everything(), func(k, value []byte) error {
+	check(s.t, storage.Walk(before.Snapshot, keys.All(), func(k, value []byte) error {
 		pairs[string(k)] = string(value)
 		return nil
 	}))
-	check(s.t, walk(after.snapshot, everything(), func(k, value []byte) error {
+	check(s.t, storage.Walk(after.Snapshot, keys.All(), func(k, value []byte) error {
 		if old, ok := pairs[string(k)]; !ok || old != string(value) {
 			changed++
 		}

@@ -6,6 +6,10 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -43,7 +47,7 @@ func abbreviate(text string) string {
 }
 
 // receipt returns nil if the line has none.
-func (l *line) receipt(v *View) *pb.Receipt {
+func (l *line) receipt(v *state.View) *pb.Receipt {
 	if !l.has("receipt") {
 		return nil
 	}
@@ -67,16 +71,16 @@ func (r *replica) replyRoom(l *line) *pb.ReplyRoom {
 	return r.replyUsage().Room(uint64(l.number("reply-size", 0)))
 }
 
-// replyUsage also requires the running count to agree with what is stored.
-func (r *replica) replyUsage() ReplyUsage {
+// UsageCounter also requires the running count to agree with what is stored.
+func (r *replica) replyUsage() reply.Usage {
 	r.t.Helper()
 	usage, err := r.ReplyUsage()
 	check(r.t, err)
-	var stored ReplyUsage
-	r.read(func(v *View) {
-		for _, first := range replySpaces {
-			check(r.t, walk(v.snapshot, space(first), func(key, value []byte) error {
-				stored.add(key, append([]byte{}, value...), +1)
+	var stored reply.Usage
+	r.read(func(v *state.View) {
+		for _, first := range keys.ReplySpaces {
+			check(r.t, storage.Walk(v.Snapshot, keys.SpaceSpan(first), func(key, value []byte) error {
+				stored.Add(key, append([]byte{}, value...), +1)
 				return nil
 			}))
 		}

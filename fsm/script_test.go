@@ -11,6 +11,13 @@ import (
 
 	"github.com/cockroachdb/datadriven"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -187,7 +194,7 @@ func (l *line) operation() *pb.Operation {
 }
 
 // command also returns why a client could not have sent it.
-func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
+func (l *line) command(v *state.View, at ttl.Time) (c *pb.Command, invalid error) {
 	switch l.verb {
 	case "tick":
 		return &pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Tick{}}}, nil
@@ -200,7 +207,7 @@ func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
 		revision, err := strconv.ParseUint(text, 10, 64)
 		check(l.t, err)
 		l.key = key
-		id := l.number("collection-id", int64(v.catalog.byName[l.collection].GetId()))
+		id := l.number("collection-id", int64(v.Catalog.ByName[l.collection].GetId()))
 		return sweepOf(uint64(id), ttl.Candidate{Key: []byte(key), Revision: revision}), nil
 	case "drop":
 		c = dropOf(l.collection)
@@ -246,7 +253,7 @@ func (l *line) command(v *View, at ttl.Time) (c *pb.Command, invalid error) {
 		}
 	}
 	c.Receipt = l.receipt(v)
-	return c, Validate(c)
+	return c, kinds.Validate(c)
 }
 
 func (s *script) run(l *line) {
@@ -258,9 +265,9 @@ func (s *script) run(l *line) {
 		s.Machine, next.Machine, s.fs = next.Machine, s.Machine, next.fs
 		check(s.t, next.Close())
 	default:
-		s.read(func(v *View) {
+		s.read(func(v *state.View) {
 			at := l.time("at", max(v.Clock(), origin))
-			if !s.query(l, v, at) && !s.runPolicyWord(l, v, at) && !s.runIndexWord(l, v.At(at)) && !s.runFeedWord(l, v.At(at)) {
+			if !s.query(l, v, at) && !s.runPolicyWord(l, v, at) && !s.runIndexWord(l, query.At(v, at)) && !s.runFeedWord(l, v, at) {
 				s.propose(l, v, at)
 			}
 		})
@@ -270,7 +277,7 @@ func (s *script) run(l *line) {
 	}
 }
 
-func (s *script) propose(l *line, v *View, at ttl.Time) {
+func (s *script) propose(l *line, v *state.View, at ttl.Time) {
 	entry, lines := s.entry(at), []*line{l}
 	entry.Term, entry.ClockEpoch = uint64(l.number("term", testTerm)), uint64(l.number("epoch", int64(entry.ClockEpoch)))
 	entry.Wall, entry.ReplyRoom = int64(l.time("wall", 0)), s.replyRoom(l)
@@ -295,7 +302,7 @@ func (s *script) propose(l *line, v *View, at ttl.Time) {
 	}
 }
 
-func (s *script) report(l *line, before *View, result *pb.Result) {
+func (s *script) report(l *line, before *state.View, result *pb.Result) {
 	if result.EarlierReply != nil {
 		s.printf("replied before: %s", abbreviate(string(result.EarlierReply)))
 		return
@@ -318,7 +325,7 @@ func (s *script) report(l *line, before *View, result *pb.Result) {
 	case "rescue":
 		s.printf("%d rescued, %d skipped, %d orphans", result.Rescued.Rescued, result.Rescued.Skipped, result.Rescued.Orphans)
 	case "sweep":
-		s.read(func(after *View) {
+		s.read(func(after *state.View) {
 			name := l.collection + "/" + l.key
 			if r := s.stored(after, l); r != nil {
 				s.printf("kept %s: at revision %d, expires %s", name, r.Revision, offset(r.Deadline))
@@ -336,13 +343,13 @@ func (s *script) report(l *line, before *View, result *pb.Result) {
 		s.printf("%s", describe(r))
 	}
 	if l.flag("cost") {
-		s.read(func(after *View) { s.printf("%d pairs changed", s.changedPairs(before, after)) })
+		s.read(func(after *state.View) { s.printf("%d pairs changed", s.changedPairs(before, after)) })
 	}
 }
 
-func (s *script) stored(v *View, l *line) *pb.Record {
+func (s *script) stored(v *state.View, l *line) *pb.Record {
 	r := &pb.Record{}
-	found, err := load(v.snapshot, recordKey(v.catalog.byName[l.collection].GetId(), []byte(l.key)), r)
+	found, err := storage.Load(v.Snapshot, keys.Record(v.Catalog.ByName[l.collection].GetId(), []byte(l.key)), r)
 	if check(s.t, err); !found {
 		return nil
 	}
@@ -350,8 +357,8 @@ func (s *script) stored(v *View, l *line) *pb.Record {
 }
 
 // query reports whether l is one.
-func (s *script) query(l *line, v *View, at ttl.Time) bool {
-	reader := v.At(at)
+func (s *script) query(l *line, v *state.View, at ttl.Time) bool {
+	reader := query.At(v, at)
 	switch l.verb {
 	case "get":
 		if r, err := reader.Get(l.collection, []byte(l.key)); !s.failed(err) {
@@ -368,11 +375,11 @@ func (s *script) query(l *line, v *View, at ttl.Time) bool {
 			s.printf("id %d, %d live, %d due (since %s), %d bytes", c.Settings.Id, c.Records, c.Backlog, offset(int64(c.BacklogSince)), c.Bytes)
 		}
 	case "usage":
-		tally, err := loadTally(v.snapshot, v.meta, l.collection)
+		stats, err := v.LoadStats(l.collection)
 		check(s.t, err)
-		s.printf("%d of %d bytes, measuring: %v", tally.Usage.GetBytes(), v.Settings(l.collection).GetMaxBytes(), tally.Usage.GetMeasuring())
+		s.printf("%d of %d bytes, measuring: %v", stats.Usage.GetBytes(), v.Settings(l.collection).GetMaxBytes(), stats.Usage.GetMeasuring())
 	case "due":
-		head, err := s.Head(ttl.Query{Collection: v.catalog.byName[l.collection].GetId(), Horizon: ttl.Never, Now: at, Records: 9, Bytes: 99})
+		head, err := s.Head(ttl.Query{Collection: v.Catalog.ByName[l.collection].GetId(), Horizon: ttl.Never, Now: at, Records: 9, Bytes: 99})
 		check(s.t, err)
 		for _, c := range head.Candidates {
 			s.printf("%s@%d", c.Key, c.Revision)
@@ -381,8 +388,8 @@ func (s *script) query(l *line, v *View, at ttl.Time) bool {
 	case "feed":
 		s.feed(l, v)
 	case "trim":
-		keep := Retention{Age: time.Duration(l.millis("age")) * time.Millisecond, Bytes: uint64(l.number("bytes", 1<<30)), Hold: uint64(l.number("hold", 1<<30))}
-		trims, err := v.Trims(keep, at)
+		keep := query.Retention{Age: time.Duration(l.millis("age")) * time.Millisecond, Bytes: uint64(l.number("bytes", 1<<30)), Hold: uint64(l.number("hold", 1<<30))}
+		trims, err := query.Trims(v, keep, at)
 		check(s.t, err)
 		for _, trim := range trims {
 			s.apply(at, trimOf(trim), trimOf(trim)) // A trim may be proposed twice.
@@ -390,32 +397,32 @@ func (s *script) query(l *line, v *View, at ttl.Time) bool {
 		}
 	case "answers":
 		n := 0
-		check(s.t, walk(v.snapshot, space(answerSpace), func(_, _ []byte) error { n++; return nil }))
-		s.printf("%d stored, lapsed: %v", n, v.AnswersLapsed(at))
+		check(s.t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.IDReplySpace), func(_, _ []byte) error { n++; return nil }))
+		s.printf("%d stored, lapsed: %v", n, reply.HasExpiredReplies(v, at))
 	case "replies":
 		s.printf("%s", s.describeReplies())
 	default:
 		return false
 	}
-	if reader.Outran() {
+	if reader.AheadOfClock() {
 		s.printf("(ahead of the replicated clock)")
 	}
 	return true
 }
 
-func (l *line) selection() Selection {
-	s := Selection{Collection: l.collection, Prefix: []byte(l.text("prefix")), From: []byte(l.text("from")), To: []byte(l.text("to"))}
-	s.Scope = map[string]Scope{"expired": IncludingExpired, "held": Held, "invalid": Invalid}[l.text("scope")]
+func (l *line) selection() query.Selection {
+	s := query.Selection{Collection: l.collection, Prefix: []byte(l.text("prefix")), From: []byte(l.text("from")), To: []byte(l.text("to"))}
+	s.Scope = map[string]query.Scope{"expired": query.IncludingExpired, "held": query.Held, "invalid": query.Invalid}[l.text("scope")]
 	if doc := l.document("where"); doc != nil {
 		var err error
-		s.Filter, err = ParseFilter(doc)
+		s.Filter, err = validate.ParseFilter(doc)
 		check(l.t, err)
 	}
 	return s
 }
 
 // scan prints the keys of each page.
-func (s *script) scan(reader *Reader, scan Scan) {
+func (s *script) scan(reader *query.Reader, scan query.Scan) {
 	for more := true; more; more = scan.After != nil {
 		page, err := reader.Scan(context.Background(), scan)
 		check(s.t, err)
@@ -428,7 +435,7 @@ func (s *script) scan(reader *Reader, scan Scan) {
 	}
 }
 
-func (s *script) feed(l *line, v *View) {
+func (s *script) feed(l *line, v *state.View) {
 	start, err := v.FeedStart(l.collection)
 	if s.failed(err) {
 		return

@@ -7,9 +7,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/fsm/estimate"
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -24,6 +26,8 @@ type smallFS struct {
 func (fs *smallFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
 	return vfs.DiskUsage{AvailBytes: fs.free.Load(), TotalBytes: 64 << 20}, nil
 }
+
+var smallPlan = diskspace.PlanFor(64 << 20)
 
 func onSmallDisk(t *testing.T) (*replica, *smallFS) {
 	fs := &smallFS{FS: vfs.NewMem()}
@@ -51,14 +55,14 @@ func TestScatteredWritesNeedNoLargeCompaction(t *testing.T) {
 	for round := range 24 {
 		r.scatter(round*50, 50, ttl.Never)
 		check(t, r.Sync())
-		partitions, err := r.store.partitions()
+		partitions, err := r.store.Partitions()
 		check(t, err)
 		for _, p := range partitions {
-			if most := r.plan.Compaction + r.plan.MemTable; p.bytes > most {
-				t.Fatalf("after round %d a partition takes %d bytes, want at most %d", round, p.bytes, most)
+			if maxRecords := smallPlan.Compaction + smallPlan.MemTable; p.Bytes > maxRecords {
+				t.Fatalf("after round %d a partition takes %d bytes, want at most %d", round, p.Bytes, maxRecords)
 			}
 		}
-		check(t, r.store.compactDue(t.Context()))
+		check(t, r.store.CompactDue(t.Context()))
 	}
 	same(t, "the records", r.audit().Records, 1200)
 }
@@ -70,7 +74,7 @@ func TestCompactionWithoutRoomIsTriedAgain(t *testing.T) {
 	check(t, r.Sync())
 	r.sweepAll(1, origin+1)
 	hash := r.hash()
-	fs.free.Store(r.plan.CompactionReserve - 1)
+	fs.free.Store(smallPlan.CompactionReserve - 1)
 	if err := r.Reclaim(t.Context(), 16); !diskspace.IsFull(err) || r.Err() != nil {
 		t.Fatalf("the compaction ended with %v, and the machine with %v", err, r.Err())
 	}
@@ -90,7 +94,7 @@ func TestFlushWithoutRoomLosesNothing(t *testing.T) {
 		t.Fatalf("the flush ended with %v, and the machine with %v", err, r.Err())
 	}
 	fs.free.Store(64 << 20)
-	check(t, r.store.db.Flush())
+	check(t, r.store.DB.Flush())
 	r.restart()
 	same(t, "the records", r.audit().Records, 100)
 }
@@ -110,33 +114,6 @@ func TestWhatAViewHasKeptIsReclaimedAfterIt(t *testing.T) {
 		t.Errorf("%d bytes were kept for the view, and %d after it", kept, left)
 	}
 	same(t, "the state", r.hash(), hash)
-}
-
-func TestNarrowestRangeOverlapsEveryTable(t *testing.T) {
-	for want, bounds := range map[string][]string{
-		"c-e":             {"ac", "ez"},
-		"c-c\x00":         {"ac", "cz"},
-		"c\x00-c\x00\x00": {"ax", "cz"},
-	} {
-		var tables []table
-		for _, b := range bounds {
-			var next table
-			next.Smallest, next.Largest = pebble.InternalKey{UserKey: []byte(b[:1])}, pebble.InternalKey{UserKey: []byte(b[1:])}
-			tables = append(tables, next)
-		}
-		first, last := narrowestRange(tables)
-		same(t, "the range", fmt.Sprintf("%s-%s", first, last), want)
-	}
-}
-
-func TestMemTablesTakeAtMostHalfOfTheCache(t *testing.T) {
-	for _, cache := range []uint64{64 << 20, DefaultCacheBytes, 1 << 30} {
-		for _, disk := range []uint64{0, 100 << 20, 1 << 30, 1 << 40} {
-			if size, count := memTables(cache, diskspace.PlanFor(disk)); size*uint64(count) > cache/2 || count < leastMemTables {
-				t.Errorf("a cache of %d on a disk of %d has %d memtables of %d", cache, disk, count, size)
-			}
-		}
-	}
 }
 
 func TestCostOfACommand(t *testing.T) {
@@ -167,9 +144,9 @@ func TestCostOfACommand(t *testing.T) {
 	}
 	for i, feed := range []pb.Feed{pb.Feed_FEED_KEYS, pb.Feed_FEED_VALUES} {
 		r.apply(origin, setOf(&pb.SetCollection{Name: "c", Feed: &feed}))
-		r.read(func(v *View) {
+		r.read(func(v *state.View) {
 			for name, c := range cases {
-				if cost := (Estimator{View: v, ReadsRecords: true}).Cost(c.command); cost.Class != c.class || cost.State/size != c.bodies[i] {
+				if cost := (estimate.Estimator{View: v, ReadsRecords: true}).Cost(c.command); cost.Class != c.class || cost.State/size != c.bodies[i] {
 					t.Errorf("with %v, %s costs %+v, want class %d and %d bodies", feed, name, cost, c.class, c.bodies[i])
 				}
 			}
@@ -181,7 +158,7 @@ func TestRangeDeletionIsReclaimedThoughNoGarbageWasCounted(t *testing.T) {
 	r, _ := onSmallDisk(t)
 	r.scatter(0, 100, ttl.Never)
 	check(t, r.Sync())
-	check(t, r.store.compactPartitions(t.Context(), everything()))
+	check(t, r.store.CompactPartitions(t.Context(), keys.All()))
 	r.apply(origin, dropOf("c"))
 	r.garbage = garbage{}
 	check(t, r.Sync())

@@ -12,19 +12,23 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/audit"
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 func sealed(content []byte) []byte {
-	return binary.BigEndian.AppendUint32(slices.Clip(content), crc32.Checksum(content, castagnoli))
+	return binary.BigEndian.AppendUint32(slices.Clip(content), crc32.Checksum(content, crc32.MakeTable(crc32.Castagnoli)))
 }
 
 // streamOf takes keys and values in turn.
 func streamOf(pairs ...[]byte) []byte { return streamInFormat(pb.FirstFormat, pairs...) }
 
 func streamInFormat(format uint32, pairs ...[]byte) []byte {
-	content := append([]byte(streamMagic), byte(format))
+	content := append([]byte(state.StreamMagic), byte(format))
 	for pair := range slices.Chunk(append(pairs, nil, nil), 2) {
 		content = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(content, uint32(len(pair[0]))), uint32(len(pair[1])))
 		content = slices.Concat(content, pair[0], pair[1])
@@ -43,10 +47,10 @@ func TestEveryCutAndEveryFlippedByteOfAStreamIsNoticed(t *testing.T) {
 	churn(source, 1)
 	stream := source.export()
 	for i := range stream {
-		wantError(t, sink.importStream(sink.store.db, bytes.NewReader(stream[:i])), "cut short")
+		wantError(t, state.Import(sink.store, bytes.NewReader(stream[:i])), "cut short")
 		flipped := slices.Clone(stream)
 		flipped[i] ^= 0x08
-		wantError(t, sink.importStream(sink.store.db, bytes.NewReader(flipped)), "the state stream")
+		wantError(t, state.Import(sink.store, bytes.NewReader(flipped)), "the state stream")
 	}
 }
 
@@ -54,7 +58,7 @@ func TestABadStreamLeavesTheStateAlone(t *testing.T) {
 	r := newReplica(t)
 	hashes := churn(r, 2)
 	meta := encode(t, &pb.Meta{Format: pb.FirstFormat, Applied: 99})
-	good := streamOf(metaKey(), meta)
+	good := streamOf(keys.Meta(), meta)
 	for _, c := range []struct {
 		stream []byte
 		want   string
@@ -62,12 +66,12 @@ func TestABadStreamLeavesTheStateAlone(t *testing.T) {
 		{good[:len(good)-1], "cut short"},
 		{[]byte("some other file entirely"), "damaged"},
 		{append(slices.Clone(good), 0), "damaged"},
-		{streamOf(metaKey(), meta, []byte{recordSpace}, nil), "damaged"},
-		{streamOf(metaKey(), meta, []byte("x12345678"), nil), "damaged"},
-		{streamOf(metaKey(), meta, []byte{0xff}, nil), "damaged"},
-		{append([]byte(streamMagic), pb.MaxFormat+1), "run a newer lapse"},
-		{streamOf(metaKey(), encode(t, &pb.Meta{Format: pb.MaxFormat + 1, Applied: 99})), "run a newer lapse"},
-		{streamOf(metaKey(), encode(t, &pb.Meta{Format: pb.MaxFormat, Applied: 99})), "damaged"},
+		{streamOf(keys.Meta(), meta, []byte{keys.RecordSpace}, nil), "damaged"},
+		{streamOf(keys.Meta(), meta, []byte("x12345678"), nil), "damaged"},
+		{streamOf(keys.Meta(), meta, []byte{0xff}, nil), "damaged"},
+		{append([]byte(state.StreamMagic), pb.MaxFormat+1), "run a newer lapse"},
+		{streamOf(keys.Meta(), encode(t, &pb.Meta{Format: pb.MaxFormat + 1, Applied: 99})), "run a newer lapse"},
+		{streamOf(keys.Meta(), encode(t, &pb.Meta{Format: pb.MaxFormat, Applied: 99})), "damaged"},
 	} {
 		wantError(t, r.Install(bytes.NewReader(c.stream)), c.want)
 		check(t, r.Err())
@@ -89,7 +93,7 @@ func TestAnOlderStreamOnlyMakesTheStateDurable(t *testing.T) {
 
 func TestAStoreOfANewerFormatIsRefused(t *testing.T) {
 	r := newReplica(t)
-	check(t, r.store.db.Set(metaKey(), encode(t, &pb.Meta{Format: pb.MaxFormat + 1}), pebble.NoSync))
+	check(t, r.store.DB.Set(keys.Meta(), encode(t, &pb.Meta{Format: pb.MaxFormat + 1}), pebble.NoSync))
 	check(t, r.Close())
 	_, err := Open(Options{Dir: testDir, FS: r.fs})
 	wantError(t, err, "run a newer lapse")
@@ -101,27 +105,6 @@ func TestAMissingStoreIsNotTakenForAnEmptyOne(t *testing.T) {
 	check(t, r.fs.RemoveAll(r.fs.PathJoin(testDir, stores(r)[0])))
 	_, err := Open(Options{Dir: testDir, FS: r.fs})
 	wantError(t, err, "does not exist")
-}
-
-func FuzzStreamReader(f *testing.F) {
-	f.Add(streamOf(metaKey(), []byte("meta"), recordKey(1, []byte("k")), nil, expiryKey(1, origin, []byte("k")), []byte{1, 1}))
-	f.Fuzz(func(t *testing.T, stream []byte) {
-		for _, stream := range [][]byte{stream, sealed(stream[:max(len(stream)-crc32.Size, 0)])} {
-			in := newStreamReader(bytes.NewReader(stream))
-			var pairs [][]byte
-			for err := in.head(); err == nil; {
-				var key, value []byte
-				if key, value, err = in.pair(); key != nil {
-					pairs = append(pairs, slices.Clone(key), slices.Clone(value))
-				} else if err == nil {
-					if in.tail() == nil && !bytes.Equal(streamInFormat(in.format, pairs...), stream) {
-						t.Fatalf("it was accepted, and read as %q", pairs)
-					}
-					break
-				}
-			}
-		}
-	})
 }
 
 // The checksum is added here, or no mutation would get past it.
@@ -139,9 +122,9 @@ func FuzzInstall(f *testing.F) {
 			same(t, "the last entry applied", r.Applied(), 0)
 			return
 		}
-		r.read(func(v *View) {
+		r.read(func(v *state.View) {
 			check(t, v.Export(io.Discard))
-			_, _ = v.Audit(context.Background()) // It may find anything, but must not panic.
+			_, _ = audit.Run(context.Background(), v) // It may find anything, but must not panic.
 		})
 		if !bytes.Equal(r.export(), sealed(content)) {
 			t.Fatal("the state differs from the stream that was accepted")
@@ -180,7 +163,7 @@ func FuzzCommand(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		command := &pb.Command{}
-		if proto.Unmarshal(data, command) != nil || Validate(command) != nil || pb.FindUnsupported(command, pb.MaxFormat) != nil {
+		if proto.Unmarshal(data, command) != nil || kinds.Validate(command) != nil || pb.FindUnsupported(command, pb.MaxFormat) != nil {
 			return
 		}
 		r, live := newReplica(t), putOp("k", counter(1), origin+1000)

@@ -6,6 +6,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -16,50 +19,48 @@ import (
 type txn struct {
 	db   pebble.Reader
 	meta *pb.Meta
-	judge
-	// stored is the catalog as the entry found it.
-	stored    *catalog
-	firstStep int
-	recent    *recentAnswers
-	// cursor, while it is set, reads the records.
-	cursor *pebble.Iterator
+	state.Resolver
+	// storedCatalog is the catalog as the entry found it.
+	storedCatalog *state.Catalog
+	inlineRecords int
+	// iterator, while it is set, reads the records.
+	iterator *pebble.Iterator
 	// These are nil in a trial.
-	progress *progress
-	ahead    *readAhead
+	reads *countingReader
+	ahead *readAhead
 
-	cells      map[string]*cell // by Pebble key
+	pending    map[string]*pendingRecord // by Pebble key
 	events     []event
-	tallies    map[string]*pb.Tally // nil for one to delete
-	answers    map[string][]byte    // by Pebble key, with receipts and bases; nil for one to delete
-	departures []childTask
+	stats      map[string]*pb.Tally // nil for one to delete
+	childTasks []childTask
 	queued     map[string]*pb.Departure // by Pebble key; nil for one to delete
 	// expiredParents has, by created revision, whether a removed parent went by expiry.
 	expiredParents map[uint64]bool
-	standings      []*pb.Standing
+	members        []*pb.Standing
 	consumers      map[string]*pb.Consumer // by Pebble key; nil for one to delete
 	tokens         map[string]*pb.Token    // likewise
 	// attached has the records that this entry may have given a parent, by the parent's created revision. Pebble lacks their links as yet.
 	attached map[uint64][]attachedChild
-	// claimed is the keys that may have gained each entry of a unique index, which Pebble lacks as yet.
-	claimed map[string][][]byte
-	cleared []span
-	pinned  bool
+	// reserved is the keys that may have gained each entry of a unique index, which Pebble lacks as yet.
+	reserved     map[string][][]byte
+	deletedSpans []keys.Span
+	pinned       bool
 	// eventTime is the clock before any reset, whose expiries would otherwise
 	// seem to precede their deadlines.
 	eventTime int64
 	// wall is the leader's wall clock if the cluster's clock is ahead of it, and otherwise 0.
 	wall ttl.Time
-	// fromOtherDoor is set while the command is one of another system's door. Only those have guards.
-	fromOtherDoor bool
+	// fromCompatibleDoor is set while the command is one of another system's door. Only those have guards.
+	fromCompatibleDoor bool
 
-	// replyChanges is the changes to answers, in order, and room how much more they may add.
-	replyChanges []replyChange
-	room         replyRoom
-	// problemRoom is how much of the room is left for the problems of the current import.
-	problemRoom int64
+	// replies has the changes to the stored replies.
+	replies *reply.Txn
 
-	// resizes is what the current command has yet to settle, by collection id.
-	resizes map[uint64][]resize
+	// problemsLeft is how many more problems of rows the reply to the current import has room for.
+	problemsLeft int64
+
+	// sizeChanges is what the current command has yet to settle, by collection id.
+	sizeChanges map[uint64][]sizeChange
 
 	// undo reverses the changes to records, collections and replies that the current
 	// command has made. Commands change the rest only when they cannot fail.
@@ -70,8 +71,8 @@ type txn struct {
 	removals  []Removal
 }
 
-// cell is a record that the entry has changed.
-type cell struct {
+// pendingRecord is a record that the entry has changed.
+type pendingRecord struct {
 	collection uint64
 	key        []byte
 	// stored is the record as Pebble has it. Each is nil if there is none, and
@@ -82,93 +83,76 @@ type cell struct {
 type event struct {
 	collection string
 	*pb.Event
-	// oldImage and newImage are what is to be stored of each imageKind, or nil.
+	// oldImage and newImage are what is to be stored of each ImageKind, or nil.
 	oldImage, newImage *pb.Change
 	// endsChunk keeps later events out of its chunk, so that their images can be discarded separately.
 	endsChunk bool
 }
 
-func newTxn(v *View, db pebble.Reader, index uint64) *txn {
+func newTxn(v *state.View, db pebble.Reader, index uint64) *txn {
 	t := &txn{
-		db: db, meta: proto.CloneOf(v.meta), stored: v.catalog, queued: map[string]*pb.Departure{},
-		cells: map[string]*cell{}, tallies: map[string]*pb.Tally{}, answers: map[string][]byte{},
-		consumers: map[string]*pb.Consumer{}, claimed: map[string][][]byte{}, expiredParents: map[uint64]bool{},
-		room: newReplyRoom(nil), problemRoom: math.MaxInt64,
+		db: db, meta: proto.CloneOf(v.Meta), storedCatalog: v.Catalog, queued: map[string]*pb.Departure{},
+		pending: map[string]*pendingRecord{}, stats: map[string]*pb.Tally{},
+		consumers: map[string]*pb.Consumer{}, reserved: map[string][][]byte{}, expiredParents: map[uint64]bool{},
+		problemsLeft: math.MaxInt64,
 	}
-	t.meta.Applied, t.judge = index, judge{catalog: v.catalog, load: t.record, parentExpired: t.removedParentExpired}
-	return t
-}
+	t.meta.Applied, t.Resolver = index, state.Resolver{Catalog: v.Catalog, LoadRecord: t.record, ParentExpired: t.removedParentExpired}
+	t.replies = reply.NewTxn(db, t.meta, &t.Work, t.currentBody)
 
-// trialTxn returns a txn for the next entry, at the Reader's time. It must never be committed.
-func (r *Reader) trialTxn() *txn {
-	t := newTxn(r.view, r.view.snapshot, r.view.Index()+1)
-	if t.meta.Clock = int64(r.now); r.metered != nil {
-		r.metered.keepsGets = true
-	}
 	return t
 }
 
 func (t *txn) now() ttl.Time { return ttl.Time(t.meta.Clock) }
 
-// tally returns a collection's tally, to be changed in place.
-func (t *txn) tally(name string) (*pb.Tally, error) {
-	tally, ok := t.tallies[name]
-	if tally != nil {
-		return tally, nil
+// LoadStats returns a collection's tally, to be changed in place.
+func (t *txn) loadStats(name string) (*pb.Tally, error) {
+	stats, ok := t.stats[name]
+	if stats != nil {
+		return stats, nil
 	}
 	if ok {
-		tally = newTally(t.meta)
+		stats = state.NewStats(t.meta)
 	} else {
 		var err error
-		if tally, err = loadTally(t.db, t.meta, name); err != nil {
+		if stats, err = state.LoadStats(t.db, t.meta, name); err != nil {
 			return nil, err
 		}
 	}
-	t.tallies[name] = tally
-	return tally, nil
+	t.stats[name] = stats
+	return stats, nil
 }
 
-// newTally is the tally of a name that has none. It may have had a feed that
-// has since been forgotten.
-func newTally(meta *pb.Meta) *pb.Tally { return &pb.Tally{FeedAfter: meta.FeedFloor} }
-
-func loadTally(r pebble.Reader, meta *pb.Meta, name string) (*pb.Tally, error) {
-	tally := newTally(meta)
-	_, err := load(r, tallyKey(name), tally)
-	return tally, err
-}
-
-// ownCatalog returns the catalog, to be changed in place.
-func (t *txn) ownCatalog() *catalog {
-	if t.catalog == t.stored {
-		t.catalog = t.stored.clone()
+// mutableCatalog returns the catalog, to be changed in place.
+func (t *txn) mutableCatalog() *state.Catalog {
+	if t.Catalog == t.storedCatalog {
+		t.Catalog = t.storedCatalog.Clone()
 	}
-	return t.catalog
+	return t.Catalog
 }
 
-// edit changes a collection's settings, other than its policies.
-func (t *txn) edit(id uint64, change func(*pb.Collection)) {
-	old := t.catalog.byID[id]
+// editCollection changes a collection's settings, other than its policies.
+func (t *txn) editCollection(id uint64, change func(*pb.Collection)) {
+	old := t.Catalog.ByID[id]
 	edited := proto.CloneOf(old)
 	change(edited)
-	t.ownCatalog().set(edited)
-	t.undo = append(t.undo, func() { t.catalog.set(old) })
+	t.mutableCatalog().Set(edited)
+	t.undo = append(t.undo, func() { t.Catalog.Set(old) })
 }
 
 type savepoint struct {
-	revision                              uint64
-	events, departures, cleared, removals int
+	revision                                   uint64
+	events, childTasks, deletedSpans, removals int
 }
 
 func (t *txn) savepoint() savepoint {
 	t.undo = t.undo[:0]
-	return savepoint{revision: t.meta.Revision, events: len(t.events), departures: len(t.departures), cleared: len(t.cleared), removals: len(t.removals)}
+	return savepoint{revision: t.meta.Revision, events: len(t.events), childTasks: len(t.childTasks), deletedSpans: len(t.deletedSpans), removals: len(t.removals)}
 }
 
 func (t *txn) rollback(to savepoint) {
 	for i := len(t.undo) - 1; i >= 0; i-- {
 		t.undo[i]()
 	}
-	t.meta.Revision, t.events, t.departures, t.ancestors = to.revision, t.events[:to.events], t.departures[:to.departures], nil
-	t.cleared, t.removals, t.resizes = t.cleared[:to.cleared], t.removals[:to.removals], nil
+	t.meta.Revision, t.events, t.childTasks, t.Parents = to.revision, t.events[:to.events], t.childTasks[:to.childTasks], nil
+	t.deletedSpans, t.removals, t.sizeChanges = t.deletedSpans[:to.deletedSpans], t.removals[:to.removals], nil
 }

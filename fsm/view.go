@@ -2,36 +2,29 @@ package fsm
 
 import (
 	"context"
-	"sync/atomic"
+	"slices"
+	"sync"
+	"time"
 
-	"github.com/cockroachdb/pebble/v2"
-
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
-// View is the state after one log entry. It never changes, and must be released.
-type View struct {
-	store    *store
-	snapshot pebble.Reader
-	meta     *pb.Meta
-	catalog  *catalog
-	refs     atomic.Int32
-	replaced chan struct{}
-}
-
 // View returns the latest state.
-func (m *Machine) View() (*View, error) {
+func (m *Machine) View() (*state.View, error) {
 	m.viewing.RLock()
 	defer m.viewing.RUnlock()
 	if m.view == nil {
 		return nil, errClosed
 	}
-	return m.view.retain(), nil
+	return m.view.Retain(), nil
 }
 
 // Await returns the latest state, once that includes the entry at index.
-func (m *Machine) Await(ctx context.Context, index uint64) (*View, error) {
+func (m *Machine) Await(ctx context.Context, index uint64) (*state.View, error) {
 	for {
 		v, err := m.View()
 		if err != nil || v.Index() >= index {
@@ -39,7 +32,7 @@ func (m *Machine) Await(ctx context.Context, index uint64) (*View, error) {
 		}
 		v.Release()
 		select {
-		case <-v.replaced:
+		case <-v.Replaced:
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -57,9 +50,9 @@ func (m *Machine) Applied() uint64 {
 }
 
 // publish makes what the store now holds the latest state. The caller is the only writer.
-func (m *Machine) publish(meta *pb.Meta, catalog *catalog, applied Applied) {
-	m.garbageBytes.Store(m.garbage.bytes)
-	v := m.newView(meta, catalog)
+func (m *Machine) publish(meta *pb.Meta, catalog *state.Catalog, applied Applied) {
+	m.dir.Garbage.Store(m.garbage.bytes)
+	v := state.NewView(m.store, meta, catalog)
 	m.replaceView(v)
 	if m.onApplied != nil {
 		applied.Index, applied.Clock = meta.Applied, ttl.Stamp{Time: v.Clock(), Epoch: meta.ClockEpoch}
@@ -67,41 +60,132 @@ func (m *Machine) publish(meta *pb.Meta, catalog *catalog, applied Applied) {
 	}
 }
 
-func (m *Machine) newView(meta *pb.Meta, catalog *catalog) *View {
-	m.store.users.Add(1)
-	v := &View{store: m.store, snapshot: m.store.db.NewSnapshot(), meta: meta, catalog: catalog, replaced: make(chan struct{})}
-	return v.retain()
-}
-
-func (m *Machine) replaceView(v *View) {
+func (m *Machine) replaceView(v *state.View) {
 	m.viewing.Lock()
 	old := m.view
 	m.view = v
 	m.viewing.Unlock()
 	if old != nil {
-		close(old.replaced)
+		close(old.Replaced)
 		old.Release()
 	}
 }
 
-func (v *View) retain() *View {
-	v.refs.Add(1)
-	return v
+// A pinned view keeps deleted data on disk, so there are few, and briefly.
+const (
+	maxPins = 4
+	pinTime = 30 * time.Second
+)
+
+// Pinned returns the view after the entry at index, which held a Pin command
+// and has been applied.
+func (m *Machine) Pinned(index uint64) (*state.View, error) {
+	if v := m.pins.find(index); v != nil {
+		return v, nil
+	}
+	return nil, errcode.New(errcode.Unavailable, "it no longer holds the state at index %d; verify again", index)
 }
 
-// Release gives the view up.
-func (v *View) Release() {
-	if v.refs.Add(-1) == 0 {
-		_ = v.snapshot.Close() // It only unlinks the snapshot, and cannot fail.
-		v.store.users.Done()
+type pins struct {
+	mu   sync.Mutex
+	held []pin
+}
+
+type pin struct {
+	view  *state.View
+	timer *time.Timer
+}
+
+func (p *pins) add(v *state.View) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.held) == maxPins {
+		p.drop(0)
+	}
+	p.held = append(p.held, pin{v, time.AfterFunc(pinTime, func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if i := p.position(v.Index()); i >= 0 {
+			p.drop(i)
+		}
+	})})
+}
+
+func (p *pins) find(index uint64) *state.View {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := p.position(index); i >= 0 {
+		return p.held[i].view.Retain()
+	}
+	return nil
+}
+
+func (p *pins) clear() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.held) > 0 {
+		p.drop(0)
 	}
 }
 
-// Index is the last log entry applied.
-func (v *View) Index() uint64 { return v.meta.Applied }
+func (p *pins) position(index uint64) int {
+	return slices.IndexFunc(p.held, func(held pin) bool { return held.view.Index() == index })
+}
 
-// Revision is the last revision given out.
-func (v *View) Revision() uint64 { return v.meta.Revision }
+func (p *pins) drop(i int) {
+	p.held[i].timer.Stop()
+	p.held[i].view.Release()
+	p.held = slices.Delete(p.held, i, i+1)
+}
 
-// Clock is the replicated clock.
-func (v *View) Clock() ttl.Time { return ttl.Time(v.meta.Clock) }
+// Subscribe returns a channel that is ready whenever a collection's feed may
+// have grown. Signals merge, so a subscriber that lags holds up nobody.
+func (m *Machine) Subscribe(collection string) (grown <-chan struct{}, cancel func()) {
+	return m.watchers.add(collection)
+}
+
+type watchers struct {
+	mu           sync.Mutex
+	byCollection map[string]map[chan struct{}]bool
+}
+
+func (w *watchers) add(collection string) (<-chan struct{}, func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.byCollection == nil {
+		w.byCollection = map[string]map[chan struct{}]bool{}
+	}
+	if w.byCollection[collection] == nil {
+		w.byCollection[collection] = map[chan struct{}]bool{}
+	}
+	grown := make(chan struct{}, 1)
+	w.byCollection[collection][grown] = true
+	return grown, func() {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		delete(w.byCollection[collection], grown)
+		if len(w.byCollection[collection]) == 0 {
+			delete(w.byCollection, collection)
+		}
+	}
+}
+
+func (w *watchers) wake(collection string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	signal(w.byCollection[collection])
+}
+
+func (w *watchers) wakeAll() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, channels := range w.byCollection {
+		signal(channels)
+	}
+}
+
+func signal(channels map[chan struct{}]bool) {
+	for grown := range channels {
+		wait.Nudge(grown)
+	}
+}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -19,10 +21,10 @@ func TestAViewOutlivesWritesAndInstalls(t *testing.T) {
 	source, r := newReplica(t), newReplica(t)
 	churn(source, 9)
 	r.replay(source.log[:1])
-	r.read(func(v *View) {
+	r.read(func(v *state.View) {
 		r.replay(source.log[:5])
 		check(t, r.Install(bytes.NewReader(source.export())))
-		record, err := v.At(0).Get("c", []byte("0"))
+		record, err := query.At(v, 0).Get("c", []byte("0"))
 		check(t, err)
 		same(t, "the revision in the old view", record.Revision, 1)
 	})
@@ -38,8 +40,8 @@ func TestCollectionsAreListedByNameAndById(t *testing.T) {
 	head, err := r.Head(ttl.Query{Collection: 2})
 	check(t, err)
 	same(t, "the head of a dropped collection", head, ttl.Head{Dropped: true})
-	r.read(func(v *View) {
-		all, err := v.At(0).Collections(t.Context())
+	r.read(func(v *state.View) {
+		all, err := query.At(v, 0).Collections(t.Context())
 		check(t, err)
 		same(t, "the list", []any{len(all), all[0].Settings.Name, all[0].Backlog, all[1].Settings.Name}, []any{2, "c", uint64(1), "z"})
 	})
@@ -76,7 +78,7 @@ func TestAwaitEndsWithTheEntryItsContextOrTheMachine(t *testing.T) {
 func TestPinsAreFewAndBrief(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newReplica(t)
-		for range mostPins + 1 {
+		for range maxPins + 1 {
 			r.apply(origin, &pb.Command{Kind: &pb.Command_Pin{Pin: &pb.Pin{}}})
 		}
 		_, err := r.Pinned(1)
@@ -87,7 +89,7 @@ func TestPinsAreFewAndBrief(t *testing.T) {
 		same(t, "the index", v.Index(), 2)
 		time.Sleep(pinTime)
 		synctest.Wait()
-		_, err = r.Pinned(mostPins + 1)
+		_, err = r.Pinned(maxPins + 1)
 		same(t, "the newest has lapsed", errcode.Is(err, errcode.Unavailable), true)
 	})
 }

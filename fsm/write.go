@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/filter"
@@ -13,28 +16,12 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// GeneratedKey is the length of what add appends to its prefix.
-const GeneratedKey = 12 + 16
-
-// TryOperation returns the live record, or nil, that a valid operation on a record
-// would find, and the one that it would leave. It changes nothing.
-func (r *Reader) TryOperation(op *pb.Operation) (before, after *pb.Record, _ error) {
-	t := r.trialTxn()
-	s, err := t.locate(op)
-	if err != nil {
-		return nil, nil, err
-	}
-	before, s.matching = s.live, new(filter.Work)
-	after, err = s.operate()
-	return before, after, err
-}
-
 func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 	records := make([]*pb.Record, len(w.Operations))
-	read, handled, enough := 0, 0, t.work+limit.BatchWork
+	read, handled, workLimit := 0, 0, t.Work+limit.BatchWork
 	var matching filter.Work
-	defer func() { t.work += int(matching) }()
-	firstDeparture := len(t.departures)
+	defer func() { t.Work += int(matching) }()
+	firstTask := len(t.childTasks)
 	for i, op := range w.Operations {
 		if ack := op.GetAcknowledge(); ack != nil {
 			if err := t.acknowledge(op.Collection, ack); err != nil {
@@ -43,43 +30,39 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 			records[i] = &pb.Record{Deadline: int64(ttl.Never)}
 			continue
 		}
-		s, err := t.locate(op)
+		o, err := t.newRecordOp(op)
 		if err != nil {
 			return nil, err
 		}
-		s.matching = &matching
-		record, err := s.operate()
+		o.filterWork = &matching
+		record, err := o.apply()
 		if err != nil {
 			return nil, errcode.At(i, err)
 		}
-		if records[i], err = s.answer(record); err != nil {
+		if records[i], err = o.clientRecord(record); err != nil {
 			return nil, err
 		}
-		read += len(s.stored.GetBody()) + s.read
-		if op.ReturnBody || op.GetTouch() != nil || op.GetPatch() != nil || op.GetIncrement() != nil || op.GetHold() != nil {
+		read += len(o.stored.GetBody()) + o.ancestorBytes
+		if op.ReturnBody || kinds.OfOperation(op).Effect.CopiesBody() {
 			handled += len(record.GetBody())
 		}
 		switch {
 		case handled > limit.BatchBytes:
-			return nil, errcode.At(i, overLimit("the bodies that this batch rewrites or returns come to", limit.BatchBytes))
+			return nil, errcode.At(i, validate.OverLimit("the bodies that this batch rewrites or returns come to", limit.BatchBytes))
 		case read > limit.BatchReadBytes:
-			return nil, errcode.At(i, overLimit("the records that this batch names come to", limit.BatchReadBytes))
-		case t.work > enough && i < len(w.Operations)-1:
+			return nil, errcode.At(i, validate.OverLimit("the records that this batch names come to", limit.BatchReadBytes))
+		case t.Work > workLimit && i < len(w.Operations)-1:
 			return nil, errcode.At(i, invalid("judging this batch by its collections' rules and indexes takes too much work; split it"))
 		}
 	}
 	if err := t.checkMaxBytes(); err != nil {
 		return nil, err
 	}
-	return records, t.propagateOwnHolds(firstDeparture)
+	return records, t.propagateOwnHolds(firstTask)
 }
 
-func overLimit(what string, most int) error {
-	return errcode.New(errcode.Invalid, "%s more than %d MiB; split it", what, most>>20)
-}
-
-// step is one operation and the record that it names.
-type step struct {
+// recordOp is one operation and the record that it names.
+type recordOp struct {
 	*txn
 	op  *pb.Operation
 	key []byte
@@ -88,117 +71,110 @@ type step struct {
 	// live is stored, unless that is due.
 	stored, live *pb.Record
 	// before is the fate of stored.
-	before fate
-	// read is the bytes of the ancestors that it has read.
-	read int
-	// matching is shared by the conditions of the whole write.
-	matching *filter.Work
+	before state.EffectiveDeadline
+	// ancestorBytes is the bytes of the ancestors that it has read.
+	ancestorBytes int
+	// filterWork is shared by the conditions of the whole write.
+	filterWork *filter.Work
 }
 
-func (t *txn) locate(op *pb.Operation) (step, error) {
-	s := step{txn: t, op: op, key: op.Key, collection: t.catalog.byName[op.Collection]}
+func (t *txn) newRecordOp(op *pb.Operation) (recordOp, error) {
+	o := recordOp{txn: t, op: op, key: op.Key, collection: t.Catalog.ByName[op.Collection]}
 	if op.GetAdd() != nil {
-		s.key = fmt.Appendf(slices.Clip(op.Key), "%012x%016x", t.meta.Clock, t.meta.Revision+1)
+		o.key = fmt.Appendf(slices.Clip(op.Key), "%012x%016x", t.meta.Clock, t.meta.Revision+1)
 	}
-	if s.collection == nil {
-		return s, nil
+	if o.collection == nil {
+		return o, nil
 	}
 	var err error
-	if s.stored, err = t.record(s.collection.Id, s.key); s.stored == nil {
-		return s, err
+	if o.stored, err = t.record(o.collection.Id, o.key); o.stored == nil {
+		return o, err
 	}
-	if s.before, err = t.fate(s.collection.Id, s.stored); !ttl.Due(s.before.due, t.now()) {
-		s.live = s.stored
+	if o.before, err = t.Resolve(o.collection.Id, o.stored); !ttl.Due(o.before.At, t.now()) {
+		o.live = o.stored
 	}
-	return s, err
+	return o, err
 }
 
-// operate returns the record as the operation left it, or as it was removed.
-func (s *step) operate() (*pb.Record, error) {
-	if err := s.check(s.op.Condition); err != nil {
-		if s.op.Condition.Assumed && !errcode.Is(err, errcode.Invalid) {
-			err = s.refuse(errcode.Conflict, "it has changed since it was read")
+// apply returns the record as the operation left it, or as it was removed.
+func (o *recordOp) apply() (*pb.Record, error) {
+	if err := o.checkCondition(o.op.Condition); err != nil {
+		if o.op.Condition.Assumed && !errcode.Is(err, errcode.Invalid) {
+			err = o.refuse(errcode.Conflict, "it has changed since it was read")
 		}
 		return nil, err
 	}
-	switch op := s.op.Kind.(type) {
+	switch op := o.op.Kind.(type) {
 	case *pb.Operation_Put:
-		return s.put(op.Put)
+		return o.put(op.Put)
 	case *pb.Operation_Add:
-		if err := s.check(&pb.Condition{Absent: true}); err != nil {
+		if err := o.checkCondition(&pb.Condition{Absent: true}); err != nil {
 			return nil, err
 		}
-		return s.put(op.Add)
+		return o.put(op.Add)
 	case *pb.Operation_Touch:
-		return s.touch(op.Touch)
+		return o.touch(op.Touch)
 	case *pb.Operation_Patch:
-		return s.patch(op.Patch)
+		return o.patch(op.Patch)
 	case *pb.Operation_Increment:
-		return s.increment(op.Increment)
+		return o.increment(op.Increment)
 	case *pb.Operation_Delete:
-		return s.delete(op.Delete)
+		return o.delete(op.Delete)
 	case *pb.Operation_Hold:
-		return s.hold(op.Hold)
+		return o.hold(op.Hold)
 	case *pb.Operation_Check:
-		return s.live, nil
+		return o.live, nil
 	}
 	return nil, errEmptyCommand
 }
 
-func (s *step) check(c *pb.Condition) error {
+func (o *recordOp) checkCondition(c *pb.Condition) error {
 	switch {
 	case c == nil:
 		return nil
-	case s.live == nil && (c.Exists || c.Revision != nil || len(c.Filter) > 0):
-		return s.notFound()
-	case s.live == nil:
+	case o.live == nil && (c.Exists || c.Revision != nil || len(c.Filter) > 0):
+		return o.notFound()
+	case o.live == nil:
 		return nil
 	case c.Absent:
-		return s.refuse(errcode.ConditionFailed, "it exists, at revision %d", s.live.Revision)
-	case c.Revision != nil && *c.Revision != s.live.Revision:
-		return s.refuse(errcode.ConditionFailed, "it is at revision %d, not %d", s.live.Revision, *c.Revision)
+		return o.refuse(errcode.ConditionFailed, "it exists, at revision %d", o.live.Revision)
+	case c.Revision != nil && *c.Revision != o.live.Revision:
+		return o.refuse(errcode.ConditionFailed, "it is at revision %d, not %d", o.live.Revision, *c.Revision)
 	case len(c.Filter) == 0:
 		return nil
 	}
 	f, err := filter.Parse(c.Filter)
 	if err != nil {
-		return s.refuse(errcode.Invalid, "%v", err)
+		return o.refuse(errcode.Invalid, "%v", err)
 	}
-	*s.matching += f.ParseWork()
-	if matched, err := matches(f, s.live, s.matching); err != nil {
-		return s.refuse(errcode.Invalid, "%v", err)
+	*o.filterWork += f.ParseWork()
+	if matched, err := state.MatchFilter(f, o.live, o.filterWork); err != nil {
+		return o.refuse(errcode.Invalid, "%v", err)
 	} else if !matched {
-		return s.refuse(errcode.ConditionFailed, "it does not match the filter")
+		return o.refuse(errcode.ConditionFailed, "it does not match the filter")
 	}
 	return nil
 }
 
-func matches(f *filter.Filter, r *pb.Record, work *filter.Work) (bool, error) {
-	if !r.Document {
-		return false, nil
-	}
-	return f.Match(r.Body, work)
-}
-
-func (s *step) put(p *pb.Put) (*pb.Record, error) {
-	deadline, err := s.deadline()
+func (o *recordOp) put(p *pb.Put) (*pb.Record, error) {
+	deadline, err := o.requestedDeadline()
 	if err != nil {
 		return nil, err
 	}
-	next, err := s.save(p.Body, p.Document, deadline, pb.Cause_CAUSE_PUT)
+	next, err := o.save(p.Body, p.Document, deadline, pb.Cause_CAUSE_PUT)
 	if err != nil {
 		return nil, err
 	}
-	return next, s.checkKeepsADeadline(next)
+	return next, o.checkKeepsADeadline(next)
 }
 
-func (s *step) touch(t *pb.Touch) (*pb.Record, error) {
-	if s.live == nil {
-		return nil, s.notFound()
+func (o *recordOp) touch(t *pb.Touch) (*pb.Record, error) {
+	if o.live == nil {
+		return nil, o.notFound()
 	}
-	deadline := ownDeadlineOf(s.live)
-	if s.op.Expiry.GetKind() != nil {
-		asked, err := s.deadline()
+	deadline := ownDeadlineOf(o.live)
+	if o.op.Expiry.GetKind() != nil {
+		asked, err := o.requestedDeadline()
 		if err != nil {
 			return nil, err
 		}
@@ -206,75 +182,107 @@ func (s *step) touch(t *pb.Touch) (*pb.Record, error) {
 			deadline = asked
 		}
 	}
-	return s.save(s.live.Body, s.live.Document, deadline, pb.Cause_CAUSE_TOUCHED)
+	return o.save(o.live.Body, o.live.Document, deadline, pb.Cause_CAUSE_TOUCHED)
 }
 
-func (s *step) patch(p *pb.Patch) (*pb.Record, error) {
-	if s.live == nil {
-		return nil, s.notFound()
+func (o *recordOp) patch(p *pb.Patch) (*pb.Record, error) {
+	if o.live == nil {
+		return nil, o.notFound()
 	}
-	if !s.live.Document {
-		return nil, s.refuse(errcode.Invalid, "its body is opaque bytes, and only a document can be patched")
+	if !o.live.Document {
+		return nil, o.refuse(errcode.Invalid, "its body is opaque bytes, and only a document can be patched")
 	}
-	return s.save(document.Merge(s.live.Body, p.Merge), true, ownDeadlineOf(s.live), pb.Cause_CAUSE_PUT)
+	return o.save(document.Merge(o.live.Body, p.Merge), true, ownDeadlineOf(o.live), pb.Cause_CAUSE_PUT)
 }
 
-func (s *step) increment(inc *pb.Increment) (*pb.Record, error) {
-	if s.live != nil && !s.live.Document {
-		return nil, s.refuse(errcode.Invalid, "its body is opaque bytes, and only a document has fields to increment")
+func (o *recordOp) increment(inc *pb.Increment) (*pb.Record, error) {
+	if o.live != nil && !o.live.Document {
+		return nil, o.refuse(errcode.Invalid, "its body is opaque bytes, and only a document has fields to increment")
 	}
-	body, err := document.Increment(s.live.GetBody(), inc.Field, inc.By, inc.Max)
+	body, err := document.Increment(o.live.GetBody(), inc.Field, inc.By, inc.Max)
 	if errors.Is(err, document.ErrAboveMax) {
-		return nil, s.refuse(errcode.ConditionFailed, "%v", err)
+		return nil, o.refuse(errcode.ConditionFailed, "%v", err)
 	}
 	if err != nil {
-		return nil, s.refuse(errcode.Invalid, "%v", err)
+		return nil, o.refuse(errcode.Invalid, "%v", err)
 	}
-	deadline := ownDeadlineOf(s.live)
-	if s.live == nil {
-		if deadline, err = s.deadline(); err != nil {
+	deadline := ownDeadlineOf(o.live)
+	if o.live == nil {
+		if deadline, err = o.requestedDeadline(); err != nil {
 			return nil, err
 		}
 	}
-	return s.save(body, true, deadline, pb.Cause_CAUSE_PUT)
+	return o.save(body, true, deadline, pb.Cause_CAUSE_PUT)
 }
 
-func (s *step) delete(d *pb.Delete) (*pb.Record, error) {
-	if s.live == nil {
+func (o *recordOp) delete(d *pb.Delete) (*pb.Record, error) {
+	if o.live == nil {
 		if d.MissingOk {
 			return nil, nil
 		}
-		return nil, s.notFound()
+		return nil, o.notFound()
 	}
-	if err := s.refuseIfHeld(); err != nil {
+	if err := o.refuseIfHeld(); err != nil {
 		return nil, err
 	}
-	s.remove(s.collection, s.key, s.live, s.before, pb.Cause_CAUSE_DELETED)
-	return s.live, nil
+	o.remove(o.collection, o.key, o.live, o.before, pb.Cause_CAUSE_DELETED)
+	return o.live, nil
 }
 
-// answer is what the caller is told of a record, which may be nil.
-func (s *step) answer(r *pb.Record) (*pb.Record, error) {
+// clientRecord is what the caller is told of a record, which may be nil.
+func (o *recordOp) clientRecord(r *pb.Record) (*pb.Record, error) {
 	if r == nil {
-		return &pb.Record{Key: s.key, Deadline: int64(ttl.Never)}, nil
+		return &pb.Record{Key: o.key, Deadline: int64(ttl.Never)}, nil
 	}
-	f, err := s.fate(s.collection.Id, r)
-	answer := s.describe(s.collection.Id, s.key, r, f, s.now())
-	if s.op.GetDelete() != nil {
-		answer.Revision = s.meta.Revision
+	eff, err := o.Resolve(o.collection.Id, r)
+	described := o.Describe(o.collection.Id, o.key, r, eff, o.now())
+	if o.op.GetDelete() != nil {
+		described.Revision = o.meta.Revision
 	}
-	if s.op.ReturnBody {
-		answer.Body, answer.Document = r.Body, r.Document
+	if o.op.ReturnBody {
+		described.Body, described.Document = r.Body, r.Document
 	}
-	return answer, err
+	return described, err
 }
 
-func (s *step) notFound() error { return recordNotFound(s.op.Collection, s.key) }
+func (o *recordOp) notFound() error { return state.RecordNotFound(o.op.Collection, o.key) }
 
-func recordNotFound(collection string, key []byte) error {
-	return errcode.New(errcode.NotFound, "%s: no such record; it may have expired", errcode.Name(collection, key))
+func (o *recordOp) refuse(code errcode.Code, format string, args ...any) error {
+	return errcode.New(code, "%s: %s", errcode.Name(o.op.Collection, o.key), fmt.Sprintf(format, args...))
 }
 
-func (s *step) refuse(code errcode.Code, format string, args ...any) error {
-	return errcode.New(code, "%s: %s", errcode.Name(s.op.Collection, s.key), fmt.Sprintf(format, args...))
+// deleteMatching is given its keys, and does not look for them: how a scan is
+// planned may differ between releases, and what an entry does may not.
+func (t *txn) deleteMatching(d *pb.DeleteMatching) (_ *pb.Deleted, err error) {
+	var where *filter.Filter
+	if len(d.Filter) > 0 {
+		if where, err = filter.Parse(d.Filter); err != nil {
+			return nil, invalid("%s: %v", d.Collection, err)
+		}
+	}
+	outcome, workLimit := &pb.Deleted{}, t.Work+state.MaxWalkBytes
+	for _, key := range d.Keys {
+		if t.Work > workLimit {
+			break
+		}
+		o, err := t.newRecordOp(&pb.Operation{Collection: d.Collection, Key: key})
+		if err != nil {
+			return nil, err
+		}
+		if outcome.Examined++; o.live == nil {
+			continue
+		}
+		matched, work, err := state.MatchRecord(where, d.Collection, key, o.live)
+		switch t.Work += int(work); {
+		case err != nil:
+			return nil, err
+		case !matched:
+		case o.live.Held:
+			outcome.Held++
+		default:
+			outcome.Deleted++
+			t.remove(o.collection, key, o.live, o.before, pb.Cause_CAUSE_DELETED)
+		}
+	}
+	return outcome, nil
 }

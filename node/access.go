@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -53,10 +53,10 @@ func (n *Node) verifyCredential(ctx context.Context, claim access.Credential) (*
 		return nil, err
 	}
 	if token.GetSuspended() && claim.Proves(token) {
-		return nil, fsm.ErrSuspendedToken
+		return nil, state.ErrSuspendedToken
 	}
-	if !fsm.TokenValid(token, n.Now()) || !claim.Proves(token) {
-		return nil, fsm.ErrBadToken
+	if !state.TokenValid(token, n.Now()) || !claim.Proves(token) {
+		return nil, state.ErrBadToken
 	}
 	return token, nil
 }
@@ -139,9 +139,9 @@ func (n *Node) Permit(ctx context.Context, needs ...access.Need) error {
 func (n *Node) checkValid(token *pb.Token) error {
 	step, now := n.stepFilter.Doubted(), n.Now()
 	switch {
-	case !fsm.TokenValid(token, now):
-		return fsm.ErrBadToken
-	case step > 0 && fsm.TokenExpired(token, now+ttl.Time(step.Milliseconds())):
+	case !state.TokenValid(token, now):
+		return state.ErrBadToken
+	case step > 0 && state.TokenExpired(token, now+ttl.Time(step.Milliseconds())):
 		return errDependsOnDoubt(step)
 	}
 	return nil

@@ -3,7 +3,7 @@ package node
 import (
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -18,7 +18,7 @@ func (n *Node) AwaitRescue(ctx context.Context, collection string, step *pb.Resu
 		return 0, err
 	}
 	defer n.limiters.requests.release()
-	view, err := n.awaitIdle(ctx, step.Index, collection, (*fsm.View).Rescuing)
+	view, err := n.awaitIdle(ctx, step.Index, collection, (*state.View).Rescuing)
 	if err != nil {
 		return 0, err
 	}
@@ -33,7 +33,7 @@ func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64
 		if op.GetHold() == nil {
 			continue
 		}
-		view, err := n.awaitIdle(ctx, index, op.Collection, (*fsm.View).PropagatingHolds)
+		view, err := n.awaitIdle(ctx, index, op.Collection, (*state.View).PropagatingHolds)
 		if err != nil {
 			// Any other error would say that the command was not applied.
 			return errcode.New(errcode.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
@@ -44,7 +44,7 @@ func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64
 }
 
 // awaitIdle returns the first view, from the entry at index on, in which a collection is not busy.
-func (n *Node) awaitIdle(ctx context.Context, index uint64, collection string, busy func(*fsm.View, string) (bool, error)) (*fsm.View, error) {
+func (n *Node) awaitIdle(ctx context.Context, index uint64, collection string, busy func(*state.View, string) (bool, error)) (*state.View, error) {
 	for {
 		view, err := n.awaitView(ctx, index)
 		if err != nil {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -44,10 +46,10 @@ func (n *Node) checkIndependentOfDoubt(command *pb.Command, now ttl.Time, step t
 	}
 	defer view.Release()
 	// A retry gets its stored answer, whatever the time.
-	if answered, _, err := view.At(now).Answered(command); answered || err != nil {
+	if answered, _, err := query.At(view, now).HasReply(command); answered || err != nil {
 		return err
 	}
-	depends, err := view.DependsOnDoubt(command, now, step.Milliseconds())
+	depends, err := fsm.DependsOnDoubt(view, command, now, step.Milliseconds())
 	if err == nil && depends {
 		err = errDependsOnDoubt(step)
 	}

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -39,8 +39,8 @@ func TestLoneVoterRefusesOnlyWhatDependsOnADoubtedStep(t *testing.T) {
 	s := inDoubt(t)
 	s.wantDoubt("a get", s.tryGet(Linearizable, "session"))
 	s.wantDoubt("a stale get", s.tryGet(Stale, "session"))
-	_, err := s.Read(t.Context(), Linearizable, access.Need{}, func(r *fsm.Reader) error {
-		_, err := r.Count(t.Context(), fsm.Selection{Collection: collection})
+	_, err := s.Read(t.Context(), Linearizable, access.Need{}, func(r *query.Reader) error {
+		_, err := r.Count(t.Context(), query.Selection{Collection: collection})
 		return err
 	})
 	s.wantDoubt("a count", err)

@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/lapse/lapse/cluster"
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/bootclock"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
@@ -42,7 +42,7 @@ type Config struct {
 	// MaxClockOffset is how far a leader's clock may be from a majority's.
 	MaxClockOffset time.Duration
 	// Feed is the retention that this member applies while it leads.
-	Feed fsm.Retention
+	Feed query.Retention
 	// ReplyBytes bounds the replies that are kept for retries, while this member leads.
 	ReplyBytes uint64
 	// TrailingLog is how much of the log, in bytes, is kept behind a snapshot,
@@ -70,7 +70,7 @@ func Defaults() Config {
 		Cluster:         cluster.Config{Peer: "127.0.0.1:7500", Gossip: "127.0.0.1:7600"},
 		ElectionTimeout: 300 * time.Millisecond,
 		MaxClockOffset:  500 * time.Millisecond,
-		Feed:            fsm.Retention{Age: 24 * time.Hour, Bytes: 256 << 20, Hold: 1 << 30},
+		Feed:            query.Retention{Age: 24 * time.Hour, Bytes: 256 << 20, Hold: 1 << 30},
 		ReplyBytes:      256 << 20,
 		TrailingLog:     32 << 20,
 		InstallTimeout:  time.Minute,

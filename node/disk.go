@@ -10,7 +10,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/consensus/logstore"
@@ -49,7 +49,7 @@ type diskState struct {
 
 type measurement struct {
 	Disk
-	fsm.Pressure
+	storage.Pressure
 	plan diskspace.Plan
 	// expectedFree is what will be free once the memtables are flushed and the compaction in progress has ended.
 	expectedFree uint64

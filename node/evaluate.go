@@ -6,7 +6,8 @@ import (
 	"crypto/sha256"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -35,7 +36,7 @@ type Evaluation struct {
 	// they and the schemas showed. The first attempt then saves confirming its read.
 	Closed bool
 	// Plan may run many times. A nil command changes nothing, and its reply is kept all the same.
-	Plan func(*fsm.Reader) (command *pb.Command, reply []byte, err error)
+	Plan func(*query.Reader) (command *pb.Command, reply []byte, err error)
 	// Refused, if set, is told why the last command was refused, unless for a conflict.
 	// If it returns nil, Plan runs again, and must not come to the same.
 	Refused func(error) error
@@ -52,7 +53,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 			e.Slot = e.ID
 		}
 		id, slot := sha256.Sum256(e.ID), sha256.Sum256(e.Slot)
-		e.ID, e.Slot = id[:16], slot[:fsm.SlotBytes]
+		e.ID, e.Slot = id[:16], slot[:reply.SlotBytes]
 	}
 	admission.From(ctx).Yield()
 	unlock, contended, err := n.keyLocks.Lock(ctx, e.Keys)
@@ -67,7 +68,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 	}
 	for giveUp := time.Now().Add(conflictTimeout); ; {
 		var p plan
-		if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error { return p.make(ctx, n, e, r) }); err != nil {
+		if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *query.Reader) error { return p.make(ctx, n, e, r) }); err != nil {
 			return nil, err
 		}
 		if p.replayed || p.command == nil && e.ID == nil {
@@ -95,8 +96,8 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 // linearizable read if the command then applies, and proves nothing otherwise.
 func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []byte, settled bool, err error) {
 	var p plan
-	_, err = n.readStale(func(r *fsm.Reader) error {
-		return readMetered(ctx, r, func(r *fsm.Reader) error { return p.make(ctx, n, e, r) })
+	_, err = n.readStale(func(r *query.Reader) error {
+		return readMetered(ctx, r, func(r *query.Reader) error { return p.make(ctx, n, e, r) })
 	})
 	if err != nil || p.command == nil {
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.
@@ -114,7 +115,7 @@ type plan struct {
 	replayed bool
 }
 
-func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *fsm.Reader) (err error) {
+func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *query.Reader) (err error) {
 	*p = plan{}
 	if err := n.Permit(ctx, e.Needs...); err != nil {
 		return err
@@ -123,7 +124,7 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *fsm.Reader) (
 		if p.receipt = (&pb.Receipt{Id: e.ID}); r.Format() >= 2 {
 			p.receipt.Slot, p.receipt.Sequence = e.Slot, e.Sequence
 		}
-		if p.reply, err = r.Receipt(storedToken(ctx), p.receipt); p.reply != nil || err != nil {
+		if p.reply, err = r.ReplyByReceipt(storedToken(ctx), p.receipt); p.reply != nil || err != nil {
 			p.replayed = true
 			return err
 		}

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -16,14 +16,14 @@ func counting(id string) Evaluation {
 	op := putOp("hot", nil, nil)
 	return Evaluation{
 		ID: []byte(id), Keys: []*pb.Name{{Collection: op.Collection, Key: op.Key}}, Closed: true,
-		Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
+		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			record, err := r.Get(op.Collection, op.Key)
 			if err != nil && !errcode.Is(err, errcode.NotFound) {
 				return nil, nil, err
 			}
 			sum, _ := strconv.Atoi(string(record.GetBody()))
 			next := putOp("hot", []byte(strconv.Itoa(sum+1)), nil)
-			next.Condition = fsm.Assume(record)
+			next.Condition = query.Assume(record)
 			return writeOf(next), next.GetPut().Body, nil
 		},
 	}
@@ -55,7 +55,7 @@ func TestEvaluationsOfAHotKeyEachApplyOnceThroughAnyMember(t *testing.T) {
 func TestAnEvaluationThatChangedNothingIsNotTriedAgain(t *testing.T) {
 	s := startTestCluster(t, 1).members[0]
 	declining := counting("id")
-	declining.Plan = func(*fsm.Reader) (*pb.Command, []byte, error) { return nil, []byte("declined"), nil }
+	declining.Plan = func(*query.Reader) (*pb.Command, []byte, error) { return nil, []byte("declined"), nil }
 	for _, e := range []Evaluation{declining, counting("id")} {
 		if reply, err := s.Evaluate(within(t, time.Minute), e); err != nil || string(reply) != "declined" {
 			t.Errorf("the reply is %q, %v", reply, err)

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -40,7 +40,7 @@ func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 		}},
 		"rescue": {n.limiters.requests, func() error { _, err := n.AwaitRescue(ctx, collection, &pb.Result{}); return err }},
 		"unknown token": {n.limiters.unknownTokens, func() error {
-			if _, err := n.Authenticate(ctx, access.Bearer("Bearer nobody:secret")); !errors.Is(err, fsm.ErrBadToken) {
+			if _, err := n.Authenticate(ctx, access.Bearer("Bearer nobody:secret")); !errors.Is(err, state.ErrBadToken) {
 				return err
 			}
 			return nil

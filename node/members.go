@@ -50,7 +50,7 @@ func (n *Node) standings() (map[string]*pb.Standing, error) {
 		return nil, err
 	}
 	defer view.Release()
-	return view.Standings()
+	return view.MemberRecords()
 }
 
 // lockMembers keeps the members and the format as they are until unlock is called.
@@ -93,7 +93,7 @@ func (t *term) standing(ctx context.Context, name string) (*pb.Standing, error) 
 		return nil, err
 	}
 	defer view.Release()
-	standings, err := view.Standings()
+	standings, err := view.MemberRecords()
 	return standings[name], err
 }
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
@@ -87,7 +87,7 @@ func TestLeaderThatWasRemovedWhileCutOffServesNothing(t *testing.T) {
 	r.isolate()
 	old.awaitLog("has been removed from the cluster")
 	for _, consistency := range []Consistency{Linearizable, Stale} {
-		if _, err := old.Read(t.Context(), consistency, access.Need{}, func(*fsm.Reader) error { return nil }); !errcode.Is(err, errcode.Unavailable) || old.Ready() {
+		if _, err := old.Read(t.Context(), consistency, access.Need{}, func(*query.Reader) error { return nil }); !errcode.Is(err, errcode.Unavailable) || old.Ready() {
 			t.Fatalf("a read of the removed member gave %v", err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/internal/base/latch"
 	"github.com/lapse/lapse/internal/consensus"
@@ -59,7 +60,7 @@ type Node struct {
 	resignedAt atomic.Pointer[time.Time]
 
 	removals       removals.Recorder
-	statsCollector fsm.Census
+	statsCollector query.StatsCollector
 	leaderChanges  atomic.Uint64
 
 	// serving ends when the node begins to stop, and ctx when it is closed or has failed.

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -22,7 +22,7 @@ type peerService struct {
 func (s peerService) Propose(ctx context.Context, command *pb.Command) (*pb.Result, error) {
 	return asLeader(s.node, func(t *term) (*pb.Result, error) {
 		if !changesNothing(command) {
-			if err := fsm.Validate(command); err != nil {
+			if err := kinds.Validate(command); err != nil {
 				return nil, err
 			}
 		}

@@ -24,7 +24,7 @@ func TestRebuildAndCascadeResumeUnderTheNextLeader(t *testing.T) {
 	}))
 	must(t, err)
 	leader.halt()
-	if s := successor.summary(); !s.Settings.Rebuilding || s.Records != 0 || s.Unbuilt == 0 {
+	if s := successor.summary(); !s.Settings.Rebuilding || s.Records != 0 || s.NotRebuilt == 0 {
 		t.Fatalf("after the failover the collection is %+v", s)
 	}
 	r.isolate()

@@ -5,7 +5,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/node/admission"
 )
@@ -41,7 +42,7 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 			if !wanted(next) {
 				continue
 			}
-			alone := single || next.command.GetResetClock() != nil || next.command.GetRaiseFormat() != nil
+			alone := single || kinds.OfCommand(next.command).Alone
 			full := len(taken) >= entryCommands || size+next.size > room
 			if len(taken) > 0 && (closed || alone || full && !next.passedOver) {
 				next.passedOver, closed = next.large() && !slices.ContainsFunc(taken, (*proposal).large), closed || alone
@@ -87,8 +88,8 @@ func (p *proposer) pauseLargeWrites(batch []*proposal, took time.Duration) {
 		}
 	}
 	now := time.Now()
-	if large >= fsm.LargeEntry && recently(&p.readAt) || large >= sharedEntryBytes/2 && recently(&p.smallWriteAt) {
-		p.pauseLimit, p.pauseGrows = now.Add(longestPause), large >= fsm.LargeEntry
+	if large >= storage.LargeEntry && recently(&p.readAt) || large >= sharedEntryBytes/2 && recently(&p.smallWriteAt) {
+		p.pauseLimit, p.pauseGrows = now.Add(longestPause), large >= storage.LargeEntry
 	} else if !p.pauseGrows {
 		return
 	}

@@ -6,7 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
@@ -28,7 +29,7 @@ const (
 
 // Get reads one record, and returns the time by which it was judged.
 func (n *Node) Get(ctx context.Context, consistency Consistency, collection string, key []byte) (record *pb.Record, now ttl.Time, err error) {
-	now, err = n.Read(ctx, consistency, access.Read(collection), func(r *fsm.Reader) (err error) {
+	now, err = n.Read(ctx, consistency, access.Read(collection), func(r *query.Reader) (err error) {
 		record, err = r.Get(collection, key)
 		return err
 	})
@@ -37,7 +38,7 @@ func (n *Node) Get(ctx context.Context, consistency Consistency, collection stri
 
 // Read runs read on the state, and returns the time by which it was judged. It is
 // every read but a frozen one. It may run read several times; only the last run counts.
-func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Need, read func(*fsm.Reader) error) (ttl.Time, error) {
+func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Need, read func(*query.Reader) error) (ttl.Time, error) {
 	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return n.Now(), err
 	}
@@ -46,12 +47,12 @@ func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Ne
 	for {
 		var short, kept int
 		request.Yield()
-		now, err := n.readOnce(ctx, consistency, func(r *fsm.Reader) error {
+		now, err := n.readOnce(ctx, consistency, func(r *query.Reader) error {
 			if err := n.Permit(ctx, need); err != nil {
 				return err
 			}
 			err := readMetered(ctx, r, read)
-			short, kept = r.Short()
+			short, kept = r.MemoryShortfall()
 			return err
 		})
 		if short == 0 {
@@ -66,7 +67,7 @@ func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Ne
 }
 
 // readMetered runs read within the memory and the turns that its request is granted.
-func readMetered(ctx context.Context, r *fsm.Reader, read func(*fsm.Reader) error) error {
+func readMetered(ctx context.Context, r *query.Reader, read func(*query.Reader) error) error {
 	request := admission.From(ctx)
 	if err := request.BeginRead(ctx); err != nil {
 		return err
@@ -85,7 +86,7 @@ func readMetered(ctx context.Context, r *fsm.Reader, read func(*fsm.Reader) erro
 // the record again. So a read that meets a record between the two commits a
 // tick, and reads again by the replicated clock alone. The sweeper keeps the
 // two clocks together wherever there is a deadline, so that is rare.
-func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(*fsm.Reader) error) (ttl.Time, error) {
+func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(*query.Reader) error) (ttl.Time, error) {
 	if consistency == Stale {
 		if err := n.checkTokenIsCurrent(ctx); err != nil {
 			return n.Now(), err
@@ -96,10 +97,10 @@ func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(
 	if err != nil {
 		return n.Now(), err
 	}
-	reader := view.At(ttl.Time(point.Now))
+	reader := query.At(view, ttl.Time(point.Now))
 	err = readDespiteDoubt(reader, point.DoubtedStep, read)
 	view.Release()
-	if !reader.Outran() {
+	if !reader.AheadOfClock() {
 		return reader.Now(), err
 	}
 	admission.From(ctx).Yield()
@@ -111,12 +112,12 @@ func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(
 		return n.Now(), err
 	}
 	defer view.Release()
-	reader = view.At(view.Clock())
+	reader = query.At(view, view.Clock())
 	return reader.Now(), readDespiteDoubt(reader, point.DoubtedStep, read)
 }
 
 // readDespiteDoubt fails a read whose result depends on a doubted step, in milliseconds, which may be 0.
-func readDespiteDoubt(r *fsm.Reader, step int64, read func(*fsm.Reader) error) error {
+func readDespiteDoubt(r *query.Reader, step int64, read func(*query.Reader) error) error {
 	if step == 0 {
 		return read(r)
 	}
@@ -129,7 +130,7 @@ func readDespiteDoubt(r *fsm.Reader, step int64, read func(*fsm.Reader) error) e
 	return err
 }
 
-func (n *Node) readStale(read func(*fsm.Reader) error) (ttl.Time, error) {
+func (n *Node) readStale(read func(*query.Reader) error) (ttl.Time, error) {
 	if n.removed.Load() {
 		return n.Now(), n.errRemoved()
 	}
@@ -146,13 +147,13 @@ func (n *Node) readStale(read func(*fsm.Reader) error) (ttl.Time, error) {
 	}
 	defer view.Release()
 	step := n.stepFilter.Doubted()
-	reader := view.At(n.Now())
+	reader := query.At(view, n.Now())
 	return reader.Now(), readDespiteDoubt(reader, step.Milliseconds(), read)
 }
 
 // barrier returns a view that holds all that was committed before the call,
 // and the leader's time.
-func (n *Node) barrier(ctx context.Context) (*fsm.View, *pb.ReadPointResponse, error) {
+func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse, error) {
 	point, err := atLeader(ctx, n, leaderCall[*pb.ReadPointResponse]{
 		local: func(ctx context.Context, t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.ReadPointResponse, error) {
@@ -167,7 +168,7 @@ func (n *Node) barrier(ctx context.Context) (*fsm.View, *pb.ReadPointResponse, e
 }
 
 // awaitView returns a view that has applied index, unless this member is far behind.
-func (n *Node) awaitView(ctx context.Context, index uint64) (*fsm.View, error) {
+func (n *Node) awaitView(ctx context.Context, index uint64) (*state.View, error) {
 	if n.machine.Applied() >= index {
 		return n.machine.View()
 	}
@@ -217,7 +218,7 @@ func (n *Node) GetEach(ctx context.Context, lookups []Lookup, bytes int) ttl.Tim
 	if len(sound) == 0 {
 		return n.Now()
 	}
-	now, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error {
+	now, err := n.Read(ctx, Linearizable, access.Need{}, func(r *query.Reader) error {
 		room := bytes
 		for _, l := range sound {
 			if l.Record, l.Err = nil, n.Permit(ctx, access.Read(l.Collection)); l.Err == nil && room > 0 {
@@ -249,7 +250,7 @@ const frozenBytes = 2*limit.Body + 2<<20
 // Freeze runs read once, for as long as it takes, on a linearizable view whose
 // own clock is the present. The context that read gets ends with the caller's
 // token, and when the node begins to stop, which has to wait for the view.
-func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.Context, *fsm.View) error) error {
+func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.Context, *state.View) error) error {
 	if err := n.Permit(ctx, need); err != nil {
 		return err
 	}

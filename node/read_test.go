@@ -8,7 +8,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
@@ -87,7 +87,7 @@ func TestMemberWithoutALeaderSaysSo(t *testing.T) {
 	alone := r.members[0]
 	watching, ended := make(chan struct{}, 1), make(chan error, 1)
 	go func() {
-		ended <- alone.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error {
+		ended <- alone.Watch(t.Context(), Watch{FeedQuery: query.FeedQuery{Collection: collection}}, func(query.FeedPage) error {
 			wait.Nudge(watching)
 			return nil
 		})

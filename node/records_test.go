@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -75,7 +75,7 @@ func (s *testMember) fill(prefix string, count, size int, expiry *pb.Expiry) {
 	}
 }
 
-func (s *testMember) read(consistency Consistency, read func(*fsm.Reader) error) (err error) {
+func (s *testMember) read(consistency Consistency, read func(*query.Reader) error) (err error) {
 	s.testCluster.t.Helper()
 	eventually(s.testCluster.t, "a read through "+s.name+" is answered", func() bool {
 		_, err = s.Read(s.testCluster.t.Context(), consistency, access.Need{}, read)
@@ -84,8 +84,8 @@ func (s *testMember) read(consistency Consistency, read func(*fsm.Reader) error)
 	return err
 }
 
-func getting(key string, into **pb.Record) func(*fsm.Reader) error {
-	return func(r *fsm.Reader) (err error) {
+func getting(key string, into **pb.Record) func(*query.Reader) error {
+	return func(r *query.Reader) (err error) {
 		*into, err = r.Get(collection, []byte(key))
 		return err
 	}
@@ -100,9 +100,9 @@ func (s *testMember) get(key string) (record *pb.Record) {
 	return record
 }
 
-func (s *testMember) summary() (summary fsm.Summary) {
+func (s *testMember) summary() (summary query.Summary) {
 	s.testCluster.t.Helper()
-	must(s.testCluster.t, s.read(Linearizable, func(r *fsm.Reader) (err error) {
+	must(s.testCluster.t, s.read(Linearizable, func(r *query.Reader) (err error) {
 		summary, err = r.Collection(s.testCluster.t.Context(), collection)
 		return err
 	}))
@@ -110,13 +110,13 @@ func (s *testMember) summary() (summary fsm.Summary) {
 }
 
 // expiries returns the expiry events so far.
-func (s *testMember) expiries() (events []fsm.Event) {
+func (s *testMember) expiries() (events []query.Event) {
 	s.testCluster.t.Helper()
 	var err error
 	eventually(s.testCluster.t, "a watch through "+s.name+" ends", func() bool {
 		events = nil
-		w := Watch{FeedQuery: fsm.FeedQuery{Collection: collection, Causes: []pb.Cause{pb.Cause_CAUSE_EXPIRED}}, Oldest: true, NoFollow: true}
-		err = s.Watch(s.testCluster.t.Context(), w, func(page fsm.FeedPage) error {
+		w := Watch{FeedQuery: query.FeedQuery{Collection: collection, Causes: []pb.Cause{pb.Cause_CAUSE_EXPIRED}}, Oldest: true, NoFollow: true}
+		err = s.Watch(s.testCluster.t.Context(), w, func(page query.FeedPage) error {
 			events = append(events, page.Events...)
 			return nil
 		})
@@ -126,11 +126,11 @@ func (s *testMember) expiries() (events []fsm.Event) {
 	return events
 }
 
-func (s *testMember) awaitExpiry(key string) (event fsm.Event) {
+func (s *testMember) awaitExpiry(key string) (event query.Event) {
 	s.testCluster.t.Helper()
 	eventually(s.testCluster.t, key+" has expired", func() bool {
 		events := s.expiries()
-		i := slices.IndexFunc(events, func(e fsm.Event) bool { return string(e.Key) == key })
+		i := slices.IndexFunc(events, func(e query.Event) bool { return string(e.Key) == key })
 		if i >= 0 {
 			event = events[i]
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -63,7 +63,7 @@ func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
 	r.makeLeader(leader)
 	watched := make(chan error, 1)
 	go func() {
-		watched <- victim.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error { return nil })
+		watched <- victim.Watch(t.Context(), Watch{FeedQuery: query.FeedQuery{Collection: collection}}, func(query.FeedPage) error { return nil })
 	}()
 	leader.putMegabytes(130)
 	if err := <-watched; !errcode.Is(err, errcode.Unavailable) || victim.Ready() {

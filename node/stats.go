@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/removals"
@@ -33,8 +33,8 @@ type Stats struct {
 
 	Disk        Disk
 	Usage       diskspace.Usage
-	Collections []fsm.Count
-	Consumers   []fsm.Consumer
+	Collections []query.CollectionStats
+	Consumers   []query.Consumer
 	Removals    removals.Totals
 }
 
@@ -74,7 +74,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	if v.Usage, err = n.usage(0); err != nil {
 		return v, err
 	}
-	if v.Collections, err = n.statsCollector.Take(ctx, n.machine, v.Now); err != nil {
+	if v.Collections, err = n.statsCollector.Collect(ctx, n.machine, v.Now); err != nil {
 		return v, err
 	}
 	view, err := n.machine.View()
@@ -83,7 +83,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	}
 	defer view.Release()
 	v.Revision = view.Revision()
-	v.Consumers, err = view.At(v.Now).Consumers("")
+	v.Consumers, err = query.At(view, v.Now).Consumers("")
 	return v, err
 }
 

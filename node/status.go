@@ -9,7 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
@@ -202,12 +203,12 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 		s.evidence.Now = n.Now()
 	}
 	// By this member's own clock, if that is ahead, the sweeper would seem behind.
-	reader := view.At(s.evidence.Now)
+	reader := query.At(view, s.evidence.Now)
 	summaries, err := reader.Collections(ctx)
 	s.evidence.Now, s.evidence.Collections = reader.Now(), summaries
 	oldest := ttl.Never
 	for _, c := range summaries {
-		s.Records, s.Backlog, s.Sweeping = s.Records+c.Records, s.Backlog+c.Backlog, s.Sweeping || c.Settings.Rebuilding || fsm.Building(c.Settings)
+		s.Records, s.Backlog, s.Sweeping = s.Records+c.Records, s.Backlog+c.Backlog, s.Sweeping || c.Settings.Rebuilding || state.Building(c.Settings)
 		if c.Settings.Paused {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("the sweep of %s is paused, with a backlog of %d; see: lapse policy resume", c.Settings.Name, c.Backlog))
 		} else if !c.Paced {

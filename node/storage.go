@@ -110,7 +110,7 @@ func (n *Node) runCompactions(idle <-chan struct{}) {
 			return
 		}
 		share := reclaimShare(n.lastMeasurement(), rest)
-		if share == 0 && n.machine.Wasteful() {
+		if share == 0 && n.machine.WorthReclaiming() {
 			share = 2
 		}
 		if share == 0 {

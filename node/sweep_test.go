@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -22,7 +22,7 @@ func (s *testMember) awaitDrained() {
 	eventually(s.testCluster.t, "the backlog is gone", func() bool { return s.summary().Backlog == 0 })
 }
 
-func eachOnce(t *testing.T, events []fsm.Event, want int) {
+func eachOnce(t *testing.T, events []query.Event, want int) {
 	t.Helper()
 	keys := map[string]bool{}
 	for i, e := range events {
@@ -73,12 +73,12 @@ func TestMembersAgreeWhileTheSweepIsBehind(t *testing.T) {
 	r.passTime(2 * time.Hour)
 	behind := 0
 	for _, s := range r.members {
-		must(t, s.read(Linearizable, func(reader *fsm.Reader) error {
+		must(t, s.read(Linearizable, func(reader *query.Reader) error {
 			summary, err := reader.Collection(t.Context(), collection)
 			must(t, err)
-			page, err := reader.Scan(context.Background(), fsm.Scan{Selection: fsm.Selection{Collection: collection}})
+			page, err := reader.Scan(context.Background(), query.Scan{Selection: query.Selection{Collection: collection}})
 			must(t, err)
-			count, err := reader.Count(t.Context(), fsm.Selection{Collection: collection, Prefix: []byte("due")})
+			count, err := reader.Count(t.Context(), query.Selection{Collection: collection, Prefix: []byte("due")})
 			must(t, err)
 			_, getErr := reader.Get(collection, []byte("due007999"))
 			if summary.Records != 10 || len(page.Records) != 10 || count != 0 || getErr == nil {
@@ -110,7 +110,7 @@ func TestIdleClusterWritesNothing(t *testing.T) {
 	before := s.machine.Applied()
 	// Each pulse of a watch shows that more time has passed.
 	pulses := 0
-	_ = s.Watch(t.Context(), Watch{FeedQuery: fsm.FeedQuery{Collection: collection}}, func(fsm.FeedPage) error {
+	_ = s.Watch(t.Context(), Watch{FeedQuery: query.FeedQuery{Collection: collection}}, func(query.FeedPage) error {
 		r.members[pulses%3].get("ada")
 		if pulses++; pulses == 5 {
 			return errStopping

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/consensus"
@@ -153,7 +155,7 @@ func (t *term) runMaintenance() {
 }
 
 // retention fits the default size of a feed to the smallest disk, which one feed could otherwise fill for a day.
-func (t *term) retention() fsm.Retention {
+func (t *term) retention() query.Retention {
 	keep := t.node.config.Feed
 	if _, smallest := t.space.Least(); keep.Bytes == Defaults().Feed.Bytes {
 		keep.Bytes = min(keep.Bytes, diskspace.PlanFor(smallest).Feed)
@@ -172,17 +174,17 @@ func (t *term) maintenanceCommands() ([]*pb.Command, error) {
 	}
 	defer view.Release()
 	var commands []*pb.Command
-	if view.AnswersLapsed(now) {
+	if reply.HasExpiredReplies(view, now) {
 		commands = append(commands, tick())
 	}
-	trims, err := view.Trims(t.retention(), now)
+	trims, err := query.Trims(view, t.retention(), now)
 	for _, trim := range trims {
 		commands = append(commands, &pb.Command{Kind: &pb.Command_TrimFeed{TrimFeed: trim}})
 	}
 	if err != nil {
 		return nil, err
 	}
-	releases, err := view.ImageReleases(t.node.config.Feed, now)
+	releases, err := query.ImageReleases(view, t.node.config.Feed, now)
 	for _, release := range releases {
 		commands = append(commands, &pb.Command{Kind: &pb.Command_ReleaseImages{ReleaseImages: release}})
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lapse/lapse/fsm/audit"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -75,7 +76,7 @@ func (n *Node) audit(ctx context.Context, index uint64) (*pb.AuditResponse, erro
 		return nil, err
 	}
 	defer view.Release()
-	report, err := view.Audit(ctx)
+	report, err := audit.Run(ctx, view)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
@@ -20,7 +21,7 @@ const (
 
 // Watch asks for a collection's feed.
 type Watch struct {
-	fsm.FeedQuery
+	query.FeedQuery
 	// After is the revision to start after. If it is nil, the watch starts at
 	// the present or, with Oldest, at the oldest event kept.
 	After  *uint64
@@ -35,8 +36,8 @@ type Watch struct {
 // Watch sends a feed in order, page by page, from this member's own copy. The
 // first page is empty and gives the starting position. It holds no view while
 // deliver runs, so a slow watcher only falls behind, until the feed is trimmed.
-func (n *Node) Watch(ctx context.Context, w Watch, deliver func(fsm.FeedPage) error) error {
-	if err := fsm.ValidateCollection(w.Collection); err != nil {
+func (n *Node) Watch(ctx context.Context, w Watch, deliver func(query.FeedPage) error) error {
+	if err := validate.Collection(w.Collection); err != nil {
 		return err
 	}
 	if err := n.limiters.watches.acquire(ctx); err != nil {
@@ -90,7 +91,7 @@ type feedReader struct {
 	Watch
 	node    *Node
 	request *admission.Request
-	deliver func(fsm.FeedPage) error
+	deliver func(query.FeedPage) error
 	// position is the revision up to which the feed has been read. present is the
 	// cluster's revision when the watch began, and latest this member's at the last read.
 	position, present, latest uint64
@@ -103,7 +104,7 @@ func (f *feedReader) done() bool { return f.NoFollow && f.position >= f.present 
 func (f *feedReader) begin(ctx context.Context) error {
 	page, err := f.readFirst(ctx)
 	if err == nil {
-		err = f.send(ctx, fsm.FeedPage{Position: f.position})
+		err = f.send(ctx, query.FeedPage{Position: f.position})
 	}
 	if err != nil {
 		return err
@@ -111,7 +112,7 @@ func (f *feedReader) begin(ctx context.Context) error {
 	return f.advance(ctx, page)
 }
 
-func (f *feedReader) readFirst(ctx context.Context) (page fsm.FeedPage, err error) {
+func (f *feedReader) readFirst(ctx context.Context) (page query.FeedPage, err error) {
 	n := f.node
 	if n.serving.Err() != nil {
 		return page, errStopping
@@ -136,18 +137,18 @@ func (f *feedReader) readFirst(ctx context.Context) (page fsm.FeedPage, err erro
 	if err != nil {
 		return page, err
 	}
-	return f.readInTurn(ctx, func() (fsm.FeedPage, error) { return view.Feed(f.FeedQuery, f.position) })
+	return f.readInTurn(ctx, func() (query.FeedPage, error) { return query.ReadFeed(view, f.FeedQuery, f.position) })
 }
 
 func (f *feedReader) sendNext(ctx context.Context) error {
-	page, err := f.readInTurn(ctx, func() (fsm.FeedPage, error) {
+	page, err := f.readInTurn(ctx, func() (query.FeedPage, error) {
 		view, err := f.node.machine.View()
 		if err != nil {
-			return fsm.FeedPage{}, err
+			return query.FeedPage{}, err
 		}
 		defer view.Release()
 		f.latest = view.Revision()
-		return view.Feed(f.FeedQuery, f.position)
+		return query.ReadFeed(view, f.FeedQuery, f.position)
 	})
 	if err != nil {
 		return err
@@ -157,35 +158,35 @@ func (f *feedReader) sendNext(ctx context.Context) error {
 
 // readInTurn reads a page when it is the watch's turn, and again if there was no memory to keep it.
 // Few watches have a turn at once, which bounds what they read before they know its size.
-func (f *feedReader) readInTurn(ctx context.Context, read func() (fsm.FeedPage, error)) (fsm.FeedPage, error) {
+func (f *feedReader) readInTurn(ctx context.Context, read func() (query.FeedPage, error)) (query.FeedPage, error) {
 	for {
 		f.request.CatchingUp(f.latest > f.position+farBehind)
 		if err := f.request.TakeTurn(ctx); err != nil {
-			return fsm.FeedPage{}, err
+			return query.FeedPage{}, err
 		}
 		page, err := read()
 		if err != nil || f.request.Hold(page.Bytes) {
 			return page, err
 		}
 		if err := f.request.AwaitRoom(ctx, page.Bytes); err != nil {
-			return fsm.FeedPage{}, err
+			return query.FeedPage{}, err
 		}
 	}
 }
 
 // advance moves past a page, and sends it unless it is empty and another has just gone.
-func (f *feedReader) advance(ctx context.Context, page fsm.FeedPage) error {
+func (f *feedReader) advance(ctx context.Context, page query.FeedPage) error {
 	if f.position = page.Position; f.done() {
 		page.Position = f.present
 	}
-	page.Events = slices.DeleteFunc(page.Events, func(e fsm.Event) bool { return e.Revision > page.Position })
+	page.Events = slices.DeleteFunc(page.Events, func(e query.Event) bool { return e.Revision > page.Position })
 	if len(page.Events) == 0 && !f.done() && time.Since(f.sentAt) < watchHeartbeat/2 {
 		return nil
 	}
 	return f.send(ctx, page)
 }
 
-func (f *feedReader) send(ctx context.Context, page fsm.FeedPage) error {
+func (f *feedReader) send(ctx context.Context, page query.FeedPage) error {
 	if err := f.node.Permit(ctx); err != nil {
 		return err
 	}

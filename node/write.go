@@ -8,7 +8,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/estimate"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -51,11 +54,11 @@ func (n *Node) proposeAdmitted(ctx context.Context, command *pb.Command) (*pb.Re
 // checkCommand refuses a command that is malformed, not allowed, beyond the cluster's format or,
 // at format 1, short of room for its reply. It names the caller's token in the command.
 func (n *Node) checkCommand(ctx context.Context, command *pb.Command) error {
-	if err := fsm.Validate(command); err != nil {
+	if err := kinds.Validate(command); err != nil {
 		return err
 	}
 	if n.root != nil {
-		if err := n.Permit(ctx, access.Needs(command)...); err != nil {
+		if err := n.Permit(ctx, kinds.Needs(command)...); err != nil {
 			return err
 		}
 		command.Token = storedToken(ctx)
@@ -103,7 +106,7 @@ func isUnstoredRefusal(err error) bool {
 }
 
 func changesNothing(command *pb.Command) bool {
-	return command.GetTick() != nil || command.GetPin() != nil
+	return kinds.OfCommand(command).ChangesNothing
 }
 
 func forward(ctx context.Context, leader pb.PeerClient, command *pb.Command) (*pb.Result, error) {
@@ -128,7 +131,7 @@ func (n *Node) admitWrites(ctx context.Context, commands ...*pb.Command) (done f
 	}
 	large, stored := 0, 0
 	for _, command := range commands {
-		weight := view.Weigh(command)
+		weight := estimate.Weigh(view, command)
 		if stored += weight.Stored; weight.Sent+weight.Stored > admission.Small {
 			large += weight.Sent + weight.Stored
 		}
@@ -209,8 +212,8 @@ func (n *Node) DoChecked(ctx context.Context, collection string, command *pb.Com
 	if err != nil {
 		return nil, err
 	}
-	if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *fsm.Reader) error {
-		if found, _, err := r.Answered(command); found || err != nil {
+	if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *query.Reader) error {
+		if found, _, err := r.HasReply(command); found || err != nil {
 			return err
 		}
 		return check(r.Settings(collection))
@@ -221,8 +224,8 @@ func (n *Node) DoChecked(ctx context.Context, collection string, command *pb.Com
 }
 
 // Answered is Reader.Answered for a command that the caller has yet to send with its token.
-func Answered(ctx context.Context, r *fsm.Reader, command *pb.Command) (found, same bool, _ error) {
-	return r.Answered(&pb.Command{RequestId: command.RequestId, Kind: command.Kind, Token: storedToken(ctx)})
+func Answered(ctx context.Context, r *query.Reader, command *pb.Command) (found, same bool, _ error) {
+	return r.HasReply(&pb.Command{RequestId: command.RequestId, Kind: command.Kind, Token: storedToken(ctx)})
 }
 
 // replyRoom returns how much more may be stored for retries. It is exact for the
@@ -247,5 +250,5 @@ func (n *Node) checkReplyRoom(command *pb.Command) error {
 		return err
 	}
 	defer view.Release()
-	return view.CheckReplyRoom(command, room)
+	return reply.CheckReplyRoom(view, command, room)
 }

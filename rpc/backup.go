@@ -5,14 +5,14 @@ import (
 	"io"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/backup"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
 func (s service) Backup(_ *lapsev1.BackupRequest, stream lapsev1.LapseService_BackupServer) error {
-	return streamFrozen(s, stream, access.Admin(""), func(ctx context.Context, view *fsm.View, answer func(*lapsev1.BackupResponse) error) error {
+	return streamFrozen(s, stream, access.Admin(""), func(ctx context.Context, view *state.View, answer func(*lapsev1.BackupResponse) error) error {
 		header, copied := s.header(view.Clock()), uint64(0)
 		send := func(data []byte, last bool) error {
 			// The message is sent by another goroutine, after the caller has reused data.

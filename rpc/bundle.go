@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -35,7 +35,7 @@ func (s service) Bundle(ctx context.Context, req *lapsev1.BundleRequest) (*lapse
 func (b *bundle) get(ctx context.Context, gets []*lapsev1.GetRequest) []*lapsev1.Answer {
 	lookups := make([]node.Lookup, len(gets))
 	for i, get := range gets {
-		lookups[i] = node.Lookup{Collection: get.Collection, Key: get.Key, Err: cmp.Or(fsm.ValidateKey(get.Collection, get.Key), recordOptions{format: get.Format}.validate())}
+		lookups[i] = node.Lookup{Collection: get.Collection, Key: get.Key, Err: cmp.Or(validate.Key(get.Collection, get.Key), recordOptions{format: get.Format}.validate())}
 		if get.Stale {
 			lookups[i].Err = invalid("a stale get cannot be in a bundle")
 		}

@@ -6,7 +6,9 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -16,8 +18,8 @@ import (
 )
 
 func (s service) ListCollections(ctx context.Context, _ *lapsev1.ListCollectionsRequest) (*lapsev1.ListCollectionsResponse, error) {
-	var summaries []fsm.Summary
-	header, err := s.read(ctx, nil, node.Linearizable, access.Need{}, func(r *fsm.Reader) (err error) {
+	var summaries []query.Summary
+	header, err := s.read(ctx, nil, node.Linearizable, access.Need{}, func(r *query.Reader) (err error) {
 		summaries, err = r.Collections(ctx)
 		return err
 	})
@@ -31,8 +33,8 @@ func (s service) ListCollections(ctx context.Context, _ *lapsev1.ListCollections
 }
 
 func (s service) GetCollection(ctx context.Context, req *lapsev1.GetCollectionRequest) (*lapsev1.GetCollectionResponse, error) {
-	var summary fsm.Summary
-	header, err := s.read(ctx, fsm.ValidateCollection(req.Collection), node.Linearizable, access.Read(req.Collection), func(r *fsm.Reader) (err error) {
+	var summary query.Summary
+	header, err := s.read(ctx, validate.Collection(req.Collection), node.Linearizable, access.Read(req.Collection), func(r *query.Reader) (err error) {
 		summary, err = r.Collection(ctx, req.Collection)
 		return err
 	})
@@ -47,11 +49,11 @@ var feeds = map[lapsev1.FeedMode]pb.Feed{
 	lapsev1.FeedMode_FEED_MODE_VALUES: pb.Feed_FEED_VALUES, lapsev1.FeedMode_FEED_MODE_AUTO: pb.Feed_FEED_AUTO,
 }
 
-func toCollection(s fsm.Summary) *lapsev1.Collection {
+func toCollection(s query.Summary) *lapsev1.Collection {
 	c := &lapsev1.Collection{
 		Name: s.Settings.Name, Records: s.Records, Backlog: s.Backlog,
 		Bytes: s.Bytes, FeedBytes: s.FeedBytes, FeedAfterRevision: s.FeedAfter, Invalid: s.Invalid, Held: s.Held,
-		SweepRate: s.Settings.SweepRate, Paused: s.Settings.Paused, Policy: fromPolicy(fsm.PolicyOf(s.Settings)),
+		SweepRate: s.Settings.SweepRate, Paused: s.Settings.Paused, Policy: fromPolicy(state.PolicyOf(s.Settings)),
 		MaxBytes: s.Settings.MaxBytes, UsedBytes: s.Used,
 	}
 	describeImages(s.Settings, c)
@@ -59,7 +61,7 @@ func toCollection(s fsm.Summary) *lapsev1.Collection {
 		c.TableKey = append(c.TableKey, &lapsev1.KeyAttribute{Name: a.Name, Type: a.Type})
 	}
 	if s.Settings.Rebuilding {
-		c.Rebuild = &lapsev1.Rebuild{Done: s.Rebuilt, Total: s.Rebuilt + s.Unbuilt}
+		c.Rebuild = &lapsev1.Rebuild{Done: s.Rebuilt, Total: s.Rebuilt + s.NotRebuilt}
 	}
 	if s.Settings.MaxTtl != 0 {
 		c.MaxTtl = duration(s.Settings.MaxTtl)

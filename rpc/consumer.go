@@ -3,7 +3,8 @@ package rpc
 import (
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -37,10 +38,10 @@ func (s service) RemoveConsumer(ctx context.Context, req *lapsev1.RemoveConsumer
 func (s service) ListConsumers(ctx context.Context, req *lapsev1.ListConsumersRequest) (_ *lapsev1.ListConsumersResponse, invalidRequest error) {
 	var need access.Need
 	if req.Collection != "" {
-		invalidRequest, need = fsm.ValidateCollection(req.Collection), access.Read(req.Collection)
+		invalidRequest, need = validate.Collection(req.Collection), access.Read(req.Collection)
 	}
-	var all []fsm.Consumer
-	header, err := s.read(ctx, invalidRequest, node.Linearizable, need, func(r *fsm.Reader) (err error) {
+	var all []query.Consumer
+	header, err := s.read(ctx, invalidRequest, node.Linearizable, need, func(r *query.Reader) (err error) {
 		all, err = r.Consumers(req.Collection)
 		return err
 	})

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 )
@@ -67,11 +67,11 @@ func (r *backgroundSender[M]) finish() error {
 // streamFrozen sends the messages that produce makes from a frozen view, which is one that stays the same for the
 // whole call.
 func streamFrozen[M any](s service, stream grpc.ServerStreamingServer[M], need access.Need,
-	produce func(ctx context.Context, view *fsm.View, send func(*M) error) error,
+	produce func(ctx context.Context, view *state.View, send func(*M) error) error,
 ) (err error) {
 	out := newBackgroundSender(stream.Send)
 	defer func() { err = cmp.Or(out.finish(), err) }()
-	if err := s.node.Freeze(stream.Context(), need, func(ctx context.Context, view *fsm.View) error {
+	if err := s.node.Freeze(stream.Context(), need, func(ctx context.Context, view *state.View) error {
 		return produce(ctx, view, func(message *M) error {
 			if err := s.node.Permit(ctx); err != nil {
 				return err

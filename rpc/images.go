@@ -5,7 +5,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -31,7 +32,7 @@ func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 	}
 	add(&out.OldImagesFor, lapsev1.ImageReader_IMAGE_READER_FEED_VALUES, c.Feed == pb.Feed_FEED_VALUES)
 	add(&out.NewImagesFor, lapsev1.ImageReader_IMAGE_READER_FEED_VALUES, c.Feed == pb.Feed_FEED_VALUES)
-	for _, r := range fsm.HonouredRequests(c) {
+	for _, r := range state.HonouredRequests(c) {
 		reader := imageReaders[r.Images.Reader]
 		if r.Disabled {
 			reader = lapsev1.ImageReader_IMAGE_READER_DISABLED_DYNAMODB_STREAM
@@ -46,7 +47,7 @@ func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 // Without this it would lose its images.
 func (s service) addSchemaReaders(ctx context.Context, command *pb.Command) error {
 	set := command.GetSetCollection()
-	_, err := s.node.Read(ctx, node.Linearizable, access.Admin(set.Name), func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Admin(set.Name), func(r *query.Reader) error {
 		ofTable, tableErr := dynamodb.ImageReaders(r.Settings(set.Name))
 		ofOptions, optionsErr := mongodb.ImageReaders(r.Settings(set.Name))
 		if set.SchemaReaders = slices.Concat(ofTable, ofOptions); len(set.SchemaReaders) > 0 {

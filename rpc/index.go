@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/pb"
@@ -32,8 +33,8 @@ var indexStates = map[pb.Index_State]lapsev1.IndexState{
 }
 
 func (s service) ListIndexes(ctx context.Context, req *lapsev1.ListIndexesRequest) (*lapsev1.ListIndexesResponse, error) {
-	var all fsm.IndexStatus
-	header, err := s.read(ctx, fsm.ValidateCollection(req.Collection), node.Linearizable, access.Read(req.Collection), func(r *fsm.Reader) (err error) {
+	var all query.IndexStatus
+	header, err := s.read(ctx, validate.Collection(req.Collection), node.Linearizable, access.Read(req.Collection), func(r *query.Reader) (err error) {
 		all, err = r.Indexes(req.Collection)
 		return err
 	})

@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -26,7 +26,7 @@ type operation struct {
 
 func (s *operation) note(err error) {
 	if s.err == nil && err != nil {
-		s.err = cmp.Or(fsm.ValidateCollection(s.op.Collection), invalid("%s: %v", errcode.Name(s.op.Collection, s.op.Key), err))
+		s.err = cmp.Or(validate.Collection(s.op.Collection), invalid("%s: %v", errcode.Name(s.op.Collection, s.op.Key), err))
 	}
 }
 

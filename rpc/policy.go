@@ -3,7 +3,7 @@ package rpc
 import (
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -44,8 +44,8 @@ func (s service) Resume(ctx context.Context, req *lapsev1.ResumeRequest) (*lapse
 
 func (s service) PreviewRule(ctx context.Context, req *lapsev1.PreviewRuleRequest) (*lapsev1.PreviewRuleResponse, error) {
 	rule, err := toRule(req.Collection, req.Rule)
-	var p fsm.Preview
-	header, err := s.read(ctx, err, node.Linearizable, access.Read(req.Collection), func(r *fsm.Reader) (err error) {
+	var p query.Preview
+	header, err := s.read(ctx, err, node.Linearizable, access.Read(req.Collection), func(r *query.Reader) (err error) {
 		if req.Rule.GetName() == "" {
 			if err := checkUnnamedSet(r.Settings(req.Collection), rule); err != nil {
 				return err
@@ -54,7 +54,7 @@ func (s service) PreviewRule(ctx context.Context, req *lapsev1.PreviewRuleReques
 		p, err = r.Preview(ctx, req.Collection, rule)
 		return err
 	})
-	bucket := func(b fsm.Bucket) *lapsev1.Bucket { return &lapsev1.Bucket{Count: b.Count, Samples: b.Samples} }
+	bucket := func(b query.Bucket) *lapsev1.Bucket { return &lapsev1.Bucket{Count: b.Count, Samples: b.Samples} }
 	return &lapsev1.PreviewRuleResponse{
 		Header: header, Now: bucket(p.Now), WithinHour: bucket(p.Hour), WithinDay: bucket(p.Day), WithinWeek: bucket(p.Week),
 		Later: bucket(p.Later), Never: bucket(p.Never), Invalid: bucket(p.Invalid), Problems: p.Problems, Cascaded: p.Cascaded,

@@ -5,7 +5,8 @@ import (
 	"context"
 	"encoding/base64"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/limit"
@@ -15,7 +16,7 @@ import (
 
 // read runs a read and translates its error. If flaw is not nil, the request is invalid, and read returns that
 // instead.
-func (s service) read(ctx context.Context, invalidRequest error, consistency node.Consistency, need access.Need, read func(*fsm.Reader) error) (*lapsev1.Header, error) {
+func (s service) read(ctx context.Context, invalidRequest error, consistency node.Consistency, need access.Need, read func(*query.Reader) error) (*lapsev1.Header, error) {
 	if invalidRequest != nil {
 		return nil, s.fail(invalidRequest)
 	}
@@ -35,7 +36,7 @@ func consistencyOf(req interface{ GetStale() bool }) node.Consistency {
 
 func (s service) Get(ctx context.Context, req *lapsev1.GetRequest) (*lapsev1.GetResponse, error) {
 	as := recordOptions{withValue: true, format: req.Format}
-	if err := cmp.Or(fsm.ValidateKey(req.Collection, req.Key), as.validate()); err != nil {
+	if err := cmp.Or(validate.Key(req.Collection, req.Key), as.validate()); err != nil {
 		return nil, s.fail(err)
 	}
 	record, now, err := s.node.Get(ctx, consistencyOf(req), req.Collection, req.Key)
@@ -45,8 +46,8 @@ func (s service) Get(ctx context.Context, req *lapsev1.GetRequest) (*lapsev1.Get
 	return &lapsev1.GetResponse{Header: s.header(now), Record: s.record(ctx, as, record)}, nil
 }
 
-func toScan(req *lapsev1.ScanRequest) (scan fsm.Scan, err error) {
-	scan = fsm.Scan{Sort: req.GetSort(), AnyOrder: req.GetAnyOrder(), Reverse: req.GetReverse(), Limit: int(min(req.GetLimit(), limit.PageRecords))}
+func toScan(req *lapsev1.ScanRequest) (scan query.Scan, err error) {
+	scan = query.Scan{Sort: req.GetSort(), AnyOrder: req.GetAnyOrder(), Reverse: req.GetReverse(), Limit: int(min(req.GetLimit(), limit.PageRecords))}
 	if _, sorted := req.GetOrder().(*lapsev1.ScanRequest_Sort); sorted {
 		if err := index.ValidateField(scan.Sort); err != nil {
 			return scan, invalid("the field to sort by: %v", err)
@@ -61,8 +62,8 @@ func toScan(req *lapsev1.ScanRequest) (scan fsm.Scan, err error) {
 func (s service) Scan(ctx context.Context, req *lapsev1.ScanRequest) (*lapsev1.ScanResponse, error) {
 	as := recordOptions{withValue: !req.KeysOnly, format: req.Format}
 	scan, err := toScan(req)
-	var page fsm.Page
-	header, err := s.read(ctx, cmp.Or(err, as.validate()), consistencyOf(req), access.Read(scan.Collection), func(r *fsm.Reader) (err error) {
+	var page query.Page
+	header, err := s.read(ctx, cmp.Or(err, as.validate()), consistencyOf(req), access.Read(scan.Collection), func(r *query.Reader) (err error) {
 		page, err = r.Scan(ctx, scan)
 		return err
 	})
@@ -79,8 +80,8 @@ func (s service) Scan(ctx context.Context, req *lapsev1.ScanRequest) (*lapsev1.S
 
 func (s service) Explain(ctx context.Context, req *lapsev1.ExplainRequest) (*lapsev1.ExplainResponse, error) {
 	scan, err := toScan(req.Scan)
-	var e fsm.Explanation
-	header, err := s.read(ctx, err, consistencyOf(req.Scan), access.Read(scan.Collection), func(r *fsm.Reader) (err error) {
+	var e query.Explanation
+	header, err := s.read(ctx, err, consistencyOf(req.Scan), access.Read(scan.Collection), func(r *query.Reader) (err error) {
 		e, err = r.Explain(scan)
 		return err
 	})
@@ -90,7 +91,7 @@ func (s service) Explain(ctx context.Context, req *lapsev1.ExplainRequest) (*lap
 func (s service) Count(ctx context.Context, req *lapsev1.CountRequest) (answer *lapsev1.CountResponse, err error) {
 	selection, err := toSelection(req.Selection)
 	answer = &lapsev1.CountResponse{}
-	answer.Header, err = s.read(ctx, err, consistencyOf(req), access.Read(selection.Collection), func(r *fsm.Reader) (err error) {
+	answer.Header, err = s.read(ctx, err, consistencyOf(req), access.Read(selection.Collection), func(r *query.Reader) (err error) {
 		answer.Count, err = r.Count(ctx, selection)
 		return err
 	})
@@ -101,20 +102,20 @@ func toCursor(cursor []byte) string { return base64.RawURLEncoding.EncodeToStrin
 
 func fromCursor(cursor string) ([]byte, error) {
 	key, err := base64.RawURLEncoding.Strict().DecodeString(cursor)
-	if err != nil || len(key) > fsm.LongestCursor {
+	if err != nil || len(key) > query.MaxCursorBytes {
 		return nil, invalid("%.40q is not a cursor; give the one that the page before ended with", cursor)
 	}
 	return key, nil
 }
 
-var scopes = map[lapsev1.Scope]fsm.Scope{
-	lapsev1.Scope_SCOPE_UNSPECIFIED: fsm.Live, lapsev1.Scope_SCOPE_INCLUDE_EXPIRED: fsm.IncludingExpired,
-	lapsev1.Scope_SCOPE_HELD: fsm.Held, lapsev1.Scope_SCOPE_INVALID: fsm.Invalid,
+var scopes = map[lapsev1.Scope]query.Scope{
+	lapsev1.Scope_SCOPE_UNSPECIFIED: query.Live, lapsev1.Scope_SCOPE_INCLUDE_EXPIRED: query.IncludingExpired,
+	lapsev1.Scope_SCOPE_HELD: query.Held, lapsev1.Scope_SCOPE_INVALID: query.Invalid,
 }
 
-func toSelection(in *lapsev1.Selection) (fsm.Selection, error) {
-	out := fsm.Selection{Collection: in.GetCollection(), Prefix: in.GetPrefix(), From: in.GetFrom(), To: in.GetTo()}
-	if err := fsm.ValidateCollection(out.Collection); err != nil {
+func toSelection(in *lapsev1.Selection) (query.Selection, error) {
+	out := query.Selection{Collection: in.GetCollection(), Prefix: in.GetPrefix(), From: in.GetFrom(), To: in.GetTo()}
+	if err := validate.Collection(out.Collection); err != nil {
 		return out, err
 	}
 	if longest := max(len(out.Prefix), len(out.From), len(out.To)); longest > limit.Key {
@@ -131,7 +132,7 @@ func toSelection(in *lapsev1.Selection) (fsm.Selection, error) {
 	if err != nil {
 		return out, err
 	}
-	out.Filter, err = fsm.ParseFilter(doc)
+	out.Filter, err = validate.ParseFilter(doc)
 	return out, err
 }
 

@@ -6,7 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
@@ -37,7 +37,7 @@ func toRule(collection string, in *lapsev1.Rule) (*pb.Rule, error) {
 	if err != nil {
 		return nil, invalid("the rule %.80q: %v", r.Name, err)
 	}
-	return r, fsm.ValidateRule(collection, r)
+	return r, validate.Rule(collection, r)
 }
 
 func toDelay(d *durationpb.Duration) (int64, error) {

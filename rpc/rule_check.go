@@ -6,7 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -31,7 +31,7 @@ func (s service) changeRules(ctx context.Context, id *lapsev1.RequestId, change 
 
 // checkUnnamedSet refuses a rule that was given no name, if it would replace one of another kind.
 func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
-	rules := fsm.PolicyOf(c).GetRules()
+	rules := state.PolicyOf(c).GetRules()
 	i := slices.IndexFunc(rules, func(r *pb.Rule) bool { return r.Name == rule.Name })
 	if i < 0 {
 		return nil
@@ -64,7 +64,7 @@ func sameFilter(a, b []byte) bool {
 
 // checkClearOfAll refuses to clear a policy that holds the TTL of another door.
 func checkClearOfAll(c *pb.Collection) error {
-	for _, rule := range fsm.PolicyOf(c).GetRules() {
+	for _, rule := range state.PolicyOf(c).GetRules() {
 		switch what, err := doorOfRule(c, rule); {
 		case err != nil:
 			return err

@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -39,7 +39,7 @@ func (s service) CreateToken(ctx context.Context, req *lapsev1.CreateTokenReques
 
 func (s service) ListTokens(ctx context.Context, _ *lapsev1.ListTokensRequest) (*lapsev1.ListTokensResponse, error) {
 	var tokens []*pb.Token
-	header, err := s.read(ctx, nil, node.Linearizable, access.Admin(""), func(r *fsm.Reader) error {
+	header, err := s.read(ctx, nil, node.Linearizable, access.Admin(""), func(r *query.Reader) error {
 		tokens = r.Tokens()
 		return nil
 	})

@@ -9,6 +9,10 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -42,7 +46,7 @@ func toRow(collection string, row *lapsev1.Row) (*pb.Operation, error) {
 	if s.err != nil {
 		return nil, s.err
 	}
-	return s.op, fsm.ValidateRow(s.op)
+	return s.op, kinds.ValidateRow(s.op)
 }
 
 func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapsev1.ImportResponse, error) {
@@ -50,7 +54,7 @@ func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapse
 	if !known {
 		return nil, s.fail(invalid("there is no way %d to treat a conflict", req.OnConflict))
 	}
-	if err := cmp.Or(fsm.ValidateCollection(req.Collection), fsm.ValidateBatchSize(len(req.Rows))); err != nil {
+	if err := cmp.Or(validate.Collection(req.Collection), validate.BatchSize(len(req.Rows))); err != nil {
 		return nil, s.fail(err)
 	}
 	rows, results := &pb.Import{OnConflict: onConflict}, make([]*lapsev1.RowResult, len(req.Rows))
@@ -100,7 +104,7 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 	if err != nil || len(rows.Rows) == 0 {
 		return nil, err
 	}
-	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *fsm.Reader) (err error) {
+	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *query.Reader) (err error) {
 		if problems, err = mongodb.CheckImport(r, req.Collection, rows); err != nil || req.DryRun ||
 			r.Settings(req.Collection).GetSchema().GetDoor() != pb.Schema_DOOR_MONGODB {
 			return err
@@ -127,7 +131,7 @@ func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportReques
 	if err != nil || !slices.ContainsFunc(rows.Rows, func(row *pb.Operation) bool { return row.Origin.HoldInherited }) {
 		return err
 	}
-	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *fsm.Reader) error {
+	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *query.Reader) error {
 		found, same, err := node.Answered(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: rows}})
 		if r.Format() < 2 || found && !same {
 			for _, row := range rows.Rows {
@@ -157,8 +161,8 @@ func (s service) importRows(ctx context.Context, req *lapsev1.ImportRequest, row
 		}
 		return s.header(s.node.Now()), nil, nil
 	case req.DryRun:
-		header, err = s.read(ctx, cmp.Or(fsm.Validate(command), s.node.Permit(ctx, access.Needs(command)...)), node.Linearizable, access.Write(req.Collection), func(r *fsm.Reader) (err error) {
-			imported, err = r.TryImport(rows)
+		header, err = s.read(ctx, cmp.Or(kinds.Validate(command), s.node.Permit(ctx, kinds.Needs(command)...)), node.Linearizable, access.Write(req.Collection), func(r *query.Reader) (err error) {
+			imported, err = fsm.TryImport(r.ForDryRun(), rows)
 			return err
 		})
 		return header, imported, err
@@ -173,8 +177,8 @@ func (s service) Export(req *lapsev1.ExportRequest, stream lapsev1.LapseService_
 	if err = cmp.Or(err, as.validate()); err != nil {
 		return s.fail(err)
 	}
-	return streamFrozen(s, stream, access.Read(selection.Collection), func(ctx context.Context, view *fsm.View, send func(*lapsev1.ExportResponse) error) error {
-		r := view.At(view.Clock())
+	return streamFrozen(s, stream, access.Read(selection.Collection), func(ctx context.Context, view *state.View, send func(*lapsev1.ExportResponse) error) error {
+		r := query.At(view, view.Clock())
 		r.Meter(ctx, admission.From(ctx))
 		return r.Export(ctx, selection, func(records []*pb.Record) error {
 			page := &lapsev1.ExportResponse{Header: s.header(view.Clock()), Revision: view.Revision()}

@@ -4,7 +4,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -22,13 +23,13 @@ func (s service) checkValidators(ctx context.Context, command *pb.Command) error
 	if !slices.ContainsFunc(ops, func(op *pb.Operation) bool { return mongodb.MayFailValidator(s.node, op) }) {
 		return nil
 	}
-	if err := fsm.Validate(command); err != nil {
+	if err := kinds.Validate(command); err != nil {
 		return err
 	}
-	if err := s.node.Permit(ctx, access.Needs(command)...); err != nil {
+	if err := s.node.Permit(ctx, kinds.Needs(command)...); err != nil {
 		return err
 	}
-	_, err := s.node.Read(ctx, node.Linearizable, access.Need{}, func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Need{}, func(r *query.Reader) error {
 		if found, _, err := node.Answered(ctx, r, command); found || err != nil {
 			return err
 		}

@@ -4,7 +4,8 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -15,8 +16,8 @@ import (
 // watchPageBytes is small, because a watcher that stops reading holds one page.
 const watchPageBytes = 28 << 10
 
-var bodies = map[lapsev1.Bodies]fsm.Bodies{
-	lapsev1.Bodies_BODIES_UNSPECIFIED: fsm.KeptBodies, lapsev1.Bodies_BODIES_REQUIRED: fsm.RequiredBodies, lapsev1.Bodies_BODIES_NONE: fsm.NoBodies,
+var bodies = map[lapsev1.Bodies]query.Bodies{
+	lapsev1.Bodies_BODIES_UNSPECIFIED: query.KeptBodies, lapsev1.Bodies_BODIES_REQUIRED: query.RequiredBodies, lapsev1.Bodies_BODIES_NONE: query.NoBodies,
 }
 
 func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_WatchServer) error {
@@ -29,7 +30,7 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 		return s.fail(err)
 	}
 	w := node.Watch{
-		FeedQuery: fsm.FeedQuery{Collection: req.Collection, Bodies: wanted, PageBytes: watchPageBytes},
+		FeedQuery: query.FeedQuery{Collection: req.Collection, Bodies: wanted, PageBytes: watchPageBytes},
 		Oldest:    req.GetOldest(), NoFollow: req.NoFollow, Flush: func() error { return flush(stream.Context()) },
 	}
 	if after, ok := req.Start.(*lapsev1.WatchRequest_AfterRevision); ok {
@@ -43,7 +44,7 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 		w.Causes = append(w.Causes, pb.Cause(cause))
 	}
 	var sendErr error
-	err := s.node.Watch(stream.Context(), w, func(page fsm.FeedPage) error {
+	err := s.node.Watch(stream.Context(), w, func(page query.FeedPage) error {
 		events := make([]*lapsev1.Event, len(page.Events))
 		for i, e := range page.Events {
 			events[i] = s.event(stream.Context(), as, req.Collection, e)
@@ -57,7 +58,7 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 	return s.fail(err)
 }
 
-func (s service) event(ctx context.Context, as recordOptions, collection string, e fsm.Event) *lapsev1.Event {
+func (s service) event(ctx context.Context, as recordOptions, collection string, e query.Event) *lapsev1.Event {
 	out := &lapsev1.Event{
 		Revision: e.Revision, Collection: collection, Key: e.Key, Cause: lapsev1.Cause(e.Cause), Existed: e.Existed,
 		Time: timestamp(e.Time), ExpiresAt: timestamp(ttl.Time(e.Deadline)), CreatedRevision: e.CreatedRevision,
@@ -77,8 +78,8 @@ func (s service) event(ctx context.Context, as recordOptions, collection string,
 
 func (s service) Why(ctx context.Context, req *lapsev1.WhyRequest) (*lapsev1.WhyResponse, error) {
 	as := recordOptions{format: req.Format}
-	var trace fsm.Trace
-	header, err := s.read(ctx, cmp.Or(fsm.ValidateKey(req.Collection, req.Key), as.validate()), node.Linearizable, access.Read(req.Collection), func(r *fsm.Reader) (err error) {
+	var trace query.Trace
+	header, err := s.read(ctx, cmp.Or(validate.Key(req.Collection, req.Key), as.validate()), node.Linearizable, access.Read(req.Collection), func(r *query.Reader) (err error) {
 		trace, err = r.Why(ctx, req.Collection, req.Key)
 		return err
 	})

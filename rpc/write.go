@@ -3,7 +3,7 @@ package rpc
 import (
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -113,7 +113,7 @@ func (s service) DeleteMatching(ctx context.Context, req *lapsev1.DeleteMatching
 }
 
 func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1.BatchResponse, error) {
-	if err := fsm.ValidateBatchSize(len(req.Operations)); err != nil {
+	if err := validate.BatchSize(len(req.Operations)); err != nil {
 		return nil, s.fail(err)
 	}
 	ops, shapes := make([]*pb.Operation, len(req.Operations)), make([]recordOptions, len(req.Operations))

@@ -18,6 +18,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/model/access"
@@ -78,10 +79,10 @@ func grant(t *testing.T, db *client.DB, name string) []byte {
 func (m member) resume(t *testing.T, root *client.DB, token string) {
 	t.Helper()
 	id, secret, _ := strings.Cut(token, ":")
-	if _, err := m.Node.Authenticate(t.Context(), access.Bearer("Bearer "+token)); !errors.Is(err, fsm.ErrSuspendedToken) {
+	if _, err := m.Node.Authenticate(t.Context(), access.Bearer("Bearer "+token)); !errors.Is(err, state.ErrSuspendedToken) {
 		t.Errorf("before it was resumed, the token gave %v", err)
 	}
-	if _, err := m.Node.Authenticate(t.Context(), access.Bearer("Bearer "+id+":x"+secret)); !errors.Is(err, fsm.ErrBadToken) {
+	if _, err := m.Node.Authenticate(t.Context(), access.Bearer("Bearer "+id+":x"+secret)); !errors.Is(err, state.ErrBadToken) {
 		t.Errorf("a wrong secret gave %v", err)
 	}
 	must(0, root.ResumeToken(t.Context(), id))

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/backup"
 	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/ttl"
@@ -51,11 +52,11 @@ func (r *Restored) count(ctx context.Context, machine *fsm.Machine, now time.Tim
 		return err
 	}
 	defer view.Release()
-	then, err := view.At(view.Clock()).Collections(ctx)
+	then, err := query.At(view, view.Clock()).Collections(ctx)
 	if err != nil {
 		return err
 	}
-	today, err := view.At(ttl.At(now)).Collections(ctx)
+	today, err := query.At(view, ttl.At(now)).Collections(ctx)
 	if err != nil {
 		return err
 	}

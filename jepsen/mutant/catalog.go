@@ -20,8 +20,8 @@ var ofAnUpgrade = []Mutant{
 		// No member can notice this by itself, and members of one release agree with each other.
 		Name: "early-state-field", Bug: "a member writes a new field into its state before the format is raised",
 		Faults: []string{"transfer"}, CaughtBy: "replicas",
-		edits: []edit{{"fsm/commit.go", "b.put(metaKey(), t.meta)",
-			"t.meta.ProtoReflect().SetUnknown([]byte{0xf8, 0x01, byte(t.meta.Applied % 128)})\nb.put(metaKey(), t.meta)"}},
+		edits: []edit{{"fsm/commit.go", "b.Put(keys.Meta(), t.meta)",
+			"t.meta.ProtoReflect().SetUnknown([]byte{0xf8, 0x01, byte(t.meta.Applied % 128)})\nb.Put(keys.Meta(), t.meta)"}},
 	},
 }
 
@@ -30,8 +30,8 @@ var ofOneRelease = []Mutant{
 		// Either of the two checks is enough alone, so this drops both.
 		Name: "stale-sweep", Bug: "the sweep ignores the revision, and removes whatever has the key",
 		Faults: []string{"slow"}, CaughtBy: "never early",
-		edits: []edit{{"fsm/expiry.go", "if r != nil && r.Revision == candidate.Revision {",
-			"if r != nil {\nt.remove(c, candidate.Key, r, fate{}, pb.Cause_CAUSE_EXPIRED)\n} else if false {"}},
+		edits: []edit{{"fsm/sweep.go", "if r != nil && r.Revision == candidate.Revision {",
+			"if r != nil {\nt.remove(c, candidate.Key, r, state.EffectiveDeadline{}, pb.Cause_CAUSE_EXPIRED)\n} else if false {"}},
 	},
 	{
 		Name: "unconfirmed-read", Bug: "reads skip the leadership check",
@@ -41,23 +41,23 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "late-read", Bug: "reads do not hide due records",
 		Faults: []string{"slow", "kill-leader"}, CaughtBy: "never late",
-		edits: []edit{{"fsm/read.go", "due := ttl.Due(deadline, r.now)", "due := false"}},
+		edits: []edit{{"fsm/query/reader.go", "due := ttl.Due(deadline, r.now)", "due := false"}},
 	},
 	{
 		Name: "restarted-ttl", Bug: "an election restarts TTLs",
 		Faults: []string{"transfer"}, CaughtBy: "deadlines stay",
 		edits: []edit{
 			{"node/term.go", "for t.do(t.ctx, tick()) != nil {", "for t.Sweep(t.ctx, nil) != nil {"},
-			{"fsm/expiry.go", "func (t *txn) sweep(s *pb.Sweep) error {", `func (t *txn) sweep(s *pb.Sweep) error {
+			{"fsm/sweep.go", "func (t *txn) sweep(s *pb.Sweep) error {", `func (t *txn) sweep(s *pb.Sweep) error {
 	if len(s.Batches) == 0 {
-		return walk(t.db, space(expirySpace), func(k, _ []byte) error {
-			id, _, key := parseExpiryKey(bytes.Clone(k))
+		return storage.Walk(t.db, keys.SpaceSpan(keys.ExpirySpace), func(k, _ []byte) error {
+			id, _, key := keys.ParseExpiry(bytes.Clone(k))
 			r, err := t.record(id, key)
 			if r != nil {
-				next := shallowCopy(r)
+				next := state.CopyRecord(r)
 				next.Deadline = max(r.Deadline, r.Deadline-r.UpdatedAt+t.meta.Clock)
 				next.OwnDeadline, next.Slot, next.UpdatedAt = next.Deadline, max(next.Deadline, t.meta.Clock), t.meta.Clock
-				t.store(id, key, r, next)
+				t.storeRecord(id, key, r, next)
 			}
 			return err
 		})
@@ -67,7 +67,7 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "double-retry", Bug: "retries apply twice",
 		Faults: []string{"kill-leader"}, CaughtBy: "counters",
-		edits: []edit{{"fsm/answer.go", "if id == nil {", "if id == nil || true {"}},
+		edits: []edit{{"fsm/apply.go", "if command.RequestId == nil && command.Receipt == nil {", "if command.Receipt == nil {"}},
 	},
 	{
 		Name: "double-sdk-retry", Bug: "the DynamoDB door ignores invocation ids",
@@ -77,7 +77,8 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "indexless-snapshot", Bug: "a snapshot omits the expiry index",
 		Faults: []string{"snapshot"}, CaughtBy: "replicas",
-		edits: []edit{{"fsm/stream.go", "walk(v.snapshot, everything(), pair)", "walk(v.snapshot, span{everything().start, space(expirySpace).start}, pair)"}},
+		edits: []edit{{"fsm/state/stream.go", "storage.Walk(v.Snapshot, keys.All(), pair)",
+			"storage.Walk(v.Snapshot, keys.All().Before([]byte{keys.ExpirySpace}), pair)"}},
 	},
 	{
 		Name: "trusted-clock", Bug: "a leader trusts its clock without asking a majority",
@@ -110,12 +111,12 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "inherited-children", Bug: "a new record under a parent's key inherits its children",
 		Faults: []string{"transfer"}, CaughtBy: "cascades",
-		edits: []edit{{"fsm/fate.go", "if r.GetCreatedRevision() != name.CreatedRevision {", "if r == nil {"}},
+		edits: []edit{{"fsm/state/deadline.go", "if r.GetCreatedRevision() != name.CreatedRevision {", "if r == nil {"}},
 	},
 	{
 		Name: "lingering-value", Bug: "a unique value is taken until its record is swept",
 		Faults: []string{"transfer"}, CaughtBy: "unique",
-		edits: []edit{{"fsm/entry.go", "if err != nil || ttl.Due(f.due, t.now()) {", "if err != nil || f.orphan {"}},
+		edits: []edit{{"fsm/index.go", "if err != nil || ttl.Due(eff.At, t.now()) {", "if err != nil || eff.Orphan {"}},
 	},
 	{
 		Name: "forgotten-ack", Bug: "an acknowledgement in a batch is not stored",
@@ -125,7 +126,7 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "silent-overwrite", Bug: "a put over a due record leaves out its expiry event",
 		Faults: []string{"slow"}, CaughtBy: "feed",
-		edits: []edit{{"fsm/save.go", "s.remove(s.collection, s.key, s.stored, s.before, s.before.cause(s.now()))",
-			"s.store(s.collection.Id, s.key, s.stored, nil)"}},
+		edits: []edit{{"fsm/save.go", "o.remove(o.collection, o.key, o.stored, o.before, o.before.RemovalCause(o.now()))",
+			"o.storeRecord(o.collection.Id, o.key, o.stored, nil)"}},
 	},
 }

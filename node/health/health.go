@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -57,7 +57,7 @@ type Evidence struct {
 	Offsets     []string
 	LeaderClock string
 
-	Collections []fsm.Summary
+	Collections []query.Summary
 	// Backlog counts the records that are due and not yet removed. BacklogAge is the age of the oldest of them,
 	// leaving out collections that are paused or have a sweep rate.
 	Backlog    uint64
@@ -80,13 +80,13 @@ func Assess(e Evidence) Expiry {
 	if e.BacklogAge >= LateBacklog {
 		note(Behind, "the sweeper is %v behind, with %d due", e.BacklogAge.Round(time.Second), e.among(unpaced).backlog)
 	}
-	if in := e.among(func(c fsm.Summary) bool { return c.Settings.Paused }); in.collections > 0 {
+	if in := e.among(func(c query.Summary) bool { return c.Settings.Paused }); in.collections > 0 {
 		note(Paused, "the sweep is paused in %s, with %d due", in, in.backlog)
 	}
 	if in := e.among(e.rateLimited); in.collections > 0 {
 		note(RateLimited, "a sweep rate holds back %d due in %s", in.backlog, in)
 	}
-	if in := e.among(func(c fsm.Summary) bool { return c.Invalid > 0 }); in.collections > 0 {
+	if in := e.among(func(c query.Summary) bool { return c.Invalid > 0 }); in.collections > 0 {
 		note(InvalidValues, "a rule cannot expire %d with an invalid value, in %s (lapse policy invalid %s)", in.invalid, in, in.first)
 	}
 	switch {
@@ -122,10 +122,10 @@ func (e Evidence) clockTrouble() string {
 	return fmt.Sprintf("the clocks disagree: by that of %s, %s", e.Self, strings.Join(e.Offsets, ", "))
 }
 
-func unpaced(c fsm.Summary) bool { return !c.Paced }
+func unpaced(c query.Summary) bool { return !c.Paced }
 
 // rateLimited goes by the size of a backlog whose age is not known, as that of a cascade.
-func (e Evidence) rateLimited(c fsm.Summary) bool {
+func (e Evidence) rateLimited(c query.Summary) bool {
 	rate := uint64(c.Settings.SweepRate)
 	return rate > 0 && !c.Settings.Paused &&
 		(ttl.Due(c.BacklogSince, e.Now-ttl.Time(LateBacklog.Milliseconds())) || c.Backlog > rate*uint64(LateBacklog.Seconds()))
@@ -138,7 +138,7 @@ type group struct {
 	backlog, invalid uint64
 }
 
-func (e Evidence) among(belongs func(fsm.Summary) bool) (g group) {
+func (e Evidence) among(belongs func(query.Summary) bool) (g group) {
 	for _, c := range slices.Backward(e.Collections) {
 		if belongs(c) {
 			g = group{c.Settings.Name, g.collections + 1, g.backlog + c.Backlog, g.invalid + c.Invalid}

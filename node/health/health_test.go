@@ -4,19 +4,19 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 func TestSummaryListsEveryProblemMostSeriousFirst(t *testing.T) {
 	const now ttl.Time = 100_000
-	busy := fsm.Summary{Settings: &pb.Collection{Name: "busy"}, Backlog: 7, BacklogSince: now - 1}
-	paused := func(name string) fsm.Summary {
-		return fsm.Summary{Settings: &pb.Collection{Name: name, Paused: true, SweepRate: 1}, Paced: true, Backlog: 10, Invalid: 1}
+	busy := query.Summary{Settings: &pb.Collection{Name: "busy"}, Backlog: 7, BacklogSince: now - 1}
+	paused := func(name string) query.Summary {
+		return query.Summary{Settings: &pb.Collection{Name: name, Paused: true, SweepRate: 1}, Paced: true, Backlog: 10, Invalid: 1}
 	}
-	cascade := fsm.Summary{Settings: &pb.Collection{Name: "lines", SweepRate: 10}, Paced: true, Backlog: 51, BacklogSince: ttl.Never}
-	confirmed := func(backlog uint64, age time.Duration, collections ...fsm.Summary) Evidence {
+	cascade := query.Summary{Settings: &pb.Collection{Name: "lines", SweepRate: 10}, Paced: true, Backlog: 51, BacklogSince: ttl.Never}
+	confirmed := func(backlog uint64, age time.Duration, collections ...query.Summary) Evidence {
 		return Evidence{Self: "n1", Confirmed: true, Now: now, Backlog: backlog, BacklogAge: age, Collections: collections}
 	}
 	for _, test := range []struct {

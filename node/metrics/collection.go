@@ -1,7 +1,7 @@
 package metrics
 
 import (
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/removals"
 )
@@ -38,7 +38,7 @@ type collectionRow struct {
 	backlogAge, fullness, paused, rebuilding                    float64
 }
 
-func (r *collectionRow) add(c fsm.Count, backlogAge float64) {
+func (r *collectionRow) add(c query.CollectionStats, backlogAge float64) {
 	r.records, r.invalid, r.held = r.records+c.Records, r.invalid+c.Invalid, r.held+c.Held
 	r.bytes, r.feedBytes = r.bytes+c.Bytes, r.feedBytes+c.FeedBytes
 	r.backlog, r.cascades, r.backlogAge = r.backlog+c.Backlog, r.cascades+c.Cascades, max(r.backlogAge, backlogAge)

@@ -1,7 +1,7 @@
 package metrics
 
 import (
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/ttl"
 )
@@ -19,7 +19,7 @@ func (s sink) consumers(v node.Stats) {
 	for _, c := range v.Consumers[:named] {
 		s.consumer(c, v.Now)
 	}
-	worst := fsm.Consumer{Collection: others, Name: others, BehindSince: ttl.Never, Active: true}
+	worst := query.Consumer{Collection: others, Name: others, BehindSince: ttl.Never, Active: true}
 	for _, c := range v.Consumers[named:] {
 		worst.Lag, worst.BehindSince = max(worst.Lag, c.Lag), min(worst.BehindSince, c.BehindSince)
 		worst.Active, worst.Lost = worst.Active && c.Active, worst.Lost || c.Lost
@@ -29,7 +29,7 @@ func (s sink) consumers(v node.Stats) {
 	}
 }
 
-func (s sink) consumer(c fsm.Consumer, now ttl.Time) {
+func (s sink) consumer(c query.Consumer, now ttl.Time) {
 	s.gauge(consumerLag, float64(c.Lag), c.Collection, c.Name)
 	s.gauge(consumerAge, age(c.BehindSince, now), c.Collection, c.Name)
 	s.gauge(consumerActive, oneIf(c.Active), c.Collection, c.Name)

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/estimate"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/internal/consensus/logstore"
@@ -107,7 +108,7 @@ func (g *Guard) estimate(command *pb.Command) (diskspace.Cost, error) {
 	defer view.Release()
 	room, _ := g.Least()
 	// With ample room, reports come soon enough to spare each write a read.
-	return fsm.Estimator{View: view, ReadsRecords: room < AmpleRoom}.Cost(command), nil
+	return estimate.Estimator{View: view, ReadsRecords: room < AmpleRoom}.Cost(command), nil
 }
 
 func (g *Guard) Least() (room, total uint64) {

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/dynamo/expression"
@@ -76,7 +76,7 @@ func (ch *change) recordKey(t *table) ([]byte, error) {
 // step is a change, worked out against one view.
 type step struct {
 	*change
-	view *fsm.Reader
+	view *query.Reader
 	of   *table
 	op   *pb.Operation
 	// Either is nil if there is no item, and old if the change is blind.
@@ -86,7 +86,7 @@ type step struct {
 }
 
 // locate finds each change's record and reads it, and refuses the changes that are wrong whatever is there.
-func (c *call) locate(r *fsm.Reader, changes []*change) (_ []step, err error) {
+func (c *call) locate(r *query.Reader, changes []*change) (_ []step, err error) {
 	steps, work := make([]step, len(changes)), new(expression.Work)
 	for i, ch := range changes {
 		s := step{change: ch, view: r, work: work, op: &pb.Operation{Collection: ch.table}}
@@ -107,7 +107,7 @@ func (c *call) locate(r *fsm.Reader, changes []*change) (_ []step, err error) {
 			if record, s.old, err = s.of.get(r, s.op.Key); err != nil {
 				return nil, err
 			}
-			s.op.Condition = fsm.Assume(record)
+			s.op.Condition = query.Assume(record)
 		}
 		steps[i] = s
 	}
@@ -191,7 +191,7 @@ func (c *call) evaluationOf(changes []*change, finish func([]step) (reply any, _
 			e.Keys = append(e.Keys, &pb.Name{Collection: ch.table, Key: key})
 		}
 	}
-	e.Plan = func(r *fsm.Reader) (*pb.Command, []byte, error) {
+	e.Plan = func(r *query.Reader) (*pb.Command, []byte, error) {
 		steps, err := c.locate(r, changes)
 		if err != nil {
 			return nil, nil, err

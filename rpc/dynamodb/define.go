@@ -5,7 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/errcode"
@@ -14,14 +14,14 @@ import (
 )
 
 // manage evaluates a change of a table as a whole.
-func (c *call) manage(given tableName, plan func(r *fsm.Reader, name string) (*pb.Command, any, error)) ([]byte, error) {
+func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (*pb.Command, any, error)) ([]byte, error) {
 	name, err := given.parse()
 	if err != nil {
 		return nil, err
 	}
 	return c.evaluate(node.Evaluation{
 		Needs: []access.Need{access.Admin(name)}, Keys: []*pb.Name{{Collection: name}},
-		Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
+		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			command, answer, err := plan(r, name)
 			if err != nil {
 				return nil, nil, err
@@ -34,8 +34,8 @@ func (c *call) manage(given tableName, plan func(r *fsm.Reader, name string) (*p
 }
 
 // redefine has edit change a table, and say what that takes of its collection.
-func (c *call) redefine(given tableName, edit func(*fsm.Reader, *table, *pb.Define) (reply any, _ error)) ([]byte, error) {
-	return c.manage(given, func(r *fsm.Reader, name string) (*pb.Command, any, error) {
+func (c *call) redefine(given tableName, edit func(*query.Reader, *table, *pb.Define) (reply any, _ error)) ([]byte, error) {
+	return c.manage(given, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		t, err := loadTable(r, name)
 		if err != nil {
 			return nil, nil, err
@@ -86,7 +86,7 @@ func (c *call) createTable(in *createTableRequest) ([]byte, error) {
 	if err := cmp.Or(in.check(), in.SSESpecification.check()); err != nil {
 		return nil, err
 	}
-	return c.manage(in.TableName, func(r *fsm.Reader, name string) (*pb.Command, any, error) {
+	return c.manage(in.TableName, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		if err := c.checkVacant(r, name); err != nil {
 			return nil, nil, err
 		}
@@ -112,7 +112,7 @@ func (c *call) createTable(in *createTableRequest) ([]byte, error) {
 }
 
 // checkVacant lets an empty collection become a table, with its settings and its policy.
-func (c *call) checkVacant(r *fsm.Reader, name string) error {
+func (c *call) checkVacant(r *query.Reader, name string) error {
 	if isTable(r.Settings(name)) {
 		return inUse.with("Table already exists: %s", name)
 	}
@@ -138,7 +138,7 @@ func newID() string {
 type tableRequest struct{ TableName tableName }
 
 func (c *call) deleteTable(in *tableRequest) ([]byte, error) {
-	return c.manage(in.TableName, func(r *fsm.Reader, name string) (*pb.Command, any, error) {
+	return c.manage(in.TableName, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		described, err := c.describe(r, name)
 		if err != nil {
 			return nil, nil, err

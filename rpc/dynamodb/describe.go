@@ -3,7 +3,7 @@ package dynamodb
 import (
 	"cmp"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -64,7 +64,7 @@ func (t throughput) describe() (d throughputDescription) {
 func seconds(t ttl.Time) float64 { return float64(t) / 1000 }
 
 // indexStatus is for one that is stored. DynamoDB has no status for a failed build, so that stays CREATING.
-func indexStatus(r *fsm.Reader, table, name string) string {
+func indexStatus(r *query.Reader, table, name string) string {
 	if storedIndex(r, table, name).GetState() == pb.Index_STATE_READY {
 		return active
 	}
@@ -97,7 +97,7 @@ func (t *table) describe(statusOf func(index string) string) *tableDescription {
 	return d
 }
 
-func (c *call) describe(r *fsm.Reader, name string) (*tableDescription, error) {
+func (c *call) describe(r *query.Reader, name string) (*tableDescription, error) {
 	t, err := loadTable(r, name)
 	if err != nil {
 		return nil, err
@@ -110,9 +110,9 @@ func (c *call) describe(r *fsm.Reader, name string) (*tableDescription, error) {
 }
 
 // read answers from one linearizable view, in which it may walk.
-func (c *call) read(need access.Need, answer func(*fsm.Reader) (any, error)) ([]byte, error) {
+func (c *call) read(need access.Need, answer func(*query.Reader) (any, error)) ([]byte, error) {
 	var reply any
-	if _, err := c.Node.Read(c.ctx, node.Linearizable, need, func(r *fsm.Reader) (err error) {
+	if _, err := c.Node.Read(c.ctx, node.Linearizable, need, func(r *query.Reader) (err error) {
 		reply, err = answer(r)
 		return err
 	}); err != nil {
@@ -122,12 +122,12 @@ func (c *call) read(need access.Need, answer func(*fsm.Reader) (any, error)) ([]
 }
 
 // readTable is read for one table, which must not be changed.
-func (c *call) readTable(given tableName, answer func(*fsm.Reader, *table) (any, error)) ([]byte, error) {
+func (c *call) readTable(given tableName, answer func(*query.Reader, *table) (any, error)) ([]byte, error) {
 	name, err := given.parse()
 	if err != nil {
 		return nil, err
 	}
-	return c.read(access.Read(name), func(r *fsm.Reader) (any, error) {
+	return c.read(access.Read(name), func(r *query.Reader) (any, error) {
 		t, err := c.tables.at(r, name)
 		if err != nil {
 			return nil, err
@@ -137,7 +137,7 @@ func (c *call) readTable(given tableName, answer func(*fsm.Reader, *table) (any,
 }
 
 func (c *call) describeTable(in *tableRequest) ([]byte, error) {
-	return c.readTable(in.TableName, func(r *fsm.Reader, t *table) (any, error) {
+	return c.readTable(in.TableName, func(r *query.Reader, t *table) (any, error) {
 		described, err := c.describe(r, t.name)
 		return struct{ Table *tableDescription }{described}, err
 	})
@@ -147,7 +147,7 @@ func (c *call) describeTable(in *tableRequest) ([]byte, error) {
 const mostListed = 100
 
 // visibleTables returns the names of those that the caller may read, in order.
-func (c *call) visibleTables(r *fsm.Reader) (names []string) {
+func (c *call) visibleTables(r *query.Reader) (names []string) {
 	for _, collection := range r.Catalog() {
 		if isTable(collection) && c.Node.Permit(c.ctx, access.Read(collection.Name)) == nil {
 			names = append(names, collection.Name)
@@ -166,7 +166,7 @@ func (c *call) listTables(in *listTablesRequest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.read(access.Need{}, func(r *fsm.Reader) (any, error) {
+	return c.read(access.Need{}, func(r *query.Reader) (any, error) {
 		page := struct {
 			TableNames             []string
 			LastEvaluatedTableName string

@@ -3,7 +3,7 @@ package dynamodb
 import (
 	"cmp"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/dynamo/expression"
@@ -36,7 +36,7 @@ func (in projecting) lookup(table tableName, key dynamo.Item) (lookup, error) {
 // fetch returns the items of some lookups from one view, nil for those that are
 // absent. It stops early once they come to some bytes.
 func (c *call) fetch(lookups []lookup, bytes int) (items []dynamo.Item, err error) {
-	_, err = c.Node.Read(c.ctx, node.Linearizable, access.Need{}, func(r *fsm.Reader) error {
+	_, err = c.Node.Read(c.ctx, node.Linearizable, access.Need{}, func(r *query.Reader) error {
 		type name struct{ table, key string }
 		seen, room := map[name]bool{}, bytes
 		items = items[:0]

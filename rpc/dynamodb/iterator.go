@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 )
 
@@ -39,7 +39,7 @@ func parseIterator(text string) (iterator, error) {
 }
 
 // position returns the revision to read after.
-func (it iterator) position(r *fsm.Reader, t *table, s *stream) (uint64, error) {
+func (it iterator) position(r *query.Reader, t *table, s *stream) (uint64, error) {
 	switch oldest, err := s.oldest(r, t); {
 	case it.shard != t.shardID(s):
 		return 0, notFound.with("Requested resource not found: Shard: %.80s not found", it.shard)
@@ -74,7 +74,7 @@ func (c *call) getShardIterator(in *iteratorRequest) ([]byte, error) {
 	if numbered := kind == at || kind == after; numbered && (err != nil || revision == 0) || !numbered && in.SequenceNumber != "" {
 		return nil, dynamo.Invalid("%s and %s need a SequenceNumber of the shard, and the other types take none", at, after)
 	}
-	return c.readStream(in.StreamArn, func(r *fsm.Reader, t *table, s *stream) (any, error) {
+	return c.readStream(in.StreamArn, func(r *query.Reader, t *table, s *stream) (any, error) {
 		it := iterator{stream: t.streamARN(s), shard: in.ShardID}
 		switch kind {
 		case latest:

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"math"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/dynamo/expression"
 	"github.com/lapse/lapse/model/limit"
@@ -68,7 +68,7 @@ func (in *paging) pager(scope *expression.Scope, legacyName string, legacy map[s
 }
 
 // open refuses to ask of a global index what DynamoDB's could not give, though Lapse's could.
-func (p *pager) open(r *fsm.Reader, t *table) (*source, error) {
+func (p *pager) open(r *query.Reader, t *table) (*source, error) {
 	s, err := t.source(r, p.IndexName)
 	switch {
 	case err != nil || !s.global:
@@ -96,7 +96,7 @@ type page struct {
 }
 
 // page reads a run from behind the ExclusiveStartKey. It ends at a live item, so that no key of an expired one shows.
-func (c *call) page(r *fsm.Reader, p *pager, s *source, run fsm.Run) (*page, error) {
+func (c *call) page(r *query.Reader, p *pager, s *source, run query.Range) (*page, error) {
 	out := &page{Count: new(0), ScannedCount: new(0)}
 	if p.Select != countOnly {
 		out.Items = []dynamo.Item{}

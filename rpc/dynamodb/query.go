@@ -5,7 +5,7 @@ import (
 	"hash/fnv"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/dynamo/expression"
 )
@@ -31,7 +31,7 @@ func (c *call) query(in *queryRequest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.readTable(in.TableName, func(r *fsm.Reader, t *table) (any, error) {
+	return c.readTable(in.TableName, func(r *query.Reader, t *table) (any, error) {
 		s, err := p.open(r, t)
 		if err != nil {
 			return nil, err
@@ -60,9 +60,9 @@ func (s *source) checkFilter(filter *expression.Condition) error {
 	return nil
 }
 
-func (in *queryRequest) run(s *source, terms map[string]expression.Term) (fsm.Run, error) {
+func (in *queryRequest) run(s *source, terms map[string]expression.Term) (query.Range, error) {
 	span, err := s.span(terms)
-	run := fsm.Run{From: span.Start, To: span.End, Reverse: in.ScanIndexForward != nil && !*in.ScanIndexForward}
+	run := query.Range{From: span.Start, To: span.End, Reverse: in.ScanIndexForward != nil && !*in.ScanIndexForward}
 	if err != nil || in.ExclusiveStartKey == nil {
 		return run, err
 	}
@@ -99,12 +99,12 @@ func (c *call) scan(in *scanRequest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.readTable(in.TableName, func(r *fsm.Reader, t *table) (any, error) {
+	return c.readTable(in.TableName, func(r *query.Reader, t *table) (any, error) {
 		s, err := p.open(r, t)
 		if err != nil {
 			return nil, err
 		}
-		var run fsm.Run
+		var run query.Range
 		if in.ExclusiveStartKey != nil {
 			position, err := s.position(in.ExclusiveStartKey)
 			if err != nil {

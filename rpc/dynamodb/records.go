@@ -4,7 +4,8 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -44,14 +45,14 @@ var eventNames = map[pb.ItemChange]string{
 
 // record returns nil for an event that left the item as it was, as DynamoDB has none for that.
 // It fails if the feed has not kept what the stream's view type shows.
-func (s *stream) record(t *table, schema *pb.Schema, e fsm.Event) (*streamRecord, error) {
+func (s *stream) record(t *table, schema *pb.Schema, e query.Event) (*streamRecord, error) {
 	kind, keys := e.ItemChange, dynamo.Item(e.KeyFields)
 	if kind == pb.ItemChange_ITEM_CHANGE_UNSPECIFIED {
 		// Format 1 records no change of an item, and keeps both bodies or neither.
 		if e.Old == nil && e.New == nil {
 			return nil, t.recordsLost()
 		}
-		kind, keys = fsm.DescribeItemChange(schema, e.Key, e.Old, e.New)
+		kind, keys = state.DescribeItemChange(schema, e.Key, e.Old, e.New)
 	}
 	if kind == pb.ItemChange_ITEM_CHANGE_NONE {
 		return nil, nil
@@ -82,13 +83,13 @@ func (s *stream) record(t *table, schema *pb.Schema, e fsm.Event) (*streamRecord
 }
 
 // read returns the records after a revision, and the revision up to which it has read.
-func (s *stream) read(r *fsm.Reader, t *table, after uint64, most int) (records []*streamRecord, _ uint64, _ error) {
+func (s *stream) read(r *query.Reader, t *table, after uint64, most int) (records []*streamRecord, _ uint64, _ error) {
 	end := r.Revision()
 	if s.Closed {
 		end = *s.Until
 	}
 	for pages := 0; pages < feedPages && after < end; pages++ {
-		page, err := r.Events(fsm.FeedQuery{Collection: t.name, Causes: itemCauses}, after)
+		page, err := r.Events(query.FeedQuery{Collection: t.name, Causes: itemCauses}, after)
 		if err != nil && len(records) > 0 {
 			break // The next call has the error.
 		} else if err != nil {
@@ -128,7 +129,7 @@ func (c *call) getRecords(in *recordsRequest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return c.readStream(it.stream, func(r *fsm.Reader, t *table, s *stream) (any, error) {
+	return c.readStream(it.stream, func(r *query.Reader, t *table, s *stream) (any, error) {
 		after, err := it.position(r, t, s)
 		if err != nil {
 			return nil, err

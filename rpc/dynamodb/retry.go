@@ -10,7 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -70,7 +70,7 @@ func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error)
 		full = err
 		return nil
 	}
-	e.Plan = func(r *fsm.Reader) (command *pb.Command, reply []byte, err error) {
+	e.Plan = func(r *query.Reader) (command *pb.Command, reply []byte, err error) {
 		if err = full; err == nil {
 			command, reply, err = plan(r)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/node"
 )
@@ -99,7 +99,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 	case "feed":
 		s.must(c.Configure(s.ctx, client.Feed(client.FeedMode(d.CmdArgs[1].Key))))
 	case "definition":
-		need(s.Node.Read(s.ctx, node.Linearizable, access.Need{}, func(r *fsm.Reader) error {
+		need(s.Node.Read(s.ctx, node.Linearizable, access.Need{}, func(r *query.Reader) error {
 			out = tableID.ReplaceAllString(string(r.Settings(d.CmdArgs[0].Key).Schema.Definition), "…")
 			return nil
 		}))(t)

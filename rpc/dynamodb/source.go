@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/dynamo/expression"
 	"github.com/lapse/lapse/model/index"
@@ -24,7 +24,7 @@ type source struct {
 	place, projected map[string]bool
 }
 
-func (t *table) source(r *fsm.Reader, indexName string) (*source, error) {
+func (t *table) source(r *query.Reader, indexName string) (*source, error) {
 	if indexName == "" {
 		return &source{table: t, key: t.key, hashes: 1, place: t.keyNames}, nil
 	}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/errcode"
@@ -71,7 +71,7 @@ func ImageReaders(c *pb.Collection) ([]*pb.Images, error) {
 }
 
 // changeStream enables or disables a stream. Format 1 cannot keep some images and not others, so there it has the feed keep values.
-func (t *table) changeStream(r *fsm.Reader, wanted streamSpecification, define *pb.Define) error {
+func (t *table) changeStream(r *query.Reader, wanted streamSpecification, define *pb.Define) error {
 	latest, now := t.latestStream(), r.Now()
 	switch open := latest != nil && !latest.Closed; {
 	case wanted.StreamEnabled == nil:
@@ -109,8 +109,8 @@ func (t *table) shardID(s *stream) string {
 func sequenceNumber(revision uint64) string { return fmt.Sprintf("%021d", revision) }
 
 // oldest returns the revision after which the feed still has all of the stream.
-func (s *stream) oldest(r *fsm.Reader, t *table) (uint64, error) {
-	kept, err := r.EventsAfter(t.name)
+func (s *stream) oldest(r *query.Reader, t *table) (uint64, error) {
+	kept, err := r.FeedStart(t.name)
 	if kept = max(kept, *s.After); s.Closed {
 		if kept = min(kept, *s.Until); r.Format() >= 2 && s.released(r.Settings(t.name)) {
 			kept = *s.Until
@@ -148,12 +148,12 @@ func splitStreamARN(arn string) (table, label string, _ error) {
 	return table, label, nil
 }
 
-func (c *call) readStream(arn string, answer func(*fsm.Reader, *table, *stream) (any, error)) ([]byte, error) {
+func (c *call) readStream(arn string, answer func(*query.Reader, *table, *stream) (any, error)) ([]byte, error) {
 	name, label, err := splitStreamARN(arn)
 	if err != nil {
 		return nil, err
 	}
-	return c.readTable(tableName(name), func(r *fsm.Reader, t *table) (any, error) {
+	return c.readTable(tableName(name), func(r *query.Reader, t *table) (any, error) {
 		for i := range t.Streams {
 			if t.Streams[i].label() == label {
 				return answer(r, t, &t.Streams[i])
@@ -180,7 +180,7 @@ func (c *call) listStreams(in *listStreamsRequest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	list := func(r *fsm.Reader, tables ...string) (any, error) {
+	list := func(r *query.Reader, tables ...string) (any, error) {
 		page := struct {
 			Streams                []streamName
 			LastEvaluatedStreamArn string
@@ -203,9 +203,9 @@ func (c *call) listStreams(in *listStreamsRequest) ([]byte, error) {
 		return page, nil
 	}
 	if in.TableName != "" {
-		return c.readTable(in.TableName, func(r *fsm.Reader, t *table) (any, error) { return list(r, t.name) })
+		return c.readTable(in.TableName, func(r *query.Reader, t *table) (any, error) { return list(r, t.name) })
 	}
-	return c.read(access.Need{}, func(r *fsm.Reader) (any, error) { return list(r, c.visibleTables(r)...) })
+	return c.read(access.Need{}, func(r *query.Reader) (any, error) { return list(r, c.visibleTables(r)...) })
 }
 
 type describeStreamRequest struct {
@@ -233,7 +233,7 @@ func (c *call) describeStream(in *describeStreamRequest) ([]byte, error) {
 	if _, err := limitOf(in.Limit, mostListed); err != nil {
 		return nil, err
 	}
-	return c.readStream(in.StreamArn, func(r *fsm.Reader, t *table, s *stream) (any, error) {
+	return c.readStream(in.StreamArn, func(r *query.Reader, t *table, s *stream) (any, error) {
 		d := streamDescription{streamName{t.streamARN(s), t.name, s.label()}, "ENABLED", s.View, seconds(s.CreatedAt), t.KeySchema, []shardDescription{}}
 		oldest, err := s.oldest(r, t)
 		shard := shardDescription{ShardID: t.shardID(s)}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -39,7 +39,7 @@ func noSuchTable(name string) error {
 }
 
 // loadTable returns a table of the caller's own.
-func loadTable(r *fsm.Reader, name string) (*table, error) {
+func loadTable(r *query.Reader, name string) (*table, error) {
 	c := r.Settings(name)
 	if !isTable(c) {
 		return nil, noSuchTable(name)
@@ -82,7 +82,7 @@ func (c *tableCache) last(name string) *table {
 	return c.byName[name]
 }
 
-func (c *tableCache) at(r *fsm.Reader, name string) (*table, error) {
+func (c *tableCache) at(r *query.Reader, name string) (*table, error) {
 	if t := c.last(name); t != nil && t.version == r.Settings(name).GetSchema().GetVersion() {
 		return t, nil
 	}
@@ -108,7 +108,7 @@ func (t *table) recordKey(key dynamo.Item) ([]byte, error) {
 }
 
 // get returns a live record and its item, or nil for both.
-func (t *table) get(r *fsm.Reader, key []byte) (*pb.Record, dynamo.Item, error) {
+func (t *table) get(r *query.Reader, key []byte) (*pb.Record, dynamo.Item, error) {
 	record, err := r.Get(t.name, key)
 	if errcode.Is(err, errcode.NotFound) {
 		return nil, nil, nil
@@ -124,7 +124,7 @@ func (t *table) get(r *fsm.Reader, key []byte) (*pb.Record, dynamo.Item, error) 
 }
 
 // checkItem refuses an item that may not take the place of another, which may be nil.
-func (t *table) checkItem(r *fsm.Reader, item, old dynamo.Item) error {
+func (t *table) checkItem(r *query.Reader, item, old dynamo.Item) error {
 	for _, a := range t.indexed {
 		// An item that is older than an index may stay out of it.
 		if v := item.Get(a.Name); v.Exists() && !v.Equal(old.Get(a.Name)) {
@@ -137,7 +137,7 @@ func (t *table) checkItem(r *fsm.Reader, item, old dynamo.Item) error {
 }
 
 // storedIndex returns nil for one that has been dropped through another door.
-func storedIndex(r *fsm.Reader, table, name string) *pb.Index {
+func storedIndex(r *query.Reader, table, name string) *pb.Index {
 	for _, x := range r.Settings(table).GetIndexes() {
 		if x.Definition.Name == name && len(x.Definition.Types) > 0 {
 			return x

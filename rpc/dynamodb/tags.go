@@ -5,7 +5,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -48,7 +48,7 @@ func (c *call) changeTags(of resource, change func(*table) error) ([]byte, error
 	if err := of.check(); err != nil {
 		return nil, err
 	}
-	return c.redefine(of.ResourceArn, func(_ *fsm.Reader, t *table, _ *pb.Define) (any, error) { return struct{}{}, change(t) })
+	return c.redefine(of.ResourceArn, func(_ *query.Reader, t *table, _ *pb.Define) (any, error) { return struct{}{}, change(t) })
 }
 
 type tagRequest struct {
@@ -77,7 +77,7 @@ func (c *call) listTags(in *resource) ([]byte, error) {
 	if err := in.check(); err != nil {
 		return nil, err
 	}
-	return c.readTable(in.ResourceArn, func(_ *fsm.Reader, t *table) (any, error) {
+	return c.readTable(in.ResourceArn, func(_ *query.Reader, t *table) (any, error) {
 		return struct{ Tags []tag }{append([]tag{}, t.Tags...)}, nil
 	})
 }

@@ -3,7 +3,8 @@ package dynamodb
 import (
 	"strings"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -24,9 +25,9 @@ func hasFormOfTTL(rule *pb.Rule) bool {
 }
 
 // ttlAttribute is empty while TTL is off. taken is set if a rule that is no TTL has the name ttlRule.
-func ttlAttribute(r *fsm.Reader, table string) (attribute string, taken bool) {
+func ttlAttribute(r *query.Reader, table string) (attribute string, taken bool) {
 	c := r.Settings(table)
-	for _, rule := range fsm.PolicyOf(c).GetRules() {
+	for _, rule := range state.PolicyOf(c).GetRules() {
 		if IsTTL(c, rule) {
 			return rule.Path, false
 		}
@@ -53,7 +54,7 @@ func (c *call) updateTimeToLive(in *updateTTLRequest) ([]byte, error) {
 	if err := checkAttributeName(wanted.AttributeName); err != nil {
 		return nil, err
 	}
-	return c.redefine(in.TableName, func(r *fsm.Reader, t *table, define *pb.Define) (any, error) {
+	return c.redefine(in.TableName, func(r *query.Reader, t *table, define *pb.Define) (any, error) {
 		switch current, taken := ttlAttribute(r, t.name); {
 		case taken:
 			return nil, dynamo.Invalid("%s has a rule named %s that is not a TTL; to remove it: lapse policy clear %[1]s --name %[2]s", t.name, ttlRule)
@@ -73,7 +74,7 @@ func (c *call) updateTimeToLive(in *updateTTLRequest) ([]byte, error) {
 }
 
 func (c *call) describeTimeToLive(in *tableRequest) ([]byte, error) {
-	return c.readTable(in.TableName, func(r *fsm.Reader, t *table) (any, error) {
+	return c.readTable(in.TableName, func(r *query.Reader, t *table) (any, error) {
 		type description struct{ TimeToLiveStatus, AttributeName string }
 		d := description{TimeToLiveStatus: "DISABLED"}
 		if d.AttributeName, _ = ttlAttribute(r, t.name); d.AttributeName != "" {

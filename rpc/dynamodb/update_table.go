@@ -6,7 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/dynamo"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -44,7 +44,7 @@ func (c *call) updateTable(in *updateTableRequest) ([]byte, error) {
 	); err != nil {
 		return nil, err
 	}
-	return c.redefine(in.TableName, func(r *fsm.Reader, t *table, define *pb.Define) (any, error) {
+	return c.redefine(in.TableName, func(r *query.Reader, t *table, define *pb.Define) (any, error) {
 		t.forgetDroppedIndexes(r)
 		t.adopt(in.settings)
 		for _, a := range in.AttributeDefinitions {
@@ -121,7 +121,7 @@ func (t *table) updateIndex(u indexUpdate, define *pb.Define) error {
 func countTrue(all ...bool) int { return len(slices.DeleteFunc(all, func(b bool) bool { return !b })) }
 
 // forgetDroppedIndexes catches up with lapse index drop.
-func (t *table) forgetDroppedIndexes(r *fsm.Reader) {
+func (t *table) forgetDroppedIndexes(r *query.Reader) {
 	dropped := func(x indexDefinition) bool { return storedIndex(r, t.name, x.IndexName) == nil }
 	t.GlobalSecondaryIndexes = slices.DeleteFunc(t.GlobalSecondaryIndexes, dropped)
 	t.LocalSecondaryIndexes = slices.DeleteFunc(t.LocalSecondaryIndexes, dropped)

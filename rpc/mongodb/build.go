@@ -11,7 +11,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
@@ -95,9 +96,9 @@ func parseIndex(collection string, spec bson.Raw) (x indexSpec, err error) {
 	case x.sparse && x.when != nil:
 		return x, code.CannotCreateIndex.Errorf("an index cannot be both sparse and partial")
 	}
-	err = fsm.Validate(&pb.Command{Kind: &pb.Command_CreateIndex{CreateIndex: &pb.CreateIndex{Collection: collection, Index: x.definition()}}})
+	err = kinds.Validate(&pb.Command{Kind: &pb.Command_CreateIndex{CreateIndex: &pb.CreateIndex{Collection: collection, Index: x.definition()}}})
 	if err == nil && x.lifetime != nil {
-		err = fsm.ValidateRule(collection, x.rule())
+		err = validate.Rule(collection, x.rule())
 	}
 	if err != nil {
 		err = code.CannotCreateIndex.Errorf("%v", err)

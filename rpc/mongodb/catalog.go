@@ -10,7 +10,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/rpc/mongodb/mql"
 	"github.com/lapse/lapse/rpc/mongodb/value"
@@ -25,7 +25,7 @@ func splitName(name string) (db, collection string) {
 }
 
 // tables returns those that the caller may read, of one database or, given none, of all.
-func (c *call) tables(r *fsm.Reader, of string) (tables []*table, _ error) {
+func (c *call) tables(r *query.Reader, of string) (tables []*table, _ error) {
 	for _, settings := range r.Catalog() {
 		if db, _ := splitName(settings.Name); db == "" || db != cmp.Or(of, db) || c.Node.Permit(c.ctx, access.Read(settings.Name)) != nil {
 			continue
@@ -53,7 +53,7 @@ func listCollections(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	var tables []*table
-	if err := c.read(access.Need{}, func(r *fsm.Reader) (err error) {
+	if err := c.read(access.Need{}, func(r *query.Reader) (err error) {
 		tables, err = c.tables(r, c.db)
 		return err
 	}); err != nil {
@@ -83,7 +83,7 @@ func listCollections(c *call) (*value.Doc, error) {
 // extent is the size of some collections.
 type extent struct{ collections, indexes, records, bytes uint64 }
 
-func (e *extent) add(c *call, r *fsm.Reader, t *table) error {
+func (e *extent) add(c *call, r *query.Reader, t *table) error {
 	summary, err := r.Collection(c.ctx, t.name)
 	*e = extent{e.collections + 1, e.indexes + uint64(len(t.indexes())), e.records + summary.Records, e.bytes + summary.Bytes}
 	return err
@@ -91,7 +91,7 @@ func (e *extent) add(c *call, r *fsm.Reader, t *table) error {
 
 // extents measures databases, as tables lists them.
 func (c *call) extents(of string) (byDatabase map[string]extent, _ error) {
-	err := c.read(access.Need{}, func(r *fsm.Reader) error {
+	err := c.read(access.Need{}, func(r *query.Reader) error {
 		byDatabase = map[string]extent{}
 		tables, err := c.tables(r, of)
 		for i := 0; i < len(tables) && err == nil; i++ {
@@ -147,7 +147,7 @@ func collStats(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	var e extent
-	err = c.read(access.Read(name), func(r *fsm.Reader) error {
+	err = c.read(access.Read(name), func(r *query.Reader) error {
 		t, err := tableOf(r, name)
 		if e = (extent{}); err != nil || t.settings == nil {
 			return err

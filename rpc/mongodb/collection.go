@@ -6,7 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -126,7 +126,7 @@ func drop(c *call) (*value.Doc, error) {
 func (c *call) drop(name string) (reply *value.Doc, _ error) {
 	_, err := c.Node.Evaluate(c.ctx, node.Evaluation{
 		Needs: []access.Need{access.Admin(name)},
-		Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
+		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			t, err := tableOf(r, name)
 			if reply = new(value.Doc); err != nil || t.settings == nil {
 				return nil, nil, err
@@ -145,7 +145,7 @@ func (c *call) drop(name string) (reply *value.Doc, _ error) {
 func dropDatabase(c *call) (*value.Doc, error) {
 	var names []string
 	var needs []access.Need
-	err := cmp.Or(c.done(), c.read(access.Need{}, func(r *fsm.Reader) error {
+	err := cmp.Or(c.done(), c.read(access.Need{}, func(r *query.Reader) error {
 		names, needs = nil, nil
 		for _, settings := range r.Catalog() {
 			if db, _ := splitName(settings.Name); db == c.db && mustBeOurs(settings) == nil {

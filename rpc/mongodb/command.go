@@ -11,7 +11,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/node"
@@ -234,7 +235,7 @@ func (c *call) collection() (string, error) {
 	if name == "" || name[0] == '.' || strings.Contains(name, "$") {
 		return "", code.InvalidNamespace.Errorf("%s takes the name of a collection, without $", c.name)
 	}
-	if err := fsm.ValidateCollection(c.db + "." + name); err != nil {
+	if err := validate.Collection(c.db + "." + name); err != nil {
 		return "", code.InvalidNamespace.Errorf("%v", err)
 	}
 	return c.db + "." + name, nil
@@ -247,7 +248,7 @@ func (c *call) parser() *mql.Parser {
 }
 
 // read may run its function twice; only the last run counts.
-func (c *call) read(need access.Need, read func(*fsm.Reader) error) error {
+func (c *call) read(need access.Need, read func(*query.Reader) error) error {
 	_, err := c.Node.Read(c.ctx, node.Linearizable, need, read)
 	return err
 }

@@ -6,7 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/mongoid"
 	"github.com/lapse/lapse/model/pb"
@@ -15,7 +15,7 @@ import (
 )
 
 // operationOf returns "" for an event that changes no document.
-func operationOf(e fsm.Event, at position) string {
+func operationOf(e query.Event, at position) string {
 	switch e.Cause {
 	case pb.Cause_CAUSE_DROPPED:
 		if at.phase == pastInvalidate {
@@ -36,7 +36,7 @@ func operationOf(e fsm.Event, at position) string {
 }
 
 // describe returns a change event, or nil.
-func (s *changeStream) describe(ctx context.Context, e fsm.Event, at position) (bson.Raw, error) {
+func (s *changeStream) describe(ctx context.Context, e query.Event, at position) (bson.Raw, error) {
 	operation := operationOf(e, at)
 	if operation == "" {
 		return nil, nil
@@ -82,7 +82,7 @@ func bodyOf(key []byte, body *pb.Body) bson.Raw {
 	return present(key, body.Bytes, body.Document)
 }
 
-func (s *changeStream) fullDocument(ctx context.Context, e fsm.Event, operation string, next bson.Raw) (bson.RawValue, error) {
+func (s *changeStream) fullDocument(ctx context.Context, e query.Event, operation string, next bson.Raw) (bson.RawValue, error) {
 	switch updated := operation == "update"; {
 	case operation == "delete", updated && s.after == "default":
 		return bson.RawValue{}, nil

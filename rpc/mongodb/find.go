@@ -9,7 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/filter"
@@ -33,7 +33,7 @@ func (c *call) source(p *mql.Parser, spec, order bson.Raw) (_ *source, err error
 	if name, _ := value.First(hint); name == "$natural" && value.Count(order) == 0 {
 		order = hint.Value
 	} else if hint.Type != 0 {
-		err = c.read(access.Read(collection), func(r *fsm.Reader) error { return checkHint(r, collection, hint) })
+		err = c.read(access.Read(collection), func(r *query.Reader) error { return checkHint(r, collection, hint) })
 	}
 	if err == nil {
 		s.sort, err = mql.ParseSort(order)
@@ -112,7 +112,7 @@ func (s *source) count(ctx context.Context) (n int64, err error) {
 		err = mql.Stream(s.next).Each(ctx, func(*mql.Row) error { n++; return nil })
 		return n, err
 	}
-	err = s.read(ctx, func(r *fsm.Reader) error {
+	err = s.read(ctx, func(r *query.Reader) error {
 		counted, err := r.Count(ctx, s.selection.scan().Selection)
 		n = int64(counted)
 		return err
@@ -217,9 +217,9 @@ func explain(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	var plan *value.Doc
-	err = s.read(c.ctx, func(r *fsm.Reader) error {
+	err = s.read(c.ctx, func(r *query.Reader) error {
 		scan, led, err := s.plan(r, s.sort)
-		var way fsm.Explanation
+		var way query.Explanation
 		if s.listed || s.from != nil || s.to != nil {
 			way.Index = idIndex.name
 		} else if err == nil && r.Settings(s.collection) != nil {

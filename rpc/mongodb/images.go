@@ -3,7 +3,8 @@ package mongodb
 import (
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -31,7 +32,7 @@ func ImageReaders(c *pb.Collection) ([]*pb.Images, error) {
 // It adds nothing if the feed is as wanted already, so that repeating the option needs no admin.
 func (t *table) defineImages(enabled bool, d *pb.Define) {
 	images := preAndPostImages()
-	requested, keepsValues := fsm.OpenRequest(t.settings, images.Reader) != nil, t.settings.GetFeed() == pb.Feed_FEED_VALUES
+	requested, keepsValues := state.OpenRequest(t.settings, images.Reader) != nil, t.settings.GetFeed() == pb.Feed_FEED_VALUES
 	switch {
 	case !enabled:
 		if requested {
@@ -41,7 +42,7 @@ func (t *table) defineImages(enabled bool, d *pb.Define) {
 		if !keepsValues {
 			d.Feed = pb.Feed_FEED_VALUES.Enum()
 		}
-	case !t.Options.hasImages() || !requested && !keepsValues || fsm.CheckImagesAllowed(t.settings, images) != nil:
+	case !t.Options.hasImages() || !requested && !keepsValues || state.CheckImagesAllowed(t.settings, images) != nil:
 		d.KeepImages = images // Apply refuses it if the feed has been set to keep less.
 	}
 }
@@ -51,7 +52,7 @@ func (t *table) defineImages(enabled bool, d *pb.Define) {
 func (s *changeStream) requestImages(ctx context.Context) (present uint64, err error) {
 	err = s.renewRequest(ctx)
 	for changed := true; changed && err == nil; {
-		_, err = s.node.Evaluate(ctx, node.Evaluation{Needs: []access.Need{access.Read(s.collection)}, Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
+		_, err = s.node.Evaluate(ctx, node.Evaluation{Needs: []access.Need{access.Read(s.collection)}, Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			t, err := tableOf(r, s.collection)
 			if err != nil {
 				return nil, nil, err
@@ -69,7 +70,7 @@ func (s *changeStream) requestImages(ctx context.Context) (present uint64, err e
 }
 
 // planRequest returns nil if the feed keeps what the stream needs. c may be nil.
-func (s *changeStream) planRequest(r *fsm.Reader, c *pb.Collection) (*pb.Command, error) {
+func (s *changeStream) planRequest(r *query.Reader, c *pb.Collection) (*pb.Command, error) {
 	define, isOurs := &pb.Define{Collection: s.collection}, mustBeOurs(c) == nil
 	switch {
 	case r.Format() < 2:
@@ -77,13 +78,13 @@ func (s *changeStream) planRequest(r *fsm.Reader, c *pb.Collection) (*pb.Command
 			return nil, nil
 		}
 		define.Feed = pb.Feed_FEED_VALUES.Enum()
-	case fsm.KeepsNewImages(c) && (!isOurs || fsm.OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil):
+	case state.KeepsNewImages(c) && (!isOurs || state.OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil):
 		return nil, nil
-	case fsm.MayRenewChangeStream(c):
+	case state.MayRenewChangeStream(c):
 		return s.renewal(), mustBeOurs(c)
 	default:
-		define.KeepImages = fsm.ChangeStreamImages()
-		if err := fsm.CheckImagesAllowed(c, define.KeepImages); err != nil {
+		define.KeepImages = state.ChangeStreamImages()
+		if err := state.CheckImagesAllowed(c, define.KeepImages); err != nil {
 			return nil, err
 		}
 	}
@@ -96,7 +97,7 @@ func (s *changeStream) renewal() *pb.Command {
 
 // isRecent is false for a time well ahead of now, which means that the clock has been lowered.
 func isRecent(renewed, now ttl.Time) bool {
-	return max(now-renewed, renewed-now) < ttl.Time(fsm.ChangeStreamRenewal.Milliseconds())
+	return max(now-renewed, renewed-now) < ttl.Time(state.ChangeStreamRenewal.Milliseconds())
 }
 
 // renewRequest keeps the request of a stream that is being read from lapsing. It does
@@ -106,13 +107,13 @@ func (s *changeStream) renewRequest(ctx context.Context) error {
 		return nil
 	}
 	var renewed ttl.Time
-	_, err := s.node.Evaluate(ctx, node.Evaluation{Needs: []access.Need{access.Read(s.collection)}, Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
+	_, err := s.node.Evaluate(ctx, node.Evaluation{Needs: []access.Need{access.Read(s.collection)}, Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 		c := r.Settings(s.collection)
-		request := fsm.OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM)
+		request := state.OpenRequest(c, pb.ImageReader_IMAGE_READER_CHANGE_STREAM)
 		switch renewed = r.Now(); {
 		case request != nil && isRecent(ttl.Time(request.Time), r.Now()):
 			renewed = ttl.Time(request.Time) // Another stream has renewed it.
-		case r.Format() >= 2 && fsm.MayRenewChangeStream(c) && mustBeOurs(c) == nil:
+		case r.Format() >= 2 && state.MayRenewChangeStream(c) && mustBeOurs(c) == nil:
 			return s.renewal(), nil, nil
 		}
 		return nil, nil, nil

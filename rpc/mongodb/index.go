@@ -7,7 +7,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -113,7 +114,7 @@ func (t *table) describe(d *pb.IndexDefinition) indexSpec {
 
 // rule returns nil if there is none of that name.
 func (t *table) rule(name string) *pb.Rule {
-	rules := fsm.PolicyOf(t.settings).GetRules()
+	rules := state.PolicyOf(t.settings).GetRules()
 	if i := slices.IndexFunc(rules, func(r *pb.Rule) bool { return r.Name == name }); i >= 0 {
 		return rules[i]
 	}
@@ -172,7 +173,7 @@ func (a *arguments) hint() bson.RawValue {
 }
 
 // checkHint refuses one that would change which documents match. Lapse chooses its index by itself.
-func checkHint(r *fsm.Reader, collection string, hint bson.RawValue) error {
+func checkHint(r *query.Reader, collection string, hint bson.RawValue) error {
 	if hint.Type == 0 || r.Settings(collection) == nil || value.Operator(hint) == "$natural" {
 		return nil
 	}

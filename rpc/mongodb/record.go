@@ -5,7 +5,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/mongoid"
@@ -41,7 +41,7 @@ func namesItself(key []byte, doc bson.Raw) bool {
 }
 
 // lookUp returns nil if there is no live record.
-func lookUp(r *fsm.Reader, collection string, key []byte) (*pb.Record, error) {
+func lookUp(r *query.Reader, collection string, key []byte) (*pb.Record, error) {
 	return orNone(r.Get(collection, key))
 }
 

@@ -9,7 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -131,7 +131,7 @@ func (w *write) runMany(s *statement, index int) error {
 		var behind []byte
 		var leftInRound unchangeable
 		done, err := w.evaluate(node.Evaluation{Keys: []*pb.Name{{Collection: w.collection, Key: s.queue}}}, most, func(r *round) (err error) {
-			var page fsm.Page
+			var page query.Page
 			leftInRound = unchangeable{}
 			if scan.Limit, err = r.most, checkHint(r.reader, w.collection, s.hint); err == nil {
 				page, err = s.page(w.ctx, r.reader, scan)
@@ -190,7 +190,7 @@ func (u *unchangeable) note(err error) error {
 func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (done tally, _ error) {
 	r := &round{write: w, most: most}
 	e.Needs, e.Refused = w.needs, r.refused
-	e.Plan = func(reader *fsm.Reader) (*pb.Command, []byte, error) {
+	e.Plan = func(reader *query.Reader) (*pb.Command, []byte, error) {
 		if err := r.begin(reader); err != nil {
 			return nil, nil, err
 		}
@@ -226,14 +226,14 @@ type round struct {
 
 	// The rest belongs to one attempt. steps has the step of each operation.
 	tally
-	reader     *fsm.Reader
+	reader     *query.Reader
 	validator  *validator
 	operations []*pb.Operation
 	steps      []int
 	size       int
 }
 
-func (r *round) begin(reader *fsm.Reader) (err error) {
+func (r *round) begin(reader *query.Reader) (err error) {
 	if r.command() != nil && !r.settled {
 		r.most = max(r.Steps/2, 1) // Fewer records are likelier to hold still.
 	}

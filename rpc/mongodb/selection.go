@@ -7,7 +7,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/mongoid"
@@ -81,8 +81,8 @@ func (s *selection) matches(key []byte, r *pb.Record) (bool, error) {
 }
 
 // scan asks for the records in order of key.
-func (s *selection) scan() fsm.Scan {
-	scan := fsm.Scan{Selection: fsm.Selection{Collection: s.collection, From: s.from, To: s.to}}
+func (s *selection) scan() query.Scan {
+	scan := query.Scan{Selection: query.Selection{Collection: s.collection, From: s.from, To: s.to}}
 	if !s.filter.Empty() {
 		scan.Filter, scan.Match = s.filter.Core, s.matches
 	}
@@ -90,7 +90,7 @@ func (s *selection) scan() fsm.Scan {
 }
 
 // plan returns the cheapest scan, and whether it gives the records in the order of a sort's first field.
-func (s *selection) plan(r *fsm.Reader, sort mql.Sort) (_ fsm.Scan, led bool, _ error) {
+func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, led bool, _ error) {
 	scan := s.scan()
 	if len(sort) > 0 && sort[0].Path != nil && !s.listed && r.Settings(s.collection) != nil {
 		ordered := scan
@@ -107,7 +107,7 @@ func (s *selection) plan(r *fsm.Reader, sort mql.Sort) (_ fsm.Scan, led bool, _ 
 }
 
 // page is fsm's Scan, with gets in its place if the keys are listed.
-func (s *selection) page(ctx context.Context, r *fsm.Reader, scan fsm.Scan) (page fsm.Page, _ error) {
+func (s *selection) page(ctx context.Context, r *query.Reader, scan query.Scan) (page query.Page, _ error) {
 	if !s.listed {
 		return r.Scan(ctx, scan)
 	}
@@ -133,7 +133,7 @@ func (s *selection) page(ctx context.Context, r *fsm.Reader, scan fsm.Scan) (pag
 }
 
 // offer adds a record, which may be nil, to a page if it matches.
-func (s *selection) offer(page *fsm.Page, record *pb.Record) error {
+func (s *selection) offer(page *query.Page, record *pb.Record) error {
 	if record == nil {
 		return nil
 	}

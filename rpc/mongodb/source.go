@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -29,15 +29,15 @@ type source struct {
 	*selection
 	node *node.Node
 	// reader, if set, is read in place of the node.
-	reader *fsm.Reader
+	reader *query.Reader
 	memory *mql.Account
 	sort   mql.Sort
 
 	// id is the collection's, and with scan and led is settled by the first page.
 	id         uint64
-	scan       fsm.Scan
+	scan       query.Scan
 	led, ended bool
-	page       fsm.Page
+	page       query.Page
 	// batch counts the replies that have gone out. wanted is how many rows the next page should have; 0 if it is not known.
 	batch, wanted int
 }
@@ -51,11 +51,11 @@ func (s *source) open(most int64) (mql.Stream, mql.Run) {
 	return mql.Sorting{Sort: s.sort, Most: most, Led: func() bool { return s.led }, Rereads: true}.Open(s.next, run), run
 }
 
-func (s *source) read(ctx context.Context, read func(*fsm.Reader) error) error {
+func (s *source) read(ctx context.Context, read func(*query.Reader) error) error {
 	if s.reader != nil {
 		return read(s.reader)
 	}
-	_, err := s.node.Read(ctx, node.Linearizable, access.Read(s.collection), func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Read(s.collection), func(r *query.Reader) error {
 		if s.id != 0 && s.id != r.Settings(s.collection).GetId() {
 			return code.QueryPlanKilled.Errorf("the collection %s has been dropped", s.collection)
 		}
@@ -104,7 +104,7 @@ func (s *source) turnPage(ctx context.Context) error {
 		return s.offer(&s.page, record)
 	}
 	id := s.id
-	err := s.read(ctx, func(r *fsm.Reader) (err error) {
+	err := s.read(ctx, func(r *query.Reader) (err error) {
 		if s.scan.After == nil {
 			if s.scan, s.led, err = s.plan(r, s.sort); err != nil {
 				return err
@@ -134,7 +134,7 @@ func (s *source) expect(rows int64) {
 }
 
 // rest is called as a reply goes out.
-func (s *source) rest() { s.batch, s.page = s.batch+1, fsm.Page{} }
+func (s *source) rest() { s.batch, s.page = s.batch+1, query.Page{} }
 
 func (s *source) isCurrent(row *mql.Row) bool {
 	return row.Doc != nil && (row.Key == nil || row.Batch == s.batch)
@@ -179,7 +179,7 @@ func sizeOf(rows []*mql.Row) (size int) {
 
 // recheck makes the first rows current, or leaves them out.
 func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.Row, _ error) {
-	err := s.read(ctx, func(r *fsm.Reader) error {
+	err := s.read(ctx, func(r *query.Reader) error {
 		checked = nil
 		size := 0
 		for i, held := range rows {

@@ -6,7 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/mongoid"
@@ -62,7 +62,7 @@ func identify(doc bson.Raw) (_ bson.Raw, key []byte, err error) {
 
 // locate returns the record under the statement's key, whether or not that matches,
 // or else the first that does. It may be nil.
-func (s *statement) locate(ctx context.Context, r *fsm.Reader, collection string, openAccount func() *mql.Account) (*pb.Record, error) {
+func (s *statement) locate(ctx context.Context, r *query.Reader, collection string, openAccount func() *mql.Account) (*pb.Record, error) {
 	if s.key != nil {
 		return lookUp(r, collection, s.key)
 	}
@@ -127,7 +127,7 @@ func (s *statement) shown(e effect) (bson.Raw, error) {
 
 // operation returns the one that has the effect, on the condition that the record is still as it was read.
 func (s *statement) operation(collection string, record *pb.Record, e effect) *pb.Operation {
-	op := &pb.Operation{Collection: collection, Key: e.key, Condition: fsm.Assume(record)}
+	op := &pb.Operation{Collection: collection, Key: e.key, Condition: query.Assume(record)}
 	if e.next == nil {
 		op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{}}
 		return op

@@ -8,7 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/limit"
@@ -50,7 +50,7 @@ func whatsMyURI(c *call) (*value.Doc, error) {
 // serverStatus has the counts of expiry of the whole cluster, which a failover does not reset.
 func serverStatus(c *call) (*value.Doc, error) {
 	var expiry *value.Doc
-	err := c.read(access.Read(""), func(r *fsm.Reader) error {
+	err := c.read(access.Read(""), func(r *query.Reader) error {
 		summaries, err := r.Collections(c.ctx)
 		var invalid, backlog uint64
 		for _, s := range summaries {

@@ -8,7 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/filter"
@@ -35,7 +35,7 @@ func (r *round) planOne(s *statement, index int) error {
 	err = r.plan(s, index, record)
 	if s.key != nil && len(r.operations) == planned {
 		// The read may not have been confirmed, so even what came to nothing has to hold.
-		r.add(&pb.Operation{Collection: r.collection, Key: s.key, Condition: fsm.Assume(record), Kind: &pb.Operation_Check{Check: &pb.Check{}}})
+		r.add(&pb.Operation{Collection: r.collection, Key: s.key, Condition: query.Assume(record), Kind: &pb.Operation_Check{Check: &pb.Check{}}})
 	}
 	return err
 }
@@ -105,7 +105,7 @@ func (r *round) explainRefusal(op *pb.Operation) error {
 		return translate(r.refusal)
 	}
 	doc := op.GetPut().GetBody()
-	clashing, entry, err := r.reader.Clash(r.collection, op.Key, doc)
+	clashing, entry, err := r.reader.FindDuplicate(r.collection, op.Key, doc)
 	if clashing == nil || err != nil {
 		return err
 	}

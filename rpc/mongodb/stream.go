@@ -9,7 +9,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/pb"
@@ -125,7 +125,7 @@ func (s *changeStream) fill(ctx context.Context, b *batch) (more bool, err error
 	timer := time.AfterFunc(longestAwait, stop)
 	defer timer.Stop()
 	begun := false
-	err = s.node.Watch(waiting, node.Watch{FeedQuery: fsm.FeedQuery{Collection: s.collection, ChangeStream: true}, After: &after}, func(page fsm.FeedPage) error {
+	err = s.node.Watch(waiting, node.Watch{FeedQuery: query.FeedQuery{Collection: s.collection, ChangeStream: true}, After: &after}, func(page query.FeedPage) error {
 		if !begun {
 			begun = timer.Reset(b.await)
 			return nil
@@ -140,7 +140,7 @@ func (s *changeStream) fill(ctx context.Context, b *batch) (more bool, err error
 }
 
 // take adds a page's events to a batch, and says when that should go out.
-func (s *changeStream) take(ctx context.Context, page fsm.FeedPage, b *batch) error {
+func (s *changeStream) take(ctx context.Context, page query.FeedPage, b *batch) error {
 	if len(page.Events) > 0 {
 		if err := s.lookForImages(ctx); err != nil {
 			return err
@@ -183,7 +183,7 @@ func (s *changeStream) lookForImages(ctx context.Context) error {
 	if s.images || s.before == "off" && s.after != "whenAvailable" && s.after != "required" {
 		return nil
 	}
-	_, err := s.node.Read(ctx, node.Linearizable, access.Read(s.collection), func(r *fsm.Reader) error {
+	_, err := s.node.Read(ctx, node.Linearizable, access.Read(s.collection), func(r *query.Reader) error {
 		t, err := tableOf(r, s.collection)
 		s.images = t.Options.hasImages()
 		return err
@@ -191,7 +191,7 @@ func (s *changeStream) lookForImages(ctx context.Context) error {
 	return err
 }
 
-func (s *changeStream) emit(ctx context.Context, e fsm.Event, at position, b *batch) error {
+func (s *changeStream) emit(ctx context.Context, e query.Event, at position, b *batch) error {
 	doc, err := s.describe(ctx, e, at)
 	if doc != nil && err == nil {
 		doc, err = s.pipeline(doc)

@@ -7,7 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
@@ -40,7 +40,7 @@ type table struct {
 	definition
 }
 
-func tableOf(r *fsm.Reader, name string) (*table, error) {
+func tableOf(r *query.Reader, name string) (*table, error) {
 	t, err := newTable(name, r.Settings(name))
 	t.format = r.Format()
 	return t, err
@@ -82,7 +82,7 @@ func (t *table) forget(name string) {
 
 // inspect reads a collection's table.
 func (c *call) inspect(name string) (t *table, _ error) {
-	err := c.read(access.Read(name), func(r *fsm.Reader) (err error) {
+	err := c.read(access.Read(name), func(r *query.Reader) (err error) {
 		t, err = tableOf(r, name)
 		return err
 	})
@@ -95,7 +95,7 @@ func (c *call) inspect(name string) (t *table, _ error) {
 func (c *call) reshape(name string, edit func(*table, *pb.Define) error) error {
 	_, err := c.Node.Evaluate(c.ctx, node.Evaluation{
 		Needs: []access.Need{access.Write(name)}, Keys: []*pb.Name{{Collection: name}},
-		Plan: func(r *fsm.Reader) (*pb.Command, []byte, error) {
+		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			t, err := tableOf(r, name)
 			if err != nil {
 				return nil, nil, err

@@ -5,7 +5,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -62,7 +62,7 @@ func newValidator(settings *pb.Collection, now func() int64) (v *validator, _ er
 
 // CheckImport judges the rows of an import by their collection's validator, as a
 // driver would see them. It returns why each that fails is refused, by its position.
-func CheckImport(r *fsm.Reader, collection string, rows *pb.Import) (problems map[int]string, _ error) {
+func CheckImport(r *query.Reader, collection string, rows *pb.Import) (problems map[int]string, _ error) {
 	v, err := newValidator(r.Settings(collection), func() int64 { return int64(r.Now()) })
 	if v == nil || err != nil || v.warns {
 		return nil, err

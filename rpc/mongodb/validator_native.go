@@ -7,6 +7,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -43,7 +45,7 @@ func writtenWhole(op *pb.Operation) bson.Raw {
 	}
 	if add := op.GetAdd(); add != nil {
 		// Its key is not known yet. This one has the same prefix, length and type of _id.
-		return present(slices.Concat(op.Key, []byte(strings.Repeat("a", fsm.GeneratedKey))), add.Body, add.Document)
+		return present(slices.Concat(op.Key, []byte(strings.Repeat("a", validate.GeneratedKeyBytes))), add.Body, add.Document)
 	}
 	return nil
 }
@@ -59,7 +61,7 @@ func MayFailValidator(n *node.Node, op *pb.Operation) bool {
 }
 
 // CheckWrite judges a valid operation by its collection's validator, as a driver would see the result.
-func CheckWrite(r *fsm.Reader, op *pb.Operation) error {
+func CheckWrite(r *query.Reader, op *pb.Operation) error {
 	v, err := validatorFor(op, r.Settings(op.Collection), func() int64 { return int64(r.Now()) })
 	if v == nil || err != nil {
 		return err
@@ -72,7 +74,7 @@ func CheckWrite(r *fsm.Reader, op *pb.Operation) error {
 		return errcode.New(errcode.Invalid, "%s: the collection has a MongoDB validator, which can judge a patch or an increment only of a known record; "+
 			"give --if-revision (IfRevision), put the whole document, or use a MongoDB driver", name)
 	case fixed && op.GetAdd() == nil:
-		before, after, err := r.TryOperation(op)
+		before, after, err := fsm.TryOperation(r.ForDryRun(), op)
 		if err != nil {
 			return err
 		}

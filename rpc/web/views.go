@@ -3,7 +3,8 @@ package web
 import (
 	"context"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -24,8 +25,8 @@ type viewRequest struct {
 	Span ttl.Time
 }
 
-func (v views) read(ctx context.Context, collection string, read func(*fsm.Reader) error) error {
-	if err := fsm.ValidateCollection(collection); err != nil {
+func (v views) read(ctx context.Context, collection string, read func(*query.Reader) error) error {
+	if err := validate.Collection(collection); err != nil {
 		return err
 	}
 	_, err := v.node.Read(ctx, node.Linearizable, access.Read(collection), read)
@@ -33,13 +34,13 @@ func (v views) read(ctx context.Context, collection string, read func(*fsm.Reade
 }
 
 type forecast struct {
-	Step      ttl.Time `json:"step"`
-	Counts    []uint64 `json:"counts"`
-	Truncated bool     `json:"truncated"`
+	BucketMillis ttl.Time `json:"step"`
+	Counts       []uint64 `json:"counts"`
+	Truncated    bool     `json:"truncated"`
 }
 
 func (v views) forecast(ctx context.Context, req viewRequest) (answer forecast, _ error) {
-	err := v.read(ctx, req.Collection, func(r *fsm.Reader) error {
+	err := v.read(ctx, req.Collection, func(r *query.Reader) error {
 		f, err := r.Forecast(ctx, req.Collection, req.Span)
 		answer = forecast(f)
 		return err
@@ -71,8 +72,8 @@ type event struct {
 
 func (v views) activity(ctx context.Context, req viewRequest) (activity, error) {
 	var settings *pb.Collection
-	var events []fsm.Event
-	err := v.read(ctx, req.Collection, func(r *fsm.Reader) (err error) {
+	var events []query.Event
+	err := v.read(ctx, req.Collection, func(r *query.Reader) (err error) {
 		if settings = r.Settings(req.Collection); settings == nil {
 			return errcode.New(errcode.NotFound, "there is no collection %q", req.Collection)
 		}

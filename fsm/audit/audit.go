@@ -1,0 +1,264 @@
+package audit
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+const maxProblems = 20
+
+// Run hashes the whole view, and checks its indexes, its links and its
+// tallies against its records.
+func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
+	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
+	a.resolver, a.orphans, a.unreleased, a.indexBalances = v.NewResolver(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}
+	hash := sha256.New()
+	var head []byte
+	err := storage.Walk(v.Snapshot, keys.All(), func(key, value []byte) error {
+		if a.checkPair(key, value); key[0] == keys.IDReplySpace {
+			value = nil // Releases may word a refusal differently.
+		}
+		head = binary.AppendUvarint(binary.AppendUvarint(head[:0], uint64(len(key))), uint64(len(value)))
+		hash.Write(append(head, key...))
+		hash.Write(value)
+		return cmp.Or(a.err, ctx.Err())
+	})
+	if err == nil {
+		err = a.checkStats()
+	}
+	if err == nil && a.expiryBalance != 0 {
+		err = errors.Join(a.findMissingEntries(ctx), a.findStrayEntries(ctx))
+	}
+	if err == nil && a.linkBalance != 0 {
+		a.report.Problems = append(a.report.Problems, "the links from children to parents do not match the records")
+	}
+	a.checkEntries()
+	a.report.Hash = hash.Sum(nil)
+	return a.report, err
+}
+
+type auditor struct {
+	view    *state.View
+	report  *pb.AuditResponse
+	counted map[uint64]*pb.Tally
+	// expiryBalance gains the hash of each index entry that a record calls for, and
+	// loses that of each one present. Only if it does not end at 0 are the two
+	// looked up in each other, which costs a seek for every record.
+	expiryBalance uint64
+	// linkBalance does the same for the links from children to parents.
+	linkBalance uint64
+	// indexBalances does the same for each secondary index, by its id.
+	indexBalances map[uint64]uint64
+	// shared is the Pebble key, without the record's, of the last entry of a unique
+	// index, and holder a record that has it: a live one, if there has been any.
+	shared, holder []byte
+	seed           maphash.Seed
+	resolver       state.Resolver
+	// orphans is the first record of each collection whose parent is gone.
+	orphans map[uint64][]byte
+	// unreleased is the last that has an inherited hold, and no held parent.
+	unreleased map[uint64][]byte
+	usages     map[uint64]usageCount
+	// bases says, by Pebble key, whether each base that a reply has named is stored.
+	bases map[string]bool
+	err   error
+}
+
+func (a *auditor) checkPair(k, value []byte) {
+	switch k[0] {
+	case keys.RecordSpace:
+		id, key := keys.ParseRecord(k)
+		r := &pb.Record{}
+		if err := proto.Unmarshal(value, r); err != nil {
+			a.problem(id, key, "the record cannot be decoded")
+			return
+		}
+		if a.counted[id] == nil {
+			a.counted[id] = &pb.Tally{}
+		}
+		a.report.Records++
+		state.AddToStats(a.counted[id], key, r, +1)
+		if r.Held && state.SlotOf(r) != ttl.Never || !r.Held && (r.Slot < r.Deadline || r.Slot > max(r.Deadline, a.view.Meta.Clock)) {
+			a.problem(id, key, "the record is scheduled for another time than its deadline")
+		}
+		if c := a.view.Catalog.ByID[id]; !c.GetRebuilding() && r.PolicyVersion != state.PolicyOf(c).GetVersion() {
+			a.problem(id, key, "the record is indexed under another policy than that in force")
+		}
+		a.expectEntries(id, key, r)
+		a.countUsage(id, key, r)
+		if r.Parent != nil {
+			a.linkBalance += a.hashOf(state.KeyChange{Key: keys.Link(id, key, r.Parent)})
+			a.checkParent(id, key, r)
+		}
+		if ttl.Time(r.Slot) != ttl.Never {
+			a.expiryBalance += a.hashOf(state.ExpiryEntry(id, key, r))
+		}
+	case keys.IDReplySpace, keys.ReceiptReplySpace:
+		a.checkReply(k, value)
+	case keys.IndexSpace:
+		a.countEntry(k, value)
+	case keys.LinkSpace:
+		a.linkBalance -= a.hashOf(state.KeyChange{Key: k})
+	case keys.ExpirySpace:
+		a.report.Deadlines++
+		a.expiryBalance -= a.hashOf(state.KeyChange{Key: k, Value: value})
+	}
+}
+
+func (a *auditor) checkParent(id uint64, key []byte, r *pb.Record) {
+	if r.Held && !r.HoldInherited || a.err != nil {
+		return
+	}
+	var parent *pb.Record
+	switch parent, a.err = a.resolver.LoadParent(r.Parent); {
+	case r.HoldInherited && !parent.GetHeld():
+		a.unreleased[id] = bytes.Clone(key)
+	case parent == nil && a.orphans[id] == nil:
+		a.orphans[id] = bytes.Clone(key)
+	}
+}
+
+func (a *auditor) hashOf(entry state.KeyChange) uint64 {
+	return maphash.Bytes(a.seed, slices.Concat(entry.Key, entry.Value))
+}
+
+func (a *auditor) checkStats() error {
+	for _, id := range slices.Sorted(maps.Keys(a.view.Catalog.ByID)) {
+		stats, err := a.view.LoadStats(a.view.Catalog.ByID[id].Name)
+		if err != nil {
+			return err
+		}
+		if found := a.counted[id]; stats.Records != found.GetRecords() || stats.Bytes != found.GetBytes() {
+			a.problem(id, nil, fmt.Sprintf("the tally has %d records of %d bytes, and there are %d of %d",
+				stats.Records, stats.Bytes, found.GetRecords(), found.GetBytes()))
+		}
+		if found := a.counted[id]; stats.Held != found.GetHeld() || stats.Invalid != found.GetInvalid() {
+			a.problem(id, nil, "the tally of held or invalid records is wrong")
+		}
+		if orphan := a.orphans[id]; orphan != nil && !state.HasTasks(stats.Cascades) && !state.HasTasks(stats.Rescues) {
+			a.problem(id, orphan, "the record's parent is gone, and no cascade is waiting")
+		}
+		if key := a.unreleased[id]; key != nil && !state.HasTasks(stats.Holds) {
+			a.problem(id, key, "the record is held with a parent that is not, and no release is waiting")
+		}
+		a.checkUsage(id, stats.Usage)
+		delete(a.counted, id)
+	}
+	for _, id := range slices.Sorted(maps.Keys(a.counted)) {
+		a.problem(id, nil, "there are records and no collection")
+	}
+	return nil
+}
+
+func (a *auditor) findMissingEntries(ctx context.Context) error {
+	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.RecordSpace), func(k, value []byte) error {
+		id, key := keys.ParseRecord(k)
+		if r := (&pb.Record{}); proto.Unmarshal(value, r) == nil && ttl.Time(r.Slot) != ttl.Never {
+			found, err := storage.Peek(a.view.Snapshot, state.ExpiryEntry(id, key, r).Key, func([]byte) error { return nil })
+			if err != nil {
+				return err
+			}
+			if !found {
+				a.problem(id, key, "the record has a deadline and no entry in the expiry index")
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+func (a *auditor) findStrayEntries(ctx context.Context) error {
+	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.ExpirySpace), func(k, value []byte) error {
+		id, _, key := keys.ParseExpiry(k)
+		r := &pb.Record{}
+		found, err := storage.Load(a.view.Snapshot, keys.Record(id, key), r)
+		if err != nil && !found {
+			return err
+		}
+		if want := state.ExpiryEntry(id, key, r); !found || !bytes.Equal(want.Key, k) || !bytes.Equal(want.Value, value) {
+			a.problem(id, key, "an entry in the expiry index matches no record")
+		}
+		return ctx.Err()
+	})
+}
+
+func (a *auditor) problem(collection uint64, key []byte, what string) {
+	if len(a.report.Problems) == maxProblems {
+		return
+	}
+	name := fmt.Sprintf("(collection %d)", collection)
+	if c := a.view.Catalog.ByID[collection]; c != nil {
+		name = c.Name
+	}
+	if key != nil {
+		name = errcode.Name(name, key)
+	}
+	a.report.Problems = append(a.report.Problems, name+": "+what)
+}
+
+// usageCount is a collection's stored usage, and the charges of the records that this should have measured.
+type usageCount struct {
+	stored  *pb.Usage
+	charged int64
+}
+
+func (a *auditor) countUsage(collection uint64, key []byte, r *pb.Record) {
+	c := a.view.Catalog.ByID[collection]
+	if c.GetMaxBytes() == 0 {
+		return
+	}
+	u, seen := a.usages[collection]
+	if !seen {
+		stats, err := a.view.LoadStats(c.Name)
+		u.stored, a.err = stats.Usage, cmp.Or(a.err, err)
+	}
+	if !u.stored.GetMeasuring() || bytes.Compare(key, u.stored.Cursor) <= 0 {
+		u.charged += a.view.Catalog.Charge(collection, key, r)
+	}
+	a.usages[collection] = u
+}
+
+func (a *auditor) checkUsage(collection uint64, usage *pb.Usage) {
+	switch charged := a.usages[collection].charged; {
+	case (usage == nil) != (a.view.Catalog.ByID[collection].MaxBytes == 0):
+		a.problem(collection, nil, "it has a usage without a maximum size, or a maximum size without a usage")
+	case state.MeasuredBytes(usage) != charged:
+		a.problem(collection, nil, fmt.Sprintf("%d bytes are counted towards the maximum size, and the records come to %d", state.MeasuredBytes(usage), charged))
+	}
+}
+
+// checkReply checks that an answer or a receipt can be given again.
+func (a *auditor) checkReply(key, value []byte) {
+	bases, sound := reply.BaseKeys(key, value)
+	for _, base := range bases {
+		// Thousands of replies can share one large base, so each base is read only once.
+		found, known := a.bases[string(base)]
+		if !known {
+			var err error
+			found, err = storage.Peek(a.view.Snapshot, base, func([]byte) error { return nil })
+			a.bases[string(base)], a.err = found, errors.Join(a.err, err)
+		}
+		sound = sound && found
+	}
+	const problem = "a reply that is kept for retries cannot be decoded, or has lost the base that it was stored against"
+	if !sound && len(a.report.Problems) < maxProblems && !slices.Contains(a.report.Problems, problem) {
+		a.report.Problems = append(a.report.Problems, problem)
+	}
+}

@@ -1,0 +1,135 @@
+package estimate
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+const (
+	// changeOverhead is about what the change of a record writes beside its body and its
+	// key: the record's other fields, its event, its entry in the expiry index and its answer.
+	changeOverhead = 4 * state.RecordOverhead
+	// keyCopies is how many of those hold the key.
+	keyCopies = 4
+	// maxSettingBytes is the size above which a change of settings is not let into the last of the reserve.
+	maxSettingBytes = 16 << 10
+)
+
+// Estimator says what commands would add to the disk if they applied to one view. That
+// is not their size: a touch of a few bytes writes its record again, and perhaps to the feed too.
+// An estimate decides only whether a command is proposed, so it may differ between releases.
+type Estimator struct {
+	View *state.View
+	// ReadsRecords has it look up the records that a command names. Without that, it takes each for absent.
+	ReadsRecords bool
+}
+
+// Cost estimates a command.
+func (e Estimator) Cost(command *pb.Command) diskspace.Cost {
+	use := kinds.OfCommand(command).Disk(command)
+	cost := diskspace.Cost{Class: use.Class, Log: uint64(proto.Size(command)), State: state.RecordOverhead + uint64(len(command.Receipt.GetReply()))}
+	if use.StoresCommand {
+		cost.State += cost.Log
+	}
+	if use.WalksRecords {
+		cost.State += state.MaxWalkBytes
+	}
+	if e.View.Settings(use.SettingsOf) != nil && cost.Log <= maxSettingBytes {
+		cost.Class = diskspace.Removal
+	}
+	e.addOperations(&cost, kinds.Operations(command))
+	for _, batch := range command.GetSweep().GetBatches() {
+		cost.State += e.sweepBytes(batch)
+	}
+	return cost
+}
+
+// addOperations makes the cost a removal only if the operations delete a record and write none.
+func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operation) {
+	adds, rewrites, removes := false, false, false
+	for _, op := range operations {
+		c := e.View.Catalog.ByName[op.Collection]
+		keepsOld := c != nil && state.KeepsImages(c, state.OldImages)
+		kind := kinds.OfOperation(op)
+		var stored *pb.Record
+		if kind.Target == kinds.RecordByKey && (kind.Effect != kinds.ReplacesBody || keepsOld) {
+			stored = e.lookUp(c, op.Key)
+		}
+		before, after := uint64(len(stored.GetBody())), uint64(kind.PayloadBytes(op))
+		if kind.Effect.CopiesBody() {
+			after += before
+		}
+		adds = adds || kind.Effect == kinds.ReplacesBody || kind.Effect == kinds.EditsBody
+		rewrites = rewrites || kind.Effect == kinds.KeepsBody
+		removes = removes || kind.Effect == kinds.Removes && stored != nil && conditionSurelyHolds(op.Condition, stored)
+		cost.State += changeOverhead + keyCopies*uint64(len(op.Key)) + after + e.indexBytes(c, op.Key, max(before, after))
+		if keepsOld {
+			cost.State += before
+		}
+		if state.KeepsNewImages(c) {
+			cost.State += after
+		}
+		if op.ReturnBody {
+			cost.State += max(before, after)
+		}
+	}
+	if adds {
+		cost.Class = diskspace.NewData
+	} else if removes && !rewrites {
+		cost.Class = diskspace.Removal
+	}
+}
+
+// conditionSurelyHolds reports whether a condition is sure to hold for a stored record, unless that changes. It does not run a filter.
+func conditionSurelyHolds(condition *pb.Condition, stored *pb.Record) bool {
+	return condition == nil || !condition.Absent && len(condition.Filter) == 0 && (condition.Revision == nil || *condition.Revision == stored.Revision)
+}
+
+// lookUp returns nil for a record that cannot be read too. The entry that reads it will report that.
+func (e Estimator) lookUp(c *pb.Collection, key []byte) *pb.Record {
+	if c == nil || !e.ReadsRecords {
+		return nil
+	}
+	record, _ := state.LoadRecord(e.View.Snapshot, c.Id, key)
+	return record
+}
+
+// indexBytes bounds the entries of a record of some size in its collection's secondary indexes.
+func (Estimator) indexBytes(c *pb.Collection, key []byte, body uint64) (sum uint64) {
+	const smallestElement = 8 // of an array, in BSON
+	entry := uint64(keys.IndexPrefixLen + len(key))
+	for _, x := range c.GetIndexes() {
+		if state.IsMultivalued(x) {
+			sum += min(body+min(body/smallestElement+1, limit.IndexEntries)*entry, limit.IndexBytes)
+		} else {
+			sum += entry + min(body, limit.IndexValue)
+		}
+	}
+	return sum
+}
+
+func (e Estimator) sweepBytes(batch *pb.Sweep_Batch) uint64 {
+	c := e.View.Catalog.ByID[batch.CollectionId]
+	if c == nil {
+		return 0
+	}
+	sum := uint64(len(batch.Candidates)+int(batch.Cascade)) * changeOverhead
+	if batch.Upkeep > 0 {
+		sum += state.MaxWalkBytes
+	}
+	if state.KeepsImages(c, state.OldImages) {
+		for _, candidate := range batch.Candidates {
+			sum += uint64(len(e.lookUp(c, candidate.Key).GetBody()))
+		}
+		if batch.Cascade > 0 {
+			sum += state.MaxWalkBytes
+		}
+	}
+	return sum
+}

@@ -1,0 +1,34 @@
+package estimate
+
+import (
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Weight is what it will take to apply a command, going by a state that may be a little old.
+type Weight struct {
+	// Sent is the size of the command.
+	Sent int
+	// Stored is the size of the records that it names. A small command can read, rewrite and return large ones.
+	Stored int
+}
+
+// Weigh looks up the records that a command names, except those that it only
+// overwrites: each of those was paid for by the write that made it.
+func Weigh(v *state.View, command *pb.Command) Weight {
+	w := Weight{Sent: proto.Size(command)}
+	for _, op := range kinds.Operations(command) {
+		kind, c := kinds.OfOperation(op), v.Settings(op.Collection)
+		onlyOverwrites := kind.Target == kinds.RecordByKey && kind.Effect == kinds.ReplacesBody && op.Condition == nil
+		if c != nil && !onlyOverwrites && w.Stored <= limit.BatchBytes {
+			w.Stored += storage.ValueSize(v.Snapshot, keys.Record(c.Id, op.Key)) // If the read fails, apply will report that.
+		}
+	}
+	return w
+}

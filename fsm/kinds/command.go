@@ -1,0 +1,239 @@
+package kinds
+
+import (
+	"cmp"
+	"reflect"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/validate"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Command is what is true of one kind of command. Every function is set, and is given a command of that kind.
+type Command struct {
+	// validate checks the part of a client's command that is special to its kind.
+	validate func(*pb.Command) error
+	// needs returns the access that the command asks of a token, beyond what its operations ask.
+	needs func(*pb.Command) []access.Need
+	// operations returns what the command does to records that it names by collection and key.
+	operations func(*pb.Command) []*pb.Operation
+	// Disk returns how the command uses the disk, beyond what its operations write.
+	Disk func(*pb.Command) DiskUse
+	// ReplyClass returns the class of the command's reply, if that is small. The result is nil if the command has yet
+	// to be executed.
+	ReplyClass func(*pb.Command, *pb.Result) ReplyClass
+
+	// Undoable is set if the command can still be undone after it has succeeded, when there proves to be no room for
+	// its reply. For any other command, the room is checked before it is executed.
+	Undoable bool
+	// Alone is set if the command must be the only one in its log entry.
+	Alone bool
+	// ChangesNothing is set if the command leaves the state as it is. Any member may then send it to the leader, which
+	// neither validates it nor checks the disks for it, and may send it again if its outcome is unknown.
+	ChangesNothing bool
+}
+
+// DiskUse says how a command uses the disk. Package estimate turns it into a number of bytes.
+type DiskUse struct {
+	// Class says how much of the disk's reserve the command may use. Its operations can change that.
+	Class diskspace.Class
+	// SettingsOf names a collection whose settings the command changes. If that exists and the command is small, its
+	// class is diskspace.Removal, so that an operator can still free a full disk.
+	SettingsOf string
+	// StoresCommand is set if the state grows by about the size of the command.
+	StoresCommand bool
+	// WalksRecords is set if the command rewrites or indexes records that it does not name, up to state.MaxWalkBytes.
+	WalksRecords bool
+}
+
+// ReplyClass says how much of the bound on stored replies a reply may use.
+type ReplyClass int
+
+const (
+	// AdministrativeReply is a small reply to a command that needs the role admin. It may use all of the bound, so
+	// that an operator can still stop whoever has filled the rest.
+	AdministrativeReply ReplyClass = iota
+	// RemovalReply is a small reply to a command that has deleted a record. It may use all but a 64th of the bound.
+	RemovalReply
+	// SmallReply is any other small reply. It may use all but a sixteenth of the bound.
+	SmallReply
+	// LargeReply is a reply of any command that is not small. Such replies together may use half of the bound.
+	LargeReply
+)
+
+// commands has a row for each field of the oneof pb.Command.Kind.
+var commands = map[reflect.Type]*Command{
+	// Commands on records.
+	reflect.TypeFor[*pb.Command_Write](): {
+		validate: validateWrite, needs: nothingMore,
+		operations: func(c *pb.Command) []*pb.Operation { return c.GetWrite().GetOperations() },
+		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: writeReplyClass, Undoable: true,
+	},
+	reflect.TypeFor[*pb.Command_Import](): {
+		validate: validateImport, needs: nothingMore,
+		operations: func(c *pb.Command) []*pb.Operation { return c.GetImport().GetRows() },
+		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: always(SmallReply),
+	},
+	reflect.TypeFor[*pb.Command_DeleteMatching](): {
+		validate: func(c *pb.Command) error { return validate.DeleteMatching(c.GetDeleteMatching()) },
+		needs: func(c *pb.Command) []access.Need {
+			return []access.Need{access.Write(c.GetDeleteMatching().GetCollection())}
+		},
+		operations: matchingDeletes,
+		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: deleteMatchingReplyClass, Undoable: true,
+	},
+	reflect.TypeFor[*pb.Command_Rescue](): {
+		validate: func(c *pb.Command) error { return validate.Rescue(c.GetRescue()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetRescue().GetCollection()) }, operations: none,
+		Disk: disk(DiskUse{Class: diskspace.Update, WalksRecords: true}), ReplyClass: always(AdministrativeReply),
+	},
+
+	// Commands on a collection.
+	reflect.TypeFor[*pb.Command_SetCollection](): {
+		validate: func(c *pb.Command) error { return validate.Settings(c.GetSetCollection()) },
+		needs:    setCollectionNeeds, operations: none,
+		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetSetCollection().GetName()) }, ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_Define](): {
+		validate: func(c *pb.Command) error { return validate.Define(c.GetDefine()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetDefine().GetCollection()) }, operations: none,
+		Disk: defineDisk, ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_DropCollection](): {
+		validate: func(c *pb.Command) error { return validate.Collection(c.GetDropCollection().GetName()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetDropCollection().GetName()) }, operations: none,
+		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetDropCollection().GetName()) }, ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_ChangePolicy](): {
+		validate: func(c *pb.Command) error { return validate.PolicyChange(c.GetChangePolicy()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetChangePolicy().GetCollection()) }, operations: none,
+		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetChangePolicy().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_CreateIndex](): {
+		validate: func(c *pb.Command) error { return validate.Index(c.GetCreateIndex()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetCreateIndex().GetCollection()) }, operations: none,
+		Disk: disk(DiskUse{Class: diskspace.NewData, WalksRecords: true}), ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_DropIndex](): {
+		validate: func(c *pb.Command) error { return validate.Collection(c.GetDropIndex().GetCollection()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetDropIndex().GetCollection()) }, operations: none,
+		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetDropIndex().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+	},
+
+	// Commands on a feed.
+	reflect.TypeFor[*pb.Command_ChangeConsumer](): {
+		validate: func(c *pb.Command) error { return validate.ConsumerChange(c.GetChangeConsumer()) },
+		needs:    consumerNeeds, operations: none,
+		Disk: consumerDisk, ReplyClass: consumerReplyClass,
+	},
+	reflect.TypeFor[*pb.Command_RenewChangeStream](): {
+		validate: func(c *pb.Command) error { return validate.Collection(c.GetRenewChangeStream()) },
+		needs:    func(c *pb.Command) []access.Need { return []access.Need{access.Read(c.GetRenewChangeStream())} }, operations: none,
+		Disk: disk(storesCommand), ReplyClass: always(SmallReply),
+	},
+
+	// Commands on tokens.
+	reflect.TypeFor[*pb.Command_CreateToken](): {
+		validate: func(c *pb.Command) error { return validate.Token(c.GetCreateToken()) }, needs: clusterAdmin, operations: none,
+		Disk: disk(storesCommand), ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_RevokeToken](): {
+		validate: alwaysValid[*pb.Command], needs: clusterAdmin, operations: none,
+		Disk: disk(DiskUse{Class: diskspace.Removal}), ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_ResumeToken](): {
+		validate: alwaysValid[*pb.Command], needs: clusterAdmin, operations: none,
+		Disk: disk(storesCommand), ReplyClass: always(AdministrativeReply),
+	},
+
+	// Commands that only members propose.
+	reflect.TypeFor[*pb.Command_Sweep]():         internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal})}),
+	reflect.TypeFor[*pb.Command_SetStanding]():   internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal})}),
+	reflect.TypeFor[*pb.Command_TrimFeed]():      internal(Command{Disk: disk(storesCommand)}),
+	reflect.TypeFor[*pb.Command_ReleaseImages](): internal(Command{Disk: disk(storesCommand)}),
+	reflect.TypeFor[*pb.Command_ResetClock]():    internal(Command{Disk: disk(storesCommand), Alone: true}),
+	reflect.TypeFor[*pb.Command_RaiseFormat]():   internal(Command{Disk: disk(storesCommand), Alone: true}),
+	reflect.TypeFor[*pb.Command_Tick]():          internal(Command{Disk: disk(storesCommand), ChangesNothing: true}),
+	reflect.TypeFor[*pb.Command_Pin]():           internal(Command{Disk: disk(storesCommand), ChangesNothing: true}),
+}
+
+// noCommand is the row of a command that has no kind.
+var noCommand = internal(Command{Disk: disk(storesCommand)})
+
+// OfCommand returns the row for a command's kind. The row must not be changed.
+func OfCommand(command *pb.Command) *Command {
+	return cmp.Or(commands[reflect.TypeOf(command.GetKind())], noCommand)
+}
+
+// Operations returns what a command does to the records that it names by collection and key. The candidates of a
+// sweep are not among them, since a sweep names collections by id.
+func Operations(command *pb.Command) []*pb.Operation { return OfCommand(command).operations(command) }
+
+// internal completes the row of a kind that Validate refuses from a client.
+func internal(row Command) *Command {
+	row.validate = func(*pb.Command) error { return validate.ErrNothingToDo }
+	row.needs, row.operations, row.ReplyClass = clusterAdmin, none, always(AdministrativeReply)
+	return &row
+}
+
+func none(*pb.Command) []*pb.Operation { return nil }
+
+// matchingDeletes returns a delete for each key that a delete by filter may remove.
+func matchingDeletes(c *pb.Command) (deletes []*pb.Operation) {
+	for _, key := range c.GetDeleteMatching().GetKeys() {
+		deletes = append(deletes, &pb.Operation{Collection: c.GetDeleteMatching().Collection, Key: key, Kind: &pb.Operation_Delete{}})
+	}
+	return deletes
+}
+
+var storesCommand = DiskUse{Class: diskspace.Update, StoresCommand: true}
+
+func disk(use DiskUse) func(*pb.Command) DiskUse { return func(*pb.Command) DiskUse { return use } }
+
+func settingsOf(collection string) DiskUse {
+	return DiskUse{Class: diskspace.Update, SettingsOf: collection, StoresCommand: true}
+}
+
+func defineDisk(c *pb.Command) DiskUse {
+	if len(c.GetDefine().GetCreateIndexes()) > 0 {
+		return DiskUse{Class: diskspace.NewData, StoresCommand: true, WalksRecords: true}
+	}
+	return settingsOf(c.GetDefine().GetCollection())
+}
+
+func consumerDisk(c *pb.Command) DiskUse {
+	if c.GetChangeConsumer().GetRemove() {
+		return DiskUse{Class: diskspace.Removal}
+	}
+	return DiskUse{Class: diskspace.Update}
+}
+
+func always(class ReplyClass) func(*pb.Command, *pb.Result) ReplyClass {
+	return func(*pb.Command, *pb.Result) ReplyClass { return class }
+}
+
+// writeReplyClass returns RemovalReply for a write that has only deletes, and has removed a record.
+func writeReplyClass(c *pb.Command, result *pb.Result) ReplyClass {
+	// The result of a delete that has found no record has no revision.
+	if slices.ContainsFunc(result.GetRecords(), func(r *pb.Record) bool { return r.Revision != 0 }) &&
+		!slices.ContainsFunc(c.GetWrite().GetOperations(), func(op *pb.Operation) bool { return OfOperation(op).Effect != Removes }) {
+		return RemovalReply
+	}
+	return SmallReply
+}
+
+func deleteMatchingReplyClass(_ *pb.Command, result *pb.Result) ReplyClass {
+	if result.GetDeleted().GetDeleted() > 0 {
+		return RemovalReply
+	}
+	return SmallReply
+}
+
+func consumerReplyClass(c *pb.Command, _ *pb.Result) ReplyClass {
+	if c.GetChangeConsumer().GetClaim() != nil {
+		return SmallReply
+	}
+	return AdministrativeReply
+}

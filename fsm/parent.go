@@ -1,0 +1,141 @@
+package fsm
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// setParent makes next, which is about to be written, the child of the record that
+// the operation names.
+func (o *recordOp) setParent(next *pb.Record) error {
+	name := o.op.Parent
+	spelt := errcode.Name(name.Collection, name.Key)
+	cycle := o.refuse(errcode.Invalid, "with %s as its parent it would be its own ancestor", spelt)
+	if name.Collection == o.op.Collection && bytes.Equal(name.Key, o.key) {
+		return cycle
+	}
+	parent, err := o.newRecordOp(&pb.Operation{Collection: name.Collection, Key: name.Key})
+	if err != nil {
+		return err
+	}
+	if parent.live == nil {
+		return o.refuse(errcode.NotFound, "its parent %s does not exist; it may have expired", spelt)
+	}
+	next.Parent = &pb.Parent{CollectionId: parent.collection.Id, Key: name.Key, CreatedRevision: parent.live.CreatedRevision}
+	line, err := o.checkAncestry(next)
+	o.ancestorBytes += line.bytes
+	switch {
+	case err != nil:
+		return err
+	case line.cycle:
+		return cycle
+	case line.tooDeep:
+		return o.refuse(errcode.Invalid, "under %s, a record would have more than %d ancestors", spelt, limit.Ancestors)
+	}
+	o.raiseHeights(line)
+	return o.linkCollections(parent.collection.Id, o.collection.Id)
+}
+
+// ancestry is what a record would have above it under the parent that it names.
+type ancestry struct {
+	// tooLow is the ancestors whose height does not yet count the record.
+	tooLow         []ancestor
+	bytes          int
+	cycle, tooDeep bool
+}
+
+type ancestor struct {
+	name   *pb.Parent
+	record *pb.Record
+	height uint32
+}
+
+// checkAncestry has to approve every new link: reads walk up until the chain ends.
+func (t *txn) checkAncestry(r *pb.Record) (line ancestry, _ error) {
+	height := r.Height
+	for link := r.Parent; link != nil && !line.cycle; {
+		above, err := t.record(link.CollectionId, link.Key)
+		if err != nil {
+			return line, err
+		}
+		if above.GetCreatedRevision() != link.CreatedRevision || t.Catalog.ByID[link.CollectionId] == nil {
+			break // The one before is held, and has outlived its own parent.
+		}
+		if height++; above.Height < height {
+			line.tooLow = append(line.tooLow, ancestor{link, above, height})
+		}
+		line.bytes += len(above.Body)
+		line.cycle, line.tooDeep, link = link.CreatedRevision == r.CreatedRevision, height > limit.Ancestors, above.Parent
+	}
+	return line, nil
+}
+
+func (t *txn) raiseHeights(line ancestry) {
+	for _, a := range line.tooLow {
+		raised := state.CopyRecord(a.record)
+		raised.Height = a.height
+		t.storeRecord(a.name.CollectionId, a.name.Key, a.record, raised)
+	}
+}
+
+// linkCollections notes that records of one collection have children in another, or in itself.
+func (t *txn) linkCollections(parent, child uint64) error {
+	switch c := t.Catalog.ByID[parent]; {
+	case slices.Contains(c.ChildCollections, child):
+		return nil
+	case len(c.ChildCollections) >= limit.ChildCollections:
+		return invalid("the records of %s have children in %d collections, which is the limit", c.Name, limit.ChildCollections)
+	}
+	t.editCollection(parent, func(c *pb.Collection) { c.ChildCollections = append(c.ChildCollections, child) })
+	t.editCollection(child, func(c *pb.Collection) { c.ParentCollections = append(c.ParentCollections, parent) })
+	return nil
+}
+
+// unlinkCollections takes a collection that is being dropped out of every family.
+func (t *txn) unlinkCollections(dropped *pb.Collection) {
+	isDropped := func(id uint64) bool { return id == dropped.Id }
+	for _, child := range dropped.ChildCollections {
+		t.editCollection(child, func(c *pb.Collection) { c.ParentCollections = slices.DeleteFunc(c.ParentCollections, isDropped) })
+		t.childTasks = append(t.childTasks, childTask{child, state.CascadeQueue, &pb.Departure{CollectionId: dropped.Id}})
+	}
+	for _, parent := range dropped.ParentCollections {
+		t.editCollection(parent, func(c *pb.Collection) { c.ChildCollections = slices.DeleteFunc(c.ChildCollections, isDropped) })
+	}
+}
+
+type attachedChild struct {
+	collection uint64
+	key        []byte
+}
+
+func (t *txn) noteAttached(parent uint64, child attachedChild) {
+	if t.attached == nil {
+		t.attached = map[uint64][]attachedChild{}
+	}
+	t.attached[parent] = append(t.attached[parent], child)
+}
+
+// eachChild visits a parent's children in one collection, as this entry has left them. It may visit one twice.
+func (t *txn) eachChild(collection, parentCollection, parent uint64, visit func(key []byte, child *pb.Record) error) error {
+	try := func(key []byte) error {
+		child, err := t.record(collection, key)
+		if t.Work += state.RecordOverhead; err != nil || child.GetParent().GetCreatedRevision() != parent {
+			return err
+		}
+		return visit(key, child)
+	}
+	err := storage.Walk(t.db, keys.LinkSpan(collection, parentCollection, parent), func(link, _ []byte) error { return try(bytes.Clone(link[keys.LinkPrefixLen:])) })
+	for _, child := range t.attached[parent] {
+		if err == nil && child.collection == collection {
+			err = try(child.key)
+		}
+	}
+	return err
+}

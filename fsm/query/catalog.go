@@ -1,0 +1,55 @@
+package query
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Settings returns a collection, which must not be changed, or nil.
+func (r *Reader) Settings(collection string) *pb.Collection { return r.catalog.ByName[collection] }
+
+// Catalog returns the Settings of every collection, in order of name.
+func (r *Reader) Catalog() []*pb.Collection {
+	return slices.SortedFunc(maps.Values(r.catalog.ByName), func(a, b *pb.Collection) int { return strings.Compare(a.Name, b.Name) })
+}
+
+// Guard returns what refuses a command unless a collection's schema is still as the Reader has it.
+func (r *Reader) Guard(collection string) *pb.Guard {
+	return &pb.Guard{Collection: collection, SchemaVersion: r.Settings(collection).GetSchema().GetVersion()}
+}
+
+// Assume returns the condition that a key still holds a record that was read or, given nil, none.
+func Assume(read *pb.Record) *pb.Condition {
+	if read == nil {
+		return &pb.Condition{Absent: true, Assumed: true}
+	}
+	return &pb.Condition{Revision: &read.Revision, Assumed: true}
+}
+
+// IndexStatus is a collection's secondary indexes, and how far their build is.
+type IndexStatus struct {
+	Indexes        []*pb.Index
+	Built, Records uint64
+}
+
+// Indexes describes a collection's secondary indexes.
+func (r *Reader) Indexes(collection string) (IndexStatus, error) {
+	c := r.catalog.ByName[collection]
+	if c == nil {
+		return IndexStatus{}, state.CollectionNotFound(collection)
+	}
+	stats, err := r.view.LoadStats(collection)
+	return IndexStatus{c.Indexes, stats.Built, max(stats.Built, stats.Records)}, err
+}
+
+// Tokens returns every stored token, in order of creation.
+func (r *Reader) Tokens() []*pb.Token {
+	return slices.SortedFunc(maps.Values(r.catalog.Tokens), func(a, b *pb.Token) int {
+		return cmp.Or(cmp.Compare(a.CreatedAt, b.CreatedAt), cmp.Compare(a.Id, b.Id))
+	})
+}

@@ -1,0 +1,82 @@
+package query
+
+import (
+	"context"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/ttl"
+)
+
+const (
+	// forecastBuckets is how many equal parts a Forecast has.
+	forecastBuckets = 60
+	// forecastEntries bounds the work of one.
+	forecastEntries = 2_000_000
+)
+
+// forecastSpans are those that Forecast chooses from. The longest reaches the last deadline that there can be.
+var forecastSpans = func() []ttl.Time {
+	const minute, hour, day = 60e3, 3600e3, 86400e3
+	return []ttl.Time{minute, 10 * minute, hour, 6 * hour, day, 7 * day, 30 * day, 360 * day, 1200 * day, 4200 * day, 42_000 * day, 3_000_000 * day}
+}()
+
+// Forecast counts the deadlines to come, as the expiry index lists them. So it
+// leaves out those of parents, and trails a rebuild.
+type Forecast struct {
+	// BucketMillis is the length of each part, in milliseconds. The first starts just after the Reader's time.
+	BucketMillis ttl.Time
+	// Counts is shorter than forecastBuckets if there were too many to count, and its last is then incomplete.
+	Counts    []uint64
+	Truncated bool
+}
+
+// Forecast counts a collection's deadlines over some milliseconds or, given 0,
+// over a round span that reaches the last of them.
+func (r *Reader) Forecast(ctx context.Context, collection string, millis ttl.Time) (Forecast, error) {
+	return r.forecast(ctx, collection, millis, forecastEntries)
+}
+
+func (r *Reader) forecast(ctx context.Context, collection string, millis ttl.Time, budget int) (f Forecast, err error) {
+	c := r.catalog.ByName[collection]
+	if c == nil {
+		return f, state.CollectionNotFound(collection)
+	}
+	if longest := forecastSpans[len(forecastSpans)-1]; millis < 0 || millis > longest {
+		return f, invalid("a forecast covers up to %d ms, not %d", longest, millis)
+	}
+	first := keys.Expiry(c.Id, r.now+1, nil)
+	if millis == 0 {
+		if millis, err = r.spanOfDeadlines(keys.Between(first, keys.Expiry(c.Id+1, 0, nil))); err != nil {
+			return f, err
+		}
+	}
+	f.BucketMillis, f.Counts = (millis+forecastBuckets-1)/forecastBuckets, make([]uint64, forecastBuckets)
+	err = storage.Walk(r.view.Snapshot, keys.Between(first, keys.Expiry(c.Id, r.now+1+forecastBuckets*f.BucketMillis, nil)), func(key, _ []byte) error {
+		_, slot, _ := keys.ParseExpiry(key)
+		bucket := (slot - r.now - 1) / f.BucketMillis
+		if f.Truncated = budget == 0; f.Truncated {
+			f.Counts = f.Counts[:bucket+1]
+			return storage.ErrStop
+		}
+		f.Counts[bucket]++
+		budget--
+		return ctx.Err()
+	})
+	return f, err
+}
+
+func (r *Reader) spanOfDeadlines(entries keys.Span) (millis ttl.Time, err error) {
+	millis = forecastSpans[0]
+	err = storage.WalkBack(r.view.Snapshot, entries, func(key, _ []byte) error {
+		_, last, _ := keys.ParseExpiry(key)
+		for _, millis = range forecastSpans {
+			if last <= r.now+millis {
+				break
+			}
+		}
+		return storage.ErrStop
+	})
+	return millis, err
+}

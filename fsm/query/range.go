@@ -1,0 +1,71 @@
+package query
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Range is adjacent records of a collection, or entries of one of its indexes, for
+// a door that plans for itself. A position is a record's key, after its entry's value if it has one.
+type Range struct {
+	Collection string
+	// Index is empty for the records.
+	Index string
+	// From is included and To is not. Either may be nil.
+	From, To []byte
+	Reverse  bool
+}
+
+// Walk gives visit each live record of a Run, until it returns false. Those that
+// are due are passed over, however many. The key is valid only during the call.
+// visit may keep about a page of the records.
+func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, record *pb.Record) (more bool)) error {
+	c := r.catalog.ByName[within.Collection]
+	if c == nil {
+		return state.CollectionNotFound(within.Collection)
+	}
+	prefix := keys.Record(c.Id, nil)
+	if within.Index != "" {
+		i := slices.IndexFunc(c.Indexes, state.IndexNamed(within.Index))
+		if i < 0 || c.Indexes[i].State != pb.Index_STATE_READY {
+			return errcode.New(errcode.NotFound, "%s has no index %.80q that is ready", c.Name, within.Index)
+		}
+		prefix = keys.IndexEntry(c.Id, c.Indexes[i].Id, nil, nil)
+	}
+	direction, keptBefore := storage.Walk, r.metered.kept
+	if within.Reverse {
+		direction = storage.WalkBack
+	}
+	return direction(r.view.Snapshot, Selection{From: within.From, To: within.To}.spanUnder(prefix), func(k, v []byte) (err error) {
+		key, record := k[keys.RecordPrefixLen:], &pb.Record{}
+		if within.Index == "" {
+			err = proto.Unmarshal(v, record)
+		} else {
+			_, key = keys.ParseIndexEntry(k, v)
+			record, err = r.resolver.LoadRecord(c.Id, key)
+		}
+		if err != nil || record == nil {
+			return err
+		}
+		eff, err := r.resolver.Resolve(c.Id, record)
+		if err != nil || r.hides(eff.At) {
+			return cmp.Or(err, ctx.Err())
+		}
+		if r.metered.kept-keptBefore < PageBytes {
+			r.metered.kept += state.RecordSize(key, record)
+		}
+		if !visit(key, record) {
+			return storage.ErrStop
+		}
+		return ctx.Err()
+	})
+}

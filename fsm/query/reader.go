@@ -1,0 +1,121 @@
+package query
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Reader reads a View as it stands at some time: a due record is absent.
+type Reader struct {
+	resolver     state.Resolver
+	catalog      *state.Catalog
+	view         *state.View
+	now          ttl.Time
+	aheadOfClock bool
+	// steppedNow is a second reading of the time, or 0. See Doubt.
+	steppedNow     ttl.Time
+	dependsOnDoubt bool
+	doubtErr       error
+	// metered counts the memory that the read holds. The view is read through it only once Meter has been called.
+	metered meteredReader
+}
+
+// At returns a Reader at now, or at the view's own clock if that is later.
+func At(v *state.View, now ttl.Time) *Reader {
+	return &Reader{view: v, catalog: v.Catalog, now: max(now, v.Clock()), resolver: v.NewResolver()}
+}
+
+// Now is the time by which the Reader judges.
+func (r *Reader) Now() ttl.Time { return r.now }
+
+// Revision is the last revision in the view.
+func (r *Reader) Revision() uint64 { return r.view.Revision() }
+
+// Expired counts the records that the cluster has ever removed as expired.
+func (r *Reader) Expired() uint64 { return r.view.Meta.Expired }
+
+// Sweeps counts the rounds that its sweepers have ever made.
+func (r *Reader) Sweeps() uint64 { return r.view.Meta.Sweeps }
+
+// AheadOfClock reports whether the Reader has hidden a record that the replicated
+// clock has yet to reach. A leader with a slower clock could still show that
+// record, so such a read is not linearizable.
+func (r *Reader) AheadOfClock() bool { return r.aheadOfClock }
+
+func (r *Reader) hides(deadline ttl.Time) bool {
+	due := ttl.Due(deadline, r.now)
+	r.aheadOfClock = r.aheadOfClock || due && !ttl.Due(deadline, r.view.Clock())
+	r.dependsOnDoubt = r.dependsOnDoubt || !due && ttl.Due(deadline, r.steppedNow)
+	return due
+}
+
+// Get returns a live record.
+func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
+	c := r.catalog.ByName[collection]
+	if c == nil {
+		return nil, state.RecordNotFound(collection, key)
+	}
+	record, err := r.resolver.LoadRecord(c.Id, key)
+	if record == nil {
+		return nil, cmp.Or(err, state.RecordNotFound(collection, key))
+	}
+	eff, err := r.resolver.Resolve(c.Id, record)
+	if err == nil && !ttl.Due(eff.At, r.now) && ttl.Due(eff.At, r.steppedNow) {
+		return nil, r.doubtErr
+	}
+	if err != nil || r.hides(eff.At) {
+		return nil, cmp.Or(err, state.RecordNotFound(collection, key))
+	}
+	return r.clientRecord(c, key, record, eff), nil
+}
+
+// clientRecord returns a record as a read answers with it.
+func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.Record, eff state.EffectiveDeadline) *pb.Record {
+	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
+	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.At, r.now)
+	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead
+	return described
+}
+
+// eachRecord visits every stored record of a collection. A key is valid only during its visit.
+func (r *Reader) eachRecord(ctx context.Context, c *pb.Collection, visit func(key []byte, record *pb.Record, eff state.EffectiveDeadline) error) error {
+	return storage.Walk(r.view.Snapshot, keys.RecordSpan(c.Id), storage.Decoding(func(k []byte, record *pb.Record) error {
+		eff, err := r.resolver.Resolve(c.Id, record)
+		if err != nil {
+			return err
+		}
+		return cmp.Or(visit(k[keys.RecordPrefixLen:], record, eff), ctx.Err())
+	}))
+}
+
+// HasReply reports whether a reply is stored under a command's request id, as reply.HasReplyByID does.
+func (r *Reader) HasReply(command *pb.Command) (found, same bool, _ error) {
+	return reply.HasReplyByID(r.view, command)
+}
+
+// ReplyByReceipt returns the reply that is stored for a token's request, as reply.FindByReceipt does.
+func (r *Reader) ReplyByReceipt(token string, request *pb.Receipt) ([]byte, error) {
+	return reply.FindByReceipt(r.view, token, request)
+}
+
+// Format is that of the Reader's view.
+func (r *Reader) Format() uint32 { return r.view.Format() }
+
+// Doubt tells the Reader that the time may be later by step milliseconds. Get then
+// fails with refusal for a record that would be due by the later reading.
+func (r *Reader) Doubt(step int64, refusal error) {
+	r.steppedNow, r.doubtErr = min(r.now+ttl.Time(step), ttl.Never-1), refusal
+}
+
+// DependsOnDoubt reports whether a read other than Get has counted a record as live that is due by the later reading.
+func (r *Reader) DependsOnDoubt() bool { return r.dependsOnDoubt }
+
+func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

@@ -1,0 +1,92 @@
+package query
+
+import (
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Retention says how much of each collection's feed is kept.
+type Retention struct {
+	Age   time.Duration
+	Bytes uint64
+	// Hold is the size up to which it is kept, however old, for a consumer that has yet to read it.
+	Hold uint64
+}
+
+// retentionSlack lets a feed run a sixteenth over before it is cut back, so
+// that steady traffic causes few trims.
+const retentionSlack = 16
+
+// Trims returns the commands that bring every feed back within keep.
+func Trims(v *state.View, keep Retention, now ttl.Time) ([]*pb.TrimFeed, error) {
+	var trims []*pb.TrimFeed
+	err := storage.Walk(v.Snapshot, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(key []byte, stats *pb.Tally) error {
+		if stats.FeedStart == stats.FeedEnd {
+			return nil
+		}
+		name := string(key[1:])
+		trim, err := trimPoint(v, name, stats, keep, now)
+		if trim.GetThrough() > 0 {
+			trims = append(trims, trim)
+		}
+		return err
+	}))
+	return trims, err
+}
+
+func trimPoint(v *state.View, name string, stats *pb.Tally, keep Retention, now ttl.Time) (*pb.TrimFeed, error) {
+	read, err := state.MinConsumerPosition(v.Snapshot, name, stats, nil)
+	if err != nil {
+		return nil, err
+	}
+	trim, age, kept := &pb.TrimFeed{Collection: name}, keep.Age.Milliseconds(), state.FeedBytes(stats)
+	mostAge, mostBytes := age+age/retentionSlack, keep.Bytes+keep.Bytes/retentionSlack
+	// A pause keeps a collection as it is for inspection, so only size trims its feed.
+	paused := v.Catalog.ByName[name].GetPaused()
+	return trim, storage.Walk(v.Snapshot, keys.FeedSpan(name, stats.FeedAfter, v.Revision()), state.VisitChunks(func(chunk *pb.Chunk) error {
+		newest, unread := chunk.End == stats.FeedEnd, state.LastRevision(chunk) > read
+		young := paused || int64(now)-state.WrittenAt(v.Meta, chunk) <= mostAge
+		if young && (kept <= mostBytes || newest) || unread && (kept <= max(keep.Hold, keep.Bytes) || newest) {
+			return storage.ErrStop
+		}
+		trim.Through, trim.Forced, kept = state.LastRevision(chunk), unread, state.BytesAfter(stats, chunk)
+		mostAge, mostBytes = age, keep.Bytes
+		return nil
+	}))
+}
+
+// ImageReleases returns the commands that end the requests which have lapsed, and that
+// discard the images of dropped collections which have been read. There are none in format 1.
+func ImageReleases(v *state.View, keep Retention, now ttl.Time) (releases []*pb.ReleaseImages, _ error) {
+	age := keep.Age.Milliseconds()
+	err := storage.Walk(v.Snapshot, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(key []byte, stats *pb.Tally) error {
+		name := string(key[1:])
+		c := v.Catalog.ByName[name]
+		due, err := hasDroppedImagesToDiscard(v, name, stats, now)
+		if due || !c.GetPaused() && slices.ContainsFunc(c.GetImageRequests(), func(r *pb.ImageRequest) bool {
+			return state.RequestExpired(r, age, now) || r.Time > max(int64(now), v.Meta.Clock)
+		}) {
+			releases = append(releases, &pb.ReleaseImages{Collection: name, Age: age})
+		}
+		return err
+	}))
+	return releases, err
+}
+
+func hasDroppedImagesToDiscard(v *state.View, name string, stats *pb.Tally, now ttl.Time) (bool, error) {
+	if stats.DroppedRevision == 0 || state.InDropGrace(stats, now) {
+		return false, nil
+	}
+	read, err := state.DroppedAndRead(v.Snapshot, name, stats, nil)
+	if err != nil || read == stats.DroppedRevision {
+		return true, err
+	}
+	last, err := state.LastChunk(v.Snapshot, name, stats, read)
+	return last.GetBodiesEnd() > stats.BodiesStart || last.GetNewBodiesEnd() > stats.NewBodiesStart, err
+}

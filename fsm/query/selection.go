@@ -1,0 +1,70 @@
+package query
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Scope says which stored records a Selection sees.
+type Scope int
+
+const (
+	// Live is those that are not due.
+	Live Scope = iota
+	// IncludingExpired is all of them.
+	IncludingExpired
+	// Held is those under a legal hold.
+	Held
+	// Invalid is the live ones that a rule cannot understand.
+	Invalid
+)
+
+// Selection picks records of one collection. Its empty parts do not narrow it.
+type Selection struct {
+	Collection string
+	// From is included and To is not.
+	Prefix, From, To []byte
+	Filter           *filter.Filter
+	Scope            Scope
+	// Match, if set, judges in place of Filter, which then only chooses the index.
+	Match func(key []byte, r *pb.Record) (bool, error)
+}
+
+func (s Selection) matches(key []byte, r *pb.Record) (matched bool, work filter.Work, err error) {
+	if s.Match != nil {
+		matched, err = s.Match(key, r)
+		return matched, 0, err
+	}
+	return state.MatchRecord(s.Filter, s.Collection, key, r)
+}
+
+// spanUnder returns the selected keys, each behind a prefix.
+func (s Selection) spanUnder(prefix []byte) keys.Span {
+	span := keys.PrefixSpan(slices.Concat(prefix, s.Prefix))
+	if span.Start = keys.Max(span.Start, slices.Concat(prefix, s.From)); len(s.To) > 0 {
+		span = span.Before(slices.Concat(prefix, s.To))
+	}
+	return span
+}
+
+func (s Selection) containsKey(key []byte) bool {
+	return bytes.HasPrefix(key, s.Prefix) && bytes.Compare(key, s.From) >= 0 && (len(s.To) == 0 || bytes.Compare(key, s.To) < 0)
+}
+
+// selects returns the fate of a stored record, and whether it is selected.
+func (r *Reader) selects(c *pb.Collection, s Selection, key []byte, record *pb.Record) (eff state.EffectiveDeadline, selected bool, err error) {
+	eff, err = r.resolver.Resolve(c.Id, record)
+	if err != nil || s.Scope == Held && !record.Held || s.Scope == Invalid && !eff.Invalid ||
+		s.Scope != IncludingExpired && ttl.Due(eff.At, r.view.Clock()) {
+		return eff, false, err
+	}
+	matched, work, err := s.matches(key, record)
+	r.resolver.Work += int(work)
+	return eff, matched && (!r.hides(eff.At) || s.Scope == IncludingExpired), err
+}

@@ -1,0 +1,131 @@
+package query
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Summary describes a collection.
+type Summary struct {
+	Settings *pb.Collection
+	// Records are live. Those in Backlog are due, and not yet swept.
+	Records, Backlog uint64
+	// BacklogSince is when the oldest of the backlog fell due; ttl.Never if that is not known.
+	BacklogSince ttl.Time
+	// Paced is set if a pause or a sweep rate may hold the backlog back, its own or
+	// that of a collection of ancestors.
+	Paced bool
+	// Invalid counts the live records that a rule cannot understand.
+	Held, Invalid uint64
+	// Rebuilt is how many records a rebuild in progress has passed, and Unbuilt about how many it has not.
+	Rebuilt, NotRebuilt uint64
+	Bytes, FeedBytes    uint64
+	FeedAfter           uint64
+	// Used is what counts towards the maximum size; 0 if there is none.
+	Used uint64
+}
+
+// Collection describes one collection. That takes a walk of its backlog, or of
+// all its records while the expiry index does not list all that are due.
+func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
+	c := r.catalog.ByName[name]
+	if c == nil {
+		return Summary{}, state.CollectionNotFound(name)
+	}
+	stats, err := r.view.LoadStats(name)
+	if err != nil {
+		return Summary{}, err
+	}
+	s := Summary{
+		Settings: c, BacklogSince: ttl.Never, Held: stats.Held, Invalid: stats.Invalid, Rebuilt: stats.Rebuilt,
+		Bytes: stats.Bytes, FeedBytes: state.FeedBytes(stats), FeedAfter: stats.FeedAfter, Used: uint64(stats.Usage.GetBytes()),
+	}
+	s.Paced = slices.ContainsFunc(r.catalog.WithAncestors(c), state.SweepIsPaced)
+	indexed, err := r.expiryIndexIsComplete(c)
+	if err == nil && indexed {
+		err = r.countFromIndex(ctx, c, &s)
+	} else if err == nil {
+		err = r.countFromRecords(ctx, c, &s)
+	}
+	s.Records = stats.Records - s.Backlog
+	return s, err
+}
+
+// expiryIndexIsComplete reports whether every due record of a collection is in its
+// expiry index as due: no policy is ahead of an index, and no ancestor is due.
+func (r *Reader) expiryIndexIsComplete(c *pb.Collection) (bool, error) {
+	if r.steppedNow > r.now {
+		return false, nil // Each record has to be judged by both readings.
+	}
+	for _, related := range r.catalog.WithAncestors(c) {
+		stats, err := r.view.LoadStats(related.Name)
+		if err != nil || related.Rebuilding || state.HasTasks(stats.Cascades) || state.HasTasks(stats.Rescues) {
+			return false, err
+		}
+		if related == c && !r.catalog.DescendsFromItself(c) {
+			continue
+		}
+		if due, err := storage.HasKeys(r.view.Snapshot, keys.ExpirySpan(related.Id, r.now)); due || err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func (r *Reader) countFromIndex(ctx context.Context, c *pb.Collection, s *Summary) error {
+	return storage.Walk(r.view.Snapshot, keys.ExpirySpan(c.Id, r.now), func(k, _ []byte) error {
+		_, slot, key := keys.ParseExpiry(k)
+		if !r.hides(slot) {
+			return nil
+		}
+		if s.Backlog, s.BacklogSince = s.Backlog+1, min(s.BacklogSince, slot); s.Invalid > 0 {
+			record, err := r.resolver.LoadRecord(c.Id, key)
+			if err != nil {
+				return err
+			}
+			if record.GetInvalid() {
+				s.Invalid--
+			}
+		}
+		return ctx.Err()
+	})
+}
+
+func (r *Reader) countFromRecords(ctx context.Context, c *pb.Collection, s *Summary) error {
+	s.Invalid = 0
+	history := r.catalog.Policies[c.Id]
+	return r.eachRecord(ctx, c, func(_ []byte, record *pb.Record, eff state.EffectiveDeadline) error {
+		if record.PolicyVersion != history.Version() {
+			s.NotRebuilt++
+		}
+		switch {
+		case r.hides(eff.At):
+			if s.Backlog++; !eff.Orphan {
+				s.BacklogSince = min(s.BacklogSince, max(eff.At, history.Since(), ttl.Time(record.UpdatedAt)))
+			}
+		case eff.Invalid:
+			s.Invalid++
+		}
+		return nil
+	})
+}
+
+// Collections describes every collection, in order of name.
+func (r *Reader) Collections(ctx context.Context) ([]Summary, error) {
+	var all []Summary
+	for _, name := range slices.Sorted(maps.Keys(r.catalog.ByName)) {
+		summary, err := r.Collection(ctx, name)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, summary)
+	}
+	return all, nil
+}

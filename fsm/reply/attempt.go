@@ -1,0 +1,99 @@
+package reply
+
+import (
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Attempt is a command that has no stored reply, and so is to be executed. It hides which of the two tables the
+// reply belongs in.
+type Attempt struct {
+	txn     *Txn
+	command *pb.Command
+
+	// key and fingerprint are set for a command with a request id.
+	key         []byte
+	fingerprint uint32
+
+	// period and earlier are set for a command with a receipt.
+	period  int64
+	earlier foundReceipt
+}
+
+// Refused returns the result of a command that has been refused with an error.
+func Refused(err error) *pb.Result { return &pb.Result{Failure: errcode.Encode(err)} }
+
+// Begin looks for the stored reply to a command, which has a request id or a receipt. If it returns a result, the
+// command gets that and must not be executed: it is a retry, or cannot be told from one. Otherwise the caller
+// executes the command, and passes the result to Attempt.Store.
+func (t *Txn) Begin(command *pb.Command) (a Attempt, result *pb.Result, err error) {
+	a = Attempt{txn: t, command: command}
+	if command.Receipt != nil {
+		result, err = a.findByReceipt()
+	} else {
+		result, err = a.findByID()
+	}
+	return a, result, err
+}
+
+// CheckRoom returns a refusal unless there is room for the largest reply that the command could have. It is called
+// before a command that cannot be undone. That size leaves out the problems of an import's rows, so it also returns
+// how many of those there is room for.
+func (a *Attempt) CheckRoom(catalog *state.Catalog) (maxProblems int64, refusal error) {
+	const overhead = 256 // The key, and the numbers of a result.
+	command, room, policyBytes := a.command, &a.txn.room, 0
+	if change := command.GetChangePolicy(); change != nil {
+		policyBytes = proto.Size(state.PolicyOf(catalog.ByName[change.Collection])) + proto.Size(change)
+	}
+	size := overhead + textCharge + limit.Key + policyBytes + len(command.GetImport().GetRows()) + len(command.Receipt.GetReply())
+	class := kinds.OfCommand(command).ReplyClass(command, nil)
+	if policyBytes > limit.Key {
+		class = kinds.LargeReply
+	}
+	left := min(room.byClass[kinds.SmallReply], room.byClass[kinds.LargeReply]) - int64(size)
+	return left / textCharge, room.check(class, size)
+}
+
+// Store stores the reply of a command that has been executed. If the command can be undone and there is no room for
+// its reply, Store stores nothing and returns a refusal. The caller must then undo the command.
+//
+// Some refusals of the command itself are not stored:
+//
+//   - A refusal for lack of room, among the replies or in a collection, holds only for its own attempt. Otherwise
+//     the writers of a full collection would use up the room of all the others.
+//   - No refusal is stored under a receipt. The door evaluates the request again, under the same receipt id.
+func (a *Attempt) Store(result *pb.Result) (refusal, err error) {
+	t, byReceipt, first := a.txn, a.command.Receipt != nil, len(a.txn.changes)
+	var cost replyCost
+	switch code := errcode.Code(result.Failure.GetCode()); {
+	case code == errcode.Overloaded || code == errcode.CollectionFull || byReceipt && result.Failure != nil:
+		return nil, nil
+	case byReceipt:
+		cost, err = a.storeByReceipt(result)
+	default:
+		cost, err = a.storeByID(result)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if refusal := t.room.check(cost.class, cost.bytes); refusal != nil && kinds.OfCommand(a.command).Undoable {
+		t.undo(first)
+		return refusal, nil
+	}
+	// The bytes that a replaced reply frees are not credited, since it may have been of another class.
+	t.room.take(cost.class, max(cost.bytes, 0))
+	if byReceipt {
+		t.meta.ReceiptsFrom, t.meta.ReceiptsUntil = cmp.Or(t.meta.ReceiptsFrom, a.period), a.period
+	} else {
+		t.Recent.add(a.key, a.command.RequestId.IssuedAt)
+		t.meta.AnswersUntil = max(t.meta.AnswersUntil, a.command.RequestId.IssuedAt)
+	}
+	return nil, nil
+}

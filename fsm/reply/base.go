@@ -1,0 +1,128 @@
+package reply
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Large replies about one record usually differ little from each other. From format 2 the
+// first is stored whole, as a base, and later ones as deltas against it. What holds:
+//
+//   - A base is never changed, and serves only replies of its own period. It is
+//     evicted with the last of them, so nothing has to count its references.
+//   - A delta refers to a base and never to another delta, so a retry reads two values.
+//   - A record gets a new base once the deltas against its last come to the size of the
+//     reply. So a record that drifts does not cost a long delta for the rest of the period.
+
+const (
+	// MinDeltaBytes is the size below which a reply is stored by itself, because a base's keys would add too much to it.
+	MinDeltaBytes = 128
+	// minDeltaTakeBytes is higher, because a record that has been taken seldom comes again.
+	minDeltaTakeBytes = 512
+	// recordHashBytes is the length of the hash that names a record. Two records with one hash only get longer deltas.
+	recordHashBytes = 8
+)
+
+// basePeriod is the bases of one period of answers or of receipts.
+type basePeriod struct {
+	space  byte
+	period int64
+}
+
+// key is that of a pb.LatestBase if given a subject, and that of a base if given its id.
+func (p basePeriod) key(suffix []byte) []byte {
+	return append(keys.NumberSpan(p.space, uint64(p.period)).Start, suffix...)
+}
+
+// isBaseKey reports whether a key of a reply space is that of a base.
+func isBaseKey(key []byte) bool {
+	return (key[0] == keys.IDBaseSpace || key[0] == keys.ReceiptBaseSpace) && len(key) > 1+8+recordHashBytes
+}
+
+// recordHash names a record.
+func recordHash(collection string, key []byte) []byte {
+	sum := sha256.Sum256(slices.Concat([]byte(collection), []byte{'/'}, key))
+	return sum[:recordHashBytes]
+}
+
+func baseID(record []byte, number uint32) []byte {
+	return binary.BigEndian.AppendUint32(slices.Clip(record), number)
+}
+
+// latestBase returns a subject's latest base and its pb.LatestBase, encoded too. The first and the last are nil if it has none.
+func (t *Txn) latestBase(p basePeriod, record []byte) (base []byte, latest *pb.LatestBase, encoded []byte, err error) {
+	latest = &pb.LatestBase{}
+	if encoded, err = t.getMessage(p.key(record), latest); encoded == nil || err != nil {
+		return nil, latest, nil, err
+	}
+	base, err = t.replyReader.get(p.key(baseID(record, latest.Number)))
+	*t.work += len(base)
+	return base, latest, encoded, err
+}
+
+// encodeAsDelta returns a reply as a delta, and stores a new base for it if need be.
+func (t *Txn) encodeAsDelta(p basePeriod, record, reply []byte) (*pb.Delta, error) {
+	base, latest, old, err := t.latestBase(p, record)
+	if err != nil {
+		return nil, err
+	}
+	var edits []byte
+	if *t.work += len(reply); base != nil {
+		edits = makeDelta(base, reply)
+		latest.DeltaBytes += uint64(len(edits))
+	}
+	if base == nil || latest.DeltaBytes >= uint64(len(reply)) {
+		latest, edits = &pb.LatestBase{Number: latest.Number + 1}, appendEdit(nil, nil, len(reply), 0)
+		t.setReply(p.key(baseID(record, latest.Number)), nil, reply)
+	}
+	return &pb.Delta{Base: baseID(record, latest.Number), Edits: edits}, t.setMessage(p.key(record), old, latest)
+}
+
+// encodeAgainstExistingBase is share without a new base. It returns nil if a delta would save nothing.
+func (t *Txn) encodeAgainstExistingBase(p basePeriod, record, reply []byte) (*pb.Delta, error) {
+	base, latest, _, err := t.latestBase(p, record)
+	if base == nil || err != nil {
+		return nil, err
+	}
+	*t.work += len(reply)
+	if edits := makeDelta(base, reply); len(edits) < len(reply) {
+		return &pb.Delta{Base: baseID(record, latest.Number), Edits: edits}, nil
+	}
+	return nil, nil
+}
+
+// expand returns the reply that a delta stands for.
+func (r replyReader) expand(p basePeriod, delta *pb.Delta) ([]byte, error) {
+	base, err := r.get(p.key(delta.Base))
+	if err != nil {
+		return nil, err
+	}
+	return applyDelta(base, delta.Edits, limit.Reply)
+}
+
+// BaseKeys returns the keys of the bases that a stored reply of either table needs, and whether the reply can be decoded.
+func BaseKeys(key, value []byte) (bases [][]byte, decoded bool) {
+	number := int64(binary.BigEndian.Uint64(key[1:]))
+	if key[0] == keys.ReceiptReplySpace {
+		stored := &pb.StoredReceipt{}
+		if decoded = proto.Unmarshal(value, stored) == nil; stored.Delta != nil {
+			bases = append(bases, receiptBases(number).key(stored.Delta.Base))
+		}
+		return bases, decoded
+	}
+	stored := &pb.Answer{}
+	decoded = proto.Unmarshal(value, stored) == nil
+	for _, body := range stored.Bodies {
+		if body.Hash == nil {
+			bases = append(bases, idBases(number).key(body.Delta.GetBase()))
+		}
+	}
+	return bases, decoded
+}

@@ -1,0 +1,108 @@
+package reply
+
+import (
+	"hash/crc32"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+const retryWindow = int64(limit.RetryWindow / 1e6)
+
+// findByID looks for the stored reply to a command that has a request id. It returns the result that the command
+// gets without being executed, or nil if this is a first attempt and may be executed.
+func (a *Attempt) findByID() (_ *pb.Result, err error) {
+	t, id := a.txn, a.command.RequestId
+	if a.fingerprint, err = fingerprintOf(a.command); err != nil {
+		return nil, err
+	}
+	a.key = idKeyOf(a.command)
+	stored, err := t.loadByID(a.key, id.IssuedAt)
+	switch {
+	case err != nil:
+		return nil, err
+	case stored != nil && stored.Fingerprint != a.fingerprint:
+		return reusedID(), nil
+	case stored != nil:
+		return t.unpack(a.command, stored)
+	case id.IssuedAt < max(t.meta.Clock-retryWindow, t.meta.AnswersFrom) || id.IssuedAt > t.meta.Clock+retryWindow:
+		return refusal(errcode.RequestIDExpired,
+			"the request id was issued more than %v from the cluster's time, so a repeat cannot be told from a first attempt",
+			limit.RetryWindow), nil
+	case t.mayPredateLowering(id):
+		return refusal(errcode.RequestIDExpired,
+			"the request id may have been issued before the cluster's clock was lowered, so a repeat cannot be told from a first attempt; "+
+				"a client of release 1.1 or later gives its id the clock epoch, which tells them apart"), nil
+	}
+	return nil, nil
+}
+
+// storeByID stores a result under the command's request id. Refusals are stored too: an attempt that was delayed on
+// its way must not succeed after the client has been told that a later attempt failed.
+func (a *Attempt) storeByID(result *pb.Result) (replyCost, error) {
+	stored := &pb.Answer{Fingerprint: a.fingerprint, Result: result}
+	if a.txn.hasFormat(2) {
+		return a.txn.storePacked(a.key, a.command, stored)
+	}
+	return replyCost{}, a.txn.setMessage(a.key, nil, stored)
+}
+
+// HasReplyByID reports whether a reply is stored under the request id and the token of a command, and whether it was
+// given to that same command. If one is stored, proposing the command changes nothing: it gets that reply, or is
+// refused.
+func HasReplyByID(v *state.View, command *pb.Command) (found, same bool, _ error) {
+	if command.RequestId == nil {
+		return false, false, nil
+	}
+	stored := &pb.Answer{}
+	if found, err := storage.Load(v.Snapshot, idKeyOf(command), stored); !found || err != nil {
+		return false, false, err
+	}
+	fingerprint, err := fingerprintOf(command)
+	return true, stored.Fingerprint == fingerprint, err
+}
+
+func reusedID() *pb.Result {
+	return refusal(errcode.Invalid, "this request id was used for a different request; draw a new one for each")
+}
+
+// idKeyOf gives each token ids of its own: a fingerprint can be forged, and an answer may hold a record.
+func idKeyOf(command *pb.Command) []byte {
+	return append(keys.IDReply(ttl.Time(command.RequestId.IssuedAt), command.RequestId.Id), command.Token...)
+}
+
+// fingerprintOf leaves out the id's clock epoch, which an attempt has lost if it was logged in format 1.
+func fingerprintOf(command *pb.Command) (uint32, error) {
+	id := command.RequestId
+	epoch := id.ClockEpoch
+	id.ClockEpoch = nil
+	encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(command)
+	id.ClockEpoch = epoch
+	return crc32.Checksum(encoded, crc32.MakeTable(crc32.Castagnoli)), err
+}
+
+func refusal(code errcode.Code, format string, args ...any) *pb.Result {
+	return Refused(errcode.New(code, format, args...))
+}
+
+// loadByID returns the reply that is stored under key, or nil.
+func (t *Txn) loadByID(key []byte, issuedAt int64) (*pb.Answer, error) {
+	if !t.Recent.mayContain(key, issuedAt) {
+		return nil, nil
+	}
+	stored := &pb.Answer{}
+	if encoded, err := t.getMessage(key, stored); encoded == nil || err != nil {
+		return nil, err
+	}
+	for _, r := range stored.Result.GetRecords() {
+		*t.work += len(r.Body)
+	}
+	return stored, nil
+}

@@ -1,0 +1,152 @@
+package reply
+
+import (
+	"bytes"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// The ids of other protocols carry no time, so a receipt is stored under the
+// period in which it applied, and looked for in each that is still kept. A whole
+// period then goes in one range deletion.
+//
+// From format 2 a receipt is stored in a slot, where it replaces one with a lower sequence.
+// A protocol that numbers the requests of a session thus keeps only the latest of each.
+// A slot's sequence never falls while it is kept, so no request applies twice.
+const (
+	earlierPeriods = 2
+	receiptPeriod  = int64(limit.ReceiptWindow/1e6) / earlierPeriods
+)
+
+// SlotBytes is how much of a hash should name a slot. It is most of a small receipt's
+// size, and among ten million receipts of one token the odds of a collision are 1 in 10^15.
+const SlotBytes = 12
+
+// receiptPeriodOf is never 0. Periods go on counting when the clock is lowered.
+func receiptPeriodOf(meta *pb.Meta, clock int64) int64 {
+	return max(clock+meta.LoweredTotal, 0)/receiptPeriod + 1
+}
+
+var (
+	ErrSuperseded = errcode.New(errcode.RequestIDExpired, "a later request of the same session has been applied, so the outcome of this one is forgotten")
+	// A command without a slot could not be matched with an attempt that has one, and both would apply.
+	errNoSlot = errcode.New(errcode.Conflict, "the cluster's format has been raised since the request was evaluated")
+)
+
+func receiptBases(period int64) basePeriod { return basePeriod{keys.ReceiptBaseSpace, period} }
+
+// FindByReceipt looks for the stored reply to a command that has a receipt. It returns the result that the command
+// gets without being executed, or nil if this is a first attempt and may be executed.
+func (a *Attempt) findByReceipt() (_ *pb.Result, err error) {
+	t := a.txn
+	a.earlier, err = t.findReceipt(t.meta, a.command.Token, a.command.Receipt)
+	switch *t.work += len(a.earlier.reply); {
+	case a.earlier.reply != nil || err != nil:
+		return &pb.Result{EarlierReply: a.earlier.reply}, err
+	case a.earlier.superseded:
+		return Refused(ErrSuperseded), nil
+	case t.hasFormat(2) && len(a.command.Receipt.Slot) == 0:
+		return Refused(errNoSlot), nil
+	}
+	// After the clock is lowered in format 1, new replies join the latest period, and so are kept longer.
+	a.period = max(t.meta.ReceiptsUntil, receiptPeriodOf(t.meta, t.meta.Clock))
+	return nil, nil
+}
+
+// storeByReceipt stores the reply that the command's receipt carries, in place of an earlier one in the same slot.
+func (a *Attempt) storeByReceipt(result *pb.Result) (_ replyCost, err error) {
+	t, command, period, earlier := a.txn, a.command, a.period, a.earlier
+	receipt, first := command.Receipt, len(t.changes)
+	if !t.hasFormat(2) {
+		t.setReply(keys.ReceiptReply(keys.Format1ReceiptSpace, period, command.Token, receipt.Id), nil, append([]byte{}, receipt.Reply...))
+		return replyCost{}, nil
+	}
+	key, stored := keys.ReceiptReply(keys.ReceiptReplySpace, period, command.Token, receipt.Slot), &pb.StoredReceipt{Sequence: receipt.Sequence, Reply: receipt.Reply}
+	if len(receipt.Reply) >= MinDeltaBytes && isLarge(command, proto.Size(stored)) {
+		// A base outlives the receipt that made it, so a slot makes at most one in a period. A session
+		// that goes through many large records then takes the room of one or two.
+		encode := t.encodeAsDelta
+		if bytes.Equal(key, earlier.key) {
+			encode = t.encodeAgainstExistingBase
+		}
+		var op *pb.Operation
+		if operations := command.GetWrite().GetOperations(); len(operations) > 0 {
+			op = operations[0]
+		}
+		if stored.Delta, err = encode(receiptBases(period), recordHash(op.GetCollection(), op.GetKey()), receipt.Reply); err != nil {
+			return replyCost{}, err
+		}
+	}
+	if stored.Delta != nil {
+		stored.Reply = nil
+	}
+	class := kinds.OfCommand(command).ReplyClass(command, result)
+	if isLarge(command, t.replyGrowth(first)+proto.Size(stored)) || t.hasStoredBase(first) {
+		class, stored.Large = kinds.LargeReply, true
+	}
+	if earlier.key != nil {
+		t.setReply(earlier.key, earlier.value, nil)
+	}
+	err = t.setMessage(key, nil, stored)
+	return replyCost{class, t.replyGrowth(first)}, err
+}
+
+// foundReceipt is what is kept for a request.
+type foundReceipt struct {
+	// reply is nil unless the request has been answered.
+	reply []byte
+	// superseded is set if its slot has a higher sequence.
+	superseded bool
+	// key and value are those of a receipt in its slot with a lower sequence, or nil.
+	key, value []byte
+}
+
+func (r replyReader) findReceipt(meta *pb.Meta, token string, receipt *pb.Receipt) (found foundReceipt, err error) {
+	oldest, lastPlain := max(meta.ReceiptsFrom, 1), meta.ReceiptsUntil
+	if meta.Format >= 2 {
+		lastPlain = min(lastPlain, meta.PlainReceiptsUntil)
+	}
+	for period := lastPlain; period >= oldest; period-- {
+		if found.reply, err = r.get(keys.ReceiptReply(keys.Format1ReceiptSpace, period, token, receipt.Id)); found.reply != nil || err != nil {
+			return found, err
+		}
+	}
+	for period := meta.ReceiptsUntil; period >= oldest && len(receipt.Slot) > 0; period-- {
+		key, stored := keys.ReceiptReply(keys.ReceiptReplySpace, period, token, receipt.Slot), &pb.StoredReceipt{}
+		value, err := r.getMessage(key, stored)
+		if err != nil {
+			return found, err
+		}
+		switch {
+		case value == nil:
+			continue
+		case stored.Sequence < receipt.Sequence:
+			found.key, found.value = key, value
+		case stored.Sequence > receipt.Sequence:
+			found.superseded = true
+		case stored.Delta != nil:
+			found.reply, err = r.expand(receiptBases(period), stored.Delta)
+		default:
+			found.reply = append([]byte{}, stored.Reply...)
+		}
+		return found, err
+	}
+	return found, nil
+}
+
+// FindByReceipt returns the reply that is stored for a token's request, or nil. It fails if the reply to a later
+// request of the same session has replaced it.
+func FindByReceipt(v *state.View, token string, request *pb.Receipt) ([]byte, error) {
+	found, err := replyReader{db: v.Snapshot}.findReceipt(v.Meta, token, request)
+	if found.superseded {
+		return nil, ErrSuperseded
+	}
+	return found.reply, err
+}

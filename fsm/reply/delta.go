@@ -1,0 +1,124 @@
+package reply
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"math/bits"
+)
+
+// A delta rebuilds one byte string from another, its base. It is a series of edits,
+// each of which adds some literal bytes and then copies a run of the base:
+//
+//	uvarint(length of the literal) literal uvarint(length of the run) uvarint(offset of the run)
+//
+// Deltas are computed in apply and stored, so every release must compute the same one.
+// That rules out a compression library, whose output may change, and a change here needs a new format.
+
+// deltaBlock is the length of the blocks by which the base is indexed, and so of the shortest run.
+const deltaBlock = 16
+
+var errDamagedDelta = errors.New("a stored reply does not fit the one that it was stored against")
+
+// makeDelta takes time in proportion to the two lengths together.
+func makeDelta(base, target []byte) (delta []byte) {
+	blocks := blockIndex{base: base}
+	// written is how much of target the delta has so far. shift is how much further on the last run was in base.
+	written, shift := 0, 0
+	for at := 0; at+deltaBlock <= len(target); {
+		// A value that has changed in place leaves the rest where it was, so that is tried first.
+		block, from := target[at:at+deltaBlock], at+shift
+		if from >= len(base) || !bytes.HasPrefix(base[from:], block) {
+			if from = blocks.find(block); from < 0 {
+				at++
+				continue
+			}
+		}
+		for at > written && from > 0 && target[at-1] == base[from-1] {
+			at, from = at-1, from-1
+		}
+		run := commonPrefix(base[from:], target[at:])
+		delta = appendEdit(delta, target[written:at], run, from)
+		written, shift, at = at+run, from-at, at+run
+	}
+	if written < len(target) {
+		delta = appendEdit(delta, target[written:], 0, 0)
+	}
+	return delta
+}
+
+func appendEdit(delta, literal []byte, run, from int) []byte {
+	delta = append(binary.AppendUvarint(delta, uint64(len(literal))), literal...)
+	return binary.AppendUvarint(binary.AppendUvarint(delta, uint64(run)), uint64(from))
+}
+
+func commonPrefix(a, b []byte) (n int) {
+	const stride = 64
+	atMost := min(len(a), len(b))
+	for n+stride <= atMost && bytes.Equal(a[n:n+stride], b[n:n+stride]) {
+		n += stride
+	}
+	for n < atMost && a[n] == b[n] {
+		n++
+	}
+	return n
+}
+
+// blockIndex finds the aligned blocks of a base. Of those with one hash it keeps the
+// first, from which a run of repeated bytes is longest.
+type blockIndex struct {
+	base []byte
+	// offsets is by hash. It is built at the first search.
+	offsets []int32
+	shift   int
+}
+
+// find returns where the base has a block, or -1.
+func (x *blockIndex) find(block []byte) int {
+	if x.offsets == nil {
+		width := bits.Len(uint(len(x.base)/deltaBlock)) + 1
+		x.offsets, x.shift = make([]int32, 1<<width), 64-width
+		for at := (len(x.base)/deltaBlock - 1) * deltaBlock; at >= 0; at -= deltaBlock {
+			x.offsets[x.hash(x.base[at:])] = int32(at)
+		}
+	}
+	if at := int(x.offsets[x.hash(block)]); bytes.HasPrefix(x.base[at:], block) {
+		return at
+	}
+	return -1
+}
+
+func (x *blockIndex) hash(block []byte) uint64 {
+	const multiplier = 0x9e3779b97f4a7c15
+	first := bits.RotateLeft64(binary.LittleEndian.Uint64(block)*multiplier, 32)
+	return (first ^ binary.LittleEndian.Uint64(block[8:])) * multiplier >> x.shift
+}
+
+// applyDelta refuses a delta that reaches outside its base, or that gives more than most bytes.
+func applyDelta(base, delta []byte, atMost int) ([]byte, error) {
+	damaged := false
+	number := func(limit int) int {
+		n, size := binary.Uvarint(delta)
+		if size <= 0 || n > uint64(limit) {
+			damaged = true
+			return 0
+		}
+		delta = delta[size:]
+		return int(n)
+	}
+	target := make([]byte, 0, min(len(base)+len(delta), atMost))
+	for len(delta) > 0 {
+		literal := number(atMost - len(target))
+		if literal > len(delta) {
+			return nil, errDamagedDelta
+		}
+		target, delta = append(target, delta[:literal]...), delta[literal:]
+		run := number(min(len(base), atMost-len(target)))
+		from := number(len(base) - run)
+		if damaged {
+			return nil, errDamagedDelta
+		}
+		target = append(target, base[from:from+run]...)
+	}
+	return target, nil
+}

@@ -1,0 +1,144 @@
+package reply
+
+import (
+	"cmp"
+	"encoding/binary"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// An id whose answer has been evicted must be refused for good. While the clock only
+// rises, its time of issue says so. After the clock is lowered, the same times
+// come again, and a new id has to be told from an old one:
+//
+//   - An id that names its clock epoch is refused in any other.
+//   - An id that names none is refused if it was issued at a time from which answers
+//     have been evicted. That refuses new ids too, while the clock passes those times again.
+const (
+	// evictionInterval is how much older than the window answers get before they go
+	// together, in one range deletion.
+	evictionInterval    = retryWindow / 4
+	maxEvictedIntervals = 16
+)
+
+// mayPredateLowering is asked of an id that has no stored answer.
+func (t *Txn) mayPredateLowering(id *pb.RequestId) bool {
+	if id.ClockEpoch != nil {
+		return *id.ClockEpoch != t.meta.ClockEpoch
+	}
+	return t.meta.Lowering != nil &&
+		slices.ContainsFunc(t.meta.Evicted, func(i *pb.Interval) bool { return i.First <= id.IssuedAt && id.IssuedAt <= i.Last })
+}
+
+func (t *Txn) EvictByID() error {
+	if before := t.meta.Clock - retryWindow; hasIDReplies(t.meta) && before >= t.meta.AnswersFrom+evictionInterval {
+		t.meta.AnswersFrom = before
+		bases := keys.PeriodsBefore(keys.IDBaseSpace, idBases(before).period)
+		if !hasIDReplies(t.meta) {
+			bases = keys.SpaceSpan(keys.IDBaseSpace)
+		}
+		if err := t.evict(keys.Between(keys.IDReply(0, nil), keys.IDReply(ttl.Time(before), nil)), bases); err != nil {
+			return err
+		}
+	}
+	if !hasRepliesFromBeforeReset(t.meta, t.meta.Clock) {
+		return nil
+	}
+	t.meta.AnswersUntil = t.meta.Clock + retryWindow
+	return t.evict(keys.Between(keys.IDReply(ttl.Time(t.meta.AnswersUntil+1), nil), keys.SpaceSpan(keys.IDReplySpace).End),
+		keys.PeriodsFrom(keys.IDBaseSpace, idBases(t.meta.AnswersUntil).period+1))
+}
+
+// hasRepliesFromBeforeReset reports whether answers from before a lowering have had
+// their time, and would otherwise be kept until the clock had caught up with them.
+func hasRepliesFromBeforeReset(meta *pb.Meta, now int64) bool {
+	return meta.Lowering != nil && now > meta.Lowering.To+retryWindow && meta.AnswersUntil > now+retryWindow
+}
+
+// evict is given the bases that no remaining answer can need.
+func (t *Txn) evict(replies, bases keys.Span) error {
+	t.Evicted.Spans, t.Evicted.ByID = append(t.Evicted.Spans, replies), true
+	if !t.hasFormat(2) {
+		return nil
+	}
+	t.Evicted.Spans = append(t.Evicted.Spans, bases)
+	var ends []int64
+	note := func(key, _ []byte) error {
+		ends = append(ends, int64(binary.BigEndian.Uint64(key[1:])))
+		return storage.ErrStop
+	}
+	if err := cmp.Or(storage.Walk(t.db, replies, note), storage.WalkBack(t.db, replies, note)); err != nil || len(ends) == 0 {
+		return err
+	}
+	t.noteEvicted(&pb.Interval{First: ends[0], Last: ends[1]})
+	return nil
+}
+
+// noteEvicted adds to Meta.Evicted. It joins the intervals that are close, and the closest two if there are too many.
+func (t *Txn) noteEvicted(added *pb.Interval) {
+	all := append(slices.Clone(t.meta.Evicted), added)
+	slices.SortStableFunc(all, func(a, b *pb.Interval) int { return cmp.Compare(a.First, b.First) })
+	gap := func(i int) int64 { return all[i].First - all[i-1].Last }
+	for len(all) > 1 {
+		closest := 1
+		for i := 2; i < len(all); i++ {
+			if gap(i) < gap(closest) {
+				closest = i
+			}
+		}
+		if gap(closest) > evictionInterval && len(all) <= maxEvictedIntervals {
+			break
+		}
+		all[closest-1].Last = max(all[closest-1].Last, all[closest].Last)
+		all = slices.Delete(all, closest, closest+1)
+	}
+	t.meta.Evicted = all
+}
+
+// NoteLoweredClock lets ids that are issued by a lowered clock be accepted.
+func (t *Txn) NoteLoweredClock() {
+	t.meta.AnswersFrom = min(t.meta.AnswersFrom, t.meta.Clock)
+}
+
+func hasIDReplies(meta *pb.Meta) bool {
+	return meta.AnswersUntil > 0 && meta.AnswersUntil >= meta.AnswersFrom
+}
+
+// HasExpiredReplies reports whether an entry stamped now would evict every stored answer, those from
+// before a lowering, or a period of receipts. All can hold bodies, so an idle leader writes one to that end.
+func HasExpiredReplies(v *state.View, now ttl.Time) bool {
+	if from := v.Meta.ReceiptsFrom; from != 0 && from < receiptPeriodOf(v.Meta, int64(now))-earlierPeriods {
+		return true
+	}
+	return hasRepliesFromBeforeReset(v.Meta, int64(now)) || hasIDReplies(v.Meta) && int64(now) > v.Meta.AnswersUntil+retryWindow+evictionInterval
+}
+
+// EvictedByID returns the keys from which replies to request ids have been evicted, for a compaction.
+func EvictedByID(meta *pb.Meta) keys.Span {
+	return keys.Between(keys.IDReply(0, nil), keys.IDReply(ttl.Time(meta.AnswersFrom)+1, nil))
+}
+
+// EvictedByReceipt returns the keys from which format 1's replies to receipts have been evicted, for a compaction.
+func EvictedByReceipt(meta *pb.Meta) keys.Span {
+	return keys.PeriodsBefore(keys.Format1ReceiptSpace, receiptPeriodOf(meta, meta.Clock)-earlierPeriods)
+}
+
+// EvictByReceipt runs before an entry's commands, so that none of them looks through more periods than are kept.
+func (t *Txn) EvictByReceipt() {
+	oldest := receiptPeriodOf(t.meta, t.meta.Clock) - earlierPeriods
+	if t.meta.ReceiptsFrom == 0 || t.meta.ReceiptsFrom >= oldest {
+		return
+	}
+	t.Evicted.Spans, t.Evicted.ByReceipt = append(t.Evicted.Spans, keys.PeriodsBefore(keys.Format1ReceiptSpace, oldest)), true
+	if t.hasFormat(2) {
+		t.Evicted.Spans = append(t.Evicted.Spans, keys.PeriodsBefore(keys.ReceiptReplySpace, oldest), keys.PeriodsBefore(keys.ReceiptBaseSpace, oldest))
+	}
+	if t.meta.ReceiptsFrom = oldest; oldest > t.meta.ReceiptsUntil {
+		t.meta.ReceiptsFrom, t.meta.ReceiptsUntil = 0, 0
+	}
+}

@@ -1,0 +1,209 @@
+package reply
+
+import (
+	"slices"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// From format 2 an answer is packed. It leaves out what a retry brings along or what
+// repeats, so that the answer to a put in a batch takes a few bytes instead of about seventy:
+//
+//   - A record's key is stored without the key of its operation, unless its body was asked for.
+//   - Each number is stored as its exclusive or with one that is usually the same or close.
+//   - A large body is stored as a delta or as a reference, unless the answer is small with it.
+
+const (
+	// maxTextBytes is the most of an error or a problem that an answer has, in bytes.
+	maxTextBytes = 1 << 10
+	// textCharge is what one is charged within an entry, with all that frames it.
+	textCharge = maxTextBytes + 32
+)
+
+func idBases(issuedAt int64) basePeriod {
+	return basePeriod{keys.IDBaseSpace, max(issuedAt, 0) / evictionInterval}
+}
+
+// storePacked stores a command's answer. It changes the result only by cutting its texts.
+func (t *Txn) storePacked(key []byte, command *pb.Command, stored *pb.Answer) (replyCost, error) {
+	first, result, operations := len(t.changes), stored.Result, command.GetWrite().GetOperations()
+	class, texts := kinds.OfCommand(command).ReplyClass(command, result), 0
+	editTexts(result, func(text string) string {
+		texts++
+		return cutText(text)
+	})
+	stored.Packed = true
+	// The records are packed in place, and put back as they were.
+	type whole struct{ key, body []byte }
+	wholes, hasLargeBody := make([]whole, len(result.Records)), false
+	for i, r := range result.Records {
+		if wholes[i] = (whole{r.Key, r.Body}); omitsKey(operations[i]) {
+			r.Key = r.Key[len(operations[i].Key):]
+		}
+		hasLargeBody = hasLargeBody || len(r.Body) >= MinDeltaBytes
+	}
+	packNumbers(result.Records, command.RequestId.IssuedAt)
+	defer func() {
+		unpackNumbers(result.Records, command.RequestId.IssuedAt)
+		for i, r := range result.Records {
+			r.Key, r.Body = wholes[i].key, wholes[i].body
+		}
+	}()
+	if hasLargeBody && isLarge(command, sizeWithoutTexts(stored, texts)) {
+		if err := t.packBodies(command, stored); err != nil {
+			return replyCost{}, err
+		}
+	}
+
+	size := sizeWithoutTexts(stored, texts) + t.replyGrowth(first)
+	stored.Large = len(result.Imported.GetProblems()) > 0 || result.Policy != nil && proto.Size(result.Policy) > limit.Key ||
+		len(result.Records) > 0 && (isLarge(command, size+texts*smallReplyBytes) || t.hasStoredBase(first))
+	if stored.Large {
+		class, size = kinds.LargeReply, size+largeMarkBytes
+	}
+	return replyCost{class, len(key) + size + texts*textCharge}, t.setMessage(key, nil, stored)
+}
+
+// sizeWithoutTexts is the size of an answer without its texts, of which it has so many.
+func sizeWithoutTexts(stored *pb.Answer, texts int) int {
+	if texts > 0 {
+		stored = proto.CloneOf(stored)
+		editTexts(stored.Result, func(string) string { return "" })
+	}
+	return proto.Size(stored)
+}
+
+// packBodies replaces each large body of an answer with a reference or a delta.
+func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
+	operations := command.GetWrite().GetOperations()
+	refers := t.prefersReferences(operations, stored.Result.Records)
+	for i, r := range stored.Result.Records {
+		op, body := operations[i], &pb.Answer_Body{Record: uint32(i)}
+		if len(r.Body) < MinDeltaBytes || IsTake(op) && len(r.Body) < minDeltaTakeBytes {
+			continue
+		}
+		if refers {
+			if body.Hash, err = t.reference(op.Collection, r); err != nil {
+				return err
+			}
+		}
+		if body.Hash != nil {
+			r.Key = r.Key[len(op.Key):]
+		} else if body.Delta, err = t.encodeAsDelta(idBases(command.RequestId.IssuedAt), recordHash(op.Collection, r.Key), r.Body); err != nil {
+			return err
+		}
+		r.Body, stored.Bodies = nil, append(stored.Bodies, body)
+	}
+	return nil
+}
+
+// unpack returns the result of a stored answer to the same command.
+func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error) {
+	records, operations := stored.Result.GetRecords(), command.GetWrite().GetOperations()
+	if !stored.Packed {
+		return stored.Result, nil
+	}
+	if len(records) > len(operations) {
+		return reusedID(), nil // Two commands can have one fingerprint.
+	}
+	unpackNumbers(records, command.RequestId.IssuedAt)
+	for i, r := range records {
+		if omitsKey(operations[i]) {
+			r.Key = append(append([]byte{}, operations[i].Key...), r.Key...)
+		}
+	}
+	for _, body := range stored.Bodies {
+		if int(body.Record) >= len(records) {
+			return nil, errDamagedDelta
+		}
+		if body.Hash != nil {
+			op, r := operations[body.Record], records[body.Record]
+			r.Key = slices.Concat(op.Key, r.Key)
+			var err error
+			if r.Body, err = t.dereference(op.Collection, r.Key, body.Hash); r.Body == nil {
+				return bodyHasChanged(op.Collection, r.Key), err
+			}
+			continue
+		}
+		expanded, err := t.replyReader.expand(idBases(command.RequestId.IssuedAt), body.Delta)
+		if err != nil {
+			return nil, err
+		}
+		records[body.Record].Body, *t.work = expanded, *t.work+len(expanded)
+	}
+	return stored.Result, nil
+}
+
+// omitsKey reports whether the record that answers an operation is stored without the
+// operation's key, with which its own starts. A stored body keeps its key, to say whose it is.
+func omitsKey(op *pb.Operation) bool { return !op.ReturnBody && op.GetAcknowledge() == nil }
+
+// sharedNumbers are those of a record that are packed against the record before it.
+type sharedNumbers struct {
+	revision            uint64
+	updatedAt, deadline int64
+}
+
+func sharedNumbersOf(r *pb.Record) sharedNumbers {
+	return sharedNumbers{r.Revision, r.UpdatedAt, r.Deadline}
+}
+
+func (n sharedNumbers) toggle(r *pb.Record) {
+	r.Revision, r.UpdatedAt, r.Deadline = r.Revision^n.revision, r.UpdatedAt^n.updatedAt, r.Deadline^n.deadline
+}
+
+func toggleOwnNumbers(r *pb.Record) {
+	r.CreatedRevision, r.CreatedAt, r.OwnDeadline = r.CreatedRevision^r.Revision, r.CreatedAt^r.UpdatedAt, r.OwnDeadline^r.Deadline
+}
+
+func packNumbers(records []*pb.Record, issuedAt int64) {
+	previous := sharedNumbers{0, issuedAt, issuedAt}
+	for _, r := range records {
+		own := sharedNumbersOf(r)
+		toggleOwnNumbers(r)
+		previous.toggle(r)
+		previous = own
+	}
+}
+
+func unpackNumbers(records []*pb.Record, issuedAt int64) {
+	previous := sharedNumbers{0, issuedAt, issuedAt}
+	for _, r := range records {
+		previous.toggle(r)
+		toggleOwnNumbers(r)
+		previous = sharedNumbersOf(r)
+	}
+}
+
+// editTexts replaces each text of a result that releases may word differently.
+func editTexts(result *pb.Result, edit func(string) string) {
+	if result.Failure != nil {
+		result.Failure.Message = edit(result.Failure.Message)
+	}
+	for _, r := range result.Records {
+		if r.Problem != "" {
+			r.Problem = edit(r.Problem)
+		}
+	}
+	for row, problem := range result.Imported.GetProblems() {
+		result.Imported.Problems[row] = edit(problem)
+	}
+}
+
+func cutText(text string) string {
+	const ellipsis = "…"
+	if len(text) <= maxTextBytes {
+		return text
+	}
+	end := maxTextBytes - len(ellipsis)
+	for end > 0 && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return text[:end] + ellipsis
+}

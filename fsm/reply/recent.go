@@ -1,0 +1,43 @@
+package reply
+
+import "hash/maphash"
+
+// recentGeneration is a few seconds of writes at full speed.
+const recentGeneration = 1 << 15
+
+// RecentIDs tells most new request ids from repeats without a read of
+// Pebble. It changes no result: in doubt, Pebble is asked.
+type RecentIDs struct {
+	seed maphash.Seed
+	// Every stored answer that was issued later than after is in a generation.
+	after      int64
+	young, old generation
+}
+
+type generation struct {
+	hashes map[uint64]struct{}
+	latest int64
+}
+
+// NewRecentIDs is for a state whose answers were issued no later than until.
+func NewRecentIDs(until int64) *RecentIDs {
+	return &RecentIDs{
+		seed: maphash.MakeSeed(), after: until,
+		young: generation{hashes: map[uint64]struct{}{}}, old: generation{hashes: map[uint64]struct{}{}},
+	}
+}
+
+func (r *RecentIDs) mayContain(key []byte, issuedAt int64) bool {
+	hash := maphash.Bytes(r.seed, key)
+	_, young := r.young.hashes[hash]
+	_, old := r.old.hashes[hash]
+	return young || old || issuedAt <= r.after
+}
+
+func (r *RecentIDs) add(key []byte, issuedAt int64) {
+	if len(r.young.hashes) >= recentGeneration {
+		clear(r.old.hashes)
+		r.after, r.young, r.old = max(r.after, r.old.latest), generation{hashes: r.old.hashes}, r.young
+	}
+	r.young.hashes[maphash.Bytes(r.seed, key)], r.young.latest = struct{}{}, max(r.young.latest, issuedAt)
+}

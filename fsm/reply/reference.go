@@ -1,0 +1,62 @@
+package reply
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"slices"
+
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// When the room for copies is used up, an answer refers to a body that is still in its record,
+// and stores only a hash of it. A retry reads the body from the record. What holds:
+//
+//   - A retry never applies anything, and never gets another body than the first attempt did.
+//     If the record no longer has that body, the retry is told that the write was applied.
+//   - A command with a take has no references, so a body that exists nowhere else is never lost.
+//
+// Copying the body when the record changes would answer every retry. It was rejected because expiry
+// cannot be refused, so the copies would have no bound, and because a drop does not read its records.
+
+// bodyHashBytes makes the odds that a changed body is taken for the first 1 in 10^28.
+const bodyHashBytes = 12
+
+func bodyHash(body []byte) []byte {
+	sum := sha256.Sum256(body)
+	return sum[:bodyHashBytes]
+}
+
+// prefersReferences reports whether a write's answer is to refer to the bodies that it can.
+func (t *Txn) prefersReferences(operations []*pb.Operation, records []*pb.Record) bool {
+	size := 0
+	for _, r := range records {
+		size += len(r.Body)
+	}
+	return int64(size) > t.room.copies && !slices.ContainsFunc(operations, IsTake)
+}
+
+func IsTake(op *pb.Operation) bool { return op.ReturnBody && op.GetDelete() != nil }
+
+// reference returns the hash of a returned body, or nil if a later operation of its batch has replaced that body.
+func (t *Txn) reference(collection string, r *pb.Record) ([]byte, error) {
+	body, err := t.currentBody(collection, r.Key)
+	if err != nil || !bytes.Equal(body, r.Body) {
+		return nil, err
+	}
+	return bodyHash(body), nil
+}
+
+// dereference returns the body that has a hash, or nil if the record no longer has it.
+func (t *Txn) dereference(collection string, key, hash []byte) ([]byte, error) {
+	body, err := t.currentBody(collection, key)
+	if err != nil || !bytes.Equal(bodyHash(body), hash) {
+		return nil, err
+	}
+	return body, nil
+}
+
+func bodyHasChanged(collection string, key []byte) *pb.Result {
+	return &pb.Result{Failure: errcode.Encode(errcode.ReplyLost("%s: the write was applied, but its reply cannot be given again, because the record "+
+		"has changed or gone since; read the record, and raise --reply-size to keep more replies whole", errcode.Name(collection, key)))}
+}

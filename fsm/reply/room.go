@@ -1,0 +1,115 @@
+package reply
+
+import (
+	"math"
+
+	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Stored replies are bounded in bytes, and none may be evicted inside its window. So a
+// command whose reply does not fit is refused, as overloaded. That refusal is not stored,
+// and speaks only for its own attempt, as that of a full queue does. An outcome that could
+// not be stored is never given, so a delayed attempt cannot contradict it.
+//
+// The bytes stored cannot be part of the replicated state, because answers hold the text of
+// errors, which releases word differently. Each member counts its own (see UsageCounter), and the
+// leader writes into each entry how much more it may store. Within an entry, every replica
+// charges each text at the most that it can take, and so refuses the same commands.
+
+// A reply is small if it takes no more than smallReplyBytes, and smallOperationBytes for each operation of its command.
+// A session keeps only one reply, so that may take smallSessionBytes, which is enough for an error with its details.
+const smallReplyBytes, smallSessionBytes, smallOperationBytes = 128, 512, 64
+
+// largeMarkBytes is the size of the field that marks a stored reply as large.
+const largeMarkBytes = 2
+
+var (
+	errRepliesFull = errcode.New(errcode.Overloaded,
+		"the replies that are kept for retries have filled --reply-size, so this attempt was not applied; "+
+			"room returns as they lapse, so slow down and try again, or raise --reply-size on every member")
+	ErrLargeRepliesFull = errcode.New(errcode.Overloaded,
+		"the large replies that are kept for retries have filled their half of --reply-size, so this attempt was not applied; "+
+			"have the write return less, try again once they have lapsed, or raise --reply-size on every member")
+)
+
+// Usage is the bytes of the keys and values that are stored for retries.
+type Usage struct {
+	// Large is the part of Total that is in large replies and their bases.
+	Total, Large uint64
+	// Format1 is the part of Total that was stored at format 1.
+	Format1 uint64
+}
+
+// Room returns how much more may be stored under a bound. What format 1 has stored holds back only large
+// replies. Its small ones take several times the space, and a busy cluster would be refused writes by an upgrade.
+func (u Usage) Room(bound uint64) *pb.ReplyRoom {
+	left := func(atMost, used uint64) uint64 { return atMost - min(atMost, used) }
+	used := u.Total - u.Format1
+	return &pb.ReplyRoom{
+		Administrative: left(bound, used), Removal: left(bound-bound/64, used), Small: left(bound-bound/16, used),
+		Large: left(bound/2, u.Large), Copies: left(bound/8, u.Large),
+	}
+}
+
+// replyRoom is what an entry has left.
+type replyRoom struct {
+	byClass [kinds.LargeReply + 1]int64
+	// copies is how much may go to bodies that are still in their records. See answer_reference.go.
+	copies int64
+}
+
+// newReplyRoom has no bound for nil.
+func newReplyRoom(room *pb.ReplyRoom) replyRoom {
+	const unbounded = math.MaxInt64 / 2
+	left := func(bytes uint64) int64 {
+		if room == nil {
+			return unbounded
+		}
+		return int64(min(bytes, unbounded))
+	}
+	return replyRoom{
+		byClass: [...]int64{left(room.GetAdministrative()), left(room.GetRemoval()), left(room.GetSmall()), left(room.GetLarge())},
+		copies:  left(room.GetCopies()),
+	}
+}
+
+// check returns the refusal of a reply that adds so many bytes, if it does not fit.
+func (r *replyRoom) check(class kinds.ReplyClass, bytes int) error {
+	switch {
+	case bytes <= 0:
+		return nil
+	case int64(bytes) > r.byClass[min(class, kinds.SmallReply)]:
+		return errRepliesFull
+	case int64(bytes) > r.byClass[class]:
+		return ErrLargeRepliesFull
+	}
+	return nil
+}
+
+func (r *replyRoom) take(class kinds.ReplyClass, bytes int) {
+	for c := range max(class, kinds.SmallReply) + 1 {
+		r.byClass[c] -= int64(bytes)
+	}
+	if class == kinds.LargeReply {
+		r.copies -= int64(bytes)
+	}
+}
+
+// maxSmallBytes is the size up to which the reply to so many operations is small, outside a session.
+func maxSmallBytes(operations int) int { return smallReplyBytes + smallOperationBytes*operations }
+
+// isLarge reports whether a command's reply of a given size is large.
+func isLarge(command *pb.Command, size int) bool {
+	if command.Receipt.GetSequence() != 0 {
+		size -= smallSessionBytes - smallReplyBytes
+	}
+	return size > maxSmallBytes(len(command.GetWrite().GetOperations()))
+}
+
+// replyCost is what storing a reply takes of an entry's room.
+type replyCost struct {
+	class kinds.ReplyClass
+	bytes int
+}

@@ -1,0 +1,60 @@
+package reply
+
+import (
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// CheckReplyRoom refuses a write whose reply would be large and would not fit, unless it repeats one that has been
+// answered. It is for format 1, whose entries cannot carry the room, and it overlooks the commands in progress.
+func CheckReplyRoom(v *state.View, command *pb.Command, room *pb.ReplyRoom) error {
+	// No reply is larger than limit.Reply, so most commands need no read.
+	if command.RequestId == nil && command.Receipt == nil || room.Large >= limit.Reply {
+		return nil
+	}
+	size, err := estimateReply(v, command)
+	if err != nil || !isLargeAtFormat1(command, size) || uint64(size) <= room.Large {
+		return err
+	}
+	if stored, err := isStored(v, command); stored || err != nil {
+		return err
+	}
+	return ErrLargeRepliesFull
+}
+
+// isLargeAtFormat1 agrees with Usage.add, which cannot tell how many operations a door's reply was for.
+func isLargeAtFormat1(command *pb.Command, estimate int) bool {
+	if command.Receipt != nil {
+		return estimate > maxSmallBytes(1)
+	}
+	return isLarge(command, estimate)
+}
+
+// estimateReply returns the size of a door's reply, or of the bodies that a write would return.
+func estimateReply(v *state.View, command *pb.Command) (size int, _ error) {
+	if command.Receipt != nil {
+		return len(command.Receipt.Reply), nil
+	}
+	for _, op := range command.GetWrite().GetOperations() {
+		if !op.ReturnBody {
+			continue
+		}
+		stored, err := state.LoadRecord(v.Snapshot, v.Settings(op.Collection).GetId(), op.Key)
+		if err != nil {
+			return 0, err
+		}
+		size += len(stored.GetBody()) + len(op.GetPatch().GetMerge())
+	}
+	return size, nil
+}
+
+// isStored reports whether a reply to a command is stored, under its receipt or its request id.
+func isStored(v *state.View, command *pb.Command) (bool, error) {
+	if command.Receipt != nil {
+		reply, err := FindByReceipt(v, command.Token, command.Receipt)
+		return reply != nil, err
+	}
+	found, _, err := HasReplyByID(v, command)
+	return found, err
+}

@@ -1,0 +1,133 @@
+package state
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/index"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Catalog is the collections and the tokens, in memory. Views share it, so a change makes a copy.
+type Catalog struct {
+	ByName   map[string]*pb.Collection
+	ByID     map[uint64]*pb.Collection
+	Policies map[uint64]policy.History
+	// Indexes is by the index's id.
+	Indexes map[uint64]*index.Index
+	// Tokens is by id. Copies of the catalog share it too.
+	Tokens map[string]*pb.Token
+}
+
+func loadCatalog(r pebble.Reader) (*Catalog, error) {
+	c := &Catalog{
+		ByName: map[string]*pb.Collection{}, ByID: map[uint64]*pb.Collection{},
+		Policies: map[uint64]policy.History{}, Indexes: map[uint64]*index.Index{},
+	}
+	var err error
+	if c.Tokens, err = loadTokens(r); err != nil {
+		return nil, err
+	}
+	return c, storage.Walk(r, keys.SpaceSpan(keys.CollectionSpace), storage.Decoding(func(_ []byte, collection *pb.Collection) error {
+		for _, x := range collection.Indexes {
+			if err := c.Compile(x); err != nil {
+				return err
+			}
+		}
+		return c.SetWithPolicies(collection)
+	}))
+}
+
+func (c *Catalog) Clone() *Catalog {
+	return &Catalog{ByName: maps.Clone(c.ByName), ByID: maps.Clone(c.ByID), Policies: maps.Clone(c.Policies), Indexes: maps.Clone(c.Indexes), Tokens: c.Tokens}
+}
+
+func (c *Catalog) Set(collection *pb.Collection) {
+	c.ByName[collection.Name], c.ByID[collection.Id] = collection, collection
+}
+
+// SetWithPolicies is set for a collection whose policies may have changed.
+func (c *Catalog) SetWithPolicies(collection *pb.Collection) (err error) {
+	c.Set(collection)
+	c.Policies[collection.Id], err = policy.Compile(collection.Policies)
+	return err
+}
+
+func (c *Catalog) Compile(x *pb.Index) (err error) {
+	c.Indexes[x.Id], err = index.Compile(x.Definition)
+	return err
+}
+
+func (c *Catalog) Remove(collection *pb.Collection) {
+	for _, x := range collection.Indexes {
+		delete(c.Indexes, x.Id)
+	}
+	delete(c.ByName, collection.Name)
+	delete(c.ByID, collection.Id)
+	delete(c.Policies, collection.Id)
+}
+
+// WithDescendants returns a collection, followed by every collection in which its records can have descendants.
+func (c *Catalog) WithDescendants(from *pb.Collection) []*pb.Collection {
+	return c.reachable(from, (*pb.Collection).GetChildCollections)
+}
+
+// WithAncestors returns a collection, followed by every collection in which its records can have ancestors.
+func (c *Catalog) WithAncestors(from *pb.Collection) []*pb.Collection {
+	return c.reachable(from, (*pb.Collection).GetParentCollections)
+}
+
+// reachable returns a collection and all that are reached from it by following next, each once.
+func (c *Catalog) reachable(from *pb.Collection, next func(*pb.Collection) []uint64) []*pb.Collection {
+	found, seen := []*pb.Collection{from}, map[uint64]bool{from.Id: true}
+	for i := 0; i < len(found); i++ {
+		for _, id := range next(found[i]) {
+			if !seen[id] {
+				found, seen[id] = append(found, c.ByID[id]), true
+			}
+		}
+	}
+	return found
+}
+
+// DescendsFromItself reports whether a collection's records can have ancestors among its own.
+func (c *Catalog) DescendsFromItself(collection *pb.Collection) bool {
+	return slices.ContainsFunc(c.WithAncestors(collection), func(related *pb.Collection) bool {
+		return slices.Contains(related.ParentCollections, collection.Id)
+	})
+}
+
+// PolicyOf returns the policy in force; nil if there has been none.
+func PolicyOf(c *pb.Collection) *pb.Policy {
+	if len(c.GetPolicies()) == 0 {
+		return nil
+	}
+	return c.Policies[len(c.Policies)-1]
+}
+
+// WithRules returns a collection as it is once other rules have taken effect.
+func WithRules(c *pb.Collection, rules []*pb.Rule, now ttl.Time) *pb.Collection {
+	next := proto.CloneOf(c)
+	if !c.Rebuilding {
+		next.Policies = nil // Every record has what the last one made of it.
+	}
+	next.Policies = append(next.Policies, &pb.Policy{Version: PolicyOf(c).GetVersion() + 1, Since: int64(now), Rules: rules})
+	next.Rebuilding = true
+	return next
+}
+
+func SweepIsPaced(c *pb.Collection) bool { return c.Paused || c.SweepRate > 0 }
+
+func CollectionNotFound(name string) error {
+	return errcode.New(errcode.NotFound, "there is no collection %s", name)
+}
+
+func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

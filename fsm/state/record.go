@@ -1,0 +1,96 @@
+package state
+
+import (
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+func LoadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.Record, error) {
+	record := &pb.Record{}
+	if found, err := storage.Load(r, keys.Record(collection, key), record); !found || err != nil {
+		return nil, err
+	}
+	return record, nil
+}
+
+func SeekRecord(it *pebble.Iterator, key []byte) (*pb.Record, error) {
+	if !it.SeekPrefixGE(key) {
+		return nil, it.Error()
+	}
+	value, err := it.ValueAndErr()
+	if err != nil {
+		return nil, err
+	}
+	record := &pb.Record{}
+	return record, proto.Unmarshal(value, record)
+}
+
+// CopyRecord returns a stored record to change. It shares the body.
+func CopyRecord(r *pb.Record) *pb.Record {
+	return &pb.Record{
+		Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
+		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
+		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
+		OwnDeadlineIsTtl: r.OwnDeadlineIsTtl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
+	}
+}
+
+// Describe returns what a client is told of a record at now, without its body.
+func (j *Resolver) Describe(collection uint64, key []byte, r *pb.Record, eff EffectiveDeadline, now ttl.Time) *pb.Record {
+	described := &pb.Record{
+		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
+		Deadline: int64(eff.At), OwnDeadline: r.OwnDeadline, Ancestor: eff.Ancestor, ParentName: j.ParentName(r.Parent),
+		Held: r.Held, HoldInherited: r.HoldInherited,
+	}
+	if eff.Invalid {
+		again := j.Catalog.Policies[collection].Judge(r)
+		described.Problem, j.Work = again.Problem, j.Work+int(again.Work)
+	}
+	switch {
+	case eff.Orphan && ttl.Due(eff.Deadline, now):
+		described.Deadline, described.Ancestor, described.Rule = int64(eff.Deadline), nil, eff.Rule
+	case eff.Orphan:
+		described.Deadline = int64(now)
+	case eff.Ancestor == nil && !r.Held:
+		described.Rule = eff.Rule
+	}
+	return described
+}
+
+// RecordOverhead is about what a record takes on disk beyond its key and body.
+const RecordOverhead = 64
+
+// MaxWalkBytes bounds the bodies that one step through many records handles.
+const MaxWalkBytes = 2 << 20
+
+func RecordSize(key []byte, r *pb.Record) int { return len(key) + len(r.Body) }
+
+func MatchFilter(f *filter.Filter, r *pb.Record, work *filter.Work) (bool, error) {
+	if !r.Document {
+		return false, nil
+	}
+	return f.Match(r.Body, work)
+}
+
+// MatchRecord reports whether a record matches a filter, and how much work that took. Every record matches a nil
+// filter. collection and key name the record in an error.
+func MatchRecord(f *filter.Filter, collection string, key []byte, r *pb.Record) (matched bool, work filter.Work, err error) {
+	if f == nil {
+		return true, 0, nil
+	}
+	if matched, err = MatchFilter(f, r, &work); err != nil {
+		err = invalid("%s: %v", errcode.Name(collection, key), err)
+	}
+	return matched, work, err
+}
+
+func RecordNotFound(collection string, key []byte) error {
+	return errcode.New(errcode.NotFound, "%s: no such record; it may have expired", errcode.Name(collection, key))
+}

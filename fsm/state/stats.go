@@ -1,0 +1,98 @@
+package state
+
+import (
+	"cmp"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// NewStats is the tally of a name that has none. It may have had a feed that
+// has since been forgotten.
+func NewStats(meta *pb.Meta) *pb.Tally { return &pb.Tally{FeedAfter: meta.FeedFloor} }
+
+func LoadStats(r pebble.Reader, meta *pb.Meta, name string) (*pb.Tally, error) {
+	stats := NewStats(meta)
+	_, err := storage.Load(r, keys.Stats(name), stats)
+	return stats, err
+}
+
+// LoadStats returns the statistics that are stored under a collection's name, or empty ones.
+func (v *View) LoadStats(collection string) (*pb.Tally, error) {
+	return LoadStats(v.Snapshot, v.Meta, collection)
+}
+
+// AddToStats adds a record, which may be nil, to a tally, or with a sign of -1 takes it away.
+func AddToStats(stats *pb.Tally, key []byte, r *pb.Record, sign int) {
+	if r == nil {
+		return
+	}
+	stats.Records += uint64(sign)
+	stats.Bytes += uint64(sign * RecordSize(key, r))
+	if r.Held {
+		stats.Held += uint64(sign)
+	}
+	if r.Invalid {
+		stats.Invalid += uint64(sign)
+	}
+}
+
+// These are what a record and an index entry are charged beyond their contents. They are part of format 2.
+const RecordCharge, entryCharge = 64, 32
+
+// Charge is what a record, which may be nil, counts towards its collection's maximum size.
+func (c *Catalog) Charge(collection uint64, key []byte, r *pb.Record) int64 {
+	if r == nil {
+		return 0
+	}
+	size := RecordCharge + RecordSize(key, r) + len(r.Parent.GetKey())
+	for _, x := range c.ByID[collection].Indexes {
+		if x.State == pb.Index_STATE_FAILED {
+			continue
+		}
+		for _, value := range c.IndexEntries(x.Id, key, r).Values {
+			size += entryCharge + len(value) + len(key)
+		}
+	}
+	return int64(size)
+}
+
+// MeasuredBytes is the exact charge of the records that have been measured.
+func MeasuredBytes(usage *pb.Usage) int64 {
+	if usage.GetMeasuring() {
+		return usage.Measured
+	}
+	return usage.GetBytes()
+}
+
+// StoredBytes returns the size of all live records and of all feeds, according to the collections' statistics.
+func StoredBytes(r pebble.Reader) (records, feeds uint64, err error) {
+	err = storage.Walk(r, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(_ []byte, stats *pb.Tally) error {
+		records, feeds = records+stats.Bytes+stats.Records*RecordOverhead, feeds+FeedBytes(stats)
+		return nil
+	}))
+	return records, feeds, err
+}
+
+// EstimateGarbage estimates the bytes that have been deleted and are still on disk. That is the size of the store
+// less its records, feeds, secondary indexes and stored replies.
+func EstimateGarbage(s *storage.Store) (uint64, error) {
+	size, sizeErr := s.Size(keys.All())
+	others, othersErr := s.SpacesSize(append([]byte{keys.IndexSpace}, keys.ReplySpaces...)...)
+	records, feeds, err := StoredBytes(s.DB)
+	return size - min(size, others+records+feeds), cmp.Or(sizeErr, othersErr, err)
+}
+
+// DiskBytes estimates the disk that the view's state takes. It leaves out what has not
+// been flushed, and the deleted data that the tallies show has yet to be compacted away.
+func (v *View) DiskBytes() (uint64, error) {
+	size, err := v.Store.Size(keys.All())
+	if err != nil {
+		return 0, err
+	}
+	deleted, err := EstimateGarbage(v.Store)
+	return size - min(size, deleted), err
+}

@@ -1,0 +1,30 @@
+package storage
+
+import (
+	"testing"
+	"time"
+)
+
+func TestCompactionRestsOnlyBesideLargeEntriesAndWhileItKeepsUp(t *testing.T) {
+	var p compactionPace
+	now := time.Now()
+	expect := func(worked time.Duration, flushes uint64, want time.Duration) {
+		t.Helper()
+		now = now.Add(worked)
+		rest := p.rest(now, flushes)
+		if now = now.Add(rest); rest != want {
+			t.Errorf("it rests for %v, want %v", rest, want)
+		}
+	}
+	p.noteEntry(LargeEntry - 1)
+	expect(0, 5, 0)
+	expect(20*time.Millisecond, 5, 0)
+	p.largeEntryAt.Store(now.UnixNano())
+	expect(time.Millisecond, 5, 0)
+	expect(19*time.Millisecond, 6, 20*time.Millisecond)
+	expect(20*time.Millisecond, 5+maxFlushesBehind, 0)
+	p.ended()
+	expect(0, 30, 0)
+	expect(2*maxRest, 31, maxRest)
+	expect(largeEntryWindow, 31, 0)
+}

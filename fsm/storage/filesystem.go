@@ -1,0 +1,161 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lapse/lapse/internal/base/diskspace"
+)
+
+const (
+	// Pebble names what a new file is for.
+	flushOutput      vfs.DiskWriteCategory = "pebble-memtable-flush"
+	compactionOutput vfs.DiskWriteCategory = "pebble-compaction"
+
+	// fullPause is the wait before a write that found the disk full is tried again.
+	fullPause = 100 * time.Millisecond
+	// checkEvery is how much a flush or a compaction writes between two looks at the free space.
+	checkEvery = 256 << 10
+)
+
+var errReserved = fmt.Errorf("the rest of the disk is kept for removing data: %w", syscall.ENOSPC)
+
+// storeFS is the file system as one store sees it. It keeps a full disk from ending the member:
+//
+//   - A flush or a compaction fails before it has taken the last of the disk, and Pebble deletes its output.
+//   - A flush that fails is tried again, after a pause that Pebble would not make. The log still has its entries.
+//   - Any other write waits for room, because Pebble panics if it cannot write its manifest.
+type storeFS struct {
+	vfs.FS
+	dir *Directory
+	// open is set once the store has opened. Until then nothing waits, so that a start fails with an error.
+	open atomic.Bool
+	// flushed and compacted are what the flush and the compaction in progress have written.
+	flushed, compacted atomic.Uint64
+	// flushBlocked and compactionBlocked are set while the last of each has failed for lack of space.
+	flushBlocked, compactionBlocked atomic.Bool
+
+	mu sync.Mutex
+	// flushAttempt ends, and is replaced, each time that a flush fails for lack of space.
+	flushAttempt    context.Context
+	endFlushAttempt context.CancelFunc
+}
+
+func newStoreFS(d *Directory) *storeFS {
+	fs := &storeFS{FS: d.fs, dir: d}
+	fs.flushAttempt, fs.endFlushAttempt = context.WithCancel(context.Background())
+	return fs
+}
+
+func (fs *storeFS) Unwrap() vfs.FS { return fs.FS }
+
+func (fs *storeFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if category == flushOutput && fs.flushBlocked.Load() || category == compactionOutput && fs.compactionBlocked.Load() {
+		fs.pause()
+	}
+	for {
+		file, err := fs.FS.Create(name, category)
+		if err == nil {
+			return &storeFile{file, fs, category}, nil
+		}
+		if !fs.shouldRetry(err, category) {
+			return nil, err
+		}
+	}
+}
+
+// shouldRetry makes room after an error that says there is none, or waits for some if the write may not fail.
+func (fs *storeFS) shouldRetry(err error, category vfs.DiskWriteCategory) bool {
+	mayFail := category == flushOutput || category == compactionOutput || !fs.open.Load()
+	return diskspace.IsFull(err) && (fs.dir.makeRoom() || !mayFail && fs.pause())
+}
+
+// pause returns false, and early, if the member is stopping.
+func (fs *storeFS) pause() bool {
+	select {
+	case <-time.After(fullPause):
+		return true
+	case <-fs.dir.stopping:
+		return false
+	}
+}
+
+// checkRoom counts a write before it is made, and refuses it if it would leave less than
+// reserve free. A small output is never refused: it may be the one that frees the disk.
+func (fs *storeFS) checkRoom(written *atomic.Uint64, bytes, reserve uint64) error {
+	if total := written.Add(bytes); total/checkEvery == (total-bytes)/checkEvery {
+		return nil
+	}
+	for {
+		usage, err := fs.GetDiskUsage(fs.dir.path)
+		if err != nil || usage.AvailBytes >= reserve+bytes {
+			return nil //nolint:nilerr // A file system that cannot tell fails its writes when it is full.
+		}
+		if !fs.dir.makeRoom() {
+			return errReserved
+		}
+	}
+}
+
+// flushReserve lets a flush go further while it is small beside the garbage, which no compaction can drop until its removals are on disk.
+func (fs *storeFS) flushReserve() uint64 {
+	if fs.dir.garbageBytes() > 2*fs.flushed.Load() {
+		return fs.dir.plan.LogReserve
+	}
+	return fs.dir.plan.FlushReserve
+}
+
+func (fs *storeFS) flushEnded(err error) {
+	fs.flushed.Store(0)
+	if fs.flushBlocked.Store(diskspace.IsFull(err)); !diskspace.IsFull(err) {
+		return
+	}
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	fs.endFlushAttempt()
+	fs.flushAttempt, fs.endFlushAttempt = context.WithCancel(context.Background())
+}
+
+func (fs *storeFS) compactionEnded(err error) {
+	fs.compacted.Store(0)
+	fs.dir.pace.ended()
+	fs.compactionBlocked.Store(diskspace.IsFull(err))
+}
+
+// nextFailedFlush returns a context that ends when a flush next fails for lack of space.
+func (fs *storeFS) nextFailedFlush() context.Context {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.flushAttempt
+}
+
+type storeFile struct {
+	vfs.File
+	fs       *storeFS
+	category vfs.DiskWriteCategory
+}
+
+func (f *storeFile) Write(data []byte) (written int, err error) {
+	switch f.category {
+	case compactionOutput:
+		time.Sleep(f.fs.dir.pace.rest(time.Now(), f.fs.dir.Flushes()))
+		err = f.fs.checkRoom(&f.fs.compacted, uint64(len(data)), f.fs.dir.plan.CompactionReserve)
+	case flushOutput:
+		err = f.fs.checkRoom(&f.fs.flushed, uint64(len(data)), f.fs.flushReserve())
+	}
+	if err != nil {
+		return 0, err
+	}
+	for {
+		n, err := f.File.Write(data[written:])
+		if written += n; !f.fs.shouldRetry(err, f.category) {
+			return written, err
+		}
+	}
+}

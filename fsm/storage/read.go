@@ -1,0 +1,104 @@
+package storage
+
+import (
+	"bytes"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+)
+
+// Peek calls use with the value under key, if there is one, and reports whether there is. The value is valid only during the call.
+func Peek(r pebble.Reader, key []byte, use func(value []byte) error) (found bool, _ error) {
+	value, closer, err := r.Get(key)
+	if errors.Is(err, pebble.ErrNotFound) {
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	return true, errors.Join(use(value), closer.Close())
+}
+
+// ValueSize returns the size of the value under key. It returns 0 if there is none, or if it cannot be read.
+func ValueSize(r pebble.Reader, key []byte) (size int) {
+	_, _ = Peek(r, key, func(value []byte) error {
+		size = len(value)
+		return nil
+	})
+	return size
+}
+
+// Load decodes the value under key into message, and reports whether there is one.
+func Load(r pebble.Reader, key []byte, message proto.Message) (found bool, _ error) {
+	return Peek(r, key, func(value []byte) error { return proto.Unmarshal(value, message) })
+}
+
+// ErrStop ends a walk early, and successfully.
+var ErrStop = errors.New("enough")
+
+// Visitor is given a key and its value, which are valid only during the call.
+type Visitor func(key, value []byte) error
+
+// Decoding returns a Visitor that decodes each value as a message of type M, and passes it to visit.
+func Decoding[M any, P interface {
+	*M
+	proto.Message
+}](visit func(key []byte, message P) error) Visitor {
+	return func(key, value []byte) error {
+		message := P(new(M))
+		if err := proto.Unmarshal(value, message); err != nil {
+			return err
+		}
+		return visit(key, message)
+	}
+}
+
+// VisitorWrapper is a pebble.Reader that has to see each value of a walk before the walk's Visitor does.
+type VisitorWrapper interface {
+	WrapVisitor(Visitor) Visitor
+}
+
+func Walk(r pebble.Reader, s keys.Span, visit Visitor) error {
+	return iterate(r, s, (*pebble.Iterator).First, (*pebble.Iterator).Next, visit)
+}
+
+func WalkBack(r pebble.Reader, s keys.Span, visit Visitor) error {
+	return iterate(r, s, (*pebble.Iterator).Last, (*pebble.Iterator).Prev, visit)
+}
+
+func HasKeys(r pebble.Reader, s keys.Span) (found bool, err error) {
+	err = Walk(r, s, func(_, _ []byte) error {
+		found = true
+		return ErrStop
+	})
+	return found, err
+}
+
+func iterate(r pebble.Reader, s keys.Span, start, next func(*pebble.Iterator) bool, visit Visitor) error {
+	if bytes.Compare(s.Start, s.End) >= 0 {
+		return nil
+	}
+	it, err := r.NewIter(&pebble.IterOptions{LowerBound: s.Start, UpperBound: s.End})
+	if err != nil {
+		return err
+	}
+	if wrapper, ok := r.(VisitorWrapper); ok {
+		visit = wrapper.WrapVisitor(visit)
+	}
+	for ok := start(it); ok; ok = next(it) {
+		var value []byte
+		if value, err = it.ValueAndErr(); err == nil {
+			err = visit(it.Key(), value)
+		}
+		if err != nil {
+			break
+		}
+	}
+	if closeErr := it.Close(); err == nil || errors.Is(err, ErrStop) {
+		return closeErr
+	}
+	return err
+}

@@ -1,0 +1,153 @@
+package storage
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/internal/base/diskspace"
+)
+
+// MinGarbageBytes is the amount of deleted data below which a compaction is not worth its work.
+const MinGarbageBytes = 1 << 20
+
+// clearedBytes is Pebble's estimate of what the flushed range deletions cover. The count of
+// garbage does not know the size of a dropped index, or of the stored replies that have lapsed.
+func (s *Store) clearedBytes() (sum uint64) {
+	tables, _ := listTables(s.DB) // The compaction would meet the same error.
+	for _, t := range tables {
+		if t.level != bottomLevel {
+			sum += t.TableStats.RangeDeletionsBytesEstimate
+		}
+	}
+	return sum
+}
+
+// QueueRemovals adds the current memtable to a flush that has no room, if more has been removed since
+// it last did. The records that those removals cancel are then left out of the flush, which may make it fit.
+func (s *Store) QueueRemovals(garbage uint64) error {
+	if !s.files.flushBlocked.Load() {
+		s.garbageQueued.Store(0)
+		return nil
+	}
+	if garbage < s.garbageQueued.Load()+MinGarbageBytes || s.DB.Metrics().MemTable.Size >= s.stallBytes {
+		return nil
+	}
+	s.garbageQueued.Store(garbage)
+	_, err := s.DB.AsyncFlush()
+	return err
+}
+
+// CompactSpans passes over the pieces that the disk has no room for, since the others may free that room.
+func (s *Store) CompactSpans(ctx context.Context, spans []keys.Span, threshold uint64) error {
+	var full error
+	unlessFull := func(err error) error {
+		if diskspace.IsFull(err) {
+			full, err = err, nil
+		}
+		return err
+	}
+	if s.plan.Small {
+		if s.clearedBytes() >= max(MinGarbageBytes, threshold) {
+			spans = []keys.Span{keys.All()}
+		}
+		if len(spans) > 0 {
+			if err := unlessFull(s.TryFlush()); err != nil {
+				return err
+			}
+		}
+	}
+	for _, span := range spans {
+		if s.plan.Small {
+			if err := unlessFull(s.CompactPartitions(ctx, span)); err != nil {
+				return err
+			}
+			continue
+		}
+		pieces, err := divide(s.DB, span)
+		if err != nil {
+			return err
+		}
+		for _, piece := range pieces {
+			compact := func(ctx context.Context) error { return s.DB.Compact(ctx, piece.Start, piece.End, false) }
+			if err := unlessFull(s.unlessFlushFails(ctx, compact)); err != nil {
+				return err
+			}
+		}
+	}
+	return full
+}
+
+// compactionBytes is about how much is compacted at once. The old files go only
+// when the new ones are whole, so that is the space that it takes.
+const compactionBytes = 16 << 20
+
+// divide cuts a span into pieces of about compactionBytes.
+func divide(db *pebble.DB, span keys.Span) (pieces []keys.Span, _ error) {
+	levels, err := db.SSTables(pebble.WithKeyRangeFilter(span.Start, span.End))
+	if err != nil {
+		return nil, err
+	}
+	tables := slices.SortedFunc(slices.Values(slices.Concat(levels...)), func(a, b pebble.SSTableInfo) int {
+		return bytes.Compare(a.Largest.UserKey, b.Largest.UserKey)
+	})
+	var size uint64
+	for _, table := range tables {
+		end := table.Largest.UserKey
+		if size += table.Size; size < compactionBytes || !span.After(span.Start).Contains(end) {
+			continue
+		}
+		pieces = append(pieces, keys.Between(span.Start, end))
+		span.Start, size = end, 0
+	}
+	return append(pieces, span), nil
+}
+
+// RetainedKeys returns the first key of each table in the bottom level that holds removed data which was kept only
+// for snapshots that have since been closed. It returns none unless the disk is small.
+//
+// A compaction keeps removed data that an open snapshot can still read. Pebble normally comes back to such a table
+// by itself, but on a small disk it picks no compactions. A manual compaction rewrites a table of the bottom level
+// only if a table above overlaps it, so the caller passes these keys to Rewrite, and then compacts.
+func (s *Store) RetainedKeys() (retained [][]byte, _ error) {
+	if !s.plan.Small || s.files.flushBlocked.Load() || s.checkedForRetained.Swap(true) {
+		return nil, nil
+	}
+	tables, err := listTables(s.DB, pebble.WithProperties())
+	if err != nil {
+		return nil, err
+	}
+	oldestSnapshot := s.DB.Metrics().Snapshots.EarliestSeqNum
+	for _, t := range tables {
+		if t.level != bottomLevel || t.Properties.NumDeletions+t.Properties.SnapshotPinnedKeys == 0 {
+			continue
+		}
+		if s.checkedForRetained.Store(false); t.LargestSeqNum < oldestSnapshot {
+			retained = append(retained, t.Smallest.UserKey)
+		}
+	}
+	return retained, nil
+}
+
+// Rewrite sets each key to the value that it has already, or deletes it if it has none, which changes nothing that
+// can be read. It stops once it has written a memtable's worth. The caller keeps other writers out.
+func (s *Store) Rewrite(retained [][]byte) error {
+	b := &Batch{Batch: s.DB.NewBatch()}
+	for _, key := range retained {
+		if uint64(b.Len()) >= s.plan.MemTable {
+			break
+		}
+		found, err := Peek(s.DB, key, func(value []byte) error { return b.Set(key, value, nil) })
+		if b.Note(err); !found {
+			b.PutBytes(key, nil)
+		}
+	}
+	if b.err == nil {
+		b.Note(b.Commit(pebble.NoSync))
+	}
+	return errors.Join(b.err, b.Close())
+}

@@ -1,0 +1,296 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/cockroachdb/crlib/fifo"
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
+)
+
+// DefaultCacheBytes is the default of Options.CacheBytes.
+const DefaultCacheBytes = 128 << 20
+
+const (
+	// MemTableBytes is the size of a memtable, unless the cache or the disk is too small for it.
+	MemTableBytes = 16 << 20
+	// minMemTables is how many may be in memory before writes wait for a flush.
+	minMemTables = 4
+	// minBlockLoads is how many blocks may be read from the disk at once, on a small machine.
+	minBlockLoads = 16
+	// replayBytes is what the memtables may take in a store that is opened on a full disk.
+	replayBytes = 192 << 20
+)
+
+// Store is one Pebble database. Installing a state stream makes a new one.
+type Store struct {
+	DB    *pebble.DB
+	dir   *Directory
+	name  string
+	files *storeFS
+	plan  diskspace.Plan
+	// Users counts the views and background work that keep db open.
+	Users sync.WaitGroup
+
+	unflushed unflushed
+	// stallBytes is the size of the memtables from which the next write may have to wait for a flush.
+	stallBytes uint64
+	// garbageQueued is the garbage that there was when QueueRemovals last acted. Only Reclaim uses it.
+	garbageQueued atomic.Uint64
+
+	// The rest is for the compactor of a small disk. flushed wakes it.
+	flushed       chan struct{}
+	compacting    sync.Mutex
+	congested     atomic.Bool
+	stopCompactor func()
+	// checkedForRetained is set while no table of the bottom level holds removed data.
+	checkedForRetained atomic.Bool
+}
+
+// memTables returns the size of a memtable, and how many there may be. Together they take at most half
+// of the cache. Smaller ones are more in number, so that a member on a full disk
+// can apply as much of its log, and of the sweep after it, before it has to flush.
+func memTables(cacheBytes uint64, plan diskspace.Plan) (size uint64, count int) {
+	together := min(cacheBytes/2, minMemTables*MemTableBytes)
+	size = min(together/minMemTables, plan.MemTable)
+	return size, int(together / size)
+}
+
+func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
+	s := &Store{dir: d, name: name, files: newStoreFS(d), plan: d.plan, flushed: make(chan struct{}, 1), stopCompactor: func() {}}
+	size, count := memTables(uint64(d.cache.MaxSize()), d.plan)
+	if disk, err := d.fs.GetDiskUsage(d.path); err == nil && disk.AvailBytes < d.plan.UpdateReserve {
+		// All that the last run had not flushed has to be in memory again before a sweep can apply, and there may be no room to flush it.
+		count = max(count, int(replayBytes/size))
+	}
+	s.stallBytes = size * uint64(count-1)
+	options := &pebble.Options{
+		FS:               s.files,
+		ErrorIfNotExists: mustExist,
+		// The Raft log is the write-ahead log. A flush holds whole batches, so
+		// after a crash the state is that of some earlier entry.
+		DisableWAL:         true,
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		Cache:              d.cache,
+		MemTableSize:       size,
+		// Records that expire soon are gone before a late compaction moves them.
+		L0CompactionThreshold:       16,
+		L0StopWritesThreshold:       48,
+		MemTableStopWritesThreshold: count,
+		// A block can be as large as a record, and is in memory before its read can be refused that.
+		LoadBlockSema: fifo.NewSemaphore(int64(max(minBlockLoads, 4*runtime.GOMAXPROCS(0)))),
+		Logger:        pebbleLogger{d.log},
+		EventListener: s.eventListener(),
+	}
+	// A sweep's reads and tombstones would each start compactions, of records that are
+	// about to go. Those by size, and Reclaim, free the space.
+	options.Experimental.ReadSamplingMultiplier, options.Experimental.TombstoneDenseCompactionThreshold = -1, -1
+	// Each block is a system call, and a sweep reads many in a row.
+	options.Levels[0].BlockSize = 16 << 10
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	if d.plan.Small {
+		s.configureForSmallDisk(options)
+	}
+	var err error
+	if s.DB, err = pebble.Open(s.path(), options); err != nil {
+		return nil, fmt.Errorf("open the state in %s: %w", s.path(), err)
+	}
+	s.files.open.Store(true)
+	if d.plan.Small {
+		ctx, cancel := context.WithCancel(context.Background())
+		var compactor sync.WaitGroup
+		compactor.Go(func() { s.compactWhenDue(ctx) })
+		s.stopCompactor = func() {
+			cancel()
+			compactor.Wait()
+		}
+	}
+	return s, nil
+}
+
+// configureForSmallDisk leaves the compactions to compactWhenDue, from level 0 straight to the bottom level.
+func (s *Store) configureForSmallDisk(options *pebble.Options) {
+	options.DisableAutomaticCompactions, options.LBaseMaxBytes = true, 1<<40
+	options.Experimental.SpanPolicyFunc = s.tableEnd
+	options.TargetFileSizes[0], options.TargetFileSizes[1] = int64(s.plan.Table), int64(s.plan.Table)
+	// The leader slows writers instead. A stall would also stop the sweep that makes room for a compaction.
+	options.L0StopWritesThreshold = math.MaxInt32
+	options.MaxManifestFileSize = int64(s.plan.Table) / 4
+}
+
+func (s *Store) eventListener() *pebble.EventListener {
+	d := s.dir
+	return &pebble.EventListener{
+		BackgroundError: func(err error) {
+			if !diskspace.IsFull(err) {
+				d.Fail(err)
+			}
+		},
+		FlushBegin: func(pebble.FlushInfo) { d.flushes.Add(1) },
+		FlushEnd: func(info pebble.FlushInfo) {
+			if s.files.flushEnded(info.Err); diskspace.IsFull(info.Err) {
+				return
+			}
+			s.unflushed.subtract(info.InputBytes)
+			wait.Nudge(s.flushed)
+		},
+		CompactionEnd: func(info pebble.CompactionInfo) {
+			s.files.compactionEnded(info.Err)
+			s.checkedForRetained.Store(false)
+		},
+		WriteStallBegin: func(info pebble.WriteStallBeginInfo) {
+			d.log.Info("writes wait for the state's flushes or compactions", "reason", info.Reason)
+		},
+		DataCorruption: func(info pebble.DataCorruptionInfo) {
+			d.Fail(fmt.Errorf("%s: %w", d.fs.PathBase(info.Path), info.Details))
+		},
+	}
+}
+
+func (s *Store) Close() error {
+	s.stopCompactor()
+	return s.DB.Close()
+}
+
+var errNoRoomToFlush = fmt.Errorf("the state cannot be flushed: %w", syscall.ENOSPC)
+
+// Flush makes all that was committed to s durable. Pebble retries a failed flush for
+// ever, so it gives up once the machine has failed, or is stopping on a full disk.
+func (s *Store) Flush() error {
+	for {
+		err := s.TryFlush()
+		if !errors.Is(err, errNoRoomToFlush) || !s.files.pause() {
+			return err
+		}
+	}
+}
+
+// TryFlush is flush that does not wait for room on the disk.
+func (s *Store) TryFlush() error {
+	failed := s.files.nextFailedFlush()
+	if s.files.flushBlocked.Load() {
+		return errNoRoomToFlush // Each call would otherwise leave one more memtable waiting.
+	}
+	committed := s.unflushed.position()
+	done, err := s.DB.AsyncFlush()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-done:
+		s.unflushed.clearThrough(committed)
+		return nil
+	case <-failed.Done():
+		return errNoRoomToFlush
+	case <-s.dir.Failed():
+		return s.dir.Err()
+	}
+}
+
+// unlessFlushFails runs a compaction, which may wait for a flush, and stops waiting for it if the disk has no room for one.
+func (s *Store) unlessFlushFails(ctx context.Context, compact func(context.Context) error) error {
+	bounded, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.files.nextFailedFlush(), cancel)()
+	err := compact(bounded)
+	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
+		return errNoRoomToFlush
+	}
+	return err
+}
+
+// AwaitMemTable waits while the memtables are full and the disk has no room for a flush. Pebble
+// would wait too, but with the machine locked, and even once the member is stopping.
+func (s *Store) AwaitMemTable() {
+	for s.files.flushBlocked.Load() && s.DB.Metrics().MemTable.Size >= s.stallBytes {
+		if !s.files.pause() {
+			s.dir.Fail(errNoRoomToFlush) // No later entry may apply in place of this one.
+			return
+		}
+	}
+}
+
+// Commit applies a batch to the memtable, unless the batch has an error, and closes the batch. It does not flush.
+func (s *Store) Commit(b *Batch) error {
+	if b.err == nil {
+		s.unflushed.add(b.Batch)
+		b.Note(b.Commit(pebble.NoSync))
+	}
+	return errors.Join(b.err, b.Close())
+}
+
+// Size estimates how much of the disk the flushed keys of a span take.
+func (s *Store) Size(span keys.Span) (uint64, error) {
+	return s.DB.EstimateDiskUsage(span.Start, span.End)
+}
+
+// SpacesSize returns the sum of the Size of some key spaces.
+func (s *Store) SpacesSize(spaces ...byte) (sum uint64, _ error) {
+	for _, first := range spaces {
+		// Pebble includes the end of the range, so this one stops short of the next space.
+		size, err := s.Size(keys.Span{Start: []byte{first}, End: []byte{first, 0xff, 0xff}})
+		if err != nil {
+			return 0, err
+		}
+		sum += size
+	}
+	return sum, nil
+}
+
+// Pressure returns the work that the store has yet to do on its disk. It does not wait for the disk.
+func (s *Store) Pressure() Pressure {
+	return Pressure{
+		Unflushed: s.unflushed.bytes(), Compacting: s.files.compacted.Load(), Garbage: s.dir.garbageBytes(),
+		Congested: s.congested.Load(), Blocked: s.files.flushBlocked.Load() || s.files.compactionBlocked.Load(),
+	}
+}
+
+// Remove closes the store and deletes its files.
+func (s *Store) Remove() error { return errors.Join(s.Close(), s.dir.fs.RemoveAll(s.path())) }
+
+func (s *Store) path() string { return s.dir.fs.PathJoin(s.dir.path, s.name) }
+
+type pebbleLogger struct{ log *slog.Logger }
+
+func (l pebbleLogger) Infof(format string, args ...any) {
+	l.log.Debug(fmt.Sprintf(format, args...), "from", "pebble")
+}
+
+func (l pebbleLogger) Errorf(format string, args ...any) {
+	l.log.Error(fmt.Sprintf(format, args...), "from", "pebble")
+}
+
+// Fatalf must not return: Pebble calls it when it can no longer trust itself.
+func (l pebbleLogger) Fatalf(format string, args ...any) {
+	l.Errorf(format, args...)
+	panic("pebble: " + fmt.Sprintf(format, args...))
+}
+
+// Err returns why storage has failed, or nil.
+func (s *Store) Err() error { return s.dir.Err() }
+
+// Pressure is the work that the state has yet to do on its disk.
+type Pressure struct {
+	// Unflushed is about what the memtables will take on disk, before compression.
+	Unflushed uint64
+	// Compacting is what the compaction in progress has written. About as much is freed when it ends.
+	Compacting uint64
+	// Garbage is the bytes that have been removed and that no Reclaim has finished with, before compression.
+	Garbage uint64
+	// Congested is set while the compactions of a small disk are behind the writes.
+	Congested bool
+	// Blocked is set while flushes or compactions fail for lack of space.
+	Blocked bool
+}

@@ -1,0 +1,122 @@
+package validate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// BatchSize refuses a number of operations that no write can have.
+func BatchSize(operations int) error {
+	if operations == 0 || operations > limit.BatchOperations {
+		return invalid("a batch has 1 to %d operations, not %d", limit.BatchOperations, operations)
+	}
+	return nil
+}
+
+func OverLimit(what string, most int) error {
+	return errcode.New(errcode.Invalid, "%s more than %d MiB; split it", what, most>>20)
+}
+
+func Body(p *pb.Put) error {
+	if err := BodySize(p.Body); err != nil || !p.Document {
+		return err
+	}
+	return document.Validate(p.Body)
+}
+
+func BodySize(body []byte) error {
+	if len(body) > limit.Body {
+		return fmt.Errorf("the body comes to %d bytes, and the limit is %d (%d MiB)", len(body), limit.Body, limit.Body>>20)
+	}
+	return nil
+}
+
+// Increment checks the path of the field to increment.
+func Increment(inc *pb.Increment) error {
+	if len(inc.Field) > limit.Key {
+		return fmt.Errorf("the field's path has %d bytes, and the limit is %d", len(inc.Field), limit.Key)
+	}
+	return document.ValidatePath(inc.Field)
+}
+
+// Touch checks a touch together with the expiry of its operation.
+func Touch(touch *pb.Touch, expiry *pb.Expiry) error {
+	if touch.ExtendOnly && expiry.GetKind() == nil {
+		return errors.New("a touch that only extends needs a TTL or a deadline")
+	}
+	return nil
+}
+
+// Acknowledge checks the consumer and the holder that an acknowledgement names.
+func Acknowledge(collection string, ack *pb.Acknowledge) error {
+	return cmp.Or(validateConsumer(collection, ack.Consumer), validateHolder(ack.Holder))
+}
+
+// Condition checks the condition of an operation, which may be nil. needsRecord is set if the operation fails without a live record.
+func Condition(c *pb.Condition, needsRecord bool) error {
+	switch {
+	case c == nil:
+		return nil
+	case c.Absent && (c.Exists || c.Revision != nil || len(c.Filter) > 0):
+		return errors.New("a record cannot be absent and meet another condition")
+	case c.Absent && needsRecord:
+		return errors.New("this operation needs a record, so it cannot require that there is none")
+	}
+	return validateFilter(c.Filter)
+}
+
+func Expiry(expiry *pb.Expiry) error {
+	switch e := expiry.GetKind().(type) {
+	case *pb.Expiry_Ttl:
+		return ttl.CheckTTL(e.Ttl)
+	case *pb.Expiry_At:
+		if ttl.Time(e.At) != ttl.Never {
+			return ttl.CheckDeadline(ttl.Time(e.At))
+		}
+	}
+	return nil
+}
+
+// Origin checks the times that a row of an import brings along.
+func Origin(row *pb.Operation) error {
+	for _, at := range []*int64{row.Origin.CreatedAt, row.Origin.UpdatedAt} {
+		if at == nil {
+			continue
+		}
+		if _, err := ttl.FromDate(*at); err != nil {
+			return invalid("%s: its creation and its last write each need %v", errcode.Name(row.Collection, row.Key), err)
+		}
+	}
+	return nil
+}
+
+// validateFilter accepts an empty one, which stands for none.
+func validateFilter(doc []byte) (err error) {
+	if len(doc) > 0 {
+		_, err = ParseFilter(doc)
+	}
+	return err
+}
+
+// ParseFilter checks and parses a filter that is given as BSON.
+func ParseFilter(doc []byte) (*filter.Filter, error) {
+	if len(doc) > limit.Filter {
+		return nil, invalid("the filter has %d bytes, and the limit is %d", len(doc), limit.Filter)
+	}
+	if err := document.Validate(doc); err != nil {
+		return nil, invalid("the filter: %v", err)
+	}
+	f, err := filter.Parse(doc)
+	if err != nil {
+		return nil, invalid("the filter: %v", err)
+	}
+	return f, nil
+}
