@@ -24,28 +24,29 @@ import (
 // addressClaim is a connection from another cluster, meant for a member that used to have this node's address.
 type addressClaim struct {
 	cluster string
-	// name is that of the member; Lapse 1.0.0 does not send it.
+	// name is the name of the member that the connection was meant for. Lapse 1.0.0 does not send it.
 	name string
 	at   time.Time
 }
 
-// longestClaimInterval bounds the wait at a start. It is enough with any election
-// timeout, because a leader's calls to a member are retried several times a second.
+// longestClaimInterval bounds how long a node listens for claims when it starts. It is enough with any election
+// timeout, because a leader retries its calls to a member several times a second.
 const longestClaimInterval = 5 * time.Second
 
-// claimInterval is the longest that a running cluster leaves between two claims, with a margin.
+// claimInterval returns the longest time, with a margin, that a running cluster leaves between two claims.
 func (c *Cluster) claimInterval() time.Duration {
 	return min(max(time.Second, 3*c.config.ElectionTimeout), longestClaimInterval)
 }
 
-// noteClaim is given a greeting that is meant for another member than this one.
+// noteClaim is given a handshake that was meant for another member. It records a claim if the handshake comes from
+// a cluster that is neither this node's own nor the one that it was recovered from.
 func (c *Cluster) noteClaim(g handshakeRequest) {
 	if self := c.Self(); g.Cluster != "" && g.Cluster != self.Cluster && g.Cluster != self.Former {
 		c.lastClaim.Store(&addressClaim{cluster: g.Cluster, name: g.ToName, at: time.Now()})
 	}
 }
 
-// currentClaim returns nil if there has been no recent one.
+// currentClaim returns the last claim, or nil if there has been no recent claim.
 func (c *Cluster) currentClaim() *addressClaim {
 	if last := c.lastClaim.Load(); last != nil && time.Since(last.at) < 3*c.claimInterval() {
 		return last
@@ -57,7 +58,7 @@ func (c *Cluster) isForOwnName(claim *addressClaim) bool {
 	return claim.name == "" || claim.name == c.Self().Name
 }
 
-// checkMayFound says why this node must not found a cluster now, if it must not.
+// checkMayFound returns the reason why this node must not found a cluster now, or nil if it may.
 func (c *Cluster) checkMayFound() error {
 	switch claim := c.currentClaim(); {
 	case c.config.HoldsData:
@@ -73,7 +74,7 @@ func (c *Cluster) checkMayFound() error {
 	return nil
 }
 
-// checkHasListened fails until a claim would have arrived.
+// checkHasListened returns an error until this node has run for long enough that any claim would have arrived.
 func (c *Cluster) checkHasListened() error {
 	if time.Since(c.started) >= c.claimInterval() || !c.hasFixedPeerPort() {
 		return nil
@@ -81,14 +82,15 @@ func (c *Cluster) checkHasListened() error {
 	return fmt.Errorf("%s has just started, and listens for %v for a cluster that has a member at its address", c.Self().Name, c.claimInterval())
 }
 
-// hasFixedPeerPort is false if the system chose the port, which no cluster can then know.
+// hasFixedPeerPort reports false if the system chose the peer port. No cluster can know such a port, so none can
+// claim it.
 func (c *Cluster) hasFixedPeerPort() bool {
 	_, port, _ := net.SplitHostPort(c.config.Peer)
 	return port != "0" || c.config.AdvertisePeer != ""
 }
 
-// CheckNotClaimed returns an error if this node has founded its cluster alone, and another
-// cluster takes it for one of its members, or may yet. It must then serve no request.
+// CheckNotClaimed returns an error if this node founded its cluster alone, and another cluster either takes it for
+// one of its members or has not yet had time to. The node must serve no request while there is an error.
 func (c *Cluster) CheckNotClaimed() error {
 	claim := c.currentClaim()
 	switch {

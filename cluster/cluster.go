@@ -25,25 +25,26 @@ import (
 type Config struct {
 	// Peer and Gossip are the addresses to listen on.
 	Peer, Gossip string
-	// AdvertisePeer and AdvertiseGossip are where the others reach those, if elsewhere.
+	// AdvertisePeer and AdvertiseGossip are the addresses that other members dial, if they differ from Peer and
+	// Gossip.
 	AdvertisePeer, AdvertiseGossip string
-	// MongoDB is where drivers reach that door; empty if it is shut. With no
-	// particular host, it takes the one that gossip advertises.
+	// MongoDB is the address at which drivers reach the MongoDB door, or empty if that door is off. If it names no
+	// particular host, the host that gossip advertises is used.
 	MongoDB string
-	// Join is gossip addresses. It may include the member's own.
+	// Join lists gossip addresses of members. It may include this member's own.
 	Join []string
 	// Voters names the founding members.
 	Voters []string
 	// HoldsData is set if the node has a restored state, and so can only found a cluster.
 	HoldsData bool
-	// ElectionTimeout is Raft's.
+	// ElectionTimeout is Raft's election timeout. It decides how long the node listens for claims; see claim.go.
 	ElectionTimeout time.Duration
 	// TLS, if set, configures either end of a connection between members, and GossipKey encrypts gossip.
 	TLS       func() *tls.Config
 	GossipKey []byte
 	// AllowSource, if set, says from which addresses the peer and gossip ports take connections and packets.
 	AllowSource func(source net.Addr) bool
-	// Dial opens a connection to the peer port of the named member; TCP if nil.
+	// Dial opens a connection to the peer port of the named member. If it is nil, plain TCP is used.
 	Dial func(ctx context.Context, name, address string) (net.Conn, error)
 }
 
@@ -61,7 +62,7 @@ type Cluster struct {
 	failure       latch.Latch
 	started       time.Time
 	lastClaim     atomic.Pointer[addressClaim]
-	// gossipChanged is ready when gossip has told of a change.
+	// gossipChanged wakes discover when a member has joined the gossip or changed its metadata.
 	gossipChanged chan struct{}
 	established   chan struct{}
 
@@ -69,7 +70,8 @@ type Cluster struct {
 	stop  context.CancelFunc
 	tasks sync.WaitGroup
 
-	// self is read for every answer to a client. It is replaced by enter, and after that only by RaiseFormat.
+	// self is atomic because every response to a client reads it. recordCluster replaces it once, and after that
+	// only RaiseFormat does.
 	self atomic.Pointer[datadir.Member]
 
 	mu          sync.Mutex
@@ -77,9 +79,9 @@ type Cluster struct {
 	peers       map[string]datadir.Peer // by id
 	alive       map[string]memberMeta   // by name in the gossip
 	clients     map[string]*grpc.ClientConn
-	// warnedAt is when another cluster was last reported.
+	// warnedAt is when a member of another cluster was last logged.
 	warnedAt time.Time
-	raft     *channelListener // nil while no Transport is open
+	raft     *channelListener // nil until ListenRaft is called
 }
 
 // Start listens and begins to look for the other members.
@@ -114,7 +116,8 @@ func (c *Cluster) advertisedPeer(gossipIP net.IP) string {
 	return cmp.Or(c.config.AdvertisePeer, reachable(net.JoinHostPort(host, port), gossipIP))
 }
 
-// reachable keeps a host name as it is, so that it outlasts a change of address.
+// reachable replaces an empty or unspecified host in an address with the IP that gossip advertises. It does not
+// resolve a host name, so that the address stays valid when the host's IP changes.
 func reachable(address string, gossipIP net.IP) string {
 	if host, port, err := net.SplitHostPort(address); err == nil && (host == "" || net.ParseIP(host).IsUnspecified()) {
 		return net.JoinHostPort(gossipIP.String(), port)
@@ -125,9 +128,9 @@ func reachable(address string, gossipIP net.IP) string {
 // Self returns this member's identity.
 func (c *Cluster) Self() datadir.Member { return *c.self.Load() }
 
-// RaiseFormat records in the data directory that the cluster has reached a
-// format. From then on this member opens and accepts no Raft connection with one
-// that lacks it. version is that of this release.
+// RaiseFormat records in the data directory that the cluster has reached a format. From then on this member
+// neither opens nor accepts a Raft connection with a member that lacks the format. version is this release's
+// version.
 func (c *Cluster) RaiseFormat(format uint32, version string) error {
 	self := c.Self().WithFormat(format, version)
 	if err := c.dir.SaveMember(self); err != nil {
@@ -137,7 +140,7 @@ func (c *Cluster) RaiseFormat(format uint32, version string) error {
 	return nil
 }
 
-// ID is that of the cluster; empty until this member belongs to one.
+// ID returns the cluster's id, which is empty until this member belongs to a cluster.
 func (c *Cluster) ID() string { return c.self.Load().Cluster }
 
 // Established is closed once this member belongs to a cluster.
@@ -146,10 +149,10 @@ func (c *Cluster) Established() <-chan struct{} { return c.established }
 // Failed is closed once this member cannot go on.
 func (c *Cluster) Failed() <-chan struct{} { return c.failure.Failed() }
 
-// Err returns why it cannot, or nil.
+// Err returns the reason why this member cannot go on, or nil.
 func (c *Cluster) Err() error { return c.failure.Err() }
 
-// Addresses returns where a member was last seen; empty ones if it never was.
+// Addresses returns the last known addresses of a member. They are empty if the member has never been seen.
 func (c *Cluster) Addresses(id string) datadir.Peer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -159,7 +162,7 @@ func (c *Cluster) Addresses(id string) datadir.Peer {
 	return c.peers[id]
 }
 
-// Alive reports whether gossip takes a member for running.
+// Alive reports whether gossip considers a member to be running.
 func (c *Cluster) Alive(id string) bool {
 	_, alive := c.aliveMembers()[id]
 	return alive || id == c.id
@@ -180,7 +183,7 @@ func (c *Cluster) Close() error {
 	c.stop()
 	err := errors.Join(c.listener.Close(), c.rpc.Close())
 	c.tasks.Wait()
-	_ = c.gossip.Leave(broadcastTimeout) // The others would notice by themselves.
+	_ = c.gossip.Leave(broadcastTimeout) // If this fails, the others notice the absence by themselves.
 	err = errors.Join(err, c.gossip.Shutdown())
 	c.mu.Lock()
 	clients := c.clients

@@ -15,12 +15,13 @@ import (
 const (
 	firstPause   = 100 * time.Millisecond
 	longestPause = 2 * time.Second
-	// reportEvery is how often a member that is still waiting says why.
+	// reportEvery is how often a member that is not yet in a cluster logs the reason.
 	reportEvery = 5 * time.Second
 )
 
-// discover keeps this member in the gossip, and sees it into a cluster.
-// memberlist itself never looks again for a member that it has given up on.
+// discover runs until Close. It contacts the members that are missing from the gossip, because memberlist never
+// looks again for a member that it has declared dead. Until this member belongs to a cluster, it also tries to
+// found or join one.
 func (c *Cluster) discover() {
 	saved := c.dir.Peers()
 	inTouch, reported := false, time.Now()
@@ -55,7 +56,8 @@ func (c *Cluster) discover() {
 	}
 }
 
-// aliveMembers returns the latest card of each other member that gossip takes for alive.
+// aliveMembers returns, by id, the metadata of each other member that gossip considers alive. Metadata from an
+// earlier start of a member is left out.
 func (c *Cluster) aliveMembers() map[string]memberMeta {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -68,7 +70,8 @@ func (c *Cluster) aliveMembers() map[string]memberMeta {
 	return metas
 }
 
-// addressesToJoin returns the addresses to try, if anybody is missing from the gossip.
+// addressesToJoin returns the gossip addresses to contact. It returns none if no member is missing from the
+// gossip.
 func (c *Cluster) addressesToJoin() (addresses []string) {
 	alive, names := c.aliveMembers(), map[string]bool{c.Self().Name: true}
 	for _, other := range alive {
@@ -88,20 +91,22 @@ func (c *Cluster) addressesToJoin() (addresses []string) {
 	return slices.Compact(slices.Sorted(slices.Values(addresses)))
 }
 
-// joinRound is how the addresses of --join answered.
+// joinRound summarizes one attempt to contact the addresses of --join. foreign counts those that refused this
+// member because they belong to another cluster, and silent counts those that failed in any other way.
 type joinRound struct {
 	foreign, silent int
 	refusal         string
-	// otherKey is one whose gossip this member cannot read.
+	// otherKey is an address whose gossip this member cannot decrypt, if there was one.
 	otherKey string
 }
 
-// provesForeign reports whether this member, and not one of the others, is in
-// the wrong place: most of them refuse it, or all that are not itself.
+// provesForeign reports whether this member, and not one of the others, is in the wrong cluster. That is so if
+// most of the addresses of --join refused it, or if some refused it and none was silent.
 func (r joinRound) provesForeign(addresses int) bool {
 	return r.foreign > 0 && (2*r.foreign > addresses || r.silent == 0)
 }
 
+// join contacts gossip addresses in parallel, and summarizes how the addresses of --join answered.
 func (c *Cluster) join(addresses []string) (round joinRound) {
 	failures, resolved := make([]error, len(addresses)), make([]string, len(addresses))
 	var attempts sync.WaitGroup
@@ -122,7 +127,8 @@ func (c *Cluster) join(addresses []string) (round joinRound) {
 		if strings.Contains(err.Error(), "decrypt") || strings.Contains(err.Error(), "encrypted") { // memberlist has no kinds of error.
 			round.otherKey = addresses[i]
 		}
-		// Where a member of this cluster used to be, it is the stranger that is in the wrong place.
+		// A refusal from the address of a known member does not count against this node. It means that a node of
+		// another cluster has taken that address.
 		if _, rest, found := strings.Cut(err.Error(), foreignText); found && !c.wasMemberAt(resolved[i]) {
 			round.foreign++
 			round.refusal = addresses[i] + " " + foreignText + strings.TrimSpace(rest)
@@ -139,6 +145,7 @@ func (c *Cluster) wasMemberAt(gossip string) bool {
 	return slices.ContainsFunc(slices.Collect(maps.Values(c.peers)), func(p datadir.Peer) bool { return p.Gossip == gossip })
 }
 
+// savePeers writes the known addresses to the data directory if they differ from saved, and returns them.
 func (c *Cluster) savePeers(saved map[string]datadir.Peer) map[string]datadir.Peer {
 	c.mu.Lock()
 	peers := maps.Clone(c.peers)
@@ -152,7 +159,7 @@ func (c *Cluster) savePeers(saved map[string]datadir.Peer) map[string]datadir.Pe
 	return peers
 }
 
-// Forget drops the addresses of all who are neither among members nor in the gossip.
+// Forget drops the addresses of every node that is not in members, a list of ids, and is not alive in the gossip.
 func (c *Cluster) Forget(members []string) {
 	alive := c.aliveMembers()
 	var gone []io.Closer

@@ -1,8 +1,16 @@
-// Package cluster is how members find and reach each other: gossip, the
-// founding of a cluster, the peer port, and Raft's transport over it.
+// Package cluster lets members find and reach each other. It owns gossip, the founding of a cluster, and the peer
+// port, which carries both Raft's connections and the members' gRPC calls. It holds no data, and does not run
+// Raft; package consensus does that, over ListenRaft and DialRaft.
 //
-// It knows members by id and holds none of their data. Gossip supplies
-// addresses and nothing more; who votes is decided in the Raft log.
+// Invariants:
 //
-// It is internal to the server and not for import: it may change in any release.
+//   - Members are known by id. Gossip supplies their addresses and nothing more; who votes is decided in the Raft
+//     log.
+//   - A Raft or gRPC connection reaches only the member that it was meant for, in the same cluster (handshake.go).
+//   - A cluster's id is a hash of its founders' ids, so founders that disagree cannot form one cluster (found.go).
+//   - A node does not found a cluster at an address where a running cluster expects a member (claim.go).
+//
+// Start reading at Start in cluster.go, and then discover in discover.go.
+//
+// The package is internal to the server and not for import: it may change in any release.
 package cluster

@@ -12,18 +12,19 @@ func (c *Cluster) allowsSource(source net.Addr) bool {
 	return c.config.AllowSource == nil || c.config.AllowSource(source)
 }
 
-// filteredTransport hands memberlist only the packets and connections that Config.Admits allows.
+// filteredTransport hands memberlist only the packets and connections that Config.AllowSource allows.
 type filteredTransport struct {
 	*memberlist.NetTransport
 	packets chan *memberlist.Packet
 	streams chan net.Conn
-	// From closing on, what arrives is dropped. NetTransport shuts down only while its channels are read.
+	// Once closing is closed, whatever arrives is dropped. The goroutines go on reading until closed is closed,
+	// because NetTransport can shut down only while its channels are read.
 	closing, closed chan struct{}
 	tasks           sync.WaitGroup
 	shutdown        func() error
 }
 
-// filterGossip returns the transport itself if every source is allowed.
+// filterGossip wraps memberlist's transport in a filteredTransport, unless every source is allowed.
 func (c *Cluster) filterGossip(inner *memberlist.NetTransport) memberlist.Transport {
 	if c.config.AllowSource == nil {
 		return inner

@@ -12,11 +12,12 @@ import (
 	"strings"
 )
 
-// foundOrJoin founds a cluster or adopts an existing one, or says what it is waiting for.
+// foundOrJoin founds a cluster or adopts the id of an existing one. If it can do neither yet, it returns the
+// reason.
 //
-// Gossip may be out of date, so it asks each member directly. The cluster's id
-// is a hash of the founders' ids: members that disagree about those found
-// different clusters, which refuse each other's connections and votes.
+// Gossip may be out of date, so foundOrJoin asks each member directly. The cluster's id is a hash of the founders'
+// ids. Members that disagree about who the founders are therefore found different clusters, which refuse each
+// other's connections and votes.
 func (c *Cluster) foundOrJoin() error {
 	self := c.Self()
 	founders := map[string]string{self.Name: self.ID}
@@ -69,6 +70,8 @@ func (c *Cluster) foundOrJoin() error {
 	return c.recordCluster(id, "", founders)
 }
 
+// recordCluster saves the cluster that this member now belongs to, and announces that in the gossip. former is the
+// id of the cluster that it was recovered from, if any. founders is nil unless this member is a founder.
 func (c *Cluster) recordCluster(cluster, former string, founders map[string]string) error {
 	self := c.Self()
 	self.Cluster, self.Former, self.Founders = cluster, former, founders
@@ -78,6 +81,6 @@ func (c *Cluster) recordCluster(cluster, former string, founders map[string]stri
 	}
 	c.self.Store(&self)
 	close(c.established)
-	_ = c.gossip.UpdateNode(broadcastTimeout) // The news goes out even after the wait has ended.
+	_ = c.gossip.UpdateNode(broadcastTimeout) // The update is still gossiped after a timeout.
 	return nil
 }

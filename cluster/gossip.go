@@ -17,14 +17,15 @@ import (
 )
 
 const (
-	// broadcastTimeout is how long to wait for news of this member to go out.
+	// broadcastTimeout is how long to wait for a change in this member's state to be gossiped.
 	broadcastTimeout = 250 * time.Millisecond
 	joinTimeout      = 2 * time.Second
-	// foreignText marks a refusal, which memberlist passes on only as text.
+	// foreignText is in the message of every refusal of a member of another cluster. memberlist passes errors on
+	// only as text, so this is how the refused member recognizes one.
 	foreignText = "belongs to another cluster"
 )
 
-// memberMeta is what a member says of itself in the gossip.
+// memberMeta is the metadata that a member publishes about itself in the gossip.
 type memberMeta struct {
 	ID      string `json:"id"`
 	Name    string `json:"name"`
@@ -45,8 +46,8 @@ func parseMeta(node *memberlist.Node) (memberMeta, error) {
 
 func (c *Cluster) startGossip() error {
 	config := memberlist.DefaultLANConfig()
-	// A name for each start, because memberlist will not let one move to a new
-	// address until it has found the old one dead.
+	// Each start uses a new name, because memberlist does not let a name move to a new address until it has
+	// declared the old address dead.
 	config.Name = fmt.Sprintf("%s/%d", c.id, c.Self().Boot)
 	config.TCPTimeout, config.GossipInterval = joinTimeout, 100*time.Millisecond
 	config.Logger = slog.NewLogLogger(c.log.With("from", "memberlist").Handler(), slog.LevelDebug)
@@ -79,7 +80,8 @@ func (c *Cluster) startGossip() error {
 	return nil
 }
 
-// checkMetaSize refuses what memberlist would panic at, now or once the card names a cluster.
+// checkMetaSize returns an error if this member's metadata is too large for memberlist, which would panic. It
+// leaves room for the cluster's id, which may be added later.
 func (c *Cluster) checkMetaSize() error {
 	const clusterRoom = 64
 	if over := len(delegate{c}.NodeMeta(0)) + clusterRoom - memberlist.MetaMaxSize; over > 0 {
@@ -88,7 +90,8 @@ func (c *Cluster) checkMetaSize() error {
 	return nil
 }
 
-// listenForGossip tries again if the system chose a TCP port that is taken for UDP.
+// listenForGossip opens the gossip port for TCP and UDP. If the system chose the port, it tries up to ten times,
+// because a port that is free for TCP may be taken for UDP.
 func listenForGossip(config *memberlist.Config) (transport *memberlist.NetTransport, err error) {
 	for range 10 {
 		transport, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
@@ -116,7 +119,7 @@ func (c *Cluster) advertiseGossip(config *memberlist.Config, transport *memberli
 	return ip, nil
 }
 
-// resolve looks a host up, preferring IPv4. No host stands for every interface.
+// resolve looks up the host of an address, preferring IPv4. An empty host means every interface.
 func resolve(ctx context.Context, address string) (netip.AddrPort, error) {
 	host, service, err := net.SplitHostPort(address)
 	if err != nil {
@@ -140,14 +143,14 @@ func resolve(ctx context.Context, address string) (netip.AddrPort, error) {
 	return netip.AddrPortFrom(ips[0], uint16(port)), nil
 }
 
-// delegate is what memberlist calls, often under its own lock.
+// delegate implements memberlist's callbacks. memberlist often calls them while it holds its own lock.
 type delegate struct{ *Cluster }
 
 func (d delegate) NodeMeta(int) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	self := d.Self()
-	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress}) // Strings and numbers.
+	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress}) // Strings and numbers cannot fail to encode.
 	return meta
 }
 
@@ -185,8 +188,9 @@ func (d delegate) warnOfOtherCluster(other memberMeta) {
 
 func (d delegate) NotifyMerge(nodes []*memberlist.Node) error {
 	for _, node := range nodes {
-		// The dead are left out, so that one stray member is not held against the
-		// rest. So are those left behind by a recovery, who may be all of --join.
+		// A dead node of another cluster does not prevent the merge, so that one stray node is not held against
+		// the rest. Nor does a node of the cluster that this one was recovered from, since --join may name only
+		// such nodes.
 		if err := d.NotifyAlive(node); err != nil && node.State == memberlist.StateAlive && !d.isOfFormerCluster(node) {
 			return err
 		}

@@ -14,14 +14,12 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Every connection to a peer port opens with a greeting and its reply. Raft's
-// own messages name no recipient, and a member with an empty log votes for
-// anybody: without this, a wiped or foreign member at a voter's address would
-// count as that voter.
+// Every connection to a peer port opens with a handshake, in which the dialer names the cluster and the member
+// that it wants. Raft's own messages name no recipient, and a member with an empty log votes for anybody. Without
+// the handshake, a wiped or foreign member at a voter's address would count as that voter.
 //
-// Both ends also give the highest format that they support. A member that lacks
-// the cluster's format gets no Raft connection, so it stores no entry and casts
-// no vote. It can still ask to join, and is then told why it cannot.
+// Both ends also give the highest format that they support. A member that lacks the cluster's format gets no Raft
+// connection, so it stores no entry and casts no vote. It can still ask to join, and is then told why it cannot.
 const (
 	handshakeMagic   = "lapse1"
 	handshakeTimeout = 5 * time.Second
@@ -41,7 +39,7 @@ type handshakeRequest struct {
 	Cluster string  `json:"cluster"`
 	To      string  `json:"to"`
 	ToName  string  `json:"to_name"`
-	// MaxFormat is 0 from Lapse 1.0.0, here and in the reply.
+	// MaxFormat is 0 if the sender runs Lapse 1.0.0. The same holds in handshakeResponse.
 	MaxFormat uint32 `json:"max_format"`
 }
 
@@ -54,7 +52,8 @@ type handshakeResponse struct {
 	MaxFormat uint32   `json:"max_format"`
 }
 
-// checkPeerFormat refuses a Raft connection whose other end supports formats only up to maxFormat.
+// checkPeerFormat refuses a Raft connection if maxFormat, the highest format that the other end supports, is below
+// the cluster's format.
 func (c *Cluster) checkPeerFormat(ch channel, maxFormat uint32) error {
 	if format := c.Self().Format; ch == raftChannel && max(maxFormat, pb.FirstFormat) < format {
 		return fmt.Errorf("its release is too old for the cluster's format, which is %d", format)
@@ -87,12 +86,14 @@ func readFrame(r io.Reader, message any) error {
 	return json.Unmarshal(body, message)
 }
 
-// tlsConn closes at once. TLS would first send a farewell, which a frozen member holds up.
+// tlsConn is a TLS connection whose Close does not block. tls.Conn would first send a close_notify alert, which a
+// frozen member can hold up.
 type tlsConn struct{ *tls.Conn }
 
 func (s tlsConn) Close() error { return s.NetConn().Close() }
 
-// exchange runs talk, and closes conn if that fails or outlasts ctx.
+// exchange runs talk, which performs a handshake on conn. It closes conn if talk fails, or takes longer than ctx
+// or handshakeTimeout allows.
 func exchange(ctx context.Context, conn net.Conn, talk func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -107,6 +108,7 @@ func exchange(ctx context.Context, conn net.Conn, talk func() error) error {
 	return err
 }
 
+// dial opens a connection to a member's peer port, and performs the handshake.
 func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, handshakeResponse, error) {
 	c.mu.Lock()
 	peer, known := c.peers[id]
@@ -145,6 +147,7 @@ func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, ha
 	return conn, response, nil
 }
 
+// hello asks a member, which may be of any cluster or of none, for its name, its cluster and its --voters.
 func (c *Cluster) hello(ctx context.Context, id string) (handshakeResponse, error) {
 	conn, response, err := c.dial(ctx, id, helloChannel)
 	if err != nil {
@@ -168,6 +171,7 @@ func (c *Cluster) accept() {
 	}
 }
 
+// handleConn answers the handshake on an incoming connection, and passes the connection to its channel's listener.
 func (c *Cluster) handleConn(conn net.Conn) {
 	if !c.allowsSource(conn.RemoteAddr()) {
 		_ = conn.Close() // Nothing was read or written.
@@ -191,7 +195,7 @@ func (c *Cluster) handleConn(conn net.Conn) {
 	}
 }
 
-// route returns where a connection goes, if anywhere, and what to tell its dialer.
+// route returns the listener that gets a connection, or nil if none does, and the response for the dialer.
 func (c *Cluster) route(g handshakeRequest) (to *channelListener, response handshakeResponse) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

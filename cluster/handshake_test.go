@@ -8,7 +8,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// wantRefusal greets the follower. An empty want is for a greeting that is accepted.
+// wantRefusal sends the follower a handshake. If want is empty, the handshake must be accepted.
 func (p *pair) wantRefusal(t *testing.T, g handshakeRequest, want string) {
 	t.Helper()
 	conn, err := net.Dial("tcp", p.follower.Addresses(p.follower.id).Peer)

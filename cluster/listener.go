@@ -42,7 +42,7 @@ func (in *channelListener) Close() error {
 	return nil
 }
 
-// Addr is the member's name, which Raft stores in place of an address that could change.
+// Addr returns the member's name, which Raft stores in place of an address that could change.
 func (in *channelListener) Addr() net.Addr { return in.name }
 
 type memberName string

@@ -17,14 +17,15 @@ import (
 
 const (
 	keepaliveEvery = 10 * time.Second // The least that gRPC allows.
-	// With gRPC's jitter on top, backoffCap is still within the default election timeout.
+	// backoffCap bounds gRPC's pause between attempts to connect. With gRPC's jitter added, it is still within the
+	// default election timeout.
 	backoffCap = 200 * time.Millisecond
-	// A fixed window saves the ping with which gRPC would measure each burst.
+	// Fixed flow-control windows save the ping that gRPC would send with each burst to estimate the bandwidth.
 	streamWindow, connWindow = 1 << 20, 8 << 20
 )
 
-// Serve answers the other members' calls until stop is called, which waits for
-// the calls in progress no longer than its context lasts.
+// Serve answers the other members' calls until stop is called. stop waits for the calls in progress, until its
+// context ends.
 func (c *Cluster) Serve(service pb.PeerServer) (stop func(context.Context)) {
 	server := grpc.NewServer(
 		grpc.MaxRecvMsgSize(limit.Message), grpc.WaitForHandlers(true), grpc.NumStreamWorkers(16),
@@ -33,7 +34,7 @@ func (c *Cluster) Serve(service pb.PeerServer) (stop func(context.Context)) {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveEvery / 2}),
 	)
 	pb.RegisterPeerServer(server, service)
-	c.tasks.Go(func() { _ = server.Serve(c.rpc) }) // An inbox fails only by being closed.
+	c.tasks.Go(func() { _ = server.Serve(c.rpc) }) // The listener fails only by being closed.
 	return func(ctx context.Context) {
 		defer context.AfterFunc(ctx, server.Stop)()
 		server.GracefulStop()
@@ -54,7 +55,8 @@ func (c *Cluster) Peer(id string) (pb.PeerClient, error) {
 				return conn, err
 			}),
 			grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithIdleTimeout(0),
-			// A short back-off, because ResetConnectBackoff races with gRPC's own connecting.
+			// The back-off is kept short instead of being reset on demand, because ResetConnectBackoff races with
+			// gRPC's own attempts to connect.
 			grpc.WithConnectParams(grpc.ConnectParams{
 				Backoff:           backoff.Config{BaseDelay: 20 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: backoffCap},
 				MinConnectTimeout: joinTimeout,
@@ -71,9 +73,9 @@ func (c *Cluster) Peer(id string) (pb.PeerClient, error) {
 	return pb.NewPeerClient(c.clients[id]), nil
 }
 
-// Reconnect is for a caller that must know whether a member can be reached now.
-// While gRPC backs off, it fails every call with the error of its last attempt.
-// Reconnect then dials afresh, and if the member answers, waits for gRPC to follow.
+// Reconnect is for a caller that must know whether a member can be reached now. While gRPC backs off, it fails
+// every call with the error of its last attempt. In that state Reconnect dials the member itself, and if the
+// member answers, waits briefly for gRPC to reconnect too.
 func (c *Cluster) Reconnect(ctx context.Context, id string) {
 	c.mu.Lock()
 	client := c.clients[id]
@@ -81,7 +83,7 @@ func (c *Cluster) Reconnect(ctx context.Context, id string) {
 	if client == nil || client.GetState() != connectivity.TransientFailure {
 		return
 	}
-	// A dead machine refuses nothing, and should not hold up every caller for long.
+	// A dial to a dead machine gets no refusal and just hangs, so it has a short timeout.
 	dialing, cancel := context.WithTimeout(ctx, backoffCap)
 	defer cancel()
 	if conn, _, err := c.dial(dialing, id, rpcChannel); err == nil {

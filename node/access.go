@@ -15,21 +15,22 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// With a cluster key, every operation of a Node demands a context from
-// Authenticate, and checks its token itself. A door that forgets is refused.
+// If the cluster has a key, every operation of a Node requires a context from Authenticate, and checks the token
+// itself. A request from a door that forgot to authenticate it is therefore refused.
 //
-// A write is checked again as it applies, and a linearizable read on the state
-// that it reads. So once a revocation has been answered, neither gets through
-// on any member. A stale read goes by what its member knows, for up to staleTokenLimit.
+// A write's token is checked again when the write applies, and a linearizable read's token is checked against the
+// state that it reads. So once a revocation has been acknowledged, no member accepts the token for either. A stale
+// read relies on what its member knows, for up to staleTokenLimit.
 
-// staleTokenLimit is how long a member that is out of touch goes on serving stale reads to stored tokens.
+// staleTokenLimit is how long a member that has lost contact with the leader goes on serving stale reads to tokens
+// other than the root token.
 const staleTokenLimit = 30 * time.Second
 
 type callerKey struct{}
 
 var errNoToken = errcode.New(errcode.Unauthenticated, "this cluster needs a token; give one, as with --token-file")
 
-// Authenticate returns a context in which operations are those of a token's holder.
+// Authenticate verifies a credential, and returns a context that carries its token to the Node's operations.
 func (n *Node) Authenticate(ctx context.Context, claim access.Credential) (context.Context, error) {
 	if n.root == nil {
 		return ctx, nil
@@ -61,12 +62,14 @@ func (n *Node) verifyCredential(ctx context.Context, claim access.Credential) (*
 	return token, nil
 }
 
-// Verifier returns what a SCRAM exchange for a token starts from; nil if there is no such token.
+// Verifier returns the SCRAM verifier of a token, or nil if there is no such token.
 func (n *Node) Verifier(ctx context.Context, id string) (*pb.Scram, error) {
 	token, err := n.findToken(ctx, id)
 	return token.GetScram(), err
 }
 
+// findToken looks a token up. If the token is unknown or suspended here, it catches up with the leader and looks
+// again.
 func (n *Node) findToken(ctx context.Context, id string) (*pb.Token, error) {
 	if token, err := n.localToken(id); token != nil && !token.Suspended || err != nil {
 		return token, err
@@ -74,7 +77,7 @@ func (n *Node) findToken(ctx context.Context, id string) (*pb.Token, error) {
 	return n.tokenAfterCatchUp(ctx, id)
 }
 
-// localToken returns nil if there is none.
+// localToken looks a token up in this member's own state. It returns nil if there is no such token.
 func (n *Node) localToken(id string) (*pb.Token, error) {
 	if id == access.RootID {
 		return n.root, nil
@@ -87,13 +90,15 @@ func (n *Node) localToken(id string) (*pb.Token, error) {
 	return view.Token(id), nil
 }
 
-// tokenAfterCatchUp looks for one that was made or resumed after this member's state.
+// tokenAfterCatchUp catches up with the leader and then looks a token up. It finds a token that was created or
+// resumed too recently for this member to have applied that.
 func (n *Node) tokenAfterCatchUp(ctx context.Context, id string) (*pb.Token, error) {
 	if err := n.limiters.unknownTokens.acquire(ctx); err != nil {
 		return nil, err
 	}
 	defer n.limiters.unknownTokens.release()
-	// The request's body is still to be read, and its client may send this much of it meanwhile.
+	// The request's body has not been read yet. Reserve memory for as much of it as the client may send during the
+	// wait.
 	if err := admission.From(ctx).Buffer(admission.Window); err != nil {
 		return nil, err
 	}
@@ -103,6 +108,7 @@ func (n *Node) tokenAfterCatchUp(ctx context.Context, id string) (*pb.Token, err
 	return n.localToken(id)
 }
 
+// catchUp waits until this member has applied everything that was committed before the call.
 func (n *Node) catchUp(ctx context.Context) error {
 	view, _, err := n.barrier(ctx)
 	if err == nil {
@@ -116,7 +122,8 @@ func caller(ctx context.Context) *pb.Token {
 	return token
 }
 
-// Permit refuses a caller whose token does not meet every need, or has ended as far as this member knows.
+// Permit returns an error unless the caller's token meets every need. It also refuses a token that, as far as this
+// member knows, has expired or been revoked.
 func (n *Node) Permit(ctx context.Context, needs ...access.Need) error {
 	if n.root == nil {
 		return nil
@@ -147,7 +154,8 @@ func (n *Node) checkValid(token *pb.Token) error {
 	return nil
 }
 
-// checkTokenIsCurrent refuses a stored token if this member would not have heard of its revocation.
+// checkTokenIsCurrent refuses any token but the root token if this member has been out of contact for so long that
+// it could have missed a revocation.
 func (n *Node) checkTokenIsCurrent(ctx context.Context) error {
 	if at := n.confirmedAt.Load(); storedToken(ctx) == "" || at != nil && time.Since(*at) < staleTokenLimit {
 		return nil
@@ -156,8 +164,8 @@ func (n *Node) checkTokenIsCurrent(ctx context.Context) error {
 		"has been revoked; try another member, or use the root token", n.name, staleTokenLimit)
 }
 
-// beginAdminTask admits an admin's work on the cluster that is no command. Unless it
-// fails, it must be followed by done.
+// beginAdminTask authorizes an administrative request that is not a command, and so is not checked when it
+// applies. If it succeeds, the caller must call done.
 func (n *Node) beginAdminTask(ctx context.Context) (done func(), err error) {
 	if err := n.Permit(ctx, access.Admin("")); err != nil {
 		return nil, err
@@ -174,8 +182,8 @@ func (n *Node) beginAdminTask(ctx context.Context) (done func(), err error) {
 	return n.limiters.admin.release, nil
 }
 
-// CreateToken completes a token that has its name, role, collections and TTL,
-// stores it, and returns its secret.
+// CreateToken stores a new token, and returns its secret. The caller sets the token's name, role, collections and
+// TTL, and CreateToken fills in the rest.
 func (n *Node) CreateToken(ctx context.Context, id *pb.RequestId, token *pb.Token) (secret string, result *pb.Result, err error) {
 	if n.root == nil {
 		return "", nil, errcode.New(errcode.Invalid, "this cluster has no security, and so no tokens; see lapse cert, and serve with --certs")
@@ -198,7 +206,7 @@ func (n *Node) CreateToken(ctx context.Context, id *pb.RequestId, token *pb.Toke
 	return secret, result, nil
 }
 
-// storedToken is the id of the caller's token; empty for the root token, or without security.
+// storedToken returns the id of the caller's token. The id is empty for the root token, and if security is off.
 func storedToken(ctx context.Context) string {
 	if id := caller(ctx).GetId(); id != access.RootID {
 		return id

@@ -8,26 +8,26 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// A rescue, a hold and a release reach a record's descendants through the
-// sweeper, a few at a time. Their callers are answered once that is done.
+// The sweeper carries a rescue, a hold or a release to a record's descendants, a few at a time. The functions in
+// this file make the request wait until that is done.
 
-// AwaitRescue returns once the children of the records of one step of a rescue
-// have been seen to, with the number of them that could not be rescued.
-func (n *Node) AwaitRescue(ctx context.Context, collection string, step *pb.Result) (left uint64, _ error) {
+// AwaitRescue is given the result of one command of a rescue. It waits until the sweeper has processed the
+// children of the rescued records, and returns the number of children that could not be rescued.
+func (n *Node) AwaitRescue(ctx context.Context, collection string, rescue *pb.Result) (left uint64, _ error) {
 	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return 0, err
 	}
 	defer n.limiters.requests.release()
-	view, err := n.awaitIdle(ctx, step.Index, collection, (*state.View).Rescuing)
+	view, err := n.awaitIdle(ctx, rescue.Index, collection, (*state.View).Rescuing)
 	if err != nil {
 		return 0, err
 	}
 	defer view.Release()
 	total, err := view.ChildrenNotRescued(collection)
-	return total - min(total, step.Rescued.GetChildrenNotRescuedBefore()), err
+	return total - min(total, rescue.Rescued.GetChildrenNotRescuedBefore()), err
 }
 
-// awaitHolds returns once descendants follow every hold and release of a command that applied at index.
+// awaitHolds waits until every hold and release in a command, which applied at index, has reached all descendants.
 func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64) error {
 	for _, op := range command.GetWrite().GetOperations() {
 		if op.GetHold() == nil {
@@ -35,7 +35,7 @@ func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64
 		}
 		view, err := n.awaitIdle(ctx, index, op.Collection, (*state.View).PropagatingHolds)
 		if err != nil {
-			// Any other error would say that the command was not applied.
+			// Any other code would tell the client that the command was not applied.
 			return errcode.New(errcode.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
 		}
 		view.Release()
@@ -43,7 +43,8 @@ func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64
 	return nil
 }
 
-// awaitIdle returns the first view, from the entry at index on, in which a collection is not busy.
+// awaitIdle returns the first view that has applied index and for which busy reports false. The caller must
+// release it.
 func (n *Node) awaitIdle(ctx context.Context, index uint64, collection string, busy func(*state.View, string) (bool, error)) (*state.View, error) {
 	for {
 		view, err := n.awaitView(ctx, index)

@@ -16,15 +16,17 @@ import (
 const (
 	// stepCheckInterval is how soon an idle leader notices that its wall clock has stepped.
 	stepCheckInterval = 250 * time.Millisecond
-	// driftCheckInterval is how often a leader looks whether the others have moved away from it.
+	// driftCheckInterval is how often a leader checks whether the other voters' clocks have moved away from its
+	// own.
 	driftCheckInterval = 2 * time.Second
-	// resignInterval keeps members whose clocks all disagree from passing the lead
-	// around as fast as they can.
+	// resignInterval is the least time between two attempts of a member to give up the lead because of its clock.
+	// Without it, members whose clocks all disagree would pass the lead around as fast as they can.
 	resignInterval = 2 * time.Second
 )
 
-// clockGuard lets a leader use its clock only while a majority of voters agrees
-// with it, and otherwise gives up the lead.
+// clockGuard lets a leader put its time into the log only while a majority of voters agrees with its wall clock.
+// One timestamp from the future would expire records early, and that cannot be undone. If the voters disagree, the
+// guard gives up the lead.
 type clockGuard struct {
 	term    *term
 	recheck chan struct{}
@@ -33,7 +35,7 @@ type clockGuard struct {
 	// trusted is closed, and replaced, whenever a check has passed.
 	trusted chan struct{}
 	problem string
-	// undecidedSince is when checks began to end without a result; for run alone.
+	// undecidedSince is when checks began to end without a result. Only the goroutine of run uses it.
 	undecidedSince time.Time
 }
 
@@ -57,6 +59,8 @@ func (g *clockGuard) stamp(ctx context.Context) (ttl.Stamp, error) {
 	}
 }
 
+// run checks the clock at the start of the term, and again whenever it has stepped or the voters have drifted
+// away.
 func (g *clockGuard) run() {
 	t, clock := g.term, g.term.node.clock
 	ticker, drift := time.NewTicker(stepCheckInterval), time.NewTicker(driftCheckInterval)
@@ -80,10 +84,11 @@ func (g *clockGuard) run() {
 	}
 }
 
-// clockComparison is how the voters' clocks compare with the leader's.
+// clockComparison is the result of comparing the voters' clocks with the leader's.
 type clockComparison struct {
 	voters, agreeing int
-	// disagreeing are certainly too far off, and undecided answered too slowly to tell.
+	// disagreeing describes the voters whose clocks are certainly too far off, and undecided those that answered
+	// too slowly to tell.
 	disagreeing, undecided []string
 }
 
@@ -92,6 +97,7 @@ func (b clockComparison) majorityImpossible() bool {
 	return 2*(b.voters-len(b.disagreeing)) <= b.voters
 }
 
+// compareClocks probes the voters, and stops as soon as a majority agrees with the leader's clock.
 func (g *clockGuard) compareClocks() clockComparison {
 	t, n := g.term, g.term.node
 	voters := t.Raft.Voters()
@@ -113,6 +119,8 @@ func (g *clockGuard) compareClocks() clockComparison {
 	return b
 }
 
+// check compares the clocks once. It trusts the leader's clock if a majority agrees with it, and resigns if a
+// voter certainly disagrees, or if the comparison has been undecided for too long.
 func (g *clockGuard) check() {
 	n := g.term.node
 	n.clock.Distrust()
@@ -155,6 +163,8 @@ func (g *clockGuard) trust(reading ttl.Reading) {
 	}
 }
 
+// resign records why the clock cannot be trusted, which makes the leader refuse requests, and tries to hand the
+// lead over.
 func (g *clockGuard) resign(problem string) {
 	t, n := g.term, g.term.node
 	g.mu.Lock()
@@ -168,14 +178,14 @@ func (g *clockGuard) resign(problem string) {
 	_ = t.handOver(t.ctx) // If nobody takes over, the next check comes here again.
 }
 
-// lastProblem says why the clock failed its last check, if it did.
+// lastProblem returns the reason why the clock failed its check, or "" if it has passed since or never failed.
 func (g *clockGuard) lastProblem() string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.problem
 }
 
-// warning is what an operator should know about the leader's clock, if anything.
+// warning returns what an operator should know about the leader's clock, or "" if all is well.
 func (g *clockGuard) warning() string {
 	if step := g.term.node.stepFilter.Doubted(); step > 0 {
 		return describeDoubt(step)
@@ -187,8 +197,8 @@ func (g *clockGuard) warning() string {
 	return g.lastProblem()
 }
 
-// ResetClock lowers the cluster's clock to the leader's wall clock, once all
-// that is due has been swept. The result says by how much.
+// ResetClock lowers the cluster's clock to the leader's wall clock, once every due record has been swept. The
+// result says how far the clock was lowered.
 func (n *Node) ResetClock(ctx context.Context) (*pb.Result, error) {
 	done, err := n.beginAdminTask(ctx)
 	if err != nil {
@@ -203,6 +213,7 @@ func (n *Node) ResetClock(ctx context.Context) (*pb.Result, error) {
 	})
 }
 
+// lowerClock is the leader's part of ResetClock. It retries until the sweeper has removed every due record.
 func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 	for {
 		point, err := t.readPoint(ctx)
@@ -226,7 +237,7 @@ func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 		}
 		if result.Failure == nil {
 			if t.node.stepFilter.Doubted() == 0 {
-				t.node.stepFilter.Accept() // A return to the old time is a forward step from now on.
+				t.node.stepFilter.Accept() // From now on, a return to the old time counts as a forward step.
 			}
 			t.node.log.Info("lowered the cluster's clock", "by", millis(result.LoweredBy))
 			return result, nil

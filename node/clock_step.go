@@ -14,38 +14,41 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// While a lone voter doubts a forward step of its wall clock (see ttl.StepFilter),
-// the cluster's clock leaves the step out. A request is served if its result would
-// be the same with the step, and is otherwise refused as unavailable.
+// A lone voter has no majority to check its clock against, so it doubts a large forward step of its wall clock
+// (see ttl.StepFilter). While the step is in doubt, the cluster's clock leaves it out. A request is served if its
+// result would be the same with the step, and is otherwise refused as unavailable.
 
 func describeDoubt(step time.Duration) string {
 	return fmt.Sprintf("the only voter's clock has stepped forward by %v, which it believes only after %v; "+
 		"correct the clock or, if it is right, run: lapse clock accept", step.Round(time.Second), ttl.DoubtLasts)
 }
 
-// dependsOnDoubt begins the message of the refusal. Nothing else tells it from others once it has been forwarded.
+// dependsOnDoubt begins the message of errDependsOnDoubt. After the error has come from another member, only this
+// text distinguishes it from other Unavailable errors.
 const dependsOnDoubt = "the result depends on the time"
 
 func errDependsOnDoubt(step time.Duration) error {
 	return errcode.New(errcode.Unavailable, "%s, and %s", dependsOnDoubt, describeDoubt(step))
 }
 
-// mustReportDoubt reports whether err is that refusal, and the caller is about to give up. A request
-// waits for a short step to end, but a caller that gets no answer cannot tell that nothing was written.
+// mustReportDoubt reports whether err is errDependsOnDoubt and the caller's deadline is near. Such a request is
+// normally retried, in case the step ends soon. But it must fail before its deadline, because a caller that times
+// out cannot tell that nothing was written.
 func mustReportDoubt(ctx context.Context, err error) bool {
 	const timeToAnswer = 500 * time.Millisecond
 	deadline, ok := ctx.Deadline()
 	return ok && time.Until(deadline) < timeToAnswer && strings.HasPrefix(errcode.As(err).Message, dependsOnDoubt)
 }
 
-// checkIndependentOfDoubt is for the command that is about to be logged, alone, with the stamp now.
+// checkIndependentOfDoubt refuses a command whose result would differ if the doubted step were real. The command
+// must be about to be logged in an entry of its own, stamped with now.
 func (n *Node) checkIndependentOfDoubt(command *pb.Command, now ttl.Time, step time.Duration) error {
 	view, err := n.machine.View()
 	if err != nil {
 		return err
 	}
 	defer view.Release()
-	// A retry gets its stored answer, whatever the time.
+	// A retry gets its stored reply, whatever the time is.
 	if answered, _, err := query.At(view, now).HasReply(command); answered || err != nil {
 		return err
 	}
@@ -56,7 +59,9 @@ func (n *Node) checkIndependentOfDoubt(command *pb.Command, now ttl.Time, step t
 	return err
 }
 
-// watchDoubt logs when a doubt begins and ends, and saves what the next process needs to go on doubting.
+// watchDoubt logs when a doubt begins and ends. It also saves the time at which the machine started, from which
+// the next process can tell that a step is still in doubt. It polls, because nothing signals a step of the wall
+// clock.
 func (t *term) watchDoubt() {
 	n, bootID := t.node, t.node.stepFilter.Boot().ID
 	saved, doubting := n.dir.BootedAt(bootID), false
@@ -80,7 +85,8 @@ func (t *term) watchDoubt() {
 	}
 }
 
-// AcceptClock has a lone voter believe the step that it doubts, and returns its size in milliseconds; 0 if there is none.
+// AcceptClock makes a lone voter believe the step that it doubts. It returns the step's size in milliseconds, or 0
+// if no step was in doubt.
 func (n *Node) AcceptClock(ctx context.Context) (int64, error) {
 	done, err := n.beginAdminTask(ctx)
 	if err != nil {
@@ -107,9 +113,9 @@ func (t *term) acceptClock() (*pb.AcceptClockResponse, error) {
 
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
 
-// WallTimeNear is this machine's time of day, which a client's own clock can be compared
-// with. The cluster's time cannot: it stays ahead after the machines' clocks are set back.
-// While a step is in doubt there are two readings, and it returns the one nearer to t.
+// WallTimeNear returns this machine's wall clock, for comparison with a time t that a client's clock gave. The
+// cluster's time is unfit for that, since it stays ahead after the machines' clocks are set back. While a step is
+// in doubt, the wall clock can be read with or without the step, and the reading nearer to t is returned.
 func (n *Node) WallTimeNear(t time.Time) time.Time {
 	without, with := n.clock.Read().Wall, n.config.Time.Read().Wall
 	if with.Sub(t).Abs() < without.Sub(t).Abs() {

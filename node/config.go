@@ -23,46 +23,46 @@ import (
 
 // Config describes a member. Start from Defaults.
 type Config struct {
-	// Name is, if empty, the one in the data directory.
+	// Name is the member's name. If it is empty, the name stored in the data directory is used.
 	Name    string
 	Dir     string
 	Cluster cluster.Config
-	// Replica has a member that joins stay without a vote.
+	// Replica makes a member that joins a cluster stay without a vote.
 	Replica bool
-	// Version is that of this release.
+	// Version is this release's version.
 	Version string
 	// KeepFormat keeps the cluster's format as it is for as long as this node is a member.
 	KeepFormat bool
 
-	// Key, if set, turns on tokens.
+	// Key is the cluster key. If it is set, every request needs a token.
 	Key *access.Key
 
-	// ElectionTimeout is how long a follower goes without a leader before it stands.
+	// ElectionTimeout is how long a follower goes without hearing from a leader before it stands for election.
 	ElectionTimeout time.Duration
-	// MaxClockOffset is how far a leader's clock may be from a majority's.
+	// MaxClockOffset is how far a leader's clock may be from the clocks of a majority of voters.
 	MaxClockOffset time.Duration
 	// Feed is the retention that this member applies while it leads.
 	Feed query.Retention
 	// ReplyBytes bounds the replies that are kept for retries, while this member leads.
 	ReplyBytes uint64
-	// TrailingLog is how much of the log, in bytes, is kept behind a snapshot,
-	// and how much is written between two.
+	// TrailingLog is how many bytes of the log are kept once a snapshot covers them. It is also how many bytes are
+	// written between two snapshots.
 	TrailingLog uint64
 	// InstallTimeout is how long a snapshot may be sent or received without progress.
 	InstallTimeout time.Duration
 
 	// Memory is the budget for all that the member holds in memory; 0 for admission.DefaultMemory.
 	Memory uint64
-	// MinFree is the free space below which new data is refused; 0 for a share of the disk.
+	// MinFree is the free space below which new data is refused. If it is 0, a share of the disk's size is used.
 	MinFree uint64
 
 	Logger *slog.Logger
 	Time   ttl.Source
-	// StateFS holds the state machine.
+	// StateFS is the file system that holds the state machine's files.
 	StateFS vfs.FS
 }
 
-// Defaults is one member on loopback.
+// Defaults returns the configuration of a lone member that listens on loopback.
 func Defaults() Config {
 	return Config{
 		Dir:             "lapse-data",
@@ -80,7 +80,7 @@ func Defaults() Config {
 	}
 }
 
-// defaultName is that of a lone member that was given none.
+// defaultName is the name of a lone member that was given no name.
 const defaultName = "n1"
 
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
@@ -128,7 +128,7 @@ func checkName(name string) error {
 	return nil
 }
 
-// CheckReachable refuses the value of a flag, if nobody could dial it.
+// CheckReachable returns an error, which names the flag, unless address is a HOST:PORT that could be dialled.
 func CheckReachable(flag, address string) error {
 	host, port, err := net.SplitHostPort(address)
 	if n, portErr := strconv.ParseUint(port, 10, 16); err != nil || portErr != nil || n == 0 || host == "" || len(host) > 253 {

@@ -20,27 +20,28 @@ import (
 )
 
 const (
-	// usageLasts is how long an estimate of what uses the disk serves to explain a refusal.
+	// usageLasts is how long an estimate of the disk's usage is reused to explain refusals.
 	usageLasts = time.Second
 )
 
-// Disk is the file system of the data directory.
+// Disk describes the file system of the data directory.
 type Disk struct {
 	// Total is 0 if the file system cannot tell.
 	Free, Total uint64
-	// Short is set from when the space that will be free after the next flush
-	// falls below Reserve, until it is an eighth above.
+	// Reserve is the free space below which new data is refused. Short is set when the space that will be free
+	// after the next flush falls to Reserve, and is cleared once that space is an eighth above Reserve.
 	Reserve uint64
 	Short   bool
 }
 
 // diskState is what a member knows of its own disk.
 type diskState struct {
-	// measuring keeps an earlier measurement from replacing a later one.
+	// measuring is held during a measurement, so that an earlier measurement cannot replace a later one.
 	measuring sync.Mutex
 	latest    atomic.Pointer[measurement]
 	usage     atomic.Pointer[usageEstimate]
-	// uncut is the log that the last snapshot has made needless, until it has been cut.
+	// uncut is the size of the log entries that the last snapshot has covered. It returns to 0 once the log has
+	// been cut.
 	uncut atomic.Uint64
 	// snapshotDue wakes maintainStorage.
 	snapshotDue chan struct{}
@@ -55,10 +56,11 @@ type measurement struct {
 	expectedFree uint64
 }
 
-// room is how much more can be written before the member is short.
+// room returns how much more can be written before the member is short of space.
 func (m measurement) room() uint64 { return m.expectedFree - min(m.expectedFree, m.Reserve) }
 
-// reclaiming reports whether enough has been removed for a member that is short to compact it away, and to resume.
+// reclaiming reports whether so much data has been deleted that a member which is short of space will compact it
+// away, and then take new data again.
 func (m measurement) reclaiming() bool {
 	return !m.Blocked && m.Garbage >= max(m.Reserve/8, (m.Total-min(m.Total, m.Free))/shortShare)
 }
@@ -68,7 +70,7 @@ type usageEstimate struct {
 	at time.Time
 }
 
-// Disk is as last measured.
+// Disk returns the latest measurement of this member's disk.
 func (n *Node) Disk() Disk { return n.lastMeasurement().Disk }
 
 func (n *Node) lastMeasurement() measurement {
@@ -81,7 +83,8 @@ func (n *Node) lastMeasurement() measurement {
 func (n *Node) measureDisk() measurement {
 	n.disk.measuring.Lock()
 	defer n.disk.measuring.Unlock()
-	// First, so that a flush which ends meanwhile counts twice rather than not at all.
+	// The state is read before the disk, so that a flush which ends in between is counted twice rather than not at
+	// all.
 	pressure, was := n.machine.Pressure(), n.lastMeasurement()
 	usage, err := n.config.StateFS.GetDiskUsage(n.dir.StatePath())
 	if err != nil {
@@ -102,6 +105,7 @@ func (n *Node) measureDisk() measurement {
 	return m
 }
 
+// watchDisk measures the disk and keeps the ballast, until the node stops.
 func (n *Node) watchDisk() {
 	for pause := spaceguard.CheckInterval; wait.For(n.ctx, pause); {
 		m := n.measureDisk()
@@ -111,7 +115,7 @@ func (n *Node) watchDisk() {
 		}
 		if m.Short {
 			brief, cancel := context.WithTimeout(n.ctx, spaceguard.ShortageLasts/2)
-			_ = n.catchUp(brief) // That tells a leader that runs 1.0.0, which does not ask.
+			_ = n.catchUp(brief) // The request reports the shortage to a leader of 1.0.0, which does not poll.
 			cancel()
 		}
 	}
@@ -124,7 +128,7 @@ func (n *Node) readPointRequest() *pb.ReadPointRequest {
 	return &pb.ReadPointRequest{}
 }
 
-// usage estimates what uses the disk, unless it has an estimate that is younger than maxAge.
+// usage returns an estimate of what takes up the disk. It reuses the last estimate if that is younger than maxAge.
 func (n *Node) usage(maxAge time.Duration) (diskspace.Usage, error) {
 	if last := n.disk.usage.Load(); last != nil && time.Since(last.at) < maxAge {
 		return last.Usage, nil
@@ -137,9 +141,10 @@ func (n *Node) usage(maxAge time.Duration) (diskspace.Usage, error) {
 	return u, err
 }
 
-// spaceReport answers a request for this member's space.
+// spaceReport measures this member's disk, and returns the report that the leader or a status request has asked
+// for.
 func (n *Node) spaceReport(request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
-	applied := n.machine.Applied() // First, so that the measurement includes it.
+	applied := n.machine.Applied() // This is read first, so that the measurement covers these entries.
 	m := n.measureDisk()
 	answer := &pb.SpaceResponse{
 		Size: m.Total, Free: m.Free, Reserve: m.Reserve, Short: m.Short, Applied: applied, ExpectedFree: m.expectedFree, Congested: m.Congested,
@@ -163,8 +168,9 @@ func (n *Node) spaceReport(request *pb.SpaceRequest) (*pb.SpaceResponse, error) 
 	return answer, err
 }
 
-// logWindow is how much more log a member on a small disk takes before its next snapshot.
-// The log's file keeps the largest size that it has ever had, so even a brief burst has to be bounded.
+// logWindow returns how many more bytes of log a member on a small disk can take before its next snapshot, and
+// asks for that snapshot if it is due. The log's file never shrinks, so even a brief burst of writes has to be
+// bounded.
 func (n *Node) logWindow(m measurement) int64 {
 	trailing, unsnapshotted := n.trailingLog(), n.store.Unsnapshotted()
 	if unsnapshotted >= trailing {
@@ -187,7 +193,8 @@ func (n *Node) askSpace(ctx context.Context, id string, request *pb.SpaceRequest
 	return peer.Space(ctx, request)
 }
 
-// This file is for a disk that has filled despite the reserve, because something else writes to it.
+// The rest of this file handles a disk that has filled despite the reserve, because something else writes to it.
+// The ballast is a file that takes up space only so that it can be deleted then, to make room for removing data.
 
 const (
 	// ballastBelow is the free space under which a member keeps a ballast.
@@ -196,8 +203,8 @@ const (
 	logRetry = 100 * time.Millisecond
 )
 
-// keepBallast releases the ballast once the disk is all but full, and makes it
-// again once that leaves room to work in. It is made before new data is taken again.
+// keepBallast deletes the ballast when the disk is almost full. It creates the ballast again once enough space
+// would be left to work in, which happens before the member takes new data again.
 func (n *Node) keepBallast(m measurement) {
 	switch {
 	case m.Total == 0:
@@ -210,7 +217,7 @@ func (n *Node) keepBallast(m measurement) {
 	}
 }
 
-// releaseBallast reports whether it has freed any space.
+// releaseBallast deletes the ballast, and reports whether that freed any space.
 func (n *Node) releaseBallast() bool {
 	released := n.dir.ReleaseBallast()
 	if released {
@@ -219,8 +226,9 @@ func (n *Node) releaseBallast() bool {
 	return released
 }
 
-// awaitRoomForLog is called when the log cannot be written, and reports whether to try
-// again. The member acknowledges nothing meanwhile, and gives up the lead as on a disk that hangs.
+// awaitRoomForLog is called when a write to the log finds the disk full. It frees space or pauses, and reports
+// whether to try the write again. Meanwhile the member acknowledges nothing, and a leader loses the lead as it
+// does when its disk hangs.
 func (n *Node) awaitRoomForLog() bool {
 	if n.releaseBallast() {
 		return true
@@ -247,7 +255,8 @@ func (n *Node) makeRoomToStart() {
 	}
 }
 
-// explainFullDisk replaces the error of a start that failed for lack of space, which might otherwise pass for damage.
+// explainFullDisk replaces the error of a start that failed for lack of space, which could otherwise be mistaken
+// for damage.
 func (n *Node) explainFullDisk(err error) error {
 	if !diskspace.IsFull(err) {
 		return err
@@ -257,7 +266,8 @@ func (n *Node) explainFullDisk(err error) error {
 		"free %s on it and start again, and delete nothing in that directory", n.config.Dir, humanize.IBytes(enough))
 }
 
-// closeState ignores a last flush that finds no room, since the log has all that it would write.
+// closeState closes the state machine. It ignores a final flush that finds the disk full, since the log holds
+// everything that the flush would have written.
 func (n *Node) closeState() error {
 	if err := n.machine.Close(); !diskspace.IsFull(err) {
 		return err

@@ -14,35 +14,38 @@ import (
 	"github.com/lapse/lapse/node/admission"
 )
 
-// conflictTimeout is how long an evaluation goes on losing races before it is refused.
+// conflictTimeout is how long an evaluation is retried after conflicts before it fails.
 const conflictTimeout = 10 * time.Second
 
-// Evaluation is a write in a language that only its front door knows. The door
-// reads, works out a command and its reply, and names what it has read in the
-// command's conditions (fsm.Assume) and guards (Reader.Guard). If any of that has
-// changed when the command applies, it is worked out again.
+// Evaluation is an optimistic read-modify-write, for a write in a language that only its door understands. The
+// door reads the state, and computes a command and the reply for its client. It lists what it has read in the
+// command's conditions (fsm.Assume) and guards (Reader.Guard). If any of that has changed by the time the command
+// applies, the command fails with a conflict, and Evaluate starts again.
 type Evaluation struct {
-	// ID is what the client's retries have in common, if anything. For limit.ReceiptWindow,
-	// whichever attempt applies first gives its reply to all, and they change nothing more.
+	// ID, if set, identifies the request across the client's retries. The reply of the first attempt that applies
+	// is stored for limit.ReceiptWindow. Later attempts get that reply, and change nothing.
 	ID []byte
-	// Slot, if set, is shared by requests of one client that follow each other, in the order of their
-	// Sequence. Only the reply of the latest is kept, and an earlier one is refused as errcode.RequestIDExpired.
+	// Slot, if set, is shared by successive requests of one client, which Sequence puts in order. Only the latest
+	// request's reply is stored, and an earlier request is refused as errcode.RequestIDExpired.
 	Slot     []byte
 	Sequence int64
 	Needs    []access.Need
-	// Keys are those to take turns at. They need not be those of records.
+	// Keys are locked on this member for the whole evaluation, to avoid conflicts. They need not be keys of
+	// records.
 	Keys []*pb.Name
-	// Closed says that Plan makes only gets, and that its command assumes all that
-	// they and the schemas showed. The first attempt then saves confirming its read.
+	// Closed promises that Plan reads only by key, and that its command has a condition on every record and schema
+	// that Plan read. The first attempt can then read this member's own copy without asking the leader.
 	Closed bool
-	// Plan may run many times. A nil command changes nothing, and its reply is kept all the same.
+	// Plan computes the command and the reply, and may run many times. If the command is nil, nothing changes, but
+	// the reply is still stored under ID.
 	Plan func(*query.Reader) (command *pb.Command, reply []byte, err error)
-	// Refused, if set, is told why the last command was refused, unless for a conflict.
-	// If it returns nil, Plan runs again, and must not come to the same.
+	// Refused, if set, is called when the command is refused for any reason but a conflict. If it returns nil,
+	// Plan runs again, and must then produce a different command.
 	Refused func(error) error
 }
 
-// Evaluate returns the reply of the attempt that counts.
+// Evaluate runs an Evaluation until an attempt succeeds, and returns that attempt's reply. For a retry of a
+// request that has already applied, it returns the stored reply.
 func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 	if err := n.limiters.evaluations.acquire(ctx); err != nil {
 		return nil, err
@@ -92,8 +95,9 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 	}
 }
 
-// evaluateUnconfirmed plans by this member's copy. That is as good as a
-// linearizable read if the command then applies, and proves nothing otherwise.
+// evaluateUnconfirmed makes one attempt from this member's own copy, which may be stale. If the command applies,
+// its conditions prove that the copy was current. If Plan fails or returns no command, or the command is refused,
+// nothing is proved: settled is false, and the caller must try again with a linearizable read.
 func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []byte, settled bool, err error) {
 	var p plan
 	_, err = n.readStale(func(r *query.Reader) error {
@@ -106,12 +110,14 @@ func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []b
 	return reply, !refused, err
 }
 
+// plan is the outcome of one run of Evaluation.Plan.
 type plan struct {
 	command *pb.Command
 	reply   []byte
-	// receipt is nil without an ID, and lacks its reply.
+	// receipt is what the reply will be stored under. It is nil if the evaluation has no ID. commit adds the reply
+	// to it.
 	receipt *pb.Receipt
-	// replayed is set if the reply is that of a receipt.
+	// replayed is set if reply is the stored reply of an earlier attempt.
 	replayed bool
 }
 
@@ -133,7 +139,8 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *query.Reader)
 	return err
 }
 
-// commit reports whether the command was refused for what it is, or for the state that it met.
+// commit applies a plan's command, and returns the reply for the client. refused is set if the command certainly
+// did not apply, because of its own contents or the state that it met.
 func (n *Node) commit(ctx context.Context, p plan) (reply []byte, refused bool, err error) {
 	command := p.command
 	if command == nil {
@@ -142,7 +149,7 @@ func (n *Node) commit(ctx context.Context, p plan) (reply []byte, refused bool, 
 	if p.receipt != nil {
 		command.Receipt, p.receipt.Reply = p.receipt, p.reply
 	} else {
-		// So that this member can follow the lead without applying it twice.
+		// With a request id, this member can send the command again to a new leader without its applying twice.
 		command.RequestId = &pb.RequestId{Id: []byte(rand.Text()[:20]), IssuedAt: int64(n.Now()), ClockEpoch: new(n.ClockEpoch())}
 	}
 	result, err := n.Do(ctx, command)

@@ -12,34 +12,35 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// The cluster's format is replicated state. This file decides when it rises, and
-// keeps out of the cluster what does not fit it:
+// The cluster's format is part of the replicated state. This file decides when the format rises, and keeps out
+// commands and members that do not fit it:
 //
-//   - The leader raises it once every member, replicas too, has answered that it
-//     supports a higher one, and none runs with --keep-format.
-//   - A command is checked against it on the member that receives it, because a
-//     leader of an older release would log fields that it does not know. It is
-//     checked again on the leader, because an entry that does not fit would stop
+//   - The leader raises the format once every member, including replicas, has answered that it supports a higher
+//     one, and none runs with --keep-format.
+//   - The member that receives a command checks it against the format, because a leader of an older release would
+//     log fields that it does not know. The leader checks it again, because an entry that does not fit would stop
 //     every member.
-//   - A node whose release lacks it is not admitted.
+//   - A node whose release does not support the format cannot join.
 
 const (
-	// formatCheckEvery is how often a leader asks the members, while a higher format exists.
+	// formatCheckEvery is how often a leader asks the members which formats they support, while the cluster is
+	// below this release's highest.
 	formatCheckEvery = time.Second
 	// foundersTimeout is how long a new cluster waits for a founder that does not answer,
 	// before it serves at the first format.
 	foundersTimeout = 5 * time.Second
 )
 
-// Format is the cluster's format, as far as this member knows. After a crash
-// the state can be behind the data directory's record of it.
+// Format returns the cluster's format as recorded in this member's data directory. After a crash, the state
+// machine may have a lower format until it has replayed the log.
 func (n *Node) Format() uint32 { return n.cluster.Self().Format }
 
 func (n *Node) release() *pb.Release {
 	return &pb.Release{Version: n.config.Version, MaxFormat: pb.MaxFormat}
 }
 
-// recordFormat is called before this member stores a state of a higher format.
+// recordFormat records a format in the data directory. The state machine calls it before it stores a state of a
+// higher format.
 func (n *Node) recordFormat(format uint32) error {
 	if format <= n.Format() {
 		return nil // The entry is being applied again, after a crash.
@@ -75,8 +76,8 @@ func (n *Node) checkCommandFormat(command *pb.Command) error {
 	}
 }
 
-// checkCommandFormat is the leader's check. Until the term has opened, the state may
-// lack the entry that raised the format, so a refusal is not final.
+// checkCommandFormat is the leader's check of a command against the format. Until the term has opened, the state
+// may lack the entry that raised the format. A refusal is then reported as errNotLeading, so that it is retried.
 func (t *term) checkCommandFormat(command *pb.Command) error {
 	select {
 	case <-t.opened:
@@ -89,7 +90,8 @@ func (t *term) checkCommandFormat(command *pb.Command) error {
 	}
 }
 
-// awaitFormatFor is checkCommandFormat for a member that may not yet have applied the entry that raised the format.
+// awaitFormatFor checks a command against the cluster's format. Before it refuses the command, it catches up with
+// the leader, in case this member has not yet applied the entry that raised the format.
 func (n *Node) awaitFormatFor(ctx context.Context, command *pb.Command) error {
 	if n.machine.Format() == pb.MaxFormat || n.checkCommandFormat(command) == nil {
 		return nil
@@ -100,9 +102,9 @@ func (n *Node) awaitFormatFor(ctx context.Context, command *pb.Command) error {
 	return n.checkCommandFormat(command)
 }
 
-// raiseFormatBeforeServing gives a new, restored or lone cluster its format
-// before any member is ready. Any other cluster has clients that are waiting for
-// this leader, so it does not wait for the members to answer.
+// raiseFormatBeforeServing raises the format of an empty cluster, or of a cluster of one member such as a restored
+// one, before any member is ready. It does nothing in any other cluster, whose clients are waiting for this
+// leader; retryRaisingFormat raises the format there later.
 func (t *term) raiseFormatBeforeServing() {
 	view, err := t.node.machine.View()
 	if err != nil {
@@ -146,8 +148,9 @@ func (t *term) raiseFormat() (decided bool) {
 	if !allAnswered {
 		return false
 	}
-	// The lock is not held while the members are asked, since one that is down would delay its own removal.
-	// The wait for it is short, since a member may have been restarted with another release meanwhile.
+	// The lock is taken only after the members have been asked, since waiting for a member that is down would
+	// delay that member's removal. The wait for the lock is short, since the answers go out of date: a member may
+	// be restarted with another release.
 	fresh, cancel := context.WithTimeout(t.ctx, retryPause)
 	defer cancel()
 	unlock, err := t.lockMembers(fresh)
@@ -159,7 +162,8 @@ func (t *term) raiseFormat() (decided bool) {
 		t.do(t.ctx, &pb.Command{Kind: &pb.Command_RaiseFormat{RaiseFormat: &pb.RaiseFormat{To: target}}}) == nil
 }
 
-// formatWarning says why a cluster is below this release's highest format, if it is.
+// formatWarning explains why the cluster is below this release's highest format. It returns "" if there is nothing
+// to explain.
 func formatWarning(format uint32, members []probeResult) string {
 	var reasons []string
 	for _, probed := range members {

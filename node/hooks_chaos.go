@@ -2,7 +2,7 @@
 
 package node
 
-// HandOver passes the lead on, if this member has it, and goes on serving.
+// HandOver hands the lead to another voter, if this member leads. Unlike after Drain, the member goes on serving.
 func (n *Node) HandOver() {
 	if t := n.leaderState.Load().term; t != nil {
 		_ = t.handOver(n.ctx) // The test sees who leads.

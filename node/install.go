@@ -19,16 +19,16 @@ import (
 	"github.com/lapse/lapse/node/loglimit"
 )
 
-// A large state takes many minutes to send, so no deadline bounds a whole
-// snapshot. Each side gives up once it has waited InstallTimeout for the other,
-// and Raft then has the leader try again.
+// This file sends the state to a follower that needs entries which the leader's log no longer has, and installs it
+// there. A large state takes many minutes to send, so no deadline bounds the whole transfer. Each side gives up
+// once it has waited InstallTimeout for the other, and Raft then has the leader try again.
 
 // pieceBytes bounds one message, so that progress is seen even inside a large record.
 const pieceBytes = 256 << 10
 
 // installs is what a member keeps between the snapshots that it sends or receives.
 type installs struct {
-	// cancelLatest ends the last snapshot that began to arrive.
+	// cancelLatest cancels the snapshot that most recently began to arrive.
 	cancelLatest atomic.Pointer[context.CancelCauseFunc]
 	// receiving is held while a snapshot is installed. It guards lastOutOfSpace.
 	receiving      sync.Mutex
@@ -41,7 +41,7 @@ func (n *Node) errNoProgress() error {
 	return fmt.Errorf("the snapshot has made no progress for %s", n.config.InstallTimeout)
 }
 
-// sendState streams the latest state to a follower that the log no longer reaches.
+// sendState streams the latest state to a follower, unless the follower has already applied the entry at index.
 func (n *Node) sendState(ctx context.Context, id string, index uint64) error {
 	sending, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -68,7 +68,7 @@ func (n *Node) sendState(ctx context.Context, id string, index uint64) error {
 	return err
 }
 
-// streamState calls progressed each time that the follower has taken a piece.
+// streamState sends a follower a state that has applied index. It calls progressed after each piece.
 func (n *Node) streamState(ctx context.Context, id string, index uint64, progressed func()) error {
 	peer, err := n.cluster.Peer(id)
 	if err != nil {
@@ -87,7 +87,7 @@ func (n *Node) streamState(ctx context.Context, id string, index uint64, progres
 	if err != nil {
 		return fromPeer(err)
 	}
-	// If the follower has ended the stream, its reason comes with the answer.
+	// io.EOF means that the follower has ended the stream. CloseAndRecv returns its reason.
 	if err := view.Export(&stateWriter{stream, size, progressed}); err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
@@ -98,7 +98,7 @@ func (n *Node) streamState(ctx context.Context, id string, index uint64, progres
 // stateWriter sends a state stream in pieces.
 type stateWriter struct {
 	stream pb.Peer_InstallClient
-	// stateBytes goes with the first piece only.
+	// stateBytes is the size of the whole state. It is sent with the first piece only.
 	stateBytes uint64
 	progressed func()
 }
@@ -116,16 +116,16 @@ func (w *stateWriter) Write(data []byte) (written int, err error) {
 
 var errSuperseded = errors.New("another snapshot has begun")
 
-// receiveState gives up a stream for any later one. The leader that sent the
-// first may have been cut off, and the next should not wait for its timeout.
+// receiveState installs the state that a leader streams to this member. It cancels any earlier stream, whose
+// leader may have been cut off, so that the new stream need not wait for the old one's timeout.
 func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
 	if cancelEarlier := n.installs.cancelLatest.Swap(&cancel); cancelEarlier != nil {
 		(*cancelEarlier)(errSuperseded)
 	}
-	// If the disk hangs, so does the earlier install. Lock would then keep a
-	// goroutine for each attempt that the leader has given up.
+	// This polls because the earlier install may hang on the disk. With Lock, each attempt that the leader has
+	// given up would leave a goroutine blocked here.
 	for !n.installs.receiving.TryLock() {
 		if !wait.For(ctx, retryPause) {
 			return context.Cause(ctx)
@@ -181,7 +181,8 @@ type recvResult struct {
 
 func newStateReader(ctx context.Context, n *Node, stream pb.Peer_InstallServer) *stateReader {
 	results := make(chan recvResult)
-	// Recv takes no deadline. The return of the handler ends it, and with that this goroutine.
+	// Recv takes no deadline, so it runs in a goroutine of its own. It fails once the gRPC handler has returned,
+	// and the goroutine then ends.
 	go func() {
 		for {
 			piece, err := stream.Recv()
@@ -226,22 +227,24 @@ func (r *stateReader) next() error {
 	}
 }
 
-// A snapshot is built beside the old state. It leaves a margin free that is less than Disk.Reserve,
-// because a member that is short of space must still be able to replace its state with a smaller one.
+// A snapshot is built beside the old state, and must leave a margin of the disk free. That margin is less than
+// Disk.Reserve, because a member that is short of space must still be able to replace its state with a smaller
+// one.
 
-// outOfSpaceLasts is how long the size of a failed install is used. It is limited because the leader's state may shrink.
+// outOfSpaceLasts is how long an outOfSpace is remembered. It is forgotten because the leader's state may shrink.
 const outOfSpaceLasts = time.Minute
 
-// outOfSpace is an install that ran out of space on the way, because its sender
-// gave no size or too small a one. The bytes that had arrived stand in for the size
-// of the next snapshot. Otherwise each of Raft's retries would fill the disk again.
+// outOfSpace records an install that ran out of space partway, because its sender announced no size or too small a
+// size. The next snapshot is assumed to be at least as large as the bytes that had arrived. Otherwise each of
+// Raft's retries would fill the disk again.
 type outOfSpace struct {
 	bytes uint64
 	at    time.Time
 }
 
-// checkInstallSpace is called for each piece of a snapshot, with the bytes
-// received before it, and the size that it announces. The caller holds installs.receiving.
+// checkInstallSpace refuses a piece of a snapshot if the disk has no room for it. received is the size of the
+// earlier pieces, and announced is the size of the whole state, which only the first piece gives. The caller holds
+// installs.receiving.
 func (n *Node) checkInstallSpace(received, announced uint64) error {
 	usage, err := n.config.StateFS.GetDiskUsage(n.dir.StatePath())
 	if err != nil {

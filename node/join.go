@@ -17,8 +17,8 @@ func (n *Node) errRemoved() error {
 		"%s has been removed from the cluster; stop it, or admit it again through another member with: lapse member add %[1]s", n.name)
 }
 
-// keepJoined asks the leader for this member's place: at every start, and
-// whenever that is in doubt.
+// keepJoined asks the leader to make this member a voter or a replica. It asks at every start, and again whenever
+// the member knows no leader or does not find its role in the configuration.
 func (n *Node) keepJoined() {
 	reported := time.Now()
 	for r := n.leaderState.Load(); n.ctx.Err() == nil; r = n.leaderState.Load() {
@@ -33,8 +33,8 @@ func (n *Node) keepJoined() {
 	}
 }
 
-// knowsOwnRole reports whether this member knows itself for a voter or a replica.
-// That its leader falls silent may be all that it notices of its removal.
+// knowsOwnRole reports whether this member has a leader, and knows that it is a voter or a replica. The leader is
+// required because a removed member may notice nothing of its removal except that the leader falls silent.
 func (n *Node) knowsOwnRole(r *leaderState) bool {
 	self := r.Raft.Members().WithID(n.id)
 	if r.Leader.ID == "" || self.ID == "" {
@@ -47,7 +47,8 @@ func (n *Node) knowsOwnRole(r *leaderState) bool {
 	return err == nil && standings[n.name].GetReplica()
 }
 
-// handleJoinResponse acts on a leader's answer, and returns what the member is waiting for.
+// handleJoinResponse records the leader's answer to a request to join. It returns the reason why this member
+// cannot serve yet, or nil. A refusal as Invalid is final, and stops the node.
 func (n *Node) handleJoinResponse(answer *pb.JoinResponse, err error) error {
 	if errcode.Is(err, errcode.Invalid) {
 		n.failure.Fail(err)
@@ -73,6 +74,7 @@ func (n *Node) handleJoinResponse(answer *pb.JoinResponse, err error) error {
 	return nil
 }
 
+// requestJoin asks the leader once to admit this member.
 func (n *Node) requestJoin(r *leaderState) (*pb.JoinResponse, error) {
 	ctx, cancel := context.WithTimeout(n.ctx, 5*probeTimeout)
 	defer cancel()
@@ -85,7 +87,7 @@ func (n *Node) requestJoin(r *leaderState) (*pb.JoinResponse, error) {
 	case r.Raft == nil:
 		return nil, errNoLeader
 	}
-	// One who is not a member hears from no leader, and has to ask around.
+	// A node that is not in the configuration hears from no leader, so it asks every member that it knows.
 	type reply struct {
 		answer *pb.JoinResponse
 		err    error
@@ -118,15 +120,16 @@ func (n *Node) askToJoin(ctx context.Context, id string) (*pb.JoinResponse, erro
 	return answer, fromPeer(err)
 }
 
-// promotionLag is how many entries behind a member may be for its promotion to be tried.
+// promotionLag is how many entries a joining member may be behind when the leader tries to give it a vote.
 const promotionLag = 64
 
 func pending(format string, args ...any) *pb.JoinResponse {
 	return &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_PENDING, Reason: fmt.Sprintf(format, args...)}
 }
 
-// handleJoin takes a node one step towards its place. It comes in without a vote, so
-// that it never counts towards a majority that it cannot yet help to make.
+// handleJoin answers a node's request to join, and makes at most one change to the configuration; the node repeats
+// the request until it is admitted. A node is first added without a vote, and gets one only once it has caught up.
+// So it never counts towards a majority that it cannot yet help to form.
 func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
 	admitted := &pb.JoinResponse{Verdict: pb.JoinResponse_VERDICT_ADMITTED}
 	if t.Raft.Members().WithID(req.Id).Voter {
@@ -137,7 +140,7 @@ func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 		return nil, err
 	}
 	defer done()
-	// The format may have been raised while this waited for its turn.
+	// The format may have been raised while this request waited for the lock.
 	if err := t.node.checkJoiner(req); err != nil {
 		return nil, err
 	}
@@ -169,7 +172,8 @@ func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 	return pending("%s is catching up", req.Name), err
 }
 
-// addNonvoter settles the role first, so that no later leader takes a replica for a voter to be.
+// addNonvoter adds a node to the configuration without a vote. It first stores whether the node is a replica, so
+// that a later leader does not mistake a replica for a member that is waiting for its vote.
 func (t *term) addNonvoter(req *pb.JoinRequest, p memberRecord) error {
 	if p.replica != req.Replica {
 		if err := t.setStanding(&pb.Standing{Name: req.Name, Replica: req.Replica}); err != nil {
@@ -179,7 +183,8 @@ func (t *term) addNonvoter(req *pb.JoinRequest, p memberRecord) error {
 	return t.reconfigure("added a member", consensus.Member{ID: req.Id, Name: req.Name}, t.AddNonvoter)
 }
 
-// removeReplaced removes a member whose name another has taken, as after a wiped disk.
+// removeReplaced removes a member whose name a new node has taken, as happens after a disk is wiped. It refuses if
+// the old member still answers.
 func (t *term) removeReplaced(ctx context.Context, old consensus.Member) error {
 	if t.node.probeOne(ctx, old).response != nil {
 		return errcode.New(errcode.Invalid, "the cluster has a running member named %s, at %s; give this one another --name",

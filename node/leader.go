@@ -52,8 +52,8 @@ func (n *Node) leaderChanged(l *consensus.Leadership) (begin func()) {
 	}
 }
 
-// monitorCatchUp tries a read every so often. A member can hear from its leader, and
-// still have stopped applying.
+// monitorCatchUp makes a linearizable read once a second, and sets r.caughtUp by the outcome. Hearing from the
+// leader is not enough, because a member can do that and still have stopped applying entries.
 func (n *Node) monitorCatchUp(r *leaderState) {
 	for r.Context().Err() == nil {
 		began := time.Now()
@@ -84,18 +84,20 @@ var (
 // retryPause is the wait before something that failed is tried again.
 const retryPause = 20 * time.Millisecond
 
-// leaderCall is something that only the leader can do, here or on another member.
+// leaderCall is an operation that only the leader can perform. local runs it if this member leads, and remote
+// sends it to the leader otherwise.
 type leaderCall[T any] struct {
 	local  func(context.Context, *term) (T, error)
 	remote func(context.Context, pb.PeerClient) (T, error)
-	// repeatable is set if it may be tried again after an unknown outcome.
+	// repeatable is set if the operation is safe to try again after an unknown outcome.
 	repeatable bool
 }
 
-// leaderWait is how long a request waits for a leader: a failover and to spare.
+// leaderWait returns how long a request waits for a leader. It is enough for a failover, with a margin.
 func (n *Node) leaderWait() time.Duration { return 8 * n.config.ElectionTimeout }
 
-// checkNotClaimed refuses a request that may be meant for another cluster, which has a member at this address.
+// checkNotClaimed refuses a request that may be meant for another cluster, which has a member at this address. See
+// cluster/claim.go.
 func (n *Node) checkNotClaimed() error {
 	if err := n.cluster.CheckNotClaimed(); err != nil {
 		return errcode.New(errcode.Unavailable, "%v", err)
@@ -103,7 +105,8 @@ func (n *Node) checkNotClaimed() error {
 	return nil
 }
 
-// atLeader runs an errand, and follows the leader through a change.
+// atLeader runs a call on the leader. If there is no leader, or the leader changes, it tries again for up to
+// leaderWait. If the call fails in the end, and any attempt had an unknown outcome, the error is errUnknown.
 func atLeader[T any](ctx context.Context, n *Node, e leaderCall[T]) (result T, err error) {
 	var giveUp time.Time
 	uncertain := false
@@ -130,6 +133,7 @@ func atLeader[T any](ctx context.Context, n *Node, e leaderCall[T]) (result T, e
 	}
 }
 
+// attempt runs a call once, on the leader that r names.
 func attempt[T any](ctx context.Context, n *Node, r *leaderState, e leaderCall[T]) (result T, err error) {
 	if err := n.checkNotClaimed(); err != nil {
 		return result, err
@@ -151,8 +155,8 @@ func attempt[T any](ctx context.Context, n *Node, r *leaderState, e leaderCall[T
 	if err != nil {
 		return result, errStopping
 	}
-	// A frozen leader never answers, so the call ends soon after it is deposed.
-	// One that has handed over gets a moment to say what became of the call.
+	// A frozen leader never answers, so the call is cancelled soon after this member sees the leader change. The
+	// short delay lets a leader that has handed over report the call's outcome.
 	call, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.Context(), func() {

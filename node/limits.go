@@ -11,10 +11,10 @@ import (
 // and processor time, and the leader's queue of writes has its own bounds.
 type limiters struct {
 	requests, evaluations, watches *limiter
-	// exports views keep deleted data on disk.
+	// exports limits exports and backups, whose views keep deleted data on the disk.
 	exports *limiter
-	// Each of these has its own, so that an operator gets through an overload,
-	// and callers with no good token take no room from those with one.
+	// These have limits of their own, so that an operator gets through during an overload, and callers without a
+	// valid token take no room from other callers.
 	status, admin, unknownTokens *limiter
 }
 
@@ -27,7 +27,7 @@ func newLimiters() limiters {
 	}
 }
 
-// limiter lets some through, has some more wait, and refuses the rest at once.
+// limiter lets a number of requests run, makes a further number wait, and refuses the rest at once.
 type limiter struct {
 	what    string
 	running chan struct{}
@@ -35,26 +35,26 @@ type limiter struct {
 	count   atomic.Int32
 }
 
-func newLimiter(what string, inside, waiting int) *limiter {
-	return &limiter{what: what, running: make(chan struct{}, inside), limit: int32(inside + waiting)}
+func newLimiter(what string, running, waiting int) *limiter {
+	return &limiter{what: what, running: make(chan struct{}, running), limit: int32(running + waiting)}
 }
 
-// acquire must be followed by leave, unless it fails.
-func (g *limiter) acquire(ctx context.Context) error {
-	if g.count.Add(1) > g.limit {
-		g.count.Add(-1)
-		return errcode.New(errcode.Overloaded, "this member has %d %s in progress, which is the limit; slow down and try again", g.limit, g.what)
+// acquire waits until the request may run. If it succeeds, the caller must call release.
+func (l *limiter) acquire(ctx context.Context) error {
+	if l.count.Add(1) > l.limit {
+		l.count.Add(-1)
+		return errcode.New(errcode.Overloaded, "this member has %d %s in progress, which is the limit; slow down and try again", l.limit, l.what)
 	}
 	select {
-	case g.running <- struct{}{}:
+	case l.running <- struct{}{}:
 		return nil
 	case <-ctx.Done():
-		g.count.Add(-1)
+		l.count.Add(-1)
 		return ctx.Err()
 	}
 }
 
-func (g *limiter) release() {
-	<-g.running
-	g.count.Add(-1)
+func (l *limiter) release() {
+	<-l.running
+	l.count.Add(-1)
 }

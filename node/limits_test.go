@@ -28,8 +28,8 @@ func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 	ctx, err := n.Authenticate(t.Context(), access.Bearer("Bearer root:"+secret))
 	must(t, err)
 	for name, c := range map[string]struct {
-		gate *limiter
-		do   func() error
+		limiter *limiter
+		do      func() error
 	}{
 		"status":  {n.limiters.status, func() error { _, err := n.Status(ctx); return err }},
 		"members": {n.limiters.status, func() error { _, err := n.Members(ctx); return err }},
@@ -46,13 +46,13 @@ func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 			return nil
 		}},
 	} {
-		c.gate.count.Add(c.gate.limit)
+		c.limiter.count.Add(c.limiter.limit)
 		if err := c.do(); !errcode.Is(err, errcode.Overloaded) {
-			t.Errorf("%s, at a full gate, gave %v", name, err)
+			t.Errorf("%s, at a full limiter, gave %v", name, err)
 		}
-		c.gate.count.Add(-c.gate.limit)
-		if err := c.do(); err != nil || c.gate.count.Load() != 0 {
-			t.Errorf("%s gave %v, and %d are still counted", name, err, c.gate.count.Load())
+		c.limiter.count.Add(-c.limiter.limit)
+		if err := c.do(); err != nil || c.limiter.count.Load() != 0 {
+			t.Errorf("%s gave %v, and %d are still counted", name, err, c.limiter.count.Load())
 		}
 	}
 }

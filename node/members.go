@@ -14,9 +14,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// ChangeMembers makes an operator's change. Each names the state to reach, and
-// succeeds at once if that is so already. One that ends as Unavailable may have
-// been made.
+// ChangeMembers makes an operator's change to the members. Each change names the state to reach, and succeeds at
+// once if the cluster is already in that state. A change that fails as Unavailable may still have been made.
 func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error {
 	done, err := n.beginAdminTask(ctx)
 	if err != nil {
@@ -38,12 +37,14 @@ func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error
 	return err
 }
 
-// memberRecord is what the cluster holds under a name. The id is empty if no member has it.
+// memberRecord is all that the cluster knows about a member's name: the entry in Raft's configuration, and the
+// standing in the state. ID is empty if the configuration has no member of that name.
 type memberRecord struct {
 	consensus.Member
 	replica, removed bool
 }
 
+// standings returns, by name, which members are replicas and which are removed, from this member's own copy.
 func (n *Node) standings() (map[string]*pb.Standing, error) {
 	view, err := n.machine.View()
 	if err != nil {
@@ -53,7 +54,7 @@ func (n *Node) standings() (map[string]*pb.Standing, error) {
 	return view.MemberRecords()
 }
 
-// lockMembers keeps the members and the format as they are until unlock is called.
+// lockMembers prevents other changes to the members and the format until unlock is called.
 func (t *term) lockMembers(ctx context.Context) (unlock func(), _ error) {
 	select {
 	case t.membersLock <- struct{}{}:
@@ -63,10 +64,11 @@ func (t *term) lockMembers(ctx context.Context) (unlock func(), _ error) {
 	}
 }
 
-// beginChange excludes other changes until done is called. It reads as a client
-// would, so that a deposed leader turns nobody away by what it used to know.
+// beginChange locks the members until done is called, and returns the record of a name. It makes a linearizable
+// read, so that a deposed leader does not refuse a node because of what it used to know.
 func (t *term) beginChange(ctx context.Context, name string) (_ memberRecord, done func(), err error) {
-	// The term may need the lock in order to open, and the read below waits for that.
+	// Wait before taking the lock. The read below waits for the term to open, and opening may need the lock to
+	// raise the format.
 	if err := t.Wait(ctx, t.opened); err != nil {
 		return memberRecord{}, nil, err
 	}
@@ -134,10 +136,11 @@ func (t *term) remove(ctx context.Context, p memberRecord) error {
 		}
 	}
 	if p.ID == t.node.id {
-		_ = t.handOver(ctx) // Whoever leads next is asked again.
+		_ = t.handOver(ctx) // The request is retried on the next leader, which removes this member.
 		return errNotLeading
 	}
-	// The name is barred first, or the member could find itself out and join again.
+	// The name is marked as removed first. Otherwise the member could notice that it has left the configuration,
+	// and join again.
 	if err := t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica, Removed: true}); err != nil {
 		return err
 	}
@@ -175,8 +178,8 @@ func (t *term) transferLead(ctx context.Context, to memberRecord) error {
 	return errNotLeading // Only the next leader can tell who has won.
 }
 
-// setStanding and reconfigure outlast a caller that gives up, so that the next
-// change is not judged while this one is still on its way.
+// setStanding stores whether a name is a replica's, and whether it is removed. Like reconfigure, it ignores the
+// caller's context and waits for the outcome, so that the lock is not released while the change is in flight.
 func (t *term) setStanding(standing *pb.Standing) error {
 	if t.do(t.ctx, &pb.Command{Kind: &pb.Command_SetStanding{SetStanding: standing}}) != nil {
 		return errNotLeading
@@ -184,6 +187,7 @@ func (t *term) setStanding(standing *pb.Standing) error {
 	return nil
 }
 
+// reconfigure applies a change to Raft's configuration, and logs the message done if that succeeds.
 func (t *term) reconfigure(done string, m consensus.Member, change func(consensus.Member) error) error {
 	err := change(m)
 	t.node.stepFilter.SetLone(t.Raft.IsLoneVoter())
@@ -194,11 +198,11 @@ func (t *term) reconfigure(done string, m consensus.Member, change func(consensu
 	return nil
 }
 
-// catchUpTimeout is how long members have to apply what was committed before a muster.
+// catchUpTimeout is how long checkQuorumHealth gives members to apply what was committed before it began.
 const catchUpTimeout = 2 * probeTimeout
 
-// checkQuorumHealth waits until enough of some members could help to make a majority. If
-// they do not come to that, it says what is wrong with the others.
+// checkQuorumHealth waits until enough of the given members are healthy, and then returns "". If that does not
+// happen within catchUpTimeout, it returns a description of what is wrong with the others.
 func (t *term) checkQuorumHealth(ctx context.Context, members consensus.Members, enough int) string {
 	committed, giveUp := t.Raft.CommitIndex(), time.Now().Add(catchUpTimeout)
 	for {
@@ -218,6 +222,7 @@ func (t *term) checkQuorumHealth(ctx context.Context, members consensus.Members,
 	}
 }
 
+// healthProblem returns the reason why a probed member could not help to form a majority, or "" if it could.
 func (t *term) healthProblem(s probeResult, committed uint64) string {
 	switch {
 	case s.response == nil:
@@ -233,7 +238,8 @@ func (t *term) healthProblem(s probeResult, committed uint64) string {
 	return ""
 }
 
-// refuseChange is the error of a failed muster. One that was cut short has found nothing out.
+// refuseChange returns the error for a change that checkQuorumHealth has objected to. If the request or the term
+// has ended, the check was cut short and proves nothing, so the error is errNotLeading.
 func (t *term) refuseChange(ctx context.Context, format string, args ...any) error {
 	if ctx.Err() != nil || t.ctx.Err() != nil {
 		return errNotLeading
@@ -243,8 +249,9 @@ func (t *term) refuseChange(ctx context.Context, format string, args ...any) err
 
 var errNoSuccessor = errors.New("no other voter can take the lead")
 
-// handOver passes the lead to the fittest voter that answers. Left to choose,
-// Raft goes by the length of the log, and may pick one that is dead or stopping.
+// handOver transfers the lead to the best voter that answers and is not stopping. It prefers a voter whose clock a
+// majority agrees with, and then the one that has applied most. Raft would choose by the length of the log alone,
+// and might pick a voter that is dead or stopping.
 func (t *term) handOver(ctx context.Context) error {
 	n := t.node
 	voters := t.Raft.Voters()
@@ -258,7 +265,7 @@ func (t *term) handOver(ctx context.Context) error {
 		return errNoSuccessor
 	}
 	agreeing := func(s probeResult) (count int) {
-		for _, other := range append(fit, probeResult{}) { // The last is this member.
+		for _, other := range append(fit, probeResult{}) { // The zero result stands for this member.
 			if (other.offset.Estimate - s.offset.Estimate).Abs() <= n.config.MaxClockOffset {
 				count++
 			}

@@ -37,26 +37,27 @@ type Node struct {
 	cluster    *cluster.Cluster
 	failure    latch.Latch
 
-	// root is nil without security.
+	// root is the root token, or nil if security is off.
 	root *pb.Token
 
 	leaderState atomic.Pointer[leaderState]
-	// joined is set while a leader's last word is that this member votes or is
-	// a replica, and removed while it is that its name is kept out.
+	// joined is set if the leader last answered that this member is a voter or a replica. removed is set if it
+	// last answered that the member's name has been removed.
 	joined, removed atomic.Bool
-	// replayed is set once the state is at least what it was before the last stop.
+	// replayed is set once the state holds everything that it held before the last stop. Stale reads wait for
+	// that.
 	replayed atomic.Bool
 	// confirmedAt is when this member last began a read that showed it to be up to date; nil if it never has.
 	confirmedAt atomic.Pointer[time.Time]
 	diskTimers  consensus.DiskTimers
-	// installs is what is kept between the snapshots that this member sends or receives.
+	// installs is the state of the snapshots that this member sends or receives.
 	installs  installs
 	limiters  limiters
 	memory    admission.Budget
 	admission *admission.Controller
 	keyLocks  keylock.Table
 	disk      diskState
-	// resignedAt is when this member last gave up the lead over its clock.
+	// resignedAt is when this member last tried to give up the lead because of its clock.
 	resignedAt atomic.Pointer[time.Time]
 
 	removals       removals.Recorder
@@ -67,7 +68,7 @@ type Node struct {
 	serving, ctx      context.Context
 	stopServing, stop context.CancelFunc
 	tasks             sync.WaitGroup
-	// closers release what Start has opened, last first.
+	// closers release what Start has opened. Close calls them in reverse order.
 	closers []func() error
 }
 
@@ -118,31 +119,31 @@ func (n *Node) stopOnFailure() {
 	n.stop()
 }
 
-// Failed is closed once the node cannot go on. It must then be closed.
+// Failed is closed once the node cannot go on. The caller must then call Close.
 func (n *Node) Failed() <-chan struct{} { return n.failure.Failed() }
 
 // Err returns why the node failed, or nil.
 func (n *Node) Err() error { return n.failure.Err() }
 
-// Memory is the member's budget.
+// Memory returns the member's memory budget.
 func (n *Node) Memory() admission.Budget { return n.memory }
 
-// Admission is where the doors get their connections and requests admitted.
+// Admission returns the controller that admits the doors' connections and requests.
 func (n *Node) Admission() *admission.Controller { return n.admission }
 
-// Name is the member's name.
+// Name returns the member's name.
 func (n *Node) Name() string { return n.name }
 
-// ClusterID is empty until the member belongs to a cluster.
+// ClusterID returns the cluster's id, which is empty until the member belongs to a cluster.
 func (n *Node) ClusterID() string { return n.cluster.ID() }
 
-// GossipAddress is what another member would give to --join.
+// GossipAddress returns the address that another member would give to --join.
 func (n *Node) GossipAddress() string { return n.cluster.GossipAddress() }
 
-// Leader is the name of the member that this one takes for the leader, if any.
+// Leader returns the name of the leader, or "" if this member knows none.
 func (n *Node) Leader() string { return n.leaderState.Load().Leader.Name }
 
-// Now is this member's estimate of the cluster's time.
+// Now returns this member's estimate of the cluster's time.
 func (n *Node) Now() ttl.Time { return n.clock.Estimate() }
 
 // ClockEpoch counts the resets of the cluster's clock that this member has applied.
@@ -158,8 +159,8 @@ func (n *Node) Ready() bool {
 // Stopping is closed once the node begins to stop.
 func (n *Node) Stopping() <-chan struct{} { return n.serving.Done() }
 
-// Drain ends the watches and hands the lead to another voter. Until Close, the
-// node still votes, and passes requests on.
+// Drain ends the watches and hands the lead to another voter. Until Close, the node still votes, and forwards
+// requests to the leader.
 func (n *Node) Drain(ctx context.Context) {
 	n.stopServing()
 	ctx, cancel := context.WithTimeout(ctx, n.leaderWait())
@@ -174,7 +175,7 @@ func (n *Node) Drain(ctx context.Context) {
 		} else if !led || r.Leader.ID != "" {
 			return
 		}
-		// The successor may need this member's vote.
+		// Stay until a new leader is known, since it may need this member's vote.
 		r.Sleep(ctx, retryPause)
 	}
 	n.log.Warn("stopping before another member has taken the lead")

@@ -69,7 +69,8 @@ func (n *Node) open() (err error) {
 	return nil
 }
 
-// explainDamage adds the way out to an error of the state, if that is about a damaged file.
+// explainDamage adds advice on how to recover to an error from the state machine, if the error is about a damaged
+// file.
 func (n *Node) explainDamage(err error) error {
 	if info := pebble.ExtractDataCorruptionInfo(err); info != nil {
 		return n.dir.Damaged(fmt.Errorf("%s: %w", info.Path, info.Details))
@@ -80,7 +81,8 @@ func (n *Node) explainDamage(err error) error {
 	return err
 }
 
-// identify returns the directory's member, which it names and saves if it is new.
+// identify returns the identity stored in the data directory. In a new directory, it names the member and saves
+// that.
 func (n *Node) identify() (datadir.Member, error) {
 	self, err := n.dir.Member()
 	given := n.config.Name

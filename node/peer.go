@@ -12,8 +12,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// peerService answers the other members. It passes nothing on, so a request
-// cannot go round in a circle.
+// peerService answers the other members' calls. It never forwards a call, so a request cannot go round in a
+// circle.
 type peerService struct {
 	pb.UnimplementedPeerServer
 	node *Node
@@ -42,8 +42,8 @@ func (s peerService) ReadPoint(ctx context.Context, req *pb.ReadPointRequest) (*
 }
 
 func (s peerService) Join(ctx context.Context, req *pb.JoinRequest) (*pb.JoinResponse, error) {
-	// Followers refuse an old release too, because the cluster may be unable to elect
-	// a leader without that node's vote. They are never wrong, since the format never falls.
+	// Followers also refuse a release that is too old, because the cluster may be unable to elect a leader without
+	// that node's vote. A follower's refusal is never wrong, since the format never falls.
 	if err := cmp.Or(s.node.checkJoiner(req), s.node.checkNotClaimed()); err != nil {
 		return nil, toPeer(err)
 	}
@@ -81,6 +81,7 @@ func (s peerService) Install(stream pb.Peer_InstallServer) error {
 	return toPeer(s.node.receiveState(stream))
 }
 
+// asLeader runs another member's call on this member's term, or refuses the call if this member does not lead.
 func asLeader[T any](n *Node, do func(*term) (T, error)) (result T, err error) {
 	t := n.leaderState.Load().term
 	if t == nil {
@@ -92,6 +93,7 @@ func asLeader[T any](n *Node, do func(*term) (T, error)) (result T, err error) {
 	return result, toPeer(err)
 }
 
+// toPeer encodes an error as a gRPC status that keeps its code and details.
 func toPeer(err error) error {
 	if err == nil {
 		return nil
@@ -107,7 +109,8 @@ func toPeer(err error) error {
 	return detailed.Err()
 }
 
-// peerFailure returns the error that another member raised; nil if the call itself failed.
+// peerFailure returns the error that another member answered with. It returns nil if there was no answer, because
+// the call itself failed.
 func peerFailure(err error) error {
 	for _, detail := range status.Convert(err).Details() {
 		if failure, ok := detail.(*pb.Failure); ok {
@@ -117,7 +120,7 @@ func peerFailure(err error) error {
 	return nil
 }
 
-// fromPeer is the inverse of toPeer. A call that failed on its way is Unavailable.
+// fromPeer decodes an error that toPeer encoded. A call that got no answer becomes an Unavailable error.
 func fromPeer(err error) error {
 	if err == nil {
 		return nil

@@ -19,7 +19,7 @@ const probeTimeout = time.Second
 // probeResult is how a member answered a probe.
 type probeResult struct {
 	consensus.Member
-	// response is nil if there was none, for the reason in err.
+	// response is nil if the member did not answer, and err then says why.
 	response *pb.ProbeResponse
 	err      error
 	offset   ttl.Offset
@@ -37,11 +37,12 @@ func (n *Node) probe(ctx context.Context, id string) (*pb.ProbeResponse, error) 
 	return answer, fromPeer(err)
 }
 
-// answerProbe answers a probe.
+// answerProbe describes this member to a member that probes it. The leader confirms reads by the term in the
+// answer, so that term must be current.
 func (n *Node) answerProbe() (*pb.ProbeResponse, error) {
 	r := n.leaderState.Load()
 	if r.Raft == nil {
-		// A term of 0 would vouch for any leader.
+		// Raft is not running. An answer with a term of 0 would confirm any leader's reads.
 		return nil, errcode.New(errcode.Unavailable, "%s is starting or stopping", n.name)
 	}
 	answer := &pb.ProbeResponse{
@@ -52,14 +53,14 @@ func (n *Node) answerProbe() (*pb.ProbeResponse, error) {
 	if r.term != nil {
 		answer.ClockWarning = r.term.clock.warning()
 	}
-	// An engine that has been replaced meanwhile would give an old term.
+	// If Raft has been restarted meanwhile, the term came from the old instance, and may be out of date.
 	if n.leaderState.Load().Raft != r.Raft {
 		return nil, errcode.New(errcode.Unavailable, "%s is restarting", n.name)
 	}
 	return answer, nil
 }
 
-// probeAll probes members at once, and yields each as it answers or times out.
+// probeAll probes members in parallel, and yields each result as the member answers or times out.
 func (n *Node) probeAll(ctx context.Context, members consensus.Members, timeout time.Duration) iter.Seq[probeResult] {
 	return func(yield func(probeResult) bool) {
 		var probes sync.WaitGroup
@@ -69,7 +70,7 @@ func (n *Node) probeAll(ctx context.Context, members consensus.Members, timeout 
 		results := make(chan probeResult, len(members))
 		for _, m := range members {
 			probes.Go(func() {
-				n.cluster.Reconnect(ctx, m.ID) // First, so that it is no part of the round trip.
+				n.cluster.Reconnect(ctx, m.ID) // This comes first, so that it does not lengthen the measured round trip.
 				s, sent := probeResult{Member: m}, n.clock.Read()
 				if s.response, s.err = n.probe(ctx, m.ID); s.err == nil && m.ID != n.id {
 					s.offset = ttl.Measure(sent, time.UnixMicro(s.response.WallMicros), n.clock.Read())

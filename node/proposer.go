@@ -21,10 +21,11 @@ const (
 	// An entry holds at least one command, and more up to these bounds.
 	entryCommands, entryBytes = 512, 1 << 20
 	queueCommands, queueBytes = 8192, 64 << 20
-	// Clients crowd the leader for busyFor after an entry has held this many commands, or bytes.
+	// The leader counts as busy for busyFor after an entry has held at least busyCommands commands, or busyBytes
+	// of clients' commands.
 	busyCommands, busyBytes = 4, 32 << 10
 	busyFor                 = 20 * time.Millisecond
-	// longestBatchWait is the longest that a crowd is waited for.
+	// longestBatchWait is the longest that awaitExpected delays an entry.
 	longestBatchWait = 2 * time.Millisecond
 )
 
@@ -32,8 +33,8 @@ type priority int
 
 const (
 	ordinary priority = iota
-	// urgent goes to the front, and past a full queue. Each of the leader's
-	// duties has at most one such command outstanding.
+	// urgent is for the leader's own commands, which go to the front of the queue even if it is full. That is
+	// bounded, because each of the leader's duties has at most one such command outstanding.
 	urgent
 )
 
@@ -44,18 +45,19 @@ var (
 		"the write may or may not have been applied; repeat it with the same request id, or read the record to find out")
 )
 
-// proposer merges waiting commands into log entries. An entry costs a disk
-// write on every member, so the more that wait, the less each one costs. One
-// entry is in flight at a time.
+// proposer merges waiting commands into log entries, and stamps each entry with the leader's time. An entry costs
+// a disk write on every member, so the more commands wait, the less each one costs. One entry is in flight at a
+// time.
 //
-// A command is refused as Unavailable only if it can never apply. Once Raft has
-// taken it, anything but a result is an unknown outcome.
+// A command is refused as Unavailable only if it can never apply. Once Raft has taken it, any failure is reported
+// as an unknown outcome.
 type proposer struct {
 	term *term
 	work chan struct{}
-	// readAt and smallWriteAt are when the last of each came, in Unix nanoseconds.
+	// readAt and smallWriteAt are when the last read and the last small write arrived, in Unix nanoseconds.
 	readAt, smallWriteAt atomic.Int64
-	// pauseLimit is when the large writes' rest ends at the latest, and pauseGrows is set if slow entries lengthen it. Only run uses them.
+	// pauseLimit is the latest time at which the pause of large writes ends. pauseGrows is set if further slow
+	// entries lengthen that pause. Only the goroutine of run uses them.
 	pauseLimit time.Time
 	pauseGrows bool
 
@@ -64,7 +66,8 @@ type proposer struct {
 	bytes  int
 	closed bool
 	busyAt time.Time
-	// expected is how long the queue will be if those just answered write again; 0 not to wait for that.
+	// expected is the length that the queue will have if the clients that were just answered write again. It is 0
+	// if the proposer should not wait for them.
 	expected int
 	// pausedUntil is when the next large write may be taken.
 	pausedUntil time.Time
@@ -77,7 +80,8 @@ type proposal struct {
 	done    chan struct{}
 	result  *pb.Result
 	err     error
-	// passedOver is set for a large write that an entry has had no room for. taken is set only during take.
+	// passedOver is set on a large write that did not fit into an entry, so that the next entry takes it whatever
+	// its size. taken is set only while take runs.
 	passedOver, taken bool
 }
 
@@ -92,6 +96,7 @@ func newProposal(command *pb.Command, rank priority) *proposal {
 	return &proposal{command: command, rank: rank, size: proto.Size(command), done: make(chan struct{})}
 }
 
+// submit queues a command and waits for its result.
 func (p *proposer) submit(ctx context.Context, command *pb.Command, rank priority) (_ *pb.Result, err error) {
 	var next *proposal
 	if rank == urgent {
@@ -116,6 +121,7 @@ func (p *proposer) await(ctx context.Context, next *proposal) (*pb.Result, error
 	}
 }
 
+// enqueue checks a client's command against the format and the members' disks, and adds it to the queue.
 func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal, error) {
 	if err := p.term.checkCommandFormat(command); err != nil {
 		return nil, err
@@ -123,7 +129,8 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 	if err := p.checkSpace(ctx, command); err != nil {
 		return nil, err
 	}
-	// Until the term has opened, the room for replies may not count the last leader's entries.
+	// Until the term has opened, the state may lack the previous leader's entries, and replyRoom would not count
+	// their replies.
 	if p.term.Wait(ctx, p.term.opened) != nil {
 		return nil, errWithdrawn
 	}
@@ -174,6 +181,8 @@ func (p *proposer) putBack(proposals []*proposal) {
 	wait.Nudge(p.work)
 }
 
+// withdraw removes a proposal whose caller has given up, and returns the caller's error. If the proposal has
+// already left the queue, its outcome is unknown.
 func (p *proposer) withdraw(abandoned *proposal) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -202,8 +211,8 @@ func (p *proposer) run() {
 	p.queue, p.closed = nil, true
 }
 
-// awaitExpected gives a crowd that has just been answered a moment to write again.
-// It would otherwise split into two that take turns, at twice the entries.
+// awaitExpected waits briefly for the clients that were just answered to write again. Without the wait, they would
+// split into two groups that alternate, and need twice as many entries.
 func (p *proposer) awaitExpected() {
 	short := func() bool {
 		p.mu.Lock()
@@ -219,13 +228,14 @@ func (p *proposer) awaitExpected() {
 	}
 }
 
+// proposeNext builds one entry from the queue, stamps it, and waits until it has applied.
 func (p *proposer) proposeNext() {
 	t := p.term
 	if _, err := t.clock.stamp(t.ctx); err != nil {
 		return
 	}
-	// The stamp is read again after the commands have arrived, so that none is
-	// judged by a time before its own start.
+	// The time is read again after the commands have been taken, so that no command is stamped with a time from
+	// before it arrived.
 	doubted := t.node.stepFilter.Doubted()
 	batch := p.take(doubted > 0)
 	stamp, trusted := t.node.clock.Stamp()
@@ -269,8 +279,8 @@ func (p *proposer) proposeNext() {
 	}
 }
 
-// deliver gives each proposal its result. The state machine may stop before the end of an entry, and the
-// commands that it did not reach go back to the front of the queue.
+// deliver gives each proposal its result. The state machine may leave commands at the end of an entry unapplied,
+// or all of them if the entry was stamped in another term. Those go back to the front of the queue.
 func (p *proposer) deliver(batch []*proposal, outcome consensus.ApplyResult) {
 	if outcome.Err != nil {
 		failAll(batch, errUnknown)
@@ -283,7 +293,8 @@ func (p *proposer) deliver(batch []*proposal, outcome consensus.ApplyResult) {
 	p.putBack(batch[len(outcome.Results):])
 }
 
-// expect waits only for many small writes, and not while the leader has work of its own.
+// expect sets how many commands awaitExpected waits for. It does so only after an entry of several small writes,
+// and only if no large write and none of the leader's own commands is involved.
 func (p *proposer) expect(answered []*proposal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -299,7 +310,7 @@ func failAll(proposals []*proposal, err error) {
 	}
 }
 
-// queuedBytes is the size of the commands that wait for an entry.
+// queuedBytes returns the size of the commands that wait for an entry.
 func (p *proposer) queuedBytes() uint64 {
 	p.mu.Lock()
 	defer p.mu.Unlock()

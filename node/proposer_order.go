@@ -11,15 +11,17 @@ import (
 	"github.com/lapse/lapse/node/admission"
 )
 
-// Every read and write waits for the entry in flight. And large writes leave each member
-// flushes and compactions to do, which slow the entries after them. So while there are
-// small requests, large writes go in smaller entries, and rest after one that was slow.
+// This file decides which commands go into the next entry. Every read and write waits for the entry in flight.
+// Large writes also leave each member with flushes and compactions to do, which slow the entries after them. So
+// while small requests are arriving, large writes go in smaller entries, and pause after an entry that was slow.
 const (
-	// recentWindow is how long after a small request that others are expected.
+	// recentWindow is how long after a small request the proposer expects more of them.
 	recentWindow = time.Second
-	// sharedEntryBytes stands in place of entryBytes for large writes, while there are small ones.
+	// sharedEntryBytes bounds the large writes in one entry, in place of entryBytes, while small writes are
+	// arriving.
 	sharedEntryBytes = 256 << 10
-	// They rest for pauseFactor times as long as an entry took beyond quickEntry, and for up to longestPause.
+	// Large writes pause for pauseFactor times as long as an entry took beyond quickEntry, and for at most
+	// longestPause.
 	pauseFactor              = 4
 	quickEntry, longestPause = 15 * time.Millisecond, 400 * time.Millisecond
 )
@@ -28,11 +30,11 @@ func (p *proposal) large() bool { return p.rank == ordinary && p.size > admissio
 
 func recently(at *atomic.Int64) bool { return time.Since(time.Unix(0, at.Load())) < recentWindow }
 
-// take removes the next entry's proposals from the queue; only one if single is set.
+// take removes the next entry's proposals from the queue. If single is set, it takes only one.
 //
-// The leader's own commands and small writes go first, and large writes take the room that is
-// left. If that is too little for any, the next entry takes one whatever its size. So a
-// small write waits for one large entry at most, and large writes are not starved.
+// The leader's own commands and small writes go first, and large writes take the room that is left. If no large
+// write fits, the next entry takes one whatever its size. So a small write waits for one large entry at most, and
+// large writes are not starved.
 func (p *proposer) take(single bool) (taken []*proposal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -77,9 +79,12 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 	return taken
 }
 
-// pauseLargeWrites is told how long an entry took. Reads count only against the largest entries,
-// because an import, and a write through another door, make reads of their own.
-// After one of the largest, a slow entry of any size lengthens the rest, since it shows that the members are still busy.
+// pauseLargeWrites is told how long an entry took. If the entry was slow and held large writes, and small requests
+// are arriving, it pauses large writes.
+//
+// Recent reads cause a pause only after an entry of at least fsm.LargeEntry, because imports and Evaluate make
+// reads of their own. After such an entry, a slow entry of any size lengthens the pause, since it shows that the
+// members are still busy.
 func (p *proposer) pauseLargeWrites(batch []*proposal, took time.Duration) {
 	large := 0
 	for _, one := range batch {
@@ -93,11 +98,11 @@ func (p *proposer) pauseLargeWrites(batch []*proposal, took time.Duration) {
 	} else if !p.pauseGrows {
 		return
 	}
-	rest := min(pauseFactor*(took-quickEntry), p.pauseLimit.Sub(now))
+	pause := min(pauseFactor*(took-quickEntry), p.pauseLimit.Sub(now))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if rest > 0 && now.Add(rest).After(p.pausedUntil) {
-		p.pausedUntil = now.Add(rest)
-		time.AfterFunc(rest, func() { wait.Nudge(p.work) })
+	if pause > 0 && now.Add(pause).After(p.pausedUntil) {
+		p.pausedUntil = now.Add(pause)
+		time.AfterFunc(pause, func() { wait.Nudge(p.work) })
 	}
 }

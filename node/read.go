@@ -17,17 +17,33 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
+// A linearizable read keeps three promises:
+//
+//   - It sees every write that was acknowledged before it began. The leader notes its commit index and its time
+//     (readPoint), and a majority of voters confirms that it still leads. Any member can then wait until it has
+//     applied that index (barrier), and read its own copy.
+//   - It hides every record that is due by the leader's time, whether or not the sweeper has removed it yet.
+//   - A record that it hides as expired never comes back, even under a later leader whose clock is slower.
+//
+// The last two conflict. The replicated clock, which is the highest timestamp in the log, is the only time that
+// every later leader is sure to know, and it lags the leader's time. So if a read hides a record that is due by
+// the leader's time but not yet by the replicated clock, its result is discarded. The read commits a tick, which
+// advances the replicated clock, and runs again by that clock alone (readOnce). This is rare, because the sweeper
+// commits an entry at each deadline anyway.
+//
+// A stale read makes none of these promises. It reads the member's own copy by the member's own clock.
+
 // Consistency is how fresh a read must be.
 type Consistency int
 
 const (
 	// Linearizable sees every write that was acknowledged before it began.
 	Linearizable Consistency = iota
-	// Stale sees this member's copy, and judges it by this member's clock.
+	// Stale reads this member's own copy, and decides what is due by this member's clock.
 	Stale
 )
 
-// Get reads one record, and returns the time by which it was judged.
+// Get reads one record. It also returns the time by which it decided whether the record was due.
 func (n *Node) Get(ctx context.Context, consistency Consistency, collection string, key []byte) (record *pb.Record, now ttl.Time, err error) {
 	now, err = n.Read(ctx, consistency, access.Read(collection), func(r *query.Reader) (err error) {
 		record, err = r.Get(collection, key)
@@ -36,8 +52,8 @@ func (n *Node) Get(ctx context.Context, consistency Consistency, collection stri
 	return record, now, err
 }
 
-// Read runs read on the state, and returns the time by which it was judged. It is
-// every read but a frozen one. It may run read several times; only the last run counts.
+// Read runs read on the state, and returns the time by which it decided what was due. Every read of records but an
+// export's or a backup's goes through it. It may run read several times, and only the last run counts.
 func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Need, read func(*query.Reader) error) (ttl.Time, error) {
 	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return n.Now(), err
@@ -58,7 +74,8 @@ func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Ne
 		if short == 0 {
 			return now, err
 		}
-		// The caller still has what the failed run gave it.
+		// The run found too little memory. The caller still holds what that run gave it, so that stays charged
+		// during the wait.
 		request.Retain(kept)
 		if err := request.AwaitRoom(ctx, short); err != nil {
 			return now, err
@@ -66,7 +83,8 @@ func (n *Node) Read(ctx context.Context, consistency Consistency, need access.Ne
 	}
 }
 
-// readMetered runs read within the memory and the turns that its request is granted.
+// readMetered runs read under admission control, which charges its memory to the request and gives it turns on a
+// processor.
 func readMetered(ctx context.Context, r *query.Reader, read func(*query.Reader) error) error {
 	request := admission.From(ctx)
 	if err := request.BeginRead(ctx); err != nil {
@@ -74,18 +92,12 @@ func readMetered(ctx context.Context, r *query.Reader, read func(*query.Reader) 
 	}
 	r.Meter(ctx, request)
 	err := read(r)
-	// The caller may have put the meter's refusal aside, and gone on with a part of the state.
+	// read may have ignored the meter's refusal, and returned a result from only a part of the state.
 	return cmp.Or(r.MeterErr(), err)
 }
 
-// readOnce finds the state and the time for a read.
-//
-// A linearizable read keeps two promises that pull apart. It must hide what is
-// due by the leader's clock, or it would be late. But it may hide only what is
-// due by the replicated clock, or a successor with a slower clock could show
-// the record again. So a read that meets a record between the two commits a
-// tick, and reads again by the replicated clock alone. The sweeper keeps the
-// two clocks together wherever there is a deadline, so that is rare.
+// readOnce chooses the state and the time for a read, and runs it. The comment at the top of this file explains
+// how.
 func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(*query.Reader) error) (ttl.Time, error) {
 	if consistency == Stale {
 		if err := n.checkTokenIsCurrent(ctx); err != nil {
@@ -116,7 +128,8 @@ func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(
 	return reader.Now(), readDespiteDoubt(reader, point.DoubtedStep, read)
 }
 
-// readDespiteDoubt fails a read whose result depends on a doubted step, in milliseconds, which may be 0.
+// readDespiteDoubt runs read, and fails it if its result depends on a step of the clock that is in doubt. step is
+// in milliseconds, and is 0 if there is no doubt.
 func readDespiteDoubt(r *query.Reader, step int64, read func(*query.Reader) error) error {
 	if step == 0 {
 		return read(r)
@@ -138,7 +151,7 @@ func (n *Node) readStale(read func(*query.Reader) error) (ttl.Time, error) {
 		return n.Now(), err
 	}
 	if !n.replayed.Load() {
-		// After a crash the state is older than this member has already shown.
+		// After a crash, the state may be older than what this member has already shown to clients.
 		return n.Now(), errcode.New(errcode.Unavailable, "%s has not caught up since it started; try another member", n.name)
 	}
 	view, err := n.machine.View()
@@ -151,8 +164,8 @@ func (n *Node) readStale(read func(*query.Reader) error) (ttl.Time, error) {
 	return reader.Now(), readDespiteDoubt(reader, step.Milliseconds(), read)
 }
 
-// barrier returns a view that holds all that was committed before the call,
-// and the leader's time.
+// barrier returns a view that holds everything committed before the call, and the leader's read point. The caller
+// must release the view.
 func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse, error) {
 	point, err := atLeader(ctx, n, leaderCall[*pb.ReadPointResponse]{
 		local: func(ctx context.Context, t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) },
@@ -167,7 +180,8 @@ func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse,
 	return view, point, err
 }
 
-// awaitView returns a view that has applied index, unless this member is far behind.
+// awaitView returns a view that has applied index, which the caller must release. It fails as Unavailable if this
+// member does not get that far within leaderWait.
 func (n *Node) awaitView(ctx context.Context, index uint64) (*state.View, error) {
 	if n.machine.Applied() >= index {
 		return n.machine.View()
@@ -181,23 +195,27 @@ func (n *Node) awaitView(ctx context.Context, index uint64) (*state.View, error)
 	return view, err
 }
 
+// readPoint returns the leader's commit index and time, once a majority of voters has confirmed that it still
+// leads.
 func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 	if err := t.Wait(ctx, t.opened); err != nil {
 		return nil, err
 	}
 	t.proposer.readAt.Store(time.Now().UnixNano())
-	// First, so that a doubt which ends meanwhile is never paired with the earlier time.
+	// The doubt is read before the time. If it ends in between, the read is then refused needlessly, and is not
+	// served with a time that leaves the step out.
 	doubted := t.node.stepFilter.Doubted()
 	now, err := t.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	// Not the applied index: a follower may have applied, and shown, more than that.
+	// This is the commit index and not the applied index, because a follower may have applied, and shown, more
+	// than the leader has applied.
 	point := &pb.ReadPointResponse{Index: t.Raft.CommitIndex(), Now: int64(now), DoubtedStep: doubted.Milliseconds()}
 	return point, t.Confirm(ctx)
 }
 
-// Lookup is one get, and its answer.
+// Lookup is one get of GetEach. The caller sets Collection and Key, and GetEach sets Record or Err.
 type Lookup struct {
 	Collection string
 	Key        []byte
@@ -206,8 +224,9 @@ type Lookup struct {
 	Err    error
 }
 
-// GetEach is linearizable, and returns the time by which the records were
-// judged. Once their bodies come to some bytes, it leaves the rest unanswered.
+// GetEach answers several gets from one linearizable read, and returns the time by which it decided what was due.
+// It skips a lookup whose Err is already set. Once the bodies that it has read add up to bytes, it leaves the
+// remaining lookups with neither Record nor Err.
 func (n *Node) GetEach(ctx context.Context, lookups []Lookup, bytes int) ttl.Time {
 	var sound []*Lookup
 	for i := range lookups {
@@ -234,7 +253,8 @@ func (n *Node) GetEach(ctx context.Context, lookups []Lookup, bytes int) ttl.Tim
 	return now
 }
 
-// LocalSettings returns a collection's settings as this member has applied them so far, or nil.
+// LocalSettings returns a collection's settings from this member's own copy, or nil if there is no such
+// collection.
 func (n *Node) LocalSettings(collection string) *pb.Collection {
 	view, err := n.machine.View()
 	if err != nil {
@@ -244,17 +264,19 @@ func (n *Node) LocalSettings(collection string) *pb.Collection {
 	return view.Settings(collection)
 }
 
-// frozenBytes is the memory of an export or a backup: a few pages on their way, or a page and two of the largest records.
+// frozenBytes is the memory that is reserved for an export or a backup. It covers a few pages in transit, or one
+// page and two of the largest records.
 const frozenBytes = 2*limit.Body + 2<<20
 
-// Freeze runs read once, for as long as it takes, on a linearizable view whose
-// own clock is the present. The context that read gets ends with the caller's
-// token, and when the node begins to stop, which has to wait for the view.
+// Freeze gives an export or a backup one linearizable view, for as long as read runs. It commits a tick first, so
+// the view's replicated clock is the present. The context that read gets ends if the caller's token becomes
+// invalid. It also ends when the node begins to stop, because the node cannot close while the view is held.
 func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.Context, *state.View) error) error {
 	if err := n.Permit(ctx, need); err != nil {
 		return err
 	}
-	// A backup copies the state whatever the time is. An export leaves out what is due.
+	// A backup, which names no collection, copies the state whatever the time is. An export leaves out what is
+	// due, so it depends on the doubt.
 	if step := n.stepFilter.Doubted(); step > 0 && need.Collection != "" {
 		return errDependsOnDoubt(step)
 	}

@@ -11,10 +11,10 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Stats is what a monitor is told of one member.
+// Stats is one member's statistics, from which package metrics answers a scrape.
 type Stats struct {
 	Ready, Leads, HasLeader bool
-	// LeaderChanges counts the times that it has learnt of a leader, after another or none.
+	// LeaderChanges counts the times that the member has learnt of a new leader.
 	LeaderChanges, Term uint64
 	// Last, Commit and Applied are indexes of the log.
 	Last, Commit, Applied uint64
@@ -23,12 +23,12 @@ type Stats struct {
 	Peers                 []PeerStats
 
 	Version string
-	// Format is the cluster's, and MaxFormat the highest that this release supports.
+	// Format is the cluster's format, and MaxFormat is the highest that this release supports.
 	Format, MaxFormat uint32
 
-	// Now is its estimate of the cluster's time, by which the backlogs are counted.
+	// Now is the member's estimate of the cluster's time, by which the backlogs are counted.
 	Now ttl.Time
-	// ClockAhead is how far the cluster's clock is ahead of the machines'. Only a leader can tell.
+	// ClockAhead is how far the cluster's clock is ahead of the wall clock. It is 0 unless the member leads.
 	ClockAhead, MaxClockOffset time.Duration
 
 	Disk        Disk
@@ -38,17 +38,17 @@ type Stats struct {
 	Removals    removals.Totals
 }
 
-// PeerStats is how another member has answered just now.
+// PeerStats is the result of probing another member.
 type PeerStats struct {
 	Name      string
 	Reachable bool
-	// These are zero unless it is Reachable.
+	// ClockOffset and Version are zero unless the member is Reachable.
 	ClockOffset time.Duration
 	Version     string
 }
 
-// Stats reads this member's own state, and probes the others. It needs no
-// leader, writes nothing, and reads no record. Its caller checks the token.
+// Stats reads this member's own state, and probes the others. It needs no leader, writes nothing, and reads no
+// record. The caller must check the token.
 func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	r := n.leaderState.Load()
 	members := r.Raft.Members()
@@ -59,7 +59,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 			v.NonVoters++
 		}
 	}
-	// First, because it may take a second, and the rest should be fresh.
+	// The probes come first, because they may take a second, and the other figures should be fresh.
 	for probed := range n.probeAll(ctx, members.Without(n.id), probeTimeout) {
 		peer := PeerStats{Name: probed.Name, Reachable: probed.response != nil, ClockOffset: probed.offset.Estimate}
 		if peer.Reachable {
@@ -90,7 +90,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 func (n *Node) readRaft(v *Stats) {
 	r := n.leaderState.Load()
 	v.Ready, v.Leads, v.HasLeader, v.LeaderChanges = n.Ready(), r.term != nil, r.Leader.ID != "", n.leaderChanges.Load()
-	// What has applied is committed, though Raft forgets that at a start.
+	// Every applied entry is committed, although Raft's commit index is 0 after a start.
 	v.Applied = n.machine.Applied()
 	if v.Commit = v.Applied; r.Raft != nil {
 		v.Term, v.Commit = r.Raft.Term(), max(v.Commit, r.Raft.CommitIndex())

@@ -26,11 +26,12 @@ type Status struct {
 	Term, Revision uint64
 	Format         uint32
 	Members        []MemberStatus
-	// Removed is the names that are kept out.
+	// Removed lists the names that have been removed, and cannot join until they are added again.
 	Removed []string
-	// Records are live. Those in Backlog are due, and not yet swept.
+	// Records counts the live records. Backlog counts those that are due and not yet swept.
 	Collections, Records, Backlog uint64
-	// BacklogAge leaves out the collections that a pause or a sweep rate holds back.
+	// BacklogAge is how long the oldest record of the backlog has been due. It leaves out collections that are
+	// paused or have a sweep rate.
 	BacklogAge time.Duration
 	// Sweeping is set while the sweeper has work that nothing holds back.
 	Sweeping bool
@@ -42,10 +43,10 @@ type Status struct {
 	shortOfSpace []string
 }
 
-// MemberStatus is one member. Unless it is Reachable, the fields after that are zero.
+// MemberStatus describes one member. If Reachable is false, the fields after it are zero.
 type MemberStatus struct {
 	Name, ID, PeerAddress, GossipAddress string
-	// One that is neither is joining.
+	// A member that is neither a Voter nor a Replica is still joining.
 	Voter, Replica     bool
 	Reachable, Healthy bool
 	Applied, Lag       uint64
@@ -53,7 +54,7 @@ type MemberStatus struct {
 	Version            string
 	MaxFormat          uint32
 	KeepFormat         bool
-	// Space is set by Status, unless the member runs 1.0.0.
+	// Space is nil if the member runs 1.0.0, and in the result of Members.
 	Space *Space
 }
 
@@ -75,12 +76,13 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 	})
 }
 
-// Members is Status without the disks, the counts and the verdict.
+// Members returns the part of Status that describes the members. It leaves out the disks, the counts of records
+// and the health of expiry.
 func (n *Node) Members(ctx context.Context) (Status, error) {
 	return n.status(ctx, func(*Status) error { return nil })
 }
 
-// status describes the members, and has complete add the rest.
+// status describes the members, and then calls complete to add anything else.
 func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status, error) {
 	if err := n.Permit(ctx, access.Read("")); err != nil {
 		return Status{}, err
@@ -95,7 +97,7 @@ func (n *Node) status(ctx context.Context, complete func(*Status) error) (Status
 	r := n.leaderState.Load()
 	s := Status{ClusterID: n.ClusterID(), evidence: health.Evidence{Self: n.name, Leader: r.Leader.Name}}
 	if r.Leader.ID != "" {
-		// So that the answer includes what the caller has just done, if it can.
+		// Catch up with the leader, if that is quick, so that the status includes what the caller has just done.
 		brief, cancel := context.WithTimeout(ctx, n.config.ElectionTimeout)
 		if view, point, err := n.barrier(brief); err == nil {
 			view.Release()
@@ -178,7 +180,7 @@ func (n *Node) describeDisks(ctx context.Context, s *Status) {
 	var asking sync.WaitGroup
 	for i, m := range s.Members {
 		if m.Reachable {
-			asking.Go(func() { reports[i], _ = n.askSpace(ctx, m.ID, &pb.SpaceRequest{WithUsage: true}) }) // One of 1.0.0 has no answer.
+			asking.Go(func() { reports[i], _ = n.askSpace(ctx, m.ID, &pb.SpaceRequest{WithUsage: true}) }) // A member of 1.0.0 lacks this call.
 		}
 	}
 	asking.Wait()
@@ -202,7 +204,8 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 	if !s.evidence.Confirmed {
 		s.evidence.Now = n.Now()
 	}
-	// By this member's own clock, if that is ahead, the sweeper would seem behind.
+	// The leader's time is used where possible. If this member's clock were ahead, the sweeper would seem to be
+	// behind.
 	reader := query.At(view, s.evidence.Now)
 	summaries, err := reader.Collections(ctx)
 	s.evidence.Now, s.evidence.Collections = reader.Now(), summaries

@@ -9,26 +9,26 @@ import (
 
 const (
 	storageCheck = 250 * time.Millisecond
-	// idleAfter is how long without an entry counts as idle.
+	// idleAfter is how long a member must apply no entry to count as idle.
 	idleAfter = 10 * time.Second
-	// A member that is short of space rewrites its state once one part in shortShare of it has been removed.
+	// A member that is short of space rewrites its state once 1/shortShare of the state is deleted data.
 	shortShare = 128
 	// reclaimCheck is how often a member that has ample room looks for removed data to compact away.
 	reclaimCheck = 2 * time.Second
-	// replayBudget bounds the time spent applying since the state was last
-	// flushed, as a start after a crash spends it again. A bound in bytes would
-	// not do: small writes to a state beyond the cache each read from disk.
+	// replayBudget bounds the time spent applying entries since the state was last flushed, because a start after
+	// a crash spends that time again. A bound in bytes would not be enough: if the state is larger than the cache,
+	// each small write reads from the disk.
 	replayBudget = 1500 * time.Millisecond
 )
 
-// maintainStorage takes snapshots, cuts the log, and tells reclaim when the member has gone idle.
+// maintainStorage takes snapshots and cuts the log. It also tells runCompactions when the member has become idle.
 func (n *Node) maintainStorage() {
 	ticker := time.NewTicker(storageCheck)
 	defer ticker.Stop()
 	idle := make(chan struct{}, 1)
 	n.tasks.Go(func() { n.runCompactions(idle) })
 	var applied, flushes uint64
-	changedAt, rested := time.Now(), false
+	changedAt, idleHandled := time.Now(), false
 	for {
 		select {
 		case <-ticker.C:
@@ -41,13 +41,13 @@ func (n *Node) maintainStorage() {
 			continue
 		}
 		if latest := n.machine.Applied(); latest != applied {
-			applied, changedAt, rested = latest, time.Now(), false
+			applied, changedAt, idleHandled = latest, time.Now(), false
 		}
-		rest := !rested && time.Since(changedAt) >= idleAfter
+		isIdle := !idleHandled && time.Since(changedAt) >= idleAfter
 		trailing := n.trailingLog()
-		if unsnapshotted := n.store.Unsnapshotted(); rest || unsnapshotted >= trailing {
-			// Raft refuses during a change of leader or members, and the store
-			// reports its own failures, so an error only means to try again.
+		if unsnapshotted := n.store.Unsnapshotted(); isIdle || unsnapshotted >= trailing {
+			// Raft refuses a snapshot during a change of leader or members, and the store reports its own
+			// failures. So an error here only means that the snapshot has to be tried again.
 			if err := r.Raft.Snapshot(n.ctx); err != nil {
 				n.log.Debug("took no snapshot", "error", err)
 			}
@@ -57,20 +57,21 @@ func (n *Node) maintainStorage() {
 		if n.boundReplay(&flushes) != nil {
 			return
 		}
-		// More is kept for a follower that is catching up, so that what it needs after a long install is still there.
+		// Up to HeldLog more is kept for a follower that is catching up, so that the entries it needs after a long
+		// install are still there.
 		needed := max(r.Raft.OldestNeeded(), n.store.Tail(trailing+n.lastMeasurement().plan.HeldLog))
 		if n.store.CutBefore(min(needed, n.store.Tail(trailing))) != nil {
 			return
 		}
 		n.disk.uncut.Store(0)
-		if rest {
-			rested = true
+		if isIdle {
+			idleHandled = true
 			wait.Nudge(idle)
 		}
 	}
 }
 
-// trailingLog is --trailing-log, whose default is fitted to the disk.
+// trailingLog returns the value of --trailing-log. The default is reduced on a small disk.
 func (n *Node) trailingLog() uint64 {
 	if n.config.TrailingLog != Defaults().TrailingLog {
 		return n.config.TrailingLog
@@ -78,7 +79,8 @@ func (n *Node) trailingLog() uint64 {
 	return min(n.config.TrailingLog, n.lastMeasurement().plan.TrailingLog)
 }
 
-// boundReplay flushes the state if that is due. It is given the count of flushes that it last saw.
+// boundReplay flushes the state once replayBudget has been spent since the last flush. flushes is the state
+// machine's count of flushes as of the previous call, and boundReplay updates it.
 func (n *Node) boundReplay(flushes *uint64) error {
 	if latest := n.machine.Flushes(); latest != *flushes {
 		*flushes = latest
@@ -89,27 +91,29 @@ func (n *Node) boundReplay(flushes *uint64) error {
 	}
 	n.diskTimers.Apply.Total.Store(0)
 	err := n.machine.Sync()
-	// What has applied meanwhile is not in that flush, and so still counts.
+	// Skip over this flush, so that the next call does not reset the timer. Entries that applied during the flush
+	// are not in it, and their time must still count.
 	*flushes = n.machine.Flushes()
 	return err
 }
 
-// runCompactions runs beside maintainStorage, since a compaction can take minutes, and
-// since a snapshot on a full disk waits for the room that it frees.
+// runCompactions compacts deleted data out of the state. It has its own goroutine, apart from maintainStorage,
+// because a compaction can take minutes, and because a snapshot on a full disk waits for the room that a
+// compaction frees.
 func (n *Node) runCompactions(idle <-chan struct{}) {
 	for {
-		pause, rest := reclaimCheck, false
+		pause, isIdle := reclaimCheck, false
 		if m := n.lastMeasurement(); m.plan.Small || m.Short {
 			pause = storageCheck
 		}
 		select {
 		case <-time.After(pause):
 		case <-idle:
-			rest = true
+			isIdle = true
 		case <-n.ctx.Done():
 			return
 		}
-		share := reclaimShare(n.lastMeasurement(), rest)
+		share := reclaimShare(n.lastMeasurement(), isIdle)
 		if share == 0 && n.machine.WorthReclaiming() {
 			share = 2
 		}
@@ -124,8 +128,8 @@ func (n *Node) runCompactions(idle <-chan struct{}) {
 	}
 }
 
-// reclaimShare says what is worth rewriting the state for: one part in share
-// of it, which is the smaller the less room there is. It is 0 if nothing is.
+// reclaimShare returns how much deleted data makes it worth rewriting the state: 1/share of the state. The less
+// room there is, the smaller that fraction. It returns 0 if the state should not be rewritten.
 func reclaimShare(m measurement, idle bool) (share uint64) {
 	switch {
 	case m.Short && idle:
@@ -133,7 +137,7 @@ func reclaimShare(m measurement, idle bool) (share uint64) {
 	case m.Short:
 		return shortShare
 	case m.Total > 0 && m.Garbage > m.room()/2:
-		return 16 // Now, so that writers need not be stopped for it.
+		return 16 // Compact early, before writers have to be stopped for it.
 	case idle:
 		return 2
 	}

@@ -18,11 +18,27 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// term is one spell as the leader. Every duty ends with its context.
+// term is one term in which this member leads. It owns the leader's duties: checking the clock, proposing entries,
+// sweeping, guarding disk space, trimming the feeds and raising the format. They all end with its context, and
+// have returned before a later term's duties start.
+//
+// A new leader cannot bring an expired record back, because of these rules:
+//
+//   - Whether a record is due is decided by the replicated clock, which is the highest timestamp in the log. Every
+//     leader has the committed log, so a leader with a slower wall clock does not lower that clock. Only
+//     ResetClock does, and only once every due record has been removed.
+//   - A term serves no read and accepts no write until it has opened, that is, until its first entry has applied.
+//     Its state then holds every timestamp and every removal that earlier leaders committed.
+//   - A linearizable read reports a record as expired only once the replicated clock has passed its deadline (see
+//     read.go). So no such read depends on a time that only the old leader knew.
+//
+// Nor can a new leader expire a record early by more than the clocks' permitted offset, because it stamps nothing
+// until a majority of voters agrees with its wall clock (see clockGuard). It needs nothing else from the old
+// leader: deadlines are absolute times in the state, and the sweeper resumes from the expiry index.
 type term struct {
 	*consensus.Leadership
 	node *Node
-	ctx  context.Context // the Leadership's
+	ctx  context.Context // the same as Leadership.Context()
 
 	clock    *clockGuard
 	proposer *proposer
@@ -31,9 +47,9 @@ type term struct {
 	// opened is closed once an entry of this term has applied. Only then does
 	// the state hold all that earlier leaders committed.
 	opened chan struct{}
-	// clockEpoch is that of the last state, for applied alone.
+	// clockEpoch is the clock's epoch in the last applied state. Only applied uses it.
 	clockEpoch uint64
-	// membersLock holds a token during a change of the members or of the format.
+	// membersLock holds a value during a change of the members or of the format; see lockMembers.
 	membersLock chan struct{}
 }
 
@@ -48,6 +64,7 @@ func newTerm(n *Node, l *consensus.Leadership) *term {
 	return t
 }
 
+// start starts the leader's duties. The sweeper and the maintenance start only once the term has opened.
 func (t *term) start() {
 	t.node.clock.Distrust()
 	t.node.stepFilter.SetLone(t.Raft.IsLoneVoter())
@@ -71,15 +88,16 @@ func (t *term) start() {
 	})
 }
 
+// tick returns a command that changes no record. Its entry advances the replicated clock, as every entry does.
 func tick() *pb.Command { return &pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Tick{}}} }
 
-// do proposes one of the leader's own commands, ahead of those of clients.
+// do proposes one of the leader's own commands, ahead of the clients' commands, and waits for it to apply.
 func (t *term) do(ctx context.Context, command *pb.Command) error {
 	result, err := t.proposer.submit(ctx, command, urgent)
 	return errors.Join(err, errcode.Decode(result.GetFailure()))
 }
 
-// checkUsable refuses requests to a leader whose clock has failed its check.
+// checkUsable returns an error if this leader's clock has failed its check. The leader must then serve no request.
 func (t *term) checkUsable() error {
 	if problem := t.clock.lastProblem(); problem != "" {
 		return errcode.New(errcode.Unavailable, "%s", problem)
@@ -87,6 +105,7 @@ func (t *term) checkUsable() error {
 	return nil
 }
 
+// applied announces a commit to the followers, and tells the sweeper of new deadlines. It must not block.
 func (t *term) applied(a fsm.Applied) {
 	if a.Term == t.OwnTerm {
 		t.AnnounceCommit(a.Index, t.proposer.busy())
@@ -129,10 +148,11 @@ func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
 	return t.do(ctx, command)
 }
 
-// leastMaintenancePause is the time between two looks at the feeds while a disk has little room.
+// leastMaintenancePause is the least time between two rounds of maintenance while a disk has little room.
 const leastMaintenancePause = 250 * time.Millisecond
 
-// runMaintenance trims the feeds, discards their unwanted images, and lets stored answers go when no write does.
+// runMaintenance periodically trims the feeds, and discards the images of records that no reader of a feed needs.
+// If stored replies have lapsed and no write has come to delete them, it commits a tick, which does.
 func (t *term) runMaintenance() {
 	ticker := time.NewTicker(min(5*time.Second, t.node.config.Feed.Age/4))
 	defer ticker.Stop()
@@ -149,12 +169,13 @@ func (t *term) runMaintenance() {
 			t.node.failure.Fail(fmt.Errorf("the feed cannot be read: %w", err))
 		}
 		for _, command := range commands {
-			_ = t.do(t.ctx, command) // It is found again next time.
+			_ = t.do(t.ctx, command) // If it fails, the next round makes the command again.
 		}
 	}
 }
 
-// retention fits the default size of a feed to the smallest disk, which one feed could otherwise fill for a day.
+// retention returns how much of each feed to keep. It reduces the default size to fit the smallest member's disk,
+// which one feed could otherwise keep full for a day.
 func (t *term) retention() query.Retention {
 	keep := t.node.config.Feed
 	if _, smallest := t.space.Least(); keep.Bytes == Defaults().Feed.Bytes {

@@ -5,24 +5,25 @@ import (
 	"slices"
 )
 
-// Topology is who is in the cluster, as far as one member knows without asking.
+// Topology lists the cluster's members, as far as one member knows them without asking the others.
 type Topology struct {
 	Term uint64
 	// Members is in order of name, and empty until the member is in a cluster.
 	Members []TopologyMember
 }
 
-// TopologyMember is one member of a Roster.
+// TopologyMember is one member in a Topology.
 type TopologyMember struct {
 	Name string
-	// MongoDB is where drivers reach it; empty if that door is shut.
+	// MongoDB is the address of the member's MongoDB door, or empty if that door is off.
 	MongoDB            string
 	Self, Leads, Voter bool
-	// Alive is gossip's word.
+	// Alive is set if gossip considers the member to be running.
 	Alive bool
 }
 
-// Topology needs no token, since a driver has to find a member before it can show one.
+// Topology returns the members that this member knows. It needs no token, since a driver has to find a member
+// before it can authenticate.
 func (n *Node) Topology() (topology Topology) {
 	r := n.leaderState.Load()
 	if r.Raft != nil {
@@ -38,12 +39,12 @@ func (n *Node) Topology() (topology Topology) {
 	return topology
 }
 
-// ElectionNumber turns a Raft term into a number that also rises through a restore or
-// a recovery, which start the terms again. It adds the revision that the new cluster
-// counted on from. That is a time in microseconds, and so rises faster than terms do.
+// ElectionNumber turns a Raft term into a number that keeps rising across a restore or a recovery, which start the
+// terms again. It adds the revision at which the new cluster started. That revision is a time in microseconds, and
+// so rises faster than terms do.
 //
-// A member of format 1 gives the bare term. So does this one while such a member may
-// yet lead, or that leader's number would be below its predecessor's.
+// At format 1 it returns the term itself, as release 1.0.0 does. A member of that release may still become the
+// leader, and its number must not be below its predecessor's.
 func (n *Node) ElectionNumber(term uint64) uint64 {
 	view, err := n.machine.View()
 	if err != nil {

@@ -29,7 +29,7 @@ func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err er
 	if err != nil {
 		return 0, nil, err
 	}
-	// The members as of the pin, even if this one has only just joined.
+	// Catch up first, so that the members are those as of the pin, even if this member has only just joined.
 	view, err := n.awaitView(ctx, pinned.Index)
 	if err != nil {
 		return 0, nil, err
@@ -41,7 +41,7 @@ func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err er
 	}
 	audits = make([]Audit, 0, len(members))
 	var examinations sync.WaitGroup
-	// An audit takes as long as it takes, so a frozen member is found out first.
+	// An audit has no timeout, so each member is probed first, and a frozen member is not asked for one.
 	for probed := range n.probeAll(ctx, members, probeTimeout) {
 		audits = append(audits, Audit{Member: probed.Name, Err: probed.err})
 		if a := &audits[len(audits)-1]; probed.err == nil {

@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// watchHeartbeat is the longest that a watch is silent.
+	// watchHeartbeat is how often an idle watch wakes to send an empty page.
 	watchHeartbeat = 500 * time.Millisecond
-	// farBehind is the revisions by which a watch has to lag for its reads to count as catching up.
+	// farBehind is how many revisions a watch must lag for admission control to treat it as catching up.
 	farBehind = 4096
 )
 
@@ -28,8 +28,8 @@ type Watch struct {
 	Oldest bool
 	// NoFollow ends the watch at the present.
 	NoFollow bool
-	// Flush, if set, is called after each page, and waits until the client has taken it.
-	// By then the watch has let go of the page, so one that is stalled holds only what it has sent.
+	// Flush, if set, is called after each page, and waits until the client has taken the page. The watch has
+	// released the page by then, so a stalled watch holds only the bytes that it has sent.
 	Flush func() error
 }
 
@@ -80,7 +80,7 @@ func (n *Node) Watch(ctx context.Context, w Watch, deliver func(query.FeedPage) 
 		case n.leaderState.Load().caughtUp.Load() && !n.stalled():
 			servedAt = time.Now()
 		case time.Since(servedAt) > n.leaderWait():
-			// The feed may be growing elsewhere.
+			// The feed may be growing on other members, so the client should watch one of them.
 			return errcode.New(errcode.Unavailable, "%s has no leader, or is not keeping up with it; try another member", n.name)
 		}
 	}
@@ -100,7 +100,8 @@ type feedReader struct {
 
 func (f *feedReader) done() bool { return f.NoFollow && f.position >= f.present }
 
-// begin sends the starting position and the first events. It reads those first, so that a watch which cannot begin sends nothing.
+// begin sends the starting position, and then the first events. It reads the events before it sends anything, so
+// that a watch which cannot begin sends nothing.
 func (f *feedReader) begin(ctx context.Context) error {
 	page, err := f.readFirst(ctx)
 	if err == nil {
@@ -156,8 +157,9 @@ func (f *feedReader) sendNext(ctx context.Context) error {
 	return f.advance(ctx, page)
 }
 
-// readInTurn reads a page when it is the watch's turn, and again if there was no memory to keep it.
-// Few watches have a turn at once, which bounds what they read before they know its size.
+// readInTurn waits for a turn from admission control, and reads a page. If there is no memory to keep the page, it
+// waits for memory and reads again. Few watches have a turn at once, which bounds the memory that pages take
+// before their size is known.
 func (f *feedReader) readInTurn(ctx context.Context, read func() (query.FeedPage, error)) (query.FeedPage, error) {
 	for {
 		f.request.CatchingUp(f.latest > f.position+farBehind)
@@ -174,7 +176,8 @@ func (f *feedReader) readInTurn(ctx context.Context, read func() (query.FeedPage
 	}
 }
 
-// advance moves past a page, and sends it unless it is empty and another has just gone.
+// advance moves the position past a page, and sends the page. It skips an empty page if another page was sent
+// recently.
 func (f *feedReader) advance(ctx context.Context, page query.FeedPage) error {
 	if f.position = page.Position; f.done() {
 		page.Position = f.present

@@ -19,8 +19,11 @@ import (
 	"github.com/lapse/lapse/node/admission"
 )
 
-// Do applies a client's command. If the state machine refused it, there is a
-// result as well as the error, which gives the time of the refusal.
+// Do applies a client's command, on whichever member leads. If the state machine refuses the command, Do returns a
+// result as well as the error, and the result gives the time of the refusal.
+//
+// The command is checked (checkCommand), admitted against this member's memory (admitWrites), and sent to the
+// leader (propose), whose proposer puts it into a log entry.
 func (n *Node) Do(ctx context.Context, command *pb.Command) (*pb.Result, error) {
 	if err := n.checkCommand(ctx, command); err != nil {
 		return nil, err
@@ -38,7 +41,7 @@ func (n *Node) admitAndPropose(ctx context.Context, command *pb.Command) (*pb.Re
 	return n.proposeAdmitted(ctx, command)
 }
 
-// proposeAdmitted is Do for a command that has been vetted and admitted.
+// proposeAdmitted applies a command that has passed checkCommand and admitWrites.
 func (n *Node) proposeAdmitted(ctx context.Context, command *pb.Command) (*pb.Result, error) {
 	if err := n.limiters.requests.acquire(ctx); err != nil {
 		return nil, err
@@ -51,8 +54,9 @@ func (n *Node) proposeAdmitted(ctx context.Context, command *pb.Command) (*pb.Re
 	return result, err
 }
 
-// checkCommand refuses a command that is malformed, not allowed, beyond the cluster's format or,
-// at format 1, short of room for its reply. It names the caller's token in the command.
+// checkCommand refuses a command that is malformed, is not permitted, or needs a later format than the cluster's.
+// At format 1 it also refuses a command whose reply there is no room to store. It writes the id of the caller's
+// token into the command.
 func (n *Node) checkCommand(ctx context.Context, command *pb.Command) error {
 	if err := kinds.Validate(command); err != nil {
 		return err
@@ -72,6 +76,8 @@ func (n *Node) checkCommand(ctx context.Context, command *pb.Command) error {
 	return n.checkReplyRoom(command)
 }
 
+// propose sends a command to the leader's proposer, and returns its result. It tries again after an unknown
+// outcome only if the command cannot apply twice, or changes nothing.
 func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, error) {
 	uncertain := false
 	note := func(result *pb.Result, err error) (*pb.Result, error) {
@@ -99,7 +105,8 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 	return result, err
 }
 
-// isUnstoredRefusal reports whether apply gives an error without storing it, so that an earlier attempt may have applied, or may yet.
+// isUnstoredRefusal reports whether err is a refusal that the state machine does not store as the request's reply.
+// Such a refusal says nothing about an earlier attempt, which may have applied, or may still.
 func isUnstoredRefusal(err error) bool {
 	return errcode.Is(err, errcode.RequestIDExpired) || errcode.Is(err, errcode.Unauthenticated) || errcode.Is(err, errcode.Overloaded) ||
 		errcode.Is(err, errcode.CollectionFull)
@@ -109,8 +116,10 @@ func changesNothing(command *pb.Command) bool {
 	return kinds.OfCommand(command).ChangesNothing
 }
 
+// forward sends a command to the leader. A call that may have arrived, but got no answer, has an unknown outcome.
 func forward(ctx context.Context, leader pb.PeerClient, command *pb.Command) (*pb.Result, error) {
-	// gRPC fills this in only if the call got as far as a connection.
+	// gRPC fills in reached only if the call got as far as a connection. Otherwise the command was certainly not
+	// sent.
 	var reached peer.Peer
 	result, err := leader.Propose(ctx, command, grpc.Peer(&reached))
 	if err != nil && peerFailure(err) == nil && reached.Addr != nil {
@@ -119,9 +128,9 @@ func forward(ctx context.Context, leader pb.PeerClient, command *pb.Command) (*p
 	return result, fromPeer(err)
 }
 
-// admitWrites waits until there is memory for the records that some commands may
-// return, and until it is the turn of those that are large. Unless it fails, it
-// must be followed by done once they have been answered.
+// admitWrites waits until there is memory for the records that the commands may return, and until admission
+// control lets the large commands through. If it succeeds, the caller must call done once the commands have been
+// answered.
 func (n *Node) admitWrites(ctx context.Context, commands ...*pb.Command) (done func(), err error) {
 	request := admission.From(ctx)
 	request.Suspend()
@@ -141,12 +150,13 @@ func (n *Node) admitWrites(ctx context.Context, commands ...*pb.Command) (done f
 		return nil, err
 	}
 	if done, err = n.admission.AdmitWrite(ctx, large); err == nil {
-		request.Continue() // A request of several writes is not to be refused when some have applied.
+		request.Continue() // A request of several writes must not be refused after some have applied.
 	}
 	return done, err
 }
 
-// Change is one command, and what Do would return for it.
+// Change is one command of DoEach. The caller sets Command, and DoEach sets Result and Err as Do would return
+// them.
 type Change struct {
 	Command *pb.Command
 
@@ -154,8 +164,11 @@ type Change struct {
 	Err    error
 }
 
-// DoEach applies commands in no order. The leader queues them together; unlike
-// Do, it leaves it to the caller to follow the lead if that moves meanwhile.
+// DoEach applies independent commands, in no particular order. It skips a change whose Err is already set.
+//
+// On a follower, it forwards each command as Do does. On the leader, it queues them all before it waits for any,
+// so that they share an entry and need no goroutines. Those commands are not retried if the lead moves; the caller
+// gets the error.
 func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	var commands []*pb.Command
 	for i := range changes {
@@ -195,14 +208,14 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	}
 }
 
-// DoChecked is Do for a change of a whole collection that check may refuse, after a
-// linearizable read of its settings. A retry of a command that has been answered is
-// not checked again, and gets its first answer.
+// DoChecked applies a change to a whole collection, unless check refuses it. check is given the collection's
+// settings from a linearizable read. A retry of a command that already has a stored reply is not checked again,
+// and gets that reply.
 //
-// Changes of one collection through this member wait for each other, but one through
-// another member can apply between the check and the command. A guard would prevent
-// some of that. It would also make the command differ from one attempt to the next,
-// and from what a member of format 1 proposes, and the retry would then be refused.
+// Changes to one collection through this member wait for each other, but a change through another member can apply
+// between the check and the command. A guard in the command would prevent some of that. It would also make the
+// command differ from one attempt to the next, and from what a member of format 1 proposes, and a retry would then
+// be refused.
 func (n *Node) DoChecked(ctx context.Context, collection string, command *pb.Command, check func(*pb.Collection) error) (*pb.Result, error) {
 	if err := n.checkCommand(ctx, command); err != nil {
 		return nil, err
@@ -223,12 +236,13 @@ func (n *Node) DoChecked(ctx context.Context, collection string, command *pb.Com
 	return n.admitAndPropose(ctx, command)
 }
 
-// Answered is Reader.Answered for a command that the caller has yet to send with its token.
+// Answered reports whether a reply is stored under a command's request id, and whether that reply is for the same
+// command. It differs from Reader.HasReply in that it adds the caller's token, as Do would.
 func Answered(ctx context.Context, r *query.Reader, command *pb.Command) (found, same bool, _ error) {
 	return r.HasReply(&pb.Command{RequestId: command.RequestId, Kind: command.Kind, Token: storedToken(ctx)})
 }
 
-// replyRoom returns how much more may be stored for retries. It is exact for the
+// replyRoom returns how much more room there is for the replies that are stored for retries. It is exact for the
 // leader's next entry, because the leader has applied each entry before it builds another.
 func (n *Node) replyRoom() *pb.ReplyRoom {
 	usage, err := n.machine.ReplyUsage()
@@ -238,8 +252,9 @@ func (n *Node) replyRoom() *pb.ReplyRoom {
 	return usage.Room(n.config.ReplyBytes)
 }
 
-// checkReplyRoom bounds the large replies at format 1, where apply cannot. It runs on the
-// member that receives the request, so it also holds under a leader of release 1.0.0.
+// checkReplyRoom refuses a command whose large reply would not fit. It is needed only at format 1, where the state
+// machine cannot refuse that. It runs on the member that receives the request, so it also works under a leader of
+// release 1.0.0.
 func (n *Node) checkReplyRoom(command *pb.Command) error {
 	if n.machine.Format() >= 2 {
 		return nil

@@ -6,16 +6,16 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// A follower answers no heartbeat while it writes an append to its disk. For a
-// large one that can outlast the leader's lease, and the leader would step
-// down. So for a while after one, a late heartbeat is reported as answered.
-// Nothing rests on that but the lease: reads ask the voters themselves.
+// A follower answers no heartbeat while it writes an append to its disk. Writing a large append can take longer
+// than the leader's lease, and the leader would then give up the lead. So for heartbeatGrace after a large append,
+// the transport tells Raft that a late heartbeat has been answered. Only the lease relies on heartbeats. Reads do
+// not, because Confirm asks the voters itself.
 const (
 	largeAppend    = 256 << 10
 	heartbeatGrace = 2 * time.Second
 )
 
-// heartbeatCall is one heartbeat on its way. The rest is set once done is closed.
+// heartbeatCall is a heartbeat in flight. resp and err may be read once done is closed.
 type heartbeatCall struct {
 	term uint64
 	done chan struct{}
@@ -37,6 +37,8 @@ func (f *follower) hasRecentLargeAppend() bool {
 	return time.Since(f.largeAppendAt) < heartbeatGrace
 }
 
+// heartbeat sends a heartbeat and waits for the response. It reports success without one if the follower is slow
+// to respond and has recently been sent a large append.
 func (t *transport) heartbeat(f *follower, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	for b := t.startHeartbeat(f, name, *req); ; {
 		select {
@@ -52,7 +54,8 @@ func (t *transport) heartbeat(f *follower, name raft.ServerAddress, req *raft.Ap
 	}
 }
 
-// startHeartbeat sends a heartbeat, unless one of the same term is still on its way.
+// startHeartbeat sends a heartbeat and returns its call. If a heartbeat of the same term is still in flight, it
+// returns that call instead.
 func (t *transport) startHeartbeat(f *follower, name raft.ServerAddress, req raft.AppendEntriesRequest) *heartbeatCall {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -61,7 +64,7 @@ func (t *transport) startHeartbeat(f *follower, name raft.ServerAddress, req raf
 	}
 	b := &heartbeatCall{term: req.Term, done: make(chan struct{})}
 	f.heartbeat = b
-	// It ends with its call, and so at the latest with the transport.
+	// The goroutine ends when the call returns, which is at the latest when the transport is closed.
 	go func() {
 		defer close(b.done)
 		b.err = t.call(func() error { return t.network.AppendEntries(f.id, target(f.id), &req, &b.resp) })

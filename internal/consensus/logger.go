@@ -9,8 +9,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 )
 
-// raftLogger sends Raft's messages to the debug level. It repeats an error for
-// every lost heartbeat, so the node reports what an operator needs by itself.
+// raftLogger sends all of Raft's messages to the debug level, because Raft logs an error for every lost heartbeat.
+// What an operator needs to know is logged separately.
 func raftLogger(log *slog.Logger) hclog.Logger {
 	logger := hclog.NewInterceptLogger(&hclog.LoggerOptions{Level: hclog.Off, Output: io.Discard})
 	if log.Enabled(context.Background(), slog.LevelDebug) {

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// appendBytes bounds one append, unless that is a single larger entry.
+	// appendBytes bounds the size of one append. A single entry that is larger is sent alone.
 	appendBytes      = 2 << 20
 	appendRetryPause = 25 * time.Millisecond
 	announcePause    = 2 * time.Millisecond
@@ -26,15 +26,16 @@ type follower struct {
 	mu        sync.Mutex
 	down      bool           // the last heartbeat failed
 	appends   int            // appends in progress
-	heartbeat *heartbeatCall // the last heartbeat sent
-	// largeAppendAt is when the follower was last handed a large append.
+	heartbeat *heartbeatCall // the heartbeat in flight, if any
+	// largeAppendAt is when the follower was last sent a large append.
 	largeAppendAt time.Time
-	// next is an empty append after the last entry that the follower is known
-	// to share, with the commit index that it has been told.
+	// next is an append with no entries. It follows the last entry that the follower is known to have, and carries
+	// the commit index that the follower was last told. Announcements are made from it.
 	next raft.AppendEntriesRequest
 	// committed is the last entry of committedTerm that the leader has applied.
 	committed, committedTerm uint64
-	// needs is the entry that the follower's next append builds on, in needsTerm.
+	// needs is the index of the entry that the follower's next append must follow, as of the term needsTerm. The
+	// leader's log should keep that entry.
 	needs, needsTerm uint64
 }
 
@@ -64,7 +65,8 @@ func (f *follower) setNeeded(term, index uint64) {
 	f.needs, f.needsTerm = index, term
 }
 
-// oldestNeeded returns the first entry that a reachable follower has yet to pass in a term.
+// oldestNeeded returns the oldest entry that any reachable follower needs in the given term, or math.MaxUint64 if
+// no follower needs any.
 func (t *transport) oldestNeeded(term uint64) uint64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -79,9 +81,9 @@ func (t *transport) oldestNeeded(term uint64) uint64 {
 	return first
 }
 
-// AppendEntries sends the entries in pieces of bounded size, and keeps trying
-// for as long as they are wanted. Raft would back off to ten seconds, and leave
-// a follower that has returned waiting that long.
+// AppendEntries sends the entries in pieces of bounded size. It retries a piece that fails for as long as this
+// member leads and the follower is a member. If Raft saw the failure, it would back off for up to ten seconds, and
+// a follower that has returned would wait that long.
 func (t *transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	f := t.follower(id)
 	if req.PrevLogEntry == 0 && len(req.Entries) == 0 && req.LeaderCommitIndex == 0 {
@@ -107,7 +109,8 @@ func (t *transport) AppendEntries(id raft.ServerID, name raft.ServerAddress, req
 	}
 }
 
-// cutPiece takes the first piece off an append.
+// cutPiece removes up to appendBytes of entries from the front of rest, and returns them as an append of their
+// own.
 func cutPiece(rest *raft.AppendEntriesRequest) (piece raft.AppendEntriesRequest, size uint64) {
 	piece = *rest
 	n := 0
@@ -119,12 +122,14 @@ func cutPiece(rest *raft.AppendEntriesRequest) (piece raft.AppendEntriesRequest,
 		rest.PrevLogEntry, rest.PrevLogTerm = entry.Index, entry.Term
 	}
 	piece.Entries, rest.Entries = rest.Entries[:n], rest.Entries[n:]
-	// A follower commits up to the end of its own log, which beyond this piece
-	// may hold entries of a deposed leader.
+	// A follower commits up to the lesser of this index and the end of its own log. Beyond this piece, that log
+	// may still hold entries of a deposed leader, which must not commit.
 	piece.LeaderCommitIndex = min(piece.LeaderCommitIndex, rest.PrevLogEntry)
 	return piece, size
 }
 
+// append sends one append. It returns a successful response only once the leader's own copy of the entries is
+// durable.
 func (t *transport) append(f *follower, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	if *resp = (raft.AppendEntriesResponse{}); t.local.stalled() {
 		return errStalled
@@ -140,7 +145,8 @@ func (t *transport) append(f *follower, req *raft.AppendEntriesRequest, resp *ra
 	if next.Entries = nil; len(req.Entries) > 0 {
 		last := req.Entries[len(req.Entries)-1]
 		next.PrevLogEntry, next.PrevLogTerm = last.Index, last.Term
-		// The leader writes its own copy meanwhile, and Raft takes that for done.
+		// Raft counts the leader's own copy as stored, but pacedLog may still be writing it. Raft must not see
+		// this response, which could complete a majority, until that write is durable.
 		if err := t.local.awaitDurable(last.Index); err != nil {
 			return err
 		}
@@ -156,7 +162,7 @@ func (t *transport) append(f *follower, req *raft.AppendEntriesRequest, resp *ra
 	return nil
 }
 
-// awaitRetry waits a little, and reports whether a follower is still to be served.
+// awaitRetry pauses before a retry. It reports whether this member still leads in term, with id as a member.
 func (t *transport) awaitRetry(term uint64, id raft.ServerID) bool {
 	select {
 	case <-time.After(appendRetryPause):
@@ -166,6 +172,7 @@ func (t *transport) awaitRetry(term uint64, id raft.ServerID) bool {
 	}
 }
 
+// addAppends changes the count of appends in progress, and wakes runAnnouncer if an announcement is due.
 func (f *follower) addAppends(change int) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -175,10 +182,9 @@ func (f *follower) addAppends(change int) {
 	}
 }
 
-// announceCommit tells the followers at once that an entry of the given term has
-// committed. Raft leaves that to the next append, which an idle leader sends
-// late, and a follower's watchers and readers would wait for it.
-// If the leader is crowded, that append is about to come, and gets a moment.
+// announceCommit tells the followers at once that an entry of the given term has committed. Raft leaves that to
+// the next append, which an idle leader sends late, and a follower's watchers and readers would wait for it. If
+// the leader is busy, the next append is about to be sent, so the announcement waits for announcePause first.
 func (t *transport) announceCommit(term, index uint64, busy bool) {
 	t.busy.Store(busy)
 	t.mu.Lock()
@@ -191,14 +197,16 @@ func (t *transport) announceCommit(term, index uint64, busy bool) {
 	}
 }
 
-// announcement needs mu. It repeats only what this member sent as the leader
-// of the committed entry's own term.
+// announcement returns the empty append that would tell the follower of the latest commit, and reports whether it
+// should be sent. Apart from the commit index, it only repeats what this member sent as the leader of the
+// committed entry's own term. The caller holds mu.
 func (f *follower) announcement() (req raft.AppendEntriesRequest, due bool) {
 	req = f.next
 	req.LeaderCommitIndex = min(f.committed, req.PrevLogEntry)
 	return req, f.appends == 0 && !f.down && req.Term == f.committedTerm && req.LeaderCommitIndex > f.next.LeaderCommitIndex
 }
 
+// runAnnouncer sends a follower its announcements of commits, until the transport is closed.
 func (t *transport) runAnnouncer(f *follower) {
 	for {
 		select {
@@ -213,7 +221,7 @@ func (t *transport) runAnnouncer(f *follower) {
 		req, due := f.announcement()
 		f.mu.Unlock()
 		if due {
-			_ = t.append(f, &req, &raft.AppendEntriesResponse{}) // Raft's next append says the same.
+			_ = t.append(f, &req, &raft.AppendEntriesResponse{}) // If this fails, Raft's next append carries the commit index.
 		}
 	}
 }

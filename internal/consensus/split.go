@@ -6,16 +6,16 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// Raft's transport decodes a byte string by growing it 256 KiB at a time, and copies all of it
-// at each step. An entry of 4 MB would cost a follower 32 MB of copying before it could answer.
-// So from format 2 a large entry travels as several parts, which are joined before Raft sees them.
+// Raft's transport decodes a byte string by growing it 256 KiB at a time, and copies all of it each time. An entry
+// of 4 MB would cost a follower 32 MB of copying before it could answer. So from format 2 a large entry travels as
+// several parts, which are joined before Raft sees them.
 const (
 	partBytes = 256 << 10
 	// continuation is the type of each part after the first.
 	continuation raft.LogType = 0xff
 )
 
-// split returns an append with its large entries in parts. It does not change the one that it is given.
+// split returns an append in which each large entry of req is replaced by its parts. It does not change req.
 func split(req *raft.AppendEntriesRequest) *raft.AppendEntriesRequest {
 	if !slices.ContainsFunc(req.Entries, func(entry *raft.Log) bool { return len(entry.Data) > partBytes }) {
 		return req
@@ -33,7 +33,7 @@ func split(req *raft.AppendEntriesRequest) *raft.AppendEntriesRequest {
 	return &parted
 }
 
-// join is the reverse of split, in place.
+// join reassembles, in place, the entries that split has divided.
 func join(req *raft.AppendEntriesRequest) {
 	parts := req.Entries
 	req.Entries = req.Entries[:0]

@@ -18,38 +18,39 @@ import (
 	"github.com/lapse/lapse/internal/base/wait"
 )
 
-// rpcTimeout bounds one exchange of Raft's, which is at most one large entry
-// and one write to the disk.
+// rpcTimeout bounds one Raft call, which carries at most one large entry and waits for one write to the disk.
 const rpcTimeout = 5 * time.Second
 
-// localMember is what a transport needs from a member while that leads.
+// localMember is what the transport needs to know about its own member. Raft implements it.
 type localMember interface {
 	// replicatesTo reports whether this member leads in term, with id as a member.
 	replicatesTo(term uint64, id string) bool
-	// stalled reports whether this member's disk hangs. It then falls silent, so that another leads.
+	// stalled reports whether this member's disk hangs. The transport then makes no calls, so that another member
+	// is elected.
 	stalled() bool
-	// awaitDurable returns once this member's own log is on its disk up to index.
+	// awaitDurable returns once this member's own log is durable up to index.
 	awaitDurable(index uint64) error
-	// sendState gives a follower a state that has applied index.
+	// sendState gives a follower a copy of the state that has applied at least the entry at index.
 	sendState(ctx context.Context, id string, index uint64) error
 }
 
-// transport is Raft's network transport over the peer port. It addresses
-// members by id, and corrects several habits of the library; each is described
-// at the method that does it. One transport serves one instance of Raft.
+// transport is Raft's network transport over the peer port. It addresses members by id, and works around several
+// behaviours of the library; each is described at the method that does so. One transport serves one instance of
+// Raft.
 type transport struct {
 	// network is not embedded, so that Raft reaches it only through the methods of this type.
 	network *raft.NetworkTransport
-	// received is the calls that have arrived, for Raft.
+	// received delivers incoming calls to Raft, after receive has joined their entries.
 	received chan raft.RPC
 	cluster  *cluster.Cluster
 	log      *slog.Logger
 	local    localMember
 	ctx      context.Context // ends with Close
-	// preVoteRetry is long enough for a voter whose turn is next to have stood and won.
+	// preVoteRetry is the wait before a refused pre-vote is asked for again. It is long enough for the next voter
+	// in watchLeaderTimeout's order to stand and win.
 	preVoteRetry time.Duration
 
-	// busy is as last announced.
+	// busy is the value last given to announceCommit.
 	busy atomic.Bool
 
 	mu        sync.Mutex
@@ -120,8 +121,9 @@ func (t *transport) RequestVote(id raft.ServerID, _ raft.ServerAddress, req *raf
 	return t.call(func() error { return t.network.RequestVote(id, target(id), req, resp) })
 }
 
-// RequestPreVote asks a voter again if it refuses. It may be about to give its
-// leader up too, and lack the log to lead; Raft would wait a whole timeout.
+// RequestPreVote asks a voter a second time if it refuses. A voter refuses while it still believes in the old
+// leader, but it may be about to time that leader out too, and its own log may be too short for it to lead. Raft
+// would wait a whole election timeout before asking again.
 func (t *transport) RequestPreVote(id raft.ServerID, _ raft.ServerAddress, req *raft.RequestPreVoteRequest, resp *raft.RequestPreVoteResponse) error {
 	ask := func() error { return t.network.RequestPreVote(id, target(id), req, resp) }
 	if err := t.call(ask); err != nil || resp.Granted || resp.Term > req.Term || !wait.For(t.ctx, t.preVoteRetry) {
@@ -135,11 +137,12 @@ func (t *transport) TimeoutNow(id raft.ServerID, _ raft.ServerAddress, req *raft
 	return t.call(func() error { return t.network.TimeoutNow(id, target(id), req, resp) })
 }
 
-// InstallSnapshot sends the state first, since a snapshot only names a point in the log.
+// InstallSnapshot sends the follower the state, and then Raft's snapshot, which only names a point in the log.
 func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req *raft.InstallSnapshotRequest, resp *raft.InstallSnapshotResponse, data io.Reader) error {
 	f := t.follower(id)
 	if !f.isUp() {
-		// By the time that it is back there may be a later snapshot, so let Raft choose again.
+		// Wait for the follower to return, and then fail. There may be a later snapshot by then, so Raft should
+		// choose again.
 		for t.awaitRetry(req.Term, id) && !f.isUp() {
 			continue
 		}
@@ -154,8 +157,8 @@ func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req 
 
 func target(id raft.ServerID) raft.ServerAddress { return raft.ServerAddress(id) }
 
-// call repeats a call that failed on a pooled connection to a member that has
-// since restarted. Each such failure would cost an election.
+// call makes a call, and tries up to four times if it fails other than by a failed dial or a timeout. A pooled
+// connection to a member that has restarted fails once, and each such failure could cost an election.
 func (t *transport) call(call func() error) (err error) {
 	if t.local.stalled() {
 		return errStalled
@@ -173,8 +176,8 @@ var (
 	errStalled = errors.New("this member's own disk has stalled")
 )
 
-// stream is a raft.StreamLayer whose connections end when it does. Raft's
-// transport leaves them open, and waits out calls to a frozen member.
+// stream is a raft.StreamLayer that closes all its connections when it is closed. Raft's transport would leave
+// them open, and wait for calls to a frozen member to time out.
 type stream struct {
 	net.Listener
 	ctx     context.Context // ends when the listener is closed

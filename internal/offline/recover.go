@@ -12,18 +12,18 @@ import (
 	"github.com/lapse/lapse/internal/consensus/logstore"
 )
 
-// Findings is what a survivor holds.
+// Findings describes what a survivor's data directory holds.
 type Findings struct {
 	Member, Cluster string
-	// Others are the members that it last knew of.
+	// Others names the other members that the survivor last knew of.
 	Others []string
-	// Term and Index are those of its last log entry. Without a log, the term is
-	// 0, and the index that of the state.
+	// Term and Index identify the survivor's last log entry. Without a log, Term is 0, and Index is the state's
+	// applied index.
 	Term, Index uint64
 	HasLog      bool
-	// Unapplied counts the entries of the log beyond the state.
+	// Unapplied counts the log entries that the state has not applied.
 	Unapplied uint64
-	// Time is that of the last thing it knows.
+	// Time is the state's clock or, if it is later, the time at which the last unapplied entry was appended.
 	Time time.Time
 }
 
@@ -37,8 +37,8 @@ type Survivor struct {
 	log     *logstore.Store // nil if there is none
 }
 
-// Examine opens a survivor. Until Recover, it can still be started as the member
-// that it was. version is that of this release.
+// Examine opens a survivor's data directory. Until Recover is called, the directory can still be started as the
+// member that it was. version is this release's version.
 func Examine(path, version string) (*Survivor, error) {
 	dir, member, err := datadir.OpenSurvivor(path)
 	if err != nil {
@@ -98,20 +98,21 @@ func (s *Survivor) examineLog() (err error) {
 	return nil
 }
 
-// Recovered is the new cluster.
+// Recovered describes the cluster that Recover has made.
 type Recovered struct {
 	Cluster string
-	// LastRevision is the last of the old cluster that it holds, and Revision what it counts on from.
+	// LastRevision is the last revision of the old cluster that survived. The new cluster's revisions follow
+	// Revision.
 	LastRevision, Revision uint64
-	// SuspendedTokens is all the tokens that it holds.
+	// SuspendedTokens counts the tokens in the state, all of which are now suspended.
 	SuspendedTokens int
 }
 
-// Recover makes the survivor the one member of a new cluster. It applies the
-// whole log: an entry that was committed cannot be told from one that was not.
+// Recover makes the survivor the only member of a new cluster. It applies the whole log, because it cannot tell
+// which entries were committed.
 //
-// From its first write to its last, the directory refuses to be served, and
-// every step between can be done again.
+// If Recover is interrupted, it can be run again. From its first write until its last, no member will start on the
+// directory.
 func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err error) {
 	if err := s.dir.BeginRecovery(s.member); err != nil {
 		return r, err
@@ -129,7 +130,7 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 		return r, err
 	}
 	s.member = s.member.WithFormat(s.machine.Format(), s.version)
-	// The state has to be durable before the log goes.
+	// Closing makes the state durable, which it must be before Refound deletes the log.
 	if err := s.closeStores(); err != nil {
 		return r, err
 	}

@@ -1,5 +1,9 @@
-// Package offline makes a new cluster while no member runs: from a backup, or
-// from the data directory of a survivor. It is internal to the server.
+// Package offline makes the data directory of a new cluster while no member runs. Restore makes it from a backup
+// (restore.go). Examine and Recover make it from a survivor, which is a member of a cluster that has lost its
+// majority (recover.go).
+//
+// The result is always a new cluster, with a new id, so members of the old one cannot take part in it. An
+// interrupted run leaves nothing that a member would serve. The package is internal to the server.
 package offline
 
 import (
@@ -15,19 +19,20 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Restored is what a restore has found, and made.
+// Restored describes a backup, and the cluster that Restore has made from it.
 type Restored struct {
 	Backup backup.Info
-	// Records were live when the backup was taken. Due is how many of them no longer are.
+	// Records counts the records that were live when the backup was taken. Due counts those of them that have
+	// fallen due since.
 	Collections, Records, Due uint64
-	// Revision is what the new cluster counts on from.
+	// Revision is the revision that the new cluster's revisions follow.
 	Revision uint64
-	// SuspendedTokens is all the tokens that the backup has.
+	// SuspendedTokens counts the tokens in the backup, all of which are now suspended.
 	SuspendedTokens int
 }
 
-// Restore makes a data directory from a backup, whole or not at all. The
-// directory has the backup's format. version is that of this release.
+// Restore makes a data directory from a backup, either completely or not at all. The directory has the backup's
+// format. version is this release's version.
 func Restore(ctx context.Context, file io.Reader, dir, version string, reseed fsm.Reseed) (r Restored, err error) {
 	err = datadir.Fill(dir, version, func(path string) (format uint32, err error) {
 		machine, err := fsm.Open(fsm.Options{Dir: path, Version: version})

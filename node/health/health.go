@@ -14,10 +14,10 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// State is about the removal of due records, which reads hide in every state.
+// State classifies how well due records are being removed.
 type State int
 
-// The states, least grave first. lapsev1 says what each means.
+// The states, from the least serious to the most. lapsev1.ExpiryState says what each means.
 const (
 	KeepingUp State = iota
 	InvalidValues
@@ -31,7 +31,7 @@ const (
 
 // Expiry answers whether expiry is working.
 type Expiry struct {
-	// State is the gravest of all that Summary says, in one line.
+	// State is the most serious of the problems that Summary, a single line, describes.
 	State   State
 	Summary string
 }
@@ -44,7 +44,7 @@ type Evidence struct {
 	// Self and Leader are names. Leader is empty if the member knows no leader.
 	Self, Leader string
 	// Confirmed is set if the leader has shown that it leads, trusts its clock, and has committed nothing that
-	// this member lacks. Now is then the leader's time, and otherwise this member'e.
+	// this member lacks. Now is then the leader's time, and otherwise this member's.
 	Confirmed bool
 	Now       ttl.Time
 
@@ -52,7 +52,7 @@ type Evidence struct {
 	Voters, VotersReached int
 	AnyServing            bool
 
-	// Offsets describes each clock that is too far from this member'e. LeaderClock is the leader's warning about
+	// Offsets describes each clock that is too far from this member's. LeaderClock is the leader's warning about
 	// its own clock, if it has one.
 	Offsets     []string
 	LeaderClock string
@@ -93,7 +93,7 @@ func Assess(e Evidence) Expiry {
 	case len(findings) > 0:
 		v.Summary = "working, but " + strings.Join(findings, "; ")
 	case e.Backlog > 0:
-		// Not "keeping up": the age of a cascade is not known.
+		// This does not say "keeping up", because the backlog may be a cascade, whose age is not known.
 		v.Summary = fmt.Sprintf("working, with %d due and being removed", e.Backlog)
 	default:
 		v.Summary = "keeping up"
@@ -101,8 +101,8 @@ func Assess(e Evidence) Expiry {
 	return v
 }
 
-// unconfirmed draws nothing from the counts, which may be out of date. Nor can
-// a member that is cut off tell what the others do.
+// unconfirmed assesses a member that could not confirm that it is up to date. It ignores the member's counts,
+// which may be old. Its summaries speak only for this member, which may be cut off from a cluster that works.
 func (e Evidence) unconfirmed() Expiry {
 	switch {
 	case e.Voters == 0:
@@ -124,14 +124,15 @@ func (e Evidence) clockTrouble() string {
 
 func unpaced(c query.Summary) bool { return !c.Paced }
 
-// rateLimited goes by the size of a backlog whose age is not known, as that of a cascade.
+// rateLimited reports whether a collection's sweep rate makes its removals late. The age of a cascade is not
+// known, so a backlog also counts as late if it is too large to remove within LateBacklog.
 func (e Evidence) rateLimited(c query.Summary) bool {
 	rate := uint64(c.Settings.SweepRate)
 	return rate > 0 && !c.Settings.Paused &&
 		(ttl.Due(c.BacklogSince, e.Now-ttl.Time(LateBacklog.Milliseconds())) || c.Backlog > rate*uint64(LateBacklog.Seconds()))
 }
 
-// group is some collections together.
+// group sums up the collections that share a problem. first is the name of the first of them.
 type group struct {
 	first            string
 	collections      int

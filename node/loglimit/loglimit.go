@@ -10,13 +10,13 @@ import (
 // repeatWarningAfter is how often a condition that lasts is logged again.
 const repeatWarningAfter = time.Minute
 
-// Limiter keeps a failure that is retried from flooding the log. The zero value is ready for use.
+// Limiter allows one warning a minute about each subject. The zero value is ready for use.
 type Limiter struct {
 	mu       sync.Mutex
 	loggedAt map[string]time.Time
 }
 
-// Allow reports whether a warning about a subject is due, and if so takes it as logged.
+// Allow reports whether a warning about a subject may be logged now. If so, it assumes that the caller logs it.
 func (l *Limiter) Allow(subject string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

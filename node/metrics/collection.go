@@ -9,7 +9,7 @@ import (
 const (
 	// mostNamed is how many collections, and how many consumers, have series of their own.
 	mostNamed = 200
-	// others labels the rest together. No collection has a slash in its name.
+	// others is the label under which the rest are reported together. No collection has a slash in its name.
 	others = "/other"
 )
 
@@ -48,9 +48,10 @@ func (r *collectionRow) add(c query.CollectionStats, backlogAge float64) {
 	}
 }
 
-// aggregator names the oldest collections, on which all members agree, and sums the
-// rest. What it has once counted among those stays there when a collection is
-// dropped or gains a name, as a counter that fell would be taken for a restart.
+// aggregator limits the number of series. The oldest mostNamed collections, on which all members agree, get their
+// own labels, and the rest are summed under others. Removals that were once counted under others stay there when
+// their collection is dropped or gets its own label, because Prometheus would take a counter that falls for a
+// restart.
 type aggregator struct {
 	total removals.Counts
 	// counted is each collection's part of total, by id.

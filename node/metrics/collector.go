@@ -10,18 +10,18 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// collector makes its series anew at each scrape, so that those of a dropped
-// collection, a removed consumer or a former member go with it.
+// collector builds its series afresh at each scrape, so that the series of a dropped collection, a removed
+// consumer or a former member disappear.
 type collector struct {
 	node  *node.Node
 	certs *certs.Store
 
-	// mu keeps scrapes in order, since the fold goes by differences.
+	// mu serializes scrapes, since the aggregator works from the differences between one scrape and the next.
 	mu         sync.Mutex
 	aggregator aggregator
 }
 
-// Describe names nothing, which makes this what Prometheus calls an unchecked collector.
+// Describe sends no descriptors, which makes this what Prometheus calls an unchecked collector.
 func (*collector) Describe(chan<- *prometheus.Desc) {}
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {

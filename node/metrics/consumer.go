@@ -13,7 +13,8 @@ var (
 	consumerLost   = describe("lapse_consumer_lost", "1 if events after the consumer's position are no longer kept.", "collection", "consumer")
 )
 
-// consumers names the first, and gives the worst of the rest.
+// consumers reports the first mostNamed consumers under their own labels, and the worst values of the rest under
+// others.
 func (s sink) consumers(v node.Stats) {
 	named := min(len(v.Consumers), mostNamed)
 	for _, c := range v.Consumers[:named] {

@@ -41,5 +41,5 @@ func (s sink) lags(lags removals.Lags, paced bool) {
 	s <- prometheus.MustNewConstHistogram(expiryLag, count, lags.SumMillis/1000, buckets, strconv.FormatBool(paced))
 }
 
-// age is in seconds, and 0 for ttl.Never.
+// age returns the seconds from since to now. It returns 0 if since is later than now, as ttl.Never is.
 func age(since, now ttl.Time) float64 { return float64(max(now-since, 0)) / 1000 }

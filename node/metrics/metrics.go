@@ -1,5 +1,8 @@
-// Package metrics puts a member's vitals and its doors' requests into
-// Prometheus's terms. The names here are promises; docs/monitoring.md lists them.
+// Package metrics exports a member's statistics and its doors' requests to Prometheus. Users depend on the names
+// of the metrics, so they must not change; docs/monitoring.md lists them.
+//
+// A scrape writes nothing and needs no leader, and the number of series is bounded. Start reading at Collect in
+// collector.go, which turns node.Stats into series. request.go has what the doors record.
 package metrics
 
 import (
@@ -14,17 +17,17 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// mostScrapes bounds those in progress. One more is answered with 503.
+// mostScrapes bounds the scrapes in progress. A further scrape is answered with 503.
 const mostScrapes = 8
 
-// Metrics is those of one server.
+// Metrics holds the metrics of one server.
 type Metrics struct {
 	// Handler answers a scrape, and checks no token.
 	Handler  http.Handler
 	Requests *Requests
 }
 
-// New measures a node. The store is nil without security.
+// New returns the metrics of a node. store holds its certificates, and is nil if security is off.
 func New(n *node.Node, store *certs.Store, log *slog.Logger) Metrics {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(

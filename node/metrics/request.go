@@ -12,13 +12,13 @@ import (
 // Outcome is how a request ended, whatever its door.
 type Outcome int
 
-// The outcomes that are no fault. Failed gives the others.
+// These are the outcomes that have no error code. Failed returns the others.
 const (
 	OK Outcome = iota
 	// Canceled means that the client went away, and Timeout that its deadline passed.
 	Canceled
 	Timeout
-	// faults is added to a fault's code.
+	// faults is the offset that turns an errcode.Code into an Outcome.
 	faults = Timeout
 )
 
@@ -41,7 +41,7 @@ var outcomes = [...]string{
 	faults + Outcome(errcode.CollectionFull):   "collection_full",
 }
 
-// Failed is the outcome of a fault. A code that this release does not know is internal.
+// Failed returns the outcome for an error code. A code that this release does not know counts as internal.
 func Failed(code errcode.Code) Outcome {
 	if code == 0 || code >= errcode.Code(len(outcomes)-int(faults)) {
 		code = errcode.Internal
@@ -49,7 +49,7 @@ func Failed(code errcode.Code) Outcome {
 	return faults + Outcome(code)
 }
 
-// Requests records those of every front door.
+// Requests records the requests of every door.
 type Requests struct {
 	ended     *prometheus.CounterVec
 	durations *prometheus.HistogramVec
@@ -81,8 +81,8 @@ type Method struct {
 	open     func() prometheus.Gauge
 }
 
-// Method is for a door to call as it starts. The name must be one of a fixed
-// set, and never a client's text.
+// Method returns the recorder for one kind of request. A door calls it when it starts. The name becomes a label,
+// so it must come from a fixed set, and never from a client.
 func (r *Requests) Method(door, name string) *Method {
 	m := &Method{
 		duration: sync.OnceValue(func() prometheus.Observer { return r.durations.WithLabelValues(door, name) }),
@@ -94,16 +94,17 @@ func (r *Requests) Method(door, name string) *Method {
 	return m
 }
 
-// Answered records a request.
+// Answered records a request that is not a stream, and how long it took.
 func (m *Method) Answered(outcome Outcome, took time.Duration) {
 	m.ended[outcome]().Inc()
 	m.duration().Observe(took.Seconds())
 }
 
-// Opened records the start of a stream, whose length says nothing of the server.
+// Opened records the start of a stream. A stream's duration is not recorded, since it says nothing about the
+// server.
 func (m *Method) Opened() { m.open().Inc() }
 
-// Closed records its end.
+// Closed records the end of a stream.
 func (m *Method) Closed(outcome Outcome) {
 	m.open().Dec()
 	m.ended[outcome]().Inc()

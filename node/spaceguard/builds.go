@@ -5,9 +5,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// The build of an index adds data in the sweeper's rounds, which cannot wait for room without
-// delaying expiry. So the sweeper reads the expiry index through the Guard, which
-// hides a build for as long as a large write would be delayed or refused.
+// Building an index adds data in the sweeper's rounds, and those cannot wait for room without delaying expiry. So
+// the sweeper reads the expiry index through the Guard, which hides a build's work from it for as long as a large
+// write would be delayed or refused.
 
 // CollectionIDs implements ttl.Index.
 func (g *Guard) CollectionIDs() []uint64 { return g.config.Machine.CollectionIDs() }
@@ -30,14 +30,14 @@ func (g *Guard) Head(q ttl.Query) (ttl.Head, error) {
 	return head, err
 }
 
-// decideOnBuilds needs mu.
+// decideOnBuilds returns whether there is room for a round of an index's build. The caller holds mu.
 func (g *Guard) decideOnBuilds() diskspace.Decision {
 	const round = 1 << 20 // Any large cost would do, since each round is debited by its own estimate.
 	decision, _ := g.decide(diskspace.Cost{Class: diskspace.NewData, State: round})
 	return decision
 }
 
-// resumeBuilds needs mu.
+// resumeBuilds tells the sweeper of the paused builds, if there is room for them again. The caller holds mu.
 func (g *Guard) resumeBuilds() {
 	if len(g.pausedBuilds) == 0 || g.decideOnBuilds() != diskspace.Admit {
 		return

@@ -27,7 +27,8 @@ import (
 const (
 	// longestDelay is how long a command waits for room before it is refused.
 	longestDelay = time.Second
-	// A follower that is short says so with each request for a read point, and is believed for ShortageLasts.
+	// ShortageLasts is how long NoteShortage takes effect. A follower that is short of space repeats that with
+	// each request for a read point.
 	ShortageLasts = time.Second
 )
 
@@ -52,16 +53,17 @@ type Guard struct {
 
 	mu     sync.Mutex
 	budget diskspace.Budget
-	// reports has the latest of each member that is in the budget, by name.
+	// reports holds the latest report of each member that is in the budget, by name.
 	reports map[string]*pb.SpaceResponse
-	// reported is closed, and replaced, at each report. wanted is closed once new ones are needed, and replaced then too.
+	// reported is closed, and replaced, at each report. wanted is closed when fresh reports are needed, and is
+	// replaced at the next report.
 	reported, wanted chan struct{}
-	// shortage is the last that a follower has told of by itself, which is all that one of 1.0.0 does.
+	// shortage is the last call of NoteShortage.
 	shortage struct {
 		member string
 		at     time.Time
 	}
-	// pausedBuilds has, by collection id, when the build of an index was put off.
+	// pausedBuilds holds, by collection id, the time at which the build of an index was paused.
 	pausedBuilds map[uint64]ttl.Time
 }
 
@@ -91,7 +93,8 @@ func (g *Guard) Admit(ctx context.Context, command *pb.Command) error {
 	return g.admit(ctx, cost)
 }
 
-// PaceSweep delays a round of the sweep, which writes to the feed before a compaction frees its records. It refuses none.
+// PaceSweep delays a round of the sweep while room is short, and debits its cost. A round takes space, because it
+// writes to the feed before a compaction frees the removed records. It is never refused.
 func (g *Guard) PaceSweep(ctx context.Context, command *pb.Command) {
 	if cost, err := g.estimate(command); err == nil && g.admit(ctx, cost) != nil {
 		g.mu.Lock()
@@ -107,10 +110,12 @@ func (g *Guard) estimate(command *pb.Command) (diskspace.Cost, error) {
 	}
 	defer view.Release()
 	room, _ := g.Least()
-	// With ample room, reports come soon enough to spare each write a read.
+	// An exact estimate reads the records that the command replaces. With ample room, the next report corrects a
+	// rough estimate soon enough, so that read is skipped.
 	return estimate.Estimator{View: view, ReadsRecords: room < AmpleRoom}.Cost(command), nil
 }
 
+// Least returns the least room that any member has, and the size of the smallest disk.
 func (g *Guard) Least() (room, total uint64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -139,7 +144,8 @@ func (g *Guard) admit(ctx context.Context, cost diskspace.Cost) error {
 	}
 }
 
-// tryAdmit debits a cost, refuses it, or returns a channel after which to try again. It does not do the last if late is set.
+// tryAdmit debits a cost from the budget, or refuses it, or returns a channel that is closed when it is worth
+// trying again. If late is set, the command has waited long enough, and no channel is returned.
 func (g *Guard) tryAdmit(cost diskspace.Cost, late bool) (reported <-chan struct{}, _ error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -159,7 +165,8 @@ func (g *Guard) tryAdmit(cost diskspace.Cost, late bool) (reported <-chan struct
 	return g.reported, nil
 }
 
-// decide needs mu.
+// decide returns the budget's decision on a cost, and the member that it is due to. It also refuses new data for a
+// member that sends no reports but has recently said that it is short. The caller holds mu.
 func (g *Guard) decide(cost diskspace.Cost) (diskspace.Decision, string) {
 	if s := g.shortage; cost.Class == diskspace.NewData && s.member != "" && g.reports[s.member] == nil && time.Since(s.at) < ShortageLasts {
 		return diskspace.Refuse, s.member
@@ -167,13 +174,14 @@ func (g *Guard) decide(cost diskspace.Cost) (diskspace.Decision, string) {
 	return g.budget.Decide(cost)
 }
 
-// takesNewData needs mu.
+// takesNewData reports whether a small write of new data would be admitted, at once or after a delay. The caller
+// holds mu.
 func (g *Guard) takesNewData() bool {
 	decision, _ := g.decide(diskspace.Cost{Class: diskspace.NewData})
 	return decision <= diskspace.Delay
 }
 
-// wantReports needs mu.
+// wantReports makes the pollers ask for fresh reports now. The caller holds mu.
 func (g *Guard) wantReports() {
 	select {
 	case <-g.wanted:
@@ -182,13 +190,16 @@ func (g *Guard) wantReports() {
 	}
 }
 
+// NoteShortage records that a follower has said that it is short of space. A follower that runs 1.0.0 sends no
+// reports, so this is all that the leader hears of its disk.
 func (g *Guard) NoteShortage(member string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.shortage.member, g.shortage.at = member, time.Now()
 }
 
-// Refusal explains a refusal by a member's report, which is nil if it runs 1.0.0.
+// Refusal returns the error for a command that a member's disk has no room for, with advice drawn from the
+// member's report. The report is nil if the member runs 1.0.0.
 func Refusal(member string, report *pb.SpaceResponse) error {
 	advice := "lapse status says what uses the space; free some of that, or give it more"
 	if report.GetUsage() != nil {

@@ -21,11 +21,12 @@ const (
 	leastReportPause = 5 * time.Millisecond
 	// stuckAfter is how long a follower may apply nothing, while the leader is ahead of it, before writers no longer wait for it.
 	stuckAfter = time.Second
-	// catchingUpBeyond is how much log, beyond its window, shows that a follower has been away.
+	// A follower that is more than catchingUpBeyond behind, on top of its largest log window, is catching up after
+	// an absence. Writers do not wait for its window.
 	catchingUpBeyond = 8 << 20
 )
 
-// Start keeps one goroutine asking each member.
+// Start starts a goroutine that polls each member, and starts and stops others as the members change.
 func (g *Guard) Start() {
 	t := g.config.Leadership
 	t.Go(func() {
@@ -33,7 +34,7 @@ func (g *Guard) Start() {
 		for ok := true; ok; ok = wait.For(t.Context(), CheckInterval) {
 			members := t.Raft.Members()
 			for i := range members {
-				members[i].Voter = false // A promotion changes nothing here.
+				members[i].Voter = false // A promotion must not restart the member's poller.
 			}
 			for m, stop := range asked {
 				if !slices.Contains(members, m) {
@@ -52,7 +53,8 @@ func (g *Guard) Start() {
 	})
 }
 
-// pollMember has a goroutine to itself, so that a member which does not answer delays no other's reports.
+// pollMember asks one member for reports until ctx ends. Each member has its own goroutine, so that a member which
+// does not answer does not delay the others' reports.
 func (g *Guard) pollMember(ctx context.Context, m consensus.Member) {
 	defer g.applyReport(m.Name, nil, false)
 	applied, movedAt := uint64(0), time.Now()
@@ -81,7 +83,8 @@ func (g *Guard) pollMember(ctx context.Context, m consensus.Member) {
 	}
 }
 
-// applyReport takes a member's report, or forgets the member if that is nil. It returns a channel that is closed once the next is wanted.
+// applyReport updates the budget from a member's report. If the report is nil or gives no size, it drops the
+// member from the budget. It returns a channel that is closed when the next report is wanted.
 func (g *Guard) applyReport(name string, report *pb.SpaceResponse, stuck bool) (wanted <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -108,18 +111,21 @@ func (g *Guard) applyReport(name string, report *pb.SpaceResponse, stuck bool) (
 	return g.wanted
 }
 
-// interpret returns a report as the budget takes it, and the size of the commands that its member had yet to apply.
+// interpret converts a report into the budget's terms. It also returns the size of the admitted commands that the
+// member had not applied when it reported. The caller holds mu.
 func (g *Guard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspace.Report, pending uint64) {
 	figures := diskspace.Report{
 		Free: report.ExpectedFree, Total: report.Size, Reserve: report.Reserve, Short: report.Short,
 		Reclaiming: report.Reclaiming && !stuck, Congested: report.Congested && !stuck, Window: diskspace.NoWindow,
 	}
 	if stuck {
-		// It takes no more space, and the others must be able to go on without it. Only new data is refused if it is short.
+		// A stuck member uses no more space, and the others must be able to go on without it. So it delays
+		// nothing, and causes only new data to be refused if it is short.
 		figures.Free = max(figures.Free, 2*figures.Reserve)
 		return figures, 0
 	}
-	// The queue comes first, so that a command which moves to the log meanwhile counts twice rather than not at all.
+	// The queue is read before the log, so that a command which moves to the log in between is counted twice
+	// rather than not at all.
 	queued := g.config.QueuedBytes()
 	last, _ := g.config.Log.LastIndex() // It is read from memory.
 	behind := g.config.Log.Between(report.Applied, last)
@@ -129,6 +135,7 @@ func (g *Guard) interpret(report *pb.SpaceResponse, stuck bool) (_ diskspace.Rep
 	return figures, queued + behind
 }
 
+// UsageOf returns what a member's report says takes up its disk.
 func UsageOf(answer *pb.SpaceResponse) diskspace.Usage {
 	u := answer.GetUsage()
 	return diskspace.Usage{

@@ -5,14 +5,14 @@ import "github.com/hashicorp/raft"
 // cacheBytes bounds the cache. Raft's own LogCache is bounded in entries only.
 const cacheBytes = 8 << 20
 
-// cache is the last entries of the log, which replication reads back at once.
+// cache holds the last entries of the log, which replication reads back just after they are written.
 type cache struct {
 	entries []*raft.Log
 	bytes   uint64
 }
 
 func (c *cache) append(entry *raft.Log) {
-	copied := *entry // The original is part of a future, which holds its results.
+	copied := *entry // The original is part of a future, and would keep that future's results in memory.
 	c.entries, c.bytes = append(c.entries, &copied), c.bytes+Size(entry)
 	for c.bytes > cacheBytes && len(c.entries) > 1 {
 		c.bytes -= Size(c.entries[0])

@@ -10,8 +10,8 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// bbolt has checksums for its two meta pages only. So each entry and each
-// value is stored with a CRC-32C, which is checked and taken off as it is read.
+// bbolt has checksums for its two meta pages only. So each entry and each value is stored with a CRC-32C, which is
+// checked and removed when it is read.
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -23,11 +23,12 @@ func checksum(parts ...[]byte) []byte {
 	return binary.BigEndian.AppendUint32(nil, sum)
 }
 
-// appendChecksum returns a value with the checksum of itself and of what belongs to it.
+// appendChecksum returns value followed by a checksum, which covers the parts in with as well as value.
 func appendChecksum(value []byte, with ...[]byte) []byte {
 	return slices.Concat(value, checksum(append(with, value)...))
 }
 
+// stripChecksum is the inverse of appendChecksum. It reports whether the checksum matches.
 func stripChecksum(stored []byte, with ...[]byte) (value []byte, valid bool) {
 	end := len(stored) - crc32.Size
 	if end < 0 {
@@ -40,7 +41,8 @@ func entryHead(entry *raft.Log) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{byte(entry.Type)}, entry.Term), entry.Index)
 }
 
-// writeEntries keeps each checksum in its entry's extensions.
+// writeEntries writes entries to the disk, each with a checksum in its Extensions field. It does not change the
+// entries that it is given. The caller holds writeMu.
 func (s *Store) writeEntries(entries []*raft.Log) error {
 	stored := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
@@ -57,7 +59,8 @@ func (s *Store) writeEntries(entries []*raft.Log) error {
 	return s.bolt.StoreLogs(stored)
 }
 
-// readEntry reports whether the entry's data was in a file of its own.
+// readEntry reads an entry from the disk and verifies its checksum. It reports whether the entry's data was in a
+// file of its own.
 func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
 	*into = raft.Log{}
 	if err := s.bolt.GetLog(index, into); err != nil {

@@ -20,12 +20,13 @@ type retryingBolt struct {
 	awaitRoom func() bool
 }
 
-// OnFullDisk has a write that finds the disk full call awaitRoom, and try again if that
-// returns true. Otherwise such a write fails the store. Call it before the store is used.
+// OnFullDisk sets a function to call when a write finds the disk full. If awaitRoom returns true, the write is
+// tried again; otherwise the store fails. Call OnFullDisk before the store is used.
 func (s *Store) OnFullDisk(awaitRoom func() bool) { s.bolt.awaitRoom = awaitRoom }
 
-// retry repeats only after a write has failed, which comes before bbolt changes its meta page.
-// A failed sync, which is no PathError, leaves it unknown what is on the disk.
+// retry runs write, and repeats it while the disk is full and awaitRoom returns true. It repeats only after a
+// failed write to the file, which happens before bbolt changes its meta page. After a failed sync the contents of
+// the disk are unknown, so that error is returned.
 func (b *retryingBolt) retry(write func() error) error {
 	for {
 		err := write()
@@ -48,8 +49,8 @@ func (b *retryingBolt) Set(key, value []byte) error {
 	return b.retry(func() error { return b.BoltStore.Set(key, value) })
 }
 
-// ReleaseFreePages gives the file system back the blocks of the pages that a closed log
-// does not use. bbolt never shrinks its file, and never reads a free page.
+// ReleaseFreePages punches holes in the log's file where bbolt's free pages are, which returns their space to the
+// file system. bbolt never shrinks its file, and never reads a free page. The store must be closed.
 func ReleaseFreePages(path string) (err error) {
 	if err := checkPages(path); err != nil {
 		return err
@@ -90,7 +91,7 @@ func releaseFreePages(tx *bbolt.Tx, file *os.File) error {
 		if page == nil {
 			return nil
 		}
-		// The pages that continue this one have no heads of their own.
+		// Skip this page's overflow pages, which have no headers of their own.
 		id, free = id+int64(page.OverflowCount), 0
 	}
 }

@@ -15,25 +15,25 @@ import (
 	"github.com/lapse/lapse/internal/base/durable"
 )
 
-// bbolt keeps up to four entries in a leaf whatever their size, and writes the whole
-// leaf again at each append. A large entry would be written several times, and the
-// small ones after it would wait for that. So from format 2 the data of a large entry
-// is in a file of its own, and bbolt holds only its size and its checksum.
+// bbolt keeps up to four entries in a leaf whatever their size, and writes the whole leaf again at each append. A
+// large entry would be written several times, and the small entries after it would wait for that. So from format 2
+// the data of a large entry is in a file of its own, and bbolt holds only its size and its checksum.
 //
-// The file is durable before bbolt names it, and is removed after bbolt has forgotten it.
+// The file is durable before the entry is written to bbolt, and is removed only after the entry has been deleted
+// from bbolt.
 const (
 	largeEntry = 256 << 10
-	// inFile marks, in its stored type, an entry whose data is in a file.
+	// inFile is set in the stored type of an entry whose data is in a file.
 	inFile raft.LogType = 0x80
-	// largeSuffix makes the name of the files' directory from that of the bbolt file.
+	// largeSuffix is appended to the bbolt file's path to name the directory of the files.
 	largeSuffix = ".large"
 )
 
-// largeFiles are the files of large entries. Changes need Store.editing.
+// largeFiles manages the files of large entries. Whoever writes or removes one holds Store.writeMu.
 type largeFiles struct {
 	fs  vfs.FS
 	dir string
-	// names is by index.
+	// names maps an entry's index to the name of its file.
 	names map[uint64]string
 	// made is set once the directory is known to be durable.
 	made bool
@@ -45,7 +45,8 @@ func describeData(data []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, uint64(len(data))), checksum(data)...)
 }
 
-// write moves the data of the large ones among some entries to files, and leaves its description in its place.
+// write stores the data of each large entry in a durable file, and replaces the entry's Data with the data's size
+// and checksum.
 func (l *largeFiles) write(entries []*raft.Log) error {
 	wrote := false
 	for _, entry := range entries {
@@ -63,7 +64,7 @@ func (l *largeFiles) write(entries []*raft.Log) error {
 			return err
 		}
 		l.names[entry.Index] = largeName(entry)
-		// Not Write, which a vfs.File may answer by changing the data.
+		// WriteAt is used because a vfs.File's Write is allowed to modify the data that it is given.
 		if _, err = file.WriteAt(entry.Data, 0); err == nil {
 			err = file.SyncData()
 		}
@@ -78,7 +79,7 @@ func (l *largeFiles) write(entries []*raft.Log) error {
 	return durable.SyncDir(l.fs, l.dir)
 }
 
-// read is the reverse of write, for an entry that is marked inFile.
+// read replaces the Data of an entry that is marked inFile with the contents of its file, and clears the mark.
 func (l *largeFiles) read(entry *raft.Log) error {
 	path := l.fs.PathJoin(l.dir, largeName(entry))
 	file, err := l.fs.Open(path)
@@ -86,7 +87,7 @@ func (l *largeFiles) read(entry *raft.Log) error {
 		return err
 	}
 	defer func() { _ = file.Close() }() // It was only read.
-	// The description has passed the entry's own checksum, so the size can be trusted.
+	// The size is covered by the entry's own checksum, which has been verified, so it can be trusted.
 	data := make([]byte, binary.BigEndian.Uint64(entry.Data))
 	if _, err := io.ReadFull(file, data); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
@@ -98,7 +99,8 @@ func (l *largeFiles) read(entry *raft.Log) error {
 	return nil
 }
 
-// remove removes the files of a range of entries. One that a power failure brings back is removed at the next start.
+// remove removes the files of a range of entries. If a power failure brings a file back, removeOthers removes it
+// at the next start.
 func (l *largeFiles) remove(from, through uint64) (err error) {
 	for index, name := range l.names {
 		if from <= index && index <= through {
@@ -109,7 +111,7 @@ func (l *largeFiles) remove(from, through uint64) (err error) {
 	return err
 }
 
-// removeOthers removes the files that no entry names.
+// removeOthers removes the files that belong to no entry.
 func (l *largeFiles) removeOthers() error {
 	found, err := l.fs.List(l.dir)
 	if errors.Is(err, fs.ErrNotExist) {

@@ -9,9 +9,10 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// cutBytes bounds one deletion, during which nothing can be appended.
+// cutBytes bounds how much of the log one transaction deletes, because nothing can be appended meanwhile.
 const cutBytes = 2 << 20
 
+// loadSizes reads and verifies every entry, and builds the index of sizes.
 func (s *Store) loadSizes() error {
 	first, firstErr := s.bolt.FirstIndex()
 	last, lastErr := s.bolt.LastIndex()
@@ -99,7 +100,8 @@ func (s *Store) append(entries ...*raft.Log) error {
 	return err
 }
 
-// checkNext lets nothing follow a write that has failed, which would leave a gap.
+// checkNext refuses an entry that does not directly follow the last one. It also refuses every entry once a write
+// has failed, since the log on disk would have a gap.
 func (s *Store) checkNext(entry *raft.Log) error {
 	if _, last := s.bounds(); last != 0 && entry.Index != last+1 {
 		return fmt.Errorf("entry %d cannot follow entry %d", entry.Index, last)
@@ -116,7 +118,7 @@ func (s *Store) addToMemory(entries []*raft.Log) {
 	}
 }
 
-// DeleteRange implements raft.LogStore. The range is at one end of the log.
+// DeleteRange implements raft.LogStore. The range must include the first or the last entry.
 func (s *Store) DeleteRange(from, through uint64) error {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()
@@ -141,28 +143,28 @@ func (s *Store) delete(from, through uint64) error {
 	return s.failOn(s.large.remove(from, through))
 }
 
-// Unsnapshotted is the size of the entries after the snapshot.
+// Unsnapshotted returns the size of the entries after the snapshot.
 func (s *Store) Unsnapshotted() uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.sizes.bytesFrom(s.snapshotIndex() + 1)
 }
 
-// Between is the size of the entries after one index, up to and with another.
+// Between returns the size of the entries whose indexes are above after and at most through.
 func (s *Store) Between(after, through uint64) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.sizes.bytesFrom(after+1) - s.sizes.bytesFrom(max(through, after)+1)
 }
 
-// Tail returns the index from which the log comes to no more than bytes.
+// Tail returns the first index of the longest suffix of the log whose size is at most bytes.
 func (s *Store) Tail(bytes uint64) uint64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.sizes.tail(bytes)
 }
 
-// CutBefore deletes the entries before index, as far as the snapshot allows.
+// CutBefore deletes the entries before index, but never the snapshot's entry or any later one.
 func (s *Store) CutBefore(index uint64) error {
 	for {
 		if done, err := s.cutSome(index); done || err != nil {

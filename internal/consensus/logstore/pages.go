@@ -11,10 +11,10 @@ import (
 	"slices"
 )
 
-// bbolt trusts its pages. On a damaged one it panics as it opens the file, in a
-// goroutine of its own; or it quietly shows an earlier state, or a shorter log,
-// and the member would forget what it has promised. So the pages are walked
-// here first. The layout is that of bbolt's format 2, in the machine's byte order.
+// bbolt does not validate its pages. If one is damaged, bbolt may panic as it opens the file, in a goroutine of
+// its own where the panic cannot be recovered. Or it may silently show an earlier state or a shorter log, and the
+// member would forget votes and entries that it has acknowledged. So checkPages walks the pages before bbolt opens
+// the file. The layout is that of bbolt's format 2, in the machine's byte order.
 const (
 	pageHead, elementSize, bucketHead = 16, 16, 16
 	branchPage, leafPage              = 1, 2
@@ -30,14 +30,14 @@ type pageWalk struct {
 	seen        map[uint64]bool
 }
 
-// element is a key with its value or, in a branch, with the page below it.
+// element is a key in a page. In a leaf it has a value, and in a branch it has a child page.
 type element struct {
 	key, value []byte
 	child      uint64
 	bucket     bool
 }
 
-// checkPages returns nil for a file that is sound, empty or absent.
+// checkPages returns an error if the bbolt file at path is damaged. An empty or absent file is not an error.
 func checkPages(path string) error {
 	file, err := os.Open(path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -69,7 +69,8 @@ func checkPages(path string) error {
 	return w.buckets(native.Uint64(meta[metaRoot:]))
 }
 
-// meta demands both meta pages whole. Each lies within one sector, so a power loss does not tear it.
+// meta reads one of the two meta pages, and verifies its checksum. A bad checksum always means damage: the page's
+// contents lie within one sector, so a power loss cannot tear them.
 func (w *pageWalk) meta(id uint64) ([]byte, error) {
 	page, sum := make([]byte, metaEnd), fnv.New64a()
 	if _, err := w.file.ReadAt(page, int64(id*w.size)); err != nil {
@@ -115,7 +116,8 @@ func (w *pageWalk) buckets(root uint64) error {
 	return err
 }
 
-// tree visits the leaves below a page, whose keys lie from low up to high; nil is no bound.
+// tree calls visit for each element in the leaves below a page. It checks that their keys are at least low and
+// below high; a nil bound is no bound.
 func (w *pageWalk) tree(id uint64, low, high []byte, visit func(element) error) error {
 	page, err := w.page(id)
 	if err != nil {
@@ -150,7 +152,7 @@ func (w *pageWalk) visit(id uint64, elements []element, low, high []byte, visit 
 	return nil
 }
 
-// page reads a page with those that it overflows into. None may be reached twice.
+// page reads a page together with its overflow pages. It fails if the walk has already reached any of them.
 func (w *pageWalk) page(id uint64) ([]byte, error) {
 	head := make([]byte, pageHead)
 	if id < 2 || id >= w.pages {
@@ -174,8 +176,8 @@ func (w *pageWalk) page(id uint64) ([]byte, error) {
 	return page, err
 }
 
-// parsePage returns the elements and where they end, which is 0 if the page is
-// malformed. Keys and values follow the elements without a gap, so a wrong count shows.
+// parsePage returns a page's elements, and the offset at which their data ends. That offset is 0 if the page is
+// malformed. Keys and values follow the elements without a gap, so a wrong count of elements is detected too.
 func parsePage(page []byte) (elements []element, end int) {
 	if len(page) < pageHead {
 		return nil, 0

@@ -6,17 +6,17 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// entryOverhead is about what an entry takes beyond its data.
+// entryOverhead is roughly the space that an entry takes in addition to its data.
 const entryOverhead = 128
 
-// Size is what an entry counts for in every bound on bytes.
+// Size returns an entry's size, as every limit on bytes counts it.
 func Size(entry *raft.Log) uint64 { return uint64(len(entry.Data)) + entryOverhead }
 
-// sizeIndex is the extent of the log, and the size of any part of it.
+// sizeIndex keeps the log's first and last index in memory, and gives the size of any range of entries.
 type sizeIndex struct {
 	first uint64
-	// starts[i] is the size of all that was appended before entry first+i, and
-	// total that of everything.
+	// starts[i] is the size of all the entries that were appended before entry first+i. total is the size of all
+	// that have been appended.
 	starts []uint64
 	total  uint64
 }
@@ -37,12 +37,12 @@ func (l *sizeIndex) append(entry *raft.Log) {
 	l.total += Size(entry)
 }
 
-// position is where an index lies in starts, or the nearest end.
+// position returns the offset in starts of a log index, clamped to the range from 0 to len(starts).
 func (l *sizeIndex) position(index uint64) int {
 	return int(min(max(index, l.first)-l.first, uint64(len(l.starts))))
 }
 
-// bytesFrom is the size of the entries from index on.
+// bytesFrom returns the size of the entries from index to the end of the log.
 func (l *sizeIndex) bytesFrom(index uint64) uint64 {
 	if i := l.position(index); i < len(l.starts) {
 		return l.total - l.starts[i]
@@ -50,7 +50,7 @@ func (l *sizeIndex) bytesFrom(index uint64) uint64 {
 	return 0
 }
 
-// tail returns the index from which the entries come to no more than bytes.
+// tail returns the first index of the longest suffix of the log whose size is at most bytes.
 func (l *sizeIndex) tail(bytes uint64) uint64 {
 	i, _ := slices.BinarySearch(l.starts, l.total-min(bytes, l.total))
 	return l.first + uint64(i)

@@ -48,7 +48,7 @@ func (s *Store) loadSnapshot() error {
 	return err
 }
 
-// snapshotIndex needs mu.
+// snapshotIndex returns the snapshot's index, or 0 if there is no snapshot. The caller holds mu.
 func (s *Store) snapshotIndex() uint64 {
 	if s.snapshot == nil {
 		return 0
@@ -56,9 +56,9 @@ func (s *Store) snapshotIndex() uint64 {
 	return s.snapshot.Index
 }
 
-// alignLog replaces a log that does not lead to the snapshot with one empty
-// entry at the snapshot, for later entries to be matched against. It reports
-// whether it has thrown away entries at or after the snapshot.
+// alignLog makes the log agree with a snapshot. If the log has no entry with the snapshot's index and term,
+// alignLog replaces the whole log with one empty entry that has them, for later appends to be matched against. It
+// reports whether it has discarded entries at or after the snapshot's index.
 func (s *Store) alignLog(snapshot storedSnapshot) (lostTail bool, err error) {
 	var entry raft.Log
 	if err := s.GetLog(snapshot.Index, &entry); err == nil && entry.Term == snapshot.Term {
@@ -73,9 +73,8 @@ func (s *Store) alignLog(snapshot storedSnapshot) (lostTail bool, err error) {
 	return last >= snapshot.Index, s.append(&raft.Log{Index: snapshot.Index, Term: snapshot.Term, Type: raft.LogNoop})
 }
 
-// Stale is ready when Raft remembers a tail of the log that a snapshot has
-// replaced. It would refuse every append from then on, and be sent the snapshot
-// again and again, so it has to be started anew.
+// Stale receives a value when a snapshot has replaced the tail of the log. Raft must then be restarted. It still
+// remembers the old tail, so it would refuse every append, and be sent the snapshot again and again.
 func (s *Store) Stale() <-chan struct{} { return s.stale }
 
 // List implements raft.SnapshotStore.
@@ -88,8 +87,8 @@ func (s *Store) List() ([]*raft.SnapshotMeta, error) {
 	return []*raft.SnapshotMeta{s.snapshot}, nil
 }
 
-// Open implements raft.SnapshotStore. It opens the latest snapshot, whatever
-// the id: a later one serves wherever an earlier one would.
+// Open implements raft.SnapshotStore. It ignores the id and opens the latest snapshot, which Raft can use in place
+// of any earlier one.
 func (s *Store) Open(string) (*raft.SnapshotMeta, io.ReadCloser, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -109,8 +108,9 @@ func (s *Store) Create(_ raft.SnapshotVersion, index, term uint64, configuration
 	}}, nil
 }
 
-// Seed begins the log of a new cluster after the last entry in the state, so
-// that new entries are not taken for ones that have been applied.
+// Seed starts the log of a new cluster whose state already holds data, after a restore or a recovery. It records a
+// snapshot at the state's applied index. Without that, new entries would have indexes that the state has already
+// passed, and would be skipped.
 func (s *Store) Seed(configuration raft.Configuration) error {
 	const term = 1
 	index := s.state.Applied()
@@ -120,6 +120,7 @@ func (s *Store) Seed(configuration raft.Configuration) error {
 	return s.SetUint64([]byte("CurrentTerm"), term)
 }
 
+// save makes the state durable, records a snapshot, and makes the log agree with it.
 func (s *Store) save(snapshot storedSnapshot) error {
 	if applied := s.state.Applied(); applied < snapshot.Index {
 		return fmt.Errorf("the state ends at entry %d, before the snapshot at %d", applied, snapshot.Index)

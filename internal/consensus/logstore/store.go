@@ -1,8 +1,15 @@
-// Package logstore keeps what Raft must remember in one bbolt file: the log,
-// the vote, and the point of the last snapshot. Large entries are in files beside it.
+// Package logstore keeps what Raft must remember in one bbolt file: the log, the term, the vote, and the index of
+// the last snapshot. Large entries are in files beside it.
 //
-// It wraps raft-boltdb to make a vote one write, to measure the log in bytes, to
-// keep the log consistent with the snapshot, and to detect damage. It is internal to the server.
+// It wraps raft-boltdb, and adds these guarantees:
+//
+//   - A vote is one write (vote.go).
+//   - A snapshot is recorded only once the state is durable, and the log agrees with it (snapshot.go).
+//   - Damage to the file is detected before Raft uses it (checksum.go, pages.go).
+//   - The log is measured, cached and cut in bytes rather than entries (sizes.go, cache.go, log.go).
+//   - A leader can write its log while it replicates (stage.go).
+//
+// Start reading at Store, whose comment gives the invariants. The package is internal to the server.
 package logstore
 
 import (
@@ -22,18 +29,18 @@ import (
 
 // State is the state machine, which is the content of every snapshot.
 type State interface {
-	// Applied is the index of the last entry in the state.
+	// Applied returns the index of the last entry in the state.
 	Applied() uint64
-	// Format is the cluster's, as far as the state has been applied.
+	// Format returns the cluster's format, as of the last entry in the state.
 	Format() uint32
 	// Sync makes the state durable.
 	Sync() error
 }
 
-// Store is Raft's LogStore, StableStore and SnapshotStore. What holds:
+// Store is Raft's LogStore, StableStore and SnapshotStore. Invariants:
 //
-//   - The durable state has applied the snapshot's index. So a snapshot needs
-//     no copy of the data, and there is nothing to restore at a start.
+//   - The durable state has applied the snapshot's index. So a snapshot needs no copy of the data, and there is
+//     nothing to restore at a start.
 //   - The log has no gaps, and holds an entry with the snapshot's index and term.
 type Store struct {
 	bolt    *retryingBolt
@@ -42,7 +49,8 @@ type Store struct {
 	failure latch.Latch
 	stale   chan struct{}
 
-	// writeMu is held across each change to the log, and by snapshots and cuts.
+	// writeMu is held for each change to the log or the snapshot. A staged write holds it until the write ends. It
+	// is taken before mu.
 	writeMu sync.Mutex
 	staged  atomic.Pointer[staged]
 
@@ -50,7 +58,7 @@ type Store struct {
 	sizes    sizeIndex
 	cache    cache
 	snapshot *raft.SnapshotMeta // nil if there is none
-	voteTerm uint64             // of a vote whose candidate is yet to be given
+	voteTerm uint64             // the term of a vote whose candidate Raft has yet to set
 	// deletions counts the ranges that bbolt has deleted. It rises before their files are removed.
 	deletions uint64
 }
@@ -58,7 +66,7 @@ type Store struct {
 // Open opens the file at path, or creates it.
 func Open(path string, state State) (*Store, error) { return openOn(vfs.Default, path, state) }
 
-// openOn keeps the files of large entries on a given file system.
+// openOn opens a store whose large entries are kept on the given file system.
 func openOn(files vfs.FS, path string, state State) (*Store, error) {
 	if err := checkPages(path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -67,7 +75,7 @@ func openOn(files vfs.FS, path string, state State) (*Store, error) {
 		Path: path, MsgpackUseNewTimeFormat: true,
 		BoltOptions: &bbolt.Options{
 			Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
-			// Growing the map waits for every reader, so start with room for the usual log.
+			// Growing bbolt's memory map waits for every reader, so the map starts large enough for the usual log.
 			InitialMmapSize: 256 << 20,
 		},
 	})
@@ -91,12 +99,14 @@ func (s *Store) Close() error {
 	return s.bolt.Close()
 }
 
-// Failed is closed once a read or a write has failed. Raft would only log that, and go on.
+// Failed is closed once a read or a write has failed. The member must then stop, because Raft would only log the
+// error and go on.
 func (s *Store) Failed() <-chan struct{} { return s.failure.Failed() }
 
 // Err returns the first failure, or nil.
 func (s *Store) Err() error { return s.failure.Err() }
 
+// failOn marks the store as failed if err is not nil, and returns err.
 func (s *Store) failOn(err error) error {
 	if err != nil {
 		s.failure.Fail(fmt.Errorf("the Raft log failed: %w", err))
