@@ -123,7 +123,7 @@ func (c Config) validate() error {
 
 func checkName(name string) error {
 	if !namePattern.MatchString(name) {
-		return errcode.New(errcode.Invalid, "%.80q cannot name a Member: use up to 63 letters, digits, dots, dashes and underscores", name)
+		return errcode.New(errcode.Invalid, "%.80q cannot name a member: use up to 63 letters, digits, dots, dashes and underscores", name)
 	}
 	return nil
 }

@@ -202,7 +202,7 @@ func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 		return nil, err
 	}
 	t.proposer.readAt.Store(time.Now().UnixNano())
-	// The doubt is read before the time. If it ends in between, the read is then refused needlessly, and is not
+	// The doubt is read before the time. If it ends in between, the read is at worst refused needlessly, and is not
 	// served with a time that leaves the step out.
 	doubted := t.node.stepFilter.Doubted()
 	now, err := t.Now(ctx)
