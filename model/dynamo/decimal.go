@@ -21,7 +21,7 @@ var numberSyntax = regexp.MustCompile(`^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})
 // Decimal is one of DynamoDB's numbers. Equal numbers are equal Decimals, and the zero value is 0.
 type Decimal struct {
 	negative bool
-	// digits has no zero at either end, and its last stands for 10^exponent.
+	// digits has no zero at either end. The number is digits × 10^exponent.
 	digits   string
 	exponent int
 }
@@ -44,7 +44,8 @@ func decimalOf(literal string) (Decimal, error) {
 	return n, nil
 }
 
-// readDecimal takes a double for the shortest number that spells it, which is the one that was stored.
+// readDecimal converts a stored number. A double is read as the shortest decimal that gives it, which is the
+// number that the client wrote.
 func readDecimal(v bson.RawValue) (_ Decimal, ok bool) {
 	var literal string
 	switch v.Type {
@@ -65,7 +66,7 @@ func readDecimal(v bson.RawValue) (_ Decimal, ok bool) {
 	return n, err == nil
 }
 
-// power is that of ten which the first digit stands for.
+// power returns the power of ten of the first digit.
 func (n Decimal) power() int { return len(n.digits) - 1 + n.exponent }
 
 func (n Decimal) sign() string {
@@ -75,7 +76,7 @@ func (n Decimal) sign() string {
 	return ""
 }
 
-// String spells the number in full, without an exponent, as DynamoDB does.
+// String writes the number in full, without an exponent, as DynamoDB does.
 func (n Decimal) String() string {
 	switch whole := n.power() + 1; {
 	case n.exponent >= 0:
@@ -114,9 +115,9 @@ func (n Decimal) Plus(other Decimal) (Decimal, error) {
 	return decimalOf(x.Text('f'))
 }
 
-// sortable returns printable bytes that are in the order of the numbers: 0 for
-// zero, and p131:42 for 42, which is its power plus 130 and its digits. A
-// negative number has a -, the nines' complements of those, and a ~.
+// sortable returns printable bytes that sort as the numbers do. Zero is 0. 42 is p131:42, which is its power of
+// ten plus 130, and then its digits. A negative number starts with -, has the nines' complement of those digits,
+// and ends with ~.
 func (n Decimal) sortable() []byte {
 	if n.digits == "" {
 		return []byte("0")

@@ -15,7 +15,7 @@ const (
 	deepestItem = 32
 )
 
-// Item is a valid document, seen as attributes. A nil one is no item, and has none.
+// Item is a valid document, seen as DynamoDB's attributes. A nil Item stands for an item that does not exist.
 type Item bson.Raw
 
 // Attribute is a name and its value.
@@ -24,7 +24,7 @@ type Attribute struct {
 	Value Value
 }
 
-// ItemOf leaves out the attributes that are missing.
+// ItemOf returns an item with the attributes, other than those whose values are missing.
 func ItemOf(attributes []Attribute) Item {
 	start, doc := bsoncore.AppendDocumentStart(nil)
 	for _, a := range attributes {
@@ -112,7 +112,7 @@ func (item Item) Check() error {
 	return nil
 }
 
-// measure counts some more bytes for each attribute.
+// measure returns the item's size by DynamoDB's rules, with overhead added for each attribute, and its depth.
 func (item Item) measure(overhead int) (size, depth int) {
 	for name, v := range document.Fields(bson.Raw(item)) {
 		s, d := Value{v}.measure()

@@ -36,11 +36,11 @@ func (a KeyAttribute) Check(v Value, longest int) error {
 	return nil
 }
 
-// TableKey is a table's hash attribute, and perhaps its range attribute.
+// TableKey is a table's hash attribute, followed by its range attribute if it has one.
 //
-// A record's key is the hash value alone, as text if it is a number. With a range
-// attribute, it is that with % and / escaped, a /, and the range value in bytes that
-// sort as DynamoDB does. So a query reads one run of records.
+// Without a range attribute, a record's key is the hash value, as text if it is a number. With one, it is the hash
+// value with % and / escaped, then a /, and then the range value in bytes that sort as DynamoDB does. So the
+// records of one query are adjacent.
 type TableKey []KeyAttribute
 
 // Record returns the key of the record that holds an item.
@@ -55,7 +55,8 @@ func (k TableKey) Record(item Item) (key []byte, _ error) {
 	return key, nil
 }
 
-// ItemIn returns nil unless a body is an item with its record's key. Another door can write what is not.
+// ItemIn returns a record's body as an item, or nil if it is not an item with the record's key. Another door can
+// write such a record.
 func (k TableKey) ItemIn(key, body []byte, isDocument bool) Item {
 	if !isDocument {
 		return nil
@@ -82,18 +83,19 @@ func (k TableKey) AppendPart(dst []byte, position int, v Value) []byte {
 	}
 	escaped := bytes.ReplaceAll(bytes.ReplaceAll(hash, []byte("%"), []byte("%25")), []byte("/"), []byte("%2F"))
 	if len(escaped) > LongestHash {
-		// The range value might not fit behind it. No escaped value starts like this.
+		// The hash value is too long to leave room for the range value, so its digest is used. No escaped value
+		// starts like this.
 		escaped = fmt.Appendf(nil, "%%#%x", sha256.Sum256(hash))
 	}
 	return append(append(dst, escaped...), '/')
 }
 
-// IndexKey is the attributes of a secondary index. An entry is their values,
-// each of which ends by itself, in bytes that sort as DynamoDB does.
+// IndexKey is the attributes of a secondary index. An entry is their values, each with a terminator, in bytes that
+// sort as DynamoDB does.
 type IndexKey []KeyAttribute
 
-// Entry returns nil for an item that the index does not list, since it lacks an
-// attribute or has a value there that no key can have. So no item fails an index.
+// Entry returns an item's entry. It returns nil if the item lacks one of the attributes, or has a value there that
+// a key cannot have. So no item can make the build of an index fail.
 func (k IndexKey) Entry(item Item) (entry []byte) {
 	for _, a := range k {
 		v := item.Get(a.Name)
@@ -108,7 +110,8 @@ func (k IndexKey) Entry(item Item) (entry []byte) {
 // AppendEntryPart appends one value of an entry.
 func AppendEntryPart(dst []byte, v Value) []byte { return append(AppendEntryStart(dst, v), 0, 0) }
 
-// AppendEntryStart appends what the parts of all values that begin with v begin with.
+// AppendEntryStart appends v without its terminator. That is a prefix of the encoding of every value that begins
+// with v.
 func AppendEntryStart(dst []byte, v Value) []byte {
 	sortable := v.sortable()
 	dst = slices.Grow(dst, len(sortable)+2)

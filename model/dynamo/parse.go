@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	// kinds gives the JSON that each type takes.
+	// kinds has the kind of JSON value that each attribute type takes.
 	kinds = map[string]jsontext.Kind{
 		"S": '"', "N": '"', "B": '"', "BOOL": 't', "NULL": 't', "M": '{', "L": '[', "SS": '[', "NS": '[', "BS": '[',
 	}
@@ -67,7 +67,7 @@ type reader struct {
 	outside int
 }
 
-// each reads an object or an array, whose members read does.
+// each reads an object or an array, and calls read for each of its members.
 func (r reader) each(end jsontext.Kind, read func(i int) error) error {
 	if r.StackDepth()-r.outside > 2*limit.Depth {
 		return fmt.Errorf("it nests deeper than the limit of %d", limit.Depth)

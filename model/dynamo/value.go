@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/model/document"
 )
 
-// Type is that of an attribute, as DynamoDB spells it.
+// Type is the type of an attribute, by DynamoDB's name for it.
 type Type string
 
 // Missing is the type of the zero Value.
@@ -29,7 +29,7 @@ const (
 	BinarySet Type = "BS"
 )
 
-// Ordered reports whether values of the type can be compared by size, and so be keys.
+// Ordered reports whether values of the type have an order, and so can be keys.
 func (t Type) Ordered() bool { return t == String || t == Number || t == Binary }
 
 // IsSet reports whether the type is that of a set.
@@ -37,7 +37,7 @@ func (t Type) IsSet() bool { return t == StringSet || t == NumberSet || t == Bin
 
 const setKey, mapKey = "$set", "$map"
 
-// Value is an attribute's value, as it lies in a document.
+// Value is an attribute's value, in the form that a document stores.
 type Value struct{ raw bson.RawValue }
 
 func valueOf(v bsoncore.Value) Value {
@@ -124,7 +124,7 @@ func (v Value) wrapped() (name string, inner bson.RawValue) {
 	return name, inner
 }
 
-// Bytes returns those of a String or a Binary.
+// Bytes returns the contents of a String or a Binary.
 func (v Value) Bytes() []byte {
 	switch v.raw.Type {
 	case bson.TypeString, bson.TypeSymbol, bson.TypeJavaScript:
@@ -157,7 +157,7 @@ func (v Value) Item() Item {
 	return Item(v.raw.Value)
 }
 
-// Elements returns those of a List or a set.
+// Elements returns the elements of a List or a set.
 func (v Value) Elements() (all []Value) {
 	array := v.raw
 	if array.Type == bson.TypeEmbeddedDocument {
@@ -172,7 +172,7 @@ func (v Value) Elements() (all []Value) {
 	return all
 }
 
-// Element returns one of a List; it is missing for any other value.
+// Element returns the element of a List at a position. The result is missing for any other value.
 func (v Value) Element(position int) Value {
 	if v.raw.Type != bson.TypeArray {
 		return Value{}
@@ -180,7 +180,7 @@ func (v Value) Element(position int) Value {
 	return Value{document.Field(v.raw.Value, strconv.Itoa(position))}
 }
 
-// sortable returns bytes in whose order the values of one ordered type are.
+// sortable returns bytes that sort as the values of one ordered type do.
 func (v Value) sortable() []byte {
 	if n, ok := readDecimal(v.raw); ok {
 		return n.sortable()
@@ -188,7 +188,7 @@ func (v Value) sortable() []byte {
 	return v.Bytes()
 }
 
-// identity is the same for equal members of a set.
+// identity returns a map key that is the same for equal members of a set.
 func (v Value) identity() string { return string(v.sortable()) }
 
 // Compare orders two values, and reports whether they are of one ordered type.
@@ -202,14 +202,16 @@ func (v Value) Compare(other Value) (order int, ok bool) {
 // Equal reports whether two values exist and are the same. The order of a set or a map does not count.
 func (v Value) Equal(other Value) bool { return v.equal(v.Type(), other) }
 
-// Equals is Equal for comparing one value with many. Each comparison costs about the size of the other.
+// Equals returns a function that compares v with other values, as Equal does. Each call takes time in proportion
+// to the other value alone.
 func (v Value) Equals() func(other Value) bool {
 	kind := v.Type()
 	return func(other Value) bool { return v.equal(kind, other) }
 }
 
 func (v Value) equal(kind Type, other Value) bool {
-	// Equal values can be stored in different types, but none in this many times the bytes of another.
+	// Equal values can be stored in different types, but never in more than this many times the bytes of each
+	// other.
 	const mostSpread = 16
 	switch {
 	case kind == Missing || kind != other.Type():

@@ -16,7 +16,7 @@ const (
 )
 
 type keysToGet struct {
-	Keys few[dynamo.Item]
+	Keys shortList[dynamo.Item]
 	projecting
 }
 
@@ -90,7 +90,8 @@ func (w batchedWrite) change(table tableName) (*change, error) {
 	}
 }
 
-// batchWriteItem applies as many as fit one command, atomically, and hands the rest back.
+// batchWriteItem atomically applies as many of the writes as fit in one command, and returns the rest as
+// unprocessed.
 func (c *call) batchWriteItem(in *batchWriteRequest) ([]byte, error) {
 	var changes []*change
 	unprocessed, count, room := map[tableName][]batchedWrite{}, 0, limit.BatchBytes-mostBatchWrites*limit.Key
@@ -117,13 +118,13 @@ func (c *call) batchWriteItem(in *batchWriteRequest) ([]byte, error) {
 	if err := cmp.Or(in.check(), within("the number of RequestItems", len(in.RequestItems), 1, mostBatchWrites)); err != nil {
 		return nil, err
 	}
-	return c.evaluate(c.evaluationOf(changes, func(steps []step) (any, error) {
+	return c.evaluate(c.evaluationOf(changes, func(planned []plannedChange) (any, error) {
 		meter := in.meter()
-		for i := range steps {
-			if err := steps[i].decide(); err != nil {
+		for i := range planned {
+			if err := planned[i].decide(); err != nil {
 				return nil, err
 			}
-			meter.add(steps[i].table, writing, steps[i].size)
+			meter.add(planned[i].table, writing, planned[i].size)
 		}
 		return struct {
 			UnprocessedItems map[tableName][]batchedWrite

@@ -5,14 +5,16 @@ import (
 	"slices"
 )
 
-// metering asks what a request would have cost at AWS. Nothing is throttled by it.
+// metering is the parameter that asks for the capacity units that a request would have consumed at AWS. Lapse
+// reports them, and throttles nothing by them.
 type metering struct{ ReturnConsumedCapacity string }
 
 func (m metering) check() error {
 	return oneOf("ReturnConsumedCapacity", m.ReturnConsumedCapacity, "INDEXES", "TOTAL", "NONE")
 }
 
-// writeMetering may ask for the size of an item collection too. That has no limit here, so none is reported.
+// writeMetering adds the parameter that asks for the size of an item collection. Lapse has no limit on that, and
+// reports none.
 type writeMetering struct {
 	metering
 	ReturnItemCollectionMetrics string
@@ -28,7 +30,7 @@ type consumed struct {
 	Table         struct{ CapacityUnits float64 }
 }
 
-// meter adds up units by table. A nil one was not asked for, and counts nothing.
+// meter adds up capacity units by table. It is nil if the request did not ask for them, and then counts nothing.
 type meter struct {
 	detailed bool
 	tables   []*consumed
@@ -41,7 +43,7 @@ func (m metering) meter() *meter {
 	return &meter{detailed: m.ReturnConsumedCapacity == "INDEXES"}
 }
 
-// rate is the price of each block of bytes that has been begun.
+// rate is the capacity units charged for each block of bytes, or part of one.
 type rate struct {
 	block int
 	units float64
@@ -60,7 +62,7 @@ func reading(consistent bool) rate {
 	return rate{4 << 10, 0.5}
 }
 
-// add asks for the size only if it needs it.
+// add charges a table for an item. It calls size only if the meter is not nil.
 func (m *meter) add(table string, at rate, size func() int) {
 	if m == nil {
 		return
@@ -82,7 +84,7 @@ func (m *meter) all() []*consumed {
 	return m.tables
 }
 
-// only is for a request on one table.
+// only returns the capacity consumed by a request on a single table.
 func (m *meter) only() *consumed {
 	if m == nil {
 		return nil

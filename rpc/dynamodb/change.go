@@ -21,19 +21,20 @@ const (
 	checking
 )
 
-// change is what a request asks of one item, alone or among others.
+// change is what a request asks to do to one item, either alone or in a batch or a transaction.
 type change struct {
 	kind  changeKind
 	table string
-	// item is the whole of it for a put, and otherwise its key.
+	// item is the whole item for a put, and otherwise only its key.
 	item      dynamo.Item
 	condition *expression.Condition
 	update    *expression.Update
-	// wantsOld is set if the reply has the old item, and showsOld if the failure of the condition does.
+	// wantsOld is set if the reply includes the old item. showsOld is set if the error of a failed condition does.
 	wantsOld, showsOld bool
 }
 
-// blind reports whether the change needs no read. It then neither waits for its turn nor can lose a race.
+// blind reports whether the change needs no read of its item. It then takes no lock on its key, and cannot lose a
+// race.
 func (ch *change) blind() bool {
 	return (ch.kind == putting || ch.kind == deleting) && ch.condition == nil && !ch.wantsOld
 }
@@ -55,7 +56,8 @@ type conditional struct {
 	ReturnValuesOnConditionCheckFailure string
 }
 
-// change parses them. more may parse further expressions in the same scope.
+// change parses the parameters into a change. more, if not nil, parses further expressions that share the same
+// placeholders.
 func (in conditional) change(kind changeKind, item dynamo.Item, more func(*change, *expression.Scope)) (*change, error) {
 	name, err := in.TableName.parse()
 	scope := in.scope()
@@ -73,30 +75,32 @@ func (ch *change) recordKey(t *table) ([]byte, error) {
 	return t.recordKey(ch.item)
 }
 
-// step is a change, worked out against one view.
-type step struct {
+// plannedChange is a change, together with the item that it found in one view of the state, and the operation that
+// it becomes.
+type plannedChange struct {
 	*change
 	view *query.Reader
 	of   *table
 	op   *pb.Operation
-	// Either is nil if there is no item, and old if the change is blind.
+	// old and next are the item before and after. Each is nil if there is no item; old is also nil if the change
+	// is blind.
 	old, next dynamo.Item
-	// work is shared by the steps of a request.
+	// work is shared by all the changes of a request.
 	work *expression.Work
 }
 
-// locate finds each change's record and reads it, and refuses the changes that are wrong whatever is there.
-func (c *call) locate(r *query.Reader, changes []*change) (_ []step, err error) {
-	steps, work := make([]step, len(changes)), new(expression.Work)
+// locate reads the record of each change. It refuses a change that is invalid whatever its record holds.
+func (c *call) locate(r *query.Reader, changes []*change) (_ []plannedChange, err error) {
+	planned, work := make([]plannedChange, len(changes)), new(expression.Work)
 	for i, ch := range changes {
-		s := step{change: ch, view: r, work: work, op: &pb.Operation{Collection: ch.table}}
+		s := plannedChange{change: ch, view: r, work: work, op: &pb.Operation{Collection: ch.table}}
 		if s.of, err = c.tables.at(r, ch.table); err != nil {
 			return nil, err
 		}
 		if s.op.Key, err = ch.recordKey(s.of); err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(steps[:i], func(other step) bool { return other.table == s.table && slices.Equal(other.op.Key, s.op.Key) }) {
+		if slices.ContainsFunc(planned[:i], func(other plannedChange) bool { return other.table == s.table && slices.Equal(other.op.Key, s.op.Key) }) {
 			return nil, errSameItem
 		}
 		if err := s.check(); err != nil {
@@ -109,14 +113,14 @@ func (c *call) locate(r *query.Reader, changes []*change) (_ []step, err error) 
 			}
 			s.op.Condition = query.Assume(record)
 		}
-		steps[i] = s
+		planned[i] = s
 	}
-	return steps, nil
+	return planned, nil
 }
 
 var errSameItem = dynamo.Invalid("Provided list of item keys contains duplicates: a request cannot include multiple operations on one item")
 
-func (s *step) check() error {
+func (s *plannedChange) check() error {
 	if s.kind == putting {
 		return s.of.checkItem(s.view, s.item, nil)
 	}
@@ -130,8 +134,9 @@ func (s *step) check() error {
 	return nil
 }
 
-// decide completes the step's operation, or fails for what the item is.
-func (s *step) decide() error {
+// decide evaluates the condition and the update, and completes the operation. It fails if the item does not allow
+// the change.
+func (s *plannedChange) decide() error {
 	switch held, err := s.condition.Holds(s.old, s.work); {
 	case err != nil:
 		return err
@@ -150,7 +155,7 @@ func (s *step) decide() error {
 		if err := s.of.checkItem(s.view, s.next, s.old); err != nil {
 			return err
 		}
-		// A deadline that another door has given the record outlives an update, as it does a patch.
+		// An update keeps a deadline that another door has given the record, as a patch does.
 		s.op.Expiry = &pb.Expiry{Kind: &pb.Expiry_Keep{Keep: true}}
 	case s.kind == deleting && (s.old != nil || s.blind()):
 		s.op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{MissingOk: true}}
@@ -164,18 +169,18 @@ func (s *step) decide() error {
 }
 
 // base is what an update starts from: the item, or else its key.
-func (s *step) base() dynamo.Item {
+func (s *plannedChange) base() dynamo.Item {
 	if s.old == nil {
 		return s.item
 	}
 	return s.old
 }
 
-func (s *step) size() int { return max(s.old.Size(), s.next.Size()) }
+func (s *plannedChange) size() int { return max(s.old.Size(), s.next.Size()) }
 
-// evaluationOf applies changes all together or not at all. finish decides each
-// step, and returns the reply.
-func (c *call) evaluationOf(changes []*change, finish func([]step) (reply any, _ error)) node.Evaluation {
+// evaluationOf returns the Evaluation that applies changes atomically. finish must call decide on each planned
+// change, and returns the reply.
+func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (reply any, _ error)) node.Evaluation {
 	e := node.Evaluation{Closed: true}
 	for _, ch := range changes {
 		need := access.Write(ch.table)
@@ -185,24 +190,25 @@ func (c *call) evaluationOf(changes []*change, finish func([]step) (reply any, _
 		if !slices.Contains(e.Needs, need) {
 			e.Needs = append(e.Needs, need)
 		}
-		// Turns only save work, so a table that is out of date, or not known yet, does no harm.
+		// The locks on keys only save wasted attempts, so it does no harm if the cached table is out of date or
+		// missing.
 		if t := c.tables.last(ch.table); t != nil && !ch.blind() {
 			key, _ := ch.recordKey(t)
 			e.Keys = append(e.Keys, &pb.Name{Collection: ch.table, Key: key})
 		}
 	}
 	e.Plan = func(r *query.Reader) (*pb.Command, []byte, error) {
-		steps, err := c.locate(r, changes)
+		planned, err := c.locate(r, changes)
 		if err != nil {
 			return nil, nil, err
 		}
-		answer, err := finish(steps)
+		answer, err := finish(planned)
 		if err != nil {
 			return nil, nil, err
 		}
 		write := &pb.Write{}
 		command := &pb.Command{Kind: &pb.Command_Write{Write: write}}
-		for _, s := range steps {
+		for _, s := range planned {
 			write.Operations = append(write.Operations, s.op)
 			if !slices.ContainsFunc(command.Guards, func(g *pb.Guard) bool { return g.Collection == s.table }) {
 				command.Guards = append(command.Guards, r.Guard(s.table))

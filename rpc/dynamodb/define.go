@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// manage evaluates a change of a table as a whole.
+// manage plans and applies a command that concerns a table as a whole.
 func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (*pb.Command, any, error)) ([]byte, error) {
 	name, err := given.parse()
 	if err != nil {
@@ -33,7 +33,8 @@ func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (
 	})
 }
 
-// redefine has edit change a table, and say what that takes of its collection.
+// redefine lets edit change a table's definition and fill in a Define for its collection, and applies both in one
+// command.
 func (c *call) redefine(given tableName, edit func(*query.Reader, *table, *pb.Define) (reply any, _ error)) ([]byte, error) {
 	return c.manage(given, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		t, err := loadTable(r, name)
@@ -60,7 +61,8 @@ func (t *table) command(define *pb.Define) (_ *pb.Command, err error) {
 	return &pb.Command{Kind: &pb.Command_Define{Define: define}}, err
 }
 
-// encryption is refused if it is asked for, since a table must not be reported as safer than it is.
+// encryption is the parameter SSESpecification. A request for encryption is refused, since a table must not be
+// reported as safer than it is.
 type encryption struct {
 	Enabled bool
 	SSEType string
@@ -79,7 +81,7 @@ type createTableRequest struct {
 	layout
 	StreamSpecification *streamSpecification
 	SSESpecification    encryption
-	Tags                few[tag]
+	Tags                shortList[tag]
 }
 
 func (c *call) createTable(in *createTableRequest) ([]byte, error) {
@@ -111,7 +113,8 @@ func (c *call) createTable(in *createTableRequest) ([]byte, error) {
 	})
 }
 
-// checkVacant lets an empty collection become a table, with its settings and its policy.
+// checkVacant refuses to create a table over an existing table, or over a collection that has records. An empty
+// collection becomes the table, and keeps its settings and its policy.
 func (c *call) checkVacant(r *query.Reader, name string) error {
 	if isTable(r.Settings(name)) {
 		return inUse.with("Table already exists: %s", name)

@@ -17,8 +17,8 @@ const (
 	mostKeyParts = 4
 )
 
-// definition is all that is remembered of a table. Its JSON lies in the collection's
-// schema, and so is part of the format. TTL is not here: the policy alone knows that.
+// definition is all that the door stores about a table. Its JSON is in the collection's schema, and so is part of
+// the stored format. TTL is not here: it is a rule of the collection's policy.
 type definition struct {
 	layout
 	ID, Region string
@@ -30,14 +30,15 @@ type definition struct {
 
 // layout is what CreateTable gives and DescribeTable reports.
 type layout struct {
-	KeySchema              few[keyElement]
-	AttributeDefinitions   few[attributeDefinition]
-	GlobalSecondaryIndexes few[indexDefinition]
-	LocalSecondaryIndexes  few[indexDefinition]
+	KeySchema              shortList[keyElement]
+	AttributeDefinitions   shortList[attributeDefinition]
+	GlobalSecondaryIndexes shortList[indexDefinition]
+	LocalSecondaryIndexes  shortList[indexDefinition]
 	settings
 }
 
-// settings is what UpdateTable can replace. Only the protection has any effect.
+// settings is what UpdateTable can replace. Only DeletionProtectionEnabled has any effect; the rest is stored and
+// reported.
 type settings struct {
 	throughput
 	BillingMode, TableClass   string
@@ -63,7 +64,7 @@ type attributeDefinition struct {
 
 type indexDefinition struct {
 	IndexName  string
-	KeySchema  few[keyElement]
+	KeySchema  shortList[keyElement]
 	Projection indexProjection
 	throughput
 }
@@ -122,7 +123,7 @@ func hashes(schema []keyElement) int {
 	return len(schema)
 }
 
-// check refuses a table that DynamoDB would not have.
+// check refuses a table that DynamoDB would refuse.
 func (l *layout) check() error {
 	if err := cmp.Or(
 		within("the number of GlobalSecondaryIndexes", len(l.GlobalSecondaryIndexes), 0, mostGlobalIndexes),

@@ -63,7 +63,8 @@ func (t throughput) describe() (d throughputDescription) {
 
 func seconds(t ttl.Time) float64 { return float64(t) / 1000 }
 
-// indexStatus is for one that is stored. DynamoDB has no status for a failed build, so that stays CREATING.
+// indexStatus returns the status of a stored index. DynamoDB has no status for a failed build, so such an index
+// stays CREATING.
 func indexStatus(r *query.Reader, table, name string) string {
 	if storedIndex(r, table, name).GetState() == pb.Index_STATE_READY {
 		return active
@@ -71,7 +72,7 @@ func indexStatus(r *query.Reader, table, name string) string {
 	return creating
 }
 
-// describe counts no items.
+// describe returns the table's description, with its counts of items and bytes left at zero.
 func (t *table) describe(statusOf func(index string) string) *tableDescription {
 	d := &tableDescription{
 		TableName: t.name, TableArn: t.arn(), TableID: t.ID, TableStatus: active, CreationDateTime: seconds(t.CreatedAt),
@@ -109,7 +110,7 @@ func (c *call) describe(r *query.Reader, name string) (*tableDescription, error)
 	return d, err
 }
 
-// read answers from one linearizable view, in which it may walk.
+// read answers a request from one linearizable view of the state.
 func (c *call) read(need access.Need, answer func(*query.Reader) (any, error)) ([]byte, error) {
 	var reply any
 	if _, err := c.Node.Read(c.ctx, node.Linearizable, need, func(r *query.Reader) (err error) {
@@ -121,7 +122,8 @@ func (c *call) read(need access.Need, answer func(*query.Reader) (any, error)) (
 	return encode(reply)
 }
 
-// readTable is read for one table, which must not be changed.
+// readTable answers a request about one table. answer must not modify the table, which is shared through the
+// cache.
 func (c *call) readTable(given tableName, answer func(*query.Reader, *table) (any, error)) ([]byte, error) {
 	name, err := given.parse()
 	if err != nil {
@@ -146,7 +148,7 @@ func (c *call) describeTable(in *tableRequest) ([]byte, error) {
 // mostListed bounds a page of tables or of streams.
 const mostListed = 100
 
-// visibleTables returns the names of those that the caller may read, in order.
+// visibleTables returns the names of the tables that the caller may read, in order.
 func (c *call) visibleTables(r *query.Reader) (names []string) {
 	for _, collection := range r.Catalog() {
 		if isTable(collection) && c.Node.Permit(c.ctx, access.Read(collection.Name)) == nil {

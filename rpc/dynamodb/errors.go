@@ -43,7 +43,7 @@ var (
 	conditionFailed = exception{ofService + "ConditionalCheckFailedException", http.StatusBadRequest, errcode.ConditionFailed}
 	canceled        = exception{ofService + "TransactionCanceledException", http.StatusBadRequest, errcode.ConditionFailed}
 	tokenReused     = exception{ofService + "IdempotentParameterMismatchException", http.StatusBadRequest, errcode.Invalid}
-	// The SDKs would retry LimitExceededException.
+	// This is not LimitExceededException, because the SDKs would retry that.
 	tableFull = exception{ofService + "ItemCollectionSizeLimitExceededException", http.StatusBadRequest, errcode.CollectionFull}
 	trimmed   = exception{ofService + "TrimmedDataAccessException", http.StatusBadRequest, errcode.Trimmed}
 
@@ -52,18 +52,19 @@ var (
 	serverError = exception{ofService + "InternalServerError", http.StatusInternalServerError, errcode.Internal}
 )
 
-// translations leaves out what is a serverError. The state machine's own failed
-// conditions are legal holds and the like, which no client's condition has asked about.
+// translations maps error codes to exceptions. A code that it lacks is a serverError. ConditionFailed maps to
+// validation, because from the state machine it means a legal hold or the like, and not the client's own
+// condition.
 var translations = map[errcode.Code]exception{
 	errcode.Invalid: validation, errcode.ConditionFailed: validation, errcode.Duplicate: validation, errcode.NotFound: notFound, errcode.Trimmed: trimmed,
 	errcode.Unauthenticated: unknownClient, errcode.Forbidden: accessDenied, errcode.CollectionFull: tableFull,
 	errcode.Overloaded: throttled, errcode.Conflict: throttled, errcode.Unavailable: unavailable, errcode.NoSpace: unavailable,
 }
 
-// refusal is an error as the client is told it.
+// refusal is an error in the form that is sent to the client.
 type refusal struct {
 	Type string `json:"__type"`
-	// DynamoDB's model spells the one field in both ways, by the exception.
+	// DynamoDB calls this field "message" in some exceptions, and "Message" in others.
 	Lower   string `json:"message"`
 	Message string
 
@@ -72,8 +73,8 @@ type refusal struct {
 
 	status  int
 	outcome metrics.Outcome
-	// kept is the body, if this is what an earlier attempt was told.
-	kept []byte
+	// stored is the encoded body, if this refusal is the stored reply of an earlier attempt.
+	stored []byte
 }
 
 func (e exception) with(format string, args ...any) *refusal {
@@ -89,8 +90,8 @@ func (e exception) with(format string, args ...any) *refusal {
 func (r *refusal) Error() string { return r.Lower + r.Message }
 
 func (r *refusal) body() []byte {
-	if r.kept != nil {
-		return r.kept
+	if r.stored != nil {
+		return r.stored
 	}
 	body, _ := encode(r) // Its text is UTF-8, and its items are valid.
 	return body

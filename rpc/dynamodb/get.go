@@ -15,11 +15,11 @@ type projecting struct {
 	ProjectionExpression     *string
 	AttributesToGet          []string
 	ExpressionAttributeNames map[string]string
-	// ConsistentRead only sets the price: every read is linearizable.
+	// ConsistentRead changes only the capacity that is reported. Every read is linearizable.
 	ConsistentRead bool
 }
 
-// lookup is one get, alone or among others.
+// lookup is the get of one item, either alone or in a batch or a transaction.
 type lookup struct {
 	table      string
 	key        dynamo.Item
@@ -33,8 +33,8 @@ func (in projecting) lookup(table tableName, key dynamo.Item) (lookup, error) {
 	return lookup{name, key, projection}, cmp.Or(err, scope.Close())
 }
 
-// fetch returns the items of some lookups from one view, nil for those that are
-// absent. It stops early once they come to some bytes.
+// fetch reads the items of some lookups from one view of the state. An absent item is nil. It stops early once the
+// items come to the given bytes.
 func (c *call) fetch(lookups []lookup, bytes int) (items []dynamo.Item, err error) {
 	_, err = c.Node.Read(c.ctx, node.Linearizable, access.Need{}, func(r *query.Reader) error {
 		type name struct{ table, key string }

@@ -9,8 +9,8 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// iterator is a place in a shard. It says all of that itself, so it never
-// expires and works on every member. It grants nothing: each use is checked.
+// iterator is a position in a shard. Its text holds the whole position, so it never expires and works on every
+// member. It grants no access: the caller's token is checked at each use.
 type iterator struct {
 	stream, shard string
 	// after is a revision, or nil for the oldest record that is kept when it is used.
@@ -46,12 +46,13 @@ func (it iterator) position(r *query.Reader, t *table, s *stream) (uint64, error
 	case err != nil || it.after == nil:
 		return oldest, err
 	case r.CheckPosition(*it.after) != nil:
-		// GetShardIterator has to say this too. If only GetRecords did, the Kinesis
-		// client library would ask for another iterator at the same place, for ever.
+		// GetShardIterator must return this error too. If only GetRecords did, the Kinesis client library would
+		// ask for another iterator at the same position, for ever.
 		return 0, trimmed.with("the record %s was lost when this cluster was restored or recovered; read the table again, or start at TRIM_HORIZON",
 			sequenceNumber(*it.after))
 	case *it.after < *s.After || *it.after > r.Revision()+1:
-		// One more is the StartingSequenceNumber of a shard that is still empty.
+		// The present revision plus one is allowed, because that is the StartingSequenceNumber of a shard that is
+		// still empty.
 		return 0, dynamo.Invalid("Invalid SequenceNumber: it is not within the shard %s", it.shard)
 	case *it.after < oldest:
 		return 0, trimmed.with("the records up to %s have been trimmed; read the table again, or start at TRIM_HORIZON", sequenceNumber(oldest))

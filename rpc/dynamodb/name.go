@@ -9,7 +9,7 @@ import (
 
 const (
 	longestName = 255
-	// account is the one in every ARN.
+	// account is the account number in every ARN.
 	account       = "000000000000"
 	defaultRegion = "us-east-1"
 )
@@ -20,7 +20,7 @@ func isPlain(text string) bool {
 	})
 }
 
-// checkName is for that of a table or an index.
+// checkName refuses an invalid name of a table or an index.
 func checkName(parameter, name string) error {
 	if len(name) < 3 || len(name) > longestName || !isPlain(name) {
 		return dynamo.Invalid("Value %.80q at '%s' failed to satisfy constraint: Member must have 3 to %d of the characters [a-zA-Z0-9_.-]",
@@ -29,7 +29,7 @@ func checkName(parameter, name string) error {
 	return nil
 }
 
-// checkAttributeName is for one that a table's definition has.
+// checkAttributeName refuses an invalid name of an attribute in a table's definition.
 func checkAttributeName(name string) error {
 	if name == "" || len(name) > longestName || strings.Contains(name, "\x00") {
 		return invalidParameter("%.80q cannot name this attribute: give 1 to %d bytes, none of them zero", name, longestName)
@@ -46,7 +46,7 @@ func resourceOf(arn string) (resource string, ok bool) {
 	return strings.CutPrefix(parts[5], "table/")
 }
 
-// tableName is given as the name or as the table's ARN.
+// tableName is a parameter that names a table, by its name or by its ARN.
 type tableName string
 
 func (n tableName) parse() (string, error) {

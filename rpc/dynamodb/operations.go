@@ -7,7 +7,7 @@ import (
 
 const tablesAPI, streamsAPI = "DynamoDB_20120810.", "DynamoDBStreams_20120810."
 
-// operations is by X-Amz-Target.
+// operations has the handler of each operation, by the header X-Amz-Target.
 var operations = map[string]func(*call) ([]byte, error){
 	tablesAPI + "CreateTable":        decoding((*call).createTable),
 	tablesAPI + "DescribeTable":      decoding((*call).describeTable),
@@ -37,7 +37,8 @@ var operations = map[string]func(*call) ([]byte, error){
 
 func operationName(target string) string { return target[strings.LastIndexByte(target, '.')+1:] }
 
-// features names what an operation belongs to, by a part of its name.
+// features names the feature that an unsupported operation belongs to, by a part of the operation's name. It is
+// for the error message.
 var features = [][2]string{
 	{"Execute", "PartiQL"}, {"GlobalTable", "global tables"}, {"Replica", "global tables"}, {"Kinesis", "Kinesis destinations"},
 	{"Backup", "AWS backups; see lapse backup"}, {"Restore", "AWS backups; see lapse restore"},
@@ -55,13 +56,13 @@ func unsupported(target string) error {
 	return unknownOperation.with("Lapse does not support the operation %.80q", target)
 }
 
-// call is one request that has been let in.
+// call is one request that has been admitted and authenticated.
 type call struct {
 	*service
 	ctx    context.Context
 	target string
 	body   []byte
-	// region is the one that it was signed for, if any.
+	// region is the region that the request was signed for, if any.
 	region string
 	attempt
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// A page ends once it has read pageBytes, as in DynamoDB, or has passed
-// pagePassed bytes of documents, those of other segments included, or its filter has done pageWork.
+// A page ends once it has read pageBytes, as in DynamoDB. It also ends once it has walked past pagePassed bytes of
+// documents, including those of other segments, or once its filter has done pageWork.
 const pageBytes, pagePassed, pageWork = 1 << 20, 16 << 20, limit.FilterWork / 2
 
 const (
@@ -43,11 +43,11 @@ type pager struct {
 	most       int
 	filter     *expression.Condition
 	projection *expression.Projection
-	// mine, if set, picks the items of a segment.
-	mine func(dynamo.Item) bool
+	// inSegment, if set, reports whether an item is in the segment of a parallel scan.
+	inSegment func(dynamo.Item) bool
 }
 
-// pager closes the scope.
+// pager parses the parameters. It closes the scope, so the caller must parse its own expressions first.
 func (in *paging) pager(scope *expression.Scope, legacyName string, legacy map[string]expression.Comparison) (*pager, error) {
 	p := &pager{
 		paging:     in,
@@ -67,7 +67,8 @@ func (in *paging) pager(scope *expression.Scope, legacyName string, legacy map[s
 	return p, nil
 }
 
-// open refuses to ask of a global index what DynamoDB's could not give, though Lapse's could.
+// open returns the table or index to read. It refuses to read from a global index what DynamoDB's could not give,
+// although Lapse's could.
 func (p *pager) open(r *query.Reader, t *table) (*source, error) {
 	s, err := t.source(r, p.IndexName)
 	switch {
@@ -95,7 +96,8 @@ type page struct {
 	ConsumedCapacity    *consumed
 }
 
-// page reads a run from behind the ExclusiveStartKey. It ends at a live item, so that no key of an expired one shows.
+// page reads one page of a run, starting after the ExclusiveStartKey. It ends at a live item, so that
+// LastEvaluatedKey never reveals the key of an expired one.
 func (c *call) page(r *query.Reader, p *pager, s *source, run query.Range) (*page, error) {
 	out := &page{Count: new(0), ScannedCount: new(0)}
 	if p.Select != countOnly {
@@ -112,13 +114,13 @@ func (c *call) page(r *query.Reader, p *pager, s *source, run query.Range) (*pag
 		if item == nil {
 			return true
 		}
-		if passed += len(item); p.mine == nil || p.mine(item) {
+		if passed += len(item); p.inSegment == nil || p.inSegment(item) {
 			var read int
 			read, failed = p.take(out, s, item, &work)
 			size += read
 		}
 		if *out.ScannedCount == p.most || size >= pageBytes || passed >= pagePassed || work >= pageWork {
-			out.LastEvaluatedKey = item.Only(s.place)
+			out.LastEvaluatedKey = item.Only(s.positionNames)
 		}
 		return out.LastEvaluatedKey == nil && failed == nil
 	})
@@ -128,7 +130,8 @@ func (c *call) page(r *query.Reader, p *pager, s *source, run query.Range) (*pag
 	return out, cmp.Or(err, failed)
 }
 
-// take returns the size of what it has read. A local index reaches through to the table for what it does not project.
+// take adds an item to the page if it passes the filter, and returns the size that counts as read. A local index
+// can return attributes that it does not project, as in DynamoDB.
 func (p *pager) take(out *page, s *source, item dynamo.Item, work *expression.Work) (int, error) {
 	shown := item
 	if s.projected != nil && p.Select != allAttributes && (s.global || p.projection == nil) {

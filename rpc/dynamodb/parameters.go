@@ -12,7 +12,8 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// decoding refuses a parameter that In lacks, so that none is ever ignored.
+// decoding returns a handler that decodes its request into In. It refuses a parameter that In lacks, so that none
+// is silently ignored.
 func decoding[In any](perform func(*call, *In) ([]byte, error)) func(*call) ([]byte, error) {
 	return func(c *call) ([]byte, error) {
 		in := new(In)
@@ -35,12 +36,13 @@ func decoding[In any](perform func(*call, *In) ([]byte, error)) func(*call) ([]b
 	}
 }
 
-// encode leaves out the fields that are zero, so one whose zero matters is a pointer.
+// encode returns a reply as JSON. It leaves out fields that are zero, so a field whose zero must be sent is a
+// pointer.
 func encode(reply any) ([]byte, error) {
 	return json.Marshal(reply, json.OmitZeroStructFields(true), json.Deterministic(true))
 }
 
-// oneOf lets a parameter be left out.
+// oneOf refuses a parameter that is given and is not one of the choices.
 func oneOf[T ~string](parameter string, given T, choices ...T) error {
 	if given == "" || slices.Contains(choices, given) {
 		return nil
@@ -48,7 +50,7 @@ func oneOf[T ~string](parameter string, given T, choices ...T) error {
 	return dynamo.Invalid("Value %.80q at '%s' failed to satisfy constraint: Member must satisfy enum value set: %v", given, parameter, choices)
 }
 
-// needOneOf does not.
+// needOneOf is like oneOf, but also refuses a parameter that is left out.
 func needOneOf[T ~string](parameter string, given T, choices ...T) error {
 	if given == "" {
 		return missing(parameter)
@@ -67,7 +69,7 @@ func within(what string, n, least, most int) error {
 	return nil
 }
 
-// limitOf returns a Limit, or the most if that was left out.
+// limitOf validates the parameter Limit, and returns most if it was left out.
 func limitOf(given *int, most int) (int, error) {
 	if given == nil {
 		return most, nil
@@ -75,16 +77,17 @@ func limitOf(given *int, most int) (int, error) {
 	return *given, within("Limit", *given, 1, most)
 }
 
-// few is a list whose elements take far more memory than their JSON can. Its own bound is checked later.
-type few[T any] []T
+// shortList is a list that refuses more than a thousand elements as it is decoded, because they can take far more
+// memory than their JSON. DynamoDB's own limit on it is checked later.
+type shortList[T any] []T
 
-func (f *few[T]) UnmarshalJSONFrom(from *jsontext.Decoder) error {
+func (f *shortList[T]) UnmarshalJSONFrom(from *jsontext.Decoder) error {
 	const most = 1000
 	if from.PeekKind() != '[' {
 		return json.UnmarshalDecode(from, (*[]T)(f))
 	}
 	_, err := from.ReadToken()
-	for *f = (few[T]{}); err == nil && from.PeekKind() != ']'; {
+	for *f = (shortList[T]{}); err == nil && from.PeekKind() != ']'; {
 		if len(*f) == most {
 			return fmt.Errorf("it has more than %d elements", most)
 		}

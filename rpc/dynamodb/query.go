@@ -47,7 +47,7 @@ func (c *call) query(in *queryRequest) ([]byte, error) {
 	})
 }
 
-// checkFilter is for that of a query. DynamoDB lets a scan's name any attribute.
+// checkFilter refuses a query's filter that names an attribute of the key. DynamoDB allows that only in a scan.
 func (s *source) checkFilter(filter *expression.Condition) error {
 	for _, name := range filter.Attributes() {
 		switch {
@@ -113,13 +113,14 @@ func (c *call) scan(in *scanRequest) ([]byte, error) {
 			run.From = following(position)
 		}
 		if in.Segment != nil {
-			p.mine = func(item dynamo.Item) bool { return s.segmentOf(item, *in.TotalSegments) == *in.Segment }
+			p.inSegment = func(item dynamo.Item) bool { return s.segmentOf(item, *in.TotalSegments) == *in.Segment }
 		}
 		return c.page(r, p, s, run)
 	})
 }
 
-// segmentOf goes by the hash key, and is the same on every member.
+// segmentOf returns an item's segment in a parallel scan. That depends only on its hash key, and is the same on
+// every member.
 func (s *source) segmentOf(item dynamo.Item, segments int) int {
 	hash := fnv.New64a()
 	hash.Write(dynamo.IndexKey(s.key[:s.hashes]).Entry(item))

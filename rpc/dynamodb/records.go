@@ -10,10 +10,11 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// GetRecords reads some pages of the feed, which come to about DynamoDB's 1 MB.
+// GetRecords returns up to mostRecords, from up to feedPages pages of the feed. Those come to about DynamoDB's
+// limit of 1 MB.
 const mostRecords, feedPages = 1000, 4
 
-// itemCauses leaves out touches and changes of the policy, which change no item.
+// itemCauses are the causes of the events that change an item. Touches and changes of the policy do not.
 var itemCauses = []pb.Cause{pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_DELETED, pb.Cause_CAUSE_EXPIRED, pb.Cause_CAUSE_CASCADE}
 
 type streamRecord struct {
@@ -36,19 +37,20 @@ type identity struct {
 	Type        string
 }
 
-// theService marks an expiry.
-var theService = &identity{"dynamodb.amazonaws.com", "Service"}
+// expiryIdentity is the userIdentity with which DynamoDB marks the removal of an expired item.
+var expiryIdentity = &identity{"dynamodb.amazonaws.com", "Service"}
 
 var eventNames = map[pb.ItemChange]string{
 	pb.ItemChange_ITEM_CHANGE_INSERT: "INSERT", pb.ItemChange_ITEM_CHANGE_MODIFY: "MODIFY", pb.ItemChange_ITEM_CHANGE_REMOVE: "REMOVE",
 }
 
-// record returns nil for an event that left the item as it was, as DynamoDB has none for that.
-// It fails if the feed has not kept what the stream's view type shows.
+// record converts an event into a stream record. It returns nil if the event left the item as it was, since
+// DynamoDB has no record for that. It fails if the feed has not kept what the stream's view type shows.
 func (s *stream) record(t *table, schema *pb.Schema, e query.Event) (*streamRecord, error) {
 	kind, keys := e.ItemChange, dynamo.Item(e.KeyFields)
 	if kind == pb.ItemChange_ITEM_CHANGE_UNSPECIFIED {
-		// Format 1 records no change of an item, and keeps both bodies or neither.
+		// An event of format 1 does not say how the item changed, so that is worked out from the bodies. It has
+		// both or neither.
 		if e.Old == nil && e.New == nil {
 			return nil, t.recordsLost()
 		}
@@ -73,9 +75,10 @@ func (s *stream) record(t *table, schema *pb.Schema, e query.Event) (*streamReco
 			return nil, t.recordsLost()
 		}
 	}
-	// Format 1 does not record why an ancestor went, so each of its cascades is marked.
+	// An event of format 1 does not say why the ancestor was removed, so every such cascade is marked as an
+	// expiry.
 	if e.Cause == pb.Cause_CAUSE_EXPIRED || e.Cause == pb.Cause_CAUSE_CASCADE && (e.AncestorExpired == nil || *e.AncestorExpired) {
-		out.Identity = theService
+		out.Identity = expiryIdentity
 	}
 	change.ApproximateCreationDateTime, change.SequenceNumber, change.StreamViewType = e.Time.Std().Unix(), sequenceNumber(e.Revision), s.View
 	change.SizeBytes = change.Keys.Size() + change.OldImage.Size() + change.NewImage.Size()

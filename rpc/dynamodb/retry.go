@@ -17,11 +17,11 @@ import (
 	"github.com/lapse/lapse/node/metrics"
 )
 
-// attempt is what an SDK says of its retries.
+// attempt is what an SDK's headers say about its retries.
 type attempt struct {
 	// invocation is the same in all attempts at one call; empty if the client gives none.
 	invocation string
-	// repeated is set unless this is known to be the first.
+	// repeated is set if there is an invocation id, unless the headers show that this is the first attempt.
 	repeated bool
 }
 
@@ -33,12 +33,15 @@ func attemptOf(header http.Header) attempt {
 	return a
 }
 
-// keptRefusal starts the body of any refusal, and that of no other reply.
-var keptRefusal = []byte(`{"__type"`)
+// refusalPrefix starts the body of every refusal and of no other reply. It tells the two apart among stored
+// replies.
+var refusalPrefix = []byte(`{"__type"`)
 
-// evaluate applies a write once, however often an SDK sends it with one invocation id. All attempts get the reply of the one that counts.
+// evaluate applies a write once, however often an SDK sends it with the same invocation id. Every attempt gets the
+// reply of the attempt that was applied.
 //
-// The id covers the body, so a client that uses an id again loses no write.
+// The retry id includes a hash of the body, so a client that reuses an invocation id for another write does not
+// lose that write.
 func (c *call) evaluate(e node.Evaluation) ([]byte, error) {
 	if c.invocation != "" {
 		e.ID = fmt.Appendf(nil, "%s %q %x", c.target, c.invocation, sha256.Sum256(c.body))
@@ -46,7 +49,8 @@ func (c *call) evaluate(e node.Evaluation) ([]byte, error) {
 	return c.evaluateAs(e, nil)
 }
 
-// evaluateOnce is evaluate under a ClientRequestToken, which outlives one call of the SDK.
+// evaluateOnce applies a write once for each ClientRequestToken. Unlike an invocation id, a token can be sent in
+// several calls of the SDK.
 func (c *call) evaluateOnce(token string, e node.Evaluation) ([]byte, error) {
 	// Each call may put the keys of a map in another order.
 	canonical := jsontext.Value(bytes.Clone(c.body))
@@ -58,10 +62,12 @@ func (c *call) evaluateOnce(token string, e node.Evaluation) ([]byte, error) {
 	return c.evaluateAs(e, fingerprint[:])
 }
 
-// evaluateAs keeps a fingerprint before the reply, and refuses a request whose own is another.
+// evaluateAs runs an Evaluation. If there is a fingerprint, it is stored in front of the reply, and a retry with a
+// different fingerprint is refused.
 func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error) {
 	plan := e.Plan
-	// A table that is full can have room again by the time that a delayed attempt arrives.
+	// A refusal for a full table is also stored, since the table can have room again by the time that a delayed
+	// attempt arrives.
 	var full error
 	e.Refused = func(err error) error {
 		if full != nil || !c.repeated || !errcode.Is(err, errcode.CollectionFull) {
@@ -74,8 +80,8 @@ func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error)
 		if err = full; err == nil {
 			command, reply, err = plan(r)
 		}
-		// An earlier attempt may still be on its way. It must not apply after the
-		// client has been told that the call has failed, so that answer is kept too.
+		// An earlier attempt may still be on its way. It must not apply after the client has been told that the
+		// call has failed, so the refusal is stored as the call's reply.
 		if err != nil && c.repeated && refusalOf(err).status == http.StatusBadRequest {
 			command, reply, err = nil, refusalOf(err).body(), nil
 		}
@@ -91,8 +97,8 @@ func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error)
 		return nil, err
 	case !same:
 		return nil, tokenReused.with("this ClientRequestToken has been used for another request")
-	case bytes.HasPrefix(reply, keptRefusal):
-		return nil, &refusal{status: http.StatusBadRequest, outcome: metrics.Failed(errcode.ConditionFailed), kept: reply}
+	case bytes.HasPrefix(reply, refusalPrefix):
+		return nil, &refusal{status: http.StatusBadRequest, outcome: metrics.Failed(errcode.ConditionFailed), stored: reply}
 	}
 	return reply, nil
 }

@@ -1,9 +1,12 @@
-// Package dynamodb speaks the protocol of DynamoDB and of its Streams, as a translation onto a node.
+// Package dynamodb is the DynamoDB door. It translates the protocols of DynamoDB and DynamoDB Streams into a
+// node's operations.
 //
-// A table is a collection whose schema holds its definition, an item is a
-// document, TTL is a rule of the policy, and a stream is a stretch of the feed.
-// The door knows nothing of expiry: what it reads has been judged already. It
-// keeps no state that matters, so a client may turn to any member at any time.
+// A table is a collection whose schema holds the table's definition. An item is a document, TTL is a rule of the
+// policy, and a stream is a range of the feed. The door knows nothing of expiry: the node's reads already leave
+// out what has expired. It keeps only caches, so a client may switch to any member at any time.
+//
+// Start with the table of operations in operations.go. A write goes through write.go, change.go and retry.go, and
+// a query through query.go, source.go and page.go.
 //
 // It is internal to the server and not for import: it may change in any release.
 package dynamodb
@@ -29,26 +32,27 @@ const (
 	contentType = "application/x-amz-json-1.0"
 	// largestRequest is DynamoDB's bound.
 	largestRequest = 16 << 20
-	// patience bounds reading a request, and again working on it. The SDKs wait for a minute.
-	patience = 25 * time.Second
+	// requestTimeout bounds the time to read a request, and separately the time to work on it. The SDKs wait for a
+	// minute.
+	requestTimeout = 25 * time.Second
 )
 
 type service struct {
 	door.Config
 	tables tableCache
-	// methods is by X-Amz-Target, and strays counts the requests that have none of those.
+	// methods has the metrics of each operation, by X-Amz-Target. unknown counts the requests for any other.
 	methods map[string]*metrics.Method
-	strays  *metrics.Method
+	unknown *metrics.Method
 }
 
 // NewServer returns the door.
 func NewServer(config door.Config) door.Server {
-	s := &service{Config: config, methods: map[string]*metrics.Method{}, strays: config.Requests.Method("dynamodb", "Unknown")}
+	s := &service{Config: config, methods: map[string]*metrics.Method{}, unknown: config.Requests.Method("dynamodb", "Unknown")}
 	for target := range operations {
 		s.methods[target] = config.Requests.Method("dynamodb", operationName(target))
 	}
 	server := door.HTTPServer(s, config.Logger)
-	server.ReadTimeout, server.WriteTimeout = patience, 3*patience
+	server.ReadTimeout, server.WriteTimeout = requestTimeout, 3*requestTimeout
 	return server
 }
 
@@ -65,7 +69,7 @@ func (s *service) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		}
 		method := s.methods[target]
 		if method == nil {
-			method = s.strays
+			method = s.unknown
 		}
 		method.Answered(outcome, time.Since(began))
 
@@ -89,7 +93,7 @@ func (s *service) serve(request *admission.Request, req *http.Request, target st
 	if request.Resume(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(request.Context(req.Context()), patience)
+	ctx, cancel := context.WithTimeout(request.Context(req.Context()), requestTimeout)
 	defer cancel()
 	signed, malformed := parseSignature(req)
 	if s.Key != nil {
@@ -107,13 +111,13 @@ func (s *service) serve(request *admission.Request, req *http.Request, target st
 	return perform(&call{service: s, ctx: ctx, target: target, body: body, region: signed.region, attempt: attemptOf(req.Header)})
 }
 
-// checkHeaders refuses by the headers alone.
+// checkHeaders refuses a request that its headers show to be unacceptable, before its body is read.
 func (s *service) checkHeaders(req *http.Request) error {
 	kind, _, _ := strings.Cut(req.Header.Get("Content-Type"), ";")
 	switch {
 	case s.Key == nil && (req.Header["Origin"] != nil || req.Header["Sec-Fetch-Site"] != nil):
-		// A browser names the page behind every POST, and the page cannot stop it.
-		// That holds after DNS rebinding too, when the request is not cross-site.
+		// A browser sends one of these headers with every POST, and a page cannot prevent that. It does so after
+		// DNS rebinding too, when the request does not look cross-site.
 		return accessDenied.with("this cluster has no security, so it takes no requests from web pages")
 	case req.Method != http.MethodPost || req.RequestURI != "/" || kind != contentType:
 		return notDynamoDB.with("this is Lapse's DynamoDB endpoint, which takes a POST of %s to /; give its address to an AWS SDK", contentType)

@@ -58,7 +58,7 @@ func parseSignature(req *http.Request) (s signature, err error) {
 	if s.time, err = time.Parse(dateLayout, date); err != nil {
 		return s, halfSigned.with("the request needs an X-Amz-Date such as 20300101T000000Z")
 	}
-	// Were the target not signed, a signed GetItem could be sent again as a DeleteItem.
+	// If the target were not signed, a signed GetItem could be sent again as a DeleteItem.
 	if !slices.Contains(s.headers, "host") || !slices.Contains(s.headers, "x-amz-target") || len(slices.Compact(slices.Clone(s.headers))) < len(s.headers) || !slices.IsSorted(s.headers) {
 		return s, halfSigned.with("SignedHeaders must be in order, and have host and x-amz-target")
 	}
@@ -68,7 +68,7 @@ func parseSignature(req *http.Request) (s signature, err error) {
 	return s, nil
 }
 
-// authenticate returns a context in which operations are those of the signer.
+// authenticate checks a request's signature, and returns a context that carries the signer's token.
 func (s *service) authenticate(ctx context.Context, req *http.Request, body []byte, signed signature) (context.Context, error) {
 	if now := s.Node.WallTimeNear(signed.time); now.Sub(signed.time).Abs() > mostSkew {
 		return nil, badSignature.with("Signature expired: %s is more than %v from the member's time, %s",
@@ -89,7 +89,8 @@ func (s *service) authenticate(ctx context.Context, req *http.Request, body []by
 	return ctx, err
 }
 
-// expected signs a POST to /, which is all that the door admits.
+// expected computes the signature that a request should have. It assumes a POST to /, which is all that the door
+// admits.
 func (s signature) expected(req *http.Request, body []byte, secret string) []byte {
 	canonical := []byte("POST\n/\n\n")
 	for _, name := range s.headers {

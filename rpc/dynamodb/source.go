@@ -17,16 +17,17 @@ type source struct {
 	// index is empty for the table.
 	index  string
 	global bool
-	// key has some hash attributes first.
+	// key is the key's attributes. The first hashes of them are the hash attributes.
 	key    []dynamo.KeyAttribute
 	hashes int
-	// place is the attributes that give an item's position, and projected those that the index shows; nil for all.
-	place, projected map[string]bool
+	// positionNames are the attributes that give an item's position. projected are those that the index returns;
+	// nil for all.
+	positionNames, projected map[string]bool
 }
 
 func (t *table) source(r *query.Reader, indexName string) (*source, error) {
 	if indexName == "" {
-		return &source{table: t, key: t.key, hashes: 1, place: t.keyNames}, nil
+		return &source{table: t, key: t.key, hashes: 1, positionNames: t.keyNames}, nil
 	}
 	all, stored := t.indexes(), storedIndex(r, t.name, indexName)
 	i := slices.IndexFunc(all, func(x indexDefinition) bool { return x.IndexName == indexName })
@@ -41,13 +42,13 @@ func (t *table) source(r *query.Reader, indexName string) (*source, error) {
 	x := all[i]
 	s := &source{
 		table: t, index: indexName, global: i < len(t.GlobalSecondaryIndexes),
-		key: t.attributesOf(x.KeySchema), hashes: hashes(x.KeySchema), place: maps.Clone(t.keyNames),
+		key: t.attributesOf(x.KeySchema), hashes: hashes(x.KeySchema), positionNames: maps.Clone(t.keyNames),
 	}
 	for _, a := range s.key {
-		s.place[a.Name] = true
+		s.positionNames[a.Name] = true
 	}
 	if x.Projection.ProjectionType != "ALL" {
-		s.projected = maps.Clone(s.place)
+		s.projected = maps.Clone(s.positionNames)
 		for _, name := range x.Projection.NonKeyAttributes {
 			s.projected[name] = true
 		}
@@ -55,11 +56,11 @@ func (t *table) source(r *query.Reader, indexName string) (*source, error) {
 	return s, nil
 }
 
-// position takes an ExclusiveStartKey. Its item need not exist.
+// position converts an ExclusiveStartKey into a position in the table or index. Its item need not exist.
 func (s *source) position(start dynamo.Item) ([]byte, error) {
 	key, err := s.table.key.Record(start)
 	entry := dynamo.IndexKey(s.key).Entry(start)
-	if err != nil || entry == nil || start.Len() != len(s.place) {
+	if err != nil || entry == nil || start.Len() != len(s.positionNames) {
 		return nil, dynamo.Invalid("The provided starting key is invalid: The provided key element does not match the schema")
 	}
 	if s.index == "" {
@@ -100,7 +101,8 @@ func (s *source) span(terms map[string]expression.Term) (index.Range, error) {
 	return span, nil
 }
 
-// narrow takes the positions that are equal in the attributes before one, and returns those that meet a term too.
+// narrow returns the part of a range in which an attribute satisfies a term. Throughout the range, the attributes
+// before that one have fixed values.
 func (s *source) narrow(all index.Range, attribute int, term expression.Term) index.Range {
 	prefix := slices.Clip(all.Start)
 	equal := func(v dynamo.Value) index.Range {

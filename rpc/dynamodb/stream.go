@@ -14,18 +14,18 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// mostStreams is how many a table remembers, the disabled ones included.
+// mostStreams is how many streams a table remembers, including disabled ones.
 const mostStreams = 8
 
 const keysOnly, newImage, oldImage, bothImages = "KEYS_ONLY", "NEW_IMAGE", "OLD_IMAGE", "NEW_AND_OLD_IMAGES"
 
-// stream is a stretch of the table's feed. It has one shard, whose sequence numbers are revisions.
+// stream is a range of the table's feed. It has one shard, whose sequence numbers are revisions.
 type stream struct {
 	CreatedAt ttl.Time
 	View      string
 	Closed    bool
-	// It has the events after one revision and, once it is closed, up to another.
-	// Each is stored as nil by the change that sets it, which cannot know where it will apply.
+	// The stream has the events after the revision After and, once it is closed, up to Until. The command that
+	// sets one of these cannot know at which revision it will apply, so it stores nil; see settleStreams.
 	After, Until *uint64
 }
 
@@ -41,7 +41,7 @@ func (t *table) latestStream() *stream {
 	return &t.Streams[len(t.Streams)-1]
 }
 
-// settleStreams takes the revision at which the definition took effect.
+// settleStreams fills in the stream's bounds that are nil with the revision at which the definition took effect.
 func (t *table) settleStreams(revision uint64) {
 	if s := t.latestStream(); s != nil {
 		if s.After = cmp.Or(s.After, &revision); s.Closed {
@@ -50,7 +50,7 @@ func (t *table) settleStreams(revision uint64) {
 	}
 }
 
-// images returns those that the stream's records show.
+// images returns the images (bodies before and after a change) that the stream's records show.
 func (s *stream) images() *pb.Images {
 	return &pb.Images{
 		Reader: pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM,
@@ -58,7 +58,8 @@ func (s *stream) images() *pb.Images {
 	}
 }
 
-// ImageReaders returns what the enabled stream of a table needs of its feed; nothing for any other collection, or nil.
+// ImageReaders returns the images that a table's enabled stream needs the feed to keep. It returns none for any
+// other collection, or for nil.
 func ImageReaders(c *pb.Collection) ([]*pb.Images, error) {
 	if !isTable(c) {
 		return nil, nil
@@ -70,7 +71,8 @@ func ImageReaders(c *pb.Collection) ([]*pb.Images, error) {
 	return []*pb.Images{t.latestStream().images()}, nil
 }
 
-// changeStream enables or disables a stream. Format 1 cannot keep some images and not others, so there it has the feed keep values.
+// changeStream enables or disables a stream. Format 1 cannot keep some images and not others, so at that format it
+// sets the feed to keep all values.
 func (t *table) changeStream(r *query.Reader, wanted streamSpecification, define *pb.Define) error {
 	latest, now := t.latestStream(), r.Now()
 	switch open := latest != nil && !latest.Closed; {
@@ -101,7 +103,7 @@ func (s *stream) label() string { return s.CreatedAt.Std().UTC().Format("2006-01
 
 func (t *table) streamARN(s *stream) string { return t.arn() + "/stream/" + s.label() }
 
-// shardID tells apart the streams of two tables that have had one name in one millisecond.
+// shardID includes the table's id, because a table can be dropped and created again within one millisecond.
 func (t *table) shardID(s *stream) string {
 	return fmt.Sprintf("shardId-%020d-%.8s", s.CreatedAt, t.ID)
 }
@@ -126,7 +128,8 @@ func (s *stream) released(c *pb.Collection) bool {
 		!slices.ContainsFunc(c.ImageRequests, func(r *pb.ImageRequest) bool { return r.Disabled && r.After <= *s.After })
 }
 
-// feedError gives a stream's reader the way out, where the feed has been set to keep less than a stream needs.
+// feedError replaces the error of a feed that has been set to keep less than the stream needs with one that tells
+// the reader what to do.
 func (t *table) feedError(err error) error {
 	if !errcode.Is(err, errcode.Invalid) {
 		return err
@@ -212,7 +215,7 @@ type describeStreamRequest struct {
 	StreamArn             string
 	ExclusiveStartShardID string `json:"ExclusiveStartShardId"`
 	Limit                 *int
-	// ShardFilter asks for the children of a shard, and it has none.
+	// ShardFilter asks for the children of a shard. The stream's one shard has none.
 	ShardFilter map[string]string
 }
 

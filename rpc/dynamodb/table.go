@@ -14,15 +14,16 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// table is one version of a definition, ready for use. One that is in the cache is never changed.
+// table is one version of a table's definition, decoded and ready for use. A table that is in the cache is never
+// modified.
 type table struct {
 	definition
 	name    string
 	version uint64
 	key     dynamo.TableKey
-	// keyNames has those of key.
+	// keyNames has the names of the attributes of key.
 	keyNames map[string]bool
-	// indexed is each attribute of an index's key.
+	// indexed has every attribute that is in the key of an index.
 	indexed []indexedAttribute
 }
 
@@ -38,7 +39,7 @@ func noSuchTable(name string) error {
 	return notFound.with("Requested resource not found: Table: %s not found", name)
 }
 
-// loadTable returns a table of the caller's own.
+// loadTable decodes a table without the cache, so the caller may modify it.
 func loadTable(r *query.Reader, name string) (*table, error) {
 	c := r.Settings(name)
 	if !isTable(c) {
@@ -69,7 +70,8 @@ func decodeTable(c *pb.Collection) (*table, error) {
 	return t, nil
 }
 
-// tableCache saves decoding a definition for each request. A Reader says which version is wanted.
+// tableCache saves decoding a definition for each request. The request's view of the state says which version is
+// current.
 type tableCache struct {
 	mu     sync.RWMutex
 	byName map[string]*table
@@ -99,7 +101,7 @@ func (c *tableCache) at(r *query.Reader, name string) (*table, error) {
 	return t, nil
 }
 
-// recordKey takes a Key parameter, which has the key's attributes and no other.
+// recordKey converts the parameter Key, which must have the key's attributes and no others, into a record's key.
 func (t *table) recordKey(key dynamo.Item) ([]byte, error) {
 	if key.Len() != len(t.key) || slices.ContainsFunc(t.key, func(a dynamo.KeyAttribute) bool { return key.Get(a.Name).Type() != a.Type }) {
 		return nil, dynamo.Invalid("The provided key element does not match the schema")
@@ -123,10 +125,10 @@ func (t *table) get(r *query.Reader, key []byte) (*pb.Record, dynamo.Item, error
 	return record, item, nil
 }
 
-// checkItem refuses an item that may not take the place of another, which may be nil.
+// checkItem refuses an item that cannot be stored in place of old, which may be nil.
 func (t *table) checkItem(r *query.Reader, item, old dynamo.Item) error {
 	for _, a := range t.indexed {
-		// An item that is older than an index may stay out of it.
+		// An item that was stored before its index was created may keep a value that the index cannot list.
 		if v := item.Get(a.Name); v.Exists() && !v.Equal(old.Get(a.Name)) {
 			if err := a.Check(v, a.longest); err != nil && storedIndex(r, t.name, a.index) != nil {
 				return err
@@ -136,7 +138,8 @@ func (t *table) checkItem(r *query.Reader, item, old dynamo.Item) error {
 	return item.Check()
 }
 
-// storedIndex returns nil for one that has been dropped through another door.
+// storedIndex returns a table's index as the state machine has it, or nil if it has been dropped through another
+// door.
 func storedIndex(r *query.Reader, table, name string) *pb.Index {
 	for _, x := range r.Settings(table).GetIndexes() {
 		if x.Definition.Name == name && len(x.Definition.Types) > 0 {

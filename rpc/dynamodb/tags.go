@@ -53,7 +53,7 @@ func (c *call) changeTags(of resource, change func(*table) error) ([]byte, error
 
 type tagRequest struct {
 	resource
-	Tags few[tag]
+	Tags shortList[tag]
 }
 
 func (c *call) tagResource(in *tagRequest) ([]byte, error) {
@@ -72,7 +72,7 @@ func (c *call) untagResource(in *untagRequest) ([]byte, error) {
 	})
 }
 
-// listTags gives them all at once, and so takes no NextToken.
+// listTags returns all the tags at once, and so takes no NextToken.
 func (c *call) listTags(in *resource) ([]byte, error) {
 	if err := in.check(); err != nil {
 		return nil, err

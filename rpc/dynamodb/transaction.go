@@ -19,7 +19,7 @@ const (
 var errTransactionSize = dynamo.Invalid("Transaction request cannot be larger than %d MB", transactionBytes>>20)
 
 type transactGetRequest struct {
-	TransactItems few[struct{ Get oneGet }]
+	TransactItems shortList[struct{ Get oneGet }]
 	metering
 }
 
@@ -89,7 +89,7 @@ func (w transactedWrite) change() (*change, error) {
 }
 
 type transactWriteRequest struct {
-	TransactItems      few[transactedWrite]
+	TransactItems      shortList[transactedWrite]
 	ClientRequestToken *string
 	writeMetering
 }
@@ -107,9 +107,9 @@ func (c *call) transactWriteItems(in *transactWriteRequest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := c.evaluationOf(changes, func(steps []step) (any, error) {
-		err, meter := workTogether(steps), in.meter()
-		for _, s := range steps {
+	e := c.evaluationOf(changes, func(planned []plannedChange) (any, error) {
+		err, meter := decideAll(planned), in.meter()
+		for _, s := range planned {
 			meter.add(s.table, writingTogether, s.size)
 		}
 		return struct{ ConsumedCapacity []*consumed }{meter.all()}, err
@@ -120,23 +120,24 @@ func (c *call) transactWriteItems(in *transactWriteRequest) ([]byte, error) {
 	return c.evaluate(e)
 }
 
-// cancellation is what one write had to do with the failure of its transaction.
+// cancellation is one write's entry in the CancellationReasons of a failed transaction.
 type cancellation struct {
 	Code, Message string
 	Item          dynamo.Item
 }
 
-// workTogether tries every step, so that the client learns of all that fail.
-func workTogether(steps []step) error {
-	reasons, codes, size, failed := make([]cancellation, len(steps)), make([]string, len(steps)), 0, false
-	for i := range steps {
-		err := steps[i].decide()
+// decideAll decides every change of a transaction, even after one has failed, so that the client learns of all the
+// failures.
+func decideAll(planned []plannedChange) error {
+	reasons, codes, size, failed := make([]cancellation, len(planned)), make([]string, len(planned)), 0, false
+	for i := range planned {
+		err := planned[i].decide()
 		if refused, ok := errors.AsType[*refusal](err); ok {
 			reasons[i] = cancellation{"ConditionalCheckFailed", refused.Error(), refused.Item}
 		} else if err != nil {
 			reasons[i] = cancellation{Code: "ValidationError", Message: refusalOf(err).Error()}
 		} else {
-			reasons[i].Code, size = "None", size+steps[i].next.Size()
+			reasons[i].Code, size = "None", size+planned[i].next.Size()
 		}
 		if size += reasons[i].Item.Size(); size > transactionBytes {
 			return errTransactionSize

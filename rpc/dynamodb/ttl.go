@@ -24,7 +24,8 @@ func hasFormOfTTL(rule *pb.Rule) bool {
 	return rule.Format == pb.Rule_FORMAT_DYNAMODB || readsSeconds && !strings.Contains(rule.Path, ".")
 }
 
-// ttlAttribute is empty while TTL is off. taken is set if a rule that is no TTL has the name ttlRule.
+// ttlAttribute returns the attribute of the table's TTL, or "" while TTL is off. taken is set if a rule has the
+// name ttlRule and is not a TTL.
 func ttlAttribute(r *query.Reader, table string) (attribute string, taken bool) {
 	c := r.Settings(table)
 	for _, rule := range state.PolicyOf(c).GetRules() {

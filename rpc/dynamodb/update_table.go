@@ -13,12 +13,12 @@ import (
 
 type updateTableRequest struct {
 	TableName            tableName
-	AttributeDefinitions few[attributeDefinition]
+	AttributeDefinitions shortList[attributeDefinition]
 	settings
-	GlobalSecondaryIndexUpdates few[indexUpdate]
+	GlobalSecondaryIndexUpdates shortList[indexUpdate]
 	StreamSpecification         *streamSpecification
 	SSESpecification            *encryption
-	// ReplicaUpdates is here to be refused by the name of its feature.
+	// ReplicaUpdates is declared only so that its refusal can name the missing feature.
 	ReplicaUpdates jsontext.Value
 }
 
@@ -120,7 +120,7 @@ func (t *table) updateIndex(u indexUpdate, define *pb.Define) error {
 
 func countTrue(all ...bool) int { return len(slices.DeleteFunc(all, func(b bool) bool { return !b })) }
 
-// forgetDroppedIndexes catches up with lapse index drop.
+// forgetDroppedIndexes removes from the definition the indexes that have been dropped through another door.
 func (t *table) forgetDroppedIndexes(r *query.Reader) {
 	dropped := func(x indexDefinition) bool { return storedIndex(r, t.name, x.IndexName) == nil }
 	t.GlobalSecondaryIndexes = slices.DeleteFunc(t.GlobalSecondaryIndexes, dropped)

@@ -7,8 +7,8 @@ import (
 	"github.com/lapse/lapse/model/dynamo/expression"
 )
 
-// lone is the parameters of a write that is a request of its own.
-type lone struct {
+// singleWrite is the parameters of a write that is not part of a batch or a transaction.
+type singleWrite struct {
 	conditional
 	writeMetering
 	ReturnValues        string
@@ -17,21 +17,21 @@ type lone struct {
 }
 
 type putRequest struct {
-	lone
+	singleWrite
 	Item dynamo.Item
 }
 
 func (c *call) putItem(in *putRequest) ([]byte, error) {
-	return c.write(in.lone, putting, in.Item, nil)
+	return c.write(in.singleWrite, putting, in.Item, nil)
 }
 
 type deleteRequest struct {
-	lone
+	singleWrite
 	Key dynamo.Item
 }
 
 func (c *call) deleteItem(in *deleteRequest) ([]byte, error) {
-	return c.write(in.lone, deleting, in.Key, nil)
+	return c.write(in.singleWrite, deleting, in.Key, nil)
 }
 
 type updateRequest struct {
@@ -41,12 +41,12 @@ type updateRequest struct {
 }
 
 func (c *call) updateItem(in *updateRequest) ([]byte, error) {
-	return c.write(in.lone, updating, in.Key, func(scope *expression.Scope) *expression.Update {
+	return c.write(in.singleWrite, updating, in.Key, func(scope *expression.Scope) *expression.Update {
 		return cmp.Or(scope.Update(in.UpdateExpression), scope.AttributeUpdates(in.AttributeUpdates))
 	})
 }
 
-func (c *call) write(in lone, kind changeKind, item dynamo.Item, update func(*expression.Scope) *expression.Update) ([]byte, error) {
+func (c *call) write(in singleWrite, kind changeKind, item dynamo.Item, update func(*expression.Scope) *expression.Update) ([]byte, error) {
 	returnable := []string{"NONE", "ALL_OLD"}
 	ch, err := in.change(kind, item, func(ch *change, scope *expression.Scope) {
 		ch.condition = cmp.Or(ch.condition, scope.Comparisons("Expected", in.Expected, in.ConditionalOperator))
@@ -57,8 +57,8 @@ func (c *call) write(in lone, kind changeKind, item dynamo.Item, update func(*ex
 	if err = cmp.Or(err, in.check(), oneOf("ReturnValues", in.ReturnValues, returnable...)); err != nil {
 		return nil, err
 	}
-	return c.evaluate(c.evaluationOf([]*change{ch}, func(steps []step) (any, error) {
-		s, meter := &steps[0], in.meter()
+	return c.evaluate(c.evaluationOf([]*change{ch}, func(planned []plannedChange) (any, error) {
+		s, meter := &planned[0], in.meter()
 		if err := s.decide(); err != nil {
 			return nil, err
 		}
@@ -71,8 +71,8 @@ func (c *call) write(in lone, kind changeKind, item dynamo.Item, update func(*ex
 	}))
 }
 
-// returned is nil rather than empty.
-func (s *step) returned(which string) (item dynamo.Item, err error) {
+// returned gives the attributes that ReturnValues asks for, or nil if there are none.
+func (s *plannedChange) returned(which string) (item dynamo.Item, err error) {
 	switch {
 	case which == "ALL_OLD":
 		item = s.old

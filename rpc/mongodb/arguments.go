@@ -14,9 +14,9 @@ import (
 
 const mostArguments = 64
 
-// arguments are the fields of a command or of a part of one. Each is taken once,
-// and done refuses any that is left: so no option is ignored by oversight.
-// A method that meets the wrong type returns a zero, and leaves the error to done.
+// arguments are the fields of a command, or of an object inside one. Each method takes a field out, and done
+// refuses any that are left, so no option is ignored by oversight. A method that meets the wrong type returns a
+// zero value, and done returns the error.
 type arguments struct {
 	of   string
 	left []argument
@@ -52,7 +52,7 @@ func (a *arguments) take(name string) bson.RawValue {
 	return bson.RawValue{}
 }
 
-// typed takes null for missing.
+// typed takes a field that must have one of some types. A null counts as missing.
 func (a *arguments) typed(name string, types ...bson.Type) bson.RawValue {
 	v := a.take(name)
 	if slices.Contains(types, v.Type) {
@@ -78,7 +78,7 @@ func (a *arguments) text(name string) string {
 	return text
 }
 
-// choice returns one of some words, and the first if none is given.
+// choice takes a field that must be one of some words. The first word is the default.
 func (a *arguments) choice(name string, words ...string) string {
 	word := cmp.Or(a.text(name), words[0])
 	if !slices.Contains(words, word) {
@@ -115,7 +115,7 @@ func (a *arguments) number(name string) bson.RawValue {
 	return a.typed(name, bson.TypeInt64, bson.TypeInt32, bson.TypeDouble, bson.TypeDecimal128)
 }
 
-// count returns a number from 0, and 0 if none is given.
+// count takes a field that must be a number from 0 up. The default is 0.
 func (a *arguments) count(name string) int64 { return a.countOr(name, 0) }
 
 func (a *arguments) countOr(name string, otherwise int64) int64 {
@@ -130,14 +130,14 @@ func (a *arguments) countOr(name string, otherwise int64) int64 {
 	return n
 }
 
-// ignore takes options that change no result.
+// ignore takes options that have no effect on the result.
 func (a *arguments) ignore(names ...string) {
 	for _, name := range names {
 		a.take(name)
 	}
 }
 
-// refuse takes options that the door lacks, and fails if one is turned on.
+// refuse takes options that the door does not support, and fails if one is turned on.
 func (a *arguments) refuse(names ...string) {
 	for _, name := range names {
 		v := a.take(name)
@@ -147,7 +147,7 @@ func (a *arguments) refuse(names ...string) {
 	}
 }
 
-// collation takes the one that compares bytes, and refuses any other.
+// collation takes the field "collation", and refuses any but the simple one, which compares bytes.
 func (a *arguments) collation() {
 	collation := a.object("collation")
 	if locale, _ := document.Field(collation, "locale").StringValueOK(); value.Count(collation) > 0 && locale != "simple" {

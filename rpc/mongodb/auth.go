@@ -20,12 +20,12 @@ const mechanism = "SCRAM-SHA-256"
 // errAuthentication does not say what was wrong, so that it tells nobody which tokens exist.
 var errAuthentication = code.AuthenticationFailed.Errorf("Authentication failed.")
 
-// exchange is a SCRAM conversation. A token's id is the user name, and its secret the password.
-type exchange struct {
+// scramExchange is a SCRAM conversation. A token's id is the user name, and its secret the password.
+type scramExchange struct {
 	*scram.ServerConversation
 	verifier *pb.Scram
-	// brief is set if the client does without the last, empty step.
-	brief bool
+	// skipEmpty is set if the client leaves out the last, empty message of the conversation.
+	skipEmpty bool
 }
 
 func saslStart(c *call) (*value.Doc, error) {
@@ -36,11 +36,11 @@ func saslStart(c *call) (*value.Doc, error) {
 	if given := c.text("mechanism"); given != mechanism {
 		return nil, code.MechanismUnavailable.Errorf("Lapse does not support the mechanism %.40q; use %s", given, mechanism)
 	}
-	e := &exchange{brief: value.Truthy(document.Field(c.object("options"), "skipEmptyExchange"))}
+	e := &scramExchange{skipEmpty: value.Truthy(document.Field(c.object("options"), "skipEmptyExchange"))}
 	var unavailable error
 	server, err := scram.SHA256.NewServer(func(id string) (scram.StoredCredentials, error) {
 		if e.verifier, unavailable = c.Node.Verifier(c.ctx, id); e.verifier == nil {
-			made := sha256.Sum256([]byte(c.decoy + id))
+			made := sha256.Sum256([]byte(c.saltSecret + id))
 			e.verifier = &pb.Scram{Salt: made[:28], Iterations: access.ScramIterations, StoredKey: make([]byte, sha256.Size)}
 		}
 		factors := scram.KeyFactors{Salt: string(e.verifier.Salt), Iters: int(e.verifier.Iterations)}
@@ -82,7 +82,7 @@ func saslContinue(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
-	if c.caller, c.token = caller, e.Username(); !e.brief {
+	if c.caller, c.token = caller, e.Username(); !e.skipEmpty {
 		c.exchange = e
 	}
 	return c.saslReply(proof), nil

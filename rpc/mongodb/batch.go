@@ -29,15 +29,15 @@ type batch struct {
 	count, size int
 
 	most int64
-	// room, if set, stands in place of batchBytes.
-	room int
+	// maxBytes, if set, replaces batchBytes. Such a batch does not end early for lack of memory.
+	maxBytes int
 	// await is how long a change stream may wait for an event, and resumeToken where it has got to.
 	await       time.Duration
 	resumeToken bson.RawValue
 }
 
 func (b *batch) full() bool {
-	return int64(b.count) >= b.most || b.size >= cmp.Or(b.room, batchBytes)
+	return int64(b.count) >= b.most || b.size >= cmp.Or(b.maxBytes, batchBytes)
 }
 
 func (b *batch) add(doc bson.Raw) {

@@ -23,11 +23,11 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// buildPoll is the longest pause between two looks at a build.
+// buildPoll is the longest pause between two checks of an index's build.
 const buildPoll = 200 * time.Millisecond
 
-// createIndexes sets the rules of TTL indexes only once all are built, so that a
-// command that fails has expired nothing. One that is cut short is finished by its repeat.
+// createIndexes sets the rules of TTL indexes only once all the indexes are built, so that a command that fails
+// has expired nothing. If the command is interrupted, repeating it finishes the work.
 func createIndexes(c *call) (*value.Doc, error) {
 	c.ignore("commitQuorum")
 	specs := c.objects("indexes")
@@ -46,7 +46,7 @@ func createIndexes(c *call) (*value.Doc, error) {
 	}
 	var before, added []indexSpec
 	var existed bool
-	err = c.reshape(name, func(t *table, d *pb.Define) (err error) {
+	err = c.alter(name, func(t *table, d *pb.Define) (err error) {
 		before, existed = t.indexes(), t.settings != nil
 		added, err = t.add(wanted, d)
 		return err
@@ -106,7 +106,8 @@ func parseIndex(collection string, spec bson.Raw) (x indexSpec, err error) {
 	return x, err
 }
 
-// nameOfKey refuses a key that the door lacks, and returns the name that drivers give its index.
+// nameOfKey returns the name that drivers give an index with this key. It refuses the kinds of index that the door
+// does not support.
 func nameOfKey(key bson.Raw) (string, error) {
 	var parts []string
 	for name, v := range document.Fields(key) {
@@ -126,9 +127,9 @@ func nameOfKey(key bson.Raw) (string, error) {
 // add defines those of the indexes that the table lacks, and returns them.
 func (t *table) add(wanted []indexSpec, d *pb.Define) (added []indexSpec, _ error) {
 	for _, x := range wanted {
-		present, err := x.among(append(t.indexes(), added...))
+		present, err := x.isAmong(append(t.indexes(), added...))
 		if rule := t.rule(x.name); err == nil && !present && rule != nil && (!x.owns(rule) || x.lifetime == nil || *x.lifetime != rule.After) {
-			err = t.ruleInTheWay(x.name)
+			err = t.conflictingRule(x.name)
 		}
 		if err != nil {
 			return nil, err
@@ -146,8 +147,9 @@ func (t *table) add(wanted []indexSpec, d *pb.Define) (added []indexSpec, _ erro
 	return added, nil
 }
 
-// among reports whether an index is one of some, and refuses it if it only resembles one.
-func (x indexSpec) among(others []indexSpec) (bool, error) {
+// isAmong reports whether others has the same index. It returns an error if others has one that differs only in
+// its name or its TTL, or a different one with the same name.
+func (x indexSpec) isAmong(others []indexSpec) (bool, error) {
 	var conflict error
 	for _, other := range others {
 		alike := sameDocument(x.key, other.key) && sameDocument(x.when, other.when) && x.unique == other.unique && x.sparse == other.sparse
@@ -156,20 +158,21 @@ func (x indexSpec) among(others []indexSpec) (bool, error) {
 		case alike && named && lasts:
 			return true, nil
 		case alike:
-			conflict = code.IndexOptionsConflict.Errorf("An equivalent index already exists with a different name or options: %s", value.Spell(other.describe()))
+			conflict = code.IndexOptionsConflict.Errorf("An equivalent index already exists with a different name or options: %s", value.Abbreviate(other.describe()))
 		case named:
-			return false, code.IndexKeySpecsConflict.Errorf("An existing index has the same name as the requested index: %s", value.Spell(other.describe()))
+			return false, code.IndexKeySpecsConflict.Errorf("An existing index has the same name as the requested index: %s", value.Abbreviate(other.describe()))
 		}
 	}
 	return false, conflict
 }
 
-// finishBuild waits for the indexes, and sets their rules; or, if one fails, drops those that were added.
+// finishBuild waits until the indexes are built, and then sets their rules. If a build fails, it drops the indexes
+// that the command added.
 func (c *call) finishBuild(name string, wanted, added []indexSpec) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, buildPoll) {
 		var building bool
 		var problem string
-		err := c.reshape(name, func(t *table, d *pb.Define) (err error) {
+		err := c.alter(name, func(t *table, d *pb.Define) (err error) {
 			switch building, problem, err = t.progress(wanted); {
 			case problem != "":
 				for _, x := range added {
@@ -196,7 +199,7 @@ func (c *call) finishBuild(name string, wanted, added []indexSpec) error {
 	}
 }
 
-// progress reports whether any of the indexes is being built, and why one has failed.
+// progress reports whether any of the indexes is still being built and, if one has failed, why.
 func (t *table) progress(wanted []indexSpec) (building bool, problem string, _ error) {
 	stored := t.settings.GetIndexes()
 	for _, x := range wanted {
@@ -210,7 +213,8 @@ func (t *table) progress(wanted []indexSpec) (building bool, problem string, _ e
 	return building, problem, nil
 }
 
-// explainBuild returns the error of a build that has failed: a duplicate with its values, if it finds one.
+// explainBuild returns the error for a build that has failed. If it finds two documents with the same unique
+// value, the error names that value.
 func (c *call) explainBuild(collection string, indexes []indexSpec, problem string) error {
 	for _, x := range indexes {
 		if !x.unique {

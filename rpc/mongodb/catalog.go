@@ -16,7 +16,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// splitName returns an empty database for a collection that drivers cannot name.
+// splitName splits the name of a Lapse collection into MongoDB's database and collection. The database is empty if
+// drivers cannot name the collection.
 func splitName(name string) (db, collection string) {
 	if db, collection, _ = strings.Cut(name, "."); collection == "" {
 		return "", ""
@@ -24,7 +25,7 @@ func splitName(name string) (db, collection string) {
 	return db, collection
 }
 
-// tables returns those that the caller may read, of one database or, given none, of all.
+// tables returns the collections that the caller may read, in one database or, if of is empty, in all.
 func (c *call) tables(r *query.Reader, of string) (tables []*table, _ error) {
 	for _, settings := range r.Catalog() {
 		if db, _ := splitName(settings.Name); db == "" || db != cmp.Or(of, db) || c.Node.Permit(c.ctx, access.Read(settings.Name)) != nil {
@@ -39,8 +40,8 @@ func (c *call) tables(r *query.Reader, of string) (tables []*table, _ error) {
 	return tables, nil
 }
 
-// listing ends the reading of arguments, and returns a list's filter.
-func (c *call) listing() (*mql.Filter, error) {
+// listFilter finishes reading the arguments of a list command, and returns its filter.
+func (c *call) listFilter() (*mql.Filter, error) {
 	c.ignore("authorizedCollections", "authorizedDatabases")
 	f, err := c.parser().Filter(c.object("filter"))
 	return f, cmp.Or(c.done(), err)
@@ -48,7 +49,7 @@ func (c *call) listing() (*mql.Filter, error) {
 
 func listCollections(c *call) (*value.Doc, error) {
 	brief, size := c.flag("nameOnly"), c.batchSize()
-	f, err := c.listing()
+	f, err := c.listFilter()
 	if err != nil {
 		return nil, err
 	}
@@ -80,19 +81,19 @@ func listCollections(c *call) (*value.Doc, error) {
 	return c.answerWith(c.db+".$cmd.listCollections", rows, size)
 }
 
-// extent is the size of some collections.
-type extent struct{ collections, indexes, records, bytes uint64 }
+// totals is the size of a group of collections.
+type totals struct{ collections, indexes, records, bytes uint64 }
 
-func (e *extent) add(c *call, r *query.Reader, t *table) error {
+func (e *totals) add(c *call, r *query.Reader, t *table) error {
 	summary, err := r.Collection(c.ctx, t.name)
-	*e = extent{e.collections + 1, e.indexes + uint64(len(t.indexes())), e.records + summary.Records, e.bytes + summary.Bytes}
+	*e = totals{e.collections + 1, e.indexes + uint64(len(t.indexes())), e.records + summary.Records, e.bytes + summary.Bytes}
 	return err
 }
 
-// extents measures databases, as tables lists them.
-func (c *call) extents(of string) (byDatabase map[string]extent, _ error) {
+// databaseTotals adds up the collections that tables returns, by database.
+func (c *call) databaseTotals(of string) (byDatabase map[string]totals, _ error) {
 	err := c.read(access.Need{}, func(r *query.Reader) error {
-		byDatabase = map[string]extent{}
+		byDatabase = map[string]totals{}
 		tables, err := c.tables(r, of)
 		for i := 0; i < len(tables) && err == nil; i++ {
 			db, _ := splitName(tables[i].name)
@@ -107,11 +108,11 @@ func (c *call) extents(of string) (byDatabase map[string]extent, _ error) {
 
 func listDatabases(c *call) (*value.Doc, error) {
 	brief := c.flag("nameOnly")
-	f, err := c.listing()
+	f, err := c.listFilter()
 	if err != nil {
 		return nil, err
 	}
-	extents, err := c.extents("")
+	extents, err := c.databaseTotals("")
 	var databases value.List
 	var total uint64
 	for _, name := range slices.Sorted(maps.Keys(extents)) {
@@ -134,7 +135,7 @@ func (c *call) scale() uint64 { return uint64(max(c.count("scale"), 1)) }
 func dbStats(c *call) (*value.Doc, error) {
 	scale := c.scale()
 	c.ignore("freeStorage")
-	extents, err := c.extents(c.db)
+	extents, err := c.databaseTotals(c.db)
 	e := extents[c.db]
 	return value.With("db", value.Text(c.db)).Add("collections", long(e.collections)).Add("views", long(0)).Add("objects", long(e.records)).
 		Add("dataSize", long(e.bytes/scale)).Add("indexes", long(e.indexes)).Add("scaleFactor", long(scale)), cmp.Or(c.done(), err)
@@ -146,10 +147,10 @@ func collStats(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
-	var e extent
+	var e totals
 	err = c.read(access.Read(name), func(r *query.Reader) error {
 		t, err := tableOf(r, name)
-		if e = (extent{}); err != nil || t.settings == nil {
+		if e = (totals{}); err != nil || t.settings == nil {
 			return err
 		}
 		return e.add(c, r, t)

@@ -15,7 +15,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// options are those of create and collMod. Each is empty unless it was given.
+// options are the options of the commands create and collMod. Each is empty unless it was given.
 type options struct {
 	Validator bson.Raw `bson:"validator,omitempty"`
 	Level     string   `bson:"level,omitempty"`
@@ -46,7 +46,7 @@ func (c *call) options() options {
 
 func (o options) hasImages() bool { return o.Images != nil && *o.Images }
 
-// describe spells them as listCollections does.
+// describe returns the options in the form that listCollections gives.
 func (o options) describe() bson.Raw {
 	doc := value.With("validator", value.Object(o.Validator))
 	if o.Level != "" {
@@ -61,7 +61,7 @@ func (o options) describe() bson.Raw {
 	return doc.Raw()
 }
 
-// amended returns them with those that are given in their place.
+// amended returns the options with each that is set in given replaced.
 func (o options) amended(given options) options {
 	if given.Validator != nil {
 		if o.Validator = given.Validator; value.Count(o.Validator) == 0 {
@@ -88,11 +88,11 @@ func create(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
-	return new(value.Doc), c.reshape(name, func(t *table, d *pb.Define) error {
+	return new(value.Doc), c.alter(name, func(t *table, d *pb.Define) error {
 		if t.settings == nil {
 			t.amend(given, d)
 		} else if !bytes.Equal(t.Options.describe(), options{}.amended(given).describe()) {
-			return code.NamespaceExists.Errorf("Collection %s already exists, with other options: %s", name, value.Spell(t.Options.describe()))
+			return code.NamespaceExists.Errorf("Collection %s already exists, with other options: %s", name, value.Abbreviate(t.Options.describe()))
 		}
 		return nil
 	})
@@ -105,7 +105,7 @@ func collMod(c *call) (reply *value.Doc, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	err = c.reshape(name, func(t *table, d *pb.Define) (err error) {
+	err = c.alter(name, func(t *table, d *pb.Define) (err error) {
 		if reply, err = new(value.Doc), t.mustExist(); err == nil && index != nil {
 			reply, err = t.changeLifetime(newArguments("collMod.index", index), d)
 		}
@@ -152,7 +152,8 @@ func dropDatabase(c *call) (*value.Doc, error) {
 				names, needs = append(names, settings.Name), append(needs, access.Admin(settings.Name))
 			}
 		}
-		// Before any is dropped. The refusal names none, since the token may not be one to list them.
+		// Check every permission before dropping anything. The refusal names no collection, since the token may
+		// not be allowed to list them.
 		err := c.Node.Permit(c.ctx, needs...)
 		if errcode.Is(err, errcode.Forbidden) {
 			err = errcode.New(errcode.Forbidden, "the token %s does not allow this, which needs the role admin on each collection of %s", c.token, c.db)

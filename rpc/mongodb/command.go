@@ -27,21 +27,22 @@ const unknownCommand = "unknown"
 
 type command struct {
 	run func(*call) (*value.Doc, error)
-	// open is set if it needs no token.
-	open bool
-	// waits is set if it may be held until there is news, which is then what maxTimeMS bounds.
+	// needsNoToken is set for a command that a client may send before it has logged in.
+	needsNoToken bool
+	// waits is set for a command that may block until something changes. Its maxTimeMS bounds that wait, and not
+	// the command.
 	waits bool
-	// reads is set if it is given up when its client goes. A write is carried through.
+	// reads is set for a command that is cancelled if its client disconnects. A write runs to its end.
 	reads bool
-	// sequence names the array that may come beside its body.
+	// sequence names the array field whose documents may come in a section of their own in the message.
 	sequence string
 }
 
 var commands = map[string]command{
-	"hello": {run: hello, open: true, waits: true, reads: true}, "isMaster": {run: hello, open: true, waits: true, reads: true},
-	"ping": {run: acknowledge, open: true}, "buildInfo": {run: buildInfo, open: true},
-	"saslStart": {run: saslStart, open: true}, "saslContinue": {run: saslContinue, open: true}, "logout": {run: logout, open: true},
-	"connectionStatus": {run: connectionStatus, open: true}, "whatsmyuri": {run: whatsMyURI, open: true},
+	"hello": {run: hello, needsNoToken: true, waits: true, reads: true}, "isMaster": {run: hello, needsNoToken: true, waits: true, reads: true},
+	"ping": {run: acknowledge, needsNoToken: true}, "buildInfo": {run: buildInfo, needsNoToken: true},
+	"saslStart": {run: saslStart, needsNoToken: true}, "saslContinue": {run: saslContinue, needsNoToken: true}, "logout": {run: logout, needsNoToken: true},
+	"connectionStatus": {run: connectionStatus, needsNoToken: true}, "whatsmyuri": {run: whatsMyURI, needsNoToken: true},
 	"startSession": {run: startSession}, "refreshSessions": {run: refreshSessions},
 	"endSessions": {run: endSessions}, "killSessions": {run: endSessions},
 	"getParameter": {run: getParameter}, "getLog": {run: getLog}, "serverStatus": {run: serverStatus},
@@ -62,8 +63,9 @@ var aliases = map[string]string{
 	"deleteIndexes": "dropIndexes", "collstats": "collStats", "dbstats": "dbStats",
 }
 
-// lacking are commands of MongoDB's that programs send, and that are not to be taken for misspelt.
-var lacking = []string{
+// unsupportedCommands are real MongoDB commands that the door lacks. Their error says so, rather than that there
+// is no such command.
+var unsupportedCommands = []string{
 	"renameCollection", "mapReduce", "bulkWrite", "compact", "validate", "currentOp", "replSetGetStatus", "shardCollection",
 	"createUser", "updateUser", "dropUser", "usersInfo", "createRole", "createSearchIndexes", "setParameter",
 }
@@ -74,15 +76,17 @@ type call struct {
 	*arguments
 	ctx      context.Context
 	name, db string
-	// subject is the value of its first field.
+	// subject is the value of the command's first field, which is usually a collection's name.
 	subject bson.RawValue
 	request *wire.Request
-	// size is that of its message.
+	// size is the size of the command's message, in bytes.
 	size    int
 	maxTime time.Duration
-	// session is the id of its lsid, and attempt what its retries have in common. Either may be nil.
-	session, attempt []byte
-	// slot is attempt without the txnNumber.
+	// session is the id in the command's lsid. retryID identifies a retryable write, and is the same for all of
+	// its attempts. Either may be nil.
+	session, retryID []byte
+	// slot is retryID without the txnNumber. The stored reply of the session's next such write replaces this
+	// one's.
 	slot      []byte
 	txnNumber int64
 	// cursorField is the first field of the reply, in pieces, if the reply has a batch of documents.
@@ -130,7 +134,7 @@ func (c *call) begin() (command, error) {
 	switch transaction := c.take("autocommit").Type != 0; {
 	case transaction || c.name == "commitTransaction" || c.name == "abortTransaction":
 		return command, code.IllegalOperation.Errorf("Lapse does not support transactions; a write to one document is atomic")
-	case slices.Contains(lacking, c.name):
+	case slices.Contains(unsupportedCommands, c.name):
 		return command, code.Unsupported("the command %s", c.name)
 	case !known:
 		return command, code.CommandNotFound.Errorf("no such command: '%.80s'", given)
@@ -148,13 +152,14 @@ func (c *call) begin() (command, error) {
 		if number.Type != bson.TypeInt64 || c.session == nil {
 			return command, code.InvalidOptions.Errorf("a txnNumber is a long, and needs an lsid")
 		}
-		c.attempt = slices.Concat([]byte("mongodb"), c.session, number.Value, []byte(c.name+" "+c.db), subject.Value)
+		c.retryID = slices.Concat([]byte("mongodb"), c.session, number.Value, []byte(c.name+" "+c.db), subject.Value)
 		c.slot, c.txnNumber = slices.Concat([]byte("mongodb"), c.session, []byte(c.name+" "+c.db), subject.Value), number.Int64()
 	}
 	return command, cmp.Or(checkReadConcern(c.object("readConcern")), c.checkWriteConcern(c.object("writeConcern")), c.err)
 }
 
-// validate is what lets the rest of the door take every document for well formed.
+// validate checks every document of the message, so that the rest of the door can assume that they are well
+// formed.
 func (c *call) validate() error {
 	err := document.Validate(c.request.Body)
 	for _, docs := range c.request.Sequences {
@@ -169,14 +174,14 @@ func (c *call) validate() error {
 }
 
 func (c *call) run(command command) (_ *value.Doc, err error) {
-	// The door's own state is a cursor at most, so one request's bug need not end the member.
+	// A request changes nothing in the door but its cursor, so the member can safely go on after a panic in one.
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.Logger.Error("a MongoDB command has met a bug", "command", c.name, "cause", cause, "stack", string(debug.Stack()))
 			err = code.InternalError.Errorf("the command has met a bug in Lapse, which the member has logged")
 		}
 	}()
-	if !command.open {
+	if !command.needsNoToken {
 		if err := c.Node.Permit(c.ctx); err != nil {
 			return nil, err
 		}
@@ -198,10 +203,10 @@ func (c *call) run(command command) (_ *value.Doc, err error) {
 	return reply, err
 }
 
-// checkReadConcern accepts those that a linearizable read meets.
+// checkReadConcern accepts the read concerns that a linearizable read satisfies.
 func checkReadConcern(concern bson.Raw) error {
 	level, _ := document.Field(concern, "level").StringValueOK()
-	if name, found := value.Stranger(concern, "level", "afterClusterTime", "provenance"); found {
+	if name, found := value.UnknownField(concern, "level", "afterClusterTime", "provenance"); found {
 		return code.Unsupported("%.40q in a read concern", name)
 	}
 	if !slices.Contains([]string{"", "local", "available", "majority", "linearizable"}, level) {
@@ -210,7 +215,7 @@ func checkReadConcern(concern bson.Raw) error {
 	return nil
 }
 
-// checkWriteConcern accepts those that the disks of a majority meet.
+// checkWriteConcern accepts the write concerns that a write to the disks of a majority satisfies.
 func (c *call) checkWriteConcern(concern bson.Raw) error {
 	w := document.Field(concern, "w")
 	if mode, _ := w.StringValueOK(); w.Type == 0 || mode == "majority" {
@@ -220,13 +225,13 @@ func (c *call) checkWriteConcern(concern bson.Raw) error {
 	if !whole || n < 0 {
 		return code.UnknownReplWriteConcern.Errorf(`w is "majority" or a number of members; Lapse does not support tags`)
 	}
-	if n > 1 && n > int64(c.topology.look().voters/2+1) {
+	if n > 1 && n > int64(c.topology.refresh().voters/2+1) {
 		return code.UnsatisfiableWriteConcern.Errorf(`Lapse waits for a majority of its members, and not for %d; give w: "majority"`, n)
 	}
 	return nil
 }
 
-// collection ends the reading of arguments, and returns the collection that the command names.
+// collection finishes reading the arguments, and returns the Lapse collection that the command names.
 func (c *call) collection() (string, error) {
 	name, _ := c.subject.StringValueOK()
 	if err := c.done(); err != nil {
@@ -241,13 +246,13 @@ func (c *call) collection() (string, error) {
 	return c.db + "." + name, nil
 }
 
-// parser returns one for which $$NOW stands still.
+// parser returns a parser in which $$NOW has one value for the whole command.
 func (c *call) parser() *mql.Parser {
 	now := int64(c.Node.Now())
 	return &mql.Parser{Now: func() int64 { return now }}
 }
 
-// read may run its function twice; only the last run counts.
+// read runs a linearizable read. It may run the function several times; only the last run counts.
 func (c *call) read(need access.Need, read func(*query.Reader) error) error {
 	_, err := c.Node.Read(c.ctx, node.Linearizable, need, read)
 	return err

@@ -21,23 +21,25 @@ const (
 	longestWithoutToken = 64 << 10
 	// writeBuffer gathers the small pieces of a reply into one write.
 	writeBuffer = 16 << 10
-	// transferTime is how long a client has for its first message, and for any other once it has begun.
+	// transferTime is how long a client has to send its first message, and to finish any later message once it has
+	// begun.
 	transferTime = 30 * time.Second
 	// watchAfter is how long a read runs before its connection is watched for a client that has gone.
 	watchAfter = 100 * time.Millisecond
 )
 
-// connection is one client's. It serves one request at a time.
+// connection is one client's connection. It serves one request at a time.
 type connection struct {
 	*server
 	socket net.Conn
 	in     *bufio.Reader
 	id     int64
 	client *admission.Client
-	// caller is the context of its requests, and token the id of the token in that, if any.
+	// caller is the context of the connection's requests, which carries its token once it has logged in. token is
+	// that token's id.
 	caller   context.Context
 	token    string
-	exchange *exchange
+	exchange *scramExchange
 	// busy is held while a request is served, so that a server that stops can let it finish.
 	busy sync.Mutex
 }
@@ -104,20 +106,20 @@ func (c *connection) serveOne() error {
 	return out.Flush()
 }
 
-// admitMessage reserves the memory for the next message. One that awaits no reply could
-// not be told of a refusal, and so waits for as long as it takes.
+// admitMessage reserves the memory for the next message. A message that expects no reply cannot be told of a
+// refusal, so it waits for as long as it takes.
 func (c *connection) admitMessage(length int) (*admission.Request, error) {
 	for {
 		request, err := c.client.Begin()
 		if err == nil {
 			request.Identify(c.token)
-			// A long message is worked through in parts, each of which is copied into a command and a log entry.
+			// A long message is processed in parts, each of which is copied into a command and a log entry.
 			if err = request.Receive(c.accepting, length, length+3*min(length, limit.Body)); err == nil {
 				return request, nil
 			}
 			request.End()
 		}
-		if start, _ := c.in.Peek(wire.StartSize); !wire.ParseStart(start).Silent || !wait.For(c.accepting, tendEvery) {
+		if start, _ := c.in.Peek(wire.StartSize); !wire.ParseStart(start).Silent || !wait.For(c.accepting, pollEvery) {
 			return nil, err
 		}
 	}

@@ -20,18 +20,18 @@ import (
 
 const (
 	mostCursors = 4096
-	// cursorIdle is how long an unused cursor is kept, unless it asks for as long as its session.
+	// cursorIdle is how long an unused cursor is kept. With noCursorTimeout it is kept for as long as a session.
 	cursorIdle = 10 * time.Minute
 	// cursorBytes is about the memory of a cursor that holds nothing.
 	cursorBytes = 1 << 10
-	// firstBatch is the size of one, unless the client gives another.
+	// firstBatch is how many documents a cursor's first batch has, unless the client gives a batchSize.
 	firstBatch = 101
 )
 
 // filler fills a batch, and reports whether there may be more.
 type filler func(context.Context, *batch) (bool, error)
 
-// within gives all further batches one time limit together. The rests between them do not count.
+// within returns a filler whose batches share one time limit. The time between batches does not count.
 func (fill filler) within(left time.Duration) filler {
 	return func(ctx context.Context, b *batch) (bool, error) {
 		began := time.Now()
@@ -45,7 +45,7 @@ func (fill filler) within(left time.Duration) filler {
 	}
 }
 
-// cursor is a query between its replies. It holds no view of the state.
+// cursor is the state of a query between two replies. It holds no view of the state machine.
 type cursor struct {
 	fill      filler
 	namespace string
@@ -59,25 +59,27 @@ type cursor struct {
 
 	id             int64
 	owner, session string
-	// used is zero while a request has it. That request then closes it, if it is no longer listed.
+	// used is when the cursor was last used, and is zero while a request is using it. If it is killed meanwhile,
+	// that request closes it.
 	used time.Time
 }
 
-// openAccount returns the memory of a query, which has to be closed.
+// openAccount returns an account for a query's memory. The caller must close it.
 func (c *call) openAccount() *mql.Account {
 	return &mql.Account{Account: c.Node.Admission().OpenAccount(c.ctx)}
 }
 
-// fillFrom returns the fill of a cursor over a Stream. A batch ends early if the member is short of memory.
+// fillFrom returns a filler that takes its documents from a Stream. A batch ends early if the member is short of
+// memory.
 func fillFrom(rows mql.Stream) filler {
 	return func(ctx context.Context, b *batch) (bool, error) {
-		for request := admission.From(ctx); !b.full() && (request.HoldReply(b.size) || b.room > 0); {
+		for request := admission.From(ctx); !b.full() && (request.HoldReply(b.size) || b.maxBytes > 0); {
 			row, err := rows(ctx)
 			if row == nil || err != nil {
 				return false, err
 			}
 			// A batch that may not end early waits for the memory.
-			if b.add(row.Doc); b.room > 0 {
+			if b.add(row.Doc); b.maxBytes > 0 {
 				if err := request.AwaitRoom(ctx, b.size); err != nil {
 					return false, err
 				}
@@ -87,7 +89,7 @@ func fillFrom(rows mql.Stream) filler {
 	}
 }
 
-// cursors are those of one member. A driver sends each getMore to the member that it opened the cursor on.
+// cursors is a member's open cursors. A driver sends each getMore to the member that it opened the cursor on.
 type cursors struct {
 	mu      sync.Mutex
 	open    map[int64]*cursor
@@ -116,17 +118,18 @@ func (all *cursors) add(c *cursor) error {
 		c.id = int64(binary.BigEndian.Uint64(random[:]) >> 1)
 	}
 	all.open[c.id] = c
-	all.rest(c)
+	all.markIdle(c)
 	return nil
 }
 
-// rest needs mu. Until it is borrowed, the cursor may be closed to give its memory to another query.
-func (all *cursors) rest(c *cursor) {
+// markIdle marks a cursor as unused. Until it is next borrowed, it may be closed to give its memory to another
+// query. The caller holds mu.
+func (all *cursors) markIdle(c *cursor) {
 	c.used = time.Now()
 	c.memory.Idle(func() { all.closeAll(func(open *cursor) bool { return open == c }) })
 }
 
-// borrow must be followed by restore, unless it fails.
+// borrow gives a request the sole use of a cursor. Unless it fails, the caller must call restore.
 func (all *cursors) borrow(id int64, namespace, owner string) (*cursor, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -152,12 +155,12 @@ func cursorNotFound(id int64) error {
 func (all *cursors) restore(c *cursor, more bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	if all.rest(c); !more || all.open[c.id] != c {
+	if all.markIdle(c); !more || all.open[c.id] != c {
 		all.close(c)
 	}
 }
 
-// close needs mu.
+// close removes a cursor, and frees its memory unless a request is using it. The caller holds mu.
 func (all *cursors) close(c *cursor) {
 	if delete(all.open, c.id); !c.used.IsZero() {
 		c.memory.Close()
@@ -185,7 +188,7 @@ func (all *cursors) refresh(now time.Time, chosen func(*cursor) bool) {
 	}
 }
 
-// closeIdle is called by one goroutine.
+// closeIdle closes the cursors that have been unused for too long. Only one goroutine calls it.
 func (all *cursors) closeIdle(now time.Time) {
 	if now.Sub(all.checked) >= cursorIdle/100 {
 		all.checked = now
@@ -220,7 +223,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 			open.fill = open.fill.within(time.Until(deadline))
 		}
 		open.owner, open.session, open.idle = c.token, string(c.session), max(open.idle, cursorIdle)
-		// What it has parsed refers to the message, and is larger.
+		// The parsed query refers to the message, and is larger than that.
 		if err = open.memory.Take(cursorBytes + min(4*c.size, c.size+value.Largest)); err == nil {
 			err = c.cursors.add(open)
 		}
@@ -228,7 +231,7 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 	return c.replyWith(b, "firstBatch", open.id, open.namespace), err
 }
 
-// answerWith replies with a cursor over documents that are at hand.
+// answerWith replies with a cursor over documents that are already in memory.
 func (c *call) answerWith(namespace string, docs []*mql.Row, size int64) (*value.Doc, error) {
 	memory := c.openAccount()
 	if err := memory.Take(sizeOf(docs)); err != nil {

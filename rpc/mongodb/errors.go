@@ -19,8 +19,8 @@ var codes = map[errcode.Code]code.Code{
 	errcode.OutcomeUnknown: code.InterruptedDueToReplStateChange, errcode.RequestIDExpired: code.InterruptedDueToReplStateChange,
 }
 
-// passing are the codes after which a driver tries again.
-var passing = []code.Code{code.NotWritablePrimary, code.ExceededTimeLimit, code.InterruptedDueToReplStateChange, code.InterruptedAtShutdown}
+// retryable are the codes after which a driver tries again.
+var retryable = []code.Code{code.NotWritablePrimary, code.ExceededTimeLimit, code.InterruptedDueToReplStateChange, code.InterruptedAtShutdown}
 
 // translate is the one place where an error becomes MongoDB's.
 func translate(err error) *code.Error {
@@ -40,7 +40,7 @@ func translate(err error) *code.Error {
 	return e
 }
 
-// notApplied reports whether a passing error says that this attempt has changed nothing.
+// notApplied reports whether a retryable error guarantees that this attempt has changed nothing.
 func notApplied(err error) bool {
 	return errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.Overloaded)
 }
@@ -53,22 +53,22 @@ func (c *call) failure(err error) *value.Doc {
 	e := translate(err)
 	reply := value.With("ok", value.Double(0)).Extend(describe(e).Raw()).Add("codeName", value.Text(e.Code.String()))
 	switch {
-	case !slices.Contains(passing, e.Code):
+	case !slices.Contains(retryable, e.Code):
 		return reply
 	case c.request == nil:
-		// Its message has not been read, and may have been any of those below.
+		// The message has not been read, so it may have been any of the cases below.
 		reply.Add("errorLabels", value.Texts("RetryableWriteError", "NoWritesPerformed", "ResumableChangeStreamError"))
-	case c.attempt != nil && notApplied(err):
+	case c.retryID != nil && notApplied(err):
 		// An earlier attempt may have applied. The second label has the driver report that attempt's error, and not this refusal.
 		reply.Add("errorLabels", value.Texts("RetryableWriteError", "NoWritesPerformed"))
-	case c.attempt != nil:
+	case c.retryID != nil:
 		reply.Add("errorLabels", value.Texts("RetryableWriteError"))
 	case c.name == "getMore":
 		reply.Add("errorLabels", value.Texts("ResumableChangeStreamError"))
 	}
-	// Without this a driver takes the error for news, and shuns the member until the
-	// hello that it awaits returns: ten seconds later, if the members have settled.
-	return reply.Add("topologyVersion", c.topology.version(c.topology.look()))
+	// Without the topology's version, a driver assumes that the members have changed. It then avoids this member
+	// until its pending hello returns, which takes ten seconds if nothing changes.
+	return reply.Add("topologyVersion", c.topology.version(c.topology.refresh()))
 }
 
 func outcome(err error) metrics.Outcome {

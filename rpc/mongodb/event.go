@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// operationOf returns "" for an event that changes no document.
+// operationOf returns an event's operationType, or "" for an event that changes no document.
 func operationOf(e query.Event, at position) string {
 	switch e.Cause {
 	case pb.Cause_CAUSE_DROPPED:
@@ -35,7 +35,7 @@ func operationOf(e query.Event, at position) string {
 	return ""
 }
 
-// describe returns a change event, or nil.
+// describe returns an event of the feed as a MongoDB change event, or nil if it changes no document.
 func (s *changeStream) describe(ctx context.Context, e query.Event, at position) (bson.Raw, error) {
 	operation := operationOf(e, at)
 	if operation == "" {
@@ -79,7 +79,7 @@ func bodyOf(key []byte, body *pb.Body) bson.Raw {
 	if body == nil {
 		return nil
 	}
-	return present(key, body.Bytes, body.Document)
+	return toDocument(key, body.Bytes, body.Document)
 }
 
 func (s *changeStream) fullDocument(ctx context.Context, e query.Event, operation string, next bson.Raw) (bson.RawValue, error) {
@@ -99,11 +99,11 @@ func (s *changeStream) fullDocument(ctx context.Context, e query.Event, operatio
 	case record == nil:
 		return value.Null, nil
 	default:
-		return value.Object(presentRecord(record)), nil
+		return value.Object(recordDocument(record)), nil
 	}
 }
 
-// image returns a pre- or post-image as an option asks for it.
+// image returns a pre- or post-image, or null if it was not kept. With the option "required" that is an error.
 func (s *changeStream) image(option string, doc bson.Raw) (bson.RawValue, error) {
 	switch {
 	case s.images && doc != nil:
@@ -114,7 +114,8 @@ func (s *changeStream) image(option string, doc bson.Raw) (bson.RawValue, error)
 	return value.Null, nil
 }
 
-// updateDescription spells a document.Diff with the values of the new document. It follows objects, and gives an array whole.
+// updateDescription returns the field of that name, from a document.Diff and the new document. It descends into
+// objects, and gives a changed array whole.
 func updateDescription(diff, next bson.Raw) bson.RawValue {
 	var d changes
 	d.add("", diff, next)
@@ -126,7 +127,8 @@ type changes struct {
 	removed value.List
 }
 
-// longestPrefix keeps a description from growing with the product of a path's length and its fields.
+// longestPrefix is the length of a path beyond which an object is given whole. Each field repeats the path, so a
+// description could otherwise be far larger than its document.
 const longestPrefix = 128
 
 func (d *changes) add(prefix string, diff, next bson.Raw) {

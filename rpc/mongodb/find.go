@@ -18,7 +18,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// source ends the reading of arguments, and returns what reads the documents that match.
+// source finishes reading the arguments, and returns a source of the documents that match.
 func (c *call) source(p *mql.Parser, spec, order bson.Raw) (_ *source, err error) {
 	c.collation()
 	hint := c.hint()
@@ -41,18 +41,18 @@ func (c *call) source(p *mql.Parser, spec, order bson.Raw) (_ *source, err error
 	return s, err
 }
 
-// cursor returns one over rows that come from the source.
+// cursor returns a cursor over rows that are derived from the source.
 func (s *source) cursor(rows mql.Stream) *cursor {
 	fill := fillFrom(rows)
 	return &cursor{namespace: s.collection, need: access.Read(s.collection), memory: s.memory, fill: func(ctx context.Context, b *batch) (bool, error) {
-		defer s.rest()
+		defer s.endBatch()
 		s.expect(b.most)
 		return fill(ctx, b)
 	}}
 }
 
-// reach is how many rows a skip and a limit read; 0 for all.
-func reach(skip, limit int64) int64 {
+// rowsNeeded returns how many rows a query with a skip and a limit reads; 0 for all.
+func rowsNeeded(skip, limit int64) int64 {
 	if limit == 0 || skip > math.MaxInt64-limit {
 		return 0
 	}
@@ -73,7 +73,7 @@ func find(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
-	rows, _ := s.open(reach(skip, limit))
+	rows, _ := s.open(rowsNeeded(skip, limit))
 	open := s.cursor(rows.Window(skip, limit).Map(project))
 	if patient {
 		open.idle = sessionMinutes * time.Minute
@@ -81,7 +81,7 @@ func find(c *call) (*value.Doc, error) {
 	if fill := open.fill; single || limit > 0 && limit <= size {
 		open.fill = func(ctx context.Context, b *batch) (bool, error) {
 			if single {
-				b.room = value.Largest // What is left out is lost, so it has as much as in MongoDB.
+				b.maxBytes = value.Largest // What is left out is lost, so it has as much as in MongoDB.
 			}
 			more, err := fill(ctx, b)
 			limit -= int64(b.count)
@@ -201,7 +201,7 @@ func aggregate(c *call) (*value.Doc, error) {
 	return c.answer(s.cursor(pipeline(s.open(stages.Most()))), size)
 }
 
-// explain says how a find would go about it.
+// explain replies with the plan that a find would use.
 func explain(c *call) (*value.Doc, error) {
 	c.ignore("verbosity")
 	name, subject := value.First(c.subject)
@@ -218,7 +218,7 @@ func explain(c *call) (*value.Doc, error) {
 	}
 	var plan *value.Doc
 	err = s.read(c.ctx, func(r *query.Reader) error {
-		scan, led, err := s.plan(r, s.sort)
+		scan, ordered, err := s.plan(r, s.sort)
 		var way query.Explanation
 		if s.listed || s.from != nil || s.to != nil {
 			way.Index = idIndex.name
@@ -228,7 +228,7 @@ func explain(c *call) (*value.Doc, error) {
 		if plan = value.With("stage", value.Text("COLLSCAN")); way.Index != "" {
 			plan = value.With("stage", value.Text("FETCH")).Add("inputStage", value.With("stage", value.Text("IXSCAN")).Add("indexName", value.Text(way.Index)).Value())
 		}
-		if len(s.sort) > 0 && !led {
+		if len(s.sort) > 0 && !ordered {
 			plan = value.With("stage", value.Text("SORT")).Add("inputStage", plan.Value())
 		}
 		return err

@@ -17,25 +17,25 @@ import (
 
 const (
 	setName = "lapse"
-	// The door passes for MongoDB 7.0.
+	// The door presents itself as MongoDB 7.0.
 	majorVersion, wireVersion = 7, 21
 	sessionMinutes            = 30
 	longestAwait              = time.Minute
 )
 
-// topology shows the cluster as a replica set, because drivers retry only
-// against one. The leader is its primary, which saves writes a hop; but every
-// member takes writes, so a driver that is behind the times comes to no harm.
+// topology presents the cluster as a replica set, because drivers retry writes only against a replica set. The
+// leader is its primary, which saves writes a hop. Every member takes writes, so it does no harm if a driver's
+// view is out of date.
 type topology struct {
 	node    *node.Node
 	process bson.ObjectID
 
 	mu      sync.Mutex
-	current *standing
+	current *replicaSet
 }
 
-// standing is what hello says of the replica set, until changed is closed.
-type standing struct {
+// replicaSet is what hello says about the replica set. changed is closed when it is out of date.
+type replicaSet struct {
 	fields  bson.Raw
 	primary bool
 	voters  int
@@ -44,23 +44,23 @@ type standing struct {
 }
 
 func newTopology(n *node.Node) *topology {
-	return &topology{node: n, process: bson.NewObjectID(), current: &standing{changed: make(chan struct{})}}
+	return &topology{node: n, process: bson.NewObjectID(), current: &replicaSet{changed: make(chan struct{})}}
 }
 
-// look returns the present standing, and wakes those who wait if that is new.
-func (t *topology) look() *standing {
+// refresh returns the present replicaSet. If that has changed, it wakes the hellos that are waiting.
+func (t *topology) refresh() *replicaSet {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	known := t.node.Topology()
-	if s := standingOf(known, t.node.ElectionNumber(known.Term), t.node.Ready()); s.primary != t.current.primary || s.voters != t.current.voters || !bytes.Equal(s.fields, t.current.fields) {
+	if s := replicaSetOf(known, t.node.ElectionNumber(known.Term), t.node.Ready()); s.primary != t.current.primary || s.voters != t.current.voters || !bytes.Equal(s.fields, t.current.fields) {
 		close(t.current.changed)
 		s.counter, s.changed, t.current = t.current.counter+1, make(chan struct{}), s
 	}
 	return t.current
 }
 
-func standingOf(known node.Topology, election uint64, ready bool) *standing {
-	s := &standing{}
+func replicaSetOf(known node.Topology, election uint64, ready bool) *replicaSet {
+	s := &replicaSet{}
 	var self node.TopologyMember
 	var hosts, passives []string
 	for _, member := range known.Members {
@@ -93,14 +93,15 @@ func standingOf(known node.Topology, election uint64, ready bool) *standing {
 		fields.Add("primary", value.Text(primary.MongoDB))
 	}
 	if s.primary {
-		// By this, a driver tells a deposed leader from its successor, and it refuses a primary whose id has fallen.
+		// A driver uses electionId to tell a deposed leader from its successor, and refuses a primary with a lower
+		// one than it has seen.
 		fields.Add("electionId", value.ObjectID(bson.ObjectID(binary.BigEndian.AppendUint64([]byte{0x7f, 0xff, 0xff, 0xff}, election))))
 	}
 	s.fields = fields.Raw()
 	return s
 }
 
-// primaryOf returns the leader or, if its door is shut, a member that stands in for it.
+// primaryOf returns the leader or, if the leader has no MongoDB door, a live member that has one.
 func primaryOf(members []node.TopologyMember) node.TopologyMember {
 	i := slices.IndexFunc(members, func(s node.TopologyMember) bool { return s.Leads })
 	if i >= 0 && members[i].MongoDB == "" {
@@ -112,13 +113,14 @@ func primaryOf(members []node.TopologyMember) node.TopologyMember {
 	return members[i]
 }
 
-func (t *topology) version(s *standing) bson.RawValue {
+func (t *topology) version(s *replicaSet) bson.RawValue {
 	return value.With("processId", value.ObjectID(t.process)).Add("counter", value.Long(s.counter)).Value()
 }
 
-// hello takes no notice of fields that it does not know: in a handshake they are offers.
+// hello answers a handshake or a heartbeat. It ignores fields that it does not know, since with those a driver
+// offers optional features.
 func hello(c *call) (*value.Doc, error) {
-	s := c.topology.look()
+	s := c.topology.refresh()
 	if known, await := c.object("topologyVersion"), c.count("maxAwaitTimeMS"); known != nil && value.Equal(value.Object(known), c.topology.version(s)) {
 		select {
 		case <-s.changed:
@@ -126,7 +128,7 @@ func hello(c *call) (*value.Doc, error) {
 		case <-c.ctx.Done():
 		case <-time.After(time.Duration(min(await, longestAwait.Milliseconds())) * time.Millisecond):
 		}
-		s = c.topology.look()
+		s = c.topology.refresh()
 	}
 	role := "isWritablePrimary"
 	if c.name != "hello" {
@@ -138,7 +140,7 @@ func hello(c *call) (*value.Doc, error) {
 		Add("maxWriteBatchSize", value.Int(wire.MostDocuments)).Add("localTime", now).
 		Add("logicalSessionTimeoutMinutes", value.Int(sessionMinutes)).Add("connectionId", value.Int(c.id)).
 		Add("minWireVersion", value.Int(0)).Add("maxWireVersion", value.Int(wireVersion)).Add("readOnly", value.Bool(false))
-	// Drivers reckon maxStalenessSeconds by this, and no member's reads are stale.
+	// Drivers work out a member's staleness from this. No member's reads are stale, so it is the present.
 	reply.Add("lastWrite", value.With("lastWriteDate", now).Add("majorityWriteDate", now).Value())
 	if c.flag("helloOk") {
 		reply.Add("helloOk", value.Bool(true))

@@ -12,14 +12,14 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// This file has the feed keep the images that change streams need. Format 1 cannot
-// keep some images and not others, so there the door sets the feed to keep values.
+// This file makes the feed keep the images (bodies before and after a change) that change streams need. Format 1
+// cannot keep some images and not others, so at that format the door sets the feed to keep all values.
 
 func preAndPostImages() *pb.Images {
 	return &pb.Images{Reader: pb.ImageReader_IMAGE_READER_MONGODB_IMAGES, Old: true, New: true}
 }
 
-// ImageReaders returns what the options of a collection, which may be nil, need of its feed.
+// ImageReaders returns the images that a collection's options need its feed to keep. c may be nil.
 func ImageReaders(c *pb.Collection) ([]*pb.Images, error) {
 	t, err := newTable(c.GetName(), c)
 	if err != nil || !t.Options.hasImages() {
@@ -47,8 +47,8 @@ func (t *table) defineImages(enabled bool, d *pb.Define) {
 	}
 }
 
-// requestImages has the feed keep new documents, without which there is no event for an
-// insert or an update. It returns a revision from which on it does.
+// requestImages makes the feed keep new documents, which the events of inserts and updates need. It returns a
+// revision after which the feed has them.
 func (s *changeStream) requestImages(ctx context.Context) (present uint64, err error) {
 	err = s.renewRequest(ctx)
 	for changed := true; changed && err == nil; {
@@ -69,7 +69,8 @@ func (s *changeStream) requestImages(ctx context.Context) (present uint64, err e
 	return present, err
 }
 
-// planRequest returns nil if the feed keeps what the stream needs. c may be nil.
+// planRequest returns the command that makes the feed keep what the stream needs, or nil if it already does. c may
+// be nil.
 func (s *changeStream) planRequest(r *query.Reader, c *pb.Collection) (*pb.Command, error) {
 	define, isOurs := &pb.Define{Collection: s.collection}, mustBeOurs(c) == nil
 	switch {
@@ -95,13 +96,14 @@ func (s *changeStream) renewal() *pb.Command {
 	return &pb.Command{Kind: &pb.Command_RenewChangeStream{RenewChangeStream: s.collection}}
 }
 
-// isRecent is false for a time well ahead of now, which means that the clock has been lowered.
+// isRecent reports whether a request was renewed too recently to renew it again. It is false for a time well ahead
+// of now, which means that the clock has been lowered.
 func isRecent(renewed, now ttl.Time) bool {
 	return max(now-renewed, renewed-now) < ttl.Time(state.ChangeStreamRenewal.Milliseconds())
 }
 
-// renewRequest keeps the request of a stream that is being read from lapsing. It does
-// nothing if the collection has since been dropped, or its feed set to keep less.
+// renewRequest renews the stream's request for images, which would otherwise expire. It does nothing if the
+// collection has since been dropped, or its feed set to keep less.
 func (s *changeStream) renewRequest(ctx context.Context) error {
 	if s.node.Format() < 2 || isRecent(s.renewed, s.node.Now()) {
 		return nil

@@ -22,7 +22,8 @@ type indexSpec struct {
 	name           string
 	key, when      bson.Raw
 	unique, sparse bool
-	// lifetime is that of a TTL index, in milliseconds. With pending, its rule is yet to be set.
+	// lifetime is a TTL index's expireAfterSeconds, in milliseconds. pending is set while its rule has yet to be
+	// set.
 	lifetime *int64
 	pending  bool
 }
@@ -41,7 +42,8 @@ func (x indexSpec) definition() *pb.IndexDefinition {
 	return &pb.IndexDefinition{Name: x.name, Fields: x.fields(), Unique: x.unique, Sparse: x.sparse, When: x.when}
 }
 
-// rule is that of a TTL index. MongoDB takes any value there, and expires only by a date.
+// rule returns the expiry rule of a TTL index. As in MongoDB, the field may hold any value, and only a date makes
+// the document expire.
 func (x indexSpec) rule() *pb.Rule {
 	return &pb.Rule{Name: x.name, Path: x.fields()[0], After: *x.lifetime, When: x.when, Format: pb.Rule_FORMAT_DATE, KeepInvalid: true}
 }
@@ -81,7 +83,7 @@ func sameDocument(a, b bson.Raw) bool {
 	return len(a) == 0 && len(b) == 0 || len(a) > 0 && len(b) > 0 && value.Equal(value.Object(a), value.Object(b))
 }
 
-// indexes returns all that work or are being built, whichever door they came through.
+// indexes returns the indexes that are ready or being built, whichever door created them.
 func (t *table) indexes() []indexSpec {
 	all := []indexSpec{idIndex}
 	for _, x := range t.settings.GetIndexes() {
@@ -112,7 +114,7 @@ func (t *table) describe(d *pb.IndexDefinition) indexSpec {
 	return x
 }
 
-// rule returns nil if there is none of that name.
+// rule returns the collection's rule of a name, or nil.
 func (t *table) rule(name string) *pb.Rule {
 	rules := state.PolicyOf(t.settings).GetRules()
 	if i := slices.IndexFunc(rules, func(r *pb.Rule) bool { return r.Name == name }); i >= 0 {
@@ -121,8 +123,8 @@ func (t *table) rule(name string) *pb.Rule {
 	return nil
 }
 
-// owns reports whether a rule of the index's name, which may be nil, makes it a TTL index.
-// A rule in a format that reads no dates does not.
+// owns reports whether a rule with the index's name makes it a TTL index: the rule has the same field and filter,
+// and reads dates. rule may be nil.
 func (x indexSpec) owns(rule *pb.Rule) bool {
 	return rule != nil && rule.Basis == pb.Rule_BASIS_FIELD && (rule.Format == pb.Rule_FORMAT_DATE || rule.Format == pb.Rule_FORMAT_AUTO) &&
 		slices.Equal(x.fields(), []string{rule.Path}) && sameDocument(x.when, rule.When)
@@ -155,11 +157,11 @@ func (t *table) find(which bson.RawValue) (indexSpec, error) {
 	name, byName := which.StringValueOK()
 	key, _ := which.DocumentOK()
 	found := slices.DeleteFunc(t.indexes(), func(x indexSpec) bool { return byName && x.name != name || !byName && !sameDocument(x.key, key) })
-	switch spelt := value.Spell(value.With("index", which).Raw()); {
+	switch text := value.Abbreviate(value.With("index", which).Raw()); {
 	case len(found) == 0:
-		return indexSpec{}, code.IndexNotFound.Errorf("index not found in %s: %s", t.name, spelt)
+		return indexSpec{}, code.IndexNotFound.Errorf("index not found in %s: %s", t.name, text)
 	case len(found) > 1 && !byName && found[0].name != idIndex.name: // The command line can index _id as well.
-		return indexSpec{}, code.IndexNotFound.Errorf("%d indexes of %s fit %s; give a name", len(found), t.name, spelt)
+		return indexSpec{}, code.IndexNotFound.Errorf("%d indexes of %s fit %s; give a name", len(found), t.name, text)
 	}
 	return found[0], nil
 }
@@ -172,7 +174,8 @@ func (a *arguments) hint() bson.RawValue {
 	return hint
 }
 
-// checkHint refuses one that would change which documents match. Lapse chooses its index by itself.
+// checkHint refuses a hint that names no index, or that would change which documents match. Any other is ignored,
+// since Lapse chooses the index itself.
 func checkHint(r *query.Reader, collection string, hint bson.RawValue) error {
 	if hint.Type == 0 || r.Settings(collection) == nil || value.Operator(hint) == "$natural" {
 		return nil
@@ -218,7 +221,7 @@ func dropIndexes(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	var before int
-	err = c.reshape(name, func(t *table, d *pb.Define) error {
+	err = c.alter(name, func(t *table, d *pb.Define) error {
 		before = len(t.indexes())
 		chosen, err := t.choose(which)
 		for _, x := range chosen {
@@ -256,7 +259,7 @@ func (t *table) drop(x indexSpec, d *pb.Define) {
 	t.forget(x.name)
 }
 
-// changeLifetime is the option "index" of collMod.
+// changeLifetime applies the option "index" of collMod, which changes expireAfterSeconds.
 func (t *table) changeLifetime(a *arguments, d *pb.Define) (*value.Doc, error) {
 	which, byKey, given := a.typed("name", bson.TypeString), value.Object(a.object("keyPattern")), a.number("expireAfterSeconds")
 	a.refuse("hidden", "unique", "prepareUnique", "forceNonUnique")
@@ -277,7 +280,7 @@ func (t *table) changeLifetime(a *arguments, d *pb.Define) (*value.Doc, error) {
 	case len(x.fields()) > 1 || x.fields()[0] == "_id":
 		return nil, code.InvalidOptions.Errorf("a TTL index has one field, which is not _id")
 	case !x.expires() && t.rule(x.name) != nil:
-		return nil, t.ruleInTheWay(x.name)
+		return nil, t.conflictingRule(x.name)
 	}
 	reply := new(value.Doc)
 	if x.expires() {
@@ -295,6 +298,6 @@ func (t *table) setRule(x indexSpec, d *pb.Define) {
 	d.SetRules = append(d.SetRules, x.rule())
 }
 
-func (t *table) ruleInTheWay(name string) error {
+func (t *table) conflictingRule(name string) error {
 	return code.IndexOptionsConflict.Errorf("%s has another rule named %.80q; give the index a name of its own, or see: lapse policy show", t.name, name)
 }

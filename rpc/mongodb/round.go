@@ -16,14 +16,15 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/code"
 )
 
-// The most steps of one round, and the size after which it takes no more.
-const roundSteps, roundBytes = 256, 2 << 20
+// A round has up to roundItems items, and takes no more once it has roundBytes. An item is one statement, or one
+// document of a statement for many.
+const roundItems, roundBytes = 256, 2 << 20
 
-// tally is what a round has done, or a whole write. It is what a receipt keeps,
-// so a retry finds the same rounds, and goes on behind the last that applied.
-type tally struct {
-	// Steps counts the statements that it has finished or, of one for many documents, the documents.
-	Steps    int       `bson:"s"`
+// writeResult is the outcome of one round, or of a whole write. A round's is stored as its reply, so a retry gets
+// the same results for the rounds that have applied, and continues after the last of them.
+type writeResult struct {
+	// Items counts the items that the round has finished.
+	Items    int       `bson:"s"`
 	N        int64     `bson:"n,minsize,omitempty"`
 	Modified int64     `bson:"m,minsize,omitempty"`
 	Upserted []upsert  `bson:"u,omitempty"`
@@ -43,7 +44,7 @@ type failure struct {
 	Error *code.Error
 }
 
-func (t *tally) add(more tally) {
+func (t *writeResult) add(more writeResult) {
 	t.N, t.Modified, t.Upserted, t.Shown = t.N+more.N, t.Modified+more.Modified, append(t.Upserted, more.Upserted...), more.Shown
 	for _, f := range more.Failures {
 		if t.errorSize > errorBytes {
@@ -53,10 +54,10 @@ func (t *tally) add(more tally) {
 	}
 }
 
-// run runs statements in order. Neighbours that each name another key share a round.
+// run runs statements in order. Consecutive statements that each name a different key share a round.
 func (w *write) run(count int, parse func(int) *statement) error {
 	var parsed []*statement
-	for next, most := 0, roundSteps; next < count && (!w.ordered || len(w.total.Failures) == 0); {
+	for next, most := 0, roundItems; next < count && (!w.ordered || len(w.total.Failures) == 0); {
 		keys, together := map[string]bool{}, 0
 		for ; together < min(most, count-next); together++ {
 			if together == len(parsed) {
@@ -69,21 +70,22 @@ func (w *write) run(count int, parse func(int) *statement) error {
 			keys[string(s.key)] = true
 		}
 		var err error
-		steps := 1
+		items := 1
 		if first := parsed[0]; first.many && first.searches() {
 			err = w.runMany(first, next)
 		} else {
-			steps, err = w.runSome(parsed[:together], next)
+			items, err = w.runSome(parsed[:together], next)
 		}
 		if err != nil {
 			return w.interrupted(err)
 		}
-		next, parsed, most = next+steps, parsed[min(steps, len(parsed)):], min(2*steps, roundSteps)
+		next, parsed, most = next+items, parsed[min(items, len(parsed)):], min(2*items, roundItems)
 	}
 	return nil
 }
 
-// interrupted keeps an error from saying that nothing was written, if something was.
+// interrupted returns the error for a write that has failed part of the way. If something was written, the error
+// must not say that nothing was.
 func (w *write) interrupted(err error) error {
 	switch {
 	case w.total.N == 0:
@@ -101,50 +103,51 @@ func (w *write) runSome(statements []*statement, first int) (int, error) {
 	for _, s := range statements {
 		name := &pb.Name{Collection: w.collection, Key: s.key}
 		if s.key == nil {
-			name.Key = s.queue
+			name.Key = s.lockKey
 		}
 		e.Keys, e.Closed = append(e.Keys, name), e.Closed && s.hint.Type == 0
 	}
-	if w.attempt != nil {
-		e.ID = binary.BigEndian.AppendUint32(slices.Clip(w.attempt), uint32(first))
+	if w.retryID != nil {
+		e.ID = binary.BigEndian.AppendUint32(slices.Clip(w.retryID), uint32(first))
 		e.Slot, e.Sequence = binary.BigEndian.AppendUint32(slices.Clip(w.slot), uint32(first)), w.txnNumber
 	}
 	done, err := w.evaluate(e, len(statements), func(r *round) error {
 		for i := 0; i < len(statements) && r.hasRoom() && (!w.ordered || len(r.Failures) == 0); i++ {
-			if err := r.step(first+i, r.planOne(statements[i], first+i)); err != nil {
+			if err := r.finishItem(first+i, r.planOne(statements[i], first+i)); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
-	return done.Steps, err
+	return done.Items, err
 }
 
-// runMany goes through the documents in order of key, so that none is met again for having been changed.
+// runMany runs a statement for many documents. It goes through them in order of key, so that it does not meet a
+// document again after changing it.
 //
-// It goes on past a record that no driver may change, because it is under a legal
-// hold or is opaque bytes, and ends with one error for all of those.
+// It skips a record that no driver may change, because it is under a legal hold or is opaque bytes, and ends with
+// one error for all of those.
 func (w *write) runMany(s *statement, index int) error {
 	scan, before := s.scan(), w.total
 	var left unchangeable
-	for most := roundSteps; ; {
+	for most := roundItems; ; {
 		var behind []byte
 		var leftInRound unchangeable
-		done, err := w.evaluate(node.Evaluation{Keys: []*pb.Name{{Collection: w.collection, Key: s.queue}}}, most, func(r *round) (err error) {
+		done, err := w.evaluate(node.Evaluation{Keys: []*pb.Name{{Collection: w.collection, Key: s.lockKey}}}, most, func(r *round) (err error) {
 			var page query.Page
 			leftInRound = unchangeable{}
 			if scan.Limit, err = r.most, checkHint(r.reader, w.collection, s.hint); err == nil {
 				page, err = s.page(w.ctx, r.reader, scan)
 			}
 			if behind = page.Cursor; err != nil {
-				return r.step(index, err)
+				return r.finishItem(index, err)
 			}
 			for i, record := range page.Records {
 				if !r.hasRoom() || len(r.Failures) > 0 {
 					behind = page.Cursors[i-1]
 					break
 				}
-				if err := r.step(index, leftInRound.note(r.plan(s, index, record))); err != nil {
+				if err := r.finishItem(index, leftInRound.note(r.plan(s, index, record))); err != nil {
 					return err
 				}
 			}
@@ -154,13 +157,13 @@ func (w *write) runMany(s *statement, index int) error {
 			return err
 		}
 		left = unchangeable{cmp.Or(left.first, leftInRound.first), left.count + leftInRound.count}
-		if scan.After, most = behind, min(2*max(done.Steps, 1), roundSteps); behind == nil {
+		if scan.After, most = behind, min(2*max(done.Items, 1), roundItems); behind == nil {
 			break
 		}
 	}
 	if left.count > 0 {
 		message := fmt.Sprintf("%d of the matching documents could not be changed, and the rest were; the first: %s", left.count, left.first.Message)
-		w.total.add(tally{Failures: []failure{{index, &code.Error{Code: left.first.Code, Message: message}}}})
+		w.total.add(writeResult{Failures: []failure{{index, &code.Error{Code: left.first.Code, Message: message}}}})
 		return nil
 	}
 	if !s.upsert || w.total.N > before.N {
@@ -170,13 +173,13 @@ func (w *write) runMany(s *statement, index int) error {
 	return err
 }
 
-// unchangeable counts the records that a write to many documents has had to leave.
+// unchangeable counts the records that a write to many documents has had to skip.
 type unchangeable struct {
 	first *code.Error
 	count int
 }
 
-// note counts the error of such a record, and returns any other.
+// note counts an error that says that a record cannot be changed, and returns any other error.
 func (u *unchangeable) note(err error) error {
 	e, own := errors.AsType[*code.Error](err)
 	if !own || e.Code != code.IllegalOperation {
@@ -186,8 +189,8 @@ func (u *unchangeable) note(err error) error {
 	return nil
 }
 
-// evaluate commits one round of up to most steps, and adds it to the total.
-func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (done tally, _ error) {
+// evaluate plans and commits one round of up to most items, and adds its result to the total.
+func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (done writeResult, _ error) {
 	r := &round{write: w, most: most}
 	e.Needs, e.Refused = w.needs, r.refused
 	e.Plan = func(reader *query.Reader) (*pb.Command, []byte, error) {
@@ -197,7 +200,7 @@ func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (
 		if err := plan(r); err != nil {
 			return nil, nil, err
 		}
-		reply, err := bson.Marshal(&r.tally)
+		reply, err := bson.Marshal(&r.writeResult)
 		return r.command(), reply, err
 	}
 	reply, err := w.Node.Evaluate(w.ctx, e)
@@ -210,43 +213,45 @@ func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (
 	return done, err
 }
 
-// round is the planning of one command of the log, which may take several attempts.
+// round plans one command of the log, which may take several attempts.
 //
-// A command applies whole or not at all, and MongoDB's statements fail one by
-// one. So a round that is refused at a later step is cut short before it, and
-// only a refusal of the first step, with nothing ahead of it, is that step's error.
+// A command applies whole or not at all, but MongoDB's statements fail one by one. So if a command is refused at a
+// later item, the round is tried again with only the items before that one. A refusal becomes an item's own error
+// only when that item is the round's first.
 type round struct {
 	*write
 	most int
-	// refusal is the last of the first step, and refusals counts them.
+	// refusal is the latest refusal of the first item, and refusals counts them.
 	refusal  error
 	refusals int
-	// settled is set once the last attempt's end is known not to be a lost race.
-	settled bool
+	// explained is set if the last attempt was refused for a known reason. Otherwise it lost a race with another
+	// write.
+	explained bool
 
-	// The rest belongs to one attempt. steps has the step of each operation.
-	tally
+	// The remaining fields are reset for each attempt. items has, for each operation, the number of its item.
+	writeResult
 	reader     *query.Reader
 	validator  *validator
 	operations []*pb.Operation
-	steps      []int
+	items      []int
 	size       int
 }
 
 func (r *round) begin(reader *query.Reader) (err error) {
-	if r.command() != nil && !r.settled {
-		r.most = max(r.Steps/2, 1) // Fewer records are likelier to hold still.
+	if r.command() != nil && !r.explained {
+		r.most = max(r.Items/2, 1) // Fewer records are likelier to hold still.
 	}
-	r.settled, r.tally, r.reader, r.operations, r.steps, r.size = false, tally{}, reader, nil, nil, 0
+	r.explained, r.writeResult, r.reader, r.operations, r.items, r.size = false, writeResult{}, reader, nil, nil, 0
 	r.validator, err = r.validators.of(r.Node, reader.Settings(r.collection))
 	return err
 }
 
-func (r *round) hasRoom() bool { return r.Steps < r.most && r.size < roundBytes }
+func (r *round) hasRoom() bool { return r.Items < r.most && r.size < roundBytes }
 
-// step ends one. An error that is the statement's own is noted, and any other ends the command.
-func (r *round) step(index int, err error) error {
-	r.Steps++
+// finishItem counts an item as done. It records an error that belongs to the statement, and returns any other,
+// which ends the command.
+func (r *round) finishItem(index int, err error) error {
+	r.Items++
 	if e, own := errors.AsType[*code.Error](err); own {
 		r.Failures = append(r.Failures, failure{index, e})
 		return nil
@@ -255,10 +260,10 @@ func (r *round) step(index int, err error) error {
 }
 
 func (r *round) add(op *pb.Operation) {
-	r.operations, r.steps, r.size = append(r.operations, op), append(r.steps, r.Steps), r.size+len(op.GetPut().GetBody())
+	r.operations, r.items, r.size = append(r.operations, op), append(r.items, r.Items), r.size+len(op.GetPut().GetBody())
 }
 
-// command returns nil if the round changes nothing.
+// command returns the round's command, or nil if the round changes nothing.
 func (r *round) command() *pb.Command {
 	if !slices.ContainsFunc(r.operations, func(op *pb.Operation) bool { return op.GetCheck() == nil }) {
 		return nil
@@ -270,13 +275,13 @@ func (r *round) refused(err error) error {
 	switch f := errcode.As(err); {
 	case f.Code == errcode.NoSpace, r.command() == nil:
 		return err
-	case f.Operation == nil && r.Steps > 1:
-		r.most = r.Steps / 2
-	case f.Operation != nil && r.steps[*f.Operation] > 0:
-		r.most = r.steps[*f.Operation]
+	case f.Operation == nil && r.Items > 1:
+		r.most = r.Items / 2
+	case f.Operation != nil && r.items[*f.Operation] > 0:
+		r.most = r.items[*f.Operation]
 	default:
 		r.most, r.refusal, r.refusals = 1, err, r.refusals+1
 	}
-	r.settled = true
+	r.explained = true
 	return nil
 }

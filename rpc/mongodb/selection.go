@@ -23,7 +23,7 @@ const pageBytes = 1 << 20
 type selection struct {
 	collection string
 	filter     *mql.Filter
-	// keys is in order, and counts only if listed is set: the filter then allows no other _id.
+	// If listed is set, the filter matches no _id but those of keys, which is sorted.
 	keys   [][]byte
 	listed bool
 	// from and to bound the keys, if the filter allows only a range of ObjectIds.
@@ -68,7 +68,7 @@ func (s *selection) list(ids []bson.RawValue) {
 	s.keys, s.listed = slices.CompactFunc(s.keys, bytes.Equal), true
 }
 
-// onlyKey returns nil unless just one record can match.
+// onlyKey returns the key of the only record that can match, or nil if several can.
 func (s *selection) onlyKey() []byte {
 	if len(s.keys) == 1 {
 		return s.keys[0]
@@ -77,10 +77,10 @@ func (s *selection) onlyKey() []byte {
 }
 
 func (s *selection) matches(key []byte, r *pb.Record) (bool, error) {
-	return s.filter.Match(present(key, r.Body, r.Document))
+	return s.filter.Match(toDocument(key, r.Body, r.Document))
 }
 
-// scan asks for the records in order of key.
+// scan returns a scan of the selected records in order of key.
 func (s *selection) scan() query.Scan {
 	scan := query.Scan{Selection: query.Selection{Collection: s.collection, From: s.from, To: s.to}}
 	if !s.filter.Empty() {
@@ -90,7 +90,7 @@ func (s *selection) scan() query.Scan {
 }
 
 // plan returns the cheapest scan, and whether it gives the records in the order of a sort's first field.
-func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, led bool, _ error) {
+func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, ordered bool, _ error) {
 	scan := s.scan()
 	if len(sort) > 0 && sort[0].Path != nil && !s.listed && r.Settings(s.collection) != nil {
 		ordered := scan
@@ -106,7 +106,7 @@ func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, led bool
 	return scan, false, nil
 }
 
-// page is fsm's Scan, with gets in its place if the keys are listed.
+// page reads one page of a scan. If the keys are listed, it gets each of them instead.
 func (s *selection) page(ctx context.Context, r *query.Reader, scan query.Scan) (page query.Page, _ error) {
 	if !s.listed {
 		return r.Scan(ctx, scan)
@@ -123,7 +123,7 @@ func (s *selection) page(ctx context.Context, r *query.Reader, scan query.Scan) 
 		}
 		record, err := lookUp(r, s.collection, key)
 		if size += len(record.GetBody()); err == nil {
-			err = s.offer(&page, record)
+			err = s.addIfMatching(&page, record)
 		}
 		if err != nil {
 			return page, err
@@ -132,8 +132,8 @@ func (s *selection) page(ctx context.Context, r *query.Reader, scan query.Scan) 
 	return page, nil
 }
 
-// offer adds a record, which may be nil, to a page if it matches.
-func (s *selection) offer(page *query.Page, record *pb.Record) error {
+// addIfMatching adds a record, which may be nil, to a page if it matches.
+func (s *selection) addIfMatching(page *query.Page, record *pb.Record) error {
 	if record == nil {
 		return nil
 	}

@@ -1,8 +1,12 @@
-// Package mongodb speaks MongoDB's protocol, as a translation onto a node.
+// Package mongodb is the MongoDB door. It translates MongoDB's wire protocol and commands into a node's
+// operations.
 //
-// The collection c of the database d is the collection d.c, an _id is a key by
-// way of mongoid, and a TTL index is a secondary index and a rule of one name.
-// Nothing here knows when a record expires: what a read does not show is gone.
+// The collection c of the database d is the Lapse collection d.c. An _id is a key, as package mongoid maps it. A
+// TTL index is a secondary index and a rule with the same name. Nothing here knows when a record expires: a record
+// that a read does not return is gone.
+//
+// Start with the table of commands in command.go. A read goes through find.go, source.go and cursor.go, and a
+// write through write.go, round.go and plan.go.
 //
 // It is internal to the server and not for import: it may change in any release.
 package mongodb
@@ -23,19 +27,21 @@ import (
 )
 
 const (
-	// tendEvery is how soon a driver that waits for a change of the members hears of it.
-	tendEvery = 100 * time.Millisecond
+	// pollEvery is how often the server looks for a change of the members, which drivers wait to hear of, and for
+	// idle cursors.
+	pollEvery = 100 * time.Millisecond
 )
 
-// Overhead is a goroutine and a read buffer for a connection, which its requests use too.
+// Overhead is the memory of a connection (a goroutine and a read buffer) and of a request, which reuses those.
 var Overhead = admission.Overhead{Connection: 24 << 10, Request: 2 << 10}
 
 type server struct {
 	door.Config
 	methods map[string]*metrics.Method
 	started time.Time
-	// decoy makes the salts of tokens that do not exist.
-	decoy string
+	// saltSecret is used to make up a salt for a token that does not exist, so that a login does not reveal which
+	// tokens do.
+	saltSecret string
 
 	topology   *topology
 	cursors    cursors
@@ -54,7 +60,7 @@ type server struct {
 // NewServer returns the door.
 func NewServer(config door.Config) door.Server {
 	s := &server{
-		Config: config, methods: map[string]*metrics.Method{}, started: time.Now(), decoy: rand.Text(),
+		Config: config, methods: map[string]*metrics.Method{}, started: time.Now(), saltSecret: rand.Text(),
 		topology: newTopology(config.Node),
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
@@ -63,13 +69,13 @@ func NewServer(config door.Config) door.Server {
 		s.methods[name] = config.Requests.Method("mongodb", name)
 	}
 	s.methods[unknownCommand] = config.Requests.Method("mongodb", unknownCommand)
-	s.tasks.Go(s.tend)
+	s.tasks.Go(s.poll)
 	return s
 }
 
-func (s *server) tend() {
-	for wait.For(s.accepting, tendEvery) {
-		s.topology.look()
+func (s *server) poll() {
+	for wait.For(s.accepting, pollEvery) {
+		s.topology.refresh()
 		s.cursors.closeIdle(time.Now())
 	}
 }
@@ -84,7 +90,7 @@ func (s *server) Serve(listener net.Listener) error {
 			return err
 		default:
 			s.Logger.Warn("could not accept a MongoDB connection", "error", err)
-			wait.For(s.accepting, tendEvery)
+			wait.For(s.accepting, pollEvery)
 		}
 	}
 }

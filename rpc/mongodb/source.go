@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/mql"
 )
 
-// recheckRows is how many rows that were held back are looked up in one read.
+// recheckRows is how many rows from before the last reply are looked up again in one read.
 const recheckRows = 256
 
 // unpacedRows is how many rows of a page are handed on without waiting for a turn.
@@ -22,9 +22,9 @@ const unpacedRows = 128
 
 // source reads a selection for a query, a page at a time.
 //
-// A cursor may rest for minutes, and must not then show what has expired
-// meanwhile. So the source forgets what it has read ahead whenever a reply goes
-// out, and a row that a later stage has held back since is looked up again.
+// A cursor may be idle for minutes, and must not then return what has expired meanwhile. So the source drops what
+// it has read ahead whenever a reply is sent. A row that a later stage, such as a sort, has kept from before that
+// reply is looked up again.
 type source struct {
 	*selection
 	node *node.Node
@@ -33,11 +33,12 @@ type source struct {
 	memory *mql.Account
 	sort   mql.Sort
 
-	// id is the collection's, and with scan and led is settled by the first page.
-	id         uint64
-	scan       query.Scan
-	led, ended bool
-	page       query.Page
+	// id is the collection's id. ordered is set if the scan returns the records in the order of the sort's first
+	// field. These and scan are set when the first page is read.
+	id             uint64
+	scan           query.Scan
+	ordered, ended bool
+	page           query.Page
 	// batch counts the replies that have gone out. wanted is how many rows the next page should have; 0 if it is not known.
 	batch, wanted int
 }
@@ -48,7 +49,7 @@ func (s *source) open(most int64) (mql.Stream, mql.Run) {
 	if most > 0 {
 		s.wanted = int(min(most, limit.PageRecords))
 	}
-	return mql.Sorting{Sort: s.sort, Most: most, Led: func() bool { return s.led }, Rereads: true}.Open(s.next, run), run
+	return mql.Sorting{Sort: s.sort, Most: most, Presorted: func() bool { return s.ordered }, Rereads: true}.Open(s.next, run), run
 }
 
 func (s *source) read(ctx context.Context, read func(*query.Reader) error) error {
@@ -69,12 +70,12 @@ func (s *source) next(ctx context.Context) (*mql.Row, error) {
 		if s.ended {
 			return nil, nil
 		}
-		if err := s.turnPage(ctx); err != nil {
+		if err := s.readPage(ctx); err != nil {
 			return nil, err
 		}
 		s.advance(nil)
 	}
-	// What the later stages make of a page can take longer than reading it did.
+	// The later stages can take longer over a page than reading it did, so they are paced too.
 	if len(s.page.Records) > unpacedRows {
 		if err := admission.From(ctx).Pace(ctx); err != nil {
 			return nil, err
@@ -83,10 +84,11 @@ func (s *source) next(ctx context.Context) (*mql.Row, error) {
 	record, behind := s.page.Records[0], s.page.Cursors[0]
 	s.page.Records, s.page.Cursors = s.page.Records[1:], s.page.Cursors[1:]
 	s.advance(behind)
-	return &mql.Row{Doc: presentRecord(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch}, nil
+	return &mql.Row{Doc: recordDocument(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch}, nil
 }
 
-// advance notes where to go on from: behind the page once that is used up, or else behind a record.
+// advance sets where the next read starts: after the page if that is used up, and otherwise after the given cursor
+// of a record.
 func (s *source) advance(behind []byte) {
 	if len(s.page.Records) == 0 {
 		s.scan.After, s.ended = s.page.Cursor, s.page.Cursor == nil
@@ -95,22 +97,22 @@ func (s *source) advance(behind []byte) {
 	}
 }
 
-func (s *source) turnPage(ctx context.Context) error {
+func (s *source) readPage(ctx context.Context) error {
 	if key := s.onlyKey(); key != nil && s.reader == nil {
 		record, err := get(ctx, s.node, s.collection, key)
 		if err != nil {
 			return err
 		}
-		return s.offer(&s.page, record)
+		return s.addIfMatching(&s.page, record)
 	}
 	id := s.id
 	err := s.read(ctx, func(r *query.Reader) (err error) {
 		if s.scan.After == nil {
-			if s.scan, s.led, err = s.plan(r, s.sort); err != nil {
+			if s.scan, s.ordered, err = s.plan(r, s.sort); err != nil {
 				return err
 			}
 		}
-		if id, s.scan.Limit = r.Settings(s.collection).GetId(), limit.PageRecords; s.wanted > 0 && (s.led || len(s.sort) == 0) {
+		if id, s.scan.Limit = r.Settings(s.collection).GetId(), limit.PageRecords; s.wanted > 0 && (s.ordered || len(s.sort) == 0) {
 			s.scan.Limit = s.wanted
 		}
 		s.page, err = s.selection.page(ctx, r, s.scan)
@@ -120,7 +122,7 @@ func (s *source) turnPage(ctx context.Context) error {
 	return err
 }
 
-// get returns nil if there is no live record.
+// get reads the live record under a key, and returns nil if there is none.
 func get(ctx context.Context, n *node.Node, collection string, key []byte) (*pb.Record, error) {
 	record, _, err := n.Get(ctx, node.Linearizable, collection, key)
 	return orNone(record, err)
@@ -133,14 +135,15 @@ func (s *source) expect(rows int64) {
 	}
 }
 
-// rest is called as a reply goes out.
-func (s *source) rest() { s.batch, s.page = s.batch+1, query.Page{} }
+// endBatch drops what has been read ahead. It is called when a reply is sent.
+func (s *source) endBatch() { s.batch, s.page = s.batch+1, query.Page{} }
 
 func (s *source) isCurrent(row *mql.Row) bool {
 	return row.Doc != nil && (row.Key == nil || row.Batch == s.batch)
 }
 
-// current is mql.Run's.
+// current returns the rows of in, after looking up again those that were read before the last reply. It leaves out
+// the ones that have gone.
 func (s *source) current(in mql.Stream) mql.Stream {
 	var queue []*mql.Row
 	held := 0
@@ -177,7 +180,7 @@ func sizeOf(rows []*mql.Row) (size int) {
 	return size
 }
 
-// recheck makes the first rows current, or leaves them out.
+// recheck looks up the first rows again, up to a page of bytes, and leaves out those that have gone.
 func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.Row, _ error) {
 	err := s.read(ctx, func(r *query.Reader) error {
 		checked = nil
@@ -192,7 +195,7 @@ func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.R
 				record, err := lookUp(r, s.collection, row.Key)
 				kept := record != nil && record.CreatedRevision == row.Created
 				if kept && row.Doc == nil {
-					row.Doc = presentRecord(record)
+					row.Doc = recordDocument(record)
 					kept, err = s.filter.Match(row.Doc)
 				}
 				if err != nil {

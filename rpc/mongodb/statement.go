@@ -19,11 +19,11 @@ import (
 
 // statement is one part of a write: it inserts doc, or updates or deletes what it selects.
 type statement struct {
-	// flaw is why it could not be parsed.
-	flaw error
-	// key is set if it concerns one record, whatever the others hold. Those that
-	// have none take turns by queue, since equal filters find the same record.
-	key, queue []byte
+	// parseErr is set if the statement could not be parsed.
+	parseErr error
+	// key is set if the statement can concern only the record under that key. Statements without a key are
+	// serialized by lockKey, which is their filter, since equal filters find the same record.
+	key, lockKey []byte
 
 	doc bson.Raw
 	*selection
@@ -31,16 +31,16 @@ type statement struct {
 	hint         bson.RawValue
 	update       *update.Update
 	upsert, many bool
-	// show is set if the client is sent the document.
+	// show is the projection of the document that findAndModify returns; nil for other commands.
 	show     mql.Reshape
 	showsNew bool
 }
 
-// searches reports whether it has to look for its records.
-func (s *statement) searches() bool { return s.key == nil && s.flaw == nil }
+// searches reports whether the statement has to scan for its records.
+func (s *statement) searches() bool { return s.key == nil && s.parseErr == nil }
 
-// identify returns a document as it is inserted, with an _id as its first field, and its key.
-func identify(doc bson.Raw) (_ bson.Raw, key []byte, err error) {
+// withIDFirst returns a document as it is inserted, with an _id as its first field, and its key.
+func withIDFirst(doc bson.Raw) (_ bson.Raw, key []byte, err error) {
 	id := document.Field(doc, "_id")
 	if id.Type == 0 {
 		id = value.ObjectID(bson.NewObjectID())
@@ -87,7 +87,8 @@ func (e effect) inserts() bool { return e.old == nil && e.next != nil }
 
 func (e effect) changes() bool { return !bytes.Equal(e.old, e.next) }
 
-// effect works out what becomes of a record, which may be nil. It is zero if nothing matches.
+// effect works out what the statement does to a record, which may be nil. It returns the zero effect if the record
+// does not match and there is no upsert.
 func (s *statement) effect(record *pb.Record, at update.Moment) (e effect, err error) {
 	if s.doc != nil {
 		return effect{key: s.key, next: at.Stamp(s.doc)}, nil
@@ -102,12 +103,12 @@ func (s *statement) effect(record *pb.Record, at update.Moment) (e effect, err e
 	case matched && s.update != nil && !record.Document:
 		return e, code.IllegalOperation.Errorf("the record holds opaque bytes, and only a document can be updated")
 	case matched:
-		if e = (effect{key: record.Key, old: presentRecord(record)}); s.update != nil {
+		if e = (effect{key: record.Key, old: recordDocument(record)}); s.update != nil {
 			e.next, err = s.update.Apply(e.old, at)
 		}
 	case s.upsert:
 		if e.next, err = s.update.Upsert(at); err == nil {
-			e.next, e.key, err = identify(e.next)
+			e.next, e.key, err = withIDFirst(e.next)
 		}
 	}
 	return e, err
@@ -125,7 +126,8 @@ func (s *statement) shown(e effect) (bson.Raw, error) {
 	return s.show(doc)
 }
 
-// operation returns the one that has the effect, on the condition that the record is still as it was read.
+// operation returns the log operation that has an effect, on the condition that the record is still as it was
+// read.
 func (s *statement) operation(collection string, record *pb.Record, e effect) *pb.Operation {
 	op := &pb.Operation{Collection: collection, Key: e.key, Condition: query.Assume(record)}
 	if e.next == nil {
@@ -134,7 +136,7 @@ func (s *statement) operation(collection string, record *pb.Record, e effect) *p
 	}
 	put := &pb.Put{Body: e.next, Document: true}
 	if record != nil {
-		put.Body, put.Amends = unpresent(record, e.next), !s.update.Replaces()
+		put.Body, put.Amends = toBody(record, e.next), !s.update.Replaces()
 	}
 	// A deadline that the record was given through another door stays.
 	op.Kind, op.Expiry = &pb.Operation_Put{Put: put}, &pb.Expiry{Kind: &pb.Expiry_Keep{Keep: true}}

@@ -47,7 +47,7 @@ func whatsMyURI(c *call) (*value.Doc, error) {
 	return value.With("you", value.Text(c.socket.RemoteAddr().String())), nil
 }
 
-// serverStatus has the counts of expiry of the whole cluster, which a failover does not reset.
+// serverStatus reports the counts of expiry for the whole cluster, so a failover does not reset them.
 func serverStatus(c *call) (*value.Doc, error) {
 	var expiry *value.Doc
 	err := c.read(access.Read(""), func(r *query.Reader) error {
@@ -66,7 +66,7 @@ func serverStatus(c *call) (*value.Doc, error) {
 	c.mu.Lock()
 	connected, created := int64(c.connections), c.serial
 	c.mu.Unlock()
-	s, uptime := c.topology.look(), time.Since(c.started)
+	s, uptime := c.topology.refresh(), time.Since(c.started)
 	cursors := value.With("open", value.With("total", value.Long(int64(c.cursors.count()))).Value())
 	return value.With("host", value.Text(c.Node.Name())).Add("version", version).Add("process", value.Text("lapse")).
 		Add("uptime", value.Double(uptime.Truncate(time.Second).Seconds())).Add("uptimeMillis", value.Long(uptime.Milliseconds())).
@@ -95,7 +95,7 @@ func refreshSessions(c *call) (*value.Doc, error) {
 	return acknowledge(c)
 }
 
-// inSessions chooses the caller's cursors in the sessions that the command lists.
+// inSessions returns a test for the caller's cursors in the sessions that the command lists.
 func (c *call) inSessions() func(*cursor) bool {
 	var listed []string
 	for _, session := range value.Elements(c.subject) {

@@ -20,8 +20,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// position is a place in a feed, and is good on every member. A drop is two
-// events at one revision: the drop itself, and the end of the stream.
+// position is a place in a feed, and is valid on every member. A drop gives two events at one revision: the drop
+// itself, and the invalidate that ends the stream.
 type position struct {
 	revision uint64
 	phase    phase
@@ -121,7 +121,7 @@ func (s *changeStream) fill(ctx context.Context, b *batch) (more bool, err error
 	}
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
-	// The wait begins once the watch has, so that even the shortest reads a page.
+	// The client's time limit starts only once the watch has begun, so that even the shortest limit reads a page.
 	timer := time.AfterFunc(longestAwait, stop)
 	defer timer.Stop()
 	begun := false
@@ -130,7 +130,7 @@ func (s *changeStream) fill(ctx context.Context, b *batch) (more bool, err error
 			begun = timer.Reset(b.await)
 			return nil
 		}
-		return s.take(ctx, page, b)
+		return s.addPage(ctx, page, b)
 	})
 	if errors.Is(err, errBatchReady) || errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		err = nil
@@ -139,20 +139,20 @@ func (s *changeStream) fill(ctx context.Context, b *batch) (more bool, err error
 	return !s.ended, err
 }
 
-// take adds a page's events to a batch, and says when that should go out.
-func (s *changeStream) take(ctx context.Context, page query.FeedPage, b *batch) error {
+// addPage adds a page's events to a batch. It returns errBatchReady when the batch should be sent.
+func (s *changeStream) addPage(ctx context.Context, page query.FeedPage, b *batch) error {
 	if len(page.Events) > 0 {
 		if err := s.lookForImages(ctx); err != nil {
 			return err
 		}
 	}
 	for _, e := range page.Events {
-		steps := []phase{pastEvent}
+		phases := []phase{pastEvent}
 		if e.Cause == pb.Cause_CAUSE_DROPPED {
-			steps = []phase{atDrop, pastInvalidate}
+			phases = []phase{atDrop, pastInvalidate}
 		}
-		for _, step := range steps {
-			at := position{e.Revision, step}
+		for _, next := range phases {
+			at := position{e.Revision, next}
 			if at.revision == s.at.revision && at.phase <= s.at.phase {
 				continue
 			}
@@ -164,7 +164,7 @@ func (s *changeStream) take(ctx context.Context, page query.FeedPage, b *batch) 
 			} else if err != nil {
 				return err
 			}
-			if s.at, s.ended = at, step == pastInvalidate; s.ended {
+			if s.at, s.ended = at, next == pastInvalidate; s.ended {
 				return errBatchReady
 			}
 		}

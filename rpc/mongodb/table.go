@@ -14,17 +14,17 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/code"
 )
 
-// definition is a collection's schema: what only MongoDB's clients know of it.
-// Indexes and rules are not repeated here, so the command line can change them too.
+// definition is what the door stores as a collection's schema: the things that only MongoDB's clients know about
+// it. Indexes and rules are not repeated here, so the command line can change them too.
 type definition struct {
 	Options options     `bson:"options"`
 	Indexes []indexNote `bson:"indexes,omitempty"`
 }
 
-// indexNote is what an index has in MongoDB and not in Lapse.
+// indexNote is the properties that an index has in MongoDB and not in Lapse.
 type indexNote struct {
 	Name string `bson:"name"`
-	// Key has the directions, which change nothing: an index is read either way.
+	// Key has the fields' directions. They have no effect, since an index can be read in either direction.
 	Key bson.Raw `bson:"key"`
 	// Pending is the lifetime, in milliseconds, of a rule that waits for the index to be built.
 	Pending *int64 `bson:"pending,omitempty"`
@@ -54,7 +54,8 @@ func newTable(name string, settings *pb.Collection) (*table, error) {
 	return t, nil
 }
 
-// mustBeOurs refuses a collection whose records another door gives a form of its own.
+// mustBeOurs refuses a collection that the DynamoDB door has defined, since its records must keep that door's
+// form.
 func mustBeOurs(settings *pb.Collection) error {
 	if schema := settings.GetSchema(); schema != nil && schema.Door != pb.Schema_DOOR_MONGODB {
 		return code.IllegalOperation.Errorf("%s is a DynamoDB table, and can only be read through this door", settings.Name)
@@ -89,10 +90,10 @@ func (c *call) inspect(name string) (t *table, _ error) {
 	return t, err
 }
 
-// reshape has edit change a table's definition and fill in a Define, and applies both at once.
-// If that would change nothing it writes nothing, and so needs no admin: many a
-// program declares its indexes at each start.
-func (c *call) reshape(name string, edit func(*table, *pb.Define) error) error {
+// alter lets edit change a table's definition and fill in a Define, and applies both in one command. If that would
+// change nothing it writes nothing, and so needs no admin token: many programs declare their indexes at each
+// start.
+func (c *call) alter(name string, edit func(*table, *pb.Define) error) error {
 	_, err := c.Node.Evaluate(c.ctx, node.Evaluation{
 		Needs: []access.Need{access.Write(name)}, Keys: []*pb.Name{{Collection: name}},
 		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {

@@ -17,13 +17,13 @@ import (
 
 const mostValidators = 1024
 
-// validator is a collection's, ready for use. A nil one accepts everything.
+// validator is a collection's compiled validator. A nil validator accepts everything.
 type validator struct {
 	filter          *mql.Filter
 	moderate, warns bool
 }
 
-// validators keeps those that are in use, by the version of their schema.
+// validators caches the compiled validators, by the version of their schema.
 type validators struct {
 	mu        sync.Mutex
 	byVersion map[uint64]*validator
@@ -50,7 +50,7 @@ func (all *validators) of(n *node.Node, settings *pb.Collection) (*validator, er
 	return v, nil
 }
 
-// newValidator returns nil if the collection has none in force. now gives $$NOW.
+// newValidator compiles a collection's validator, and returns nil if it has none in force. now gives $$NOW.
 func newValidator(settings *pb.Collection, now func() int64) (v *validator, _ error) {
 	t, err := newTable(settings.GetName(), settings)
 	if o := t.Options; err == nil && o.Validator != nil && o.Level != "off" {
@@ -69,7 +69,7 @@ func CheckImport(r *query.Reader, collection string, rows *pb.Import) (problems 
 	}
 	problems = map[int]string{}
 	for i, row := range rows.Rows {
-		next := present(row.Key, row.GetPut().GetBody(), row.GetPut().GetDocument())
+		next := toDocument(row.Key, row.GetPut().GetBody(), row.GetPut().GetDocument())
 		if v.accepts(next) {
 			continue
 		}
@@ -77,14 +77,15 @@ func CheckImport(r *query.Reader, collection string, rows *pb.Import) (problems 
 		if err != nil {
 			return nil, err
 		}
-		if stored == nil || v.check(presentRecord(stored), next) != nil {
+		if stored == nil || v.check(recordDocument(stored), next) != nil {
 			problems[i] = errcode.Name(collection, row.Key) + `: it fails the collection's MongoDB validator; to import it all the same, first set validationLevel to "off" with collMod`
 		}
 	}
 	return problems, nil
 }
 
-// check judges a document, and the one that it takes the place of, if any.
+// check validates a new document. old is the document that it replaces, if any; the level "moderate" lets an
+// invalid one be changed freely.
 func (v *validator) check(old, next bson.Raw) error {
 	if v == nil || v.accepts(next) || v.moderate && old != nil && !v.accepts(old) {
 		return nil

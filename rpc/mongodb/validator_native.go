@@ -15,13 +15,12 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// A validator binds the writes of Lapse's own API too. The state machine knows no
-// validators, so a write is judged before it is proposed. What a patch or an increment
-// leaves depends on the record, which another write can change in between. The server
-// cannot add a condition against that, since a retry has to be the same command. So
-// those two are taken only with a condition of the client's that fixes the record.
+// A validator also applies to writes through the gRPC door. The state machine knows no validators, so a write is
+// checked before it is proposed. The result of a patch or an increment depends on the record, which another write
+// could change after the check. The server cannot add a condition against that, since a retry has to be the same
+// command. So it accepts those two only if the client gives a condition that fixes the record's revision.
 
-// validatorFor returns nil if no validator can refuse the operation.
+// validatorFor returns the validator that could refuse an operation, or nil if there is none.
 func validatorFor(op *pb.Operation, settings *pb.Collection, now func() int64) (*validator, error) {
 	schema := settings.GetSchema()
 	if schema.GetDoor() != pb.Schema_DOOR_MONGODB || op.GetPut() == nil && op.GetAdd() == nil && op.GetPatch() == nil && op.GetIncrement() == nil {
@@ -41,11 +40,11 @@ func validatorFor(op *pb.Operation, settings *pb.Collection, now func() int64) (
 // writtenWhole returns the document of a put or an add, and nil for any other operation.
 func writtenWhole(op *pb.Operation) bson.Raw {
 	if put := op.GetPut(); put != nil {
-		return present(op.Key, put.Body, put.Document)
+		return toDocument(op.Key, put.Body, put.Document)
 	}
 	if add := op.GetAdd(); add != nil {
-		// Its key is not known yet. This one has the same prefix, length and type of _id.
-		return present(slices.Concat(op.Key, []byte(strings.Repeat("a", validate.GeneratedKeyBytes))), add.Body, add.Document)
+		// The key is not known yet. This stand-in has the same prefix, length and type of _id.
+		return toDocument(slices.Concat(op.Key, []byte(strings.Repeat("a", validate.GeneratedKeyBytes))), add.Body, add.Document)
 	}
 	return nil
 }
@@ -80,9 +79,9 @@ func CheckWrite(r *query.Reader, op *pb.Operation) error {
 		}
 		var old bson.Raw
 		if before != nil {
-			old = present(op.Key, before.Body, before.Document)
+			old = toDocument(op.Key, before.Body, before.Document)
 		}
-		if v.check(old, present(op.Key, after.Body, after.Document)) == nil {
+		if v.check(old, toDocument(op.Key, after.Body, after.Document)) == nil {
 			return nil
 		}
 	}

@@ -14,17 +14,18 @@ import (
 // errorBytes is the size after which the errors of a reply go without their details.
 const errorBytes = 1 << 20
 
-// write is a command that changes documents, a few at a time. Only each document is changed atomically.
+// write is a command that changes documents, a few at a time. The change of each document is atomic, and the
+// command as a whole is not.
 type write struct {
 	*call
 	collection string
 	needs      []access.Need
 	// ordered is set if the first error ends it, and unchecked if the validator is to be bypassed.
 	ordered, unchecked bool
-	total              tally
+	total              writeResult
 }
 
-// beginWrite ends the reading of arguments.
+// beginWrite finishes reading the arguments, and returns the command as a write.
 func (c *call) beginWrite() (w *write, err error) {
 	w = &write{call: c, ordered: c.flagOr("ordered", true), unchecked: c.flag("bypassDocumentValidation")}
 	c.refuse("let")
@@ -48,7 +49,7 @@ func (c *call) writeEach(array string, parse func(*write, bson.Raw) (*statement,
 	if err := w.run(len(specs), func(i int) *statement {
 		s, err := parse(w, specs[i])
 		if err != nil {
-			return &statement{flaw: err}
+			return &statement{parseErr: err}
 		}
 		return s
 	}); err != nil {
@@ -81,7 +82,7 @@ func (w *write) reply() *value.Doc {
 func insert(c *call) (*value.Doc, error) {
 	return c.writeEach("documents", func(_ *write, doc bson.Raw) (s *statement, err error) {
 		s = &statement{}
-		s.doc, s.key, err = identify(doc)
+		s.doc, s.key, err = withIDFirst(doc)
 		return s, err
 	})
 }
@@ -117,13 +118,13 @@ func deleteMatching(c *call) (*value.Doc, error) {
 	})
 }
 
-// target ends the reading of a statement's arguments, and says which documents it is for.
+// target finishes reading a statement's arguments, and sets which documents the statement selects.
 func (w *write) target(s *statement, p *mql.Parser, a *arguments, match, order bson.Raw) (err error) {
 	a.collation()
-	if s.hint, s.queue = a.hint(), match; a.done() != nil {
+	if s.hint, s.lockKey = a.hint(), match; a.done() != nil {
 		return a.err
 	}
-	if s.many && w.attempt != nil {
+	if s.many && w.retryID != nil {
 		return code.InvalidOptions.Errorf("a write to many documents cannot be retried, and so takes no txnNumber")
 	}
 	if s.selection, err = newSelection(p, w.collection, match); err != nil {

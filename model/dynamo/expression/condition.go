@@ -7,10 +7,10 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// Operator is a comparison, a function or a connective, as expressions spell it.
+// Operator is a comparison, a function or a logical connective, as it is written in an expression.
 type Operator string
 
-// These are the ones that a key condition can have.
+// These are the operators that a key condition can have.
 const (
 	Equal      Operator = "="
 	Less       Operator = "<"
@@ -33,10 +33,10 @@ const (
 	not       Operator = "NOT"
 )
 
-// arities has the functions that are conditions.
+// arities has the number of arguments of each function that is a condition.
 var arities = map[Operator]int{exists: 1, notExists: 1, hasType: 2, BeginsWith: 2, contains: 2}
 
-// Condition is true or false of an item. A nil one is true.
+// Condition is a predicate on an item. A nil Condition is true.
 type Condition struct {
 	operator Operator
 	// A connective has parts, and any other operator operands.
@@ -100,7 +100,7 @@ func (p *parser) compared() operand {
 	return sizeOf{argument}
 }
 
-// test refuses what is wrong with a comparison or a function whatever the item.
+// test builds a comparison or a function call, and refuses one that is invalid for any item.
 func (p *parser) test(operator Operator, operands []operand) *Condition {
 	switch name := string(operator); operator {
 	case exists, notExists:
@@ -130,7 +130,8 @@ func (p *parser) test(operator Operator, operands []operand) *Condition {
 
 func hasBytes(t dynamo.Type) bool { return t == dynamo.String || t == dynamo.Binary }
 
-// Holds judges an item, which is nil if there is none. It fails only for too much work.
+// Holds reports whether the condition is true of an item, which is nil if it does not exist. It fails only if that
+// takes too much work.
 func (c *Condition) Holds(item dynamo.Item, work *Work) (held bool, err error) {
 	switch {
 	case c == nil:
@@ -195,8 +196,8 @@ func (c *Condition) Attributes() (names []string) {
 		if size, ok := o.(sizeOf); ok {
 			o = size.operand
 		}
-		if steps, ok := o.(path); ok {
-			names = append(names, steps[0].name)
+		if parts, ok := o.(path); ok {
+			names = append(names, parts[0].name)
 		}
 	}
 	return names

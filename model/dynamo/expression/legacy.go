@@ -22,7 +22,7 @@ type Action struct {
 	Value  *dynamo.Value
 }
 
-// legacyOperators gives each its meaning, and how many values it takes; IN takes one or more.
+// legacyOperators has the meaning of each legacy operator, and how many values it takes. IN takes one or more.
 var legacyOperators = map[string]struct {
 	operator Operator
 	values   int
@@ -32,7 +32,8 @@ var legacyOperators = map[string]struct {
 	"BEGINS_WITH": {BeginsWith, 1}, "IN": {in, 1}, "BETWEEN": {Between, 2},
 }
 
-// translate runs build with a parser that has no text, if a parameter has some attributes.
+// translate builds an expression from a legacy parameter, by calling build with a parser that has no text. It
+// returns nil if the parameter has no attributes.
 func translate[T any](s *Scope, parameter string, attributes []string, build func(*parser) *T) *T {
 	if len(attributes) == 0 || s.err != nil {
 		return nil
@@ -97,7 +98,7 @@ func (p *parser) comparison(name string, c Comparison) *Condition {
 	return test
 }
 
-// AttributesToGet translates that parameter.
+// AttributesToGet translates the legacy parameter of that name.
 func (s *Scope) AttributesToGet(attributes []string) *Projection {
 	if s.err == nil && attributes != nil && len(attributes) == 0 {
 		s.err = dynamo.Invalid("AttributesToGet must not be empty")
@@ -105,13 +106,13 @@ func (s *Scope) AttributesToGet(attributes []string) *Projection {
 	return translate(s, "AttributesToGet", attributes, func(p *parser) *Projection {
 		tree := &Projection{}
 		for _, name := range attributes {
-			p.graft(tree, path{{name: name}})
+			p.addPath(tree, path{{name: name}})
 		}
 		return tree
 	})
 }
 
-// AttributeUpdates translates that parameter.
+// AttributeUpdates translates the legacy parameter of that name.
 func (s *Scope) AttributeUpdates(all map[string]Action) *Update {
 	attributes := slices.Sorted(maps.Keys(all))
 	return translate(s, "AttributeUpdates", attributes, func(p *parser) *Update {

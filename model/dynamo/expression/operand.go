@@ -47,14 +47,14 @@ type constant struct{ dynamo.Value }
 
 func (c constant) of(subject) (dynamo.Value, error) { return c.Value, nil }
 
-// step is a name in a map or, if that is empty, a position in a list.
-type step struct {
+// pathPart is a name in a map or, if the name is empty, a position in a list.
+type pathPart struct {
 	name     string
 	position int
 }
 
-// path starts with a name.
-type path []step
+// path is a document path. Its first part is always a name.
+type path []pathPart
 
 func (p path) of(on subject) (dynamo.Value, error) {
 	v := on.item.Get(p[0].name)
@@ -80,7 +80,7 @@ func (p path) String() string {
 	return strings.TrimPrefix(text.String(), ".")
 }
 
-// sizeOf is missing for a type that has none.
+// sizeOf is the function size. Its value is missing for a type that has no size.
 type sizeOf struct{ operand }
 
 func (s sizeOf) of(on subject) (dynamo.Value, error) {
@@ -102,10 +102,10 @@ func (s sizeOf) of(on subject) (dynamo.Value, error) {
 	return dynamo.Value{}, err
 }
 
-// fallback is if_not_exists.
-type fallback struct{ first, otherwise operand }
+// ifNotExists is the function if_not_exists.
+type ifNotExists struct{ first, otherwise operand }
 
-func (f fallback) of(on subject) (dynamo.Value, error) {
+func (f ifNotExists) of(on subject) (dynamo.Value, error) {
 	if v, err := f.first.of(on); v.Exists() || err != nil {
 		return v, err
 	}

@@ -10,12 +10,12 @@ import (
 	"github.com/lapse/lapse/model/limit"
 )
 
-// parser descends through one expression. After its first error it is at the
-// end of its text, so every loop ends, and what it returns is thrown away.
+// parser is a recursive-descent parser of one expression. After its first error it acts as if its text had ended,
+// so every loop ends; what it then returns is thrown away.
 type parser struct {
 	*Scope
 	parameter string
-	// token is the next one, and empty at the end.
+	// token is the next token, and is empty at the end. last is the one before it, and rest is the text after it.
 	last, token, rest string
 }
 
@@ -40,7 +40,7 @@ func isLetter(c byte) bool { return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
 func isDigit(c byte) bool  { return '0' <= c && c <= '9' }
 func inWord(c byte) bool   { return isLetter(c) || isDigit(c) || c == '_' }
 
-// advance returns the token that it passes.
+// advance consumes the next token and returns it.
 func (p *parser) advance() string {
 	text := strings.TrimLeft(p.rest, blanks)
 	_, length := utf8.DecodeRuneInString(text)
@@ -57,7 +57,7 @@ func (p *parser) advance() string {
 	return p.last
 }
 
-// accept passes a sign, or a keyword in any case, if that is next.
+// accept consumes the next token if it is the given one, in any case, and reports whether it was.
 func (p *parser) accept(token string) bool {
 	found := strings.EqualFold(p.token, token)
 	if found {
@@ -72,7 +72,7 @@ func (p *parser) expect(token string) {
 	}
 }
 
-// calls returns the name of the function that is next, if one is.
+// calls returns the name of the function if a function call comes next, and otherwise "".
 func (p *parser) calls() string {
 	if p.token != "" && isLetter(p.token[0]) && strings.HasPrefix(strings.TrimLeft(p.rest, blanks), "(") {
 		return p.token
@@ -90,7 +90,7 @@ func (p *parser) list(read func() operand) (all []operand) {
 	return all
 }
 
-// arguments passes a function's name, and returns exactly as many as it takes.
+// arguments consumes a function call, and returns its arguments. There must be exactly count of them.
 func (p *parser) arguments(count int, read func() operand) []operand {
 	function := p.advance()
 	all := p.list(read)
@@ -140,11 +140,11 @@ func (p *parser) constant() constant {
 }
 
 func (p *parser) path() path {
-	steps := path{{name: p.name()}}
-	for len(steps) <= deepestPath {
+	parts := path{{name: p.name()}}
+	for len(parts) <= deepestPath {
 		switch {
 		case p.accept("."):
-			steps = append(steps, step{name: p.name()})
+			parts = append(parts, pathPart{name: p.name()})
 		case p.accept("["):
 			position, err := strconv.ParseUint(p.token, 10, 31)
 			if err != nil {
@@ -152,13 +152,13 @@ func (p *parser) path() path {
 			}
 			p.advance()
 			p.expect("]")
-			steps = append(steps, step{position: int(position)})
+			parts = append(parts, pathPart{position: int(position)})
 		default:
-			return steps
+			return parts
 		}
 	}
 	p.fail("The document path has too many nesting levels; the limit is %d", deepestPath)
-	return steps
+	return parts
 }
 
 func (p *parser) name() string {
@@ -185,16 +185,17 @@ func isName(name string) bool {
 	return name != "" && len(name) < longest && !strings.Contains(name, "\x00")
 }
 
-// needPath refuses any other operand.
+// needPath returns an operand as a path, and refuses it if it is not one.
 func (p *parser) needPath(function string, o operand) path {
-	steps, ok := o.(path)
+	parts, ok := o.(path)
 	if !ok {
 		p.fail("Operator or function requires a document path; operator or function: %s", function)
 	}
-	return steps
+	return parts
 }
 
-// needTypes refuses a constant of a type that an operator does not take. That of a path is not known yet.
+// needTypes refuses a constant of a type that an operator does not take. The type at a path is known only when the
+// expression is evaluated.
 func (p *parser) needTypes(operator string, takes func(dynamo.Type) bool, operands ...operand) {
 	for _, o := range operands {
 		if c, ok := o.(constant); ok && !takes(c.Type()) {

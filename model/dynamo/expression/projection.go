@@ -8,11 +8,11 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// Projection is a tree of paths, none of which leads through another. A nil one keeps everything.
+// Projection is a tree of paths, none of which is a prefix of another. A nil Projection keeps everything.
 type Projection struct {
-	// branches is nil where a path ends. Its steps are all names, or all positions.
-	branches map[step]*Projection
-	// source is the first path that came this way.
+	// branches is nil where a path ends. Its keys are either all names or all positions.
+	branches map[pathPart]*Projection
+	// source is the first path that was added through this node, for error messages.
 	source path
 	// edit is what an update does where its path ends.
 	edit edit
@@ -23,40 +23,40 @@ func (s *Scope) Projection(text *string) *Projection {
 	return parse(s, "ProjectionExpression", text, func(p *parser) *Projection {
 		tree := &Projection{}
 		for more := true; more; more = p.accept(",") {
-			p.graft(tree, p.path())
+			p.addPath(tree, p.path())
 		}
 		return tree
 	})
 }
 
-// graft adds a path to a tree, and returns its end.
-func (p *parser) graft(tree *Projection, steps path) *Projection {
-	for i, s := range steps {
+// addPath adds a path to a tree, and returns the node at its end.
+func (p *parser) addPath(tree *Projection, parts path) *Projection {
+	for i, s := range parts {
 		for other, branch := range tree.branches {
 			if (other.name == "") != (s.name == "") {
-				p.fail("Two document paths conflict with each other; must remove or rewrite one of these paths; path one: %v, path two: %v", branch.source, steps)
+				p.fail("Two document paths conflict with each other; must remove or rewrite one of these paths; path one: %v, path two: %v", branch.source, parts)
 			}
 			break
 		}
 		branch := tree.branches[s]
 		switch {
 		case branch == nil && tree.branches == nil:
-			tree.branches = map[step]*Projection{}
+			tree.branches = map[pathPart]*Projection{}
 			fallthrough
 		case branch == nil:
-			branch = &Projection{source: steps}
+			branch = &Projection{source: parts}
 			tree.branches[s] = branch
-		case branch.branches == nil || i == len(steps)-1:
-			p.fail("Two document paths overlap with each other; must remove or rewrite one of these paths; path one: %v, path two: %v", branch.source, steps)
+		case branch.branches == nil || i == len(parts)-1:
+			p.fail("Two document paths overlap with each other; must remove or rewrite one of these paths; path one: %v, path two: %v", branch.source, parts)
 		}
 		tree = branch
 	}
 	return tree
 }
 
-// steps returns those of the branches, in order.
-func (t *Projection) steps() []step {
-	return slices.SortedFunc(maps.Keys(t.branches), func(a, b step) int {
+// parts returns the keys of the branches, in order.
+func (t *Projection) parts() []pathPart {
+	return slices.SortedFunc(maps.Keys(t.branches), func(a, b pathPart) int {
 		return cmp.Or(cmp.Compare(a.name, b.name), cmp.Compare(a.position, b.position))
 	})
 }
@@ -64,7 +64,7 @@ func (t *Projection) steps() []step {
 // Attributes returns the names with which the paths begin, in order.
 func (t *Projection) Attributes() (names []string) {
 	if t != nil {
-		for _, s := range t.steps() {
+		for _, s := range t.parts() {
 			names = append(names, s.name)
 		}
 	}
@@ -78,7 +78,7 @@ func (t *Projection) Apply(item dynamo.Item) dynamo.Item {
 	}
 	var kept []dynamo.Attribute
 	for name, v := range item.All() {
-		if branch := t.branches[step{name: name}]; branch != nil && name != "" {
+		if branch := t.branches[pathPart{name: name}]; branch != nil && name != "" {
 			kept = append(kept, dynamo.Attribute{Name: name, Value: branch.pick(v)})
 		}
 	}
@@ -98,7 +98,7 @@ func (t *Projection) pick(v dynamo.Value) dynamo.Value {
 	}
 	var kept []dynamo.Value
 	for i, element := range v.Elements() {
-		if branch := t.branches[step{position: i}]; branch != nil {
+		if branch := t.branches[pathPart{position: i}]; branch != nil {
 			if picked := branch.pick(element); picked.Exists() {
 				kept = append(kept, picked)
 			}

@@ -1,9 +1,8 @@
-// Package expression parses and evaluates DynamoDB's condition, key, update and
-// projection expressions, and the parameters that came before them.
+// Package expression parses and evaluates DynamoDB's condition, key, update and projection expressions, and the
+// legacy parameters that they replaced. Start with Scope.
 //
-// It is pure: it knows items, and neither tables nor time. An expression has up
-// to 4 KiB, which bounds its depth and the number of its steps. The errors begin
-// as DynamoDB's do, since some clients read them.
+// It is pure: it knows items, and neither tables nor time. An expression has up to 4 KiB, which bounds its depth
+// and its length. The errors begin as DynamoDB's do, since some clients read them.
 package expression
 
 import (
@@ -22,15 +21,16 @@ const (
 	mostChoices        = 100
 )
 
-// Scope is the placeholders that the expressions of one request share. Once an
-// expression has failed, the others come out nil, and Close says why.
+// Scope is the placeholders that the expressions of one request share. Once one expression has failed to parse,
+// the others are returned as nil, and Close returns the error.
 type Scope struct {
 	names  map[string]string
 	values map[string]dynamo.Value
 	used   map[string]bool
-	// substituted counts the bytes of the values, at each use.
+	// substituted counts the bytes of the placeholders' values, once for each use.
 	substituted int
-	// modern and legacy each name a parameter of their kind that was given.
+	// modern names an expression parameter that was given, and legacy a legacy one. A request may not mix the two
+	// kinds.
 	modern, legacy string
 	err            error
 }

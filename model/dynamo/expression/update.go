@@ -13,7 +13,8 @@ const mostOperations = 300
 
 var errBadPath = dynamo.Invalid("The document path provided in the update expression is invalid for update")
 
-// Update changes an item. Every operand and position refers to the item as it was before. A nil one changes nothing.
+// Update changes an item. Every operand and position refers to the item as it was before the update. A nil Update
+// changes nothing.
 type Update struct {
 	// Touched is the paths that it changes.
 	Touched *Projection
@@ -23,7 +24,7 @@ type Update struct {
 	operations int
 }
 
-// edit returns what takes the place of a value in an item. Either value may be missing.
+// edit returns the new value of an attribute, given the old. Either may be missing.
 type edit func(old dynamo.Value, on subject) (dynamo.Value, error)
 
 func newUpdate() *Update { return &Update{Touched: &Projection{}} }
@@ -72,7 +73,7 @@ func (p *parser) action(u *Update, clause string) {
 }
 
 func (p *parser) write(u *Update, target path, e edit) {
-	p.graft(u.Touched, target).edit = e
+	p.addPath(u.Touched, target).edit = e
 }
 
 // sum reads what SET assigns.
@@ -96,7 +97,7 @@ func (p *parser) assigned(u *Update) operand {
 	case function == "if_not_exists":
 		u.operations++
 		arguments := p.arguments(2, nested)
-		return fallback{p.needPath(function, arguments[0]), arguments[1]}
+		return ifNotExists{p.needPath(function, arguments[0]), arguments[1]}
 	case function == "list_append":
 		u.operations++
 		arguments := p.arguments(2, nested)
@@ -115,7 +116,7 @@ func set(to operand) edit {
 
 func remove(dynamo.Value, subject) (dynamo.Value, error) { return dynamo.Value{}, nil }
 
-// add takes a number, a set or, in AttributeUpdates, a list.
+// add returns the edit of ADD, whose amount is a number, a set or, in AttributeUpdates, a list.
 func add(amount dynamo.Value) edit {
 	return func(old dynamo.Value, on subject) (dynamo.Value, error) {
 		_, err := on.take(constant{amount})
@@ -151,8 +152,8 @@ func (u *Update) Apply(item dynamo.Item, work *Work) (dynamo.Item, error) {
 	return (&editor{subject: subject{item, work}}).attributes(u.Touched, item)
 }
 
-// Written returns only what Apply writes to an item. The paths cannot pick that from
-// its result, where a removal has moved elements and one set beyond the end is appended.
+// Written returns only the attributes that Apply writes. They cannot be picked from Apply's result by their paths,
+// because removing a list's element moves the later ones, and one that is set beyond the end is appended.
 func (u *Update) Written(item dynamo.Item) (dynamo.Item, error) {
 	return (&editor{subject: subject{item, new(Work)}, dropsRest: true}).attributes(u.Touched, item)
 }
@@ -160,7 +161,8 @@ func (u *Update) Written(item dynamo.Item) (dynamo.Item, error) {
 // editor makes one pass through an item, along the paths of an update.
 type editor struct {
 	subject
-	// grown bounds its memory, since a short update can copy a large value to many places.
+	// grown counts the bytes that have been added. It is bounded, since a short update can copy a large value to
+	// many places.
 	grown int
 	// dropsRest leaves out all that is not written.
 	dropsRest bool
@@ -174,7 +176,7 @@ func (e *editor) value(t *Projection, old dynamo.Value) (dynamo.Value, error) {
 		}
 		return next, err
 	}
-	switch byName := t.steps()[0].name != ""; {
+	switch byName := t.parts()[0].name != ""; {
 	case byName && old.Type() == dynamo.Map:
 		next, err := e.attributes(t, old.Item())
 		if e.dropsRest && next.Len() == 0 {
@@ -191,14 +193,14 @@ func (e *editor) attributes(t *Projection, old dynamo.Item) (_ dynamo.Item, err 
 	var all []dynamo.Attribute
 	positions := map[string]int{}
 	for name, v := range old.All() {
-		if t.branches[step{name: name}] != nil {
+		if t.branches[pathPart{name: name}] != nil {
 			positions[name] = len(all)
 		} else if e.dropsRest {
 			continue
 		}
 		all = append(all, dynamo.Attribute{Name: name, Value: v})
 	}
-	for _, s := range t.steps() {
+	for _, s := range t.parts() {
 		i, present := positions[s.name]
 		if !present {
 			i, all = len(all), append(all, dynamo.Attribute{Name: s.name})
@@ -210,15 +212,15 @@ func (e *editor) attributes(t *Projection, old dynamo.Item) (_ dynamo.Item, err 
 	return dynamo.ItemOf(all), nil
 }
 
-// elements appends what is set beyond the end, in the order of the positions.
+// elements edits a list. Elements that are set beyond its end are appended, in the order of their positions.
 func (e *editor) elements(t *Projection, all []dynamo.Value) (_ dynamo.Value, err error) {
 	length := len(all)
 	for i := range all {
-		if e.dropsRest && t.branches[step{position: i}] == nil {
+		if e.dropsRest && t.branches[pathPart{position: i}] == nil {
 			all[i] = dynamo.Value{}
 		}
 	}
-	for _, s := range t.steps() {
+	for _, s := range t.parts() {
 		i := s.position
 		if i >= length {
 			i, all = len(all), append(all, dynamo.Value{})

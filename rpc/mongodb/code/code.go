@@ -1,4 +1,4 @@
-// Package code is MongoDB's vocabulary of errors.
+// Package code has MongoDB's error codes.
 //
 // It is internal to the server and not for import: it may change in any release.
 package code
@@ -13,7 +13,7 @@ import (
 // Code is one of MongoDB's numbers for a kind of error.
 type Code int32
 
-// The codes that have a name. MongoDB calls any other a location.
+// These are the codes that have a name. MongoDB names any other as Location and its number.
 const (
 	InternalError                            Code = 1
 	BadValue                                 Code = 2
@@ -100,7 +100,7 @@ func (c Code) String() string {
 	return "Location" + strconv.Itoa(int(c))
 }
 
-// Error is an error as a driver is told it.
+// Error is an error in the form that is sent to a driver.
 type Error struct {
 	Code    Code
 	Message string

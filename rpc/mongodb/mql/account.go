@@ -11,7 +11,7 @@ const queryMemory = 64 << 20
 // Account is the memory of one query, which is a part of the member's.
 type Account struct{ *admission.Account }
 
-// Take counts bytes that are now held or, if negative, no longer.
+// Take adds bytes that the query now holds, or subtracts them if they are negative.
 func (a *Account) Take(bytes int) error {
 	if bytes > 0 && a.Used()+bytes > queryMemory {
 		return code.QueryExceededMemoryLimitNoDiskUseAllowed.Errorf(
@@ -20,5 +20,5 @@ func (a *Account) Take(bytes int) error {
 	return a.Account.Take(bytes)
 }
 
-// Give is the reverse of Take.
+// Give subtracts bytes that the query no longer holds.
 func (a *Account) Give(bytes int) { _ = a.Take(-bytes) } // Only growth is refused.

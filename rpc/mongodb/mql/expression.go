@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// expression works a value out from a document. The value may be missing.
+// expression computes a value from a document. The value may be missing.
 type expression func(root bson.Raw) (bson.RawValue, error)
 
 func constant(v bson.RawValue) expression {
@@ -54,7 +54,8 @@ func (p *Parser) reference(name string) (expression, error) {
 	return func(root bson.Raw) (bson.RawValue, error) { return follow(value.Object(root), path), nil }, err
 }
 
-// follow takes a path through each element of an array, and no part of it for a position.
+// follow returns the value at a path. At an array it follows the path in each element; a number in the path is a
+// field's name, and never a position.
 func follow(v bson.RawValue, path []string) bson.RawValue {
 	switch {
 	case len(path) == 0:
@@ -92,7 +93,7 @@ func (p *Parser) object(doc bson.Raw) (expression, error) {
 	})
 }
 
-// call returns the expression that gives a function the values of an array of expressions.
+// call returns an expression that evaluates an array of expressions, and applies f to their values.
 func (p *Parser) call(array bson.RawValue, f func([]bson.RawValue) (bson.RawValue, error)) (expression, error) {
 	arguments, err := each(value.Elements(array), p.expression)
 	return func(root bson.Raw) (bson.RawValue, error) {

@@ -1,5 +1,6 @@
-// Package mql is MongoDB's languages for reading: filters, sorts, projections,
-// expressions, pipelines and $jsonSchema. It takes valid documents, and knows nothing of where they are stored.
+// Package mql implements MongoDB's query language: filters, sorts, projections, expressions, pipelines and
+// $jsonSchema. It works on valid documents, and knows nothing of where they are stored. Start with Parser, which
+// compiles each of those, and Stream, through which documents flow.
 //
 // It is internal to the server and not for import: it may change in any release.
 package mql
@@ -19,7 +20,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// mostPatternWork bounds the compiled patterns of all that one Parser reads.
+// mostPatternWork bounds the cost of compiling all the regular expressions that one Parser reads.
 const mostPatternWork = 16 << 20
 
 // Parser reads the parts of one statement.
@@ -29,9 +30,10 @@ type Parser struct {
 	work filter.Work
 }
 
-// Filter is Lapse's filter language, and beside it $expr and $jsonSchema.
+// Filter is a MongoDB filter: one of package filter, plus any $expr and $jsonSchema.
 type Filter struct {
-	// Core holds for every document that matches, and can choose an index.
+	// Core is the part that package filter understands. Every document that matches satisfies it, so it can be
+	// used to choose an index.
 	Core  *filter.Filter
 	extra []condition
 	empty bool
@@ -39,7 +41,7 @@ type Filter struct {
 
 type condition func(bson.Raw) (bool, error)
 
-// Filter parses one; nil matches everything.
+// Filter parses a filter. A nil document matches everything.
 func (p *Parser) Filter(doc bson.Raw) (*Filter, error) {
 	f := &Filter{empty: value.Count(doc) == 0}
 	core, err := p.split(doc, f)
@@ -53,8 +55,8 @@ func (p *Parser) Filter(doc bson.Raw) (*Filter, error) {
 	return f, err
 }
 
-// split gives a Filter the conditions that its Core cannot have, and returns the
-// rest. It looks into $and, since upserts and the positional operator know only the Core.
+// split adds to f the conditions that its Core cannot express, and returns the others. It also splits the terms of
+// an $and, since upserts and the positional operator see only the Core.
 func (p *Parser) split(doc bson.Raw, f *Filter) (*value.Doc, error) {
 	core := new(value.Doc)
 	for name, v := range document.Fields(doc) {
@@ -85,8 +87,8 @@ func (p *Parser) split(doc bson.Raw, f *Filter) (*value.Doc, error) {
 	return core, nil
 }
 
-// lacking has the feature of each operator that MongoDB has and Lapse has not.
-var lacking = map[string]string{
+// unsupportedOperators names the feature behind each MongoDB operator that Lapse lacks.
+var unsupportedOperators = map[string]string{
 	"$text": "text search", "$where": "JavaScript", "$sampleRate": "sampling",
 	"$near": geo, "$nearSphere": geo, "$geoWithin": geo, "$geoIntersects": geo, "$maxDistance": geo, "$minDistance": geo,
 	"$bitsAllSet": bits, "$bitsAllClear": bits, "$bitsAnySet": bits, "$bitsAnyClear": bits,
@@ -99,8 +101,8 @@ func (p *Parser) core(doc bson.Raw) (*filter.Filter, error) {
 		return nil, code.BSONObjectTooLarge.Errorf("the filter has %d bytes, and the limit is %d", len(doc), limit.Body)
 	}
 	f, err := filter.Parse(doc)
-	if unknown, ok := errors.AsType[*filter.UnknownOperatorError](err); ok && lacking[unknown.Name] != "" {
-		return nil, code.Unsupported("%s (%s)", lacking[unknown.Name], unknown.Name)
+	if unknown, ok := errors.AsType[*filter.UnknownOperatorError](err); ok && unsupportedOperators[unknown.Name] != "" {
+		return nil, code.Unsupported("%s (%s)", unsupportedOperators[unknown.Name], unknown.Name)
 	}
 	if err != nil {
 		return nil, code.BadValue.Errorf("%v", err)
@@ -164,7 +166,7 @@ func (p *Parser) condition(name string, v bson.RawValue) (condition, error) {
 // Empty reports whether the filter has no terms.
 func (f *Filter) Empty() bool { return f.empty }
 
-// Match judges a document.
+// Match reports whether a document matches.
 func (f *Filter) Match(doc bson.Raw) (bool, error) {
 	matched, err := f.Core.Match(doc, new(filter.Work))
 	if err != nil {
@@ -176,10 +178,10 @@ func (f *Filter) Match(doc bson.Raw) (bool, error) {
 	return matched && err == nil, err
 }
 
-// ElementTest judges one element of an array.
+// ElementTest reports whether one element of an array matches.
 type ElementTest func(bson.RawValue) (bool, error)
 
-// Under returns the test that a document matches which holds an element under a name.
+// Under returns a test that applies the filter to the document {name: element}.
 func (f *Filter) Under(name string) ElementTest {
 	return func(element bson.RawValue) (bool, error) { return f.Match(value.With(name, element).Raw()) }
 }
@@ -190,12 +192,12 @@ func (p *Parser) ElementMatch(v bson.RawValue) (ElementTest, error) {
 	return func(element bson.RawValue) (bool, error) { return f.Under("v")(value.Array(element)) }, err
 }
 
-// ErrNoPosition says that a filter gives the positional operator nothing to stand for.
+// ErrNoPosition means that the filter picks no element for the positional operator.
 var ErrNoPosition = code.BadValue.Errorf("The positional operator did not find the match needed from the query.")
 
-// Position returns what the positional operator stands for in the array at a
-// path: the first element that meets all that the filter asks of that array or,
-// if none does, any of it. A term that names a position counts only if there is no other.
+// Position returns the index that the positional operator stands for in the array at a path. That is the first
+// element that satisfies all of the filter's terms on the array or, if none does, any one of them. A term that
+// names a position is used only if there is no other.
 func (f *Filter) Position(path []string, array bson.RawValue) (int, error) {
 	prefix, named := strings.Join(path, "."), -1
 	terms := slices.DeleteFunc(termsOn(f.Core, prefix), func(term bson.RawValue) bool {

@@ -14,12 +14,12 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// function is an operator of expressions.
+// function is an operator in an expression, such as $add.
 type function struct {
 	// arity is 0 for any number of arguments.
 	arity int
 	apply func([]bson.RawValue) (bson.RawValue, error)
-	// lazy stands in place of apply, if not every argument is to be worked out.
+	// lazy replaces apply for an operator that does not evaluate all of its arguments.
 	lazy func([]expression, bson.Raw) (bson.RawValue, error)
 }
 
@@ -28,13 +28,14 @@ var functions = map[string]function{
 	"$and": connective(false), "$or": connective(true), "$cond": {arity: 3, lazy: choose}, "$ifNull": {lazy: firstPresent},
 	"$add": arithmetic(value.Add, 0), "$subtract": arithmetic(value.Subtract, 2),
 	"$multiply": arithmetic(value.Multiply, 0), "$divide": arithmetic(value.Divide, 2),
-	"$sum": folding("$sum"), "$avg": folding("$avg"), "$min": folding("$min"), "$max": folding("$max"),
+	"$sum": accumulating("$sum"), "$avg": accumulating("$avg"), "$min": accumulating("$min"), "$max": accumulating("$max"),
 	"$concat": {apply: concatenate}, "$size": {arity: 1, apply: length}, "$in": {arity: 2, apply: contained},
 	"$not":  {arity: 1, apply: func(v []bson.RawValue) (bson.RawValue, error) { return value.Bool(!value.Truthy(v[0])), nil }},
 	"$type": {arity: 1, apply: func(v []bson.RawValue) (bson.RawValue, error) { return value.Text(filter.TypeName(v[0].Type)), nil }},
 }
 
-// comparison holds for the given results of comparing. Unlike a filter, it orders values of any types.
+// comparison returns an operator that is true if comparing its two arguments gives one of holds. Unlike a filter,
+// it orders values of different types.
 func comparison(holds ...int) function {
 	return function{arity: 2, apply: func(v []bson.RawValue) (bson.RawValue, error) {
 		for i := range v {
@@ -85,14 +86,14 @@ func arithmetic(op value.Operation, arity int) function {
 			result, values = values[0], values[1:]
 		}
 		for i := 0; i < len(values) && err == nil; i++ {
-			result, err = reckon(op, result, values[i])
+			result, err = calculate(op, result, values[i])
 		}
 		return result, err
 	}}
 }
 
-// reckon takes numbers, and dates as their milliseconds.
-func reckon(op value.Operation, a, b bson.RawValue) (bson.RawValue, error) {
+// calculate applies arithmetic to numbers and to dates, which count as their milliseconds.
+func calculate(op value.Operation, a, b bson.RawValue) (bson.RawValue, error) {
 	if op == value.Add && b.Type == bson.TypeDateTime {
 		a, b = b, a
 	}
@@ -118,13 +119,14 @@ func reckon(op value.Operation, a, b bson.RawValue) (bson.RawValue, error) {
 	return a, code.TypeMismatch.Errorf("arithmetic cannot take the types %s and %s", filter.TypeName(a.Type), filter.TypeName(b.Type))
 }
 
-// folding applies an accumulator to its arguments, or to the elements of a lone array.
-func folding(name string) function {
+// accumulating returns an operator that applies an accumulator to its arguments or, if the only argument is an
+// array, to its elements.
+func accumulating(name string) function {
 	return function{apply: func(values []bson.RawValue) (bson.RawValue, error) {
 		if len(values) == 1 && values[0].Type == bson.TypeArray {
 			values = value.Elements(values[0])
 		}
-		var f fold
+		var f accumulation
 		for _, v := range values {
 			accumulators[name].add(&f, v)
 		}

@@ -13,49 +13,52 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// fold is what an accumulator has made of its values so far. It refers to none of their documents.
-type fold struct {
+// accumulation is the running state of an accumulator. It copies what it keeps, so it holds no reference to any
+// document.
+type accumulation struct {
 	value bson.RawValue
 	count int64
-	// lost is what rounding has taken from a sum of doubles.
-	lost float64
-	list value.List
-	seen map[string]bool
+	// roundingError is what rounding has lost from a sum of doubles.
+	roundingError float64
+	list          value.List
+	seen          map[string]bool
 }
 
-func (f *fold) size() int { return len(f.value.Value) + 2*f.list.Size() + rowOverhead*len(f.seen) }
+func (f *accumulation) size() int {
+	return len(f.value.Value) + 2*f.list.Size() + rowOverhead*len(f.seen)
+}
 
-func (f *fold) keep(v bson.RawValue) {
+func (f *accumulation) keep(v bson.RawValue) {
 	f.value, f.count = bson.RawValue{Type: v.Type, Value: bytes.Clone(v.Value)}, f.count+1
 }
 
 type accumulator struct {
-	add    func(*fold, bson.RawValue)
-	result func(*fold) bson.RawValue
+	add    func(*accumulation, bson.RawValue)
+	result func(*accumulation) bson.RawValue
 }
 
 var accumulators = map[string]accumulator{
-	"$sum": {sum, func(f *fold) bson.RawValue {
+	"$sum": {sum, func(f *accumulation) bson.RawValue {
 		if f.count == 0 {
 			return value.Int(0)
 		}
 		return f.total()
 	}},
-	"$avg": {sum, func(f *fold) bson.RawValue {
+	"$avg": {sum, func(f *accumulation) bson.RawValue {
 		if f.count == 0 {
 			return value.Null
 		}
 		mean, _ := value.Divide.Apply(f.total(), value.Int(f.count))
 		return mean
 	}},
-	"$min": {extreme(-1), kept}, "$max": {extreme(1), kept}, "$last": {(*fold).keep, kept},
-	"$first": {func(f *fold, v bson.RawValue) {
+	"$min": {extreme(-1), kept}, "$max": {extreme(1), kept}, "$last": {(*accumulation).keep, kept},
+	"$first": {func(f *accumulation, v bson.RawValue) {
 		if f.count == 0 {
 			f.keep(v)
 		}
 	}, kept},
 	"$push": {push, listed},
-	"$addToSet": {func(f *fold, v bson.RawValue) {
+	"$addToSet": {func(f *accumulation, v bson.RawValue) {
 		if f.seen == nil {
 			f.seen = map[string]bool{}
 		}
@@ -66,16 +69,16 @@ var accumulators = map[string]accumulator{
 	}, listed},
 }
 
-func kept(f *fold) bson.RawValue   { return value.OrNull(f.value) }
-func listed(f *fold) bson.RawValue { return f.list.Value() }
+func kept(f *accumulation) bson.RawValue   { return value.OrNull(f.value) }
+func listed(f *accumulation) bson.RawValue { return f.list.Value() }
 
-func push(f *fold, v bson.RawValue) {
+func push(f *accumulation, v bson.RawValue) {
 	if v.Type != 0 {
 		f.list.Add(v)
 	}
 }
 
-func sum(f *fold, v bson.RawValue) {
+func sum(f *accumulation, v bson.RawValue) {
 	if !v.IsNumber() {
 		return
 	}
@@ -87,21 +90,21 @@ func sum(f *fold, v bson.RawValue) {
 	if rounded, isDouble := next.DoubleOK(); isDouble {
 		before, added := value.Float(f.value), value.Float(v)
 		kept := rounded - before
-		f.lost += before - (rounded - kept) + (added - kept)
+		f.roundingError += before - (rounded - kept) + (added - kept)
 	}
 	f.keep(next)
 }
 
-// total is a sum whose roundings have not piled up: as in MongoDB, ten times 0.1 is 1.
-func (f *fold) total() bson.RawValue {
-	if rounded, isDouble := f.value.DoubleOK(); isDouble && !math.IsNaN(f.lost) {
-		return value.Double(rounded + f.lost)
+// total returns the sum, corrected for rounding. As in MongoDB, ten times 0.1 is 1.
+func (f *accumulation) total() bson.RawValue {
+	if rounded, isDouble := f.value.DoubleOK(); isDouble && !math.IsNaN(f.roundingError) {
+		return value.Double(rounded + f.roundingError)
 	}
 	return f.value
 }
 
-func extreme(side int) func(*fold, bson.RawValue) {
-	return func(f *fold, v bson.RawValue) {
+func extreme(side int) func(*accumulation, bson.RawValue) {
+	return func(f *accumulation, v bson.RawValue) {
 		if !value.Nullish(v) && (f.count == 0 || document.Compare(v, f.value) == side) {
 			f.keep(v)
 		}
@@ -159,8 +162,8 @@ func (p *Parser) output(name string, field bson.RawValue) (o output, err error) 
 }
 
 type group struct {
-	id    fold
-	folds []fold
+	id    accumulation
+	folds []accumulation
 }
 
 func (g grouping) open(in Stream, run Run) Stream {
@@ -195,7 +198,7 @@ func (g grouping) gather(ctx context.Context, in Stream, memory *Account) (group
 			if err := memory.Take(2*len(identity) + rowOverhead*(1+len(g.outputs))); err != nil {
 				return err
 			}
-			one = &group{folds: make([]fold, len(g.outputs))}
+			one = &group{folds: make([]accumulation, len(g.outputs))}
 			one.id.keep(value.OrNull(id))
 			byID[identity], groups = one, append(groups, one)
 		}

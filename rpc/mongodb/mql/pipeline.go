@@ -14,13 +14,13 @@ import (
 
 const mostStages = 100
 
-// Stage is one of a pipeline.
+// Stage is one stage of an aggregation pipeline.
 type Stage struct {
 	Name     string
 	Argument bson.RawValue
 }
 
-// Stages is a pipeline that has been taken apart, and not yet parsed.
+// Stages is a pipeline that has been split into stages, whose arguments are not yet parsed.
 type Stages []Stage
 
 // Split takes an array of stages apart.
@@ -36,7 +36,7 @@ func Split(pipeline bson.RawValue) (Stages, error) {
 	})
 }
 
-// Take removes the first stage and returns its document, if it has that name and one that is not empty.
+// Take removes the first stage and returns its document, if the stage has that name and its document is not empty.
 func (s *Stages) Take(name string) bson.Raw {
 	if len(*s) == 0 || (*s)[0].Name != name {
 		return nil
@@ -66,7 +66,8 @@ func (s Stages) Most() (skipped int64) {
 	return 0
 }
 
-// Counter returns what makes the result of a count, if the stages only count, as a driver's countDocuments does.
+// Counter recognizes a pipeline that only counts, as a driver's countDocuments sends. It returns a function that
+// builds that pipeline's result from the count, or nil for any other pipeline.
 func (s Stages) Counter() func(int64) bson.Raw {
 	if len(s) != 1 {
 		return nil
@@ -86,7 +87,7 @@ func (s Stages) Counter() func(int64) bson.Raw {
 	return func(n int64) bson.Raw { return value.With("_id", id).Add(name, value.Int(n)).Raw() }
 }
 
-// Pipeline joins its stages to a Stream.
+// Pipeline applies its stages to a Stream.
 type Pipeline func(Stream, Run) Stream
 
 // Pipeline parses stages.
@@ -148,7 +149,8 @@ func (p *Parser) stage(s Stage, later Stages) (Pipeline, error) {
 	return func(in Stream, _ Run) Stream { return in.Map(reshape) }, err
 }
 
-// Reshape parses stages that each look at one document alone. The result is nil if a $match leaves it out.
+// Reshape parses stages that each work on one document at a time. The function returns nil for a document that a
+// $match leaves out.
 func (p *Parser) Reshape(stages Stages) (Reshape, error) {
 	parsed, err := each(stages, p.reshape)
 	return func(doc bson.Raw) (_ bson.Raw, err error) {
@@ -187,7 +189,7 @@ func (p *Parser) reshape(s Stage) (Reshape, error) {
 	default:
 		return nil, code.Unsupported("the pipeline stage %.40s here", s.Name)
 	}
-	return nil, code.FailedToParse.Errorf("the stage is malformed: %s", value.Spell(value.With(s.Name, s.Argument).Raw()))
+	return nil, code.FailedToParse.Errorf("the stage is malformed: %s", value.Abbreviate(value.With(s.Name, s.Argument).Raw()))
 }
 
 func (p *Parser) match(spec bson.Raw) (Reshape, error) {
@@ -233,7 +235,7 @@ func (p *Parser) replacement(v bson.RawValue) (Reshape, error) {
 func parseUnwind(v bson.RawValue) (Pipeline, error) {
 	preserves := false
 	if doc, ok := v.DocumentOK(); ok {
-		if name, found := value.Stranger(doc, "path", "preserveNullAndEmptyArrays"); found {
+		if name, found := value.UnknownField(doc, "path", "preserveNullAndEmptyArrays"); found {
 			return nil, code.Unsupported("the option %.40q of $unwind", name)
 		}
 		v, preserves = document.Field(doc, "path"), value.Truthy(document.Field(doc, "preserveNullAndEmptyArrays"))

@@ -10,29 +10,29 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// Reshape makes one document of another.
+// Reshape transforms one document into another.
 type Reshape func(bson.Raw) (bson.Raw, error)
 
-// shape says what becomes of one field. It is a leaf unless it has children.
-type shape struct {
-	children map[string]*shape
-	// order is that in which the children were named.
+// fieldRule says what a projection does to one field. It is a leaf unless it has children.
+type fieldRule struct {
+	children map[string]*fieldRule
+	// order has the children's names, in the order in which the projection gives them.
 	order []string
-	// computes is set if it, or any shape below it, has compute.
+	// computes is set if this rule, or any below it, has compute.
 	computes bool
 
 	compute expression
-	// narrow keeps a part of the field.
+	// narrow keeps only a part of the field's value, for $slice and $elemMatch.
 	narrow func(bson.RawValue) (bson.RawValue, error)
 	drop   bool
 }
 
-// projection is a tree of shapes, and what becomes of the fields that it does not name.
+// projection is a tree of fieldRules. includes and excludes say what becomes of the fields that it does not name.
 type projection struct {
 	*Parser
-	root               shape
+	root               fieldRule
 	includes, excludes bool
-	// filter is set for a find, which has operators of its own.
+	// filter is set for the projection of a find, which allows $slice, $elemMatch and the positional operator.
 	filter *Filter
 	adding bool
 	// slices and picks are set by $slice and $elemMatch, which may stand beside inclusions or exclusions.
@@ -41,7 +41,7 @@ type projection struct {
 	positional []string
 }
 
-// Projection parses that of a find; a nil or empty one changes nothing.
+// Projection parses the projection of a find. A nil or empty one changes nothing.
 func (p *Parser) Projection(doc bson.Raw, f *Filter) (Reshape, error) {
 	if value.Count(doc) == 0 {
 		return func(doc bson.Raw) (bson.Raw, error) { return doc, nil }, nil
@@ -62,7 +62,7 @@ func (p *projection) parse(doc bson.Raw) (Reshape, error) {
 		p.includes = true
 	}
 	if p.includes && id == nil {
-		p.root.children["_id"] = &shape{}
+		p.root.children["_id"] = &fieldRule{}
 	}
 	return func(doc bson.Raw) (bson.Raw, error) {
 		v, err := p.atPosition(doc)
@@ -73,7 +73,8 @@ func (p *projection) parse(doc bson.Raw) (Reshape, error) {
 	}, nil
 }
 
-// atPosition leaves in the first array on the positional path only the element that the filter has matched.
+// atPosition applies the positional operator: in the first array on its path, it keeps only the element that the
+// filter matched.
 func (p *projection) atPosition(doc bson.Raw) (bson.RawValue, error) {
 	at := value.Object(doc)
 	for i, part := range p.positional {
@@ -116,7 +117,7 @@ func (p *projection) field(name string, v bson.RawValue) error {
 	if err != nil {
 		return err
 	}
-	leaf, includes := &shape{}, !p.adding
+	leaf, includes := &fieldRule{}, !p.adding
 	switch operator, argument := value.First(v); {
 	case positional && !value.Truthy(v):
 		err = code.Code(31395).Errorf("the positional operator cannot exclude %.80q", name)
@@ -140,21 +141,21 @@ func (p *projection) field(name string, v bson.RawValue) error {
 	if p.includes = p.includes || includes; err != nil {
 		return err
 	}
-	return p.root.plant(path, leaf)
+	return p.root.addLeaf(path, leaf)
 }
 
-func (s *shape) plant(path []string, leaf *shape) error {
+func (s *fieldRule) addLeaf(path []string, leaf *fieldRule) error {
 	for i, part := range path {
 		child, last := s.children[part], i == len(path)-1
 		if child != nil && (last || child.children == nil) {
 			return code.Code(31250).Errorf("Path collision at %.80s", strings.Join(path, "."))
 		}
 		if s.children == nil {
-			s.children = map[string]*shape{}
+			s.children = map[string]*fieldRule{}
 		}
 		if child == nil {
 			if child = leaf; !last {
-				child = &shape{}
+				child = &fieldRule{}
 			}
 			s.children[part], s.order = child, append(s.order, part)
 		}
@@ -206,8 +207,8 @@ func (p *projection) firstMatch(path []string, argument bson.RawValue) (func(bso
 	}, err
 }
 
-// apply returns what becomes of a value, either of which may be missing.
-func (p *projection) apply(s *shape, v bson.RawValue, root bson.Raw) (bson.RawValue, error) {
+// apply returns a value as the rule leaves it. Both the value and the result may be missing.
+func (p *projection) apply(s *fieldRule, v bson.RawValue, root bson.Raw) (bson.RawValue, error) {
 	switch {
 	case s == nil && p.includes, s != nil && s.drop:
 		return bson.RawValue{}, nil
@@ -229,7 +230,7 @@ func (p *projection) apply(s *shape, v bson.RawValue, root bson.Raw) (bson.RawVa
 	return p.apply(nil, v, root)
 }
 
-func (p *projection) applyToElements(s *shape, array, root bson.Raw) (bson.RawValue, error) {
+func (p *projection) applyToElements(s *fieldRule, array, root bson.Raw) (bson.RawValue, error) {
 	var out value.List
 	for _, element := range document.Fields(array) {
 		v, err := p.apply(s, element, root)
@@ -246,8 +247,8 @@ func (p *projection) applyToElements(s *shape, array, root bson.Raw) (bson.RawVa
 	return out.Value(), nil
 }
 
-// applyToFields keeps the order of a document's fields, and puts those that it computes behind them.
-func (p *projection) applyToFields(s *shape, doc, root bson.Raw) (bson.RawValue, error) {
+// applyToFields projects a document. Its fields keep their order, and computed ones come after them.
+func (p *projection) applyToFields(s *fieldRule, doc, root bson.Raw) (bson.RawValue, error) {
 	var out value.Doc
 	var done map[string]bool
 	add := func(name string, v bson.RawValue) error {

@@ -12,12 +12,13 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// check is a $jsonSchema, or one keyword of it.
+// check is a compiled $jsonSchema, or one keyword of it.
 type check func(bson.RawValue) bool
 
 func anything(bson.RawValue) bool { return true }
 
-// only lets values of another rank pass, as JSON Schema's keywords do.
+// only applies a check to values of one type, and lets all others pass, as JSON Schema's keywords do. All numbers
+// count as one type.
 func only(t bson.Type, c check) check {
 	return func(v bson.RawValue) bool { return document.Rank(v.Type) != document.Rank(t) || c(v) }
 }
@@ -107,7 +108,7 @@ func typeCheck(keyword string, argument bson.RawValue) (check, error) {
 			name = map[string]string{"object": "object", "array": "array", "number": "number", "boolean": "bool", "string": "string", "null": "null"}[name]
 		}
 		if filter.TypesNamed(name) == nil {
-			return nil, code.BadValue.Errorf("the $jsonSchema keyword %s names an unknown type: %s", keyword, value.Spell(value.With(keyword, element).Raw()))
+			return nil, code.BadValue.Errorf("the $jsonSchema keyword %s names an unknown type: %s", keyword, value.Abbreviate(value.With(keyword, element).Raw()))
 		}
 		types = append(types, filter.TypesNamed(name)...)
 	}
@@ -148,7 +149,7 @@ func sizeCheck(keyword string, argument bson.RawValue) (check, error) {
 	}), nil
 }
 
-// fieldCheck judges each field of an object by the check that is chosen for its name.
+// fieldCheck tests each field of an object with the check that choose returns for its name, if any.
 func fieldCheck(choose func(name string) check) check {
 	return only(bson.TypeEmbeddedDocument, func(v bson.RawValue) bool {
 		for name, field := range document.Fields(v.Value) {

@@ -18,16 +18,16 @@ import (
 
 const (
 	mostSortFields = 32
-	// keptDocuments is the size above which a sort that may lets go of its documents.
+	// keptDocuments is the size above which a sort keeps only its rows' keys, if it can read the documents again.
 	keptDocuments = 8 << 20
 )
 
-// Sort is an order. An empty one is any.
+// Sort is a list of fields to sort by. An empty Sort allows any order.
 type Sort []SortField
 
-// SortField is one of a Sort.
+// SortField is one field of a Sort.
 type SortField struct {
-	// Path is nil for $natural, the order in which records were made.
+	// Path is nil for $natural, which is the order in which the records were created.
 	Path    []string
 	Reverse bool
 }
@@ -59,7 +59,8 @@ func ParseSort(doc bson.Raw) (s Sort, err error) {
 	return s, nil
 }
 
-// ranked is a Row with bytes that compare as it sorts. The first lead of them are of the first field.
+// ranked is a Row with its sort key, rank, which compares bytewise. The first lead bytes of rank encode the first
+// field.
 type ranked struct {
 	*Row
 	rank []byte
@@ -77,7 +78,7 @@ func (s Sort) rank(row *Row) (r ranked, err error) {
 				return r, code.BadValue.Errorf("a document cannot be sorted by %.80q: %v", f.Name(), err)
 			}
 		}
-		// No value's bytes begin another's, so their complements sort the other way.
+		// No encoded value is a prefix of another, so complementing the bytes reverses the order.
 		for _, b := range ordered {
 			if f.Reverse {
 				b = ^b
@@ -91,23 +92,24 @@ func (s Sort) rank(row *Row) (r ranked, err error) {
 	return r, nil
 }
 
-// Sorting is a Sort of one Stream.
+// Sorting is a Sort with the options for applying it to one Stream.
 type Sorting struct {
 	Sort
 	// Most is how many rows are wanted; 0 for all.
 	Most int64
-	// Led, if set, reports whether the rows come in the order of the first field. It is asked after one has come.
-	Led func() bool
+	// Presorted, if set, reports whether the rows already come in the order of the first field. It is called after
+	// the first row has been read.
+	Presorted func() bool
 	// Rereads is set if the rows are records as they are stored, which Run.Current can read again.
 	Rereads bool
 }
 
-// Open returns the rows in order. Those that are equal keep theirs.
+// Open returns the rows in order. The sort is stable.
 func (s Sorting) Open(in Stream, run Run) Stream {
 	if len(s.Sort) == 0 {
 		return in
 	}
-	h := &heap{Sorting: s, memory: run.Memory}
+	h := &sortBuffer{Sorting: s, memory: run.Memory}
 	var sorted []ranked
 	var next *Row
 	ended := false
@@ -116,7 +118,7 @@ func (s Sorting) Open(in Stream, run Run) Stream {
 			if next == nil && !ended {
 				next, err = in(ctx)
 			}
-			if row := next; row == nil || err != nil || s.led() && len(s.Sort) == 1 {
+			if row := next; row == nil || err != nil || s.presorted() && len(s.Sort) == 1 {
 				next, ended = nil, row == nil
 				return row, err
 			}
@@ -133,24 +135,25 @@ func (s Sorting) Open(in Stream, run Run) Stream {
 	})
 }
 
-func (s Sorting) led() bool { return s.Led != nil && s.Led() }
+func (s Sorting) presorted() bool { return s.Presorted != nil && s.Presorted() }
 
-// heap holds the rows that have to be seen together before the first of them is known.
-type heap struct {
+// sortBuffer holds the rows that have to be read before the first of them can be returned.
+type sortBuffer struct {
 	Sorting
 	memory *Account
 	rows   []ranked
 	size   int
 }
 
-// fill takes rows up to the end, or to one that is known to follow them all, which it returns.
-func (h *heap) fill(ctx context.Context, row *Row, in Stream) (_ *Row, err error) {
+// fill reads rows into the buffer until the input ends, or until a row is known to sort after all of them. It
+// returns that row.
+func (h *sortBuffer) fill(ctx context.Context, row *Row, in Stream) (_ *Row, err error) {
 	for ; row != nil && err == nil; row, err = in(ctx) {
 		r, err := h.rank(row)
 		if err != nil {
 			return nil, err
 		}
-		if len(h.rows) > 0 && h.led() && !bytes.HasPrefix(h.rows[0].rank, r.rank[:r.lead]) {
+		if len(h.rows) > 0 && h.presorted() && !bytes.HasPrefix(h.rows[0].rank, r.rank[:r.lead]) {
 			return row, nil
 		}
 		if h.Most > 0 && int64(len(h.rows))/2 >= h.Most {
@@ -167,8 +170,8 @@ func (h *heap) fill(ctx context.Context, row *Row, in Stream) (_ *Row, err error
 	return nil, err
 }
 
-// cut sorts the rows, and lets go of those beyond the most that are wanted.
-func (h *heap) cut() {
+// cut sorts the rows, and drops those beyond Most.
+func (h *sortBuffer) cut() {
 	slices.SortStableFunc(h.rows, func(a, b ranked) int { return bytes.Compare(a.rank, b.rank) })
 	if h.Most > 0 && int64(len(h.rows)) > h.Most {
 		for _, r := range h.rows[h.Most:] {

@@ -8,25 +8,26 @@ import (
 
 // Row is a document on its way to a reply.
 type Row struct {
-	// Doc is nil if a sort has let go of it, until Run.Current reads it again.
+	// Doc is nil if a sort has dropped it to save memory, until Run.Current reads it again.
 	Doc bson.Raw
-	// Key and Created name one life of the record that it comes from; Key is nil if that is not one.
+	// Key and Created are the key and the creation revision of the row's record. Key is nil if the row does not
+	// come from a single record.
 	Key     []byte
 	Created uint64
-	// Batch numbers the reply for which that record was last seen alive.
+	// Batch is the number of the reply during which that record was last seen to be live.
 	Batch int
 }
 
 // rowOverhead is about what holding a Row costs, beside its bytes.
 const rowOverhead = 128
 
-// Size is about the memory that it takes.
+// Size estimates the row's memory.
 func (r *Row) Size() int { return len(r.Doc) + len(r.Key) + rowOverhead }
 
 // Stream returns the next Row, or nil at the end. It is not called after an error.
 type Stream func(context.Context) (*Row, error)
 
-// Rows is the Stream of a slice, which it empties.
+// Rows returns a Stream of the rows of a slice. It clears each element that it returns.
 func Rows(rows []*Row) Stream {
 	return func(context.Context) (row *Row, _ error) {
 		if len(rows) > 0 {
@@ -66,7 +67,7 @@ func deferred(open func(context.Context) (Stream, error)) Stream {
 	}
 }
 
-// Map gives each Row another document, or leaves it out if that is nil.
+// Map replaces each Row's document with the result of f, and leaves the Row out if that is nil.
 func (s Stream) Map(f func(bson.Raw) (bson.Raw, error)) Stream {
 	return func(ctx context.Context) (*Row, error) {
 		for ctx.Err() == nil {
@@ -101,6 +102,7 @@ func (s Stream) Window(skip, limit int64) Stream {
 // Run is what the stages of one query have in common.
 type Run struct {
 	Memory *Account
-	// Current follows each stage that holds rows back. It leaves out those whose records have gone since.
+	// Current wraps the output of each stage that buffers rows. It leaves out the rows whose records have gone
+	// since they were read.
 	Current func(Stream) Stream
 }

@@ -14,7 +14,8 @@ import (
 
 type elements = []bson.RawValue
 
-// onArray edits the elements of an array. A missing one stays so, unless the operator adds.
+// onArray returns an edit that applies f to the elements of an array. A missing array stays missing, unless the
+// operator adds elements.
 func onArray(name string, f func(elements) (elements, error)) edit {
 	return func(old bson.RawValue, _ Moment) (bson.RawValue, error) {
 		refusal := code.BadValue
@@ -39,7 +40,7 @@ func additions(name string, argument bson.RawValue, known ...string) (_ elements
 	if each.Type == 0 {
 		return elements{argument}, nil, nil
 	}
-	if stranger, found := value.Stranger(modifiers, append(known, "$each")...); found {
+	if stranger, found := value.UnknownField(modifiers, append(known, "$each")...); found {
 		return nil, nil, code.BadValue.Errorf("%s does not take %.40q", name, stranger)
 	}
 	if each.Type != bson.TypeArray {
@@ -78,7 +79,7 @@ func push(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	}), err
 }
 
-// offset counts from the end if n is negative.
+// offset turns a position into an index within an array. A negative position counts from the end.
 func offset(n, length int) int {
 	if n < 0 {
 		return max(length+n, 0)

@@ -10,12 +10,12 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// operator parses what is given for one field.
+// operator parses the argument that an update operator, such as $set, has for one field.
 type operator func(p *mql.Parser, argument bson.RawValue) (edit, error)
 
 var operators = map[string]operator{
 	"$set": set, "$setOnInsert": set, "$unset": unset, "$rename": unset,
-	"$inc": reckon("$inc", value.Add), "$mul": reckon("$mul", value.Multiply), "$min": extreme(-1), "$max": extreme(1),
+	"$inc": arithmetic("$inc", value.Add), "$mul": arithmetic("$mul", value.Multiply), "$min": extreme(-1), "$max": extreme(1),
 	"$currentDate": currentDate, "$bit": bitwise,
 	"$push": push, "$addToSet": addToSet, "$pop": pop, "$pull": pull, "$pullAll": pullAll,
 }
@@ -28,7 +28,7 @@ func set(_ *mql.Parser, argument bson.RawValue) (edit, error) { return fixed(arg
 
 func unset(*mql.Parser, bson.RawValue) (edit, error) { return fixed(bson.RawValue{}), nil }
 
-func reckon(name string, op value.Operation) operator {
+func arithmetic(name string, op value.Operation) operator {
 	return func(_ *mql.Parser, by bson.RawValue) (edit, error) {
 		if !by.IsNumber() {
 			return nil, code.TypeMismatch.Errorf("%s takes a number, not the type %s", name, filter.TypeName(by.Type))
@@ -76,7 +76,7 @@ func isInteger(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type
 
 func bitwise(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 	steps, _ := argument.DocumentOK()
-	_, malformed := value.Stranger(steps, "and", "or", "xor")
+	_, malformed := value.UnknownField(steps, "and", "or", "xor")
 	for _, v := range document.Fields(steps) {
 		malformed = malformed || !isInteger(v)
 	}

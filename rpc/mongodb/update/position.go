@@ -26,7 +26,7 @@ func (u *Update) parseArrayFilters(p *mql.Parser, filters []bson.Raw) error {
 		}
 		names := slices.Compact(subjects(doc))
 		if len(names) != 1 || !identifier.MatchString(names[0]) || unused["$["+names[0]+"]"] {
-			return code.FailedToParse.Errorf("each array filter is about one name of its own, which starts with a lowercase letter: %s", value.Spell(doc))
+			return code.FailedToParse.Errorf("each array filter is about one name of its own, which starts with a lowercase letter: %s", value.Abbreviate(doc))
 		}
 		if u.elements == nil {
 			u.elements = map[string]mql.ElementTest{}
@@ -61,11 +61,11 @@ func subjects(doc bson.Raw) (names []string) {
 	return names
 }
 
-// mostParts bounds those of all the paths that one update stands for.
+// mostParts bounds the total length, in parts, of all the paths that one update's positional operators expand to.
 const mostParts = 4 * mostPadding
 
-// resolve appends the paths that one with positional operators stands for.
-func (u *Update) resolve(e *edition, done, rest []string, paths *[][]string) error {
+// resolve expands the positional operators in a path, and appends the resulting paths.
+func (u *Update) resolve(e *editor, done, rest []string, paths *[][]string) error {
 	next := slices.IndexFunc(rest, isPositional)
 	if next < 0 {
 		if e.parts += len(done) + len(rest); e.parts > mostParts {

@@ -14,11 +14,11 @@ import (
 // mostPadding bounds the elements that one update adds to arrays by naming their positions.
 const mostPadding = 500_000
 
-// tree is a value that is being edited. It is taken apart only as far as paths
-// lead into it, and put together once, however many they are.
+// tree is a value that is being edited. It is parsed only as far as the update's paths lead into it, and encoded
+// again once, however many paths there are.
 type tree struct {
 	bson.RawValue
-	// children is nil until it is opened. One whose Type is 0 has been removed, or never set.
+	// children is nil until the value has been parsed. A child whose Type is 0 has been removed, or was never set.
 	children map[string]*tree
 	order    []string
 }
@@ -44,7 +44,7 @@ func (t *tree) adopt(name string) *tree {
 
 func (t *tree) set(v bson.RawValue) { *t = tree{RawValue: v} }
 
-// find returns nil unless a path leads to a value. It also reports whether that is within an array.
+// find returns the value at a path, or nil. It also reports whether the path passes through an array.
 func (t *tree) find(path []string) (_ *tree, inArray bool) {
 	for _, part := range path {
 		t.open()
@@ -62,8 +62,8 @@ const fieldBytes = 8
 // growth is what an update has added to a document so far: elements of arrays by their positions, and bytes.
 type growth struct{ padding, bytes int }
 
-// reach makes a path, and counts what that adds.
-func (t *tree) reach(path []string, grown *growth) (*tree, error) {
+// makePath returns the node at a path, creating any that are missing. It adds what that takes to grown.
+func (t *tree) makePath(path []string, grown *growth) (*tree, error) {
 	for _, part := range path {
 		if t.Type == 0 {
 			t.Type = bson.TypeEmbeddedDocument
@@ -89,7 +89,7 @@ func (t *tree) reach(path []string, grown *growth) (*tree, error) {
 	return t, nil
 }
 
-// value puts it together. An array keeps its positions, with null for what is gone.
+// value encodes the tree. An array keeps its positions, with null for each element that was removed.
 func (t *tree) value() bson.RawValue {
 	if t == nil {
 		return bson.RawValue{}

@@ -1,4 +1,5 @@
-// Package update is MongoDB's language for changing a document: operators, a replacement or a pipeline.
+// Package update implements MongoDB's language for changing a document: operators, a replacement or a pipeline.
+// Start with Parse and Update.Apply.
 //
 // It is internal to the server and not for import: it may change in any release.
 package update
@@ -17,7 +18,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// Update is one that has been parsed. It has a replacement, a pipeline, or else changes.
+// Update is a parsed update. It has either a replacement, a pipeline, or changes.
 type Update struct {
 	filter      *mql.Filter
 	replacement bson.Raw
@@ -27,15 +28,15 @@ type Update struct {
 	elements map[string]mql.ElementTest
 }
 
-// Moment is when an update is applied.
+// Moment is the time at which an update is applied.
 type Moment struct {
 	// Millis is Unix time, and Revision tells timestamps within a second apart.
 	Millis   int64
 	Revision uint64
 }
 
-// Stamp puts the Moment in each empty timestamp at the top of a document, other than its _id.
-// MongoDB does so to one that is inserted, or that replaces another.
+// Stamp fills each empty timestamp among a document's top-level fields, other than its _id, with the Moment.
+// MongoDB does that to a document that is inserted, or that replaces another.
 func (at Moment) Stamp(doc bson.Raw) bson.Raw {
 	isEmpty := func(name []byte, v bson.RawValue) bool {
 		return v.Type == bson.TypeTimestamp && v.Equal(value.Timestamp(0, 0)) && string(name) != "_id"
@@ -66,7 +67,7 @@ type change struct {
 	onInsert bool
 }
 
-// edit returns what becomes of a value. Either may be missing.
+// edit returns the new value of a field, given the old. Either may be missing.
 type edit func(old bson.RawValue, at Moment) (bson.RawValue, error)
 
 // Parse reads the update of the documents that match a filter.
@@ -138,7 +139,7 @@ func conflict(path string) error {
 	return code.ConflictingUpdateOperators.Errorf("Updating the path %.80q would create a conflict", path)
 }
 
-// compareNames puts numbers first, in their own order.
+// compareNames orders the parts of paths: numbers first, by their value, and then other names.
 func compareNames(a, b string) int {
 	length := func(name string) int {
 		if strings.Trim(name, "0123456789") != "" {
@@ -149,7 +150,7 @@ func compareNames(a, b string) int {
 	return cmp.Or(cmp.Compare(length(a), length(b)), cmp.Compare(a, b))
 }
 
-// overlap returns a path that is another, or lies within it; "" if there is none.
+// overlap returns a path that equals another or lies within another; "" if there is none.
 func overlap(paths [][]string) string {
 	slices.SortFunc(paths, slices.Compare)
 	for i := 1; i < len(paths); i++ {
@@ -193,12 +194,12 @@ func (c *change) rename(to bson.RawValue) (err error) {
 // Replaces reports whether the update is a whole document.
 func (u *Update) Replaces() bool { return u.replacement != nil }
 
-// Apply returns what becomes of a document that has an _id.
+// Apply returns the updated form of a document that has an _id.
 func (u *Update) Apply(doc bson.Raw, at Moment) (bson.Raw, error) { return u.apply(doc, at, false) }
 
 // Upsert returns the document to insert if none matches. It may lack an _id.
 func (u *Update) Upsert(at Moment) (bson.Raw, error) {
-	seed := edition{root: tree{RawValue: new(value.Doc).Value()}}
+	seed := editor{root: tree{RawValue: new(value.Doc).Value()}}
 	var paths [][]string
 	for _, c := range equalities(u.filter.Core) {
 		if u.Replaces() && c.path[0] != "_id" {
@@ -247,18 +248,18 @@ func (u *Update) apply(doc bson.Raw, at Moment, inserts bool) (next bson.Raw, er
 	}
 }
 
-// edition is the application of operators to one document.
-type edition struct {
+// editor is the state of applying an update's operators to one document.
+type editor struct {
 	root  tree
 	at    Moment
 	grown growth
-	// parts counts those of all the paths that it has resolved.
+	// parts is the total length of the paths that have been resolved so far.
 	parts int
 }
 
 func (u *Update) edit(doc bson.Raw, at Moment, inserts bool) (bson.Raw, error) {
-	e := edition{root: tree{RawValue: value.Object(doc)}, at: at}
-	// Positions are those in the document as it was.
+	e := editor{root: tree{RawValue: value.Object(doc)}, at: at}
+	// Resolve every path first, since positions refer to the document as it was before the update.
 	targets := make([][][]string, len(u.changes))
 	var all [][]string
 	for i, c := range u.changes {
@@ -291,7 +292,7 @@ func (u *Update) edit(doc bson.Raw, at Moment, inserts bool) (bson.Raw, error) {
 	return e.root.value().Value, nil
 }
 
-func (e *edition) change(path []string, edit edit) error {
+func (e *editor) change(path []string, edit edit) error {
 	place, _ := e.root.find(path)
 	old := place.value()
 	next, err := edit(old, e.at)
@@ -299,11 +300,11 @@ func (e *edition) change(path []string, edit edit) error {
 		return err
 	}
 	if place == nil {
-		if place, err = e.root.reach(path, &e.grown); err != nil {
+		if place, err = e.root.makePath(path, &e.grown); err != nil {
 			return err
 		}
 	}
-	// Whatever else the update removes, the result would then be too large. It is not put together to find that out.
+	// Whatever else the update removes, the result would be too large, so stop before encoding it.
 	if e.grown.bytes += max(len(next.Value)-len(old.Value), 0); e.grown.bytes > 2*limit.Body {
 		return code.BSONObjectTooLarge.Errorf("the update would take the document beyond the limit of %d bytes", limit.Body)
 	}
@@ -311,7 +312,7 @@ func (e *edition) change(path []string, edit edit) error {
 	return nil
 }
 
-func (e *edition) move(from, to []string) error {
+func (e *editor) move(from, to []string) error {
 	source, fromArray := e.root.find(from)
 	if source == nil {
 		return nil

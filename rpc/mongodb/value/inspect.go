@@ -11,7 +11,7 @@ import (
 
 var zero = Int(0)
 
-// Truthy is how MongoDB reads a value as a condition.
+// Truthy reports whether MongoDB treats a value as true.
 func Truthy(v bson.RawValue) bool {
 	switch {
 	case v.Type == bson.TypeBoolean:
@@ -27,19 +27,19 @@ func Nullish(v bson.RawValue) bool {
 	return v.Type == 0 || v.Type == bson.TypeNull || v.Type == bson.TypeUndefined
 }
 
-// Equal takes numbers of any type for equal if their values are.
+// Equal reports whether two values are equal. Numbers of different types are compared by value.
 func Equal(a, b bson.RawValue) bool { return document.Compare(a, b) == 0 }
 
-// Identity is the same for values that are Equal, and for no others.
+// Identity returns a map key that is the same for two values if and only if they are Equal.
 func Identity(v bson.RawValue) string { return string(document.AppendOrdered(nil, v)) }
 
-// Whole returns a number of any type, if it has no fraction.
+// Whole returns a number of any type as an integer, and reports whether it is one.
 func Whole(v bson.RawValue) (int64, bool) {
 	n, whole, _ := document.Integer(v)
 	return n, whole
 }
 
-// Elements returns those of an array; none for any other value.
+// Elements returns the elements of an array, and nil for any other value.
 func Elements(v bson.RawValue) (elements []bson.RawValue) {
 	if v.Type == bson.TypeArray {
 		for _, element := range document.Fields(v.Value) {
@@ -75,8 +75,8 @@ func Count(doc bson.Raw) (n int) {
 	return n
 }
 
-// Stranger returns the first field of a document that is not among those known.
-func Stranger(doc bson.Raw, known ...string) (string, bool) {
+// UnknownField returns the name of the first field of a document that is not among the known ones.
+func UnknownField(doc bson.Raw, known ...string) (string, bool) {
 	for name := range document.Fields(doc) {
 		if !slices.Contains(known, string(name)) {
 			return string(name), true
@@ -85,8 +85,8 @@ func Stranger(doc bson.Raw, known ...string) (string, bool) {
 	return "", false
 }
 
-// Spell returns the start of a document's JSON, for a message.
-func Spell(doc bson.Raw) string {
+// Abbreviate returns the start of a document's JSON, for an error message.
+func Abbreviate(doc bson.Raw) string {
 	const most = 200
 	text := string(document.ToJSON(doc))
 	if len(text) > most {

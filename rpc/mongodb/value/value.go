@@ -1,4 +1,5 @@
-// Package value builds BSON, and reckons with it as MongoDB does. A value whose Type is 0 is missing.
+// Package value builds BSON values, and compares and calculates with them as MongoDB does. A value whose Type is 0
+// is missing.
 //
 // It is internal to the server and not for import: it may change in any release.
 package value
@@ -15,16 +16,16 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/code"
 )
 
-// Largest bounds any value that is worked out, in bytes.
+// Largest bounds the size of any value that a query or an update computes, in bytes.
 const Largest = 16 << 20
 
 // ErrTooLarge refuses a value above Largest.
 var ErrTooLarge = code.BSONObjectTooLarge.Errorf("a result would be larger than %d MiB", Largest>>20)
 
-// Null is BSON's.
+// Null is BSON's null.
 var Null = bson.RawValue{Type: bson.TypeNull}
 
-// Text returns a string. A message may have been cut within a character, so it mends that.
+// Text returns a string. It replaces invalid UTF-8, since an error message may have been cut within a character.
 func Text(s string) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeString, Value: bsoncore.AppendString(nil, strings.ToValidUTF8(s, "\uFFFD"))}
 }
@@ -115,7 +116,7 @@ func With(name string, v bson.RawValue) *Doc { return new(Doc).Add(name, v) }
 // Add appends a field, unless it is missing.
 func (d *Doc) Add(name string, v bson.RawValue) *Doc {
 	if v.Type != 0 {
-		// append grows a large slice by only a quarter, and would copy a batch of documents five times over.
+		// append grows a large slice by only a quarter, and would copy a large document five times over.
 		if need := len(name) + len(v.Value) + 2; need > cap(d.fields)-len(d.fields) {
 			d.fields = slices.Grow(d.fields, max(need+need/64, len(d.fields)))
 		}
@@ -132,7 +133,7 @@ func (d *Doc) Extend(doc bson.Raw) *Doc {
 	return d
 }
 
-// Size is that of its fields, in bytes.
+// Size returns the size of the fields, in bytes.
 func (d *Doc) Size() int { return len(d.fields) }
 
 // Fields returns the encoded fields, without copying them.
@@ -143,7 +144,7 @@ func (d *Doc) Raw() bson.Raw {
 	return bsoncore.BuildDocument(make([]byte, 0, len(d.fields)+5), d.fields)
 }
 
-// Value is Raw as a value.
+// Value returns the document so far as a value.
 func (d *Doc) Value() bson.RawValue { return Object(d.Raw()) }
 
 // List is an array that is being built. The zero List is empty.
@@ -161,13 +162,14 @@ func (l *List) Add(v bson.RawValue) {
 // Len counts its elements.
 func (l *List) Len() int { return l.length }
 
-// Size is theirs, in bytes.
+// Size returns the size of the elements, in bytes.
 func (l *List) Size() int { return l.doc.Size() }
 
 // Value returns the array so far.
 func (l *List) Value() bson.RawValue { return bson.RawValue{Type: bson.TypeArray, Value: l.doc.Raw()} }
 
-// WithID returns a document whose first field is an _id, in place of any that it had; with none, if that is missing.
+// WithID returns a document with id as its first field, _id, in place of any that it had. If id is missing, the
+// result has no _id.
 func WithID(id bson.RawValue, doc bson.Raw) bson.Raw {
 	out := With("_id", id)
 	for name, v := range document.Fields(doc) {

@@ -1,5 +1,5 @@
-// Package wire frames MongoDB's messages: OP_MSG, and the OP_QUERY with which a driver opens.
-// It finds where each document begins and ends, and leaves their insides to the caller.
+// Package wire frames MongoDB's messages: OP_MSG, and the OP_QUERY of a driver's first handshake. It finds where
+// each document begins and ends, and leaves their contents to the caller.
 //
 // It is internal to the server and not for import: it may change in any release.
 package wire
@@ -18,13 +18,13 @@ import (
 )
 
 const (
-	// HeaderSize is that of the part of a message that gives its length.
+	// HeaderSize is the size of a message's header, which gives its length.
 	HeaderSize = 16
-	// StartSize is that of the header and the flags.
+	// StartSize is the size of the header and the flags.
 	StartSize = HeaderSize + 4
 	// LargestMessage bounds a message, in bytes.
 	LargestMessage = 48_000_000
-	// MostDocuments bounds those of one message.
+	// MostDocuments is the most documents in one message.
 	MostDocuments = 100_000
 
 	opReply, opQuery, opMsg = 1, 2004, 2013
@@ -44,7 +44,7 @@ var (
 // Request is one command. It refers to the bytes that it was parsed from.
 type Request struct {
 	Body bson.Raw
-	// Sequences are arrays of the command that came beside its body, by name.
+	// Sequences are the command's array fields that came in sections of their own, by name.
 	Sequences map[string][]bson.Raw
 	// Database is set by an OP_QUERY; an OP_MSG has it in its body.
 	Database string
@@ -55,7 +55,7 @@ type Request struct {
 	legacy bool
 }
 
-// Length returns that of the whole message that a header begins.
+// Length returns the length of a whole message, given its header.
 func Length(header []byte) (int, error) {
 	if len(header) < HeaderSize {
 		return 0, errTruncated
@@ -67,7 +67,8 @@ func Length(header []byte) (int, error) {
 	return int(n), nil
 }
 
-// ParseStart returns a Request without a body, which is enough to answer the message that has this start.
+// ParseStart reads the first StartSize bytes of a message. The Request has no body, but is enough to reply to the
+// message.
 func ParseStart(start []byte) Request {
 	if len(start) < StartSize {
 		return Request{}
@@ -76,7 +77,8 @@ func ParseStart(start []byte) Request {
 	return Request{id: order.Uint32(start[4:]), legacy: legacy, Silent: !legacy && order.Uint32(start[HeaderSize:])&moreToCome != 0}
 }
 
-// Parse reads a whole message. After an error, the connection cannot be trusted to be in step.
+// Parse reads a whole message. After an error the connection must be closed, since the start of the next message
+// is not known.
 func Parse(message []byte) (Request, error) {
 	if n, err := Length(message); err != nil {
 		return Request{}, err
@@ -162,7 +164,7 @@ func (r *Request) parseQuery(rest []byte) (err error) {
 	return err
 }
 
-// cut takes off what begins with its own length, as a document and a sequence do.
+// cut splits off the first part of data, which begins with its own length, as a document and a sequence do.
 func cut(data []byte) (part, rest []byte, _ error) {
 	const shortest = 5
 	if len(data) < shortest {

@@ -15,7 +15,7 @@ func (item Item) MarshalJSONTo(to *jsontext.Encoder) error {
 	return to.WriteValue(item.AppendJSON(to.AvailableBuffer()))
 }
 
-// AppendJSON spells the item as typed attributes.
+// AppendJSON appends the item as DynamoDB's typed JSON.
 func (item Item) AppendJSON(dst []byte) []byte {
 	dst = append(dst, '{')
 	start := len(dst)

@@ -19,12 +19,13 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// mostClashes is how often a write is tried whose unique value has come free again each time.
-const mostClashes = 5
+// mostDuplicateRetries bounds the attempts of a write that is refused as a duplicate, and each time then finds the
+// unique value free.
+const mostDuplicateRetries = 5
 
 // planOne plans a statement for one document.
 func (r *round) planOne(s *statement, index int) error {
-	if err := cmp.Or(s.flaw, checkHint(r.reader, r.collection, s.hint)); err != nil {
+	if err := cmp.Or(s.parseErr, checkHint(r.reader, r.collection, s.hint)); err != nil {
 		return err
 	}
 	record, err := s.locate(r.ctx, r.reader, r.collection, r.openAccount)
@@ -34,7 +35,8 @@ func (r *round) planOne(s *statement, index int) error {
 	planned := len(r.operations)
 	err = r.plan(s, index, record)
 	if s.key != nil && len(r.operations) == planned {
-		// The read may not have been confirmed, so even what came to nothing has to hold.
+		// The read may have been stale, so a statement that changes nothing still has to check that the record is
+		// as it was read.
 		r.add(&pb.Operation{Collection: r.collection, Key: s.key, Condition: query.Assume(record), Kind: &pb.Operation_Check{Check: &pb.Check{}}})
 	}
 	return err
@@ -43,7 +45,7 @@ func (r *round) planOne(s *statement, index int) error {
 // plan adds what a statement does to a record, which may be nil, unless that fails.
 func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	r.size += len(record.GetBody())
-	e, err := s.effect(record, update.Moment{Millis: int64(r.reader.Now()), Revision: r.reader.Revision() + uint64(r.Steps) + 1})
+	e, err := s.effect(record, update.Moment{Millis: int64(r.reader.Now()), Revision: r.reader.Revision() + uint64(r.Items) + 1})
 	if err != nil || e.key == nil {
 		return err
 	}
@@ -60,7 +62,7 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 		return err
 	}
 	if e.changes() && s.many && record.GetHeld() {
-		// The state machine would say the same, at the cost of two commands for each held record.
+		// The state machine would refuse it too, but that would cost two commands for each held record.
 		return code.IllegalOperation.Errorf("%s: it is under a legal hold; to change or remove it, first: lapse release", errcode.Name(r.collection, e.key))
 	}
 	if e.changes() {
@@ -94,14 +96,13 @@ func (r *round) check(e effect) error {
 	return err
 }
 
-// explainRefusal returns the error of an operation that has been refused before,
-// or nil if it is worth trying again. So an upsert that has lost a race for a
-// unique value updates the winner, as in MongoDB.
+// explainRefusal returns the error for an operation that was refused in an earlier attempt, or nil if it is worth
+// trying again. So an upsert that has lost a race for a unique value updates the winner's document, as in MongoDB.
 func (r *round) explainRefusal(op *pb.Operation) error {
 	if r.refusal == nil {
 		return nil
 	}
-	if !errcode.Is(r.refusal, errcode.Duplicate) || r.refusals >= mostClashes {
+	if !errcode.Is(r.refusal, errcode.Duplicate) || r.refusals >= mostDuplicateRetries {
 		return translate(r.refusal)
 	}
 	doc := op.GetPut().GetBody()
@@ -117,10 +118,10 @@ func (r *round) explainRefusal(op *pb.Operation) error {
 }
 
 func duplicateKey(collection string, x indexSpec, values bson.Raw) error {
-	// Programs pick the index's name and the field's out of this message, so it has MongoDB's form.
+	// Programs parse the names of the index and the field out of this message, so it has MongoDB's form.
 	var parts []string
 	for name, v := range document.Fields(values) {
-		parts = append(parts, fmt.Sprintf("%s: %s", name, strings.TrimSuffix(value.Spell(value.With("", v).Raw())[len(`{"":`):], "}")))
+		parts = append(parts, fmt.Sprintf("%s: %s", name, strings.TrimSuffix(value.Abbreviate(value.With("", v).Raw())[len(`{"":`):], "}")))
 	}
 	return &code.Error{
 		Code:    code.DuplicateKey,
@@ -133,7 +134,7 @@ func duplicateKey(collection string, x indexSpec, values bson.Raw) error {
 func entryValues(fields []string, entry []byte, doc bson.Raw) bson.Raw {
 	var values value.Doc
 	for _, field := range fields {
-		// Null and what stands for an empty array are both one byte.
+		// An entry encodes null, and an empty array, as one byte.
 		found, length := value.Null, 1
 		_ = filter.Values(doc, strings.Split(field, "."), new(filter.Work), func(v bson.RawValue) bool { // The index has done the same work.
 			for _, candidate := range append(value.Elements(v), value.OrNull(v)) {
