@@ -13,22 +13,22 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// maxEntryWork bounds the stored bytes that one entry reads and writes. Small
-// commands can name large records, so the size of the entry does not.
+// maxEntryWork bounds the stored bytes that one entry reads and writes. The size of the entry does not bound them,
+// because a small command can name large records.
 const maxEntryWork = 32 << 20
 
-// ErrReplayed is returned for an entry that the state includes already.
+// ErrReplayed is returned for an entry that has been applied to the state already.
 var ErrReplayed = errors.New("the entry has been applied before")
 
-// Apply applies the log entry at index, and returns the results of its commands
-// in order. Commands beyond the last result were not applied, and may be
-// proposed again. Any error but ErrReplayed is final.
+// Apply applies the log entry at index, and returns the results of its commands in order. If the entry reaches
+// maxEntryWork, there are fewer results than commands. The remaining commands were not applied, and may be
+// proposed again. After any error but ErrReplayed, the machine applies nothing more.
 func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, err error) {
 	m.dir.NoteEntry(len(data))
 	err = m.transact(index, term, func(t *txn) error {
 		entry, err := m.decodeEntry(data, t.meta.Format)
-		// An entry can reach Raft after its leader has lost the lead and won it
-		// again. Its stamp was then not checked in the term that logged it.
+		// An entry can reach Raft after its leader has lost the lead and won it again. Its stamp was then not
+		// checked in the term that logged it, so the entry does nothing.
 		if err != nil || entry.Term != term {
 			return err
 		}
@@ -40,11 +40,13 @@ func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, 
 	return results, err
 }
 
-// Skip notes a log entry that holds no commands.
+// Skip advances the applied index past a log entry that holds no commands.
 func (m *Machine) Skip(index uint64) error {
 	return m.transact(index, 0, func(*txn) error { return nil })
 }
 
+// transact runs change in a new transaction, commits that as the entry at index, and publishes the new view. Any
+// error from change or from storage stops the machine.
 func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 	if v, err := m.View(); err == nil {
 		v.Store.AwaitMemTable()
@@ -94,7 +96,7 @@ func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 	m.garbage.add(t.garbage)
 
 	if t.pinned {
-		// Before publishing, so that whoever has awaited the entry finds its pin.
+		// The pin is added before the view is published, so that whoever has awaited the entry finds it.
 		m.pins.add(state.NewView(m.store, t.meta, t.Catalog))
 	}
 	m.removals = t.removals
@@ -105,6 +107,7 @@ func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 	return nil
 }
 
+// run advances the clock to the entry's stamp, and executes the entry's commands.
 func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 	if entry.ClockEpoch == t.meta.ClockEpoch {
 		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
@@ -171,8 +174,8 @@ func (t *txn) executeOnce(command *pb.Command) (*pb.Result, error) {
 	return reply.Refused(refusal), nil
 }
 
-// execute applies a command, all or nothing. A refusal is a result; only a
-// failure of storage is an error.
+// execute applies one command, all or nothing. A command that is refused is undone, and its result has the
+// failure. An error means that storage has failed, or that the command has no kind.
 func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	if err := t.checkGuards(command.Guards); err != nil {
 		return reply.Refused(err), nil
@@ -243,7 +246,8 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	return reply.Refused(err), nil
 }
 
-// errEmptyCommand is for a command or an operation of no kind. One of an unknown kind does not get past decodeEntry.
+// errEmptyCommand is the error for a command or an operation that has no kind. A kind that this release does not
+// know is refused earlier, by decodeEntry.
 var errEmptyCommand = errors.New("it holds a command that names nothing to do")
 
 func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

@@ -11,10 +11,15 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// childTask is a removed parent, for the queue of one collection of its
-// children. They are hidden already; the queue only sees to their removal, at
-// their own collection's pace. Those of a rescued parent have a queue of their
-// own, which a pause does not stop. So have those of a parent that has been held or released.
+// childTask asks for work on the children that one parent has in one collection. It goes into one of that
+// collection's queues, which the sweeper works through:
+//
+//   - The cascade queue has removed parents. Their children are hidden from reads already, and the queue removes
+//     them at their own collection's pace.
+//   - The rescue queue has rescued parents, whose children are to be written again.
+//   - The hold queue has parents that have been held or released, whose children are to follow.
+//
+// Pausing a collection stops only its cascade queue.
 type childTask struct {
 	children uint64
 	queue    state.QueueKind
@@ -25,7 +30,8 @@ func taskForParent(parent *pb.Parent) *pb.Departure {
 	return &pb.Departure{CollectionId: parent.CollectionId, CreatedRevision: parent.CreatedRevision}
 }
 
-// queueChildren queues the children of a record that is being removed.
+// queueChildren queues the children of a record that is being removed. replacement is the created revision of the
+// record that a rescue has put in its place, or 0. expired is set if the removal began with an expiry.
 func (t *txn) queueChildren(collection uint64, r *pb.Record, replacement uint64, expired bool) {
 	if r.Height == 0 {
 		return
@@ -42,8 +48,8 @@ func (t *txn) queueChildren(collection uint64, r *pb.Record, replacement uint64,
 	}
 }
 
-// enqueueChildTasks runs at commit, so that no entry works on its own
-// departures, whose links Pebble may not yet hold.
+// enqueueChildTasks appends the entry's child tasks to the stored queues. It runs at commit, so that an entry
+// never works on a task that it has added: Pebble may not yet hold the links to those children.
 func (t *txn) enqueueChildTasks() error {
 	for _, task := range t.childTasks {
 		c := t.Catalog.ByID[task.children]
@@ -67,7 +73,8 @@ func (t *txn) enqueueChildTasks() error {
 	return nil
 }
 
-// processQueue sees to the next few children in one of a collection's queues.
+// processQueue calls visit for the next children in one of a collection's queues, up to maxRecords of them, and
+// removes the tasks that it finishes.
 func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords int, visit func(task *pb.Departure, key []byte, child *pb.Record) error) error {
 	stats, err := t.loadStats(c.Name)
 	if err != nil {
@@ -88,7 +95,7 @@ func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords in
 		before := maxRecords
 		task.Cursor, err = t.walkSome(keys.LinkSpan(c.Id, task.CollectionId, task.CreatedRevision).After(task.Cursor), &maxRecords, func(link []byte) error {
 			child, err := t.record(c.Id, link[keys.LinkPrefixLen:])
-			// The entry may have removed the child, or given it another parent.
+			// This log entry may have removed the child, or given it another parent, since Pebble stored the link.
 			if err != nil || child.GetParent() == nil || !bytes.Equal(link, keys.Link(c.Id, link[keys.LinkPrefixLen:], child.Parent)) {
 				return err
 			}
@@ -102,7 +109,8 @@ func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords in
 			t.queued[string(keys.ExpiredParent(c.Id, task.CreatedRevision))] = nil
 		}
 		if task.Heir != 0 {
-			// Those that could not be rescued go as any other orphan.
+			// The children that could not be rescued still name the old parent, and are removed like any other
+			// orphans.
 			t.childTasks = append(t.childTasks, childTask{c.Id, state.CascadeQueue,
 				&pb.Departure{CollectionId: task.CollectionId, CreatedRevision: task.CreatedRevision, Expired: task.Expired}})
 		}
@@ -110,6 +118,7 @@ func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords in
 	return nil
 }
 
+// cascade removes up to maxRecords of a collection's records whose parents have been removed.
 func (t *txn) cascade(c *pb.Collection, maxRecords int) error {
 	if stats, err := t.loadStats(c.Name); err != nil || !state.CascadeReady(stats) {
 		return err
@@ -125,12 +134,13 @@ func (t *txn) cascade(c *pb.Collection, maxRecords int) error {
 	})
 }
 
-// The event of a cascade says whether it began with an expiry. By then the parent is
-// gone, and a write can remove the child before the queue reaches it. So while the
-// departure of an expired parent is queued, a second key lists it by the parent's
-// created revision. A held child outlasts the departure, and stores the fact itself.
+// The event of a cascade says whether the cascade began with an expiry. By then the parent is gone, and a write
+// can remove the child before the queue reaches it. So while the task of an expired parent is queued, a second
+// key, keys.ExpiredParent, lists that parent by its created revision. A held child outlasts the task, so the fact
+// is stored in the child's own record.
 
-// removedParentExpired reports whether a removed parent of records in a collection expired, or went with an ancestor that did.
+// removedParentExpired reports whether a parent that has been removed expired, or was removed with an ancestor
+// that expired. children is the id of the child's collection.
 func (t *txn) removedParentExpired(children uint64, parent *pb.Parent) (bool, error) {
 	if expired, known := t.expiredParents[parent.CreatedRevision]; known || parent.Expired || !t.hasFormat(2) {
 		return expired || parent.Expired, nil

@@ -15,21 +15,21 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Bounds on what a reset of the clock sweeps by itself.
+// A reset of the clock is refused if the due records that it would have to remove exceed these bounds.
 const (
 	resetRecords = 4096
 	resetBytes   = 16 << 20
 )
 
-// resetClock lowers the clock and returns by how much. A record that was due
-// would be live again under the lower clock, so it removes them all first.
+// resetClock lowers the replicated clock, and returns by how much. A record that is due would be live again under
+// the lower clock, so all due records are removed first. If they cannot all be removed, the reset is refused.
 func (t *txn) resetClock(reset *pb.ResetClock) (int64, error) {
 	by := t.meta.Clock - reset.To
 	if by <= 0 {
 		return 0, nil
 	}
 	if len(t.pending) > 0 {
-		// The index that is read below lacks what this entry has written.
+		// The expiry index is read from Pebble below, so it would lack the records that this entry has written.
 		return 0, errcode.New(errcode.Unavailable, "the clock cannot be reset amid other writes; try again")
 	}
 	sweep := &pb.Sweep{}
@@ -73,9 +73,9 @@ func (t *txn) resetClock(reset *pb.ResetClock) (int64, error) {
 	return by, t.lowerRecords()
 }
 
-// lowerRecords keeps what is left of each record's TTL. There may be any number
-// of records, so it works as a change of policy does: each collection gets a new
-// version, which holds for reads at once, and the sweeper rebuilds its index.
+// lowerRecords moves the records' deadlines back with the clock, so that each keeps what is left of its TTL. There
+// may be any number of records, so this works as a change of policy does: each collection gets a new version of
+// its policy, which reads apply at once, and the sweeper rewrites the records later.
 func (t *txn) lowerRecords() error {
 	for _, id := range slices.Sorted(maps.Keys(t.Catalog.ByID)) {
 		c := t.Catalog.ByID[id]
@@ -95,7 +95,7 @@ func (t *txn) lowerRecords() error {
 	return nil
 }
 
-// lowerTokens keeps what is left of each token's TTL.
+// lowerTokens moves the tokens' deadlines back with the clock, so that each keeps what is left of its TTL.
 func (t *txn) lowerTokens(by int64) {
 	for id, token := range t.Catalog.Tokens {
 		if ttl.Time(token.Deadline) != ttl.Never {

@@ -69,7 +69,8 @@ func (t *txn) setCollection(set *pb.SetCollection) (err error) {
 			return err
 		}
 	}
-	// Not left to commit, since a later command of the entry may drop the collection, or keep values again.
+	// Unwanted images are discarded now and not at commit, because a later command of the entry may drop the
+	// collection, or have it keep values again.
 	if t.hasFormat(2) {
 		return t.discardUnwantedImages(set.Name)
 	}
@@ -84,13 +85,15 @@ func (t *txn) setFeed(c *pb.Collection, stats *pb.Tally, feed pb.Feed) {
 		feed = pb.Feed_FEED_KEYS
 	}
 	if (feed == pb.Feed_FEED_OFF) != (c.Feed == pb.Feed_FEED_OFF) {
-		// Whichever way it turns, the feed is whole only from here on.
+		// Whether the feed is being turned on or off, its earlier events would be followed by a gap, so they are
+		// discarded.
 		t.discardFeed(c.Name, stats)
 	}
 	c.Feed = feed
 }
 
-// dropCollection returns the revision of the drop's event.
+// dropCollection removes a collection with all its records, and returns the revision of the drop's event. The feed
+// and its consumers stay, under the collection's name.
 func (t *txn) dropCollection(name string) (uint64, error) {
 	collection := t.Catalog.ByName[name]
 	if collection == nil {
@@ -114,7 +117,7 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 	case collection.Feed == pb.Feed_FEED_OFF:
 		t.discardFeed(name, stats)
 	case t.hasNoImageReader(name):
-		t.discardBodies(name, stats) // Those of an earlier collection of this name, if this entry has made this one.
+		t.discardBodies(name, stats) // These belong to an earlier collection of this name, if this entry has created this one.
 	}
 	t.garbage.bytes += stats.Bytes + stats.Records*state.RecordOverhead
 	t.stats[name] = &pb.Tally{
@@ -136,6 +139,8 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 	return t.meta.Revision, err
 }
 
+// checkGuards refuses a command if the schema of a collection has changed since the door that made the command
+// read it.
 func (t *txn) checkGuards(guards []*pb.Guard) error {
 	for _, g := range guards {
 		if t.Catalog.ByName[g.Collection].GetSchema().GetVersion() != g.SchemaVersion {
@@ -145,8 +150,9 @@ func (t *txn) checkGuards(guards []*pb.Guard) error {
 	return nil
 }
 
-// define is made of commands that each change the catalog and the tally for good
-// once they cannot fail. So it keeps copies of both, to undo them last.
+// define applies several changes to a collection, all or nothing. It calls other commands, whose changes to the
+// catalog and the statistics cannot be undone once they have succeeded. So it first copies both, and restores the
+// copies if a later part fails.
 func (t *txn) define(d *pb.Define) error {
 	if err := t.checkRulesKeepMaxTTL(d.Collection, d.ClearRules, d.SetRules); err != nil {
 		return err
@@ -182,7 +188,7 @@ func (t *txn) define(d *pb.Define) error {
 			return err
 		}
 	}
-	// Last, since a discarded feed cannot be brought back.
+	// The feed is set last, because a discarded feed cannot be restored.
 	if err := t.setCollection(&pb.SetCollection{Name: d.Collection, Feed: d.Feed}); err != nil {
 		return err
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// commit writes the entry's changes as one batch. Each space is written in key
-// order, because a memtable takes a sorted run much faster than scattered keys.
+// commit writes the entry's changes as one batch. Each key space is written in key order, because a memtable takes
+// sorted keys much faster than scattered ones.
 func (t *txn) commit(s *storage.Store) error {
 	b := &storage.Batch{Batch: s.DB.NewBatch()}
 	t.replies.AddTo(b)
@@ -59,58 +59,63 @@ func (t *txn) writeCatalog(b *storage.Batch) {
 	}
 }
 
+// writeRecords adds the changed records to a batch, and updates the statistics. It returns the changes that follow
+// for the expiry index, the links and the secondary indexes.
 func (t *txn) writeRecords(b *storage.Batch) ([]state.KeyChange, error) {
 	index := make([]state.KeyChange, 0, len(t.pending))
 	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
-		c := t.pending[key]
-		collection := t.Catalog.ByID[c.collection]
+		p := t.pending[key]
+		collection := t.Catalog.ByID[p.collection]
 		if collection == nil {
-			continue // It was dropped later in the entry.
+			continue // The collection was dropped later in the entry.
 		}
 		stats, err := t.loadStats(collection.Name)
 		if err != nil {
 			return nil, err
 		}
-		if index = t.appendEntryChanges(index, c); c.record == c.stored {
+		if index = t.appendEntryChanges(index, p); p.record == p.stored {
 			continue
 		}
-		state.AddToStats(stats, c.key, c.stored, -1)
-		state.AddToStats(stats, c.key, c.record, +1)
-		if c.stored != nil {
-			t.garbage.bytes += uint64(state.RecordSize(c.key, c.stored)) + state.RecordOverhead
+		state.AddToStats(stats, p.key, p.stored, -1)
+		state.AddToStats(stats, p.key, p.record, +1)
+		if p.stored != nil {
+			t.garbage.bytes += uint64(state.RecordSize(p.key, p.stored)) + state.RecordOverhead
 		}
-		if c.record != nil {
-			b.Put([]byte(key), c.record)
-		} else if c.stored != nil {
+		if p.record != nil {
+			b.Put([]byte(key), p.record)
+		} else if p.stored != nil {
 			b.PutBytes([]byte(key), nil)
 		}
-		index = t.appendIndexChanges(index, c)
+		index = t.appendIndexChanges(index, p)
 	}
 	return index, nil
 }
 
-func (t *txn) appendIndexChanges(index []state.KeyChange, c *pendingRecord) []state.KeyChange {
-	old, slot := state.SlotOf(c.stored), state.SlotOf(c.record)
+// appendIndexChanges appends the changes that a changed record needs in the expiry index and in the links to
+// parents.
+func (t *txn) appendIndexChanges(index []state.KeyChange, p *pendingRecord) []state.KeyChange {
+	old, slot := state.SlotOf(p.stored), state.SlotOf(p.record)
 	if old != ttl.Never && old != slot {
-		index = append(index, state.KeyChange{Key: keys.Expiry(c.collection, old, c.key)})
-		t.garbage.noteIndexDeletion(c.collection)
+		index = append(index, state.KeyChange{Key: keys.Expiry(p.collection, old, p.key)})
+		t.garbage.noteIndexDeletion(p.collection)
 	}
 	if slot != ttl.Never {
-		index = append(index, state.ExpiryEntry(c.collection, c.key, c.record))
-		t.schedule(c.collection, slot)
+		index = append(index, state.ExpiryEntry(p.collection, p.key, p.record))
+		t.schedule(p.collection, slot)
 	}
-	if old, parent := c.stored.GetParent(), c.record.GetParent(); old.GetCreatedRevision() != parent.GetCreatedRevision() {
+	if old, parent := p.stored.GetParent(), p.record.GetParent(); old.GetCreatedRevision() != parent.GetCreatedRevision() {
 		if old != nil {
-			index = append(index, state.KeyChange{Key: keys.Link(c.collection, c.key, old)})
+			index = append(index, state.KeyChange{Key: keys.Link(p.collection, p.key, old)})
 		}
 		if parent != nil {
-			index = append(index, state.KeyChange{Key: keys.Link(c.collection, c.key, parent), Value: []byte{}})
+			index = append(index, state.KeyChange{Key: keys.Link(p.collection, p.key, parent), Value: []byte{}})
 		}
 	}
 	return index
 }
 
-// schedule has the sweeper look at a collection from a slot on.
+// schedule tells the sweeper, once the entry is committed, that a collection has work at a slot of its expiry
+// index.
 func (t *txn) schedule(collection uint64, slot ttl.Time) {
 	if t.scheduled == nil {
 		t.scheduled = map[uint64]ttl.Time{}

@@ -14,11 +14,11 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// A consumer is a position in a feed, and the one holder who may move it. The
-// lease only says when another may take over. What keeps a former holder out is
-// that it is no longer the last, which needs no clock.
+// A consumer is a stored position in a feed. One client at a time, the holder, may move it. The holder's lease
+// only says when another client may take over. A former holder is refused because its id is no longer the stored
+// one, so that does not depend on any clock.
 
-// consumer returns a copy to change, or nil.
+// consumer returns a copy of a consumer for the caller to change, or nil if there is none.
 func (t *txn) consumer(collection, name string) (*pb.Consumer, error) {
 	key := keys.Consumer(collection, name)
 	if c, ok := t.consumers[string(key)]; ok {
@@ -31,6 +31,7 @@ func (t *txn) consumer(collection, name string) (*pb.Consumer, error) {
 	return c, nil
 }
 
+// storeConsumer stores a consumer, or deletes it if c is nil.
 func (t *txn) storeConsumer(collection, name string, c *pb.Consumer) {
 	key := string(keys.Consumer(collection, name))
 	old, had := t.consumers[key]
@@ -42,7 +43,7 @@ func (t *txn) storeConsumer(collection, name string, c *pb.Consumer) {
 	})
 }
 
-// changeConsumer returns the consumer's position.
+// changeConsumer claims, moves or removes a consumer, and returns its position.
 func (t *txn) changeConsumer(change *pb.ChangeConsumer) (uint64, error) {
 	collection, name := change.Collection, change.Name
 	c, err := t.consumer(collection, name)
@@ -118,7 +119,8 @@ func (t *txn) claimConsumer(collection, name string, c *pb.Consumer, claim *pb.C
 	return nil
 }
 
-// seek leaves the lease, which the holder may be counting on, but no holder.
+// seek sets a consumer's position and clears its holder. It leaves the lease, because the former holder may be
+// counting on nobody else starting before that ends.
 func (t *txn) seek(collection string, c *pb.Consumer, to uint64) error {
 	stats, err := t.loadStats(collection)
 	if err = cmp.Or(err, t.checkReached(to)); err != nil {
@@ -131,6 +133,7 @@ func (t *txn) seek(collection string, c *pb.Consumer, to uint64) error {
 	return nil
 }
 
+// acknowledge moves a consumer forward, as one operation of a write.
 func (t *txn) acknowledge(collection string, ack *pb.Acknowledge) error {
 	c, err := t.consumer(collection, ack.Consumer)
 	switch {
@@ -151,6 +154,7 @@ func (t *txn) acknowledge(collection string, ack *pb.Acknowledge) error {
 	return nil
 }
 
+// checkReached refuses a revision that this cluster has not given out.
 func (t *txn) checkReached(revision uint64) error {
 	if revision > t.meta.Revision {
 		return invalid("revision %d has not been reached: the cluster is at %d", revision, t.meta.Revision)

@@ -1,10 +1,54 @@
-// Package fsm is the replicated state machine. It owns the commands, the Pebble
-// key layout, the feed, and the stream in which state moves between members.
+// Package fsm is the replicated state machine. It applies the commands of committed log entries to Pebble, and
+// publishes a read-only view of the state after each entry. It knows nothing of Raft or the network, and no result
+// depends on this machine's clock. The comment on Machine lists the invariants.
 //
-// It knows nothing of Raft or the network, and no result depends on this
-// machine's clock. Its caller applies committed entries in order, passes every
-// command through Validate and checks it against the cluster's format before it
-// enters the log, and calls Sync before it cuts the log.
+// # Where to start
 //
-// It is internal to the server and not for import: it may change in any release.
+// A write passes through these files:
+//
+//   - apply.go decodes the entry, advances the clock, recognises retries, and dispatches each command.
+//   - write.go finds the record of each operation, checks its condition, and computes the new body.
+//   - save.go decides the record's deadline, from the operation, the default TTL and the collection's rules.
+//   - record.go puts the record and its event in the entry's transaction, which is in txn.go.
+//   - commit.go derives the index entries and the statistics, and writes everything as one Pebble batch.
+//
+// An expiry starts in sweep.go, where the leader's sweeper finds due records and its command is applied. It
+// continues in record.go and commit.go, and in cascade.go if the record has children. Whether a record is due,
+// counting its policy, its ancestors and holds, is decided in one place for reads and writes alike:
+// state.Resolver.Resolve, in state/deadline.go.
+//
+// # Why an expired record never comes back
+//
+//   - A record is absent from the moment that it is due, whether or not it has been swept. The sweep only frees
+//     its space and writes its event.
+//   - Apply compares deadlines with the replicated clock, which is the highest stamp in the log. A new leader
+//     whose clock is slower cannot lower it (txn.run). The only command that lowers it first removes every due
+//     record (txn.resetClock).
+//   - A read may use the leader's time, which is ahead of the log. If the read has hidden a record by that time
+//     alone, query.Reader.AheadOfClock says so, and the node commits a tick before it answers.
+//   - A change of policy does not apply to a record that was due under an earlier policy (policy.History.Follow).
+//   - A sweep can only remove, and each removal is checked again when it is applied (txn.sweep). So a late sweep
+//     from an old leader can neither restore a record nor remove one that has been renewed.
+//
+// # Packages
+//
+// The packages under this one are layers. Each imports only those that are listed after it, and this package
+// imports none of the first three.
+//
+//   - query reads a view: gets, scans, feeds and summaries.
+//   - audit checks a view against itself, and hashes it.
+//   - estimate says what a command will cost, before it is proposed.
+//   - reply stores the replies that retries get.
+//   - kinds has one table row for each kind of command and of operation, and says how to add one.
+//   - validate has the checks of a command that need no state.
+//   - state decodes what is stored: views, the catalog, effective deadlines, the state stream.
+//   - storage runs Pebble, and keeps it working on a full disk.
+//   - keys is the layout of Pebble's keys.
+//
+// # What the caller must do
+//
+// The caller applies committed entries in order. Before a client's command enters the log, the caller passes it to
+// kinds.Validate and checks it against the cluster's format. It calls Machine.Sync before it cuts the log.
+//
+// These packages are internal to the server and not for import: they may change in any release.
 package fsm

@@ -14,8 +14,8 @@ import (
 // newDryRun returns a txn for the entry that would follow a view. It must never be committed.
 func newDryRun(v *state.View) *txn { return newTxn(v, v.Snapshot, v.Index()+1) }
 
-// TryOperation returns the live record, or nil, that a valid operation on a record
-// would find, and the one that it would leave. It changes nothing.
+// TryOperation runs a valid operation on a record against a view, and changes nothing. It returns the live record
+// that the operation would find, or nil, and the record that it would leave. Both are as they are stored.
 func TryOperation(v *state.View, op *pb.Operation) (before, after *pb.Record, _ error) {
 	t := newDryRun(v)
 	o, err := t.newRecordOp(op)
@@ -27,14 +27,14 @@ func TryOperation(v *state.View, op *pb.Operation) (before, after *pb.Record, _ 
 	return before, after, err
 }
 
-// TryImport says what a valid import would do, and changes nothing.
+// TryImport runs a valid import against a view, and returns its outcome. It changes nothing.
 func TryImport(v *state.View, rows *pb.Import) (*pb.Imported, error) {
 	return newDryRun(v).importRows(rows)
 }
 
-// While a leader doubts a forward step of its clock, there are two readings of the
-// time: without the step, and with it. Reads and writes go by the first. This file
-// finds out whether the second would have given another result.
+// While a leader doubts a forward step of its wall clock, there are two readings of the time: without the step,
+// and with it. Reads and writes use the first. DependsOnDoubt finds out whether the second would give a write
+// another result.
 
 // DependsOnDoubt reports whether a valid command, as the next entry, would have another
 // outcome or leave other deadlines if the time were step milliseconds later than now.
@@ -47,10 +47,11 @@ func DependsOnDoubt(v *state.View, command *pb.Command, now ttl.Time, step int64
 	return !proto.Equal(early.result, late.result) || !maps.Equal(early.deadlines, late.deadlines), err
 }
 
-// trialOutcome is what a command would do, without the times that only say when it ran.
+// dryRunOutcome is what a command would do, without the timestamps that only say when it ran.
 type dryRunOutcome struct {
 	result *pb.Result
-	// deadlines has the Pebble key of each record that it would change, and 0 for one that it would remove.
+	// deadlines has the new deadline of each record that the command would change, by Pebble key. It is 0 for a
+	// record that the command would remove.
 	deadlines map[string]int64
 }
 
@@ -64,8 +65,8 @@ func tryAt(v *state.View, command *pb.Command, now ttl.Time) (dryRunOutcome, err
 		result.Policy = &pb.Policy{Version: policy.Version}
 	}
 	outcome := dryRunOutcome{result, map[string]int64{}}
-	for key, c := range t.pending {
-		outcome.deadlines[key] = c.record.GetDeadline()
+	for key, p := range t.pending {
+		outcome.deadlines[key] = p.record.GetDeadline()
 	}
 	return outcome, err
 }

@@ -12,11 +12,12 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// chunkBodyBytes bounds the bodies of a chunk, give or take one event, since a
-// watcher decodes a whole chunk for each page.
+// chunkBodyBytes bounds the images of one chunk, give or take one event, because a watcher decodes a whole chunk
+// for each page. A chunk is the events of one log entry in one collection that are stored under one key.
 const chunkBodyBytes = state.FeedPageBytes / 2
 
-// addEvent gives an event the next revision. old and next may be nil.
+// addEvent gives an event the next revision, and adds it to the collection's feed unless that is off. old and next
+// are the record before and after the change, and either may be nil.
 func (t *txn) addEvent(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
 	t.meta.Revision++
 	if e.Revision = t.meta.Revision; c.Feed == pb.Feed_FEED_OFF {
@@ -35,7 +36,7 @@ func (t *txn) addEvent(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
 	t.events = append(t.events, pending)
 }
 
-// endChunk makes the last event that the entry has so far given a feed the last of its chunk.
+// endChunk makes the entry's later events in a feed start a new chunk.
 func (t *txn) endChunk(name string) {
 	for i, e := range slices.Backward(t.events) {
 		if e.collection == name {
@@ -45,8 +46,8 @@ func (t *txn) endChunk(name string) {
 	}
 }
 
-// writeFeed writes the entry's events. Bodies lie apart from them, so that they
-// can be skipped, and discarded, by themselves.
+// writeFeed adds the entry's events to a batch. Their images are stored under keys of their own, so that a reader
+// can skip them, and so that they can be discarded without the events.
 func (t *txn) writeFeed(b *storage.Batch) error {
 	byCollection := map[string][]event{}
 	for _, e := range t.events {
@@ -65,7 +66,7 @@ func (t *txn) writeFeed(b *storage.Batch) error {
 		}
 	}
 	for name, stats := range t.stats {
-		// This discards the bodies of a dropped collection whose name a write has used again.
+		// This discards the images of a dropped collection, if a write has created another of the same name.
 		if t.hasNoImageReader(name) && stats != nil {
 			t.cutBodies(name, stats, t.meta.Revision, endOfFeed(stats))
 		}
@@ -73,7 +74,7 @@ func (t *txn) writeFeed(b *storage.Batch) error {
 	return nil
 }
 
-// writeChunk writes the first few of some events, and returns how many.
+// writeChunk writes as many of the first events as fit in one chunk, and returns how many that is.
 func (t *txn) writeChunk(b *storage.Batch, name string, stats *pb.Tally, events []event) int {
 	chunk, sizes := &pb.Chunk{Time: t.eventTime}, [len(state.ImageKinds)]int{}
 	for _, e := range events {
@@ -105,11 +106,12 @@ func (t *txn) writeChunk(b *storage.Batch, name string, stats *pb.Tally, events 
 	return len(chunk.Events)
 }
 
-// endOfFeed returns a chunk without events that has the offsets of a feed's end.
+// endOfFeed returns a chunk that has no events, and whose offsets are those of a feed's end.
 func endOfFeed(stats *pb.Tally) *pb.Chunk {
 	return &pb.Chunk{End: stats.FeedEnd, BodiesEnd: stats.BodiesEnd, NewBodiesEnd: stats.NewBodiesEnd}
 }
 
+// trimFeed discards the oldest chunks of a feed. It does nothing if the command is out of date.
 func (t *txn) trimFeed(trim *pb.TrimFeed) error {
 	name, chunk := trim.Collection, &pb.Chunk{}
 	if stats, ok := t.stats[name]; ok && stats == nil {
@@ -122,7 +124,7 @@ func (t *txn) trimFeed(trim *pb.TrimFeed) error {
 	if err != nil || trim.Through <= stats.FeedAfter {
 		return err
 	}
-	// A consumer may have been created, or set back, since the leader looked.
+	// A consumer may have been created, or moved back, since the leader proposed the trim.
 	if read, err := state.MinConsumerPosition(t.db, name, stats, t.consumers); err != nil || read < trim.Through && !trim.Forced {
 		return err
 	}
@@ -131,7 +133,8 @@ func (t *txn) trimFeed(trim *pb.TrimFeed) error {
 	return nil
 }
 
-// forgetIfUnused removes the tally of a name that has no collection, no event, no consumer and no maximum size.
+// forgetIfUnused deletes the statistics of a name that no longer has a collection, an event, a consumer or a
+// maximum size.
 func (t *txn) forgetIfUnused(name string, stats *pb.Tally) {
 	pending := slices.ContainsFunc(t.events, func(e event) bool { return e.collection == name })
 	if t.Catalog.ByName[name] == nil && stats.FeedStart == stats.FeedEnd && stats.Consumers == 0 && stats.DroppedMaxBytes == 0 && !pending {
@@ -140,11 +143,13 @@ func (t *txn) forgetIfUnused(name string, stats *pb.Tally) {
 	}
 }
 
+// discardFeed discards all of a feed, including this entry's events.
 func (t *txn) discardFeed(name string, stats *pb.Tally) {
 	t.events = slices.DeleteFunc(t.events, func(e event) bool { return e.collection == name })
 	t.cutFeed(name, stats, t.meta.Revision, endOfFeed(stats))
 }
 
+// discardBodies discards all the images of a feed, including this entry's, and keeps the events.
 func (t *txn) discardBodies(name string, stats *pb.Tally) {
 	for i, e := range t.events {
 		if e.collection == name {
@@ -154,7 +159,7 @@ func (t *txn) discardBodies(name string, stats *pb.Tally) {
 	t.cutBodies(name, stats, t.meta.Revision, endOfFeed(stats))
 }
 
-// cutFeed discards the chunks up to and with last, which ends at or before through.
+// cutFeed discards a feed's chunks and images up to the revision through. last is the last chunk to discard.
 func (t *txn) cutFeed(name string, stats *pb.Tally, through uint64, last *pb.Chunk) {
 	if t.cutBodies(name, stats, through, last); last.End > stats.FeedStart {
 		t.deletedSpans = append(t.deletedSpans, keys.FeedSpan(name, stats.FeedAfter, through))
@@ -169,7 +174,8 @@ func (t *txn) cutBodies(name string, stats *pb.Tally, through uint64, last *pb.C
 	}
 }
 
-// cutImages discards those of one kind in the chunks that end at or before through. They end at offset.
+// cutImages discards the images of one kind in the chunks that end at or before the revision through. offset is
+// where those images end.
 func (t *txn) cutImages(kind state.ImageKind, name string, stats *pb.Tally, through, offset uint64) {
 	if start, _ := kind.Offsets(stats); offset > *start {
 		t.deletedSpans = append(t.deletedSpans, keys.Between(keys.Images(byte(kind), name, stats.FeedAfter+1), keys.Images(byte(kind), name, through+1)))

@@ -12,20 +12,18 @@ import (
 
 // The payload of a log entry is its format, as one byte, and then a pb.Entry.
 //
-// Members run different releases during an upgrade, and must compute the same
-// state from the same log. These rules see to that:
+// Members run different releases during an upgrade, and must compute the same state from the same log. These rules
+// ensure that:
 //
-//   - An entry holds only what its format has, and its format is at most the
-//     cluster's. The one exception is the entry that raises the cluster's format.
-//   - A member stops at an entry that breaks that rule or that it does not fully
-//     know. It applies no part of it.
-//   - Code that changes what a command does, or what is stored, runs only if
-//     txn.hasFormat reports the format that introduced the change.
-//     The golden logs in testdata hold each format to that.
+//   - An entry holds only what its format has, and its format is at most the cluster's. The one exception is the
+//     entry that raises the cluster's format.
+//   - A member stops at an entry that breaks that rule, or that holds anything it does not know. It applies no
+//     part of the entry.
+//   - Code that changes what a command does, or what is stored, runs only if txn.hasFormat reports the format that
+//     introduced the change. The golden logs in testdata check this for each format.
 
-// EncodeEntry returns the payload of a log entry for a cluster that has the
-// given format. version is that of the leader. The caller has checked that the
-// format has all that the commands use.
+// EncodeEntry returns the payload of a log entry for a cluster that has the given format. version is the leader's
+// release. The caller has checked that the format has everything that the commands use.
 func EncodeEntry(entry *pb.Entry, format uint32, version string) ([]byte, error) {
 	if format = max(format, raisesTo(entry)); format >= 2 {
 		entry.Version = version
@@ -43,7 +41,8 @@ func raisesTo(entry *pb.Entry) uint32 {
 
 func isRaise(command *pb.Command) bool { return command.GetRaiseFormat() != nil }
 
-// decodeEntry refuses an entry that this release must not apply to a state of the given format.
+// decodeEntry decodes the payload of a log entry. It refuses an entry that this release must not apply to a state
+// of the given format.
 func (m *Machine) decodeEntry(data []byte, stateFormat uint32) (*pb.Entry, error) {
 	switch {
 	case len(data) == 0:
@@ -82,7 +81,8 @@ func (m *Machine) releaseFor(entry *pb.Entry) string {
 	return fmt.Sprintf("run lapse %.64s, which wrote it, or a later release", entry.Version)
 }
 
-// raiseFormat never lowers the format, so the command can be repeated.
+// raiseFormat raises the cluster's format, and converts what the new format stores differently. It never lowers
+// the format, so the command can be repeated.
 func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
 	from := t.meta.Format
 	if t.meta.Format = max(from, raise.To); from >= 2 || !t.hasFormat(2) {
@@ -96,7 +96,8 @@ func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
 // hasFormat reports whether the cluster has reached a format.
 func (t *txn) hasFormat(format uint32) bool { return t.meta.Format >= format }
 
-// callBeforeRaise is called before a state replaces the current one. The caller holds m.writing.
+// callBeforeRaise calls Options.BeforeRaise if the state that is about to replace the current one has a higher
+// format. The caller holds m.writing.
 func (m *Machine) callBeforeRaise(next *pb.Meta) error {
 	if next.Format <= m.view.Format() || m.beforeRaise == nil {
 		return nil

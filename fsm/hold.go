@@ -12,14 +12,15 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// From format 2, the descendants of a held record are held too. Each is stored as
-// held, so nothing that reads, sweeps or refuses has to look at its ancestors.
+// A legal hold keeps a record from expiring, and from being changed or removed. From format 2, the descendants of
+// a held record are held too. Each is stored as held, so no other code has to look at a record's ancestors for
+// holds.
 //
-// A hold or a release changes one record, and queues its children. Each child is given
-// the state that its parent has by then, and its own children are queued. The write
-// itself does that for the first thousand or so, so that it is atomic for all but the
-// largest families. The sweeper does the rest. A child that is due when its turn comes is not
-// held, because it may have been seen expired. The node answers once the queues are empty.
+// A hold or a release changes one record, and queues its children. When a child is processed, it is held or
+// released to match its parent at that time, and its own children are queued. The write itself processes about the
+// first thousand descendants, so it is atomic unless there are more. The sweeper processes the rest, and the node
+// answers the client once the queues are empty. A child that is due by the time it is processed is not held,
+// because a read may have seen it expired.
 
 func (o *recordOp) hold(h *pb.Hold) (*pb.Record, error) {
 	if o.live == nil {
@@ -31,7 +32,7 @@ func (o *recordOp) hold(h *pb.Hold) (*pb.Record, error) {
 	next := state.CopyRecord(o.live)
 	next.Held, next.HoldInherited = !h.Release, false
 	if h.Release && o.hasFormat(2) {
-		// It stays held if its parent is, even if its own deadline has passed.
+		// A released record stays held if its parent is held, even if its own deadline has passed.
 		next.Held, next.HoldInherited = true, true
 		if err := o.followParentHold(o.collection.Id, next, o.before.Finding); err != nil {
 			return nil, err
@@ -63,10 +64,11 @@ func (o *recordOp) refuseIfHeld() error {
 	return nil
 }
 
-// followParentHold holds or releases a record that is about to be stored, as
-// its parent is held or not, and indexes it again. It leaves a hold of the record's own.
-func (t *txn) followParentHold(collection uint64, r *pb.Record, f policy.Finding) error {
-	if !t.hasFormat(2) || r.Held && !r.HoldInherited || !r.Held && (r.Parent == nil || ttl.Due(f.Deadline, t.now())) {
+// followParentHold sets or clears the inherited hold of a record that is about to be stored, to match its parent,
+// and sets its slot in the expiry index accordingly. It does not change a hold that was placed on the record
+// itself.
+func (t *txn) followParentHold(collection uint64, r *pb.Record, finding policy.Finding) error {
+	if !t.hasFormat(2) || r.Held && !r.HoldInherited || !r.Held && (r.Parent == nil || ttl.Due(finding.Deadline, t.now())) {
 		return nil
 	}
 	var parent *pb.Record
@@ -75,7 +77,7 @@ func (t *txn) followParentHold(collection uint64, r *pb.Record, f policy.Finding
 		parent, err = t.LoadParent(r.Parent)
 	}
 	r.Held, r.HoldInherited = parent.GetHeld(), parent.GetHeld()
-	t.setDeadline(collection, r, f)
+	t.setDeadline(collection, r, finding)
 	return err
 }
 
@@ -89,7 +91,8 @@ func (t *txn) queueHoldChange(c *pb.Collection, r *pb.Record) error {
 	if r.Held || r.Parent == nil {
 		return nil
 	}
-	// If its parent has gone meanwhile, the cascade has passed it by.
+	// If the parent of a released record was removed during the hold, the cascade has skipped the record, and has
+	// to be queued again.
 	parent, err := t.LoadParent(r.Parent)
 	if err == nil && parent == nil {
 		t.childTasks = append(t.childTasks, childTask{c.Id, state.CascadeQueue, taskForParent(r.Parent)})
@@ -97,12 +100,13 @@ func (t *txn) queueHoldChange(c *pb.Collection, r *pb.Record) error {
 	return err
 }
 
-// inlineHoldsFactor times txn.inlineRecords is how many descendants a write holds or releases itself.
+// A write itself holds or releases up to inlineHoldsFactor times txn.inlineRecords descendants.
 const inlineHoldsFactor = 8
 
 var errLeftToSweeper = errors.New("the rest of the children are left to the sweeper")
 
-// propagateOwnHolds works on the hold changes among the departures from the first on, and removes those that it finishes.
+// propagateOwnHolds processes the hold tasks that the current write has added, which start at childTasks[first].
+// It removes the tasks that it finishes, and leaves the rest to be queued for the sweeper.
 func (t *txn) propagateOwnHolds(first int) error {
 	left, workLimit, kept := inlineHoldsFactor*t.inlineRecords, t.Work+maxEntryWork/2, first
 	for i := first; i < len(t.childTasks); i++ {
@@ -125,25 +129,28 @@ func (t *txn) propagateOwnHolds(first int) error {
 	return nil
 }
 
-// propagateHolds has the next few children follow the holds of their parents.
+// propagateHolds holds or releases up to maxRecords children from a collection's hold queue, to match their
+// parents.
 func (t *txn) propagateHolds(c *pb.Collection, maxRecords int) error {
 	return t.processQueue(c, state.HoldQueue, maxRecords, func(_ *pb.Departure, key []byte, child *pb.Record) error {
 		return t.updateInheritedHold(c, key, child)
 	})
 }
 
-// updateInheritedHold is followParentHold for a stored record. A change has an event.
+// updateInheritedHold holds or releases a stored record to match its parent. If that changes the record, it adds
+// an event and queues the record's children.
 func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.Record) error {
-	f := t.ApplyPolicy(c.Id, r)
+	finding := t.ApplyPolicy(c.Id, r)
 	next := state.CopyRecord(r)
-	if err := t.followParentHold(c.Id, next, f); err != nil || next.Held == r.Held {
+	if err := t.followParentHold(c.Id, next, finding); err != nil || next.Held == r.Held {
 		return err
 	}
 	t.storeWithEvent(c, key, r, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
 	return t.queueHoldChange(c, next)
 }
 
-// queueExistingHolds extends the holds of format 1 to the children that are still live.
+// queueExistingHolds is called when the cluster reaches format 2. It queues the children of every collection that
+// has held records, so that the holds of format 1 reach the children that are still live.
 func (t *txn) queueExistingHolds() error {
 	for _, id := range slices.Sorted(maps.Keys(t.Catalog.ByID)) {
 		c := t.Catalog.ByID[id]

@@ -15,9 +15,10 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// An image is a record's body before a change (old) or after it (new). This file
-// decides what is stored with an event. A stream that has asked for one image, or
-// none, still needs a few facts about both, so apply works those out and stores them.
+// An image is a record's body before a change (old) or after it (new). This file decides which images are stored
+// with an event, keeps the streams' requests for them, and discards those that are no longer wanted. A stream that
+// has asked for only one image, or for none, still needs a few facts about both, so apply computes those and
+// stores them in the event.
 
 // image returns the field that holds the event's image of a kind.
 func (e *event) image(kind state.ImageKind) **pb.Change {
@@ -34,11 +35,11 @@ func bodyOf(r *pb.Record) *pb.Body {
 	return &pb.Body{Bytes: r.Body, Document: r.Document}
 }
 
-// imagesToKeep returns the images of an event that someone has asked for. old and next may be nil.
+// imagesToKeep returns those images of an event that the collection's feed keeps. old and next may be nil.
 func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.Record) (oldImage, newImage *pb.Change) {
 	keepsOld, keepsNew := state.KeepsImages(c, state.OldImages), state.KeepsImages(c, state.NewImages)
 	if e.Cause == pb.Cause_CAUSE_TOUCHED {
-		// No stream shows a touch. Only a watch with values does, and that needs both kinds.
+		// No stream shows a touch. Only a watch with values does, and such a watch needs both kinds of image.
 		if keepsOld && keepsNew {
 			newImage = &pb.Change{New: bodyOf(next), Same: true}
 		}
@@ -56,12 +57,12 @@ func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.Record) (oldImage
 	return oldImage, newImage
 }
 
-// describeForStreams adds to an event what a collection's streams need whichever images are kept.
+// describeForStreams adds to an event the facts that a collection's streams need even if no image is kept.
 func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
 	switch {
 	case len(e.Key) == 0 || e.Cause == pb.Cause_CAUSE_TOUCHED:
 	case c.Schema.GetDoor() == pb.Schema_DOOR_DYNAMODB:
-		// A stream that began in format 1 has no request, and its feed keeps values.
+		// A stream that was enabled in format 1 has no request. Its feed is set to keep values instead.
 		if c.Feed == pb.Feed_FEED_VALUES || state.OpenRequest(c, pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM) != nil {
 			e.ItemChange, e.KeyFields = state.DescribeItemChange(c.Schema, e.Key, bodyOf(old), bodyOf(next))
 		}
@@ -70,8 +71,8 @@ func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
 	}
 }
 
-// exactID returns a document with only the _id of doc, if that gives the key and cannot be
-// told from it: a key does not keep the type of a number. Otherwise it returns nil.
+// exactID returns a document with only the _id of doc, if the key was made from that _id but would not decode to
+// exactly the same value: a key does not keep the type of a number. Otherwise it returns nil.
 func exactID(key []byte, doc bson.Raw) []byte {
 	id := document.Field(doc, "_id")
 	if own, err := mongoid.Key(id); err != nil || !bytes.Equal(own, key) || id.Equal(mongoid.ID(key)) {
@@ -80,7 +81,7 @@ func exactID(key []byte, doc bson.Raw) []byte {
 	return bsoncore.BuildDocument(nil, bsoncore.AppendHeader(nil, bsoncore.Type(id.Type), "_id"), id.Value)
 }
 
-// maxDisabledRequests is as many streams as a DynamoDB table remembers.
+// maxDisabledRequests is how many disabled streams a DynamoDB table remembers.
 const maxDisabledRequests = 8
 
 // hasNoImageReader reports whether a collection exists and nobody wants any image of its feed.
@@ -97,14 +98,16 @@ func (t *txn) renewChangeStream(name string) error {
 	return t.changeRequests(name, func(c *pb.Collection) { t.addRequest(c, state.ChangeStreamImages(), t.meta.Revision) })
 }
 
-// changeRequests edits a collection's requests, and discards the images that are then unwanted. That cannot be undone.
+// changeRequests edits a collection's image requests, and discards the images that are then unwanted. It cannot be
+// undone.
 func (t *txn) changeRequests(name string, change func(*pb.Collection)) error {
 	t.editCollection(t.Catalog.ByName[name].Id, change)
 	t.endChunk(name)
 	return t.discardUnwantedImages(name)
 }
 
-// addRequest has a feed keep the images of the events after a revision. It renews a request that the reader has already.
+// addRequest makes a feed keep images for a reader, for the events after a revision. If the reader has a request
+// already, that is renewed.
 func (t *txn) addRequest(c *pb.Collection, images *pb.Images, after uint64) {
 	r := state.OpenRequest(c, images.Reader)
 	if r == nil {
@@ -117,7 +120,8 @@ func (t *txn) addRequest(c *pb.Collection, images *pb.Images, after uint64) {
 	c.ChangeStreamsAllowed = c.ChangeStreamsAllowed || images.Reader != pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM
 }
 
-// endRequest removes a reader's request. That of a DynamoDB stream stays for a while, so that its readers can finish.
+// endRequest removes a reader's request. The request of a DynamoDB stream is only marked as disabled, so that the
+// stream's readers can finish.
 func (t *txn) endRequest(c *pb.Collection, reader pb.ImageReader) {
 	ended := state.OpenRequest(c, reader)
 	if ended != nil && reader == pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM {
@@ -134,7 +138,7 @@ func (t *txn) endRequest(c *pb.Collection, reader pb.ImageReader) {
 // checkDefineKeepsFeed refuses a Define that would override what a feed has been set to keep.
 func checkDefineKeepsFeed(c *pb.Collection, d *pb.Define) error {
 	if c.GetKeysChosen() && d.GetFeed() == pb.Feed_FEED_VALUES {
-		// A door sends this only if it has read the collection in format 1.
+		// A door sends such a Define only if it read the collection while the cluster had format 1.
 		return errcode.New(errcode.Conflict, "the feed of %s has been set to keep only keys since it was read", c.Name)
 	}
 	if d.KeepImages != nil {
@@ -143,7 +147,7 @@ func checkDefineKeepsFeed(c *pb.Collection, d *pb.Define) error {
 	return nil
 }
 
-// defineRequests applies the part of a Define that starts and ends readers.
+// defineRequests applies the part of a Define that ends and adds image requests.
 func (t *txn) defineRequests(d *pb.Define) error {
 	if d.EndImages == nil && d.KeepImages == nil {
 		return nil
@@ -158,13 +162,12 @@ func (t *txn) defineRequests(d *pb.Define) error {
 	})
 }
 
-// This file discards images that are no longer wanted. A request covers the events
-// after a revision, and disabled streams end oldest first, so the unwanted images of
-// each kind are always the oldest in the feed.
+// The rest of this file discards images that are no longer wanted. A request covers the events after a revision,
+// and disabled streams end oldest first, so the unwanted images of each kind are always the oldest in the feed.
 //
-// The images of a dropped collection are wanted only by consumers that have yet to
-// read them, and for DropGrace by change streams. They are hidden from other readers
-// as soon as the consumers have passed them, and the leader then has them discarded.
+// The images of a dropped collection are wanted only by consumers that have yet to read them, and by change
+// streams for state.DropGrace. They are hidden from other readers as soon as the consumers have passed them, and
+// the leader then proposes to discard them.
 
 // wantedAfter returns the revision after which a collection's settings want images of a kind. c may be nil.
 func (t *txn) wantedAfter(c *pb.Collection, kind state.ImageKind) uint64 {
@@ -180,7 +183,8 @@ func (t *txn) wantedAfter(c *pb.Collection, kind state.ImageKind) uint64 {
 	return after
 }
 
-// discardUnwantedImages discards those of a feed, stored or from this entry, that nobody wants.
+// discardUnwantedImages discards the images of a feed that no reader wants, whether they are stored or belong to
+// this entry.
 func (t *txn) discardUnwantedImages(name string) error {
 	stats, err := t.loadStats(name)
 	if err != nil {
@@ -214,7 +218,8 @@ func (t *txn) discardUnwantedImages(name string) error {
 	return nil
 }
 
-// discardDroppedImages follows the event of a collection's drop.
+// discardDroppedImages is called after the event of a collection's drop has been added. It discards the
+// collection's images, except those that a consumer or a change stream may still read.
 func (t *txn) discardDroppedImages(dropped *pb.Collection, stats *pb.Tally) error {
 	stats.DroppedRevision = t.meta.Revision
 	if state.OpenRequest(dropped, pb.ImageReader_IMAGE_READER_CHANGE_STREAM) != nil {
@@ -224,6 +229,7 @@ func (t *txn) discardDroppedImages(dropped *pb.Collection, stats *pb.Tally) erro
 	return t.discardUnwantedImages(dropped.Name)
 }
 
+// releaseImages ends a collection's expired image requests, and discards the images that are no longer wanted.
 func (t *txn) releaseImages(release *pb.ReleaseImages) error {
 	name := release.Collection
 	if c := t.Catalog.ByName[name]; c != nil && !c.Paused {

@@ -9,12 +9,12 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// errExpiredRow keeps an import from writing a record that is already due. Each
-// run of that import would otherwise announce its expiry again.
+// errExpiredRow keeps an import from writing a record that is already due. Otherwise each run of the import would
+// add another expiry event for it.
 var errExpiredRow = errcode.New(errcode.ConditionFailed, "its deadline has passed")
 
-// importRows applies each row by itself, until the entry has done enough work.
-// Under CONFLICT_FAIL it also ends with the first row that it skips.
+// importRows applies each row by itself, so that a row that fails does not undo the others. It stops once it has
+// done maxEntryWork. Under CONFLICT_FAIL it also stops after the first row that finds a live record.
 func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 	imported, workLimit := &pb.Imported{Problems: map[uint32]string{}}, t.Work+maxEntryWork
 	for i, op := range rows.Rows {
@@ -49,8 +49,8 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 	return imported, nil
 }
 
-// endImportBefore undoes a row that there is no room for. The import ends with the rows
-// before it, and the client sends the rest again. Only an import that starts with such a row is refused.
+// endImportBefore undoes a row that there is no room for. The import ends with the rows before it, and the client
+// sends the rest again. If it is the first row, the whole import is refused.
 func (t *txn) endImportBefore(imported *pb.Imported, row savepoint, refusal error) (*pb.Imported, error) {
 	if len(imported.Outcomes) == 0 {
 		return nil, refusal // The caller undoes the row.
@@ -59,7 +59,7 @@ func (t *txn) endImportBefore(imported *pb.Imported, row savepoint, refusal erro
 	return imported, nil
 }
 
-// IsConflict reports whether an outcome has ended an import.
+// IsConflict reports whether a row with this outcome ends an import, because the import is to fail on a conflict.
 func IsConflict(rows *pb.Import, outcome pb.Imported_Outcome) bool {
 	return rows.OnConflict == pb.Import_CONFLICT_FAIL && (outcome == pb.Imported_OUTCOME_PRESENT || outcome == pb.Imported_OUTCOME_SKIPPED)
 }
@@ -102,13 +102,14 @@ func hasBody(r *pb.Record, put *pb.Put) bool {
 	return r.Document == put.Document && bytes.Equal(r.Body, put.Body)
 }
 
-// heldAsImported reports whether a record is what an earlier run made of a held
-// row. It cannot be written over, and need not be.
+// heldAsImported reports whether a row is held, and an earlier run of the import has already stored it. Such a
+// record cannot be overwritten, and does not need to be.
 func heldAsImported(r *pb.Record, row *pb.Operation) bool {
 	return r.Held && row.Origin.Held && hasBody(r, row.GetPut())
 }
 
-// applyOrigin gives an imported record the times, the hold and the want of a parent that it brings along.
+// applyOrigin gives an imported record the times and the hold that its row has. If the row is marked as having no
+// parent, it also clears the parent of the record that is being replaced.
 func (o *recordOp) applyOrigin(next *pb.Record, origin *pb.Origin) {
 	if origin.CreatedAt != nil {
 		next.CreatedAt = min(*origin.CreatedAt, o.meta.Clock)

@@ -17,12 +17,11 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// A secondary index lists every stored record, due or not. An entry counts only
-// while its record lives, which whoever finds it looks up. So a unique value is
-// free at the deadline without any write.
+// A secondary index lists every stored record, due or not. Whoever finds an entry reads its record, and ignores
+// the entry if the record is due. So a unique value becomes free at the deadline, without any write.
 
-// createIndex refuses an index that fails in the first step of its build, so that
-// a small collection never shows a failed one.
+// createIndex adds an index, and builds it for the first inlineRecords records. The sweeper builds the rest. If
+// the first part fails, the command is refused, so a small collection never shows a failed index.
 func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 	c := t.Catalog.ByName[create.Collection]
 	if c == nil {
@@ -51,10 +50,11 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 	}
 	for _, old := range c.Indexes {
 		if !slices.Contains(kept, old) {
-			delete(t.Catalog.Indexes, old.Id) // Nothing reads that of a failed index.
+			delete(t.Catalog.Indexes, old.Id) // The new index replaces a failed one of the same name.
 		}
 	}
-	// The build finds its keys in Pebble, which lacks those of this entry.
+	// The build finds its records in Pebble, which lacks the records that this entry has written. They are indexed
+	// here.
 	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
 		if p := t.pending[key]; p.collection == c.Id {
 			if err := t.buildRecord(c.Id, p.key); err != nil {
@@ -109,7 +109,9 @@ func (t *txn) dropIndex(drop *pb.DropIndex) error {
 	return t.remeasure(c.Id)
 }
 
-// buildIndexes measures the next few records or, once all are measured, lists them in the indexes that are being built.
+// buildIndexes does the sweeper's next piece of work on a collection's size and indexes. While the collection is
+// being measured, it measures up to maxRecords more records. After that, it adds up to maxRecords records to the
+// indexes that are being built.
 func (t *txn) buildIndexes(collection uint64, maxRecords int) error {
 	c := t.Catalog.ByID[collection]
 	if measured, err := t.measure(collection, maxRecords); measured || err != nil || !state.Building(c) {
@@ -139,6 +141,8 @@ func (t *txn) failIndex(collection, id uint64, problem error) {
 	t.deletedSpans = append(t.deletedSpans, keys.NumberSpan(keys.IndexSpace, collection, id))
 }
 
+// buildFrom indexes up to maxRecords records after the cursor in progress, and advances the cursor. After the last
+// record it marks the indexes as ready.
 func (t *txn) buildFrom(collection uint64, progress *pb.Tally, maxRecords int) error {
 	last, err := t.walkSome(keys.RecordSpan(collection).After(keys.Record(collection, progress.BuildCursor)), &maxRecords, func(k []byte) error {
 		progress.Built++
@@ -161,6 +165,8 @@ func (t *txn) buildFrom(collection uint64, progress *pb.Tally, maxRecords int) e
 	return nil
 }
 
+// buildRecord adds a record to each index that is being built. An index that cannot list the record is marked as
+// failed.
 func (t *txn) buildRecord(collection uint64, key []byte) error {
 	r, err := t.record(collection, key)
 	if err != nil || r == nil {
@@ -178,12 +184,13 @@ func (t *txn) buildRecord(collection uint64, key []byte) error {
 			t.failIndex(collection, x.Id, refusal)
 		}
 	}
-	// Commit lists each cell in full, in an index that was being built.
+	// This marks the record as pending without changing it. Commit writes all the entries of a pending record in
+	// an index that is being built.
 	t.storeRecord(collection, key, r, r)
 	return nil
 }
 
-// checkIndexes refuses a record that is about to be stored, if an index cannot list it.
+// checkIndexes refuses a record that is about to be stored, if one of its collection's indexes cannot list it.
 func (t *txn) checkIndexes(collection uint64, key []byte, r *pb.Record) error {
 	for _, x := range t.Catalog.ByID[collection].Indexes {
 		if x.State == pb.Index_STATE_FAILED {
@@ -196,7 +203,8 @@ func (t *txn) checkIndexes(collection uint64, key []byte, r *pb.Record) error {
 	return nil
 }
 
-// checkIndex is fit for one index. A due record is absent from it, and so always fits.
+// checkIndex refuses a record if one index cannot list it, or if the index is unique and another live record has
+// the same value. A record that is already due is never refused, because it counts as absent.
 func (t *txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
 	refusal := t.reserveEntries(collection, x, key, r)
 	if refusal == nil || errcode.Is(refusal, errcode.Internal) {
@@ -208,6 +216,9 @@ func (t *txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.Recor
 	return refusal
 }
 
+// reserveEntries computes a record's entries in an index. For a unique index it refuses a value that another live
+// record has, and notes the others in t.reserved, so that later records of this log entry are checked against
+// them.
 func (t *txn) reserveEntries(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
 	name := t.Catalog.ByID[collection].Name
 	entries, err := t.Catalog.Indexes[x.Id].Entries(key, r)
@@ -250,7 +261,7 @@ func (t *txn) findDuplicate(collection, id uint64, value, except []byte) (holder
 		if err != nil || ttl.Due(eff.At, t.now()) {
 			return err
 		}
-		// This entry of the log may have changed it.
+		// This log entry may have changed the record since the index listed it.
 		if !t.Catalog.IndexEntries(id, key, r).Has(value) {
 			return nil
 		}
@@ -269,27 +280,27 @@ func (t *txn) findDuplicate(collection, id uint64, value, except []byte) (holder
 	return holder, err
 }
 
-// appendEntryChanges brings the secondary indexes up to a cell.
-func (t *txn) appendEntryChanges(changes []state.KeyChange, c *pendingRecord) []state.KeyChange {
-	unchanged := c.stored != nil && c.record != nil && c.stored.Document == c.record.Document && bytes.Equal(c.stored.Body, c.record.Body)
-	for _, x := range t.Catalog.ByID[c.collection].Indexes {
-		listed := state.FindIndex(t.storedCatalog.ByID[c.collection], x.Id).GetState() == pb.Index_STATE_READY
+// appendEntryChanges appends the changes that a pending record needs in its collection's secondary indexes.
+func (t *txn) appendEntryChanges(changes []state.KeyChange, p *pendingRecord) []state.KeyChange {
+	unchanged := p.stored != nil && p.record != nil && p.stored.Document == p.record.Document && bytes.Equal(p.stored.Body, p.record.Body)
+	for _, x := range t.Catalog.ByID[p.collection].Indexes {
+		listed := state.FindIndex(t.storedCatalog.ByID[p.collection], x.Id).GetState() == pb.Index_STATE_READY
 		if x.State == pb.Index_STATE_FAILED || listed && unchanged {
 			continue
 		}
 		var old index.Entries
 		if !unchanged {
-			old = t.Catalog.IndexEntries(x.Id, c.key, c.stored)
+			old = t.Catalog.IndexEntries(x.Id, p.key, p.stored)
 		}
-		next := t.Catalog.IndexEntries(x.Id, c.key, c.record)
+		next := t.Catalog.IndexEntries(x.Id, p.key, p.record)
 		for _, value := range old.Values {
 			if !next.Has(value) {
-				changes = append(changes, state.KeyChange{Key: keys.IndexEntry(c.collection, x.Id, value, c.key)})
+				changes = append(changes, state.KeyChange{Key: keys.IndexEntry(p.collection, x.Id, value, p.key)})
 			}
 		}
 		for _, value := range next.Values {
 			if !listed || !old.Has(value) {
-				changes = append(changes, state.KeyChange{Key: keys.IndexEntry(c.collection, x.Id, value, c.key), Value: keys.IndexEntryValue(c.key)})
+				changes = append(changes, state.KeyChange{Key: keys.IndexEntry(p.collection, x.Id, value, p.key), Value: keys.IndexEntryValue(p.key)})
 			}
 		}
 	}

@@ -19,13 +19,13 @@ import (
 // Options configure a Machine.
 type Options struct {
 	Dir string
-	// FS is the operating system's if nil.
+	// FS is the operating system's file system if nil.
 	FS     vfs.FS
 	Logger *slog.Logger
-	// OnApplied, if set, is told of each new state once it can be read. It must not block.
+	// OnApplied, if set, is called for each new state once that can be read. It must not block.
 	OnApplied func(Applied)
-	// OnProgress, if set, is called now and then while an entry that makes many
-	// reads applies, which tells a long entry from a hung disk.
+	// OnProgress, if set, is called at intervals while an entry makes many reads. The caller can then tell a long
+	// entry from a disk that hangs.
 	OnProgress func()
 	// BeforeRaise, if set, is called before a state of a higher format is stored,
 	// whether an entry raises the format or a state stream brings it.
@@ -46,26 +46,27 @@ type Applied struct {
 	// Term is that of the entry at Index; 0 if it is not known.
 	Term  uint64
 	Clock ttl.Stamp
-	// Scheduled is the earliest slot from which the sweeper has new work, by collection id.
+	// Scheduled has, by collection id, the earliest slot of the expiry index at which the entry has given the
+	// sweeper work.
 	Scheduled map[uint64]ttl.Time
-	// Removals are the entry's expiries and cascades. The next entry overwrites them.
+	// Removals are the entry's expiries and cascades. The next entry overwrites the slice.
 	Removals []Removal
 }
 
-// Machine applies log entries to Pebble. What holds:
+// Machine applies log entries to Pebble. Its invariants are:
 //
-//   - The state is a function of the log alone. Time is the highest stamp in
-//     the log, so every replica agrees on what is due at each entry.
-//   - An entry is one Pebble batch, which carries its index. An entry that is
-//     given again after a restart is recognised by that, and skipped.
-//   - A record with a deadline has exactly one entry in the expiry index, unless
-//     it is held. One with a parent has exactly one link.
-//   - Every change takes its own revision, and its event is in the same batch.
-//   - After a storage error nothing more is applied. Going on would skip an
-//     entry that the other replicas applied.
+//   - The state is a function of the log alone. The clock is the highest stamp in the log since the last reset, so
+//     every replica agrees on what is due at each entry.
+//   - An entry is one Pebble batch, which includes the entry's index. An entry that Raft gives again after a
+//     restart is recognised by that index, and skipped.
+//   - A record with a deadline has exactly one entry in the expiry index, unless it is held. A record with a
+//     parent has exactly one link.
+//   - Every change that clients can see takes its own revision, and its event is in the same batch.
+//   - After a storage error nothing more is applied. Going on would skip an entry that the other replicas have
+//     applied.
 //
-// Readers use Views rather than the database, because a read must judge records
-// by the clock of the very state that it reads.
+// Readers use a state.View and not the database, because a read must compare deadlines with the clock of the very
+// state that it reads.
 type Machine struct {
 	// inlineRecords is defaultInlineRecords, except in tests, which lower it so that a few records make a long rebuild.
 	inlineRecords int
@@ -88,7 +89,7 @@ type Machine struct {
 	writing sync.Mutex
 	store   *storage.Store // nil once closed
 	garbage garbage
-	// RecentIDs is nil until the first entry is applied to the current store.
+	// recentIDs is nil until the first entry is applied to the current store.
 	recentIDs *reply.RecentIDs
 	// replyUsage may also be read without the lock.
 	replyUsage reply.UsageCounter
@@ -137,7 +138,7 @@ func (m *Machine) use() (s *storage.Store, done func(), err error) {
 	return m.store, m.store.Users.Done, nil
 }
 
-// Sync makes every entry applied so far durable without the log.
+// Sync flushes the state, so that the entries applied so far survive a crash without the Raft log.
 func (m *Machine) Sync() error {
 	s, done, err := m.use()
 	if err != nil {
@@ -147,10 +148,10 @@ func (m *Machine) Sync() error {
 	return s.Flush()
 }
 
-// Flushes counts how often the state has begun to be written to disk, by Sync or by itself.
+// Flushes returns how many flushes have begun, whether Sync or Pebble started them.
 func (m *Machine) Flushes() uint64 { return m.dir.Flushes() }
 
-// Failed is closed once storage has failed. The member must then stop.
+// Failed returns a channel that is closed once storage has failed. The member must then stop.
 func (m *Machine) Failed() <-chan struct{} { return m.dir.Failed() }
 
 // Err returns why the machine failed, or nil.
@@ -185,10 +186,10 @@ func (m *Machine) Format() uint32 {
 	return m.view.Format()
 }
 
-// Install replaces the state with that of a stream, unless it is already as far
-// on. The new state is built beside the old and takes over in one rename, so a
-// crash or a bad stream leaves the old one whole. Either way, the state is
-// durable up to the stream's index when Install returns.
+// Install replaces the state with that of a state stream, unless the current state has already reached the
+// stream's index. The new store is built beside the old one and replaces it in one rename, so a crash or a damaged
+// stream leaves the old state intact. When Install succeeds, the state is durable up to the stream's index,
+// whether it was replaced or not.
 func (m *Machine) Install(stream io.Reader) error {
 	m.installing.Lock()
 	defer m.installing.Unlock()
@@ -217,7 +218,8 @@ func (m *Machine) Install(stream io.Reader) error {
 	return m.Sync()
 }
 
-// adopt makes s the current store if it is further on.
+// adopt makes s the current store if its applied index is higher, and reports whether it did. The old store is
+// deleted once its last view has been released.
 func (m *Machine) adopt(s *storage.Store) (bool, error) {
 	meta, catalog, err := state.Load(s.DB)
 	if err != nil {

@@ -14,11 +14,12 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// A record may keep within its collection's maximum TTL by a rule or an ancestor.
-// So the maximum is checked at each write of the record and, from format 2, at
-// each change of a rule and each renewal of an ancestor.
+// A record may stay within its collection's maximum TTL only because of a rule, or of an ancestor's deadline. So
+// the maximum is checked at each write of the record and, from format 2, at each change of a rule and each write
+// that extends an ancestor's deadline.
 
-// maxDescendantsChecked bounds the work of one renewal.
+// maxDescendantsChecked is how many descendants one write checks against their maximum TTL. A write that would
+// have to check more is refused.
 const maxDescendantsChecked = 4096
 
 func maxTTLOf(c *pb.Collection) time.Duration { return ttl.Time(c.MaxTtl).Std().Sub(time.Unix(0, 0)) }
@@ -32,7 +33,8 @@ func (t *txn) exceedsMaxTTL(c *pb.Collection, eff state.EffectiveDeadline) bool 
 	return t.beyondMaxTTL(c, min(eff.At, eff.Deadline))
 }
 
-// checkMaxTTL is given the record that is about to replace o.live.
+// checkMaxTTL refuses to replace o.live with next, if that record or one of its descendants would then outlive its
+// collection's maximum TTL.
 func (o *recordOp) checkMaxTTL(next *pb.Record) error {
 	if err := o.checkDescendantsKeepMaxTTL(next); err != nil || o.collection.MaxTtl == 0 {
 		return err
@@ -53,7 +55,7 @@ type renewal struct{ from, to ttl.Time }
 // descendantCheck is the search for a descendant that a renewal would take beyond its maximum TTL.
 type descendantCheck struct {
 	*recordOp
-	// The search gives up after left more records, or once the work has reached enough.
+	// The search gives up after left more records, or once the entry's work has passed workLimit.
 	left, workLimit int
 }
 
@@ -122,8 +124,9 @@ func (t *txn) checkChangeKeepsMaxTTL(change *pb.ChangePolicy) error {
 	return nil
 }
 
-// checkRulesKeepMaxTTL refuses to clear and set rules, if records or their descendants might then
-// outlive a maximum TTL. An empty name clears all. One entry cannot read every record, so it goes by the rules.
+// checkRulesKeepMaxTTL refuses to clear and set rules, if records or their descendants might then outlive a
+// maximum TTL. An empty name in cleared stands for all rules. One entry cannot read every record, so the check
+// compares the old rules with the new.
 func (t *txn) checkRulesKeepMaxTTL(collection string, cleared []string, set []*pb.Rule) error {
 	c := t.Catalog.ByName[collection]
 	if !t.hasFormat(2) || c == nil {
@@ -160,7 +163,7 @@ func (t *txn) checkRulesKeepMaxTTL(collection string, cleared []string, set []*p
 	return nil
 }
 
-// mayHoldRecords is false only for a collection that is certainly empty.
+// mayHoldRecords returns false only for a collection that is certainly empty.
 func (t *txn) mayHoldRecords(c *pb.Collection) (bool, error) {
 	for _, p := range t.pending {
 		if p.collection == c.Id && p.record != nil {

@@ -12,8 +12,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// setParent makes next, which is about to be written, the child of the record that
-// the operation names.
+// setParent makes next, which is about to be stored, a child of the parent that the operation names. It refuses a
+// parent that is not live, a cycle, and too many ancestors.
 func (o *recordOp) setParent(next *pb.Record) error {
 	name := o.op.Parent
 	spelt := errcode.Name(name.Collection, name.Key)
@@ -29,23 +29,23 @@ func (o *recordOp) setParent(next *pb.Record) error {
 		return o.refuse(errcode.NotFound, "its parent %s does not exist; it may have expired", spelt)
 	}
 	next.Parent = &pb.Parent{CollectionId: parent.collection.Id, Key: name.Key, CreatedRevision: parent.live.CreatedRevision}
-	line, err := o.checkAncestry(next)
-	o.ancestorBytes += line.bytes
+	chain, err := o.checkAncestry(next)
+	o.ancestorBytes += chain.bytes
 	switch {
 	case err != nil:
 		return err
-	case line.cycle:
+	case chain.cycle:
 		return cycle
-	case line.tooDeep:
+	case chain.tooDeep:
 		return o.refuse(errcode.Invalid, "under %s, a record would have more than %d ancestors", spelt, limit.Ancestors)
 	}
-	o.raiseHeights(line)
+	o.raiseHeights(chain)
 	return o.linkCollections(parent.collection.Id, o.collection.Id)
 }
 
-// ancestry is what a record would have above it under the parent that it names.
+// ancestry describes the ancestors that a record would have under the parent that it names.
 type ancestry struct {
-	// tooLow is the ancestors whose height does not yet count the record.
+	// tooLow has the ancestors whose height, the number of generations below them, does not yet count the record.
 	tooLow         []ancestor
 	bytes          int
 	cycle, tooDeep bool
@@ -57,35 +57,37 @@ type ancestor struct {
 	height uint32
 }
 
-// checkAncestry has to approve every new link: reads walk up until the chain ends.
-func (t *txn) checkAncestry(r *pb.Record) (line ancestry, _ error) {
+// checkAncestry walks up from a record's parent, and reports a cycle or too many ancestors. Every new link must be
+// checked with it, because reads follow the parents until the chain ends.
+func (t *txn) checkAncestry(r *pb.Record) (chain ancestry, _ error) {
 	height := r.Height
-	for link := r.Parent; link != nil && !line.cycle; {
+	for link := r.Parent; link != nil && !chain.cycle; {
 		above, err := t.record(link.CollectionId, link.Key)
 		if err != nil {
-			return line, err
+			return chain, err
 		}
 		if above.GetCreatedRevision() != link.CreatedRevision || t.Catalog.ByID[link.CollectionId] == nil {
-			break // The one before is held, and has outlived its own parent.
+			break // The previous record in the chain is held, and has outlived its own parent.
 		}
 		if height++; above.Height < height {
-			line.tooLow = append(line.tooLow, ancestor{link, above, height})
+			chain.tooLow = append(chain.tooLow, ancestor{link, above, height})
 		}
-		line.bytes += len(above.Body)
-		line.cycle, line.tooDeep, link = link.CreatedRevision == r.CreatedRevision, height > limit.Ancestors, above.Parent
+		chain.bytes += len(above.Body)
+		chain.cycle, chain.tooDeep, link = link.CreatedRevision == r.CreatedRevision, height > limit.Ancestors, above.Parent
 	}
-	return line, nil
+	return chain, nil
 }
 
-func (t *txn) raiseHeights(line ancestry) {
-	for _, a := range line.tooLow {
+func (t *txn) raiseHeights(chain ancestry) {
+	for _, a := range chain.tooLow {
 		raised := state.CopyRecord(a.record)
 		raised.Height = a.height
 		t.storeRecord(a.name.CollectionId, a.name.Key, a.record, raised)
 	}
 }
 
-// linkCollections notes that records of one collection have children in another, or in itself.
+// linkCollections records in the catalog that records of the collection parent have children in the collection
+// child. The two may be the same.
 func (t *txn) linkCollections(parent, child uint64) error {
 	switch c := t.Catalog.ByID[parent]; {
 	case slices.Contains(c.ChildCollections, child):
@@ -98,7 +100,8 @@ func (t *txn) linkCollections(parent, child uint64) error {
 	return nil
 }
 
-// unlinkCollections takes a collection that is being dropped out of every family.
+// unlinkCollections removes a collection that is being dropped from the other collections' lists of parents and
+// children, and queues the removal of its records' children.
 func (t *txn) unlinkCollections(dropped *pb.Collection) {
 	isDropped := func(id uint64) bool { return id == dropped.Id }
 	for _, child := range dropped.ChildCollections {
@@ -122,7 +125,8 @@ func (t *txn) noteAttached(parent uint64, child attachedChild) {
 	t.attached[parent] = append(t.attached[parent], child)
 }
 
-// eachChild visits a parent's children in one collection, as this entry has left them. It may visit one twice.
+// eachChild visits a parent's children in one collection, including those that this entry has added. parent is a
+// created revision. It may visit a child twice.
 func (t *txn) eachChild(collection, parentCollection, parent uint64, visit func(key []byte, child *pb.Record) error) error {
 	try := func(key []byte) error {
 		child, err := t.record(collection, key)

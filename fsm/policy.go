@@ -15,11 +15,12 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// inlineRecords is how much of a rebuild is done with the change itself, so that a
-// small collection never shows one in progress.
+// defaultInlineRecords is how many records a command itself processes when it starts a rebuild, the build of an
+// index or a measurement. The sweeper processes the rest. So a small collection never shows such work in progress.
 const defaultInlineRecords = 128
 
-// changePolicy returns the policy in force after the change.
+// changePolicy sets or clears rules, or pauses or resumes the sweep. After a change of rules it returns the policy
+// in force.
 func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 	c := t.Catalog.ByName[change.Collection]
 	if c == nil && change.GetSet() == nil {
@@ -70,7 +71,9 @@ func (t *txn) addPolicyEvent(c *pb.Collection) {
 	t.addEvent(c, &pb.Event{Cause: pb.Cause_CAUSE_POLICY, Deadline: int64(ttl.Never), Policy: state.PolicyOf(c), Paused: c.Paused}, nil, nil)
 }
 
-// beginRebuild puts a successor in force, and has the sweeper rebuild its index.
+// beginRebuild stores a collection that has a new version of its policy, and has the sweeper start the rebuild
+// from its first record. A rebuild brings each record's stored deadline, and its entry in the expiry index, up to
+// the policy in force.
 func (t *txn) beginRebuild(c *pb.Collection) error {
 	stats, err := t.loadStats(c.Name)
 	if err == nil {
@@ -84,12 +87,13 @@ func (t *txn) beginRebuild(c *pb.Collection) error {
 	return nil
 }
 
-// installPolicy is beginRebuild, and the first step of the rebuild.
+// installPolicy begins a rebuild, and rebuilds the first inlineRecords records at once.
 func (t *txn) installPolicy(c *pb.Collection) error {
 	if err := t.beginRebuild(c); err != nil {
 		return err
 	}
-	// The rebuild finds its keys in Pebble, which lacks those of this entry.
+	// The rebuild finds its records in Pebble, which lacks the records that this entry has written. They are
+	// rebuilt here.
 	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
 		if p := t.pending[key]; p.collection == c.Id {
 			if err := t.rebuildRecord(c, p.key, false); err != nil {
@@ -100,8 +104,9 @@ func (t *txn) installPolicy(c *pb.Collection) error {
 	return t.rebuild(c.Id, t.inlineRecords, false)
 }
 
-// rebuild brings the next few records up to the policy in force. With sweep, it
-// removes one that has lapsed rather than list it for the sweeper.
+// rebuild brings up to maxRecords more records up to the policy in force. After the last record it drops the
+// earlier versions of the policy. If sweep is set, it removes a record that is due at once, and does not list it
+// in the expiry index first.
 func (t *txn) rebuild(collection uint64, maxRecords int, sweep bool) error {
 	c := t.Catalog.ByID[collection]
 	stats, err := t.loadStats(c.Name)
@@ -125,7 +130,8 @@ func (t *txn) rebuild(collection uint64, maxRecords int, sweep bool) error {
 	return t.mutableCatalog().SetWithPolicies(c)
 }
 
-// rebuildRecord changes no revision.
+// rebuildRecord stores the deadline that the policy in force gives a record. Clients see no change, so the record
+// keeps its revision.
 func (t *txn) rebuildRecord(c *pb.Collection, key []byte, sweep bool) error {
 	r, err := t.record(c.Id, key)
 	if err != nil || r == nil || r.PolicyVersion == t.Catalog.Policies[c.Id].Version() {

@@ -13,15 +13,15 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// A collection with a maximum size has a pb.Usage in its tally. What holds:
+// A collection with a maximum size has a pb.Usage in its statistics. The invariants are:
 //
-//   - A write, or a row of an import, is refused if it grows the collection and leaves it above
-//     its maximum. Nothing else that changes records is: a collection that is over can always shrink.
-//   - A record counts from when it is stored until it is swept, with all that it adds to the indexes.
-//   - The maximum outlasts a drop, since a tenant may drop its collection and may not raise the maximum.
-//   - The usage is exact, except while it is being measured. See quota_measure.go.
+//   - A write, or a row of an import, is refused if it grows the collection and leaves it above its maximum. No
+//     other change of records is refused, so a collection that is over its maximum can always shrink.
+//   - A record counts, with its index entries, from when it is stored until it is swept.
+//   - The maximum outlasts a drop, because a tenant may drop its collection but may not raise the maximum.
+//   - The usage is exact, except while the collection is being measured. See remeasure.
 
-// sizeChange is a change of a record's charge that its collection's usage has yet to follow.
+// sizeChange is a change of a record's charge that has not yet been added to its collection's usage.
 type sizeChange struct {
 	key []byte
 	by  int64
@@ -38,7 +38,7 @@ func (t *txn) noteSizeChange(collection uint64, key []byte, old, next *pb.Record
 	t.sizeChanges[collection] = append(t.sizeChanges[collection], sizeChange{key, t.Catalog.Charge(collection, key, next) - t.Catalog.Charge(collection, key, old)})
 }
 
-// updateUsage brings each usage up to the records.
+// updateUsage adds the outstanding size changes to the usage of their collections.
 func (t *txn) updateUsage() error {
 	for id, changes := range t.sizeChanges {
 		c := t.Catalog.ByID[id]
@@ -69,13 +69,14 @@ func growth(changes []sizeChange) (by int64) {
 	return by
 }
 
-// setUsage is undone with its command.
+// setUsage replaces a collection's usage. It is undone if the command fails.
 func (t *txn) setUsage(stats *pb.Tally, usage *pb.Usage) {
 	old := stats.Usage
 	stats.Usage, t.undo = usage, append(t.undo, func() { stats.Usage = old })
 }
 
-// checkMaxBytes judges together all the changes since the usage was settled, so a batch may make room for itself.
+// checkMaxBytes refuses the outstanding size changes if they take a collection above its maximum size. It sums
+// them first, so the deletes of a batch can make room for its puts.
 func (t *txn) checkMaxBytes() error {
 	if len(t.sizeChanges) == 0 {
 		return nil
@@ -109,7 +110,7 @@ func (t *txn) startOrEndUsage(c *pb.Collection, stats *pb.Tally) error {
 
 // inheritMaxBytes returns the maximum size that a new collection takes over from a dropped one of its name, or 0.
 func (t *txn) inheritMaxBytes(name string) (_ uint64, err error) {
-	// Not t.tally, which would store a tally even if the command then fails.
+	// This does not use t.loadStats, which would store the statistics even if the command then fails.
 	stats, loaded := t.stats[name]
 	if !loaded {
 		stats, err = state.LoadStats(t.db, t.meta, name)
@@ -124,14 +125,15 @@ func (t *txn) inheritMaxBytes(name string) (_ uint64, err error) {
 	return maxBytes, nil
 }
 
-// A collection is measured when it is given a maximum size, and whenever its indexes change.
-// That reads every record, so the command takes the first step and the sweeper the rest.
-// Meanwhile writes are judged by the earlier usage, which goes on following them.
+// A collection is measured when it is given a maximum size, and whenever its indexes change. Measuring reads every
+// record, so the command measures the first inlineRecords and the sweeper the rest. Meanwhile writes are checked
+// against the earlier usage, which they keep updating.
 //
-// The build of an index waits for the measurement, and fails if that passes the
-// maximum. So an index that does not fit is refused before its entries are written.
+// The build of an index waits for the measurement, and fails if the measured size passes the maximum. So an index
+// that does not fit is refused before its entries are written.
 
-// remeasure does nothing for a collection without a maximum size.
+// remeasure starts to measure a collection from its first record. It does nothing if the collection has no maximum
+// size.
 func (t *txn) remeasure(collection uint64) error {
 	c := t.Catalog.ByID[collection]
 	if c.MaxBytes == 0 {
@@ -149,7 +151,7 @@ func (t *txn) remeasure(collection uint64) error {
 	return t.measureNext(collection, stats, t.inlineRecords)
 }
 
-// measureNext adds the next few records to a measurement.
+// measureNext adds up to maxRecords more records to a measurement, and ends it after the last record.
 func (t *txn) measureNext(collection uint64, stats *pb.Tally, maxRecords int) error {
 	from, measured := stats.Usage.Cursor, stats.Usage.Measured
 	last, err := t.walkSome(keys.RecordSpan(collection).After(keys.Record(collection, from)), &maxRecords, func(k []byte) error {
@@ -164,10 +166,11 @@ func (t *txn) measureNext(collection uint64, stats *pb.Tally, maxRecords int) er
 	if last != nil {
 		last = last[keys.RecordPrefixLen:]
 	}
-	// The step finds its keys in Pebble, which lacks those that this entry has added.
-	for _, c := range t.pending {
-		if c.collection == collection && c.stored == nil && bytes.Compare(c.key, from) > 0 && (last == nil || bytes.Compare(c.key, last) <= 0) {
-			measured += t.Catalog.Charge(collection, c.key, c.record)
+	// The walk has found its records in Pebble, which lacks the records that this entry has created. They are
+	// added here.
+	for _, p := range t.pending {
+		if p.collection == collection && p.stored == nil && bytes.Compare(p.key, from) > 0 && (last == nil || bytes.Compare(p.key, last) <= 0) {
+			measured += t.Catalog.Charge(collection, p.key, p.record)
 		}
 	}
 	if last == nil {
@@ -178,7 +181,8 @@ func (t *txn) measureNext(collection uint64, stats *pb.Tally, maxRecords int) er
 	return nil
 }
 
-// checkIndexesFit refuses the indexes of a collection, if as much as has been measured with them is over its maximum.
+// checkIndexesFit refuses a collection's indexes, if the size that has been measured with them so far is over the
+// maximum.
 func (t *txn) checkIndexesFit(collection uint64) error {
 	c := t.Catalog.ByID[collection]
 	if c.MaxBytes == 0 {
@@ -195,7 +199,8 @@ func (t *txn) checkIndexesFit(collection uint64) error {
 		"delete records, let them expire, or raise it: lapse collection set --max-bytes", c.Name, humanize.IBytes(c.MaxBytes))
 }
 
-// measure is the sweeper's step. It reports whether it had anything to measure.
+// measure continues a measurement for the sweeper, and reports whether one was in progress. If the indexes that
+// are being built prove too large, it marks them as failed, and starts again without them.
 func (t *txn) measure(collection uint64, maxRecords int) (bool, error) {
 	c := t.Catalog.ByID[collection]
 	if c.MaxBytes == 0 {

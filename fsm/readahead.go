@@ -16,19 +16,18 @@ import (
 )
 
 const (
-	// slowRead is longer than a read from a cache takes.
+	// A read that takes slowRead or longer has probably not been served from a cache.
 	slowRead = 100 * time.Microsecond
-	// slowReads of them, and one read in slowShare, show a disk at work. Fewer may
-	// be a busy CPU, to which reading ahead would only add.
+	// Reading ahead starts after slowReads slow reads, if at least one read in slowShare has been slow. Fewer may
+	// be caused by a busy CPU, which reading ahead would only load further.
 	slowReads, slowShare = 4, 8
-	// readAheadWorkers is how many reads the disk is then given at once.
+	// readAheadWorkers is how many records are then read in parallel.
 	readAheadWorkers = 16
 )
 
-// readAhead keeps an entry from waiting for the disk once for each record. When
-// the entry's reads prove slow, it fetches the records that the entry names, several
-// at a time and no more than the entry could handle, and drops them. The entry
-// then finds them in Pebble's cache, so no result depends on it.
+// readAhead keeps an entry from waiting for the disk once for each record. When the entry's reads prove slow, it
+// reads the records that the entry names in parallel, up to maxEntryWork bytes, and discards them. The entry still
+// reads each record itself, and finds it in Pebble's cache, so no result depends on this.
 type readAhead struct {
 	db    pebble.Reader
 	entry *pb.Entry
@@ -40,7 +39,8 @@ type readAhead struct {
 	readers sync.WaitGroup
 }
 
-// noteRead is told of each record that the entry has had to ask Pebble for.
+// noteRead is called with the duration of each read of a record from Pebble. It starts reading ahead once enough
+// of them have been slow.
 func (t *txn) noteRead(took time.Duration) {
 	a := t.ahead
 	if a == nil || a.started {
@@ -60,7 +60,7 @@ func (a *readAhead) start(recordKeys [][]byte, budget int64) {
 	for range min(readAheadWorkers, len(recordKeys)-slowReads) {
 		a.readers.Go(func() {
 			for i := taken.Add(1) - 1; i < int64(len(recordKeys)) && a.budget.Load() > 0; i = taken.Add(1) - 1 {
-				// The entry meets an error for itself, if it needs the record.
+				// An error is ignored here. The entry will get the same error if it needs the record.
 				a.budget.Add(-int64(storage.ValueSize(a.db, recordKeys[i])))
 			}
 		})
@@ -92,17 +92,17 @@ func namedRecords(c *state.Catalog, entry *pb.Entry) (recordKeys [][]byte) {
 	return recordKeys
 }
 
-// readsPerReport is how many reads lie between two calls of OnProgress.
+// readsPerReport is how many reads an entry makes between two calls of Options.OnProgress.
 const readsPerReport = 64
 
-// countingReader is the store as an entry reads it. It counts the reads, and reports them now and then.
+// countingReader wraps the store while an entry reads it, and calls report after every readsPerReport reads.
 type countingReader struct {
 	pebble.Reader
 	report func()
 	reads  int
 }
 
-// countRead counts a read. It is safe on nil.
+// countRead counts one read. It does nothing on a nil receiver.
 func (p *countingReader) countRead() {
 	if p == nil || p.report == nil {
 		return

@@ -11,7 +11,15 @@ import (
 	"github.com/lapse/lapse/internal/base/diskspace"
 )
 
-// garbage is what has been deleted and may still be on disk.
+const (
+	// minIndexDeletions is how many deleted entries make one collection's expiry index worth a compaction.
+	minIndexDeletions = 10_000
+	// busyGarbageBytes is the amount of deleted data below which no compaction is started amid writes.
+	busyGarbageBytes = 64 << 20
+)
+
+// garbage counts what has been deleted and may still be on disk. idReplies and receiptReplies are set if replies
+// have been evicted from that table.
 type garbage struct {
 	bytes          uint64
 	indexDeletions map[uint64]int // by collection id
@@ -36,8 +44,8 @@ func (g *garbage) add(more garbage) {
 	}
 }
 
-// WorthReclaiming reports whether enough has been deleted to Reclaim half of the state,
-// and to be worth that even amid writes.
+// WorthReclaiming reports whether Reclaim would free at least half of the store, and enough bytes to be worth
+// running even amid writes.
 func (m *Machine) WorthReclaiming() bool {
 	m.writing.Lock()
 	defer m.writing.Unlock()
@@ -48,9 +56,9 @@ func (m *Machine) WorthReclaiming() bool {
 	return err == nil && m.garbage.bytes >= size/2
 }
 
-// Reclaim compacts away what has been deleted. Pebble does that only late, as a
-// side effect of writing. The whole state is
-// rewritten only once the garbage is one part in share of it, which pays for the work.
+// Reclaim runs compactions to free the disk space of what has been deleted. Pebble by itself does that only late,
+// as a side effect of writes. The whole store is rewritten only once the garbage is at least 1/share of its size,
+// so that the work is in proportion to the space freed.
 func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 	s, done, err := m.use()
 	if err != nil {
@@ -80,7 +88,7 @@ func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 	return err
 }
 
-// returnGarbage has the next Reclaim try again.
+// returnGarbage counts garbage again after its compaction has failed, so that the next Reclaim tries again.
 func (m *Machine) returnGarbage(taken garbage) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
@@ -88,7 +96,8 @@ func (m *Machine) returnGarbage(taken garbage) {
 	m.dir.Garbage.Store(m.garbage.bytes)
 }
 
-// takeGarbage returns the spans that are worth a compaction, and the garbage that it no longer counts because of them.
+// takeGarbage returns the spans that are worth a compaction, and takes their garbage out of the count. All keys
+// are worth one if the garbage has reached threshold bytes.
 func (m *Machine) takeGarbage(threshold uint64) (taken garbage, spans []keys.Span) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
@@ -121,13 +130,6 @@ func (m *Machine) takeGarbage(threshold uint64) (taken garbage, spans []keys.Spa
 	return taken, spans
 }
 
-const (
-	// minIndexDeletions is how many deleted entries make one collection's expiry index worth a compaction.
-	minIndexDeletions = 10_000
-	// busyGarbageBytes is the amount of deleted data below which no compaction is started amid writes.
-	busyGarbageBytes = 64 << 20
-)
-
 // rewriteRetained prepares the compaction of removed data that was kept only for views which have since been
 // released, and reports whether there is any. See storage.Store.RetainedKeys.
 func (m *Machine) rewriteRetained(s *storage.Store) (rewritten bool, _ error) {
@@ -148,7 +150,8 @@ func (m *Machine) rewriteRetained(s *storage.Store) (rewritten bool, _ error) {
 	return true, nil
 }
 
-// Pressure waits neither for the disk nor for an entry.
+// Pressure returns the work that the store has yet to do on its disk. It waits neither for the disk nor for an
+// entry.
 func (m *Machine) Pressure() storage.Pressure {
 	v, err := m.View()
 	if err != nil {
@@ -158,8 +161,9 @@ func (m *Machine) Pressure() storage.Pressure {
 	return v.Store.Pressure()
 }
 
-// Usage estimates what the state's files hold. It reads the tallies and the tables' indexes, and no record.
-// Removed data counts as reclaimable only as far as it makes a key space larger on disk than its tallies.
+// Usage estimates what the store's files hold. It reads the collections' statistics and the index blocks of
+// Pebble's tables, and no record. Removed data counts as reclaimable only as far as a key space is larger on disk
+// than the statistics say.
 func (m *Machine) Usage() (u diskspace.Usage, _ error) {
 	v, err := m.View()
 	if err != nil {

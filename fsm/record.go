@@ -15,11 +15,12 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// record returns what is stored under a key, due or not, or nil.
+// record returns the record under a key as this entry has left it, whether it is due or not. It returns nil if
+// there is none.
 func (t *txn) record(collection uint64, key []byte) (r *pb.Record, err error) {
 	k := keys.Record(collection, key)
-	if c, ok := t.pending[string(k)]; ok {
-		r = c.record
+	if p, ok := t.pending[string(k)]; ok {
+		r = p.record
 	} else {
 		began := time.Now()
 		if t.iterator != nil {
@@ -44,8 +45,8 @@ func (t *txn) currentBody(collection string, key []byte) ([]byte, error) {
 	return r.GetBody(), err
 }
 
-// withIterator has work read its records through one iterator, if they are many.
-// That is much quicker where they come in order, as those of one deadline do.
+// withIterator calls work, which is about to read so many records. If they are many, t.record reads them through
+// one iterator meanwhile. That is much quicker when the keys come in order, as the keys of one deadline do.
 func (t *txn) withIterator(records int, work func() error) (err error) {
 	if records < 16 {
 		return work()
@@ -58,17 +59,18 @@ func (t *txn) withIterator(records int, work func() error) (err error) {
 	return work()
 }
 
-// setDeadline gives a record that is about to be stored what the policy in force has found.
-func (t *txn) setDeadline(collection uint64, r *pb.Record, f policy.Finding) {
-	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(f.Deadline), f.Rule, f.Invalid, t.Catalog.Policies[collection].Version()
+// setDeadline copies what the policy in force has found into a record that is about to be stored, and sets its
+// slot in the expiry index. A held record has no slot.
+func (t *txn) setDeadline(collection uint64, r *pb.Record, finding policy.Finding) {
+	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
 	r.LoweredIn = 0
-	if r.Slot = int64(ttl.Slot(f.Deadline, t.now())); r.Held {
+	if r.Slot = int64(ttl.Slot(finding.Deadline, t.now())); r.Held {
 		r.Slot = int64(ttl.Never)
 	}
 }
 
-// storeRecord replaces old, which record returned, with next. Either may be nil. It
-// is for a change that clients do not see as one.
+// storeRecord replaces old, which t.record returned, with next. Either may be nil. It adds no event and takes no
+// revision, so by itself it is for changes that clients do not see.
 func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.Record) {
 	k := string(keys.Record(collection, key))
 	delete(t.Parents, k)
@@ -79,16 +81,16 @@ func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.Record) {
 		t.Work += t.Catalog.MultivaluedEntryBytes(collection, key, old)
 	}
 	t.noteSizeChange(collection, key, old, next)
-	if c, ok := t.pending[k]; ok {
-		t.undo = append(t.undo, func() { c.record = old })
-		c.record = next
+	if p, ok := t.pending[k]; ok {
+		t.undo = append(t.undo, func() { p.record = old })
+		p.record = next
 		return
 	}
 	t.pending[k] = &pendingRecord{collection: collection, key: key, stored: old, record: next}
 	t.undo = append(t.undo, func() { delete(t.pending, k) })
 }
 
-// storeWithEvent stores next, which is indexed, under a new revision and with its event.
+// storeWithEvent stores next under a new revision, and adds its event. The caller has called setDeadline on next.
 func (t *txn) storeWithEvent(c *pb.Collection, key []byte, old, next *pb.Record, e *pb.Event) {
 	if next.Revision = t.meta.Revision + 1; old == nil {
 		next.CreatedRevision = next.Revision
@@ -98,12 +100,13 @@ func (t *txn) storeWithEvent(c *pb.Collection, key []byte, old, next *pb.Record,
 	t.storeRecord(c.Id, key, old, next)
 }
 
-// remove ends a record's life, and with that the lives of its children.
+// remove removes a record with its event, and queues the removal of its children.
 func (t *txn) remove(c *pb.Collection, key []byte, r *pb.Record, eff state.EffectiveDeadline, cause pb.Cause) {
 	t.queueChildren(c.Id, r, 0, t.removeWithEvent(c, key, r, eff, cause))
 }
 
-// removeWithEvent removes a record with its event, and reports whether it expired or went with an ancestor that did.
+// removeWithEvent removes a record and adds its event, but does not queue its children. It reports whether the
+// record expired, or was removed with an ancestor that expired.
 func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.Record, eff state.EffectiveDeadline, cause pb.Cause) (expired bool) {
 	e := &pb.Event{Cause: cause, Key: key, Existed: true, Deadline: int64(eff.Deadline), CreatedRevision: r.CreatedRevision}
 	switch cause {
@@ -112,7 +115,7 @@ func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.Record, eff st
 		t.removals = append(t.removals, t.expiryRemoval(c, r, eff))
 	case pb.Cause_CAUSE_CASCADE:
 		if e.Ancestor = eff.Ancestor; t.hasFormat(2) {
-			// An ancestor that is still stored takes a record with it only by being due.
+			// If the ancestor is still stored, it can only have caused the removal by being due.
 			e.AncestorExpired = new(!eff.Orphan || eff.AncestorExpired)
 		}
 		t.removals = append(t.removals, Removal{Collection: c.Id, Cascade: true})
@@ -122,6 +125,7 @@ func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.Record, eff st
 	return cause == pb.Cause_CAUSE_EXPIRED || e.GetAncestorExpired()
 }
 
+// removeIfDue removes a record if it can be swept by the replicated clock, and otherwise does nothing.
 func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.Record) error {
 	eff, err := t.Resolve(c.Id, r)
 	if err == nil && eff.Removable(t.now()) {
@@ -130,8 +134,9 @@ func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.Record) error {
 	return err
 }
 
-// walkSome visits the first keys of a span as Pebble has them, at least one, and
-// takes them off most. It returns the last one visited, or nil at the span's end.
+// walkSome visits the first keys that Pebble has in a span, and subtracts their number from maxRecords. It stops
+// when that reaches 0, or after state.MaxWalkBytes of work, but visits at least one key. It returns the last key
+// visited, or nil if it has reached the end of the span.
 func (t *txn) walkSome(span keys.Span, maxRecords *int, visit func(key []byte) error) (last []byte, err error) {
 	workLimit, more := t.Work+state.MaxWalkBytes, false
 	err = storage.Walk(t.db, span, func(key, _ []byte) error {

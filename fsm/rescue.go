@@ -11,11 +11,12 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// maxRescueRecords is the most records that one command examines.
+// maxRescueRecords is the most records that one rescue command examines. The client continues with another
+// command.
 const maxRescueRecords = 1024
 
-// rescue writes due records again, as new ones. The old life ends with its own
-// event, so nothing that was seen expired comes back.
+// rescue writes records that are due, and not yet swept, again as new records. The old record is removed with its
+// own event, and the new one has a new created revision. So no record that was seen expired comes back.
 func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 	c := t.Catalog.ByName[rescue.Collection]
 	if c == nil {
@@ -37,7 +38,7 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 	if outcome.ChildrenNotRescuedBefore, err = t.childrenNotRescued(c); err != nil {
 		return nil, err
 	}
-	// rescued has the created revisions of the old records.
+	// rescued has the old created revision of each record that this command has rescued.
 	rescued := map[uint64]bool{}
 	last, err := t.walkSome(keys.RecordSpan(c.Id).After(keys.Record(c.Id, rescue.After)), &maxRecords, func(k []byte) error {
 		key := k[keys.RecordPrefixLen:]
@@ -70,8 +71,9 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 	return outcome, err
 }
 
-// followsAncestor reports whether a due record is left to come back with an ancestor, which
-// this step has rescued, or the rescue will get to. Format 1 counts such a record as an orphan.
+// followsAncestor reports whether a due record should be skipped, because it will be rescued with an ancestor: one
+// that this command has rescued, or that the rescue will reach later. Format 1 counts such a record as an orphan
+// instead.
 func (t *txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte, r *pb.Record, rescued map[uint64]bool) (bool, error) {
 	for link := r.Parent; link != nil && t.hasFormat(2); {
 		if rescued[link.CreatedRevision] {
@@ -96,8 +98,9 @@ func (t *txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte
 	return false, nil
 }
 
-// rewriteRescued replaces a due record with next, which has its deadline and its parent
-// and nothing more, unless that could not live. It counts what it did in outcome.
+// rewriteRescued replaces the due record old with next, in which the caller has set only the own deadline and the
+// parent. It changes nothing if the new record would be due at once, would exceed the maximum TTL, or does not fit
+// an index. It counts what it did in outcome.
 func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.Record, was state.EffectiveDeadline, next *pb.Record, outcome *pb.Rescued) error {
 	next.Body, next.Document, next.Height = old.Body, old.Document, old.Height
 	next.CreatedAt, next.UpdatedAt = t.meta.Clock, t.meta.Clock
@@ -116,7 +119,7 @@ func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.Record, was s
 	case ttl.Due(eff.At, t.now()) || t.exceedsMaxTTL(c, eff):
 		outcome.Skipped++
 	default:
-		// Its unique values have been free since it fell due.
+		// The record's unique values have been free since it fell due, so another record may have taken one.
 		if err := t.checkIndexes(c.Id, key, next); errcode.Is(err, errcode.Internal) {
 			return err
 		} else if err != nil {
@@ -134,7 +137,8 @@ func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.Record, was s
 	return nil
 }
 
-// rescueChildren writes the next few children of rescued parents again, under the new ones.
+// rescueChildren writes up to maxRecords children from a collection's rescue queue again, under their rescued
+// parents.
 func (t *txn) rescueChildren(c *pb.Collection, maxRecords int) error {
 	return t.processQueue(c, state.RescueQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.Record) error {
 		rescued, err := t.rescueChild(c, key, child, &pb.Parent{CollectionId: task.CollectionId, Key: child.Parent.Key, CreatedRevision: task.Heir})
@@ -149,18 +153,19 @@ func (t *txn) rescueChildren(c *pb.Collection, maxRecords int) error {
 	})
 }
 
-// rescueChild reports whether the child is live under its new parent.
+// rescueChild moves a child under the record that has replaced its parent, and reports whether the child is then
+// live.
 func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.Record, replacement *pb.Parent) (bool, error) {
 	moved := state.CopyRecord(child)
 	moved.Parent = replacement
-	// While the child waited, its new parent may have been put below a held
-	// record of its own family, or either may have gained generations.
-	line, err := t.checkAncestry(moved)
-	if err != nil || line.cycle || line.tooDeep {
+	// While the child was queued, its new parent may have been put below the child or one of its held descendants,
+	// or the chain may have grown longer.
+	chain, err := t.checkAncestry(moved)
+	if err != nil || chain.cycle || chain.tooDeep {
 		return false, err
 	}
-	if t.raiseHeights(line); child.Held {
-		// It never went, so it only changes parents.
+	if t.raiseHeights(chain); child.Held {
+		// A held child never expired, so it keeps its revision and only changes its parent.
 		if t.storeRecord(c.Id, key, child, moved); child.HoldInherited {
 			err = t.updateInheritedHold(c, key, moved)
 		}
@@ -176,13 +181,14 @@ func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.Record, replac
 		return true, err
 	}
 	if t.hasFormat(2) && outcome.Orphans == 0 && ttl.Due(eff.Deadline, t.now()) {
-		// It stays due by its own deadline. Under the new parent, a rescue of its own collection can save it.
+		// The child stays due by its own deadline. It is moved under the new parent, so that a rescue of its own
+		// collection can still save it.
 		t.storeRecord(c.Id, key, child, moved)
 	}
 	return false, nil
 }
 
-// childrenNotRescued is View.ChildrenNotRescued within an entry.
+// childrenNotRescued returns the same count as state.View.ChildrenNotRescued, including this entry's changes.
 func (t *txn) childrenNotRescued(c *pb.Collection) (count uint64, _ error) {
 	if !t.hasFormat(2) {
 		return 0, nil

@@ -11,7 +11,8 @@ import (
 )
 
 const (
-	// maxFirstRevision leaves a new cluster room below 2^53, which any JSON reader holds exactly.
+	// maxFirstRevision leaves a new cluster room for its revisions below 2^53, up to which any JSON reader holds a
+	// number exactly.
 	maxFirstRevision = 1<<53 - 1<<48
 	fallbackJump     = 1 << 40
 	maxGaps          = 16
@@ -25,8 +26,9 @@ type Reseed struct {
 	Pause bool
 }
 
-// Reseed makes the state that of a new cluster, as one entry after the last. It
-// forgets the old members, suspends the tokens, and jumps the revisions ahead.
+// Reseed turns a restored or recovered state into that of a new cluster, as if by one more log entry. It forgets
+// the old members, suspends the tokens, and advances the revision beyond any that the old cluster may have given
+// out.
 func (m *Machine) Reseed(r Reseed) error {
 	return m.transact(m.Applied()+1, 0, func(t *txn) error {
 		next := revisionAfterRestore(t.meta.Revision, r.Now)
@@ -51,14 +53,14 @@ func (m *Machine) Reseed(r Reseed) error {
 	})
 }
 
-// revisionAfterRestore returns the revision that a new cluster counts on from. Nothing says how
-// far the old one went, or another that started from the same state. But no
-// cluster gives out a revision a microsecond, so the time is above them all.
+// revisionAfterRestore returns the revision from which a new cluster counts on. It is not known how far the old
+// cluster went, or another that was started from the same state. But no cluster gives out one revision per
+// microsecond, so the Unix time in microseconds is above all their revisions.
 func revisionAfterRestore(revision uint64, now time.Time) uint64 {
 	micros := uint64(max(now.UnixMicro(), 0))
 	if micros > revision {
 		return micros
 	}
-	// This clock is wrong, or that of an earlier jump was.
+	// This machine's clock is behind, or the clock of an earlier restore was ahead.
 	return revision + fallbackJump + micros%fallbackJump
 }

@@ -10,12 +10,15 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// save writes the record that an operation has made, if its collection allows that.
+// save stores the record that an operation has computed, unless a hold, a rule, the maximum TTL or an index
+// forbids it. This is where a written record's deadline is decided: it is the earliest of its own deadline, from
+// requestedDeadline, and those that the collection's rules give. If the key holds a due record, that is first
+// removed with its own event.
 func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.Record, error) {
 	if err := validate.BodySize(body); err != nil {
 		return nil, o.refuse(errcode.Invalid, "%v", err)
 	}
-	// A touch leaves the body as it is, held or invalid.
+	// A touch leaves the body as it is, so it is allowed on a record that is held or invalid.
 	rewrites := cause != pb.Cause_CAUSE_TOUCHED
 	if err := o.refuseIfHeld(); err != nil && rewrites {
 		return nil, err
@@ -75,10 +78,10 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	return next, nil
 }
 
-// ownDeadline is the deadline that a write gives a record, apart from rules and parents.
+// ownDeadline is the deadline that a write gives a record, before rules and parents are considered.
 type ownDeadline struct {
 	at ttl.Time
-	// isTTL is set if it was given as a length of time. Format 1 does not record that.
+	// isTTL is set if the deadline was given as a length of time. Format 1 does not record that.
 	isTTL bool
 }
 
@@ -94,7 +97,8 @@ func (t *txn) deadlineAfter(millis int64) (ownDeadline, error) {
 	return ownDeadline{at: at, isTTL: t.hasFormat(2)}, err
 }
 
-// requestedDeadline returns the deadline that the operation gives its record.
+// requestedDeadline returns the own deadline that the operation asks for: a time, a TTL, or the deadline that the
+// live record has. If it asks for none, the collection's default TTL applies.
 func (o *recordOp) requestedDeadline() (ownDeadline, error) {
 	millis := o.collection.GetDefaultTtl()
 	switch e := o.op.Expiry.GetKind().(type) {
@@ -117,9 +121,9 @@ func (o *recordOp) requestedDeadline() (ownDeadline, error) {
 	return deadline, nil
 }
 
-// checkKeepsADeadline refuses a put that names no deadline, and so has turned a
-// record with a deadline of its own into one that never expires. Other systems
-// mean exactly that by such a put, so their doors are exempt.
+// checkKeepsADeadline refuses a put that names no deadline, if that has turned a record with a deadline of its own
+// into one that never expires. In MongoDB and DynamoDB such a put means exactly that, so writes through their
+// doors are exempt.
 func (o *recordOp) checkKeepsADeadline(next *pb.Record) error {
 	if !o.hasFormat(2) || o.fromCompatibleDoor || o.op.Expiry.GetKind() != nil || o.live == nil || ownDeadlineOf(o.live).at == ttl.Never {
 		return nil
@@ -131,8 +135,8 @@ func (o *recordOp) checkKeepsADeadline(next *pb.Record) error {
 		"give a TTL, --keep-ttl (KeepTTL) to keep the deadline, or --persist (Persist) to remove it")
 }
 
-// checkNotDueOnlyByClusterClock refuses a deadline that the members' clocks have not
-// reached, but the cluster's clock has. The record would be acknowledged, and absent at once.
+// checkNotDueOnlyByClusterClock refuses a deadline that the cluster's clock has passed, but the leader's wall
+// clock has not. Otherwise the write would be acknowledged, and its record would be absent at once.
 func (o *recordOp) checkNotDueOnlyByClusterClock(deadline ttl.Time) error {
 	if o.wall == 0 || ttl.Due(deadline, o.wall) || !ttl.Due(deadline, o.now()) {
 		return nil

@@ -12,8 +12,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// sweep trusts nothing that the sweeper saw: a record may have been renewed or
-// written again since, and the sweep may come from a leader long deposed.
+// sweep applies a round of the sweeper. It trusts nothing that the sweeper saw, because a record may have been
+// renewed or written again since, and the command may come from a leader that has long been replaced. A candidate
+// is removed only if it is still at the revision that the sweeper saw, and is due by the replicated clock.
 func (t *txn) sweep(s *pb.Sweep) error {
 	for _, batch := range s.Batches {
 		collection := t.Catalog.ByID[batch.CollectionId]
@@ -27,6 +28,9 @@ func (t *txn) sweep(s *pb.Sweep) error {
 	return nil
 }
 
+// sweepCollection does one collection's share of a round. Upkeep comes first, and runs even while the collection
+// is paused: holds, rescues, the rebuild, and the build of indexes. Then the candidates are removed, and then
+// orphans.
 func (t *txn) sweepCollection(c *pb.Collection, batch *pb.Sweep_Batch) error {
 	if upkeep := int(batch.Upkeep); upkeep > 0 {
 		if err := t.propagateHolds(c, upkeep); err != nil {
@@ -67,7 +71,8 @@ func (m *Machine) CollectionIDs() []uint64 {
 	return slices.Collect(maps.Keys(v.Catalog.ByID))
 }
 
-// Head implements ttl.Index.
+// Head implements ttl.Index. It tells the sweeper what one collection has to do in the next round, and divides the
+// round's records between due records, orphans and upkeep.
 func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 	v, err := m.View()
 	if err != nil {
@@ -99,7 +104,7 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 	}
 	q.Records = removals
 	if head.Orphans {
-		// With a share of one, the orphans go first.
+		// Orphans get at least half of the removals. If only one removal is allowed, it goes to them.
 		q.Records /= 2
 	}
 	err = findDue(v, q, &head)
@@ -112,6 +117,7 @@ func (m *Machine) Head(q ttl.Query) (ttl.Head, error) {
 	return head, err
 }
 
+// findDue adds the due entries at the head of a collection's expiry index to head, up to the query's bounds.
 func findDue(v *state.View, q ttl.Query, head *ttl.Head) error {
 	s := keys.Between(keys.Expiry(q.Collection, q.From.Slot, []byte(q.From.Key)), keys.Expiry(q.Collection, q.Horizon, nil))
 	fansOut := slices.ContainsFunc(v.Catalog.ByID[q.Collection].Indexes, state.IsMultivalued)
@@ -148,16 +154,17 @@ func (m *Machine) OnlyBuildsIndexes(collection uint64) bool {
 	return err == nil && !state.HasTasks(stats.Rescues) && !state.HasTasks(stats.Holds)
 }
 
-// Removal is a record that has expired, or gone with an ancestor. It is for
-// monitoring, and no part of the state.
+// Removal describes a record that has expired, or has been removed with an ancestor. It is for monitoring, and is
+// not part of the state.
 type Removal struct {
 	Collection uint64
-	// Since is from when an expired record could have been removed: its deadline,
-	// or the write, release or change of policy that found that deadline past.
+	// Since is the time from which an expired record could have been removed. That is its deadline, or the time of
+	// the write, release or change of policy that gave it a deadline in the past.
 	Since ttl.Time
 	// Paced is set if its collection is paused or has a sweep rate.
 	Paced bool
-	// Cascade leaves Since and Paced unset: when a parent went is not kept.
+	// Cascade is set if the record was removed with an ancestor. Since and Paced are then unset, because the time
+	// of a parent's removal is not stored.
 	Cascade bool
 }
 

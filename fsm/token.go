@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// storeToken deletes for nil.
+// storeToken stores a token, or deletes it if token is nil.
 func (t *txn) storeToken(id string, token *pb.Token) {
 	if t.tokens == nil {
 		t.tokens, t.mutableCatalog().Tokens = map[string]*pb.Token{}, maps.Clone(t.storedCatalog.Tokens)
@@ -23,7 +23,7 @@ func (t *txn) storeToken(id string, token *pb.Token) {
 	}
 }
 
-// createToken returns the token's deadline.
+// createToken stores a new token, and returns its deadline.
 func (t *txn) createToken(given *pb.Token) (_ int64, err error) {
 	token, deadline := proto.CloneOf(given), ttl.Never
 	if token.Ttl != 0 {
@@ -60,10 +60,10 @@ func (t *txn) revokeToken(id string) error {
 	return nil
 }
 
-// errNoSuchToken does not repeat the id, in case it came with its secret.
+// errNoSuchToken does not repeat the id, in case the caller has pasted the token's secret with it.
 var errNoSuchToken = errcode.New(errcode.NotFound, "there is no token with that id; see: lapse token list")
 
-// resumeToken resumes every token if id is empty.
+// resumeToken ends the suspension of a token, or of every token if id is empty.
 func (t *txn) resumeToken(id string) error {
 	if id != "" && t.Catalog.Tokens[id] == nil {
 		return errNoSuchToken
@@ -76,7 +76,8 @@ func (t *txn) resumeToken(id string) error {
 	return nil
 }
 
-// suspendTokens is for a new cluster. Its state may be older than the revocation of any of them.
+// suspendTokens suspends every token of a restored or recovered state, because any of them may have been revoked
+// since that state was current.
 func (t *txn) suspendTokens() error {
 	if len(t.Catalog.Tokens) == 0 {
 		return nil
@@ -84,7 +85,7 @@ func (t *txn) suspendTokens() error {
 	for _, token := range t.Catalog.Tokens {
 		t.setSuspended(token, true)
 	}
-	// A release that knows only format 1 would accept them.
+	// A release that knows only format 1 would accept suspended tokens, so the format is raised to keep it out.
 	return t.raiseFormat(&pb.RaiseFormat{To: 2})
 }
 

@@ -13,9 +13,12 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// txn is the changes of one log entry, held in memory until commit. The indexes,
-// the links to parents and the tallies are derived from the cells at
-// commit, so no command can leave them at odds with the records.
+// txn holds the changes of one log entry in memory until commit. The indexes, the links to parents and the counts
+// of records are derived from the pending records at commit, so no command can leave them at odds with the
+// records.
+//
+// The embedded Resolver has the catalog as the entry has changed it, and counts the entry's work. That count
+// decides where an entry or a walk ends, so every replica must count alike.
 type txn struct {
 	db   pebble.Reader
 	meta *pb.Meta
@@ -23,34 +26,37 @@ type txn struct {
 	// storedCatalog is the catalog as the entry found it.
 	storedCatalog *state.Catalog
 	inlineRecords int
-	// iterator, while it is set, reads the records.
+	// While iterator is set, records are read through it. See withIterator.
 	iterator *pebble.Iterator
-	// These are nil in a trial.
+	// reads and ahead are nil in a dry run.
 	reads *countingReader
 	ahead *readAhead
 
 	pending    map[string]*pendingRecord // by Pebble key
 	events     []event
-	stats      map[string]*pb.Tally // nil for one to delete
+	stats      map[string]*pb.Tally // by collection name; nil for one to delete
 	childTasks []childTask
 	queued     map[string]*pb.Departure // by Pebble key; nil for one to delete
-	// expiredParents has, by created revision, whether a removed parent went by expiry.
+	// expiredParents says, by created revision, whether the removal of a parent began with an expiry.
 	expiredParents map[uint64]bool
 	members        []*pb.Standing
 	consumers      map[string]*pb.Consumer // by Pebble key; nil for one to delete
-	tokens         map[string]*pb.Token    // likewise
-	// attached has the records that this entry may have given a parent, by the parent's created revision. Pebble lacks their links as yet.
+	tokens         map[string]*pb.Token    // by Pebble key; nil for one to delete
+	// attached has the records that this entry may have given a parent, by the parent's created revision. Their
+	// links are not yet in Pebble.
 	attached map[uint64][]attachedChild
-	// reserved is the keys that may have gained each entry of a unique index, which Pebble lacks as yet.
+	// reserved has, for a value of a unique index, the keys of the records that this entry may have given that
+	// value. Their index entries are not yet in Pebble.
 	reserved     map[string][][]byte
 	deletedSpans []keys.Span
 	pinned       bool
-	// eventTime is the clock before any reset, whose expiries would otherwise
-	// seem to precede their deadlines.
+	// eventTime is the time of the entry's events. It is the clock before any reset, because the expiries that a
+	// reset causes would otherwise seem to precede their deadlines.
 	eventTime int64
 	// wall is the leader's wall clock if the cluster's clock is ahead of it, and otherwise 0.
 	wall ttl.Time
-	// fromCompatibleDoor is set while the command is one of another system's door. Only those have guards.
+	// fromCompatibleDoor is set while the current command comes from the MongoDB or the DynamoDB door. Only their
+	// commands have guards.
 	fromCompatibleDoor bool
 
 	// replies has the changes to the stored replies.
@@ -59,11 +65,11 @@ type txn struct {
 	// problemsLeft is how many more problems of rows the reply to the current import has room for.
 	problemsLeft int64
 
-	// sizeChanges is what the current command has yet to settle, by collection id.
+	// sizeChanges has the current command's changes that are not yet in the usage, by collection id.
 	sizeChanges map[uint64][]sizeChange
 
-	// undo reverses the changes to records, collections and replies that the current
-	// command has made. Commands change the rest only when they cannot fail.
+	// undo has the functions that reverse the current command's changes to records, collections, consumers and
+	// usage. A command makes any other change only once it can no longer fail.
 	undo []func()
 
 	scheduled map[uint64]ttl.Time
@@ -75,17 +81,19 @@ type txn struct {
 type pendingRecord struct {
 	collection uint64
 	key        []byte
-	// stored is the record as Pebble has it. Each is nil if there is none, and
-	// is replaced, never modified.
+	// stored is the record as Pebble has it, and record is the record as the entry has left it. Each is nil if
+	// there is none. A record is replaced, never modified.
 	stored, record *pb.Record
 }
 
+// event is an event that the entry has added to a feed, and that has yet to be written.
 type event struct {
 	collection string
 	*pb.Event
-	// oldImage and newImage are what is to be stored of each ImageKind, or nil.
+	// oldImage and newImage are the images to store with the event, or nil.
 	oldImage, newImage *pb.Change
-	// endsChunk keeps later events out of its chunk, so that their images can be discarded separately.
+	// endsChunk keeps later events out of this event's chunk, so that the earlier images can be discarded by
+	// themselves.
 	endsChunk bool
 }
 
@@ -104,7 +112,8 @@ func newTxn(v *state.View, db pebble.Reader, index uint64) *txn {
 
 func (t *txn) now() ttl.Time { return ttl.Time(t.meta.Clock) }
 
-// LoadStats returns a collection's tally, to be changed in place.
+// loadStats returns the statistics under a collection's name, for the caller to change in place. Commit stores
+// them.
 func (t *txn) loadStats(name string) (*pb.Tally, error) {
 	stats, ok := t.stats[name]
 	if stats != nil {
@@ -122,7 +131,7 @@ func (t *txn) loadStats(name string) (*pb.Tally, error) {
 	return stats, nil
 }
 
-// mutableCatalog returns the catalog, to be changed in place.
+// mutableCatalog returns the entry's own copy of the catalog, for the caller to change in place.
 func (t *txn) mutableCatalog() *state.Catalog {
 	if t.Catalog == t.storedCatalog {
 		t.Catalog = t.storedCatalog.Clone()
@@ -130,7 +139,7 @@ func (t *txn) mutableCatalog() *state.Catalog {
 	return t.Catalog
 }
 
-// editCollection changes a collection's settings, other than its policies.
+// editCollection changes a collection's settings, other than its policies. It is undone if the command fails.
 func (t *txn) editCollection(id uint64, change func(*pb.Collection)) {
 	old := t.Catalog.ByID[id]
 	edited := proto.CloneOf(old)
@@ -144,6 +153,8 @@ type savepoint struct {
 	events, childTasks, deletedSpans, removals int
 }
 
+// savepoint marks the point to which rollback returns. It forgets how to undo anything earlier, so only the latest
+// savepoint can be used.
 func (t *txn) savepoint() savepoint {
 	t.undo = t.undo[:0]
 	return savepoint{revision: t.meta.Revision, events: len(t.events), childTasks: len(t.childTasks), deletedSpans: len(t.deletedSpans), removals: len(t.removals)}

@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// View returns the latest state.
+// View returns the latest state. The caller must release it.
 func (m *Machine) View() (*state.View, error) {
 	m.viewing.RLock()
 	defer m.viewing.RUnlock()
@@ -23,7 +23,7 @@ func (m *Machine) View() (*state.View, error) {
 	return m.view.Retain(), nil
 }
 
-// Await returns the latest state, once that includes the entry at index.
+// Await returns the latest state, once that includes the entry at index. The caller must release it.
 func (m *Machine) Await(ctx context.Context, index uint64) (*state.View, error) {
 	for {
 		v, err := m.View()
@@ -49,7 +49,8 @@ func (m *Machine) Applied() uint64 {
 	return m.view.Index()
 }
 
-// publish makes what the store now holds the latest state. The caller is the only writer.
+// publish makes what the store now holds the latest view, and calls Options.OnApplied. The caller holds m.writing,
+// or is Open.
 func (m *Machine) publish(meta *pb.Meta, catalog *state.Catalog, applied Applied) {
 	m.dir.Garbage.Store(m.garbage.bytes)
 	v := state.NewView(m.store, meta, catalog)
@@ -71,14 +72,15 @@ func (m *Machine) replaceView(v *state.View) {
 	}
 }
 
-// A pinned view keeps deleted data on disk, so there are few, and briefly.
+// A Pin command makes every member keep its view after the same entry, so that their hashes can be compared. A
+// pinned view keeps deleted data on disk, so only a few are kept, and not for long.
 const (
 	maxPins = 4
 	pinTime = 30 * time.Second
 )
 
-// Pinned returns the view after the entry at index, which held a Pin command
-// and has been applied.
+// Pinned returns the view after the entry at index, which held a Pin command and has been applied. The caller must
+// release it.
 func (m *Machine) Pinned(index uint64) (*state.View, error) {
 	if v := m.pins.find(index); v != nil {
 		return v, nil
@@ -138,8 +140,8 @@ func (p *pins) drop(i int) {
 	p.held = slices.Delete(p.held, i, i+1)
 }
 
-// Subscribe returns a channel that is ready whenever a collection's feed may
-// have grown. Signals merge, so a subscriber that lags holds up nobody.
+// Subscribe returns a channel that receives a signal whenever a collection's feed may have grown. Signals that
+// have not been received merge into one, so a slow subscriber delays nobody.
 func (m *Machine) Subscribe(collection string) (grown <-chan struct{}, cancel func()) {
 	return m.watchers.add(collection)
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
+// write applies the operations of a write in order, and returns a record for each. If it fails, the caller undoes
+// them all.
 func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 	records := make([]*pb.Record, len(w.Operations))
 	read, handled, workLimit := 0, 0, t.Work+limit.BatchWork
@@ -61,23 +63,25 @@ func (t *txn) write(w *pb.Write) ([]*pb.Record, error) {
 	return records, t.propagateOwnHolds(firstTask)
 }
 
-// recordOp is one operation and the record that it names.
+// recordOp is one operation in progress, with the record that it names.
 type recordOp struct {
 	*txn
 	op  *pb.Operation
 	key []byte
-	// collection is nil until it exists.
+	// collection is nil while the collection does not exist.
 	collection *pb.Collection
-	// live is stored, unless that is due.
+	// stored is the record under the key, due or not, or nil. live is the same record, but is nil if that is due.
 	stored, live *pb.Record
-	// before is the fate of stored.
+	// before is the effective deadline of stored.
 	before state.EffectiveDeadline
-	// ancestorBytes is the bytes of the ancestors that it has read.
+	// ancestorBytes is the size of the ancestors that the operation has read.
 	ancestorBytes int
-	// filterWork is shared by the conditions of the whole write.
+	// filterWork counts the work of the filters in the conditions of the whole write.
 	filterWork *filter.Work
 }
 
+// newRecordOp reads the record that an operation names, and works out whether it is live. For an add, it generates
+// the key.
 func (t *txn) newRecordOp(op *pb.Operation) (recordOp, error) {
 	o := recordOp{txn: t, op: op, key: op.Key, collection: t.Catalog.ByName[op.Collection]}
 	if op.GetAdd() != nil {
@@ -96,7 +100,8 @@ func (t *txn) newRecordOp(op *pb.Operation) (recordOp, error) {
 	return o, err
 }
 
-// apply returns the record as the operation left it, or as it was removed.
+// apply checks the operation's condition and applies it. It returns the record as the operation left it, or as it
+// was when the operation removed it.
 func (o *recordOp) apply() (*pb.Record, error) {
 	if err := o.checkCondition(o.op.Condition); err != nil {
 		if o.op.Condition.Assumed && !errcode.Is(err, errcode.Invalid) {
@@ -229,7 +234,7 @@ func (o *recordOp) delete(d *pb.Delete) (*pb.Record, error) {
 	return o.live, nil
 }
 
-// clientRecord is what the caller is told of a record, which may be nil.
+// clientRecord returns what the client is told of a stored record, which may be nil.
 func (o *recordOp) clientRecord(r *pb.Record) (*pb.Record, error) {
 	if r == nil {
 		return &pb.Record{Key: o.key, Deadline: int64(ttl.Never)}, nil
@@ -251,8 +256,9 @@ func (o *recordOp) refuse(code errcode.Code, format string, args ...any) error {
 	return errcode.New(code, "%s: %s", errcode.Name(o.op.Collection, o.key), fmt.Sprintf(format, args...))
 }
 
-// deleteMatching is given its keys, and does not look for them: how a scan is
-// planned may differ between releases, and what an entry does may not.
+// deleteMatching removes those of the given keys that hold a live record which matches the filter and is not held.
+// The proposer finds the keys, because the plan of a scan may differ between releases, and what an entry does may
+// not.
 func (t *txn) deleteMatching(d *pb.DeleteMatching) (_ *pb.Deleted, err error) {
 	var where *filter.Filter
 	if len(d.Filter) > 0 {

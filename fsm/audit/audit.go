@@ -25,8 +25,8 @@ import (
 
 const maxProblems = 20
 
-// Run hashes the whole view, and checks its indexes, its links and its
-// tallies against its records.
+// Run hashes the whole view, and checks its indexes, its links, its statistics and its stored replies against its
+// records. The hash leaves out the values of replies to request ids, whose wording may differ between releases.
 func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
 	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
 	a.resolver, a.orphans, a.unreleased, a.indexBalances = v.NewResolver(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}
@@ -59,22 +59,22 @@ type auditor struct {
 	view    *state.View
 	report  *pb.AuditResponse
 	counted map[uint64]*pb.Tally
-	// expiryBalance gains the hash of each index entry that a record calls for, and
-	// loses that of each one present. Only if it does not end at 0 are the two
-	// looked up in each other, which costs a seek for every record.
+	// expiryBalance gains the hash of each entry that a record needs in the expiry index, and loses the hash of
+	// each entry that is there. Only if it does not end at 0 are records and entries looked up in each other,
+	// which costs a seek for every record.
 	expiryBalance uint64
 	// linkBalance does the same for the links from children to parents.
 	linkBalance uint64
 	// indexBalances does the same for each secondary index, by its id.
 	indexBalances map[uint64]uint64
-	// shared is the Pebble key, without the record's, of the last entry of a unique
-	// index, and holder a record that has it: a live one, if there has been any.
+	// shared is the Pebble key of the last entry seen in a unique index, without the record's key at its end.
+	// holder is the key of a record that has that value: a live one, if any has been seen.
 	shared, holder []byte
 	seed           maphash.Seed
 	resolver       state.Resolver
-	// orphans is the first record of each collection whose parent is gone.
+	// orphans has, by collection id, the key of the first record whose parent is gone.
 	orphans map[uint64][]byte
-	// unreleased is the last that has an inherited hold, and no held parent.
+	// unreleased has, by collection id, the key of the last record that has an inherited hold and no held parent.
 	unreleased map[uint64][]byte
 	usages     map[uint64]usageCount
 	// bases says, by Pebble key, whether each base that a reply has named is stored.
@@ -213,7 +213,8 @@ func (a *auditor) problem(collection uint64, key []byte, what string) {
 	a.report.Problems = append(a.report.Problems, name+": "+what)
 }
 
-// usageCount is a collection's stored usage, and the charges of the records that this should have measured.
+// usageCount has a collection's stored usage, and the sum of the charges of the records that this usage should
+// include.
 type usageCount struct {
 	stored  *pb.Usage
 	charged int64
@@ -244,7 +245,7 @@ func (a *auditor) checkUsage(collection uint64, usage *pb.Usage) {
 	}
 }
 
-// checkReply checks that an answer or a receipt can be given again.
+// checkReply checks that a stored reply can be decoded, and that the bases which it needs are stored.
 func (a *auditor) checkReply(key, value []byte) {
 	bases, sound := reply.BaseKeys(key, value)
 	for _, base := range bases {

@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// expectEntries weighs what the ready secondary indexes should list for a record.
+// expectEntries adds to the balance of each ready secondary index the entries that it should have for a record.
 func (a *auditor) expectEntries(collection uint64, key []byte, r *pb.Record) {
 	for _, x := range a.view.Catalog.ByID[collection].GetIndexes() {
 		if x.State != pb.Index_STATE_READY {
@@ -30,6 +30,8 @@ func (a *auditor) expectEntries(collection uint64, key []byte, r *pb.Record) {
 	}
 }
 
+// countEntry subtracts an entry of a secondary index from that index's balance. In a unique index, it also checks
+// that no two live records share the entry's value.
 func (a *auditor) countEntry(k, v []byte) {
 	collection, id := binary.BigEndian.Uint64(k[1:]), binary.BigEndian.Uint64(k[9:])
 	x := state.FindIndex(a.view.Catalog.ByID[collection], id)

@@ -12,25 +12,26 @@ import (
 )
 
 const (
-	// changeOverhead is about what the change of a record writes beside its body and its
-	// key: the record's other fields, its event, its entry in the expiry index and its answer.
+	// changeOverhead is about what a change of a record writes beside its body and its key: the record's other
+	// fields, its event, its entry in the expiry index and its stored reply.
 	changeOverhead = 4 * state.RecordOverhead
-	// keyCopies is how many of those hold the key.
+	// keyCopies is how many times the key is written: in the record, the event, the expiry index and the reply.
 	keyCopies = 4
-	// maxSettingBytes is the size above which a change of settings is not let into the last of the reserve.
+	// maxSettingBytes is the size up to which a change of settings may use the last of the disk's reserve.
 	maxSettingBytes = 16 << 10
 )
 
-// Estimator says what commands would add to the disk if they applied to one view. That
-// is not their size: a touch of a few bytes writes its record again, and perhaps to the feed too.
-// An estimate decides only whether a command is proposed, so it may differ between releases.
+// Estimator says how much commands would add to the disk if they were applied to one view. That differs from their
+// size: a touch of a few bytes writes its whole record again, and perhaps to the feed too.
 type Estimator struct {
 	View *state.View
-	// ReadsRecords has it look up the records that a command names. Without that, it takes each for absent.
+	// ReadsRecords makes the Estimator look up the records that a command names. Otherwise it assumes that they
+	// are absent.
 	ReadsRecords bool
 }
 
-// Cost estimates a command.
+// Cost estimates what a command adds to the log and to the state, and says how much of the disk's reserve it may
+// use.
 func (e Estimator) Cost(command *pb.Command) diskspace.Cost {
 	use := kinds.OfCommand(command).Disk(command)
 	cost := diskspace.Cost{Class: use.Class, Log: uint64(proto.Size(command)), State: state.RecordOverhead + uint64(len(command.Receipt.GetReply()))}
@@ -50,7 +51,8 @@ func (e Estimator) Cost(command *pb.Command) diskspace.Cost {
 	return cost
 }
 
-// addOperations makes the cost a removal only if the operations delete a record and write none.
+// addOperations adds what some operations write to a cost. It makes the cost's class a removal only if they delete
+// a record and write none.
 func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operation) {
 	adds, rewrites, removes := false, false, false
 	for _, op := range operations {
@@ -91,7 +93,8 @@ func conditionSurelyHolds(condition *pb.Condition, stored *pb.Record) bool {
 	return condition == nil || !condition.Absent && len(condition.Filter) == 0 && (condition.Revision == nil || *condition.Revision == stored.Revision)
 }
 
-// lookUp returns nil for a record that cannot be read too. The entry that reads it will report that.
+// lookUp returns a stored record, or nil. It also returns nil if the record cannot be read: applying the command
+// will report that.
 func (e Estimator) lookUp(c *pb.Collection, key []byte) *pb.Record {
 	if c == nil || !e.ReadsRecords {
 		return nil
@@ -100,7 +103,8 @@ func (e Estimator) lookUp(c *pb.Collection, key []byte) *pb.Record {
 	return record
 }
 
-// indexBytes bounds the entries of a record of some size in its collection's secondary indexes.
+// indexBytes returns the most that a record with a body of some size can take in its collection's secondary
+// indexes.
 func (Estimator) indexBytes(c *pb.Collection, key []byte, body uint64) (sum uint64) {
 	const smallestElement = 8 // of an array, in BSON
 	entry := uint64(keys.IndexPrefixLen + len(key))

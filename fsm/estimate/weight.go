@@ -11,16 +11,17 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Weight is what it will take to apply a command, going by a state that may be a little old.
+// Weight estimates the work of applying a command, in bytes. It is based on a view that may be a little old.
 type Weight struct {
 	// Sent is the size of the command.
 	Sent int
-	// Stored is the size of the records that it names. A small command can read, rewrite and return large ones.
+	// Stored is the size of the stored records that the command names. A small command can read, rewrite and
+	// return large records.
 	Stored int
 }
 
-// Weigh looks up the records that a command names, except those that it only
-// overwrites: each of those was paid for by the write that made it.
+// Weigh returns the Weight of a command. It leaves out the records that the command only overwrites, since each of
+// those was counted for the write that stored it.
 func Weigh(v *state.View, command *pb.Command) Weight {
 	w := Weight{Sent: proto.Size(command)}
 	for _, op := range kinds.Operations(command) {

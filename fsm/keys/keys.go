@@ -8,29 +8,30 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// The first byte of a key names its space. Numbers are 8 bytes, big-endian.
+// The first byte of a key names its space. Each comment lists the rest of the key and then, after the colon, the
+// value. Numbers in keys take 8 bytes, big-endian, so that they sort.
 const (
-	IDReplySpace        = 'a' // issued at, request id: pb.Answer
-	IDBaseSpace         = 'b' // period, a record's hash: pb.LatestBase; then a number of 4 bytes: a body; from format 2
+	IDReplySpace        = 'a' // time of issue, request id, token: pb.Answer
+	IDBaseSpace         = 'b' // period, a record's hash: pb.LatestBase; with a number of 4 bytes added: a base; from format 2
 	CollectionSpace     = 'c' // name: pb.Collection
-	ReceiptBaseSpace    = 'd' // as the bases of answers, with replies for bodies; from format 2
+	ReceiptBaseSpace    = 'd' // like IDBaseSpace, for the replies to receipts; from format 2
 	Format1ReceiptSpace = 'e' // period, the token's length, token, id: the reply; written in format 1
 	FeedSpace           = 'f' // name's length, name, last revision: pb.Chunk
 	IndexSpace          = 'i' // collection id, index id, ordered values, key: the key's length, as a varint
 	LinkSpace           = 'k' // collection id, the parent's collection id and created revision, key: nothing
-	NewImageSpace       = 'n' // as the feed: pb.Bodies, with the new bodies; from format 2
+	NewImageSpace       = 'n' // like FeedSpace: pb.Bodies, with the new images; from format 2
 	TokenSpace          = 'o' // id: pb.Token
 	ReceiptReplySpace   = 'p' // period, the token's length, token, slot: pb.StoredReceipt; from format 2
-	QueueSpace          = 'q' // collection id, lane, number: pb.Departure
+	QueueSpace          = 'q' // collection id, the queue's kind, number: pb.Departure
 	metaSpace           = 'm' // nothing: pb.Meta; 's', a member's name: pb.Standing
-	RecordSpace         = 'r' // collection id, key: pb.Record
+	RecordSpace         = 'r' // collection id, key: pb.StoredRecord
 	StatsSpace          = 't' // name: pb.Tally
-	ConsumerSpace       = 'u' // as the feed, with the consumer's name in place of a revision: pb.Consumer
-	OldImageSpace       = 'v' // as the feed: pb.Bodies, with the old bodies; in format 1 with the new ones too
+	ConsumerSpace       = 'u' // name's length, name, the consumer's name: pb.Consumer
+	OldImageSpace       = 'v' // like FeedSpace: pb.Bodies, with the old images; in format 1 with the new ones too
 	ExpirySpace         = 'x' // collection id, slot, key: revision and size, as varints
 )
 
-// The lengths of what precedes a user's key.
+// These are the lengths of the fixed parts at the start of a key.
 const (
 	RecordPrefixLen = 1 + 8
 	expiryPrefixLen = 1 + 8 + 8
@@ -38,7 +39,8 @@ const (
 	LinkPrefixLen   = 1 + 8 + 8 + 8
 )
 
-// WellFormed reports whether a key from outside can be taken apart safely.
+// WellFormed reports whether a key from a state stream is in a known space, and is long enough to be parsed
+// safely.
 func WellFormed(key []byte) bool {
 	if len(key) == 0 {
 		return false
@@ -62,57 +64,72 @@ func WellFormed(key []byte) bool {
 	return false
 }
 
+// Meta returns the key of the pb.Meta.
 func Meta() []byte { return []byte{metaSpace} }
 
+// Collection returns the key of a collection's settings.
 func Collection(name string) []byte { return append([]byte{CollectionSpace}, name...) }
 
+// Token returns the key of a token.
 func Token(id string) []byte { return append([]byte{TokenSpace}, id...) }
 
+// Stats returns the key of the statistics under a collection's name.
 func Stats(name string) []byte { return append([]byte{StatsSpace}, name...) }
 
+// Record returns the key under which a record is stored.
 func Record(collection uint64, key []byte) []byte {
 	k := append(make([]byte, 0, RecordPrefixLen+len(key)), RecordSpace)
 	return append(binary.BigEndian.AppendUint64(k, collection), key...)
 }
 
+// ParseRecord takes apart a key that Record has made.
 func ParseRecord(k []byte) (collection uint64, key []byte) {
 	return binary.BigEndian.Uint64(k[1:]), k[RecordPrefixLen:]
 }
 
+// RecordSpan returns the keys of all of a collection's records.
 func RecordSpan(collection uint64) Span {
 	return Span{Record(collection, nil), Record(collection+1, nil)}
 }
 
+// Expiry returns the key of a record's entry in the expiry index. The slot is the record's deadline or, if that
+// had passed when the record was stored, the clock at that time.
 func Expiry(collection uint64, slot ttl.Time, key []byte) []byte {
 	k := append(make([]byte, 0, expiryPrefixLen+len(key)), ExpirySpace)
 	k = binary.BigEndian.AppendUint64(k, collection)
 	return append(binary.BigEndian.AppendUint64(k, uint64(slot)), key...)
 }
 
+// ParseExpiry takes apart a key that Expiry has made.
 func ParseExpiry(k []byte) (collection uint64, slot ttl.Time, key []byte) {
 	return binary.BigEndian.Uint64(k[1:]), ttl.Time(binary.BigEndian.Uint64(k[9:])), k[expiryPrefixLen:]
 }
 
-// ExpirySpan is a collection's index entries with slots up to and with through.
+// ExpirySpan returns the keys of a collection's expiry index whose slots are no later than through.
 func ExpirySpan(collection uint64, through ttl.Time) Span {
 	return Span{Expiry(collection, 0, nil), Expiry(collection, through+1, nil)}
 }
 
+// ExpiryValue returns the value of an entry in the expiry index. With it, the sweeper can propose a removal
+// without reading the record.
 func ExpiryValue(revision uint64, size int) []byte {
 	return binary.AppendUvarint(binary.AppendUvarint(make([]byte, 0, 12), revision), uint64(size))
 }
 
+// ParseExpiryValue takes apart a value that ExpiryValue has made.
 func ParseExpiryValue(v []byte) (revision uint64, size int) {
 	revision, n := binary.Uvarint(v)
 	bytes, _ := binary.Uvarint(v[max(n, 0):])
 	return revision, int(bytes)
 }
 
+// Link returns the key that lists a record among the children of its parent.
 func Link(collection uint64, key []byte, parent *pb.Parent) []byte {
 	return append(NumberSpan(LinkSpace, collection, parent.CollectionId, parent.CreatedRevision).Start, key...)
 }
 
-// LinkSpan is a collection's links to one parent or, for a revision of 0, to all of one collection.
+// LinkSpan returns the keys of a collection's links to one parent. If createdRevision is 0, it covers every parent
+// in parentCollection.
 func LinkSpan(collection, parentCollection, createdRevision uint64) Span {
 	if createdRevision == 0 {
 		return NumberSpan(LinkSpace, collection, parentCollection)
@@ -120,16 +137,19 @@ func LinkSpan(collection, parentCollection, createdRevision uint64) Span {
 	return NumberSpan(LinkSpace, collection, parentCollection, createdRevision)
 }
 
+// Queue returns the key of a task in one of a collection's queues. kind is a state.QueueKind.
 func Queue(collection uint64, kind byte, number uint64) []byte {
 	return binary.BigEndian.AppendUint64(append(NumberSpan(QueueSpace, collection).Start, kind), number)
 }
 
+// IndexEntry returns the key of a record's entry in a secondary index.
 func IndexEntry(collection, index uint64, value, key []byte) []byte {
 	k := append(make([]byte, 0, IndexPrefixLen+len(value)+len(key)), IndexSpace)
 	k = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(k, collection), index)
 	return append(append(k, value...), key...)
 }
 
+// IndexEntryValue returns the value of an entry in a secondary index, which says where the record's key starts.
 func IndexEntryValue(key []byte) []byte { return binary.AppendUvarint(nil, uint64(len(key))) }
 
 // ParseIndexEntry takes apart an entry of a secondary index.
@@ -139,65 +159,76 @@ func ParseIndexEntry(k, v []byte) (value, key []byte) {
 	return k[IndexPrefixLen:split], k[split:]
 }
 
-// The feed and its consumers go by name, not by id, so that they follow a
-// collection through a drop.
+// NamePrefix returns the start of the keys that belong to a collection's name in one space. Feeds and consumers
+// are stored by name and not by id, so that they outlast a drop.
 func NamePrefix(space byte, name string) []byte {
 	return append(append(make([]byte, 0, 2+len(name)+8), space, byte(len(name))), name...)
 }
 
+// Feed returns the key of the chunk of a feed whose last event has a revision.
 func Feed(name string, revision uint64) []byte {
 	return binary.BigEndian.AppendUint64(NamePrefix(FeedSpace, name), revision)
 }
 
+// Images returns the key of a chunk's images. space is OldImageSpace or NewImageSpace.
 func Images(space byte, name string, revision uint64) []byte {
 	return binary.BigEndian.AppendUint64(NamePrefix(space, name), revision)
 }
 
-// FeedSpan is the chunks that end later than after, and no later than through.
+// FeedSpan returns the keys of the chunks that end later than the revision after, and no later than through.
 func FeedSpan(name string, after, through uint64) Span {
 	return Span{Feed(name, after+1), Feed(name, through+1)}
 }
 
+// Consumer returns the key of a consumer.
 func Consumer(collection, name string) []byte {
 	return append(NamePrefix(ConsumerSpace, collection), name...)
 }
 
+// ParseConsumer takes apart a key that Consumer has made.
 func ParseConsumer(k []byte) (collection, name string) {
 	split := 2 + int(k[1])
 	return string(k[2:split]), string(k[split:])
 }
 
+// IDReply returns the key of the reply to a request id. The caller appends the id of the request's token.
 func IDReply(issuedAt ttl.Time, id []byte) []byte {
 	k := append(make([]byte, 0, 9+len(id)), IDReplySpace)
 	return append(binary.BigEndian.AppendUint64(k, uint64(max(issuedAt, 0))), id...)
 }
 
+// ReceiptReply returns the key of the reply to a receipt. id is the receipt's slot in ReceiptReplySpace, and its
+// id in Format1ReceiptSpace.
 func ReceiptReply(space byte, period int64, token string, id []byte) []byte {
 	k := NumberSpan(space, uint64(period)).Start
 	return slices.Concat(k, []byte{byte(len(token))}, []byte(token), id)
 }
 
-// PeriodsBefore is the receipts or the bases in a key space that belong to the periods before one.
+// PeriodsBefore returns the keys of a space of replies or bases that belong to the periods before the given one.
 func PeriodsBefore(space byte, period int64) Span {
 	return SpaceSpan(space).Before(NumberSpan(space, uint64(period)).Start)
 }
 
-// PeriodsFrom is those of a period and of all later ones.
+// PeriodsFrom returns the keys of a space of replies or bases that belong to the given period or a later one.
 func PeriodsFrom(space byte, period int64) Span {
 	return Span{NumberSpan(space, uint64(period)).Start, SpaceSpan(space).End}
 }
 
-// Standings have keys of their own beside the Meta, which every entry rewrites.
+// Member returns the key of what is remembered of a member. It is kept outside the pb.Meta, because every log
+// entry rewrites that.
 func Member(name string) []byte { return append([]byte{metaSpace, 's'}, name...) }
 
+// MemberSpan returns the keys of all members.
 func MemberSpan() Span { return PrefixSpan(Member("")) }
 
-// ReplySpaces are the key spaces that hold what is kept for retries.
+// ReplySpaces are the key spaces that hold the replies which are stored for retries, and their bases.
 var ReplySpaces = []byte{IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace}
 
-// expiredParentKind stands in the place of a lane in the key, and a created revision in that of the number.
+// expiredParentKind takes the place of a queue's kind in the keys that ExpiredParent makes.
 const expiredParentKind = 'x'
 
+// ExpiredParent returns the key that marks a removed parent as expired, while the removal of its children in one
+// collection is queued.
 func ExpiredParent(children, createdRevision uint64) []byte {
 	return Queue(children, expiredParentKind, createdRevision)
 }

@@ -16,28 +16,29 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// sortedKeys is how many keys a page takes from an index in another order.
-// The filter may reject some of them.
+// sortedKeys is how many keys one page takes from an index that is not in key order. It is more than a page holds,
+// because the filter may reject some of them.
 const sortedKeys = 4 * limit.PageRecords
 
-// candidateVisitor is given each place that a way passes. Its record is nil if there is
-// nothing new there. The bytes are valid only during the call.
+// candidateVisitor is called for each position that an access path passes. The record is nil if the position has
+// nothing to return: its key is not selected, or the scan has met its record before. The slices are valid only
+// during the call.
 type candidateVisitor func(position, key []byte, record *pb.Record) error
 
-// walkInOrder goes through the way in the scan's order. more is set if it has run out
-// of what it had sorted, and other records follow.
-func (w *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more bool, err error) {
-	if !w.needsSort() {
-		return false, w.walkUnsorted(w.after, at)
+// walkInOrder visits the path's candidates after the cursor, in the scan's order. If the path has to be sorted,
+// only the first candidates are kept, and more is set if they have all been visited and others follow.
+func (p *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more bool, err error) {
+	if !p.needsSort() {
+		return false, p.walkUnsorted(p.after, at)
 	}
-	first, err := w.sort(ctx)
-	for _, p := range first.entries {
+	first, err := p.sort(ctx)
+	for _, entry := range first.entries {
 		var record *pb.Record
 		if err == nil {
-			record, err = w.resolver.LoadRecord(w.collection.Id, p.key)
+			record, err = p.resolver.LoadRecord(p.collection.Id, entry.key)
 		}
 		if err == nil {
-			err = at(p.position, p.key, record)
+			err = at(entry.position, entry.key, record)
 		}
 	}
 	if errors.Is(err, storage.ErrStop) {
@@ -46,61 +47,63 @@ func (w *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more
 	return first.dropped, err
 }
 
-// walkUnsorted goes through the records or the index, in their own order.
-func (w *accessPath) walkUnsorted(after []byte, at candidateVisitor) error {
-	if w.index == nil {
-		prefix := keys.Record(w.collection.Id, nil)
-		return w.walkSpans(prefix, []keys.Span{w.spanUnder(prefix)}, after, storage.Decoding(func(k []byte, record *pb.Record) error {
+// walkUnsorted visits the path's candidates after a position, in the order in which the records or the index
+// entries are stored.
+func (p *accessPath) walkUnsorted(after []byte, at candidateVisitor) error {
+	if p.index == nil {
+		prefix := keys.Record(p.collection.Id, nil)
+		return p.walkSpans(prefix, []keys.Span{p.spanUnder(prefix)}, after, storage.Decoding(func(k []byte, record *pb.Record) error {
 			return at(k[keys.RecordPrefixLen:], k[keys.RecordPrefixLen:], record)
 		}))
 	}
-	return w.walkIndex(after, func(k, v []byte) (err error) {
+	return p.walkIndex(after, func(k, v []byte) (err error) {
 		value, key := keys.ParseIndexEntry(k, v)
 		var record *pb.Record
-		if w.containsKey(key) {
-			record, err = w.resolver.LoadRecord(w.collection.Id, key)
+		if p.containsKey(key) {
+			record, err = p.resolver.LoadRecord(p.collection.Id, key)
 		}
 		if err != nil {
 			return err
 		}
-		if record != nil && !w.isFirstEntry(value, key, record) {
-			w.resolver.Work, record = w.resolver.Work+len(record.Body), nil
+		if record != nil && !p.isFirstEntry(value, key, record) {
+			p.resolver.Work, record = p.resolver.Work+len(record.Body), nil
 		}
-		if w.order == byEntry {
+		if p.order == byEntry {
 			return at(k[keys.IndexPrefixLen:], key, record)
 		}
 		return at(key, key, record)
 	})
 }
 
-// walkIndex goes through the part of the index that may hold a selected record.
-func (w *accessPath) walkIndex(after []byte, visit storage.Visitor) error {
-	prefix := keys.IndexEntry(w.collection.Id, w.index.Id, nil, nil)
-	spans := make([]keys.Span, len(w.indexPlan.Ranges))
-	for i, r := range w.indexPlan.Ranges {
-		if spans[i] = (keys.Between(slices.Concat(prefix, r.Start), slices.Concat(prefix, r.End))); w.indexPlan.ByKey {
-			if spans[i] = w.spanUnder(spans[i].Start); w.order != byEntry {
+// walkIndex visits the entries in the ranges of the index that may list a selected record.
+func (p *accessPath) walkIndex(after []byte, visit storage.Visitor) error {
+	prefix := keys.IndexEntry(p.collection.Id, p.index.Id, nil, nil)
+	spans := make([]keys.Span, len(p.indexPlan.Ranges))
+	for i, r := range p.indexPlan.Ranges {
+		if spans[i] = (keys.Between(slices.Concat(prefix, r.Start), slices.Concat(prefix, r.End))); p.indexPlan.ByKey {
+			if spans[i] = p.spanUnder(spans[i].Start); p.order != byEntry {
 				prefix = slices.Concat(prefix, r.Start)
 			}
 		}
 	}
-	return w.walkSpans(prefix, spans, after, visit)
+	return p.walkSpans(prefix, spans, after, visit)
 }
 
-// walkSpans walks ascending spans in the scan's direction, from behind prefix and after.
-func (w *accessPath) walkSpans(prefix []byte, spans []keys.Span, after []byte, visit storage.Visitor) (err error) {
+// walkSpans walks spans, which are in ascending order, in the scan's direction. If after is not nil, it starts
+// beyond the key that is prefix followed by after.
+func (p *accessPath) walkSpans(prefix []byte, spans []keys.Span, after []byte, visit storage.Visitor) (err error) {
 	direction, from, ended := storage.Walk, slices.Concat(prefix, after), false
-	if w.Reverse {
+	if p.Reverse {
 		direction = storage.WalkBack
 		slices.Reverse(spans)
 	}
 	for _, span := range spans {
-		if after != nil && w.Reverse {
+		if after != nil && p.Reverse {
 			span = span.Before(from)
 		} else if after != nil {
 			span = span.After(from)
 		}
-		err = direction(w.view.Snapshot, span, func(k, v []byte) error {
+		err = direction(p.view.Snapshot, span, func(k, v []byte) error {
 			err := visit(k, v)
 			ended = err != nil
 			return err
@@ -112,16 +115,16 @@ func (w *accessPath) walkSpans(prefix []byte, spans []keys.Span, after []byte, v
 	return err
 }
 
-// isFirstEntry reports whether the scan meets no other entry of a record before this
-// one. That needs no memory of earlier pages.
-func (w *accessPath) isFirstEntry(value, key []byte, record *pb.Record) bool {
-	if w.index.Multivalued == 0 || w.indexPlan.ByKey {
+// isFirstEntry reports whether an index entry is the first of its record that the scan meets. It recomputes the
+// record's entries, so that a scan need not remember the records of earlier pages.
+func (p *accessPath) isFirstEntry(value, key []byte, record *pb.Record) bool {
+	if p.index.Multivalued == 0 || p.indexPlan.ByKey {
 		return true
 	}
-	entries := w.catalog.IndexEntries(w.index.Id, key, record)
-	w.resolver.Work += int(entries.Work)
+	entries := p.catalog.IndexEntries(p.index.Id, key, record)
+	p.resolver.Work += int(entries.Work)
 	return !slices.ContainsFunc(entries.Values, func(other []byte) bool {
-		return w.precedes(other, value) && w.indexPlan.Holds(other)
+		return p.precedes(other, value) && p.indexPlan.Holds(other)
 	})
 }
 
@@ -135,12 +138,12 @@ func (s Scan) compare(a, b []byte) int {
 func (s Scan) precedes(a, b []byte) bool { return s.compare(a, b) < 0 }
 
 // walkSelected visits every selected record, in the order in which they are read.
-func (w *accessPath) walkSelected(ctx context.Context, visit func(key []byte, record *pb.Record) error) error {
-	return w.walkUnsorted(nil, func(_, key []byte, record *pb.Record) error {
+func (p *accessPath) walkSelected(ctx context.Context, visit func(key []byte, record *pb.Record) error) error {
+	return p.walkUnsorted(nil, func(_, key []byte, record *pb.Record) error {
 		if record == nil {
 			return ctx.Err()
 		}
-		_, selected, err := w.selects(w.collection, w.Selection, key, record)
+		_, selected, err := p.selects(p.collection, p.Selection, key, record)
 		if selected && err == nil {
 			err = visit(key, record)
 		}
@@ -148,35 +151,36 @@ func (w *accessPath) walkSelected(ctx context.Context, visit func(key []byte, re
 	})
 }
 
-// sort reads all of the way, and keeps the first places behind the cursor.
-func (w *accessPath) sort(ctx context.Context) (*topK, error) {
-	first := &topK{path: w, k: sortedKeys}
+// sort reads the whole path, and returns the first positions after the cursor, in the scan's order.
+func (p *accessPath) sort(ctx context.Context) (*topK, error) {
+	first := &topK{path: p, k: sortedKeys}
 	defer first.truncate()
-	if w.order == byKey {
-		return first, w.walkIndex(nil, func(k, v []byte) error {
-			if _, key := keys.ParseIndexEntry(k, v); w.containsKey(key) {
+	if p.order == byKey {
+		return first, p.walkIndex(nil, func(k, v []byte) error {
+			if _, key := keys.ParseIndexEntry(k, v); p.containsKey(key) {
 				first.offer(nil, key)
 			}
 			return ctx.Err()
 		})
 	}
-	first.k = w.pageLimit()
-	path, found := strings.Split(w.Sort, "."), 0
-	return first, w.walkSelected(ctx, func(key []byte, record *pb.Record) error {
+	first.k = p.pageLimit()
+	path, found := strings.Split(p.Sort, "."), 0
+	return first, p.walkSelected(ctx, func(key []byte, record *pb.Record) error {
 		if found++; found > limit.SortRecords && first.k == limit.PageRecords {
 			return invalid("more than %d records of %s would be sorted for every page; index %.80q, narrow the filter, or give a limit below %d",
-				limit.SortRecords, w.collection.Name, w.Sort, limit.PageRecords)
+				limit.SortRecords, p.collection.Name, p.Sort, limit.PageRecords)
 		}
-		value, err := index.SortValue(record, path, w.Reverse)
+		value, err := index.SortValue(record, path, p.Reverse)
 		if err != nil {
-			return invalid("%s cannot be sorted: %v", errcode.Name(w.collection.Name, key), err)
+			return invalid("%s cannot be sorted: %v", errcode.Name(p.collection.Name, key), err)
 		}
 		first.offer(value, key)
 		return nil
 	})
 }
 
-// topK keeps the first places of those that it is offered.
+// topK keeps the first k entries after the cursor, of all that it is offered. dropped is set once it has discarded
+// a later one.
 type topK struct {
 	path    *accessPath
 	k       int
@@ -186,21 +190,21 @@ type topK struct {
 
 type sortEntry struct{ position, key []byte }
 
-func (l *topK) offer(value, key []byte) {
+func (top *topK) offer(value, key []byte) {
 	position := slices.Concat(value, key)
-	if l.path.after != nil && !l.path.precedes(l.path.after, position) || l.dropped && !l.path.precedes(position, l.entries[l.k-1].position) {
+	if top.path.after != nil && !top.path.precedes(top.path.after, position) || top.dropped && !top.path.precedes(position, top.entries[top.k-1].position) {
 		return
 	}
-	if l.entries = append(l.entries, sortEntry{position, position[len(value):]}); len(l.entries) == 2*l.k {
-		l.truncate()
+	if top.entries = append(top.entries, sortEntry{position, position[len(value):]}); len(top.entries) == 2*top.k {
+		top.truncate()
 	}
 }
 
-func (l *topK) truncate() {
-	slices.SortFunc(l.entries, func(a, b sortEntry) int { return l.path.compare(a.position, b.position) })
-	// A record with several entries is offered for each.
-	l.entries = slices.CompactFunc(l.entries, func(a, b sortEntry) bool { return bytes.Equal(a.position, b.position) })
-	if len(l.entries) > l.k {
-		l.entries, l.dropped = l.entries[:l.k], true
+func (top *topK) truncate() {
+	slices.SortFunc(top.entries, func(a, b sortEntry) int { return top.path.compare(a.position, b.position) })
+	// A record with several index entries is offered once for each.
+	top.entries = slices.CompactFunc(top.entries, func(a, b sortEntry) bool { return bytes.Equal(a.position, b.position) })
+	if len(top.entries) > top.k {
+		top.entries, top.dropped = top.entries[:top.k], true
 	}
 }

@@ -10,7 +10,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Settings returns a collection, which must not be changed, or nil.
+// Settings returns a collection's settings, which must not be changed. It returns nil if there is no such
+// collection.
 func (r *Reader) Settings(collection string) *pb.Collection { return r.catalog.ByName[collection] }
 
 // Catalog returns the Settings of every collection, in order of name.
@@ -18,12 +19,14 @@ func (r *Reader) Catalog() []*pb.Collection {
 	return slices.SortedFunc(maps.Values(r.catalog.ByName), func(a, b *pb.Collection) int { return strings.Compare(a.Name, b.Name) })
 }
 
-// Guard returns what refuses a command unless a collection's schema is still as the Reader has it.
+// Guard returns a guard for a command, which refuses the command if the collection's schema is no longer the one
+// that the Reader sees.
 func (r *Reader) Guard(collection string) *pb.Guard {
 	return &pb.Guard{Collection: collection, SchemaVersion: r.Settings(collection).GetSchema().GetVersion()}
 }
 
-// Assume returns the condition that a key still holds a record that was read or, given nil, none.
+// Assume returns the condition that a key still holds the record that was read. If read is nil, the condition is
+// that it still holds none.
 func Assume(read *pb.Record) *pb.Condition {
 	if read == nil {
 		return &pb.Condition{Absent: true, Assumed: true}
@@ -31,7 +34,8 @@ func Assume(read *pb.Record) *pb.Condition {
 	return &pb.Condition{Revision: &read.Revision, Assumed: true}
 }
 
-// IndexStatus is a collection's secondary indexes, and how far their build is.
+// IndexStatus has a collection's secondary indexes. Built says how many of its Records the build in progress has
+// passed.
 type IndexStatus struct {
 	Indexes        []*pb.Index
 	Built, Records uint64

@@ -13,18 +13,19 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Consumer describes a consumer.
+// Consumer describes a consumer of a feed, and how far behind it is.
 type Consumer struct {
 	Collection, Name string
 	Position         uint64
-	// Lost is set if events after the position are no longer kept.
+	// Active is set while a holder has the lease. Lost is set if events after the position have been trimmed.
 	Active, Lost bool
-	// Lag counts the kept events after the position. The first happened at BehindSince, or that is ttl.Never.
+	// Lag counts the kept events after the position, and LagBytes is about their size. BehindSince is the time of
+	// the first of them, or ttl.Never if there is none.
 	Lag, LagBytes uint64
 	BehindSince   ttl.Time
 }
 
-// Consumers describes the consumers of a collection or, given none, of all.
+// Consumers describes the consumers of a collection, or of all collections if the name is empty.
 func (r *Reader) Consumers(collection string) (all []Consumer, err error) {
 	span := keys.SpaceSpan(keys.ConsumerSpace)
 	if collection != "" {

@@ -25,7 +25,8 @@ func (r *Reader) FindDuplicate(collection string, key, doc []byte) (*pb.IndexDef
 	return nil, nil, nil
 }
 
-// hasLiveEntry reports whether a live record other than except is listed under a prefix.
+// hasLiveEntry reports whether an index lists a live record under a prefix, other than the record with the key
+// except.
 func (r *Reader) hasLiveEntry(c *pb.Collection, prefix, except []byte) (taken bool, err error) {
 	err = storage.Walk(r.view.Snapshot, keys.PrefixSpan(prefix), func(k, _ []byte) error {
 		key := k[len(prefix):]

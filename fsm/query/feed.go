@@ -18,7 +18,8 @@ import (
 type Event struct {
 	*pb.Event
 	Time ttl.Time
-	// Old and New are nil if there was no such body, or it was not kept or asked for.
+	// Old and New are the record's bodies before and after the change. Each is nil if there was no such body, or
+	// if it was not kept or not asked for.
 	Old, New *pb.Body
 	// Diff is the document.Diff of an update, if it was kept for a change stream.
 	Diff []byte
@@ -28,27 +29,27 @@ type Event struct {
 type Bodies int
 
 const (
-	// KeptBodies reads those that the feed holds.
+	// KeptBodies reads whichever bodies the feed has kept.
 	KeptBodies Bodies = iota
-	// RequiredBodies fails rather than give an event without.
+	// RequiredBodies makes the read fail at an event whose bodies were not kept.
 	RequiredBodies
-	// NoBodies reads none.
+	// NoBodies reads no bodies.
 	NoBodies
 )
 
 // FeedQuery picks events of one collection.
 type FeedQuery struct {
 	Collection string
-	// Causes are those wanted; all if empty.
+	// Causes are the causes of the events wanted. If it is empty, all are wanted.
 	Causes []pb.Cause
 	Bodies Bodies
 	// ChangeStream is set by a MongoDB change stream, for which bodies are kept a little while after a drop.
 	ChangeStream bool
-	// PageBytes, if set, bounds a page, give or take one event.
+	// PageBytes, if set, bounds the size of a page, give or take one event.
 	PageBytes int
 }
 
-// FeedPage is a run of one collection's events.
+// FeedPage is consecutive events of one collection.
 type FeedPage struct {
 	Events []Event
 	// Position is the revision up to which the feed has been read.
@@ -113,7 +114,7 @@ func checkFeed(v *state.View, q FeedQuery, after uint64) error {
 	return state.CheckPosition(v.Meta, after)
 }
 
-// chunkReader loads a chunk's bodies when they are first needed.
+// chunkReader reads the events of one chunk. It loads the chunk's images when they are first needed.
 type chunkReader struct {
 	view  *state.View
 	query FeedQuery
@@ -159,7 +160,8 @@ func (r *chunkReader) addImages(e *Event, i int) error {
 	return nil
 }
 
-// hiddenImages returns the revision up to which a feed is read without its images.
+// hiddenImages returns the revision up to which a query gets no images. Those belong to a dropped collection, and
+// every consumer has read them.
 func hiddenImages(v *state.View, q FeedQuery) (uint64, error) {
 	if q.Bodies == NoBodies || q.ChangeStream {
 		return 0, nil
@@ -171,14 +173,14 @@ func hiddenImages(v *state.View, q FeedQuery) (uint64, error) {
 	return state.DroppedAndRead(v.Snapshot, q.Collection, stats, nil)
 }
 
-// Events is View.Feed.
+// Events reads a page of a feed as ReadFeed does, and counts it as memory that the read holds.
 func (r *Reader) Events(q FeedQuery, after uint64) (FeedPage, error) {
 	page, err := ReadFeed(r.view, q, after)
 	r.metered.kept += page.Bytes
 	return page, err
 }
 
-// FeedStart is View.FeedStart.
+// FeedStart returns the revision after which a collection's feed has every event.
 func (r *Reader) FeedStart(collection string) (uint64, error) { return r.view.FeedStart(collection) }
 
 // CheckPosition refuses, as trimmed, a revision that was lost in a restore or a recovery.
@@ -186,7 +188,7 @@ func (r *Reader) CheckPosition(revision uint64) error {
 	return state.CheckPosition(r.view.Meta, revision)
 }
 
-// LatestEvents returns up to so many of a collection's events, newest first, without their bodies.
+// LatestEvents returns a collection's last atMost events, newest first, without their bodies.
 func (r *Reader) LatestEvents(collection string, atMost int) (events []Event, _ error) {
 	start, err := r.view.FeedStart(collection)
 	if err != nil {

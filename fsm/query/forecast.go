@@ -10,30 +10,33 @@ import (
 )
 
 const (
-	// forecastBuckets is how many equal parts a Forecast has.
+	// forecastBuckets is the number of equal intervals in a Forecast.
 	forecastBuckets = 60
-	// forecastEntries bounds the work of one.
+	// forecastEntries is the most entries of the expiry index that one Forecast counts.
 	forecastEntries = 2_000_000
 )
 
-// forecastSpans are those that Forecast chooses from. The longest reaches the last deadline that there can be.
+// forecastSpans are the lengths of time that Forecast chooses from. The longest reaches the latest possible
+// deadline.
 var forecastSpans = func() []ttl.Time {
 	const minute, hour, day = 60e3, 3600e3, 86400e3
 	return []ttl.Time{minute, 10 * minute, hour, 6 * hour, day, 7 * day, 30 * day, 360 * day, 1200 * day, 4200 * day, 42_000 * day, 3_000_000 * day}
 }()
 
-// Forecast counts the deadlines to come, as the expiry index lists them. So it
-// leaves out those of parents, and trails a rebuild.
+// Forecast is a histogram of the deadlines to come. It is made from the expiry index, so it ignores the deadlines
+// of parents, and is out of date during a rebuild.
 type Forecast struct {
-	// BucketMillis is the length of each part, in milliseconds. The first starts just after the Reader's time.
+	// BucketMillis is the length of each bucket, in milliseconds. The first bucket starts just after the Reader's
+	// time.
 	BucketMillis ttl.Time
-	// Counts is shorter than forecastBuckets if there were too many to count, and its last is then incomplete.
+	// Counts has the number of deadlines in each bucket. If there were too many to count, Truncated is set, later
+	// buckets are left out, and the last count is incomplete.
 	Counts    []uint64
 	Truncated bool
 }
 
-// Forecast counts a collection's deadlines over some milliseconds or, given 0,
-// over a round span that reaches the last of them.
+// Forecast counts a collection's deadlines over the next millis milliseconds. If millis is 0, it chooses a round
+// length of time that includes the last deadline.
 func (r *Reader) Forecast(ctx context.Context, collection string, millis ttl.Time) (Forecast, error) {
 	return r.forecast(ctx, collection, millis, forecastEntries)
 }

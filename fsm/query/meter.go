@@ -14,49 +14,53 @@ import (
 
 // Meter bounds the memory and the processor time of a read.
 type Meter interface {
-	// Hold reports whether the read may hold some bytes of records at once.
+	// Hold reports whether the read may hold this many bytes of records in all.
 	Hold(bytes int) bool
-	// Pace is called at each step of a long read, and may make it wait.
+	// Pace is called for each value of a long read, and may make the read wait for its turn.
 	Pace(context.Context) error
 }
 
-// A read is not paced until it has made unpacedGets gets, or has walked past unpacedValues values or unpacedBytes. So a
-// short read never waits for a turn, however long it is kept from the processor. And many can wait for the disk at once.
+// A read is not paced until it has made unpacedGets gets, or has walked past unpacedValues values or unpacedBytes
+// bytes. So a short read never waits for a turn, however long the scheduler delays it, and many short reads can
+// wait for the disk in parallel.
 const unpacedGets, unpacedValues, unpacedBytes = 256, 256, 32 << 10
 
 var errNoRoom = errcode.New(errcode.Overloaded, "this member has no memory for the read; slow down and try again")
 
-// meteredReader is the state as a Reader with a Meter reads it. Every value passes
-// through here before it is copied or decoded, so no kind of read can be left out.
+// meteredReader wraps the snapshot of a Reader that has a Meter. Every value passes through it before it is copied
+// or decoded, so no kind of read can escape the Meter.
 type meteredReader struct {
 	pebble.Reader
 	ctx   context.Context
 	meter Meter
 	// kept is the bytes that the read has handed to its caller.
 	kept int
-	// keepsGets is set for a trial of a write, which holds every record that it gets.
+	// keepsGets is set for a dry run of a write, which holds every record that it gets.
 	keepsGets bool
-	// short is the bytes that the meter has refused, or 0.
+	// short is the size of the request that the Meter has refused, or 0.
 	short int
-	// gets and steps count the values that the read has met, and walked is the size of the latter.
+	// gets counts the reads of single keys. values counts the values that walks have met, and valueBytes is their
+	// size.
 	gets, values, valueBytes int
-	// err is the first refusal, of memory or of a turn.
+	// err is the Meter's first refusal, of memory or of a turn.
 	err error
 }
 
-// Meter puts the Reader under a Meter. If that refuses memory, the read fails, and Short says how much it needed.
+// Meter makes the Reader ask a Meter for memory and for turns. If the Meter refuses memory, the read fails, and
+// MemoryShortfall says how much it needed.
 func (r *Reader) Meter(ctx context.Context, meter Meter) {
 	r.metered = meteredReader{Reader: r.view.Snapshot, ctx: ctx, meter: meter}
 	r.view = &state.View{Store: r.view.Store, Snapshot: &r.metered, Meta: r.view.Meta, Catalog: r.view.Catalog}
 	r.resolver = r.view.NewResolver()
 }
 
-// MemoryShortfall returns the bytes that the Meter has refused, or 0, and those that the Reader had handed out by then.
+// MemoryShortfall returns the size of the request that the Meter has refused, or 0, and the bytes that the Reader
+// had handed to its caller by then.
 func (r *Reader) MemoryShortfall() (refused, kept int) {
 	return r.metered.short, r.metered.kept
 }
 
-// MeterErr returns the Meter's first refusal, or nil. It needs a Meter.
+// MeterErr returns the Meter's first refusal, or nil.
 func (r *Reader) MeterErr() error { return r.metered.err }
 
 func (s *meteredReader) hold(value []byte) error {
@@ -93,7 +97,7 @@ func (s *meteredReader) Get(key []byte) ([]byte, io.Closer, error) {
 	return value, closer, nil
 }
 
-// metered returns a visitor for a walk of r, which asks r's Meter, if it has one, before each visit.
+// WrapVisitor implements storage.VisitorWrapper. The visitor that it returns asks the Meter before each visit.
 func (s *meteredReader) WrapVisitor(visit storage.Visitor) storage.Visitor {
 	return func(key, value []byte) error {
 		if err := s.hold(value); err != nil {

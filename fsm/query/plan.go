@@ -13,55 +13,59 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// maxSortedEntries is the most entries that a page reads to put them in another
-// order. Each page reads them again, so beyond that the records are the quicker way.
+// maxSortedEntries is the most index entries that a page reads in order to sort them. Every page has to read them
+// all again, so beyond this number it is quicker to walk the records.
 const maxSortedEntries = 50_000
 
 // MaxCursorBytes bounds the cursors of a scan, in bytes.
 const MaxCursorBytes = 1 + 8 + limit.IndexValue + limit.Key
 
-// order is the first byte of a cursor, which says what the rest is a position in.
-// A scan keeps its order, whatever indexes come and go between its pages.
+// order is the order of a scan. It is the first byte of a cursor, and says how to read the rest. A scan keeps its
+// order even if indexes are created or dropped between its pages.
 type order byte
 
 const (
 	byKey order = 'k'
-	// byKeyUnindexed saves the later pages from finding again that an index lists too much.
+	// byKeyUnindexed is key order, once the first page has found that an index lists too many records. The later
+	// pages then need not find that out again.
 	byKeyUnindexed order = 'w'
-	// byField is the ordered value to sort by, and the key.
+	// byField is the order of a field. The cursor has the field's encoded value, and the record's key.
 	byField order = 's'
-	// byEntry is an index's id, and an entry of it.
+	// byEntry is the order of an index. The cursor has the index's id, and an entry of it.
 	byEntry order = 'i'
 )
 
-// accessPath is how a Scan finds its records.
+// accessPath is how a Scan finds its records: by walking them, or through one secondary index.
 type accessPath struct {
 	*Reader
 	Scan
 	collection *pb.Collection
-	// index is nil if the records are read.
+	// index is nil if the path walks the records.
 	index     *pb.Index
 	indexPlan index.Plan
 	order     order
-	// after is the position to continue behind; nil at the start.
+	// after is the position of the cursor. It is nil for the first page.
 	after      []byte
 	passedOver string
 }
 
-// needsSort reports whether what is read is in another order than the scan's.
-func (w *accessPath) needsSort() bool {
-	return w.order == byField || w.order == byKey && w.index != nil && !w.indexPlan.ByKey
+// needsSort reports whether the path finds records in another order than the scan's.
+func (p *accessPath) needsSort() bool {
+	return p.order == byField || p.order == byKey && p.index != nil && !p.indexPlan.ByKey
 }
 
-func (w *accessPath) cursor(dst, position []byte) []byte {
-	if dst = append(dst, byte(w.order)); w.order == byEntry {
-		dst = binary.BigEndian.AppendUint64(dst, w.index.Id)
+func (p *accessPath) cursor(dst, position []byte) []byte {
+	if dst = append(dst, byte(p.order)); p.order == byEntry {
+		dst = binary.BigEndian.AppendUint64(dst, p.index.Id)
 	}
 	return append(dst, position...)
 }
 
 var errOtherCursor = invalid("the cursor is not from a scan in this order, or its index has been dropped; scan again from the start")
 
+// plan chooses the access path for one page of a scan. It takes the best index that needs no sort, or lists few
+// enough entries to sort, and otherwise walks the records. A cursor restricts the choice to paths that can
+// continue its order.
 func (r *Reader) plan(c *pb.Collection, s Scan) (*accessPath, error) {
 	plain := &accessPath{Reader: r, Scan: s, collection: c, order: byKey}
 	if s.Sort != "" {
@@ -75,24 +79,24 @@ func (r *Reader) plan(c *pb.Collection, s Scan) (*accessPath, error) {
 		plain.order = wanted
 		return plain, nil
 	}
-	for _, w := range plain.indexPaths() {
+	for _, p := range plain.indexPaths() {
 		if wanted == byEntry {
-			if position, ok := bytes.CutPrefix(s.After, w.cursor(nil, nil)); ok && w.order == byEntry {
-				w.after = position
-				return w, nil
+			if position, ok := bytes.CutPrefix(s.After, p.cursor(nil, nil)); ok && p.order == byEntry {
+				p.after = position
+				return p, nil
 			}
 			continue
 		}
-		if wanted != 0 && w.order == byEntry {
-			w.order = plain.order
+		if wanted != 0 && p.order == byEntry {
+			p.order = plain.order
 		}
-		if wanted != 0 && wanted != w.order {
+		if wanted != 0 && wanted != p.order {
 			break
 		}
-		if few, err := w.fewEnoughToSort(); few || err != nil {
-			return w, err
+		if few, err := p.fewEnoughToSort(); few || err != nil {
+			return p, err
 		}
-		plain.passedOver = cmp.Or(plain.passedOver, w.index.Definition.Name)
+		plain.passedOver = cmp.Or(plain.passedOver, p.index.Definition.Name)
 	}
 	if wanted != 0 && wanted != plain.order {
 		return nil, errOtherCursor
@@ -103,22 +107,22 @@ func (r *Reader) plan(c *pb.Collection, s Scan) (*accessPath, error) {
 	return plain, nil
 }
 
-// indexPaths returns a way through each index that can help, the most promising first.
-func (w *accessPath) indexPaths() (paths []*accessPath) {
-	if len(w.collection.Indexes) == 0 {
+// indexPaths returns an access path for each ready index that can serve the scan, the best first.
+func (p *accessPath) indexPaths() (paths []*accessPath) {
+	if len(p.collection.Indexes) == 0 {
 		return nil
 	}
-	query := index.NewQuery(w.Filter)
-	for _, x := range w.collection.Indexes {
+	query := index.NewQuery(p.Filter)
+	for _, x := range p.collection.Indexes {
 		if x.State != pb.Index_STATE_READY {
 			continue
 		}
-		indexPlan, ok := w.catalog.Indexes[x.Id].Plan(query, x.Multivalued, w.Sort)
+		indexPlan, ok := p.catalog.Indexes[x.Id].Plan(query, x.Multivalued, p.Sort)
 		if !ok {
 			continue
 		}
-		path := *w
-		if path.index, path.indexPlan = x, indexPlan; indexPlan.Sorted || w.AnyOrder {
+		path := *p
+		if path.index, path.indexPlan = x, indexPlan; indexPlan.Sorted || p.AnyOrder {
 			path.order = byEntry
 		}
 		paths = append(paths, &path)
@@ -127,24 +131,25 @@ func (w *accessPath) indexPaths() (paths []*accessPath) {
 	return paths
 }
 
-// rank ranks a way through an index. There are no statistics, so it goes by shape.
-func (w *accessPath) rank() []int {
+// rank scores a path through an index, with the most important criterion first. There are no statistics of values,
+// so it uses only how the filter and the order match the index's fields.
+func (p *accessPath) rank() []int {
 	rank := func(good bool) int {
 		if good {
 			return 1
 		}
 		return 0
 	}
-	return []int{rank(w.indexPlan.ByKey && w.index.Definition.Unique), w.indexPlan.Fixed, w.indexPlan.Bounded, rank(!w.needsSort())}
+	return []int{rank(p.indexPlan.ByKey && p.index.Definition.Unique), p.indexPlan.Fixed, p.indexPlan.Bounded, rank(!p.needsSort())}
 }
 
-// fewEnoughToSort reports whether the way has few enough entries to sort, if it has to.
-func (w *accessPath) fewEnoughToSort() (bool, error) {
-	if !w.needsSort() {
+// fewEnoughToSort reports whether the path needs no sort, or has at most maxSortedEntries entries.
+func (p *accessPath) fewEnoughToSort() (bool, error) {
+	if !p.needsSort() {
 		return true, nil
 	}
 	listed := 0
-	err := w.walkIndex(nil, func(_, _ []byte) error {
+	err := p.walkIndex(nil, func(_, _ []byte) error {
 		if listed++; listed > maxSortedEntries {
 			return storage.ErrStop
 		}
@@ -155,25 +160,26 @@ func (w *accessPath) fewEnoughToSort() (bool, error) {
 
 // Explanation says how a Scan finds its records.
 type Explanation struct {
-	// Index is empty if the records are read.
+	// Index is the name of the index that is used. It is empty if the scan walks the records.
 	Index string
-	// Bounded is how many of its leading fields the filter narrows.
+	// Bounded is how many of the index's leading fields the filter narrows.
 	Bounded int
-	// Sorts is set if each page reads all that is within those bounds.
+	// Sorts is set if each page has to read and sort everything within those bounds.
 	Sorts bool
-	// PassedOver is an index that fits, and lists too many records to sort.
+	// PassedOver names an index that matches the filter, but was not used because it lists too many records to
+	// sort.
 	PassedOver string
 }
 
-// Explain says how Scan would go about it.
+// Explain says how Scan would find its records, without reading them.
 func (r *Reader) Explain(s Scan) (Explanation, error) {
 	c := r.catalog.ByName[s.Collection]
 	if c == nil {
 		return Explanation{}, state.CollectionNotFound(s.Collection)
 	}
-	w, err := r.plan(c, s)
+	p, err := r.plan(c, s)
 	if err != nil {
 		return Explanation{}, err
 	}
-	return Explanation{w.index.GetDefinition().GetName(), w.indexPlan.Bounded, w.needsSort(), w.passedOver}, nil
+	return Explanation{p.index.GetDefinition().GetName(), p.indexPlan.Bounded, p.needsSort(), p.passedOver}, nil
 }

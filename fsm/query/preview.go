@@ -26,13 +26,13 @@ func (b *Bucket) add(key []byte) (sampled bool) {
 	return true
 }
 
-// Preview says when the live records would expire. Each is in one of the
-// buckets from Now to Never, and may be in Invalid as well.
+// Preview says when the live records would expire under a new rule. Each record is in one of the buckets from Now
+// to Never, and may be in Invalid as well.
 type Preview struct {
 	Now, Hour, Day, Week, Later, Never, Invalid Bucket
 	// Problems says what is wrong with each sample of Invalid.
 	Problems []string
-	// Cascaded counts the live records of other collections that would go at once.
+	// Cascaded counts the live records of other collections that would be removed at once with their ancestors.
 	Cascaded uint64
 }
 
@@ -71,7 +71,7 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 	}
 	for _, related := range r.catalog.WithDescendants(c) {
 		err := r.eachRecord(ctx, related, func(key []byte, record *pb.Record, before state.EffectiveDeadline) error {
-			// A preview shows no record, so it need not wait for the replicated clock.
+			// This does not use r.hides. A preview shows no record, so it need not wait for the replicated clock.
 			if ttl.Due(before.At, r.now) {
 				return nil
 			}

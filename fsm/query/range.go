@@ -14,20 +14,21 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Range is adjacent records of a collection, or entries of one of its indexes, for
-// a door that plans for itself. A position is a record's key, after its entry's value if it has one.
+// Range is a range of a collection's records, or of the entries of one of its indexes. It is for a door that plans
+// its own queries. A position among the records is a key. A position in an index is an entry's value, followed by
+// the key.
 type Range struct {
 	Collection string
-	// Index is empty for the records.
+	// Index is the name of an index, or empty for the records.
 	Index string
-	// From is included and To is not. Either may be nil.
+	// From and To are positions. From is included and To is not. Either may be nil.
 	From, To []byte
 	Reverse  bool
 }
 
-// Walk gives visit each live record of a Run, until it returns false. Those that
-// are due are passed over, however many. The key is valid only during the call.
-// visit may keep about a page of the records.
+// Walk calls visit with each live record of a Range, as it is stored, until visit returns false. It skips any
+// number of due records. The key is valid only during the call. The Meter is told that the caller keeps the
+// records, up to about PageBytes of them.
 func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, record *pb.Record) (more bool)) error {
 	c := r.catalog.ByName[within.Collection]
 	if c == nil {

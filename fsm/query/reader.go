@@ -13,14 +13,15 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Reader reads a View as it stands at some time: a due record is absent.
+// Reader reads a view at a given time. A record that is due at that time is absent. A Reader must not be used
+// concurrently, or after its view has been released.
 type Reader struct {
 	resolver     state.Resolver
 	catalog      *state.Catalog
 	view         *state.View
 	now          ttl.Time
 	aheadOfClock bool
-	// steppedNow is a second reading of the time, or 0. See Doubt.
+	// steppedNow is the time including a doubted step of the clock, or 0. See Doubt.
 	steppedNow     ttl.Time
 	dependsOnDoubt bool
 	doubtErr       error
@@ -33,7 +34,7 @@ func At(v *state.View, now ttl.Time) *Reader {
 	return &Reader{view: v, catalog: v.Catalog, now: max(now, v.Clock()), resolver: v.NewResolver()}
 }
 
-// Now is the time by which the Reader judges.
+// Now returns the time with which the Reader compares deadlines.
 func (r *Reader) Now() ttl.Time { return r.now }
 
 // Revision is the last revision in the view.
@@ -42,14 +43,16 @@ func (r *Reader) Revision() uint64 { return r.view.Revision() }
 // Expired counts the records that the cluster has ever removed as expired.
 func (r *Reader) Expired() uint64 { return r.view.Meta.Expired }
 
-// Sweeps counts the rounds that its sweepers have ever made.
+// Sweeps counts the rounds that the cluster's sweepers have ever made.
 func (r *Reader) Sweeps() uint64 { return r.view.Meta.Sweeps }
 
-// AheadOfClock reports whether the Reader has hidden a record that the replicated
-// clock has yet to reach. A leader with a slower clock could still show that
-// record, so such a read is not linearizable.
+// AheadOfClock reports whether the Reader has hidden a record whose deadline the replicated clock has yet to
+// reach. A new leader with a slower clock could still show that record, so the caller must not answer with what it
+// has read. It commits a tick, and reads again.
 func (r *Reader) AheadOfClock() bool { return r.aheadOfClock }
 
+// hides reports whether a record with this deadline is absent at the Reader's time. It also notes what
+// AheadOfClock and DependsOnDoubt report, so a read that leaves out a due record must ask here.
 func (r *Reader) hides(deadline ttl.Time) bool {
 	due := ttl.Due(deadline, r.now)
 	r.aheadOfClock = r.aheadOfClock || due && !ttl.Due(deadline, r.view.Clock())
@@ -57,7 +60,7 @@ func (r *Reader) hides(deadline ttl.Time) bool {
 	return due
 }
 
-// Get returns a live record.
+// Get returns a live record, or an error with the code NotFound.
 func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 	c := r.catalog.ByName[collection]
 	if c == nil {
@@ -77,7 +80,7 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 	return r.clientRecord(c, key, record, eff), nil
 }
 
-// clientRecord returns a record as a read answers with it.
+// clientRecord returns what the client is told of a stored record, with its body.
 func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.Record, eff state.EffectiveDeadline) *pb.Record {
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.At, r.now)
@@ -106,16 +109,18 @@ func (r *Reader) ReplyByReceipt(token string, request *pb.Receipt) ([]byte, erro
 	return reply.FindByReceipt(r.view, token, request)
 }
 
-// Format is that of the Reader's view.
+// Format returns the cluster's format as of the Reader's view.
 func (r *Reader) Format() uint32 { return r.view.Format() }
 
-// Doubt tells the Reader that the time may be later by step milliseconds. Get then
-// fails with refusal for a record that would be due by the later reading.
+// Doubt tells the Reader that the leader doubts a forward step of its clock, so that the true time may be later by
+// step milliseconds. Get then fails with refusal for a record that is live now, and would be due at the later
+// time.
 func (r *Reader) Doubt(step int64, refusal error) {
 	r.steppedNow, r.doubtErr = min(r.now+ttl.Time(step), ttl.Never-1), refusal
 }
 
-// DependsOnDoubt reports whether a read other than Get has counted a record as live that is due by the later reading.
+// DependsOnDoubt reports whether a read other than Get has counted a record as live that would be due if the
+// doubted step were true.
 func (r *Reader) DependsOnDoubt() bool { return r.dependsOnDoubt }
 
 func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

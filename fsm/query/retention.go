@@ -15,12 +15,12 @@ import (
 type Retention struct {
 	Age   time.Duration
 	Bytes uint64
-	// Hold is the size up to which it is kept, however old, for a consumer that has yet to read it.
+	// Hold is the size up to which a feed is kept, however old, for a consumer that has yet to read it.
 	Hold uint64
 }
 
-// retentionSlack lets a feed run a sixteenth over before it is cut back, so
-// that steady traffic causes few trims.
+// retentionSlack lets a feed exceed its retention by a sixteenth before it is trimmed, so that steady traffic
+// causes few trims.
 const retentionSlack = 16
 
 // Trims returns the commands that bring every feed back within keep.
@@ -47,7 +47,7 @@ func trimPoint(v *state.View, name string, stats *pb.Tally, keep Retention, now 
 	}
 	trim, age, kept := &pb.TrimFeed{Collection: name}, keep.Age.Milliseconds(), state.FeedBytes(stats)
 	mostAge, mostBytes := age+age/retentionSlack, keep.Bytes+keep.Bytes/retentionSlack
-	// A pause keeps a collection as it is for inspection, so only size trims its feed.
+	// A collection is paused so that it can be inspected, so its feed is trimmed only by size and not by age.
 	paused := v.Catalog.ByName[name].GetPaused()
 	return trim, storage.Walk(v.Snapshot, keys.FeedSpan(name, stats.FeedAfter, v.Revision()), state.VisitChunks(func(chunk *pb.Chunk) error {
 		newest, unread := chunk.End == stats.FeedEnd, state.LastRevision(chunk) > read
@@ -61,8 +61,8 @@ func trimPoint(v *state.View, name string, stats *pb.Tally, keep Retention, now 
 	}))
 }
 
-// ImageReleases returns the commands that end the requests which have lapsed, and that
-// discard the images of dropped collections which have been read. There are none in format 1.
+// ImageReleases returns the commands that end expired image requests, and that discard the images of dropped
+// collections once they have been read. There are none in format 1.
 func ImageReleases(v *state.View, keep Retention, now ttl.Time) (releases []*pb.ReleaseImages, _ error) {
 	age := keep.Age.Milliseconds()
 	err := storage.Walk(v.Snapshot, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(key []byte, stats *pb.Tally) error {

@@ -11,8 +11,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Bounds on one page of a scan. A page of several records stays well below the
-// 4 MiB that gRPC clients accept by default.
+// These bound one page of a scan: the bytes that it returns, and the records and bytes that it examines. A page of
+// several records stays well below the 4 MiB that gRPC clients accept by default.
 const (
 	PageBytes         = 1 << 20
 	PageExamined      = 20_000
@@ -24,23 +24,23 @@ type Scan struct {
 	Selection
 	// Sort is the path of a field to order by.
 	Sort string
-	// AnyOrder takes whichever costs least.
+	// AnyOrder lets the scan use whichever order costs least.
 	AnyOrder bool
 	Reverse  bool
 	// Limit is the most records wanted; 0 for as many as a page holds.
 	Limit int
-	// After is a cursor of the page before.
+	// After is a cursor from the previous page, or empty for the first page.
 	After []byte
 }
 
 func (s Scan) pageLimit() int { return min(cmp.Or(s.Limit, limit.PageRecords), limit.PageRecords) }
 
-// Page is part of a Scan. It may be short, even empty, and have a Cursor.
+// Page is part of a Scan. It may be short, or even empty, and still have a Cursor.
 type Page struct {
 	Records []*pb.Record
-	// Cursors continues behind each of the records.
+	// Cursors has, for each of the records, a cursor that continues after it.
 	Cursors [][]byte
-	// Cursor continues behind all that was examined; nil if nothing follows.
+	// Cursor continues after everything that this page has examined. It is nil after the last page.
 	Cursor []byte
 }
 
@@ -50,7 +50,7 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 	if c == nil {
 		return Page{}, nil
 	}
-	w, err := r.plan(c, s)
+	p, err := r.plan(c, s)
 	if err != nil {
 		return Page{}, err
 	}
@@ -60,7 +60,7 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 		size, examined, workLimit int
 	)
 	keptBefore := r.metered.kept
-	more, err := w.walkInOrder(ctx, func(position, key []byte, record *pb.Record) error {
+	more, err := p.walkInOrder(ctx, func(position, key []byte, record *pb.Record) error {
 		if examined == 0 {
 			workLimit = r.resolver.Work + pageExaminedBytes
 		}
@@ -79,10 +79,10 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 					page.Cursor = last
 					return storage.ErrStop
 				}
-				page.Records, page.Cursors = append(page.Records, r.clientRecord(c, bytes.Clone(key), record, eff)), append(page.Cursors, w.cursor(nil, position))
+				page.Records, page.Cursors = append(page.Records, r.clientRecord(c, bytes.Clone(key), record, eff)), append(page.Cursors, p.cursor(nil, position))
 			}
 		}
-		last, examined = w.cursor(last[:0], position), examined+1
+		last, examined = p.cursor(last[:0], position), examined+1
 		return nil
 	})
 	if err != nil {
@@ -105,19 +105,19 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 		summary, err := r.Collection(ctx, s.Collection)
 		return summary.Records, err
 	}
-	w, err := r.plan(c, Scan{Selection: s, AnyOrder: true})
+	p, err := r.plan(c, Scan{Selection: s, AnyOrder: true})
 	if err != nil {
 		return 0, err
 	}
-	err = w.walkSelected(ctx, func([]byte, *pb.Record) error {
+	err = p.walkSelected(ctx, func([]byte, *pb.Record) error {
 		count++
 		return nil
 	})
 	return count, err
 }
 
-// Export gives the records of a Selection to send, a page at a time and in byte
-// order of the key. A page may be empty, and the first is.
+// Export passes all the records of a Selection to send, a page at a time and in byte order of the key. Any page
+// may be empty. The first always is.
 func (r *Reader) Export(ctx context.Context, s Selection, send func([]*pb.Record) error) error {
 	if r.catalog.ByName[s.Collection] == nil {
 		return state.CollectionNotFound(s.Collection)

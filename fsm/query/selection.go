@@ -15,24 +15,24 @@ import (
 type Scope int
 
 const (
-	// Live is those that are not due.
+	// Live selects the records that are not due.
 	Live Scope = iota
-	// IncludingExpired is all of them.
+	// IncludingExpired selects every stored record.
 	IncludingExpired
-	// Held is those under a legal hold.
+	// Held selects the records under a legal hold.
 	Held
-	// Invalid is the live ones that a rule cannot understand.
+	// Invalid selects the live records that a rule cannot understand.
 	Invalid
 )
 
-// Selection picks records of one collection. Its empty parts do not narrow it.
+// Selection picks records of one collection. A field that is empty does not narrow it.
 type Selection struct {
 	Collection string
-	// From is included and To is not.
+	// Prefix, From and To bound the keys. From is included and To is not.
 	Prefix, From, To []byte
 	Filter           *filter.Filter
 	Scope            Scope
-	// Match, if set, judges in place of Filter, which then only chooses the index.
+	// Match, if set, decides which stored records are selected. Filter is then used only to choose the index.
 	Match func(key []byte, r *pb.Record) (bool, error)
 }
 
@@ -44,7 +44,7 @@ func (s Selection) matches(key []byte, r *pb.Record) (matched bool, work filter.
 	return state.MatchRecord(s.Filter, s.Collection, key, r)
 }
 
-// spanUnder returns the selected keys, each behind a prefix.
+// spanUnder returns the Pebble keys that are prefix followed by a key within the selection's bounds.
 func (s Selection) spanUnder(prefix []byte) keys.Span {
 	span := keys.PrefixSpan(slices.Concat(prefix, s.Prefix))
 	if span.Start = keys.Max(span.Start, slices.Concat(prefix, s.From)); len(s.To) > 0 {
@@ -57,7 +57,7 @@ func (s Selection) containsKey(key []byte) bool {
 	return bytes.HasPrefix(key, s.Prefix) && bytes.Compare(key, s.From) >= 0 && (len(s.To) == 0 || bytes.Compare(key, s.To) < 0)
 }
 
-// selects returns the fate of a stored record, and whether it is selected.
+// selects returns the effective deadline of a stored record, and whether a Selection includes the record.
 func (r *Reader) selects(c *pb.Collection, s Selection, key []byte, record *pb.Record) (eff state.EffectiveDeadline, selected bool, err error) {
 	eff, err = r.resolver.Resolve(c.Id, record)
 	if err != nil || s.Scope == Held && !record.Held || s.Scope == Invalid && !eff.Invalid ||

@@ -14,44 +14,44 @@ import (
 )
 
 const (
-	// backlogBudget bounds the due entries that one census counts, beyond the
-	// minBacklogEntries that every collection has to itself.
+	// backlogBudget is the most due entries that one call of Collect counts in all, beyond the minBacklogEntries
+	// that it counts for each collection.
 	backlogBudget     = 250_000
 	minBacklogEntries = 100
 )
 
-// CollectionStats is a collection as a Census finds it.
+// CollectionStats is what a StatsCollector reports of one collection.
 type CollectionStats struct {
 	Settings *pb.Collection
-	// These are of stored records, due or not.
+	// These count the stored records, due or not.
 	Records, Bytes, Held, Invalid uint64
 	FeedBytes                     uint64
 	// Used is what counts towards the maximum size; 0 if there is none.
 	Used uint64
-	// Backlog is the due entries of the expiry index; if Truncated, there are more.
+	// Backlog counts the due entries of the expiry index. If Truncated is set, there are more.
 	Backlog   uint64
 	Truncated bool
-	// BacklogSince is when the first of them fell due, or ttl.Never.
+	// BacklogSince is when the first of those entries fell due, or ttl.Never if there is none.
 	BacklogSince ttl.Time
-	// Paced is set if it is paused or has a sweep rate.
+	// Paced is set if the collection is paused or has a sweep rate.
 	Paced bool
-	// Cascades is the removed parents whose children here are still to be removed.
+	// Cascades counts the removed parents whose children in this collection are still to be removed.
 	Cascades uint64
 }
 
-// StatsCollector describes collections again and again, at a cost that does not grow
-// with their records. Unlike a Summary it reads no record, and so knows only
-// what the tallies and the expiry index say. The zero value is ready for use.
+// StatsCollector gathers the statistics of all collections for monitoring, at a cost that does not grow with their
+// records. Unlike Reader.Collection it reads no record, so it reports only what the stored statistics and the
+// expiry index say. The zero value is ready for use.
 type StatsCollector struct {
 	mu sync.Mutex
-	// floors has, by collection id, a slot before which the index is empty and
-	// stays so in this epoch, since no entry is listed behind the clock. Reading
-	// from there skips the deleted entries that an earlier census has passed.
+	// floors has, by collection id, a slot before which the expiry index is empty. It stays empty in this clock
+	// epoch, because no entry is added at a slot earlier than the clock. Reading from the floor skips the
+	// tombstones that an earlier call has passed.
 	floors map[uint64]ttl.Time
 	epoch  uint64
 }
 
-// Collect counts every collection of the latest state as it stands at now, oldest first.
+// Collect returns the statistics of every collection in the latest state at the time now, oldest collection first.
 func (c *StatsCollector) Collect(ctx context.Context, m ViewSource, now ttl.Time) ([]CollectionStats, error) {
 	return c.collect(ctx, m, now, backlogBudget)
 }

@@ -15,16 +15,17 @@ import (
 // Summary describes a collection.
 type Summary struct {
 	Settings *pb.Collection
-	// Records are live. Those in Backlog are due, and not yet swept.
+	// Records counts the live records. Backlog counts those that are due, and not yet swept.
 	Records, Backlog uint64
 	// BacklogSince is when the oldest of the backlog fell due; ttl.Never if that is not known.
 	BacklogSince ttl.Time
-	// Paced is set if a pause or a sweep rate may hold the backlog back, its own or
-	// that of a collection of ancestors.
+	// Paced is set if a pause or a sweep rate may delay the sweep of the backlog, whether that setting is on this
+	// collection or on a collection of its records' ancestors.
 	Paced bool
-	// Invalid counts the live records that a rule cannot understand.
+	// Held counts the records under a legal hold, and Invalid the live records that a rule cannot understand.
 	Held, Invalid uint64
-	// Rebuilt is how many records a rebuild in progress has passed, and Unbuilt about how many it has not.
+	// Rebuilt is how many records a rebuild in progress has passed, and NotRebuilt about how many it has yet to
+	// pass.
 	Rebuilt, NotRebuilt uint64
 	Bytes, FeedBytes    uint64
 	FeedAfter           uint64
@@ -32,8 +33,8 @@ type Summary struct {
 	Used uint64
 }
 
-// Collection describes one collection. That takes a walk of its backlog, or of
-// all its records while the expiry index does not list all that are due.
+// Collection describes one collection. It walks the due entries of the expiry index. If that index may not list
+// every due record, it walks all the records instead.
 func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 	c := r.catalog.ByName[name]
 	if c == nil {
@@ -58,11 +59,11 @@ func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 	return s, err
 }
 
-// expiryIndexIsComplete reports whether every due record of a collection is in its
-// expiry index as due: no policy is ahead of an index, and no ancestor is due.
+// expiryIndexIsComplete reports whether the expiry index lists every due record of a collection as due. That is so
+// if no rebuild, cascade or rescue is in progress, and no ancestor can be due.
 func (r *Reader) expiryIndexIsComplete(c *pb.Collection) (bool, error) {
 	if r.steppedNow > r.now {
-		return false, nil // Each record has to be judged by both readings.
+		return false, nil // Each deadline has to be compared with the time both with and without the doubted step.
 	}
 	for _, related := range r.catalog.WithAncestors(c) {
 		stats, err := r.view.LoadStats(related.Name)

@@ -13,20 +13,21 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Trace is what became of a key. It has neither a Record nor a Removal if the
-// key holds nothing and the feed has no event of it.
+// Trace says what became of a key. It has neither a Record nor a Removal if the key holds nothing and the feed has
+// no event for it.
 type Trace struct {
-	// Record is stored, live or due. It has no body.
+	// Record is the record under the key, live or due, without its body.
 	Record *pb.Record
-	// Removal is the key's own last event, or the drop of its collection after that.
+	// Removal is the event that removed the record: the key's last event, or a later drop of its collection.
 	Removal *Event
-	// The feed holds every event after FeedAfter. Its oldest happened at FeedSince, or that is ttl.Never.
+	// The feed has every event after the revision FeedAfter. FeedSince is the time of its oldest event, or
+	// ttl.Never if it has none.
 	FeedAfter uint64
 	FeedSince ttl.Time
 	FeedOff   bool
 }
 
-// Why traces a key. For one that is not stored, it reads the feed from its end back.
+// Why says what became of a key. If the key holds no record, it searches the feed backwards from its end.
 func (r *Reader) Why(ctx context.Context, collection string, key []byte) (Trace, error) {
 	c := r.catalog.ByName[collection]
 	stats, err := r.view.LoadStats(collection)

@@ -12,31 +12,34 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Large replies about one record usually differ little from each other. From format 2 the
-// first is stored whole, as a base, and later ones as deltas against it. What holds:
+// Large replies about one record usually differ little from each other. From format 2 the first is stored whole,
+// as a base, and later ones as deltas against it. Both tables do this. The invariants are:
 //
-//   - A base is never changed, and serves only replies of its own period. It is
-//     evicted with the last of them, so nothing has to count its references.
+//   - A base is never changed, and serves only replies of its own period. It is evicted with the last of them, so
+//     nothing has to count its references.
 //   - A delta refers to a base and never to another delta, so a retry reads two values.
-//   - A record gets a new base once the deltas against its last come to the size of the
-//     reply. So a record that drifts does not cost a long delta for the rest of the period.
+//   - A record gets a new base once the deltas against its latest base add up to the size of the reply. So a
+//     record that keeps changing does not cost a long delta for the rest of the period.
 
 const (
-	// MinDeltaBytes is the size below which a reply is stored by itself, because a base's keys would add too much to it.
+	// MinDeltaBytes is the size below which a reply or a body is stored whole, because the keys of a base would
+	// add too much to it.
 	MinDeltaBytes = 128
-	// minDeltaTakeBytes is higher, because a record that has been taken seldom comes again.
+	// minDeltaTakeBytes is the same bound for the body that a take returns. It is higher, because a record that
+	// has been taken is seldom returned again.
 	minDeltaTakeBytes = 512
 	// recordHashBytes is the length of the hash that names a record. Two records with one hash only get longer deltas.
 	recordHashBytes = 8
 )
 
-// basePeriod is the bases of one period of answers or of receipts.
+// basePeriod names the bases of one period in one of the two tables.
 type basePeriod struct {
 	space  byte
 	period int64
 }
 
-// key is that of a pb.LatestBase if given a subject, and that of a base if given its id.
+// key returns a key in the period. With a recordHash as the suffix, it is the key of that record's pb.LatestBase.
+// With a baseID, it is the key of that base.
 func (p basePeriod) key(suffix []byte) []byte {
 	return append(keys.NumberSpan(p.space, uint64(p.period)).Start, suffix...)
 }
@@ -46,7 +49,7 @@ func isBaseKey(key []byte) bool {
 	return (key[0] == keys.IDBaseSpace || key[0] == keys.ReceiptBaseSpace) && len(key) > 1+8+recordHashBytes
 }
 
-// recordHash names a record.
+// recordHash returns the short name under which a record's bases are stored.
 func recordHash(collection string, key []byte) []byte {
 	sum := sha256.Sum256(slices.Concat([]byte(collection), []byte{'/'}, key))
 	return sum[:recordHashBytes]
@@ -56,7 +59,8 @@ func baseID(record []byte, number uint32) []byte {
 	return binary.BigEndian.AppendUint32(slices.Clip(record), number)
 }
 
-// latestBase returns a subject's latest base and its pb.LatestBase, encoded too. The first and the last are nil if it has none.
+// latestBase returns the latest base of the record with a recordHash, the pb.LatestBase that points to it, and the
+// encoding of that message. base and encoded are nil if the record has no base in the period.
 func (t *Txn) latestBase(p basePeriod, record []byte) (base []byte, latest *pb.LatestBase, encoded []byte, err error) {
 	latest = &pb.LatestBase{}
 	if encoded, err = t.getMessage(p.key(record), latest); encoded == nil || err != nil {
@@ -67,7 +71,8 @@ func (t *Txn) latestBase(p basePeriod, record []byte) (base []byte, latest *pb.L
 	return base, latest, encoded, err
 }
 
-// encodeAsDelta returns a reply as a delta, and stores a new base for it if need be.
+// encodeAsDelta returns a reply as a delta against its record's latest base. It first stores the reply as a new
+// base, if there is none or the deltas against the latest have grown too large.
 func (t *Txn) encodeAsDelta(p basePeriod, record, reply []byte) (*pb.Delta, error) {
 	base, latest, old, err := t.latestBase(p, record)
 	if err != nil {
@@ -85,7 +90,8 @@ func (t *Txn) encodeAsDelta(p basePeriod, record, reply []byte) (*pb.Delta, erro
 	return &pb.Delta{Base: baseID(record, latest.Number), Edits: edits}, t.setMessage(p.key(record), old, latest)
 }
 
-// encodeAgainstExistingBase is share without a new base. It returns nil if a delta would save nothing.
+// encodeAgainstExistingBase returns a reply as a delta against its record's latest base, and never stores a new
+// base. It returns nil if there is no base, or if the delta would save nothing.
 func (t *Txn) encodeAgainstExistingBase(p basePeriod, record, reply []byte) (*pb.Delta, error) {
 	base, latest, _, err := t.latestBase(p, record)
 	if base == nil || err != nil {

@@ -14,6 +14,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
+// retryWindow is how far, in milliseconds, the time of issue of a request id may be from the cluster's clock. A
+// reply is kept for at least that long.
 const retryWindow = int64(limit.RetryWindow / 1e6)
 
 // findByID looks for the stored reply to a command that has a request id. It returns the result that the command
@@ -73,12 +75,14 @@ func reusedID() *pb.Result {
 	return refusal(errcode.Invalid, "this request id was used for a different request; draw a new one for each")
 }
 
-// idKeyOf gives each token ids of its own: a fingerprint can be forged, and an answer may hold a record.
+// idKeyOf returns the key of the reply to a command's request id. The key includes the token, so that no token can
+// get another's reply: a fingerprint can be forged, and a reply may hold a record.
 func idKeyOf(command *pb.Command) []byte {
 	return append(keys.IDReply(ttl.Time(command.RequestId.IssuedAt), command.RequestId.Id), command.Token...)
 }
 
-// fingerprintOf leaves out the id's clock epoch, which an attempt has lost if it was logged in format 1.
+// fingerprintOf returns a checksum of a command, which tells a retry from another request that reuses the id. It
+// leaves out the id's clock epoch, because an attempt that was logged in format 1 has lost that.
 func fingerprintOf(command *pb.Command) (uint32, error) {
 	id := command.RequestId
 	epoch := id.ClockEpoch

@@ -13,36 +13,39 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// The ids of other protocols carry no time, so a receipt is stored under the
-// period in which it applied, and looked for in each that is still kept. A whole
-// period then goes in one range deletion.
+// The request ids of the MongoDB and DynamoDB protocols carry no time. So the reply to a receipt is stored under
+// the period in which its command was applied, and is looked for in each period that is still kept. A whole period
+// is evicted in one range deletion.
 //
-// From format 2 a receipt is stored in a slot, where it replaces one with a lower sequence.
-// A protocol that numbers the requests of a session thus keeps only the latest of each.
-// A slot's sequence never falls while it is kept, so no request applies twice.
+// From format 2 the reply is stored in the slot that the receipt names, where it replaces a reply with a lower
+// sequence number. So for a protocol that numbers the requests of a session, only the latest reply of each session
+// is kept. A slot's sequence never falls while the slot is kept, so no request is applied twice.
 const (
 	earlierPeriods = 2
 	receiptPeriod  = int64(limit.ReceiptWindow/1e6) / earlierPeriods
 )
 
-// SlotBytes is how much of a hash should name a slot. It is most of a small receipt's
-// size, and among ten million receipts of one token the odds of a collision are 1 in 10^15.
+// SlotBytes is how many bytes of a hash a door should use to name a slot. It is most of the size of a small stored
+// reply. Among ten million slots of one token, the odds of a collision are 1 in 10^15.
 const SlotBytes = 12
 
-// receiptPeriodOf is never 0. Periods go on counting when the clock is lowered.
+// receiptPeriodOf returns the period that a time is in, which is never 0. Periods go on rising when the clock is
+// lowered.
 func receiptPeriodOf(meta *pb.Meta, clock int64) int64 {
 	return max(clock+meta.LoweredTotal, 0)/receiptPeriod + 1
 }
 
 var (
+	// ErrSuperseded refuses a request whose slot holds the reply to a later request.
 	ErrSuperseded = errcode.New(errcode.RequestIDExpired, "a later request of the same session has been applied, so the outcome of this one is forgotten")
-	// A command without a slot could not be matched with an attempt that has one, and both would apply.
+	// errNoSlot refuses a receipt without a slot in format 2. It could not be matched with another attempt that
+	// has a slot, and both would be applied.
 	errNoSlot = errcode.New(errcode.Conflict, "the cluster's format has been raised since the request was evaluated")
 )
 
 func receiptBases(period int64) basePeriod { return basePeriod{keys.ReceiptBaseSpace, period} }
 
-// FindByReceipt looks for the stored reply to a command that has a receipt. It returns the result that the command
+// findByReceipt looks for the stored reply to a command that has a receipt. It returns the result that the command
 // gets without being executed, or nil if this is a first attempt and may be executed.
 func (a *Attempt) findByReceipt() (_ *pb.Result, err error) {
 	t := a.txn
@@ -70,8 +73,8 @@ func (a *Attempt) storeByReceipt(result *pb.Result) (_ replyCost, err error) {
 	}
 	key, stored := keys.ReceiptReply(keys.ReceiptReplySpace, period, command.Token, receipt.Slot), &pb.StoredReceipt{Sequence: receipt.Sequence, Reply: receipt.Reply}
 	if len(receipt.Reply) >= MinDeltaBytes && isLarge(command, proto.Size(stored)) {
-		// A base outlives the receipt that made it, so a slot makes at most one in a period. A session
-		// that goes through many large records then takes the room of one or two.
+		// A base stays when the reply that made it is replaced, so a slot makes at most one base in a period. A
+		// session that goes through many large records then takes the room of only one or two.
 		encode := t.encodeAsDelta
 		if bytes.Equal(key, earlier.key) {
 			encode = t.encodeAgainstExistingBase
@@ -98,13 +101,13 @@ func (a *Attempt) storeByReceipt(result *pb.Result) (_ replyCost, err error) {
 	return replyCost{class, t.replyGrowth(first)}, err
 }
 
-// foundReceipt is what is kept for a request.
+// foundReceipt is what is stored for a receipt.
 type foundReceipt struct {
-	// reply is nil unless the request has been answered.
+	// reply is the stored reply to this same request, or nil.
 	reply []byte
-	// superseded is set if its slot has a higher sequence.
+	// superseded is set if the receipt's slot has a higher sequence.
 	superseded bool
-	// key and value are those of a receipt in its slot with a lower sequence, or nil.
+	// key and value are the stored pair, if the receipt's slot has a lower sequence, and otherwise nil.
 	key, value []byte
 }
 

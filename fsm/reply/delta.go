@@ -20,13 +20,15 @@ const deltaBlock = 16
 
 var errDamagedDelta = errors.New("a stored reply does not fit the one that it was stored against")
 
-// makeDelta takes time in proportion to the two lengths together.
+// makeDelta returns a delta that turns base into target. It takes time in proportion to the sum of their lengths.
 func makeDelta(base, target []byte) (delta []byte) {
 	blocks := blockIndex{base: base}
-	// written is how much of target the delta has so far. shift is how much further on the last run was in base.
+	// written is how much of target the delta covers so far. shift is the offset of the last run in base, less its
+	// offset in target.
 	written, shift := 0, 0
 	for at := 0; at+deltaBlock <= len(target); {
-		// A value that has changed in place leaves the rest where it was, so that is tried first.
+		// A value that has changed without changing its length leaves the rest where it was, so the same shift is
+		// tried first.
 		block, from := target[at:at+deltaBlock], at+shift
 		if from >= len(base) || !bytes.HasPrefix(base[from:], block) {
 			if from = blocks.find(block); from < 0 {
@@ -64,16 +66,16 @@ func commonPrefix(a, b []byte) (n int) {
 	return n
 }
 
-// blockIndex finds the aligned blocks of a base. Of those with one hash it keeps the
-// first, from which a run of repeated bytes is longest.
+// blockIndex is a hash table of the aligned blocks of a base. Of the blocks with one hash it keeps the first,
+// because a run of repeated bytes is longest from there.
 type blockIndex struct {
 	base []byte
-	// offsets is by hash. It is built at the first search.
+	// offsets has the offset of a block in the base, by its hash. It is built at the first search.
 	offsets []int32
 	shift   int
 }
 
-// find returns where the base has a block, or -1.
+// find returns the offset of a block in the base, or -1.
 func (x *blockIndex) find(block []byte) int {
 	if x.offsets == nil {
 		width := bits.Len(uint(len(x.base)/deltaBlock)) + 1
@@ -94,7 +96,8 @@ func (x *blockIndex) hash(block []byte) uint64 {
 	return (first ^ binary.LittleEndian.Uint64(block[8:])) * multiplier >> x.shift
 }
 
-// applyDelta refuses a delta that reaches outside its base, or that gives more than most bytes.
+// applyDelta rebuilds the target of a delta. It refuses a delta that reaches outside its base, or that gives more
+// than atMost bytes.
 func applyDelta(base, delta []byte, atMost int) ([]byte, error) {
 	damaged := false
 	number := func(limit int) int {

@@ -12,21 +12,22 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// An id whose answer has been evicted must be refused for good. While the clock only
-// rises, its time of issue says so. After the clock is lowered, the same times
-// come again, and a new id has to be told from an old one:
+// A request id whose reply has been evicted must be refused for good. While the clock only rises, the id's time of
+// issue shows that it is too old. After the clock is lowered, the same times come again, and a new id has to be
+// told from an old one:
 //
-//   - An id that names its clock epoch is refused in any other.
-//   - An id that names none is refused if it was issued at a time from which answers
-//     have been evicted. That refuses new ids too, while the clock passes those times again.
+//   - An id that names its clock epoch is refused in any other epoch.
+//   - An id that names no epoch is refused if it was issued at a time from which replies have been evicted. That
+//     refuses new ids too, while the clock passes those times again.
 const (
-	// evictionInterval is how much older than the window answers get before they go
+	// evictionInterval is how often, in milliseconds, the replies that have left the retry window are evicted
 	// together, in one range deletion.
 	evictionInterval    = retryWindow / 4
 	maxEvictedIntervals = 16
 )
 
-// mayPredateLowering is asked of an id that has no stored answer.
+// mayPredateLowering reports whether an id that has no stored reply may have been issued before the clock was
+// lowered.
 func (t *Txn) mayPredateLowering(id *pb.RequestId) bool {
 	if id.ClockEpoch != nil {
 		return *id.ClockEpoch != t.meta.ClockEpoch
@@ -35,6 +36,8 @@ func (t *Txn) mayPredateLowering(id *pb.RequestId) bool {
 		slices.ContainsFunc(t.meta.Evicted, func(i *pb.Interval) bool { return i.First <= id.IssuedAt && id.IssuedAt <= i.Last })
 }
 
+// EvictByID evicts the replies to request ids that have left the retry window. It is called after an entry's
+// commands.
 func (t *Txn) EvictByID() error {
 	if before := t.meta.Clock - retryWindow; hasIDReplies(t.meta) && before >= t.meta.AnswersFrom+evictionInterval {
 		t.meta.AnswersFrom = before
@@ -54,13 +57,15 @@ func (t *Txn) EvictByID() error {
 		keys.PeriodsFrom(keys.IDBaseSpace, idBases(t.meta.AnswersUntil).period+1))
 }
 
-// hasRepliesFromBeforeReset reports whether answers from before a lowering have had
-// their time, and would otherwise be kept until the clock had caught up with them.
+// hasRepliesFromBeforeReset reports whether replies from before a lowering of the clock have been kept for the
+// whole retry window. Their times of issue are in the future, so they would otherwise stay until the clock had
+// caught up.
 func hasRepliesFromBeforeReset(meta *pb.Meta, now int64) bool {
 	return meta.Lowering != nil && now > meta.Lowering.To+retryWindow && meta.AnswersUntil > now+retryWindow
 }
 
-// evict is given the bases that no remaining answer can need.
+// evict deletes a span of replies to request ids, and a span of bases that no remaining reply can need. From
+// format 2 it also records the times of issue of the evicted replies, for mayPredateLowering.
 func (t *Txn) evict(replies, bases keys.Span) error {
 	t.Evicted.Spans, t.Evicted.ByID = append(t.Evicted.Spans, replies), true
 	if !t.hasFormat(2) {
@@ -79,7 +84,8 @@ func (t *Txn) evict(replies, bases keys.Span) error {
 	return nil
 }
 
-// noteEvicted adds to Meta.Evicted. It joins the intervals that are close, and the closest two if there are too many.
+// noteEvicted adds an interval to Meta.Evicted. It merges intervals that are close together, and the closest two
+// if there are too many.
 func (t *Txn) noteEvicted(added *pb.Interval) {
 	all := append(slices.Clone(t.meta.Evicted), added)
 	slices.SortStableFunc(all, func(a, b *pb.Interval) int { return cmp.Compare(a.First, b.First) })
@@ -100,7 +106,8 @@ func (t *Txn) noteEvicted(added *pb.Interval) {
 	t.meta.Evicted = all
 }
 
-// NoteLoweredClock lets ids that are issued by a lowered clock be accepted.
+// NoteLoweredClock is called after the clock has been lowered, so that ids which are issued by the new clock are
+// not refused as too old.
 func (t *Txn) NoteLoweredClock() {
 	t.meta.AnswersFrom = min(t.meta.AnswersFrom, t.meta.Clock)
 }
@@ -109,8 +116,9 @@ func hasIDReplies(meta *pb.Meta) bool {
 	return meta.AnswersUntil > 0 && meta.AnswersUntil >= meta.AnswersFrom
 }
 
-// HasExpiredReplies reports whether an entry stamped now would evict every stored answer, those from
-// before a lowering, or a period of receipts. All can hold bodies, so an idle leader writes one to that end.
+// HasExpiredReplies reports whether an entry stamped now would evict one of these: every reply to a request id,
+// the replies from before a lowering of the clock, or a period of replies to receipts. Replies can hold the bodies
+// of removed records, so an idle leader then writes an entry to have them evicted.
 func HasExpiredReplies(v *state.View, now ttl.Time) bool {
 	if from := v.Meta.ReceiptsFrom; from != 0 && from < receiptPeriodOf(v.Meta, int64(now))-earlierPeriods {
 		return true
@@ -128,7 +136,8 @@ func EvictedByReceipt(meta *pb.Meta) keys.Span {
 	return keys.PeriodsBefore(keys.Format1ReceiptSpace, receiptPeriodOf(meta, meta.Clock)-earlierPeriods)
 }
 
-// EvictByReceipt runs before an entry's commands, so that none of them looks through more periods than are kept.
+// EvictByReceipt evicts the periods of replies to receipts that have been kept long enough. It is called before an
+// entry's commands, so that none of them searches more periods than are kept.
 func (t *Txn) EvictByReceipt() {
 	oldest := receiptPeriodOf(t.meta, t.meta.Clock) - earlierPeriods
 	if t.meta.ReceiptsFrom == 0 || t.meta.ReceiptsFrom >= oldest {

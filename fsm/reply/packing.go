@@ -12,17 +12,17 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// From format 2 an answer is packed. It leaves out what a retry brings along or what
-// repeats, so that the answer to a put in a batch takes a few bytes instead of about seventy:
+// From format 2, the reply to a request id is packed. It leaves out what a retry brings along and what repeats, so
+// that the reply to one put of a batch takes a few bytes instead of about seventy:
 //
 //   - A record's key is stored without the key of its operation, unless its body was asked for.
-//   - Each number is stored as its exclusive or with one that is usually the same or close.
-//   - A large body is stored as a delta or as a reference, unless the answer is small with it.
+//   - Each number is stored as its XOR with another number that is usually equal or close to it.
+//   - A large body is stored as a delta or as a reference, unless the whole reply is small even with it.
 
 const (
-	// maxTextBytes is the most of an error or a problem that an answer has, in bytes.
+	// maxTextBytes is the length to which the text of an error or of a problem is cut in a reply.
 	maxTextBytes = 1 << 10
-	// textCharge is what one is charged within an entry, with all that frames it.
+	// textCharge is what each such text takes of an entry's room, including its framing, whatever its real length.
 	textCharge = maxTextBytes + 32
 )
 
@@ -30,7 +30,8 @@ func idBases(issuedAt int64) basePeriod {
 	return basePeriod{keys.IDBaseSpace, max(issuedAt, 0) / evictionInterval}
 }
 
-// storePacked stores a command's answer. It changes the result only by cutting its texts.
+// storePacked packs a command's reply, and stores it under key. The only change that it leaves in the result is
+// that long texts are cut.
 func (t *Txn) storePacked(key []byte, command *pb.Command, stored *pb.Answer) (replyCost, error) {
 	first, result, operations := len(t.changes), stored.Result, command.GetWrite().GetOperations()
 	class, texts := kinds.OfCommand(command).ReplyClass(command, result), 0
@@ -39,7 +40,7 @@ func (t *Txn) storePacked(key []byte, command *pb.Command, stored *pb.Answer) (r
 		return cutText(text)
 	})
 	stored.Packed = true
-	// The records are packed in place, and put back as they were.
+	// The records are packed in place, to save a copy, and are restored before the function returns.
 	type whole struct{ key, body []byte }
 	wholes, hasLargeBody := make([]whole, len(result.Records)), false
 	for i, r := range result.Records {
@@ -70,7 +71,7 @@ func (t *Txn) storePacked(key []byte, command *pb.Command, stored *pb.Answer) (r
 	return replyCost{class, len(key) + size + texts*textCharge}, t.setMessage(key, nil, stored)
 }
 
-// sizeWithoutTexts is the size of an answer without its texts, of which it has so many.
+// sizeWithoutTexts returns the size that a reply would have if its texts were empty. texts is how many it has.
 func sizeWithoutTexts(stored *pb.Answer, texts int) int {
 	if texts > 0 {
 		stored = proto.CloneOf(stored)
@@ -79,7 +80,7 @@ func sizeWithoutTexts(stored *pb.Answer, texts int) int {
 	return proto.Size(stored)
 }
 
-// packBodies replaces each large body of an answer with a reference or a delta.
+// packBodies replaces each large body in a reply with a reference or a delta.
 func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
 	operations := command.GetWrite().GetOperations()
 	refers := t.prefersReferences(operations, stored.Result.Records)
@@ -103,7 +104,7 @@ func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
 	return nil
 }
 
-// unpack returns the result of a stored answer to the same command.
+// unpack rebuilds the result from a stored reply, given a retry of the command that it was stored for.
 func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error) {
 	records, operations := stored.Result.GetRecords(), command.GetWrite().GetOperations()
 	if !stored.Packed {
@@ -140,11 +141,11 @@ func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error)
 	return stored.Result, nil
 }
 
-// omitsKey reports whether the record that answers an operation is stored without the
-// operation's key, with which its own starts. A stored body keeps its key, to say whose it is.
+// omitsKey reports whether the record in an operation's result is stored without the operation's key, with which
+// its own key starts. A record that is stored with its body keeps its key, to show whose body it is.
 func omitsKey(op *pb.Operation) bool { return !op.ReturnBody && op.GetAcknowledge() == nil }
 
-// sharedNumbers are those of a record that are packed against the record before it.
+// sharedNumbers are the numbers of a record that are XORed with those of the record before it.
 type sharedNumbers struct {
 	revision            uint64
 	updatedAt, deadline int64
@@ -181,7 +182,8 @@ func unpackNumbers(records []*pb.Record, issuedAt int64) {
 	}
 }
 
-// editTexts replaces each text of a result that releases may word differently.
+// editTexts replaces each text in a result that releases may word differently: the failure's message, and the
+// problems of records and of rows.
 func editTexts(result *pb.Result, edit func(string) string) {
 	if result.Failure != nil {
 		result.Failure.Message = edit(result.Failure.Message)

@@ -2,14 +2,14 @@ package reply
 
 import "hash/maphash"
 
-// recentGeneration is a few seconds of writes at full speed.
+// recentGeneration is how many ids one generation holds, which is a few seconds of writes at full speed.
 const recentGeneration = 1 << 15
 
-// RecentIDs tells most new request ids from repeats without a read of
-// Pebble. It changes no result: in doubt, Pebble is asked.
+// RecentIDs remembers the hashes of the latest request ids, so that most new ids can be recognised as new without
+// a read of Pebble. It changes no result: if an id may have a stored reply, Pebble is read.
 type RecentIDs struct {
 	seed maphash.Seed
-	// Every stored answer that was issued later than after is in a generation.
+	// Every id that has a stored reply, and was issued later than after, is in one of the two generations.
 	after      int64
 	young, old generation
 }
@@ -19,7 +19,8 @@ type generation struct {
 	latest int64
 }
 
-// NewRecentIDs is for a state whose answers were issued no later than until.
+// NewRecentIDs returns an empty filter for a state in which no stored reply has an id that was issued later than
+// until.
 func NewRecentIDs(until int64) *RecentIDs {
 	return &RecentIDs{
 		seed: maphash.MakeSeed(), after: until,

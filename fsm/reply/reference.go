@@ -9,17 +9,17 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// When the room for copies is used up, an answer refers to a body that is still in its record,
-// and stores only a hash of it. A retry reads the body from the record. What holds:
+// When the room for copies of bodies is used up, the reply to a request id refers to a body that is still in its
+// record, and stores only a hash of it. A retry reads the body from the record. The invariants are:
 //
-//   - A retry never applies anything, and never gets another body than the first attempt did.
-//     If the record no longer has that body, the retry is told that the write was applied.
+//   - A retry never applies anything, and never gets another body than the first attempt did. If the record no
+//     longer has that body, the retry is told that the write was applied.
 //   - A command with a take has no references, so a body that exists nowhere else is never lost.
 //
-// Copying the body when the record changes would answer every retry. It was rejected because expiry
-// cannot be refused, so the copies would have no bound, and because a drop does not read its records.
+// Copying the body when the record changes would serve every retry. That was rejected because an expiry cannot be
+// refused, so the copies would have no bound, and because a drop does not read its records.
 
-// bodyHashBytes makes the odds that a changed body is taken for the first 1 in 10^28.
+// bodyHashBytes is the length of a body's hash. The odds that a changed body has the same hash are 1 in 10^28.
 const bodyHashBytes = 12
 
 func bodyHash(body []byte) []byte {
@@ -27,7 +27,7 @@ func bodyHash(body []byte) []byte {
 	return sum[:bodyHashBytes]
 }
 
-// prefersReferences reports whether a write's answer is to refer to the bodies that it can.
+// prefersReferences reports whether the reply to a write should hold references in place of bodies, where it can.
 func (t *Txn) prefersReferences(operations []*pb.Operation, records []*pb.Record) bool {
 	size := 0
 	for _, r := range records {
@@ -36,6 +36,7 @@ func (t *Txn) prefersReferences(operations []*pb.Operation, records []*pb.Record
 	return int64(size) > t.room.copies && !slices.ContainsFunc(operations, IsTake)
 }
 
+// IsTake reports whether an operation is a take: a delete that returns the body.
 func IsTake(op *pb.Operation) bool { return op.ReturnBody && op.GetDelete() != nil }
 
 // reference returns the hash of a returned body, or nil if a later operation of its batch has replaced that body.
@@ -47,7 +48,7 @@ func (t *Txn) reference(collection string, r *pb.Record) ([]byte, error) {
 	return bodyHash(body), nil
 }
 
-// dereference returns the body that has a hash, or nil if the record no longer has it.
+// dereference returns a record's current body if that has the given hash, and otherwise nil.
 func (t *Txn) dereference(collection string, key, hash []byte) ([]byte, error) {
 	body, err := t.currentBody(collection, key)
 	if err != nil || !bytes.Equal(bodyHash(body), hash) {

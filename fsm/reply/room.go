@@ -8,18 +8,19 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Stored replies are bounded in bytes, and none may be evicted inside its window. So a
-// command whose reply does not fit is refused, as overloaded. That refusal is not stored,
-// and speaks only for its own attempt, as that of a full queue does. An outcome that could
-// not be stored is never given, so a delayed attempt cannot contradict it.
+// Stored replies are bounded in bytes, and none may be evicted inside its retry window. So a command whose reply
+// does not fit is refused, as overloaded. That refusal is not stored, and holds only for its own attempt, like the
+// refusal of a full queue. A client is never given an outcome that could not be stored, so a delayed attempt
+// cannot contradict it.
 //
-// The bytes stored cannot be part of the replicated state, because answers hold the text of
-// errors, which releases word differently. Each member counts its own (see UsageCounter), and the
-// leader writes into each entry how much more it may store. Within an entry, every replica
-// charges each text at the most that it can take, and so refuses the same commands.
+// The number of bytes stored cannot be part of the replicated state, because replies hold the text of errors,
+// which releases word differently. Each member counts its own (see UsageCounter), and the leader writes into each
+// entry how much more that entry may store: its room. Within an entry, every replica charges each text at its
+// greatest possible length, so all replicas refuse the same commands.
 
-// A reply is small if it takes no more than smallReplyBytes, and smallOperationBytes for each operation of its command.
-// A session keeps only one reply, so that may take smallSessionBytes, which is enough for an error with its details.
+// A reply is small if it takes no more than smallReplyBytes, plus smallOperationBytes for each operation of its
+// command. A session keeps only one reply, so its allowance is smallSessionBytes in place of smallReplyBytes. That
+// is enough for an error with its details.
 const smallReplyBytes, smallSessionBytes, smallOperationBytes = 128, 512, 64
 
 // largeMarkBytes is the size of the field that marks a stored reply as large.
@@ -42,8 +43,9 @@ type Usage struct {
 	Format1 uint64
 }
 
-// Room returns how much more may be stored under a bound. What format 1 has stored holds back only large
-// replies. Its small ones take several times the space, and a busy cluster would be refused writes by an upgrade.
+// Room returns how much more may be stored under a bound, for each class of reply. What format 1 has stored counts
+// only against large replies. Its small replies take several times the space of packed ones, so counting them
+// would make a busy cluster refuse writes after an upgrade.
 func (u Usage) Room(bound uint64) *pb.ReplyRoom {
 	left := func(atMost, used uint64) uint64 { return atMost - min(atMost, used) }
 	used := u.Total - u.Format1
@@ -53,14 +55,14 @@ func (u Usage) Room(bound uint64) *pb.ReplyRoom {
 	}
 }
 
-// replyRoom is what an entry has left.
+// replyRoom is how many more bytes an entry may store, for each class of reply.
 type replyRoom struct {
 	byClass [kinds.LargeReply + 1]int64
-	// copies is how much may go to bodies that are still in their records. See answer_reference.go.
+	// copies is how many of those bytes may go to bodies that are still in their records. See reference.go.
 	copies int64
 }
 
-// newReplyRoom has no bound for nil.
+// newReplyRoom returns the room that an entry starts with. If room is nil, there is no bound.
 func newReplyRoom(room *pb.ReplyRoom) replyRoom {
 	const unbounded = math.MaxInt64 / 2
 	left := func(bytes uint64) int64 {
@@ -75,7 +77,7 @@ func newReplyRoom(room *pb.ReplyRoom) replyRoom {
 	}
 }
 
-// check returns the refusal of a reply that adds so many bytes, if it does not fit.
+// check returns a refusal if a reply of a class does not fit. bytes is how much it adds to what is stored.
 func (r *replyRoom) check(class kinds.ReplyClass, bytes int) error {
 	switch {
 	case bytes <= 0:
@@ -97,7 +99,7 @@ func (r *replyRoom) take(class kinds.ReplyClass, bytes int) {
 	}
 }
 
-// maxSmallBytes is the size up to which the reply to so many operations is small, outside a session.
+// maxSmallBytes returns the size up to which the reply to a number of operations is small, outside a session.
 func maxSmallBytes(operations int) int { return smallReplyBytes + smallOperationBytes*operations }
 
 // isLarge reports whether a command's reply of a given size is large.

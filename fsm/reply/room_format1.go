@@ -6,8 +6,9 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// CheckReplyRoom refuses a write whose reply would be large and would not fit, unless it repeats one that has been
-// answered. It is for format 1, whose entries cannot carry the room, and it overlooks the commands in progress.
+// CheckReplyRoom refuses a write whose reply would be large and would not fit, unless the write is a retry. The
+// leader calls it before proposing in format 1, whose entries cannot carry the room. It does not count the
+// commands that are in progress.
 func CheckReplyRoom(v *state.View, command *pb.Command, room *pb.ReplyRoom) error {
 	// No reply is larger than limit.Reply, so most commands need no read.
 	if command.RequestId == nil && command.Receipt == nil || room.Large >= limit.Reply {
@@ -23,7 +24,8 @@ func CheckReplyRoom(v *state.View, command *pb.Command, room *pb.ReplyRoom) erro
 	return ErrLargeRepliesFull
 }
 
-// isLargeAtFormat1 agrees with Usage.add, which cannot tell how many operations a door's reply was for.
+// isLargeAtFormat1 reports whether a reply is large in the way that Usage.Add counts it in format 1. Add cannot
+// tell how many operations a receipt's reply was for, and assumes one.
 func isLargeAtFormat1(command *pb.Command, estimate int) bool {
 	if command.Receipt != nil {
 		return estimate > maxSmallBytes(1)

@@ -99,7 +99,7 @@ func (t *Txn) AddTo(b *storage.Batch) {
 	}
 }
 
-// replyGrowth returns by how much the changes from the first on have grown the stored replies.
+// replyGrowth returns how many bytes the changes from changes[first] on have added to the stored replies.
 func (t *Txn) replyGrowth(first int) (bytes int) {
 	for _, change := range t.changes[first:] {
 		bytes += pairSize(change.key, change.value) - pairSize(change.key, change.old)
@@ -107,7 +107,8 @@ func (t *Txn) replyGrowth(first int) (bytes int) {
 	return bytes
 }
 
-// hasStoredBase reports whether the changes from the first on include a base. The reply that stores one is large.
+// hasStoredBase reports whether the changes from changes[first] on include a new base. A reply that stores a base
+// counts as large.
 func (t *Txn) hasStoredBase(first int) bool {
 	return slices.ContainsFunc(t.changes[first:], func(c replyChange) bool { return isBaseKey(c.key) })
 }
@@ -119,7 +120,7 @@ func pairSize(key, value []byte) int {
 	return len(key) + len(value)
 }
 
-// replyReader reads the key spaces of answers, receipts and bases.
+// replyReader reads stored replies and their bases.
 type replyReader struct {
 	db pebble.Reader
 	// unwritten is what the current entry has changed, with nil for what it has deleted.

@@ -14,11 +14,9 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// UsageCounter counts the bytes in a store's ReplySpaces. It is counted from Pebble once,
-// and then follows each entry. It is kept in buckets, each the keys with one prefix,
-// so that an eviction does not have to read what it deletes.
-//
-// No result of apply depends on it. Machine.writing guards the buckets.
+// UsageCounter counts the bytes in a store's keys.ReplySpaces. It reads them all once, and is then updated after
+// each entry. The count is kept in buckets, each for the keys with one prefix, so that an eviction does not have
+// to read what it deletes. No result of apply depends on it. The zero value is ready for Load.
 type UsageCounter struct {
 	mu sync.Mutex
 
@@ -28,7 +26,8 @@ type UsageCounter struct {
 	sum Usage
 }
 
-// bucketOf is a period or, for answers, 256 milliseconds of the time of issue.
+// bucketOf returns the prefix that names a key's bucket. A bucket is one period or, for replies to request ids,
+// 256 milliseconds of their time of issue.
 func bucketOf(key []byte) []byte {
 	if key[0] == keys.IDReplySpace {
 		return key[:min(len(key), 1+7)]
@@ -36,8 +35,8 @@ func bucketOf(key []byte) []byte {
 	return key[:min(len(key), 1+8)]
 }
 
-// Add counts a pair, whose value may be nil, or with a sign of -1 takes it away. It counts as large
-// what was admitted as large. From format 2 a reply is marked so, and every base is large.
+// Add adds a key and its value to the usage, or subtracts them if sign is -1. A nil value counts nothing. A pair
+// counts as large if it was admitted as large: from format 2 such a reply is marked, and every base is large.
 func (u *Usage) Add(key, value []byte, sign int) {
 	size, large := pairSize(key, value), 0
 	switch {
@@ -53,7 +52,7 @@ func (u *Usage) Add(key, value []byte, sign int) {
 	u.Total, u.Large = u.Total+uint64(sign*size), u.Large+uint64(sign*large)
 }
 
-// largeBodyBytes returns the size of the bodies in an answer of format 1, or 0 if they are small.
+// largeBodyBytes returns the size of the bodies in an encoded pb.Answer of format 1, or 0 if they are small.
 func largeBodyBytes(stored []byte) (size int) {
 	records := 0
 	for result := range fieldValues(stored, resultField) {
@@ -70,7 +69,8 @@ func largeBodyBytes(stored []byte) (size int) {
 	return size
 }
 
-// These fields are read from the encoded replies. Decoding all of a million of them would delay a start.
+// These fields are read straight from the encoded replies, because fully decoding a million replies would delay a
+// start.
 var (
 	packedField, largeAnswerField = fieldNumber(&pb.Answer{}, "packed"), fieldNumber(&pb.Answer{}, "large")
 	largeReceiptField             = fieldNumber(&pb.StoredReceipt{}, "large")
@@ -161,7 +161,8 @@ func (u *UsageCounter) Usage() (_ Usage, loaded bool) {
 	return u.sum, u.buckets != nil
 }
 
-// Update takes in an entry that has been committed, and returns how many bytes it has deleted.
+// Update counts the changes of an entry that has been committed, and returns how many bytes the entry has deleted.
+// It calls onRead for each value that it reads.
 func (u *UsageCounter) Update(t *Txn, onRead func()) (deleted uint64, _ error) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -171,7 +172,8 @@ func (u *UsageCounter) Update(t *Txn, onRead func()) (deleted uint64, _ error) {
 	}
 	before := u.sum.Total
 	for _, evicted := range t.Evicted.Spans {
-		// A bucket at the edge of the span may have keys left, so each is counted again.
+		// A bucket at the edge of the span may have keys left, so every bucket that the span touches is counted
+		// again.
 		var touched []keys.Span
 		for prefix, bucket := range u.buckets {
 			if span := keys.PrefixSpan([]byte(prefix)); span.Contains(evicted.Start) || evicted.Contains(span.Start) {

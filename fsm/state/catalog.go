@@ -16,14 +16,15 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Catalog is the collections and the tokens, in memory. Views share it, so a change makes a copy.
+// Catalog holds the settings of all collections, and the tokens, in memory. Views share a Catalog, so an entry
+// that changes one works on a Clone. The messages in it are replaced, never modified.
 type Catalog struct {
 	ByName   map[string]*pb.Collection
 	ByID     map[uint64]*pb.Collection
 	Policies map[uint64]policy.History
-	// Indexes is by the index's id.
+	// Indexes has the compiled secondary indexes, by index id.
 	Indexes map[uint64]*index.Index
-	// Tokens is by id. Copies of the catalog share it too.
+	// Tokens has the tokens, by id. Clone does not copy this map, so it must be copied before it is changed.
 	Tokens map[string]*pb.Token
 }
 
@@ -46,26 +47,30 @@ func loadCatalog(r pebble.Reader) (*Catalog, error) {
 	}))
 }
 
+// Clone returns a copy whose collections, policies and indexes can be set and removed.
 func (c *Catalog) Clone() *Catalog {
 	return &Catalog{ByName: maps.Clone(c.ByName), ByID: maps.Clone(c.ByID), Policies: maps.Clone(c.Policies), Indexes: maps.Clone(c.Indexes), Tokens: c.Tokens}
 }
 
+// Set adds or replaces a collection whose policies have not changed.
 func (c *Catalog) Set(collection *pb.Collection) {
 	c.ByName[collection.Name], c.ByID[collection.Id] = collection, collection
 }
 
-// SetWithPolicies is set for a collection whose policies may have changed.
+// SetWithPolicies adds or replaces a collection, and compiles its policies.
 func (c *Catalog) SetWithPolicies(collection *pb.Collection) (err error) {
 	c.Set(collection)
 	c.Policies[collection.Id], err = policy.Compile(collection.Policies)
 	return err
 }
 
+// Compile compiles a secondary index, and adds it to Indexes.
 func (c *Catalog) Compile(x *pb.Index) (err error) {
 	c.Indexes[x.Id], err = index.Compile(x.Definition)
 	return err
 }
 
+// Remove removes a collection, with its policies and indexes.
 func (c *Catalog) Remove(collection *pb.Collection) {
 	for _, x := range collection.Indexes {
 		delete(c.Indexes, x.Id)
@@ -113,19 +118,23 @@ func PolicyOf(c *pb.Collection) *pb.Policy {
 	return c.Policies[len(c.Policies)-1]
 }
 
-// WithRules returns a collection as it is once other rules have taken effect.
+// WithRules returns a copy of a collection with a new version of its policy, which has the given rules from now
+// on. The copy is marked as rebuilding.
 func WithRules(c *pb.Collection, rules []*pb.Rule, now ttl.Time) *pb.Collection {
 	next := proto.CloneOf(c)
 	if !c.Rebuilding {
-		next.Policies = nil // Every record has what the last one made of it.
+		next.Policies = nil // Every record is up to date with the last version, so none is needed.
 	}
 	next.Policies = append(next.Policies, &pb.Policy{Version: PolicyOf(c).GetVersion() + 1, Since: int64(now), Rules: rules})
 	next.Rebuilding = true
 	return next
 }
 
+// SweepIsPaced reports whether a collection is paused or has a sweep rate, so that its due records may stay for a
+// while.
 func SweepIsPaced(c *pb.Collection) bool { return c.Paused || c.SweepRate > 0 }
 
+// CollectionNotFound returns the error for a collection that does not exist.
 func CollectionNotFound(name string) error {
 	return errcode.New(errcode.NotFound, "there is no collection %s", name)
 }

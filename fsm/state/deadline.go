@@ -7,101 +7,113 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// EffectiveDeadline is when and why a stored record goes.
+// EffectiveDeadline says when a stored record is due, and why.
 //
-// A record stores only what follows from itself: the earliest of its own
-// deadline and its rules', under some version of the policy. The rest is worked
-// out at each use. So a change of policy, or the renewal or removal of a
-// parent, holds at once for any number of records, and costs one write.
+// A record stores only the deadline that follows from the record itself: the earliest of its own deadline and
+// those of its rules, under some version of the policy. Later policies, ancestors and holds are applied each time
+// the record is used. So a change of policy, or the renewal or removal of a parent, takes effect at once for any
+// number of records, and costs one write.
+//
+// The embedded Finding has the record's deadline under the policy in force, without ancestors or holds.
 type EffectiveDeadline struct {
 	policy.Finding
-	// At counts the record's ancestors and a hold too.
+	// At is when the record is due: the earliest of its Deadline and its ancestors' deadlines. It is ttl.Never if
+	// the record is held.
 	At ttl.Time
-	// Ancestor names the record that gives due, if another does.
+	// Ancestor names the ancestor whose deadline or removal gives At. It is nil if no ancestor does, or if that
+	// ancestor's collection has been dropped.
 	Ancestor *pb.Name
-	// Orphan is set if an ancestor has been removed. due is then before any clock.
+	// Orphan is set if an ancestor has been removed. At is then 0, which is due at any time.
 	Orphan bool
-	// AncestorExpired is set if that removed ancestor expired, or went with one that did. Only a txn finds it.
+	// AncestorExpired is set if that ancestor expired, or was removed with an ancestor that expired. It is found
+	// only if Resolver.ParentExpired is set.
 	AncestorExpired bool
 }
 
-// RemovalCause is that of the removal of a record that is due at now.
+// RemovalCause returns the cause for the event that removes a record which is due at now: an expiry or a cascade.
 func (eff EffectiveDeadline) RemovalCause(now ttl.Time) pb.Cause {
-	// When a removed parent went is not kept, so a passed deadline comes first.
+	// The time of a parent's removal is not stored. So an orphan whose own deadline has passed counts as expired.
 	if eff.Orphan && !ttl.Due(eff.Deadline, now) || !eff.Orphan && eff.Ancestor != nil {
 		return pb.Cause_CAUSE_CASCADE
 	}
 	return pb.Cause_CAUSE_EXPIRED
 }
 
-// Removable reports whether a record is due for a reason of its own. One that is
-// due only with an ancestor stays until its parent is removed, since a rescue
-// of that parent brings it back.
+// Removable reports whether the sweeper may remove a record at now: it is not held, and its own deadline under the
+// policy has passed. A record that is due only because of an ancestor stays until its parent has been removed,
+// since a rescue of that parent would rescue it too.
 func (eff EffectiveDeadline) Removable(now ttl.Time) bool {
 	return ttl.Due(max(eff.At, eff.Deadline), now)
 }
 
-// Resolver works out fates, for a Reader or a txn.
+// MaxCachedParents bounds Resolver.Parents, which is emptied when it is full.
+const MaxCachedParents = 4096
+
+// Resolver computes effective deadlines. Reads and apply both use it, so they agree on what is due. It must not be
+// used concurrently.
 type Resolver struct {
 	Catalog    *Catalog
 	LoadRecord func(collection uint64, key []byte) (*pb.Record, error)
-	// Parents holds parents by Pebble key, up to date and without their bodies.
+	// Parents caches parents by Pebble key, with the policy in force applied and without their bodies. Whoever
+	// changes a record or a policy must remove what that affects.
 	Parents map[string]*pb.Record
-	// ParentExpired reports how a removed parent of records in a collection went. It is nil outside a txn.
+	// ParentExpired reports whether the removal of a parent began with an expiry. children is the id of the
+	// child's collection. Only apply sets it.
 	ParentExpired func(children uint64, parent *pb.Parent) (bool, error)
-	// Work is the bytes of bodies handled so far.
+	// Work counts the bytes of the bodies that have been handled so far.
 	Work int
 }
 
-// MaxCachedParents bounds a judge's memory of parents.
-const MaxCachedParents = 4096
-
+// NewResolver returns a Resolver that reads from the view.
 func (v *View) NewResolver() Resolver {
 	return Resolver{Catalog: v.Catalog, LoadRecord: func(collection uint64, key []byte) (*pb.Record, error) {
 		return LoadRecord(v.Snapshot, collection, key)
 	}}
 }
 
-func (j *Resolver) Resolve(collection uint64, r *pb.Record) (EffectiveDeadline, error) {
-	eff := EffectiveDeadline{Finding: j.ApplyPolicy(collection, r)}
+// Resolve returns the effective deadline of a stored record. It applies the policy in force, and then walks up the
+// record's parents until the chain ends, or reaches a held record or a removed one. The record is absent once
+// ttl.Due reports that the result's At is due.
+func (rs *Resolver) Resolve(collection uint64, r *pb.Record) (EffectiveDeadline, error) {
+	eff := EffectiveDeadline{Finding: rs.ApplyPolicy(collection, r)}
 	if eff.At = eff.Deadline; r.Held {
 		eff.At = ttl.Never
 	}
 	for r.Parent != nil && !r.Held {
 		name := r.Parent
 		var err error
-		if r, err = j.LoadParent(name); err != nil {
+		if r, err = rs.LoadParent(name); err != nil {
 			return eff, err
 		}
 		if r == nil {
-			if eff.At, eff.Ancestor, eff.Orphan = 0, j.ParentName(name), true; j.ParentExpired != nil {
-				eff.AncestorExpired, err = j.ParentExpired(collection, name)
+			if eff.At, eff.Ancestor, eff.Orphan = 0, rs.ParentName(name), true; rs.ParentExpired != nil {
+				eff.AncestorExpired, err = rs.ParentExpired(collection, name)
 			}
 			return eff, err
 		}
 		collection = name.CollectionId
 		if deadline := ttl.Time(r.Deadline); deadline < eff.At && !r.Held {
-			eff.At, eff.Ancestor = deadline, j.ParentName(name)
+			eff.At, eff.Ancestor = deadline, rs.ParentName(name)
 		}
 	}
 	return eff, nil
 }
 
-// ApplyPolicy returns what the policy in force makes of a stored record. If the clock
-// has been lowered since the record was indexed, it first moves the record's times, in place.
-func (j *Resolver) ApplyPolicy(collection uint64, r *pb.Record) policy.Finding {
-	history := j.Catalog.Policies[collection]
+// ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds.
+// If the clock has been lowered since the record was stored, it first moves the record's times, in place.
+func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.Record) policy.Finding {
+	history := rs.Catalog.Policies[collection]
 	history.Lower(r)
-	f := history.Follow(r)
-	j.Work += int(f.Work)
-	return f
+	finding := history.Follow(r)
+	rs.Work += int(finding.Work)
+	return finding
 }
 
 // DeadlineIgnoringHolds returns when a stored record would be due if nothing were held.
-func (j *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.Record) (deadline ttl.Time, err error) {
-	deadline = j.ApplyPolicy(collection, r).Deadline
+func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.Record) (deadline ttl.Time, err error) {
+	deadline = rs.ApplyPolicy(collection, r).Deadline
 	for r.Parent != nil {
-		if r, err = j.LoadParent(r.Parent); r == nil {
+		if r, err = rs.LoadParent(r.Parent); r == nil {
 			return 0, err
 		}
 		deadline = min(deadline, ttl.Time(r.Deadline))
@@ -109,27 +121,28 @@ func (j *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.Record) (deadl
 	return deadline, nil
 }
 
-// LoadParent returns the life of a record that a child names, or nil if that is over.
-func (j *Resolver) LoadParent(name *pb.Parent) (*pb.Record, error) {
-	if j.Catalog.ByID[name.CollectionId] == nil {
+// LoadParent returns the parent that a child names, as Parents has it. It returns nil if that record has been
+// removed, even if another has since been created under the same key.
+func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.Record, error) {
+	if rs.Catalog.ByID[name.CollectionId] == nil {
 		return nil, nil
 	}
 	key := string(keys.Record(name.CollectionId, name.Key))
-	r, known := j.Parents[key]
+	r, known := rs.Parents[key]
 	if !known {
-		stored, err := j.LoadRecord(name.CollectionId, name.Key)
+		stored, err := rs.LoadRecord(name.CollectionId, name.Key)
 		if err != nil {
 			return nil, err
 		}
 		if stored != nil {
-			f := j.ApplyPolicy(name.CollectionId, stored)
-			j.Work += len(stored.Body)
-			r = &pb.Record{CreatedRevision: stored.CreatedRevision, Deadline: int64(f.Deadline), Held: stored.Held, Parent: stored.Parent}
+			finding := rs.ApplyPolicy(name.CollectionId, stored)
+			rs.Work += len(stored.Body)
+			r = &pb.Record{CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Held: stored.Held, Parent: stored.Parent}
 		}
-		if j.Parents == nil || len(j.Parents) >= MaxCachedParents {
-			j.Parents = map[string]*pb.Record{}
+		if rs.Parents == nil || len(rs.Parents) >= MaxCachedParents {
+			rs.Parents = map[string]*pb.Record{}
 		}
-		j.Parents[key] = r
+		rs.Parents[key] = r
 	}
 	if r.GetCreatedRevision() != name.CreatedRevision {
 		return nil, nil
@@ -137,9 +150,10 @@ func (j *Resolver) LoadParent(name *pb.Parent) (*pb.Record, error) {
 	return r, nil
 }
 
-// ParentName returns nil if there is no parent, or its collection has been dropped.
-func (j *Resolver) ParentName(parent *pb.Parent) *pb.Name {
-	if c := j.Catalog.ByID[parent.GetCollectionId()]; c != nil {
+// ParentName returns the name of a parent as clients know it. It returns nil if parent is nil, or its collection
+// has been dropped.
+func (rs *Resolver) ParentName(parent *pb.Parent) *pb.Name {
+	if c := rs.Catalog.ByID[parent.GetCollectionId()]; c != nil {
 		return &pb.Name{Collection: c.Name, Key: parent.Key}
 	}
 	return nil

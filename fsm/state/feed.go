@@ -13,10 +13,10 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// FeedPageBytes bounds a FeedPage, give or take one event, unless its query has a bound.
+// FeedPageBytes is the default bound on a page of events, give or take one event.
 const FeedPageBytes = 256 << 10
 
-// FeedStart returns the revision after which a collection's feed is whole.
+// FeedStart returns the revision after which a collection's feed has every event. It fails if the feed is off.
 func (v *View) FeedStart(collection string) (uint64, error) {
 	if v.Catalog.ByName[collection].GetFeed() == pb.Feed_FEED_OFF {
 		return 0, FeedOffError(collection, v.Format())
@@ -25,6 +25,7 @@ func (v *View) FeedStart(collection string) (uint64, error) {
 	return stats.FeedAfter, err
 }
 
+// FeedOffError returns the error for a collection whose feed is off.
 func FeedOffError(collection string, format uint32) error {
 	mode := "auto"
 	if format < 2 {
@@ -38,14 +39,15 @@ func VisitChunks(visit func(*pb.Chunk) error) storage.Visitor {
 	return storage.Decoding(func(_ []byte, chunk *pb.Chunk) error { return visit(chunk) })
 }
 
+// LastRevision returns the revision of a chunk's last event, under which the chunk is stored.
 func LastRevision(chunk *pb.Chunk) uint64 { return chunk.Events[len(chunk.Events)-1].Revision }
 
-// FeedBytes is the size of all that a feed holds.
+// FeedBytes returns the size of a feed's events and images.
 func FeedBytes(stats *pb.Tally) uint64 {
 	return stats.FeedEnd - stats.FeedStart + stats.BodiesEnd - stats.BodiesStart + stats.NewBodiesEnd - stats.NewBodiesStart
 }
 
-// BytesAfter is the size of what a feed holds after one of its chunks.
+// BytesAfter returns the size of the events and images that a feed has after one of its chunks.
 func BytesAfter(stats *pb.Tally, chunk *pb.Chunk) uint64 {
 	return stats.FeedEnd - chunk.End + stats.BodiesEnd - max(chunk.BodiesEnd, stats.BodiesStart) +
 		stats.NewBodiesEnd - max(chunk.NewBodiesEnd, stats.NewBodiesStart)
@@ -63,8 +65,8 @@ func LastChunk(r pebble.Reader, name string, stats *pb.Tally, through uint64) (l
 	return last, err
 }
 
-// WrittenAt returns when a chunk of a feed was written, by the clock as it is now.
-// A chunk from before a lowering would otherwise be kept until the clock had caught up.
+// WrittenAt returns when a chunk of a feed was written, allowing for a lowering of the clock since. A chunk from
+// before a lowering would otherwise be kept until the clock had caught up.
 func WrittenAt(meta *pb.Meta, chunk *pb.Chunk) int64 {
 	if l := meta.Lowering; l != nil && LastRevision(chunk) <= l.Revision && chunk.Time > l.To {
 		return min(chunk.Time-l.By, l.To)
@@ -72,16 +74,19 @@ func WrittenAt(meta *pb.Meta, chunk *pb.Chunk) int64 {
 	return chunk.Time
 }
 
+// ConsumerLease is the length of a holder's lease on a consumer, in milliseconds.
 const ConsumerLease = int64(limit.ConsumerLease / time.Millisecond)
 
-// LeaseActive allows for a clock that has been lowered since.
+// LeaseActive reports whether a consumer's lease is running at now. A lease that ends more than ConsumerLease
+// ahead dates from before a lowering of the clock, and counts as over.
 func LeaseActive(c *pb.Consumer, now ttl.Time) bool {
 	left := c.LeaseUntil - int64(now)
 	return 0 < left && left <= ConsumerLease
 }
 
-// MinConsumerPosition returns the revision up to which every consumer has read a feed.
-// changed is what an entry has done to the stored ones.
+// MinConsumerPosition returns the revision up to which every consumer has read a feed. That is the highest
+// possible revision if the feed has no consumer. changed overrides the stored consumers, by Pebble key, with nil
+// for one that has been removed. It may be nil.
 func MinConsumerPosition(r pebble.Reader, collection string, stats *pb.Tally, changed map[string]*pb.Consumer) (uint64, error) {
 	least, span := uint64(math.MaxUint64), keys.PrefixSpan(keys.Consumer(collection, ""))
 	if stats.Consumers == 0 {

@@ -12,15 +12,18 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// ImageKind is the key space of the old images or of the new. Each has its own,
-// so that one range deletion discards either and leaves the other.
+// ImageKind says whether an image is a record's body before a change (old) or after it (new). Its value is the key
+// space of such images. Each kind has its own, so that one range deletion discards either kind and leaves the
+// other.
 type ImageKind byte
 
+// OldImages and NewImages are the two kinds of image.
 const OldImages, NewImages ImageKind = keys.OldImageSpace, keys.NewImageSpace
 
+// ImageKinds lists both kinds of image.
 var ImageKinds = [...]ImageKind{OldImages, NewImages}
 
-// Offsets returns the tally's fields between which images of this kind are kept.
+// Offsets returns the two fields of a collection's statistics between which images of this kind are kept.
 func (k ImageKind) Offsets(stats *pb.Tally) (start, end *uint64) {
 	if k == OldImages {
 		return &stats.BodiesStart, &stats.BodiesEnd
@@ -28,6 +31,7 @@ func (k ImageKind) Offsets(stats *pb.Tally) (start, end *uint64) {
 	return &stats.NewBodiesStart, &stats.NewBodiesEnd
 }
 
+// OffsetAfter returns the offset at which a chunk's images of this kind end. It is 0 for a nil chunk.
 func (k ImageKind) OffsetAfter(chunk *pb.Chunk) uint64 {
 	if k == OldImages {
 		return chunk.GetBodiesEnd()
@@ -35,18 +39,20 @@ func (k ImageKind) OffsetAfter(chunk *pb.Chunk) uint64 {
 	return chunk.GetNewBodiesEnd()
 }
 
+// NeededBy reports whether a reader needs images of this kind.
 func (k ImageKind) NeededBy(images *pb.Images) bool {
 	return k == OldImages && images.Old || k == NewImages && images.New
 }
 
-// A feed that is set to values keeps every image, and one that is set to keys or
-// off keeps none. Otherwise it keeps what its collection's requests name. A door
-// makes a request for each stream. image_release.go discards the images when it ends.
+// A feed that is set to values keeps every image, and one that is set to keys or off keeps none. Any other feed
+// keeps the images that its collection's requests name. A door makes a request for each stream, and apply discards
+// the images when the request ends.
 
 // ChangeStreamRenewal is how often a change stream that is being read renews its request.
 const ChangeStreamRenewal = time.Minute
 
-// ChangeStreamImages is what a MongoDB change stream needs without pre- and post-images.
+// ChangeStreamImages returns the images that a MongoDB change stream needs if it has not asked for pre- and
+// post-images.
 func ChangeStreamImages() *pb.Images {
 	return &pb.Images{Reader: pb.ImageReader_IMAGE_READER_CHANGE_STREAM, New: true}
 }
@@ -90,8 +96,8 @@ func CheckImagesAllowed(c *pb.Collection, images *pb.Images) error {
 	return nil
 }
 
-// MayRenewChangeStream reports whether a token that may only read can make or renew a
-// change stream's request: an admin has agreed before that the feed keeps bodies. c may be nil.
+// MayRenewChangeStream reports whether a token that may only read can make or renew a change stream's request. It
+// can if an admin has agreed earlier that the feed keeps bodies. c may be nil.
 func MayRenewChangeStream(c *pb.Collection) bool {
 	return (c.GetChangeStreamsAllowed() || c.GetFeed() == pb.Feed_FEED_VALUES) && CheckImagesAllowed(c, ChangeStreamImages()) == nil
 }
@@ -108,7 +114,8 @@ func RequestExpired(r *pb.ImageRequest, age int64, now ttl.Time) bool {
 // DropGrace is how many milliseconds a change stream has to read the events before a drop.
 const DropGrace = int64(time.Minute / time.Millisecond)
 
-// InDropGrace allows for a clock that has been lowered since the drop.
+// InDropGrace reports whether the images of a dropped collection are still being kept for change streams. A grace
+// that ends more than DropGrace ahead dates from before a lowering of the clock, and counts as over.
 func InDropGrace(stats *pb.Tally, now ttl.Time) bool {
 	left := stats.DropGraceUntil - int64(now)
 	return stats.DropGraceUntil != 0 && 0 < left && left <= DropGrace

@@ -6,15 +6,18 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// QueueKind names one of a collection's queues.
+// QueueKind names one of a collection's three queues. A queue lists parents whose children in this collection have
+// yet to be removed, rescued, or held or released. The value is part of the queue's keys.
 type QueueKind byte
 
+// These are the three queues.
 const (
 	CascadeQueue QueueKind = 'c'
 	HoldQueue    QueueKind = 'h'
 	RescueQueue  QueueKind = 'r'
 )
 
+// In returns the field of a collection's statistics that has the bounds of this queue.
 func (kind QueueKind) In(stats *pb.Tally) **pb.Queue {
 	switch kind {
 	case RescueQueue:
@@ -26,14 +29,16 @@ func (kind QueueKind) In(stats *pb.Tally) **pb.Queue {
 	}
 }
 
+// HasTasks reports whether a queue, which may be nil, is not empty.
 func HasTasks(q *pb.Queue) bool { return q.GetFirst() < q.GetEnd() }
 
-// CascadeReady reports whether a collection has orphans to remove now. Rescues go
-// first: a release queues a cascade for all the children of a removed parent,
-// which may have been rescued.
+// CascadeReady reports whether a collection has orphans that may be removed now. They wait while rescues are
+// queued, because a release queues a cascade for all the children of a removed parent, and that parent may have
+// been rescued.
 func CascadeReady(stats *pb.Tally) bool { return HasTasks(stats.Cascades) && !HasTasks(stats.Rescues) }
 
-// statsWithDescendants returns the tallies of a collection, and of all in which its records can have descendants.
+// statsWithDescendants returns the statistics of a collection, and of every collection in which its records can
+// have descendants.
 func (v *View) statsWithDescendants(collection string) (all []*pb.Tally, _ error) {
 	c := v.Catalog.ByName[collection]
 	if c == nil {
@@ -49,7 +54,8 @@ func (v *View) statsWithDescendants(collection string) (all []*pb.Tally, _ error
 	return all, nil
 }
 
-// queuedWithDescendants reports whether a queue of any of statsWithDescendants has work.
+// queuedWithDescendants reports whether a queue has tasks in a collection, or in any collection in which its
+// records can have descendants.
 func (v *View) queuedWithDescendants(collection string, kind QueueKind) (bool, error) {
 	all, err := v.statsWithDescendants(collection)
 	return slices.ContainsFunc(all, func(stats *pb.Tally) bool { return HasTasks(*kind.In(stats)) }), err

@@ -12,6 +12,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
+// LoadRecord returns a stored record, due or not, or nil if there is none.
 func LoadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.Record, error) {
 	record := &pb.Record{}
 	if found, err := storage.Load(r, keys.Record(collection, key), record); !found || err != nil {
@@ -20,6 +21,7 @@ func LoadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.Record, err
 	return record, nil
 }
 
+// SeekRecord returns the stored record under a Pebble key, or nil, by moving an iterator there.
 func SeekRecord(it *pebble.Iterator, key []byte) (*pb.Record, error) {
 	if !it.SeekPrefixGE(key) {
 		return nil, it.Error()
@@ -32,7 +34,8 @@ func SeekRecord(it *pebble.Iterator, key []byte) (*pb.Record, error) {
 	return record, proto.Unmarshal(value, record)
 }
 
-// CopyRecord returns a stored record to change. It shares the body.
+// CopyRecord returns a copy of a stored record for the caller to change. The copy shares the body and the parent,
+// which must be replaced and not modified.
 func CopyRecord(r *pb.Record) *pb.Record {
 	return &pb.Record{
 		Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
@@ -42,16 +45,17 @@ func CopyRecord(r *pb.Record) *pb.Record {
 	}
 }
 
-// Describe returns what a client is told of a record at now, without its body.
-func (j *Resolver) Describe(collection uint64, key []byte, r *pb.Record, eff EffectiveDeadline, now ttl.Time) *pb.Record {
+// Describe returns what a client is told of a stored record at now, without its body. Its Deadline is the
+// effective one. For an orphan that is now, unless its own deadline has passed.
+func (rs *Resolver) Describe(collection uint64, key []byte, r *pb.Record, eff EffectiveDeadline, now ttl.Time) *pb.Record {
 	described := &pb.Record{
 		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
-		Deadline: int64(eff.At), OwnDeadline: r.OwnDeadline, Ancestor: eff.Ancestor, ParentName: j.ParentName(r.Parent),
+		Deadline: int64(eff.At), OwnDeadline: r.OwnDeadline, Ancestor: eff.Ancestor, ParentName: rs.ParentName(r.Parent),
 		Held: r.Held, HoldInherited: r.HoldInherited,
 	}
 	if eff.Invalid {
-		again := j.Catalog.Policies[collection].Judge(r)
-		described.Problem, j.Work = again.Problem, j.Work+int(again.Work)
+		again := rs.Catalog.Policies[collection].Judge(r)
+		described.Problem, rs.Work = again.Problem, rs.Work+int(again.Work)
 	}
 	switch {
 	case eff.Orphan && ttl.Due(eff.Deadline, now):
@@ -67,11 +71,15 @@ func (j *Resolver) Describe(collection uint64, key []byte, r *pb.Record, eff Eff
 // RecordOverhead is about what a record takes on disk beyond its key and body.
 const RecordOverhead = 64
 
-// MaxWalkBytes bounds the bodies that one step through many records handles.
+// MaxWalkBytes bounds the bodies that one command handles in a walk of records, such as a part of a rebuild, of a
+// rescue or of a cascade.
 const MaxWalkBytes = 2 << 20
 
+// RecordSize returns the size of a record's key and body.
 func RecordSize(key []byte, r *pb.Record) int { return len(key) + len(r.Body) }
 
+// MatchFilter reports whether a record matches a filter, and adds to work. A record that is not a document matches
+// none.
 func MatchFilter(f *filter.Filter, r *pb.Record, work *filter.Work) (bool, error) {
 	if !r.Document {
 		return false, nil
@@ -91,6 +99,7 @@ func MatchRecord(f *filter.Filter, collection string, key []byte, r *pb.Record) 
 	return matched, work, err
 }
 
+// RecordNotFound returns the error for a record that is absent or due.
 func RecordNotFound(collection string, key []byte) error {
 	return errcode.New(errcode.NotFound, "%s: no such record; it may have expired", errcode.Name(collection, key))
 }

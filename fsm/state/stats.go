@@ -10,10 +10,11 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// NewStats is the tally of a name that has none. It may have had a feed that
-// has since been forgotten.
+// NewStats returns the statistics of a name that has none stored. The name may have had a feed that has since been
+// forgotten, so its feed counts as complete only after Meta.FeedFloor.
 func NewStats(meta *pb.Meta) *pb.Tally { return &pb.Tally{FeedAfter: meta.FeedFloor} }
 
+// LoadStats returns the statistics that are stored under a collection's name, or else those of NewStats.
 func LoadStats(r pebble.Reader, meta *pb.Meta, name string) (*pb.Tally, error) {
 	stats := NewStats(meta)
 	_, err := storage.Load(r, keys.Stats(name), stats)
@@ -25,7 +26,8 @@ func (v *View) LoadStats(collection string) (*pb.Tally, error) {
 	return LoadStats(v.Snapshot, v.Meta, collection)
 }
 
-// AddToStats adds a record, which may be nil, to a tally, or with a sign of -1 takes it away.
+// AddToStats adds a record to a collection's statistics, or subtracts it if sign is -1. A nil record counts
+// nothing.
 func AddToStats(stats *pb.Tally, key []byte, r *pb.Record, sign int) {
 	if r == nil {
 		return
@@ -40,10 +42,12 @@ func AddToStats(stats *pb.Tally, key []byte, r *pb.Record, sign int) {
 	}
 }
 
-// These are what a record and an index entry are charged beyond their contents. They are part of format 2.
+// RecordCharge and entryCharge are what a record and an index entry count towards a maximum size beyond their
+// contents. They are part of format 2.
 const RecordCharge, entryCharge = 64, 32
 
-// Charge is what a record, which may be nil, counts towards its collection's maximum size.
+// Charge returns what a record and its index entries count towards its collection's maximum size. It is 0 for a
+// nil record.
 func (c *Catalog) Charge(collection uint64, key []byte, r *pb.Record) int64 {
 	if r == nil {
 		return 0
@@ -60,7 +64,8 @@ func (c *Catalog) Charge(collection uint64, key []byte, r *pb.Record) int64 {
 	return int64(size)
 }
 
-// MeasuredBytes is the exact charge of the records that have been measured.
+// MeasuredBytes returns the exact charge of the records that have been measured so far. Once a measurement has
+// ended, that is all of them.
 func MeasuredBytes(usage *pb.Usage) int64 {
 	if usage.GetMeasuring() {
 		return usage.Measured
@@ -68,7 +73,7 @@ func MeasuredBytes(usage *pb.Usage) int64 {
 	return usage.GetBytes()
 }
 
-// StoredBytes returns the size of all live records and of all feeds, according to the collections' statistics.
+// StoredBytes returns the size of all stored records and of all feeds, according to the collections' statistics.
 func StoredBytes(r pebble.Reader) (records, feeds uint64, err error) {
 	err = storage.Walk(r, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(_ []byte, stats *pb.Tally) error {
 		records, feeds = records+stats.Bytes+stats.Records*RecordOverhead, feeds+FeedBytes(stats)
@@ -86,8 +91,8 @@ func EstimateGarbage(s *storage.Store) (uint64, error) {
 	return size - min(size, others+records+feeds), cmp.Or(sizeErr, othersErr, err)
 }
 
-// DiskBytes estimates the disk that the view's state takes. It leaves out what has not
-// been flushed, and the deleted data that the tallies show has yet to be compacted away.
+// DiskBytes estimates how much disk the state takes. It leaves out what has not been flushed, and what
+// EstimateGarbage finds.
 func (v *View) DiskBytes() (uint64, error) {
 	size, err := v.Store.Size(keys.All())
 	if err != nil {

@@ -18,13 +18,13 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// A state stream is the magic text, the state's format as one byte, every key and
-// value in order, an empty pair, and the CRC-32C of all that. A pair is two
-// 4-byte lengths and then the bytes. Numbers are big-endian.
+// StreamMagic starts a state stream, the form in which a whole state moves to another member or into a backup. It
+// is followed by the state's format as one byte, every key and value in order, an empty pair, and the CRC-32C of
+// all that. A pair is two 4-byte lengths and then the bytes. Numbers are big-endian.
 const StreamMagic = "lapse state\n"
 
 const (
-	// maxPairBytes is above anything that the limits let a store hold.
+	// maxPairBytes is larger than any key and value that the limits let a store hold.
 	maxPairBytes      = 256 << 20
 	installBatchBytes = 1 << 20
 )
@@ -76,7 +76,8 @@ func Import(s *storage.Store, stream io.Reader) (err error) {
 			return err
 		}
 		if b.Len() >= installBatchBytes {
-			// A store that cannot flush soon blocks its writers for good.
+			// A store that cannot flush would soon block this writer for good, so a failure of storage ends the
+			// import.
 			if err := cmp.Or(b.Commit(pebble.NoSync), s.Err()); err != nil {
 				return err
 			}
@@ -111,8 +112,8 @@ func newStreamReader(stream io.Reader) *streamReader {
 	return &streamReader{in: io.TeeReader(bufio.NewReaderSize(stream, 256<<10), sum), sum: sum}
 }
 
-// read returns bytes that are valid until the next call. The buffer grows as
-// they arrive, since n may come from a damaged length.
+// read returns the next n bytes, which are valid until the next call. The buffer grows only as they arrive, since
+// n may come from a damaged length.
 func (s *streamReader) read(n int64) ([]byte, error) {
 	s.buffer.Reset()
 	if _, err := io.CopyN(&s.buffer, s.in, n); err != nil {
@@ -135,7 +136,7 @@ func (s *streamReader) head() error {
 	return nil
 }
 
-// pair returns a nil key after the last pair.
+// pair returns the next key and value, or a nil key after the last pair.
 func (s *streamReader) pair() (key, value []byte, err error) {
 	lengths, err := s.read(8)
 	if err != nil {

@@ -10,10 +10,11 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// ErrBadToken does not say which, so that it confirms no id.
+// ErrBadToken refuses a token that is wrong, expired or revoked. It does not say which, so that it does not
+// confirm that an id exists.
 var ErrBadToken = errcode.New(errcode.Unauthenticated, "the token is wrong, has expired or has been revoked")
 
-// ErrSuspendedToken is for a caller who has shown the secret of a suspended token.
+// ErrSuspendedToken refuses a suspended token. It is given only to a caller who has shown the token's secret.
 var ErrSuspendedToken = errcode.New(errcode.Unauthenticated,
 	"the token is suspended, because the cluster has been restored or recovered; an admin can resume it: lapse token resume")
 
@@ -33,7 +34,7 @@ func loadTokens(r pebble.Reader) (map[string]*pb.Token, error) {
 	}))
 }
 
-// Token returns nil if there is none.
+// Token returns the stored token with an id, or nil.
 func (v *View) Token(id string) *pb.Token { return v.Catalog.Tokens[id] }
 
 // TokenCount counts the stored tokens.

@@ -14,7 +14,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// View is the state after one log entry. It never changes, and must be released.
+// View is the state after one log entry: a Pebble snapshot, with the pb.Meta and the Catalog of that moment.
+// Nothing in it may be changed. It is safe for concurrent use, and whoever gets one must release it. The machine
+// closes Replaced once the view is no longer the latest.
 type View struct {
 	Store    *storage.Store
 	Snapshot pebble.Reader
@@ -32,12 +34,13 @@ func NewView(s *storage.Store, meta *pb.Meta, catalog *Catalog) *View {
 	return v.Retain()
 }
 
+// Retain adds a reference to the view, which needs a Release of its own.
 func (v *View) Retain() *View {
 	v.refs.Add(1)
 	return v
 }
 
-// Release gives the view up.
+// Release drops a reference to the view. Dropping the last one closes the snapshot.
 func (v *View) Release() {
 	if v.refs.Add(-1) == 0 {
 		_ = v.Snapshot.Close() // It only unlinks the snapshot, and cannot fail.
@@ -65,7 +68,8 @@ func (v *View) Clock() ttl.Time { return ttl.Time(v.Meta.Clock) }
 // Format is the cluster's format.
 func (v *View) Format() uint32 { return v.Meta.Format }
 
-// Settings is Reader.Settings for a caller that needs no time.
+// Settings returns a collection's settings, which must not be changed. It returns nil if there is no such
+// collection.
 func (v *View) Settings(collection string) *pb.Collection { return v.Catalog.ByName[collection] }
 
 // MemberRecords returns, by name, the members that are replicas or have been removed.
@@ -77,6 +81,8 @@ func (v *View) MemberRecords() (map[string]*pb.Standing, error) {
 	}))
 }
 
+// Load reads the pb.Meta and the Catalog of a store. It refuses a store whose format is newer than this release
+// knows.
 func Load(r pebble.Reader) (*pb.Meta, *Catalog, error) {
 	meta := &pb.Meta{Format: pb.FirstFormat}
 	if _, err := storage.Load(r, keys.Meta(), meta); err != nil {
@@ -103,7 +109,8 @@ func (v *View) RestoredFrom() uint64 {
 	return 0
 }
 
-// CheckPosition refuses a position in the feed that another history gave out.
+// CheckPosition refuses a revision that a restore or a recovery has skipped. A client can only have got such a
+// revision from the old cluster, whose later history is lost.
 func CheckPosition(meta *pb.Meta, revision uint64) error {
 	for _, gap := range meta.Gaps {
 		if gap.After < revision && revision < gap.Before {

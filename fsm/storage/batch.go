@@ -8,20 +8,23 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// Batch is a Pebble batch that keeps its first error.
+// Batch is a Pebble batch that keeps its first error, so that the caller need not check each write. Store.Commit
+// returns that error.
 type Batch struct {
 	*pebble.Batch
 	err error
 }
 
+// Note records an error, unless the batch has one already.
 func (b *Batch) Note(err error) {
 	if b.err == nil {
 		b.err = err
 	}
 }
 
+// Put sets a key to the deterministic encoding of a message.
 func (b *Batch) Put(key []byte, message proto.Message) {
-	// It is encoded in place, which saves a large record two copies.
+	// The message is encoded straight into the batch, which saves two copies of a large record.
 	set := b.SetDeferred(len(key), proto.Size(message))
 	copy(set.Key, key)
 	_, err := proto.MarshalOptions{Deterministic: true, UseCachedSize: true}.MarshalAppend(set.Value[:0], message)
@@ -38,7 +41,7 @@ func (b *Batch) PutBytes(key, value []byte) {
 	}
 }
 
-// PutOrDelete writes messages by Pebble key, and deletes where there is nil.
+// PutOrDelete sets each key of a map to its message, in key order. It deletes the keys whose message is nil.
 func PutOrDelete[M proto.Message](b *Batch, messages map[string]M) {
 	for _, key := range slices.Sorted(maps.Keys(messages)) {
 		if m := messages[key]; m.ProtoReflect().IsValid() {

@@ -5,17 +5,18 @@ import (
 	"time"
 )
 
-// A large entry takes long to apply, and every request waits behind it. It takes
-// several times as long beside a compaction, which its own writes bring about.
-// So while large entries are coming, a compaction rests for as long as it has worked.
+// A large log entry takes long to apply, and every request waits behind it. It takes several times as long while a
+// compaction runs, and its own writes cause compactions. So while large entries are arriving, a compaction rests
+// for as long as it has worked.
 const (
 	// LargeEntry is the size from which a log entry delays small requests by more than they should wait.
 	LargeEntry = 2 << 20
-	// largeEntryWindow is how long after one that others are expected.
+	// largeEntryWindow is how long after a large entry more of them are expected.
 	largeEntryWindow = time.Second
 	// A compaction works for at least minWork between two rests, and rests for up to maxRest.
 	minWork, maxRest = 5 * time.Millisecond, 100 * time.Millisecond
-	// maxFlushesBehind is how many flushes may pass a compaction before it stops resting. Writes would stall at three times that.
+	// maxFlushesBehind is how many flushes may happen during a compaction before it stops resting. Writes would
+	// stall at three times that number.
 	maxFlushesBehind = 16
 )
 

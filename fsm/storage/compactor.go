@@ -10,31 +10,35 @@ import (
 	"github.com/lapse/lapse/internal/base/diskspace"
 )
 
-// On a small disk the machine picks the compactions, one partition at a time. Pebble
-// takes no account of the free space when it picks, and it would try one that
-// does not fit again and again, ahead of those that would free the room for it.
+// On a small disk the store picks its own compactions, one partition at a time. Pebble takes no account of the
+// free space when it picks them. It would retry a compaction that does not fit again and again, ahead of those
+// that would free the room for it.
 
 const (
 	// compactAtTables is the number of tables above the bottom level at which a partition is compacted.
 	compactAtTables = 16
-	// congestedAt is how far past due the most urgent partition is when writers are slowed.
+	// congestedAt is the score of a partition at which the store reports that it is congested, so that writers are
+	// slowed.
 	congestedAt = 1.25
 	// blockedPause is the wait before partitions that did not fit are tried again.
 	blockedPause = time.Second
 )
 
-// score is 1 or more if a partition is due for a compaction, by its size or by its number of tables.
+// score says how urgently a partition needs a compaction, by its size or by its number of tables. It is due for
+// one at a score of 1.
 func (p Partition) score(size uint64) float64 {
 	upper := len(p.upper())
 	if upper == 0 || len(p.tables) == 1 {
 		return 0
 	}
-	// Many tables only slow reads, so they may run further past due than the size may.
+	// Many tables only slow reads, whereas too large a partition may not fit on the disk. So above 1, the score
+	// for the number of tables rises more slowly.
 	byTables := float64(upper) / compactAtTables
 	return max(float64(p.Bytes)/float64(size), min(byTables, 1+(byTables-1)/8))
 }
 
-// compactWhenDue runs until ctx ends.
+// compactWhenDue calls CompactDue after each flush, until ctx ends or a compaction fails for another reason than a
+// full disk.
 func (s *Store) compactWhenDue(ctx context.Context) {
 	for {
 		var retry <-chan time.Time
@@ -53,7 +57,8 @@ func (s *Store) compactWhenDue(ctx context.Context) {
 	}
 }
 
-// CompactDue compacts the most urgent partition until none is due. It passes over those that do not fit.
+// CompactDue compacts the partition with the highest score, until none is due. It skips partitions that the disk
+// has no room for, and then returns that error.
 func (s *Store) CompactDue(ctx context.Context) (full error) {
 	blocked := map[string]bool{}
 	for ctx.Err() == nil {
@@ -99,13 +104,15 @@ func (s *Store) compactOne(ctx context.Context, pick func([]Partition) Partition
 	}
 	first, last := narrowestRange(upper)
 	if slices.ContainsFunc(upper, func(t table) bool { return t.level > 0 }) {
-		// The store was written with more levels. The outputs of one step have to be within the range of the next.
+		// The store was written with more levels, so Pebble compacts it level by level. The range has to include
+		// the outputs of each level.
 		first, last = upper[0].Smallest.UserKey, keys.Max(last, upper[len(upper)-1].Largest.UserKey)
 	}
 	return s.unlessFlushFails(ctx, func(ctx context.Context) error { return s.DB.Compact(ctx, first, last, false) })
 }
 
-// CompactPartitions compacts each partition that overlaps some keys, once. It passes over those that do not fit.
+// CompactPartitions compacts each partition that overlaps a span, once. It skips partitions that the disk has no
+// room for, and then returns that error.
 func (s *Store) CompactPartitions(ctx context.Context, span keys.Span) (full error) {
 	for next, more := []byte{}, true; more; {
 		err := s.compactOne(ctx, func(partitions []Partition) Partition {

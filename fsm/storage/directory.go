@@ -54,6 +54,7 @@ type Directory struct {
 	failure latch.Latch
 }
 
+// StorePrefix starts the name of each store's folder.
 const StorePrefix = "pebble-"
 
 // OpenDirectory opens a directory and its current store, and creates them if there are none.
@@ -111,7 +112,8 @@ func (d *Directory) NewStore() (*Store, error) {
 // MakeCurrent atomically makes s the store that the next start opens. After an error, that may be s or the old store.
 func (d *Directory) MakeCurrent(s *Store) error { return d.marker.Move(s.name) }
 
-// removeStoresBut clears away what an interrupted install or first start left.
+// removeStoresBut deletes every store but the current one. An interrupted install or first start may have left
+// others.
 func (d *Directory) removeStoresBut(current string) error {
 	names, err := d.fs.List(d.path)
 	if err != nil {
@@ -134,8 +136,8 @@ func (d *Directory) removeStoresBut(current string) error {
 	return nil
 }
 
-// checkUnused refuses a store that holds data. The first is marked before
-// anything is written to it, so data without a marker means a lost marker.
+// checkUnused refuses an unmarked store that holds data. The first store is marked before anything is written to
+// it, so data without a marker means that the marker has been lost.
 func (d *Directory) checkUnused(dir string) error {
 	files, err := d.fs.List(dir)
 	if slices.ContainsFunc(files, func(name string) bool { return strings.HasSuffix(name, ".sst") }) {

@@ -14,35 +14,36 @@ import (
 )
 
 const (
-	// Pebble names what a new file is for.
+	// These are the categories with which Pebble creates the output of a flush and of a compaction.
 	flushOutput      vfs.DiskWriteCategory = "pebble-memtable-flush"
 	compactionOutput vfs.DiskWriteCategory = "pebble-compaction"
 
 	// fullPause is the wait before a write that found the disk full is tried again.
 	fullPause = 100 * time.Millisecond
-	// checkEvery is how much a flush or a compaction writes between two looks at the free space.
+	// checkEvery is how many bytes a flush or a compaction writes between two checks of the free space.
 	checkEvery = 256 << 10
 )
 
 var errReserved = fmt.Errorf("the rest of the disk is kept for removing data: %w", syscall.ENOSPC)
 
-// storeFS is the file system as one store sees it. It keeps a full disk from ending the member:
+// storeFS wraps the file system of one store, to keep a full disk from stopping the member:
 //
 //   - A flush or a compaction fails before it has taken the last of the disk, and Pebble deletes its output.
-//   - A flush that fails is tried again, after a pause that Pebble would not make. The log still has its entries.
+//   - A flush that has failed is tried again after a pause, which Pebble by itself would not make. The Raft log
+//     still has the entries that were not flushed.
 //   - Any other write waits for room, because Pebble panics if it cannot write its manifest.
 type storeFS struct {
 	vfs.FS
 	dir *Directory
 	// open is set once the store has opened. Until then nothing waits, so that a start fails with an error.
 	open atomic.Bool
-	// flushed and compacted are what the flush and the compaction in progress have written.
+	// flushed and compacted count the bytes that the flush and the compaction in progress have written.
 	flushed, compacted atomic.Uint64
-	// flushBlocked and compactionBlocked are set while the last of each has failed for lack of space.
+	// flushBlocked is set while the latest flush has failed for lack of space, and compactionBlocked likewise.
 	flushBlocked, compactionBlocked atomic.Bool
 
 	mu sync.Mutex
-	// flushAttempt ends, and is replaced, each time that a flush fails for lack of space.
+	// flushAttempt is cancelled, and replaced, each time that a flush fails for lack of space.
 	flushAttempt    context.Context
 	endFlushAttempt context.CancelFunc
 }
@@ -70,13 +71,14 @@ func (fs *storeFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	}
 }
 
-// shouldRetry makes room after an error that says there is none, or waits for some if the write may not fail.
+// shouldRetry reports whether to repeat a write that has failed. If the disk is full it tries to make room. If
+// that frees nothing and the write is one that must not fail, it pauses.
 func (fs *storeFS) shouldRetry(err error, category vfs.DiskWriteCategory) bool {
 	mayFail := category == flushOutput || category == compactionOutput || !fs.open.Load()
 	return diskspace.IsFull(err) && (fs.dir.makeRoom() || !mayFail && fs.pause())
 }
 
-// pause returns false, and early, if the member is stopping.
+// pause waits for fullPause, and returns true. It returns false at once if the member is stopping.
 func (fs *storeFS) pause() bool {
 	select {
 	case <-time.After(fullPause):
@@ -86,8 +88,8 @@ func (fs *storeFS) pause() bool {
 	}
 }
 
-// checkRoom counts a write before it is made, and refuses it if it would leave less than
-// reserve free. A small output is never refused: it may be the one that frees the disk.
+// checkRoom adds a write to the count written before the write is made, and refuses it if it would leave less than
+// reserve bytes free. An output below checkEvery is never refused, since it may be the one that frees the disk.
 func (fs *storeFS) checkRoom(written *atomic.Uint64, bytes, reserve uint64) error {
 	if total := written.Add(bytes); total/checkEvery == (total-bytes)/checkEvery {
 		return nil
@@ -103,7 +105,9 @@ func (fs *storeFS) checkRoom(written *atomic.Uint64, bytes, reserve uint64) erro
 	}
 }
 
-// flushReserve lets a flush go further while it is small beside the garbage, which no compaction can drop until its removals are on disk.
+// flushReserve returns how much of the disk a flush must leave free. A flush that is small compared with the
+// garbage may use more of the disk, because no compaction can drop that garbage until the deletions have been
+// flushed.
 func (fs *storeFS) flushReserve() uint64 {
 	if fs.dir.garbageBytes() > 2*fs.flushed.Load() {
 		return fs.dir.plan.LogReserve

@@ -9,24 +9,24 @@ import (
 	"github.com/lapse/lapse/fsm/keys"
 )
 
-// A compaction deletes its inputs only when its outputs are whole, and its inputs are
-// all the tables that overlap each other. A flush of scattered keys overlaps every
-// table, so one compaction can need as much free space as the whole state takes.
+// A compaction deletes its inputs only when its outputs are complete, and its inputs are all the tables that
+// overlap each other. A flush of scattered keys overlaps every table, so one compaction can need as much free
+// space as the whole state takes.
 //
-// On a small disk the tables are therefore grouped into partitions, and no new table
-// crosses the edge of one. A compaction then needs no more room than one partition
-// takes. Partitions are not stored: they are found from the tables each time.
+// On a small disk the tables are therefore grouped into partitions, and no new table crosses the edge of a
+// partition. A compaction then needs no more room than one partition takes. Partitions are not stored: they are
+// computed from the tables each time.
 
 // bottomLevel is the last of Pebble's levels.
 const bottomLevel = 6
 
-// table is a file of the store, and its level.
+// table is one of Pebble's sorted files, and its level.
 type table struct {
 	pebble.SSTableInfo
 	level int
 }
 
-// Partition is some tables, in order of their first keys, that overlap none outside it.
+// Partition is a group of tables that overlap no table outside the group. They are in order of their first keys.
 type Partition struct {
 	tables []table
 	Bytes  uint64
@@ -60,8 +60,9 @@ func listTables(db *pebble.DB, options ...pebble.SSTablesOption) (tables []table
 	return tables, err
 }
 
-// partitionTables keeps tables that overlap together. It joins neighbours in one
-// key space as long as they come to no more than size. The tables are in order of their first keys.
+// partitionTables groups tables, which are in order of their first keys, into partitions. Tables that overlap are
+// always in the same partition. Neighbouring groups in one key space are joined as long as they take no more than
+// size bytes together.
 func partitionTables(tables []table, size uint64) (partitions []Partition) {
 	for len(tables) > 0 {
 		n, furthest, run := 1, tables[0], tables[0].Size
@@ -80,13 +81,15 @@ func partitionTables(tables []table, size uint64) (partitions []Partition) {
 	return partitions
 }
 
-// Partitions divides the store as it is now. Each has room to grow by half before it is due for a compaction.
+// Partitions returns the store's current partitions. Neighbours are joined only as far as leaves a partition room
+// to grow by half before it is due for a compaction.
 func (s *Store) Partitions() ([]Partition, error) {
 	tables, err := listTables(s.DB)
 	return partitionTables(tables, s.plan.Compaction*2/3), err
 }
 
-// tableEnd is Pebble's SpanPolicyFunc: a table that starts at a key ends before the next partition or key space.
+// tableEnd is Pebble's SpanPolicyFunc. It makes a new table that begins at start end before the next partition or
+// key space.
 func (s *Store) tableEnd(start []byte) (_ pebble.SpanPolicy, end []byte, _ error) {
 	if len(start) == 0 || !s.files.open.Load() {
 		return pebble.SpanPolicy{}, nil, nil
@@ -99,8 +102,9 @@ func (s *Store) tableEnd(start []byte) (_ pebble.SpanPolicy, end []byte, _ error
 	return pebble.SpanPolicy{}, end, err
 }
 
-// narrowestRange returns a range, with both its ends, that overlaps each of some tables. Pebble flushes
-// before it compacts a range that holds a key of a memtable, and that would add a table to every partition.
+// narrowestRange returns the narrowest range, including both its ends, that overlaps each of the tables. It has to
+// be narrow because Pebble flushes before it compacts a range that holds a key of a memtable, and a flush would
+// add a table to every partition.
 func narrowestRange(tables []table) (first, last []byte) {
 	earliestEnd, latestStart := tables[0].Largest.UserKey, tables[0].Smallest.UserKey
 	for _, t := range tables {

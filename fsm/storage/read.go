@@ -36,7 +36,7 @@ func Load(r pebble.Reader, key []byte, message proto.Message) (found bool, _ err
 	return Peek(r, key, func(value []byte) error { return proto.Unmarshal(value, message) })
 }
 
-// ErrStop ends a walk early, and successfully.
+// ErrStop is what a Visitor returns to end a walk early. The walk then returns no error.
 var ErrStop = errors.New("enough")
 
 // Visitor is given a key and its value, which are valid only during the call.
@@ -61,14 +61,17 @@ type VisitorWrapper interface {
 	WrapVisitor(Visitor) Visitor
 }
 
+// Walk visits the keys of a span in ascending order, until visit returns an error.
 func Walk(r pebble.Reader, s keys.Span, visit Visitor) error {
 	return iterate(r, s, (*pebble.Iterator).First, (*pebble.Iterator).Next, visit)
 }
 
+// WalkBack visits the keys of a span in descending order, until visit returns an error.
 func WalkBack(r pebble.Reader, s keys.Span, visit Visitor) error {
 	return iterate(r, s, (*pebble.Iterator).Last, (*pebble.Iterator).Prev, visit)
 }
 
+// HasKeys reports whether a span has any key.
 func HasKeys(r pebble.Reader, s keys.Span) (found bool, err error) {
 	err = Walk(r, s, func(_, _ []byte) error {
 		found = true

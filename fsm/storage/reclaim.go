@@ -15,8 +15,8 @@ import (
 // MinGarbageBytes is the amount of deleted data below which a compaction is not worth its work.
 const MinGarbageBytes = 1 << 20
 
-// clearedBytes is Pebble's estimate of what the flushed range deletions cover. The count of
-// garbage does not know the size of a dropped index, or of the stored replies that have lapsed.
+// clearedBytes returns Pebble's estimate of the bytes that flushed range deletions cover. The machine's own count
+// of garbage lacks the size of a dropped index, and of some evicted replies.
 func (s *Store) clearedBytes() (sum uint64) {
 	tables, _ := listTables(s.DB) // The compaction would meet the same error.
 	for _, t := range tables {
@@ -27,8 +27,9 @@ func (s *Store) clearedBytes() (sum uint64) {
 	return sum
 }
 
-// QueueRemovals adds the current memtable to a flush that has no room, if more has been removed since
-// it last did. The records that those removals cancel are then left out of the flush, which may make it fit.
+// QueueRemovals adds the current memtable to a flush that is blocked by a full disk, if garbage has grown enough
+// since it last did so. The flush then leaves out the records that the memtable has deleted, which may make it
+// fit.
 func (s *Store) QueueRemovals(garbage uint64) error {
 	if !s.files.flushBlocked.Load() {
 		s.garbageQueued.Store(0)
@@ -42,7 +43,9 @@ func (s *Store) QueueRemovals(garbage uint64) error {
 	return err
 }
 
-// CompactSpans passes over the pieces that the disk has no room for, since the others may free that room.
+// CompactSpans compacts spans, a piece at a time. It skips the pieces that the disk has no room for, since the
+// others may free that room, and then returns that error. On a small disk it compacts all keys if range deletions
+// cover at least threshold bytes.
 func (s *Store) CompactSpans(ctx context.Context, spans []keys.Span, threshold uint64) error {
 	var full error
 	unlessFull := func(err error) error {
@@ -82,8 +85,8 @@ func (s *Store) CompactSpans(ctx context.Context, spans []keys.Span, threshold u
 	return full
 }
 
-// compactionBytes is about how much is compacted at once. The old files go only
-// when the new ones are whole, so that is the space that it takes.
+// compactionBytes is about how much is compacted at once. The old files are deleted only when the new ones are
+// complete, so it is also the free space that a compaction needs.
 const compactionBytes = 16 << 20
 
 // divide cuts a span into pieces of about compactionBytes.

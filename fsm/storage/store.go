@@ -26,9 +26,9 @@ const DefaultCacheBytes = 128 << 20
 const (
 	// MemTableBytes is the size of a memtable, unless the cache or the disk is too small for it.
 	MemTableBytes = 16 << 20
-	// minMemTables is how many may be in memory before writes wait for a flush.
+	// minMemTables is the least number of memtables that may be in memory before writes wait for a flush.
 	minMemTables = 4
-	// minBlockLoads is how many blocks may be read from the disk at once, on a small machine.
+	// minBlockLoads is how many blocks may be read from the disk in parallel on a machine with few cores.
 	minBlockLoads = 16
 	// replayBytes is what the memtables may take in a store that is opened on a full disk.
 	replayBytes = 192 << 20
@@ -41,27 +41,28 @@ type Store struct {
 	name  string
 	files *storeFS
 	plan  diskspace.Plan
-	// Users counts the views and background work that keep db open.
+	// Users counts the views and the background work that need DB to stay open. Whoever closes the store waits for
+	// it first.
 	Users sync.WaitGroup
 
 	unflushed unflushed
 	// stallBytes is the size of the memtables from which the next write may have to wait for a flush.
 	stallBytes uint64
-	// garbageQueued is the garbage that there was when QueueRemovals last acted. Only Reclaim uses it.
+	// garbageQueued is how much garbage there was when QueueRemovals last started a flush.
 	garbageQueued atomic.Uint64
 
-	// The rest is for the compactor of a small disk. flushed wakes it.
+	// These fields belong to the compactor of a small disk. A signal on flushed wakes it.
 	flushed       chan struct{}
 	compacting    sync.Mutex
 	congested     atomic.Bool
 	stopCompactor func()
-	// checkedForRetained is set while no table of the bottom level holds removed data.
+	// checkedForRetained is set while RetainedKeys knows that no table of the bottom level holds removed data.
 	checkedForRetained atomic.Bool
 }
 
-// memTables returns the size of a memtable, and how many there may be. Together they take at most half
-// of the cache. Smaller ones are more in number, so that a member on a full disk
-// can apply as much of its log, and of the sweep after it, before it has to flush.
+// memTables returns the size of a memtable, and how many there may be. Together they take at most half of the
+// cache. If they are smaller there are more of them, so that a member on a full disk can still apply as much of
+// its log, and of the sweep that follows, before it has to flush.
 func memTables(cacheBytes uint64, plan diskspace.Plan) (size uint64, count int) {
 	together := min(cacheBytes/2, minMemTables*MemTableBytes)
 	size = min(together/minMemTables, plan.MemTable)
@@ -72,7 +73,8 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 	s := &Store{dir: d, name: name, files: newStoreFS(d), plan: d.plan, flushed: make(chan struct{}, 1), stopCompactor: func() {}}
 	size, count := memTables(uint64(d.cache.MaxSize()), d.plan)
 	if disk, err := d.fs.GetDiskUsage(d.path); err == nil && disk.AvailBytes < d.plan.UpdateReserve {
-		// All that the last run had not flushed has to be in memory again before a sweep can apply, and there may be no room to flush it.
+		// The disk is nearly full. Everything that the last run had not flushed has to be replayed into memory
+		// before a sweep can be applied, and there may be no room to flush it.
 		count = max(count, int(replayBytes/size))
 	}
 	s.stallBytes = size * uint64(count-1)
@@ -85,19 +87,20 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		Cache:              d.cache,
 		MemTableSize:       size,
-		// Records that expire soon are gone before a late compaction moves them.
+		// Compactions start late, so that records which expire soon are gone before one would move them.
 		L0CompactionThreshold:       16,
 		L0StopWritesThreshold:       48,
 		MemTableStopWritesThreshold: count,
-		// A block can be as large as a record, and is in memory before its read can be refused that.
+		// A block can be as large as a record, and is loaded before a read can be refused the memory for it. So
+		// the number of parallel loads is bounded.
 		LoadBlockSema: fifo.NewSemaphore(int64(max(minBlockLoads, 4*runtime.GOMAXPROCS(0)))),
 		Logger:        pebbleLogger{d.log},
 		EventListener: s.eventListener(),
 	}
-	// A sweep's reads and tombstones would each start compactions, of records that are
-	// about to go. Those by size, and Reclaim, free the space.
+	// A sweep's reads and its tombstones would each start compactions of records that are about to be removed, so
+	// both triggers are off. The compactions that Pebble starts by size, and Machine.Reclaim, free the space.
 	options.Experimental.ReadSamplingMultiplier, options.Experimental.TombstoneDenseCompactionThreshold = -1, -1
-	// Each block is a system call, and a sweep reads many in a row.
+	// Blocks are large because reading each is a system call, and a sweep reads many in a row.
 	options.Levels[0].BlockSize = 16 << 10
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	if d.plan.Small {
@@ -120,12 +123,14 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 	return s, nil
 }
 
-// configureForSmallDisk leaves the compactions to compactWhenDue, from level 0 straight to the bottom level.
+// configureForSmallDisk turns Pebble's own compactions off. compactWhenDue runs them instead, from level 0
+// straight to the bottom level.
 func (s *Store) configureForSmallDisk(options *pebble.Options) {
 	options.DisableAutomaticCompactions, options.LBaseMaxBytes = true, 1<<40
 	options.Experimental.SpanPolicyFunc = s.tableEnd
 	options.TargetFileSizes[0], options.TargetFileSizes[1] = int64(s.plan.Table), int64(s.plan.Table)
-	// The leader slows writers instead. A stall would also stop the sweep that makes room for a compaction.
+	// Pebble must not stall writes, because that would also stop the sweep that makes room for a compaction. The
+	// leader slows writers instead.
 	options.L0StopWritesThreshold = math.MaxInt32
 	options.MaxManifestFileSize = int64(s.plan.Table) / 4
 }
@@ -159,6 +164,7 @@ func (s *Store) eventListener() *pebble.EventListener {
 	}
 }
 
+// Close stops the compactor and closes the database. It does not flush.
 func (s *Store) Close() error {
 	s.stopCompactor()
 	return s.DB.Close()
@@ -166,8 +172,9 @@ func (s *Store) Close() error {
 
 var errNoRoomToFlush = fmt.Errorf("the state cannot be flushed: %w", syscall.ENOSPC)
 
-// Flush makes all that was committed to s durable. Pebble retries a failed flush for
-// ever, so it gives up once the machine has failed, or is stopping on a full disk.
+// Flush makes everything that has been committed to the store durable, and waits for room on the disk if it has
+// to. Pebble retries a failed flush for ever, so Flush gives up once storage has failed, or the member is stopping
+// on a full disk.
 func (s *Store) Flush() error {
 	for {
 		err := s.TryFlush()
@@ -177,7 +184,7 @@ func (s *Store) Flush() error {
 	}
 }
 
-// TryFlush is flush that does not wait for room on the disk.
+// TryFlush makes everything that has been committed to the store durable. It fails if the disk has no room.
 func (s *Store) TryFlush() error {
 	failed := s.files.nextFailedFlush()
 	if s.files.flushBlocked.Load() {
@@ -199,7 +206,8 @@ func (s *Store) TryFlush() error {
 	}
 }
 
-// unlessFlushFails runs a compaction, which may wait for a flush, and stops waiting for it if the disk has no room for one.
+// unlessFlushFails runs a compaction, and cancels it if a flush fails for lack of space. The compaction may be
+// waiting for that flush.
 func (s *Store) unlessFlushFails(ctx context.Context, compact func(context.Context) error) error {
 	bounded, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -211,8 +219,9 @@ func (s *Store) unlessFlushFails(ctx context.Context, compact func(context.Conte
 	return err
 }
 
-// AwaitMemTable waits while the memtables are full and the disk has no room for a flush. Pebble
-// would wait too, but with the machine locked, and even once the member is stopping.
+// AwaitMemTable waits while the memtables are full and the disk has no room for a flush. It is called before each
+// entry. Pebble would wait in the commit too, but with the machine's lock held, and even once the member is
+// stopping.
 func (s *Store) AwaitMemTable() {
 	for s.files.flushBlocked.Load() && s.DB.Metrics().MemTable.Size >= s.stallBytes {
 		if !s.files.pause() {
@@ -257,6 +266,9 @@ func (s *Store) Pressure() Pressure {
 	}
 }
 
+// Err returns why storage has failed, or nil.
+func (s *Store) Err() error { return s.dir.Err() }
+
 // Remove closes the store and deletes its files.
 func (s *Store) Remove() error { return errors.Join(s.Close(), s.dir.fs.RemoveAll(s.path())) }
 
@@ -278,16 +290,13 @@ func (l pebbleLogger) Fatalf(format string, args ...any) {
 	panic("pebble: " + fmt.Sprintf(format, args...))
 }
 
-// Err returns why storage has failed, or nil.
-func (s *Store) Err() error { return s.dir.Err() }
-
 // Pressure is the work that the state has yet to do on its disk.
 type Pressure struct {
 	// Unflushed is about what the memtables will take on disk, before compression.
 	Unflushed uint64
 	// Compacting is what the compaction in progress has written. About as much is freed when it ends.
 	Compacting uint64
-	// Garbage is the bytes that have been removed and that no Reclaim has finished with, before compression.
+	// Garbage is the bytes that have been deleted and not yet compacted away, before compression.
 	Garbage uint64
 	// Congested is set while the compactions of a small disk are behind the writes.
 	Congested bool

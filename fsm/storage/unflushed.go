@@ -9,11 +9,11 @@ import (
 // keyOverhead is about what a key takes in a memtable beyond what it takes in a batch.
 const keyOverhead = 24
 
-// unflushed estimates what the memtables hold. Pebble reports only the memory that they
-// have reserved, and takes a lock for that which is held while the disk is written.
+// unflushed estimates the bytes in the memtables. Pebble's metrics report only the memory that memtables have
+// reserved, and reading them takes a lock that is held during writes to the disk.
 type unflushed struct {
 	mu sync.Mutex
-	// committed counts every batch, and flushed those of them that are on disk.
+	// committed is the size of every batch so far, and flushed is the part of that which is on disk.
 	committed, flushed uint64
 }
 
@@ -29,7 +29,7 @@ func (u *unflushed) add(b *pebble.Batch) {
 	u.committed += uint64(b.Len()) + keyOverhead*uint64(b.Count())
 }
 
-// subtract takes Pebble's count of a flush, which differs a little from that of add.
+// subtract counts a flush of some bytes. Pebble measures those a little differently from add.
 func (u *unflushed) subtract(bytes uint64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -42,7 +42,8 @@ func (u *unflushed) position() uint64 {
 	return u.committed
 }
 
-// clearThrough notes that all is on disk up to a position, which keeps the errors of subtract from adding up.
+// clearThrough notes that everything up to a value of position is on disk. That keeps the small errors of subtract
+// from adding up.
 func (u *unflushed) clearThrough(position uint64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -17,6 +17,7 @@ import (
 // ErrNothingToDo refuses a command that has no kind, or a kind that clients may not send.
 var ErrNothingToDo = invalid("the request names nothing to do")
 
+// Settings checks a change of a collection's settings.
 func Settings(set *pb.SetCollection) error {
 	for what, millis := range map[string]int64{"default": set.GetDefaultTtl(), "maximum": set.GetMaxTtl()} {
 		if err := ttl.CheckTTL(millis); err != nil && millis != 0 {
@@ -32,6 +33,7 @@ func Settings(set *pb.SetCollection) error {
 	return Collection(set.GetName())
 }
 
+// Define checks the schema, the indexes and the rules of a Define.
 func Define(d *pb.Define) error {
 	switch {
 	case len(d.Schema.GetDefinition()) > limit.Schema:
@@ -78,6 +80,7 @@ func Rule(collection string, rule *pb.Rule) error {
 	return validateFilter(rule.When)
 }
 
+// Index checks the definition of a new secondary index.
 func Index(create *pb.CreateIndex) error {
 	if err := Collection(create.Collection); err != nil {
 		return err
@@ -88,6 +91,7 @@ func Index(create *pb.CreateIndex) error {
 	return validateFilter(create.Index.When)
 }
 
+// Rescue checks the collection, the filter and the TTL of a rescue.
 func Rescue(r *pb.Rescue) error {
 	if r.Ttl != 0 {
 		if err := ttl.CheckTTL(r.Ttl); err != nil {
@@ -97,6 +101,7 @@ func Rescue(r *pb.Rescue) error {
 	return cmp.Or(validateFilter(r.Filter), Collection(r.Collection))
 }
 
+// DeleteMatching checks the keys and the filter of a delete by filter.
 func DeleteMatching(d *pb.DeleteMatching) error {
 	for _, key := range d.Keys {
 		if err := Key(d.Collection, key); err != nil {
@@ -106,6 +111,7 @@ func DeleteMatching(d *pb.DeleteMatching) error {
 	return cmp.Or(BatchSize(len(d.Keys)), validateFilter(d.Filter))
 }
 
+// ConsumerChange checks a claim, a seek or a removal of a consumer.
 func ConsumerChange(change *pb.ChangeConsumer) error {
 	switch claim := change.GetClaim(); {
 	case change.Change == nil:
@@ -121,6 +127,7 @@ func ConsumerChange(change *pb.ChangeConsumer) error {
 	return validateConsumer(change.Collection, change.Name)
 }
 
+// Token checks the role, the name and the collections of a new token.
 func Token(token *pb.Token) error {
 	switch {
 	case token.GetRole() < pb.Role_ROLE_READ || token.Role > pb.Role_ROLE_ADMIN:

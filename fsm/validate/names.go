@@ -38,7 +38,8 @@ func Key(collection string, key []byte) error {
 	return nil
 }
 
-// GeneratedKeyBytes is the length of what add appends to its prefix.
+// GeneratedKeyBytes is the length of what an add appends to its prefix: the clock and the revision, in
+// hexadecimal.
 const GeneratedKeyBytes = 12 + 16
 
 // Prefix checks the collection of an add, and the prefix from which its key is generated.

@@ -21,10 +21,13 @@ func BatchSize(operations int) error {
 	return nil
 }
 
+// OverLimit returns the error for something that is larger than a limit in bytes. what is the start of the
+// sentence.
 func OverLimit(what string, most int) error {
 	return errcode.New(errcode.Invalid, "%s more than %d MiB; split it", what, most>>20)
 }
 
+// Body checks the size of a body and, if it is a document, that it is well formed.
 func Body(p *pb.Put) error {
 	if err := BodySize(p.Body); err != nil || !p.Document {
 		return err
@@ -32,6 +35,7 @@ func Body(p *pb.Put) error {
 	return document.Validate(p.Body)
 }
 
+// BodySize refuses a body that is over the limit.
 func BodySize(body []byte) error {
 	if len(body) > limit.Body {
 		return fmt.Errorf("the body comes to %d bytes, and the limit is %d (%d MiB)", len(body), limit.Body, limit.Body>>20)
@@ -73,6 +77,7 @@ func Condition(c *pb.Condition, needsRecord bool) error {
 	return validateFilter(c.Filter)
 }
 
+// Expiry checks the TTL or the deadline of an operation. expiry may be nil.
 func Expiry(expiry *pb.Expiry) error {
 	switch e := expiry.GetKind().(type) {
 	case *pb.Expiry_Ttl:
@@ -98,7 +103,7 @@ func Origin(row *pb.Operation) error {
 	return nil
 }
 
-// validateFilter accepts an empty one, which stands for none.
+// validateFilter checks a filter that is given as BSON. An empty filter is valid, and stands for no filter.
 func validateFilter(doc []byte) (err error) {
 	if len(doc) > 0 {
 		_, err = ParseFilter(doc)

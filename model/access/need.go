@@ -9,7 +9,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Need is what an operation asks of a token.
+// Need is the access that a request asks of a token. kinds.Needs lists the needs of a command.
 type Need struct {
 	// Role is unspecified if any valid token will do.
 	Role pb.Role
@@ -17,13 +17,13 @@ type Need struct {
 	Collection string
 }
 
-// Read is the Need to read a collection or, given none, all.
+// Read returns the Need to read a collection, or all collections if the name is empty.
 func Read(collection string) Need { return Need{pb.Role_ROLE_READ, collection} }
 
-// Write is the Need to write a collection's records.
+// Write returns the Need to write a collection's records.
 func Write(collection string) Need { return Need{pb.Role_ROLE_WRITE, collection} }
 
-// Admin is the Need to manage a collection or, given none, the cluster.
+// Admin returns the Need to manage a collection, or the cluster if the name is empty.
 func Admin(collection string) Need { return Need{pb.Role_ROLE_ADMIN, collection} }
 
 // allows reports whether a valid token meets a Need.

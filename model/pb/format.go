@@ -50,11 +50,11 @@ func FindUnsupported(message proto.Message, format uint32) *Unsupported {
 	return planFor(m.Descriptor()).check(m, format)
 }
 
-// checkPlan lists the fields of one type of message that need a look. Every
+// checkPlan lists the fields of one type of message that have to be checked, to skip the rest. Every
 // command is checked on every member, and most fields are scalars of the first format.
 type checkPlan struct {
 	fields []plannedField
-	// oneofs are looked at by the one field that is set.
+	// For each of oneofs, only the field that is set is checked.
 	oneofs []protoreflect.OneofDescriptor
 	// byIndex has every field, by its index in the message.
 	byIndex []plannedField
@@ -70,7 +70,8 @@ type plannedField struct {
 
 var plans sync.Map // of *checkPlan, by protoreflect.MessageDescriptor
 
-// planFor supports what the messages of the log use: no maps, and no message that contains itself.
+// planFor returns the checkPlan of a type of message. It supports neither maps nor a message that contains
+// itself, since the log has none.
 func planFor(d protoreflect.MessageDescriptor) *checkPlan {
 	if known, ok := plans.Load(d); ok {
 		return known.(*checkPlan)

@@ -1,0 +1,15 @@
+// Package query reads a view of the state: single records, scans, feeds, summaries, and the trims that the leader
+// should propose. It changes nothing, and apply does not import it. So plans and limits here may differ between
+// releases.
+//
+// Its invariants are:
+//
+//   - A record that is due at the Reader's time is absent, whether or not it has been swept, unless the caller
+//     asks for expired records.
+//   - A Reader that has hidden a record which is not yet due by the replicated clock reports that through
+//     AheadOfClock.
+//   - An index changes how a scan finds its records, and never which records it finds.
+//   - Under a Meter, every value is counted before it is decoded.
+//
+// Start with reader.go. A scan starts in scan.go, is planned in plan.go, and finds its records in access_path.go.
+package query

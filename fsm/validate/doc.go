@@ -1,0 +1,8 @@
+// Package validate has the checks of a request that need no state: names, sizes, documents, filters, rules and
+// settings. Each function returns nil or the reason to refuse the request. Package kinds says which checks each
+// kind of command and operation gets, and kinds.Validate runs them all. A door calls single checks for its reads.
+//
+// These checks run before a command enters the log, so they may differ between releases. The exception is
+// BodySize, which apply also calls. names.go checks names and ids, operation.go the parts of a write, and
+// command.go the other commands.
+package validate
