@@ -22,9 +22,9 @@ func TestAuditFindsWhatIsPlanted(t *testing.T) {
 		{keys.Expiry(1, deadline, a), keys.ExpiryValue(7, 1), "c/a: an entry in the expiry index matches no record"},
 		{keys.Expiry(1, deadline, []byte("z")), keys.ExpiryValue(1, 1), "c/z: an entry in the expiry index matches no record"},
 		{keys.Stats("c"), encode(t, &pb.Tally{Records: 3, Bytes: 2}), "c: the tally has 3 records of 2 bytes, and there are 2 of 2"},
-		{keys.Record(1, []byte("b")), encode(t, &pb.Record{Deadline: 5, Slot: never}), "c/b: the record is scheduled for another time"},
+		{keys.Record(1, []byte("b")), encode(t, &pb.StoredRecord{Deadline: 5, Slot: never}), "c/b: the record is scheduled for another time"},
 		{keys.Record(1, a), []byte{0xff}, "c/a: the record cannot be decoded"},
-		{keys.Record(9, a), encode(t, &pb.Record{Deadline: never, Slot: never}), "(collection 9): there are records and no collection"},
+		{keys.Record(9, a), encode(t, &pb.StoredRecord{Deadline: never, Slot: never}), "(collection 9): there are records and no collection"},
 	} {
 		r, twin := newReplica(t), newReplica(t)
 		r.apply(origin, writeOf(putOp("a", nil, deadline), putOp("b", nil, ttl.Never)))
@@ -55,9 +55,9 @@ func TestAuditFindsWhatIsPlantedInParentsAndPolicies(t *testing.T) {
 		{keys.Link(1, []byte("z"), parent), []byte{}, "the links from children to parents do not match"},
 		{keys.Stats("c"), encode(t, &pb.Tally{Records: 2, Bytes: 2, Held: 1}), "c: the tally of held or invalid records is wrong"},
 		{keys.Stats("c"), encode(t, &pb.Tally{Records: 2, Bytes: 2, Invalid: 1}), "c: the tally of held or invalid records is wrong"},
-		{keys.Record(1, parent.Key), encode(t, &pb.Record{CreatedRevision: 7, Deadline: never, Slot: never}), "c/b: the record's parent is gone"},
-		{keys.Record(1, parent.Key), encode(t, &pb.Record{PolicyVersion: 3, Deadline: never, Slot: never}), "c/a: the record is indexed under another policy"},
-		{keys.Record(1, parent.Key), encode(t, &pb.Record{Held: true, Deadline: 5, Slot: 5}), "c/a: the record is scheduled for another time"},
+		{keys.Record(1, parent.Key), encode(t, &pb.StoredRecord{CreatedRevision: 7, Deadline: never, Slot: never}), "c/b: the record's parent is gone"},
+		{keys.Record(1, parent.Key), encode(t, &pb.StoredRecord{PolicyVersion: 3, Deadline: never, Slot: never}), "c/a: the record is indexed under another policy"},
+		{keys.Record(1, parent.Key), encode(t, &pb.StoredRecord{Held: true, Deadline: 5, Slot: 5}), "c/a: the record is scheduled for another time"},
 	} {
 		r := newReplica(t)
 		r.apply(origin, writeOf(putOp("a", nil, ttl.Never), childOp("b", "a")))

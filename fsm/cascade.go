@@ -32,7 +32,7 @@ func taskForParent(parent *pb.Parent) *pb.Departure {
 
 // queueChildren queues the children of a record that is being removed. replacement is the created revision of the
 // record that a rescue has put in its place, or 0. expired is set if the removal began with an expiry.
-func (t *txn) queueChildren(collection uint64, r *pb.Record, replacement uint64, expired bool) {
+func (t *txn) queueChildren(collection uint64, r *pb.StoredRecord, replacement uint64, expired bool) {
 	if r.Height == 0 {
 		return
 	}
@@ -75,7 +75,7 @@ func (t *txn) enqueueChildTasks() error {
 
 // processQueue calls visit for the next children in one of a collection's queues, up to maxRecords of them, and
 // removes the tasks that it finishes.
-func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords int, visit func(task *pb.Departure, key []byte, child *pb.Record) error) error {
+func (t *txn) processQueue(c *pb.Collection, kind state.QueueKind, maxRecords int, visit func(task *pb.Departure, key []byte, child *pb.StoredRecord) error) error {
 	stats, err := t.loadStats(c.Name)
 	if err != nil {
 		return err
@@ -123,7 +123,7 @@ func (t *txn) cascade(c *pb.Collection, maxRecords int) error {
 	if stats, err := t.loadStats(c.Name); err != nil || !state.CascadeReady(stats) {
 		return err
 	}
-	return t.processQueue(c, state.CascadeQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.Record) error {
+	return t.processQueue(c, state.CascadeQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.StoredRecord) error {
 		eff, err := t.Resolve(c.Id, child)
 		if err == nil && eff.Orphan {
 			t.remove(c, key, child, eff, eff.RemovalCause(t.now()))
@@ -149,7 +149,7 @@ func (t *txn) removedParentExpired(children uint64, parent *pb.Parent) (bool, er
 }
 
 // noteParentExpired stores in a held child that its parent has expired.
-func (t *txn) noteParentExpired(collection uint64, key []byte, child *pb.Record) {
+func (t *txn) noteParentExpired(collection uint64, key []byte, child *pb.StoredRecord) {
 	next := state.CopyRecord(child)
 	next.Parent = proto.CloneOf(child.Parent)
 	next.Parent.Expired = true

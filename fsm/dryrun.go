@@ -16,7 +16,7 @@ func newDryRun(v *state.View) *txn { return newTxn(v, v.Snapshot, v.Index()+1) }
 
 // TryOperation runs a valid operation on a record against a view, and changes nothing. It returns the live record
 // that the operation would find, or nil, and the record that it would leave. Both are as they are stored.
-func TryOperation(v *state.View, op *pb.Operation) (before, after *pb.Record, _ error) {
+func TryOperation(v *state.View, op *pb.Operation) (before, after *pb.StoredRecord, _ error) {
 	t := newDryRun(v)
 	o, err := t.newRecordOp(op)
 	if err != nil {

@@ -18,7 +18,7 @@ const chunkBodyBytes = state.FeedPageBytes / 2
 
 // addEvent gives an event the next revision, and adds it to the collection's feed unless that is off. old and next
 // are the record before and after the change, and either may be nil.
-func (t *txn) addEvent(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
+func (t *txn) addEvent(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecord) {
 	t.meta.Revision++
 	if e.Revision = t.meta.Revision; c.Feed == pb.Feed_FEED_OFF {
 		return

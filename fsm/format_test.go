@@ -110,15 +110,15 @@ func TestARaiseIsReportedBeforeItIsStored(t *testing.T) {
 			r.open()
 			same(t, "the format after a refusal", r.Format(), 1)
 
-			var announced []uint32
+			var reported []uint32
 			r.beforeRaise = func(format uint32) error {
-				announced = append(announced, r.Format(), format)
+				reported = append(reported, r.Format(), format)
 				return nil
 			}
 			check(t, raise(r))
 			r.log = slices.Clone(source.log)
 			r.apply(origin, writeOf(putOp("a", nil, ttl.Never)))
-			same(t, "it is announced once, while the state has the old format", slices.Equal(announced, []uint32{1, 2}), true)
+			same(t, "it is announced once, while the state has the old format", slices.Equal(reported, []uint32{1, 2}), true)
 		})
 	}
 }

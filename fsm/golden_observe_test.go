@@ -23,7 +23,7 @@ type observation struct {
 	// Results are the entry's, and Answers are all that are stored after it, which Hash leaves out.
 	Results, Answers [][]byte
 	// Work is what the entry has counted towards maxEntryWork. It decides where a
-	// large entry, or one step of a rebuild, ends. So replicas must count it alike.
+	// large entry, or one part of a rebuild, ends. So replicas must count it alike.
 	Work int
 }
 
@@ -33,10 +33,10 @@ func (r *replica) observe(payload []byte) (o observation, results []*pb.Result, 
 	// Apply does not report its work, so the entry first runs in a transaction that is discarded.
 	r.read(func(v *state.View) {
 		if entry := (goldenEntry{payload: payload}).decode(r.t); entry.Term == goldenTerm {
-			trial := newTxn(v, v.Snapshot, index)
-			trial.replies.Recent, trial.inlineRecords = reply.NewRecentIDs(v.Meta.AnswersUntil), r.inlineRecords
-			_, err = trial.run(entry)
-			o.Work = trial.Work
+			dryRun := newTxn(v, v.Snapshot, index)
+			dryRun.replies.Recent, dryRun.inlineRecords = reply.NewRecentIDs(v.Meta.AnswersUntil), r.inlineRecords
+			_, err = dryRun.run(entry)
+			o.Work = dryRun.Work
 		}
 	})
 	if err != nil {
@@ -74,10 +74,10 @@ func (o observation) outcome(t tester) goldenOutcome {
 		add("result", result)
 	}
 	for _, data := range o.Answers {
-		answer := &pb.Answer{}
-		check(t, proto.Unmarshal(data, answer))
-		removeWording(answer.Result)
-		add("answer", answer)
+		stored := &pb.Answer{}
+		check(t, proto.Unmarshal(data, stored))
+		removeWording(stored.Result)
+		add("answer", stored)
 	}
 	return goldenOutcome{state: hex.EncodeToString(o.Hash[:8]), results: hex.EncodeToString(digest.Sum(nil)[:8]), work: o.Work}
 }

@@ -95,7 +95,7 @@ func (s *goldenScript) releaseHolds() {
 		s.read(func(v *state.View) {
 			s.now = max(s.now, v.Clock())
 			check(s.t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.RecordSpace), func(k, value []byte) error {
-				r := &pb.Record{}
+				r := &pb.StoredRecord{}
 				err := proto.Unmarshal(value, r)
 				if id, key := keys.ParseRecord(k); r.HoldInherited {
 					commands = append(commands, fmt.Sprintf("sweep %s prefix=none upkeep=1000", v.Catalog.ByID[id].Name))

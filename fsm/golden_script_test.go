@@ -265,7 +265,7 @@ func (s *goldenScript) indexPlan(text string) (command *pb.Command) {
 func (s *goldenScript) storedRecords(v *state.View, l *line) (records []ttl.Candidate) {
 	span := keys.PrefixSpan(keys.Record(v.Catalog.ByName[l.collection].GetId(), []byte(l.text("prefix"))))
 	s.require(storage.Walk(v.Snapshot, span, func(k, value []byte) error {
-		r := &pb.Record{}
+		r := &pb.StoredRecord{}
 		err := proto.Unmarshal(value, r)
 		records = append(records, ttl.Candidate{Key: bytes.Clone(k[keys.RecordPrefixLen:]), Revision: r.Revision})
 		return err

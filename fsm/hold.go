@@ -22,7 +22,7 @@ import (
 // answers the client once the queues are empty. A child that is due by the time it is processed is not held,
 // because a read may have seen it expired.
 
-func (o *recordOp) hold(h *pb.Hold) (*pb.Record, error) {
+func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
 	if o.live == nil {
 		return nil, o.notFound()
 	}
@@ -67,11 +67,11 @@ func (o *recordOp) refuseIfHeld() error {
 // followParentHold sets or clears the inherited hold of a record that is about to be stored, to match its parent,
 // and sets its slot in the expiry index accordingly. It does not change a hold that was placed on the record
 // itself.
-func (t *txn) followParentHold(collection uint64, r *pb.Record, finding policy.Finding) error {
+func (t *txn) followParentHold(collection uint64, r *pb.StoredRecord, finding policy.Finding) error {
 	if !t.hasFormat(2) || r.Held && !r.HoldInherited || !r.Held && (r.Parent == nil || ttl.Due(finding.Deadline, t.now())) {
 		return nil
 	}
-	var parent *pb.Record
+	var parent *pb.StoredRecord
 	var err error
 	if r.Parent != nil {
 		parent, err = t.LoadParent(r.Parent)
@@ -82,7 +82,7 @@ func (t *txn) followParentHold(collection uint64, r *pb.Record, finding policy.F
 }
 
 // queueHoldChange queues the work that follows when a record has been held or released.
-func (t *txn) queueHoldChange(c *pb.Collection, r *pb.Record) error {
+func (t *txn) queueHoldChange(c *pb.Collection, r *pb.StoredRecord) error {
 	if t.hasFormat(2) && r.Height > 0 {
 		for _, children := range t.Catalog.ByID[c.Id].ChildCollections {
 			t.childTasks = append(t.childTasks, childTask{children, state.HoldQueue, &pb.Departure{CollectionId: c.Id, CreatedRevision: r.CreatedRevision}})
@@ -112,7 +112,7 @@ func (t *txn) propagateOwnHolds(first int) error {
 	for i := first; i < len(t.childTasks); i++ {
 		task, err := t.childTasks[i], errLeftToSweeper
 		if task.queue == state.HoldQueue && left > 0 {
-			err = t.eachChild(task.children, task.CollectionId, task.CreatedRevision, func(key []byte, child *pb.Record) error {
+			err = t.eachChild(task.children, task.CollectionId, task.CreatedRevision, func(key []byte, child *pb.StoredRecord) error {
 				if left--; left < 0 || t.Work > workLimit {
 					return errLeftToSweeper
 				}
@@ -132,14 +132,14 @@ func (t *txn) propagateOwnHolds(first int) error {
 // propagateHolds holds or releases up to maxRecords children from a collection's hold queue, to match their
 // parents.
 func (t *txn) propagateHolds(c *pb.Collection, maxRecords int) error {
-	return t.processQueue(c, state.HoldQueue, maxRecords, func(_ *pb.Departure, key []byte, child *pb.Record) error {
+	return t.processQueue(c, state.HoldQueue, maxRecords, func(_ *pb.Departure, key []byte, child *pb.StoredRecord) error {
 		return t.updateInheritedHold(c, key, child)
 	})
 }
 
 // updateInheritedHold holds or releases a stored record to match its parent. If that changes the record, it adds
 // an event and queues the record's children.
-func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.Record) error {
+func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	finding := t.ApplyPolicy(c.Id, r)
 	next := state.CopyRecord(r)
 	if err := t.followParentHold(c.Id, next, finding); err != nil || next.Held == r.Held {

@@ -28,7 +28,7 @@ func (e *event) image(kind state.ImageKind) **pb.Change {
 	return &e.newImage
 }
 
-func bodyOf(r *pb.Record) *pb.Body {
+func bodyOf(r *pb.StoredRecord) *pb.Body {
 	if r == nil {
 		return nil
 	}
@@ -36,7 +36,7 @@ func bodyOf(r *pb.Record) *pb.Body {
 }
 
 // imagesToKeep returns those images of an event that the collection's feed keeps. old and next may be nil.
-func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.Record) (oldImage, newImage *pb.Change) {
+func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecord) (oldImage, newImage *pb.Change) {
 	keepsOld, keepsNew := state.KeepsImages(c, state.OldImages), state.KeepsImages(c, state.NewImages)
 	if e.Cause == pb.Cause_CAUSE_TOUCHED {
 		// No stream shows a touch. Only a watch with values does, and such a watch needs both kinds of image.
@@ -58,7 +58,7 @@ func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.Record) (oldImage
 }
 
 // describeForStreams adds to an event the facts that a collection's streams need even if no image is kept.
-func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.Record) {
+func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecord) {
 	switch {
 	case len(e.Key) == 0 || e.Cause == pb.Cause_CAUSE_TOUCHED:
 	case c.Schema.GetDoor() == pb.Schema_DOOR_DYNAMODB:

@@ -66,7 +66,7 @@ func IsConflict(rows *pb.Import, outcome pb.Imported_Outcome) bool {
 
 func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.Imported_Outcome, problem string, _ error) {
 	o, err := t.newRecordOp(op)
-	var written *pb.Record
+	var written *pb.StoredRecord
 	switch put := op.GetPut(); {
 	case err != nil:
 	case o.live == nil || onConflict == pb.Import_CONFLICT_REPLACE && !heldAsImported(o.live, op):
@@ -98,19 +98,19 @@ func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.I
 	return pb.Imported_OUTCOME_REFUSED, errcode.Encode(err).Message, nil
 }
 
-func hasBody(r *pb.Record, put *pb.Put) bool {
+func hasBody(r *pb.StoredRecord, put *pb.Put) bool {
 	return r.Document == put.Document && bytes.Equal(r.Body, put.Body)
 }
 
 // heldAsImported reports whether a row is held, and an earlier run of the import has already stored it. Such a
 // record cannot be overwritten, and does not need to be.
-func heldAsImported(r *pb.Record, row *pb.Operation) bool {
+func heldAsImported(r *pb.StoredRecord, row *pb.Operation) bool {
 	return r.Held && row.Origin.Held && hasBody(r, row.GetPut())
 }
 
 // applyOrigin gives an imported record the times and the hold that its row has. If the row is marked as having no
 // parent, it also clears the parent of the record that is being replaced.
-func (o *recordOp) applyOrigin(next *pb.Record, origin *pb.Origin) {
+func (o *recordOp) applyOrigin(next *pb.StoredRecord, origin *pb.Origin) {
 	if origin.CreatedAt != nil {
 		next.CreatedAt = min(*origin.CreatedAt, o.meta.Clock)
 	}

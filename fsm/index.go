@@ -191,7 +191,7 @@ func (t *txn) buildRecord(collection uint64, key []byte) error {
 }
 
 // checkIndexes refuses a record that is about to be stored, if one of its collection's indexes cannot list it.
-func (t *txn) checkIndexes(collection uint64, key []byte, r *pb.Record) error {
+func (t *txn) checkIndexes(collection uint64, key []byte, r *pb.StoredRecord) error {
 	for _, x := range t.Catalog.ByID[collection].Indexes {
 		if x.State == pb.Index_STATE_FAILED {
 			continue
@@ -205,7 +205,7 @@ func (t *txn) checkIndexes(collection uint64, key []byte, r *pb.Record) error {
 
 // checkIndex refuses a record if one index cannot list it, or if the index is unique and another live record has
 // the same value. A record that is already due is never refused, because it counts as absent.
-func (t *txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
+func (t *txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.StoredRecord) error {
 	refusal := t.reserveEntries(collection, x, key, r)
 	if refusal == nil || errcode.Is(refusal, errcode.Internal) {
 		return refusal
@@ -219,7 +219,7 @@ func (t *txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.Recor
 // reserveEntries computes a record's entries in an index. For a unique index it refuses a value that another live
 // record has, and notes the others in t.reserved, so that later records of this log entry are checked against
 // them.
-func (t *txn) reserveEntries(collection uint64, x *pb.Index, key []byte, r *pb.Record) error {
+func (t *txn) reserveEntries(collection uint64, x *pb.Index, key []byte, r *pb.StoredRecord) error {
 	name := t.Catalog.ByID[collection].Name
 	entries, err := t.Catalog.Indexes[x.Id].Entries(key, r)
 	if t.Work += int(entries.Work); err != nil {

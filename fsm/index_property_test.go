@@ -105,11 +105,11 @@ func scanKeys(t tester, r *query.Reader, s query.Scan) (keys []string) {
 
 // Whatever indexes there are, in whatever state, a scan gives what it would
 // without them. The audit checks their entries, and that unique ones are.
-func TestIndexesChangeNoAnswer(t *testing.T) {
+func TestIndexesChangeNoResult(t *testing.T) {
 	indexed := 0
 	rapid.Check(t, func(t *rapid.T) {
 		r, now := newReplica(t), origin
-		r.inlineRecords = rapid.SampledFrom([]int{2, defaultInlineRecords}).Draw(t, "first step")
+		r.inlineRecords = rapid.SampledFrom([]int{2, defaultInlineRecords}).Draw(t, "inline records")
 		r.apply(now, setOf(&pb.SetCollection{Name: "c"}))
 		for range 25 {
 			now += ttl.Time(rapid.IntRange(0, 1).Draw(t, "time"))
@@ -158,7 +158,7 @@ func compareWithPlainScan(t *rapid.T, v *state.View, now ttl.Time) int {
 		sortKey = func(key string) string {
 			record, err := r.Get("c", []byte(key))
 			check(t, err)
-			value, err := index.SortValue(record, strings.Split(s.Sort, "."), s.Reverse)
+			value, err := index.SortValue(&pb.StoredRecord{Document: record.Document, Body: record.Body}, strings.Split(s.Sort, "."), s.Reverse)
 			check(t, err)
 			return string(value)
 		}

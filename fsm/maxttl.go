@@ -35,7 +35,7 @@ func (t *txn) exceedsMaxTTL(c *pb.Collection, eff state.EffectiveDeadline) bool 
 
 // checkMaxTTL refuses to replace o.live with next, if that record or one of its descendants would then outlive its
 // collection's maximum TTL.
-func (o *recordOp) checkMaxTTL(next *pb.Record) error {
+func (o *recordOp) checkMaxTTL(next *pb.StoredRecord) error {
 	if err := o.checkDescendantsKeepMaxTTL(next); err != nil || o.collection.MaxTtl == 0 {
 		return err
 	}
@@ -59,7 +59,7 @@ type descendantCheck struct {
 	left, workLimit int
 }
 
-func (o *recordOp) checkDescendantsKeepMaxTTL(next *pb.Record) error {
+func (o *recordOp) checkDescendantsKeepMaxTTL(next *pb.StoredRecord) error {
 	if !o.hasFormat(2) || o.live.GetHeight() == 0 || o.collectionExceedingMaxTTL(o.collection.Id, ttl.Never) == nil {
 		return nil
 	}
@@ -83,12 +83,12 @@ func (t *txn) collectionExceedingMaxTTL(collection uint64, deadline ttl.Time) *p
 	return nil
 }
 
-func (d *descendantCheck) children(collection uint64, parent *pb.Record, r renewal) error {
+func (d *descendantCheck) children(collection uint64, parent *pb.StoredRecord, r renewal) error {
 	for _, id := range d.Catalog.ByID[collection].ChildCollections {
 		if d.collectionExceedingMaxTTL(id, r.to) == nil {
 			continue
 		}
-		err := d.eachChild(id, collection, parent.CreatedRevision, func(_ []byte, child *pb.Record) error { return d.child(id, child, r) })
+		err := d.eachChild(id, collection, parent.CreatedRevision, func(_ []byte, child *pb.StoredRecord) error { return d.child(id, child, r) })
 		if err != nil {
 			return err
 		}
@@ -96,7 +96,7 @@ func (d *descendantCheck) children(collection uint64, parent *pb.Record, r renew
 	return nil
 }
 
-func (d *descendantCheck) child(collection uint64, child *pb.Record, r renewal) error {
+func (d *descendantCheck) child(collection uint64, child *pb.StoredRecord, r renewal) error {
 	if d.left--; d.left < 0 || d.Work > d.workLimit {
 		c := d.collectionExceedingMaxTTL(collection, r.to)
 		return d.refuse(errcode.Invalid, "it has too many descendants to check against the maximum TTL of %s; give it a TTL of at most %v", c.Name, maxTTLOf(c))

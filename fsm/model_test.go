@@ -24,7 +24,7 @@ type model struct {
 	collections      map[string]modelCollection
 	records          map[modelKey]modelRecord
 	events           []modelEvent
-	answers          map[string]modelResult
+	replies          map[string]modelResult
 	// related has the records whose deadline was given as a TTL.
 	related map[modelKey]bool
 }
@@ -65,7 +65,7 @@ func counter(n int32) []byte {
 func (r modelRecord) n() int32 { return bson.Raw(r.body).Lookup("n").Int32() }
 
 func newModel() *model {
-	return &model{collections: map[string]modelCollection{}, records: map[modelKey]modelRecord{}, answers: map[string]modelResult{}, related: map[modelKey]bool{}}
+	return &model{collections: map[string]modelCollection{}, records: map[modelKey]modelRecord{}, replies: map[string]modelResult{}, related: map[modelKey]bool{}}
 }
 
 func (m *model) keys() []modelKey {
@@ -76,8 +76,8 @@ func (m *model) keys() []modelKey {
 
 func (m *model) apply(stamp int64, c *pb.Command) modelResult {
 	m.clock = max(m.clock, stamp)
-	if answer, ok := m.answers[string(c.RequestId.GetId())]; ok {
-		return answer
+	if stored, ok := m.replies[string(c.RequestId.GetId())]; ok {
+		return stored
 	}
 	draft := *m
 	draft.collections, draft.records, draft.events = maps.Clone(m.collections), maps.Clone(m.records), slices.Clone(m.events)
@@ -87,7 +87,7 @@ func (m *model) apply(stamp int64, c *pb.Command) modelResult {
 		*m = draft
 	}
 	if c.RequestId != nil {
-		m.answers[string(c.RequestId.Id)] = result
+		m.replies[string(c.RequestId.Id)] = result
 	}
 	return result
 }

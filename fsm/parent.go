@@ -14,7 +14,7 @@ import (
 
 // setParent makes next, which is about to be stored, a child of the parent that the operation names. It refuses a
 // parent that is not live, a cycle, and too many ancestors.
-func (o *recordOp) setParent(next *pb.Record) error {
+func (o *recordOp) setParent(next *pb.StoredRecord) error {
 	name := o.op.Parent
 	spelt := errcode.Name(name.Collection, name.Key)
 	cycle := o.refuse(errcode.Invalid, "with %s as its parent it would be its own ancestor", spelt)
@@ -53,13 +53,13 @@ type ancestry struct {
 
 type ancestor struct {
 	name   *pb.Parent
-	record *pb.Record
+	record *pb.StoredRecord
 	height uint32
 }
 
 // checkAncestry walks up from a record's parent, and reports a cycle or too many ancestors. Every new link must be
 // checked with it, because reads follow the parents until the chain ends.
-func (t *txn) checkAncestry(r *pb.Record) (chain ancestry, _ error) {
+func (t *txn) checkAncestry(r *pb.StoredRecord) (chain ancestry, _ error) {
 	height := r.Height
 	for link := r.Parent; link != nil && !chain.cycle; {
 		above, err := t.record(link.CollectionId, link.Key)
@@ -127,7 +127,7 @@ func (t *txn) noteAttached(parent uint64, child attachedChild) {
 
 // eachChild visits a parent's children in one collection, including those that this entry has added. parent is a
 // created revision. It may visit a child twice.
-func (t *txn) eachChild(collection, parentCollection, parent uint64, visit func(key []byte, child *pb.Record) error) error {
+func (t *txn) eachChild(collection, parentCollection, parent uint64, visit func(key []byte, child *pb.StoredRecord) error) error {
 	try := func(key []byte) error {
 		child, err := t.record(collection, key)
 		if t.Work += state.RecordOverhead; err != nil || child.GetParent().GetCreatedRevision() != parent {

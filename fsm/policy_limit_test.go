@@ -54,6 +54,6 @@ func TestARescueExaminesABoundedNumberOfRecords(t *testing.T) {
 	r.fill("k", maxRescueRecords+1, 0, origin)
 	first := r.apply(origin, rescueOf(&pb.Rescue{Collection: "c", Ttl: 9}))[0].Rescued
 	second := r.apply(origin, rescueOf(&pb.Rescue{Collection: "c", Ttl: 9, After: first.Cursor}))[0].Rescued
-	same(t, "the records of each step", []uint64{first.Rescued, second.Rescued}, []uint64{maxRescueRecords, 1})
+	same(t, "the records of each command", []uint64{first.Rescued, second.Rescued}, []uint64{maxRescueRecords, 1})
 	same(t, "the last cursor", string(second.Cursor), "")
 }

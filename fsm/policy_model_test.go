@@ -14,7 +14,7 @@ import (
 )
 
 // policyModel is what policies, parents, holds and rescues should do, with no
-// index, no queue and no history: a change of rules judges every record at once.
+// index, no queue and no history: a change of rules applies to every record at once.
 // It foretells the events of a client's command. When a sweep gets to a record
 // is the machine's choice, so it is told those events and checks each.
 type policyModel struct {
@@ -23,8 +23,8 @@ type policyModel struct {
 	revision    uint64
 	collections map[string]ruledCollection
 	lives       map[modelKey]life
-	// heirs gives, for the created revision of a rescued record, that of the new one.
-	heirs map[uint64]uint64
+	// replacements gives, for the created revision of a rescued record, that of the new one.
+	replacements map[uint64]uint64
 	// older is the keys that were stored before this entry. A rescue is
 	// concurrent with the writes of its own entry, and does not find the others.
 	older  map[modelKey]life
@@ -62,8 +62,8 @@ type lifeEvent struct {
 	cause    pb.Cause
 }
 
-// sighting is what a client is told of a record.
-type sighting struct {
+// seenRecord is what a client is told of a record.
+type seenRecord struct {
 	key               string
 	revision, created uint64
 	deadline          int64
@@ -77,8 +77,8 @@ func (m *policyModel) keys(collection string) []modelKey {
 	return slices.DeleteFunc(keys, func(k modelKey) bool { return k.collection != collection })
 }
 
-// judge knows the field "at", and conditions of the form {"n": number}.
-func (m *policyModel) judge(collection string, l life) (_ life, refused bool) {
+// applyRules knows the field "at", and conditions of the form {"n": number}.
+func (m *policyModel) applyRules(collection string, l life) (_ life, refused bool) {
 	l.deadline, l.rule, l.invalid = l.own, "", false
 	rules := m.collections[collection].rules
 	for _, name := range slices.Sorted(maps.Keys(rules)) {
@@ -131,8 +131,8 @@ func (m *policyModel) alive(l life) bool {
 	return m.clock < at
 }
 
-func (m *policyModel) sight(k modelKey, l life) sighting {
-	s := sighting{key: k.key, revision: l.revision, created: l.created, held: l.held}
+func (m *policyModel) sight(k modelKey, l life) seenRecord {
+	s := seenRecord{key: k.key, revision: l.revision, created: l.created, held: l.held}
 	if s.deadline, s.ancestor = m.due(l); s.ancestor.key == "" && !l.held {
 		s.rule = l.rule
 	}
@@ -225,7 +225,7 @@ func (m *policyModel) lower(to int64) {
 		if l.updatedAt > to || counts(pb.Rule_BASIS_LAST_WRITE) {
 			l.updatedAt -= by
 		}
-		m.lives[k], _ = m.judge(k.collection, l)
+		m.lives[k], _ = m.applyRules(k.collection, l)
 	}
 	m.clock = to
 }
@@ -302,7 +302,7 @@ func (m *policyModel) operate(op *pb.Operation) (life, errcode.Code) {
 			return l, errcode.Invalid
 		}
 	}
-	l, refused := m.judge(k.collection, l)
+	l, refused := m.applyRules(k.collection, l)
 	if refused && op.GetPut() != nil || m.outlives(k.collection, l) {
 		return l, errcode.Invalid
 	}
@@ -313,17 +313,17 @@ func (m *policyModel) operate(op *pb.Operation) (life, errcode.Code) {
 }
 
 // apply runs a client's command on a copy, which is kept if it succeeds.
-func (m *policyModel) apply(c *pb.Command) ([]sighting, errcode.Code) {
+func (m *policyModel) apply(c *pb.Command) ([]seenRecord, errcode.Code) {
 	draft := *m
 	draft.collections, draft.lives = maps.Clone(m.collections), maps.Clone(m.lives)
-	var answers []sighting
+	var results []seenRecord
 	for _, op := range c.GetWrite().GetOperations() {
 		l, code := draft.operate(op)
 		if code != 0 {
 			return nil, code
 		}
 		if k := (modelKey{op.Collection, string(op.Key)}); draft.alive(l) {
-			answers = append(answers, draft.sight(k, l))
+			results = append(results, draft.sight(k, l))
 		}
 	}
 	*m = draft
@@ -339,7 +339,7 @@ func (m *policyModel) apply(c *pb.Command) ([]sighting, errcode.Code) {
 	case *pb.Command_Rescue:
 		return nil, m.rescue(kind.Rescue)
 	}
-	return answers, 0
+	return results, 0
 }
 
 func (m *policyModel) drop(name string) errcode.Code {
@@ -381,7 +381,7 @@ func (m *policyModel) changePolicy(change *pb.ChangePolicy) errcode.Code {
 	before.lives = maps.Clone(m.lives)
 	for _, k := range m.keys(name) {
 		if l := m.lives[k]; l.held || m.clock < l.deadline {
-			m.lives[k], _ = m.judge(name, l)
+			m.lives[k], _ = m.applyRules(name, l)
 		}
 	}
 	same(m.t, "a change of the rules has taken a record beyond its maximum TTL", m.extendedBeyondMax(&before, modelKey{}), false)
@@ -391,7 +391,7 @@ func (m *policyModel) changePolicy(change *pb.ChangePolicy) errcode.Code {
 // reborn returns the record that a rescue would write, and whether that could live.
 func (m *policyModel) reborn(k modelKey, own int64, parent lifeName) (life, bool) {
 	old := m.lives[k]
-	l, _ := m.judge(k.collection, life{
+	l, _ := m.applyRules(k.collection, life{
 		createdAt: m.clock, updatedAt: m.clock, own: own, body: old.body, document: old.document, parent: parent, height: old.height,
 	})
 	return l, m.alive(l) && !m.outlives(k.collection, l)
@@ -400,7 +400,7 @@ func (m *policyModel) reborn(k modelKey, own int64, parent lifeName) (life, bool
 func (m *policyModel) revive(k modelKey, l life) {
 	old := m.lives[k].created
 	m.expire(k)
-	m.heirs[old] = m.write(k, m.withParentHold(l), pb.Cause_CAUSE_PUT).created
+	m.replacements[old] = m.write(k, m.withParentHold(l), pb.Cause_CAUSE_PUT).created
 }
 
 func (m *policyModel) rescue(r *pb.Rescue) errcode.Code {
@@ -422,7 +422,7 @@ func (m *policyModel) rescue(r *pb.Rescue) errcode.Code {
 // underHeir is reborn for the child of a rescued record.
 func (m *policyModel) underHeir(k modelKey) (life, bool) {
 	old := m.lives[k]
-	replacement := m.heirs[old.parent.created]
+	replacement := m.replacements[old.parent.created]
 	l, ok := m.reborn(k, old.own, lifeName{old.parent.modelKey, replacement})
 	return l, ok && replacement != 0
 }
@@ -441,7 +441,7 @@ func (m *policyModel) sweep(events []lifeEvent) {
 		for k, l := range m.lives {
 			next, ok := m.underHeir(k)
 			draft := policyModel{lives: maps.Clone(m.lives)}
-			if next.created = l.created; m.heirs[l.parent.created] != 0 && (!ok || !draft.adopt(next)) {
+			if next.created = l.created; m.replacements[l.parent.created] != 0 && (!ok || !draft.adopt(next)) {
 				l.forfeit = true
 				m.lives[k] = l
 			}

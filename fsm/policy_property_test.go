@@ -18,8 +18,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// trial is a replica and the policyModel that it has to agree with.
-type trial struct {
+// modelRun is a replica and the policyModel that it has to agree with.
+type modelRun struct {
 	*replica
 	rapid  *rapid.T
 	model  *policyModel
@@ -31,8 +31,8 @@ type trial struct {
 // A failure prints the seed that repeats it.
 func TestPoliciesAndParentsFollowTheModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		tr := &trial{replica: newestReplica(t), rapid: t, gone: map[uint64]bool{}, model: &policyModel{
-			t: t, clock: int64(origin), collections: map[string]ruledCollection{}, lives: map[modelKey]life{}, heirs: map[uint64]uint64{},
+		tr := &modelRun{replica: newestReplica(t), rapid: t, gone: map[uint64]bool{}, model: &policyModel{
+			t: t, clock: int64(origin), collections: map[string]ruledCollection{}, lives: map[modelKey]life{}, replacements: map[uint64]uint64{},
 		}}
 		for range 24 - tr.pick("shorter", 12) {
 			tr.model.clock += []int64{3: 1, 4: 1, 5: 3}[tr.pick("time", 6)]
@@ -95,10 +95,10 @@ func (r *replica) offered(collection string, now ttl.Time, records int) (sweep *
 	return sweep
 }
 
-func (tr *trial) pick(label string, n int) int { return pick(tr.rapid, label, n) }
+func (tr *modelRun) pick(label string, n int) int { return pick(tr.rapid, label, n) }
 
-// drawName leans to records that are stored, so that families grow.
-func (tr *trial) drawName(stored bool) *pb.Name {
+// drawName leans to records that are stored, so that parents grow.
+func (tr *modelRun) drawName(stored bool) *pb.Name {
 	k := modelKey{anyName.Draw(tr.rapid, "collection"), anyKey.Draw(tr.rapid, "key")}
 	if keys := slices.Concat(tr.model.keys(names[0]), tr.model.keys(names[1])); stored && len(keys) > 0 {
 		k = keys[tr.pick("stored", len(keys))]
@@ -106,7 +106,7 @@ func (tr *trial) drawName(stored bool) *pb.Name {
 	return &pb.Name{Collection: k.collection, Key: []byte(k.key)}
 }
 
-func (tr *trial) drawOperation() *pb.Operation {
+func (tr *modelRun) drawOperation() *pb.Operation {
 	kind := tr.pick("operation", 10)
 	name := tr.drawName(kind >= 6)
 	op := &pb.Operation{Collection: name.Collection, Key: name.Key}
@@ -132,7 +132,7 @@ func (tr *trial) drawOperation() *pb.Operation {
 	return op
 }
 
-func (tr *trial) drawCommand() *pb.Command {
+func (tr *modelRun) drawCommand() *pb.Command {
 	name, rule := anyName.Draw(tr.rapid, "collection"), []string{"p", "q", ""}
 	switch tr.pick("command", 24) {
 	case 2, 3, 4, 5:
@@ -165,11 +165,11 @@ func (tr *trial) drawCommand() *pb.Command {
 	return writeOf(tr.drawOperation())
 }
 
-func (tr *trial) drawEntry() (commands []*pb.Command) {
+func (tr *modelRun) drawEntry() (commands []*pb.Command) {
 	for range 1 + tr.pick("commands", 4) {
 		c := tr.drawCommand()
 		// A held child follows its rescued parent with no event, so the model has to look.
-		if commands = append(commands, c); c.GetSweep() != nil && (len(tr.model.heirs) > 0 || slices.ContainsFunc(commands, isRescue)) {
+		if commands = append(commands, c); c.GetSweep() != nil && (len(tr.model.replacements) > 0 || slices.ContainsFunc(commands, isRescue)) {
 			break
 		}
 	}
@@ -179,7 +179,7 @@ func (tr *trial) drawEntry() (commands []*pb.Command) {
 func isRescue(c *pb.Command) bool { return c.GetRescue() != nil }
 
 // settle follows Head until it offers nothing.
-func (tr *trial) settle() {
+func (tr *modelRun) settle() {
 	for rounds, busy := 0, true; busy; rounds++ {
 		same(tr.t, "the sweep comes to an end", rounds < 200, true)
 		busy = false
@@ -194,12 +194,12 @@ func (tr *trial) settle() {
 
 // run applies one entry. A write to a third collection follows each command, and
 // its revision tells which events were that command's.
-func (tr *trial) run(commands ...*pb.Command) {
+func (tr *modelRun) run(commands ...*pb.Command) {
 	m, entry := tr.model, tr.entry(ttl.Time(tr.model.clock))
 	for _, c := range commands {
 		entry.Commands = append(entry.Commands, c, writeOf(putOp("mark", nil, ttl.Never)))
 	}
-	tr.inlineRecords, m.older = tr.pick("first step", 2), maps.Clone(m.lives)
+	tr.inlineRecords, m.older = tr.pick("inline records", 2), maps.Clone(m.lives)
 	results, err := tr.try(entry)
 	check(tr.t, err)
 	tr.read(func(v *state.View) {
@@ -218,7 +218,7 @@ func (tr *trial) run(commands ...*pb.Command) {
 	tr.hash()
 }
 
-func (tr *trial) eventsAfter(v *state.View, revision uint64) (all []lifeEvent) {
+func (tr *modelRun) eventsAfter(v *state.View, revision uint64) (all []lifeEvent) {
 	for _, name := range names {
 		events, err := readFeed(v, name, revision)
 		check(tr.t, err)
@@ -230,7 +230,7 @@ func (tr *trial) eventsAfter(v *state.View, revision uint64) (all []lifeEvent) {
 	return all
 }
 
-func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
+func (tr *modelRun) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 	m := tr.model
 	m.events = nil
 	switch failure := errcode.Decode(result.Failure); {
@@ -248,12 +248,12 @@ func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 			wantError(tr.t, failure, "to keep within their maximum TTL")
 		}
 	default:
-		answers, code := m.apply(c)
+		results, code := m.apply(c)
 		if c.GetWrite() != nil && len(events) > len(m.events) {
 			m.sweep(events[len(m.events):]) // It has reached children with a hold or a release.
 		}
 		same(tr.t, c, errcode.Code(result.Failure.GetCode()), code)
-		same(tr.t, c, sightings(slices.DeleteFunc(result.Records, func(r *pb.Record) bool { return r.Deadline <= m.clock })), answers)
+		same(tr.t, c, seenRecords(slices.DeleteFunc(result.Records, func(r *pb.Record) bool { return r.Deadline <= m.clock })), results)
 	}
 	if !slices.Equal(events, m.events) {
 		tr.t.Fatalf("the events of %v:\n got %+v\nwant %+v", c, events, m.events)
@@ -261,35 +261,35 @@ func (tr *trial) follow(c *pb.Command, result *pb.Result, events []lifeEvent) {
 }
 
 // followMovedChildren looks for the children that have gone over to a rescued parent without an event.
-func (tr *trial) followMovedChildren(v *state.View) {
+func (tr *modelRun) followMovedChildren(v *state.View) {
 	m := tr.model
 	for k, l := range m.lives {
 		wasHeld := l.held || l.released
 		l.released = false
-		if m.lives[k] = l; !wasHeld && m.clock < l.deadline || m.heirs[l.parent.created] == 0 {
+		if m.lives[k] = l; !wasHeld && m.clock < l.deadline || m.replacements[l.parent.created] == 0 {
 			continue
 		}
 		stored, err := state.LoadRecord(v.Snapshot, v.Catalog.ByName[k.collection].Id, []byte(k.key))
 		check(tr.t, err)
 		for l.parent.created != stored.Parent.CreatedRevision {
-			l.parent.created = m.heirs[l.parent.created]
+			l.parent.created = m.replacements[l.parent.created]
 			same(tr.t, "a moved child may have its new parent", l.parent.created != 0 && m.adopt(l), true)
 			m.lives[k] = l
 		}
 	}
 }
 
-func sightings(records []*pb.Record) (all []sighting) {
+func seenRecords(records []*pb.Record) (all []seenRecord) {
 	for _, r := range records {
 		ancestor := modelKey{r.Ancestor.GetCollection(), string(r.Ancestor.GetKey())}
-		all = append(all, sighting{string(r.Key), r.Revision, r.CreatedRevision, r.Deadline, r.Rule, ancestor, r.Held})
+		all = append(all, seenRecord{string(r.Key), r.Revision, r.CreatedRevision, r.Deadline, r.Rule, ancestor, r.Held})
 	}
 	return all
 }
 
-func (tr *trial) compare(v *state.View, name string) {
+func (tr *modelRun) compare(v *state.View, name string) {
 	m, reader, t := tr.model, query.At(v, 0), tr.t
-	var live []sighting
+	var live []seenRecord
 	var gotten []*pb.Record
 	counts := map[query.Scope]uint64{}
 	for _, k := range m.keys(name) {
@@ -312,10 +312,10 @@ func (tr *trial) compare(v *state.View, name string) {
 			live = append(live, m.sight(k, l))
 		}
 	}
-	same(t, "the gets of "+name, sightings(gotten), live)
+	same(t, "the gets of "+name, seenRecords(gotten), live)
 	page, err := reader.Scan(context.Background(), query.Scan{Selection: query.Selection{Collection: name}})
 	check(t, err)
-	same(t, "the scan of "+name, sightings(page.Records), live)
+	same(t, "the scan of "+name, seenRecords(page.Records), live)
 	for _, scope := range []query.Scope{query.Live, query.IncludingExpired, query.Held, query.Invalid} {
 		count, err := reader.Count(context.Background(), query.Selection{Collection: name, Scope: scope})
 		check(t, err)

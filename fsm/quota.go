@@ -27,7 +27,7 @@ type sizeChange struct {
 	by  int64
 }
 
-func (t *txn) noteSizeChange(collection uint64, key []byte, old, next *pb.Record) {
+func (t *txn) noteSizeChange(collection uint64, key []byte, old, next *pb.StoredRecord) {
 	if t.Catalog.ByID[collection].GetMaxBytes() == 0 || old != nil && next != nil &&
 		old.Document == next.Document && bytes.Equal(old.Body, next.Body) && len(old.Parent.GetKey()) == len(next.Parent.GetKey()) {
 		return

@@ -17,7 +17,7 @@ import (
 
 // record returns the record under a key as this entry has left it, whether it is due or not. It returns nil if
 // there is none.
-func (t *txn) record(collection uint64, key []byte) (r *pb.Record, err error) {
+func (t *txn) record(collection uint64, key []byte) (r *pb.StoredRecord, err error) {
 	k := keys.Record(collection, key)
 	if p, ok := t.pending[string(k)]; ok {
 		r = p.record
@@ -61,7 +61,7 @@ func (t *txn) withIterator(records int, work func() error) (err error) {
 
 // setDeadline copies what the policy in force has found into a record that is about to be stored, and sets its
 // slot in the expiry index. A held record has no slot.
-func (t *txn) setDeadline(collection uint64, r *pb.Record, finding policy.Finding) {
+func (t *txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
 	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
 	r.LoweredIn = 0
 	if r.Slot = int64(ttl.Slot(finding.Deadline, t.now())); r.Held {
@@ -71,7 +71,7 @@ func (t *txn) setDeadline(collection uint64, r *pb.Record, finding policy.Findin
 
 // storeRecord replaces old, which t.record returned, with next. Either may be nil. It adds no event and takes no
 // revision, so by itself it is for changes that clients do not see.
-func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.Record) {
+func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.StoredRecord) {
 	k := string(keys.Record(collection, key))
 	delete(t.Parents, k)
 	if parent := next.GetParent().GetCreatedRevision(); parent != 0 && parent != old.GetParent().GetCreatedRevision() {
@@ -91,7 +91,7 @@ func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.Record) {
 }
 
 // storeWithEvent stores next under a new revision, and adds its event. The caller has called setDeadline on next.
-func (t *txn) storeWithEvent(c *pb.Collection, key []byte, old, next *pb.Record, e *pb.Event) {
+func (t *txn) storeWithEvent(c *pb.Collection, key []byte, old, next *pb.StoredRecord, e *pb.Event) {
 	if next.Revision = t.meta.Revision + 1; old == nil {
 		next.CreatedRevision = next.Revision
 	}
@@ -101,13 +101,13 @@ func (t *txn) storeWithEvent(c *pb.Collection, key []byte, old, next *pb.Record,
 }
 
 // remove removes a record with its event, and queues the removal of its children.
-func (t *txn) remove(c *pb.Collection, key []byte, r *pb.Record, eff state.EffectiveDeadline, cause pb.Cause) {
+func (t *txn) remove(c *pb.Collection, key []byte, r *pb.StoredRecord, eff state.EffectiveDeadline, cause pb.Cause) {
 	t.queueChildren(c.Id, r, 0, t.removeWithEvent(c, key, r, eff, cause))
 }
 
 // removeWithEvent removes a record and adds its event, but does not queue its children. It reports whether the
 // record expired, or was removed with an ancestor that expired.
-func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.Record, eff state.EffectiveDeadline, cause pb.Cause) (expired bool) {
+func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.StoredRecord, eff state.EffectiveDeadline, cause pb.Cause) (expired bool) {
 	e := &pb.Event{Cause: cause, Key: key, Existed: true, Deadline: int64(eff.Deadline), CreatedRevision: r.CreatedRevision}
 	switch cause {
 	case pb.Cause_CAUSE_EXPIRED:
@@ -126,7 +126,7 @@ func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.Record, eff st
 }
 
 // removeIfDue removes a record if it can be swept by the replicated clock, and otherwise does nothing.
-func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.Record) error {
+func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	eff, err := t.Resolve(c.Id, r)
 	if err == nil && eff.Removable(t.now()) {
 		t.remove(c, key, r, eff, eff.RemovalCause(t.now()))

@@ -68,7 +68,7 @@ func mayLoseReply(s *script, command *pb.Command, first *pb.Result) (changed boo
 	return changed && !slices.ContainsFunc(command.GetWrite().Operations, reply.IsTake)
 }
 
-func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
+func TestRepliesStayWithinTheirBoundAndServeEveryRetry(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		s, at, number := &script{replica: newestReplica(t)}, origin, 0
 		// The twin is given only the commands that had room, and no bound but that on copies.
@@ -135,14 +135,14 @@ func TestRepliesStayWithinTheirBoundAndAnswerEveryRetry(t *testing.T) {
 	})
 }
 
-// The rates are those of docs/benchmarks.md. A reply is kept for up to its window and one step of eviction.
+// The rates are those of docs/benchmarks.md. A reply is kept for up to its window and one interval of eviction.
 func TestTheDefaultBoundHoldsSmallWritesAtThePublishedRates(t *testing.T) {
 	const bound, token = 256 << 20, "0123456789abcdef"
-	const answers, receipts = limit.RetryWindow * 5 / 4, limit.ReceiptWindow * 3 / 2
+	const byID, byReceipt = limit.RetryWindow * 5 / 4, limit.ReceiptWindow * 3 / 2
 	for name, load := range map[string]struct {
 		perSecond, batch int
 		kept             time.Duration
-	}{"puts": {9902, 1, answers}, "batches": {37_448, 100, answers}, "PutItem": {2917, 1, receipts}} {
+	}{"puts": {9902, 1, byID}, "batches": {37_448, 100, byID}, "PutItem": {2917, 1, byReceipt}} {
 		r := newestReplica(t)
 		r.apply(origin, &pb.Command{Kind: &pb.Command_CreateToken{CreateToken: &pb.Token{Id: token, Role: pb.Role_ROLE_WRITE}}})
 		check(t, r.Reseed(Reseed{Now: origin.Std()})) // Revisions are then at their longest.
@@ -155,7 +155,7 @@ func TestTheDefaultBoundHoldsSmallWritesAtThePublishedRates(t *testing.T) {
 				op := putOp(fmt.Sprintf("a-key-of-some-length-%d-%d", i, j), nil, origin+3_600_000)
 				command.GetWrite().Operations = append(command.GetWrite().Operations, op)
 			}
-			if command.Token = token; load.kept == answers {
+			if command.Token = token; load.kept == byID {
 				command.RequestId = &pb.RequestId{Id: id, IssuedAt: int64(origin)}
 			} else {
 				command.Receipt = &pb.Receipt{Id: id, Slot: id[len(id)-reply.SlotBytes:], Reply: []byte("{}")}

@@ -57,7 +57,7 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 		if follows, err := t.followsAncestor(c, where, key, r, rescued); err != nil || follows {
 			return err
 		}
-		next, before := &pb.Record{Parent: r.Parent}, outcome.Rescued
+		next, before := &pb.StoredRecord{Parent: r.Parent}, outcome.Rescued
 		if ownDeadlineOf(r).setOn(next); rescue.Ttl != 0 {
 			own.setOn(next)
 		}
@@ -74,7 +74,7 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 // followsAncestor reports whether a due record should be skipped, because it will be rescued with an ancestor: one
 // that this command has rescued, or that the rescue will reach later. Format 1 counts such a record as an orphan
 // instead.
-func (t *txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte, r *pb.Record, rescued map[uint64]bool) (bool, error) {
+func (t *txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte, r *pb.StoredRecord, rescued map[uint64]bool) (bool, error) {
 	for link := r.Parent; link != nil && t.hasFormat(2); {
 		if rescued[link.CreatedRevision] {
 			return true, nil
@@ -101,7 +101,7 @@ func (t *txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte
 // rewriteRescued replaces the due record old with next, in which the caller has set only the own deadline and the
 // parent. It changes nothing if the new record would be due at once, would exceed the maximum TTL, or does not fit
 // an index. It counts what it did in outcome.
-func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.Record, was state.EffectiveDeadline, next *pb.Record, outcome *pb.Rescued) error {
+func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.StoredRecord, was state.EffectiveDeadline, next *pb.StoredRecord, outcome *pb.Rescued) error {
 	next.Body, next.Document, next.Height = old.Body, old.Document, old.Height
 	next.CreatedAt, next.UpdatedAt = t.meta.Clock, t.meta.Clock
 	finding := t.Catalog.Policies[c.Id].Judge(next)
@@ -110,7 +110,7 @@ func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.Record, was s
 	if err != nil {
 		return err
 	}
-	inherited, err := t.Resolve(c.Id, &pb.Record{Deadline: int64(ttl.Never), PolicyVersion: next.PolicyVersion, Parent: next.Parent})
+	inherited, err := t.Resolve(c.Id, &pb.StoredRecord{Deadline: int64(ttl.Never), PolicyVersion: next.PolicyVersion, Parent: next.Parent})
 	switch {
 	case err != nil:
 		return err
@@ -140,7 +140,7 @@ func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.Record, was s
 // rescueChildren writes up to maxRecords children from a collection's rescue queue again, under their rescued
 // parents.
 func (t *txn) rescueChildren(c *pb.Collection, maxRecords int) error {
-	return t.processQueue(c, state.RescueQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.Record) error {
+	return t.processQueue(c, state.RescueQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.StoredRecord) error {
 		rescued, err := t.rescueChild(c, key, child, &pb.Parent{CollectionId: task.CollectionId, Key: child.Parent.Key, CreatedRevision: task.Heir})
 		if err != nil || rescued || !t.hasFormat(2) {
 			return err
@@ -155,7 +155,7 @@ func (t *txn) rescueChildren(c *pb.Collection, maxRecords int) error {
 
 // rescueChild moves a child under the record that has replaced its parent, and reports whether the child is then
 // live.
-func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.Record, replacement *pb.Parent) (bool, error) {
+func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, replacement *pb.Parent) (bool, error) {
 	moved := state.CopyRecord(child)
 	moved.Parent = replacement
 	// While the child was queued, its new parent may have been put below the child or one of its held descendants,
@@ -175,7 +175,7 @@ func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.Record, replac
 	if err != nil {
 		return false, err
 	}
-	next, outcome := &pb.Record{Parent: replacement}, &pb.Rescued{}
+	next, outcome := &pb.StoredRecord{Parent: replacement}, &pb.Rescued{}
 	ownDeadlineOf(child).setOn(next)
 	if err := t.rewriteRescued(c, key, child, eff, next, outcome); err != nil || outcome.Rescued > 0 {
 		return true, err

@@ -14,7 +14,7 @@ import (
 // forbids it. This is where a written record's deadline is decided: it is the earliest of its own deadline, from
 // requestedDeadline, and those that the collection's rules give. If the key holds a due record, that is first
 // removed with its own event.
-func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.Record, error) {
+func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.StoredRecord, error) {
 	if err := validate.BodySize(body); err != nil {
 		return nil, o.refuse(errcode.Invalid, "%v", err)
 	}
@@ -29,7 +29,7 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 			return nil, err
 		}
 	}
-	next := &pb.Record{CreatedAt: o.meta.Clock}
+	next := &pb.StoredRecord{CreatedAt: o.meta.Clock}
 	if o.live != nil {
 		next = state.CopyRecord(o.live)
 	} else if o.stored != nil {
@@ -85,11 +85,13 @@ type ownDeadline struct {
 	isTTL bool
 }
 
-func ownDeadlineOf(r *pb.Record) ownDeadline {
+func ownDeadlineOf(r *pb.StoredRecord) ownDeadline {
 	return ownDeadline{ttl.Time(r.GetOwnDeadline()), r.GetOwnDeadlineIsTtl()}
 }
 
-func (d ownDeadline) setOn(r *pb.Record) { r.OwnDeadline, r.OwnDeadlineIsTtl = int64(d.at), d.isTTL }
+func (d ownDeadline) setOn(r *pb.StoredRecord) {
+	r.OwnDeadline, r.OwnDeadlineIsTtl = int64(d.at), d.isTTL
+}
 
 // deadlineAfter returns the deadline of a TTL, in milliseconds, that starts now.
 func (t *txn) deadlineAfter(millis int64) (ownDeadline, error) {
@@ -124,7 +126,7 @@ func (o *recordOp) requestedDeadline() (ownDeadline, error) {
 // checkKeepsADeadline refuses a put that names no deadline, if that has turned a record with a deadline of its own
 // into one that never expires. In MongoDB and DynamoDB such a put means exactly that, so writes through their
 // doors are exempt.
-func (o *recordOp) checkKeepsADeadline(next *pb.Record) error {
+func (o *recordOp) checkKeepsADeadline(next *pb.StoredRecord) error {
 	if !o.hasFormat(2) || o.fromCompatibleDoor || o.op.Expiry.GetKind() != nil || o.live == nil || ownDeadlineOf(o.live).at == ttl.Never {
 		return nil
 	}

@@ -347,8 +347,8 @@ func (s *script) report(l *line, before *state.View, result *pb.Result) {
 	}
 }
 
-func (s *script) stored(v *state.View, l *line) *pb.Record {
-	r := &pb.Record{}
+func (s *script) stored(v *state.View, l *line) *pb.StoredRecord {
+	r := &pb.StoredRecord{}
 	found, err := storage.Load(v.Snapshot, keys.Record(v.Catalog.ByName[l.collection].GetId(), []byte(l.key)), r)
 	if check(s.t, err); !found {
 		return nil

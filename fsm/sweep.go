@@ -168,7 +168,7 @@ type Removal struct {
 	Cascade bool
 }
 
-func (t *txn) expiryRemoval(c *pb.Collection, r *pb.Record, eff state.EffectiveDeadline) Removal {
+func (t *txn) expiryRemoval(c *pb.Collection, r *pb.StoredRecord, eff state.EffectiveDeadline) Removal {
 	since := state.SlotOf(r)
 	if history := t.Catalog.Policies[c.Id]; since == ttl.Never || r.PolicyVersion != history.Version() && r.Deadline != int64(eff.Deadline) {
 		since = max(eff.Deadline, history.Since(), ttl.Time(r.UpdatedAt))

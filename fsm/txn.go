@@ -83,7 +83,7 @@ type pendingRecord struct {
 	key        []byte
 	// stored is the record as Pebble has it, and record is the record as the entry has left it. Each is nil if
 	// there is none. A record is replaced, never modified.
-	stored, record *pb.Record
+	stored, record *pb.StoredRecord
 }
 
 // event is an event that the entry has added to a feed, and that has yet to be written.

@@ -90,7 +90,7 @@ func TestPinsAreFewAndBrief(t *testing.T) {
 		time.Sleep(pinTime)
 		synctest.Wait()
 		_, err = r.Pinned(maxPins + 1)
-		same(t, "the newest has lapsed", errcode.Is(err, errcode.Unavailable), true)
+		same(t, "the newest has expired", errcode.Is(err, errcode.Unavailable), true)
 	})
 }
 

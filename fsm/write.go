@@ -71,7 +71,7 @@ type recordOp struct {
 	// collection is nil while the collection does not exist.
 	collection *pb.Collection
 	// stored is the record under the key, due or not, or nil. live is the same record, but is nil if that is due.
-	stored, live *pb.Record
+	stored, live *pb.StoredRecord
 	// before is the effective deadline of stored.
 	before state.EffectiveDeadline
 	// ancestorBytes is the size of the ancestors that the operation has read.
@@ -102,7 +102,7 @@ func (t *txn) newRecordOp(op *pb.Operation) (recordOp, error) {
 
 // apply checks the operation's condition and applies it. It returns the record as the operation left it, or as it
 // was when the operation removed it.
-func (o *recordOp) apply() (*pb.Record, error) {
+func (o *recordOp) apply() (*pb.StoredRecord, error) {
 	if err := o.checkCondition(o.op.Condition); err != nil {
 		if o.op.Condition.Assumed && !errcode.Is(err, errcode.Invalid) {
 			err = o.refuse(errcode.Conflict, "it has changed since it was read")
@@ -161,7 +161,7 @@ func (o *recordOp) checkCondition(c *pb.Condition) error {
 	return nil
 }
 
-func (o *recordOp) put(p *pb.Put) (*pb.Record, error) {
+func (o *recordOp) put(p *pb.Put) (*pb.StoredRecord, error) {
 	deadline, err := o.requestedDeadline()
 	if err != nil {
 		return nil, err
@@ -173,7 +173,7 @@ func (o *recordOp) put(p *pb.Put) (*pb.Record, error) {
 	return next, o.checkKeepsADeadline(next)
 }
 
-func (o *recordOp) touch(t *pb.Touch) (*pb.Record, error) {
+func (o *recordOp) touch(t *pb.Touch) (*pb.StoredRecord, error) {
 	if o.live == nil {
 		return nil, o.notFound()
 	}
@@ -190,7 +190,7 @@ func (o *recordOp) touch(t *pb.Touch) (*pb.Record, error) {
 	return o.save(o.live.Body, o.live.Document, deadline, pb.Cause_CAUSE_TOUCHED)
 }
 
-func (o *recordOp) patch(p *pb.Patch) (*pb.Record, error) {
+func (o *recordOp) patch(p *pb.Patch) (*pb.StoredRecord, error) {
 	if o.live == nil {
 		return nil, o.notFound()
 	}
@@ -200,7 +200,7 @@ func (o *recordOp) patch(p *pb.Patch) (*pb.Record, error) {
 	return o.save(document.Merge(o.live.Body, p.Merge), true, ownDeadlineOf(o.live), pb.Cause_CAUSE_PUT)
 }
 
-func (o *recordOp) increment(inc *pb.Increment) (*pb.Record, error) {
+func (o *recordOp) increment(inc *pb.Increment) (*pb.StoredRecord, error) {
 	if o.live != nil && !o.live.Document {
 		return nil, o.refuse(errcode.Invalid, "its body is opaque bytes, and only a document has fields to increment")
 	}
@@ -220,7 +220,7 @@ func (o *recordOp) increment(inc *pb.Increment) (*pb.Record, error) {
 	return o.save(body, true, deadline, pb.Cause_CAUSE_PUT)
 }
 
-func (o *recordOp) delete(d *pb.Delete) (*pb.Record, error) {
+func (o *recordOp) delete(d *pb.Delete) (*pb.StoredRecord, error) {
 	if o.live == nil {
 		if d.MissingOk {
 			return nil, nil
@@ -235,7 +235,7 @@ func (o *recordOp) delete(d *pb.Delete) (*pb.Record, error) {
 }
 
 // clientRecord returns what the client is told of a stored record, which may be nil.
-func (o *recordOp) clientRecord(r *pb.Record) (*pb.Record, error) {
+func (o *recordOp) clientRecord(r *pb.StoredRecord) (*pb.Record, error) {
 	if r == nil {
 		return &pb.Record{Key: o.key, Deadline: int64(ttl.Never)}, nil
 	}

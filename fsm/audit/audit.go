@@ -86,7 +86,7 @@ func (a *auditor) checkPair(k, value []byte) {
 	switch k[0] {
 	case keys.RecordSpace:
 		id, key := keys.ParseRecord(k)
-		r := &pb.Record{}
+		r := &pb.StoredRecord{}
 		if err := proto.Unmarshal(value, r); err != nil {
 			a.problem(id, key, "the record cannot be decoded")
 			return
@@ -123,11 +123,11 @@ func (a *auditor) checkPair(k, value []byte) {
 	}
 }
 
-func (a *auditor) checkParent(id uint64, key []byte, r *pb.Record) {
+func (a *auditor) checkParent(id uint64, key []byte, r *pb.StoredRecord) {
 	if r.Held && !r.HoldInherited || a.err != nil {
 		return
 	}
-	var parent *pb.Record
+	var parent *pb.StoredRecord
 	switch parent, a.err = a.resolver.LoadParent(r.Parent); {
 	case r.HoldInherited && !parent.GetHeld():
 		a.unreleased[id] = bytes.Clone(key)
@@ -171,7 +171,7 @@ func (a *auditor) checkStats() error {
 func (a *auditor) findMissingEntries(ctx context.Context) error {
 	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.RecordSpace), func(k, value []byte) error {
 		id, key := keys.ParseRecord(k)
-		if r := (&pb.Record{}); proto.Unmarshal(value, r) == nil && ttl.Time(r.Slot) != ttl.Never {
+		if r := (&pb.StoredRecord{}); proto.Unmarshal(value, r) == nil && ttl.Time(r.Slot) != ttl.Never {
 			found, err := storage.Peek(a.view.Snapshot, state.ExpiryEntry(id, key, r).Key, func([]byte) error { return nil })
 			if err != nil {
 				return err
@@ -187,7 +187,7 @@ func (a *auditor) findMissingEntries(ctx context.Context) error {
 func (a *auditor) findStrayEntries(ctx context.Context) error {
 	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.ExpirySpace), func(k, value []byte) error {
 		id, _, key := keys.ParseExpiry(k)
-		r := &pb.Record{}
+		r := &pb.StoredRecord{}
 		found, err := storage.Load(a.view.Snapshot, keys.Record(id, key), r)
 		if err != nil && !found {
 			return err
@@ -220,7 +220,7 @@ type usageCount struct {
 	charged int64
 }
 
-func (a *auditor) countUsage(collection uint64, key []byte, r *pb.Record) {
+func (a *auditor) countUsage(collection uint64, key []byte, r *pb.StoredRecord) {
 	c := a.view.Catalog.ByID[collection]
 	if c.GetMaxBytes() == 0 {
 		return

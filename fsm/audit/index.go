@@ -15,7 +15,7 @@ import (
 )
 
 // expectEntries adds to the balance of each ready secondary index the entries that it should have for a record.
-func (a *auditor) expectEntries(collection uint64, key []byte, r *pb.Record) {
+func (a *auditor) expectEntries(collection uint64, key []byte, r *pb.StoredRecord) {
 	for _, x := range a.view.Catalog.ByID[collection].GetIndexes() {
 		if x.State != pb.Index_STATE_READY {
 			continue

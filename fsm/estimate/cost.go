@@ -59,7 +59,7 @@ func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operatio
 		c := e.View.Catalog.ByName[op.Collection]
 		keepsOld := c != nil && state.KeepsImages(c, state.OldImages)
 		kind := kinds.OfOperation(op)
-		var stored *pb.Record
+		var stored *pb.StoredRecord
 		if kind.Target == kinds.RecordByKey && (kind.Effect != kinds.ReplacesBody || keepsOld) {
 			stored = e.lookUp(c, op.Key)
 		}
@@ -89,13 +89,13 @@ func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operatio
 }
 
 // conditionSurelyHolds reports whether a condition is sure to hold for a stored record, unless that changes. It does not run a filter.
-func conditionSurelyHolds(condition *pb.Condition, stored *pb.Record) bool {
+func conditionSurelyHolds(condition *pb.Condition, stored *pb.StoredRecord) bool {
 	return condition == nil || !condition.Absent && len(condition.Filter) == 0 && (condition.Revision == nil || *condition.Revision == stored.Revision)
 }
 
 // lookUp returns a stored record, or nil. It also returns nil if the record cannot be read: applying the command
 // will report that.
-func (e Estimator) lookUp(c *pb.Collection, key []byte) *pb.Record {
+func (e Estimator) lookUp(c *pb.Collection, key []byte) *pb.StoredRecord {
 	if c == nil || !e.ReadsRecords {
 		return nil
 	}

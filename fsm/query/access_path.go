@@ -23,7 +23,7 @@ const sortedKeys = 4 * limit.PageRecords
 // candidateVisitor is called for each position that an access path passes. The record is nil if the position has
 // nothing to return: its key is not selected, or the scan has met its record before. The slices are valid only
 // during the call.
-type candidateVisitor func(position, key []byte, record *pb.Record) error
+type candidateVisitor func(position, key []byte, record *pb.StoredRecord) error
 
 // walkInOrder visits the path's candidates after the cursor, in the scan's order. If the path has to be sorted,
 // only the first candidates are kept, and more is set if they have all been visited and others follow.
@@ -33,7 +33,7 @@ func (p *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more
 	}
 	first, err := p.sort(ctx)
 	for _, entry := range first.entries {
-		var record *pb.Record
+		var record *pb.StoredRecord
 		if err == nil {
 			record, err = p.resolver.LoadRecord(p.collection.Id, entry.key)
 		}
@@ -52,13 +52,13 @@ func (p *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more
 func (p *accessPath) walkUnsorted(after []byte, at candidateVisitor) error {
 	if p.index == nil {
 		prefix := keys.Record(p.collection.Id, nil)
-		return p.walkSpans(prefix, []keys.Span{p.spanUnder(prefix)}, after, storage.Decoding(func(k []byte, record *pb.Record) error {
+		return p.walkSpans(prefix, []keys.Span{p.spanUnder(prefix)}, after, storage.Decoding(func(k []byte, record *pb.StoredRecord) error {
 			return at(k[keys.RecordPrefixLen:], k[keys.RecordPrefixLen:], record)
 		}))
 	}
 	return p.walkIndex(after, func(k, v []byte) (err error) {
 		value, key := keys.ParseIndexEntry(k, v)
-		var record *pb.Record
+		var record *pb.StoredRecord
 		if p.containsKey(key) {
 			record, err = p.resolver.LoadRecord(p.collection.Id, key)
 		}
@@ -117,7 +117,7 @@ func (p *accessPath) walkSpans(prefix []byte, spans []keys.Span, after []byte, v
 
 // isFirstEntry reports whether an index entry is the first of its record that the scan meets. It recomputes the
 // record's entries, so that a scan need not remember the records of earlier pages.
-func (p *accessPath) isFirstEntry(value, key []byte, record *pb.Record) bool {
+func (p *accessPath) isFirstEntry(value, key []byte, record *pb.StoredRecord) bool {
 	if p.index.Multivalued == 0 || p.indexPlan.ByKey {
 		return true
 	}
@@ -138,8 +138,8 @@ func (s Scan) compare(a, b []byte) int {
 func (s Scan) precedes(a, b []byte) bool { return s.compare(a, b) < 0 }
 
 // walkSelected visits every selected record, in the order in which they are read.
-func (p *accessPath) walkSelected(ctx context.Context, visit func(key []byte, record *pb.Record) error) error {
-	return p.walkUnsorted(nil, func(_, key []byte, record *pb.Record) error {
+func (p *accessPath) walkSelected(ctx context.Context, visit func(key []byte, record *pb.StoredRecord) error) error {
+	return p.walkUnsorted(nil, func(_, key []byte, record *pb.StoredRecord) error {
 		if record == nil {
 			return ctx.Err()
 		}
@@ -165,7 +165,7 @@ func (p *accessPath) sort(ctx context.Context) (*topK, error) {
 	}
 	first.k = p.pageLimit()
 	path, found := strings.Split(p.Sort, "."), 0
-	return first, p.walkSelected(ctx, func(key []byte, record *pb.Record) error {
+	return first, p.walkSelected(ctx, func(key []byte, record *pb.StoredRecord) error {
 		if found++; found > limit.SortRecords && first.k == limit.PageRecords {
 			return invalid("more than %d records of %s would be sorted for every page; index %.80q, narrow the filter, or give a limit below %d",
 				limit.SortRecords, p.collection.Name, p.Sort, limit.PageRecords)

@@ -16,7 +16,7 @@ func (r *Reader) FindDuplicate(collection string, key, doc []byte) (*pb.IndexDef
 		if !x.Definition.Unique || x.State == pb.Index_STATE_FAILED {
 			continue
 		}
-		for _, value := range r.catalog.IndexEntries(x.Id, key, &pb.Record{Document: true, Body: doc}).Values {
+		for _, value := range r.catalog.IndexEntries(x.Id, key, &pb.StoredRecord{Document: true, Body: doc}).Values {
 			if taken, err := r.hasLiveEntry(c, keys.IndexEntry(c.Id, x.Id, value, nil), key); taken || err != nil {
 				return x.Definition, value, err
 			}

@@ -70,7 +70,7 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 		return p, err
 	}
 	for _, related := range r.catalog.WithDescendants(c) {
-		err := r.eachRecord(ctx, related, func(key []byte, record *pb.Record, before state.EffectiveDeadline) error {
+		err := r.eachRecord(ctx, related, func(key []byte, record *pb.StoredRecord, before state.EffectiveDeadline) error {
 			// This does not use r.hides. A preview shows no record, so it need not wait for the replicated clock.
 			if ttl.Due(before.At, r.now) {
 				return nil

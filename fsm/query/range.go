@@ -29,7 +29,7 @@ type Range struct {
 // Walk calls visit with each live record of a Range, as it is stored, until visit returns false. It skips any
 // number of due records. The key is valid only during the call. The Meter is told that the caller keeps the
 // records, up to about PageBytes of them.
-func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, record *pb.Record) (more bool)) error {
+func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, record *pb.StoredRecord) (more bool)) error {
 	c := r.catalog.ByName[within.Collection]
 	if c == nil {
 		return state.CollectionNotFound(within.Collection)
@@ -47,7 +47,7 @@ func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, 
 		direction = storage.WalkBack
 	}
 	return direction(r.view.Snapshot, Selection{From: within.From, To: within.To}.spanUnder(prefix), func(k, v []byte) (err error) {
-		key, record := k[keys.RecordPrefixLen:], &pb.Record{}
+		key, record := k[keys.RecordPrefixLen:], &pb.StoredRecord{}
 		if within.Index == "" {
 			err = proto.Unmarshal(v, record)
 		} else {

@@ -81,7 +81,7 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 }
 
 // clientRecord returns what the client is told of a stored record, with its body.
-func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.Record, eff state.EffectiveDeadline) *pb.Record {
+func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) *pb.Record {
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.At, r.now)
 	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead
@@ -89,8 +89,8 @@ func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.Record, e
 }
 
 // eachRecord visits every stored record of a collection. A key is valid only during its visit.
-func (r *Reader) eachRecord(ctx context.Context, c *pb.Collection, visit func(key []byte, record *pb.Record, eff state.EffectiveDeadline) error) error {
-	return storage.Walk(r.view.Snapshot, keys.RecordSpan(c.Id), storage.Decoding(func(k []byte, record *pb.Record) error {
+func (r *Reader) eachRecord(ctx context.Context, c *pb.Collection, visit func(key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) error) error {
+	return storage.Walk(r.view.Snapshot, keys.RecordSpan(c.Id), storage.Decoding(func(k []byte, record *pb.StoredRecord) error {
 		eff, err := r.resolver.Resolve(c.Id, record)
 		if err != nil {
 			return err

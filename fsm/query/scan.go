@@ -60,7 +60,7 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 		size, examined, workLimit int
 	)
 	keptBefore := r.metered.kept
-	more, err := p.walkInOrder(ctx, func(position, key []byte, record *pb.Record) error {
+	more, err := p.walkInOrder(ctx, func(position, key []byte, record *pb.StoredRecord) error {
 		if examined == 0 {
 			workLimit = r.resolver.Work + pageExaminedBytes
 		}
@@ -109,7 +109,7 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 	if err != nil {
 		return 0, err
 	}
-	err = p.walkSelected(ctx, func([]byte, *pb.Record) error {
+	err = p.walkSelected(ctx, func([]byte, *pb.StoredRecord) error {
 		count++
 		return nil
 	})

@@ -33,10 +33,10 @@ type Selection struct {
 	Filter           *filter.Filter
 	Scope            Scope
 	// Match, if set, decides which stored records are selected. Filter is then used only to choose the index.
-	Match func(key []byte, r *pb.Record) (bool, error)
+	Match func(key []byte, r *pb.StoredRecord) (bool, error)
 }
 
-func (s Selection) matches(key []byte, r *pb.Record) (matched bool, work filter.Work, err error) {
+func (s Selection) matches(key []byte, r *pb.StoredRecord) (matched bool, work filter.Work, err error) {
 	if s.Match != nil {
 		matched, err = s.Match(key, r)
 		return matched, 0, err
@@ -58,7 +58,7 @@ func (s Selection) containsKey(key []byte) bool {
 }
 
 // selects returns the effective deadline of a stored record, and whether a Selection includes the record.
-func (r *Reader) selects(c *pb.Collection, s Selection, key []byte, record *pb.Record) (eff state.EffectiveDeadline, selected bool, err error) {
+func (r *Reader) selects(c *pb.Collection, s Selection, key []byte, record *pb.StoredRecord) (eff state.EffectiveDeadline, selected bool, err error) {
 	eff, err = r.resolver.Resolve(c.Id, record)
 	if err != nil || s.Scope == Held && !record.Held || s.Scope == Invalid && !eff.Invalid ||
 		s.Scope != IncludingExpired && ttl.Due(eff.At, r.view.Clock()) {

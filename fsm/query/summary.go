@@ -102,7 +102,7 @@ func (r *Reader) countFromIndex(ctx context.Context, c *pb.Collection, s *Summar
 func (r *Reader) countFromRecords(ctx context.Context, c *pb.Collection, s *Summary) error {
 	s.Invalid = 0
 	history := r.catalog.Policies[c.Id]
-	return r.eachRecord(ctx, c, func(_ []byte, record *pb.Record, eff state.EffectiveDeadline) error {
+	return r.eachRecord(ctx, c, func(_ []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) error {
 		if record.PolicyVersion != history.Version() {
 			s.NotRebuilt++
 		}

@@ -20,10 +20,10 @@ func TestRecentIDsMissNoStoredOneAndRuleOutNewOnes(t *testing.T) {
 	}
 	for i, at := range issued {
 		if !r.mayContain(key(i), at) {
-			t.Fatalf("the answer %d is ruled out", i)
+			t.Fatalf("the id %d is ruled out", i)
 		}
 	}
 	if !NewRecentIDs(before).mayContain(key(0), before) || len(r.young.hashes)+len(r.old.hashes) > 2*recentGeneration {
-		t.Fatal("an answer from before the start is ruled out, or the memory has no bound")
+		t.Fatal("an id from before the start is ruled out, or the memory has no bound")
 	}
 }

@@ -46,7 +46,7 @@ func (u *Usage) Add(key, value []byte, sign int) {
 		}
 	case key[0] == keys.IDReplySpace && !hasField(value, packedField):
 		u.Format1, large = u.Format1+uint64(sign*size), largeBodyBytes(value)
-	case isBaseKey(key), key[0] == keys.IDReplySpace && hasField(value, largeAnswerField), key[0] == keys.ReceiptReplySpace && hasField(value, largeReceiptField):
+	case isBaseKey(key), key[0] == keys.IDReplySpace && hasField(value, largeByIDField), key[0] == keys.ReceiptReplySpace && hasField(value, largeByReceiptField):
 		large = size
 	}
 	u.Total, u.Large = u.Total+uint64(sign*size), u.Large+uint64(sign*large)
@@ -72,10 +72,10 @@ func largeBodyBytes(stored []byte) (size int) {
 // These fields are read straight from the encoded replies, because fully decoding a million replies would delay a
 // start.
 var (
-	packedField, largeAnswerField = fieldNumber(&pb.Answer{}, "packed"), fieldNumber(&pb.Answer{}, "large")
-	largeReceiptField             = fieldNumber(&pb.StoredReceipt{}, "large")
-	resultField, recordsField     = fieldNumber(&pb.Answer{}, "result"), fieldNumber(&pb.Result{}, "records")
-	bodyField                     = fieldNumber(&pb.Record{}, "body")
+	packedField, largeByIDField = fieldNumber(&pb.Answer{}, "packed"), fieldNumber(&pb.Answer{}, "large")
+	largeByReceiptField         = fieldNumber(&pb.StoredReceipt{}, "large")
+	resultField, recordsField   = fieldNumber(&pb.Answer{}, "result"), fieldNumber(&pb.Result{}, "records")
+	bodyField                   = fieldNumber(&pb.Record{}, "body")
 )
 
 func fieldNumber(message proto.Message, name protoreflect.Name) protowire.Number {

@@ -53,10 +53,10 @@ const MaxCachedParents = 4096
 // used concurrently.
 type Resolver struct {
 	Catalog    *Catalog
-	LoadRecord func(collection uint64, key []byte) (*pb.Record, error)
+	LoadRecord func(collection uint64, key []byte) (*pb.StoredRecord, error)
 	// Parents caches parents by Pebble key, with the policy in force applied and without their bodies. Whoever
 	// changes a record or a policy must remove what that affects.
-	Parents map[string]*pb.Record
+	Parents map[string]*pb.StoredRecord
 	// ParentExpired reports whether the removal of a parent began with an expiry. children is the id of the
 	// child's collection. Only apply sets it.
 	ParentExpired func(children uint64, parent *pb.Parent) (bool, error)
@@ -66,7 +66,7 @@ type Resolver struct {
 
 // NewResolver returns a Resolver that reads from the view.
 func (v *View) NewResolver() Resolver {
-	return Resolver{Catalog: v.Catalog, LoadRecord: func(collection uint64, key []byte) (*pb.Record, error) {
+	return Resolver{Catalog: v.Catalog, LoadRecord: func(collection uint64, key []byte) (*pb.StoredRecord, error) {
 		return LoadRecord(v.Snapshot, collection, key)
 	}}
 }
@@ -74,7 +74,7 @@ func (v *View) NewResolver() Resolver {
 // Resolve returns the effective deadline of a stored record. It applies the policy in force, and then walks up the
 // record's parents until the chain ends, or reaches a held record or a removed one. The record is absent once
 // ttl.Due reports that the result's At is due.
-func (rs *Resolver) Resolve(collection uint64, r *pb.Record) (EffectiveDeadline, error) {
+func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (EffectiveDeadline, error) {
 	eff := EffectiveDeadline{Finding: rs.ApplyPolicy(collection, r)}
 	if eff.At = eff.Deadline; r.Held {
 		eff.At = ttl.Never
@@ -101,7 +101,7 @@ func (rs *Resolver) Resolve(collection uint64, r *pb.Record) (EffectiveDeadline,
 
 // ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds.
 // If the clock has been lowered since the record was stored, it first moves the record's times, in place.
-func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.Record) policy.Finding {
+func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) policy.Finding {
 	history := rs.Catalog.Policies[collection]
 	history.Lower(r)
 	finding := history.Follow(r)
@@ -110,7 +110,7 @@ func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.Record) policy.Finding 
 }
 
 // DeadlineIgnoringHolds returns when a stored record would be due if nothing were held.
-func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.Record) (deadline ttl.Time, err error) {
+func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.StoredRecord) (deadline ttl.Time, err error) {
 	deadline = rs.ApplyPolicy(collection, r).Deadline
 	for r.Parent != nil {
 		if r, err = rs.LoadParent(r.Parent); r == nil {
@@ -123,7 +123,7 @@ func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.Record) (dead
 
 // LoadParent returns the parent that a child names, as Parents has it. It returns nil if that record has been
 // removed, even if another has since been created under the same key.
-func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.Record, error) {
+func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.StoredRecord, error) {
 	if rs.Catalog.ByID[name.CollectionId] == nil {
 		return nil, nil
 	}
@@ -137,10 +137,10 @@ func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.Record, error) {
 		if stored != nil {
 			finding := rs.ApplyPolicy(name.CollectionId, stored)
 			rs.Work += len(stored.Body)
-			r = &pb.Record{CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Held: stored.Held, Parent: stored.Parent}
+			r = &pb.StoredRecord{CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Held: stored.Held, Parent: stored.Parent}
 		}
 		if rs.Parents == nil || len(rs.Parents) >= MaxCachedParents {
-			rs.Parents = map[string]*pb.Record{}
+			rs.Parents = map[string]*pb.StoredRecord{}
 		}
 		rs.Parents[key] = r
 	}

@@ -15,7 +15,7 @@ type KeyChange struct{ Key, Value []byte }
 
 // SlotOf returns the time under which the expiry index lists a record. It returns ttl.Never if the record is nil
 // or is not listed.
-func SlotOf(r *pb.Record) ttl.Time {
+func SlotOf(r *pb.StoredRecord) ttl.Time {
 	if r == nil {
 		return ttl.Never
 	}
@@ -23,7 +23,7 @@ func SlotOf(r *pb.Record) ttl.Time {
 }
 
 // ExpiryEntry returns the entry that a record with a slot has in the expiry index.
-func ExpiryEntry(collection uint64, key []byte, r *pb.Record) KeyChange {
+func ExpiryEntry(collection uint64, key []byte, r *pb.StoredRecord) KeyChange {
 	return KeyChange{keys.Expiry(collection, ttl.Time(r.Slot), key), keys.ExpiryValue(r.Revision, RecordSize(key, r))}
 }
 
@@ -51,14 +51,14 @@ func IsMultivalued(x *pb.Index) bool { return x.Multivalued != 0 && x.State != p
 
 // IndexEntries returns the entries that an index has for a stored record. A record that the index cannot list has
 // none. Such a record is either due, or will make the build fail when that reaches it.
-func (c *Catalog) IndexEntries(id uint64, key []byte, r *pb.Record) index.Entries {
+func (c *Catalog) IndexEntries(id uint64, key []byte, r *pb.StoredRecord) index.Entries {
 	entries, _ := c.Indexes[id].Entries(key, r)
 	return entries
 }
 
 // MultivaluedEntryBytes returns the size of a record's entries in the indexes that may have several for it. A
 // small body can have thousands of entries, so the size of the record does not bound the work of removing it.
-func (c *Catalog) MultivaluedEntryBytes(collection uint64, key []byte, r *pb.Record) (size int) {
+func (c *Catalog) MultivaluedEntryBytes(collection uint64, key []byte, r *pb.StoredRecord) (size int) {
 	for _, x := range c.ByID[collection].GetIndexes() {
 		if !IsMultivalued(x) {
 			continue

@@ -13,8 +13,8 @@ import (
 )
 
 // LoadRecord returns a stored record, due or not, or nil if there is none.
-func LoadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.Record, error) {
-	record := &pb.Record{}
+func LoadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.StoredRecord, error) {
+	record := &pb.StoredRecord{}
 	if found, err := storage.Load(r, keys.Record(collection, key), record); !found || err != nil {
 		return nil, err
 	}
@@ -22,7 +22,7 @@ func LoadRecord(r pebble.Reader, collection uint64, key []byte) (*pb.Record, err
 }
 
 // SeekRecord returns the stored record under a Pebble key, or nil, by moving an iterator there.
-func SeekRecord(it *pebble.Iterator, key []byte) (*pb.Record, error) {
+func SeekRecord(it *pebble.Iterator, key []byte) (*pb.StoredRecord, error) {
 	if !it.SeekPrefixGE(key) {
 		return nil, it.Error()
 	}
@@ -30,14 +30,14 @@ func SeekRecord(it *pebble.Iterator, key []byte) (*pb.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	record := &pb.Record{}
+	record := &pb.StoredRecord{}
 	return record, proto.Unmarshal(value, record)
 }
 
 // CopyRecord returns a copy of a stored record for the caller to change. The copy shares the body and the parent,
 // which must be replaced and not modified.
-func CopyRecord(r *pb.Record) *pb.Record {
-	return &pb.Record{
+func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
+	return &pb.StoredRecord{
 		Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
 		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
@@ -47,7 +47,7 @@ func CopyRecord(r *pb.Record) *pb.Record {
 
 // Describe returns what a client is told of a stored record at now, without its body. Its Deadline is the
 // effective one. For an orphan that is now, unless its own deadline has passed.
-func (rs *Resolver) Describe(collection uint64, key []byte, r *pb.Record, eff EffectiveDeadline, now ttl.Time) *pb.Record {
+func (rs *Resolver) Describe(collection uint64, key []byte, r *pb.StoredRecord, eff EffectiveDeadline, now ttl.Time) *pb.Record {
 	described := &pb.Record{
 		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		Deadline: int64(eff.At), OwnDeadline: r.OwnDeadline, Ancestor: eff.Ancestor, ParentName: rs.ParentName(r.Parent),
@@ -76,11 +76,11 @@ const RecordOverhead = 64
 const MaxWalkBytes = 2 << 20
 
 // RecordSize returns the size of a record's key and body.
-func RecordSize(key []byte, r *pb.Record) int { return len(key) + len(r.Body) }
+func RecordSize(key []byte, r *pb.StoredRecord) int { return len(key) + len(r.Body) }
 
 // MatchFilter reports whether a record matches a filter, and adds to work. A record that is not a document matches
 // none.
-func MatchFilter(f *filter.Filter, r *pb.Record, work *filter.Work) (bool, error) {
+func MatchFilter(f *filter.Filter, r *pb.StoredRecord, work *filter.Work) (bool, error) {
 	if !r.Document {
 		return false, nil
 	}
@@ -89,7 +89,7 @@ func MatchFilter(f *filter.Filter, r *pb.Record, work *filter.Work) (bool, error
 
 // MatchRecord reports whether a record matches a filter, and how much work that took. Every record matches a nil
 // filter. collection and key name the record in an error.
-func MatchRecord(f *filter.Filter, collection string, key []byte, r *pb.Record) (matched bool, work filter.Work, err error) {
+func MatchRecord(f *filter.Filter, collection string, key []byte, r *pb.StoredRecord) (matched bool, work filter.Work, err error) {
 	if f == nil {
 		return true, 0, nil
 	}

@@ -28,7 +28,7 @@ func (v *View) LoadStats(collection string) (*pb.Tally, error) {
 
 // AddToStats adds a record to a collection's statistics, or subtracts it if sign is -1. A nil record counts
 // nothing.
-func AddToStats(stats *pb.Tally, key []byte, r *pb.Record, sign int) {
+func AddToStats(stats *pb.Tally, key []byte, r *pb.StoredRecord, sign int) {
 	if r == nil {
 		return
 	}
@@ -48,7 +48,7 @@ const RecordCharge, entryCharge = 64, 32
 
 // Charge returns what a record and its index entries count towards its collection's maximum size. It is 0 for a
 // nil record.
-func (c *Catalog) Charge(collection uint64, key []byte, r *pb.Record) int64 {
+func (c *Catalog) Charge(collection uint64, key []byte, r *pb.StoredRecord) int64 {
 	if r == nil {
 		return 0
 	}

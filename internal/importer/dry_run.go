@@ -56,7 +56,7 @@ func (s *sender) claim(r *record, body digest) (problem string) {
 	var claims [][]byte
 	for i, x := range s.unique {
 		// The server has refused a record that does not fit.
-		entries, _ := x.Entries([]byte(r.Key), &pb.Record{Body: r.Body, Document: r.Document})
+		entries, _ := x.Entries([]byte(r.Key), &pb.StoredRecord{Body: r.Body, Document: r.Document})
 		for _, value := range entries.Values {
 			claim := append([]byte{byte(claimed), byte(i)}, value...)
 			if holder, taken := s.holder(claim); taken && holder != r.Key {

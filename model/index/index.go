@@ -92,7 +92,7 @@ var (
 
 // Entries returns the entries of a record, which may be nil. For a record that is over a limit it returns none,
 // and an error.
-func (x *Index) Entries(key []byte, r *pb.Record) (e Entries, err error) {
+func (x *Index) Entries(key []byte, r *pb.StoredRecord) (e Entries, err error) {
 	if r == nil {
 		return e, nil
 	}
@@ -171,7 +171,7 @@ const entryCost = 256
 
 // SortValue returns what a record is sorted by: the lowest of its values at a
 // path or, in reverse, the highest. A long one is cut.
-func SortValue(r *pb.Record, path []string, reverse bool) (best []byte, err error) {
+func SortValue(r *pb.StoredRecord, path []string, reverse bool) (best []byte, err error) {
 	_, err = eachValue(r, path, new(filter.Work), func(value []byte) error {
 		if best == nil || bytes.Compare(value, best) > 0 == reverse {
 			best = value

@@ -30,7 +30,7 @@ func typedKey(d *pb.IndexDefinition) (key dynamo.IndexKey) {
 }
 
 // typedEntries is bounded by DynamoDB's limit on each value, which allows more than limit.IndexValue in all.
-func (x *Index) typedEntries(r *pb.Record) (e Entries) {
+func (x *Index) typedEntries(r *pb.StoredRecord) (e Entries) {
 	if !r.Document {
 		return e
 	}

@@ -25,7 +25,7 @@ const decimalCost = 64
 
 // eachValue visits the ordered bytes of a record's values at a path, at least
 // one, and reports whether the path leads to anything.
-func eachValue(r *pb.Record, path []string, work *filter.Work, visit func([]byte) error) (present bool, err error) {
+func eachValue(r *pb.StoredRecord, path []string, work *filter.Work, visit func([]byte) error) (present bool, err error) {
 	visited := false
 	give := func(value []byte) bool {
 		visited, err = true, visit(value)

@@ -107,3 +107,17 @@ func BenchmarkFindUnsupportedInAPut(b *testing.B) {
 		FindUnsupported(command, MaxFormat)
 	}
 }
+
+// Lapse 1.0.0 decodes a stored record as a Record.
+func TestAStoredRecordIsEncodedAsARecord(t *testing.T) {
+	stored, record := (&StoredRecord{}).ProtoReflect().Descriptor().Fields(), (&Record{}).ProtoReflect().Descriptor().Fields()
+	for i := range stored.Len() {
+		field := stored.Get(i)
+		if other := record.ByNumber(field.Number()); other != nil && (other.Name() != field.Name() || other.Kind() != field.Kind()) {
+			t.Errorf("field %d is %s in StoredRecord, and %s in Record", field.Number(), field.Name(), other.Name())
+		}
+		if other := record.ByName(field.Name()); other != nil && other.Number() != field.Number() {
+			t.Errorf("%s has the number %d in StoredRecord, and %d in Record", field.Name(), field.Number(), other.Number())
+		}
+	}
+}

@@ -70,21 +70,21 @@ func (Import_Conflict) EnumDescriptor() ([]byte, []int) {
 	return file_model_pb_log_proto_rawDescGZIP(), []int{20, 0}
 }
 
-// Entry is the payload of a log entry: commands that were waiting together.
+// Entry is the payload of a log entry: the commands that were waiting at the leader together.
 type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The term of the leader that built it. In any other term it does nothing.
+	// The term of the leader that built the entry. If Raft logs the entry in any other term, it does nothing.
 	Term uint64 `protobuf:"varint,1,opt,name=term,proto3" json:"term,omitempty"`
-	// The leader's time, which counts only in the clock epoch it was read in.
+	// The leader's time. It advances the replicated clock only if clock_epoch is still the current epoch.
 	Stamp      int64      `protobuf:"varint,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	ClockEpoch uint64     `protobuf:"varint,3,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
 	Commands   []*Command `protobuf:"bytes,4,rep,name=commands,proto3" json:"commands,omitempty"`
-	// The version of the leader that built it. A member that cannot apply the
-	// entry names this in its error, so every later format keeps this field.
+	// The release of the leader that built the entry. A member that cannot apply the entry names this in its
+	// error, so every later format keeps this field.
 	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
 	// The leader's wall clock, if the cluster's clock has been left ahead of it; otherwise 0.
 	Wall int64 `protobuf:"varint,6,opt,name=wall,proto3" json:"wall,omitempty"`
-	// If absent, there is no bound.
+	// How much the entry may add to the stored replies. If it is absent, there is no bound.
 	ReplyRoom     *ReplyRoom `protobuf:"bytes,7,opt,name=reply_room,json=replyRoom,proto3" json:"reply_room,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -169,7 +169,8 @@ func (x *Entry) GetReplyRoom() *ReplyRoom {
 	return nil
 }
 
-// ReplyRoom is how many bytes an entry may add to what is kept for retries, for each class of reply.
+// ReplyRoom is how many bytes an entry may add to the replies that are stored for retries, for each class of
+// reply.
 type ReplyRoom struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
 	Administrative uint64                 `protobuf:"varint,1,opt,name=administrative,proto3" json:"administrative,omitempty"`
@@ -247,6 +248,8 @@ func (x *ReplyRoom) GetCopies() uint64 {
 	return 0
 }
 
+// Command is one change of the state, which is applied all or nothing. Each kind has a row in package fsm/kinds,
+// whose documentation says how to add one.
 type Command struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	RequestId *RequestId             `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
@@ -276,11 +279,12 @@ type Command struct {
 	//	*Command_RenewChangeStream
 	//	*Command_ReleaseImages
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
-	// The id of the stored token that it was sent with, which must still be valid.
+	// The id of the stored token that the command was sent with. The token must still be valid when the
+	// command is applied.
 	Token string `protobuf:"bytes,19,opt,name=token,proto3" json:"token,omitempty"`
-	// In place of a request id.
+	// A command from the MongoDB or the DynamoDB door has this in place of a request id.
 	Receipt *Receipt `protobuf:"bytes,22,opt,name=receipt,proto3" json:"receipt,omitempty"`
-	// Unless each holds, the command is refused as a conflict.
+	// The command is refused as a conflict unless each of these holds.
 	Guards        []*Guard `protobuf:"bytes,23,rep,name=guards,proto3" json:"guards,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -631,7 +635,7 @@ type Command_CreateToken struct {
 }
 
 type Command_RevokeToken struct {
-	// Its id.
+	// The id of the token to revoke.
 	RevokeToken string `protobuf:"bytes,18,opt,name=revoke_token,json=revokeToken,proto3,oneof"`
 }
 
@@ -649,7 +653,8 @@ type Command_ResumeToken struct {
 }
 
 type Command_RenewChangeStream struct {
-	// The name of a collection whose change stream is being read.
+	// The name of a collection whose change stream is being read, so that its feed keeps the images
+	// for that stream.
 	RenewChangeStream string `protobuf:"bytes,26,opt,name=renew_change_stream,json=renewChangeStream,proto3,oneof"`
 }
 
@@ -703,14 +708,14 @@ func (*Command_RenewChangeStream) isCommand_Kind() {}
 
 func (*Command_ReleaseImages) isCommand_Kind() {}
 
-// Receipt is the id of a request that came through a front door, and the door's
-// reply. It is kept if its command applies, and then answers any other with that id.
+// Receipt is the id of a request that came through the MongoDB or the DynamoDB door, and the reply that the door
+// has prepared. If the command succeeds, the reply is stored, and any later command with the same id gets it.
 type Receipt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Reply []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
-	// Format 2 keeps a receipt under its slot, and needs the id only to find one of format 1.
-	// A slot holds the receipt with the highest sequence, and refuses a command with a lower one.
+	// Format 2 stores the reply under the slot, and uses the id only to find a reply that format 1 has stored.
+	// A slot holds the reply with the highest sequence, and a command with a lower sequence is refused.
 	Slot          []byte `protobuf:"bytes,3,opt,name=slot,proto3" json:"slot,omitempty"`
 	Sequence      int64  `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -775,7 +780,8 @@ func (x *Receipt) GetSequence() int64 {
 	return 0
 }
 
-// Guard names the version of a schema that a command was made for; 0 for none.
+// Guard is the condition that a collection's schema still has the version that a command was made for. The version
+// is 0 if there was no schema.
 type Guard struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -828,19 +834,20 @@ func (x *Guard) GetSchemaVersion() uint64 {
 	return 0
 }
 
-// Define reshapes a collection, which it creates if need be, all or nothing and in the order of its fields.
+// Define changes a collection's indexes, rules, feed and schema, all or nothing and in the order of its fields. It
+// creates the collection if need be.
 type Define struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
-	// Names.
+	// The names of the indexes to drop.
 	DropIndexes   []string           `protobuf:"bytes,2,rep,name=drop_indexes,json=dropIndexes,proto3" json:"drop_indexes,omitempty"`
 	CreateIndexes []*IndexDefinition `protobuf:"bytes,3,rep,name=create_indexes,json=createIndexes,proto3" json:"create_indexes,omitempty"`
 	ClearRules    []string           `protobuf:"bytes,4,rep,name=clear_rules,json=clearRules,proto3" json:"clear_rules,omitempty"`
 	SetRules      []*Rule            `protobuf:"bytes,5,rep,name=set_rules,json=setRules,proto3" json:"set_rules,omitempty"`
 	Feed          *Feed              `protobuf:"varint,6,opt,name=feed,proto3,enum=lapse.internal.Feed,oneof" json:"feed,omitempty"`
-	// If set, it replaces the schema, and is given a new version.
+	// If set, this replaces the collection's schema, and is given a new version.
 	Schema *Schema `protobuf:"bytes,7,opt,name=schema,proto3" json:"schema,omitempty"`
-	// A reader that needs no images of later events, and one that does.
+	// end_images names a reader that needs no images of later events. keep_images adds a reader that does.
 	EndImages     *ImageReader `protobuf:"varint,8,opt,name=end_images,json=endImages,proto3,enum=lapse.internal.ImageReader,oneof" json:"end_images,omitempty"`
 	KeepImages    *Images      `protobuf:"bytes,9,opt,name=keep_images,json=keepImages,proto3" json:"keep_images,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -940,6 +947,7 @@ func (x *Define) GetKeepImages() *Images {
 	return nil
 }
 
+// RequestId identifies a request, so that a retry gets the stored reply and is not applied again.
 type RequestId struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Id       []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
@@ -1046,6 +1054,7 @@ func (x *Write) GetOperations() []*Operation {
 	return nil
 }
 
+// Operation is one element of a write or of an import. Each kind has a row in package fsm/kinds.
 type Operation struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -1053,7 +1062,7 @@ type Operation struct {
 	Key       []byte     `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	Condition *Condition `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
 	Expiry    *Expiry    `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
-	// Answer with the record's body.
+	// If set, the result has the record's body.
 	ReturnBody bool `protobuf:"varint,5,opt,name=return_body,json=returnBody,proto3" json:"return_body,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -1067,9 +1076,9 @@ type Operation struct {
 	//	*Operation_Hold
 	//	*Operation_Acknowledge
 	Kind isOperation_Kind `protobuf_oneof:"kind"`
-	// For put and add.
+	// The record's parent. Only a put or an add may have one.
 	Parent *Name `protobuf:"bytes,14,opt,name=parent,proto3" json:"parent,omitempty"`
-	// For a put in an import.
+	// Set for a row of an import, which is a put.
 	Origin        *Origin `protobuf:"bytes,16,opt,name=origin,proto3" json:"origin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1305,9 +1314,10 @@ type Condition struct {
 	Absent   bool                   `protobuf:"varint,1,opt,name=absent,proto3" json:"absent,omitempty"`
 	Exists   bool                   `protobuf:"varint,2,opt,name=exists,proto3" json:"exists,omitempty"`
 	Revision *uint64                `protobuf:"varint,3,opt,name=revision,proto3,oneof" json:"revision,omitempty"`
-	// BSON.
+	// A filter that the record must match, as BSON.
 	Filter []byte `protobuf:"bytes,4,opt,name=filter,proto3" json:"filter,omitempty"`
-	// It is what a front door has read, and a failure is a conflict.
+	// The condition only restates what a door has read, so its failure is a conflict, and the door tries
+	// again.
 	Assumed       bool `protobuf:"varint,5,opt,name=assumed,proto3" json:"assumed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1463,7 +1473,7 @@ type Expiry_Ttl struct {
 }
 
 type Expiry_At struct {
-	// ttl.Never for no deadline.
+	// A deadline, or ttl.Never for none.
 	At int64 `protobuf:"varint,2,opt,name=at,proto3,oneof"`
 }
 
@@ -1481,7 +1491,8 @@ type Put struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Body     []byte                 `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
 	Document bool                   `protobuf:"varint,2,opt,name=document,proto3" json:"document,omitempty"`
-	// A front door has made the body by changing fields of the last.
+	// A door has made the body by changing fields of the previous body, so a change stream shows an update and
+	// not a replacement.
 	Amends        bool `protobuf:"varint,3,opt,name=amends,proto3" json:"amends,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1584,7 +1595,7 @@ func (x *Touch) GetExtendOnly() bool {
 
 type Patch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// BSON.
+	// The fields to merge into the document, as BSON.
 	Merge         []byte `protobuf:"bytes,1,opt,name=merge,proto3" json:"merge,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1811,7 +1822,7 @@ func (x *Hold) GetRelease() bool {
 	return false
 }
 
-// Acknowledge moves a consumer of the operation's collection on.
+// Acknowledge moves a consumer of the operation's collection forward to a revision.
 type Acknowledge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Consumer      string                 `protobuf:"bytes,1,opt,name=consumer,proto3" json:"consumer,omitempty"`
@@ -1872,15 +1883,15 @@ func (x *Acknowledge) GetRevision() uint64 {
 	return 0
 }
 
-// Origin is what an imported record brings along.
+// Origin is what an imported record keeps from where it was exported.
 type Origin struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	CreatedAt *int64                 `protobuf:"varint,1,opt,name=created_at,json=createdAt,proto3,oneof" json:"created_at,omitempty"`
 	UpdatedAt *int64                 `protobuf:"varint,2,opt,name=updated_at,json=updatedAt,proto3,oneof" json:"updated_at,omitempty"`
 	Held      bool                   `protobuf:"varint,3,opt,name=held,proto3" json:"held,omitempty"`
-	// It does not keep the parent of a record that it replaces.
+	// The record has no parent, even if the record that it replaces has one.
 	Detach bool `protobuf:"varint,4,opt,name=detach,proto3" json:"detach,omitempty"`
-	// It was held only because its parent was.
+	// The record was held only because its parent was.
 	HoldInherited bool `protobuf:"varint,5,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1951,7 +1962,7 @@ func (x *Origin) GetHoldInherited() bool {
 	return false
 }
 
-// Import applies puts one by one.
+// Import applies puts one by one. A row that fails does not undo the others.
 type Import struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Rows          []*Operation           `protobuf:"bytes,1,rep,name=rows,proto3" json:"rows,omitempty"`
@@ -2004,12 +2015,12 @@ func (x *Import) GetOnConflict() Import_Conflict {
 	return Import_CONFLICT_SKIP
 }
 
-// DeleteMatching removes those of the keys that hold a live record that matches.
+// DeleteMatching removes the live records under the given keys that match the filter and are not held.
 type DeleteMatching struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
 	Keys       [][]byte               `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
-	// BSON.
+	// The filter, as BSON.
 	Filter        []byte `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2271,7 +2282,7 @@ type ChangeConsumer_Claim_ struct {
 }
 
 type ChangeConsumer_Seek struct {
-	// A revision, or 0 for the start of the feed.
+	// The revision to move to, or 0 for the start of the feed.
 	Seek uint64 `protobuf:"varint,4,opt,name=seek,proto3,oneof"`
 }
 
@@ -2288,16 +2299,16 @@ func (*ChangeConsumer_Remove) isChangeConsumer_Change() {}
 type SetCollection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// 0 clears it.
+	// 0 clears the default TTL.
 	DefaultTtl *int64 `protobuf:"varint,2,opt,name=default_ttl,json=defaultTtl,proto3,oneof" json:"default_ttl,omitempty"`
 	Feed       *Feed  `protobuf:"varint,3,opt,name=feed,proto3,enum=lapse.internal.Feed,oneof" json:"feed,omitempty"`
-	// 0 clears either.
+	// 0 clears the maximum TTL, or the sweep rate.
 	MaxTtl    *int64  `protobuf:"varint,4,opt,name=max_ttl,json=maxTtl,proto3,oneof" json:"max_ttl,omitempty"`
 	SweepRate *uint32 `protobuf:"varint,5,opt,name=sweep_rate,json=sweepRate,proto3,oneof" json:"sweep_rate,omitempty"`
-	// The readers that the collection's schema has. One that began in format 1 has no
-	// request, and is given one for all the events kept.
+	// The streams that the collection's schema has. A stream that was enabled in format 1 has no image
+	// request, and is given one that covers all the events kept.
 	SchemaReaders []*Images `protobuf:"bytes,6,rep,name=schema_readers,json=schemaReaders,proto3" json:"schema_readers,omitempty"`
-	// 0 clears it.
+	// 0 clears the maximum size.
 	MaxBytes      *uint64 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2475,7 +2486,7 @@ type ChangePolicy_Set struct {
 }
 
 type ChangePolicy_Clear struct {
-	// A rule's name, or empty for all.
+	// The name of the rule to clear, or empty for all.
 	Clear string `protobuf:"bytes,3,opt,name=clear,proto3,oneof"`
 }
 
@@ -2489,13 +2500,14 @@ func (*ChangePolicy_Clear) isChangePolicy_Change() {}
 
 func (*ChangePolicy_Paused) isChangePolicy_Change() {}
 
-// Rescue writes the next few due records again.
+// Rescue writes records that are due, and not yet swept, again as new records. One command examines a bounded
+// number of records, from the key after on.
 type Rescue struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
-	// BSON.
+	// A filter that the records must match, as BSON.
 	Filter []byte `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
-	// 0 leaves their own deadlines.
+	// The TTL of the new records. With 0 they keep their own deadlines.
 	Ttl           int64  `protobuf:"varint,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	After         []byte `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2604,7 +2616,7 @@ func (x *DropCollection) GetName() string {
 	return ""
 }
 
-// Tick only carries its entry's stamp.
+// Tick does nothing. It is proposed so that its entry's stamp advances the replicated clock.
 type Tick struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -2641,7 +2653,7 @@ func (*Tick) Descriptor() ([]byte, []int) {
 	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
-// Sweep removes each record that is still at the revision named, and due.
+// Sweep is one round of the sweeper. It removes each candidate that is still at the revision named, and is due.
 type Sweep struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Batches       []*Sweep_Batch         `protobuf:"bytes,1,rep,name=batches,proto3" json:"batches,omitempty"`
@@ -2691,7 +2703,7 @@ type TrimFeed struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
 	Through    uint64                 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
-	// Do so even if a consumer has yet to read them.
+	// Discard the chunks even if a consumer has yet to read them.
 	Forced        bool `protobuf:"varint,3,opt,name=forced,proto3" json:"forced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2752,7 +2764,8 @@ func (x *TrimFeed) GetForced() bool {
 type ReleaseImages struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
-	// For how many milliseconds a request outlasts its disabled stream, or the last read of its change stream.
+	// For how many milliseconds an image request is kept after its stream has been disabled, or its change
+	// stream was last read.
 	Age           int64 `protobuf:"varint,2,opt,name=age,proto3" json:"age,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3064,7 +3077,8 @@ type Sweep_Batch struct {
 	Candidates   []*Sweep_Candidate     `protobuf:"bytes,2,rep,name=candidates,proto3" json:"candidates,omitempty"`
 	// The most children of removed parents to remove.
 	Cascade uint32 `protobuf:"varint,3,opt,name=cascade,proto3" json:"cascade,omitempty"`
-	// The most records to rescue with their parents, or to bring an index up to date for.
+	// The most records to process for each kind of upkeep: holds, rescues, a rebuild, a measurement or
+	// the build of an index.
 	Upkeep        uint32 `protobuf:"varint,4,opt,name=upkeep,proto3" json:"upkeep,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

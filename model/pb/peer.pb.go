@@ -26,7 +26,7 @@ type JoinResponse_Verdict int32
 const (
 	JoinResponse_VERDICT_UNSPECIFIED JoinResponse_Verdict = 0
 	JoinResponse_VERDICT_ADMITTED    JoinResponse_Verdict = 1
-	// It is on its way in, and has to ask again.
+	// The member is being admitted, and has to ask again.
 	JoinResponse_VERDICT_PENDING JoinResponse_Verdict = 2
 	JoinResponse_VERDICT_REMOVED JoinResponse_Verdict = 3
 )
@@ -174,13 +174,14 @@ func (x *ReadPointRequest) GetShortOfSpace() string {
 	return ""
 }
 
-// A read is linearizable on any state that has applied index.
+// ReadPointResponse says where a read may be served. The read is linearizable on any state that has applied index.
 type ReadPointResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Index uint64                 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	// The leader's time.
 	Now int64 `protobuf:"varint,2,opt,name=now,proto3" json:"now,omitempty"`
-	// The size of a forward step of the leader's wall clock that it doubts, and that now leaves out.
+	// The size of a forward step of the leader's wall clock that the leader doubts. The field now does not
+	// include it.
 	DoubtedStep   int64 `protobuf:"varint,3,opt,name=doubted_step,json=doubtedStep,proto3" json:"doubted_step,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -242,7 +243,7 @@ type JoinRequest struct {
 	Id      string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name    string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Replica bool                   `protobuf:"varint,3,opt,name=replica,proto3" json:"replica,omitempty"`
-	// It holds a log, so it has been a member before.
+	// The member has a log, so it has been a member before.
 	Returning     bool     `protobuf:"varint,4,opt,name=returning,proto3" json:"returning,omitempty"`
 	Release       *Release `protobuf:"bytes,5,opt,name=release,proto3" json:"release,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -421,7 +422,8 @@ func (x *JoinResponse) GetReason() string {
 	return ""
 }
 
-// MemberChange is an operator's. It names the state to reach, so it can be repeated.
+// MemberChange is a change of membership that an operator has asked for. It names the state to reach, so it can be
+// repeated.
 type MemberChange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          MemberChange_Kind      `protobuf:"varint,1,opt,name=kind,proto3,enum=lapse.internal.MemberChange_Kind" json:"kind,omitempty"`
@@ -674,7 +676,7 @@ type ProbeResponse struct {
 	ClockWarning string   `protobuf:"bytes,6,opt,name=clock_warning,json=clockWarning,proto3" json:"clock_warning,omitempty"`
 	ShortOfSpace bool     `protobuf:"varint,15,opt,name=short_of_space,json=shortOfSpace,proto3" json:"short_of_space,omitempty"`
 	Release      *Release `protobuf:"bytes,7,opt,name=release,proto3" json:"release,omitempty"`
-	// It runs with --keep-format.
+	// The member runs with --keep-format.
 	KeepFormat    bool `protobuf:"varint,8,opt,name=keep_format,json=keepFormat,proto3" json:"keep_format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -828,13 +830,13 @@ type SpaceResponse struct {
 	Applied uint64 `protobuf:"varint,5,opt,name=applied,proto3" json:"applied,omitempty"`
 	// What will be free once the member has flushed, and has finished the compaction in progress.
 	ExpectedFree uint64 `protobuf:"varint,6,opt,name=expected_free,json=expectedFree,proto3" json:"expected_free,omitempty"`
-	// It expects compactions to free space soon.
+	// The member expects compactions to free space soon.
 	Reclaiming bool `protobuf:"varint,7,opt,name=reclaiming,proto3" json:"reclaiming,omitempty"`
-	// How much more log it takes before its next snapshot, if that is limited.
+	// How many more bytes of log the member accepts before its next snapshot, if that is limited.
 	Window *int64 `protobuf:"zigzag64,8,opt,name=window,proto3,oneof" json:"window,omitempty"`
-	// Set if it was asked for, or the member is short.
+	// Set if it was asked for, or if the member is short of space.
 	Usage *SpaceResponse_Usage `protobuf:"bytes,9,opt,name=usage,proto3" json:"usage,omitempty"`
-	// Its compactions are behind the writes.
+	// The member's compactions are behind the writes.
 	Congested     bool `protobuf:"varint,10,opt,name=congested,proto3" json:"congested,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -942,7 +944,7 @@ func (x *SpaceResponse) GetCongested() bool {
 
 type AuditRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The entry that pinned the view.
+	// The index of the entry whose Pin command kept the view.
 	Index         uint64 `protobuf:"varint,1,opt,name=index,proto3" json:"index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -35,19 +35,19 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// Peer is what members ask of each other beside Raft. An error that Lapse
-// raises carries a Failure.
+// Peer is the service that members offer each other beside Raft. An error that Lapse itself raises carries a
+// Failure.
 type PeerClient interface {
-	// Asked of the leader.
+	// These are sent to the leader.
 	Propose(ctx context.Context, in *Command, opts ...grpc.CallOption) (*Result, error)
 	ReadPoint(ctx context.Context, in *ReadPointRequest, opts ...grpc.CallOption) (*ReadPointResponse, error)
 	Join(ctx context.Context, in *JoinRequest, opts ...grpc.CallOption) (*JoinResponse, error)
 	ChangeMembers(ctx context.Context, in *MemberChange, opts ...grpc.CallOption) (*MemberChanged, error)
 	LowerClock(ctx context.Context, in *LowerClockRequest, opts ...grpc.CallOption) (*Result, error)
 	AcceptClock(ctx context.Context, in *AcceptClockRequest, opts ...grpc.CallOption) (*AcceptClockResponse, error)
-	// Asked of any member.
+	// These are sent to any member.
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
-	// Lapse 1.0.0 lacks it.
+	// Lapse 1.0.0 does not have this method.
 	Space(ctx context.Context, in *SpaceRequest, opts ...grpc.CallOption) (*SpaceResponse, error)
 	Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error)
 	Install(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[InstallRequest, InstallResponse], error)
@@ -168,19 +168,19 @@ type Peer_InstallClient = grpc.ClientStreamingClient[InstallRequest, InstallResp
 // All implementations must embed UnimplementedPeerServer
 // for forward compatibility.
 //
-// Peer is what members ask of each other beside Raft. An error that Lapse
-// raises carries a Failure.
+// Peer is the service that members offer each other beside Raft. An error that Lapse itself raises carries a
+// Failure.
 type PeerServer interface {
-	// Asked of the leader.
+	// These are sent to the leader.
 	Propose(context.Context, *Command) (*Result, error)
 	ReadPoint(context.Context, *ReadPointRequest) (*ReadPointResponse, error)
 	Join(context.Context, *JoinRequest) (*JoinResponse, error)
 	ChangeMembers(context.Context, *MemberChange) (*MemberChanged, error)
 	LowerClock(context.Context, *LowerClockRequest) (*Result, error)
 	AcceptClock(context.Context, *AcceptClockRequest) (*AcceptClockResponse, error)
-	// Asked of any member.
+	// These are sent to any member.
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
-	// Lapse 1.0.0 lacks it.
+	// Lapse 1.0.0 does not have this method.
 	Space(context.Context, *SpaceRequest) (*SpaceResponse, error)
 	Audit(context.Context, *AuditRequest) (*AuditResponse, error)
 	Install(grpc.ClientStreamingServer[InstallRequest, InstallResponse]) error

@@ -27,7 +27,7 @@ const (
 	Feed_FEED_KEYS   Feed = 0
 	Feed_FEED_OFF    Feed = 1
 	Feed_FEED_VALUES Feed = 2
-	// In a command only. It is stored as FEED_KEYS without keys_chosen.
+	// Used in commands only. It is stored as FEED_KEYS without keys_chosen.
 	Feed_FEED_AUTO Feed = 3
 )
 
@@ -74,7 +74,7 @@ func (Feed) EnumDescriptor() ([]byte, []int) {
 	return file_model_pb_state_proto_rawDescGZIP(), []int{0}
 }
 
-// ImageReader is a kind of stream that has a feed keep images: the bodies before and after a change.
+// ImageReader is a kind of stream for which a feed keeps images: a record's bodies before and after a change.
 type ImageReader int32
 
 const (
@@ -567,7 +567,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -579,35 +579,36 @@ type Meta struct {
 	Applied uint64 `protobuf:"varint,2,opt,name=applied,proto3" json:"applied,omitempty"`
 	// The last revision given out.
 	Revision uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The replicated clock, and how often it has been lowered.
+	// The replicated clock, and its epoch: the number of times that it has been lowered.
 	Clock            int64  `protobuf:"varint,4,opt,name=clock,proto3" json:"clock,omitempty"`
 	ClockEpoch       uint64 `protobuf:"varint,5,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
 	LastCollectionId uint64 `protobuf:"varint,6,opt,name=last_collection_id,json=lastCollectionId,proto3" json:"last_collection_id,omitempty"`
-	// The last revision in any feed that has been forgotten whole.
+	// The highest revision of any feed whose statistics have been deleted. A new feed is complete only after
+	// it.
 	FeedFloor uint64 `protobuf:"varint,7,opt,name=feed_floor,json=feedFloor,proto3" json:"feed_floor,omitempty"`
-	// Answers to requests issued before this have been evicted.
+	// The replies to request ids that were issued before this time have been evicted.
 	AnswersFrom int64 `protobuf:"varint,8,opt,name=answers_from,json=answersFrom,proto3" json:"answers_from,omitempty"`
-	// When the latest request with a stored answer was issued.
+	// The latest time of issue of a request id that has a stored reply.
 	AnswersUntil int64  `protobuf:"varint,9,opt,name=answers_until,json=answersUntil,proto3" json:"answers_until,omitempty"`
 	LastIndexId  uint64 `protobuf:"varint,10,opt,name=last_index_id,json=lastIndexId,proto3" json:"last_index_id,omitempty"`
 	// How many consumers there are.
 	Consumers         uint32 `protobuf:"varint,11,opt,name=consumers,proto3" json:"consumers,omitempty"`
 	LastSchemaVersion uint64 `protobuf:"varint,12,opt,name=last_schema_version,json=lastSchemaVersion,proto3" json:"last_schema_version,omitempty"`
-	// The periods from which, and up to which, receipts are stored; both 0 for none.
+	// The first and the last period in which replies to receipts are stored. Both are 0 if there are none.
 	ReceiptsFrom  int64 `protobuf:"varint,13,opt,name=receipts_from,json=receiptsFrom,proto3" json:"receipts_from,omitempty"`
 	ReceiptsUntil int64 `protobuf:"varint,14,opt,name=receipts_until,json=receiptsUntil,proto3" json:"receipts_until,omitempty"`
-	// All the records that have ever been removed as expired.
+	// How many records have ever been removed as expired.
 	Expired uint64 `protobuf:"varint,15,opt,name=expired,proto3" json:"expired,omitempty"`
-	// All the rounds of the sweeper.
+	// How many rounds the sweeper has ever made.
 	Sweeps uint64 `protobuf:"varint,16,opt,name=sweeps,proto3" json:"sweeps,omitempty"`
-	// Oldest first.
+	// The revisions that restores and recoveries have skipped, oldest first.
 	Gaps []*Gap `protobuf:"bytes,20,rep,name=gaps,proto3" json:"gaps,omitempty"`
-	// The last lowering of the clock, and the sum of them all.
+	// The last lowering of the clock, and the sum of all lowerings in milliseconds.
 	Lowering     *Lowering `protobuf:"bytes,21,opt,name=lowering,proto3" json:"lowering,omitempty"`
 	LoweredTotal int64     `protobuf:"varint,22,opt,name=lowered_total,json=loweredTotal,proto3" json:"lowered_total,omitempty"`
-	// Every request whose answer has been evicted was issued in one of these. Earliest first.
+	// Every request id whose reply has been evicted was issued in one of these intervals. Earliest first.
 	Evicted []*Interval `protobuf:"bytes,23,rep,name=evicted,proto3" json:"evicted,omitempty"`
-	// The last period that may have receipts of format 1.
+	// The last period that may have replies to receipts that format 1 has stored.
 	PlainReceiptsUntil int64 `protobuf:"varint,24,opt,name=plain_receipts_until,json=plainReceiptsUntil,proto3" json:"plain_receipts_until,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
@@ -796,7 +797,7 @@ type Lowering struct {
 	// The clock afterwards, and how much lower that is.
 	To int64 `protobuf:"varint,1,opt,name=to,proto3" json:"to,omitempty"`
 	By int64 `protobuf:"varint,2,opt,name=by,proto3" json:"by,omitempty"`
-	// The last revision before it.
+	// The last revision before the reset.
 	Revision      uint64 `protobuf:"varint,3,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -967,14 +968,14 @@ func (x *Images) GetNew() bool {
 	return false
 }
 
-// ImageRequest has a feed keep the images of the events after a revision.
+// ImageRequest makes a feed keep the images of the events after a revision.
 type ImageRequest struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Images *Images                `protobuf:"bytes,1,opt,name=images,proto3" json:"images,omitempty"`
 	After  uint64                 `protobuf:"varint,2,opt,name=after,proto3" json:"after,omitempty"`
-	// Its DynamoDB stream has been disabled, so it needs no images of later events.
+	// The request's DynamoDB stream has been disabled, so it needs no images of later events.
 	Disabled bool `protobuf:"varint,3,opt,name=disabled,proto3" json:"disabled,omitempty"`
-	// When that happened or, for a change stream, when one was last known to be read.
+	// When the stream was disabled or, for a change stream, when it was last known to be read.
 	Time          int64 `protobuf:"varint,4,opt,name=time,proto3" json:"time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1050,22 +1051,24 @@ type Collection struct {
 	MaxTtl    int64  `protobuf:"varint,5,opt,name=max_ttl,json=maxTtl,proto3" json:"max_ttl,omitempty"`
 	SweepRate uint32 `protobuf:"varint,6,opt,name=sweep_rate,json=sweepRate,proto3" json:"sweep_rate,omitempty"`
 	Paused    bool   `protobuf:"varint,7,opt,name=paused,proto3" json:"paused,omitempty"`
-	// Oldest first. The last is in force, and the others are kept for the rebuild.
+	// The versions of the policy, oldest first. The last is in force. The others are kept until the rebuild
+	// ends.
 	Policies []*Policy `protobuf:"bytes,8,rep,name=policies,proto3" json:"policies,omitempty"`
-	// Some records may still be indexed under an earlier policy.
+	// Some records may still have the deadline of an earlier policy stored, and be listed under it in the
+	// expiry index.
 	Rebuilding bool `protobuf:"varint,9,opt,name=rebuilding,proto3" json:"rebuilding,omitempty"`
-	// The collections in which its records have had children, and parents.
+	// The ids of the collections in which this collection's records have had children, and have had parents.
 	ChildCollections  []uint64 `protobuf:"varint,10,rep,packed,name=child_collections,json=childCollections,proto3" json:"child_collections,omitempty"`
 	ParentCollections []uint64 `protobuf:"varint,11,rep,packed,name=parent_collections,json=parentCollections,proto3" json:"parent_collections,omitempty"`
 	Indexes           []*Index `protobuf:"bytes,12,rep,name=indexes,proto3" json:"indexes,omitempty"`
 	Schema            *Schema  `protobuf:"bytes,13,opt,name=schema,proto3" json:"schema,omitempty"`
 	// FEED_KEYS was set by a command, and is not the default. No image is then kept.
 	KeysChosen bool `protobuf:"varint,14,opt,name=keys_chosen,json=keysChosen,proto3" json:"keys_chosen,omitempty"`
-	// Oldest first. Each reader has at most one that is not disabled.
+	// Oldest first. Each reader has at most one request that is not disabled.
 	ImageRequests []*ImageRequest `protobuf:"bytes,15,rep,name=image_requests,json=imageRequests,proto3" json:"image_requests,omitempty"`
-	// A MongoDB reader has had a request, so a change stream needs no admin to make another.
+	// A MongoDB reader has had an image request before, so a change stream needs no admin to make another.
 	ChangeStreamsAllowed bool `protobuf:"varint,16,opt,name=change_streams_allowed,json=changeStreamsAllowed,proto3" json:"change_streams_allowed,omitempty"`
-	// The most that its Usage may grow to; 0 for no limit.
+	// The maximum size: the most that the collection's Usage may grow to. 0 for no limit.
 	MaxBytes      uint64 `protobuf:"varint,17,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1220,14 +1223,14 @@ func (x *Collection) GetMaxBytes() uint64 {
 	return 0
 }
 
-// Schema is what one front door remembers of a collection. Only that door reads its definition.
+// Schema is what one door remembers of a collection. Only that door reads its definition.
 type Schema struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// No other schema of any collection has had it.
+	// A number that no other schema of any collection has had.
 	Version    uint64      `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	Door       Schema_Door `protobuf:"varint,2,opt,name=door,proto3,enum=lapse.internal.Schema_Door" json:"door,omitempty"`
 	Definition []byte      `protobuf:"bytes,3,opt,name=definition,proto3" json:"definition,omitempty"`
-	// The last revision before it took effect.
+	// The last revision before the schema took effect.
 	Revision uint64 `protobuf:"varint,4,opt,name=revision,proto3" json:"revision,omitempty"`
 	// For a DynamoDB table: the attributes that a record's key is made of.
 	Key           []*KeyAttribute `protobuf:"bytes,5,rep,name=key,proto3" json:"key,omitempty"`
@@ -1359,10 +1362,10 @@ type IndexDefinition struct {
 	Fields []string               `protobuf:"bytes,2,rep,name=fields,proto3" json:"fields,omitempty"`
 	Unique bool                   `protobuf:"varint,3,opt,name=unique,proto3" json:"unique,omitempty"`
 	Sparse bool                   `protobuf:"varint,4,opt,name=sparse,proto3" json:"sparse,omitempty"`
-	// BSON.
+	// A filter, as BSON. If set, only records that match it are listed.
 	When []byte `protobuf:"bytes,5,opt,name=when,proto3" json:"when,omitempty"`
-	// If set, it is an index of a DynamoDB table, and these are the types of its
-	// fields. Those are then names and no paths, and a record is listed only if it has them all.
+	// If set, this is an index of a DynamoDB table, and these are the types of its fields. The fields are then
+	// attribute names and not paths, and a record is listed only if it has them all.
 	Types         []string `protobuf:"bytes,6,rep,name=types,proto3" json:"types,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1446,7 +1449,7 @@ type Index struct {
 	Id         uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Definition *IndexDefinition       `protobuf:"bytes,2,opt,name=definition,proto3" json:"definition,omitempty"`
 	State      Index_State            `protobuf:"varint,3,opt,name=state,proto3,enum=lapse.internal.Index_State" json:"state,omitempty"`
-	// Why it has failed.
+	// Why the build has failed.
 	Problem string `protobuf:"bytes,4,opt,name=problem,proto3" json:"problem,omitempty"`
 	// A bit for each field, set once a record has had several values there.
 	Multivalued   uint32 `protobuf:"varint,5,opt,name=multivalued,proto3" json:"multivalued,omitempty"`
@@ -1522,7 +1525,7 @@ func (x *Index) GetMultivalued() uint32 {
 type Policy struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Version uint64                 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
-	// The clock when it took effect.
+	// The clock when this version took effect.
 	Since int64 `protobuf:"varint,2,opt,name=since,proto3" json:"since,omitempty"`
 	// In order of name.
 	Rules []*Rule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
@@ -1590,15 +1593,15 @@ func (x *Policy) GetLowering() *Lowering {
 	return nil
 }
 
-// Rule gives the deadline of after milliseconds from a time of the record's.
+// Rule gives a record a deadline: after milliseconds from the time that basis names.
 type Rule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Basis Rule_Basis             `protobuf:"varint,2,opt,name=basis,proto3,enum=lapse.internal.Rule_Basis" json:"basis,omitempty"`
 	After int64                  `protobuf:"varint,3,opt,name=after,proto3" json:"after,omitempty"`
-	// BSON.
+	// A filter, as BSON. If set, the rule applies only to records that match it.
 	When []byte `protobuf:"bytes,4,opt,name=when,proto3" json:"when,omitempty"`
-	// For a field.
+	// These apply if the basis is a field.
 	Path          string      `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
 	Format        Rule_Format `protobuf:"varint,6,opt,name=format,proto3,enum=lapse.internal.Rule_Format" json:"format,omitempty"`
 	KeepInvalid   bool        `protobuf:"varint,7,opt,name=keep_invalid,json=keepInvalid,proto3" json:"keep_invalid,omitempty"`
@@ -1685,7 +1688,8 @@ func (x *Rule) GetKeepInvalid() bool {
 	return false
 }
 
-// Tally counts what is stored under a collection's name. It outlives a dropped
+// Tally is the statistics of a collection: its counts, the bounds of its feed and its queues, and the cursors of
+// work in progress. The Go code calls it stats. It is stored under the collection's name, and outlives a dropped
 // collection for as long as the feed does.
 type Tally struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -1693,32 +1697,34 @@ type Tally struct {
 	Bytes   uint64                 `protobuf:"varint,2,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	// The feed holds every event after this revision.
 	FeedAfter uint64 `protobuf:"varint,3,opt,name=feed_after,json=feedAfter,proto3" json:"feed_after,omitempty"`
-	// Offsets into all the events ever written; those between are kept.
+	// Byte offsets into all the events ever written. The events between the two are kept.
 	FeedStart uint64 `protobuf:"varint,4,opt,name=feed_start,json=feedStart,proto3" json:"feed_start,omitempty"`
 	FeedEnd   uint64 `protobuf:"varint,5,opt,name=feed_end,json=feedEnd,proto3" json:"feed_end,omitempty"`
-	// Stored records that are held, and that are marked invalid.
+	// How many stored records are held, and how many are marked invalid.
 	Held    uint64 `protobuf:"varint,6,opt,name=held,proto3" json:"held,omitempty"`
 	Invalid uint64 `protobuf:"varint,7,opt,name=invalid,proto3" json:"invalid,omitempty"`
-	// The last key that the rebuild has passed, and how many it has.
+	// The last key that the rebuild has passed, and how many records it has passed.
 	RebuildCursor []byte `protobuf:"bytes,8,opt,name=rebuild_cursor,json=rebuildCursor,proto3" json:"rebuild_cursor,omitempty"`
 	Rebuilt       uint64 `protobuf:"varint,9,opt,name=rebuilt,proto3" json:"rebuilt,omitempty"`
-	// Departures whose children are to be removed, and to be rescued.
+	// The queues of parents whose children in this collection are to be removed, and to be rescued.
 	Cascades *Queue `protobuf:"bytes,10,opt,name=cascades,proto3" json:"cascades,omitempty"`
 	Rescues  *Queue `protobuf:"bytes,11,opt,name=rescues,proto3" json:"rescues,omitempty"`
-	// The last key that the build of secondary indexes has passed, and how many it has.
+	// The last key that the build of secondary indexes has passed, and how many records it has passed.
 	BuildCursor []byte `protobuf:"bytes,12,opt,name=build_cursor,json=buildCursor,proto3" json:"build_cursor,omitempty"`
 	Built       uint64 `protobuf:"varint,13,opt,name=built,proto3" json:"built,omitempty"`
-	// As feed_start and feed_end, for the events' old bodies. Format 1 stores the new ones with them.
+	// Byte offsets like feed_start and feed_end, for the events' old images. Format 1 stores the new images
+	// with them.
 	BodiesStart uint64 `protobuf:"varint,14,opt,name=bodies_start,json=bodiesStart,proto3" json:"bodies_start,omitempty"`
 	BodiesEnd   uint64 `protobuf:"varint,15,opt,name=bodies_end,json=bodiesEnd,proto3" json:"bodies_end,omitempty"`
-	// All the events ever written.
+	// How many events have ever been written.
 	Events    uint64 `protobuf:"varint,16,opt,name=events,proto3" json:"events,omitempty"`
 	Consumers uint32 `protobuf:"varint,17,opt,name=consumers,proto3" json:"consumers,omitempty"`
-	// Parents whose hold has changed, and whose children are yet to follow.
+	// The queue of parents that have been held or released, and whose children in this collection have yet to
+	// follow.
 	Holds *Queue `protobuf:"bytes,18,opt,name=holds,proto3" json:"holds,omitempty"`
-	// All the records that could not be rescued with their parents.
+	// How many records have ever failed to be rescued with their parents.
 	ChildrenNotRescued uint64 `protobuf:"varint,19,opt,name=children_not_rescued,json=childrenNotRescued,proto3" json:"children_not_rescued,omitempty"`
-	// As bodies_start and bodies_end, for the new bodies.
+	// Byte offsets like feed_start and feed_end, for the events' new images.
 	NewBodiesStart uint64 `protobuf:"varint,20,opt,name=new_bodies_start,json=newBodiesStart,proto3" json:"new_bodies_start,omitempty"`
 	NewBodiesEnd   uint64 `protobuf:"varint,21,opt,name=new_bodies_end,json=newBodiesEnd,proto3" json:"new_bodies_end,omitempty"`
 	// The revision of the last drop, while the feed may hold images from before it.
@@ -1727,7 +1733,8 @@ type Tally struct {
 	DropGraceUntil int64 `protobuf:"varint,23,opt,name=drop_grace_until,json=dropGraceUntil,proto3" json:"drop_grace_until,omitempty"`
 	// Present while the collection has a maximum size.
 	Usage *Usage `protobuf:"bytes,24,opt,name=usage,proto3" json:"usage,omitempty"`
-	// The maximum size of a collection that has been dropped. The next one of its name starts with that.
+	// The maximum size of a collection that has been dropped. The next collection of the same name inherits
+	// it.
 	DroppedMaxBytes uint64 `protobuf:"varint,25,opt,name=dropped_max_bytes,json=droppedMaxBytes,proto3" json:"dropped_max_bytes,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
@@ -1941,10 +1948,10 @@ func (x *Tally) GetDroppedMaxBytes() uint64 {
 // Usage is what a collection's records and index entries count towards its maximum size. It is replaced, never modified.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// An estimate, while measuring is set.
+	// The usage. While measuring is set, it is an estimate.
 	Bytes     int64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	Measuring bool  `protobuf:"varint,2,opt,name=measuring,proto3" json:"measuring,omitempty"`
-	// The last key that the measurement has passed, and the charge of the records up to that.
+	// The last key that the measurement has passed, and the charge of the records up to that key.
 	Cursor        []byte `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	Measured      int64  `protobuf:"varint,4,opt,name=measured,proto3" json:"measured,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2009,25 +2016,25 @@ func (x *Usage) GetMeasured() int64 {
 	return 0
 }
 
-// Token is replaced, never modified, once it is stored.
+// Token is an access token. Once it is stored, it is replaced and never modified.
 type Token struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
 	Role  Role                   `protobuf:"varint,3,opt,name=role,proto3,enum=lapse.internal.Role" json:"role,omitempty"`
-	// Empty for all. One that ends with * is a prefix.
+	// The collections that the token covers, or empty for all. A name that ends with * is a prefix.
 	Collections []string `protobuf:"bytes,4,rep,name=collections,proto3" json:"collections,omitempty"`
 	CreatedAt   int64    `protobuf:"varint,5,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	// ttl.Never for none.
 	Deadline int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// In a command only: what the deadline is to be, from when it applies.
+	// Used in commands only: the token's TTL, counted from when the command is applied.
 	Ttl int64 `protobuf:"varint,7,opt,name=ttl,proto3" json:"ttl,omitempty"`
-	// SHA-256 of the secret, which is too random to need more.
+	// The SHA-256 of the secret. The secret is random, so it needs no salt or slow hash.
 	Hash  []byte `protobuf:"bytes,8,opt,name=hash,proto3" json:"hash,omitempty"`
 	Scram *Scram `protobuf:"bytes,9,opt,name=scram,proto3" json:"scram,omitempty"`
-	// A nonce, and the secret under AES-256-GCM, by a key that comes from the cluster key.
+	// A nonce, and the secret encrypted with AES-256-GCM, under a key that is derived from the cluster key.
 	Sealed []byte `protobuf:"bytes,10,opt,name=sealed,proto3" json:"sealed,omitempty"`
-	// It came with a restore or a recovery, and may have been revoked since that state was current.
+	// The token came with a restore or a recovery, and may have been revoked since that state was current.
 	Suspended     bool `protobuf:"varint,11,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2271,7 +2278,7 @@ func (x *Consumer) GetLeaseUntil() int64 {
 	return 0
 }
 
-// Gap is the revisions that a restore or a recovery has jumped over.
+// Gap is the revisions that a restore or a recovery has skipped: those above after and below before.
 type Gap struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	After         uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
@@ -2324,13 +2331,13 @@ func (x *Gap) GetBefore() uint64 {
 	return 0
 }
 
-// Standing is what the cluster remembers of a member's name, beside Raft's configuration.
+// Standing is the record of a member: what the cluster remembers under its name, beside Raft's configuration.
 type Standing struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	// While it has no vote, it is not given one unasked.
+	// The member is a replica: it is given a vote only if an operator promotes it.
 	Replica bool `protobuf:"varint,2,opt,name=replica,proto3" json:"replica,omitempty"`
-	// While it is no member, it is not admitted.
+	// The member has been removed, and is not admitted when it asks to join.
 	Removed       bool `protobuf:"varint,3,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2387,7 +2394,7 @@ func (x *Standing) GetRemoved() bool {
 	return false
 }
 
-// Queue holds the entries numbered from first up to, and without, end.
+// Queue has the bounds of a queue of Departures. They are numbered from first up to, and not including, end.
 type Queue struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	First         uint64                 `protobuf:"varint,1,opt,name=first,proto3" json:"first,omitempty"`
@@ -2440,18 +2447,19 @@ func (x *Queue) GetEnd() uint64 {
 	return 0
 }
 
-// Departure is a parent whose children in one collection are yet to be seen to. It
-// has been removed or, in the queue of holds, held or released.
+// Departure is a task in one of a collection's queues, which the Go code calls a child task. It names a parent
+// whose children in that collection have yet to be processed. The parent has been removed or rescued or, in the
+// queue of holds, held or released.
 type Departure struct {
 	state        protoimpl.MessageState `protogen:"open.v1"`
 	CollectionId uint64                 `protobuf:"varint,1,opt,name=collection_id,json=collectionId,proto3" json:"collection_id,omitempty"`
-	// 0 for every record of the collection.
+	// The parent's created revision, or 0 for every record of the parent's collection.
 	CreatedRevision uint64 `protobuf:"varint,2,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
-	// The created revision of the record that a rescue has put in its place.
+	// The created revision of the record that a rescue has put in the parent's place.
 	Heir uint64 `protobuf:"varint,3,opt,name=heir,proto3" json:"heir,omitempty"`
-	// The last link seen to.
+	// The Pebble key of the last link that has been processed.
 	Cursor []byte `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	// The parent expired, or went with an ancestor that did.
+	// The parent expired, or was removed with an ancestor that expired.
 	Expired       bool `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2522,51 +2530,250 @@ func (x *Departure) GetExpired() bool {
 	return false
 }
 
-type Record struct {
+// StoredRecord is a record as Pebble holds it. Its key is in the Pebble key. Lapse 1.0.0 stores a Record instead,
+// so a field that both messages have must have the same number and type in both, and no other number may be shared.
+type StoredRecord struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	Revision        uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	CreatedRevision uint64                 `protobuf:"varint,2,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
 	CreatedAt       int64                  `protobuf:"varint,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
 	UpdatedAt       int64                  `protobuf:"varint,4,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
-	// The deadline given at write, and the earliest of that and its rules'. In an
-	// answer, deadline counts its parent and a hold too.
+	// The deadline that was given at the write.
 	OwnDeadline int64 `protobuf:"varint,5,opt,name=own_deadline,json=ownDeadline,proto3" json:"own_deadline,omitempty"`
-	Deadline    int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// Where the expiry index lists it; ttl.Never if it does not.
+	// The earliest of own_deadline and the deadlines of the rules. It does not count ancestors or holds.
+	Deadline int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The time under which the expiry index lists the record, or ttl.Never if it is not listed.
 	Slot int64 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
 	// The version of the collection's policy that deadline, rule and invalid follow.
 	PolicyVersion uint64  `protobuf:"varint,8,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
 	Parent        *Parent `protobuf:"bytes,9,opt,name=parent,proto3" json:"parent,omitempty"`
-	Document      bool    `protobuf:"varint,10,opt,name=document,proto3" json:"document,omitempty"`
-	Body          []byte  `protobuf:"bytes,11,opt,name=body,proto3" json:"body,omitempty"`
+	// The body is a BSON document, and not opaque bytes.
+	Document bool   `protobuf:"varint,10,opt,name=document,proto3" json:"document,omitempty"`
+	Body     []byte `protobuf:"bytes,11,opt,name=body,proto3" json:"body,omitempty"`
 	// The rule that gives deadline, if one does.
 	Rule string `protobuf:"bytes,13,opt,name=rule,proto3" json:"rule,omitempty"`
-	// A rule cannot understand it.
+	// A rule cannot understand the record.
 	Invalid bool `protobuf:"varint,14,opt,name=invalid,proto3" json:"invalid,omitempty"`
-	Held    bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
-	// The most generations that there have been below it.
+	// The record is under a legal hold.
+	Held bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
+	// The most generations of descendants that the record has had.
 	Height uint32 `protobuf:"varint,16,opt,name=height,proto3" json:"height,omitempty"`
 	// own_deadline was given as a TTL, so it moves with a lowered clock.
 	OwnDeadlineIsTtl bool `protobuf:"varint,21,opt,name=own_deadline_is_ttl,json=ownDeadlineIsTtl,proto3" json:"own_deadline_is_ttl,omitempty"`
-	// It is held only because its parent is.
+	// The record is held only because its parent is.
 	HoldInherited bool `protobuf:"varint,22,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
-	// Its times have been moved by the lowering of this version of the policy, which is later than policy_version.
-	LoweredIn uint64 `protobuf:"varint,23,opt,name=lowered_in,json=loweredIn,proto3" json:"lowered_in,omitempty"`
-	// The rest is set in answers only.
-	Key        []byte `protobuf:"bytes,12,opt,name=key,proto3" json:"key,omitempty"`
+	// The record's times have been moved for the lowering of the clock that made this version of the policy, which is
+	// later than policy_version.
+	LoweredIn     uint64 `protobuf:"varint,23,opt,name=lowered_in,json=loweredIn,proto3" json:"lowered_in,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StoredRecord) Reset() {
+	*x = StoredRecord{}
+	mi := &file_model_pb_state_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StoredRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StoredRecord) ProtoMessage() {}
+
+func (x *StoredRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StoredRecord.ProtoReflect.Descriptor instead.
+func (*StoredRecord) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *StoredRecord) GetRevision() uint64 {
+	if x != nil {
+		return x.Revision
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetCreatedRevision() uint64 {
+	if x != nil {
+		return x.CreatedRevision
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetCreatedAt() int64 {
+	if x != nil {
+		return x.CreatedAt
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetUpdatedAt() int64 {
+	if x != nil {
+		return x.UpdatedAt
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetOwnDeadline() int64 {
+	if x != nil {
+		return x.OwnDeadline
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetDeadline() int64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetSlot() int64 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetPolicyVersion() uint64 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetParent() *Parent {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+func (x *StoredRecord) GetDocument() bool {
+	if x != nil {
+		return x.Document
+	}
+	return false
+}
+
+func (x *StoredRecord) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+func (x *StoredRecord) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *StoredRecord) GetInvalid() bool {
+	if x != nil {
+		return x.Invalid
+	}
+	return false
+}
+
+func (x *StoredRecord) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *StoredRecord) GetHeight() uint32 {
+	if x != nil {
+		return x.Height
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetOwnDeadlineIsTtl() bool {
+	if x != nil {
+		return x.OwnDeadlineIsTtl
+	}
+	return false
+}
+
+func (x *StoredRecord) GetHoldInherited() bool {
+	if x != nil {
+		return x.HoldInherited
+	}
+	return false
+}
+
+func (x *StoredRecord) GetLoweredIn() uint64 {
+	if x != nil {
+		return x.LoweredIn
+	}
+	return 0
+}
+
+// Record is a record as a client is told of it, in the result of a write or by a read. It is made from a
+// StoredRecord by state.Resolver.Describe.
+type Record struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	Key             []byte                 `protobuf:"bytes,12,opt,name=key,proto3" json:"key,omitempty"`
+	Revision        uint64                 `protobuf:"varint,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	CreatedRevision uint64                 `protobuf:"varint,2,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
+	CreatedAt       int64                  `protobuf:"varint,3,opt,name=created_at,json=createdAt,proto3" json:"created_at,omitempty"`
+	UpdatedAt       int64                  `protobuf:"varint,4,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
+	// The deadline that was given at the write.
+	OwnDeadline int64 `protobuf:"varint,5,opt,name=own_deadline,json=ownDeadline,proto3" json:"own_deadline,omitempty"`
+	// The effective deadline, which counts the rules, the ancestors and a hold.
+	Deadline int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The rule or the ancestor that gives deadline, if one does.
+	Rule       string `protobuf:"bytes,13,opt,name=rule,proto3" json:"rule,omitempty"`
+	Ancestor   *Name  `protobuf:"bytes,18,opt,name=ancestor,proto3" json:"ancestor,omitempty"`
 	ParentName *Name  `protobuf:"bytes,17,opt,name=parent_name,json=parentName,proto3" json:"parent_name,omitempty"`
-	// The record that gives deadline, if another does.
-	Ancestor *Name `protobuf:"bytes,18,opt,name=ancestor,proto3" json:"ancestor,omitempty"`
-	// Why it is invalid.
-	Problem       string `protobuf:"bytes,19,opt,name=problem,proto3" json:"problem,omitempty"`
-	Expired       bool   `protobuf:"varint,20,opt,name=expired,proto3" json:"expired,omitempty"`
+	Document   bool   `protobuf:"varint,10,opt,name=document,proto3" json:"document,omitempty"`
+	Body       []byte `protobuf:"bytes,11,opt,name=body,proto3" json:"body,omitempty"`
+	// Why a rule cannot understand the record, if one cannot.
+	Problem string `protobuf:"bytes,19,opt,name=problem,proto3" json:"problem,omitempty"`
+	// The record is due. Only a read that asks for such records gets one.
+	Expired bool `protobuf:"varint,20,opt,name=expired,proto3" json:"expired,omitempty"`
+	Held    bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
+	// The record is held only because its parent is.
+	HoldInherited bool `protobuf:"varint,22,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
+	// These are never set. They belong to StoredRecord, and remain because a released message keeps its fields.
+	//
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	Slot int64 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	PolicyVersion uint64 `protobuf:"varint,8,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	Parent *Parent `protobuf:"bytes,9,opt,name=parent,proto3" json:"parent,omitempty"`
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	Invalid bool `protobuf:"varint,14,opt,name=invalid,proto3" json:"invalid,omitempty"`
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	Height uint32 `protobuf:"varint,16,opt,name=height,proto3" json:"height,omitempty"`
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	OwnDeadlineIsTtl bool `protobuf:"varint,21,opt,name=own_deadline_is_ttl,json=ownDeadlineIsTtl,proto3" json:"own_deadline_is_ttl,omitempty"`
+	// Deprecated: Marked as deprecated in model/pb/state.proto.
+	LoweredIn     uint64 `protobuf:"varint,23,opt,name=lowered_in,json=loweredIn,proto3" json:"lowered_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2578,7 +2785,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2591,7 +2798,14 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Record) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
 }
 
 func (x *Record) GetRevision() uint64 {
@@ -2636,23 +2850,23 @@ func (x *Record) GetDeadline() int64 {
 	return 0
 }
 
-func (x *Record) GetSlot() int64 {
+func (x *Record) GetRule() string {
 	if x != nil {
-		return x.Slot
+		return x.Rule
 	}
-	return 0
+	return ""
 }
 
-func (x *Record) GetPolicyVersion() uint64 {
+func (x *Record) GetAncestor() *Name {
 	if x != nil {
-		return x.PolicyVersion
+		return x.Ancestor
 	}
-	return 0
+	return nil
 }
 
-func (x *Record) GetParent() *Parent {
+func (x *Record) GetParentName() *Name {
 	if x != nil {
-		return x.Parent
+		return x.ParentName
 	}
 	return nil
 }
@@ -2671,76 +2885,6 @@ func (x *Record) GetBody() []byte {
 	return nil
 }
 
-func (x *Record) GetRule() string {
-	if x != nil {
-		return x.Rule
-	}
-	return ""
-}
-
-func (x *Record) GetInvalid() bool {
-	if x != nil {
-		return x.Invalid
-	}
-	return false
-}
-
-func (x *Record) GetHeld() bool {
-	if x != nil {
-		return x.Held
-	}
-	return false
-}
-
-func (x *Record) GetHeight() uint32 {
-	if x != nil {
-		return x.Height
-	}
-	return 0
-}
-
-func (x *Record) GetOwnDeadlineIsTtl() bool {
-	if x != nil {
-		return x.OwnDeadlineIsTtl
-	}
-	return false
-}
-
-func (x *Record) GetHoldInherited() bool {
-	if x != nil {
-		return x.HoldInherited
-	}
-	return false
-}
-
-func (x *Record) GetLoweredIn() uint64 {
-	if x != nil {
-		return x.LoweredIn
-	}
-	return 0
-}
-
-func (x *Record) GetKey() []byte {
-	if x != nil {
-		return x.Key
-	}
-	return nil
-}
-
-func (x *Record) GetParentName() *Name {
-	if x != nil {
-		return x.ParentName
-	}
-	return nil
-}
-
-func (x *Record) GetAncestor() *Name {
-	if x != nil {
-		return x.Ancestor
-	}
-	return nil
-}
-
 func (x *Record) GetProblem() string {
 	if x != nil {
 		return x.Problem
@@ -2755,6 +2899,76 @@ func (x *Record) GetExpired() bool {
 	return false
 }
 
+func (x *Record) GetHeld() bool {
+	if x != nil {
+		return x.Held
+	}
+	return false
+}
+
+func (x *Record) GetHoldInherited() bool {
+	if x != nil {
+		return x.HoldInherited
+	}
+	return false
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetSlot() int64 {
+	if x != nil {
+		return x.Slot
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetPolicyVersion() uint64 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetParent() *Parent {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetInvalid() bool {
+	if x != nil {
+		return x.Invalid
+	}
+	return false
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetHeight() uint32 {
+	if x != nil {
+		return x.Height
+	}
+	return 0
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetOwnDeadlineIsTtl() bool {
+	if x != nil {
+		return x.OwnDeadlineIsTtl
+	}
+	return false
+}
+
+// Deprecated: Marked as deprecated in model/pb/state.proto.
+func (x *Record) GetLoweredIn() uint64 {
+	if x != nil {
+		return x.LoweredIn
+	}
+	return 0
+}
+
 type Name struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -2765,7 +2979,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2777,7 +2991,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2790,7 +3004,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Name) GetCollection() string {
@@ -2807,13 +3021,13 @@ func (x *Name) GetKey() []byte {
 	return nil
 }
 
-// Parent names one life of one record.
+// Parent names a record's parent. The created revision tells it from a later record under the same key.
 type Parent struct {
 	state           protoimpl.MessageState `protogen:"open.v1"`
 	CollectionId    uint64                 `protobuf:"varint,1,opt,name=collection_id,json=collectionId,proto3" json:"collection_id,omitempty"`
 	Key             []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	CreatedRevision uint64                 `protobuf:"varint,3,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
-	// That life ended by expiry while the child was held.
+	// The parent expired while the child was held.
 	Expired       bool `protobuf:"varint,4,opt,name=expired,proto3" json:"expired,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2821,7 +3035,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2833,7 +3047,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2846,7 +3060,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -2885,17 +3099,18 @@ type Event struct {
 	Existed         bool                   `protobuf:"varint,4,opt,name=existed,proto3" json:"existed,omitempty"`
 	Deadline        int64                  `protobuf:"varint,5,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	CreatedRevision uint64                 `protobuf:"varint,6,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
-	// What gave an expired record its deadline, and what a cascaded one went with.
+	// The rule that gave an expired record its deadline, and the ancestor with which a cascade removed a
+	// record.
 	Rule     string `protobuf:"bytes,7,opt,name=rule,proto3" json:"rule,omitempty"`
 	Ancestor *Name  `protobuf:"bytes,8,opt,name=ancestor,proto3" json:"ancestor,omitempty"`
-	// After a change of the policy.
+	// For a change of policy: the policy and the pause afterwards.
 	Policy *Policy `protobuf:"bytes,9,opt,name=policy,proto3" json:"policy,omitempty"`
 	Paused bool    `protobuf:"varint,10,opt,name=paused,proto3" json:"paused,omitempty"`
-	// Of a put.
+	// For a put: Put.amends.
 	Amends bool `protobuf:"varint,11,opt,name=amends,proto3" json:"amends,omitempty"`
-	// Of a cascade: whether it began with an expiry, and not with a delete or a drop.
+	// For a cascade: whether it began with an expiry, and not with a delete or a drop.
 	AncestorExpired *bool `protobuf:"varint,12,opt,name=ancestor_expired,json=ancestorExpired,proto3,oneof" json:"ancestor_expired,omitempty"`
-	// BSON: the fields that make up the key, where a stream cannot work them out from it.
+	// The fields that make up the key, as BSON, where a stream cannot work them out from the key.
 	KeyFields     []byte     `protobuf:"bytes,13,opt,name=key_fields,json=keyFields,proto3" json:"key_fields,omitempty"`
 	ItemChange    ItemChange `protobuf:"varint,14,opt,name=item_change,json=itemChange,proto3,enum=lapse.internal.ItemChange" json:"item_change,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -2904,7 +3119,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2916,7 +3131,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2929,7 +3144,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -3030,14 +3245,14 @@ func (x *Event) GetItemChange() ItemChange {
 	return ItemChange_ITEM_CHANGE_UNSPECIFIED
 }
 
-// Chunk holds events of one log entry in one collection.
+// Chunk holds consecutive events of one log entry in one collection. A feed is stored as chunks.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Time  int64                  `protobuf:"varint,1,opt,name=time,proto3" json:"time,omitempty"`
-	// The tally's feed_end once this chunk was written.
+	// Tally.feed_end just after this chunk was written.
 	End    uint64   `protobuf:"varint,2,opt,name=end,proto3" json:"end,omitempty"`
 	Events []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
-	// The tally's bodies_end and events once this chunk was written.
+	// Tally.bodies_end, Tally.events and Tally.new_bodies_end just after this chunk was written.
 	BodiesEnd     uint64 `protobuf:"varint,4,opt,name=bodies_end,json=bodiesEnd,proto3" json:"bodies_end,omitempty"`
 	Count         uint64 `protobuf:"varint,5,opt,name=count,proto3" json:"count,omitempty"`
 	NewBodiesEnd  uint64 `protobuf:"varint,6,opt,name=new_bodies_end,json=newBodiesEnd,proto3" json:"new_bodies_end,omitempty"`
@@ -3047,7 +3262,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3274,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3287,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -3117,7 +3332,8 @@ func (x *Chunk) GetNewBodiesEnd() uint64 {
 	return 0
 }
 
-// Bodies has a change for each event of the chunk with the same last revision.
+// Bodies holds the images of one chunk, with a Change for each of its events. It is stored under the same last
+// revision.
 type Bodies struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Changes       []*Change              `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
@@ -3127,7 +3343,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3139,7 +3355,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3152,7 +3368,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -3166,9 +3382,9 @@ type Change struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Old   *Body                  `protobuf:"bytes,1,opt,name=old,proto3" json:"old,omitempty"`
 	New   *Body                  `protobuf:"bytes,2,opt,name=new,proto3" json:"new,omitempty"`
-	// The old body is the new one.
+	// The old body is the same as the new one, and is not stored again.
 	Same bool `protobuf:"varint,3,opt,name=same,proto3" json:"same,omitempty"`
-	// Of an update, for change streams: the document.Diff of the old body and the new.
+	// For an update, if a change stream reads the feed: the document.Diff of the old body and the new.
 	Diff          []byte `protobuf:"bytes,4,opt,name=diff,proto3" json:"diff,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3176,7 +3392,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3188,7 +3404,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3201,7 +3417,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Change) GetOld() *Body {
@@ -3242,7 +3458,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3254,7 +3470,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3267,7 +3483,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -3284,15 +3500,15 @@ func (x *Body) GetDocument() bool {
 	return false
 }
 
-// Answer is what a request with an id was told, kept for its retries.
+// Answer is the reply to a request id, as it is stored for retries. See package fsm/reply.
 type Answer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Tells a retry from another request that reuses the id.
 	Fingerprint uint32  `protobuf:"fixed32,1,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
 	Result      *Result `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
-	// The result's records are packed, as fsm/answer_packing.go describes.
+	// The result's records are packed, as fsm/reply/packing.go describes.
 	Packed bool `protobuf:"varint,3,opt,name=packed,proto3" json:"packed,omitempty"`
-	// The bodies that those records lack.
+	// The large bodies that have been taken out of those records.
 	Bodies []*Answer_Body `protobuf:"bytes,4,rep,name=bodies,proto3" json:"bodies,omitempty"`
 	// It was admitted as a large reply, and is counted as one.
 	Large         bool `protobuf:"varint,5,opt,name=large,proto3" json:"large,omitempty"`
@@ -3302,7 +3518,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3314,7 +3530,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3327,7 +3543,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Answer) GetFingerprint() uint32 {
@@ -3365,7 +3581,8 @@ func (x *Answer) GetLarge() bool {
 	return false
 }
 
-// StoredReceipt is a Receipt as format 2 keeps it. It has the reply, or a delta that gives it.
+// StoredReceipt is the reply to a Receipt, as format 2 stores it for retries. It has either the reply, or a delta
+// that gives the reply.
 type StoredReceipt struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Sequence int64                  `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
@@ -3379,7 +3596,7 @@ type StoredReceipt struct {
 
 func (x *StoredReceipt) Reset() {
 	*x = StoredReceipt{}
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +3608,7 @@ func (x *StoredReceipt) String() string {
 func (*StoredReceipt) ProtoMessage() {}
 
 func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +3621,7 @@ func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReceipt.ProtoReflect.Descriptor instead.
 func (*StoredReceipt) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *StoredReceipt) GetSequence() int64 {
@@ -3435,7 +3652,8 @@ func (x *StoredReceipt) GetLarge() bool {
 	return false
 }
 
-// Delta is a reply as its difference from an earlier one of the same period.
+// Delta is a reply, or a body in one, as its difference from a base: an earlier one that is stored whole in the
+// same period.
 type Delta struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The hash of a record's name, and the number of one of its bases.
@@ -3447,7 +3665,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3459,7 +3677,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3472,7 +3690,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -3493,7 +3711,7 @@ func (x *Delta) GetEdits() []byte {
 type LatestBase struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Number uint32                 `protobuf:"varint,1,opt,name=number,proto3" json:"number,omitempty"`
-	// The size of the edits that have been stored against it.
+	// The total size of the edits that have been stored against that base.
 	DeltaBytes    uint64 `protobuf:"varint,2,opt,name=delta_bytes,json=deltaBytes,proto3" json:"delta_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3501,7 +3719,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3513,7 +3731,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3526,7 +3744,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -3563,7 +3781,7 @@ type Result struct {
 	Deleted  *Deleted  `protobuf:"bytes,10,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// The deadline of a new token.
 	Deadline int64 `protobuf:"varint,11,opt,name=deadline,proto3" json:"deadline,omitempty"`
-	// Set if the command did nothing, because a receipt with its id was kept already.
+	// The stored reply, if the command did nothing because its receipt had been seen before.
 	EarlierReply  []byte `protobuf:"bytes,12,opt,name=earlier_reply,json=earlierReply,proto3,oneof" json:"earlier_reply,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3571,7 +3789,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3583,7 +3801,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3596,7 +3814,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -3687,7 +3905,7 @@ func (x *Result) GetEarlierReply() []byte {
 type Imported struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Outcomes []Imported_Outcome     `protobuf:"varint,1,rep,packed,name=outcomes,proto3,enum=lapse.internal.Imported_Outcome" json:"outcomes,omitempty"`
-	// By the row's position.
+	// What was wrong with a row, by the row's position.
 	Problems      map[uint32]string `protobuf:"bytes,2,rep,name=problems,proto3" json:"problems,omitempty" protobuf_key:"varint,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -3695,7 +3913,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3707,7 +3925,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3720,7 +3938,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -3749,7 +3967,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3761,7 +3979,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3774,7 +3992,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -3798,15 +4016,15 @@ func (x *Deleted) GetExamined() uint32 {
 	return 0
 }
 
-// Rescued is the outcome of one step of a rescue.
+// Rescued is the outcome of one Rescue command.
 type Rescued struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Rescued uint64                 `protobuf:"varint,1,opt,name=rescued,proto3" json:"rescued,omitempty"`
 	Skipped uint64                 `protobuf:"varint,2,opt,name=skipped,proto3" json:"skipped,omitempty"`
 	Orphans uint64                 `protobuf:"varint,3,opt,name=orphans,proto3" json:"orphans,omitempty"`
-	// Empty after the last step.
+	// The key after which the next command continues. It is empty after the last command.
 	Cursor []byte `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
-	// View.ChildrenNotRescued as it was before this step.
+	// state.View.ChildrenNotRescued as it was before this command.
 	ChildrenNotRescuedBefore uint64 `protobuf:"varint,5,opt,name=children_not_rescued_before,json=childrenNotRescuedBefore,proto3" json:"children_not_rescued_before,omitempty"`
 	unknownFields            protoimpl.UnknownFields
 	sizeCache                protoimpl.SizeCache
@@ -3814,7 +4032,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3826,7 +4044,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3839,7 +4057,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -3877,7 +4095,7 @@ func (x *Rescued) GetChildrenNotRescuedBefore() uint64 {
 	return 0
 }
 
-// Failure is a fault.Error.
+// Failure is an errcode.Error.
 type Failure struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Code      uint32                 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
@@ -3891,7 +4109,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3903,7 +4121,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3916,7 +4134,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -3960,7 +4178,7 @@ type Answer_Body struct {
 
 func (x *Answer_Body) Reset() {
 	*x = Answer_Body{}
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3972,7 +4190,7 @@ func (x *Answer_Body) String() string {
 func (*Answer_Body) ProtoMessage() {}
 
 func (x *Answer_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3985,7 +4203,7 @@ func (x *Answer_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer_Body.ProtoReflect.Descriptor instead.
 func (*Answer_Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{29, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *Answer_Body) GetRecord() uint32 {
@@ -4216,8 +4434,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x12\n" +
 	"\x04heir\x18\x03 \x01(\x04R\x04heir\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\fR\x06cursor\x12\x1e\n" +
-	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\"\xf7\x05\n" +
-	"\x06Record\x12\x1a\n" +
+	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\"\xda\x04\n" +
+	"\fStoredRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
 	"\n" +
@@ -4239,13 +4457,36 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x13own_deadline_is_ttl\x18\x15 \x01(\bB\x04\xc8\xdd(\x02R\x10ownDeadlineIsTtl\x12+\n" +
 	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12#\n" +
 	"\n" +
-	"lowered_in\x18\x17 \x01(\x04B\x04\xc8\xdd(\x02R\tloweredIn\x12\x10\n" +
-	"\x03key\x18\f \x01(\fR\x03key\x125\n" +
+	"lowered_in\x18\x17 \x01(\x04B\x04\xc8\xdd(\x02R\tloweredInJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15\"\x8f\x06\n" +
+	"\x06Record\x12\x10\n" +
+	"\x03key\x18\f \x01(\fR\x03key\x12\x1a\n" +
+	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
+	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
+	"\n" +
+	"created_at\x18\x03 \x01(\x03R\tcreatedAt\x12\x1d\n" +
+	"\n" +
+	"updated_at\x18\x04 \x01(\x03R\tupdatedAt\x12!\n" +
+	"\fown_deadline\x18\x05 \x01(\x03R\vownDeadline\x12\x1a\n" +
+	"\bdeadline\x18\x06 \x01(\x03R\bdeadline\x12\x12\n" +
+	"\x04rule\x18\r \x01(\tR\x04rule\x120\n" +
+	"\bancestor\x18\x12 \x01(\v2\x14.lapse.internal.NameR\bancestor\x125\n" +
 	"\vparent_name\x18\x11 \x01(\v2\x14.lapse.internal.NameR\n" +
-	"parentName\x120\n" +
-	"\bancestor\x18\x12 \x01(\v2\x14.lapse.internal.NameR\bancestor\x12\x18\n" +
+	"parentName\x12\x1a\n" +
+	"\bdocument\x18\n" +
+	" \x01(\bR\bdocument\x12\x12\n" +
+	"\x04body\x18\v \x01(\fR\x04body\x12\x18\n" +
 	"\aproblem\x18\x13 \x01(\tR\aproblem\x12\x18\n" +
-	"\aexpired\x18\x14 \x01(\bR\aexpired\"8\n" +
+	"\aexpired\x18\x14 \x01(\bR\aexpired\x12\x12\n" +
+	"\x04held\x18\x0f \x01(\bR\x04held\x12+\n" +
+	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12\x16\n" +
+	"\x04slot\x18\a \x01(\x03B\x02\x18\x01R\x04slot\x12)\n" +
+	"\x0epolicy_version\x18\b \x01(\x04B\x02\x18\x01R\rpolicyVersion\x122\n" +
+	"\x06parent\x18\t \x01(\v2\x16.lapse.internal.ParentB\x02\x18\x01R\x06parent\x12\x1c\n" +
+	"\ainvalid\x18\x0e \x01(\bB\x02\x18\x01R\ainvalid\x12\x1a\n" +
+	"\x06height\x18\x10 \x01(\rB\x02\x18\x01R\x06height\x125\n" +
+	"\x13own_deadline_is_ttl\x18\x15 \x01(\bB\x06\xc8\xdd(\x02\x18\x01R\x10ownDeadlineIsTtl\x12%\n" +
+	"\n" +
+	"lowered_in\x18\x17 \x01(\x04B\x06\xc8\xdd(\x02\x18\x01R\tloweredIn\"8\n" +
 	"\x04Name\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -4412,7 +4653,7 @@ func file_model_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 40)
+var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_model_pb_state_proto_goTypes = []any{
 	(Feed)(0),               // 0: lapse.internal.Feed
 	(ImageReader)(0),        // 1: lapse.internal.ImageReader
@@ -4445,25 +4686,26 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*Standing)(nil),        // 28: lapse.internal.Standing
 	(*Queue)(nil),           // 29: lapse.internal.Queue
 	(*Departure)(nil),       // 30: lapse.internal.Departure
-	(*Record)(nil),          // 31: lapse.internal.Record
-	(*Name)(nil),            // 32: lapse.internal.Name
-	(*Parent)(nil),          // 33: lapse.internal.Parent
-	(*Event)(nil),           // 34: lapse.internal.Event
-	(*Chunk)(nil),           // 35: lapse.internal.Chunk
-	(*Bodies)(nil),          // 36: lapse.internal.Bodies
-	(*Change)(nil),          // 37: lapse.internal.Change
-	(*Body)(nil),            // 38: lapse.internal.Body
-	(*Answer)(nil),          // 39: lapse.internal.Answer
-	(*StoredReceipt)(nil),   // 40: lapse.internal.StoredReceipt
-	(*Delta)(nil),           // 41: lapse.internal.Delta
-	(*LatestBase)(nil),      // 42: lapse.internal.LatestBase
-	(*Result)(nil),          // 43: lapse.internal.Result
-	(*Imported)(nil),        // 44: lapse.internal.Imported
-	(*Deleted)(nil),         // 45: lapse.internal.Deleted
-	(*Rescued)(nil),         // 46: lapse.internal.Rescued
-	(*Failure)(nil),         // 47: lapse.internal.Failure
-	(*Answer_Body)(nil),     // 48: lapse.internal.Answer.Body
-	nil,                     // 49: lapse.internal.Imported.ProblemsEntry
+	(*StoredRecord)(nil),    // 31: lapse.internal.StoredRecord
+	(*Record)(nil),          // 32: lapse.internal.Record
+	(*Name)(nil),            // 33: lapse.internal.Name
+	(*Parent)(nil),          // 34: lapse.internal.Parent
+	(*Event)(nil),           // 35: lapse.internal.Event
+	(*Chunk)(nil),           // 36: lapse.internal.Chunk
+	(*Bodies)(nil),          // 37: lapse.internal.Bodies
+	(*Change)(nil),          // 38: lapse.internal.Change
+	(*Body)(nil),            // 39: lapse.internal.Body
+	(*Answer)(nil),          // 40: lapse.internal.Answer
+	(*StoredReceipt)(nil),   // 41: lapse.internal.StoredReceipt
+	(*Delta)(nil),           // 42: lapse.internal.Delta
+	(*LatestBase)(nil),      // 43: lapse.internal.LatestBase
+	(*Result)(nil),          // 44: lapse.internal.Result
+	(*Imported)(nil),        // 45: lapse.internal.Imported
+	(*Deleted)(nil),         // 46: lapse.internal.Deleted
+	(*Rescued)(nil),         // 47: lapse.internal.Rescued
+	(*Failure)(nil),         // 48: lapse.internal.Failure
+	(*Answer_Body)(nil),     // 49: lapse.internal.Answer.Body
+	nil,                     // 50: lapse.internal.Imported.ProblemsEntry
 }
 var file_model_pb_state_proto_depIdxs = []int32{
 	27, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
@@ -4490,34 +4732,35 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	23, // 21: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
 	2,  // 22: lapse.internal.Token.role:type_name -> lapse.internal.Role
 	25, // 23: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	33, // 24: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	32, // 25: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	32, // 26: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	3,  // 27: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	32, // 28: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	20, // 29: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 30: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	34, // 31: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	37, // 32: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	38, // 33: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	38, // 34: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	43, // 35: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	48, // 36: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
-	41, // 37: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
-	47, // 38: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	31, // 39: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	20, // 40: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	46, // 41: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	44, // 42: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	45, // 43: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	9,  // 44: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	49, // 45: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	41, // 46: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	34, // 24: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
+	33, // 25: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	33, // 26: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	34, // 27: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	3,  // 28: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	33, // 29: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	20, // 30: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 31: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	35, // 32: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	38, // 33: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	39, // 34: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	39, // 35: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	44, // 36: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	49, // 37: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
+	42, // 38: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
+	48, // 39: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	32, // 40: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	20, // 41: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	47, // 42: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	45, // 43: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	46, // 44: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	9,  // 45: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	50, // 46: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	42, // 47: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
@@ -4526,16 +4769,16 @@ func file_model_pb_state_proto_init() {
 		return
 	}
 	file_model_pb_format_proto_init()
-	file_model_pb_state_proto_msgTypes[24].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[33].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[37].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[25].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[34].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[38].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_state_proto_rawDesc), len(file_model_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   40,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,7 +28,7 @@ var errTooLate = errors.New("a time that leaves the deadline within the year 999
 
 // readField returns the deadline that follows from the earliest time at the rule's path. It also describes the
 // first value there that is not a time.
-func (r rule) readField(record *pb.Record) (deadline ttl.Time, problem string) {
+func (r rule) readField(record *pb.StoredRecord) (deadline ttl.Time, problem string) {
 	deadline = ttl.Never
 	found := func(v bson.RawValue) {
 		t, err := r.readTime(v, max(r.since, ttl.Time(record.UpdatedAt)))

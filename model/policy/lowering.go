@@ -11,7 +11,7 @@ import (
 //
 // A deadline that was given as a TTL moves with the clock, and any other stays. The times of creation and of the
 // last write move if a rule counts from them, or if they would otherwise be in the future.
-func (h History) Lower(r *pb.Record) {
+func (h History) Lower(r *pb.StoredRecord) {
 	for _, p := range h {
 		if p.lowering == nil || p.version <= max(r.PolicyVersion, r.LoweredIn) {
 			continue
@@ -31,7 +31,7 @@ func (h History) Lower(r *pb.Record) {
 }
 
 // countsFrom reports whether a rule with that basis gives the record a deadline.
-func (c compiled) countsFrom(basis pb.Rule_Basis, r *pb.Record) bool {
+func (c compiled) countsFrom(basis pb.Rule_Basis, r *pb.StoredRecord) bool {
 	for _, rule := range c.rules {
 		if rule.Basis != basis {
 			continue

@@ -83,12 +83,12 @@ func (h History) inForce() compiled {
 }
 
 // Judge applies the policy in force to a record that is being written.
-func (h History) Judge(r *pb.Record) Finding { return h.inForce().judge(r) }
+func (h History) Judge(r *pb.StoredRecord) Finding { return h.inForce().judge(r) }
 
 // Follow applies to a stored record, in order, each version of the policy that has taken effect since the record
 // was indexed. If the record was due when one of them took effect, it stays due, because a reader may have seen it
 // as expired.
-func (h History) Follow(r *pb.Record) Finding {
+func (h History) Follow(r *pb.StoredRecord) Finding {
 	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid}
 	for _, next := range h {
 		if next.version <= r.PolicyVersion {
@@ -104,7 +104,7 @@ func (h History) Follow(r *pb.Record) Finding {
 	return f
 }
 
-func (c compiled) judge(r *pb.Record) Finding {
+func (c compiled) judge(r *pb.StoredRecord) Finding {
 	f := Finding{Deadline: ttl.Time(r.OwnDeadline)}
 	for _, rule := range c.rules {
 		deadline, problem := rule.judge(r, &f.Work)
@@ -120,7 +120,7 @@ func (c compiled) judge(r *pb.Record) Finding {
 
 // judge applies one rule. It may return both a deadline and a problem, because an array can hold a time and a
 // value that is not one.
-func (r rule) judge(record *pb.Record, work *filter.Work) (deadline ttl.Time, problem string) {
+func (r rule) judge(record *pb.StoredRecord, work *filter.Work) (deadline ttl.Time, problem string) {
 	if r.when != nil {
 		if !record.Document {
 			return ttl.Never, ""

@@ -35,7 +35,7 @@ func TestJudge(t *testing.T) {
 		"kept, still expires": {[]*pb.Rule{idle, keeps}, `{"a": 0}`, Finding{Deadline: 25, Rule: "idle", Invalid: true, Problem: `"keeps"`}},
 		"a refusal wins":      {[]*pb.Rule{keeps, rejects, keeps}, `{"a": 0}`, Finding{Deadline: 100, Invalid: true, Refused: true, Problem: `"rejects"`}},
 	} {
-		r := &pb.Record{CreatedAt: 10, UpdatedAt: 20, OwnDeadline: 100, Document: c.json != ""}
+		r := &pb.StoredRecord{CreatedAt: 10, UpdatedAt: 20, OwnDeadline: 100, Document: c.json != ""}
 		if r.Document {
 			r.Body = doc(t, c.json)
 		}
@@ -52,14 +52,14 @@ func TestJudge(t *testing.T) {
 func TestWhatWasDueUnderOnePolicyStaysDue(t *testing.T) {
 	h := history(t, &pb.Policy{Version: 2, Since: 20, Rules: []*pb.Rule{lifetime("r", 10)}}, &pb.Policy{Version: 3, Since: 30})
 	for name, c := range map[string]struct {
-		record *pb.Record
+		record *pb.StoredRecord
 		want   ttl.Time
 	}{
-		"due at the first change":  {&pb.Record{PolicyVersion: 1, Deadline: 20}, 20},
-		"due at the second change": {&pb.Record{PolicyVersion: 1, Deadline: 21, CreatedAt: 20}, 30},
-		"live at both":             {&pb.Record{PolicyVersion: 1, Deadline: 21, CreatedAt: 21}, ttl.Never},
-		"held":                     {&pb.Record{PolicyVersion: 1, Deadline: 20, Held: true}, ttl.Never},
-		"up to date":               {&pb.Record{PolicyVersion: 3, Deadline: 99}, 99},
+		"due at the first change":  {&pb.StoredRecord{PolicyVersion: 1, Deadline: 20}, 20},
+		"due at the second change": {&pb.StoredRecord{PolicyVersion: 1, Deadline: 21, CreatedAt: 20}, 30},
+		"live at both":             {&pb.StoredRecord{PolicyVersion: 1, Deadline: 21, CreatedAt: 21}, ttl.Never},
+		"held":                     {&pb.StoredRecord{PolicyVersion: 1, Deadline: 20, Held: true}, ttl.Never},
+		"up to date":               {&pb.StoredRecord{PolicyVersion: 3, Deadline: 99}, 99},
 	} {
 		c.record.OwnDeadline = int64(ttl.Never)
 		if got := h.Follow(c.record).Deadline; got != c.want {

@@ -109,7 +109,7 @@ func (c *call) page(r *query.Reader, p *pager, s *source, run query.Range) (*pag
 		failed       error
 	)
 	run.Collection, run.Index = s.table.name, s.index
-	err := r.Walk(c.ctx, run, func(key []byte, record *pb.Record) bool {
+	err := r.Walk(c.ctx, run, func(key []byte, record *pb.StoredRecord) bool {
 		item := s.table.key.ItemIn(key, record.Body, record.Document)
 		if item == nil {
 			return true

@@ -247,7 +247,7 @@ func (c *call) findDuplicate(collection string, x indexSpec) error {
 	}
 	seen, seed := map[uint64]struct{}{}, maphash.MakeSeed()
 	return mql.Stream(s.next).Each(c.ctx, func(row *mql.Row) error {
-		entries, err := compiled.Entries(row.Key, &pb.Record{Document: true, Body: row.Doc})
+		entries, err := compiled.Entries(row.Key, &pb.StoredRecord{Document: true, Body: row.Doc})
 		for _, entry := range entries.Values {
 			hash := maphash.Bytes(seed, entry)
 			if _, again := seen[hash]; again {

@@ -76,15 +76,17 @@ func (s *selection) onlyKey() []byte {
 	return nil
 }
 
-func (s *selection) matches(key []byte, r *pb.Record) (bool, error) {
-	return s.filter.Match(toDocument(key, r.Body, r.Document))
+func (s *selection) matches(r *pb.Record) (bool, error) {
+	return s.filter.Match(toDocument(r.Key, r.Body, r.Document))
 }
 
 // scan returns a scan of the selected records in order of key.
 func (s *selection) scan() query.Scan {
 	scan := query.Scan{Selection: query.Selection{Collection: s.collection, From: s.from, To: s.to}}
 	if !s.filter.Empty() {
-		scan.Filter, scan.Match = s.filter.Core, s.matches
+		scan.Filter, scan.Match = s.filter.Core, func(key []byte, r *pb.StoredRecord) (bool, error) {
+			return s.filter.Match(toDocument(key, r.Body, r.Document))
+		}
 	}
 	return scan
 }
@@ -137,7 +139,7 @@ func (s *selection) addIfMatching(page *query.Page, record *pb.Record) error {
 	if record == nil {
 		return nil
 	}
-	matched, err := s.matches(record.Key, record)
+	matched, err := s.matches(record)
 	if matched {
 		page.Records, page.Cursors = append(page.Records, record), append(page.Cursors, record.Key)
 	}

@@ -74,7 +74,7 @@ func (s Sort) rank(row *Row) (r ranked, err error) {
 	for i, f := range s {
 		ordered := binary.BigEndian.AppendUint64(nil, row.Created)
 		if f.Path != nil {
-			if ordered, err = index.SortValue(&pb.Record{Document: true, Body: row.Doc}, f.Path, f.Reverse); err != nil {
+			if ordered, err = index.SortValue(&pb.StoredRecord{Document: true, Body: row.Doc}, f.Path, f.Reverse); err != nil {
 				return r, code.BadValue.Errorf("a document cannot be sorted by %.80q: %v", f.Name(), err)
 			}
 		}
