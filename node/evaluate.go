@@ -19,7 +19,7 @@ const conflictTimeout = 10 * time.Second
 
 // Evaluation is an optimistic read-modify-write, for a write in a language that only its door understands. The
 // door reads the state, and computes a command and the reply for its client. It lists what it has read in the
-// command's conditions (fsm.Assume) and guards (Reader.Guard). If any of that has changed by the time the command
+// command's conditions (query.Assume) and guards (Reader.Guard). If any of that has changed by the time the command
 // applies, the command fails with a conflict, and Evaluate starts again.
 type Evaluation struct {
 	// ID, if set, identifies the request across the client's retries. The reply of the first attempt that applies
@@ -33,9 +33,9 @@ type Evaluation struct {
 	// Keys are locked on this member for the whole evaluation, to avoid conflicts. They need not be keys of
 	// records.
 	Keys []*pb.Name
-	// Closed promises that Plan reads only by key, and that its command has a condition on every record and schema
+	// OnlyGets promises that Plan reads only by key, and that its command has a condition on every record and schema
 	// that Plan read. The first attempt can then read this member's own copy without asking the leader.
-	Closed bool
+	OnlyGets bool
 	// Plan computes the command and the reply, and may run many times. If the command is nil, nothing changes, but
 	// the reply is still stored under ID.
 	Plan func(*query.Reader) (command *pb.Command, reply []byte, err error)
@@ -64,7 +64,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if e.Closed && !contended {
+	if e.OnlyGets && !contended {
 		if reply, settled, err := n.evaluateUnconfirmed(ctx, e); settled {
 			return reply, err
 		}

@@ -15,7 +15,7 @@ import (
 func counting(id string) Evaluation {
 	op := putOp("hot", nil, nil)
 	return Evaluation{
-		ID: []byte(id), Keys: []*pb.Name{{Collection: op.Collection, Key: op.Key}}, Closed: true,
+		ID: []byte(id), Keys: []*pb.Name{{Collection: op.Collection, Key: op.Key}}, OnlyGets: true,
 		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			record, err := r.Get(op.Collection, op.Key)
 			if err != nil && !errcode.Is(err, errcode.NotFound) {

@@ -117,18 +117,18 @@ func TestSenderGivesUpASnapshotWhoseReceiverHangs(t *testing.T) {
 			r := startTestCluster(t, 3, shortLog, installTimeout(time.Second))
 			away := r.others(r.leader())[0]
 			r.leaveBehind(away, size)
-			var gate sync.RWMutex
+			var blocked sync.RWMutex
 			away.config.StateFS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 				if op.Kind == errorfs.OpCreate {
-					gate.RLock()
-					defer gate.RUnlock()
+					blocked.RLock()
+					defer blocked.RUnlock()
 				}
 				return nil
 			}))
 			r.isolate(away)
 			away.launch()
-			gate.Lock()
-			mend := sync.OnceFunc(gate.Unlock)
+			blocked.Lock()
+			mend := sync.OnceFunc(blocked.Unlock)
 			defer mend()
 			r.isolate()
 			eventually(t, "the leader has given up twice", func() bool { return r.logged(noProgress) >= 2 })

@@ -88,21 +88,21 @@ func (n *Node) requestJoin(r *leaderState) (*pb.JoinResponse, error) {
 		return nil, errNoLeader
 	}
 	// A node that is not in the configuration hears from no leader, so it asks every member that it knows.
-	type reply struct {
+	type result struct {
 		answer *pb.JoinResponse
 		err    error
 	}
 	ids := n.cluster.Known()
-	replies := make(chan reply, len(ids))
+	results := make(chan result, len(ids))
 	for _, id := range ids {
 		go func() {
 			answer, err := n.askToJoin(ctx, id)
-			replies <- reply{answer, err}
+			results <- result{answer, err}
 		}()
 	}
-	best := reply{err: errNoLeader}
+	best := result{err: errNoLeader}
 	for range ids {
-		if next := <-replies; best.err != nil && !errcode.Is(next.err, errcode.Unavailable) {
+		if next := <-results; best.err != nil && !errcode.Is(next.err, errcode.Unavailable) {
 			best = next
 			cancel()
 		}

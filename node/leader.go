@@ -58,10 +58,9 @@ func (n *Node) monitorCatchUp(r *leaderState) {
 	for r.Context().Err() == nil {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(r.Context(), n.leaderWait())
-		view, _, err := n.barrier(ctx)
+		err := n.catchUp(ctx)
 		cancel()
 		if err == nil {
-			view.Release()
 			n.confirmedAt.Store(&began)
 			n.replayed.Store(true)
 			r.caughtUp.Store(true)

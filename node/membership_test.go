@@ -172,7 +172,7 @@ func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
 	stray.awaitFailure("belongs to another cluster")
 	for _, s := range ours.members {
 		if s.Err() != nil || s.get("ada") == nil || len(s.status().Members) != 3 {
-			t.Fatalf("%s has suffered from the stray Member: %v", s.name, s.Err())
+			t.Fatalf("%s has suffered from the stray member: %v", s.name, s.Err())
 		}
 	}
 }

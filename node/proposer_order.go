@@ -82,7 +82,7 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 // pauseLargeWrites is told how long an entry took. If the entry was slow and held large writes, and small requests
 // are arriving, it pauses large writes.
 //
-// Recent reads cause a pause only after an entry of at least fsm.LargeEntry, because imports and Evaluate make
+// Recent reads cause a pause only after an entry of at least storage.LargeEntry, because imports and Evaluate make
 // reads of their own. After such an entry, a slow entry of any size lengthens the pause, since it shows that the
 // members are still busy.
 func (p *proposer) pauseLargeWrites(batch []*proposal, took time.Duration) {

@@ -116,16 +116,22 @@ func (n *Node) readOnce(ctx context.Context, consistency Consistency, read func(
 		return reader.Now(), err
 	}
 	admission.From(ctx).Yield()
-	ticked, err := n.propose(ctx, tick())
-	if err == nil {
-		view, err = n.awaitView(ctx, ticked.Index)
-	}
-	if err != nil {
+	if view, err = n.viewAfterTick(ctx); err != nil {
 		return n.Now(), err
 	}
 	defer view.Release()
 	reader = query.At(view, view.Clock())
 	return reader.Now(), readDespiteDoubt(reader, point.DoubtedStep, read)
+}
+
+// viewAfterTick commits a tick, and returns a view whose replicated clock has reached it. The caller must release
+// the view.
+func (n *Node) viewAfterTick(ctx context.Context) (*state.View, error) {
+	ticked, err := n.propose(ctx, tick())
+	if err != nil {
+		return nil, err
+	}
+	return n.awaitView(ctx, ticked.Index)
 }
 
 // readDespiteDoubt runs read, and fails it if its result depends on a step of the clock that is in doubt. step is
@@ -287,11 +293,7 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 	if err := admission.From(ctx).MakeLongLived(ctx, frozenBytes); err != nil {
 		return err
 	}
-	ticked, err := n.propose(ctx, tick())
-	if err != nil {
-		return err
-	}
-	view, err := n.awaitView(ctx, ticked.Index)
+	view, err := n.viewAfterTick(ctx)
 	if err != nil {
 		return err
 	}

@@ -21,18 +21,18 @@ import (
 // nothing until mend. Pebble stops taking writes once its memtables are full.
 func startHanging(t *testing.T) (r *testCluster, victim *testMember, mend func()) {
 	r = newTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = 500 * time.Millisecond })
-	var gate sync.RWMutex
+	var blocked sync.RWMutex
 	victim = r.members[0]
 	victim.config.StateFS = errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpCreate {
-			gate.RLock()
-			defer gate.RUnlock()
+			blocked.RLock()
+			defer blocked.RUnlock()
 		}
 		return nil
 	}))
 	r.start(r.members...)
-	gate.Lock()
-	mend = sync.OnceFunc(gate.Unlock)
+	blocked.Lock()
+	mend = sync.OnceFunc(blocked.Unlock)
 	t.Cleanup(mend)
 	return r, victim, mend
 }

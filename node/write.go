@@ -236,9 +236,9 @@ func (n *Node) DoChecked(ctx context.Context, collection string, command *pb.Com
 	return n.admitAndPropose(ctx, command)
 }
 
-// Answered reports whether a reply is stored under a command's request id, and whether that reply is for the same
+// HasReply reports whether a reply is stored under a command's request id, and whether that reply is for the same
 // command. It differs from Reader.HasReply in that it adds the caller's token, as Do would.
-func Answered(ctx context.Context, r *query.Reader, command *pb.Command) (found, same bool, _ error) {
+func HasReply(ctx context.Context, r *query.Reader, command *pb.Command) (found, same bool, _ error) {
 	return r.HasReply(&pb.Command{RequestId: command.RequestId, Kind: command.Kind, Token: storedToken(ctx)})
 }
 

@@ -112,7 +112,7 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 		// The first attempt may have come before the validator, or through a release that checks none.
 		for _, refused := range []map[int]string{problems, nil} {
 			kept := &pb.Import{OnConflict: rows.OnConflict, Rows: withoutRefused(rows.Rows, refused)}
-			found, same, err := node.Answered(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: kept}})
+			found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: kept}})
 			if !found || same || err != nil {
 				problems = refused
 				return err
@@ -132,7 +132,7 @@ func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportReques
 		return err
 	}
 	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *query.Reader) error {
-		found, same, err := node.Answered(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: rows}})
+		found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: rows}})
 		if r.Format() < 2 || found && !same {
 			for _, row := range rows.Rows {
 				row.Origin.HoldInherited = false

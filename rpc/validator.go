@@ -30,7 +30,7 @@ func (s service) checkValidators(ctx context.Context, command *pb.Command) error
 		return err
 	}
 	_, err := s.node.Read(ctx, node.Linearizable, access.Need{}, func(r *query.Reader) error {
-		if found, _, err := node.Answered(ctx, r, command); found || err != nil {
+		if found, _, err := node.HasReply(ctx, r, command); found || err != nil {
 			return err
 		}
 		for i, op := range ops {

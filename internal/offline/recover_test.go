@@ -23,8 +23,8 @@ func recoverWhole(t *testing.T, dir string) Findings {
 }
 
 func TestInterruptedRecoveryIsNotServedAndCanBeRepeated(t *testing.T) {
-	// Each stops after one more step than the last.
-	steps := []func(*Survivor) error{
+	// Each stops after one more stage than the last.
+	stages := []func(*Survivor) error{
 		func(s *Survivor) error {
 			ended, end := context.WithCancel(t.Context())
 			end()
@@ -37,15 +37,15 @@ func TestInterruptedRecoveryIsNotServedAndCanBeRepeated(t *testing.T) {
 		func(s *Survivor) error { return s.machine.Reseed(fsm.Reseed{Now: time.Now()}) },
 		func(s *Survivor) error { return errors.Join(s.closeStores(), os.Remove(s.dir.LogPath())) },
 	}
-	for last := range steps {
+	for last := range stages {
 		dir := unpackFixture(t, current)
 		s := must(Examine(dir, "test"))
-		for _, step := range steps[:last+1] {
-			must(0, step(s))
+		for _, stage := range stages[:last+1] {
+			must(0, stage(s))
 		}
 		must(0, s.Close())
 		if _, err := server.Start(server.Ephemeral(dir)); err == nil || !strings.Contains(err.Error(), "run lapse recover again") {
-			t.Fatalf("after step %d, a start gave %v", last, err)
+			t.Fatalf("after stage %d, a start gave %v", last, err)
 		}
 		recoverWhole(t, dir)
 		holdsTheFixture(t, dir, current, true)

@@ -18,35 +18,35 @@ const (
 	// Canceled means that the client went away, and Timeout that its deadline passed.
 	Canceled
 	Timeout
-	// faults is the offset that turns an errcode.Code into an Outcome.
-	faults = Timeout
+	// codeOffset is the offset that turns an errcode.Code into an Outcome.
+	codeOffset = Timeout
 )
 
 var outcomes = [...]string{
 	OK: "ok", Canceled: "canceled", Timeout: "timeout",
-	faults + Outcome(errcode.Internal):         "internal",
-	faults + Outcome(errcode.NotFound):         "not_found",
-	faults + Outcome(errcode.ConditionFailed):  "condition_failed",
-	faults + Outcome(errcode.Invalid):          "invalid",
-	faults + Outcome(errcode.Trimmed):          "trimmed",
-	faults + Outcome(errcode.Unavailable):      "unavailable",
-	faults + Outcome(errcode.Overloaded):       "overloaded",
-	faults + Outcome(errcode.OutcomeUnknown):   "outcome_unknown",
-	faults + Outcome(errcode.RequestIDExpired): "request_id_expired",
-	faults + Outcome(errcode.Duplicate):        "duplicate",
-	faults + Outcome(errcode.Unauthenticated):  "unauthenticated",
-	faults + Outcome(errcode.Forbidden):        "forbidden",
-	faults + Outcome(errcode.NoSpace):          "no_space",
-	faults + Outcome(errcode.Conflict):         "conflict",
-	faults + Outcome(errcode.CollectionFull):   "collection_full",
+	codeOffset + Outcome(errcode.Internal):         "internal",
+	codeOffset + Outcome(errcode.NotFound):         "not_found",
+	codeOffset + Outcome(errcode.ConditionFailed):  "condition_failed",
+	codeOffset + Outcome(errcode.Invalid):          "invalid",
+	codeOffset + Outcome(errcode.Trimmed):          "trimmed",
+	codeOffset + Outcome(errcode.Unavailable):      "unavailable",
+	codeOffset + Outcome(errcode.Overloaded):       "overloaded",
+	codeOffset + Outcome(errcode.OutcomeUnknown):   "outcome_unknown",
+	codeOffset + Outcome(errcode.RequestIDExpired): "request_id_expired",
+	codeOffset + Outcome(errcode.Duplicate):        "duplicate",
+	codeOffset + Outcome(errcode.Unauthenticated):  "unauthenticated",
+	codeOffset + Outcome(errcode.Forbidden):        "forbidden",
+	codeOffset + Outcome(errcode.NoSpace):          "no_space",
+	codeOffset + Outcome(errcode.Conflict):         "conflict",
+	codeOffset + Outcome(errcode.CollectionFull):   "collection_full",
 }
 
 // Failed returns the outcome for an error code. A code that this release does not know counts as internal.
 func Failed(code errcode.Code) Outcome {
-	if code == 0 || code >= errcode.Code(len(outcomes)-int(faults)) {
+	if code == 0 || code >= errcode.Code(len(outcomes)-int(codeOffset)) {
 		code = errcode.Internal
 	}
-	return faults + Outcome(code)
+	return codeOffset + Outcome(code)
 }
 
 // Requests records the requests of every door.

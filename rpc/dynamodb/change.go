@@ -181,7 +181,7 @@ func (s *plannedChange) size() int { return max(s.old.Size(), s.next.Size()) }
 // evaluationOf returns the Evaluation that applies changes atomically. finish must call decide on each planned
 // change, and returns the reply.
 func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (reply any, _ error)) node.Evaluation {
-	e := node.Evaluation{Closed: true}
+	e := node.Evaluation{OnlyGets: true}
 	for _, ch := range changes {
 		need := access.Write(ch.table)
 		if ch.kind == checking {

@@ -99,13 +99,13 @@ func (w *write) interrupted(err error) error {
 
 // runSome runs the first few statements, and returns how many.
 func (w *write) runSome(statements []*statement, first int) (int, error) {
-	e := node.Evaluation{Closed: !statements[0].searches()}
+	e := node.Evaluation{OnlyGets: !statements[0].searches()}
 	for _, s := range statements {
 		name := &pb.Name{Collection: w.collection, Key: s.key}
 		if s.key == nil {
 			name.Key = s.lockKey
 		}
-		e.Keys, e.Closed = append(e.Keys, name), e.Closed && s.hint.Type == 0
+		e.Keys, e.OnlyGets = append(e.Keys, name), e.OnlyGets && s.hint.Type == 0
 	}
 	if w.retryID != nil {
 		e.ID = binary.BigEndian.AppendUint32(slices.Clip(w.retryID), uint32(first))

@@ -9,6 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 const snapshotKey = "Snapshot"
@@ -145,10 +147,7 @@ func (s *Store) save(snapshot storedSnapshot) error {
 	s.mu.Unlock()
 	lostTail, err := s.alignLog(snapshot)
 	if lostTail {
-		select {
-		case s.stale <- struct{}{}:
-		default:
-		}
+		wait.Nudge(s.stale)
 	}
 	return err
 }
