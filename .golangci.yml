@@ -29,54 +29,80 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # Imports point one way: cmd → rpc → node → {cluster, fsm} → ttl.
+    # Imports point down the layers of docs/architecture.md. Each rule names the packages of Lapse that one layer may import.
     depguard:
       rules:
+        ttl:
+          files: ["${base-path}/ttl/**", "!$test"]
+          allow: [$gostd]
+        model:
+          files: ["${base-path}/model/**", "!$test"]
+          list-mode: lax
+          deny: &upwards [{pkg: github.com/lapse/lapse/, desc: "imports point down the layers"}]
+          allow: [&ttl github.com/lapse/lapse/ttl, &model github.com/lapse/lapse/model]
+        base:
+          files: ["${base-path}/internal/base/**", "${base-path}/rpc/lapsev1/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, &base github.com/lapse/lapse/internal/base]
         client:
-          files: ["**/client/*.go", "**/model/document/*.go", "**/rpc/lapsev1/*.go", "!$test"]
+          files: ["${base-path}/client/*.go", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, &rpc-lapsev1 github.com/lapse/lapse/rpc/lapsev1]
+        fsm:
+          files: ["${base-path}/fsm/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, &fsm github.com/lapse/lapse/fsm]
+        cluster:
+          files: ["${base-path}/cluster/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base]
+        consensus:
+          files: ["${base-path}/internal/consensus/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, &cluster github.com/lapse/lapse/cluster, &consensus github.com/lapse/lapse/internal/consensus]
+        node:
+          files: ["${base-path}/node/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, *fsm, *cluster, *consensus, &node github.com/lapse/lapse/node]
+        # A door reaches the cluster and the log only through the node.
+        doors:
+          files: ["${base-path}/rpc/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, *fsm, *node, &rpc github.com/lapse/lapse/rpc]
+        server:
+          files: ["${base-path}/internal/server/**", "${base-path}/internal/offline/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, *fsm, *cluster, *consensus, *node, *rpc]
+        importer:
+          files: ["${base-path}/internal/importer/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, &client github.com/lapse/lapse/client$]
+        testkit:
+          files: ["${base-path}/testkit/**", "${base-path}/jepsen/**", "${base-path}/client/lapsetest/**", "!$test"]
+          list-mode: lax
+          deny: *upwards
+          allow: [*ttl, *model, *base, *client, *rpc-lapsev1, &server github.com/lapse/lapse/internal/server, &testkit github.com/lapse/lapse/testkit, &jepsen github.com/lapse/lapse/jepsen]
+        apply:
+          files: ["${base-path}/fsm/**", "!${base-path}/fsm/query/**", "!$test"]
+          deny: [{pkg: github.com/lapse/lapse/fsm/query, desc: "what a log entry does must not depend on how a query is planned"}]
+        raft:
+          files: ["$all", "!${base-path}/internal/consensus/**", "!$test"]
+          deny: [{pkg: github.com/hashicorp/raft, desc: "only internal/consensus uses Raft, behind its guards"}]
+        light-client:
+          files: ["${base-path}/client/*.go", "${base-path}/model/document/*.go", "${base-path}/rpc/lapsev1/*.go", "!$test"]
           deny:
             - {pkg: github.com/hashicorp, desc: the client compiles no Raft}
             - {pkg: github.com/cockroachdb, desc: the client compiles no Pebble}
             - {pkg: github.com/prometheus, desc: the client compiles no Prometheus}
-            - {pkg: github.com/lapse/lapse/node/metrics, desc: the client compiles no Prometheus}
-        ttl:
-          files: ["**/ttl/*.go", "!$test"]
-          allow: [$gostd]
-        leaves:
-          files: ["**/internal/**", "!**/jepsen/demo/**", "!**/internal/importer/**", "!**/node/metrics/**", "!**/internal/offline/**", "!**/internal/server/**", "!**/testkit/testcluster/**", "!**/examples/**", "!**/rpc/**", "!$test"]
-          deny:
-            - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/cluster, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/fsm, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/node, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/node/metrics, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/offline, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/server, desc: imports point one way}
-        below-node:
-          files: ["**/fsm/*.go", "**/cluster/*.go", "**/internal/offline/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/lapse/lapse/cluster, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/node, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/node/metrics, desc: imports point one way}
-        cluster:
-          files: ["**/cluster/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/lapse/lapse/fsm, desc: imports point one way}
-        node:
-          files: ["**/node/*.go", "**/node/metrics/*.go", "!$test"]
-          deny:
-            - {pkg: github.com/lapse/lapse/rpc, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
-        doors:
-          files: ["**/rpc/**", "!$test"]
-          deny:
-            - {pkg: github.com/lapse/lapse/client, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/cluster, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/consensus/logstore, desc: imports point one way}
-            - {pkg: github.com/lapse/lapse/internal/server, desc: imports point one way}
 
 issues:
   max-issues-per-linter: 0
