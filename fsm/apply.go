@@ -50,11 +50,8 @@ func (m *Machine) Skip(index uint64) error {
 func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 	if v, err := m.View(); err == nil {
 		v.Store.AwaitMemTable()
-
 		v.Release()
-
 	}
-
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	switch {
@@ -92,9 +89,7 @@ func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 		return m.Err()
 	}
 	t.garbage.idReplies, t.garbage.receiptReplies = t.replies.Evicted.ByID, t.replies.Evicted.ByReceipt
-
 	m.garbage.add(t.garbage)
-
 	if t.pinned {
 		// The pin is added before the view is published, so that whoever has awaited the entry finds it.
 		m.pins.add(state.NewView(m.store, t.meta, t.Catalog))
@@ -115,7 +110,6 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 	}
 	t.eventTime = t.meta.Clock
 	t.replies.SetRoom(entry.ReplyRoom)
-
 	t.replies.EvictByReceipt()
 	results := make([]*pb.Result, 0, len(entry.Commands))
 	for _, command := range entry.Commands {

@@ -11,7 +11,11 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-func (t *txn) createCollection(name string) (*pb.Collection, error) {
+// ensureCollection returns the collection with a name, and creates it if there is none.
+func (t *txn) ensureCollection(name string) (*pb.Collection, error) {
+	if c := t.Catalog.ByName[name]; c != nil {
+		return c, nil
+	}
 	if len(t.Catalog.ByName) >= limit.Collections {
 		return nil, errcode.New(errcode.Invalid,
 			"%s would be one more than the %d collections that a cluster holds; drop one first", name, limit.Collections)
@@ -30,12 +34,10 @@ func (t *txn) createCollection(name string) (*pb.Collection, error) {
 	return collection, nil
 }
 
-func (t *txn) setCollection(set *pb.SetCollection) (err error) {
-	collection := t.Catalog.ByName[set.Name]
-	if collection == nil {
-		if collection, err = t.createCollection(set.Name); err != nil {
-			return err
-		}
+func (t *txn) setCollection(set *pb.SetCollection) error {
+	collection, err := t.ensureCollection(set.Name)
+	if err != nil {
+		return err
 	}
 	collection = proto.CloneOf(collection)
 	if set.DefaultTtl != nil {

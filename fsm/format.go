@@ -89,7 +89,6 @@ func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
 		return nil
 	}
 	t.replies.NoteFormat2()
-
 	return t.queueExistingHolds()
 }
 

@@ -2,7 +2,6 @@ package fsm
 
 import (
 	"bytes"
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -22,12 +21,10 @@ import (
 
 // createIndex adds an index, and builds it for the first inlineRecords records. The sweeper builds the rest. If
 // the first part fails, the command is refused, so a small collection never shows a failed index.
-func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
-	c := t.Catalog.ByName[create.Collection]
-	if c == nil {
-		if c, err = t.createCollection(create.Collection); err != nil {
-			return err
-		}
+func (t *txn) createIndex(create *pb.CreateIndex) error {
+	c, err := t.ensureCollection(create.Collection)
+	if err != nil {
+		return err
 	}
 	name := create.Index.Name
 	kept := slices.DeleteFunc(slices.Clone(c.Indexes), func(x *pb.Index) bool {
@@ -53,14 +50,8 @@ func (t *txn) createIndex(create *pb.CreateIndex) (err error) {
 			delete(t.Catalog.Indexes, old.Id) // The new index replaces a failed one of the same name.
 		}
 	}
-	// The build finds its records in Pebble, which lacks the records that this entry has written. They are indexed
-	// here.
-	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
-		if p := t.pending[key]; p.collection == c.Id {
-			if err := t.buildRecord(c.Id, p.key); err != nil {
-				return err
-			}
-		}
+	if err := t.walkPending(c.Id, func(key []byte) error { return t.buildRecord(c.Id, key) }); err != nil {
+		return err
 	}
 	progress := &pb.Tally{}
 	if err := t.buildFrom(c.Id, progress, t.inlineRecords); err != nil {
@@ -143,18 +134,15 @@ func (t *txn) failIndex(collection, id uint64, problem error) {
 
 // buildFrom indexes up to maxRecords records after the cursor in progress, and advances the cursor. After the last
 // record it marks the indexes as ready.
-func (t *txn) buildFrom(collection uint64, progress *pb.Tally, maxRecords int) error {
-	last, err := t.walkSome(keys.RecordSpan(collection).After(keys.Record(collection, progress.BuildCursor)), &maxRecords, func(k []byte) error {
+func (t *txn) buildFrom(collection uint64, progress *pb.Tally, maxRecords int) (err error) {
+	progress.BuildCursor, err = t.walkRecords(collection, progress.BuildCursor, maxRecords, func(key []byte) error {
 		progress.Built++
-		return t.buildRecord(collection, k[keys.RecordPrefixLen:])
+		return t.buildRecord(collection, key)
 	})
-	if last != nil {
-		progress.BuildCursor = last[keys.RecordPrefixLen:]
-	}
-	if last != nil || err != nil {
+	if progress.BuildCursor != nil || err != nil {
 		return err
 	}
-	progress.BuildCursor, progress.Built = nil, 0
+	progress.Built = 0
 	t.editCollection(collection, func(c *pb.Collection) {
 		for _, x := range c.Indexes {
 			if state.IsBuilding(x) {

@@ -176,16 +176,6 @@ func (m *Machine) Close() error {
 	return errors.Join(s.TryFlush(), s.Close(), m.dir.Close())
 }
 
-// Format returns the cluster's format as of the last entry applied; 0 once the machine is closed.
-func (m *Machine) Format() uint32 {
-	m.viewing.RLock()
-	defer m.viewing.RUnlock()
-	if m.view == nil {
-		return 0
-	}
-	return m.view.Format()
-}
-
 // Install replaces the state with that of a state stream, unless the current state has already reached the
 // stream's index. The new store is built beside the old one and replaces it in one rename, so a crash or a damaged
 // stream leaves the old state intact. When Install succeeds, the state is durable up to the stream's index,

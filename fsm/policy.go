@@ -1,12 +1,10 @@
 package fsm
 
 import (
-	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -57,10 +55,8 @@ func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 		return nil, invalid("the policy of %s has changed %d times during one rebuild of its index; wait for that: lapse policy show",
 			change.Collection, limit.PendingPolicies)
 	}
-	if c == nil {
-		if c, err = t.createCollection(change.Collection); err != nil {
-			return nil, err
-		}
+	if c, err = t.ensureCollection(change.Collection); err != nil {
+		return nil, err
 	}
 	next := state.WithRules(c, rules, t.now())
 	t.addPolicyEvent(next)
@@ -92,14 +88,8 @@ func (t *txn) installPolicy(c *pb.Collection) error {
 	if err := t.beginRebuild(c); err != nil {
 		return err
 	}
-	// The rebuild finds its records in Pebble, which lacks the records that this entry has written. They are
-	// rebuilt here.
-	for _, key := range slices.Sorted(maps.Keys(t.pending)) {
-		if p := t.pending[key]; p.collection == c.Id {
-			if err := t.rebuildRecord(c, p.key, false); err != nil {
-				return err
-			}
-		}
+	if err := t.walkPending(c.Id, func(key []byte) error { return t.rebuildRecord(c, key, false) }); err != nil {
+		return err
 	}
 	return t.rebuild(c.Id, t.inlineRecords, false)
 }
@@ -113,18 +103,14 @@ func (t *txn) rebuild(collection uint64, maxRecords int, sweep bool) error {
 	if err != nil || !c.Rebuilding {
 		return err
 	}
-	span := keys.RecordSpan(c.Id).After(keys.Record(c.Id, stats.RebuildCursor))
-	last, err := t.walkSome(span, &maxRecords, func(k []byte) error {
+	stats.RebuildCursor, err = t.walkRecords(c.Id, stats.RebuildCursor, maxRecords, func(key []byte) error {
 		stats.Rebuilt++
-		return t.rebuildRecord(c, k[keys.RecordPrefixLen:], sweep)
+		return t.rebuildRecord(c, key, sweep)
 	})
-	if last != nil {
-		stats.RebuildCursor = last[keys.RecordPrefixLen:]
-	}
-	if last != nil || err != nil {
+	if stats.RebuildCursor != nil || err != nil {
 		return err
 	}
-	stats.RebuildCursor, stats.Rebuilt = nil, 0
+	stats.Rebuilt = 0
 	c = proto.CloneOf(c)
 	c.Rebuilding, c.Policies = false, []*pb.Policy{state.PolicyOf(c)}
 	return t.mutableCatalog().SetWithPolicies(c)

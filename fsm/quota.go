@@ -7,7 +7,6 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -154,17 +153,14 @@ func (t *txn) remeasure(collection uint64) error {
 // measureNext adds up to maxRecords more records to a measurement, and ends it after the last record.
 func (t *txn) measureNext(collection uint64, stats *pb.Tally, maxRecords int) error {
 	from, measured := stats.Usage.Cursor, stats.Usage.Measured
-	last, err := t.walkSome(keys.RecordSpan(collection).After(keys.Record(collection, from)), &maxRecords, func(k []byte) error {
-		r, err := t.record(collection, k[keys.RecordPrefixLen:])
-		charge := t.Catalog.Charge(collection, k[keys.RecordPrefixLen:], r)
+	last, err := t.walkRecords(collection, from, maxRecords, func(key []byte) error {
+		r, err := t.record(collection, key)
+		charge := t.Catalog.Charge(collection, key, r)
 		measured, t.Work = measured+charge, t.Work+int(charge)
 		return err
 	})
 	if err != nil {
 		return err
-	}
-	if last != nil {
-		last = last[keys.RecordPrefixLen:]
 	}
 	// The walk has found its records in Pebble, which lacks the records that this entry has created. They are
 	// added here.

@@ -3,6 +3,8 @@ package fsm
 import (
 	"bytes"
 	"errors"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -151,4 +153,28 @@ func (t *txn) walkSome(span keys.Span, maxRecords *int, visit func(key []byte) e
 		last = nil
 	}
 	return last, err
+}
+
+// walkRecords visits the keys of a collection's next records after a cursor, within the bounds of walkSome. It
+// returns the cursor to continue from, or nil if it has reached the last record.
+func (t *txn) walkRecords(collection uint64, cursor []byte, maxRecords int, visit func(key []byte) error) ([]byte, error) {
+	span := keys.RecordSpan(collection).After(keys.Record(collection, cursor))
+	last, err := t.walkSome(span, &maxRecords, func(k []byte) error { return visit(k[keys.RecordPrefixLen:]) })
+	if last == nil {
+		return nil, err
+	}
+	return last[keys.RecordPrefixLen:], err
+}
+
+// walkPending visits, in order, the keys of a collection's records that this entry has changed. walkRecords reads
+// Pebble, and so misses those that the entry has created.
+func (t *txn) walkPending(collection uint64, visit func(key []byte) error) error {
+	for _, k := range slices.Sorted(maps.Keys(t.pending)) {
+		if p := t.pending[k]; p.collection == collection {
+			if err := visit(p.key); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }

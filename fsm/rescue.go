@@ -3,7 +3,6 @@ package fsm
 import (
 	"bytes"
 
-	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/filter"
@@ -34,14 +33,13 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 	if err != nil {
 		return nil, invalid("%s: %v", c.Name, err)
 	}
-	outcome, maxRecords := &pb.Rescued{}, maxRescueRecords
+	outcome := &pb.Rescued{}
 	if outcome.ChildrenNotRescuedBefore, err = t.childrenNotRescued(c); err != nil {
 		return nil, err
 	}
 	// rescued has the old created revision of each record that this command has rescued.
 	rescued := map[uint64]bool{}
-	last, err := t.walkSome(keys.RecordSpan(c.Id).After(keys.Record(c.Id, rescue.After)), &maxRecords, func(k []byte) error {
-		key := k[keys.RecordPrefixLen:]
+	outcome.Cursor, err = t.walkRecords(c.Id, rescue.After, maxRescueRecords, func(key []byte) error {
 		r, err := t.record(c.Id, key)
 		if err != nil || r == nil {
 			return err
@@ -65,9 +63,6 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 		rescued[r.CreatedRevision] = outcome.Rescued > before
 		return err
 	})
-	if last != nil {
-		outcome.Cursor = last[keys.RecordPrefixLen:]
-	}
 	return outcome, err
 }
 

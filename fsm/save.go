@@ -25,7 +25,7 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	}
 	if o.collection == nil {
 		var err error
-		if o.collection, err = o.createCollection(o.op.Collection); err != nil {
+		if o.collection, err = o.ensureCollection(o.op.Collection); err != nil {
 			return nil, err
 		}
 	}

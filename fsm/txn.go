@@ -106,7 +106,6 @@ func newTxn(v *state.View, db pebble.Reader, index uint64) *txn {
 	}
 	t.meta.Applied, t.Resolver = index, state.Resolver{Catalog: v.Catalog, LoadRecord: t.record, ParentExpired: t.removedParentExpired}
 	t.replies = reply.NewTxn(db, t.meta, &t.Work, t.currentBody)
-
 	return t
 }
 

@@ -40,13 +40,19 @@ func (m *Machine) Await(ctx context.Context, index uint64) (*state.View, error) 
 }
 
 // Applied returns the index of the last entry applied; 0 once the machine is closed.
-func (m *Machine) Applied() uint64 {
+func (m *Machine) Applied() uint64 { return m.meta().GetApplied() }
+
+// Format returns the cluster's format as of the last entry applied; 0 once the machine is closed.
+func (m *Machine) Format() uint32 { return m.meta().GetFormat() }
+
+// meta returns the pb.Meta of the latest state, or nil once the machine is closed.
+func (m *Machine) meta() *pb.Meta {
 	m.viewing.RLock()
 	defer m.viewing.RUnlock()
 	if m.view == nil {
-		return 0
+		return nil
 	}
-	return m.view.Index()
+	return m.view.Meta
 }
 
 // publish makes what the store now holds the latest view, and calls Options.OnApplied. The caller holds m.writing,
