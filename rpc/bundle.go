@@ -49,13 +49,14 @@ func (b *bundle) get(ctx context.Context, gets []*lapsev1.GetRequest) []*lapsev1
 }
 
 func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1.Answer {
-	changes, shapes := make([]node.Change, len(ops)), make([]recordOptions, len(ops))
+	changes, options, methods := make([]node.Change, len(ops)), make([]recordOptions, len(ops)), make([]string, len(ops))
 	for i, op := range ops {
-		one, c := anyOperation(op), &changes[i]
-		if c.Err = one.err; c.Err == nil && writeMethod(op) == "" {
+		one, method := anyOperation(op)
+		c := &changes[i]
+		if methods[i], c.Err = method, one.err; c.Err == nil && method == "" {
 			c.Err = invalid("a check or an acknowledgement belongs in a batch")
 		} else if c.Err == nil {
-			c.Command, shapes[i] = writeCommand(one.op), one.shape
+			c.Command, options[i] = writeCommand(one.op), one.options
 			c.Command.RequestId, c.Err = toRequestID(one.id)
 		}
 		if c.Err == nil {
@@ -69,7 +70,7 @@ func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1
 		if c.Err == nil {
 			record = c.Result.Records[0]
 		}
-		answers[i] = b.answer(ctx, writeMethod(ops[i]), b.timeOf(c.Result), record, shapes[i], c.Err)
+		answers[i] = b.answer(ctx, methods[i], b.timeOf(c.Result), record, options[i], c.Err)
 	}
 	return answers
 }
@@ -99,25 +100,4 @@ func failureOf(s *status.Status) *lapsev1.Failure {
 		failure.Detail, _ = detail.(*lapsev1.ErrorDetail)
 	}
 	return failure
-}
-
-// writeMethod returns the gRPC method that performs an operation by itself; empty if there is none.
-func writeMethod(op *lapsev1.Operation) string {
-	switch op.GetKind().(type) {
-	case *lapsev1.Operation_Put:
-		return lapsev1.LapseService_Put_FullMethodName
-	case *lapsev1.Operation_Add:
-		return lapsev1.LapseService_Add_FullMethodName
-	case *lapsev1.Operation_Touch:
-		return lapsev1.LapseService_Touch_FullMethodName
-	case *lapsev1.Operation_Patch:
-		return lapsev1.LapseService_Patch_FullMethodName
-	case *lapsev1.Operation_Increment:
-		return lapsev1.LapseService_Increment_FullMethodName
-	case *lapsev1.Operation_Take:
-		return lapsev1.LapseService_Take_FullMethodName
-	case *lapsev1.Operation_Delete:
-		return lapsev1.LapseService_Delete_FullMethodName
-	}
-	return ""
 }

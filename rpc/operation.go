@@ -17,9 +17,9 @@ import (
 
 // operation is a request for one write, translated to its form in the log.
 type operation struct {
-	op    *pb.Operation
-	shape recordOptions
-	id    *lapsev1.RequestId
+	op      *pb.Operation
+	options recordOptions
+	id      *lapsev1.RequestId
 	// err is the first thing that was wrong with the request.
 	err error
 }
@@ -44,8 +44,8 @@ func newOperation(collection string, key []byte, c *lapsev1.Condition, id *lapse
 }
 
 func (s *operation) returning(format lapsev1.Format) *operation {
-	s.op.ReturnBody, s.shape = true, recordOptions{withValue: true, format: format}
-	s.note(s.shape.validate())
+	s.op.ReturnBody, s.options = true, recordOptions{withValue: true, format: format}
+	s.note(s.options.validate())
 	return s
 }
 
@@ -182,29 +182,31 @@ func deleteOperation(r *lapsev1.DeleteRequest) *operation {
 }
 
 func batchOperation(op *lapsev1.Operation) *operation {
-	s := anyOperation(op)
+	s, _ := anyOperation(op)
 	if s.id != nil {
 		s.note(errors.New("the request id belongs on the batch, not on its operations"))
 	}
 	return s
 }
 
-func anyOperation(op *lapsev1.Operation) (s *operation) {
+// anyOperation translates an operation of a batch or a bundle. method is the gRPC method that performs it by itself,
+// and is empty for one that only a batch can have.
+func anyOperation(op *lapsev1.Operation) (s *operation, method string) {
 	switch kind := op.GetKind().(type) {
 	case *lapsev1.Operation_Put:
-		s = putOperation(kind.Put)
+		return putOperation(kind.Put), lapsev1.LapseService_Put_FullMethodName
 	case *lapsev1.Operation_Add:
-		s = addOperation(kind.Add)
+		return addOperation(kind.Add), lapsev1.LapseService_Add_FullMethodName
 	case *lapsev1.Operation_Touch:
-		s = touchOperation(kind.Touch)
+		return touchOperation(kind.Touch), lapsev1.LapseService_Touch_FullMethodName
 	case *lapsev1.Operation_Patch:
-		s = patchOperation(kind.Patch)
+		return patchOperation(kind.Patch), lapsev1.LapseService_Patch_FullMethodName
 	case *lapsev1.Operation_Increment:
-		s = incrementOperation(kind.Increment)
+		return incrementOperation(kind.Increment), lapsev1.LapseService_Increment_FullMethodName
 	case *lapsev1.Operation_Take:
-		s = takeOperation(kind.Take)
+		return takeOperation(kind.Take), lapsev1.LapseService_Take_FullMethodName
 	case *lapsev1.Operation_Delete:
-		s = deleteOperation(kind.Delete)
+		return deleteOperation(kind.Delete), lapsev1.LapseService_Delete_FullMethodName
 	case *lapsev1.Operation_Check:
 		s = newOperation(kind.Check.Collection, kind.Check.Key, kind.Check.Condition, nil)
 		s.op.Kind = &pb.Operation_Check{Check: &pb.Check{}}
@@ -215,5 +217,5 @@ func anyOperation(op *lapsev1.Operation) (s *operation) {
 	default:
 		s = &operation{err: invalid("it names nothing to do")}
 	}
-	return s
+	return s, ""
 }

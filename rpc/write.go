@@ -63,7 +63,7 @@ func (s service) write(ctx context.Context, one *operation) (*lapsev1.Header, *l
 	if err != nil {
 		return nil, nil, err
 	}
-	return header, s.record(ctx, one.shape, result.Records[0]), nil
+	return header, s.record(ctx, one.options, result.Records[0]), nil
 }
 
 func (s service) Put(ctx context.Context, req *lapsev1.PutRequest) (*lapsev1.PutResponse, error) {
@@ -116,13 +116,13 @@ func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1
 	if err := validate.BatchSize(len(req.Operations)); err != nil {
 		return nil, s.fail(err)
 	}
-	ops, shapes := make([]*pb.Operation, len(req.Operations)), make([]recordOptions, len(req.Operations))
+	ops, options := make([]*pb.Operation, len(req.Operations)), make([]recordOptions, len(req.Operations))
 	for i, op := range req.Operations {
 		one := batchOperation(op)
 		if one.err != nil {
 			return nil, s.failBatch(s.node.Now(), errcode.At(i, one.err))
 		}
-		ops[i], shapes[i] = one.op, one.shape
+		ops[i], options[i] = one.op, one.options
 	}
 	result, now, err := s.do(ctx, req.RequestId, writeCommand(ops...))
 	if err != nil {
@@ -130,7 +130,7 @@ func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1
 	}
 	records := make([]*lapsev1.Record, len(ops))
 	for i, record := range result.Records {
-		records[i] = s.record(ctx, shapes[i], record)
+		records[i] = s.record(ctx, options[i], record)
 	}
 	return &lapsev1.BatchResponse{Header: s.header(now), Records: records}, nil
 }

@@ -7,6 +7,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/document"
@@ -22,8 +23,8 @@ import (
 
 // validatorFor returns the validator that could refuse an operation, or nil if there is none.
 func validatorFor(op *pb.Operation, settings *pb.Collection, now func() int64) (*validator, error) {
-	schema := settings.GetSchema()
-	if schema.GetDoor() != pb.Schema_DOOR_MONGODB || op.GetPut() == nil && op.GetAdd() == nil && op.GetPatch() == nil && op.GetIncrement() == nil {
+	schema, effect := settings.GetSchema(), kinds.OfOperation(op).Effect
+	if schema.GetDoor() != pb.Schema_DOOR_MONGODB || effect != kinds.ReplacesBody && effect != kinds.EditsBody {
 		return nil, nil
 	}
 	// Most collections have none, and this saves decoding their definition.
