@@ -1,6 +1,7 @@
 package release
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -168,4 +169,26 @@ func anchors(page string) (all []string) {
 		all = append(all, "#"+strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
 	}
 	return all
+}
+
+// The architecture page guides a stranger by the names of files and tests, so those have to exist.
+func TestArchitectureNamesRealFilesAndTests(t *testing.T) {
+	page := string(must(os.ReadFile("../docs/architecture.md")))
+	for _, match := range regexp.MustCompile("`((?:cmd|client|cluster|fsm|internal|model|node|rpc|ttl)/[\\w/*.]*\\w)`").FindAllStringSubmatch(page, -1) {
+		if len(must(filepath.Glob("../"+match[1]))) == 0 {
+			t.Errorf("there is no %s", match[1])
+		}
+	}
+	var tests []byte
+	check(filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if err == nil && strings.HasSuffix(path, "_test.go") {
+			tests = append(tests, must(os.ReadFile(path))...)
+		}
+		return nil // Other tests make and remove files meanwhile.
+	}))
+	for _, match := range regexp.MustCompile("`(Test\\w+)").FindAllStringSubmatch(page, -1) {
+		if !bytes.Contains(tests, []byte("func "+match[1])) {
+			t.Errorf("there is no %s", match[1])
+		}
+	}
 }
