@@ -66,7 +66,7 @@ func (t *Txn) latestBase(p basePeriod, record []byte) (base []byte, latest *pb.L
 	if encoded, err = t.getMessage(p.key(record), latest); encoded == nil || err != nil {
 		return nil, latest, nil, err
 	}
-	base, err = t.replyReader.get(p.key(baseID(record, latest.Number)))
+	base, err = t.get(p.key(baseID(record, latest.Number)))
 	*t.work += len(base)
 	return base, latest, encoded, err
 }

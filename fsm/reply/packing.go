@@ -132,7 +132,7 @@ func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error)
 			}
 			continue
 		}
-		expanded, err := t.replyReader.expand(idBases(command.RequestId.IssuedAt), body.Delta)
+		expanded, err := t.expand(idBases(command.RequestId.IssuedAt), body.Delta)
 		if err != nil {
 			return nil, err
 		}

@@ -30,6 +30,7 @@ var (
 	errRepliesFull = errcode.New(errcode.Overloaded,
 		"the replies that are kept for retries have filled --reply-size, so this attempt was not applied; "+
 			"room returns as they lapse, so slow down and try again, or raise --reply-size on every member")
+	// ErrLargeRepliesFull refuses a command whose reply is large, when large replies have used up their share.
 	ErrLargeRepliesFull = errcode.New(errcode.Overloaded,
 		"the large replies that are kept for retries have filled their half of --reply-size, so this attempt was not applied; "+
 			"have the write return less, try again once they have lapsed, or raise --reply-size on every member")

@@ -17,8 +17,11 @@ import (
 // other.
 type ImageKind byte
 
-// OldImages and NewImages are the two kinds of image.
-const OldImages, NewImages ImageKind = keys.OldImageSpace, keys.NewImageSpace
+// These are the two kinds of image.
+const (
+	OldImages ImageKind = keys.OldImageSpace
+	NewImages ImageKind = keys.NewImageSpace
+)
 
 // ImageKinds lists both kinds of image.
 var ImageKinds = [...]ImageKind{OldImages, NewImages}

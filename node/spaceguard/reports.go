@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// CheckInterval is how often a disk is measured. RoomyCheckInterval replaces it while the disk has more than
-	// AmpleRoom above its reserve.
-	CheckInterval, RoomyCheckInterval = 100 * time.Millisecond, time.Second
+	// CheckInterval is how often a disk is measured.
+	CheckInterval = 100 * time.Millisecond
+	// RoomyCheckInterval replaces CheckInterval while the disk has more than AmpleRoom above its reserve.
+	RoomyCheckInterval = time.Second
 	// AmpleRoom is so much free space that writes cannot use it up between two reports.
 	AmpleRoom = 4 << 30
 	// leastReportPause is the least time between two reports of one member, however much they are wanted.
