@@ -68,7 +68,7 @@ type abuseResult struct {
 type abuseFigure struct {
 	Name   string    `json:"name"`
 	Rounds []float64 `json:"rounds"`
-	// Value is the median of the rounds for a latency or a rate, and the worst of them for anything else.
+	// Value is the median of the rounds for a latency and for a figure without a bound, and otherwise the worst of them.
 	Value float64  `json:"value"`
 	Bound *float64 `json:"bound,omitempty"`
 }

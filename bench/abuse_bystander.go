@@ -95,9 +95,7 @@ func (b *bystander) measure(ctx context.Context, lasts time.Duration, bound floa
 	}
 	r.boundMedian("Deadline to event, p99, ms", sample.Millis(lags.Percentile(99)), bound)
 	r.bound("Expiries seen late or twice", math.Abs(float64(stored-len(lags))), 0)
-	if refused > 0 {
-		r.show("Bystander's puts refused for lack of space", float64(refused))
-	}
+	r.show("Bystander's puts refused for lack of space", float64(refused))
 	return nil
 }
 

@@ -167,9 +167,9 @@ func (c *Collection) Configure(ctx context.Context, options ...Option) error {
 	return err
 }
 
-// Drop removes the collection with its records and settings, and returns the
-// revision of the one event that says so. It fails with [ErrNotFound] if there is none,
-// and with [ErrConditionFailed] if a record is held.
+// Drop removes the collection with its records and settings, and returns the revision of the one event that says
+// so. Only [MaxBytes] stays, for the next collection of the same name. It fails with [ErrNotFound] if there is no
+// such collection, and with [ErrConditionFailed] if a record is held.
 func (c *Collection) Drop(ctx context.Context) (uint64, error) {
 	if err := checkName(c.name); err != nil {
 		return 0, err

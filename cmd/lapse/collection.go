@@ -104,7 +104,7 @@ func sizeOrNoneValue(into *uint64) pflag.Value {
 }
 
 func collectionDropCommand() *cobra.Command {
-	s := newSession("drop COLL", "Remove a collection with its records and settings", "")
+	s := newSession("drop COLL", "Remove a collection with its records, and its settings other than --max-bytes", "")
 	yes := s.Flags().Bool("yes", false, "do not ask first at a terminal")
 	return s.connected(func(ctx context.Context, args []string) error {
 		collection := s.db.Collection(args[0])

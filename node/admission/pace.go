@@ -24,7 +24,7 @@ const (
 	longReadTimeout = time.Minute
 )
 
-var errBusy = errcode.New(errcode.Overloaded, "this member has more scans and counts waiting than it can do in time; slow down and try again, or add an index")
+var errBusy = errcode.New(errcode.Overloaded, "this member has more scans, counts and large reads waiting than it can do in time; slow down and try again, or add an index")
 
 // pacing is a Request's use of the processors.
 type pacing struct {
