@@ -110,7 +110,7 @@ func (r *jsonReader) value() (bson.Type, error) {
 		r.out = bsoncore.AppendString(r.out, token.String())
 		return bson.TypeString, nil
 	case '0':
-		number, err := parseNumber(token.String())
+		number, err := Number(token.String())
 		r.out = append(r.out, number.Value...)
 		return number.Type, err
 	case 'n':

@@ -139,7 +139,7 @@ func readAny(in *jsontext.Decoder, target *any, dates map[int64]time.Time) error
 		*target = text
 		return nil
 	}
-	number, err := parseNumber(text)
+	number, err := Number(text)
 	if f, ok := exactDouble(number); ok {
 		*target = f
 	} else if isInteger(number) {

@@ -44,6 +44,13 @@ func Increment(doc bson.Raw, path string, by int64, ceiling *int64) (bson.Raw, e
 	return root.Value, nil
 }
 
+// Set returns doc with a value at a dotted path.
+func Set(doc bson.Raw, path string, v bson.RawValue) (bson.Raw, error) {
+	root, err := replace(bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, strings.Split(path, "."),
+		func(bson.RawValue) (bson.RawValue, error) { return v, nil })
+	return root.Value, err
+}
+
 // replace returns v with the value at path edited. A Type of 0 is a missing value.
 func replace(v bson.RawValue, path []string, edit func(bson.RawValue) (bson.RawValue, error)) (bson.RawValue, error) {
 	switch {

@@ -34,16 +34,16 @@ func decimalValue(d bson.Decimal128) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeDecimal128, Value: bsoncore.AppendDecimal128(nil, high, low)}
 }
 
-// parseNumber returns the narrowest value that prints as the same number as a
-// JSON literal. It refuses a number that it would have to round.
-func parseNumber(literal string) (bson.RawValue, error) {
-	whole := !strings.ContainsAny(literal, ".eE") && literal != "-0"
-	if n, err := strconv.ParseInt(literal, 10, 64); whole && err == nil {
+// Number returns the narrowest value that prints as the same number as a JSON literal, which is the value that
+// FromJSON gives it. It refuses a number that it would have to round.
+func Number(literal string) (bson.RawValue, error) {
+	writtenAsInteger := !strings.ContainsAny(literal, ".eE") && literal != "-0"
+	if n, err := strconv.ParseInt(literal, 10, 64); writtenAsInteger && err == nil {
 		return integerValue(n), nil
 	}
-	digits, exponent := significant(literal)
-	if f, err := strconv.ParseFloat(literal, 64); !whole && err == nil {
-		if d, e := significant(strconv.FormatFloat(f, 'e', -1, 64)); d == digits && e == exponent {
+	digits, exponent := Significant(literal)
+	if f, err := strconv.ParseFloat(literal, 64); !writtenAsInteger && err == nil {
+		if d, e := Significant(strconv.FormatFloat(f, 'e', -1, 64)); d == digits && e == exponent {
 			return doubleValue(f), nil
 		}
 	}
@@ -58,10 +58,11 @@ func parseNumber(literal string) (bson.RawValue, error) {
 func parseDecimal(text string) (bson.Decimal128, bool) {
 	// The MongoDB driver's parser takes time that grows with the length and with the exponent, so both are bounded
 	// first.
-	if _, exponent := significant(text); len(text) > 8000 || exponent > 8000 || exponent < -8000 {
+	digits, exponent := Significant(text)
+	if len(text) > 8000 || exponent > 8000 || exponent < -8000 {
 		return bson.Decimal128{}, false
 	}
-	if digits, _ := significant(text); digits == "" {
+	if digits == "" { // Significant gives no exponent for a zero, so the length of its exponent is bounded instead.
 		if _, power, ok := strings.Cut(strings.ToLower(text), "e"); ok && len(power) > 5 {
 			return bson.Decimal128{}, false
 		}
@@ -70,9 +71,9 @@ func parseDecimal(text string) (bson.Decimal128, bool) {
 	return d, err == nil
 }
 
-// significant returns a literal's digits without the zeros at either end, and
+// Significant returns a literal's digits without the zeros at either end, and
 // the power of ten that the last of them stands for.
-func significant(literal string) (digits string, exponent int) {
+func Significant(literal string) (digits string, exponent int) {
 	mantissa, power, _ := strings.Cut(strings.ToLower(strings.TrimLeft(literal, "+-")), "e")
 	whole, fraction, _ := strings.Cut(mantissa, ".")
 	padded := strings.TrimLeft(whole+fraction, "0")
@@ -144,6 +145,7 @@ func isInteger(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type
 // safeInteger is the size up to which a double holds every integer.
 const safeInteger = 1 << 53
 
+// exactDouble returns v as a double, if it is a double or an integer of a size up to safeInteger.
 func exactDouble(v bson.RawValue) (float64, bool) {
 	if isInteger(v) {
 		n := v.AsInt64()

@@ -81,7 +81,7 @@ func appendOrderedNumber(dst []byte, v bson.RawValue) []byte {
 	}
 	dst = append(appendOrderedDouble(dst, f), aboveDouble)
 	// The numbers between two doubles all have one sign.
-	digits, exponent := significant(text)
+	digits, exponent := Significant(text)
 	size := append(append(binary.BigEndian.AppendUint16(nil, uint16(exponent+len(digits)+exponentBias)), digits...), 0)
 	for _, b := range size {
 		if x.digits.Sign() < 0 {

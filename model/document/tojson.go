@@ -23,6 +23,20 @@ func ToJSON(doc bson.Raw) []byte {
 	return w.out
 }
 
+// ToExactJSON is like ToJSON, but also marks a 64-bit integer that would otherwise be read back as a 32-bit one.
+func ToExactJSON(doc bson.Raw) []byte {
+	w := jsonWriter{out: make([]byte, 0, len(doc)+16)}
+	w.untyped = func(v bson.RawValue) bool {
+		narrows := v.Type == bson.TypeInt64 && integerValue(v.Int64()).Type != v.Type
+		if narrows {
+			w.printf(`{"$numberLong":"%d"}`, v.Int64())
+		}
+		return narrows
+	}
+	w.container(doc, '{', '}')
+	return w.out
+}
+
 // jsonWriter writes BSON as JSON.
 type jsonWriter struct {
 	out []byte
@@ -142,7 +156,7 @@ func (w *jsonWriter) double(f float64) {
 // decimal writes a bare number if that would be read as a decimal again.
 func (w *jsonWriter) decimal(v bson.RawValue) {
 	text := v.Decimal128().String()
-	if again, err := parseNumber(text); err == nil && again.Equal(v) && jsontext.Value(text).IsValid() {
+	if again, err := Number(text); err == nil && again.Equal(v) && jsontext.Value(text).IsValid() {
 		w.out = append(w.out, text...)
 	} else {
 		w.printf(`{"$numberDecimal":%q}`, text)

@@ -15,7 +15,7 @@ func TestWideNumbersSortAmongTheOthers(t *testing.T) {
 		return bson.RawValue{Type: bson.TypeBinary, Value: bsoncore.AppendBinary(nil, WideNumber, []byte(literal))}
 	}
 	almost := "1" + strings.Repeat("0", 36)
-	decimal, _ := parseNumber("1." + strings.Repeat("0", 32) + "1")
+	decimal, _ := Number("1." + strings.Repeat("0", 32) + "1")
 	ascending := []bson.RawValue{
 		wide("-" + almost + "2E-37"), wide("-" + almost + "1E-37"), integerValue(-1), doubleValue(1), wide(almost + "1E-37"), wide(almost + "2E-37"),
 		decimal, integerValue(2), wide(almost + "1E0"), doubleValue(1e38),
