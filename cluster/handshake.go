@@ -11,6 +11,7 @@ import (
 	"net"
 	"time"
 
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -161,12 +162,8 @@ func (c *Cluster) accept() {
 		conn, err := c.listener.Accept()
 		if err == nil {
 			c.tasks.Go(func() { c.handleConn(conn) })
-			continue
-		}
-		select {
-		case <-c.ctx.Done():
+		} else if !wait.For(c.ctx, firstPause) { // Unless it is stopping, the member is most likely out of file descriptors.
 			return
-		case <-time.After(firstPause): // Out of file descriptors, most likely.
 		}
 	}
 }

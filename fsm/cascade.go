@@ -26,10 +26,6 @@ type childTask struct {
 	*pb.Departure
 }
 
-func taskForParent(parent *pb.Parent) *pb.Departure {
-	return &pb.Departure{CollectionId: parent.CollectionId, CreatedRevision: parent.CreatedRevision}
-}
-
 // queueChildren queues the children of a record that is being removed. replacement is the created revision of the
 // record that a rescue has put in its place, or 0. expired is set if the removal began with an expiry.
 func (t *txn) queueChildren(collection uint64, r *pb.StoredRecord, replacement uint64, expired bool) {

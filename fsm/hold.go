@@ -95,7 +95,8 @@ func (t *txn) queueHoldChange(c *pb.Collection, r *pb.StoredRecord) error {
 	// to be queued again.
 	parent, err := t.LoadParent(r.Parent)
 	if err == nil && parent == nil {
-		t.childTasks = append(t.childTasks, childTask{c.Id, state.CascadeQueue, taskForParent(r.Parent)})
+		t.childTasks = append(t.childTasks, childTask{c.Id, state.CascadeQueue,
+			&pb.Departure{CollectionId: r.Parent.CollectionId, CreatedRevision: r.Parent.CreatedRevision}})
 	}
 	return err
 }

@@ -2,6 +2,7 @@ package dynamo
 
 import (
 	"iter"
+	"maps"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
@@ -80,10 +81,7 @@ func (item Item) Value() Value {
 
 // Equal reports whether two items have the same attributes, in whatever order.
 func (item Item) Equal(other Item) bool {
-	theirs := map[string]Value{}
-	for name, v := range other.All() {
-		theirs[name] = v
-	}
+	theirs := maps.Collect(other.All())
 	for name, v := range item.All() {
 		if !v.Equal(theirs[name]) {
 			return false

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/lapse/lapse/internal/base/wait"
 )
 
 const (
@@ -125,18 +127,15 @@ func (n *Network) pump(ctx context.Context, end func(), name string, from, to ne
 		if !open || err != nil {
 			return
 		}
-		wait := time.Until(c.sent.Add(link.Delay))
+		delay := time.Until(c.sent.Add(link.Delay))
 		if luck := rand.Float64(); luck < link.Loss/5 {
 			return
 		} else if luck < link.Loss {
-			wait += retransmission
+			delay += retransmission
 		}
-		if wait > 0 {
+		if delay > 0 {
 			n.hindered.Add(1)
-			select {
-			case <-time.After(wait):
-			case <-ctx.Done():
-			}
+			wait.For(ctx, delay)
 		}
 		if _, err := to.Write(c.data); err != nil {
 			return
