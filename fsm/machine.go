@@ -127,8 +127,8 @@ func Open(o Options) (*Machine, error) {
 	return m, nil
 }
 
-// use returns the current store, which stays open until done is called.
-func (m *Machine) use() (s *storage.Store, done func(), err error) {
+// retainStore returns the current store, which stays open until done is called.
+func (m *Machine) retainStore() (s *storage.Store, done func(), err error) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	if m.store == nil {
@@ -140,7 +140,7 @@ func (m *Machine) use() (s *storage.Store, done func(), err error) {
 
 // Sync flushes the state, so that the entries applied so far survive a crash without the Raft log.
 func (m *Machine) Sync() error {
-	s, done, err := m.use()
+	s, done, err := m.retainStore()
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (m *Machine) Close() error {
 func (m *Machine) Install(stream io.Reader) error {
 	m.installing.Lock()
 	defer m.installing.Unlock()
-	_, done, err := m.use()
+	_, done, err := m.retainStore()
 	if err != nil {
 		return err
 	}
@@ -195,11 +195,11 @@ func (m *Machine) Install(stream io.Reader) error {
 	if err = state.Import(s, stream); err == nil {
 		err = s.Flush()
 	}
-	adopted := false
+	switched := false
 	if err == nil {
-		adopted, err = m.adopt(s)
+		switched, err = m.switchIfNewer(s)
 	}
-	if adopted {
+	if switched {
 		return err
 	}
 	if err = errors.Join(err, s.Remove()); err != nil {
@@ -208,9 +208,9 @@ func (m *Machine) Install(stream io.Reader) error {
 	return m.Sync()
 }
 
-// adopt makes s the current store if its applied index is higher, and reports whether it did. The old store is
-// deleted once its last view has been released.
-func (m *Machine) adopt(s *storage.Store) (bool, error) {
+// switchIfNewer makes s the current store if its applied index is higher, and reports whether it did. The old store
+// is deleted once its last view has been released.
+func (m *Machine) switchIfNewer(s *storage.Store) (bool, error) {
 	meta, catalog, err := state.Load(s.DB)
 	if err != nil {
 		return false, err

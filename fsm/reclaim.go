@@ -60,7 +60,7 @@ func (m *Machine) WorthReclaiming() bool {
 // as a side effect of writes. The whole store is rewritten only once the garbage is at least 1/share of its size,
 // so that the work is in proportion to the space freed.
 func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
-	s, done, err := m.use()
+	s, done, err := m.retainStore()
 	if err != nil {
 		return err
 	}

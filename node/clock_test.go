@@ -89,7 +89,7 @@ func TestStepThatAllShareIsTimePassing(t *testing.T) {
 		s.put("bob", lasting(2*time.Hour))
 		for _, s := range r.members {
 			if size == 1 {
-				s.wall.Pass(time.Hour) // A lone voter needs its boot clock to agree.
+				s.wall.Suspend(time.Hour) // A lone voter needs its boot clock to agree.
 			} else {
 				s.wall.Set(time.Hour)
 			}

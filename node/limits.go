@@ -10,7 +10,9 @@ import (
 // limiters bound the number of requests in progress. Package admission bounds their memory
 // and processor time, and the leader's queue of writes has its own bounds.
 type limiters struct {
-	requests, evaluations, watches *limiter
+	requests, watches *limiter
+	// evaluations limits the writes that the MongoDB and DynamoDB doors are working out. See evaluate.go.
+	evaluations *limiter
 	// exports limits exports and backups, whose views keep deleted data on the disk.
 	exports *limiter
 	// These have limits of their own, so that an operator gets through during an overload, and callers without a
@@ -29,10 +31,11 @@ func newLimiters() limiters {
 
 // limiter lets a number of requests run, makes a further number wait, and refuses the rest at once.
 type limiter struct {
-	what    string
+	what    string // names the requests in a refusal
 	running chan struct{}
-	limit   int32
-	count   atomic.Int32
+	// count is the requests that are running or waiting, and limit is the most that may be.
+	count atomic.Int32
+	limit int32
 }
 
 func newLimiter(what string, running, waiting int) *limiter {

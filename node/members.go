@@ -206,12 +206,12 @@ const catchUpTimeout = 2 * probeTimeout
 func (t *term) checkQuorumHealth(ctx context.Context, members consensus.Members, enough int) string {
 	committed, giveUp := t.Raft.CommitIndex(), time.Now().Add(catchUpTimeout)
 	for {
-		fit := 0
+		healthy := 0
 		var problems []string
 		for s := range t.node.probeAll(ctx, members, probeTimeout) {
 			if problem := t.healthProblem(s, committed); problem != "" {
 				problems = append(problems, problem)
-			} else if fit++; fit == enough {
+			} else if healthy++; healthy == enough {
 				return ""
 			}
 		}
@@ -255,24 +255,24 @@ var errNoSuccessor = errors.New("no other voter can take the lead")
 func (t *term) handOver(ctx context.Context) error {
 	n := t.node
 	voters := t.Raft.Voters()
-	var fit []probeResult
+	var candidates []probeResult
 	for s := range n.probeAll(ctx, voters, n.config.ElectionTimeout) {
 		if s.response != nil && !s.response.Stopping && s.ID != n.id {
-			fit = append(fit, s)
+			candidates = append(candidates, s)
 		}
 	}
-	if len(fit) == 0 {
+	if len(candidates) == 0 {
 		return errNoSuccessor
 	}
 	agreeing := func(s probeResult) (count int) {
-		for _, other := range append(fit, probeResult{}) { // The zero result stands for this member.
+		for _, other := range append(candidates, probeResult{}) { // The zero result stands for this member.
 			if (other.offset.Estimate - s.offset.Estimate).Abs() <= n.config.MaxClockOffset {
 				count++
 			}
 		}
 		return min(count, voters.Majority())
 	}
-	successor := slices.MaxFunc(fit, func(a, b probeResult) int {
+	successor := slices.MaxFunc(candidates, func(a, b probeResult) int {
 		return cmp.Or(cmp.Compare(agreeing(a), agreeing(b)), cmp.Compare(a.response.Applied, b.response.Applied))
 	})
 	n.log.Info("handing over the lead", "to", successor.Name)

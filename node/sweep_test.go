@@ -13,7 +13,7 @@ import (
 // passTime moves every wall clock on by d from the true time.
 func (r *testCluster) passTime(d time.Duration) {
 	for _, s := range r.members {
-		s.wall.Pass(d)
+		s.wall.Suspend(d)
 	}
 }
 

@@ -44,9 +44,9 @@ type Usage struct {
 	Format1 uint64
 }
 
-// Room returns how much more may be stored under a bound, for each class of reply. What format 1 has stored counts
-// only against large replies. Its small replies take several times the space of packed ones, so counting them
-// would make a busy cluster refuse writes after an upgrade.
+// Room returns how much more may be stored under a bound, for each class of reply; kinds.ReplyClass explains their
+// shares. What format 1 has stored counts only against large replies. Its small replies take several times the space
+// of packed ones, so counting them would make a busy cluster refuse writes after an upgrade.
 func (u Usage) Room(bound uint64) *pb.ReplyRoom {
 	left := func(atMost, used uint64) uint64 { return atMost - min(atMost, used) }
 	used := u.Total - u.Format1
@@ -91,6 +91,8 @@ func (r *replyRoom) check(class kinds.ReplyClass, bytes int) error {
 	return nil
 }
 
+// take subtracts a reply from the room of the three small classes, which share one bound. A large reply is also
+// subtracted from the room for large replies and for copies.
 func (r *replyRoom) take(class kinds.ReplyClass, bytes int) {
 	for c := range max(class, kinds.SmallReply) + 1 {
 		r.byClass[c] -= int64(bytes)

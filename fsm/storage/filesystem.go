@@ -18,8 +18,8 @@ const (
 	flushOutput      vfs.DiskWriteCategory = "pebble-memtable-flush"
 	compactionOutput vfs.DiskWriteCategory = "pebble-compaction"
 
-	// fullPause is the wait before a write that found the disk full is tried again.
-	fullPause = 100 * time.Millisecond
+	// fullDiskPause is the wait before a write that found the disk full is tried again.
+	fullDiskPause = 100 * time.Millisecond
 	// checkEvery is how many bytes a flush or a compaction writes between two checks of the free space.
 	checkEvery = 256 << 10
 )
@@ -78,18 +78,19 @@ func (fs *storeFS) shouldRetry(err error, category vfs.DiskWriteCategory) bool {
 	return diskspace.IsFull(err) && (fs.dir.makeRoom() || !mayFail && fs.pause())
 }
 
-// pause waits for fullPause, and returns true. It returns false at once if the member is stopping.
+// pause waits for fullDiskPause, and returns true. It returns false at once if the member is stopping.
 func (fs *storeFS) pause() bool {
 	select {
-	case <-time.After(fullPause):
+	case <-time.After(fullDiskPause):
 		return true
 	case <-fs.dir.stopping:
 		return false
 	}
 }
 
-// checkRoom adds a write to the count written before the write is made, and refuses it if it would leave less than
-// reserve bytes free. An output below checkEvery is never refused, since it may be the one that frees the disk.
+// checkRoom is called before a write, and adds its bytes to written. Each time that written passes a multiple of
+// checkEvery, it refuses the write if that would leave less than reserve bytes free. An output smaller than checkEvery
+// is never refused, since it may be the one that frees the disk.
 func (fs *storeFS) checkRoom(written *atomic.Uint64, bytes, reserve uint64) error {
 	if total := written.Add(bytes); total/checkEvery == (total-bytes)/checkEvery {
 		return nil

@@ -26,14 +26,17 @@ func Write(collection string) Need { return Need{pb.Role_ROLE_WRITE, collection}
 // Admin returns the Need to manage a collection, or the cluster if the name is empty.
 func Admin(collection string) Need { return Need{pb.Role_ROLE_ADMIN, collection} }
 
-// allows reports whether a valid token meets a Need.
+// allows reports whether a valid token meets a Need. A token that lists no collections is valid for all of them.
 func allows(token *pb.Token, need Need) bool {
-	if need.Role == pb.Role_ROLE_UNSPECIFIED || token.Role < need.Role || len(token.Collections) == 0 {
-		return token.Role >= need.Role
+	if token.Role < need.Role {
+		return false
+	}
+	if need.Role == pb.Role_ROLE_UNSPECIFIED || len(token.Collections) == 0 {
+		return true
 	}
 	return need.Collection != "" && slices.ContainsFunc(token.Collections, func(pattern string) bool {
-		prefix, wild := strings.CutSuffix(pattern, "*")
-		return pattern == need.Collection || wild && strings.HasPrefix(need.Collection, prefix)
+		prefix, isPrefix := strings.CutSuffix(pattern, "*")
+		return pattern == need.Collection || isPrefix && strings.HasPrefix(need.Collection, prefix)
 	})
 }
 

@@ -7,10 +7,10 @@ import (
 )
 
 const (
-	// mostNamed is how many collections, and how many consumers, have series of their own.
-	mostNamed = 200
-	// others is the label under which the rest are reported together. No collection has a slash in its name.
-	others = "/other"
+	// maxLabelled is how many collections, and how many consumers, have series of their own.
+	maxLabelled = 200
+	// otherLabel is the label under which the rest are reported together. No collection has a slash in its name.
+	otherLabel = "/other"
 )
 
 var (
@@ -48,9 +48,9 @@ func (r *collectionRow) add(c query.CollectionStats, backlogAge float64) {
 	}
 }
 
-// aggregator limits the number of series. The oldest mostNamed collections, on which all members agree, get their
-// own labels, and the rest are summed under others. Removals that were once counted under others stay there when
-// their collection is dropped or gets its own label, because Prometheus would take a counter that falls for a
+// aggregator limits the number of series. The oldest maxLabelled collections, on which all members agree, get their
+// own labels, and the rest are summed under otherLabel. Removals that were once counted under otherLabel stay there
+// when their collection is dropped or gets its own label, because Prometheus would take a counter that falls for a
 // restart.
 type aggregator struct {
 	total removals.Counts
@@ -59,12 +59,12 @@ type aggregator struct {
 }
 
 func (f *aggregator) collections(v node.Stats) (rows []collectionRow) {
-	rest, counted := collectionRow{label: others}, map[uint64]removals.Counts{}
+	rest, counted := collectionRow{label: otherLabel}, map[uint64]removals.Counts{}
 	for i, c := range v.Collections {
 		id := c.Settings.Id
 		all, before := v.Removals.ByCollection[id], f.counted[id]
 		since := removals.Counts{Expired: all.Expired - before.Expired, Cascaded: all.Cascaded - before.Cascaded}
-		if i < mostNamed {
+		if i < maxLabelled {
 			row := collectionRow{label: c.Settings.Name, Counts: since}
 			row.add(c, age(c.BacklogSince, v.Now))
 			rows, counted[id] = append(rows, row), before
@@ -73,7 +73,7 @@ func (f *aggregator) collections(v node.Stats) (rows []collectionRow) {
 		rest.add(c, age(c.BacklogSince, v.Now))
 		f.total.Expired, f.total.Cascaded, counted[id] = f.total.Expired+since.Expired, f.total.Cascaded+since.Cascaded, all
 	}
-	if f.counted, rest.Counts = counted, f.total; len(v.Collections) > mostNamed {
+	if f.counted, rest.Counts = counted, f.total; len(v.Collections) > maxLabelled {
 		rows = append(rows, rest)
 	}
 	return rows

@@ -13,19 +13,19 @@ var (
 	consumerLost   = describe("lapse_consumer_lost", "1 if events after the consumer's position are no longer kept.", "collection", "consumer")
 )
 
-// consumers reports the first mostNamed consumers under their own labels, and the worst values of the rest under
-// others.
+// consumers reports the first maxLabelled consumers under their own labels, and the worst values of the rest under
+// otherLabel.
 func (s sink) consumers(v node.Stats) {
-	named := min(len(v.Consumers), mostNamed)
-	for _, c := range v.Consumers[:named] {
+	labelled := min(len(v.Consumers), maxLabelled)
+	for _, c := range v.Consumers[:labelled] {
 		s.consumer(c, v.Now)
 	}
-	worst := query.Consumer{Collection: others, Name: others, BehindSince: ttl.Never, Active: true}
-	for _, c := range v.Consumers[named:] {
+	worst := query.Consumer{Collection: otherLabel, Name: otherLabel, BehindSince: ttl.Never, Active: true}
+	for _, c := range v.Consumers[labelled:] {
 		worst.Lag, worst.BehindSince = max(worst.Lag, c.Lag), min(worst.BehindSince, c.BehindSince)
 		worst.Active, worst.Lost = worst.Active && c.Active, worst.Lost || c.Lost
 	}
-	if len(v.Consumers) > named {
+	if len(v.Consumers) > labelled {
 		s.consumer(worst, v.Now)
 	}
 }

@@ -16,8 +16,8 @@ type Clock struct {
 	offset atomic.Int64
 	// suspended is the part of offset that the boot clock has counted too.
 	suspended atomic.Int64
-	// misread counts the readings that were taken with an offset.
-	misread atomic.Int64
+	// offsetReadings counts the readings that were taken with an offset.
+	offsetReadings atomic.Int64
 }
 
 // NewClock returns a Clock with no offset.
@@ -26,8 +26,8 @@ func NewClock() *Clock { return &Clock{Source: bootclock.System()} }
 // Set steps the wall clock to the true time plus offset.
 func (c *Clock) Set(offset time.Duration) { c.offset.Store(int64(offset)) }
 
-// Pass sets the offset as Set does, and moves the boot clock with it, as a suspend would.
-func (c *Clock) Pass(offset time.Duration) {
+// Suspend sets the offset as Set does, and moves the boot clock with it, as if the machine had been suspended.
+func (c *Clock) Suspend(offset time.Duration) {
 	c.suspended.Store(int64(offset))
 	c.Set(offset)
 }
@@ -44,7 +44,7 @@ func (c *Clock) Read() ttl.Reading {
 	r := c.Source.Read()
 	if offset := c.offset.Load(); offset != 0 {
 		r.Wall = r.Wall.Add(time.Duration(offset))
-		c.misread.Add(1)
+		c.offsetReadings.Add(1)
 	}
 	return r
 }

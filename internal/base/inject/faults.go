@@ -48,5 +48,5 @@ func (h *Hooks) Next(handOver func()) error {
 	if f.HandOver {
 		handOver()
 	}
-	return json.NewEncoder(h.out).Encode(Receipt{f.Number, h.Clock.misread.Load(), h.Network.hindered.Load()})
+	return json.NewEncoder(h.out).Encode(Receipt{f.Number, h.Clock.offsetReadings.Load(), h.Network.hindered.Load()})
 }
