@@ -13,7 +13,7 @@ import (
 
 // Backup describes a backup, or as much of one as has been written.
 type Backup struct {
-	// Member is the member whose copy of the state it is.
+	// Member is the member whose state was copied.
 	Member, ClusterID string
 	// Time is the cluster's time at the instant that was copied, and Revision is the last revision by then.
 	Time     time.Time
@@ -28,10 +28,11 @@ type Backup struct {
 // The copy comes from one member, so if that member fails meanwhile, the call ends with [ErrUnavailable]. After
 // any error, what has been written is of no use.
 func (db *DB) Backup(ctx context.Context, w io.Writer, progress func(Backup)) (b Backup, _ error) {
-	sum, whole := sha256.New(), false
+	sum, verified := sha256.New(), false
 	var writeErr error
 	err := download(ctx, db, lapsev1.LapseServiceClient.Backup, &lapsev1.BackupRequest{}, func(piece *lapsev1.BackupResponse) bool {
-		if whole = piece.Last && bytes.Equal(piece.Data, sum.Sum(nil)); piece.Last && !whole {
+		// The last piece is the SHA-256 of all the data before it.
+		if verified = piece.Last && bytes.Equal(piece.Data, sum.Sum(nil)); piece.Last && !verified {
 			return false
 		}
 		if _, writeErr = io.MultiWriter(sum, w).Write(piece.Data); writeErr != nil {
@@ -44,9 +45,9 @@ func (db *DB) Backup(ctx context.Context, w io.Writer, progress func(Backup)) (b
 		if progress != nil {
 			progress(b)
 		}
-		return !whole
+		return !verified
 	})
-	if err = cmp.Or(writeErr, err); err == nil && !whole {
+	if err = cmp.Or(writeErr, err); err == nil && !verified {
 		err = explain(ErrUnavailable, "the backup was cut short or damaged on its way; take it again")
 	}
 	return b, err

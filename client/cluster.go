@@ -22,10 +22,10 @@ type Status struct {
 	Members []Member
 	// Records counts the live records. Backlog counts those that are due, and so absent, but not yet swept.
 	Collections, Records, Backlog uint64
-	// BacklogAge is how long the oldest of the backlog has waited.
+	// BacklogAge is how long the oldest record of the backlog has been due.
 	BacklogAge time.Duration
-	// Expiry says whether expiry is working. ExpirySummary is all that the member
-	// has found, in one line for people.
+	// Expiry says whether expiry is working. ExpirySummary describes every problem that the member has
+	// found, in one line of text.
 	Expiry        ExpiryState
 	ExpirySummary string
 	// Warnings are what an operator should look into.
@@ -70,14 +70,13 @@ func (db *DB) Status(ctx context.Context) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	s := Status{
+	return Status{
 		Member: resp.Header.GetMember(), Leader: resp.Header.GetLeader(), ClusterID: resp.ClusterId,
 		Term: resp.Term, Revision: resp.Revision, Time: toTime(resp.Header.GetNow()), Collections: resp.Collections,
 		Records: resp.Records, Backlog: resp.Backlog, BacklogAge: resp.BacklogAge.AsDuration(), Warnings: resp.Warnings,
 		Members: newMembers(resp.Members), Expiry: newExpiryState(resp.ExpiryState), ExpirySummary: resp.ExpirySummary,
-		Format: max(int(resp.Format), 1), // A member that runs 1.0.0 does not say.
-	}
-	return s, nil
+		Format: max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.
+	}, nil
 }
 
 // Verification is what every member found in its own state at one log index.
@@ -139,8 +138,9 @@ func (db *DB) ResetClock(ctx context.Context) (time.Duration, error) {
 	return resp.GetLoweredBy().AsDuration(), err
 }
 
-// AcceptClock tells a cluster's only voter that a forward step of its clock, which it doubts, was right. It
-// returns the size of the step; 0 if there is none. What is due by the new time then expires.
+// AcceptClock confirms a large forward step of the clock of a cluster's only voter. That member has no other clock
+// to compare with, so it does not follow such a step at once. AcceptClock returns the size of the step, or 0 if there
+// is none. What is due by the new time then expires.
 func (db *DB) AcceptClock(ctx context.Context) (time.Duration, error) {
 	resp, err := read(ctx, db, lapsev1.LapseServiceClient.AcceptClock, &lapsev1.AcceptClockRequest{})
 	return resp.GetStep().AsDuration(), err

@@ -56,25 +56,25 @@ func (s *session) showCollection(ctx context.Context, name string) error {
 func collectionSetCommand() *cobra.Command {
 	s := newSession("set COLL", "Change a collection's settings, and create it if need be",
 		"  lapse collection set sessions --default-ttl 30m")
-	setting := func(name, usage string, set func(time.Duration) client.Option, none client.Option) {
-		valued(s, name, usage, ttlOrNoneValue, func(d time.Duration) client.Option {
+	ttlFlag := func(name, usage string, set func(time.Duration) client.Option, none client.Option) {
+		optionFlag(s, name, usage, ttlOrNoneValue, func(d time.Duration) client.Option {
 			if d == 0 {
 				return none
 			}
 			return set(d)
 		})
 	}
-	setting("default-ttl", "the TTL of later writes that give no deadline, or none", client.DefaultTTL, client.NoDefaultTTL())
-	setting("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
-	valued(s, "max-bytes", "refuse a write that would grow the records and their indexes beyond this size, or none", sizeOrNoneValue, client.MaxBytes)
+	ttlFlag("default-ttl", "the TTL of later writes that give no deadline, or none", client.DefaultTTL, client.NoDefaultTTL())
+	ttlFlag("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
+	optionFlag(s, "max-bytes", "refuse a write that would grow the records and their indexes beyond this size, or none", sizeOrNoneValue, client.MaxBytes)
 	s.sweepRateFlag()
-	valued(s, "feed", "what the feed records: auto, for keys and the bodies that streams need; keys alone; values, for all bodies too; or off, which discards its events", text("MODE"),
+	optionFlag(s, "feed", "what the feed records: auto, for keys and the bodies that streams need; keys alone; values, for all bodies too; or off, which discards its events", text("MODE"),
 		func(mode string) client.Option { return client.Feed(client.FeedMode(mode)) })
 	return s.connected(func(ctx context.Context, args []string) error {
 		if err := s.db.Collection(args[0]).Configure(ctx, s.options()...); err != nil {
 			return err
 		}
-		return s.changed(s.showCollection(ctx, args[0]))
+		return s.warnIfNotShown(s.showCollection(ctx, args[0]))
 	})
 }
 

@@ -52,7 +52,7 @@ Correct or clear the mistaken rule first. Exits 1 if a record or a child had to 
 left because it would be due again at once, outlive the maximum TTL, or not fit an
 index, or because its parent is not live.`
 	s.whereFlag()
-	valued(s, "ttl", "their new TTL (default: the own deadline that each had)", durationValue, client.TTL)
+	optionFlag(s, "ttl", "their new TTL (default: the own deadline that each had)", durationValue, client.TTL)
 	return s.connected(func(ctx context.Context, args []string) error {
 		done, err := s.db.Collection(args[0]).Rescue(ctx, s.options()...)
 		switch {

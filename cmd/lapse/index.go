@@ -60,7 +60,7 @@ func indexCreateCommand() *cobra.Command {
 		if err == nil {
 			s.indexes(slices.DeleteFunc(all, func(x client.IndexInfo) bool { return x.Name != name }))
 		}
-		return s.changed(err)
+		return s.warnIfNotShown(err)
 	})
 }
 

@@ -73,7 +73,7 @@ func policySetCommand() *cobra.Command {
 		if _, err := collection.SetRule(ctx, rule); err != nil {
 			return err
 		}
-		return s.changed(s.showPolicy(ctx, collection))
+		return s.warnIfNotShown(s.showPolicy(ctx, collection))
 	})
 }
 
@@ -117,7 +117,7 @@ func policyClearCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return s.changed(s.showPolicy(ctx, collection))
+		return s.warnIfNotShown(s.showPolicy(ctx, collection))
 	})
 }
 
@@ -140,7 +140,7 @@ func policySwitchCommand(use, short string, do func(*client.Collection, context.
 		if err := do(collection, ctx); err != nil {
 			return err
 		}
-		return s.changed(s.showPolicy(ctx, collection))
+		return s.warnIfNotShown(s.showPolicy(ctx, collection))
 	})
 }
 

@@ -26,7 +26,7 @@ func putCommand() *cobra.Command {
 func addCommand() *cobra.Command {
 	s := newSession("add COLL VALUE", "Create a record under a generated, time-ordered key",
 		`  lapse add messages '{"text": "hello"}' --prefix room-7/ --ttl 7d`)
-	valued(s, "prefix", "start the key with this", text("P"), client.Prefix)
+	optionFlag(s, "prefix", "start the key with this", text("P"), client.Prefix)
 	s.deadlineFlags()
 	s.parentFlag()
 	return s.writesValue(func(ctx context.Context, args []string, value any) (client.Record, error) {
@@ -44,7 +44,7 @@ func getCommand() *cobra.Command {
 	raw := s.rawFlag()
 	s.staleFlag()
 	touch := s.toggle("touch", "touch the record too, atomically", client.Touch())
-	valued(s, "ttl", "with --touch, expire this long from now", durationValue, client.TTL)
+	optionFlag(s, "ttl", "with --touch, expire this long from now", durationValue, client.TTL)
 	s.exclusive = append(s.exclusive, []string{"stale", "touch"})
 	s.PreRunE = func(*cobra.Command, []string) error {
 		if s.Flags().Changed("ttl") && !*touch {
@@ -96,7 +96,7 @@ func incrCommand() *cobra.Command {
 		"  lapse incr limits 203.0.113.9 requests --max 100 --ttl 1m")
 	by := int64(1)
 	s.Flags().Var(intValue(&by), "by", "add this, which may be negative")
-	valued(s, "max", "fail rather than go above this", intValue, client.Max)
+	optionFlag(s, "max", "fail rather than go above this", intValue, client.Max)
 	s.deadlineFlags()
 	s.toggle("if-absent", "only if there is no such record", client.IfAbsent())
 	s.conditionFlags()

@@ -17,11 +17,11 @@ func scanCommand() *cobra.Command {
   lapse scan sessions --prefix ada/ --count
   lapse scan sessions --where '{"user": "ada"}' --sort seen --explain`)
 	s.selectionFlags()
-	valued(s, "sort", "order by the value at this dotted path, and not by key", text("FIELD"), client.SortBy)
+	optionFlag(s, "sort", "order by the value at this dotted path, and not by key", text("FIELD"), client.SortBy)
 	s.toggle("reverse", "run from the highest key, or value, down", client.Reverse())
 	var most int64
 	s.Flags().Var(intValue(&most), "limit", "stop after this many records")
-	valued(s, "after", "continue behind the record that had this cursor", text("CURSOR"), client.After)
+	optionFlag(s, "after", "continue behind the record that had this cursor", text("CURSOR"), client.After)
 	count := s.Flags().Bool("count", false, "print only how many there are")
 	s.toggle("include-expired", "show the records that are due and not yet swept, too", client.IncludeExpired())
 	s.staleFlag()

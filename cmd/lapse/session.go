@@ -88,9 +88,9 @@ func (s *session) dial(ctx context.Context) (err error) {
 	return err
 }
 
-// changed wraps the error of a read that was to show a change that has been made. That read may walk a large
-// collection, and its failure must not look like a failure of the change.
-func (s *session) changed(err error) error {
+// warnIfNotShown takes the error of a read that shows the result of a change, prints it as a warning, and returns
+// nil. That read may walk a large collection, and its failure must not look like a failure of the change.
+func (s *session) warnIfNotShown(err error) error {
 	if err != nil {
 		s.remark("warning: the change was made, but its result cannot be shown: %s", printable(err.Error(), ""))
 	}
@@ -117,8 +117,8 @@ func (s *session) toggle(name, usage string, option client.Option) *bool {
 	return on
 }
 
-// valued adds a flag whose value makes an option.
-func valued[T any](s *session, name, usage string, kind func(*T) pflag.Value, option func(T) client.Option) {
+// optionFlag adds a flag whose value makes an option.
+func optionFlag[T any](s *session, name, usage string, kind func(*T) pflag.Value, option func(T) client.Option) {
 	var given T
 	s.Flags().Var(kind(&given), name, usage)
 	s.optionFuncs = append(s.optionFuncs, func() (none client.Option) {
@@ -137,31 +137,31 @@ func text(name string) func(*string) pflag.Value {
 }
 
 func (s *session) deadlineFlags() {
-	valued(s, "ttl", "expire this long after the write, as in 250ms, 30m or 7d", durationValue, client.TTL)
-	valued(s, "expires-at", "expire at this time, as in 2030-01-31T12:00:00Z or Unix seconds", timeValue, client.ExpiresAt)
+	optionFlag(s, "ttl", "expire this long after the write, as in 250ms, 30m or 7d", durationValue, client.TTL)
+	optionFlag(s, "expires-at", "expire at this time, as in 2030-01-31T12:00:00Z or Unix seconds", timeValue, client.ExpiresAt)
 	s.toggle("persist", "never expire, whatever the collection's default", client.Persist())
 	s.exclusive = append(s.exclusive, []string{"ttl", "expires-at", "persist", "keep-ttl"})
 }
 
 func (s *session) conditionFlags() {
 	s.toggle("if-exists", "only if the record exists", client.IfExists())
-	valued(s, "if-revision", "only if the record is at this revision", revisionValue, client.IfRevision)
-	valued(s, "if", "only if the stored document matches this filter", filterValue, func(filter string) client.Option { return client.If(filter) })
+	optionFlag(s, "if-revision", "only if the record is at this revision", revisionValue, client.IfRevision)
+	optionFlag(s, "if", "only if the stored document matches this filter", filterValue, func(filter string) client.Option { return client.If(filter) })
 }
 
 func (s *session) selectionFlags() {
-	valued(s, "prefix", "only keys that start with this", text("P"), client.Prefix)
-	valued(s, "from", "only this key and those above it", text("KEY"), client.From)
-	valued(s, "to", "only keys below this one", text("KEY"), client.To)
+	optionFlag(s, "prefix", "only keys that start with this", text("P"), client.Prefix)
+	optionFlag(s, "from", "only this key and those above it", text("KEY"), client.From)
+	optionFlag(s, "to", "only keys below this one", text("KEY"), client.To)
 	s.whereFlag()
 }
 
 func (s *session) whereFlag() {
-	valued(s, "where", "only documents that match this filter", filterValue, func(filter string) client.Option { return client.Where(filter) })
+	optionFlag(s, "where", "only documents that match this filter", filterValue, func(filter string) client.Option { return client.Where(filter) })
 }
 
 func (s *session) parentFlag() {
-	valued(s, "parent", "go when this record does", func(into *client.RecordName) pflag.Value {
+	optionFlag(s, "parent", "go when this record does", func(into *client.RecordName) pflag.Value {
 		return value[client.RecordName]{into, "COLL/KEY", func(text string) (client.RecordName, error) {
 			collection, key, _ := strings.Cut(text, "/")
 			if collection == "" || key == "" {
@@ -173,7 +173,7 @@ func (s *session) parentFlag() {
 }
 
 func (s *session) sweepRateFlag() {
-	valued(s, "sweep-rate", "remove at most this many records a second, or none", rateValue,
+	optionFlag(s, "sweep-rate", "remove at most this many records a second, or none", rateValue,
 		func(rate int64) client.Option { return client.SweepRate(int(rate)) })
 }
 

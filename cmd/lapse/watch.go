@@ -25,14 +25,14 @@ was deleted. If it expired, the event says so; with --json it has ancestor_expir
 
 A consumer acknowledges an event once the command of --exec has exited 0 or, if the
 output is a regular file, once that is synced. Any other output needs --ack printed.`
-	valued(s, "from", "start after this revision; 0 for all that are kept (default: the present)", revisionValue,
+	optionFlag(s, "from", "start after this revision; 0 for all that are kept (default: the present)", revisionValue,
 		func(revision uint64) client.Option {
 			if revision == 0 {
 				return client.Oldest()
 			}
 			return client.AfterRevision(revision)
 		})
-	valued(s, "only", "only these causes: put, touched, deleted, expired, cascade, dropped, policy",
+	optionFlag(s, "only", "only these causes: put, touched, deleted, expired, cascade, dropped, policy",
 		func(into *[]string) pflag.Value { return listValue(into, "CAUSE") },
 		func(names []string) client.Option {
 			causes := make([]client.Cause, len(names))

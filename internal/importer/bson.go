@@ -58,7 +58,7 @@ func (s *bsonSource) next() (row, error) {
 	// A document that is too large is skipped, but for its last byte, which shows whether its length was right.
 	kept := size
 	if size > limit.Body {
-		kept, r.flaw = 1, fmt.Errorf("it has %d bytes, and the limit for a body is %d MiB", size, limit.Body>>20)
+		kept, r.problem = 1, fmt.Errorf("it has %d bytes, and the limit for a body is %d MiB", size, limit.Body>>20)
 	}
 	doc := make([]byte, kept)
 	if _, err = s.in.Discard(int(size - kept)); err == nil {
@@ -70,10 +70,10 @@ func (s *bsonSource) next() (row, error) {
 	if doc[kept-1] != 0 {
 		return r, notBSON(r.place)
 	}
-	if r.flaw == nil {
-		r.flaw = document.Validate(doc)
+	if r.problem == nil {
+		r.problem = document.Validate(doc)
 	}
-	if r.flaw == nil {
+	if r.problem == nil {
 		r.doc = doc
 	}
 	return r, nil

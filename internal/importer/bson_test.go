@@ -63,7 +63,7 @@ func countRows(t *testing.T, in io.Reader, o Options) (rows int) {
 		if errors.Is(err, io.EOF) {
 			return rows
 		}
-		if err != nil || rec.flaw != nil {
+		if err != nil || rec.problem != nil {
 			t.Fatalf("after %d rows: %v, %v", rows, err, rec)
 		}
 	}
@@ -84,7 +84,7 @@ func FuzzBSON(f *testing.F) {
 		s, rest := &bsonSource{in: must(buffer(bytes.NewReader(file)))}, file
 		for r, err := s.next(); err == nil; r, err = s.next() {
 			var found bool
-			if _, rest, found = bytes.Cut(rest, r.doc); !found || r.flaw == nil && r.doc.Validate() != nil {
+			if _, rest, found = bytes.Cut(rest, r.doc); !found || r.problem == nil && r.doc.Validate() != nil {
 				t.Fatalf("%v is %q", r.place, []byte(r.doc))
 			}
 		}

@@ -13,9 +13,9 @@ import (
 
 // cells is a row of CSV before its columns have types.
 type cells struct {
-	line   int
-	values []string
-	flaw   error
+	line    int
+	values  []string
+	problem error
 }
 
 func (c cells) size() (n int) {
@@ -93,7 +93,7 @@ func (r *cellReader) Read(p []byte) (n int, err error) {
 
 // next returns the next row that is not blank.
 func (r *cellReader) next() (c cells, err error) {
-	for err == nil && c.flaw == nil && width(c.values) == 0 {
+	for err == nil && c.problem == nil && width(c.values) == 0 {
 		c, err = r.row()
 	}
 	return c, err
@@ -108,19 +108,19 @@ func (r *cellReader) row() (cells, error) {
 	case err == nil:
 		trimUnquoted(values, r.parser, r.held, r.fed)
 	case errors.Is(err, csv.ErrBareQuote) && len(r.held) == 1:
-		c.values, c.flaw = r.withBareQuotes()
+		c.values, c.problem = r.withBareQuotes()
 	case errors.Is(err, errLongRow) && len(r.held) == 1:
-		c.flaw = err
+		c.problem = err
 	case malformed, errors.Is(err, errOpenQuote), errors.Is(err, errLongRow):
-		c.flaw, r.again, r.held = errOpenQuote, slices.Concat(r.held[1:], r.again), r.held[:1]
+		c.problem, r.again, r.held = errOpenQuote, slices.Concat(r.held[1:], r.again), r.held[:1]
 	default:
 		return c, err
 	}
 	if r.fed += len(r.held); err != nil {
 		r.parser, r.fed = newParser(r, r.parser.Comma), 0
 	}
-	if c.flaw == nil && slices.ContainsFunc(c.values, func(value string) bool { return !utf8.ValidString(value) }) {
-		c.flaw = errors.New(otherEncoding)
+	if c.problem == nil && slices.ContainsFunc(c.values, func(value string) bool { return !utf8.ValidString(value) }) {
+		c.problem = errors.New(otherEncoding)
 	}
 	return c, nil
 }

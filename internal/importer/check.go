@@ -13,7 +13,7 @@ import (
 
 // check refuses a file whose first rows do not fit the options or the collection. Nothing has been written yet.
 func (r *reader) check(sampled []row) error {
-	first := slices.DeleteFunc(slices.Clone(sampled), func(row row) bool { return row.flaw != nil || r.isOfOtherTable(row) })
+	first := slices.DeleteFunc(slices.Clone(sampled), func(row row) bool { return row.problem != nil || r.isOfOtherTable(row) })
 	if unclear := ambiguousRows(sampled); len(unclear) > len(sampled)/2 {
 		return unclear[0]
 	}
@@ -52,8 +52,8 @@ func (r *reader) check(sampled []row) error {
 	}
 	var unclear []error
 	for _, row := range first {
-		if rec := r.convert(row); errors.As(rec.flaw, new(ambiguity)) {
-			unclear = append(unclear, fmt.Errorf("%v: %w", row.place, rec.flaw))
+		if rec := r.convert(row); errors.As(rec.problem, new(ambiguity)) {
+			unclear = append(unclear, fmt.Errorf("%v: %w", row.place, rec.problem))
 		}
 	}
 	// The remarks of that trial were discarded, so they are still to be made.
@@ -68,8 +68,8 @@ func (r *reader) check(sampled []row) error {
 // ambiguousRows returns the error of each row that could not be read for want of an option.
 func ambiguousRows(rows []row) (unclear []error) {
 	for _, row := range rows {
-		if errors.As(row.flaw, new(ambiguity)) {
-			unclear = append(unclear, fmt.Errorf("%v: %w", row.place, row.flaw))
+		if errors.As(row.problem, new(ambiguity)) {
+			unclear = append(unclear, fmt.Errorf("%v: %w", row.place, row.problem))
 		}
 	}
 	return unclear

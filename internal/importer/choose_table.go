@@ -30,7 +30,7 @@ func onlyTable(next func() (row, error), table string) func() (row, error) {
 			switch {
 			case errors.Is(err, io.EOF) && !found:
 				return r, fmt.Errorf("the file has no rows for the table %.80q; the tables that it names are %s", table, list(others))
-			case err != nil, r.table == "" && r.flaw != nil: // A row that cannot be read may be for any table.
+			case err != nil, r.table == "" && r.problem != nil: // A row that cannot be read may be for any table.
 				return r, err
 			case r.table == table:
 				found = true

@@ -177,7 +177,7 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 		}
 	}
 	if (c.kind == deadlines || c.kind == keys) && strings.Contains(trimmed, "E+") && rounded.MatchString(trimmed) {
-		r.flaw = fmt.Errorf("%s is %s, a number that a spreadsheet has rounded; save the column with all its digits, or give --text %.80q", c.name, trimmed, c.name)
+		r.problem = fmt.Errorf("%s is %s, a number that a spreadsheet has rounded; save the column with all its digits, or give --text %.80q", c.name, trimmed, c.name)
 	}
 	if c.kind == keys && slices.ContainsFunc(sums, func(word string) bool { return strings.EqualFold(word, trimmed) }) {
 		r.remarks = append(r.remarks, fmt.Sprintf("line %d: warning: %s is %q; if that row only sums up the others, it does not belong in the file", r.Line, c.name, trimmed))
@@ -187,7 +187,7 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 		if err == nil {
 			return v
 		}
-		r.flaw = cmp.Or(r.flaw, fmt.Errorf("%s: %w", c.name, err))
+		r.problem = cmp.Or(r.problem, fmt.Errorf("%s: %w", c.name, err))
 		return textValue(text)
 	}
 	if c.isID {

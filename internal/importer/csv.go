@@ -33,8 +33,8 @@ func openCSV(t text, o *Options, wanted fields, times *timeReader) (source, erro
 	if err != nil {
 		return nil, err
 	}
-	if header.flaw != nil {
-		return nil, fmt.Errorf("the header, in line %d: %w", header.line, header.flaw)
+	if header.problem != nil {
+		return nil, fmt.Errorf("the header, in line %d: %w", header.line, header.problem)
 	}
 	s.header = header.values[:width(header.values)]
 	if s.table, err = newTable(s.header, o, wanted, times); err != nil {
@@ -55,13 +55,13 @@ func (s *csvSource) format() Format { return CSV }
 func (s *csvSource) finalRemarks() []string { return s.remarks }
 
 func (s *csvSource) repeatsHeader(c cells) bool {
-	return c.flaw == nil && len(s.header) > 1 && slices.Equal(c.values[:width(c.values)], s.header)
+	return c.problem == nil && len(s.header) > 1 && slices.Equal(c.values[:width(c.values)], s.header)
 }
 
 func (s *csvSource) check(c cells) error {
 	switch have, want := len(c.values), len(s.header); {
-	case c.flaw != nil:
-		return c.flaw
+	case c.problem != nil:
+		return c.problem
 	case have < want:
 		return fmt.Errorf("it has %d of the header's %d cells; give an empty one for each that has no value", have, want)
 	case width(c.values) > want:
@@ -81,8 +81,8 @@ func (s *csvSource) next() (row, error) {
 	if err != nil {
 		return row{}, err
 	}
-	r := row{place: place{Line: c.line}, flaw: s.check(c), remarks: s.remarks}
-	if s.remarks = nil; r.flaw == nil {
+	r := row{place: place{Line: c.line}, problem: s.check(c), remarks: s.remarks}
+	if s.remarks = nil; r.problem == nil {
 		s.table.fill(&r, c.values)
 	}
 	return r, nil

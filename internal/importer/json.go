@@ -16,7 +16,7 @@ import (
 // jsonSource reads JSON objects. The first of them decides the dialect: plain JSON, an export, or DynamoDB's
 // items.
 type jsonSource struct {
-	// split returns the text of the next row, or sets its flaw.
+	// split returns the text of the next row, or sets its problem.
 	split   func(*row) ([]byte, error)
 	dialect Format
 }
@@ -52,11 +52,11 @@ func (s *jsonSource) finalRemarks() []string { return nil }
 
 func (s *jsonSource) next() (r row, _ error) {
 	object, err := s.split(&r)
-	if err != nil || r.flaw != nil {
+	if err != nil || r.problem != nil {
 		return r, err
 	}
 	if !utf8.Valid(object) {
-		r.flaw = errors.New(otherEncoding)
+		r.problem = errors.New(otherEncoding)
 		return r, nil
 	}
 	if s.dialect == "" {
@@ -66,13 +66,13 @@ func (s *jsonSource) next() (r row, _ error) {
 	}
 	switch s.dialect {
 	case Export:
-		r.exported, r.doc, r.flaw = readExported(object)
+		r.exported, r.doc, r.problem = readExported(object)
 	case DynamoDB:
 		var table string
-		r.doc, table, r.flaw = readItem(object)
+		r.doc, table, r.problem = readItem(object)
 		r.table = cmp.Or(table, r.table)
 	default:
-		r.doc, r.flaw = readExtendedJSON(object)
+		r.doc, r.problem = readExtendedJSON(object)
 	}
 	return r, nil
 }
@@ -111,7 +111,7 @@ func (s *jsonLines) split(r *row) ([]byte, error) {
 		line, err := s.line()
 		s.lines++
 		if r.Line = s.lines; errors.Is(err, errLongRow) {
-			r.flaw = err
+			r.problem = err
 			return nil, nil
 		}
 		if line = bytes.Trim(line, " \t\r\n\x1a"+byteOrderMark); err != nil || len(line) > 0 {
@@ -131,7 +131,7 @@ type jsonStream struct {
 	failure      error
 }
 
-// lenient allows two flaws that leave the bounds of a row clear, so that only that row is refused.
+// lenient allows two errors that leave the bounds of a row clear, so that only that row is refused.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 func newJSONStream(t text) *jsonStream {

@@ -43,8 +43,8 @@ func transcriptUnder(in io.Reader, o Options, rules rules) (lines []string) {
 			break
 		}
 		lines = append(lines, rec.remarks...)
-		if rec.flaw != nil {
-			lines = append(lines, fmt.Sprintf("%v: %v", rec.Place, rec.flaw))
+		if rec.problem != nil {
+			lines = append(lines, fmt.Sprintf("%v: %v", rec.Place, rec.problem))
 			continue
 		}
 		line := fmt.Sprintf("%s %s", rec.Key, document.ToExactJSON(rec.Body))
@@ -359,8 +359,8 @@ func TestHugeRowsAreNotHeld(t *testing.T) {
 	}
 	filler := &endless{text: "b," + strings.Repeat("x", 64<<10) + "\n"}
 	r := must(newReader(io.MultiReader(strings.NewReader("id,s\na,\"open\n"), filler), &Options{Key: []string{"id"}}, rules{}))
-	if open, next := must(r.next()), must(r.next()); !errors.Is(open.flaw, errOpenQuote) || next.Key != "b" || next.Place.Line != 3 || filler.read > 2*longestRow {
-		t.Errorf("an open quote gives %v, then %q in %v, after %d MiB", open.flaw, next.Key, next.Place, filler.read>>20)
+	if open, next := must(r.next()), must(r.next()); !errors.Is(open.problem, errOpenQuote) || next.Key != "b" || next.Place.Line != 3 || filler.read > 2*longestRow {
+		t.Errorf("an open quote gives %v, then %q in %v, after %d MiB", open.problem, next.Key, next.Place, filler.read>>20)
 	}
 }
 
@@ -384,7 +384,7 @@ func FuzzReader(f *testing.F) {
 			if rec.Place.Line < line {
 				t.Fatalf("%v follows line %d", rec.Place, line)
 			}
-			if line = rec.Place.Line; rec.flaw == nil && rec.Document && document.Validate(rec.Body) != nil {
+			if line = rec.Place.Line; rec.problem == nil && rec.Document && document.Validate(rec.Body) != nil {
 				t.Fatalf("%v: %v", rec.Place, document.Validate(rec.Body))
 			}
 		}

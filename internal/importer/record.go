@@ -38,7 +38,7 @@ type record struct {
 	Pinned, Undated bool
 
 	cause   Cause
-	flaw    error
+	problem error
 	remarks []string
 }
 
@@ -122,12 +122,12 @@ func (r *reader) next() (*record, error) {
 func (r *reader) convert(row row) *record {
 	rec := &record{Place: row.place, Body: row.doc, Document: row.doc != nil, remarks: row.remarks}
 	if r.isOfOtherTable(row) {
-		rec.cause, rec.flaw = causeTable, fmt.Errorf("it is for the table %.80q; to take the rows of one table and leave out the rest, give --table NAME", row.table)
-	} else if row.flaw != nil {
-		rec.cause, rec.flaw, rec.Body = causeUnreadable, row.flaw, nil
-	} else if rec.flaw = r.name(rec, row); rec.flaw != nil {
+		rec.cause, rec.problem = causeTable, fmt.Errorf("it is for the table %.80q; to take the rows of one table and leave out the rest, give --table NAME", row.table)
+	} else if row.problem != nil {
+		rec.cause, rec.problem, rec.Body = causeUnreadable, row.problem, nil
+	} else if rec.problem = r.name(rec, row); rec.problem != nil {
 		rec.cause = causeKey
-	} else if rec.flaw = r.setTimes(rec, row); rec.flaw != nil {
+	} else if rec.problem = r.setTimes(rec, row); rec.problem != nil {
 		rec.cause = causeTime
 	}
 	return rec

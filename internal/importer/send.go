@@ -73,7 +73,7 @@ func (s *sender) flush(ctx context.Context) error {
 	clear(s.children)
 	rows, heldUp := make([]client.Row, 0, len(batch)), make([]bool, len(batch))
 	for i, r := range batch {
-		if heldUp[i] = r.flaw == nil && s.summary.Waiting > 0 && s.scratch.has(blocked.inPass(s.pass+1, r.Key)); r.flaw == nil && !heldUp[i] {
+		if heldUp[i] = r.problem == nil && s.summary.Waiting > 0 && s.scratch.has(blocked.inPass(s.pass+1, r.Key)); r.problem == nil && !heldUp[i] {
 			rows = append(rows, s.row(r))
 		}
 	}
@@ -84,7 +84,7 @@ func (s *sender) flush(ctx context.Context) error {
 	// An interruption lets the request finish, so that the counts are exact.
 	results, err := s.collection.Import(context.WithoutCancel(ctx), rows, options...)
 	for i, r := range batch {
-		if r.flaw == nil && !heldUp[i] && len(results) == 0 {
+		if r.problem == nil && !heldUp[i] && len(results) == 0 {
 			break
 		}
 		s.summary.InBSON = r.Place.InBSON
@@ -95,8 +95,8 @@ func (s *sender) flush(ctx context.Context) error {
 			s.Remark(remark)
 		}
 		switch {
-		case r.flaw != nil:
-			s.refuse(r, r.cause, r.flaw.Error())
+		case r.problem != nil:
+			s.refuse(r, r.cause, r.problem.Error())
 		case heldUp[i]:
 			s.scratch.set(contested.key(r.Key), nil)
 			s.wait(r)

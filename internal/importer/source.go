@@ -11,8 +11,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// The first rows of a file, within these bounds, tell the types of its columns
-// and the order of its dates, and whether the options fit it at all.
+// The first rows of a file, up to these bounds, are its sample. The importer infers the types of the columns and
+// the order of dates from the sample, and checks the options against it.
 const sampleRows, sampleBytes = 1000, 4 << 20
 
 // place is where a row starts in its file.
@@ -20,7 +20,7 @@ type place struct {
 	// Line counts documents if InBSON is set, since such a file has no lines.
 	Line   int
 	InBSON bool
-	// Item counts within a JSON array, which may be all on one line.
+	// Item is the position in a JSON array, which may be all on one line. It is 0 outside an array.
 	Item int
 }
 
@@ -34,7 +34,7 @@ func (p place) String() string {
 	return fmt.Sprintf("line %d", p.Line)
 }
 
-// row is a document as the file has it, or why it cannot be read.
+// row is one document as it was read from the file.
 type row struct {
 	place
 	// doc is nil for an exported record with an opaque body.
@@ -42,8 +42,9 @@ type row struct {
 	exported *exported
 	// table is the DynamoDB table that the file names for this row, if any.
 	table string
-	flaw  error
-	// remarks is what was assumed on the way to this row.
+	// problem, if set, says why the row cannot be read.
+	problem error
+	// remarks are messages for the user on what the reader has assumed since the row before.
 	remarks []string
 }
 
@@ -124,7 +125,7 @@ func sample[T any](next func() (T, error), size func(T) int) (first []T, all fun
 	}
 	rest, end := first, err
 	if len(first) > 0 || errors.Is(err, io.EOF) {
-		err = nil // The rows before a failure are imported, wherever it is.
+		err = nil // all returns the error after the rows before it, so that those are still imported.
 	}
 	return first, func() (item T, _ error) {
 		switch {

@@ -21,8 +21,8 @@ const (
 	// to be ready, and the backlog swept, within recoveryBound.
 	writeBound, recoveryBound = 10 * time.Second, 30 * time.Second
 	// freshBacklog is the age of the backlog up to which the sweeper counts as keeping up with the workloads.
-	freshBacklog = 250 * time.Millisecond
-	calm         = 500 * time.Millisecond
+	freshBacklog       = 250 * time.Millisecond
+	pauseBetweenRounds = 500 * time.Millisecond
 )
 
 // Campaign injects the faults of one run, and records how the cluster recovered from them.
@@ -45,7 +45,7 @@ type Campaign struct {
 // It stops early, and returns false, once the cluster has failed to recover.
 func (c *Campaign) Run(ctx context.Context, duration time.Duration) (recovered bool) {
 	for start := time.Now(); (time.Since(start) < duration || !c.Upgrade.finished()) && ctx.Err() == nil; {
-		wait.For(ctx, calm)
+		wait.For(ctx, pauseBetweenRounds)
 		round := c.Schedule.Next()
 		round.Clients = c.Clients
 		round.Kinds = append(slices.DeleteFunc(round.Kinds, c.Upgrade.leavesOut), c.Upgrade.dueStep(time.Since(start).Seconds()/duration.Seconds())...)
@@ -126,16 +126,16 @@ func (c *Campaign) Verdicts() []history.Verdict {
 			landed, hit[fault.Name] = landed+1, true
 		}
 	}
-	futile := ""
+	neverLanded := ""
 	for _, name := range slices.Sorted(maps.Keys(tried)) {
 		if tried[name] >= 3 && !hit[name] {
-			futile += "; " + name + " never did"
+			neverLanded += "; " + name + " never did"
 		}
 	}
 	faults := history.Verdict{Checker: "faults"}
 	c.recovery.Checker, c.replicas.Checker = "recovery", "replicas"
 	return append([]history.Verdict{
-		faults.Conclude(2*landed > len(c.Faults) && futile == "", "%d of %d landed, of %d kinds%s", landed, len(c.Faults), len(hit), futile),
+		faults.Conclude(2*landed > len(c.Faults) && neverLanded == "", "%d of %d landed, of %d kinds%s", landed, len(c.Faults), len(hit), neverLanded),
 		c.recovery.Conclude(len(c.resumptions) > 0,
 			"after %d healings, writes resumed within %v (bound %v), and members and backlog recovered (bound %v)",
 			len(c.resumptions), c.resumptions.Percentile(100).Round(time.Millisecond), writeBound, recoveryBound),

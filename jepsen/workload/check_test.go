@@ -158,14 +158,14 @@ func TestFamilyChecker(t *testing.T) {
 	child := at(1100, req{Kind: history.Put, Parent: "parents/1"}, history.OK, ans{Revision: 2, Deadline: 2000})
 	renewal := at(1500, req{Kind: history.Touch}, history.OK, ans{Revision: 3, Deadline: 2500})
 	deletion := at(1500, req{Kind: history.Delete}, history.OK, ans{Revision: 3, Deadline: 2000})
-	heir := at(1995, req{Kind: history.Put, IfAbsent: true}, history.OK, ans{Revision: 4, Deadline: 3000})
+	newParent := at(1995, req{Kind: history.Put, IfAbsent: true}, history.OK, ans{Revision: 4, Deadline: 3000})
 	judged{
 		"goes with its parent":      {[]history.Op{put, child, found(1500), missed(2100, history.Get)}, false},
 		"outlives its parent":       {[]history.Op{put, child, found(2100)}, true},
 		"outlives a delete":         {[]history.Op{put, child, deletion, found(1600)}, true},
 		"goes despite a renewal":    {[]history.Op{put, child, renewal, missed(2100, history.Get)}, true},
 		"misses the renewal":        {[]history.Op{put, child, renewal, found(1600)}, true},
-		"inherited by a new record": {[]history.Op{put, child, heir, found(1999)}, true},
+		"inherited by a new record": {[]history.Op{put, child, newParent, found(1999)}, true},
 	}.by(t, parentCollection, func(ops []history.Op) history.Verdict {
 		for i := range ops {
 			ops[i].Family = 1

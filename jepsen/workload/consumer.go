@@ -35,7 +35,8 @@ type consumers struct {
 // delivery is an event that was given to a holder.
 type delivery struct {
 	event
-	spell int
+	// holder is the number of the call of Consume that received it.
+	holder int
 	// overlapped is set if another holder's handler ran meanwhile, and this one's had not been told to stop.
 	overlapped bool
 }
@@ -46,35 +47,35 @@ func (c *Clients) startConsumers(ctx context.Context, cs *consumers) {
 		return err
 	}
 	var handling atomic.Int32
-	note := func(ctx context.Context, _ Route, spell int, e client.Event) error {
+	note := func(ctx context.Context, _ Route, holder int, e client.Event) error {
 		handling.Add(1)
 		defer handling.Add(-1)
 		wait.For(ctx, time.Millisecond)
 		cs.mu.Lock()
 		defer cs.mu.Unlock()
-		cs.noted = append(cs.noted, delivery{newEvent(e), spell, handling.Load() > 1 && ctx.Err() == nil && !c.leaseCutShort()})
+		cs.noted = append(cs.noted, delivery{newEvent(e), holder, handling.Load() > 1 && ctx.Err() == nil && !c.leaseCutShort()})
 		return nil
 	}
 	for name, handle := range map[string]func(context.Context, Route, int, client.Event) error{"effects": effect, "notes": note} {
 		cs.running.Go(func() {
-			var rivals sync.WaitGroup
+			var competitors sync.WaitGroup
 			unfinished, finish := context.WithCancel(ctx)
 			defer finish()
-			for rival := range 2 {
-				rivals.Go(func() {
-					for i := 2 * rival; unfinished.Err() == nil; i++ {
+			for competitor := range 2 {
+				competitors.Go(func() {
+					for i := 2 * competitor; unfinished.Err() == nil; i++ {
 						via := c.route(i)
-						cs.hold(unfinished, via, name, func(ctx context.Context, spell int, e client.Event) error {
+						cs.hold(unfinished, via, name, func(ctx context.Context, holder int, e client.Event) error {
 							if e.Key == endKey {
 								finish()
 								return nil
 							}
-							return handle(ctx, via, spell, e)
+							return handle(ctx, via, holder, e)
 						})
 					}
 				})
 			}
-			rivals.Wait()
+			competitors.Wait()
 		})
 	}
 }
@@ -91,9 +92,9 @@ func (cs *consumers) hold(ctx context.Context, via Route, name string, handle fu
 	defer cancel()
 	cs.mu.Lock()
 	cs.holders++
-	spell := cs.holders
+	holder := cs.holders
 	cs.mu.Unlock()
-	err := via.DB.Collection(uniqueCollection).Consume(ctx, name, func(ctx context.Context, e client.Event) error { return handle(ctx, spell, e) })
+	err := via.DB.Collection(uniqueCollection).Consume(ctx, name, func(ctx context.Context, e client.Event) error { return handle(ctx, holder, e) })
 	if ctx.Err() == nil && !errors.Is(err, client.ErrUnavailable) && !errors.Is(err, client.ErrOutcomeUnknown) {
 		cs.mu.Lock()
 		defer cs.mu.Unlock()
@@ -128,7 +129,7 @@ func (cs *consumers) check(source, effects []event) history.Verdict {
 			history.Fail(&v, trace, "a consumer skipped an event, or was given another than the feed has")
 			return v.Conclude(true, "%d events", next)
 		}
-		if next++; i > 0 && d.spell != cs.noted[i-1].spell {
+		if next++; i > 0 && d.holder != cs.noted[i-1].holder {
 			handovers++
 		}
 	}

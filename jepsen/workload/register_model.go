@@ -161,7 +161,7 @@ func checkRegisters(ops []history.Op, timeline *history.Timeline, timeout time.D
 		}
 		switch result := porcupine.CheckOperationsTimeout(model, calls, timeout); result {
 		case porcupine.Illegal:
-			blame(&v, model, calls, group, timeout)
+			reportViolation(&v, model, calls, group, timeout)
 		case porcupine.Unknown:
 			timedOut++
 		}
@@ -172,8 +172,8 @@ func checkRegisters(ops []history.Op, timeline *history.Timeline, timeout time.D
 		checked, len(groups), unknown, timedOut, history.Tolerance)
 }
 
-// blame reports the first operation to end that the longest linearization could not place.
-func blame(v *history.Verdict, model porcupine.Model, calls []porcupine.Operation, ops []history.Op, timeout time.Duration) {
+// reportViolation reports the first operation to end that the longest linearization could not place.
+func reportViolation(v *history.Verdict, model porcupine.Model, calls []porcupine.Operation, ops []history.Op, timeout time.Duration) {
 	var placed []int
 	_, info := porcupine.CheckOperationsVerbose(model, calls, timeout)
 	for _, partial := range slices.Concat(info.PartialLinearizations()...) {

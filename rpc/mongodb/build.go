@@ -48,7 +48,7 @@ func createIndexes(c *call) (*value.Doc, error) {
 	var existed bool
 	err = c.alter(name, func(t *table, d *pb.Define) (err error) {
 		before, existed = t.indexes(), t.settings != nil
-		added, err = t.add(wanted, d)
+		added, err = t.addIndexes(wanted, d)
 		return err
 	})
 	if errcode.Is(err, errcode.ConditionFailed) {
@@ -124,11 +124,11 @@ func nameOfKey(key bson.Raw) (string, error) {
 	return strings.Join(parts, "_"), nil
 }
 
-// add defines those of the indexes that the table lacks, and returns them.
-func (t *table) add(wanted []indexSpec, d *pb.Define) (added []indexSpec, _ error) {
+// addIndexes defines those of the indexes that the table lacks, and returns them.
+func (t *table) addIndexes(wanted []indexSpec, d *pb.Define) (added []indexSpec, _ error) {
 	for _, x := range wanted {
 		present, err := x.isAmong(append(t.indexes(), added...))
-		if rule := t.rule(x.name); err == nil && !present && rule != nil && (!x.owns(rule) || x.lifetime == nil || *x.lifetime != rule.After) {
+		if rule := t.rule(x.name); err == nil && !present && rule != nil && (!x.isOwnRule(rule) || x.lifetime == nil || *x.lifetime != rule.After) {
 			err = t.conflictingRule(x.name)
 		}
 		if err != nil {
@@ -136,7 +136,7 @@ func (t *table) add(wanted []indexSpec, d *pb.Define) (added []indexSpec, _ erro
 		}
 		if !present {
 			added, d.CreateIndexes = append(added, x), append(d.CreateIndexes, x.definition())
-			t.forget(x.name)
+			t.deleteNote(x.name)
 			note := indexNote{Name: x.name, Key: x.key}
 			if t.rule(x.name) == nil {
 				note.Pending = x.lifetime
@@ -152,14 +152,14 @@ func (t *table) add(wanted []indexSpec, d *pb.Define) (added []indexSpec, _ erro
 func (x indexSpec) isAmong(others []indexSpec) (bool, error) {
 	var conflict error
 	for _, other := range others {
-		alike := sameDocument(x.key, other.key) && sameDocument(x.when, other.when) && x.unique == other.unique && x.sparse == other.sparse
-		lasts := x.lifetime == other.lifetime || x.lifetime != nil && other.lifetime != nil && *x.lifetime == *other.lifetime
-		switch named := x.name == other.name; {
-		case alike && named && lasts:
+		sameDefinition := sameDocument(x.key, other.key) && sameDocument(x.when, other.when) && x.unique == other.unique && x.sparse == other.sparse
+		sameTTL := x.lifetime == other.lifetime || x.lifetime != nil && other.lifetime != nil && *x.lifetime == *other.lifetime
+		switch sameName := x.name == other.name; {
+		case sameDefinition && sameName && sameTTL:
 			return true, nil
-		case alike:
+		case sameDefinition:
 			conflict = code.IndexOptionsConflict.Errorf("An equivalent index already exists with a different name or options: %s", value.Abbreviate(other.describe()))
-		case named:
+		case sameName:
 			return false, code.IndexKeySpecsConflict.Errorf("An existing index has the same name as the requested index: %s", value.Abbreviate(other.describe()))
 		}
 	}
@@ -173,11 +173,11 @@ func (c *call) finishBuild(name string, wanted, added []indexSpec) error {
 		var building bool
 		var problem string
 		err := c.alter(name, func(t *table, d *pb.Define) (err error) {
-			switch building, problem, err = t.progress(wanted); {
+			switch building, problem, err = t.buildProgress(wanted); {
 			case problem != "":
 				for _, x := range added {
 					d.DropIndexes = append(d.DropIndexes, x.name)
-					t.forget(x.name)
+					t.deleteNote(x.name)
 				}
 			case !building && err == nil:
 				for _, x := range t.indexes() {
@@ -199,8 +199,8 @@ func (c *call) finishBuild(name string, wanted, added []indexSpec) error {
 	}
 }
 
-// progress reports whether any of the indexes is still being built and, if one has failed, why.
-func (t *table) progress(wanted []indexSpec) (building bool, problem string, _ error) {
+// buildProgress reports whether any of the indexes is still being built and, if one has failed, why.
+func (t *table) buildProgress(wanted []indexSpec) (building bool, problem string, _ error) {
 	stored := t.settings.GetIndexes()
 	for _, x := range wanted {
 		switch i := slices.IndexFunc(stored, func(s *pb.Index) bool { return s.Definition.Name == x.name }); {
@@ -234,8 +234,10 @@ func (c *call) explainBuild(collection string, indexes []indexSpec, problem stri
 	return code.CannotCreateIndex.Errorf("%s", problem)
 }
 
+// findDuplicate scans a collection, and returns a DuplicateKey error for the first value of the index that it meets
+// twice. It keeps only a hash of each value.
 func (c *call) findDuplicate(collection string, x indexSpec) error {
-	const hashSize = 32
+	const bytesPerHash = 32 // The memory that is reserved for one entry of seen.
 	compiled, err := index.Compile(x.definition())
 	if err != nil {
 		return err
@@ -255,6 +257,6 @@ func (c *call) findDuplicate(collection string, x indexSpec) error {
 			}
 			seen[hash] = struct{}{}
 		}
-		return cmp.Or(err, s.memory.Take(hashSize*len(entries.Values)))
+		return cmp.Or(err, s.memory.Take(bytesPerHash*len(entries.Values)))
 	})
 }

@@ -112,19 +112,19 @@ func listDatabases(c *call) (*value.Doc, error) {
 	if err != nil {
 		return nil, err
 	}
-	extents, err := c.databaseTotals("")
+	byDatabase, err := c.databaseTotals("")
 	var databases value.List
 	var total uint64
-	for _, name := range slices.Sorted(maps.Keys(extents)) {
+	for _, name := range slices.Sorted(maps.Keys(byDatabase)) {
 		doc := value.With("name", value.Text(name))
 		if !brief {
-			doc.Add("sizeOnDisk", long(extents[name].bytes)).Add("empty", value.Bool(extents[name].records == 0))
+			doc.Add("sizeOnDisk", long(byDatabase[name].bytes)).Add("empty", value.Bool(byDatabase[name].records == 0))
 		}
 		if matched, err := f.Match(doc.Raw()); err != nil {
 			return nil, err
 		} else if matched {
 			databases.Add(doc.Value())
-			total += extents[name].bytes
+			total += byDatabase[name].bytes
 		}
 	}
 	return value.With("databases", databases.Value()).Add("totalSize", long(total)), err
@@ -135,8 +135,8 @@ func (c *call) scale() uint64 { return uint64(max(c.count("scale"), 1)) }
 func dbStats(c *call) (*value.Doc, error) {
 	scale := c.scale()
 	c.ignore("freeStorage")
-	extents, err := c.databaseTotals(c.db)
-	e := extents[c.db]
+	byDatabase, err := c.databaseTotals(c.db)
+	e := byDatabase[c.db]
 	return value.With("db", value.Text(c.db)).Add("collections", long(e.collections)).Add("views", long(0)).Add("objects", long(e.records)).
 		Add("dataSize", long(e.bytes/scale)).Add("indexes", long(e.indexes)).Add("scaleFactor", long(scale)), cmp.Or(c.done(), err)
 }

@@ -135,7 +135,7 @@ func (c *call) drop(name string) (reply *value.Doc, _ error) {
 			return &pb.Command{Guards: []*pb.Guard{r.Guard(name)}, Kind: &pb.Command_DropCollection{DropCollection: &pb.DropCollection{Name: name}}}, nil, mustBeOurs(t.settings)
 		},
 		Refused: func(err error) error {
-			_, err = orNone(nil, err) // Another has dropped it.
+			_, err = nilIfNotFound(nil, err) // Another has dropped it.
 			return err
 		},
 	})

@@ -17,18 +17,19 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// indexSpec is an index as MongoDB has it.
+// indexSpec is an index as MongoDB defines it.
 type indexSpec struct {
-	name           string
+	name string
+	// key is the key pattern, and when is the partialFilterExpression or nil.
 	key, when      bson.Raw
 	unique, sparse bool
-	// lifetime is a TTL index's expireAfterSeconds, in milliseconds. pending is set while its rule has yet to be
-	// set.
+	// lifetime is a TTL index's expireAfterSeconds, in milliseconds. It is nil for any other index.
+	// pending is true until the index is built and its expiry rule has been set.
 	lifetime *int64
 	pending  bool
 }
 
-// idIndex stands for the keys of the records.
+// idIndex is the index of _id that drivers expect. It is not stored, since records are ordered by their keys.
 var idIndex = indexSpec{name: "_id_", key: value.With("_id", value.Int(1)).Raw()}
 
 func (x indexSpec) fields() (fields []string) {
@@ -50,6 +51,7 @@ func (x indexSpec) rule() *pb.Rule {
 
 func (x indexSpec) expires() bool { return x.lifetime != nil && !x.pending }
 
+// describe returns the index as listIndexes shows it.
 func (x indexSpec) describe() bson.Raw {
 	doc := value.With("v", value.Int(2)).Add("key", value.Object(x.key)).Add("name", value.Text(x.name))
 	if x.unique {
@@ -71,7 +73,7 @@ func seconds(millis int64) bson.RawValue {
 	return value.Int(millis / 1000)
 }
 
-// lifetimeOf reads an expireAfterSeconds; nil if it is no number in range.
+// lifetimeOf converts an expireAfterSeconds to milliseconds. It returns nil unless that is a number in range.
 func lifetimeOf(v bson.RawValue) *int64 {
 	if n, _, ok := document.Integer(v); ok && n >= 0 && n <= math.MaxInt32 {
 		return new(n * 1000)
@@ -88,18 +90,20 @@ func (t *table) indexes() []indexSpec {
 	all := []indexSpec{idIndex}
 	for _, x := range t.settings.GetIndexes() {
 		if x.State != pb.Index_STATE_FAILED {
-			all = append(all, t.describe(x.Definition))
+			all = append(all, t.specOf(x.Definition))
 		}
 	}
 	return all
 }
 
-func (t *table) describe(d *pb.IndexDefinition) indexSpec {
+// specOf returns the MongoDB form of a stored index. The directions of its key come from its note, and its TTL from
+// its rule.
+func (t *table) specOf(d *pb.IndexDefinition) indexSpec {
 	x := indexSpec{name: d.Name, unique: d.Unique, sparse: d.Sparse}
 	if len(d.When) > 0 {
 		x.when = d.When
 	}
-	if note := t.note(d.Name); note != nil && slices.Equal(indexSpec{key: note.Key}.fields(), d.Fields) {
+	if note := t.findNote(d.Name); note != nil && slices.Equal(indexSpec{key: note.Key}.fields(), d.Fields) {
 		x.key, x.lifetime, x.pending = note.Key, note.Pending, note.Pending != nil
 	} else {
 		var key value.Doc
@@ -108,7 +112,7 @@ func (t *table) describe(d *pb.IndexDefinition) indexSpec {
 		}
 		x.key = key.Raw()
 	}
-	if rule := t.rule(d.Name); x.owns(rule) {
+	if rule := t.rule(d.Name); x.isOwnRule(rule) {
 		x.lifetime, x.pending = &rule.After, false
 	}
 	return x
@@ -123,9 +127,9 @@ func (t *table) rule(name string) *pb.Rule {
 	return nil
 }
 
-// owns reports whether a rule with the index's name makes it a TTL index: the rule has the same field and filter,
-// and reads dates. rule may be nil.
-func (x indexSpec) owns(rule *pb.Rule) bool {
+// isOwnRule reports whether a rule with the index's name makes it a TTL index: the rule has the same field and
+// filter, and reads dates. rule may be nil.
+func (x indexSpec) isOwnRule(rule *pb.Rule) bool {
 	return rule != nil && rule.Basis == pb.Rule_BASIS_FIELD && (rule.Format == pb.Rule_FORMAT_DATE || rule.Format == pb.Rule_FORMAT_AUTO) &&
 		slices.Equal(x.fields(), []string{rule.Path}) && sameDocument(x.when, rule.When)
 }
@@ -152,8 +156,8 @@ func CheckDropIndex(settings *pb.Collection, name string) error {
 		"drop it through a driver, or first: lapse policy clear %[2]s --name %[1]q", name, settings.Name)
 }
 
-// find returns the one index with a name, given a string, or with a key, given an object.
-func (t *table) find(which bson.RawValue) (indexSpec, error) {
+// findIndex returns the one index with a name, given a string, or with a key, given an object.
+func (t *table) findIndex(which bson.RawValue) (indexSpec, error) {
 	name, byName := which.StringValueOK()
 	key, _ := which.DocumentOK()
 	found := slices.DeleteFunc(t.indexes(), func(x indexSpec) bool { return byName && x.name != name || !byName && !sameDocument(x.key, key) })
@@ -184,7 +188,7 @@ func checkHint(r *query.Reader, collection string, hint bson.RawValue) error {
 	if err != nil {
 		return err
 	}
-	switch x, err := t.find(hint); {
+	switch x, err := t.findIndex(hint); {
 	case err != nil:
 		return code.BadValue.Errorf("hint provided does not correspond to an existing index")
 	case x.sparse || x.when != nil:
@@ -223,7 +227,7 @@ func dropIndexes(c *call) (*value.Doc, error) {
 	var before int
 	err = c.alter(name, func(t *table, d *pb.Define) error {
 		before = len(t.indexes())
-		chosen, err := t.choose(which)
+		chosen, err := t.indexesToDrop(which)
 		for _, x := range chosen {
 			t.drop(x, d)
 		}
@@ -232,7 +236,8 @@ func dropIndexes(c *call) (*value.Doc, error) {
 	return value.With("nIndexesWas", value.Int(int64(before))), err
 }
 
-func (t *table) choose(which bson.RawValue) (chosen []indexSpec, _ error) {
+// indexesToDrop resolves the argument of dropIndexes: a name, a key pattern, an array of those, or "*" for all.
+func (t *table) indexesToDrop(which bson.RawValue) (chosen []indexSpec, _ error) {
 	if which.Equal(value.Text("*")) {
 		return t.indexes()[1:], nil
 	}
@@ -240,7 +245,7 @@ func (t *table) choose(which bson.RawValue) (chosen []indexSpec, _ error) {
 		which = value.Array(which)
 	}
 	for _, one := range mql.Distinct(value.Elements(which)) {
-		x, err := t.find(one)
+		x, err := t.findIndex(one)
 		if err != nil {
 			return nil, err
 		}
@@ -256,7 +261,7 @@ func (t *table) drop(x indexSpec, d *pb.Define) {
 	if d.DropIndexes = append(d.DropIndexes, x.name); x.expires() {
 		d.ClearRules = append(d.ClearRules, x.name)
 	}
-	t.forget(x.name)
+	t.deleteNote(x.name)
 }
 
 // changeLifetime applies the option "index" of collMod, which changes expireAfterSeconds.
@@ -273,7 +278,7 @@ func (t *table) changeLifetime(a *arguments, d *pb.Define) (*value.Doc, error) {
 	if which.Type == 0 {
 		which = byKey
 	}
-	x, err := t.find(which)
+	x, err := t.findIndex(which)
 	switch {
 	case err != nil:
 		return nil, err
@@ -292,7 +297,7 @@ func (t *table) changeLifetime(a *arguments, d *pb.Define) (*value.Doc, error) {
 }
 
 func (t *table) setRule(x indexSpec, d *pb.Define) {
-	if note := t.note(x.name); note != nil {
+	if note := t.findNote(x.name); note != nil {
 		note.Pending = nil
 	}
 	d.SetRules = append(d.SetRules, x.rule())

@@ -19,8 +19,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// mostDuplicateRetries bounds the attempts of a write that is refused as a duplicate, and each time then finds the
-// unique value free.
+// mostDuplicateRetries bounds the retries of a write that the state machine refuses as a duplicate. Such a write is
+// retried if the conflicting document is gone by the time that it is looked up.
 const mostDuplicateRetries = 5
 
 // planOne plans a statement for one document.
@@ -42,7 +42,8 @@ func (r *round) planOne(s *statement, index int) error {
 	return err
 }
 
-// plan adds what a statement does to a record, which may be nil, unless that fails.
+// plan adds to the round the operation that applies a statement to a record, and counts the result. record is nil
+// if no document matches. If plan returns an error, it has added nothing.
 func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	r.size += len(record.GetBody())
 	e, err := s.effect(record, update.Moment{Millis: int64(r.reader.Now()), Revision: r.reader.Revision() + uint64(r.Items) + 1})
@@ -57,7 +58,7 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	if e.inserts() && record != nil {
 		return duplicateKey(r.collection, idIndex, value.With("_id", document.Field(e.next, "_id")).Raw())
 	}
-	shown, err := s.shown(e)
+	returned, err := s.returnedDocument(e)
 	if err != nil {
 		return err
 	}
@@ -67,12 +68,12 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	}
 	if e.changes() {
 		op := s.operation(r.collection, record, e)
-		if err := cmp.Or(r.check(e), r.explainRefusal(op)); err != nil {
+		if err := cmp.Or(r.checkDocument(e), r.explainRefusal(op)); err != nil {
 			return err
 		}
 		r.add(op)
 	}
-	r.N, r.Shown = r.N+1, shown
+	r.N, r.Returned = r.N+1, returned
 	if e.inserts() && s.doc == nil {
 		r.Upserted = append(r.Upserted, upsert{index, document.Field(e.next, "_id")})
 	} else if !e.inserts() && e.changes() {
@@ -81,7 +82,8 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	return nil
 }
 
-func (r *round) check(e effect) error {
+// checkDocument refuses a new document that is too large, or that fails the collection's validator.
+func (r *round) checkDocument(e effect) error {
 	switch {
 	case len(e.next) > limit.Body:
 		return code.BSONObjectTooLarge.Errorf("the document comes to %d bytes, and the limit is %d", len(e.next), limit.Body)
@@ -114,7 +116,7 @@ func (r *round) explainRefusal(op *pb.Operation) error {
 	if err != nil {
 		return err
 	}
-	return duplicateKey(r.collection, t.describe(clashing), entryValues(clashing.Fields, entry, doc))
+	return duplicateKey(r.collection, t.specOf(clashing), entryValues(clashing.Fields, entry, doc))
 }
 
 func duplicateKey(collection string, x indexSpec, values bson.Raw) error {
@@ -136,7 +138,8 @@ func entryValues(fields []string, entry []byte, doc bson.Raw) bson.Raw {
 	for _, field := range fields {
 		// An entry encodes null, and an empty array, as one byte.
 		found, length := value.Null, 1
-		_ = filter.Values(doc, strings.Split(field, "."), new(filter.Work), func(v bson.RawValue) bool { // The index has done the same work.
+		// The error is ignored, since the index has already read this path of this document without one.
+		_ = filter.Values(doc, strings.Split(field, "."), new(filter.Work), func(v bson.RawValue) bool {
 			for _, candidate := range append(value.Elements(v), value.OrNull(v)) {
 				if ordered := document.AppendOrdered(nil, candidate); bytes.HasPrefix(entry, ordered) {
 					found, length = candidate, len(ordered)

@@ -36,6 +36,7 @@ func toBody(r *pb.Record, changed bson.Raw) bson.Raw {
 	return value.WithID(document.Field(r.Body, "_id"), changed)
 }
 
+// hasIDOfKey reports whether a document has an _id that maps to this key.
 func hasIDOfKey(key []byte, doc bson.Raw) bool {
 	own, err := mongoid.Key(document.Field(doc, "_id"))
 	return err == nil && bytes.Equal(own, key)
@@ -43,10 +44,10 @@ func hasIDOfKey(key []byte, doc bson.Raw) bool {
 
 // lookUp returns the live record under a key, or nil if there is none.
 func lookUp(r *query.Reader, collection string, key []byte) (*pb.Record, error) {
-	return orNone(r.Get(collection, key))
+	return nilIfNotFound(r.Get(collection, key))
 }
 
-func orNone(record *pb.Record, err error) (*pb.Record, error) {
+func nilIfNotFound(record *pb.Record, err error) (*pb.Record, error) {
 	if errcode.Is(err, errcode.NotFound) {
 		return nil, nil
 	}

@@ -29,7 +29,8 @@ type writeResult struct {
 	Modified int64     `bson:"m,minsize,omitempty"`
 	Upserted []upsert  `bson:"u,omitempty"`
 	Failures []failure `bson:"f,omitempty"`
-	Shown    bson.Raw  `bson:"v,omitempty"`
+	// Returned is the document that findAndModify returns.
+	Returned bson.Raw `bson:"v,omitempty"`
 
 	errorSize int
 }
@@ -45,7 +46,7 @@ type failure struct {
 }
 
 func (t *writeResult) add(more writeResult) {
-	t.N, t.Modified, t.Upserted, t.Shown = t.N+more.N, t.Modified+more.Modified, append(t.Upserted, more.Upserted...), more.Shown
+	t.N, t.Modified, t.Upserted, t.Returned = t.N+more.N, t.Modified+more.Modified, append(t.Upserted, more.Upserted...), more.Returned
 	for _, f := range more.Failures {
 		if t.errorSize > errorBytes {
 			f.Error = &code.Error{Code: f.Error.Code}

@@ -125,7 +125,7 @@ func (s *source) readPage(ctx context.Context) error {
 // get reads the live record under a key, and returns nil if there is none.
 func get(ctx context.Context, n *node.Node, collection string, key []byte) (*pb.Record, error) {
 	record, _, err := n.Get(ctx, node.Linearizable, collection, key)
-	return orNone(record, err)
+	return nilIfNotFound(record, err)
 }
 
 // expect says how many rows the next reply has room for.

@@ -114,8 +114,8 @@ func (s *statement) effect(record *pb.Record, at update.Moment) (e effect, err e
 	return e, err
 }
 
-// shown returns the document that the client is sent, if any.
-func (s *statement) shown(e effect) (bson.Raw, error) {
+// returnedDocument returns the document that the client is sent, if any.
+func (s *statement) returnedDocument(e effect) (bson.Raw, error) {
 	doc := e.old
 	if s.showsNew {
 		doc = e.next

@@ -70,14 +70,15 @@ func (t *table) mustExist() error {
 	return nil
 }
 
-func (t *table) note(name string) *indexNote {
+// findNote returns the note of the index with this name, or nil.
+func (t *table) findNote(name string) *indexNote {
 	if i := slices.IndexFunc(t.Indexes, func(n indexNote) bool { return n.Name == name }); i >= 0 {
 		return &t.Indexes[i]
 	}
 	return nil
 }
 
-func (t *table) forget(name string) {
+func (t *table) deleteNote(name string) {
 	t.Indexes = slices.DeleteFunc(t.Indexes, func(n indexNote) bool { return n.Name == name })
 }
 

@@ -170,5 +170,5 @@ func findAndModify(c *call) (*value.Doc, error) {
 	for _, u := range w.total.Upserted {
 		last.Add("upserted", u.ID)
 	}
-	return value.With("lastErrorObject", last.Value()).Add("value", value.OrNull(value.Object(w.total.Shown))), nil
+	return value.With("lastErrorObject", last.Value()).Add("value", value.OrNull(value.Object(w.total.Returned))), nil
 }

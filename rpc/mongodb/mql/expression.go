@@ -95,10 +95,10 @@ func (p *Parser) object(doc bson.Raw) (expression, error) {
 
 // call returns an expression that evaluates an array of expressions, and applies f to their values.
 func (p *Parser) call(array bson.RawValue, f func([]bson.RawValue) (bson.RawValue, error)) (expression, error) {
-	arguments, err := each(value.Elements(array), p.expression)
+	arguments, err := mapOrFail(value.Elements(array), p.expression)
 	return func(root bson.Raw) (bson.RawValue, error) {
 		size := 0
-		values, err := each(arguments, func(e expression) (bson.RawValue, error) {
+		values, err := mapOrFail(arguments, func(e expression) (bson.RawValue, error) {
 			v, err := e(root)
 			if size += len(v.Value); size > value.Largest {
 				return v, value.ErrTooLarge
@@ -134,6 +134,6 @@ func (p *Parser) operation(name string, argument bson.RawValue) (expression, err
 	case f.lazy == nil:
 		return p.call(argument, f.apply)
 	}
-	arguments, err := each(value.Elements(argument), p.expression)
+	arguments, err := mapOrFail(value.Elements(argument), p.expression)
 	return func(root bson.Raw) (bson.RawValue, error) { return f.lazy(arguments, root) }, err
 }

@@ -28,7 +28,7 @@ func Split(pipeline bson.RawValue) (Stages, error) {
 	if value.Count(pipeline.Value) > mostStages {
 		return nil, code.FailedToParse.Errorf("a pipeline has up to %d stages", mostStages)
 	}
-	return each(value.Elements(pipeline), func(v bson.RawValue) (Stage, error) {
+	return mapOrFail(value.Elements(pipeline), func(v bson.RawValue) (Stage, error) {
 		if name, argument := value.First(v); argument.Type != 0 && value.Count(v.Value) == 1 {
 			return Stage{name, argument}, nil
 		}
@@ -152,7 +152,7 @@ func (p *Parser) stage(s Stage, later Stages) (Pipeline, error) {
 // Reshape parses stages that each work on one document at a time. The function returns nil for a document that a
 // $match leaves out.
 func (p *Parser) Reshape(stages Stages) (Reshape, error) {
-	parsed, err := each(stages, p.reshape)
+	parsed, err := mapOrFail(stages, p.reshape)
 	return func(doc bson.Raw) (_ bson.Raw, err error) {
 		for i := 0; i < len(parsed) && doc != nil && err == nil; i++ {
 			doc, err = parsed[i](doc)

@@ -2,6 +2,7 @@ package mql
 
 import (
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -15,11 +16,11 @@ import (
 // check is a compiled $jsonSchema, or one keyword of it.
 type check func(bson.RawValue) bool
 
-func anything(bson.RawValue) bool { return true }
+func acceptAll(bson.RawValue) bool { return true }
 
-// only applies a check to values of one type, and lets all others pass, as JSON Schema's keywords do. All numbers
-// count as one type.
-func only(t bson.Type, c check) check {
+// forType applies a check to values of one type, and lets all others pass, as JSON Schema's keywords do. All
+// numbers count as one type.
+func forType(t bson.Type, c check) check {
 	return func(v bson.RawValue) bool { return document.Rank(v.Type) != document.Rank(t) || c(v) }
 }
 
@@ -46,13 +47,14 @@ func (p *Parser) schema(v bson.RawValue) (check, error) {
 	return func(v bson.RawValue) bool { return every(checks, func(c check) bool { return c(v) }) }, nil
 }
 
+// keyword compiles one keyword of a schema. siblings is that whole schema, since some keywords modify others.
 func (p *Parser) keyword(name string, argument bson.RawValue, siblings bson.Raw) (check, error) {
 	switch name {
 	case "title", "description", "exclusiveMinimum", "exclusiveMaximum":
-		if name[0] == 'e' && argument.Type != bson.TypeBoolean {
+		if strings.HasPrefix(name, "exclusive") && argument.Type != bson.TypeBoolean {
 			return nil, malformed(name, "true or false")
 		}
-		return anything, nil
+		return acceptAll, nil
 	case "bsonType", "type":
 		return typeCheck(name, argument)
 	case "required", "enum":
@@ -61,21 +63,22 @@ func (p *Parser) keyword(name string, argument bson.RawValue, siblings bson.Raw)
 		if !argument.IsNumber() {
 			return nil, malformed(name, "a number")
 		}
-		side, exclusive := map[string]int{"minimum": 1, "maximum": -1}[name], value.Truthy(document.Field(siblings, "exclusiveM"+name[1:]))
-		return only(bson.TypeDouble, func(v bson.RawValue) bool {
+		// allowedSign is the result of comparing a valid value with the bound.
+		allowedSign, exclusive := map[string]int{"minimum": 1, "maximum": -1}[name], value.Truthy(document.Field(siblings, "exclusiveM"+name[1:]))
+		return forType(bson.TypeDouble, func(v bson.RawValue) bool {
 			c := document.Compare(v, argument)
-			return !document.IsNaN(v) && (c == side || c == 0 && !exclusive)
+			return !document.IsNaN(v) && (c == allowedSign || c == 0 && !exclusive)
 		}), nil
 	case "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties":
 		return sizeCheck(name, argument)
 	case "pattern":
 		f, err := p.Filter(value.With("v", value.With("$regex", argument).Value()).Raw())
-		return only(bson.TypeString, func(v bson.RawValue) bool {
-			matched, _ := f.Under("v")(v) // What is too costly to judge does not conform.
+		return forType(bson.TypeString, func(v bson.RawValue) bool {
+			matched, _ := f.Under("v")(v) // A match that exceeds the limit on work counts as a mismatch.
 			return matched
 		}), err
 	case "uniqueItems":
-		return only(bson.TypeArray, func(v bson.RawValue) bool {
+		return forType(bson.TypeArray, func(v bson.RawValue) bool {
 			return !value.Truthy(argument) || len(Distinct(value.Elements(v))) == value.Count(v.Value)
 		}), nil
 	case "items":
@@ -83,11 +86,11 @@ func (p *Parser) keyword(name string, argument bson.RawValue, siblings bson.Raw)
 			return nil, code.Unsupported("an array of schemas under the $jsonSchema keyword items")
 		}
 		c, err := p.schema(argument)
-		return only(bson.TypeArray, func(v bson.RawValue) bool { return every(value.Elements(v), c) }), err
+		return forType(bson.TypeArray, func(v bson.RawValue) bool { return every(value.Elements(v), c) }), err
 	case "properties":
 		return p.properties(argument)
 	case "additionalProperties":
-		return p.additional(argument, document.Field(siblings, "properties"))
+		return p.additionalProperties(argument, document.Field(siblings, "properties"))
 	case "not":
 		c, err := p.schema(argument)
 		return func(v bson.RawValue) bool { return !c(v) }, err
@@ -127,7 +130,7 @@ func listCheck(keyword string, argument bson.RawValue) (check, error) {
 	case !every(list, func(v bson.RawValue) bool { return v.Type == bson.TypeString }):
 		return nil, malformed(keyword, "the names of fields")
 	}
-	return only(bson.TypeEmbeddedDocument, func(v bson.RawValue) bool {
+	return forType(bson.TypeEmbeddedDocument, func(v bson.RawValue) bool {
 		return every(list, func(name bson.RawValue) bool { return document.Field(v.Value, name.StringValue()).Type != 0 })
 	}), nil
 }
@@ -138,7 +141,7 @@ func sizeCheck(keyword string, argument bson.RawValue) (check, error) {
 		return nil, malformed(keyword, "a whole number, 0 or more")
 	}
 	kind := map[string]bson.Type{"Length": bson.TypeString, "Items": bson.TypeArray, "Properties": bson.TypeEmbeddedDocument}[keyword[3:]]
-	return only(kind, func(v bson.RawValue) bool {
+	return forType(kind, func(v bson.RawValue) bool {
 		var size int
 		if kind == bson.TypeString {
 			size = utf8.RuneCount(document.Text(v))
@@ -151,7 +154,7 @@ func sizeCheck(keyword string, argument bson.RawValue) (check, error) {
 
 // fieldCheck tests each field of an object with the check that choose returns for its name, if any.
 func fieldCheck(choose func(name string) check) check {
-	return only(bson.TypeEmbeddedDocument, func(v bson.RawValue) bool {
+	return forType(bson.TypeEmbeddedDocument, func(v bson.RawValue) bool {
 		for name, field := range document.Fields(v.Value) {
 			if c := choose(string(name)); c != nil && !c(field) {
 				return false
@@ -174,7 +177,7 @@ func (p *Parser) properties(argument bson.RawValue) (_ check, err error) {
 	return fieldCheck(func(name string) check { return checks[name] }), nil
 }
 
-func (p *Parser) additional(argument, properties bson.RawValue) (_ check, err error) {
+func (p *Parser) additionalProperties(argument, properties bson.RawValue) (_ check, err error) {
 	c := check(func(bson.RawValue) bool { return argument.Boolean() })
 	if argument.Type != bson.TypeBoolean {
 		c, err = p.schema(argument)
@@ -189,7 +192,7 @@ func (p *Parser) additional(argument, properties bson.RawValue) (_ check, err er
 }
 
 func (p *Parser) combination(keyword string, argument bson.RawValue) (check, error) {
-	checks, err := each(value.Elements(argument), p.schema)
+	checks, err := mapOrFail(value.Elements(argument), p.schema)
 	if err == nil && len(checks) == 0 {
 		err = malformed(keyword, "an array of schemas")
 	}
@@ -204,8 +207,8 @@ func (p *Parser) combination(keyword string, argument bson.RawValue) (check, err
 	}, err
 }
 
-// each maps a slice, up to the first error.
-func each[T, U any](all []T, f func(T) (U, error)) (_ []U, err error) {
+// mapOrFail applies f to each element of a slice, and stops at the first error.
+func mapOrFail[T, U any](all []T, f func(T) (U, error)) (_ []U, err error) {
 	out := make([]U, len(all))
 	for i, one := range all {
 		if out[i], err = f(one); err != nil {

@@ -20,13 +20,14 @@ var operators = map[string]operator{
 	"$push": push, "$addToSet": addToSet, "$pop": pop, "$pull": pull, "$pullAll": pullAll,
 }
 
-func fixed(v bson.RawValue) edit {
+// setTo returns an edit that ignores the old value. A missing v removes the field.
+func setTo(v bson.RawValue) edit {
 	return func(bson.RawValue, Moment) (bson.RawValue, error) { return v, nil }
 }
 
-func set(_ *mql.Parser, argument bson.RawValue) (edit, error) { return fixed(argument), nil }
+func set(_ *mql.Parser, argument bson.RawValue) (edit, error) { return setTo(argument), nil }
 
-func unset(*mql.Parser, bson.RawValue) (edit, error) { return fixed(bson.RawValue{}), nil }
+func unset(*mql.Parser, bson.RawValue) (edit, error) { return setTo(bson.RawValue{}), nil }
 
 func arithmetic(name string, op value.Operation) operator {
 	return func(_ *mql.Parser, by bson.RawValue) (edit, error) {
@@ -49,10 +50,11 @@ func arithmetic(name string, op value.Operation) operator {
 	}
 }
 
-func extreme(side int) operator {
+// extreme returns the operator $min for a sign of -1, and $max for 1.
+func extreme(sign int) operator {
 	return func(_ *mql.Parser, bound bson.RawValue) (edit, error) {
 		return func(old bson.RawValue, _ Moment) (bson.RawValue, error) {
-			if old.Type == 0 || document.Compare(bound, old) == side {
+			if old.Type == 0 || document.Compare(bound, old) == sign {
 				return bound, nil
 			}
 			return old, nil
@@ -75,12 +77,12 @@ func currentDate(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 func isInteger(v bson.RawValue) bool { return v.Type == bson.TypeInt32 || v.Type == bson.TypeInt64 }
 
 func bitwise(_ *mql.Parser, argument bson.RawValue) (edit, error) {
-	steps, _ := argument.DocumentOK()
-	_, malformed := value.UnknownField(steps, "and", "or", "xor")
-	for _, v := range document.Fields(steps) {
+	operations, _ := argument.DocumentOK()
+	_, malformed := value.UnknownField(operations, "and", "or", "xor")
+	for _, v := range document.Fields(operations) {
 		malformed = malformed || !isInteger(v)
 	}
-	if malformed || value.Count(steps) == 0 {
+	if malformed || value.Count(operations) == 0 {
 		return nil, code.BadValue.Errorf("$bit takes and, or and xor, each with an integer")
 	}
 	return func(v bson.RawValue, _ Moment) (bson.RawValue, error) {
@@ -90,7 +92,7 @@ func bitwise(_ *mql.Parser, argument bson.RawValue) (edit, error) {
 		if !isInteger(v) {
 			return v, code.BadValue.Errorf("Cannot apply $bit to a value of non-integral type %s", filter.TypeName(v.Type))
 		}
-		for name, mask := range document.Fields(steps) {
+		for name, mask := range document.Fields(operations) {
 			x, y, result := v.AsInt64(), mask.AsInt64(), value.Int
 			if v.Type == bson.TypeInt64 || mask.Type == bson.TypeInt64 {
 				result = value.Long

@@ -110,10 +110,10 @@ func equalities(f *filter.Filter) (changes []change) {
 	for _, t := range f.Terms() {
 		switch list := value.Elements(t.Argument); {
 		case t.Operator == "$eq":
-			changes = append(changes, change{path: strings.Split(t.Path, "."), edit: fixed(t.Argument)})
+			changes = append(changes, change{path: strings.Split(t.Path, "."), edit: setTo(t.Argument)})
 		case t.Operator == "$in" && len(list) > 0 && list[0].Type != bson.TypeRegex &&
 			!slices.ContainsFunc(list, func(v bson.RawValue) bool { return !value.Equal(v, list[0]) }):
-			changes = append(changes, change{path: strings.Split(t.Path, "."), edit: fixed(list[0])})
+			changes = append(changes, change{path: strings.Split(t.Path, "."), edit: setTo(list[0])})
 		case t.Operator == "$or" && len(list) == 1:
 			if only, err := filter.Parse(list[0].Value); err == nil { // It has been parsed before.
 				changes = append(changes, equalities(only)...)

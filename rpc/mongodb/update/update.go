@@ -322,5 +322,5 @@ func (e *editor) move(from, to []string) error {
 	}
 	moved := source.value()
 	source.set(bson.RawValue{})
-	return e.change(to, fixed(moved))
+	return e.change(to, setTo(moved))
 }

@@ -19,12 +19,12 @@ async function ruleNamed(collection, name, signal) {
 export async function preview(collection, rule, signal) {
   const [p, replaced] = await Promise.all([call('PreviewRule', { collection, rule }, signal), ruleNamed(collection, rule.name || 'default', signal)]);
   const alert = alertLine();
-  const fates = table('When the records would expire', [
+  const bucketTable = table('When the records would expire', [
     ['Would expire', 'tight', (bucket) => buckets[bucket]],
     ['Records', 'number', (bucket) => count(p[bucket].count)],
     ['Such as', 'key', (bucket) => p[bucket].samples.map(keyText).join(', ')],
   ], (bucket) => bucket);
-  fates.show(Object.keys(buckets));
+  bucketTable.show(Object.keys(buckets));
   const [going, invalid] = [Number(p.now.count) + Number(p.cascaded), Number(p.invalid.count)];
   const confirm = attempt(alert, async () => {
     await call('SetRule', { collection, rule });
@@ -33,7 +33,7 @@ export async function preview(collection, rule, signal) {
   return el('section', { id: 'preview', tabindex: -1, 'aria-label': 'Preview' }, el('h2', {}, 'Preview'),
     el('p', {}, `Records would expire ${ruleText(rule)}.`),
     replaced && el('p', { class: 'warn' }, `This replaces the rule ${visible(replaced.name)}: ${ruleText(replaced)}.`),
-    fates.element,
+    bucketTable.element,
     Number(p.cascaded) > 0 && el('p', { class: 'bad' }, `${counted(p.cascaded, 'record')} of other collections would go at once with their parents.`),
     el('p', { class: invalid ? 'warn' : 'good' }, invalid ? `${counted(invalid, 'record')} with an invalid value, which gives no deadline:` : 'No value is invalid.'),
     el('ul', {}, p.invalid.samples.map((key, i) => el('li', {}, el('code', {}, keyText(key)), `: ${visible(p.problems[i])}`))),
