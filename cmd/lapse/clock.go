@@ -16,16 +16,11 @@ func clockAcceptCommand() *cobra.Command {
 minutes. This ends the doubt. Every record that is due by the new time is then removed.`
 	return s.connected(func(ctx context.Context, _ []string) error {
 		step, err := s.db.AcceptClock(ctx)
-		switch {
-		case err != nil:
-		case s.json:
-			s.object(map[string]int64{"step_ms": step.Milliseconds()})
-		case step == 0:
-			s.printf("no step of the clock is in doubt; nothing was changed\n")
-		default:
-			s.printf("accepted a step of %s\n", formatDuration(step))
+		message := "accepted a step of " + formatDuration(step)
+		if step == 0 {
+			message = "no step of the clock is in doubt; nothing was changed"
 		}
-		return err
+		return s.result(err, map[string]int64{"step_ms": step.Milliseconds()}, "%s", message)
 	})
 }
 
@@ -35,15 +30,10 @@ func clockResetCommand() *cobra.Command {
 A TTL keeps the time that it has left. An absolute deadline, or one in a field, stays as it is.`
 	return s.connected(func(ctx context.Context, _ []string) error {
 		by, err := s.db.ResetClock(ctx)
-		switch {
-		case err != nil:
-		case s.json:
-			s.object(map[string]int64{"lowered_by_ms": by.Milliseconds()})
-		case by == 0:
-			s.printf("the cluster's clock is not ahead; nothing was changed\n")
-		default:
-			s.printf("lowered the cluster's clock by %s\n", formatDuration(by))
+		message := "lowered the cluster's clock by " + formatDuration(by)
+		if by == 0 {
+			message = "the cluster's clock is not ahead; nothing was changed"
 		}
-		return err
+		return s.result(err, map[string]int64{"lowered_by_ms": by.Milliseconds()}, "%s", message)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/model/humantime"
 )
 
 func collectionCommand() *cobra.Command {
@@ -84,7 +85,7 @@ func ttlOrNoneValue(into *time.Duration) pflag.Value {
 		if text == "none" {
 			return 0, nil
 		}
-		d, err := parseDuration(text)
+		d, err := humantime.ParseDuration(text)
 		if err == nil && d <= 0 {
 			err = errors.New("a TTL must be above zero; to clear it, give none")
 		}
@@ -114,15 +115,7 @@ func collectionDropCommand() *cobra.Command {
 			}
 		}
 		revision, err := collection.Drop(ctx)
-		if err == nil && s.json {
-			s.object(struct {
-				Name     string `json:"name"`
-				Revision uint64 `json:"revision"`
-			}{args[0], revision})
-		} else if err == nil {
-			s.printf("%s  revision %d  dropped\n", quoted(args[0]), revision)
-		}
-		return err
+		return s.result(err, map[string]any{"name": args[0], "revision": revision}, "%s  revision %d  dropped", quoted(args[0]), revision)
 	})
 }
 

@@ -41,18 +41,8 @@ func (s *session) confirmRemoval(ctx context.Context, collection *client.Collect
 // ask returns nil if the person at the terminal agrees.
 func (s *session) ask(ctx context.Context, effect string) error {
 	_, _ = fmt.Fprintf(s.errOut, "lapse: %s.\nGo ahead? [y/N] ", effect)
-	answers := make(chan string, 1)
-	// A read of a terminal cannot be cancelled, so an interrupt leaves it to end with the process.
-	go func() {
-		line, _ := bufio.NewReader(s.InOrStdin()).ReadString('\n') // No line is a no.
-		answers <- line
-	}()
-	var line string
-	select {
-	case line = <-answers:
-	case <-ctx.Done():
-	}
-	if !strings.HasSuffix(line, "\n") {
+	typed, _ := readInterruptibly(ctx, func() ([]byte, error) { return bufio.NewReader(s.InOrStdin()).ReadBytes('\n') }) // No line is a no.
+	if line := string(typed); !strings.HasSuffix(line, "\n") {
 		_, _ = fmt.Fprintln(s.errOut) // The cursor is still behind the question.
 	} else if answer := strings.ToLower(strings.TrimSpace(line)); answer == "y" || answer == "yes" {
 		return nil

@@ -69,10 +69,7 @@ func consumerSeekCommand() *cobra.Command {
 			return err
 		}
 		position, err := s.db.Collection(args[0]).SeekConsumer(ctx, args[1], revision)
-		if err == nil {
-			s.done(map[string]any{"collection": args[0], "name": args[1], "position": position}, "%s goes on after revision %d", quoted(args[1]), position)
-		}
-		return err
+		return s.result(err, map[string]any{"collection": args[0], "name": args[1], "position": position}, "%s goes on after revision %d", quoted(args[1]), position)
 	})
 }
 
@@ -80,9 +77,6 @@ func consumerRemoveCommand() *cobra.Command {
 	s := newSession("remove COLL NAME", "Forget a consumer, so that the feed is held back for it no longer", "")
 	return s.connected(func(ctx context.Context, args []string) error {
 		err := s.db.Collection(args[0]).RemoveConsumer(ctx, args[1])
-		if err == nil {
-			s.done(map[string]string{"collection": args[0], "name": args[1]}, "removed the consumer %s of %s", quoted(args[1]), quoted(args[0]))
-		}
-		return err
+		return s.result(err, map[string]string{"collection": args[0], "name": args[1]}, "removed the consumer %s of %s", quoted(args[1]), quoted(args[0]))
 	})
 }

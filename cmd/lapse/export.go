@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -49,11 +48,7 @@ func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 		out.Value = json.RawMessage(document.ToExactJSON(doc))
 		return out, err
 	}
-	if body := r.Bytes(); utf8.Valid(body) {
-		out.Value = string(body)
-	} else {
-		out.ValueBase64 = body
-	}
+	out.Value, out.ValueBase64 = bodyJSON(r)
 	return out, nil
 }
 

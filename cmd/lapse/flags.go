@@ -17,10 +17,7 @@ import (
 
 const day = 24 * time.Hour
 
-// parseDuration reads the duration of every flag and variable.
-func parseDuration(text string) (time.Duration, error) { return humantime.ParseDuration(text) }
-
-// formatDuration writes a duration in its two largest units, in a form that parseDuration reads.
+// formatDuration writes a duration in its two largest units, in a form that humantime.ParseDuration reads.
 func formatDuration(d time.Duration) string {
 	units := []struct {
 		length time.Duration
@@ -72,7 +69,7 @@ func (v value[T]) Set(text string) error {
 }
 
 func durationValue(into *time.Duration) pflag.Value {
-	return value[time.Duration]{into, "D", parseDuration, formatSetting}
+	return value[time.Duration]{into, "D", humantime.ParseDuration, formatSetting}
 }
 
 // filterValue is a flag that takes a filter. It refuses a second one, which would silently replace the first.
@@ -103,7 +100,7 @@ func wordValue(into *string, kind string) pflag.Value {
 
 func timeValue(into *time.Time) pflag.Value {
 	return value[time.Time]{into, "T", func(text string) (time.Time, error) {
-		if d, err := parseDuration(text); err == nil && d > 0 {
+		if d, err := humantime.ParseDuration(text); err == nil && d > 0 {
 			return time.Time{}, errors.New("that is a duration; give a time, such as 2030-01-31T12:00:00Z, or use --ttl")
 		}
 		return humantime.ParseTime(text)

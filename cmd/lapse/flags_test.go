@@ -8,6 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/lapse/lapse/model/humantime"
 )
 
 func TestDurationsAndTimesAsPeopleTypeThem(t *testing.T) {
@@ -66,7 +68,7 @@ func FuzzSettingCanBeTypedAgain(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, n int64) {
 		d := time.Duration(n)
-		if again, err := parseDuration(formatSetting(d)); d > 0 && again != d {
+		if again, err := humantime.ParseDuration(formatSetting(d)); d > 0 && again != d {
 			t.Fatalf("%v is spelt %q, which reads as %v, %v", d, formatSetting(d), again, err)
 		}
 	})

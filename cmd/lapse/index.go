@@ -79,10 +79,7 @@ func indexDropCommand() *cobra.Command {
 	s := newSession("drop COLL NAME", "Remove an index", "  lapse index drop sessions user")
 	return s.connected(func(ctx context.Context, args []string) error {
 		err := s.db.Collection(args[0]).DropIndex(ctx, args[1])
-		if err == nil {
-			s.done(map[string]string{"collection": args[0], "name": args[1]}, "dropped the index %s of %s", quoted(args[1]), quoted(args[0]))
-		}
-		return err
+		return s.result(err, map[string]string{"collection": args[0], "name": args[1]}, "dropped the index %s of %s", quoted(args[1]), quoted(args[0]))
 	})
 }
 

@@ -20,9 +20,9 @@ func memberCommand() *cobra.Command {
 node joins under its name again until: lapse member add NAME
 
 It is refused unless a majority of the remaining voters is reachable and caught up.`,
-			(*client.DB).RemoveMember, "removed", "%s has been removed; its process can be stopped\n"),
-		memberChangeCommand("promote NAME", "Give a replica a vote", "", (*client.DB).PromoteMember, "voter", "%s is a voter\n"),
-		memberChangeCommand("transfer NAME", "Make a voter the leader", "", (*client.DB).TransferLead, "leader", "%s is the leader\n"))
+			(*client.DB).RemoveMember, "removed", "%s has been removed; its process can be stopped"),
+		memberChangeCommand("promote NAME", "Give a replica a vote", "", (*client.DB).PromoteMember, "voter", "%s is a voter"),
+		memberChangeCommand("transfer NAME", "Make a voter the leader", "", (*client.DB).TransferLead, "leader", "%s is the leader"))
 }
 
 func memberListCommand() *cobra.Command {
@@ -64,8 +64,7 @@ A name that was never removed joins without this command.`
 			return err
 		}
 		if *noWait {
-			s.role(name, "admitted", "%s may join\n")
-			return nil
+			return s.result(nil, roleJSON{name, "admitted"}, "%s may join", name)
 		}
 		now, err := s.db.Members(ctx)
 		if err != nil {
@@ -75,10 +74,7 @@ A name that was never removed joins without this command.`
 			s.remark("waiting for %s; if it is not running, start it with --name %[1]s --join %s", name, joinAddresses(now.Members))
 		}
 		m, err := s.db.AwaitMember(ctx, name)
-		if err == nil {
-			s.role(name, roleOf(m, ""), "%s serves as a "+roleOf(m, "")+"\n")
-		}
-		return err
+		return s.result(err, roleJSON{name, roleOf(m, "")}, "%s serves as a %s", name, roleOf(m, ""))
 	})
 }
 
@@ -97,25 +93,13 @@ func memberChangeCommand(use, short, long string, change func(*client.DB, contex
 	s.Long = long
 	return s.connected(func(ctx context.Context, args []string) error {
 		err := change(s.db, ctx, args[0])
-		if err == nil {
-			s.role(args[0], role, done)
-		}
-		return err
+		return s.result(err, roleJSON{args[0], role}, done, args[0])
 	})
 }
 
 type roleJSON struct {
 	Name string `json:"name"`
 	Role string `json:"role"`
-}
-
-// role prints a member's role after a change of the members.
-func (p *printer) role(name, role, format string) {
-	if p.json {
-		p.object(roleJSON{name, role})
-	} else {
-		p.printf(format, name)
-	}
 }
 
 func roleOf(m client.Member, leader string) string {

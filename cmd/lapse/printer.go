@@ -58,13 +58,15 @@ func (p *printer) object(v any) {
 	p.printf("%s", printable(line.String(), "\n"))
 }
 
-// done prints a command's result: the object with --json, and otherwise a line of text.
-func (p *printer) done(object any, format string, args ...any) {
-	if p.json {
+// result prints a command's result, unless err is set: the object with --json, and otherwise a line of text. It
+// returns err.
+func (p *printer) result(err error, object any, format string, args ...any) error {
+	if err == nil && p.json {
 		p.object(object)
-	} else {
+	} else if err == nil {
 		p.printf(format+"\n", args...)
 	}
+	return err
 }
 
 // table aligns rows, which hold no tabs or line breaks.

@@ -79,14 +79,14 @@ func patchCommand() *cobra.Command {
 		`  lapse patch exports 42 '{"status": "done", "worker": null}' --if '{"status": "pending"}'`)
 	s.conditionFlags()
 	return s.runs(func(ctx context.Context, args []string) error {
-		patch, err := s.input(ctx, args[2])
+		patch, err := s.inputBytes(ctx, args[2])
 		if err == nil {
 			err = s.dial(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		record, err := s.db.Collection(args[0]).Patch(ctx, args[1], patch, s.options()...)
+		record, err := s.db.Collection(args[0]).Patch(ctx, args[1], decodeText(patch), s.options()...)
 		return s.written(args[0], record, err)
 	})
 }

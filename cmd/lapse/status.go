@@ -65,10 +65,7 @@ func newStatusJSON(s client.Status) statusJSON {
 		Members: []memberJSON{}, Member: s.Member, ClusterID: s.ClusterID, Format: s.Format, Term: s.Term, Revision: s.Revision,
 		Time: timeJSON(s.Time), Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
 		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
-		Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{},
-	}
-	if s.Leader != "" {
-		out.Leader = &s.Leader
+		Leader: orNull(s.Leader), Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{},
 	}
 	for _, m := range s.Members {
 		out.Members = append(out.Members, newMemberJSON(m, s.Leader))

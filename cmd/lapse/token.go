@@ -42,12 +42,9 @@ func tokenCreateCommand() *cobra.Command {
 	return s.connected(func(ctx context.Context, args []string) error {
 		grant.Name, grant.Role = append(args, "")[0], client.Role(role)
 		token, info, err := s.db.CreateToken(ctx, grant)
-		if err == nil {
-			out := newTokenJSON(info)
-			out.Token, out.Secret = token, strings.TrimPrefix(token, info.ID+":")
-			s.done(out, "%s", token)
-		}
-		return err
+		out := newTokenJSON(info)
+		out.Token, out.Secret = token, strings.TrimPrefix(token, info.ID+":")
+		return s.result(err, out, "%s", token)
 	})
 }
 
@@ -103,10 +100,7 @@ func tokenRevokeCommand() *cobra.Command {
 	return s.connected(func(ctx context.Context, args []string) error {
 		id, _, _ := strings.Cut(args[0], ":")
 		err := s.db.RevokeToken(ctx, id)
-		if err == nil {
-			s.done(map[string]string{"id": id}, "revoked %s", quoted(id))
-		}
-		return err
+		return s.result(err, map[string]string{"id": id}, "revoked %s", quoted(id))
 	})
 }
 
@@ -126,16 +120,10 @@ func tokenResumeCommand() *cobra.Command {
 	return s.connected(func(ctx context.Context, args []string) error {
 		if *all {
 			err := s.db.ResumeAllTokens(ctx)
-			if err == nil {
-				s.done(map[string]bool{"all": true}, "resumed every token")
-			}
-			return err
+			return s.result(err, map[string]bool{"all": true}, "resumed every token")
 		}
 		id, _, _ := strings.Cut(args[0], ":")
 		err := s.db.ResumeToken(ctx, id)
-		if err == nil {
-			s.done(map[string]string{"id": id}, "resumed %s", quoted(id))
-		}
-		return err
+		return s.result(err, map[string]string{"id": id}, "resumed %s", quoted(id))
 	})
 }

@@ -22,12 +22,6 @@ const valueHelp = `A VALUE that starts with { is a JSON document and must parse,
 given. So is a JSON object behind white space or a byte-order mark, in UTF-8 or
 UTF-16. Anything else is opaque bytes. A VALUE of - is read from standard input.`
 
-// input returns the text of an argument that has to be JSON, or of standard input in place of "-".
-func (s *session) input(ctx context.Context, argument string) ([]byte, error) {
-	data, err := s.inputBytes(ctx, argument)
-	return decodeText(data), err
-}
-
 // decodeText converts data that begins with a byte-order mark to UTF-8, and returns other data as it is.
 func decodeText(data []byte) []byte {
 	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data) // Neither decoder fails on whole input.
@@ -49,26 +43,34 @@ func (s *session) inputBytes(ctx context.Context, argument string) ([]byte, erro
 	if argument != "-" {
 		return []byte(argument), nil
 	}
+	data, err := readInterruptibly(ctx, func() ([]byte, error) { return io.ReadAll(io.LimitReader(s.InOrStdin(), limit.Message+1)) })
+	switch {
+	case errors.Is(err, errInterrupted):
+		return nil, exitError{exitUsage, errors.New("interrupted while reading standard input; nothing was written")}
+	case err != nil:
+		return nil, exitError{exitUsage, fmt.Errorf("cannot read standard input: %w", err)}
+	case len(data) > limit.Message:
+		return nil, exitError{exitUsage, fmt.Errorf("standard input is too long: the limit for a body is %d MiB", limit.Body>>20)}
+	}
+	return data, nil
+}
+
+// readInterruptibly returns what read returns, or errInterrupted if ctx ends first. A read of a terminal cannot be
+// cancelled, so an interrupt leaves it to end with the process.
+func readInterruptibly(ctx context.Context, read func() ([]byte, error)) ([]byte, error) {
 	var data []byte
-	// A read of a terminal cannot be cancelled, so an interrupt leaves it to end with the process.
 	done := make(chan error, 1)
 	go func() {
 		var err error
-		data, err = io.ReadAll(io.LimitReader(s.InOrStdin(), limit.Message+1))
+		data, err = read()
 		done <- err
 	}()
 	select {
 	case <-ctx.Done():
-		return nil, exitError{exitUsage, errors.New("interrupted while reading standard input; nothing was written")}
+		return nil, errInterrupted
 	case err := <-done:
-		if err != nil {
-			return nil, exitError{exitUsage, fmt.Errorf("cannot read standard input: %w", err)}
-		}
+		return data, err
 	}
-	if len(data) > limit.Message {
-		return nil, exitError{exitUsage, fmt.Errorf("standard input is too long: the limit for a body is %d MiB", limit.Body>>20)}
-	}
-	return data, nil
 }
 
 // writesValue completes a command whose last argument is a VALUE.

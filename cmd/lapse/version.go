@@ -57,8 +57,7 @@ func versionCommand() *cobra.Command {
 				source += ", modified"
 			}
 			p.start(command.OutOrStdout(), command.ErrOrStderr())
-			p.done(v, "lapse %s\ncommit %s\ndata format %d\n%s %s", v.Version, source, v.DataFormat, v.Go, v.Platform)
-			return p.flush()
+			return cmp.Or(p.result(nil, v, "lapse %s\ncommit %s\ndata format %d\n%s %s", v.Version, source, v.DataFormat, v.Go, v.Platform), p.flush())
 		},
 	}
 	command.Flags().BoolVar(&p.json, "json", false, "print one JSON object")
