@@ -2,6 +2,7 @@ package client
 
 import (
 	"encoding/json"
+	"slices"
 	"time"
 	"unicode/utf8"
 
@@ -58,12 +59,7 @@ type Rule struct {
 
 func (r Rule) wire() (*lapsev1.Rule, error) {
 	out := &lapsev1.Rule{Name: r.Name}
-	format := lapsev1.TimeFormat_TIME_FORMAT_UNSPECIFIED
-	for i, known := range timeFormats {
-		if r.Format == known {
-			format = lapsev1.TimeFormat(i)
-		}
-	}
+	format := lapsev1.TimeFormat(max(slices.Index(timeFormats, r.Format), 0))
 	switch {
 	case !utf8.ValidString(r.Name) || !utf8.ValidString(r.Field):
 		return nil, invalid("a rule's name and field must be UTF-8")

@@ -33,13 +33,12 @@ func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1
 	if err != nil {
 		return nil, s.fail(err)
 	}
-	answer := &lapsev1.StatusResponse{
+	return &lapsev1.StatusResponse{
 		Header: s.header(s.node.Now()), ClusterId: status.ClusterID, Term: status.Term, Revision: status.Revision,
 		Collections: status.Collections, Records: status.Records, Backlog: status.Backlog,
 		BacklogAge: durationpb.New(status.BacklogAge), Warnings: status.Warnings, Members: members(status),
 		ExpiryState: expiryStates[status.Expiry.State], ExpirySummary: status.Expiry.Summary, Format: status.Format,
-	}
-	return answer, nil
+	}, nil
 }
 
 func (s service) Verify(ctx context.Context, _ *lapsev1.VerifyRequest) (*lapsev1.VerifyResponse, error) {

@@ -4,15 +4,13 @@ import (
 	"context"
 	"slices"
 
-	"go.mongodb.org/mongo-driver/v2/bson"
-
 	"github.com/lapse/lapse/fsm/state"
-	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/dynamodb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/rpc/mongodb"
+	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 // A request that gives no rule's name must not replace or remove a rule that its sender may not know about. A
@@ -45,21 +43,13 @@ func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
 		what = "of another kind"
 	case old.Path != rule.Path:
 		what = "on another field"
-	case !sameFilter(old.When, rule.When):
+	case !value.SameDocument(old.When, rule.When):
 		what = "for other records"
 	default:
 		return nil
 	}
 	return errcode.New(errcode.ConditionFailed,
 		"%s already has the rule %q, which is %s; to keep both, give the new one its own --name; to replace it, give --name %[2]s", c.Name, rule.Name, what)
-}
-
-func sameFilter(a, b []byte) bool {
-	if len(a) == 0 || len(b) == 0 {
-		return len(a) == len(b)
-	}
-	object := func(doc []byte) bson.RawValue { return bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc} }
-	return document.Compare(object(a), object(b)) == 0
 }
 
 // checkClearOfAll refuses to clear a policy that holds the TTL of another door.

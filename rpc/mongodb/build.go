@@ -83,7 +83,7 @@ func parseIndex(collection string, spec bson.Raw) (x indexSpec, err error) {
 		return x, code.InvalidIndexSpecificationOption.Errorf("%v", a.err)
 	case isID && (lifetime.Type != 0 || x.unique || x.sparse || x.when != nil):
 		return x, code.InvalidIndexSpecificationOption.Errorf("the index of _id takes no options")
-	case isID && sameDocument(x.key, idIndex.key):
+	case isID && value.SameDocument(x.key, idIndex.key):
 		return idIndex, nil
 	case isID:
 		return x, code.BadValue.Errorf("the key of the index of _id is {_id: 1}")
@@ -152,7 +152,7 @@ func (t *table) addIndexes(wanted []indexSpec, d *pb.Define) (added []indexSpec,
 func (x indexSpec) isAmong(others []indexSpec) (bool, error) {
 	var conflict error
 	for _, other := range others {
-		sameDefinition := sameDocument(x.key, other.key) && sameDocument(x.when, other.when) && x.unique == other.unique && x.sparse == other.sparse
+		sameDefinition := value.SameDocument(x.key, other.key) && value.SameDocument(x.when, other.when) && x.unique == other.unique && x.sparse == other.sparse
 		sameTTL := x.lifetime == other.lifetime || x.lifetime != nil && other.lifetime != nil && *x.lifetime == *other.lifetime
 		switch sameName := x.name == other.name; {
 		case sameDefinition && sameName && sameTTL:

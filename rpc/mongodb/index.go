@@ -81,10 +81,6 @@ func lifetimeOf(v bson.RawValue) *int64 {
 	return nil
 }
 
-func sameDocument(a, b bson.Raw) bool {
-	return len(a) == 0 && len(b) == 0 || len(a) > 0 && len(b) > 0 && value.Equal(value.Object(a), value.Object(b))
-}
-
 // indexes returns the indexes that are ready or being built, whichever door created them.
 func (t *table) indexes() []indexSpec {
 	all := []indexSpec{idIndex}
@@ -131,7 +127,7 @@ func (t *table) rule(name string) *pb.Rule {
 // filter, and reads dates. rule may be nil.
 func (x indexSpec) isOwnRule(rule *pb.Rule) bool {
 	return rule != nil && rule.Basis == pb.Rule_BASIS_FIELD && (rule.Format == pb.Rule_FORMAT_DATE || rule.Format == pb.Rule_FORMAT_AUTO) &&
-		slices.Equal(x.fields(), []string{rule.Path}) && sameDocument(x.when, rule.When)
+		slices.Equal(x.fields(), []string{rule.Path}) && value.SameDocument(x.when, rule.When)
 }
 
 // IsTTLIndex reports whether a rule of a collection that drivers have defined is shown to them as a TTL index.
@@ -160,7 +156,7 @@ func CheckDropIndex(settings *pb.Collection, name string) error {
 func (t *table) findIndex(which bson.RawValue) (indexSpec, error) {
 	name, byName := which.StringValueOK()
 	key, _ := which.DocumentOK()
-	found := slices.DeleteFunc(t.indexes(), func(x indexSpec) bool { return byName && x.name != name || !byName && !sameDocument(x.key, key) })
+	found := slices.DeleteFunc(t.indexes(), func(x indexSpec) bool { return byName && x.name != name || !byName && !value.SameDocument(x.key, key) })
 	switch text := value.Abbreviate(value.With("index", which).Raw()); {
 	case len(found) == 0:
 		return indexSpec{}, code.IndexNotFound.Errorf("index not found in %s: %s", t.name, text)

@@ -30,6 +30,11 @@ func Nullish(v bson.RawValue) bool {
 // Equal reports whether two values are equal. Numbers of different types are compared by value.
 func Equal(a, b bson.RawValue) bool { return document.Compare(a, b) == 0 }
 
+// SameDocument reports whether two documents are Equal, or both missing.
+func SameDocument(a, b bson.Raw) bool {
+	return len(a) == 0 && len(b) == 0 || len(a) > 0 && len(b) > 0 && Equal(Object(a), Object(b))
+}
+
 // Identity returns a map key that is the same for two values if and only if they are Equal.
 func Identity(v bson.RawValue) string { return string(document.AppendOrdered(nil, v)) }
 
