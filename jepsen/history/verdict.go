@@ -55,12 +55,3 @@ func (v *Verdict) Conclude(enough bool, format string, args ...any) Verdict {
 	}
 	return *v
 }
-
-// Worst returns the result of a whole run.
-func Worst(verdicts []Verdict) Result {
-	worst := Passed
-	for _, v := range verdicts {
-		worst = max(worst, v.Result)
-	}
-	return worst
-}

@@ -23,19 +23,13 @@ type Local struct {
 }
 
 // Doors implements Target.
-func (l *Local) Doors() (addresses []string) {
-	for _, m := range l.Members {
-		addresses = append(addresses, m.DynamoDBAddress)
-	}
-	return addresses
+func (l *Local) Doors() []string {
+	return testcluster.Collect(l.Members, func(m *testcluster.Member) string { return m.DynamoDBAddress })
 }
 
 // Names implements Target.
-func (l *Local) Names() (names []string) {
-	for _, m := range l.Members {
-		names = append(names, m.Name)
-	}
-	return names
+func (l *Local) Names() []string {
+	return testcluster.Collect(l.Members, func(m *testcluster.Member) string { return m.Name })
 }
 
 // Kinds implements Target.
@@ -138,9 +132,5 @@ func (l *Local) roles(ctx context.Context, r *Round) (leader *testcluster.Member
 
 // replaced waits for another member to lead.
 func (l *Local) replaced(ctx context.Context, leader *testcluster.Member) error {
-	var others []string
-	for _, m := range l.Others(leader) {
-		others = append(others, m.Address)
-	}
-	return awaitLeader(ctx, others)
+	return awaitLeader(ctx, testcluster.Collect(l.Others(leader), func(m *testcluster.Member) string { return m.Address }))
 }

@@ -27,7 +27,13 @@ type Run struct {
 }
 
 // Result is the worst of the verdicts.
-func (r *Run) Result() history.Result { return history.Worst(r.Verdicts) }
+func (r *Run) Result() history.Result {
+	worst := history.Passed
+	for _, v := range r.Verdicts {
+		worst = max(worst, v.Result)
+	}
+	return worst
+}
 
 // Print writes a line for each checker, and its first violation.
 func (r *Run) Print(w io.Writer) error {

@@ -199,7 +199,7 @@ func TestCounterChecker(t *testing.T) {
 		"not applied, yet":         {[]history.Op{sum(0, 1), ending(sum(50, 0), history.NotApplied), sum(100, 3)}, true},
 		"lost":                     {[]history.Op{sum(0, 1), sum(5, 1)}, true},
 		"backwards":                {[]history.Op{sum(0, 2), sum(100, 1)}, true},
-	}.by(t, counterCollection, checkCounters)
+	}.by(t, counterCollection, func(ops []history.Op) history.Verdict { return checkSums("counters", ops, counterCollection) })
 }
 
 func TestLockChecker(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strconv"
 	"sync"
 
 	"github.com/lapse/lapse/internal/base/wait"
@@ -17,8 +16,7 @@ const codeCollection = "codes"
 // raceForCodes writes a one-time code, and has a client on each route take it at once.
 func (c *Clients) raceForCodes(ctx context.Context, _ int, rng *rand.Rand) {
 	for wait.For(ctx, between(rng, 10, 60)) {
-		value := c.unique()
-		code := history.Request{Kind: history.Put, Collection: codeCollection, Key: strconv.FormatInt(value, 10), Value: value, TTL: between(rng, 1, 2000)}
+		code := c.newPut(codeCollection, between(rng, 1, 2000))
 		c.do(c.Any, longTimeout, code)
 		var racers sync.WaitGroup
 		for i := range len(c.Tied) + 1 {

@@ -25,12 +25,8 @@ func (c *Clients) count(ctx context.Context, worker int, rng *rand.Rand) {
 
 func counterKey() string { return strconv.FormatInt(time.Now().Unix()/3, 10) }
 
-// checkCounters checks that the sums returned by increments run 1, 2, 3 in order of time, with a gap only for an
+// checkSums checks that the sums returned by increments run 1, 2, 3 in order of time, with a gap only for an
 // increment whose outcome is unknown.
-func checkCounters(ops []history.Op) history.Verdict {
-	return checkSums("counters", ops, counterCollection)
-}
-
 func checkSums(checker string, ops []history.Op, collection string) history.Verdict {
 	v := history.Verdict{Checker: checker}
 	groups, counted := history.ByKey(ops, collection), 0

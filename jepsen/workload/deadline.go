@@ -27,7 +27,7 @@ const revisitAfter = time.Second
 func (c *Clients) followDeadlines(ctx context.Context, worker int, rng *rand.Rand) {
 	var past []history.Request
 	for wait.For(ctx, between(rng, 0, 20)) {
-		record := c.newSession([]string{deadlineCollection, unsweptCollection}[worker%2], between(rng, 150, 1200))
+		record := c.newPut([]string{deadlineCollection, unsweptCollection}[worker%2], between(rng, 150, 1200))
 		for written := c.do(c.Any, longTimeout, record); written.Outcome == history.OK; {
 			due, renew := dueHere(written), rng.IntN(2) == 0
 			for _, offset := range []time.Duration{-time.Until(due) / 2, -20 * time.Millisecond, -2 * time.Millisecond, 0, 0, 20 * time.Millisecond, 150 * time.Millisecond} {
@@ -64,7 +64,8 @@ func (c *Clients) read(rng *rand.Rand, record history.Request) {
 	c.do(c.route(rng.Int()), shortTimeout/2, request(kinds[rng.IntN(len(kinds))], record))
 }
 
-func (c *Clients) newSession(collection string, ttl time.Duration) history.Request {
+// newPut returns a request to write a record under a key that has not been used before.
+func (c *Clients) newPut(collection string, ttl time.Duration) history.Request {
 	value := c.unique()
 	return history.Request{Kind: history.Put, Collection: collection, Key: strconv.FormatInt(value, 10), Value: value, TTL: ttl}
 }
@@ -77,7 +78,7 @@ func request(kind history.Kind, of history.Request) history.Request {
 // Renew writes a record and renews it, calls injectFault before the first deadline,
 // and reads the record after that. It reports whether all went in that order.
 func (c *Clients) Renew(ctx context.Context, injectFault func()) bool {
-	record := c.newSession(deadlineCollection, 600*time.Millisecond)
+	record := c.newPut(deadlineCollection, 600*time.Millisecond)
 	written := c.do(c.Any, longTimeout, record)
 	renewal := request(history.Touch, record)
 	renewal.TTL = time.Hour

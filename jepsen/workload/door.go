@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"math/rand/v2"
-	"strconv"
 	"time"
 
 	"github.com/lapse/lapse/internal/base/wait"
@@ -31,8 +30,7 @@ func (d door) followItems(ctx context.Context, _ int, rng *rand.Rand) {
 	read := func(item history.Request) { d.do(shortTimeout, request(kinds[rng.IntN(len(kinds))], item)) }
 	var earlier history.Request
 	for ctx.Err() == nil {
-		value, life := d.unique(), between(rng, 150, 800)
-		item := history.Request{Kind: history.Put, Collection: d.items, Key: strconv.FormatInt(value, 10), Value: value}
+		item, life := d.newPut(d.items, 0), between(rng, 150, 800)
 		for again := true; again; item.Kind = history.Touch {
 			due := time.Now().Add(life)
 			if item.At = d.Timeline.Now() + life.Milliseconds(); d.do(longTimeout, item).Outcome != history.OK {

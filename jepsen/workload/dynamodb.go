@@ -106,7 +106,3 @@ func (c *Clients) performOnItem(ctx context.Context, req history.Request) (testa
 func (c *Clients) dynamoDB() door {
 	return door{Clients: c, items: itemTable, counters: itemCounterTable, do: c.doItem}
 }
-
-func checkItems(ops []history.Op, timeline *history.Timeline) history.Verdict {
-	return checkWritten("DynamoDB TTL", ops, itemTable, timeline)
-}

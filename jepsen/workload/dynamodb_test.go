@@ -22,7 +22,7 @@ func TestItemsAreHeldToTheDeadlineThatWasWritten(t *testing.T) {
 		"early, and renewed": {[]history.Op{written, renewed, missed(2500, history.Check)}, false},
 		"back":               {[]history.Op{written, missed(1995, history.Scan), seen(1996)}, false},
 	} {
-		if v := checkItems(in(itemTable, "k", c.ops...), &history.Timeline{}); (v.Result != history.Failed) != c.sound {
+		if v := checkWritten("TTL", in(itemTable, "k", c.ops...), itemTable, &history.Timeline{}); (v.Result != history.Failed) != c.sound {
 			t.Errorf("%s: %+v", name, v)
 		}
 	}
@@ -34,7 +34,7 @@ func TestStreamHasToBeTheFeed(t *testing.T) {
 		"sound": {insert, expiry}, "short": {insert}, "doubled": {insert, expiry, expiry}, "unmarked": {insert, {Revision: 2, Key: "k", Cause: client.Deleted}},
 	} {
 		f := &Feed{stream: transcript{events: records}, collections: map[string]*feedOf{itemTable: {final: transcript{events: []event{insert, expiry}}}}}
-		if v := f.checkStream(); (v.Result != history.Failed) != (name == "sound") {
+		if v := f.checkReader("stream", &f.stream, itemTable); (v.Result != history.Failed) != (name == "sound") {
 			t.Errorf("%s: %+v", name, v)
 		}
 	}

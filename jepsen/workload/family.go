@@ -17,12 +17,12 @@ const parentCollection, childCollection = "parents", "children"
 // as they expire, and then writes a new record under the parent's key.
 func (c *Clients) writeFamilies(ctx context.Context, _ int, rng *rand.Rand) {
 	for wait.For(ctx, between(rng, 0, 50)) {
-		parent := c.newSession(parentCollection, between(rng, 300, 1000))
+		parent := c.newPut(parentCollection, between(rng, 300, 1000))
 		parent.Family = parent.Value
 		written := c.do(c.Any, longTimeout, parent)
 		family := []history.Request{parent}
 		for i, collection := range []string{childCollection, childCollection, parentCollection} {
-			child, above := c.newSession(collection, 0), family[i/2*(len(family)-1)]
+			child, above := c.newPut(collection, 0), family[i/2*(len(family)-1)]
 			child.Family, child.Parent = parent.Family, above.Collection+"/"+above.Key
 			if written.Outcome == history.OK && c.do(c.Any, longTimeout, child).Outcome == history.OK {
 				family = append(family, child)

@@ -14,8 +14,8 @@ import (
 func (f *Feed) Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	source := f.events(uniqueCollection)
 	return []history.Verdict{
-		f.checkFeed(ops), checkUnique(source, ops, timeline), f.consumers.check(source, f.events(effectCollection)), f.checkStream(),
-		f.checkReader("MongoDB stream", &f.changes, documentCollection),
+		f.checkFeed(ops), checkUnique(source, ops, timeline), f.consumers.check(source, f.events(effectCollection)),
+		f.checkReader("DynamoDB stream", &f.stream, itemTable), f.checkReader("MongoDB stream", &f.changes, documentCollection),
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -60,8 +59,7 @@ func (c *Clients) dialAndDo(address string, timeout time.Duration, req history.R
 // writeUntilAcknowledged records its writes, and a read of the last from the cluster.
 func (c *Clients) writeUntilAcknowledged(ctx context.Context, collection string, do func(time.Duration, history.Request) history.Op) error {
 	for wait.For(ctx, 50*time.Millisecond) {
-		value := c.unique()
-		req := history.Request{Kind: history.Put, Collection: collection, Key: strconv.FormatInt(value, 10), Value: value}
+		req := c.newPut(collection, 0)
 		if collection == deadlineCollection {
 			req.TTL = time.Hour
 		} else {

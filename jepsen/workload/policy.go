@@ -28,7 +28,7 @@ func (c *Clients) changePolicies(ctx context.Context, _ int, rng *rand.Rand) {
 	var records []history.Request
 	var lifetime time.Duration
 	for wait.For(ctx, between(rng, 100, 500)) {
-		record := c.newSession(policyCollection, 0)
+		record := c.newPut(policyCollection, 0)
 		record.Key = "record/" + record.Key
 		records = append(records[max(len(records)-7, 0):], record)
 		c.do(c.Any, longTimeout, record)

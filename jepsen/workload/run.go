@@ -58,9 +58,9 @@ func Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	return slices.Concat(
 		[]history.Verdict{checkAnswers(ops, timeline), checkRegisters(ops, timeline, time.Minute)},
 		checkDeadlines(ops, timeline),
-		[]history.Verdict{checkCodes(ops, timeline), checkCounters(ops), checkLocks(ops, timeline)},
+		[]history.Verdict{checkCodes(ops, timeline), checkSums("counters", ops, counterCollection), checkLocks(ops, timeline)},
 		[]history.Verdict{checkPolicies(ops, timeline), checkFamilies(ops, timeline)},
-		[]history.Verdict{checkItems(ops, timeline), checkSums("DynamoDB counters", ops, itemCounterTable)},
+		[]history.Verdict{checkWritten("DynamoDB TTL", ops, itemTable, timeline), checkSums("DynamoDB counters", ops, itemCounterTable)},
 		[]history.Verdict{checkWritten("MongoDB TTL", ops, documentCollection, timeline), checkSums("MongoDB counters", ops, documentCounters)},
 	)
 }

@@ -50,10 +50,6 @@ func (c *Clients) endStream(ctx context.Context) error {
 	return err
 }
 
-func (f *Feed) checkStream() history.Verdict {
-	return f.checkReader("DynamoDB stream", &f.stream, itemTable)
-}
-
 // checkReader checks that a door's stream has exactly the events of the feed, with each expiry marked. checkFeed
 // checks the feed itself.
 func (f *Feed) checkReader(checker string, read *transcript, collection string) history.Verdict {

@@ -97,11 +97,15 @@ func (c *Cluster) Joiner(name string, flags ...string) *Member {
 }
 
 func (c *Cluster) join() string {
-	var addresses []string
-	for _, m := range c.Members {
-		addresses = append(addresses, m.GossipAddress)
+	return strings.Join(Collect(c.Members, func(m *Member) string { return m.GossipAddress }), ",")
+}
+
+// Collect returns one property of each member, such as its name or an address.
+func Collect(members []*Member, property func(*Member) string) (all []string) {
+	for _, m := range members {
+		all = append(all, property(m))
 	}
-	return strings.Join(addresses, ",")
+	return all
 }
 
 // Start starts the members that are not running, and waits until all are ready.
@@ -121,19 +125,12 @@ func (c *Cluster) Start(ctx context.Context) error {
 
 // Addresses returns the members' gRPC addresses.
 func (c *Cluster) Addresses() []string {
-	addresses := make([]string, len(c.Members))
-	for i, m := range c.Members {
-		addresses[i] = m.Address
-	}
-	return addresses
+	return Collect(c.Members, func(m *Member) string { return m.Address })
 }
 
 // MongoDBAddresses returns the addresses of the members' MongoDB doors.
-func (c *Cluster) MongoDBAddresses() (addresses []string) {
-	for _, m := range c.Members {
-		addresses = append(addresses, m.MongoDBAddress)
-	}
-	return addresses
+func (c *Cluster) MongoDBAddresses() []string {
+	return Collect(c.Members, func(m *Member) string { return m.MongoDBAddress })
 }
 
 // Dial returns a client of the whole cluster.
