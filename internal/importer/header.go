@@ -25,7 +25,7 @@ func findHeader(head []byte, o *Options, key []string) (header, error) {
 	if o.Delimiter != 0 {
 		delimiters = []rune{o.Delimiter}
 	}
-	var found, widest, rival header
+	var found, widest, tied header
 	for line, rest := 1, head; line <= titleLines && len(rest) > 0; line++ {
 		for _, delimiter := range delimiters {
 			h := readHeader(rest, line, delimiter)
@@ -38,14 +38,14 @@ func findHeader(head []byte, o *Options, key []string) (header, error) {
 			case found.line == 0, len(h.names) > len(found.names) && (line == found.line || len(found.names) <= 2 && isTitle(found, h)):
 				found = h
 			case line == found.line && len(h.names) == len(found.names) && len(h.names) > 1:
-				rival = h
+				tied = h
 			}
 		}
 		_, rest, _ = bytes.Cut(rest, []byte("\n"))
 	}
 	switch {
-	case found.line > 0 && rival.line == found.line && len(rival.names) == len(found.names):
-		return found, fmt.Errorf("line %d: the header can be split at %q or at %q; say which with --delimiter", found.line, found.delimiter, rival.delimiter)
+	case found.line > 0 && tied.line == found.line && len(tied.names) == len(found.names):
+		return found, fmt.Errorf("line %d: the header can be split at %q or at %q; say which with --delimiter", found.line, found.delimiter, tied.delimiter)
 	case found.line > 0:
 		return found, nil
 	case slices.ContainsFunc(widest.names, func(name string) bool { return !utf8.ValidString(name) }):

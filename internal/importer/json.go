@@ -124,11 +124,11 @@ func (s *jsonLines) split(r *row) ([]byte, error) {
 type jsonStream struct {
 	text
 	decoder *jsontext.Decoder
-	// read and feeds count the bytes and the line feeds given to the decoder. done is the decoder's offset after
+	// read and newlines count the bytes and the newlines given to the decoder. done is the decoder's offset after
 	// the last row.
-	read, done   int64
-	feeds, items int
-	failure      error
+	read, done      int64
+	newlines, items int
+	failure         error
 }
 
 // lenient allows two errors that leave the bounds of a row clear, so that only that row is refused.
@@ -147,19 +147,19 @@ func (s *jsonStream) Read(p []byte) (int, error) {
 		return 0, s.failure
 	}
 	n, err := s.text.Read(p[:min(len(p), 4<<10)])
-	s.read, s.feeds = s.read+int64(n), s.feeds+feeds(p[:n])
+	s.read, s.newlines = s.read+int64(n), s.newlines+countNewlines(p[:n])
 	if err != nil && !errors.Is(err, io.EOF) {
 		s.failure = readFailure(err)
 	}
 	return n, err
 }
 
-func feeds(text []byte) int { return bytes.Count(text, []byte("\n")) }
+func countNewlines(text []byte) int { return bytes.Count(text, []byte("\n")) }
 
 // lineAt returns the line of an offset that the decoder has yet to pass.
 func (s *jsonStream) lineAt(offset int64) int {
 	unread := s.decoder.UnreadBuffer()
-	return 1 + s.feeds - feeds(unread[min(max(offset-s.decoder.InputOffset(), 0), int64(len(unread))):])
+	return 1 + s.newlines - countNewlines(unread[min(max(offset-s.decoder.InputOffset(), 0), int64(len(unread))):])
 }
 
 func (s *jsonStream) split(r *row) ([]byte, error) {
@@ -181,7 +181,7 @@ func (s *jsonStream) row(r *row) ([]byte, error) {
 		return nil, s.describe(err)
 	}
 	s.done = d.InputOffset()
-	if r.Line = s.lineAt(s.done) - feeds(value); d.StackDepth() > 0 {
+	if r.Line = s.lineAt(s.done) - countNewlines(value); d.StackDepth() > 0 {
 		s.items++
 		r.Item = s.items
 	}
@@ -197,7 +197,7 @@ func (s *jsonStream) describe(err error) error {
 	case s.failure != nil:
 		return s.failure
 	case errors.Is(err, io.ErrUnexpectedEOF):
-		return fmt.Errorf("line %d: the file ends before its JSON does; get a whole copy", s.feeds+1)
+		return fmt.Errorf("line %d: the file ends before its JSON does; get a whole copy", s.newlines+1)
 	case isSyntax:
 		return fmt.Errorf("line %d: the JSON is not valid: %w; %s", s.lineAt(syntax.ByteOffset), syntax.Err, rest)
 	}

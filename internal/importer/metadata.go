@@ -43,7 +43,7 @@ func checkDumpTTL(o *Options, r rules) error {
 		}
 		commands := ""
 		for _, x := range indexes {
-			if !r.standInFor(x, o) {
+			if !r.coverTTLIndex(x, o) {
 				commands += "\n\t" + x.command(o.Collection)
 			}
 		}
@@ -128,9 +128,9 @@ func normalFilter(filter []byte) ([]byte, error) {
 	return document.ToJSON(doc), nil
 }
 
-// standInFor reports whether a rule replaces a TTL index: it counts from the index's field, for the documents that
+// coverTTLIndex reports whether a rule replaces a TTL index: it counts from the index's field, for the documents that
 // the index covers. The rule's duration may differ, since that is the user's choice.
-func (r rules) standInFor(x ttlIndex, o *Options) bool {
+func (r rules) coverTTLIndex(x ttlIndex, o *Options) bool {
 	if r.lifetime && o.CreatedField == x.field || r.idle && o.UpdatedField == x.field {
 		return true
 	}

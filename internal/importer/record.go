@@ -195,7 +195,7 @@ func (r *reader) setTimes(rec *record, row row) error {
 		}
 	}
 	if e == nil {
-		return r.suitRules(rec)
+		return r.convertRuleFields(rec)
 	}
 	if e.Rule != "" && !e.ExpiresAt.IsZero() && (rec.Deadline.IsZero() || rec.Deadline.After(e.ExpiresAt)) && !r.rules.expireBy(rec, e.ExpiresAt) {
 		rec.Deadline, rec.Pinned = e.ExpiresAt, true
@@ -237,8 +237,8 @@ func (r *reader) timeOf(v bson.RawValue) (time.Time, error) {
 	return at.Std(), nil
 }
 
-// suitRules converts the times in a document to the forms that the collection's rules read.
-func (r *reader) suitRules(rec *record) error {
+// convertRuleFields converts the times in a document to the forms that the collection's rules read.
+func (r *reader) convertRuleFields(rec *record) error {
 	for _, rule := range r.rules.fields {
 		v, spelt := lookup(rec.Body, rule.Field)
 		if v.Type == 0 || !rule.covers(rec.Body) || declaresText(r.wanted.declared, rule.Field) {

@@ -139,8 +139,8 @@ func (s *sender) row(r *record) client.Row {
 	return row
 }
 
-func (s *sender) parentIn(shelf keySpace, r *record) bool {
-	return r.Parent.Collection == s.Collection && s.scratch.has(shelf.key(r.Parent.Key))
+func (s *sender) parentIn(space keySpace, r *record) bool {
+	return r.Parent.Collection == s.Collection && s.scratch.has(space.key(r.Parent.Key))
 }
 
 func (s *sender) settle(r *record, result client.RowResult) error {

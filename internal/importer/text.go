@@ -71,7 +71,7 @@ func decode(t text, encoding string) (_ text, err error) {
 	}
 	if first, _, _ := bytes.Cut(t.head, []byte("\n")); bytes.IndexByte(bytes.TrimRight(first, "\r"), '\r') >= 0 &&
 		bytes.Count(t.head, []byte("\r")) > 2*bytes.Count(t.head, []byte("\n")) {
-		return buffer(returnsAsFeeds{t})
+		return buffer(returnsAsNewlines{t})
 	}
 	return t, nil
 }
@@ -99,10 +99,10 @@ func (s *stickyErrorReader) Read(p []byte) (n int, _ error) {
 	return n, s.err
 }
 
-// returnsAsFeeds turns carriage returns into line feeds, for the CSV of old Macintosh programs.
-type returnsAsFeeds struct{ io.Reader }
+// returnsAsNewlines turns carriage returns into line feeds, for the CSV of old Macintosh programs.
+type returnsAsNewlines struct{ io.Reader }
 
-func (r returnsAsFeeds) Read(p []byte) (int, error) {
+func (r returnsAsNewlines) Read(p []byte) (int, error) {
 	n, err := r.Reader.Read(p)
 	for i, b := range p[:n] {
 		if b == '\r' {
