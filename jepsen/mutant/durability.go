@@ -14,7 +14,7 @@ var Durability = []DurabilityMutant{
 	{Package: "internal/consensus/logstore", Mutant: Mutant{
 		Name: "unsynced-log", Bug: "the log store does not sync its writes",
 		CaughtBy: "TestPowerFailureKeepsEveryAcknowledgedChange",
-		edits:    []edit{{"internal/consensus/logstore/store.go", "Path: path,", "Path: path, NoSync: true,"}},
+		edits:    []edit{{"internal/consensus/logstore/bolt.go", "Path: path,", "Path: path, NoSync: true,"}},
 	}},
 	{Package: "node", Mutant: Mutant{
 		Name: "early-follower", Bug: "a follower answers an append before its sync",

@@ -83,6 +83,9 @@ func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
 }
 
 func (s *Store) writeValue(key, value []byte) error {
+	if !slices.Contains(valueKeys, string(key)) {
+		return s.failOn(fmt.Errorf("a rewrite of the log would lose the value of %.20q", key))
+	}
 	if err := s.awaitStaged(); err != nil {
 		return err
 	}

@@ -6,19 +6,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/fileblocks"
 )
-
-// retryingBolt repeats a transaction that found the disk full.
-type retryingBolt struct {
-	*raftboltdb.BoltStore
-	awaitRoom func() bool
-}
 
 // OnFullDisk sets a function to call when a write finds the disk full. If awaitRoom returns true, the write is
 // tried again; otherwise the store fails. Call OnFullDisk before the store is used.
@@ -27,7 +19,7 @@ func (s *Store) OnFullDisk(awaitRoom func() bool) { s.bolt.awaitRoom = awaitRoom
 // retry runs write, and repeats it while the disk is full and awaitRoom returns true. It repeats only after a
 // failed write to the file, which happens before bbolt changes its meta page. After a failed sync the contents of
 // the disk are unknown, so that error is returned.
-func (b *retryingBolt) retry(write func() error) error {
+func (b *boltFile) retry(write func() error) error {
 	for {
 		err := write()
 		failed, ok := errors.AsType[*fs.PathError](err)
@@ -35,18 +27,6 @@ func (b *retryingBolt) retry(write func() error) error {
 			return err
 		}
 	}
-}
-
-func (b *retryingBolt) StoreLogs(entries []*raft.Log) error {
-	return b.retry(func() error { return b.BoltStore.StoreLogs(entries) })
-}
-
-func (b *retryingBolt) DeleteRange(from, through uint64) error {
-	return b.retry(func() error { return b.BoltStore.DeleteRange(from, through) })
-}
-
-func (b *retryingBolt) Set(key, value []byte) error {
-	return b.retry(func() error { return b.BoltStore.Set(key, value) })
 }
 
 // ReleaseFreePages punches holes in the log's file where bbolt's free pages are, which returns their space to the

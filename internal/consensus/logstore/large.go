@@ -125,3 +125,11 @@ func (l *largeFiles) removeOthers() error {
 	}
 	return err
 }
+
+// syncRemovals makes sure that no power failure brings back a file that has been removed.
+func (l *largeFiles) syncRemovals() error {
+	if err := durable.SyncDir(l.fs, l.dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}

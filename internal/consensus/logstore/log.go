@@ -14,9 +14,8 @@ const cutBytes = 2 << 20
 
 // loadSizes reads and verifies every entry, and builds the index of sizes.
 func (s *Store) loadSizes() error {
-	first, firstErr := s.bolt.FirstIndex()
-	last, lastErr := s.bolt.LastIndex()
-	if err := errors.Join(firstErr, lastErr); err != nil {
+	first, last, err := s.bolt.bounds()
+	if err != nil {
 		return err
 	}
 	for index := max(first, 1); index <= last; index++ {
@@ -79,6 +78,14 @@ func (s *Store) deletionCount() uint64 {
 	return s.deletions
 }
 
+// Truncations counts the times that the end of the log has been deleted since the store was opened. That happens
+// to entries that were never committed, and to the whole log when a snapshot replaces it.
+func (s *Store) Truncations() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.truncations
+}
+
 // StoreLog implements raft.LogStore.
 func (s *Store) StoreLog(entry *raft.Log) error { return s.StoreLogs([]*raft.Log{entry}) }
 
@@ -130,6 +137,9 @@ func (s *Store) delete(from, through uint64) error {
 	if _, last := s.sizes.bounds(); through >= last {
 		s.sizes.dropFrom(from)
 		s.cache = cache{}
+		if last > 0 {
+			s.truncations++
+		}
 	} else {
 		s.sizes.dropBefore(through + 1)
 	}

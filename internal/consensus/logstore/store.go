@@ -8,6 +8,7 @@
 //   - Damage to the file is detected before Raft uses it (checksum.go, pages.go).
 //   - The log is measured, cached and cut in bytes rather than entries (sizes.go, cache.go, log.go).
 //   - A leader can write its log while it replicates (stage.go).
+//   - Deleted entries can be removed from the disk (rewrite.go).
 //
 // Start reading at Store, whose comment gives the invariants. The package is internal to the server.
 package logstore
@@ -17,12 +18,9 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
 	"github.com/lapse/lapse/internal/base/latch"
 )
@@ -43,7 +41,7 @@ type State interface {
 //     nothing to restore at a start.
 //   - The log has no gaps, and holds an entry with the snapshot's index and term.
 type Store struct {
-	bolt    *retryingBolt
+	bolt    *boltFile
 	large   largeFiles
 	state   State
 	failure latch.Latch
@@ -61,6 +59,8 @@ type Store struct {
 	voteTerm uint64             // the term of a vote whose candidate Raft has yet to set
 	// deletions counts the ranges that bbolt has deleted. It rises before their files are removed.
 	deletions uint64
+	// truncations counts those deletions that included the last entry.
+	truncations uint64
 }
 
 // Open opens the file at path, or creates it.
@@ -71,18 +71,14 @@ func openOn(files vfs.FS, path string, state State) (*Store, error) {
 	if err := checkPages(path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
-	bolt, err := raftboltdb.New(raftboltdb.Options{
-		Path: path, MsgpackUseNewTimeFormat: true,
-		BoltOptions: &bbolt.Options{
-			Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
-			// Growing bbolt's memory map waits for every reader, so the map starts large enough for the usual log.
-			InitialMmapSize: 256 << 20,
-		},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("%s cannot be opened: %w", path, err)
+	if err := removeCopy(path); err != nil {
+		return nil, err
 	}
-	s := &Store{bolt: &retryingBolt{BoltStore: bolt}, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
+	bolt, err := openBolt(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{bolt: &boltFile{path: path, db: bolt}, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
 	s.large = largeFiles{fs: files, dir: path + largeSuffix, names: map[uint64]string{}}
 	if err = s.loadSizes(); err == nil {
 		err = s.loadSnapshot()
