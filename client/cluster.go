@@ -28,6 +28,7 @@ type Status struct {
 	// found, in one line of text.
 	Expiry        ExpiryState
 	ExpirySummary string
+	Erasure       Erasure
 	// Warnings are what an operator should look into.
 	Warnings []string
 }
@@ -75,7 +76,8 @@ func (db *DB) Status(ctx context.Context) (Status, error) {
 		Term: resp.Term, Revision: resp.Revision, Time: toTime(resp.Header.GetNow()), Collections: resp.Collections,
 		Records: resp.Records, Backlog: resp.Backlog, BacklogAge: resp.BacklogAge.AsDuration(), Warnings: resp.Warnings,
 		Members: newMembers(resp.Members), Expiry: newExpiryState(resp.ExpiryState), ExpirySummary: resp.ExpirySummary,
-		Format: max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.
+		Erasure: newErasure(resp.Erasure),
+		Format:  max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.
 	}, nil
 }
 

@@ -70,6 +70,8 @@ type Event struct {
 	// Policy and Paused are the collection's state after a PolicyChanged. Policy is nil for other causes.
 	Policy *Policy
 	Paused bool
+	// Redacted is set if the record has been erased. The event then has no Key, Ancestor, Old or New.
+	Redacted bool
 
 	// holder is set if Consume delivered the event.
 	holder *holder
@@ -79,7 +81,7 @@ func newEvent(e *lapsev1.Event) Event {
 	event := Event{
 		Revision: e.Revision, Collection: e.Collection, Key: string(e.Key), Cause: Cause(enumWord(e.Cause, causePrefix)), Existed: e.Existed,
 		Time: toTime(e.Time), ExpiresAt: toTime(e.ExpiresAt), CreatedRevision: e.CreatedRevision,
-		Rule: e.Rule, Ancestor: newRecordName(e.Ancestor), AncestorExpired: e.AncestorExpired, Paused: e.Paused,
+		Rule: e.Rule, Ancestor: newRecordName(e.Ancestor), AncestorExpired: e.AncestorExpired, Paused: e.Paused, Redacted: e.Redacted,
 	}
 	event.Old, event.New = newBody(event.Key, e.OldValue), newBody(event.Key, e.NewValue)
 	if e.Policy != nil {

@@ -20,6 +20,9 @@ type Member struct {
 	GossipAddress string
 	// A Replica has no vote until it is promoted. A member that is neither a Voter nor a Replica is still joining.
 	Voter, Replica bool
+	// ErasedThrough is set by [DB.Status]: all data that was released before it is gone from the member's files.
+	// It is zero if that is not known.
+	ErasedThrough time.Time
 	// Reachable says that it answered just now; if not, the fields below are zero.
 	Reachable bool
 	// Healthy says that it can serve.
@@ -43,7 +46,7 @@ func newMembers(members []*lapsev1.Member) (all []Member) {
 		all = append(all, Member{
 			Name: m.Name, ID: m.Id, PeerAddress: m.PeerAddress, GossipAddress: m.GossipAddress, Voter: m.Voter, Replica: m.Replica,
 			Reachable: m.Reachable, Healthy: m.Healthy, AppliedIndex: m.AppliedIndex, Lag: m.Lag, ClockOffset: m.ClockOffset.AsDuration(),
-			Version: m.Version, MaxFormat: int(m.MaxFormat), KeepFormat: m.KeepFormat, Disk: newDisk(m.Disk),
+			Version: m.Version, MaxFormat: int(m.MaxFormat), KeepFormat: m.KeepFormat, Disk: newDisk(m.Disk), ErasedThrough: toTime(m.ErasedThrough),
 		})
 	}
 	return all

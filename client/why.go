@@ -19,6 +19,13 @@ type Trace struct {
 	FeedAfterRevision uint64
 	FeedSince         time.Time
 	FeedOff           bool
+	// FeedRedacted is set if there is neither a Record nor a Removal, and the feed has redacted events. Any of
+	// those may have been of this key.
+	FeedRedacted bool
+	// With a Removal, Body says whether the record's body is gone from the disks. If that is pending, EraseBy is
+	// when it is due to be. The key stays as long as the event does.
+	Body    BodyErasure
+	EraseBy time.Time
 }
 
 // Why says what became of a key. It may read the whole feed, so it is for
@@ -29,6 +36,7 @@ func (c *Collection) Why(ctx context.Context, key string) (Trace, error) {
 	}
 	resp, err := read(ctx, c.db, lapsev1.LapseServiceClient.Why, &lapsev1.WhyRequest{Collection: c.name, Key: []byte(key), Format: asBSON})
 	trace := Trace{FeedAfterRevision: resp.GetFeedAfterRevision(), FeedSince: toTime(resp.GetFeedSince()), FeedOff: resp.GetFeedOff()}
+	trace.FeedRedacted, trace.Body, trace.EraseBy = resp.GetFeedRedacted(), bodyErasures[resp.GetBodyErasure()], toTime(resp.GetEraseBy())
 	if record := resp.GetRecord(); record != nil {
 		trace.Record = new(newRecord(resp.Header, record))
 	}

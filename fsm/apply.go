@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/reply"
@@ -27,6 +28,7 @@ func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, 
 	m.dir.NoteEntry(len(data))
 	err = m.transact(index, term, func(t *txn) error {
 		entry, err := m.decodeEntry(data, t.meta.Format)
+		t.releases = slices.ContainsFunc(entry.GetCommands(), holdsData)
 		// An entry can reach Raft after its leader has lost the lead and won it again. Its stamp was then not
 		// checked in the term that logged it, so the entry does nothing.
 		if err != nil || entry.Term != term {
@@ -95,7 +97,9 @@ func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 		m.pins.add(state.NewView(m.store, t.meta, t.Catalog))
 	}
 	m.removals = t.removals
-	m.publish(t.meta, t.Catalog, Applied{Term: term, Scheduled: t.scheduled, Removals: t.removals})
+	m.publish(t.meta, t.Catalog, Applied{
+		Term: term, Scheduled: t.scheduled, Removals: t.removals, Releases: t.releases || len(t.replies.Evicted.Spans) > 0,
+	})
 	for name := range t.stats {
 		m.watchers.wake(name)
 	}
@@ -197,6 +201,10 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		result.Imported, err = t.importRows(c.Import)
 	case *pb.Command_DeleteMatching:
 		result.Deleted, err = t.deleteMatching(c.DeleteMatching)
+	case *pb.Command_Erase:
+		result.Deleted, err = t.erase(c.Erase)
+	case *pb.Command_Redact:
+		result.Deleted, err = t.redact(c.Redact)
 	case *pb.Command_CreateIndex:
 		err = t.createIndex(c.CreateIndex)
 	case *pb.Command_DropIndex:

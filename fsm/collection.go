@@ -126,6 +126,7 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 		FeedAfter: stats.FeedAfter, FeedStart: stats.FeedStart, FeedEnd: stats.FeedEnd,
 		BodiesStart: stats.BodiesStart, BodiesEnd: stats.BodiesEnd, Events: stats.Events, Consumers: stats.Consumers,
 		NewBodiesStart: stats.NewBodiesStart, NewBodiesEnd: stats.NewBodiesEnd, DroppedMaxBytes: collection.MaxBytes,
+		ImagesDiscardedAt: stats.ImagesDiscardedAt,
 	}
 	t.unlinkCollections(collection)
 	t.mutableCatalog().Remove(collection)

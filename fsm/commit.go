@@ -18,6 +18,9 @@ func (t *txn) commit(s *storage.Store) error {
 	t.replies.AddTo(b)
 	t.writeCatalog(b)
 	b.Note(t.writeFeed(b))
+	for _, redacted := range t.redactedChunks {
+		b.Put(redacted.key, redacted.message)
+	}
 	b.Note(t.enqueueChildTasks())
 	storage.PutOrDelete(b, t.queued)
 	b.Put(keys.Meta(), t.meta)
@@ -38,7 +41,7 @@ func (t *txn) commit(s *storage.Store) error {
 		b.PutBytes(change.Key, change.Value)
 	}
 	for _, s := range slices.Concat(t.replies.Evicted.Spans, t.deletedSpans) {
-		b.Note(b.DeleteRange(s.Start, s.End, nil))
+		b.DeleteSpan(s)
 	}
 	return s.Commit(b)
 }

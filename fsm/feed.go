@@ -180,6 +180,8 @@ func (t *txn) cutImages(kind state.ImageKind, name string, stats *pb.Tally, thro
 	if start, _ := kind.Offsets(stats); offset > *start {
 		t.deletedSpans = append(t.deletedSpans, keys.Between(keys.Images(byte(kind), name, stats.FeedAfter+1), keys.Images(byte(kind), name, through+1)))
 		t.garbage.bytes += offset - *start
-		*start = offset
+		if *start = offset; t.hasFormat(2) {
+			stats.ImagesDiscardedAt = t.meta.Clock
+		}
 	}
 }

@@ -51,6 +51,9 @@ type Applied struct {
 	Scheduled map[uint64]ttl.Time
 	// Removals are the entry's expiries and cascades. The next entry overwrites the slice.
 	Removals []Removal
+	// Releases is set if the entry may have left data on the disk that is no longer kept on purpose, in the log or
+	// in the state's files. Installed is set if the state came from a snapshot, which leaves the old state and log.
+	Releases, Installed bool
 }
 
 // Machine applies log entries to Pebble. Its invariants are:
@@ -231,7 +234,7 @@ func (m *Machine) switchIfNewer(s *storage.Store) (bool, error) {
 		// The marker may name either store now, so both stay for the next start.
 		m.dir.Fail(moveErr)
 	}
-	m.publish(meta, catalog, Applied{})
+	m.publish(meta, catalog, Applied{Installed: true})
 	m.watchers.wakeAll()
 	m.retiring.Go(func() {
 		old.Users.Wait()

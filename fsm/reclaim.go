@@ -75,9 +75,10 @@ func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 	if err := s.QueueRemovals(taken.bytes); err != nil {
 		return err
 	}
-	rewritten, err := m.rewriteRetained(s)
-	if rewritten {
+	retained, err := s.OverlapRetained()
+	if retained {
 		spans = []keys.Span{keys.All()}
+		_ = m.renewView(s) // If s has been replaced, its compaction no longer matters.
 	}
 	if err == nil {
 		err = s.CompactSpans(ctx, spans, size/share)
@@ -128,26 +129,6 @@ func (m *Machine) takeGarbage(threshold uint64) (taken garbage, spans []keys.Spa
 		}
 	}
 	return taken, spans
-}
-
-// rewriteRetained prepares the compaction of removed data that was kept only for views which have since been
-// released, and reports whether there is any. See storage.Store.RetainedKeys.
-func (m *Machine) rewriteRetained(s *storage.Store) (rewritten bool, _ error) {
-	retained, err := s.RetainedKeys()
-	if len(retained) == 0 {
-		return false, err
-	}
-	m.writing.Lock()
-	defer m.writing.Unlock()
-	if m.store != s {
-		return false, nil
-	}
-	if err := s.Rewrite(retained); err != nil {
-		return false, err
-	}
-	// The latest view would otherwise keep the earlier copy of each key.
-	m.replaceView(state.NewView(s, m.view.Meta, m.view.Catalog))
-	return true, nil
 }
 
 // Pressure returns the work that the store has yet to do on its disk. It waits neither for the disk nor for an

@@ -49,7 +49,9 @@ type txn struct {
 	// value. Their index entries are not yet in Pebble.
 	reserved     map[string][][]byte
 	deletedSpans []keys.Span
-	pinned       bool
+	// redactedChunks has the chunks of feeds, and their images, that the entry has redacted.
+	redactedChunks []storedMessage
+	pinned         bool
 	// eventTime is the time of the entry's events. It is the clock before any reset, because the expiries that a
 	// reset causes would otherwise seem to precede their deadlines.
 	eventTime int64
@@ -75,6 +77,8 @@ type txn struct {
 	scheduled map[uint64]ttl.Time
 	garbage   garbage
 	removals  []Removal
+	// releases is set if a command of the entry holdsData.
+	releases bool
 }
 
 // pendingRecord is a record that the entry has changed.

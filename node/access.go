@@ -110,10 +110,7 @@ func (n *Node) tokenAfterCatchUp(ctx context.Context, id string) (*pb.Token, err
 
 // catchUp waits until this member has applied everything that was committed before the call.
 func (n *Node) catchUp(ctx context.Context) error {
-	view, _, err := n.barrier(ctx)
-	if err == nil {
-		view.Release()
-	}
+	_, err := n.catchUpTo(ctx)
 	return err
 }
 

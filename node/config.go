@@ -48,6 +48,8 @@ type Config struct {
 	// TrailingLog is how many bytes of the log are kept once a snapshot covers them. It is also how many bytes are
 	// written between two snapshots.
 	TrailingLog uint64
+	// EraseWithin bounds the time from the release of data to its removal from this member's files.
+	EraseWithin time.Duration
 	// InstallTimeout is how long a snapshot may be sent or received without progress.
 	InstallTimeout time.Duration
 
@@ -73,6 +75,7 @@ func Defaults() Config {
 		Feed:            query.Retention{Age: 24 * time.Hour, Bytes: 256 << 20, Hold: 1 << 30},
 		ReplyBytes:      256 << 20,
 		TrailingLog:     32 << 20,
+		EraseWithin:     time.Hour,
 		InstallTimeout:  time.Minute,
 		Logger:          slog.New(slog.DiscardHandler),
 		Time:            bootclock.System(),
@@ -103,6 +106,8 @@ func (c Config) validate() error {
 		return errors.New("--election-timeout must be between 20ms and 1m")
 	case c.MaxClockOffset < 10*time.Millisecond || c.MaxClockOffset > time.Minute:
 		return errors.New("--max-clock-offset must be between 10ms and 1m")
+	case c.EraseWithin < 5*time.Second || c.EraseWithin > 365*24*time.Hour:
+		return errors.New("--erase-within must be between 5s and 365d")
 	case c.Feed.Age < time.Second:
 		return errors.New("--feed-age must be at least 1s")
 	case c.Feed.Bytes < 1<<10 || c.Feed.Bytes > 1<<60:

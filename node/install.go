@@ -79,6 +79,7 @@ func (n *Node) streamState(ctx context.Context, id string, index uint64, progres
 		return err
 	}
 	defer view.Release()
+	defer n.readers.Begin("transfer", n.name, "the state is being sent to "+n.leaderState.Load().Raft.Members().WithID(id).Name, n.Now())()
 	size, err := view.DiskBytes()
 	if err != nil {
 		return err

@@ -58,9 +58,10 @@ func (n *Node) monitorCatchUp(r *leaderState) {
 	for r.Context().Err() == nil {
 		began := time.Now()
 		ctx, cancel := context.WithTimeout(r.Context(), n.leaderWait())
-		err := n.catchUp(ctx)
+		point, err := n.catchUpTo(ctx)
 		cancel()
 		if err == nil {
+			n.eraser.Confirmed(point)
 			n.confirmedAt.Store(&began)
 			n.replayed.Store(true)
 			r.caughtUp.Store(true)

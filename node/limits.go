@@ -15,6 +15,8 @@ type limiters struct {
 	evaluations *limiter
 	// exports limits exports and backups, whose views keep deleted data on the disk.
 	exports *limiter
+	// erases lets one step of an erase run at a time, since each reads whole feeds.
+	erases *limiter
 	// These have limits of their own, so that an operator gets through during an overload, and callers without a
 	// valid token take no room from other callers.
 	status, admin, unknownTokens *limiter
@@ -23,8 +25,8 @@ type limiters struct {
 func newLimiters() limiters {
 	return limiters{
 		requests: newLimiter("requests", 16384, 0), evaluations: newLimiter("writes", 8192, 0), watches: newLimiter("watches", 4096, 0),
-		exports: newLimiter("exports and backups", 4, 0),
-		status:  newLimiter("requests for the status", 16, 256), admin: newLimiter("audits and changes of members or the clock", 16, 0),
+		exports: newLimiter("exports and backups", 4, 0), erases: newLimiter("erases", 1, 64),
+		status: newLimiter("requests for the status", 16, 256), admin: newLimiter("audits and changes of members or the clock", 16, 0),
 		unknownTokens: newLimiter("requests with an unknown token", 1024, 0),
 	}
 }

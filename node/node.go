@@ -19,6 +19,7 @@ import (
 	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/erasure"
 	"github.com/lapse/lapse/node/keylock"
 	"github.com/lapse/lapse/node/removals"
 	"github.com/lapse/lapse/ttl"
@@ -57,6 +58,8 @@ type Node struct {
 	admission *admission.Controller
 	keyLocks  keylock.Table
 	disk      diskState
+	eraser    *erasure.Eraser
+	readers   erasure.Readers
 	// resignedAt is when this member last tried to give up the lead because of its clock.
 	resignedAt atomic.Pointer[time.Time]
 
@@ -101,6 +104,8 @@ func Start(config Config) (*Node, error) {
 	n.tasks.Go(n.runRaft)
 	n.tasks.Go(n.keepJoined)
 	n.tasks.Go(n.maintainStorage)
+	n.tasks.Go(func() { n.eraser.Run(n.ctx) })
+	n.tasks.Go(n.watchErasure)
 	return n, nil
 }
 
@@ -152,7 +157,7 @@ func (n *Node) ClockEpoch() uint64 { return n.clock.Epoch() }
 // Ready reports whether the node can serve linearizable requests.
 func (n *Node) Ready() bool {
 	r := n.leaderState.Load()
-	return n.serving.Err() == nil && n.joined.Load() && r.caughtUp.Load() && !n.stalled() &&
+	return n.serving.Err() == nil && n.joined.Load() && r.caughtUp.Load() && !n.stalled() && !n.eraser.CatchingUp() &&
 		n.checkNotClaimed() == nil && (r.term == nil || r.term.checkUsable() == nil)
 }
 
@@ -196,6 +201,7 @@ func (n *Node) Close() error {
 // applied is called by the state machine after each entry, and after it has installed a snapshot.
 func (n *Node) applied(a fsm.Applied) {
 	n.clock.Observe(a.Clock)
+	n.eraser.Applied(a)
 	t := n.leaderState.Load().term
 	if t != nil {
 		t.applied(a)

@@ -34,6 +34,7 @@ func (n *Node) open() (err error) {
 	n.stepFilter = ttl.NewStepFilter(n.config.Time, n.dir.BootedAt(n.config.Time.Boot().ID))
 	n.clock = ttl.NewClock(n.stepFilter, n.config.MaxClockOffset)
 
+	n.eraser = n.newEraser()
 	n.machine, err = fsm.Open(fsm.Options{
 		Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied, OnProgress: n.diskTimers.Apply.NoteProgress,
 		BeforeRaise: n.recordFormat, Version: n.config.Version, CacheBytes: n.memory.Cache,
@@ -48,6 +49,7 @@ func (n *Node) open() (err error) {
 	}
 	n.closers = append(n.closers, n.store.Close)
 	n.store.OnFullDisk(n.awaitRoomForLog)
+	n.eraser.Attach(n.machine, n.store)
 	last, _ := n.store.LastIndex()
 	n.replayed.Store(last > 0 && n.machine.Applied() >= last)
 

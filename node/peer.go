@@ -72,6 +72,10 @@ func (s peerService) Space(_ context.Context, req *pb.SpaceRequest) (*pb.SpaceRe
 	return answer, toPeer(err)
 }
 
+func (s peerService) Erasure(_ context.Context, req *pb.ErasureRequest) (*pb.ErasureReport, error) {
+	return s.node.erasureReport(req), nil
+}
+
 func (s peerService) Audit(ctx context.Context, req *pb.AuditRequest) (*pb.AuditResponse, error) {
 	report, err := s.node.audit(ctx, req.Index)
 	return report, toPeer(err)

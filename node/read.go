@@ -274,9 +274,14 @@ func (n *Node) LocalSettings(collection string) *pb.Collection {
 // page and two of the largest records.
 const frozenBytes = 2*limit.Body + 2<<20
 
+// leastFrozenTime is how long a backup or an export may take even though erasure is waiting for it. With a longer
+// --erase-within, it may take that long.
+const leastFrozenTime = time.Hour
+
 // Freeze gives an export or a backup one linearizable view, for as long as read runs. It commits a tick first, so
 // the view's replicated clock is the present. The context that read gets ends if the caller's token becomes
-// invalid. It also ends when the node begins to stop, because the node cannot close while the view is held.
+// invalid. It also ends when the node begins to stop, because the node cannot close while the view is held, and
+// when it has kept erasure waiting for too long.
 func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.Context, *state.View) error) error {
 	if err := n.Permit(ctx, need); err != nil {
 		return err
@@ -302,6 +307,12 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 		return err
 	}
 
+	kind, description := "backup", "a backup is being taken"
+	if need.Collection != "" {
+		kind, description = "export", need.Collection+" is being exported"
+	}
+	defer n.readers.Begin(kind, n.name, description, view.Clock())()
+	began, allowed := time.Now(), max(n.config.EraseWithin, leastFrozenTime)
 	var guard sync.WaitGroup
 	defer guard.Wait()
 	ctx, cancel := context.WithCancelCause(ctx)
@@ -311,6 +322,9 @@ func (n *Node) Freeze(ctx context.Context, need access.Need, read func(context.C
 		for wait.For(ctx, watchHeartbeat) {
 			if err := n.Permit(ctx); err != nil {
 				cancel(err)
+			} else if time.Since(began) > allowed && n.eraser.WaitingForReaders() {
+				cancel(errcode.New(errcode.Unavailable, "the %s has taken more than %v, and kept removed data from being erased; "+
+					"read it faster, or raise --erase-within on %s", kind, allowed, n.name))
 			}
 		}
 	})

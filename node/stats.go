@@ -31,6 +31,11 @@ type Stats struct {
 	// ClockAhead is how far the cluster's clock is ahead of the wall clock. It is 0 unless the member leads.
 	ClockAhead, MaxClockOffset time.Duration
 
+	// Erasure is the cluster's, without Retained. ErasedThrough is this member's own time, or 0.
+	Erasure       Erasure
+	ErasedThrough ttl.Time
+	ErasurePasses uint64
+
 	Disk        Disk
 	Usage       diskspace.Usage
 	Collections []query.CollectionStats
@@ -60,13 +65,18 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 		}
 	}
 	// The probes come first, because they may take a second, and the other figures should be fresh.
+	var unreachable []string
 	for probed := range n.probeAll(ctx, members.Without(n.id), probeTimeout) {
 		peer := PeerStats{Name: probed.Name, Reachable: probed.response != nil, ClockOffset: probed.offset.Estimate}
 		if peer.Reachable {
 			peer.Version = pb.ReleaseOrFirst(probed.response.Release).Version
+		} else {
+			unreachable = append(unreachable, probed.ID)
 		}
 		v.Peers = append(v.Peers, peer)
 	}
+	v.Erasure = n.askErasure(ctx, &pb.ErasureRequest{}, unreachable...)
+	v.ErasedThrough, v.ErasurePasses = ttl.Time(n.eraser.Report(0).Through), n.eraser.Passes()
 	v.Version, v.Format, v.MaxFormat = n.config.Version, n.Format(), pb.MaxFormat
 	n.readRaft(&v)
 	_, v.ClockAhead = n.clock.Ahead()

@@ -36,6 +36,7 @@ type Status struct {
 	// Sweeping is set while the sweeper has work that nothing holds back.
 	Sweeping bool
 	Expiry   health.Expiry
+	Erasure  Erasure
 	Warnings []string
 
 	evidence health.Evidence
@@ -46,6 +47,9 @@ type Status struct {
 // MemberStatus describes one member. If Reachable is false, the fields after it are zero.
 type MemberStatus struct {
 	Name, ID, PeerAddress, GossipAddress string
+	// ErasedThrough is the last time that the member is known to have erased through; 0 if there is none, and in
+	// the result of Members.
+	ErasedThrough ttl.Time
 	// A member that is neither a Voter nor a Replica is still joining.
 	Voter, Replica     bool
 	Reachable, Healthy bool
@@ -68,6 +72,7 @@ type Space struct {
 func (n *Node) Status(ctx context.Context) (Status, error) {
 	return n.status(ctx, func(s *Status) error {
 		n.describeDisks(ctx, s)
+		n.describeErasure(ctx, s)
 		if err := n.countRecords(ctx, s); err != nil {
 			return err
 		}
@@ -226,6 +231,11 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 		s.Warnings = append(s.Warnings, fmt.Sprintf("the sweeper is %v behind; due records are hidden, but their events are late",
 			s.BacklogAge.Round(time.Second)))
 	}
+	if err != nil {
+		return err
+	}
+	retained, err := reader.Retained(summaries, n.config.Feed)
+	s.Erasure.retain(retained)
 	return err
 }
 

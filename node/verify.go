@@ -76,6 +76,7 @@ func (n *Node) audit(ctx context.Context, index uint64) (*pb.AuditResponse, erro
 		return nil, err
 	}
 	defer view.Release()
+	defer n.readers.Begin("verify", n.name, "the state is being verified", n.Now())()
 	report, err := audit.Run(ctx, view)
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ func members(status node.Status) (all []*lapsev1.Member) {
 		all = append(all, &lapsev1.Member{
 			Name: m.Name, Id: m.ID, PeerAddress: m.PeerAddress, GossipAddress: m.GossipAddress, Voter: m.Voter, Replica: m.Replica,
 			Healthy: m.Healthy, Reachable: m.Reachable, AppliedIndex: m.Applied, Lag: m.Lag, ClockOffset: durationpb.New(m.ClockOffset),
-			Version: m.Version, MaxFormat: m.MaxFormat, KeepFormat: m.KeepFormat, Disk: disk(m.Space),
+			Version: m.Version, MaxFormat: m.MaxFormat, KeepFormat: m.KeepFormat, Disk: disk(m.Space), ErasedThrough: knownTime(m.ErasedThrough),
 		})
 	}
 	return all

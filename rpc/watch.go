@@ -62,7 +62,7 @@ func (s service) event(ctx context.Context, as recordOptions, collection string,
 	out := &lapsev1.Event{
 		Revision: e.Revision, Collection: collection, Key: e.Key, Cause: lapsev1.Cause(e.Cause), Existed: e.Existed,
 		Time: timestamp(e.Time), ExpiresAt: timestamp(ttl.Time(e.Deadline)), CreatedRevision: e.CreatedRevision,
-		Rule: e.Rule, Ancestor: s.ancestor(ctx, e.Ancestor), AncestorExpired: e.GetAncestorExpired(), Paused: e.Paused,
+		Rule: e.Rule, Ancestor: s.ancestor(ctx, e.Ancestor), AncestorExpired: e.GetAncestorExpired(), Paused: e.Paused, Redacted: e.Redacted,
 	}
 	if e.Old != nil {
 		out.OldValue = as.value(e.Old.Bytes, e.Old.Document)
@@ -86,11 +86,12 @@ func (s service) Why(ctx context.Context, req *lapsev1.WhyRequest) (*lapsev1.Why
 	if err != nil {
 		return nil, err
 	}
-	answer := &lapsev1.WhyResponse{Header: header, FeedAfterRevision: trace.FeedAfter, FeedSince: timestamp(trace.FeedSince), FeedOff: trace.FeedOff}
+	answer := &lapsev1.WhyResponse{Header: header, FeedAfterRevision: trace.FeedAfter, FeedSince: timestamp(trace.FeedSince), FeedOff: trace.FeedOff, FeedRedacted: trace.FeedRedacted}
 	if trace.Record != nil {
 		answer.Answer = &lapsev1.WhyResponse_Record{Record: s.record(ctx, as, trace.Record)}
 	} else if trace.Removal != nil {
 		answer.Answer = &lapsev1.WhyResponse_Removal{Removal: s.event(ctx, as, req.Collection, *trace.Removal)}
+		answer.BodyErasure, answer.EraseBy = s.bodyErasure(ctx, trace)
 	}
 	return answer, nil
 }

@@ -100,7 +100,7 @@ Exit status: 0 done, 1 not found or a condition failed, 2 bad usage or input,
 		}
 	}
 	group("Records", putCommand(), addCommand(), getCommand(), touchCommand(), patchCommand(), incrCommand(),
-		takeCommand(), delCommand(), scanCommand(), collectionCommand(), indexCommand())
+		takeCommand(), delCommand(), eraseCommand(), scanCommand(), collectionCommand(), indexCommand())
 	group("Feed", watchCommand(), whyCommand(), consumerCommand())
 	group("Expiry", policyCommand(), holdCommand(), releaseCommand(), rescueCommand())
 	group("Moving data", importCommand(), exportCommand())

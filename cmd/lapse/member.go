@@ -129,12 +129,13 @@ type memberJSON struct {
 	Version           *string `json:"version"`
 	MaxFormat         *int    `json:"max_format"`
 	KeepFormat        *bool   `json:"keep_format"`
+	ErasedThrough     *string `json:"erased_through"`
 }
 
 func newMemberJSON(m client.Member, leader string) memberJSON {
 	out := memberJSON{
 		Name: m.Name, Voter: m.Voter, Healthy: m.Healthy, Reachable: m.Reachable, Role: roleOf(m, leader),
-		ID: m.ID, PeerAddress: m.PeerAddress, GossipAddress: m.GossipAddress,
+		ID: m.ID, PeerAddress: m.PeerAddress, GossipAddress: m.GossipAddress, ErasedThrough: timeJSON(m.ErasedThrough),
 	}
 	if m.Reachable {
 		out.AppliedIndex, out.Lag, out.ClockOffsetMillis = &m.AppliedIndex, &m.Lag, new(m.ClockOffset.Milliseconds())

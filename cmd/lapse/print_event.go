@@ -20,6 +20,7 @@ type eventJSON struct {
 	Rule            string           `json:"rule,omitempty"`
 	Ancestor        *nameJSON        `json:"ancestor,omitempty"`
 	AncestorExpired bool             `json:"ancestor_expired,omitempty"`
+	Redacted        bool             `json:"redacted,omitempty"`
 	Policy          *policyEventJSON `json:"policy,omitempty"`
 	Old             any              `json:"old,omitempty"`
 	OldBase64       []byte           `json:"old_base64,omitempty"`
@@ -37,7 +38,7 @@ func newEventJSON(e client.Event) eventJSON {
 	out := eventJSON{
 		Revision: e.Revision, Collection: e.Collection, keyJSON: newKeyJSON(e.Key), Cause: e.Cause, Existed: e.Existed,
 		Time: timeJSON(e.Time), ExpiresAt: timeJSON(e.ExpiresAt), CreatedRevision: e.CreatedRevision, Rule: e.Rule, Ancestor: newNameJSON(e.Ancestor),
-		AncestorExpired: e.AncestorExpired,
+		AncestorExpired: e.AncestorExpired, Redacted: e.Redacted,
 	}
 	if e.Policy != nil {
 		out.Policy = &policyEventJSON{newRulesJSON(*e.Policy), e.Policy.Version, e.Paused}
@@ -58,6 +59,8 @@ func (p *printer) event(e client.Event) {
 	}
 	p.printf("%s  revision %-6d %-7s  %s", e.Time.Format(document.TimeLayout), e.Revision, e.Cause, recordName(e.Collection, e.Key))
 	switch {
+	case e.Redacted:
+		p.printf("  (redacted)")
 	case e.Policy != nil:
 		p.printf("  %s", describePolicy(*e.Policy, e.Paused))
 	case e.Cause == client.Expired:

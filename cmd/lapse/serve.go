@@ -54,6 +54,7 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 	flags.Var(listValue(&config.PeersFrom, "NET,NET"), "peers-from", "the same for the peer and gossip ports")
 	flags.Var(durationValue(&config.ElectionTimeout), "election-timeout", "how long a follower goes without a leader before it stands")
 	flags.Var(durationValue(&config.MaxClockOffset), "max-clock-offset", "how far a leader's clock may be from a majority's")
+	flags.Var(durationValue(&config.EraseWithin), "erase-within", "how soon removed data is gone from this member's files, once no event or stored reply has it")
 	flags.Var(durationValue(&config.Feed.Age), "feed-age", "how long events are kept")
 	flags.Var(sizeValue(&config.Feed.Bytes), "feed-size", "how much of each collection's feed is kept")
 	flags.Var(sizeValue(&config.Feed.Hold), "feed-hold", "up to how much of it is kept for a consumer that lags")

@@ -26,22 +26,25 @@ func statusCommand() *cobra.Command {
 }
 
 type statusJSON struct {
-	Leader           *string            `json:"leader"`
-	Members          []memberJSON       `json:"members"`
-	Member           string             `json:"member"`
-	ClusterID        string             `json:"cluster_id"`
-	Format           int                `json:"format"`
-	Term             uint64             `json:"term"`
-	Revision         uint64             `json:"revision"`
-	Time             *string            `json:"time"`
-	Collections      uint64             `json:"collections"`
-	Records          uint64             `json:"records"`
-	Backlog          uint64             `json:"backlog"`
-	BacklogAgeMillis int64              `json:"backlog_age_ms"`
-	Disks            []diskJSON         `json:"disks"`
-	Expiry           client.ExpiryState `json:"expiry"`
-	ExpirySummary    string             `json:"expiry_summary"`
-	Warnings         []string           `json:"warnings"`
+	Leader            *string            `json:"leader"`
+	Members           []memberJSON       `json:"members"`
+	Member            string             `json:"member"`
+	ClusterID         string             `json:"cluster_id"`
+	Format            int                `json:"format"`
+	Term              uint64             `json:"term"`
+	Revision          uint64             `json:"revision"`
+	Time              *string            `json:"time"`
+	Collections       uint64             `json:"collections"`
+	Records           uint64             `json:"records"`
+	Backlog           uint64             `json:"backlog"`
+	BacklogAgeMillis  int64              `json:"backlog_age_ms"`
+	Disks             []diskJSON         `json:"disks"`
+	Expiry            client.ExpiryState `json:"expiry"`
+	ExpirySummary     string             `json:"expiry_summary"`
+	ErasedThrough     *string            `json:"erased_through"`
+	EraseWithinMillis int64              `json:"erase_within_ms"`
+	RetainedBy        []retentionJSON    `json:"retained_by"`
+	Warnings          []string           `json:"warnings"`
 }
 
 type diskJSON struct {
@@ -66,6 +69,7 @@ func newStatusJSON(s client.Status) statusJSON {
 		Time: timeJSON(s.Time), Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
 		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
 		Leader: orNull(s.Leader), Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{},
+		ErasedThrough: timeJSON(s.Erasure.Through), EraseWithinMillis: s.Erasure.Within.Milliseconds(), RetainedBy: newRetentionsJSON(s.Erasure.RetainedBy),
 	}
 	for _, m := range s.Members {
 		out.Members = append(out.Members, newMemberJSON(m, s.Leader))
@@ -97,12 +101,15 @@ func (p *printer) status(s client.Status) {
 		{"records", itoa(s.Records)},
 		{"backlog", backlog},
 		{"expiry", printable(cmp.Or(s.ExpirySummary, string(s.Expiry)), "")},
+		{"erased", describeErasure(s.Erasure)},
 	})
 	p.printf("\n")
 	p.table(memberRows(s.Members, s.Leader))
-	if rows := diskRows(s.Members); len(rows) > 1 {
-		p.printf("\n")
-		p.table(rows)
+	for _, rows := range [][][]string{diskRows(s.Members), retentionRows(s)} {
+		if len(rows) > 1 {
+			p.printf("\n")
+			p.table(rows)
+		}
 	}
 	for _, warning := range s.Warnings {
 		p.printf("warning: %s\n", printable(warning, ""))

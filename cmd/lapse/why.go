@@ -31,7 +31,9 @@ It answers from the feed, and exits 1 if that has no event of the key.`
 		case s.json:
 		case trace.Removal != nil:
 			s.printf("%s %s\n", name, describeRemoval(*trace.Removal))
-			s.bodies(*trace.Removal)
+			if s.bodies(*trace.Removal); trace.Body != "" {
+				s.printf("%s\n", describeBodyErasure(trace))
+			}
 		case trace.Record.Expired:
 			s.printf("%s expired at %s%s, and waits for the sweeper; see: lapse policy show\n",
 				name, trace.Record.ExpiresAt.Format(document.TimeLayout), reason(*trace.Record))
@@ -47,6 +49,8 @@ func describeReach(t client.Trace) string {
 	switch {
 	case t.FeedOff:
 		return "the feed is off; to be able to tell next time: lapse collection set COLL --feed auto"
+	case t.FeedRedacted:
+		return "the feed has no event of it, unless that is one of those that an erase has redacted"
 	case t.FeedAfterRevision == 0:
 		reach = "was never written: the feed holds every event"
 	}
@@ -89,10 +93,18 @@ type traceJSON struct {
 	FeedAfterRevision uint64  `json:"feed_after_revision"`
 	FeedSince         *string `json:"feed_since"`
 	FeedOff           bool    `json:"feed_off"`
+	FeedRedacted      bool    `json:"feed_redacted,omitempty"`
+	// Erased is absent if it is not known whether the record's body is gone from the disks.
+	Erased  *bool              `json:"erased,omitempty"`
+	Erasure client.BodyErasure `json:"erasure,omitempty"`
+	EraseBy *string            `json:"erase_by,omitempty"`
 }
 
 func newTraceJSON(collection, key string, t client.Trace) traceJSON {
 	out := traceJSON{State: "unknown", FeedAfterRevision: t.FeedAfterRevision, FeedSince: timeJSON(t.FeedSince), FeedOff: t.FeedOff}
+	if out.FeedRedacted = t.FeedRedacted; t.Body != "" {
+		out.Erased, out.Erasure, out.EraseBy = new(t.Body == client.BodyErased), t.Body, timeJSON(t.EraseBy)
+	}
 	if t.Removal != nil {
 		out.eventJSON, out.State = newEventJSON(*t.Removal), "removed"
 	} else if r := t.Record; r != nil {

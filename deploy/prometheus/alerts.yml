@@ -51,6 +51,22 @@ groups:
           summary: "The feed of {{ $labels.collection }} has dropped events that {{ $labels.consumer }} had not read."
           description: It reads no more until it is moved with lapse consumer seek.
 
+      - alert: LapseErasureBehind
+        expr: min by (job) (lapse_erasure_age_seconds) > max by (job) (lapse_erase_within_seconds)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Data that {{ $labels.job }} released {{ $value | humanizeDuration }} ago may still be on a disk."
+          description: That is beyond --erase-within. lapse status names what holds it back.
+
+      - alert: LapseErasureUnknown
+        expr: max by (job) (lapse_erase_within_seconds) unless max by (job) (lapse_erasure_age_seconds)
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "No member of {{ $labels.job }} knows how far all the others have erased."
+          description: One has been away for long, or runs 1.0.0. See lapse status.
+
   - name: lapse-cluster
     rules:
       - alert: LapseNoLeader

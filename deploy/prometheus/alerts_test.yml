@@ -21,6 +21,33 @@ tests:
               summary: Due records of lapse have waited 1m 0s to be removed.
               description: They are hidden, but their events are late. See lapse status.
 
+  # A member that has not heard from another lately knows less than the rest.
+  - interval: 1m
+    input_series:
+      - {series: 'lapse_erasure_age_seconds{job="lapse",instance="n1"}', values: '7200x70'}
+      - {series: 'lapse_erase_within_seconds{job="lapse",instance="n1"}', values: '3600x70'}
+      - {series: 'lapse_erasure_age_seconds{job="lapse-well",instance="n1"}', values: '7200x70'}
+      - {series: 'lapse_erasure_age_seconds{job="lapse-well",instance="n2"}', values: '2700x70'}
+      - {series: 'lapse_erase_within_seconds{job="lapse-well",instance="n1"}', values: '3600x70'}
+      - {series: 'lapse_erase_within_seconds{job="lapse-unknown",instance="n1"}', values: '3600x70'}
+    alert_rule_test:
+      - {alertname: LapseErasureBehind, eval_time: 1m}
+      - alertname: LapseErasureBehind
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: lapse}
+            exp_annotations:
+              summary: Data that lapse released 2h 0m 0s ago may still be on a disk.
+              description: That is beyond --erase-within. lapse status names what holds it back.
+      - {alertname: LapseErasureUnknown, eval_time: 50m}
+      - alertname: LapseErasureUnknown
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lapse-unknown}
+            exp_annotations:
+              summary: No member of lapse-unknown knows how far all the others have erased.
+              description: One has been away for long, or runs 1.0.0. See lapse status.
+
   # A paced collection is late on purpose.
   - interval: 1m
     input_series:

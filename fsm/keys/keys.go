@@ -221,6 +221,9 @@ func Member(name string) []byte { return append([]byte{metaSpace, 's'}, name...)
 // MemberSpan returns the keys of all members.
 func MemberSpan() Span { return PrefixSpan(Member("")) }
 
+// RecordKeySpaces are the key spaces whose keys contain the keys of records.
+var RecordKeySpaces = []byte{RecordSpace, ExpirySpace, IndexSpace, LinkSpace}
+
 // ReplySpaces are the key spaces that hold the replies which are stored for retries, and their bases.
 var ReplySpaces = []byte{IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace}
 

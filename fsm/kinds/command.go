@@ -84,6 +84,16 @@ var commands = map[reflect.Type]*Command{
 		operations: matchingDeletes,
 		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: deleteMatchingReplyClass, Undoable: true,
 	},
+	reflect.TypeFor[*pb.Command_Erase](): {
+		validate: func(c *pb.Command) error { return validate.Erase(c.GetErase()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetErase().GetCollection()) }, operations: none,
+		Disk: disk(DiskUse{Class: diskspace.Removal}), ReplyClass: always(AdministrativeReply), Undoable: true,
+	},
+	reflect.TypeFor[*pb.Command_Redact](): {
+		validate: func(c *pb.Command) error { return validate.Redact(c.GetRedact()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetRedact().GetCollection()) }, operations: none,
+		Disk: disk(DiskUse{Class: diskspace.Removal, WalksRecords: true}), ReplyClass: always(AdministrativeReply), Alone: true,
+	},
 	reflect.TypeFor[*pb.Command_Rescue](): {
 		validate: func(c *pb.Command) error { return validate.Rescue(c.GetRescue()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetRescue().GetCollection()) }, operations: none,

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
@@ -25,6 +26,13 @@ type Trace struct {
 	FeedAfter uint64
 	FeedSince ttl.Time
 	FeedOff   bool
+	// FeedRedacted is set if there is neither a Record nor a Removal, and the feed has an event that an erase has
+	// redacted.
+	FeedRedacted bool
+	// With a Removal, BodyInFeed is set if the feed keeps a body of the key. Otherwise ReleasedBy is a time by
+	// which neither the feed nor a stored reply had one, or ttl.Never if that is not known.
+	BodyInFeed bool
+	ReleasedBy ttl.Time
 }
 
 // Why says what became of a key. If the key holds no record, it searches the feed backwards from its end.
@@ -43,7 +51,10 @@ func (r *Reader) Why(ctx context.Context, collection string, key []byte) (Trace,
 		trace.Record, err = r.describeStored(c, key)
 	}
 	if err == nil && trace.Record == nil {
-		trace.Removal, err = findRemoval(ctx, r.view, feed, collection, key)
+		err = trace.findRemoval(ctx, r.view, feed, collection, key)
+	}
+	if err == nil && trace.Removal != nil {
+		err = trace.findBody(ctx, r.view, stats, collection, key)
 	}
 	if err == nil && c == nil && state.FeedBytes(stats) == 0 {
 		err = state.CollectionNotFound(collection)
@@ -62,17 +73,18 @@ func (r *Reader) describeStored(c *pb.Collection, key []byte) (*pb.Record, error
 	return described, err
 }
 
-func findRemoval(ctx context.Context, v *state.View, feed keys.Span, collection string, key []byte) (found *Event, _ error) {
+// findRemoval sets Removal, or else FeedRedacted.
+func (t *Trace) findRemoval(ctx context.Context, v *state.View, feed keys.Span, collection string, key []byte) error {
 	var drop *Event
 	query := FeedQuery{Collection: collection}
 	hidden, err := hiddenImages(v, query)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	err = storage.WalkBack(v.Snapshot, feed, state.VisitChunks(func(chunk *pb.Chunk) error {
 		events := chunkReader{view: v, query: query, chunk: chunk, hidden: hidden}
 		for i, stored := range slices.Backward(chunk.Events) {
-			if stored.Cause != pb.Cause_CAUSE_DROPPED && !bytes.Equal(stored.Key, key) {
+			if t.FeedRedacted = t.FeedRedacted || stored.Redacted; stored.Cause != pb.Cause_CAUSE_DROPPED && !bytes.Equal(stored.Key, key) {
 				continue
 			}
 			e, err := events.read(i)
@@ -81,13 +93,31 @@ func findRemoval(ctx context.Context, v *state.View, feed keys.Span, collection 
 				drop = &e
 				continue
 			case pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_TOUCHED:
-				found = drop
+				t.Removal = drop
 			default:
-				found = &e
+				t.Removal = &e
 			}
 			return cmp.Or(err, storage.ErrStop)
 		}
 		return ctx.Err()
 	}))
-	return found, err
+	t.FeedRedacted = t.FeedRedacted && t.Removal == nil
+	return err
+}
+
+// findBody sets BodyInFeed and ReleasedBy.
+func (t *Trace) findBody(ctx context.Context, v *state.View, stats *pb.Tally, collection string, key []byte) error {
+	t.ReleasedBy = max(reply.BodiesEvictedBy(v.Meta, t.Removal.Time), ttl.Time(stats.ImagesDiscardedAt))
+	if v.Format() < 2 && stats.BodiesEnd > 0 {
+		t.ReleasedBy = ttl.Never // Format 1 does not record when it has discarded images.
+	}
+	if t.BodyInFeed = t.Removal.Old != nil; t.BodyInFeed {
+		return nil
+	}
+	return EachEventWithImages(ctx, v, collection, func(e Event) error {
+		if t.BodyInFeed = bytes.Equal(e.Key, key); t.BodyInFeed {
+			return storage.ErrStop
+		}
+		return nil
+	})
 }

@@ -2,6 +2,7 @@ package reply
 
 import (
 	"cmp"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -91,9 +92,15 @@ func (a *Attempt) Store(result *pb.Result) (refusal, err error) {
 	t.room.take(cost.class, max(cost.bytes, 0))
 	if byReceipt {
 		t.meta.ReceiptsFrom, t.meta.ReceiptsUntil = cmp.Or(t.meta.ReceiptsFrom, a.period), a.period
+		if len(a.command.Receipt.Subjects) > 0 {
+			t.noteBodies(t.meta.Clock + longestForReceipt)
+		}
 	} else {
 		t.Recent.add(a.key, a.command.RequestId.IssuedAt)
 		t.meta.AnswersUntil = max(t.meta.AnswersUntil, a.command.RequestId.IssuedAt)
+		if t.hasFormat(2) && slices.ContainsFunc(result.Records, func(r *pb.Record) bool { return len(r.Body) > 0 }) {
+			t.noteBodies(t.meta.Clock + longestByID)
+		}
 	}
 	return nil, nil
 }

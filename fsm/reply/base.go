@@ -67,7 +67,9 @@ func (t *Txn) latestBase(p basePeriod, record []byte) (base []byte, latest *pb.L
 		return nil, latest, nil, err
 	}
 	base, err = t.get(p.key(baseID(record, latest.Number)))
-	*t.work += len(base)
+	if *t.work += len(base); len(base) == 0 {
+		base = nil // It has been redacted.
+	}
 	return base, latest, encoded, err
 }
 
@@ -104,11 +106,14 @@ func (t *Txn) encodeAgainstExistingBase(p basePeriod, record, reply []byte) (*pb
 	return nil, nil
 }
 
-// expand returns the reply that a delta stands for.
+// expand returns the reply that a delta stands for, or ErrErased if its base has been redacted.
 func (r replyReader) expand(p basePeriod, delta *pb.Delta) ([]byte, error) {
 	base, err := r.get(p.key(delta.Base))
 	if err != nil {
 		return nil, err
+	}
+	if base != nil && len(base) == 0 {
+		return nil, ErrErased
 	}
 	return applyDelta(base, delta.Edits, limit.Reply)
 }

@@ -71,6 +71,17 @@ func HasReplyByID(v *state.View, command *pb.Command) (found, same bool, _ error
 	return true, stored.Fingerprint == fingerprint, err
 }
 
+// ResultByID returns the result that is stored under the request id and the token of a command, whichever command
+// it was given to, or nil. The result's records may be packed.
+func ResultByID(v *state.View, command *pb.Command) (*pb.Result, error) {
+	if command.RequestId == nil {
+		return nil, nil
+	}
+	stored := &pb.Answer{}
+	_, err := storage.Load(v.Snapshot, idKeyOf(command), stored)
+	return stored.Result, err
+}
+
 func reusedID() *pb.Result {
 	return refusal(errcode.Invalid, "this request id was used for a different request; draw a new one for each")
 }

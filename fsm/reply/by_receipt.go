@@ -2,6 +2,7 @@ package reply
 
 import (
 	"bytes"
+	"errors"
 
 	"google.golang.org/protobuf/proto"
 
@@ -51,6 +52,8 @@ func (a *Attempt) findByReceipt() (_ *pb.Result, err error) {
 	t := a.txn
 	a.earlier, err = t.findReceipt(t.meta, a.command.Token, a.command.Receipt)
 	switch *t.work += len(a.earlier.reply); {
+	case errors.Is(err, ErrErased):
+		return Refused(err), nil
 	case a.earlier.reply != nil || err != nil:
 		return &pb.Result{EarlierReply: a.earlier.reply}, err
 	case a.earlier.superseded:
@@ -71,19 +74,22 @@ func (a *Attempt) storeByReceipt(result *pb.Result) (_ replyCost, err error) {
 		t.setReply(keys.ReceiptReply(keys.Format1ReceiptSpace, period, command.Token, receipt.Id), nil, append([]byte{}, receipt.Reply...))
 		return replyCost{}, nil
 	}
-	key, stored := keys.ReceiptReply(keys.ReceiptReplySpace, period, command.Token, receipt.Slot), &pb.StoredReceipt{Sequence: receipt.Sequence, Reply: receipt.Reply}
-	if len(receipt.Reply) >= MinDeltaBytes && isLarge(command, proto.Size(stored)) {
+	key, stored := keys.ReceiptReply(keys.ReceiptReplySpace, period, command.Token, receipt.Slot), &pb.StoredReceipt{Sequence: receipt.Sequence, Reply: receipt.Reply, Subjects: receipt.Subjects}
+	// An erase finds a base by its one subject, so a reply about several records is stored whole.
+	if len(receipt.Reply) >= MinDeltaBytes && len(receipt.Subjects) <= recordHashBytes && isLarge(command, proto.Size(stored)) {
 		// A base stays when the reply that made it is replaced, so a slot makes at most one base in a period. A
 		// session that goes through many large records then takes the room of only one or two.
 		encode := t.encodeAsDelta
 		if bytes.Equal(key, earlier.key) {
 			encode = t.encodeAgainstExistingBase
 		}
-		var op *pb.Operation
-		if operations := command.GetWrite().GetOperations(); len(operations) > 0 {
-			op = operations[0]
+		subject := receipt.Subjects
+		if operations := command.GetWrite().GetOperations(); len(subject) == 0 && len(operations) > 0 {
+			subject = recordHash(operations[0].Collection, operations[0].Key)
+		} else if len(subject) == 0 {
+			subject = recordHash("", nil)
 		}
-		if stored.Delta, err = encode(receiptBases(period), recordHash(op.GetCollection(), op.GetKey()), receipt.Reply); err != nil {
+		if stored.Delta, err = encode(receiptBases(period), subject, receipt.Reply); err != nil {
 			return replyCost{}, err
 		}
 	}
@@ -117,7 +123,9 @@ func (r replyReader) findReceipt(meta *pb.Meta, token string, receipt *pb.Receip
 		lastPlain = min(lastPlain, meta.PlainReceiptsUntil)
 	}
 	for period := lastPlain; period >= oldest; period-- {
-		if found.reply, err = r.get(keys.ReceiptReply(keys.Format1ReceiptSpace, period, token, receipt.Id)); found.reply != nil || err != nil {
+		if found.reply, err = r.get(keys.ReceiptReply(keys.Format1ReceiptSpace, period, token, receipt.Id)); string(found.reply) == erasedFormat1Reply {
+			return foundReceipt{}, ErrErased
+		} else if found.reply != nil || err != nil {
 			return found, err
 		}
 	}
@@ -134,6 +142,8 @@ func (r replyReader) findReceipt(meta *pb.Meta, token string, receipt *pb.Receip
 			found.key, found.value = key, value
 		case stored.Sequence > receipt.Sequence:
 			found.superseded = true
+		case stored.Erased:
+			err = ErrErased
 		case stored.Delta != nil:
 			found.reply, err = r.expand(receiptBases(period), stored.Delta)
 		default:
@@ -145,7 +155,7 @@ func (r replyReader) findReceipt(meta *pb.Meta, token string, receipt *pb.Receip
 }
 
 // FindByReceipt returns the reply that is stored for a token's request, or nil. It fails if the reply to a later
-// request of the same session has replaced it.
+// request of the same session has replaced it, or if it has been erased.
 func FindByReceipt(v *state.View, token string, request *pb.Receipt) ([]byte, error) {
 	found, err := replyReader{db: v.Snapshot}.findReceipt(v.Meta, token, request)
 	if found.superseded {

@@ -14,5 +14,5 @@
 //   - Every replica stores, evicts and refuses the same replies, even if its release words errors differently.
 //
 // Start with attempt.go, which apply calls for each command, and then room.go and eviction.go. packing.go,
-// base.go, delta.go and reference.go make replies smaller.
+// base.go, delta.go and reference.go make replies smaller. subjects.go and redact.go are for an erase.
 package reply

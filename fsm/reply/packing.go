@@ -1,6 +1,7 @@
 package reply
 
 import (
+	"errors"
 	"slices"
 	"unicode/utf8"
 
@@ -107,6 +108,9 @@ func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
 // unpack rebuilds the result from a stored reply, given a retry of the command that it was stored for.
 func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error) {
 	records, operations := stored.Result.GetRecords(), command.GetWrite().GetOperations()
+	if stored.Erased {
+		return Refused(ErrErased), nil
+	}
 	if !stored.Packed {
 		return stored.Result, nil
 	}
@@ -133,7 +137,9 @@ func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error)
 			continue
 		}
 		expanded, err := t.expand(idBases(command.RequestId.IssuedAt), body.Delta)
-		if err != nil {
+		if errors.Is(err, ErrErased) {
+			return Refused(err), nil
+		} else if err != nil {
 			return nil, err
 		}
 		records[body.Record].Body, *t.work = expanded, *t.work+len(expanded)

@@ -64,6 +64,9 @@ func (t *Txn) hasFormat(format uint32) bool { return t.meta.Format >= format }
 
 // NoteFormat2 is called when the cluster is raised to format 2, and records what format 1 has stored and evicted.
 func (t *Txn) NoteFormat2() {
+	if hasIDReplies(t.meta) || t.meta.ReceiptsFrom != 0 {
+		t.noteBodies(t.meta.Clock + longestForReceipt)
+	}
 	if t.meta.PlainReceiptsUntil = t.meta.ReceiptsUntil; t.meta.AnswersFrom > 0 {
 		t.noteEvicted(&pb.Interval{Last: t.meta.AnswersFrom - 1})
 	}

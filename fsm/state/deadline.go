@@ -158,3 +158,6 @@ func (rs *Resolver) ParentName(parent *pb.Parent) *pb.Name {
 	}
 	return nil
 }
+
+// Protected reports whether nothing may remove or overwrite a stored record at now, because it is under a legal hold.
+func (rs *Resolver) Protected(_ uint64, r *pb.StoredRecord, _ ttl.Time) bool { return r.Held }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
 )
 
 // Batch is a Pebble batch that keeps its first error, so that the caller need not check each write. Store.Commit
@@ -13,6 +15,8 @@ import (
 type Batch struct {
 	*pebble.Batch
 	err error
+	// dropsKeys is set if the batch deletes a range of keys that contain the keys of records.
+	dropsKeys bool
 }
 
 // Note records an error, unless the batch has one already.
@@ -39,6 +43,12 @@ func (b *Batch) PutBytes(key, value []byte) {
 	} else {
 		b.Note(b.Delete(key, nil))
 	}
+}
+
+// DeleteSpan deletes all the keys of a span.
+func (b *Batch) DeleteSpan(s keys.Span) {
+	b.dropsKeys = b.dropsKeys || slices.Contains(keys.RecordKeySpaces, s.Start[0])
+	b.Note(b.DeleteRange(s.Start, s.End, nil))
 }
 
 // PutOrDelete sets each key of a map to its message, in key order. It deletes the keys whose message is nil.

@@ -108,7 +108,7 @@ func (s *Store) compactOne(ctx context.Context, pick func([]Partition) Partition
 		// the outputs of each level.
 		first, last = upper[0].Smallest.UserKey, keys.Max(last, upper[len(upper)-1].Largest.UserKey)
 	}
-	return s.unlessFlushFails(ctx, func(ctx context.Context) error { return s.DB.Compact(ctx, first, last, false) })
+	return s.compact(ctx, first, last)
 }
 
 // CompactPartitions compacts each partition that overlaps a span, once. It skips partitions that the disk has no

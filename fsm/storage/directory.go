@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -149,6 +150,18 @@ func (d *Directory) checkUnused(dir string) error {
 
 // NoteEntry tells the directory the size of a log entry that is about to be applied. Large entries slow compactions down.
 func (d *Directory) NoteEntry(size int) { d.pace.noteEntry(size) }
+
+// EraseSlowlyUntil makes the compactions of an erasure rest between their writes, until a time.
+func (d *Directory) EraseSlowlyUntil(t time.Time) { d.pace.eraseSlowlyUntil.Store(t.UnixNano()) }
+
+// HasOtherStores reports whether the directory holds a store besides s: one that is being installed, or one that
+// has been replaced and is still being read.
+func (d *Directory) HasOtherStores(s *Store) (bool, error) {
+	names, err := d.fs.List(d.path)
+	return slices.ContainsFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, StorePrefix) && name != s.name && name != fillerDir
+	}), err
+}
 
 // Flushes returns how many flushes have begun.
 func (d *Directory) Flushes() uint64 { return d.flushes.Load() }

@@ -12,5 +12,5 @@
 //   - Nothing here changes what can be read, so members may tune it differently.
 //
 // Start with directory.go and store.go. filesystem.go handles a full disk. partition.go and compactor.go replace
-// Pebble's choice of compactions on a small disk.
+// Pebble's choice of compactions on a small disk. erase.go and manifest.go remove deleted data from the files.
 package storage

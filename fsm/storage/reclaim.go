@@ -3,7 +3,6 @@ package storage
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -71,13 +70,12 @@ func (s *Store) CompactSpans(ctx context.Context, spans []keys.Span, threshold u
 			}
 			continue
 		}
-		pieces, err := divide(s.DB, span)
+		pieces, err := divide(s.DB, span, compactionBytes)
 		if err != nil {
 			return err
 		}
 		for _, piece := range pieces {
-			compact := func(ctx context.Context) error { return s.DB.Compact(ctx, piece.Start, piece.End, false) }
-			if err := unlessFull(s.unlessFlushFails(ctx, compact)); err != nil {
+			if err := unlessFull(s.compact(ctx, piece.Start, piece.End)); err != nil {
 				return err
 			}
 		}
@@ -89,8 +87,8 @@ func (s *Store) CompactSpans(ctx context.Context, spans []keys.Span, threshold u
 // complete, so it is also the free space that a compaction needs.
 const compactionBytes = 16 << 20
 
-// divide cuts a span into pieces of about compactionBytes.
-func divide(db *pebble.DB, span keys.Span) (pieces []keys.Span, _ error) {
+// divide cuts a span into pieces of about pieceBytes.
+func divide(db *pebble.DB, span keys.Span, pieceBytes uint64) (pieces []keys.Span, _ error) {
 	levels, err := db.SSTables(pebble.WithKeyRangeFilter(span.Start, span.End))
 	if err != nil {
 		return nil, err
@@ -101,7 +99,7 @@ func divide(db *pebble.DB, span keys.Span) (pieces []keys.Span, _ error) {
 	var size uint64
 	for _, table := range tables {
 		end := table.Largest.UserKey
-		if size += table.Size; size < compactionBytes || !span.After(span.Start).Contains(end) {
+		if size += table.Size; size < pieceBytes || !span.After(span.Start).Contains(end) {
 			continue
 		}
 		pieces = append(pieces, keys.Between(span.Start, end))
@@ -110,47 +108,37 @@ func divide(db *pebble.DB, span keys.Span) (pieces []keys.Span, _ error) {
 	return append(pieces, span), nil
 }
 
-// RetainedKeys returns the first key of each table in the bottom level that holds removed data which was kept only
-// for snapshots that have since been closed. It returns none unless the disk is small.
+// OverlapRetained looks for tables in the bottom level that hold removed data which was kept only for snapshots
+// that have since been closed. It makes the next compaction rewrite them, and reports whether there are any. It does
+// nothing unless the disk is small, or while Erase runs.
 //
 // A compaction keeps removed data that an open snapshot can still read. Pebble normally comes back to such a table
-// by itself, but on a small disk it picks no compactions. A manual compaction rewrites a table of the bottom level
-// only if a table above overlaps it, so the caller passes these keys to Rewrite, and then compacts.
-func (s *Store) RetainedKeys() (retained [][]byte, _ error) {
-	if !s.plan.Small || s.files.flushBlocked.Load() || s.checkedForRetained.Swap(true) {
-		return nil, nil
+// by itself, but on a small disk it picks no compactions.
+func (s *Store) OverlapRetained() (found bool, _ error) {
+	if !s.plan.Small || s.files.flushBlocked.Load() || !s.erasing.TryLock() {
+		return false, nil
+	}
+	defer s.erasing.Unlock()
+	if s.checkedForRetained.Swap(true) {
+		return false, nil
 	}
 	tables, err := listTables(s.DB, pebble.WithProperties())
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	oldestSnapshot := s.DB.Metrics().Snapshots.EarliestSeqNum
+	var retained []table
 	for _, t := range tables {
 		if t.level != bottomLevel || t.Properties.NumDeletions+t.Properties.SnapshotPinnedKeys == 0 {
 			continue
 		}
 		if s.checkedForRetained.Store(false); t.LargestSeqNum < oldestSnapshot {
-			retained = append(retained, t.Smallest.UserKey)
+			retained = append(retained, t)
 		}
 	}
-	return retained, nil
-}
-
-// Rewrite sets each key to the value that it has already, or deletes it if it has none, which changes nothing that
-// can be read. It stops once it has written a memtable's worth. The caller keeps other writers out.
-func (s *Store) Rewrite(retained [][]byte) error {
-	b := &Batch{Batch: s.DB.NewBatch()}
-	for _, key := range retained {
-		if uint64(b.Len()) >= s.plan.MemTable {
-			break
-		}
-		found, err := Peek(s.DB, key, func(value []byte) error { return b.Set(key, value, nil) })
-		if b.Note(err); !found {
-			b.PutBytes(key, nil)
-		}
+	if len(retained) == 0 {
+		return false, nil
 	}
-	if b.err == nil {
-		b.Note(b.Commit(pebble.NoSync))
-	}
-	return errors.Join(b.err, b.Close())
+	_, err = s.overlap(retained)
+	return err == nil, err
 }

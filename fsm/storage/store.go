@@ -56,8 +56,16 @@ type Store struct {
 	compacting    sync.Mutex
 	congested     atomic.Bool
 	stopCompactor func()
-	// checkedForRetained is set while RetainedKeys knows that no table of the bottom level holds removed data.
+	// checkedForRetained is set while OverlapRetained knows that no table of the bottom level holds removed data.
 	checkedForRetained atomic.Bool
+
+	// erasing is held throughout Erase, and erasure is set during its compactions.
+	erasing sync.Mutex
+	erasure atomic.Pointer[erasure]
+	// droppedKeys is set when a batch deletes a range of keys that contain the keys of records.
+	droppedKeys atomic.Bool
+	// manifest is the number of the current MANIFEST.
+	manifest atomic.Uint64
 }
 
 // memTables returns the size of a memtable, and how many there may be. Together they take at most half of the
@@ -94,8 +102,10 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 		// A block can be as large as a record, and is loaded before a read can be refused the memory for it. So
 		// the number of parallel loads is bounded.
 		LoadBlockSema: fifo.NewSemaphore(int64(max(minBlockLoads, 4*runtime.GOMAXPROCS(0)))),
-		Logger:        pebbleLogger{d.log},
-		EventListener: s.eventListener(),
+		// See manifest.go.
+		MaxManifestFileSize: 1,
+		Logger:              pebbleLogger{d.log},
+		EventListener:       s.eventListener(),
 	}
 	// A sweep's reads and its tombstones would each start compactions of records that are about to be removed, so
 	// both triggers are off. The compactions that Pebble starts by size, and Machine.Reclaim, free the space.
@@ -132,7 +142,6 @@ func (s *Store) configureForSmallDisk(options *pebble.Options) {
 	// Pebble must not stall writes, because that would also stop the sweep that makes room for a compaction. The
 	// leader slows writers instead.
 	options.L0StopWritesThreshold = math.MaxInt32
-	options.MaxManifestFileSize = int64(s.plan.Table) / 4
 }
 
 func (s *Store) eventListener() *pebble.EventListener {
@@ -151,7 +160,14 @@ func (s *Store) eventListener() *pebble.EventListener {
 			s.unflushed.subtract(info.InputBytes)
 			wait.Nudge(s.flushed)
 		},
+		ManifestCreated: func(info pebble.ManifestCreateInfo) {
+			if info.Err == nil {
+				s.manifest.Store(uint64(info.FileNum))
+			}
+		},
+		CompactionBegin: func(info pebble.CompactionInfo) { s.erasure.Load().compactionBegan(info) },
 		CompactionEnd: func(info pebble.CompactionInfo) {
+			s.erasure.Load().compactionEnded(info)
 			s.files.compactionEnded(info.Err)
 			s.checkedForRetained.Store(false)
 		},
@@ -206,13 +222,13 @@ func (s *Store) TryFlush() error {
 	}
 }
 
-// unlessFlushFails runs a compaction, and cancels it if a flush fails for lack of space. The compaction may be
-// waiting for that flush.
-func (s *Store) unlessFlushFails(ctx context.Context, compact func(context.Context) error) error {
+// compact compacts the keys from first to last, both included. It gives up if a flush fails for lack of space,
+// because the compaction may be waiting for that flush.
+func (s *Store) compact(ctx context.Context, first, last []byte) error {
 	bounded, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(s.files.nextFailedFlush(), cancel)()
-	err := compact(bounded)
+	err := s.DB.Compact(bounded, first, last, false)
 	if errors.Is(err, context.Canceled) && ctx.Err() == nil {
 		return errNoRoomToFlush
 	}
@@ -236,6 +252,9 @@ func (s *Store) Commit(b *Batch) error {
 	if b.err == nil {
 		s.unflushed.add(b.Batch)
 		b.Note(b.Commit(pebble.NoSync))
+		if b.dropsKeys {
+			s.droppedKeys.Store(true)
+		}
 	}
 	return errors.Join(b.err, b.Close())
 }

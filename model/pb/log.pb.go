@@ -278,6 +278,8 @@ type Command struct {
 	//	*Command_ResumeToken
 	//	*Command_RenewChangeStream
 	//	*Command_ReleaseImages
+	//	*Command_Erase
+	//	*Command_Redact
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The id of the stored token that the command was sent with. The token must still be valid when the
 	// command is applied.
@@ -541,6 +543,24 @@ func (x *Command) GetReleaseImages() *ReleaseImages {
 	return nil
 }
 
+func (x *Command) GetErase() *Erase {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Erase); ok {
+			return x.Erase
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetRedact() *Redact {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_Redact); ok {
+			return x.Redact
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetToken() string {
 	if x != nil {
 		return x.Token
@@ -662,6 +682,14 @@ type Command_ReleaseImages struct {
 	ReleaseImages *ReleaseImages `protobuf:"bytes,27,opt,name=release_images,json=releaseImages,proto3,oneof"`
 }
 
+type Command_Erase struct {
+	Erase *Erase `protobuf:"bytes,28,opt,name=erase,proto3,oneof"`
+}
+
+type Command_Redact struct {
+	Redact *Redact `protobuf:"bytes,29,opt,name=redact,proto3,oneof"`
+}
+
 func (*Command_Write) isCommand_Kind() {}
 
 func (*Command_SetCollection) isCommand_Kind() {}
@@ -708,6 +736,10 @@ func (*Command_RenewChangeStream) isCommand_Kind() {}
 
 func (*Command_ReleaseImages) isCommand_Kind() {}
 
+func (*Command_Erase) isCommand_Kind() {}
+
+func (*Command_Redact) isCommand_Kind() {}
+
 // Receipt is the id of a request that came through the MongoDB or the DynamoDB door, and the reply that the door
 // has prepared. If the command succeeds, the reply is stored, and any later command with the same id gets it.
 type Receipt struct {
@@ -716,8 +748,10 @@ type Receipt struct {
 	Reply []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
 	// Format 2 stores the reply under the slot, and uses the id only to find a reply that format 1 has stored.
 	// A slot holds the reply with the highest sequence, and a command with a lower sequence is refused.
-	Slot          []byte `protobuf:"bytes,3,opt,name=slot,proto3" json:"slot,omitempty"`
-	Sequence      int64  `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	Slot     []byte `protobuf:"bytes,3,opt,name=slot,proto3" json:"slot,omitempty"`
+	Sequence int64  `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The records whose keys or bodies the reply may hold, as reply.SubjectsOf encodes them.
+	Subjects      []byte `protobuf:"bytes,5,opt,name=subjects,proto3" json:"subjects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -778,6 +812,13 @@ func (x *Receipt) GetSequence() int64 {
 		return x.Sequence
 	}
 	return 0
+}
+
+func (x *Receipt) GetSubjects() []byte {
+	if x != nil {
+		return x.Subjects
+	}
+	return nil
 }
 
 // Guard is the condition that a collection's schema still has the version that a command was made for. The version
@@ -2077,6 +2118,143 @@ func (x *DeleteMatching) GetFilter() []byte {
 	return nil
 }
 
+// Erase removes records, due or not, with events that are redacted from the start. It leaves a held record. It
+// stops at a record that still has a child to erase, so children come before their parents.
+type Erase struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The collection that was named in the request. Descendants can be in others.
+	Collection string          `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Records    []*Erase_Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
+	// The filter, as BSON.
+	Filter        []byte `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Erase) Reset() {
+	*x = Erase{}
+	mi := &file_model_pb_log_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Erase) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Erase) ProtoMessage() {}
+
+func (x *Erase) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Erase.ProtoReflect.Descriptor instead.
+func (*Erase) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *Erase) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *Erase) GetRecords() []*Erase_Record {
+	if x != nil {
+		return x.Records
+	}
+	return nil
+}
+
+func (x *Erase) GetFilter() []byte {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+// Redact takes keys and bodies out of the events of a feed, or out of stored replies. It names neither a key nor a
+// body itself. It must be alone in its entry.
+type Redact struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The collection that was named in the request.
+	Collection string `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// The revisions of some events, in order, and the name of their feed.
+	Feed   string   `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
+	Events []uint64 `protobuf:"varint,3,rep,packed,name=events,proto3" json:"events,omitempty"`
+	// A command has replies only if it has no events.
+	Replies       []*Redact_Reply `protobuf:"bytes,4,rep,name=replies,proto3" json:"replies,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Redact) Reset() {
+	*x = Redact{}
+	mi := &file_model_pb_log_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Redact) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Redact) ProtoMessage() {}
+
+func (x *Redact) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Redact.ProtoReflect.Descriptor instead.
+func (*Redact) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Redact) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *Redact) GetFeed() string {
+	if x != nil {
+		return x.Feed
+	}
+	return ""
+}
+
+func (x *Redact) GetEvents() []uint64 {
+	if x != nil {
+		return x.Events
+	}
+	return nil
+}
+
+func (x *Redact) GetReplies() []*Redact_Reply {
+	if x != nil {
+		return x.Replies
+	}
+	return nil
+}
+
 type CreateIndex struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -2087,7 +2265,7 @@ type CreateIndex struct {
 
 func (x *CreateIndex) Reset() {
 	*x = CreateIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[22]
+	mi := &file_model_pb_log_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2099,7 +2277,7 @@ func (x *CreateIndex) String() string {
 func (*CreateIndex) ProtoMessage() {}
 
 func (x *CreateIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[22]
+	mi := &file_model_pb_log_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2112,7 +2290,7 @@ func (x *CreateIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIndex.ProtoReflect.Descriptor instead.
 func (*CreateIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *CreateIndex) GetCollection() string {
@@ -2139,7 +2317,7 @@ type DropIndex struct {
 
 func (x *DropIndex) Reset() {
 	*x = DropIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[23]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2151,7 +2329,7 @@ func (x *DropIndex) String() string {
 func (*DropIndex) ProtoMessage() {}
 
 func (x *DropIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[23]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2164,7 +2342,7 @@ func (x *DropIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropIndex.ProtoReflect.Descriptor instead.
 func (*DropIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *DropIndex) GetCollection() string {
@@ -2197,7 +2375,7 @@ type ChangeConsumer struct {
 
 func (x *ChangeConsumer) Reset() {
 	*x = ChangeConsumer{}
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2209,7 +2387,7 @@ func (x *ChangeConsumer) String() string {
 func (*ChangeConsumer) ProtoMessage() {}
 
 func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2222,7 +2400,7 @@ func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ChangeConsumer) GetCollection() string {
@@ -2316,7 +2494,7 @@ type SetCollection struct {
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2328,7 +2506,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2341,7 +2519,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *SetCollection) GetName() string {
@@ -2408,7 +2586,7 @@ type ChangePolicy struct {
 
 func (x *ChangePolicy) Reset() {
 	*x = ChangePolicy{}
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2420,7 +2598,7 @@ func (x *ChangePolicy) String() string {
 func (*ChangePolicy) ProtoMessage() {}
 
 func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2433,7 +2611,7 @@ func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
 func (*ChangePolicy) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ChangePolicy) GetCollection() string {
@@ -2516,7 +2694,7 @@ type Rescue struct {
 
 func (x *Rescue) Reset() {
 	*x = Rescue{}
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2528,7 +2706,7 @@ func (x *Rescue) String() string {
 func (*Rescue) ProtoMessage() {}
 
 func (x *Rescue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2541,7 +2719,7 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
 func (*Rescue) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Rescue) GetCollection() string {
@@ -2581,7 +2759,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2593,7 +2771,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2606,7 +2784,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DropCollection) GetName() string {
@@ -2625,7 +2803,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2637,7 +2815,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2650,7 +2828,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
 }
 
 // Sweep is one round of the sweeper. It removes each candidate that is still at the revision named, and is due.
@@ -2663,7 +2841,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2675,7 +2853,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2688,7 +2866,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -2711,7 +2889,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2723,7 +2901,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2736,7 +2914,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -2773,7 +2951,7 @@ type ReleaseImages struct {
 
 func (x *ReleaseImages) Reset() {
 	*x = ReleaseImages{}
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2785,7 +2963,7 @@ func (x *ReleaseImages) String() string {
 func (*ReleaseImages) ProtoMessage() {}
 
 func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2798,7 +2976,7 @@ func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseImages.ProtoReflect.Descriptor instead.
 func (*ReleaseImages) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ReleaseImages) GetCollection() string {
@@ -2825,7 +3003,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +3015,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +3028,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -2869,7 +3047,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2881,7 +3059,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2894,7 +3072,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
 }
 
 // RaiseFormat raises the cluster's format. It must be alone in its entry, which
@@ -2908,7 +3086,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2920,7 +3098,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2933,7 +3111,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *RaiseFormat) GetTo() uint32 {
@@ -2941,6 +3119,113 @@ func (x *RaiseFormat) GetTo() uint32 {
 		return x.To
 	}
 	return 0
+}
+
+type Erase_Record struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  *Name                  `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The record is erased only if it still matches the filter.
+	MustMatch     bool `protobuf:"varint,2,opt,name=must_match,json=mustMatch,proto3" json:"must_match,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Erase_Record) Reset() {
+	*x = Erase_Record{}
+	mi := &file_model_pb_log_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Erase_Record) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Erase_Record) ProtoMessage() {}
+
+func (x *Erase_Record) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Erase_Record.ProtoReflect.Descriptor instead.
+func (*Erase_Record) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{22, 0}
+}
+
+func (x *Erase_Record) GetName() *Name {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *Erase_Record) GetMustMatch() bool {
+	if x != nil {
+		return x.MustMatch
+	}
+	return false
+}
+
+// Reply names a stored reply, or a base of replies, by its Pebble key.
+type Redact_Reply struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Key   []byte                 `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// Only the texts of its errors are taken out, and a retry gets the rest.
+	TextsOnly     bool `protobuf:"varint,2,opt,name=texts_only,json=textsOnly,proto3" json:"texts_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Redact_Reply) Reset() {
+	*x = Redact_Reply{}
+	mi := &file_model_pb_log_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Redact_Reply) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Redact_Reply) ProtoMessage() {}
+
+func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Redact_Reply.ProtoReflect.Descriptor instead.
+func (*Redact_Reply) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{23, 0}
+}
+
+func (x *Redact_Reply) GetKey() []byte {
+	if x != nil {
+		return x.Key
+	}
+	return nil
+}
+
+func (x *Redact_Reply) GetTextsOnly() bool {
+	if x != nil {
+		return x.TextsOnly
+	}
+	return false
 }
 
 type ChangeConsumer_Claim struct {
@@ -2956,7 +3241,7 @@ type ChangeConsumer_Claim struct {
 
 func (x *ChangeConsumer_Claim) Reset() {
 	*x = ChangeConsumer_Claim{}
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2968,7 +3253,7 @@ func (x *ChangeConsumer_Claim) String() string {
 func (*ChangeConsumer_Claim) ProtoMessage() {}
 
 func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2981,7 +3266,7 @@ func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer_Claim.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer_Claim) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{24, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *ChangeConsumer_Claim) GetHolder() []byte {
@@ -3029,7 +3314,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3041,7 +3326,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3054,7 +3339,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -3086,7 +3371,7 @@ type Sweep_Batch struct {
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3098,7 +3383,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3111,7 +3396,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30, 1}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -3162,7 +3447,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
 	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
 	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
-	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\x89\f\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xf6\f\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -3191,16 +3476,19 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\fraise_format\x18\x18 \x01(\v2\x1b.lapse.internal.RaiseFormatB\x04\xc8\xdd(\x02H\x00R\vraiseFormat\x12)\n" +
 	"\fresume_token\x18\x19 \x01(\tB\x04\xc8\xdd(\x02H\x00R\vresumeToken\x126\n" +
 	"\x13renew_change_stream\x18\x1a \x01(\tB\x04\xc8\xdd(\x02H\x00R\x11renewChangeStream\x12L\n" +
-	"\x0erelease_images\x18\x1b \x01(\v2\x1d.lapse.internal.ReleaseImagesB\x04\xc8\xdd(\x02H\x00R\rreleaseImages\x12\x14\n" +
+	"\x0erelease_images\x18\x1b \x01(\v2\x1d.lapse.internal.ReleaseImagesB\x04\xc8\xdd(\x02H\x00R\rreleaseImages\x123\n" +
+	"\x05erase\x18\x1c \x01(\v2\x15.lapse.internal.EraseB\x04\xc8\xdd(\x02H\x00R\x05erase\x126\n" +
+	"\x06redact\x18\x1d \x01(\v2\x16.lapse.internal.RedactB\x04\xc8\xdd(\x02H\x00R\x06redact\x12\x14\n" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x121\n" +
 	"\areceipt\x18\x16 \x01(\v2\x17.lapse.internal.ReceiptR\areceipt\x12-\n" +
 	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guardsB\x06\n" +
-	"\x04kind\"k\n" +
+	"\x04kind\"\x8d\x01\n" +
 	"\aReceipt\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12\x18\n" +
 	"\x04slot\x18\x03 \x01(\fB\x04\xc8\xdd(\x02R\x04slot\x12 \n" +
-	"\bsequence\x18\x04 \x01(\x03B\x04\xc8\xdd(\x02R\bsequence\"N\n" +
+	"\bsequence\x18\x04 \x01(\x03B\x04\xc8\xdd(\x02R\bsequence\x12 \n" +
+	"\bsubjects\x18\x05 \x01(\fB\x04\xc8\xdd(\x02R\bsubjects\"N\n" +
 	"\x05Guard\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -3314,7 +3602,28 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\fR\x04keys\x12\x16\n" +
-	"\x06filter\x18\x03 \x01(\fR\x06filter\"d\n" +
+	"\x06filter\x18\x03 \x01(\fR\x06filter\"\xca\x01\n" +
+	"\x05Erase\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x126\n" +
+	"\arecords\x18\x02 \x03(\v2\x1c.lapse.internal.Erase.RecordR\arecords\x12\x16\n" +
+	"\x06filter\x18\x03 \x01(\fR\x06filter\x1aQ\n" +
+	"\x06Record\x12(\n" +
+	"\x04name\x18\x01 \x01(\v2\x14.lapse.internal.NameR\x04name\x12\x1d\n" +
+	"\n" +
+	"must_match\x18\x02 \x01(\bR\tmustMatch\"\xc6\x01\n" +
+	"\x06Redact\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x12\n" +
+	"\x04feed\x18\x02 \x01(\tR\x04feed\x12\x16\n" +
+	"\x06events\x18\x03 \x03(\x04R\x06events\x126\n" +
+	"\areplies\x18\x04 \x03(\v2\x1c.lapse.internal.Redact.ReplyR\areplies\x1a8\n" +
+	"\x05Reply\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1d\n" +
+	"\n" +
+	"texts_only\x18\x02 \x01(\bR\ttextsOnly\"d\n" +
 	"\vCreateIndex\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -3418,7 +3727,7 @@ func file_model_pb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 39)
+var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
 var file_model_pb_log_proto_goTypes = []any{
 	(Import_Conflict)(0),         // 0: lapse.internal.Import.Conflict
 	(*Entry)(nil),                // 1: lapse.internal.Entry
@@ -3443,93 +3752,102 @@ var file_model_pb_log_proto_goTypes = []any{
 	(*Origin)(nil),               // 20: lapse.internal.Origin
 	(*Import)(nil),               // 21: lapse.internal.Import
 	(*DeleteMatching)(nil),       // 22: lapse.internal.DeleteMatching
-	(*CreateIndex)(nil),          // 23: lapse.internal.CreateIndex
-	(*DropIndex)(nil),            // 24: lapse.internal.DropIndex
-	(*ChangeConsumer)(nil),       // 25: lapse.internal.ChangeConsumer
-	(*SetCollection)(nil),        // 26: lapse.internal.SetCollection
-	(*ChangePolicy)(nil),         // 27: lapse.internal.ChangePolicy
-	(*Rescue)(nil),               // 28: lapse.internal.Rescue
-	(*DropCollection)(nil),       // 29: lapse.internal.DropCollection
-	(*Tick)(nil),                 // 30: lapse.internal.Tick
-	(*Sweep)(nil),                // 31: lapse.internal.Sweep
-	(*TrimFeed)(nil),             // 32: lapse.internal.TrimFeed
-	(*ReleaseImages)(nil),        // 33: lapse.internal.ReleaseImages
-	(*ResetClock)(nil),           // 34: lapse.internal.ResetClock
-	(*Pin)(nil),                  // 35: lapse.internal.Pin
-	(*RaiseFormat)(nil),          // 36: lapse.internal.RaiseFormat
-	(*ChangeConsumer_Claim)(nil), // 37: lapse.internal.ChangeConsumer.Claim
-	(*Sweep_Candidate)(nil),      // 38: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),          // 39: lapse.internal.Sweep.Batch
-	(*Standing)(nil),             // 40: lapse.internal.Standing
-	(*Token)(nil),                // 41: lapse.internal.Token
-	(*IndexDefinition)(nil),      // 42: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 43: lapse.internal.Rule
-	(Feed)(0),                    // 44: lapse.internal.Feed
-	(*Schema)(nil),               // 45: lapse.internal.Schema
-	(ImageReader)(0),             // 46: lapse.internal.ImageReader
-	(*Images)(nil),               // 47: lapse.internal.Images
-	(*Name)(nil),                 // 48: lapse.internal.Name
+	(*Erase)(nil),                // 23: lapse.internal.Erase
+	(*Redact)(nil),               // 24: lapse.internal.Redact
+	(*CreateIndex)(nil),          // 25: lapse.internal.CreateIndex
+	(*DropIndex)(nil),            // 26: lapse.internal.DropIndex
+	(*ChangeConsumer)(nil),       // 27: lapse.internal.ChangeConsumer
+	(*SetCollection)(nil),        // 28: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),         // 29: lapse.internal.ChangePolicy
+	(*Rescue)(nil),               // 30: lapse.internal.Rescue
+	(*DropCollection)(nil),       // 31: lapse.internal.DropCollection
+	(*Tick)(nil),                 // 32: lapse.internal.Tick
+	(*Sweep)(nil),                // 33: lapse.internal.Sweep
+	(*TrimFeed)(nil),             // 34: lapse.internal.TrimFeed
+	(*ReleaseImages)(nil),        // 35: lapse.internal.ReleaseImages
+	(*ResetClock)(nil),           // 36: lapse.internal.ResetClock
+	(*Pin)(nil),                  // 37: lapse.internal.Pin
+	(*RaiseFormat)(nil),          // 38: lapse.internal.RaiseFormat
+	(*Erase_Record)(nil),         // 39: lapse.internal.Erase.Record
+	(*Redact_Reply)(nil),         // 40: lapse.internal.Redact.Reply
+	(*ChangeConsumer_Claim)(nil), // 41: lapse.internal.ChangeConsumer.Claim
+	(*Sweep_Candidate)(nil),      // 42: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),          // 43: lapse.internal.Sweep.Batch
+	(*Standing)(nil),             // 44: lapse.internal.Standing
+	(*Token)(nil),                // 45: lapse.internal.Token
+	(*IndexDefinition)(nil),      // 46: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 47: lapse.internal.Rule
+	(Feed)(0),                    // 48: lapse.internal.Feed
+	(*Schema)(nil),               // 49: lapse.internal.Schema
+	(ImageReader)(0),             // 50: lapse.internal.ImageReader
+	(*Images)(nil),               // 51: lapse.internal.Images
+	(*Name)(nil),                 // 52: lapse.internal.Name
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
 	2,  // 1: lapse.internal.Entry.reply_room:type_name -> lapse.internal.ReplyRoom
 	7,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
 	8,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	26, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	29, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	30, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	31, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	32, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	34, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	35, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	27, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
-	28, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
-	23, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
-	24, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
+	28, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	31, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	32, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	33, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	34, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	36, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	37, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	29, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	30, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	25, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
+	26, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
 	22, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
 	21, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
-	40, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
-	25, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
-	41, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
+	44, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
+	27, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
+	45, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
 	6,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
-	36, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
-	33, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
-	4,  // 23: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
-	5,  // 24: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	42, // 25: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	43, // 26: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	44, // 27: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	45, // 28: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	46, // 29: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	47, // 30: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	9,  // 31: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	10, // 32: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	11, // 33: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	12, // 34: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	12, // 35: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	13, // 36: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	14, // 37: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	15, // 38: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	16, // 39: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	17, // 40: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	18, // 41: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	19, // 42: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	48, // 43: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	20, // 44: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	9,  // 45: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 46: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	42, // 47: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	37, // 48: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	44, // 49: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	47, // 50: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	43, // 51: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	39, // 52: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	38, // 53: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	38, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
+	35, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
+	23, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
+	24, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
+	4,  // 25: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
+	5,  // 26: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	46, // 27: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	47, // 28: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	48, // 29: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	49, // 30: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	50, // 31: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	51, // 32: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	9,  // 33: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	10, // 34: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	11, // 35: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	12, // 36: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	12, // 37: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	13, // 38: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	14, // 39: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	15, // 40: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	16, // 41: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	17, // 42: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	18, // 43: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	19, // 44: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	52, // 45: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	20, // 46: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	9,  // 47: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 48: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	39, // 49: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	40, // 50: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	46, // 51: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	41, // 52: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	48, // 53: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	51, // 54: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	47, // 55: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	43, // 56: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	52, // 57: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	42, // 58: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }
@@ -3563,6 +3881,8 @@ func file_model_pb_log_proto_init() {
 		(*Command_ResumeToken)(nil),
 		(*Command_RenewChangeStream)(nil),
 		(*Command_ReleaseImages)(nil),
+		(*Command_Erase)(nil),
+		(*Command_Redact)(nil),
 	}
 	file_model_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[6].OneofWrappers = []any{}
@@ -3585,13 +3905,13 @@ func file_model_pb_log_proto_init() {
 	}
 	file_model_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[19].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[24].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[26].OneofWrappers = []any{
 		(*ChangeConsumer_Claim_)(nil),
 		(*ChangeConsumer_Seek)(nil),
 		(*ChangeConsumer_Remove)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[25].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[26].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[27].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[28].OneofWrappers = []any{
 		(*ChangePolicy_Set)(nil),
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
@@ -3602,7 +3922,7 @@ func file_model_pb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_log_proto_rawDesc), len(file_model_pb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   39,
+			NumMessages:   43,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -942,6 +942,221 @@ func (x *SpaceResponse) GetCongested() bool {
 	return false
 }
 
+type ErasureRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If it is not 0, the member is to erase at once what the log entries up to this index have released.
+	HurryIndex    uint64 `protobuf:"varint,1,opt,name=hurry_index,json=hurryIndex,proto3" json:"hurry_index,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErasureRequest) Reset() {
+	*x = ErasureRequest{}
+	mi := &file_model_pb_peer_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErasureRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErasureRequest) ProtoMessage() {}
+
+func (x *ErasureRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErasureRequest.ProtoReflect.Descriptor instead.
+func (*ErasureRequest) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *ErasureRequest) GetHurryIndex() uint64 {
+	if x != nil {
+		return x.HurryIndex
+	}
+	return 0
+}
+
+// ErasureReport says how far a member has erased released data from its files.
+type ErasureReport struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All that was released before this time is gone; 0 if the member cannot tell. The time belongs to clock_epoch.
+	Through    int64  `protobuf:"varint,1,opt,name=through,proto3" json:"through,omitempty"`
+	ClockEpoch uint64 `protobuf:"varint,2,opt,name=clock_epoch,json=clockEpoch,proto3" json:"clock_epoch,omitempty"`
+	// All that the log entries up to this index have released is gone.
+	Index uint64 `protobuf:"varint,3,opt,name=index,proto3" json:"index,omitempty"`
+	// All that had been released by a recent state of the cluster is gone, and that state was current at this time.
+	// Unlike through, it is never the time of an entry that has yet to be erased.
+	ConfirmedThrough int64 `protobuf:"varint,4,opt,name=confirmed_through,json=confirmedThrough,proto3" json:"confirmed_through,omitempty"`
+	// The member's --erase-within, in milliseconds.
+	Within int64 `protobuf:"varint,5,opt,name=within,proto3" json:"within,omitempty"`
+	// What the member's pass is waiting for, if anything.
+	WaitingFor string `protobuf:"bytes,6,opt,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	// The member's open backups, exports and transfers.
+	Readers       []*Retention `protobuf:"bytes,7,rep,name=readers,proto3" json:"readers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErasureReport) Reset() {
+	*x = ErasureReport{}
+	mi := &file_model_pb_peer_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErasureReport) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErasureReport) ProtoMessage() {}
+
+func (x *ErasureReport) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErasureReport.ProtoReflect.Descriptor instead.
+func (*ErasureReport) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ErasureReport) GetThrough() int64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+func (x *ErasureReport) GetClockEpoch() uint64 {
+	if x != nil {
+		return x.ClockEpoch
+	}
+	return 0
+}
+
+func (x *ErasureReport) GetIndex() uint64 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ErasureReport) GetConfirmedThrough() int64 {
+	if x != nil {
+		return x.ConfirmedThrough
+	}
+	return 0
+}
+
+func (x *ErasureReport) GetWithin() int64 {
+	if x != nil {
+		return x.Within
+	}
+	return 0
+}
+
+func (x *ErasureReport) GetWaitingFor() string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return ""
+}
+
+func (x *ErasureReport) GetReaders() []*Retention {
+	if x != nil {
+		return x.Readers
+	}
+	return nil
+}
+
+// Retention is something that keeps data on the disk, or keeps it from being released.
+type Retention struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// The time of the oldest data that it keeps, or of its own start; 0 if that is not known.
+	Since         int64  `protobuf:"varint,3,opt,name=since,proto3" json:"since,omitempty"`
+	Description   string `protobuf:"bytes,4,opt,name=description,proto3" json:"description,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Retention) Reset() {
+	*x = Retention{}
+	mi := &file_model_pb_peer_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Retention) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Retention) ProtoMessage() {}
+
+func (x *Retention) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Retention.ProtoReflect.Descriptor instead.
+func (*Retention) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *Retention) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Retention) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Retention) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
+func (x *Retention) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
 type AuditRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The index of the entry whose Pin command kept the view.
@@ -952,7 +1167,7 @@ type AuditRequest struct {
 
 func (x *AuditRequest) Reset() {
 	*x = AuditRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[14]
+	mi := &file_model_pb_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -964,7 +1179,7 @@ func (x *AuditRequest) String() string {
 func (*AuditRequest) ProtoMessage() {}
 
 func (x *AuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[14]
+	mi := &file_model_pb_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -977,7 +1192,7 @@ func (x *AuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRequest.ProtoReflect.Descriptor instead.
 func (*AuditRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{14}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *AuditRequest) GetIndex() uint64 {
@@ -999,7 +1214,7 @@ type AuditResponse struct {
 
 func (x *AuditResponse) Reset() {
 	*x = AuditResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[15]
+	mi := &file_model_pb_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1011,7 +1226,7 @@ func (x *AuditResponse) String() string {
 func (*AuditResponse) ProtoMessage() {}
 
 func (x *AuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[15]
+	mi := &file_model_pb_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1024,7 +1239,7 @@ func (x *AuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditResponse.ProtoReflect.Descriptor instead.
 func (*AuditResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{15}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AuditResponse) GetHash() []byte {
@@ -1067,7 +1282,7 @@ type InstallRequest struct {
 
 func (x *InstallRequest) Reset() {
 	*x = InstallRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[16]
+	mi := &file_model_pb_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1079,7 +1294,7 @@ func (x *InstallRequest) String() string {
 func (*InstallRequest) ProtoMessage() {}
 
 func (x *InstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[16]
+	mi := &file_model_pb_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1092,7 +1307,7 @@ func (x *InstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallRequest.ProtoReflect.Descriptor instead.
 func (*InstallRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{16}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *InstallRequest) GetData() []byte {
@@ -1117,7 +1332,7 @@ type InstallResponse struct {
 
 func (x *InstallResponse) Reset() {
 	*x = InstallResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[17]
+	mi := &file_model_pb_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1344,7 @@ func (x *InstallResponse) String() string {
 func (*InstallResponse) ProtoMessage() {}
 
 func (x *InstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[17]
+	mi := &file_model_pb_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1357,7 @@ func (x *InstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallResponse.ProtoReflect.Descriptor instead.
 func (*InstallResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{17}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{20}
 }
 
 type SpaceResponse_Usage struct {
@@ -1161,7 +1376,7 @@ type SpaceResponse_Usage struct {
 
 func (x *SpaceResponse_Usage) Reset() {
 	*x = SpaceResponse_Usage{}
-	mi := &file_model_pb_peer_proto_msgTypes[18]
+	mi := &file_model_pb_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1173,7 +1388,7 @@ func (x *SpaceResponse_Usage) String() string {
 func (*SpaceResponse_Usage) ProtoMessage() {}
 
 func (x *SpaceResponse_Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[18]
+	mi := &file_model_pb_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1542,25 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\vreclaimable\x18\x06 \x01(\x04R\vreclaimable\x12\x10\n" +
 	"\x03log\x18\a \x01(\x04R\x03log\x12\x18\n" +
 	"\aballast\x18\b \x01(\x04R\aballastB\t\n" +
-	"\a_window\"$\n" +
+	"\a_window\"1\n" +
+	"\x0eErasureRequest\x12\x1f\n" +
+	"\vhurry_index\x18\x01 \x01(\x04R\n" +
+	"hurryIndex\"\xfb\x01\n" +
+	"\rErasureReport\x12\x18\n" +
+	"\athrough\x18\x01 \x01(\x03R\athrough\x12\x1f\n" +
+	"\vclock_epoch\x18\x02 \x01(\x04R\n" +
+	"clockEpoch\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\x04R\x05index\x12+\n" +
+	"\x11confirmed_through\x18\x04 \x01(\x03R\x10confirmedThrough\x12\x16\n" +
+	"\x06within\x18\x05 \x01(\x03R\x06within\x12\x1f\n" +
+	"\vwaiting_for\x18\x06 \x01(\tR\n" +
+	"waitingFor\x123\n" +
+	"\areaders\x18\a \x03(\v2\x19.lapse.internal.RetentionR\areaders\"k\n" +
+	"\tRetention\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x14\n" +
+	"\x05since\x18\x03 \x01(\x03R\x05since\x12 \n" +
+	"\vdescription\x18\x04 \x01(\tR\vdescription\"$\n" +
 	"\fAuditRequest\x12\x14\n" +
 	"\x05index\x18\x01 \x01(\x04R\x05index\"w\n" +
 	"\rAuditResponse\x12\x12\n" +
@@ -1339,7 +1572,7 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
 	"stateBytes\"\x11\n" +
-	"\x0fInstallResponse2\xe6\x05\n" +
+	"\x0fInstallResponse2\xb0\x06\n" +
 	"\x04Peer\x12:\n" +
 	"\aPropose\x12\x17.lapse.internal.Command\x1a\x16.lapse.internal.Result\x12P\n" +
 	"\tReadPoint\x12 .lapse.internal.ReadPointRequest\x1a!.lapse.internal.ReadPointResponse\x12A\n" +
@@ -1349,7 +1582,8 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"LowerClock\x12!.lapse.internal.LowerClockRequest\x1a\x16.lapse.internal.Result\x12V\n" +
 	"\vAcceptClock\x12\".lapse.internal.AcceptClockRequest\x1a#.lapse.internal.AcceptClockResponse\x12D\n" +
 	"\x05Probe\x12\x1c.lapse.internal.ProbeRequest\x1a\x1d.lapse.internal.ProbeResponse\x12D\n" +
-	"\x05Space\x12\x1c.lapse.internal.SpaceRequest\x1a\x1d.lapse.internal.SpaceResponse\x12D\n" +
+	"\x05Space\x12\x1c.lapse.internal.SpaceRequest\x1a\x1d.lapse.internal.SpaceResponse\x12H\n" +
+	"\aErasure\x12\x1e.lapse.internal.ErasureRequest\x1a\x1d.lapse.internal.ErasureReport\x12D\n" +
 	"\x05Audit\x12\x1c.lapse.internal.AuditRequest\x1a\x1d.lapse.internal.AuditResponse\x12L\n" +
 	"\aInstall\x12\x1e.lapse.internal.InstallRequest\x1a\x1f.lapse.internal.InstallResponse(\x01B)Z'github.com/lapse/lapse/model/pbb\x06proto3"
 
@@ -1366,7 +1600,7 @@ func file_model_pb_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_model_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_model_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_model_pb_peer_proto_goTypes = []any{
 	(JoinResponse_Verdict)(0),   // 0: lapse.internal.JoinResponse.Verdict
 	(MemberChange_Kind)(0),      // 1: lapse.internal.MemberChange.Kind
@@ -1384,45 +1618,51 @@ var file_model_pb_peer_proto_goTypes = []any{
 	(*ProbeResponse)(nil),       // 13: lapse.internal.ProbeResponse
 	(*SpaceRequest)(nil),        // 14: lapse.internal.SpaceRequest
 	(*SpaceResponse)(nil),       // 15: lapse.internal.SpaceResponse
-	(*AuditRequest)(nil),        // 16: lapse.internal.AuditRequest
-	(*AuditResponse)(nil),       // 17: lapse.internal.AuditResponse
-	(*InstallRequest)(nil),      // 18: lapse.internal.InstallRequest
-	(*InstallResponse)(nil),     // 19: lapse.internal.InstallResponse
-	(*SpaceResponse_Usage)(nil), // 20: lapse.internal.SpaceResponse.Usage
-	(*Command)(nil),             // 21: lapse.internal.Command
-	(*Result)(nil),              // 22: lapse.internal.Result
+	(*ErasureRequest)(nil),      // 16: lapse.internal.ErasureRequest
+	(*ErasureReport)(nil),       // 17: lapse.internal.ErasureReport
+	(*Retention)(nil),           // 18: lapse.internal.Retention
+	(*AuditRequest)(nil),        // 19: lapse.internal.AuditRequest
+	(*AuditResponse)(nil),       // 20: lapse.internal.AuditResponse
+	(*InstallRequest)(nil),      // 21: lapse.internal.InstallRequest
+	(*InstallResponse)(nil),     // 22: lapse.internal.InstallResponse
+	(*SpaceResponse_Usage)(nil), // 23: lapse.internal.SpaceResponse.Usage
+	(*Command)(nil),             // 24: lapse.internal.Command
+	(*Result)(nil),              // 25: lapse.internal.Result
 }
 var file_model_pb_peer_proto_depIdxs = []int32{
 	5,  // 0: lapse.internal.JoinRequest.release:type_name -> lapse.internal.Release
 	0,  // 1: lapse.internal.JoinResponse.verdict:type_name -> lapse.internal.JoinResponse.Verdict
 	1,  // 2: lapse.internal.MemberChange.kind:type_name -> lapse.internal.MemberChange.Kind
 	5,  // 3: lapse.internal.ProbeResponse.release:type_name -> lapse.internal.Release
-	20, // 4: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
-	21, // 5: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
-	2,  // 6: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
-	4,  // 7: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
-	7,  // 8: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
-	9,  // 9: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
-	10, // 10: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
-	12, // 11: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
-	14, // 12: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
-	16, // 13: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
-	18, // 14: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
-	22, // 15: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
-	3,  // 16: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
-	6,  // 17: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
-	8,  // 18: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
-	22, // 19: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
-	11, // 20: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
-	13, // 21: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
-	15, // 22: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
-	17, // 23: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
-	19, // 24: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
-	15, // [15:25] is the sub-list for method output_type
-	5,  // [5:15] is the sub-list for method input_type
-	5,  // [5:5] is the sub-list for extension type_name
-	5,  // [5:5] is the sub-list for extension extendee
-	0,  // [0:5] is the sub-list for field type_name
+	23, // 4: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
+	18, // 5: lapse.internal.ErasureReport.readers:type_name -> lapse.internal.Retention
+	24, // 6: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
+	2,  // 7: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
+	4,  // 8: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
+	7,  // 9: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
+	9,  // 10: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
+	10, // 11: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
+	12, // 12: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
+	14, // 13: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
+	16, // 14: lapse.internal.Peer.Erasure:input_type -> lapse.internal.ErasureRequest
+	19, // 15: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
+	21, // 16: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
+	25, // 17: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
+	3,  // 18: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
+	6,  // 19: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
+	8,  // 20: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
+	25, // 21: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
+	11, // 22: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
+	13, // 23: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
+	15, // 24: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
+	17, // 25: lapse.internal.Peer.Erasure:output_type -> lapse.internal.ErasureReport
+	20, // 26: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
+	22, // 27: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
+	17, // [17:28] is the sub-list for method output_type
+	6,  // [6:17] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_peer_proto_init() }
@@ -1439,7 +1679,7 @@ func file_model_pb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_peer_proto_rawDesc), len(file_model_pb_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

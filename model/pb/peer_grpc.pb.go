@@ -27,6 +27,7 @@ const (
 	Peer_AcceptClock_FullMethodName   = "/lapse.internal.Peer/AcceptClock"
 	Peer_Probe_FullMethodName         = "/lapse.internal.Peer/Probe"
 	Peer_Space_FullMethodName         = "/lapse.internal.Peer/Space"
+	Peer_Erasure_FullMethodName       = "/lapse.internal.Peer/Erasure"
 	Peer_Audit_FullMethodName         = "/lapse.internal.Peer/Audit"
 	Peer_Install_FullMethodName       = "/lapse.internal.Peer/Install"
 )
@@ -49,6 +50,8 @@ type PeerClient interface {
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
 	// Lapse 1.0.0 does not have this method.
 	Space(ctx context.Context, in *SpaceRequest, opts ...grpc.CallOption) (*SpaceResponse, error)
+	// Lapse 1.0.0 does not have this method.
+	Erasure(ctx context.Context, in *ErasureRequest, opts ...grpc.CallOption) (*ErasureReport, error)
 	Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error)
 	Install(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[InstallRequest, InstallResponse], error)
 }
@@ -141,6 +144,16 @@ func (c *peerClient) Space(ctx context.Context, in *SpaceRequest, opts ...grpc.C
 	return out, nil
 }
 
+func (c *peerClient) Erasure(ctx context.Context, in *ErasureRequest, opts ...grpc.CallOption) (*ErasureReport, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ErasureReport)
+	err := c.cc.Invoke(ctx, Peer_Erasure_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AuditResponse)
@@ -182,6 +195,8 @@ type PeerServer interface {
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
 	// Lapse 1.0.0 does not have this method.
 	Space(context.Context, *SpaceRequest) (*SpaceResponse, error)
+	// Lapse 1.0.0 does not have this method.
+	Erasure(context.Context, *ErasureRequest) (*ErasureReport, error)
 	Audit(context.Context, *AuditRequest) (*AuditResponse, error)
 	Install(grpc.ClientStreamingServer[InstallRequest, InstallResponse]) error
 	mustEmbedUnimplementedPeerServer()
@@ -217,6 +232,9 @@ func (UnimplementedPeerServer) Probe(context.Context, *ProbeRequest) (*ProbeResp
 }
 func (UnimplementedPeerServer) Space(context.Context, *SpaceRequest) (*SpaceResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Space not implemented")
+}
+func (UnimplementedPeerServer) Erasure(context.Context, *ErasureRequest) (*ErasureReport, error) {
+	return nil, status.Error(codes.Unimplemented, "method Erasure not implemented")
 }
 func (UnimplementedPeerServer) Audit(context.Context, *AuditRequest) (*AuditResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Audit not implemented")
@@ -389,6 +407,24 @@ func _Peer_Space_Handler(srv interface{}, ctx context.Context, dec func(interfac
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Erasure_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ErasureRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Erasure(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Erasure_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Erasure(ctx, req.(*ErasureRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Audit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AuditRequest)
 	if err := dec(in); err != nil {
@@ -452,6 +488,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Space",
 			Handler:    _Peer_Space_Handler,
+		},
+		{
+			MethodName: "Erasure",
+			Handler:    _Peer_Erasure_Handler,
 		},
 		{
 			MethodName: "Audit",

@@ -610,8 +610,10 @@ type Meta struct {
 	Evicted []*Interval `protobuf:"bytes,23,rep,name=evicted,proto3" json:"evicted,omitempty"`
 	// The last period that may have replies to receipts that format 1 has stored.
 	PlainReceiptsUntil int64 `protobuf:"varint,24,opt,name=plain_receipts_until,json=plainReceiptsUntil,proto3" json:"plain_receipts_until,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The time by which every stored reply that may hold a record's body will have been evicted.
+	ReplyBodiesUntil int64 `protobuf:"varint,25,opt,name=reply_bodies_until,json=replyBodiesUntil,proto3" json:"reply_bodies_until,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -787,6 +789,13 @@ func (x *Meta) GetEvicted() []*Interval {
 func (x *Meta) GetPlainReceiptsUntil() int64 {
 	if x != nil {
 		return x.PlainReceiptsUntil
+	}
+	return 0
+}
+
+func (x *Meta) GetReplyBodiesUntil() int64 {
+	if x != nil {
+		return x.ReplyBodiesUntil
 	}
 	return 0
 }
@@ -1736,8 +1745,10 @@ type Tally struct {
 	// The maximum size of a collection that has been dropped. The next collection of the same name inherits
 	// it.
 	DroppedMaxBytes uint64 `protobuf:"varint,25,opt,name=dropped_max_bytes,json=droppedMaxBytes,proto3" json:"dropped_max_bytes,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// When images were last discarded from the feed.
+	ImagesDiscardedAt int64 `protobuf:"varint,26,opt,name=images_discarded_at,json=imagesDiscardedAt,proto3" json:"images_discarded_at,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Tally) Reset() {
@@ -1941,6 +1952,13 @@ func (x *Tally) GetUsage() *Usage {
 func (x *Tally) GetDroppedMaxBytes() uint64 {
 	if x != nil {
 		return x.DroppedMaxBytes
+	}
+	return 0
+}
+
+func (x *Tally) GetImagesDiscardedAt() int64 {
+	if x != nil {
+		return x.ImagesDiscardedAt
 	}
 	return 0
 }
@@ -3111,8 +3129,10 @@ type Event struct {
 	// For a cascade: whether it began with an expiry, and not with a delete or a drop.
 	AncestorExpired *bool `protobuf:"varint,12,opt,name=ancestor_expired,json=ancestorExpired,proto3,oneof" json:"ancestor_expired,omitempty"`
 	// The fields that make up the key, as BSON, where a stream cannot work them out from the key.
-	KeyFields     []byte     `protobuf:"bytes,13,opt,name=key_fields,json=keyFields,proto3" json:"key_fields,omitempty"`
-	ItemChange    ItemChange `protobuf:"varint,14,opt,name=item_change,json=itemChange,proto3,enum=lapse.internal.ItemChange" json:"item_change,omitempty"`
+	KeyFields  []byte     `protobuf:"bytes,13,opt,name=key_fields,json=keyFields,proto3" json:"key_fields,omitempty"`
+	ItemChange ItemChange `protobuf:"varint,14,opt,name=item_change,json=itemChange,proto3,enum=lapse.internal.ItemChange" json:"item_change,omitempty"`
+	// An erase has taken out the key, the key's fields, the ancestor and the images.
+	Redacted      bool `protobuf:"varint,15,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3243,6 +3263,13 @@ func (x *Event) GetItemChange() ItemChange {
 		return x.ItemChange
 	}
 	return ItemChange_ITEM_CHANGE_UNSPECIFIED
+}
+
+func (x *Event) GetRedacted() bool {
+	if x != nil {
+		return x.Redacted
+	}
+	return false
 }
 
 // Chunk holds consecutive events of one log entry in one collection. A feed is stored as chunks.
@@ -3511,7 +3538,9 @@ type Answer struct {
 	// The large bodies that have been taken out of those records.
 	Bodies []*Answer_Body `protobuf:"bytes,4,rep,name=bodies,proto3" json:"bodies,omitempty"`
 	// It was admitted as a large reply, and is counted as one.
-	Large         bool `protobuf:"varint,5,opt,name=large,proto3" json:"large,omitempty"`
+	Large bool `protobuf:"varint,5,opt,name=large,proto3" json:"large,omitempty"`
+	// An erase has taken out the result. The command was applied.
+	Erased        bool `protobuf:"varint,6,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3581,6 +3610,13 @@ func (x *Answer) GetLarge() bool {
 	return false
 }
 
+func (x *Answer) GetErased() bool {
+	if x != nil {
+		return x.Erased
+	}
+	return false
+}
+
 // StoredReceipt is the reply to a Receipt, as format 2 stores it for retries. It has either the reply, or a delta
 // that gives the reply.
 type StoredReceipt struct {
@@ -3589,7 +3625,11 @@ type StoredReceipt struct {
 	Reply    []byte                 `protobuf:"bytes,2,opt,name=reply,proto3" json:"reply,omitempty"`
 	Delta    *Delta                 `protobuf:"bytes,3,opt,name=delta,proto3" json:"delta,omitempty"`
 	// It was admitted as a large reply, and is counted as one.
-	Large         bool `protobuf:"varint,4,opt,name=large,proto3" json:"large,omitempty"`
+	Large bool `protobuf:"varint,4,opt,name=large,proto3" json:"large,omitempty"`
+	// Receipt.subjects.
+	Subjects []byte `protobuf:"bytes,5,opt,name=subjects,proto3" json:"subjects,omitempty"`
+	// An erase has taken out the reply.
+	Erased        bool `protobuf:"varint,6,opt,name=erased,proto3" json:"erased,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3648,6 +3688,20 @@ func (x *StoredReceipt) GetDelta() *Delta {
 func (x *StoredReceipt) GetLarge() bool {
 	if x != nil {
 		return x.Large
+	}
+	return false
+}
+
+func (x *StoredReceipt) GetSubjects() []byte {
+	if x != nil {
+		return x.Subjects
+	}
+	return nil
+}
+
+func (x *StoredReceipt) GetErased() bool {
+	if x != nil {
+		return x.Erased
 	}
 	return false
 }
@@ -3955,7 +4009,7 @@ func (x *Imported) GetProblems() map[uint32]string {
 	return nil
 }
 
-// Deleted is the outcome of a DeleteMatching.
+// Deleted is the outcome of a DeleteMatching, an Erase or a Redact.
 type Deleted struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Deleted       uint64                 `protobuf:"varint,1,opt,name=deleted,proto3" json:"deleted,omitempty"`
@@ -4231,7 +4285,7 @@ var File_model_pb_state_proto protoreflect.FileDescriptor
 
 const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\"\x92\x06\n" +
+	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\"\xc6\x06\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1a\n" +
@@ -4256,7 +4310,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\blowering\x18\x15 \x01(\v2\x18.lapse.internal.LoweringB\x04\xc8\xdd(\x02R\blowering\x12)\n" +
 	"\rlowered_total\x18\x16 \x01(\x03B\x04\xc8\xdd(\x02R\floweredTotal\x128\n" +
 	"\aevicted\x18\x17 \x03(\v2\x18.lapse.internal.IntervalB\x04\xc8\xdd(\x02R\aevicted\x126\n" +
-	"\x14plain_receipts_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\x12plainReceiptsUntil\"F\n" +
+	"\x14plain_receipts_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\x12plainReceiptsUntil\x122\n" +
+	"\x12reply_bodies_until\x18\x19 \x01(\x03B\x04\xc8\xdd(\x02R\x10replyBodiesUntil\"F\n" +
 	"\bLowering\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\x03R\x02by\x12\x1a\n" +
@@ -4355,7 +4410,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0eFORMAT_SECONDS\x10\x02\x12\x11\n" +
 	"\rFORMAT_MILLIS\x10\x03\x12\x12\n" +
 	"\x0eFORMAT_RFC3339\x10\x04\x12\x13\n" +
-	"\x0fFORMAT_DYNAMODB\x10\x05\"\xa1\a\n" +
+	"\x0fFORMAT_DYNAMODB\x10\x05\"\xd7\a\n" +
 	"\x05Tally\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -4385,7 +4440,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10dropped_revision\x18\x16 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedRevision\x12.\n" +
 	"\x10drop_grace_until\x18\x17 \x01(\x03B\x04\xc8\xdd(\x02R\x0edropGraceUntil\x121\n" +
 	"\x05usage\x18\x18 \x01(\v2\x15.lapse.internal.UsageB\x04\xc8\xdd(\x02R\x05usage\x120\n" +
-	"\x11dropped_max_bytes\x18\x19 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedMaxBytes\"o\n" +
+	"\x11dropped_max_bytes\x18\x19 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedMaxBytes\x124\n" +
+	"\x13images_discarded_at\x18\x1a \x01(\x03B\x04\xc8\xdd(\x02R\x11imagesDiscardedAt\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
 	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +
@@ -4496,7 +4552,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\rcollection_id\x18\x01 \x01(\x04R\fcollectionId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
 	"\x10created_revision\x18\x03 \x01(\x04R\x0fcreatedRevision\x12\x1e\n" +
-	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\"\x9c\x04\n" +
+	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\"\xbe\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\x05cause\x18\x02 \x01(\x0e2\x15.lapse.internal.CauseR\x05cause\x12\x10\n" +
@@ -4514,7 +4570,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"key_fields\x18\r \x01(\fB\x04\xc8\xdd(\x02R\tkeyFields\x12A\n" +
 	"\vitem_change\x18\x0e \x01(\x0e2\x1a.lapse.internal.ItemChangeB\x04\xc8\xdd(\x02R\n" +
-	"itemChangeB\x13\n" +
+	"itemChange\x12 \n" +
+	"\bredacted\x18\x0f \x01(\bB\x04\xc8\xdd(\x02R\bredactedB\x13\n" +
 	"\x11_ancestor_expired\"\xbd\x01\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x10\n" +
@@ -4533,22 +4590,25 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04diff\x18\x04 \x01(\fB\x04\xc8\xdd(\x02R\x04diff\"8\n" +
 	"\x04Body\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\fR\x05bytes\x12\x1a\n" +
-	"\bdocument\x18\x02 \x01(\bR\bdocument\"\xb6\x02\n" +
+	"\bdocument\x18\x02 \x01(\bR\bdocument\"\xd4\x02\n" +
 	"\x06Answer\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\aR\vfingerprint\x12.\n" +
 	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\x12\x1c\n" +
 	"\x06packed\x18\x03 \x01(\bB\x04\xc8\xdd(\x02R\x06packed\x129\n" +
 	"\x06bodies\x18\x04 \x03(\v2\x1b.lapse.internal.Answer.BodyB\x04\xc8\xdd(\x02R\x06bodies\x12\x1a\n" +
-	"\x05large\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\x05large\x1ae\n" +
+	"\x05large\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\x05large\x12\x1c\n" +
+	"\x06erased\x18\x06 \x01(\bB\x04\xc8\xdd(\x02R\x06erased\x1ae\n" +
 	"\x04Body\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\rR\x06record\x12+\n" +
 	"\x05delta\x18\x02 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\x12\x18\n" +
-	"\x04hash\x18\x03 \x01(\fB\x04\xc8\xdd(\x02R\x04hash\"\x8a\x01\n" +
+	"\x04hash\x18\x03 \x01(\fB\x04\xc8\xdd(\x02R\x04hash\"\xca\x01\n" +
 	"\rStoredReceipt\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12+\n" +
 	"\x05delta\x18\x03 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\x12\x1a\n" +
-	"\x05large\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\x05large\"1\n" +
+	"\x05large\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\x05large\x12 \n" +
+	"\bsubjects\x18\x05 \x01(\fB\x04\xc8\xdd(\x02R\bsubjects\x12\x1c\n" +
+	"\x06erased\x18\x06 \x01(\bB\x04\xc8\xdd(\x02R\x06erased\"1\n" +
 	"\x05Delta\x12\x12\n" +
 	"\x04base\x18\x01 \x01(\fR\x04base\x12\x14\n" +
 	"\x05edits\x18\x02 \x01(\fR\x05edits\"E\n" +

@@ -40,6 +40,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	s.member(v)
 	s.memory(c.node)
 	s.expiry(v)
+	s.erasure(v)
 	for _, row := range c.aggregator.collections(v) {
 		s.collection(row)
 	}

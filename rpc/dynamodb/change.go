@@ -1,6 +1,7 @@
 package dynamodb
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 
@@ -197,8 +198,10 @@ func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (rep
 			e.Keys = append(e.Keys, &pb.Name{Collection: ch.table, Key: key})
 		}
 	}
-	e.Plan = func(r *query.Reader) (*pb.Command, []byte, error) {
-		planned, err := c.locate(r, changes)
+	var planned []plannedChange
+	e.Subjects = func(reply []byte) []*pb.Name { return subjectsOf(reply, changes, planned) }
+	e.Plan = func(r *query.Reader) (_ *pb.Command, _ []byte, err error) {
+		planned, err = c.locate(r, changes)
 		if err != nil {
 			return nil, nil, err
 		}
@@ -218,4 +221,18 @@ func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (rep
 		return command, reply, err
 	}
 	return e
+}
+
+// subjectsOf names the items whose keys or attributes a reply, or a stored refusal, may hold. planned is nil if the
+// request was refused before its items were found.
+func subjectsOf(reply []byte, changes []*change, planned []plannedChange) (names []*pb.Name) {
+	if bytes.HasSuffix(reply, []byte("{}")) || string(reply) == `{"UnprocessedItems":{}}` {
+		return nil // Most replies are one of these, which hold nothing.
+	}
+	for i, ch := range changes {
+		if names = append(names, &pb.Name{Collection: ch.table}); planned != nil {
+			names[i].Key = planned[i].op.Key
+		}
+	}
+	return names
 }

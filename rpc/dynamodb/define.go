@@ -21,6 +21,7 @@ func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (
 	}
 	return c.evaluate(node.Evaluation{
 		Needs: []access.Need{access.Admin(name)}, Keys: []*pb.Name{{Collection: name}},
+		Subjects: func([]byte) []*pb.Name { return nil }, // The reply describes a table, and no item.
 		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			command, answer, err := plan(r, name)
 			if err != nil {

@@ -45,8 +45,11 @@ var eventNames = map[pb.ItemChange]string{
 }
 
 // record converts an event into a stream record. It returns nil if the event left the item as it was, since
-// DynamoDB has no record for that. It fails if the feed has not kept what the stream's view type shows.
+// DynamoDB has no record for that, and if the event is redacted, since a record must have keys. It fails if the feed has not kept what the stream's view type shows.
 func (s *stream) record(t *table, schema *pb.Schema, e query.Event) (*streamRecord, error) {
+	if e.Redacted {
+		return nil, nil
+	}
 	kind, keys := e.ItemChange, dynamo.Item(e.KeyFields)
 	if kind == pb.ItemChange_ITEM_CHANGE_UNSPECIFIED {
 		// An event of format 1 does not say how the item changed, so that is worked out from the bodies. It has

@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -248,7 +249,9 @@ type StatusResponse struct {
 	// All that it has found, in one line for people. Its wording may change.
 	ExpirySummary string `protobuf:"bytes,12,opt,name=expiry_summary,json=expirySummary,proto3" json:"expiry_summary,omitempty"`
 	// The cluster's format. A member that runs 1.0.0 leaves it out, and has format 1.
-	Format        uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
+	Format uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
+	// Absent if the member runs 1.0.0.
+	Erasure       *Erasure `protobuf:"bytes,14,opt,name=erasure,proto3" json:"erasure,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -374,6 +377,13 @@ func (x *StatusResponse) GetFormat() uint32 {
 	return 0
 }
 
+func (x *StatusResponse) GetErasure() *Erasure {
+	if x != nil {
+		return x.Erasure
+	}
+	return nil
+}
+
 type Member struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -402,7 +412,10 @@ type Member struct {
 	// It runs with --keep-format, so the cluster's format is not raised.
 	KeepFormat bool `protobuf:"varint,14,opt,name=keep_format,json=keepFormat,proto3" json:"keep_format,omitempty"`
 	// Set by Status, unless either this member or the answering one runs 1.0.0.
-	Disk          *Disk `protobuf:"bytes,15,opt,name=disk,proto3" json:"disk,omitempty"`
+	Disk *Disk `protobuf:"bytes,15,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Set by Status: all data that was released before this time is gone from the member's files. For a member that
+	// is not reachable, it is the last that was heard. Absent if it is not known.
+	ErasedThrough *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=erased_through,json=erasedThrough,proto3" json:"erased_through,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -538,6 +551,13 @@ func (x *Member) GetKeepFormat() bool {
 func (x *Member) GetDisk() *Disk {
 	if x != nil {
 		return x.Disk
+	}
+	return nil
+}
+
+func (x *Member) GetErasedThrough() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ErasedThrough
 	}
 	return nil
 }
@@ -1503,12 +1523,12 @@ var File_rpc_lapsev1_cluster_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rpc/lapsev1/cluster.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1arpc/lapsev1/envelope.proto\"\r\n" +
+	"\x19rpc/lapsev1/cluster.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x19rpc/lapsev1/erasure.proto\"\r\n" +
 	"\vPingRequest\"N\n" +
 	"\fPingResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\"\x0f\n" +
-	"\rStatusRequest\"\xdc\x03\n" +
+	"\rStatusRequest\"\x89\x04\n" +
 	"\x0eStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
@@ -1525,7 +1545,8 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	" \x03(\tR\bwarnings\x128\n" +
 	"\fexpiry_state\x18\v \x01(\x0e2\x15.lapse.v1.ExpiryStateR\vexpiryState\x12%\n" +
 	"\x0eexpiry_summary\x18\f \x01(\tR\rexpirySummary\x12\x16\n" +
-	"\x06format\x18\r \x01(\rR\x06format\"\xd1\x03\n" +
+	"\x06format\x18\r \x01(\rR\x06format\x12+\n" +
+	"\aerasure\x18\x0e \x01(\v2\x11.lapse.v1.ErasureR\aerasure\"\x94\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1544,7 +1565,8 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"max_format\x18\r \x01(\rR\tmaxFormat\x12\x1f\n" +
 	"\vkeep_format\x18\x0e \x01(\bR\n" +
 	"keepFormat\x12\"\n" +
-	"\x04disk\x18\x0f \x01(\v2\x0e.lapse.v1.DiskR\x04disk\"\xa5\x03\n" +
+	"\x04disk\x18\x0f \x01(\v2\x0e.lapse.v1.DiskR\x04disk\x12A\n" +
+	"\x0eerased_through\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\rerasedThrough\"\xa5\x03\n" +
 	"\x04Disk\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x04R\tsizeBytes\x12\x1d\n" +
@@ -1656,6 +1678,8 @@ var file_rpc_lapsev1_cluster_proto_goTypes = []any{
 	(*AcceptClockResponse)(nil),   // 23: lapse.v1.AcceptClockResponse
 	(*Header)(nil),                // 24: lapse.v1.Header
 	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(*Erasure)(nil),               // 26: lapse.v1.Erasure
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
 }
 var file_rpc_lapsev1_cluster_proto_depIdxs = []int32{
 	24, // 0: lapse.v1.PingResponse.header:type_name -> lapse.v1.Header
@@ -1663,25 +1687,27 @@ var file_rpc_lapsev1_cluster_proto_depIdxs = []int32{
 	5,  // 2: lapse.v1.StatusResponse.members:type_name -> lapse.v1.Member
 	25, // 3: lapse.v1.StatusResponse.backlog_age:type_name -> google.protobuf.Duration
 	0,  // 4: lapse.v1.StatusResponse.expiry_state:type_name -> lapse.v1.ExpiryState
-	25, // 5: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
-	6,  // 6: lapse.v1.Member.disk:type_name -> lapse.v1.Disk
-	24, // 7: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
-	5,  // 8: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
-	24, // 9: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
-	24, // 10: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
-	24, // 11: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
-	24, // 12: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
-	24, // 13: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
-	19, // 14: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
-	24, // 15: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
-	25, // 16: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
-	24, // 17: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
-	25, // 18: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	26, // 5: lapse.v1.StatusResponse.erasure:type_name -> lapse.v1.Erasure
+	25, // 6: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
+	6,  // 7: lapse.v1.Member.disk:type_name -> lapse.v1.Disk
+	27, // 8: lapse.v1.Member.erased_through:type_name -> google.protobuf.Timestamp
+	24, // 9: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
+	5,  // 10: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
+	24, // 11: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
+	24, // 12: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
+	24, // 13: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
+	24, // 14: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
+	24, // 15: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
+	19, // 16: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
+	24, // 17: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
+	25, // 18: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
+	24, // 19: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
+	25, // 20: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_cluster_proto_init() }
@@ -1690,6 +1716,7 @@ func file_rpc_lapsev1_cluster_proto_init() {
 		return
 	}
 	file_rpc_lapsev1_envelope_proto_init()
+	file_rpc_lapsev1_erasure_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -174,8 +174,10 @@ type Event struct {
 	Paused bool    `protobuf:"varint,14,opt,name=paused,proto3" json:"paused,omitempty"`
 	// For a cascade: it began with the expiry of an ancestor, and not with a delete or a drop.
 	AncestorExpired bool `protobuf:"varint,15,opt,name=ancestor_expired,json=ancestorExpired,proto3" json:"ancestor_expired,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The record has been erased, so the event has no key, ancestor or values.
+	Redacted      bool `protobuf:"varint,16,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -309,6 +311,13 @@ func (x *Event) GetPaused() bool {
 func (x *Event) GetAncestorExpired() bool {
 	if x != nil {
 		return x.AncestorExpired
+	}
+	return false
+}
+
+func (x *Event) GetRedacted() bool {
+	if x != nil {
+		return x.Redacted
 	}
 	return false
 }
@@ -579,8 +588,14 @@ type WhyResponse struct {
 	// The feed holds every event after this revision.
 	FeedAfterRevision uint64 `protobuf:"varint,4,opt,name=feed_after_revision,json=feedAfterRevision,proto3" json:"feed_after_revision,omitempty"`
 	// The time of its oldest event; absent if it has none.
-	FeedSince     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=feed_since,json=feedSince,proto3" json:"feed_since,omitempty"`
-	FeedOff       bool                   `protobuf:"varint,6,opt,name=feed_off,json=feedOff,proto3" json:"feed_off,omitempty"`
+	FeedSince *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=feed_since,json=feedSince,proto3" json:"feed_since,omitempty"`
+	FeedOff   bool                   `protobuf:"varint,6,opt,name=feed_off,json=feedOff,proto3" json:"feed_off,omitempty"`
+	// With neither a record nor a removal: the feed has redacted events, any of which may have been of this key.
+	FeedRedacted bool `protobuf:"varint,7,opt,name=feed_redacted,json=feedRedacted,proto3" json:"feed_redacted,omitempty"`
+	// With a removal: whether the record's body is gone from the disks and, if that is pending, when it is due to be.
+	// Its key stays as long as the event does.
+	BodyErasure   BodyErasure            `protobuf:"varint,8,opt,name=body_erasure,json=bodyErasure,proto3,enum=lapse.v1.BodyErasure" json:"body_erasure,omitempty"`
+	EraseBy       *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=erase_by,json=eraseBy,proto3" json:"erase_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -668,6 +683,27 @@ func (x *WhyResponse) GetFeedOff() bool {
 	return false
 }
 
+func (x *WhyResponse) GetFeedRedacted() bool {
+	if x != nil {
+		return x.FeedRedacted
+	}
+	return false
+}
+
+func (x *WhyResponse) GetBodyErasure() BodyErasure {
+	if x != nil {
+		return x.BodyErasure
+	}
+	return BodyErasure_BODY_ERASURE_UNSPECIFIED
+}
+
+func (x *WhyResponse) GetEraseBy() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EraseBy
+	}
+	return nil
+}
+
 type isWhyResponse_Answer interface {
 	isWhyResponse_Answer()
 }
@@ -690,7 +726,7 @@ var File_rpc_lapsev1_feed_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\n" +
-	"\x16rpc/lapsev1/feed.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\xbb\x04\n" +
+	"\x16rpc/lapsev1/feed.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\xd7\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1e\n" +
 	"\n" +
@@ -710,7 +746,8 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\bancestor\x18\f \x01(\v2\x14.lapse.v1.RecordNameR\bancestor\x12(\n" +
 	"\x06policy\x18\r \x01(\v2\x10.lapse.v1.PolicyR\x06policy\x12\x16\n" +
 	"\x06paused\x18\x0e \x01(\bR\x06paused\x12)\n" +
-	"\x10ancestor_expired\x18\x0f \x01(\bR\x0fancestorExpired\"\x94\x02\n" +
+	"\x10ancestor_expired\x18\x0f \x01(\bR\x0fancestorExpired\x12\x1a\n" +
+	"\bredacted\x18\x10 \x01(\bR\bredacted\"\x94\x02\n" +
 	"\fWatchRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -732,7 +769,7 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12(\n" +
-	"\x06format\x18\x03 \x01(\x0e2\x10.lapse.v1.FormatR\x06format\"\xa0\x02\n" +
+	"\x06format\x18\x03 \x01(\x0e2\x10.lapse.v1.FormatR\x06format\"\xb6\x03\n" +
 	"\vWhyResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12*\n" +
 	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordH\x00R\x06record\x12+\n" +
@@ -740,7 +777,10 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\x13feed_after_revision\x18\x04 \x01(\x04R\x11feedAfterRevision\x129\n" +
 	"\n" +
 	"feed_since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tfeedSince\x12\x19\n" +
-	"\bfeed_off\x18\x06 \x01(\bR\afeedOffB\b\n" +
+	"\bfeed_off\x18\x06 \x01(\bR\afeedOff\x12#\n" +
+	"\rfeed_redacted\x18\a \x01(\bR\ffeedRedacted\x128\n" +
+	"\fbody_erasure\x18\b \x01(\x0e2\x15.lapse.v1.BodyErasureR\vbodyErasure\x125\n" +
+	"\berase_by\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aeraseByB\b\n" +
 	"\x06answer*\x9e\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\r\n" +
@@ -785,6 +825,7 @@ var file_rpc_lapsev1_feed_proto_goTypes = []any{
 	(Format)(0),                   // 11: lapse.v1.Format
 	(*Header)(nil),                // 12: lapse.v1.Header
 	(*Record)(nil),                // 13: lapse.v1.Record
+	(BodyErasure)(0),              // 14: lapse.v1.BodyErasure
 }
 var file_rpc_lapsev1_feed_proto_depIdxs = []int32{
 	0,  // 0: lapse.v1.Event.cause:type_name -> lapse.v1.Cause
@@ -804,11 +845,13 @@ var file_rpc_lapsev1_feed_proto_depIdxs = []int32{
 	13, // 14: lapse.v1.WhyResponse.record:type_name -> lapse.v1.Record
 	2,  // 15: lapse.v1.WhyResponse.removal:type_name -> lapse.v1.Event
 	7,  // 16: lapse.v1.WhyResponse.feed_since:type_name -> google.protobuf.Timestamp
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	14, // 17: lapse.v1.WhyResponse.body_erasure:type_name -> lapse.v1.BodyErasure
+	7,  // 18: lapse.v1.WhyResponse.erase_by:type_name -> google.protobuf.Timestamp
+	19, // [19:19] is the sub-list for method output_type
+	19, // [19:19] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_feed_proto_init() }
@@ -817,6 +860,7 @@ func file_rpc_lapsev1_feed_proto_init() {
 		return
 	}
 	file_rpc_lapsev1_envelope_proto_init()
+	file_rpc_lapsev1_erasure_proto_init()
 	file_rpc_lapsev1_policy_proto_init()
 	file_rpc_lapsev1_record_proto_init()
 	file_rpc_lapsev1_feed_proto_msgTypes[1].OneofWrappers = []any{

@@ -24,7 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xef\x1b\n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xf8\x1c\n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -40,7 +40,9 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\x06Delete\x12\x17.lapse.v1.DeleteRequest\x1a\x18.lapse.v1.DeleteResponse\x128\n" +
 	"\x05Batch\x12\x16.lapse.v1.BatchRequest\x1a\x17.lapse.v1.BatchResponse\x12;\n" +
 	"\x06Bundle\x12\x17.lapse.v1.BundleRequest\x1a\x18.lapse.v1.BundleResponse\x12S\n" +
-	"\x0eDeleteMatching\x12\x1f.lapse.v1.DeleteMatchingRequest\x1a .lapse.v1.DeleteMatchingResponse\x12;\n" +
+	"\x0eDeleteMatching\x12\x1f.lapse.v1.DeleteMatchingRequest\x1a .lapse.v1.DeleteMatchingResponse\x128\n" +
+	"\x05Erase\x12\x16.lapse.v1.EraseRequest\x1a\x17.lapse.v1.EraseResponse\x12M\n" +
+	"\fAwaitErasure\x12\x1d.lapse.v1.AwaitErasureRequest\x1a\x1e.lapse.v1.AwaitErasureResponse\x12;\n" +
 	"\x06Import\x12\x17.lapse.v1.ImportRequest\x1a\x18.lapse.v1.ImportResponse\x12:\n" +
 	"\x05Watch\x12\x16.lapse.v1.WatchRequest\x1a\x17.lapse.v1.WatchResponse0\x01\x122\n" +
 	"\x03Why\x12\x14.lapse.v1.WhyRequest\x1a\x15.lapse.v1.WhyResponse\x12P\n" +
@@ -98,95 +100,99 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*BatchRequest)(nil),            // 12: lapse.v1.BatchRequest
 	(*BundleRequest)(nil),           // 13: lapse.v1.BundleRequest
 	(*DeleteMatchingRequest)(nil),   // 14: lapse.v1.DeleteMatchingRequest
-	(*ImportRequest)(nil),           // 15: lapse.v1.ImportRequest
-	(*WatchRequest)(nil),            // 16: lapse.v1.WatchRequest
-	(*WhyRequest)(nil),              // 17: lapse.v1.WhyRequest
-	(*ClaimConsumerRequest)(nil),    // 18: lapse.v1.ClaimConsumerRequest
-	(*ListConsumersRequest)(nil),    // 19: lapse.v1.ListConsumersRequest
-	(*SeekConsumerRequest)(nil),     // 20: lapse.v1.SeekConsumerRequest
-	(*RemoveConsumerRequest)(nil),   // 21: lapse.v1.RemoveConsumerRequest
-	(*ListCollectionsRequest)(nil),  // 22: lapse.v1.ListCollectionsRequest
-	(*GetCollectionRequest)(nil),    // 23: lapse.v1.GetCollectionRequest
-	(*SetCollectionRequest)(nil),    // 24: lapse.v1.SetCollectionRequest
-	(*DropCollectionRequest)(nil),   // 25: lapse.v1.DropCollectionRequest
-	(*CreateIndexRequest)(nil),      // 26: lapse.v1.CreateIndexRequest
-	(*ListIndexesRequest)(nil),      // 27: lapse.v1.ListIndexesRequest
-	(*DropIndexRequest)(nil),        // 28: lapse.v1.DropIndexRequest
-	(*SetRuleRequest)(nil),          // 29: lapse.v1.SetRuleRequest
-	(*ClearRulesRequest)(nil),       // 30: lapse.v1.ClearRulesRequest
-	(*PreviewRuleRequest)(nil),      // 31: lapse.v1.PreviewRuleRequest
-	(*PauseRequest)(nil),            // 32: lapse.v1.PauseRequest
-	(*ResumeRequest)(nil),           // 33: lapse.v1.ResumeRequest
-	(*RescueRequest)(nil),           // 34: lapse.v1.RescueRequest
-	(*HoldRequest)(nil),             // 35: lapse.v1.HoldRequest
-	(*ReleaseRequest)(nil),          // 36: lapse.v1.ReleaseRequest
-	(*PingRequest)(nil),             // 37: lapse.v1.PingRequest
-	(*StatusRequest)(nil),           // 38: lapse.v1.StatusRequest
-	(*VerifyRequest)(nil),           // 39: lapse.v1.VerifyRequest
-	(*ResetClockRequest)(nil),       // 40: lapse.v1.ResetClockRequest
-	(*AcceptClockRequest)(nil),      // 41: lapse.v1.AcceptClockRequest
-	(*BackupRequest)(nil),           // 42: lapse.v1.BackupRequest
-	(*ListMembersRequest)(nil),      // 43: lapse.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),        // 44: lapse.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),     // 45: lapse.v1.RemoveMemberRequest
-	(*PromoteMemberRequest)(nil),    // 46: lapse.v1.PromoteMemberRequest
-	(*TransferLeadRequest)(nil),     // 47: lapse.v1.TransferLeadRequest
-	(*CreateTokenRequest)(nil),      // 48: lapse.v1.CreateTokenRequest
-	(*ListTokensRequest)(nil),       // 49: lapse.v1.ListTokensRequest
-	(*RevokeTokenRequest)(nil),      // 50: lapse.v1.RevokeTokenRequest
-	(*ResumeTokensRequest)(nil),     // 51: lapse.v1.ResumeTokensRequest
-	(*GetResponse)(nil),             // 52: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 53: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 54: lapse.v1.CountResponse
-	(*ExplainResponse)(nil),         // 55: lapse.v1.ExplainResponse
-	(*ExportResponse)(nil),          // 56: lapse.v1.ExportResponse
-	(*PutResponse)(nil),             // 57: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 58: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 59: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 60: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 61: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 62: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 63: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 64: lapse.v1.BatchResponse
-	(*BundleResponse)(nil),          // 65: lapse.v1.BundleResponse
-	(*DeleteMatchingResponse)(nil),  // 66: lapse.v1.DeleteMatchingResponse
-	(*ImportResponse)(nil),          // 67: lapse.v1.ImportResponse
-	(*WatchResponse)(nil),           // 68: lapse.v1.WatchResponse
-	(*WhyResponse)(nil),             // 69: lapse.v1.WhyResponse
-	(*ClaimConsumerResponse)(nil),   // 70: lapse.v1.ClaimConsumerResponse
-	(*ListConsumersResponse)(nil),   // 71: lapse.v1.ListConsumersResponse
-	(*SeekConsumerResponse)(nil),    // 72: lapse.v1.SeekConsumerResponse
-	(*RemoveConsumerResponse)(nil),  // 73: lapse.v1.RemoveConsumerResponse
-	(*ListCollectionsResponse)(nil), // 74: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 75: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 76: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 77: lapse.v1.DropCollectionResponse
-	(*CreateIndexResponse)(nil),     // 78: lapse.v1.CreateIndexResponse
-	(*ListIndexesResponse)(nil),     // 79: lapse.v1.ListIndexesResponse
-	(*DropIndexResponse)(nil),       // 80: lapse.v1.DropIndexResponse
-	(*SetRuleResponse)(nil),         // 81: lapse.v1.SetRuleResponse
-	(*ClearRulesResponse)(nil),      // 82: lapse.v1.ClearRulesResponse
-	(*PreviewRuleResponse)(nil),     // 83: lapse.v1.PreviewRuleResponse
-	(*PauseResponse)(nil),           // 84: lapse.v1.PauseResponse
-	(*ResumeResponse)(nil),          // 85: lapse.v1.ResumeResponse
-	(*RescueResponse)(nil),          // 86: lapse.v1.RescueResponse
-	(*HoldResponse)(nil),            // 87: lapse.v1.HoldResponse
-	(*ReleaseResponse)(nil),         // 88: lapse.v1.ReleaseResponse
-	(*PingResponse)(nil),            // 89: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 90: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 91: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 92: lapse.v1.ResetClockResponse
-	(*AcceptClockResponse)(nil),     // 93: lapse.v1.AcceptClockResponse
-	(*BackupResponse)(nil),          // 94: lapse.v1.BackupResponse
-	(*ListMembersResponse)(nil),     // 95: lapse.v1.ListMembersResponse
-	(*AddMemberResponse)(nil),       // 96: lapse.v1.AddMemberResponse
-	(*RemoveMemberResponse)(nil),    // 97: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberResponse)(nil),   // 98: lapse.v1.PromoteMemberResponse
-	(*TransferLeadResponse)(nil),    // 99: lapse.v1.TransferLeadResponse
-	(*CreateTokenResponse)(nil),     // 100: lapse.v1.CreateTokenResponse
-	(*ListTokensResponse)(nil),      // 101: lapse.v1.ListTokensResponse
-	(*RevokeTokenResponse)(nil),     // 102: lapse.v1.RevokeTokenResponse
-	(*ResumeTokensResponse)(nil),    // 103: lapse.v1.ResumeTokensResponse
+	(*EraseRequest)(nil),            // 15: lapse.v1.EraseRequest
+	(*AwaitErasureRequest)(nil),     // 16: lapse.v1.AwaitErasureRequest
+	(*ImportRequest)(nil),           // 17: lapse.v1.ImportRequest
+	(*WatchRequest)(nil),            // 18: lapse.v1.WatchRequest
+	(*WhyRequest)(nil),              // 19: lapse.v1.WhyRequest
+	(*ClaimConsumerRequest)(nil),    // 20: lapse.v1.ClaimConsumerRequest
+	(*ListConsumersRequest)(nil),    // 21: lapse.v1.ListConsumersRequest
+	(*SeekConsumerRequest)(nil),     // 22: lapse.v1.SeekConsumerRequest
+	(*RemoveConsumerRequest)(nil),   // 23: lapse.v1.RemoveConsumerRequest
+	(*ListCollectionsRequest)(nil),  // 24: lapse.v1.ListCollectionsRequest
+	(*GetCollectionRequest)(nil),    // 25: lapse.v1.GetCollectionRequest
+	(*SetCollectionRequest)(nil),    // 26: lapse.v1.SetCollectionRequest
+	(*DropCollectionRequest)(nil),   // 27: lapse.v1.DropCollectionRequest
+	(*CreateIndexRequest)(nil),      // 28: lapse.v1.CreateIndexRequest
+	(*ListIndexesRequest)(nil),      // 29: lapse.v1.ListIndexesRequest
+	(*DropIndexRequest)(nil),        // 30: lapse.v1.DropIndexRequest
+	(*SetRuleRequest)(nil),          // 31: lapse.v1.SetRuleRequest
+	(*ClearRulesRequest)(nil),       // 32: lapse.v1.ClearRulesRequest
+	(*PreviewRuleRequest)(nil),      // 33: lapse.v1.PreviewRuleRequest
+	(*PauseRequest)(nil),            // 34: lapse.v1.PauseRequest
+	(*ResumeRequest)(nil),           // 35: lapse.v1.ResumeRequest
+	(*RescueRequest)(nil),           // 36: lapse.v1.RescueRequest
+	(*HoldRequest)(nil),             // 37: lapse.v1.HoldRequest
+	(*ReleaseRequest)(nil),          // 38: lapse.v1.ReleaseRequest
+	(*PingRequest)(nil),             // 39: lapse.v1.PingRequest
+	(*StatusRequest)(nil),           // 40: lapse.v1.StatusRequest
+	(*VerifyRequest)(nil),           // 41: lapse.v1.VerifyRequest
+	(*ResetClockRequest)(nil),       // 42: lapse.v1.ResetClockRequest
+	(*AcceptClockRequest)(nil),      // 43: lapse.v1.AcceptClockRequest
+	(*BackupRequest)(nil),           // 44: lapse.v1.BackupRequest
+	(*ListMembersRequest)(nil),      // 45: lapse.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),        // 46: lapse.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),     // 47: lapse.v1.RemoveMemberRequest
+	(*PromoteMemberRequest)(nil),    // 48: lapse.v1.PromoteMemberRequest
+	(*TransferLeadRequest)(nil),     // 49: lapse.v1.TransferLeadRequest
+	(*CreateTokenRequest)(nil),      // 50: lapse.v1.CreateTokenRequest
+	(*ListTokensRequest)(nil),       // 51: lapse.v1.ListTokensRequest
+	(*RevokeTokenRequest)(nil),      // 52: lapse.v1.RevokeTokenRequest
+	(*ResumeTokensRequest)(nil),     // 53: lapse.v1.ResumeTokensRequest
+	(*GetResponse)(nil),             // 54: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 55: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 56: lapse.v1.CountResponse
+	(*ExplainResponse)(nil),         // 57: lapse.v1.ExplainResponse
+	(*ExportResponse)(nil),          // 58: lapse.v1.ExportResponse
+	(*PutResponse)(nil),             // 59: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 60: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 61: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 62: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 63: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 64: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 65: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 66: lapse.v1.BatchResponse
+	(*BundleResponse)(nil),          // 67: lapse.v1.BundleResponse
+	(*DeleteMatchingResponse)(nil),  // 68: lapse.v1.DeleteMatchingResponse
+	(*EraseResponse)(nil),           // 69: lapse.v1.EraseResponse
+	(*AwaitErasureResponse)(nil),    // 70: lapse.v1.AwaitErasureResponse
+	(*ImportResponse)(nil),          // 71: lapse.v1.ImportResponse
+	(*WatchResponse)(nil),           // 72: lapse.v1.WatchResponse
+	(*WhyResponse)(nil),             // 73: lapse.v1.WhyResponse
+	(*ClaimConsumerResponse)(nil),   // 74: lapse.v1.ClaimConsumerResponse
+	(*ListConsumersResponse)(nil),   // 75: lapse.v1.ListConsumersResponse
+	(*SeekConsumerResponse)(nil),    // 76: lapse.v1.SeekConsumerResponse
+	(*RemoveConsumerResponse)(nil),  // 77: lapse.v1.RemoveConsumerResponse
+	(*ListCollectionsResponse)(nil), // 78: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 79: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 80: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 81: lapse.v1.DropCollectionResponse
+	(*CreateIndexResponse)(nil),     // 82: lapse.v1.CreateIndexResponse
+	(*ListIndexesResponse)(nil),     // 83: lapse.v1.ListIndexesResponse
+	(*DropIndexResponse)(nil),       // 84: lapse.v1.DropIndexResponse
+	(*SetRuleResponse)(nil),         // 85: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 86: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 87: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 88: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 89: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 90: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 91: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 92: lapse.v1.ReleaseResponse
+	(*PingResponse)(nil),            // 93: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 94: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 95: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 96: lapse.v1.ResetClockResponse
+	(*AcceptClockResponse)(nil),     // 97: lapse.v1.AcceptClockResponse
+	(*BackupResponse)(nil),          // 98: lapse.v1.BackupResponse
+	(*ListMembersResponse)(nil),     // 99: lapse.v1.ListMembersResponse
+	(*AddMemberResponse)(nil),       // 100: lapse.v1.AddMemberResponse
+	(*RemoveMemberResponse)(nil),    // 101: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberResponse)(nil),   // 102: lapse.v1.PromoteMemberResponse
+	(*TransferLeadResponse)(nil),    // 103: lapse.v1.TransferLeadResponse
+	(*CreateTokenResponse)(nil),     // 104: lapse.v1.CreateTokenResponse
+	(*ListTokensResponse)(nil),      // 105: lapse.v1.ListTokensResponse
+	(*RevokeTokenResponse)(nil),     // 106: lapse.v1.RevokeTokenResponse
+	(*ResumeTokensResponse)(nil),    // 107: lapse.v1.ResumeTokensResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,   // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -204,97 +210,101 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	12,  // 12: lapse.v1.LapseService.Batch:input_type -> lapse.v1.BatchRequest
 	13,  // 13: lapse.v1.LapseService.Bundle:input_type -> lapse.v1.BundleRequest
 	14,  // 14: lapse.v1.LapseService.DeleteMatching:input_type -> lapse.v1.DeleteMatchingRequest
-	15,  // 15: lapse.v1.LapseService.Import:input_type -> lapse.v1.ImportRequest
-	16,  // 16: lapse.v1.LapseService.Watch:input_type -> lapse.v1.WatchRequest
-	17,  // 17: lapse.v1.LapseService.Why:input_type -> lapse.v1.WhyRequest
-	18,  // 18: lapse.v1.LapseService.ClaimConsumer:input_type -> lapse.v1.ClaimConsumerRequest
-	19,  // 19: lapse.v1.LapseService.ListConsumers:input_type -> lapse.v1.ListConsumersRequest
-	20,  // 20: lapse.v1.LapseService.SeekConsumer:input_type -> lapse.v1.SeekConsumerRequest
-	21,  // 21: lapse.v1.LapseService.RemoveConsumer:input_type -> lapse.v1.RemoveConsumerRequest
-	22,  // 22: lapse.v1.LapseService.ListCollections:input_type -> lapse.v1.ListCollectionsRequest
-	23,  // 23: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
-	24,  // 24: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
-	25,  // 25: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
-	26,  // 26: lapse.v1.LapseService.CreateIndex:input_type -> lapse.v1.CreateIndexRequest
-	27,  // 27: lapse.v1.LapseService.ListIndexes:input_type -> lapse.v1.ListIndexesRequest
-	28,  // 28: lapse.v1.LapseService.DropIndex:input_type -> lapse.v1.DropIndexRequest
-	29,  // 29: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
-	30,  // 30: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
-	31,  // 31: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
-	32,  // 32: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
-	33,  // 33: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
-	34,  // 34: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
-	35,  // 35: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
-	36,  // 36: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
-	37,  // 37: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
-	38,  // 38: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
-	39,  // 39: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
-	40,  // 40: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
-	41,  // 41: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
-	42,  // 42: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
-	43,  // 43: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
-	44,  // 44: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
-	45,  // 45: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
-	46,  // 46: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
-	47,  // 47: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
-	48,  // 48: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
-	49,  // 49: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
-	50,  // 50: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
-	51,  // 51: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
-	52,  // 52: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	53,  // 53: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	54,  // 54: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	55,  // 55: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
-	56,  // 56: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
-	57,  // 57: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	58,  // 58: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	59,  // 59: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	60,  // 60: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	61,  // 61: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	62,  // 62: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	63,  // 63: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	64,  // 64: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	65,  // 65: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
-	66,  // 66: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
-	67,  // 67: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
-	68,  // 68: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	69,  // 69: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
-	70,  // 70: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
-	71,  // 71: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
-	72,  // 72: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
-	73,  // 73: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
-	74,  // 74: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	75,  // 75: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	76,  // 76: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	77,  // 77: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	78,  // 78: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
-	79,  // 79: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
-	80,  // 80: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
-	81,  // 81: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
-	82,  // 82: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
-	83,  // 83: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
-	84,  // 84: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
-	85,  // 85: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
-	86,  // 86: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
-	87,  // 87: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
-	88,  // 88: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
-	89,  // 89: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	90,  // 90: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	91,  // 91: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	92,  // 92: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	93,  // 93: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
-	94,  // 94: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
-	95,  // 95: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
-	96,  // 96: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
-	97,  // 97: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
-	98,  // 98: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
-	99,  // 99: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
-	100, // 100: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
-	101, // 101: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
-	102, // 102: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
-	103, // 103: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
-	52,  // [52:104] is the sub-list for method output_type
-	0,   // [0:52] is the sub-list for method input_type
+	15,  // 15: lapse.v1.LapseService.Erase:input_type -> lapse.v1.EraseRequest
+	16,  // 16: lapse.v1.LapseService.AwaitErasure:input_type -> lapse.v1.AwaitErasureRequest
+	17,  // 17: lapse.v1.LapseService.Import:input_type -> lapse.v1.ImportRequest
+	18,  // 18: lapse.v1.LapseService.Watch:input_type -> lapse.v1.WatchRequest
+	19,  // 19: lapse.v1.LapseService.Why:input_type -> lapse.v1.WhyRequest
+	20,  // 20: lapse.v1.LapseService.ClaimConsumer:input_type -> lapse.v1.ClaimConsumerRequest
+	21,  // 21: lapse.v1.LapseService.ListConsumers:input_type -> lapse.v1.ListConsumersRequest
+	22,  // 22: lapse.v1.LapseService.SeekConsumer:input_type -> lapse.v1.SeekConsumerRequest
+	23,  // 23: lapse.v1.LapseService.RemoveConsumer:input_type -> lapse.v1.RemoveConsumerRequest
+	24,  // 24: lapse.v1.LapseService.ListCollections:input_type -> lapse.v1.ListCollectionsRequest
+	25,  // 25: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
+	26,  // 26: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
+	27,  // 27: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
+	28,  // 28: lapse.v1.LapseService.CreateIndex:input_type -> lapse.v1.CreateIndexRequest
+	29,  // 29: lapse.v1.LapseService.ListIndexes:input_type -> lapse.v1.ListIndexesRequest
+	30,  // 30: lapse.v1.LapseService.DropIndex:input_type -> lapse.v1.DropIndexRequest
+	31,  // 31: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
+	32,  // 32: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
+	33,  // 33: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
+	34,  // 34: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
+	35,  // 35: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
+	36,  // 36: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
+	37,  // 37: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
+	38,  // 38: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
+	39,  // 39: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
+	40,  // 40: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
+	41,  // 41: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
+	42,  // 42: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
+	43,  // 43: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
+	44,  // 44: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
+	45,  // 45: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
+	46,  // 46: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
+	47,  // 47: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
+	48,  // 48: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
+	49,  // 49: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
+	50,  // 50: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
+	51,  // 51: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
+	52,  // 52: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
+	53,  // 53: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
+	54,  // 54: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	55,  // 55: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	56,  // 56: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	57,  // 57: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
+	58,  // 58: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
+	59,  // 59: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	60,  // 60: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	61,  // 61: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	62,  // 62: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	63,  // 63: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	64,  // 64: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	65,  // 65: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	66,  // 66: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	67,  // 67: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
+	68,  // 68: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
+	69,  // 69: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
+	70,  // 70: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
+	71,  // 71: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
+	72,  // 72: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	73,  // 73: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
+	74,  // 74: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
+	75,  // 75: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
+	76,  // 76: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
+	77,  // 77: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
+	78,  // 78: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	79,  // 79: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	80,  // 80: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	81,  // 81: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	82,  // 82: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
+	83,  // 83: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
+	84,  // 84: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
+	85,  // 85: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	86,  // 86: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	87,  // 87: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	88,  // 88: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	89,  // 89: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	90,  // 90: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	91,  // 91: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	92,  // 92: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	93,  // 93: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	94,  // 94: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	95,  // 95: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	96,  // 96: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	97,  // 97: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
+	98,  // 98: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
+	99,  // 99: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
+	100, // 100: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
+	101, // 101: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
+	102, // 102: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
+	103, // 103: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
+	104, // 104: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
+	105, // 105: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
+	106, // 106: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
+	107, // 107: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
+	54,  // [54:108] is the sub-list for method output_type
+	0,   // [0:54] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name
@@ -310,6 +320,7 @@ func file_rpc_lapsev1_lapse_proto_init() {
 	file_rpc_lapsev1_cluster_proto_init()
 	file_rpc_lapsev1_collection_proto_init()
 	file_rpc_lapsev1_consumer_proto_init()
+	file_rpc_lapsev1_erasure_proto_init()
 	file_rpc_lapsev1_feed_proto_init()
 	file_rpc_lapsev1_index_proto_init()
 	file_rpc_lapsev1_policy_proto_init()

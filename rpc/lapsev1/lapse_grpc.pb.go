@@ -34,6 +34,8 @@ const (
 	LapseService_Batch_FullMethodName           = "/lapse.v1.LapseService/Batch"
 	LapseService_Bundle_FullMethodName          = "/lapse.v1.LapseService/Bundle"
 	LapseService_DeleteMatching_FullMethodName  = "/lapse.v1.LapseService/DeleteMatching"
+	LapseService_Erase_FullMethodName           = "/lapse.v1.LapseService/Erase"
+	LapseService_AwaitErasure_FullMethodName    = "/lapse.v1.LapseService/AwaitErasure"
 	LapseService_Import_FullMethodName          = "/lapse.v1.LapseService/Import"
 	LapseService_Watch_FullMethodName           = "/lapse.v1.LapseService/Watch"
 	LapseService_Why_FullMethodName             = "/lapse.v1.LapseService/Why"
@@ -112,6 +114,11 @@ type LapseServiceClient interface {
 	Bundle(ctx context.Context, in *BundleRequest, opts ...grpc.CallOption) (*BundleResponse, error)
 	// DeleteMatching removes those of some keys, as from a scan, that still match a filter.
 	DeleteMatching(ctx context.Context, in *DeleteMatchingRequest, opts ...grpc.CallOption) (*DeleteMatchingResponse, error)
+	// Erase removes records and their descendants, and takes their keys and bodies out of the feeds and the stored
+	// replies, a step at a time.
+	Erase(ctx context.Context, in *EraseRequest, opts ...grpc.CallOption) (*EraseResponse, error)
+	// AwaitErasure has every member erase its files at once, and says which have done so.
+	AwaitErasure(ctx context.Context, in *AwaitErasureRequest, opts ...grpc.CallOption) (*AwaitErasureResponse, error)
 	// Import writes records from elsewhere, and says what became of each.
 	Import(ctx context.Context, in *ImportRequest, opts ...grpc.CallOption) (*ImportResponse, error)
 	// Watch streams a collection's feed in revision order.
@@ -354,6 +361,26 @@ func (c *lapseServiceClient) DeleteMatching(ctx context.Context, in *DeleteMatch
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteMatchingResponse)
 	err := c.cc.Invoke(ctx, LapseService_DeleteMatching_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) Erase(ctx context.Context, in *EraseRequest, opts ...grpc.CallOption) (*EraseResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EraseResponse)
+	err := c.cc.Invoke(ctx, LapseService_Erase_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) AwaitErasure(ctx context.Context, in *AwaitErasureRequest, opts ...grpc.CallOption) (*AwaitErasureResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AwaitErasureResponse)
+	err := c.cc.Invoke(ctx, LapseService_AwaitErasure_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -787,6 +814,11 @@ type LapseServiceServer interface {
 	Bundle(context.Context, *BundleRequest) (*BundleResponse, error)
 	// DeleteMatching removes those of some keys, as from a scan, that still match a filter.
 	DeleteMatching(context.Context, *DeleteMatchingRequest) (*DeleteMatchingResponse, error)
+	// Erase removes records and their descendants, and takes their keys and bodies out of the feeds and the stored
+	// replies, a step at a time.
+	Erase(context.Context, *EraseRequest) (*EraseResponse, error)
+	// AwaitErasure has every member erase its files at once, and says which have done so.
+	AwaitErasure(context.Context, *AwaitErasureRequest) (*AwaitErasureResponse, error)
 	// Import writes records from elsewhere, and says what became of each.
 	Import(context.Context, *ImportRequest) (*ImportResponse, error)
 	// Watch streams a collection's feed in revision order.
@@ -920,6 +952,12 @@ func (UnimplementedLapseServiceServer) Bundle(context.Context, *BundleRequest) (
 }
 func (UnimplementedLapseServiceServer) DeleteMatching(context.Context, *DeleteMatchingRequest) (*DeleteMatchingResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteMatching not implemented")
+}
+func (UnimplementedLapseServiceServer) Erase(context.Context, *EraseRequest) (*EraseResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Erase not implemented")
+}
+func (UnimplementedLapseServiceServer) AwaitErasure(context.Context, *AwaitErasureRequest) (*AwaitErasureResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AwaitErasure not implemented")
 }
 func (UnimplementedLapseServiceServer) Import(context.Context, *ImportRequest) (*ImportResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Import not implemented")
@@ -1312,6 +1350,42 @@ func _LapseService_DeleteMatching_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LapseServiceServer).DeleteMatching(ctx, req.(*DeleteMatchingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_Erase_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EraseRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).Erase(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_Erase_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).Erase(ctx, req.(*EraseRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_AwaitErasure_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AwaitErasureRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).AwaitErasure(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_AwaitErasure_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).AwaitErasure(ctx, req.(*AwaitErasureRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2030,6 +2104,14 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteMatching",
 			Handler:    _LapseService_DeleteMatching_Handler,
+		},
+		{
+			MethodName: "Erase",
+			Handler:    _LapseService_Erase_Handler,
+		},
+		{
+			MethodName: "AwaitErasure",
+			Handler:    _LapseService_AwaitErasure_Handler,
 		},
 		{
 			MethodName: "Import",

@@ -14,8 +14,12 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// operationOf returns an event's operationType, or "" for an event that changes no document.
+// operationOf returns an event's operationType, or "" for an event that changes no document. It also returns "" for
+// a redacted event, since a change event must have a documentKey.
 func operationOf(e query.Event, at position) string {
+	if e.Redacted {
+		return ""
+	}
 	switch e.Cause {
 	case pb.Cause_CAUSE_DROPPED:
 		if at.phase == pastInvalidate {

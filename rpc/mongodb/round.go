@@ -193,7 +193,7 @@ func (u *unchangeable) note(err error) error {
 // evaluate plans and commits one round of up to most items, and adds its result to the total.
 func (w *write) evaluate(e node.Evaluation, most int, plan func(*round) error) (done writeResult, _ error) {
 	r := &round{write: w, most: most}
-	e.Needs, e.Refused = w.needs, r.refused
+	e.Needs, e.Refused, e.Subjects = w.needs, r.refused, r.subjects
 	e.Plan = func(reader *query.Reader) (*pb.Command, []byte, error) {
 		if err := r.begin(reader); err != nil {
 			return nil, nil, err
@@ -270,6 +270,20 @@ func (r *round) command() *pb.Command {
 		return nil
 	}
 	return &pb.Command{Guards: []*pb.Guard{r.reader.Guard(r.collection)}, Kind: &pb.Command_Write{Write: &pb.Write{Operations: r.operations}}}
+}
+
+// subjects names the records whose _ids or documents the round's result holds. An error can quote any document.
+func (r *round) subjects([]byte) (names []*pb.Name) {
+	switch {
+	case len(r.Failures) == 0 && len(r.Upserted) == 0 && r.Returned == nil:
+		return nil
+	case len(r.Failures) > 0 || len(r.operations) == 0:
+		return []*pb.Name{{Collection: r.collection}}
+	}
+	for _, op := range r.operations {
+		names = append(names, &pb.Name{Collection: op.Collection, Key: op.Key})
+	}
+	return names
 }
 
 func (r *round) refused(err error) error {

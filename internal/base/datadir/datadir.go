@@ -4,6 +4,7 @@
 //	LOCK            held while a process uses the directory
 //	member.json     the format, and the member's identity
 //	peers.json      the last known addresses of the other members
+//	erasure.json    how far the members have erased
 //	raft.db         the Raft log, vote and snapshot point
 //	raft.db.large/  the data of its large entries
 //	state/          the state machine

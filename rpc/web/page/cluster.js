@@ -38,6 +38,7 @@ function status(signal) {
     ['Applied entry', 'number', (m) => (m.reachable ? count(m.appliedIndex) : '')],
     ['Entries behind', 'number', (m) => (m.reachable ? count(m.lag) : '')],
     ['Clock offset', 'number', (m) => (m.reachable ? span(millisOf(m.clockOffset)) : '')],
+    ['Erased up to', 'number', (m) => (m.erasedThrough ? `${m.unerased} ago` : '')],
   ], (m) => m.name, 'This member has not joined a cluster yet.');
   const disks = table('Disks', [
     ['Member', null, (m) => visible(m.name)],
@@ -45,7 +46,14 @@ function status(signal) {
     ['Free', 'number', (m) => toned(m.disk.short && 'bad', size(Number(m.disk.freeBytes)))],
     ['Reserve', 'number', (m) => size(Number(m.disk.reserveBytes))],
   ], (m) => m.name, 'No member has described its disk.');
+  const erased = el('p', {});
+  const retained = table('What keeps data', [
+    ['Kept by', null, (r) => visible(`${r.kind} ${r.name}`)],
+    ['For', 'number', (r) => r.age],
+    ['Why', null, (r) => visible(r.description)],
+  ], (r) => r.id, 'Nothing keeps removed data.');
   const sections = [el('section', {}, verdict, warnings, totals), el('section', {}, el('h2', {}, 'Members'), members.element),
+    el('section', {}, el('h2', {}, 'Erasure'), erased, retained.element),
     el('section', {}, el('h2', {}, 'Disks'), disks.element)];
   const forbidden = el('p', { class: 'quiet' });
 
@@ -66,7 +74,12 @@ function status(signal) {
     fill(totals, figures([['Leader', s.header.leader || 'none'], ['Records', count(s.records)], ['Due, not yet removed', count(s.backlog)],
       ['Oldest of those', Number(s.backlog) ? span(millisOf(s.backlogAge), 2) : '–'], ['Revision', count(s.revision)], ['Term', count(s.term)],
       ['Format', count(s.format)]]));
-    members.show(s.members.map((m) => ({ ...m, leads: m.name === s.header.leader })));
+    const age = (time) => (time ? span(Math.max(Date.parse(s.header.now) - Date.parse(time), 0), 2) : '–');
+    const through = s.erasure.erasedThrough;
+    fill(erased, through ? `Erased through ${through}, which is ${age(through)} ago.` : 'It is not yet known how far every member has erased.',
+      ` The bound is ${span(millisOf(s.erasure.within))}.`);
+    retained.show(s.erasure.retainedBy.map((r, id) => ({ ...r, id, age: age(r.since) })));
+    members.show(s.members.map((m) => ({ ...m, leads: m.name === s.header.leader, unerased: age(m.erasedThrough) })));
     disks.show(s.members.filter((m) => m.disk));
   });
   return [alert, forbidden, ...sections];

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/model/document"
+)
+
+func eraseCommand() *cobra.Command {
+	s := newSession("erase COLL KEY", "Remove a record and its history from every file of every member",
+		`  lapse erase users ada
+  lapse erase sessions --where '{"user": "ada"}'`)
+	s.Long = s.Short + `.
+It removes the descendants too, takes the keys and bodies out of the feeds and the
+stored replies, waits for every member, and prints a receipt. The record may have
+expired already. It exits 1 if it had to leave a held record, and is safe to repeat.`
+	s.timeout = 15 * time.Minute
+	var where string
+	s.Flags().Var(filterValue(&where), "where", "erase every document that matches this filter; give no KEY")
+	yes := s.Flags().Bool("yes", false, "do not ask at a terminal before erasing by an empty filter")
+	s.Args = func(command *cobra.Command, args []string) error {
+		if !s.Flags().Changed("where") {
+			return argumentsOfUse(command, args)
+		}
+		if len(args) != 1 {
+			return errors.New("erase --where takes COLL alone")
+		}
+		return nil
+	}
+	return s.connected(func(ctx context.Context, args []string) error {
+		collection := s.db.Collection(args[0])
+		if len(args) == 2 {
+			return s.receipt(collection.Erase(ctx, args[1]))
+		}
+		if filter, err := document.FromJSON([]byte(where)); err == nil && setsNoCondition(filter) && !*yes {
+			if err := s.confirmRemoval(ctx, collection, "erase every document of"); err != nil {
+				return err
+			}
+		}
+		return s.receipt(collection.EraseWhere(ctx, where))
+	})
+}
+
+type receiptJSON struct {
+	Collection      string   `json:"collection"`
+	Erased          uint64   `json:"erased"`
+	Held            uint64   `json:"held"`
+	RedactedEvents  uint64   `json:"redacted_events"`
+	RedactedReplies uint64   `json:"redacted_replies"`
+	Revision        uint64   `json:"revision"`
+	CompletedAt     *string  `json:"completed_at"`
+	Members         []string `json:"members"`
+}
+
+// receipt prints the outcome of an erase. It names no key, so that it can be kept.
+func (s *session) receipt(r client.Receipt, err error) error {
+	switch {
+	case err != nil && r.Revision == 0:
+		return err
+	case err != nil:
+		return fmt.Errorf("stopped after removing %s; run it again for a receipt: %w", records(r.Erased), err)
+	case s.json:
+		s.object(receiptJSON{
+			Collection: r.Collection, Erased: r.Erased, Held: r.Held, RedactedEvents: r.RedactedEvents, RedactedReplies: r.RedactedReplies,
+			Revision: r.Revision, CompletedAt: timeJSON(r.CompletedAt), Members: r.Members,
+		})
+	default:
+		s.table([][]string{
+			{"collection", r.Collection},
+			{"erased", records(r.Erased)},
+			{"held", records(r.Held)},
+			{"redacted events", itoa(r.RedactedEvents)},
+			{"redacted replies", itoa(r.RedactedReplies)},
+			{"revision", itoa(r.Revision)},
+			{"completed", r.CompletedAt.Format(document.TimeLayout)},
+			{"members", strings.Join(r.Members, ", ")},
+		})
+	}
+	if r.Held > 0 {
+		return exitError{exitNo, fmt.Errorf("a legal hold or a minimum retention keeps %s; erase again once that has ended", records(r.Held))}
+	}
+	return nil
+}
+
+type retentionJSON struct {
+	Kind        string  `json:"kind"`
+	Name        string  `json:"name"`
+	Since       *string `json:"since"`
+	Description string  `json:"description"`
+}
+
+func newRetentionsJSON(all []client.Retention) []retentionJSON {
+	out := []retentionJSON{}
+	for _, r := range all {
+		out = append(out, retentionJSON{Kind: r.Kind, Name: r.Name, Since: timeJSON(r.Since), Description: r.Description})
+	}
+	return out
+}
+
+func describeErasure(e client.Erasure) string {
+	switch {
+	case e.Within == 0:
+		return "never; this member runs 1.0.0"
+	case e.Through.IsZero():
+		return "not yet known of every member; the bound is " + formatDuration(e.Within)
+	}
+	return fmt.Sprintf("through %s; the bound is %s", e.Through.Format(document.TimeLayout), formatDuration(e.Within))
+}
+
+func retentionRows(s client.Status) [][]string {
+	rows := [][]string{{"DATA KEPT BY", "FOR", "WHY"}}
+	for _, r := range s.Erasure.RetainedBy {
+		age := "-"
+		if !r.Since.IsZero() {
+			age = formatDuration(max(s.Time.Sub(r.Since), 0).Round(time.Second))
+		}
+		rows = append(rows, []string{printable(strings.TrimSpace(r.Kind+" "+r.Name), ""), age, printable(r.Description, "")})
+	}
+	return rows
+}
+
+// describeBodyErasure says whether a removed record is gone from the disks. It returns "" if that is not known.
+func describeBodyErasure(t client.Trace) string {
+	switch t.Body {
+	case client.BodyKeptByFeed:
+		return "it is not erased: the feed keeps its key and its body; to erase it now: lapse erase"
+	case client.BodyPending:
+		return fmt.Sprintf("its body is not erased yet, and is due to be by %s; the feed keeps its key", t.EraseBy.Format(document.TimeLayout))
+	case client.BodyErased:
+		return "its body has been erased from every member; the feed keeps its key"
+	}
+	return ""
+}

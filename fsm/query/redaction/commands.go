@@ -1,0 +1,76 @@
+package redaction
+
+import (
+	"context"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// maxRedactions is how many events or replies one command names.
+const maxRedactions = 512
+
+// Redact passes to propose the commands that redact the plan's events after a revision, and its stored replies.
+// The view may be later than the plan's.
+func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose func(*pb.Redact) error) error {
+	if p.subjects.Empty() && p.earlier.Empty() {
+		return nil
+	}
+	next := &pb.Redact{Collection: p.selection.Collection}
+	// flush proposes the next command if it names at least so many things.
+	flush := func(least int) error {
+		full := next
+		if len(full.Events)+len(full.Replies) < least {
+			return ctx.Err()
+		}
+		next = &pb.Redact{Collection: full.Collection}
+		return propose(full)
+	}
+	// The replies come first, since the events are what lets a later attempt find a removed record again.
+	for _, subjects := range []*reply.Subjects{p.subjects, p.earlier} {
+		if subjects.Empty() {
+			continue
+		}
+		err := subjects.FindReplies(v, func(r *pb.Redact_Reply) error {
+			next.Replies = append(next.Replies, r)
+			return flush(maxRedactions)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	for _, feed := range p.feeds {
+		if err := flush(1); err != nil {
+			return err
+		}
+		err := eachEvent(ctx, v, feed, after, func(e *pb.Event) error {
+			if !p.subjects.Has(feed, e.Key) && !p.events[e.Revision] && !p.created[e.CreatedRevision] {
+				return nil
+			}
+			next.Feed, next.Events = feed, append(next.Events, e.Revision)
+			return flush(maxRedactions)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return flush(1)
+}
+
+// eachEvent visits the events of a feed that have a key, in the chunks that end after a revision.
+func eachEvent(ctx context.Context, v *state.View, feed string, after uint64, visit func(*pb.Event) error) error {
+	return storage.Walk(v.Snapshot, keys.FeedSpan(feed, after, v.Revision()), state.VisitChunks(func(chunk *pb.Chunk) error {
+		for _, e := range chunk.Events {
+			if len(e.Key) == 0 {
+				continue
+			}
+			if err := visit(e); err != nil {
+				return err
+			}
+		}
+		return ctx.Err()
+	}))
+}

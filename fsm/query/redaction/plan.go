@@ -1,0 +1,185 @@
+// Package redaction finds what an erase has to remove: records and their descendants, and the events and stored
+// replies that hold their keys or bodies. It only reads a view. The member turns what it finds into commands.
+//
+// An erase goes in steps of a bounded number of records, and stores nothing between them. So each step must leave
+// the next able to find the rest:
+//
+//   - A record is removed after its descendants, which are found through it.
+//   - A record's events and replies are redacted before it is removed, because a filter cannot find its key
+//     afterwards. They are searched again after that, for what was written in between.
+//
+// Start at Find, in plan.go. removed.go follows records that are no longer stored, and commands.go makes the
+// commands that redact.
+package redaction
+
+import (
+	"bytes"
+	"context"
+	"errors"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// One step removes up to maxRecords records and as many orphans, and reads up to maxPages pages of a scan to find them.
+const maxRecords, maxPages = 2000, 50
+
+// Selection names what to erase: the record under Key, or else those that match Filter, from Cursor on.
+type Selection struct {
+	Collection string
+	Key        []byte
+	Filter     *filter.Filter
+	Cursor     []byte
+}
+
+// Plan is one step of an erase.
+type Plan struct {
+	// Records are the stored records to remove, each after its descendants.
+	Records []*pb.Erase_Record
+	// Once they have all been removed, the erase is Done, or else continues from Cursor. Held counts the protected
+	// records that it has then passed.
+	Done   bool
+	Cursor []byte
+	Held   uint64
+
+	selection Selection
+	// feeds names the feeds that can have events to redact. Those are all the events of the subjects' keys, and
+	// the single events in events. They are also the events of the records that were created at the revisions in
+	// created, whose keys other records have taken since.
+	feeds           []string
+	subjects        *reply.Subjects
+	events, created map[uint64]bool
+	// earlier has the keys of events and created. Their stored replies are redacted, as the subjects' are.
+	earlier *reply.Subjects
+}
+
+// planner makes a Plan.
+type planner struct {
+	*Plan
+	ctx      context.Context
+	view     *state.View
+	resolver state.Resolver
+	// seen has the created revisions of the stored records that have been visited. held counts the protected ones.
+	seen map[uint64]bool
+	held uint64
+	// room is how many records the plan may have.
+	room int
+}
+
+// errFull ends the search for records once a step has all that it can take.
+var errFull = errors.New("the step is full")
+
+// Find plans the next step of an erase.
+func Find(ctx context.Context, v *state.View, s Selection) (*Plan, error) {
+	p := &planner{
+		Plan: &Plan{Cursor: s.Cursor, selection: s, subjects: reply.NewSubjects(), earlier: reply.NewSubjects(), events: map[uint64]bool{}, created: map[uint64]bool{}},
+		ctx:  ctx, view: v, resolver: v.NewResolver(), seen: map[uint64]bool{}, room: maxRecords,
+	}
+	err := p.findFeeds()
+	if err == nil && s.Filter == nil {
+		err = p.addKey(s.Key)
+	} else if err == nil {
+		err = p.addMatches()
+	}
+	if err != nil && !errors.Is(err, errFull) {
+		return nil, err
+	}
+	p.Done = err == nil
+	return p.Plan, p.addRemovedDescendants()
+}
+
+// addKey adds what is stored under a key of the selected collection, or was.
+func (p *planner) addKey(key []byte) error {
+	c, r, err := p.load(p.selection.Collection, key)
+	if r != nil {
+		err = p.addTree(c, key, r)
+	} else if err == nil {
+		p.subjects.Add(p.selection.Collection, key)
+	}
+	if err == nil {
+		p.Held = p.held
+	}
+	return err
+}
+
+// addMatches adds the stored records that match the filter, due or not, and after the last of them the removed ones.
+func (p *planner) addMatches() error {
+	s, reader := p.selection, query.At(p.view, p.view.Clock())
+	scan := query.Scan{Selection: query.Selection{Collection: s.Collection, Filter: s.Filter, Scope: query.IncludingExpired}, AnyOrder: true}
+	for range maxPages {
+		scan.After = p.Cursor
+		page, err := reader.Scan(p.ctx, scan)
+		if err != nil {
+			return err
+		}
+		for i, r := range page.Records {
+			before := len(p.Records)
+			if err := p.addKey(r.Key); err != nil {
+				return err
+			}
+			if p.Cursor = page.Cursors[i]; len(p.Records) > before {
+				last := p.Records[len(p.Records)-1]
+				last.MustMatch = last.Name.Collection == s.Collection && bytes.Equal(last.Name.Key, r.Key)
+			}
+		}
+		if page.Cursor == nil {
+			return p.addMatchingImages()
+		}
+		p.Cursor = page.Cursor
+	}
+	return errFull
+}
+
+// addTree adds a stored record after its descendants. It leaves out those that are protected.
+func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
+	if p.seen[r.CreatedRevision] {
+		return nil
+	}
+	if r.Height > 0 {
+		for _, children := range c.ChildCollections {
+			if err := p.addChildren(p.view.Catalog.ByID[children], c.Id, r.CreatedRevision); err != nil {
+				return err
+			}
+		}
+	}
+	switch {
+	case p.protected(c, r):
+		p.held++
+	case len(p.Records) >= p.room:
+		return errFull
+	default:
+		p.Records = append(p.Records, &pb.Erase_Record{Name: &pb.Name{Collection: c.Name, Key: key}})
+		p.subjects.Add(c.Name, key)
+	}
+	p.seen[r.CreatedRevision] = true
+	return p.ctx.Err()
+}
+
+// addChildren adds the trees of the children that one parent, given by its created revision, has in a collection.
+func (p *planner) addChildren(c *pb.Collection, parentCollection, parent uint64) error {
+	return storage.Walk(p.view.Snapshot, keys.LinkSpan(c.Id, parentCollection, parent), func(link, _ []byte) error {
+		key := bytes.Clone(link[keys.LinkPrefixLen:])
+		child, err := p.resolver.LoadRecord(c.Id, key)
+		if child == nil {
+			return err
+		}
+		return p.addTree(c, key, child)
+	})
+}
+
+// load returns a stored record, due or not, and its collection. Either may be nil.
+func (p *planner) load(collection string, key []byte) (c *pb.Collection, r *pb.StoredRecord, err error) {
+	if c = p.view.Settings(collection); c != nil {
+		r, err = p.resolver.LoadRecord(c.Id, key)
+	}
+	return c, r, err
+}
+
+func (p *planner) protected(c *pb.Collection, r *pb.StoredRecord) bool {
+	return p.resolver.Protected(c.Id, r, p.view.Clock())
+}

@@ -1,0 +1,75 @@
+package query
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Retained lists what in the state keeps data from being released: feeds, the consumers that keep a feed beyond
+// keep.Age, paused sweeps, holds, and stored replies. summaries are those of all collections.
+func (r *Reader) Retained(summaries []Summary, keep Retention) ([]*pb.Retention, error) {
+	all, err := r.retainedByFeeds()
+	if err != nil {
+		return nil, err
+	}
+	consumers, err := r.Consumers("")
+	if err != nil {
+		return nil, err
+	}
+	for _, c := range consumers {
+		if c.BehindSince < r.now-ttl.Time(keep.Age.Milliseconds()) {
+			all = append(all, retention("consumer", c.Collection+"/"+c.Name, c.BehindSince, "keeps the feed beyond --feed-age, with %d events to read", c.Lag))
+		}
+	}
+	for _, c := range summaries {
+		if c.Paced && c.Backlog > 0 {
+			all = append(all, retention("pause", c.Settings.Name, c.BacklogSince, "a pause or a sweep rate keeps %d due records", c.Backlog))
+		}
+		if c.Held > 0 {
+			all = append(all, retention("hold", c.Settings.Name, ttl.Never, "%d records are held", c.Held))
+		}
+	}
+	if meta := r.view.Meta; meta.ReplyBodiesUntil > int64(r.now) || meta.Format < 2 && meta.AnswersUntil > meta.AnswersFrom {
+		oldest, err := r.oldestReply()
+		return append(all, retention("replies", "", oldest, "replies that are kept for retries hold keys and bodies, for up to 15 minutes")), err
+	}
+	return all, nil
+}
+
+func (r *Reader) retainedByFeeds() (all []*pb.Retention, _ error) {
+	err := storage.Walk(r.view.Snapshot, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(key []byte, stats *pb.Tally) error {
+		name, what := string(key[1:]), "keys"
+		if state.FeedBytes(stats) > stats.FeedEnd-stats.FeedStart {
+			what = "keys and bodies"
+		}
+		return storage.Walk(r.view.Snapshot, keys.FeedSpan(name, stats.FeedAfter, r.Revision()), state.VisitChunks(func(oldest *pb.Chunk) error {
+			all = append(all, retention("feed", name, ttl.Time(state.WrittenAt(r.view.Meta, oldest)), "its events hold %s", what))
+			return storage.ErrStop
+		}))
+	}))
+	return all, err
+}
+
+// oldestReply returns the time of issue of the oldest request id that has a stored reply, or ttl.Never.
+func (r *Reader) oldestReply() (ttl.Time, error) {
+	oldest := ttl.Never
+	err := storage.Walk(r.view.Snapshot, keys.SpaceSpan(keys.IDReplySpace).After(keys.IDReply(ttl.Time(r.view.Meta.AnswersFrom), nil)), func(key, _ []byte) error {
+		oldest = ttl.Time(binary.BigEndian.Uint64(key[1:]))
+		return storage.ErrStop
+	})
+	return oldest, err
+}
+
+// retention returns a pb.Retention. since is ttl.Never if it is not known.
+func retention(kind, name string, since ttl.Time, format string, args ...any) *pb.Retention {
+	if since == ttl.Never {
+		since = 0
+	}
+	return &pb.Retention{Kind: kind, Name: name, Since: int64(since), Description: fmt.Sprintf(format, args...)}
+}

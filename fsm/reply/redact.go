@@ -1,0 +1,86 @@
+package reply
+
+import (
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
+)
+
+// A redacted reply keeps its key, so that its command is still not applied twice. A retry is told that the command
+// was applied, and that the reply is gone. A redacted base is left empty rather than deleted, because a reply may
+// have been stored against it since the erase looked.
+const (
+	// erasedText replaces the text of a stored error, whose code stays.
+	erasedText = "the details have been removed by an erase"
+	// erasedFormat1Reply replaces a reply that format 1 stored for a receipt. No door's reply is like it.
+	erasedFormat1Reply = "\x00erased"
+)
+
+// ErrErased is what the retry of a write gets if an erase has redacted its reply.
+var ErrErased = errcode.ReplyLost("the write was applied, and its reply has been erased, together with a record that it was about")
+
+// Redact redacts one stored reply or base, and reports whether it is still stored.
+func (t *Txn) Redact(reply *pb.Redact_Reply) (found bool, _ error) {
+	key := reply.Key
+	old, err := t.get(key)
+	if old == nil || err != nil {
+		return false, err
+	}
+	switch {
+	case key[0] == keys.IDReplySpace:
+		return true, t.redactByID(key, old, reply.TextsOnly)
+	case key[0] == keys.ReceiptReplySpace:
+		stored := &pb.StoredReceipt{}
+		err = proto.Unmarshal(old, stored)
+		err = cmp.Or(err, t.setMessage(key, old, &pb.StoredReceipt{Sequence: stored.Sequence, Erased: true}))
+	case key[0] == keys.Format1ReceiptSpace:
+		t.setReply(key, old, []byte(erasedFormat1Reply))
+	case isBaseKey(key):
+		t.setReply(key, old, []byte{})
+	}
+	*t.work += len(old)
+	return true, err
+}
+
+func (t *Txn) redactByID(key, old []byte, textsOnly bool) error {
+	stored := &pb.Answer{}
+	if err := proto.Unmarshal(old, stored); err != nil || stored.Erased {
+		return err
+	}
+	// The size of the whole reply is not counted, because releases word its texts differently.
+	for _, r := range stored.Result.GetRecords() {
+		*t.work += len(r.Key) + len(r.Body) + smallOperationBytes
+	}
+	if textsOnly || stored.Result.GetFailure() != nil {
+		editTexts(stored.Result, func(string) string { return erasedText })
+	} else {
+		stored = &pb.Answer{Fingerprint: stored.Fingerprint, Packed: true, Erased: true}
+	}
+	return t.setMessage(key, old, stored)
+}
+
+// These are the longest times, in milliseconds, from the storing of a reply to its eviction, while there is a leader.
+// evictionDelay allows for the leader's tick on an idle cluster.
+const (
+	evictionDelay     = 10_000
+	longestByID       = 2*retryWindow + evictionInterval + evictionDelay
+	longestForReceipt = int64(limit.ReceiptWindow/1e6) + receiptPeriod + evictionDelay
+)
+
+// noteBodies records that a reply which may hold a body has been stored, and will be evicted by a time.
+func (t *Txn) noteBodies(until int64) { t.meta.ReplyBodiesUntil = max(t.meta.ReplyBodiesUntil, until) }
+
+// BodiesEvictedBy returns a time by which no stored reply holds the body of a record that was removed at a time.
+func BodiesEvictedBy(meta *pb.Meta, removed ttl.Time) ttl.Time {
+	latest := removed + ttl.Time(max(longestByID, longestForReceipt))
+	if meta.Format < 2 {
+		return latest
+	}
+	return max(removed, min(latest, ttl.Time(meta.ReplyBodiesUntil)))
+}

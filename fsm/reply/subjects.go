@@ -1,0 +1,132 @@
+package reply
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// An erase has to find the stored replies that hold a record's key or body. The reply to a request id can be
+// decoded and searched. The reply to a receipt is in its door's own encoding, so the door says which records it is
+// about, and their hashes are stored with it.
+
+// SubjectsOf encodes the names of the records that a receipt's reply is about, for pb.Receipt.Subjects. A name
+// without a key stands for any record of its collection.
+func SubjectsOf(names []*pb.Name) (subjects []byte) {
+	for _, name := range names {
+		if hash := recordHash(name.Collection, name.Key); !bytes.HasSuffix(subjects, hash) {
+			subjects = append(subjects, hash...)
+		}
+	}
+	return subjects
+}
+
+type hashSet map[[recordHashBytes]byte]struct{}
+
+func (s hashSet) add(hash []byte) { s[[recordHashBytes]byte(hash)] = struct{}{} }
+
+func (s hashSet) has(hash []byte) bool {
+	_, found := s[[recordHashBytes]byte(hash)]
+	return found
+}
+
+// Subjects is the set of records that an erase is about. It holds hashes, so its size does not depend on the
+// length of the keys.
+type Subjects struct {
+	// names has the recordHash of each record, and of each of their collections with no key. keys has the hash of
+	// each key with no collection, since the reply to a request id does not name collections.
+	names, keys hashSet
+	collections []string
+}
+
+// NewSubjects returns an empty set.
+func NewSubjects() *Subjects { return &Subjects{names: hashSet{}, keys: hashSet{}} }
+
+// Add adds a record.
+func (s *Subjects) Add(collection string, key []byte) {
+	if !slices.Contains(s.collections, collection) {
+		s.collections = append(s.collections, collection)
+		s.names.add(recordHash(collection, nil))
+	}
+	s.names.add(recordHash(collection, key))
+	s.keys.add(recordHash("", key))
+}
+
+// Has reports whether a record is in the set. key is not empty.
+func (s *Subjects) Has(collection string, key []byte) bool {
+	return slices.Contains(s.collections, collection) && s.names.has(recordHash(collection, key))
+}
+
+// Empty reports whether the set has no record.
+func (s *Subjects) Empty() bool { return len(s.collections) == 0 }
+
+// FindReplies visits the stored replies, and the bases, that may hold a key or a body of one of the records. Where
+// it cannot tell, it visits the reply.
+func (s *Subjects) FindReplies(v *state.View, visit func(*pb.Redact_Reply) error) error {
+	for _, space := range keys.ReplySpaces {
+		err := storage.Walk(v.Snapshot, keys.SpaceSpan(space), func(key, value []byte) error {
+			whole, texts, err := s.mentionedIn(key, value)
+			if err != nil || !whole && !texts {
+				return err
+			}
+			return visit(&pb.Redact_Reply{Key: bytes.Clone(key), TextsOnly: !whole})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mentionedIn reports whether a pair of a reply space has to be redacted as a whole, or only in its texts.
+func (s *Subjects) mentionedIn(key, value []byte) (whole, texts bool, _ error) {
+	switch key[0] {
+	case keys.IDReplySpace:
+		stored := &pb.Answer{}
+		if err := proto.Unmarshal(value, stored); err != nil {
+			return false, false, err
+		}
+		return s.inRecords(stored.Result), s.inTexts(stored.Result), nil
+	case keys.ReceiptReplySpace:
+		for subjects := range fieldValues(value, subjectsField) {
+			whole = slices.ContainsFunc(slices.Collect(slices.Chunk(subjects, recordHashBytes)), s.names.has)
+		}
+		return whole, false, nil
+	case keys.Format1ReceiptSpace:
+		return string(value) != erasedFormat1Reply, false, nil // Format 1 stored no subjects.
+	}
+	return isBaseKey(key) && len(value) > 0 && s.names.has(key[1+8:][:recordHashBytes]), false, nil
+}
+
+var subjectsField = fieldNumber(&pb.StoredReceipt{}, "subjects")
+
+func (s *Subjects) inRecords(result *pb.Result) bool {
+	hasKey := func(key []byte) bool { return len(key) > 0 && s.keys.has(recordHash("", key)) }
+	return hasKey(result.GetRescued().GetCursor()) || slices.ContainsFunc(result.GetRecords(), func(r *pb.Record) bool {
+		// Format 1 also stored a record's parent as the state has it.
+		return hasKey(r.Key) || hasKey(r.ParentName.GetKey()) || hasKey(r.Ancestor.GetKey()) || hasKey(r.GetParent().GetKey()) //nolint:staticcheck // See above.
+	})
+}
+
+// inTexts reports whether a text of a result may quote one of the records. An error about a record names its
+// collection, but the problem of a record or of a row need not.
+func (s *Subjects) inTexts(result *pb.Result) (found bool) {
+	if result == nil {
+		return false
+	}
+	if f := result.Failure; f != nil {
+		return f.Message != erasedText && slices.ContainsFunc(s.collections, func(name string) bool { return strings.Contains(f.Message, name) })
+	}
+	editTexts(result, func(text string) string {
+		found = found || text != erasedText
+		return text
+	})
+	return found
+}

@@ -1,0 +1,35 @@
+package validate
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// Erase checks the removal of records by an erase.
+func Erase(e *pb.Erase) error {
+	for _, record := range e.Records {
+		if err := Key(record.Name.GetCollection(), record.Name.GetKey()); err != nil {
+			return err
+		}
+	}
+	return cmp.Or(Collection(e.Collection), validateFilter(e.Filter))
+}
+
+// Redact checks the redaction of events or of stored replies.
+func Redact(r *pb.Redact) error {
+	isReply := func(reply *pb.Redact_Reply) bool {
+		return keys.WellFormed(reply.Key) && slices.Contains(keys.ReplySpaces, reply.Key[0])
+	}
+	switch {
+	case len(r.Events) == 0 && len(r.Replies) == 0:
+		return ErrNothingToDo
+	case len(r.Events) > 0 && len(r.Replies) > 0, !slices.IsSorted(r.Events), slices.ContainsFunc(r.Replies, func(reply *pb.Redact_Reply) bool { return !isReply(reply) }):
+		return invalid("a redaction names either events, in order, or stored replies")
+	case len(r.Events) > 0:
+		return cmp.Or(Collection(r.Collection), Collection(r.Feed))
+	}
+	return Collection(r.Collection)
+}

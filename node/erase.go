@@ -1,0 +1,140 @@
+package node
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/lapse/lapse/fsm/query/redaction"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// EraseStep is what one step of an erase has done.
+type EraseStep struct {
+	Erased, Held, RedactedEvents, RedactedReplies uint64
+	// Unless Done is set, the next step continues from Cursor.
+	Done   bool
+	Cursor []byte
+	// Index and Revision describe a state that includes the step.
+	Index, Revision uint64
+}
+
+// Erase runs one step of an erase: it removes some of the selected records and their descendants, and redacts their
+// events and stored replies. Package redaction says why it goes in this order. filter is the selection's, as BSON.
+// A step can be repeated safely. With a request id, the repetition counts the records of the first attempt.
+func (n *Node) Erase(ctx context.Context, id *pb.RequestId, s redaction.Selection, filter []byte) (step EraseStep, _ error) {
+	erase := &pb.Erase{Collection: s.Collection, Filter: filter}
+	command := &pb.Command{RequestId: id, Kind: &pb.Command_Erase{Erase: erase}}
+	if err := n.checkCommand(ctx, command); err != nil {
+		return step, err
+	}
+	if err := n.limiters.erases.acquire(ctx); err != nil {
+		return step, err
+	}
+	defer n.limiters.erases.release()
+
+	var plan *redaction.Plan
+	var earlier *pb.Result
+	err := n.withLatestView(ctx, &step, func(view *state.View) (err error) {
+		if earlier, err = reply.ResultByID(view, command); earlier != nil || err != nil {
+			return err
+		}
+		if plan, err = redaction.Find(ctx, view, s); err != nil {
+			return err
+		}
+		return n.redact(ctx, plan, view, 0, &step)
+	})
+	if err != nil || earlier != nil {
+		step.Erased, step.Cursor = earlier.GetDeleted().GetDeleted(), s.Cursor
+		return step, cmp.Or(err, errcode.Decode(earlier.GetFailure()))
+	}
+
+	erase.Records = plan.Records
+	result, err := n.Do(ctx, command)
+	if err != nil {
+		return step, err
+	}
+	if step.Erased, step.Cursor = result.Deleted.Deleted, s.Cursor; int(result.Deleted.Examined) == len(plan.Records) {
+		step.Held, step.Cursor, step.Done = plan.Held+result.Deleted.Held, plan.Cursor, plan.Done
+	}
+	searched := step.Revision
+	if err := n.withLatestView(ctx, &step, func(view *state.View) error { return n.redact(ctx, plan, view, searched, &step) }); err != nil {
+		// Any other code would tell the client that the step was not applied.
+		return step, errcode.New(errcode.OutcomeUnknown, "records have been erased, and some of their events may not be redacted yet: %v", err)
+	}
+	return step, nil
+}
+
+// withLatestView calls use with a linearizable view, and first notes the view's index and revision in step.
+func (n *Node) withLatestView(ctx context.Context, step *EraseStep, use func(*state.View) error) error {
+	view, _, err := n.barrier(ctx)
+	if err != nil {
+		return err
+	}
+	defer view.Release()
+	step.Index, step.Revision = view.Index(), view.Revision()
+	return use(view)
+}
+
+// redact redacts a plan's events after a revision, and its stored replies, and counts them in step.
+func (n *Node) redact(ctx context.Context, plan *redaction.Plan, view *state.View, after uint64, step *EraseStep) error {
+	return plan.Redact(ctx, view, after, func(r *pb.Redact) error {
+		for len(r.Events)+len(r.Replies) > 0 {
+			result, err := n.Do(ctx, &pb.Command{Kind: &pb.Command_Redact{Redact: r}})
+			if err != nil {
+				return err
+			}
+			if step.Index = max(step.Index, result.Index); len(r.Events) > 0 {
+				r.Events, step.RedactedEvents = r.Events[result.Deleted.Examined:], step.RedactedEvents+result.Deleted.Deleted
+			} else {
+				r.Replies, step.RedactedReplies = r.Replies[result.Deleted.Examined:], step.RedactedReplies+result.Deleted.Deleted
+			}
+		}
+		return nil
+	})
+}
+
+// AwaitErasure waits for up to awaitErasureFor, and asks the members again every awaitErasurePoll.
+const awaitErasureFor, awaitErasurePoll = 2 * time.Second, 25 * time.Millisecond
+
+// AwaitErasure has every member erase at once what the log has released up to an index, and waits a little for
+// that. It returns the names of the members that have done so, and says why each of the others has not.
+func (n *Node) AwaitErasure(ctx context.Context, collection string, index uint64) (erased []string, waiting []*pb.Retention, _ error) {
+	if err := n.Permit(ctx, access.Admin(collection)); err != nil {
+		return nil, nil, err
+	}
+	if err := n.limiters.admin.acquire(ctx); err != nil {
+		return nil, nil, err
+	}
+	defer n.limiters.admin.release()
+	// Catch up first, so that no member is missed.
+	switch point, err := n.catchUpTo(ctx); {
+	case err != nil:
+		return nil, nil, err
+	case index > point.Index:
+		return nil, nil, errcode.New(errcode.Invalid, "the log has not reached index %d; give the index of the last step of an erase", index)
+	}
+	for giveUp := time.Now().Add(awaitErasureFor); ; {
+		erased, waiting = nil, nil
+		for _, m := range n.askErasure(ctx, &pb.ErasureRequest{HurryIndex: index}).members {
+			if m.report != nil && m.report.Index >= index {
+				erased = append(erased, m.Name)
+			} else {
+				waiting = append(waiting, m.retention())
+			}
+		}
+		switch {
+		case len(erased)+len(waiting) == 0:
+			return nil, nil, errStopping
+		case len(waiting) == 0 || time.Now().After(giveUp):
+			return erased, waiting, nil
+		case !wait.For(ctx, awaitErasurePoll):
+			return nil, nil, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,258 @@
+package erasure
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus/logstore"
+	"github.com/lapse/lapse/ttl"
+)
+
+// The schedule of a pass, as shares of the bound after the oldest release that it has to erase. It starts half-way,
+// so that one pass covers many releases. It cuts the log last and late, so that a follower which was away for a
+// moment still finds its entries there. The last quarter is a margin.
+const startAt, slowUntil, cutLogAt = 0.5, 0.625, 0.75
+
+// What a pass can be waiting for.
+const (
+	waitingForLeader   = "a leader"
+	waitingForReaders  = "a backup, an export, a transfer or a verify to end"
+	waitingForRoom     = "room on its disk"
+	waitingForFollower = "a member that is catching up from its log"
+	waitingForSnapshot = "a snapshot to be installed"
+)
+
+const (
+	// followerPoll is how often a pass looks again at a follower that still needs the log.
+	followerPoll = 20 * time.Millisecond
+	// maxRetryPause bounds the wait after a pass that has failed.
+	maxRetryPause = 10 * time.Second
+)
+
+// Config is what an Eraser needs from its member.
+type Config struct {
+	// Within is the bound on the time from a release to its erasure.
+	Within time.Duration
+	// FollowerTimeout is how long the log is kept for a follower that makes no progress.
+	FollowerTimeout time.Duration
+	Dir             *datadir.Dir
+	Logger          *slog.Logger
+	// Now returns the cluster's time.
+	Now func() ttl.Time
+	// CatchUp waits until the member has applied everything that was committed before the call.
+	CatchUp func(context.Context) (Point, error)
+	// SnapshotAfter takes a snapshot of a later entry than index, so that the log can be cut through index.
+	SnapshotAfter func(ctx context.Context, index uint64) error
+	// OldestNeeded returns the oldest entry that a follower still needs from this member.
+	OldestNeeded func() uint64
+}
+
+// Eraser runs one member's passes.
+type Eraser struct {
+	config  Config
+	machine *fsm.Machine
+	log     *logstore.Store
+	progress
+	// changed is nudged when the time of the next step may have changed.
+	changed chan struct{}
+}
+
+// New returns an Eraser that continues from what the data directory records. It must be told of the state, with
+// Applied, from the moment that is opened. Every other method needs Attach to have been called.
+func New(config Config) *Eraser {
+	e, saved := &Eraser{config: config, changed: make(chan struct{}, 1)}, config.Dir.Erasure()
+	e.through, e.clockEpoch, e.others = ttl.Time(saved.Through), saved.ClockEpoch, saved.Others
+	return e
+}
+
+// Attach gives the Eraser the state and the log, once they are open.
+func (e *Eraser) Attach(machine *fsm.Machine, log *logstore.Store) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.machine, e.log = machine, log
+}
+
+func (e *Eraser) wake() { wait.Nudge(e.changed) }
+
+// Run runs passes as they fall due, until ctx ends.
+func (e *Eraser) Run(ctx context.Context) {
+	defer e.save()
+	for {
+		oldest, ok := e.awaitWork(ctx)
+		if !ok {
+			return
+		}
+		if e.save(); !e.awaitTime(ctx, e.after(oldest, startAt)) {
+			return
+		}
+		for err := e.pass(ctx, oldest); err != nil; err = e.pass(ctx, oldest) {
+			if !e.pauseAfter(ctx, err) {
+				return
+			}
+		}
+		e.save()
+	}
+}
+
+// awaitWork waits until there is something to erase, and returns the time of the oldest release. If that is not
+// known, as in a directory that release 1.0.0 has written, it returns one for which a pass is due now.
+func (e *Eraser) awaitWork(ctx context.Context) (oldest ttl.Time, ok bool) {
+	for {
+		e.mu.Lock()
+		hasWork, through, confirmed := e.hasWork(), e.through, !e.confirmedAt.IsZero()
+		e.mu.Unlock()
+		if hasWork && confirmed {
+			return cmp.Or(through, e.after(e.config.Now(), -startAt)), true
+		}
+		select {
+		case <-e.changed:
+		case <-ctx.Done():
+			return 0, false
+		}
+	}
+}
+
+// awaitTime waits until a time of the cluster's clock, unless somebody is waiting for the pass or the clock is
+// lowered. It reports whether ctx still lasts.
+func (e *Eraser) awaitTime(ctx context.Context, t ttl.Time) bool {
+	for ctx.Err() == nil && !e.hurried() {
+		left := t.Std().Sub(e.config.Now().Std())
+		if left <= 0 || left > e.config.Within {
+			break
+		}
+		select {
+		case <-time.After(left):
+		case <-e.changed:
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err() == nil
+}
+
+func (e *Eraser) hurried() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	// Once a member has nothing to erase up to the index, nobody is waiting any longer.
+	return e.hurry > e.erased && e.hurry >= e.firstRelease
+}
+
+var errNoLeader = errors.New("there is no leader")
+
+// pass erases everything that has been released so far. oldest is the time of the oldest release.
+func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
+	began, truncations := time.Now(), e.log.Truncations()
+	e.mu.Lock()
+	epoch := e.clockEpoch
+	e.mu.Unlock()
+	point, err := e.config.CatchUp(ctx)
+	if err != nil {
+		return errNoLeader
+	}
+	e.setWaitingFor("")
+	if e.machine.EraseSlowlyUntil(began.Add(e.after(oldest, slowUntil).Std().Sub(point.Time.Std()))); e.hurried() {
+		e.machine.EraseSlowlyUntil(began)
+	}
+	err = e.machine.EraseFiles(ctx, func(waiting bool) {
+		if waiting {
+			e.setWaitingFor(waitingForReaders)
+		} else {
+			e.setWaitingFor("")
+		}
+	})
+	if err != nil {
+		return err
+	}
+	tables := time.Since(began)
+	e.awaitTime(ctx, e.after(oldest, cutLogAt))
+	if err := e.eraseLog(ctx, point.Index); err != nil {
+		return err
+	}
+	e.config.Logger.Debug("erased", "through", point.Time.Std(), "index", point.Index, "tables_took", tables.Round(time.Millisecond))
+
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.erased, e.truncations, e.passes, e.catchingUp, e.waitingFor = point.Index, truncations, e.passes+1, false, ""
+	if epoch == e.clockEpoch {
+		e.through, e.confirmedThrough = max(e.through, point.Time), max(e.confirmedThrough, point.Time)
+	}
+	return nil
+}
+
+// eraseLog removes the entries up to index from the log's files.
+func (e *Eraser) eraseLog(ctx context.Context, index uint64) error {
+	if first, _ := e.log.FirstIndex(); first <= index {
+		if e.config.SnapshotAfter(ctx, index) != nil {
+			return errNoLeader
+		}
+		if err := e.awaitFollowers(ctx, index); err != nil {
+			return err
+		}
+		if err := e.log.CutBefore(index + 1); err != nil {
+			return err
+		}
+		if first, _ = e.log.FirstIndex(); first <= index {
+			return errNoLeader // Raft has been restarted, or has taken no snapshot.
+		}
+	}
+	return e.log.Rewrite(ctx)
+}
+
+// awaitFollowers waits while a follower that is making progress needs an entry up to index. Without those entries it
+// would be sent a snapshot, perhaps one after another.
+func (e *Eraser) awaitFollowers(ctx context.Context, index uint64) error {
+	defer e.setWaitingFor("")
+	var last uint64
+	for progressAt := time.Now(); time.Since(progressAt) < e.config.FollowerTimeout; {
+		needed := e.config.OldestNeeded()
+		if needed > index {
+			break
+		}
+		if needed != last {
+			last, progressAt = needed, time.Now()
+		}
+		if e.setWaitingFor(waitingForFollower); !wait.For(ctx, followerPoll) {
+			break
+		}
+	}
+	return ctx.Err()
+}
+
+// pauseAfter notes why a pass has failed, and waits until it is worth trying again. It reports whether ctx still lasts.
+func (e *Eraser) pauseAfter(ctx context.Context, err error) bool {
+	pause := min(e.config.Within/16, maxRetryPause)
+	switch {
+	case ctx.Err() != nil:
+	case errors.Is(err, errNoLeader):
+		e.setWaitingFor(waitingForLeader)
+		pause = min(pause, 100*time.Millisecond)
+	case errors.Is(err, fsm.ErrOtherState):
+		e.setWaitingFor(waitingForSnapshot)
+		pause = min(pause, time.Second)
+	case diskspace.IsFull(err):
+		e.setWaitingFor(waitingForRoom)
+	default:
+		e.setWaitingFor("another attempt, after this error: " + err.Error())
+		e.config.Logger.Warn("could not erase released data", "error", err)
+	}
+	return wait.For(ctx, pause)
+}
+
+func (e *Eraser) setWaitingFor(what string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.waitingFor = what
+}
+
+// WaitingForReaders reports whether a pass is waiting for an older view of the state to be released.
+func (e *Eraser) WaitingForReaders() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.waitingFor == waitingForReaders
+}
