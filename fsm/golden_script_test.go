@@ -43,7 +43,7 @@ import (
 // and a receipt that is given as fields has its id for a slot.
 // In any place, ${i} counts the repeats of "N times" or "Nx", ${last} is the last
 // revision, ${NAME} a marked one, ${COLL/KEY} that of a record, ${schema:COLL} a
-// schema's version, and ${TEXT*N} is TEXT N times. All are as of before the entry.
+// schema's version, ${id:ID} and ${slot:SLOT} the key of a stored reply, and ${TEXT*N} is TEXT N times. All are as of before the entry.
 type goldenScript struct {
 	*script
 	t     *testing.T
@@ -293,6 +293,11 @@ func (s *goldenScript) expand(text string) string {
 			s.require(err)
 			return strings.Repeat(repeated, n)
 		}
+		if id, ok := strings.CutPrefix(name, "id:"); ok {
+			return s.replyKey(keys.IDReplySpace, "request-"+id)
+		} else if slot, ok := strings.CutPrefix(name, "slot:"); ok {
+			return s.replyKey(keys.ReceiptReplySpace, slot)
+		}
 		revision, known := s.marks[name]
 		s.read(func(v *state.View) {
 			if collection, key, ok := strings.Cut(name, "/"); ok {
@@ -309,6 +314,22 @@ func (s *goldenScript) expand(text string) string {
 		}
 		return strconv.FormatUint(revision, 10)
 	})
+}
+
+// replyKey returns the key of the stored reply in a space that ends with a suffix, escaped for protobuf's text format.
+func (s *goldenScript) replyKey(space byte, suffix string) (escaped string) {
+	s.read(func(v *state.View) {
+		s.require(storage.Walk(v.Snapshot, keys.SpaceSpan(space), func(key, _ []byte) error {
+			if bytes.HasSuffix(key, []byte(suffix)) {
+				escaped = `\x` + strings.ReplaceAll(fmt.Sprintf("% x", key), " ", `\x`)
+			}
+			return nil
+		}))
+	})
+	if escaped == "" {
+		s.t.Fatalf("%s: no reply is stored for %s", s.where(), suffix)
+	}
+	return escaped
 }
 
 func (s *goldenScript) where() string { return fmt.Sprintf("%.300s", s.source[len(s.source)-1]) }
