@@ -47,6 +47,7 @@ func (s *Store) writeEntries(entries []*raft.Log) error {
 	stored := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
 		stored[i] = new(*entry)
+		s.seal(stored[i])
 	}
 	if s.state.Format() >= 2 {
 		if err := s.bolt.retry(func() error { return s.large.write(stored) }); err != nil {
@@ -54,32 +55,47 @@ func (s *Store) writeEntries(entries []*raft.Log) error {
 		}
 	}
 	for _, entry := range stored {
-		entry.Extensions = appendChecksum(entry.Extensions, entryHead(entry), entry.Data)
+		addChecksum(entry)
 	}
 	return s.bolt.StoreLogs(stored)
 }
 
-// readEntry reads an entry from the disk and verifies its checksum. It reports whether the entry's data was in a
-// file of its own.
-func (s *Store) readEntry(index uint64, into *raft.Log) (large bool, _ error) {
+func addChecksum(entry *raft.Log) {
+	entry.Extensions = appendChecksum(entry.Extensions, entryHead(entry), entry.Data)
+}
+
+// readEntry reads an entry from the disk, verifies its checksum and decrypts it. If the entry's data was in a file
+// of its own, it returns that file's name.
+func (s *Store) readEntry(index uint64, into *raft.Log) (file string, err error) {
+	if file, err = s.readStored(index, into); err != nil {
+		return "", err
+	}
+	if err := s.unseal(into); err != nil {
+		return "", fmt.Errorf("entry %d cannot be read: %w", index, err)
+	}
+	return file, nil
+}
+
+// readStored is readEntry without the decryption.
+func (s *Store) readStored(index uint64, into *raft.Log) (file string, _ error) {
 	*into = raft.Log{}
 	if err := s.bolt.GetLog(index, into); err != nil {
-		return false, fmt.Errorf("entry %d cannot be read: %w", index, err)
+		return "", fmt.Errorf("entry %d cannot be read: %w", index, err)
 	}
 	extensions, valid := stripChecksum(into.Extensions, entryHead(into), into.Data)
 	if !valid || into.Index != index {
-		return false, fmt.Errorf("entry %d fails its checksum", index)
+		return "", fmt.Errorf("entry %d fails its checksum", index)
 	}
 	if into.Extensions = nil; len(extensions) > 0 {
 		into.Extensions = extensions
 	}
 	if into.Type&inFile == 0 {
-		return false, nil
+		return "", nil
 	}
 	if err := s.large.read(into); err != nil {
-		return true, fmt.Errorf("entry %d cannot be read: %w", index, err)
+		return "", fmt.Errorf("entry %d cannot be read: %w", index, err)
 	}
-	return true, nil
+	return largeName(into), nil
 }
 
 func (s *Store) writeValue(key, value []byte) error {

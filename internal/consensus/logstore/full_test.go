@@ -16,7 +16,7 @@ func TestOnlyAWriteThatFoundTheDiskFullIsRepeated(t *testing.T) {
 		syscall.ENOSPC: 1,
 	} {
 		attempts := 0
-		b := &retryingBolt{awaitRoom: func() bool { return attempts < 3 }}
+		b := &boltFile{awaitRoom: func() bool { return attempts < 3 }}
 		err := b.retry(func() error {
 			attempts++
 			return failure

@@ -39,7 +39,17 @@ type largeFiles struct {
 	made bool
 }
 
-func largeName(entry *raft.Log) string { return fmt.Sprintf("%020d-%d", entry.Index, entry.Term) }
+func newLargeFiles(files vfs.FS, boltPath string) largeFiles {
+	return largeFiles{fs: files, dir: boltPath + largeSuffix, names: map[uint64]string{}}
+}
+
+func largeName(entry *raft.Log) string {
+	name := fmt.Sprintf("%020d-%d", entry.Index, entry.Term)
+	if entry.Type&sealed != 0 {
+		name += ".sealed"
+	}
+	return name
+}
 
 func describeData(data []byte) []byte {
 	return append(binary.BigEndian.AppendUint64(nil, uint64(len(data))), checksum(data)...)

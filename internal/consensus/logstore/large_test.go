@@ -82,12 +82,12 @@ func TestDamagedFileOfAnEntryIsRefusedByName(t *testing.T) {
 func TestStoredLargeEntryOutlastsAPowerFailure(t *testing.T) {
 	files, path, state := vfs.NewCrashableMem(), filepath.Join(t.TempDir(), "raft.db"), &fakeState{format: 2}
 	data := bytes.Repeat([]byte{7}, largeEntry)
-	s, err := openOn(files, path, state)
+	s, err := openOn(files, path, state, nil)
 	if err == nil {
 		err = errors.Join(s.StoreLog(&raft.Log{Index: 1, Term: 1, Data: data}), s.Close())
 	}
 	if err == nil {
-		s, err = openOn(files.CrashClone(vfs.CrashCloneCfg{}), path, state)
+		s, err = openOn(files.CrashClone(vfs.CrashCloneCfg{}), path, state, nil)
 	}
 	var entry raft.Log
 	if err == nil {

@@ -20,12 +20,12 @@ func (s *Store) loadSizes() error {
 	}
 	for index := max(first, 1); index <= last; index++ {
 		var entry raft.Log
-		large, err := s.readEntry(index, &entry)
+		file, err := s.readEntry(index, &entry)
 		if err != nil {
 			return err
 		}
-		if s.sizes.append(&entry); large {
-			s.large.names[index] = largeName(&entry)
+		if s.sizes.append(&entry); file != "" {
+			s.large.names[index] = file
 		}
 	}
 	return s.large.removeOthers()

@@ -94,17 +94,21 @@ type logCopy struct {
 	to   *raftboltdb.BoltStore
 	// next is the index after the last entry that has been copied.
 	next uint64
+	// convert, if set, changes each entry on its way to the copy.
+	convert func(index uint64, entry *raft.Log) error
 }
 
-// copyEntries copies the next entries in one transaction, as they are stored. It reports whether it stopped at
-// copyBytes.
+// copyEntries copies the next entries in one transaction. It reports whether it stopped at copyBytes.
 func (c *logCopy) copyEntries() (full bool, _ error) {
 	first, last, err := c.from.bounds()
 	var entries []*raft.Log
 	var size uint64
 	for c.next = max(c.next, first, 1); err == nil && c.next <= last && size < copyBytes; c.next++ {
 		entry := &raft.Log{}
-		if err = c.from.GetLog(c.next, entry); err == nil {
+		if err = c.from.GetLog(c.next, entry); err == nil && c.convert != nil {
+			err = c.convert(c.next, entry)
+		}
+		if err == nil {
 			entries, size = append(entries, entry), size+Size(entry)
 		} else if errors.Is(err, raft.ErrLogNotFound) {
 			err = nil // It has been deleted meanwhile.

@@ -9,6 +9,7 @@
 //   - The log is measured, cached and cut in bytes rather than entries (sizes.go, cache.go, log.go).
 //   - A leader can write its log while it replicates (stage.go).
 //   - Deleted entries can be removed from the disk (rewrite.go).
+//   - Entries can be encrypted (encrypt.go).
 //
 // Start reading at Store, whose comment gives the invariants. The package is internal to the server.
 package logstore
@@ -22,6 +23,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/hashicorp/raft"
 
+	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/internal/base/latch"
 )
 
@@ -43,6 +45,7 @@ type State interface {
 type Store struct {
 	bolt    *boltFile
 	large   largeFiles
+	sealer  *encryption.Sealer // nil if the store is not encrypted
 	state   State
 	failure latch.Latch
 	stale   chan struct{}
@@ -63,11 +66,16 @@ type Store struct {
 	truncations uint64
 }
 
-// Open opens the file at path, or creates it.
-func Open(path string, state State) (*Store, error) { return openOn(vfs.Default, path, state) }
+// Open opens the file at path, or creates it. The store is not encrypted.
+func Open(path string, state State) (*Store, error) { return OpenWithKey(path, state, nil) }
+
+// OpenWithKey is like Open, for a store that is encrypted unless key is nil.
+func OpenWithKey(path string, state State, key *encryption.DirectoryKey) (*Store, error) {
+	return openOn(vfs.Default, path, state, key)
+}
 
 // openOn opens a store whose large entries are kept on the given file system.
-func openOn(files vfs.FS, path string, state State) (*Store, error) {
+func openOn(files vfs.FS, path string, state State, key *encryption.DirectoryKey) (*Store, error) {
 	if err := checkPages(path); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -79,7 +87,7 @@ func openOn(files vfs.FS, path string, state State) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{bolt: &boltFile{path: path, db: bolt}, state: state, failure: latch.New(), stale: make(chan struct{}, 1)}
-	s.large = largeFiles{fs: files, dir: path + largeSuffix, names: map[uint64]string{}}
+	s.large, s.sealer = newLargeFiles(files, path), key.NewSealer()
 	if err = s.loadSizes(); err == nil {
 		err = s.loadSnapshot()
 	}
