@@ -27,6 +27,9 @@ type Backup struct {
 //
 // The copy comes from one member, so if that member fails meanwhile, the call ends with [ErrUnavailable]. After
 // any error, what has been written is of no use.
+//
+// The file is not encrypted. To encrypt it as "lapse backup --encrypt-to" does, pass the writer that Encrypt of
+// filippo.io/age returns, and close that only if Backup succeeds.
 func (db *DB) Backup(ctx context.Context, w io.Writer, progress func(Backup)) (b Backup, _ error) {
 	sum, verified := sha256.New(), false
 	var writeErr error

@@ -15,6 +15,7 @@ import (
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/bootclock"
+	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/admission"
@@ -36,6 +37,9 @@ type Config struct {
 
 	// Key is the cluster key. If it is set, every request needs a token.
 	Key *access.Key
+	// DataKey, if set, encrypts the data directory. A directory that is encrypted with PreviousDataKey is changed
+	// to DataKey at the start.
+	DataKey, PreviousDataKey *encryption.Key
 
 	// ElectionTimeout is how long a follower goes without hearing from a leader before it stands for election.
 	ElectionTimeout time.Duration
@@ -102,6 +106,8 @@ func (c Config) validate() error {
 	switch {
 	case c.Dir == "":
 		return errors.New("--data is empty; name a directory")
+	case c.PreviousDataKey != nil && c.DataKey == nil:
+		return errors.New("--previous-data-key needs --data-key, with the new key; encryption cannot be turned off in place")
 	case c.ElectionTimeout < 20*time.Millisecond || c.ElectionTimeout > time.Minute:
 		return errors.New("--election-timeout must be between 20ms and 1m")
 	case c.MaxClockOffset < 10*time.Millisecond || c.MaxClockOffset > time.Minute:

@@ -11,7 +11,9 @@ import (
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/internal/consensus/logstore"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -25,18 +27,28 @@ func (n *Node) open() (err error) {
 		return err
 	}
 	n.closers = append(n.closers, n.dir.Close)
+	// The key is checked before anything is written, so that a wrong one changes nothing.
+	key, err := n.dir.Unlock(n.config.DataKey, n.config.PreviousDataKey)
+	if err != nil {
+		return err
+	}
 	n.makeRoomToStart()
 	self, err := n.identify()
 	if err != nil {
 		return err
 	}
 	n.id, n.name, n.log = self.ID, self.Name, n.config.Logger.With("member", self.Name)
+	if n.config.DataKey != nil {
+		if self, key, err = n.encrypt(self, key); err != nil {
+			return err
+		}
+	}
 	n.stepFilter = ttl.NewStepFilter(n.config.Time, n.dir.BootedAt(n.config.Time.Boot().ID))
 	n.clock = ttl.NewClock(n.stepFilter, n.config.MaxClockOffset)
 
 	n.eraser = n.newEraser()
 	n.machine, err = fsm.Open(fsm.Options{
-		Dir: n.dir.StatePath(), FS: n.config.StateFS, Logger: n.log, OnApplied: n.applied, OnProgress: n.diskTimers.Apply.NoteProgress,
+		Dir: n.dir.StatePath(), FS: key.FS(n.config.StateFS), Logger: n.log, OnApplied: n.applied, OnProgress: n.diskTimers.Apply.NoteProgress,
 		BeforeRaise: n.recordFormat, Version: n.config.Version, CacheBytes: n.memory.Cache,
 		MakeRoom: n.releaseBallast, Stopping: n.ctx.Done(),
 	})
@@ -44,7 +56,7 @@ func (n *Node) open() (err error) {
 		return n.explainDamage(err)
 	}
 	n.closers = append(n.closers, n.closeState)
-	if n.store, err = logstore.Open(n.dir.LogPath(), n.machine); err != nil {
+	if n.store, err = logstore.OpenWithKey(n.dir.LogPath(), n.machine, key); err != nil {
 		return n.dir.Damaged(err)
 	}
 	n.closers = append(n.closers, n.store.Close)
@@ -67,8 +79,35 @@ func (n *Node) open() (err error) {
 	}
 	n.closers = append(n.closers, n.cluster.Close)
 	n.log.Info("started", "version", n.config.Version, "format", self.Format, "id", n.id, "data", n.config.Dir,
+		"encrypted", self.Encrypted(), "data_key_id", cmp.Or(self.Encryption.KeyID, "none"),
 		"peer", n.cluster.Addresses(n.id).Peer, "gossip", n.cluster.GossipAddress(), "applied", n.machine.Applied())
 	return nil
+}
+
+// encrypt leaves the data directory wholly encrypted, and its key wrapped by the configured data key. key is the
+// directory's key, or nil if it has none yet. encrypt returns the member as it has saved it, and the directory's key.
+func (n *Node) encrypt(self datadir.Member, key *encryption.DirectoryKey) (datadir.Member, *encryption.DirectoryKey, error) {
+	if key == nil {
+		if n.config.KeepFormat && self.Format == pb.FirstFormat {
+			return self, nil, errors.New("--keep-format lets lapse 1.0.0 return, and that cannot read a directory which --data-key has encrypted; " +
+				"finish the upgrade first, or leave out one of the two")
+		}
+		key, self.Encryption.Unfinished = encryption.NewDirectoryKey(), true
+	}
+	if previous := self.Encryption.KeyID; previous != n.config.DataKey.ID() {
+		self = self.WithKey(key, n.config.DataKey)
+		if err := n.dir.SaveMember(self); err != nil {
+			return self, nil, err
+		}
+		if previous != "" {
+			n.log.Info("changed the data key; --previous-data-key is no longer needed", "from", previous, "to", self.Encryption.KeyID)
+		}
+	}
+	if self.Encryption.Unfinished {
+		n.log.Info("encrypting the data directory before serving", "data", n.config.Dir)
+	}
+	self, err := n.dir.FinishEncrypting(self, key, n.config.StateFS, logstore.Encrypt)
+	return self, key, err
 }
 
 // explainDamage adds advice on how to recover to an error from the state machine, if the error is about a damaged

@@ -14,7 +14,8 @@ import (
 )
 
 func recoverCommand() *cobra.Command {
-	o := newOfflineRun("recover", "Make a new cluster from a survivor, after a majority is lost for good", "the survivor's data directory")
+	o := newOfflineRun("recover", "Make a new cluster from a survivor, after a majority is lost for good", "the survivor's data directory",
+		"the key's file, if the directory is encrypted")
 	o.Long = `Make a stopped member the one member of a new cluster, with all that it holds.
 Use it only if a majority of the voters will not come back: writes that only
 they held are lost.
@@ -27,7 +28,7 @@ then the highest entry. The others join it with empty directories.`
 	yes := o.Flags().Bool("yes", false, "go ahead")
 	o.PreRunE = func(*cobra.Command, []string) error { return atMostOne(o.Flags(), "dry-run", "yes") }
 	return o.runs(func(ctx context.Context, _ []string) (err error) {
-		survivor, err := offline.Examine(o.dir, thisVersion().Version)
+		survivor, err := offline.Examine(o.dir, thisVersion().Version, o.key)
 		if err != nil {
 			return err
 		}

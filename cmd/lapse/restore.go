@@ -5,16 +5,20 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
+	"filippo.io/age"
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/internal/base/backup"
 	"github.com/lapse/lapse/internal/offline"
 )
 
 func restoreCommand() *cobra.Command {
-	o := newOfflineRun("restore FILE", "Make the data directory of a new cluster from a backup", "the directory to make, which may exist if it is empty")
+	o := newOfflineRun("restore FILE", "Make the data directory of a new cluster from a backup", "the directory to make, which may exist if it is empty",
+		"encrypt the directory with the key in this file")
 	o.Long = `Make a data directory from a backup in FILE or, for -, on standard input. lapse serve
 starts it as a new cluster of one member, which others can join.
 
@@ -23,8 +27,14 @@ the start, unless --paused is given.`
 	o.Example = `  lapse restore monday.lapse --data /var/lib/lapse
   lapse serve --name n1 --data /var/lib/lapse`
 	paused := o.Flags().Bool("paused", false, "pause the sweep of every collection, so that no due record is removed")
+	var identityFile string
+	o.Flags().Var(text("FILE")(&identityFile), "identity", "decrypt the backup with the age secret key in this file")
 	return o.runs(func(ctx context.Context, args []string) error {
-		r, err := o.restore(ctx, args[0], fsm.Reseed{Now: time.Now(), Pause: *paused})
+		identities, err := readIdentities(identityFile)
+		if err != nil {
+			return fmt.Errorf("--identity: %w", err)
+		}
+		r, err := o.restore(ctx, args[0], identities, fsm.Reseed{Now: time.Now(), Pause: *paused})
 		switch {
 		case err != nil:
 			return fmt.Errorf("cannot restore %s: %w", args[0], err)
@@ -37,7 +47,27 @@ the start, unless --paused is given.`
 	})
 }
 
-func (o *offlineRun) restore(ctx context.Context, path string, reseed fsm.Reseed) (offline.Restored, error) {
+// readIdentities reads an age identity file, unless path is empty.
+func readIdentities(path string) ([]age.Identity, error) {
+	if path == "" {
+		return nil, nil
+	}
+	if backup.IsSecretKey(path) {
+		return nil, errors.New("give the name of a file that holds the secret key, and not the key itself")
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	// The file is ASCII, so removing zero bytes also decodes UTF-16 that has no byte-order mark.
+	identities, err := backup.ParseIdentities(strings.ReplaceAll(string(decodeText(data)), "\x00", ""))
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return identities, nil
+}
+
+func (o *offlineRun) restore(ctx context.Context, path string, identities []age.Identity, reseed fsm.Reseed) (offline.Restored, error) {
 	in, size := o.InOrStdin(), int64(unknownSize)
 	if path != "-" {
 		file, err := os.Open(path)
@@ -55,7 +85,11 @@ func (o *offlineRun) restore(ctx context.Context, path string, reseed fsm.Reseed
 	}
 	metered := &progressReader{ctx: ctx, in: in, progressBar: newProgressBar(o.errOut, "restoring", size)}
 	defer metered.erase()
-	return offline.Restore(ctx, metered, o.dir, thisVersion().Version, reseed)
+	plain, err := backup.Decrypt(metered, identities...)
+	if err != nil {
+		return offline.Restored{}, err
+	}
+	return offline.RestoreWithKey(ctx, plain, o.dir, thisVersion().Version, reseed, o.key)
 }
 
 type restoredJSON struct {
@@ -89,7 +123,11 @@ func (o *offlineRun) restored(r offline.Restored, paused bool) {
 		{"revisions", "go on from " + itoa(r.Revision)},
 	})
 	o.explainSuspended(r.SuspendedTokens)
-	o.printf("\nStart it alone, and let others join it: lapse serve --data %s\n", quoted(o.dir))
+	flags := "--data " + quoted(o.dir)
+	if o.key != nil {
+		flags += " --data-key " + quoted(o.keyFile)
+	}
+	o.printf("\nStart it alone, and let others join it: lapse serve %s\n", flags)
 }
 
 func (o *offlineRun) explainSuspended(tokens int) {

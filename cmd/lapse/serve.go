@@ -49,6 +49,8 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 	flags.BoolVar(&config.KeepFormat, "keep-format", false, "do not raise the cluster's format, so that the old release can return")
 	flags.Var(text("DIR")(&config.Certs), "certs", "turn on TLS and tokens, with the files that lapse cert makes")
 	flags.Var(text("FILE")(&config.ClusterKey), "cluster-key", "the cluster key, if it is not among them")
+	flags.Var(text("FILE")(&config.DataKeyFile), "data-key", "encrypt the data directory with the key in this file, which lapse data-key makes")
+	flags.Var(text("FILE")(&config.PreviousDataKeyFile), "previous-data-key", "the key that the directory has now, to change it to --data-key")
 	flags.BoolVar(&config.Insecure, "insecure", false, "listen beyond loopback without TLS or tokens")
 	flags.Var(listValue(&config.ClientsFrom, "NET,NET"), "clients-from", "take clients' connections only from these addresses or networks; local is those of this machine's interfaces")
 	flags.Var(listValue(&config.PeersFrom, "NET,NET"), "peers-from", "the same for the peer and gossip ports")
@@ -69,6 +71,9 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 
 	command.RunE = func(command *cobra.Command, _ []string) (err error) {
 		if err := fromEnvironment(flags, names...); err != nil {
+			return err
+		}
+		if err := checkDataKeyNamed(flags, config.DataKeyFile); err != nil {
 			return err
 		}
 		if config.Logger, err = newLogger(command.ErrOrStderr(), level, format); err != nil {

@@ -29,6 +29,7 @@ var foreignStarts = map[string]string{
 	"SQLite format 3\x00": "an SQLite database; write a table as CSV, with sqlite3 -header -csv",
 	"PAR1\x15":            "Parquet; convert it to JSON lines or CSV",
 	"lapse backup\n":      "a backup of Lapse; give it to lapse restore",
+	"age-encryption.org/": "encrypted with age; decrypt it into a pipe or, if it is a backup of Lapse, give it to lapse restore with --identity",
 }
 
 // foreignPatterns describes the files whose first bytes vary.

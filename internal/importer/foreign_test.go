@@ -17,6 +17,7 @@ func TestFilesOfOtherKindsAreNamed(t *testing.T) {
 		"dump/" + strings.Repeat("\x00", 252) + "ustar\x00":                "a tar archive…",
 		"SQLite format 3\x00":                                              "an SQLite database…",
 		"lapse backup\n\x01":                                               "…lapse restore",
+		"age-encryption.org/v1\n":                                          "encrypted with age…",
 		"None\t2\t2\nID\ta\nID\tb\n":                                       "…--output json",
 		"1\t1\nID\ta\n":                                                    "…--output json",
 		"--------\n|   Scan   |\n":                                         "…--output json",

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/internal/consensus/logstore"
 )
 
@@ -33,32 +36,42 @@ type Survivor struct {
 	version string
 	dir     *datadir.Dir
 	member  datadir.Member
+	key     *encryption.DirectoryKey // nil if the directory is not encrypted
 	machine *fsm.Machine
 	log     *logstore.Store // nil if there is none
 }
 
 // Examine opens a survivor's data directory. Until Recover is called, the directory can still be started as the
 // member that it was. version is this release's version.
-func Examine(path, version string) (*Survivor, error) {
+//
+// key is needed if the directory is encrypted, and is ignored otherwise. If the member stopped while it was
+// encrypting its directory, Examine finishes that.
+func Examine(path, version string, key *encryption.Key) (*Survivor, error) {
 	dir, member, err := datadir.OpenSurvivor(path)
 	if err != nil {
 		return nil, err
 	}
 	s := &Survivor{version: version, dir: dir, member: member, Findings: Findings{Member: member.Name, Cluster: member.Cluster, HasLog: dir.HasLog()}}
-	if err := s.examine(); err != nil {
+	if err := s.examine(key); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
 
-func (s *Survivor) examine() (err error) {
+func (s *Survivor) examine(key *encryption.Key) (err error) {
+	if s.key, err = s.dir.Unlock(key, nil); err != nil {
+		return err
+	}
+	if s.member, err = s.dir.FinishEncrypting(s.member, s.key, vfs.Default, logstore.Encrypt); err != nil {
+		return fmt.Errorf("%w; if the log is damaged, recover another member, or move %s away to recover from the state alone", err, s.dir.LogPath())
+	}
 	for _, peer := range s.dir.Peers() {
 		if peer.Name != s.Member {
 			s.Others = append(s.Others, peer.Name)
 		}
 	}
 	s.Others = slices.Compact(slices.Sorted(slices.Values(s.Others)))
-	if s.machine, err = fsm.Open(fsm.Options{Dir: s.dir.StatePath(), Version: s.version}); err != nil {
+	if s.machine, err = fsm.Open(fsm.Options{Dir: s.dir.StatePath(), FS: s.key.FS(vfs.Default), Version: s.version}); err != nil {
 		return fmt.Errorf("%w; recover another member, or restore a backup", err)
 	}
 	view, err := s.machine.View()
@@ -78,7 +91,7 @@ func (s *Survivor) examine() (err error) {
 }
 
 func (s *Survivor) examineLog() (err error) {
-	if s.log, err = logstore.Open(s.dir.LogPath(), s.machine); err != nil {
+	if s.log, err = logstore.OpenWithKey(s.dir.LogPath(), s.machine, s.key); err != nil {
 		return err
 	}
 	index, _ := s.log.LastIndex()

@@ -14,7 +14,7 @@ import (
 )
 
 func recoverWhole(t *testing.T, dir string) Findings {
-	s := must(Examine(dir, "test"))
+	s := must(Examine(dir, "test", nil))
 	r := must(s.Recover(t.Context(), time.Now()))
 	if must(0, s.Close()); r.Cluster == s.Cluster || r.Revision <= r.LastRevision {
 		t.Fatalf("%+v was recovered as %+v", s.Findings, r)
@@ -39,7 +39,7 @@ func TestInterruptedRecoveryIsNotServedAndCanBeRepeated(t *testing.T) {
 	}
 	for last := range stages {
 		dir := unpackFixture(t, current)
-		s := must(Examine(dir, "test"))
+		s := must(Examine(dir, "test", nil))
 		for _, stage := range stages[:last+1] {
 			must(0, stage(s))
 		}
@@ -54,9 +54,9 @@ func TestInterruptedRecoveryIsNotServedAndCanBeRepeated(t *testing.T) {
 
 func TestExaminedSurvivorIsStillItself(t *testing.T) {
 	dir := unpackFixture(t, current)
-	s := must(Examine(dir, "test"))
+	s := must(Examine(dir, "test", nil))
 	must(0, s.Close())
-	if again := must(Examine(dir, "test")); again.Close() != nil || again.Unapplied != s.Unapplied || s.Unapplied == 0 {
+	if again := must(Examine(dir, "test", nil)); again.Close() != nil || again.Unapplied != s.Unapplied || s.Unapplied == 0 {
 		t.Fatalf("the findings were %+v, and then %+v", s.Findings, again.Findings)
 	}
 	if id := holdsTheFixture(t, dir, current, false); id != s.Cluster {
@@ -68,7 +68,7 @@ func TestSurvivorWithoutItsLogIsRecoveredFromItsState(t *testing.T) {
 	dir := unpackFixture(t, current)
 	holdsTheFixture(t, dir, current, false) // A clean stop leaves the whole log in the state.
 	must(0, os.Remove(filepath.Join(dir, "raft.db")))
-	must(0, must(Examine(dir, "test")).Close())
+	must(0, must(Examine(dir, "test", nil)).Close())
 	if _, err := server.Start(server.Ephemeral(dir)); err == nil || !strings.Contains(err.Error(), "is damaged") {
 		t.Fatalf("a start without the log gave %v", err)
 	}

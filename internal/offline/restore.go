@@ -12,10 +12,13 @@ import (
 	"io"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
+
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/backup"
 	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -33,9 +36,14 @@ type Restored struct {
 
 // Restore makes a data directory from a backup, either completely or not at all. The directory has the backup's
 // format. version is this release's version.
-func Restore(ctx context.Context, file io.Reader, dir, version string, reseed fsm.Reseed) (r Restored, err error) {
-	err = datadir.Fill(dir, version, func(path string) (format uint32, err error) {
-		machine, err := fsm.Open(fsm.Options{Dir: path, Version: version})
+func Restore(ctx context.Context, file io.Reader, dir, version string, reseed fsm.Reseed) (Restored, error) {
+	return RestoreWithKey(ctx, file, dir, version, reseed, nil)
+}
+
+// RestoreWithKey is like Restore. Unless key is nil, the directory is encrypted, and nothing is written in the clear.
+func RestoreWithKey(ctx context.Context, file io.Reader, dir, version string, reseed fsm.Reseed, key *encryption.Key) (r Restored, err error) {
+	err = datadir.Fill(dir, version, key, func(files vfs.FS, path string) (format uint32, err error) {
+		machine, err := fsm.Open(fsm.Options{Dir: path, FS: files, Version: version})
 		if err != nil {
 			return 0, err
 		}

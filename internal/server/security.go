@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/lapse/lapse/internal/base/certs"
+	"github.com/lapse/lapse/internal/base/datadir"
 )
 
 // secure turns security on if there are certificates, which it returns.
@@ -30,7 +30,7 @@ func (c *Config) secure() (*certs.Store, error) {
 		return nil, nil
 	}
 	keyFile := cmp.Or(c.ClusterKey, filepath.Join(c.Certs, certs.ClusterKeyFile))
-	if within(c.Dir, keyFile) {
+	if datadir.Contains(c.Dir, keyFile) {
 		return nil, fmt.Errorf("%s is inside the data directory, so a copy of that would give every token's secret away; keep it elsewhere", keyFile)
 	}
 	store, err := certs.Open(c.Certs, c.Logger)
@@ -64,19 +64,13 @@ func (c *Config) checkAddresses() error {
 	return nil
 }
 
-// within reports whether a file is inside a directory, after following symbolic links.
-func within(dir, file string) bool {
-	outer, err := os.Stat(dir)
-	if err == nil {
-		file, err = filepath.EvalSymlinks(file)
+// readDataKeys reads the files of the data keys.
+func (c *Config) readDataKeys() (err error) {
+	if c.DataKeyFile != "" {
+		c.DataKey, err = datadir.ReadKey(c.Dir, "--data-key", c.DataKeyFile)
 	}
-	if err == nil {
-		file, err = filepath.Abs(file)
+	if c.PreviousDataKeyFile != "" && err == nil {
+		c.PreviousDataKey, err = datadir.ReadKey(c.Dir, "--previous-data-key", c.PreviousDataKeyFile)
 	}
-	for ; err == nil && file != filepath.Dir(file); file = filepath.Dir(file) {
-		if above, err := os.Stat(filepath.Dir(file)); err == nil && os.SameFile(outer, above) {
-			return true
-		}
-	}
-	return false
+	return err
 }

@@ -42,6 +42,8 @@ type Config struct {
 	// Certs, if set, is a directory of certificates, and turns security on.
 	// ClusterKey is the key's file, if that is elsewhere.
 	Certs, ClusterKey string
+	// DataKeyFile and PreviousDataKeyFile, if set, are the files from which DataKey and PreviousDataKey are read.
+	DataKeyFile, PreviousDataKeyFile string
 	// Insecure allows addresses beyond loopback without Certs.
 	Insecure bool
 	// ClientsFrom, if not empty, has the only networks from which clients may connect.
@@ -76,6 +78,9 @@ type Server struct {
 
 // Start starts a node and listens.
 func Start(config Config) (_ *Server, err error) {
+	if err := config.readDataKeys(); err != nil {
+		return nil, err
+	}
 	store, err := config.secure()
 	if err != nil {
 		return nil, err

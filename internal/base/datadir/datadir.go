@@ -2,7 +2,7 @@
 // small files that say who the member is and where it last saw the others.
 //
 //	LOCK            held while a process uses the directory
-//	member.json     the format, and the member's identity
+//	member.json     the format, the member's identity, and the wrapped key of an encrypted directory
 //	peers.json      the last known addresses of the other members
 //	erasure.json    how far the members have erased
 //	raft.db         the Raft log, vote and snapshot point
@@ -60,6 +60,8 @@ type Member struct {
 	Recovering bool `json:"recovering,omitempty"`
 	// Boot counts the starts that got as far as opening the log.
 	Boot uint64 `json:"boot"`
+	// Encryption is zero if the directory is not encrypted.
+	Encryption Encryption `json:"encryption,omitzero"`
 }
 
 // WithFormat returns the member with its format raised, by the given release, to at least format.
@@ -139,7 +141,7 @@ func (d *Dir) Member() (Member, error) {
 	case m.ID == "" && logErr == nil:
 		return m, d.Damaged(errors.New(memberFile + " is missing, or names no member"))
 	case m.ID == "":
-		return Member{Format: pb.FirstFormat, ID: newID()}.WithFormat(m.Format, m.Version), nil
+		return Member{Format: pb.FirstFormat, ID: newID(), Encryption: m.Encryption}.WithFormat(m.Format, m.Version), nil
 	case m.Boot > 0 && logErr != nil:
 		// Under its old id, a member that forgot its log and its vote could undo a commit.
 		return m, d.Damaged(logErr)
@@ -157,6 +159,10 @@ func (d *Dir) readMember() (m Member, _ error) {
 		return m, d.Damaged(err)
 	case found && !m.onlyFormat() && (m.Format < pb.FirstFormat || m.ID == "" || m.Name == ""):
 		return m, d.Damaged(errors.New(memberFile + " lacks the format, the id or the name"))
+	case m.Encrypted() && (m.Encryption.ClusterFormat < pb.FirstFormat || m.Encryption.ClusterFormat > m.Format):
+		return m, d.Damaged(errors.New(memberFile + " lacks the cluster's format"))
+	case m.Encrypted():
+		m.Format = m.Encryption.ClusterFormat
 	}
 	return m, nil
 }
@@ -174,7 +180,12 @@ func (d *Dir) Damaged(cause error) error {
 }
 
 // SaveMember replaces the member, durably.
-func (d *Dir) SaveMember(m Member) error { return d.write(memberFile, m) }
+func (d *Dir) SaveMember(m Member) error {
+	if m.Encrypted() {
+		m.Encryption.ClusterFormat, m.Format = m.Format, max(m.Format, encryptedFormat)
+	}
+	return d.write(memberFile, m)
+}
 
 // Peer is where another member was last seen.
 type Peer struct {

@@ -11,13 +11,16 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/lapse/lapse/internal/base/durable"
+	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/model/pb"
 )
 
 // Fill makes a data directory that holds only a state, as a restore does. build writes the state at the path that
 // it is given, and that is then moved into place by one rename. After an error the directory is as it was. After a
 // crash it is refused until it is filled again. version is this release's version.
-func Fill(path, version string, build func(statePath string) (format uint32, _ error)) (err error) {
+//
+// Unless key is nil, the directory is encrypted. build must write through the file system that it is given.
+func Fill(path, version string, key *encryption.Key, build func(files vfs.FS, statePath string) (format uint32, _ error)) (err error) {
 	made := absent(filepath.Join(path, lockFile))
 	// Check before locking, so that a directory that is not ours does not even get a lock file.
 	if err := checkEmpty(path); err != nil && len(made) > 0 {
@@ -39,21 +42,35 @@ func Fill(path, version string, build func(statePath string) (format uint32, _ e
 		return err
 	}
 	staging := filepath.Join(path, stagingDir)
-	var format uint32
-	if err = emptyDir(staging); err == nil {
-		format, err = build(staging)
+	var m Member
+	var directoryKey *encryption.DirectoryKey
+	if key != nil {
+		directoryKey = encryption.NewDirectoryKey()
+		m = m.WithKey(directoryKey, key)
+	}
+	if err = errors.Join(emptyDir(staging), d.removeMember()); err == nil {
+		m.Format, err = build(directoryKey.FS(vfs.Default), staging)
+	}
+	if m.Format > pb.FirstFormat {
+		m.Version = version
+	}
+	// member.json is saved before the state is in place, because an encrypted state cannot be read without it.
+	if err == nil && (m.Format > pb.FirstFormat || m.Encrypted()) {
+		err = d.SaveMember(m)
 	}
 	if err == nil {
 		err = os.Rename(staging, d.StatePath())
 	}
 	if err != nil {
-		return errors.Join(err, os.RemoveAll(staging))
+		return errors.Join(err, d.removeMember(), os.RemoveAll(staging))
 	}
-	if err := durable.SyncDir(vfs.Default, path); err != nil || format == pb.FirstFormat {
-		return err
-	}
-	// If a crash prevents this, an older release is still refused, once it has opened the state.
-	return d.SaveMember(Member{Format: format, Version: version})
+	return durable.SyncDir(vfs.Default, path)
+}
+
+// removeMember removes the member.json of an unfinished restore.
+func (d *Dir) removeMember() error {
+	path := filepath.Join(d.path, memberFile)
+	return errors.Join(os.RemoveAll(path), os.RemoveAll(path+".new"))
 }
 
 // emptyDir creates a directory or empties it. It does not remove and create it again, since its presence marks an
@@ -85,8 +102,12 @@ func checkEmpty(path string) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("cannot use the data directory: %w", err)
 	}
+	allowed := []string{lockFile, stagingDir, "lost+found"}
+	if m, err := (&Dir{path: path}).readMember(); err == nil && m.ID == "" && exists(filepath.Join(path, stagingDir)) {
+		allowed = append(allowed, memberFile, memberFile+".new") // An unfinished restore has left them.
+	}
 	for _, entry := range entries {
-		if !slices.Contains([]string{lockFile, stagingDir, "lost+found"}, entry.Name()) {
+		if !slices.Contains(allowed, entry.Name()) {
 			return fmt.Errorf("the directory %s is not empty: it holds %s; move it away, or give another --data", path, entry.Name())
 		}
 	}

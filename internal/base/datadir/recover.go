@@ -48,7 +48,7 @@ func (d *Dir) Refound(old Member) (Member, error) {
 	if err != nil {
 		return old, err
 	}
-	m := Member{Format: old.Format, Version: old.Version, ID: newID(), Name: old.Name, Cluster: newID(), Former: old.Cluster}
+	m := Member{Format: old.Format, Version: old.Version, ID: newID(), Name: old.Name, Cluster: newID(), Former: old.Cluster, Encryption: old.Encryption}
 	if old.Boot == 0 {
 		m.Former = old.Former // The cluster of the last recovery never ran.
 	}
