@@ -8,6 +8,8 @@ type Disk struct {
 	Size, Free, Reserve uint64
 	// Short says that new data is refused because of this disk.
 	Short bool
+	// Encrypted says that the member runs with --data-key.
+	Encrypted bool
 	// Indexes are the expiry index, the secondary indexes, and the links to parents.
 	// Replies are the answers that are stored for retries.
 	Records, Indexes, Feed, Replies, Log uint64
@@ -24,7 +26,7 @@ func newDisk(d *lapsev1.Disk) *Disk {
 		return nil
 	}
 	return &Disk{
-		Size: d.SizeBytes, Free: d.FreeBytes, Reserve: d.ReserveBytes, Short: d.Short,
+		Size: d.SizeBytes, Free: d.FreeBytes, Reserve: d.ReserveBytes, Short: d.Short, Encrypted: d.Encrypted,
 		Records: d.RecordsBytes, Indexes: d.IndexesBytes, Feed: d.FeedBytes, Replies: d.RepliesBytes, Log: d.LogBytes,
 		Unflushed: d.UnflushedBytes, Reclaimable: d.ReclaimableBytes, Ballast: d.BallastBytes,
 	}

@@ -32,6 +32,8 @@ type Disk struct {
 	// after the next flush falls to Reserve, and is cleared once that space is an eighth above Reserve.
 	Reserve uint64
 	Short   bool
+	// Encrypted is set if the state and the log are encrypted.
+	Encrypted bool
 }
 
 // diskState is what a member knows of its own disk.
@@ -71,7 +73,11 @@ type usageEstimate struct {
 }
 
 // Disk returns the latest measurement of this member's disk.
-func (n *Node) Disk() Disk { return n.lastMeasurement().Disk }
+func (n *Node) Disk() Disk {
+	disk := n.lastMeasurement().Disk
+	disk.Encrypted = n.config.DataKey != nil
+	return disk
+}
 
 func (n *Node) lastMeasurement() measurement {
 	if m := n.disk.latest.Load(); m != nil {
@@ -148,7 +154,7 @@ func (n *Node) spaceReport(request *pb.SpaceRequest) (*pb.SpaceResponse, error) 
 	m := n.measureDisk()
 	answer := &pb.SpaceResponse{
 		Size: m.Total, Free: m.Free, Reserve: m.Reserve, Short: m.Short, Applied: applied, ExpectedFree: m.expectedFree, Congested: m.Congested,
-		Reclaiming: m.reclaiming(),
+		Reclaiming: m.reclaiming(), Encrypted: n.Disk().Encrypted,
 	}
 	if m.plan.Small {
 		answer.Window = new(n.logWindow(m))

@@ -192,7 +192,7 @@ func (n *Node) describeDisks(ctx context.Context, s *Status) {
 	for i, r := range reports {
 		m := &s.Members[i]
 		if r != nil {
-			m.Space = &Space{Disk{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short}, spaceguard.UsageOf(r)}
+			m.Space = &Space{Disk{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short, Encrypted: r.Encrypted}, spaceguard.UsageOf(r)}
 		}
 		if r.GetShort() || r == nil && slices.Contains(s.shortOfSpace, m.Name) {
 			s.Warnings = append(s.Warnings, spaceguard.Refusal(m.Name, r).Error())

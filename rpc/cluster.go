@@ -82,7 +82,7 @@ func disk(s *node.Space) *lapsev1.Disk {
 		return nil
 	}
 	return &lapsev1.Disk{
-		SizeBytes: s.Total, FreeBytes: s.Free, ReserveBytes: s.Reserve, Short: s.Short,
+		SizeBytes: s.Total, FreeBytes: s.Free, ReserveBytes: s.Reserve, Short: s.Short, Encrypted: s.Encrypted,
 		RecordsBytes: s.Records, IndexesBytes: s.Indexes, FeedBytes: s.Feed, RepliesBytes: s.Replies, LogBytes: s.Log,
 		UnflushedBytes: s.Unflushed, ReclaimableBytes: s.Reclaimable, BallastBytes: s.Ballast,
 	}

@@ -61,6 +61,7 @@ type diskJSON struct {
 	Unflushed   uint64 `json:"unflushed_bytes"`
 	Reclaimable uint64 `json:"reclaimable_bytes"`
 	Ballast     uint64 `json:"ballast_bytes"`
+	Encrypted   bool   `json:"encrypted"`
 }
 
 func newStatusJSON(s client.Status) statusJSON {
@@ -75,7 +76,7 @@ func newStatusJSON(s client.Status) statusJSON {
 		out.Members = append(out.Members, newMemberJSON(m, s.Leader))
 		if d := m.Disk; d != nil {
 			out.Disks = append(out.Disks, diskJSON{
-				Member: m.Name, Size: d.Size, Free: d.Free, Reserve: d.Reserve, Short: d.Short,
+				Member: m.Name, Size: d.Size, Free: d.Free, Reserve: d.Reserve, Short: d.Short, Encrypted: d.Encrypted,
 				Records: d.Records, Indexes: d.Indexes, Feed: d.Feed, Replies: d.Replies, Log: d.Log,
 				Unflushed: d.Unflushed, Reclaimable: d.Reclaimable, Ballast: d.Ballast,
 			})
@@ -117,14 +118,18 @@ func (p *printer) status(s client.Status) {
 }
 
 func diskRows(members []client.Member) [][]string {
-	rows := [][]string{{"DISK", "RECORDS", "INDEXES", "FEED", "REPLIES", "LOG", "UNFLUSHED", "RECLAIMABLE", "BALLAST", "FREE", "RESERVE"}}
+	rows := [][]string{{"DISK", "RECORDS", "INDEXES", "FEED", "REPLIES", "LOG", "UNFLUSHED", "RECLAIMABLE", "BALLAST", "FREE", "RESERVE", "ENCRYPTED"}}
 	for _, m := range members {
 		if d := m.Disk; d != nil {
 			row := []string{m.Name}
 			for _, bytes := range []uint64{d.Records, d.Indexes, d.Feed, d.Replies, d.Log, d.Unflushed, d.Reclaimable, d.Ballast, d.Free, d.Reserve} {
 				row = append(row, humanize.IBytes(bytes))
 			}
-			rows = append(rows, row)
+			encrypted := "no"
+			if d.Encrypted {
+				encrypted = "yes"
+			}
+			rows = append(rows, append(row, encrypted))
 		}
 	}
 	return rows

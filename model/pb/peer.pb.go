@@ -837,7 +837,9 @@ type SpaceResponse struct {
 	// Set if it was asked for, or if the member is short of space.
 	Usage *SpaceResponse_Usage `protobuf:"bytes,9,opt,name=usage,proto3" json:"usage,omitempty"`
 	// The member's compactions are behind the writes.
-	Congested     bool `protobuf:"varint,10,opt,name=congested,proto3" json:"congested,omitempty"`
+	Congested bool `protobuf:"varint,10,opt,name=congested,proto3" json:"congested,omitempty"`
+	// The member's data directory is encrypted.
+	Encrypted     bool `protobuf:"varint,11,opt,name=encrypted,proto3" json:"encrypted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -938,6 +940,13 @@ func (x *SpaceResponse) GetUsage() *SpaceResponse_Usage {
 func (x *SpaceResponse) GetCongested() bool {
 	if x != nil {
 		return x.Congested
+	}
+	return false
+}
+
+func (x *SpaceResponse) GetEncrypted() bool {
+	if x != nil {
+		return x.Encrypted
 	}
 	return false
 }
@@ -1518,7 +1527,7 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"keepFormat\"-\n" +
 	"\fSpaceRequest\x12\x1d\n" +
 	"\n" +
-	"with_usage\x18\x01 \x01(\bR\twithUsage\"\x9f\x04\n" +
+	"with_usage\x18\x01 \x01(\bR\twithUsage\"\xbd\x04\n" +
 	"\rSpaceResponse\x12\x12\n" +
 	"\x04size\x18\x01 \x01(\x04R\x04size\x12\x12\n" +
 	"\x04free\x18\x02 \x01(\x04R\x04free\x12\x18\n" +
@@ -1532,7 +1541,8 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\x06window\x18\b \x01(\x12H\x00R\x06window\x88\x01\x01\x129\n" +
 	"\x05usage\x18\t \x01(\v2#.lapse.internal.SpaceResponse.UsageR\x05usage\x12\x1c\n" +
 	"\tcongested\x18\n" +
-	" \x01(\bR\tcongested\x1a\xd5\x01\n" +
+	" \x01(\bR\tcongested\x12\x1c\n" +
+	"\tencrypted\x18\v \x01(\bR\tencrypted\x1a\xd5\x01\n" +
 	"\x05Usage\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x18\n" +
 	"\aindexes\x18\x02 \x01(\x04R\aindexes\x12\x12\n" +

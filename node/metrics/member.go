@@ -33,6 +33,7 @@ var (
 	diskSize    = describe("lapse_disk_size_bytes", "The size of the file system of the data directory.")
 	diskReserve = describe("lapse_disk_reserve_bytes", "The free space below which new data is refused.")
 	diskShort   = describe("lapse_disk_short", "1 while new data is refused because of the member's disk.")
+	encrypted   = describe("lapse_disk_encrypted", "1 if the member's state and log are encrypted.")
 	diskUsed    = describe("lapse_disk_used_bytes", "An estimate of what one part of the data directory takes on disk.", "part")
 	unflushed   = describe("lapse_disk_unflushed_bytes", "What the member has applied and has yet to write to its state on disk.")
 )
@@ -71,6 +72,7 @@ func (s sink) member(v node.Stats) {
 		s.gauge(diskReserve, float64(v.Disk.Reserve))
 	}
 	s.gauge(diskShort, oneIf(v.Disk.Short))
+	s.gauge(encrypted, oneIf(v.Disk.Encrypted))
 	s.gauge(diskUsed, float64(v.Usage.Records), "records")
 	s.gauge(diskUsed, float64(v.Usage.Indexes), "indexes")
 	s.gauge(diskUsed, float64(v.Usage.Feed), "feed")

@@ -584,7 +584,9 @@ type Disk struct {
 	// Removed, and waiting for a compaction.
 	ReclaimableBytes uint64 `protobuf:"varint,11,opt,name=reclaimable_bytes,json=reclaimableBytes,proto3" json:"reclaimable_bytes,omitempty"`
 	// A file that the member deletes if something else fills the disk.
-	BallastBytes  uint64 `protobuf:"varint,12,opt,name=ballast_bytes,json=ballastBytes,proto3" json:"ballast_bytes,omitempty"`
+	BallastBytes uint64 `protobuf:"varint,12,opt,name=ballast_bytes,json=ballastBytes,proto3" json:"ballast_bytes,omitempty"`
+	// The member runs with --data-key, so its state and its log are encrypted.
+	Encrypted     bool `protobuf:"varint,13,opt,name=encrypted,proto3" json:"encrypted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -701,6 +703,13 @@ func (x *Disk) GetBallastBytes() uint64 {
 		return x.BallastBytes
 	}
 	return 0
+}
+
+func (x *Disk) GetEncrypted() bool {
+	if x != nil {
+		return x.Encrypted
+	}
+	return false
 }
 
 type ListMembersRequest struct {
@@ -1566,7 +1575,7 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\vkeep_format\x18\x0e \x01(\bR\n" +
 	"keepFormat\x12\"\n" +
 	"\x04disk\x18\x0f \x01(\v2\x0e.lapse.v1.DiskR\x04disk\x12A\n" +
-	"\x0eerased_through\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\rerasedThrough\"\xa5\x03\n" +
+	"\x0eerased_through\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\rerasedThrough\"\xc3\x03\n" +
 	"\x04Disk\x12\x1d\n" +
 	"\n" +
 	"size_bytes\x18\x01 \x01(\x04R\tsizeBytes\x12\x1d\n" +
@@ -1583,7 +1592,8 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\x0funflushed_bytes\x18\n" +
 	" \x01(\x04R\x0eunflushedBytes\x12+\n" +
 	"\x11reclaimable_bytes\x18\v \x01(\x04R\x10reclaimableBytes\x12#\n" +
-	"\rballast_bytes\x18\f \x01(\x04R\fballastBytes\"\x14\n" +
+	"\rballast_bytes\x18\f \x01(\x04R\fballastBytes\x12\x1c\n" +
+	"\tencrypted\x18\r \x01(\bR\tencrypted\"\x14\n" +
 	"\x12ListMembersRequest\"\x85\x01\n" +
 	"\x13ListMembersResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12*\n" +

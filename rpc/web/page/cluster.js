@@ -45,6 +45,7 @@ function status(signal) {
     ...diskParts.map((part) => [part, 'number', (m) => size(Number(m.disk[`${part.toLowerCase()}Bytes`]))]),
     ['Free', 'number', (m) => toned(m.disk.short && 'bad', size(Number(m.disk.freeBytes)))],
     ['Reserve', 'number', (m) => size(Number(m.disk.reserveBytes))],
+    ['Encrypted', null, (m) => (m.disk.encrypted ? 'yes' : 'no')],
   ], (m) => m.name, 'No member has described its disk.');
   const erased = el('p', {});
   const retained = table('What keeps data', [
