@@ -75,14 +75,13 @@ func (e *erasure) compactionEnded(info pebble.CompactionInfo) {
 }
 
 // mustRewrite reports whether a table may hold anything that was deleted or overwritten before the cutoff.
-// droppedKeys is set if a range of records or of index entries has been deleted since the cutoff.
-func (e *erasure) mustRewrite(t table, droppedKeys bool) bool {
+// rangesHoldOldKeys is the value of Store.rangesHoldOldKeys.
+func (e *erasure) mustRewrite(t table, rangesHoldOldKeys bool) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	p := t.Properties
 	switch {
-	case t.Virtual, p.NumRangeKeyDels > 0, droppedKeys && p.NumRangeDeletions > 0:
-		// However new a range is, Pebble may have cut it at the first key of an old table.
+	case t.Virtual, rangesHoldOldKeys && p.NumRangeDeletions+p.NumRangeKeyDels > 0:
 		return true
 	case t.SmallestSeqNum > e.cutoff, t.LargestSeqNum == 0:
 		// Pebble sets a key's sequence number to 0 once nothing older lies beneath it.
@@ -90,7 +89,7 @@ func (e *erasure) mustRewrite(t table, droppedKeys bool) bool {
 	case t.level != bottomLevel:
 		return true
 	}
-	return p.NumDeletions+p.SnapshotPinnedKeys > 0 && !e.rewritten[t.FileNum]
+	return p.NumDeletions+p.NumRangeKeyDels+p.SnapshotPinnedKeys > 0 && !e.rewritten[t.FileNum]
 }
 
 // Erase removes from the store's files everything that was deleted or overwritten before the call. It changes
@@ -98,7 +97,7 @@ func (e *erasure) mustRewrite(t table, droppedKeys bool) bool {
 func (s *Store) Erase(ctx context.Context, hooks EraseHooks) error {
 	s.erasing.Lock()
 	defer s.erasing.Unlock()
-	s.droppedKeys.Store(false)
+	s.rangesHoldOldKeys.Store(false)
 	if err := s.TryFlush(); err != nil {
 		return err
 	}
@@ -144,8 +143,8 @@ func (s *Store) awaitSnapshots(ctx context.Context, seq pebble.SeqNum, hooks Era
 func (s *Store) rewriteTables(ctx context.Context, e *erasure, hooks EraseHooks) error {
 	for ctx.Err() == nil {
 		tables, err := listTables(s.DB, pebble.WithProperties())
-		droppedKeys := s.droppedKeys.Load()
-		marked := slices.DeleteFunc(tables, func(t table) bool { return !e.mustRewrite(t, droppedKeys) })
+		rangesHoldOldKeys := s.rangesHoldOldKeys.Load()
+		marked := slices.DeleteFunc(tables, func(t table) bool { return !e.mustRewrite(t, rangesHoldOldKeys) })
 		if err != nil || len(marked) == 0 {
 			return err
 		}
@@ -155,8 +154,10 @@ func (s *Store) rewriteTables(ctx context.Context, e *erasure, hooks EraseHooks)
 		}
 		bottom := slices.DeleteFunc(marked, func(t table) bool { return t.level != bottomLevel || !piece.Contains(t.Smallest.UserKey) })
 		if len(bottom) > 0 {
-			// The wait lets the compaction drop the overlapping ranges too.
 			seq, err := s.overlap(bottom)
+			if !s.rangesHoldOldKeys.Load() {
+				seq = e.cutoff // Otherwise the compaction has to drop the ranges too, so no snapshot may be older than them.
+			}
 			if err == nil {
 				err = s.awaitSnapshots(ctx, seq, hooks)
 			}
@@ -206,16 +207,15 @@ func (t table) span() keys.Span {
 }
 
 // overlap makes the next compaction of some tables of the bottom level rewrite them. Pebble does that only if a
-// newer table overlaps them, so overlap writes a deletion of range keys over each. Lapse stores no range keys, so
+// newer table overlaps them, so overlap writes a deletion of range keys inside each. Lapse stores no range keys, so
 // that changes nothing that can be read. It returns the highest sequence number that it has used. The caller holds
 // s.erasing.
 func (s *Store) overlap(tables []table) (pebble.SeqNum, error) {
 	b := &Batch{Batch: s.DB.NewBatch()}
 	for _, t := range tables {
-		span, err := s.liveBoundsAround(t)
-		if b.Note(err); err == nil {
-			b.Note(b.RangeKeyDelete(span.Start, span.End, nil))
-		}
+		key, err := s.keyWithin(t)
+		b.Note(err)
+		b.Note(b.RangeKeyDelete(key, slices.Concat(key, []byte{0}), nil))
 	}
 	var seq pebble.SeqNum
 	if b.err == nil {
@@ -226,26 +226,18 @@ func (s *Store) overlap(tables []table) (pebble.SeqNum, error) {
 	return seq, b.err
 }
 
-// liveBoundsAround returns a short span that overlaps a table. Its bounds come from live keys, because they will be
-// written to the disk, and the table's own bounds may be deleted keys.
-func (s *Store) liveBoundsAround(t table) (keys.Span, error) {
-	around := keys.Between(keys.All().Start, fillerSpan.Start)
-	keepIn := func(bound *[]byte) Visitor {
-		return func(key, _ []byte) error {
-			*bound = bytes.Clone(key)
-			return ErrStop
+// keyWithin returns a key within a table's bounds. It prefers a live key, because the key will be written to the
+// disk again.
+func (s *Store) keyWithin(t table) (key []byte, _ error) {
+	err := Walk(s.DB, t.span(), func(live, _ []byte) error {
+		if t.reaches(live) {
+			key = bytes.Clone(live)
 		}
+		return ErrStop
+	})
+	if key == nil {
+		key = t.Smallest.UserKey
+		s.rangesHoldOldKeys.Store(true)
 	}
-	if fillerSpan.Contains(t.Smallest.UserKey) {
-		return fillerSpan, nil
-	}
-	if err := Walk(s.DB, keys.Between(t.Smallest.UserKey, around.End), keepIn(&around.End)); err != nil {
-		return around, err
-	}
-	if first := around.End; t.reaches(first) {
-		return keys.Between(first, slices.Concat(first, []byte{0})), nil
-	}
-	// The table has no live key, so the span reaches from the one before it to the one after it.
-	err := WalkBack(s.DB, around.Before(t.Smallest.UserKey), keepIn(&around.Start))
-	return around, err
+	return key, err
 }

@@ -2,7 +2,9 @@ package storage
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -11,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/lapse/lapse/internal/base/diskspace"
+	"github.com/lapse/lapse/internal/base/durable"
 )
 
 const (
@@ -63,12 +66,24 @@ func (fs *storeFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	for {
 		file, err := fs.FS.Create(name, category)
 		if err == nil {
-			return &storeFile{file, fs, category}, nil
+			return fs.created(file, name, category)
 		}
 		if !fs.shouldRetry(err, category) {
 			return nil, err
 		}
 	}
+}
+
+// created wraps a new file. If that is a MANIFEST or a marker, it first makes the file's name durable. Pebble creates
+// a MANIFEST, creates the marker that names it, deletes the old marker, and only then syncs the directory. On a file
+// system that can reorder those changes, a power failure could leave a store that does not open.
+func (fs *storeFS) created(file vfs.File, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if base := fs.PathBase(name); strings.HasPrefix(base, manifestPrefix) || strings.HasPrefix(base, "marker.") {
+		if err := durable.SyncDir(fs.FS, fs.PathDir(name)); err != nil {
+			return nil, errors.Join(err, file.Close())
+		}
+	}
+	return &storeFile{file, fs, category}, nil
 }
 
 // shouldRetry reports whether to repeat a write that has failed. If the disk is full it tries to make room. If

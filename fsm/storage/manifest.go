@@ -27,6 +27,8 @@ import (
 // changes that mean nothing. It ingests filler tables, which hold only the tombstone of an unused key, and excises
 // them again.
 
+const manifestPrefix = "MANIFEST-"
+
 // fillerSpan has the keys of filler tables. No key space uses them.
 var fillerSpan = keys.SpaceSpan(0xfe)
 
@@ -70,7 +72,7 @@ func (s *Store) replaceManifest(ctx context.Context) error {
 	current := s.manifest.Load()
 	names, err := s.dir.fs.List(s.path())
 	for _, name := range names {
-		digits, isManifest := strings.CutPrefix(name, "MANIFEST-")
+		digits, isManifest := strings.CutPrefix(name, manifestPrefix)
 		if number, _ := strconv.ParseUint(digits, 10, 64); isManifest && number < current {
 			// Pebble keeps one old MANIFEST, and does not mind if that is gone when it comes to delete it.
 			if removeErr := s.dir.fs.Remove(s.dir.fs.PathJoin(s.path(), name)); !errors.Is(removeErr, fs.ErrNotExist) {

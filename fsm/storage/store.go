@@ -62,8 +62,10 @@ type Store struct {
 	// erasing is held throughout Erase, and erasure is set during its compactions.
 	erasing sync.Mutex
 	erasure atomic.Pointer[erasure]
-	// droppedKeys is set when a batch deletes a range of keys that contain the keys of records.
-	droppedKeys atomic.Bool
+	// rangesHoldOldKeys is set if a range has been written, since Erase last began, that may have a deleted key for
+	// a bound. Either Erase has chosen that key, or the range covers records, and Pebble may cut it at the first key of
+	// an old table.
+	rangesHoldOldKeys atomic.Bool
 	// manifest is the number of the current MANIFEST.
 	manifest atomic.Uint64
 }
@@ -253,7 +255,7 @@ func (s *Store) Commit(b *Batch) error {
 		s.unflushed.add(b.Batch)
 		b.Note(b.Commit(pebble.NoSync))
 		if b.dropsKeys {
-			s.droppedKeys.Store(true)
+			s.rangesHoldOldKeys.Store(true)
 		}
 	}
 	return errors.Join(b.err, b.Close())
