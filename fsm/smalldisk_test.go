@@ -72,6 +72,7 @@ func TestCompactionWithoutRoomIsTriedAgain(t *testing.T) {
 	r.scatter(0, 200, origin+1)
 	r.scatter(200, 200, ttl.Never)
 	check(t, r.Sync())
+	check(t, r.store.CompactDue(t.Context())) // So that the background compactor has nothing in progress below.
 	r.sweepAll(1, origin+1)
 	hash := r.hash()
 	fs.free.Store(smallPlan.CompactionReserve - 1)
