@@ -13,7 +13,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-abuse up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-abuse up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -71,9 +71,13 @@ test-upgrade:
 demo:
 	@go run ./jepsen/demo
 
-# Inject faults under load, and check the history. These four take SEED=, DURATION= and ONLY=.
+# Inject faults under load, and check the history. These five take SEED=, DURATION= and ONLY=.
 chaos:
 	@$(CHAOS) local
+
+# The same with a short --erase-within, while every member's files are searched for removed data.
+chaos-erasure:
+	@$(CHAOS) erasure
 
 # The same while a cluster of the last release, which is built from git, is upgraded to this checkout.
 chaos-upgrade:

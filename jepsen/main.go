@@ -2,7 +2,7 @@
 // lapse processes, injects faults, and checks the recorded history against the
 // promises. It exits 1 unless every checker passes.
 //
-//	jepsen [flags] local|upgrade|compose|mutants
+//	jepsen [flags] local|erasure|upgrade|compose|mutants
 package main
 
 import (
@@ -39,10 +39,10 @@ func main() {
 	flag.StringVar(&p.out, "out", "chaos-reports", "the directory for reports")
 	flag.Parse()
 	suite := map[string]func(context.Context, plan, string) error{
-		"local": localSuite, "upgrade": upgradeSuite, "compose": composeSuite, "mutants": mutantSuite,
+		"local": localSuite, "erasure": erasureSuite, "upgrade": upgradeSuite, "compose": composeSuite, "mutants": mutantSuite,
 	}[flag.Arg(0)]
 	if suite == nil || flag.NArg() != 1 || p.duration <= 0 {
-		fmt.Fprintln(os.Stderr, "usage: jepsen [flags] local|upgrade|compose|mutants, with a duration above zero")
+		fmt.Fprintln(os.Stderr, "usage: jepsen [flags] local|erasure|upgrade|compose|mutants, with a duration above zero")
 		flag.PrintDefaults()
 		os.Exit(2)
 	}

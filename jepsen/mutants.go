@@ -21,16 +21,9 @@ func mutantSuite(ctx context.Context, p plan, dir string) error {
 	if len(chosen) < len(p.only) {
 		return fmt.Errorf("%v are not all mutants; see jepsen/mutant/catalog.go", p.only)
 	}
-	escaped, err := catchAll(ctx, p, dir, "", slices.DeleteFunc(slices.Clone(chosen), mutant.Mutant.NeedsUpgrade))
-	if err != nil {
-		return err
-	}
-	if mixed := slices.DeleteFunc(slices.Clone(chosen), func(m mutant.Mutant) bool { return !m.NeedsUpgrade() }); len(mixed) > 0 {
-		released, err := buildRelease(ctx, dir)
-		if err != nil {
-			return err
-		}
-		more, err := catchAll(ctx, p, dir, released, mixed)
+	var escaped []string
+	for _, suite := range []mutant.Suite{mutant.Local, mutant.Erasure, mutant.Upgrade} {
+		more, err := catchAll(ctx, p, dir, suite, slices.DeleteFunc(slices.Clone(chosen), func(m mutant.Mutant) bool { return m.Suite() != suite }))
 		if escaped = append(escaped, more...); err != nil {
 			return err
 		}
@@ -42,11 +35,16 @@ func mutantSuite(ctx context.Context, p plan, dir string) error {
 	return nil
 }
 
-// catchAll runs each mutant, and returns the names of those that no checker catches. If released is set, each run
-// is an upgrade from that binary.
-func catchAll(ctx context.Context, p plan, dir, released string, mutants []mutant.Mutant) (escaped []string, _ error) {
+// catchAll runs each mutant of one suite, and returns the names of those that no checker catches.
+func catchAll(ctx context.Context, p plan, dir string, suite mutant.Suite, mutants []mutant.Mutant) (escaped []string, err error) {
 	if len(mutants) == 0 {
 		return nil, nil
+	}
+	var released string
+	if suite == mutant.Upgrade {
+		if released, err = buildRelease(ctx, dir); err != nil {
+			return nil, err
+		}
 	}
 	// Run the real Lapse first. A checker that always failed would seem to catch every mutant.
 	if err := control(ctx, p, dir, released, mutants); err != nil {
@@ -71,10 +69,8 @@ func control(ctx context.Context, p plan, dir, released string, mutants []mutant
 	if err != nil {
 		return err
 	}
-	t := trial{plan: plan{seed: p.seed, duration: 3 * attemptLength, out: p.out}, name: "control", makeTarget: "chaos-mutants", quiet: true}
-	if released != "" {
-		t.name = "upgrade-control"
-	}
+	t := trial{plan: plan{seed: p.seed, duration: 3 * attemptLength, out: p.out}, makeTarget: "chaos-mutants", quiet: true}
+	t.name, t.checksErasure = string(mutants[0].Suite())+"-control", mutants[0].Suite() == mutant.Erasure
 	for _, m := range mutants {
 		t.only = append(t.only, m.Faults...)
 	}
@@ -103,6 +99,7 @@ func catch(ctx context.Context, p plan, dir, released string, m mutant.Mutant) (
 	}
 	for spent, seed := time.Duration(0), p.seed; spent < p.duration; spent, seed = spent+attemptLength, seed+1 {
 		t := trial{plan: plan{seed: seed, duration: attemptLength, only: m.Faults, out: p.out}, name: m.Name, makeTarget: "chaos-mutants ONLY=" + m.Name, quiet: true}
+		t.checksErasure = m.Suite() == mutant.Erasure
 		run, err := t.runLocally(ctx, binaries{released, binary}, dir)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return false, err

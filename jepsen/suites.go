@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/lapse/lapse/jepsen/erasure"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/nemesis"
 	"github.com/lapse/lapse/jepsen/report"
@@ -27,6 +28,20 @@ func buildRelease(ctx context.Context, dir string) (string, error) {
 
 func localSuite(ctx context.Context, p plan, dir string) error {
 	return trial{plan: p, name: "chaos", makeTarget: "chaos"}.buildAndRun(ctx, "", dir)
+}
+
+// erasureFaults leave the clocks and the set of members alone, since the check of erasure compares the cluster's
+// times with its own, and searches the first three members.
+var erasureFaults = []string{
+	"slow", "lossy", "bridge", "isolate-leader", "one-way", "kill-leader", "kill-follower", "kill-all", "terminate-leader",
+	"freeze-leader", "freeze-follower", "transfer", "wipe", "snapshot", "mid-snapshot", "mid-sweep",
+}
+
+func erasureSuite(ctx context.Context, p plan, dir string) error {
+	if p.only == nil {
+		p.only = erasureFaults
+	}
+	return trial{plan: p, name: "erasure", makeTarget: "chaos-erasure", checksErasure: true}.buildAndRun(ctx, "", dir)
 }
 
 func upgradeSuite(ctx context.Context, p plan, dir string) error {
@@ -51,9 +66,13 @@ func (t trial) buildAndRun(ctx context.Context, released, dir string) error {
 
 func (t trial) runLocally(ctx context.Context, b binaries, dir string) (*report.Run, error) {
 	// A short log, so that a member that is away for a second needs a snapshot.
+	flags := []string{"--trailing-log", "256KiB"}
+	if t.checksErasure {
+		flags = append(flags, "--erase-within", erasure.Within.String())
+	}
 	cluster, err := testcluster.New(testcluster.Config{
 		Binary: cmp.Or(b.released, b.current), Hooks: true, Dir: filepath.Join(dir, fmt.Sprint(t.name, "-", t.seed)),
-		Flags: []string{"--trailing-log", "256KiB"},
+		Flags: flags,
 	})
 	if err != nil {
 		return nil, err
@@ -63,6 +82,14 @@ func (t trial) runLocally(ctx context.Context, b binaries, dir string) (*report.
 	defer cancel()
 	if err := cluster.Start(starting); err != nil {
 		return nil, err
+	}
+	if t.checksErasure {
+		db, err := cluster.Dial(starting)
+		if err != nil {
+			return nil, err
+		}
+		defer func() { _ = db.Close() }() // Its calls have all ended.
+		t.erasure = &erasure.Check{DB: db, Members: cluster.Members}
 	}
 	t.timeline = &history.Timeline{}
 	local := &nemesis.Local{Cluster: cluster, Timeline: t.timeline}

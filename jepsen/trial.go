@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lapse/lapse/jepsen/erasure"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/nemesis"
 	"github.com/lapse/lapse/jepsen/report"
@@ -26,6 +27,9 @@ type trial struct {
 	timeline         *history.Timeline
 	// upgrade is nil unless the cluster begins on the last release.
 	upgrade *nemesis.Upgrade
+	// checksErasure is set if the members run with a short --erase-within. erasure then has their files searched.
+	checksErasure bool
+	erasure       *erasure.Check
 	// logs returns what the members have logged.
 	logs  func() string
 	quiet bool
@@ -61,6 +65,11 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 	if err := clients.Prepare(ctx); err != nil {
 		return nil, err
 	}
+	if t.erasure != nil {
+		if err := t.erasure.Prepare(ctx); err != nil {
+			return nil, err
+		}
+	}
 	campaign := &nemesis.Campaign{Target: t.target, Schedule: schedule, Clients: clients, Upgrade: t.upgrade}
 	if !t.quiet {
 		fmt.Println(t.command())
@@ -74,7 +83,16 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 	working, stopWorking := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	workers.Go(func() { clients.Run(working, t.seed) })
+	if t.erasure != nil {
+		workers.Go(func() { t.erasure.Plant(working) })
+		workers.Go(func() { t.erasure.Watch(working) })
+	}
 	recovered := campaign.Run(ctx, t.duration)
+	if t.erasure != nil && recovered {
+		if err := t.erasure.Calm(ctx); err != nil {
+			t.erasure.Fail(err)
+		}
+	}
 	stopWorking()
 	workers.Wait()
 	run.End, run.Faults, run.Ops = time.Now(), campaign.Faults, clients.History.Ops()
@@ -90,6 +108,9 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 		}
 	}
 	run.Verdicts = slices.Concat(workload.Check(run.Ops, t.timeline), feedVerdicts, campaign.Verdicts())
+	if t.erasure != nil {
+		run.Verdicts = append(run.Verdicts, t.erasure.Finish(ctx))
+	}
 	if err = run.Write(t.reportPath()); err == nil && run.Result() != history.Passed {
 		err = os.WriteFile(strings.TrimSuffix(t.reportPath(), "html")+"log", []byte(t.logs()), 0o600)
 	}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/testkit/markers"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
@@ -200,4 +201,18 @@ func TestSmallDiskWithNoRoomToStartSaysSo(t *testing.T) {
 	if status := need(m.AwaitExit(s.ctx))(t); status != 2 || !strings.Contains(m.LogTail(1), "is full") {
 		t.Errorf("the member ended with %d, after %q", status, m.LogTail(1))
 	}
+}
+
+func TestSmallDiskThatTakesNoNewDataStillErases(t *testing.T) {
+	s := startOnDisks(t, alone, smallDisk)
+	records, key, body := s.db.Collection("records"), markers.New(), markers.New()
+	need(records.Put(s.ctx, key, body))(t)
+	acknowledged := s.fill(records, 4, 64<<10)
+	s.requireOnDisk(2, key, body)
+	if receipt := need(records.Erase(s.ctx, key))(t); receipt.Erased != 1 {
+		t.Errorf("the receipt is %+v", receipt)
+	}
+	s.requireOnDisk(0, key, body)
+	s.holds(records, acknowledged)
+	s.keepsReserve(mebibyte)
 }

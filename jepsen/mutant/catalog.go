@@ -3,11 +3,46 @@ package mutant
 import "slices"
 
 // All is every mutant that the chaos suite has to catch.
-var All = slices.Concat(ofOneRelease, ofAnUpgrade)
+var All = slices.Concat(ofOneRelease, ofErasure, ofAnUpgrade)
 
-// NeedsUpgrade reports whether the bug shows only in a cluster that began on the last release.
-func (m Mutant) NeedsUpgrade() bool {
-	return slices.ContainsFunc(ofAnUpgrade, func(other Mutant) bool { return other.Name == m.Name })
+// Suite is a kind of run.
+type Suite string
+
+// A bug of the suite Upgrade shows only in a cluster that began on the last release, and one of Erasure only if the
+// members' files are searched.
+const (
+	Local   Suite = "local"
+	Erasure Suite = "erasure"
+	Upgrade Suite = "upgrade"
+)
+
+// Suite returns the kind of run in which the bug shows.
+func (m Mutant) Suite() Suite {
+	switch same := func(other Mutant) bool { return other.Name == m.Name }; {
+	case slices.ContainsFunc(ofAnUpgrade, same):
+		return Upgrade
+	case slices.ContainsFunc(ofErasure, same):
+		return Erasure
+	}
+	return Local
+}
+
+var ofErasure = []Mutant{
+	{
+		Name: "unerased-log", Bug: "a pass cuts the log, and leaves the entries in its file",
+		Faults: []string{"transfer"}, CaughtBy: "erasure",
+		edits: []edit{{"node/erasure/eraser.go", "return e.log.Rewrite(ctx)", "return nil"}},
+	},
+	{
+		Name: "unerased-tables", Bug: "a pass rewrites no tables",
+		Faults: []string{"transfer"}, CaughtBy: "erasure",
+		edits: []edit{{"fsm/storage/erase.go", "if err != nil || len(marked) == 0 {", "if err != nil || len(marked) >= 0 {"}},
+	},
+	{
+		Name: "unerased-manifest", Bug: "a pass leaves the MANIFEST as it is",
+		Faults: []string{"transfer"}, CaughtBy: "erasure",
+		edits: []edit{{"fsm/storage/erase.go", "return s.replaceManifest(ctx)", "return nil"}},
+	},
 }
 
 var ofAnUpgrade = []Mutant{

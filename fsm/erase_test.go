@@ -1,0 +1,216 @@
+package fsm
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/lapse/lapse/fsm/query/redaction"
+	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/testkit/markers"
+)
+
+// eraser drives an erase as a member does, and has the words of TestScripts to set it up.
+type eraser struct {
+	*script
+	t *testing.T
+}
+
+func newEraser(t *testing.T, lines ...string) eraser {
+	e := eraser{&script{replica: newestReplica(t)}, t}
+	e.do(lines...)
+	return e
+}
+
+// do runs lines of a script, and returns what they print. A word that starts with @ stands for a marker.
+func (e eraser) do(lines ...string) string {
+	e.out = nil
+	for _, text := range lines {
+		e.run(e.parse(marked(text)))
+	}
+	return strings.Join(e.out, "\n")
+}
+
+var markerWords = map[string]string{}
+
+func init() {
+	for _, word := range strings.Fields("ada bob kid grandkid other body1 body2 body3") {
+		markerWords[word] = markers.New()
+	}
+}
+
+func marked(text string) string {
+	for word, marker := range markerWords {
+		text = strings.ReplaceAll(text, "@"+word, marker)
+	}
+	return text
+}
+
+// erase erases a key, or what a filter matches, and returns the counts of its receipt.
+func (e eraser) erase(collection, keyOrFilter string) (erased, held uint64, steps int) {
+	s, command := redaction.Selection{Collection: collection, Key: []byte(marked(keyOrFilter))}, &pb.Erase{Collection: collection}
+	if strings.HasPrefix(keyOrFilter, "{") {
+		var err error
+		command.Filter = e.parse("erase where=" + marked(keyOrFilter)).document("where")
+		s.Filter, err = validate.ParseFilter(command.Filter)
+		check(e.t, err)
+	}
+	for done := false; !done; steps++ {
+		e.read(func(v *state.View) {
+			plan, err := redaction.Find(context.Background(), v, s)
+			check(e.t, err)
+			check(e.t, plan.Redact(context.Background(), v, 0, func(r *pb.Redact) error {
+				check(e.t, validate.Redact(r))
+				outcome := e.apply(v.Clock(), &pb.Command{Kind: &pb.Command_Redact{Redact: r}})[0].Deleted
+				same(e.t, "what a redaction has examined", int(outcome.Examined), len(r.Events)+len(r.Replies))
+				return nil
+			}))
+			command.Records = plan.Records
+			outcome := e.apply(v.Clock(), &pb.Command{Kind: &pb.Command_Erase{Erase: command}})[0].Deleted
+			same(e.t, "the records that an erase has examined", int(outcome.Examined), len(plan.Records))
+			erased, held, done, s.Cursor = erased+outcome.Deleted, held+plan.Held, plan.Done, plan.Cursor
+		})
+	}
+	e.hash()
+	e.replyUsage()
+	return erased, held, steps
+}
+
+// stateHas requires the state to hold the markers of exactly some words, out of those given. A word after ! is absent.
+func (e eraser) stateHas(words string) {
+	e.t.Helper()
+	stream := e.export()
+	for word := range strings.FieldsSeq(words) {
+		name, absent := strings.CutPrefix(word, "!")
+		if bytes.Contains(stream, []byte(markerWords[name])) == absent {
+			e.t.Errorf("%s is in the state: %v", name, absent)
+		}
+	}
+}
+
+func (e eraser) erases(collection, keyOrFilter string, wantErased, wantHeld uint64) {
+	e.t.Helper()
+	erased, held, _ := e.erase(collection, keyOrFilter)
+	same(e.t, "the records erased and held", [2]uint64{erased, held}, [2]uint64{wantErased, wantHeld})
+}
+
+func TestEraseTakesAFamilyOutOfRecordsFeedsAndReplies(t *testing.T) {
+	e := newEraser(t, "set users feed=values", "set notes feed=values",
+		`put users/@ada value={"v":"@body1<x:200>"}`, `put users/@bob value={"v":"@body3"}`,
+		`put notes/@kid value=@body2 parent=users/@ada id=1 issued=0s`, `put notes/@grandkid parent=notes/@kid`,
+		"touch users/@ada get id=2 issued=0s", "touch users/@bob get id=3 issued=0s", "put users/@ada if-absent id=4 issued=0s")
+	e.stateHas("ada kid grandkid body1 body2")
+	events := strings.Count(e.do("feed users", "feed notes"), "\n")
+
+	e.erases("users", "@ada", 3, 0)
+	e.stateHas("!ada !kid !grandkid !body1 !body2 bob body3")
+	same(t, "the number of events", strings.Count(e.do("feed users", "feed notes"), "\n"), events+3)
+	// No retry applies again. The reply about another record is whole.
+	for line, want := range map[string]string{
+		"put notes/@kid value=@body2 parent=users/@ada id=1 issued=0s": "unknown: the write was applied, and its reply has been erased",
+		"touch users/@ada get id=2 issued=0s":                          "unknown: the write was applied, and its reply has been erased",
+		"touch users/@bob get id=3 issued=0s":                          marked("@body3"),
+		"put users/@ada if-absent id=4 issued=0s":                      "condition failed: the details have been removed by an erase",
+	} {
+		if got := e.do(line); !strings.Contains(got, want) {
+			t.Errorf("%s: got %q, want %q", line, got, want)
+		}
+	}
+	e.stateHas("!ada !kid")
+	// A new record under the key gets replies that do not depend on the redacted base.
+	again := []string{`put users/@ada value={"v":"@other<y:200>"}`, "touch users/@ada get id=5 issued=0s"}
+	if first := e.do(again...); !strings.HasSuffix(first, e.do(again[1])) {
+		t.Errorf("the retry of a later write differs from %q", first)
+	}
+}
+
+func TestEraseFindsWhatHasExpiredOrIsWaitingForItsCascade(t *testing.T) {
+	e := newEraser(t, "set users feed=values", `put users/@ada value={"v":"@body1"} ttl=1s`, `put users/@bob value={"v":"@body3"} ttl=1s`,
+		"put notes/@kid parent=users/@ada", "put slow/@grandkid value=@body2 parent=notes/@kid", "put slow/@other parent=users/@bob", "pause slow")
+	e.sweepAll(1, origin+2000)
+	cascade := sweepOf(2)
+	cascade.GetSweep().Batches[0].Cascade = 10
+	e.apply(origin+2000, cascade)
+	same(t, "what is stored", e.do("count users scope=expired", "count notes scope=expired", "count slow scope=expired"), "0\n0\n2")
+
+	// The filter matches only an image. The grandchild is known only by way of the event of the child's cascade.
+	e.erases("users", `{"v":"@body1"}`, 1, 0)
+	e.stateHas("!ada !kid !grandkid !body1 !body2 bob body3 other")
+	e.erases("users", "@bob", 1, 0)
+	e.stateHas("!bob !body3 !other")
+}
+
+func TestEraseCountsAndLeavesHeldRecordsWithTheirEvents(t *testing.T) {
+	e := newEraser(t, "set users feed=values", `put users/@ada value={"who":1,"v":"@body1"}`, `put users/@bob value={"who":1,"v":"@body2"}`,
+		"put notes/@kid parent=users/@bob", "hold users/@bob")
+	e.erases("users", `{"who":1}`, 1, 2)
+	e.stateHas("!ada !body1 bob kid body2")
+	if feed := e.do("feed users"); strings.Count(feed, marked("@bob")) != 2 {
+		t.Errorf("the events of the held record have changed:\n%s", feed)
+	}
+}
+
+func TestEraseByFilterKeepsARecordThatNoLongerMatches(t *testing.T) {
+	e := newEraser(t, "set users feed=values", `put users/@ada value={"who":1,"v":"@body1"}`, `put users/@ada value={"who":2,"v":"@body2"}`)
+	e.erases("users", `{"who":1}`, 0, 0)
+	e.stateHas("!body1 ada body2")
+}
+
+func TestEraseOfALargeFamilyGoesInStepsFromTheLeavesUp(t *testing.T) {
+	e := newEraser(t, `put users/@ada value={"who":1}`, `put users/@bob value={"who":1}`)
+	for batch := range 5 {
+		var ops []*pb.Operation
+		for i := range 500 {
+			ops = append(ops, e.parse(marked(fmt.Sprintf("put notes/@kid-%d-%d parent=users/@ada", batch, i))).operation())
+		}
+		e.apply(origin, writeOf(ops...))
+	}
+	if erased, _, steps := e.erase("users", `{"who":1}`); erased != 2502 || steps != 2 {
+		t.Errorf("erased %d records in %d steps", erased, steps)
+	}
+	e.stateHas("!ada !bob !kid")
+}
+
+func TestEraseRedactsTheReceiptsThatAreAboutItsRecords(t *testing.T) {
+	e := newEraser(t, "put users/@ada", "put users/@bob")
+	commands := map[string]*pb.Command{}
+	for word, key := range map[string]string{"body1": "@ada", "body2": "", "body3": "@bob"} {
+		subjects := reply.SubjectsOf([]*pb.Name{{Collection: "users", Key: []byte(marked(key))}})
+		commands[word] = writeOf()
+		commands[word].Receipt = &pb.Receipt{Id: []byte(word), Slot: []byte(word), Reply: bytes.Repeat([]byte(markerWords[word]), 20), Subjects: subjects}
+		e.apply(origin, commands[word])
+	}
+	e.erases("users", "@ada", 1, 0)
+	e.stateHas("!body1 !body2 body3")
+	for word, command := range commands {
+		results, err := e.try(e.entry(origin, command))
+		check(t, err)
+		if lost := results[0].Failure.GetReplyLost(); lost == (word == "body3") || !lost && results[0].EarlierReply == nil {
+			t.Errorf("the retry of %s got %v", word, results[0])
+		}
+	}
+}
+
+func TestEraseRedactsWhatFormat1HasStored(t *testing.T) {
+	e := eraser{&script{replica: newReplica(t)}, t}
+	e.do("set users feed=values", "put users/@ada value=@body1 id=1 issued=0s", "take users/@ada receipt=1 reply=@body2", "raise")
+	e.erases("users", "@ada", 0, 0)
+	e.stateHas("!ada !body1 !body2")
+	if got := e.do("take users/@ada receipt=1 reply=@body2"); !strings.Contains(got, "its reply has been erased") {
+		t.Errorf("the retry got %q", got)
+	}
+}
+
+func TestEraseOfAnUnknownCollectionIsRefused(t *testing.T) {
+	newEraser(t, "put users/ada").read(func(v *state.View) {
+		if _, err := redaction.Find(t.Context(), v, redaction.Selection{Collection: "user", Key: []byte("ada")}); !errcode.Is(err, errcode.NotFound) {
+			t.Errorf("got %v", err)
+		}
+	})
+}

@@ -1,0 +1,175 @@
+package erasure
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/markers"
+	"github.com/lapse/lapse/testkit/testcluster"
+)
+
+// Within is the --erase-within that the members have to run with.
+const Within = 5 * time.Second
+
+// byErase is how the markers of an erase are released.
+const byErase = "an erase"
+
+// Check is the state of the check in one run. It fails if a member's files hold a marker that was released before
+// the member's erased_through. Once the faults are over, it also fails if they hold one for longer than Within. The
+// members' clocks must be this machine's.
+type Check struct {
+	DB      *client.DB
+	Members []*testcluster.Member
+
+	live   []string
+	rounds int
+
+	mu       sync.Mutex
+	released map[string]release
+	// calmSince is when the cluster had recovered from the last fault; zero before that.
+	calmSince time.Time
+	verdict   history.Verdict
+	// These count the searches of a member, and the markers that had to be gone by each rule at the last search.
+	searches, dueByReport, dueByBound int
+	// sawLog is set once a marker has been found in a log.
+	sawLog bool
+}
+
+// release says how a marker was released, and a time by which that had happened.
+type release struct {
+	how string
+	by  time.Time
+}
+
+func (c *Check) release(how string, by time.Time, markers []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.released == nil {
+		c.released = map[string]release{}
+	}
+	for _, marker := range markers {
+		c.released[marker] = release{how, by}
+	}
+}
+
+// Watch searches the members' files again and again, until ctx ends.
+func (c *Check) Watch(ctx context.Context) {
+	for wait.For(ctx, 700*time.Millisecond) {
+		_, _ = c.searchAll(ctx) // A fault can keep it from getting the status, or from reading a member's files.
+	}
+}
+
+// searchAll searches each member's files, and returns whether it has found every live marker in the tables of each.
+func (c *Check) searchAll(ctx context.Context) (sawLive bool, _ error) {
+	status, err := c.DB.Status(ctx)
+	if err != nil {
+		return false, err
+	}
+	sawLive = true
+	for _, m := range c.Members {
+		var through time.Time
+		if i := slices.IndexFunc(status.Members, func(listed client.Member) bool { return listed.Name == m.Name }); i >= 0 && status.Members[i].Reachable {
+			through = status.Members[i].ErasedThrough
+		}
+		if status.Erasure.Through.After(through) {
+			through = status.Erasure.Through
+		}
+		c.mu.Lock()
+		began, released := time.Now(), maps.Clone(c.released)
+		c.mu.Unlock()
+		found, err := markers.Search(vfs.Default, m.DataDir)
+		if err != nil {
+			return false, err
+		}
+		c.judge(m.Name, found, released, through, began)
+		sawLive = sawLive && !slices.ContainsFunc(c.live, func(marker string) bool { return !found.In(marker, ".sst") })
+	}
+	return sawLive, nil
+}
+
+// judge checks what a search of one member has found. The search began after the member had reported through, and
+// after the markers in released were released.
+func (c *Check) judge(member string, found markers.Found, released map[string]release, through, began time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.searches, c.dueByReport, c.dueByBound = c.searches+1, 0, 0
+	for marker, r := range released {
+		c.sawLog = c.sawLog || found.In(marker, "raft.db")
+		var broken string
+		if !c.calmSince.IsZero() && r.by.After(c.calmSince) && began.Sub(r.by) > Within {
+			c.dueByBound, broken = c.dueByBound+1, fmt.Sprintf("%v after that", began.Sub(r.by).Round(time.Millisecond))
+		}
+		if r.how == byErase {
+			broken = "after its receipt"
+		} else if r.by.Before(through) {
+			c.dueByReport, broken = c.dueByReport+1, fmt.Sprintf("although erased_through is %v later", through.Sub(r.by).Round(time.Millisecond))
+		}
+		if broken != "" && found[marker] != nil {
+			history.Fail[time.Time](&c.verdict, nil, "%s holds a marker that %s released, %s, in %v", member, r.how, broken, found[marker])
+		}
+	}
+}
+
+// Calm runs once the faults are over, while the workloads and Plant go on. It waits for the members to catch up with
+// their erasure, and then checks the bound on a busy cluster.
+func (c *Check) Calm(ctx context.Context) error {
+	if err := c.awaitErasedThrough(ctx, time.Now()); err != nil {
+		return err
+	}
+	c.mu.Lock()
+	c.calmSince = time.Now()
+	c.mu.Unlock()
+	wait.For(ctx, Within+3*time.Second)
+	return c.eraseOne(ctx)
+}
+
+// Finish runs once everything else has stopped. It checks the bound on a cluster that has become idle.
+func (c *Check) Finish(ctx context.Context) history.Verdict {
+	_, afterErase := c.searchAll(ctx)
+	c.removeInEveryWay(ctx)
+	wait.For(ctx, Within)
+	sawLive, err := c.searchAll(ctx)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.verdict.Checker = "erasure"; err != nil || afterErase != nil {
+		return c.verdict.Conclude(false, "the files could not be searched: %v", errors.Join(afterErase, err))
+	}
+	return c.verdict.Conclude(sawLive && c.sawLog && c.dueByReport > 0 && c.dueByBound > 0,
+		"%d searches of a member's files for %d released markers, of which %d had to be gone by erased_through and %d by the bound of %v; "+
+			"live markers found in every member's tables: %v, and released ones in a log: %v",
+		c.searches, len(c.released), c.dueByReport, c.dueByBound, Within, sawLive, c.sawLog)
+}
+
+// catchUpBound is how long the members may take to erase what the faults have left.
+const catchUpBound = time.Minute
+
+func (c *Check) awaitErasedThrough(ctx context.Context, t time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, catchUpBound)
+	defer cancel()
+	var last client.Erasure
+	for wait.For(ctx, 100*time.Millisecond) {
+		if status, err := c.DB.Status(ctx); err == nil {
+			if last = status.Erasure; last.Through.After(t) {
+				return nil
+			}
+		}
+	}
+	return fmt.Errorf("erasure has not caught up %v after the last fault: %+v", catchUpBound, last)
+}
+
+// Fail records that the cluster did not do what the check asked of it.
+func (c *Check) Fail(err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	history.Fail[time.Time](&c.verdict, nil, "%v", err)
+}
