@@ -38,9 +38,6 @@ var erasureFaults = []string{
 }
 
 func erasureSuite(ctx context.Context, p plan, dir string) error {
-	if p.only == nil {
-		p.only = erasureFaults
-	}
 	return trial{plan: p, name: "erasure", makeTarget: "chaos-erasure", checksErasure: true}.buildAndRun(ctx, "", dir)
 }
 

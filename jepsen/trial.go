@@ -49,7 +49,11 @@ func (t trial) reportPath() string {
 
 // run returns an error only if the suite itself could not do its work.
 func (t trial) run(ctx context.Context) (run *report.Run, err error) {
-	schedule, err := nemesis.NewSchedule(t.seed, t.target.Kinds(), t.only)
+	kinds := t.target.Kinds()
+	if t.erasure != nil {
+		kinds = slices.DeleteFunc(kinds, func(k nemesis.Kind) bool { return !slices.Contains(erasureFaults, k.Name) })
+	}
+	schedule, err := nemesis.NewSchedule(t.seed, kinds, t.only)
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +84,7 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 	watching, stopWatching := context.WithCancel(ctx)
 	defer stopWatching()
 	feed := clients.Watch(watching)
+	feed.OthersWrite = t.erasure != nil
 	working, stopWorking := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	workers.Go(func() { clients.Run(working, t.seed) })

@@ -35,6 +35,8 @@ type Stats struct {
 	Erasure       Erasure
 	ErasedThrough ttl.Time
 	ErasurePasses uint64
+	// Erasing is set while a pass rewrites this member's tables.
+	Erasing bool
 
 	Disk        Disk
 	Usage       diskspace.Usage
@@ -76,7 +78,7 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 		v.Peers = append(v.Peers, peer)
 	}
 	v.Erasure = n.askErasure(ctx, &pb.ErasureRequest{}, unreachable...)
-	v.ErasedThrough, v.ErasurePasses = ttl.Time(n.eraser.Report(0).Through), n.eraser.Passes()
+	v.ErasedThrough, v.ErasurePasses, v.Erasing = ttl.Time(n.eraser.Report(0).Through), n.eraser.Passes(), n.eraser.Rewriting()
 	v.Version, v.Format, v.MaxFormat = n.config.Version, n.Format(), pb.MaxFormat
 	n.readRaft(&v)
 	_, v.ClockAhead = n.clock.Ahead()

@@ -7,7 +7,8 @@ import (
 
 // A large log entry takes long to apply, and every request waits behind it. It takes several times as long while a
 // compaction runs, and its own writes cause compactions. So while large entries are arriving, a compaction rests
-// for as long as it has worked. A compaction for an erasure that is in no hurry rests for longer still.
+// for as long as it has worked. A compaction for an erasure rests for as long as spreads the erasure over the
+// time that it has been given.
 const (
 	// LargeEntry is the size from which a log entry delays small requests by more than they should wait.
 	LargeEntry = 2 << 20
@@ -15,8 +16,10 @@ const (
 	largeEntryWindow = time.Second
 	// A compaction works for at least minWork between two rests, and rests for up to maxRest.
 	minWork, maxRest = 5 * time.Millisecond, 100 * time.Millisecond
-	// eraseRests is how many times as long as it has worked a compaction for an erasure rests.
-	eraseRests = 3
+	// A compaction for an erasure rests up to maxEraseRests times as long as it has worked, and for up to maxEraseRest.
+	maxEraseRests, maxEraseRest = 31, 200 * time.Millisecond
+	// erasePerByte is about twice the time that an erasure takes for each byte that it rewrites.
+	erasePerByte = 10 * time.Nanosecond
 	// maxFlushesBehind is how many flushes may happen during a compaction before it stops resting. Writes would
 	// stall at three times that number.
 	maxFlushesBehind = 16
@@ -25,8 +28,9 @@ const (
 // compactionPace slows the compaction in progress. Pebble runs one at a time. Times are in Unix nanoseconds.
 type compactionPace struct {
 	largeEntryAt atomic.Int64
-	// erasing is set during the compactions of an erasure. They rest until the time eraseSlowlyUntil.
-	erasing          atomic.Bool
+	// During the compactions of an erasure, eraseBytes is how much it may have left to rewrite, and otherwise it is 0.
+	// They rest until the time eraseSlowlyUntil.
+	eraseBytes       atomic.Int64
 	eraseSlowlyUntil atomic.Int64
 	// workingSince is when the compaction began to write or last rested; 0 between compactions.
 	workingSince  atomic.Int64
@@ -48,16 +52,24 @@ func (p *compactionPace) rest(now time.Time, flushes uint64) time.Duration {
 	if worked < minWork {
 		return 0
 	}
-	var rest time.Duration
-	switch {
-	case flushes-p.flushesBefore.Load() >= maxFlushesBehind:
-	case p.erasing.Load() && now.UnixNano() < p.eraseSlowlyUntil.Load():
-		rest = min(eraseRests*worked, maxRest)
-	case time.Duration(now.UnixNano()-p.largeEntryAt.Load()) <= largeEntryWindow:
-		rest = min(worked, maxRest)
+	rest := p.eraseRest(now, worked)
+	if time.Duration(now.UnixNano()-p.largeEntryAt.Load()) <= largeEntryWindow {
+		rest = max(rest, min(worked, maxRest))
+	}
+	if flushes-p.flushesBefore.Load() >= maxFlushesBehind {
+		rest = 0
 	}
 	p.workingSince.Store(now.Add(rest).UnixNano())
 	return rest
+}
+
+// eraseRest returns how long a compaction for an erasure can rest after it has worked, and still end in time.
+func (p *compactionPace) eraseRest(now time.Time, worked time.Duration) time.Duration {
+	work, left := time.Duration(p.eraseBytes.Load())*erasePerByte, time.Duration(p.eraseSlowlyUntil.Load()-now.UnixNano())
+	if work == 0 || left <= work {
+		return 0
+	}
+	return min(worked*min(left/work-1, maxEraseRests), maxEraseRest)
 }
 
 func (p *compactionPace) ended() { p.workingSince.Store(0) }

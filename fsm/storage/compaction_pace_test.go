@@ -28,3 +28,24 @@ func TestCompactionRestsOnlyBesideLargeEntriesAndWhileItKeepsUp(t *testing.T) {
 	expect(2*maxRest, 31, maxRest)
 	expect(largeEntryWindow, 31, 0)
 }
+
+func TestErasureIsSpreadOverTheTimeThatItHas(t *testing.T) {
+	now := time.Now()
+	for _, tc := range []struct {
+		bytes      int64
+		left, want time.Duration
+	}{
+		{0, time.Hour, 0},
+		{1e9, time.Hour, maxEraseRests * minWork},
+		{1e9, 40 * time.Second, 3 * minWork},
+		{1e9, 5 * time.Second, 0},
+		{1e9, -time.Second, 0},
+	} {
+		var p compactionPace
+		p.eraseBytes.Store(tc.bytes)
+		p.eraseSlowlyUntil.Store(now.Add(tc.left).UnixNano())
+		if got := p.eraseRest(now, minWork); got != tc.want {
+			t.Errorf("with %d bytes and %v left, it rests for %v, want %v", tc.bytes, tc.left, got, tc.want)
+		}
+	}
+}

@@ -193,11 +193,16 @@ func (s *Store) pieceFrom(t table) (keys.Span, error) {
 }
 
 func (s *Store) compactPiece(ctx context.Context, piece keys.Span) error {
-	s.dir.pace.erasing.Store(true)
-	defer s.dir.pace.erasing.Store(false)
 	if s.plan.Small {
-		return s.CompactPartitions(ctx, piece)
+		return s.CompactPartitions(ctx, piece) // It does not rest, since writers may be waiting for other compactions.
 	}
+	// The pieces go in order of key, so the rest of the erasure is among the later keys.
+	left, err := s.Size(keys.Between(piece.Start, keys.All().End))
+	if err != nil {
+		return err
+	}
+	s.dir.pace.eraseBytes.Store(int64(left))
+	defer s.dir.pace.eraseBytes.Store(0)
 	return s.compact(ctx, piece.Start, piece.End)
 }
 

@@ -60,8 +60,8 @@ func (f *Feed) checkFeed(ops []history.Op) history.Verdict {
 	}
 	slices.SortStableFunc(all, func(a, b event) int { return cmp.Compare(a.Revision, b.Revision) })
 	for i, e := range all {
-		if e.Revision != uint64(i+1) || i > 0 && e.Time.Before(all[i-1].Time) {
-			history.Fail(&v, all[max(i-5, 0):i+1], "revision %d does not have exactly one event, in the order of time", i+1)
+		if !f.OthersWrite && e.Revision != uint64(i+1) || i > 0 && (e.Revision == all[i-1].Revision || e.Time.Before(all[i-1].Time)) {
+			history.Fail(&v, all[max(i-5, 0):i+1], "up to revision %d, not every revision has exactly one event, in the order of time", e.Revision)
 			break
 		}
 	}

@@ -61,6 +61,10 @@ type transcript struct {
 
 // Feed is what watchers saw during a run, and what was there at its end.
 type Feed struct {
+	// OthersWrite is set if the run also writes to collections whose feeds are off. Their changes take revisions
+	// and have no events, so a revision without an event is then no violation.
+	OthersWrite bool
+
 	collections map[string]*feedOf
 	moves       atomic.Int64
 	watchers    sync.WaitGroup

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
@@ -61,7 +62,8 @@ type Eraser struct {
 	log     *logstore.Store
 	progress
 	// changed is nudged when the time of the next step may have changed.
-	changed chan struct{}
+	changed   chan struct{}
+	rewriting atomic.Bool
 }
 
 // New returns an Eraser that continues from what the data directory records. It must be told of the state, with
@@ -159,6 +161,7 @@ func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
 	if e.machine.EraseSlowlyUntil(began.Add(e.after(oldest, slowUntil).Std().Sub(point.Time.Std()))); e.hurried() {
 		e.machine.EraseSlowlyUntil(began)
 	}
+	e.rewriting.Store(true)
 	err = e.machine.EraseFiles(ctx, func(waiting bool) {
 		if waiting {
 			e.setWaitingFor(waitingForReaders)
@@ -166,7 +169,7 @@ func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
 			e.setWaitingFor("")
 		}
 	})
-	if err != nil {
+	if e.rewriting.Store(false); err != nil {
 		return err
 	}
 	tables := time.Since(began)
@@ -256,3 +259,6 @@ func (e *Eraser) WaitingForReaders() bool {
 	defer e.mu.Unlock()
 	return e.waitingFor == waitingForReaders
 }
+
+// Rewriting reports whether a pass is rewriting the state's tables, which is nearly all of its work.
+func (e *Eraser) Rewriting() bool { return e.rewriting.Load() }
