@@ -164,3 +164,49 @@ func TestEncryptTreeSurvivesAPowerLossAtEveryStep(t *testing.T) {
 		}
 	}
 }
+
+// A power loss can leave zeros in a file, and those decrypt to noise. Pebble must recover from that too.
+func TestPebbleSurvivesAPowerLossAtEveryStep(t *testing.T) {
+	t.Parallel()
+	key, disk, r := NewDirectoryKey(), vfs.NewCrashableMem(), rand.New(rand.NewPCG(2, 2))
+	open := func(files vfs.FS) *pebble.DB {
+		return must(pebble.Open("/db", &pebble.Options{FS: key.FS(files), DisableWAL: true, MaxManifestFileSize: 1, Logger: quiet{pebble.DefaultLogger}}))
+	}
+	var mu sync.Mutex
+	var flushed byte
+	crashes := map[vfs.FS]byte{}
+	db := open(errorfs.Wrap(disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		mu.Lock()
+		defer mu.Unlock()
+		if flushed > 0 && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
+			// Only the contents of files are torn. With or without encryption, Pebble needs the name of a new
+			// MANIFEST to reach the disk no later than the name of its marker.
+			if err := durable.SyncDir(disk, "/db"); err != nil {
+				return err
+			}
+			crashes[disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: r})] = flushed
+		}
+		return nil
+	})))
+	for i := range byte(4) {
+		// A long key makes the MANIFEST's record of the table span several blocks.
+		check(t, errors.Join(db.Set(bytes.Repeat([]byte{i}, 6000), random(9000), pebble.NoSync), db.Flush()))
+		mu.Lock()
+		flushed++
+		mu.Unlock()
+	}
+	check(t, db.Close())
+	for crashed, flushed := range crashes {
+		db := open(crashed)
+		for i := range flushed {
+			_, closer, err := db.Get(bytes.Repeat([]byte{i}, 6000))
+			check(t, err)
+			check(t, closer.Close())
+		}
+		check(t, db.Close())
+	}
+}
+
+type quiet struct{ pebble.Logger }
+
+func (quiet) Infof(string, ...any) {}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"golang.org/x/text/encoding/unicode"
 )
 
@@ -101,5 +102,22 @@ func TestSealerChangesItsSaltWhenThatIsUsedUp(t *testing.T) {
 	}
 	if len(messages) != 2*cachedSalts || len(s.derived) > cachedSalts {
 		t.Errorf("it used %d salts, and keeps %d keys", len(messages), len(s.derived))
+	}
+}
+
+// What has been stored must stay readable, so these values never change.
+func TestStoredFormsStayReadable(t *testing.T) {
+	const (
+		id      = "da7e2811a369"
+		wrapped = "ac50033b3e3b44ad4b67d73d91708d6f047ae04edbde762b5b7cd4b41208419b5ae7cdb6f2de0dbf349c432ca654309ccc6caf4f2f7577061239aac1"
+		file    = "6c61707365006531d76a7dc7f530c045da29c455b2e3bc0cc6c6753f8b1c471c44c06e6d85111124174ed4579239713ee760a699849c0bbd65b212714bc7addb07757006ecfd"
+		sealed  = "ec1f2f13acdb4049393c4b2f070e15c8cdced252327b744d6717d65b0c75a2f00680332a824e8b99cdf5f12f0d4fa2b6c2c63588"
+	)
+	key, disk := must(ParseKey([]byte(sampleKey))), vfs.NewMem()
+	directory := must(key.Unwrap(must(hex.DecodeString(wrapped))))
+	writeFile(t, disk, "a", must(hex.DecodeString(file)))
+	content, entry := readFile(t, directory.FS(disk), "a"), must(directory.NewSealer().Open(must(hex.DecodeString(sealed)), []byte("head")))
+	if key.ID() != id || string(content) != "the content of a table" || string(entry) != "an entry" {
+		t.Errorf("the id is %s, the file holds %q, and the entry %q", key.ID(), content, entry)
 	}
 }
