@@ -37,7 +37,11 @@ type CollectionInfo struct {
 	DefaultTTL, MaxTTL time.Duration
 	SweepRate          int
 	Paused             bool
-	Feed               FeedMode
+	// MinRetention is 0 if there is none. RetainedUntil is when the last of the records' minimum retentions ends;
+	// zero if none is running.
+	MinRetention  time.Duration
+	RetainedUntil time.Time
+	Feed          FeedMode
 	// FeedKeysChosen is set if Feed is FeedKeys because that was set, and not by default.
 	FeedKeysChosen bool
 	// OldImagesFor are the readers for which the feed keeps the body before each change, and NewImagesFor those
@@ -70,6 +74,7 @@ func newCollectionInfo(c *lapsev1.Collection) CollectionInfo {
 		Bytes: c.GetBytes(), FeedBytes: c.GetFeedBytes(), FeedAfterRevision: c.GetFeedAfterRevision(),
 		MaxTTL: c.GetMaxTtl().AsDuration(), SweepRate: int(c.GetSweepRate()), Paused: c.GetPaused(), Invalid: c.GetInvalid(), Held: c.GetHeld(),
 		MaxBytes: c.GetMaxBytes(), UsedBytes: c.GetUsedBytes(),
+		MinRetention: c.GetMinRetention().AsDuration(), RetainedUntil: toTime(c.GetRetainedUntil()),
 		Rebuilding: c.GetRebuild() != nil, Rebuilt: c.GetRebuild().GetDone(), RebuildTotal: c.GetRebuild().GetTotal(),
 		FeedKeysChosen: c.GetFeedKeysChosen(), OldImagesFor: newImageReaders(c.GetOldImagesFor()), NewImagesFor: newImageReaders(c.GetNewImagesFor()),
 	}
@@ -117,6 +122,16 @@ func MaxTTL(d time.Duration) Option {
 // NoMaxTTL clears the maximum TTL.
 func NoMaxTTL() Option { return Option{name: "NoMaxTTL", topic: aboutMaxTTL} }
 
+// MinRetention keeps each record for d after it was written: until then it does not expire, and a write that would
+// change its body or remove it fails with [ErrConditionFailed]. A higher minimum applies to the live records too.
+// That cannot be undone, because a lower one applies only to later writes.
+func MinRetention(d time.Duration) Option {
+	return option("MinRetention", aboutMinRetention, func(s *settings) { s.minRetention = durationpb.New(d) })
+}
+
+// NoMinRetention clears the minimum retention, for later writes.
+func NoMinRetention() Option { return Option{name: "NoMinRetention", topic: aboutMinRetention} }
+
 // SweepRate is the most records a second that the sweeper removes; 0 for no
 // limit. Due records are absent however long they wait.
 func SweepRate(perSecond int) Option {
@@ -146,9 +161,10 @@ func Feed(mode FeedMode) Option {
 }
 
 // Configure changes the settings given, and creates the collection if need be.
-// It takes [DefaultTTL], [NoDefaultTTL], [MaxTTL], [NoMaxTTL], [MaxBytes], [SweepRate] and [Feed].
+// It takes [DefaultTTL], [NoDefaultTTL], [MaxTTL], [NoMaxTTL], [MinRetention], [NoMinRetention], [MaxBytes],
+// [SweepRate] and [Feed].
 func (c *Collection) Configure(ctx context.Context, options ...Option) error {
-	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutMaxBytes, aboutSweepRate, aboutFeed)
+	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutMinRetention, aboutMaxBytes, aboutSweepRate, aboutFeed)
 	if err != nil {
 		return err
 	}
@@ -157,6 +173,11 @@ func (c *Collection) Configure(ctx context.Context, options ...Option) error {
 		req.MaxTtlChange = &lapsev1.SetCollectionRequest_MaxTtl{MaxTtl: s.maxTTL}
 	} else if s.has(aboutMaxTTL) {
 		req.MaxTtlChange = &lapsev1.SetCollectionRequest_ClearMaxTtl{ClearMaxTtl: true}
+	}
+	if s.minRetention != nil {
+		req.MinRetentionChange = &lapsev1.SetCollectionRequest_MinRetention{MinRetention: s.minRetention}
+	} else if s.has(aboutMinRetention) {
+		req.MinRetentionChange = &lapsev1.SetCollectionRequest_ClearMinRetention{ClearMinRetention: true}
 	}
 	if s.defaultTTL != nil {
 		req.DefaultTtlChange = &lapsev1.SetCollectionRequest_DefaultTtl{DefaultTtl: s.defaultTTL}
@@ -169,7 +190,7 @@ func (c *Collection) Configure(ctx context.Context, options ...Option) error {
 
 // Drop removes the collection with its records and settings, and returns the revision of the one event that says
 // so. Only [MaxBytes] stays, for the next collection of the same name. It fails with [ErrNotFound] if there is no
-// such collection, and with [ErrConditionFailed] if a record is held.
+// such collection, and with [ErrConditionFailed] if it has a hold, or a record within its minimum retention.
 func (c *Collection) Drop(ctx context.Context) (uint64, error) {
 	if err := checkName(c.name); err != nil {
 		return 0, err

@@ -63,20 +63,3 @@ func (c *Collection) Rescue(ctx context.Context, options ...Option) (total Rescu
 	}
 	return total, err
 }
-
-// Hold puts a live record and its descendants under a legal hold. Until Release they
-// are exempt from every deadline and cascade, and a write that would change a body or
-// remove one fails with [ErrConditionFailed]. It takes the conditions of any write.
-func (c *Collection) Hold(ctx context.Context, key string, conditions ...Option) (Record, error) {
-	s, err := gather("Hold", c.name, conditions, withConditions()...)
-	req := &lapsev1.HoldRequest{Collection: c.name, Key: []byte(key), Condition: s.condition()}
-	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Hold, req, &req.RequestId, err)
-}
-
-// Release ends a hold. If the record's deadline has passed meanwhile, or its
-// parent has gone, it is absent at once.
-func (c *Collection) Release(ctx context.Context, key string, conditions ...Option) (Record, error) {
-	s, err := gather("Release", c.name, conditions, withConditions()...)
-	req := &lapsev1.ReleaseRequest{Collection: c.name, Key: []byte(key), Condition: s.condition()}
-	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Release, req, &req.RequestId, err)
-}

@@ -58,6 +58,9 @@ const (
 	aboutStandby
 	aboutSync
 	aboutWait
+	aboutMinRetention
+	aboutMatter
+	aboutReason
 	topics
 )
 
@@ -79,6 +82,8 @@ type settings struct {
 	afterRevision      *uint64
 	causes             []lapsev1.Cause
 	defaultTTL, maxTTL *durationpb.Duration
+	minRetention       *durationpb.Duration
+	matter, reason     string
 	sweepRate          *uint32
 	maxBytes           *uint64
 	parent             *lapsev1.RecordName

@@ -31,6 +31,8 @@ type Record struct {
 	Parent RecordName
 	// HoldInherited is set if it is Held only because its parent is.
 	Held, HoldInherited bool
+	// RetainedUntil is when its minimum retention ends; zero if none is running. ExpiresAt is no earlier.
+	RetainedUntil time.Time
 	// Problem is set if a rule cannot understand the record.
 	Problem string
 	// Expired is set by a scan with [IncludeExpired], if the record is due.
@@ -41,6 +43,8 @@ type Record struct {
 	Cursor string
 
 	value *lapsev1.Value
+	// holds is a pointer so that records can be compared with ==. It is nil if there are none.
+	holds *[]*lapsev1.LegalHold
 }
 
 // RecordName names a record in any collection.
@@ -51,12 +55,17 @@ func newRecordName(name *lapsev1.RecordName) RecordName {
 }
 
 func newRecord(header *lapsev1.Header, r *lapsev1.Record) Record {
+	var holds *[]*lapsev1.LegalHold
+	if len(r.GetHolds()) > 0 {
+		holds = &r.Holds
+	}
 	return Record{
 		Key: string(r.GetKey()), Revision: r.GetRevision(), CreatedRevision: r.GetCreatedRevision(),
 		CreatedAt: toTime(r.GetCreatedAt()), UpdatedAt: toTime(r.GetUpdatedAt()), ExpiresAt: toTime(r.GetExpiresAt()),
 		OwnExpiresAt: toTime(r.GetOwnExpiresAt()), Cursor: r.GetCursor(), AsOf: toTime(header.GetNow()), value: r.GetValue(),
 		Rule: r.GetRule(), Ancestor: newRecordName(r.GetAncestor()), Parent: newRecordName(r.GetParent()),
 		Held: r.GetHeld(), HoldInherited: r.GetHoldInherited(), Problem: r.GetProblem(), Expired: r.GetExpired(),
+		RetainedUntil: toTime(r.GetRetainedUntil()), holds: holds,
 	}
 }
 

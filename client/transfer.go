@@ -32,6 +32,8 @@ type Row struct {
 	// HoldInherited makes a Held row held only if, and for as long as, its parent is. A cluster at format 1 gives
 	// it a hold of its own.
 	HoldInherited bool
+	// Holds are those of a Held row that does not inherit its hold. Each becomes a hold on its key. They need format 2.
+	Holds []Hold
 }
 
 func (r Row) wire(collection string) (*lapsev1.Row, error) {
@@ -44,6 +46,9 @@ func (r Row) wire(collection string) (*lapsev1.Row, error) {
 		return nil, err
 	}
 	row := &lapsev1.Row{Key: []byte(r.Key), Expiry: s.expiry, Parent: s.parent, Detach: r.Detach, Held: r.Held, HoldInherited: r.HoldInherited}
+	if row.Holds, err = wireHolds(r.Holds); err != nil {
+		return nil, err
+	}
 	if !r.CreatedAt.IsZero() {
 		row.CreatedAt = timestamppb.New(r.CreatedAt)
 	}

@@ -9,7 +9,7 @@ import (
 // Deletion counts what DeleteWhere did, or would do.
 type Deletion struct {
 	Deleted uint64
-	// Held match, and stay because of a legal hold.
+	// Held match, and stay because of a legal hold or a minimum retention.
 	Held uint64
 	// Samples is the keys of the first five that were to be deleted.
 	Samples []string
@@ -31,7 +31,7 @@ func (c *Collection) DeleteWhere(ctx context.Context, filter any, options ...Opt
 		}
 		var keys [][]byte
 		for _, r := range page.Records {
-			if r.Held {
+			if r.Held || r.RetainedUntil != nil {
 				total.Held++
 				continue
 			}

@@ -112,7 +112,7 @@ func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
 		t.wall = ttl.Time(entry.Wall)
 	}
-	t.eventTime = t.meta.Clock
+	t.eventTime, t.secured = t.meta.Clock, entry.Secured
 	t.replies.SetRoom(entry.ReplyRoom)
 	t.replies.EvictByReceipt()
 	results := make([]*pb.Result, 0, len(entry.Commands))
@@ -179,7 +179,7 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		return reply.Refused(err), nil
 	}
 	before := t.savepoint()
-	t.fromCompatibleDoor = len(command.Guards) > 0
+	t.fromCompatibleDoor, t.token = len(command.Guards) > 0, command.Token
 	result := &pb.Result{}
 	var err error
 	switch c := command.Kind.(type) {
@@ -195,6 +195,10 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		if err = t.checkChangeKeepsMaxTTL(c.ChangePolicy); err == nil {
 			result.Policy, err = t.changePolicy(c.ChangePolicy)
 		}
+	case *pb.Command_HoldMatching:
+		err = t.holdMatching(c.HoldMatching)
+	case *pb.Command_ReleaseMatter:
+		err = t.releaseMatter(c.ReleaseMatter)
 	case *pb.Command_Rescue:
 		result.Rescued, err = t.rescue(c.Rescue)
 	case *pb.Command_Import:
@@ -238,7 +242,7 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	default:
 		err = errEmptyCommand
 	}
-	if err == nil {
+	if err = t.takeRefusal(err); err == nil {
 		err = t.updateUsage()
 	}
 	if err == nil || errcode.Is(err, errcode.Internal) {

@@ -9,6 +9,7 @@ import (
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/ttl"
 )
 
 // childTask asks for work on the children that one parent has in one collection. It goes into one of that
@@ -121,9 +122,13 @@ func (t *txn) cascade(c *pb.Collection, maxRecords int) error {
 	}
 	return t.processQueue(c, state.CascadeQueue, maxRecords, func(task *pb.Departure, key []byte, child *pb.StoredRecord) error {
 		eff, err := t.Resolve(c.Id, child)
-		if err == nil && eff.Orphan {
+		switch {
+		case err != nil:
+		case eff.Orphan && ttl.Due(eff.At, t.now()):
 			t.remove(c, key, child, eff, eff.RemovalCause(t.now()))
-		} else if err == nil && task.Expired {
+		case eff.Orphan:
+			err = t.detachRetained(c, key, child, eff)
+		case task.Expired:
 			t.noteParentExpired(c.Id, key, child)
 		}
 		return err
@@ -132,8 +137,8 @@ func (t *txn) cascade(c *pb.Collection, maxRecords int) error {
 
 // The event of a cascade says whether the cascade began with an expiry. By then the parent is gone, and a write
 // can remove the child before the queue reaches it. So while the task of an expired parent is queued, a second
-// key, keys.ExpiredParent, lists that parent by its created revision. A held child outlasts the task, so the fact
-// is stored in the child's own record.
+// key, keys.ExpiredParent, lists that parent by its created revision. A protected child outlasts the task, so the
+// fact is stored in the child's own record.
 
 // removedParentExpired reports whether a parent that has been removed expired, or was removed with an ancestor
 // that expired. children is the id of the child's collection.
@@ -150,4 +155,19 @@ func (t *txn) noteParentExpired(collection uint64, key []byte, child *pb.StoredR
 	next.Parent = proto.CloneOf(child.Parent)
 	next.Parent.Expired = true
 	t.storeRecord(collection, key, child, next)
+}
+
+// detachRetained lists a child whose parent has been removed in the expiry index, under the end of its minimum
+// retention.
+func (t *txn) detachRetained(c *pb.Collection, key []byte, child *pb.StoredRecord, eff state.EffectiveDeadline) error {
+	child, err := t.storeProtection(c, key, child)
+	if err != nil {
+		return err
+	}
+	next := state.CopyRecord(child)
+	next.Parent = proto.CloneOf(child.Parent)
+	next.Parent.Removed, next.Parent.Expired = true, eff.AncestorExpired
+	t.setDeadline(c.Id, next, eff.Finding)
+	t.storeRecord(c.Id, key, child, next)
+	return nil
 }

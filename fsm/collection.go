@@ -39,7 +39,11 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	if err != nil {
 		return err
 	}
+	oldMinimum := collection.MinRetention
 	collection = proto.CloneOf(collection)
+	if set.MinRetention != nil {
+		collection.MinRetention = *set.MinRetention
+	}
 	if set.DefaultTtl != nil {
 		collection.DefaultTtl = *set.DefaultTtl
 	}
@@ -51,6 +55,9 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	}
 	if collection.MaxTtl > 0 && collection.DefaultTtl > collection.MaxTtl {
 		return invalid("%s would have a default TTL above its maximum TTL; change the two together", set.Name)
+	}
+	if err := t.checkMinRetention(collection, oldMinimum); err != nil {
+		return err
 	}
 	if set.SweepRate != nil && *set.SweepRate != collection.SweepRate {
 		collection.SweepRate = *set.SweepRate
@@ -68,6 +75,11 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	}
 	if t.mutableCatalog().Set(collection); set.MaxBytes != nil {
 		if err := t.startOrEndUsage(collection, stats); err != nil {
+			return err
+		}
+	}
+	if collection.MinRetention > oldMinimum {
+		if err := t.raiseRetention(t.Catalog.ByID[collection.Id]); err != nil {
 			return err
 		}
 	}
@@ -105,15 +117,8 @@ func (t *txn) dropCollection(name string) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	pending := &pb.Tally{Held: stats.Held}
-	for _, c := range t.pending {
-		if c.collection == collection.Id {
-			state.AddToStats(pending, c.key, c.stored, -1)
-			state.AddToStats(pending, c.key, c.record, +1)
-		}
-	}
-	if pending.Held > 0 {
-		return 0, errcode.New(errcode.ConditionFailed, "%s has records under a legal hold; release them first, which lapse hold --list shows", name)
+	if err := t.checkDropRemovesNothingProtected(collection); err != nil {
+		return 0, err
 	}
 	switch {
 	case collection.Feed == pb.Feed_FEED_OFF:

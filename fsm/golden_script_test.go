@@ -24,7 +24,7 @@ import (
 // entry, and an indented line continues the one before. The words for commands
 // are those of TestScripts. Any field that has no word is given in protobuf's text format.
 //
-//	[at=] [wall=] [term=] [epoch=] COMMAND [& ...]  an entry; at= holds for the later ones too
+//	[at=] [wall=] [term=] [epoch=] COMMAND [& ...]  an entry, which may also be secured=1; at= holds for the later ones too
 //	room=ADMIN,REMOVAL,SMALL,LARGE,COPIES COMMAND   an entry, which may have more commands, with that much room for replies
 //	mark NAME                                       no entry; it names the last revision
 //
@@ -92,7 +92,7 @@ func (s *goldenScript) runEntry(text string) {
 	s.now = options.time("at", s.now)
 	entry := s.entry(s.now)
 	entry.Term, entry.ClockEpoch = uint64(options.number("term", goldenTerm)), uint64(options.number("epoch", int64(entry.ClockEpoch)))
-	entry.Wall = int64(options.time("wall", 0))
+	entry.Wall, entry.Secured = int64(options.time("wall", 0)), options.flag("secured")
 	if options.has("room") {
 		room := &pb.ReplyRoom{}
 		entry.ReplyRoom = room

@@ -1,12 +1,20 @@
 package fsm
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
+	"strconv"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
@@ -14,7 +22,8 @@ import (
 
 // A legal hold keeps a record from expiring, and from being changed or removed. From format 2, the descendants of
 // a held record are held too. Each is stored as held, so no other code has to look at a record's ancestors for
-// holds.
+// holds. A record can have several holds of its own, on its key and by filters, and is held until the last is
+// released. A hold by filter and the release of a whole matter are versions of the policy: see protection.go.
 //
 // A hold or a release changes one record, and queues its children. When a child is processed, it is held or
 // released to match its parent at that time, and its own children are queued. The write itself processes about the
@@ -22,24 +31,37 @@ import (
 // answers the client once the queues are empty. A child that is due by the time it is processed is not held,
 // because a read may have seen it expired.
 
+// hold places or releases one of the holds on a record's key.
 func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
 	if o.live == nil {
 		return nil, o.notFound()
 	}
-	if h.Release && !o.live.Held || !h.Release && o.live.Held && !o.live.HoldInherited {
+	history, holds := o.Catalog.Policies[o.collection.Id], state.KeyHolds(o.live)
+	i := slices.IndexFunc(holds, func(placed *pb.LegalHold) bool { return placed.Name == h.Name })
+	if holds = slices.Clone(holds); h.Release && !o.live.Held || !h.Release && i >= 0 && !history.Released(holds[i]) {
 		return o.live, nil
 	}
+	if i >= 0 {
+		holds = slices.Delete(holds, i, i+1)
+	} else if h.Release && !o.live.HoldInherited {
+		return nil, o.refuseRelease(h.Name)
+	}
 	next := state.CopyRecord(o.live)
-	next.Held, next.HoldInherited = !h.Release, false
-	if h.Release && o.hasFormat(2) {
-		// A released record stays held if its parent is held, even if its own deadline has passed.
-		next.Held, next.HoldInherited = true, true
-		if err := o.followParentHold(o.collection.Id, next, o.before.Finding); err != nil {
+	switch {
+	case !o.hasFormat(2):
+		next.Held = !h.Release
+	case h.Release:
+		if err := o.setHolds(o.collection.Id, next, holds, next.FilterHolds, o.before.Finding); err != nil {
 			return nil, err
 		}
 		if next.Held && o.live.HoldInherited {
-			return nil, o.refuse(errcode.ConditionFailed, "it is held because %s is; release that", o.describeParent())
+			return nil, o.refuse(errcode.ConditionFailed, "it is held because %s is; release that", o.describeParent(next))
 		}
+	default:
+		if err := o.checkMatterLimit(o.collection, h.Name); err != nil {
+			return nil, err
+		}
+		next.KeyHolds, next.Held, next.HoldInherited = append(holds, o.newHold(h.Name, h.Reason, history.Version())), true, false
 	}
 	o.setDeadline(o.collection.Id, next, o.before.Finding)
 	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
@@ -49,19 +71,174 @@ func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
 	return next, o.queueHoldChange(o.collection, next)
 }
 
-func (o *recordOp) describeParent() string {
-	name := o.ParentName(o.live.Parent)
+// newHold returns a hold that the current command sets.
+func (t *txn) newHold(name, reason string, policyVersion uint64) *pb.LegalHold {
+	return &pb.LegalHold{Name: name, Reason: reason, SetAt: t.meta.Clock, SetBy: t.actor(), PolicyVersion: policyVersion}
+}
+
+// actor returns who has sent the current command, or nil if security is off.
+func (t *txn) actor() *pb.Actor {
+	switch {
+	case t.token != "":
+		return &pb.Actor{TokenId: t.token, TokenName: t.Catalog.Tokens[t.token].GetName()}
+	case t.secured:
+		return &pb.Actor{Root: true}
+	}
+	return nil
+}
+
+// setHolds gives a held record, which is about to be stored, the holds that a release has left it. If there are
+// none, it stays held if its parent is held, even if its own deadline has passed.
+func (t *txn) setHolds(collection uint64, r *pb.StoredRecord, byKey []*pb.LegalHold, byFilter []uint64, finding policy.Finding) error {
+	r.KeyHolds, r.FilterHolds, r.HoldInherited = byKey, byFilter, len(byKey)+len(byFilter) == 0
+	return t.followParentHold(collection, r, finding)
+}
+
+// refuseRelease returns the error for the release of a hold that a record's key does not have.
+func (o *recordOp) refuseRelease(name string) error {
+	holds := o.Holds(o.collection.Id, o.live, o.before.Protection)
+	switch {
+	case slices.ContainsFunc(holds, func(h *pb.LegalHold) bool { return h.Name == name }):
+		return o.refuse(errcode.ConditionFailed, "that hold is by a filter, and ends only for all its records: lapse release without a key")
+	case name == "":
+		return o.refuse(errcode.ConditionFailed, "it has no hold without a name; it is under %s; give the one to end with --name", describeHolds(holds))
+	}
+	return o.refuse(errcode.ConditionFailed, "it has no hold named %q; it is under %s", name, describeHolds(holds))
+}
+
+// describeHolds returns a phrase for a record's own holds, with their first names.
+func describeHolds(holds []*pb.LegalHold) string {
+	const most = 3
+	var names []string
+	for _, h := range holds {
+		if name := strconv.Quote(h.Name); h.Name != "" && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	switch {
+	case len(names) == 0:
+		return "a legal hold"
+	case len(names) > most:
+		names = append(names[:most], "and more")
+	}
+	return "a legal hold (" + strings.Join(names, ", ") + ")"
+}
+
+func (t *txn) describeParent(r *pb.StoredRecord) string {
+	name := t.ParentName(r.Parent)
 	return "its parent " + errcode.Name(name.GetCollection(), name.GetKey())
 }
 
-func (o *recordOp) refuseIfHeld() error {
-	switch {
-	case o.live.GetHoldInherited():
-		return o.refuse(errcode.ConditionFailed, "it is under a legal hold with %s; to change or remove it, first: lapse release", o.describeParent())
-	case o.live.GetHeld():
-		return o.refuse(errcode.ConditionFailed, "it is under a legal hold; to change or remove it, first: lapse release")
+// checkMatterLimit refuses holds with some names, if the collection's holds would then have too many.
+func (t *txn) checkMatterLimit(c *pb.Collection, names ...string) error {
+	names = slices.DeleteFunc(names, func(name string) bool { return name == "" })
+	if len(names) == 0 {
+		return nil
+	}
+	stats, err := t.currentStats(c)
+	if err != nil {
+		return err
+	}
+	names = append(names, state.MatterNames(c, stats)...)
+	if slices.Sort(names); len(slices.Compact(names)) > limit.Matters {
+		return invalid("the holds of %s can have %d different names; release one first, which lapse hold --list shows", c.Name, limit.Matters)
 	}
 	return nil
+}
+
+// holdMatching adds a hold by filter, unless the collection has one with the same name and filter.
+func (t *txn) holdMatching(h *pb.HoldMatching) error {
+	c, err := t.ensureCollection(h.Collection)
+	if err != nil || slices.ContainsFunc(state.PolicyOf(c).GetFilterHolds(), func(set *pb.FilterHold) bool {
+		return set.Hold.Name == h.Name && bytes.Equal(set.Filter, h.Filter)
+	}) {
+		return err
+	}
+	if _, err := validate.ParseFilter(h.Filter); err != nil {
+		return err
+	}
+	next, version := t.withNewVersion(c)
+	hold := t.newHold(h.Name, h.Reason, version.Version)
+	hold.ByFilter, version.FilterHolds = true, append(version.FilterHolds, &pb.FilterHold{Hold: hold, Filter: h.Filter})
+	if len(version.FilterHolds) > limit.FilterHolds || proto.Size(&pb.Policy{FilterHolds: version.FilterHolds}) > limit.FilterHoldBytes {
+		return invalid("%s can have %d holds by filter, of %d KiB together; release one first", c.Name, limit.FilterHolds, limit.FilterHoldBytes>>10)
+	}
+	if err := cmp.Or(checkRoomForVersion(c), t.checkMatterLimit(c, h.Name)); err != nil {
+		return err
+	}
+	return t.installHolds(next)
+}
+
+// releaseMatter ends all the holds of one name in a collection. Without a name it ends only holds by filter, so that
+// a release whose key has been left out by mistake frees no record that was held by its key.
+func (t *txn) releaseMatter(release *pb.ReleaseMatter) error {
+	c := t.Catalog.ByName[release.Collection]
+	if c == nil {
+		return state.CollectionNotFound(release.Collection)
+	}
+	stats, err := t.currentStats(c)
+	if err != nil {
+		return err
+	}
+	next, version := t.withNewVersion(c)
+	before := len(version.FilterHolds)
+	version.ReleasedMatter = release.Name
+	version.FilterHolds = slices.DeleteFunc(slices.Clone(version.FilterHolds), func(h *pb.FilterHold) bool { return h.Hold.Name == release.Name })
+	switch {
+	case release.Name == "" && len(version.FilterHolds) == before:
+		return errcode.New(errcode.NotFound, "%s has no hold by filter without a name; give a key, or a matter with --name; see: lapse hold --list", c.Name)
+	case release.Name != "" && !slices.Contains(state.MatterNames(c, stats), release.Name):
+		return errcode.New(errcode.NotFound, "%s has no hold named %q; see: lapse hold --list", c.Name, release.Name)
+	}
+	if err := checkRoomForVersion(c); err != nil {
+		return err
+	}
+	return t.installHolds(next)
+}
+
+// installHolds installs a version of a policy that adds or releases holds. The records that the command itself
+// rebuilds pass the change on to their descendants at once, as those of a write do.
+func (t *txn) installHolds(c *pb.Collection) error {
+	firstTask := len(t.childTasks)
+	if err := t.installPolicy(c); err != nil {
+		return err
+	}
+	return t.propagateOwnHolds(firstTask)
+}
+
+// applyFilterHolds puts a record whose body is being written under the holds by filter that cover it.
+func (t *txn) applyFilterHolds(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
+	versions, work := t.Catalog.Policies[collection].CoveringHolds(r)
+	if t.Work += int(work); len(versions) > 0 {
+		setFilterHolds(r, versions)
+		t.setDeadline(collection, r, finding)
+	}
+}
+
+// setFilterHolds puts a record that is about to be stored under at least one hold by filter.
+func setFilterHolds(r *pb.StoredRecord, versions []uint64) {
+	r.KeyHolds = state.KeyHolds(r)
+	r.FilterHolds, r.Held, r.HoldInherited = versions, true, false
+}
+
+// dropReleasedHolds stores a held record without the holds whose matter has been released, and returns it.
+func (t *txn) dropReleasedHolds(c *pb.Collection, key []byte, r *pb.StoredRecord) (*pb.StoredRecord, error) {
+	byKey, byFilter := t.Catalog.Policies[c.Id].RemainingHolds(r)
+	if len(byKey) == len(r.KeyHolds) && len(byFilter) == len(r.FilterHolds) {
+		return r, nil
+	}
+	finding, err := t.ApplyPolicy(c.Id, r)
+	if err != nil {
+		return nil, err
+	}
+	next := state.CopyRecord(r)
+	if err := t.setHolds(c.Id, next, byKey, byFilter, finding); err != nil {
+		return nil, err
+	}
+	if t.storeRecord(c.Id, key, r, next); next.Held {
+		return next, nil
+	}
+	return next, t.queueHoldChange(c, next)
 }
 
 // followParentHold sets or clears the inherited hold of a record that is about to be stored, to match its parent,
@@ -141,7 +318,14 @@ func (t *txn) propagateHolds(c *pb.Collection, maxRecords int) error {
 // updateInheritedHold holds or releases a stored record to match its parent. If that changes the record, it adds
 // an event and queues the record's children.
 func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
-	finding := t.ApplyPolicy(c.Id, r)
+	r, err := t.storeProtection(c, key, r)
+	if err != nil {
+		return err
+	}
+	finding, err := t.ApplyPolicy(c.Id, r)
+	if err != nil {
+		return err
+	}
 	next := state.CopyRecord(r)
 	if err := t.followParentHold(c.Id, next, finding); err != nil || next.Held == r.Held {
 		return err

@@ -3,6 +3,7 @@ package fsm
 import (
 	"bytes"
 	"errors"
+	"slices"
 
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/model/errcode"
@@ -69,10 +70,11 @@ func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.I
 	var written *pb.StoredRecord
 	switch put := op.GetPut(); {
 	case err != nil:
-	case o.live == nil || onConflict == pb.Import_CONFLICT_REPLACE && !heldAsImported(o.live, op):
+	case o.live == nil || onConflict == pb.Import_CONFLICT_REPLACE && !o.protectedAsImported():
 		if written, err = o.put(put); err == nil {
 			err = t.checkMaxBytes()
 		}
+		err = t.takeRefusal(err)
 	case hasBody(o.live, put):
 		return pb.Imported_OUTCOME_PRESENT, "", nil
 	default:
@@ -102,15 +104,19 @@ func hasBody(r *pb.StoredRecord, put *pb.Put) bool {
 	return r.Document == put.Document && bytes.Equal(r.Body, put.Body)
 }
 
-// heldAsImported reports whether a row is held, and an earlier run of the import has already stored it. Such a
-// record cannot be overwritten, and does not need to be.
-func heldAsImported(r *pb.StoredRecord, row *pb.Operation) bool {
-	return r.Held && row.Origin.Held && hasBody(r, row.GetPut())
+// protectedAsImported reports whether an earlier run of the import has already stored a row, with the protection
+// that the row or the collection gives it. Such a record cannot be overwritten, and does not need to be.
+func (o *recordOp) protectedAsImported() bool {
+	protected := o.live.Held
+	if !o.op.Origin.Held {
+		protected = len(o.live.FilterHolds) > 0 || o.before.RetainedUntil > o.now()
+	}
+	return protected && hasBody(o.live, o.op.GetPut())
 }
 
-// applyOrigin gives an imported record the times and the hold that its row has. If the row is marked as having no
+// applyOrigin gives an imported record the times and the holds that its row has. If the row is marked as having no
 // parent, it also clears the parent of the record that is being replaced.
-func (o *recordOp) applyOrigin(next *pb.StoredRecord, origin *pb.Origin) {
+func (o *recordOp) applyOrigin(next *pb.StoredRecord, origin *pb.Origin) error {
 	if origin.CreatedAt != nil {
 		next.CreatedAt = min(*origin.CreatedAt, o.meta.Clock)
 	}
@@ -120,4 +126,19 @@ func (o *recordOp) applyOrigin(next *pb.StoredRecord, origin *pb.Origin) {
 	if next.Held, next.HoldInherited = origin.Held, origin.Held && origin.HoldInherited; origin.Detach {
 		next.Parent = nil
 	}
+	// A hold by filter becomes a hold on the key, and a key has one hold of each name.
+	var holds []*pb.LegalHold
+	var names []string
+	for _, h := range origin.Holds {
+		if !slices.Contains(names, h.Name) {
+			names, holds = append(names, h.Name), append(holds, &pb.LegalHold{
+				Name: h.Name, Reason: h.Reason, SetAt: h.SetAt, SetBy: h.SetBy, Imported: true, PolicyVersion: o.Catalog.Policies[o.collection.Id].Version(),
+			})
+		}
+	}
+	if len(holds) == 0 {
+		return nil
+	}
+	next.KeyHolds, next.Held, next.HoldInherited = holds, true, false
+	return o.checkMatterLimit(o.collection, names...)
 }

@@ -28,9 +28,11 @@ func (t *txn) beyondMaxTTL(c *pb.Collection, deadline ttl.Time) bool {
 	return c.MaxTtl > 0 && deadline > min(t.now()+ttl.Time(c.MaxTtl), ttl.Never-1)
 }
 
-// exceedsMaxTTL reports whether a record would live longer than its collection allows.
+// exceedsMaxTTL reports whether a record would live longer than its collection allows. A minimum retention that was
+// running before the maximum was set wins over it.
 func (t *txn) exceedsMaxTTL(c *pb.Collection, eff state.EffectiveDeadline) bool {
-	return t.beyondMaxTTL(c, min(eff.At, eff.Deadline))
+	deadline := min(eff.At, eff.Deadline)
+	return t.beyondMaxTTL(c, deadline) && deadline > eff.RetainedUntil
 }
 
 // checkMaxTTL refuses to replace o.live with next, if that record or one of its descendants would then outlive its
@@ -101,8 +103,10 @@ func (d *descendantCheck) child(collection uint64, child *pb.StoredRecord, r ren
 		c := d.collectionExceedingMaxTTL(collection, r.to)
 		return d.refuse(errcode.Invalid, "it has too many descendants to check against the maximum TTL of %s; give it a TTL of at most %v", c.Name, maxTTLOf(c))
 	}
-	own := d.ApplyPolicy(collection, child).Deadline
-	switch c, r := d.Catalog.ByID[collection], (renewal{min(r.from, own), min(r.to, own)}); {
+	own, err := d.ApplyPolicy(collection, child)
+	switch c, r := d.Catalog.ByID[collection], (renewal{min(r.from, own.Deadline), min(r.to, own.Deadline)}); {
+	case err != nil:
+		return err
 	case r.to <= r.from:
 		return nil
 	case d.beyondMaxTTL(c, r.to):

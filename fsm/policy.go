@@ -1,10 +1,12 @@
 package fsm
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
@@ -49,22 +51,30 @@ func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 		return nil, errEmptyCommand
 	}
 	if slices.EqualFunc(old, rules, func(a, b *pb.Rule) bool { return proto.Equal(a, b) }) {
-		return state.PolicyOf(c), nil
+		return state.RulesOf(c), nil
 	}
-	if len(c.GetPolicies()) >= limit.PendingPolicies {
-		return nil, invalid("the policy of %s has changed %d times during one rebuild of its index; wait for that: lapse policy show",
-			change.Collection, limit.PendingPolicies)
+	if err := cmp.Or(checkRoomForVersion(c), t.checkDescendantsAreProtected(c)); err != nil {
+		return nil, err
 	}
 	if c, err = t.ensureCollection(change.Collection); err != nil {
 		return nil, err
 	}
 	next := state.WithRules(c, rules, t.now())
 	t.addPolicyEvent(next)
-	return state.PolicyOf(next), t.installPolicy(next)
+	return state.RulesOf(next), t.installPolicy(next)
+}
+
+// checkRoomForVersion refuses another version of the policy of a collection, which may be nil, if it has too many.
+func checkRoomForVersion(c *pb.Collection) error {
+	if len(c.GetPolicies()) >= limit.PendingPolicies {
+		return invalid("the policy of %s has changed %d times during one rebuild of its index; wait for that: lapse policy show",
+			c.Name, limit.PendingPolicies)
+	}
+	return nil
 }
 
 func (t *txn) addPolicyEvent(c *pb.Collection) {
-	t.addEvent(c, &pb.Event{Cause: pb.Cause_CAUSE_POLICY, Deadline: int64(ttl.Never), Policy: state.PolicyOf(c), Paused: c.Paused}, nil, nil)
+	t.addEvent(c, &pb.Event{Cause: pb.Cause_CAUSE_POLICY, Deadline: int64(ttl.Never), Policy: state.RulesOf(c), Paused: c.Paused}, nil, nil)
 }
 
 // beginRebuild stores a collection that has a new version of its policy, and has the sweeper start the rebuild
@@ -110,16 +120,24 @@ func (t *txn) rebuild(collection uint64, maxRecords int, sweep bool) error {
 	if stats.RebuildCursor != nil || err != nil {
 		return err
 	}
-	stats.Rebuilt = 0
+	if stats.Rebuilt = 0; t.Catalog.Protecting[c.Id] != nil && len(c.ParentCollections) > 0 {
+		t.deletedSpans = append(t.deletedSpans, keys.LiveParentSpan(c.Id, c.Policies[0].Version))
+	}
 	c = proto.CloneOf(c)
 	c.Rebuilding, c.Policies = false, []*pb.Policy{state.PolicyOf(c)}
 	return t.mutableCatalog().SetWithPolicies(c)
 }
 
-// rebuildRecord stores the deadline that the policy in force gives a record. Clients see no change, so the record
-// keeps its revision.
+// rebuildRecord stores the deadline and the protection that the policy in force gives a record. The record keeps its
+// revision, and has no event.
 func (t *txn) rebuildRecord(c *pb.Collection, key []byte, sweep bool) error {
 	r, err := t.record(c.Id, key)
+	if r != nil {
+		r, err = t.storeProtection(c, key, r)
+	}
+	if r.GetHeld() && err == nil {
+		r, err = t.dropReleasedHolds(c, key, r)
+	}
 	if err != nil || r == nil || r.PolicyVersion == t.Catalog.Policies[c.Id].Version() {
 		return err
 	}

@@ -66,14 +66,20 @@ func (t *txn) withIterator(records int, work func() error) (err error) {
 func (t *txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
 	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
 	r.LoweredIn = 0
-	if r.Slot = int64(ttl.Slot(finding.Deadline, t.now())); r.Held {
+	if r.Slot = int64(ttl.Slot(state.ScheduledDeadline(r), t.now())); r.Held {
 		r.Slot = int64(ttl.Never)
 	}
 }
 
 // storeRecord replaces old, which t.record returned, with next. Either may be nil. It adds no event and takes no
 // revision, so by itself it is for changes that clients do not see.
+//
+// Every change of a single record is made here. So this is where a protected record is kept from being removed or
+// overwritten, whatever the caller has checked. The record then stays as it is, and the command is refused.
 func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.StoredRecord) {
+	if old != nil && !t.allowChange(collection, key, old, next) {
+		return
+	}
 	k := string(keys.Record(collection, key))
 	delete(t.Parents, k)
 	if parent := next.GetParent().GetCreatedRevision(); parent != 0 && parent != old.GetParent().GetCreatedRevision() {

@@ -121,6 +121,11 @@ func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.StoredRecord,
 			outcome.Skipped++
 			break
 		}
+		if t.startRetention(c, next); next.RetainedUntil != 0 {
+			finding = t.Catalog.Policies[c.Id].Judge(next)
+			t.setDeadline(c.Id, next, finding)
+		}
+		t.applyFilterHolds(c.Id, next, finding)
 		if err := t.followParentHold(c.Id, next, finding); err != nil {
 			return err
 		}
@@ -151,6 +156,10 @@ func (t *txn) rescueChildren(c *pb.Collection, maxRecords int) error {
 // rescueChild moves a child under the record that has replaced its parent, and reports whether the child is then
 // live.
 func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, replacement *pb.Parent) (bool, error) {
+	child, err := t.storeProtection(c, key, child)
+	if err != nil {
+		return false, err
+	}
 	moved := state.CopyRecord(child)
 	moved.Parent = replacement
 	// While the child was queued, its new parent may have been put below the child or one of its held descendants,
@@ -159,9 +168,9 @@ func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, 
 	if err != nil || chain.cycle || chain.tooDeep {
 		return false, err
 	}
-	if t.raiseHeights(chain); child.Held {
-		// A held child never expired, so it keeps its revision and only changes its parent.
-		if t.storeRecord(c.Id, key, child, moved); child.HoldInherited {
+	if t.raiseHeights(chain); t.Protected(c.Id, child, t.now()) {
+		// A protected child never expired, so it keeps its revision and only changes its parent.
+		if t.storeRecord(c.Id, key, child, moved); child.HoldInherited || !child.Held {
 			err = t.updateInheritedHold(c, key, moved)
 		}
 		return true, err

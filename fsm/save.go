@@ -10,18 +10,20 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// save stores the record that an operation has computed, unless a hold, a rule, the maximum TTL or an index
-// forbids it. This is where a written record's deadline is decided: it is the earliest of its own deadline, from
+// save stores the record that an operation has computed, unless its protection, a rule, the maximum TTL or an
+// index forbids it. This is where a written record's deadline is decided: it is the earliest of its own deadline, from
 // requestedDeadline, and those that the collection's rules give. If the key holds a due record, that is first
 // removed with its own event.
 func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, cause pb.Cause) (*pb.StoredRecord, error) {
 	if err := validate.BodySize(body); err != nil {
 		return nil, o.refuse(errcode.Invalid, "%v", err)
 	}
-	// A touch leaves the body as it is, so it is allowed on a record that is held or invalid.
+	// A touch leaves the body as it is, so it is allowed on a record that is protected or invalid.
 	rewrites := cause != pb.Cause_CAUSE_TOUCHED
-	if err := o.refuseIfHeld(); err != nil && rewrites {
-		return nil, err
+	if rewrites {
+		if err := o.refuseIfProtected(); err != nil {
+			return nil, err
+		}
 	}
 	if o.collection == nil {
 		var err error
@@ -38,7 +40,12 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	next.Body, next.Document, next.UpdatedAt = body, isDocument, o.meta.Clock
 	deadline.setOn(next)
 	if o.op.Origin != nil {
-		o.applyOrigin(next, o.op.Origin)
+		if err := o.applyOrigin(next, o.op.Origin); err != nil {
+			return nil, err
+		}
+	}
+	if rewrites {
+		o.startRetention(o.collection, next)
 	}
 	finding := o.Catalog.Policies[o.collection.Id].Judge(next)
 	if err := o.checkNotDueOnlyByClusterClock(finding.Deadline); err != nil && !next.Held {
@@ -62,6 +69,9 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	o.setDeadline(o.collection.Id, next, finding)
 	if err := o.checkMaxTTL(next); err != nil {
 		return nil, err
+	}
+	if rewrites {
+		o.applyFilterHolds(o.collection.Id, next, finding)
 	}
 	if err := o.followParentHold(o.collection.Id, next, finding); err != nil {
 		return nil, err

@@ -17,7 +17,9 @@ import (
 //
 //	rule|preview COLL [name=] (field= [after=] [keep-invalid] | lifetime= | idle=) [when=]
 //	clear COLL [name=]      pause|resume COLL      rescue COLL [where=] [ttl=]
-//	hold|release COLL/KEY   policy COLL            set COLL [max-ttl=] [sweep-rate=]
+//	hold|release COLL/KEY [name=] [reason=]        set COLL [max-ttl=] [min-retention=] [sweep-rate=]
+//	hold-where COLL where= [name=] [reason=]       release-matter COLL [name=]
+//	holds COLL/KEY          policy COLL
 //	fill COLL/PREFIX n= ... puts n records         drain COLL [share=] [rounds=] follows Head
 //	A put takes parent=, a scan or count scope=expired|held|invalid, and a write cost.
 
@@ -42,6 +44,10 @@ func (l *line) policyCommand() *pb.Command {
 		return ruleOf(l.collection, l.rule())
 	case "clear":
 		return clearOf(l.collection, l.text("name"))
+	case "hold-where":
+		return holdMatchingOf(&pb.HoldMatching{Collection: l.collection, Filter: l.document("where"), Name: l.text("name"), Reason: l.text("reason")})
+	case "release-matter":
+		return releaseMatterOf(l.collection, l.text("name"))
 	case "rescue":
 		rescue := &pb.Rescue{Collection: l.collection, Filter: l.document("where")}
 		if l.has("ttl") {
@@ -74,6 +80,16 @@ func (s *script) runPolicyWord(l *line, v *state.View, at ttl.Time) bool {
 			}
 			if c.Settings.Rebuilding {
 				s.printf("rebuilding: %d done, %d to go, %d policies kept", c.Rebuilt, c.NotRebuilt, len(c.Settings.Policies))
+			}
+		}
+	case "holds":
+		if r, err := query.At(v, at).Get(l.collection, []byte(l.key)); !s.failed(err) {
+			for _, h := range r.Holds {
+				if h.SetAt == 0 {
+					s.printf("%q from format 1", h.Name)
+				} else {
+					s.printf("%q since %s, by filter: %v, reason %q", h.Name, offset(h.SetAt), h.ByFilter, h.Reason)
+				}
 			}
 		}
 	case "preview":
@@ -126,6 +142,8 @@ func reason(r *pb.Record) string {
 		return " (held with its parent)"
 	case r.Held:
 		return " (held)"
+	case r.RetainedUntil != 0:
+		return " (retained until " + offset(r.RetainedUntil) + ")"
 	case r.Ancestor != nil:
 		return fmt.Sprintf(" with %s/%s", r.Ancestor.Collection, r.Ancestor.Key)
 	case r.Rule != "":
@@ -138,4 +156,12 @@ func childOp(key, parent string) *pb.Operation {
 	op := putOp(key, nil, ttl.Never)
 	op.Parent = &pb.Name{Collection: "c", Key: []byte(parent)}
 	return op
+}
+
+func holdMatchingOf(hold *pb.HoldMatching) *pb.Command {
+	return &pb.Command{Kind: &pb.Command_HoldMatching{HoldMatching: hold}}
+}
+
+func releaseMatterOf(collection, name string) *pb.Command {
+	return &pb.Command{Kind: &pb.Command_ReleaseMatter{ReleaseMatter: &pb.ReleaseMatter{Collection: collection, Name: name}}}
 }

@@ -166,7 +166,7 @@ func (l *line) operation() *pb.Operation {
 	}
 	switch l.verb {
 	case "hold", "release":
-		op.Kind = &pb.Operation_Hold{Hold: &pb.Hold{Release: l.verb == "release"}}
+		op.Kind = &pb.Operation_Hold{Hold: &pb.Hold{Release: l.verb == "release", Name: l.text("name"), Reason: l.text("reason")}}
 	case "put":
 		op.Kind = &pb.Operation_Put{Put: l.body()}
 	case "add":
@@ -222,6 +222,9 @@ func (l *line) command(v *state.View, at ttl.Time) (c *pb.Command, invalid error
 		if l.has("max-ttl") {
 			set.MaxTtl = new(l.millis("max-ttl"))
 		}
+		if l.has("min-retention") {
+			set.MinRetention = new(l.millis("min-retention"))
+		}
 		if l.has("max-bytes") {
 			set.MaxBytes = new(uint64(l.number("max-bytes", 0)))
 		}
@@ -229,7 +232,7 @@ func (l *line) command(v *state.View, at ttl.Time) (c *pb.Command, invalid error
 			set.SweepRate = new(uint32(l.number("sweep-rate", 0)))
 		}
 		c = setOf(set)
-	case "rule", "clear", "pause", "resume", "rescue":
+	case "rule", "clear", "pause", "resume", "rescue", "hold-where", "release-matter":
 		c = l.policyCommand()
 	case "index", "unindex", "purge":
 		c = l.indexCommand()
@@ -314,7 +317,7 @@ func (s *script) report(l *line, before *state.View, result *pb.Result) {
 		s.printf("clock %s, lowered by %v", offset(result.Clock), time.Duration(result.LoweredBy)*time.Millisecond)
 	case "drop":
 		s.printf("dropped at revision %d", result.Revision)
-	case "set", "pause", "resume":
+	case "set", "pause", "resume", "hold-where", "release-matter":
 		s.printf("ok")
 	case "claim", "renew", "seek":
 		s.printf("position %d", result.Revision)

@@ -60,6 +60,11 @@ type txn struct {
 	// fromCompatibleDoor is set while the current command comes from the MongoDB or the DynamoDB door. Only their
 	// commands have guards.
 	fromCompatibleDoor bool
+	// secured is Entry.secured, and token is the id of the current command's token.
+	secured bool
+	token   string
+	// refusal is set once storeRecord has refused a change of the current command. See takeRefusal.
+	refusal error
 
 	// replies has the changes to the stored replies.
 	replies *reply.Txn
@@ -108,7 +113,7 @@ func newTxn(v *state.View, db pebble.Reader, index uint64) *txn {
 		consumers: map[string]*pb.Consumer{}, reserved: map[string][][]byte{}, expiredParents: map[uint64]bool{},
 		problemsLeft: math.MaxInt64,
 	}
-	t.meta.Applied, t.Resolver = index, state.Resolver{Catalog: v.Catalog, LoadRecord: t.record, ParentExpired: t.removedParentExpired}
+	t.meta.Applied, t.Resolver = index, state.Resolver{Catalog: v.Catalog, LoadRecord: t.record, LoadNote: t.loadNote, ParentExpired: t.removedParentExpired}
 	t.replies = reply.NewTxn(db, t.meta, &t.Work, t.currentBody)
 	return t
 }

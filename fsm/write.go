@@ -94,6 +94,9 @@ func (t *txn) newRecordOp(op *pb.Operation) (recordOp, error) {
 	if o.stored, err = t.record(o.collection.Id, o.key); o.stored == nil {
 		return o, err
 	}
+	if o.stored, err = t.storeProtection(o.collection, o.key, o.stored); err != nil {
+		return o, err
+	}
 	if o.before, err = t.Resolve(o.collection.Id, o.stored); !ttl.Due(o.before.At, t.now()) {
 		o.live = o.stored
 	}
@@ -227,7 +230,7 @@ func (o *recordOp) delete(d *pb.Delete) (*pb.StoredRecord, error) {
 		}
 		return nil, o.notFound()
 	}
-	if err := o.refuseIfHeld(); err != nil {
+	if err := o.refuseIfProtected(); err != nil {
 		return nil, err
 	}
 	o.remove(o.collection, o.key, o.live, o.before, pb.Cause_CAUSE_DELETED)
@@ -241,6 +244,9 @@ func (o *recordOp) clientRecord(r *pb.StoredRecord) (*pb.Record, error) {
 	}
 	eff, err := o.Resolve(o.collection.Id, r)
 	described := o.Describe(o.collection.Id, o.key, r, eff, o.now())
+	if o.op.GetHold() == nil {
+		described.Holds = nil // They could make the stored reply of every put many times larger.
+	}
 	if o.op.GetDelete() != nil {
 		described.Revision = o.meta.Revision
 	}
@@ -256,7 +262,7 @@ func (o *recordOp) refuse(code errcode.Code, format string, args ...any) error {
 	return errcode.New(code, "%s: %s", errcode.Name(o.op.Collection, o.key), fmt.Sprintf(format, args...))
 }
 
-// deleteMatching removes those of the given keys that hold a live record which matches the filter and is not held.
+// deleteMatching removes those of the given keys that hold a live record which matches the filter and is not protected.
 // The proposer finds the keys, because the plan of a scan may differ between releases, and what an entry does may
 // not.
 func (t *txn) deleteMatching(d *pb.DeleteMatching) (_ *pb.Deleted, err error) {
@@ -283,7 +289,7 @@ func (t *txn) deleteMatching(d *pb.DeleteMatching) (_ *pb.Deleted, err error) {
 		case err != nil:
 			return nil, err
 		case !matched:
-		case o.live.Held:
+		case o.before.Protects(t.now()):
 			outcome.Held++
 		default:
 			outcome.Deleted++

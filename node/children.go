@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/lapse/lapse/fsm/state"
@@ -27,19 +28,32 @@ func (n *Node) AwaitRescue(ctx context.Context, collection string, rescue *pb.Re
 	return total - min(total, rescue.Rescued.GetChildrenNotRescuedBefore()), err
 }
 
-// awaitHolds waits until every hold and release in a command, which applied at index, has reached all descendants.
+// awaitHolds waits until every hold and release in a command, which applied at index, has reached all its records
+// and their descendants.
 func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64) error {
+	if hold, release := command.GetHoldMatching(), command.GetReleaseMatter(); hold != nil || release != nil {
+		return n.awaitHold(ctx, index, cmp.Or(hold.GetCollection(), release.GetCollection()), func(v *state.View, collection string) (bool, error) {
+			return v.StoringHolds(collection, release != nil)
+		})
+	}
 	for _, op := range command.GetWrite().GetOperations() {
 		if op.GetHold() == nil {
 			continue
 		}
-		view, err := n.awaitIdle(ctx, index, op.Collection, (*state.View).PropagatingHolds)
-		if err != nil {
-			// Any other code would tell the client that the command was not applied.
-			return errcode.New(errcode.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
+		if err := n.awaitHold(ctx, index, op.Collection, (*state.View).PropagatingHolds); err != nil {
+			return err
 		}
-		view.Release()
 	}
+	return nil
+}
+
+func (n *Node) awaitHold(ctx context.Context, index uint64, collection string, busy func(*state.View, string) (bool, error)) error {
+	view, err := n.awaitIdle(ctx, index, collection, busy)
+	if err != nil {
+		// Any other code would tell the client that the command was not applied.
+		return errcode.New(errcode.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
+	}
+	view.Release()
 	return nil
 }
 

@@ -258,7 +258,7 @@ func (p *proposer) proposeNext() {
 		entry.Wall = int64(wall)
 	}
 	if format >= 2 {
-		entry.ReplyRoom = t.node.replyRoom()
+		entry.ReplyRoom, entry.Secured = t.node.replyRoom(), t.node.root != nil
 	}
 	data, err := fsm.EncodeEntry(entry, format, t.node.config.Version)
 	if err != nil {

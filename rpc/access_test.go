@@ -95,6 +95,8 @@ var demands = []struct {
 	{"Resume", onC, admin, false},
 	{"Hold", onA, admin, false},
 	{"Release", onA, admin, false},
+	{"HoldMatching", onC + `, "name": "m", "filter": {"json": "{\"never\": 1}"}`, admin, false},
+	{"ReleaseMatter", onC + `, "name": "m"`, admin, false},
 	{"DropCollection", onC, admin, false},
 
 	{"Status", "", reader, true},

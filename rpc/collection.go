@@ -57,6 +57,7 @@ func toCollection(s query.Summary) *lapsev1.Collection {
 		MaxBytes: s.Settings.MaxBytes, UsedBytes: s.Used,
 	}
 	describeImages(s.Settings, c)
+	describeProtection(s, c)
 	for _, a := range s.Settings.Schema.GetKey() {
 		c.TableKey = append(c.TableKey, &lapsev1.KeyAttribute{Name: a.Name, Type: a.Type})
 	}
@@ -94,18 +95,19 @@ func (s service) toSetting(which string, d *durationpb.Duration, cleared bool) (
 		_, err = ttl.After(s.node.Now(), millis)
 	}
 	if err != nil {
-		return nil, invalid("the %s TTL: %v", which, err)
+		return nil, invalid("the %s: %v", which, err)
 	}
 	return &millis, nil
 }
 
 func (s service) SetCollection(ctx context.Context, req *lapsev1.SetCollectionRequest) (*lapsev1.SetCollectionResponse, error) {
-	defaultTTL, defaultErr := s.toSetting("default", req.GetDefaultTtl(), req.GetClearDefaultTtl())
-	maxTTL, maxErr := s.toSetting("maximum", req.GetMaxTtl(), req.GetClearMaxTtl())
-	if err := cmp.Or(defaultErr, maxErr); err != nil {
+	defaultTTL, defaultErr := s.toSetting("default TTL", req.GetDefaultTtl(), req.GetClearDefaultTtl())
+	maxTTL, maxErr := s.toSetting("maximum TTL", req.GetMaxTtl(), req.GetClearMaxTtl())
+	minRetention, minErr := s.toSetting("minimum retention", req.GetMinRetention(), req.GetClearMinRetention())
+	if err := cmp.Or(defaultErr, maxErr, minErr); err != nil {
 		return nil, s.fail(err)
 	}
-	set := &pb.SetCollection{Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, SweepRate: req.SweepRate, MaxBytes: req.MaxBytes}
+	set := &pb.SetCollection{Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, MinRetention: minRetention, SweepRate: req.SweepRate, MaxBytes: req.MaxBytes}
 	if feed, known := feeds[req.Feed]; known {
 		set.Feed = &feed
 	} else if req.Feed != lapsev1.FeedMode_FEED_MODE_UNSPECIFIED {

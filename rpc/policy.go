@@ -96,19 +96,3 @@ func (s service) Rescue(ctx context.Context, req *lapsev1.RescueRequest) (*lapse
 		Cursor: toCursor(rescued.GetCursor()), ChildrenSkipped: childrenSkipped,
 	}, nil
 }
-
-func holdOperation(collection string, key []byte, c *lapsev1.Condition, id *lapsev1.RequestId, hold *pb.Hold) *operation {
-	s := newOperation(collection, key, c, id)
-	s.op.Kind = &pb.Operation_Hold{Hold: hold}
-	return s
-}
-
-func (s service) Hold(ctx context.Context, req *lapsev1.HoldRequest) (*lapsev1.HoldResponse, error) {
-	header, record, err := s.write(ctx, holdOperation(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{}))
-	return &lapsev1.HoldResponse{Header: header, Record: record}, err
-}
-
-func (s service) Release(ctx context.Context, req *lapsev1.ReleaseRequest) (*lapsev1.ReleaseResponse, error) {
-	header, record, err := s.write(ctx, holdOperation(req.Collection, req.Key, req.Condition, req.RequestId, &pb.Hold{Release: true}))
-	return &lapsev1.ReleaseResponse{Header: header, Record: record}, err
-}

@@ -33,7 +33,10 @@ func (s service) record(ctx context.Context, as recordOptions, r *pb.Record) *la
 	out.CreatedAt, out.UpdatedAt = timestamp(ttl.Time(r.CreatedAt)), timestamp(ttl.Time(r.UpdatedAt))
 	out.ExpiresAt, out.OwnExpiresAt = timestamp(ttl.Time(r.Deadline)), timestamp(ttl.Time(r.OwnDeadline))
 	out.Parent, out.Held, out.Problem, out.Expired = recordName(r.ParentName), r.Held, r.Problem, r.Expired
-	out.HoldInherited = r.HoldInherited
+	out.HoldInherited, out.RetainedUntil = r.HoldInherited, knownTime(ttl.Time(r.RetainedUntil))
+	for _, hold := range r.Holds {
+		out.Holds = append(out.Holds, fromHold(hold))
+	}
 	if r.Ancestor != nil {
 		// If the caller may not read the ancestor, name the parent. The record shows its parent anyway, and
 		// expires with that too.

@@ -41,7 +41,7 @@ func toRow(collection string, row *lapsev1.Row) (*pb.Operation, error) {
 	}
 	s.op.Origin = &pb.Origin{
 		CreatedAt: at(row.GetCreatedAt()), UpdatedAt: at(row.GetUpdatedAt()), Detach: row.GetDetach(),
-		Held: row.GetHeld(), HoldInherited: row.GetHeld() && row.GetHoldInherited(),
+		Held: row.GetHeld(), HoldInherited: row.GetHeld() && row.GetHoldInherited(), Holds: toHolds(row.GetHolds()),
 	}
 	if s.err != nil {
 		return nil, s.err
@@ -124,23 +124,32 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 	return problems, err
 }
 
-// fitHoldsToFormat turns inherited holds into the rows' own at format 1, which has no others. It does the
+// fitHoldsToFormat turns inherited and plain holds into holds of format 1 while the cluster has that. It does the
 // same for a request id that has been answered for other rows, as it has if the first attempt came at format 1.
 func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportRequest, rows *pb.Import) error {
 	id, err := toRequestID(req.RequestId)
-	if err != nil || !slices.ContainsFunc(rows.Rows, func(row *pb.Operation) bool { return row.Origin.HoldInherited }) {
+	if err != nil || !slices.ContainsFunc(rows.Rows, func(row *pb.Operation) bool { return row.Origin.HoldInherited || hasOnlyPlainHold(row) }) {
 		return err
 	}
 	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *query.Reader) error {
 		found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: rows}})
 		if r.Format() < 2 || found && !same {
 			for _, row := range rows.Rows {
-				row.Origin.HoldInherited = false
+				if row.Origin.HoldInherited = false; hasOnlyPlainHold(row) {
+					row.Origin.Holds = nil
+				}
 			}
 		}
 		return err
 	})
 	return err
+}
+
+// hasOnlyPlainHold reports whether a row has one hold, without a name or a reason. Format 1 can store that, though
+// not its time and its actor.
+func hasOnlyPlainHold(row *pb.Operation) bool {
+	holds := row.Origin.Holds
+	return len(holds) == 1 && holds[0].Name == "" && holds[0].Reason == ""
 }
 
 func withoutRefused[T any](rows []T, problems map[int]string) (kept []T) {

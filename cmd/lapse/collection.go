@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/humantime"
 )
 
@@ -67,6 +68,8 @@ func collectionSetCommand() *cobra.Command {
 	}
 	ttlFlag("default-ttl", "the TTL of later writes that give no deadline, or none", client.DefaultTTL, client.NoDefaultTTL())
 	ttlFlag("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
+	ttlFlag("min-retention", "keep each record unchanged for this long after its write, or none; raising it binds the live records too, and cannot be undone for them",
+		client.MinRetention, client.NoMinRetention())
 	optionFlag(s, "max-bytes", "refuse a write that would grow the records and their indexes beyond this size, or none", sizeOrNoneValue, client.MaxBytes)
 	s.sweepRateFlag()
 	optionFlag(s, "feed", "what the feed records: auto, for keys and the bodies that streams need; keys alone; values, for all bodies too; or off, which discards its events", text("MODE"),
@@ -120,24 +123,26 @@ func collectionDropCommand() *cobra.Command {
 }
 
 type collectionJSON struct {
-	Name              string          `json:"name"`
-	DefaultTTLMillis  *int64          `json:"default_ttl_ms"`
-	Feed              client.FeedMode `json:"feed"`
-	Records           uint64          `json:"records"`
-	Backlog           uint64          `json:"backlog"`
-	Bytes             uint64          `json:"bytes"`
-	FeedBytes         uint64          `json:"feed_bytes"`
-	FeedAfterRevision uint64          `json:"feed_after_revision"`
-	MaxTTLMillis      *int64          `json:"max_ttl_ms"`
-	SweepRate         *int            `json:"sweep_rate"`
-	Paused            bool            `json:"paused"`
-	Invalid           uint64          `json:"invalid"`
-	Held              uint64          `json:"held"`
-	FeedKeysChosen    bool            `json:"feed_keys_chosen"`
-	OldImagesFor      []string        `json:"old_images_for"`
-	NewImagesFor      []string        `json:"new_images_for"`
-	MaxBytes          *uint64         `json:"max_bytes"`
-	UsedBytes         *uint64         `json:"used_bytes"`
+	Name               string          `json:"name"`
+	DefaultTTLMillis   *int64          `json:"default_ttl_ms"`
+	Feed               client.FeedMode `json:"feed"`
+	Records            uint64          `json:"records"`
+	Backlog            uint64          `json:"backlog"`
+	Bytes              uint64          `json:"bytes"`
+	FeedBytes          uint64          `json:"feed_bytes"`
+	FeedAfterRevision  uint64          `json:"feed_after_revision"`
+	MaxTTLMillis       *int64          `json:"max_ttl_ms"`
+	SweepRate          *int            `json:"sweep_rate"`
+	Paused             bool            `json:"paused"`
+	Invalid            uint64          `json:"invalid"`
+	Held               uint64          `json:"held"`
+	FeedKeysChosen     bool            `json:"feed_keys_chosen"`
+	OldImagesFor       []string        `json:"old_images_for"`
+	NewImagesFor       []string        `json:"new_images_for"`
+	MaxBytes           *uint64         `json:"max_bytes"`
+	UsedBytes          *uint64         `json:"used_bytes"`
+	MinRetentionMillis *int64          `json:"min_retention_ms"`
+	RetainedUntil      *string         `json:"retained_until"`
 }
 
 func (p *printer) collection(c client.CollectionInfo) {
@@ -150,6 +155,7 @@ func (p *printer) collection(c client.CollectionInfo) {
 			c.Name, orNull(c.DefaultTTL.Milliseconds()), c.Feed, c.Records, c.Backlog, c.Bytes, c.FeedBytes, c.FeedAfterRevision,
 			orNull(c.MaxTTL.Milliseconds()), orNull(c.SweepRate), c.Paused, c.Invalid, c.Held,
 			c.FeedKeysChosen, c.OldImagesFor.Names(), c.NewImagesFor.Names(), orNull(c.MaxBytes), used,
+			orNull(c.MinRetention.Milliseconds()), timeJSON(c.RetainedUntil),
 		})
 		return
 	}
@@ -157,17 +163,25 @@ func (p *printer) collection(c client.CollectionInfo) {
 	if c.Feed != client.FeedOff {
 		feed += fmt.Sprintf(", %s, every event after revision %d", humanize.IBytes(c.FeedBytes), c.FeedAfterRevision)
 	}
-	p.table([][]string{
+	rows := [][]string{
 		{"name", quoted(c.Name)},
 		{"records", describeRecords(c)},
 		{"size", humanize.IBytes(c.Bytes)},
 		{"maximum size", describeMaxBytes(c)},
 		{"default TTL", settingOrNone(c.DefaultTTL)},
 		{"maximum TTL", settingOrNone(c.MaxTTL)},
-		{"sweeper", describeSweeper(c)},
-		{"feed", feed},
-		{"feed bodies", describeImages(c)},
-	})
+	}
+	if c.MinRetention > 0 || !c.RetainedUntil.IsZero() {
+		rows = append(rows, []string{"minimum retention", describeRetention(c)})
+	}
+	p.table(append(rows, []string{"sweeper", describeSweeper(c)}, []string{"feed", feed}, []string{"feed bodies", describeImages(c)}))
+}
+
+func describeRetention(c client.CollectionInfo) string {
+	if c.RetainedUntil.IsZero() {
+		return settingOrNone(c.MinRetention)
+	}
+	return settingOrNone(c.MinRetention) + "; records are retained until " + c.RetainedUntil.Format(document.TimeLayout)
 }
 
 func describeMaxBytes(c client.CollectionInfo) string {

@@ -10,39 +10,6 @@ import (
 	"github.com/lapse/lapse/client"
 )
 
-func holdCommand() *cobra.Command {
-	s := newSession("hold COLL KEY", "Exempt a record and its children from every deadline, cascade, overwrite and delete",
-		"  lapse hold messages 42\n  lapse hold messages --list")
-	list := s.toggle("list", "list the collection's held records instead; give no KEY", client.OnlyHeld())
-	s.conditionFlags()
-	s.exclusive = append(s.exclusive, []string{"list", "if-exists"}, []string{"list", "if-revision"}, []string{"list", "if"})
-	s.Args = func(command *cobra.Command, args []string) error {
-		if !*list {
-			return argumentsOfUse(command, args)
-		}
-		if len(args) != 1 {
-			return errors.New("hold --list takes COLL alone")
-		}
-		return nil
-	}
-	return s.connected(func(ctx context.Context, args []string) error {
-		if *list {
-			return s.list(ctx, args[0])
-		}
-		record, err := s.db.Collection(args[0]).Hold(ctx, args[1], s.options()...)
-		return s.written(args[0], record, err)
-	})
-}
-
-func releaseCommand() *cobra.Command {
-	s := newSession("release COLL KEY", "End a hold; a record whose time has passed goes at once", "  lapse release messages 42")
-	s.conditionFlags()
-	return s.connected(func(ctx context.Context, args []string) error {
-		record, err := s.db.Collection(args[0]).Release(ctx, args[1], s.options()...)
-		return s.written(args[0], record, err)
-	})
-}
-
 func rescueCommand() *cobra.Command {
 	s := newSession("rescue COLL", "Write due records that are not yet swept, and their children, again as new ones",
 		"  lapse policy pause orders\n  lapse policy clear orders\n  lapse rescue orders\n  lapse policy resume orders")

@@ -30,7 +30,7 @@ func TestHoldAndRelease(t *testing.T) {
 		sh.run(line).fails(exitNo, "legal hold")
 	}
 	sh.run("hold c --list").prints("k                     revision 3      held                v")
-	sh.run("get c k --json").shows(`"expires_at":null,"ttl_ms":null,"held":true}`)
+	sh.run("get c k --json").shows(`"expires_at":null,"ttl_ms":null,"held":true,"holds":[{"name":"","reason":"","set_at":"2030-01-01T00:00:00.000Z","set_by":null}]}`)
 	sh.run("hold c").fails(exitUsage, "KEY is missing")
 	sh.run("hold c k --list").fails(exitUsage, "takes COLL alone")
 	sh.run("release c k").says(exitDone, "already past").has("already expired")

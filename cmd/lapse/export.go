@@ -28,16 +28,20 @@ type exportJSON struct {
 	Rule         string    `json:"rule,omitempty"`
 	Parent       *nameJSON `json:"parent,omitempty"`
 	// Collection is set when Parent is, so that import can tell whether the parent is in the same collection.
-	Collection    string `json:"collection,omitempty"`
-	Held          bool   `json:"held,omitempty"`
-	HoldInherited bool   `json:"hold_inherited,omitempty"`
+	Collection    string     `json:"collection,omitempty"`
+	Held          bool       `json:"held,omitempty"`
+	HoldInherited bool       `json:"hold_inherited,omitempty"`
+	Holds         []holdJSON `json:"holds,omitempty"`
 }
 
 func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 	out := exportJSON{
 		keyJSON: newKeyJSON(r.Key), CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt),
 		ExpiresAt: timeJSON(r.ExpiresAt), OwnExpiresAt: timeJSON(r.OwnExpiresAt), Rule: r.Rule, Parent: newNameJSON(r.Parent),
-		Held: r.Held, HoldInherited: r.HoldInherited,
+		Held: r.Held, HoldInherited: r.HoldInherited, Holds: newHoldsJSON(r.Holds()...),
+	}
+	for i := range out.Holds {
+		out.Holds[i].ByFilter, out.Holds[i].Imported = false, false // Import makes each an imported hold on the key.
 	}
 	if out.Parent != nil {
 		out.Collection = collection
@@ -58,7 +62,7 @@ func exportCommand() *cobra.Command {
   lapse export carts --where '{"status": "open"}' | gzip > carts.jsonl.gz`)
 	s.Long = s.Short + `.
 
-Each line has a record's key, body, times, parent and hold, and lapse import
+Each line has a record's key, body, times, parent and holds, and lapse import
 gives the same records back. The collection's rules and settings are not in it.
 
 FILE gets its name only once it is whole, and only its owner can read it. Without

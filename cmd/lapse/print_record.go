@@ -25,22 +25,24 @@ func newKeyJSON(key string) keyJSON {
 
 type recordJSON struct {
 	keyJSON
-	Value           any       `json:"value,omitempty"`
-	ValueBase64     []byte    `json:"value_base64,omitempty"`
-	Revision        uint64    `json:"revision"`
-	CreatedRevision uint64    `json:"created_revision"`
-	CreatedAt       *string   `json:"created_at"`
-	UpdatedAt       *string   `json:"updated_at"`
-	ExpiresAt       *string   `json:"expires_at"`
-	TTLMillis       *int64    `json:"ttl_ms"`
-	Rule            string    `json:"rule,omitempty"`
-	Ancestor        *nameJSON `json:"ancestor,omitempty"`
-	Parent          *nameJSON `json:"parent,omitempty"`
-	Held            bool      `json:"held,omitempty"`
-	HoldInherited   bool      `json:"hold_inherited,omitempty"`
-	Problem         string    `json:"problem,omitempty"`
-	Expired         bool      `json:"expired,omitempty"`
-	Cursor          string    `json:"cursor,omitempty"`
+	Value           any        `json:"value,omitempty"`
+	ValueBase64     []byte     `json:"value_base64,omitempty"`
+	Revision        uint64     `json:"revision"`
+	CreatedRevision uint64     `json:"created_revision"`
+	CreatedAt       *string    `json:"created_at"`
+	UpdatedAt       *string    `json:"updated_at"`
+	ExpiresAt       *string    `json:"expires_at"`
+	TTLMillis       *int64     `json:"ttl_ms"`
+	Rule            string     `json:"rule,omitempty"`
+	Ancestor        *nameJSON  `json:"ancestor,omitempty"`
+	Parent          *nameJSON  `json:"parent,omitempty"`
+	Held            bool       `json:"held,omitempty"`
+	HoldInherited   bool       `json:"hold_inherited,omitempty"`
+	Holds           []holdJSON `json:"holds,omitempty"`
+	RetainedUntil   *string    `json:"retained_until,omitempty"`
+	Problem         string     `json:"problem,omitempty"`
+	Expired         bool       `json:"expired,omitempty"`
+	Cursor          string     `json:"cursor,omitempty"`
 }
 
 type nameJSON struct {
@@ -61,6 +63,7 @@ func newRecordJSON(r client.Record) recordJSON {
 		CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt), ExpiresAt: timeJSON(r.ExpiresAt),
 		Rule: r.Rule, Ancestor: newNameJSON(r.Ancestor), Parent: newNameJSON(r.Parent),
 		Held: r.Held, HoldInherited: r.HoldInherited, Problem: r.Problem, Expired: r.Expired,
+		Holds: newHoldsJSON(r.Holds()...), RetainedUntil: timeJSON(r.RetainedUntil),
 	}
 	if !r.ExpiresAt.IsZero() {
 		out.TTLMillis = new(millisLeft(r))
@@ -145,6 +148,9 @@ func (p *printer) record(collection string, r client.Record) {
 	if state += reason(r); r.Parent.Collection != "" && r.Parent != r.Ancestor {
 		state += ", child of " + recordName(r.Parent.Collection, r.Parent.Key)
 	}
+	if !r.RetainedUntil.IsZero() {
+		state += ", retained until " + r.RetainedUntil.Format(document.TimeLayout)
+	}
 	p.describe(collection, r, state)
 	if r.Problem != "" && !p.json {
 		p.remark("warning: %s", printable(r.Problem, ""))
@@ -159,7 +165,7 @@ func (p *printer) describe(collection string, r client.Record, state string) {
 		return
 	}
 	p.printf("%s  revision %d  %s\n", recordName(collection, r.Key), r.Revision, state)
-	if r.HasBody() {
+	if p.holds(r); r.HasBody() {
 		p.printf("%s\n", bodyText(r))
 	}
 }
@@ -183,7 +189,7 @@ func (p *printer) row(r client.Record) {
 		return
 	}
 	p.printf("%-20s  revision %-6d %-18s  %s\n", quoted(r.Key), r.Revision, timeLeft(r)+reason(r), bodyText(r))
-	if r.Problem != "" {
+	if p.holds(r); r.Problem != "" {
 		p.printf("  invalid: %s\n", printable(r.Problem, ""))
 	}
 }

@@ -96,12 +96,14 @@ func (a *auditor) checkPair(k, value []byte) {
 		}
 		a.report.Records++
 		state.AddToStats(a.counted[id], key, r, +1)
-		if r.Held && state.SlotOf(r) != ttl.Never || !r.Held && (r.Slot < r.Deadline || r.Slot > max(r.Deadline, a.view.Meta.Clock)) {
+		if deadline := int64(state.ScheduledDeadline(r)); r.Held && state.SlotOf(r) != ttl.Never ||
+			!r.Held && (r.Slot < deadline || r.Slot > max(deadline, a.view.Meta.Clock)) {
 			a.problem(id, key, "the record is scheduled for another time than its deadline")
 		}
 		if c := a.view.Catalog.ByID[id]; !c.GetRebuilding() && r.PolicyVersion != state.PolicyOf(c).GetVersion() {
 			a.problem(id, key, "the record is indexed under another policy than that in force")
 		}
+		a.checkProtection(id, key, r)
 		a.expectEntries(id, key, r)
 		a.countUsage(id, key, r)
 		if r.Parent != nil {
@@ -129,9 +131,11 @@ func (a *auditor) checkParent(id uint64, key []byte, r *pb.StoredRecord) {
 	}
 	var parent *pb.StoredRecord
 	switch parent, a.err = a.resolver.LoadParent(r.Parent); {
+	case r.Parent.Removed && parent != nil:
+		a.problem(id, key, "the record is marked as having outlived a parent that is still stored")
 	case r.HoldInherited && !parent.GetHeld():
 		a.unreleased[id] = bytes.Clone(key)
-	case parent == nil && a.orphans[id] == nil:
+	case parent == nil && a.orphans[id] == nil && !r.Parent.Removed && !a.awaitsFilterHold(id, r):
 		a.orphans[id] = bytes.Clone(key)
 	}
 }
@@ -153,6 +157,7 @@ func (a *auditor) checkStats() error {
 		if found := a.counted[id]; stats.Held != found.GetHeld() || stats.Invalid != found.GetInvalid() {
 			a.problem(id, nil, "the tally of held or invalid records is wrong")
 		}
+		a.checkProtectionStats(id, stats)
 		if orphan := a.orphans[id]; orphan != nil && !state.HasTasks(stats.Cascades) && !state.HasTasks(stats.Rescues) {
 			a.problem(id, orphan, "the record's parent is gone, and no cascade is waiting")
 		}

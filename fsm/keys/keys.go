@@ -235,3 +235,17 @@ const expiredParentKind = 'x'
 func ExpiredParent(children, createdRevision uint64) []byte {
 	return Queue(children, expiredParentKind, createdRevision)
 }
+
+// liveParentKind takes the place of a state.QueueKind in the keys of LiveParent.
+const liveParentKind = 'l'
+
+// LiveParent returns the key of the note that a parent was live when new protection took effect in a collection of
+// its descendants. rebuild is the first version of the policy that the rebuild in progress there covers.
+func LiveParent(descendants, rebuild, createdRevision uint64) []byte {
+	return binary.BigEndian.AppendUint64(Queue(descendants, liveParentKind, rebuild), createdRevision)
+}
+
+// LiveParentSpan returns the keys of all such notes of one rebuild.
+func LiveParentSpan(descendants, rebuild uint64) Span {
+	return PrefixSpan(Queue(descendants, liveParentKind, rebuild))
+}

@@ -13,7 +13,7 @@ func Needs(command *pb.Command) []access.Need {
 	needs := OfCommand(command).needs(command)
 	for _, op := range Operations(command) {
 		need := access.Need{Role: OfOperation(op).role, Collection: op.Collection}
-		if op.Origin.GetHeld() {
+		if op.Origin.GetHeld() || len(op.Origin.GetHolds()) > 0 {
 			need = access.Admin(op.Collection) // Importing a held row places a hold.
 		}
 		if needs = append(needs, need); op.Parent != nil {

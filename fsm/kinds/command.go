@@ -121,6 +121,16 @@ var commands = map[reflect.Type]*Command{
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetChangePolicy().GetCollection()) }, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetChangePolicy().GetCollection()) }, ReplyClass: always(AdministrativeReply),
 	},
+	reflect.TypeFor[*pb.Command_HoldMatching](): {
+		validate: func(c *pb.Command) error { return validate.HoldMatching(c.GetHoldMatching()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetHoldMatching().GetCollection()) }, operations: none,
+		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetHoldMatching().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+	},
+	reflect.TypeFor[*pb.Command_ReleaseMatter](): {
+		validate: func(c *pb.Command) error { return validate.ReleaseMatter(c.GetReleaseMatter()) },
+		needs:    func(c *pb.Command) []access.Need { return admin(c.GetReleaseMatter().GetCollection()) }, operations: none,
+		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetReleaseMatter().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+	},
 	reflect.TypeFor[*pb.Command_CreateIndex](): {
 		validate: func(c *pb.Command) error { return validate.Index(c.GetCreateIndex()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetCreateIndex().GetCollection()) }, operations: none,

@@ -85,7 +85,9 @@ var operations = map[reflect.Type]*Operation{
 		validate: func(op *pb.Operation) error { return validate.Touch(op.GetTouch(), op.Expiry) },
 	},
 	reflect.TypeFor[*pb.Operation_Hold](): {
-		Target: RecordByKey, Effect: KeepsBody, role: pb.Role_ROLE_ADMIN, needsRecord: true, PayloadBytes: noPayload, validate: alwaysValid[*pb.Operation],
+		Target: RecordByKey, Effect: KeepsBody, role: pb.Role_ROLE_ADMIN, needsRecord: true,
+		PayloadBytes: func(op *pb.Operation) int { return len(op.GetHold().GetName()) + len(op.GetHold().GetReason()) },
+		validate:     func(op *pb.Operation) error { return validate.Hold(op.GetHold()) },
 	},
 	reflect.TypeFor[*pb.Operation_Delete](): {
 		Target: RecordByKey, Effect: Removes, role: pb.Role_ROLE_WRITE, needsRecord: true, PayloadBytes: noPayload, validate: alwaysValid[*pb.Operation],

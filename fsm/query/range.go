@@ -62,7 +62,7 @@ func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, 
 			return cmp.Or(err, ctx.Err())
 		}
 		if r.metered.kept-keptBefore < PageBytes {
-			r.metered.kept += state.RecordSize(key, record)
+			r.metered.kept += state.RecordSize(key, record) + holdBytes(record, eff)
 		}
 		if !visit(key, record) {
 			return storage.ErrStop

@@ -9,6 +9,7 @@ import (
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -84,8 +85,13 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) *pb.Record {
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.At, r.now)
-	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead
+	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead + holdBytes(record, eff)
 	return described
+}
+
+// holdBytes returns about the most that a record's holds add to its description.
+func holdBytes(record *pb.StoredRecord, eff state.EffectiveDeadline) int {
+	return (len(record.KeyHolds) + len(eff.FilterHolds)) * (limit.HoldName + limit.HoldReason + limit.TokenName)
 }
 
 // eachRecord visits every stored record of a collection. A key is valid only during its visit.

@@ -3,16 +3,18 @@ package query
 import (
 	"encoding/binary"
 	"fmt"
+	"strings"
 
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
 
 // Retained lists what in the state keeps data from being released: feeds, the consumers that keep a feed beyond
-// keep.Age, paused sweeps, holds, and stored replies. summaries are those of all collections.
+// keep.Age, paused sweeps, holds, minimum retentions and stored replies. summaries are those of all collections.
 func (r *Reader) Retained(summaries []Summary, keep Retention) ([]*pb.Retention, error) {
 	all, err := r.retainedByFeeds()
 	if err != nil {
@@ -31,15 +33,35 @@ func (r *Reader) Retained(summaries []Summary, keep Retention) ([]*pb.Retention,
 		if c.Paced && c.Backlog > 0 {
 			all = append(all, retention("pause", c.Settings.Name, c.BacklogSince, "a pause or a sweep rate keeps %d due records", c.Backlog))
 		}
-		if c.Held > 0 {
-			all = append(all, retention("hold", c.Settings.Name, ttl.Never, "%d records are held", c.Held))
-		}
+		all = append(all, retainedByProtection(c)...)
 	}
 	if meta := r.view.Meta; meta.ReplyBodiesUntil > int64(r.now) || meta.Format < 2 && meta.AnswersUntil > meta.AnswersFrom {
 		oldest, err := r.oldestReply()
 		return append(all, retention("replies", "", oldest, "replies that are kept for retries hold keys and bodies, for up to 15 minutes")), err
 	}
 	return all, nil
+}
+
+// retainedByProtection lists a collection's holds, each as COLLECTION/MATTER if it has a name, and its minimum
+// retention.
+func retainedByProtection(c Summary) (all []*pb.Retention) {
+	add := func(matter string, since int64, format string, args ...any) {
+		all = append(all, retention("hold", strings.TrimSuffix(c.Settings.Name+"/"+matter, "/"), ttl.Time(since), format, args...))
+	}
+	for _, h := range state.PolicyOf(c.Settings).GetFilterHolds() {
+		add(h.Hold.Name, h.Hold.SetAt, "holds the records that match a filter")
+	}
+	for _, m := range c.Matters {
+		add(m.Name, m.Since, "%d records are held by key", m.Records)
+	}
+	if len(all) == 0 && c.Held > 0 {
+		add("", 0, "%d records are held", c.Held) // These holds are inherited, or were set at format 1.
+	}
+	if c.RetainedUntil != 0 {
+		all = append(all, retention("retention", c.Settings.Name, ttl.Never, "a minimum retention keeps records until %s",
+			c.RetainedUntil.Std().UTC().Format(document.TimeLayout)))
+	}
+	return all
 }
 
 func (r *Reader) retainedByFeeds() (all []*pb.Retention, _ error) {

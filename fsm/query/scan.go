@@ -74,7 +74,7 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 				return err
 			}
 			if r.resolver.Work += len(record.Body); selected {
-				size += 2*len(position) + state.RecordSize(key, record) + len(record.Parent.GetKey()) + len(eff.Ancestor.GetKey()) + state.RecordOverhead
+				size += 2*len(position) + state.RecordSize(key, record) + len(record.Parent.GetKey()) + len(eff.Ancestor.GetKey()) + state.RecordOverhead + holdBytes(record, eff)
 				if len(page.Records) == s.pageLimit() || len(page.Records) > 0 && size > PageBytes {
 					page.Cursor = last
 					return storage.ErrStop

@@ -60,7 +60,7 @@ func (s Selection) containsKey(key []byte) bool {
 // selects returns the effective deadline of a stored record, and whether a Selection includes the record.
 func (r *Reader) selects(c *pb.Collection, s Selection, key []byte, record *pb.StoredRecord) (eff state.EffectiveDeadline, selected bool, err error) {
 	eff, err = r.resolver.Resolve(c.Id, record)
-	if err != nil || s.Scope == Held && !record.Held || s.Scope == Invalid && !eff.Invalid ||
+	if err != nil || s.Scope == Held && !eff.Held || s.Scope == Invalid && !eff.Invalid ||
 		s.Scope != IncludingExpired && ttl.Due(eff.At, r.view.Clock()) {
 		return eff, false, err
 	}

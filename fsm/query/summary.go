@@ -24,6 +24,10 @@ type Summary struct {
 	Paced bool
 	// Held counts the records under a legal hold, and Invalid the live records that a rule cannot understand.
 	Held, Invalid uint64
+	// Matters sums up the holds on keys, by name.
+	Matters []*pb.Matter
+	// RetainedUntil is when the last of the records' minimum retentions ends; 0 if none is running.
+	RetainedUntil ttl.Time
 	// Rebuilt is how many records a rebuild in progress has passed, and NotRebuilt about how many it has yet to
 	// pass.
 	Rebuilt, NotRebuilt uint64
@@ -45,8 +49,11 @@ func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 		return Summary{}, err
 	}
 	s := Summary{
-		Settings: c, BacklogSince: ttl.Never, Held: stats.Held, Invalid: stats.Invalid, Rebuilt: stats.Rebuilt,
+		Settings: c, BacklogSince: ttl.Never, Held: stats.Held, Invalid: stats.Invalid, Rebuilt: stats.Rebuilt, Matters: stats.Matters,
 		Bytes: stats.Bytes, FeedBytes: state.FeedBytes(stats), FeedAfter: stats.FeedAfter, Used: uint64(stats.Usage.GetBytes()),
+	}
+	if stats.RetainedUntil > int64(r.now) {
+		s.RetainedUntil = ttl.Time(stats.RetainedUntil)
 	}
 	s.Paced = slices.ContainsFunc(r.catalog.WithAncestors(c), state.SweepIsPaced)
 	indexed, err := r.expiryIndexIsComplete(c)
@@ -100,11 +107,17 @@ func (r *Reader) countFromIndex(ctx context.Context, c *pb.Collection, s *Summar
 }
 
 func (r *Reader) countFromRecords(ctx context.Context, c *pb.Collection, s *Summary) error {
-	s.Invalid = 0
+	s.Held, s.Invalid = 0, 0
 	history := r.catalog.Policies[c.Id]
 	return r.eachRecord(ctx, c, func(_ []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) error {
 		if record.PolicyVersion != history.Version() {
 			s.NotRebuilt++
+		}
+		if eff.Held {
+			s.Held++
+		}
+		if eff.RetainedUntil > r.now {
+			s.RetainedUntil = max(s.RetainedUntil, eff.RetainedUntil)
 		}
 		switch {
 		case r.hides(eff.At):

@@ -22,6 +22,9 @@ type Catalog struct {
 	ByName   map[string]*pb.Collection
 	ByID     map[uint64]*pb.Collection
 	Policies map[uint64]policy.History
+	// Protecting has, by collection id, the versions that add protection which a rebuild has yet to store in every
+	// record. It is usually empty.
+	Protecting map[uint64][]policy.Version
 	// Indexes has the compiled secondary indexes, by index id.
 	Indexes map[uint64]*index.Index
 	// Tokens has the tokens, by id. Clone does not copy this map, so it must be copied before it is changed.
@@ -31,7 +34,7 @@ type Catalog struct {
 func loadCatalog(r pebble.Reader) (*Catalog, error) {
 	c := &Catalog{
 		ByName: map[string]*pb.Collection{}, ByID: map[uint64]*pb.Collection{},
-		Policies: map[uint64]policy.History{}, Indexes: map[uint64]*index.Index{},
+		Policies: map[uint64]policy.History{}, Protecting: map[uint64][]policy.Version{}, Indexes: map[uint64]*index.Index{},
 	}
 	var err error
 	if c.Tokens, err = loadTokens(r); err != nil {
@@ -49,7 +52,10 @@ func loadCatalog(r pebble.Reader) (*Catalog, error) {
 
 // Clone returns a copy whose collections, policies and indexes can be set and removed.
 func (c *Catalog) Clone() *Catalog {
-	return &Catalog{ByName: maps.Clone(c.ByName), ByID: maps.Clone(c.ByID), Policies: maps.Clone(c.Policies), Indexes: maps.Clone(c.Indexes), Tokens: c.Tokens}
+	return &Catalog{
+		ByName: maps.Clone(c.ByName), ByID: maps.Clone(c.ByID), Policies: maps.Clone(c.Policies), Protecting: maps.Clone(c.Protecting),
+		Indexes: maps.Clone(c.Indexes), Tokens: c.Tokens,
+	}
 }
 
 // Set adds or replaces a collection whose policies have not changed.
@@ -61,6 +67,10 @@ func (c *Catalog) Set(collection *pb.Collection) {
 func (c *Catalog) SetWithPolicies(collection *pb.Collection) (err error) {
 	c.Set(collection)
 	c.Policies[collection.Id], err = policy.Compile(collection.Policies)
+	delete(c.Protecting, collection.Id)
+	if versions := c.Policies[collection.Id].Protecting(); collection.Rebuilding && len(versions) > 0 {
+		c.Protecting[collection.Id] = versions
+	}
 	return err
 }
 
@@ -78,6 +88,7 @@ func (c *Catalog) Remove(collection *pb.Collection) {
 	delete(c.ByName, collection.Name)
 	delete(c.ByID, collection.Id)
 	delete(c.Policies, collection.Id)
+	delete(c.Protecting, collection.Id)
 }
 
 // WithDescendants returns a collection, followed by every collection in which its records can have descendants.
@@ -118,14 +129,25 @@ func PolicyOf(c *pb.Collection) *pb.Policy {
 	return c.Policies[len(c.Policies)-1]
 }
 
+// RulesOf returns the policy in force as events and replies have it, without its holds; nil if there has been none.
+func RulesOf(c *pb.Collection) *pb.Policy {
+	p := PolicyOf(c)
+	if p == nil {
+		return nil
+	}
+	return &pb.Policy{Version: p.Version, Since: p.Since, Rules: p.Rules, Lowering: p.Lowering}
+}
+
 // WithRules returns a copy of a collection with a new version of its policy, which has the given rules from now
-// on. The copy is marked as rebuilding.
+// on, and the same holds by filter. The copy is marked as rebuilding.
 func WithRules(c *pb.Collection, rules []*pb.Rule, now ttl.Time) *pb.Collection {
 	next := proto.CloneOf(c)
 	if !c.Rebuilding {
 		next.Policies = nil // Every record is up to date with the last version, so none is needed.
 	}
-	next.Policies = append(next.Policies, &pb.Policy{Version: PolicyOf(c).GetVersion() + 1, Since: int64(now), Rules: rules})
+	next.Policies = append(next.Policies, &pb.Policy{
+		Version: PolicyOf(c).GetVersion() + 1, Since: int64(now), Rules: rules, FilterHolds: slices.Clip(PolicyOf(c).GetFilterHolds()),
+	})
 	next.Rebuilding = true
 	return next
 }

@@ -18,13 +18,16 @@ import (
 type EffectiveDeadline struct {
 	policy.Finding
 	// At is when the record is due: the earliest of its Deadline and its ancestors' deadlines. It is ttl.Never if
-	// the record is held.
+	// the record is held. No ancestor brings it before the end of a minimum retention: the record's, or that of a
+	// nearer ancestor.
 	At ttl.Time
 	// Ancestor names the ancestor whose deadline or removal gives At. It is nil if no ancestor does, or if that
 	// ancestor's collection has been dropped.
 	Ancestor *pb.Name
-	// Orphan is set if an ancestor has been removed. At is then 0, which is due at any time.
+	// Orphan is set if an ancestor has been removed. Without a minimum retention At is then 0, which is due at any time.
 	Orphan bool
+	// Detached is set if the cascade of the record's parent has passed it, so that only the expiry index lists it.
+	Detached bool
 	// AncestorExpired is set if that ancestor expired, or was removed with an ancestor that expired. It is found
 	// only if Resolver.ParentExpired is set.
 	AncestorExpired bool
@@ -41,9 +44,9 @@ func (eff EffectiveDeadline) RemovalCause(now ttl.Time) pb.Cause {
 
 // Removable reports whether the sweeper may remove a record at now: it is not held, and its own deadline under the
 // policy has passed. A record that is due only because of an ancestor stays until its parent has been removed,
-// since a rescue of that parent would rescue it too.
+// since a rescue of that parent would rescue it too. The cascade then removes it, unless it is Detached.
 func (eff EffectiveDeadline) Removable(now ttl.Time) bool {
-	return ttl.Due(max(eff.At, eff.Deadline), now)
+	return ttl.Due(eff.At, now) && (eff.Detached || ttl.Due(eff.Deadline, now))
 }
 
 // MaxCachedParents bounds Resolver.Parents, which is emptied when it is full.
@@ -60,65 +63,91 @@ type Resolver struct {
 	// ParentExpired reports whether the removal of a parent began with an expiry. children is the id of the
 	// child's collection. Only apply sets it.
 	ParentExpired func(children uint64, parent *pb.Parent) (bool, error)
+	// LoadNote returns what is stored under keys.LiveParent, or nil.
+	LoadNote func(key []byte) (*pb.Departure, error)
+	// Err is the first error that Protected has met.
+	Err error
 	// Work counts the bytes of the bodies that have been handled so far.
 	Work int
 }
 
 // NewResolver returns a Resolver that reads from the view.
 func (v *View) NewResolver() Resolver {
-	return Resolver{Catalog: v.Catalog, LoadRecord: func(collection uint64, key []byte) (*pb.StoredRecord, error) {
-		return LoadRecord(v.Snapshot, collection, key)
-	}}
+	return Resolver{
+		Catalog: v.Catalog,
+		LoadRecord: func(collection uint64, key []byte) (*pb.StoredRecord, error) {
+			return LoadRecord(v.Snapshot, collection, key)
+		},
+		LoadNote: func(key []byte) (*pb.Departure, error) { return LoadNote(v.Snapshot, key) },
+	}
 }
 
 // Resolve returns the effective deadline of a stored record. It applies the policy in force, and then walks up the
 // record's parents until the chain ends, or reaches a held record or a removed one. The record is absent once
 // ttl.Due reports that the result's At is due.
-func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (EffectiveDeadline, error) {
-	eff := EffectiveDeadline{Finding: rs.ApplyPolicy(collection, r)}
-	if eff.At = eff.Deadline; r.Held {
+func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (eff EffectiveDeadline, err error) {
+	eff.Finding, err = rs.ApplyPolicy(collection, r)
+	if eff.At, eff.Detached = eff.Deadline, r.Parent.GetRemoved(); eff.Held {
 		eff.At = ttl.Never
 	}
-	for r.Parent != nil && !r.Held {
+	if err != nil || eff.Held {
+		return eff, err
+	}
+	for retained := eff.RetainedUntil; r.Parent != nil; {
 		name := r.Parent
-		var err error
-		if r, err = rs.LoadParent(name); err != nil {
+		if r, err = rs.LoadParent(name); err != nil || r.GetHeld() {
 			return eff, err
 		}
 		if r == nil {
-			if eff.At, eff.Ancestor, eff.Orphan = 0, rs.ParentName(name), true; rs.ParentExpired != nil {
+			if eff.At, eff.Ancestor, eff.Orphan = min(retained, max(eff.At, 0)), rs.ParentName(name), true; rs.ParentExpired != nil {
 				eff.AncestorExpired, err = rs.ParentExpired(collection, name)
 			}
 			return eff, err
 		}
-		collection = name.CollectionId
-		if deadline := ttl.Time(r.Deadline); deadline < eff.At && !r.Held {
+		collection, retained = name.CollectionId, max(retained, ttl.Time(r.RetainedUntil))
+		if deadline := notBefore(ttl.Time(r.Deadline), retained); deadline < eff.At {
 			eff.At, eff.Ancestor = deadline, rs.ParentName(name)
 		}
 	}
 	return eff, nil
 }
 
-// ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds.
-// If the clock has been lowered since the record was stored, it first moves the record's times, in place.
-func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) policy.Finding {
+// notBefore returns a deadline, or the end of a minimum retention if there is one and it is later.
+func notBefore(deadline, retainedUntil ttl.Time) ttl.Time {
+	if retainedUntil == 0 {
+		return deadline
+	}
+	return max(deadline, retainedUntil)
+}
+
+// ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds,
+// and its protection. If the clock has been lowered since the record was stored, it first moves the record's times,
+// in place.
+func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Finding, err error) {
 	history := rs.Catalog.Policies[collection]
 	history.Lower(r)
-	finding := history.Follow(r)
+	finding := history.Follow(r, func(v policy.Version) (live bool) {
+		if err == nil {
+			live, err = rs.WasLive(r.Parent, collection, v)
+		}
+		return live
+	})
 	rs.Work += int(finding.Work)
-	return finding
+	return finding, err
 }
 
 // DeadlineIgnoringHolds returns when a stored record would be due if nothing were held.
-func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.StoredRecord) (deadline ttl.Time, err error) {
-	deadline = rs.ApplyPolicy(collection, r).Deadline
-	for r.Parent != nil {
+func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.StoredRecord) (ttl.Time, error) {
+	finding, err := rs.ApplyPolicy(collection, r)
+	deadline, retained := finding.Deadline, finding.RetainedUntil
+	for r.Parent != nil && err == nil {
 		if r, err = rs.LoadParent(r.Parent); r == nil {
-			return 0, err
+			return min(retained, max(deadline, 0)), err
 		}
-		deadline = min(deadline, ttl.Time(r.Deadline))
+		retained = max(retained, ttl.Time(r.RetainedUntil))
+		deadline = min(deadline, notBefore(ttl.Time(r.Deadline), retained))
 	}
-	return deadline, nil
+	return deadline, err
 }
 
 // LoadParent returns the parent that a child names, as Parents has it. It returns nil if that record has been
@@ -135,9 +164,19 @@ func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.StoredRecord, error) {
 			return nil, err
 		}
 		if stored != nil {
-			finding := rs.ApplyPolicy(name.CollectionId, stored)
+			if stored.CreatedRevision != name.CreatedRevision && rs.Catalog.Protecting[name.CollectionId] != nil {
+				// This later record may descend from the child that asks, and applying the policy to it would ask again.
+				return nil, nil
+			}
+			finding, err := rs.ApplyPolicy(name.CollectionId, stored)
+			if err != nil {
+				return nil, err
+			}
 			rs.Work += len(stored.Body)
-			r = &pb.StoredRecord{CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Held: stored.Held, Parent: stored.Parent}
+			r = &pb.StoredRecord{
+				CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Parent: stored.Parent,
+				Held: finding.Held, RetainedUntil: int64(finding.RetainedUntil),
+			}
 		}
 		if rs.Parents == nil || len(rs.Parents) >= MaxCachedParents {
 			rs.Parents = map[string]*pb.StoredRecord{}
@@ -158,6 +197,3 @@ func (rs *Resolver) ParentName(parent *pb.Parent) *pb.Name {
 	}
 	return nil
 }
-
-// Protected reports whether nothing may remove or overwrite a stored record at now, because it is under a legal hold.
-func (rs *Resolver) Protected(_ uint64, r *pb.StoredRecord, _ ttl.Time) bool { return r.Held }

@@ -34,7 +34,7 @@ func SeekRecord(it *pebble.Iterator, key []byte) (*pb.StoredRecord, error) {
 	return record, proto.Unmarshal(value, record)
 }
 
-// CopyRecord returns a copy of a stored record for the caller to change. The copy shares the body and the parent,
+// CopyRecord returns a copy of a stored record for the caller to change. The copy shares the body, the parent and the holds,
 // which must be replaced and not modified.
 func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
 	return &pb.StoredRecord{
@@ -42,16 +42,20 @@ func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
 		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
 		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
 		OwnDeadlineIsTtl: r.OwnDeadlineIsTtl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
+		RetainedUntil: r.RetainedUntil, KeyHolds: r.KeyHolds, FilterHolds: r.FilterHolds,
 	}
 }
 
 // Describe returns what a client is told of a stored record at now, without its body. Its Deadline is the
-// effective one. For an orphan that is now, unless its own deadline has passed.
+// effective one. For an orphan that is due that is now, unless its own deadline has passed.
 func (rs *Resolver) Describe(collection uint64, key []byte, r *pb.StoredRecord, eff EffectiveDeadline, now ttl.Time) *pb.Record {
 	described := &pb.Record{
 		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		Deadline: int64(eff.At), OwnDeadline: r.OwnDeadline, Ancestor: eff.Ancestor, ParentName: rs.ParentName(r.Parent),
-		Held: r.Held, HoldInherited: r.HoldInherited,
+		Held: eff.Held, HoldInherited: r.HoldInherited && len(eff.FilterHolds) == 0, Holds: rs.Holds(collection, r, eff.Protection),
+	}
+	if eff.RetainedUntil > now {
+		described.RetainedUntil = int64(eff.RetainedUntil)
 	}
 	if eff.Invalid {
 		again := rs.Catalog.Policies[collection].Judge(r)
@@ -60,9 +64,9 @@ func (rs *Resolver) Describe(collection uint64, key []byte, r *pb.StoredRecord, 
 	switch {
 	case eff.Orphan && ttl.Due(eff.Deadline, now):
 		described.Deadline, described.Ancestor, described.Rule = int64(eff.Deadline), nil, eff.Rule
-	case eff.Orphan:
+	case eff.Orphan && ttl.Due(eff.At, now):
 		described.Deadline = int64(now)
-	case eff.Ancestor == nil && !r.Held:
+	case eff.Ancestor == nil && !eff.Held && !eff.Orphan:
 		described.Rule = eff.Rule
 	}
 	return described

@@ -37,6 +37,14 @@ func AddToStats(stats *pb.Tally, key []byte, r *pb.StoredRecord, sign int) {
 	if r.Held {
 		stats.Held += uint64(sign)
 	}
+	for _, hold := range r.KeyHolds {
+		countMatter(stats, hold, sign)
+	}
+	if sign > 0 {
+		stats.RetainedUntil = max(stats.RetainedUntil, r.RetainedUntil)
+	} else if stats.Records == 0 {
+		stats.RetainedUntil = 0
+	}
 	if r.Invalid {
 		stats.Invalid += uint64(sign)
 	}

@@ -24,6 +24,11 @@ func Settings(set *pb.SetCollection) error {
 			return invalid("the %s TTL: %v", what, err)
 		}
 	}
+	if millis := set.GetMinRetention(); millis != 0 {
+		if err := ttl.CheckTTL(millis); err != nil {
+			return invalid("the minimum retention: %v", err)
+		}
+	}
 	if set.GetMaxBytes() > limit.CollectionBytes {
 		return invalid("the maximum size can be at most 1 EiB; to have none, clear it")
 	}

@@ -90,8 +90,11 @@ func Expiry(expiry *pb.Expiry) error {
 	return nil
 }
 
-// Origin checks the times that a row of an import brings along.
+// Origin checks the times and the holds that a row of an import brings along.
 func Origin(row *pb.Operation) error {
+	if err := originHolds(row.Origin); err != nil {
+		return invalid("%s: %v", errcode.Name(row.Collection, row.Key), err)
+	}
 	for _, at := range []*int64{row.Origin.CreatedAt, row.Origin.UpdatedAt} {
 		if at == nil {
 			continue

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
 )
 
@@ -34,8 +35,27 @@ type exported struct {
 	Parent        *exportedName  `json:"parent"`
 	Held          bool           `json:"held"`
 	HoldInherited bool           `json:"hold_inherited"`
+	Holds         []exportedHold `json:"holds"`
 
 	opaque []byte
+}
+
+type exportedHold struct {
+	Name   string    `json:"name"`
+	Reason string    `json:"reason"`
+	SetAt  time.Time `json:"set_at"`
+	SetBy  struct {
+		Root      bool   `json:"root"`
+		TokenID   string `json:"token_id"`
+		TokenName string `json:"token_name"`
+	} `json:"set_by"`
+}
+
+func (e *exported) holds() (holds []client.Hold) {
+	for _, h := range e.Holds {
+		holds = append(holds, client.Hold{Name: h.Name, Reason: h.Reason, SetAt: h.SetAt, SetBy: client.Actor(h.SetBy)})
+	}
+	return holds
 }
 
 // isExported reports whether a row is a line of an export. A key and a value are not enough to tell, since a

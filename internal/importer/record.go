@@ -28,6 +28,7 @@ type record struct {
 	// Detach is set if the file says which rows have parents, so that a row without one really has none.
 	Detach              bool
 	Held, HoldInherited bool
+	Holds               []client.Hold
 	// Persist keeps the collection's default from a record that has no deadline of its own.
 	Persist                        bool
 	Deadline, CreatedAt, UpdatedAt time.Time
@@ -169,7 +170,7 @@ func (r *reader) setTimes(rec *record, row row) error {
 	e := row.exported
 	if e != nil {
 		rec.CreatedAt, rec.UpdatedAt, rec.Deadline, rec.GoneAt = e.CreatedAt, e.UpdatedAt, e.OwnExpiresAt, e.ExpiresAt
-		rec.Held, rec.HoldInherited = e.Held, e.HoldInherited
+		rec.Held, rec.HoldInherited, rec.Holds = e.Held, e.HoldInherited, e.holds()
 		if rec.Persist = r.Deadline == nil && !r.KeepTTL; !rec.Document {
 			rec.Body = e.opaque
 		}

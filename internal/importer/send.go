@@ -114,7 +114,7 @@ func (s *sender) row(r *record) client.Row {
 	row := client.Row{
 		Key: r.Key, Value: r.Body, Parent: r.Parent, Detach: r.Detach, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		// A row whose parent has been taken from its line keeps its hold, as its own.
-		Held: r.Held, HoldInherited: r.HoldInherited && r.Parent != client.RecordName{},
+		Held: r.Held, HoldInherited: r.HoldInherited && r.Parent != client.RecordName{}, Holds: r.Holds,
 	}
 	if r.Document {
 		row.Value = bson.Raw(r.Body)

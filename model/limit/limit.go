@@ -37,6 +37,13 @@ const (
 	// ChildCollections is the most collections that hold children of one collection's records.
 	ChildCollections = 32
 
+	// Matters is the most names that the holds of one collection have.
+	Matters = 64
+	// FilterHolds is the most holds by filter in a collection, and FilterHoldBytes bounds their size together.
+	FilterHolds, FilterHoldBytes = 64, 256 << 10
+	// HoldName is the longest name of a hold, and HoldReason its longest reason, in bytes.
+	HoldName, HoldReason = 128, 1024
+
 	// Indexes is the most secondary indexes of a collection.
 	Indexes = 32
 	// IndexFields is the most fields of one.

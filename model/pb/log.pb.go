@@ -67,7 +67,7 @@ func (x Import_Conflict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Import_Conflict.Descriptor instead.
 func (Import_Conflict) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{20, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{22, 0}
 }
 
 // Entry is the payload of a log entry: the commands that were waiting at the leader together.
@@ -85,7 +85,9 @@ type Entry struct {
 	// The leader's wall clock, if the cluster's clock has been left ahead of it; otherwise 0.
 	Wall int64 `protobuf:"varint,6,opt,name=wall,proto3" json:"wall,omitempty"`
 	// How much the entry may add to the stored replies. If it is absent, there is no bound.
-	ReplyRoom     *ReplyRoom `protobuf:"bytes,7,opt,name=reply_room,json=replyRoom,proto3" json:"reply_room,omitempty"`
+	ReplyRoom *ReplyRoom `protobuf:"bytes,7,opt,name=reply_room,json=replyRoom,proto3" json:"reply_room,omitempty"`
+	// The cluster has security on, so a client's command that names no token was sent by root.
+	Secured       bool `protobuf:"varint,8,opt,name=secured,proto3" json:"secured,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -167,6 +169,13 @@ func (x *Entry) GetReplyRoom() *ReplyRoom {
 		return x.ReplyRoom
 	}
 	return nil
+}
+
+func (x *Entry) GetSecured() bool {
+	if x != nil {
+		return x.Secured
+	}
+	return false
 }
 
 // ReplyRoom is how many bytes an entry may add to the replies that are stored for retries, for each class of
@@ -280,6 +289,8 @@ type Command struct {
 	//	*Command_ReleaseImages
 	//	*Command_Erase
 	//	*Command_Redact
+	//	*Command_HoldMatching
+	//	*Command_ReleaseMatter
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The id of the stored token that the command was sent with. The token must still be valid when the
 	// command is applied.
@@ -561,6 +572,24 @@ func (x *Command) GetRedact() *Redact {
 	return nil
 }
 
+func (x *Command) GetHoldMatching() *HoldMatching {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_HoldMatching); ok {
+			return x.HoldMatching
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetReleaseMatter() *ReleaseMatter {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ReleaseMatter); ok {
+			return x.ReleaseMatter
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetToken() string {
 	if x != nil {
 		return x.Token
@@ -690,6 +719,14 @@ type Command_Redact struct {
 	Redact *Redact `protobuf:"bytes,29,opt,name=redact,proto3,oneof"`
 }
 
+type Command_HoldMatching struct {
+	HoldMatching *HoldMatching `protobuf:"bytes,30,opt,name=hold_matching,json=holdMatching,proto3,oneof"`
+}
+
+type Command_ReleaseMatter struct {
+	ReleaseMatter *ReleaseMatter `protobuf:"bytes,31,opt,name=release_matter,json=releaseMatter,proto3,oneof"`
+}
+
 func (*Command_Write) isCommand_Kind() {}
 
 func (*Command_SetCollection) isCommand_Kind() {}
@@ -739,6 +776,10 @@ func (*Command_ReleaseImages) isCommand_Kind() {}
 func (*Command_Erase) isCommand_Kind() {}
 
 func (*Command_Redact) isCommand_Kind() {}
+
+func (*Command_HoldMatching) isCommand_Kind() {}
+
+func (*Command_ReleaseMatter) isCommand_Kind() {}
 
 // Receipt is the id of a request that came through the MongoDB or the DynamoDB door, and the reply that the door
 // has prepared. If the command succeeds, the reply is stored, and any later command with the same id gets it.
@@ -1819,9 +1860,13 @@ func (*Check) Descriptor() ([]byte, []int) {
 	return file_model_pb_log_proto_rawDescGZIP(), []int{16}
 }
 
+// Hold places or releases one of a record's holds.
 type Hold struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Release       bool                   `protobuf:"varint,1,opt,name=release,proto3" json:"release,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Release bool                   `protobuf:"varint,1,opt,name=release,proto3" json:"release,omitempty"`
+	// The hold's matter, or empty for the hold without a name.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1863,6 +1908,144 @@ func (x *Hold) GetRelease() bool {
 	return false
 }
 
+func (x *Hold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Hold) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// HoldMatching holds the live records that match a filter, and those that are written later. It creates the
+// collection if need be.
+type HoldMatching struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// The filter, as BSON.
+	Filter        []byte `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldMatching) Reset() {
+	*x = HoldMatching{}
+	mi := &file_model_pb_log_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldMatching) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldMatching) ProtoMessage() {}
+
+func (x *HoldMatching) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldMatching.ProtoReflect.Descriptor instead.
+func (*HoldMatching) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *HoldMatching) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *HoldMatching) GetFilter() []byte {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *HoldMatching) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HoldMatching) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// ReleaseMatter ends all the holds of one name in a collection. If the name is empty, it ends only holds by filter.
+type ReleaseMatter struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseMatter) Reset() {
+	*x = ReleaseMatter{}
+	mi := &file_model_pb_log_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseMatter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseMatter) ProtoMessage() {}
+
+func (x *ReleaseMatter) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseMatter.ProtoReflect.Descriptor instead.
+func (*ReleaseMatter) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ReleaseMatter) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *ReleaseMatter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Acknowledge moves a consumer of the operation's collection forward to a revision.
 type Acknowledge struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1875,7 +2058,7 @@ type Acknowledge struct {
 
 func (x *Acknowledge) Reset() {
 	*x = Acknowledge{}
-	mi := &file_model_pb_log_proto_msgTypes[18]
+	mi := &file_model_pb_log_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1887,7 +2070,7 @@ func (x *Acknowledge) String() string {
 func (*Acknowledge) ProtoMessage() {}
 
 func (x *Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[18]
+	mi := &file_model_pb_log_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1900,7 +2083,7 @@ func (x *Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledge.ProtoReflect.Descriptor instead.
 func (*Acknowledge) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{18}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Acknowledge) GetConsumer() string {
@@ -1934,13 +2117,15 @@ type Origin struct {
 	Detach bool `protobuf:"varint,4,opt,name=detach,proto3" json:"detach,omitempty"`
 	// The record was held only because its parent was.
 	HoldInherited bool `protobuf:"varint,5,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
+	// The holds of a record that is held, and not only because its parent is.
+	Holds         []*LegalHold `protobuf:"bytes,6,rep,name=holds,proto3" json:"holds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_model_pb_log_proto_msgTypes[19]
+	mi := &file_model_pb_log_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1952,7 +2137,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[19]
+	mi := &file_model_pb_log_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1965,7 +2150,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{19}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Origin) GetCreatedAt() int64 {
@@ -2003,6 +2188,13 @@ func (x *Origin) GetHoldInherited() bool {
 	return false
 }
 
+func (x *Origin) GetHolds() []*LegalHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
 // Import applies puts one by one. A row that fails does not undo the others.
 type Import struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2014,7 +2206,7 @@ type Import struct {
 
 func (x *Import) Reset() {
 	*x = Import{}
-	mi := &file_model_pb_log_proto_msgTypes[20]
+	mi := &file_model_pb_log_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2026,7 +2218,7 @@ func (x *Import) String() string {
 func (*Import) ProtoMessage() {}
 
 func (x *Import) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[20]
+	mi := &file_model_pb_log_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2039,7 +2231,7 @@ func (x *Import) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Import.ProtoReflect.Descriptor instead.
 func (*Import) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Import) GetRows() []*Operation {
@@ -2056,7 +2248,7 @@ func (x *Import) GetOnConflict() Import_Conflict {
 	return Import_CONFLICT_SKIP
 }
 
-// DeleteMatching removes the live records under the given keys that match the filter and are not held.
+// DeleteMatching removes the live records under the given keys that match the filter and are not protected.
 type DeleteMatching struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -2069,7 +2261,7 @@ type DeleteMatching struct {
 
 func (x *DeleteMatching) Reset() {
 	*x = DeleteMatching{}
-	mi := &file_model_pb_log_proto_msgTypes[21]
+	mi := &file_model_pb_log_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2081,7 +2273,7 @@ func (x *DeleteMatching) String() string {
 func (*DeleteMatching) ProtoMessage() {}
 
 func (x *DeleteMatching) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[21]
+	mi := &file_model_pb_log_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2094,7 +2286,7 @@ func (x *DeleteMatching) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatching.ProtoReflect.Descriptor instead.
 func (*DeleteMatching) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *DeleteMatching) GetCollection() string {
@@ -2133,7 +2325,7 @@ type Erase struct {
 
 func (x *Erase) Reset() {
 	*x = Erase{}
-	mi := &file_model_pb_log_proto_msgTypes[22]
+	mi := &file_model_pb_log_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2145,7 +2337,7 @@ func (x *Erase) String() string {
 func (*Erase) ProtoMessage() {}
 
 func (x *Erase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[22]
+	mi := &file_model_pb_log_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2158,7 +2350,7 @@ func (x *Erase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase.ProtoReflect.Descriptor instead.
 func (*Erase) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Erase) GetCollection() string {
@@ -2199,7 +2391,7 @@ type Redact struct {
 
 func (x *Redact) Reset() {
 	*x = Redact{}
-	mi := &file_model_pb_log_proto_msgTypes[23]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2211,7 +2403,7 @@ func (x *Redact) String() string {
 func (*Redact) ProtoMessage() {}
 
 func (x *Redact) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[23]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2224,7 +2416,7 @@ func (x *Redact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact.ProtoReflect.Descriptor instead.
 func (*Redact) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Redact) GetCollection() string {
@@ -2265,7 +2457,7 @@ type CreateIndex struct {
 
 func (x *CreateIndex) Reset() {
 	*x = CreateIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2277,7 +2469,7 @@ func (x *CreateIndex) String() string {
 func (*CreateIndex) ProtoMessage() {}
 
 func (x *CreateIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2290,7 +2482,7 @@ func (x *CreateIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIndex.ProtoReflect.Descriptor instead.
 func (*CreateIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *CreateIndex) GetCollection() string {
@@ -2317,7 +2509,7 @@ type DropIndex struct {
 
 func (x *DropIndex) Reset() {
 	*x = DropIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2329,7 +2521,7 @@ func (x *DropIndex) String() string {
 func (*DropIndex) ProtoMessage() {}
 
 func (x *DropIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2342,7 +2534,7 @@ func (x *DropIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropIndex.ProtoReflect.Descriptor instead.
 func (*DropIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DropIndex) GetCollection() string {
@@ -2375,7 +2567,7 @@ type ChangeConsumer struct {
 
 func (x *ChangeConsumer) Reset() {
 	*x = ChangeConsumer{}
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2387,7 +2579,7 @@ func (x *ChangeConsumer) String() string {
 func (*ChangeConsumer) ProtoMessage() {}
 
 func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2400,7 +2592,7 @@ func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ChangeConsumer) GetCollection() string {
@@ -2487,14 +2679,16 @@ type SetCollection struct {
 	// request, and is given one that covers all the events kept.
 	SchemaReaders []*Images `protobuf:"bytes,6,rep,name=schema_readers,json=schemaReaders,proto3" json:"schema_readers,omitempty"`
 	// 0 clears the maximum size.
-	MaxBytes      *uint64 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
+	MaxBytes *uint64 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
+	// 0 clears the minimum retention.
+	MinRetention  *int64 `protobuf:"varint,8,opt,name=min_retention,json=minRetention,proto3,oneof" json:"min_retention,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2506,7 +2700,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2519,7 +2713,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SetCollection) GetName() string {
@@ -2571,6 +2765,13 @@ func (x *SetCollection) GetMaxBytes() uint64 {
 	return 0
 }
 
+func (x *SetCollection) GetMinRetention() int64 {
+	if x != nil && x.MinRetention != nil {
+		return *x.MinRetention
+	}
+	return 0
+}
+
 type ChangePolicy struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -2586,7 +2787,7 @@ type ChangePolicy struct {
 
 func (x *ChangePolicy) Reset() {
 	*x = ChangePolicy{}
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2598,7 +2799,7 @@ func (x *ChangePolicy) String() string {
 func (*ChangePolicy) ProtoMessage() {}
 
 func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2611,7 +2812,7 @@ func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
 func (*ChangePolicy) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ChangePolicy) GetCollection() string {
@@ -2694,7 +2895,7 @@ type Rescue struct {
 
 func (x *Rescue) Reset() {
 	*x = Rescue{}
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2706,7 +2907,7 @@ func (x *Rescue) String() string {
 func (*Rescue) ProtoMessage() {}
 
 func (x *Rescue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2719,7 +2920,7 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
 func (*Rescue) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Rescue) GetCollection() string {
@@ -2759,7 +2960,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2771,7 +2972,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2784,7 +2985,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *DropCollection) GetName() string {
@@ -2803,7 +3004,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2815,7 +3016,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2828,7 +3029,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
 }
 
 // Sweep is one round of the sweeper. It removes each candidate that is still at the revision named, and is due.
@@ -2841,7 +3042,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2853,7 +3054,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2866,7 +3067,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -2889,7 +3090,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2901,7 +3102,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2914,7 +3115,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -2951,7 +3152,7 @@ type ReleaseImages struct {
 
 func (x *ReleaseImages) Reset() {
 	*x = ReleaseImages{}
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2963,7 +3164,7 @@ func (x *ReleaseImages) String() string {
 func (*ReleaseImages) ProtoMessage() {}
 
 func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2976,7 +3177,7 @@ func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseImages.ProtoReflect.Descriptor instead.
 func (*ReleaseImages) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ReleaseImages) GetCollection() string {
@@ -3003,7 +3204,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3015,7 +3216,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3028,7 +3229,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -3047,7 +3248,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3260,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3273,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
 }
 
 // RaiseFormat raises the cluster's format. It must be alone in its entry, which
@@ -3086,7 +3287,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3098,7 +3299,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3111,7 +3312,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *RaiseFormat) GetTo() uint32 {
@@ -3132,7 +3333,7 @@ type Erase_Record struct {
 
 func (x *Erase_Record) Reset() {
 	*x = Erase_Record{}
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3144,7 +3345,7 @@ func (x *Erase_Record) String() string {
 func (*Erase_Record) ProtoMessage() {}
 
 func (x *Erase_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3157,7 +3358,7 @@ func (x *Erase_Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase_Record.ProtoReflect.Descriptor instead.
 func (*Erase_Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{22, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{24, 0}
 }
 
 func (x *Erase_Record) GetName() *Name {
@@ -3186,7 +3387,7 @@ type Redact_Reply struct {
 
 func (x *Redact_Reply) Reset() {
 	*x = Redact_Reply{}
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3198,7 +3399,7 @@ func (x *Redact_Reply) String() string {
 func (*Redact_Reply) ProtoMessage() {}
 
 func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3211,7 +3412,7 @@ func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact_Reply.ProtoReflect.Descriptor instead.
 func (*Redact_Reply) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{23, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *Redact_Reply) GetKey() []byte {
@@ -3241,7 +3442,7 @@ type ChangeConsumer_Claim struct {
 
 func (x *ChangeConsumer_Claim) Reset() {
 	*x = ChangeConsumer_Claim{}
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3253,7 +3454,7 @@ func (x *ChangeConsumer_Claim) String() string {
 func (*ChangeConsumer_Claim) ProtoMessage() {}
 
 func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3266,7 +3467,7 @@ func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer_Claim.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer_Claim) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *ChangeConsumer_Claim) GetHolder() []byte {
@@ -3314,7 +3515,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3326,7 +3527,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3339,7 +3540,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -3371,7 +3572,7 @@ type Sweep_Batch struct {
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3383,7 +3584,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3396,7 +3597,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32, 1}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -3431,7 +3632,7 @@ var File_model_pb_log_proto protoreflect.FileDescriptor
 
 const file_model_pb_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12model/pb/log.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\x1a\x14model/pb/state.proto\"\x81\x02\n" +
+	"\x12model/pb/log.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\x1a\x14model/pb/state.proto\"\xa1\x02\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12\x1f\n" +
@@ -3441,13 +3642,14 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tB\x04\xc8\xdd(\x02R\aversion\x12\x18\n" +
 	"\x04wall\x18\x06 \x01(\x03B\x04\xc8\xdd(\x02R\x04wall\x12>\n" +
 	"\n" +
-	"reply_room\x18\a \x01(\v2\x19.lapse.internal.ReplyRoomB\x04\xc8\xdd(\x02R\treplyRoom\"\x9d\x01\n" +
+	"reply_room\x18\a \x01(\v2\x19.lapse.internal.ReplyRoomB\x04\xc8\xdd(\x02R\treplyRoom\x12\x1e\n" +
+	"\asecured\x18\b \x01(\bB\x04\xc8\xdd(\x02R\asecured\"\x9d\x01\n" +
 	"\tReplyRoom\x12&\n" +
 	"\x0eadministrative\x18\x01 \x01(\x04R\x0eadministrative\x12\x14\n" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
 	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
 	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
-	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xf6\f\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\x8f\x0e\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -3478,7 +3680,9 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x13renew_change_stream\x18\x1a \x01(\tB\x04\xc8\xdd(\x02H\x00R\x11renewChangeStream\x12L\n" +
 	"\x0erelease_images\x18\x1b \x01(\v2\x1d.lapse.internal.ReleaseImagesB\x04\xc8\xdd(\x02H\x00R\rreleaseImages\x123\n" +
 	"\x05erase\x18\x1c \x01(\v2\x15.lapse.internal.EraseB\x04\xc8\xdd(\x02H\x00R\x05erase\x126\n" +
-	"\x06redact\x18\x1d \x01(\v2\x16.lapse.internal.RedactB\x04\xc8\xdd(\x02H\x00R\x06redact\x12\x14\n" +
+	"\x06redact\x18\x1d \x01(\v2\x16.lapse.internal.RedactB\x04\xc8\xdd(\x02H\x00R\x06redact\x12I\n" +
+	"\rhold_matching\x18\x1e \x01(\v2\x1c.lapse.internal.HoldMatchingB\x04\xc8\xdd(\x02H\x00R\fholdMatching\x12L\n" +
+	"\x0erelease_matter\x18\x1f \x01(\v2\x1d.lapse.internal.ReleaseMatterB\x04\xc8\xdd(\x02H\x00R\rreleaseMatter\x12\x14\n" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x121\n" +
 	"\areceipt\x18\x16 \x01(\v2\x17.lapse.internal.ReceiptR\areceipt\x12-\n" +
 	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guardsB\x06\n" +
@@ -3572,13 +3776,27 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x06Delete\x12\x1d\n" +
 	"\n" +
 	"missing_ok\x18\x01 \x01(\bR\tmissingOk\"\a\n" +
-	"\x05Check\" \n" +
+	"\x05Check\"X\n" +
 	"\x04Hold\x12\x18\n" +
-	"\arelease\x18\x01 \x01(\bR\arelease\"]\n" +
+	"\arelease\x18\x01 \x01(\bR\arelease\x12\x18\n" +
+	"\x04name\x18\x02 \x01(\tB\x04\xc8\xdd(\x02R\x04name\x12\x1c\n" +
+	"\x06reason\x18\x03 \x01(\tB\x04\xc8\xdd(\x02R\x06reason\"r\n" +
+	"\fHoldMatching\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x16\n" +
+	"\x06filter\x18\x02 \x01(\fR\x06filter\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"C\n" +
+	"\rReleaseMatter\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"]\n" +
 	"\vAcknowledge\x12\x1a\n" +
 	"\bconsumer\x18\x01 \x01(\tR\bconsumer\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\fR\x06holder\x12\x1a\n" +
-	"\brevision\x18\x03 \x01(\x04R\brevision\"\xc7\x01\n" +
+	"\brevision\x18\x03 \x01(\x04R\brevision\"\xfe\x01\n" +
 	"\x06Origin\x12\"\n" +
 	"\n" +
 	"created_at\x18\x01 \x01(\x03H\x00R\tcreatedAt\x88\x01\x01\x12\"\n" +
@@ -3586,7 +3804,8 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"updated_at\x18\x02 \x01(\x03H\x01R\tupdatedAt\x88\x01\x01\x12\x12\n" +
 	"\x04held\x18\x03 \x01(\bR\x04held\x12\x16\n" +
 	"\x06detach\x18\x04 \x01(\bR\x06detach\x12+\n" +
-	"\x0ehold_inherited\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\rholdInheritedB\r\n" +
+	"\x0ehold_inherited\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x125\n" +
+	"\x05holds\x18\x06 \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\x05holdsB\r\n" +
 	"\v_created_atB\r\n" +
 	"\v_updated_at\"\xc1\x01\n" +
 	"\x06Import\x12-\n" +
@@ -3648,7 +3867,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05renew\x18\x03 \x01(\bR\x05renew\x12 \n" +
 	"\vacknowledge\x18\x04 \x01(\x04R\vacknowledge\x12\x18\n" +
 	"\arelease\x18\x05 \x01(\bR\areleaseB\b\n" +
-	"\x06change\"\xe9\x02\n" +
+	"\x06change\"\xab\x03\n" +
 	"\rSetCollection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\vdefault_ttl\x18\x02 \x01(\x03H\x00R\n" +
@@ -3658,14 +3877,16 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\n" +
 	"sweep_rate\x18\x05 \x01(\rH\x03R\tsweepRate\x88\x01\x01\x12C\n" +
 	"\x0eschema_readers\x18\x06 \x03(\v2\x16.lapse.internal.ImagesB\x04\xc8\xdd(\x02R\rschemaReaders\x12&\n" +
-	"\tmax_bytes\x18\a \x01(\x04B\x04\xc8\xdd(\x02H\x04R\bmaxBytes\x88\x01\x01B\x0e\n" +
+	"\tmax_bytes\x18\a \x01(\x04B\x04\xc8\xdd(\x02H\x04R\bmaxBytes\x88\x01\x01\x12.\n" +
+	"\rmin_retention\x18\b \x01(\x03B\x04\xc8\xdd(\x02H\x05R\fminRetention\x88\x01\x01B\x0e\n" +
 	"\f_default_ttlB\a\n" +
 	"\x05_feedB\n" +
 	"\n" +
 	"\b_max_ttlB\r\n" +
 	"\v_sweep_rateB\f\n" +
 	"\n" +
-	"_max_bytes\"\x94\x01\n" +
+	"_max_bytesB\x10\n" +
+	"\x0e_min_retention\"\x94\x01\n" +
 	"\fChangePolicy\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -3727,7 +3948,7 @@ func file_model_pb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 43)
+var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_model_pb_log_proto_goTypes = []any{
 	(Import_Conflict)(0),         // 0: lapse.internal.Import.Conflict
 	(*Entry)(nil),                // 1: lapse.internal.Entry
@@ -3748,106 +3969,112 @@ var file_model_pb_log_proto_goTypes = []any{
 	(*Delete)(nil),               // 16: lapse.internal.Delete
 	(*Check)(nil),                // 17: lapse.internal.Check
 	(*Hold)(nil),                 // 18: lapse.internal.Hold
-	(*Acknowledge)(nil),          // 19: lapse.internal.Acknowledge
-	(*Origin)(nil),               // 20: lapse.internal.Origin
-	(*Import)(nil),               // 21: lapse.internal.Import
-	(*DeleteMatching)(nil),       // 22: lapse.internal.DeleteMatching
-	(*Erase)(nil),                // 23: lapse.internal.Erase
-	(*Redact)(nil),               // 24: lapse.internal.Redact
-	(*CreateIndex)(nil),          // 25: lapse.internal.CreateIndex
-	(*DropIndex)(nil),            // 26: lapse.internal.DropIndex
-	(*ChangeConsumer)(nil),       // 27: lapse.internal.ChangeConsumer
-	(*SetCollection)(nil),        // 28: lapse.internal.SetCollection
-	(*ChangePolicy)(nil),         // 29: lapse.internal.ChangePolicy
-	(*Rescue)(nil),               // 30: lapse.internal.Rescue
-	(*DropCollection)(nil),       // 31: lapse.internal.DropCollection
-	(*Tick)(nil),                 // 32: lapse.internal.Tick
-	(*Sweep)(nil),                // 33: lapse.internal.Sweep
-	(*TrimFeed)(nil),             // 34: lapse.internal.TrimFeed
-	(*ReleaseImages)(nil),        // 35: lapse.internal.ReleaseImages
-	(*ResetClock)(nil),           // 36: lapse.internal.ResetClock
-	(*Pin)(nil),                  // 37: lapse.internal.Pin
-	(*RaiseFormat)(nil),          // 38: lapse.internal.RaiseFormat
-	(*Erase_Record)(nil),         // 39: lapse.internal.Erase.Record
-	(*Redact_Reply)(nil),         // 40: lapse.internal.Redact.Reply
-	(*ChangeConsumer_Claim)(nil), // 41: lapse.internal.ChangeConsumer.Claim
-	(*Sweep_Candidate)(nil),      // 42: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),          // 43: lapse.internal.Sweep.Batch
-	(*Standing)(nil),             // 44: lapse.internal.Standing
-	(*Token)(nil),                // 45: lapse.internal.Token
-	(*IndexDefinition)(nil),      // 46: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 47: lapse.internal.Rule
-	(Feed)(0),                    // 48: lapse.internal.Feed
-	(*Schema)(nil),               // 49: lapse.internal.Schema
-	(ImageReader)(0),             // 50: lapse.internal.ImageReader
-	(*Images)(nil),               // 51: lapse.internal.Images
-	(*Name)(nil),                 // 52: lapse.internal.Name
+	(*HoldMatching)(nil),         // 19: lapse.internal.HoldMatching
+	(*ReleaseMatter)(nil),        // 20: lapse.internal.ReleaseMatter
+	(*Acknowledge)(nil),          // 21: lapse.internal.Acknowledge
+	(*Origin)(nil),               // 22: lapse.internal.Origin
+	(*Import)(nil),               // 23: lapse.internal.Import
+	(*DeleteMatching)(nil),       // 24: lapse.internal.DeleteMatching
+	(*Erase)(nil),                // 25: lapse.internal.Erase
+	(*Redact)(nil),               // 26: lapse.internal.Redact
+	(*CreateIndex)(nil),          // 27: lapse.internal.CreateIndex
+	(*DropIndex)(nil),            // 28: lapse.internal.DropIndex
+	(*ChangeConsumer)(nil),       // 29: lapse.internal.ChangeConsumer
+	(*SetCollection)(nil),        // 30: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),         // 31: lapse.internal.ChangePolicy
+	(*Rescue)(nil),               // 32: lapse.internal.Rescue
+	(*DropCollection)(nil),       // 33: lapse.internal.DropCollection
+	(*Tick)(nil),                 // 34: lapse.internal.Tick
+	(*Sweep)(nil),                // 35: lapse.internal.Sweep
+	(*TrimFeed)(nil),             // 36: lapse.internal.TrimFeed
+	(*ReleaseImages)(nil),        // 37: lapse.internal.ReleaseImages
+	(*ResetClock)(nil),           // 38: lapse.internal.ResetClock
+	(*Pin)(nil),                  // 39: lapse.internal.Pin
+	(*RaiseFormat)(nil),          // 40: lapse.internal.RaiseFormat
+	(*Erase_Record)(nil),         // 41: lapse.internal.Erase.Record
+	(*Redact_Reply)(nil),         // 42: lapse.internal.Redact.Reply
+	(*ChangeConsumer_Claim)(nil), // 43: lapse.internal.ChangeConsumer.Claim
+	(*Sweep_Candidate)(nil),      // 44: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),          // 45: lapse.internal.Sweep.Batch
+	(*Standing)(nil),             // 46: lapse.internal.Standing
+	(*Token)(nil),                // 47: lapse.internal.Token
+	(*IndexDefinition)(nil),      // 48: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 49: lapse.internal.Rule
+	(Feed)(0),                    // 50: lapse.internal.Feed
+	(*Schema)(nil),               // 51: lapse.internal.Schema
+	(ImageReader)(0),             // 52: lapse.internal.ImageReader
+	(*Images)(nil),               // 53: lapse.internal.Images
+	(*Name)(nil),                 // 54: lapse.internal.Name
+	(*LegalHold)(nil),            // 55: lapse.internal.LegalHold
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
 	2,  // 1: lapse.internal.Entry.reply_room:type_name -> lapse.internal.ReplyRoom
 	7,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
 	8,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	28, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	31, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	32, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	33, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	34, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	36, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	37, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	29, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
-	30, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
-	25, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
-	26, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
-	22, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
-	21, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
-	44, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
-	27, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
-	45, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
+	30, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	33, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	34, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	35, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	36, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	38, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	39, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	31, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	32, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	27, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
+	28, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
+	24, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
+	23, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
+	46, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
+	29, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
+	47, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
 	6,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
-	38, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
-	35, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
-	23, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
-	24, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
-	4,  // 25: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
-	5,  // 26: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	46, // 27: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	47, // 28: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	48, // 29: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	49, // 30: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	50, // 31: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	51, // 32: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	9,  // 33: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	10, // 34: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	11, // 35: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	12, // 36: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	12, // 37: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	13, // 38: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	14, // 39: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	15, // 40: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	16, // 41: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	17, // 42: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	18, // 43: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	19, // 44: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	52, // 45: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	20, // 46: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	9,  // 47: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 48: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	39, // 49: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
-	40, // 50: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
-	46, // 51: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	41, // 52: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	48, // 53: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	51, // 54: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	47, // 55: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	43, // 56: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	52, // 57: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
-	42, // 58: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	40, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
+	37, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
+	25, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
+	26, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
+	19, // 25: lapse.internal.Command.hold_matching:type_name -> lapse.internal.HoldMatching
+	20, // 26: lapse.internal.Command.release_matter:type_name -> lapse.internal.ReleaseMatter
+	4,  // 27: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
+	5,  // 28: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	48, // 29: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	49, // 30: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	50, // 31: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	51, // 32: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	52, // 33: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	53, // 34: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	9,  // 35: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	10, // 36: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	11, // 37: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	12, // 38: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	12, // 39: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	13, // 40: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	14, // 41: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	15, // 42: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	16, // 43: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	17, // 44: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	18, // 45: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	21, // 46: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	54, // 47: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	22, // 48: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	55, // 49: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
+	9,  // 50: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 51: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	41, // 52: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	42, // 53: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	48, // 54: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	43, // 55: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	50, // 56: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	53, // 57: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	49, // 58: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	45, // 59: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	54, // 60: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	44, // 61: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }
@@ -3883,6 +4110,8 @@ func file_model_pb_log_proto_init() {
 		(*Command_ReleaseImages)(nil),
 		(*Command_Erase)(nil),
 		(*Command_Redact)(nil),
+		(*Command_HoldMatching)(nil),
+		(*Command_ReleaseMatter)(nil),
 	}
 	file_model_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[6].OneofWrappers = []any{}
@@ -3904,14 +4133,14 @@ func file_model_pb_log_proto_init() {
 		(*Expiry_Keep)(nil),
 	}
 	file_model_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[19].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[26].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[21].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[28].OneofWrappers = []any{
 		(*ChangeConsumer_Claim_)(nil),
 		(*ChangeConsumer_Seek)(nil),
 		(*ChangeConsumer_Remove)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[27].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[28].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[29].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[30].OneofWrappers = []any{
 		(*ChangePolicy_Set)(nil),
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
@@ -3922,7 +4151,7 @@ func file_model_pb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_log_proto_rawDesc), len(file_model_pb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   43,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

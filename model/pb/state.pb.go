@@ -445,7 +445,7 @@ func (x Rule_Basis) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rule_Basis.Descriptor instead.
 func (Rule_Basis) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{11, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{15, 0}
 }
 
 type Rule_Format int32
@@ -503,7 +503,7 @@ func (x Rule_Format) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rule_Format.Descriptor instead.
 func (Rule_Format) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{11, 1}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{15, 1}
 }
 
 type Imported_Outcome int32
@@ -567,7 +567,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{35, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -1078,7 +1078,9 @@ type Collection struct {
 	// A MongoDB reader has had an image request before, so a change stream needs no admin to make another.
 	ChangeStreamsAllowed bool `protobuf:"varint,16,opt,name=change_streams_allowed,json=changeStreamsAllowed,proto3" json:"change_streams_allowed,omitempty"`
 	// The maximum size: the most that the collection's Usage may grow to. 0 for no limit.
-	MaxBytes      uint64 `protobuf:"varint,17,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxBytes uint64 `protobuf:"varint,17,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	// For how many milliseconds after a write its record is protected. 0 for none.
+	MinRetention  int64 `protobuf:"varint,18,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1228,6 +1230,13 @@ func (x *Collection) GetChangeStreamsAllowed() bool {
 func (x *Collection) GetMaxBytes() uint64 {
 	if x != nil {
 		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *Collection) GetMinRetention() int64 {
+	if x != nil {
+		return x.MinRetention
 	}
 	return 0
 }
@@ -1539,9 +1548,15 @@ type Policy struct {
 	// In order of name.
 	Rules []*Rule `protobuf:"bytes,3,rep,name=rules,proto3" json:"rules,omitempty"`
 	// Set if this version has the rules of the one before, and was made by a reset of the clock.
-	Lowering      *Lowering `protobuf:"bytes,4,opt,name=lowering,proto3" json:"lowering,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Lowering *Lowering `protobuf:"bytes,4,opt,name=lowering,proto3" json:"lowering,omitempty"`
+	// All the holds by filter that are in force, oldest first.
+	FilterHolds []*FilterHold `protobuf:"bytes,5,rep,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
+	// Set if this version was made by raising the minimum retention: the new minimum.
+	RaisedRetention int64 `protobuf:"varint,6,opt,name=raised_retention,json=raisedRetention,proto3" json:"raised_retention,omitempty"`
+	// Set if this version was made by releasing a matter: its name.
+	ReleasedMatter string `protobuf:"bytes,7,opt,name=released_matter,json=releasedMatter,proto3" json:"released_matter,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Policy) Reset() {
@@ -1602,6 +1617,302 @@ func (x *Policy) GetLowering() *Lowering {
 	return nil
 }
 
+func (x *Policy) GetFilterHolds() []*FilterHold {
+	if x != nil {
+		return x.FilterHolds
+	}
+	return nil
+}
+
+func (x *Policy) GetRaisedRetention() int64 {
+	if x != nil {
+		return x.RaisedRetention
+	}
+	return 0
+}
+
+func (x *Policy) GetReleasedMatter() string {
+	if x != nil {
+		return x.ReleasedMatter
+	}
+	return ""
+}
+
+// LegalHold is one of the holds that a record is under.
+type LegalHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The matter. It is empty for a hold without a name.
+	Name   string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// When and by whom it was set. Neither is known for a hold of format 1, and there is no actor while security is
+	// off.
+	SetAt int64  `protobuf:"varint,3,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	SetBy *Actor `protobuf:"bytes,4,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
+	// The version of the collection's policy that was in force once it had been set. That identifies a hold by filter.
+	PolicyVersion uint64 `protobuf:"varint,5,opt,name=policy_version,json=policyVersion,proto3" json:"policy_version,omitempty"`
+	ByFilter      bool   `protobuf:"varint,6,opt,name=by_filter,json=byFilter,proto3" json:"by_filter,omitempty"`
+	// It came with a row of an import, which gave its reason, its time and its actor.
+	Imported      bool `protobuf:"varint,7,opt,name=imported,proto3" json:"imported,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LegalHold) Reset() {
+	*x = LegalHold{}
+	mi := &file_model_pb_state_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LegalHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LegalHold) ProtoMessage() {}
+
+func (x *LegalHold) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LegalHold.ProtoReflect.Descriptor instead.
+func (*LegalHold) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *LegalHold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LegalHold) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *LegalHold) GetSetAt() int64 {
+	if x != nil {
+		return x.SetAt
+	}
+	return 0
+}
+
+func (x *LegalHold) GetSetBy() *Actor {
+	if x != nil {
+		return x.SetBy
+	}
+	return nil
+}
+
+func (x *LegalHold) GetPolicyVersion() uint64 {
+	if x != nil {
+		return x.PolicyVersion
+	}
+	return 0
+}
+
+func (x *LegalHold) GetByFilter() bool {
+	if x != nil {
+		return x.ByFilter
+	}
+	return false
+}
+
+func (x *LegalHold) GetImported() bool {
+	if x != nil {
+		return x.Imported
+	}
+	return false
+}
+
+// FilterHold is a hold on every record that matches a filter.
+type FilterHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Hold  *LegalHold             `protobuf:"bytes,1,opt,name=hold,proto3" json:"hold,omitempty"`
+	// The filter, as BSON.
+	Filter        []byte `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FilterHold) Reset() {
+	*x = FilterHold{}
+	mi := &file_model_pb_state_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FilterHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FilterHold) ProtoMessage() {}
+
+func (x *FilterHold) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FilterHold.ProtoReflect.Descriptor instead.
+func (*FilterHold) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *FilterHold) GetHold() *LegalHold {
+	if x != nil {
+		return x.Hold
+	}
+	return nil
+}
+
+func (x *FilterHold) GetFilter() []byte {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+// Actor is who sent a command: root, or a stored token.
+type Actor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Root          bool                   `protobuf:"varint,1,opt,name=root,proto3" json:"root,omitempty"`
+	TokenId       string                 `protobuf:"bytes,2,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	TokenName     string                 `protobuf:"bytes,3,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Actor) Reset() {
+	*x = Actor{}
+	mi := &file_model_pb_state_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Actor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Actor) ProtoMessage() {}
+
+func (x *Actor) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Actor.ProtoReflect.Descriptor instead.
+func (*Actor) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *Actor) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
+}
+
+func (x *Actor) GetTokenId() string {
+	if x != nil {
+		return x.TokenId
+	}
+	return ""
+}
+
+func (x *Actor) GetTokenName() string {
+	if x != nil {
+		return x.TokenName
+	}
+	return ""
+}
+
+// Matter counts the records of a collection that have a hold of one name, other than by a filter.
+type Matter struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Name    string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Records uint64                 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// When the earliest such hold was set, since the count was last 0. It is 0 if that is not known.
+	Since         int64 `protobuf:"varint,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Matter) Reset() {
+	*x = Matter{}
+	mi := &file_model_pb_state_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Matter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Matter) ProtoMessage() {}
+
+func (x *Matter) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Matter.ProtoReflect.Descriptor instead.
+func (*Matter) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *Matter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Matter) GetRecords() uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *Matter) GetSince() int64 {
+	if x != nil {
+		return x.Since
+	}
+	return 0
+}
+
 // Rule gives a record a deadline: after milliseconds from the time that basis names.
 type Rule struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1620,7 +1931,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_model_pb_state_proto_msgTypes[11]
+	mi := &file_model_pb_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1632,7 +1943,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[11]
+	mi := &file_model_pb_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1645,7 +1956,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{11}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Rule) GetName() string {
@@ -1747,13 +2058,17 @@ type Tally struct {
 	DroppedMaxBytes uint64 `protobuf:"varint,25,opt,name=dropped_max_bytes,json=droppedMaxBytes,proto3" json:"dropped_max_bytes,omitempty"`
 	// When images were last discarded from the feed.
 	ImagesDiscardedAt int64 `protobuf:"varint,26,opt,name=images_discarded_at,json=imagesDiscardedAt,proto3" json:"images_discarded_at,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// In order of name.
+	Matters []*Matter `protobuf:"bytes,27,rep,name=matters,proto3" json:"matters,omitempty"`
+	// The latest StoredRecord.retained_until that has been stored since the collection was last empty.
+	RetainedUntil int64 `protobuf:"varint,28,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_model_pb_state_proto_msgTypes[12]
+	mi := &file_model_pb_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1765,7 +2080,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[12]
+	mi := &file_model_pb_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1778,7 +2093,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{12}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Tally) GetRecords() uint64 {
@@ -1963,6 +2278,20 @@ func (x *Tally) GetImagesDiscardedAt() int64 {
 	return 0
 }
 
+func (x *Tally) GetMatters() []*Matter {
+	if x != nil {
+		return x.Matters
+	}
+	return nil
+}
+
+func (x *Tally) GetRetainedUntil() int64 {
+	if x != nil {
+		return x.RetainedUntil
+	}
+	return 0
+}
+
 // Usage is what a collection's records and index entries count towards its maximum size. It is replaced, never modified.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1978,7 +2307,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_model_pb_state_proto_msgTypes[13]
+	mi := &file_model_pb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1990,7 +2319,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[13]
+	mi := &file_model_pb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2003,7 +2332,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{13}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Usage) GetBytes() int64 {
@@ -2060,7 +2389,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_model_pb_state_proto_msgTypes[14]
+	mi := &file_model_pb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2401,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[14]
+	mi := &file_model_pb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2414,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{14}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Token) GetId() string {
@@ -2178,7 +2507,7 @@ type Scram struct {
 
 func (x *Scram) Reset() {
 	*x = Scram{}
-	mi := &file_model_pb_state_proto_msgTypes[15]
+	mi := &file_model_pb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2190,7 +2519,7 @@ func (x *Scram) String() string {
 func (*Scram) ProtoMessage() {}
 
 func (x *Scram) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[15]
+	mi := &file_model_pb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2203,7 +2532,7 @@ func (x *Scram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scram.ProtoReflect.Descriptor instead.
 func (*Scram) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{15}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Scram) GetSalt() []byte {
@@ -2247,7 +2576,7 @@ type Consumer struct {
 
 func (x *Consumer) Reset() {
 	*x = Consumer{}
-	mi := &file_model_pb_state_proto_msgTypes[16]
+	mi := &file_model_pb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2259,7 +2588,7 @@ func (x *Consumer) String() string {
 func (*Consumer) ProtoMessage() {}
 
 func (x *Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[16]
+	mi := &file_model_pb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2272,7 +2601,7 @@ func (x *Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Consumer.ProtoReflect.Descriptor instead.
 func (*Consumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{16}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Consumer) GetPosition() uint64 {
@@ -2307,7 +2636,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_model_pb_state_proto_msgTypes[17]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2319,7 +2648,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[17]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2332,7 +2661,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{17}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Gap) GetAfter() uint64 {
@@ -2363,7 +2692,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_model_pb_state_proto_msgTypes[18]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2375,7 +2704,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[18]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2388,7 +2717,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{18}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Standing) GetName() string {
@@ -2423,7 +2752,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_model_pb_state_proto_msgTypes[19]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2435,7 +2764,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[19]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2448,7 +2777,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{19}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Queue) GetFirst() uint64 {
@@ -2478,14 +2807,16 @@ type Departure struct {
 	// The Pebble key of the last link that has been processed.
 	Cursor []byte `protobuf:"bytes,4,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// The parent expired, or was removed with an ancestor that expired.
-	Expired       bool `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
+	Expired bool `protobuf:"varint,5,opt,name=expired,proto3" json:"expired,omitempty"`
+	// Set only under keys.LiveParent: the last version of the children's policy at whose start the parent was live.
+	LiveAtVersion uint64 `protobuf:"varint,6,opt,name=live_at_version,json=liveAtVersion,proto3" json:"live_at_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2497,7 +2828,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2510,7 +2841,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Departure) GetCollectionId() uint64 {
@@ -2548,6 +2879,13 @@ func (x *Departure) GetExpired() bool {
 	return false
 }
 
+func (x *Departure) GetLiveAtVersion() uint64 {
+	if x != nil {
+		return x.LiveAtVersion
+	}
+	return 0
+}
+
 // StoredRecord is a record as Pebble holds it. Its key is in the Pebble key. Lapse 1.0.0 stores a Record instead,
 // so a field that both messages have must have the same number and type in both, and no other number may be shared.
 type StoredRecord struct {
@@ -2558,7 +2896,8 @@ type StoredRecord struct {
 	UpdatedAt       int64                  `protobuf:"varint,4,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
 	// The deadline that was given at the write.
 	OwnDeadline int64 `protobuf:"varint,5,opt,name=own_deadline,json=ownDeadline,proto3" json:"own_deadline,omitempty"`
-	// The earliest of own_deadline and the deadlines of the rules. It does not count ancestors or holds.
+	// The earliest of own_deadline and the deadlines of the rules, or retained_until if that is later. It does not
+	// count ancestors or holds.
 	Deadline int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The time under which the expiry index lists the record, or ttl.Never if it is not listed.
 	Slot int64 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -2582,14 +2921,20 @@ type StoredRecord struct {
 	HoldInherited bool `protobuf:"varint,22,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
 	// The record's times have been moved for the lowering of the clock that made this version of the policy, which is
 	// later than policy_version.
-	LoweredIn     uint64 `protobuf:"varint,23,opt,name=lowered_in,json=loweredIn,proto3" json:"lowered_in,omitempty"`
+	LoweredIn uint64 `protobuf:"varint,23,opt,name=lowered_in,json=loweredIn,proto3" json:"lowered_in,omitempty"`
+	// When the record's minimum retention ends; 0 if it has had none.
+	RetainedUntil int64 `protobuf:"varint,24,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
+	// The holds that were placed on its key, and the policy versions of the holds by filter that cover it. A record
+	// that has a hold of its own and neither of these has one hold without a name, as format 1 stores it.
+	KeyHolds      []*LegalHold `protobuf:"bytes,25,rep,name=key_holds,json=keyHolds,proto3" json:"key_holds,omitempty"`
+	FilterHolds   []uint64     `protobuf:"varint,26,rep,packed,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StoredRecord) Reset() {
 	*x = StoredRecord{}
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2601,7 +2946,7 @@ func (x *StoredRecord) String() string {
 func (*StoredRecord) ProtoMessage() {}
 
 func (x *StoredRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2614,7 +2959,7 @@ func (x *StoredRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRecord.ProtoReflect.Descriptor instead.
 func (*StoredRecord) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *StoredRecord) GetRevision() uint64 {
@@ -2743,6 +3088,27 @@ func (x *StoredRecord) GetLoweredIn() uint64 {
 	return 0
 }
 
+func (x *StoredRecord) GetRetainedUntil() int64 {
+	if x != nil {
+		return x.RetainedUntil
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetKeyHolds() []*LegalHold {
+	if x != nil {
+		return x.KeyHolds
+	}
+	return nil
+}
+
+func (x *StoredRecord) GetFilterHolds() []uint64 {
+	if x != nil {
+		return x.FilterHolds
+	}
+	return nil
+}
+
 // Record is a record as a client is told of it, in the result of a write or by a read. It is made from a
 // StoredRecord by state.Resolver.Describe.
 type Record struct {
@@ -2769,6 +3135,10 @@ type Record struct {
 	Held    bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
 	// The record is held only because its parent is.
 	HoldInherited bool `protobuf:"varint,22,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
+	// When its minimum retention ends; 0 if none is running.
+	RetainedUntil int64 `protobuf:"varint,24,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
+	// Its own holds, by key and by filter. The result of a write has them only for a hold or a release.
+	Holds []*LegalHold `protobuf:"bytes,27,rep,name=holds,proto3" json:"holds,omitempty"`
 	// These are never set. They belong to StoredRecord, and remain because a released message keeps its fields.
 	//
 	// Deprecated: Marked as deprecated in model/pb/state.proto.
@@ -2791,7 +3161,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2803,7 +3173,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2816,7 +3186,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Record) GetKey() []byte {
@@ -2931,6 +3301,20 @@ func (x *Record) GetHoldInherited() bool {
 	return false
 }
 
+func (x *Record) GetRetainedUntil() int64 {
+	if x != nil {
+		return x.RetainedUntil
+	}
+	return 0
+}
+
+func (x *Record) GetHolds() []*LegalHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
 // Deprecated: Marked as deprecated in model/pb/state.proto.
 func (x *Record) GetSlot() int64 {
 	if x != nil {
@@ -2997,7 +3381,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3009,7 +3393,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3022,7 +3406,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Name) GetCollection() string {
@@ -3045,15 +3429,18 @@ type Parent struct {
 	CollectionId    uint64                 `protobuf:"varint,1,opt,name=collection_id,json=collectionId,proto3" json:"collection_id,omitempty"`
 	Key             []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
 	CreatedRevision uint64                 `protobuf:"varint,3,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
-	// The parent expired while the child was held.
-	Expired       bool `protobuf:"varint,4,opt,name=expired,proto3" json:"expired,omitempty"`
+	// The parent expired while the child was protected.
+	Expired bool `protobuf:"varint,4,opt,name=expired,proto3" json:"expired,omitempty"`
+	// The parent's cascade has passed the child during its minimum retention. The expiry index lists the child under
+	// the end of that.
+	Removed       bool `protobuf:"varint,5,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3065,7 +3452,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3078,7 +3465,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -3105,6 +3492,13 @@ func (x *Parent) GetCreatedRevision() uint64 {
 func (x *Parent) GetExpired() bool {
 	if x != nil {
 		return x.Expired
+	}
+	return false
+}
+
+func (x *Parent) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
 	}
 	return false
 }
@@ -3139,7 +3533,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3151,7 +3545,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3164,7 +3558,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -3289,7 +3683,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3301,7 +3695,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3314,7 +3708,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -3370,7 +3764,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3382,7 +3776,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3395,7 +3789,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -3419,7 +3813,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3431,7 +3825,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3444,7 +3838,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Change) GetOld() *Body {
@@ -3485,7 +3879,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3497,7 +3891,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3510,7 +3904,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -3547,7 +3941,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3559,7 +3953,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3572,7 +3966,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Answer) GetFingerprint() uint32 {
@@ -3636,7 +4030,7 @@ type StoredReceipt struct {
 
 func (x *StoredReceipt) Reset() {
 	*x = StoredReceipt{}
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3648,7 +4042,7 @@ func (x *StoredReceipt) String() string {
 func (*StoredReceipt) ProtoMessage() {}
 
 func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3661,7 +4055,7 @@ func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReceipt.ProtoReflect.Descriptor instead.
 func (*StoredReceipt) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *StoredReceipt) GetSequence() int64 {
@@ -3719,7 +4113,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3731,7 +4125,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3744,7 +4138,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -3773,7 +4167,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3785,7 +4179,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3798,7 +4192,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -3843,7 +4237,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3855,7 +4249,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3868,7 +4262,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -3967,7 +4361,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3979,7 +4373,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3992,7 +4386,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -4021,7 +4415,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4033,7 +4427,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4046,7 +4440,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -4086,7 +4480,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4098,7 +4492,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4111,7 +4505,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -4163,7 +4557,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4175,7 +4569,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4188,7 +4582,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -4232,7 +4626,7 @@ type Answer_Body struct {
 
 func (x *Answer_Body) Reset() {
 	*x = Answer_Body{}
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4244,7 +4638,7 @@ func (x *Answer_Body) String() string {
 func (*Answer_Body) ProtoMessage() {}
 
 func (x *Answer_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4257,7 +4651,7 @@ func (x *Answer_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer_Body.ProtoReflect.Descriptor instead.
 func (*Answer_Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{30, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{34, 0}
 }
 
 func (x *Answer_Body) GetRecord() uint32 {
@@ -4327,7 +4721,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x01(\v2\x16.lapse.internal.ImagesR\x06images\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1a\n" +
 	"\bdisabled\x18\x03 \x01(\bR\bdisabled\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x03R\x04time\"\xad\x05\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\xd8\x05\n" +
 	"\n" +
 	"Collection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -4352,7 +4746,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"keysChosen\x12I\n" +
 	"\x0eimage_requests\x18\x0f \x03(\v2\x1c.lapse.internal.ImageRequestB\x04\xc8\xdd(\x02R\rimageRequests\x12:\n" +
 	"\x16change_streams_allowed\x18\x10 \x01(\bB\x04\xc8\xdd(\x02R\x14changeStreamsAllowed\x12!\n" +
-	"\tmax_bytes\x18\x11 \x01(\x04B\x04\xc8\xdd(\x02R\bmaxBytes\"\x82\x02\n" +
+	"\tmax_bytes\x18\x11 \x01(\x04B\x04\xc8\xdd(\x02R\bmaxBytes\x12)\n" +
+	"\rmin_retention\x18\x12 \x01(\x03B\x04\xc8\xdd(\x02R\fminRetention\"\x82\x02\n" +
 	"\x06Schema\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12/\n" +
 	"\x04door\x18\x02 \x01(\x0e2\x1b.lapse.internal.Schema.DoorR\x04door\x12\x1e\n" +
@@ -4386,12 +4781,36 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x05State\x12\x12\n" +
 	"\x0eSTATE_BUILDING\x10\x00\x12\x0f\n" +
 	"\vSTATE_READY\x10\x01\x12\x10\n" +
-	"\fSTATE_FAILED\x10\x02\"\xa0\x01\n" +
+	"\fSTATE_FAILED\x10\x02\"\xc5\x02\n" +
 	"\x06Policy\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x14\n" +
 	"\x05since\x18\x02 \x01(\x03R\x05since\x12*\n" +
 	"\x05rules\x18\x03 \x03(\v2\x14.lapse.internal.RuleR\x05rules\x12:\n" +
-	"\blowering\x18\x04 \x01(\v2\x18.lapse.internal.LoweringB\x04\xc8\xdd(\x02R\blowering\"\xa2\x03\n" +
+	"\blowering\x18\x04 \x01(\v2\x18.lapse.internal.LoweringB\x04\xc8\xdd(\x02R\blowering\x12C\n" +
+	"\ffilter_holds\x18\x05 \x03(\v2\x1a.lapse.internal.FilterHoldB\x04\xc8\xdd(\x02R\vfilterHolds\x12/\n" +
+	"\x10raised_retention\x18\x06 \x01(\x03B\x04\xc8\xdd(\x02R\x0fraisedRetention\x12-\n" +
+	"\x0freleased_matter\x18\a \x01(\tB\x04\xc8\xdd(\x02R\x0ereleasedMatter\"\xdc\x01\n" +
+	"\tLegalHold\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x15\n" +
+	"\x06set_at\x18\x03 \x01(\x03R\x05setAt\x12,\n" +
+	"\x06set_by\x18\x04 \x01(\v2\x15.lapse.internal.ActorR\x05setBy\x12%\n" +
+	"\x0epolicy_version\x18\x05 \x01(\x04R\rpolicyVersion\x12\x1b\n" +
+	"\tby_filter\x18\x06 \x01(\bR\bbyFilter\x12\x1a\n" +
+	"\bimported\x18\a \x01(\bR\bimported\"S\n" +
+	"\n" +
+	"FilterHold\x12-\n" +
+	"\x04hold\x18\x01 \x01(\v2\x19.lapse.internal.LegalHoldR\x04hold\x12\x16\n" +
+	"\x06filter\x18\x02 \x01(\fR\x06filter\"U\n" +
+	"\x05Actor\x12\x12\n" +
+	"\x04root\x18\x01 \x01(\bR\x04root\x12\x19\n" +
+	"\btoken_id\x18\x02 \x01(\tR\atokenId\x12\x1d\n" +
+	"\n" +
+	"token_name\x18\x03 \x01(\tR\ttokenName\"L\n" +
+	"\x06Matter\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x04R\arecords\x12\x14\n" +
+	"\x05since\x18\x03 \x01(\x03R\x05since\"\xa2\x03\n" +
 	"\x04Rule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
 	"\x05basis\x18\x02 \x01(\x0e2\x1a.lapse.internal.Rule.BasisR\x05basis\x12\x14\n" +
@@ -4410,7 +4829,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0eFORMAT_SECONDS\x10\x02\x12\x11\n" +
 	"\rFORMAT_MILLIS\x10\x03\x12\x12\n" +
 	"\x0eFORMAT_RFC3339\x10\x04\x12\x13\n" +
-	"\x0fFORMAT_DYNAMODB\x10\x05\"\xd7\a\n" +
+	"\x0fFORMAT_DYNAMODB\x10\x05\"\xbc\b\n" +
 	"\x05Tally\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -4441,7 +4860,9 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10drop_grace_until\x18\x17 \x01(\x03B\x04\xc8\xdd(\x02R\x0edropGraceUntil\x121\n" +
 	"\x05usage\x18\x18 \x01(\v2\x15.lapse.internal.UsageB\x04\xc8\xdd(\x02R\x05usage\x120\n" +
 	"\x11dropped_max_bytes\x18\x19 \x01(\x04B\x04\xc8\xdd(\x02R\x0fdroppedMaxBytes\x124\n" +
-	"\x13images_discarded_at\x18\x1a \x01(\x03B\x04\xc8\xdd(\x02R\x11imagesDiscardedAt\"o\n" +
+	"\x13images_discarded_at\x18\x1a \x01(\x03B\x04\xc8\xdd(\x02R\x11imagesDiscardedAt\x126\n" +
+	"\amatters\x18\x1b \x03(\v2\x16.lapse.internal.MatterB\x04\xc8\xdd(\x02R\amatters\x12+\n" +
+	"\x0eretained_until\x18\x1c \x01(\x03B\x04\xc8\xdd(\x02R\rretainedUntil\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
 	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +
@@ -4484,13 +4905,14 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\aremoved\x18\x03 \x01(\bR\aremoved\"/\n" +
 	"\x05Queue\x12\x14\n" +
 	"\x05first\x18\x01 \x01(\x04R\x05first\x12\x10\n" +
-	"\x03end\x18\x02 \x01(\x04R\x03end\"\xa7\x01\n" +
+	"\x03end\x18\x02 \x01(\x04R\x03end\"\xd5\x01\n" +
 	"\tDeparture\x12#\n" +
 	"\rcollection_id\x18\x01 \x01(\x04R\fcollectionId\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x12\n" +
 	"\x04heir\x18\x03 \x01(\x04R\x04heir\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\fR\x06cursor\x12\x1e\n" +
-	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\"\xda\x04\n" +
+	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12,\n" +
+	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\xf4\x05\n" +
 	"\fStoredRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
@@ -4513,7 +4935,10 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x13own_deadline_is_ttl\x18\x15 \x01(\bB\x04\xc8\xdd(\x02R\x10ownDeadlineIsTtl\x12+\n" +
 	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12#\n" +
 	"\n" +
-	"lowered_in\x18\x17 \x01(\x04B\x04\xc8\xdd(\x02R\tloweredInJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15\"\x8f\x06\n" +
+	"lowered_in\x18\x17 \x01(\x04B\x04\xc8\xdd(\x02R\tloweredIn\x12+\n" +
+	"\x0eretained_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\rretainedUntil\x12<\n" +
+	"\tkey_holds\x18\x19 \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\bkeyHolds\x12'\n" +
+	"\ffilter_holds\x18\x1a \x03(\x04B\x04\xc8\xdd(\x02R\vfilterHoldsJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xf3\x06\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\f \x01(\fR\x03key\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
@@ -4534,7 +4959,9 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\aproblem\x18\x13 \x01(\tR\aproblem\x12\x18\n" +
 	"\aexpired\x18\x14 \x01(\bR\aexpired\x12\x12\n" +
 	"\x04held\x18\x0f \x01(\bR\x04held\x12+\n" +
-	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12\x16\n" +
+	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12+\n" +
+	"\x0eretained_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\rretainedUntil\x125\n" +
+	"\x05holds\x18\x1b \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\x05holds\x12\x16\n" +
 	"\x04slot\x18\a \x01(\x03B\x02\x18\x01R\x04slot\x12)\n" +
 	"\x0epolicy_version\x18\b \x01(\x04B\x02\x18\x01R\rpolicyVersion\x122\n" +
 	"\x06parent\x18\t \x01(\v2\x16.lapse.internal.ParentB\x02\x18\x01R\x06parent\x12\x1c\n" +
@@ -4547,12 +4974,13 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x10\n" +
-	"\x03key\x18\x02 \x01(\fR\x03key\"\x8a\x01\n" +
+	"\x03key\x18\x02 \x01(\fR\x03key\"\xaa\x01\n" +
 	"\x06Parent\x12#\n" +
 	"\rcollection_id\x18\x01 \x01(\x04R\fcollectionId\x12\x10\n" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
 	"\x10created_revision\x18\x03 \x01(\x04R\x0fcreatedRevision\x12\x1e\n" +
-	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\"\xbe\x04\n" +
+	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12\x1e\n" +
+	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xbe\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\x05cause\x18\x02 \x01(\x0e2\x15.lapse.internal.CauseR\x05cause\x12\x10\n" +
@@ -4713,7 +5141,7 @@ func file_model_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_model_pb_state_proto_goTypes = []any{
 	(Feed)(0),               // 0: lapse.internal.Feed
 	(ImageReader)(0),        // 1: lapse.internal.ImageReader
@@ -4736,39 +5164,43 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*IndexDefinition)(nil), // 18: lapse.internal.IndexDefinition
 	(*Index)(nil),           // 19: lapse.internal.Index
 	(*Policy)(nil),          // 20: lapse.internal.Policy
-	(*Rule)(nil),            // 21: lapse.internal.Rule
-	(*Tally)(nil),           // 22: lapse.internal.Tally
-	(*Usage)(nil),           // 23: lapse.internal.Usage
-	(*Token)(nil),           // 24: lapse.internal.Token
-	(*Scram)(nil),           // 25: lapse.internal.Scram
-	(*Consumer)(nil),        // 26: lapse.internal.Consumer
-	(*Gap)(nil),             // 27: lapse.internal.Gap
-	(*Standing)(nil),        // 28: lapse.internal.Standing
-	(*Queue)(nil),           // 29: lapse.internal.Queue
-	(*Departure)(nil),       // 30: lapse.internal.Departure
-	(*StoredRecord)(nil),    // 31: lapse.internal.StoredRecord
-	(*Record)(nil),          // 32: lapse.internal.Record
-	(*Name)(nil),            // 33: lapse.internal.Name
-	(*Parent)(nil),          // 34: lapse.internal.Parent
-	(*Event)(nil),           // 35: lapse.internal.Event
-	(*Chunk)(nil),           // 36: lapse.internal.Chunk
-	(*Bodies)(nil),          // 37: lapse.internal.Bodies
-	(*Change)(nil),          // 38: lapse.internal.Change
-	(*Body)(nil),            // 39: lapse.internal.Body
-	(*Answer)(nil),          // 40: lapse.internal.Answer
-	(*StoredReceipt)(nil),   // 41: lapse.internal.StoredReceipt
-	(*Delta)(nil),           // 42: lapse.internal.Delta
-	(*LatestBase)(nil),      // 43: lapse.internal.LatestBase
-	(*Result)(nil),          // 44: lapse.internal.Result
-	(*Imported)(nil),        // 45: lapse.internal.Imported
-	(*Deleted)(nil),         // 46: lapse.internal.Deleted
-	(*Rescued)(nil),         // 47: lapse.internal.Rescued
-	(*Failure)(nil),         // 48: lapse.internal.Failure
-	(*Answer_Body)(nil),     // 49: lapse.internal.Answer.Body
-	nil,                     // 50: lapse.internal.Imported.ProblemsEntry
+	(*LegalHold)(nil),       // 21: lapse.internal.LegalHold
+	(*FilterHold)(nil),      // 22: lapse.internal.FilterHold
+	(*Actor)(nil),           // 23: lapse.internal.Actor
+	(*Matter)(nil),          // 24: lapse.internal.Matter
+	(*Rule)(nil),            // 25: lapse.internal.Rule
+	(*Tally)(nil),           // 26: lapse.internal.Tally
+	(*Usage)(nil),           // 27: lapse.internal.Usage
+	(*Token)(nil),           // 28: lapse.internal.Token
+	(*Scram)(nil),           // 29: lapse.internal.Scram
+	(*Consumer)(nil),        // 30: lapse.internal.Consumer
+	(*Gap)(nil),             // 31: lapse.internal.Gap
+	(*Standing)(nil),        // 32: lapse.internal.Standing
+	(*Queue)(nil),           // 33: lapse.internal.Queue
+	(*Departure)(nil),       // 34: lapse.internal.Departure
+	(*StoredRecord)(nil),    // 35: lapse.internal.StoredRecord
+	(*Record)(nil),          // 36: lapse.internal.Record
+	(*Name)(nil),            // 37: lapse.internal.Name
+	(*Parent)(nil),          // 38: lapse.internal.Parent
+	(*Event)(nil),           // 39: lapse.internal.Event
+	(*Chunk)(nil),           // 40: lapse.internal.Chunk
+	(*Bodies)(nil),          // 41: lapse.internal.Bodies
+	(*Change)(nil),          // 42: lapse.internal.Change
+	(*Body)(nil),            // 43: lapse.internal.Body
+	(*Answer)(nil),          // 44: lapse.internal.Answer
+	(*StoredReceipt)(nil),   // 45: lapse.internal.StoredReceipt
+	(*Delta)(nil),           // 46: lapse.internal.Delta
+	(*LatestBase)(nil),      // 47: lapse.internal.LatestBase
+	(*Result)(nil),          // 48: lapse.internal.Result
+	(*Imported)(nil),        // 49: lapse.internal.Imported
+	(*Deleted)(nil),         // 50: lapse.internal.Deleted
+	(*Rescued)(nil),         // 51: lapse.internal.Rescued
+	(*Failure)(nil),         // 52: lapse.internal.Failure
+	(*Answer_Body)(nil),     // 53: lapse.internal.Answer.Body
+	nil,                     // 54: lapse.internal.Imported.ProblemsEntry
 }
 var file_model_pb_state_proto_depIdxs = []int32{
-	27, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
+	31, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
 	11, // 1: lapse.internal.Meta.lowering:type_name -> lapse.internal.Lowering
 	12, // 2: lapse.internal.Meta.evicted:type_name -> lapse.internal.Interval
 	1,  // 3: lapse.internal.Images.reader:type_name -> lapse.internal.ImageReader
@@ -4782,45 +5214,51 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	17, // 11: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
 	18, // 12: lapse.internal.Index.definition:type_name -> lapse.internal.IndexDefinition
 	6,  // 13: lapse.internal.Index.state:type_name -> lapse.internal.Index.State
-	21, // 14: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
+	25, // 14: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
 	11, // 15: lapse.internal.Policy.lowering:type_name -> lapse.internal.Lowering
-	7,  // 16: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
-	8,  // 17: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
-	29, // 18: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
-	29, // 19: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
-	29, // 20: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
-	23, // 21: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
-	2,  // 22: lapse.internal.Token.role:type_name -> lapse.internal.Role
-	25, // 23: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	34, // 24: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
-	33, // 25: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	33, // 26: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	34, // 27: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	3,  // 28: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	33, // 29: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	20, // 30: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 31: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	35, // 32: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	38, // 33: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	39, // 34: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	39, // 35: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	44, // 36: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	49, // 37: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
-	42, // 38: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
-	48, // 39: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	32, // 40: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	20, // 41: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	47, // 42: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	45, // 43: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	46, // 44: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	9,  // 45: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	50, // 46: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	42, // 47: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	22, // 16: lapse.internal.Policy.filter_holds:type_name -> lapse.internal.FilterHold
+	23, // 17: lapse.internal.LegalHold.set_by:type_name -> lapse.internal.Actor
+	21, // 18: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
+	7,  // 19: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
+	8,  // 20: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
+	33, // 21: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
+	33, // 22: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
+	33, // 23: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
+	27, // 24: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
+	24, // 25: lapse.internal.Tally.matters:type_name -> lapse.internal.Matter
+	2,  // 26: lapse.internal.Token.role:type_name -> lapse.internal.Role
+	29, // 27: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
+	38, // 28: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
+	21, // 29: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
+	37, // 30: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	37, // 31: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	21, // 32: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
+	38, // 33: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	3,  // 34: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	37, // 35: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	20, // 36: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 37: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	39, // 38: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	42, // 39: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	43, // 40: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	43, // 41: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	48, // 42: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	53, // 43: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
+	46, // 44: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
+	52, // 45: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	36, // 46: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	20, // 47: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	51, // 48: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	49, // 49: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	50, // 50: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	9,  // 51: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	54, // 52: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	46, // 53: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
+	54, // [54:54] is the sub-list for method output_type
+	54, // [54:54] is the sub-list for method input_type
+	54, // [54:54] is the sub-list for extension type_name
+	54, // [54:54] is the sub-list for extension extendee
+	0,  // [0:54] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
@@ -4829,16 +5267,16 @@ func file_model_pb_state_proto_init() {
 		return
 	}
 	file_model_pb_format_proto_init()
-	file_model_pb_state_proto_msgTypes[25].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[34].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[29].OneofWrappers = []any{}
 	file_model_pb_state_proto_msgTypes[38].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[42].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_state_proto_rawDesc), len(file_model_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   41,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

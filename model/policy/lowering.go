@@ -17,7 +17,7 @@ func (h History) Lower(r *pb.StoredRecord) {
 			continue
 		}
 		to, by := p.lowering.To, p.lowering.By
-		if r.OwnDeadlineIsTtl {
+		if lowerRetention(r, to, by); r.OwnDeadlineIsTtl {
 			r.OwnDeadline -= by
 		}
 		if r.CreatedAt > to || p.countsFrom(pb.Rule_BASIS_CREATION, r) {
@@ -30,8 +30,22 @@ func (h History) Lower(r *pb.StoredRecord) {
 	}
 }
 
+// lowerRetention moves the end of a record's minimum retention, for a clock that has been lowered to a time. The end
+// stays where it is, unless the record was created after that time. The record was then really written by that time
+// at the latest, so its minimum counts from there.
+func lowerRetention(r *pb.StoredRecord, to, by int64) {
+	switch {
+	case r.RetainedUntil == 0:
+	case r.Parent != nil && r.RetainedUntil <= to+by:
+		// The minimum had ended, so the record may have been due with an ancestor. It must not come back.
+		r.RetainedUntil = 0
+	case r.CreatedAt > to:
+		r.RetainedUntil -= r.CreatedAt - to
+	}
+}
+
 // countsFrom reports whether a rule with that basis gives the record a deadline.
-func (c compiled) countsFrom(basis pb.Rule_Basis, r *pb.StoredRecord) bool {
+func (c *compiled) countsFrom(basis pb.Rule_Basis, r *pb.StoredRecord) bool {
 	for _, rule := range c.rules {
 		if rule.Basis != basis {
 			continue

@@ -2,7 +2,8 @@
 //
 // Every replica must find the same deadline, so a Finding depends on the policy and the record alone, and on no
 // clock. The state machine adds the effects of parents and holds. Start with History.Judge, which is for a write,
-// and History.Follow, which is for a stored record.
+// and History.Follow, which is for a stored record. protection.go has the part that holds by filter and the minimum
+// retention play in a policy.
 package policy
 
 import (
@@ -16,9 +17,9 @@ import (
 
 // Finding is the result of applying a policy to a record.
 type Finding struct {
-	// Deadline is the earliest of the record's own and those of its rules.
+	// Deadline is the earliest of the record's own and those of its rules, or RetainedUntil if that is later.
 	Deadline ttl.Time
-	// Rule names the rule that gives it; empty if it is the record's own.
+	// Rule names the rule that gives it; empty if no rule does.
 	Rule string
 	// Invalid is set if a rule cannot understand the record, and Refused if that
 	// rule does not keep such records.
@@ -27,6 +28,7 @@ type Finding struct {
 	// stored record.
 	Problem string
 	Work    filter.Work
+	Protection
 }
 
 // History is the versions of a collection's policy that some record may still be indexed under, oldest first. The
@@ -39,6 +41,10 @@ type compiled struct {
 	rules   []rule
 	// lowering is nil unless a reset of the clock made this version.
 	lowering *pb.Lowering
+	holds    []filterHold
+	// raisedRetention and releasedMatter are as in pb.Policy.
+	raisedRetention int64
+	releasedMatter  string
 }
 
 type rule struct {
@@ -54,6 +60,9 @@ func Compile(policies []*pb.Policy) (History, error) {
 	var h History
 	for _, p := range policies {
 		c := compiled{version: p.Version, since: ttl.Time(p.Since), lowering: p.Lowering}
+		if err := c.compileProtection(p); err != nil {
+			return nil, err
+		}
 		for _, stored := range p.Rules {
 			r := rule{Rule: stored, path: strings.Split(stored.Path, "."), since: c.since}
 			if len(stored.When) > 0 {
@@ -75,37 +84,46 @@ func (h History) Version() uint64 { return h.inForce().version }
 // Since is when the policy in force took effect.
 func (h History) Since() ttl.Time { return h.inForce().since }
 
-func (h History) inForce() compiled {
+// noPolicy is in force in a collection that has never had a policy.
+var noPolicy compiled
+
+func (h History) inForce() *compiled {
 	if len(h) == 0 {
-		return compiled{}
+		return &noPolicy
 	}
-	return h[len(h)-1]
+	return &h[len(h)-1]
 }
 
 // Judge applies the policy in force to a record that is being written.
-func (h History) Judge(r *pb.StoredRecord) Finding { return h.inForce().judge(r) }
+func (h History) Judge(r *pb.StoredRecord) Finding { return h.inForce().judge(r, protectionOf(r)) }
 
 // Follow applies to a stored record, in order, each version of the policy that has taken effect since the record
 // was indexed. If the record was due when one of them took effect, it stays due, because a reader may have seen it
-// as expired.
-func (h History) Follow(r *pb.StoredRecord) Finding {
-	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid}
-	for _, next := range h {
+// as expired. For the same reason a version adds no protection to a record that was due with an ancestor.
+// parentWasLive reports whether the record's parent was live when a version took effect, and is called only if the
+// record has one.
+func (h History) Follow(r *pb.StoredRecord, parentWasLive func(Version) bool) Finding {
+	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Protection: protectionOf(r)}
+	for i := range h {
+		next := &h[i]
 		if next.version <= r.PolicyVersion {
 			continue
 		}
-		if !r.Held && ttl.Due(f.Deadline, next.since) {
+		if !f.Held && ttl.Due(f.Deadline, next.since) {
 			break
 		}
+		if next.addsProtection() && (r.Parent == nil || f.Protects(next.since) || parentWasLive(Version{next.version, next.since})) {
+			next.protect(r, &f)
+		}
 		work := f.Work
-		f = next.judge(r)
+		f = next.judge(r, f.Protection)
 		f.Work += work
 	}
 	return f
 }
 
-func (c compiled) judge(r *pb.StoredRecord) Finding {
-	f := Finding{Deadline: ttl.Time(r.OwnDeadline)}
+func (c *compiled) judge(r *pb.StoredRecord, protection Protection) Finding {
+	f := Finding{Deadline: ttl.Time(r.OwnDeadline), Protection: protection}
 	for _, rule := range c.rules {
 		deadline, problem := rule.judge(r, &f.Work)
 		if deadline < f.Deadline {
@@ -114,6 +132,9 @@ func (c compiled) judge(r *pb.StoredRecord) Finding {
 		if refuses := !rule.KeepInvalid; problem != "" && (!f.Invalid || refuses && !f.Refused) {
 			f.Invalid, f.Refused, f.Problem = true, refuses, problem
 		}
+	}
+	if f.RetainedUntil != 0 && f.Deadline < f.RetainedUntil {
+		f.Deadline, f.Rule = f.RetainedUntil, ""
 	}
 	return f
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"strings"
+	"reflect"
 	"testing"
 
 	"github.com/lapse/lapse/model/pb"
@@ -43,7 +44,7 @@ func TestJudge(t *testing.T) {
 		if strings.Contains(got.Problem, c.want.Problem) {
 			c.want.Problem, c.want.Work = got.Problem, got.Work
 		}
-		if got != c.want {
+		if !reflect.DeepEqual(got, c.want) {
 			t.Errorf("%s: got %+v, want %+v", name, got, c.want)
 		}
 	}
@@ -62,7 +63,7 @@ func TestWhatWasDueUnderOnePolicyStaysDue(t *testing.T) {
 		"up to date":               {&pb.StoredRecord{PolicyVersion: 3, Deadline: 99}, 99},
 	} {
 		c.record.OwnDeadline = int64(ttl.Never)
-		if got := h.Follow(c.record).Deadline; got != c.want {
+		if got := h.Follow(c.record, nil).Deadline; got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}

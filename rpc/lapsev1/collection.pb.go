@@ -10,6 +10,7 @@ import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -182,8 +183,16 @@ type Collection struct {
 	OldImagesFor []ImageReader `protobuf:"varint,18,rep,packed,name=old_images_for,json=oldImagesFor,proto3,enum=lapse.v1.ImageReader" json:"old_images_for,omitempty"`
 	NewImagesFor []ImageReader `protobuf:"varint,19,rep,packed,name=new_images_for,json=newImagesFor,proto3,enum=lapse.v1.ImageReader" json:"new_images_for,omitempty"`
 	// The maximum size, and how much of it the records and their index entries use. Both are 0 if there is none.
-	MaxBytes      uint64 `protobuf:"varint,20,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
-	UsedBytes     uint64 `protobuf:"varint,21,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	MaxBytes  uint64 `protobuf:"varint,20,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	UsedBytes uint64 `protobuf:"varint,21,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	// Absent if there is none.
+	MinRetention *durationpb.Duration `protobuf:"bytes,22,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
+	// When the last of its records' minimum retentions ends; absent if none is running.
+	RetainedUntil *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
+	// Its holds by filter, oldest first.
+	FilterHolds []*LegalHold `protobuf:"bytes,24,rep,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
+	// The holds on its keys, by name.
+	Matters       []*Matter `protobuf:"bytes,25,rep,name=matters,proto3" json:"matters,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -365,6 +374,97 @@ func (x *Collection) GetUsedBytes() uint64 {
 	return 0
 }
 
+func (x *Collection) GetMinRetention() *durationpb.Duration {
+	if x != nil {
+		return x.MinRetention
+	}
+	return nil
+}
+
+func (x *Collection) GetRetainedUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetainedUntil
+	}
+	return nil
+}
+
+func (x *Collection) GetFilterHolds() []*LegalHold {
+	if x != nil {
+		return x.FilterHolds
+	}
+	return nil
+}
+
+func (x *Collection) GetMatters() []*Matter {
+	if x != nil {
+		return x.Matters
+	}
+	return nil
+}
+
+// Matter sums up the holds of one name that were placed on a collection's keys.
+type Matter struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the holds without a name. Those that were set at format 1 may not be counted.
+	Name    string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Records uint64 `protobuf:"varint,2,opt,name=records,proto3" json:"records,omitempty"`
+	// When the first was set; absent if that is not known.
+	Since         *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=since,proto3" json:"since,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Matter) Reset() {
+	*x = Matter{}
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Matter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Matter) ProtoMessage() {}
+
+func (x *Matter) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Matter.ProtoReflect.Descriptor instead.
+func (*Matter) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Matter) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Matter) GetRecords() uint64 {
+	if x != nil {
+		return x.Records
+	}
+	return 0
+}
+
+func (x *Matter) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type KeyAttribute struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -376,7 +476,7 @@ type KeyAttribute struct {
 
 func (x *KeyAttribute) Reset() {
 	*x = KeyAttribute{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[1]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -388,7 +488,7 @@ func (x *KeyAttribute) String() string {
 func (*KeyAttribute) ProtoMessage() {}
 
 func (x *KeyAttribute) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[1]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -401,7 +501,7 @@ func (x *KeyAttribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyAttribute.ProtoReflect.Descriptor instead.
 func (*KeyAttribute) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{1}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *KeyAttribute) GetName() string {
@@ -426,7 +526,7 @@ type ListCollectionsRequest struct {
 
 func (x *ListCollectionsRequest) Reset() {
 	*x = ListCollectionsRequest{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[2]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -438,7 +538,7 @@ func (x *ListCollectionsRequest) String() string {
 func (*ListCollectionsRequest) ProtoMessage() {}
 
 func (x *ListCollectionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[2]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -451,7 +551,7 @@ func (x *ListCollectionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCollectionsRequest.ProtoReflect.Descriptor instead.
 func (*ListCollectionsRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{2}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{3}
 }
 
 type ListCollectionsResponse struct {
@@ -464,7 +564,7 @@ type ListCollectionsResponse struct {
 
 func (x *ListCollectionsResponse) Reset() {
 	*x = ListCollectionsResponse{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +576,7 @@ func (x *ListCollectionsResponse) String() string {
 func (*ListCollectionsResponse) ProtoMessage() {}
 
 func (x *ListCollectionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +589,7 @@ func (x *ListCollectionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCollectionsResponse.ProtoReflect.Descriptor instead.
 func (*ListCollectionsResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{3}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ListCollectionsResponse) GetHeader() *Header {
@@ -515,7 +615,7 @@ type GetCollectionRequest struct {
 
 func (x *GetCollectionRequest) Reset() {
 	*x = GetCollectionRequest{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +627,7 @@ func (x *GetCollectionRequest) String() string {
 func (*GetCollectionRequest) ProtoMessage() {}
 
 func (x *GetCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -540,7 +640,7 @@ func (x *GetCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCollectionRequest.ProtoReflect.Descriptor instead.
 func (*GetCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{4}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *GetCollectionRequest) GetCollection() string {
@@ -560,7 +660,7 @@ type GetCollectionResponse struct {
 
 func (x *GetCollectionResponse) Reset() {
 	*x = GetCollectionResponse{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +672,7 @@ func (x *GetCollectionResponse) String() string {
 func (*GetCollectionResponse) ProtoMessage() {}
 
 func (x *GetCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +685,7 @@ func (x *GetCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCollectionResponse.ProtoReflect.Descriptor instead.
 func (*GetCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{5}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *GetCollectionResponse) GetHeader() *Header {
@@ -626,14 +726,22 @@ type SetCollectionRequest struct {
 	// Absent: unchanged. The most removals a second; 0 for no limit.
 	SweepRate *uint32 `protobuf:"varint,8,opt,name=sweep_rate,json=sweepRate,proto3,oneof" json:"sweep_rate,omitempty"`
 	// Absent: unchanged. A later write that would grow the collection beyond so many bytes is refused; 0 for no limit.
-	MaxBytes      *uint64 `protobuf:"varint,9,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MaxBytes *uint64 `protobuf:"varint,9,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
+	// Absent: unchanged. For so long after a write, its record cannot be changed or removed, and does not expire. A
+	// higher minimum applies to the live records too, and a lower one only to later writes. It needs format 2.
+	//
+	// Types that are valid to be assigned to MinRetentionChange:
+	//
+	//	*SetCollectionRequest_MinRetention
+	//	*SetCollectionRequest_ClearMinRetention
+	MinRetentionChange isSetCollectionRequest_MinRetentionChange `protobuf_oneof:"min_retention_change"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *SetCollectionRequest) Reset() {
 	*x = SetCollectionRequest{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -645,7 +753,7 @@ func (x *SetCollectionRequest) String() string {
 func (*SetCollectionRequest) ProtoMessage() {}
 
 func (x *SetCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -658,7 +766,7 @@ func (x *SetCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollectionRequest.ProtoReflect.Descriptor instead.
 func (*SetCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{6}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *SetCollectionRequest) GetCollection() string {
@@ -746,6 +854,31 @@ func (x *SetCollectionRequest) GetMaxBytes() uint64 {
 	return 0
 }
 
+func (x *SetCollectionRequest) GetMinRetentionChange() isSetCollectionRequest_MinRetentionChange {
+	if x != nil {
+		return x.MinRetentionChange
+	}
+	return nil
+}
+
+func (x *SetCollectionRequest) GetMinRetention() *durationpb.Duration {
+	if x != nil {
+		if x, ok := x.MinRetentionChange.(*SetCollectionRequest_MinRetention); ok {
+			return x.MinRetention
+		}
+	}
+	return nil
+}
+
+func (x *SetCollectionRequest) GetClearMinRetention() bool {
+	if x != nil {
+		if x, ok := x.MinRetentionChange.(*SetCollectionRequest_ClearMinRetention); ok {
+			return x.ClearMinRetention
+		}
+	}
+	return false
+}
+
 type isSetCollectionRequest_DefaultTtlChange interface {
 	isSetCollectionRequest_DefaultTtlChange()
 }
@@ -778,6 +911,22 @@ func (*SetCollectionRequest_MaxTtl) isSetCollectionRequest_MaxTtlChange() {}
 
 func (*SetCollectionRequest_ClearMaxTtl) isSetCollectionRequest_MaxTtlChange() {}
 
+type isSetCollectionRequest_MinRetentionChange interface {
+	isSetCollectionRequest_MinRetentionChange()
+}
+
+type SetCollectionRequest_MinRetention struct {
+	MinRetention *durationpb.Duration `protobuf:"bytes,10,opt,name=min_retention,json=minRetention,proto3,oneof"`
+}
+
+type SetCollectionRequest_ClearMinRetention struct {
+	ClearMinRetention bool `protobuf:"varint,11,opt,name=clear_min_retention,json=clearMinRetention,proto3,oneof"`
+}
+
+func (*SetCollectionRequest_MinRetention) isSetCollectionRequest_MinRetentionChange() {}
+
+func (*SetCollectionRequest_ClearMinRetention) isSetCollectionRequest_MinRetentionChange() {}
+
 type SetCollectionResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -787,7 +936,7 @@ type SetCollectionResponse struct {
 
 func (x *SetCollectionResponse) Reset() {
 	*x = SetCollectionResponse{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -799,7 +948,7 @@ func (x *SetCollectionResponse) String() string {
 func (*SetCollectionResponse) ProtoMessage() {}
 
 func (x *SetCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -812,7 +961,7 @@ func (x *SetCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollectionResponse.ProtoReflect.Descriptor instead.
 func (*SetCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{7}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *SetCollectionResponse) GetHeader() *Header {
@@ -832,7 +981,7 @@ type DropCollectionRequest struct {
 
 func (x *DropCollectionRequest) Reset() {
 	*x = DropCollectionRequest{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -844,7 +993,7 @@ func (x *DropCollectionRequest) String() string {
 func (*DropCollectionRequest) ProtoMessage() {}
 
 func (x *DropCollectionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -857,7 +1006,7 @@ func (x *DropCollectionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollectionRequest.ProtoReflect.Descriptor instead.
 func (*DropCollectionRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{8}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DropCollectionRequest) GetCollection() string {
@@ -885,7 +1034,7 @@ type DropCollectionResponse struct {
 
 func (x *DropCollectionResponse) Reset() {
 	*x = DropCollectionResponse{}
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -897,7 +1046,7 @@ func (x *DropCollectionResponse) String() string {
 func (*DropCollectionResponse) ProtoMessage() {}
 
 func (x *DropCollectionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_collection_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_collection_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -910,7 +1059,7 @@ func (x *DropCollectionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollectionResponse.ProtoReflect.Descriptor instead.
 func (*DropCollectionResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{9}
+	return file_rpc_lapsev1_collection_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *DropCollectionResponse) GetHeader() *Header {
@@ -931,7 +1080,7 @@ var File_rpc_lapsev1_collection_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\n" +
-	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\"\xa2\x06\n" +
+	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\x89\b\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
@@ -959,7 +1108,15 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x0enew_images_for\x18\x13 \x03(\x0e2\x15.lapse.v1.ImageReaderR\fnewImagesFor\x12\x1b\n" +
 	"\tmax_bytes\x18\x14 \x01(\x04R\bmaxBytes\x12\x1d\n" +
 	"\n" +
-	"used_bytes\x18\x15 \x01(\x04R\tusedBytes\"6\n" +
+	"used_bytes\x18\x15 \x01(\x04R\tusedBytes\x12>\n" +
+	"\rmin_retention\x18\x16 \x01(\v2\x19.google.protobuf.DurationR\fminRetention\x12A\n" +
+	"\x0eretained_until\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\rretainedUntil\x126\n" +
+	"\ffilter_holds\x18\x18 \x03(\v2\x13.lapse.v1.LegalHoldR\vfilterHolds\x12*\n" +
+	"\amatters\x18\x19 \x03(\v2\x10.lapse.v1.MatterR\amatters\"h\n" +
+	"\x06Matter\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
+	"\arecords\x18\x02 \x01(\x04R\arecords\x120\n" +
+	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"6\n" +
 	"\fKeyAttribute\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04type\x18\x02 \x01(\tR\x04type\"\x18\n" +
@@ -975,7 +1132,7 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x124\n" +
 	"\n" +
 	"collection\x18\x02 \x01(\v2\x14.lapse.v1.CollectionR\n" +
-	"collection\"\xe5\x03\n" +
+	"collection\"\xf1\x04\n" +
 	"\x14SetCollectionRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -989,10 +1146,14 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\amax_ttl\x18\x06 \x01(\v2\x19.google.protobuf.DurationH\x01R\x06maxTtl\x12$\n" +
 	"\rclear_max_ttl\x18\a \x01(\bH\x01R\vclearMaxTtl\x12\"\n" +
 	"\n" +
-	"sweep_rate\x18\b \x01(\rH\x02R\tsweepRate\x88\x01\x01\x12 \n" +
-	"\tmax_bytes\x18\t \x01(\x04H\x03R\bmaxBytes\x88\x01\x01B\x14\n" +
+	"sweep_rate\x18\b \x01(\rH\x03R\tsweepRate\x88\x01\x01\x12 \n" +
+	"\tmax_bytes\x18\t \x01(\x04H\x04R\bmaxBytes\x88\x01\x01\x12@\n" +
+	"\rmin_retention\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationH\x02R\fminRetention\x120\n" +
+	"\x13clear_min_retention\x18\v \x01(\bH\x02R\x11clearMinRetentionB\x14\n" +
 	"\x12default_ttl_changeB\x10\n" +
-	"\x0emax_ttl_changeB\r\n" +
+	"\x0emax_ttl_changeB\x16\n" +
+	"\x14min_retention_changeB\r\n" +
 	"\v_sweep_rateB\f\n" +
 	"\n" +
 	"_max_bytes\"A\n" +
@@ -1034,51 +1195,60 @@ func file_rpc_lapsev1_collection_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_collection_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rpc_lapsev1_collection_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_rpc_lapsev1_collection_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_rpc_lapsev1_collection_proto_goTypes = []any{
 	(FeedMode)(0),                   // 0: lapse.v1.FeedMode
 	(ImageReader)(0),                // 1: lapse.v1.ImageReader
 	(*Collection)(nil),              // 2: lapse.v1.Collection
-	(*KeyAttribute)(nil),            // 3: lapse.v1.KeyAttribute
-	(*ListCollectionsRequest)(nil),  // 4: lapse.v1.ListCollectionsRequest
-	(*ListCollectionsResponse)(nil), // 5: lapse.v1.ListCollectionsResponse
-	(*GetCollectionRequest)(nil),    // 6: lapse.v1.GetCollectionRequest
-	(*GetCollectionResponse)(nil),   // 7: lapse.v1.GetCollectionResponse
-	(*SetCollectionRequest)(nil),    // 8: lapse.v1.SetCollectionRequest
-	(*SetCollectionResponse)(nil),   // 9: lapse.v1.SetCollectionResponse
-	(*DropCollectionRequest)(nil),   // 10: lapse.v1.DropCollectionRequest
-	(*DropCollectionResponse)(nil),  // 11: lapse.v1.DropCollectionResponse
-	(*durationpb.Duration)(nil),     // 12: google.protobuf.Duration
-	(*Policy)(nil),                  // 13: lapse.v1.Policy
-	(*Rebuild)(nil),                 // 14: lapse.v1.Rebuild
-	(*Header)(nil),                  // 15: lapse.v1.Header
-	(*RequestId)(nil),               // 16: lapse.v1.RequestId
+	(*Matter)(nil),                  // 3: lapse.v1.Matter
+	(*KeyAttribute)(nil),            // 4: lapse.v1.KeyAttribute
+	(*ListCollectionsRequest)(nil),  // 5: lapse.v1.ListCollectionsRequest
+	(*ListCollectionsResponse)(nil), // 6: lapse.v1.ListCollectionsResponse
+	(*GetCollectionRequest)(nil),    // 7: lapse.v1.GetCollectionRequest
+	(*GetCollectionResponse)(nil),   // 8: lapse.v1.GetCollectionResponse
+	(*SetCollectionRequest)(nil),    // 9: lapse.v1.SetCollectionRequest
+	(*SetCollectionResponse)(nil),   // 10: lapse.v1.SetCollectionResponse
+	(*DropCollectionRequest)(nil),   // 11: lapse.v1.DropCollectionRequest
+	(*DropCollectionResponse)(nil),  // 12: lapse.v1.DropCollectionResponse
+	(*durationpb.Duration)(nil),     // 13: google.protobuf.Duration
+	(*Policy)(nil),                  // 14: lapse.v1.Policy
+	(*Rebuild)(nil),                 // 15: lapse.v1.Rebuild
+	(*timestamppb.Timestamp)(nil),   // 16: google.protobuf.Timestamp
+	(*LegalHold)(nil),               // 17: lapse.v1.LegalHold
+	(*Header)(nil),                  // 18: lapse.v1.Header
+	(*RequestId)(nil),               // 19: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_collection_proto_depIdxs = []int32{
-	12, // 0: lapse.v1.Collection.default_ttl:type_name -> google.protobuf.Duration
+	13, // 0: lapse.v1.Collection.default_ttl:type_name -> google.protobuf.Duration
 	0,  // 1: lapse.v1.Collection.feed:type_name -> lapse.v1.FeedMode
-	12, // 2: lapse.v1.Collection.max_ttl:type_name -> google.protobuf.Duration
-	13, // 3: lapse.v1.Collection.policy:type_name -> lapse.v1.Policy
-	14, // 4: lapse.v1.Collection.rebuild:type_name -> lapse.v1.Rebuild
-	3,  // 5: lapse.v1.Collection.table_key:type_name -> lapse.v1.KeyAttribute
+	13, // 2: lapse.v1.Collection.max_ttl:type_name -> google.protobuf.Duration
+	14, // 3: lapse.v1.Collection.policy:type_name -> lapse.v1.Policy
+	15, // 4: lapse.v1.Collection.rebuild:type_name -> lapse.v1.Rebuild
+	4,  // 5: lapse.v1.Collection.table_key:type_name -> lapse.v1.KeyAttribute
 	1,  // 6: lapse.v1.Collection.old_images_for:type_name -> lapse.v1.ImageReader
 	1,  // 7: lapse.v1.Collection.new_images_for:type_name -> lapse.v1.ImageReader
-	15, // 8: lapse.v1.ListCollectionsResponse.header:type_name -> lapse.v1.Header
-	2,  // 9: lapse.v1.ListCollectionsResponse.collections:type_name -> lapse.v1.Collection
-	15, // 10: lapse.v1.GetCollectionResponse.header:type_name -> lapse.v1.Header
-	2,  // 11: lapse.v1.GetCollectionResponse.collection:type_name -> lapse.v1.Collection
-	12, // 12: lapse.v1.SetCollectionRequest.default_ttl:type_name -> google.protobuf.Duration
-	0,  // 13: lapse.v1.SetCollectionRequest.feed:type_name -> lapse.v1.FeedMode
-	16, // 14: lapse.v1.SetCollectionRequest.request_id:type_name -> lapse.v1.RequestId
-	12, // 15: lapse.v1.SetCollectionRequest.max_ttl:type_name -> google.protobuf.Duration
-	15, // 16: lapse.v1.SetCollectionResponse.header:type_name -> lapse.v1.Header
-	16, // 17: lapse.v1.DropCollectionRequest.request_id:type_name -> lapse.v1.RequestId
-	15, // 18: lapse.v1.DropCollectionResponse.header:type_name -> lapse.v1.Header
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	13, // 8: lapse.v1.Collection.min_retention:type_name -> google.protobuf.Duration
+	16, // 9: lapse.v1.Collection.retained_until:type_name -> google.protobuf.Timestamp
+	17, // 10: lapse.v1.Collection.filter_holds:type_name -> lapse.v1.LegalHold
+	3,  // 11: lapse.v1.Collection.matters:type_name -> lapse.v1.Matter
+	16, // 12: lapse.v1.Matter.since:type_name -> google.protobuf.Timestamp
+	18, // 13: lapse.v1.ListCollectionsResponse.header:type_name -> lapse.v1.Header
+	2,  // 14: lapse.v1.ListCollectionsResponse.collections:type_name -> lapse.v1.Collection
+	18, // 15: lapse.v1.GetCollectionResponse.header:type_name -> lapse.v1.Header
+	2,  // 16: lapse.v1.GetCollectionResponse.collection:type_name -> lapse.v1.Collection
+	13, // 17: lapse.v1.SetCollectionRequest.default_ttl:type_name -> google.protobuf.Duration
+	0,  // 18: lapse.v1.SetCollectionRequest.feed:type_name -> lapse.v1.FeedMode
+	19, // 19: lapse.v1.SetCollectionRequest.request_id:type_name -> lapse.v1.RequestId
+	13, // 20: lapse.v1.SetCollectionRequest.max_ttl:type_name -> google.protobuf.Duration
+	13, // 21: lapse.v1.SetCollectionRequest.min_retention:type_name -> google.protobuf.Duration
+	18, // 22: lapse.v1.SetCollectionResponse.header:type_name -> lapse.v1.Header
+	19, // 23: lapse.v1.DropCollectionRequest.request_id:type_name -> lapse.v1.RequestId
+	18, // 24: lapse.v1.DropCollectionResponse.header:type_name -> lapse.v1.Header
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_collection_proto_init() }
@@ -1088,11 +1258,14 @@ func file_rpc_lapsev1_collection_proto_init() {
 	}
 	file_rpc_lapsev1_envelope_proto_init()
 	file_rpc_lapsev1_policy_proto_init()
-	file_rpc_lapsev1_collection_proto_msgTypes[6].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_init()
+	file_rpc_lapsev1_collection_proto_msgTypes[7].OneofWrappers = []any{
 		(*SetCollectionRequest_DefaultTtl)(nil),
 		(*SetCollectionRequest_ClearDefaultTtl)(nil),
 		(*SetCollectionRequest_MaxTtl)(nil),
 		(*SetCollectionRequest_ClearMaxTtl)(nil),
+		(*SetCollectionRequest_MinRetention)(nil),
+		(*SetCollectionRequest_ClearMinRetention)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1100,7 +1273,7 @@ func file_rpc_lapsev1_collection_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_collection_proto_rawDesc), len(file_rpc_lapsev1_collection_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

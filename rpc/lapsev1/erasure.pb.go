@@ -149,7 +149,7 @@ func (x *Erasure) GetRetainedBy() []*Retention {
 // Retention is something that keeps data on a disk, or keeps it from being released.
 type Retention struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One of member, backup, export, transfer, verify, feed, consumer, pause, hold and replies. Later releases may
+	// One of member, backup, export, transfer, verify, feed, consumer, pause, hold, retention and replies. Later releases may
 	// add kinds.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The member, the collection or the consumer.

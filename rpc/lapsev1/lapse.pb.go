@@ -24,7 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xf8\x1c\n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\x99\x1e\n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -65,7 +65,9 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\x06Resume\x12\x17.lapse.v1.ResumeRequest\x1a\x18.lapse.v1.ResumeResponse\x12;\n" +
 	"\x06Rescue\x12\x17.lapse.v1.RescueRequest\x1a\x18.lapse.v1.RescueResponse\x125\n" +
 	"\x04Hold\x12\x15.lapse.v1.HoldRequest\x1a\x16.lapse.v1.HoldResponse\x12>\n" +
-	"\aRelease\x12\x18.lapse.v1.ReleaseRequest\x1a\x19.lapse.v1.ReleaseResponse\x125\n" +
+	"\aRelease\x12\x18.lapse.v1.ReleaseRequest\x1a\x19.lapse.v1.ReleaseResponse\x12M\n" +
+	"\fHoldMatching\x12\x1d.lapse.v1.HoldMatchingRequest\x1a\x1e.lapse.v1.HoldMatchingResponse\x12P\n" +
+	"\rReleaseMatter\x12\x1e.lapse.v1.ReleaseMatterRequest\x1a\x1f.lapse.v1.ReleaseMatterResponse\x125\n" +
 	"\x04Ping\x12\x15.lapse.v1.PingRequest\x1a\x16.lapse.v1.PingResponse\x12;\n" +
 	"\x06Status\x12\x17.lapse.v1.StatusRequest\x1a\x18.lapse.v1.StatusResponse\x12;\n" +
 	"\x06Verify\x12\x17.lapse.v1.VerifyRequest\x1a\x18.lapse.v1.VerifyResponse\x12G\n" +
@@ -124,75 +126,79 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*RescueRequest)(nil),           // 36: lapse.v1.RescueRequest
 	(*HoldRequest)(nil),             // 37: lapse.v1.HoldRequest
 	(*ReleaseRequest)(nil),          // 38: lapse.v1.ReleaseRequest
-	(*PingRequest)(nil),             // 39: lapse.v1.PingRequest
-	(*StatusRequest)(nil),           // 40: lapse.v1.StatusRequest
-	(*VerifyRequest)(nil),           // 41: lapse.v1.VerifyRequest
-	(*ResetClockRequest)(nil),       // 42: lapse.v1.ResetClockRequest
-	(*AcceptClockRequest)(nil),      // 43: lapse.v1.AcceptClockRequest
-	(*BackupRequest)(nil),           // 44: lapse.v1.BackupRequest
-	(*ListMembersRequest)(nil),      // 45: lapse.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),        // 46: lapse.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),     // 47: lapse.v1.RemoveMemberRequest
-	(*PromoteMemberRequest)(nil),    // 48: lapse.v1.PromoteMemberRequest
-	(*TransferLeadRequest)(nil),     // 49: lapse.v1.TransferLeadRequest
-	(*CreateTokenRequest)(nil),      // 50: lapse.v1.CreateTokenRequest
-	(*ListTokensRequest)(nil),       // 51: lapse.v1.ListTokensRequest
-	(*RevokeTokenRequest)(nil),      // 52: lapse.v1.RevokeTokenRequest
-	(*ResumeTokensRequest)(nil),     // 53: lapse.v1.ResumeTokensRequest
-	(*GetResponse)(nil),             // 54: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 55: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 56: lapse.v1.CountResponse
-	(*ExplainResponse)(nil),         // 57: lapse.v1.ExplainResponse
-	(*ExportResponse)(nil),          // 58: lapse.v1.ExportResponse
-	(*PutResponse)(nil),             // 59: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 60: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 61: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 62: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 63: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 64: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 65: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 66: lapse.v1.BatchResponse
-	(*BundleResponse)(nil),          // 67: lapse.v1.BundleResponse
-	(*DeleteMatchingResponse)(nil),  // 68: lapse.v1.DeleteMatchingResponse
-	(*EraseResponse)(nil),           // 69: lapse.v1.EraseResponse
-	(*AwaitErasureResponse)(nil),    // 70: lapse.v1.AwaitErasureResponse
-	(*ImportResponse)(nil),          // 71: lapse.v1.ImportResponse
-	(*WatchResponse)(nil),           // 72: lapse.v1.WatchResponse
-	(*WhyResponse)(nil),             // 73: lapse.v1.WhyResponse
-	(*ClaimConsumerResponse)(nil),   // 74: lapse.v1.ClaimConsumerResponse
-	(*ListConsumersResponse)(nil),   // 75: lapse.v1.ListConsumersResponse
-	(*SeekConsumerResponse)(nil),    // 76: lapse.v1.SeekConsumerResponse
-	(*RemoveConsumerResponse)(nil),  // 77: lapse.v1.RemoveConsumerResponse
-	(*ListCollectionsResponse)(nil), // 78: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 79: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 80: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 81: lapse.v1.DropCollectionResponse
-	(*CreateIndexResponse)(nil),     // 82: lapse.v1.CreateIndexResponse
-	(*ListIndexesResponse)(nil),     // 83: lapse.v1.ListIndexesResponse
-	(*DropIndexResponse)(nil),       // 84: lapse.v1.DropIndexResponse
-	(*SetRuleResponse)(nil),         // 85: lapse.v1.SetRuleResponse
-	(*ClearRulesResponse)(nil),      // 86: lapse.v1.ClearRulesResponse
-	(*PreviewRuleResponse)(nil),     // 87: lapse.v1.PreviewRuleResponse
-	(*PauseResponse)(nil),           // 88: lapse.v1.PauseResponse
-	(*ResumeResponse)(nil),          // 89: lapse.v1.ResumeResponse
-	(*RescueResponse)(nil),          // 90: lapse.v1.RescueResponse
-	(*HoldResponse)(nil),            // 91: lapse.v1.HoldResponse
-	(*ReleaseResponse)(nil),         // 92: lapse.v1.ReleaseResponse
-	(*PingResponse)(nil),            // 93: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 94: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 95: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 96: lapse.v1.ResetClockResponse
-	(*AcceptClockResponse)(nil),     // 97: lapse.v1.AcceptClockResponse
-	(*BackupResponse)(nil),          // 98: lapse.v1.BackupResponse
-	(*ListMembersResponse)(nil),     // 99: lapse.v1.ListMembersResponse
-	(*AddMemberResponse)(nil),       // 100: lapse.v1.AddMemberResponse
-	(*RemoveMemberResponse)(nil),    // 101: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberResponse)(nil),   // 102: lapse.v1.PromoteMemberResponse
-	(*TransferLeadResponse)(nil),    // 103: lapse.v1.TransferLeadResponse
-	(*CreateTokenResponse)(nil),     // 104: lapse.v1.CreateTokenResponse
-	(*ListTokensResponse)(nil),      // 105: lapse.v1.ListTokensResponse
-	(*RevokeTokenResponse)(nil),     // 106: lapse.v1.RevokeTokenResponse
-	(*ResumeTokensResponse)(nil),    // 107: lapse.v1.ResumeTokensResponse
+	(*HoldMatchingRequest)(nil),     // 39: lapse.v1.HoldMatchingRequest
+	(*ReleaseMatterRequest)(nil),    // 40: lapse.v1.ReleaseMatterRequest
+	(*PingRequest)(nil),             // 41: lapse.v1.PingRequest
+	(*StatusRequest)(nil),           // 42: lapse.v1.StatusRequest
+	(*VerifyRequest)(nil),           // 43: lapse.v1.VerifyRequest
+	(*ResetClockRequest)(nil),       // 44: lapse.v1.ResetClockRequest
+	(*AcceptClockRequest)(nil),      // 45: lapse.v1.AcceptClockRequest
+	(*BackupRequest)(nil),           // 46: lapse.v1.BackupRequest
+	(*ListMembersRequest)(nil),      // 47: lapse.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),        // 48: lapse.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),     // 49: lapse.v1.RemoveMemberRequest
+	(*PromoteMemberRequest)(nil),    // 50: lapse.v1.PromoteMemberRequest
+	(*TransferLeadRequest)(nil),     // 51: lapse.v1.TransferLeadRequest
+	(*CreateTokenRequest)(nil),      // 52: lapse.v1.CreateTokenRequest
+	(*ListTokensRequest)(nil),       // 53: lapse.v1.ListTokensRequest
+	(*RevokeTokenRequest)(nil),      // 54: lapse.v1.RevokeTokenRequest
+	(*ResumeTokensRequest)(nil),     // 55: lapse.v1.ResumeTokensRequest
+	(*GetResponse)(nil),             // 56: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 57: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 58: lapse.v1.CountResponse
+	(*ExplainResponse)(nil),         // 59: lapse.v1.ExplainResponse
+	(*ExportResponse)(nil),          // 60: lapse.v1.ExportResponse
+	(*PutResponse)(nil),             // 61: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 62: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 63: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 64: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 65: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 66: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 67: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 68: lapse.v1.BatchResponse
+	(*BundleResponse)(nil),          // 69: lapse.v1.BundleResponse
+	(*DeleteMatchingResponse)(nil),  // 70: lapse.v1.DeleteMatchingResponse
+	(*EraseResponse)(nil),           // 71: lapse.v1.EraseResponse
+	(*AwaitErasureResponse)(nil),    // 72: lapse.v1.AwaitErasureResponse
+	(*ImportResponse)(nil),          // 73: lapse.v1.ImportResponse
+	(*WatchResponse)(nil),           // 74: lapse.v1.WatchResponse
+	(*WhyResponse)(nil),             // 75: lapse.v1.WhyResponse
+	(*ClaimConsumerResponse)(nil),   // 76: lapse.v1.ClaimConsumerResponse
+	(*ListConsumersResponse)(nil),   // 77: lapse.v1.ListConsumersResponse
+	(*SeekConsumerResponse)(nil),    // 78: lapse.v1.SeekConsumerResponse
+	(*RemoveConsumerResponse)(nil),  // 79: lapse.v1.RemoveConsumerResponse
+	(*ListCollectionsResponse)(nil), // 80: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 81: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 82: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 83: lapse.v1.DropCollectionResponse
+	(*CreateIndexResponse)(nil),     // 84: lapse.v1.CreateIndexResponse
+	(*ListIndexesResponse)(nil),     // 85: lapse.v1.ListIndexesResponse
+	(*DropIndexResponse)(nil),       // 86: lapse.v1.DropIndexResponse
+	(*SetRuleResponse)(nil),         // 87: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 88: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 89: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 90: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 91: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 92: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 93: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 94: lapse.v1.ReleaseResponse
+	(*HoldMatchingResponse)(nil),    // 95: lapse.v1.HoldMatchingResponse
+	(*ReleaseMatterResponse)(nil),   // 96: lapse.v1.ReleaseMatterResponse
+	(*PingResponse)(nil),            // 97: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 98: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 99: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 100: lapse.v1.ResetClockResponse
+	(*AcceptClockResponse)(nil),     // 101: lapse.v1.AcceptClockResponse
+	(*BackupResponse)(nil),          // 102: lapse.v1.BackupResponse
+	(*ListMembersResponse)(nil),     // 103: lapse.v1.ListMembersResponse
+	(*AddMemberResponse)(nil),       // 104: lapse.v1.AddMemberResponse
+	(*RemoveMemberResponse)(nil),    // 105: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberResponse)(nil),   // 106: lapse.v1.PromoteMemberResponse
+	(*TransferLeadResponse)(nil),    // 107: lapse.v1.TransferLeadResponse
+	(*CreateTokenResponse)(nil),     // 108: lapse.v1.CreateTokenResponse
+	(*ListTokensResponse)(nil),      // 109: lapse.v1.ListTokensResponse
+	(*RevokeTokenResponse)(nil),     // 110: lapse.v1.RevokeTokenResponse
+	(*ResumeTokensResponse)(nil),    // 111: lapse.v1.ResumeTokensResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,   // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -234,77 +240,81 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	36,  // 36: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
 	37,  // 37: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
 	38,  // 38: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
-	39,  // 39: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
-	40,  // 40: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
-	41,  // 41: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
-	42,  // 42: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
-	43,  // 43: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
-	44,  // 44: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
-	45,  // 45: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
-	46,  // 46: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
-	47,  // 47: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
-	48,  // 48: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
-	49,  // 49: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
-	50,  // 50: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
-	51,  // 51: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
-	52,  // 52: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
-	53,  // 53: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
-	54,  // 54: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	55,  // 55: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	56,  // 56: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	57,  // 57: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
-	58,  // 58: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
-	59,  // 59: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	60,  // 60: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	61,  // 61: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	62,  // 62: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	63,  // 63: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	64,  // 64: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	65,  // 65: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	66,  // 66: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	67,  // 67: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
-	68,  // 68: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
-	69,  // 69: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
-	70,  // 70: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
-	71,  // 71: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
-	72,  // 72: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	73,  // 73: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
-	74,  // 74: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
-	75,  // 75: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
-	76,  // 76: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
-	77,  // 77: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
-	78,  // 78: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	79,  // 79: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	80,  // 80: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	81,  // 81: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	82,  // 82: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
-	83,  // 83: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
-	84,  // 84: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
-	85,  // 85: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
-	86,  // 86: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
-	87,  // 87: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
-	88,  // 88: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
-	89,  // 89: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
-	90,  // 90: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
-	91,  // 91: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
-	92,  // 92: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
-	93,  // 93: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	94,  // 94: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	95,  // 95: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	96,  // 96: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	97,  // 97: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
-	98,  // 98: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
-	99,  // 99: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
-	100, // 100: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
-	101, // 101: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
-	102, // 102: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
-	103, // 103: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
-	104, // 104: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
-	105, // 105: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
-	106, // 106: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
-	107, // 107: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
-	54,  // [54:108] is the sub-list for method output_type
-	0,   // [0:54] is the sub-list for method input_type
+	39,  // 39: lapse.v1.LapseService.HoldMatching:input_type -> lapse.v1.HoldMatchingRequest
+	40,  // 40: lapse.v1.LapseService.ReleaseMatter:input_type -> lapse.v1.ReleaseMatterRequest
+	41,  // 41: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
+	42,  // 42: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
+	43,  // 43: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
+	44,  // 44: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
+	45,  // 45: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
+	46,  // 46: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
+	47,  // 47: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
+	48,  // 48: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
+	49,  // 49: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
+	50,  // 50: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
+	51,  // 51: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
+	52,  // 52: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
+	53,  // 53: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
+	54,  // 54: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
+	55,  // 55: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
+	56,  // 56: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	57,  // 57: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	58,  // 58: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	59,  // 59: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
+	60,  // 60: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
+	61,  // 61: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	62,  // 62: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	63,  // 63: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	64,  // 64: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	65,  // 65: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	66,  // 66: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	67,  // 67: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	68,  // 68: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	69,  // 69: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
+	70,  // 70: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
+	71,  // 71: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
+	72,  // 72: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
+	73,  // 73: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
+	74,  // 74: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	75,  // 75: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
+	76,  // 76: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
+	77,  // 77: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
+	78,  // 78: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
+	79,  // 79: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
+	80,  // 80: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	81,  // 81: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	82,  // 82: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	83,  // 83: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	84,  // 84: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
+	85,  // 85: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
+	86,  // 86: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
+	87,  // 87: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	88,  // 88: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	89,  // 89: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	90,  // 90: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	91,  // 91: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	92,  // 92: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	93,  // 93: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	94,  // 94: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	95,  // 95: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
+	96,  // 96: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
+	97,  // 97: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	98,  // 98: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	99,  // 99: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	100, // 100: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	101, // 101: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
+	102, // 102: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
+	103, // 103: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
+	104, // 104: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
+	105, // 105: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
+	106, // 106: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
+	107, // 107: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
+	108, // 108: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
+	109, // 109: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
+	110, // 110: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
+	111, // 111: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
+	56,  // [56:112] is the sub-list for method output_type
+	0,   // [0:56] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name

@@ -58,6 +58,8 @@ const (
 	LapseService_Rescue_FullMethodName          = "/lapse.v1.LapseService/Rescue"
 	LapseService_Hold_FullMethodName            = "/lapse.v1.LapseService/Hold"
 	LapseService_Release_FullMethodName         = "/lapse.v1.LapseService/Release"
+	LapseService_HoldMatching_FullMethodName    = "/lapse.v1.LapseService/HoldMatching"
+	LapseService_ReleaseMatter_FullMethodName   = "/lapse.v1.LapseService/ReleaseMatter"
 	LapseService_Ping_FullMethodName            = "/lapse.v1.LapseService/Ping"
 	LapseService_Status_FullMethodName          = "/lapse.v1.LapseService/Status"
 	LapseService_Verify_FullMethodName          = "/lapse.v1.LapseService/Verify"
@@ -163,8 +165,12 @@ type LapseServiceClient interface {
 	Rescue(ctx context.Context, in *RescueRequest, opts ...grpc.CallOption) (*RescueResponse, error)
 	// Hold exempts a live record from every deadline, cascade, overwrite and delete.
 	Hold(ctx context.Context, in *HoldRequest, opts ...grpc.CallOption) (*HoldResponse, error)
-	// Release ends a hold.
+	// Release ends one hold on a key.
 	Release(ctx context.Context, in *ReleaseRequest, opts ...grpc.CallOption) (*ReleaseResponse, error)
+	// HoldMatching holds the live records that match a filter, and those that are written later. It needs format 2.
+	HoldMatching(ctx context.Context, in *HoldMatchingRequest, opts ...grpc.CallOption) (*HoldMatchingResponse, error)
+	// ReleaseMatter ends every hold of one name in a collection. It needs format 2.
+	ReleaseMatter(ctx context.Context, in *ReleaseMatterRequest, opts ...grpc.CallOption) (*ReleaseMatterResponse, error)
 	// Ping says who answers and whom it takes for the leader. It asks no other member.
 	Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error)
 	// Status describes the cluster as this member sees it. It needs no leader.
@@ -616,6 +622,26 @@ func (c *lapseServiceClient) Release(ctx context.Context, in *ReleaseRequest, op
 	return out, nil
 }
 
+func (c *lapseServiceClient) HoldMatching(ctx context.Context, in *HoldMatchingRequest, opts ...grpc.CallOption) (*HoldMatchingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(HoldMatchingResponse)
+	err := c.cc.Invoke(ctx, LapseService_HoldMatching_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) ReleaseMatter(ctx context.Context, in *ReleaseMatterRequest, opts ...grpc.CallOption) (*ReleaseMatterResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReleaseMatterResponse)
+	err := c.cc.Invoke(ctx, LapseService_ReleaseMatter_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *lapseServiceClient) Ping(ctx context.Context, in *PingRequest, opts ...grpc.CallOption) (*PingResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(PingResponse)
@@ -863,8 +889,12 @@ type LapseServiceServer interface {
 	Rescue(context.Context, *RescueRequest) (*RescueResponse, error)
 	// Hold exempts a live record from every deadline, cascade, overwrite and delete.
 	Hold(context.Context, *HoldRequest) (*HoldResponse, error)
-	// Release ends a hold.
+	// Release ends one hold on a key.
 	Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error)
+	// HoldMatching holds the live records that match a filter, and those that are written later. It needs format 2.
+	HoldMatching(context.Context, *HoldMatchingRequest) (*HoldMatchingResponse, error)
+	// ReleaseMatter ends every hold of one name in a collection. It needs format 2.
+	ReleaseMatter(context.Context, *ReleaseMatterRequest) (*ReleaseMatterResponse, error)
 	// Ping says who answers and whom it takes for the leader. It asks no other member.
 	Ping(context.Context, *PingRequest) (*PingResponse, error)
 	// Status describes the cluster as this member sees it. It needs no leader.
@@ -1024,6 +1054,12 @@ func (UnimplementedLapseServiceServer) Hold(context.Context, *HoldRequest) (*Hol
 }
 func (UnimplementedLapseServiceServer) Release(context.Context, *ReleaseRequest) (*ReleaseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Release not implemented")
+}
+func (UnimplementedLapseServiceServer) HoldMatching(context.Context, *HoldMatchingRequest) (*HoldMatchingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method HoldMatching not implemented")
+}
+func (UnimplementedLapseServiceServer) ReleaseMatter(context.Context, *ReleaseMatterRequest) (*ReleaseMatterResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReleaseMatter not implemented")
 }
 func (UnimplementedLapseServiceServer) Ping(context.Context, *PingRequest) (*PingResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Ping not implemented")
@@ -1779,6 +1815,42 @@ func _LapseService_Release_Handler(srv interface{}, ctx context.Context, dec fun
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LapseService_HoldMatching_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(HoldMatchingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).HoldMatching(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_HoldMatching_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).HoldMatching(ctx, req.(*HoldMatchingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_ReleaseMatter_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReleaseMatterRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).ReleaseMatter(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_ReleaseMatter_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).ReleaseMatter(ctx, req.(*ReleaseMatterRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LapseService_Ping_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(PingRequest)
 	if err := dec(in); err != nil {
@@ -2196,6 +2268,14 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Release",
 			Handler:    _LapseService_Release_Handler,
+		},
+		{
+			MethodName: "HoldMatching",
+			Handler:    _LapseService_HoldMatching_Handler,
+		},
+		{
+			MethodName: "ReleaseMatter",
+			Handler:    _LapseService_ReleaseMatter_Handler,
 		},
 		{
 			MethodName: "Ping",

@@ -1215,11 +1215,16 @@ func (x *RescueResponse) GetChildrenSkipped() uint64 {
 }
 
 type HoldRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
-	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	Condition     *Condition             `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
-	RequestId     *RequestId             `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Key        []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Condition  *Condition             `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
+	RequestId  *RequestId             `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The matter, of up to 128 bytes; empty for the hold without a name. If the key has a hold of this name, that
+	// stays as it is. A name and a reason need format 2.
+	Name string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	// Up to 1024 bytes.
+	Reason        string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1282,6 +1287,20 @@ func (x *HoldRequest) GetRequestId() *RequestId {
 	return nil
 }
 
+func (x *HoldRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HoldRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type HoldResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1335,11 +1354,13 @@ func (x *HoldResponse) GetRecord() *Record {
 }
 
 type ReleaseRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
-	Key           []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
-	Condition     *Condition             `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
-	RequestId     *RequestId             `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Key        []byte                 `protobuf:"bytes,2,opt,name=key,proto3" json:"key,omitempty"`
+	Condition  *Condition             `protobuf:"bytes,3,opt,name=condition,proto3" json:"condition,omitempty"`
+	RequestId  *RequestId             `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The matter of the one hold to end; empty for the hold without a name.
+	Name          string `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1402,6 +1423,13 @@ func (x *ReleaseRequest) GetRequestId() *RequestId {
 	return nil
 }
 
+func (x *ReleaseRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 type ReleaseResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1450,6 +1478,234 @@ func (x *ReleaseResponse) GetHeader() *Header {
 func (x *ReleaseResponse) GetRecord() *Record {
 	if x != nil {
 		return x.Record
+	}
+	return nil
+}
+
+type HoldMatchingRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// A record on which it cannot be evaluated, such as one with an opaque body, is held.
+	Filter *Document `protobuf:"bytes,2,opt,name=filter,proto3" json:"filter,omitempty"`
+	// As in a HoldRequest.
+	Name          string     `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Reason        string     `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	RequestId     *RequestId `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldMatchingRequest) Reset() {
+	*x = HoldMatchingRequest{}
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldMatchingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldMatchingRequest) ProtoMessage() {}
+
+func (x *HoldMatchingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldMatchingRequest.ProtoReflect.Descriptor instead.
+func (*HoldMatchingRequest) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_policy_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *HoldMatchingRequest) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *HoldMatchingRequest) GetFilter() *Document {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *HoldMatchingRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HoldMatchingRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *HoldMatchingRequest) GetRequestId() *RequestId {
+	if x != nil {
+		return x.RequestId
+	}
+	return nil
+}
+
+type HoldMatchingResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HoldMatchingResponse) Reset() {
+	*x = HoldMatchingResponse{}
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HoldMatchingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HoldMatchingResponse) ProtoMessage() {}
+
+func (x *HoldMatchingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HoldMatchingResponse.ProtoReflect.Descriptor instead.
+func (*HoldMatchingResponse) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_policy_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *HoldMatchingResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+type ReleaseMatterRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// Every hold of this name ends, on keys and by filters. If it is empty, only the holds by filter that have no name
+	// end.
+	Name          string     `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	RequestId     *RequestId `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseMatterRequest) Reset() {
+	*x = ReleaseMatterRequest{}
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseMatterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseMatterRequest) ProtoMessage() {}
+
+func (x *ReleaseMatterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseMatterRequest.ProtoReflect.Descriptor instead.
+func (*ReleaseMatterRequest) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_policy_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ReleaseMatterRequest) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *ReleaseMatterRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ReleaseMatterRequest) GetRequestId() *RequestId {
+	if x != nil {
+		return x.RequestId
+	}
+	return nil
+}
+
+type ReleaseMatterResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReleaseMatterResponse) Reset() {
+	*x = ReleaseMatterResponse{}
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReleaseMatterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReleaseMatterResponse) ProtoMessage() {}
+
+func (x *ReleaseMatterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_policy_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReleaseMatterResponse.ProtoReflect.Descriptor instead.
+func (*ReleaseMatterResponse) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_policy_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ReleaseMatterResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
 	}
 	return nil
 }
@@ -1552,7 +1808,7 @@ const file_rpc_lapsev1_policy_proto_rawDesc = "" +
 	"\askipped\x18\x03 \x01(\x04R\askipped\x12\x18\n" +
 	"\aorphans\x18\x04 \x01(\x04R\aorphans\x12\x16\n" +
 	"\x06cursor\x18\x05 \x01(\tR\x06cursor\x12)\n" +
-	"\x10children_skipped\x18\x06 \x01(\x04R\x0fchildrenSkipped\"\xa6\x01\n" +
+	"\x10children_skipped\x18\x06 \x01(\x04R\x0fchildrenSkipped\"\xd2\x01\n" +
 	"\vHoldRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1560,10 +1816,12 @@ const file_rpc_lapsev1_policy_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x121\n" +
 	"\tcondition\x18\x03 \x01(\v2\x13.lapse.v1.ConditionR\tcondition\x122\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"b\n" +
+	"request_id\x18\x04 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\"b\n" +
 	"\fHoldResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12(\n" +
-	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xa9\x01\n" +
+	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xbd\x01\n" +
 	"\x0eReleaseRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1571,10 +1829,31 @@ const file_rpc_lapsev1_policy_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x121\n" +
 	"\tcondition\x18\x03 \x01(\v2\x13.lapse.v1.ConditionR\tcondition\x122\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"e\n" +
+	"request_id\x18\x04 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x12\x12\n" +
+	"\x04name\x18\x05 \x01(\tR\x04name\"e\n" +
 	"\x0fReleaseResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12(\n" +
-	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record*\xa3\x01\n" +
+	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xc1\x01\n" +
+	"\x13HoldMatchingRequest\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12*\n" +
+	"\x06filter\x18\x02 \x01(\v2\x12.lapse.v1.DocumentR\x06filter\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x122\n" +
+	"\n" +
+	"request_id\x18\x05 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"@\n" +
+	"\x14HoldMatchingResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\"~\n" +
+	"\x14ReleaseMatterRequest\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x122\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"A\n" +
+	"\x15ReleaseMatterResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header*\xa3\x01\n" +
 	"\n" +
 	"TimeFormat\x12\x1b\n" +
 	"\x17TIME_FORMAT_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -1597,7 +1876,7 @@ func file_rpc_lapsev1_policy_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_policy_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rpc_lapsev1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_rpc_lapsev1_policy_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_rpc_lapsev1_policy_proto_goTypes = []any{
 	(TimeFormat)(0),               // 0: lapse.v1.TimeFormat
 	(*FieldRule)(nil),             // 1: lapse.v1.FieldRule
@@ -1621,32 +1900,36 @@ var file_rpc_lapsev1_policy_proto_goTypes = []any{
 	(*HoldResponse)(nil),          // 19: lapse.v1.HoldResponse
 	(*ReleaseRequest)(nil),        // 20: lapse.v1.ReleaseRequest
 	(*ReleaseResponse)(nil),       // 21: lapse.v1.ReleaseResponse
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(*Document)(nil),              // 23: lapse.v1.Document
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*RequestId)(nil),             // 25: lapse.v1.RequestId
-	(*Header)(nil),                // 26: lapse.v1.Header
-	(*Condition)(nil),             // 27: lapse.v1.Condition
-	(*Record)(nil),                // 28: lapse.v1.Record
+	(*HoldMatchingRequest)(nil),   // 22: lapse.v1.HoldMatchingRequest
+	(*HoldMatchingResponse)(nil),  // 23: lapse.v1.HoldMatchingResponse
+	(*ReleaseMatterRequest)(nil),  // 24: lapse.v1.ReleaseMatterRequest
+	(*ReleaseMatterResponse)(nil), // 25: lapse.v1.ReleaseMatterResponse
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*Document)(nil),              // 27: lapse.v1.Document
+	(*timestamppb.Timestamp)(nil), // 28: google.protobuf.Timestamp
+	(*RequestId)(nil),             // 29: lapse.v1.RequestId
+	(*Header)(nil),                // 30: lapse.v1.Header
+	(*Condition)(nil),             // 31: lapse.v1.Condition
+	(*Record)(nil),                // 32: lapse.v1.Record
 }
 var file_rpc_lapsev1_policy_proto_depIdxs = []int32{
-	22, // 0: lapse.v1.FieldRule.after:type_name -> google.protobuf.Duration
+	26, // 0: lapse.v1.FieldRule.after:type_name -> google.protobuf.Duration
 	0,  // 1: lapse.v1.FieldRule.format:type_name -> lapse.v1.TimeFormat
 	1,  // 2: lapse.v1.Rule.field:type_name -> lapse.v1.FieldRule
-	22, // 3: lapse.v1.Rule.lifetime:type_name -> google.protobuf.Duration
-	22, // 4: lapse.v1.Rule.idle:type_name -> google.protobuf.Duration
-	23, // 5: lapse.v1.Rule.when:type_name -> lapse.v1.Document
+	26, // 3: lapse.v1.Rule.lifetime:type_name -> google.protobuf.Duration
+	26, // 4: lapse.v1.Rule.idle:type_name -> google.protobuf.Duration
+	27, // 5: lapse.v1.Rule.when:type_name -> lapse.v1.Document
 	2,  // 6: lapse.v1.Policy.rules:type_name -> lapse.v1.Rule
-	24, // 7: lapse.v1.Policy.since:type_name -> google.protobuf.Timestamp
+	28, // 7: lapse.v1.Policy.since:type_name -> google.protobuf.Timestamp
 	2,  // 8: lapse.v1.SetRuleRequest.rule:type_name -> lapse.v1.Rule
-	25, // 9: lapse.v1.SetRuleRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 10: lapse.v1.SetRuleResponse.header:type_name -> lapse.v1.Header
+	29, // 9: lapse.v1.SetRuleRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 10: lapse.v1.SetRuleResponse.header:type_name -> lapse.v1.Header
 	3,  // 11: lapse.v1.SetRuleResponse.policy:type_name -> lapse.v1.Policy
-	25, // 12: lapse.v1.ClearRulesRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 13: lapse.v1.ClearRulesResponse.header:type_name -> lapse.v1.Header
+	29, // 12: lapse.v1.ClearRulesRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 13: lapse.v1.ClearRulesResponse.header:type_name -> lapse.v1.Header
 	3,  // 14: lapse.v1.ClearRulesResponse.policy:type_name -> lapse.v1.Policy
 	2,  // 15: lapse.v1.PreviewRuleRequest.rule:type_name -> lapse.v1.Rule
-	26, // 16: lapse.v1.PreviewRuleResponse.header:type_name -> lapse.v1.Header
+	30, // 16: lapse.v1.PreviewRuleResponse.header:type_name -> lapse.v1.Header
 	10, // 17: lapse.v1.PreviewRuleResponse.now:type_name -> lapse.v1.Bucket
 	10, // 18: lapse.v1.PreviewRuleResponse.within_hour:type_name -> lapse.v1.Bucket
 	10, // 19: lapse.v1.PreviewRuleResponse.within_day:type_name -> lapse.v1.Bucket
@@ -1654,27 +1937,32 @@ var file_rpc_lapsev1_policy_proto_depIdxs = []int32{
 	10, // 21: lapse.v1.PreviewRuleResponse.later:type_name -> lapse.v1.Bucket
 	10, // 22: lapse.v1.PreviewRuleResponse.never:type_name -> lapse.v1.Bucket
 	10, // 23: lapse.v1.PreviewRuleResponse.invalid:type_name -> lapse.v1.Bucket
-	25, // 24: lapse.v1.PauseRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 25: lapse.v1.PauseResponse.header:type_name -> lapse.v1.Header
-	25, // 26: lapse.v1.ResumeRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 27: lapse.v1.ResumeResponse.header:type_name -> lapse.v1.Header
-	23, // 28: lapse.v1.RescueRequest.filter:type_name -> lapse.v1.Document
-	22, // 29: lapse.v1.RescueRequest.ttl:type_name -> google.protobuf.Duration
-	25, // 30: lapse.v1.RescueRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 31: lapse.v1.RescueResponse.header:type_name -> lapse.v1.Header
-	27, // 32: lapse.v1.HoldRequest.condition:type_name -> lapse.v1.Condition
-	25, // 33: lapse.v1.HoldRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 34: lapse.v1.HoldResponse.header:type_name -> lapse.v1.Header
-	28, // 35: lapse.v1.HoldResponse.record:type_name -> lapse.v1.Record
-	27, // 36: lapse.v1.ReleaseRequest.condition:type_name -> lapse.v1.Condition
-	25, // 37: lapse.v1.ReleaseRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 38: lapse.v1.ReleaseResponse.header:type_name -> lapse.v1.Header
-	28, // 39: lapse.v1.ReleaseResponse.record:type_name -> lapse.v1.Record
-	40, // [40:40] is the sub-list for method output_type
-	40, // [40:40] is the sub-list for method input_type
-	40, // [40:40] is the sub-list for extension type_name
-	40, // [40:40] is the sub-list for extension extendee
-	0,  // [0:40] is the sub-list for field type_name
+	29, // 24: lapse.v1.PauseRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 25: lapse.v1.PauseResponse.header:type_name -> lapse.v1.Header
+	29, // 26: lapse.v1.ResumeRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 27: lapse.v1.ResumeResponse.header:type_name -> lapse.v1.Header
+	27, // 28: lapse.v1.RescueRequest.filter:type_name -> lapse.v1.Document
+	26, // 29: lapse.v1.RescueRequest.ttl:type_name -> google.protobuf.Duration
+	29, // 30: lapse.v1.RescueRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 31: lapse.v1.RescueResponse.header:type_name -> lapse.v1.Header
+	31, // 32: lapse.v1.HoldRequest.condition:type_name -> lapse.v1.Condition
+	29, // 33: lapse.v1.HoldRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 34: lapse.v1.HoldResponse.header:type_name -> lapse.v1.Header
+	32, // 35: lapse.v1.HoldResponse.record:type_name -> lapse.v1.Record
+	31, // 36: lapse.v1.ReleaseRequest.condition:type_name -> lapse.v1.Condition
+	29, // 37: lapse.v1.ReleaseRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 38: lapse.v1.ReleaseResponse.header:type_name -> lapse.v1.Header
+	32, // 39: lapse.v1.ReleaseResponse.record:type_name -> lapse.v1.Record
+	27, // 40: lapse.v1.HoldMatchingRequest.filter:type_name -> lapse.v1.Document
+	29, // 41: lapse.v1.HoldMatchingRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 42: lapse.v1.HoldMatchingResponse.header:type_name -> lapse.v1.Header
+	29, // 43: lapse.v1.ReleaseMatterRequest.request_id:type_name -> lapse.v1.RequestId
+	30, // 44: lapse.v1.ReleaseMatterResponse.header:type_name -> lapse.v1.Header
+	45, // [45:45] is the sub-list for method output_type
+	45, // [45:45] is the sub-list for method input_type
+	45, // [45:45] is the sub-list for extension type_name
+	45, // [45:45] is the sub-list for extension extendee
+	0,  // [0:45] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_policy_proto_init() }
@@ -1695,7 +1983,7 @@ func file_rpc_lapsev1_policy_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_policy_proto_rawDesc), len(file_rpc_lapsev1_policy_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

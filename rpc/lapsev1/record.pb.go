@@ -348,6 +348,12 @@ type Record struct {
 	Cursor string `protobuf:"bytes,15,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// It is held only because its parent is.
 	HoldInherited bool `protobuf:"varint,16,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
+	// Its own holds, on its key and by filters. Among writes, only Hold and Release return them. A record that is
+	// held, does not inherit that and has none has one hold without a name, which was set at format 1.
+	Holds []*LegalHold `protobuf:"bytes,17,rep,name=holds,proto3" json:"holds,omitempty"`
+	// When its minimum retention ends; absent if none is running. Until then it cannot be changed or removed, and
+	// expires_at is no earlier.
+	RetainedUntil *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -505,6 +511,20 @@ func (x *Record) GetHoldInherited() bool {
 	return false
 }
 
+func (x *Record) GetHolds() []*LegalHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
+}
+
+func (x *Record) GetRetainedUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetainedUntil
+	}
+	return nil
+}
+
 type isRecord_ExpiresBy interface {
 	isRecord_ExpiresBy()
 }
@@ -522,6 +542,166 @@ func (*Record_Rule) isRecord_ExpiresBy() {}
 
 func (*Record_Ancestor) isRecord_ExpiresBy() {}
 
+// LegalHold is one hold.
+type LegalHold struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The matter; empty for a hold without a name.
+	Name   string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Absent for a hold that was set at format 1.
+	SetAt *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=set_at,json=setAt,proto3" json:"set_at,omitempty"`
+	// Absent too if security was off.
+	SetBy *Actor `protobuf:"bytes,4,opt,name=set_by,json=setBy,proto3" json:"set_by,omitempty"`
+	// It is a hold by filter, and not one on a key.
+	ByFilter bool `protobuf:"varint,5,opt,name=by_filter,json=byFilter,proto3" json:"by_filter,omitempty"`
+	// That filter. Only a Collection has it.
+	Filter *Document `protobuf:"bytes,6,opt,name=filter,proto3" json:"filter,omitempty"`
+	// It came with a row of an import, which gave its reason, its time and its actor.
+	Imported      bool `protobuf:"varint,7,opt,name=imported,proto3" json:"imported,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LegalHold) Reset() {
+	*x = LegalHold{}
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LegalHold) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LegalHold) ProtoMessage() {}
+
+func (x *LegalHold) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LegalHold.ProtoReflect.Descriptor instead.
+func (*LegalHold) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *LegalHold) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *LegalHold) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *LegalHold) GetSetAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.SetAt
+	}
+	return nil
+}
+
+func (x *LegalHold) GetSetBy() *Actor {
+	if x != nil {
+		return x.SetBy
+	}
+	return nil
+}
+
+func (x *LegalHold) GetByFilter() bool {
+	if x != nil {
+		return x.ByFilter
+	}
+	return false
+}
+
+func (x *LegalHold) GetFilter() *Document {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *LegalHold) GetImported() bool {
+	if x != nil {
+		return x.Imported
+	}
+	return false
+}
+
+// Actor is who made a request: root, or a token as it was then.
+type Actor struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Root          bool                   `protobuf:"varint,1,opt,name=root,proto3" json:"root,omitempty"`
+	TokenId       string                 `protobuf:"bytes,2,opt,name=token_id,json=tokenId,proto3" json:"token_id,omitempty"`
+	TokenName     string                 `protobuf:"bytes,3,opt,name=token_name,json=tokenName,proto3" json:"token_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Actor) Reset() {
+	*x = Actor{}
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Actor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Actor) ProtoMessage() {}
+
+func (x *Actor) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Actor.ProtoReflect.Descriptor instead.
+func (*Actor) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Actor) GetRoot() bool {
+	if x != nil {
+		return x.Root
+	}
+	return false
+}
+
+func (x *Actor) GetTokenId() string {
+	if x != nil {
+		return x.TokenId
+	}
+	return ""
+}
+
+func (x *Actor) GetTokenName() string {
+	if x != nil {
+		return x.TokenName
+	}
+	return ""
+}
+
 type RecordName struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -532,7 +712,7 @@ type RecordName struct {
 
 func (x *RecordName) Reset() {
 	*x = RecordName{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -544,7 +724,7 @@ func (x *RecordName) String() string {
 func (*RecordName) ProtoMessage() {}
 
 func (x *RecordName) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -557,7 +737,7 @@ func (x *RecordName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordName.ProtoReflect.Descriptor instead.
 func (*RecordName) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{3}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *RecordName) GetCollection() string {
@@ -590,7 +770,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -602,7 +782,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -615,7 +795,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{4}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Expiry) GetKind() isExpiry_Kind {
@@ -708,7 +888,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -720,7 +900,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -733,7 +913,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{5}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Condition) GetAbsent() bool {
@@ -781,7 +961,7 @@ type Selection struct {
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -793,7 +973,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -806,7 +986,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{6}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Selection) GetCollection() string {
@@ -864,7 +1044,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1056,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1069,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{7}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *GetRequest) GetCollection() string {
@@ -930,7 +1110,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1122,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1135,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{8}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetResponse) GetHeader() *Header {
@@ -997,7 +1177,7 @@ type ScanRequest struct {
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1009,7 +1189,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1022,7 +1202,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{9}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ScanRequest) GetSelection() *Selection {
@@ -1130,7 +1310,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1142,7 +1322,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1155,7 +1335,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{10}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ScanResponse) GetHeader() *Header {
@@ -1188,7 +1368,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1380,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1393,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{11}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ExplainRequest) GetScan() *ScanRequest {
@@ -1240,7 +1420,7 @@ type ExplainResponse struct {
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1432,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1445,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{12}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExplainResponse) GetHeader() *Header {
@@ -1313,7 +1493,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1325,7 +1505,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1338,7 +1518,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{13}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CountRequest) GetSelection() *Selection {
@@ -1365,7 +1545,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1557,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1570,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{14}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CountResponse) GetHeader() *Header {
@@ -1424,7 +1604,7 @@ type PutRequest struct {
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1436,7 +1616,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1449,7 +1629,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{15}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PutRequest) GetCollection() string {
@@ -1511,7 +1691,7 @@ type PutResponse struct {
 
 func (x *PutResponse) Reset() {
 	*x = PutResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1523,7 +1703,7 @@ func (x *PutResponse) String() string {
 func (*PutResponse) ProtoMessage() {}
 
 func (x *PutResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1536,7 +1716,7 @@ func (x *PutResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResponse.ProtoReflect.Descriptor instead.
 func (*PutResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{16}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PutResponse) GetHeader() *Header {
@@ -1569,7 +1749,7 @@ type AddRequest struct {
 
 func (x *AddRequest) Reset() {
 	*x = AddRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1581,7 +1761,7 @@ func (x *AddRequest) String() string {
 func (*AddRequest) ProtoMessage() {}
 
 func (x *AddRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1594,7 +1774,7 @@ func (x *AddRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddRequest.ProtoReflect.Descriptor instead.
 func (*AddRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{17}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AddRequest) GetCollection() string {
@@ -1649,7 +1829,7 @@ type AddResponse struct {
 
 func (x *AddResponse) Reset() {
 	*x = AddResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1661,7 +1841,7 @@ func (x *AddResponse) String() string {
 func (*AddResponse) ProtoMessage() {}
 
 func (x *AddResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1674,7 +1854,7 @@ func (x *AddResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResponse.ProtoReflect.Descriptor instead.
 func (*AddResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{18}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AddResponse) GetHeader() *Header {
@@ -1710,7 +1890,7 @@ type TouchRequest struct {
 
 func (x *TouchRequest) Reset() {
 	*x = TouchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1722,7 +1902,7 @@ func (x *TouchRequest) String() string {
 func (*TouchRequest) ProtoMessage() {}
 
 func (x *TouchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1735,7 +1915,7 @@ func (x *TouchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchRequest.ProtoReflect.Descriptor instead.
 func (*TouchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{19}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TouchRequest) GetCollection() string {
@@ -1804,7 +1984,7 @@ type TouchResponse struct {
 
 func (x *TouchResponse) Reset() {
 	*x = TouchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1816,7 +1996,7 @@ func (x *TouchResponse) String() string {
 func (*TouchResponse) ProtoMessage() {}
 
 func (x *TouchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1829,7 +2009,7 @@ func (x *TouchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchResponse.ProtoReflect.Descriptor instead.
 func (*TouchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{20}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TouchResponse) GetHeader() *Header {
@@ -1861,7 +2041,7 @@ type PatchRequest struct {
 
 func (x *PatchRequest) Reset() {
 	*x = PatchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +2053,7 @@ func (x *PatchRequest) String() string {
 func (*PatchRequest) ProtoMessage() {}
 
 func (x *PatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +2066,7 @@ func (x *PatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchRequest.ProtoReflect.Descriptor instead.
 func (*PatchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{21}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *PatchRequest) GetCollection() string {
@@ -1941,7 +2121,7 @@ type PatchResponse struct {
 
 func (x *PatchResponse) Reset() {
 	*x = PatchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1953,7 +2133,7 @@ func (x *PatchResponse) String() string {
 func (*PatchResponse) ProtoMessage() {}
 
 func (x *PatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1966,7 +2146,7 @@ func (x *PatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchResponse.ProtoReflect.Descriptor instead.
 func (*PatchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{22}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PatchResponse) GetHeader() *Header {
@@ -2004,7 +2184,7 @@ type IncrementRequest struct {
 
 func (x *IncrementRequest) Reset() {
 	*x = IncrementRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2196,7 @@ func (x *IncrementRequest) String() string {
 func (*IncrementRequest) ProtoMessage() {}
 
 func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2209,7 @@ func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncrementRequest.ProtoReflect.Descriptor instead.
 func (*IncrementRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{23}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *IncrementRequest) GetCollection() string {
@@ -2105,7 +2285,7 @@ type IncrementResponse struct {
 
 func (x *IncrementResponse) Reset() {
 	*x = IncrementResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2117,7 +2297,7 @@ func (x *IncrementResponse) String() string {
 func (*IncrementResponse) ProtoMessage() {}
 
 func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2130,7 +2310,7 @@ func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncrementResponse.ProtoReflect.Descriptor instead.
 func (*IncrementResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{24}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *IncrementResponse) GetHeader() *Header {
@@ -2160,7 +2340,7 @@ type TakeRequest struct {
 
 func (x *TakeRequest) Reset() {
 	*x = TakeRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2172,7 +2352,7 @@ func (x *TakeRequest) String() string {
 func (*TakeRequest) ProtoMessage() {}
 
 func (x *TakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2185,7 +2365,7 @@ func (x *TakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeRequest.ProtoReflect.Descriptor instead.
 func (*TakeRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{25}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *TakeRequest) GetCollection() string {
@@ -2233,7 +2413,7 @@ type TakeResponse struct {
 
 func (x *TakeResponse) Reset() {
 	*x = TakeResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2245,7 +2425,7 @@ func (x *TakeResponse) String() string {
 func (*TakeResponse) ProtoMessage() {}
 
 func (x *TakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2258,7 +2438,7 @@ func (x *TakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeResponse.ProtoReflect.Descriptor instead.
 func (*TakeResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{26}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TakeResponse) GetHeader() *Header {
@@ -2289,7 +2469,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2301,7 +2481,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2314,7 +2494,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{27}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DeleteRequest) GetCollection() string {
@@ -2362,7 +2542,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2374,7 +2554,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2387,7 +2567,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{28}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeleteResponse) GetHeader() *Header {
@@ -2417,7 +2597,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2429,7 +2609,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2442,7 +2622,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{29}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Check) GetCollection() string {
@@ -2481,7 +2661,7 @@ type Acknowledge struct {
 
 func (x *Acknowledge) Reset() {
 	*x = Acknowledge{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2493,7 +2673,7 @@ func (x *Acknowledge) String() string {
 func (*Acknowledge) ProtoMessage() {}
 
 func (x *Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2506,7 +2686,7 @@ func (x *Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledge.ProtoReflect.Descriptor instead.
 func (*Acknowledge) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{30}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Acknowledge) GetCollection() string {
@@ -2558,7 +2738,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2570,7 +2750,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2583,7 +2763,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{31}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Operation) GetKind() isOperation_Kind {
@@ -2743,7 +2923,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2755,7 +2935,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2768,7 +2948,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{32}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *BatchRequest) GetOperations() []*Operation {
@@ -2796,7 +2976,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2808,7 +2988,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2821,7 +3001,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{33}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BatchResponse) GetHeader() *Header {
@@ -2852,7 +3032,7 @@ type DeleteMatchingRequest struct {
 
 func (x *DeleteMatchingRequest) Reset() {
 	*x = DeleteMatchingRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2864,7 +3044,7 @@ func (x *DeleteMatchingRequest) String() string {
 func (*DeleteMatchingRequest) ProtoMessage() {}
 
 func (x *DeleteMatchingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2877,7 +3057,7 @@ func (x *DeleteMatchingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatchingRequest.ProtoReflect.Descriptor instead.
 func (*DeleteMatchingRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{34}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *DeleteMatchingRequest) GetCollection() string {
@@ -2922,7 +3102,7 @@ type DeleteMatchingResponse struct {
 
 func (x *DeleteMatchingResponse) Reset() {
 	*x = DeleteMatchingResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2934,7 +3114,7 @@ func (x *DeleteMatchingResponse) String() string {
 func (*DeleteMatchingResponse) ProtoMessage() {}
 
 func (x *DeleteMatchingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2947,7 +3127,7 @@ func (x *DeleteMatchingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatchingResponse.ProtoReflect.Descriptor instead.
 func (*DeleteMatchingResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{35}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeleteMatchingResponse) GetHeader() *Header {
@@ -2991,7 +3171,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\bDocument\x12\x14\n" +
 	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n" +
 	"\x04bson\x18\x02 \x01(\fH\x00R\x04bsonB\x06\n" +
-	"\x04kind\"\x88\x05\n" +
+	"\x04kind\"\xf6\x05\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12\x1a\n" +
@@ -3012,9 +3192,24 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\aexpired\x18\r \x01(\bR\aexpired\x12@\n" +
 	"\x0eown_expires_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\fownExpiresAt\x12\x16\n" +
 	"\x06cursor\x18\x0f \x01(\tR\x06cursor\x12%\n" +
-	"\x0ehold_inherited\x18\x10 \x01(\bR\rholdInheritedB\f\n" +
+	"\x0ehold_inherited\x18\x10 \x01(\bR\rholdInherited\x12)\n" +
+	"\x05holds\x18\x11 \x03(\v2\x13.lapse.v1.LegalHoldR\x05holds\x12A\n" +
+	"\x0eretained_until\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\rretainedUntilB\f\n" +
 	"\n" +
-	"expires_by\">\n" +
+	"expires_by\"\xf7\x01\n" +
+	"\tLegalHold\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x121\n" +
+	"\x06set_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05setAt\x12&\n" +
+	"\x06set_by\x18\x04 \x01(\v2\x0f.lapse.v1.ActorR\x05setBy\x12\x1b\n" +
+	"\tby_filter\x18\x05 \x01(\bR\bbyFilter\x12*\n" +
+	"\x06filter\x18\x06 \x01(\v2\x12.lapse.v1.DocumentR\x06filter\x12\x1a\n" +
+	"\bimported\x18\a \x01(\bR\bimported\"U\n" +
+	"\x05Actor\x12\x12\n" +
+	"\x04root\x18\x01 \x01(\bR\x04root\x12\x19\n" +
+	"\btoken_id\x18\x02 \x01(\tR\atokenId\x12\x1d\n" +
+	"\n" +
+	"token_name\x18\x03 \x01(\tR\ttokenName\">\n" +
 	"\n" +
 	"RecordName\x12\x1e\n" +
 	"\n" +
@@ -3255,137 +3450,144 @@ func file_rpc_lapsev1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
+var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_rpc_lapsev1_record_proto_goTypes = []any{
 	(Format)(0),                    // 0: lapse.v1.Format
 	(Scope)(0),                     // 1: lapse.v1.Scope
 	(*Value)(nil),                  // 2: lapse.v1.Value
 	(*Document)(nil),               // 3: lapse.v1.Document
 	(*Record)(nil),                 // 4: lapse.v1.Record
-	(*RecordName)(nil),             // 5: lapse.v1.RecordName
-	(*Expiry)(nil),                 // 6: lapse.v1.Expiry
-	(*Condition)(nil),              // 7: lapse.v1.Condition
-	(*Selection)(nil),              // 8: lapse.v1.Selection
-	(*GetRequest)(nil),             // 9: lapse.v1.GetRequest
-	(*GetResponse)(nil),            // 10: lapse.v1.GetResponse
-	(*ScanRequest)(nil),            // 11: lapse.v1.ScanRequest
-	(*ScanResponse)(nil),           // 12: lapse.v1.ScanResponse
-	(*ExplainRequest)(nil),         // 13: lapse.v1.ExplainRequest
-	(*ExplainResponse)(nil),        // 14: lapse.v1.ExplainResponse
-	(*CountRequest)(nil),           // 15: lapse.v1.CountRequest
-	(*CountResponse)(nil),          // 16: lapse.v1.CountResponse
-	(*PutRequest)(nil),             // 17: lapse.v1.PutRequest
-	(*PutResponse)(nil),            // 18: lapse.v1.PutResponse
-	(*AddRequest)(nil),             // 19: lapse.v1.AddRequest
-	(*AddResponse)(nil),            // 20: lapse.v1.AddResponse
-	(*TouchRequest)(nil),           // 21: lapse.v1.TouchRequest
-	(*TouchResponse)(nil),          // 22: lapse.v1.TouchResponse
-	(*PatchRequest)(nil),           // 23: lapse.v1.PatchRequest
-	(*PatchResponse)(nil),          // 24: lapse.v1.PatchResponse
-	(*IncrementRequest)(nil),       // 25: lapse.v1.IncrementRequest
-	(*IncrementResponse)(nil),      // 26: lapse.v1.IncrementResponse
-	(*TakeRequest)(nil),            // 27: lapse.v1.TakeRequest
-	(*TakeResponse)(nil),           // 28: lapse.v1.TakeResponse
-	(*DeleteRequest)(nil),          // 29: lapse.v1.DeleteRequest
-	(*DeleteResponse)(nil),         // 30: lapse.v1.DeleteResponse
-	(*Check)(nil),                  // 31: lapse.v1.Check
-	(*Acknowledge)(nil),            // 32: lapse.v1.Acknowledge
-	(*Operation)(nil),              // 33: lapse.v1.Operation
-	(*BatchRequest)(nil),           // 34: lapse.v1.BatchRequest
-	(*BatchResponse)(nil),          // 35: lapse.v1.BatchResponse
-	(*DeleteMatchingRequest)(nil),  // 36: lapse.v1.DeleteMatchingRequest
-	(*DeleteMatchingResponse)(nil), // 37: lapse.v1.DeleteMatchingResponse
-	(*timestamppb.Timestamp)(nil),  // 38: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 39: google.protobuf.Duration
-	(*Header)(nil),                 // 40: lapse.v1.Header
-	(*RequestId)(nil),              // 41: lapse.v1.RequestId
+	(*LegalHold)(nil),              // 5: lapse.v1.LegalHold
+	(*Actor)(nil),                  // 6: lapse.v1.Actor
+	(*RecordName)(nil),             // 7: lapse.v1.RecordName
+	(*Expiry)(nil),                 // 8: lapse.v1.Expiry
+	(*Condition)(nil),              // 9: lapse.v1.Condition
+	(*Selection)(nil),              // 10: lapse.v1.Selection
+	(*GetRequest)(nil),             // 11: lapse.v1.GetRequest
+	(*GetResponse)(nil),            // 12: lapse.v1.GetResponse
+	(*ScanRequest)(nil),            // 13: lapse.v1.ScanRequest
+	(*ScanResponse)(nil),           // 14: lapse.v1.ScanResponse
+	(*ExplainRequest)(nil),         // 15: lapse.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 16: lapse.v1.ExplainResponse
+	(*CountRequest)(nil),           // 17: lapse.v1.CountRequest
+	(*CountResponse)(nil),          // 18: lapse.v1.CountResponse
+	(*PutRequest)(nil),             // 19: lapse.v1.PutRequest
+	(*PutResponse)(nil),            // 20: lapse.v1.PutResponse
+	(*AddRequest)(nil),             // 21: lapse.v1.AddRequest
+	(*AddResponse)(nil),            // 22: lapse.v1.AddResponse
+	(*TouchRequest)(nil),           // 23: lapse.v1.TouchRequest
+	(*TouchResponse)(nil),          // 24: lapse.v1.TouchResponse
+	(*PatchRequest)(nil),           // 25: lapse.v1.PatchRequest
+	(*PatchResponse)(nil),          // 26: lapse.v1.PatchResponse
+	(*IncrementRequest)(nil),       // 27: lapse.v1.IncrementRequest
+	(*IncrementResponse)(nil),      // 28: lapse.v1.IncrementResponse
+	(*TakeRequest)(nil),            // 29: lapse.v1.TakeRequest
+	(*TakeResponse)(nil),           // 30: lapse.v1.TakeResponse
+	(*DeleteRequest)(nil),          // 31: lapse.v1.DeleteRequest
+	(*DeleteResponse)(nil),         // 32: lapse.v1.DeleteResponse
+	(*Check)(nil),                  // 33: lapse.v1.Check
+	(*Acknowledge)(nil),            // 34: lapse.v1.Acknowledge
+	(*Operation)(nil),              // 35: lapse.v1.Operation
+	(*BatchRequest)(nil),           // 36: lapse.v1.BatchRequest
+	(*BatchResponse)(nil),          // 37: lapse.v1.BatchResponse
+	(*DeleteMatchingRequest)(nil),  // 38: lapse.v1.DeleteMatchingRequest
+	(*DeleteMatchingResponse)(nil), // 39: lapse.v1.DeleteMatchingResponse
+	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 41: google.protobuf.Duration
+	(*Header)(nil),                 // 42: lapse.v1.Header
+	(*RequestId)(nil),              // 43: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_record_proto_depIdxs = []int32{
 	2,  // 0: lapse.v1.Record.value:type_name -> lapse.v1.Value
-	38, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
-	38, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
-	38, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 4: lapse.v1.Record.ancestor:type_name -> lapse.v1.RecordName
-	5,  // 5: lapse.v1.Record.parent:type_name -> lapse.v1.RecordName
-	38, // 6: lapse.v1.Record.own_expires_at:type_name -> google.protobuf.Timestamp
-	39, // 7: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
-	38, // 8: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
-	3,  // 9: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
-	3,  // 10: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
-	1,  // 11: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
-	0,  // 12: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
-	40, // 13: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
-	4,  // 14: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
-	8,  // 15: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
-	0,  // 16: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
-	40, // 17: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
-	4,  // 18: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
-	11, // 19: lapse.v1.ExplainRequest.scan:type_name -> lapse.v1.ScanRequest
-	40, // 20: lapse.v1.ExplainResponse.header:type_name -> lapse.v1.Header
-	8,  // 21: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
-	40, // 22: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
-	2,  // 23: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
-	6,  // 24: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
-	7,  // 25: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
-	41, // 26: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
-	5,  // 27: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
-	40, // 28: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
-	4,  // 29: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
-	2,  // 30: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
-	6,  // 31: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
-	41, // 32: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
-	5,  // 33: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
-	40, // 34: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
-	4,  // 35: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
-	6,  // 36: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
-	7,  // 37: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 38: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
-	41, // 39: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 40: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
-	4,  // 41: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
-	3,  // 42: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
-	7,  // 43: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 44: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
-	41, // 45: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 46: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
-	4,  // 47: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
-	6,  // 48: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
-	7,  // 49: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 50: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
-	41, // 51: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 52: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
-	4,  // 53: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
-	7,  // 54: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 55: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
-	41, // 56: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 57: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
-	4,  // 58: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
-	7,  // 59: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
-	41, // 60: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 61: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
-	4,  // 62: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
-	7,  // 63: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
-	17, // 64: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
-	19, // 65: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
-	21, // 66: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
-	23, // 67: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
-	25, // 68: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
-	27, // 69: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
-	29, // 70: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
-	31, // 71: lapse.v1.Operation.check:type_name -> lapse.v1.Check
-	32, // 72: lapse.v1.Operation.acknowledge:type_name -> lapse.v1.Acknowledge
-	33, // 73: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
-	41, // 74: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 75: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
-	4,  // 76: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
-	3,  // 77: lapse.v1.DeleteMatchingRequest.filter:type_name -> lapse.v1.Document
-	41, // 78: lapse.v1.DeleteMatchingRequest.request_id:type_name -> lapse.v1.RequestId
-	40, // 79: lapse.v1.DeleteMatchingResponse.header:type_name -> lapse.v1.Header
-	80, // [80:80] is the sub-list for method output_type
-	80, // [80:80] is the sub-list for method input_type
-	80, // [80:80] is the sub-list for extension type_name
-	80, // [80:80] is the sub-list for extension extendee
-	0,  // [0:80] is the sub-list for field type_name
+	40, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
+	40, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
+	40, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	7,  // 4: lapse.v1.Record.ancestor:type_name -> lapse.v1.RecordName
+	7,  // 5: lapse.v1.Record.parent:type_name -> lapse.v1.RecordName
+	40, // 6: lapse.v1.Record.own_expires_at:type_name -> google.protobuf.Timestamp
+	5,  // 7: lapse.v1.Record.holds:type_name -> lapse.v1.LegalHold
+	40, // 8: lapse.v1.Record.retained_until:type_name -> google.protobuf.Timestamp
+	40, // 9: lapse.v1.LegalHold.set_at:type_name -> google.protobuf.Timestamp
+	6,  // 10: lapse.v1.LegalHold.set_by:type_name -> lapse.v1.Actor
+	3,  // 11: lapse.v1.LegalHold.filter:type_name -> lapse.v1.Document
+	41, // 12: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
+	40, // 13: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
+	3,  // 14: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
+	3,  // 15: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
+	1,  // 16: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
+	0,  // 17: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
+	42, // 18: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
+	4,  // 19: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
+	10, // 20: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
+	0,  // 21: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
+	42, // 22: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
+	4,  // 23: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
+	13, // 24: lapse.v1.ExplainRequest.scan:type_name -> lapse.v1.ScanRequest
+	42, // 25: lapse.v1.ExplainResponse.header:type_name -> lapse.v1.Header
+	10, // 26: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
+	42, // 27: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
+	2,  // 28: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
+	8,  // 29: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
+	9,  // 30: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
+	43, // 31: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
+	7,  // 32: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
+	42, // 33: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
+	4,  // 34: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
+	2,  // 35: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
+	8,  // 36: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
+	43, // 37: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
+	7,  // 38: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
+	42, // 39: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
+	4,  // 40: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
+	8,  // 41: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
+	9,  // 42: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 43: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
+	43, // 44: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 45: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
+	4,  // 46: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
+	3,  // 47: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
+	9,  // 48: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 49: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
+	43, // 50: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 51: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 52: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
+	8,  // 53: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
+	9,  // 54: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 55: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
+	43, // 56: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 57: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
+	4,  // 58: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
+	9,  // 59: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 60: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
+	43, // 61: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 62: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
+	4,  // 63: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
+	9,  // 64: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
+	43, // 65: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 66: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
+	4,  // 67: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
+	9,  // 68: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
+	19, // 69: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
+	21, // 70: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
+	23, // 71: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
+	25, // 72: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
+	27, // 73: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
+	29, // 74: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
+	31, // 75: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
+	33, // 76: lapse.v1.Operation.check:type_name -> lapse.v1.Check
+	34, // 77: lapse.v1.Operation.acknowledge:type_name -> lapse.v1.Acknowledge
+	35, // 78: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
+	43, // 79: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 80: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 81: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
+	3,  // 82: lapse.v1.DeleteMatchingRequest.filter:type_name -> lapse.v1.Document
+	43, // 83: lapse.v1.DeleteMatchingRequest.request_id:type_name -> lapse.v1.RequestId
+	42, // 84: lapse.v1.DeleteMatchingResponse.header:type_name -> lapse.v1.Header
+	85, // [85:85] is the sub-list for method output_type
+	85, // [85:85] is the sub-list for method input_type
+	85, // [85:85] is the sub-list for extension type_name
+	85, // [85:85] is the sub-list for extension extendee
+	0,  // [0:85] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_record_proto_init() }
@@ -3407,19 +3609,19 @@ func file_rpc_lapsev1_record_proto_init() {
 		(*Record_Rule)(nil),
 		(*Record_Ancestor)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[4].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[6].OneofWrappers = []any{
 		(*Expiry_Ttl)(nil),
 		(*Expiry_ExpiresAt)(nil),
 		(*Expiry_Keep)(nil),
 		(*Expiry_Persist)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[5].OneofWrappers = []any{}
-	file_rpc_lapsev1_record_proto_msgTypes[9].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[7].OneofWrappers = []any{}
+	file_rpc_lapsev1_record_proto_msgTypes[11].OneofWrappers = []any{
 		(*ScanRequest_Sort)(nil),
 		(*ScanRequest_AnyOrder)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[23].OneofWrappers = []any{}
-	file_rpc_lapsev1_record_proto_msgTypes[31].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[25].OneofWrappers = []any{}
+	file_rpc_lapsev1_record_proto_msgTypes[33].OneofWrappers = []any{
 		(*Operation_Put)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Touch)(nil),
@@ -3436,7 +3638,7 @@ func file_rpc_lapsev1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_record_proto_rawDesc), len(file_rpc_lapsev1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   36,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -169,6 +169,8 @@ type Row struct {
 	Detach bool `protobuf:"varint,8,opt,name=detach,proto3" json:"detach,omitempty"`
 	// With held: it is held only if, and for as long as, its parent is. Format 1 makes the hold its own.
 	HoldInherited bool `protobuf:"varint,9,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
+	// With held, and without hold_inherited: its holds. Each becomes a hold on its key, and needs format 2.
+	Holds         []*LegalHold `protobuf:"bytes,10,rep,name=holds,proto3" json:"holds,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -264,6 +266,13 @@ func (x *Row) GetHoldInherited() bool {
 		return x.HoldInherited
 	}
 	return false
+}
+
+func (x *Row) GetHolds() []*LegalHold {
+	if x != nil {
+		return x.Holds
+	}
+	return nil
 }
 
 type RowResult struct {
@@ -571,7 +580,7 @@ var File_rpc_lapsev1_transfer_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_transfer_proto_rawDesc = "" +
 	"\n" +
-	"\x1arpc/lapsev1/transfer.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/record.proto\"\xdf\x02\n" +
+	"\x1arpc/lapsev1/transfer.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/record.proto\"\x8a\x03\n" +
 	"\x03Row\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12(\n" +
@@ -583,7 +592,9 @@ const file_rpc_lapsev1_transfer_proto_rawDesc = "" +
 	"updated_at\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tupdatedAt\x12\x12\n" +
 	"\x04held\x18\a \x01(\bR\x04held\x12\x16\n" +
 	"\x06detach\x18\b \x01(\bR\x06detach\x12%\n" +
-	"\x0ehold_inherited\x18\t \x01(\bR\rholdInherited\"R\n" +
+	"\x0ehold_inherited\x18\t \x01(\bR\rholdInherited\x12)\n" +
+	"\x05holds\x18\n" +
+	" \x03(\v2\x13.lapse.v1.LegalHoldR\x05holds\"R\n" +
 	"\tRowResult\x12+\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x11.lapse.v1.OutcomeR\aoutcome\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\"\xd4\x01\n" +
@@ -650,11 +661,12 @@ var file_rpc_lapsev1_transfer_proto_goTypes = []any{
 	(*Expiry)(nil),                // 9: lapse.v1.Expiry
 	(*RecordName)(nil),            // 10: lapse.v1.RecordName
 	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*RequestId)(nil),             // 12: lapse.v1.RequestId
-	(*Header)(nil),                // 13: lapse.v1.Header
-	(*Selection)(nil),             // 14: lapse.v1.Selection
-	(Format)(0),                   // 15: lapse.v1.Format
-	(*Record)(nil),                // 16: lapse.v1.Record
+	(*LegalHold)(nil),             // 12: lapse.v1.LegalHold
+	(*RequestId)(nil),             // 13: lapse.v1.RequestId
+	(*Header)(nil),                // 14: lapse.v1.Header
+	(*Selection)(nil),             // 15: lapse.v1.Selection
+	(Format)(0),                   // 16: lapse.v1.Format
+	(*Record)(nil),                // 17: lapse.v1.Record
 }
 var file_rpc_lapsev1_transfer_proto_depIdxs = []int32{
 	8,  // 0: lapse.v1.Row.value:type_name -> lapse.v1.Value
@@ -662,21 +674,22 @@ var file_rpc_lapsev1_transfer_proto_depIdxs = []int32{
 	10, // 2: lapse.v1.Row.parent:type_name -> lapse.v1.RecordName
 	11, // 3: lapse.v1.Row.created_at:type_name -> google.protobuf.Timestamp
 	11, // 4: lapse.v1.Row.updated_at:type_name -> google.protobuf.Timestamp
-	1,  // 5: lapse.v1.RowResult.outcome:type_name -> lapse.v1.Outcome
-	2,  // 6: lapse.v1.ImportRequest.rows:type_name -> lapse.v1.Row
-	0,  // 7: lapse.v1.ImportRequest.on_conflict:type_name -> lapse.v1.Conflict
-	12, // 8: lapse.v1.ImportRequest.request_id:type_name -> lapse.v1.RequestId
-	13, // 9: lapse.v1.ImportResponse.header:type_name -> lapse.v1.Header
-	3,  // 10: lapse.v1.ImportResponse.results:type_name -> lapse.v1.RowResult
-	14, // 11: lapse.v1.ExportRequest.selection:type_name -> lapse.v1.Selection
-	15, // 12: lapse.v1.ExportRequest.format:type_name -> lapse.v1.Format
-	13, // 13: lapse.v1.ExportResponse.header:type_name -> lapse.v1.Header
-	16, // 14: lapse.v1.ExportResponse.records:type_name -> lapse.v1.Record
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	12, // 5: lapse.v1.Row.holds:type_name -> lapse.v1.LegalHold
+	1,  // 6: lapse.v1.RowResult.outcome:type_name -> lapse.v1.Outcome
+	2,  // 7: lapse.v1.ImportRequest.rows:type_name -> lapse.v1.Row
+	0,  // 8: lapse.v1.ImportRequest.on_conflict:type_name -> lapse.v1.Conflict
+	13, // 9: lapse.v1.ImportRequest.request_id:type_name -> lapse.v1.RequestId
+	14, // 10: lapse.v1.ImportResponse.header:type_name -> lapse.v1.Header
+	3,  // 11: lapse.v1.ImportResponse.results:type_name -> lapse.v1.RowResult
+	15, // 12: lapse.v1.ExportRequest.selection:type_name -> lapse.v1.Selection
+	16, // 13: lapse.v1.ExportRequest.format:type_name -> lapse.v1.Format
+	14, // 14: lapse.v1.ExportResponse.header:type_name -> lapse.v1.Header
+	17, // 15: lapse.v1.ExportResponse.records:type_name -> lapse.v1.Record
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_transfer_proto_init() }

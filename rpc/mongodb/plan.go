@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
@@ -65,6 +66,10 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	if e.changes() && s.many && record.GetHeld() {
 		// The state machine would refuse it too, but that would cost two commands for each held record.
 		return code.IllegalOperation.Errorf("%s: it is under a legal hold; to change or remove it, first: lapse release", errcode.Name(r.collection, e.key))
+	}
+	if until := record.GetRetainedUntil(); e.changes() && s.many && until != 0 {
+		return code.IllegalOperation.Errorf("%s: its minimum retention lasts until %s; it cannot be changed or removed before then",
+			errcode.Name(r.collection, e.key), time.UnixMilli(until).UTC().Format(document.TimeLayout))
 	}
 	if e.changes() {
 		op := s.operation(r.collection, record, e)

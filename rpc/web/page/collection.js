@@ -4,7 +4,7 @@ import { activity } from './activity.js';
 import { call, poll } from './api.js';
 import { alertLine, attempt, el, figures, fill } from './dom.js';
 import { forecast } from './forecast.js';
-import { collectionLink, count, millisOf, ruleText, size, span, visible } from './format.js';
+import { collectionLink, count, counted, holdText, millisOf, ruleText, size, span, visible } from './format.js';
 import { records } from './records.js';
 
 const imageReaders = {
@@ -23,6 +23,9 @@ function notes(c) {
     ...(c.policy?.rules ?? []).map((rule) => note(null, 'Rule ', el('strong', {}, visible(rule.name)), `: ${ruleText(rule)}`)),
     c.defaultTtl && note(null, `A write without a TTL gets ${span(millisOf(c.defaultTtl))}.`),
     c.maxTtl && note(null, `No write may last longer than ${span(millisOf(c.maxTtl))}.`),
+    c.minRetention && note(null, `A record cannot be changed or removed for ${span(millisOf(c.minRetention))} after its write.`),
+    ...(c.filterHolds ?? []).map((hold) => note(null, holdText(hold))),
+    ...(c.matters ?? []).map((matter) => note(null, `${holdText({ name: matter.name, setAt: matter.since })}: on the keys of ${counted(matter.records, 'record')}.`)),
     Number(c.maxBytes) > 0 && note(null, `It uses ${size(Number(c.usedBytes))} of its maximum size of ${size(Number(c.maxBytes))}.`),
     c.sweepRate > 0 && note(null, `Up to ${count(c.sweepRate)} records are removed a second.`),
     c.feedKeysChosen && note(null, 'The feed is set to keep only keys.'),

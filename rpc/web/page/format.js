@@ -63,8 +63,25 @@ export function ruleText(rule) {
   return visible(`${after ? `${span(after)} after` : 'at'} the time in ${rule.field.path}${when}`);
 }
 
+function actorText(by) {
+  if (by.root) return 'root';
+  return by.tokenName ? `token ${by.tokenId} (${by.tokenName})` : `token ${by.tokenId}`;
+}
+
+export function holdText(hold) {
+  return visible([
+    hold.name ? `Hold ${hold.name}` : 'Hold without a name',
+    hold.filter ? ` where ${hold.filter.json}` : hold.byFilter && ' by filter',
+    hold.imported && ', imported',
+    hold.setAt && `, set at ${hold.setAt}`,
+    hold.setBy && ` by ${actorText(hold.setBy)}`,
+    hold.reason && `: ${hold.reason}`,
+  ].filter(Boolean).join(''));
+}
+
 export function reason(record) {
   if (record.held) return 'on legal hold';
+  if (record.retainedUntil && record.retainedUntil === record.expiresAt) return 'the end of its minimum retention';
   if (record.rule) return `rule ${visible(record.rule)}`;
   if (record.ancestor) return `with ${visible(record.ancestor.collection)}/${keyText(record.ancestor.key)}`;
   if (record.ownExpiresAt && record.ownExpiresAt === record.expiresAt) return 'its own TTL';

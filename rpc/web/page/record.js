@@ -2,7 +2,7 @@
 
 import { call, duration } from './api.js';
 import { dialog, el, labelled } from './dom.js';
-import { bytesText, counted, keyText, reason, span, valueText, visible } from './format.js';
+import { bytesText, counted, holdText, keyText, reason, span, valueText, visible } from './format.js';
 
 const shownCharacters = 100_000;
 
@@ -25,6 +25,8 @@ export function inspect(collection, record) {
   dialog(keyText(record.key), [
     wholeKey(record.key),
     line(record.expiresAt ? `Expires at ${record.expiresAt}: ${reason(record)}` : `Does not expire: ${reason(record)}`),
+    ...(record.holds ?? []).map((hold) => line(holdText(hold))),
+    record.retainedUntil && line(`It cannot be changed or removed until ${record.retainedUntil}`),
     record.problem && line(visible(record.problem), { class: 'warn' }),
     record.parent && line(`Its parent is ${visible(record.parent.collection)}/${keyText(record.parent.key)}`),
     line(`Created at ${record.createdAt}, last written at ${record.updatedAt}, revision ${record.revision}`, { class: 'quiet' }),

@@ -1,0 +1,134 @@
+package state
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Protected reports whether nothing may remove or overwrite a stored record at now, because it is under a legal
+// hold or within its minimum retention. A protected record is never due. If the state cannot be read, it reports
+// true, and sets rs.Err.
+func (rs *Resolver) Protected(collection uint64, r *pb.StoredRecord, now ttl.Time) bool {
+	if r.Held || r.RetainedUntil > int64(now) {
+		return true
+	}
+	if rs.Catalog.Protecting[collection] == nil {
+		return false
+	}
+	finding, err := rs.ApplyPolicy(collection, r)
+	rs.Err = cmp.Or(rs.Err, err)
+	return err != nil || finding.Protects(now)
+}
+
+// WasLive reports whether a parent was live when one of the versions in Catalog.Protecting took effect, in a
+// collection of its descendants.
+//
+// That follows from the deadlines of the parent and its ancestors, unless one of them has since been removed,
+// released or given a deadline in the past. Apply leaves a note under keys.LiveParent before it does any of those.
+// It also refuses to change their rules, or to drop their collection, until the rebuild has ended.
+func (rs *Resolver) WasLive(name *pb.Parent, descendants uint64, v policy.Version) (bool, error) {
+	for name != nil {
+		note, err := rs.LoadNote(rs.Catalog.LiveParentKey(descendants, name.CreatedRevision))
+		if err != nil || note.GetLiveAtVersion() >= v.Number {
+			return true, err
+		}
+		r, err := rs.LoadParent(name)
+		switch {
+		case r == nil:
+			return false, err
+		case r.Held || r.RetainedUntil > int64(v.Since):
+			return true, nil
+		case ttl.Due(ttl.Time(r.Deadline), v.Since):
+			return false, nil
+		}
+		name = r.Parent
+	}
+	return true, nil
+}
+
+// LiveParentKey returns the key of the note about a parent, for the rebuild that is in progress in a collection.
+func (c *Catalog) LiveParentKey(descendants, createdRevision uint64) []byte {
+	return keys.LiveParent(descendants, c.ByID[descendants].Policies[0].Version, createdRevision)
+}
+
+// LoadNote returns what is stored under keys.LiveParent, or nil.
+func LoadNote(r pebble.Reader, key []byte) (*pb.Departure, error) {
+	note := &pb.Departure{}
+	if found, err := storage.Load(r, key, note); !found || err != nil {
+		return nil, err
+	}
+	return note, nil
+}
+
+// ScheduledDeadline returns the time for which the expiry index has to list a stored record, unless that is held.
+func ScheduledDeadline(r *pb.StoredRecord) ttl.Time {
+	if r.Parent.GetRemoved() {
+		return ttl.Time(r.RetainedUntil)
+	}
+	return ttl.Time(r.Deadline)
+}
+
+// KeyHolds returns the holds that were placed on a record's key. A hold that format 1 has stored is returned as one
+// without a name, a time or an actor. The result must not be modified.
+func KeyHolds(r *pb.StoredRecord) []*pb.LegalHold {
+	if r.Held && !r.HoldInherited && len(r.KeyHolds)+len(r.FilterHolds) == 0 {
+		return []*pb.LegalHold{{}}
+	}
+	return r.KeyHolds
+}
+
+// Holds returns a stored record's own holds, by key and by filter, as clients are told of them. It returns none for
+// a record that has only a hold of format 1.
+func (rs *Resolver) Holds(collection uint64, r *pb.StoredRecord, p policy.Protection) []*pb.LegalHold {
+	if len(p.FilterHolds) == 0 {
+		return r.KeyHolds
+	}
+	holds := slices.Clone(KeyHolds(r))
+	for _, version := range p.FilterHolds {
+		if hold := rs.Catalog.Policies[collection].FilterHold(version); hold != nil {
+			holds = append(holds, hold)
+		}
+	}
+	return holds
+}
+
+// countMatter adds a hold on a key to a collection's statistics, or subtracts it if sign is -1.
+func countMatter(stats *pb.Tally, hold *pb.LegalHold, sign int) {
+	i, found := slices.BinarySearchFunc(stats.Matters, hold.Name, func(m *pb.Matter, name string) int { return cmp.Compare(m.Name, name) })
+	if !found {
+		stats.Matters = slices.Insert(stats.Matters, i, &pb.Matter{Name: hold.Name, Since: hold.SetAt})
+	}
+	m := stats.Matters[i]
+	if m.Records, m.Since = m.Records+uint64(sign), min(m.Since, hold.SetAt); m.Records == 0 {
+		stats.Matters = slices.Delete(stats.Matters, i, i+1)
+	}
+}
+
+// MatterNames returns the names of a collection's holds, by key and by filter, in order and each once.
+func MatterNames(c *pb.Collection, stats *pb.Tally) (names []string) {
+	for _, m := range stats.Matters {
+		names = append(names, m.Name)
+	}
+	for _, h := range PolicyOf(c).GetFilterHolds() {
+		names = append(names, h.Hold.Name)
+	}
+	slices.Sort(names)
+	return slices.DeleteFunc(slices.Compact(names), func(name string) bool { return name == "" })
+}
+
+// StoringHolds reports whether a collection's rebuild has yet to bring a release to its records, or a hold by filter
+// to their descendants, or whether descendants have yet to follow.
+func (v *View) StoringHolds(collection string, release bool) (bool, error) {
+	if c := v.Catalog.ByName[collection]; c.GetRebuilding() && (release || len(c.ChildCollections) > 0) {
+		return true, nil
+	}
+	return v.PropagatingHolds(collection)
+}
