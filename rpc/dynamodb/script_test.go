@@ -94,6 +94,10 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 		need(c.Put(s.ctx, d.CmdArgs[1].Key, json.RawMessage(d.Input)))(t)
 	case "hold":
 		need(c.Hold(s.ctx, d.CmdArgs[1].Key))(t)
+	case "hold-all":
+		s.must(c.HoldWhere(s.ctx, "{}", client.Matter("acme")))
+	case "min-retention":
+		s.must(c.Configure(s.ctx, client.MinRetention(need(time.ParseDuration(d.CmdArgs[1].Key))(t))))
 	case "drop-index":
 		s.must(c.DropIndex(s.ctx, d.CmdArgs[1].Key))
 	case "feed":
