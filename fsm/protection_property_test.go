@@ -21,7 +21,8 @@ type promise struct {
 	body []byte
 	// holds has the matter of each of its own holds.
 	holds map[promisedHold]bool
-	until int64
+	// until is the end of its minimum retention, and updatedAt the time of its last write or touch.
+	until, updatedAt int64
 	// inexact is set once the clock has been lowered. The minimum retention is then not checked.
 	inexact bool
 }
@@ -157,24 +158,20 @@ func (p *protectionRun) run(c *pb.Command) bool {
 
 func (p *protectionRun) follow(c *pb.Command, result *pb.Result) {
 	hold, release, set := c.GetHoldMatching(), c.GetReleaseMatter(), c.GetSetCollection()
-	p.read(func(v *state.View) {
-		for created, owed := range p.promises {
-			switch name := owed.name.collection; {
-			case name == hold.GetCollection() && bytes.Equal(owed.body, hold.Filter):
-				owed.holds[promisedHold{hold.Name, true}] = true
-			case name == release.GetCollection():
-				maps.DeleteFunc(owed.holds, func(h promisedHold, _ bool) bool { return h.matter == release.Name })
-			case name == set.GetName() && set.GetMinRetention() > p.minimum[name]:
-				r, err := query.At(v, 0).Get(name, []byte(owed.name.key))
-				check(p.t, err)
-				owed.until = max(owed.until, r.UpdatedAt+set.GetMinRetention())
-			case result.LoweredBy > 0:
-				owed.until, owed.inexact = 0, true
-			case len(result.Records) == 1 && result.Records[0].CreatedRevision == created:
-				p.followWrite(c.GetWrite().Operations[0], created)
-			}
+	for created, owed := range p.promises {
+		switch name := owed.name.collection; {
+		case name == hold.GetCollection() && bytes.Equal(owed.body, hold.Filter):
+			owed.holds[promisedHold{hold.Name, true}] = true
+		case name == release.GetCollection():
+			maps.DeleteFunc(owed.holds, func(h promisedHold, _ bool) bool { return h.matter == release.Name })
+		case name == set.GetName() && set.GetMinRetention() > p.minimum[name]:
+			owed.until = max(owed.until, owed.updatedAt+set.GetMinRetention())
+		case result.LoweredBy > 0:
+			owed.until, owed.inexact = 0, true
+		case len(result.Records) == 1 && result.Records[0].CreatedRevision == created:
+			p.followWrite(c.GetWrite().Operations[0], created)
 		}
-	})
+	}
 	switch {
 	case hold != nil:
 		p.filters[hold.Collection] = append(p.filters[hold.Collection], hold)
@@ -229,6 +226,7 @@ func (p *protectionRun) compare(v *state.View) {
 				p.promises[r.CreatedRevision] = p.promiseTo(k, r.Body)
 			}
 			owed, shown := p.promises[r.CreatedRevision], map[promisedHold]bool{}
+			owed.updatedAt = r.UpdatedAt
 			for _, hold := range r.Holds {
 				// A released hold stays until the rebuild has reached the record.
 				if h := (promisedHold{hold.Name, hold.ByFilter}); owed.holds[h] || !c.Rebuilding {

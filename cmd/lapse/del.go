@@ -101,7 +101,7 @@ func (s *session) deleteWhere(ctx context.Context, collection *client.Collection
 	if done.Held == 0 {
 		return nil
 	}
-	held := fmt.Errorf("a legal hold or a minimum retention keeps %s more; see: lapse hold COLL --list", records(done.Held))
+	held := fmt.Errorf("a legal hold keeps %s more, or a minimum retention does; see: lapse hold COLL --list", records(done.Held))
 	if dryRun {
 		s.remark("%v", held)
 		return nil

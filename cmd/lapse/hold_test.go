@@ -86,7 +86,7 @@ func TestMinRetention(t *testing.T) {
 	for _, line := range []string{"put c k v --ttl 1h", `patch c k {"n":2}`, "del c old", "take c k", "collection drop c"} {
 		sh.run(line).fails(exitNo, "minimum retention lasts until 2030-01-02T00:00:00.000Z")
 	}
-	sh.run(`del c --where {"n":1} --dry-run`).says(exitDone, "a minimum retention keeps 1 record")
+	sh.run(`del c --where {"n":1} --dry-run`).says(exitDone, "1 record more, or a minimum retention does")
 	sh.run("status --json").shows(`"kind":"retention","name":"c"`)
 	sh.run("verify").shows()
 	n.Advance(time.Millisecond)
