@@ -21,8 +21,9 @@ func TestClusterCommandsOnAHealthyNode(t *testing.T) {
 		"DISK  RECORDS  INDEXES  FEED  REPLIES  LOG")
 	sh.run("status --json").shows(`"disks":[{"member":"n1","size_bytes":`, `"short":false,"records_bytes":0,`)
 	sh.run("status --json").shows(`{"leader":"n1","members":[{"name":"n1","voter":true,"healthy":true,`, `"records":1,`,
-		`"format":2,`, `"version":"dev","max_format":2,"keep_format":false}`,
-		`"expiry":"keeping_up","expiry_summary":"keeping up","warnings":[]}`)
+		`"format":2,`, `"version":"dev","max_format":2,"keep_format":false,"erased_through":"2030-01-01T00:00:00.000Z"}`,
+		`"expiry":"keeping_up","expiry_summary":"keeping up","erased_through":"2030-01-01T00:00:00.000Z","erase_within_ms":3600000,`,
+		`"warnings":[]}`)
 	sh.run("verify").shows("n1      1        1  ", "every member holds the same, sound state")
 	sh.run("verify --json").shows(`{"ok":true,`, `"records":1,"deadlines":1,"problems":[]}`)
 	sh.run("clock reset").prints("the cluster's clock is not ahead; nothing was changed")
@@ -88,7 +89,7 @@ func TestStatusWithoutALeader(t *testing.T) {
 	sh := troubled{}.shell(t)
 	sh.run("status").shows("leader       none", "7 due and not yet swept, the oldest for 1m",
 		"n1      voter    not ready", "n2      joining  unreachable  -", "warning: no leader")
-	sh.run("status --json").shows(`{"leader":null,`, `"applied_index":null,"lag":null,"clock_offset_ms":null,"version":null,"max_format":null,"keep_format":null}`)
+	sh.run("status --json").shows(`{"leader":null,`, `"applied_index":null,"lag":null,"clock_offset_ms":null,"version":null,"max_format":null,"keep_format":null,"erased_through":null}`)
 }
 
 func TestVerifyExitsByWhatItFound(t *testing.T) {

@@ -12,8 +12,11 @@ func TestWhy(t *testing.T) {
 	sh.run("put k child v --parent c/a").shows()
 	sh.run("why c a").prints("c/a has not gone: expires in 1m by rule short")
 	n.Advance(time.Hour)
-	sh.run("why c a").prints("c/a expired by rule short at its deadline of 2030-01-01T00:01:00.000Z, and was removed at 2030-01-01T01:00:00.000Z, revision 4")
-	sh.run("why k child").prints("k/child went in a cascade from c/a (an ancestor expired) at 2030-01-01T01:00:00.000Z, revision 5; it had no deadline of its own")
+	const notErased = "its body is not erased yet, and is due to be by 2030-01-01T02:00:00.000Z; the feed keeps its key"
+	sh.run("why c a").prints("c/a expired by rule short at its deadline of 2030-01-01T00:01:00.000Z, and was removed at 2030-01-01T01:00:00.000Z, revision 4",
+		notErased)
+	sh.run("why k child").prints("k/child went in a cascade from c/a (an ancestor expired) at 2030-01-01T01:00:00.000Z, revision 5; it had no deadline of its own",
+		notErased)
 	sh.run("why c a --json").shows(`"cause":"expired"`, `"expires_at":"2030-01-01T00:01:00.000Z"`, `"rule":"short"`, `"state":"removed"`)
 	sh.run("why c b").fails(exitNo, "was never written")
 	sh.run("watch c --from 0 --no-follow --only policy").prints("2030-01-01T00:00:00.000Z  revision 1      policy   c  short: 1m after creation")
