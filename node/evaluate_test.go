@@ -16,6 +16,7 @@ func counting(id string) Evaluation {
 	op := putOp("hot", nil, nil)
 	return Evaluation{
 		ID: []byte(id), Keys: []*pb.Name{{Collection: op.Collection, Key: op.Key}}, OnlyGets: true,
+		Subjects: func([]byte) []*pb.Name { return nil },
 		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
 			record, err := r.Get(op.Collection, op.Key)
 			if err != nil && !errcode.Is(err, errcode.NotFound) {
