@@ -28,32 +28,33 @@ type Receipt struct {
 
 // Erase removes a record and its descendants, takes their keys and bodies out of the feeds and the stored replies,
 // and waits until no member's files hold them. The record may have expired or been deleted already. It needs the
-// role admin.
+// role admin, and takes [Reason], which the audit log keeps.
 //
 // Every member rewrites files for it, so give ctx a deadline to match. If it fails, the result says how far it has
 // got, and calling it again does the rest.
-func (c *Collection) Erase(ctx context.Context, key string) (Receipt, error) {
-	return c.erase(ctx, &lapsev1.EraseRequest{Selection: &lapsev1.EraseRequest_Key{Key: []byte(key)}})
+func (c *Collection) Erase(ctx context.Context, key string, options ...Option) (Receipt, error) {
+	return c.erase(ctx, &lapsev1.EraseRequest{Selection: &lapsev1.EraseRequest_Key{Key: []byte(key)}}, options)
 }
 
 // EraseWhere is [Collection.Erase] for the documents that match a filter, given as for [Where]. It finds a document
 // that has already been removed only if the feed keeps its body.
-func (c *Collection) EraseWhere(ctx context.Context, filter any) (Receipt, error) {
+func (c *Collection) EraseWhere(ctx context.Context, filter any, options ...Option) (Receipt, error) {
 	doc, err := encodeDocument("the filter", filter)
 	if err != nil {
 		return Receipt{}, err
 	}
-	return c.erase(ctx, &lapsev1.EraseRequest{Selection: &lapsev1.EraseRequest_Filter{Filter: doc}})
+	return c.erase(ctx, &lapsev1.EraseRequest{Selection: &lapsev1.EraseRequest_Filter{Filter: doc}}, options)
 }
 
-func (c *Collection) erase(ctx context.Context, req *lapsev1.EraseRequest) (Receipt, error) {
+func (c *Collection) erase(ctx context.Context, req *lapsev1.EraseRequest, options []Option) (Receipt, error) {
 	r := Receipt{Collection: c.name}
-	if err := checkName(c.name); err != nil {
+	s, err := gather("Erase", c.name, options, aboutReason)
+	if err != nil {
 		return r, err
 	}
 	ctx, cancel := c.db.withTimeout(ctx)
 	defer cancel()
-	for req.Collection = c.name; ; {
+	for req.Collection, req.Reason = c.name, s.reason; ; req.Continues = true {
 		step, err := write(ctx, c.db, lapsev1.LapseServiceClient.Erase, req, &req.RequestId)
 		if err != nil {
 			return r, err

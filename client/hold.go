@@ -81,7 +81,7 @@ func Matter(name string) Option {
 	}}
 }
 
-// Reason says why a hold is set, in up to 1024 bytes.
+// Reason says why a hold is set or records are erased, in up to 1024 bytes.
 func Reason(text string) Option {
 	return Option{"Reason", aboutReason, func(s *settings) error {
 		s.reason = text

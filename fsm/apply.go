@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -238,18 +239,32 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		err = t.raiseFormat(c.RaiseFormat)
 	case *pb.Command_Pin:
 		t.pinned = true
-	case *pb.Command_Tick:
+	case *pb.Command_Tick, *pb.Command_AuditNote:
 	default:
 		err = errEmptyCommand
 	}
 	if err = t.takeRefusal(err); err == nil {
 		err = t.updateUsage()
 	}
+	if err == nil && t.hasFormat(2) {
+		t.audit(kinds.OfCommand(command).Audit(command, result))
+	}
 	if err == nil || errcode.Is(err, errcode.Internal) {
 		return result, err
 	}
 	t.rollback(before)
 	return reply.Refused(err), nil
+}
+
+// audit notes what the current command has done, for commit to add to the audit log.
+func (t *txn) audit(actions []auditlog.Action) {
+	for _, action := range actions {
+		e := action.Entry
+		if e.Revision, e.Time = t.meta.Revision, t.meta.Clock; !e.BySystem {
+			e.Actor = t.actor()
+		}
+	}
+	t.audited = append(t.audited, actions...)
 }
 
 // errEmptyCommand is the error for a command or an operation that has no kind. A kind that this release does not

@@ -1,75 +1,159 @@
 package fsm
 
 import (
+	"cmp"
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/cockroachdb/pebble/v2"
+	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/auditlog"
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/ttl"
 )
 
-func TestAuditFindsWhatIsPlanted(t *testing.T) {
-	a, deadline := []byte("a"), origin+10
-	for _, c := range []struct {
-		key, value []byte // No value deletes the key.
-		want       string
-	}{
-		{keys.Expiry(1, deadline, a), nil, "c/a: the record has a deadline and no entry"},
-		{keys.Expiry(1, deadline+1, a), keys.ExpiryValue(1, 1), "c/a: an entry in the expiry index matches no record"},
-		{keys.Expiry(1, deadline, a), keys.ExpiryValue(7, 1), "c/a: an entry in the expiry index matches no record"},
-		{keys.Expiry(1, deadline, []byte("z")), keys.ExpiryValue(1, 1), "c/z: an entry in the expiry index matches no record"},
-		{keys.Stats("c"), encode(t, &pb.Tally{Records: 3, Bytes: 2}), "c: the tally has 3 records of 2 bytes, and there are 2 of 2"},
-		{keys.Record(1, []byte("b")), encode(t, &pb.StoredRecord{Deadline: 5, Slot: never}), "c/b: the record is scheduled for another time"},
-		{keys.Record(1, a), []byte{0xff}, "c/a: the record cannot be decoded"},
-		{keys.Record(9, a), encode(t, &pb.StoredRecord{Deadline: never, Slot: never}), "(collection 9): there are records and no collection"},
-	} {
-		r, twin := newReplica(t), newReplica(t)
-		r.apply(origin, writeOf(putOp("a", nil, deadline), putOp("b", nil, ttl.Never)))
-		if c.value == nil {
-			check(t, r.store.DB.Delete(c.key, pebble.NoSync))
-		} else {
-			check(t, r.store.DB.Set(c.key, c.value, pebble.NoSync))
-		}
-		r.apply(origin)
-		twin.replay(r.log)
-		report := r.audit()
-		if len(report.Problems) == 0 || !strings.HasPrefix(report.Problems[0], c.want) {
-			t.Errorf("got %q, want %q", report.Problems, c.want)
-		}
-		if string(report.Hash) == twin.hash() {
-			t.Errorf("%s: the hash is that of a sound replica", c.want)
-		}
+func describeAuditEntry(e *pb.AuditEntry) string {
+	words := []string{e.Action, e.Collection, e.Name, e.Reason, e.Detail}
+	if c := e.Counts; c != nil {
+		words = append(words, fmt.Sprint([]uint64{c.Records, c.Held, c.RedactedEvents, c.RedactedReplies}))
+	}
+	if e.Unfinished {
+		words = append(words, "unfinished")
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " | ")
+}
+
+// auditLog prints the first page of the audit log.
+func (s *script) auditLog(v *state.View, l *line) {
+	page, err := query.At(v, v.Clock()).Audit(auditlog.Query{Collection: l.collection, After: uint64(l.number("after", 0))})
+	if s.failed(err) {
+		return
+	}
+	for _, e := range page.Entries {
+		s.printf("%d, revision %d, %s: %s", e.Sequence, e.Revision, offset(e.Time), describeAuditEntry(e))
 	}
 }
 
-func TestAuditFindsWhatIsPlantedInParentsAndPolicies(t *testing.T) {
-	parent, child := &pb.Parent{CollectionId: 1, Key: []byte("a"), CreatedRevision: 1}, []byte("b")
-	for _, c := range []struct {
-		key, value []byte // No value deletes the key.
-		want       string
-	}{
-		{keys.Link(1, child, parent), nil, "the links from children to parents do not match"},
-		{keys.Link(1, []byte("z"), parent), []byte{}, "the links from children to parents do not match"},
-		{keys.Stats("c"), encode(t, &pb.Tally{Records: 2, Bytes: 2, Held: 1}), "c: the tally of held or invalid records is wrong"},
-		{keys.Stats("c"), encode(t, &pb.Tally{Records: 2, Bytes: 2, Invalid: 1}), "c: the tally of held or invalid records is wrong"},
-		{keys.Record(1, parent.Key), encode(t, &pb.StoredRecord{CreatedRevision: 7, Deadline: never, Slot: never}), "c/b: the record's parent is gone"},
-		{keys.Record(1, parent.Key), encode(t, &pb.StoredRecord{PolicyVersion: 3, Deadline: never, Slot: never}), "c/a: the record is indexed under another policy"},
-		{keys.Record(1, parent.Key), encode(t, &pb.StoredRecord{Held: true, Deadline: 5, Slot: 5}), "c/a: the record is scheduled for another time"},
-	} {
-		r := newReplica(t)
-		r.apply(origin, writeOf(putOp("a", nil, ttl.Never), childOp("b", "a")))
-		r.hash()
-		if c.value == nil {
-			check(t, r.store.DB.Delete(c.key, pebble.NoSync))
-		} else {
-			check(t, r.store.DB.Set(c.key, c.value, pebble.NoSync))
+func (r *replica) auditEntries(q auditlog.Query) (entries []*pb.AuditEntry, log *pb.AuditState) {
+	r.read(func(v *state.View) {
+		for more := true; more; more = q.After != 0 {
+			page, err := auditlog.Read(v.Snapshot, q)
+			check(r.t, err)
+			entries, log, q.After = append(entries, page.Entries...), page.State, page.Next
 		}
-		r.apply(origin)
-		if problems := r.audit().Problems; len(problems) == 0 || !strings.HasPrefix(problems[0], c.want) {
-			t.Errorf("got %q, want %q", problems, c.want)
-		}
+	})
+	return entries, log
+}
+
+func (r *replica) wantAudited(lines ...string) {
+	r.t.Helper()
+	var got []string
+	entries, _ := r.auditEntries(auditlog.Query{})
+	for _, e := range entries {
+		got = append(got, describeAuditEntry(e))
 	}
+	if !slices.Equal(got, lines) {
+		r.t.Fatalf("the audit log has %q, want %q", got, lines)
+	}
+}
+
+func TestEraseHasFewAuditEntriesAndCannotAvoidThem(t *testing.T) {
+	t.Parallel()
+	s := newGoldenScript(t)
+	s.runLines(`| raise_format{to:2}
+10x put u/${i}
+| redact{collection:"u" feed:"u" events:[1, 2] reason:"r"}
+5 times | erase{collection:"u" reason:"r" held:1 records:[{name{collection:"u" key:"0${i}"}}]}
+| erase{collection:"u" reason:"r" continues:true last:true}
+| erase{collection:"u" reason:"r" continues:true last:true}
+| erase{collection:"u" reason:"nothing" last:true}
+| redact{collection:"u" feed:"u" events:[7] reason:"left"}
+at=59s tick`)
+	want := []string{"erase | u | r | by key | [1 1 2 0] | unfinished", "erase | u | r | by key | [4 4 0 0]", "erase | u | nothing | by key | [0 0 0 0]"}
+	s.wantAudited(want...)
+	s.restart()
+	s.read(func(v *state.View) {
+		reader := query.At(v, origin+60_000)
+		_, err := reader.Audit(auditlog.Query{})
+		check(t, err)
+		same(t, "whether a read asks for a tick", reader.AheadOfClock(), true)
+	})
+	s.runLines("at=60s tick\nat=5m tick")
+	s.wantAudited(append(want, "erase | u | left | [0 0 1 0] | unfinished")...)
+}
+
+func TestImportRecordsOnlyTheHoldsThatItWrites(t *testing.T) {
+	t.Parallel()
+	s := newGoldenScript(t)
+	s.runLines(`| raise_format{to:2}
+put c/k0
+import; 3x put c/k${i} with origin{held:true holds{name:"m" reason:"why" set_by{root:true}}}; put c/plain`)
+	s.wantAudited("hold | c | m | why | by import | [2 0 0 0]")
+	entries, _ := s.auditEntries(auditlog.Query{})
+	same(t, "whether the actor is the importer, and not the one that the row names", entries[0].Actor == nil, true)
+}
+
+func TestCommandThatIsUndoneForLackOfRoomIsNotAudited(t *testing.T) {
+	t.Parallel()
+	s := newGoldenScript(t)
+	s.runLines(`| raise_format{to:2}
+put c/k
+room=0,0,0,0,0 hold c/k name=kept & ! hold c/k name=undone id=1 & ! | request_id{id:"0123456789" issued_at:1893456000000} erase{collection:"c" last:true}`)
+	s.wantAudited("hold | c | kept | by key | [1 0 0 0]")
+}
+
+func TestRestoreIsRecordedBeyondTheOldClustersEntries(t *testing.T) {
+	t.Parallel()
+	r := newestReplica(t)
+	r.apply(origin, setOf(&pb.SetCollection{Name: "c"}))
+	now := origin.Std().Add(time.Hour)
+	check(t, r.Reseed(Reseed{Now: now}))
+	check(t, r.Reseed(Reseed{Now: now.Add(time.Hour), Recovery: true}))
+	entries, _ := r.auditEntries(auditlog.Query{After: 1000})
+	same(t, "the entries after one that the old cluster made later", len(entries), 2)
+	same(t, "their actions", entries[0].Action+" "+entries[1].Action, "restore recover")
+	same(t, "the time", entries[0].Time, now.UnixMilli())
+}
+
+func TestFloodOfTheAuditLogPushesOutOnlyItself(t *testing.T) {
+	t.Parallel()
+	r := newestReplica(t)
+	hold := func(token string) *pb.Command {
+		return &pb.Command{Token: token, Kind: &pb.Command_HoldMatching{HoldMatching: &pb.HoldMatching{
+			Collection: "c", Filter: []byte{5, 0, 0, 0, 0}, Name: strings.Repeat("n", limit.HoldName), Reason: strings.Repeat("r", limit.HoldReason),
+		}}}
+	}
+	for _, id := range []string{"honest", "flooder"} {
+		r.apply(origin, &pb.Command{Kind: &pb.Command_CreateToken{CreateToken: &pb.Token{Id: id, Role: pb.Role_ROLE_ADMIN}}})
+	}
+	settings := setOf(&pb.SetCollection{Name: "c"})
+	settings.Token = "flooder"
+	r.apply(origin, hold("honest"), settings)
+	const rounds, each = 15, 1000
+	for range rounds {
+		same(t, "the commands applied", len(r.apply(origin, slices.Repeat([]*pb.Command{hold("flooder")}, each)...)), each)
+	}
+	entries, log := r.auditEntries(auditlog.Query{})
+	size := 0
+	for i, e := range entries {
+		want := uint64(i + 1)
+		if size += max(proto.Size(e), limit.AuditBytes/limit.AuditEntries); i >= 4 {
+			want += log.Discarded
+		}
+		same(t, "a sequence number", e.Sequence, want)
+	}
+	if log.Discarded == 0 || size > limit.AuditBytes || size < limit.AuditBytes*9/10 || log.Bytes != uint64(size) {
+		t.Fatalf("the entries come to %d bytes, and the log says %v", size, log)
+	}
+	same(t, "the last entry discarded", log.DiscardedThrough, 4+log.Discarded)
+	same(t, "the last entry", log.LastSequence, 4+rounds*each)
+
+	newest, _ := r.auditEntries(auditlog.Query{NewestFirst: true, Collection: "c"})
+	same(t, "the collection's entries", len(newest), len(entries)-2)
+	same(t, "whether they are newest first", slices.IsSortedFunc(newest, func(a, b *pb.AuditEntry) int { return cmp.Compare(b.Sequence, a.Sequence) }), true)
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
@@ -23,6 +24,7 @@ func (t *txn) commit(s *storage.Store) error {
 	}
 	b.Note(t.enqueueChildTasks())
 	storage.PutOrDelete(b, t.queued)
+	b.Note(auditlog.Write(s.DB, b, t.meta, t.audited))
 	b.Put(keys.Meta(), t.meta)
 	t.writeMembers(b)
 	storage.PutOrDelete(b, t.tokens)

@@ -36,10 +36,11 @@
 // imports none of the first three.
 //
 //   - query reads a view: gets, scans, feeds and summaries.
-//   - audit checks a view against itself, and hashes it.
+//   - verify checks a view against itself, and hashes it.
 //   - estimate says what a command will cost, before it is proposed.
 //   - reply stores the replies that retries get.
 //   - kinds has one table row for each kind of command and of operation, and says how to add one.
+//   - auditlog stores the audit log, and keeps it within its bound.
 //   - validate has the checks of a command that need no state.
 //   - state decodes what is stored: views, the catalog, effective deadlines, the state stream.
 //   - storage runs Pebble, and keeps it working on a full disk.

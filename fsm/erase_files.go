@@ -52,5 +52,6 @@ func (m *Machine) renewView(s *storage.Store) error {
 // holdsData reports whether a command may carry a user's data, or remove some from the state. Even a command that
 // is refused leaves its data in the log.
 func holdsData(command *pb.Command) bool {
-	return !kinds.OfCommand(command).ChangesNothing && command.GetRaiseFormat() == nil && command.GetSetStanding() == nil
+	kind := kinds.OfCommand(command)
+	return !kind.ChangesNothing && !kind.OnlyAudits && command.GetRaiseFormat() == nil && command.GetSetStanding() == nil
 }

@@ -18,7 +18,7 @@ import (
 // observation is what applying one entry has given. testdata/golden/observe-1.0.0.go
 // makes the same observations in lapse 1.0.0.
 type observation struct {
-	// Hash is the audit's hash of the state.
+	// Hash is verify's hash of the state.
 	Hash []byte
 	// Results are the entry's, and Answers are all that are stored after it, which Hash leaves out.
 	Results, Answers [][]byte
@@ -54,9 +54,9 @@ func (r *replica) observe(payload []byte) (o observation, results []*pb.Result, 
 			return nil
 		})
 	})
-	report := r.audit()
+	report := r.verify()
 	if o.Hash = report.Hash; err == nil && len(report.Problems) > 0 {
-		err = fmt.Errorf("the audit found: %q", report.Problems)
+		err = fmt.Errorf("verify found: %q", report.Problems)
 	}
 	return o, results, err
 }

@@ -80,7 +80,8 @@ func (t *txn) newHold(name, reason string, policyVersion uint64) *pb.LegalHold {
 func (t *txn) actor() *pb.Actor {
 	switch {
 	case t.token != "":
-		return &pb.Actor{TokenId: t.token, TokenName: t.Catalog.Tokens[t.token].GetName()}
+		// The command may have revoked its own token.
+		return &pb.Actor{TokenId: t.token, TokenName: cmp.Or(t.Catalog.Tokens[t.token], t.storedCatalog.Tokens[t.token]).GetName()}
 	case t.secured:
 		return &pb.Actor{Root: true}
 	}

@@ -104,7 +104,7 @@ func scanKeys(t tester, r *query.Reader, s query.Scan) (keys []string) {
 }
 
 // Whatever indexes there are, in whatever state, a scan gives what it would
-// without them. The audit checks their entries, and that unique ones are.
+// without them. Verify checks their entries, and that unique ones are.
 func TestIndexesChangeNoResult(t *testing.T) {
 	indexed := 0
 	rapid.Check(t, func(t *rapid.T) {

@@ -166,10 +166,10 @@ func TestRemovalsAreBoundedByTheirEntries(t *testing.T) {
 	}
 	r.sweepAll(1, origin+1000)
 	r.hash()
-	same(t, "the records left", r.audit().Records, 0)
+	same(t, "the records left", r.verify().Records, 0)
 }
 
-func TestAuditFindsWhatIsPlantedInAnIndex(t *testing.T) {
+func TestVerifyFindsWhatIsPlantedInAnIndex(t *testing.T) {
 	entry := func(id uint64, n, key string) []byte {
 		return keys.IndexEntry(1, id, document.AppendOrdered(nil, document.Field(jsonOf(t, `{"n":`+n+"}"), "n")), []byte(key))
 	}
@@ -191,7 +191,7 @@ func TestAuditFindsWhatIsPlantedInAnIndex(t *testing.T) {
 			check(t, r.store.DB.Set(c.key, c.value, pebble.NoSync))
 		}
 		r.apply(origin)
-		if problems := r.audit().Problems; len(problems) == 0 || problems[0] != c.want {
+		if problems := r.verify().Problems; len(problems) == 0 || problems[0] != c.want {
 			t.Errorf("got %q, want %q", problems, c.want)
 		}
 	}

@@ -103,7 +103,7 @@ func TestSmallCommandsOnLargeRecordsAreBounded(t *testing.T) {
 
 	results := r.apply(origin, times(9, look), writeOf(putOp("later", nil, ttl.Never)))
 	same(t, "the commands applied of an entry that ran out of work", len(results), 1)
-	same(t, "the records", r.audit().Records, 1)
+	same(t, "the records", r.verify().Records, 1)
 }
 
 func TestCompilingTheConditionsOfAWriteCountsAsWork(t *testing.T) {

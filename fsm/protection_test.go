@@ -113,7 +113,7 @@ func TestHoldsAreBounded(t *testing.T) {
 	r.hash()
 }
 
-func TestAuditFindsBrokenProtection(t *testing.T) {
+func TestVerifyFindsBrokenProtection(t *testing.T) {
 	t.Parallel()
 	for want, damage := range map[string]func(*pb.StoredRecord){
 		"has holds of its own, and is not marked so": func(r *pb.StoredRecord) { r.HoldInherited = true },
@@ -129,7 +129,7 @@ func TestAuditFindsBrokenProtection(t *testing.T) {
 		damage(stored)
 		check(t, r.store.DB.Set(keys.Record(1, []byte("k")), encode(t, stored), pebble.NoSync))
 		r.apply(origin)
-		if problems := strings.Join(r.audit().Problems, "\n"); !strings.Contains(problems, want) {
+		if problems := strings.Join(r.verify().Problems, "\n"); !strings.Contains(problems, want) {
 			t.Errorf("got %q, want %q", problems, want)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// The audit counts the usage afresh, so this holds it to the records through any mix of commands in one entry.
+// Verify counts the usage afresh, so this holds it to the records through any mix of commands in one entry.
 func TestUsageFollowsTheRecordsAndOnlyShrinksAboveTheMaximum(t *testing.T) {
 	writes := []string{
 		`put c/K value={"u":N,"v":[1,N]}`, `put c/K value={"u":N,"v":[1,2,3,N]} ttl=1s`, "put c/K value=<x:N00>", "put c/K parent=c/a",

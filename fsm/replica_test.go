@@ -10,9 +10,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/fsm/audit"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/verify"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -148,11 +148,11 @@ func (r *replica) read(use func(*state.View)) {
 	use(v)
 }
 
-func (r *replica) audit() (report *pb.AuditResponse) {
+func (r *replica) verify() (report *pb.AuditResponse) {
 	r.t.Helper()
 	r.read(func(v *state.View) {
 		var err error
-		report, err = audit.Run(context.Background(), v)
+		report, err = verify.Run(context.Background(), v)
 		check(r.t, err)
 	})
 	return report
@@ -161,9 +161,9 @@ func (r *replica) audit() (report *pb.AuditResponse) {
 // hash also requires the state to be sound.
 func (r *replica) hash() string {
 	r.t.Helper()
-	report := r.audit()
+	report := r.verify()
 	if len(report.Problems) > 0 {
-		r.t.Fatalf("the audit found: %q", report.Problems)
+		r.t.Fatalf("verify found: %q", report.Problems)
 	}
 	return string(report.Hash)
 }

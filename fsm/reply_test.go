@@ -183,7 +183,7 @@ func TestEvictedRepliesAreGarbage(t *testing.T) {
 	same(t, "the disk is given back", size < storage.MinGarbageBytes, true)
 }
 
-func TestTheAuditFindsAReplyWithoutItsBase(t *testing.T) {
+func TestVerifyFindsAReplyWithoutItsBase(t *testing.T) {
 	for first, words := range map[byte]string{keys.IDBaseSpace: "take c/k id=1", keys.ReceiptBaseSpace: "del c/k receipt=1 reply=<x:1000>"} {
 		s := &script{replica: newestReplica(t)}
 		s.run(s.parse("put c/k value=<x:1000>"))
@@ -191,7 +191,7 @@ func TestTheAuditFindsAReplyWithoutItsBase(t *testing.T) {
 		s.hash()
 		check(t, s.store.DB.DeleteRange(keys.SpaceSpan(first).Start, keys.SpaceSpan(first).End, pebble.NoSync))
 		s.restart()
-		same(t, "the problems", strings.Contains(fmt.Sprint(s.audit().Problems), "has lost the base"), true)
+		same(t, "the problems", strings.Contains(fmt.Sprint(s.verify().Problems), "has lost the base"), true)
 	}
 }
 

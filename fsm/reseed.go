@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -24,6 +25,8 @@ type Reseed struct {
 	Now time.Time
 	// Pause stops the sweeper for every collection.
 	Pause bool
+	// Recovery is set if the state is a surviving member's, and not a backup's.
+	Recovery bool
 }
 
 // Reseed turns a restored or recovered state into that of a new cluster, as if by one more log entry. It forgets
@@ -35,14 +38,21 @@ func (m *Machine) Reseed(r Reseed) error {
 		if next > maxFirstRevision {
 			return fmt.Errorf("no revision is left for a cluster that starts on %s; check this machine's clock", r.Now.Format(time.DateOnly))
 		}
+		entry := r.auditEntry(t.meta, next)
 		t.meta.Gaps = append(t.meta.Gaps, &pb.Gap{After: t.meta.Revision, Before: next})
 		if gaps := t.meta.Gaps; len(gaps) > maxGaps {
 			gaps[1].After, t.meta.Gaps = gaps[0].After, gaps[1:]
 		}
 		t.meta.Revision, t.eventTime = next, t.meta.Clock
 		t.deletedSpans = append(t.deletedSpans, keys.MemberSpan())
-		if err := t.suspendTokens(); err != nil || !r.Pause {
+		if err := t.suspendTokens(); err != nil {
 			return err
+		}
+		if t.hasFormat(2) {
+			t.audited = append(t.audited, auditlog.Action{Entry: entry})
+		}
+		if !r.Pause {
+			return nil
 		}
 		for _, name := range slices.Sorted(maps.Keys(t.Catalog.ByName)) {
 			if _, err := t.changePolicy(&pb.ChangePolicy{Collection: name, Change: &pb.ChangePolicy_Paused{Paused: true}}); err != nil {
@@ -51,6 +61,21 @@ func (m *Machine) Reseed(r Reseed) error {
 		}
 		return nil
 	})
+}
+
+// auditEntry describes the start of a new cluster from an old state, at the revision next.
+func (r Reseed) auditEntry(old *pb.Meta, next uint64) *pb.AuditEntry {
+	e := &pb.AuditEntry{
+		Revision: next, Time: max(old.Clock, r.Now.UnixMilli()), BySystem: true, Action: auditlog.Restore,
+		Detail: fmt.Sprintf("from revision %d, of %s", old.Revision, time.UnixMilli(old.Clock).UTC().Format(time.RFC3339)),
+	}
+	if r.Recovery {
+		e.Action = auditlog.Recover
+	}
+	if r.Pause {
+		e.Detail += ", with every collection paused"
+	}
+	return e
 }
 
 // revisionAfterRestore returns the revision from which a new cluster counts on. It is not known how far the old

@@ -24,7 +24,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// TestScripts runs testdata/scripts, and audits the state after every step.
+// TestScripts runs testdata/scripts, and verifies the state after every step.
 // Times count from the start of a script, and at= defaults to the replicated
 // clock. A value that starts with { is a document. A script runs at the newest format,
 // unless its name starts with "upgrade": it then runs at the first, until "raise".
@@ -37,7 +37,7 @@ import (
 //	    All of these take at=, wall=, id=, issued=, id-epoch=, term= and epoch=.
 //	get COLL/KEY      scan|count COLL [prefix=] [from=] [to=] [where=] [reverse] [limit=]
 //	show COLL         feed COLL [after=]       trim age= [bytes=]      due COLL
-//	answers           restart                  install
+//	answers           restart                  install      audit [COLL] [after=]
 //
 // script_policy_test.go has the words for policies, parents and holds, and
 // script_index_test.go and script_feed_test.go those for indexes and consumers.
@@ -398,6 +398,8 @@ func (s *script) query(l *line, v *state.View, at ttl.Time) bool {
 			s.apply(at, trimOf(trim), trimOf(trim)) // A trim may be proposed twice.
 			s.printf("trimmed %s through revision %d", trim.Collection, trim.Through)
 		}
+	case "audit":
+		s.auditLog(v, l)
 	case "answers":
 		n := 0
 		check(s.t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.IDReplySpace), func(_, _ []byte) error { n++; return nil }))

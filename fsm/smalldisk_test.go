@@ -64,7 +64,7 @@ func TestScatteredWritesNeedNoLargeCompaction(t *testing.T) {
 		}
 		check(t, r.store.CompactDue(t.Context()))
 	}
-	same(t, "the records", r.audit().Records, 1200)
+	same(t, "the records", r.verify().Records, 1200)
 }
 
 func TestCompactionWithoutRoomIsTriedAgain(t *testing.T) {
@@ -97,7 +97,7 @@ func TestFlushWithoutRoomLosesNothing(t *testing.T) {
 	fs.free.Store(64 << 20)
 	check(t, r.store.DB.Flush())
 	r.restart()
-	same(t, "the records", r.audit().Records, 100)
+	same(t, "the records", r.verify().Records, 100)
 }
 
 func TestWhatAViewHasKeptIsReclaimedAfterIt(t *testing.T) {

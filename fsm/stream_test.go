@@ -12,10 +12,10 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/lapse/lapse/fsm/audit"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/verify"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -124,7 +124,7 @@ func FuzzInstall(f *testing.F) {
 		}
 		r.read(func(v *state.View) {
 			check(t, v.Export(io.Discard))
-			_, _ = audit.Run(context.Background(), v) // It may find anything, but must not panic.
+			_, _ = verify.Run(context.Background(), v) // It may find anything, but must not panic.
 		})
 		if !bytes.Equal(r.export(), sealed(content)) {
 			t.Fatal("the state differs from the stream that was accepted")

@@ -6,6 +6,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -52,6 +53,8 @@ type txn struct {
 	// redactedChunks has the chunks of feeds, and their images, that the entry has redacted.
 	redactedChunks []storedMessage
 	pinned         bool
+	// audited has the actions that the audit log is to record.
+	audited []auditlog.Action
 	// eventTime is the time of the entry's events. It is the clock before any reset, because the expiries that a
 	// reset causes would otherwise seem to precede their deadlines.
 	eventTime int64
@@ -157,15 +160,18 @@ func (t *txn) editCollection(id uint64, change func(*pb.Collection)) {
 }
 
 type savepoint struct {
-	revision                                   uint64
-	events, childTasks, deletedSpans, removals int
+	revision                                            uint64
+	events, childTasks, deletedSpans, removals, audited int
 }
 
 // savepoint marks the point to which rollback returns. It forgets how to undo anything earlier, so only the latest
 // savepoint can be used.
 func (t *txn) savepoint() savepoint {
 	t.undo = t.undo[:0]
-	return savepoint{revision: t.meta.Revision, events: len(t.events), childTasks: len(t.childTasks), deletedSpans: len(t.deletedSpans), removals: len(t.removals)}
+	return savepoint{
+		revision: t.meta.Revision, events: len(t.events), childTasks: len(t.childTasks), deletedSpans: len(t.deletedSpans),
+		removals: len(t.removals), audited: len(t.audited),
+	}
 }
 
 func (t *txn) rollback(to savepoint) {
@@ -174,4 +180,5 @@ func (t *txn) rollback(to savepoint) {
 	}
 	t.meta.Revision, t.events, t.childTasks, t.Parents = to.revision, t.events[:to.events], t.childTasks[:to.childTasks], nil
 	t.deletedSpans, t.removals, t.sizeChanges = t.deletedSpans[:to.deletedSpans], t.removals[:to.removals], nil
+	t.audited = t.audited[:to.audited]
 }

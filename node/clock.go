@@ -205,16 +205,17 @@ func (n *Node) ResetClock(ctx context.Context) (*pb.Result, error) {
 		return nil, err
 	}
 	defer done()
+	requester := newRequester(ctx)
 	return atLeader(ctx, n, leaderCall[*pb.Result]{
-		local: func(ctx context.Context, t *term) (*pb.Result, error) { return t.lowerClock(ctx) },
+		local: func(ctx context.Context, t *term) (*pb.Result, error) { return t.lowerClock(ctx, requester) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.Result, error) {
-			return leader.LowerClock(ctx, &pb.LowerClockRequest{})
+			return leader.LowerClock(ctx, &pb.LowerClockRequest{Requester: requester})
 		},
 	})
 }
 
 // lowerClock is the leader's part of ResetClock. It retries until the sweeper has removed every due record.
-func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
+func (t *term) lowerClock(ctx context.Context, requester *pb.Requester) (*pb.Result, error) {
 	for {
 		point, err := t.readPoint(ctx)
 		if err != nil {
@@ -227,7 +228,7 @@ func (t *term) lowerClock(ctx context.Context) (*pb.Result, error) {
 		if by == 0 {
 			return &pb.Result{Clock: point.Now}, nil
 		}
-		reset := &pb.Command{Kind: &pb.Command_ResetClock{ResetClock: &pb.ResetClock{To: int64(wall)}}}
+		reset := &pb.Command{Token: requester.GetToken(), Kind: &pb.Command_ResetClock{ResetClock: &pb.ResetClock{To: int64(wall)}}}
 		result, err := t.proposer.submit(ctx, reset, ordinary)
 		if errcode.Is(err, errcode.OutcomeUnknown) {
 			return nil, errNotLeading // A second reset does no harm.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
@@ -93,18 +94,23 @@ func (n *Node) AcceptClock(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	defer done()
+	requester := newRequester(ctx)
 	accepted, err := atLeader(ctx, n, leaderCall[*pb.AcceptClockResponse]{
-		local: func(_ context.Context, t *term) (*pb.AcceptClockResponse, error) { return t.acceptClock() },
+		local: func(_ context.Context, t *term) (*pb.AcceptClockResponse, error) { return t.acceptClock(requester) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.AcceptClockResponse, error) {
-			return leader.AcceptClock(ctx, &pb.AcceptClockRequest{})
+			return leader.AcceptClock(ctx, &pb.AcceptClockRequest{Requester: requester})
 		},
 	})
 	return accepted.GetStep(), err
 }
 
-func (t *term) acceptClock() (*pb.AcceptClockResponse, error) {
-	if t.node.stepFilter.Doubted() == 0 {
+func (t *term) acceptClock(requester *pb.Requester) (*pb.AcceptClockResponse, error) {
+	doubted := t.node.stepFilter.Doubted()
+	if doubted == 0 {
 		return &pb.AcceptClockResponse{}, nil
+	}
+	if err := t.record(requester, auditlog.ClockAccept, "", fmt.Sprintf("forward by %v", doubted.Round(time.Second))); err != nil {
+		return nil, err
 	}
 	step := t.node.stepFilter.Accept()
 	t.node.log.Info("accepted a step of the clock", "step", step)

@@ -24,12 +24,24 @@ type EraseStep struct {
 	Index, Revision uint64
 }
 
+// EraseRequest asks for one step of an erase.
+type EraseRequest struct {
+	ID        *pb.RequestId
+	Selection redaction.Selection
+	// Filter is the selection's filter, as BSON.
+	Filter []byte
+	// Reason and Continues are for the audit log, as in pb.Erase.
+	Reason    string
+	Continues bool
+}
+
 // Erase runs one step of an erase: it removes some of the selected records and their descendants, and redacts their
-// events and stored replies. Package redaction says why it goes in this order. filter is the selection's, as BSON.
+// events and stored replies. Package redaction says why it goes in this order.
 // A step can be repeated safely. With a request id, the repetition counts the records of the first attempt.
-func (n *Node) Erase(ctx context.Context, id *pb.RequestId, s redaction.Selection, filter []byte) (step EraseStep, _ error) {
-	erase := &pb.Erase{Collection: s.Collection, Filter: filter}
-	command := &pb.Command{RequestId: id, Kind: &pb.Command_Erase{Erase: erase}}
+func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ error) {
+	s := req.Selection
+	erase := &pb.Erase{Collection: s.Collection, Filter: req.Filter, Reason: req.Reason, Continues: req.Continues}
+	command := &pb.Command{RequestId: req.ID, Kind: &pb.Command_Erase{Erase: erase}}
 	if err := n.checkCommand(ctx, command); err != nil {
 		return step, err
 	}
@@ -47,14 +59,14 @@ func (n *Node) Erase(ctx context.Context, id *pb.RequestId, s redaction.Selectio
 		if plan, err = redaction.Find(ctx, view, s); err != nil {
 			return err
 		}
-		return n.redact(ctx, plan, view, 0, &step)
+		return n.redact(ctx, plan, view, 0, req.Reason, &step)
 	})
 	if err != nil || earlier != nil {
 		step.Erased, step.Cursor = earlier.GetDeleted().GetDeleted(), s.Cursor
 		return step, cmp.Or(err, errcode.Decode(earlier.GetFailure()))
 	}
 
-	erase.Records = plan.Records
+	erase.Records, erase.Held, erase.Last = plan.Records, plan.Held, plan.Done
 	result, err := n.Do(ctx, command)
 	if err != nil {
 		return step, err
@@ -63,7 +75,7 @@ func (n *Node) Erase(ctx context.Context, id *pb.RequestId, s redaction.Selectio
 		step.Held, step.Cursor, step.Done = plan.Held+result.Deleted.Held, plan.Cursor, plan.Done
 	}
 	searched := step.Revision
-	if err := n.withLatestView(ctx, &step, func(view *state.View) error { return n.redact(ctx, plan, view, searched, &step) }); err != nil {
+	if err := n.withLatestView(ctx, &step, func(view *state.View) error { return n.redact(ctx, plan, view, searched, req.Reason, &step) }); err != nil {
 		// Any other code would tell the client that the step was not applied.
 		return step, errcode.New(errcode.OutcomeUnknown, "records have been erased, and some of their events may not be redacted yet: %v", err)
 	}
@@ -82,8 +94,9 @@ func (n *Node) withLatestView(ctx context.Context, step *EraseStep, use func(*st
 }
 
 // redact redacts a plan's events after a revision, and its stored replies, and counts them in step.
-func (n *Node) redact(ctx context.Context, plan *redaction.Plan, view *state.View, after uint64, step *EraseStep) error {
+func (n *Node) redact(ctx context.Context, plan *redaction.Plan, view *state.View, after uint64, reason string, step *EraseStep) error {
 	return plan.Redact(ctx, view, after, func(r *pb.Redact) error {
+		r.Reason = reason
 		for len(r.Events)+len(r.Replies) > 0 {
 			result, err := n.Do(ctx, &pb.Command{Kind: &pb.Command_Redact{Redact: r}})
 			if err != nil {

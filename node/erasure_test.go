@@ -102,7 +102,7 @@ func TestBackupHoldsAnEraseBackAndShowsInTheStatus(t *testing.T) {
 	must(t, s.Freeze(t.Context(), access.Admin(""), func(ctx context.Context, _ *state.View) error {
 		id := s.identified(&pb.Command{}).RequestId
 		for range 2 { // A retry counts the record again, and does not take it for the last step.
-			step, err := s.Erase(ctx, id, redaction.Selection{Collection: collection, Key: []byte(marker)}, nil)
+			step, err := s.Erase(ctx, EraseRequest{ID: id, Selection: redaction.Selection{Collection: collection, Key: []byte(marker)}})
 			if err != nil || step.Erased != 1 || step.Done != (index == 0) {
 				t.Fatalf("the step is %+v, %v", step, err)
 			}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/lapse/lapse/fsm/audit"
+	"github.com/lapse/lapse/fsm/verify"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -65,7 +65,7 @@ func TestSnapshotWaitsForRoomOnTheDisk(t *testing.T) {
 	}
 	view, err := away.machine.View()
 	must(t, err)
-	report, err := audit.Run(t.Context(), view)
+	report, err := verify.Run(t.Context(), view)
 	view.Release()
 	if must(t, err); report.Records == 0 || len(report.Problems) > 0 {
 		t.Fatalf("the old state is not whole: %v", report)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -164,7 +165,7 @@ func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 	case p.ID != req.Id:
 		err = t.removeReplaced(ctx, p.Member)
 	case probed.response.Applied+promotionLag >= t.Raft.CommitIndex():
-		if err = t.promote(ctx, p); errcode.Is(err, errcode.ConditionFailed) {
+		if err = t.promote(ctx, p, nil); errcode.Is(err, errcode.ConditionFailed) {
 			return pending("%v", err), nil
 		}
 		return admitted, err
@@ -175,6 +176,13 @@ func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 // addNonvoter adds a node to the configuration without a vote. It first stores whether the node is a replica, so
 // that a later leader does not mistake a replica for a member that is waiting for its vote.
 func (t *term) addNonvoter(req *pb.JoinRequest, p memberRecord) error {
+	detail := "to become a voter"
+	if req.Replica {
+		detail = "as a replica"
+	}
+	if err := t.record(nil, auditlog.MemberJoin, req.Name, detail); err != nil {
+		return err
+	}
 	if p.replica != req.Replica {
 		if err := t.setStanding(&pb.Standing{Name: req.Name, Replica: req.Replica}); err != nil {
 			return err
@@ -192,6 +200,9 @@ func (t *term) removeReplaced(ctx context.Context, old consensus.Member) error {
 	}
 	if ctx.Err() != nil {
 		return errNotLeading
+	}
+	if err := t.record(nil, auditlog.MemberRemove, old.Name, "replaced by a new node of the same name"); err != nil {
+		return err
 	}
 	return t.reconfigure("removed a member that has been replaced", old, t.Remove)
 }

@@ -26,7 +26,7 @@ func newLimiters() limiters {
 	return limiters{
 		requests: newLimiter("requests", 16384, 0), evaluations: newLimiter("writes", 8192, 0), watches: newLimiter("watches", 4096, 0),
 		exports: newLimiter("exports and backups", 4, 0), erases: newLimiter("erases", 1, 64),
-		status: newLimiter("requests for the status", 16, 256), admin: newLimiter("audits and changes of members or the clock", 16, 0),
+		status: newLimiter("requests for the status", 16, 256), admin: newLimiter("verifications and changes of members or the clock", 16, 0),
 		unknownTokens: newLimiter("requests with an unknown token", 1024, 0),
 	}
 }

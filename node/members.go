@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
@@ -25,6 +26,7 @@ func (n *Node) ChangeMembers(ctx context.Context, change *pb.MemberChange) error
 	if err := checkName(change.Name); err != nil {
 		return err
 	}
+	change = &pb.MemberChange{Kind: change.Kind, Name: change.Name, Requester: newRequester(ctx)}
 	_, err = atLeader(ctx, n, leaderCall[*pb.MemberChanged]{
 		local: func(ctx context.Context, t *term) (*pb.MemberChanged, error) { return t.changeMembers(ctx, change) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.MemberChanged, error) {
@@ -107,25 +109,34 @@ func (t *term) changeMembers(ctx context.Context, change *pb.MemberChange) (*pb.
 	defer done()
 	switch kind := change.Kind; {
 	case kind == pb.MemberChange_KIND_ADD:
-		if p.removed {
-			err = t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica && p.ID != ""})
-		}
+		err = t.readmit(p, change.Requester)
 	case p.ID == "" && p.removed && kind == pb.MemberChange_KIND_REMOVE:
 	case p.ID == "":
 		err = errcode.New(errcode.NotFound, "the cluster has no member named %s; see: lapse member list", p.Name)
 	case kind == pb.MemberChange_KIND_REMOVE:
-		err = t.remove(ctx, p)
+		err = t.remove(ctx, p, change.Requester)
 	case kind == pb.MemberChange_KIND_PROMOTE:
-		err = t.promote(ctx, p)
+		err = t.promote(ctx, p, change.Requester)
 	case kind == pb.MemberChange_KIND_TRANSFER:
-		err = t.transferLead(ctx, p)
+		err = t.transferLead(ctx, p, change.Requester)
 	default:
 		err = errcode.New(errcode.Invalid, "the leader, %s, does not know this change of the members; run a newer lapse there", t.node.name)
 	}
 	return &pb.MemberChanged{}, err
 }
 
-func (t *term) remove(ctx context.Context, p memberRecord) error {
+// readmit lets a node join under a name that has been removed.
+func (t *term) readmit(p memberRecord, by *pb.Requester) error {
+	if !p.removed {
+		return nil
+	}
+	if err := t.record(by, auditlog.MemberAdd, p.Name, ""); err != nil {
+		return err
+	}
+	return t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica && p.ID != ""})
+}
+
+func (t *term) remove(ctx context.Context, p memberRecord, by *pb.Requester) error {
 	if p.Voter {
 		rest := t.Raft.Voters().Without(p.ID)
 		if len(rest) == 0 {
@@ -139,6 +150,9 @@ func (t *term) remove(ctx context.Context, p memberRecord) error {
 		_ = t.handOver(ctx) // The request is retried on the next leader, which removes this member.
 		return errNotLeading
 	}
+	if err := t.record(by, auditlog.MemberRemove, p.Name, ""); err != nil {
+		return err
+	}
 	// The name is marked as removed first. Otherwise the member could notice that it has left the configuration,
 	// and join again.
 	if err := t.setStanding(&pb.Standing{Name: p.Name, Replica: p.replica, Removed: true}); err != nil {
@@ -147,7 +161,7 @@ func (t *term) remove(ctx context.Context, p memberRecord) error {
 	return t.reconfigure("removed a member", p.Member, t.Remove)
 }
 
-func (t *term) promote(ctx context.Context, p memberRecord) error {
+func (t *term) promote(ctx context.Context, p memberRecord, by *pb.Requester) error {
 	if p.Voter {
 		return nil
 	}
@@ -158,10 +172,13 @@ func (t *term) promote(ctx context.Context, p memberRecord) error {
 	if problems := t.checkQuorumHealth(ctx, voters, voters.Majority()); problems != "" {
 		return t.refuseChange(ctx, "with %s the cluster would have no working majority of voters: %s; mend or remove those first", p.Name, problems)
 	}
+	if err := t.record(by, auditlog.MemberPromote, p.Name, ""); err != nil {
+		return err
+	}
 	return t.reconfigure("made a member a voter", p.Member, t.AddVoter)
 }
 
-func (t *term) transferLead(ctx context.Context, to memberRecord) error {
+func (t *term) transferLead(ctx context.Context, to memberRecord, by *pb.Requester) error {
 	switch {
 	case to.ID == t.node.id:
 		return nil
@@ -170,6 +187,9 @@ func (t *term) transferLead(ctx context.Context, to memberRecord) error {
 	}
 	if problem := t.checkQuorumHealth(ctx, consensus.Members{to.Member}, 1); problem != "" {
 		return t.refuseChange(ctx, "%s cannot take the lead now: %s", to.Name, problem)
+	}
+	if err := t.record(by, auditlog.MemberTransfer, to.Name, ""); err != nil {
+		return err
 	}
 	t.node.log.Info("handing over the lead", "to", to.Name)
 	if err := t.Transfer(ctx, to.Member); err != nil {

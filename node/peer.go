@@ -54,12 +54,12 @@ func (s peerService) ChangeMembers(ctx context.Context, change *pb.MemberChange)
 	return asLeader(s.node, func(t *term) (*pb.MemberChanged, error) { return t.changeMembers(ctx, change) })
 }
 
-func (s peerService) LowerClock(ctx context.Context, _ *pb.LowerClockRequest) (*pb.Result, error) {
-	return asLeader(s.node, func(t *term) (*pb.Result, error) { return t.lowerClock(ctx) })
+func (s peerService) LowerClock(ctx context.Context, req *pb.LowerClockRequest) (*pb.Result, error) {
+	return asLeader(s.node, func(t *term) (*pb.Result, error) { return t.lowerClock(ctx, req.Requester) })
 }
 
-func (s peerService) AcceptClock(context.Context, *pb.AcceptClockRequest) (*pb.AcceptClockResponse, error) {
-	return asLeader(s.node, (*term).acceptClock)
+func (s peerService) AcceptClock(_ context.Context, req *pb.AcceptClockRequest) (*pb.AcceptClockResponse, error) {
+	return asLeader(s.node, func(t *term) (*pb.AcceptClockResponse, error) { return t.acceptClock(req.Requester) })
 }
 
 func (s peerService) Probe(context.Context, *pb.ProbeRequest) (*pb.ProbeResponse, error) {
@@ -76,8 +76,9 @@ func (s peerService) Erasure(_ context.Context, req *pb.ErasureRequest) (*pb.Era
 	return s.node.erasureReport(req), nil
 }
 
+// Audit is one member's part of Verify, and has nothing to do with the audit log. Release 1.0.0 calls it by this name.
 func (s peerService) Audit(ctx context.Context, req *pb.AuditRequest) (*pb.AuditResponse, error) {
-	report, err := s.node.audit(ctx, req.Index)
+	report, err := s.node.verifyState(ctx, req.Index)
 	return report, toPeer(err)
 }
 

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
@@ -153,8 +154,8 @@ func (p *proposer) enqueue(ctx context.Context, command *pb.Command) (*proposal,
 
 // checkSpace returns once every member has room for a client's command, or with a refusal.
 func (p *proposer) checkSpace(ctx context.Context, command *pb.Command) error {
-	if changesNothing(command) {
-		return nil // Reads depend on these commands, and must work on a full disk.
+	if changesNothing(command) || kinds.OfCommand(command).OnlyAudits {
+		return nil // Reads and backups depend on these commands, and must work on a full disk.
 	}
 	err := p.term.space.Admit(ctx, command)
 	if err != nil && errors.Is(err, ctx.Err()) {

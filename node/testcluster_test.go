@@ -231,16 +231,16 @@ func (r *testCluster) slow(delay time.Duration) {
 // verify demands that every member holds the same, sound state.
 func (r *testCluster) verify() {
 	r.t.Helper()
-	var audits []Audit
+	var found []Verification
 	eventually(r.t, "every member is examined", func() bool {
 		leader := r.leader()
 		var err error
-		_, audits, err = leader.Verify(r.t.Context())
-		return err == nil && allExamined(r.memberNames(leader), audits)
+		_, found, err = leader.Verify(r.t.Context())
+		return err == nil && allExamined(r.memberNames(leader), found)
 	})
-	for _, a := range audits {
-		if !bytes.Equal(a.Report.Hash, audits[0].Report.Hash) || len(a.Report.Problems) > 0 {
-			r.t.Fatalf("%s has %v, and %s has %v", a.Member, a.Report, audits[0].Member, audits[0].Report)
+	for _, a := range found {
+		if !bytes.Equal(a.Report.Hash, found[0].Report.Hash) || len(a.Report.Problems) > 0 {
+			r.t.Fatalf("%s has %v, and %s has %v", a.Member, a.Report, found[0].Member, found[0].Report)
 		}
 	}
 }
@@ -261,26 +261,26 @@ func (r *testCluster) memberNames(leader *testMember) []string {
 }
 
 // allExamined reports whether there are members, and a hash from each of them.
-func allExamined(names []string, audits []Audit) bool {
-	return len(names) > 0 && slices.EqualFunc(names, audits, func(name string, a Audit) bool {
+func allExamined(names []string, found []Verification) bool {
+	return len(names) > 0 && slices.EqualFunc(names, found, func(name string, a Verification) bool {
 		return a.Member == name && a.Err == nil && len(a.Report.GetHash()) > 0
 	})
 }
 
 func TestVerifyHelperDemandsAHashFromEveryMember(t *testing.T) {
 	names, report := []string{"n1", "n2"}, &pb.AuditResponse{Hash: []byte{1}}
-	first, second := Audit{Member: "n1", Report: report}, Audit{Member: "n2", Report: report}
-	if !allExamined(names, []Audit{first, second}) || allExamined(nil, nil) {
+	first, second := Verification{Member: "n1", Report: report}, Verification{Member: "n2", Report: report}
+	if !allExamined(names, []Verification{first, second}) || allExamined(nil, nil) {
 		t.Error("two hashes from two members do not pass, or a cluster of no members does")
 	}
-	for what, audits := range map[string][]Audit{
-		"no audit":         nil,
-		"a missing member": {first},
-		"a member twice":   {first, first},
-		"an empty report":  {first, {Member: "n2", Report: &pb.AuditResponse{}}},
-		"a failed audit":   {first, {Member: "n2", Err: errStopping}},
+	for what, found := range map[string][]Verification{
+		"no verification":       nil,
+		"a missing member":      {first},
+		"a member twice":        {first, first},
+		"an empty report":       {first, {Member: "n2", Report: &pb.AuditResponse{}}},
+		"a failed verification": {first, {Member: "n2", Err: errStopping}},
 	} {
-		if allExamined(names, audits) {
+		if allExamined(names, found) {
 			t.Errorf("%s passes", what)
 		}
 	}

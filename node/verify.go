@@ -6,12 +6,12 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lapse/lapse/fsm/audit"
+	"github.com/lapse/lapse/fsm/verify"
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Audit is what one member found in its own state.
-type Audit struct {
+// Verification is what one member found in its own state.
+type Verification struct {
 	Member string
 	// Report is nil if the member could not be examined, for the reason in Err.
 	Report *pb.AuditResponse
@@ -19,7 +19,7 @@ type Audit struct {
 }
 
 // Verify has every member hash and check its state at one index of the log.
-func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err error) {
+func (n *Node) Verify(ctx context.Context) (index uint64, found []Verification, err error) {
 	done, err := n.beginAdminTask(ctx)
 	if err != nil {
 		return 0, nil, err
@@ -39,23 +39,23 @@ func (n *Node) Verify(ctx context.Context) (index uint64, audits []Audit, err er
 	if len(members) == 0 {
 		return 0, nil, errStopping
 	}
-	audits = make([]Audit, 0, len(members))
+	found = make([]Verification, 0, len(members))
 	var examinations sync.WaitGroup
-	// An audit has no timeout, so each member is probed first, and a frozen member is not asked for one.
+	// A verification has no timeout, so each member is probed first, and a frozen member is not asked for one.
 	for probed := range n.probeAll(ctx, members, probeTimeout) {
-		audits = append(audits, Audit{Member: probed.Name, Err: probed.err})
-		if a := &audits[len(audits)-1]; probed.err == nil {
-			examinations.Go(func() { a.Report, a.Err = n.auditMember(ctx, probed.ID, pinned.Index) })
+		found = append(found, Verification{Member: probed.Name, Err: probed.err})
+		if a := &found[len(found)-1]; probed.err == nil {
+			examinations.Go(func() { a.Report, a.Err = n.verifyMember(ctx, probed.ID, pinned.Index) })
 		}
 	}
 	examinations.Wait()
-	slices.SortFunc(audits, func(a, b Audit) int { return cmp.Compare(a.Member, b.Member) })
-	return pinned.Index, audits, ctx.Err()
+	slices.SortFunc(found, func(a, b Verification) int { return cmp.Compare(a.Member, b.Member) })
+	return pinned.Index, found, ctx.Err()
 }
 
-func (n *Node) auditMember(ctx context.Context, id string, index uint64) (*pb.AuditResponse, error) {
+func (n *Node) verifyMember(ctx context.Context, id string, index uint64) (*pb.AuditResponse, error) {
 	if id == n.id {
-		return n.audit(ctx, index)
+		return n.verifyState(ctx, index)
 	}
 	peer, err := n.cluster.Peer(id)
 	if err != nil {
@@ -65,7 +65,7 @@ func (n *Node) auditMember(ctx context.Context, id string, index uint64) (*pb.Au
 	return report, fromPeer(err)
 }
 
-func (n *Node) audit(ctx context.Context, index uint64) (*pb.AuditResponse, error) {
+func (n *Node) verifyState(ctx context.Context, index uint64) (*pb.AuditResponse, error) {
 	latest, err := n.awaitView(ctx, index)
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func (n *Node) audit(ctx context.Context, index uint64) (*pb.AuditResponse, erro
 	}
 	defer view.Release()
 	defer n.readers.Begin("verify", n.name, "the state is being verified", n.Now())()
-	report, err := audit.Run(ctx, view)
+	report, err := verify.Run(ctx, view)
 	if err != nil {
 		return nil, err
 	}

@@ -97,6 +97,8 @@ var demands = []struct {
 	{"Release", onA, admin, false},
 	{"HoldMatching", onC + `, "name": "m", "filter": {"json": "{\"never\": 1}"}`, admin, false},
 	{"ReleaseMatter", onC + `, "name": "m"`, admin, false},
+	{"Erase", onC + `, "key": "eg=="`, admin, false},
+	{"AwaitErasure", onC, admin, false},
 	{"DropCollection", onC, admin, false},
 
 	{"Status", "", reader, true},
@@ -111,6 +113,8 @@ var demands = []struct {
 	{"TransferLead", `"name": "n1"`, admin, true},
 	{"CreateToken", `"role": "ROLE_READ", "collections": ["c"]`, admin, true},
 	{"ListTokens", "", admin, true},
+	{"ReadAuditLog", "", admin, true},
+	{"ReadAuditLog", `"collection": "c"`, admin, false},
 	{"RevokeToken", `"id": "nobody"`, admin, true},
 	{"ResumeTokens", `"all": true`, admin, true},
 }

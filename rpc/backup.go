@@ -13,6 +13,9 @@ import (
 
 func (s service) Backup(_ *lapsev1.BackupRequest, stream lapsev1.LapseService_BackupServer) error {
 	return streamFrozen(s, stream, access.Admin(""), func(ctx context.Context, view *state.View, answer func(*lapsev1.BackupResponse) error) error {
+		if err := s.node.RecordBackup(ctx, view); err != nil {
+			return err
+		}
 		header, copied := s.header(view.Clock()), uint64(0)
 		send := func(data []byte, last bool) error {
 			// The message is sent by another goroutine, after the caller has reused data.

@@ -43,20 +43,20 @@ func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1
 }
 
 func (s service) Verify(ctx context.Context, _ *lapsev1.VerifyRequest) (*lapsev1.VerifyResponse, error) {
-	index, audits, err := s.node.Verify(ctx)
+	index, found, err := s.node.Verify(ctx)
 	if err != nil {
 		return nil, s.fail(err)
 	}
 	answer := &lapsev1.VerifyResponse{Header: s.header(s.node.Now()), Index: index}
-	for _, a := range audits {
-		audit := &lapsev1.Audit{Member: a.Member}
+	for _, a := range found {
+		member := &lapsev1.Audit{Member: a.Member}
 		if a.Err != nil {
-			audit.Error = errcode.Encode(a.Err).Message
+			member.Error = errcode.Encode(a.Err).Message
 		} else {
-			audit.Hash, audit.Problems = hex.EncodeToString(a.Report.Hash), a.Report.Problems
-			audit.Records, audit.Deadlines = a.Report.Records, a.Report.Deadlines
+			member.Hash, member.Problems = hex.EncodeToString(a.Report.Hash), a.Report.Problems
+			member.Records, member.Deadlines = a.Report.Records, a.Report.Deadlines
 		}
-		answer.Audits = append(answer.Audits, audit)
+		answer.Audits = append(answer.Audits, member)
 	}
 	return answer, nil
 }

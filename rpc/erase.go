@@ -29,7 +29,7 @@ func (s service) Erase(ctx context.Context, req *lapsev1.EraseRequest) (*lapsev1
 	if err != nil {
 		return nil, s.fail(err)
 	}
-	step, err := s.node.Erase(ctx, id, selection, where)
+	step, err := s.node.Erase(ctx, node.EraseRequest{ID: id, Selection: selection, Filter: where, Reason: req.Reason, Continues: req.Continues})
 	if err != nil {
 		return nil, s.fail(err)
 	}

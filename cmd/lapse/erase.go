@@ -15,7 +15,7 @@ import (
 
 func eraseCommand() *cobra.Command {
 	s := newSession("erase COLL KEY", "Remove a record and its history from every file of every member",
-		`  lapse erase users ada
+		`  lapse erase users ada --reason 'request 4711'
   lapse erase sessions --where '{"user": "ada"}'`)
 	s.Long = s.Short + `.
 It removes the descendants too, takes the keys and bodies out of the feeds and the
@@ -24,6 +24,7 @@ expired already. It exits 1 if it had to leave a held record, and is safe to rep
 	s.timeout = 15 * time.Minute
 	var where string
 	s.Flags().Var(filterValue(&where), "where", "erase every document that matches this filter; give no KEY")
+	reason := s.Flags().String("reason", "", "say why in the audit log, which keeps this `TEXT`; do not name the person")
 	yes := s.Flags().Bool("yes", false, "do not ask at a terminal before erasing by an empty filter")
 	s.Args = func(command *cobra.Command, args []string) error {
 		if !s.Flags().Changed("where") {
@@ -37,14 +38,14 @@ expired already. It exits 1 if it had to leave a held record, and is safe to rep
 	return s.connected(func(ctx context.Context, args []string) error {
 		collection := s.db.Collection(args[0])
 		if len(args) == 2 {
-			return s.receipt(collection.Erase(ctx, args[1]))
+			return s.receipt(collection.Erase(ctx, args[1], client.Reason(*reason)))
 		}
 		if filter, err := document.FromJSON([]byte(where)); err == nil && setsNoCondition(filter) && !*yes {
 			if err := s.confirmRemoval(ctx, collection, "erase every document of"); err != nil {
 				return err
 			}
 		}
-		return s.receipt(collection.EraseWhere(ctx, where))
+		return s.receipt(collection.EraseWhere(ctx, where, client.Reason(*reason)))
 	})
 }
 

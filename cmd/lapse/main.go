@@ -104,7 +104,7 @@ Exit status: 0 done, 1 not found or a condition failed, 2 bad usage or input,
 	group("Feed", watchCommand(), whyCommand(), consumerCommand())
 	group("Expiry", policyCommand(), holdCommand(), releaseCommand(), rescueCommand())
 	group("Moving data", importCommand(), exportCommand())
-	group("Security", certCommand(), tokenCommand(), dataKeyCommand())
+	group("Security", certCommand(), tokenCommand(), auditCommand(), dataKeyCommand())
 	group("Cluster", serveCommand(), statusCommand(), memberCommand(), verifyCommand(), clockCommand(), healthCommand())
 	group("Backup", backupCommand(), restoreCommand(), recoverCommand())
 	root.AddCommand(versionCommand())

@@ -31,7 +31,7 @@ against its records. Exits 1 on a difference, and 3 if a member could not be exa
 	})
 }
 
-type auditJSON struct {
+type verifiedJSON struct {
 	Name      string   `json:"name"`
 	Error     string   `json:"error,omitempty"`
 	Hash      string   `json:"hash,omitempty"`
@@ -42,9 +42,9 @@ type auditJSON struct {
 
 func (p *printer) verification(v client.Verification) {
 	ok := v.Complete() && !v.Differs()
-	audits, rows := []auditJSON{}, [][]string{{"MEMBER", "RECORDS", "DEADLINES", "HASH"}}
+	members, rows := []verifiedJSON{}, [][]string{{"MEMBER", "RECORDS", "DEADLINES", "HASH"}}
 	for _, a := range v.Audits {
-		audits = append(audits, auditJSON{a.Member, a.Error, a.Hash, a.Records, a.Deadlines, append([]string{}, a.Problems...)})
+		members = append(members, verifiedJSON{a.Member, a.Error, a.Hash, a.Records, a.Deadlines, append([]string{}, a.Problems...)})
 		if a.Error == "" {
 			rows = append(rows, []string{a.Member, itoa(a.Records), itoa(a.Deadlines), a.Hash})
 		} else {
@@ -53,10 +53,10 @@ func (p *printer) verification(v client.Verification) {
 	}
 	if p.json {
 		p.object(struct {
-			OK      bool        `json:"ok"`
-			Index   uint64      `json:"index"`
-			Members []auditJSON `json:"members"`
-		}{ok, v.Index, audits})
+			OK      bool           `json:"ok"`
+			Index   uint64         `json:"index"`
+			Members []verifiedJSON `json:"members"`
+		}{ok, v.Index, members})
 		return
 	}
 	p.table(rows)

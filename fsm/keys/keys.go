@@ -19,6 +19,7 @@ const (
 	FeedSpace           = 'f' // name's length, name, last revision: pb.Chunk
 	IndexSpace          = 'i' // collection id, index id, ordered values, key: the key's length, as a varint
 	LinkSpace           = 'k' // collection id, the parent's collection id and created revision, key: nothing
+	AuditSpace          = 'l' // see audit.go; from format 2
 	NewImageSpace       = 'n' // like FeedSpace: pb.Bodies, with the new images; from format 2
 	TokenSpace          = 'o' // id: pb.Token
 	ReceiptReplySpace   = 'p' // period, the token's length, token, slot: pb.StoredReceipt; from format 2
@@ -58,7 +59,7 @@ func WellFormed(key []byte) bool {
 		return len(key) > 2 && len(key) > 2+int(key[1])
 	case IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace:
 		return len(key) > 8
-	case OldImageSpace, CollectionSpace, FeedSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:
+	case AuditSpace, OldImageSpace, CollectionSpace, FeedSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:
 		return true
 	}
 	return false

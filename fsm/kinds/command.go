@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/access"
@@ -24,6 +25,8 @@ type Command struct {
 	// ReplyClass returns the class of the command's reply, if that is small. The result is nil if the command has yet
 	// to be executed.
 	ReplyClass func(*pb.Command, *pb.Result) ReplyClass
+	// Audit returns what the audit log records of a command that has succeeded, without the actor and the time.
+	Audit func(*pb.Command, *pb.Result) []auditlog.Action
 
 	// Undoable is set if the command can still be undone after it has succeeded, when there proves to be no room for
 	// its reply. For any other command, the room is checked before it is executed.
@@ -33,6 +36,9 @@ type Command struct {
 	// ChangesNothing is set if the command leaves the state as it is. Any member may then send it to the leader, which
 	// neither validates it nor checks the disks for it, and may send it again if its outcome is unknown.
 	ChangesNothing bool
+	// OnlyAudits is set if the command changes nothing but the audit log, and that only once. The leader does not check
+	// the disks for it, since that log is bounded, and it may be sent again if its outcome is unknown.
+	OnlyAudits bool
 }
 
 // DiskUse says how a command uses the disk. Package estimate turns it into a number of bytes.
@@ -70,11 +76,13 @@ var commands = map[reflect.Type]*Command{
 		validate: validateWrite, needs: nothingMore,
 		operations: func(c *pb.Command) []*pb.Operation { return c.GetWrite().GetOperations() },
 		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: writeReplyClass, Undoable: true,
+		Audit: auditOperations,
 	},
 	reflect.TypeFor[*pb.Command_Import](): {
 		validate: validateImport, needs: nothingMore,
 		operations: func(c *pb.Command) []*pb.Operation { return c.GetImport().GetRows() },
 		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: always(SmallReply),
+		Audit: auditOperations,
 	},
 	reflect.TypeFor[*pb.Command_DeleteMatching](): {
 		validate: func(c *pb.Command) error { return validate.DeleteMatching(c.GetDeleteMatching()) },
@@ -83,21 +91,25 @@ var commands = map[reflect.Type]*Command{
 		},
 		operations: matchingDeletes,
 		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: deleteMatchingReplyClass, Undoable: true,
+		Audit: notAudited,
 	},
 	reflect.TypeFor[*pb.Command_Erase](): {
 		validate: func(c *pb.Command) error { return validate.Erase(c.GetErase()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetErase().GetCollection()) }, operations: none,
 		Disk: disk(DiskUse{Class: diskspace.Removal}), ReplyClass: always(AdministrativeReply), Undoable: true,
+		Audit: auditErase,
 	},
 	reflect.TypeFor[*pb.Command_Redact](): {
 		validate: func(c *pb.Command) error { return validate.Redact(c.GetRedact()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetRedact().GetCollection()) }, operations: none,
 		Disk: disk(DiskUse{Class: diskspace.Removal, WalksRecords: true}), ReplyClass: always(AdministrativeReply), Alone: true,
+		Audit: auditRedact,
 	},
 	reflect.TypeFor[*pb.Command_Rescue](): {
 		validate: func(c *pb.Command) error { return validate.Rescue(c.GetRescue()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetRescue().GetCollection()) }, operations: none,
 		Disk: disk(DiskUse{Class: diskspace.Update, WalksRecords: true}), ReplyClass: always(AdministrativeReply),
+		Audit: auditRescue,
 	},
 
 	// Commands on a collection.
@@ -105,41 +117,49 @@ var commands = map[reflect.Type]*Command{
 		validate: func(c *pb.Command) error { return validate.Settings(c.GetSetCollection()) },
 		needs:    setCollectionNeeds, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetSetCollection().GetName()) }, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditSettings),
 	},
 	reflect.TypeFor[*pb.Command_Define](): {
 		validate: func(c *pb.Command) error { return validate.Define(c.GetDefine()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetDefine().GetCollection()) }, operations: none,
 		Disk: defineDisk, ReplyClass: always(AdministrativeReply),
+		Audit: auditDefine,
 	},
 	reflect.TypeFor[*pb.Command_DropCollection](): {
 		validate: func(c *pb.Command) error { return validate.Collection(c.GetDropCollection().GetName()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetDropCollection().GetName()) }, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetDropCollection().GetName()) }, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditDrop),
 	},
 	reflect.TypeFor[*pb.Command_ChangePolicy](): {
 		validate: func(c *pb.Command) error { return validate.PolicyChange(c.GetChangePolicy()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetChangePolicy().GetCollection()) }, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetChangePolicy().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditPolicy),
 	},
 	reflect.TypeFor[*pb.Command_HoldMatching](): {
 		validate: func(c *pb.Command) error { return validate.HoldMatching(c.GetHoldMatching()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetHoldMatching().GetCollection()) }, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetHoldMatching().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditHoldMatching),
 	},
 	reflect.TypeFor[*pb.Command_ReleaseMatter](): {
 		validate: func(c *pb.Command) error { return validate.ReleaseMatter(c.GetReleaseMatter()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetReleaseMatter().GetCollection()) }, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetReleaseMatter().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditReleaseMatter),
 	},
 	reflect.TypeFor[*pb.Command_CreateIndex](): {
 		validate: func(c *pb.Command) error { return validate.Index(c.GetCreateIndex()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetCreateIndex().GetCollection()) }, operations: none,
 		Disk: disk(DiskUse{Class: diskspace.NewData, WalksRecords: true}), ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditCreateIndex),
 	},
 	reflect.TypeFor[*pb.Command_DropIndex](): {
 		validate: func(c *pb.Command) error { return validate.Collection(c.GetDropIndex().GetCollection()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetDropIndex().GetCollection()) }, operations: none,
 		Disk: func(c *pb.Command) DiskUse { return settingsOf(c.GetDropIndex().GetCollection()) }, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditDropIndex),
 	},
 
 	// Commands on a feed.
@@ -147,40 +167,52 @@ var commands = map[reflect.Type]*Command{
 		validate: func(c *pb.Command) error { return validate.ConsumerChange(c.GetChangeConsumer()) },
 		needs:    consumerNeeds, operations: none,
 		Disk: consumerDisk, ReplyClass: consumerReplyClass,
+		Audit: auditConsumer,
 	},
 	reflect.TypeFor[*pb.Command_RenewChangeStream](): {
 		validate: func(c *pb.Command) error { return validate.Collection(c.GetRenewChangeStream()) },
 		needs:    func(c *pb.Command) []access.Need { return []access.Need{access.Read(c.GetRenewChangeStream())} }, operations: none,
 		Disk: disk(storesCommand), ReplyClass: always(SmallReply),
+		Audit: notAudited,
 	},
 
 	// Commands on tokens.
 	reflect.TypeFor[*pb.Command_CreateToken](): {
 		validate: func(c *pb.Command) error { return validate.Token(c.GetCreateToken()) }, needs: clusterAdmin, operations: none,
 		Disk: disk(storesCommand), ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditCreateToken),
 	},
 	reflect.TypeFor[*pb.Command_RevokeToken](): {
 		validate: alwaysValid[*pb.Command], needs: clusterAdmin, operations: none,
 		Disk: disk(DiskUse{Class: diskspace.Removal}), ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditRevokeToken),
 	},
 	reflect.TypeFor[*pb.Command_ResumeToken](): {
 		validate: alwaysValid[*pb.Command], needs: clusterAdmin, operations: none,
 		Disk: disk(storesCommand), ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditResumeToken),
+	},
+
+	// A member proposes this for an action that is not a command. That includes the changes behind a SetStanding.
+	reflect.TypeFor[*pb.Command_AuditNote](): {
+		validate: func(c *pb.Command) error { return validate.AuditNote(c.GetAuditNote()) }, needs: clusterAdmin, operations: none,
+		Disk: disk(DiskUse{Class: diskspace.Removal, StoresCommand: true}), ReplyClass: always(AdministrativeReply), OnlyAudits: true,
+		Audit: auditNote,
 	},
 
 	// Commands that only members propose.
-	reflect.TypeFor[*pb.Command_Sweep]():         internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal})}),
-	reflect.TypeFor[*pb.Command_SetStanding]():   internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal})}),
-	reflect.TypeFor[*pb.Command_TrimFeed]():      internal(Command{Disk: disk(storesCommand)}),
-	reflect.TypeFor[*pb.Command_ReleaseImages](): internal(Command{Disk: disk(storesCommand)}),
-	reflect.TypeFor[*pb.Command_ResetClock]():    internal(Command{Disk: disk(storesCommand), Alone: true}),
-	reflect.TypeFor[*pb.Command_RaiseFormat]():   internal(Command{Disk: disk(storesCommand), Alone: true}),
-	reflect.TypeFor[*pb.Command_Tick]():          internal(Command{Disk: disk(storesCommand), ChangesNothing: true}),
-	reflect.TypeFor[*pb.Command_Pin]():           internal(Command{Disk: disk(storesCommand), ChangesNothing: true}),
+	reflect.TypeFor[*pb.Command_Sweep]():         internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_SetStanding]():   internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_TrimFeed]():      internal(Command{Disk: disk(storesCommand), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_ReleaseImages](): internal(Command{Disk: disk(storesCommand), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_ResetClock]():    internal(Command{Disk: disk(storesCommand), Alone: true, Audit: auditResetClock}),
+	reflect.TypeFor[*pb.Command_RaiseFormat]():   internal(Command{Disk: disk(storesCommand), Alone: true, Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_Tick]():          internal(Command{Disk: disk(storesCommand), ChangesNothing: true, Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_Pin]():           internal(Command{Disk: disk(storesCommand), ChangesNothing: true, Audit: notAudited}),
 }
 
 // noCommand is the row of a command that has no kind.
-var noCommand = internal(Command{Disk: disk(storesCommand)})
+var noCommand = internal(Command{Disk: disk(storesCommand), Audit: notAudited})
 
 // OfCommand returns the row for a command's kind. The row must not be changed.
 func OfCommand(command *pb.Command) *Command {

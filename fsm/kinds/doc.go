@@ -1,6 +1,7 @@
 // Package kinds holds what is true of each kind of command and of each kind of operation, apart from what applying
-// it does: how it is validated, what access it needs, which records it names, what it costs on disk, and what class
-// its reply has. Code elsewhere reads these facts from here, and keeps no lists of kinds of its own.
+// it does: how it is validated, what access it needs, which records it names, what it costs on disk, what class
+// its reply has, and what the audit log records of it.
+// Code elsewhere reads these facts from here, and keeps no lists of kinds of its own.
 //
 // There are two tables: commands, in command.go, and operations, in operation.go. An operation is one element of a
 // write or of an import. To add a kind:
@@ -10,6 +11,6 @@
 //  3. Add its case to txn.execute or recordOp.apply in package fsm. TestEveryKindIsApplied fails until there is one.
 //  4. Use it in fsm/testdata/golden/scenario. TestGoldenLogs fails until a golden log has it.
 //
-// Apply reads Command.ReplyClass, Command.Undoable and Operation.Effect, so every replica must agree on those. A
-// change to one of them for an existing kind needs a new format.
+// Apply reads Command.ReplyClass, Command.Undoable, Command.Audit and Operation.Effect, so every replica must agree on
+// those. A change to one of them for an existing kind needs a new format.
 package kinds

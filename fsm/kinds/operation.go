@@ -20,6 +20,8 @@ type Operation struct {
 	role pb.Role
 	// validate checks the part of the operation that is special to its kind.
 	validate func(*pb.Operation) error
+	// audit returns the entries of the audit log for an operation that has succeeded.
+	audit func(*pb.Operation) []*pb.AuditEntry
 	// needsRecord is set if the operation makes no sense without a live record, so that its condition may not require
 	// that there is none.
 	needsRecord bool
@@ -62,11 +64,13 @@ var operations = map[reflect.Type]*Operation{
 		Target: RecordByKey, Effect: ReplacesBody, role: pb.Role_ROLE_WRITE,
 		PayloadBytes: func(op *pb.Operation) int { return len(op.GetPut().GetBody()) },
 		validate:     func(op *pb.Operation) error { return validate.Body(op.GetPut()) },
+		audit:        auditImportedHolds,
 	},
 	reflect.TypeFor[*pb.Operation_Add](): {
 		Target: NewRecord, Effect: ReplacesBody, role: pb.Role_ROLE_WRITE,
 		PayloadBytes: func(op *pb.Operation) int { return len(op.GetAdd().GetBody()) },
 		validate:     func(op *pb.Operation) error { return validate.Body(op.GetAdd()) },
+		audit:        noEntries,
 	},
 	reflect.TypeFor[*pb.Operation_Patch](): {
 		Target: RecordByKey, Effect: EditsBody, role: pb.Role_ROLE_WRITE, needsRecord: true,
@@ -74,36 +78,43 @@ var operations = map[reflect.Type]*Operation{
 		validate: func(op *pb.Operation) error {
 			return validate.Body(&pb.Put{Body: op.GetPatch().GetMerge(), Document: true})
 		},
+		audit: noEntries,
 	},
 	reflect.TypeFor[*pb.Operation_Increment](): {
 		Target: RecordByKey, Effect: EditsBody, role: pb.Role_ROLE_WRITE,
 		PayloadBytes: func(op *pb.Operation) int { return len(op.GetIncrement().GetField()) },
 		validate:     func(op *pb.Operation) error { return validate.Increment(op.GetIncrement()) },
+		audit:        noEntries,
 	},
 	reflect.TypeFor[*pb.Operation_Touch](): {
 		Target: RecordByKey, Effect: KeepsBody, role: pb.Role_ROLE_WRITE, needsRecord: true, PayloadBytes: noPayload,
 		validate: func(op *pb.Operation) error { return validate.Touch(op.GetTouch(), op.Expiry) },
+		audit:    noEntries,
 	},
 	reflect.TypeFor[*pb.Operation_Hold](): {
 		Target: RecordByKey, Effect: KeepsBody, role: pb.Role_ROLE_ADMIN, needsRecord: true,
 		PayloadBytes: func(op *pb.Operation) int { return len(op.GetHold().GetName()) + len(op.GetHold().GetReason()) },
 		validate:     func(op *pb.Operation) error { return validate.Hold(op.GetHold()) },
+		audit:        auditHold,
 	},
 	reflect.TypeFor[*pb.Operation_Delete](): {
 		Target: RecordByKey, Effect: Removes, role: pb.Role_ROLE_WRITE, needsRecord: true, PayloadBytes: noPayload, validate: alwaysValid[*pb.Operation],
+		audit: noEntries,
 	},
 	reflect.TypeFor[*pb.Operation_Check](): {
 		Target: RecordByKey, Effect: NoChange, role: pb.Role_ROLE_READ, PayloadBytes: noPayload, validate: alwaysValid[*pb.Operation],
+		audit: noEntries,
 	},
 	reflect.TypeFor[*pb.Operation_Acknowledge](): {
 		Target: Consumer, Effect: NoChange, role: pb.Role_ROLE_WRITE, PayloadBytes: noPayload,
 		validate: func(op *pb.Operation) error { return validate.Acknowledge(op.Collection, op.GetAcknowledge()) },
+		audit:    noEntries,
 	},
 }
 
 // noOperation is the row of an operation that has no kind.
 var noOperation = &Operation{
-	Target: RecordByKey, Effect: NoChange, role: pb.Role_ROLE_WRITE, PayloadBytes: noPayload,
+	Target: RecordByKey, Effect: NoChange, role: pb.Role_ROLE_WRITE, PayloadBytes: noPayload, audit: noEntries,
 	validate: func(*pb.Operation) error { return errors.New("the operation names nothing to do") },
 }
 

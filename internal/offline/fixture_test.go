@@ -220,7 +220,7 @@ func holdsTheFixture(t *testing.T, dir, fixture string, reseeded bool) (cluster 
 			t.Errorf("it holds:\n%s\nand %s held:\n%s", got, fixture, want)
 		}
 		if v := must(db.Verify(t.Context())); v.Differs() || !v.Complete() {
-			t.Errorf("the audit found %+v", v)
+			t.Errorf("verify found %+v", v)
 		}
 		status := must(db.Status(t.Context()))
 		if cluster = status.ClusterID; status.Format != pb.MaxFormat {

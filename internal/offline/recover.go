@@ -136,7 +136,7 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 	if r.LastRevision, _, err = s.describeState(); err != nil {
 		return r, err
 	}
-	if err := s.machine.Reseed(fsm.Reseed{Now: now}); err != nil {
+	if err := s.machine.Reseed(fsm.Reseed{Now: now, Recovery: true}); err != nil {
 		return r, err
 	}
 	if r.Revision, r.SuspendedTokens, err = s.describeState(); err != nil {

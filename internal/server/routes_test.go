@@ -65,6 +65,8 @@ var demands = []demand{
 	console("SetRule", client.RoleAdmin, ruleOfC),
 	console("Pause", client.RoleAdmin, ofC),
 	console("Resume", client.RoleAdmin, ofC),
+	console("ReadAuditLog", client.RoleAdmin, ofC),
+	{"POST /console/calls/ReadAuditLog", "{}", client.RoleAdmin, false},
 }
 
 func TestEveryRouteRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {

@@ -76,6 +76,13 @@ const (
 	// TokenName is the longest name of a token, in bytes.
 	TokenName = 128
 
+	// AuditBytes and AuditEntries bound the audit log. Every replica keeps to them, so a change needs a new log format.
+	AuditBytes, AuditEntries = 16 << 20, 65_536
+	// AuditDetail is the longest description in an entry of that log, in bytes. A longer one is cut.
+	AuditDetail = 512
+	// EraseReason is the longest reason for an erase, in bytes.
+	EraseReason = HoldReason
+
 	// BatchOperations is the most operations in an atomic batch.
 	BatchOperations = 1000
 	// BatchBytes bounds the keys, bodies and filters that a batch sends, and

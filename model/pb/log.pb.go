@@ -291,6 +291,7 @@ type Command struct {
 	//	*Command_Redact
 	//	*Command_HoldMatching
 	//	*Command_ReleaseMatter
+	//	*Command_AuditNote
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The id of the stored token that the command was sent with. The token must still be valid when the
 	// command is applied.
@@ -590,6 +591,15 @@ func (x *Command) GetReleaseMatter() *ReleaseMatter {
 	return nil
 }
 
+func (x *Command) GetAuditNote() *AuditNote {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_AuditNote); ok {
+			return x.AuditNote
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetToken() string {
 	if x != nil {
 		return x.Token
@@ -727,6 +737,10 @@ type Command_ReleaseMatter struct {
 	ReleaseMatter *ReleaseMatter `protobuf:"bytes,31,opt,name=release_matter,json=releaseMatter,proto3,oneof"`
 }
 
+type Command_AuditNote struct {
+	AuditNote *AuditNote `protobuf:"bytes,40,opt,name=audit_note,json=auditNote,proto3,oneof"`
+}
+
 func (*Command_Write) isCommand_Kind() {}
 
 func (*Command_SetCollection) isCommand_Kind() {}
@@ -780,6 +794,8 @@ func (*Command_Redact) isCommand_Kind() {}
 func (*Command_HoldMatching) isCommand_Kind() {}
 
 func (*Command_ReleaseMatter) isCommand_Kind() {}
+
+func (*Command_AuditNote) isCommand_Kind() {}
 
 // Receipt is the id of a request that came through the MongoDB or the DynamoDB door, and the reply that the door
 // has prepared. If the command succeeds, the reply is stored, and any later command with the same id gets it.
@@ -2318,7 +2334,13 @@ type Erase struct {
 	Collection string          `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
 	Records    []*Erase_Record `protobuf:"bytes,2,rep,name=records,proto3" json:"records,omitempty"`
 	// The filter, as BSON.
-	Filter        []byte `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	Filter []byte `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	// The rest is only for the audit log. held counts the protected records that the proposer has left out.
+	Reason string `protobuf:"bytes,40,opt,name=reason,proto3" json:"reason,omitempty"`
+	Held   uint64 `protobuf:"varint,41,opt,name=held,proto3" json:"held,omitempty"`
+	// Whether steps of the erase have come before this one, and whether none needs to follow it.
+	Continues     bool `protobuf:"varint,42,opt,name=continues,proto3" json:"continues,omitempty"`
+	Last          bool `protobuf:"varint,43,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2374,6 +2396,113 @@ func (x *Erase) GetFilter() []byte {
 	return nil
 }
 
+func (x *Erase) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Erase) GetHeld() uint64 {
+	if x != nil {
+		return x.Held
+	}
+	return 0
+}
+
+func (x *Erase) GetContinues() bool {
+	if x != nil {
+		return x.Continues
+	}
+	return false
+}
+
+func (x *Erase) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
+}
+
+// AuditNote adds an entry to the audit log, for an action that is not a command.
+type AuditNote struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unless this is 0, a note is ignored if one of the latest notes had the same id.
+	Id uint64 `protobuf:"fixed64,1,opt,name=id,proto3" json:"id,omitempty"`
+	// These are as in AuditEntry.
+	Action        string `protobuf:"bytes,2,opt,name=action,proto3" json:"action,omitempty"`
+	Name          string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	Detail        string `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	BySystem      bool   `protobuf:"varint,5,opt,name=by_system,json=bySystem,proto3" json:"by_system,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditNote) Reset() {
+	*x = AuditNote{}
+	mi := &file_model_pb_log_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditNote) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditNote) ProtoMessage() {}
+
+func (x *AuditNote) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditNote.ProtoReflect.Descriptor instead.
+func (*AuditNote) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *AuditNote) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *AuditNote) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *AuditNote) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *AuditNote) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+func (x *AuditNote) GetBySystem() bool {
+	if x != nil {
+		return x.BySystem
+	}
+	return false
+}
+
 // Redact takes keys and bodies out of the events of a feed, or out of stored replies. It names neither a key nor a
 // body itself. It must be alone in its entry.
 type Redact struct {
@@ -2384,14 +2513,16 @@ type Redact struct {
 	Feed   string   `protobuf:"bytes,2,opt,name=feed,proto3" json:"feed,omitempty"`
 	Events []uint64 `protobuf:"varint,3,rep,packed,name=events,proto3" json:"events,omitempty"`
 	// A command has replies only if it has no events.
-	Replies       []*Redact_Reply `protobuf:"bytes,4,rep,name=replies,proto3" json:"replies,omitempty"`
+	Replies []*Redact_Reply `protobuf:"bytes,4,rep,name=replies,proto3" json:"replies,omitempty"`
+	// Erase.reason.
+	Reason        string `protobuf:"bytes,40,opt,name=reason,proto3" json:"reason,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Redact) Reset() {
 	*x = Redact{}
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2534,7 @@ func (x *Redact) String() string {
 func (*Redact) ProtoMessage() {}
 
 func (x *Redact) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2547,7 @@ func (x *Redact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact.ProtoReflect.Descriptor instead.
 func (*Redact) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Redact) GetCollection() string {
@@ -2447,6 +2578,13 @@ func (x *Redact) GetReplies() []*Redact_Reply {
 	return nil
 }
 
+func (x *Redact) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 type CreateIndex struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Collection    string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -2457,7 +2595,7 @@ type CreateIndex struct {
 
 func (x *CreateIndex) Reset() {
 	*x = CreateIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2469,7 +2607,7 @@ func (x *CreateIndex) String() string {
 func (*CreateIndex) ProtoMessage() {}
 
 func (x *CreateIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2482,7 +2620,7 @@ func (x *CreateIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIndex.ProtoReflect.Descriptor instead.
 func (*CreateIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *CreateIndex) GetCollection() string {
@@ -2509,7 +2647,7 @@ type DropIndex struct {
 
 func (x *DropIndex) Reset() {
 	*x = DropIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2521,7 +2659,7 @@ func (x *DropIndex) String() string {
 func (*DropIndex) ProtoMessage() {}
 
 func (x *DropIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2534,7 +2672,7 @@ func (x *DropIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropIndex.ProtoReflect.Descriptor instead.
 func (*DropIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *DropIndex) GetCollection() string {
@@ -2567,7 +2705,7 @@ type ChangeConsumer struct {
 
 func (x *ChangeConsumer) Reset() {
 	*x = ChangeConsumer{}
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2579,7 +2717,7 @@ func (x *ChangeConsumer) String() string {
 func (*ChangeConsumer) ProtoMessage() {}
 
 func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2592,7 +2730,7 @@ func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ChangeConsumer) GetCollection() string {
@@ -2688,7 +2826,7 @@ type SetCollection struct {
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2700,7 +2838,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2713,7 +2851,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *SetCollection) GetName() string {
@@ -2787,7 +2925,7 @@ type ChangePolicy struct {
 
 func (x *ChangePolicy) Reset() {
 	*x = ChangePolicy{}
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2799,7 +2937,7 @@ func (x *ChangePolicy) String() string {
 func (*ChangePolicy) ProtoMessage() {}
 
 func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2812,7 +2950,7 @@ func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
 func (*ChangePolicy) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ChangePolicy) GetCollection() string {
@@ -2895,7 +3033,7 @@ type Rescue struct {
 
 func (x *Rescue) Reset() {
 	*x = Rescue{}
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2907,7 +3045,7 @@ func (x *Rescue) String() string {
 func (*Rescue) ProtoMessage() {}
 
 func (x *Rescue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2920,7 +3058,7 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
 func (*Rescue) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Rescue) GetCollection() string {
@@ -2960,7 +3098,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2972,7 +3110,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2985,7 +3123,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *DropCollection) GetName() string {
@@ -3004,7 +3142,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3016,7 +3154,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3029,7 +3167,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
 }
 
 // Sweep is one round of the sweeper. It removes each candidate that is still at the revision named, and is due.
@@ -3042,7 +3180,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3054,7 +3192,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3067,7 +3205,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -3090,7 +3228,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3102,7 +3240,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3115,7 +3253,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -3152,7 +3290,7 @@ type ReleaseImages struct {
 
 func (x *ReleaseImages) Reset() {
 	*x = ReleaseImages{}
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3164,7 +3302,7 @@ func (x *ReleaseImages) String() string {
 func (*ReleaseImages) ProtoMessage() {}
 
 func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3177,7 +3315,7 @@ func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseImages.ProtoReflect.Descriptor instead.
 func (*ReleaseImages) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ReleaseImages) GetCollection() string {
@@ -3204,7 +3342,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3216,7 +3354,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3229,7 +3367,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -3248,7 +3386,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3260,7 +3398,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3273,7 +3411,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
 }
 
 // RaiseFormat raises the cluster's format. It must be alone in its entry, which
@@ -3287,7 +3425,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3299,7 +3437,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3312,7 +3450,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *RaiseFormat) GetTo() uint32 {
@@ -3333,7 +3471,7 @@ type Erase_Record struct {
 
 func (x *Erase_Record) Reset() {
 	*x = Erase_Record{}
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3345,7 +3483,7 @@ func (x *Erase_Record) String() string {
 func (*Erase_Record) ProtoMessage() {}
 
 func (x *Erase_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3387,7 +3525,7 @@ type Redact_Reply struct {
 
 func (x *Redact_Reply) Reset() {
 	*x = Redact_Reply{}
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3399,7 +3537,7 @@ func (x *Redact_Reply) String() string {
 func (*Redact_Reply) ProtoMessage() {}
 
 func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3412,7 +3550,7 @@ func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact_Reply.ProtoReflect.Descriptor instead.
 func (*Redact_Reply) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *Redact_Reply) GetKey() []byte {
@@ -3442,7 +3580,7 @@ type ChangeConsumer_Claim struct {
 
 func (x *ChangeConsumer_Claim) Reset() {
 	*x = ChangeConsumer_Claim{}
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3454,7 +3592,7 @@ func (x *ChangeConsumer_Claim) String() string {
 func (*ChangeConsumer_Claim) ProtoMessage() {}
 
 func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3467,7 +3605,7 @@ func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer_Claim.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer_Claim) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{28, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{29, 0}
 }
 
 func (x *ChangeConsumer_Claim) GetHolder() []byte {
@@ -3515,7 +3653,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_model_pb_log_proto_msgTypes[43]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3527,7 +3665,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[43]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3540,7 +3678,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -3572,7 +3710,7 @@ type Sweep_Batch struct {
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_model_pb_log_proto_msgTypes[44]
+	mi := &file_model_pb_log_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3584,7 +3722,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[44]
+	mi := &file_model_pb_log_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3597,7 +3735,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34, 1}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -3649,7 +3787,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
 	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
 	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
-	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\x8f\x0e\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xd1\x0e\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -3682,7 +3820,9 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05erase\x18\x1c \x01(\v2\x15.lapse.internal.EraseB\x04\xc8\xdd(\x02H\x00R\x05erase\x126\n" +
 	"\x06redact\x18\x1d \x01(\v2\x16.lapse.internal.RedactB\x04\xc8\xdd(\x02H\x00R\x06redact\x12I\n" +
 	"\rhold_matching\x18\x1e \x01(\v2\x1c.lapse.internal.HoldMatchingB\x04\xc8\xdd(\x02H\x00R\fholdMatching\x12L\n" +
-	"\x0erelease_matter\x18\x1f \x01(\v2\x1d.lapse.internal.ReleaseMatterB\x04\xc8\xdd(\x02H\x00R\rreleaseMatter\x12\x14\n" +
+	"\x0erelease_matter\x18\x1f \x01(\v2\x1d.lapse.internal.ReleaseMatterB\x04\xc8\xdd(\x02H\x00R\rreleaseMatter\x12@\n" +
+	"\n" +
+	"audit_note\x18( \x01(\v2\x19.lapse.internal.AuditNoteB\x04\xc8\xdd(\x02H\x00R\tauditNote\x12\x14\n" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x121\n" +
 	"\areceipt\x18\x16 \x01(\v2\x17.lapse.internal.ReceiptR\areceipt\x12-\n" +
 	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guardsB\x06\n" +
@@ -3821,24 +3961,35 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\fR\x04keys\x12\x16\n" +
-	"\x06filter\x18\x03 \x01(\fR\x06filter\"\xca\x01\n" +
+	"\x06filter\x18\x03 \x01(\fR\x06filter\"\xc0\x02\n" +
 	"\x05Erase\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x126\n" +
 	"\arecords\x18\x02 \x03(\v2\x1c.lapse.internal.Erase.RecordR\arecords\x12\x16\n" +
-	"\x06filter\x18\x03 \x01(\fR\x06filter\x1aQ\n" +
+	"\x06filter\x18\x03 \x01(\fR\x06filter\x12\x1c\n" +
+	"\x06reason\x18( \x01(\tB\x04\xc8\xdd(\x02R\x06reason\x12\x18\n" +
+	"\x04held\x18) \x01(\x04B\x04\xc8\xdd(\x02R\x04held\x12\"\n" +
+	"\tcontinues\x18* \x01(\bB\x04\xc8\xdd(\x02R\tcontinues\x12\x18\n" +
+	"\x04last\x18+ \x01(\bB\x04\xc8\xdd(\x02R\x04last\x1aQ\n" +
 	"\x06Record\x12(\n" +
 	"\x04name\x18\x01 \x01(\v2\x14.lapse.internal.NameR\x04name\x12\x1d\n" +
 	"\n" +
-	"must_match\x18\x02 \x01(\bR\tmustMatch\"\xc6\x01\n" +
+	"must_match\x18\x02 \x01(\bR\tmustMatch\"|\n" +
+	"\tAuditNote\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x06R\x02id\x12\x16\n" +
+	"\x06action\x18\x02 \x01(\tR\x06action\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06detail\x18\x04 \x01(\tR\x06detail\x12\x1b\n" +
+	"\tby_system\x18\x05 \x01(\bR\bbySystem\"\xe4\x01\n" +
 	"\x06Redact\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x12\n" +
 	"\x04feed\x18\x02 \x01(\tR\x04feed\x12\x16\n" +
 	"\x06events\x18\x03 \x03(\x04R\x06events\x126\n" +
-	"\areplies\x18\x04 \x03(\v2\x1c.lapse.internal.Redact.ReplyR\areplies\x1a8\n" +
+	"\areplies\x18\x04 \x03(\v2\x1c.lapse.internal.Redact.ReplyR\areplies\x12\x1c\n" +
+	"\x06reason\x18( \x01(\tB\x04\xc8\xdd(\x02R\x06reason\x1a8\n" +
 	"\x05Reply\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12\x1d\n" +
 	"\n" +
@@ -3948,7 +4099,7 @@ func file_model_pb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_model_pb_log_proto_goTypes = []any{
 	(Import_Conflict)(0),         // 0: lapse.internal.Import.Conflict
 	(*Entry)(nil),                // 1: lapse.internal.Entry
@@ -3976,105 +4127,107 @@ var file_model_pb_log_proto_goTypes = []any{
 	(*Import)(nil),               // 23: lapse.internal.Import
 	(*DeleteMatching)(nil),       // 24: lapse.internal.DeleteMatching
 	(*Erase)(nil),                // 25: lapse.internal.Erase
-	(*Redact)(nil),               // 26: lapse.internal.Redact
-	(*CreateIndex)(nil),          // 27: lapse.internal.CreateIndex
-	(*DropIndex)(nil),            // 28: lapse.internal.DropIndex
-	(*ChangeConsumer)(nil),       // 29: lapse.internal.ChangeConsumer
-	(*SetCollection)(nil),        // 30: lapse.internal.SetCollection
-	(*ChangePolicy)(nil),         // 31: lapse.internal.ChangePolicy
-	(*Rescue)(nil),               // 32: lapse.internal.Rescue
-	(*DropCollection)(nil),       // 33: lapse.internal.DropCollection
-	(*Tick)(nil),                 // 34: lapse.internal.Tick
-	(*Sweep)(nil),                // 35: lapse.internal.Sweep
-	(*TrimFeed)(nil),             // 36: lapse.internal.TrimFeed
-	(*ReleaseImages)(nil),        // 37: lapse.internal.ReleaseImages
-	(*ResetClock)(nil),           // 38: lapse.internal.ResetClock
-	(*Pin)(nil),                  // 39: lapse.internal.Pin
-	(*RaiseFormat)(nil),          // 40: lapse.internal.RaiseFormat
-	(*Erase_Record)(nil),         // 41: lapse.internal.Erase.Record
-	(*Redact_Reply)(nil),         // 42: lapse.internal.Redact.Reply
-	(*ChangeConsumer_Claim)(nil), // 43: lapse.internal.ChangeConsumer.Claim
-	(*Sweep_Candidate)(nil),      // 44: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),          // 45: lapse.internal.Sweep.Batch
-	(*Standing)(nil),             // 46: lapse.internal.Standing
-	(*Token)(nil),                // 47: lapse.internal.Token
-	(*IndexDefinition)(nil),      // 48: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 49: lapse.internal.Rule
-	(Feed)(0),                    // 50: lapse.internal.Feed
-	(*Schema)(nil),               // 51: lapse.internal.Schema
-	(ImageReader)(0),             // 52: lapse.internal.ImageReader
-	(*Images)(nil),               // 53: lapse.internal.Images
-	(*Name)(nil),                 // 54: lapse.internal.Name
-	(*LegalHold)(nil),            // 55: lapse.internal.LegalHold
+	(*AuditNote)(nil),            // 26: lapse.internal.AuditNote
+	(*Redact)(nil),               // 27: lapse.internal.Redact
+	(*CreateIndex)(nil),          // 28: lapse.internal.CreateIndex
+	(*DropIndex)(nil),            // 29: lapse.internal.DropIndex
+	(*ChangeConsumer)(nil),       // 30: lapse.internal.ChangeConsumer
+	(*SetCollection)(nil),        // 31: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),         // 32: lapse.internal.ChangePolicy
+	(*Rescue)(nil),               // 33: lapse.internal.Rescue
+	(*DropCollection)(nil),       // 34: lapse.internal.DropCollection
+	(*Tick)(nil),                 // 35: lapse.internal.Tick
+	(*Sweep)(nil),                // 36: lapse.internal.Sweep
+	(*TrimFeed)(nil),             // 37: lapse.internal.TrimFeed
+	(*ReleaseImages)(nil),        // 38: lapse.internal.ReleaseImages
+	(*ResetClock)(nil),           // 39: lapse.internal.ResetClock
+	(*Pin)(nil),                  // 40: lapse.internal.Pin
+	(*RaiseFormat)(nil),          // 41: lapse.internal.RaiseFormat
+	(*Erase_Record)(nil),         // 42: lapse.internal.Erase.Record
+	(*Redact_Reply)(nil),         // 43: lapse.internal.Redact.Reply
+	(*ChangeConsumer_Claim)(nil), // 44: lapse.internal.ChangeConsumer.Claim
+	(*Sweep_Candidate)(nil),      // 45: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),          // 46: lapse.internal.Sweep.Batch
+	(*Standing)(nil),             // 47: lapse.internal.Standing
+	(*Token)(nil),                // 48: lapse.internal.Token
+	(*IndexDefinition)(nil),      // 49: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 50: lapse.internal.Rule
+	(Feed)(0),                    // 51: lapse.internal.Feed
+	(*Schema)(nil),               // 52: lapse.internal.Schema
+	(ImageReader)(0),             // 53: lapse.internal.ImageReader
+	(*Images)(nil),               // 54: lapse.internal.Images
+	(*Name)(nil),                 // 55: lapse.internal.Name
+	(*LegalHold)(nil),            // 56: lapse.internal.LegalHold
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
 	2,  // 1: lapse.internal.Entry.reply_room:type_name -> lapse.internal.ReplyRoom
 	7,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
 	8,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	30, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	33, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	34, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	35, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	36, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	38, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	39, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	31, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
-	32, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
-	27, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
-	28, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
+	31, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	34, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	35, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	36, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	37, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	39, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	40, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	32, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	33, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	28, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
+	29, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
 	24, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
 	23, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
-	46, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
-	29, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
-	47, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
+	47, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
+	30, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
+	48, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
 	6,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
-	40, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
-	37, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
+	41, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
+	38, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
 	25, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
-	26, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
+	27, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
 	19, // 25: lapse.internal.Command.hold_matching:type_name -> lapse.internal.HoldMatching
 	20, // 26: lapse.internal.Command.release_matter:type_name -> lapse.internal.ReleaseMatter
-	4,  // 27: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
-	5,  // 28: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	48, // 29: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	49, // 30: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	50, // 31: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	51, // 32: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	52, // 33: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	53, // 34: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	9,  // 35: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	10, // 36: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	11, // 37: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	12, // 38: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	12, // 39: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	13, // 40: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	14, // 41: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	15, // 42: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	16, // 43: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	17, // 44: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	18, // 45: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	21, // 46: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	54, // 47: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	22, // 48: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	55, // 49: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
-	9,  // 50: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 51: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	41, // 52: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
-	42, // 53: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
-	48, // 54: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	43, // 55: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	50, // 56: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	53, // 57: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	49, // 58: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	45, // 59: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	54, // 60: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
-	44, // 61: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	62, // [62:62] is the sub-list for method output_type
-	62, // [62:62] is the sub-list for method input_type
-	62, // [62:62] is the sub-list for extension type_name
-	62, // [62:62] is the sub-list for extension extendee
-	0,  // [0:62] is the sub-list for field type_name
+	26, // 27: lapse.internal.Command.audit_note:type_name -> lapse.internal.AuditNote
+	4,  // 28: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
+	5,  // 29: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	49, // 30: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	50, // 31: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	51, // 32: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	52, // 33: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	53, // 34: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	54, // 35: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	9,  // 36: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	10, // 37: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	11, // 38: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	12, // 39: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	12, // 40: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	13, // 41: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	14, // 42: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	15, // 43: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	16, // 44: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	17, // 45: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	18, // 46: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	21, // 47: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	55, // 48: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	22, // 49: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	56, // 50: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
+	9,  // 51: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 52: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	42, // 53: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	43, // 54: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	49, // 55: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	44, // 56: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	51, // 57: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	54, // 58: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	50, // 59: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	46, // 60: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	55, // 61: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	45, // 62: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }
@@ -4112,6 +4265,7 @@ func file_model_pb_log_proto_init() {
 		(*Command_Redact)(nil),
 		(*Command_HoldMatching)(nil),
 		(*Command_ReleaseMatter)(nil),
+		(*Command_AuditNote)(nil),
 	}
 	file_model_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[6].OneofWrappers = []any{}
@@ -4134,13 +4288,13 @@ func file_model_pb_log_proto_init() {
 	}
 	file_model_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[21].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[28].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[29].OneofWrappers = []any{
 		(*ChangeConsumer_Claim_)(nil),
 		(*ChangeConsumer_Seek)(nil),
 		(*ChangeConsumer_Remove)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[29].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[30].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[30].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[31].OneofWrappers = []any{
 		(*ChangePolicy_Set)(nil),
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
@@ -4151,7 +4305,7 @@ func file_model_pb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_log_proto_rawDesc), len(file_model_pb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   45,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

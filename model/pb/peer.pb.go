@@ -428,6 +428,7 @@ type MemberChange struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Kind          MemberChange_Kind      `protobuf:"varint,1,opt,name=kind,proto3,enum=lapse.internal.MemberChange_Kind" json:"kind,omitempty"`
 	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Requester     *Requester             `protobuf:"bytes,40,opt,name=requester,proto3" json:"requester,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +477,68 @@ func (x *MemberChange) GetName() string {
 	return ""
 }
 
+func (x *MemberChange) GetRequester() *Requester {
+	if x != nil {
+		return x.Requester
+	}
+	return nil
+}
+
+// Requester tells the leader who has asked for an action, for the audit log.
+type Requester struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As Command.token.
+	Token string `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	// The AuditNote.id of every attempt at the request.
+	NoteId        uint64 `protobuf:"fixed64,2,opt,name=note_id,json=noteId,proto3" json:"note_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Requester) Reset() {
+	*x = Requester{}
+	mi := &file_model_pb_peer_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Requester) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Requester) ProtoMessage() {}
+
+func (x *Requester) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Requester.ProtoReflect.Descriptor instead.
+func (*Requester) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Requester) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *Requester) GetNoteId() uint64 {
+	if x != nil {
+		return x.NoteId
+	}
+	return 0
+}
+
 type MemberChanged struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -484,7 +547,7 @@ type MemberChanged struct {
 
 func (x *MemberChanged) Reset() {
 	*x = MemberChanged{}
-	mi := &file_model_pb_peer_proto_msgTypes[6]
+	mi := &file_model_pb_peer_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +559,7 @@ func (x *MemberChanged) String() string {
 func (*MemberChanged) ProtoMessage() {}
 
 func (x *MemberChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[6]
+	mi := &file_model_pb_peer_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,18 +572,19 @@ func (x *MemberChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberChanged.ProtoReflect.Descriptor instead.
 func (*MemberChanged) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{6}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{7}
 }
 
 type LowerClockRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Requester     *Requester             `protobuf:"bytes,40,opt,name=requester,proto3" json:"requester,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LowerClockRequest) Reset() {
 	*x = LowerClockRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[7]
+	mi := &file_model_pb_peer_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -532,7 +596,7 @@ func (x *LowerClockRequest) String() string {
 func (*LowerClockRequest) ProtoMessage() {}
 
 func (x *LowerClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[7]
+	mi := &file_model_pb_peer_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -545,18 +609,26 @@ func (x *LowerClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LowerClockRequest.ProtoReflect.Descriptor instead.
 func (*LowerClockRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{7}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *LowerClockRequest) GetRequester() *Requester {
+	if x != nil {
+		return x.Requester
+	}
+	return nil
 }
 
 type AcceptClockRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
+	Requester     *Requester             `protobuf:"bytes,40,opt,name=requester,proto3" json:"requester,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AcceptClockRequest) Reset() {
 	*x = AcceptClockRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[8]
+	mi := &file_model_pb_peer_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -568,7 +640,7 @@ func (x *AcceptClockRequest) String() string {
 func (*AcceptClockRequest) ProtoMessage() {}
 
 func (x *AcceptClockRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[8]
+	mi := &file_model_pb_peer_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -581,7 +653,14 @@ func (x *AcceptClockRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptClockRequest.ProtoReflect.Descriptor instead.
 func (*AcceptClockRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{8}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *AcceptClockRequest) GetRequester() *Requester {
+	if x != nil {
+		return x.Requester
+	}
+	return nil
 }
 
 type AcceptClockResponse struct {
@@ -594,7 +673,7 @@ type AcceptClockResponse struct {
 
 func (x *AcceptClockResponse) Reset() {
 	*x = AcceptClockResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[9]
+	mi := &file_model_pb_peer_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +685,7 @@ func (x *AcceptClockResponse) String() string {
 func (*AcceptClockResponse) ProtoMessage() {}
 
 func (x *AcceptClockResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[9]
+	mi := &file_model_pb_peer_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +698,7 @@ func (x *AcceptClockResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptClockResponse.ProtoReflect.Descriptor instead.
 func (*AcceptClockResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{9}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AcceptClockResponse) GetStep() int64 {
@@ -637,7 +716,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[10]
+	mi := &file_model_pb_peer_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +728,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[10]
+	mi := &file_model_pb_peer_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +741,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{10}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{11}
 }
 
 type ProbeResponse struct {
@@ -684,7 +763,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[11]
+	mi := &file_model_pb_peer_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -696,7 +775,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[11]
+	mi := &file_model_pb_peer_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -709,7 +788,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{11}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ProbeResponse) GetTerm() uint64 {
@@ -784,7 +863,7 @@ type SpaceRequest struct {
 
 func (x *SpaceRequest) Reset() {
 	*x = SpaceRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[12]
+	mi := &file_model_pb_peer_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -796,7 +875,7 @@ func (x *SpaceRequest) String() string {
 func (*SpaceRequest) ProtoMessage() {}
 
 func (x *SpaceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[12]
+	mi := &file_model_pb_peer_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -809,7 +888,7 @@ func (x *SpaceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpaceRequest.ProtoReflect.Descriptor instead.
 func (*SpaceRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{12}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *SpaceRequest) GetWithUsage() bool {
@@ -846,7 +925,7 @@ type SpaceResponse struct {
 
 func (x *SpaceResponse) Reset() {
 	*x = SpaceResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[13]
+	mi := &file_model_pb_peer_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -858,7 +937,7 @@ func (x *SpaceResponse) String() string {
 func (*SpaceResponse) ProtoMessage() {}
 
 func (x *SpaceResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[13]
+	mi := &file_model_pb_peer_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -871,7 +950,7 @@ func (x *SpaceResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpaceResponse.ProtoReflect.Descriptor instead.
 func (*SpaceResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{13}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SpaceResponse) GetSize() uint64 {
@@ -961,7 +1040,7 @@ type ErasureRequest struct {
 
 func (x *ErasureRequest) Reset() {
 	*x = ErasureRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[14]
+	mi := &file_model_pb_peer_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -973,7 +1052,7 @@ func (x *ErasureRequest) String() string {
 func (*ErasureRequest) ProtoMessage() {}
 
 func (x *ErasureRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[14]
+	mi := &file_model_pb_peer_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -986,7 +1065,7 @@ func (x *ErasureRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErasureRequest.ProtoReflect.Descriptor instead.
 func (*ErasureRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{14}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ErasureRequest) GetHurryIndex() uint64 {
@@ -1019,7 +1098,7 @@ type ErasureReport struct {
 
 func (x *ErasureReport) Reset() {
 	*x = ErasureReport{}
-	mi := &file_model_pb_peer_proto_msgTypes[15]
+	mi := &file_model_pb_peer_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1110,7 @@ func (x *ErasureReport) String() string {
 func (*ErasureReport) ProtoMessage() {}
 
 func (x *ErasureReport) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[15]
+	mi := &file_model_pb_peer_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1123,7 @@ func (x *ErasureReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErasureReport.ProtoReflect.Descriptor instead.
 func (*ErasureReport) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{15}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ErasureReport) GetThrough() int64 {
@@ -1110,7 +1189,7 @@ type Retention struct {
 
 func (x *Retention) Reset() {
 	*x = Retention{}
-	mi := &file_model_pb_peer_proto_msgTypes[16]
+	mi := &file_model_pb_peer_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1122,7 +1201,7 @@ func (x *Retention) String() string {
 func (*Retention) ProtoMessage() {}
 
 func (x *Retention) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[16]
+	mi := &file_model_pb_peer_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1135,7 +1214,7 @@ func (x *Retention) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Retention.ProtoReflect.Descriptor instead.
 func (*Retention) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{16}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Retention) GetKind() string {
@@ -1176,7 +1255,7 @@ type AuditRequest struct {
 
 func (x *AuditRequest) Reset() {
 	*x = AuditRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[17]
+	mi := &file_model_pb_peer_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1188,7 +1267,7 @@ func (x *AuditRequest) String() string {
 func (*AuditRequest) ProtoMessage() {}
 
 func (x *AuditRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[17]
+	mi := &file_model_pb_peer_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1201,7 +1280,7 @@ func (x *AuditRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditRequest.ProtoReflect.Descriptor instead.
 func (*AuditRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{17}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AuditRequest) GetIndex() uint64 {
@@ -1223,7 +1302,7 @@ type AuditResponse struct {
 
 func (x *AuditResponse) Reset() {
 	*x = AuditResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[18]
+	mi := &file_model_pb_peer_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1235,7 +1314,7 @@ func (x *AuditResponse) String() string {
 func (*AuditResponse) ProtoMessage() {}
 
 func (x *AuditResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[18]
+	mi := &file_model_pb_peer_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1248,7 +1327,7 @@ func (x *AuditResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditResponse.ProtoReflect.Descriptor instead.
 func (*AuditResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{18}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *AuditResponse) GetHash() []byte {
@@ -1291,7 +1370,7 @@ type InstallRequest struct {
 
 func (x *InstallRequest) Reset() {
 	*x = InstallRequest{}
-	mi := &file_model_pb_peer_proto_msgTypes[19]
+	mi := &file_model_pb_peer_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1303,7 +1382,7 @@ func (x *InstallRequest) String() string {
 func (*InstallRequest) ProtoMessage() {}
 
 func (x *InstallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[19]
+	mi := &file_model_pb_peer_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1316,7 +1395,7 @@ func (x *InstallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallRequest.ProtoReflect.Descriptor instead.
 func (*InstallRequest) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{19}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *InstallRequest) GetData() []byte {
@@ -1341,7 +1420,7 @@ type InstallResponse struct {
 
 func (x *InstallResponse) Reset() {
 	*x = InstallResponse{}
-	mi := &file_model_pb_peer_proto_msgTypes[20]
+	mi := &file_model_pb_peer_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1353,7 +1432,7 @@ func (x *InstallResponse) String() string {
 func (*InstallResponse) ProtoMessage() {}
 
 func (x *InstallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[20]
+	mi := &file_model_pb_peer_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1366,7 +1445,7 @@ func (x *InstallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallResponse.ProtoReflect.Descriptor instead.
 func (*InstallResponse) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{21}
 }
 
 type SpaceResponse_Usage struct {
@@ -1385,7 +1464,7 @@ type SpaceResponse_Usage struct {
 
 func (x *SpaceResponse_Usage) Reset() {
 	*x = SpaceResponse_Usage{}
-	mi := &file_model_pb_peer_proto_msgTypes[21]
+	mi := &file_model_pb_peer_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1397,7 +1476,7 @@ func (x *SpaceResponse_Usage) String() string {
 func (*SpaceResponse_Usage) ProtoMessage() {}
 
 func (x *SpaceResponse_Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[21]
+	mi := &file_model_pb_peer_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1410,7 +1489,7 @@ func (x *SpaceResponse_Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SpaceResponse_Usage.ProtoReflect.Descriptor instead.
 func (*SpaceResponse_Usage) Descriptor() ([]byte, []int) {
-	return file_model_pb_peer_proto_rawDescGZIP(), []int{13, 0}
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{14, 0}
 }
 
 func (x *SpaceResponse_Usage) GetRecords() uint64 {
@@ -1497,19 +1576,25 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\x13VERDICT_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10VERDICT_ADMITTED\x10\x01\x12\x13\n" +
 	"\x0fVERDICT_PENDING\x10\x02\x12\x13\n" +
-	"\x0fVERDICT_REMOVED\x10\x03\"\xbb\x01\n" +
+	"\x0fVERDICT_REMOVED\x10\x03\"\xf4\x01\n" +
 	"\fMemberChange\x125\n" +
 	"\x04kind\x18\x01 \x01(\x0e2!.lapse.internal.MemberChange.KindR\x04kind\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"`\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x127\n" +
+	"\trequester\x18( \x01(\v2\x19.lapse.internal.RequesterR\trequester\"`\n" +
 	"\x04Kind\x12\x14\n" +
 	"\x10KIND_UNSPECIFIED\x10\x00\x12\f\n" +
 	"\bKIND_ADD\x10\x01\x12\x0f\n" +
 	"\vKIND_REMOVE\x10\x02\x12\x10\n" +
 	"\fKIND_PROMOTE\x10\x03\x12\x11\n" +
-	"\rKIND_TRANSFER\x10\x04\"\x0f\n" +
-	"\rMemberChanged\"\x13\n" +
-	"\x11LowerClockRequest\"\x14\n" +
-	"\x12AcceptClockRequest\")\n" +
+	"\rKIND_TRANSFER\x10\x04\":\n" +
+	"\tRequester\x12\x14\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\x12\x17\n" +
+	"\anote_id\x18\x02 \x01(\x06R\x06noteId\"\x0f\n" +
+	"\rMemberChanged\"L\n" +
+	"\x11LowerClockRequest\x127\n" +
+	"\trequester\x18( \x01(\v2\x19.lapse.internal.RequesterR\trequester\"M\n" +
+	"\x12AcceptClockRequest\x127\n" +
+	"\trequester\x18( \x01(\v2\x19.lapse.internal.RequesterR\trequester\")\n" +
 	"\x13AcceptClockResponse\x12\x12\n" +
 	"\x04step\x18\x01 \x01(\x03R\x04step\"\x0e\n" +
 	"\fProbeRequest\"\xaf\x02\n" +
@@ -1610,7 +1695,7 @@ func file_model_pb_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_model_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_model_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_model_pb_peer_proto_goTypes = []any{
 	(JoinResponse_Verdict)(0),   // 0: lapse.internal.JoinResponse.Verdict
 	(MemberChange_Kind)(0),      // 1: lapse.internal.MemberChange.Kind
@@ -1620,59 +1705,63 @@ var file_model_pb_peer_proto_goTypes = []any{
 	(*Release)(nil),             // 5: lapse.internal.Release
 	(*JoinResponse)(nil),        // 6: lapse.internal.JoinResponse
 	(*MemberChange)(nil),        // 7: lapse.internal.MemberChange
-	(*MemberChanged)(nil),       // 8: lapse.internal.MemberChanged
-	(*LowerClockRequest)(nil),   // 9: lapse.internal.LowerClockRequest
-	(*AcceptClockRequest)(nil),  // 10: lapse.internal.AcceptClockRequest
-	(*AcceptClockResponse)(nil), // 11: lapse.internal.AcceptClockResponse
-	(*ProbeRequest)(nil),        // 12: lapse.internal.ProbeRequest
-	(*ProbeResponse)(nil),       // 13: lapse.internal.ProbeResponse
-	(*SpaceRequest)(nil),        // 14: lapse.internal.SpaceRequest
-	(*SpaceResponse)(nil),       // 15: lapse.internal.SpaceResponse
-	(*ErasureRequest)(nil),      // 16: lapse.internal.ErasureRequest
-	(*ErasureReport)(nil),       // 17: lapse.internal.ErasureReport
-	(*Retention)(nil),           // 18: lapse.internal.Retention
-	(*AuditRequest)(nil),        // 19: lapse.internal.AuditRequest
-	(*AuditResponse)(nil),       // 20: lapse.internal.AuditResponse
-	(*InstallRequest)(nil),      // 21: lapse.internal.InstallRequest
-	(*InstallResponse)(nil),     // 22: lapse.internal.InstallResponse
-	(*SpaceResponse_Usage)(nil), // 23: lapse.internal.SpaceResponse.Usage
-	(*Command)(nil),             // 24: lapse.internal.Command
-	(*Result)(nil),              // 25: lapse.internal.Result
+	(*Requester)(nil),           // 8: lapse.internal.Requester
+	(*MemberChanged)(nil),       // 9: lapse.internal.MemberChanged
+	(*LowerClockRequest)(nil),   // 10: lapse.internal.LowerClockRequest
+	(*AcceptClockRequest)(nil),  // 11: lapse.internal.AcceptClockRequest
+	(*AcceptClockResponse)(nil), // 12: lapse.internal.AcceptClockResponse
+	(*ProbeRequest)(nil),        // 13: lapse.internal.ProbeRequest
+	(*ProbeResponse)(nil),       // 14: lapse.internal.ProbeResponse
+	(*SpaceRequest)(nil),        // 15: lapse.internal.SpaceRequest
+	(*SpaceResponse)(nil),       // 16: lapse.internal.SpaceResponse
+	(*ErasureRequest)(nil),      // 17: lapse.internal.ErasureRequest
+	(*ErasureReport)(nil),       // 18: lapse.internal.ErasureReport
+	(*Retention)(nil),           // 19: lapse.internal.Retention
+	(*AuditRequest)(nil),        // 20: lapse.internal.AuditRequest
+	(*AuditResponse)(nil),       // 21: lapse.internal.AuditResponse
+	(*InstallRequest)(nil),      // 22: lapse.internal.InstallRequest
+	(*InstallResponse)(nil),     // 23: lapse.internal.InstallResponse
+	(*SpaceResponse_Usage)(nil), // 24: lapse.internal.SpaceResponse.Usage
+	(*Command)(nil),             // 25: lapse.internal.Command
+	(*Result)(nil),              // 26: lapse.internal.Result
 }
 var file_model_pb_peer_proto_depIdxs = []int32{
 	5,  // 0: lapse.internal.JoinRequest.release:type_name -> lapse.internal.Release
 	0,  // 1: lapse.internal.JoinResponse.verdict:type_name -> lapse.internal.JoinResponse.Verdict
 	1,  // 2: lapse.internal.MemberChange.kind:type_name -> lapse.internal.MemberChange.Kind
-	5,  // 3: lapse.internal.ProbeResponse.release:type_name -> lapse.internal.Release
-	23, // 4: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
-	18, // 5: lapse.internal.ErasureReport.readers:type_name -> lapse.internal.Retention
-	24, // 6: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
-	2,  // 7: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
-	4,  // 8: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
-	7,  // 9: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
-	9,  // 10: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
-	10, // 11: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
-	12, // 12: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
-	14, // 13: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
-	16, // 14: lapse.internal.Peer.Erasure:input_type -> lapse.internal.ErasureRequest
-	19, // 15: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
-	21, // 16: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
-	25, // 17: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
-	3,  // 18: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
-	6,  // 19: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
-	8,  // 20: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
-	25, // 21: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
-	11, // 22: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
-	13, // 23: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
-	15, // 24: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
-	17, // 25: lapse.internal.Peer.Erasure:output_type -> lapse.internal.ErasureReport
-	20, // 26: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
-	22, // 27: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
-	17, // [17:28] is the sub-list for method output_type
-	6,  // [6:17] is the sub-list for method input_type
-	6,  // [6:6] is the sub-list for extension type_name
-	6,  // [6:6] is the sub-list for extension extendee
-	0,  // [0:6] is the sub-list for field type_name
+	8,  // 3: lapse.internal.MemberChange.requester:type_name -> lapse.internal.Requester
+	8,  // 4: lapse.internal.LowerClockRequest.requester:type_name -> lapse.internal.Requester
+	8,  // 5: lapse.internal.AcceptClockRequest.requester:type_name -> lapse.internal.Requester
+	5,  // 6: lapse.internal.ProbeResponse.release:type_name -> lapse.internal.Release
+	24, // 7: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
+	19, // 8: lapse.internal.ErasureReport.readers:type_name -> lapse.internal.Retention
+	25, // 9: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
+	2,  // 10: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
+	4,  // 11: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
+	7,  // 12: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
+	10, // 13: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
+	11, // 14: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
+	13, // 15: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
+	15, // 16: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
+	17, // 17: lapse.internal.Peer.Erasure:input_type -> lapse.internal.ErasureRequest
+	20, // 18: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
+	22, // 19: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
+	26, // 20: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
+	3,  // 21: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
+	6,  // 22: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
+	9,  // 23: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
+	26, // 24: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
+	12, // 25: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
+	14, // 26: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
+	16, // 27: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
+	18, // 28: lapse.internal.Peer.Erasure:output_type -> lapse.internal.ErasureReport
+	21, // 29: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
+	23, // 30: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
+	20, // [20:31] is the sub-list for method output_type
+	9,  // [9:20] is the sub-list for method input_type
+	9,  // [9:9] is the sub-list for extension type_name
+	9,  // [9:9] is the sub-list for extension extendee
+	0,  // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_peer_proto_init() }
@@ -1682,14 +1771,14 @@ func file_model_pb_peer_proto_init() {
 	}
 	file_model_pb_log_proto_init()
 	file_model_pb_state_proto_init()
-	file_model_pb_peer_proto_msgTypes[13].OneofWrappers = []any{}
+	file_model_pb_peer_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_peer_proto_rawDesc), len(file_model_pb_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -612,8 +612,10 @@ type Meta struct {
 	PlainReceiptsUntil int64 `protobuf:"varint,24,opt,name=plain_receipts_until,json=plainReceiptsUntil,proto3" json:"plain_receipts_until,omitempty"`
 	// The time by which every stored reply that may hold a record's body will have been evicted.
 	ReplyBodiesUntil int64 `protobuf:"varint,25,opt,name=reply_bodies_until,json=replyBodiesUntil,proto3" json:"reply_bodies_until,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// When the audit log must report the erases and rescues that are in progress; 0 if there are none.
+	AuditDue      int64 `protobuf:"varint,40,opt,name=audit_due,json=auditDue,proto3" json:"audit_due,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -796,6 +798,13 @@ func (x *Meta) GetPlainReceiptsUntil() int64 {
 func (x *Meta) GetReplyBodiesUntil() int64 {
 	if x != nil {
 		return x.ReplyBodiesUntil
+	}
+	return 0
+}
+
+func (x *Meta) GetAuditDue() int64 {
+	if x != nil {
+		return x.AuditDue
 	}
 	return 0
 }
@@ -4679,7 +4688,7 @@ var File_model_pb_state_proto protoreflect.FileDescriptor
 
 const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\"\xc6\x06\n" +
+	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\"\xe9\x06\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1a\n" +
@@ -4705,7 +4714,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\rlowered_total\x18\x16 \x01(\x03B\x04\xc8\xdd(\x02R\floweredTotal\x128\n" +
 	"\aevicted\x18\x17 \x03(\v2\x18.lapse.internal.IntervalB\x04\xc8\xdd(\x02R\aevicted\x126\n" +
 	"\x14plain_receipts_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\x12plainReceiptsUntil\x122\n" +
-	"\x12reply_bodies_until\x18\x19 \x01(\x03B\x04\xc8\xdd(\x02R\x10replyBodiesUntil\"F\n" +
+	"\x12reply_bodies_until\x18\x19 \x01(\x03B\x04\xc8\xdd(\x02R\x10replyBodiesUntil\x12!\n" +
+	"\taudit_due\x18( \x01(\x03B\x04\xc8\xdd(\x02R\bauditDue\"F\n" +
 	"\bLowering\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\x03R\x02by\x12\x1a\n" +

@@ -230,8 +230,12 @@ type EraseRequest struct {
 	//
 	//	*EraseRequest_Key
 	//	*EraseRequest_Filter
-	Selection     isEraseRequest_Selection `protobuf_oneof:"selection"`
-	Cursor        []byte                   `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	Selection isEraseRequest_Selection `protobuf_oneof:"selection"`
+	Cursor    []byte                   `protobuf:"bytes,5,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// Why, for the audit log: up to 1024 bytes, the same in every step. It is kept, so it should not name the person.
+	Reason string `protobuf:"bytes,6,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Set this in every step but the first, so that a step which finds nothing left to do adds no entry to that log.
+	Continues     bool `protobuf:"varint,7,opt,name=continues,proto3" json:"continues,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -310,6 +314,20 @@ func (x *EraseRequest) GetCursor() []byte {
 		return x.Cursor
 	}
 	return nil
+}
+
+func (x *EraseRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *EraseRequest) GetContinues() bool {
+	if x != nil {
+		return x.Continues
+	}
+	return false
 }
 
 type isEraseRequest_Selection interface {
@@ -570,7 +588,7 @@ const file_rpc_lapsev1_erasure_proto_rawDesc = "" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x120\n" +
 	"\x05since\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x12 \n" +
-	"\vdescription\x18\x04 \x01(\tR\vdescription\"\xc9\x01\n" +
+	"\vdescription\x18\x04 \x01(\tR\vdescription\"\xff\x01\n" +
 	"\fEraseRequest\x122\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x12\x1e\n" +
@@ -579,7 +597,9 @@ const file_rpc_lapsev1_erasure_proto_rawDesc = "" +
 	"collection\x12\x12\n" +
 	"\x03key\x18\x03 \x01(\fH\x00R\x03key\x12,\n" +
 	"\x06filter\x18\x04 \x01(\v2\x12.lapse.v1.DocumentH\x00R\x06filter\x12\x16\n" +
-	"\x06cursor\x18\x05 \x01(\fR\x06cursorB\v\n" +
+	"\x06cursor\x18\x05 \x01(\fR\x06cursor\x12\x16\n" +
+	"\x06reason\x18\x06 \x01(\tR\x06reason\x12\x1c\n" +
+	"\tcontinues\x18\a \x01(\bR\tcontinuesB\v\n" +
 	"\tselection\"\x97\x02\n" +
 	"\rEraseResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x16\n" +

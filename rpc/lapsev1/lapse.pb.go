@@ -24,7 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\x99\x1e\n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xe8\x1e\n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -84,7 +84,8 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
 	"ListTokens\x12\x1b.lapse.v1.ListTokensRequest\x1a\x1c.lapse.v1.ListTokensResponse\x12J\n" +
 	"\vRevokeToken\x12\x1c.lapse.v1.RevokeTokenRequest\x1a\x1d.lapse.v1.RevokeTokenResponse\x12M\n" +
-	"\fResumeTokens\x12\x1d.lapse.v1.ResumeTokensRequest\x1a\x1e.lapse.v1.ResumeTokensResponseB,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
+	"\fResumeTokens\x12\x1d.lapse.v1.ResumeTokensRequest\x1a\x1e.lapse.v1.ResumeTokensResponse\x12M\n" +
+	"\fReadAuditLog\x12\x1d.lapse.v1.ReadAuditLogRequest\x1a\x1e.lapse.v1.ReadAuditLogResponseB,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
 
 var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*GetRequest)(nil),              // 0: lapse.v1.GetRequest
@@ -143,62 +144,64 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*ListTokensRequest)(nil),       // 53: lapse.v1.ListTokensRequest
 	(*RevokeTokenRequest)(nil),      // 54: lapse.v1.RevokeTokenRequest
 	(*ResumeTokensRequest)(nil),     // 55: lapse.v1.ResumeTokensRequest
-	(*GetResponse)(nil),             // 56: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 57: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 58: lapse.v1.CountResponse
-	(*ExplainResponse)(nil),         // 59: lapse.v1.ExplainResponse
-	(*ExportResponse)(nil),          // 60: lapse.v1.ExportResponse
-	(*PutResponse)(nil),             // 61: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 62: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 63: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 64: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 65: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 66: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 67: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 68: lapse.v1.BatchResponse
-	(*BundleResponse)(nil),          // 69: lapse.v1.BundleResponse
-	(*DeleteMatchingResponse)(nil),  // 70: lapse.v1.DeleteMatchingResponse
-	(*EraseResponse)(nil),           // 71: lapse.v1.EraseResponse
-	(*AwaitErasureResponse)(nil),    // 72: lapse.v1.AwaitErasureResponse
-	(*ImportResponse)(nil),          // 73: lapse.v1.ImportResponse
-	(*WatchResponse)(nil),           // 74: lapse.v1.WatchResponse
-	(*WhyResponse)(nil),             // 75: lapse.v1.WhyResponse
-	(*ClaimConsumerResponse)(nil),   // 76: lapse.v1.ClaimConsumerResponse
-	(*ListConsumersResponse)(nil),   // 77: lapse.v1.ListConsumersResponse
-	(*SeekConsumerResponse)(nil),    // 78: lapse.v1.SeekConsumerResponse
-	(*RemoveConsumerResponse)(nil),  // 79: lapse.v1.RemoveConsumerResponse
-	(*ListCollectionsResponse)(nil), // 80: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 81: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 82: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 83: lapse.v1.DropCollectionResponse
-	(*CreateIndexResponse)(nil),     // 84: lapse.v1.CreateIndexResponse
-	(*ListIndexesResponse)(nil),     // 85: lapse.v1.ListIndexesResponse
-	(*DropIndexResponse)(nil),       // 86: lapse.v1.DropIndexResponse
-	(*SetRuleResponse)(nil),         // 87: lapse.v1.SetRuleResponse
-	(*ClearRulesResponse)(nil),      // 88: lapse.v1.ClearRulesResponse
-	(*PreviewRuleResponse)(nil),     // 89: lapse.v1.PreviewRuleResponse
-	(*PauseResponse)(nil),           // 90: lapse.v1.PauseResponse
-	(*ResumeResponse)(nil),          // 91: lapse.v1.ResumeResponse
-	(*RescueResponse)(nil),          // 92: lapse.v1.RescueResponse
-	(*HoldResponse)(nil),            // 93: lapse.v1.HoldResponse
-	(*ReleaseResponse)(nil),         // 94: lapse.v1.ReleaseResponse
-	(*HoldMatchingResponse)(nil),    // 95: lapse.v1.HoldMatchingResponse
-	(*ReleaseMatterResponse)(nil),   // 96: lapse.v1.ReleaseMatterResponse
-	(*PingResponse)(nil),            // 97: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 98: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 99: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 100: lapse.v1.ResetClockResponse
-	(*AcceptClockResponse)(nil),     // 101: lapse.v1.AcceptClockResponse
-	(*BackupResponse)(nil),          // 102: lapse.v1.BackupResponse
-	(*ListMembersResponse)(nil),     // 103: lapse.v1.ListMembersResponse
-	(*AddMemberResponse)(nil),       // 104: lapse.v1.AddMemberResponse
-	(*RemoveMemberResponse)(nil),    // 105: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberResponse)(nil),   // 106: lapse.v1.PromoteMemberResponse
-	(*TransferLeadResponse)(nil),    // 107: lapse.v1.TransferLeadResponse
-	(*CreateTokenResponse)(nil),     // 108: lapse.v1.CreateTokenResponse
-	(*ListTokensResponse)(nil),      // 109: lapse.v1.ListTokensResponse
-	(*RevokeTokenResponse)(nil),     // 110: lapse.v1.RevokeTokenResponse
-	(*ResumeTokensResponse)(nil),    // 111: lapse.v1.ResumeTokensResponse
+	(*ReadAuditLogRequest)(nil),     // 56: lapse.v1.ReadAuditLogRequest
+	(*GetResponse)(nil),             // 57: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 58: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 59: lapse.v1.CountResponse
+	(*ExplainResponse)(nil),         // 60: lapse.v1.ExplainResponse
+	(*ExportResponse)(nil),          // 61: lapse.v1.ExportResponse
+	(*PutResponse)(nil),             // 62: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 63: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 64: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 65: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 66: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 67: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 68: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 69: lapse.v1.BatchResponse
+	(*BundleResponse)(nil),          // 70: lapse.v1.BundleResponse
+	(*DeleteMatchingResponse)(nil),  // 71: lapse.v1.DeleteMatchingResponse
+	(*EraseResponse)(nil),           // 72: lapse.v1.EraseResponse
+	(*AwaitErasureResponse)(nil),    // 73: lapse.v1.AwaitErasureResponse
+	(*ImportResponse)(nil),          // 74: lapse.v1.ImportResponse
+	(*WatchResponse)(nil),           // 75: lapse.v1.WatchResponse
+	(*WhyResponse)(nil),             // 76: lapse.v1.WhyResponse
+	(*ClaimConsumerResponse)(nil),   // 77: lapse.v1.ClaimConsumerResponse
+	(*ListConsumersResponse)(nil),   // 78: lapse.v1.ListConsumersResponse
+	(*SeekConsumerResponse)(nil),    // 79: lapse.v1.SeekConsumerResponse
+	(*RemoveConsumerResponse)(nil),  // 80: lapse.v1.RemoveConsumerResponse
+	(*ListCollectionsResponse)(nil), // 81: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 82: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 83: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 84: lapse.v1.DropCollectionResponse
+	(*CreateIndexResponse)(nil),     // 85: lapse.v1.CreateIndexResponse
+	(*ListIndexesResponse)(nil),     // 86: lapse.v1.ListIndexesResponse
+	(*DropIndexResponse)(nil),       // 87: lapse.v1.DropIndexResponse
+	(*SetRuleResponse)(nil),         // 88: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 89: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 90: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 91: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 92: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 93: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 94: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 95: lapse.v1.ReleaseResponse
+	(*HoldMatchingResponse)(nil),    // 96: lapse.v1.HoldMatchingResponse
+	(*ReleaseMatterResponse)(nil),   // 97: lapse.v1.ReleaseMatterResponse
+	(*PingResponse)(nil),            // 98: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 99: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 100: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 101: lapse.v1.ResetClockResponse
+	(*AcceptClockResponse)(nil),     // 102: lapse.v1.AcceptClockResponse
+	(*BackupResponse)(nil),          // 103: lapse.v1.BackupResponse
+	(*ListMembersResponse)(nil),     // 104: lapse.v1.ListMembersResponse
+	(*AddMemberResponse)(nil),       // 105: lapse.v1.AddMemberResponse
+	(*RemoveMemberResponse)(nil),    // 106: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberResponse)(nil),   // 107: lapse.v1.PromoteMemberResponse
+	(*TransferLeadResponse)(nil),    // 108: lapse.v1.TransferLeadResponse
+	(*CreateTokenResponse)(nil),     // 109: lapse.v1.CreateTokenResponse
+	(*ListTokensResponse)(nil),      // 110: lapse.v1.ListTokensResponse
+	(*RevokeTokenResponse)(nil),     // 111: lapse.v1.RevokeTokenResponse
+	(*ResumeTokensResponse)(nil),    // 112: lapse.v1.ResumeTokensResponse
+	(*ReadAuditLogResponse)(nil),    // 113: lapse.v1.ReadAuditLogResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,   // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -257,64 +260,66 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	53,  // 53: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
 	54,  // 54: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
 	55,  // 55: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
-	56,  // 56: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	57,  // 57: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	58,  // 58: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	59,  // 59: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
-	60,  // 60: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
-	61,  // 61: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	62,  // 62: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	63,  // 63: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	64,  // 64: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	65,  // 65: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	66,  // 66: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	67,  // 67: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	68,  // 68: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	69,  // 69: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
-	70,  // 70: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
-	71,  // 71: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
-	72,  // 72: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
-	73,  // 73: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
-	74,  // 74: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	75,  // 75: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
-	76,  // 76: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
-	77,  // 77: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
-	78,  // 78: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
-	79,  // 79: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
-	80,  // 80: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	81,  // 81: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	82,  // 82: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	83,  // 83: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	84,  // 84: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
-	85,  // 85: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
-	86,  // 86: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
-	87,  // 87: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
-	88,  // 88: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
-	89,  // 89: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
-	90,  // 90: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
-	91,  // 91: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
-	92,  // 92: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
-	93,  // 93: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
-	94,  // 94: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
-	95,  // 95: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
-	96,  // 96: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
-	97,  // 97: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	98,  // 98: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	99,  // 99: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	100, // 100: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	101, // 101: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
-	102, // 102: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
-	103, // 103: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
-	104, // 104: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
-	105, // 105: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
-	106, // 106: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
-	107, // 107: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
-	108, // 108: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
-	109, // 109: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
-	110, // 110: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
-	111, // 111: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
-	56,  // [56:112] is the sub-list for method output_type
-	0,   // [0:56] is the sub-list for method input_type
+	56,  // 56: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
+	57,  // 57: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	58,  // 58: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	59,  // 59: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	60,  // 60: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
+	61,  // 61: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
+	62,  // 62: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	63,  // 63: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	64,  // 64: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	65,  // 65: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	66,  // 66: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	67,  // 67: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	68,  // 68: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	69,  // 69: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	70,  // 70: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
+	71,  // 71: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
+	72,  // 72: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
+	73,  // 73: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
+	74,  // 74: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
+	75,  // 75: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	76,  // 76: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
+	77,  // 77: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
+	78,  // 78: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
+	79,  // 79: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
+	80,  // 80: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
+	81,  // 81: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	82,  // 82: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	83,  // 83: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	84,  // 84: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	85,  // 85: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
+	86,  // 86: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
+	87,  // 87: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
+	88,  // 88: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	89,  // 89: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	90,  // 90: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	91,  // 91: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	92,  // 92: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	93,  // 93: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	94,  // 94: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	95,  // 95: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	96,  // 96: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
+	97,  // 97: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
+	98,  // 98: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	99,  // 99: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	100, // 100: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	101, // 101: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	102, // 102: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
+	103, // 103: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
+	104, // 104: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
+	105, // 105: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
+	106, // 106: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
+	107, // 107: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
+	108, // 108: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
+	109, // 109: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
+	110, // 110: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
+	111, // 111: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
+	112, // 112: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
+	113, // 113: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
+	57,  // [57:114] is the sub-list for method output_type
+	0,   // [0:57] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name
@@ -325,6 +330,7 @@ func file_rpc_lapsev1_lapse_proto_init() {
 	if File_rpc_lapsev1_lapse_proto != nil {
 		return
 	}
+	file_rpc_lapsev1_audit_proto_init()
 	file_rpc_lapsev1_backup_proto_init()
 	file_rpc_lapsev1_bundle_proto_init()
 	file_rpc_lapsev1_cluster_proto_init()

@@ -75,6 +75,7 @@ const (
 	LapseService_ListTokens_FullMethodName      = "/lapse.v1.LapseService/ListTokens"
 	LapseService_RevokeToken_FullMethodName     = "/lapse.v1.LapseService/RevokeToken"
 	LapseService_ResumeTokens_FullMethodName    = "/lapse.v1.LapseService/ResumeTokens"
+	LapseService_ReadAuditLog_FullMethodName    = "/lapse.v1.LapseService/ReadAuditLog"
 )
 
 // LapseServiceClient is the client API for LapseService service.
@@ -204,6 +205,8 @@ type LapseServiceClient interface {
 	RevokeToken(ctx context.Context, in *RevokeTokenRequest, opts ...grpc.CallOption) (*RevokeTokenResponse, error)
 	// ResumeTokens makes tokens work that a restore or a recovery has suspended.
 	ResumeTokens(ctx context.Context, in *ResumeTokensRequest, opts ...grpc.CallOption) (*ResumeTokensResponse, error)
+	// ReadAuditLog returns a page of the log of administrative actions.
+	ReadAuditLog(ctx context.Context, in *ReadAuditLogRequest, opts ...grpc.CallOption) (*ReadAuditLogResponse, error)
 }
 
 type lapseServiceClient struct {
@@ -801,6 +804,16 @@ func (c *lapseServiceClient) ResumeTokens(ctx context.Context, in *ResumeTokensR
 	return out, nil
 }
 
+func (c *lapseServiceClient) ReadAuditLog(ctx context.Context, in *ReadAuditLogRequest, opts ...grpc.CallOption) (*ReadAuditLogResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReadAuditLogResponse)
+	err := c.cc.Invoke(ctx, LapseService_ReadAuditLog_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // LapseServiceServer is the server API for LapseService service.
 // All implementations must embed UnimplementedLapseServiceServer
 // for forward compatibility.
@@ -928,6 +941,8 @@ type LapseServiceServer interface {
 	RevokeToken(context.Context, *RevokeTokenRequest) (*RevokeTokenResponse, error)
 	// ResumeTokens makes tokens work that a restore or a recovery has suspended.
 	ResumeTokens(context.Context, *ResumeTokensRequest) (*ResumeTokensResponse, error)
+	// ReadAuditLog returns a page of the log of administrative actions.
+	ReadAuditLog(context.Context, *ReadAuditLogRequest) (*ReadAuditLogResponse, error)
 	mustEmbedUnimplementedLapseServiceServer()
 }
 
@@ -1105,6 +1120,9 @@ func (UnimplementedLapseServiceServer) RevokeToken(context.Context, *RevokeToken
 }
 func (UnimplementedLapseServiceServer) ResumeTokens(context.Context, *ResumeTokensRequest) (*ResumeTokensResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ResumeTokens not implemented")
+}
+func (UnimplementedLapseServiceServer) ReadAuditLog(context.Context, *ReadAuditLogRequest) (*ReadAuditLogResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReadAuditLog not implemented")
 }
 func (UnimplementedLapseServiceServer) mustEmbedUnimplementedLapseServiceServer() {}
 func (UnimplementedLapseServiceServer) testEmbeddedByValue()                      {}
@@ -2114,6 +2132,24 @@ func _LapseService_ResumeTokens_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LapseService_ReadAuditLog_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReadAuditLogRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).ReadAuditLog(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_ReadAuditLog_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).ReadAuditLog(ctx, req.(*ReadAuditLogRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // LapseService_ServiceDesc is the grpc.ServiceDesc for LapseService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -2332,6 +2368,10 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ResumeTokens",
 			Handler:    _LapseService_ResumeTokens_Handler,
+		},
+		{
+			MethodName: "ReadAuditLog",
+			Handler:    _LapseService_ReadAuditLog_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

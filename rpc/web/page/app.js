@@ -1,6 +1,7 @@
 // Chooses the page by the address. Each page gets a signal that ends when it is left.
 
 import { answers, token } from './api.js';
+import { auditPage } from './audit.js';
 import { clusterPage } from './cluster.js';
 import { collectionPage } from './collection.js';
 import { el, fill } from './dom.js';
@@ -23,17 +24,19 @@ function open(title, trail, page) {
 }
 
 function route() {
-  const [, encoded, rule] = location.hash.match(/^#\/collections\/([^/]+)(\/rule)?$/) ?? [];
+  const [, encoded, subpage] = location.hash.match(/^#\/collections\/([^/]+)(\/rule|\/audit)?$/) ?? [];
   let name;
   try {
     name = encoded && decodeURIComponent(encoded);
   } catch {
     name = encoded;
   }
+  if (location.hash === '#/audit') return open('Audit log', [el('span', {}, 'Audit log')], (signal) => auditPage('', signal));
   if (!name) return open('Cluster', [], clusterPage);
-  if (!rule) return open(visible(name), [el('span', {}, visible(name))], (signal) => collectionPage(name, signal));
-  const trail = [el('a', { href: collectionLink(name) }, visible(name)), el('span', {}, 'Rule')];
-  return open(`A rule for ${visible(name)}`, trail, (signal) => rulePage(name, signal));
+  if (!subpage) return open(visible(name), [el('span', {}, visible(name))], (signal) => collectionPage(name, signal));
+  const trail = (title) => [el('a', { href: collectionLink(name) }, visible(name)), el('span', {}, title)];
+  if (subpage === '/audit') return open(`Audit log of ${visible(name)}`, trail('Audit log'), (signal) => auditPage(name, signal));
+  return open(`A rule for ${visible(name)}`, trail('Rule'), (signal) => rulePage(name, signal));
 }
 
 function signIn(why) {

@@ -119,4 +119,6 @@ function collections(signal) {
   return el('section', {}, el('div', { class: 'row' }, el('h2', {}, 'Collections'), search), alert, list.element, more);
 }
 
-export const clusterPage = (signal) => [el('h1', {}, 'Cluster'), ...status(signal), collections(signal)];
+export const clusterPage = (signal) => [
+  el('h1', {}, 'Cluster'), ...status(signal), collections(signal), el('p', {}, el('a', { href: '#/audit' }, 'Audit log')),
+];

@@ -69,5 +69,6 @@ export function collectionPage(collection, signal) {
       ['Invalid values', count(c.invalid), Number(c.invalid) > 0 && 'warn'], ['On legal hold', count(c.held)], ['Size', size(Number(c.bytes))]]));
     fill(settings, notes(c));
   });
-  return [el('div', { class: 'row' }, el('h1', {}, visible(collection)), pause, rule), alert, refusal, ...panels];
+  const audit = el('p', {}, el('a', { href: collectionLink(collection, '/audit') }, 'Audit log'));
+  return [el('div', { class: 'row' }, el('h1', {}, visible(collection)), pause, rule), alert, refusal, ...panels, audit];
 }

@@ -63,7 +63,7 @@ export function ruleText(rule) {
   return visible(`${after ? `${span(after)} after` : 'at'} the time in ${rule.field.path}${when}`);
 }
 
-function actorText(by) {
+export function actorText(by) {
   if (by.root) return 'root';
   return by.tokenName ? `token ${by.tokenId} (${by.tokenName})` : `token ${by.tokenId}`;
 }

@@ -1,4 +1,4 @@
-package audit
+package verify
 
 import (
 	"bytes"
@@ -28,7 +28,7 @@ const maxProblems = 20
 // Run hashes the whole view, and checks its indexes, its links, its statistics and its stored replies against its
 // records. The hash leaves out the values of replies to request ids, whose wording may differ between releases.
 func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
-	a := &auditor{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
+	a := &verifier{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.Tally{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
 	a.resolver, a.orphans, a.unreleased, a.indexBalances = v.NewResolver(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}
 	hash := sha256.New()
 	var head []byte
@@ -55,7 +55,7 @@ func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
 	return a.report, err
 }
 
-type auditor struct {
+type verifier struct {
 	view    *state.View
 	report  *pb.AuditResponse
 	counted map[uint64]*pb.Tally
@@ -82,7 +82,7 @@ type auditor struct {
 	err   error
 }
 
-func (a *auditor) checkPair(k, value []byte) {
+func (a *verifier) checkPair(k, value []byte) {
 	switch k[0] {
 	case keys.RecordSpace:
 		id, key := keys.ParseRecord(k)
@@ -125,7 +125,7 @@ func (a *auditor) checkPair(k, value []byte) {
 	}
 }
 
-func (a *auditor) checkParent(id uint64, key []byte, r *pb.StoredRecord) {
+func (a *verifier) checkParent(id uint64, key []byte, r *pb.StoredRecord) {
 	if r.Held && !r.HoldInherited || a.err != nil {
 		return
 	}
@@ -140,11 +140,11 @@ func (a *auditor) checkParent(id uint64, key []byte, r *pb.StoredRecord) {
 	}
 }
 
-func (a *auditor) hashOf(entry state.KeyChange) uint64 {
+func (a *verifier) hashOf(entry state.KeyChange) uint64 {
 	return maphash.Bytes(a.seed, slices.Concat(entry.Key, entry.Value))
 }
 
-func (a *auditor) checkStats() error {
+func (a *verifier) checkStats() error {
 	for _, id := range slices.Sorted(maps.Keys(a.view.Catalog.ByID)) {
 		stats, err := a.view.LoadStats(a.view.Catalog.ByID[id].Name)
 		if err != nil {
@@ -173,7 +173,7 @@ func (a *auditor) checkStats() error {
 	return nil
 }
 
-func (a *auditor) findMissingEntries(ctx context.Context) error {
+func (a *verifier) findMissingEntries(ctx context.Context) error {
 	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.RecordSpace), func(k, value []byte) error {
 		id, key := keys.ParseRecord(k)
 		if r := (&pb.StoredRecord{}); proto.Unmarshal(value, r) == nil && ttl.Time(r.Slot) != ttl.Never {
@@ -189,7 +189,7 @@ func (a *auditor) findMissingEntries(ctx context.Context) error {
 	})
 }
 
-func (a *auditor) findStrayEntries(ctx context.Context) error {
+func (a *verifier) findStrayEntries(ctx context.Context) error {
 	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.ExpirySpace), func(k, value []byte) error {
 		id, _, key := keys.ParseExpiry(k)
 		r := &pb.StoredRecord{}
@@ -204,7 +204,7 @@ func (a *auditor) findStrayEntries(ctx context.Context) error {
 	})
 }
 
-func (a *auditor) problem(collection uint64, key []byte, what string) {
+func (a *verifier) problem(collection uint64, key []byte, what string) {
 	if len(a.report.Problems) == maxProblems {
 		return
 	}
@@ -225,7 +225,7 @@ type usageCount struct {
 	charged int64
 }
 
-func (a *auditor) countUsage(collection uint64, key []byte, r *pb.StoredRecord) {
+func (a *verifier) countUsage(collection uint64, key []byte, r *pb.StoredRecord) {
 	c := a.view.Catalog.ByID[collection]
 	if c.GetMaxBytes() == 0 {
 		return
@@ -241,7 +241,7 @@ func (a *auditor) countUsage(collection uint64, key []byte, r *pb.StoredRecord) 
 	a.usages[collection] = u
 }
 
-func (a *auditor) checkUsage(collection uint64, usage *pb.Usage) {
+func (a *verifier) checkUsage(collection uint64, usage *pb.Usage) {
 	switch charged := a.usages[collection].charged; {
 	case (usage == nil) != (a.view.Catalog.ByID[collection].MaxBytes == 0):
 		a.problem(collection, nil, "it has a usage without a maximum size, or a maximum size without a usage")
@@ -251,7 +251,7 @@ func (a *auditor) checkUsage(collection uint64, usage *pb.Usage) {
 }
 
 // checkReply checks that a stored reply can be decoded, and that the bases which it needs are stored.
-func (a *auditor) checkReply(key, value []byte) {
+func (a *verifier) checkReply(key, value []byte) {
 	bases, sound := reply.BaseKeys(key, value)
 	for _, base := range bases {
 		// Thousands of replies can share one large base, so each base is read only once.

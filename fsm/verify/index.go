@@ -1,4 +1,4 @@
-package audit
+package verify
 
 import (
 	"bytes"
@@ -15,7 +15,7 @@ import (
 )
 
 // expectEntries adds to the balance of each ready secondary index the entries that it should have for a record.
-func (a *auditor) expectEntries(collection uint64, key []byte, r *pb.StoredRecord) {
+func (a *verifier) expectEntries(collection uint64, key []byte, r *pb.StoredRecord) {
 	for _, x := range a.view.Catalog.ByID[collection].GetIndexes() {
 		if x.State != pb.Index_STATE_READY {
 			continue
@@ -32,7 +32,7 @@ func (a *auditor) expectEntries(collection uint64, key []byte, r *pb.StoredRecor
 
 // countEntry subtracts an entry of a secondary index from that index's balance. In a unique index, it also checks
 // that no two live records share the entry's value.
-func (a *auditor) countEntry(k, v []byte) {
+func (a *verifier) countEntry(k, v []byte) {
 	collection, id := binary.BigEndian.Uint64(k[1:]), binary.BigEndian.Uint64(k[9:])
 	x := state.FindIndex(a.view.Catalog.ByID[collection], id)
 	if x != nil && state.IsBuilding(x) {
@@ -52,7 +52,7 @@ func (a *auditor) countEntry(k, v []byte) {
 	}
 }
 
-func (a *auditor) isLive(collection uint64, key []byte) bool {
+func (a *verifier) isLive(collection uint64, key []byte) bool {
 	r, err := a.resolver.LoadRecord(collection, key)
 	var eff state.EffectiveDeadline
 	if r != nil {
@@ -62,7 +62,7 @@ func (a *auditor) isLive(collection uint64, key []byte) bool {
 	return r != nil && !ttl.Due(eff.At, a.view.Clock())
 }
 
-func (a *auditor) checkEntries() {
+func (a *verifier) checkEntries() {
 	for _, id := range slices.Sorted(maps.Keys(a.view.Catalog.ByID)) {
 		for _, x := range a.view.Catalog.ByID[id].Indexes {
 			if a.indexBalances[x.Id] != 0 {

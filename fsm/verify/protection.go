@@ -1,4 +1,4 @@
-package audit
+package verify
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 )
 
 // checkProtection checks a record's holds and its minimum retention against each other, and against the policy.
-func (a *auditor) checkProtection(id uint64, key []byte, r *pb.StoredRecord) {
+func (a *verifier) checkProtection(id uint64, key []byte, r *pb.StoredRecord) {
 	if len(r.KeyHolds)+len(r.FilterHolds) > 0 && (!r.Held || r.HoldInherited) {
 		a.problem(id, key, "the record has holds of its own, and is not marked so")
 	}
@@ -28,7 +28,7 @@ func (a *auditor) checkProtection(id uint64, key []byte, r *pb.StoredRecord) {
 }
 
 // awaitsFilterHold reports whether a record is under a hold by filter that the rebuild has yet to store.
-func (a *auditor) awaitsFilterHold(id uint64, r *pb.StoredRecord) bool {
+func (a *verifier) awaitsFilterHold(id uint64, r *pb.StoredRecord) bool {
 	if a.view.Catalog.Protecting[id] == nil {
 		return false
 	}
@@ -38,7 +38,7 @@ func (a *auditor) awaitsFilterHold(id uint64, r *pb.StoredRecord) bool {
 }
 
 // checkProtectionStats checks the statistics that the release of a matter and a drop rely on.
-func (a *auditor) checkProtectionStats(id uint64, stats *pb.Tally) {
+func (a *verifier) checkProtectionStats(id uint64, stats *pb.Tally) {
 	found := a.counted[id]
 	if !slices.EqualFunc(stats.Matters, found.GetMatters(), func(x, y *pb.Matter) bool { return x.Name == y.Name && x.Records == y.Records }) {
 		a.problem(id, nil, "the tally of holds by name is wrong")

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/model/document"
+)
+
+func auditCommand() *cobra.Command {
+	s := newSession("audit", "Show who changed a policy, setting, hold, token or member, and who dropped, erased or backed up",
+		"  lapse audit --collection users\n  lapse audit --json --after 1200 >> audit.jsonl")
+	var query client.AuditQuery
+	s.Flags().Var(wordValue(&query.Collection, "COLL"), "collection", "only this collection's entries")
+	s.Flags().Uint64Var(&query.After, "after", 0, "only the entries after this `SEQUENCE` number")
+	s.PreRunE = func(*cobra.Command, []string) error {
+		if s.Flags().Changed("collection") && query.Collection == "" {
+			return errors.New("--collection is empty; for all entries, leave it out")
+		}
+		return nil
+	}
+	return s.connected(func(ctx context.Context, _ []string) error {
+		rows := [][]string{{"SEQUENCE", "TIME", "ACTOR", "ACTION", "COLLECTION", "WHAT"}}
+		for incomplete := false; !s.failed(); {
+			page, err := s.db.AuditLog(ctx, query)
+			if err != nil {
+				return err
+			}
+			for _, e := range page.Entries {
+				if s.json {
+					s.object(newAuditEntryJSON(e))
+				} else {
+					rows = append(rows, auditRow(e))
+				}
+			}
+			incomplete = incomplete || page.CompleteAfter > query.After
+			if query.After = page.Next; page.Next != 0 {
+				continue
+			}
+			if !s.json {
+				s.table(rows)
+				s.printf("%s\n", describeAuditReach(page))
+			} else if incomplete {
+				s.remark("warning: %s", describeAuditReach(page))
+			}
+			break
+		}
+		return nil
+	})
+}
+
+type auditEntryJSON struct {
+	Sequence   uint64           `json:"sequence"`
+	Revision   uint64           `json:"revision"`
+	Time       *string          `json:"time"`
+	Actor      string           `json:"actor"`
+	TokenID    string           `json:"token_id,omitempty"`
+	TokenName  string           `json:"token_name,omitempty"`
+	Action     string           `json:"action"`
+	Collection string           `json:"collection"`
+	Name       string           `json:"name"`
+	Reason     string           `json:"reason"`
+	Detail     string           `json:"detail"`
+	Counts     *auditCountsJSON `json:"counts,omitempty"`
+	Unfinished bool             `json:"unfinished,omitempty"`
+}
+
+type auditCountsJSON struct {
+	Records         uint64 `json:"records"`
+	Held            uint64 `json:"held"`
+	RedactedEvents  uint64 `json:"redacted_events"`
+	RedactedReplies uint64 `json:"redacted_replies"`
+}
+
+func newAuditEntryJSON(e client.AuditEntry) auditEntryJSON {
+	return auditEntryJSON{
+		Sequence: e.Sequence, Revision: e.Revision, Time: timeJSON(e.Time), Actor: auditActor(e), TokenID: e.Actor.TokenID, TokenName: e.Actor.TokenName,
+		Action: e.Action, Collection: e.Collection, Name: e.Name, Reason: e.Reason, Detail: e.Detail,
+		Counts: (*auditCountsJSON)(e.Counts), Unfinished: e.Unfinished,
+	}
+}
+
+// auditActor says who has acted. A token's text begins with "token", so no token's name can pass for root.
+func auditActor(e client.AuditEntry) string {
+	switch {
+	case e.BySystem:
+		return "system"
+	case e.Actor.Root:
+		return "root"
+	case e.Actor.TokenID == "":
+		return "anonymous"
+	case e.Actor.TokenName == "":
+		return "token " + e.Actor.TokenID
+	}
+	return fmt.Sprintf("token %s (%s)", e.Actor.TokenID, e.Actor.TokenName)
+}
+
+func auditRow(e client.AuditEntry) []string {
+	what := []string{e.Name, e.Detail}
+	if c := e.Counts; c != nil {
+		if what = append(what, records(c.Records)); c.Held > 0 {
+			what = append(what, itoa(c.Held)+" held")
+		}
+		if c.RedactedEvents+c.RedactedReplies > 0 {
+			what = append(what, fmt.Sprintf("redacted events %d, replies %d", c.RedactedEvents, c.RedactedReplies))
+		}
+	}
+	if e.Unfinished {
+		what = append(what, "unfinished")
+	}
+	if e.Reason != "" {
+		what = append(what, fmt.Sprintf("reason %q", e.Reason))
+	}
+	what = slices.DeleteFunc(what, func(part string) bool { return part == "" })
+	row := []string{itoa(e.Sequence), e.Time.Format(document.TimeLayout), auditActor(e), e.Action, e.Collection, strings.Join(what, "; ")}
+	for i, cell := range row {
+		row[i] = cmp.Or(printable(cell, ""), "-")
+	}
+	return row
+}
+
+func describeAuditReach(page client.AuditPage) string {
+	switch {
+	case page.BeganAt.IsZero():
+		return "nothing has been recorded yet"
+	case page.Discarded == 0:
+		return "the log is complete since its first entry, at " + page.BeganAt.Format(document.TimeLayout)
+	}
+	return fmt.Sprintf("the log is complete after entry %d, of %s; up to there, its bound has discarded %d entries",
+		page.CompleteAfter, page.CompleteSince.Format(document.TimeLayout), page.Discarded)
+}
