@@ -18,7 +18,7 @@ import (
 
 // newRequester describes the caller to the leader, for all the attempts at one request.
 func newRequester(ctx context.Context) *pb.Requester {
-	return &pb.Requester{Token: storedToken(ctx), NoteId: rand.Uint64()} //nolint:gosec // The id is no secret.
+	return &pb.Requester{Token: storedToken(ctx), NoteId: rand.Uint64()}
 }
 
 // RecordBackup adds the caller's backup of a view to the audit log. If it fails, nothing of the view may be sent.

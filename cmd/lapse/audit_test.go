@@ -89,3 +89,24 @@ func TestAuditNamesTheTokenAndIsOnlyForAdmins(t *testing.T) {
 		sh.run(line).fails(exitUsage, "admin")
 	}
 }
+
+func TestEraseOfManyStepsHasTwoAuditEntriesWhoseCountsAddUp(t *testing.T) {
+	sh, _ := newShell(t)
+	const total = 5000
+	var rows strings.Builder
+	for i := range total {
+		fmt.Fprintf(&rows, "{\"id\": \"k%d\"}\n", i)
+	}
+	sh.reading(rows.String()).run("import c - --key id").says(exitDone, "")
+	sh.run("erase c --where {} --yes --json").shows(fmt.Sprintf(`"erased":%d,"held":0,"redacted_events":%[1]d,`, total))
+	out := sh.run("audit --json")
+	var sum auditCountsJSON
+	var unfinished []bool
+	for text := range strings.Lines(out.stdout) {
+		var e auditEntryJSON
+		must(0, json.Unmarshal([]byte(text), &e))
+		sum.Records, sum.RedactedEvents = sum.Records+e.Counts.Records, sum.RedactedEvents+e.Counts.RedactedEvents
+		unfinished = append(unfinished, e.Unfinished)
+	}
+	out.require(sum == auditCountsJSON{Records: total, RedactedEvents: total} && fmt.Sprint(unfinished) == "[true false]", "a first and a last entry")
+}
