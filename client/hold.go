@@ -64,6 +64,7 @@ func wireHolds(holds []Hold) (out []*lapsev1.LegalHold, _ error) {
 
 // Holds returns the record's own holds, on its key and by filters. Among writes, only Hold and Release return
 // them. A record that is Held, does not inherit that and has none has one hold without a name, set at format 1.
+// If HoldInherited is set, these are its ancestors' holds, each with only its name and its time.
 func (r Record) Holds() []Hold {
 	if r.holds == nil {
 		return nil

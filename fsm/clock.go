@@ -39,6 +39,11 @@ func (t *txn) resetClock(reset *pb.ResetClock) (int64, error) {
 		if c.Rebuilding {
 			return 0, errcode.New(errcode.Unavailable, "the clock cannot be reset until the index of %s has been rebuilt; try again", c.Name)
 		}
+		if err := t.checkNoPendingHolds(c); errcode.Is(err, errcode.ConditionFailed) {
+			return 0, errcode.New(errcode.Unavailable, "the clock cannot be reset until a hold or a release has reached the records of %s; try again", c.Name)
+		} else if err != nil {
+			return 0, err
+		}
 		err := storage.Walk(t.db, keys.ExpirySpan(id, t.now()), func(k, v []byte) error {
 			if c.Paused {
 				return invalid("the clock cannot be reset while %s is paused and has due records; rescue them, or resume it", c.Name)

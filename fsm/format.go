@@ -89,6 +89,7 @@ func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
 		return nil
 	}
 	t.replies.NoteFormat2()
+	t.InheritsHolds = true
 	return t.queueExistingHolds()
 }
 

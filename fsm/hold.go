@@ -21,15 +21,19 @@ import (
 )
 
 // A legal hold keeps a record from expiring, and from being changed or removed. From format 2, the descendants of
-// a held record are held too. Each is stored as held, so no other code has to look at a record's ancestors for
-// holds. A record can have several holds of its own, on its key and by filters, and is held until the last is
-// released. A hold by filter and the release of a whole matter are versions of the policy: see protection.go.
+// a held record are held too, from the same instant: state.Resolver.ApplyPolicy finds such a pending hold, until the
+// descendant is itself stored as held. A record can have several holds of its own, on its key and by filters, and is
+// held until the last is released. A hold by filter and the release of a whole matter are versions of the policy:
+// see protection.go.
 //
 // A hold or a release changes one record, and queues its children. When a child is processed, it is held or
 // released to match its parent at that time, and its own children are queued. The write itself processes about the
-// first thousand descendants, so it is atomic unless there are more. The sweeper processes the rest, and the node
-// answers the client once the queues are empty. A child that is due by the time it is processed is not held,
-// because a read may have seen it expired.
+// first thousand descendants. The sweeper processes the rest, and the node answers the client once the queues are
+// empty. A child that was due when its parent was held is not held, because a read may have seen it expired.
+//
+// A release stops at a child that is not stored as held. So a pending hold is stored in a record's ancestors before
+// it is stored in the record. A pending hold depends on the record's deadline, so whatever changes a deadline first
+// stores the hold, or calls checkNoPendingHolds.
 
 // hold places or releases one of the holds on a record's key.
 func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
@@ -158,6 +162,9 @@ func (t *txn) holdMatching(h *pb.HoldMatching) error {
 	if _, err := validate.ParseFilter(h.Filter); err != nil {
 		return err
 	}
+	if err := t.checkNoPendingHolds(c); err != nil {
+		return err
+	}
 	next, version := t.withNewVersion(c)
 	hold := t.newHold(h.Name, h.Reason, version.Version)
 	hold.ByFilter, version.FilterHolds = true, append(version.FilterHolds, &pb.FilterHold{Hold: hold, Filter: h.Filter})
@@ -255,8 +262,66 @@ func (t *txn) followParentHold(collection uint64, r *pb.StoredRecord, finding po
 		parent, err = t.LoadParent(r.Parent)
 	}
 	r.Held, r.HoldInherited = parent.GetHeld(), parent.GetHeld()
-	t.setDeadline(collection, r, finding)
+	if t.setDeadline(collection, r, finding); !r.Held || !parent.HoldInherited {
+		return err
+	}
+	// The parent's hold may be pending.
+	if parent, err = t.record(r.Parent.CollectionId, r.Parent.Key); err != nil || parent.Held {
+		return err
+	}
+	return t.updateInheritedHold(t.Catalog.ByID[r.Parent.CollectionId], r.Parent.Key, parent)
+}
+
+// stampHold sets since when next, which is about to replace old, has been held. Either may be nil.
+func (t *txn) stampHold(old, next *pb.StoredRecord) {
+	if old.GetHeight() > 1 {
+		t.Parents = nil // The record's children may be cached, with what they inherit from it.
+	}
+	switch {
+	case next == nil:
+	case !next.Held || next.Height == 0:
+		next.HeldSince = 0
+	case !old.GetHeld() && next.HeldSince == 0:
+		next.HeldSince = t.meta.Clock
+	}
+}
+
+// storePendingHold stores the hold that the operation's record inherits, if that is pending.
+func (o *recordOp) storePendingHold() error {
+	if !o.before.HoldPending {
+		return nil
+	}
+	if err := o.updateInheritedHold(o.collection, o.key, o.stored); err != nil {
+		return err
+	}
+	again, err := o.newRecordOp(o.op)
+	o.stored, o.live, o.before = again.stored, again.live, again.before
 	return err
+}
+
+// checkNoPendingHolds refuses a command while a hold may have yet to be stored in the descendants that a collection,
+// which may be nil, has. The command is one that would remove those records or change their deadlines all at once.
+func (t *txn) checkNoPendingHolds(c *pb.Collection) error {
+	if len(c.GetParentCollections()) == 0 || !t.hasFormat(2) {
+		return nil
+	}
+	for _, related := range t.Catalog.WithAncestors(c) {
+		stats, err := t.loadStats(related.Name)
+		if err != nil {
+			return err
+		}
+		pending := state.HasTasks(stats.Holds) ||
+			slices.ContainsFunc(t.childTasks, func(task childTask) bool { return task.queue == state.HoldQueue && task.children == related.Id })
+		for _, id := range related.ParentCollections {
+			pending = pending || t.Catalog.Protecting[id] != nil &&
+				slices.ContainsFunc(t.Catalog.ByID[id].Policies, func(p *pb.Policy) bool { return len(p.FilterHolds) > 0 })
+		}
+		if pending {
+			return errcode.New(errcode.ConditionFailed,
+				"a legal hold or a release of their ancestors is still being stored in the records of %s; try again once that has ended", c.Name)
+		}
+	}
+	return nil
 }
 
 // queueHoldChange queues the work that follows when a record has been held or released.
@@ -327,7 +392,15 @@ func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.StoredReco
 	if err != nil {
 		return err
 	}
+	return t.matchParentHold(c, key, r, finding)
+}
+
+// matchParentHold is updateInheritedHold for a record whose other protection is stored, and whose finding is known.
+func (t *txn) matchParentHold(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Finding) error {
 	next := state.CopyRecord(r)
+	if finding.HoldPending {
+		next.Held, next.HoldInherited, next.HeldSince = true, true, int64(finding.HeldSince)
+	}
 	if err := t.followParentHold(c.Id, next, finding); err != nil || next.Held == r.Held {
 		return err
 	}

@@ -50,6 +50,8 @@ type life struct {
 	document, invalid, held, inherited  bool
 	parent                              lifeName
 	height                              int
+	// heldSince is when the hold of a held record began to cover its descendants.
+	heldSince int64
 	// forfeit is set once a sweep may have found that it cannot follow its rescued parent.
 	forfeit bool
 	// released is set from a sweep's release of it until the end of that entry.
@@ -108,9 +110,33 @@ func (m *policyModel) find(name lifeName) (life, bool) {
 	return l, ok && l.created == name.created
 }
 
+// heldSince returns when the hold that covers a record began, whether or not that is stored in it; 0 if none does.
+func (m *policyModel) heldSince(l life) int64 {
+	if l.held {
+		return l.heldSince
+	}
+	if parent, ok := m.find(l.parent); ok {
+		if since := m.heldSince(parent); l.deadline > max(since, l.updatedAt) {
+			return since
+		}
+	}
+	return 0
+}
+
+func (m *policyModel) isHeld(l life) bool { return m.heldSince(l) != 0 }
+
+// storePendingHold stores an inherited hold in a record and its ancestors, where that has yet to be done.
+func (m *policyModel) storePendingHold(name lifeName) {
+	if l, ok := m.find(name); ok && !l.held && m.isHeld(l) {
+		l.heldSince = m.heldSince(l)
+		l.held, l.inherited = true, true
+		m.write(name.modelKey, l, pb.Cause_CAUSE_TOUCHED)
+	}
+}
+
 // due is 0 for a record that has lost an ancestor.
 func (m *policyModel) due(l life) (at int64, ancestor modelKey) {
-	if l.held {
+	if m.isHeld(l) {
 		return never, modelKey{}
 	}
 	if l.parent.created == 0 {
@@ -132,8 +158,8 @@ func (m *policyModel) alive(l life) bool {
 }
 
 func (m *policyModel) sight(k modelKey, l life) seenRecord {
-	s := seenRecord{key: k.key, revision: l.revision, created: l.created, held: l.held}
-	if s.deadline, s.ancestor = m.due(l); s.ancestor.key == "" && !l.held {
+	s := seenRecord{key: k.key, revision: l.revision, created: l.created, held: m.isHeld(l)}
+	if s.deadline, s.ancestor = m.due(l); s.ancestor.key == "" && !s.held {
 		s.rule = l.rule
 	}
 	return s
@@ -145,6 +171,12 @@ func (m *policyModel) emit(k modelKey, created uint64, cause pb.Cause) {
 }
 
 func (m *policyModel) write(k modelKey, l life, cause pb.Cause) life {
+	if l.inherited {
+		m.storePendingHold(l.parent)
+	}
+	if l.heldSince = cmp.Or(l.heldSince, m.clock); !l.held {
+		l.heldSince = 0
+	}
 	l.revision = m.revision + 1
 	l.created = cmp.Or(l.created, l.revision)
 	m.lives[k] = l
@@ -179,7 +211,7 @@ func (m *policyModel) outlives(collection string, l life) bool {
 // withParentHold returns a record as it is once it follows its parent's hold.
 func (m *policyModel) withParentHold(l life) life {
 	if parent, ok := m.find(l.parent); l.inherited || !l.held && m.clock < l.deadline {
-		l.held = ok && parent.held
+		l.held = ok && m.isHeld(parent)
 		l.inherited = l.held
 	}
 	return l
@@ -253,6 +285,9 @@ func (m *policyModel) adopt(l life) bool {
 
 func (m *policyModel) operate(op *pb.Operation) (life, errcode.Code) {
 	k := modelKey{op.Collection, string(op.Key)}
+	if op.GetTouch() != nil || op.GetHold() != nil {
+		m.storePendingHold(lifeName{k, m.lives[k].created})
+	}
 	l, stored := m.lives[k]
 	live, cause := stored && m.alive(l), pb.Cause_CAUSE_TOUCHED
 	switch {
@@ -270,7 +305,7 @@ func (m *policyModel) operate(op *pb.Operation) (life, errcode.Code) {
 	case op.GetHold() != nil:
 		l.held, l.inherited = true, false
 		return m.write(k, l, cause), 0
-	case l.held && op.GetTouch() == nil:
+	case m.isHeld(l) && op.GetTouch() == nil:
 		return l, errcode.ConditionFailed
 	case op.GetDelete() != nil:
 		delete(m.lives, k)
@@ -346,7 +381,7 @@ func (m *policyModel) drop(name string) errcode.Code {
 	if m.collections[name].rules == nil {
 		return errcode.NotFound
 	}
-	if slices.ContainsFunc(m.keys(name), func(k modelKey) bool { return m.lives[k].held }) {
+	if slices.ContainsFunc(m.keys(name), func(k modelKey) bool { return m.isHeld(m.lives[k]) }) {
 		return errcode.ConditionFailed
 	}
 	delete(m.collections, name)
@@ -399,6 +434,7 @@ func (m *policyModel) reborn(k modelKey, own int64, parent lifeName) (life, bool
 
 func (m *policyModel) revive(k modelKey, l life) {
 	old := m.lives[k].created
+	m.storePendingHold(l.parent)
 	m.expire(k)
 	m.replacements[old] = m.write(k, m.withParentHold(l), pb.Cause_CAUSE_PUT).created
 }
@@ -430,6 +466,9 @@ func (m *policyModel) underHeir(k modelKey) (life, bool) {
 // followHold checks that a sweep was right to hold or release a child.
 func (m *policyModel) followHold(k modelKey, l life) {
 	next := m.withParentHold(l)
+	if since := m.heldSince(l); !l.held && since != 0 {
+		next.held, next.inherited, next.heldSince = true, true, since
+	}
 	same(m.t, "a sweep has changed a hold that did not follow its parent's", next.held != l.held, true)
 	next.released = l.held
 	m.write(k, next, pb.Cause_CAUSE_TOUCHED)

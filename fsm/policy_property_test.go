@@ -242,6 +242,9 @@ func (tr *modelRun) follow(c *pb.Command, result *pb.Result, events []lifeEvent)
 		m.lower(c.GetResetClock().To)
 	case c.GetResetClock() != nil:
 		wantError(tr.t, failure, "the clock cannot be reset")
+	case c.GetWrite() == nil && failure != nil && strings.Contains(failure.Error(), "is still being stored"):
+		// The model has no queues. It checks only that a change which is let through removes no held record.
+		same(tr.t, "a drop or a change of rules", c.GetChangePolicy() != nil || c.GetDropCollection() != nil, true)
 	case c.GetChangePolicy() != nil && errcode.Is(failure, errcode.Invalid):
 		// The model has no rebuilds. It checks only that a change which is let through keeps to the maximum TTLs.
 		if !strings.Contains(failure.Error(), "during one rebuild") {
@@ -303,7 +306,7 @@ func (tr *modelRun) compare(v *state.View, name string) {
 			tr.gone[l.created] = true
 		}
 		alive := m.alive(l)
-		for scope, within := range map[query.Scope]bool{query.Live: alive, query.IncludingExpired: true, query.Held: l.held, query.Invalid: alive && l.invalid} {
+		for scope, within := range map[query.Scope]bool{query.Live: alive, query.IncludingExpired: true, query.Held: m.isHeld(l), query.Invalid: alive && l.invalid} {
 			if within {
 				counts[scope]++
 			}

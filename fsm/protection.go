@@ -62,8 +62,8 @@ func (t *txn) protectedError(c *pb.Collection, key []byte, r *pb.StoredRecord, p
 	switch {
 	case !p.Held:
 		why = "its minimum retention lasts until " + formatTime(p.RetainedUntil) + "; it cannot be changed or removed before then"
-	case r.HoldInherited:
-		why = "it is under a legal hold with " + t.describeParent(r) + remedy
+	case state.OnlyInheritsHold(r, p):
+		why = "it is under " + describeHolds(t.InheritedHolds(r)) + " with " + t.describeParent(r) + remedy
 	}
 	return errcode.New(errcode.ConditionFailed, "%s: %s", errcode.Name(c.Name, key), why)
 }
@@ -87,7 +87,7 @@ func (t *txn) checkDropRemovesNothingProtected(c *pb.Collection) error {
 	case t.Catalog.Protecting[c.Id] != nil:
 		return stillProtecting(c)
 	}
-	return t.checkDescendantsAreProtected(c)
+	return cmp.Or(t.checkDescendantsAreProtected(c), t.checkNoPendingHolds(c))
 }
 
 // checkDescendantsAreProtected refuses to drop a collection, which may be nil, or to change its rules, while a
@@ -150,6 +150,7 @@ func (t *txn) storeProtection(c *pb.Collection, key []byte, r *pb.StoredRecord) 
 	next := state.CopyRecord(r)
 	if next.RetainedUntil = int64(finding.RetainedUntil); len(finding.FilterHolds) > 0 {
 		setFilterHolds(next, finding.FilterHolds)
+		next.HeldSince = int64(finding.HeldSince)
 	}
 	t.setDeadline(c.Id, next, finding)
 	if t.storeRecord(c.Id, key, r, next); next.Held == r.Held {
@@ -221,7 +222,7 @@ func (t *txn) checkMinRetention(c *pb.Collection, oldMinimum int64) error {
 				minimum, c.Name, related.Name, maxTTLOf(related))
 		}
 	}
-	return checkRoomForVersion(c)
+	return cmp.Or(checkRoomForVersion(c), t.checkNoPendingHolds(c))
 }
 
 // raiseRetention extends a collection's minimum retention, which has just been raised, to its live records.

@@ -23,6 +23,8 @@ type promise struct {
 	holds map[promisedHold]bool
 	// until is the end of its minimum retention, and updatedAt the time of its last write or touch.
 	until, updatedAt int64
+	// parent is the created revision of its parent, or 0.
+	parent uint64
 	// inexact is set once the clock has been lowered. The minimum retention is then not checked.
 	inexact bool
 }
@@ -214,7 +216,7 @@ func (p *protectionRun) promiseTo(name modelKey, body []byte) *promise {
 }
 
 func (p *protectionRun) compare(v *state.View) {
-	live := map[uint64]bool{}
+	live, held := map[uint64]bool{}, map[uint64]bool{}
 	for name, c := range v.Catalog.ByName {
 		p.minimum[name] += 0 // It notes that the collection exists.
 		page, err := query.At(v, 0).Scan(context.Background(), query.Scan{Selection: query.Selection{Collection: name}})
@@ -226,8 +228,13 @@ func (p *protectionRun) compare(v *state.View) {
 				p.promises[r.CreatedRevision] = p.promiseTo(k, r.Body)
 			}
 			owed, shown := p.promises[r.CreatedRevision], map[promisedHold]bool{}
-			owed.updatedAt = r.UpdatedAt
+			stored, err := state.LoadRecord(v.Snapshot, c.Id, r.Key)
+			check(p.t, err)
+			owed.updatedAt, owed.parent, held[r.CreatedRevision] = r.UpdatedAt, stored.Parent.GetCreatedRevision(), r.Held
 			for _, hold := range r.Holds {
+				if r.HoldInherited {
+					break // These are its ancestors' holds.
+				}
 				// A released hold stays until the rebuild has reached the record.
 				if h := (promisedHold{hold.Name, hold.ByFilter}); owed.holds[h] || !c.Rebuilding {
 					shown[h] = true
@@ -240,6 +247,7 @@ func (p *protectionRun) compare(v *state.View) {
 		}
 	}
 	for created, owed := range p.promises {
+		same(p.t, []any{owed.name, "has a held parent, and is absent or not held"}, held[owed.parent] && !held[created], false)
 		if !live[created] {
 			same(p.t, []any{owed.name, "is protected, and absent"}, p.protects(owed), false)
 			p.gone[created] = true

@@ -81,7 +81,9 @@ func (t *txn) storeRecord(collection uint64, key []byte, old, next *pb.StoredRec
 		return
 	}
 	k := string(keys.Record(collection, key))
-	delete(t.Parents, k)
+	if delete(t.Parents, k); t.InheritsHolds {
+		t.stampHold(old, next)
+	}
 	if parent := next.GetParent().GetCreatedRevision(); parent != 0 && parent != old.GetParent().GetCreatedRevision() {
 		t.noteAttached(parent, attachedChild{collection, key})
 	}
@@ -133,10 +135,15 @@ func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.StoredRecord, 
 	return cause == pb.Cause_CAUSE_EXPIRED || e.GetAncestorExpired()
 }
 
-// removeIfDue removes a record if it can be swept by the replicated clock, and otherwise does nothing.
+// removeIfDue removes a record if it can be swept by the replicated clock.
 func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	eff, err := t.Resolve(c.Id, r)
-	if err == nil && eff.Removable(t.now()) {
+	switch {
+	case err != nil:
+	case eff.HoldPending:
+		// This takes the record out of the expiry index. The sweeper would not come back to it there after a release.
+		err = t.updateInheritedHold(c, key, r)
+	case eff.Removable(t.now()):
 		t.remove(c, key, r, eff, eff.RemovalCause(t.now()))
 	}
 	return err

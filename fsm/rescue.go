@@ -7,6 +7,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -171,7 +172,11 @@ func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, 
 	if t.raiseHeights(chain); t.Protected(c.Id, child, t.now()) {
 		// A protected child never expired, so it keeps its revision and only changes its parent.
 		if t.storeRecord(c.Id, key, child, moved); child.HoldInherited || !child.Held {
-			err = t.updateInheritedHold(c, key, moved)
+			// The finding is from before the move, so a hold of the new parent covers the child only from now.
+			var finding policy.Finding
+			if finding, err = t.ApplyPolicy(c.Id, child); err == nil {
+				err = t.matchParentHold(c, key, moved, finding)
+			}
 		}
 		return true, err
 	}
@@ -184,9 +189,9 @@ func (t *txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, 
 	if err := t.rewriteRescued(c, key, child, eff, next, outcome); err != nil || outcome.Rescued > 0 {
 		return true, err
 	}
-	if t.hasFormat(2) && outcome.Orphans == 0 && ttl.Due(eff.Deadline, t.now()) {
+	if t.hasFormat(2) && outcome.Orphans == 0 && ttl.Due(eff.Deadline, t.now()) && !t.Protected(c.Id, moved, t.now()) {
 		// The child stays due by its own deadline. It is moved under the new parent, so that a rescue of its own
-		// collection can still save it.
+		// collection can still save it, unless a hold of that parent would bring it back.
 		t.storeRecord(c.Id, key, child, moved)
 	}
 	return false, nil

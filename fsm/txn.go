@@ -117,6 +117,7 @@ func newTxn(v *state.View, db pebble.Reader, index uint64) *txn {
 		problemsLeft: math.MaxInt64,
 	}
 	t.meta.Applied, t.Resolver = index, state.Resolver{Catalog: v.Catalog, LoadRecord: t.record, LoadNote: t.loadNote, ParentExpired: t.removedParentExpired}
+	t.InheritsHolds = t.hasFormat(2)
 	t.replies = reply.NewTxn(db, t.meta, &t.Work, t.currentBody)
 	return t
 }

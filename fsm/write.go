@@ -112,6 +112,11 @@ func (o *recordOp) apply() (*pb.StoredRecord, error) {
 		}
 		return nil, err
 	}
+	if o.op.GetTouch() != nil || o.op.GetHold() != nil {
+		if err := o.storePendingHold(); err != nil {
+			return nil, err
+		}
+	}
 	switch op := o.op.Kind.(type) {
 	case *pb.Operation_Put:
 		return o.put(op.Put)

@@ -40,6 +40,9 @@ func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 		ExpiresAt: timeJSON(r.ExpiresAt), OwnExpiresAt: timeJSON(r.OwnExpiresAt), Rule: r.Rule, Parent: newNameJSON(r.Parent),
 		Held: r.Held, HoldInherited: r.HoldInherited, Holds: newHoldsJSON(r.Holds()...),
 	}
+	if r.HoldInherited {
+		out.Holds = nil // They are its ancestors', and are in those records' lines.
+	}
 	for i := range out.Holds {
 		out.Holds[i].ByFilter, out.Holds[i].Imported = false, false // Import makes each an imported hold on the key.
 	}

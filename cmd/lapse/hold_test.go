@@ -141,3 +141,17 @@ func TestFormat1RefusesNamedHoldsAndAMinimumRetention(t *testing.T) {
 	sh.run("hold c --list").shows("held")
 	sh.run("release c k").shows("never expires")
 }
+
+func TestAnInheritedHoldShowsItsMatter(t *testing.T) {
+	sh, _ := newShell(t)
+	sh.run("put orders 1 x")
+	sh.run("put items 1 x --parent orders/1")
+	sh.run("put notes 1 x --parent items/1")
+	sh.run("hold orders 1 --name acme --reason private")
+	if out := sh.run("get notes 1 --json").has(`"hold_inherited":true,"holds":[{"name":"acme","reason":""`).stdout; strings.Contains(out, "private") {
+		t.Errorf("the reader of a descendant is shown the reason of a hold in another collection: %s", out)
+	}
+	if out := sh.run("export notes").has(`"hold_inherited":true`).stdout; strings.Contains(out, "acme") {
+		t.Errorf("an export gives a record its ancestor's hold as its own: %s", out)
+	}
+}

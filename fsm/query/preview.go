@@ -65,7 +65,9 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 	if err != nil {
 		return p, invalid("%s: %v", collection, err)
 	}
-	after := &state.Resolver{Catalog: r.catalog.Clone(), LoadRecord: r.resolver.LoadRecord, LoadNote: r.resolver.LoadNote}
+	after := &state.Resolver{
+		Catalog: r.catalog.Clone(), LoadRecord: r.resolver.LoadRecord, LoadNote: r.resolver.LoadNote, InheritsHolds: r.resolver.InheritsHolds,
+	}
 	if err := after.Catalog.SetWithPolicies(state.WithRules(c, rules, r.now)); err != nil {
 		return p, err
 	}

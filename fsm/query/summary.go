@@ -67,14 +67,14 @@ func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 }
 
 // expiryIndexIsComplete reports whether the expiry index lists every due record of a collection as due. That is so
-// if no rebuild, cascade or rescue is in progress, and no ancestor can be due.
+// if no rebuild, cascade, rescue or hold is in progress, and no ancestor can be due.
 func (r *Reader) expiryIndexIsComplete(c *pb.Collection) (bool, error) {
 	if r.steppedNow > r.now {
 		return false, nil // Each deadline has to be compared with the time both with and without the doubted step.
 	}
 	for _, related := range r.catalog.WithAncestors(c) {
 		stats, err := r.view.LoadStats(related.Name)
-		if err != nil || related.Rebuilding || state.HasTasks(stats.Cascades) || state.HasTasks(stats.Rescues) {
+		if err != nil || related.Rebuilding || state.HasTasks(stats.Cascades) || state.HasTasks(stats.Rescues) || state.HasTasks(stats.Holds) {
 			return false, err
 		}
 		if related == c && !r.catalog.DescendsFromItself(c) {

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"strconv"
+
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
@@ -58,14 +60,17 @@ type Resolver struct {
 	Catalog    *Catalog
 	LoadRecord func(collection uint64, key []byte) (*pb.StoredRecord, error)
 	// Parents caches parents by Pebble key, with the policy in force applied and without their bodies. Whoever
-	// changes a record or a policy must remove what that affects.
+	// changes a record or a policy must remove what that affects. A parent whose key another record has taken is
+	// cached as nil, under its created revision in decimal.
 	Parents map[string]*pb.StoredRecord
 	// ParentExpired reports whether the removal of a parent began with an expiry. children is the id of the
 	// child's collection. Only apply sets it.
 	ParentExpired func(children uint64, parent *pb.Parent) (bool, error)
 	// LoadNote returns what is stored under keys.LiveParent, or nil.
 	LoadNote func(key []byte) (*pb.Departure, error)
-	// Err is the first error that Protected has met.
+	// InheritsHolds is set from format 2, where a hold covers a record's descendants.
+	InheritsHolds bool
+	// Err is the first error that Protected or Describe has met.
 	Err error
 	// Work counts the bytes of the bodies that have been handled so far.
 	Work int
@@ -74,7 +79,7 @@ type Resolver struct {
 // NewResolver returns a Resolver that reads from the view.
 func (v *View) NewResolver() Resolver {
 	return Resolver{
-		Catalog: v.Catalog,
+		Catalog: v.Catalog, InheritsHolds: v.Format() >= 2,
 		LoadRecord: func(collection uint64, key []byte) (*pb.StoredRecord, error) {
 			return LoadRecord(v.Snapshot, collection, key)
 		},
@@ -121,8 +126,8 @@ func notBefore(deadline, retainedUntil ttl.Time) ttl.Time {
 }
 
 // ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds,
-// and its protection. If the clock has been lowered since the record was stored, it first moves the record's times,
-// in place.
+// and its protection, which includes an ancestor's hold that has yet to be stored in it. If the clock has been
+// lowered since the record was stored, it first moves the record's times, in place.
 func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Finding, err error) {
 	history := rs.Catalog.Policies[collection]
 	history.Lower(r)
@@ -133,6 +138,14 @@ func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy
 		return live
 	})
 	rs.Work += int(finding.Work)
+	if err != nil || !rs.InheritsHolds || finding.Held || r.Parent == nil {
+		return finding, err
+	}
+	// A record that was due when its parent was held, or when it was written, stays due.
+	parent, err := rs.LoadParent(r.Parent)
+	if since := parent.GetHeldSince(); since != 0 && !ttl.Due(finding.Deadline, ttl.Time(max(since, r.UpdatedAt))) {
+		finding.Held, finding.HoldPending, finding.HeldSince = true, true, ttl.Time(since)
+	}
 	return finding, err
 }
 
@@ -159,13 +172,18 @@ func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.StoredRecord, error) {
 	key := string(keys.Record(name.CollectionId, name.Key))
 	r, known := rs.Parents[key]
 	if !known {
+		replaced := strconv.FormatUint(name.CreatedRevision, 10)
+		if _, known := rs.Parents[replaced]; known {
+			return nil, nil
+		}
 		stored, err := rs.LoadRecord(name.CollectionId, name.Key)
 		if err != nil {
 			return nil, err
 		}
 		if stored != nil {
-			if stored.CreatedRevision != name.CreatedRevision && rs.Catalog.Protecting[name.CollectionId] != nil {
+			if stored.CreatedRevision != name.CreatedRevision && rs.InheritsHolds {
 				// This later record may descend from the child that asks, and applying the policy to it would ask again.
+				rs.cacheParent(replaced, nil)
 				return nil, nil
 			}
 			finding, err := rs.ApplyPolicy(name.CollectionId, stored)
@@ -175,18 +193,23 @@ func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.StoredRecord, error) {
 			rs.Work += len(stored.Body)
 			r = &pb.StoredRecord{
 				CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Parent: stored.Parent,
-				Held: finding.Held, RetainedUntil: int64(finding.RetainedUntil),
+				Held: finding.Held, HeldSince: int64(finding.HeldSince), RetainedUntil: int64(finding.RetainedUntil),
+				KeyHolds: KeyHolds(stored), FilterHolds: finding.FilterHolds, HoldInherited: stored.HoldInherited || !stored.Held,
 			}
 		}
-		if rs.Parents == nil || len(rs.Parents) >= MaxCachedParents {
-			rs.Parents = map[string]*pb.StoredRecord{}
-		}
-		rs.Parents[key] = r
+		rs.cacheParent(key, r)
 	}
 	if r.GetCreatedRevision() != name.CreatedRevision {
 		return nil, nil
 	}
 	return r, nil
+}
+
+func (rs *Resolver) cacheParent(key string, r *pb.StoredRecord) {
+	if rs.Parents == nil || len(rs.Parents) >= MaxCachedParents {
+		rs.Parents = map[string]*pb.StoredRecord{}
+	}
+	rs.Parents[key] = r
 }
 
 // ParentName returns the name of a parent as clients know it. It returns nil if parent is nil, or its collection

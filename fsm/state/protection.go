@@ -20,7 +20,7 @@ func (rs *Resolver) Protected(collection uint64, r *pb.StoredRecord, now ttl.Tim
 	if r.Held || r.RetainedUntil > int64(now) {
 		return true
 	}
-	if rs.Catalog.Protecting[collection] == nil {
+	if rs.Catalog.Protecting[collection] == nil && (r.Parent == nil || !rs.InheritsHolds) {
 		return false
 	}
 	finding, err := rs.ApplyPolicy(collection, r)
@@ -95,6 +95,29 @@ func (rs *Resolver) Holds(collection uint64, r *pb.StoredRecord, p policy.Protec
 	for _, version := range p.FilterHolds {
 		if hold := rs.Catalog.Policies[collection].FilterHold(version); hold != nil {
 			holds = append(holds, hold)
+		}
+	}
+	return holds
+}
+
+// OnlyInheritsHold reports whether a stored record with some protection is held only because its parent is.
+func OnlyInheritsHold(r *pb.StoredRecord, p policy.Protection) bool {
+	return p.HoldPending || r.HoldInherited && len(p.FilterHolds) == 0
+}
+
+// InheritedHolds returns the named holds of the ancestors with which a record is held, each name once. They have
+// only their names and times, because the ancestors may be in collections that the reader has no access to.
+func (rs *Resolver) InheritedHolds(r *pb.StoredRecord) (holds []*pb.LegalHold) {
+	for name := r.Parent; name != nil; name = r.Parent {
+		var err error
+		if r, err = rs.LoadParent(name); !r.GetHeld() {
+			rs.Err = cmp.Or(rs.Err, err)
+			break
+		}
+		for _, h := range rs.Holds(name.CollectionId, r, policy.Protection{FilterHolds: r.FilterHolds}) {
+			if h.Name != "" && !slices.ContainsFunc(holds, func(listed *pb.LegalHold) bool { return listed.Name == h.Name }) {
+				holds = append(holds, &pb.LegalHold{Name: h.Name, SetAt: h.SetAt})
+			}
 		}
 	}
 	return holds

@@ -42,7 +42,7 @@ func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
 		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
 		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
 		OwnDeadlineIsTtl: r.OwnDeadlineIsTtl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
-		RetainedUntil: r.RetainedUntil, KeyHolds: r.KeyHolds, FilterHolds: r.FilterHolds,
+		RetainedUntil: r.RetainedUntil, KeyHolds: r.KeyHolds, FilterHolds: r.FilterHolds, HeldSince: r.HeldSince,
 	}
 }
 
@@ -52,7 +52,10 @@ func (rs *Resolver) Describe(collection uint64, key []byte, r *pb.StoredRecord, 
 	described := &pb.Record{
 		Key: key, Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		Deadline: int64(eff.At), OwnDeadline: r.OwnDeadline, Ancestor: eff.Ancestor, ParentName: rs.ParentName(r.Parent),
-		Held: eff.Held, HoldInherited: r.HoldInherited && len(eff.FilterHolds) == 0, Holds: rs.Holds(collection, r, eff.Protection),
+		Held: eff.Held, HoldInherited: OnlyInheritsHold(r, eff.Protection), Holds: rs.Holds(collection, r, eff.Protection),
+	}
+	if described.HoldInherited {
+		described.Holds = rs.InheritedHolds(r)
 	}
 	if eff.RetainedUntil > now {
 		described.RetainedUntil = int64(eff.RetainedUntil)

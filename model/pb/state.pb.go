@@ -2935,8 +2935,10 @@ type StoredRecord struct {
 	RetainedUntil int64 `protobuf:"varint,24,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
 	// The holds that were placed on its key, and the policy versions of the holds by filter that cover it. A record
 	// that has a hold of its own and neither of these has one hold without a name, as format 1 stores it.
-	KeyHolds      []*LegalHold `protobuf:"bytes,25,rep,name=key_holds,json=keyHolds,proto3" json:"key_holds,omitempty"`
-	FilterHolds   []uint64     `protobuf:"varint,26,rep,packed,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
+	KeyHolds    []*LegalHold `protobuf:"bytes,25,rep,name=key_holds,json=keyHolds,proto3" json:"key_holds,omitempty"`
+	FilterHolds []uint64     `protobuf:"varint,26,rep,packed,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
+	// Since when the record has been held. It is 0 if the record had no descendants then, or was held at format 1.
+	HeldSince     int64 `protobuf:"varint,28,opt,name=held_since,json=heldSince,proto3" json:"held_since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3118,6 +3120,13 @@ func (x *StoredRecord) GetFilterHolds() []uint64 {
 	return nil
 }
 
+func (x *StoredRecord) GetHeldSince() int64 {
+	if x != nil {
+		return x.HeldSince
+	}
+	return 0
+}
+
 // Record is a record as a client is told of it, in the result of a write or by a read. It is made from a
 // StoredRecord by state.Resolver.Describe.
 type Record struct {
@@ -3146,7 +3155,8 @@ type Record struct {
 	HoldInherited bool `protobuf:"varint,22,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
 	// When its minimum retention ends; 0 if none is running.
 	RetainedUntil int64 `protobuf:"varint,24,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
-	// Its own holds, by key and by filter. The result of a write has them only for a hold or a release.
+	// Its own holds, by key and by filter, or with hold_inherited the names and times of its ancestors' holds. The
+	// result of a write has them only for a hold or a release.
 	Holds []*LegalHold `protobuf:"bytes,27,rep,name=holds,proto3" json:"holds,omitempty"`
 	// These are never set. They belong to StoredRecord, and remain because a released message keeps its fields.
 	//
@@ -4922,7 +4932,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04heir\x18\x03 \x01(\x04R\x04heir\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\fR\x06cursor\x12\x1e\n" +
 	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12,\n" +
-	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\xf4\x05\n" +
+	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\x99\x06\n" +
 	"\fStoredRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
@@ -4948,7 +4958,9 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"lowered_in\x18\x17 \x01(\x04B\x04\xc8\xdd(\x02R\tloweredIn\x12+\n" +
 	"\x0eretained_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\rretainedUntil\x12<\n" +
 	"\tkey_holds\x18\x19 \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\bkeyHolds\x12'\n" +
-	"\ffilter_holds\x18\x1a \x03(\x04B\x04\xc8\xdd(\x02R\vfilterHoldsJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xf3\x06\n" +
+	"\ffilter_holds\x18\x1a \x03(\x04B\x04\xc8\xdd(\x02R\vfilterHolds\x12#\n" +
+	"\n" +
+	"held_since\x18\x1c \x01(\x03B\x04\xc8\xdd(\x02R\theldSinceJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xf3\x06\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\f \x01(\fR\x03key\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +

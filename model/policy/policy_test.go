@@ -1,8 +1,8 @@
 package policy
 
 import (
-	"strings"
 	"reflect"
+	"strings"
 	"testing"
 
 	"github.com/lapse/lapse/model/pb"

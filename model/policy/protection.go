@@ -19,6 +19,10 @@ import (
 type Protection struct {
 	// Held is set if the record is under a legal hold of any kind.
 	Held bool
+	// HeldSince is the time at which the descendants that it holds had to be live. It is 0 if that is not known.
+	HeldSince ttl.Time
+	// HoldPending is set if the record is held only because its parent is, and is not stored as held yet.
+	HoldPending bool
 	// FilterHolds has the policy versions of the holds by filter that cover it.
 	FilterHolds []uint64
 	// RetainedUntil is when its minimum retention ends; 0 if it has had none.
@@ -26,7 +30,7 @@ type Protection struct {
 }
 
 func protectionOf(r *pb.StoredRecord) Protection {
-	return Protection{Held: r.Held, FilterHolds: r.FilterHolds, RetainedUntil: ttl.Time(r.RetainedUntil)}
+	return Protection{Held: r.Held, HeldSince: ttl.Time(r.HeldSince), FilterHolds: r.FilterHolds, RetainedUntil: ttl.Time(r.RetainedUntil)}
 }
 
 // Protects reports whether the record is held, or within its minimum retention, at a time.
@@ -100,6 +104,9 @@ func (c *compiled) addsProtection() bool { return c.raisedRetention > 0 || c.new
 func (c *compiled) protect(r *pb.StoredRecord, f *Finding) {
 	f.RetainedUntil = max(f.RetainedUntil, RetentionEnd(r, c.raisedRetention, c.since))
 	if hold := c.newHold(); hold != nil && hold.covers(r, &f.Work) {
+		if !f.Held {
+			f.HeldSince = c.since
+		}
 		f.Held, f.FilterHolds = true, append(slices.Clip(f.FilterHolds), c.version)
 	}
 }

@@ -350,6 +350,7 @@ type Record struct {
 	HoldInherited bool `protobuf:"varint,16,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
 	// Its own holds, on its key and by filters. Among writes, only Hold and Release return them. A record that is
 	// held, does not inherit that and has none has one hold without a name, which was set at format 1.
+	// With hold_inherited, these are its ancestors' holds, each with only its name and its time.
 	Holds []*LegalHold `protobuf:"bytes,17,rep,name=holds,proto3" json:"holds,omitempty"`
 	// When its minimum retention ends; absent if none is running. Until then it cannot be changed or removed, and
 	// expires_at is no earlier.
