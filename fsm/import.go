@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -35,7 +36,8 @@ func (t *txn) importRows(rows *pb.Import) (*pb.Imported, error) {
 				return t.endImportBefore(imported, before, reply.ErrLargeRepliesFull)
 			}
 		}
-		if outcome != pb.Imported_OUTCOME_WRITTEN {
+		// A row that has met a record has a problem only if it has put its holds on that record.
+		if addedHolds := metRecord(outcome) && problem != ""; outcome != pb.Imported_OUTCOME_WRITTEN && !addedHolds {
 			t.rollback(before)
 		} else if err := t.updateUsage(); err != nil {
 			return nil, err
@@ -62,7 +64,12 @@ func (t *txn) endImportBefore(imported *pb.Imported, row savepoint, refusal erro
 
 // IsConflict reports whether a row with this outcome ends an import, because the import is to fail on a conflict.
 func IsConflict(rows *pb.Import, outcome pb.Imported_Outcome) bool {
-	return rows.OnConflict == pb.Import_CONFLICT_FAIL && (outcome == pb.Imported_OUTCOME_PRESENT || outcome == pb.Imported_OUTCOME_SKIPPED)
+	return rows.OnConflict == pb.Import_CONFLICT_FAIL && metRecord(outcome)
+}
+
+// metRecord reports whether a row with this outcome was not written because its key has a live record.
+func metRecord(outcome pb.Imported_Outcome) bool {
+	return outcome == pb.Imported_OUTCOME_PRESENT || outcome == pb.Imported_OUTCOME_SKIPPED
 }
 
 func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.Imported_Outcome, problem string, _ error) {
@@ -75,10 +82,17 @@ func (t *txn) importRow(op *pb.Operation, onConflict pb.Import_Conflict) (_ pb.I
 			err = t.checkMaxBytes()
 		}
 		err = t.takeRefusal(err)
-	case hasBody(o.live, put):
-		return pb.Imported_OUTCOME_PRESENT, "", nil
 	default:
-		return pb.Imported_OUTCOME_SKIPPED, "", nil
+		outcome := pb.Imported_OUTCOME_SKIPPED
+		if hasBody(o.live, put) {
+			outcome = pb.Imported_OUTCOME_PRESENT
+		}
+		if onConflict == pb.Import_CONFLICT_FAIL || !t.hasFormat(2) {
+			return outcome, "", nil
+		}
+		if problem, err = o.addImportedHolds(); err == nil {
+			return outcome, problem, nil
+		}
 	}
 	switch {
 	case err == nil && written.Invalid:
@@ -126,19 +140,64 @@ func (o *recordOp) applyOrigin(next *pb.StoredRecord, origin *pb.Origin) error {
 	if next.Held, next.HoldInherited = origin.Held, origin.Held && origin.HoldInherited; origin.Detach {
 		next.Parent = nil
 	}
-	// A hold by filter becomes a hold on the key, and a key has one hold of each name.
-	var holds []*pb.LegalHold
-	var names []string
-	for _, h := range origin.Holds {
-		if !slices.Contains(names, h.Name) {
-			names, holds = append(names, h.Name), append(holds, &pb.LegalHold{
-				Name: h.Name, Reason: h.Reason, SetAt: h.SetAt, SetBy: h.SetBy, Imported: true, PolicyVersion: o.Catalog.Policies[o.collection.Id].Version(),
-			})
-		}
-	}
+	holds := o.withImportedHolds(nil, origin.Holds)
 	if len(holds) == 0 {
 		return nil
 	}
 	next.KeyHolds, next.Held, next.HoldInherited = holds, true, false
-	return o.checkMatterLimit(o.collection, names...)
+	return o.checkMatterLimit(o.collection, holdNames(holds)...)
+}
+
+// withImportedHolds appends a row's holds to the holds on a key. A hold by filter becomes a hold on the key, and a
+// key has one hold of each name.
+func (o *recordOp) withImportedHolds(holds, imported []*pb.LegalHold) []*pb.LegalHold {
+	for _, h := range imported {
+		if !slices.Contains(holdNames(holds), h.Name) {
+			holds = append(holds, &pb.LegalHold{
+				Name: h.Name, Reason: h.Reason, SetAt: h.SetAt, SetBy: h.SetBy, Imported: true, PolicyVersion: o.Catalog.Policies[o.collection.Id].Version(),
+			})
+		}
+	}
+	return holds
+}
+
+func holdNames(holds []*pb.LegalHold) (names []string) {
+	for _, h := range holds {
+		names = append(names, h.Name)
+	}
+	return names
+}
+
+// addImportedHolds puts the live record that a row has met under those of the row's own holds that its key lacks. If
+// there are any, it returns a warning for the client.
+func (o *recordOp) addImportedHolds() (warning string, _ error) {
+	origin := o.op.Origin
+	if !origin.Held || origin.HoldInherited {
+		return "", nil
+	}
+	imported := origin.Holds
+	if len(imported) == 0 {
+		imported = []*pb.LegalHold{{}}
+	}
+	if err := o.storePendingHold(); err != nil {
+		return "", err
+	}
+	kept := slices.DeleteFunc(slices.Clone(state.KeyHolds(o.live)), o.Catalog.Policies[o.collection.Id].Released)
+	holds := o.withImportedHolds(kept, imported)
+	added := holds[len(kept):]
+	if len(added) == 0 {
+		return "", nil
+	}
+	if err := o.checkMatterLimit(o.collection, holdNames(added)...); err != nil {
+		return "", err
+	}
+	next := state.CopyRecord(o.live)
+	next.KeyHolds, next.Held, next.HoldInherited = holds, true, false
+	o.setDeadline(o.collection.Id, next, o.before.Finding)
+	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
+	warning = errcode.Name(o.op.Collection, o.key) + ": the record that exists has been put under " + describeHolds(added) + " from the row"
+	if o.live.Held {
+		return warning, nil
+	}
+	return warning, o.queueHoldChange(o.collection, next)
 }

@@ -134,3 +134,25 @@ func TestVerifyFindsBrokenProtection(t *testing.T) {
 		}
 	}
 }
+
+func TestAnImportPutsARowsHoldsOnTheRecordThatItMeets(t *testing.T) {
+	t.Parallel()
+	for body, outcome := range map[string]pb.Imported_Outcome{"body": pb.Imported_OUTCOME_PRESENT, "other": pb.Imported_OUTCOME_SKIPPED} {
+		r := newestReplica(t)
+		r.apply(origin, writeOf(putOp("k", []byte("body"), origin+10)))
+		row := putOp("k", []byte(body), ttl.Never)
+		row.Origin = &pb.Origin{Held: true, Holds: []*pb.LegalHold{{Name: "x", Reason: "order"}}}
+		for run, warnings := range []int{1, 0} {
+			results, err := r.try(r.entry(origin, &pb.Command{Kind: &pb.Command_Import{Import: &pb.Import{Rows: []*pb.Operation{row}}}}))
+			check(t, err)
+			imported := results[0].Imported
+			same(t, fmt.Sprint("the outcome and warnings of run ", run), []any{imported.Outcomes[0], len(imported.Problems)}, []any{outcome, warnings})
+		}
+		r.read(func(v *state.View) {
+			stored, err := state.LoadRecord(v.Snapshot, 1, []byte("k"))
+			check(t, err)
+			same(t, "the record", []any{string(stored.Body), stored.Held, holdNames(stored.KeyHolds)}, []any{"body", true, []string{"x"}})
+		})
+		r.hash()
+	}
+}
