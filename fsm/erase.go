@@ -40,7 +40,42 @@ func (t *txn) erase(e *pb.Erase) (_ *pb.Deleted, err error) {
 		}
 		outcome.Examined++
 	}
+	if c := t.Catalog.ByName[e.Collection]; c != nil {
+		for _, related := range t.Catalog.WithDescendants(c) {
+			t.redactIndexProblems(related)
+			if err := t.rewindCascade(related); err != nil {
+				return nil, err
+			}
+		}
+	}
 	return outcome, nil
+}
+
+// rewindCascade makes a collection's current cascade start again from the parent's first child. Its cursor is the key
+// of a child that it has removed, which a pause would keep for any length of time.
+func (t *txn) rewindCascade(c *pb.Collection) error {
+	stats, err := t.loadStats(c.Name)
+	if err != nil || !state.HasTasks(stats.Cascades) {
+		return err
+	}
+	key := keys.Queue(c.Id, byte(state.CascadeQueue), stats.Cascades.First)
+	task, err := t.loadNote(key)
+	if len(task.GetCursor()) > 0 {
+		task = proto.CloneOf(task)
+		task.Cursor = nil
+		t.storeNote(string(key), task)
+	}
+	return err
+}
+
+// redactIndexProblems replaces the texts that say why a collection's indexes have failed. They name records, which
+// may be among those that are being erased.
+func (t *txn) redactIndexProblems(c *pb.Collection) {
+	for _, x := range c.Indexes {
+		if x.State == pb.Index_STATE_FAILED && x.Problem != state.ErasedProblem {
+			t.editIndex(c.Id, x.Id, func(x *pb.Index) { x.Problem = state.ErasedProblem })
+		}
+	}
 }
 
 // errHasChild means that a record has been given a child since the proposer looked. The cascade that would remove

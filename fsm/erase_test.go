@@ -4,12 +4,16 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/query/redaction"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -213,4 +217,46 @@ func TestEraseOfAnUnknownCollectionIsRefused(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
+}
+
+func TestEraseTakesKeysOutOfTheProblemOfAFailedIndex(t *testing.T) {
+	t.Parallel()
+	e := newEraser(t, `put c/@ada value={"n":1}`, `put c/@bob value={"n":1}`)
+	e.inlineRecords = 1
+	e.do("index c fields=n unique", "drain c")
+	named := func() (inProblem, inStatus bool) {
+		e.read(func(v *state.View) {
+			inProblem = strings.Contains(v.Catalog.ByName["c"].Indexes[0].Problem, marked("@ada"))
+			reader := query.At(v, 0)
+			summaries, err := reader.Collections(context.Background())
+			check(t, err)
+			retained, err := reader.Retained(summaries, query.Retention{})
+			check(t, err)
+			inStatus = slices.ContainsFunc(retained, func(r *pb.Retention) bool { return r.Kind == "index" && strings.HasPrefix(r.Name, "c/") })
+		})
+		return inProblem, inStatus
+	}
+	inProblem, inStatus := named()
+	same(t, "the key is in the problem, and the index in the status", []bool{inProblem, inStatus}, []bool{true, true})
+	e.erase("c", "@ada")
+	inProblem, inStatus = named()
+	same(t, "the same after the erase", []bool{inProblem, inStatus}, []bool{false, false})
+}
+
+func TestEraseTakesAKeyOutOfTheCursorOfAPausedCascade(t *testing.T) {
+	t.Parallel()
+	e := newEraser(t, "put p/parent", "put c/a-@kid parent=p/parent", "put c/b parent=p/parent", "del p/parent", "drain c share=1 rounds=1", "pause c")
+	stored := func() (found bool) {
+		e.read(func(v *state.View) {
+			check(t, storage.Walk(v.Snapshot, keys.All(), func(key, value []byte) error {
+				found = found || bytes.Contains(slices.Concat(key, value), []byte(marked("@kid")))
+				return nil
+			}))
+		})
+		return found
+	}
+	same(t, "the key is stored before the erase", stored(), true)
+	e.erase("c", "a-@kid")
+	same(t, "the key is stored after the erase", stored(), false)
+	same(t, "the rest of the cascade", e.do("resume c", "drain c", "scan c scope=expired"), "ok\n1 rounds, 1 events\n[]")
 }

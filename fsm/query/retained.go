@@ -14,7 +14,8 @@ import (
 )
 
 // Retained lists what in the state keeps data from being released: feeds, the consumers that keep a feed beyond
-// keep.Age, paused sweeps, holds, minimum retentions and stored replies. summaries are those of all collections.
+// keep.Age, paused sweeps, failed indexes, holds, minimum retentions and stored replies. summaries are those of all
+// collections.
 func (r *Reader) Retained(summaries []Summary, keep Retention) ([]*pb.Retention, error) {
 	all, err := r.retainedByFeeds()
 	if err != nil {
@@ -32,6 +33,11 @@ func (r *Reader) Retained(summaries []Summary, keep Retention) ([]*pb.Retention,
 	for _, c := range summaries {
 		if c.Paced && c.Backlog > 0 {
 			all = append(all, retention("pause", c.Settings.Name, c.BacklogSince, "a pause or a sweep rate keeps %d due records", c.Backlog))
+		}
+		for _, x := range c.Settings.Indexes {
+			if x.State == pb.Index_STATE_FAILED && x.Problem != state.ErasedProblem {
+				all = append(all, retention("index", c.Settings.Name+"/"+x.Definition.Name, ttl.Never, "it has failed, and the reason names keys"))
+			}
 		}
 		all = append(all, retainedByProtection(c)...)
 	}
@@ -52,16 +58,23 @@ func retainedByProtection(c Summary) (all []*pb.Retention) {
 		add(h.Hold.Name, h.Hold.SetAt, "holds the records that match a filter")
 	}
 	for _, m := range c.Matters {
-		add(m.Name, m.Since, "%d records are held by key", m.Records)
+		add(m.Name, m.Since, "%s held by key", recordsAre(m.Records))
 	}
 	if len(all) == 0 && c.Held > 0 {
-		add("", 0, "%d records are held", c.Held) // These holds are inherited, or were set at format 1.
+		add("", 0, "%s held", recordsAre(c.Held)) // These holds are inherited, or were set at format 1.
 	}
 	if c.RetainedUntil != 0 {
 		all = append(all, retention("retention", c.Settings.Name, ttl.Never, "a minimum retention keeps records until %s",
 			c.RetainedUntil.Std().UTC().Format(document.TimeLayout)))
 	}
 	return all
+}
+
+func recordsAre(n uint64) string {
+	if n == 1 {
+		return "1 record is"
+	}
+	return fmt.Sprintf("%d records are", n)
 }
 
 func (r *Reader) retainedByFeeds() (all []*pb.Retention, _ error) {

@@ -162,3 +162,6 @@ func CollectionNotFound(name string) error {
 }
 
 func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }
+
+// ErasedProblem replaces the problem of a failed index once an erase has redacted it.
+const ErasedProblem = "the reason named records, and an erase has removed it; create the index again to see it"
