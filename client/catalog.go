@@ -41,7 +41,9 @@ type CollectionInfo struct {
 	// zero if none is running.
 	MinRetention  time.Duration
 	RetainedUntil time.Time
-	Feed          FeedMode
+	// Notice and Jitter are 0 if there is none.
+	Notice, Jitter time.Duration
+	Feed           FeedMode
 	// FeedKeysChosen is set if Feed is FeedKeys because that was set, and not by default.
 	FeedKeysChosen bool
 	// OldImagesFor are the readers for which the feed keeps the body before each change, and NewImagesFor those
@@ -74,6 +76,7 @@ func newCollectionInfo(c *lapsev1.Collection) CollectionInfo {
 		Bytes: c.GetBytes(), FeedBytes: c.GetFeedBytes(), FeedAfterRevision: c.GetFeedAfterRevision(),
 		MaxTTL: c.GetMaxTtl().AsDuration(), SweepRate: int(c.GetSweepRate()), Paused: c.GetPaused(), Invalid: c.GetInvalid(), Held: c.GetHeld(),
 		MaxBytes: c.GetMaxBytes(), UsedBytes: c.GetUsedBytes(),
+		Notice: c.GetNotice().AsDuration(), Jitter: c.GetJitter().AsDuration(),
 		MinRetention: c.GetMinRetention().AsDuration(), RetainedUntil: toTime(c.GetRetainedUntil()),
 		Rebuilding: c.GetRebuild() != nil, Rebuilt: c.GetRebuild().GetDone(), RebuildTotal: c.GetRebuild().GetTotal(),
 		FeedKeysChosen: c.GetFeedKeysChosen(), OldImagesFor: newImageReaders(c.GetOldImagesFor()), NewImagesFor: newImageReaders(c.GetNewImagesFor()),
@@ -132,6 +135,19 @@ func MinRetention(d time.Duration) Option {
 // NoMinRetention clears the minimum retention, for later writes.
 func NoMinRetention() Option { return Option{name: "NoMinRetention", topic: aboutMinRetention} }
 
+// Notice has each record announced by an [Expiring] event, d before its deadline; 0 for no notices. It applies to the
+// records that exist too. A record gets one notice for each deadline that it has.
+func Notice(d time.Duration) Option {
+	return option("Notice", aboutNotice, func(s *settings) { s.notice = durationpb.New(d) })
+}
+
+// Jitter spreads the deadlines of records that are written together; 0 for none. It shortens the TTL of each later
+// write, and the lifetime and idle time of each later record, by a random time of up to d, and by no more than half.
+// A deadline that is given as a time stays exact.
+func Jitter(d time.Duration) Option {
+	return option("Jitter", aboutJitter, func(s *settings) { s.jitter = durationpb.New(d) })
+}
+
 // SweepRate is the most records a second that the sweeper removes; 0 for no
 // limit. Due records are absent however long they wait.
 func SweepRate(perSecond int) Option {
@@ -162,13 +178,13 @@ func Feed(mode FeedMode) Option {
 
 // Configure changes the settings given, and creates the collection if need be.
 // It takes [DefaultTTL], [NoDefaultTTL], [MaxTTL], [NoMaxTTL], [MinRetention], [NoMinRetention], [MaxBytes],
-// [SweepRate] and [Feed].
+// [SweepRate], [Notice], [Jitter] and [Feed].
 func (c *Collection) Configure(ctx context.Context, options ...Option) error {
-	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutMinRetention, aboutMaxBytes, aboutSweepRate, aboutFeed)
+	s, err := gather("Configure", c.name, options, aboutDefaultTTL, aboutMaxTTL, aboutMinRetention, aboutMaxBytes, aboutSweepRate, aboutNotice, aboutJitter, aboutFeed)
 	if err != nil {
 		return err
 	}
-	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed, SweepRate: s.sweepRate, MaxBytes: s.maxBytes}
+	req := &lapsev1.SetCollectionRequest{Collection: c.name, Feed: s.feed, SweepRate: s.sweepRate, MaxBytes: s.maxBytes, Notice: s.notice, Jitter: s.jitter}
 	if s.maxTTL != nil {
 		req.MaxTtlChange = &lapsev1.SetCollectionRequest_MaxTtl{MaxTtl: s.maxTTL}
 	} else if s.has(aboutMaxTTL) {

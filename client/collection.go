@@ -86,7 +86,7 @@ func (c *Collection) get(ctx context.Context, key string, options ...Option) (Re
 }
 
 // Touch gives a live record a new deadline and leaves its body. If no deadline is given, only the time of the
-// record's last write moves, which restarts an idle rule. It also takes [ExtendOnly].
+// record's last write moves, which restarts an idle rule. It also takes [Renew] in place of a deadline, and [ExtendOnly].
 func (c *Collection) Touch(ctx context.Context, key string, options ...Option) (Record, error) {
 	req, err := touchRequest(c.name, key, options)
 	return writeRecord(ctx, c.db, lapsev1.LapseServiceClient.Touch, req, &req.RequestId, err)

@@ -61,7 +61,7 @@ func SyncWith(sync func() error) Option {
 //   - [ErrNotFound] if the consumer is removed;
 //   - [ErrTrimmed] if events that it has not handled are gone, until [Collection.SeekConsumer] accepts the loss.
 func (c *Collection) Consume(ctx context.Context, name string, handle Handler, options ...Option) error {
-	s, err := gather("Consume", c.name, options, aboutCauses, aboutFollow, aboutBodies, aboutStandby, aboutSync)
+	s, err := gather("Consume", c.name, options, aboutCauses, aboutPrefix, aboutFollow, aboutBodies, aboutStandby, aboutSync)
 	if err = cmp.Or(err, c.checkConsumer(name)); err != nil {
 		return err
 	}

@@ -26,6 +26,10 @@ const (
 	Dropped Cause = "dropped"
 	// PolicyChanged is a change of the rules, a pause or a resumption. Its event has no key.
 	PolicyChanged Cause = "policy"
+	// Expiring is the notice that a record expires soon; see [Notice]. It changes nothing, and the body is in Old.
+	Expiring Cause = "expiring"
+	// Unset is the removal of fields whose deadline has passed; see [Rule].
+	Unset Cause = "unset"
 )
 
 const causePrefix = "CAUSE_"
@@ -38,7 +42,7 @@ func enumWord(value fmt.Stringer, prefix string) string {
 func (c Cause) wire() (lapsev1.Cause, error) {
 	wire := lapsev1.Cause(lapsev1.Cause_value[causePrefix+strings.ToUpper(string(c))])
 	if wire == lapsev1.Cause_CAUSE_UNSPECIFIED {
-		return wire, invalid("%.40q is not a cause; there are put, touched, deleted, expired, cascade, dropped and policy", string(c))
+		return wire, invalid("%.40q is not a cause; there are put, touched, deleted, expiring, expired, unset, cascade, dropped and policy", string(c))
 	}
 	return wire, nil
 }
@@ -55,13 +59,15 @@ type Event struct {
 	Time time.Time
 	// ExpiresAt is the record's deadline after a write, or the one that it had
 	// when it was removed; zero if there is none. It counts the record's rules,
-	// and neither its parent nor a hold.
+	// and neither its parent nor a hold. For Unset it is the deadline of the fields.
 	ExpiresAt       time.Time
 	CreatedRevision uint64
 	// Old and New are the body before and after, if there was one and the feed keeps values.
 	Old, New Body
-	// Rule gave an Expired record its deadline; it is empty if that was the record's own.
+	// Rule gave the deadline that an Expired, Expiring or Unset event is about; it is empty if that was the record's own.
 	Rule string
+	// Fields has the dotted paths that an Unset has removed, separated by commas.
+	Fields string
 	// Ancestor is the record whose removal caused a Cascade. It is zero if that record's collection was dropped,
 	// or the token may not read it.
 	Ancestor RecordName
@@ -82,6 +88,7 @@ func newEvent(e *lapsev1.Event) Event {
 		Revision: e.Revision, Collection: e.Collection, Key: string(e.Key), Cause: Cause(enumWord(e.Cause, causePrefix)), Existed: e.Existed,
 		Time: toTime(e.Time), ExpiresAt: toTime(e.ExpiresAt), CreatedRevision: e.CreatedRevision,
 		Rule: e.Rule, Ancestor: newRecordName(e.Ancestor), AncestorExpired: e.AncestorExpired, Paused: e.Paused, Redacted: e.Redacted,
+		Fields: strings.Join(e.Fields, ","),
 	}
 	event.Old, event.New = newBody(event.Key, e.OldValue), newBody(event.Key, e.NewValue)
 	if e.Policy != nil {

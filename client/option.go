@@ -59,6 +59,10 @@ const (
 	aboutSync
 	aboutWait
 	aboutMinRetention
+	aboutRenew
+	aboutNotice
+	aboutJitter
+	aboutExpiringWithin
 	aboutMatter
 	aboutReason
 	topics
@@ -83,6 +87,8 @@ type settings struct {
 	causes             []lapsev1.Cause
 	defaultTTL, maxTTL *durationpb.Duration
 	minRetention       *durationpb.Duration
+	notice, jitter     *durationpb.Duration
+	expiringWithin     *durationpb.Duration
 	matter, reason     string
 	sweepRate          *uint32
 	maxBytes           *uint64
@@ -168,6 +174,10 @@ func Persist() Option {
 	return expiry("Persist", &lapsev1.Expiry{Kind: &lapsev1.Expiry_Persist{Persist: true}})
 }
 
+// Renew has a touch give the record the TTL that it was last given, counted from now. A record without a deadline of
+// its own is only touched. One whose deadline was given as a time fails with [ErrInvalid].
+func Renew() Option { return Option{name: "Renew", topic: aboutRenew} }
+
 // Parent makes a record expire, or be deleted, together with another record in any collection. It is absent from
 // the same instant, and is removed with the cause [Cascade]. The write fails with [ErrNotFound] unless the parent
 // is live. Without this option, a put over a live record keeps the parent that it has.
@@ -225,7 +235,7 @@ func Stale() Option { return Option{name: "Stale", topic: aboutStale} }
 // Touch has a Get touch the record too, atomically.
 func Touch() Option { return Option{name: "Touch", topic: aboutTouch} }
 
-// Prefix starts the key that Add generates, or keeps a scan to the keys that start with it.
+// Prefix starts the key that Add generates, or keeps a scan or a watch to the keys that start with it.
 func Prefix(prefix string) Option {
 	return option("Prefix", aboutPrefix, func(s *settings) { s.prefix = prefix })
 }

@@ -45,6 +45,8 @@ type Record struct {
 	value *lapsev1.Value
 	// holds is a pointer so that records can be compared with ==. It is nil if there are none.
 	holds *[]*lapsev1.LegalHold
+	// fields is a pointer for the same reason.
+	fields *[]*lapsev1.FieldDeadline
 }
 
 // RecordName names a record in any collection.
@@ -59,13 +61,17 @@ func newRecord(header *lapsev1.Header, r *lapsev1.Record) Record {
 	if len(r.GetHolds()) > 0 {
 		holds = &r.Holds
 	}
+	var fields *[]*lapsev1.FieldDeadline
+	if len(r.GetFieldDeadlines()) > 0 {
+		fields = &r.FieldDeadlines
+	}
 	return Record{
 		Key: string(r.GetKey()), Revision: r.GetRevision(), CreatedRevision: r.GetCreatedRevision(),
 		CreatedAt: toTime(r.GetCreatedAt()), UpdatedAt: toTime(r.GetUpdatedAt()), ExpiresAt: toTime(r.GetExpiresAt()),
 		OwnExpiresAt: toTime(r.GetOwnExpiresAt()), Cursor: r.GetCursor(), AsOf: toTime(header.GetNow()), value: r.GetValue(),
 		Rule: r.GetRule(), Ancestor: newRecordName(r.GetAncestor()), Parent: newRecordName(r.GetParent()),
 		Held: r.GetHeld(), HoldInherited: r.GetHoldInherited(), Problem: r.GetProblem(), Expired: r.GetExpired(),
-		RetainedUntil: toTime(r.GetRetainedUntil()), holds: holds,
+		RetainedUntil: toTime(r.GetRetainedUntil()), holds: holds, fields: fields,
 	}
 }
 
@@ -80,6 +86,25 @@ func toTime(t *timestamppb.Timestamp) time.Time {
 // is 0 if a write gave the record a deadline that had passed.
 func (r Record) TTL() (time.Duration, bool) {
 	return max(r.ExpiresAt.Sub(r.AsOf), 0), !r.ExpiresAt.IsZero()
+}
+
+// FieldDeadline says when a rule will unset some fields of a record.
+type FieldDeadline struct {
+	// Fields are dotted paths.
+	Fields    []string
+	ExpiresAt time.Time
+	Rule      string
+}
+
+// FieldDeadlines returns when rules will unset the record's fields, earliest first. It is empty in the answer to a
+// write, and while the record is held.
+func (r Record) FieldDeadlines() (all []FieldDeadline) {
+	if r.fields != nil {
+		for _, f := range *r.fields {
+			all = append(all, FieldDeadline{f.Fields, toTime(f.ExpiresAt), f.Rule})
+		}
+	}
+	return all
 }
 
 // HasBody reports whether the answer came with the body. The answers to Put, Add, Touch and Delete do not.

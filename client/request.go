@@ -25,9 +25,9 @@ func addRequest(collection string, value any, options []Option) (*lapsev1.AddReq
 }
 
 func touchRequest(collection, key string, options []Option) (*lapsev1.TouchRequest, error) {
-	s, err := gather("Touch", collection, options, withConditions(aboutExpiry, aboutExtendOnly, aboutTouch)...)
+	s, err := gather("Touch", collection, options, withConditions(aboutExpiry, aboutExtendOnly, aboutRenew, aboutTouch)...)
 	return &lapsev1.TouchRequest{
-		Collection: collection, Key: []byte(key), Expiry: s.expiry, ExtendOnly: s.has(aboutExtendOnly),
+		Collection: collection, Key: []byte(key), Expiry: s.expiry, ExtendOnly: s.has(aboutExtendOnly), Renew: s.has(aboutRenew),
 		Condition: s.condition(), ReturnValue: s.has(aboutTouch), Format: asBSON,
 	}, err
 }

@@ -3,6 +3,7 @@ package client
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -55,13 +56,22 @@ type Rule struct {
 	// When, if not nil, keeps the rule to the documents that match it; see
 	// [Where]. In a Rule that Lapse returns it is a json.RawMessage.
 	When any
+
+	// Unset has dotted paths, separated by commas. If it is not empty, the rule removes those fields at its deadline,
+	// and leaves the record. No other rule and no index may depend on them.
+	Unset string
 }
 
 func (r Rule) wire() (*lapsev1.Rule, error) {
 	out := &lapsev1.Rule{Name: r.Name}
+	if r.Unset != "" {
+		for path := range strings.SplitSeq(r.Unset, ",") {
+			out.Unset = append(out.Unset, strings.TrimSpace(path))
+		}
+	}
 	format := lapsev1.TimeFormat(max(slices.Index(timeFormats, r.Format), 0))
 	switch {
-	case !utf8.ValidString(r.Name) || !utf8.ValidString(r.Field):
+	case !utf8.ValidString(r.Name) || !utf8.ValidString(r.Field) || !utf8.ValidString(r.Unset):
 		return nil, invalid("a rule's name and field must be UTF-8")
 	case r.Format != "" && r.Format != timeFormats[format]:
 		return nil, invalid("%.40q is not a format; there are auto, date, seconds, millis, rfc3339 and dynamodb", string(r.Format))
@@ -85,7 +95,7 @@ func (r Rule) wire() (*lapsev1.Rule, error) {
 }
 
 func newRule(r *lapsev1.Rule) Rule {
-	rule := Rule{Name: r.Name, Lifetime: r.GetLifetime().AsDuration(), Idle: r.GetIdle().AsDuration()}
+	rule := Rule{Name: r.Name, Lifetime: r.GetLifetime().AsDuration(), Idle: r.GetIdle().AsDuration(), Unset: strings.Join(r.Unset, ",")}
 	if f := r.GetField(); f != nil {
 		rule.Field, rule.After, rule.KeepInvalid = f.Path, f.After.AsDuration(), f.KeepInvalid
 		if i := int(f.Format); i >= 0 && i < len(timeFormats) {

@@ -3,7 +3,10 @@ package client
 import (
 	"context"
 	"iter"
+	"time"
 	"unicode/utf8"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -23,6 +26,12 @@ func To(key string) Option { return option("To", aboutTo, func(s *settings) { s.
 //
 // Use the second form, with $eq, for values that come from outside.
 func Where(filter any) Option { return filterOption("Where", aboutWhere, filter) }
+
+// ExpiringWithin keeps a scan to the records that expire within d, and has it yield the soonest first unless it is
+// given another order. Each page counts d from its own read.
+func ExpiringWithin(d time.Duration) Option {
+	return option("ExpiringWithin", aboutExpiringWithin, func(s *settings) { s.expiringWithin = durationpb.New(d) })
+}
 
 func scope(name string, s lapsev1.Scope) Option {
 	return option(name, aboutScope, func(settings *settings) { settings.scope = s })
@@ -73,17 +82,18 @@ func After(cursor string) Option {
 }
 
 func withSelection(more ...topic) []topic {
-	return append(more, aboutPrefix, aboutFrom, aboutTo, aboutWhere, aboutStale, aboutScope)
+	return append(more, aboutPrefix, aboutFrom, aboutTo, aboutWhere, aboutStale, aboutScope, aboutExpiringWithin)
 }
 
 func (s *settings) selection(collection string) *lapsev1.Selection {
 	return &lapsev1.Selection{
 		Collection: collection, Prefix: []byte(s.prefix), From: []byte(s.from), To: []byte(s.to), Filter: s.filter, Scope: s.scope,
+		ExpiringWithin: s.expiringWithin,
 	}
 }
 
 // Scan yields the live records in byte order of the key. It takes [Prefix],
-// [From], [To], [Where], [Reverse], [Limit], [After], [KeysOnly] and [Stale],
+// [From], [To], [Where], [ExpiringWithin], [Reverse], [Limit], [After], [KeysOnly] and [Stale],
 // [SortBy] or [AnyOrder] for another order, and one of
 // [IncludeExpired], [OnlyHeld] and [OnlyInvalid].
 //
@@ -168,6 +178,8 @@ type Plan struct {
 	Sorts bool
 	// PassedOver names an index that fits the filter, but was not used because it lists too many records to sort.
 	PassedOver string
+	// ExpiryIndex is set if the expiry index is read.
+	ExpiryIndex bool
 }
 
 // Explain returns the plan that Scan would use with the same options. Count and DeleteWhere use the plan of a scan
@@ -178,5 +190,5 @@ func (c *Collection) Explain(ctx context.Context, options ...Option) (Plan, erro
 		return Plan{}, err
 	}
 	resp, err := read(ctx, c.db, lapsev1.LapseServiceClient.Explain, &lapsev1.ExplainRequest{Scan: s.scanRequest(c.name, s.after, s.limit)})
-	return Plan{resp.GetIndex(), int(resp.GetBoundedFields()), resp.GetSorts(), resp.GetPassedOver()}, err
+	return Plan{resp.GetIndex(), int(resp.GetBoundedFields()), resp.GetSorts(), resp.GetPassedOver(), resp.GetExpiryIndex()}, err
 }

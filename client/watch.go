@@ -55,15 +55,15 @@ func bodies(name string, which lapsev1.Bodies) Option {
 }
 
 // Watch yields the collection's events in revision order, each once. It starts at the moment that the loop begins,
-// unless it is given [AfterRevision] or [Oldest]. It also takes [Only], [NoFollow], and [WithValues] or
-// [KeysOnly].
+// unless it is given [AfterRevision] or [Oldest]. It also takes [Only], [NoFollow], [WithValues] or
+// [KeysOnly], and [Prefix], which does not leave out the events that have no key.
 //
 // When its member fails it resumes on another, and keeps trying for as long as ctx lasts. Before the watch has
 // begun, and with NoFollow, it gives up after the DB's timeout instead. An error, including that of ctx, is
 // yielded once, and ends it.
 func (c *Collection) Watch(ctx context.Context, options ...Option) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		s, err := gather("Watch", c.name, options, aboutStart, aboutCauses, aboutFollow, aboutBodies)
+		s, err := gather("Watch", c.name, options, aboutStart, aboutCauses, aboutPrefix, aboutFollow, aboutBodies)
 		if err == nil {
 			w := &watcher{db: c.db, collection: c.name, settings: s, position: s.afterRevision, yield: yield}
 			err = w.run(ctx)
@@ -116,6 +116,7 @@ func (w *watcher) run(ctx context.Context) error {
 func (w *watcher) request() *lapsev1.WatchRequest {
 	req := &lapsev1.WatchRequest{
 		Collection: w.collection, Causes: w.settings.causes, NoFollow: w.settings.has(aboutFollow), Bodies: w.settings.bodies, Format: asBSON,
+		Prefix: []byte(w.settings.prefix),
 	}
 	if w.position != nil {
 		req.Start = &lapsev1.WatchRequest_AfterRevision{AfterRevision: *w.position}

@@ -24,13 +24,12 @@ type Deletion struct {
 func (c *Collection) DeleteWhere(ctx context.Context, filter any, options ...Option) (total Deletion, _ error) {
 	s, err := gather("DeleteWhere", c.name, append([]Option{Where(filter), AnyOrder(), KeysOnly()}, options...),
 		aboutWhere, aboutOrder, aboutBodies, aboutPrefix, aboutFrom, aboutTo, aboutDryRun)
-	for after := ""; err == nil; {
-		var page *lapsev1.ScanResponse
-		if page, err = read(ctx, c.db, lapsev1.LapseServiceClient.Scan, s.scanRequest(c.name, after, 0)); err != nil {
-			break
-		}
+	if err != nil {
+		return total, err
+	}
+	err = c.eachPage(ctx, s, func(records []*lapsev1.Record) error {
 		var keys [][]byte
-		for _, r := range page.Records {
+		for _, r := range records {
 			if r.Held || r.RetainedUntil != nil {
 				total.Held++
 				continue
@@ -41,14 +40,24 @@ func (c *Collection) DeleteWhere(ctx context.Context, filter any, options ...Opt
 		}
 		if s.has(aboutDryRun) {
 			total.Deleted += uint64(len(keys))
-		} else {
-			err = c.deleteMatching(ctx, keys, s.filter, &total)
+			return nil
 		}
-		if after = page.Cursor; after == "" {
-			break
+		return c.deleteMatching(ctx, keys, s.filter, &total)
+	})
+	return total, err
+}
+
+// eachPage passes each page of a scan to handle.
+func (c *Collection) eachPage(ctx context.Context, s *settings, handle func([]*lapsev1.Record) error) error {
+	for after := ""; ; {
+		page, err := read(ctx, c.db, lapsev1.LapseServiceClient.Scan, s.scanRequest(c.name, after, 0))
+		if err == nil {
+			err = handle(page.Records)
+		}
+		if after = page.GetCursor(); after == "" || err != nil {
+			return err
 		}
 	}
-	return total, err
 }
 
 func (c *Collection) deleteMatching(ctx context.Context, keys [][]byte, filter *lapsev1.Document, total *Deletion) error {
@@ -61,4 +70,39 @@ func (c *Collection) deleteMatching(ctx context.Context, keys [][]byte, filter *
 		total.Deleted, total.Held, keys = total.Deleted+done.Deleted, total.Held+done.Held, keys[done.Examined:]
 	}
 	return nil
+}
+
+// TouchAll touches the live records that [Prefix], [From], [To] and [Where] select, which is all of them if none is
+// given, and returns how many. It takes a deadline or [Renew], and [ExtendOnly] and [DryRun].
+//
+// It works in batches as [Collection.DeleteWhere] does. If a record cannot have the deadline, its batch changes
+// nothing, and the error names the record.
+func (c *Collection) TouchAll(ctx context.Context, options ...Option) (touched uint64, _ error) {
+	s, err := gather("TouchAll", c.name, append([]Option{AnyOrder(), KeysOnly()}, options...),
+		aboutWhere, aboutOrder, aboutBodies, aboutPrefix, aboutFrom, aboutTo, aboutDryRun, aboutExpiry, aboutRenew, aboutExtendOnly)
+	if err != nil {
+		return 0, err
+	}
+	err = c.eachPage(ctx, s, func(records []*lapsev1.Record) error {
+		if s.has(aboutDryRun) {
+			touched += uint64(len(records))
+			return nil
+		}
+		keys := make([][]byte, len(records))
+		for i, r := range records {
+			keys[i] = r.Key
+		}
+		for len(keys) > 0 {
+			req := &lapsev1.TouchMatchingRequest{
+				Collection: c.name, Keys: keys, Filter: s.filter, Expiry: s.expiry, Renew: s.has(aboutRenew), ExtendOnly: s.has(aboutExtendOnly),
+			}
+			done, err := write(ctx, c.db, lapsev1.LapseServiceClient.TouchMatching, req, &req.RequestId)
+			if err != nil {
+				return err
+			}
+			touched, keys = touched+done.Touched, keys[done.Examined:]
+		}
+		return nil
+	})
+	return touched, err
 }

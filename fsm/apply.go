@@ -180,7 +180,7 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		return reply.Refused(err), nil
 	}
 	before := t.savepoint()
-	t.fromCompatibleDoor, t.token = len(command.Guards) > 0, command.Token
+	t.fromCompatibleDoor, t.token, t.unsets = len(command.Guards) > 0, command.Token, nil
 	result := &pb.Result{}
 	var err error
 	switch c := command.Kind.(type) {
@@ -205,7 +205,9 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 	case *pb.Command_Import:
 		result.Imported, err = t.importRows(c.Import)
 	case *pb.Command_DeleteMatching:
-		result.Deleted, err = t.deleteMatching(c.DeleteMatching)
+		result.Deleted, err = t.deleteMatching(command)
+	case *pb.Command_TouchMatching:
+		result.Touched, err = t.touchMatching(command)
 	case *pb.Command_Erase:
 		result.Deleted, err = t.erase(c.Erase)
 	case *pb.Command_Redact:
@@ -253,7 +255,7 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		return result, err
 	}
 	t.rollback(before)
-	return reply.Refused(err), nil
+	return reply.Refused(err), t.repeatUnsets(t.unsets)
 }
 
 // audit notes what the current command has done, for commit to add to the audit log.

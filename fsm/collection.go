@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/fsm/keys"
@@ -39,7 +40,7 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	if err != nil {
 		return err
 	}
-	oldMinimum := collection.MinRetention
+	oldMinimum, oldNotice := collection.MinRetention, collection.Notice
 	collection = proto.CloneOf(collection)
 	if set.MinRetention != nil {
 		collection.MinRetention = *set.MinRetention
@@ -52,6 +53,15 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	}
 	if set.MaxBytes != nil {
 		collection.MaxBytes = *set.MaxBytes
+	}
+	if set.Jitter != nil {
+		collection.Jitter = *set.Jitter
+	}
+	if set.Notice != nil && *set.Notice != oldNotice {
+		if err := cmp.Or(checkRoomForVersion(collection), t.checkNoPendingHolds(collection)); err != nil {
+			return err
+		}
+		collection.Notice = *set.Notice
 	}
 	if collection.MaxTtl > 0 && collection.DefaultTtl > collection.MaxTtl {
 		return invalid("%s would have a default TTL above its maximum TTL; change the two together", set.Name)
@@ -80,6 +90,11 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	}
 	if collection.MinRetention > oldMinimum {
 		if err := t.raiseRetention(t.Catalog.ByID[collection.Id]); err != nil {
+			return err
+		}
+	}
+	if collection.Notice != oldNotice {
+		if err := t.rescheduleNotices(t.Catalog.ByID[collection.Id]); err != nil {
 			return err
 		}
 	}
@@ -163,6 +178,9 @@ func (t *txn) checkGuards(guards []*pb.Guard) error {
 // copies if a later part fails.
 func (t *txn) define(d *pb.Define) error {
 	if err := t.checkRulesKeepMaxTTL(d.Collection, d.ClearRules, d.SetRules); err != nil {
+		return err
+	}
+	if err := checkUnset(d.Collection, state.PolicyOf(t.Catalog.ByName[d.Collection]).GetRules(), nil, d.Schema); err != nil {
 		return err
 	}
 	if err := checkDefineKeepsFeed(t.Catalog.ByName[d.Collection], d); err != nil {

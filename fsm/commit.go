@@ -99,10 +99,16 @@ func (t *txn) writeRecords(b *storage.Batch) ([]state.KeyChange, error) {
 // appendIndexChanges appends the changes that a changed record needs in the expiry index and in the links to
 // parents.
 func (t *txn) appendIndexChanges(index []state.KeyChange, p *pendingRecord) []state.KeyChange {
-	old, slot := state.SlotOf(p.stored), state.SlotOf(p.record)
-	if old != ttl.Never && old != slot {
-		index = append(index, state.KeyChange{Key: keys.Expiry(p.collection, old, p.key)})
-		t.garbage.noteIndexDeletion(p.collection)
+	slot, early := state.SlotOf(p.record), state.EarlySlotOf(p.record)
+	for _, old := range [...]ttl.Time{state.SlotOf(p.stored), state.EarlySlotOf(p.stored)} {
+		if old != ttl.Never && old != slot && old != early {
+			index = append(index, state.KeyChange{Key: keys.Expiry(p.collection, old, p.key)})
+			t.garbage.noteIndexDeletion(p.collection)
+		}
+	}
+	if early != ttl.Never {
+		index = append(index, state.EarlyEntry(p.collection, p.key, p.record))
+		t.schedule(p.collection, early)
 	}
 	if slot != ttl.Never {
 		index = append(index, state.ExpiryEntry(p.collection, p.key, p.record))

@@ -84,7 +84,7 @@ var errHasChild = errors.New("the record has a child to erase first")
 
 // eraseRecord removes one record, if it is still to be erased, and counts it in outcome.
 func (t *txn) eraseRecord(record *pb.Erase_Record, where *filter.Filter, outcome *pb.Deleted) error {
-	o, err := t.newRecordOp(&pb.Operation{Collection: record.Name.Collection, Key: record.Name.Key})
+	o, err := t.loadRecordOp(&pb.Operation{Collection: record.Name.Collection, Key: record.Name.Key})
 	if err != nil || o.stored == nil {
 		return err
 	}
@@ -188,7 +188,7 @@ func (t *txn) redactChunk(feed string, revisions []uint64, outcome *pb.Deleted) 
 		if e.Revision != revision || len(e.Key) == 0 {
 			continue
 		}
-		if o, err := t.newRecordOp(&pb.Operation{Collection: feed, Key: e.Key}); err != nil {
+		if o, err := t.loadRecordOp(&pb.Operation{Collection: feed, Key: e.Key}); err != nil {
 			return err
 		} else if o.stored == nil || !t.Protected(o.collection.Id, o.stored, t.now()) {
 			redactEvent(e)

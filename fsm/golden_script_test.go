@@ -166,10 +166,10 @@ func repeats(prefix *regexp.Regexp, text string) (texts []string) {
 func (s *goldenScript) command(text string) *pb.Command {
 	words, fields, _ := strings.Cut(" "+text, " | ")
 	command := &pb.Command{}
-	for indexPlan := range strings.SplitSeq(words, ";") {
-		for _, each := range repeats(partRepeat, strings.TrimSpace(indexPlan)) {
+	for part := range strings.SplitSeq(words, ";") {
+		for _, each := range repeats(partRepeat, strings.TrimSpace(part)) {
 			if each != "" {
-				s.addPart(command, s.indexPlan(each))
+				s.addPart(command, s.part(each))
 			}
 		}
 	}
@@ -181,32 +181,32 @@ func (s *goldenScript) command(text string) *pb.Command {
 }
 
 // addPart makes a command of one part a piece of the whole command.
-func (s *goldenScript) addPart(whole, indexPlan *pb.Command) {
+func (s *goldenScript) addPart(whole, part *pb.Command) {
 	rows, define := whole.GetImport(), whole.GetDefine()
 	switch {
 	case whole.Kind == nil:
-		whole.Kind, whole.RequestId, whole.Receipt = indexPlan.Kind, indexPlan.RequestId, indexPlan.Receipt
-	case whole.GetWrite() != nil && indexPlan.GetWrite() != nil:
-		whole.GetWrite().Operations = append(whole.GetWrite().Operations, indexPlan.GetWrite().Operations...)
-	case rows != nil && indexPlan.GetWrite() != nil:
-		row := indexPlan.GetWrite().Operations[0]
+		whole.Kind, whole.RequestId, whole.Receipt = part.Kind, part.RequestId, part.Receipt
+	case whole.GetWrite() != nil && part.GetWrite() != nil:
+		whole.GetWrite().Operations = append(whole.GetWrite().Operations, part.GetWrite().Operations...)
+	case rows != nil && part.GetWrite() != nil:
+		row := part.GetWrite().Operations[0]
 		if rows.Rows = append(rows.Rows, row); row.Origin == nil {
 			row.Origin = &pb.Origin{}
 		}
-	case define != nil && indexPlan.GetDropIndex() != nil:
-		define.DropIndexes = append(define.DropIndexes, indexPlan.GetDropIndex().Name)
-	case define != nil && indexPlan.GetCreateIndex() != nil:
-		define.CreateIndexes = append(define.CreateIndexes, indexPlan.GetCreateIndex().Index)
-	case define != nil && indexPlan.GetChangePolicy().GetSet() != nil:
-		define.SetRules = append(define.SetRules, indexPlan.GetChangePolicy().GetSet())
-	case define != nil && indexPlan.GetChangePolicy() != nil:
-		define.ClearRules = append(define.ClearRules, indexPlan.GetChangePolicy().GetClear())
+	case define != nil && part.GetDropIndex() != nil:
+		define.DropIndexes = append(define.DropIndexes, part.GetDropIndex().Name)
+	case define != nil && part.GetCreateIndex() != nil:
+		define.CreateIndexes = append(define.CreateIndexes, part.GetCreateIndex().Index)
+	case define != nil && part.GetChangePolicy().GetSet() != nil:
+		define.SetRules = append(define.SetRules, part.GetChangePolicy().GetSet())
+	case define != nil && part.GetChangePolicy() != nil:
+		define.ClearRules = append(define.ClearRules, part.GetChangePolicy().GetClear())
 	default:
 		s.t.Fatalf("%s: these parts do not make one command", s.where())
 	}
 }
 
-func (s *goldenScript) indexPlan(text string) (command *pb.Command) {
+func (s *goldenScript) part(text string) (command *pb.Command) {
 	words, fields, _ := strings.Cut(text, " with ")
 	l := s.parse(words)
 	l.collection, l.key = s.expand(l.collection), s.expand(l.key)

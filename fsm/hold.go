@@ -398,7 +398,7 @@ func (t *txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.StoredReco
 // matchParentHold is updateInheritedHold for a record whose other protection is stored, and whose finding is known.
 func (t *txn) matchParentHold(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Finding) error {
 	next := state.CopyRecord(r)
-	if finding.HoldPending {
+	if finding.FinalizeFields(t.now()); finding.HoldPending {
 		next.Held, next.HoldInherited, next.HeldSince = true, true, int64(finding.HeldSince)
 	}
 	if err := t.followParentHold(c.Id, next, finding); err != nil || next.Held == r.Held {

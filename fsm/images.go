@@ -60,7 +60,7 @@ func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecord) (ol
 // describeForStreams adds to an event the facts that a collection's streams need even if no image is kept.
 func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecord) {
 	switch {
-	case len(e.Key) == 0 || e.Cause == pb.Cause_CAUSE_TOUCHED:
+	case len(e.Key) == 0 || e.Cause == pb.Cause_CAUSE_TOUCHED || e.Cause == pb.Cause_CAUSE_EXPIRING:
 	case c.Schema.GetDoor() == pb.Schema_DOOR_DYNAMODB:
 		// A stream that was enabled in format 1 has no request. Its feed is set to keep values instead.
 		if c.Feed == pb.Feed_FEED_VALUES || state.OpenRequest(c, pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM) != nil {

@@ -38,6 +38,9 @@ func (t *txn) createIndex(create *pb.CreateIndex) error {
 	case len(kept) >= limit.Indexes:
 		return invalid("%s has %d indexes, which is the limit; drop one first", c.Name, limit.Indexes)
 	}
+	if err := checkUnset(c.Name, state.PolicyOf(c).GetRules(), []*pb.Index{{Definition: create.Index}}, nil); err != nil {
+		return err
+	}
 	t.meta.LastIndexId++
 	x := &pb.Index{Id: t.meta.LastIndexId, Definition: create.Index}
 	kept = append(kept, x)
@@ -157,6 +160,10 @@ func (t *txn) buildFrom(collection uint64, progress *pb.Tally, maxRecords int) (
 // failed.
 func (t *txn) buildRecord(collection uint64, key []byte) error {
 	r, err := t.record(collection, key)
+	if r != nil && t.MayHaveDueFields(collection, r) {
+		// The rule of a field may have been cleared since the field fell due, and the new index must not list it.
+		r, err = t.unsetDueFields(t.Catalog.ByID[collection], key, r)
+	}
 	if err != nil || r == nil {
 		return err
 	}

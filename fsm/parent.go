@@ -21,7 +21,7 @@ func (o *recordOp) setParent(next *pb.StoredRecord) error {
 	if name.Collection == o.op.Collection && bytes.Equal(name.Key, o.key) {
 		return cycle
 	}
-	parent, err := o.newRecordOp(&pb.Operation{Collection: name.Collection, Key: name.Key})
+	parent, err := o.loadRecordOp(&pb.Operation{Collection: name.Collection, Key: name.Key})
 	if err != nil {
 		return err
 	}

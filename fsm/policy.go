@@ -40,6 +40,9 @@ func (t *txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 		if rules, err = policy.With(old, kind.Set); err != nil {
 			return nil, invalid("%s: %v", change.Collection, err)
 		}
+		if err := checkUnset(change.Collection, rules, c.GetIndexes(), c.GetSchema()); err != nil {
+			return nil, err
+		}
 	case *pb.ChangePolicy_Clear:
 		if kind.Clear == "" {
 			break

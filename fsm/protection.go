@@ -29,7 +29,7 @@ import (
 // it sets t.refusal.
 func (t *txn) allowChange(collection uint64, key []byte, old, next *pb.StoredRecord) bool {
 	if t.Protected(collection, old, t.now()) &&
-		(next == nil || next.Document != old.Document || !bytes.Equal(next.Body, old.Body) || next.RetainedUntil < old.RetainedUntil) {
+		(next == nil || next.Document != old.Document || !keepsLiveFields(old, next) || next.RetainedUntil < old.RetainedUntil) {
 		finding, err := t.ApplyPolicy(collection, old)
 		t.refusal = cmp.Or(t.refusal, err, t.protectedError(t.Catalog.ByID[collection], key, old, finding.Protection))
 		return false
@@ -38,6 +38,11 @@ func (t *txn) allowChange(collection uint64, key []byte, old, next *pb.StoredRec
 		t.Err = cmp.Or(t.Err, t.noteLiveParent(collection, key, old))
 	}
 	return true
+}
+
+// keepsLiveFields reports whether next has the body of old, or lacks only fields that were due before old was protected.
+func keepsLiveFields(old, next *pb.StoredRecord) bool {
+	return bytes.Equal(next.Body, old.Body) || bytes.Equal(next.Body, policy.Unset(old.Body, policy.FinalFields(old)))
 }
 
 // takeRefusal returns the error with which a command, or a row of an import, ends: an error of storage that

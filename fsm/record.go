@@ -62,12 +62,16 @@ func (t *txn) withIterator(records int, work func() error) (err error) {
 }
 
 // setDeadline copies what the policy in force has found into a record that is about to be stored, and sets its
-// slot in the expiry index. A held record has no slot.
+// slots in the expiry index. A held record is not listed for its deadline.
 func (t *txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
+	r.Notified = r.Notified && r.Deadline == int64(finding.Deadline)
 	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
-	r.LoweredIn = 0
+	r.LoweredIn, r.FieldDeadlines, r.EarlySlot = 0, finding.Fields, 0
 	if r.Slot = int64(ttl.Slot(state.ScheduledDeadline(r), t.now())); r.Held {
 		r.Slot = int64(ttl.Never)
+	}
+	if early := int64(ttl.Slot(state.EarlyTime(t.Catalog.ByID[collection], r), t.now())); early < r.Slot {
+		r.EarlySlot = early
 	}
 }
 
@@ -130,13 +134,18 @@ func (t *txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.StoredRecord, 
 		}
 		t.removals = append(t.removals, Removal{Collection: c.Id, Cascade: true})
 	}
-	t.addEvent(c, e, r, nil)
+	last := r
+	if cause != pb.Cause_CAUSE_DELETED {
+		last = t.addOverdueEvents(c, key, r, eff, cause)
+	}
+	t.addEvent(c, e, last, nil)
 	t.storeRecord(c.Id, key, r, nil)
 	return cause == pb.Cause_CAUSE_EXPIRED || e.GetAncestorExpired()
 }
 
-// removeIfDue removes a record if it can be swept by the replicated clock.
-func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
+// sweepRecord removes a record if it can be swept by the replicated clock. Otherwise it does the work of the record's
+// early entry, if that is due.
+func (t *txn) sweepRecord(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	eff, err := t.Resolve(c.Id, r)
 	switch {
 	case err != nil:
@@ -145,6 +154,8 @@ func (t *txn) removeIfDue(c *pb.Collection, key []byte, r *pb.StoredRecord) erro
 		err = t.updateInheritedHold(c, key, r)
 	case eff.Removable(t.now()):
 		t.remove(c, key, r, eff, eff.RemovalCause(t.now()))
+	case ttl.Due(state.EarlySlotOf(r), t.now()):
+		err = t.sweepEarly(c, key, r)
 	}
 	return err
 }

@@ -23,13 +23,12 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 		return nil, state.CollectionNotFound(rescue.Collection)
 	}
 	var where *filter.Filter
-	var own ownDeadline
 	var err error
 	if len(rescue.Filter) > 0 {
 		where, err = filter.Parse(rescue.Filter)
 	}
 	if rescue.Ttl != 0 && err == nil {
-		own, err = t.deadlineAfter(rescue.Ttl)
+		_, err = t.deadlineAfter(nil, rescue.Ttl)
 	}
 	if err != nil {
 		return nil, invalid("%s: %v", c.Name, err)
@@ -58,6 +57,7 @@ func (t *txn) rescue(rescue *pb.Rescue) (*pb.Rescued, error) {
 		}
 		next, before := &pb.StoredRecord{Parent: r.Parent}, outcome.Rescued
 		if ownDeadlineOf(r).setOn(next); rescue.Ttl != 0 {
+			own, _ := t.deadlineAfter(c, rescue.Ttl) // The TTL has been checked, and jitter only shortens it.
 			own.setOn(next)
 		}
 		err = t.rewriteRescued(c, key, r, eff, next, outcome)
@@ -98,7 +98,8 @@ func (t *txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte
 // parent. It changes nothing if the new record would be due at once, would exceed the maximum TTL, or does not fit
 // an index. It counts what it did in outcome.
 func (t *txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.StoredRecord, was state.EffectiveDeadline, next *pb.StoredRecord, outcome *pb.Rescued) error {
-	next.Body, next.Document, next.Height = old.Body, old.Document, old.Height
+	next.Body, next.Document, next.Height = policy.Unset(old.Body, was.DueFields(t.now())), old.Document, old.Height
+	next.Jitter = t.jitter(c)
 	next.CreatedAt, next.UpdatedAt = t.meta.Clock, t.meta.Clock
 	finding := t.Catalog.Policies[c.Id].Judge(next)
 	t.setDeadline(c.Id, next, finding)

@@ -31,7 +31,7 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 			return nil, err
 		}
 	}
-	next := &pb.StoredRecord{CreatedAt: o.meta.Clock}
+	next := &pb.StoredRecord{CreatedAt: o.meta.Clock, Jitter: o.jitter(o.collection)}
 	if o.live != nil {
 		next = state.CopyRecord(o.live)
 	} else if o.stored != nil {
@@ -76,6 +76,9 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	if err := o.followParentHold(o.collection.Id, next, finding); err != nil {
 		return nil, err
 	}
+	if due := finding.DueFields(o.now()); len(due) > 0 && !next.Held {
+		o.applyFilterHolds(o.collection.Id, next, o.removeFields(o.collection.Id, next, due))
+	}
 	if rewrites {
 		if err := o.checkIndexes(o.collection.Id, o.key, next); err != nil {
 			return nil, err
@@ -91,23 +94,30 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 // ownDeadline is the deadline that a write gives a record, before rules and parents are considered.
 type ownDeadline struct {
 	at ttl.Time
-	// isTTL is set if the deadline was given as a length of time. Format 1 does not record that.
-	isTTL bool
+	// millis is the TTL that gave the deadline, or 0. Format 1 does not record it.
+	millis int64
 }
 
 func ownDeadlineOf(r *pb.StoredRecord) ownDeadline {
-	return ownDeadline{ttl.Time(r.GetOwnDeadline()), r.GetOwnDeadlineIsTtl()}
+	return ownDeadline{ttl.Time(r.GetOwnDeadline()), r.GetTtl()}
 }
 
 func (d ownDeadline) setOn(r *pb.StoredRecord) {
-	r.OwnDeadline, r.OwnDeadlineIsTtl = int64(d.at), d.isTTL
+	r.OwnDeadline, r.Ttl = int64(d.at), d.millis
 }
 
-// deadlineAfter returns the deadline of a TTL, in milliseconds, that starts now.
-func (t *txn) deadlineAfter(millis int64) (ownDeadline, error) {
-	at, err := ttl.After(t.now(), millis)
-	return ownDeadline{at: at, isTTL: t.hasFormat(2)}, err
+// deadlineAfter returns the deadline of a TTL, in milliseconds, that starts now. It is shortened by the jitter of the
+// collection, which may be nil.
+func (t *txn) deadlineAfter(c *pb.Collection, millis int64) (ownDeadline, error) {
+	at, err := ttl.After(t.now(), ttl.Shorten(millis, t.jitter(c)))
+	if !t.hasFormat(2) {
+		millis = 0
+	}
+	return ownDeadline{at, millis}, err
 }
+
+// jitter draws the jitter for the next change of a record in a collection, which may be nil.
+func (t *txn) jitter(c *pb.Collection) int64 { return ttl.Jitter(t.meta.Revision, c.GetJitter()) }
 
 // requestedDeadline returns the own deadline that the operation asks for: a time, a TTL, or the deadline that the
 // live record has. If it asks for none, the collection's default TTL applies.
@@ -126,7 +136,23 @@ func (o *recordOp) requestedDeadline() (ownDeadline, error) {
 	if millis == 0 {
 		return ownDeadline{at: ttl.Never}, nil
 	}
-	deadline, err := o.deadlineAfter(millis)
+	return o.deadlineOfTTL(millis)
+}
+
+// renewedDeadline returns the own deadline that the live record's last TTL gives it from now.
+func (o *recordOp) renewedDeadline() (ownDeadline, error) {
+	switch own := ownDeadlineOf(o.live); {
+	case own.millis != 0:
+		return o.deadlineOfTTL(own.millis)
+	case own.at == ttl.Never:
+		return own, nil
+	default:
+		return own, o.refuse(errcode.Invalid, "it has no TTL to renew, because its deadline was given as a time, imported or set at format 1; give a TTL")
+	}
+}
+
+func (o *recordOp) deadlineOfTTL(millis int64) (ownDeadline, error) {
+	deadline, err := o.deadlineAfter(o.collection, millis)
 	if err != nil {
 		return deadline, o.refuse(errcode.Invalid, "%v", err)
 	}

@@ -140,6 +140,11 @@ func describeEvent(e query.Event) string {
 		cause += " new"
 	}
 	text := fmt.Sprintf("%d %s at %s", e.Revision, strings.TrimSpace(cause+" "+string(e.Key)), offset(int64(e.Time)))
+	if e.Cause == pb.Cause_CAUSE_EXPIRING {
+		text += ", for " + offset(e.Deadline)
+	} else if len(e.Fields) > 0 {
+		text += fmt.Sprintf(", %s due at %s by rule %s", e.Fields, offset(e.Deadline), e.Rule)
+	}
 	if e.GetAncestorExpired() {
 		text += ", ancestor expired"
 	}

@@ -41,7 +41,9 @@ func (l *line) indexCommand() *pb.Command {
 }
 
 func (l *line) scan() query.Scan {
-	return query.Scan{Selection: l.selection(), Sort: l.text("sort"), AnyOrder: l.flag("any-order"), Reverse: l.flag("reverse"), Limit: int(l.number("limit", 0))}
+	s := query.Scan{Selection: l.selection(), Sort: l.text("sort"), AnyOrder: l.flag("any-order"), Reverse: l.flag("reverse"), Limit: int(l.number("limit", 0))}
+	s.ByDeadline = s.ExpiringWithin > 0 && s.Sort == "" && !s.AnyOrder
+	return s
 }
 
 func (s *script) runIndexWord(l *line, r *query.Reader) bool {

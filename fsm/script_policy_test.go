@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"strings"
 
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/query"
@@ -15,7 +16,7 @@ import (
 
 // The words of TestScripts for policies, parents and holds:
 //
-//	rule|preview COLL [name=] (field= [after=] [keep-invalid] | lifetime= | idle=) [when=]
+//	rule|preview COLL [name=] (field= [after=] [keep-invalid] | lifetime= | idle=) [when=] [unset=PATH+PATH]
 //	clear COLL [name=]      pause|resume COLL      rescue COLL [where=] [ttl=]
 //	hold|release COLL/KEY [name=] [reason=]        set COLL [max-ttl=] [min-retention=] [sweep-rate=]
 //	hold-where COLL where= [name=] [reason=]       release-matter COLL [name=]
@@ -27,6 +28,9 @@ func (l *line) rule() *pb.Rule {
 	rule := &pb.Rule{Name: "default", Path: l.text("field"), KeepInvalid: l.flag("keep-invalid"), When: l.document("when")}
 	if l.has("name") {
 		rule.Name = l.text("name")
+	}
+	if l.has("unset") {
+		rule.Unset = strings.Split(l.text("unset"), "+")
 	}
 	for word, basis := range map[string]pb.Rule_Basis{
 		"after": pb.Rule_BASIS_FIELD, "lifetime": pb.Rule_BASIS_CREATION, "idle": pb.Rule_BASIS_LAST_WRITE,

@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -30,12 +31,13 @@ import (
 // unless its name starts with "upgrade": it then runs at the first, until "raise".
 //
 //	put|add|touch|patch|incr|take|del|check COLL/KEY [value=] [ttl=|expires=|keep|persist]
-//	    [if-absent] [if-exists] [if-revision=] [if=] [extend-only] [missing-ok] [by=] [max=]
-//	set COLL [default-ttl=] [max-bytes=] [feed=on|values|off]      drop COLL      usage COLL
+//	    [if-absent] [if-exists] [if-revision=] [if=] [extend-only] [renew] [missing-ok] [by=] [max=]
+//	set COLL [default-ttl=] [max-bytes=] [notice=] [jitter=] [feed=on|values|off]      drop COLL      usage COLL
 //	sweep COLL/KEY@REVISION [collection-id=]   tick      reset to=
 //	batch   operations follow, one a line      entry     commands follow, one a line
 //	    All of these take at=, wall=, id=, issued=, id-epoch=, term= and epoch=.
-//	get COLL/KEY      scan|count COLL [prefix=] [from=] [to=] [where=] [reverse] [limit=]
+//	get COLL/KEY      scan|count COLL [prefix=] [from=] [to=] [where=] [within=] [reverse] [limit=]
+//	touch-all COLL keys=KEY+KEY [where=], and the words of a touch
 //	show COLL         feed COLL [after=]       trim age= [bytes=]      due COLL
 //	answers           restart                  install      audit [COLL] [after=]
 //
@@ -172,7 +174,7 @@ func (l *line) operation() *pb.Operation {
 	case "add":
 		op.Kind = &pb.Operation_Add{Add: l.body()}
 	case "touch":
-		op.Kind, op.ReturnBody = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: l.flag("extend-only")}}, l.flag("get")
+		op.Kind, op.ReturnBody = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: l.flag("extend-only"), Renew: l.flag("renew")}}, l.flag("get")
 	case "patch":
 		op.Kind, op.ReturnBody = &pb.Operation_Patch{Patch: &pb.Patch{Merge: l.document("value")}}, true
 	case "incr":
@@ -225,6 +227,12 @@ func (l *line) command(v *state.View, at ttl.Time) (c *pb.Command, invalid error
 		if l.has("min-retention") {
 			set.MinRetention = new(l.millis("min-retention"))
 		}
+		if l.has("notice") {
+			set.Notice = new(l.millis("notice"))
+		}
+		if l.has("jitter") {
+			set.Jitter = new(l.millis("jitter"))
+		}
 		if l.has("max-bytes") {
 			set.MaxBytes = new(uint64(l.number("max-bytes", 0)))
 		}
@@ -240,6 +248,13 @@ func (l *line) command(v *state.View, at ttl.Time) (c *pb.Command, invalid error
 		c = l.consumerCommand()
 	case "want", "unwant", "reread":
 		c = l.imageCommand()
+	case "touch-all":
+		m := &pb.TouchMatching{Collection: l.collection, Keys: bytes.Split([]byte(l.text("keys")), []byte("+")), Filter: l.document("where")}
+		each := *l
+		each.verb = "touch"
+		op := each.operation()
+		m.Expiry, m.Touch = op.Expiry, op.GetTouch()
+		c = &pb.Command{Kind: &pb.Command_TouchMatching{TouchMatching: m}}
 	case "batch":
 		var ops []*pb.Operation
 		for _, inner := range l.inner {
@@ -321,6 +336,8 @@ func (s *script) report(l *line, before *state.View, result *pb.Result) {
 		s.printf("ok")
 	case "claim", "renew", "seek":
 		s.printf("position %d", result.Revision)
+	case "touch-all":
+		s.printf("%d touched", result.Touched.Touched)
 	case "purge":
 		s.printf("%d deleted, %d held", result.Deleted.Deleted, result.Deleted.Held)
 	case "rule", "clear":
@@ -366,6 +383,9 @@ func (s *script) query(l *line, v *state.View, at ttl.Time) bool {
 	case "get":
 		if r, err := reader.Get(l.collection, []byte(l.key)); !s.failed(err) {
 			s.printf("%s; created at %s by revision %d, written at %s", describe(r), offset(r.CreatedAt), r.CreatedRevision, offset(r.UpdatedAt))
+			for _, fields := range r.FieldDeadlines {
+				s.printf("%s goes at %s", fields.Paths, offset(fields.Deadline))
+			}
 		}
 	case "scan":
 		s.scan(reader, l.scan())
@@ -418,6 +438,9 @@ func (s *script) query(l *line, v *state.View, at ttl.Time) bool {
 func (l *line) selection() query.Selection {
 	s := query.Selection{Collection: l.collection, Prefix: []byte(l.text("prefix")), From: []byte(l.text("from")), To: []byte(l.text("to"))}
 	s.Scope = map[string]query.Scope{"expired": query.IncludingExpired, "held": query.Held, "invalid": query.Invalid}[l.text("scope")]
+	if l.has("within") {
+		s.ExpiringWithin = l.millis("within")
+	}
 	if doc := l.document("where"); doc != nil {
 		var err error
 		s.Filter, err = validate.ParseFilter(doc)

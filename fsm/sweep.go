@@ -52,7 +52,7 @@ func (t *txn) sweepCollection(c *pb.Collection, batch *pb.Sweep_Batch) error {
 	for _, candidate := range batch.Candidates {
 		r, err := t.record(c.Id, candidate.Key)
 		if r != nil && r.Revision == candidate.Revision {
-			err = t.removeIfDue(c, candidate.Key, r)
+			err = t.sweepRecord(c, candidate.Key, r)
 		}
 		if err != nil {
 			return err

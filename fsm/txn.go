@@ -69,6 +69,8 @@ type txn struct {
 	// refusal is set once storeRecord has refused a change of the current command. See takeRefusal.
 	refusal error
 
+	// unsets names the records whose fields the current command has unset. See repeatUnsets.
+	unsets []*pb.Name
 	// replies has the changes to the stored replies.
 	replies *reply.Txn
 

@@ -80,9 +80,22 @@ type recordOp struct {
 	filterWork *filter.Work
 }
 
-// newRecordOp reads the record that an operation names, and works out whether it is live. For an add, it generates
-// the key.
+// newRecordOp is loadRecordOp, but first unsets the fields of a live record that are due.
 func (t *txn) newRecordOp(op *pb.Operation) (recordOp, error) {
+	o, err := t.loadRecordOp(op)
+	if err != nil || o.live == nil || len(o.before.DueFields(t.now())) == 0 {
+		return o, err
+	}
+	if _, err := t.unsetDueFields(o.collection, o.key, o.live); err != nil {
+		return o, err
+	}
+	t.unsets = append(t.unsets, &pb.Name{Collection: op.Collection, Key: o.key})
+	return t.loadRecordOp(op)
+}
+
+// loadRecordOp reads the record that an operation names, and works out whether it is live. For an add, it generates
+// the key.
+func (t *txn) loadRecordOp(op *pb.Operation) (recordOp, error) {
 	o := recordOp{txn: t, op: op, key: op.Key, collection: t.Catalog.ByName[op.Collection]}
 	if op.GetAdd() != nil {
 		o.key = fmt.Appendf(slices.Clip(op.Key), "%012x%016x", t.meta.Clock, t.meta.Revision+1)
@@ -186,8 +199,12 @@ func (o *recordOp) touch(t *pb.Touch) (*pb.StoredRecord, error) {
 		return nil, o.notFound()
 	}
 	deadline := ownDeadlineOf(o.live)
-	if o.op.Expiry.GetKind() != nil {
-		asked, err := o.requestedDeadline()
+	if o.op.Expiry.GetKind() != nil || t.Renew {
+		ask := o.requestedDeadline
+		if t.Renew {
+			ask = o.renewedDeadline
+		}
+		asked, err := ask()
 		if err != nil {
 			return nil, err
 		}
@@ -265,41 +282,4 @@ func (o *recordOp) notFound() error { return state.RecordNotFound(o.op.Collectio
 
 func (o *recordOp) refuse(code errcode.Code, format string, args ...any) error {
 	return errcode.New(code, "%s: %s", errcode.Name(o.op.Collection, o.key), fmt.Sprintf(format, args...))
-}
-
-// deleteMatching removes those of the given keys that hold a live record which matches the filter and is not protected.
-// The proposer finds the keys, because the plan of a scan may differ between releases, and what an entry does may
-// not.
-func (t *txn) deleteMatching(d *pb.DeleteMatching) (_ *pb.Deleted, err error) {
-	var where *filter.Filter
-	if len(d.Filter) > 0 {
-		if where, err = filter.Parse(d.Filter); err != nil {
-			return nil, invalid("%s: %v", d.Collection, err)
-		}
-	}
-	outcome, workLimit := &pb.Deleted{}, t.Work+state.MaxWalkBytes
-	for _, key := range d.Keys {
-		if t.Work > workLimit {
-			break
-		}
-		o, err := t.newRecordOp(&pb.Operation{Collection: d.Collection, Key: key})
-		if err != nil {
-			return nil, err
-		}
-		if outcome.Examined++; o.live == nil {
-			continue
-		}
-		matched, work, err := state.MatchRecord(where, d.Collection, key, o.live)
-		switch t.Work += int(work); {
-		case err != nil:
-			return nil, err
-		case !matched:
-		case o.before.Protects(t.now()):
-			outcome.Held++
-		default:
-			outcome.Deleted++
-			t.remove(o.collection, key, o.live, o.before, pb.Cause_CAUSE_DELETED)
-		}
-	}
-	return outcome, nil
 }

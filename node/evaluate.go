@@ -104,7 +104,11 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []byte, settled bool, err error) {
 	var p plan
 	_, err = n.readStale(func(r *query.Reader) error {
-		return readMetered(ctx, r, func(r *query.Reader) error { return p.make(ctx, n, e, r) })
+		err := readMetered(ctx, r, func(r *query.Reader) error { return p.make(ctx, n, e, r) })
+		if r.AheadOfClock() {
+			p.command = nil // The plan may lack a field that is due only by this member's clock, and no condition shows that.
+		}
+		return err
 	})
 	if err != nil || p.command == nil {
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.

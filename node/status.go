@@ -220,7 +220,7 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 		if c.Settings.Paused {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("the sweep of %s is paused, with a backlog of %d; see: lapse policy resume", c.Settings.Name, c.Backlog))
 		} else if !c.Paced {
-			s.Sweeping, oldest = s.Sweeping || c.Backlog > 0, min(oldest, c.BacklogSince)
+			s.Sweeping, oldest = s.Sweeping || c.Backlog > 0 || c.EarlyWorkDue, min(oldest, c.BacklogSince)
 		}
 	}
 	s.Revision, s.Collections = view.Revision(), uint64(len(summaries))

@@ -9,6 +9,7 @@ import (
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 )
 
@@ -39,6 +40,9 @@ type Watch struct {
 func (n *Node) Watch(ctx context.Context, w Watch, deliver func(query.FeedPage) error) error {
 	if err := validate.Collection(w.Collection); err != nil {
 		return err
+	}
+	if len(w.Prefix) > limit.Key {
+		return errcode.New(errcode.Invalid, "the prefix has %d bytes, and the limit for a key is %d", len(w.Prefix), limit.Key)
 	}
 	if err := n.limiters.watches.acquire(ctx); err != nil {
 		return err

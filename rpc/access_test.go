@@ -75,6 +75,7 @@ var demands = []struct {
 	{"Batch", `"operations": [{"put": {` + onA + withValue + `}}]`, writer, false},
 	{"Batch", `"operations": [{"acknowledge": {` + onC + `, "consumer": "x", "revision": 1, ` + holder + `}}]`, writer, false},
 	{"DeleteMatching", onC + `, "keys": ["YQ=="], "filter": {"json": "{}"}`, writer, false},
+	{"TouchMatching", onC + `, "keys": ["YQ=="], "expiry": {"ttl": "60s"}`, writer, false},
 	{"Import", onC + `, "rows": [{"key": "YQ=="` + withValue + `}]`, writer, false},
 	{"ClaimConsumer", onC + `, "name": "x", "create": true, ` + holder, writer, false},
 	// Each of these reaches into a second collection.

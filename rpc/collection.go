@@ -64,6 +64,12 @@ func toCollection(s query.Summary) *lapsev1.Collection {
 	if s.Settings.Rebuilding {
 		c.Rebuild = &lapsev1.Rebuild{Done: s.Rebuilt, Total: s.Rebuilt + s.NotRebuilt}
 	}
+	if s.Settings.Notice != 0 {
+		c.Notice = duration(s.Settings.Notice)
+	}
+	if s.Settings.Jitter != 0 {
+		c.Jitter = duration(s.Settings.Jitter)
+	}
 	if s.Settings.MaxTtl != 0 {
 		c.MaxTtl = duration(s.Settings.MaxTtl)
 	}
@@ -104,10 +110,15 @@ func (s service) SetCollection(ctx context.Context, req *lapsev1.SetCollectionRe
 	defaultTTL, defaultErr := s.toSetting("default TTL", req.GetDefaultTtl(), req.GetClearDefaultTtl())
 	maxTTL, maxErr := s.toSetting("maximum TTL", req.GetMaxTtl(), req.GetClearMaxTtl())
 	minRetention, minErr := s.toSetting("minimum retention", req.GetMinRetention(), req.GetClearMinRetention())
-	if err := cmp.Or(defaultErr, maxErr, minErr); err != nil {
+	notice, noticeErr := s.toSetting("notice", req.Notice, req.Notice != nil && req.Notice.AsDuration() == 0)
+	jitter, jitterErr := s.toSetting("jitter", req.Jitter, req.Jitter != nil && req.Jitter.AsDuration() == 0)
+	if err := cmp.Or(defaultErr, maxErr, minErr, noticeErr, jitterErr); err != nil {
 		return nil, s.fail(err)
 	}
-	set := &pb.SetCollection{Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, MinRetention: minRetention, SweepRate: req.SweepRate, MaxBytes: req.MaxBytes}
+	set := &pb.SetCollection{
+		Name: req.Collection, DefaultTtl: defaultTTL, MaxTtl: maxTTL, MinRetention: minRetention, Notice: notice, Jitter: jitter,
+		SweepRate: req.SweepRate, MaxBytes: req.MaxBytes,
+	}
 	if feed, known := feeds[req.Feed]; known {
 		set.Feed = &feed
 	} else if req.Feed != lapsev1.FeedMode_FEED_MODE_UNSPECIFIED {

@@ -144,7 +144,7 @@ func addOperation(r *lapsev1.AddRequest) *operation {
 
 func touchOperation(r *lapsev1.TouchRequest) *operation {
 	s := newOperation(r.Collection, r.Key, r.Condition, r.RequestId).expiring(r.Expiry)
-	s.op.Kind = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: r.ExtendOnly}}
+	s.op.Kind = &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: r.ExtendOnly, Renew: r.Renew}}
 	if r.ReturnValue {
 		s.returning(r.Format)
 	}

@@ -56,6 +56,7 @@ func toScan(req *lapsev1.ScanRequest) (scan query.Scan, err error) {
 	if scan.Selection, err = toSelection(req.GetSelection()); err == nil {
 		scan.After, err = fromCursor(req.GetAfter())
 	}
+	scan.ByDeadline = scan.ExpiringWithin > 0 && req.GetOrder() == nil
 	return scan, err
 }
 
@@ -85,7 +86,7 @@ func (s service) Explain(ctx context.Context, req *lapsev1.ExplainRequest) (*lap
 		e, err = r.Explain(scan)
 		return err
 	})
-	return &lapsev1.ExplainResponse{Header: header, Index: e.Index, BoundedFields: uint32(e.Bounded), Sorts: e.Sorts, PassedOver: e.PassedOver}, err
+	return &lapsev1.ExplainResponse{Header: header, Index: e.Index, BoundedFields: uint32(e.Bounded), Sorts: e.Sorts, PassedOver: e.PassedOver, ExpiryIndex: e.ExpiryIndex}, err
 }
 
 func (s service) Count(ctx context.Context, req *lapsev1.CountRequest) (answer *lapsev1.CountResponse, err error) {
@@ -124,6 +125,12 @@ func toSelection(in *lapsev1.Selection) (query.Selection, error) {
 	var known bool
 	if out.Scope, known = scopes[in.Scope]; !known {
 		return out, invalid("there is no scope %d", in.Scope)
+	}
+	if in.ExpiringWithin != nil {
+		var err error
+		if out.ExpiringWithin, err = toSpan("the time within which records expire", in.ExpiringWithin); err != nil {
+			return out, invalid("%v", err)
+		}
 	}
 	if in.Filter == nil {
 		return out, nil

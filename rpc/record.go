@@ -37,6 +37,9 @@ func (s service) record(ctx context.Context, as recordOptions, r *pb.Record) *la
 	for _, hold := range r.Holds {
 		out.Holds = append(out.Holds, fromHold(hold))
 	}
+	for _, fields := range r.FieldDeadlines {
+		out.FieldDeadlines = append(out.FieldDeadlines, &lapsev1.FieldDeadline{Fields: fields.Paths, ExpiresAt: timestamp(ttl.Time(fields.Deadline)), Rule: fields.Rule})
+	}
 	if r.Ancestor != nil {
 		// If the caller may not read the ancestor, name the parent. The record shows its parent anyway, and
 		// expires with that too.

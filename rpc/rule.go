@@ -16,7 +16,7 @@ import (
 
 // toRule translates and validates a rule. The stored enum of time formats has the same numbers as the public one.
 func toRule(collection string, in *lapsev1.Rule) (*pb.Rule, error) {
-	r := &pb.Rule{Name: cmp.Or(in.GetName(), policy.DefaultName)}
+	r := &pb.Rule{Name: cmp.Or(in.GetName(), policy.DefaultName), Unset: in.GetUnset()}
 	var err error
 	switch kind := in.GetKind().(type) {
 	case *lapsev1.Rule_Field:
@@ -56,7 +56,7 @@ func fromPolicy(p *pb.Policy) *lapsev1.Policy {
 	}
 	out := &lapsev1.Policy{Version: p.Version, Since: timestamp(ttl.Time(p.Since))}
 	for _, r := range p.Rules {
-		rule := &lapsev1.Rule{Name: r.Name, When: fromFilter(r.When)}
+		rule := &lapsev1.Rule{Name: r.Name, When: fromFilter(r.When), Unset: r.Unset}
 		switch r.Basis {
 		case pb.Rule_BASIS_CREATION:
 			rule.Kind = &lapsev1.Rule_Lifetime{Lifetime: duration(r.After)}

@@ -7,6 +7,7 @@ import (
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/rpc/dynamodb"
 	"github.com/lapse/lapse/rpc/lapsev1"
 	"github.com/lapse/lapse/rpc/mongodb"
@@ -39,8 +40,10 @@ func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
 	case err != nil:
 		return err
 	case what != "":
-	case old.Basis != rule.Basis:
+	case old.Basis != rule.Basis, policy.Unsets(old) != policy.Unsets(rule):
 		what = "of another kind"
+	case !slices.Equal(old.Unset, rule.Unset):
+		what = "for other fields"
 	case old.Path != rule.Path:
 		what = "on another field"
 	case !value.SameDocument(old.When, rule.When):

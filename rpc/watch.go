@@ -30,7 +30,7 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 		return s.fail(err)
 	}
 	w := node.Watch{
-		FeedQuery: query.FeedQuery{Collection: req.Collection, Bodies: wanted, PageBytes: watchPageBytes},
+		FeedQuery: query.FeedQuery{Collection: req.Collection, Prefix: req.Prefix, Bodies: wanted, PageBytes: watchPageBytes},
 		Oldest:    req.GetOldest(), NoFollow: req.NoFollow, Flush: func() error { return flush(stream.Context()) },
 	}
 	if after, ok := req.Start.(*lapsev1.WatchRequest_AfterRevision); ok {
@@ -63,6 +63,7 @@ func (s service) event(ctx context.Context, as recordOptions, collection string,
 		Revision: e.Revision, Collection: collection, Key: e.Key, Cause: lapsev1.Cause(e.Cause), Existed: e.Existed,
 		Time: timestamp(e.Time), ExpiresAt: timestamp(ttl.Time(e.Deadline)), CreatedRevision: e.CreatedRevision,
 		Rule: e.Rule, Ancestor: s.ancestor(ctx, e.Ancestor), AncestorExpired: e.GetAncestorExpired(), Paused: e.Paused, Redacted: e.Redacted,
+		Fields: e.Fields,
 	}
 	if e.Old != nil {
 		out.OldValue = as.value(e.Old.Bytes, e.Old.Document)

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/lapse/lapse/fsm/validate"
@@ -110,6 +111,18 @@ func (s service) DeleteMatching(ctx context.Context, req *lapsev1.DeleteMatching
 	header, result, err := s.command(ctx, req.RequestId, &pb.Command{Kind: &pb.Command_DeleteMatching{DeleteMatching: matching}})
 	done := result.GetDeleted()
 	return &lapsev1.DeleteMatchingResponse{Header: header, Deleted: done.GetDeleted(), Held: done.GetHeld(), Examined: done.GetExamined()}, err
+}
+
+func (s service) TouchMatching(ctx context.Context, req *lapsev1.TouchMatchingRequest) (*lapsev1.TouchMatchingResponse, error) {
+	each := touchOperation(&lapsev1.TouchRequest{Collection: req.Collection, Expiry: req.Expiry, ExtendOnly: req.ExtendOnly, Renew: req.Renew})
+	filter, err := toFilter(req.Filter)
+	if err = cmp.Or(each.err, err); err != nil {
+		return nil, s.fail(err)
+	}
+	matching := &pb.TouchMatching{Collection: req.Collection, Keys: req.Keys, Filter: filter, Expiry: each.op.Expiry, Touch: each.op.GetTouch()}
+	header, result, err := s.command(ctx, req.RequestId, &pb.Command{Kind: &pb.Command_TouchMatching{TouchMatching: matching}})
+	done := result.GetTouched()
+	return &lapsev1.TouchMatchingResponse{Header: header, Touched: done.GetTouched(), Examined: done.GetExamined()}, err
 }
 
 func (s service) Batch(ctx context.Context, req *lapsev1.BatchRequest) (*lapsev1.BatchResponse, error) {

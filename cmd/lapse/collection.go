@@ -70,6 +70,8 @@ func collectionSetCommand() *cobra.Command {
 	ttlFlag("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
 	ttlFlag("min-retention", "keep each record unchanged for this long after its write, or none; raising it binds the live records too, and cannot be undone for them",
 		client.MinRetention, client.NoMinRetention())
+	optionFlag(s, "notice", "announce each record with an expiring event this long before its deadline, or none", ttlOrNoneValue, client.Notice)
+	optionFlag(s, "jitter", "shorten each later TTL, lifetime and idle time by a random time of up to this, and by at most half, or none", ttlOrNoneValue, client.Jitter)
 	optionFlag(s, "max-bytes", "refuse a write that would grow the records and their indexes beyond this size, or none", sizeOrNoneValue, client.MaxBytes)
 	s.sweepRateFlag()
 	optionFlag(s, "feed", "what the feed records: auto, for keys and the bodies that streams need; keys alone; values, for all bodies too; or off, which discards its events", text("MODE"),
@@ -143,6 +145,8 @@ type collectionJSON struct {
 	UsedBytes          *uint64         `json:"used_bytes"`
 	MinRetentionMillis *int64          `json:"min_retention_ms"`
 	RetainedUntil      *string         `json:"retained_until"`
+	NoticeMillis       *int64          `json:"notice_ms"`
+	JitterMillis       *int64          `json:"jitter_ms"`
 }
 
 func (p *printer) collection(c client.CollectionInfo) {
@@ -155,7 +159,7 @@ func (p *printer) collection(c client.CollectionInfo) {
 			c.Name, orNull(c.DefaultTTL.Milliseconds()), c.Feed, c.Records, c.Backlog, c.Bytes, c.FeedBytes, c.FeedAfterRevision,
 			orNull(c.MaxTTL.Milliseconds()), orNull(c.SweepRate), c.Paused, c.Invalid, c.Held,
 			c.FeedKeysChosen, c.OldImagesFor.Names(), c.NewImagesFor.Names(), orNull(c.MaxBytes), used,
-			orNull(c.MinRetention.Milliseconds()), timeJSON(c.RetainedUntil),
+			orNull(c.MinRetention.Milliseconds()), timeJSON(c.RetainedUntil), orNull(c.Notice.Milliseconds()), orNull(c.Jitter.Milliseconds()),
 		})
 		return
 	}
@@ -173,6 +177,12 @@ func (p *printer) collection(c client.CollectionInfo) {
 	}
 	if c.MinRetention > 0 || !c.RetainedUntil.IsZero() {
 		rows = append(rows, []string{"minimum retention", describeRetention(c)})
+	}
+	if c.Notice > 0 {
+		rows = append(rows, []string{"notice", formatSetting(c.Notice) + " before each deadline"})
+	}
+	if c.Jitter > 0 {
+		rows = append(rows, []string{"jitter", "up to " + formatSetting(c.Jitter)})
 	}
 	p.table(append(rows, []string{"sweeper", describeSweeper(c)}, []string{"feed", feed}, []string{"feed bodies", describeImages(c)}))
 }

@@ -23,7 +23,7 @@ func TestCollectionCommands(t *testing.T) {
 	sh.run("collection show c --json").
 		prints(`{"name":"c","default_ttl_ms":88200000,"feed":"off","records":1,"backlog":0,"bytes":2,"feed_bytes":0,"feed_after_revision":0,` +
 			`"max_ttl_ms":null,"sweep_rate":null,"paused":false,"invalid":0,"held":0,` +
-			`"feed_keys_chosen":false,"old_images_for":[],"new_images_for":[],"max_bytes":null,"used_bytes":null,"min_retention_ms":null,"retained_until":null}`)
+			`"feed_keys_chosen":false,"old_images_for":[],"new_images_for":[],"max_bytes":null,"used_bytes":null,"min_retention_ms":null,"retained_until":null,"notice_ms":null,"jitter_ms":null}`)
 	sh.run("collection set c --default-ttl none --json").shows(`"default_ttl_ms":null,"feed":"off"`)
 	sh.run("collection drop c --json").prints(`{"name":"c","revision":2}`)
 	sh.run("collection drop c").fails(exitNo, "there is no collection c")

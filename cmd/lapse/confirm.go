@@ -10,12 +10,15 @@ import (
 	"github.com/lapse/lapse/client"
 )
 
-// confirm asks before a change that would expire records at once.
-func (s *session) confirm(ctx context.Context, collection string, p client.Preview) error {
+// confirm asks before a change that would expire records, or their fields, at once.
+func (s *session) confirm(ctx context.Context, collection string, rule client.Rule, p client.Preview) error {
 	if p.Now.Count+p.Cascaded == 0 {
 		return nil
 	}
 	effect := fmt.Sprintf("this would expire %s of %s at once, such as %s", records(p.Now.Count), quoted(collection), samples(p.Now))
+	if rule.Unset != "" {
+		effect = fmt.Sprintf("this would remove %s from %s of %s at once and for good, such as %s", quoted(rule.Unset), records(p.Now.Count), quoted(collection), samples(p.Now))
+	}
 	if p.Cascaded > 0 {
 		effect += fmt.Sprintf(", and %s in other collections with them", records(p.Cascaded))
 	}

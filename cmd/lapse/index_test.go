@@ -15,7 +15,7 @@ func TestIndexCommands(t *testing.T) {
 	sh.run(`put c d {"user":"ada","n":1}`).fails(exitNo, `the index "user,n" is unique`)
 
 	sh.run(`scan c --where {"user":"ada"} --sort n --explain`).prints("index  user,n, with bounds on 1 of its fields", "order  as read")
-	sh.run(`scan c --where {"n":1} --explain --json`).prints(`{"bounded_fields":0,"index":null,"passed_over":null,"sorts":false}`)
+	sh.run(`scan c --where {"n":1} --explain --json`).prints(`{"bounded_fields":0,"expiry_index":false,"index":null,"passed_over":null,"sorts":false}`)
 	sh.run(`scan c --where {"user":"ada"} --sort n --limit 1`).says(exitDone, "there are more").has(`"n":1`)
 	sh.run("index drop c big").prints("dropped the index big of c")
 	sh.run("index list c --json").prints(`{"name":"user,n","fields":["user","n"],"unique":true,"sparse":false,"state":"ready"}`)

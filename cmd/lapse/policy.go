@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,9 +24,11 @@ func policySetCommand() *cobra.Command {
 	s := newSession("set COLL", "Add or replace a rule; of a record's deadlines the earliest wins",
 		`  lapse policy set exports --field expires_at --dry-run
   lapse policy set sessions --name idle --idle 30m
-  lapse policy set accounts --lifetime 1d --when '{"verified": false}'`)
+  lapse policy set accounts --lifetime 1d --when '{"verified": false}'
+  lapse policy set orders --name ip --unset ip,device.id --lifetime 30d`)
 	var rule client.Rule
 	var format, when string
+	var unset []string
 	flags, onInvalid := s.Flags(), "reject"
 	flags.Var(wordValue(&rule.Name, "RULE"), "name", "the rule to add or replace (default \"default\", unless that is of another kind)")
 	flags.Var(wordValue(&rule.Field, "F"), "field", "expire at the time in this field, a dotted path")
@@ -35,6 +38,7 @@ func policySetCommand() *cobra.Command {
 	flags.Var(durationValue(&rule.Lifetime), "lifetime", "expire this long after creation")
 	flags.Var(durationValue(&rule.Idle), "idle", "expire this long after the last write or touch")
 	flags.Var(filterValue(&when), "when", "only for documents that match this filter")
+	flags.Var(listValue(&unset, "FIELD"), "unset", "remove only these fields, given as dotted paths, and leave the record")
 	dryRun := flags.Bool("dry-run", false, "change nothing, and say when the records would expire")
 	yes := flags.Bool("yes", false, "do not ask before expiring records at once")
 	s.timeout = 10 * time.Minute
@@ -42,7 +46,9 @@ func policySetCommand() *cobra.Command {
 		if rule.Format, rule.KeepInvalid = client.TimeFormat(format), onInvalid == "keep"; flags.Changed("when") {
 			rule.When = when
 		}
-		switch {
+		switch rule.Unset = strings.Join(unset, ","); {
+		case flags.Changed("unset") && rule.Unset == "":
+			return errors.New("--unset needs a field; without it the rule would remove whole records")
 		case atMostOne(flags, "field", "lifetime", "idle") != nil:
 			return errors.New("a rule has one of --field, --lifetime and --idle; for several, set each under its own --name")
 		case flags.Changed("lifetime") && rule.Lifetime <= 0, flags.Changed("idle") && rule.Idle <= 0:
@@ -64,7 +70,7 @@ func policySetCommand() *cobra.Command {
 		if !*yes {
 			preview, err := collection.PreviewRule(ctx, rule)
 			if err == nil {
-				err = s.confirm(ctx, args[0], preview)
+				err = s.confirm(ctx, args[0], rule, preview)
 			}
 			if err != nil {
 				return err
@@ -82,7 +88,7 @@ func (s *session) dryRun(ctx context.Context, collection *client.Collection, rul
 	if err != nil {
 		return err
 	}
-	s.preview(p)
+	s.preview(rule, p)
 	// With a mistyped name, a preview of all zeros would look like a harmless change.
 	if p.Now.Count+p.WithinHour.Count+p.WithinDay.Count+p.WithinWeek.Count+p.Later.Count+p.Never.Count == 0 {
 		s.remark("warning: %s has no live records, or does not exist; see: lapse collection list", quoted(collection.Name()))

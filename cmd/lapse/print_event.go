@@ -18,6 +18,7 @@ type eventJSON struct {
 	ExpiresAt       *string          `json:"expires_at"`
 	CreatedRevision uint64           `json:"created_revision,omitempty"`
 	Rule            string           `json:"rule,omitempty"`
+	Fields          []string         `json:"fields,omitempty"`
 	Ancestor        *nameJSON        `json:"ancestor,omitempty"`
 	AncestorExpired bool             `json:"ancestor_expired,omitempty"`
 	Redacted        bool             `json:"redacted,omitempty"`
@@ -38,7 +39,7 @@ func newEventJSON(e client.Event) eventJSON {
 	out := eventJSON{
 		Revision: e.Revision, Collection: e.Collection, keyJSON: newKeyJSON(e.Key), Cause: e.Cause, Existed: e.Existed,
 		Time: timeJSON(e.Time), ExpiresAt: timeJSON(e.ExpiresAt), CreatedRevision: e.CreatedRevision, Rule: e.Rule, Ancestor: newNameJSON(e.Ancestor),
-		AncestorExpired: e.AncestorExpired, Redacted: e.Redacted,
+		AncestorExpired: e.AncestorExpired, Redacted: e.Redacted, Fields: splitPaths(e.Fields),
 	}
 	if e.Policy != nil {
 		out.Policy = &policyEventJSON{newRulesJSON(*e.Policy), e.Policy.Version, e.Paused}
@@ -63,6 +64,8 @@ func (p *printer) event(e client.Event) {
 		p.printf("  (redacted)")
 	case e.Policy != nil:
 		p.printf("  %s", describePolicy(*e.Policy, e.Paused))
+	case e.Cause == client.Unset:
+		p.printf("  %s, %s after the deadline", quoted(e.Fields), formatDuration(e.Time.Sub(e.ExpiresAt)))
 	case e.Cause == client.Expired:
 		p.printf("  %s after its deadline", formatDuration(e.Time.Sub(e.ExpiresAt)))
 	case e.Cause != client.Deleted && e.Cause != client.Cascade && !e.ExpiresAt.IsZero():

@@ -18,6 +18,7 @@ type ruleJSON struct {
 	LifetimeMillis int64             `json:"lifetime_ms,omitempty"`
 	IdleMillis     int64             `json:"idle_ms,omitempty"`
 	When           any               `json:"when,omitempty"`
+	Unset          []string          `json:"unset,omitempty"`
 }
 
 type rebuildJSON struct {
@@ -43,10 +44,15 @@ func newRulesJSON(policy client.Policy) []ruleJSON {
 	rules := []ruleJSON{}
 	for _, r := range policy.Rules {
 		rules = append(rules, ruleJSON{
-			r.Name, r.Field, r.After.Milliseconds(), r.Format, onInvalid(r), r.Lifetime.Milliseconds(), r.Idle.Milliseconds(), r.When,
+			r.Name, r.Field, r.After.Milliseconds(), r.Format, onInvalid(r), r.Lifetime.Milliseconds(), r.Idle.Milliseconds(), r.When, splitPaths(r.Unset),
 		})
 	}
 	return rules
+}
+
+// splitPaths returns the paths in a list that the client package has separated by commas.
+func splitPaths(list string) []string {
+	return strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
 }
 
 func onInvalid(r client.Rule) string {
@@ -105,6 +111,9 @@ func describeRule(r client.Rule) (text string) {
 	default:
 		text = "at the time in " + quoted(r.Field)
 	}
+	if r.Unset != "" {
+		text = "unset " + quoted(r.Unset) + " " + text
+	}
 	if r.Field != "" {
 		text += fmt.Sprintf(" (format %s, on invalid %s)", r.Format, onInvalid(r))
 	}
@@ -160,7 +169,7 @@ type sampleJSON struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-func (p *printer) preview(v client.Preview) {
+func (p *printer) preview(rule client.Rule, v client.Preview) {
 	buckets := []struct {
 		field, label string
 		client.Bucket
@@ -171,6 +180,9 @@ func (p *printer) preview(v client.Preview) {
 	}
 	examples := map[string][]sampleJSON{}
 	out, rows := map[string]any{"cascaded": v.Cascaded, "samples": examples}, [][]string{{"WOULD EXPIRE", "RECORDS", "SUCH AS"}}
+	if rule.Unset != "" {
+		rows[0][0] = "WOULD LOSE FIELDS"
+	}
 	for _, b := range buckets {
 		out[b.field], examples[b.field] = b.Count, []sampleJSON{}
 		for _, key := range b.Samples {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -25,24 +26,31 @@ func newKeyJSON(key string) keyJSON {
 
 type recordJSON struct {
 	keyJSON
-	Value           any        `json:"value,omitempty"`
-	ValueBase64     []byte     `json:"value_base64,omitempty"`
-	Revision        uint64     `json:"revision"`
-	CreatedRevision uint64     `json:"created_revision"`
-	CreatedAt       *string    `json:"created_at"`
-	UpdatedAt       *string    `json:"updated_at"`
-	ExpiresAt       *string    `json:"expires_at"`
-	TTLMillis       *int64     `json:"ttl_ms"`
-	Rule            string     `json:"rule,omitempty"`
-	Ancestor        *nameJSON  `json:"ancestor,omitempty"`
-	Parent          *nameJSON  `json:"parent,omitempty"`
-	Held            bool       `json:"held,omitempty"`
-	HoldInherited   bool       `json:"hold_inherited,omitempty"`
-	Holds           []holdJSON `json:"holds,omitempty"`
-	RetainedUntil   *string    `json:"retained_until,omitempty"`
-	Problem         string     `json:"problem,omitempty"`
-	Expired         bool       `json:"expired,omitempty"`
-	Cursor          string     `json:"cursor,omitempty"`
+	Value           any                 `json:"value,omitempty"`
+	ValueBase64     []byte              `json:"value_base64,omitempty"`
+	Revision        uint64              `json:"revision"`
+	CreatedRevision uint64              `json:"created_revision"`
+	CreatedAt       *string             `json:"created_at"`
+	UpdatedAt       *string             `json:"updated_at"`
+	ExpiresAt       *string             `json:"expires_at"`
+	TTLMillis       *int64              `json:"ttl_ms"`
+	Rule            string              `json:"rule,omitempty"`
+	Ancestor        *nameJSON           `json:"ancestor,omitempty"`
+	Parent          *nameJSON           `json:"parent,omitempty"`
+	Held            bool                `json:"held,omitempty"`
+	HoldInherited   bool                `json:"hold_inherited,omitempty"`
+	Holds           []holdJSON          `json:"holds,omitempty"`
+	RetainedUntil   *string             `json:"retained_until,omitempty"`
+	FieldDeadlines  []fieldDeadlineJSON `json:"field_deadlines,omitempty"`
+	Problem         string              `json:"problem,omitempty"`
+	Expired         bool                `json:"expired,omitempty"`
+	Cursor          string              `json:"cursor,omitempty"`
+}
+
+type fieldDeadlineJSON struct {
+	Fields    []string `json:"fields"`
+	ExpiresAt *string  `json:"expires_at"`
+	Rule      string   `json:"rule"`
 }
 
 type nameJSON struct {
@@ -67,6 +75,9 @@ func newRecordJSON(r client.Record) recordJSON {
 	}
 	if !r.ExpiresAt.IsZero() {
 		out.TTLMillis = new(millisLeft(r))
+	}
+	for _, f := range r.FieldDeadlines() {
+		out.FieldDeadlines = append(out.FieldDeadlines, fieldDeadlineJSON{f.Fields, timeJSON(f.ExpiresAt), f.Rule})
 	}
 	if r.HasBody() {
 		out.Value, out.ValueBase64 = bodyJSON(r)
@@ -165,6 +176,9 @@ func (p *printer) describe(collection string, r client.Record, state string) {
 		return
 	}
 	p.printf("%s  revision %d  %s\n", recordName(collection, r.Key), r.Revision, state)
+	for _, f := range r.FieldDeadlines() {
+		p.printf("  %s will be unset at %s by rule %s\n", quoted(strings.Join(f.Fields, ",")), f.ExpiresAt.Format(document.TimeLayout), quoted(f.Rule))
+	}
 	if p.holds(r); r.HasBody() {
 		p.printf("%s\n", bodyText(r))
 	}

@@ -45,10 +45,14 @@ func getCommand() *cobra.Command {
 	s.staleFlag()
 	touch := s.toggle("touch", "touch the record too, atomically", client.Touch())
 	optionFlag(s, "ttl", "with --touch, expire this long from now", durationValue, client.TTL)
-	s.exclusive = append(s.exclusive, []string{"stale", "touch"})
+	renew := s.toggle("renew", "with --touch, expire after the TTL that the record was last given", client.Renew())
+	s.exclusive = append(s.exclusive, []string{"stale", "touch"}, []string{"ttl", "renew"})
 	s.PreRunE = func(*cobra.Command, []string) error {
 		if s.Flags().Changed("ttl") && !*touch {
 			return errors.New("--ttl needs --touch")
+		}
+		if *renew && !*touch {
+			return errors.New("--renew needs --touch")
 		}
 		return nil
 	}
@@ -60,17 +64,6 @@ func getCommand() *cobra.Command {
 			s.record(args[0], record)
 		}
 		return err
-	})
-}
-
-func touchCommand() *cobra.Command {
-	s := newSession("touch COLL KEY", "Change a record's deadline, and leave its body", "  lapse touch sessions ada --ttl 30m --extend-only")
-	s.deadlineFlags()
-	s.toggle("extend-only", "keep the present deadline if it is later", client.ExtendOnly())
-	s.conditionFlags()
-	return s.connected(func(ctx context.Context, args []string) error {
-		record, err := s.db.Collection(args[0]).Touch(ctx, args[1], s.options()...)
-		return s.written(args[0], record, err)
 	})
 }
 

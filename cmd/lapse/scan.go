@@ -15,8 +15,10 @@ func scanCommand() *cobra.Command {
 	s := newSession("scan COLL", "List or count records, in byte order of the key",
 		`  lapse scan exports --where '{"status": "pending"}' --limit 20
   lapse scan sessions --prefix ada/ --count
+  lapse scan trials --expiring-within 3d
   lapse scan sessions --where '{"user": "ada"}' --sort seen --explain`)
 	s.selectionFlags()
+	optionFlag(s, "expiring-within", "only records that expire within this time, soonest first", durationValue, client.ExpiringWithin)
 	optionFlag(s, "sort", "order by the value at this dotted path, and not by key", text("FIELD"), client.SortBy)
 	s.toggle("reverse", "run from the highest key, or value, down", client.Reverse())
 	var most int64
@@ -79,12 +81,15 @@ func (s *session) explain(ctx context.Context, collection *client.Collection, mo
 		return err
 	}
 	if s.json {
-		s.object(map[string]any{"index": orNull(plan.Index), "bounded_fields": plan.BoundedFields, "sorts": plan.Sorts, "passed_over": orNull(plan.PassedOver)})
+		s.object(map[string]any{"index": orNull(plan.Index), "bounded_fields": plan.BoundedFields, "sorts": plan.Sorts, "passed_over": orNull(plan.PassedOver), "expiry_index": plan.ExpiryIndex})
 		return nil
 	}
 	source, order := "none; the records themselves are read", "as read"
 	if plan.Index != "" {
 		source = fmt.Sprintf("%s, with bounds on %d of its fields", quoted(plan.Index), plan.BoundedFields)
+	}
+	if plan.ExpiryIndex {
+		source = "the expiry index"
 	}
 	if plan.Sorts {
 		order = "sorted for each page"

@@ -32,7 +32,7 @@ output is a regular file, once that is synced. Any other output needs --ack prin
 			}
 			return client.AfterRevision(revision)
 		})
-	optionFlag(s, "only", "only these causes: put, touched, deleted, expired, cascade, dropped, policy",
+	optionFlag(s, "only", "only these causes: put, touched, deleted, expiring, expired, unset, cascade, dropped, policy",
 		func(into *[]string) pflag.Value { return listValue(into, "CAUSE") },
 		func(names []string) client.Option {
 			causes := make([]client.Cause, len(names))
@@ -41,6 +41,7 @@ output is a regular file, once that is synced. Any other output needs --ack prin
 			}
 			return client.Only(causes...)
 		})
+	optionFlag(s, "prefix", "only keys that start with this, and the events that have no key", text("P"), client.Prefix)
 	noFollow := s.toggle("no-follow", "stop at the present", client.NoFollow())
 	s.toggle("values", "fail rather than print an event without its bodies", client.WithValues())
 	s.toggle("keys-only", "leave out the bodies that the feed keeps", client.KeysOnly())

@@ -127,12 +127,20 @@ func (e Estimator) sweepBytes(batch *pb.Sweep_Batch) uint64 {
 	if batch.Upkeep > 0 {
 		sum += state.MaxWalkBytes
 	}
-	if state.KeepsImages(c, state.OldImages) {
-		for _, candidate := range batch.Candidates {
-			sum += uint64(len(e.lookUp(c, candidate.Key).GetBody()))
-		}
-		if batch.Cascade > 0 {
-			sum += state.MaxWalkBytes
+	keepsOld := state.KeepsImages(c, state.OldImages)
+	if keepsOld && batch.Cascade > 0 {
+		sum += state.MaxWalkBytes
+	}
+	if !keepsOld && c.Notice == 0 && !e.View.Catalog.Policies[c.Id].UnsetsAfter(0) {
+		return sum
+	}
+	for _, candidate := range batch.Candidates {
+		r := e.lookUp(c, candidate.Key)
+		// An early entry has the record written again.
+		for _, copied := range [...]bool{keepsOld, r.GetEarlySlot() != 0, r.GetEarlySlot() != 0 && state.KeepsNewImages(c)} {
+			if copied {
+				sum += uint64(len(r.GetBody()))
+			}
 		}
 	}
 	return sum

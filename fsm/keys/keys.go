@@ -29,7 +29,7 @@ const (
 	StatsSpace          = 't' // name: pb.Tally
 	ConsumerSpace       = 'u' // name's length, name, the consumer's name: pb.Consumer
 	OldImageSpace       = 'v' // like FeedSpace: pb.Bodies, with the old images; in format 1 with the new ones too
-	ExpirySpace         = 'x' // collection id, slot, key: revision and size, as varints
+	ExpirySpace         = 'x' // collection id, slot, key: revision and size, as varints, and a mark if the entry is an early one
 )
 
 // These are the lengths of the fixed parts at the start of a key.
@@ -117,7 +117,20 @@ func ExpiryValue(revision uint64, size int) []byte {
 	return binary.AppendUvarint(binary.AppendUvarint(make([]byte, 0, 12), revision), uint64(size))
 }
 
-// ParseExpiryValue takes apart a value that ExpiryValue has made.
+// EarlyExpiryValue returns the value of an early entry: one that lists a record before its deadline, for its notice
+// or for the deadline of a field.
+func EarlyExpiryValue(revision uint64, size int) []byte {
+	return append(ExpiryValue(revision, size), 'e')
+}
+
+// IsEarlyExpiry reports whether EarlyExpiryValue has made a value.
+func IsEarlyExpiry(v []byte) bool {
+	_, revisionLen := binary.Uvarint(v)
+	_, sizeLen := binary.Uvarint(v[max(revisionLen, 0):])
+	return len(v) > revisionLen+sizeLen
+}
+
+// ParseExpiryValue takes apart a value that ExpiryValue or EarlyExpiryValue has made.
 func ParseExpiryValue(v []byte) (revision uint64, size int) {
 	revision, n := binary.Uvarint(v)
 	bytes, _ := binary.Uvarint(v[max(n, 0):])

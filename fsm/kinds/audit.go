@@ -136,6 +136,8 @@ func auditSettings(c *pb.Command) *pb.AuditEntry {
 	d.add(set.DefaultTtl != nil, "default-ttl %s", span(set.GetDefaultTtl()))
 	d.add(set.MaxTtl != nil, "max-ttl %s", span(set.GetMaxTtl()))
 	d.add(set.MinRetention != nil, "min-retention %s", span(set.GetMinRetention()))
+	d.add(set.Notice != nil, "notice %s", span(set.GetNotice()))
+	d.add(set.Jitter != nil, "jitter %s", span(set.GetJitter()))
 	d.add(set.MaxBytes != nil, "max-bytes %d", set.GetMaxBytes())
 	d.add(set.SweepRate != nil, "sweep-rate %d", set.GetSweepRate())
 	d.add(set.Feed != nil, "feed %s", feedWords[set.GetFeed()])
@@ -194,6 +196,7 @@ func auditPolicy(c *pb.Command) *pb.AuditEntry {
 
 func ruleSet(collection string, rule *pb.Rule) *pb.AuditEntry {
 	var d details
+	d.add(len(rule.Unset) > 0, "unset %s", strings.Join(rule.Unset, ","))
 	d.add(rule.Basis == pb.Rule_BASIS_CREATION, "lifetime %s", span(rule.After))
 	d.add(rule.Basis == pb.Rule_BASIS_LAST_WRITE, "idle %s", span(rule.After))
 	d.add(rule.Basis == pb.Rule_BASIS_FIELD, "%s after the field %s", span(rule.After), rule.Path)

@@ -93,6 +93,15 @@ var commands = map[reflect.Type]*Command{
 		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: deleteMatchingReplyClass, Undoable: true,
 		Audit: notAudited,
 	},
+	reflect.TypeFor[*pb.Command_TouchMatching](): {
+		validate: func(c *pb.Command) error { return validate.TouchMatching(c.GetTouchMatching()) },
+		needs: func(c *pb.Command) []access.Need {
+			return []access.Need{access.Write(c.GetTouchMatching().GetCollection())}
+		},
+		operations: matchingTouches,
+		Disk:       disk(DiskUse{Class: diskspace.Update}), ReplyClass: always(SmallReply), Undoable: true,
+		Audit: notAudited,
+	},
 	reflect.TypeFor[*pb.Command_Erase](): {
 		validate: func(c *pb.Command) error { return validate.Erase(c.GetErase()) },
 		needs:    func(c *pb.Command) []access.Need { return admin(c.GetErase().GetCollection()) }, operations: none,
@@ -238,6 +247,15 @@ func matchingDeletes(c *pb.Command) (deletes []*pb.Operation) {
 		deletes = append(deletes, &pb.Operation{Collection: c.GetDeleteMatching().Collection, Key: key, Kind: &pb.Operation_Delete{}})
 	}
 	return deletes
+}
+
+// matchingTouches returns a touch for each key that a touch by filter may change.
+func matchingTouches(c *pb.Command) (touches []*pb.Operation) {
+	m := c.GetTouchMatching()
+	for _, key := range m.GetKeys() {
+		touches = append(touches, &pb.Operation{Collection: m.Collection, Key: key, Expiry: m.Expiry, Kind: &pb.Operation_Touch{Touch: cmp.Or(m.Touch, &pb.Touch{})}})
+	}
+	return touches
 }
 
 var storesCommand = DiskUse{Class: diskspace.Update, StoresCommand: true}

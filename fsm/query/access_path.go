@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/index"
@@ -50,6 +51,9 @@ func (p *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more
 // walkUnsorted visits the path's candidates after a position, in the order in which the records or the index
 // entries are stored.
 func (p *accessPath) walkUnsorted(after []byte, at candidateVisitor) error {
+	if p.readsExpiryIndex {
+		return p.walkExpiryIndex(after, at)
+	}
 	if p.index == nil {
 		prefix := keys.Record(p.collection.Id, nil)
 		return p.walkSpans(prefix, []keys.Span{p.spanUnder(prefix)}, after, storage.Decoding(func(k []byte, record *pb.StoredRecord) error {
@@ -138,14 +142,14 @@ func (s Scan) compare(a, b []byte) int {
 func (s Scan) precedes(a, b []byte) bool { return s.compare(a, b) < 0 }
 
 // walkSelected visits every selected record, in the order in which they are read.
-func (p *accessPath) walkSelected(ctx context.Context, visit func(key []byte, record *pb.StoredRecord) error) error {
+func (p *accessPath) walkSelected(ctx context.Context, visit func(key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) error) error {
 	return p.walkUnsorted(nil, func(_, key []byte, record *pb.StoredRecord) error {
 		if record == nil {
 			return ctx.Err()
 		}
-		_, selected, err := p.selects(p.collection, p.Selection, key, record)
+		eff, selected, err := p.selects(p.collection, p.Selection, key, record)
 		if selected && err == nil {
-			err = visit(key, record)
+			err = visit(key, record, eff)
 		}
 		return cmp.Or(err, ctx.Err())
 	})
@@ -164,8 +168,14 @@ func (p *accessPath) sort(ctx context.Context) (*topK, error) {
 		})
 	}
 	first.k = p.pageLimit()
+	if p.order == byDeadline {
+		return first, p.walkSelected(ctx, func(key []byte, _ *pb.StoredRecord, eff state.EffectiveDeadline) error {
+			first.offer(deadlinePosition(eff.At), key)
+			return nil
+		})
+	}
 	path, found := strings.Split(p.Sort, "."), 0
-	return first, p.walkSelected(ctx, func(key []byte, record *pb.StoredRecord) error {
+	return first, p.walkSelected(ctx, func(key []byte, record *pb.StoredRecord, _ state.EffectiveDeadline) error {
 		if found++; found > limit.SortRecords && first.k == limit.PageRecords {
 			return invalid("more than %d records of %s would be sorted for every page; index %.80q, narrow the filter, or give a limit below %d",
 				limit.SortRecords, p.collection.Name, p.Sort, limit.PageRecords)

@@ -5,7 +5,7 @@
 // Its invariants are:
 //
 //   - A record that is due at the Reader's time is absent, whether or not it has been swept, unless the caller
-//     asks for expired records.
+//     asks for expired records. So is a field that is due.
 //   - A Reader that has hidden a record which is not yet due by the replicated clock reports that through
 //     AheadOfClock.
 //   - An index changes how a scan finds its records, and never which records it finds.

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -43,11 +44,17 @@ type FeedQuery struct {
 	Collection string
 	// Causes are the causes of the events wanted. If it is empty, all are wanted.
 	Causes []pb.Cause
+	// Prefix leaves out the events of keys that do not start with it. An event without a key is not left out.
+	Prefix []byte
 	Bodies Bodies
 	// ChangeStream is set by a MongoDB change stream, for which bodies are kept a little while after a drop.
 	ChangeStream bool
 	// PageBytes, if set, bounds the size of a page, give or take one event.
 	PageBytes int
+}
+
+func (q FeedQuery) wants(e *pb.Event) bool {
+	return (len(q.Causes) == 0 || slices.Contains(q.Causes, e.Cause)) && (len(e.Key) == 0 || bytes.HasPrefix(e.Key, q.Prefix))
 }
 
 // FeedPage is consecutive events of one collection.
@@ -76,7 +83,10 @@ func ReadFeed(v *state.View, q FeedQuery, after uint64) (FeedPage, error) {
 				continue
 			}
 			size := len(stored.Key) + len(q.Collection) + 64
-			if len(q.Causes) == 0 || slices.Contains(q.Causes, stored.Cause) {
+			for _, path := range stored.Fields {
+				size += len(path)
+			}
+			if q.wants(stored) {
 				e, err := events.read(i)
 				if err != nil && len(page.Events) > 0 {
 					page.Position = stored.Revision - 1 // The next page has the error.
@@ -135,7 +145,7 @@ func (r *chunkReader) read(i int) (Event, error) {
 			return e, err
 		}
 	}
-	writes := e.Cause == pb.Cause_CAUSE_PUT || e.Cause == pb.Cause_CAUSE_TOUCHED
+	writes := e.Cause == pb.Cause_CAUSE_PUT || e.Cause == pb.Cause_CAUSE_TOUCHED || e.Cause == pb.Cause_CAUSE_UNSET
 	if r.query.Bodies == RequiredBodies && (e.Existed && e.Old == nil || writes && e.New == nil) {
 		return e, invalid("the feed of %s kept no values at revision %d; start after it, or do without requiring them", r.query.Collection, e.Revision)
 	}

@@ -56,7 +56,10 @@ func (r *Reader) forecast(ctx context.Context, collection string, millis ttl.Tim
 		}
 	}
 	f.BucketMillis, f.Counts = (millis+forecastBuckets-1)/forecastBuckets, make([]uint64, forecastBuckets)
-	err = storage.Walk(r.view.Snapshot, keys.Between(first, keys.Expiry(c.Id, r.now+1+forecastBuckets*f.BucketMillis, nil)), func(key, _ []byte) error {
+	err = storage.Walk(r.view.Snapshot, keys.Between(first, keys.Expiry(c.Id, r.now+1+forecastBuckets*f.BucketMillis, nil)), func(key, value []byte) error {
+		if keys.IsEarlyExpiry(value) {
+			return ctx.Err()
+		}
 		_, slot, _ := keys.ParseExpiry(key)
 		bucket := (slot - r.now - 1) / f.BucketMillis
 		if f.Truncated = budget == 0; f.Truncated {

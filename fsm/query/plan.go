@@ -31,19 +31,23 @@ const (
 	byKeyUnindexed order = 'w'
 	// byField is the order of a field. The cursor has the field's encoded value, and the record's key.
 	byField order = 's'
+	// byDeadline is the order of the effective deadlines. The cursor has a deadline, and the record's key.
+	byDeadline order = 'd'
 	// byEntry is the order of an index. The cursor has the index's id, and an entry of it.
 	byEntry order = 'i'
 )
 
-// accessPath is how a Scan finds its records: by walking them, or through one secondary index.
+// accessPath is how a Scan finds its records: by walking them, through the expiry index, or through one
+// secondary index.
 type accessPath struct {
 	*Reader
 	Scan
 	collection *pb.Collection
 	// index is nil if the path walks the records.
-	index     *pb.Index
-	indexPlan index.Plan
-	order     order
+	index            *pb.Index
+	indexPlan        index.Plan
+	readsExpiryIndex bool
+	order            order
 	// after is the position of the cursor. It is nil for the first page.
 	after      []byte
 	passedOver string
@@ -51,7 +55,7 @@ type accessPath struct {
 
 // needsSort reports whether the path finds records in another order than the scan's.
 func (p *accessPath) needsSort() bool {
-	return p.order == byField || p.order == byKey && p.index != nil && !p.indexPlan.ByKey
+	return p.order == byField || p.order == byDeadline && !p.readsExpiryIndex || p.order == byKey && p.index != nil && !p.indexPlan.ByKey
 }
 
 func (p *accessPath) cursor(dst, position []byte) []byte {
@@ -74,6 +78,13 @@ func (r *Reader) plan(c *pb.Collection, s Scan) (*accessPath, error) {
 	var wanted order
 	if len(s.After) > 0 {
 		wanted, plain.after = order(s.After[0]), s.After[1:]
+	}
+	if s.ExpiringWithin > 0 && (s.ByDeadline || s.AnyOrder) && (wanted == 0 || wanted == byDeadline) {
+		if p, err := plain.planByDeadline(); s.ByDeadline || wanted != 0 || p.readsExpiryIndex || err != nil {
+			return p, err
+		}
+	} else if s.ByDeadline {
+		return nil, errOtherCursor
 	}
 	if wanted == byKeyUnindexed && plain.order == byKey {
 		plain.order = wanted
@@ -169,6 +180,8 @@ type Explanation struct {
 	// PassedOver names an index that matches the filter, but was not used because it lists too many records to
 	// sort.
 	PassedOver string
+	// ExpiryIndex is set if the scan reads the expiry index.
+	ExpiryIndex bool
 }
 
 // Explain says how Scan would find its records, without reading them.
@@ -181,5 +194,5 @@ func (r *Reader) Explain(s Scan) (Explanation, error) {
 	if err != nil {
 		return Explanation{}, err
 	}
-	return Explanation{p.index.GetDefinition().GetName(), p.indexPlan.Bounded, p.needsSort(), p.passedOver}, nil
+	return Explanation{p.index.GetDefinition().GetName(), p.indexPlan.Bounded, p.needsSort(), p.passedOver, p.readsExpiryIndex}, nil
 }

@@ -26,7 +26,8 @@ func (b *Bucket) add(key []byte) (sampled bool) {
 	return true
 }
 
-// Preview says when the live records would expire under a new rule. Each record is in one of the buckets from Now
+// Preview says when the live records would expire under a new rule, or would lose the fields that it unsets.
+// Each record is in one of the buckets from Now
 // to Never, and may be in Invalid as well.
 type Preview struct {
 	Now, Hour, Day, Week, Later, Never, Invalid Bucket
@@ -62,6 +63,9 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 	}
 	r.dependsOnDoubt = r.steppedNow > r.now
 	rules, err := policy.With(state.PolicyOf(c).GetRules(), rule)
+	if err == nil {
+		err = policy.CheckUnset(rules, c.Indexes, c.Schema.GetKey())
+	}
 	if err != nil {
 		return p, invalid("%s: %v", collection, err)
 	}
@@ -84,7 +88,7 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 				}
 				return err
 			}
-			if p.bucket(eff.At, r.now).add(key); eff.Invalid && p.Invalid.add(key) {
+			if p.bucket(deadlineUnder(rule, eff), r.now).add(key); eff.Invalid && p.Invalid.add(key) {
 				p.Problems = append(p.Problems, eff.Problem)
 			}
 			return err
@@ -94,4 +98,17 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 		}
 	}
 	return p, nil
+}
+
+// deadlineUnder returns the deadline that a preview of a rule is about: that of the rule's fields, or else the record's.
+func deadlineUnder(rule *pb.Rule, eff state.EffectiveDeadline) ttl.Time {
+	if !policy.Unsets(rule) {
+		return eff.At
+	}
+	for _, fields := range eff.Fields {
+		if fields.Rule == rule.Name && !fields.Final {
+			return policy.FieldsAbsentFrom(fields, eff.Held)
+		}
+	}
+	return ttl.Never
 }

@@ -26,7 +26,7 @@ type Range struct {
 	Reverse  bool
 }
 
-// Walk calls visit with each live record of a Range, as it is stored, until visit returns false. It skips any
+// Walk calls visit with each live record of a Range, without its due fields, until visit returns false. It skips any
 // number of due records. The key is valid only during the call. The Meter is told that the caller keeps the
 // records, up to about PageBytes of them.
 func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, record *pb.StoredRecord) (more bool)) error {
@@ -61,8 +61,8 @@ func (r *Reader) Walk(ctx context.Context, within Range, visit func(key []byte, 
 		if err != nil || r.hides(eff.At) {
 			return cmp.Or(err, ctx.Err())
 		}
-		if r.metered.kept-keptBefore < PageBytes {
-			r.metered.kept += state.RecordSize(key, record) + holdBytes(record, eff)
+		if r.hideDueFields(record, eff); r.metered.kept-keptBefore < PageBytes {
+			r.metered.kept += state.RecordSize(key, record) + detailBytes(record, eff)
 		}
 		if !visit(key, record) {
 			return storage.ErrStop

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -11,6 +13,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -61,6 +64,17 @@ func (r *Reader) hides(deadline ttl.Time) bool {
 	return due
 }
 
+// hideDueFields takes the fields that are absent at the Reader's time out of a record that it has loaded.
+func (r *Reader) hideDueFields(record *pb.StoredRecord, eff state.EffectiveDeadline) {
+	var due []*pb.FieldDeadline
+	for _, fields := range eff.Fields {
+		if r.hides(policy.FieldsAbsentFrom(fields, eff.Held)) {
+			due = append(due, fields)
+		}
+	}
+	record.Body = policy.Unset(record.Body, due)
+}
+
 // Get returns a live record, or an error with the code NotFound.
 func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 	c := r.catalog.ByName[collection]
@@ -78,6 +92,7 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 	if err != nil || r.hides(eff.At) {
 		return nil, cmp.Or(err, state.RecordNotFound(collection, key))
 	}
+	r.hideDueFields(record, eff)
 	return r.clientRecord(c, key, record, eff), nil
 }
 
@@ -85,13 +100,22 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) *pb.Record {
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.At, r.now)
-	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead + holdBytes(record, eff)
+	for _, fields := range eff.DueFields(ttl.Never - 1) {
+		if !ttl.Due(ttl.Time(fields.Deadline), r.now) {
+			described.FieldDeadlines = append(described.FieldDeadlines, fields)
+		}
+	}
+	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead + detailBytes(record, eff)
 	return described
 }
 
-// holdBytes returns about the most that a record's holds add to its description.
-func holdBytes(record *pb.StoredRecord, eff state.EffectiveDeadline) int {
-	return (len(record.KeyHolds) + len(eff.FilterHolds)) * (limit.HoldName + limit.HoldReason + limit.TokenName)
+// detailBytes returns about the most that a record's holds and the deadlines of its fields add to its description.
+func detailBytes(record *pb.StoredRecord, eff state.EffectiveDeadline) int {
+	size := (len(record.KeyHolds) + len(eff.FilterHolds)) * (limit.HoldName + limit.HoldReason + limit.TokenName)
+	for _, fields := range eff.Fields {
+		size += proto.Size(fields)
+	}
+	return size
 }
 
 // eachRecord visits every stored record of a collection. A key is valid only during its visit.

@@ -24,6 +24,8 @@ type Scan struct {
 	Selection
 	// Sort is the path of a field to order by.
 	Sort string
+	// ByDeadline orders the records by their effective deadlines. It needs ExpiringWithin.
+	ByDeadline bool
 	// AnyOrder lets the scan use whichever order costs least.
 	AnyOrder bool
 	Reverse  bool
@@ -74,7 +76,7 @@ func (r *Reader) Scan(ctx context.Context, s Scan) (Page, error) {
 				return err
 			}
 			if r.resolver.Work += len(record.Body); selected {
-				size += 2*len(position) + state.RecordSize(key, record) + len(record.Parent.GetKey()) + len(eff.Ancestor.GetKey()) + state.RecordOverhead + holdBytes(record, eff)
+				size += 2*len(position) + state.RecordSize(key, record) + len(record.Parent.GetKey()) + len(eff.Ancestor.GetKey()) + state.RecordOverhead + detailBytes(record, eff)
 				if len(page.Records) == s.pageLimit() || len(page.Records) > 0 && size > PageBytes {
 					page.Cursor = last
 					return storage.ErrStop
@@ -101,7 +103,7 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 	if c == nil {
 		return 0, nil
 	}
-	if len(s.Prefix)+len(s.From)+len(s.To) == 0 && s.Filter == nil && s.Match == nil && s.Scope == Live {
+	if len(s.Prefix)+len(s.From)+len(s.To) == 0 && s.Filter == nil && s.Match == nil && s.Scope == Live && s.ExpiringWithin == 0 {
 		summary, err := r.Collection(ctx, s.Collection)
 		return summary.Records, err
 	}
@@ -109,7 +111,7 @@ func (r *Reader) Count(ctx context.Context, s Selection) (count uint64, err erro
 	if err != nil {
 		return 0, err
 	}
-	err = p.walkSelected(ctx, func([]byte, *pb.StoredRecord) error {
+	err = p.walkSelected(ctx, func([]byte, *pb.StoredRecord, state.EffectiveDeadline) error {
 		count++
 		return nil
 	})

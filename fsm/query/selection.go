@@ -17,7 +17,7 @@ type Scope int
 const (
 	// Live selects the records that are not due.
 	Live Scope = iota
-	// IncludingExpired selects every stored record.
+	// IncludingExpired selects every stored record, with every stored field.
 	IncludingExpired
 	// Held selects the records under a legal hold.
 	Held
@@ -32,6 +32,8 @@ type Selection struct {
 	Prefix, From, To []byte
 	Filter           *filter.Filter
 	Scope            Scope
+	// ExpiringWithin is the most milliseconds that a record may have left.
+	ExpiringWithin int64
 	// Match, if set, decides which stored records are selected. Filter is then used only to choose the index.
 	Match func(key []byte, r *pb.StoredRecord) (bool, error)
 }
@@ -58,11 +60,15 @@ func (s Selection) containsKey(key []byte) bool {
 }
 
 // selects returns the effective deadline of a stored record, and whether a Selection includes the record.
+// Unless the scope is IncludingExpired, it takes the due fields out of the record first.
 func (r *Reader) selects(c *pb.Collection, s Selection, key []byte, record *pb.StoredRecord) (eff state.EffectiveDeadline, selected bool, err error) {
 	eff, err = r.resolver.Resolve(c.Id, record)
-	if err != nil || s.Scope == Held && !eff.Held || s.Scope == Invalid && !eff.Invalid ||
+	if err != nil || s.Scope == Held && !eff.Held || s.Scope == Invalid && !eff.Invalid || eff.At > r.lastDeadline(s) ||
 		s.Scope != IncludingExpired && ttl.Due(eff.At, r.view.Clock()) {
 		return eff, false, err
+	}
+	if s.Scope != IncludingExpired {
+		r.hideDueFields(record, eff)
 	}
 	matched, work, err := s.matches(key, record)
 	r.resolver.Work += int(work)

@@ -28,7 +28,7 @@ type CollectionStats struct {
 	FeedBytes                     uint64
 	// Used is what counts towards the maximum size; 0 if there is none.
 	Used uint64
-	// Backlog counts the due entries of the expiry index. If Truncated is set, there are more.
+	// Backlog counts the records that the expiry index lists as due. If Truncated is set, there may be more.
 	Backlog   uint64
 	Truncated bool
 	// BacklogSince is when the first of those entries fell due, or ttl.Never if there is none.
@@ -44,7 +44,7 @@ type CollectionStats struct {
 // expiry index say. The zero value is ready for use.
 type StatsCollector struct {
 	mu sync.Mutex
-	// floors has, by collection id, a slot before which the expiry index is empty. It stays empty in this clock
+	// floors has, by collection id, a slot before which the expiry index lists no deadline. That stays so in this clock
 	// epoch, because no entry is added at a slot earlier than the clock. Reading from the floor skips the
 	// tombstones that an earlier call has passed.
 	floors map[uint64]ttl.Time
@@ -92,12 +92,18 @@ func collectOne(v *state.View, c *pb.Collection, floor, now ttl.Time, atMost uin
 		Settings: c, Records: stats.Records, Bytes: stats.Bytes, Held: stats.Held, Invalid: stats.Invalid, FeedBytes: state.FeedBytes(stats),
 		BacklogSince: ttl.Never, Paced: state.SweepIsPaced(c), Cascades: stats.Cascades.GetEnd() - stats.Cascades.GetFirst(), Used: uint64(stats.Usage.GetBytes()),
 	}
-	err = storage.Walk(v.Snapshot, keys.Between(keys.Expiry(c.Id, floor, nil), keys.Expiry(c.Id, now+1, nil)), func(key, _ []byte) error {
+	var early uint64
+	err = storage.Walk(v.Snapshot, keys.Between(keys.Expiry(c.Id, floor, nil), keys.Expiry(c.Id, now+1, nil)), func(key, value []byte) error {
+		// Until it has found a due record the walk goes on, because the next call starts where this one has ended.
+		if count.Truncated = count.Backlog > 0 && count.Backlog+early >= atMost; count.Truncated {
+			return storage.ErrStop
+		}
+		if keys.IsEarlyExpiry(value) {
+			early++
+			return nil
+		}
 		if count.Backlog == 0 {
 			_, count.BacklogSince, _ = keys.ParseExpiry(key)
-		}
-		if count.Truncated = count.Backlog == atMost; count.Truncated {
-			return storage.ErrStop
 		}
 		count.Backlog++
 		return nil

@@ -19,6 +19,8 @@ type Summary struct {
 	Records, Backlog uint64
 	// BacklogSince is when the oldest of the backlog fell due; ttl.Never if that is not known.
 	BacklogSince ttl.Time
+	// EarlyWorkDue is set if a notice or a field is due, and the sweeper has not yet reached it.
+	EarlyWorkDue bool
 	// Paced is set if a pause or a sweep rate may delay the sweep of the backlog, whether that setting is on this
 	// collection or on a collection of its records' ancestors.
 	Paced bool
@@ -88,8 +90,12 @@ func (r *Reader) expiryIndexIsComplete(c *pb.Collection) (bool, error) {
 }
 
 func (r *Reader) countFromIndex(ctx context.Context, c *pb.Collection, s *Summary) error {
-	return storage.Walk(r.view.Snapshot, keys.ExpirySpan(c.Id, r.now), func(k, _ []byte) error {
+	return storage.Walk(r.view.Snapshot, keys.ExpirySpan(c.Id, r.now), func(k, v []byte) error {
 		_, slot, key := keys.ParseExpiry(k)
+		if keys.IsEarlyExpiry(v) {
+			s.EarlyWorkDue = true
+			return ctx.Err()
+		}
 		if !r.hides(slot) {
 			return nil
 		}
@@ -113,7 +119,7 @@ func (r *Reader) countFromRecords(ctx context.Context, c *pb.Collection, s *Summ
 		if record.PolicyVersion != history.Version() {
 			s.NotRebuilt++
 		}
-		if eff.Held {
+		if s.EarlyWorkDue = s.EarlyWorkDue || ttl.Due(state.EarlySlotOf(record), r.now); eff.Held {
 			s.Held++
 		}
 		if eff.RetainedUntil > r.now {

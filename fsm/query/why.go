@@ -92,7 +92,7 @@ func (t *Trace) findRemoval(ctx context.Context, v *state.View, feed keys.Span, 
 			case pb.Cause_CAUSE_DROPPED:
 				drop = &e
 				continue
-			case pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_TOUCHED:
+			case pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_TOUCHED, pb.Cause_CAUSE_EXPIRING, pb.Cause_CAUSE_UNSET:
 				t.Removal = drop
 			default:
 				t.Removal = &e

@@ -141,9 +141,10 @@ func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy
 	if err != nil || !rs.InheritsHolds || finding.Held || r.Parent == nil {
 		return finding, err
 	}
-	// A record that was due when its parent was held, or when it was written, stays due.
+	// A record that was due when its parent was held, or when it was written, stays due, and so does a field.
 	parent, err := rs.LoadParent(r.Parent)
 	if since := parent.GetHeldSince(); since != 0 && !ttl.Due(finding.Deadline, ttl.Time(max(since, r.UpdatedAt))) {
+		finding.FinalizeFields(ttl.Time(max(since, r.UpdatedAt)))
 		finding.Held, finding.HoldPending, finding.HeldSince = true, true, ttl.Time(since)
 	}
 	return finding, err

@@ -34,14 +34,15 @@ func SeekRecord(it *pebble.Iterator, key []byte) (*pb.StoredRecord, error) {
 	return record, proto.Unmarshal(value, record)
 }
 
-// CopyRecord returns a copy of a stored record for the caller to change. The copy shares the body, the parent and the holds,
+// CopyRecord returns a copy of a stored record for the caller to change. The copy shares the body, the parent, the holds and the fields' deadlines,
 // which must be replaced and not modified.
 func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
 	return &pb.StoredRecord{
 		Revision: r.Revision, CreatedRevision: r.CreatedRevision, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
 		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
 		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
-		OwnDeadlineIsTtl: r.OwnDeadlineIsTtl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
+		FieldDeadlines: r.FieldDeadlines, EarlySlot: r.EarlySlot, Notified: r.Notified, Jitter: r.Jitter,
+		Ttl: r.Ttl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
 		RetainedUntil: r.RetainedUntil, KeyHolds: r.KeyHolds, FilterHolds: r.FilterHolds, HeldSince: r.HeldSince,
 	}
 }

@@ -24,9 +24,9 @@ func Settings(set *pb.SetCollection) error {
 			return invalid("the %s TTL: %v", what, err)
 		}
 	}
-	if millis := set.GetMinRetention(); millis != 0 {
-		if err := ttl.CheckTTL(millis); err != nil {
-			return invalid("the minimum retention: %v", err)
+	for what, millis := range map[string]int64{"minimum retention": set.GetMinRetention(), "notice": set.GetNotice(), "jitter": set.GetJitter()} {
+		if err := ttl.CheckTTL(millis); err != nil && millis != 0 {
+			return invalid("the %s: %v", what, err)
 		}
 	}
 	if set.GetMaxBytes() > limit.CollectionBytes {
@@ -114,6 +114,14 @@ func DeleteMatching(d *pb.DeleteMatching) error {
 		}
 	}
 	return cmp.Or(BatchSize(len(d.Keys)), validateFilter(d.Filter))
+}
+
+// TouchMatching checks the keys, the filter and the deadline of a touch by filter.
+func TouchMatching(m *pb.TouchMatching) error {
+	if err := cmp.Or(Expiry(m.Expiry), Touch(m.Touch, m.Expiry)); err != nil {
+		return invalid("%v", err)
+	}
+	return DeleteMatching(&pb.DeleteMatching{Collection: m.Collection, Keys: m.Keys, Filter: m.Filter})
 }
 
 // ConsumerChange checks a claim, a seek or a removal of a consumer.

@@ -53,7 +53,10 @@ func Increment(inc *pb.Increment) error {
 
 // Touch checks a touch together with the expiry of its operation.
 func Touch(touch *pb.Touch, expiry *pb.Expiry) error {
-	if touch.ExtendOnly && expiry.GetKind() == nil {
+	switch {
+	case touch.GetRenew() && expiry.GetKind() != nil:
+		return errors.New("a renewal uses the record's own TTL, so it takes no other TTL or deadline")
+	case touch.GetExtendOnly() && !touch.Renew && expiry.GetKind() == nil:
 		return errors.New("a touch that only extends needs a TTL or a deadline")
 	}
 	return nil

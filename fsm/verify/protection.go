@@ -6,6 +6,7 @@ import (
 
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 )
 
 // checkProtection checks a record's holds and its minimum retention against each other, and against the policy.
@@ -22,7 +23,7 @@ func (a *verifier) checkProtection(id uint64, key []byte, r *pb.StoredRecord) {
 	}
 	if byKey, byFilter := history.RemainingHolds(r); len(byKey) != len(r.KeyHolds) || len(byFilter) != len(r.FilterHolds) {
 		a.problem(id, key, "the record has a hold whose matter has been released")
-	} else if covering, _ := history.CoveringHolds(r); !slices.Equal(covering, r.FilterHolds) && (len(r.FilterHolds) > 0 || a.isLive(id, key)) {
+	} else if covering, _ := history.CoveringHolds(withoutFinalFields(r)); !slices.Equal(covering, r.FilterHolds) && (len(r.FilterHolds) > 0 || a.isLive(id, key)) {
 		a.problem(id, key, "the record's holds by filter are not those whose filters cover it")
 	}
 }
@@ -46,4 +47,11 @@ func (a *verifier) checkProtectionStats(id uint64, stats *pb.Tally) {
 	if stats.RetainedUntil < found.GetRetainedUntil() {
 		a.problem(id, nil, "the tally has the minimum retention end before that of a record")
 	}
+}
+
+// withoutFinalFields returns a record as a hold by filter has found it, if that was set after some fields were due.
+func withoutFinalFields(r *pb.StoredRecord) *pb.StoredRecord {
+	r = state.CopyRecord(r)
+	r.Body = policy.Unset(r.Body, policy.FinalFields(r))
+	return r
 }

@@ -113,6 +113,7 @@ func (a *verifier) checkPair(k, value []byte) {
 		if ttl.Time(r.Slot) != ttl.Never {
 			a.expiryBalance += a.hashOf(state.ExpiryEntry(id, key, r))
 		}
+		a.checkEarlySlot(id, key, r)
 	case keys.IDReplySpace, keys.ReceiptReplySpace:
 		a.checkReply(k, value)
 	case keys.IndexSpace:
@@ -120,8 +121,21 @@ func (a *verifier) checkPair(k, value []byte) {
 	case keys.LinkSpace:
 		a.linkBalance -= a.hashOf(state.KeyChange{Key: k})
 	case keys.ExpirySpace:
-		a.report.Deadlines++
+		if !keys.IsEarlyExpiry(value) {
+			a.report.Deadlines++
+		}
 		a.expiryBalance -= a.hashOf(state.KeyChange{Key: k, Value: value})
+	}
+}
+
+// checkEarlySlot checks when a record is listed for its notice and its fields, and expects that entry.
+func (a *verifier) checkEarlySlot(id uint64, key []byte, r *pb.StoredRecord) {
+	c, slot := a.view.Catalog.ByID[id], state.EarlySlotOf(r)
+	if slot != ttl.Never {
+		a.expiryBalance += a.hashOf(state.EarlyEntry(id, key, r))
+	}
+	if at := state.EarlyTime(c, r); !c.GetRebuilding() && (slot < at || min(slot, state.SlotOf(r)) > max(at, a.view.Clock())) {
+		a.problem(id, key, "the record's notice or fields are scheduled for another time than they are due")
 	}
 }
 
@@ -176,8 +190,13 @@ func (a *verifier) checkStats() error {
 func (a *verifier) findMissingEntries(ctx context.Context) error {
 	return storage.Walk(a.view.Snapshot, keys.SpaceSpan(keys.RecordSpace), func(k, value []byte) error {
 		id, key := keys.ParseRecord(k)
-		if r := (&pb.StoredRecord{}); proto.Unmarshal(value, r) == nil && ttl.Time(r.Slot) != ttl.Never {
-			found, err := storage.Peek(a.view.Snapshot, state.ExpiryEntry(id, key, r).Key, func([]byte) error { return nil })
+		r := &pb.StoredRecord{}
+		decoded := proto.Unmarshal(value, r) == nil
+		for _, slot := range [...]ttl.Time{state.SlotOf(r), state.EarlySlotOf(r)} {
+			if !decoded || slot == ttl.Never {
+				continue
+			}
+			found, err := storage.Peek(a.view.Snapshot, keys.Expiry(id, slot, key), func([]byte) error { return nil })
 			if err != nil {
 				return err
 			}
@@ -197,7 +216,11 @@ func (a *verifier) findStrayEntries(ctx context.Context) error {
 		if err != nil && !found {
 			return err
 		}
-		if want := state.ExpiryEntry(id, key, r); !found || !bytes.Equal(want.Key, k) || !bytes.Equal(want.Value, value) {
+		want := state.ExpiryEntry(id, key, r)
+		if keys.IsEarlyExpiry(value) {
+			want = state.EarlyEntry(id, key, r)
+		}
+		if !found || !bytes.Equal(want.Key, k) || !bytes.Equal(want.Value, value) {
 			a.problem(id, key, "an entry in the expiry index matches no record")
 		}
 		return ctx.Err()

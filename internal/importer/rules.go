@@ -59,6 +59,9 @@ func fetchRules(ctx context.Context, c *client.Collection) (rules, error) {
 func compileRules(all []client.Rule) (r rules, err error) {
 	stored := &pb.Policy{}
 	for _, rule := range all {
+		if rule.Unset != "" {
+			continue // It gives no record a deadline.
+		}
 		s := &pb.Rule{
 			Name: rule.Name, Basis: pb.Rule_BASIS_FIELD, Path: rule.Field, After: cmp.Or(rule.Lifetime, rule.Idle, rule.After).Milliseconds(),
 			Format: pb.Rule_Format(pb.Rule_Format_value["FORMAT_"+strings.ToUpper(string(cmp.Or(rule.Format, client.Auto)))]),

@@ -70,3 +70,17 @@ func testAtPath(w *Work, v bson.RawValue, path []string, t test) bool {
 	}
 	return t(w, bson.RawValue{})
 }
+
+// Paths returns the paths of the fields that a valid filter tests.
+func Paths(query bson.Raw) (paths []string) {
+	for name, v := range document.Fields(query) {
+		if !isOperator(name) {
+			paths = append(paths, string(name))
+		} else if isLogical(string(name)) {
+			for _, part := range document.Fields(v.Value) {
+				paths = append(paths, Paths(part.Value)...)
+			}
+		}
+	}
+	return paths
+}

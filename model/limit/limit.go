@@ -30,6 +30,8 @@ const (
 	PolicyBytes = 256 << 10
 	// RuleName is the longest name of a rule, in bytes.
 	RuleName = 128
+	// UnsetFields is how many fields one rule can unset.
+	UnsetFields = 32
 	// PendingPolicies is the most changes of a policy that one rebuild covers.
 	PendingPolicies = 16
 	// Ancestors is the longest chain of parents above a record.

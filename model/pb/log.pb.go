@@ -291,6 +291,7 @@ type Command struct {
 	//	*Command_Redact
 	//	*Command_HoldMatching
 	//	*Command_ReleaseMatter
+	//	*Command_TouchMatching
 	//	*Command_AuditNote
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The id of the stored token that the command was sent with. The token must still be valid when the
@@ -591,6 +592,15 @@ func (x *Command) GetReleaseMatter() *ReleaseMatter {
 	return nil
 }
 
+func (x *Command) GetTouchMatching() *TouchMatching {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_TouchMatching); ok {
+			return x.TouchMatching
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetAuditNote() *AuditNote {
 	if x != nil {
 		if x, ok := x.Kind.(*Command_AuditNote); ok {
@@ -737,6 +747,10 @@ type Command_ReleaseMatter struct {
 	ReleaseMatter *ReleaseMatter `protobuf:"bytes,31,opt,name=release_matter,json=releaseMatter,proto3,oneof"`
 }
 
+type Command_TouchMatching struct {
+	TouchMatching *TouchMatching `protobuf:"bytes,32,opt,name=touch_matching,json=touchMatching,proto3,oneof"`
+}
+
 type Command_AuditNote struct {
 	AuditNote *AuditNote `protobuf:"bytes,40,opt,name=audit_note,json=auditNote,proto3,oneof"`
 }
@@ -794,6 +808,8 @@ func (*Command_Redact) isCommand_Kind() {}
 func (*Command_HoldMatching) isCommand_Kind() {}
 
 func (*Command_ReleaseMatter) isCommand_Kind() {}
+
+func (*Command_TouchMatching) isCommand_Kind() {}
 
 func (*Command_AuditNote) isCommand_Kind() {}
 
@@ -1648,8 +1664,10 @@ func (x *Put) GetAmends() bool {
 }
 
 type Touch struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	ExtendOnly    bool                   `protobuf:"varint,1,opt,name=extend_only,json=extendOnly,proto3" json:"extend_only,omitempty"`
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	ExtendOnly bool                   `protobuf:"varint,1,opt,name=extend_only,json=extendOnly,proto3" json:"extend_only,omitempty"`
+	// In place of an expiry: the TTL that the record was last given.
+	Renew         bool `protobuf:"varint,2,opt,name=renew,proto3" json:"renew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1687,6 +1705,13 @@ func (*Touch) Descriptor() ([]byte, []int) {
 func (x *Touch) GetExtendOnly() bool {
 	if x != nil {
 		return x.ExtendOnly
+	}
+	return false
+}
+
+func (x *Touch) GetRenew() bool {
+	if x != nil {
+		return x.Renew
 	}
 	return false
 }
@@ -2326,6 +2351,84 @@ func (x *DeleteMatching) GetFilter() []byte {
 	return nil
 }
 
+// TouchMatching touches the live records under the given keys that match the filter.
+type TouchMatching struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	Keys       [][]byte               `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	// The filter, as BSON.
+	Filter        []byte  `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	Expiry        *Expiry `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
+	Touch         *Touch  `protobuf:"bytes,5,opt,name=touch,proto3" json:"touch,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TouchMatching) Reset() {
+	*x = TouchMatching{}
+	mi := &file_model_pb_log_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TouchMatching) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TouchMatching) ProtoMessage() {}
+
+func (x *TouchMatching) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TouchMatching.ProtoReflect.Descriptor instead.
+func (*TouchMatching) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *TouchMatching) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *TouchMatching) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *TouchMatching) GetFilter() []byte {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *TouchMatching) GetExpiry() *Expiry {
+	if x != nil {
+		return x.Expiry
+	}
+	return nil
+}
+
+func (x *TouchMatching) GetTouch() *Touch {
+	if x != nil {
+		return x.Touch
+	}
+	return nil
+}
+
 // Erase removes records, due or not, with events that are redacted from the start. It leaves a held record. It
 // stops at a record that still has a child to erase, so children come before their parents.
 type Erase struct {
@@ -2347,7 +2450,7 @@ type Erase struct {
 
 func (x *Erase) Reset() {
 	*x = Erase{}
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2359,7 +2462,7 @@ func (x *Erase) String() string {
 func (*Erase) ProtoMessage() {}
 
 func (x *Erase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2372,7 +2475,7 @@ func (x *Erase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase.ProtoReflect.Descriptor instead.
 func (*Erase) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Erase) GetCollection() string {
@@ -2440,7 +2543,7 @@ type AuditNote struct {
 
 func (x *AuditNote) Reset() {
 	*x = AuditNote{}
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2555,7 @@ func (x *AuditNote) String() string {
 func (*AuditNote) ProtoMessage() {}
 
 func (x *AuditNote) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2568,7 @@ func (x *AuditNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditNote.ProtoReflect.Descriptor instead.
 func (*AuditNote) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AuditNote) GetId() uint64 {
@@ -2522,7 +2625,7 @@ type Redact struct {
 
 func (x *Redact) Reset() {
 	*x = Redact{}
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2534,7 +2637,7 @@ func (x *Redact) String() string {
 func (*Redact) ProtoMessage() {}
 
 func (x *Redact) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2547,7 +2650,7 @@ func (x *Redact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact.ProtoReflect.Descriptor instead.
 func (*Redact) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Redact) GetCollection() string {
@@ -2595,7 +2698,7 @@ type CreateIndex struct {
 
 func (x *CreateIndex) Reset() {
 	*x = CreateIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2607,7 +2710,7 @@ func (x *CreateIndex) String() string {
 func (*CreateIndex) ProtoMessage() {}
 
 func (x *CreateIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2620,7 +2723,7 @@ func (x *CreateIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIndex.ProtoReflect.Descriptor instead.
 func (*CreateIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CreateIndex) GetCollection() string {
@@ -2647,7 +2750,7 @@ type DropIndex struct {
 
 func (x *DropIndex) Reset() {
 	*x = DropIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2659,7 +2762,7 @@ func (x *DropIndex) String() string {
 func (*DropIndex) ProtoMessage() {}
 
 func (x *DropIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2672,7 +2775,7 @@ func (x *DropIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropIndex.ProtoReflect.Descriptor instead.
 func (*DropIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *DropIndex) GetCollection() string {
@@ -2705,7 +2808,7 @@ type ChangeConsumer struct {
 
 func (x *ChangeConsumer) Reset() {
 	*x = ChangeConsumer{}
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2717,7 +2820,7 @@ func (x *ChangeConsumer) String() string {
 func (*ChangeConsumer) ProtoMessage() {}
 
 func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2730,7 +2833,7 @@ func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ChangeConsumer) GetCollection() string {
@@ -2819,14 +2922,17 @@ type SetCollection struct {
 	// 0 clears the maximum size.
 	MaxBytes *uint64 `protobuf:"varint,7,opt,name=max_bytes,json=maxBytes,proto3,oneof" json:"max_bytes,omitempty"`
 	// 0 clears the minimum retention.
-	MinRetention  *int64 `protobuf:"varint,8,opt,name=min_retention,json=minRetention,proto3,oneof" json:"min_retention,omitempty"`
+	MinRetention *int64 `protobuf:"varint,8,opt,name=min_retention,json=minRetention,proto3,oneof" json:"min_retention,omitempty"`
+	// 0 clears the notice, or the jitter.
+	Notice        *int64 `protobuf:"varint,9,opt,name=notice,proto3,oneof" json:"notice,omitempty"`
+	Jitter        *int64 `protobuf:"varint,10,opt,name=jitter,proto3,oneof" json:"jitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2838,7 +2944,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2851,7 +2957,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *SetCollection) GetName() string {
@@ -2910,6 +3016,20 @@ func (x *SetCollection) GetMinRetention() int64 {
 	return 0
 }
 
+func (x *SetCollection) GetNotice() int64 {
+	if x != nil && x.Notice != nil {
+		return *x.Notice
+	}
+	return 0
+}
+
+func (x *SetCollection) GetJitter() int64 {
+	if x != nil && x.Jitter != nil {
+		return *x.Jitter
+	}
+	return 0
+}
+
 type ChangePolicy struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -2925,7 +3045,7 @@ type ChangePolicy struct {
 
 func (x *ChangePolicy) Reset() {
 	*x = ChangePolicy{}
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2937,7 +3057,7 @@ func (x *ChangePolicy) String() string {
 func (*ChangePolicy) ProtoMessage() {}
 
 func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2950,7 +3070,7 @@ func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
 func (*ChangePolicy) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ChangePolicy) GetCollection() string {
@@ -3033,7 +3153,7 @@ type Rescue struct {
 
 func (x *Rescue) Reset() {
 	*x = Rescue{}
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3045,7 +3165,7 @@ func (x *Rescue) String() string {
 func (*Rescue) ProtoMessage() {}
 
 func (x *Rescue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3058,7 +3178,7 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
 func (*Rescue) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Rescue) GetCollection() string {
@@ -3098,7 +3218,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3110,7 +3230,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3123,7 +3243,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *DropCollection) GetName() string {
@@ -3142,7 +3262,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3154,7 +3274,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3167,7 +3287,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
 }
 
 // Sweep is one round of the sweeper. It removes each candidate that is still at the revision named, and is due.
@@ -3180,7 +3300,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3192,7 +3312,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3205,7 +3325,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -3228,7 +3348,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3240,7 +3360,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3253,7 +3373,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -3290,7 +3410,7 @@ type ReleaseImages struct {
 
 func (x *ReleaseImages) Reset() {
 	*x = ReleaseImages{}
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3302,7 +3422,7 @@ func (x *ReleaseImages) String() string {
 func (*ReleaseImages) ProtoMessage() {}
 
 func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3315,7 +3435,7 @@ func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseImages.ProtoReflect.Descriptor instead.
 func (*ReleaseImages) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ReleaseImages) GetCollection() string {
@@ -3342,7 +3462,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3354,7 +3474,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3367,7 +3487,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -3386,7 +3506,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3398,7 +3518,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3411,7 +3531,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{40}
 }
 
 // RaiseFormat raises the cluster's format. It must be alone in its entry, which
@@ -3425,7 +3545,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3437,7 +3557,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3450,7 +3570,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{40}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *RaiseFormat) GetTo() uint32 {
@@ -3471,7 +3591,7 @@ type Erase_Record struct {
 
 func (x *Erase_Record) Reset() {
 	*x = Erase_Record{}
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3483,7 +3603,7 @@ func (x *Erase_Record) String() string {
 func (*Erase_Record) ProtoMessage() {}
 
 func (x *Erase_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3496,7 +3616,7 @@ func (x *Erase_Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase_Record.ProtoReflect.Descriptor instead.
 func (*Erase_Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{24, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25, 0}
 }
 
 func (x *Erase_Record) GetName() *Name {
@@ -3525,7 +3645,7 @@ type Redact_Reply struct {
 
 func (x *Redact_Reply) Reset() {
 	*x = Redact_Reply{}
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3537,7 +3657,7 @@ func (x *Redact_Reply) String() string {
 func (*Redact_Reply) ProtoMessage() {}
 
 func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3550,7 +3670,7 @@ func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact_Reply.ProtoReflect.Descriptor instead.
 func (*Redact_Reply) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{27, 0}
 }
 
 func (x *Redact_Reply) GetKey() []byte {
@@ -3580,7 +3700,7 @@ type ChangeConsumer_Claim struct {
 
 func (x *ChangeConsumer_Claim) Reset() {
 	*x = ChangeConsumer_Claim{}
-	mi := &file_model_pb_log_proto_msgTypes[43]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3592,7 +3712,7 @@ func (x *ChangeConsumer_Claim) String() string {
 func (*ChangeConsumer_Claim) ProtoMessage() {}
 
 func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[43]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3605,7 +3725,7 @@ func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer_Claim.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer_Claim) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{29, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{30, 0}
 }
 
 func (x *ChangeConsumer_Claim) GetHolder() []byte {
@@ -3653,7 +3773,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_model_pb_log_proto_msgTypes[44]
+	mi := &file_model_pb_log_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3665,7 +3785,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[44]
+	mi := &file_model_pb_log_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3678,7 +3798,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -3710,7 +3830,7 @@ type Sweep_Batch struct {
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_model_pb_log_proto_msgTypes[45]
+	mi := &file_model_pb_log_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3722,7 +3842,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[45]
+	mi := &file_model_pb_log_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3735,7 +3855,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35, 1}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -3787,7 +3907,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
 	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
 	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
-	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xd1\x0e\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\x9f\x0f\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -3820,7 +3940,8 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05erase\x18\x1c \x01(\v2\x15.lapse.internal.EraseB\x04\xc8\xdd(\x02H\x00R\x05erase\x126\n" +
 	"\x06redact\x18\x1d \x01(\v2\x16.lapse.internal.RedactB\x04\xc8\xdd(\x02H\x00R\x06redact\x12I\n" +
 	"\rhold_matching\x18\x1e \x01(\v2\x1c.lapse.internal.HoldMatchingB\x04\xc8\xdd(\x02H\x00R\fholdMatching\x12L\n" +
-	"\x0erelease_matter\x18\x1f \x01(\v2\x1d.lapse.internal.ReleaseMatterB\x04\xc8\xdd(\x02H\x00R\rreleaseMatter\x12@\n" +
+	"\x0erelease_matter\x18\x1f \x01(\v2\x1d.lapse.internal.ReleaseMatterB\x04\xc8\xdd(\x02H\x00R\rreleaseMatter\x12L\n" +
+	"\x0etouch_matching\x18  \x01(\v2\x1d.lapse.internal.TouchMatchingB\x04\xc8\xdd(\x02H\x00R\rtouchMatching\x12@\n" +
 	"\n" +
 	"audit_note\x18( \x01(\v2\x19.lapse.internal.AuditNoteB\x04\xc8\xdd(\x02H\x00R\tauditNote\x12\x14\n" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x121\n" +
@@ -3902,10 +4023,11 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x03Put\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1a\n" +
 	"\bdocument\x18\x02 \x01(\bR\bdocument\x12\x16\n" +
-	"\x06amends\x18\x03 \x01(\bR\x06amends\"(\n" +
+	"\x06amends\x18\x03 \x01(\bR\x06amends\"D\n" +
 	"\x05Touch\x12\x1f\n" +
 	"\vextend_only\x18\x01 \x01(\bR\n" +
-	"extendOnly\"\x1d\n" +
+	"extendOnly\x12\x1a\n" +
+	"\x05renew\x18\x02 \x01(\bB\x04\xc8\xdd(\x02R\x05renew\"\x1d\n" +
 	"\x05Patch\x12\x14\n" +
 	"\x05merge\x18\x01 \x01(\fR\x05merge\"P\n" +
 	"\tIncrement\x12\x14\n" +
@@ -3961,7 +4083,15 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"collection\x18\x01 \x01(\tR\n" +
 	"collection\x12\x12\n" +
 	"\x04keys\x18\x02 \x03(\fR\x04keys\x12\x16\n" +
-	"\x06filter\x18\x03 \x01(\fR\x06filter\"\xc0\x02\n" +
+	"\x06filter\x18\x03 \x01(\fR\x06filter\"\xb8\x01\n" +
+	"\rTouchMatching\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x12\n" +
+	"\x04keys\x18\x02 \x03(\fR\x04keys\x12\x16\n" +
+	"\x06filter\x18\x03 \x01(\fR\x06filter\x12.\n" +
+	"\x06expiry\x18\x04 \x01(\v2\x16.lapse.internal.ExpiryR\x06expiry\x12+\n" +
+	"\x05touch\x18\x05 \x01(\v2\x15.lapse.internal.TouchR\x05touch\"\xc0\x02\n" +
 	"\x05Erase\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -4018,7 +4148,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05renew\x18\x03 \x01(\bR\x05renew\x12 \n" +
 	"\vacknowledge\x18\x04 \x01(\x04R\vacknowledge\x12\x18\n" +
 	"\arelease\x18\x05 \x01(\bR\areleaseB\b\n" +
-	"\x06change\"\xab\x03\n" +
+	"\x06change\"\x87\x04\n" +
 	"\rSetCollection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12$\n" +
 	"\vdefault_ttl\x18\x02 \x01(\x03H\x00R\n" +
@@ -4029,7 +4159,10 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"sweep_rate\x18\x05 \x01(\rH\x03R\tsweepRate\x88\x01\x01\x12C\n" +
 	"\x0eschema_readers\x18\x06 \x03(\v2\x16.lapse.internal.ImagesB\x04\xc8\xdd(\x02R\rschemaReaders\x12&\n" +
 	"\tmax_bytes\x18\a \x01(\x04B\x04\xc8\xdd(\x02H\x04R\bmaxBytes\x88\x01\x01\x12.\n" +
-	"\rmin_retention\x18\b \x01(\x03B\x04\xc8\xdd(\x02H\x05R\fminRetention\x88\x01\x01B\x0e\n" +
+	"\rmin_retention\x18\b \x01(\x03B\x04\xc8\xdd(\x02H\x05R\fminRetention\x88\x01\x01\x12!\n" +
+	"\x06notice\x18\t \x01(\x03B\x04\xc8\xdd(\x02H\x06R\x06notice\x88\x01\x01\x12!\n" +
+	"\x06jitter\x18\n" +
+	" \x01(\x03B\x04\xc8\xdd(\x02H\aR\x06jitter\x88\x01\x01B\x0e\n" +
 	"\f_default_ttlB\a\n" +
 	"\x05_feedB\n" +
 	"\n" +
@@ -4037,7 +4170,9 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\v_sweep_rateB\f\n" +
 	"\n" +
 	"_max_bytesB\x10\n" +
-	"\x0e_min_retention\"\x94\x01\n" +
+	"\x0e_min_retentionB\t\n" +
+	"\a_noticeB\t\n" +
+	"\a_jitter\"\x94\x01\n" +
 	"\fChangePolicy\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -4099,7 +4234,7 @@ func file_model_pb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
+var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_model_pb_log_proto_goTypes = []any{
 	(Import_Conflict)(0),         // 0: lapse.internal.Import.Conflict
 	(*Entry)(nil),                // 1: lapse.internal.Entry
@@ -4126,108 +4261,112 @@ var file_model_pb_log_proto_goTypes = []any{
 	(*Origin)(nil),               // 22: lapse.internal.Origin
 	(*Import)(nil),               // 23: lapse.internal.Import
 	(*DeleteMatching)(nil),       // 24: lapse.internal.DeleteMatching
-	(*Erase)(nil),                // 25: lapse.internal.Erase
-	(*AuditNote)(nil),            // 26: lapse.internal.AuditNote
-	(*Redact)(nil),               // 27: lapse.internal.Redact
-	(*CreateIndex)(nil),          // 28: lapse.internal.CreateIndex
-	(*DropIndex)(nil),            // 29: lapse.internal.DropIndex
-	(*ChangeConsumer)(nil),       // 30: lapse.internal.ChangeConsumer
-	(*SetCollection)(nil),        // 31: lapse.internal.SetCollection
-	(*ChangePolicy)(nil),         // 32: lapse.internal.ChangePolicy
-	(*Rescue)(nil),               // 33: lapse.internal.Rescue
-	(*DropCollection)(nil),       // 34: lapse.internal.DropCollection
-	(*Tick)(nil),                 // 35: lapse.internal.Tick
-	(*Sweep)(nil),                // 36: lapse.internal.Sweep
-	(*TrimFeed)(nil),             // 37: lapse.internal.TrimFeed
-	(*ReleaseImages)(nil),        // 38: lapse.internal.ReleaseImages
-	(*ResetClock)(nil),           // 39: lapse.internal.ResetClock
-	(*Pin)(nil),                  // 40: lapse.internal.Pin
-	(*RaiseFormat)(nil),          // 41: lapse.internal.RaiseFormat
-	(*Erase_Record)(nil),         // 42: lapse.internal.Erase.Record
-	(*Redact_Reply)(nil),         // 43: lapse.internal.Redact.Reply
-	(*ChangeConsumer_Claim)(nil), // 44: lapse.internal.ChangeConsumer.Claim
-	(*Sweep_Candidate)(nil),      // 45: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),          // 46: lapse.internal.Sweep.Batch
-	(*Standing)(nil),             // 47: lapse.internal.Standing
-	(*Token)(nil),                // 48: lapse.internal.Token
-	(*IndexDefinition)(nil),      // 49: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 50: lapse.internal.Rule
-	(Feed)(0),                    // 51: lapse.internal.Feed
-	(*Schema)(nil),               // 52: lapse.internal.Schema
-	(ImageReader)(0),             // 53: lapse.internal.ImageReader
-	(*Images)(nil),               // 54: lapse.internal.Images
-	(*Name)(nil),                 // 55: lapse.internal.Name
-	(*LegalHold)(nil),            // 56: lapse.internal.LegalHold
+	(*TouchMatching)(nil),        // 25: lapse.internal.TouchMatching
+	(*Erase)(nil),                // 26: lapse.internal.Erase
+	(*AuditNote)(nil),            // 27: lapse.internal.AuditNote
+	(*Redact)(nil),               // 28: lapse.internal.Redact
+	(*CreateIndex)(nil),          // 29: lapse.internal.CreateIndex
+	(*DropIndex)(nil),            // 30: lapse.internal.DropIndex
+	(*ChangeConsumer)(nil),       // 31: lapse.internal.ChangeConsumer
+	(*SetCollection)(nil),        // 32: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),         // 33: lapse.internal.ChangePolicy
+	(*Rescue)(nil),               // 34: lapse.internal.Rescue
+	(*DropCollection)(nil),       // 35: lapse.internal.DropCollection
+	(*Tick)(nil),                 // 36: lapse.internal.Tick
+	(*Sweep)(nil),                // 37: lapse.internal.Sweep
+	(*TrimFeed)(nil),             // 38: lapse.internal.TrimFeed
+	(*ReleaseImages)(nil),        // 39: lapse.internal.ReleaseImages
+	(*ResetClock)(nil),           // 40: lapse.internal.ResetClock
+	(*Pin)(nil),                  // 41: lapse.internal.Pin
+	(*RaiseFormat)(nil),          // 42: lapse.internal.RaiseFormat
+	(*Erase_Record)(nil),         // 43: lapse.internal.Erase.Record
+	(*Redact_Reply)(nil),         // 44: lapse.internal.Redact.Reply
+	(*ChangeConsumer_Claim)(nil), // 45: lapse.internal.ChangeConsumer.Claim
+	(*Sweep_Candidate)(nil),      // 46: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),          // 47: lapse.internal.Sweep.Batch
+	(*Standing)(nil),             // 48: lapse.internal.Standing
+	(*Token)(nil),                // 49: lapse.internal.Token
+	(*IndexDefinition)(nil),      // 50: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 51: lapse.internal.Rule
+	(Feed)(0),                    // 52: lapse.internal.Feed
+	(*Schema)(nil),               // 53: lapse.internal.Schema
+	(ImageReader)(0),             // 54: lapse.internal.ImageReader
+	(*Images)(nil),               // 55: lapse.internal.Images
+	(*Name)(nil),                 // 56: lapse.internal.Name
+	(*LegalHold)(nil),            // 57: lapse.internal.LegalHold
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
 	2,  // 1: lapse.internal.Entry.reply_room:type_name -> lapse.internal.ReplyRoom
 	7,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
 	8,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	31, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	34, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	35, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	36, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	37, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	39, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	40, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	32, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
-	33, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
-	28, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
-	29, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
+	32, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	35, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	36, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	37, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	38, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	40, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	41, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	33, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	34, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	29, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
+	30, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
 	24, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
 	23, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
-	47, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
-	30, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
-	48, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
+	48, // 17: lapse.internal.Command.set_standing:type_name -> lapse.internal.Standing
+	31, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
+	49, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
 	6,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
-	41, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
-	38, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
-	25, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
-	27, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
+	42, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
+	39, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
+	26, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
+	28, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
 	19, // 25: lapse.internal.Command.hold_matching:type_name -> lapse.internal.HoldMatching
 	20, // 26: lapse.internal.Command.release_matter:type_name -> lapse.internal.ReleaseMatter
-	26, // 27: lapse.internal.Command.audit_note:type_name -> lapse.internal.AuditNote
-	4,  // 28: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
-	5,  // 29: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	49, // 30: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	50, // 31: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	51, // 32: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	52, // 33: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	53, // 34: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	54, // 35: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	9,  // 36: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	10, // 37: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	11, // 38: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	12, // 39: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	12, // 40: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	13, // 41: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	14, // 42: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	15, // 43: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	16, // 44: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	17, // 45: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	18, // 46: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	21, // 47: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	55, // 48: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	22, // 49: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	56, // 50: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
-	9,  // 51: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 52: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	42, // 53: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
-	43, // 54: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
-	49, // 55: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	44, // 56: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	51, // 57: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	54, // 58: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	50, // 59: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	46, // 60: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	55, // 61: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
-	45, // 62: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	25, // 27: lapse.internal.Command.touch_matching:type_name -> lapse.internal.TouchMatching
+	27, // 28: lapse.internal.Command.audit_note:type_name -> lapse.internal.AuditNote
+	4,  // 29: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
+	5,  // 30: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	50, // 31: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	51, // 32: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	52, // 33: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	53, // 34: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	54, // 35: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	55, // 36: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	9,  // 37: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	10, // 38: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	11, // 39: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	12, // 40: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	12, // 41: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	13, // 42: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	14, // 43: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	15, // 44: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	16, // 45: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	17, // 46: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	18, // 47: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	21, // 48: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	56, // 49: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	22, // 50: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	57, // 51: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
+	9,  // 52: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 53: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	11, // 54: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
+	13, // 55: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
+	43, // 56: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	44, // 57: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	50, // 58: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	45, // 59: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	52, // 60: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	55, // 61: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	51, // 62: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	47, // 63: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	56, // 64: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	46, // 65: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	66, // [66:66] is the sub-list for method output_type
+	66, // [66:66] is the sub-list for method input_type
+	66, // [66:66] is the sub-list for extension type_name
+	66, // [66:66] is the sub-list for extension extendee
+	0,  // [0:66] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }
@@ -4265,6 +4404,7 @@ func file_model_pb_log_proto_init() {
 		(*Command_Redact)(nil),
 		(*Command_HoldMatching)(nil),
 		(*Command_ReleaseMatter)(nil),
+		(*Command_TouchMatching)(nil),
 		(*Command_AuditNote)(nil),
 	}
 	file_model_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
@@ -4288,13 +4428,13 @@ func file_model_pb_log_proto_init() {
 	}
 	file_model_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[21].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[29].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[30].OneofWrappers = []any{
 		(*ChangeConsumer_Claim_)(nil),
 		(*ChangeConsumer_Seek)(nil),
 		(*ChangeConsumer_Remove)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[30].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[31].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[31].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[32].OneofWrappers = []any{
 		(*ChangePolicy_Set)(nil),
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
@@ -4305,7 +4445,7 @@ func file_model_pb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_log_proto_rawDesc), len(file_model_pb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   46,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

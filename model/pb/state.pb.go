@@ -191,6 +191,8 @@ const (
 	Cause_CAUSE_DROPPED     Cause = 5
 	Cause_CAUSE_CASCADE     Cause = 6
 	Cause_CAUSE_POLICY      Cause = 7
+	Cause_CAUSE_EXPIRING    Cause = 8
+	Cause_CAUSE_UNSET       Cause = 9
 )
 
 // Enum value maps for Cause.
@@ -204,6 +206,8 @@ var (
 		5: "CAUSE_DROPPED",
 		6: "CAUSE_CASCADE",
 		7: "CAUSE_POLICY",
+		8: "CAUSE_EXPIRING",
+		9: "CAUSE_UNSET",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -214,6 +218,8 @@ var (
 		"CAUSE_DROPPED":     5,
 		"CAUSE_CASCADE":     6,
 		"CAUSE_POLICY":      7,
+		"CAUSE_EXPIRING":    8,
+		"CAUSE_UNSET":       9,
 	}
 )
 
@@ -567,7 +573,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{39, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -1089,7 +1095,11 @@ type Collection struct {
 	// The maximum size: the most that the collection's Usage may grow to. 0 for no limit.
 	MaxBytes uint64 `protobuf:"varint,17,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
 	// For how many milliseconds after a write its record is protected. 0 for none.
-	MinRetention  int64 `protobuf:"varint,18,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
+	MinRetention int64 `protobuf:"varint,18,opt,name=min_retention,json=minRetention,proto3" json:"min_retention,omitempty"`
+	// How many milliseconds before its deadline a record gets a notice. 0 for none.
+	Notice int64 `protobuf:"varint,30,opt,name=notice,proto3" json:"notice,omitempty"`
+	// The most milliseconds by which the TTL of a later write is shortened. 0 for none.
+	Jitter        int64 `protobuf:"varint,31,opt,name=jitter,proto3" json:"jitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1246,6 +1256,20 @@ func (x *Collection) GetMaxBytes() uint64 {
 func (x *Collection) GetMinRetention() int64 {
 	if x != nil {
 		return x.MinRetention
+	}
+	return 0
+}
+
+func (x *Collection) GetNotice() int64 {
+	if x != nil {
+		return x.Notice
+	}
+	return 0
+}
+
+func (x *Collection) GetJitter() int64 {
+	if x != nil {
+		return x.Jitter
 	}
 	return 0
 }
@@ -1931,9 +1955,11 @@ type Rule struct {
 	// A filter, as BSON. If set, the rule applies only to records that match it.
 	When []byte `protobuf:"bytes,4,opt,name=when,proto3" json:"when,omitempty"`
 	// These apply if the basis is a field.
-	Path          string      `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
-	Format        Rule_Format `protobuf:"varint,6,opt,name=format,proto3,enum=lapse.internal.Rule_Format" json:"format,omitempty"`
-	KeepInvalid   bool        `protobuf:"varint,7,opt,name=keep_invalid,json=keepInvalid,proto3" json:"keep_invalid,omitempty"`
+	Path        string      `protobuf:"bytes,5,opt,name=path,proto3" json:"path,omitempty"`
+	Format      Rule_Format `protobuf:"varint,6,opt,name=format,proto3,enum=lapse.internal.Rule_Format" json:"format,omitempty"`
+	KeepInvalid bool        `protobuf:"varint,7,opt,name=keep_invalid,json=keepInvalid,proto3" json:"keep_invalid,omitempty"`
+	// Dotted paths. If there are any, the rule gives its deadline to these fields, and none to the record.
+	Unset         []string `protobuf:"bytes,8,rep,name=unset,proto3" json:"unset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2017,6 +2043,84 @@ func (x *Rule) GetKeepInvalid() bool {
 	return false
 }
 
+func (x *Rule) GetUnset() []string {
+	if x != nil {
+		return x.Unset
+	}
+	return nil
+}
+
+// FieldDeadline is the deadline that one rule gives to fields of a record.
+type FieldDeadline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Rule  string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// Those of the rule's fields that the record has.
+	Paths    []string `protobuf:"bytes,2,rep,name=paths,proto3" json:"paths,omitempty"`
+	Deadline int64    `protobuf:"varint,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The fields were due when a later version of the policy took effect, so no rule and no hold brings them back.
+	Final         bool `protobuf:"varint,4,opt,name=final,proto3" json:"final,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FieldDeadline) Reset() {
+	*x = FieldDeadline{}
+	mi := &file_model_pb_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FieldDeadline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FieldDeadline) ProtoMessage() {}
+
+func (x *FieldDeadline) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FieldDeadline.ProtoReflect.Descriptor instead.
+func (*FieldDeadline) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *FieldDeadline) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
+
+func (x *FieldDeadline) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *FieldDeadline) GetDeadline() int64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
+func (x *FieldDeadline) GetFinal() bool {
+	if x != nil {
+		return x.Final
+	}
+	return false
+}
+
 // Tally is the statistics of a collection: its counts, the bounds of its feed and its queues, and the cursors of
 // work in progress. The Go code calls it stats. It is stored under the collection's name, and outlives a dropped
 // collection for as long as the feed does.
@@ -2077,7 +2181,7 @@ type Tally struct {
 
 func (x *Tally) Reset() {
 	*x = Tally{}
-	mi := &file_model_pb_state_proto_msgTypes[16]
+	mi := &file_model_pb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2089,7 +2193,7 @@ func (x *Tally) String() string {
 func (*Tally) ProtoMessage() {}
 
 func (x *Tally) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[16]
+	mi := &file_model_pb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2102,7 +2206,7 @@ func (x *Tally) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tally.ProtoReflect.Descriptor instead.
 func (*Tally) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{16}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Tally) GetRecords() uint64 {
@@ -2316,7 +2420,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_model_pb_state_proto_msgTypes[17]
+	mi := &file_model_pb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2328,7 +2432,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[17]
+	mi := &file_model_pb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2341,7 +2445,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{17}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Usage) GetBytes() int64 {
@@ -2398,7 +2502,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_model_pb_state_proto_msgTypes[18]
+	mi := &file_model_pb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2410,7 +2514,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[18]
+	mi := &file_model_pb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2423,7 +2527,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{18}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Token) GetId() string {
@@ -2516,7 +2620,7 @@ type Scram struct {
 
 func (x *Scram) Reset() {
 	*x = Scram{}
-	mi := &file_model_pb_state_proto_msgTypes[19]
+	mi := &file_model_pb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2528,7 +2632,7 @@ func (x *Scram) String() string {
 func (*Scram) ProtoMessage() {}
 
 func (x *Scram) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[19]
+	mi := &file_model_pb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2541,7 +2645,7 @@ func (x *Scram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scram.ProtoReflect.Descriptor instead.
 func (*Scram) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{19}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Scram) GetSalt() []byte {
@@ -2585,7 +2689,7 @@ type Consumer struct {
 
 func (x *Consumer) Reset() {
 	*x = Consumer{}
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2597,7 +2701,7 @@ func (x *Consumer) String() string {
 func (*Consumer) ProtoMessage() {}
 
 func (x *Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2610,7 +2714,7 @@ func (x *Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Consumer.ProtoReflect.Descriptor instead.
 func (*Consumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Consumer) GetPosition() uint64 {
@@ -2645,7 +2749,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2657,7 +2761,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2670,7 +2774,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Gap) GetAfter() uint64 {
@@ -2701,7 +2805,7 @@ type Standing struct {
 
 func (x *Standing) Reset() {
 	*x = Standing{}
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2713,7 +2817,7 @@ func (x *Standing) String() string {
 func (*Standing) ProtoMessage() {}
 
 func (x *Standing) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2726,7 +2830,7 @@ func (x *Standing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Standing.ProtoReflect.Descriptor instead.
 func (*Standing) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Standing) GetName() string {
@@ -2761,7 +2865,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2877,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2890,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Queue) GetFirst() uint64 {
@@ -2825,7 +2929,7 @@ type Departure struct {
 
 func (x *Departure) Reset() {
 	*x = Departure{}
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2837,7 +2941,7 @@ func (x *Departure) String() string {
 func (*Departure) ProtoMessage() {}
 
 func (x *Departure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2850,7 +2954,7 @@ func (x *Departure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Departure.ProtoReflect.Descriptor instead.
 func (*Departure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Departure) GetCollectionId() uint64 {
@@ -2924,8 +3028,9 @@ type StoredRecord struct {
 	Held bool `protobuf:"varint,15,opt,name=held,proto3" json:"held,omitempty"`
 	// The most generations of descendants that the record has had.
 	Height uint32 `protobuf:"varint,16,opt,name=height,proto3" json:"height,omitempty"`
-	// own_deadline was given as a TTL, so it moves with a lowered clock.
-	OwnDeadlineIsTtl bool `protobuf:"varint,21,opt,name=own_deadline_is_ttl,json=ownDeadlineIsTtl,proto3" json:"own_deadline_is_ttl,omitempty"`
+	// The TTL that gave own_deadline, before any jitter; 0 if none did. A renewal gives it again, and such a deadline
+	// moves with a lowered clock.
+	Ttl int64 `protobuf:"varint,21,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// The record is held only because its parent is.
 	HoldInherited bool `protobuf:"varint,22,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
 	// The record's times have been moved for the lowering of the clock that made this version of the policy, which is
@@ -2938,14 +3043,23 @@ type StoredRecord struct {
 	KeyHolds    []*LegalHold `protobuf:"bytes,25,rep,name=key_holds,json=keyHolds,proto3" json:"key_holds,omitempty"`
 	FilterHolds []uint64     `protobuf:"varint,26,rep,packed,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
 	// Since when the record has been held. It is 0 if the record had no descendants then, or was held at format 1.
-	HeldSince     int64 `protobuf:"varint,28,opt,name=held_since,json=heldSince,proto3" json:"held_since,omitempty"`
+	HeldSince int64 `protobuf:"varint,28,opt,name=held_since,json=heldSince,proto3" json:"held_since,omitempty"`
+	// The deadlines of its fields, under policy_version.
+	FieldDeadlines []*FieldDeadline `protobuf:"bytes,32,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
+	// The time under which the expiry index lists the record a second time, before slot, for a field's deadline or for
+	// the notice; 0 if it does not.
+	EarlySlot int64 `protobuf:"varint,33,opt,name=early_slot,json=earlySlot,proto3" json:"early_slot,omitempty"`
+	// The notice of deadline has been given.
+	Notified bool `protobuf:"varint,34,opt,name=notified,proto3" json:"notified,omitempty"`
+	// The milliseconds that are taken off the lifetimes and idle times of rules. They are drawn when the record is created.
+	Jitter        int64 `protobuf:"varint,35,opt,name=jitter,proto3" json:"jitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StoredRecord) Reset() {
 	*x = StoredRecord{}
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2957,7 +3071,7 @@ func (x *StoredRecord) String() string {
 func (*StoredRecord) ProtoMessage() {}
 
 func (x *StoredRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2970,7 +3084,7 @@ func (x *StoredRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRecord.ProtoReflect.Descriptor instead.
 func (*StoredRecord) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *StoredRecord) GetRevision() uint64 {
@@ -3078,11 +3192,11 @@ func (x *StoredRecord) GetHeight() uint32 {
 	return 0
 }
 
-func (x *StoredRecord) GetOwnDeadlineIsTtl() bool {
+func (x *StoredRecord) GetTtl() int64 {
 	if x != nil {
-		return x.OwnDeadlineIsTtl
+		return x.Ttl
 	}
-	return false
+	return 0
 }
 
 func (x *StoredRecord) GetHoldInherited() bool {
@@ -3127,6 +3241,34 @@ func (x *StoredRecord) GetHeldSince() int64 {
 	return 0
 }
 
+func (x *StoredRecord) GetFieldDeadlines() []*FieldDeadline {
+	if x != nil {
+		return x.FieldDeadlines
+	}
+	return nil
+}
+
+func (x *StoredRecord) GetEarlySlot() int64 {
+	if x != nil {
+		return x.EarlySlot
+	}
+	return 0
+}
+
+func (x *StoredRecord) GetNotified() bool {
+	if x != nil {
+		return x.Notified
+	}
+	return false
+}
+
+func (x *StoredRecord) GetJitter() int64 {
+	if x != nil {
+		return x.Jitter
+	}
+	return 0
+}
+
 // Record is a record as a client is told of it, in the result of a write or by a read. It is made from a
 // StoredRecord by state.Resolver.Describe.
 type Record struct {
@@ -3158,6 +3300,8 @@ type Record struct {
 	// Its own holds, by key and by filter, or with hold_inherited the names and times of its ancestors' holds. The
 	// result of a write has them only for a hold or a release.
 	Holds []*LegalHold `protobuf:"bytes,27,rep,name=holds,proto3" json:"holds,omitempty"`
+	// The deadlines of its fields that are still to come. The result of a write has none.
+	FieldDeadlines []*FieldDeadline `protobuf:"bytes,32,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
 	// These are never set. They belong to StoredRecord, and remain because a released message keeps its fields.
 	//
 	// Deprecated: Marked as deprecated in model/pb/state.proto.
@@ -3171,7 +3315,7 @@ type Record struct {
 	// Deprecated: Marked as deprecated in model/pb/state.proto.
 	Height uint32 `protobuf:"varint,16,opt,name=height,proto3" json:"height,omitempty"`
 	// Deprecated: Marked as deprecated in model/pb/state.proto.
-	OwnDeadlineIsTtl bool `protobuf:"varint,21,opt,name=own_deadline_is_ttl,json=ownDeadlineIsTtl,proto3" json:"own_deadline_is_ttl,omitempty"`
+	Ttl int64 `protobuf:"varint,21,opt,name=ttl,proto3" json:"ttl,omitempty"`
 	// Deprecated: Marked as deprecated in model/pb/state.proto.
 	LoweredIn     uint64 `protobuf:"varint,23,opt,name=lowered_in,json=loweredIn,proto3" json:"lowered_in,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -3180,7 +3324,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3192,7 +3336,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3205,7 +3349,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Record) GetKey() []byte {
@@ -3334,6 +3478,13 @@ func (x *Record) GetHolds() []*LegalHold {
 	return nil
 }
 
+func (x *Record) GetFieldDeadlines() []*FieldDeadline {
+	if x != nil {
+		return x.FieldDeadlines
+	}
+	return nil
+}
+
 // Deprecated: Marked as deprecated in model/pb/state.proto.
 func (x *Record) GetSlot() int64 {
 	if x != nil {
@@ -3375,11 +3526,11 @@ func (x *Record) GetHeight() uint32 {
 }
 
 // Deprecated: Marked as deprecated in model/pb/state.proto.
-func (x *Record) GetOwnDeadlineIsTtl() bool {
+func (x *Record) GetTtl() int64 {
 	if x != nil {
-		return x.OwnDeadlineIsTtl
+		return x.Ttl
 	}
-	return false
+	return 0
 }
 
 // Deprecated: Marked as deprecated in model/pb/state.proto.
@@ -3400,7 +3551,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3412,7 +3563,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3425,7 +3576,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Name) GetCollection() string {
@@ -3459,7 +3610,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3471,7 +3622,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3484,7 +3635,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -3545,14 +3696,16 @@ type Event struct {
 	KeyFields  []byte     `protobuf:"bytes,13,opt,name=key_fields,json=keyFields,proto3" json:"key_fields,omitempty"`
 	ItemChange ItemChange `protobuf:"varint,14,opt,name=item_change,json=itemChange,proto3,enum=lapse.internal.ItemChange" json:"item_change,omitempty"`
 	// An erase has taken out the key, the key's fields, the ancestor and the images.
-	Redacted      bool `protobuf:"varint,15,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	Redacted bool `protobuf:"varint,15,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	// For an unset: the paths of the fields. deadline and rule are then those of the field that was due first.
+	Fields        []string `protobuf:"bytes,16,rep,name=fields,proto3" json:"fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3564,7 +3717,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3577,7 +3730,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -3685,6 +3838,13 @@ func (x *Event) GetRedacted() bool {
 	return false
 }
 
+func (x *Event) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
 // Chunk holds consecutive events of one log entry in one collection. A feed is stored as chunks.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3702,7 +3862,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3714,7 +3874,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3727,7 +3887,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -3783,7 +3943,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3795,7 +3955,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3808,7 +3968,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -3832,7 +3992,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3844,7 +4004,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3857,7 +4017,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Change) GetOld() *Body {
@@ -3898,7 +4058,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3910,7 +4070,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3923,7 +4083,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -3960,7 +4120,7 @@ type Answer struct {
 
 func (x *Answer) Reset() {
 	*x = Answer{}
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3972,7 +4132,7 @@ func (x *Answer) String() string {
 func (*Answer) ProtoMessage() {}
 
 func (x *Answer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3985,7 +4145,7 @@ func (x *Answer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer.ProtoReflect.Descriptor instead.
 func (*Answer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Answer) GetFingerprint() uint32 {
@@ -4049,7 +4209,7 @@ type StoredReceipt struct {
 
 func (x *StoredReceipt) Reset() {
 	*x = StoredReceipt{}
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4061,7 +4221,7 @@ func (x *StoredReceipt) String() string {
 func (*StoredReceipt) ProtoMessage() {}
 
 func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4074,7 +4234,7 @@ func (x *StoredReceipt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReceipt.ProtoReflect.Descriptor instead.
 func (*StoredReceipt) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *StoredReceipt) GetSequence() int64 {
@@ -4132,7 +4292,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4144,7 +4304,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4157,7 +4317,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -4186,7 +4346,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4198,7 +4358,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4211,7 +4371,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -4249,14 +4409,15 @@ type Result struct {
 	// The deadline of a new token.
 	Deadline int64 `protobuf:"varint,11,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The stored reply, if the command did nothing because its receipt had been seen before.
-	EarlierReply  []byte `protobuf:"bytes,12,opt,name=earlier_reply,json=earlierReply,proto3,oneof" json:"earlier_reply,omitempty"`
+	EarlierReply  []byte   `protobuf:"bytes,12,opt,name=earlier_reply,json=earlierReply,proto3,oneof" json:"earlier_reply,omitempty"`
+	Touched       *Touched `protobuf:"bytes,13,opt,name=touched,proto3" json:"touched,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4268,7 +4429,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4281,7 +4442,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -4368,6 +4529,13 @@ func (x *Result) GetEarlierReply() []byte {
 	return nil
 }
 
+func (x *Result) GetTouched() *Touched {
+	if x != nil {
+		return x.Touched
+	}
+	return nil
+}
+
 // Imported is what became of the first rows of an import.
 type Imported struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
@@ -4380,7 +4548,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4392,7 +4560,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4405,7 +4573,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -4434,7 +4602,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4446,7 +4614,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4459,7 +4627,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -4483,6 +4651,59 @@ func (x *Deleted) GetExamined() uint32 {
 	return 0
 }
 
+// Touched is the outcome of a TouchMatching.
+type Touched struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Touched       uint64                 `protobuf:"varint,1,opt,name=touched,proto3" json:"touched,omitempty"`
+	Examined      uint32                 `protobuf:"varint,2,opt,name=examined,proto3" json:"examined,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Touched) Reset() {
+	*x = Touched{}
+	mi := &file_model_pb_state_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Touched) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Touched) ProtoMessage() {}
+
+func (x *Touched) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Touched.ProtoReflect.Descriptor instead.
+func (*Touched) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *Touched) GetTouched() uint64 {
+	if x != nil {
+		return x.Touched
+	}
+	return 0
+}
+
+func (x *Touched) GetExamined() uint32 {
+	if x != nil {
+		return x.Examined
+	}
+	return 0
+}
+
 // Rescued is the outcome of one Rescue command.
 type Rescued struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
@@ -4499,7 +4720,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4511,7 +4732,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4524,7 +4745,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -4576,7 +4797,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4588,7 +4809,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4601,7 +4822,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -4645,7 +4866,7 @@ type Answer_Body struct {
 
 func (x *Answer_Body) Reset() {
 	*x = Answer_Body{}
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4657,7 +4878,7 @@ func (x *Answer_Body) String() string {
 func (*Answer_Body) ProtoMessage() {}
 
 func (x *Answer_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4670,7 +4891,7 @@ func (x *Answer_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Answer_Body.ProtoReflect.Descriptor instead.
 func (*Answer_Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35, 0}
 }
 
 func (x *Answer_Body) GetRecord() uint32 {
@@ -4741,7 +4962,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x01(\v2\x16.lapse.internal.ImagesR\x06images\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1a\n" +
 	"\bdisabled\x18\x03 \x01(\bR\bdisabled\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x03R\x04time\"\xd8\x05\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\x94\x06\n" +
 	"\n" +
 	"Collection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -4767,7 +4988,9 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0eimage_requests\x18\x0f \x03(\v2\x1c.lapse.internal.ImageRequestB\x04\xc8\xdd(\x02R\rimageRequests\x12:\n" +
 	"\x16change_streams_allowed\x18\x10 \x01(\bB\x04\xc8\xdd(\x02R\x14changeStreamsAllowed\x12!\n" +
 	"\tmax_bytes\x18\x11 \x01(\x04B\x04\xc8\xdd(\x02R\bmaxBytes\x12)\n" +
-	"\rmin_retention\x18\x12 \x01(\x03B\x04\xc8\xdd(\x02R\fminRetention\"\x82\x02\n" +
+	"\rmin_retention\x18\x12 \x01(\x03B\x04\xc8\xdd(\x02R\fminRetention\x12\x1c\n" +
+	"\x06notice\x18\x1e \x01(\x03B\x04\xc8\xdd(\x02R\x06notice\x12\x1c\n" +
+	"\x06jitter\x18\x1f \x01(\x03B\x04\xc8\xdd(\x02R\x06jitter\"\x82\x02\n" +
 	"\x06Schema\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12/\n" +
 	"\x04door\x18\x02 \x01(\x0e2\x1b.lapse.internal.Schema.DoorR\x04door\x12\x1e\n" +
@@ -4830,7 +5053,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x06Matter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x04R\arecords\x12\x14\n" +
-	"\x05since\x18\x03 \x01(\x03R\x05since\"\xa2\x03\n" +
+	"\x05since\x18\x03 \x01(\x03R\x05since\"\xbe\x03\n" +
 	"\x04Rule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x120\n" +
 	"\x05basis\x18\x02 \x01(\x0e2\x1a.lapse.internal.Rule.BasisR\x05basis\x12\x14\n" +
@@ -4838,7 +5061,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04when\x18\x04 \x01(\fR\x04when\x12\x12\n" +
 	"\x04path\x18\x05 \x01(\tR\x04path\x123\n" +
 	"\x06format\x18\x06 \x01(\x0e2\x1b.lapse.internal.Rule.FormatR\x06format\x12!\n" +
-	"\fkeep_invalid\x18\a \x01(\bR\vkeepInvalid\"B\n" +
+	"\fkeep_invalid\x18\a \x01(\bR\vkeepInvalid\x12\x1a\n" +
+	"\x05unset\x18\b \x03(\tB\x04\xc8\xdd(\x02R\x05unset\"B\n" +
 	"\x05Basis\x12\x0f\n" +
 	"\vBASIS_FIELD\x10\x00\x12\x12\n" +
 	"\x0eBASIS_CREATION\x10\x01\x12\x14\n" +
@@ -4849,7 +5073,12 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0eFORMAT_SECONDS\x10\x02\x12\x11\n" +
 	"\rFORMAT_MILLIS\x10\x03\x12\x12\n" +
 	"\x0eFORMAT_RFC3339\x10\x04\x12\x13\n" +
-	"\x0fFORMAT_DYNAMODB\x10\x05\"\xbc\b\n" +
+	"\x0fFORMAT_DYNAMODB\x10\x05\"k\n" +
+	"\rFieldDeadline\x12\x12\n" +
+	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
+	"\x05paths\x18\x02 \x03(\tR\x05paths\x12\x1a\n" +
+	"\bdeadline\x18\x03 \x01(\x03R\bdeadline\x12\x14\n" +
+	"\x05final\x18\x04 \x01(\bR\x05final\"\xbc\b\n" +
 	"\x05Tally\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -4932,7 +5161,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04heir\x18\x03 \x01(\x04R\x04heir\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\fR\x06cursor\x12\x1e\n" +
 	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12,\n" +
-	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\x99\x06\n" +
+	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\xaf\a\n" +
 	"\fStoredRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
@@ -4951,8 +5180,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04rule\x18\r \x01(\tR\x04rule\x12\x18\n" +
 	"\ainvalid\x18\x0e \x01(\bR\ainvalid\x12\x12\n" +
 	"\x04held\x18\x0f \x01(\bR\x04held\x12\x16\n" +
-	"\x06height\x18\x10 \x01(\rR\x06height\x123\n" +
-	"\x13own_deadline_is_ttl\x18\x15 \x01(\bB\x04\xc8\xdd(\x02R\x10ownDeadlineIsTtl\x12+\n" +
+	"\x06height\x18\x10 \x01(\rR\x06height\x12\x16\n" +
+	"\x03ttl\x18\x15 \x01(\x03B\x04\xc8\xdd(\x02R\x03ttl\x12+\n" +
 	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12#\n" +
 	"\n" +
 	"lowered_in\x18\x17 \x01(\x04B\x04\xc8\xdd(\x02R\tloweredIn\x12+\n" +
@@ -4960,7 +5189,12 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\tkey_holds\x18\x19 \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\bkeyHolds\x12'\n" +
 	"\ffilter_holds\x18\x1a \x03(\x04B\x04\xc8\xdd(\x02R\vfilterHolds\x12#\n" +
 	"\n" +
-	"held_since\x18\x1c \x01(\x03B\x04\xc8\xdd(\x02R\theldSinceJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xf3\x06\n" +
+	"held_since\x18\x1c \x01(\x03B\x04\xc8\xdd(\x02R\theldSince\x12L\n" +
+	"\x0ffield_deadlines\x18  \x03(\v2\x1d.lapse.internal.FieldDeadlineB\x04\xc8\xdd(\x02R\x0efieldDeadlines\x12#\n" +
+	"\n" +
+	"early_slot\x18! \x01(\x03B\x04\xc8\xdd(\x02R\tearlySlot\x12 \n" +
+	"\bnotified\x18\" \x01(\bB\x04\xc8\xdd(\x02R\bnotified\x12\x1c\n" +
+	"\x06jitter\x18# \x01(\x03B\x04\xc8\xdd(\x02R\x06jitterJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xa4\a\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\f \x01(\fR\x03key\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
@@ -4983,13 +5217,14 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04held\x18\x0f \x01(\bR\x04held\x12+\n" +
 	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12+\n" +
 	"\x0eretained_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\rretainedUntil\x125\n" +
-	"\x05holds\x18\x1b \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\x05holds\x12\x16\n" +
+	"\x05holds\x18\x1b \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\x05holds\x12L\n" +
+	"\x0ffield_deadlines\x18  \x03(\v2\x1d.lapse.internal.FieldDeadlineB\x04\xc8\xdd(\x02R\x0efieldDeadlines\x12\x16\n" +
 	"\x04slot\x18\a \x01(\x03B\x02\x18\x01R\x04slot\x12)\n" +
 	"\x0epolicy_version\x18\b \x01(\x04B\x02\x18\x01R\rpolicyVersion\x122\n" +
 	"\x06parent\x18\t \x01(\v2\x16.lapse.internal.ParentB\x02\x18\x01R\x06parent\x12\x1c\n" +
 	"\ainvalid\x18\x0e \x01(\bB\x02\x18\x01R\ainvalid\x12\x1a\n" +
-	"\x06height\x18\x10 \x01(\rB\x02\x18\x01R\x06height\x125\n" +
-	"\x13own_deadline_is_ttl\x18\x15 \x01(\bB\x06\xc8\xdd(\x02\x18\x01R\x10ownDeadlineIsTtl\x12%\n" +
+	"\x06height\x18\x10 \x01(\rB\x02\x18\x01R\x06height\x12\x18\n" +
+	"\x03ttl\x18\x15 \x01(\x03B\x06\xc8\xdd(\x02\x18\x01R\x03ttl\x12%\n" +
 	"\n" +
 	"lowered_in\x18\x17 \x01(\x04B\x06\xc8\xdd(\x02\x18\x01R\tloweredIn\"8\n" +
 	"\x04Name\x12\x1e\n" +
@@ -5002,7 +5237,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
 	"\x10created_revision\x18\x03 \x01(\x04R\x0fcreatedRevision\x12\x1e\n" +
 	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12\x1e\n" +
-	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xbe\x04\n" +
+	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xdc\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\x05cause\x18\x02 \x01(\x0e2\x15.lapse.internal.CauseR\x05cause\x12\x10\n" +
@@ -5021,7 +5256,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"key_fields\x18\r \x01(\fB\x04\xc8\xdd(\x02R\tkeyFields\x12A\n" +
 	"\vitem_change\x18\x0e \x01(\x0e2\x1a.lapse.internal.ItemChangeB\x04\xc8\xdd(\x02R\n" +
 	"itemChange\x12 \n" +
-	"\bredacted\x18\x0f \x01(\bB\x04\xc8\xdd(\x02R\bredactedB\x13\n" +
+	"\bredacted\x18\x0f \x01(\bB\x04\xc8\xdd(\x02R\bredacted\x12\x1c\n" +
+	"\x06fields\x18\x10 \x03(\tB\x04\xc8\xdd(\x02R\x06fieldsB\x13\n" +
 	"\x11_ancestor_expired\"\xbd\x01\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x10\n" +
@@ -5066,7 +5302,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"LatestBase\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1f\n" +
 	"\vdelta_bytes\x18\x02 \x01(\x04R\n" +
-	"deltaBytes\"\xf8\x03\n" +
+	"deltaBytes\"\xb1\x04\n" +
 	"\x06Result\x121\n" +
 	"\afailure\x18\x01 \x01(\v2\x17.lapse.internal.FailureR\afailure\x120\n" +
 	"\arecords\x18\x02 \x03(\v2\x16.lapse.internal.RecordR\arecords\x12\x1a\n" +
@@ -5081,7 +5317,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\adeleted\x18\n" +
 	" \x01(\v2\x17.lapse.internal.DeletedR\adeleted\x12\x1a\n" +
 	"\bdeadline\x18\v \x01(\x03R\bdeadline\x12(\n" +
-	"\rearlier_reply\x18\f \x01(\fH\x00R\fearlierReply\x88\x01\x01B\x10\n" +
+	"\rearlier_reply\x18\f \x01(\fH\x00R\fearlierReply\x88\x01\x01\x127\n" +
+	"\atouched\x18\r \x01(\v2\x17.lapse.internal.TouchedB\x04\xc8\xdd(\x02R\atouchedB\x10\n" +
 	"\x0e_earlier_reply\"\x82\x03\n" +
 	"\bImported\x12<\n" +
 	"\boutcomes\x18\x01 \x03(\x0e2 .lapse.internal.Imported.OutcomeR\boutcomes\x12B\n" +
@@ -5101,7 +5338,10 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\aDeleted\x12\x18\n" +
 	"\adeleted\x18\x01 \x01(\x04R\adeleted\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x04R\x04held\x12\x1a\n" +
-	"\bexamined\x18\x03 \x01(\rR\bexamined\"\xb4\x01\n" +
+	"\bexamined\x18\x03 \x01(\rR\bexamined\"?\n" +
+	"\aTouched\x12\x18\n" +
+	"\atouched\x18\x01 \x01(\x04R\atouched\x12\x1a\n" +
+	"\bexamined\x18\x02 \x01(\rR\bexamined\"\xb4\x01\n" +
 	"\aRescued\x12\x18\n" +
 	"\arescued\x18\x01 \x01(\x04R\arescued\x12\x18\n" +
 	"\askipped\x18\x02 \x01(\x04R\askipped\x12\x18\n" +
@@ -5132,7 +5372,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"ROLE_WRITE\x10\x02\x12\x0e\n" +
 	"\n" +
-	"ROLE_ADMIN\x10\x03*\x9e\x01\n" +
+	"ROLE_ADMIN\x10\x03*\xcf\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tCAUSE_PUT\x10\x01\x12\x11\n" +
@@ -5141,7 +5381,9 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\rCAUSE_EXPIRED\x10\x04\x12\x11\n" +
 	"\rCAUSE_DROPPED\x10\x05\x12\x11\n" +
 	"\rCAUSE_CASCADE\x10\x06\x12\x10\n" +
-	"\fCAUSE_POLICY\x10\a*\x87\x01\n" +
+	"\fCAUSE_POLICY\x10\a\x12\x18\n" +
+	"\x0eCAUSE_EXPIRING\x10\b\x1a\x04\xc8\xdd(\x02\x12\x15\n" +
+	"\vCAUSE_UNSET\x10\t\x1a\x04\xc8\xdd(\x02*\x87\x01\n" +
 	"\n" +
 	"ItemChange\x12\x1b\n" +
 	"\x17ITEM_CHANGE_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -5163,7 +5405,7 @@ func file_model_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 47)
 var file_model_pb_state_proto_goTypes = []any{
 	(Feed)(0),               // 0: lapse.internal.Feed
 	(ImageReader)(0),        // 1: lapse.internal.ImageReader
@@ -5191,38 +5433,40 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*Actor)(nil),           // 23: lapse.internal.Actor
 	(*Matter)(nil),          // 24: lapse.internal.Matter
 	(*Rule)(nil),            // 25: lapse.internal.Rule
-	(*Tally)(nil),           // 26: lapse.internal.Tally
-	(*Usage)(nil),           // 27: lapse.internal.Usage
-	(*Token)(nil),           // 28: lapse.internal.Token
-	(*Scram)(nil),           // 29: lapse.internal.Scram
-	(*Consumer)(nil),        // 30: lapse.internal.Consumer
-	(*Gap)(nil),             // 31: lapse.internal.Gap
-	(*Standing)(nil),        // 32: lapse.internal.Standing
-	(*Queue)(nil),           // 33: lapse.internal.Queue
-	(*Departure)(nil),       // 34: lapse.internal.Departure
-	(*StoredRecord)(nil),    // 35: lapse.internal.StoredRecord
-	(*Record)(nil),          // 36: lapse.internal.Record
-	(*Name)(nil),            // 37: lapse.internal.Name
-	(*Parent)(nil),          // 38: lapse.internal.Parent
-	(*Event)(nil),           // 39: lapse.internal.Event
-	(*Chunk)(nil),           // 40: lapse.internal.Chunk
-	(*Bodies)(nil),          // 41: lapse.internal.Bodies
-	(*Change)(nil),          // 42: lapse.internal.Change
-	(*Body)(nil),            // 43: lapse.internal.Body
-	(*Answer)(nil),          // 44: lapse.internal.Answer
-	(*StoredReceipt)(nil),   // 45: lapse.internal.StoredReceipt
-	(*Delta)(nil),           // 46: lapse.internal.Delta
-	(*LatestBase)(nil),      // 47: lapse.internal.LatestBase
-	(*Result)(nil),          // 48: lapse.internal.Result
-	(*Imported)(nil),        // 49: lapse.internal.Imported
-	(*Deleted)(nil),         // 50: lapse.internal.Deleted
-	(*Rescued)(nil),         // 51: lapse.internal.Rescued
-	(*Failure)(nil),         // 52: lapse.internal.Failure
-	(*Answer_Body)(nil),     // 53: lapse.internal.Answer.Body
-	nil,                     // 54: lapse.internal.Imported.ProblemsEntry
+	(*FieldDeadline)(nil),   // 26: lapse.internal.FieldDeadline
+	(*Tally)(nil),           // 27: lapse.internal.Tally
+	(*Usage)(nil),           // 28: lapse.internal.Usage
+	(*Token)(nil),           // 29: lapse.internal.Token
+	(*Scram)(nil),           // 30: lapse.internal.Scram
+	(*Consumer)(nil),        // 31: lapse.internal.Consumer
+	(*Gap)(nil),             // 32: lapse.internal.Gap
+	(*Standing)(nil),        // 33: lapse.internal.Standing
+	(*Queue)(nil),           // 34: lapse.internal.Queue
+	(*Departure)(nil),       // 35: lapse.internal.Departure
+	(*StoredRecord)(nil),    // 36: lapse.internal.StoredRecord
+	(*Record)(nil),          // 37: lapse.internal.Record
+	(*Name)(nil),            // 38: lapse.internal.Name
+	(*Parent)(nil),          // 39: lapse.internal.Parent
+	(*Event)(nil),           // 40: lapse.internal.Event
+	(*Chunk)(nil),           // 41: lapse.internal.Chunk
+	(*Bodies)(nil),          // 42: lapse.internal.Bodies
+	(*Change)(nil),          // 43: lapse.internal.Change
+	(*Body)(nil),            // 44: lapse.internal.Body
+	(*Answer)(nil),          // 45: lapse.internal.Answer
+	(*StoredReceipt)(nil),   // 46: lapse.internal.StoredReceipt
+	(*Delta)(nil),           // 47: lapse.internal.Delta
+	(*LatestBase)(nil),      // 48: lapse.internal.LatestBase
+	(*Result)(nil),          // 49: lapse.internal.Result
+	(*Imported)(nil),        // 50: lapse.internal.Imported
+	(*Deleted)(nil),         // 51: lapse.internal.Deleted
+	(*Touched)(nil),         // 52: lapse.internal.Touched
+	(*Rescued)(nil),         // 53: lapse.internal.Rescued
+	(*Failure)(nil),         // 54: lapse.internal.Failure
+	(*Answer_Body)(nil),     // 55: lapse.internal.Answer.Body
+	nil,                     // 56: lapse.internal.Imported.ProblemsEntry
 }
 var file_model_pb_state_proto_depIdxs = []int32{
-	31, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
+	32, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
 	11, // 1: lapse.internal.Meta.lowering:type_name -> lapse.internal.Lowering
 	12, // 2: lapse.internal.Meta.evicted:type_name -> lapse.internal.Interval
 	1,  // 3: lapse.internal.Images.reader:type_name -> lapse.internal.ImageReader
@@ -5243,44 +5487,47 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	21, // 18: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
 	7,  // 19: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
 	8,  // 20: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
-	33, // 21: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
-	33, // 22: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
-	33, // 23: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
-	27, // 24: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
+	34, // 21: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
+	34, // 22: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
+	34, // 23: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
+	28, // 24: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
 	24, // 25: lapse.internal.Tally.matters:type_name -> lapse.internal.Matter
 	2,  // 26: lapse.internal.Token.role:type_name -> lapse.internal.Role
-	29, // 27: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	38, // 28: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
+	30, // 27: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
+	39, // 28: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
 	21, // 29: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
-	37, // 30: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	37, // 31: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	21, // 32: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
-	38, // 33: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	3,  // 34: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	37, // 35: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	20, // 36: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 37: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	39, // 38: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	42, // 39: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	43, // 40: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	43, // 41: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	48, // 42: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	53, // 43: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
-	46, // 44: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
-	52, // 45: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	36, // 46: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	20, // 47: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	51, // 48: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	49, // 49: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	50, // 50: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	9,  // 51: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	54, // 52: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	46, // 53: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
-	54, // [54:54] is the sub-list for method output_type
-	54, // [54:54] is the sub-list for method input_type
-	54, // [54:54] is the sub-list for extension type_name
-	54, // [54:54] is the sub-list for extension extendee
-	0,  // [0:54] is the sub-list for field type_name
+	26, // 30: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	38, // 31: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	38, // 32: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	21, // 33: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
+	26, // 34: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	39, // 35: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	3,  // 36: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	38, // 37: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	20, // 38: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 39: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	40, // 40: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	43, // 41: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	44, // 42: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	44, // 43: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	49, // 44: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	55, // 45: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
+	47, // 46: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
+	54, // 47: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	37, // 48: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	20, // 49: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	53, // 50: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	50, // 51: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	51, // 52: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	52, // 53: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
+	9,  // 54: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	56, // 55: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	47, // 56: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
+	57, // [57:57] is the sub-list for method output_type
+	57, // [57:57] is the sub-list for method input_type
+	57, // [57:57] is the sub-list for extension type_name
+	57, // [57:57] is the sub-list for extension extendee
+	0,  // [0:57] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
@@ -5289,16 +5536,16 @@ func file_model_pb_state_proto_init() {
 		return
 	}
 	file_model_pb_format_proto_init()
-	file_model_pb_state_proto_msgTypes[29].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[38].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[42].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[30].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[39].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[44].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_state_proto_rawDesc), len(file_model_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   45,
+			NumMessages:   47,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -17,7 +17,7 @@ func (h History) Lower(r *pb.StoredRecord) {
 			continue
 		}
 		to, by := p.lowering.To, p.lowering.By
-		if lowerRetention(r, to, by); r.OwnDeadlineIsTtl {
+		if lowerRetention(r, to, by); r.Ttl != 0 {
 			r.OwnDeadline -= by
 		}
 		if r.CreatedAt > to || p.countsFrom(pb.Rule_BASIS_CREATION, r) {

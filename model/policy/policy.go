@@ -3,12 +3,15 @@
 // Every replica must find the same deadline, so a Finding depends on the policy and the record alone, and on no
 // clock. The state machine adds the effects of parents and holds. Start with History.Judge, which is for a write,
 // and History.Follow, which is for a stored record. protection.go has the part that holds by filter and the minimum
-// retention play in a policy.
+// retention play in a policy, and unset.go the rules that remove fields.
 package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/model/pb"
@@ -27,7 +30,9 @@ type Finding struct {
 	// Problem says why the record is invalid. It is not stored, so it is empty in a Finding that comes from a
 	// stored record.
 	Problem string
-	Work    filter.Work
+	// Fields has the deadlines of the record's fields. Its elements must not be modified.
+	Fields []*pb.FieldDeadline
+	Work   filter.Work
 	Protection
 }
 
@@ -84,6 +89,13 @@ func (h History) Version() uint64 { return h.inForce().version }
 // Since is when the policy in force took effect.
 func (h History) Since() ttl.Time { return h.inForce().since }
 
+// UnsetsAfter reports whether a version of the policy that is later than the given one has a rule that unsets fields.
+func (h History) UnsetsAfter(version uint64) bool {
+	return slices.ContainsFunc(h, func(c compiled) bool {
+		return c.version > version && slices.ContainsFunc(c.rules, func(r rule) bool { return Unsets(r.Rule) })
+	})
+}
+
 // noPolicy is in force in a collection that has never had a policy.
 var noPolicy compiled
 
@@ -99,11 +111,11 @@ func (h History) Judge(r *pb.StoredRecord) Finding { return h.inForce().judge(r,
 
 // Follow applies to a stored record, in order, each version of the policy that has taken effect since the record
 // was indexed. If the record was due when one of them took effect, it stays due, because a reader may have seen it
-// as expired. For the same reason a version adds no protection to a record that was due with an ancestor.
+// as expired, and so does a field. For the same reason a version adds no protection to a record that was due with an ancestor.
 // parentWasLive reports whether the record's parent was live when a version took effect, and is called only if the
 // record has one.
 func (h History) Follow(r *pb.StoredRecord, parentWasLive func(Version) bool) Finding {
-	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Protection: protectionOf(r)}
+	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Fields: r.FieldDeadlines, Protection: protectionOf(r)}
 	for i := range h {
 		next := &h[i]
 		if next.version <= r.PolicyVersion {
@@ -112,12 +124,18 @@ func (h History) Follow(r *pb.StoredRecord, parentWasLive func(Version) bool) Fi
 		if !f.Held && ttl.Due(f.Deadline, next.since) {
 			break
 		}
+		f.FinalizeFields(next.since)
+		final := finalOf(f.Fields)
+		if len(final) > 0 {
+			r = proto.CloneOf(r)
+			r.Body, f.Work = Unset(r.Body, final), f.Work+filter.Work(len(r.Body))
+		}
 		if next.addsProtection() && (r.Parent == nil || f.Protects(next.since) || parentWasLive(Version{next.version, next.since})) {
 			next.protect(r, &f)
 		}
 		work := f.Work
 		f = next.judge(r, f.Protection)
-		f.Work += work
+		f.Fields, f.Work = append(final, f.Fields...), f.Work+work
 	}
 	return f
 }
@@ -125,8 +143,15 @@ func (h History) Follow(r *pb.StoredRecord, parentWasLive func(Version) bool) Fi
 func (c *compiled) judge(r *pb.StoredRecord, protection Protection) Finding {
 	f := Finding{Deadline: ttl.Time(r.OwnDeadline), Protection: protection}
 	for _, rule := range c.rules {
+		fields := rule.presentFields(r, &f.Work)
+		if Unsets(rule.Rule) && len(fields) == 0 {
+			continue
+		}
 		deadline, problem := rule.judge(r, &f.Work)
-		if deadline < f.Deadline {
+		switch {
+		case len(fields) > 0 && deadline != ttl.Never:
+			f.Fields = append(f.Fields, &pb.FieldDeadline{Rule: rule.Name, Paths: fields, Deadline: int64(max(deadline, f.RetainedUntil))})
+		case len(fields) == 0 && deadline < f.Deadline:
 			f.Deadline, f.Rule = deadline, rule.Name
 		}
 		if refuses := !rule.KeepInvalid; problem != "" && (!f.Invalid || refuses && !f.Refused) {
@@ -156,9 +181,9 @@ func (r rule) judge(record *pb.StoredRecord, work *filter.Work) (deadline ttl.Ti
 	}
 	switch r.Basis {
 	case pb.Rule_BASIS_CREATION:
-		return min(ttl.Time(record.CreatedAt+r.After), ttl.Never), ""
+		return min(ttl.Time(record.CreatedAt+ttl.Shorten(r.After, record.Jitter)), ttl.Never), ""
 	case pb.Rule_BASIS_LAST_WRITE:
-		return min(ttl.Time(record.UpdatedAt+r.After), ttl.Never), ""
+		return min(ttl.Time(record.UpdatedAt+ttl.Shorten(r.After, record.Jitter)), ttl.Never), ""
 	}
 	if !record.Document {
 		return ttl.Never, fmt.Sprintf("the body is opaque bytes; the rule %q needs a document, in which to look for %s", r.Name, r.Path)

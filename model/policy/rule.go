@@ -22,6 +22,9 @@ const DefaultName = "default"
 
 // Validate refuses a malformed rule. It leaves the rule's filter to the caller.
 func Validate(r *pb.Rule) error {
+	if err := validateUnset(r.Unset); err != nil {
+		return err
+	}
 	switch {
 	case r.Name == "" || len(r.Name) > limit.RuleName || !utf8.ValidString(r.Name) || strings.ContainsFunc(r.Name, unicode.IsControl):
 		return fmt.Errorf("%.40q cannot name a rule: use 1 to %d bytes of text without control characters", r.Name, limit.RuleName)

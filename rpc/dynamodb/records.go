@@ -14,8 +14,8 @@ import (
 // limit of 1 MB.
 const mostRecords, feedPages = 1000, 4
 
-// itemCauses are the causes of the events that change an item. Touches and changes of the policy do not.
-var itemCauses = []pb.Cause{pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_DELETED, pb.Cause_CAUSE_EXPIRED, pb.Cause_CAUSE_CASCADE}
+// itemCauses are the causes of the events that change an item. Touches, notices and changes of the policy do not.
+var itemCauses = []pb.Cause{pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_DELETED, pb.Cause_CAUSE_EXPIRED, pb.Cause_CAUSE_CASCADE, pb.Cause_CAUSE_UNSET}
 
 type streamRecord struct {
 	ID       string    `json:"eventID"`

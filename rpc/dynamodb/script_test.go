@@ -98,6 +98,10 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 		s.must(c.HoldWhere(s.ctx, "{}", client.Matter("acme")))
 	case "min-retention":
 		s.must(c.Configure(s.ctx, client.MinRetention(need(time.ParseDuration(d.CmdArgs[1].Key))(t))))
+	case "unset":
+		if _, err := c.SetRule(s.ctx, client.Rule{Name: "unset", Unset: d.CmdArgs[1].Key, Lifetime: time.Minute}); err != nil {
+			out = err.Error()
+		}
 	case "drop-index":
 		s.must(c.DropIndex(s.ctx, d.CmdArgs[1].Key))
 	case "feed":

@@ -17,7 +17,7 @@ const ttlRule = "dynamodb-ttl"
 func IsTTL(c *pb.Collection, rule *pb.Rule) bool { return isTable(c) && hasFormOfTTL(rule) }
 
 func hasFormOfTTL(rule *pb.Rule) bool {
-	if rule.Name != ttlRule || rule.Basis != pb.Rule_BASIS_FIELD || rule.After != 0 || len(rule.When) > 0 {
+	if rule.Name != ttlRule || rule.Basis != pb.Rule_BASIS_FIELD || rule.After != 0 || len(rule.When) > 0 || len(rule.Unset) > 0 {
 		return false
 	}
 	readsSeconds := rule.Format == pb.Rule_FORMAT_SECONDS || rule.Format == pb.Rule_FORMAT_AUTO

@@ -192,7 +192,10 @@ type Collection struct {
 	// Its holds by filter, oldest first.
 	FilterHolds []*LegalHold `protobuf:"bytes,24,rep,name=filter_holds,json=filterHolds,proto3" json:"filter_holds,omitempty"`
 	// The holds on its keys, by name.
-	Matters       []*Matter `protobuf:"bytes,25,rep,name=matters,proto3" json:"matters,omitempty"`
+	Matters []*Matter `protobuf:"bytes,25,rep,name=matters,proto3" json:"matters,omitempty"`
+	// Each is absent if there is none.
+	Notice        *durationpb.Duration `protobuf:"bytes,30,opt,name=notice,proto3" json:"notice,omitempty"`
+	Jitter        *durationpb.Duration `protobuf:"bytes,31,opt,name=jitter,proto3" json:"jitter,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -398,6 +401,20 @@ func (x *Collection) GetFilterHolds() []*LegalHold {
 func (x *Collection) GetMatters() []*Matter {
 	if x != nil {
 		return x.Matters
+	}
+	return nil
+}
+
+func (x *Collection) GetNotice() *durationpb.Duration {
+	if x != nil {
+		return x.Notice
+	}
+	return nil
+}
+
+func (x *Collection) GetJitter() *durationpb.Duration {
+	if x != nil {
+		return x.Jitter
 	}
 	return nil
 }
@@ -735,8 +752,14 @@ type SetCollectionRequest struct {
 	//	*SetCollectionRequest_MinRetention
 	//	*SetCollectionRequest_ClearMinRetention
 	MinRetentionChange isSetCollectionRequest_MinRetentionChange `protobuf_oneof:"min_retention_change"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Absent: unchanged; zero: none. So long before its deadline, each record gets an event with CAUSE_EXPIRING. It needs
+	// format 2.
+	Notice *durationpb.Duration `protobuf:"bytes,12,opt,name=notice,proto3" json:"notice,omitempty"`
+	// Absent: unchanged; zero: none. The TTLs of later writes, and the lifetimes and idle times of later records, are
+	// shortened by a random time of up to this, and by no more than half. It needs format 2.
+	Jitter        *durationpb.Duration `protobuf:"bytes,13,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SetCollectionRequest) Reset() {
@@ -877,6 +900,20 @@ func (x *SetCollectionRequest) GetClearMinRetention() bool {
 		}
 	}
 	return false
+}
+
+func (x *SetCollectionRequest) GetNotice() *durationpb.Duration {
+	if x != nil {
+		return x.Notice
+	}
+	return nil
+}
+
+func (x *SetCollectionRequest) GetJitter() *durationpb.Duration {
+	if x != nil {
+		return x.Jitter
+	}
+	return nil
 }
 
 type isSetCollectionRequest_DefaultTtlChange interface {
@@ -1080,7 +1117,7 @@ var File_rpc_lapsev1_collection_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\n" +
-	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\x89\b\n" +
+	"\x1crpc/lapsev1/collection.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\xef\b\n" +
 	"\n" +
 	"Collection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
@@ -1112,7 +1149,9 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\rmin_retention\x18\x16 \x01(\v2\x19.google.protobuf.DurationR\fminRetention\x12A\n" +
 	"\x0eretained_until\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\rretainedUntil\x126\n" +
 	"\ffilter_holds\x18\x18 \x03(\v2\x13.lapse.v1.LegalHoldR\vfilterHolds\x12*\n" +
-	"\amatters\x18\x19 \x03(\v2\x10.lapse.v1.MatterR\amatters\"h\n" +
+	"\amatters\x18\x19 \x03(\v2\x10.lapse.v1.MatterR\amatters\x121\n" +
+	"\x06notice\x18\x1e \x01(\v2\x19.google.protobuf.DurationR\x06notice\x121\n" +
+	"\x06jitter\x18\x1f \x01(\v2\x19.google.protobuf.DurationR\x06jitter\"h\n" +
 	"\x06Matter\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x04R\arecords\x120\n" +
@@ -1132,7 +1171,7 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x124\n" +
 	"\n" +
 	"collection\x18\x02 \x01(\v2\x14.lapse.v1.CollectionR\n" +
-	"collection\"\xf1\x04\n" +
+	"collection\"\xd7\x05\n" +
 	"\x14SetCollectionRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -1150,7 +1189,9 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\tmax_bytes\x18\t \x01(\x04H\x04R\bmaxBytes\x88\x01\x01\x12@\n" +
 	"\rmin_retention\x18\n" +
 	" \x01(\v2\x19.google.protobuf.DurationH\x02R\fminRetention\x120\n" +
-	"\x13clear_min_retention\x18\v \x01(\bH\x02R\x11clearMinRetentionB\x14\n" +
+	"\x13clear_min_retention\x18\v \x01(\bH\x02R\x11clearMinRetention\x121\n" +
+	"\x06notice\x18\f \x01(\v2\x19.google.protobuf.DurationR\x06notice\x121\n" +
+	"\x06jitter\x18\r \x01(\v2\x19.google.protobuf.DurationR\x06jitterB\x14\n" +
 	"\x12default_ttl_changeB\x10\n" +
 	"\x0emax_ttl_changeB\x16\n" +
 	"\x14min_retention_changeB\r\n" +
@@ -1231,24 +1272,28 @@ var file_rpc_lapsev1_collection_proto_depIdxs = []int32{
 	16, // 9: lapse.v1.Collection.retained_until:type_name -> google.protobuf.Timestamp
 	17, // 10: lapse.v1.Collection.filter_holds:type_name -> lapse.v1.LegalHold
 	3,  // 11: lapse.v1.Collection.matters:type_name -> lapse.v1.Matter
-	16, // 12: lapse.v1.Matter.since:type_name -> google.protobuf.Timestamp
-	18, // 13: lapse.v1.ListCollectionsResponse.header:type_name -> lapse.v1.Header
-	2,  // 14: lapse.v1.ListCollectionsResponse.collections:type_name -> lapse.v1.Collection
-	18, // 15: lapse.v1.GetCollectionResponse.header:type_name -> lapse.v1.Header
-	2,  // 16: lapse.v1.GetCollectionResponse.collection:type_name -> lapse.v1.Collection
-	13, // 17: lapse.v1.SetCollectionRequest.default_ttl:type_name -> google.protobuf.Duration
-	0,  // 18: lapse.v1.SetCollectionRequest.feed:type_name -> lapse.v1.FeedMode
-	19, // 19: lapse.v1.SetCollectionRequest.request_id:type_name -> lapse.v1.RequestId
-	13, // 20: lapse.v1.SetCollectionRequest.max_ttl:type_name -> google.protobuf.Duration
-	13, // 21: lapse.v1.SetCollectionRequest.min_retention:type_name -> google.protobuf.Duration
-	18, // 22: lapse.v1.SetCollectionResponse.header:type_name -> lapse.v1.Header
-	19, // 23: lapse.v1.DropCollectionRequest.request_id:type_name -> lapse.v1.RequestId
-	18, // 24: lapse.v1.DropCollectionResponse.header:type_name -> lapse.v1.Header
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	13, // 12: lapse.v1.Collection.notice:type_name -> google.protobuf.Duration
+	13, // 13: lapse.v1.Collection.jitter:type_name -> google.protobuf.Duration
+	16, // 14: lapse.v1.Matter.since:type_name -> google.protobuf.Timestamp
+	18, // 15: lapse.v1.ListCollectionsResponse.header:type_name -> lapse.v1.Header
+	2,  // 16: lapse.v1.ListCollectionsResponse.collections:type_name -> lapse.v1.Collection
+	18, // 17: lapse.v1.GetCollectionResponse.header:type_name -> lapse.v1.Header
+	2,  // 18: lapse.v1.GetCollectionResponse.collection:type_name -> lapse.v1.Collection
+	13, // 19: lapse.v1.SetCollectionRequest.default_ttl:type_name -> google.protobuf.Duration
+	0,  // 20: lapse.v1.SetCollectionRequest.feed:type_name -> lapse.v1.FeedMode
+	19, // 21: lapse.v1.SetCollectionRequest.request_id:type_name -> lapse.v1.RequestId
+	13, // 22: lapse.v1.SetCollectionRequest.max_ttl:type_name -> google.protobuf.Duration
+	13, // 23: lapse.v1.SetCollectionRequest.min_retention:type_name -> google.protobuf.Duration
+	13, // 24: lapse.v1.SetCollectionRequest.notice:type_name -> google.protobuf.Duration
+	13, // 25: lapse.v1.SetCollectionRequest.jitter:type_name -> google.protobuf.Duration
+	18, // 26: lapse.v1.SetCollectionResponse.header:type_name -> lapse.v1.Header
+	19, // 27: lapse.v1.DropCollectionRequest.request_id:type_name -> lapse.v1.RequestId
+	18, // 28: lapse.v1.DropCollectionResponse.header:type_name -> lapse.v1.Header
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_collection_proto_init() }

@@ -40,6 +40,10 @@ const (
 	Cause_CAUSE_CASCADE Cause = 6
 	// The rules were changed, or the sweep was paused or resumed. The event has no key.
 	Cause_CAUSE_POLICY Cause = 7
+	// The notice that the record expires soon. It changes nothing, and the body is in old_value.
+	Cause_CAUSE_EXPIRING Cause = 8
+	// Fields of the record have expired.
+	Cause_CAUSE_UNSET Cause = 9
 )
 
 // Enum value maps for Cause.
@@ -53,6 +57,8 @@ var (
 		5: "CAUSE_DROPPED",
 		6: "CAUSE_CASCADE",
 		7: "CAUSE_POLICY",
+		8: "CAUSE_EXPIRING",
+		9: "CAUSE_UNSET",
 	}
 	Cause_value = map[string]int32{
 		"CAUSE_UNSPECIFIED": 0,
@@ -63,6 +69,8 @@ var (
 		"CAUSE_DROPPED":     5,
 		"CAUSE_CASCADE":     6,
 		"CAUSE_POLICY":      7,
+		"CAUSE_EXPIRING":    8,
+		"CAUSE_UNSET":       9,
 	}
 )
 
@@ -157,14 +165,14 @@ type Event struct {
 	// The cluster's time when the change was applied.
 	Time *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=time,proto3" json:"time,omitempty"`
 	// The record's deadline after a write, or the one it had when it was removed.
-	// It counts the record's rules, and neither its parent nor a hold.
+	// It counts the record's rules, and neither its parent nor a hold. For CAUSE_UNSET it is the deadline of the fields.
 	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// The revision that created the record.
 	CreatedRevision uint64 `protobuf:"varint,8,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
 	// The body before and after the change, if there was one and the feed keeps values.
 	OldValue *Value `protobuf:"bytes,9,opt,name=old_value,json=oldValue,proto3" json:"old_value,omitempty"`
 	NewValue *Value `protobuf:"bytes,10,opt,name=new_value,json=newValue,proto3" json:"new_value,omitempty"`
-	// For an expiry: the rule that gave the deadline, unless that was the record's own.
+	// For an expiry, a notice or an unset: the rule that gave the deadline, unless that was the record's own.
 	Rule string `protobuf:"bytes,11,opt,name=rule,proto3" json:"rule,omitempty"`
 	// For a cascade: the record that it went with, unless its collection was dropped,
 	// or the token may not read that.
@@ -175,7 +183,9 @@ type Event struct {
 	// For a cascade: it began with the expiry of an ancestor, and not with a delete or a drop.
 	AncestorExpired bool `protobuf:"varint,15,opt,name=ancestor_expired,json=ancestorExpired,proto3" json:"ancestor_expired,omitempty"`
 	// The record has been erased, so the event has no key, ancestor or values.
-	Redacted      bool `protobuf:"varint,16,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	Redacted bool `protobuf:"varint,16,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	// For CAUSE_UNSET: the dotted paths of the fields.
+	Fields        []string `protobuf:"bytes,17,rep,name=fields,proto3" json:"fields,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -322,6 +332,13 @@ func (x *Event) GetRedacted() bool {
 	return false
 }
 
+func (x *Event) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
 type WatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// It need not exist yet.
@@ -336,9 +353,11 @@ type WatchRequest struct {
 	// Only events with one of these causes; empty for all.
 	Causes []Cause `protobuf:"varint,4,rep,packed,name=causes,proto3,enum=lapse.v1.Cause" json:"causes,omitempty"`
 	// End the stream at the present instead of waiting for more.
-	NoFollow      bool   `protobuf:"varint,5,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
-	Bodies        Bodies `protobuf:"varint,6,opt,name=bodies,proto3,enum=lapse.v1.Bodies" json:"bodies,omitempty"`
-	Format        Format `protobuf:"varint,7,opt,name=format,proto3,enum=lapse.v1.Format" json:"format,omitempty"`
+	NoFollow bool   `protobuf:"varint,5,opt,name=no_follow,json=noFollow,proto3" json:"no_follow,omitempty"`
+	Bodies   Bodies `protobuf:"varint,6,opt,name=bodies,proto3,enum=lapse.v1.Bodies" json:"bodies,omitempty"`
+	Format   Format `protobuf:"varint,7,opt,name=format,proto3,enum=lapse.v1.Format" json:"format,omitempty"`
+	// Only the events of keys that start with this, and those that have no key.
+	Prefix        []byte `protobuf:"bytes,8,opt,name=prefix,proto3" json:"prefix,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -431,6 +450,13 @@ func (x *WatchRequest) GetFormat() Format {
 		return x.Format
 	}
 	return Format_FORMAT_UNSPECIFIED
+}
+
+func (x *WatchRequest) GetPrefix() []byte {
+	if x != nil {
+		return x.Prefix
+	}
+	return nil
 }
 
 type isWatchRequest_Start interface {
@@ -726,7 +752,7 @@ var File_rpc_lapsev1_feed_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\n" +
-	"\x16rpc/lapsev1/feed.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\xd7\x04\n" +
+	"\x16rpc/lapsev1/feed.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\"\xef\x04\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12\x1e\n" +
 	"\n" +
@@ -747,7 +773,8 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\x06policy\x18\r \x01(\v2\x10.lapse.v1.PolicyR\x06policy\x12\x16\n" +
 	"\x06paused\x18\x0e \x01(\bR\x06paused\x12)\n" +
 	"\x10ancestor_expired\x18\x0f \x01(\bR\x0fancestorExpired\x12\x1a\n" +
-	"\bredacted\x18\x10 \x01(\bR\bredacted\"\x94\x02\n" +
+	"\bredacted\x18\x10 \x01(\bR\bredacted\x12\x16\n" +
+	"\x06fields\x18\x11 \x03(\tR\x06fields\"\xac\x02\n" +
 	"\fWatchRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -757,7 +784,8 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\x06causes\x18\x04 \x03(\x0e2\x0f.lapse.v1.CauseR\x06causes\x12\x1b\n" +
 	"\tno_follow\x18\x05 \x01(\bR\bnoFollow\x12(\n" +
 	"\x06bodies\x18\x06 \x01(\x0e2\x10.lapse.v1.BodiesR\x06bodies\x12(\n" +
-	"\x06format\x18\a \x01(\x0e2\x10.lapse.v1.FormatR\x06formatB\a\n" +
+	"\x06format\x18\a \x01(\x0e2\x10.lapse.v1.FormatR\x06format\x12\x16\n" +
+	"\x06prefix\x18\b \x01(\fR\x06prefixB\a\n" +
 	"\x05start\"~\n" +
 	"\rWatchResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12'\n" +
@@ -781,7 +809,7 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\rfeed_redacted\x18\a \x01(\bR\ffeedRedacted\x128\n" +
 	"\fbody_erasure\x18\b \x01(\x0e2\x15.lapse.v1.BodyErasureR\vbodyErasure\x125\n" +
 	"\berase_by\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aeraseByB\b\n" +
-	"\x06answer*\x9e\x01\n" +
+	"\x06answer*\xc3\x01\n" +
 	"\x05Cause\x12\x15\n" +
 	"\x11CAUSE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tCAUSE_PUT\x10\x01\x12\x11\n" +
@@ -790,7 +818,9 @@ const file_rpc_lapsev1_feed_proto_rawDesc = "" +
 	"\rCAUSE_EXPIRED\x10\x04\x12\x11\n" +
 	"\rCAUSE_DROPPED\x10\x05\x12\x11\n" +
 	"\rCAUSE_CASCADE\x10\x06\x12\x10\n" +
-	"\fCAUSE_POLICY\x10\a*F\n" +
+	"\fCAUSE_POLICY\x10\a\x12\x12\n" +
+	"\x0eCAUSE_EXPIRING\x10\b\x12\x0f\n" +
+	"\vCAUSE_UNSET\x10\t*F\n" +
 	"\x06Bodies\x12\x16\n" +
 	"\x12BODIES_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fBODIES_REQUIRED\x10\x01\x12\x0f\n" +

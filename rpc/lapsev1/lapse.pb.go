@@ -24,7 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xe8\x1e\n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xba\x1f\n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -40,7 +40,8 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\x06Delete\x12\x17.lapse.v1.DeleteRequest\x1a\x18.lapse.v1.DeleteResponse\x128\n" +
 	"\x05Batch\x12\x16.lapse.v1.BatchRequest\x1a\x17.lapse.v1.BatchResponse\x12;\n" +
 	"\x06Bundle\x12\x17.lapse.v1.BundleRequest\x1a\x18.lapse.v1.BundleResponse\x12S\n" +
-	"\x0eDeleteMatching\x12\x1f.lapse.v1.DeleteMatchingRequest\x1a .lapse.v1.DeleteMatchingResponse\x128\n" +
+	"\x0eDeleteMatching\x12\x1f.lapse.v1.DeleteMatchingRequest\x1a .lapse.v1.DeleteMatchingResponse\x12P\n" +
+	"\rTouchMatching\x12\x1e.lapse.v1.TouchMatchingRequest\x1a\x1f.lapse.v1.TouchMatchingResponse\x128\n" +
 	"\x05Erase\x12\x16.lapse.v1.EraseRequest\x1a\x17.lapse.v1.EraseResponse\x12M\n" +
 	"\fAwaitErasure\x12\x1d.lapse.v1.AwaitErasureRequest\x1a\x1e.lapse.v1.AwaitErasureResponse\x12;\n" +
 	"\x06Import\x12\x17.lapse.v1.ImportRequest\x1a\x18.lapse.v1.ImportResponse\x12:\n" +
@@ -103,105 +104,107 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*BatchRequest)(nil),            // 12: lapse.v1.BatchRequest
 	(*BundleRequest)(nil),           // 13: lapse.v1.BundleRequest
 	(*DeleteMatchingRequest)(nil),   // 14: lapse.v1.DeleteMatchingRequest
-	(*EraseRequest)(nil),            // 15: lapse.v1.EraseRequest
-	(*AwaitErasureRequest)(nil),     // 16: lapse.v1.AwaitErasureRequest
-	(*ImportRequest)(nil),           // 17: lapse.v1.ImportRequest
-	(*WatchRequest)(nil),            // 18: lapse.v1.WatchRequest
-	(*WhyRequest)(nil),              // 19: lapse.v1.WhyRequest
-	(*ClaimConsumerRequest)(nil),    // 20: lapse.v1.ClaimConsumerRequest
-	(*ListConsumersRequest)(nil),    // 21: lapse.v1.ListConsumersRequest
-	(*SeekConsumerRequest)(nil),     // 22: lapse.v1.SeekConsumerRequest
-	(*RemoveConsumerRequest)(nil),   // 23: lapse.v1.RemoveConsumerRequest
-	(*ListCollectionsRequest)(nil),  // 24: lapse.v1.ListCollectionsRequest
-	(*GetCollectionRequest)(nil),    // 25: lapse.v1.GetCollectionRequest
-	(*SetCollectionRequest)(nil),    // 26: lapse.v1.SetCollectionRequest
-	(*DropCollectionRequest)(nil),   // 27: lapse.v1.DropCollectionRequest
-	(*CreateIndexRequest)(nil),      // 28: lapse.v1.CreateIndexRequest
-	(*ListIndexesRequest)(nil),      // 29: lapse.v1.ListIndexesRequest
-	(*DropIndexRequest)(nil),        // 30: lapse.v1.DropIndexRequest
-	(*SetRuleRequest)(nil),          // 31: lapse.v1.SetRuleRequest
-	(*ClearRulesRequest)(nil),       // 32: lapse.v1.ClearRulesRequest
-	(*PreviewRuleRequest)(nil),      // 33: lapse.v1.PreviewRuleRequest
-	(*PauseRequest)(nil),            // 34: lapse.v1.PauseRequest
-	(*ResumeRequest)(nil),           // 35: lapse.v1.ResumeRequest
-	(*RescueRequest)(nil),           // 36: lapse.v1.RescueRequest
-	(*HoldRequest)(nil),             // 37: lapse.v1.HoldRequest
-	(*ReleaseRequest)(nil),          // 38: lapse.v1.ReleaseRequest
-	(*HoldMatchingRequest)(nil),     // 39: lapse.v1.HoldMatchingRequest
-	(*ReleaseMatterRequest)(nil),    // 40: lapse.v1.ReleaseMatterRequest
-	(*PingRequest)(nil),             // 41: lapse.v1.PingRequest
-	(*StatusRequest)(nil),           // 42: lapse.v1.StatusRequest
-	(*VerifyRequest)(nil),           // 43: lapse.v1.VerifyRequest
-	(*ResetClockRequest)(nil),       // 44: lapse.v1.ResetClockRequest
-	(*AcceptClockRequest)(nil),      // 45: lapse.v1.AcceptClockRequest
-	(*BackupRequest)(nil),           // 46: lapse.v1.BackupRequest
-	(*ListMembersRequest)(nil),      // 47: lapse.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),        // 48: lapse.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),     // 49: lapse.v1.RemoveMemberRequest
-	(*PromoteMemberRequest)(nil),    // 50: lapse.v1.PromoteMemberRequest
-	(*TransferLeadRequest)(nil),     // 51: lapse.v1.TransferLeadRequest
-	(*CreateTokenRequest)(nil),      // 52: lapse.v1.CreateTokenRequest
-	(*ListTokensRequest)(nil),       // 53: lapse.v1.ListTokensRequest
-	(*RevokeTokenRequest)(nil),      // 54: lapse.v1.RevokeTokenRequest
-	(*ResumeTokensRequest)(nil),     // 55: lapse.v1.ResumeTokensRequest
-	(*ReadAuditLogRequest)(nil),     // 56: lapse.v1.ReadAuditLogRequest
-	(*GetResponse)(nil),             // 57: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 58: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 59: lapse.v1.CountResponse
-	(*ExplainResponse)(nil),         // 60: lapse.v1.ExplainResponse
-	(*ExportResponse)(nil),          // 61: lapse.v1.ExportResponse
-	(*PutResponse)(nil),             // 62: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 63: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 64: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 65: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 66: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 67: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 68: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 69: lapse.v1.BatchResponse
-	(*BundleResponse)(nil),          // 70: lapse.v1.BundleResponse
-	(*DeleteMatchingResponse)(nil),  // 71: lapse.v1.DeleteMatchingResponse
-	(*EraseResponse)(nil),           // 72: lapse.v1.EraseResponse
-	(*AwaitErasureResponse)(nil),    // 73: lapse.v1.AwaitErasureResponse
-	(*ImportResponse)(nil),          // 74: lapse.v1.ImportResponse
-	(*WatchResponse)(nil),           // 75: lapse.v1.WatchResponse
-	(*WhyResponse)(nil),             // 76: lapse.v1.WhyResponse
-	(*ClaimConsumerResponse)(nil),   // 77: lapse.v1.ClaimConsumerResponse
-	(*ListConsumersResponse)(nil),   // 78: lapse.v1.ListConsumersResponse
-	(*SeekConsumerResponse)(nil),    // 79: lapse.v1.SeekConsumerResponse
-	(*RemoveConsumerResponse)(nil),  // 80: lapse.v1.RemoveConsumerResponse
-	(*ListCollectionsResponse)(nil), // 81: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 82: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 83: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 84: lapse.v1.DropCollectionResponse
-	(*CreateIndexResponse)(nil),     // 85: lapse.v1.CreateIndexResponse
-	(*ListIndexesResponse)(nil),     // 86: lapse.v1.ListIndexesResponse
-	(*DropIndexResponse)(nil),       // 87: lapse.v1.DropIndexResponse
-	(*SetRuleResponse)(nil),         // 88: lapse.v1.SetRuleResponse
-	(*ClearRulesResponse)(nil),      // 89: lapse.v1.ClearRulesResponse
-	(*PreviewRuleResponse)(nil),     // 90: lapse.v1.PreviewRuleResponse
-	(*PauseResponse)(nil),           // 91: lapse.v1.PauseResponse
-	(*ResumeResponse)(nil),          // 92: lapse.v1.ResumeResponse
-	(*RescueResponse)(nil),          // 93: lapse.v1.RescueResponse
-	(*HoldResponse)(nil),            // 94: lapse.v1.HoldResponse
-	(*ReleaseResponse)(nil),         // 95: lapse.v1.ReleaseResponse
-	(*HoldMatchingResponse)(nil),    // 96: lapse.v1.HoldMatchingResponse
-	(*ReleaseMatterResponse)(nil),   // 97: lapse.v1.ReleaseMatterResponse
-	(*PingResponse)(nil),            // 98: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 99: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 100: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 101: lapse.v1.ResetClockResponse
-	(*AcceptClockResponse)(nil),     // 102: lapse.v1.AcceptClockResponse
-	(*BackupResponse)(nil),          // 103: lapse.v1.BackupResponse
-	(*ListMembersResponse)(nil),     // 104: lapse.v1.ListMembersResponse
-	(*AddMemberResponse)(nil),       // 105: lapse.v1.AddMemberResponse
-	(*RemoveMemberResponse)(nil),    // 106: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberResponse)(nil),   // 107: lapse.v1.PromoteMemberResponse
-	(*TransferLeadResponse)(nil),    // 108: lapse.v1.TransferLeadResponse
-	(*CreateTokenResponse)(nil),     // 109: lapse.v1.CreateTokenResponse
-	(*ListTokensResponse)(nil),      // 110: lapse.v1.ListTokensResponse
-	(*RevokeTokenResponse)(nil),     // 111: lapse.v1.RevokeTokenResponse
-	(*ResumeTokensResponse)(nil),    // 112: lapse.v1.ResumeTokensResponse
-	(*ReadAuditLogResponse)(nil),    // 113: lapse.v1.ReadAuditLogResponse
+	(*TouchMatchingRequest)(nil),    // 15: lapse.v1.TouchMatchingRequest
+	(*EraseRequest)(nil),            // 16: lapse.v1.EraseRequest
+	(*AwaitErasureRequest)(nil),     // 17: lapse.v1.AwaitErasureRequest
+	(*ImportRequest)(nil),           // 18: lapse.v1.ImportRequest
+	(*WatchRequest)(nil),            // 19: lapse.v1.WatchRequest
+	(*WhyRequest)(nil),              // 20: lapse.v1.WhyRequest
+	(*ClaimConsumerRequest)(nil),    // 21: lapse.v1.ClaimConsumerRequest
+	(*ListConsumersRequest)(nil),    // 22: lapse.v1.ListConsumersRequest
+	(*SeekConsumerRequest)(nil),     // 23: lapse.v1.SeekConsumerRequest
+	(*RemoveConsumerRequest)(nil),   // 24: lapse.v1.RemoveConsumerRequest
+	(*ListCollectionsRequest)(nil),  // 25: lapse.v1.ListCollectionsRequest
+	(*GetCollectionRequest)(nil),    // 26: lapse.v1.GetCollectionRequest
+	(*SetCollectionRequest)(nil),    // 27: lapse.v1.SetCollectionRequest
+	(*DropCollectionRequest)(nil),   // 28: lapse.v1.DropCollectionRequest
+	(*CreateIndexRequest)(nil),      // 29: lapse.v1.CreateIndexRequest
+	(*ListIndexesRequest)(nil),      // 30: lapse.v1.ListIndexesRequest
+	(*DropIndexRequest)(nil),        // 31: lapse.v1.DropIndexRequest
+	(*SetRuleRequest)(nil),          // 32: lapse.v1.SetRuleRequest
+	(*ClearRulesRequest)(nil),       // 33: lapse.v1.ClearRulesRequest
+	(*PreviewRuleRequest)(nil),      // 34: lapse.v1.PreviewRuleRequest
+	(*PauseRequest)(nil),            // 35: lapse.v1.PauseRequest
+	(*ResumeRequest)(nil),           // 36: lapse.v1.ResumeRequest
+	(*RescueRequest)(nil),           // 37: lapse.v1.RescueRequest
+	(*HoldRequest)(nil),             // 38: lapse.v1.HoldRequest
+	(*ReleaseRequest)(nil),          // 39: lapse.v1.ReleaseRequest
+	(*HoldMatchingRequest)(nil),     // 40: lapse.v1.HoldMatchingRequest
+	(*ReleaseMatterRequest)(nil),    // 41: lapse.v1.ReleaseMatterRequest
+	(*PingRequest)(nil),             // 42: lapse.v1.PingRequest
+	(*StatusRequest)(nil),           // 43: lapse.v1.StatusRequest
+	(*VerifyRequest)(nil),           // 44: lapse.v1.VerifyRequest
+	(*ResetClockRequest)(nil),       // 45: lapse.v1.ResetClockRequest
+	(*AcceptClockRequest)(nil),      // 46: lapse.v1.AcceptClockRequest
+	(*BackupRequest)(nil),           // 47: lapse.v1.BackupRequest
+	(*ListMembersRequest)(nil),      // 48: lapse.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),        // 49: lapse.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),     // 50: lapse.v1.RemoveMemberRequest
+	(*PromoteMemberRequest)(nil),    // 51: lapse.v1.PromoteMemberRequest
+	(*TransferLeadRequest)(nil),     // 52: lapse.v1.TransferLeadRequest
+	(*CreateTokenRequest)(nil),      // 53: lapse.v1.CreateTokenRequest
+	(*ListTokensRequest)(nil),       // 54: lapse.v1.ListTokensRequest
+	(*RevokeTokenRequest)(nil),      // 55: lapse.v1.RevokeTokenRequest
+	(*ResumeTokensRequest)(nil),     // 56: lapse.v1.ResumeTokensRequest
+	(*ReadAuditLogRequest)(nil),     // 57: lapse.v1.ReadAuditLogRequest
+	(*GetResponse)(nil),             // 58: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 59: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 60: lapse.v1.CountResponse
+	(*ExplainResponse)(nil),         // 61: lapse.v1.ExplainResponse
+	(*ExportResponse)(nil),          // 62: lapse.v1.ExportResponse
+	(*PutResponse)(nil),             // 63: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 64: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 65: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 66: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 67: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 68: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 69: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 70: lapse.v1.BatchResponse
+	(*BundleResponse)(nil),          // 71: lapse.v1.BundleResponse
+	(*DeleteMatchingResponse)(nil),  // 72: lapse.v1.DeleteMatchingResponse
+	(*TouchMatchingResponse)(nil),   // 73: lapse.v1.TouchMatchingResponse
+	(*EraseResponse)(nil),           // 74: lapse.v1.EraseResponse
+	(*AwaitErasureResponse)(nil),    // 75: lapse.v1.AwaitErasureResponse
+	(*ImportResponse)(nil),          // 76: lapse.v1.ImportResponse
+	(*WatchResponse)(nil),           // 77: lapse.v1.WatchResponse
+	(*WhyResponse)(nil),             // 78: lapse.v1.WhyResponse
+	(*ClaimConsumerResponse)(nil),   // 79: lapse.v1.ClaimConsumerResponse
+	(*ListConsumersResponse)(nil),   // 80: lapse.v1.ListConsumersResponse
+	(*SeekConsumerResponse)(nil),    // 81: lapse.v1.SeekConsumerResponse
+	(*RemoveConsumerResponse)(nil),  // 82: lapse.v1.RemoveConsumerResponse
+	(*ListCollectionsResponse)(nil), // 83: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 84: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 85: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 86: lapse.v1.DropCollectionResponse
+	(*CreateIndexResponse)(nil),     // 87: lapse.v1.CreateIndexResponse
+	(*ListIndexesResponse)(nil),     // 88: lapse.v1.ListIndexesResponse
+	(*DropIndexResponse)(nil),       // 89: lapse.v1.DropIndexResponse
+	(*SetRuleResponse)(nil),         // 90: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 91: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 92: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 93: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 94: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 95: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 96: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 97: lapse.v1.ReleaseResponse
+	(*HoldMatchingResponse)(nil),    // 98: lapse.v1.HoldMatchingResponse
+	(*ReleaseMatterResponse)(nil),   // 99: lapse.v1.ReleaseMatterResponse
+	(*PingResponse)(nil),            // 100: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 101: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 102: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 103: lapse.v1.ResetClockResponse
+	(*AcceptClockResponse)(nil),     // 104: lapse.v1.AcceptClockResponse
+	(*BackupResponse)(nil),          // 105: lapse.v1.BackupResponse
+	(*ListMembersResponse)(nil),     // 106: lapse.v1.ListMembersResponse
+	(*AddMemberResponse)(nil),       // 107: lapse.v1.AddMemberResponse
+	(*RemoveMemberResponse)(nil),    // 108: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberResponse)(nil),   // 109: lapse.v1.PromoteMemberResponse
+	(*TransferLeadResponse)(nil),    // 110: lapse.v1.TransferLeadResponse
+	(*CreateTokenResponse)(nil),     // 111: lapse.v1.CreateTokenResponse
+	(*ListTokensResponse)(nil),      // 112: lapse.v1.ListTokensResponse
+	(*RevokeTokenResponse)(nil),     // 113: lapse.v1.RevokeTokenResponse
+	(*ResumeTokensResponse)(nil),    // 114: lapse.v1.ResumeTokensResponse
+	(*ReadAuditLogResponse)(nil),    // 115: lapse.v1.ReadAuditLogResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,   // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -219,107 +222,109 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	12,  // 12: lapse.v1.LapseService.Batch:input_type -> lapse.v1.BatchRequest
 	13,  // 13: lapse.v1.LapseService.Bundle:input_type -> lapse.v1.BundleRequest
 	14,  // 14: lapse.v1.LapseService.DeleteMatching:input_type -> lapse.v1.DeleteMatchingRequest
-	15,  // 15: lapse.v1.LapseService.Erase:input_type -> lapse.v1.EraseRequest
-	16,  // 16: lapse.v1.LapseService.AwaitErasure:input_type -> lapse.v1.AwaitErasureRequest
-	17,  // 17: lapse.v1.LapseService.Import:input_type -> lapse.v1.ImportRequest
-	18,  // 18: lapse.v1.LapseService.Watch:input_type -> lapse.v1.WatchRequest
-	19,  // 19: lapse.v1.LapseService.Why:input_type -> lapse.v1.WhyRequest
-	20,  // 20: lapse.v1.LapseService.ClaimConsumer:input_type -> lapse.v1.ClaimConsumerRequest
-	21,  // 21: lapse.v1.LapseService.ListConsumers:input_type -> lapse.v1.ListConsumersRequest
-	22,  // 22: lapse.v1.LapseService.SeekConsumer:input_type -> lapse.v1.SeekConsumerRequest
-	23,  // 23: lapse.v1.LapseService.RemoveConsumer:input_type -> lapse.v1.RemoveConsumerRequest
-	24,  // 24: lapse.v1.LapseService.ListCollections:input_type -> lapse.v1.ListCollectionsRequest
-	25,  // 25: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
-	26,  // 26: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
-	27,  // 27: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
-	28,  // 28: lapse.v1.LapseService.CreateIndex:input_type -> lapse.v1.CreateIndexRequest
-	29,  // 29: lapse.v1.LapseService.ListIndexes:input_type -> lapse.v1.ListIndexesRequest
-	30,  // 30: lapse.v1.LapseService.DropIndex:input_type -> lapse.v1.DropIndexRequest
-	31,  // 31: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
-	32,  // 32: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
-	33,  // 33: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
-	34,  // 34: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
-	35,  // 35: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
-	36,  // 36: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
-	37,  // 37: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
-	38,  // 38: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
-	39,  // 39: lapse.v1.LapseService.HoldMatching:input_type -> lapse.v1.HoldMatchingRequest
-	40,  // 40: lapse.v1.LapseService.ReleaseMatter:input_type -> lapse.v1.ReleaseMatterRequest
-	41,  // 41: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
-	42,  // 42: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
-	43,  // 43: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
-	44,  // 44: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
-	45,  // 45: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
-	46,  // 46: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
-	47,  // 47: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
-	48,  // 48: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
-	49,  // 49: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
-	50,  // 50: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
-	51,  // 51: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
-	52,  // 52: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
-	53,  // 53: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
-	54,  // 54: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
-	55,  // 55: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
-	56,  // 56: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
-	57,  // 57: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	58,  // 58: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	59,  // 59: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	60,  // 60: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
-	61,  // 61: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
-	62,  // 62: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	63,  // 63: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	64,  // 64: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	65,  // 65: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	66,  // 66: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	67,  // 67: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	68,  // 68: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	69,  // 69: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	70,  // 70: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
-	71,  // 71: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
-	72,  // 72: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
-	73,  // 73: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
-	74,  // 74: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
-	75,  // 75: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	76,  // 76: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
-	77,  // 77: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
-	78,  // 78: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
-	79,  // 79: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
-	80,  // 80: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
-	81,  // 81: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	82,  // 82: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	83,  // 83: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	84,  // 84: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	85,  // 85: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
-	86,  // 86: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
-	87,  // 87: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
-	88,  // 88: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
-	89,  // 89: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
-	90,  // 90: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
-	91,  // 91: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
-	92,  // 92: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
-	93,  // 93: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
-	94,  // 94: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
-	95,  // 95: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
-	96,  // 96: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
-	97,  // 97: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
-	98,  // 98: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	99,  // 99: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	100, // 100: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	101, // 101: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	102, // 102: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
-	103, // 103: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
-	104, // 104: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
-	105, // 105: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
-	106, // 106: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
-	107, // 107: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
-	108, // 108: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
-	109, // 109: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
-	110, // 110: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
-	111, // 111: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
-	112, // 112: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
-	113, // 113: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
-	57,  // [57:114] is the sub-list for method output_type
-	0,   // [0:57] is the sub-list for method input_type
+	15,  // 15: lapse.v1.LapseService.TouchMatching:input_type -> lapse.v1.TouchMatchingRequest
+	16,  // 16: lapse.v1.LapseService.Erase:input_type -> lapse.v1.EraseRequest
+	17,  // 17: lapse.v1.LapseService.AwaitErasure:input_type -> lapse.v1.AwaitErasureRequest
+	18,  // 18: lapse.v1.LapseService.Import:input_type -> lapse.v1.ImportRequest
+	19,  // 19: lapse.v1.LapseService.Watch:input_type -> lapse.v1.WatchRequest
+	20,  // 20: lapse.v1.LapseService.Why:input_type -> lapse.v1.WhyRequest
+	21,  // 21: lapse.v1.LapseService.ClaimConsumer:input_type -> lapse.v1.ClaimConsumerRequest
+	22,  // 22: lapse.v1.LapseService.ListConsumers:input_type -> lapse.v1.ListConsumersRequest
+	23,  // 23: lapse.v1.LapseService.SeekConsumer:input_type -> lapse.v1.SeekConsumerRequest
+	24,  // 24: lapse.v1.LapseService.RemoveConsumer:input_type -> lapse.v1.RemoveConsumerRequest
+	25,  // 25: lapse.v1.LapseService.ListCollections:input_type -> lapse.v1.ListCollectionsRequest
+	26,  // 26: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
+	27,  // 27: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
+	28,  // 28: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
+	29,  // 29: lapse.v1.LapseService.CreateIndex:input_type -> lapse.v1.CreateIndexRequest
+	30,  // 30: lapse.v1.LapseService.ListIndexes:input_type -> lapse.v1.ListIndexesRequest
+	31,  // 31: lapse.v1.LapseService.DropIndex:input_type -> lapse.v1.DropIndexRequest
+	32,  // 32: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
+	33,  // 33: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
+	34,  // 34: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
+	35,  // 35: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
+	36,  // 36: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
+	37,  // 37: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
+	38,  // 38: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
+	39,  // 39: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
+	40,  // 40: lapse.v1.LapseService.HoldMatching:input_type -> lapse.v1.HoldMatchingRequest
+	41,  // 41: lapse.v1.LapseService.ReleaseMatter:input_type -> lapse.v1.ReleaseMatterRequest
+	42,  // 42: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
+	43,  // 43: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
+	44,  // 44: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
+	45,  // 45: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
+	46,  // 46: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
+	47,  // 47: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
+	48,  // 48: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
+	49,  // 49: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
+	50,  // 50: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
+	51,  // 51: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
+	52,  // 52: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
+	53,  // 53: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
+	54,  // 54: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
+	55,  // 55: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
+	56,  // 56: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
+	57,  // 57: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
+	58,  // 58: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	59,  // 59: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	60,  // 60: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	61,  // 61: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
+	62,  // 62: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
+	63,  // 63: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	64,  // 64: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	65,  // 65: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	66,  // 66: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	67,  // 67: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	68,  // 68: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	69,  // 69: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	70,  // 70: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	71,  // 71: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
+	72,  // 72: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
+	73,  // 73: lapse.v1.LapseService.TouchMatching:output_type -> lapse.v1.TouchMatchingResponse
+	74,  // 74: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
+	75,  // 75: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
+	76,  // 76: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
+	77,  // 77: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	78,  // 78: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
+	79,  // 79: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
+	80,  // 80: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
+	81,  // 81: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
+	82,  // 82: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
+	83,  // 83: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	84,  // 84: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	85,  // 85: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	86,  // 86: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	87,  // 87: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
+	88,  // 88: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
+	89,  // 89: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
+	90,  // 90: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	91,  // 91: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	92,  // 92: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	93,  // 93: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	94,  // 94: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	95,  // 95: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	96,  // 96: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	97,  // 97: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	98,  // 98: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
+	99,  // 99: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
+	100, // 100: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	101, // 101: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	102, // 102: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	103, // 103: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	104, // 104: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
+	105, // 105: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
+	106, // 106: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
+	107, // 107: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
+	108, // 108: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
+	109, // 109: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
+	110, // 110: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
+	111, // 111: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
+	112, // 112: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
+	113, // 113: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
+	114, // 114: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
+	115, // 115: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
+	58,  // [58:116] is the sub-list for method output_type
+	0,   // [0:58] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name

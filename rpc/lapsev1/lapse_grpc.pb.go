@@ -34,6 +34,7 @@ const (
 	LapseService_Batch_FullMethodName           = "/lapse.v1.LapseService/Batch"
 	LapseService_Bundle_FullMethodName          = "/lapse.v1.LapseService/Bundle"
 	LapseService_DeleteMatching_FullMethodName  = "/lapse.v1.LapseService/DeleteMatching"
+	LapseService_TouchMatching_FullMethodName   = "/lapse.v1.LapseService/TouchMatching"
 	LapseService_Erase_FullMethodName           = "/lapse.v1.LapseService/Erase"
 	LapseService_AwaitErasure_FullMethodName    = "/lapse.v1.LapseService/AwaitErasure"
 	LapseService_Import_FullMethodName          = "/lapse.v1.LapseService/Import"
@@ -117,6 +118,8 @@ type LapseServiceClient interface {
 	Bundle(ctx context.Context, in *BundleRequest, opts ...grpc.CallOption) (*BundleResponse, error)
 	// DeleteMatching removes those of some keys, as from a scan, that still match a filter.
 	DeleteMatching(ctx context.Context, in *DeleteMatchingRequest, opts ...grpc.CallOption) (*DeleteMatchingResponse, error)
+	// TouchMatching touches those of some keys, as from a scan, that still match a filter. It needs format 2.
+	TouchMatching(ctx context.Context, in *TouchMatchingRequest, opts ...grpc.CallOption) (*TouchMatchingResponse, error)
 	// Erase removes records and their descendants, and takes their keys and bodies out of the feeds and the stored
 	// replies, a step at a time.
 	Erase(ctx context.Context, in *EraseRequest, opts ...grpc.CallOption) (*EraseResponse, error)
@@ -370,6 +373,16 @@ func (c *lapseServiceClient) DeleteMatching(ctx context.Context, in *DeleteMatch
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(DeleteMatchingResponse)
 	err := c.cc.Invoke(ctx, LapseService_DeleteMatching_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) TouchMatching(ctx context.Context, in *TouchMatchingRequest, opts ...grpc.CallOption) (*TouchMatchingResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(TouchMatchingResponse)
+	err := c.cc.Invoke(ctx, LapseService_TouchMatching_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -853,6 +866,8 @@ type LapseServiceServer interface {
 	Bundle(context.Context, *BundleRequest) (*BundleResponse, error)
 	// DeleteMatching removes those of some keys, as from a scan, that still match a filter.
 	DeleteMatching(context.Context, *DeleteMatchingRequest) (*DeleteMatchingResponse, error)
+	// TouchMatching touches those of some keys, as from a scan, that still match a filter. It needs format 2.
+	TouchMatching(context.Context, *TouchMatchingRequest) (*TouchMatchingResponse, error)
 	// Erase removes records and their descendants, and takes their keys and bodies out of the feeds and the stored
 	// replies, a step at a time.
 	Erase(context.Context, *EraseRequest) (*EraseResponse, error)
@@ -997,6 +1012,9 @@ func (UnimplementedLapseServiceServer) Bundle(context.Context, *BundleRequest) (
 }
 func (UnimplementedLapseServiceServer) DeleteMatching(context.Context, *DeleteMatchingRequest) (*DeleteMatchingResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DeleteMatching not implemented")
+}
+func (UnimplementedLapseServiceServer) TouchMatching(context.Context, *TouchMatchingRequest) (*TouchMatchingResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method TouchMatching not implemented")
 }
 func (UnimplementedLapseServiceServer) Erase(context.Context, *EraseRequest) (*EraseResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Erase not implemented")
@@ -1404,6 +1422,24 @@ func _LapseService_DeleteMatching_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LapseServiceServer).DeleteMatching(ctx, req.(*DeleteMatchingRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_TouchMatching_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(TouchMatchingRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).TouchMatching(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_TouchMatching_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).TouchMatching(ctx, req.(*TouchMatchingRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2212,6 +2248,10 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DeleteMatching",
 			Handler:    _LapseService_DeleteMatching_Handler,
+		},
+		{
+			MethodName: "TouchMatching",
+			Handler:    _LapseService_TouchMatching_Handler,
 		},
 		{
 			MethodName: "Erase",

@@ -172,7 +172,10 @@ type Rule struct {
 	//	*Rule_Idle
 	Kind isRule_Kind `protobuf_oneof:"kind"`
 	// Only for documents that match this filter. In an answer it is JSON.
-	When          *Document `protobuf:"bytes,5,opt,name=when,proto3" json:"when,omitempty"`
+	When *Document `protobuf:"bytes,5,opt,name=when,proto3" json:"when,omitempty"`
+	// Dotted paths. If there are any, the rule removes these fields at its deadline, and leaves the record. No other rule
+	// and no index may depend on them. It needs format 2.
+	Unset         []string `protobuf:"bytes,6,rep,name=unset,proto3" json:"unset,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -251,6 +254,13 @@ func (x *Rule) GetIdle() *durationpb.Duration {
 func (x *Rule) GetWhen() *Document {
 	if x != nil {
 		return x.When
+	}
+	return nil
+}
+
+func (x *Rule) GetUnset() []string {
+	if x != nil {
+		return x.Unset
 	}
 	return nil
 }
@@ -732,7 +742,7 @@ func (x *Bucket) GetSamples() [][]byte {
 }
 
 // PreviewRuleResponse says when the live records would expire with the rule
-// set. Each is in exactly one of the buckets from now to never.
+// set or, for a rule that unsets fields, when they would lose those. Each is in exactly one of the buckets from now to never.
 type PreviewRuleResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Header     *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1719,13 +1729,14 @@ const file_rpc_lapsev1_policy_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x12/\n" +
 	"\x05after\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x05after\x12,\n" +
 	"\x06format\x18\x03 \x01(\x0e2\x14.lapse.v1.TimeFormatR\x06format\x12!\n" +
-	"\fkeep_invalid\x18\x04 \x01(\bR\vkeepInvalid\"\xe1\x01\n" +
+	"\fkeep_invalid\x18\x04 \x01(\bR\vkeepInvalid\"\xf7\x01\n" +
 	"\x04Rule\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12+\n" +
 	"\x05field\x18\x02 \x01(\v2\x13.lapse.v1.FieldRuleH\x00R\x05field\x127\n" +
 	"\blifetime\x18\x03 \x01(\v2\x19.google.protobuf.DurationH\x00R\blifetime\x12/\n" +
 	"\x04idle\x18\x04 \x01(\v2\x19.google.protobuf.DurationH\x00R\x04idle\x12&\n" +
-	"\x04when\x18\x05 \x01(\v2\x12.lapse.v1.DocumentR\x04whenB\x06\n" +
+	"\x04when\x18\x05 \x01(\v2\x12.lapse.v1.DocumentR\x04when\x12\x14\n" +
+	"\x05unset\x18\x06 \x03(\tR\x05unsetB\x06\n" +
 	"\x04kind\"z\n" +
 	"\x06Policy\x12$\n" +
 	"\x05rules\x18\x01 \x03(\v2\x0e.lapse.v1.RuleR\x05rules\x12\x18\n" +

@@ -355,8 +355,10 @@ type Record struct {
 	// When its minimum retention ends; absent if none is running. Until then it cannot be changed or removed, and
 	// expires_at is no earlier.
 	RetainedUntil *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// When rules will unset its fields, earliest first. Only a read sets this, and not while the record is held.
+	FieldDeadlines []*FieldDeadline `protobuf:"bytes,24,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Record) Reset() {
@@ -526,6 +528,13 @@ func (x *Record) GetRetainedUntil() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Record) GetFieldDeadlines() []*FieldDeadline {
+	if x != nil {
+		return x.FieldDeadlines
+	}
+	return nil
+}
+
 type isRecord_ExpiresBy interface {
 	isRecord_ExpiresBy()
 }
@@ -542,6 +551,68 @@ type Record_Ancestor struct {
 func (*Record_Rule) isRecord_ExpiresBy() {}
 
 func (*Record_Ancestor) isRecord_ExpiresBy() {}
+
+// FieldDeadline says when a rule will unset some fields of a record.
+type FieldDeadline struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Dotted paths.
+	Fields        []string               `protobuf:"bytes,1,rep,name=fields,proto3" json:"fields,omitempty"`
+	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	Rule          string                 `protobuf:"bytes,3,opt,name=rule,proto3" json:"rule,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FieldDeadline) Reset() {
+	*x = FieldDeadline{}
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FieldDeadline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FieldDeadline) ProtoMessage() {}
+
+func (x *FieldDeadline) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FieldDeadline.ProtoReflect.Descriptor instead.
+func (*FieldDeadline) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FieldDeadline) GetFields() []string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
+func (x *FieldDeadline) GetExpiresAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpiresAt
+	}
+	return nil
+}
+
+func (x *FieldDeadline) GetRule() string {
+	if x != nil {
+		return x.Rule
+	}
+	return ""
+}
 
 // LegalHold is one hold.
 type LegalHold struct {
@@ -565,7 +636,7 @@ type LegalHold struct {
 
 func (x *LegalHold) Reset() {
 	*x = LegalHold{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +648,7 @@ func (x *LegalHold) String() string {
 func (*LegalHold) ProtoMessage() {}
 
 func (x *LegalHold) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[3]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +661,7 @@ func (x *LegalHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LegalHold.ProtoReflect.Descriptor instead.
 func (*LegalHold) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{3}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *LegalHold) GetName() string {
@@ -654,7 +725,7 @@ type Actor struct {
 
 func (x *Actor) Reset() {
 	*x = Actor{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -666,7 +737,7 @@ func (x *Actor) String() string {
 func (*Actor) ProtoMessage() {}
 
 func (x *Actor) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[4]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -679,7 +750,7 @@ func (x *Actor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Actor.ProtoReflect.Descriptor instead.
 func (*Actor) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{4}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Actor) GetRoot() bool {
@@ -713,7 +784,7 @@ type RecordName struct {
 
 func (x *RecordName) Reset() {
 	*x = RecordName{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -725,7 +796,7 @@ func (x *RecordName) String() string {
 func (*RecordName) ProtoMessage() {}
 
 func (x *RecordName) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[5]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -738,7 +809,7 @@ func (x *RecordName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordName.ProtoReflect.Descriptor instead.
 func (*RecordName) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{5}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *RecordName) GetCollection() string {
@@ -771,7 +842,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -783,7 +854,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[6]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -796,7 +867,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{6}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Expiry) GetKind() isExpiry_Kind {
@@ -889,7 +960,7 @@ type Condition struct {
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -901,7 +972,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[7]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -914,7 +985,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{7}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Condition) GetAbsent() bool {
@@ -953,16 +1024,18 @@ type Selection struct {
 	// The lowest key, included.
 	From []byte `protobuf:"bytes,3,opt,name=from,proto3" json:"from,omitempty"`
 	// The end of the range, excluded; empty for none.
-	To            []byte    `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
-	Filter        *Document `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
-	Scope         Scope     `protobuf:"varint,6,opt,name=scope,proto3,enum=lapse.v1.Scope" json:"scope,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	To     []byte    `protobuf:"bytes,4,opt,name=to,proto3" json:"to,omitempty"`
+	Filter *Document `protobuf:"bytes,5,opt,name=filter,proto3" json:"filter,omitempty"`
+	Scope  Scope     `protobuf:"varint,6,opt,name=scope,proto3,enum=lapse.v1.Scope" json:"scope,omitempty"`
+	// Only the records that expire within this time from the read. A Scan that names no order then gives the soonest first.
+	ExpiringWithin *durationpb.Duration `protobuf:"bytes,7,opt,name=expiring_within,json=expiringWithin,proto3" json:"expiring_within,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Selection) Reset() {
 	*x = Selection{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -974,7 +1047,7 @@ func (x *Selection) String() string {
 func (*Selection) ProtoMessage() {}
 
 func (x *Selection) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[8]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -987,7 +1060,7 @@ func (x *Selection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Selection.ProtoReflect.Descriptor instead.
 func (*Selection) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{8}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Selection) GetCollection() string {
@@ -1032,6 +1105,13 @@ func (x *Selection) GetScope() Scope {
 	return Scope_SCOPE_UNSPECIFIED
 }
 
+func (x *Selection) GetExpiringWithin() *durationpb.Duration {
+	if x != nil {
+		return x.ExpiringWithin
+	}
+	return nil
+}
+
 type GetRequest struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
@@ -1045,7 +1125,7 @@ type GetRequest struct {
 
 func (x *GetRequest) Reset() {
 	*x = GetRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1057,7 +1137,7 @@ func (x *GetRequest) String() string {
 func (*GetRequest) ProtoMessage() {}
 
 func (x *GetRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[9]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1070,7 +1150,7 @@ func (x *GetRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRequest.ProtoReflect.Descriptor instead.
 func (*GetRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{9}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetRequest) GetCollection() string {
@@ -1111,7 +1191,7 @@ type GetResponse struct {
 
 func (x *GetResponse) Reset() {
 	*x = GetResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1123,7 +1203,7 @@ func (x *GetResponse) String() string {
 func (*GetResponse) ProtoMessage() {}
 
 func (x *GetResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[10]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1136,7 +1216,7 @@ func (x *GetResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetResponse.ProtoReflect.Descriptor instead.
 func (*GetResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{10}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *GetResponse) GetHeader() *Header {
@@ -1163,7 +1243,7 @@ type ScanRequest struct {
 	After  string `protobuf:"bytes,4,opt,name=after,proto3" json:"after,omitempty"`
 	Stale  bool   `protobuf:"varint,5,opt,name=stale,proto3" json:"stale,omitempty"`
 	Format Format `protobuf:"varint,6,opt,name=format,proto3,enum=lapse.v1.Format" json:"format,omitempty"`
-	// Absent: byte order of the key.
+	// Absent: byte order of the key or, for a selection with expiring_within, order of deadline.
 	//
 	// Types that are valid to be assigned to Order:
 	//
@@ -1178,7 +1258,7 @@ type ScanRequest struct {
 
 func (x *ScanRequest) Reset() {
 	*x = ScanRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1190,7 +1270,7 @@ func (x *ScanRequest) String() string {
 func (*ScanRequest) ProtoMessage() {}
 
 func (x *ScanRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[11]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1203,7 +1283,7 @@ func (x *ScanRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanRequest.ProtoReflect.Descriptor instead.
 func (*ScanRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{11}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ScanRequest) GetSelection() *Selection {
@@ -1311,7 +1391,7 @@ type ScanResponse struct {
 
 func (x *ScanResponse) Reset() {
 	*x = ScanResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1403,7 @@ func (x *ScanResponse) String() string {
 func (*ScanResponse) ProtoMessage() {}
 
 func (x *ScanResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[12]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1416,7 @@ func (x *ScanResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ScanResponse.ProtoReflect.Descriptor instead.
 func (*ScanResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{12}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ScanResponse) GetHeader() *Header {
@@ -1369,7 +1449,7 @@ type ExplainRequest struct {
 
 func (x *ExplainRequest) Reset() {
 	*x = ExplainRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1461,7 @@ func (x *ExplainRequest) String() string {
 func (*ExplainRequest) ProtoMessage() {}
 
 func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[13]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1474,7 @@ func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
 func (*ExplainRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{13}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ExplainRequest) GetScan() *ScanRequest {
@@ -1414,14 +1494,16 @@ type ExplainResponse struct {
 	// Each page reads all that is within those bounds, and sorts it.
 	Sorts bool `protobuf:"varint,4,opt,name=sorts,proto3" json:"sorts,omitempty"`
 	// An index that fits, and is passed over because it lists too many records to sort.
-	PassedOver    string `protobuf:"bytes,5,opt,name=passed_over,json=passedOver,proto3" json:"passed_over,omitempty"`
+	PassedOver string `protobuf:"bytes,5,opt,name=passed_over,json=passedOver,proto3" json:"passed_over,omitempty"`
+	// The expiry index is read, in order of deadline.
+	ExpiryIndex   bool `protobuf:"varint,6,opt,name=expiry_index,json=expiryIndex,proto3" json:"expiry_index,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExplainResponse) Reset() {
 	*x = ExplainResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1515,7 @@ func (x *ExplainResponse) String() string {
 func (*ExplainResponse) ProtoMessage() {}
 
 func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[14]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1528,7 @@ func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
 func (*ExplainResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{14}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ExplainResponse) GetHeader() *Header {
@@ -1484,6 +1566,13 @@ func (x *ExplainResponse) GetPassedOver() string {
 	return ""
 }
 
+func (x *ExplainResponse) GetExpiryIndex() bool {
+	if x != nil {
+		return x.ExpiryIndex
+	}
+	return false
+}
+
 type CountRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Selection     *Selection             `protobuf:"bytes,1,opt,name=selection,proto3" json:"selection,omitempty"`
@@ -1494,7 +1583,7 @@ type CountRequest struct {
 
 func (x *CountRequest) Reset() {
 	*x = CountRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1506,7 +1595,7 @@ func (x *CountRequest) String() string {
 func (*CountRequest) ProtoMessage() {}
 
 func (x *CountRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[15]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1519,7 +1608,7 @@ func (x *CountRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountRequest.ProtoReflect.Descriptor instead.
 func (*CountRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{15}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *CountRequest) GetSelection() *Selection {
@@ -1546,7 +1635,7 @@ type CountResponse struct {
 
 func (x *CountResponse) Reset() {
 	*x = CountResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1558,7 +1647,7 @@ func (x *CountResponse) String() string {
 func (*CountResponse) ProtoMessage() {}
 
 func (x *CountResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[16]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1571,7 +1660,7 @@ func (x *CountResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CountResponse.ProtoReflect.Descriptor instead.
 func (*CountResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{16}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CountResponse) GetHeader() *Header {
@@ -1605,7 +1694,7 @@ type PutRequest struct {
 
 func (x *PutRequest) Reset() {
 	*x = PutRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1617,7 +1706,7 @@ func (x *PutRequest) String() string {
 func (*PutRequest) ProtoMessage() {}
 
 func (x *PutRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[17]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1630,7 +1719,7 @@ func (x *PutRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutRequest.ProtoReflect.Descriptor instead.
 func (*PutRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{17}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *PutRequest) GetCollection() string {
@@ -1692,7 +1781,7 @@ type PutResponse struct {
 
 func (x *PutResponse) Reset() {
 	*x = PutResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1704,7 +1793,7 @@ func (x *PutResponse) String() string {
 func (*PutResponse) ProtoMessage() {}
 
 func (x *PutResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[18]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1717,7 +1806,7 @@ func (x *PutResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutResponse.ProtoReflect.Descriptor instead.
 func (*PutResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{18}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PutResponse) GetHeader() *Header {
@@ -1750,7 +1839,7 @@ type AddRequest struct {
 
 func (x *AddRequest) Reset() {
 	*x = AddRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1762,7 +1851,7 @@ func (x *AddRequest) String() string {
 func (*AddRequest) ProtoMessage() {}
 
 func (x *AddRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[19]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1775,7 +1864,7 @@ func (x *AddRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddRequest.ProtoReflect.Descriptor instead.
 func (*AddRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{19}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *AddRequest) GetCollection() string {
@@ -1830,7 +1919,7 @@ type AddResponse struct {
 
 func (x *AddResponse) Reset() {
 	*x = AddResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1842,7 +1931,7 @@ func (x *AddResponse) String() string {
 func (*AddResponse) ProtoMessage() {}
 
 func (x *AddResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[20]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1855,7 +1944,7 @@ func (x *AddResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddResponse.ProtoReflect.Descriptor instead.
 func (*AddResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{20}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *AddResponse) GetHeader() *Header {
@@ -1882,16 +1971,19 @@ type TouchRequest struct {
 	ExtendOnly bool       `protobuf:"varint,4,opt,name=extend_only,json=extendOnly,proto3" json:"extend_only,omitempty"`
 	Condition  *Condition `protobuf:"bytes,5,opt,name=condition,proto3" json:"condition,omitempty"`
 	// Answer with the body too.
-	ReturnValue   bool       `protobuf:"varint,6,opt,name=return_value,json=returnValue,proto3" json:"return_value,omitempty"`
-	Format        Format     `protobuf:"varint,7,opt,name=format,proto3,enum=lapse.v1.Format" json:"format,omitempty"`
-	RequestId     *RequestId `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	ReturnValue bool       `protobuf:"varint,6,opt,name=return_value,json=returnValue,proto3" json:"return_value,omitempty"`
+	Format      Format     `protobuf:"varint,7,opt,name=format,proto3,enum=lapse.v1.Format" json:"format,omitempty"`
+	RequestId   *RequestId `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// In place of an expiry: the TTL that the record was last given, counted from now. A record without a deadline of
+	// its own is only touched, and one whose deadline was not given as a TTL is refused. It needs format 2.
+	Renew         bool `protobuf:"varint,9,opt,name=renew,proto3" json:"renew,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TouchRequest) Reset() {
 	*x = TouchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1903,7 +1995,7 @@ func (x *TouchRequest) String() string {
 func (*TouchRequest) ProtoMessage() {}
 
 func (x *TouchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[21]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1916,7 +2008,7 @@ func (x *TouchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchRequest.ProtoReflect.Descriptor instead.
 func (*TouchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{21}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *TouchRequest) GetCollection() string {
@@ -1975,6 +2067,13 @@ func (x *TouchRequest) GetRequestId() *RequestId {
 	return nil
 }
 
+func (x *TouchRequest) GetRenew() bool {
+	if x != nil {
+		return x.Renew
+	}
+	return false
+}
+
 type TouchResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Header        *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
@@ -1985,7 +2084,7 @@ type TouchResponse struct {
 
 func (x *TouchResponse) Reset() {
 	*x = TouchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1997,7 +2096,7 @@ func (x *TouchResponse) String() string {
 func (*TouchResponse) ProtoMessage() {}
 
 func (x *TouchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[22]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2010,7 +2109,7 @@ func (x *TouchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchResponse.ProtoReflect.Descriptor instead.
 func (*TouchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{22}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *TouchResponse) GetHeader() *Header {
@@ -2042,7 +2141,7 @@ type PatchRequest struct {
 
 func (x *PatchRequest) Reset() {
 	*x = PatchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2054,7 +2153,7 @@ func (x *PatchRequest) String() string {
 func (*PatchRequest) ProtoMessage() {}
 
 func (x *PatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[23]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2067,7 +2166,7 @@ func (x *PatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchRequest.ProtoReflect.Descriptor instead.
 func (*PatchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{23}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *PatchRequest) GetCollection() string {
@@ -2122,7 +2221,7 @@ type PatchResponse struct {
 
 func (x *PatchResponse) Reset() {
 	*x = PatchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2233,7 @@ func (x *PatchResponse) String() string {
 func (*PatchResponse) ProtoMessage() {}
 
 func (x *PatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[24]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2246,7 @@ func (x *PatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PatchResponse.ProtoReflect.Descriptor instead.
 func (*PatchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{24}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *PatchResponse) GetHeader() *Header {
@@ -2185,7 +2284,7 @@ type IncrementRequest struct {
 
 func (x *IncrementRequest) Reset() {
 	*x = IncrementRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2197,7 +2296,7 @@ func (x *IncrementRequest) String() string {
 func (*IncrementRequest) ProtoMessage() {}
 
 func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[25]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2210,7 +2309,7 @@ func (x *IncrementRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncrementRequest.ProtoReflect.Descriptor instead.
 func (*IncrementRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{25}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *IncrementRequest) GetCollection() string {
@@ -2286,7 +2385,7 @@ type IncrementResponse struct {
 
 func (x *IncrementResponse) Reset() {
 	*x = IncrementResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2298,7 +2397,7 @@ func (x *IncrementResponse) String() string {
 func (*IncrementResponse) ProtoMessage() {}
 
 func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[26]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2311,7 +2410,7 @@ func (x *IncrementResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IncrementResponse.ProtoReflect.Descriptor instead.
 func (*IncrementResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{26}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *IncrementResponse) GetHeader() *Header {
@@ -2341,7 +2440,7 @@ type TakeRequest struct {
 
 func (x *TakeRequest) Reset() {
 	*x = TakeRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2353,7 +2452,7 @@ func (x *TakeRequest) String() string {
 func (*TakeRequest) ProtoMessage() {}
 
 func (x *TakeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[27]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2366,7 +2465,7 @@ func (x *TakeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeRequest.ProtoReflect.Descriptor instead.
 func (*TakeRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{27}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *TakeRequest) GetCollection() string {
@@ -2414,7 +2513,7 @@ type TakeResponse struct {
 
 func (x *TakeResponse) Reset() {
 	*x = TakeResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2426,7 +2525,7 @@ func (x *TakeResponse) String() string {
 func (*TakeResponse) ProtoMessage() {}
 
 func (x *TakeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[28]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2439,7 +2538,7 @@ func (x *TakeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TakeResponse.ProtoReflect.Descriptor instead.
 func (*TakeResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{28}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *TakeResponse) GetHeader() *Header {
@@ -2470,7 +2569,7 @@ type DeleteRequest struct {
 
 func (x *DeleteRequest) Reset() {
 	*x = DeleteRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2482,7 +2581,7 @@ func (x *DeleteRequest) String() string {
 func (*DeleteRequest) ProtoMessage() {}
 
 func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[29]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2495,7 +2594,7 @@ func (x *DeleteRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteRequest.ProtoReflect.Descriptor instead.
 func (*DeleteRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{29}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DeleteRequest) GetCollection() string {
@@ -2543,7 +2642,7 @@ type DeleteResponse struct {
 
 func (x *DeleteResponse) Reset() {
 	*x = DeleteResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2555,7 +2654,7 @@ func (x *DeleteResponse) String() string {
 func (*DeleteResponse) ProtoMessage() {}
 
 func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[30]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2568,7 +2667,7 @@ func (x *DeleteResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteResponse.ProtoReflect.Descriptor instead.
 func (*DeleteResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{30}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *DeleteResponse) GetHeader() *Header {
@@ -2598,7 +2697,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2610,7 +2709,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[31]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2623,7 +2722,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{31}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Check) GetCollection() string {
@@ -2662,7 +2761,7 @@ type Acknowledge struct {
 
 func (x *Acknowledge) Reset() {
 	*x = Acknowledge{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2674,7 +2773,7 @@ func (x *Acknowledge) String() string {
 func (*Acknowledge) ProtoMessage() {}
 
 func (x *Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[32]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2687,7 +2786,7 @@ func (x *Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledge.ProtoReflect.Descriptor instead.
 func (*Acknowledge) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{32}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Acknowledge) GetCollection() string {
@@ -2739,7 +2838,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2751,7 +2850,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[33]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2764,7 +2863,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{33}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Operation) GetKind() isOperation_Kind {
@@ -2924,7 +3023,7 @@ type BatchRequest struct {
 
 func (x *BatchRequest) Reset() {
 	*x = BatchRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2936,7 +3035,7 @@ func (x *BatchRequest) String() string {
 func (*BatchRequest) ProtoMessage() {}
 
 func (x *BatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[34]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2949,7 +3048,7 @@ func (x *BatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchRequest.ProtoReflect.Descriptor instead.
 func (*BatchRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{34}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *BatchRequest) GetOperations() []*Operation {
@@ -2977,7 +3076,7 @@ type BatchResponse struct {
 
 func (x *BatchResponse) Reset() {
 	*x = BatchResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2989,7 +3088,7 @@ func (x *BatchResponse) String() string {
 func (*BatchResponse) ProtoMessage() {}
 
 func (x *BatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[35]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3002,7 +3101,7 @@ func (x *BatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchResponse.ProtoReflect.Descriptor instead.
 func (*BatchResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{35}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *BatchResponse) GetHeader() *Header {
@@ -3033,7 +3132,7 @@ type DeleteMatchingRequest struct {
 
 func (x *DeleteMatchingRequest) Reset() {
 	*x = DeleteMatchingRequest{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[36]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3045,7 +3144,7 @@ func (x *DeleteMatchingRequest) String() string {
 func (*DeleteMatchingRequest) ProtoMessage() {}
 
 func (x *DeleteMatchingRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[36]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3058,7 +3157,7 @@ func (x *DeleteMatchingRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatchingRequest.ProtoReflect.Descriptor instead.
 func (*DeleteMatchingRequest) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{36}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *DeleteMatchingRequest) GetCollection() string {
@@ -3103,7 +3202,7 @@ type DeleteMatchingResponse struct {
 
 func (x *DeleteMatchingResponse) Reset() {
 	*x = DeleteMatchingResponse{}
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[37]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3115,7 +3214,7 @@ func (x *DeleteMatchingResponse) String() string {
 func (*DeleteMatchingResponse) ProtoMessage() {}
 
 func (x *DeleteMatchingResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_rpc_lapsev1_record_proto_msgTypes[37]
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3128,7 +3227,7 @@ func (x *DeleteMatchingResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatchingResponse.ProtoReflect.Descriptor instead.
 func (*DeleteMatchingResponse) Descriptor() ([]byte, []int) {
-	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{37}
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *DeleteMatchingResponse) GetHeader() *Header {
@@ -3159,6 +3258,162 @@ func (x *DeleteMatchingResponse) GetExamined() uint32 {
 	return 0
 }
 
+type TouchMatchingRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Collection string                 `protobuf:"bytes,1,opt,name=collection,proto3" json:"collection,omitempty"`
+	// 1 to 1000.
+	Keys [][]byte `protobuf:"bytes,2,rep,name=keys,proto3" json:"keys,omitempty"`
+	// Absent: every live record among them.
+	Filter *Document `protobuf:"bytes,3,opt,name=filter,proto3" json:"filter,omitempty"`
+	// These are as in a TouchRequest. If a record refuses the touch, the request fails and changes nothing.
+	Expiry        *Expiry    `protobuf:"bytes,4,opt,name=expiry,proto3" json:"expiry,omitempty"`
+	ExtendOnly    bool       `protobuf:"varint,5,opt,name=extend_only,json=extendOnly,proto3" json:"extend_only,omitempty"`
+	Renew         bool       `protobuf:"varint,6,opt,name=renew,proto3" json:"renew,omitempty"`
+	RequestId     *RequestId `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TouchMatchingRequest) Reset() {
+	*x = TouchMatchingRequest{}
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TouchMatchingRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TouchMatchingRequest) ProtoMessage() {}
+
+func (x *TouchMatchingRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TouchMatchingRequest.ProtoReflect.Descriptor instead.
+func (*TouchMatchingRequest) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *TouchMatchingRequest) GetCollection() string {
+	if x != nil {
+		return x.Collection
+	}
+	return ""
+}
+
+func (x *TouchMatchingRequest) GetKeys() [][]byte {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+func (x *TouchMatchingRequest) GetFilter() *Document {
+	if x != nil {
+		return x.Filter
+	}
+	return nil
+}
+
+func (x *TouchMatchingRequest) GetExpiry() *Expiry {
+	if x != nil {
+		return x.Expiry
+	}
+	return nil
+}
+
+func (x *TouchMatchingRequest) GetExtendOnly() bool {
+	if x != nil {
+		return x.ExtendOnly
+	}
+	return false
+}
+
+func (x *TouchMatchingRequest) GetRenew() bool {
+	if x != nil {
+		return x.Renew
+	}
+	return false
+}
+
+func (x *TouchMatchingRequest) GetRequestId() *RequestId {
+	if x != nil {
+		return x.RequestId
+	}
+	return nil
+}
+
+type TouchMatchingResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Header  *Header                `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	Touched uint64                 `protobuf:"varint,2,opt,name=touched,proto3" json:"touched,omitempty"`
+	// How many of the keys, from the first on, it got to within its bound on work. At least one.
+	Examined      uint32 `protobuf:"varint,3,opt,name=examined,proto3" json:"examined,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TouchMatchingResponse) Reset() {
+	*x = TouchMatchingResponse{}
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TouchMatchingResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TouchMatchingResponse) ProtoMessage() {}
+
+func (x *TouchMatchingResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_record_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TouchMatchingResponse.ProtoReflect.Descriptor instead.
+func (*TouchMatchingResponse) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_record_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *TouchMatchingResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *TouchMatchingResponse) GetTouched() uint64 {
+	if x != nil {
+		return x.Touched
+	}
+	return 0
+}
+
+func (x *TouchMatchingResponse) GetExamined() uint32 {
+	if x != nil {
+		return x.Examined
+	}
+	return 0
+}
+
 var File_rpc_lapsev1_record_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_record_proto_rawDesc = "" +
@@ -3172,7 +3427,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\bDocument\x12\x14\n" +
 	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n" +
 	"\x04bson\x18\x02 \x01(\fH\x00R\x04bsonB\x06\n" +
-	"\x04kind\"\xf6\x05\n" +
+	"\x04kind\"\xb8\x06\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12\x1a\n" +
@@ -3195,9 +3450,15 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06cursor\x18\x0f \x01(\tR\x06cursor\x12%\n" +
 	"\x0ehold_inherited\x18\x10 \x01(\bR\rholdInherited\x12)\n" +
 	"\x05holds\x18\x11 \x03(\v2\x13.lapse.v1.LegalHoldR\x05holds\x12A\n" +
-	"\x0eretained_until\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\rretainedUntilB\f\n" +
+	"\x0eretained_until\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\rretainedUntil\x12@\n" +
+	"\x0ffield_deadlines\x18\x18 \x03(\v2\x17.lapse.v1.FieldDeadlineR\x0efieldDeadlinesB\f\n" +
 	"\n" +
-	"expires_by\"\xf7\x01\n" +
+	"expires_by\"v\n" +
+	"\rFieldDeadline\x12\x16\n" +
+	"\x06fields\x18\x01 \x03(\tR\x06fields\x129\n" +
+	"\n" +
+	"expires_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x12\n" +
+	"\x04rule\x18\x03 \x01(\tR\x04rule\"\xf7\x01\n" +
 	"\tLegalHold\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x121\n" +
@@ -3229,7 +3490,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06exists\x18\x02 \x01(\bR\x06exists\x12\x1f\n" +
 	"\brevision\x18\x03 \x01(\x04H\x00R\brevision\x88\x01\x01\x12*\n" +
 	"\x06filter\x18\x04 \x01(\v2\x12.lapse.v1.DocumentR\x06filterB\v\n" +
-	"\t_revision\"\xba\x01\n" +
+	"\t_revision\"\xfe\x01\n" +
 	"\tSelection\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -3238,7 +3499,8 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x04from\x18\x03 \x01(\fR\x04from\x12\x0e\n" +
 	"\x02to\x18\x04 \x01(\fR\x02to\x12*\n" +
 	"\x06filter\x18\x05 \x01(\v2\x12.lapse.v1.DocumentR\x06filter\x12%\n" +
-	"\x05scope\x18\x06 \x01(\x0e2\x0f.lapse.v1.ScopeR\x05scope\"~\n" +
+	"\x05scope\x18\x06 \x01(\x0e2\x0f.lapse.v1.ScopeR\x05scope\x12B\n" +
+	"\x0fexpiring_within\x18\a \x01(\v2\x19.google.protobuf.DurationR\x0eexpiringWithin\"~\n" +
 	"\n" +
 	"GetRequest\x12\x1e\n" +
 	"\n" +
@@ -3266,14 +3528,15 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\arecords\x18\x02 \x03(\v2\x10.lapse.v1.RecordR\arecords\x12\x16\n" +
 	"\x06cursor\x18\x03 \x01(\tR\x06cursor\";\n" +
 	"\x0eExplainRequest\x12)\n" +
-	"\x04scan\x18\x01 \x01(\v2\x15.lapse.v1.ScanRequestR\x04scan\"\xaf\x01\n" +
+	"\x04scan\x18\x01 \x01(\v2\x15.lapse.v1.ScanRequestR\x04scan\"\xd2\x01\n" +
 	"\x0fExplainResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05index\x18\x02 \x01(\tR\x05index\x12%\n" +
 	"\x0ebounded_fields\x18\x03 \x01(\rR\rboundedFields\x12\x14\n" +
 	"\x05sorts\x18\x04 \x01(\bR\x05sorts\x12\x1f\n" +
 	"\vpassed_over\x18\x05 \x01(\tR\n" +
-	"passedOver\"W\n" +
+	"passedOver\x12!\n" +
+	"\fexpiry_index\x18\x06 \x01(\bR\vexpiryIndex\"W\n" +
 	"\fCountRequest\x121\n" +
 	"\tselection\x18\x01 \x01(\v2\x13.lapse.v1.SelectionR\tselection\x12\x14\n" +
 	"\x05stale\x18\x02 \x01(\bR\x05stale\"O\n" +
@@ -3308,7 +3571,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06parent\x18\x06 \x01(\v2\x14.lapse.v1.RecordNameR\x06parent\"a\n" +
 	"\vAddResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12(\n" +
-	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xbf\x02\n" +
+	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xd5\x02\n" +
 	"\fTouchRequest\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -3321,7 +3584,8 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\freturn_value\x18\x06 \x01(\bR\vreturnValue\x12(\n" +
 	"\x06format\x18\a \x01(\x0e2\x10.lapse.v1.FormatR\x06format\x122\n" +
 	"\n" +
-	"request_id\x18\b \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"c\n" +
+	"request_id\x18\b \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\x12\x14\n" +
+	"\x05renew\x18\t \x01(\bR\x05renew\"c\n" +
 	"\rTouchResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12(\n" +
 	"\x06record\x18\x02 \x01(\v2\x10.lapse.v1.RecordR\x06record\"\xfb\x01\n" +
@@ -3426,7 +3690,23 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x18\n" +
 	"\adeleted\x18\x02 \x01(\x04R\adeleted\x12\x12\n" +
 	"\x04held\x18\x03 \x01(\x04R\x04held\x12\x1a\n" +
-	"\bexamined\x18\x04 \x01(\rR\bexamined*B\n" +
+	"\bexamined\x18\x04 \x01(\rR\bexamined\"\x8b\x02\n" +
+	"\x14TouchMatchingRequest\x12\x1e\n" +
+	"\n" +
+	"collection\x18\x01 \x01(\tR\n" +
+	"collection\x12\x12\n" +
+	"\x04keys\x18\x02 \x03(\fR\x04keys\x12*\n" +
+	"\x06filter\x18\x03 \x01(\v2\x12.lapse.v1.DocumentR\x06filter\x12(\n" +
+	"\x06expiry\x18\x04 \x01(\v2\x10.lapse.v1.ExpiryR\x06expiry\x12\x1f\n" +
+	"\vextend_only\x18\x05 \x01(\bR\n" +
+	"extendOnly\x12\x14\n" +
+	"\x05renew\x18\x06 \x01(\bR\x05renew\x122\n" +
+	"\n" +
+	"request_id\x18\a \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"w\n" +
+	"\x15TouchMatchingResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x18\n" +
+	"\atouched\x18\x02 \x01(\x04R\atouched\x12\x1a\n" +
+	"\bexamined\x18\x03 \x01(\rR\bexamined*B\n" +
 	"\x06Format\x12\x16\n" +
 	"\x12FORMAT_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vFORMAT_JSON\x10\x01\x12\x0f\n" +
@@ -3451,144 +3731,154 @@ func file_rpc_lapsev1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
 var file_rpc_lapsev1_record_proto_goTypes = []any{
 	(Format)(0),                    // 0: lapse.v1.Format
 	(Scope)(0),                     // 1: lapse.v1.Scope
 	(*Value)(nil),                  // 2: lapse.v1.Value
 	(*Document)(nil),               // 3: lapse.v1.Document
 	(*Record)(nil),                 // 4: lapse.v1.Record
-	(*LegalHold)(nil),              // 5: lapse.v1.LegalHold
-	(*Actor)(nil),                  // 6: lapse.v1.Actor
-	(*RecordName)(nil),             // 7: lapse.v1.RecordName
-	(*Expiry)(nil),                 // 8: lapse.v1.Expiry
-	(*Condition)(nil),              // 9: lapse.v1.Condition
-	(*Selection)(nil),              // 10: lapse.v1.Selection
-	(*GetRequest)(nil),             // 11: lapse.v1.GetRequest
-	(*GetResponse)(nil),            // 12: lapse.v1.GetResponse
-	(*ScanRequest)(nil),            // 13: lapse.v1.ScanRequest
-	(*ScanResponse)(nil),           // 14: lapse.v1.ScanResponse
-	(*ExplainRequest)(nil),         // 15: lapse.v1.ExplainRequest
-	(*ExplainResponse)(nil),        // 16: lapse.v1.ExplainResponse
-	(*CountRequest)(nil),           // 17: lapse.v1.CountRequest
-	(*CountResponse)(nil),          // 18: lapse.v1.CountResponse
-	(*PutRequest)(nil),             // 19: lapse.v1.PutRequest
-	(*PutResponse)(nil),            // 20: lapse.v1.PutResponse
-	(*AddRequest)(nil),             // 21: lapse.v1.AddRequest
-	(*AddResponse)(nil),            // 22: lapse.v1.AddResponse
-	(*TouchRequest)(nil),           // 23: lapse.v1.TouchRequest
-	(*TouchResponse)(nil),          // 24: lapse.v1.TouchResponse
-	(*PatchRequest)(nil),           // 25: lapse.v1.PatchRequest
-	(*PatchResponse)(nil),          // 26: lapse.v1.PatchResponse
-	(*IncrementRequest)(nil),       // 27: lapse.v1.IncrementRequest
-	(*IncrementResponse)(nil),      // 28: lapse.v1.IncrementResponse
-	(*TakeRequest)(nil),            // 29: lapse.v1.TakeRequest
-	(*TakeResponse)(nil),           // 30: lapse.v1.TakeResponse
-	(*DeleteRequest)(nil),          // 31: lapse.v1.DeleteRequest
-	(*DeleteResponse)(nil),         // 32: lapse.v1.DeleteResponse
-	(*Check)(nil),                  // 33: lapse.v1.Check
-	(*Acknowledge)(nil),            // 34: lapse.v1.Acknowledge
-	(*Operation)(nil),              // 35: lapse.v1.Operation
-	(*BatchRequest)(nil),           // 36: lapse.v1.BatchRequest
-	(*BatchResponse)(nil),          // 37: lapse.v1.BatchResponse
-	(*DeleteMatchingRequest)(nil),  // 38: lapse.v1.DeleteMatchingRequest
-	(*DeleteMatchingResponse)(nil), // 39: lapse.v1.DeleteMatchingResponse
-	(*timestamppb.Timestamp)(nil),  // 40: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 41: google.protobuf.Duration
-	(*Header)(nil),                 // 42: lapse.v1.Header
-	(*RequestId)(nil),              // 43: lapse.v1.RequestId
+	(*FieldDeadline)(nil),          // 5: lapse.v1.FieldDeadline
+	(*LegalHold)(nil),              // 6: lapse.v1.LegalHold
+	(*Actor)(nil),                  // 7: lapse.v1.Actor
+	(*RecordName)(nil),             // 8: lapse.v1.RecordName
+	(*Expiry)(nil),                 // 9: lapse.v1.Expiry
+	(*Condition)(nil),              // 10: lapse.v1.Condition
+	(*Selection)(nil),              // 11: lapse.v1.Selection
+	(*GetRequest)(nil),             // 12: lapse.v1.GetRequest
+	(*GetResponse)(nil),            // 13: lapse.v1.GetResponse
+	(*ScanRequest)(nil),            // 14: lapse.v1.ScanRequest
+	(*ScanResponse)(nil),           // 15: lapse.v1.ScanResponse
+	(*ExplainRequest)(nil),         // 16: lapse.v1.ExplainRequest
+	(*ExplainResponse)(nil),        // 17: lapse.v1.ExplainResponse
+	(*CountRequest)(nil),           // 18: lapse.v1.CountRequest
+	(*CountResponse)(nil),          // 19: lapse.v1.CountResponse
+	(*PutRequest)(nil),             // 20: lapse.v1.PutRequest
+	(*PutResponse)(nil),            // 21: lapse.v1.PutResponse
+	(*AddRequest)(nil),             // 22: lapse.v1.AddRequest
+	(*AddResponse)(nil),            // 23: lapse.v1.AddResponse
+	(*TouchRequest)(nil),           // 24: lapse.v1.TouchRequest
+	(*TouchResponse)(nil),          // 25: lapse.v1.TouchResponse
+	(*PatchRequest)(nil),           // 26: lapse.v1.PatchRequest
+	(*PatchResponse)(nil),          // 27: lapse.v1.PatchResponse
+	(*IncrementRequest)(nil),       // 28: lapse.v1.IncrementRequest
+	(*IncrementResponse)(nil),      // 29: lapse.v1.IncrementResponse
+	(*TakeRequest)(nil),            // 30: lapse.v1.TakeRequest
+	(*TakeResponse)(nil),           // 31: lapse.v1.TakeResponse
+	(*DeleteRequest)(nil),          // 32: lapse.v1.DeleteRequest
+	(*DeleteResponse)(nil),         // 33: lapse.v1.DeleteResponse
+	(*Check)(nil),                  // 34: lapse.v1.Check
+	(*Acknowledge)(nil),            // 35: lapse.v1.Acknowledge
+	(*Operation)(nil),              // 36: lapse.v1.Operation
+	(*BatchRequest)(nil),           // 37: lapse.v1.BatchRequest
+	(*BatchResponse)(nil),          // 38: lapse.v1.BatchResponse
+	(*DeleteMatchingRequest)(nil),  // 39: lapse.v1.DeleteMatchingRequest
+	(*DeleteMatchingResponse)(nil), // 40: lapse.v1.DeleteMatchingResponse
+	(*TouchMatchingRequest)(nil),   // 41: lapse.v1.TouchMatchingRequest
+	(*TouchMatchingResponse)(nil),  // 42: lapse.v1.TouchMatchingResponse
+	(*timestamppb.Timestamp)(nil),  // 43: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 44: google.protobuf.Duration
+	(*Header)(nil),                 // 45: lapse.v1.Header
+	(*RequestId)(nil),              // 46: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_record_proto_depIdxs = []int32{
 	2,  // 0: lapse.v1.Record.value:type_name -> lapse.v1.Value
-	40, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
-	40, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
-	40, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
-	7,  // 4: lapse.v1.Record.ancestor:type_name -> lapse.v1.RecordName
-	7,  // 5: lapse.v1.Record.parent:type_name -> lapse.v1.RecordName
-	40, // 6: lapse.v1.Record.own_expires_at:type_name -> google.protobuf.Timestamp
-	5,  // 7: lapse.v1.Record.holds:type_name -> lapse.v1.LegalHold
-	40, // 8: lapse.v1.Record.retained_until:type_name -> google.protobuf.Timestamp
-	40, // 9: lapse.v1.LegalHold.set_at:type_name -> google.protobuf.Timestamp
-	6,  // 10: lapse.v1.LegalHold.set_by:type_name -> lapse.v1.Actor
-	3,  // 11: lapse.v1.LegalHold.filter:type_name -> lapse.v1.Document
-	41, // 12: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
-	40, // 13: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
-	3,  // 14: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
-	3,  // 15: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
-	1,  // 16: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
-	0,  // 17: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
-	42, // 18: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
-	4,  // 19: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
-	10, // 20: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
-	0,  // 21: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
-	42, // 22: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
-	4,  // 23: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
-	13, // 24: lapse.v1.ExplainRequest.scan:type_name -> lapse.v1.ScanRequest
-	42, // 25: lapse.v1.ExplainResponse.header:type_name -> lapse.v1.Header
-	10, // 26: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
-	42, // 27: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
-	2,  // 28: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
-	8,  // 29: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
-	9,  // 30: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
-	43, // 31: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
-	7,  // 32: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
-	42, // 33: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
-	4,  // 34: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
-	2,  // 35: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
-	8,  // 36: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
-	43, // 37: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
-	7,  // 38: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
-	42, // 39: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
-	4,  // 40: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
-	8,  // 41: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
-	9,  // 42: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 43: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
-	43, // 44: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 45: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
-	4,  // 46: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
-	3,  // 47: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
-	9,  // 48: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 49: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
-	43, // 50: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 51: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
-	4,  // 52: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
-	8,  // 53: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
-	9,  // 54: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 55: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
-	43, // 56: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 57: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
-	4,  // 58: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
-	9,  // 59: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 60: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
-	43, // 61: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 62: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
-	4,  // 63: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
-	9,  // 64: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
-	43, // 65: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 66: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
-	4,  // 67: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
-	9,  // 68: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
-	19, // 69: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
-	21, // 70: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
-	23, // 71: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
-	25, // 72: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
-	27, // 73: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
-	29, // 74: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
-	31, // 75: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
-	33, // 76: lapse.v1.Operation.check:type_name -> lapse.v1.Check
-	34, // 77: lapse.v1.Operation.acknowledge:type_name -> lapse.v1.Acknowledge
-	35, // 78: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
-	43, // 79: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 80: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
-	4,  // 81: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
-	3,  // 82: lapse.v1.DeleteMatchingRequest.filter:type_name -> lapse.v1.Document
-	43, // 83: lapse.v1.DeleteMatchingRequest.request_id:type_name -> lapse.v1.RequestId
-	42, // 84: lapse.v1.DeleteMatchingResponse.header:type_name -> lapse.v1.Header
-	85, // [85:85] is the sub-list for method output_type
-	85, // [85:85] is the sub-list for method input_type
-	85, // [85:85] is the sub-list for extension type_name
-	85, // [85:85] is the sub-list for extension extendee
-	0,  // [0:85] is the sub-list for field type_name
+	43, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
+	43, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
+	43, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	8,  // 4: lapse.v1.Record.ancestor:type_name -> lapse.v1.RecordName
+	8,  // 5: lapse.v1.Record.parent:type_name -> lapse.v1.RecordName
+	43, // 6: lapse.v1.Record.own_expires_at:type_name -> google.protobuf.Timestamp
+	6,  // 7: lapse.v1.Record.holds:type_name -> lapse.v1.LegalHold
+	43, // 8: lapse.v1.Record.retained_until:type_name -> google.protobuf.Timestamp
+	5,  // 9: lapse.v1.Record.field_deadlines:type_name -> lapse.v1.FieldDeadline
+	43, // 10: lapse.v1.FieldDeadline.expires_at:type_name -> google.protobuf.Timestamp
+	43, // 11: lapse.v1.LegalHold.set_at:type_name -> google.protobuf.Timestamp
+	7,  // 12: lapse.v1.LegalHold.set_by:type_name -> lapse.v1.Actor
+	3,  // 13: lapse.v1.LegalHold.filter:type_name -> lapse.v1.Document
+	44, // 14: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
+	43, // 15: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
+	3,  // 16: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
+	3,  // 17: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
+	1,  // 18: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
+	44, // 19: lapse.v1.Selection.expiring_within:type_name -> google.protobuf.Duration
+	0,  // 20: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
+	45, // 21: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
+	4,  // 22: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
+	11, // 23: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
+	0,  // 24: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
+	45, // 25: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
+	4,  // 26: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
+	14, // 27: lapse.v1.ExplainRequest.scan:type_name -> lapse.v1.ScanRequest
+	45, // 28: lapse.v1.ExplainResponse.header:type_name -> lapse.v1.Header
+	11, // 29: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
+	45, // 30: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
+	2,  // 31: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
+	9,  // 32: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
+	10, // 33: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
+	46, // 34: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
+	8,  // 35: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
+	45, // 36: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
+	4,  // 37: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
+	2,  // 38: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
+	9,  // 39: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
+	46, // 40: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
+	8,  // 41: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
+	45, // 42: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
+	4,  // 43: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
+	9,  // 44: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
+	10, // 45: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 46: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
+	46, // 47: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 48: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
+	4,  // 49: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
+	3,  // 50: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
+	10, // 51: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 52: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
+	46, // 53: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 54: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 55: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
+	9,  // 56: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
+	10, // 57: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 58: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
+	46, // 59: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 60: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
+	4,  // 61: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
+	10, // 62: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 63: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
+	46, // 64: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 65: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
+	4,  // 66: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
+	10, // 67: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
+	46, // 68: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 69: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
+	4,  // 70: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
+	10, // 71: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
+	20, // 72: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
+	22, // 73: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
+	24, // 74: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
+	26, // 75: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
+	28, // 76: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
+	30, // 77: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
+	32, // 78: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
+	34, // 79: lapse.v1.Operation.check:type_name -> lapse.v1.Check
+	35, // 80: lapse.v1.Operation.acknowledge:type_name -> lapse.v1.Acknowledge
+	36, // 81: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
+	46, // 82: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 83: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 84: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
+	3,  // 85: lapse.v1.DeleteMatchingRequest.filter:type_name -> lapse.v1.Document
+	46, // 86: lapse.v1.DeleteMatchingRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 87: lapse.v1.DeleteMatchingResponse.header:type_name -> lapse.v1.Header
+	3,  // 88: lapse.v1.TouchMatchingRequest.filter:type_name -> lapse.v1.Document
+	9,  // 89: lapse.v1.TouchMatchingRequest.expiry:type_name -> lapse.v1.Expiry
+	46, // 90: lapse.v1.TouchMatchingRequest.request_id:type_name -> lapse.v1.RequestId
+	45, // 91: lapse.v1.TouchMatchingResponse.header:type_name -> lapse.v1.Header
+	92, // [92:92] is the sub-list for method output_type
+	92, // [92:92] is the sub-list for method input_type
+	92, // [92:92] is the sub-list for extension type_name
+	92, // [92:92] is the sub-list for extension extendee
+	0,  // [0:92] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_record_proto_init() }
@@ -3610,19 +3900,19 @@ func file_rpc_lapsev1_record_proto_init() {
 		(*Record_Rule)(nil),
 		(*Record_Ancestor)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[6].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[7].OneofWrappers = []any{
 		(*Expiry_Ttl)(nil),
 		(*Expiry_ExpiresAt)(nil),
 		(*Expiry_Keep)(nil),
 		(*Expiry_Persist)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[7].OneofWrappers = []any{}
-	file_rpc_lapsev1_record_proto_msgTypes[11].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[8].OneofWrappers = []any{}
+	file_rpc_lapsev1_record_proto_msgTypes[12].OneofWrappers = []any{
 		(*ScanRequest_Sort)(nil),
 		(*ScanRequest_AnyOrder)(nil),
 	}
-	file_rpc_lapsev1_record_proto_msgTypes[25].OneofWrappers = []any{}
-	file_rpc_lapsev1_record_proto_msgTypes[33].OneofWrappers = []any{
+	file_rpc_lapsev1_record_proto_msgTypes[26].OneofWrappers = []any{}
+	file_rpc_lapsev1_record_proto_msgTypes[34].OneofWrappers = []any{
 		(*Operation_Put)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Touch)(nil),
@@ -3639,7 +3929,7 @@ func file_rpc_lapsev1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_record_proto_rawDesc), len(file_rpc_lapsev1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   38,
+			NumMessages:   41,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

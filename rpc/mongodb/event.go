@@ -28,7 +28,7 @@ func operationOf(e query.Event, at position) string {
 		return "drop"
 	case pb.Cause_CAUSE_DELETED, pb.Cause_CAUSE_EXPIRED, pb.Cause_CAUSE_CASCADE:
 		return "delete"
-	case pb.Cause_CAUSE_PUT:
+	case pb.Cause_CAUSE_PUT, pb.Cause_CAUSE_UNSET:
 		if !e.Existed {
 			return "insert"
 		} else if e.Amends && (e.Old != nil || e.Diff != nil) {

@@ -126,7 +126,7 @@ func (t *table) rule(name string) *pb.Rule {
 // isOwnRule reports whether a rule with the index's name makes it a TTL index: the rule has the same field and
 // filter, and reads dates. rule may be nil.
 func (x indexSpec) isOwnRule(rule *pb.Rule) bool {
-	return rule != nil && rule.Basis == pb.Rule_BASIS_FIELD && (rule.Format == pb.Rule_FORMAT_DATE || rule.Format == pb.Rule_FORMAT_AUTO) &&
+	return rule != nil && len(rule.Unset) == 0 && rule.Basis == pb.Rule_BASIS_FIELD && (rule.Format == pb.Rule_FORMAT_DATE || rule.Format == pb.Rule_FORMAT_AUTO) &&
 		slices.Equal(x.fields(), []string{rule.Path}) && value.SameDocument(x.when, rule.When)
 }
 

@@ -5,9 +5,12 @@ import (
 	"slices"
 
 	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/mongodb/code"
@@ -35,7 +38,9 @@ type source struct {
 
 	// id is the collection's id. ordered is set if the scan returns the records in the order of the sort's first
 	// field. These and scan are set when the first page is read.
-	id             uint64
+	id uint64
+	// policyVersion is that of the collection when the first page was read.
+	policyVersion  uint64
 	scan           query.Scan
 	ordered, ended bool
 	page           query.Page
@@ -84,7 +89,7 @@ func (s *source) next(ctx context.Context) (*mql.Row, error) {
 	record, behind := s.page.Records[0], s.page.Cursors[0]
 	s.page.Records, s.page.Cursors = s.page.Records[1:], s.page.Cursors[1:]
 	s.advance(behind)
-	return &mql.Row{Doc: recordDocument(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch}, nil
+	return &mql.Row{Doc: recordDocument(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch, Expiring: policy.PathsOf(record.FieldDeadlines)}, nil
 }
 
 // advance sets where the next read starts: after the page if that is used up, and otherwise after the given cursor
@@ -108,6 +113,7 @@ func (s *source) readPage(ctx context.Context) error {
 	id := s.id
 	err := s.read(ctx, func(r *query.Reader) (err error) {
 		if s.scan.After == nil {
+			s.policyVersion = state.PolicyOf(r.Settings(s.collection)).GetVersion()
 			if s.scan, s.ordered, err = s.plan(r, s.sort); err != nil {
 				return err
 			}
@@ -194,8 +200,14 @@ func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.R
 			if !s.isCurrent(held) {
 				record, err := lookUp(r, s.collection, row.Key)
 				kept := record != nil && record.CreatedRevision == row.Created
+				if kept && row.Doc != nil && s.mayHaveExpiredField(r, held, record) {
+					if row.Derived {
+						return code.QueryPlanKilled.Errorf("fields of %s have expired since this pipeline read them; run it again", s.collection)
+					}
+					row.Doc = nil
+				}
 				if kept && row.Doc == nil {
-					row.Doc = recordDocument(record)
+					row.Doc, row.Expiring = recordDocument(record), policy.PathsOf(record.FieldDeadlines)
 					kept, err = s.filter.Match(row.Doc)
 				}
 				if err != nil {
@@ -210,4 +222,12 @@ func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.R
 		return nil
 	})
 	return checked, err
+}
+
+// mayHaveExpiredField reports whether a row may hold a field that has expired since it was read. record is the row's
+// record as it is now.
+func (s *source) mayHaveExpiredField(r *query.Reader, row *mql.Row, record *pb.Record) bool {
+	now := state.PolicyOf(r.Settings(s.collection))
+	return s.id != 0 && now.GetVersion() != s.policyVersion && slices.ContainsFunc(now.GetRules(), policy.Unsets) ||
+		slices.ContainsFunc(row.Expiring, func(path string) bool { return !record.Document || !document.Has(record.Body, path) })
 }

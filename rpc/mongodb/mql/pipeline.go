@@ -267,6 +267,7 @@ func parseUnwind(v bson.RawValue) (Pipeline, error) {
 				}
 			}
 			row := *whole
+			row.Derived = true
 			row.Doc, rest = replaced(whole.Doc, path, rest[0]), rest[1:]
 			return &row, ctx.Err()
 		})

@@ -16,6 +16,10 @@ type Row struct {
 	Created uint64
 	// Batch is the number of the reply during which that record was last seen to be live.
 	Batch int
+	// Expiring has the paths of that record's fields which had a deadline when it was read.
+	Expiring []string
+	// Derived is set once a stage has tested or changed the document, so that it cannot simply be read again.
+	Derived bool
 }
 
 // rowOverhead is about what holding a Row costs, beside its bytes.
@@ -75,6 +79,7 @@ func (s Stream) Map(f func(bson.Raw) (bson.Raw, error)) Stream {
 			if row == nil || err != nil {
 				return nil, err
 			}
+			row.Derived = true
 			if row.Doc, err = f(row.Doc); row.Doc != nil || err != nil {
 				return row, err
 			}

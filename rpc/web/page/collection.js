@@ -23,6 +23,8 @@ function notes(c) {
     ...(c.policy?.rules ?? []).map((rule) => note(null, 'Rule ', el('strong', {}, visible(rule.name)), `: ${ruleText(rule)}`)),
     c.defaultTtl && note(null, `A write without a TTL gets ${span(millisOf(c.defaultTtl))}.`),
     c.maxTtl && note(null, `No write may last longer than ${span(millisOf(c.maxTtl))}.`),
+    c.notice && note(null, `Each record gets a notice ${span(millisOf(c.notice))} before its deadline.`),
+    c.jitter && note(null, `TTLs are shortened by a jitter of up to ${span(millisOf(c.jitter))}.`),
     c.minRetention && note(null, `A record cannot be changed or removed for ${span(millisOf(c.minRetention))} after its write.`),
     ...(c.filterHolds ?? []).map((hold) => note(null, holdText(hold))),
     ...(c.matters ?? []).map((matter) => note(null, `${holdText({ name: matter.name, setAt: matter.since })}: on the keys of ${counted(matter.records, 'record')}.`)),

@@ -56,7 +56,8 @@ export const toBase64 = (text) => btoa(Array.from(new TextEncoder().encode(text)
 export const valueText = (value, most) => visible(shortened(value?.json ?? bytesText(value?.raw), most));
 
 export function ruleText(rule) {
-  const when = rule.when ? `, for records that match ${rule.when.json}` : '';
+  const fields = rule.unset?.length ? `, and only the fields ${rule.unset.join(', ')}` : '';
+  const when = fields + (rule.when ? `, for records that match ${rule.when.json}` : '');
   if (rule.idle) return visible(`${span(millisOf(rule.idle))} after the last write or touch${when}`);
   if (rule.lifetime) return visible(`${span(millisOf(rule.lifetime))} after creation${when}`);
   const after = millisOf(rule.field.after);

@@ -19,6 +19,7 @@ async function ruleNamed(collection, name, signal) {
 export async function preview(collection, rule, signal) {
   const [p, replaced] = await Promise.all([call('PreviewRule', { collection, rule }, signal), ruleNamed(collection, rule.name || 'default', signal)]);
   const alert = alertLine();
+  const unsets = rule.unset.length > 0;
   const bucketTable = table('When the records would expire', [
     ['Would expire', 'tight', (bucket) => buckets[bucket]],
     ['Records', 'number', (bucket) => count(p[bucket].count)],
@@ -37,7 +38,8 @@ export async function preview(collection, rule, signal) {
     Number(p.cascaded) > 0 && el('p', { class: 'bad' }, `${counted(p.cascaded, 'record')} of other collections would go at once with their parents.`),
     el('p', { class: invalid ? 'warn' : 'good' }, invalid ? `${counted(invalid, 'record')} with an invalid value, which gives no deadline:` : 'No value is invalid.'),
     el('ul', {}, p.invalid.samples.map((key, i) => el('li', {}, el('code', {}, keyText(key)), `: ${visible(p.problems[i])}`))),
-    going > 0 && el('p', { class: 'quiet' }, 'The rule holds at once. To be able to rescue these records, pause the collection first.'),
+    going > 0 && el('p', { class: 'quiet' }, unsets ? 'The rule holds at once, and a field that has expired cannot be rescued.'
+      : 'The rule holds at once. To be able to rescue these records, pause the collection first.'),
     alert,
-    el('div', {}, el('button', { class: going ? 'danger' : 'primary', click: confirm }, going ? `Set the rule, and expire ${counted(going, 'record')} now` : 'Set the rule')));
+    el('div', {}, el('button', { class: going ? 'danger' : 'primary', click: confirm }, going ? `Set the rule, and ${unsets ? 'remove fields from' : 'expire'} ${counted(going, 'record')} now` : 'Set the rule')));
 }

@@ -37,6 +37,7 @@ export function rulePage(collection, signal) {
   const invalid = select({ name: 'invalid' }, { reject: 'Refuse the write', keep: 'Keep the record, and count it' });
   const length = text('length', { placeholder: '30m' });
   const when = text('when', { placeholder: '{"verified": false}' });
+  const unset = text('unset', { placeholder: 'ip, device.id' });
   const name = text('name', { placeholder: 'default' });
   const forField = [labelled('Field', path), labelled('The field holds', format), labelled('Time to add (optional)', after), labelled('If a write has something else there', invalid)];
   const forOthers = labelled('After how long', length);
@@ -52,7 +53,7 @@ export function rulePage(collection, signal) {
   }
 
   async function rule(current) {
-    const common = { name: name.value, when: when.value.trim() ? { json: when.value } : null };
+    const common = { name: name.value, unset: unset.value.trim() ? unset.value.split(',').map((field) => field.trim()) : [], when: when.value.trim() ? { json: when.value } : null };
     if (kind.value !== 'field') return { ...common, [kind.value]: await duration(length.value, current) };
     return { ...common, field: { path: path.value, format: format.value, after: after.value.trim() ? await duration(after.value, current) : null, keepInvalid: invalid.value === 'keep' } };
   }
@@ -70,7 +71,8 @@ export function rulePage(collection, signal) {
 
   return [el('h1', {}, `Turn on TTL for ${visible(collection)}`), el('div', { class: 'columns' },
     el('section', {}, el('form', { submit, input: edited }, labelled('Records expire', kind), forField, forOthers, known,
-      labelled('Only those that match (optional)', when), labelled('Name of the rule', name), alert,
+      labelled('Only those that match (optional)', when), labelled('Remove only these fields, and keep the record (optional)', unset),
+      labelled('Name of the rule', name), alert,
       el('div', {}, el('button', { class: 'primary' }, 'Preview')))),
     result)];
 }
