@@ -10,6 +10,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 func delCommand() *cobra.Command {
@@ -86,9 +87,9 @@ func (s *session) deleteWhere(ctx context.Context, collection *client.Collection
 	case err != nil:
 		return fmt.Errorf("stopped after deleting %s; run it again for the rest: %w", records(done.Deleted), err)
 	case s.json:
-		keys := []keyJSON{}
+		keys := []jsonform.Key{}
 		for _, key := range done.Samples {
-			keys = append(keys, newKeyJSON(key))
+			keys = append(keys, jsonform.NewKey(key))
 		}
 		s.object(map[string]any{"deleted": done.Deleted, "held": done.Held, "dry_run": dryRun, "samples": keys})
 	case dryRun && done.Deleted > 0:

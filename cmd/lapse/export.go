@@ -13,30 +13,31 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 // exportJSON is one line of an export. Import recognizes an export by own_expires_at, and refuses a field that it
 // does not know.
 type exportJSON struct {
-	keyJSON
-	Value        any       `json:"value,omitempty"`
-	ValueBase64  []byte    `json:"value_base64,omitempty"`
-	CreatedAt    *string   `json:"created_at"`
-	UpdatedAt    *string   `json:"updated_at"`
-	ExpiresAt    *string   `json:"expires_at"`
-	OwnExpiresAt *string   `json:"own_expires_at"`
-	Rule         string    `json:"rule,omitempty"`
-	Parent       *nameJSON `json:"parent,omitempty"`
+	jsonform.Key
+	Value        any            `json:"value,omitempty"`
+	ValueBase64  []byte         `json:"value_base64,omitempty"`
+	CreatedAt    *string        `json:"created_at"`
+	UpdatedAt    *string        `json:"updated_at"`
+	ExpiresAt    *string        `json:"expires_at"`
+	OwnExpiresAt *string        `json:"own_expires_at"`
+	Rule         string         `json:"rule,omitempty"`
+	Parent       *jsonform.Name `json:"parent,omitempty"`
 	// Collection is set when Parent is, so that import can tell whether the parent is in the same collection.
-	Collection    string     `json:"collection,omitempty"`
-	Held          bool       `json:"held,omitempty"`
-	HoldInherited bool       `json:"hold_inherited,omitempty"`
-	Holds         []holdJSON `json:"holds,omitempty"`
+	Collection    string          `json:"collection,omitempty"`
+	Held          bool            `json:"held,omitempty"`
+	HoldInherited bool            `json:"hold_inherited,omitempty"`
+	Holds         []jsonform.Hold `json:"holds,omitempty"`
 }
 
 func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 	out := exportJSON{
-		keyJSON: newKeyJSON(r.Key), CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt),
+		Key: jsonform.NewKey(r.Key), CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt),
 		ExpiresAt: timeJSON(r.ExpiresAt), OwnExpiresAt: timeJSON(r.OwnExpiresAt), Rule: r.Rule, Parent: newNameJSON(r.Parent),
 		Held: r.Held, HoldInherited: r.HoldInherited, Holds: newHoldsJSON(r.Holds()...),
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 // holdTimeout allows for a hold or a release that has to reach every record of a large collection.
@@ -133,28 +133,12 @@ filters. With neither, it ends only the holds by filter that have no name.`
 	})
 }
 
-// holdJSON is a hold in the output of --json, and in an export.
-type holdJSON struct {
-	Name     string          `json:"name"`
-	Reason   string          `json:"reason"`
-	SetAt    *string         `json:"set_at"`
-	SetBy    *actorJSON      `json:"set_by"`
-	ByFilter bool            `json:"by_filter,omitempty"`
-	Where    json.RawMessage `json:"where,omitempty"`
-	Imported bool            `json:"imported,omitempty"`
-}
-
-type actorJSON struct {
-	Root      bool   `json:"root,omitempty"`
-	TokenID   string `json:"token_id,omitempty"`
-	TokenName string `json:"token_name,omitempty"`
-}
-
-func newHoldsJSON(holds ...client.Hold) (out []holdJSON) {
+// jsonform.Hold is a hold in the output of --json, and in an export.
+func newHoldsJSON(holds ...client.Hold) (out []jsonform.Hold) {
 	for _, h := range holds {
-		hold := holdJSON{Name: h.Name, Reason: h.Reason, SetAt: timeJSON(h.SetAt), ByFilter: h.ByFilter, Where: h.Where, Imported: h.Imported}
+		hold := jsonform.Hold{Name: h.Name, Reason: h.Reason, SetAt: timeJSON(h.SetAt), ByFilter: h.ByFilter, Where: h.Where, Imported: h.Imported}
 		if h.SetBy != (client.Actor{}) {
-			hold.SetBy = new(actorJSON(h.SetBy))
+			hold.SetBy = new(jsonform.Actor(h.SetBy))
 		}
 		out = append(out, hold)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 func indexCommand() *cobra.Command {
@@ -90,7 +91,7 @@ type indexJSON struct {
 	Sparse  bool              `json:"sparse"`
 	When    any               `json:"when,omitempty"`
 	State   client.IndexState `json:"state"`
-	Build   *rebuildJSON      `json:"build,omitempty"`
+	Build   *jsonform.Rebuild `json:"build,omitempty"`
 	Problem string            `json:"problem,omitempty"`
 }
 
@@ -99,7 +100,7 @@ func (p *printer) indexes(all []client.IndexInfo) {
 	for _, x := range all {
 		out, state := indexJSON{x.Name, x.Fields, x.Unique, x.Sparse, x.When, x.State, nil, x.Problem}, string(x.State)
 		if x.State == client.IndexBuilding {
-			out.Build, state = &rebuildJSON{x.Done, x.Total}, fmt.Sprintf("building, %d of %d records", x.Done, x.Total)
+			out.Build, state = &jsonform.Rebuild{Done: x.Done, Total: x.Total}, fmt.Sprintf("building, %d of %d records", x.Done, x.Total)
 		} else if x.Problem != "" {
 			state += ": " + printable(x.Problem, "")
 		}

@@ -6,43 +6,17 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
-type eventJSON struct {
-	Revision   uint64 `json:"revision,omitempty"`
-	Collection string `json:"collection"`
-	keyJSON
-	Cause           client.Cause     `json:"cause,omitempty"`
-	Existed         bool             `json:"existed"`
-	Time            *string          `json:"time"`
-	ExpiresAt       *string          `json:"expires_at"`
-	CreatedRevision uint64           `json:"created_revision,omitempty"`
-	Rule            string           `json:"rule,omitempty"`
-	Fields          []string         `json:"fields,omitempty"`
-	Ancestor        *nameJSON        `json:"ancestor,omitempty"`
-	AncestorExpired bool             `json:"ancestor_expired,omitempty"`
-	Redacted        bool             `json:"redacted,omitempty"`
-	Policy          *policyEventJSON `json:"policy,omitempty"`
-	Old             any              `json:"old,omitempty"`
-	OldBase64       []byte           `json:"old_base64,omitempty"`
-	New             any              `json:"new,omitempty"`
-	NewBase64       []byte           `json:"new_base64,omitempty"`
-}
-
-type policyEventJSON struct {
-	Rules   []ruleJSON `json:"rules"`
-	Version uint64     `json:"version"`
-	Paused  bool       `json:"paused"`
-}
-
-func newEventJSON(e client.Event) eventJSON {
-	out := eventJSON{
-		Revision: e.Revision, Collection: e.Collection, keyJSON: newKeyJSON(e.Key), Cause: e.Cause, Existed: e.Existed,
+func newEventJSON(e client.Event) jsonform.Event {
+	out := jsonform.Event{
+		Revision: e.Revision, Collection: e.Collection, Key: jsonform.NewKey(e.Key), Cause: string(e.Cause), Existed: e.Existed,
 		Time: timeJSON(e.Time), ExpiresAt: timeJSON(e.ExpiresAt), CreatedRevision: e.CreatedRevision, Rule: e.Rule, Ancestor: newNameJSON(e.Ancestor),
 		AncestorExpired: e.AncestorExpired, Redacted: e.Redacted, Fields: splitPaths(e.Fields),
 	}
 	if e.Policy != nil {
-		out.Policy = &policyEventJSON{newRulesJSON(*e.Policy), e.Policy.Version, e.Paused}
+		out.Policy = &jsonform.EventPolicy{Rules: newRulesJSON(*e.Policy), Version: e.Policy.Version, Paused: e.Paused}
 	}
 	if e.Old.Exists() {
 		out.Old, out.OldBase64 = bodyJSON(e.Old)

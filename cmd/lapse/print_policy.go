@@ -7,44 +7,15 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
-type ruleJSON struct {
-	Name           string            `json:"name"`
-	Field          string            `json:"field,omitempty"`
-	AfterMillis    int64             `json:"after_ms,omitempty"`
-	Format         client.TimeFormat `json:"format,omitempty"`
-	OnInvalid      string            `json:"on_invalid,omitempty"`
-	LifetimeMillis int64             `json:"lifetime_ms,omitempty"`
-	IdleMillis     int64             `json:"idle_ms,omitempty"`
-	When           any               `json:"when,omitempty"`
-	Unset          []string          `json:"unset,omitempty"`
-}
-
-type rebuildJSON struct {
-	Done  uint64 `json:"done"`
-	Total uint64 `json:"total"`
-}
-
-type policyJSON struct {
-	Collection string       `json:"collection"`
-	Rules      []ruleJSON   `json:"rules"`
-	Version    uint64       `json:"version"`
-	Since      *string      `json:"since"`
-	Rebuild    *rebuildJSON `json:"rebuild"`
-	Paused     bool         `json:"paused"`
-	SweepRate  *int         `json:"sweep_rate"`
-	Records    uint64       `json:"records"`
-	Backlog    uint64       `json:"backlog"`
-	Invalid    uint64       `json:"invalid"`
-	Held       uint64       `json:"held"`
-}
-
-func newRulesJSON(policy client.Policy) []ruleJSON {
-	rules := []ruleJSON{}
+func newRulesJSON(policy client.Policy) []jsonform.Rule {
+	rules := []jsonform.Rule{}
 	for _, r := range policy.Rules {
-		rules = append(rules, ruleJSON{
-			r.Name, r.Field, r.After.Milliseconds(), r.Format, onInvalid(r), r.Lifetime.Milliseconds(), r.Idle.Milliseconds(), r.When, splitPaths(r.Unset),
+		rules = append(rules, jsonform.Rule{
+			Name: r.Name, Field: r.Field, AfterMillis: r.After.Milliseconds(), Format: string(r.Format), OnInvalid: onInvalid(r),
+			LifetimeMillis: r.Lifetime.Milliseconds(), IdleMillis: r.Idle.Milliseconds(), When: r.When, Unset: splitPaths(r.Unset),
 		})
 	}
 	return rules
@@ -75,9 +46,12 @@ func orNull[T comparable](v T) *T {
 
 func (p *printer) policy(policy client.Policy, c client.CollectionInfo) {
 	if p.json {
-		out := policyJSON{c.Name, newRulesJSON(policy), policy.Version, timeJSON(policy.Since), nil, c.Paused, orNull(c.SweepRate), c.Records, c.Backlog, c.Invalid, c.Held}
+		out := jsonform.Policy{
+			Collection: c.Name, Rules: newRulesJSON(policy), Version: policy.Version, Since: timeJSON(policy.Since), Paused: c.Paused,
+			SweepRate: orNull(c.SweepRate), Records: c.Records, Backlog: c.Backlog, Invalid: c.Invalid, Held: c.Held,
+		}
 		if c.Rebuilding {
-			out.Rebuild = &rebuildJSON{c.Rebuilt, c.RebuildTotal}
+			out.Rebuild = &jsonform.Rebuild{Done: c.Rebuilt, Total: c.RebuildTotal}
 		}
 		p.object(out)
 		return
@@ -165,7 +139,7 @@ func samples(b client.Bucket) string {
 }
 
 type sampleJSON struct {
-	keyJSON
+	jsonform.Key
 	Problem string `json:"problem,omitempty"`
 }
 
@@ -186,7 +160,7 @@ func (p *printer) preview(rule client.Rule, v client.Preview) {
 	for _, b := range buckets {
 		out[b.field], examples[b.field] = b.Count, []sampleJSON{}
 		for _, key := range b.Samples {
-			examples[b.field] = append(examples[b.field], sampleJSON{keyJSON: newKeyJSON(key)})
+			examples[b.field] = append(examples[b.field], sampleJSON{Key: jsonform.NewKey(key)})
 		}
 		rows = append(rows, []string{b.label, itoa(b.Count), samples(b.Bucket)})
 	}

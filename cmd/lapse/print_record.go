@@ -1,73 +1,23 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
-type keyJSON struct {
-	Key       string `json:"key,omitempty"`
-	KeyBase64 []byte `json:"key_base64,omitempty"`
+func newNameJSON(name client.RecordName) *jsonform.Name {
+	return jsonform.NewName(name.Collection, name.Key)
 }
 
-func newKeyJSON(key string) keyJSON {
-	if utf8.ValidString(key) {
-		return keyJSON{Key: key}
-	}
-	return keyJSON{KeyBase64: []byte(key)}
-}
-
-type recordJSON struct {
-	keyJSON
-	Value           any                 `json:"value,omitempty"`
-	ValueBase64     []byte              `json:"value_base64,omitempty"`
-	Revision        uint64              `json:"revision"`
-	CreatedRevision uint64              `json:"created_revision"`
-	CreatedAt       *string             `json:"created_at"`
-	UpdatedAt       *string             `json:"updated_at"`
-	ExpiresAt       *string             `json:"expires_at"`
-	TTLMillis       *int64              `json:"ttl_ms"`
-	Rule            string              `json:"rule,omitempty"`
-	Ancestor        *nameJSON           `json:"ancestor,omitempty"`
-	Parent          *nameJSON           `json:"parent,omitempty"`
-	Held            bool                `json:"held,omitempty"`
-	HoldInherited   bool                `json:"hold_inherited,omitempty"`
-	Holds           []holdJSON          `json:"holds,omitempty"`
-	RetainedUntil   *string             `json:"retained_until,omitempty"`
-	FieldDeadlines  []fieldDeadlineJSON `json:"field_deadlines,omitempty"`
-	Problem         string              `json:"problem,omitempty"`
-	Expired         bool                `json:"expired,omitempty"`
-	Cursor          string              `json:"cursor,omitempty"`
-}
-
-type fieldDeadlineJSON struct {
-	Fields    []string `json:"fields"`
-	ExpiresAt *string  `json:"expires_at"`
-	Rule      string   `json:"rule"`
-}
-
-type nameJSON struct {
-	Collection string `json:"collection"`
-	keyJSON
-}
-
-func newNameJSON(name client.RecordName) *nameJSON {
-	if name.Collection == "" {
-		return nil
-	}
-	return &nameJSON{name.Collection, newKeyJSON(name.Key)}
-}
-
-func newRecordJSON(r client.Record) recordJSON {
-	out := recordJSON{
-		keyJSON: newKeyJSON(r.Key), Revision: r.Revision, CreatedRevision: r.CreatedRevision, Cursor: r.Cursor,
+func newRecordJSON(r client.Record) jsonform.Record {
+	out := jsonform.Record{
+		Key: jsonform.NewKey(r.Key), Revision: r.Revision, CreatedRevision: r.CreatedRevision, Cursor: r.Cursor,
 		CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt), ExpiresAt: timeJSON(r.ExpiresAt),
 		Rule: r.Rule, Ancestor: newNameJSON(r.Ancestor), Parent: newNameJSON(r.Parent),
 		Held: r.Held, HoldInherited: r.HoldInherited, Problem: r.Problem, Expired: r.Expired,
@@ -77,7 +27,7 @@ func newRecordJSON(r client.Record) recordJSON {
 		out.TTLMillis = new(millisLeft(r))
 	}
 	for _, f := range r.FieldDeadlines() {
-		out.FieldDeadlines = append(out.FieldDeadlines, fieldDeadlineJSON{f.Fields, timeJSON(f.ExpiresAt), f.Rule})
+		out.FieldDeadlines = append(out.FieldDeadlines, jsonform.FieldDeadline{Fields: f.Fields, ExpiresAt: timeJSON(f.ExpiresAt), Rule: f.Rule})
 	}
 	if r.HasBody() {
 		out.Value, out.ValueBase64 = bodyJSON(r)
@@ -92,16 +42,7 @@ type body interface {
 }
 
 // bodyJSON returns a body as a JSON value or, if it is opaque bytes that are not UTF-8, as those bytes.
-func bodyJSON(b body) (value any, notUTF8 []byte) {
-	switch data := b.Bytes(); {
-	case b.IsDocument():
-		return json.RawMessage(data), nil
-	case utf8.Valid(data):
-		return string(data), nil
-	default:
-		return nil, data
-	}
-}
+func bodyJSON(b body) (value any, notUTF8 []byte) { return jsonform.Body(b.Bytes(), b.IsDocument()) }
 
 // millisLeft returns the time until a record's deadline in milliseconds. A time.Duration would overflow for a far
 // deadline.

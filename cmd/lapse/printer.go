@@ -2,18 +2,15 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"fmt"
 	"io"
 	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 // printer writes a command's output. flush reports the first write that failed.
@@ -51,11 +48,9 @@ func (p *printer) remark(format string, args ...any) {
 }
 
 func (p *printer) object(v any) {
-	var line strings.Builder
-	encoder := json.NewEncoder(&line)
-	encoder.SetEscapeHTML(false)
-	p.note(encoder.Encode(v))
-	p.printf("%s", printable(line.String(), "\n"))
+	line, err := jsonform.AppendLine(nil, v)
+	p.note(err)
+	p.printf("%s", line)
 }
 
 // result prints a command's result, unless err is set: the object with --json, and otherwise a line of text. It
@@ -80,19 +75,7 @@ func (p *printer) table(rows [][]string) {
 
 // printable escapes, as JSON would, what a terminal might act on or hide,
 // except the characters in keep.
-func printable(text, keep string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsGraphic(r) || strings.ContainsRune(keep, r) {
-			out.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
-		}
-	}
-	return out.String()
-}
+func printable(text, keep string) string { return jsonform.Printable(text, keep) }
 
 // quoted returns a user's bytes as they are if that is safe and plain, and otherwise in quotes.
 func quoted(text string) string {
@@ -103,11 +86,6 @@ func quoted(text string) string {
 }
 
 // timeJSON formats a time for JSON, and returns nil for the zero time.
-func timeJSON(t time.Time) *string {
-	if t.IsZero() {
-		return nil
-	}
-	return new(t.UTC().Format(document.TimeLayout))
-}
+func timeJSON(t time.Time) *string { return jsonform.Time(t) }
 
 func itoa(n uint64) string { return strconv.FormatUint(n, 10) }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 func whyCommand() *cobra.Command {
@@ -88,7 +89,7 @@ func describeRemoval(e client.Event) string {
 
 // traceJSON has the fields of the removal, if there is one.
 type traceJSON struct {
-	eventJSON
+	jsonform.Event
 	State             string  `json:"state"`
 	FeedAfterRevision uint64  `json:"feed_after_revision"`
 	FeedSince         *string `json:"feed_since"`
@@ -106,13 +107,13 @@ func newTraceJSON(collection, key string, t client.Trace) traceJSON {
 		out.Erased, out.Erasure, out.EraseBy = new(t.Body == client.BodyErased), t.Body, timeJSON(t.EraseBy)
 	}
 	if t.Removal != nil {
-		out.eventJSON, out.State = newEventJSON(*t.Removal), "removed"
+		out.Event, out.State = newEventJSON(*t.Removal), "removed"
 	} else if r := t.Record; r != nil {
 		e := client.Event{Revision: r.Revision, Existed: true, ExpiresAt: r.ExpiresAt, CreatedRevision: r.CreatedRevision, Rule: r.Rule, Ancestor: r.Ancestor}
-		if out.eventJSON, out.State = newEventJSON(e), "live"; r.Expired {
+		if out.Event, out.State = newEventJSON(e), "live"; r.Expired {
 			out.State = "due"
 		}
 	}
-	out.Collection, out.keyJSON = collection, newKeyJSON(key)
+	out.Collection, out.Key = collection, jsonform.NewKey(key)
 	return out
 }
