@@ -85,8 +85,16 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 	defer stopWatching()
 	feed := clients.Watch(watching)
 	feed.OthersWrite = t.erasure != nil
+	if t.upgrade == nil {
+		if feed.Early, err = clients.StartEarly(watching); err != nil {
+			return nil, err
+		}
+	}
 	working, stopWorking := context.WithCancel(ctx)
 	var workers sync.WaitGroup
+	if feed.Early != nil {
+		workers.Go(func() { feed.Early.Run(working, t.seed) })
+	}
 	workers.Go(func() { clients.Run(working, t.seed) })
 	if t.erasure != nil {
 		workers.Go(func() { t.erasure.Plant(working) })

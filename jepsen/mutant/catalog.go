@@ -62,6 +62,16 @@ var ofAnUpgrade = []Mutant{
 
 var ofOneRelease = []Mutant{
 	{
+		Name: "late-field", Bug: "a read shows a field until the sweeper has removed it",
+		Faults: []string{"transfer"}, CaughtBy: "fields",
+		edits: []edit{{"fsm/query/reader.go", "policy.Unset(record.Body, due)", "policy.Unset(record.Body, due[:0])"}},
+	},
+	{
+		Name: "lost-notice", Bug: "a record that is swept late gets no notice",
+		Faults: []string{"kill-leader"}, CaughtBy: "notices",
+		edits: []edit{{"fsm/unset.go", "c.Notice > 0 && (!r.Notified", "c.Notice < 0 && (!r.Notified"}},
+	},
+	{
 		// Either of the two checks is enough alone, so this drops both.
 		Name: "stale-sweep", Bug: "the sweep ignores the revision, and removes whatever has the key",
 		Faults: []string{"slow"}, CaughtBy: "never early",

@@ -55,7 +55,11 @@ func (c *Clients) changePolicies(ctx context.Context, _ int, rng *rand.Rand) {
 
 // pauseAndResume lets records lie due and unswept through some of the faults.
 func (c *Clients) pauseAndResume(ctx context.Context, worker int, rng *rand.Rand) {
-	collection := c.Any.DB.Collection([]string{policyCollection, childCollection}[worker])
+	c.pauseRepeatedly(ctx, []string{policyCollection, childCollection}[worker], rng)
+}
+
+func (c *Clients) pauseRepeatedly(ctx context.Context, name string, rng *rand.Rand) {
+	collection := c.Any.DB.Collection(name)
 	// Whether either is applied changes no answer, so neither is recorded.
 	for wait.For(ctx, between(rng, 300, 2000)) {
 		_ = collection.Pause(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -64,6 +65,8 @@ type Feed struct {
 	// OthersWrite is set if the run also writes to collections whose feeds are off. Their changes take revisions
 	// and have no events, so a revision without an event is then no violation.
 	OthersWrite bool
+	// Early is nil unless that workload has run. Its events take revisions too.
+	Early *Early
 
 	collections map[string]*feedOf
 	moves       atomic.Int64
@@ -90,16 +93,7 @@ func (c *Clients) Watch(ctx context.Context) *Feed {
 		staying, moving := &transcript{watcher: "the watcher that resumes by itself"}, &transcript{watcher: "the watcher that moves between members"}
 		f.collections[name] = &feedOf{watched: []*transcript{staying, moving}, live: map[string]uint64{}}
 		f.watchers.Go(func() { staying.err = staying.follow(ctx, c.Any.DB.Collection(name)) })
-		f.watchers.Go(func() {
-			for i := 0; ctx.Err() == nil; i++ {
-				visit, leave := context.WithTimeout(ctx, 700*time.Millisecond)
-				moving.err = moving.follow(visit, c.Tied[i%len(c.Tied)].DB.Collection(name))
-				if leave(); !errors.Is(moving.err, context.DeadlineExceeded) {
-					return
-				}
-				f.moves.Add(1)
-			}
-		})
+		f.watchers.Go(func() { c.followMoving(ctx, moving, name, func() { f.moves.Add(1) }) })
 	}
 	f.stream.watcher = "the reader of the stream"
 	f.watchers.Go(func() { f.stream.err = c.followStream(ctx, &f.stream) })
@@ -109,17 +103,29 @@ func (c *Clients) Watch(ctx context.Context) *Feed {
 	return f
 }
 
+// followMoving follows a feed on each member in turn, and calls moved whenever it changes to the next.
+func (c *Clients) followMoving(ctx context.Context, t *transcript, collection string, moved func(), options ...client.Option) {
+	for i := 0; ctx.Err() == nil; i++ {
+		visit, leave := context.WithTimeout(ctx, 700*time.Millisecond)
+		t.err = t.follow(visit, c.Tied[i%len(c.Tied)].DB.Collection(collection), options...)
+		if leave(); !errors.Is(t.err, context.DeadlineExceeded) {
+			return
+		}
+		moved()
+	}
+}
+
 // follow reads on from the last event received, up to that of endKey.
-func (t *transcript) follow(ctx context.Context, c *client.Collection) error {
+func (t *transcript) follow(ctx context.Context, c *client.Collection, options ...client.Option) error {
 	var after uint64
 	if len(t.events) > 0 {
 		after = t.events[len(t.events)-1].Revision
 	}
-	for e, err := range c.Watch(ctx, client.AfterRevision(after)) {
+	for e, err := range c.Watch(ctx, append(options, client.AfterRevision(after))...) {
 		if err != nil {
 			return err
 		}
-		if t.events = append(t.events, newEvent(e)); e.Key == endKey {
+		if t.events = append(t.events, newEvent(e)); strings.HasSuffix(e.Key, endKey) {
 			break
 		}
 	}
@@ -128,6 +134,11 @@ func (t *transcript) follow(ctx context.Context, c *client.Collection) error {
 
 // Finish waits for the last short TTL to pass, notes what is left, and waits for the watchers.
 func (c *Clients) Finish(ctx context.Context, f *Feed) error {
+	if f.Early != nil {
+		if err := f.Early.finish(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.quiesce(ctx); err != nil {
 		return err
 	}
