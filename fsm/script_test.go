@@ -35,7 +35,7 @@ import (
 //	set COLL [default-ttl=] [max-bytes=] [notice=] [jitter=] [feed=on|values|off]      drop COLL      usage COLL
 //	sweep COLL/KEY@REVISION [collection-id=]   tick      reset to=
 //	batch   operations follow, one a line      entry     commands follow, one a line
-//	    All of these take at=, wall=, id=, issued=, id-epoch=, term= and epoch=.
+//	    All of these take at=, wall=, id=, issued=, id-epoch=, undated=, term= and epoch=.
 //	get COLL/KEY      scan|count COLL [prefix=] [from=] [to=] [where=] [within=] [reverse] [limit=]
 //	touch-all COLL keys=KEY+KEY [where=], and the words of a touch
 //	show COLL         feed COLL [after=]       trim age= [bytes=]      due COLL
@@ -269,6 +269,9 @@ func (l *line) command(v *state.View, at ttl.Time) (c *pb.Command, invalid error
 		if l.has("id-epoch") {
 			c.RequestId.ClockEpoch = new(uint64(l.number("id-epoch", 0)))
 		}
+	}
+	if l.has("undated") {
+		c.RequestId = &pb.RequestId{Id: []byte("request-" + l.text("undated")), Undated: true}
 	}
 	c.Receipt = l.receipt(v)
 	return c, kinds.Validate(c)

@@ -37,6 +37,12 @@ func toRequestID(id *lapsev1.RequestId) (*pb.RequestId, error) {
 	if id == nil {
 		return nil, nil
 	}
+	if id.Undated {
+		if id.IssuedAt != nil || id.ClockEpoch != nil {
+			return nil, invalid("an undated request id has no time of issue and no clock epoch")
+		}
+		return &pb.RequestId{Id: id.Id, Undated: true}, nil
+	}
 	if id.IssuedAt.CheckValid() != nil {
 		return nil, invalid("a request id needs the time at which it was issued")
 	}

@@ -29,6 +29,7 @@ const (
 	StatsSpace          = 't' // name: pb.Tally
 	ConsumerSpace       = 'u' // name's length, name, the consumer's name: pb.Consumer
 	OldImageSpace       = 'v' // like FeedSpace: pb.Bodies, with the old images; in format 1 with the new ones too
+	UndatedReplySpace   = 'w' // like ReceiptReplySpace, with an undated request id for the slot: pb.Answer; from format 2
 	ExpirySpace         = 'x' // collection id, slot, key: revision and size, as varints, and a mark if the entry is an early one
 )
 
@@ -57,7 +58,7 @@ func WellFormed(key []byte) bool {
 		return len(key) > IndexPrefixLen
 	case ConsumerSpace:
 		return len(key) > 2 && len(key) > 2+int(key[1])
-	case IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace:
+	case IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace, UndatedReplySpace:
 		return len(key) > 8
 	case AuditSpace, OldImageSpace, CollectionSpace, FeedSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:
 		return true
@@ -239,7 +240,10 @@ func MemberSpan() Span { return PrefixSpan(Member("")) }
 var RecordKeySpaces = []byte{RecordSpace, ExpirySpace, IndexSpace, LinkSpace}
 
 // ReplySpaces are the key spaces that hold the replies which are stored for retries, and their bases.
-var ReplySpaces = []byte{IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace}
+var ReplySpaces = []byte{IDReplySpace, IDBaseSpace, Format1ReceiptSpace, ReceiptReplySpace, ReceiptBaseSpace, UndatedReplySpace}
+
+// HoldsAnswer reports whether the value of a key is a pb.Answer: the reply to a request id, dated or not.
+func HoldsAnswer(key []byte) bool { return key[0] == IDReplySpace || key[0] == UndatedReplySpace }
 
 // expiredParentKind takes the place of a queue's kind in the keys that ExpiredParent makes.
 const expiredParentKind = 'x'

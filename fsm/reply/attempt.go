@@ -19,11 +19,12 @@ type Attempt struct {
 	txn     *Txn
 	command *pb.Command
 
-	// key and fingerprint are set for a command with a request id.
+	// key, bases and fingerprint are set for a command with a request id.
 	key         []byte
+	bases       basePeriod
 	fingerprint uint32
 
-	// period and earlier are set for a command with a receipt.
+	// period is set for a command with a receipt or an undated id, and earlier for one with a receipt.
 	period  int64
 	earlier foundReceipt
 }
@@ -90,15 +91,16 @@ func (a *Attempt) Store(result *pb.Result) (refusal, err error) {
 	}
 	// The bytes that a replaced reply frees are not credited, since it may have been of another class.
 	t.room.take(cost.class, max(cost.bytes, 0))
-	if byReceipt {
+	hasBodies := slices.ContainsFunc(result.Records, func(r *pb.Record) bool { return len(r.Body) > 0 })
+	if a.period != 0 {
 		t.meta.ReceiptsFrom, t.meta.ReceiptsUntil = cmp.Or(t.meta.ReceiptsFrom, a.period), a.period
-		if len(a.command.Receipt.Subjects) > 0 {
+		if len(a.command.Receipt.GetSubjects()) > 0 || !byReceipt && hasBodies {
 			t.noteBodies(t.meta.Clock + longestForReceipt)
 		}
 	} else {
 		t.Recent.add(a.key, a.command.RequestId.IssuedAt)
 		t.meta.AnswersUntil = max(t.meta.AnswersUntil, a.command.RequestId.IssuedAt)
-		if t.hasFormat(2) && slices.ContainsFunc(result.Records, func(r *pb.Record) bool { return len(r.Body) > 0 }) {
+		if t.hasFormat(2) && hasBodies {
 			t.noteBodies(t.meta.Clock + longestByID)
 		}
 	}

@@ -128,11 +128,14 @@ func BaseKeys(key, value []byte) (bases [][]byte, decoded bool) {
 		}
 		return bases, decoded
 	}
-	stored := &pb.Answer{}
+	stored, period := &pb.Answer{}, idBases(number)
+	if key[0] == keys.UndatedReplySpace {
+		period = receiptBases(number)
+	}
 	decoded = proto.Unmarshal(value, stored) == nil
 	for _, body := range stored.Bodies {
 		if body.Hash == nil {
-			bases = append(bases, idBases(number).key(body.Delta.GetBase()))
+			bases = append(bases, period.key(body.Delta.GetBase()))
 		}
 	}
 	return bases, decoded

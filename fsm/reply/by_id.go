@@ -25,15 +25,16 @@ func (a *Attempt) findByID() (_ *pb.Result, err error) {
 	if a.fingerprint, err = fingerprintOf(a.command); err != nil {
 		return nil, err
 	}
-	a.key = idKeyOf(a.command)
+	if id.Undated {
+		return a.findByUndatedID()
+	}
+	a.key, a.bases = idKeyOf(a.command), idBases(id.IssuedAt)
 	stored, err := t.loadByID(a.key, id.IssuedAt)
 	switch {
 	case err != nil:
 		return nil, err
-	case stored != nil && stored.Fingerprint != a.fingerprint:
-		return reusedID(), nil
 	case stored != nil:
-		return t.unpack(a.command, stored)
+		return a.replay(stored)
 	case id.IssuedAt < max(t.meta.Clock-retryWindow, t.meta.AnswersFrom) || id.IssuedAt > t.meta.Clock+retryWindow:
 		return refusal(errcode.RequestIDExpired,
 			"the request id was issued more than %v from the cluster's time, so a repeat cannot be told from a first attempt",
@@ -46,12 +47,23 @@ func (a *Attempt) findByID() (_ *pb.Result, err error) {
 	return nil, nil
 }
 
+// replay returns the result of a command whose request id has a stored reply.
+func (a *Attempt) replay(stored *pb.Answer) (*pb.Result, error) {
+	for _, r := range stored.Result.GetRecords() {
+		*a.txn.work += len(r.Body)
+	}
+	if stored.Fingerprint != a.fingerprint {
+		return reusedID(), nil
+	}
+	return a.txn.unpack(a.bases, a.command, stored)
+}
+
 // storeByID stores a result under the command's request id. Refusals are stored too: an attempt that was delayed on
 // its way must not succeed after the client has been told that a later attempt failed.
 func (a *Attempt) storeByID(result *pb.Result) (replyCost, error) {
 	stored := &pb.Answer{Fingerprint: a.fingerprint, Result: result}
 	if a.txn.hasFormat(2) {
-		return a.txn.storePacked(a.key, a.command, stored)
+		return a.txn.storePacked(a.key, a.bases, a.command, stored)
 	}
 	return replyCost{}, a.txn.setMessage(a.key, nil, stored)
 }
@@ -60,11 +72,8 @@ func (a *Attempt) storeByID(result *pb.Result) (replyCost, error) {
 // given to that same command. If one is stored, proposing the command changes nothing: it gets that reply, or is
 // refused.
 func HasReplyByID(v *state.View, command *pb.Command) (found, same bool, _ error) {
-	if command.RequestId == nil {
-		return false, false, nil
-	}
-	stored := &pb.Answer{}
-	if found, err := storage.Load(v.Snapshot, idKeyOf(command), stored); !found || err != nil {
+	stored, err := loadAnswer(v, command)
+	if stored == nil || err != nil {
 		return false, false, err
 	}
 	fingerprint, err := fingerprintOf(command)
@@ -74,17 +83,27 @@ func HasReplyByID(v *state.View, command *pb.Command) (found, same bool, _ error
 // ResultByID returns the result that is stored under the request id and the token of a command, whichever command
 // it was given to, or nil. The result's records may be packed.
 func ResultByID(v *state.View, command *pb.Command) (*pb.Result, error) {
-	if command.RequestId == nil {
-		return nil, nil
-	}
-	stored := &pb.Answer{}
-	_, err := storage.Load(v.Snapshot, idKeyOf(command), stored)
-	return stored.Result, err
+	stored, err := loadAnswer(v, command)
+	return stored.GetResult(), err
 }
 
-func reusedID() *pb.Result {
-	return refusal(errcode.Invalid, "this request id was used for a different request; draw a new one for each")
+// loadAnswer returns the reply that a view has under the request id and the token of a command, or nil.
+func loadAnswer(v *state.View, command *pb.Command) (*pb.Answer, error) {
+	switch id := command.RequestId; {
+	case id == nil:
+		return nil, nil
+	case id.Undated:
+		stored, _, err := replyReader{db: v.Snapshot}.findUndated(v.Meta, command)
+		return stored, err
+	}
+	stored := &pb.Answer{}
+	if found, err := storage.Load(v.Snapshot, idKeyOf(command), stored); !found || err != nil {
+		return nil, err
+	}
+	return stored, nil
 }
+
+func reusedID() *pb.Result { return Refused(errcode.ErrIDReused) }
 
 // idKeyOf returns the key of the reply to a command's request id. The key includes the token, so that no token can
 // get another's reply: a fingerprint can be forged, and a reply may hold a record.
@@ -115,9 +134,6 @@ func (t *Txn) loadByID(key []byte, issuedAt int64) (*pb.Answer, error) {
 	stored := &pb.Answer{}
 	if encoded, err := t.getMessage(key, stored); encoded == nil || err != nil {
 		return nil, err
-	}
-	for _, r := range stored.Result.GetRecords() {
-		*t.work += len(r.Body)
 	}
 	return stored, nil
 }

@@ -61,9 +61,14 @@ func (a *Attempt) findByReceipt() (_ *pb.Result, err error) {
 	case t.hasFormat(2) && len(a.command.Receipt.Slot) == 0:
 		return Refused(errNoSlot), nil
 	}
-	// After the clock is lowered in format 1, new replies join the latest period, and so are kept longer.
-	a.period = max(t.meta.ReceiptsUntil, receiptPeriodOf(t.meta, t.meta.Clock))
+	a.period = t.currentPeriod()
 	return nil, nil
+}
+
+// currentPeriod returns the period in which a new reply is stored. After the clock is lowered in format 1, new replies
+// join the latest period, and so are kept longer.
+func (t *Txn) currentPeriod() int64 {
+	return max(t.meta.ReceiptsUntil, receiptPeriodOf(t.meta, t.meta.Clock))
 }
 
 // storeByReceipt stores the reply that the command's receipt carries, in place of an earlier one in the same slot.

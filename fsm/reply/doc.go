@@ -6,6 +6,8 @@
 //   - Replies by receipt (by_receipt.go) are for the MongoDB and DynamoDB doors. A receipt has the protocol's id,
 //     which has no time, and a reply that the door has prepared. It is stored as a pb.StoredReceipt.
 //
+// The reply to a request id without a time (undated.go) has the form of the first, and the lifetime of the second.
+//
 // Both tables share the rest: the path through apply, the bound on their size, and the deltas. The invariants are:
 //
 //   - A reply is stored in the same Pebble batch as the changes of its command.

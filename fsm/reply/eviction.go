@@ -145,7 +145,8 @@ func (t *Txn) EvictByReceipt() {
 	}
 	t.Evicted.Spans, t.Evicted.ByReceipt = append(t.Evicted.Spans, keys.PeriodsBefore(keys.Format1ReceiptSpace, oldest)), true
 	if t.hasFormat(2) {
-		t.Evicted.Spans = append(t.Evicted.Spans, keys.PeriodsBefore(keys.ReceiptReplySpace, oldest), keys.PeriodsBefore(keys.ReceiptBaseSpace, oldest))
+		t.Evicted.Spans = append(t.Evicted.Spans, keys.PeriodsBefore(keys.ReceiptReplySpace, oldest), keys.PeriodsBefore(keys.ReceiptBaseSpace, oldest),
+			keys.PeriodsBefore(keys.UndatedReplySpace, oldest))
 	}
 	if t.meta.ReceiptsFrom = oldest; oldest > t.meta.ReceiptsUntil {
 		t.meta.ReceiptsFrom, t.meta.ReceiptsUntil = 0, 0

@@ -33,7 +33,7 @@ func idBases(issuedAt int64) basePeriod {
 
 // storePacked packs a command's reply, and stores it under key. The only change that it leaves in the result is
 // that long texts are cut.
-func (t *Txn) storePacked(key []byte, command *pb.Command, stored *pb.Answer) (replyCost, error) {
+func (t *Txn) storePacked(key []byte, bases basePeriod, command *pb.Command, stored *pb.Answer) (replyCost, error) {
 	first, result, operations := len(t.changes), stored.Result, command.GetWrite().GetOperations()
 	class, texts := kinds.OfCommand(command).ReplyClass(command, result), 0
 	editTexts(result, func(text string) string {
@@ -58,7 +58,7 @@ func (t *Txn) storePacked(key []byte, command *pb.Command, stored *pb.Answer) (r
 		}
 	}()
 	if hasLargeBody && isLarge(command, sizeWithoutTexts(stored, texts)) {
-		if err := t.packBodies(command, stored); err != nil {
+		if err := t.packBodies(bases, command, stored); err != nil {
 			return replyCost{}, err
 		}
 	}
@@ -82,7 +82,7 @@ func sizeWithoutTexts(stored *pb.Answer, texts int) int {
 }
 
 // packBodies replaces each large body in a reply with a reference or a delta.
-func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
+func (t *Txn) packBodies(bases basePeriod, command *pb.Command, stored *pb.Answer) (err error) {
 	operations := command.GetWrite().GetOperations()
 	refers := t.prefersReferences(operations, stored.Result.Records)
 	for i, r := range stored.Result.Records {
@@ -97,7 +97,7 @@ func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
 		}
 		if body.Hash != nil {
 			r.Key = r.Key[len(op.Key):]
-		} else if body.Delta, err = t.encodeAsDelta(idBases(command.RequestId.IssuedAt), recordHash(op.Collection, r.Key), r.Body); err != nil {
+		} else if body.Delta, err = t.encodeAsDelta(bases, recordHash(op.Collection, r.Key), r.Body); err != nil {
 			return err
 		}
 		r.Body, stored.Bodies = nil, append(stored.Bodies, body)
@@ -106,7 +106,7 @@ func (t *Txn) packBodies(command *pb.Command, stored *pb.Answer) (err error) {
 }
 
 // unpack rebuilds the result from a stored reply, given a retry of the command that it was stored for.
-func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error) {
+func (t *Txn) unpack(bases basePeriod, command *pb.Command, stored *pb.Answer) (*pb.Result, error) {
 	records, operations := stored.Result.GetRecords(), command.GetWrite().GetOperations()
 	if stored.Erased {
 		return Refused(ErrErased), nil
@@ -136,7 +136,7 @@ func (t *Txn) unpack(command *pb.Command, stored *pb.Answer) (*pb.Result, error)
 			}
 			continue
 		}
-		expanded, err := t.expand(idBases(command.RequestId.IssuedAt), body.Delta)
+		expanded, err := t.expand(bases, body.Delta)
 		if errors.Is(err, ErrErased) {
 			return Refused(err), nil
 		} else if err != nil {

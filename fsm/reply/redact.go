@@ -33,7 +33,7 @@ func (t *Txn) Redact(reply *pb.Redact_Reply) (found bool, _ error) {
 		return false, err
 	}
 	switch {
-	case key[0] == keys.IDReplySpace:
+	case keys.HoldsAnswer(key):
 		return true, t.redactByID(key, old, reply.TextsOnly)
 	case key[0] == keys.ReceiptReplySpace:
 		stored := &pb.StoredReceipt{}

@@ -88,7 +88,7 @@ func (s *Subjects) FindReplies(v *state.View, visit func(*pb.Redact_Reply) error
 // mentionedIn reports whether a pair of a reply space has to be redacted as a whole, or only in its texts.
 func (s *Subjects) mentionedIn(key, value []byte) (whole, texts bool, _ error) {
 	switch key[0] {
-	case keys.IDReplySpace:
+	case keys.IDReplySpace, keys.UndatedReplySpace:
 		stored := &pb.Answer{}
 		if err := proto.Unmarshal(value, stored); err != nil {
 			return false, false, err

@@ -46,7 +46,7 @@ func (u *Usage) Add(key, value []byte, sign int) {
 		}
 	case key[0] == keys.IDReplySpace && !hasField(value, packedField):
 		u.Format1, large = u.Format1+uint64(sign*size), largeBodyBytes(value)
-	case isBaseKey(key), key[0] == keys.IDReplySpace && hasField(value, largeByIDField), key[0] == keys.ReceiptReplySpace && hasField(value, largeByReceiptField):
+	case isBaseKey(key), keys.HoldsAnswer(key) && hasField(value, largeByIDField), key[0] == keys.ReceiptReplySpace && hasField(value, largeByReceiptField):
 		large = size
 	}
 	u.Total, u.Large = u.Total+uint64(sign*size), u.Large+uint64(sign*large)

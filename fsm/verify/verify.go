@@ -33,7 +33,7 @@ func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
 	hash := sha256.New()
 	var head []byte
 	err := storage.Walk(v.Snapshot, keys.All(), func(key, value []byte) error {
-		if a.checkPair(key, value); key[0] == keys.IDReplySpace {
+		if a.checkPair(key, value); keys.HoldsAnswer(key) {
 			value = nil // Releases may word a refusal differently.
 		}
 		head = binary.AppendUvarint(binary.AppendUvarint(head[:0], uint64(len(key))), uint64(len(value)))
@@ -114,7 +114,7 @@ func (a *verifier) checkPair(k, value []byte) {
 			a.expiryBalance += a.hashOf(state.ExpiryEntry(id, key, r))
 		}
 		a.checkEarlySlot(id, key, r)
-	case keys.IDReplySpace, keys.ReceiptReplySpace:
+	case keys.IDReplySpace, keys.UndatedReplySpace, keys.ReceiptReplySpace:
 		a.checkReply(k, value)
 	case keys.IndexSpace:
 		a.countEntry(k, value)

@@ -60,6 +60,10 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
+// ErrIDReused refuses a request whose id belongs to another request. Once it has been stored or sent, only its message
+// tells it from other Invalid errors.
+var ErrIDReused = New(Invalid, "this request id was used for a different request; draw a new one for each")
+
 // New returns an Error with a formatted message.
 func New(code Code, format string, args ...any) error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...)}

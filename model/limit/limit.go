@@ -108,8 +108,8 @@ const (
 	// RetryWindow is how long a request id is remembered. Every replica
 	// judges ids by it, so a change needs a new log format.
 	RetryWindow = 2 * time.Minute
-	// ReceiptWindow is how long a retry id of the MongoDB or DynamoDB door is remembered. Those ids do not say
-	// when they were issued.
+	// ReceiptWindow is how long an undated request id, or a retry id of the MongoDB or DynamoDB door, is remembered.
+	// Those ids do not say when they were issued.
 	ReceiptWindow = 10 * time.Minute
 	// Reply is the largest reply that those doors store for a retry, in bytes.
 	Reply = 8 << 20

@@ -1067,7 +1067,9 @@ type RequestId struct {
 	Id       []byte                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
 	IssuedAt int64                  `protobuf:"varint,2,opt,name=issued_at,json=issuedAt,proto3" json:"issued_at,omitempty"`
 	// The clock epoch in which issued_at was read, if the client knows it.
-	ClockEpoch    *uint64 `protobuf:"varint,3,opt,name=clock_epoch,json=clockEpoch,proto3,oneof" json:"clock_epoch,omitempty"`
+	ClockEpoch *uint64 `protobuf:"varint,3,opt,name=clock_epoch,json=clockEpoch,proto3,oneof" json:"clock_epoch,omitempty"`
+	// The id has no time of issue and no epoch. See fsm/reply/undated.go.
+	Undated       bool `protobuf:"varint,70,opt,name=undated,proto3" json:"undated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1121,6 +1123,13 @@ func (x *RequestId) GetClockEpoch() uint64 {
 		return *x.ClockEpoch
 	}
 	return 0
+}
+
+func (x *RequestId) GetUndated() bool {
+	if x != nil {
+		return x.Undated
+	}
+	return false
 }
 
 // Write applies its operations in order, all or none.
@@ -3975,12 +3984,13 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\vkeep_images\x18\t \x01(\v2\x16.lapse.internal.ImagesB\x04\xc8\xdd(\x02R\n" +
 	"keepImagesB\a\n" +
 	"\x05_feedB\r\n" +
-	"\v_end_images\"t\n" +
+	"\v_end_images\"\x94\x01\n" +
 	"\tRequestId\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x1b\n" +
 	"\tissued_at\x18\x02 \x01(\x03R\bissuedAt\x12*\n" +
 	"\vclock_epoch\x18\x03 \x01(\x04B\x04\xc8\xdd(\x02H\x00R\n" +
-	"clockEpoch\x88\x01\x01B\x0e\n" +
+	"clockEpoch\x88\x01\x01\x12\x1e\n" +
+	"\aundated\x18F \x01(\bB\x04\xc8\xdd(\x02R\aundatedB\x0e\n" +
 	"\f_clock_epoch\"B\n" +
 	"\x05Write\x129\n" +
 	"\n" +

@@ -219,7 +219,10 @@ type RequestId struct {
 	// That of the latest Header. After the clock is lowered, the same times come
 	// again, and this tells a new id from an old one. Without it, an id is refused with
 	// REASON_REQUEST_ID_EXPIRED while the clock passes again a time that earlier ids had.
-	ClockEpoch    *uint64 `protobuf:"varint,3,opt,name=clock_epoch,json=clockEpoch,proto3,oneof" json:"clock_epoch,omitempty"`
+	ClockEpoch *uint64 `protobuf:"varint,3,opt,name=clock_epoch,json=clockEpoch,proto3,oneof" json:"clock_epoch,omitempty"`
+	// In place of issued_at and clock_epoch, for a client that does not know the cluster's time. The id then lasts for
+	// at least ten minutes from when its first attempt is applied. A later repeat is applied as a new request. It needs format 2.
+	Undated       bool `protobuf:"varint,70,opt,name=undated,proto3" json:"undated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -273,6 +276,13 @@ func (x *RequestId) GetClockEpoch() uint64 {
 		return *x.ClockEpoch
 	}
 	return 0
+}
+
+func (x *RequestId) GetUndated() bool {
+	if x != nil {
+		return x.Undated
+	}
+	return false
 }
 
 // ErrorDetail is attached to the status of a failed call. A write that fails
@@ -362,12 +372,13 @@ const file_rpc_lapsev1_envelope_proto_rawDesc = "" +
 	"cluster_id\x18\x04 \x01(\tR\tclusterId\x12$\n" +
 	"\vclock_epoch\x18\x05 \x01(\x04H\x00R\n" +
 	"clockEpoch\x88\x01\x01B\x0e\n" +
-	"\f_clock_epoch\"\x8a\x01\n" +
+	"\f_clock_epoch\"\xa4\x01\n" +
 	"\tRequestId\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x127\n" +
 	"\tissued_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\bissuedAt\x12$\n" +
 	"\vclock_epoch\x18\x03 \x01(\x04H\x00R\n" +
-	"clockEpoch\x88\x01\x01B\x0e\n" +
+	"clockEpoch\x88\x01\x01\x12\x18\n" +
+	"\aundated\x18F \x01(\bR\aundatedB\x0e\n" +
 	"\f_clock_epoch\"\xbb\x01\n" +
 	"\vErrorDetail\x12(\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x10.lapse.v1.ReasonR\x06reason\x12(\n" +
