@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/types/known/durationpb"
+
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
@@ -18,8 +20,10 @@ type Status struct {
 	// Format is the cluster's data format. A release that does not support it cannot join.
 	Format int
 	// Time is that member's estimate of the cluster's time.
-	Time    time.Time
-	Members []Member
+	Time time.Time
+	// TestClock is set if that time moves only by [DB.AdvanceClock].
+	TestClock bool
+	Members   []Member
 	// Records counts the live records. Backlog counts those that are due, and so absent, but not yet swept.
 	Collections, Records, Backlog uint64
 	// BacklogAge is how long the oldest record of the backlog has been due.
@@ -76,8 +80,8 @@ func (db *DB) Status(ctx context.Context) (Status, error) {
 		Term: resp.Term, Revision: resp.Revision, Time: toTime(resp.Header.GetNow()), Collections: resp.Collections,
 		Records: resp.Records, Backlog: resp.Backlog, BacklogAge: resp.BacklogAge.AsDuration(), Warnings: resp.Warnings,
 		Members: newMembers(resp.Members), Expiry: newExpiryState(resp.ExpiryState), ExpirySummary: resp.ExpirySummary,
-		Erasure: newErasure(resp.Erasure),
-		Format:  max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.
+		Erasure: newErasure(resp.Erasure), TestClock: resp.TestClock,
+		Format: max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.
 	}, nil
 }
 
@@ -146,4 +150,20 @@ func (db *DB) ResetClock(ctx context.Context) (time.Duration, error) {
 func (db *DB) AcceptClock(ctx context.Context) (time.Duration, error) {
 	resp, err := read(ctx, db, lapsev1.LapseServiceClient.AcceptClock, &lapsev1.AcceptClockRequest{})
 	return resp.GetStep().AsDuration(), err
+}
+
+// Advanced is the outcome of [DB.AdvanceClock].
+type Advanced struct {
+	// Time is the clock's new time.
+	Time time.Time
+	// Backlog counts the due records that a pause or a sweep rate has kept from being swept.
+	Backlog uint64
+}
+
+// AdvanceClock moves the clock of a node that runs with --test-clock. It returns once all that has fallen due has
+// been swept and its events are in the feed. Any other node refuses it with [ErrInvalid].
+func (db *DB) AdvanceClock(ctx context.Context, by time.Duration) (Advanced, error) {
+	req := &lapsev1.AdvanceClockRequest{By: durationpb.New(by)}
+	resp, err := write(ctx, db, lapsev1.LapseServiceClient.AdvanceClock, req, &req.RequestId)
+	return Advanced{Time: toTime(resp.GetHeader().GetNow()), Backlog: resp.GetBacklog()}, err
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -248,4 +249,48 @@ func (t *term) lowerClock(ctx context.Context, requester *pb.Requester) (*pb.Res
 		}
 		wait.For(ctx, retryPause) // The backlog has to drain first.
 	}
+}
+
+// HasTestClock reports whether the member's clock is one that only AdvanceClock moves.
+func (n *Node) HasTestClock() bool { return n.testClock != nil }
+
+// AdvanceClock moves a test clock on, and waits until what has fallen due has been swept. It returns how many due
+// records a pause or a sweep rate still holds back. id, unless it is empty, identifies the request across retries.
+func (n *Node) AdvanceClock(ctx context.Context, id []byte, by time.Duration) (backlog uint64, _ error) {
+	done, err := n.beginAdminTask(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer done()
+	if n.testClock == nil {
+		return 0, errcode.New(errcode.Invalid, "%s has a real clock, which cannot be advanced; "+
+			"for tests, start a lone node on a new data directory with: lapse serve --test-clock", n.name)
+	}
+	if err := n.testClock.Advance(ctx, id, by, n); err != nil {
+		return 0, err
+	}
+	if err := n.eraser.AwaitBound(ctx); err != nil {
+		return 0, err
+	}
+	var s Status
+	err = n.countRecords(ctx, &s)
+	return s.Backlog, err
+}
+
+// AwaitSweep waits until a lone member serves, and its sweeper has done all that it may at the present time.
+func (n *Node) AwaitSweep(ctx context.Context) (ttl.Drained, error) {
+	for ctx.Err() == nil && n.serving.Err() == nil {
+		r := n.leaderState.Load()
+		if r.term == nil || !n.Ready() {
+			r.Sleep(ctx, time.Millisecond)
+			continue
+		}
+		select {
+		case drained := <-r.term.sweeper.Drain():
+			return drained, nil
+		case <-r.term.ctx.Done():
+		case <-ctx.Done():
+		}
+	}
+	return ttl.Drained{}, cmp.Or(ctx.Err(), n.Err(), errStopping)
 }

@@ -34,6 +34,9 @@ type Config struct {
 	Version string
 	// KeepFormat keeps the cluster's format as it is for as long as this node is a member.
 	KeepFormat bool
+	// TestClock gives a lone member a clock that only AdvanceClock moves. Its data directory must be new, or have
+	// been created so.
+	TestClock bool
 
 	// Key is the cluster key. If it is set, every request needs a token.
 	Key *access.Key
@@ -106,6 +109,10 @@ func (c Config) validate() error {
 	switch {
 	case c.Dir == "":
 		return errors.New("--data is empty; name a directory")
+	case c.TestClock && (len(c.Cluster.Join)+len(c.Cluster.Voters) > 0 || c.Replica):
+		return errors.New("--test-clock is for a lone node; leave out --join, --voters and --replica")
+	case c.TestClock && c.KeepFormat:
+		return errors.New("--keep-format lets lapse 1.0.0 return, and that cannot open a directory with --test-clock; leave out one of the two")
 	case c.PreviousDataKey != nil && c.DataKey == nil:
 		return errors.New("--previous-data-key needs --data-key, with the new key; encryption cannot be turned off in place")
 	case c.ElectionTimeout < 20*time.Millisecond || c.ElectionTimeout > time.Minute:

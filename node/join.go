@@ -136,6 +136,10 @@ func (t *term) handleJoin(ctx context.Context, req *pb.JoinRequest) (*pb.JoinRes
 	if t.Raft.Members().WithID(req.Id).Voter {
 		return admitted, nil
 	}
+	if t.node.HasTestClock() {
+		return nil, errcode.New(errcode.Invalid, "%s has a test clock, so no other node can join it; "+
+			"remove the data directory of %s, and give another --join", t.node.name, req.Name)
+	}
 	p, done, err := t.beginChange(ctx, req.Name)
 	if err != nil {
 		return nil, err

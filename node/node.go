@@ -22,6 +22,7 @@ import (
 	"github.com/lapse/lapse/node/erasure"
 	"github.com/lapse/lapse/node/keylock"
 	"github.com/lapse/lapse/node/removals"
+	"github.com/lapse/lapse/node/testclock"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -38,6 +39,8 @@ type Node struct {
 	cluster    *cluster.Cluster
 	failure    latch.Latch
 
+	// testClock is nil if the member has real time.
+	testClock *testclock.Clock
 	// root is the root token, or nil if security is off.
 	root *pb.Token
 

@@ -14,6 +14,7 @@ import (
 	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/testclock"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -43,7 +44,15 @@ func (n *Node) open() (err error) {
 			return err
 		}
 	}
-	n.stepFilter = ttl.NewStepFilter(n.config.Time, n.dir.BootedAt(n.config.Time.Boot().ID))
+	source := n.config.Time
+	if self.HasTestClock() {
+		if n.testClock, err = testclock.Open(n.dir, self); err != nil {
+			return err
+		}
+		source = n.testClock
+		n.log.Warn("running on a test clock, which stands still until: lapse clock advance", "clock", source.Read().Wall)
+	}
+	n.stepFilter = ttl.NewStepFilter(source, n.dir.BootedAt(source.Boot().ID))
 	n.clock = ttl.NewClock(n.stepFilter, n.config.MaxClockOffset)
 
 	n.eraser = n.newEraser()
@@ -126,6 +135,9 @@ func (n *Node) explainDamage(err error) error {
 // that.
 func (n *Node) identify() (datadir.Member, error) {
 	self, err := n.dir.Member()
+	if err == nil {
+		self, err = n.dir.ChooseClock(self, n.config.TestClock, n.config.Time.Read().Wall, n.config.Version)
+	}
 	given := n.config.Name
 	switch {
 	case err != nil:

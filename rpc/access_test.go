@@ -107,6 +107,7 @@ var demands = []struct {
 	{"Verify", "", admin, true},
 	{"ResetClock", "", admin, true},
 	{"AcceptClock", "", admin, true},
+	{"AdvanceClock", `"by": "1s"`, admin, true},
 	{"Backup", "", admin, true},
 	{"AddMember", `"name": "n2"`, admin, true},
 	{"RemoveMember", `"name": "n1"`, admin, true},

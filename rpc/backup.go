@@ -22,7 +22,7 @@ func (s service) Backup(_ *lapsev1.BackupRequest, stream lapsev1.LapseService_Ba
 			return answer(&lapsev1.BackupResponse{Header: header, Revision: view.Revision(), Data: slices.Clone(data), StateBytes: copied, Last: last})
 		}
 		file := writerFunc(func(data []byte) (int, error) { return len(data), send(data, false) })
-		info := backup.Info{Cluster: header.ClusterId, Time: view.Clock().Std(), Revision: view.Revision()}
+		info := backup.Info{Cluster: header.ClusterId, Time: view.Clock().Std(), Revision: view.Revision(), TestClock: s.node.HasTestClock()}
 		checksum, err := backup.Write(file, info, func(state io.Writer) error {
 			return view.Export(writerFunc(func(data []byte) (int, error) {
 				if copied += uint64(len(data)); ctx.Err() != nil {

@@ -1,12 +1,15 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"encoding/hex"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/health"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -38,7 +41,7 @@ func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1
 		Collections: status.Collections, Records: status.Records, Backlog: status.Backlog,
 		BacklogAge: durationpb.New(status.BacklogAge), Warnings: status.Warnings, Members: members(status),
 		ExpiryState: expiryStates[status.Expiry.State], ExpirySummary: status.Expiry.Summary, Format: status.Format,
-		Erasure: erasure(status.Erasure),
+		Erasure: erasure(status.Erasure), TestClock: s.node.HasTestClock(),
 	}, nil
 }
 
@@ -75,6 +78,21 @@ func (s service) AcceptClock(ctx context.Context, _ *lapsev1.AcceptClockRequest)
 		return nil, s.fail(err)
 	}
 	return &lapsev1.AcceptClockResponse{Header: s.header(s.node.Now()), Step: duration(step)}, nil
+}
+
+func (s service) AdvanceClock(ctx context.Context, req *lapsev1.AdvanceClockRequest) (*lapsev1.AdvanceClockResponse, error) {
+	if req.By.CheckValid() != nil {
+		return nil, s.fail(invalid("give the duration by which to advance the clock"))
+	}
+	id, err := toRequestID(req.RequestId)
+	if err = cmp.Or(err, validate.RetryID(&pb.Command{RequestId: id})); err != nil {
+		return nil, s.fail(err)
+	}
+	backlog, err := s.node.AdvanceClock(ctx, id.GetId(), req.By.AsDuration())
+	if err != nil {
+		return nil, s.fail(err)
+	}
+	return &lapsev1.AdvanceClockResponse{Header: s.header(s.node.Now()), Backlog: backlog}, nil
 }
 
 func disk(s *node.Space) *lapsev1.Disk {

@@ -118,9 +118,13 @@ type Sweeper struct {
 	rescan   bool
 	// asleepUntil is when the sweeper will wake by itself; Never while it is awake.
 	asleepUntil Time
+	// draining has a channel for each call of Drain that Run has not yet seen.
+	draining []chan<- Drained
 
 	marks map[uint64]*mark
 	round uint64
+	// swept is the next Drained.Swept.
+	swept bool
 }
 
 type mark struct {
@@ -180,6 +184,32 @@ func (s *Sweeper) Rescan() {
 	s.signal()
 }
 
+// Drained says that the sweeper has nothing to do for now.
+type Drained struct {
+	// Next is when it may have work again, or Never.
+	Next Time
+	// Swept is set if it has proposed a round since the previous Drained.
+	Swept bool
+}
+
+// Drain returns a channel that gets a value once the sweeper has done all that it may at the present time. That
+// leaves out what a pause or a sweep rate holds back. The channel gets nothing if Run ends first.
+func (s *Sweeper) Drain() <-chan Drained {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	done := make(chan Drained, 1)
+	s.draining = append(s.draining, done)
+	s.signal()
+	return done
+}
+
+func (s *Sweeper) takeDraining() (taken []chan<- Drained) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	taken, s.draining = s.draining, nil
+	return taken
+}
+
 func (s *Sweeper) signal() {
 	select {
 	case s.wake <- struct{}{}:
@@ -189,7 +219,10 @@ func (s *Sweeper) signal() {
 
 // Run sweeps until ctx ends or the index cannot be read.
 func (s *Sweeper) Run(ctx context.Context) error {
+	var draining []chan<- Drained
 	for ctx.Err() == nil {
+		// The callers are taken before the time is read, so that none is answered for a time before its call.
+		draining = append(draining, s.takeDraining()...)
 		now, err := s.leader.Now(ctx)
 		if err != nil {
 			return err
@@ -197,6 +230,10 @@ func (s *Sweeper) Run(ctx context.Context) error {
 		s.lowerMarks()
 		due, next := s.dueMarks(now)
 		if len(due) == 0 {
+			for _, done := range draining {
+				done <- Drained{Next: next, Swept: s.swept}
+			}
+			draining, s.swept = nil, s.swept && len(draining) == 0
 			s.sleep(ctx, next)
 		} else if err := s.sweep(ctx, due, now); err != nil {
 			return err
@@ -313,7 +350,7 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 	if len(batches) == 0 {
 		return nil
 	}
-	if s.leader.Sweep(ctx, batches) != nil {
+	if s.swept = true; s.leader.Sweep(ctx, batches) != nil {
 		pause(ctx, retryPause)
 		return ctx.Err()
 	}

@@ -101,6 +101,19 @@ func (n *Node) Advance(d time.Duration) {
 	}
 }
 
+// settleTimeout bounds the waits for the node, which normally take milliseconds.
+const settleTimeout = time.Minute
+
+// settle waits until the node serves, and the sweeper has done all that it is allowed to.
+func (n *Node) settle() error {
+	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
+	defer cancel()
+	if _, err := n.server.Node.AwaitSweep(ctx); err != nil {
+		return fmt.Errorf("the node has not settled: %w", err)
+	}
+	return nil
+}
+
 // Close stops the node and removes its data.
 func (n *Node) Close() (err error) {
 	if n.DB != nil {

@@ -2,12 +2,16 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/lapse/lapse/model/humantime"
 )
 
 func clockCommand() *cobra.Command {
-	return parent("clock", "Manage the cluster's clock", clockAcceptCommand(), clockResetCommand())
+	return parent("clock", "Manage the cluster's clock", clockAcceptCommand(), clockAdvanceCommand(), clockResetCommand())
 }
 
 func clockAcceptCommand() *cobra.Command {
@@ -21,6 +25,32 @@ minutes. This ends the doubt. Every record that is due by the new time is then r
 			message = "no step of the clock is in doubt; nothing was changed"
 		}
 		return s.result(err, map[string]int64{"step_ms": step.Milliseconds()}, "%s", message)
+	})
+}
+
+func clockAdvanceCommand() *cobra.Command {
+	s := newSession("advance D", "Move a test clock on, and wait until what fell due has been swept", "  lapse clock advance 30d")
+	s.Long = s.Short + `.
+Only a node that runs with --test-clock has such a clock.`
+	s.timeout = time.Minute
+	return s.runs(func(ctx context.Context, args []string) error {
+		by, err := humantime.ParseDuration(args[0])
+		if err != nil {
+			return fmt.Errorf("%.80q: %w", args[0], err)
+		}
+		if err := s.dial(ctx); err != nil {
+			return err
+		}
+		done, err := s.db.AdvanceClock(ctx, by)
+		if err != nil {
+			return err
+		}
+		now := timeJSON(done.Time)
+		message := "the clock is at " + *now
+		if done.Backlog > 0 {
+			message += "; a pause or a sweep rate has left " + records(done.Backlog) + " unswept"
+		}
+		return s.result(nil, map[string]any{"time": now, "backlog": done.Backlog}, "%s", message)
 	})
 }
 

@@ -39,7 +39,7 @@ the start, unless --paused is given.`
 		case err != nil:
 			return fmt.Errorf("cannot restore %s: %w", args[0], err)
 		case o.json:
-			o.object(restoredJSON{o.dir, r.Backup.Cluster, timeJSON(r.Backup.Time), r.Backup.Revision, r.Revision, r.Collections, r.Records, r.Due, *paused, r.SuspendedTokens})
+			o.object(restoredJSON{o.dir, r.Backup.Cluster, timeJSON(r.Backup.Time), r.Backup.Revision, r.Revision, r.Collections, r.Records, r.Due, *paused, r.SuspendedTokens, r.Backup.TestClock})
 		default:
 			o.restored(r, *paused)
 		}
@@ -103,6 +103,7 @@ type restoredJSON struct {
 	Due             uint64  `json:"due"`
 	Paused          bool    `json:"paused"`
 	SuspendedTokens int     `json:"suspended_tokens"`
+	TestClock       bool    `json:"test_clock,omitempty"`
 }
 
 func (o *offlineRun) restored(r offline.Restored, paused bool) {
@@ -126,6 +127,10 @@ func (o *offlineRun) restored(r offline.Restored, paused bool) {
 	flags := "--data " + quoted(o.dir)
 	if o.key != nil {
 		flags += " --data-key " + quoted(o.keyFile)
+	}
+	if r.Backup.TestClock {
+		o.printf("\nThe backup has a test clock, which stands at the backup's time. Start it with: lapse serve --test-clock %s\n", flags)
+		return
 	}
 	o.printf("\nStart it alone, and let others join it: lapse serve %s\n", flags)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"os"
 	"runtime/debug"
 	"strings"
@@ -47,6 +48,7 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 	flags.Var(listValue(&config.Cluster.Join, "H:P,H:P"), "join", "gossip addresses of members; may include this one's")
 	flags.BoolVar(&config.Replica, "replica", false, "join without a vote, and stay so until: lapse member promote")
 	flags.BoolVar(&config.KeepFormat, "keep-format", false, "do not raise the cluster's format, so that the old release can return")
+	flags.BoolVar(&config.TestClock, "test-clock", false, "for tests: a lone node on a new directory, whose clock stands still until: lapse clock advance")
 	flags.Var(text("DIR")(&config.Certs), "certs", "turn on TLS and tokens, with the files that lapse cert makes")
 	flags.Var(text("FILE")(&config.ClusterKey), "cluster-key", "the cluster key, if it is not among them")
 	flags.Var(text("FILE")(&config.DataKeyFile), "data-key", "encrypt the data directory with the key in this file, which lapse data-key makes")
@@ -75,6 +77,9 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 		}
 		if err := checkDataKeyNamed(flags, config.DataKeyFile); err != nil {
 			return err
+		}
+		if config.TestClock && !flags.Changed("feed-age") {
+			config.Feed.Age = math.MaxInt64 // A test can then read the events of a long advance.
 		}
 		if config.Logger, err = newLogger(command.ErrOrStderr(), level, format); err != nil {
 			return err

@@ -34,6 +34,7 @@ type statusJSON struct {
 	Term              uint64             `json:"term"`
 	Revision          uint64             `json:"revision"`
 	Time              *string            `json:"time"`
+	TestClock         bool               `json:"test_clock"`
 	Collections       uint64             `json:"collections"`
 	Records           uint64             `json:"records"`
 	Backlog           uint64             `json:"backlog"`
@@ -67,7 +68,7 @@ type diskJSON struct {
 func newStatusJSON(s client.Status) statusJSON {
 	out := statusJSON{
 		Members: []memberJSON{}, Member: s.Member, ClusterID: s.ClusterID, Format: s.Format, Term: s.Term, Revision: s.Revision,
-		Time: timeJSON(s.Time), Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
+		Time: timeJSON(s.Time), TestClock: s.TestClock, Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
 		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
 		Leader: orNull(s.Leader), Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{},
 		ErasedThrough: timeJSON(s.Erasure.Through), EraseWithinMillis: s.Erasure.Within.Milliseconds(), RetainedBy: newRetentionsJSON(s.Erasure.RetainedBy),
@@ -93,7 +94,7 @@ func (p *printer) status(s client.Status) {
 	if s.BacklogAge > 0 {
 		backlog += ", the oldest for " + formatDuration(s.BacklogAge)
 	}
-	p.table([][]string{
+	summary := [][]string{
 		{"cluster", fmt.Sprintf("%s, as seen by %s", cmp.Or(s.ClusterID, "none"), s.Member)},
 		{"leader", fmt.Sprintf("%s, term %d", cmp.Or(s.Leader, "none"), s.Term)},
 		{"format", strconv.Itoa(s.Format)},
@@ -103,7 +104,11 @@ func (p *printer) status(s client.Status) {
 		{"backlog", backlog},
 		{"expiry", printable(cmp.Or(s.ExpirySummary, string(s.Expiry)), "")},
 		{"erased", describeErasure(s.Erasure)},
-	})
+	}
+	if s.TestClock {
+		summary = append(summary, []string{"clock", "a test clock, at " + *timeJSON(s.Time) + "; see: lapse clock advance"})
+	}
+	p.table(summary)
 	p.printf("\n")
 	p.table(memberRows(s.Members, s.Leader))
 	for _, rows := range [][][]string{diskRows(s.Members), retentionRows(s)} {

@@ -42,19 +42,23 @@ func Restore(ctx context.Context, file io.Reader, dir, version string, reseed fs
 
 // RestoreWithKey is like Restore. Unless key is nil, the directory is encrypted, and nothing is written in the clear.
 func RestoreWithKey(ctx context.Context, file io.Reader, dir, version string, reseed fsm.Reseed, key *encryption.Key) (r Restored, err error) {
-	err = datadir.Fill(dir, version, key, func(files vfs.FS, path string) (format uint32, err error) {
+	err = datadir.Fill(dir, version, key, func(files vfs.FS, path string) (filled datadir.Filled, err error) {
 		machine, err := fsm.Open(fsm.Options{Dir: path, FS: files, Version: version})
 		if err != nil {
-			return 0, err
+			return filled, err
 		}
 		defer func() { err = errors.Join(err, machine.Close()) }()
 		if r.Backup, err = backup.Read(file, machine.Install); err != nil {
-			return 0, err
+			return filled, err
 		}
 		if err := machine.Reseed(reseed); err != nil {
-			return 0, err
+			return filled, err
 		}
-		return machine.Format(), r.count(ctx, machine, reseed.Now)
+		now := reseed.Now
+		if filled.Format = machine.Format(); r.Backup.TestClock {
+			filled.TestClock, now = r.Backup.Time, r.Backup.Time
+		}
+		return filled, r.count(ctx, machine, now)
 	})
 	return r, err
 }

@@ -1,12 +1,14 @@
 package erasure
 
 import (
+	"context"
 	"maps"
 	"sync"
 	"time"
 
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -88,6 +90,24 @@ func (e *Eraser) Confirmed(p Point) {
 		e.wake()
 	case e.applied >= p.Index:
 		e.through, e.confirmedThrough = max(e.through, p.Time), max(e.confirmedThrough, p.Time)
+	}
+}
+
+// AwaitBound is called after a test clock has moved, which leaves no time for a pass. It waits until the member has
+// erased all that the bound requires by the new time, unless something holds the pass up.
+func (e *Eraser) AwaitBound(ctx context.Context) error {
+	point, err := e.config.CatchUp(ctx)
+	if err != nil {
+		return err
+	}
+	for e.Confirmed(point); ; {
+		report := e.Report(0)
+		if e.after(ttl.Time(report.Through), 1) >= point.Time || report.WaitingFor != "" {
+			return nil
+		}
+		if !wait.For(ctx, time.Millisecond) {
+			return ctx.Err()
+		}
 	}
 }
 

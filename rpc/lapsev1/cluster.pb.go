@@ -251,7 +251,9 @@ type StatusResponse struct {
 	// The cluster's format. A member that runs 1.0.0 leaves it out, and has format 1.
 	Format uint32 `protobuf:"varint,13,opt,name=format,proto3" json:"format,omitempty"`
 	// Absent if the member runs 1.0.0.
-	Erasure       *Erasure `protobuf:"bytes,14,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	Erasure *Erasure `protobuf:"bytes,14,opt,name=erasure,proto3" json:"erasure,omitempty"`
+	// The member runs with --test-clock, so its time moves only by AdvanceClock.
+	TestClock     bool `protobuf:"varint,70,opt,name=test_clock,json=testClock,proto3" json:"test_clock,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +384,13 @@ func (x *StatusResponse) GetErasure() *Erasure {
 		return x.Erasure
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetTestClock() bool {
+	if x != nil {
+		return x.TestClock
+	}
+	return false
 }
 
 type Member struct {
@@ -1528,6 +1537,114 @@ func (x *AcceptClockResponse) GetStep() *durationpb.Duration {
 	return nil
 }
 
+type AdvanceClockRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Rounded up to milliseconds. Zero only waits for the sweeper.
+	By *durationpb.Duration `protobuf:"bytes,1,opt,name=by,proto3" json:"by,omitempty"`
+	// Only its id counts. A repeat of one of the latest 64 requests does not move the clock again.
+	RequestId     *RequestId `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvanceClockRequest) Reset() {
+	*x = AdvanceClockRequest{}
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvanceClockRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvanceClockRequest) ProtoMessage() {}
+
+func (x *AdvanceClockRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvanceClockRequest.ProtoReflect.Descriptor instead.
+func (*AdvanceClockRequest) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *AdvanceClockRequest) GetBy() *durationpb.Duration {
+	if x != nil {
+		return x.By
+	}
+	return nil
+}
+
+func (x *AdvanceClockRequest) GetRequestId() *RequestId {
+	if x != nil {
+		return x.RequestId
+	}
+	return nil
+}
+
+type AdvanceClockResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It has the new time.
+	Header *Header `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// Due records that a pause or a sweep rate has kept from being swept.
+	Backlog       uint64 `protobuf:"varint,2,opt,name=backlog,proto3" json:"backlog,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AdvanceClockResponse) Reset() {
+	*x = AdvanceClockResponse{}
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AdvanceClockResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AdvanceClockResponse) ProtoMessage() {}
+
+func (x *AdvanceClockResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_rpc_lapsev1_cluster_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AdvanceClockResponse.ProtoReflect.Descriptor instead.
+func (*AdvanceClockResponse) Descriptor() ([]byte, []int) {
+	return file_rpc_lapsev1_cluster_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *AdvanceClockResponse) GetHeader() *Header {
+	if x != nil {
+		return x.Header
+	}
+	return nil
+}
+
+func (x *AdvanceClockResponse) GetBacklog() uint64 {
+	if x != nil {
+		return x.Backlog
+	}
+	return 0
+}
+
 var File_rpc_lapsev1_cluster_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
@@ -1537,7 +1654,7 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\fPingResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\"\x0f\n" +
-	"\rStatusRequest\"\x89\x04\n" +
+	"\rStatusRequest\"\xa8\x04\n" +
 	"\x0eStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
@@ -1555,7 +1672,9 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\fexpiry_state\x18\v \x01(\x0e2\x15.lapse.v1.ExpiryStateR\vexpiryState\x12%\n" +
 	"\x0eexpiry_summary\x18\f \x01(\tR\rexpirySummary\x12\x16\n" +
 	"\x06format\x18\r \x01(\rR\x06format\x12+\n" +
-	"\aerasure\x18\x0e \x01(\v2\x11.lapse.v1.ErasureR\aerasure\"\x94\x04\n" +
+	"\aerasure\x18\x0e \x01(\v2\x11.lapse.v1.ErasureR\aerasure\x12\x1d\n" +
+	"\n" +
+	"test_clock\x18F \x01(\bR\ttestClock\"\x94\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1635,7 +1754,14 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\x12AcceptClockRequest\"n\n" +
 	"\x13AcceptClockResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12-\n" +
-	"\x04step\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04step*\x90\x02\n" +
+	"\x04step\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x04step\"t\n" +
+	"\x13AdvanceClockRequest\x12)\n" +
+	"\x02by\x18\x01 \x01(\v2\x19.google.protobuf.DurationR\x02by\x122\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\v2\x13.lapse.v1.RequestIdR\trequestId\"Z\n" +
+	"\x14AdvanceClockResponse\x12(\n" +
+	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x18\n" +
+	"\abacklog\x18\x02 \x01(\x04R\abacklog*\x90\x02\n" +
 	"\vExpiryState\x12\x1c\n" +
 	"\x18EXPIRY_STATE_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17EXPIRY_STATE_KEEPING_UP\x10\x01\x12\x1f\n" +
@@ -1660,7 +1786,7 @@ func file_rpc_lapsev1_cluster_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_cluster_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_rpc_lapsev1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_rpc_lapsev1_cluster_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_rpc_lapsev1_cluster_proto_goTypes = []any{
 	(ExpiryState)(0),              // 0: lapse.v1.ExpiryState
 	(*PingRequest)(nil),           // 1: lapse.v1.PingRequest
@@ -1686,38 +1812,44 @@ var file_rpc_lapsev1_cluster_proto_goTypes = []any{
 	(*ResetClockResponse)(nil),    // 21: lapse.v1.ResetClockResponse
 	(*AcceptClockRequest)(nil),    // 22: lapse.v1.AcceptClockRequest
 	(*AcceptClockResponse)(nil),   // 23: lapse.v1.AcceptClockResponse
-	(*Header)(nil),                // 24: lapse.v1.Header
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Erasure)(nil),               // 26: lapse.v1.Erasure
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*AdvanceClockRequest)(nil),   // 24: lapse.v1.AdvanceClockRequest
+	(*AdvanceClockResponse)(nil),  // 25: lapse.v1.AdvanceClockResponse
+	(*Header)(nil),                // 26: lapse.v1.Header
+	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
+	(*Erasure)(nil),               // 28: lapse.v1.Erasure
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*RequestId)(nil),             // 30: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_cluster_proto_depIdxs = []int32{
-	24, // 0: lapse.v1.PingResponse.header:type_name -> lapse.v1.Header
-	24, // 1: lapse.v1.StatusResponse.header:type_name -> lapse.v1.Header
+	26, // 0: lapse.v1.PingResponse.header:type_name -> lapse.v1.Header
+	26, // 1: lapse.v1.StatusResponse.header:type_name -> lapse.v1.Header
 	5,  // 2: lapse.v1.StatusResponse.members:type_name -> lapse.v1.Member
-	25, // 3: lapse.v1.StatusResponse.backlog_age:type_name -> google.protobuf.Duration
+	27, // 3: lapse.v1.StatusResponse.backlog_age:type_name -> google.protobuf.Duration
 	0,  // 4: lapse.v1.StatusResponse.expiry_state:type_name -> lapse.v1.ExpiryState
-	26, // 5: lapse.v1.StatusResponse.erasure:type_name -> lapse.v1.Erasure
-	25, // 6: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
+	28, // 5: lapse.v1.StatusResponse.erasure:type_name -> lapse.v1.Erasure
+	27, // 6: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
 	6,  // 7: lapse.v1.Member.disk:type_name -> lapse.v1.Disk
-	27, // 8: lapse.v1.Member.erased_through:type_name -> google.protobuf.Timestamp
-	24, // 9: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
+	29, // 8: lapse.v1.Member.erased_through:type_name -> google.protobuf.Timestamp
+	26, // 9: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
 	5,  // 10: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
-	24, // 11: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
-	24, // 12: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
-	24, // 13: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
-	24, // 14: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
-	24, // 15: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
+	26, // 11: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
+	26, // 12: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
+	26, // 13: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
+	26, // 14: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
+	26, // 15: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
 	19, // 16: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
-	24, // 17: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
-	25, // 18: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
-	24, // 19: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
-	25, // 20: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	26, // 17: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
+	27, // 18: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
+	26, // 19: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
+	27, // 20: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
+	27, // 21: lapse.v1.AdvanceClockRequest.by:type_name -> google.protobuf.Duration
+	30, // 22: lapse.v1.AdvanceClockRequest.request_id:type_name -> lapse.v1.RequestId
+	26, // 23: lapse.v1.AdvanceClockResponse.header:type_name -> lapse.v1.Header
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_cluster_proto_init() }
@@ -1733,7 +1865,7 @@ func file_rpc_lapsev1_cluster_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_cluster_proto_rawDesc), len(file_rpc_lapsev1_cluster_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -24,7 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xba\x1f\n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\x89 \n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -74,7 +74,8 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\x06Verify\x12\x17.lapse.v1.VerifyRequest\x1a\x18.lapse.v1.VerifyResponse\x12G\n" +
 	"\n" +
 	"ResetClock\x12\x1b.lapse.v1.ResetClockRequest\x1a\x1c.lapse.v1.ResetClockResponse\x12J\n" +
-	"\vAcceptClock\x12\x1c.lapse.v1.AcceptClockRequest\x1a\x1d.lapse.v1.AcceptClockResponse\x12=\n" +
+	"\vAcceptClock\x12\x1c.lapse.v1.AcceptClockRequest\x1a\x1d.lapse.v1.AcceptClockResponse\x12M\n" +
+	"\fAdvanceClock\x12\x1d.lapse.v1.AdvanceClockRequest\x1a\x1e.lapse.v1.AdvanceClockResponse\x12=\n" +
 	"\x06Backup\x12\x17.lapse.v1.BackupRequest\x1a\x18.lapse.v1.BackupResponse0\x01\x12J\n" +
 	"\vListMembers\x12\x1c.lapse.v1.ListMembersRequest\x1a\x1d.lapse.v1.ListMembersResponse\x12D\n" +
 	"\tAddMember\x12\x1a.lapse.v1.AddMemberRequest\x1a\x1b.lapse.v1.AddMemberResponse\x12M\n" +
@@ -136,75 +137,77 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*VerifyRequest)(nil),           // 44: lapse.v1.VerifyRequest
 	(*ResetClockRequest)(nil),       // 45: lapse.v1.ResetClockRequest
 	(*AcceptClockRequest)(nil),      // 46: lapse.v1.AcceptClockRequest
-	(*BackupRequest)(nil),           // 47: lapse.v1.BackupRequest
-	(*ListMembersRequest)(nil),      // 48: lapse.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),        // 49: lapse.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),     // 50: lapse.v1.RemoveMemberRequest
-	(*PromoteMemberRequest)(nil),    // 51: lapse.v1.PromoteMemberRequest
-	(*TransferLeadRequest)(nil),     // 52: lapse.v1.TransferLeadRequest
-	(*CreateTokenRequest)(nil),      // 53: lapse.v1.CreateTokenRequest
-	(*ListTokensRequest)(nil),       // 54: lapse.v1.ListTokensRequest
-	(*RevokeTokenRequest)(nil),      // 55: lapse.v1.RevokeTokenRequest
-	(*ResumeTokensRequest)(nil),     // 56: lapse.v1.ResumeTokensRequest
-	(*ReadAuditLogRequest)(nil),     // 57: lapse.v1.ReadAuditLogRequest
-	(*GetResponse)(nil),             // 58: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 59: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 60: lapse.v1.CountResponse
-	(*ExplainResponse)(nil),         // 61: lapse.v1.ExplainResponse
-	(*ExportResponse)(nil),          // 62: lapse.v1.ExportResponse
-	(*PutResponse)(nil),             // 63: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 64: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 65: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 66: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 67: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 68: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 69: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 70: lapse.v1.BatchResponse
-	(*BundleResponse)(nil),          // 71: lapse.v1.BundleResponse
-	(*DeleteMatchingResponse)(nil),  // 72: lapse.v1.DeleteMatchingResponse
-	(*TouchMatchingResponse)(nil),   // 73: lapse.v1.TouchMatchingResponse
-	(*EraseResponse)(nil),           // 74: lapse.v1.EraseResponse
-	(*AwaitErasureResponse)(nil),    // 75: lapse.v1.AwaitErasureResponse
-	(*ImportResponse)(nil),          // 76: lapse.v1.ImportResponse
-	(*WatchResponse)(nil),           // 77: lapse.v1.WatchResponse
-	(*WhyResponse)(nil),             // 78: lapse.v1.WhyResponse
-	(*ClaimConsumerResponse)(nil),   // 79: lapse.v1.ClaimConsumerResponse
-	(*ListConsumersResponse)(nil),   // 80: lapse.v1.ListConsumersResponse
-	(*SeekConsumerResponse)(nil),    // 81: lapse.v1.SeekConsumerResponse
-	(*RemoveConsumerResponse)(nil),  // 82: lapse.v1.RemoveConsumerResponse
-	(*ListCollectionsResponse)(nil), // 83: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 84: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 85: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 86: lapse.v1.DropCollectionResponse
-	(*CreateIndexResponse)(nil),     // 87: lapse.v1.CreateIndexResponse
-	(*ListIndexesResponse)(nil),     // 88: lapse.v1.ListIndexesResponse
-	(*DropIndexResponse)(nil),       // 89: lapse.v1.DropIndexResponse
-	(*SetRuleResponse)(nil),         // 90: lapse.v1.SetRuleResponse
-	(*ClearRulesResponse)(nil),      // 91: lapse.v1.ClearRulesResponse
-	(*PreviewRuleResponse)(nil),     // 92: lapse.v1.PreviewRuleResponse
-	(*PauseResponse)(nil),           // 93: lapse.v1.PauseResponse
-	(*ResumeResponse)(nil),          // 94: lapse.v1.ResumeResponse
-	(*RescueResponse)(nil),          // 95: lapse.v1.RescueResponse
-	(*HoldResponse)(nil),            // 96: lapse.v1.HoldResponse
-	(*ReleaseResponse)(nil),         // 97: lapse.v1.ReleaseResponse
-	(*HoldMatchingResponse)(nil),    // 98: lapse.v1.HoldMatchingResponse
-	(*ReleaseMatterResponse)(nil),   // 99: lapse.v1.ReleaseMatterResponse
-	(*PingResponse)(nil),            // 100: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 101: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 102: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 103: lapse.v1.ResetClockResponse
-	(*AcceptClockResponse)(nil),     // 104: lapse.v1.AcceptClockResponse
-	(*BackupResponse)(nil),          // 105: lapse.v1.BackupResponse
-	(*ListMembersResponse)(nil),     // 106: lapse.v1.ListMembersResponse
-	(*AddMemberResponse)(nil),       // 107: lapse.v1.AddMemberResponse
-	(*RemoveMemberResponse)(nil),    // 108: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberResponse)(nil),   // 109: lapse.v1.PromoteMemberResponse
-	(*TransferLeadResponse)(nil),    // 110: lapse.v1.TransferLeadResponse
-	(*CreateTokenResponse)(nil),     // 111: lapse.v1.CreateTokenResponse
-	(*ListTokensResponse)(nil),      // 112: lapse.v1.ListTokensResponse
-	(*RevokeTokenResponse)(nil),     // 113: lapse.v1.RevokeTokenResponse
-	(*ResumeTokensResponse)(nil),    // 114: lapse.v1.ResumeTokensResponse
-	(*ReadAuditLogResponse)(nil),    // 115: lapse.v1.ReadAuditLogResponse
+	(*AdvanceClockRequest)(nil),     // 47: lapse.v1.AdvanceClockRequest
+	(*BackupRequest)(nil),           // 48: lapse.v1.BackupRequest
+	(*ListMembersRequest)(nil),      // 49: lapse.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),        // 50: lapse.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),     // 51: lapse.v1.RemoveMemberRequest
+	(*PromoteMemberRequest)(nil),    // 52: lapse.v1.PromoteMemberRequest
+	(*TransferLeadRequest)(nil),     // 53: lapse.v1.TransferLeadRequest
+	(*CreateTokenRequest)(nil),      // 54: lapse.v1.CreateTokenRequest
+	(*ListTokensRequest)(nil),       // 55: lapse.v1.ListTokensRequest
+	(*RevokeTokenRequest)(nil),      // 56: lapse.v1.RevokeTokenRequest
+	(*ResumeTokensRequest)(nil),     // 57: lapse.v1.ResumeTokensRequest
+	(*ReadAuditLogRequest)(nil),     // 58: lapse.v1.ReadAuditLogRequest
+	(*GetResponse)(nil),             // 59: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 60: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 61: lapse.v1.CountResponse
+	(*ExplainResponse)(nil),         // 62: lapse.v1.ExplainResponse
+	(*ExportResponse)(nil),          // 63: lapse.v1.ExportResponse
+	(*PutResponse)(nil),             // 64: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 65: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 66: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 67: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 68: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 69: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 70: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 71: lapse.v1.BatchResponse
+	(*BundleResponse)(nil),          // 72: lapse.v1.BundleResponse
+	(*DeleteMatchingResponse)(nil),  // 73: lapse.v1.DeleteMatchingResponse
+	(*TouchMatchingResponse)(nil),   // 74: lapse.v1.TouchMatchingResponse
+	(*EraseResponse)(nil),           // 75: lapse.v1.EraseResponse
+	(*AwaitErasureResponse)(nil),    // 76: lapse.v1.AwaitErasureResponse
+	(*ImportResponse)(nil),          // 77: lapse.v1.ImportResponse
+	(*WatchResponse)(nil),           // 78: lapse.v1.WatchResponse
+	(*WhyResponse)(nil),             // 79: lapse.v1.WhyResponse
+	(*ClaimConsumerResponse)(nil),   // 80: lapse.v1.ClaimConsumerResponse
+	(*ListConsumersResponse)(nil),   // 81: lapse.v1.ListConsumersResponse
+	(*SeekConsumerResponse)(nil),    // 82: lapse.v1.SeekConsumerResponse
+	(*RemoveConsumerResponse)(nil),  // 83: lapse.v1.RemoveConsumerResponse
+	(*ListCollectionsResponse)(nil), // 84: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 85: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 86: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 87: lapse.v1.DropCollectionResponse
+	(*CreateIndexResponse)(nil),     // 88: lapse.v1.CreateIndexResponse
+	(*ListIndexesResponse)(nil),     // 89: lapse.v1.ListIndexesResponse
+	(*DropIndexResponse)(nil),       // 90: lapse.v1.DropIndexResponse
+	(*SetRuleResponse)(nil),         // 91: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 92: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 93: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 94: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 95: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 96: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 97: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 98: lapse.v1.ReleaseResponse
+	(*HoldMatchingResponse)(nil),    // 99: lapse.v1.HoldMatchingResponse
+	(*ReleaseMatterResponse)(nil),   // 100: lapse.v1.ReleaseMatterResponse
+	(*PingResponse)(nil),            // 101: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 102: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 103: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 104: lapse.v1.ResetClockResponse
+	(*AcceptClockResponse)(nil),     // 105: lapse.v1.AcceptClockResponse
+	(*AdvanceClockResponse)(nil),    // 106: lapse.v1.AdvanceClockResponse
+	(*BackupResponse)(nil),          // 107: lapse.v1.BackupResponse
+	(*ListMembersResponse)(nil),     // 108: lapse.v1.ListMembersResponse
+	(*AddMemberResponse)(nil),       // 109: lapse.v1.AddMemberResponse
+	(*RemoveMemberResponse)(nil),    // 110: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberResponse)(nil),   // 111: lapse.v1.PromoteMemberResponse
+	(*TransferLeadResponse)(nil),    // 112: lapse.v1.TransferLeadResponse
+	(*CreateTokenResponse)(nil),     // 113: lapse.v1.CreateTokenResponse
+	(*ListTokensResponse)(nil),      // 114: lapse.v1.ListTokensResponse
+	(*RevokeTokenResponse)(nil),     // 115: lapse.v1.RevokeTokenResponse
+	(*ResumeTokensResponse)(nil),    // 116: lapse.v1.ResumeTokensResponse
+	(*ReadAuditLogResponse)(nil),    // 117: lapse.v1.ReadAuditLogResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,   // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -254,77 +257,79 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	44,  // 44: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
 	45,  // 45: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
 	46,  // 46: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
-	47,  // 47: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
-	48,  // 48: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
-	49,  // 49: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
-	50,  // 50: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
-	51,  // 51: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
-	52,  // 52: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
-	53,  // 53: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
-	54,  // 54: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
-	55,  // 55: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
-	56,  // 56: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
-	57,  // 57: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
-	58,  // 58: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	59,  // 59: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	60,  // 60: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	61,  // 61: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
-	62,  // 62: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
-	63,  // 63: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	64,  // 64: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	65,  // 65: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	66,  // 66: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	67,  // 67: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	68,  // 68: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	69,  // 69: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	70,  // 70: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	71,  // 71: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
-	72,  // 72: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
-	73,  // 73: lapse.v1.LapseService.TouchMatching:output_type -> lapse.v1.TouchMatchingResponse
-	74,  // 74: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
-	75,  // 75: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
-	76,  // 76: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
-	77,  // 77: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	78,  // 78: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
-	79,  // 79: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
-	80,  // 80: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
-	81,  // 81: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
-	82,  // 82: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
-	83,  // 83: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	84,  // 84: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	85,  // 85: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	86,  // 86: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	87,  // 87: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
-	88,  // 88: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
-	89,  // 89: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
-	90,  // 90: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
-	91,  // 91: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
-	92,  // 92: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
-	93,  // 93: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
-	94,  // 94: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
-	95,  // 95: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
-	96,  // 96: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
-	97,  // 97: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
-	98,  // 98: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
-	99,  // 99: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
-	100, // 100: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	101, // 101: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	102, // 102: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	103, // 103: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	104, // 104: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
-	105, // 105: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
-	106, // 106: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
-	107, // 107: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
-	108, // 108: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
-	109, // 109: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
-	110, // 110: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
-	111, // 111: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
-	112, // 112: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
-	113, // 113: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
-	114, // 114: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
-	115, // 115: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
-	58,  // [58:116] is the sub-list for method output_type
-	0,   // [0:58] is the sub-list for method input_type
+	47,  // 47: lapse.v1.LapseService.AdvanceClock:input_type -> lapse.v1.AdvanceClockRequest
+	48,  // 48: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
+	49,  // 49: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
+	50,  // 50: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
+	51,  // 51: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
+	52,  // 52: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
+	53,  // 53: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
+	54,  // 54: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
+	55,  // 55: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
+	56,  // 56: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
+	57,  // 57: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
+	58,  // 58: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
+	59,  // 59: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	60,  // 60: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	61,  // 61: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	62,  // 62: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
+	63,  // 63: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
+	64,  // 64: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	65,  // 65: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	66,  // 66: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	67,  // 67: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	68,  // 68: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	69,  // 69: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	70,  // 70: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	71,  // 71: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	72,  // 72: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
+	73,  // 73: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
+	74,  // 74: lapse.v1.LapseService.TouchMatching:output_type -> lapse.v1.TouchMatchingResponse
+	75,  // 75: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
+	76,  // 76: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
+	77,  // 77: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
+	78,  // 78: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	79,  // 79: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
+	80,  // 80: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
+	81,  // 81: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
+	82,  // 82: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
+	83,  // 83: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
+	84,  // 84: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	85,  // 85: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	86,  // 86: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	87,  // 87: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	88,  // 88: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
+	89,  // 89: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
+	90,  // 90: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
+	91,  // 91: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	92,  // 92: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	93,  // 93: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	94,  // 94: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	95,  // 95: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	96,  // 96: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	97,  // 97: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	98,  // 98: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	99,  // 99: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
+	100, // 100: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
+	101, // 101: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	102, // 102: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	103, // 103: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	104, // 104: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	105, // 105: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
+	106, // 106: lapse.v1.LapseService.AdvanceClock:output_type -> lapse.v1.AdvanceClockResponse
+	107, // 107: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
+	108, // 108: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
+	109, // 109: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
+	110, // 110: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
+	111, // 111: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
+	112, // 112: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
+	113, // 113: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
+	114, // 114: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
+	115, // 115: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
+	116, // 116: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
+	117, // 117: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
+	59,  // [59:118] is the sub-list for method output_type
+	0,   // [0:59] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name

@@ -66,6 +66,7 @@ const (
 	LapseService_Verify_FullMethodName          = "/lapse.v1.LapseService/Verify"
 	LapseService_ResetClock_FullMethodName      = "/lapse.v1.LapseService/ResetClock"
 	LapseService_AcceptClock_FullMethodName     = "/lapse.v1.LapseService/AcceptClock"
+	LapseService_AdvanceClock_FullMethodName    = "/lapse.v1.LapseService/AdvanceClock"
 	LapseService_Backup_FullMethodName          = "/lapse.v1.LapseService/Backup"
 	LapseService_ListMembers_FullMethodName     = "/lapse.v1.LapseService/ListMembers"
 	LapseService_AddMember_FullMethodName       = "/lapse.v1.LapseService/AddMember"
@@ -185,6 +186,8 @@ type LapseServiceClient interface {
 	ResetClock(ctx context.Context, in *ResetClockRequest, opts ...grpc.CallOption) (*ResetClockResponse, error)
 	// AcceptClock has a lone voter believe the forward step of its clock that it doubts.
 	AcceptClock(ctx context.Context, in *AcceptClockRequest, opts ...grpc.CallOption) (*AcceptClockResponse, error)
+	// AdvanceClock moves the clock of a node that runs with --test-clock, and answers once what fell due has been swept.
+	AdvanceClock(ctx context.Context, in *AdvanceClockRequest, opts ...grpc.CallOption) (*AdvanceClockResponse, error)
 	// Backup streams a backup file: the whole state at one instant.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
 	// ListMembers lists the members as this one sees them. It needs no leader.
@@ -708,6 +711,16 @@ func (c *lapseServiceClient) AcceptClock(ctx context.Context, in *AcceptClockReq
 	return out, nil
 }
 
+func (c *lapseServiceClient) AdvanceClock(ctx context.Context, in *AdvanceClockRequest, opts ...grpc.CallOption) (*AdvanceClockResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AdvanceClockResponse)
+	err := c.cc.Invoke(ctx, LapseService_AdvanceClock_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *lapseServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &LapseService_ServiceDesc.Streams[2], LapseService_Backup_FullMethodName, cOpts...)
@@ -933,6 +946,8 @@ type LapseServiceServer interface {
 	ResetClock(context.Context, *ResetClockRequest) (*ResetClockResponse, error)
 	// AcceptClock has a lone voter believe the forward step of its clock that it doubts.
 	AcceptClock(context.Context, *AcceptClockRequest) (*AcceptClockResponse, error)
+	// AdvanceClock moves the clock of a node that runs with --test-clock, and answers once what fell due has been swept.
+	AdvanceClock(context.Context, *AdvanceClockRequest) (*AdvanceClockResponse, error)
 	// Backup streams a backup file: the whole state at one instant.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
 	// ListMembers lists the members as this one sees them. It needs no leader.
@@ -1108,6 +1123,9 @@ func (UnimplementedLapseServiceServer) ResetClock(context.Context, *ResetClockRe
 }
 func (UnimplementedLapseServiceServer) AcceptClock(context.Context, *AcceptClockRequest) (*AcceptClockResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcceptClock not implemented")
+}
+func (UnimplementedLapseServiceServer) AdvanceClock(context.Context, *AdvanceClockRequest) (*AdvanceClockResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AdvanceClock not implemented")
 }
 func (UnimplementedLapseServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
@@ -1995,6 +2013,24 @@ func _LapseService_AcceptClock_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _LapseService_AdvanceClock_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AdvanceClockRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).AdvanceClock(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_AdvanceClock_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).AdvanceClock(ctx, req.(*AdvanceClockRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _LapseService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(BackupRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -2372,6 +2408,10 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AcceptClock",
 			Handler:    _LapseService_AcceptClock_Handler,
+		},
+		{
+			MethodName: "AdvanceClock",
+			Handler:    _LapseService_AdvanceClock_Handler,
 		},
 		{
 			MethodName: "ListMembers",

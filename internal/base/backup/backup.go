@@ -37,6 +37,8 @@ type Info struct {
 	// Time is the cluster's time at that instant, and Revision is the last revision by then.
 	Time     time.Time `json:"time"`
 	Revision uint64    `json:"revision"`
+	// TestClock is set if that time is a test clock's. A directory that is restored from the backup has one too.
+	TestClock bool `json:"test_clock,omitempty"`
 }
 
 // Write writes a backup up to its checksum, which it returns for the caller to append. It calls w.Write once for

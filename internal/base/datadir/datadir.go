@@ -5,6 +5,7 @@
 //	member.json     the format, the member's identity, and the wrapped key of an encrypted directory
 //	peers.json      the last known addresses of the other members
 //	erasure.json    how far the members have erased
+//	clock.json      the time of a test clock that has been advanced
 //	raft.db         the Raft log, vote and snapshot point
 //	raft.db.large/  the data of its large entries
 //	state/          the state machine
@@ -22,6 +23,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -62,6 +64,8 @@ type Member struct {
 	Boot uint64 `json:"boot"`
 	// Encryption is zero if the directory is not encrypted.
 	Encryption Encryption `json:"encryption,omitzero"`
+	// TestClockStart is the first time of the directory's test clock, and is zero if it has real time. It never changes.
+	TestClockStart time.Time `json:"test_clock_start,omitzero"`
 }
 
 // WithFormat returns the member with its format raised, by the given release, to at least format.
@@ -141,7 +145,7 @@ func (d *Dir) Member() (Member, error) {
 	case m.ID == "" && logErr == nil:
 		return m, d.Damaged(errors.New(memberFile + " is missing, or names no member"))
 	case m.ID == "":
-		return Member{Format: pb.FirstFormat, ID: newID(), Encryption: m.Encryption}.WithFormat(m.Format, m.Version), nil
+		return Member{Format: pb.FirstFormat, ID: newID(), Encryption: m.Encryption, TestClockStart: m.TestClockStart}.WithFormat(m.Format, m.Version), nil
 	case m.Boot > 0 && logErr != nil:
 		// Under its old id, a member that forgot its log and its vote could undo a commit.
 		return m, d.Damaged(logErr)

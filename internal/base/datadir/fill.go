@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -15,12 +16,19 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
+// Filled describes the state that has been built for Fill.
+type Filled struct {
+	Format uint32
+	// TestClock is the state's time if that comes from a test clock, and otherwise zero.
+	TestClock time.Time
+}
+
 // Fill makes a data directory that holds only a state, as a restore does. build writes the state at the path that
 // it is given, and that is then moved into place by one rename. After an error the directory is as it was. After a
 // crash it is refused until it is filled again. version is this release's version.
 //
 // Unless key is nil, the directory is encrypted. build must write through the file system that it is given.
-func Fill(path, version string, key *encryption.Key, build func(files vfs.FS, statePath string) (format uint32, _ error)) (err error) {
+func Fill(path, version string, key *encryption.Key, build func(files vfs.FS, statePath string) (Filled, error)) (err error) {
 	made := absent(filepath.Join(path, lockFile))
 	// Check before locking, so that a directory that is not ours does not even get a lock file.
 	if err := checkEmpty(path); err != nil && len(made) > 0 {
@@ -48,11 +56,15 @@ func Fill(path, version string, key *encryption.Key, build func(files vfs.FS, st
 		directoryKey = encryption.NewDirectoryKey()
 		m = m.WithKey(directoryKey, key)
 	}
+	var filled Filled
 	if err = errors.Join(emptyDir(staging), d.removeMember()); err == nil {
-		m.Format, err = build(directoryKey.FS(vfs.Default), staging)
+		filled, err = build(directoryKey.FS(vfs.Default), staging)
 	}
-	if m.Format > pb.FirstFormat {
+	if m.Format = filled.Format; m.Format > pb.FirstFormat {
 		m.Version = version
+	}
+	if !filled.TestClock.IsZero() {
+		m = m.WithTestClock(filled.TestClock, version)
 	}
 	// member.json is saved before the state is in place, because an encrypted state cannot be read without it.
 	if err == nil && (m.Format > pb.FirstFormat || m.Encrypted()) {

@@ -25,6 +25,9 @@ func OpenSurvivor(path string) (*Dir, Member, error) {
 	if err == nil && m.Cluster == "" {
 		err = fmt.Errorf("%s has never been part of a cluster, so it holds nothing to recover", d)
 	}
+	if err == nil && m.HasTestClock() {
+		err = fmt.Errorf("%s has a test clock, so it cannot become a cluster; start it with: lapse serve --test-clock", d)
+	}
 	if err != nil {
 		return nil, m, errors.Join(err, d.Close())
 	}

@@ -74,7 +74,7 @@ function status(signal) {
     fill(warnings, s.warnings.map((warning) => el('li', {}, visible(warning))));
     fill(totals, figures([['Leader', s.header.leader || 'none'], ['Records', count(s.records)], ['Due, not yet removed', count(s.backlog)],
       ['Oldest of those', Number(s.backlog) ? span(millisOf(s.backlogAge), 2) : '–'], ['Revision', count(s.revision)], ['Term', count(s.term)],
-      ['Format', count(s.format)]]));
+      ['Format', count(s.format)], ...(s.testClock ? [['Test clock', s.header.now]] : [])]));
     const age = (time) => (time ? span(Math.max(Date.parse(s.header.now) - Date.parse(time), 0), 2) : '–');
     const through = s.erasure.erasedThrough;
     fill(erased, through ? `Erased through ${through}, which is ${age(through)} ago.` : 'It is not yet known how far every member has erased.',
