@@ -33,6 +33,7 @@ type Status struct {
 	Expiry        ExpiryState
 	ExpirySummary string
 	Erasure       Erasure
+	Actions       []ActionInfo
 	// Warnings are what an operator should look into.
 	Warnings []string
 }
@@ -80,7 +81,7 @@ func (db *DB) Status(ctx context.Context) (Status, error) {
 		Term: resp.Term, Revision: resp.Revision, Time: toTime(resp.Header.GetNow()), Collections: resp.Collections,
 		Records: resp.Records, Backlog: resp.Backlog, BacklogAge: resp.BacklogAge.AsDuration(), Warnings: resp.Warnings,
 		Members: newMembers(resp.Members), Expiry: newExpiryState(resp.ExpiryState), ExpirySummary: resp.ExpirySummary,
-		Erasure: newErasure(resp.Erasure), TestClock: resp.TestClock,
+		Erasure: newErasure(resp.Erasure), Actions: newActionInfos(resp.Header, resp.Actions), TestClock: resp.TestClock,
 		Format: max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.
 	}, nil
 }

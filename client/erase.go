@@ -102,7 +102,7 @@ type Erasure struct {
 
 // Retention is something that keeps data on a disk, or keeps it from being released.
 type Retention struct {
-	// Kind is member, backup, export, transfer, verify, feed, consumer, pause, hold or replies. Later releases may
+	// Kind is member, backup, export, transfer, verify, feed, consumer, action, pause, hold or replies. Later releases may
 	// add kinds.
 	Kind string
 	// Name is the member, the collection or the consumer.

@@ -14,6 +14,8 @@ const (
 	ForDisabledDynamoDBStream ImageReaders = 1 << lapsev1.ImageReader_IMAGE_READER_DISABLED_DYNAMODB_STREAM
 	// ForMongoDBImages is the option changeStreamPreAndPostImages.
 	ForMongoDBImages ImageReaders = 1 << lapsev1.ImageReader_IMAGE_READER_MONGODB_IMAGES
+	// ForAction is an [Action], for which only the bodies of the events that it takes are kept.
+	ForAction ImageReaders = 1 << lapsev1.ImageReader_IMAGE_READER_ACTION
 	// ForMongoDBChangeStream is a change stream that has been read recently.
 	ForMongoDBChangeStream ImageReaders = 1 << lapsev1.ImageReader_IMAGE_READER_MONGODB_CHANGE_STREAM
 )

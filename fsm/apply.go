@@ -99,7 +99,8 @@ func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 	}
 	m.removals = t.removals
 	m.publish(t.meta, t.Catalog, Applied{
-		Term: term, Scheduled: t.scheduled, Removals: t.removals, Releases: t.releases || len(t.replies.Evicted.Spans) > 0,
+		Term: term, Scheduled: t.scheduled, Removals: t.removals, ActionsChanged: t.actionsChanged,
+		Releases: t.releases || len(t.replies.Evicted.Spans) > 0,
 	})
 	for name := range t.stats {
 		m.watchers.wake(name)
@@ -218,6 +219,10 @@ func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
 		err = t.dropIndex(c.DropIndex)
 	case *pb.Command_ChangeConsumer:
 		result.Revision, err = t.changeConsumer(c.ChangeConsumer)
+	case *pb.Command_ChangeAction:
+		result.Revision, err = t.changeAction(c.ChangeAction)
+	case *pb.Command_ActionProgress:
+		err = t.advanceAction(c.ActionProgress)
 	case *pb.Command_CreateToken:
 		result.Deadline, err = t.createToken(c.CreateToken)
 	case *pb.Command_RevokeToken:

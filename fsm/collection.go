@@ -21,12 +21,16 @@ func (t *txn) ensureCollection(name string) (*pb.Collection, error) {
 		return nil, errcode.New(errcode.Invalid,
 			"%s would be one more than the %d collections that a cluster holds; drop one first", name, limit.Collections)
 	}
+	actions, err := t.actionNeeds(name) // Actions outlast a drop, as consumers do.
+	if err != nil {
+		return nil, err
+	}
 	maxBytes, err := t.inheritMaxBytes(name)
 	if err != nil {
 		return nil, err
 	}
 	t.meta.LastCollectionId++
-	collection := &pb.Collection{Id: t.meta.LastCollectionId, Name: name, MaxBytes: maxBytes}
+	collection := &pb.Collection{Id: t.meta.LastCollectionId, Name: name, MaxBytes: maxBytes, Actions: actions}
 	t.mutableCatalog().Set(collection)
 	t.undo = append(t.undo, func() {
 		t.Catalog.Remove(collection)
@@ -39,6 +43,11 @@ func (t *txn) setCollection(set *pb.SetCollection) error {
 	collection, err := t.ensureCollection(set.Name)
 	if err != nil {
 		return err
+	}
+	if set.Feed != nil {
+		if err := state.CheckFeedServesActions(collection, *set.Feed); err != nil {
+			return err
+		}
 	}
 	oldMinimum, oldNotice := collection.MinRetention, collection.Notice
 	collection = proto.CloneOf(collection)

@@ -110,6 +110,10 @@ func (t *txn) eraseRecord(record *pb.Erase_Record, where *filter.Filter, outcome
 		redactEvent(t.events[i].Event)
 		t.events[i].oldImage, t.events[i].newImage = nil, nil
 	}
+	if last := len(t.events) - 1; last >= first && o.stored.Document && state.DeletesObjects(o.collection) {
+		// Only the actions that delete objects can read this image. The proposer redacts it once they have finished.
+		t.events[last].AwaitsDeletion, t.events[last].oldImage = true, &pb.Change{Old: bodyOf(o.stored), ErasedKey: o.key}
+	}
 	outcome.Deleted++
 	return nil
 }
@@ -185,6 +189,9 @@ func (t *txn) redactChunk(feed string, revisions []uint64, outcome *pb.Deleted) 
 			at++
 		}
 		e := chunk.Events[at]
+		if e.Revision == revision && e.AwaitsDeletion {
+			e.AwaitsDeletion, positions = false, append(positions, at)
+		}
 		if e.Revision != revision || len(e.Key) == 0 {
 			continue
 		}

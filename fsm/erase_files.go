@@ -53,5 +53,6 @@ func (m *Machine) renewView(s *storage.Store) error {
 // is refused leaves its data in the log.
 func holdsData(command *pb.Command) bool {
 	kind := kinds.OfCommand(command)
-	return !kind.ChangesNothing && !kind.OnlyAudits && command.GetRaiseFormat() == nil && command.GetSetStanding() == nil
+	return !kind.ChangesNothing && !kind.OnlyAudits && command.GetRaiseFormat() == nil && command.GetSetStanding() == nil &&
+		command.GetActionProgress() == nil
 }

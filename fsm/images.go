@@ -38,6 +38,9 @@ func bodyOf(r *pb.StoredRecord) *pb.Body {
 // imagesToKeep returns those images of an event that the collection's feed keeps. old and next may be nil.
 func imagesToKeep(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecord) (oldImage, newImage *pb.Change) {
 	keepsOld, keepsNew := state.KeepsImages(c, state.OldImages), state.KeepsImages(c, state.NewImages)
+	if state.ActionsNeedImagesOf(c, e) {
+		keepsOld, keepsNew = true, true
+	}
 	if e.Cause == pb.Cause_CAUSE_TOUCHED {
 		// No stream shows a touch. Only a watch with values does, and such a watch needs both kinds of image.
 		if keepsOld && keepsNew {
@@ -87,7 +90,7 @@ const maxDisabledRequests = 8
 // hasNoImageReader reports whether a collection exists and nobody wants any image of its feed.
 func (t *txn) hasNoImageReader(name string) bool {
 	c := t.Catalog.ByName[name]
-	return c != nil && c.Feed != pb.Feed_FEED_VALUES && len(state.HonouredRequests(c)) == 0
+	return c != nil && c.Feed != pb.Feed_FEED_VALUES && len(state.HonouredRequests(c)) == 0 && !state.ActionsNeedImages(c)
 }
 
 func (t *txn) renewChangeStream(name string) error {
@@ -169,20 +172,6 @@ func (t *txn) defineRequests(d *pb.Define) error {
 // streams for state.DropGrace. They are hidden from other readers as soon as the consumers have passed them, and
 // the leader then proposes to discard them.
 
-// wantedAfter returns the revision after which a collection's settings want images of a kind. c may be nil.
-func (t *txn) wantedAfter(c *pb.Collection, kind state.ImageKind) uint64 {
-	if c == nil || c.Feed == pb.Feed_FEED_VALUES {
-		return 0
-	}
-	after := t.meta.Revision
-	for _, r := range state.HonouredRequests(c) {
-		if kind.NeededBy(r.Images) {
-			after = min(after, r.After)
-		}
-	}
-	return after
-}
-
 // discardUnwantedImages discards the images of a feed that no reader wants, whether they are stored or belong to
 // this entry.
 func (t *txn) discardUnwantedImages(name string) error {
@@ -200,7 +189,11 @@ func (t *txn) discardUnwantedImages(name string) error {
 		}
 	}
 	for _, kind := range state.ImageKinds {
-		through := max(dropped, t.wantedAfter(t.Catalog.ByName[name], kind))
+		through, err := state.ImagesWantedAfter(t.db, t.Catalog.ByName[name], kind, t.meta.Revision, t.consumers)
+		if err != nil {
+			return err
+		}
+		through = max(through, dropped)
 		for i, e := range t.events {
 			if e.collection == name && e.Revision <= through {
 				*t.events[i].image(kind) = nil

@@ -54,6 +54,8 @@ type Applied struct {
 	// Releases is set if the entry may have left data on the disk that is no longer kept on purpose, in the log or
 	// in the state's files. Installed is set if the state came from a snapshot, which leaves the old state and log.
 	Releases, Installed bool
+	// ActionsChanged is set if the entry may have created, paused, resumed or removed an action.
+	ActionsChanged bool
 }
 
 // Machine applies log entries to Pebble. Its invariants are:

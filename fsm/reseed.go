@@ -1,6 +1,7 @@
 package fsm
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,8 +31,8 @@ type Reseed struct {
 }
 
 // Reseed turns a restored or recovered state into that of a new cluster, as if by one more log entry. It forgets
-// the old members, suspends the tokens, and advances the revision beyond any that the old cluster may have given
-// out.
+// the old members, suspends the tokens, pauses the actions, and advances the revision beyond any that the old
+// cluster may have given out.
 func (m *Machine) Reseed(r Reseed) error {
 	return m.transact(m.Applied()+1, 0, func(t *txn) error {
 		next := revisionAfterRestore(t.meta.Revision, r.Now)
@@ -45,7 +46,7 @@ func (m *Machine) Reseed(r Reseed) error {
 		}
 		t.meta.Revision, t.eventTime = next, t.meta.Clock
 		t.deletedSpans = append(t.deletedSpans, keys.MemberSpan())
-		if err := t.suspendTokens(); err != nil {
+		if err := cmp.Or(t.suspendTokens(), t.pauseActions()); err != nil {
 			return err
 		}
 		if t.hasFormat(2) {

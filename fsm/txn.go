@@ -87,6 +87,8 @@ type txn struct {
 	scheduled map[uint64]ttl.Time
 	garbage   garbage
 	removals  []Removal
+	// actionsChanged is Applied.ActionsChanged.
+	actionsChanged bool
 	// releases is set if a command of the entry holdsData.
 	releases bool
 }

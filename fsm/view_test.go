@@ -119,6 +119,6 @@ func TestTheSweeperIsToldTheEarliestSlotOnceItCanBeRead(t *testing.T) {
 	}})
 	check(t, err)
 	r.apply(origin, writeOf(putOp("a", nil, origin+9), putOp("b", nil, origin+5), putOp("c", nil, ttl.Never)))
-	same(t, "what was told", told, Applied{1, testTerm, ttl.Stamp{Time: origin}, map[uint64]ttl.Time{1: origin + 5}, nil, true, false})
+	same(t, "what was told", told, Applied{1, testTerm, ttl.Stamp{Time: origin}, map[uint64]ttl.Time{1: origin + 5}, nil, true, false, false})
 	check(t, r.Close())
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/actions"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
@@ -200,6 +201,30 @@ func (n *Node) CreateToken(ctx context.Context, id *pb.RequestId, token *pb.Toke
 	}
 	n.log.Info("created a token", "id", token.Id, "role", token.Role, "by", caller(ctx).Id)
 	token.CreatedAt, token.Deadline = result.Clock, result.Deadline
+	return secret, result, nil
+}
+
+// CreateAction stores a new action. For a webhook it returns the signing secret. The caller sets the target, the
+// causes and any credentials, and CreateAction fills in the rest.
+func (n *Node) CreateAction(ctx context.Context, id *pb.RequestId, collection, name string, d *pb.ActionDefinition) (secret string, result *pb.Result, err error) {
+	seed := []byte(rand.Text())
+	if id != nil {
+		seed = fmt.Appendf(nil, "%s %d %x %q %q", caller(ctx).GetId(), id.IssuedAt, id.Id, collection, name)
+	}
+	d.HidesAncestors = n.Permit(ctx, access.Read("")) != nil
+	secret = actions.Complete(d, n.config.Key, seed)
+	change := &pb.ChangeAction{Collection: collection, Name: name, Change: &pb.ChangeAction_Create{Create: d}}
+	command := &pb.Command{RequestId: id, Kind: &pb.Command_ChangeAction{ChangeAction: change}}
+	// The token is checked first, so that only an admin can make the member resolve a name.
+	if err := n.checkCommand(ctx, command); err != nil {
+		return "", nil, err
+	}
+	if err := n.config.Actions.Check(ctx, d, n.config.Key); err != nil {
+		return "", nil, errcode.New(errcode.Invalid, "the action %.80q: %v", name, err)
+	}
+	if result, err = n.admitAndPropose(ctx, command); err != nil {
+		return "", result, err
+	}
 	return secret, result, nil
 }
 

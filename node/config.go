@@ -18,6 +18,7 @@ import (
 	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/node/actions"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/ttl"
 )
@@ -59,6 +60,9 @@ type Config struct {
 	EraseWithin time.Duration
 	// InstallTimeout is how long a snapshot may be sent or received without progress.
 	InstallTimeout time.Duration
+
+	// Actions is what this member's actions may reach while it leads.
+	Actions actions.Config
 
 	// Memory is the budget for all that the member holds in memory; 0 for admission.DefaultMemory.
 	Memory uint64

@@ -12,6 +12,7 @@ import (
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/actions"
 )
 
 // EraseStep is what one step of an erase has done.
@@ -59,6 +60,9 @@ func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ e
 		if plan, err = redaction.Find(ctx, view, s); err != nil {
 			return err
 		}
+		if err := actions.CheckDeletionsCanRun(n.machine, plan.Records); err != nil {
+			return err
+		}
 		return n.redact(ctx, plan, view, 0, req.Reason, &step)
 	})
 	if err != nil || earlier != nil {
@@ -97,6 +101,9 @@ func (n *Node) withLatestView(ctx context.Context, step *EraseStep, use func(*st
 func (n *Node) redact(ctx context.Context, plan *redaction.Plan, view *state.View, after uint64, reason string, step *EraseStep) error {
 	return plan.Redact(ctx, view, after, func(r *pb.Redact) error {
 		r.Reason = reason
+		if err := actions.AwaitDeletions(ctx, n.machine, r.Feed, r.Events); err != nil {
+			return err
+		}
 		for len(r.Events)+len(r.Replies) > 0 {
 			result, err := n.Do(ctx, &pb.Command{Kind: &pb.Command_Redact{Redact: r}})
 			if err != nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/actions/target"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/node/erasure"
 	"github.com/lapse/lapse/node/keylock"
@@ -84,6 +85,9 @@ func Start(config Config) (*Node, error) {
 	if err := config.validate(); err != nil {
 		return nil, err
 	}
+	if config.Actions.Guard == nil {
+		config.Actions.Guard = target.NewGuard()
+	}
 	n := &Node{config: config, failure: latch.New()}
 	n.ctx, n.stop = context.WithCancel(context.Background())
 	n.serving, n.stopServing = context.WithCancel(n.ctx)
@@ -94,6 +98,7 @@ func Start(config Config) (*Node, error) {
 	if err := n.open(); err != nil {
 		return nil, errors.Join(n.explainFullDisk(err), n.Close())
 	}
+	config.Actions.Guard.SetMembers(n.memberAddresses)
 	stopPeers := n.cluster.Serve(peerService{node: n})
 	n.closers = append(n.closers, func() error {
 		ctx, cancel := context.WithTimeout(context.Background(), config.ElectionTimeout)

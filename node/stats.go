@@ -42,6 +42,7 @@ type Stats struct {
 	Usage       diskspace.Usage
 	Collections []query.CollectionStats
 	Consumers   []query.Consumer
+	Actions     []query.Action
 	Removals    removals.Totals
 }
 
@@ -95,6 +96,9 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	}
 	defer view.Release()
 	v.Revision = view.Revision()
+	if v.Actions, err = query.At(view, v.Now).Actions(""); err != nil {
+		return v, err
+	}
 	v.Consumers, err = query.At(view, v.Now).Consumers("")
 	return v, err
 }

@@ -37,6 +37,7 @@ type Status struct {
 	Sweeping bool
 	Expiry   health.Expiry
 	Erasure  Erasure
+	Actions  []query.Action
 	Warnings []string
 
 	evidence health.Evidence
@@ -233,6 +234,14 @@ func (n *Node) countRecords(ctx context.Context, s *Status) error {
 	}
 	if err != nil {
 		return err
+	}
+	if s.Actions, err = reader.Actions(""); err != nil {
+		return err
+	}
+	for _, a := range s.Actions {
+		if warning := a.Warning(reader.Now()); warning != "" {
+			s.Warnings = append(s.Warnings, warning)
+		}
 	}
 	retained, err := reader.Retained(summaries, n.config.Feed)
 	s.Erasure.retain(retained)

@@ -9,18 +9,20 @@ import (
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/actions"
 	"github.com/lapse/lapse/node/spaceguard"
 	"github.com/lapse/lapse/ttl"
 )
 
 // term is one term in which this member leads. It owns the leader's duties: checking the clock, proposing entries,
-// sweeping, guarding disk space, trimming the feeds and raising the format. They all end with its context, and
-// have returned before a later term's duties start.
+// sweeping, guarding disk space, running actions, trimming the feeds and raising the format. They all end with its
+// context, and have returned before a later term's duties start.
 //
 // A new leader cannot bring an expired record back, because of these rules:
 //
@@ -44,6 +46,7 @@ type term struct {
 	proposer *proposer
 	sweeper  *ttl.Sweeper
 	space    *spaceguard.Guard
+	actions  *actions.Supervisor
 	// opened is closed once an entry of this term has applied. Only then does
 	// the state hold all that earlier leaders committed.
 	opened chan struct{}
@@ -61,6 +64,13 @@ func newTerm(n *Node, l *consensus.Leadership) *term {
 		NotifySweeper: func(collection uint64, since ttl.Time) { t.sweeper.Notify(collection, since) },
 	})
 	t.sweeper, t.membersLock = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
+	t.actions = actions.NewSupervisor(n.config.Actions, actions.Leader{
+		Machine: n.machine, Key: n.config.Key, Log: n.log, Propose: t.do,
+		LatestView: func(ctx context.Context) (*state.View, error) {
+			view, _, err := n.barrier(ctx)
+			return view, err
+		},
+	})
 	return t
 }
 
@@ -82,6 +92,11 @@ func (t *term) start() {
 		close(t.opened)
 		t.Go(t.retryRaisingFormat)
 		t.Go(t.runMaintenance)
+		t.Go(func() {
+			if err := t.actions.Run(t.ctx); t.ctx.Err() == nil {
+				t.node.failure.Fail(fmt.Errorf("the actions cannot be read: %w", err))
+			}
+		})
 		if err := t.sweeper.Run(t.ctx); t.ctx.Err() == nil {
 			t.node.failure.Fail(fmt.Errorf("the expiry index cannot be read: %w", err))
 		}
@@ -113,6 +128,9 @@ func (t *term) applied(a fsm.Applied) {
 	if a.Term == 0 || a.Clock.Epoch != t.clockEpoch {
 		t.clockEpoch = a.Clock.Epoch
 		t.sweeper.Rescan()
+	}
+	if a.ActionsChanged {
+		t.actions.Notify()
 	}
 	for collection, slot := range a.Scheduled {
 		t.sweeper.Notify(collection, slot)

@@ -56,3 +56,12 @@ func (n *Node) ElectionNumber(term uint64) uint64 {
 	}
 	return view.RestoredFrom() + term
 }
+
+// memberAddresses lists the addresses at which the members are known to listen. Some may be empty.
+func (n *Node) memberAddresses() (all []string) {
+	for _, m := range n.leaderState.Load().Raft.Members() {
+		at := n.cluster.Addresses(m.ID)
+		all = append(all, at.Peer, at.Gossip, at.MongoDB)
+	}
+	return all
+}

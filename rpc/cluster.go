@@ -41,7 +41,7 @@ func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1
 		Collections: status.Collections, Records: status.Records, Backlog: status.Backlog,
 		BacklogAge: durationpb.New(status.BacklogAge), Warnings: status.Warnings, Members: members(status),
 		ExpiryState: expiryStates[status.Expiry.State], ExpirySummary: status.Expiry.Summary, Format: status.Format,
-		Erasure: erasure(status.Erasure), TestClock: s.node.HasTestClock(),
+		Erasure: erasure(status.Erasure), Actions: s.fromActions(ctx, status.Actions), TestClock: s.node.HasTestClock(),
 	}, nil
 }
 

@@ -182,7 +182,7 @@ func TestEmptyRequestIsRefusedUnlessItNeedsNothing(t *testing.T) {
 	for i := range methods.Len() {
 		method := methods.Get(i)
 		t.Run(string(method.Name()), func(t *testing.T) {
-			if err := d.call(ctx, method, dynamicpb.NewMessage(method.Input())); method.Input().Fields().Len() == 0 || method.Name() == "ListConsumers" || method.Name() == "ReadAuditLog" {
+			if err := d.call(ctx, method, dynamicpb.NewMessage(method.Input())); method.Input().Fields().Len() == 0 || method.Name() == "ListConsumers" || method.Name() == "ListActions" || method.Name() == "ReadAuditLog" {
 				equal(t, err, nil)
 			} else {
 				codedStatus(t, err, lapsev1.Reason_REASON_INVALID)

@@ -8,6 +8,7 @@ import (
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/action"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/dynamodb"
@@ -32,6 +33,10 @@ func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 	}
 	add(&out.OldImagesFor, lapsev1.ImageReader_IMAGE_READER_FEED_VALUES, c.Feed == pb.Feed_FEED_VALUES)
 	add(&out.NewImagesFor, lapsev1.ImageReader_IMAGE_READER_FEED_VALUES, c.Feed == pb.Feed_FEED_VALUES)
+	for _, a := range c.Actions {
+		add(&out.OldImagesFor, lapsev1.ImageReader_IMAGE_READER_ACTION, a.Bodies)
+		add(&out.NewImagesFor, lapsev1.ImageReader_IMAGE_READER_ACTION, a.Bodies && action.TakesWrites(a.Causes))
+	}
 	for _, r := range state.HonouredRequests(c) {
 		reader := imageReaders[r.Images.Reader]
 		if r.Disabled {

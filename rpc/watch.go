@@ -59,10 +59,17 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 }
 
 func (s service) event(ctx context.Context, as recordOptions, collection string, e query.Event) *lapsev1.Event {
+	out := fromEvent(as, collection, e)
+	out.Ancestor = s.ancestor(ctx, e.Ancestor)
+	return out
+}
+
+// fromEvent converts an event for a reader that may see its ancestor.
+func fromEvent(as recordOptions, collection string, e query.Event) *lapsev1.Event {
 	out := &lapsev1.Event{
 		Revision: e.Revision, Collection: collection, Key: e.Key, Cause: lapsev1.Cause(e.Cause), Existed: e.Existed,
 		Time: timestamp(e.Time), ExpiresAt: timestamp(ttl.Time(e.Deadline)), CreatedRevision: e.CreatedRevision,
-		Rule: e.Rule, Ancestor: s.ancestor(ctx, e.Ancestor), AncestorExpired: e.GetAncestorExpired(), Paused: e.Paused, Redacted: e.Redacted,
+		Rule: e.Rule, Ancestor: recordName(e.Ancestor), AncestorExpired: e.GetAncestorExpired(), Paused: e.Paused, Redacted: e.Redacted,
 		Fields: e.Fields,
 	}
 	if e.Old != nil {

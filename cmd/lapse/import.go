@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ func importCommand() *cobra.Command {
 
 FILE may be gzipped, and - is standard input. Its format is told from its content.
 It may be a .bson file of mongodump, or JSON that the aws command prints or takes.
+It may also be a file of an action's archive, or a directory of those.
 Without --key, the key is that of an exported record, or else the field _id.
 A DynamoDB table has its own, and needs no --key.
 Each bad row is named and makes the exit status 2; the others are imported.
@@ -43,10 +45,14 @@ It is safe to run an import again.`
 				return exitError{exitUsage, fmt.Errorf("cannot read the file: %w", err)}
 			}
 			defer func() { _ = file.Close() }() // It was only read.
-			if info, err := file.Stat(); err == nil && info.IsDir() {
-				return exitError{exitUsage, fmt.Errorf("%s: %w", args[1], importer.DirectoryError(os.DirFS(args[1]), args[1]))}
-			}
 			in, name = file, args[1]
+			if info, err := file.Stat(); err == nil && info.IsDir() {
+				tree, err := importer.OpenArchiveTree(os.DirFS(name))
+				if tree == nil {
+					return exitError{exitUsage, fmt.Errorf("%s: %w", name, cmp.Or(err, importer.DirectoryError(os.DirFS(name), name)))}
+				}
+				in, size = tree, tree.Size
+			}
 		}
 		isStream := args[1] == "-"
 		if file, ok := in.(*os.File); ok {

@@ -37,8 +37,8 @@ func (s *session) importFlags() *importer.Options {
 		"on-conflict", "if a key exists: skip (the default), replace, or fail and stop")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "say what would happen, and change nothing")
 	flags.Var(choiceValue(&o.Format, "FMT", map[string]importer.Format{
-		"csv": importer.CSV, "json": importer.JSON, "jsonl": importer.JSON, "bson": importer.BSON, "dynamodb": importer.DynamoDB, "export": importer.Export,
-	}), "format", "read the file as csv, json (lines, an array or mongoexport), bson (mongodump), dynamodb or export")
+		"csv": importer.CSV, "json": importer.JSON, "jsonl": importer.JSON, "bson": importer.BSON, "dynamodb": importer.DynamoDB, "export": importer.Export, "archive": importer.Archive,
+	}), "format", "read the file as csv, json (lines, an array or mongoexport), bson (mongodump), dynamodb, export or archive")
 	flags.Var(nameValue(&o.Table, "NAME"), "table", "the DynamoDB table to take from a file that has requests or answers for several")
 	flags.Var(nameValue(&o.Encoding, "NAME"), "encoding", "the encoding of a file that is not UTF-8, as in windows-1252")
 	flags.Var(choiceValue(&o.DateOrder, "ORDER", map[string]humantime.DateOrder{"dmy": humantime.DayFirst, "mdy": humantime.MonthFirst, "ymd": humantime.YearFirst}),

@@ -101,7 +101,7 @@ Exit status: 0 done, 1 not found or a condition failed, 2 bad usage or input,
 	}
 	group("Records", putCommand(), addCommand(), getCommand(), touchCommand(), patchCommand(), incrCommand(),
 		takeCommand(), delCommand(), eraseCommand(), scanCommand(), collectionCommand(), indexCommand())
-	group("Feed", watchCommand(), whyCommand(), consumerCommand())
+	group("Feed", watchCommand(), whyCommand(), consumerCommand(), actionCommand())
 	group("Expiry", policyCommand(), holdCommand(), releaseCommand(), rescueCommand())
 	group("Moving data", importCommand(), exportCommand())
 	group("Security", certCommand(), tokenCommand(), auditCommand(), dataKeyCommand())

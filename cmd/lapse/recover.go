@@ -62,6 +62,7 @@ type recoveryJSON struct {
 	LastRevision    *uint64  `json:"last_revision,omitempty"`
 	Revision        uint64   `json:"revision,omitempty"`
 	SuspendedTokens int      `json:"suspended_tokens,omitempty"`
+	PausedActions   int      `json:"paused_actions,omitempty"`
 }
 
 // recovery prints what a survivor holds and, unless r is nil, what has been made of it.
@@ -74,7 +75,7 @@ func (o *offlineRun) recovery(f offline.Findings, r *offline.Recovered) {
 		}
 		if r != nil {
 			out.Recovered, out.ClusterID, out.LastRevision, out.Revision = true, r.Cluster, &r.LastRevision, r.Revision
-			out.SuspendedTokens = r.SuspendedTokens
+			out.SuspendedTokens, out.PausedActions = r.SuspendedTokens, r.PausedActions
 		}
 		o.object(out)
 		return
@@ -98,6 +99,6 @@ func (o *offlineRun) recovery(f offline.Findings, r *offline.Recovered) {
 		return
 	}
 	o.table(append(rows, []string{"new cluster", r.Cluster}, []string{"revisions", fmt.Sprintf("kept up to %d, and go on from %d", r.LastRevision, r.Revision)}))
-	o.explainSuspended(r.SuspendedTokens)
+	o.explainSuspended(r.SuspendedTokens, r.PausedActions)
 	o.printf("\nStart %s as before. The others join it with empty directories.\n", printable(f.Member, ""))
 }

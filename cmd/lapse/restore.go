@@ -39,7 +39,7 @@ the start, unless --paused is given.`
 		case err != nil:
 			return fmt.Errorf("cannot restore %s: %w", args[0], err)
 		case o.json:
-			o.object(restoredJSON{o.dir, r.Backup.Cluster, timeJSON(r.Backup.Time), r.Backup.Revision, r.Revision, r.Collections, r.Records, r.Due, *paused, r.SuspendedTokens, r.Backup.TestClock})
+			o.object(restoredJSON{o.dir, r.Backup.Cluster, timeJSON(r.Backup.Time), r.Backup.Revision, r.Revision, r.Collections, r.Records, r.Due, *paused, r.SuspendedTokens, r.PausedActions, r.Backup.TestClock})
 		default:
 			o.restored(r, *paused)
 		}
@@ -103,6 +103,7 @@ type restoredJSON struct {
 	Due             uint64  `json:"due"`
 	Paused          bool    `json:"paused"`
 	SuspendedTokens int     `json:"suspended_tokens"`
+	PausedActions   int     `json:"paused_actions,omitempty"`
 	TestClock       bool    `json:"test_clock,omitempty"`
 }
 
@@ -123,7 +124,7 @@ func (o *offlineRun) restored(r offline.Restored, paused bool) {
 		{"sweep", sweep},
 		{"revisions", "go on from " + itoa(r.Revision)},
 	})
-	o.explainSuspended(r.SuspendedTokens)
+	o.explainSuspended(r.SuspendedTokens, r.PausedActions)
 	flags := "--data " + quoted(o.dir)
 	if o.key != nil {
 		flags += " --data-key " + quoted(o.keyFile)
@@ -135,7 +136,10 @@ func (o *offlineRun) restored(r offline.Restored, paused bool) {
 	o.printf("\nStart it alone, and let others join it: lapse serve %s\n", flags)
 }
 
-func (o *offlineRun) explainSuspended(tokens int) {
+func (o *offlineRun) explainSuspended(tokens, actions int) {
+	if actions > 0 {
+		o.printf("\nEvery action is paused (%d), since it would repeat events, and may delete objects that are in use; see: lapse action resume --help\n", actions)
+	}
 	if tokens > 0 {
 		o.printf("\nEvery token but the root is suspended (%d), since it may have been revoked later; see: lapse token resume --help\n", tokens)
 	}

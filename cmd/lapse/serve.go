@@ -62,6 +62,7 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 	flags.Var(durationValue(&config.Feed.Age), "feed-age", "how long events are kept")
 	flags.Var(sizeValue(&config.Feed.Bytes), "feed-size", "how much of each collection's feed is kept")
 	flags.Var(sizeValue(&config.Feed.Hold), "feed-hold", "up to how much of it is kept for a consumer that lags")
+	flags.Var(text("DIR")(&config.Actions.Dir), "archive-dir", "the only directory below which actions may write archives")
 	flags.Var(sizeValue(&config.ReplyBytes), "reply-size", "how much is stored of the replies that are kept for retries; large ones may use half")
 	flags.Var(sizeValue(&config.TrailingLog), "trailing-log", "how much Raft log is kept for a member that is away")
 	flags.Var(sizeValue(&config.Memory), "memory", "stay within this much memory; 0 for a quarter of the machine's, or half of the container's if that is less")

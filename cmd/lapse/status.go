@@ -45,6 +45,7 @@ type statusJSON struct {
 	ErasedThrough     *string            `json:"erased_through"`
 	EraseWithinMillis int64              `json:"erase_within_ms"`
 	RetainedBy        []retentionJSON    `json:"retained_by"`
+	Actions           []actionJSON       `json:"actions"`
 	Warnings          []string           `json:"warnings"`
 }
 
@@ -70,8 +71,11 @@ func newStatusJSON(s client.Status) statusJSON {
 		Members: []memberJSON{}, Member: s.Member, ClusterID: s.ClusterID, Format: s.Format, Term: s.Term, Revision: s.Revision,
 		Time: timeJSON(s.Time), TestClock: s.TestClock, Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
 		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
-		Leader: orNull(s.Leader), Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{},
+		Leader: orNull(s.Leader), Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{}, Actions: []actionJSON{},
 		ErasedThrough: timeJSON(s.Erasure.Through), EraseWithinMillis: s.Erasure.Within.Milliseconds(), RetainedBy: newRetentionsJSON(s.Erasure.RetainedBy),
+	}
+	for _, a := range s.Actions {
+		out.Actions = append(out.Actions, newActionJSON(a))
 	}
 	for _, m := range s.Members {
 		out.Members = append(out.Members, newMemberJSON(m, s.Leader))
@@ -111,7 +115,7 @@ func (p *printer) status(s client.Status) {
 	p.table(summary)
 	p.printf("\n")
 	p.table(memberRows(s.Members, s.Leader))
-	for _, rows := range [][][]string{diskRows(s.Members), retentionRows(s)} {
+	for _, rows := range [][][]string{diskRows(s.Members), actionRows(s.Actions), retentionRows(s)} {
 		if len(rows) > 1 {
 			p.printf("\n")
 			p.table(rows)

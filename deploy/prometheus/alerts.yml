@@ -51,6 +51,22 @@ groups:
           summary: "The feed of {{ $labels.collection }} has dropped events that {{ $labels.consumer }} had not read."
           description: It reads no more until it is moved with lapse consumer seek.
 
+      - alert: LapseActionBehind
+        expr: min by (job, collection, action) (lapse_action_lag_seconds) > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The action {{ $labels.action }} of {{ $labels.collection }} has an event that is over five minutes old."
+          description: It is failing, paused or slow, or has set events aside. See lapse action show.
+
+      - alert: LapseActionStopped
+        expr: min by (job, collection, action) (lapse_action_stopped) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The feed of {{ $labels.collection }} has dropped events that the action {{ $labels.action }} had not finished."
+          description: It does nothing until lapse action resume --accept-loss.
+
       - alert: LapseErasureBehind
         expr: min by (job) (lapse_erasure_age_seconds) > max by (job) (lapse_erase_within_seconds)
         for: 2m

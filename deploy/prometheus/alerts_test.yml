@@ -131,6 +131,36 @@ tests:
               summary: The feed of carts has dropped events that mail had not read.
               description: It reads no more until it is moved with lapse consumer seek.
 
+  # An action whose target is down falls further behind.
+  - interval: 1m
+    input_series:
+      - {series: 'lapse_action_lag_seconds{job="lapse",instance="n1",collection="carts",action="restock"}', values: '0+60x20'}
+      - {series: 'lapse_action_lag_seconds{job="lapse",instance="n1",collection="carts",action="archive"}', values: '2x20'}
+    alert_rule_test:
+      - {alertname: LapseActionBehind, eval_time: 10m}
+      - alertname: LapseActionBehind
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lapse, collection: carts, action: restock}
+            exp_annotations:
+              summary: The action restock of carts has an event that is over five minutes old.
+              description: It is failing, paused or slow, or has set events aside. See lapse action show.
+
+  # Only the action that has lost events.
+  - interval: 1m
+    input_series:
+      - {series: 'lapse_action_stopped{job="lapse",instance="n1",collection="carts",action="restock"}', values: '0 0 1x5'}
+      - {series: 'lapse_action_stopped{job="lapse",instance="n1",collection="carts",action="archive"}', values: '0x7'}
+    alert_rule_test:
+      - {alertname: LapseActionStopped, eval_time: 1m}
+      - alertname: LapseActionStopped
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: lapse, collection: carts, action: restock}
+            exp_annotations:
+              summary: The feed of carts has dropped events that the action restock had not finished.
+              description: It does nothing until lapse action resume --accept-loss.
+
   # One member that is not ready is no outage.
   - interval: 1m
     input_series:

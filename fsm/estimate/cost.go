@@ -57,7 +57,7 @@ func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operatio
 	adds, rewrites, removes := false, false, false
 	for _, op := range operations {
 		c := e.View.Catalog.ByName[op.Collection]
-		keepsOld := c != nil && state.KeepsImages(c, state.OldImages)
+		keepsOld := c != nil && (state.KeepsImages(c, state.OldImages) || state.ActionsNeedImages(c))
 		kind := kinds.OfOperation(op)
 		var stored *pb.StoredRecord
 		if kind.Target == kinds.RecordByKey && (kind.Effect != kinds.ReplacesBody || keepsOld) {
@@ -127,7 +127,7 @@ func (e Estimator) sweepBytes(batch *pb.Sweep_Batch) uint64 {
 	if batch.Upkeep > 0 {
 		sum += state.MaxWalkBytes
 	}
-	keepsOld := state.KeepsImages(c, state.OldImages)
+	keepsOld := state.KeepsImages(c, state.OldImages) || state.ActionsNeedImages(c)
 	if keepsOld && batch.Cascade > 0 {
 		sum += state.MaxWalkBytes
 	}

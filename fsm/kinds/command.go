@@ -178,6 +178,12 @@ var commands = map[reflect.Type]*Command{
 		Disk: consumerDisk, ReplyClass: consumerReplyClass,
 		Audit: auditConsumer,
 	},
+	reflect.TypeFor[*pb.Command_ChangeAction](): {
+		validate: func(c *pb.Command) error { return validate.ActionChange(c.GetChangeAction()) },
+		needs:    actionNeeds, operations: none,
+		Disk: actionDisk, ReplyClass: always(AdministrativeReply),
+		Audit: oneEntry(auditAction),
+	},
 	reflect.TypeFor[*pb.Command_RenewChangeStream](): {
 		validate: func(c *pb.Command) error { return validate.Collection(c.GetRenewChangeStream()) },
 		needs:    func(c *pb.Command) []access.Need { return []access.Need{access.Read(c.GetRenewChangeStream())} }, operations: none,
@@ -210,14 +216,15 @@ var commands = map[reflect.Type]*Command{
 	},
 
 	// Commands that only members propose.
-	reflect.TypeFor[*pb.Command_Sweep]():         internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
-	reflect.TypeFor[*pb.Command_SetStanding]():   internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
-	reflect.TypeFor[*pb.Command_TrimFeed]():      internal(Command{Disk: disk(storesCommand), Audit: notAudited}),
-	reflect.TypeFor[*pb.Command_ReleaseImages](): internal(Command{Disk: disk(storesCommand), Audit: notAudited}),
-	reflect.TypeFor[*pb.Command_ResetClock]():    internal(Command{Disk: disk(storesCommand), Alone: true, Audit: auditResetClock}),
-	reflect.TypeFor[*pb.Command_RaiseFormat]():   internal(Command{Disk: disk(storesCommand), Alone: true, Audit: notAudited}),
-	reflect.TypeFor[*pb.Command_Tick]():          internal(Command{Disk: disk(storesCommand), ChangesNothing: true, Audit: notAudited}),
-	reflect.TypeFor[*pb.Command_Pin]():           internal(Command{Disk: disk(storesCommand), ChangesNothing: true, Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_Sweep]():          internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_SetStanding]():    internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_ActionProgress](): internal(Command{Disk: disk(DiskUse{Class: diskspace.Removal}), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_TrimFeed]():       internal(Command{Disk: disk(storesCommand), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_ReleaseImages]():  internal(Command{Disk: disk(storesCommand), Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_ResetClock]():     internal(Command{Disk: disk(storesCommand), Alone: true, Audit: auditResetClock}),
+	reflect.TypeFor[*pb.Command_RaiseFormat]():    internal(Command{Disk: disk(storesCommand), Alone: true, Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_Tick]():           internal(Command{Disk: disk(storesCommand), ChangesNothing: true, Audit: notAudited}),
+	reflect.TypeFor[*pb.Command_Pin]():            internal(Command{Disk: disk(storesCommand), ChangesNothing: true, Audit: notAudited}),
 }
 
 // noCommand is the row of a command that has no kind.

@@ -25,13 +25,16 @@ type Consumer struct {
 	BehindSince   ttl.Time
 }
 
-// Consumers describes the consumers of a collection, or of all collections if the name is empty.
+// Consumers describes the consumers of a collection, or of all collections if the name is empty. It leaves out actions.
 func (r *Reader) Consumers(collection string) (all []Consumer, err error) {
 	span := keys.SpaceSpan(keys.ConsumerSpace)
 	if collection != "" {
 		span = keys.PrefixSpan(keys.Consumer(collection, ""))
 	}
 	err = storage.Walk(r.view.Snapshot, span, storage.Decoding(func(key []byte, stored *pb.Consumer) error {
+		if stored.Action != nil {
+			return nil
+		}
 		c := Consumer{Position: stored.Position, Active: stored.Holder != nil && state.LeaseActive(stored, r.now), BehindSince: ttl.Never}
 		c.Collection, c.Name = keys.ParseConsumer(key)
 		err := measureLag(r.view, &c)

@@ -51,6 +51,9 @@ type FeedQuery struct {
 	ChangeStream bool
 	// PageBytes, if set, bounds the size of a page, give or take one event.
 	PageBytes int
+
+	// deletesObjects is set by an action that deletes objects, which gets the keys and bodies that an erase has left for it.
+	deletesObjects bool
 }
 
 func (q FeedQuery) wants(e *pb.Event) bool {
@@ -137,7 +140,7 @@ type chunkReader struct {
 
 func (r *chunkReader) read(i int) (Event, error) {
 	e := Event{Event: r.chunk.Events[i], Time: ttl.Time(r.chunk.Time)}
-	if r.query.Bodies == NoBodies || len(e.Key) == 0 {
+	if r.query.Bodies == NoBodies || len(e.Key) == 0 && (!e.AwaitsDeletion || !r.query.deletesObjects) {
 		return e, nil
 	}
 	if e.Revision > r.hidden {
@@ -163,6 +166,9 @@ func (r *chunkReader) addImages(e *Event, i int) error {
 		}
 		if changes := r.bodies[k].GetChanges(); i < len(changes) {
 			change := changes[i]
+			if change.ErasedKey != nil {
+				e.Key = change.ErasedKey
+			}
 			if e.Old, e.New, e.Diff = cmp.Or(change.Old, e.Old), cmp.Or(change.New, e.New), change.Diff; change.Same {
 				e.Old = e.New
 			}

@@ -14,13 +14,18 @@ import (
 )
 
 // Retained lists what in the state keeps data from being released: feeds, the consumers that keep a feed beyond
-// keep.Age, paused sweeps, failed indexes, holds, minimum retentions and stored replies. summaries are those of all
+// keep.Age, actions, paused sweeps, failed indexes, holds, minimum retentions and stored replies. summaries are those of all
 // collections.
 func (r *Reader) Retained(summaries []Summary, keep Retention) ([]*pb.Retention, error) {
 	all, err := r.retainedByFeeds()
 	if err != nil {
 		return nil, err
 	}
+	byActions, err := r.retainedByActions(keep)
+	if err != nil {
+		return nil, err
+	}
+	all = append(all, byActions...)
 	consumers, err := r.Consumers("")
 	if err != nil {
 		return nil, err

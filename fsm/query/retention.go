@@ -62,13 +62,16 @@ func trimPoint(v *state.View, name string, stats *pb.Tally, keep Retention, now 
 }
 
 // ImageReleases returns the commands that end expired image requests, and that discard the images of dropped
-// collections once they have been read. There are none in format 1.
+// collections, and of actions, once they have been read. There are none in format 1.
 func ImageReleases(v *state.View, keep Retention, now ttl.Time) (releases []*pb.ReleaseImages, _ error) {
 	age := keep.Age.Milliseconds()
 	err := storage.Walk(v.Snapshot, keys.SpaceSpan(keys.StatsSpace), storage.Decoding(func(key []byte, stats *pb.Tally) error {
 		name := string(key[1:])
 		c := v.Catalog.ByName[name]
 		due, err := hasDroppedImagesToDiscard(v, name, stats, now)
+		if !due && err == nil {
+			due, err = hasActionImagesToDiscard(v, c, stats)
+		}
 		if due || !c.GetPaused() && slices.ContainsFunc(c.GetImageRequests(), func(r *pb.ImageRequest) bool {
 			return state.RequestExpired(r, age, now) || r.Time > max(int64(now), v.Meta.Clock)
 		}) {

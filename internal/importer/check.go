@@ -87,10 +87,10 @@ func wrappedRows(rows []row) string {
 
 // checkRuleFields refuses a file that lacks the field of every rule that applies to
 // it, since those rules would expire none of its rows. If it has the field of some
-// rules, the others get a warning. An export, and an option that gives the rows a
+// rules, the others get a warning. An export, an archive, and an option that gives the rows a
 // deadline or says that they have none, need no such field.
 func (r *reader) checkRuleFields(first []row, more bool) error {
-	if r.Deadline != nil || r.ExpiresField != "" || r.source.format() == Export {
+	if r.Deadline != nil || r.ExpiresField != "" || r.source.format() == Export || r.source.format() == Archive {
 		return nil
 	}
 	names, columns := namesOf(first[0].doc), []string(nil)

@@ -38,6 +38,8 @@ type exported struct {
 	Holds         []exportedHold `json:"holds"`
 
 	opaque []byte
+	// archived is set for a line of an archive, which has no deadline, parent or hold to restore.
+	archived bool
 }
 
 type exportedHold struct {
@@ -75,8 +77,15 @@ func readExported(line []byte) (e *exported, doc bson.Raw, err error) {
 	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
 		return nil, nil, fmt.Errorf("the JSON is not valid at byte %d: %w", syntax.ByteOffset+1, syntax.Err)
 	}
+	if err == nil {
+		doc, err = e.readValue()
+	}
+	return e, doc, err
+}
+
+// readValue returns the record's document, or else sets its opaque body.
+func (e *exported) readValue() (doc bson.Raw, err error) {
 	switch kind := e.Value.Kind(); {
-	case err != nil:
 	case kind == '{' && e.ValueBase64 == nil:
 		doc, err = document.FromJSON(e.Value)
 	case kind == '"' && e.ValueBase64 == nil:
@@ -87,5 +96,5 @@ func readExported(line []byte) (e *exported, doc bson.Raw, err error) {
 		err = errors.New("an exported record needs either a value that is an object or text, or a value_base64")
 	}
 	e.Value = nil
-	return e, doc, err
+	return doc, err
 }

@@ -13,8 +13,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// jsonSource reads JSON objects. The first of them decides the dialect: plain JSON, an export, or DynamoDB's
-// items.
+// jsonSource reads JSON objects. The first of them decides the dialect: plain JSON, an export, an archive,
+// or DynamoDB's items.
 type jsonSource struct {
 	// split returns the text of the next row, or sets its problem.
 	split   func(*row) ([]byte, error)
@@ -67,6 +67,8 @@ func (s *jsonSource) next() (r row, _ error) {
 	switch s.dialect {
 	case Export:
 		r.exported, r.doc, r.problem = readExported(object)
+	case Archive:
+		r.exported, r.doc, r.problem = readArchived(object)
 	case DynamoDB:
 		var table string
 		r.doc, table, r.problem = readItem(object)
@@ -93,6 +95,8 @@ func dialectOf(object []byte) (Format, error) {
 		return "", nil
 	case m.isExported():
 		return Export, nil
+	case m.isArchived():
+		return Archive, nil
 	case m.isDynamoDB():
 		return DynamoDB, nil
 	case m["Metadata"] != nil && membersOf(m["Keys"]).isItem():

@@ -21,6 +21,8 @@ const (
 	DynamoDB Format = "dynamodb"
 	// Export is what `lapse export` writes.
 	Export Format = "export"
+	// Archive is what an action with --archive writes.
+	Archive Format = "archive"
 )
 
 // Options describes an import. What is left zero is worked out from the file.

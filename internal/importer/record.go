@@ -140,7 +140,7 @@ func (r *reader) takesExportedKey(row row) bool {
 
 // name gives a record its key and its parent.
 func (r *reader) name(rec *record, row row) (err error) {
-	rec.Detach = row.exported != nil || len(r.ParentKey) > 0
+	rec.Detach = row.exported != nil && !row.exported.archived || len(r.ParentKey) > 0
 	if e := row.exported; e != nil && e.Parent != nil {
 		if rec.Parent = (client.RecordName{Collection: e.Parent.Collection, Key: e.Parent.key()}); e.Parent.Collection == e.Collection {
 			rec.Parent.Collection = r.Collection
@@ -171,7 +171,7 @@ func (r *reader) setTimes(rec *record, row row) error {
 	if e != nil {
 		rec.CreatedAt, rec.UpdatedAt, rec.Deadline, rec.GoneAt = e.CreatedAt, e.UpdatedAt, e.OwnExpiresAt, e.ExpiresAt
 		rec.Held, rec.HoldInherited, rec.Holds = e.Held, e.HoldInherited, e.holds()
-		if rec.Persist = r.Deadline == nil && !r.KeepTTL; !rec.Document {
+		if rec.Persist = r.Deadline == nil && !r.KeepTTL && !e.archived; !rec.Document {
 			rec.Body = e.opaque
 		}
 	}

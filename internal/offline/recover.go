@@ -119,6 +119,8 @@ type Recovered struct {
 	LastRevision, Revision uint64
 	// SuspendedTokens counts the tokens in the state, all of which are now suspended.
 	SuspendedTokens int
+	// PausedActions counts the actions, all of which are now paused.
+	PausedActions int
 }
 
 // Recover makes the survivor the only member of a new cluster. It applies the whole log, because it cannot tell
@@ -133,13 +135,13 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 	if err := s.replay(ctx); err != nil {
 		return r, err
 	}
-	if r.LastRevision, _, err = s.describeState(); err != nil {
+	if r.LastRevision, _, _, err = s.describeState(); err != nil {
 		return r, err
 	}
 	if err := s.machine.Reseed(fsm.Reseed{Now: now, Recovery: true}); err != nil {
 		return r, err
 	}
-	if r.Revision, r.SuspendedTokens, err = s.describeState(); err != nil {
+	if r.Revision, r.SuspendedTokens, r.PausedActions, err = s.describeState(); err != nil {
 		return r, err
 	}
 	s.member = s.member.WithFormat(s.machine.Format(), s.version)
@@ -167,13 +169,13 @@ func (s *Survivor) replay(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (s *Survivor) describeState() (revision uint64, tokens int, _ error) {
+func (s *Survivor) describeState() (revision uint64, tokens, actions int, _ error) {
 	view, err := s.machine.View()
 	if err != nil {
-		return 0, 0, err
+		return 0, 0, 0, err
 	}
 	defer view.Release()
-	return view.Revision(), view.TokenCount(), nil
+	return view.Revision(), view.TokenCount(), int(view.Meta.Actions), nil
 }
 
 func (s *Survivor) closeStores() (err error) {

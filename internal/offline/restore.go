@@ -32,6 +32,8 @@ type Restored struct {
 	Revision uint64
 	// SuspendedTokens counts the tokens in the backup, all of which are now suspended.
 	SuspendedTokens int
+	// PausedActions counts the actions, all of which are now paused.
+	PausedActions int
 }
 
 // Restore makes a data directory from a backup, either completely or not at all. The directory has the backup's
@@ -78,7 +80,7 @@ func (r *Restored) count(ctx context.Context, machine *fsm.Machine, now time.Tim
 		return err
 	}
 	r.Collections, r.Revision = uint64(len(then)), view.Revision()
-	r.SuspendedTokens = view.TokenCount()
+	r.SuspendedTokens, r.PausedActions = view.TokenCount(), int(view.Meta.Actions)
 	for i, c := range then {
 		r.Records, r.Due = r.Records+c.Records, r.Due+c.Records-today[i].Records
 	}

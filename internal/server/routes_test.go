@@ -65,6 +65,10 @@ var demands = []demand{
 	console("SetRule", client.RoleAdmin, ruleOfC),
 	console("Pause", client.RoleAdmin, ofC),
 	console("Resume", client.RoleAdmin, ofC),
+	console("ListActions", client.RoleRead, ofC),
+	console("PauseAction", client.RoleAdmin, `{"collection": "c", "name": "a"}`),
+	console("ResumeAction", client.RoleAdmin, `{"collection": "c", "name": "a"}`),
+	console("RetryAction", client.RoleAdmin, `{"collection": "c", "name": "a"}`),
 	console("ReadAuditLog", client.RoleAdmin, ofC),
 	{"POST /console/calls/ReadAuditLog", "{}", client.RoleAdmin, false},
 }
@@ -98,6 +102,8 @@ func TestEveryRouteRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {
 	}
 	clock.Advance(time.Minute)
 	must(db.Collection("c").Put(t.Context(), "k", "v"))
+	_, _, err := db.Collection("c").CreateAction(t.Context(), client.Action{Name: "a", Webhook: "http://127.0.0.1:1", Only: []client.Cause{client.Unset}})
+	must(0, err)
 	ranks := map[client.Role]int{client.RoleRead: 1, client.RoleWrite: 2, client.RoleAdmin: 3}
 
 	listed := map[string]bool{}

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/actions/target"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/node/metrics"
 	"github.com/lapse/lapse/rpc"
@@ -106,6 +107,9 @@ func Start(config Config) (_ *Server, err error) {
 			_ = forDrivers.Close() // Its door may have closed it already.
 		}
 	}()
+	guard := target.NewGuard()
+	guard.AddOwn(config.Listen, config.HTTP, config.MongoDB, config.DynamoDB, config.Cluster.Peer, config.Cluster.Gossip)
+	config.Actions.Guard, config.Actions.AppendEvent = guard, rpc.AppendEvent
 	n, err := startNode(config.Config)
 	if err != nil {
 		return nil, err
@@ -160,6 +164,7 @@ func Start(config Config) (_ *Server, err error) {
 		s.doors, listening = append(s.doors, server), append(listening, d.name, *d.bound)
 		s.tasks.Go(func() { _ = server.Serve(listener) })
 	}
+	guard.AddOwn(s.Address, s.HTTPAddress, s.MongoDBAddress, s.DynamoDBAddress) // The system may have chosen these ports.
 	config.Logger.Info("listening", listening...)
 	return s, nil
 }

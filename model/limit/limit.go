@@ -67,6 +67,10 @@ const (
 	Consumers = 10_000
 	// FeedConsumers is the most consumers of one collection.
 	FeedConsumers = 100
+	// Actions is the most actions in a cluster. Each also counts as a consumer.
+	Actions = 100
+	// SetAsideEvents is the most events that one action sets aside.
+	SetAsideEvents = 1000
 	// ConsumerLease is how long a holder keeps a consumer without renewing.
 	// Every replica judges by it, so a change needs a new log format.
 	ConsumerLease = 5 * time.Second

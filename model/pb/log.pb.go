@@ -293,6 +293,8 @@ type Command struct {
 	//	*Command_ReleaseMatter
 	//	*Command_TouchMatching
 	//	*Command_AuditNote
+	//	*Command_ChangeAction
+	//	*Command_ActionProgress
 	Kind isCommand_Kind `protobuf_oneof:"kind"`
 	// The id of the stored token that the command was sent with. The token must still be valid when the
 	// command is applied.
@@ -610,6 +612,24 @@ func (x *Command) GetAuditNote() *AuditNote {
 	return nil
 }
 
+func (x *Command) GetChangeAction() *ChangeAction {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ChangeAction); ok {
+			return x.ChangeAction
+		}
+	}
+	return nil
+}
+
+func (x *Command) GetActionProgress() *ActionProgress {
+	if x != nil {
+		if x, ok := x.Kind.(*Command_ActionProgress); ok {
+			return x.ActionProgress
+		}
+	}
+	return nil
+}
+
 func (x *Command) GetToken() string {
 	if x != nil {
 		return x.Token
@@ -755,6 +775,14 @@ type Command_AuditNote struct {
 	AuditNote *AuditNote `protobuf:"bytes,40,opt,name=audit_note,json=auditNote,proto3,oneof"`
 }
 
+type Command_ChangeAction struct {
+	ChangeAction *ChangeAction `protobuf:"bytes,50,opt,name=change_action,json=changeAction,proto3,oneof"`
+}
+
+type Command_ActionProgress struct {
+	ActionProgress *ActionProgress `protobuf:"bytes,51,opt,name=action_progress,json=actionProgress,proto3,oneof"`
+}
+
 func (*Command_Write) isCommand_Kind() {}
 
 func (*Command_SetCollection) isCommand_Kind() {}
@@ -812,6 +840,10 @@ func (*Command_ReleaseMatter) isCommand_Kind() {}
 func (*Command_TouchMatching) isCommand_Kind() {}
 
 func (*Command_AuditNote) isCommand_Kind() {}
+
+func (*Command_ChangeAction) isCommand_Kind() {}
+
+func (*Command_ActionProgress) isCommand_Kind() {}
 
 // Receipt is the id of a request that came through the MongoDB or the DynamoDB door, and the reply that the door
 // has prepared. If the command succeeds, the reply is stored, and any later command with the same id gets it.
@@ -3899,7 +3931,7 @@ var File_model_pb_log_proto protoreflect.FileDescriptor
 
 const file_model_pb_log_proto_rawDesc = "" +
 	"\n" +
-	"\x12model/pb/log.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\x1a\x14model/pb/state.proto\"\xa1\x02\n" +
+	"\x12model/pb/log.proto\x12\x0elapse.internal\x1a\x15model/pb/action.proto\x1a\x15model/pb/format.proto\x1a\x14model/pb/state.proto\"\xa1\x02\n" +
 	"\x05Entry\x12\x12\n" +
 	"\x04term\x18\x01 \x01(\x04R\x04term\x12\x14\n" +
 	"\x05stamp\x18\x02 \x01(\x03R\x05stamp\x12\x1f\n" +
@@ -3916,7 +3948,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
 	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
 	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
-	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\x9f\x0f\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xbb\x10\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -3952,7 +3984,9 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x0erelease_matter\x18\x1f \x01(\v2\x1d.lapse.internal.ReleaseMatterB\x04\xc8\xdd(\x02H\x00R\rreleaseMatter\x12L\n" +
 	"\x0etouch_matching\x18  \x01(\v2\x1d.lapse.internal.TouchMatchingB\x04\xc8\xdd(\x02H\x00R\rtouchMatching\x12@\n" +
 	"\n" +
-	"audit_note\x18( \x01(\v2\x19.lapse.internal.AuditNoteB\x04\xc8\xdd(\x02H\x00R\tauditNote\x12\x14\n" +
+	"audit_note\x18( \x01(\v2\x19.lapse.internal.AuditNoteB\x04\xc8\xdd(\x02H\x00R\tauditNote\x12I\n" +
+	"\rchange_action\x182 \x01(\v2\x1c.lapse.internal.ChangeActionB\x04\xc8\xdd(\x02H\x00R\fchangeAction\x12O\n" +
+	"\x0faction_progress\x183 \x01(\v2\x1e.lapse.internal.ActionProgressB\x04\xc8\xdd(\x02H\x00R\x0eactionProgress\x12\x14\n" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x121\n" +
 	"\areceipt\x18\x16 \x01(\v2\x17.lapse.internal.ReceiptR\areceipt\x12-\n" +
 	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guardsB\x06\n" +
@@ -4296,14 +4330,16 @@ var file_model_pb_log_proto_goTypes = []any{
 	(*Sweep_Batch)(nil),          // 47: lapse.internal.Sweep.Batch
 	(*Standing)(nil),             // 48: lapse.internal.Standing
 	(*Token)(nil),                // 49: lapse.internal.Token
-	(*IndexDefinition)(nil),      // 50: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 51: lapse.internal.Rule
-	(Feed)(0),                    // 52: lapse.internal.Feed
-	(*Schema)(nil),               // 53: lapse.internal.Schema
-	(ImageReader)(0),             // 54: lapse.internal.ImageReader
-	(*Images)(nil),               // 55: lapse.internal.Images
-	(*Name)(nil),                 // 56: lapse.internal.Name
-	(*LegalHold)(nil),            // 57: lapse.internal.LegalHold
+	(*ChangeAction)(nil),         // 50: lapse.internal.ChangeAction
+	(*ActionProgress)(nil),       // 51: lapse.internal.ActionProgress
+	(*IndexDefinition)(nil),      // 52: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 53: lapse.internal.Rule
+	(Feed)(0),                    // 54: lapse.internal.Feed
+	(*Schema)(nil),               // 55: lapse.internal.Schema
+	(ImageReader)(0),             // 56: lapse.internal.ImageReader
+	(*Images)(nil),               // 57: lapse.internal.Images
+	(*Name)(nil),                 // 58: lapse.internal.Name
+	(*LegalHold)(nil),            // 59: lapse.internal.LegalHold
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
@@ -4335,48 +4371,50 @@ var file_model_pb_log_proto_depIdxs = []int32{
 	20, // 26: lapse.internal.Command.release_matter:type_name -> lapse.internal.ReleaseMatter
 	25, // 27: lapse.internal.Command.touch_matching:type_name -> lapse.internal.TouchMatching
 	27, // 28: lapse.internal.Command.audit_note:type_name -> lapse.internal.AuditNote
-	4,  // 29: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
-	5,  // 30: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	50, // 31: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	51, // 32: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	52, // 33: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	53, // 34: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	54, // 35: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	55, // 36: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	9,  // 37: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	10, // 38: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	11, // 39: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	12, // 40: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	12, // 41: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	13, // 42: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	14, // 43: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	15, // 44: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	16, // 45: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	17, // 46: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	18, // 47: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	21, // 48: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	56, // 49: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	22, // 50: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	57, // 51: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
-	9,  // 52: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 53: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	11, // 54: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
-	13, // 55: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
-	43, // 56: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
-	44, // 57: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
-	50, // 58: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	45, // 59: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	52, // 60: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	55, // 61: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	51, // 62: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	47, // 63: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	56, // 64: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
-	46, // 65: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	66, // [66:66] is the sub-list for method output_type
-	66, // [66:66] is the sub-list for method input_type
-	66, // [66:66] is the sub-list for extension type_name
-	66, // [66:66] is the sub-list for extension extendee
-	0,  // [0:66] is the sub-list for field type_name
+	50, // 29: lapse.internal.Command.change_action:type_name -> lapse.internal.ChangeAction
+	51, // 30: lapse.internal.Command.action_progress:type_name -> lapse.internal.ActionProgress
+	4,  // 31: lapse.internal.Command.receipt:type_name -> lapse.internal.Receipt
+	5,  // 32: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	52, // 33: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	53, // 34: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	54, // 35: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	55, // 36: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	56, // 37: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	57, // 38: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	9,  // 39: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	10, // 40: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	11, // 41: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	12, // 42: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	12, // 43: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	13, // 44: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	14, // 45: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	15, // 46: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	16, // 47: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	17, // 48: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	18, // 49: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	21, // 50: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	58, // 51: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	22, // 52: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	59, // 53: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
+	9,  // 54: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 55: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	11, // 56: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
+	13, // 57: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
+	43, // 58: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	44, // 59: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	52, // 60: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	45, // 61: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	54, // 62: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	57, // 63: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	53, // 64: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	47, // 65: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	58, // 66: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	46, // 67: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }
@@ -4384,6 +4422,7 @@ func file_model_pb_log_proto_init() {
 	if File_model_pb_log_proto != nil {
 		return
 	}
+	file_model_pb_action_proto_init()
 	file_model_pb_format_proto_init()
 	file_model_pb_state_proto_init()
 	file_model_pb_log_proto_msgTypes[2].OneofWrappers = []any{
@@ -4416,6 +4455,8 @@ func file_model_pb_log_proto_init() {
 		(*Command_ReleaseMatter)(nil),
 		(*Command_TouchMatching)(nil),
 		(*Command_AuditNote)(nil),
+		(*Command_ChangeAction)(nil),
+		(*Command_ActionProgress)(nil),
 	}
 	file_model_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[6].OneofWrappers = []any{}

@@ -619,7 +619,9 @@ type Meta struct {
 	// The time by which every stored reply that may hold a record's body will have been evicted.
 	ReplyBodiesUntil int64 `protobuf:"varint,25,opt,name=reply_bodies_until,json=replyBodiesUntil,proto3" json:"reply_bodies_until,omitempty"`
 	// When the audit log must report the erases and rescues that are in progress; 0 if there are none.
-	AuditDue      int64 `protobuf:"varint,40,opt,name=audit_due,json=auditDue,proto3" json:"audit_due,omitempty"`
+	AuditDue int64 `protobuf:"varint,40,opt,name=audit_due,json=auditDue,proto3" json:"audit_due,omitempty"`
+	// How many of the consumers are actions.
+	Actions       uint32 `protobuf:"varint,50,opt,name=actions,proto3" json:"actions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -811,6 +813,13 @@ func (x *Meta) GetReplyBodiesUntil() int64 {
 func (x *Meta) GetAuditDue() int64 {
 	if x != nil {
 		return x.AuditDue
+	}
+	return 0
+}
+
+func (x *Meta) GetActions() uint32 {
+	if x != nil {
+		return x.Actions
 	}
 	return 0
 }
@@ -1099,7 +1108,9 @@ type Collection struct {
 	// How many milliseconds before its deadline a record gets a notice. 0 for none.
 	Notice int64 `protobuf:"varint,30,opt,name=notice,proto3" json:"notice,omitempty"`
 	// The most milliseconds by which the TTL of a later write is shortened. 0 for none.
-	Jitter        int64 `protobuf:"varint,31,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	Jitter int64 `protobuf:"varint,31,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	// One for each action that is stored under the collection's name, in order of name.
+	Actions       []*ActionNeeds `protobuf:"bytes,50,rep,name=actions,proto3" json:"actions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1272,6 +1283,13 @@ func (x *Collection) GetJitter() int64 {
 		return x.Jitter
 	}
 	return 0
+}
+
+func (x *Collection) GetActions() []*ActionNeeds {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
 }
 
 // Schema is what one door remembers of a collection. Only that door reads its definition.
@@ -2681,8 +2699,10 @@ type Consumer struct {
 	// The last revision acknowledged.
 	Position uint64 `protobuf:"varint,1,opt,name=position,proto3" json:"position,omitempty"`
 	// The last holder, and the end of its lease.
-	Holder        []byte `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
-	LeaseUntil    int64  `protobuf:"varint,3,opt,name=lease_until,json=leaseUntil,proto3" json:"lease_until,omitempty"`
+	Holder     []byte `protobuf:"bytes,2,opt,name=holder,proto3" json:"holder,omitempty"`
+	LeaseUntil int64  `protobuf:"varint,3,opt,name=lease_until,json=leaseUntil,proto3" json:"lease_until,omitempty"`
+	// Set if the consumer is an action, which the leader runs. It then has no holder.
+	Action        *Action `protobuf:"bytes,50,opt,name=action,proto3" json:"action,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2736,6 +2756,13 @@ func (x *Consumer) GetLeaseUntil() int64 {
 		return x.LeaseUntil
 	}
 	return 0
+}
+
+func (x *Consumer) GetAction() *Action {
+	if x != nil {
+		return x.Action
+	}
+	return nil
 }
 
 // Gap is the revisions that a restore or a recovery has skipped: those above after and below before.
@@ -3698,9 +3725,11 @@ type Event struct {
 	// An erase has taken out the key, the key's fields, the ancestor and the images.
 	Redacted bool `protobuf:"varint,15,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	// For an unset: the paths of the fields. deadline and rule are then those of the field that was due first.
-	Fields        []string `protobuf:"bytes,16,rep,name=fields,proto3" json:"fields,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fields []string `protobuf:"bytes,16,rep,name=fields,proto3" json:"fields,omitempty"`
+	// The event is redacted, but its old image has the key and the body, for the actions that delete objects.
+	AwaitsDeletion bool `protobuf:"varint,50,opt,name=awaits_deletion,json=awaitsDeletion,proto3" json:"awaits_deletion,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -3845,6 +3874,13 @@ func (x *Event) GetFields() []string {
 	return nil
 }
 
+func (x *Event) GetAwaitsDeletion() bool {
+	if x != nil {
+		return x.AwaitsDeletion
+	}
+	return false
+}
+
 // Chunk holds consecutive events of one log entry in one collection. A feed is stored as chunks.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3985,7 +4021,9 @@ type Change struct {
 	// The old body is the same as the new one, and is not stored again.
 	Same bool `protobuf:"varint,3,opt,name=same,proto3" json:"same,omitempty"`
 	// For an update, if a change stream reads the feed: the document.Diff of the old body and the new.
-	Diff          []byte `protobuf:"bytes,4,opt,name=diff,proto3" json:"diff,omitempty"`
+	Diff []byte `protobuf:"bytes,4,opt,name=diff,proto3" json:"diff,omitempty"`
+	// The record's key, if the event awaits_deletion.
+	ErasedKey     []byte `protobuf:"bytes,50,opt,name=erased_key,json=erasedKey,proto3" json:"erased_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4044,6 +4082,13 @@ func (x *Change) GetSame() bool {
 func (x *Change) GetDiff() []byte {
 	if x != nil {
 		return x.Diff
+	}
+	return nil
+}
+
+func (x *Change) GetErasedKey() []byte {
+	if x != nil {
+		return x.ErasedKey
 	}
 	return nil
 }
@@ -4919,7 +4964,7 @@ var File_model_pb_state_proto protoreflect.FileDescriptor
 
 const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/format.proto\"\xe9\x06\n" +
+	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/action.proto\x1a\x15model/pb/format.proto\"\x89\a\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1a\n" +
@@ -4946,7 +4991,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\aevicted\x18\x17 \x03(\v2\x18.lapse.internal.IntervalB\x04\xc8\xdd(\x02R\aevicted\x126\n" +
 	"\x14plain_receipts_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\x12plainReceiptsUntil\x122\n" +
 	"\x12reply_bodies_until\x18\x19 \x01(\x03B\x04\xc8\xdd(\x02R\x10replyBodiesUntil\x12!\n" +
-	"\taudit_due\x18( \x01(\x03B\x04\xc8\xdd(\x02R\bauditDue\"F\n" +
+	"\taudit_due\x18( \x01(\x03B\x04\xc8\xdd(\x02R\bauditDue\x12\x1e\n" +
+	"\aactions\x182 \x01(\rB\x04\xc8\xdd(\x02R\aactions\"F\n" +
 	"\bLowering\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\x03R\x02by\x12\x1a\n" +
@@ -4962,7 +5008,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x01(\v2\x16.lapse.internal.ImagesR\x06images\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1a\n" +
 	"\bdisabled\x18\x03 \x01(\bR\bdisabled\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x03R\x04time\"\x94\x06\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\xd1\x06\n" +
 	"\n" +
 	"Collection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -4990,7 +5036,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\tmax_bytes\x18\x11 \x01(\x04B\x04\xc8\xdd(\x02R\bmaxBytes\x12)\n" +
 	"\rmin_retention\x18\x12 \x01(\x03B\x04\xc8\xdd(\x02R\fminRetention\x12\x1c\n" +
 	"\x06notice\x18\x1e \x01(\x03B\x04\xc8\xdd(\x02R\x06notice\x12\x1c\n" +
-	"\x06jitter\x18\x1f \x01(\x03B\x04\xc8\xdd(\x02R\x06jitter\"\x82\x02\n" +
+	"\x06jitter\x18\x1f \x01(\x03B\x04\xc8\xdd(\x02R\x06jitter\x12;\n" +
+	"\aactions\x182 \x03(\v2\x1b.lapse.internal.ActionNeedsB\x04\xc8\xdd(\x02R\aactions\"\x82\x02\n" +
 	"\x06Schema\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\x04R\aversion\x12/\n" +
 	"\x04door\x18\x02 \x01(\x0e2\x1b.lapse.internal.Schema.DoorR\x04door\x12\x1e\n" +
@@ -5139,12 +5186,13 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"stored_key\x18\x03 \x01(\fR\tstoredKey\x12\x1d\n" +
 	"\n" +
-	"server_key\x18\x04 \x01(\fR\tserverKey\"_\n" +
+	"server_key\x18\x04 \x01(\fR\tserverKey\"\x95\x01\n" +
 	"\bConsumer\x12\x1a\n" +
 	"\bposition\x18\x01 \x01(\x04R\bposition\x12\x16\n" +
 	"\x06holder\x18\x02 \x01(\fR\x06holder\x12\x1f\n" +
 	"\vlease_until\x18\x03 \x01(\x03R\n" +
-	"leaseUntil\"3\n" +
+	"leaseUntil\x124\n" +
+	"\x06action\x182 \x01(\v2\x16.lapse.internal.ActionB\x04\xc8\xdd(\x02R\x06action\"3\n" +
 	"\x03Gap\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x16\n" +
 	"\x06before\x18\x02 \x01(\x04R\x06before\"R\n" +
@@ -5237,7 +5285,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
 	"\x10created_revision\x18\x03 \x01(\x04R\x0fcreatedRevision\x12\x1e\n" +
 	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12\x1e\n" +
-	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xdc\x04\n" +
+	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\x8b\x05\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\x05cause\x18\x02 \x01(\x0e2\x15.lapse.internal.CauseR\x05cause\x12\x10\n" +
@@ -5257,7 +5305,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\vitem_change\x18\x0e \x01(\x0e2\x1a.lapse.internal.ItemChangeB\x04\xc8\xdd(\x02R\n" +
 	"itemChange\x12 \n" +
 	"\bredacted\x18\x0f \x01(\bB\x04\xc8\xdd(\x02R\bredacted\x12\x1c\n" +
-	"\x06fields\x18\x10 \x03(\tB\x04\xc8\xdd(\x02R\x06fieldsB\x13\n" +
+	"\x06fields\x18\x10 \x03(\tB\x04\xc8\xdd(\x02R\x06fields\x12-\n" +
+	"\x0fawaits_deletion\x182 \x01(\bB\x04\xc8\xdd(\x02R\x0eawaitsDeletionB\x13\n" +
 	"\x11_ancestor_expired\"\xbd\x01\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x10\n" +
@@ -5268,12 +5317,14 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x12*\n" +
 	"\x0enew_bodies_end\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\":\n" +
 	"\x06Bodies\x120\n" +
-	"\achanges\x18\x01 \x03(\v2\x16.lapse.internal.ChangeR\achanges\"\x86\x01\n" +
+	"\achanges\x18\x01 \x03(\v2\x16.lapse.internal.ChangeR\achanges\"\xab\x01\n" +
 	"\x06Change\x12&\n" +
 	"\x03old\x18\x01 \x01(\v2\x14.lapse.internal.BodyR\x03old\x12&\n" +
 	"\x03new\x18\x02 \x01(\v2\x14.lapse.internal.BodyR\x03new\x12\x12\n" +
 	"\x04same\x18\x03 \x01(\bR\x04same\x12\x18\n" +
-	"\x04diff\x18\x04 \x01(\fB\x04\xc8\xdd(\x02R\x04diff\"8\n" +
+	"\x04diff\x18\x04 \x01(\fB\x04\xc8\xdd(\x02R\x04diff\x12#\n" +
+	"\n" +
+	"erased_key\x182 \x01(\fB\x04\xc8\xdd(\x02R\terasedKey\"8\n" +
 	"\x04Body\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\fR\x05bytes\x12\x1a\n" +
 	"\bdocument\x18\x02 \x01(\bR\bdocument\"\xd4\x02\n" +
@@ -5464,6 +5515,8 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*Failure)(nil),         // 54: lapse.internal.Failure
 	(*Answer_Body)(nil),     // 55: lapse.internal.Answer.Body
 	nil,                     // 56: lapse.internal.Imported.ProblemsEntry
+	(*ActionNeeds)(nil),     // 57: lapse.internal.ActionNeeds
+	(*Action)(nil),          // 58: lapse.internal.Action
 }
 var file_model_pb_state_proto_depIdxs = []int32{
 	32, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
@@ -5476,58 +5529,60 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	19, // 7: lapse.internal.Collection.indexes:type_name -> lapse.internal.Index
 	16, // 8: lapse.internal.Collection.schema:type_name -> lapse.internal.Schema
 	14, // 9: lapse.internal.Collection.image_requests:type_name -> lapse.internal.ImageRequest
-	5,  // 10: lapse.internal.Schema.door:type_name -> lapse.internal.Schema.Door
-	17, // 11: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
-	18, // 12: lapse.internal.Index.definition:type_name -> lapse.internal.IndexDefinition
-	6,  // 13: lapse.internal.Index.state:type_name -> lapse.internal.Index.State
-	25, // 14: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
-	11, // 15: lapse.internal.Policy.lowering:type_name -> lapse.internal.Lowering
-	22, // 16: lapse.internal.Policy.filter_holds:type_name -> lapse.internal.FilterHold
-	23, // 17: lapse.internal.LegalHold.set_by:type_name -> lapse.internal.Actor
-	21, // 18: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
-	7,  // 19: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
-	8,  // 20: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
-	34, // 21: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
-	34, // 22: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
-	34, // 23: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
-	28, // 24: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
-	24, // 25: lapse.internal.Tally.matters:type_name -> lapse.internal.Matter
-	2,  // 26: lapse.internal.Token.role:type_name -> lapse.internal.Role
-	30, // 27: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	39, // 28: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
-	21, // 29: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
-	26, // 30: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
-	38, // 31: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	38, // 32: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	21, // 33: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
-	26, // 34: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
-	39, // 35: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	3,  // 36: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	38, // 37: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	20, // 38: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 39: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	40, // 40: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	43, // 41: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	44, // 42: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	44, // 43: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	49, // 44: lapse.internal.Answer.result:type_name -> lapse.internal.Result
-	55, // 45: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
-	47, // 46: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
-	54, // 47: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	37, // 48: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	20, // 49: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	53, // 50: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	50, // 51: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	51, // 52: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	52, // 53: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
-	9,  // 54: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	56, // 55: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	47, // 56: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
-	57, // [57:57] is the sub-list for method output_type
-	57, // [57:57] is the sub-list for method input_type
-	57, // [57:57] is the sub-list for extension type_name
-	57, // [57:57] is the sub-list for extension extendee
-	0,  // [0:57] is the sub-list for field type_name
+	57, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
+	5,  // 11: lapse.internal.Schema.door:type_name -> lapse.internal.Schema.Door
+	17, // 12: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
+	18, // 13: lapse.internal.Index.definition:type_name -> lapse.internal.IndexDefinition
+	6,  // 14: lapse.internal.Index.state:type_name -> lapse.internal.Index.State
+	25, // 15: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
+	11, // 16: lapse.internal.Policy.lowering:type_name -> lapse.internal.Lowering
+	22, // 17: lapse.internal.Policy.filter_holds:type_name -> lapse.internal.FilterHold
+	23, // 18: lapse.internal.LegalHold.set_by:type_name -> lapse.internal.Actor
+	21, // 19: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
+	7,  // 20: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
+	8,  // 21: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
+	34, // 22: lapse.internal.Tally.cascades:type_name -> lapse.internal.Queue
+	34, // 23: lapse.internal.Tally.rescues:type_name -> lapse.internal.Queue
+	34, // 24: lapse.internal.Tally.holds:type_name -> lapse.internal.Queue
+	28, // 25: lapse.internal.Tally.usage:type_name -> lapse.internal.Usage
+	24, // 26: lapse.internal.Tally.matters:type_name -> lapse.internal.Matter
+	2,  // 27: lapse.internal.Token.role:type_name -> lapse.internal.Role
+	30, // 28: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
+	58, // 29: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
+	39, // 30: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
+	21, // 31: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
+	26, // 32: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	38, // 33: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	38, // 34: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	21, // 35: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
+	26, // 36: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	39, // 37: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	3,  // 38: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	38, // 39: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	20, // 40: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 41: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	40, // 42: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	43, // 43: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	44, // 44: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	44, // 45: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	49, // 46: lapse.internal.Answer.result:type_name -> lapse.internal.Result
+	55, // 47: lapse.internal.Answer.bodies:type_name -> lapse.internal.Answer.Body
+	47, // 48: lapse.internal.StoredReceipt.delta:type_name -> lapse.internal.Delta
+	54, // 49: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	37, // 50: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	20, // 51: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	53, // 52: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	50, // 53: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	51, // 54: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	52, // 55: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
+	9,  // 56: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	56, // 57: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	47, // 58: lapse.internal.Answer.Body.delta:type_name -> lapse.internal.Delta
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
@@ -5535,6 +5590,7 @@ func file_model_pb_state_proto_init() {
 	if File_model_pb_state_proto != nil {
 		return
 	}
+	file_model_pb_action_proto_init()
 	file_model_pb_format_proto_init()
 	file_model_pb_state_proto_msgTypes[30].OneofWrappers = []any{}
 	file_model_pb_state_proto_msgTypes[39].OneofWrappers = []any{}

@@ -45,6 +45,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 		s.collection(row)
 	}
 	s.consumers(v)
+	s.actions(v)
 }
 
 type sink chan<- prometheus.Metric

@@ -49,6 +49,7 @@ func startBusy(t *testing.T) *member {
 	m := startThree(t, secured(t))[0]
 	m.put("c", "k")
 	m.consumer("c", "mail")
+	m.action("c", "hook")
 	return m
 }
 

@@ -145,6 +145,12 @@ func (m *member) consumer(collection, name string) {
 	}) // It ends with the handler's error.
 }
 
+// action creates an action that takes no event of these tests, and so makes no request.
+func (m *member) action(collection, name string) {
+	_, _, err := m.db.Collection(collection).CreateAction(m.ctx, client.Action{Name: name, Webhook: "http://127.0.0.1:1", Only: []client.Cause{client.Unset}})
+	must(0, err)
+}
+
 // startThree returns a cluster, whose members share the machine's clock, with its leader first.
 func startThree(t *testing.T, tune ...func(*server.Config)) (members []*member) {
 	var join []string

@@ -253,7 +253,8 @@ type StatusResponse struct {
 	// Absent if the member runs 1.0.0.
 	Erasure *Erasure `protobuf:"bytes,14,opt,name=erasure,proto3" json:"erasure,omitempty"`
 	// The member runs with --test-clock, so its time moves only by AdvanceClock.
-	TestClock     bool `protobuf:"varint,70,opt,name=test_clock,json=testClock,proto3" json:"test_clock,omitempty"`
+	TestClock     bool      `protobuf:"varint,70,opt,name=test_clock,json=testClock,proto3" json:"test_clock,omitempty"`
+	Actions       []*Action `protobuf:"bytes,50,rep,name=actions,proto3" json:"actions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -391,6 +392,13 @@ func (x *StatusResponse) GetTestClock() bool {
 		return x.TestClock
 	}
 	return false
+}
+
+func (x *StatusResponse) GetActions() []*Action {
+	if x != nil {
+		return x.Actions
+	}
+	return nil
 }
 
 type Member struct {
@@ -1649,12 +1657,12 @@ var File_rpc_lapsev1_cluster_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\n" +
-	"\x19rpc/lapsev1/cluster.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x19rpc/lapsev1/erasure.proto\"\r\n" +
+	"\x19rpc/lapsev1/cluster.proto\x12\blapse.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18rpc/lapsev1/action.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x19rpc/lapsev1/erasure.proto\"\r\n" +
 	"\vPingRequest\"N\n" +
 	"\fPingResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\"\x0f\n" +
-	"\rStatusRequest\"\xa8\x04\n" +
+	"\rStatusRequest\"\xd4\x04\n" +
 	"\x0eStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
@@ -1674,7 +1682,8 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\x06format\x18\r \x01(\rR\x06format\x12+\n" +
 	"\aerasure\x18\x0e \x01(\v2\x11.lapse.v1.ErasureR\aerasure\x12\x1d\n" +
 	"\n" +
-	"test_clock\x18F \x01(\bR\ttestClock\"\x94\x04\n" +
+	"test_clock\x18F \x01(\bR\ttestClock\x12*\n" +
+	"\aactions\x182 \x03(\v2\x10.lapse.v1.ActionR\aactions\"\x94\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +
@@ -1817,8 +1826,9 @@ var file_rpc_lapsev1_cluster_proto_goTypes = []any{
 	(*Header)(nil),                // 26: lapse.v1.Header
 	(*durationpb.Duration)(nil),   // 27: google.protobuf.Duration
 	(*Erasure)(nil),               // 28: lapse.v1.Erasure
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*RequestId)(nil),             // 30: lapse.v1.RequestId
+	(*Action)(nil),                // 29: lapse.v1.Action
+	(*timestamppb.Timestamp)(nil), // 30: google.protobuf.Timestamp
+	(*RequestId)(nil),             // 31: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_cluster_proto_depIdxs = []int32{
 	26, // 0: lapse.v1.PingResponse.header:type_name -> lapse.v1.Header
@@ -1827,29 +1837,30 @@ var file_rpc_lapsev1_cluster_proto_depIdxs = []int32{
 	27, // 3: lapse.v1.StatusResponse.backlog_age:type_name -> google.protobuf.Duration
 	0,  // 4: lapse.v1.StatusResponse.expiry_state:type_name -> lapse.v1.ExpiryState
 	28, // 5: lapse.v1.StatusResponse.erasure:type_name -> lapse.v1.Erasure
-	27, // 6: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
-	6,  // 7: lapse.v1.Member.disk:type_name -> lapse.v1.Disk
-	29, // 8: lapse.v1.Member.erased_through:type_name -> google.protobuf.Timestamp
-	26, // 9: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
-	5,  // 10: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
-	26, // 11: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
-	26, // 12: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
-	26, // 13: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
-	26, // 14: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
-	26, // 15: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
-	19, // 16: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
-	26, // 17: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
-	27, // 18: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
-	26, // 19: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
-	27, // 20: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
-	27, // 21: lapse.v1.AdvanceClockRequest.by:type_name -> google.protobuf.Duration
-	30, // 22: lapse.v1.AdvanceClockRequest.request_id:type_name -> lapse.v1.RequestId
-	26, // 23: lapse.v1.AdvanceClockResponse.header:type_name -> lapse.v1.Header
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	29, // 6: lapse.v1.StatusResponse.actions:type_name -> lapse.v1.Action
+	27, // 7: lapse.v1.Member.clock_offset:type_name -> google.protobuf.Duration
+	6,  // 8: lapse.v1.Member.disk:type_name -> lapse.v1.Disk
+	30, // 9: lapse.v1.Member.erased_through:type_name -> google.protobuf.Timestamp
+	26, // 10: lapse.v1.ListMembersResponse.header:type_name -> lapse.v1.Header
+	5,  // 11: lapse.v1.ListMembersResponse.members:type_name -> lapse.v1.Member
+	26, // 12: lapse.v1.AddMemberResponse.header:type_name -> lapse.v1.Header
+	26, // 13: lapse.v1.RemoveMemberResponse.header:type_name -> lapse.v1.Header
+	26, // 14: lapse.v1.PromoteMemberResponse.header:type_name -> lapse.v1.Header
+	26, // 15: lapse.v1.TransferLeadResponse.header:type_name -> lapse.v1.Header
+	26, // 16: lapse.v1.VerifyResponse.header:type_name -> lapse.v1.Header
+	19, // 17: lapse.v1.VerifyResponse.audits:type_name -> lapse.v1.Audit
+	26, // 18: lapse.v1.ResetClockResponse.header:type_name -> lapse.v1.Header
+	27, // 19: lapse.v1.ResetClockResponse.lowered_by:type_name -> google.protobuf.Duration
+	26, // 20: lapse.v1.AcceptClockResponse.header:type_name -> lapse.v1.Header
+	27, // 21: lapse.v1.AcceptClockResponse.step:type_name -> google.protobuf.Duration
+	27, // 22: lapse.v1.AdvanceClockRequest.by:type_name -> google.protobuf.Duration
+	31, // 23: lapse.v1.AdvanceClockRequest.request_id:type_name -> lapse.v1.RequestId
+	26, // 24: lapse.v1.AdvanceClockResponse.header:type_name -> lapse.v1.Header
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_cluster_proto_init() }
@@ -1857,6 +1868,7 @@ func file_rpc_lapsev1_cluster_proto_init() {
 	if File_rpc_lapsev1_cluster_proto != nil {
 		return
 	}
+	file_rpc_lapsev1_action_proto_init()
 	file_rpc_lapsev1_envelope_proto_init()
 	file_rpc_lapsev1_erasure_proto_init()
 	type x struct{}

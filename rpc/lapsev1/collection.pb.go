@@ -97,17 +97,20 @@ const (
 	// The option changeStreamPreAndPostImages.
 	ImageReader_IMAGE_READER_MONGODB_IMAGES        ImageReader = 4
 	ImageReader_IMAGE_READER_MONGODB_CHANGE_STREAM ImageReader = 5
+	// An action. Only the bodies of the events that it takes are kept, until it has finished them.
+	ImageReader_IMAGE_READER_ACTION ImageReader = 50
 )
 
 // Enum value maps for ImageReader.
 var (
 	ImageReader_name = map[int32]string{
-		0: "IMAGE_READER_UNSPECIFIED",
-		1: "IMAGE_READER_FEED_VALUES",
-		2: "IMAGE_READER_DYNAMODB_STREAM",
-		3: "IMAGE_READER_DISABLED_DYNAMODB_STREAM",
-		4: "IMAGE_READER_MONGODB_IMAGES",
-		5: "IMAGE_READER_MONGODB_CHANGE_STREAM",
+		0:  "IMAGE_READER_UNSPECIFIED",
+		1:  "IMAGE_READER_FEED_VALUES",
+		2:  "IMAGE_READER_DYNAMODB_STREAM",
+		3:  "IMAGE_READER_DISABLED_DYNAMODB_STREAM",
+		4:  "IMAGE_READER_MONGODB_IMAGES",
+		5:  "IMAGE_READER_MONGODB_CHANGE_STREAM",
+		50: "IMAGE_READER_ACTION",
 	}
 	ImageReader_value = map[string]int32{
 		"IMAGE_READER_UNSPECIFIED":              0,
@@ -116,6 +119,7 @@ var (
 		"IMAGE_READER_DISABLED_DYNAMODB_STREAM": 3,
 		"IMAGE_READER_MONGODB_IMAGES":           4,
 		"IMAGE_READER_MONGODB_CHANGE_STREAM":    5,
+		"IMAGE_READER_ACTION":                   50,
 	}
 )
 
@@ -1214,14 +1218,15 @@ const file_rpc_lapsev1_collection_proto_rawDesc = "" +
 	"\x0eFEED_MODE_KEYS\x10\x01\x12\x11\n" +
 	"\rFEED_MODE_OFF\x10\x02\x12\x14\n" +
 	"\x10FEED_MODE_VALUES\x10\x03\x12\x12\n" +
-	"\x0eFEED_MODE_AUTO\x10\x04*\xdf\x01\n" +
+	"\x0eFEED_MODE_AUTO\x10\x04*\xf8\x01\n" +
 	"\vImageReader\x12\x1c\n" +
 	"\x18IMAGE_READER_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18IMAGE_READER_FEED_VALUES\x10\x01\x12 \n" +
 	"\x1cIMAGE_READER_DYNAMODB_STREAM\x10\x02\x12)\n" +
 	"%IMAGE_READER_DISABLED_DYNAMODB_STREAM\x10\x03\x12\x1f\n" +
 	"\x1bIMAGE_READER_MONGODB_IMAGES\x10\x04\x12&\n" +
-	"\"IMAGE_READER_MONGODB_CHANGE_STREAM\x10\x05B,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
+	"\"IMAGE_READER_MONGODB_CHANGE_STREAM\x10\x05\x12\x17\n" +
+	"\x13IMAGE_READER_ACTION\x102B,Z*github.com/lapse/lapse/rpc/lapsev1b\x06proto3"
 
 var (
 	file_rpc_lapsev1_collection_proto_rawDescOnce sync.Once

@@ -24,7 +24,7 @@ var File_rpc_lapsev1_lapse_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\n" +
-	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\x89 \n" +
+	"\x17rpc/lapsev1/lapse.proto\x12\blapse.v1\x1a\x18rpc/lapsev1/action.proto\x1a\x17rpc/lapsev1/audit.proto\x1a\x18rpc/lapsev1/backup.proto\x1a\x18rpc/lapsev1/bundle.proto\x1a\x19rpc/lapsev1/cluster.proto\x1a\x1crpc/lapsev1/collection.proto\x1a\x1arpc/lapsev1/consumer.proto\x1a\x19rpc/lapsev1/erasure.proto\x1a\x16rpc/lapsev1/feed.proto\x1a\x17rpc/lapsev1/index.proto\x1a\x18rpc/lapsev1/policy.proto\x1a\x18rpc/lapsev1/record.proto\x1a\x17rpc/lapsev1/token.proto\x1a\x1arpc/lapsev1/transfer.proto2\xf8$\n" +
 	"\fLapseService\x122\n" +
 	"\x03Get\x12\x14.lapse.v1.GetRequest\x1a\x15.lapse.v1.GetResponse\x125\n" +
 	"\x04Scan\x12\x15.lapse.v1.ScanRequest\x1a\x16.lapse.v1.ScanResponse\x128\n" +
@@ -50,7 +50,15 @@ const file_rpc_lapsev1_lapse_proto_rawDesc = "" +
 	"\rClaimConsumer\x12\x1e.lapse.v1.ClaimConsumerRequest\x1a\x1f.lapse.v1.ClaimConsumerResponse\x12P\n" +
 	"\rListConsumers\x12\x1e.lapse.v1.ListConsumersRequest\x1a\x1f.lapse.v1.ListConsumersResponse\x12M\n" +
 	"\fSeekConsumer\x12\x1d.lapse.v1.SeekConsumerRequest\x1a\x1e.lapse.v1.SeekConsumerResponse\x12S\n" +
-	"\x0eRemoveConsumer\x12\x1f.lapse.v1.RemoveConsumerRequest\x1a .lapse.v1.RemoveConsumerResponse\x12V\n" +
+	"\x0eRemoveConsumer\x12\x1f.lapse.v1.RemoveConsumerRequest\x1a .lapse.v1.RemoveConsumerResponse\x12M\n" +
+	"\fCreateAction\x12\x1d.lapse.v1.CreateActionRequest\x1a\x1e.lapse.v1.CreateActionResponse\x12J\n" +
+	"\vListActions\x12\x1c.lapse.v1.ListActionsRequest\x1a\x1d.lapse.v1.ListActionsResponse\x12D\n" +
+	"\tGetAction\x12\x1a.lapse.v1.GetActionRequest\x1a\x1b.lapse.v1.GetActionResponse\x12J\n" +
+	"\vPauseAction\x12\x1c.lapse.v1.PauseActionRequest\x1a\x1d.lapse.v1.PauseActionResponse\x12M\n" +
+	"\fResumeAction\x12\x1d.lapse.v1.ResumeActionRequest\x1a\x1e.lapse.v1.ResumeActionResponse\x12J\n" +
+	"\vRetryAction\x12\x1c.lapse.v1.RetryActionRequest\x1a\x1d.lapse.v1.RetryActionResponse\x12V\n" +
+	"\x0fSkipActionEvent\x12 .lapse.v1.SkipActionEventRequest\x1a!.lapse.v1.SkipActionEventResponse\x12M\n" +
+	"\fRemoveAction\x12\x1d.lapse.v1.RemoveActionRequest\x1a\x1e.lapse.v1.RemoveActionResponse\x12V\n" +
 	"\x0fListCollections\x12 .lapse.v1.ListCollectionsRequest\x1a!.lapse.v1.ListCollectionsResponse\x12P\n" +
 	"\rGetCollection\x12\x1e.lapse.v1.GetCollectionRequest\x1a\x1f.lapse.v1.GetCollectionResponse\x12P\n" +
 	"\rSetCollection\x12\x1e.lapse.v1.SetCollectionRequest\x1a\x1f.lapse.v1.SetCollectionResponse\x12S\n" +
@@ -115,99 +123,115 @@ var file_rpc_lapsev1_lapse_proto_goTypes = []any{
 	(*ListConsumersRequest)(nil),    // 22: lapse.v1.ListConsumersRequest
 	(*SeekConsumerRequest)(nil),     // 23: lapse.v1.SeekConsumerRequest
 	(*RemoveConsumerRequest)(nil),   // 24: lapse.v1.RemoveConsumerRequest
-	(*ListCollectionsRequest)(nil),  // 25: lapse.v1.ListCollectionsRequest
-	(*GetCollectionRequest)(nil),    // 26: lapse.v1.GetCollectionRequest
-	(*SetCollectionRequest)(nil),    // 27: lapse.v1.SetCollectionRequest
-	(*DropCollectionRequest)(nil),   // 28: lapse.v1.DropCollectionRequest
-	(*CreateIndexRequest)(nil),      // 29: lapse.v1.CreateIndexRequest
-	(*ListIndexesRequest)(nil),      // 30: lapse.v1.ListIndexesRequest
-	(*DropIndexRequest)(nil),        // 31: lapse.v1.DropIndexRequest
-	(*SetRuleRequest)(nil),          // 32: lapse.v1.SetRuleRequest
-	(*ClearRulesRequest)(nil),       // 33: lapse.v1.ClearRulesRequest
-	(*PreviewRuleRequest)(nil),      // 34: lapse.v1.PreviewRuleRequest
-	(*PauseRequest)(nil),            // 35: lapse.v1.PauseRequest
-	(*ResumeRequest)(nil),           // 36: lapse.v1.ResumeRequest
-	(*RescueRequest)(nil),           // 37: lapse.v1.RescueRequest
-	(*HoldRequest)(nil),             // 38: lapse.v1.HoldRequest
-	(*ReleaseRequest)(nil),          // 39: lapse.v1.ReleaseRequest
-	(*HoldMatchingRequest)(nil),     // 40: lapse.v1.HoldMatchingRequest
-	(*ReleaseMatterRequest)(nil),    // 41: lapse.v1.ReleaseMatterRequest
-	(*PingRequest)(nil),             // 42: lapse.v1.PingRequest
-	(*StatusRequest)(nil),           // 43: lapse.v1.StatusRequest
-	(*VerifyRequest)(nil),           // 44: lapse.v1.VerifyRequest
-	(*ResetClockRequest)(nil),       // 45: lapse.v1.ResetClockRequest
-	(*AcceptClockRequest)(nil),      // 46: lapse.v1.AcceptClockRequest
-	(*AdvanceClockRequest)(nil),     // 47: lapse.v1.AdvanceClockRequest
-	(*BackupRequest)(nil),           // 48: lapse.v1.BackupRequest
-	(*ListMembersRequest)(nil),      // 49: lapse.v1.ListMembersRequest
-	(*AddMemberRequest)(nil),        // 50: lapse.v1.AddMemberRequest
-	(*RemoveMemberRequest)(nil),     // 51: lapse.v1.RemoveMemberRequest
-	(*PromoteMemberRequest)(nil),    // 52: lapse.v1.PromoteMemberRequest
-	(*TransferLeadRequest)(nil),     // 53: lapse.v1.TransferLeadRequest
-	(*CreateTokenRequest)(nil),      // 54: lapse.v1.CreateTokenRequest
-	(*ListTokensRequest)(nil),       // 55: lapse.v1.ListTokensRequest
-	(*RevokeTokenRequest)(nil),      // 56: lapse.v1.RevokeTokenRequest
-	(*ResumeTokensRequest)(nil),     // 57: lapse.v1.ResumeTokensRequest
-	(*ReadAuditLogRequest)(nil),     // 58: lapse.v1.ReadAuditLogRequest
-	(*GetResponse)(nil),             // 59: lapse.v1.GetResponse
-	(*ScanResponse)(nil),            // 60: lapse.v1.ScanResponse
-	(*CountResponse)(nil),           // 61: lapse.v1.CountResponse
-	(*ExplainResponse)(nil),         // 62: lapse.v1.ExplainResponse
-	(*ExportResponse)(nil),          // 63: lapse.v1.ExportResponse
-	(*PutResponse)(nil),             // 64: lapse.v1.PutResponse
-	(*AddResponse)(nil),             // 65: lapse.v1.AddResponse
-	(*TouchResponse)(nil),           // 66: lapse.v1.TouchResponse
-	(*PatchResponse)(nil),           // 67: lapse.v1.PatchResponse
-	(*IncrementResponse)(nil),       // 68: lapse.v1.IncrementResponse
-	(*TakeResponse)(nil),            // 69: lapse.v1.TakeResponse
-	(*DeleteResponse)(nil),          // 70: lapse.v1.DeleteResponse
-	(*BatchResponse)(nil),           // 71: lapse.v1.BatchResponse
-	(*BundleResponse)(nil),          // 72: lapse.v1.BundleResponse
-	(*DeleteMatchingResponse)(nil),  // 73: lapse.v1.DeleteMatchingResponse
-	(*TouchMatchingResponse)(nil),   // 74: lapse.v1.TouchMatchingResponse
-	(*EraseResponse)(nil),           // 75: lapse.v1.EraseResponse
-	(*AwaitErasureResponse)(nil),    // 76: lapse.v1.AwaitErasureResponse
-	(*ImportResponse)(nil),          // 77: lapse.v1.ImportResponse
-	(*WatchResponse)(nil),           // 78: lapse.v1.WatchResponse
-	(*WhyResponse)(nil),             // 79: lapse.v1.WhyResponse
-	(*ClaimConsumerResponse)(nil),   // 80: lapse.v1.ClaimConsumerResponse
-	(*ListConsumersResponse)(nil),   // 81: lapse.v1.ListConsumersResponse
-	(*SeekConsumerResponse)(nil),    // 82: lapse.v1.SeekConsumerResponse
-	(*RemoveConsumerResponse)(nil),  // 83: lapse.v1.RemoveConsumerResponse
-	(*ListCollectionsResponse)(nil), // 84: lapse.v1.ListCollectionsResponse
-	(*GetCollectionResponse)(nil),   // 85: lapse.v1.GetCollectionResponse
-	(*SetCollectionResponse)(nil),   // 86: lapse.v1.SetCollectionResponse
-	(*DropCollectionResponse)(nil),  // 87: lapse.v1.DropCollectionResponse
-	(*CreateIndexResponse)(nil),     // 88: lapse.v1.CreateIndexResponse
-	(*ListIndexesResponse)(nil),     // 89: lapse.v1.ListIndexesResponse
-	(*DropIndexResponse)(nil),       // 90: lapse.v1.DropIndexResponse
-	(*SetRuleResponse)(nil),         // 91: lapse.v1.SetRuleResponse
-	(*ClearRulesResponse)(nil),      // 92: lapse.v1.ClearRulesResponse
-	(*PreviewRuleResponse)(nil),     // 93: lapse.v1.PreviewRuleResponse
-	(*PauseResponse)(nil),           // 94: lapse.v1.PauseResponse
-	(*ResumeResponse)(nil),          // 95: lapse.v1.ResumeResponse
-	(*RescueResponse)(nil),          // 96: lapse.v1.RescueResponse
-	(*HoldResponse)(nil),            // 97: lapse.v1.HoldResponse
-	(*ReleaseResponse)(nil),         // 98: lapse.v1.ReleaseResponse
-	(*HoldMatchingResponse)(nil),    // 99: lapse.v1.HoldMatchingResponse
-	(*ReleaseMatterResponse)(nil),   // 100: lapse.v1.ReleaseMatterResponse
-	(*PingResponse)(nil),            // 101: lapse.v1.PingResponse
-	(*StatusResponse)(nil),          // 102: lapse.v1.StatusResponse
-	(*VerifyResponse)(nil),          // 103: lapse.v1.VerifyResponse
-	(*ResetClockResponse)(nil),      // 104: lapse.v1.ResetClockResponse
-	(*AcceptClockResponse)(nil),     // 105: lapse.v1.AcceptClockResponse
-	(*AdvanceClockResponse)(nil),    // 106: lapse.v1.AdvanceClockResponse
-	(*BackupResponse)(nil),          // 107: lapse.v1.BackupResponse
-	(*ListMembersResponse)(nil),     // 108: lapse.v1.ListMembersResponse
-	(*AddMemberResponse)(nil),       // 109: lapse.v1.AddMemberResponse
-	(*RemoveMemberResponse)(nil),    // 110: lapse.v1.RemoveMemberResponse
-	(*PromoteMemberResponse)(nil),   // 111: lapse.v1.PromoteMemberResponse
-	(*TransferLeadResponse)(nil),    // 112: lapse.v1.TransferLeadResponse
-	(*CreateTokenResponse)(nil),     // 113: lapse.v1.CreateTokenResponse
-	(*ListTokensResponse)(nil),      // 114: lapse.v1.ListTokensResponse
-	(*RevokeTokenResponse)(nil),     // 115: lapse.v1.RevokeTokenResponse
-	(*ResumeTokensResponse)(nil),    // 116: lapse.v1.ResumeTokensResponse
-	(*ReadAuditLogResponse)(nil),    // 117: lapse.v1.ReadAuditLogResponse
+	(*CreateActionRequest)(nil),     // 25: lapse.v1.CreateActionRequest
+	(*ListActionsRequest)(nil),      // 26: lapse.v1.ListActionsRequest
+	(*GetActionRequest)(nil),        // 27: lapse.v1.GetActionRequest
+	(*PauseActionRequest)(nil),      // 28: lapse.v1.PauseActionRequest
+	(*ResumeActionRequest)(nil),     // 29: lapse.v1.ResumeActionRequest
+	(*RetryActionRequest)(nil),      // 30: lapse.v1.RetryActionRequest
+	(*SkipActionEventRequest)(nil),  // 31: lapse.v1.SkipActionEventRequest
+	(*RemoveActionRequest)(nil),     // 32: lapse.v1.RemoveActionRequest
+	(*ListCollectionsRequest)(nil),  // 33: lapse.v1.ListCollectionsRequest
+	(*GetCollectionRequest)(nil),    // 34: lapse.v1.GetCollectionRequest
+	(*SetCollectionRequest)(nil),    // 35: lapse.v1.SetCollectionRequest
+	(*DropCollectionRequest)(nil),   // 36: lapse.v1.DropCollectionRequest
+	(*CreateIndexRequest)(nil),      // 37: lapse.v1.CreateIndexRequest
+	(*ListIndexesRequest)(nil),      // 38: lapse.v1.ListIndexesRequest
+	(*DropIndexRequest)(nil),        // 39: lapse.v1.DropIndexRequest
+	(*SetRuleRequest)(nil),          // 40: lapse.v1.SetRuleRequest
+	(*ClearRulesRequest)(nil),       // 41: lapse.v1.ClearRulesRequest
+	(*PreviewRuleRequest)(nil),      // 42: lapse.v1.PreviewRuleRequest
+	(*PauseRequest)(nil),            // 43: lapse.v1.PauseRequest
+	(*ResumeRequest)(nil),           // 44: lapse.v1.ResumeRequest
+	(*RescueRequest)(nil),           // 45: lapse.v1.RescueRequest
+	(*HoldRequest)(nil),             // 46: lapse.v1.HoldRequest
+	(*ReleaseRequest)(nil),          // 47: lapse.v1.ReleaseRequest
+	(*HoldMatchingRequest)(nil),     // 48: lapse.v1.HoldMatchingRequest
+	(*ReleaseMatterRequest)(nil),    // 49: lapse.v1.ReleaseMatterRequest
+	(*PingRequest)(nil),             // 50: lapse.v1.PingRequest
+	(*StatusRequest)(nil),           // 51: lapse.v1.StatusRequest
+	(*VerifyRequest)(nil),           // 52: lapse.v1.VerifyRequest
+	(*ResetClockRequest)(nil),       // 53: lapse.v1.ResetClockRequest
+	(*AcceptClockRequest)(nil),      // 54: lapse.v1.AcceptClockRequest
+	(*AdvanceClockRequest)(nil),     // 55: lapse.v1.AdvanceClockRequest
+	(*BackupRequest)(nil),           // 56: lapse.v1.BackupRequest
+	(*ListMembersRequest)(nil),      // 57: lapse.v1.ListMembersRequest
+	(*AddMemberRequest)(nil),        // 58: lapse.v1.AddMemberRequest
+	(*RemoveMemberRequest)(nil),     // 59: lapse.v1.RemoveMemberRequest
+	(*PromoteMemberRequest)(nil),    // 60: lapse.v1.PromoteMemberRequest
+	(*TransferLeadRequest)(nil),     // 61: lapse.v1.TransferLeadRequest
+	(*CreateTokenRequest)(nil),      // 62: lapse.v1.CreateTokenRequest
+	(*ListTokensRequest)(nil),       // 63: lapse.v1.ListTokensRequest
+	(*RevokeTokenRequest)(nil),      // 64: lapse.v1.RevokeTokenRequest
+	(*ResumeTokensRequest)(nil),     // 65: lapse.v1.ResumeTokensRequest
+	(*ReadAuditLogRequest)(nil),     // 66: lapse.v1.ReadAuditLogRequest
+	(*GetResponse)(nil),             // 67: lapse.v1.GetResponse
+	(*ScanResponse)(nil),            // 68: lapse.v1.ScanResponse
+	(*CountResponse)(nil),           // 69: lapse.v1.CountResponse
+	(*ExplainResponse)(nil),         // 70: lapse.v1.ExplainResponse
+	(*ExportResponse)(nil),          // 71: lapse.v1.ExportResponse
+	(*PutResponse)(nil),             // 72: lapse.v1.PutResponse
+	(*AddResponse)(nil),             // 73: lapse.v1.AddResponse
+	(*TouchResponse)(nil),           // 74: lapse.v1.TouchResponse
+	(*PatchResponse)(nil),           // 75: lapse.v1.PatchResponse
+	(*IncrementResponse)(nil),       // 76: lapse.v1.IncrementResponse
+	(*TakeResponse)(nil),            // 77: lapse.v1.TakeResponse
+	(*DeleteResponse)(nil),          // 78: lapse.v1.DeleteResponse
+	(*BatchResponse)(nil),           // 79: lapse.v1.BatchResponse
+	(*BundleResponse)(nil),          // 80: lapse.v1.BundleResponse
+	(*DeleteMatchingResponse)(nil),  // 81: lapse.v1.DeleteMatchingResponse
+	(*TouchMatchingResponse)(nil),   // 82: lapse.v1.TouchMatchingResponse
+	(*EraseResponse)(nil),           // 83: lapse.v1.EraseResponse
+	(*AwaitErasureResponse)(nil),    // 84: lapse.v1.AwaitErasureResponse
+	(*ImportResponse)(nil),          // 85: lapse.v1.ImportResponse
+	(*WatchResponse)(nil),           // 86: lapse.v1.WatchResponse
+	(*WhyResponse)(nil),             // 87: lapse.v1.WhyResponse
+	(*ClaimConsumerResponse)(nil),   // 88: lapse.v1.ClaimConsumerResponse
+	(*ListConsumersResponse)(nil),   // 89: lapse.v1.ListConsumersResponse
+	(*SeekConsumerResponse)(nil),    // 90: lapse.v1.SeekConsumerResponse
+	(*RemoveConsumerResponse)(nil),  // 91: lapse.v1.RemoveConsumerResponse
+	(*CreateActionResponse)(nil),    // 92: lapse.v1.CreateActionResponse
+	(*ListActionsResponse)(nil),     // 93: lapse.v1.ListActionsResponse
+	(*GetActionResponse)(nil),       // 94: lapse.v1.GetActionResponse
+	(*PauseActionResponse)(nil),     // 95: lapse.v1.PauseActionResponse
+	(*ResumeActionResponse)(nil),    // 96: lapse.v1.ResumeActionResponse
+	(*RetryActionResponse)(nil),     // 97: lapse.v1.RetryActionResponse
+	(*SkipActionEventResponse)(nil), // 98: lapse.v1.SkipActionEventResponse
+	(*RemoveActionResponse)(nil),    // 99: lapse.v1.RemoveActionResponse
+	(*ListCollectionsResponse)(nil), // 100: lapse.v1.ListCollectionsResponse
+	(*GetCollectionResponse)(nil),   // 101: lapse.v1.GetCollectionResponse
+	(*SetCollectionResponse)(nil),   // 102: lapse.v1.SetCollectionResponse
+	(*DropCollectionResponse)(nil),  // 103: lapse.v1.DropCollectionResponse
+	(*CreateIndexResponse)(nil),     // 104: lapse.v1.CreateIndexResponse
+	(*ListIndexesResponse)(nil),     // 105: lapse.v1.ListIndexesResponse
+	(*DropIndexResponse)(nil),       // 106: lapse.v1.DropIndexResponse
+	(*SetRuleResponse)(nil),         // 107: lapse.v1.SetRuleResponse
+	(*ClearRulesResponse)(nil),      // 108: lapse.v1.ClearRulesResponse
+	(*PreviewRuleResponse)(nil),     // 109: lapse.v1.PreviewRuleResponse
+	(*PauseResponse)(nil),           // 110: lapse.v1.PauseResponse
+	(*ResumeResponse)(nil),          // 111: lapse.v1.ResumeResponse
+	(*RescueResponse)(nil),          // 112: lapse.v1.RescueResponse
+	(*HoldResponse)(nil),            // 113: lapse.v1.HoldResponse
+	(*ReleaseResponse)(nil),         // 114: lapse.v1.ReleaseResponse
+	(*HoldMatchingResponse)(nil),    // 115: lapse.v1.HoldMatchingResponse
+	(*ReleaseMatterResponse)(nil),   // 116: lapse.v1.ReleaseMatterResponse
+	(*PingResponse)(nil),            // 117: lapse.v1.PingResponse
+	(*StatusResponse)(nil),          // 118: lapse.v1.StatusResponse
+	(*VerifyResponse)(nil),          // 119: lapse.v1.VerifyResponse
+	(*ResetClockResponse)(nil),      // 120: lapse.v1.ResetClockResponse
+	(*AcceptClockResponse)(nil),     // 121: lapse.v1.AcceptClockResponse
+	(*AdvanceClockResponse)(nil),    // 122: lapse.v1.AdvanceClockResponse
+	(*BackupResponse)(nil),          // 123: lapse.v1.BackupResponse
+	(*ListMembersResponse)(nil),     // 124: lapse.v1.ListMembersResponse
+	(*AddMemberResponse)(nil),       // 125: lapse.v1.AddMemberResponse
+	(*RemoveMemberResponse)(nil),    // 126: lapse.v1.RemoveMemberResponse
+	(*PromoteMemberResponse)(nil),   // 127: lapse.v1.PromoteMemberResponse
+	(*TransferLeadResponse)(nil),    // 128: lapse.v1.TransferLeadResponse
+	(*CreateTokenResponse)(nil),     // 129: lapse.v1.CreateTokenResponse
+	(*ListTokensResponse)(nil),      // 130: lapse.v1.ListTokensResponse
+	(*RevokeTokenResponse)(nil),     // 131: lapse.v1.RevokeTokenResponse
+	(*ResumeTokensResponse)(nil),    // 132: lapse.v1.ResumeTokensResponse
+	(*ReadAuditLogResponse)(nil),    // 133: lapse.v1.ReadAuditLogResponse
 }
 var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	0,   // 0: lapse.v1.LapseService.Get:input_type -> lapse.v1.GetRequest
@@ -235,101 +259,117 @@ var file_rpc_lapsev1_lapse_proto_depIdxs = []int32{
 	22,  // 22: lapse.v1.LapseService.ListConsumers:input_type -> lapse.v1.ListConsumersRequest
 	23,  // 23: lapse.v1.LapseService.SeekConsumer:input_type -> lapse.v1.SeekConsumerRequest
 	24,  // 24: lapse.v1.LapseService.RemoveConsumer:input_type -> lapse.v1.RemoveConsumerRequest
-	25,  // 25: lapse.v1.LapseService.ListCollections:input_type -> lapse.v1.ListCollectionsRequest
-	26,  // 26: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
-	27,  // 27: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
-	28,  // 28: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
-	29,  // 29: lapse.v1.LapseService.CreateIndex:input_type -> lapse.v1.CreateIndexRequest
-	30,  // 30: lapse.v1.LapseService.ListIndexes:input_type -> lapse.v1.ListIndexesRequest
-	31,  // 31: lapse.v1.LapseService.DropIndex:input_type -> lapse.v1.DropIndexRequest
-	32,  // 32: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
-	33,  // 33: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
-	34,  // 34: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
-	35,  // 35: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
-	36,  // 36: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
-	37,  // 37: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
-	38,  // 38: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
-	39,  // 39: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
-	40,  // 40: lapse.v1.LapseService.HoldMatching:input_type -> lapse.v1.HoldMatchingRequest
-	41,  // 41: lapse.v1.LapseService.ReleaseMatter:input_type -> lapse.v1.ReleaseMatterRequest
-	42,  // 42: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
-	43,  // 43: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
-	44,  // 44: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
-	45,  // 45: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
-	46,  // 46: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
-	47,  // 47: lapse.v1.LapseService.AdvanceClock:input_type -> lapse.v1.AdvanceClockRequest
-	48,  // 48: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
-	49,  // 49: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
-	50,  // 50: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
-	51,  // 51: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
-	52,  // 52: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
-	53,  // 53: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
-	54,  // 54: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
-	55,  // 55: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
-	56,  // 56: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
-	57,  // 57: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
-	58,  // 58: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
-	59,  // 59: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
-	60,  // 60: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
-	61,  // 61: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
-	62,  // 62: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
-	63,  // 63: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
-	64,  // 64: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
-	65,  // 65: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
-	66,  // 66: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
-	67,  // 67: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
-	68,  // 68: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
-	69,  // 69: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
-	70,  // 70: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
-	71,  // 71: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
-	72,  // 72: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
-	73,  // 73: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
-	74,  // 74: lapse.v1.LapseService.TouchMatching:output_type -> lapse.v1.TouchMatchingResponse
-	75,  // 75: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
-	76,  // 76: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
-	77,  // 77: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
-	78,  // 78: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
-	79,  // 79: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
-	80,  // 80: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
-	81,  // 81: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
-	82,  // 82: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
-	83,  // 83: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
-	84,  // 84: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
-	85,  // 85: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
-	86,  // 86: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
-	87,  // 87: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
-	88,  // 88: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
-	89,  // 89: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
-	90,  // 90: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
-	91,  // 91: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
-	92,  // 92: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
-	93,  // 93: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
-	94,  // 94: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
-	95,  // 95: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
-	96,  // 96: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
-	97,  // 97: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
-	98,  // 98: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
-	99,  // 99: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
-	100, // 100: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
-	101, // 101: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
-	102, // 102: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
-	103, // 103: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
-	104, // 104: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
-	105, // 105: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
-	106, // 106: lapse.v1.LapseService.AdvanceClock:output_type -> lapse.v1.AdvanceClockResponse
-	107, // 107: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
-	108, // 108: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
-	109, // 109: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
-	110, // 110: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
-	111, // 111: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
-	112, // 112: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
-	113, // 113: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
-	114, // 114: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
-	115, // 115: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
-	116, // 116: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
-	117, // 117: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
-	59,  // [59:118] is the sub-list for method output_type
-	0,   // [0:59] is the sub-list for method input_type
+	25,  // 25: lapse.v1.LapseService.CreateAction:input_type -> lapse.v1.CreateActionRequest
+	26,  // 26: lapse.v1.LapseService.ListActions:input_type -> lapse.v1.ListActionsRequest
+	27,  // 27: lapse.v1.LapseService.GetAction:input_type -> lapse.v1.GetActionRequest
+	28,  // 28: lapse.v1.LapseService.PauseAction:input_type -> lapse.v1.PauseActionRequest
+	29,  // 29: lapse.v1.LapseService.ResumeAction:input_type -> lapse.v1.ResumeActionRequest
+	30,  // 30: lapse.v1.LapseService.RetryAction:input_type -> lapse.v1.RetryActionRequest
+	31,  // 31: lapse.v1.LapseService.SkipActionEvent:input_type -> lapse.v1.SkipActionEventRequest
+	32,  // 32: lapse.v1.LapseService.RemoveAction:input_type -> lapse.v1.RemoveActionRequest
+	33,  // 33: lapse.v1.LapseService.ListCollections:input_type -> lapse.v1.ListCollectionsRequest
+	34,  // 34: lapse.v1.LapseService.GetCollection:input_type -> lapse.v1.GetCollectionRequest
+	35,  // 35: lapse.v1.LapseService.SetCollection:input_type -> lapse.v1.SetCollectionRequest
+	36,  // 36: lapse.v1.LapseService.DropCollection:input_type -> lapse.v1.DropCollectionRequest
+	37,  // 37: lapse.v1.LapseService.CreateIndex:input_type -> lapse.v1.CreateIndexRequest
+	38,  // 38: lapse.v1.LapseService.ListIndexes:input_type -> lapse.v1.ListIndexesRequest
+	39,  // 39: lapse.v1.LapseService.DropIndex:input_type -> lapse.v1.DropIndexRequest
+	40,  // 40: lapse.v1.LapseService.SetRule:input_type -> lapse.v1.SetRuleRequest
+	41,  // 41: lapse.v1.LapseService.ClearRules:input_type -> lapse.v1.ClearRulesRequest
+	42,  // 42: lapse.v1.LapseService.PreviewRule:input_type -> lapse.v1.PreviewRuleRequest
+	43,  // 43: lapse.v1.LapseService.Pause:input_type -> lapse.v1.PauseRequest
+	44,  // 44: lapse.v1.LapseService.Resume:input_type -> lapse.v1.ResumeRequest
+	45,  // 45: lapse.v1.LapseService.Rescue:input_type -> lapse.v1.RescueRequest
+	46,  // 46: lapse.v1.LapseService.Hold:input_type -> lapse.v1.HoldRequest
+	47,  // 47: lapse.v1.LapseService.Release:input_type -> lapse.v1.ReleaseRequest
+	48,  // 48: lapse.v1.LapseService.HoldMatching:input_type -> lapse.v1.HoldMatchingRequest
+	49,  // 49: lapse.v1.LapseService.ReleaseMatter:input_type -> lapse.v1.ReleaseMatterRequest
+	50,  // 50: lapse.v1.LapseService.Ping:input_type -> lapse.v1.PingRequest
+	51,  // 51: lapse.v1.LapseService.Status:input_type -> lapse.v1.StatusRequest
+	52,  // 52: lapse.v1.LapseService.Verify:input_type -> lapse.v1.VerifyRequest
+	53,  // 53: lapse.v1.LapseService.ResetClock:input_type -> lapse.v1.ResetClockRequest
+	54,  // 54: lapse.v1.LapseService.AcceptClock:input_type -> lapse.v1.AcceptClockRequest
+	55,  // 55: lapse.v1.LapseService.AdvanceClock:input_type -> lapse.v1.AdvanceClockRequest
+	56,  // 56: lapse.v1.LapseService.Backup:input_type -> lapse.v1.BackupRequest
+	57,  // 57: lapse.v1.LapseService.ListMembers:input_type -> lapse.v1.ListMembersRequest
+	58,  // 58: lapse.v1.LapseService.AddMember:input_type -> lapse.v1.AddMemberRequest
+	59,  // 59: lapse.v1.LapseService.RemoveMember:input_type -> lapse.v1.RemoveMemberRequest
+	60,  // 60: lapse.v1.LapseService.PromoteMember:input_type -> lapse.v1.PromoteMemberRequest
+	61,  // 61: lapse.v1.LapseService.TransferLead:input_type -> lapse.v1.TransferLeadRequest
+	62,  // 62: lapse.v1.LapseService.CreateToken:input_type -> lapse.v1.CreateTokenRequest
+	63,  // 63: lapse.v1.LapseService.ListTokens:input_type -> lapse.v1.ListTokensRequest
+	64,  // 64: lapse.v1.LapseService.RevokeToken:input_type -> lapse.v1.RevokeTokenRequest
+	65,  // 65: lapse.v1.LapseService.ResumeTokens:input_type -> lapse.v1.ResumeTokensRequest
+	66,  // 66: lapse.v1.LapseService.ReadAuditLog:input_type -> lapse.v1.ReadAuditLogRequest
+	67,  // 67: lapse.v1.LapseService.Get:output_type -> lapse.v1.GetResponse
+	68,  // 68: lapse.v1.LapseService.Scan:output_type -> lapse.v1.ScanResponse
+	69,  // 69: lapse.v1.LapseService.Count:output_type -> lapse.v1.CountResponse
+	70,  // 70: lapse.v1.LapseService.Explain:output_type -> lapse.v1.ExplainResponse
+	71,  // 71: lapse.v1.LapseService.Export:output_type -> lapse.v1.ExportResponse
+	72,  // 72: lapse.v1.LapseService.Put:output_type -> lapse.v1.PutResponse
+	73,  // 73: lapse.v1.LapseService.Add:output_type -> lapse.v1.AddResponse
+	74,  // 74: lapse.v1.LapseService.Touch:output_type -> lapse.v1.TouchResponse
+	75,  // 75: lapse.v1.LapseService.Patch:output_type -> lapse.v1.PatchResponse
+	76,  // 76: lapse.v1.LapseService.Increment:output_type -> lapse.v1.IncrementResponse
+	77,  // 77: lapse.v1.LapseService.Take:output_type -> lapse.v1.TakeResponse
+	78,  // 78: lapse.v1.LapseService.Delete:output_type -> lapse.v1.DeleteResponse
+	79,  // 79: lapse.v1.LapseService.Batch:output_type -> lapse.v1.BatchResponse
+	80,  // 80: lapse.v1.LapseService.Bundle:output_type -> lapse.v1.BundleResponse
+	81,  // 81: lapse.v1.LapseService.DeleteMatching:output_type -> lapse.v1.DeleteMatchingResponse
+	82,  // 82: lapse.v1.LapseService.TouchMatching:output_type -> lapse.v1.TouchMatchingResponse
+	83,  // 83: lapse.v1.LapseService.Erase:output_type -> lapse.v1.EraseResponse
+	84,  // 84: lapse.v1.LapseService.AwaitErasure:output_type -> lapse.v1.AwaitErasureResponse
+	85,  // 85: lapse.v1.LapseService.Import:output_type -> lapse.v1.ImportResponse
+	86,  // 86: lapse.v1.LapseService.Watch:output_type -> lapse.v1.WatchResponse
+	87,  // 87: lapse.v1.LapseService.Why:output_type -> lapse.v1.WhyResponse
+	88,  // 88: lapse.v1.LapseService.ClaimConsumer:output_type -> lapse.v1.ClaimConsumerResponse
+	89,  // 89: lapse.v1.LapseService.ListConsumers:output_type -> lapse.v1.ListConsumersResponse
+	90,  // 90: lapse.v1.LapseService.SeekConsumer:output_type -> lapse.v1.SeekConsumerResponse
+	91,  // 91: lapse.v1.LapseService.RemoveConsumer:output_type -> lapse.v1.RemoveConsumerResponse
+	92,  // 92: lapse.v1.LapseService.CreateAction:output_type -> lapse.v1.CreateActionResponse
+	93,  // 93: lapse.v1.LapseService.ListActions:output_type -> lapse.v1.ListActionsResponse
+	94,  // 94: lapse.v1.LapseService.GetAction:output_type -> lapse.v1.GetActionResponse
+	95,  // 95: lapse.v1.LapseService.PauseAction:output_type -> lapse.v1.PauseActionResponse
+	96,  // 96: lapse.v1.LapseService.ResumeAction:output_type -> lapse.v1.ResumeActionResponse
+	97,  // 97: lapse.v1.LapseService.RetryAction:output_type -> lapse.v1.RetryActionResponse
+	98,  // 98: lapse.v1.LapseService.SkipActionEvent:output_type -> lapse.v1.SkipActionEventResponse
+	99,  // 99: lapse.v1.LapseService.RemoveAction:output_type -> lapse.v1.RemoveActionResponse
+	100, // 100: lapse.v1.LapseService.ListCollections:output_type -> lapse.v1.ListCollectionsResponse
+	101, // 101: lapse.v1.LapseService.GetCollection:output_type -> lapse.v1.GetCollectionResponse
+	102, // 102: lapse.v1.LapseService.SetCollection:output_type -> lapse.v1.SetCollectionResponse
+	103, // 103: lapse.v1.LapseService.DropCollection:output_type -> lapse.v1.DropCollectionResponse
+	104, // 104: lapse.v1.LapseService.CreateIndex:output_type -> lapse.v1.CreateIndexResponse
+	105, // 105: lapse.v1.LapseService.ListIndexes:output_type -> lapse.v1.ListIndexesResponse
+	106, // 106: lapse.v1.LapseService.DropIndex:output_type -> lapse.v1.DropIndexResponse
+	107, // 107: lapse.v1.LapseService.SetRule:output_type -> lapse.v1.SetRuleResponse
+	108, // 108: lapse.v1.LapseService.ClearRules:output_type -> lapse.v1.ClearRulesResponse
+	109, // 109: lapse.v1.LapseService.PreviewRule:output_type -> lapse.v1.PreviewRuleResponse
+	110, // 110: lapse.v1.LapseService.Pause:output_type -> lapse.v1.PauseResponse
+	111, // 111: lapse.v1.LapseService.Resume:output_type -> lapse.v1.ResumeResponse
+	112, // 112: lapse.v1.LapseService.Rescue:output_type -> lapse.v1.RescueResponse
+	113, // 113: lapse.v1.LapseService.Hold:output_type -> lapse.v1.HoldResponse
+	114, // 114: lapse.v1.LapseService.Release:output_type -> lapse.v1.ReleaseResponse
+	115, // 115: lapse.v1.LapseService.HoldMatching:output_type -> lapse.v1.HoldMatchingResponse
+	116, // 116: lapse.v1.LapseService.ReleaseMatter:output_type -> lapse.v1.ReleaseMatterResponse
+	117, // 117: lapse.v1.LapseService.Ping:output_type -> lapse.v1.PingResponse
+	118, // 118: lapse.v1.LapseService.Status:output_type -> lapse.v1.StatusResponse
+	119, // 119: lapse.v1.LapseService.Verify:output_type -> lapse.v1.VerifyResponse
+	120, // 120: lapse.v1.LapseService.ResetClock:output_type -> lapse.v1.ResetClockResponse
+	121, // 121: lapse.v1.LapseService.AcceptClock:output_type -> lapse.v1.AcceptClockResponse
+	122, // 122: lapse.v1.LapseService.AdvanceClock:output_type -> lapse.v1.AdvanceClockResponse
+	123, // 123: lapse.v1.LapseService.Backup:output_type -> lapse.v1.BackupResponse
+	124, // 124: lapse.v1.LapseService.ListMembers:output_type -> lapse.v1.ListMembersResponse
+	125, // 125: lapse.v1.LapseService.AddMember:output_type -> lapse.v1.AddMemberResponse
+	126, // 126: lapse.v1.LapseService.RemoveMember:output_type -> lapse.v1.RemoveMemberResponse
+	127, // 127: lapse.v1.LapseService.PromoteMember:output_type -> lapse.v1.PromoteMemberResponse
+	128, // 128: lapse.v1.LapseService.TransferLead:output_type -> lapse.v1.TransferLeadResponse
+	129, // 129: lapse.v1.LapseService.CreateToken:output_type -> lapse.v1.CreateTokenResponse
+	130, // 130: lapse.v1.LapseService.ListTokens:output_type -> lapse.v1.ListTokensResponse
+	131, // 131: lapse.v1.LapseService.RevokeToken:output_type -> lapse.v1.RevokeTokenResponse
+	132, // 132: lapse.v1.LapseService.ResumeTokens:output_type -> lapse.v1.ResumeTokensResponse
+	133, // 133: lapse.v1.LapseService.ReadAuditLog:output_type -> lapse.v1.ReadAuditLogResponse
+	67,  // [67:134] is the sub-list for method output_type
+	0,   // [0:67] is the sub-list for method input_type
 	0,   // [0:0] is the sub-list for extension type_name
 	0,   // [0:0] is the sub-list for extension extendee
 	0,   // [0:0] is the sub-list for field type_name
@@ -340,6 +380,7 @@ func file_rpc_lapsev1_lapse_proto_init() {
 	if File_rpc_lapsev1_lapse_proto != nil {
 		return
 	}
+	file_rpc_lapsev1_action_proto_init()
 	file_rpc_lapsev1_audit_proto_init()
 	file_rpc_lapsev1_backup_proto_init()
 	file_rpc_lapsev1_bundle_proto_init()

@@ -44,6 +44,14 @@ const (
 	LapseService_ListConsumers_FullMethodName   = "/lapse.v1.LapseService/ListConsumers"
 	LapseService_SeekConsumer_FullMethodName    = "/lapse.v1.LapseService/SeekConsumer"
 	LapseService_RemoveConsumer_FullMethodName  = "/lapse.v1.LapseService/RemoveConsumer"
+	LapseService_CreateAction_FullMethodName    = "/lapse.v1.LapseService/CreateAction"
+	LapseService_ListActions_FullMethodName     = "/lapse.v1.LapseService/ListActions"
+	LapseService_GetAction_FullMethodName       = "/lapse.v1.LapseService/GetAction"
+	LapseService_PauseAction_FullMethodName     = "/lapse.v1.LapseService/PauseAction"
+	LapseService_ResumeAction_FullMethodName    = "/lapse.v1.LapseService/ResumeAction"
+	LapseService_RetryAction_FullMethodName     = "/lapse.v1.LapseService/RetryAction"
+	LapseService_SkipActionEvent_FullMethodName = "/lapse.v1.LapseService/SkipActionEvent"
+	LapseService_RemoveAction_FullMethodName    = "/lapse.v1.LapseService/RemoveAction"
 	LapseService_ListCollections_FullMethodName = "/lapse.v1.LapseService/ListCollections"
 	LapseService_GetCollection_FullMethodName   = "/lapse.v1.LapseService/GetCollection"
 	LapseService_SetCollection_FullMethodName   = "/lapse.v1.LapseService/SetCollection"
@@ -140,6 +148,22 @@ type LapseServiceClient interface {
 	SeekConsumer(ctx context.Context, in *SeekConsumerRequest, opts ...grpc.CallOption) (*SeekConsumerResponse, error)
 	// RemoveConsumer forgets a consumer, which then holds the feed back no longer.
 	RemoveConsumer(ctx context.Context, in *RemoveConsumerRequest, opts ...grpc.CallOption) (*RemoveConsumerResponse, error)
+	// CreateAction has the leader post events to a webhook, archive them, or delete the objects that they name.
+	CreateAction(ctx context.Context, in *CreateActionRequest, opts ...grpc.CallOption) (*CreateActionResponse, error)
+	// ListActions lists actions, with their lag and failures.
+	ListActions(ctx context.Context, in *ListActionsRequest, opts ...grpc.CallOption) (*ListActionsResponse, error)
+	// GetAction describes an action, and lists the events that it has set aside.
+	GetAction(ctx context.Context, in *GetActionRequest, opts ...grpc.CallOption) (*GetActionResponse, error)
+	// PauseAction pauses an action. The feed keeps its events meanwhile.
+	PauseAction(ctx context.Context, in *PauseActionRequest, opts ...grpc.CallOption) (*PauseActionResponse, error)
+	// ResumeAction resumes an action that is paused, or that has lost events.
+	ResumeAction(ctx context.Context, in *ResumeActionRequest, opts ...grpc.CallOption) (*ResumeActionResponse, error)
+	// RetryAction has an action attempt its failed events now.
+	RetryAction(ctx context.Context, in *RetryActionRequest, opts ...grpc.CallOption) (*RetryActionResponse, error)
+	// SkipActionEvent gives up an event that an action has set aside.
+	SkipActionEvent(ctx context.Context, in *SkipActionEventRequest, opts ...grpc.CallOption) (*SkipActionEventResponse, error)
+	// RemoveAction removes an action, and gives up its unfinished events.
+	RemoveAction(ctx context.Context, in *RemoveActionRequest, opts ...grpc.CallOption) (*RemoveActionResponse, error)
 	// ListCollections lists every collection by name.
 	ListCollections(ctx context.Context, in *ListCollectionsRequest, opts ...grpc.CallOption) (*ListCollectionsResponse, error)
 	// GetCollection describes one collection.
@@ -485,6 +509,86 @@ func (c *lapseServiceClient) RemoveConsumer(ctx context.Context, in *RemoveConsu
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(RemoveConsumerResponse)
 	err := c.cc.Invoke(ctx, LapseService_RemoveConsumer_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) CreateAction(ctx context.Context, in *CreateActionRequest, opts ...grpc.CallOption) (*CreateActionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateActionResponse)
+	err := c.cc.Invoke(ctx, LapseService_CreateAction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) ListActions(ctx context.Context, in *ListActionsRequest, opts ...grpc.CallOption) (*ListActionsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListActionsResponse)
+	err := c.cc.Invoke(ctx, LapseService_ListActions_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) GetAction(ctx context.Context, in *GetActionRequest, opts ...grpc.CallOption) (*GetActionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetActionResponse)
+	err := c.cc.Invoke(ctx, LapseService_GetAction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) PauseAction(ctx context.Context, in *PauseActionRequest, opts ...grpc.CallOption) (*PauseActionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PauseActionResponse)
+	err := c.cc.Invoke(ctx, LapseService_PauseAction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) ResumeAction(ctx context.Context, in *ResumeActionRequest, opts ...grpc.CallOption) (*ResumeActionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResumeActionResponse)
+	err := c.cc.Invoke(ctx, LapseService_ResumeAction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) RetryAction(ctx context.Context, in *RetryActionRequest, opts ...grpc.CallOption) (*RetryActionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetryActionResponse)
+	err := c.cc.Invoke(ctx, LapseService_RetryAction_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) SkipActionEvent(ctx context.Context, in *SkipActionEventRequest, opts ...grpc.CallOption) (*SkipActionEventResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SkipActionEventResponse)
+	err := c.cc.Invoke(ctx, LapseService_SkipActionEvent_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *lapseServiceClient) RemoveAction(ctx context.Context, in *RemoveActionRequest, opts ...grpc.CallOption) (*RemoveActionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveActionResponse)
+	err := c.cc.Invoke(ctx, LapseService_RemoveAction_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -900,6 +1004,22 @@ type LapseServiceServer interface {
 	SeekConsumer(context.Context, *SeekConsumerRequest) (*SeekConsumerResponse, error)
 	// RemoveConsumer forgets a consumer, which then holds the feed back no longer.
 	RemoveConsumer(context.Context, *RemoveConsumerRequest) (*RemoveConsumerResponse, error)
+	// CreateAction has the leader post events to a webhook, archive them, or delete the objects that they name.
+	CreateAction(context.Context, *CreateActionRequest) (*CreateActionResponse, error)
+	// ListActions lists actions, with their lag and failures.
+	ListActions(context.Context, *ListActionsRequest) (*ListActionsResponse, error)
+	// GetAction describes an action, and lists the events that it has set aside.
+	GetAction(context.Context, *GetActionRequest) (*GetActionResponse, error)
+	// PauseAction pauses an action. The feed keeps its events meanwhile.
+	PauseAction(context.Context, *PauseActionRequest) (*PauseActionResponse, error)
+	// ResumeAction resumes an action that is paused, or that has lost events.
+	ResumeAction(context.Context, *ResumeActionRequest) (*ResumeActionResponse, error)
+	// RetryAction has an action attempt its failed events now.
+	RetryAction(context.Context, *RetryActionRequest) (*RetryActionResponse, error)
+	// SkipActionEvent gives up an event that an action has set aside.
+	SkipActionEvent(context.Context, *SkipActionEventRequest) (*SkipActionEventResponse, error)
+	// RemoveAction removes an action, and gives up its unfinished events.
+	RemoveAction(context.Context, *RemoveActionRequest) (*RemoveActionResponse, error)
 	// ListCollections lists every collection by name.
 	ListCollections(context.Context, *ListCollectionsRequest) (*ListCollectionsResponse, error)
 	// GetCollection describes one collection.
@@ -1057,6 +1177,30 @@ func (UnimplementedLapseServiceServer) SeekConsumer(context.Context, *SeekConsum
 }
 func (UnimplementedLapseServiceServer) RemoveConsumer(context.Context, *RemoveConsumerRequest) (*RemoveConsumerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RemoveConsumer not implemented")
+}
+func (UnimplementedLapseServiceServer) CreateAction(context.Context, *CreateActionRequest) (*CreateActionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateAction not implemented")
+}
+func (UnimplementedLapseServiceServer) ListActions(context.Context, *ListActionsRequest) (*ListActionsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListActions not implemented")
+}
+func (UnimplementedLapseServiceServer) GetAction(context.Context, *GetActionRequest) (*GetActionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetAction not implemented")
+}
+func (UnimplementedLapseServiceServer) PauseAction(context.Context, *PauseActionRequest) (*PauseActionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method PauseAction not implemented")
+}
+func (UnimplementedLapseServiceServer) ResumeAction(context.Context, *ResumeActionRequest) (*ResumeActionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResumeAction not implemented")
+}
+func (UnimplementedLapseServiceServer) RetryAction(context.Context, *RetryActionRequest) (*RetryActionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetryAction not implemented")
+}
+func (UnimplementedLapseServiceServer) SkipActionEvent(context.Context, *SkipActionEventRequest) (*SkipActionEventResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SkipActionEvent not implemented")
+}
+func (UnimplementedLapseServiceServer) RemoveAction(context.Context, *RemoveActionRequest) (*RemoveActionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveAction not implemented")
 }
 func (UnimplementedLapseServiceServer) ListCollections(context.Context, *ListCollectionsRequest) (*ListCollectionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCollections not implemented")
@@ -1613,6 +1757,150 @@ func _LapseService_RemoveConsumer_Handler(srv interface{}, ctx context.Context, 
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(LapseServiceServer).RemoveConsumer(ctx, req.(*RemoveConsumerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_CreateAction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateActionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).CreateAction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_CreateAction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).CreateAction(ctx, req.(*CreateActionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_ListActions_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListActionsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).ListActions(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_ListActions_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).ListActions(ctx, req.(*ListActionsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_GetAction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetActionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).GetAction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_GetAction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).GetAction(ctx, req.(*GetActionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_PauseAction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PauseActionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).PauseAction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_PauseAction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).PauseAction(ctx, req.(*PauseActionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_ResumeAction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResumeActionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).ResumeAction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_ResumeAction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).ResumeAction(ctx, req.(*ResumeActionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_RetryAction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryActionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).RetryAction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_RetryAction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).RetryAction(ctx, req.(*RetryActionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_SkipActionEvent_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SkipActionEventRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).SkipActionEvent(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_SkipActionEvent_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).SkipActionEvent(ctx, req.(*SkipActionEventRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _LapseService_RemoveAction_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveActionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(LapseServiceServer).RemoveAction(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: LapseService_RemoveAction_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(LapseServiceServer).RemoveAction(ctx, req.(*RemoveActionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -2320,6 +2608,38 @@ var LapseService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RemoveConsumer",
 			Handler:    _LapseService_RemoveConsumer_Handler,
+		},
+		{
+			MethodName: "CreateAction",
+			Handler:    _LapseService_CreateAction_Handler,
+		},
+		{
+			MethodName: "ListActions",
+			Handler:    _LapseService_ListActions_Handler,
+		},
+		{
+			MethodName: "GetAction",
+			Handler:    _LapseService_GetAction_Handler,
+		},
+		{
+			MethodName: "PauseAction",
+			Handler:    _LapseService_PauseAction_Handler,
+		},
+		{
+			MethodName: "ResumeAction",
+			Handler:    _LapseService_ResumeAction_Handler,
+		},
+		{
+			MethodName: "RetryAction",
+			Handler:    _LapseService_RetryAction_Handler,
+		},
+		{
+			MethodName: "SkipActionEvent",
+			Handler:    _LapseService_SkipActionEvent_Handler,
+		},
+		{
+			MethodName: "RemoveAction",
+			Handler:    _LapseService_RemoveAction_Handler,
 		},
 		{
 			MethodName: "ListCollections",

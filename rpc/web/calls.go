@@ -21,6 +21,7 @@ func calls(n *node.Node) map[string]call {
 		"Status": grpcCall(s.Status), "ListCollections": grpcCall(s.ListCollections), "GetCollection": grpcCall(s.GetCollection),
 		"Scan": grpcCall(s.Scan), "Touch": grpcCall(s.Touch), "Delete": grpcCall(s.Delete),
 		"PreviewRule": grpcCall(s.PreviewRule), "SetRule": grpcCall(s.SetRule), "Pause": grpcCall(s.Pause), "Resume": grpcCall(s.Resume),
+		"ListActions": grpcCall(s.ListActions), "PauseAction": grpcCall(s.PauseAction), "ResumeAction": grpcCall(s.ResumeAction), "RetryAction": grpcCall(s.RetryAction),
 		"ReadAuditLog": grpcCall(s.ReadAuditLog),
 		"Forecast":     viewCall(v.forecast), "Activity": viewCall(v.activity), "ParseDuration": parseDuration,
 	}

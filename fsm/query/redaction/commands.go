@@ -14,11 +14,9 @@ import (
 const maxRedactions = 512
 
 // Redact passes to propose the commands that redact the plan's events after a revision, and its stored replies.
-// The view may be later than the plan's.
+// The view may be later than the plan's. It also redacts the events that any erase has left for the actions that delete
+// objects, since nothing else tells which erase those belong to.
 func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose func(*pb.Redact) error) error {
-	if p.subjects.Empty() && p.earlier.Empty() {
-		return nil
-	}
 	next := &pb.Redact{Collection: p.selection.Collection}
 	// flush proposes the next command if it names at least so many things.
 	flush := func(least int) error {
@@ -47,7 +45,7 @@ func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose 
 			return err
 		}
 		err := eachEvent(ctx, v, feed, after, func(e *pb.Event) error {
-			if !p.subjects.Has(feed, e.Key) && !p.events[e.Revision] && !p.created[e.CreatedRevision] {
+			if !e.AwaitsDeletion && !p.subjects.Has(feed, e.Key) && !p.events[e.Revision] && !p.created[e.CreatedRevision] {
 				return nil
 			}
 			next.Feed, next.Events = feed, append(next.Events, e.Revision)
@@ -60,11 +58,12 @@ func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose 
 	return flush(1)
 }
 
-// eachEvent visits the events of a feed that have a key, in the chunks that end after a revision.
+// eachEvent visits the events of a feed that have a key, or that keep one in an image, in the chunks that end after
+// a revision.
 func eachEvent(ctx context.Context, v *state.View, feed string, after uint64, visit func(*pb.Event) error) error {
 	return storage.Walk(v.Snapshot, keys.FeedSpan(feed, after, v.Revision()), state.VisitChunks(func(chunk *pb.Chunk) error {
 		for _, e := range chunk.Events {
-			if len(e.Key) == 0 {
+			if len(e.Key) == 0 && !e.AwaitsDeletion {
 				continue
 			}
 			if err := visit(e); err != nil {

@@ -1,5 +1,6 @@
 // The first page: whether expiry is working, the members, and the collections.
 
+import { actions } from './actions.js';
 import { call, poll } from './api.js';
 import { alertLine, el, figures, fill } from './dom.js';
 import { collectionLink, count, millisOf, size, span, visible } from './format.js';
@@ -120,5 +121,5 @@ function collections(signal) {
 }
 
 export const clusterPage = (signal) => [
-  el('h1', {}, 'Cluster'), ...status(signal), collections(signal), el('p', {}, el('a', { href: '#/audit' }, 'Audit log')),
+  el('h1', {}, 'Cluster'), ...status(signal), collections(signal), actions('', signal), el('p', {}, el('a', { href: '#/audit' }, 'Audit log')),
 ];

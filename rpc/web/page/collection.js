@@ -1,5 +1,6 @@
 // A collection's page: its figures and rules, above the charts, the records and the feed.
 
+import { actions } from './actions.js';
 import { activity } from './activity.js';
 import { call, poll } from './api.js';
 import { alertLine, attempt, el, figures, fill } from './dom.js';
@@ -11,6 +12,7 @@ const imageReaders = {
   IMAGE_READER_FEED_VALUES: '--feed values',
   IMAGE_READER_DYNAMODB_STREAM: 'the DynamoDB stream',
   IMAGE_READER_DISABLED_DYNAMODB_STREAM: 'a disabled DynamoDB stream',
+  IMAGE_READER_ACTION: 'the events of its actions',
   IMAGE_READER_MONGODB_IMAGES: 'changeStreamPreAndPostImages',
   IMAGE_READER_MONGODB_CHANGE_STREAM: 'MongoDB change streams',
 };
@@ -72,5 +74,5 @@ export function collectionPage(collection, signal) {
     fill(settings, notes(c));
   });
   const audit = el('p', {}, el('a', { href: collectionLink(collection, '/audit') }, 'Audit log'));
-  return [el('div', { class: 'row' }, el('h1', {}, visible(collection)), pause, rule), alert, refusal, ...panels, audit];
+  return [el('div', { class: 'row' }, el('h1', {}, visible(collection)), pause, rule), alert, refusal, ...panels, actions(collection, signal), audit];
 }

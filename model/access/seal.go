@@ -1,0 +1,31 @@
+package access
+
+import (
+	"errors"
+	"slices"
+)
+
+// ActionSecret returns the signing key of a webhook. The same seed gives the same key, so that a repeated request
+// makes the same command.
+func (k *Key) ActionSecret(seed []byte) []byte { return k.derive("action secret", seed) }
+
+// SealFor encrypts the secret of the action with an id, as a token's secret is encrypted. The nonce is derived from
+// the id and the secret, so no nonce is used for two secrets.
+func (k *Key) SealFor(id string, secret []byte) []byte {
+	sealer := k.sealer()
+	nonce := k.derive("action nonce", slices.Concat([]byte(id), []byte{0}, secret))[:sealer.NonceSize()]
+	return sealer.Seal(slices.Clone(nonce), nonce, secret, []byte("action "+id))
+}
+
+// UnsealFor is the inverse of SealFor. k is nil if security is off.
+func (k *Key) UnsealFor(id string, sealed []byte) ([]byte, error) {
+	if k != nil {
+		sealer := k.sealer()
+		if split := sealer.NonceSize(); len(sealed) >= split {
+			if secret, err := sealer.Open(nil, sealed[:split], sealed[split:], []byte("action "+id)); err == nil {
+				return secret, nil
+			}
+		}
+	}
+	return nil, errors.New("its secret was sealed under another cluster key; serve with that key, or create the action again")
+}

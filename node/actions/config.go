@@ -1,0 +1,94 @@
+package actions
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/action"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/actions/target"
+)
+
+// Config is what a member's actions may reach.
+type Config struct {
+	// Dir is the only directory below which archives may be written. If it is empty, there is none.
+	Dir   string
+	Guard *target.Guard
+	// AppendEvent appends an event as the line that lapse watch --json prints, with its newline.
+	AppendEvent func(line []byte, collection string, e query.Event) []byte
+}
+
+// Complete gives a new action its id and, if it is a webhook, a signing key, which it returns as text. If there is a
+// cluster key, it seals the action's secret. The same seed gives the same action, so that a repeated request makes
+// the same command.
+func Complete(d *pb.ActionDefinition, key *access.Key, seed []byte) (secret string) {
+	id, unkeyed := sha256.Sum256(fmt.Appendf(nil, "id %s", seed)), sha256.Sum256(fmt.Appendf(nil, "secret %s", seed))
+	if d.Id = hex.EncodeToString(id[:8]); d.GetWebhook() != "" {
+		if d.Secret = unkeyed[:]; key != nil {
+			d.Secret = key.ActionSecret(seed)
+		}
+		secret = target.SecretText(d.Secret)
+	}
+	if key != nil && len(d.Secret) > 0 {
+		d.Secret, d.Sealed = key.SealFor(d.Id, d.Secret), true
+	}
+	return secret
+}
+
+func unseal(d *pb.ActionDefinition, key *access.Key) ([]byte, error) {
+	if !d.Sealed {
+		return d.Secret, nil
+	}
+	return key.UnsealFor(d.Id, d.Secret)
+}
+
+// Check refuses a valid action that this member could not run if it led. It sends no request to the target.
+func (c Config) Check(ctx context.Context, d *pb.ActionDefinition, key *access.Key) error {
+	if d.GetWebhook() != "" {
+		u, err := action.ParseHTTP(d.GetWebhook())
+		if err != nil {
+			return err
+		}
+		return c.Guard.Check(ctx, u)
+	}
+	s, err := c.openStore(d, key)
+	if err != nil {
+		return err
+	}
+	defer s.Close()
+	if bucket, ok := s.(*target.Bucket); ok {
+		return c.Guard.Check(ctx, bucket.Endpoint)
+	}
+	return nil
+}
+
+// store is a target.Bucket or a target.Directory.
+type store interface {
+	Put(ctx context.Context, name string, data []byte) error
+	Close()
+}
+
+func (c Config) openStore(d *pb.ActionDefinition, key *access.Key) (store, error) {
+	if l, err := action.LocationOf(d); err == nil && l.Dir != "" {
+		return target.OpenDirectory(c.Dir, l.Dir)
+	}
+	bucket, _, err := c.openBucket(d, key)
+	return bucket, err
+}
+
+func (c Config) openBucket(d *pb.ActionDefinition, key *access.Key) (*target.Bucket, action.Location, error) {
+	l, err := action.LocationOf(d)
+	if err != nil {
+		return nil, l, err
+	}
+	secret, err := unseal(d, key)
+	if err != nil {
+		return nil, l, err
+	}
+	bucket, err := target.OpenBucket(c.Guard, l, string(secret))
+	return bucket, l, err
+}

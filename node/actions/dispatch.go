@@ -1,0 +1,245 @@
+package actions
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/actions/target"
+)
+
+const (
+	// staleAfter is how long an event may have been in memory when it is sent.
+	staleAfter = time.Second
+	// pollEvery is how often a dispatcher that has delayed tasks looks at them.
+	pollEvery = 20 * time.Millisecond
+	// downAfter is how many different events must find the target unavailable, with no success between them, before
+	// the dispatcher takes it to be down. It then makes one attempt at a time, with a back-off.
+	downAfter = 16
+)
+
+// dispatcher attempts an action's events in parallel across keys, and reports their progress in batches. One
+// goroutine owns its fields. Each attempt, and each report, runs in a goroutine that answers on a channel.
+type dispatcher struct {
+	*runner
+	*window
+	handle handler
+	// unread is set if the feed may have events after window.read.
+	unread   bool
+	inFlight int
+	results  chan attempt
+
+	// successes counts the attempts that the target has accepted. Since the last of them, unavailable different events
+	// have found the target unavailable, and probes attempts have failed while it was taken to be down.
+	successes           uint64
+	unavailable, probes int
+	// No attempt begins before holdUntil.
+	holdUntil time.Time
+
+	// progress is the next report, and dirty is set if that may say something new.
+	progress   *pb.ActionProgress
+	dirty      bool
+	reportedAt time.Time
+	// reported is not nil while a report is being committed. reportErr is the result of the last.
+	reported  chan error
+	reportErr error
+	warnedAt  time.Time
+}
+
+// attempt is the result of one call of a handler.
+type attempt struct {
+	task    *task
+	outcome outcome
+	err     error
+	// probe is set if the attempt began while the target was taken to be down.
+	probe bool
+}
+
+// dispatch runs a webhook, or the deletion of objects, until ctx ends or the state cannot be read or written.
+func (r *runner) dispatch(ctx context.Context, grown <-chan struct{}, handle handler) error {
+	d := &dispatcher{
+		runner: r, window: newWindow(r.stored.Action.Cursor), handle: handle, unread: true, results: make(chan attempt, target.Parallel),
+		progress: &pb.ActionProgress{}, dirty: r.stored.Action.FailingSince != 0,
+	}
+	for _, s := range r.stored.Action.SetAside {
+		e, err := d.reread(s.Revision)
+		if err != nil {
+			return err
+		}
+		d.restore(s, e.Key)
+	}
+	attempts, cancel := context.WithCancel(ctx)
+	err := d.loop(attempts, grown)
+	for cancel(); d.inFlight > 0; d.inFlight-- {
+		if a := <-d.results; a.outcome != failed {
+			d.note(a)
+		}
+	}
+	// A report describes the changes since the one before, so none may follow a report that has failed.
+	if d.reported != nil {
+		d.reportErr = <-d.reported
+	}
+	if d.dirty && d.reportErr == nil {
+		_ = d.report(d.takeProgress()) // If it is lost, the next runner repeats these events.
+	}
+	return err
+}
+
+func (d *dispatcher) loop(ctx context.Context, grown <-chan struct{}) error {
+	poll, polling := time.NewTimer(pollEvery), true
+	defer poll.Stop()
+	for {
+		if err := d.fill(); err != nil {
+			return err
+		}
+		if err := d.startAttempts(ctx); err != nil {
+			return err
+		}
+		if d.dirty && d.reported == nil && time.Since(d.reportedAt) >= reportEvery {
+			p, reported := d.takeProgress(), make(chan error, 1)
+			d.reported, d.reportedAt = reported, time.Now()
+			go func() { reported <- d.report(p) }()
+		}
+		if !polling && (d.dirty || len(d.delayed) > 0 || time.Now().Before(d.holdUntil) || d.inFlight == 0 && len(d.ready) > 0) {
+			polling = true
+			poll.Reset(pollEvery)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-grown:
+			d.unread = true
+		case a := <-d.results:
+			d.inFlight--
+			if a.outcome != failed || ctx.Err() == nil {
+				d.note(a)
+			}
+		case now := <-poll.C:
+			polling = false
+			d.wake(now)
+		case err := <-d.reported:
+			if d.reported, d.reportErr = nil, err; err != nil {
+				return err
+			}
+			if err := d.load(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// fill reads the feed until the window is full, or has all of it.
+func (d *dispatcher) fill() error {
+	for d.unread && d.hasRoom() {
+		page, err := d.runner.read(d.window.read)
+		if err != nil {
+			return err
+		}
+		now := time.Now()
+		for _, e := range page.Events {
+			d.add(e, now)
+		}
+		d.unread = page.Position > d.window.read
+		d.window.read, d.dirty = page.Position, d.dirty || d.unread
+	}
+	return nil
+}
+
+func (d *dispatcher) reread(revision uint64) (e query.Event, _ error) {
+	err := d.withView(func(v *state.View) (err error) {
+		e, err = query.EventForAction(v, d.stored, revision)
+		return err
+	})
+	return e, err
+}
+
+func (d *dispatcher) startAttempts(ctx context.Context) error {
+	now, most, down := time.Now(), target.Parallel, d.unavailable >= downAfter
+	if down {
+		most = 1
+	}
+	for d.inFlight < most && len(d.ready) > 0 && !now.Before(d.holdUntil) {
+		t := d.next()
+		e := t.event
+		if e == nil || now.Sub(t.readAt) > staleAfter {
+			current, err := d.reread(t.revision)
+			if err != nil {
+				return err
+			}
+			e = &current
+		}
+		t.event = nil
+		d.inFlight++
+		go func() {
+			outcome, err := d.handle(ctx, *e)
+			d.results <- attempt{t, outcome, err, down}
+		}()
+	}
+	return nil
+}
+
+// note takes in the result of an attempt.
+func (d *dispatcher) note(a attempt) {
+	if d.dirty = true; a.err != nil {
+		d.progress.Error = errorText(a.err)
+	}
+	switch a.outcome {
+	case failed:
+		d.noteFailure(a)
+		return
+	case delivered:
+		d.progress.Delivered++
+		d.successes, d.unavailable, d.probes = d.successes+1, 0, 0
+	case skipped:
+		d.progress.Skipped++
+		d.warn("an action has skipped an event")
+	}
+	d.finish(a.task)
+}
+
+func (d *dispatcher) noteFailure(a attempt) {
+	f, ok := errors.AsType[*target.Failure](a.err)
+	if !ok {
+		f = &target.Failure{}
+	}
+	t, now := a.task, time.Now()
+	d.progress.Failures++
+	d.warn("an action's attempt has failed")
+	var hold time.Duration
+	switch {
+	case f.Gone:
+		d.progress.Pause, hold = "because its target answered 410 Gone", lastBackOff
+	case !f.Unavailable:
+		d.unavailable, d.probes = 0, 0 // The target is there, and refuses this event.
+	case a.probe:
+		d.probes++
+		hold = max(backOff(d.probes), f.RetryAfter)
+	default:
+		if hold = f.RetryAfter; t.attempts == 0 || t.failedAfter != d.successes {
+			d.unavailable++
+		}
+	}
+	if until := now.Add(hold); until.After(d.holdUntil) {
+		d.holdUntil = until
+	}
+	t.failedAfter = d.successes
+	d.fail(t, d.progress.Error, f.RetryAfter, now)
+}
+
+func (d *dispatcher) takeProgress() *pb.ActionProgress {
+	p := d.progress
+	d.progress, d.dirty = &pb.ActionProgress{}, false
+	d.advance(p)
+	return p
+}
+
+// warn logs the last error, unless one has been logged within the last minute.
+func (d *dispatcher) warn(message string) {
+	if time.Since(d.warnedAt) >= time.Minute {
+		d.warnedAt = time.Now()
+		d.Log.Warn(message, "error", d.progress.Error)
+	}
+}

@@ -1,0 +1,74 @@
+package actions
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/model/action"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// An erase waits for up to deletionWait in one request, and looks again every deletionPoll. Its client then asks again.
+const deletionWait, deletionPoll = 3 * time.Second, 20 * time.Millisecond
+
+// CheckDeletionsCanRun refuses an erase of some records if an action that deletes their objects is paused or has stopped.
+func CheckDeletionsCanRun(m *fsm.Machine, records []*pb.Erase_Record) error {
+	checked := map[string]bool{}
+	for _, r := range records {
+		if collection := r.Name.Collection; !checked[collection] {
+			checked[collection] = true
+			if err := checkDeletions(m, collection, nil); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// AwaitDeletions waits until every action that deletes a collection's objects has finished some events, so that an
+// erase can redact them. It fails at once if such an action is paused or has stopped. It works on any member.
+func AwaitDeletions(ctx context.Context, m *fsm.Machine, collection string, revisions []uint64) error {
+	if len(revisions) == 0 {
+		return nil
+	}
+	for giveUp := time.Now().Add(deletionWait); ; {
+		err := checkDeletions(m, collection, revisions)
+		if !errcode.Is(err, errcode.Unavailable) || time.Now().After(giveUp) || !wait.For(ctx, deletionPoll) {
+			return err
+		}
+	}
+}
+
+func checkDeletions(m *fsm.Machine, collection string, revisions []uint64) error {
+	view, err := m.View()
+	if err != nil {
+		return err
+	}
+	defer view.Release()
+	if view.Meta.Actions == 0 {
+		return nil
+	}
+	stats, err := view.LoadStats(collection)
+	if err != nil {
+		return err
+	}
+	all, err := state.Actions(view.Snapshot, collection, nil)
+	for _, a := range all {
+		const why = "the erase must first let the action %.80q of %s delete the records' objects, and "
+		switch unfinished := slices.ContainsFunc(revisions, func(revision uint64) bool { return !action.Finished(a.Action, revision) }); {
+		case a.Action.Definition.GetDeleteObject() == "" || len(revisions) > 0 && !unfinished:
+		case a.Action.Paused != "" || a.Position < stats.FeedAfter:
+			return errcode.New(errcode.ConditionFailed, why+"it is paused or has stopped; resume it or remove it, and erase again", a.Name, collection)
+		case unfinished && a.Action.FailingSince != 0:
+			return errcode.New(errcode.Unavailable, why+"it is failing: %s", a.Name, collection, a.Action.LastError)
+		case unfinished:
+			return errcode.New(errcode.Unavailable, why+"it is behind", a.Name, collection)
+		}
+	}
+	return err
+}

@@ -1,0 +1,41 @@
+// Package target reaches what lies outside the cluster on behalf of actions: webhooks, S3 and a directory. It knows
+// nothing of feeds, and makes one attempt for each call.
+//
+// Every connection goes through a Guard, and no redirect is followed. An error's text is stored in the cluster and
+// shown to anyone who may read the collection, so it never has a URL's path, an object's key, or a response's body.
+package target
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/url"
+	"time"
+)
+
+// Failure is an attempt that has failed.
+type Failure struct {
+	Message string
+	// Unavailable is set if the target did not answer, or said that it is overloaded. Other events would then
+	// probably fail too.
+	Unavailable bool
+	// RetryAfter is how long the target has asked to be left alone, or 0.
+	RetryAfter time.Duration
+	// Gone is set if the target has asked for no more requests.
+	Gone bool
+}
+
+func (f *Failure) Error() string { return f.Message }
+
+// unreachable describes an error of the HTTP client without the request's URL.
+func unreachable(err error) *Failure {
+	f := &Failure{Message: "the request failed", Unavailable: true}
+	if timeout, ok := errors.AsType[net.Error](err); errors.Is(err, context.DeadlineExceeded) || ok && timeout.Timeout() {
+		f.Message = "there was no answer in time"
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		f.Message = wrapped.Err.Error()
+	} else if network, ok := errors.AsType[*net.OpError](err); ok {
+		f.Message = network.Error()
+	}
+	return f
+}
