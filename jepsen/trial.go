@@ -74,6 +74,14 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 			return nil, err
 		}
 	}
+	// Release 1.0.0 has no actions, and a container cannot reach a target on this machine's loopback.
+	var hook *workload.ActionTarget
+	if _, local := t.target.(*nemesis.Local); local && t.upgrade == nil {
+		if hook, err = clients.StartAction(ctx); err != nil {
+			return nil, err
+		}
+		defer func() { err = errors.Join(err, hook.Close()) }()
+	}
 	campaign := &nemesis.Campaign{Target: t.target, Schedule: schedule, Clients: clients, Upgrade: t.upgrade}
 	if !t.quiet {
 		fmt.Println(t.command())
@@ -117,7 +125,9 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 		if err := clients.Finish(watching, feed); err != nil {
 			feedVerdicts[0].Evidence = "it could not be read to its end: " + err.Error()
 		} else {
-			feedVerdicts = feed.Check(run.Ops, t.timeline)
+			if feedVerdicts = feed.Check(run.Ops, t.timeline); hook != nil {
+				feedVerdicts = append(feedVerdicts, hook.Finish(ctx, feed))
+			}
 		}
 	}
 	run.Verdicts = slices.Concat(workload.Check(run.Ops, t.timeline), feedVerdicts, campaign.Verdicts())

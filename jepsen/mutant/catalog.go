@@ -62,6 +62,11 @@ var ofAnUpgrade = []Mutant{
 
 var ofOneRelease = []Mutant{
 	{
+		Name: "eager-action", Bug: "an action's cursor passes events that its target has yet to accept",
+		Faults: []string{"transfer", "kill-leader"}, CaughtBy: "actions",
+		edits: []edit{{"node/actions/window.go", "p.Cursor = t.revision - 1", "p.Cursor = w.read"}},
+	},
+	{
 		Name: "late-field", Bug: "a read shows a field until the sweeper has removed it",
 		Faults: []string{"transfer"}, CaughtBy: "fields",
 		edits: []edit{{"fsm/query/reader.go", "policy.Unset(record.Body, due)", "policy.Unset(record.Body, due[:0])"}},

@@ -1,0 +1,171 @@
+package workload
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/client"
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/jepsen/history"
+)
+
+// An action posts the expiries of the unique collection, whose few keys expire again and again, to a target in this
+// process. Until the end of the run the target fails at random, and refuses one key for long enough to have its
+// events set aside.
+const (
+	actionName = "hook"
+	// The target refuses stubbornKey for the first refusedFor of every refusalPeriod.
+	stubbornKey, refusedFor, refusalPeriod = "0", 18 * time.Second, 30 * time.Second
+)
+
+// ActionTarget is that target.
+type ActionTarget struct {
+	collection *client.Collection
+	server     *http.Server
+	serving    sync.WaitGroup
+	began      time.Time
+
+	mu       sync.Mutex
+	calm     bool
+	requests []webhookRequest
+}
+
+// webhookRequest is one request that the target has received.
+type webhookRequest struct {
+	event
+	id string
+	// accepted is set if the target answered that it had taken the event.
+	accepted bool
+}
+
+func (r webhookRequest) String() string {
+	return r.event.String() + " id=" + r.id + " accepted=" + strconv.FormatBool(r.accepted)
+}
+
+// StartAction starts the target on loopback, and creates the action. The caller must close the target.
+func (c *Clients) StartAction(ctx context.Context) (*ActionTarget, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	t := &ActionTarget{collection: c.Any.DB.Collection(uniqueCollection), began: time.Now()}
+	t.server = &http.Server{Handler: t, ReadHeaderTimeout: time.Minute}
+	t.serving.Go(func() { _ = t.server.Serve(listener) }) // It ends only when it is closed.
+	if _, _, err := t.collection.CreateAction(ctx, client.Action{Name: actionName, Webhook: "http://" + listener.Addr().String()}); err != nil {
+		return nil, errors.Join(err, t.Close())
+	}
+	return t, nil
+}
+
+// Close stops the target.
+func (t *ActionTarget) Close() error {
+	defer t.serving.Wait()
+	return t.server.Close()
+}
+
+func (t *ActionTarget) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	var e struct {
+		Revision        uint64
+		CreatedRevision uint64 `json:"created_revision"`
+		Collection, Key string
+		Cause           client.Cause
+		Existed         bool
+		Time            time.Time
+		ExpiresAt       time.Time `json:"expires_at"`
+		Old             body
+	}
+	if json.NewDecoder(r.Body).Decode(&e) != nil {
+		w.WriteHeader(http.StatusBadRequest) // Its sender has been killed.
+		return
+	}
+	status := t.receive(webhookRequest{
+		event: event{e.Revision, e.CreatedRevision, e.Collection, e.Key, e.Cause, e.Existed, e.Time, e.ExpiresAt, e.Old.Value, 0},
+		id:    r.Header.Get("webhook-id"),
+	})
+	wait.For(r.Context(), rand.N(20*time.Millisecond))
+	if status == 0 {
+		panic(http.ErrAbortHandler)
+	}
+	w.WriteHeader(status)
+}
+
+// receive records a request, and returns the status to answer with, or 0 to close the connection.
+func (t *ActionTarget) receive(r webhookRequest) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	status := http.StatusNoContent
+	switch {
+	case t.calm:
+	case r.Key == stubbornKey && time.Since(t.began)%refusalPeriod < refusedFor:
+		status = http.StatusUnprocessableEntity
+	case rand.IntN(4) == 0:
+		status = []int{0, http.StatusInternalServerError, http.StatusServiceUnavailable, http.StatusFound}[rand.IntN(4)]
+	}
+	r.accepted = status == http.StatusNoContent
+	t.requests = append(t.requests, r)
+	return status
+}
+
+// Finish makes the target accept everything, waits until the action has caught up, and judges it by a finished Feed.
+func (t *ActionTarget) Finish(ctx context.Context, f *Feed) history.Verdict {
+	t.mu.Lock()
+	t.calm = true
+	t.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	// If either call keeps failing, the action is still behind, and the check says which events are missing.
+	for _ = t.collection.RetryAction(ctx, actionName); wait.For(ctx, 50*time.Millisecond); {
+		if info, _, err := t.collection.Action(ctx, actionName); err == nil && info.Lag == 0 {
+			break
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return checkAction(f.events(uniqueCollection), t.requests)
+}
+
+// checkAction demands that the target has accepted every expiry of the feed, and has been sent nothing else. An
+// event has one id of its own, and is not sent until the target has accepted the earlier events of its key.
+func checkAction(feed []event, requests []webhookRequest) history.Verdict {
+	v := history.Verdict{Checker: "actions"}
+	expiries := slices.DeleteFunc(slices.Clone(feed), func(e event) bool { return e.Cause != client.Expired })
+	byRevision, previous, last := map[uint64]event{}, map[uint64]uint64{}, map[string]uint64{}
+	for _, e := range expiries {
+		byRevision[e.Revision], previous[e.Revision], last[e.Key] = e, last[e.Key], e.Revision
+	}
+	accepted, ids, revisions := map[uint64]bool{0: true}, map[uint64]string{}, map[string]uint64{}
+	refusals, repeats := 0, 0
+	for i, r := range requests {
+		if _, seen := ids[r.Revision]; !seen && revisions[r.id] == 0 {
+			ids[r.Revision], revisions[r.id] = r.id, r.Revision
+		}
+		switch trace := requests[max(i-10, 0) : i+1]; {
+		case r.event != byRevision[r.Revision]:
+			history.Fail(&v, trace, "the target was sent an event that is not an expiry in the feed, which has %v", byRevision[r.Revision])
+		case r.id == "" || ids[r.Revision] != r.id:
+			history.Fail(&v, trace, "an event's id has changed, or is another event's")
+		case !accepted[previous[r.Revision]]:
+			history.Fail(&v, trace, "an event was sent before revision %d, of the same key, had been accepted", previous[r.Revision])
+		}
+		if accepted[r.Revision] {
+			repeats++
+		}
+		if accepted[r.Revision] = accepted[r.Revision] || r.accepted; !r.accepted {
+			refusals++
+		}
+	}
+	for i, e := range expiries {
+		if !accepted[e.Revision] {
+			history.Fail(&v, expiries[i:i+1], "the target never accepted an event")
+		}
+	}
+	return v.Conclude(len(expiries) >= leastEvidence && refusals >= leastEvidence, "%d events; %d failed attempts, %d repeats", len(expiries), refusals, repeats)
+}
