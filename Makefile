@@ -13,7 +13,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-abuse bench-erasure up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -114,6 +114,10 @@ bench-abuse: build
 # Measure what a pass of erasure and encryption cost. It takes ROUNDS=, LARGEST= and ONLY=.
 bench-erasure: build
 	@$(BENCH) erasure $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(LARGEST),--largest $(LARGEST))
+
+# Measure webhooks, the archive, and what a target that hangs costs. It takes ROUNDS=, LARGEST= and ONLY=.
+bench-actions: build
+	@$(BENCH) actions $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(LARGEST),--largest $(LARGEST))
 
 # Start three nodes under Compose.
 up:
