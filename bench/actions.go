@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
@@ -212,8 +213,8 @@ func archivedLines(dir string) (lines int, _ error) {
 	return lines, err
 }
 
-// hangingTarget measures puts and a sweep in a collection without an action, and then in one whose webhook never
-// answers. It then lets more events pile up, and measures the leader's memory after each pile.
+// hangingTarget measures a sweep, puts and the leader's memory in a collection without an action, and then in one
+// whose webhook never answers.
 func (r actionRun) hangingTarget(ctx context.Context, f figures) error {
 	released := make(chan struct{})
 	target := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, request *http.Request) {
@@ -239,13 +240,18 @@ func (r actionRun) hangingTarget(ctx context.Context, f figures) error {
 		f[name+": removed a second"] = float64(count) / swept.Sub(deadline).Seconds()
 		_, f[name+": puts a second"], err = saturate(clients, func(i int, elapsed time.Duration) bool { return elapsed < phase && i < r.largest },
 			func(i int) error { return errorOf(r.put(ctx, count+i, time.Hour)) })
-		if err != nil {
+		if err = cmp.Or(err, r.heapAsEventsPileUp(ctx, name, count, f)); err != nil {
 			return err
 		}
 	}
-	for pile := 1; pile <= 3; pile++ {
+	return nil
+}
+
+// heapAsEventsPileUp measures the leader's memory now, and after each of two more sweeps of so many records.
+func (r actionRun) heapAsEventsPileUp(ctx context.Context, name string, count int, f figures) error {
+	for pile := 1; ; pile++ {
 		memory, err := r.liveMemory(ctx)
-		if f[fmt.Sprintf("leader's heap with %d events waiting, MiB", pile*count)] = memory.bytes / (1 << 20); err != nil || pile == 3 {
+		if f[fmt.Sprintf("%s: leader's heap after sweep %d, MiB", name, pile)] = memory.bytes / (1 << 20); err != nil || pile == 3 {
 			return err
 		}
 		deadline, err := r.loadSpread(ctx, count, 0)
@@ -254,5 +260,4 @@ func (r actionRun) hangingTarget(ctx context.Context, f figures) error {
 		}
 		wait.For(ctx, time.Until(deadline)+time.Duration(count)*time.Second/20_000)
 	}
-	return nil
 }

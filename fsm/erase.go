@@ -190,6 +190,7 @@ func (t *txn) redactChunk(feed string, revisions []uint64, outcome *pb.Deleted) 
 		}
 		e := chunk.Events[at]
 		if e.Revision == revision && e.AwaitsDeletion {
+			// It is not counted, since every other reader has seen it as redacted from the start.
 			e.AwaitsDeletion, positions = false, append(positions, at)
 		}
 		if e.Revision != revision || len(e.Key) == 0 {
@@ -200,12 +201,12 @@ func (t *txn) redactChunk(feed string, revisions []uint64, outcome *pb.Deleted) 
 		} else if o.stored == nil || !t.Protected(o.collection.Id, o.stored, t.now()) {
 			redactEvent(e)
 			positions = append(positions, at)
+			outcome.Deleted++
 		}
 	}
 	if t.Work += len(chunk.Events) * state.RecordOverhead; len(positions) == 0 {
 		return nil
 	}
-	outcome.Deleted += uint64(len(positions))
 	t.redactedChunks = append(t.redactedChunks, storedMessage{key, chunk})
 	return t.redactImages(feed, state.LastRevision(chunk), positions)
 }

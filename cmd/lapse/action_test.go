@@ -130,6 +130,7 @@ func TestFailingWebhookKeepsBodiesOnlyUntilItHasDeliveredThem(t *testing.T) {
 	r.status.Store(http.StatusServiceUnavailable)
 	r.trust(sh.run("action create c hook --json --only expiring,expired --webhook", r.url))
 	sh.run("collection show c --json").shows(`"old_images_for":["action"]`)
+	sh.run("collection show c").shows("old for the events of its actions")
 	sh.run("collection set c --feed keys").fails(exitUsage, "lapse action remove")
 	sh.run("collection set c --notice 1h").shows()
 	sh.run("put c k first").shows()
@@ -313,7 +314,17 @@ func TestEraseLetsObjectsBeDeletedBeforeItRedacts(t *testing.T) {
 	sh.run("get c person-ada").shows()
 	store.down.Store(false)
 	sh.run("action resume c clean").shows()
-	sh.run("erase c person-ada --json").shows(`"erased":2`)
+	sh.awaits("action list --json", `"delivered":1,`, `"lag":0,`)
+
+	// The records go while S3 is down, so the erase ends without a receipt. No reader gets what is kept for the action.
+	store.down.Store(true)
+	sh.run("erase c person-ada --timeout 1s").says(exitUnreachable, "")
+	sh.run("get c person-ada").fails(exitNo, "")
+	watched := sh.run("watch c --from 0 --no-follow --json").has(`"cause":"deleted"`)
+	watched.require(!strings.Contains(watched.stdout, "person") && !strings.Contains(watched.stdout, "object"), "only redacted events")
+	store.holds(t, "child-object", "kept", "live-object")
+	store.down.Store(false)
+	sh.run("erase c person-ada --json").shows(`"erased":0`)
 	store.holds(t, "kept")
 	requireNotOnDisk(t, dir, "person-ada", "person-note", "live-object", "child-object", "expired-object")
 }

@@ -213,6 +213,7 @@ func describeImages(c client.CollectionInfo) string {
 		{client.ForDisabledDynamoDBStream, "a disabled DynamoDB stream"},
 		{client.ForMongoDBImages, "changeStreamPreAndPostImages"},
 		{client.ForMongoDBChangeStream, "MongoDB change streams"},
+		{client.ForAction, "the events of its actions"},
 	} {
 		switch keepsOld, keepsNew := c.OldImagesFor&reader.ImageReaders != 0, c.NewImagesFor&reader.ImageReaders != 0; {
 		case keepsOld && keepsNew:

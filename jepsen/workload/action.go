@@ -122,7 +122,8 @@ func (t *ActionTarget) Finish(ctx context.Context, f *Feed) history.Verdict {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	// If either call keeps failing, the action is still behind, and the check says which events are missing.
-	for _ = t.collection.RetryAction(ctx, actionName); wait.For(ctx, 50*time.Millisecond); {
+	_ = t.collection.RetryAction(ctx, actionName)
+	for wait.For(ctx, 50*time.Millisecond) {
 		if info, _, err := t.collection.Action(ctx, actionName); err == nil && info.Lag == 0 {
 			break
 		}

@@ -64,7 +64,7 @@ func parseS3(u *url.URL) (Location, error) {
 	case !bucketPattern.MatchString(l.Bucket):
 		return l, fmt.Errorf("%.80q cannot name a bucket: use 3 to 63 lower-case letters, digits, dots and dashes", l.Bucket)
 	case len(l.Prefix) > maxPrefix || l.Prefix != "" && !isPlainKey(l.Prefix):
-		return l, fmt.Errorf("the prefix must be text of up to %d bytes, with no backslash and no part that is empty, . or ..", maxPrefix) //nolint:revive,staticcheck // The dots are a name.
+		return l, fmt.Errorf("the prefix must be text of up to %d bytes, with no backslash and no part that is empty or is one or two dots", maxPrefix)
 	case l.Prefix != "":
 		l.Prefix += "/"
 	}

@@ -151,7 +151,7 @@ func TestRefusedEventIsSetAsideAndHoldsUpOnlyItsKey(t *testing.T) {
 		r.put("bad", "good", "bad")
 		_, accepted := r.after(time.Second)
 		r.require(slices.Equal(accepted, []uint64{2}) && r.stored().Action.Cursor == 0 && r.stored().Action.FailingSince != 0, "another key goes at once")
-		r.after(20 * time.Second)
+		r.after(2 * time.Second)
 		a := r.stored()
 		r.require(a.Position == 0 && a.Action.Cursor == 3 && len(a.Action.SetAside) == 2 && a.Action.SetAside[1].Attempts == 0, "both of its events are set aside")
 

@@ -13,8 +13,9 @@ import (
 const (
 	// An action reads no further while its window has so many events, or so many bytes of them.
 	windowEvents, windowBytes = 4096, 2 << 20
-	// setAsideAfter is the number of failed attempts after which an event is set aside. They take about 14 seconds.
-	setAsideAfter = 8
+	// setAsideAfter is the number of failed attempts after which an event is set aside. They take under two seconds.
+	// Until then it holds the cursor, and a new leader would repeat everything that has been delivered since.
+	setAsideAfter = 5
 )
 
 // task is an event that is not finished.
