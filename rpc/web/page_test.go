@@ -281,7 +281,7 @@ func TestSigningIn(t *testing.T) {
 	b.await("form [role=alert]", "token")
 	b.look("sign-in")
 	b.keys(token + kb.Enter)
-	b.await("main", `does not show the members.* Size open by each record 1 0 0 \S+ B$`)
+	b.await("main", `does not show the members.* Size open by each record 1 0 0 \S+ B Audit log$`)
 	b.press("open")
 	b.await("#records tbody", "^k v never")
 	b.press("Delete k")
