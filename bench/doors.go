@@ -20,6 +20,7 @@ type door struct {
 var doorways = []door{
 	{"grpc", func(ctx context.Context, l *lapse) (writer, error) { return l.redial(ctx, true) }},
 	{"grpc, unbundled", func(ctx context.Context, l *lapse) (writer, error) { return l.redial(ctx, false) }},
+	{"http", openHTTPDoor},
 	{"mongodb", openMongoDoor},
 	{"dynamodb", openDynamoDoor},
 }

@@ -65,13 +65,15 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 	if err != nil {
 		return err
 	}
-	return codedStatus{detailed, errcode.Code(failure.Code)}
+	return codedStatus{detailed, errcode.Code(failure.Code), operation}
 }
 
 // codedStatus is a gRPC status that keeps the error code from which it was translated.
 type codedStatus struct {
 	status *status.Status
 	code   errcode.Code
+	// operation is the position of the operation that has failed a batch, or nil.
+	operation *uint32
 }
 
 func (r codedStatus) Error() string              { return r.status.String() }
@@ -80,7 +82,7 @@ func (r codedStatus) GRPCStatus() *status.Status { return r.status }
 // CodedError turns an error that the Service has returned back into an errcode.Error.
 func CodedError(err error) error {
 	if refused, ok := errors.AsType[codedStatus](err); ok {
-		return errcode.New(refused.code, "%s", refused.status.Message())
+		return &errcode.Error{Code: refused.code, Message: refused.status.Message(), Operation: refused.operation, ReplyLost: refused.status.Code() == codes.DataLoss}
 	}
 	return err
 }

@@ -33,6 +33,10 @@ func (s service) Watch(req *lapsev1.WatchRequest, stream lapsev1.LapseService_Wa
 		FeedQuery: query.FeedQuery{Collection: req.Collection, Prefix: req.Prefix, Bodies: wanted, PageBytes: watchPageBytes},
 		Oldest:    req.GetOldest(), NoFollow: req.NoFollow, Flush: func() error { return flush(stream.Context()) },
 	}
+	// A stream that is not gRPC's has its own way to wait for its client.
+	if own, ok := stream.(interface{ Flush() error }); ok {
+		w.Flush = own.Flush
+	}
 	if after, ok := req.Start.(*lapsev1.WatchRequest_AfterRevision); ok {
 		w.After = &after.AfterRevision
 	}

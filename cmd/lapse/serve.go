@@ -36,7 +36,7 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 	flags.Var(text("NAME")(&config.Name), "name", "this member's name (default: the data directory's, or n1 for a lone node)")
 	flags.Var(text("DIR")(&config.Dir), "data", "the data directory")
 	flags.Var(address(&config.Listen), "listen", "where to serve gRPC")
-	flags.Var(address(&config.HTTP), "http", "where to serve the console, /readyz, /livez, /metrics and profiles")
+	flags.Var(address(&config.HTTP), "http", "where to serve the HTTP API, the console, /readyz, /livez, /metrics and profiles")
 	flags.Var(address(&config.MongoDB), "mongodb", "where to speak MongoDB's wire protocol, if anywhere")
 	flags.Var(address(&config.DynamoDB), "dynamodb", "where to serve the APIs of DynamoDB and its Streams, if anywhere")
 	flags.Var(address(&config.Cluster.Peer), "peer", "where to listen for Raft and forwarded requests")

@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/rpc/web"
 )
 
-// routes is all that the HTTP port serves, by pattern. Only health and the console's files need no token.
+// routes is all that the HTTP port serves beside the API, by pattern. Only health and the console's files need no token.
 func routes(config door.Config, metrics http.Handler) map[string]http.Handler {
 	n, all := config.Node, web.Routes(config)
 	profile := func(serve http.HandlerFunc) http.Handler {

@@ -21,6 +21,7 @@ import (
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/door"
 	"github.com/lapse/lapse/rpc/dynamodb"
+	"github.com/lapse/lapse/rpc/httpapi"
 	"github.com/lapse/lapse/rpc/mongodb"
 )
 
@@ -34,7 +35,7 @@ const (
 // Config describes a server. Start from Defaults.
 type Config struct {
 	node.Config
-	// Listen is the gRPC address, and HTTP that of the console, health, metrics and profiles.
+	// Listen is the gRPC address, and HTTP that of the HTTP API, the console, health, metrics and profiles.
 	Listen, HTTP string
 	// MongoDB and DynamoDB are the addresses of those doors. A door with an empty address is not opened.
 	MongoDB, DynamoDB string
@@ -141,7 +142,7 @@ func Start(config Config) (_ *Server, err error) {
 		open          func(door.Config) door.Server
 	}{
 		{"http", config.HTTP, &s.HTTPAddress, door.HTTPOverhead, func(door.Config) door.Server {
-			return door.HTTPServer(router(routes(shared, measured.Handler)), config.Logger)
+			return door.HTTPServer(httpapi.Handler(shared, router(routes(shared, measured.Handler))), config.Logger)
 		}},
 		{"mongodb", config.MongoDB, &s.MongoDBAddress, mongodb.Overhead, mongodb.NewServer},
 		{"dynamodb", config.DynamoDB, &s.DynamoDBAddress, door.HTTPOverhead, dynamodb.NewServer},

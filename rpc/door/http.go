@@ -36,6 +36,9 @@ func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	}
 }
 
+// StatusSent is the status for a reply whose headers have been written already, as those of a stream have.
+const StatusSent = 0
+
 // ServeHTTP admits a request, has serve answer it, and writes the reply. finish is given what serve
 // returned, or the refusal of admission. It sets the reply's headers, and returns its status and its body.
 func ServeHTTP(w http.ResponseWriter, req *http.Request,
@@ -55,7 +58,9 @@ func ServeHTTP(w http.ResponseWriter, req *http.Request,
 		_, _ = io.CopyN(io.Discard, req.Body, limit.Message) // The refusal follows in any case.
 	}
 	status, body := finish(reply, err)
-	w.WriteHeader(status)
+	if status != StatusSent {
+		w.WriteHeader(status)
+	}
 	request.Send(len(body))
 	_, _ = w.Write(body) // It fails only if the client has gone.
 }

@@ -13,12 +13,18 @@ import (
 // With security that site has neither the certificate nor a token.
 func ByAddressOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if host := hostOf(r); !isAddress(host) && !strings.EqualFold(host, "localhost") {
+		if !IsByAddress(r) {
 			http.Error(w, "Without --certs this page answers only to localhost or an IP address. Open it by one of those.", http.StatusMisdirectedRequest)
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+// IsByAddress reports whether a request names this machine by an IP address or as localhost.
+func IsByAddress(r *http.Request) bool {
+	host := hostOf(r)
+	return isAddress(host) || strings.EqualFold(host, "localhost")
 }
 
 // ForScrapersOnly is like ByAddressOnly, but for metrics, which are often scraped by a host name. It also accepts

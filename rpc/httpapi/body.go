@@ -1,0 +1,120 @@
+package httpapi
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/rpc/door"
+)
+
+const (
+	jsonType       = "application/json"
+	mergePatchType = "application/merge-patch+json"
+	bytesType      = "application/octet-stream"
+	// paramsBytes bounds a body of parameters. It has room for a filter that is several times the size of its BSON.
+	paramsBytes = 8 * limit.Filter
+)
+
+// bindBody reads the request's body into the request of the route's method.
+//
+// Only the content type says whether a body is JSON. A body is never decoded as a form, although curl's default
+// type says that it is one: as a record's body it is stored byte for byte, and anywhere else it is refused.
+func (x *exchange) bindBody() error {
+	mediaType, _, _ := mime.ParseMediaType(x.r.Header.Get("Content-Type"))
+	kind := x.route.body
+	isJSON := mediaType == jsonType || mediaType == mergePatchType && x.route.verb == http.MethodPatch
+	most := limit.Message
+	if kind == paramsBody {
+		most = paramsBytes
+	} else if kind == valueBody && !isJSON {
+		most = limit.Body
+	}
+	body, err := x.readBody(most)
+	switch {
+	case err != nil:
+		return err
+	case kind == paramsBody && len(body) == 0:
+		return nil
+	case !x.route.takesBody():
+		return invalid("a GET has no body; put the parameters in the query, as curl -G does")
+	case kind == valueBody && !isJSON:
+		x.setField("value", protoreflect.ValueOfMessage(rawValue(body).ProtoReflect()))
+		return nil
+	case !isJSON:
+		return refuse(http.StatusUnsupportedMediaType, "wrong_content_type",
+			"the body of this request is JSON, and its type is %.60q; send Content-Type: application/json, as curl --json does", cmp.Or(mediaType, "not given"))
+	case kind == paramsBody:
+		return x.setObject(body, "")
+	case kind == batchBody:
+		return x.bindBatch(body)
+	}
+	name, parse := protoreflect.Name("value"), valueKind.parseObject
+	if kind == patchBody {
+		name, parse = "patch", documentKind.parseObject
+	}
+	value, err := parse(string(body))
+	if err != nil {
+		return invalid("the body: %v", err)
+	}
+	x.setField(name, value)
+	return nil
+}
+
+func (x *exchange) setField(name protoreflect.Name, value protoreflect.Value) {
+	x.request.Set(x.request.Descriptor().Fields().ByName(name), value)
+}
+
+// readBody reads a body of up to most bytes, once there is memory for it.
+func (x *exchange) readBody(most int) ([]byte, error) {
+	tooLarge := func() error {
+		return refuse(http.StatusRequestEntityTooLarge, "too_large", "the body is over the limit for this request, which is %d KiB", most>>10)
+	}
+	switch encoding := x.r.Header.Get("Content-Encoding"); {
+	case x.r.ContentLength == 0:
+		return nil, nil
+	case x.r.ContentLength > int64(most):
+		return nil, tooLarge()
+	case encoding != "" && !strings.EqualFold(encoding, "identity"):
+		return nil, refuse(http.StatusUnsupportedMediaType, "wrong_content_type", "a body cannot be sent with Content-Encoding %.20q; send it as it is", encoding)
+	}
+	// A body of unknown length is taken to be small until it proves otherwise. It then counts as the largest.
+	steps := []int{int(x.r.ContentLength)}
+	if x.r.ContentLength < 0 {
+		steps = []int{admission.Small, most}
+	}
+	var body bytes.Buffer
+	for _, size := range steps {
+		if err := door.ReceiveHTTP(x.admitted, x.r, size); err != nil {
+			return nil, err
+		}
+		x.setReadDeadline(time.Now().Add(transferTimeout)) // The wait for memory does not count against the client.
+		body.Grow(int(max(x.r.ContentLength, 0)) + bytes.MinRead)
+		_, err := io.CopyN(&body, x.r.Body, int64(size+1-body.Len()))
+		if x.admitted.Resume(); errors.Is(err, io.EOF) {
+			x.setReadDeadline(time.Time{})
+			return body.Bytes(), nil
+		} else if err != nil {
+			return nil, invalid("the body did not arrive whole within %v", transferTimeout)
+		}
+	}
+	return nil, tooLarge()
+}
+
+// discardBody reads past what is left of a refused request's body. A client that is still sending would otherwise
+// see a broken connection in place of the refusal. One that waits for 100 Continue is not asked for its body.
+func (x *exchange) discardBody() {
+	if x.r.ContentLength != 0 && x.r.Header.Get("Expect") == "" {
+		x.admitted.Send(0)
+		_, _ = io.CopyN(io.Discard, x.r.Body, limit.Message) // The refusal follows in any case.
+	}
+}

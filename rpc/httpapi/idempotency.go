@@ -1,0 +1,65 @@
+package httpapi
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"net/http"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/rpc"
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// An Idempotency-Key becomes an undated request id. The state machine stores the reply under that id and the caller's
+// token, in the same batch as the write, so every member gives a repeat the same reply. It also refuses the id for
+// any other command.
+
+const (
+	idempotencyHeader = "Idempotency-Key"
+	maxKeyBytes       = 255
+	requestIDBytes    = 16
+)
+
+func (x *exchange) checkIdempotencyKey() error {
+	keys := x.r.Header.Values(idempotencyHeader)
+	if len(keys) > 1 || len(keys) == 1 && (keys[0] == "" || len(keys[0]) > maxKeyBytes) {
+		return invalid("give one %s, of 1 to %d bytes, such as a UUID", idempotencyHeader, maxKeyBytes)
+	}
+	return nil
+}
+
+// idempotentID returns the request id for the request's Idempotency-Key, or nil if it has none.
+func (x *exchange) idempotentID() *lapsev1.RequestId {
+	key := x.r.Header.Get(idempotencyHeader)
+	if key == "" || x.route.verb == http.MethodGet {
+		return nil
+	}
+	sum := sha256.Sum256([]byte(key))
+	return &lapsev1.RequestId{Id: sum[:requestIDBytes], Undated: true}
+}
+
+// call calls a method of the service. A write for which the client has given no id gets a new one, with which this
+// member can send it again to a new leader.
+func (x *exchange) call(m method, request proto.Message, id *lapsev1.RequestId) (proto.Message, error) {
+	fields := request.ProtoReflect()
+	field, ownID := fields.Descriptor().Fields().ByName("request_id"), id == nil
+	if field == nil {
+		return m.invoke(x.api.service, x.ctx, request)
+	}
+	if n := x.api.node; ownID {
+		id = &lapsev1.RequestId{Id: make([]byte, requestIDBytes), IssuedAt: timestamppb.New(n.Now().Std()), ClockEpoch: new(n.ClockEpoch())}
+		_, _ = rand.Read(id.Id) // It never fails.
+	}
+	fields.Set(field, protoreflect.ValueOfMessage(id.ProtoReflect()))
+	response, err := m.invoke(x.api.service, x.ctx, request)
+	if ownID && errcode.Is(rpc.CodedError(err), errcode.RequestIDExpired) {
+		// This member's clock is far from the cluster's, or a test clock has just moved. No attempt was applied.
+		fields.Clear(field)
+		return m.invoke(x.api.service, x.ctx, request)
+	}
+	return response, err
+}

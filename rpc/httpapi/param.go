@@ -1,0 +1,63 @@
+package httpapi
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// param is a parameter of a route, or of an operation in a batch.
+type param struct {
+	name, doc string
+	// field is the dotted path of the request's field that the parameter fills. It is empty for a parameter that the
+	// route handles itself.
+	field string
+	// kind says how the value is written. By default it follows from the type of the field.
+	kind     *kind
+	required bool
+	// none, if set, lets the value be "none". It is the path of a boolean that is then set. If it is the same as field,
+	// that is set to zero instead.
+	none string
+
+	// resolve sets these two, from field and none.
+	fields, noneFields []protoreflect.FieldDescriptor
+}
+
+// at returns the parameter for another field.
+func (p param) at(field string) param {
+	p.field = field
+	return p
+}
+
+func (p param) isList() bool { return len(p.fields) > 0 && p.fields[len(p.fields)-1].IsList() }
+
+func indexOfParam(params []param, name string) int {
+	return slices.IndexFunc(params, func(p param) bool { return p.name == name })
+}
+
+// resolve returns the parameters with their fields looked up in a request.
+func resolve(request protoreflect.MessageType, params []param) []param {
+	params = slices.Clone(params)
+	for i := range params {
+		p := &params[i]
+		p.fields, p.noneFields = findField(request.Descriptor(), p.field), findField(request.Descriptor(), p.none)
+		if p.kind == nil {
+			p.kind = kindOf(p.fields[len(p.fields)-1])
+		}
+	}
+	return params
+}
+
+// findField returns the fields along a dotted path. It panics if there is no such field.
+func findField(message protoreflect.MessageDescriptor, path string) (fields []protoreflect.FieldDescriptor) {
+	for name := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '.' }) {
+		field := message.Fields().ByName(protoreflect.Name(name))
+		if field == nil {
+			panic(fmt.Sprintf("%s has no field %s", message.FullName(), name))
+		}
+		fields, message = append(fields, field), field.Message()
+	}
+	return fields
+}
