@@ -2,6 +2,7 @@ package target
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -181,5 +182,6 @@ func (g *Guard) transport() *http.Transport {
 	return &http.Transport{
 		DialContext: g.connect, MaxIdleConnsPerHost: Parallel, MaxConnsPerHost: Parallel, IdleConnTimeout: time.Minute,
 		TLSHandshakeTimeout: 2 * dialTimeout, MaxResponseHeaderBytes: 64 << 10, DisableCompression: true,
+		TLSClientConfig: &tls.Config{RootCAs: roots()},
 	}
 }

@@ -123,3 +123,11 @@ func TestNoFileIsWrittenOutsideTheDirectory(t *testing.T) {
 		t.Errorf("a link was followed: %v, %v", entries, err)
 	}
 }
+
+func TestUntrustedCertificateIsRefused(t *testing.T) {
+	server := httptest.NewTLSServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a request has arrived") }))
+	defer server.Close()
+	if err := NewWebhook(NewGuard(), server.URL, nil).Post(t.Context(), "id", nil); err == nil || !strings.Contains(err.Error(), "certificate") {
+		t.Errorf("got %v", err)
+	}
+}
