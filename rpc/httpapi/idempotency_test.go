@@ -38,7 +38,7 @@ func TestRepeatOfAChangeByFilterLeavesLaterRecords(t *testing.T) {
 	c.send("POST c/delete-matching?prefix=k0", "", "Idempotency-Key: 1").is(http.StatusUnprocessableEntity)
 
 	// A record of the second page cannot be renewed, so the first attempt stops after the first page.
-	c.ok("POST c/touch/k1050?expires_at=2200-01-01T00:00:00Z", "")
+	c.ok("POST c/touch/k1050?expires_at=2200-01-01T02:00:00+02:00", "").has("2200-01-01T00:00:00.000Z")
 	c.advance("1m")
 	c.send("POST c/touch-matching?prefix=k&renew", "", "Idempotency-Key: 2").is(http.StatusBadRequest).has("stopped after touching 1000 records")
 	c.ok("DELETE c/records/k1050", "")
@@ -72,7 +72,7 @@ func TestKeyAppliesOnceOnAnyMemberAndThroughFailover(t *testing.T) {
 	increment := func(c caller, n int) {
 		for {
 			r := c.send("POST c/increment/k?field=n", "", fmt.Sprint("Idempotency-Key: ", n))
-			if r.status != http.StatusServiceUnavailable && r.status != http.StatusGatewayTimeout && !strings.Contains(r.body, "needs format") {
+			if r.status != http.StatusServiceUnavailable && r.status != http.StatusGatewayTimeout {
 				r.is(http.StatusOK).has(fmt.Sprintf(`"value":{"n":%d}`, n))
 				return
 			}

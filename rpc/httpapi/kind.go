@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,6 +35,9 @@ type kind struct {
 	// binary is set if the value may hold any bytes. JSON can then give it in base64, under its name with _base64 added.
 	binary bool
 }
+
+// lostPlus matches a time whose offset had a plus sign, which a query has turned into a space.
+var lostPlus = regexp.MustCompile(`(T[\d:.]+) (\d\d:\d\d)$`)
 
 func message(m proto.Message, err error) (protoreflect.Value, error) {
 	return protoreflect.ValueOfMessage(m.ProtoReflect()), err
@@ -83,7 +87,7 @@ var (
 		return message(durationpb.New(d), err)
 	}}
 	timeKind = &kind{schema: object{"type": "string", "example": "2030-01-01T00:00:00Z"}, literal: true, parse: func(text string) (protoreflect.Value, error) {
-		t, err := humantime.ParseTime(text)
+		t, err := humantime.ParseTime(lostPlus.ReplaceAllString(text, "$1+$2"))
 		return message(timestamppb.New(t), err)
 	}}
 	documentKind = &kind{schema: object{"type": "object"}, parse: parseDocument, parseObject: parseDocument}
