@@ -103,7 +103,7 @@ bench-scale: build
 bench-policy: build
 	@$(BENCH) policy
 
-# Measure puts and gets through gRPC and the other two doors. It takes JSON= and ROUNDS=.
+# Measure puts and gets through gRPC, the HTTP API and the other doors. It takes JSON= and ROUNDS=.
 bench-doors: build
 	@$(BENCH) doors $(if $(ROUNDS),--rounds $(ROUNDS))
 

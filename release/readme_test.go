@@ -41,19 +41,21 @@ func blocks(language string) (all []string) {
 // user has a shell in an empty directory. Its member's ports are not the default
 // ones, which whoever runs the test may be using.
 type user struct {
-	t                 *testing.T
-	bin, home, listen string
-	variables         []string
-	jobs              []*exec.Cmd
+	t         *testing.T
+	bin, home string
+	// listen and http are the addresses of a plain lapse serve.
+	listen, http string
+	variables    []string
+	jobs         []*exec.Cmd
 }
 
 func newUser(t *testing.T, bin string) *user {
 	ports := must(testcluster.ClaimPorts())
 	t.Cleanup(func() { check(ports.Release()) })
-	u := &user{t: t, bin: bin, home: t.TempDir(), listen: ports.Next()}
+	u := &user{t: t, bin: bin, home: t.TempDir(), listen: ports.Next(), http: ports.Next()}
 	u.variables = append(slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "LAPSE_") }),
 		"PATH="+bin+":"+os.Getenv("PATH"), "GOBIN="+bin, "LAPSE_ADDR="+u.listen, "LAPSE_LISTEN="+u.listen,
-		"LAPSE_HTTP="+ports.Next(), "LAPSE_PEER="+ports.Next(), "LAPSE_GOSSIP="+ports.Next())
+		"LAPSE_HTTP="+u.http, "LAPSE_PEER="+ports.Next(), "LAPSE_GOSSIP="+ports.Next())
 	return u
 }
 
@@ -124,7 +126,7 @@ func TestREADME(t *testing.T) {
 	}
 	u.followTranscript(strings.Join(blocks("console"), ""))
 	for _, line := range later {
-		u.run(u.home, line)
+		u.run(u.home, strings.ReplaceAll(line, "127.0.0.1:7480", u.http))
 	}
 
 	// The program is built as a module of its own, from the cache alone.
