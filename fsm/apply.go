@@ -3,41 +3,26 @@ package fsm
 import (
 	"errors"
 	"fmt"
-	"math"
-	"slices"
 
-	"github.com/lapse/lapse/fsm/auditlog"
-	"github.com/lapse/lapse/fsm/kinds"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
-	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/ttl"
 )
-
-// maxEntryWork bounds the stored bytes that one entry reads and writes. The size of the entry does not bound them,
-// because a small command can name large records.
-const maxEntryWork = 32 << 20
 
 // ErrReplayed is returned for an entry that has been applied to the state already.
 var ErrReplayed = errors.New("the entry has been applied before")
 
 // Apply applies the log entry at index, and returns the results of its commands in order. If the entry reaches
-// maxEntryWork, there are fewer results than commands. The remaining commands were not applied, and may be
+// apply.MaxEntryWork, there are fewer results than commands. The remaining commands were not applied, and may be
 // proposed again. After any error but ErrReplayed, the machine applies nothing more.
 func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, err error) {
 	m.dir.NoteEntry(len(data))
-	err = m.transact(index, term, func(t *txn) error {
-		entry, err := m.decodeEntry(data, t.meta.Format)
-		t.releases = slices.ContainsFunc(entry.GetCommands(), holdsData)
-		// An entry can reach Raft after its leader has lost the lead and won it again. Its stamp was then not
-		// checked in the term that logged it, so the entry does nothing.
-		if err != nil || entry.Term != term {
-			return err
+	err = m.transact(index, term, func(t *apply.Txn) error {
+		entry, err := m.decodeEntry(data, t.Format())
+		if err == nil {
+			results, err = t.Run(entry, term)
 		}
-		t.ahead = &readAhead{db: m.store.DB, entry: entry}
-		defer t.ahead.stop()
-		results, err = t.run(entry)
 		return err
 	})
 	return results, err
@@ -45,12 +30,17 @@ func (m *Machine) Apply(index, term uint64, data []byte) (results []*pb.Result, 
 
 // Skip advances the applied index past a log entry that holds no commands.
 func (m *Machine) Skip(index uint64) error {
-	return m.transact(index, 0, func(*txn) error { return nil })
+	return m.transact(index, 0, func(*apply.Txn) error { return nil })
+}
+
+// Reseed turns a restored or recovered state into that of a new cluster, as if by one more log entry.
+func (m *Machine) Reseed(r apply.Reseed) error {
+	return m.transact(m.Applied()+1, 0, func(t *apply.Txn) error { return t.Reseed(r) })
 }
 
 // transact runs change in a new transaction, commits that as the entry at index, and publishes the new view. Any
 // error from change or from storage stops the machine.
-func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
+func (m *Machine) transact(index, term uint64, change func(*apply.Txn) error) error {
 	if v, err := m.View(); err == nil {
 		v.Store.AwaitMemTable()
 		v.Release()
@@ -68,214 +58,32 @@ func (m *Machine) transact(index, term uint64, change func(*txn) error) error {
 	if m.recentIDs == nil {
 		m.recentIDs = reply.NewRecentIDs(m.view.Meta.AnswersUntil)
 	}
-	db := &countingReader{Reader: m.store.DB, report: m.onProgress}
-	t := newTxn(m.view, db, index)
-	t.replies.Recent, t.reads = m.recentIDs, db
-	t.inlineRecords, t.removals = m.inlineRecords, m.removals[:0]
-	err := m.replyUsage.Load(db, db.countRead)
+	t, err := apply.Begin(m.view, index, apply.Options{
+		DB: m.store.DB, OnProgress: m.onProgress, RecentIDs: m.recentIDs, ReplyUsage: &m.replyUsage, InlineRecords: m.inlineRecords, Removals: m.removals,
+	})
 	if err == nil {
 		err = change(t)
 	}
 	if err == nil {
-		err = m.callBeforeRaise(t.meta)
+		err = m.callBeforeRaise(t.Format())
 	}
+	var done apply.Outcome
 	if err == nil {
-		err = t.commit(m.store)
-	}
-	if err == nil {
-		var deleted uint64
-		deleted, err = m.replyUsage.Update(t.replies, db.countRead)
-		t.garbage.bytes += deleted
+		done, err = t.Commit(m.store)
 	}
 	if err != nil {
 		m.dir.Fail(fmt.Errorf("log entry %d: %w", index, err))
 		return m.Err()
 	}
-	t.garbage.idReplies, t.garbage.receiptReplies = t.replies.Evicted.ByID, t.replies.Evicted.ByReceipt
-	m.garbage.add(t.garbage)
-	if t.pinned {
+	m.garbage.Add(done.Garbage)
+	if done.Pinned {
 		// The pin is added before the view is published, so that whoever has awaited the entry finds it.
-		m.pins.add(state.NewView(m.store, t.meta, t.Catalog))
+		m.pins.add(state.NewView(m.store, done.Meta, done.Catalog))
 	}
-	m.removals = t.removals
-	m.publish(t.meta, t.Catalog, Applied{
-		Term: term, Scheduled: t.scheduled, Removals: t.removals, ActionsChanged: t.actionsChanged,
-		Releases: t.releases || len(t.replies.Evicted.Spans) > 0,
-	})
-	for name := range t.stats {
+	m.removals = done.Removals
+	m.publish(done.Meta, done.Catalog, Applied{Term: term, Scheduled: done.Scheduled, Removals: done.Removals, Releases: done.Releases})
+	for name := range done.Feeds {
 		m.watchers.wake(name)
 	}
 	return nil
 }
-
-// run advances the clock to the entry's stamp, and executes the entry's commands.
-func (t *txn) run(entry *pb.Entry) ([]*pb.Result, error) {
-	if entry.ClockEpoch == t.meta.ClockEpoch {
-		t.meta.Clock = max(t.meta.Clock, entry.Stamp)
-		t.wall = ttl.Time(entry.Wall)
-	}
-	t.eventTime, t.secured = t.meta.Clock, entry.Secured
-	t.replies.SetRoom(entry.ReplyRoom)
-	t.replies.EvictByReceipt()
-	results := make([]*pb.Result, 0, len(entry.Commands))
-	for _, command := range entry.Commands {
-		if t.Work > maxEntryWork {
-			break
-		}
-		result, err := t.executeOnce(command)
-		if err != nil {
-			return nil, err
-		}
-		result.Index, result.Clock = t.meta.Applied, t.meta.Clock
-		results = append(results, result)
-	}
-	if err := t.replies.EvictByID(); err != nil {
-		return nil, err
-	}
-	for _, removal := range t.removals {
-		if !removal.Cascade {
-			t.meta.Expired++
-		}
-	}
-	return results, nil
-}
-
-// executeOnce executes a command and stores its reply, unless the command is a retry, which gets the stored reply.
-// If there is no room to store the reply, the command is refused and changes nothing.
-func (t *txn) executeOnce(command *pb.Command) (*pb.Result, error) {
-	// This comes first, so that a token that is no longer valid is not given a stored reply either.
-	if command.Token != "" && !state.TokenValid(t.Catalog.Tokens[command.Token], t.now()) {
-		return reply.Refused(state.ErrBadToken), nil
-	}
-	if command.RequestId == nil && command.Receipt == nil {
-		return t.execute(command)
-	}
-	attempt, result, err := t.replies.Begin(command)
-	if result != nil || err != nil {
-		return result, err
-	}
-	if !kinds.OfCommand(command).Undoable {
-		defer func() { t.problemsLeft = math.MaxInt64 }()
-		if t.problemsLeft, err = attempt.CheckRoom(t.Catalog); err != nil {
-			return reply.Refused(err), nil
-		}
-	}
-	before := t.savepoint()
-	if result, err = t.execute(command); err != nil {
-		return nil, err
-	}
-	refusal, err := attempt.Store(result)
-	if refusal == nil {
-		return result, err
-	}
-	if result.Failure == nil { // Otherwise execute has undone the command already.
-		t.rollback(before)
-	}
-	return reply.Refused(refusal), nil
-}
-
-// execute applies one command, all or nothing. A command that is refused is undone, and its result has the
-// failure. An error means that storage has failed, or that the command has no kind.
-func (t *txn) execute(command *pb.Command) (*pb.Result, error) {
-	if err := t.checkGuards(command.Guards); err != nil {
-		return reply.Refused(err), nil
-	}
-	before := t.savepoint()
-	t.fromCompatibleDoor, t.token, t.unsets = len(command.Guards) > 0, command.Token, nil
-	result := &pb.Result{}
-	var err error
-	switch c := command.Kind.(type) {
-	case *pb.Command_Write:
-		result.Records, err = t.write(c.Write)
-	case *pb.Command_SetCollection:
-		err = t.setCollection(c.SetCollection)
-	case *pb.Command_Define:
-		err = t.define(c.Define)
-	case *pb.Command_DropCollection:
-		result.Revision, err = t.dropCollection(c.DropCollection.Name)
-	case *pb.Command_ChangePolicy:
-		if err = t.checkChangeKeepsMaxTTL(c.ChangePolicy); err == nil {
-			result.Policy, err = t.changePolicy(c.ChangePolicy)
-		}
-	case *pb.Command_HoldMatching:
-		err = t.holdMatching(c.HoldMatching)
-	case *pb.Command_ReleaseMatter:
-		err = t.releaseMatter(c.ReleaseMatter)
-	case *pb.Command_Rescue:
-		result.Rescued, err = t.rescue(c.Rescue)
-	case *pb.Command_Import:
-		result.Imported, err = t.importRows(c.Import)
-	case *pb.Command_DeleteMatching:
-		result.Deleted, err = t.deleteMatching(command)
-	case *pb.Command_TouchMatching:
-		result.Touched, err = t.touchMatching(command)
-	case *pb.Command_Erase:
-		result.Deleted, err = t.erase(c.Erase)
-	case *pb.Command_Redact:
-		result.Deleted, err = t.redact(c.Redact)
-	case *pb.Command_CreateIndex:
-		err = t.createIndex(c.CreateIndex)
-	case *pb.Command_DropIndex:
-		err = t.dropIndex(c.DropIndex)
-	case *pb.Command_ChangeConsumer:
-		result.Revision, err = t.changeConsumer(c.ChangeConsumer)
-	case *pb.Command_ChangeAction:
-		result.Revision, err = t.changeAction(c.ChangeAction)
-	case *pb.Command_ActionProgress:
-		err = t.advanceAction(c.ActionProgress)
-	case *pb.Command_CreateToken:
-		result.Deadline, err = t.createToken(c.CreateToken)
-	case *pb.Command_RevokeToken:
-		err = t.revokeToken(c.RevokeToken)
-	case *pb.Command_ResumeToken:
-		err = t.resumeToken(c.ResumeToken)
-	case *pb.Command_Sweep:
-		t.meta.Sweeps++
-		err = t.sweep(c.Sweep)
-	case *pb.Command_TrimFeed:
-		err = t.trimFeed(c.TrimFeed)
-	case *pb.Command_RenewChangeStream:
-		err = t.renewChangeStream(c.RenewChangeStream)
-	case *pb.Command_ReleaseImages:
-		err = t.releaseImages(c.ReleaseImages)
-	case *pb.Command_ResetClock:
-		result.LoweredBy, err = t.resetClock(c.ResetClock)
-	case *pb.Command_SetStanding:
-		t.members = append(t.members, c.SetStanding)
-	case *pb.Command_RaiseFormat:
-		err = t.raiseFormat(c.RaiseFormat)
-	case *pb.Command_Pin:
-		t.pinned = true
-	case *pb.Command_Tick, *pb.Command_AuditNote:
-	default:
-		err = errEmptyCommand
-	}
-	if err = t.takeRefusal(err); err == nil {
-		err = t.updateUsage()
-	}
-	if err == nil && t.hasFormat(2) {
-		t.audit(kinds.OfCommand(command).Audit(command, result))
-	}
-	if err == nil || errcode.Is(err, errcode.Internal) {
-		return result, err
-	}
-	t.rollback(before)
-	return reply.Refused(err), t.repeatUnsets(t.unsets)
-}
-
-// audit notes what the current command has done, for commit to add to the audit log.
-func (t *txn) audit(actions []auditlog.Action) {
-	for _, action := range actions {
-		e := action.Entry
-		if e.Revision, e.Time = t.meta.Revision, t.meta.Clock; !e.BySystem {
-			e.Actor = t.actor()
-		}
-	}
-	t.audited = append(t.audited, actions...)
-}
-
-// errEmptyCommand is the error for a command or an operation that has no kind. A kind that this release does not
-// know is refused earlier, by decodeEntry.
-var errEmptyCommand = errors.New("it holds a command that names nothing to do")
-
-func invalid(format string, args ...any) error { return errcode.New(errcode.Invalid, format, args...) }

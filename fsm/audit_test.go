@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
@@ -112,8 +113,8 @@ func TestRestoreIsRecordedBeyondTheOldClustersEntries(t *testing.T) {
 	r := newestReplica(t)
 	r.apply(origin, setOf(&pb.SetCollection{Name: "c"}))
 	now := origin.Std().Add(time.Hour)
-	check(t, r.Reseed(Reseed{Now: now}))
-	check(t, r.Reseed(Reseed{Now: now.Add(time.Hour), Recovery: true}))
+	check(t, r.Reseed(apply.Reseed{Now: now}))
+	check(t, r.Reseed(apply.Reseed{Now: now.Add(time.Hour), Recovery: true}))
 	entries, _ := r.auditEntries(auditlog.Query{After: 1000})
 	same(t, "the entries after one that the old cluster made later", len(entries), 2)
 	same(t, "their actions", entries[0].Action+" "+entries[1].Action, "restore recover")

@@ -4,30 +4,24 @@
 //
 // # Where to start
 //
-// A write passes through these files:
+// apply.go decodes an entry, runs it in a transaction of package apply, and publishes the new view. That package has
+// what each command does, and its documentation follows a write and an expiry through its files. expiry_index.go
+// is how the leader's sweeper finds due records.
 //
-//   - apply.go decodes the entry, advances the clock, recognises retries, and dispatches each command.
-//   - write.go finds the record of each operation, checks its condition, and computes the new body.
-//   - save.go decides the record's deadline, from the operation, the default TTL and the collection's rules.
-//   - record.go puts the record and its event in the entry's transaction, which is in txn.go.
-//   - commit.go derives the index entries and the statistics, and writes everything as one Pebble batch.
-//
-// An expiry starts in sweep.go, where the leader's sweeper finds due records and its command is applied. It
-// continues in record.go and commit.go, and in cascade.go if the record has children. Whether a record is due,
-// counting its policy, its ancestors and holds, is decided in one place for reads and writes alike:
-// state.Resolver.Resolve, in state/deadline.go.
+// Whether a record is due, counting its policy, its ancestors and holds, is decided in one place for reads and writes
+// alike: state.Resolver.Resolve, in state/deadline.go.
 //
 // # Why an expired record never comes back
 //
 //   - A record is absent from the moment that it is due, whether or not it has been swept. The sweep only frees
 //     its space and writes its event.
 //   - Apply compares deadlines with the replicated clock, which is the highest stamp in the log. A new leader
-//     whose clock is slower cannot lower it (txn.run). The only command that lowers it first removes every due
-//     record (txn.resetClock).
+//     whose clock is slower cannot lower it (apply/entry.go). The only command that lowers it first removes every due
+//     record (apply/clock.go).
 //   - A read may use the leader's time, which is ahead of the log. If the read has hidden a record by that time
 //     alone, query.Reader.AheadOfClock says so, and the node commits a tick before it answers.
 //   - A change of policy does not apply to a record that was due under an earlier policy (policy.History.Follow).
-//   - A sweep can only remove, and each removal is checked again when it is applied (txn.sweep). So a late sweep
+//   - A sweep can only remove, and each removal is checked again when it is applied (apply/sweep.go). So a late sweep
 //     from an old leader can neither restore a record nor remove one that has been renewed.
 //
 // # Packages
@@ -38,6 +32,8 @@
 //   - query reads a view: gets, scans, feeds and summaries.
 //   - verify checks a view against itself, and hashes it.
 //   - estimate says what a command will cost, before it is proposed.
+//   - apply executes the commands of one entry.
+//   - readahead fetches an entry's records in parallel, if the disk is slow.
 //   - reply stores the replies that retries get.
 //   - kinds has one table row for each kind of command and of operation, and says how to add one.
 //   - auditlog stores the audit log, and keeps it within its bound.

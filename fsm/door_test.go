@@ -51,7 +51,7 @@ func TestAReplyByReceiptServesRetriesForItsWholeWindowAndThenGoes(t *testing.T) 
 			})
 			r.apply(at + 2*window)
 			r.read(func(v *state.View) {
-				check(t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.ReceiptReplySpace), func(key, _ []byte) error { return invalid("%q is left", key) }))
+				check(t, storage.Walk(v.Snapshot, keys.SpaceSpan(keys.ReceiptReplySpace), func(key, _ []byte) error { return errcode.New(errcode.Invalid, "%q is left", key) }))
 				same(t, "there are more to evict", reply.HasExpiredReplies(v, at+9*window), false)
 			})
 		}

@@ -5,10 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
-	"github.com/lapse/lapse/model/pb"
 )
 
 // ErrOtherState means that the member holds a second copy of the state, because it is installing a snapshot or has
@@ -47,12 +45,4 @@ func (m *Machine) renewView(s *storage.Store) error {
 	}
 	m.replaceView(state.NewView(s, m.view.Meta, m.view.Catalog))
 	return nil
-}
-
-// holdsData reports whether a command may carry a user's data, or remove some from the state. Even a command that
-// is refused leaves its data in the log.
-func holdsData(command *pb.Command) bool {
-	kind := kinds.OfCommand(command)
-	return !kind.ChangesNothing && !kind.OnlyAudits && command.GetRaiseFormat() == nil && command.GetSetStanding() == nil &&
-		command.GetActionProgress() == nil
 }

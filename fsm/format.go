@@ -19,7 +19,7 @@ import (
 //     entry that raises the cluster's format.
 //   - A member stops at an entry that breaks that rule, or that holds anything it does not know. It applies no
 //     part of the entry.
-//   - Code that changes what a command does, or what is stored, runs only if txn.hasFormat reports the format that
+//   - Code that changes what a command does, or what is stored, runs only if Txn.hasFormat reports the format that
 //     introduced the change. The golden logs in testdata check this for each format.
 
 // EncodeEntry returns the payload of a log entry for a cluster that has the given format. version is the leader's
@@ -81,26 +81,11 @@ func (m *Machine) releaseFor(entry *pb.Entry) string {
 	return fmt.Sprintf("run lapse %.64s, which wrote it, or a later release", entry.Version)
 }
 
-// raiseFormat raises the cluster's format, and converts what the new format stores differently. It never lowers
-// the format, so the command can be repeated.
-func (t *txn) raiseFormat(raise *pb.RaiseFormat) error {
-	from := t.meta.Format
-	if t.meta.Format = max(from, raise.To); from >= 2 || !t.hasFormat(2) {
-		return nil
-	}
-	t.replies.NoteFormat2()
-	t.InheritsHolds = true
-	return t.queueExistingHolds()
-}
-
-// hasFormat reports whether the cluster has reached a format.
-func (t *txn) hasFormat(format uint32) bool { return t.meta.Format >= format }
-
 // callBeforeRaise calls Options.BeforeRaise if the state that is about to replace the current one has a higher
 // format. The caller holds m.writing.
-func (m *Machine) callBeforeRaise(next *pb.Meta) error {
-	if next.Format <= m.view.Format() || m.beforeRaise == nil {
+func (m *Machine) callBeforeRaise(next uint32) error {
+	if next <= m.view.Format() || m.beforeRaise == nil {
 		return nil
 	}
-	return m.beforeRaise(next.Format)
+	return m.beforeRaise(next)
 }

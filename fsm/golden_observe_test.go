@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -22,7 +23,7 @@ type observation struct {
 	Hash []byte
 	// Results are the entry's, and Answers are all that are stored after it, which Hash leaves out.
 	Results, Answers [][]byte
-	// Work is what the entry has counted towards maxEntryWork. It decides where a
+	// Work is what the entry has counted towards apply.MaxEntryWork. It decides where a
 	// large entry, or one part of a rebuild, ends. So replicas must count it alike.
 	Work int
 }
@@ -33,9 +34,13 @@ func (r *replica) observe(payload []byte) (o observation, results []*pb.Result, 
 	// Apply does not report its work, so the entry first runs in a transaction that is discarded.
 	r.read(func(v *state.View) {
 		if entry := (goldenEntry{payload: payload}).decode(r.t); entry.Term == goldenTerm {
-			dryRun := newTxn(v, v.Snapshot, index)
-			dryRun.replies.Recent, dryRun.inlineRecords = reply.NewRecentIDs(v.Meta.AnswersUntil), r.inlineRecords
-			_, err = dryRun.run(entry)
+			var dryRun *apply.Txn
+			dryRun, err = apply.Begin(v, index, apply.Options{
+				DB: v.Snapshot, RecentIDs: reply.NewRecentIDs(v.Meta.AnswersUntil), ReplyUsage: &reply.UsageCounter{}, InlineRecords: r.inlineRecords,
+			})
+			if err == nil {
+				_, err = dryRun.Run(entry, goldenTerm)
+			}
 			o.Work = dryRun.Work
 		}
 	})

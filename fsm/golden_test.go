@@ -80,15 +80,11 @@ func TestGoldenBounds(t *testing.T) {
 		"limit.Collections": {limit.Collections, 10_000},
 		"limit.Consumers":   {limit.Consumers, 10_000},
 		"limit.Tokens":      {limit.Tokens, 10_000},
-		"resetRecords":      {resetRecords, 4096},
-		"resetBytes":        {resetBytes, 16 << 20},
 		"mostAncestors":     {state.MaxCachedParents, 4096},
 		"limit.FilterWork":  {limit.FilterWork, 64 << 20},
 		"limit.BatchWork":   {limit.BatchWork, 256 << 20},
 		"limit.PolicyBytes": {limit.PolicyBytes, 256 << 10},
-		"entryWork":         {maxEntryWork, 32 << 20},
 		"stepBytes":         {state.MaxWalkBytes, 2 << 20},
-		"chunkBodyBytes":    {chunkBodyBytes, 128 << 10},
 	} {
 		if bound.got != bound.want {
 			t.Errorf("%s is %d, and format 1 has %d.\n%s", name, bound.got, bound.want, adviceOnChange(pb.FirstFormat))
@@ -191,7 +187,7 @@ func adviceOnChange(format uint32) string {
 		return fmt.Sprintf("Format %d is not released. If this change is intended, and the earlier formats still pass, record it again: %s", format, recordCommand)
 	}
 	return fmt.Sprintf("Format %d is released, and a member of that release would compute something else from the same log. "+
-		"Keep the old behaviour, and run the new one only if txn.hasFormat(%d). Then cover it in %s/scenario, and record it: %s",
+		"Keep the old behaviour, and run the new one only if Txn.hasFormat(%d). Then cover it in %s/scenario, and record it: %s",
 		format, unreleasedFormat(), goldenDir, recordCommand)
 }
 

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/validate"
@@ -109,7 +110,7 @@ func TestIndexesChangeNoResult(t *testing.T) {
 	indexed := 0
 	rapid.Check(t, func(t *rapid.T) {
 		r, now := newReplica(t), origin
-		r.inlineRecords = rapid.SampledFrom([]int{2, defaultInlineRecords}).Draw(t, "inline records")
+		r.inlineRecords = rapid.SampledFrom([]int{2, apply.DefaultInlineRecords}).Draw(t, "inline records")
 		r.apply(now, setOf(&pb.SetCollection{Name: "c"}))
 		for range 25 {
 			now += ttl.Time(rapid.IntRange(0, 1).Draw(t, "time"))

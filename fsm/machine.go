@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
@@ -50,7 +51,7 @@ type Applied struct {
 	// sweeper work.
 	Scheduled map[uint64]ttl.Time
 	// Removals are the entry's expiries and cascades. The next entry overwrites the slice.
-	Removals []Removal
+	Removals []apply.Removal
 	// Releases is set if the entry may have left data on the disk that is no longer kept on purpose, in the log or
 	// in the state's files. Installed is set if the state came from a snapshot, which leaves the old state and log.
 	Releases, Installed bool
@@ -73,7 +74,7 @@ type Applied struct {
 // Readers use a state.View and not the database, because a read must compare deadlines with the clock of the very
 // state that it reads.
 type Machine struct {
-	// inlineRecords is defaultInlineRecords, except in tests, which lower it so that a few records make a long rebuild.
+	// inlineRecords is apply.Options.InlineRecords.
 	inlineRecords int
 
 	dir         *storage.Directory
@@ -93,13 +94,13 @@ type Machine struct {
 	// writing is held while the state changes, and guards the fields below it.
 	writing sync.Mutex
 	store   *storage.Store // nil once closed
-	garbage garbage
+	garbage apply.Garbage
 	// recentIDs is nil until the first entry is applied to the current store.
 	recentIDs *reply.RecentIDs
 	// replyUsage may also be read without the lock.
 	replyUsage reply.UsageCounter
 	// removals is a buffer that each entry reuses.
-	removals []Removal
+	removals []apply.Removal
 
 	// viewing guards view.
 	viewing sync.RWMutex
@@ -118,12 +119,12 @@ func Open(o Options) (*Machine, error) {
 		return nil, err
 	}
 	m := &Machine{
-		inlineRecords: defaultInlineRecords, dir: dir, store: store, log: log,
+		inlineRecords: apply.DefaultInlineRecords, dir: dir, store: store, log: log,
 		onApplied: o.OnApplied, onProgress: o.OnProgress, beforeRaise: o.BeforeRaise, version: o.Version,
 	}
 	meta, catalog, err := state.Load(store.DB)
 	if err == nil {
-		m.garbage.bytes, err = state.EstimateGarbage(store)
+		m.garbage.Bytes, err = state.EstimateGarbage(store)
 	}
 	if err != nil {
 		return nil, errors.Join(err, store.Close(), dir.Close())
@@ -225,11 +226,11 @@ func (m *Machine) switchIfNewer(s *storage.Store) (bool, error) {
 	if meta.Applied <= m.view.Index() {
 		return false, nil
 	}
-	if err := m.callBeforeRaise(meta); err != nil {
+	if err := m.callBeforeRaise(meta.Format); err != nil {
 		return false, err
 	}
 	old := m.store
-	m.store, m.garbage, m.recentIDs = s, garbage{}, nil
+	m.store, m.garbage, m.recentIDs = s, apply.Garbage{}, nil
 	m.replyUsage.Reset()
 	moveErr := m.dir.MakeCurrent(s)
 	if moveErr != nil {

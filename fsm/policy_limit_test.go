@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -24,7 +25,7 @@ func TestRulesAreLimited(t *testing.T) {
 
 func TestChangesDuringOneRebuildAreLimited(t *testing.T) {
 	r := newReplica(t)
-	r.fill("k", defaultInlineRecords+1, 0, ttl.Never)
+	r.fill("k", apply.DefaultInlineRecords+1, 0, ttl.Never)
 	for i := range limit.PendingPolicies {
 		r.apply(origin, lifetimeOf("r", 1+i))
 	}
@@ -51,9 +52,9 @@ func TestCollectionsOfChildrenAreLimited(t *testing.T) {
 
 func TestARescueExaminesABoundedNumberOfRecords(t *testing.T) {
 	r := newReplica(t)
-	r.fill("k", maxRescueRecords+1, 0, origin)
+	r.fill("k", apply.MaxRescueRecords+1, 0, origin)
 	first := r.apply(origin, rescueOf(&pb.Rescue{Collection: "c", Ttl: 9}))[0].Rescued
 	second := r.apply(origin, rescueOf(&pb.Rescue{Collection: "c", Ttl: 9, After: first.Cursor}))[0].Rescued
-	same(t, "the records of each command", []uint64{first.Rescued, second.Rescued}, []uint64{maxRescueRecords, 1})
+	same(t, "the records of each command", []uint64{first.Rescued, second.Rescued}, []uint64{apply.MaxRescueRecords, 1})
 	same(t, "the last cursor", string(second.Cursor), "")
 }

@@ -5,12 +5,13 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/model/pb"
 )
 
 func TestEveryKindOfReadCountsAsProgress(t *testing.T) {
 	const reports = 4
-	const reads = reports * readsPerReport
+	const reads = reports * apply.ReadsPerReport
 	values := make([]string, reads)
 	for i := range values {
 		values[i] = fmt.Sprint(i)

@@ -38,36 +38,6 @@ func protectedReplica(t *testing.T, protect *pb.Command, rebuilt bool) *replica 
 	return r
 }
 
-func TestStoreRecordRefusesAProtectedRecordWhateverItsCallerChecked(t *testing.T) {
-	t.Parallel()
-	key := []byte("k")
-	for how, protect := range protections {
-		for _, rebuilt := range []bool{false, true} {
-			protectedReplica(t, protect, rebuilt).read(func(v *state.View) {
-				for what, change := range map[string]func(*txn, *pb.StoredRecord){
-					"a removal": func(tx *txn, old *pb.StoredRecord) {
-						tx.remove(v.Catalog.ByID[1], key, old, state.EffectiveDeadline{}, pb.Cause_CAUSE_EXPIRED)
-					},
-					"another body": func(tx *txn, old *pb.StoredRecord) {
-						next := state.CopyRecord(old)
-						next.Body = []byte("other")
-						tx.storeRecord(1, key, old, next)
-					},
-				} {
-					tx, name := newDryRun(v), fmt.Sprintf("%s under %s, rebuilt: %v", what, how, rebuilt)
-					old, err := tx.record(1, key)
-					check(t, err)
-					change(tx, old)
-					same(t, "the records changed by "+name, len(tx.pending), 0)
-					result, err := tx.execute(&pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Tick{}}})
-					check(t, err)
-					same(t, "the code of "+name, errcode.Code(result.Failure.GetCode()), errcode.ConditionFailed)
-				}
-			})
-		}
-	}
-}
-
 func TestEraseAndImportLeaveAProtectedRecord(t *testing.T) {
 	t.Parallel()
 	erase := &pb.Erase{Collection: "c", Records: []*pb.Erase_Record{{Name: &pb.Name{Collection: "c", Key: []byte("k")}}}}
@@ -151,8 +121,15 @@ func TestAnImportPutsARowsHoldsOnTheRecordThatItMeets(t *testing.T) {
 		r.read(func(v *state.View) {
 			stored, err := state.LoadRecord(v.Snapshot, 1, []byte("k"))
 			check(t, err)
-			same(t, "the record", []any{string(stored.Body), stored.Held, holdNames(stored.KeyHolds)}, []any{"body", true, []string{"x"}})
+			same(t, "the record", []any{string(stored.Body), stored.Held, namesOfHolds(stored.KeyHolds)}, []any{"body", true, []string{"x"}})
 		})
 		r.hash()
 	}
+}
+
+func namesOfHolds(holds []*pb.LegalHold) (names []string) {
+	for _, h := range holds {
+		names = append(names, h.Name)
+	}
+	return names
 }

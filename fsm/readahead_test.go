@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/lapse/lapse/fsm/readahead"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -88,35 +89,12 @@ func TestSlowDiskIsReadAheadAndChangesNoResult(t *testing.T) {
 			disk.mu.Lock()
 			maxRecords := disk.maxRecords
 			disk.mu.Unlock()
-			if maxRecords < readAheadWorkers/2 {
+			if maxRecords < readahead.Workers/2 {
 				t.Errorf("the disk was given at most %d reads at once", maxRecords)
 			}
 			warm := newReplica(t)
 			warm.replay(r.log)
 			same(t, "the state is that of a quick disk", r.hash() == warm.hash(), true)
 		})
-	}
-}
-
-func TestReadAheadKeepsToItsBudget(t *testing.T) {
-	const records, allowed = 100, 32
-	r := (&slowDisk{}).cold(t, records)
-	ahead := &readAhead{db: r.store.DB}
-	ahead.start(namedRecords(r.view.Catalog, r.entry(origin, naming(records)["write"])), allowed*blockSized)
-	ahead.readers.Wait()
-	if fetched := allowed - ahead.budget.Load()/blockSized; fetched < allowed || fetched > allowed+readAheadWorkers {
-		t.Fatalf("it fetched %d records of %d", fetched, records)
-	}
-}
-
-func TestOddSlowReadStartsNoReadAhead(t *testing.T) {
-	reading := &txn{ahead: &readAhead{}}
-	for range 10 * slowReads {
-		for range slowShare {
-			reading.noteRead(slowRead / 10)
-		}
-		if reading.noteRead(time.Second); reading.ahead.started {
-			t.Fatalf("it started after %d slow reads of %d", reading.ahead.slow, reading.ahead.reads)
-		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -18,42 +19,16 @@ const (
 	busyGarbageBytes = 64 << 20
 )
 
-// garbage counts what has been deleted and may still be on disk. idReplies and receiptReplies are set if replies
-// have been evicted from that table.
-type garbage struct {
-	bytes          uint64
-	indexDeletions map[uint64]int // by collection id
-	idReplies      bool
-	receiptReplies bool
-}
-
-func (g *garbage) noteIndexDeletion(collection uint64) {
-	if g.indexDeletions == nil {
-		g.indexDeletions = map[uint64]int{}
-	}
-	g.indexDeletions[collection]++
-}
-
-func (g *garbage) add(more garbage) {
-	g.bytes, g.idReplies, g.receiptReplies = g.bytes+more.bytes, g.idReplies || more.idReplies, g.receiptReplies || more.receiptReplies
-	if g.indexDeletions == nil {
-		g.indexDeletions = map[uint64]int{}
-	}
-	for collection, n := range more.indexDeletions {
-		g.indexDeletions[collection] += n
-	}
-}
-
 // WorthReclaiming reports whether Reclaim would free at least half of the store, and enough bytes to be worth
 // running even amid writes.
 func (m *Machine) WorthReclaiming() bool {
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	if m.store == nil || m.garbage.bytes < busyGarbageBytes {
+	if m.store == nil || m.garbage.Bytes < busyGarbageBytes {
 		return false
 	}
 	size, err := m.store.Size(keys.All())
-	return err == nil && m.garbage.bytes >= size/2
+	return err == nil && m.garbage.Bytes >= size/2
 }
 
 // Reclaim runs compactions to free the disk space of what has been deleted. Pebble by itself does that only late,
@@ -70,9 +45,9 @@ func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 		return err
 	}
 	taken, spans := m.takeGarbage(size / share)
-	m.dir.Reclaiming.Store(taken.bytes)
+	m.dir.Reclaiming.Store(taken.Bytes)
 	defer m.dir.Reclaiming.Store(0)
-	if err := s.QueueRemovals(taken.bytes); err != nil {
+	if err := s.QueueRemovals(taken.Bytes); err != nil {
 		return err
 	}
 	retained, err := s.OverlapRetained()
@@ -90,42 +65,42 @@ func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 }
 
 // returnGarbage counts garbage again after its compaction has failed, so that the next Reclaim tries again.
-func (m *Machine) returnGarbage(taken garbage) {
+func (m *Machine) returnGarbage(taken apply.Garbage) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
-	m.garbage.add(taken)
-	m.dir.Garbage.Store(m.garbage.bytes)
+	m.garbage.Add(taken)
+	m.dir.Garbage.Store(m.garbage.Bytes)
 }
 
 // takeGarbage returns the spans that are worth a compaction, and takes their garbage out of the count. All keys
 // are worth one if the garbage has reached threshold bytes.
-func (m *Machine) takeGarbage(threshold uint64) (taken garbage, spans []keys.Span) {
+func (m *Machine) takeGarbage(threshold uint64) (taken apply.Garbage, spans []keys.Span) {
 	m.writing.Lock()
 	defer m.writing.Unlock()
 	if m.store == nil {
 		return taken, nil
 	}
-	if m.garbage.bytes >= max(storage.MinGarbageBytes, threshold) {
-		taken, m.garbage = m.garbage, garbage{}
+	if m.garbage.Bytes >= max(storage.MinGarbageBytes, threshold) {
+		taken, m.garbage = m.garbage, apply.Garbage{}
 		m.dir.Garbage.Store(0)
 		return taken, []keys.Span{keys.All()}
 	}
-	taken.idReplies, taken.receiptReplies = m.garbage.idReplies, m.garbage.receiptReplies
-	if m.garbage.idReplies {
-		m.garbage.idReplies = false
+	taken.IDReplies, taken.ReceiptReplies = m.garbage.IDReplies, m.garbage.ReceiptReplies
+	if m.garbage.IDReplies {
+		m.garbage.IDReplies = false
 		spans = append(spans, reply.EvictedByID(m.view.Meta))
 	}
-	if m.garbage.receiptReplies {
-		m.garbage.receiptReplies = false
+	if m.garbage.ReceiptReplies {
+		m.garbage.ReceiptReplies = false
 		spans = append(spans, reply.EvictedByReceipt(m.view.Meta))
 	}
-	for collection, n := range m.garbage.indexDeletions {
+	for collection, n := range m.garbage.IndexDeletions {
 		dropped := m.view.Catalog.ByID[collection] == nil
 		if n >= minIndexDeletions && !dropped {
 			spans = append(spans, keys.ExpirySpan(collection, m.view.Clock()))
 		}
 		if n >= minIndexDeletions || dropped {
-			delete(m.garbage.indexDeletions, collection)
+			delete(m.garbage.IndexDeletions, collection)
 		}
 	}
 	return taken, spans

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -145,7 +146,7 @@ func TestTheDefaultBoundHoldsSmallWritesAtThePublishedRates(t *testing.T) {
 	}{"puts": {9902, 1, byID}, "batches": {37_448, 100, byID}, "PutItem": {2917, 1, byReceipt}} {
 		r := newestReplica(t)
 		r.apply(origin, &pb.Command{Kind: &pb.Command_CreateToken{CreateToken: &pb.Token{Id: token, Role: pb.Role_ROLE_WRITE}}})
-		check(t, r.Reseed(Reseed{Now: origin.Std()})) // Revisions are then at their longest.
+		check(t, r.Reseed(apply.Reseed{Now: origin.Std()})) // Revisions are then at their longest.
 		r.log = append(r.log, nil)
 		r.apply(origin, &pb.Command{Kind: &pb.Command_ResumeToken{}})
 		const commands = 10

@@ -9,6 +9,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/estimate"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
@@ -161,7 +162,7 @@ func TestRangeDeletionIsReclaimedThoughNoGarbageWasCounted(t *testing.T) {
 	check(t, r.Sync())
 	check(t, r.store.CompactPartitions(t.Context(), keys.All()))
 	r.apply(origin, dropOf("c"))
-	r.garbage = garbage{}
+	r.garbage = apply.Garbage{}
 	check(t, r.Sync())
 	// Pebble works out what a range deletion covers in the background.
 	for deadline := time.Now().Add(time.Minute); r.usage().Reclaimable > 16<<10; time.Sleep(time.Millisecond) {

@@ -58,7 +58,7 @@ func (m *Machine) meta() *pb.Meta {
 // publish makes what the store now holds the latest view, and calls Options.OnApplied. The caller holds m.writing,
 // or is Open.
 func (m *Machine) publish(meta *pb.Meta, catalog *state.Catalog, applied Applied) {
-	m.dir.Garbage.Store(m.garbage.bytes)
+	m.dir.Garbage.Store(m.garbage.Bytes)
 	v := state.NewView(m.store, meta, catalog)
 	m.replaceView(v)
 	if m.onApplied != nil {

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/wait"
@@ -53,7 +53,7 @@ func (n *Node) checkIndependentOfDoubt(command *pb.Command, now ttl.Time, step t
 	if answered, _, err := query.At(view, now).HasReply(command); answered || err != nil {
 		return err
 	}
-	depends, err := fsm.DependsOnDoubt(view, command, now, step.Milliseconds())
+	depends, err := apply.DependsOnDoubt(view, command, now, step.Milliseconds())
 	if err == nil && depends {
 		err = errDependsOnDoubt(step)
 	}

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
@@ -84,7 +84,7 @@ func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapse
 	// The stored enum of outcomes has the same numbers as the public one.
 	for i, outcome := range imported.GetOutcomes() {
 		results[sent[i]] = &lapsev1.RowResult{Outcome: lapsev1.Outcome(outcome), Problem: imported.Problems[uint32(i)]}
-		if fsm.IsConflict(rows, outcome) {
+		if apply.IsConflict(rows, outcome) {
 			results[sent[i]].Outcome = lapsev1.Outcome_OUTCOME_CONFLICT
 			return &lapsev1.ImportResponse{Header: header, Results: results[:sent[i]+1]}, nil
 		}
@@ -171,7 +171,7 @@ func (s service) importRows(ctx context.Context, req *lapsev1.ImportRequest, row
 		return s.header(s.node.Now()), nil, nil
 	case req.DryRun:
 		header, err = s.read(ctx, cmp.Or(kinds.Validate(command), s.node.Permit(ctx, kinds.Needs(command)...)), node.Linearizable, access.Write(req.Collection), func(r *query.Reader) (err error) {
-			imported, err = fsm.TryImport(r.ForDryRun(), rows)
+			imported, err = apply.TryImport(r.ForDryRun(), rows)
 			return err
 		})
 		return header, imported, err

@@ -11,7 +11,7 @@ import (
 	"filippo.io/age"
 	"github.com/spf13/cobra"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/internal/base/backup"
 	"github.com/lapse/lapse/internal/offline"
 )
@@ -34,7 +34,7 @@ the start, unless --paused is given.`
 		if err != nil {
 			return fmt.Errorf("--identity: %w", err)
 		}
-		r, err := o.restore(ctx, args[0], identities, fsm.Reseed{Now: time.Now(), Pause: *paused})
+		r, err := o.restore(ctx, args[0], identities, apply.Reseed{Now: time.Now(), Pause: *paused})
 		switch {
 		case err != nil:
 			return fmt.Errorf("cannot restore %s: %w", args[0], err)
@@ -67,7 +67,7 @@ func readIdentities(path string) ([]age.Identity, error) {
 	return identities, nil
 }
 
-func (o *offlineRun) restore(ctx context.Context, path string, identities []age.Identity, reseed fsm.Reseed) (offline.Restored, error) {
+func (o *offlineRun) restore(ctx context.Context, path string, identities []age.Identity, reseed apply.Reseed) (offline.Restored, error) {
 	in, size := o.InOrStdin(), int64(unknownSize)
 	if path != "-" {
 		file, err := os.Open(path)

@@ -17,7 +17,7 @@ import (
 	"github.com/xdg-go/scram"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/server"
@@ -241,7 +241,7 @@ func TestFixturesOfEveryFormatOpenWhole(t *testing.T) {
 	for _, fixture := range fixtures {
 		holdsTheFixture(t, unpackFixture(t, fixture), fixture, false)
 		dir, file := t.TempDir(), read(fixture, "backup.lapse")
-		must(Restore(t.Context(), bytes.NewReader(file), dir, "test", fsm.Reseed{Now: time.Now()}))
+		must(Restore(t.Context(), bytes.NewReader(file), dir, "test", apply.Reseed{Now: time.Now()}))
 		holdsTheFixture(t, dir, fixture, true)
 	}
 }

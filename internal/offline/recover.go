@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/internal/base/datadir"
 	"github.com/lapse/lapse/internal/base/encryption"
 	"github.com/lapse/lapse/internal/consensus/logstore"
@@ -138,7 +139,7 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 	if r.LastRevision, _, _, err = s.describeState(); err != nil {
 		return r, err
 	}
-	if err := s.machine.Reseed(fsm.Reseed{Now: now, Recovery: true}); err != nil {
+	if err := s.machine.Reseed(apply.Reseed{Now: now, Recovery: true}); err != nil {
 		return r, err
 	}
 	if r.Revision, r.SuspendedTokens, r.PausedActions, err = s.describeState(); err != nil {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/internal/server"
 )
 
@@ -34,7 +34,7 @@ func TestInterruptedRecoveryIsNotServedAndCanBeRepeated(t *testing.T) {
 			return nil
 		},
 		func(s *Survivor) error { return s.replay(t.Context()) },
-		func(s *Survivor) error { return s.machine.Reseed(fsm.Reseed{Now: time.Now()}) },
+		func(s *Survivor) error { return s.machine.Reseed(apply.Reseed{Now: time.Now()}) },
 		func(s *Survivor) error { return errors.Join(s.closeStores(), os.Remove(s.dir.LogPath())) },
 	}
 	for last := range stages {

@@ -55,7 +55,7 @@ var ofAnUpgrade = []Mutant{
 		// No member can notice this by itself, and members of one release agree with each other.
 		Name: "early-state-field", Bug: "a member writes a new field into its state before the format is raised",
 		Faults: []string{"transfer"}, CaughtBy: "replicas",
-		edits: []edit{{"fsm/commit.go", "b.Put(keys.Meta(), t.meta)",
+		edits: []edit{{"fsm/apply/commit.go", "b.Put(keys.Meta(), t.meta)",
 			"t.meta.ProtoReflect().SetUnknown([]byte{0xf8, 0x01, byte(t.meta.Applied % 128)})\nb.Put(keys.Meta(), t.meta)"}},
 	},
 }
@@ -74,13 +74,13 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "lost-notice", Bug: "a record that is swept late gets no notice",
 		Faults: []string{"kill-leader"}, CaughtBy: "notices",
-		edits: []edit{{"fsm/unset.go", "c.Notice > 0 && (!r.Notified", "c.Notice < 0 && (!r.Notified"}},
+		edits: []edit{{"fsm/apply/unset.go", "c.Notice > 0 && (!r.Notified", "c.Notice < 0 && (!r.Notified"}},
 	},
 	{
 		// Either of the two checks is enough alone, so this drops both.
 		Name: "stale-sweep", Bug: "the sweep ignores the revision, and removes whatever has the key",
 		Faults: []string{"slow"}, CaughtBy: "never early",
-		edits: []edit{{"fsm/sweep.go", "if r != nil && r.Revision == candidate.Revision {",
+		edits: []edit{{"fsm/apply/sweep.go", "if r != nil && r.Revision == candidate.Revision {",
 			"if r != nil {\nt.remove(c, candidate.Key, r, state.EffectiveDeadline{}, pb.Cause_CAUSE_EXPIRED)\n} else if false {"}},
 	},
 	{
@@ -98,7 +98,7 @@ var ofOneRelease = []Mutant{
 		Faults: []string{"transfer"}, CaughtBy: "deadlines stay",
 		edits: []edit{
 			{"node/term.go", "for t.do(t.ctx, tick()) != nil {", "for t.Sweep(t.ctx, nil) != nil {"},
-			{"fsm/sweep.go", "func (t *txn) sweep(s *pb.Sweep) error {", `func (t *txn) sweep(s *pb.Sweep) error {
+			{"fsm/apply/sweep.go", "func (t *Txn) sweep(s *pb.Sweep) error {", `func (t *Txn) sweep(s *pb.Sweep) error {
 	if len(s.Batches) == 0 {
 		return storage.Walk(t.db, keys.SpaceSpan(keys.ExpirySpace), func(k, _ []byte) error {
 			id, _, key := keys.ParseExpiry(bytes.Clone(k))
@@ -117,7 +117,7 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "double-retry", Bug: "retries apply twice",
 		Faults: []string{"kill-leader"}, CaughtBy: "counters",
-		edits: []edit{{"fsm/apply.go", "if command.RequestId == nil && command.Receipt == nil {", "if command.Receipt == nil {"}},
+		edits: []edit{{"fsm/apply/entry.go", "if command.RequestId == nil && command.Receipt == nil {", "if command.Receipt == nil {"}},
 	},
 	{
 		Name: "double-sdk-retry", Bug: "the DynamoDB door ignores invocation ids",
@@ -149,7 +149,7 @@ var ofOneRelease = []Mutant{
 		Name: "falling-clock", Bug: "the cluster's clock follows the wall clocks back",
 		Faults: []string{"all-back"}, CaughtBy: "never back",
 		edits: []edit{
-			{"fsm/apply.go", "t.meta.Clock = max(t.meta.Clock, entry.Stamp)", "t.meta.Clock = entry.Stamp"},
+			{"fsm/apply/entry.go", "t.meta.Clock = max(t.meta.Clock, entry.Stamp)", "t.meta.Clock = entry.Stamp"},
 			{"ttl/clock.go", "c.stamped = anchor{c.estimate(now), now.Mono}", "c.stamped = anchor{now.Wall.UnixMicro(), now.Mono}"},
 		},
 	},
@@ -166,17 +166,17 @@ var ofOneRelease = []Mutant{
 	{
 		Name: "lingering-value", Bug: "a unique value is taken until its record is swept",
 		Faults: []string{"transfer"}, CaughtBy: "unique",
-		edits: []edit{{"fsm/index.go", "if err != nil || ttl.Due(eff.At, t.now()) {", "if err != nil || eff.Orphan {"}},
+		edits: []edit{{"fsm/apply/index.go", "if err != nil || ttl.Due(eff.At, t.now()) {", "if err != nil || eff.Orphan {"}},
 	},
 	{
 		Name: "forgotten-ack", Bug: "an acknowledgement in a batch is not stored",
 		Faults: []string{"kill-leader"}, CaughtBy: "consumers",
-		edits: []edit{{"fsm/consumer.go", "c.Position = ack.Revision", "_ = c"}},
+		edits: []edit{{"fsm/apply/consumer.go", "c.Position = ack.Revision", "_ = c"}},
 	},
 	{
 		Name: "silent-overwrite", Bug: "a put over a due record leaves out its expiry event",
 		Faults: []string{"slow"}, CaughtBy: "feed",
-		edits: []edit{{"fsm/save.go", "o.remove(o.collection, o.key, o.stored, o.before, o.before.RemovalCause(o.now()))",
+		edits: []edit{{"fsm/apply/save.go", "o.remove(o.collection, o.key, o.stored, o.before, o.before.RemovalCause(o.now()))",
 			"o.storeRecord(o.collection.Id, o.key, o.stored, nil)"}},
 	},
 }

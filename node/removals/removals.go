@@ -10,7 +10,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/ttl"
 )
@@ -68,7 +68,7 @@ type Recorder struct {
 
 // Record counts the removals of one log entry, which was applied at now. It uses index to forget the totals of
 // dropped collections.
-func (r *Recorder) Record(entry []fsm.Removal, now ttl.Time, to Summary, index ttl.Index) {
+func (r *Recorder) Record(entry []apply.Removal, now ttl.Time, to Summary, index ttl.Index) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	slot := &r.history[int(now/1000)%len(r.history)]
@@ -102,7 +102,7 @@ func (r *Recorder) Record(entry []fsm.Removal, now ttl.Time, to Summary, index t
 	}
 }
 
-func (t *Totals) addLag(removal fsm.Removal, lag int64) {
+func (t *Totals) addLag(removal apply.Removal, lag int64) {
 	lags := &t.Prompt
 	if removal.Paced {
 		lags = &t.Paced

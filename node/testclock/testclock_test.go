@@ -19,7 +19,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/internal/offline"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/testkit/testaws"
@@ -151,7 +151,7 @@ func restore(t *testing.T, db *client.DB) (dir string) {
 	var file bytes.Buffer
 	must(db.Backup(t.Context(), &file, nil))
 	dir = t.TempDir()
-	must(offline.Restore(t.Context(), &file, dir, "dev", fsm.Reseed{Now: time.Now()}))
+	must(offline.Restore(t.Context(), &file, dir, "dev", apply.Reseed{Now: time.Now()}))
 	return dir
 }
 

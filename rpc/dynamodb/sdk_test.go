@@ -15,7 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/dynamodbstreams"
 	streamtypes "github.com/aws/aws-sdk-go-v2/service/dynamodbstreams/types"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/internal/offline"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/testkit/testaws"
@@ -162,7 +162,7 @@ func TestASequenceNumberThatARestoreHasLostGivesNoIterator(t *testing.T) {
 	f.must(err)
 
 	dir := t.TempDir()
-	need(offline.Restore(f.ctx, &backup, dir, server.Defaults().Version, fsm.Reseed{Now: year2030}))(t)
+	need(offline.Restore(f.ctx, &backup, dir, server.Defaults().Version, apply.Reseed{Now: year2030}))(t)
 	c = start(t, year2030, nil, func(config *server.Config) { config.Dir = dir }).sdk(testaws.Config{})
 	need(c.UpdateItem(f.ctx, increment("new")))(t)
 	arn := need(c.DescribeTable(f.ctx, &dynamodb.DescribeTableInput{TableName: tab}))(t).Table.LatestStreamArn

@@ -8,7 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/internal/offline"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/model/document"
@@ -39,7 +39,7 @@ func TestTheElectionIDRisesThroughRestores(t *testing.T) {
 	need(f.lapse.Backup(f.ctx, &backup, nil))(t)
 	for range 2 {
 		before, dir := electionID(f), t.TempDir()
-		need(offline.Restore(f.ctx, bytes.NewReader(backup.Bytes()), dir, server.Defaults().Version, fsm.Reseed{Now: time.Now()}))(t)
+		need(offline.Restore(f.ctx, bytes.NewReader(backup.Bytes()), dir, server.Defaults().Version, apply.Reseed{Now: time.Now()}))(t)
 		f = startWith(t, nil, func(config *server.Config) { config.Dir = dir })
 		f.await("the newest format", func() bool { return f.Node.Format() > 1 })
 		if after := electionID(f); bytes.Compare(after, before) <= 0 {

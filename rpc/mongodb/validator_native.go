@@ -6,7 +6,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
-	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/apply"
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/validate"
@@ -74,7 +74,7 @@ func CheckWrite(r *query.Reader, op *pb.Operation) error {
 		return errcode.New(errcode.Invalid, "%s: the collection has a MongoDB validator, which can judge a patch or an increment only of a known record; "+
 			"give --if-revision (IfRevision), put the whole document, or use a MongoDB driver", name)
 	case fixed && op.GetAdd() == nil:
-		before, after, err := fsm.TryOperation(r.ForDryRun(), op)
+		before, after, err := apply.TryOperation(r.ForDryRun(), op)
 		if err != nil {
 			return err
 		}

@@ -1,0 +1,274 @@
+package apply
+
+import (
+	"bytes"
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/action"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// A consumer is a stored position in a feed. One client at a time, the holder, may move it. The holder's lease
+// only says when another client may take over. A former holder is refused because its id is no longer the stored
+// one, so that does not depend on any clock.
+
+// consumer returns a copy of a consumer for the caller to change, or nil if there is none.
+func (t *Txn) consumer(collection, name string) (*pb.Consumer, error) {
+	key := keys.Consumer(collection, name)
+	if c, ok := t.consumers[string(key)]; ok {
+		return proto.CloneOf(c), nil
+	}
+	c := &pb.Consumer{}
+	if found, err := storage.Load(t.db, key, c); !found || err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// storeConsumer stores a consumer, or deletes it if c is nil.
+func (t *Txn) storeConsumer(collection, name string, c *pb.Consumer) {
+	key := string(keys.Consumer(collection, name))
+	old, had := t.consumers[key]
+	t.consumers[key] = c
+	t.undo = append(t.undo, func() {
+		if t.consumers[key] = old; !had {
+			delete(t.consumers, key)
+		}
+	})
+}
+
+// changeConsumer claims, moves or removes a consumer, and returns its position.
+func (t *Txn) changeConsumer(change *pb.ChangeConsumer) (uint64, error) {
+	collection, name := change.Collection, change.Name
+	c, err := t.consumer(collection, name)
+	switch {
+	case err != nil:
+	case c.GetAction() != nil:
+		err = invalid("%.80q is an action of %s, which the cluster runs; see: lapse action --help", name, collection)
+	case c == nil && change.GetClaim().GetCreate():
+		c, err = t.createConsumer(collection)
+	case c == nil:
+		err = consumerNotFound(collection, name)
+	}
+	if err != nil {
+		return 0, err
+	}
+	switch kind := change.Change.(type) {
+	case *pb.ChangeConsumer_Claim_:
+		err = t.claimConsumer(collection, name, c, kind.Claim)
+	case *pb.ChangeConsumer_Seek:
+		err = t.seek(collection, c, kind.Seek)
+	case *pb.ChangeConsumer_Remove:
+		c, err = nil, t.removeConsumer(collection)
+	default:
+		err = errEmptyCommand
+	}
+	if err == nil {
+		t.storeConsumer(collection, name, c)
+	}
+	return c.GetPosition(), err
+}
+
+func (t *Txn) createConsumer(collection string) (*pb.Consumer, error) {
+	if t.Catalog.ByName[collection].GetFeed() == pb.Feed_FEED_OFF {
+		return nil, state.FeedOffError(collection, t.meta.Format)
+	}
+	if t.meta.Consumers >= limit.Consumers {
+		return nil, invalid("the cluster has %d consumers, which is the limit; remove one first", limit.Consumers)
+	}
+	stats, err := t.loadStats(collection)
+	if err != nil {
+		return nil, err
+	}
+	if stats.Consumers >= limit.FeedConsumers {
+		return nil, invalid("%s has %d consumers, which is the limit; remove one first", collection, limit.FeedConsumers)
+	}
+	t.meta.Consumers++
+	stats.Consumers++
+	return &pb.Consumer{Position: stats.FeedAfter}, nil
+}
+
+func (t *Txn) removeConsumer(collection string) error {
+	stats, err := t.loadStats(collection)
+	if err == nil {
+		t.meta.Consumers--
+		stats.Consumers--
+		t.forgetIfUnused(collection, stats)
+	}
+	return err
+}
+
+func (t *Txn) claimConsumer(collection, name string, c *pb.Consumer, claim *pb.ChangeConsumer_Claim) error {
+	switch same := bytes.Equal(c.Holder, claim.Holder); {
+	case !same && claim.Renew:
+		return otherHolder(collection, name)
+	case !same && state.LeaseActive(c, t.now()):
+		return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has an active holder", name, collection)
+	}
+	if err := t.checkReached(claim.Acknowledge); err != nil {
+		return err
+	}
+	c.Holder, c.Position, c.LeaseUntil = claim.Holder, max(c.Position, claim.Acknowledge), t.meta.Clock+state.ConsumerLease
+	if claim.Release {
+		c.LeaseUntil = 0
+	}
+	return nil
+}
+
+// seek sets a consumer's position and clears its holder. It leaves the lease, because the former holder may be
+// counting on nobody else starting before that ends.
+func (t *Txn) seek(collection string, c *pb.Consumer, to uint64) error {
+	stats, err := t.loadStats(collection)
+	if err = cmp.Or(err, t.checkReached(to)); err != nil {
+		return err
+	}
+	if to != 0 && to < stats.FeedAfter {
+		return errcode.New(errcode.Trimmed, "the feed of %s holds only the events after revision %d; give 0 for the oldest kept", collection, stats.FeedAfter)
+	}
+	c.Holder, c.Position = nil, max(to, stats.FeedAfter)
+	return nil
+}
+
+// acknowledge moves a consumer forward, as one operation of a write.
+func (t *Txn) acknowledge(collection string, ack *pb.Acknowledge) error {
+	c, err := t.consumer(collection, ack.Consumer)
+	switch {
+	case err != nil:
+		return err
+	case c == nil || c.Action != nil:
+		return consumerNotFound(collection, ack.Consumer)
+	case !bytes.Equal(c.Holder, ack.Holder):
+		return otherHolder(collection, ack.Consumer)
+	case ack.Revision <= c.Position:
+		return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has acknowledged revision %d already", ack.Consumer, collection, ack.Revision)
+	}
+	if err := t.checkReached(ack.Revision); err != nil {
+		return err
+	}
+	c.Position = ack.Revision
+	t.storeConsumer(collection, ack.Consumer, c)
+	return nil
+}
+
+// checkReached refuses a revision that this cluster has not given out.
+func (t *Txn) checkReached(revision uint64) error {
+	if revision > t.meta.Revision {
+		return invalid("revision %d has not been reached: the cluster is at %d", revision, t.meta.Revision)
+	}
+	return state.CheckPosition(t.meta, revision)
+}
+
+func consumerNotFound(collection, name string) error {
+	return errcode.New(errcode.NotFound, "%s has no consumer %.80q; see: lapse consumer list", collection, name)
+}
+
+func otherHolder(collection, name string) error {
+	return errcode.New(errcode.ConditionFailed, "the consumer %.80q of %s has passed to another holder, or has been set to another position", name, collection)
+}
+
+// The rest of this file stores actions, which are consumers that the leader runs. Package model/action has their rules.
+
+// changeAction applies a client's change of an action. For a new action, it returns the revision that it begins after.
+func (t *Txn) changeAction(change *pb.ChangeAction) (uint64, error) {
+	collection, name := change.Collection, change.Name
+	c, err := t.consumer(collection, name)
+	if err != nil {
+		return 0, err
+	}
+	t.actionsChanged = true
+	switch d := change.GetCreate(); {
+	case d != nil && c != nil:
+		return 0, errcode.New(errcode.ConditionFailed, "%s already has an action or a consumer called %.80q; remove that, or choose another name", collection, name)
+	case d != nil:
+		return t.meta.Revision, t.createAction(collection, name, d)
+	case c.GetAction() == nil:
+		return 0, action.NotFoundError(collection, name)
+	}
+	if _, removes := change.Change.(*pb.ChangeAction_Remove); removes {
+		return 0, t.removeAction(collection, name)
+	}
+	stats, err := t.loadStats(collection)
+	if err == nil {
+		err = action.Change(c, change, stats.FeedAfter)
+	}
+	if err == nil {
+		t.storeConsumer(collection, name, c)
+	}
+	return 0, err
+}
+
+func (t *Txn) createAction(collection, name string, d *pb.ActionDefinition) error {
+	if t.meta.Actions >= limit.Actions {
+		return invalid("the cluster has %d actions, which is the limit; remove one first", limit.Actions)
+	}
+	c, err := t.ensureCollection(collection)
+	if err = cmp.Or(err, state.CheckFeedAllowsAction(c, d)); err != nil {
+		return err
+	}
+	if _, err := t.createConsumer(collection); err != nil {
+		return err
+	}
+	t.meta.Actions++
+	t.storeConsumer(collection, name, action.New(d, t.meta.Revision, t.meta.Clock))
+	return t.updateActionNeeds(collection)
+}
+
+func (t *Txn) removeAction(collection, name string) error {
+	t.meta.Actions--
+	t.storeConsumer(collection, name, nil)
+	if err := t.updateActionNeeds(collection); err != nil {
+		return err
+	}
+	return t.removeConsumer(collection)
+}
+
+// actionNeeds returns what the actions that are stored under a collection's name need of its feed.
+func (t *Txn) actionNeeds(collection string) (needs []*pb.ActionNeeds, _ error) {
+	if t.meta.Actions == 0 {
+		return nil, nil
+	}
+	all, err := state.Actions(t.db, collection, t.consumers)
+	for _, a := range all {
+		needs = append(needs, action.Needs(a.Name, a.Action.Definition))
+	}
+	return needs, err
+}
+
+// updateActionNeeds makes a collection's feed keep what its actions need now, and no more. It cannot be undone.
+func (t *Txn) updateActionNeeds(collection string) error {
+	needs, err := t.actionNeeds(collection)
+	if err != nil || t.Catalog.ByName[collection] == nil {
+		return err
+	}
+	return t.changeRequests(collection, func(c *pb.Collection) { c.Actions = needs })
+}
+
+// advanceAction applies the leader's report on an action, unless the action has been removed since.
+func (t *Txn) advanceAction(p *pb.ActionProgress) error {
+	c, err := t.consumer(p.Collection, p.Name)
+	if c.GetAction() == nil || c.Action.Definition.Id != p.Id {
+		return err
+	}
+	action.Advance(c, p, t.meta.Clock)
+	t.storeConsumer(p.Collection, p.Name, c)
+	t.actionsChanged = t.actionsChanged || p.Pause != ""
+	return nil
+}
+
+// pauseActions pauses every action of a restored or recovered state. That state may be a copy that runs beside the
+// original, or older than a rescue, so nothing outside the cluster is touched until an operator says so.
+func (t *Txn) pauseActions() error {
+	all, err := state.Actions(t.db, "", nil)
+	for _, a := range all {
+		action.Pause(a.Consumer, action.PausedByRestore)
+		t.storeConsumer(a.Collection, a.Name, a.Consumer)
+	}
+	return err
+}

@@ -1,0 +1,238 @@
+package apply
+
+import (
+	"bytes"
+	"errors"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/lapse/lapse/fsm/keys"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/filter"
+	"github.com/lapse/lapse/model/pb"
+)
+
+// An erase is a series of commands, which a member proposes from what package query/redaction finds. A Redact takes
+// keys and bodies out of what is already stored, and an Erase removes records. Both trust the proposer to have found
+// the right things, but check for themselves that no hold forbids the change.
+
+// maxEraseWork bounds the stored bytes that one such command handles.
+const maxEraseWork = MaxEntryWork / 4
+
+// erase removes the first of some records, as many as maxEraseWork allows.
+func (t *Txn) erase(e *pb.Erase) (_ *pb.Deleted, err error) {
+	var where *filter.Filter
+	if len(e.Filter) > 0 {
+		if where, err = filter.Parse(e.Filter); err != nil {
+			return nil, invalid("%s: %v", e.Collection, err)
+		}
+	}
+	outcome, workLimit := &pb.Deleted{}, t.Work+maxEraseWork
+	for _, record := range e.Records {
+		if t.Work > workLimit {
+			break
+		}
+		if err := t.eraseRecord(record, where, outcome); errors.Is(err, errHasChild) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		outcome.Examined++
+	}
+	if c := t.Catalog.ByName[e.Collection]; c != nil {
+		for _, related := range t.Catalog.WithDescendants(c) {
+			t.redactIndexProblems(related)
+			if err := t.rewindCascade(related); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return outcome, nil
+}
+
+// rewindCascade makes a collection's current cascade start again from the parent's first child. Its cursor is the key
+// of a child that it has removed, which a pause would keep for any length of time.
+func (t *Txn) rewindCascade(c *pb.Collection) error {
+	stats, err := t.loadStats(c.Name)
+	if err != nil || !state.HasTasks(stats.Cascades) {
+		return err
+	}
+	key := keys.Queue(c.Id, byte(state.CascadeQueue), stats.Cascades.First)
+	task, err := t.loadNote(key)
+	if len(task.GetCursor()) > 0 {
+		task = proto.CloneOf(task)
+		task.Cursor = nil
+		t.storeNote(string(key), task)
+	}
+	return err
+}
+
+// redactIndexProblems replaces the texts that say why a collection's indexes have failed. They name records, which
+// may be among those that are being erased.
+func (t *Txn) redactIndexProblems(c *pb.Collection) {
+	for _, x := range c.Indexes {
+		if x.State == pb.Index_STATE_FAILED && x.Problem != state.ErasedProblem {
+			t.editIndex(c.Id, x.Id, func(x *pb.Index) { x.Problem = state.ErasedProblem })
+		}
+	}
+}
+
+// errHasChild means that a record has been given a child since the proposer looked. The cascade that would remove
+// the child would write the keys of both into a feed.
+var errHasChild = errors.New("the record has a child to erase first")
+
+// eraseRecord removes one record, if it is still to be erased, and counts it in outcome.
+func (t *Txn) eraseRecord(record *pb.Erase_Record, where *filter.Filter, outcome *pb.Deleted) error {
+	o, err := t.loadRecordOp(&pb.Operation{Collection: record.Name.Collection, Key: record.Name.Key})
+	if err != nil || o.stored == nil {
+		return err
+	}
+	if record.MustMatch {
+		matched, work, err := state.MatchRecord(where, o.collection.Name, o.key, o.stored)
+		if t.Work += int(work); !matched {
+			return err
+		}
+	}
+	if t.Protected(o.collection.Id, o.stored, t.now()) {
+		outcome.Held++
+		return nil
+	}
+	if err := t.checkNoChildToErase(o.collection, o.stored); err != nil {
+		return err
+	}
+	cause, first := pb.Cause_CAUSE_DELETED, len(t.events)
+	if o.live == nil {
+		cause = o.before.RemovalCause(t.now())
+	}
+	t.remove(o.collection, o.key, o.stored, o.before, cause)
+	for i := first; i < len(t.events); i++ {
+		redactEvent(t.events[i].Event)
+		t.events[i].oldImage, t.events[i].newImage = nil, nil
+	}
+	if last := len(t.events) - 1; last >= first && o.stored.Document && state.DeletesObjects(o.collection) {
+		// Only the actions that delete objects can read this image. The proposer redacts it once they have finished.
+		t.events[last].AwaitsDeletion, t.events[last].oldImage = true, &pb.Change{Old: bodyOf(o.stored), ErasedKey: o.key}
+	}
+	outcome.Deleted++
+	return nil
+}
+
+func (t *Txn) checkNoChildToErase(c *pb.Collection, r *pb.StoredRecord) error {
+	if r.Height == 0 {
+		return nil
+	}
+	workLimit := t.Work + maxEraseWork
+	for _, children := range c.ChildCollections {
+		err := t.eachChild(children, c.Id, r.CreatedRevision, func(_ []byte, child *pb.StoredRecord) error {
+			switch {
+			case !t.Protected(children, child, t.now()):
+				return errHasChild
+			case t.Work > workLimit:
+				return errLeftToSweeper
+			}
+			return nil
+		})
+		if errors.Is(err, errLeftToSweeper) {
+			return nil // So many children are held that the rest are not checked again.
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func redactEvent(e *pb.Event) { e.Key, e.KeyFields, e.Ancestor, e.Redacted = nil, nil, nil, true }
+
+// redact redacts the first of some events or stored replies, as many as maxEraseWork allows. The command is alone
+// in its entry, so Pebble has everything that it names.
+func (t *Txn) redact(r *pb.Redact) (*pb.Deleted, error) {
+	outcome, workLimit := &pb.Deleted{}, t.Work+maxEraseWork
+	for len(r.Events) > int(outcome.Examined) && t.Work <= workLimit {
+		if err := t.redactChunk(r.Feed, r.Events[outcome.Examined:], outcome); err != nil {
+			return nil, err
+		}
+	}
+	for ; len(r.Replies) > int(outcome.Examined) && t.Work <= workLimit; outcome.Examined++ {
+		found, err := t.replies.Redact(r.Replies[outcome.Examined])
+		if err != nil {
+			return nil, err
+		}
+		if found {
+			outcome.Deleted++
+		}
+	}
+	return outcome, nil
+}
+
+// redactChunk redacts those of some events that are in the same chunk as the first, and counts them in outcome. The
+// chunk keeps its offsets, so the feed's size goes on counting what has been taken out.
+func (t *Txn) redactChunk(feed string, revisions []uint64, outcome *pb.Deleted) error {
+	var chunk *pb.Chunk
+	var key []byte
+	rest := keys.Between(keys.Feed(feed, revisions[0]), keys.Feed(feed, t.meta.Revision+1))
+	err := storage.Walk(t.db, rest, storage.Decoding(func(k []byte, first *pb.Chunk) error {
+		key, chunk = bytes.Clone(k), first
+		return storage.ErrStop
+	}))
+	if chunk == nil {
+		outcome.Examined += uint32(len(revisions)) // The feed has been discarded.
+		return err
+	}
+	var positions []int
+	at := 0
+	for _, revision := range revisions {
+		if revision > state.LastRevision(chunk) {
+			break
+		}
+		for outcome.Examined++; chunk.Events[at].Revision < revision; {
+			at++
+		}
+		e := chunk.Events[at]
+		if e.Revision == revision && e.AwaitsDeletion {
+			// It is not counted, since every other reader has seen it as redacted from the start.
+			e.AwaitsDeletion, positions = false, append(positions, at)
+		}
+		if e.Revision != revision || len(e.Key) == 0 {
+			continue
+		}
+		if o, err := t.loadRecordOp(&pb.Operation{Collection: feed, Key: e.Key}); err != nil {
+			return err
+		} else if o.stored == nil || !t.Protected(o.collection.Id, o.stored, t.now()) {
+			redactEvent(e)
+			positions = append(positions, at)
+			outcome.Deleted++
+		}
+	}
+	if t.Work += len(chunk.Events) * state.RecordOverhead; len(positions) == 0 {
+		return nil
+	}
+	t.redactedChunks = append(t.redactedChunks, storedMessage{key, chunk})
+	return t.redactImages(feed, state.LastRevision(chunk), positions)
+}
+
+// redactImages takes out the images of the events at some positions of the chunk that ends at a revision.
+func (t *Txn) redactImages(feed string, last uint64, positions []int) error {
+	for _, kind := range state.ImageKinds {
+		key, bodies := keys.Images(byte(kind), feed, last), &pb.Bodies{}
+		found, err := storage.Load(t.db, key, bodies)
+		if err != nil {
+			return err
+		}
+		if !found {
+			continue
+		}
+		t.Work += proto.Size(bodies)
+		for _, i := range positions {
+			bodies.Changes[i] = &pb.Change{}
+		}
+		t.redactedChunks = append(t.redactedChunks, storedMessage{key, bodies})
+	}
+	return nil
+}
+
+// storedMessage is a message, and the Pebble key to store it under.
+type storedMessage struct {
+	key     []byte
+	message proto.Message
+}

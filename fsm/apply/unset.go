@@ -1,0 +1,138 @@
+package apply
+
+import (
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
+	"github.com/lapse/lapse/ttl"
+)
+
+// Two things can fall due before a record does: fields that a rule unsets, and the notice of the record's deadline.
+// The expiry index has an early entry for the first of them, which the sweeper proposes like any other. These must hold:
+//
+//   - Each has exactly one event. If the record is removed before the sweeper has reached the early entry, the event
+//     comes just before that of the removal.
+//   - No command sees a field that is due. It first unsets the field, as the sweeper would. So a record takes a new
+//     revision before any write, and a condition on the revision that had the field fails.
+//   - A record is never stored with a field that was already due when it was written, unless it is held.
+
+// sweepEarly unsets the fields of a record that are due, and gives its notice if that is due. The record is not Removable.
+func (t *Txn) sweepEarly(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
+	r, err := t.unsetDueFields(c, key, r)
+	if err != nil {
+		return err
+	}
+	finding, err := t.ApplyPolicy(c.Id, r)
+	if err != nil {
+		return err
+	}
+	next := state.CopyRecord(r)
+	if t.setDeadline(c.Id, next, finding); !ttl.Due(state.NoticeTime(c, next), t.now()) {
+		return nil
+	}
+	next.Notified = true
+	t.setDeadline(c.Id, next, finding)
+	t.addNotice(c, key, next, finding)
+	t.storeRecord(c.Id, key, r, next)
+	return nil
+}
+
+// addNotice adds the event that announces a record's deadline. The record keeps its revision.
+func (t *Txn) addNotice(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Finding) {
+	t.addEvent(c, &pb.Event{
+		Cause: pb.Cause_CAUSE_EXPIRING, Key: key, Existed: true, Deadline: int64(finding.Deadline), Rule: finding.Rule, CreatedRevision: r.CreatedRevision,
+	}, r, nil)
+}
+
+// rescheduleNotices lists a collection's records in the expiry index again, after its notice has changed.
+func (t *Txn) rescheduleNotices(c *pb.Collection) error {
+	if stored, err := t.mayHoldRecords(c); err != nil || !stored {
+		return err
+	}
+	next, _ := t.withNewVersion(c)
+	return t.installPolicy(next)
+}
+
+// unsetDueFields stores a record without its fields that are due, with an event, and returns it. It leaves a record
+// whose own deadline has passed as it is.
+func (t *Txn) unsetDueFields(c *pb.Collection, key []byte, r *pb.StoredRecord) (*pb.StoredRecord, error) {
+	r, err := t.storeProtection(c, key, r)
+	if err != nil || !t.MayHaveDueFields(c.Id, r) {
+		return r, err
+	}
+	eff, err := t.Resolve(c.Id, r)
+	due := eff.DueFields(t.now())
+	if err != nil || len(due) == 0 || eff.Removable(t.now()) {
+		return r, err
+	}
+	if eff.HoldPending {
+		if err := t.updateInheritedHold(c, key, r); err != nil {
+			return nil, err
+		}
+		if r, err = t.record(c.Id, key); err != nil {
+			return nil, err
+		}
+	}
+	next := state.CopyRecord(r)
+	if finding := t.removeFields(c.Id, next, due); !ttl.Due(eff.At, t.now()) && !r.Held {
+		t.applyFilterHolds(c.Id, next, finding)
+	}
+	e := unsetEvent(key, r, due)
+	t.storeWithEvent(c, key, r, next, e)
+	if e.Deadline = due[0].Deadline; next.Held == r.Held {
+		return next, nil
+	}
+	return next, t.queueHoldChange(c, next)
+}
+
+// removeFields takes fields out of a record that is about to be stored, and sets its deadlines again.
+func (t *Txn) removeFields(collection uint64, r *pb.StoredRecord, fields []*pb.FieldDeadline) policy.Finding {
+	r.Body = policy.Unset(r.Body, fields)
+	finding := t.Catalog.Policies[collection].Judge(r)
+	t.Work += int(finding.Work)
+	t.setDeadline(collection, r, finding)
+	return finding
+}
+
+// unsetEvent returns the event for the removal of fields, which are in order of deadline.
+func unsetEvent(key []byte, r *pb.StoredRecord, due []*pb.FieldDeadline) *pb.Event {
+	return &pb.Event{
+		Cause: pb.Cause_CAUSE_UNSET, Key: key, Existed: true, CreatedRevision: r.CreatedRevision, Amends: true,
+		Deadline: due[0].Deadline, Rule: due[0].Rule, Fields: policy.PathsOf(due),
+	}
+}
+
+// addOverdueEvents is called before the event of a record's expiry or cascade. It adds the events that the sweeper
+// would have added before, had it been on time, and returns the record as it would then be.
+func (t *Txn) addOverdueEvents(c *pb.Collection, key []byte, r *pb.StoredRecord, eff state.EffectiveDeadline, cause pb.Cause) *pb.StoredRecord {
+	if due := eff.DueFields(min(t.now(), eff.Deadline-1)); len(due) > 0 {
+		next := state.CopyRecord(r)
+		next.Body = policy.Unset(r.Body, due)
+		t.addEvent(c, unsetEvent(key, r, due), r, next)
+		r = next
+	}
+	if cause == pb.Cause_CAUSE_EXPIRED && c.Notice > 0 && (!r.Notified || r.Deadline != int64(eff.Deadline)) {
+		t.addNotice(c, key, r, eff.Finding)
+	}
+	return r
+}
+
+// repeatUnsets unsets again the fields that a refused command had unset before it was undone. A reader that hides a
+// field reports the record's old revision, so while the sweeper is paused, a condition on that would otherwise fail
+// for ever.
+func (t *Txn) repeatUnsets(names []*pb.Name) error {
+	for _, name := range names {
+		if _, err := t.newRecordOp(&pb.Operation{Collection: name.Collection, Key: name.Key}); err != nil {
+			return err
+		}
+	}
+	return t.updateUsage()
+}
+
+// checkUnset refuses a collection's new rules, indexes or schema if something would depend on a field that a rule unsets.
+func checkUnset(collection string, rules []*pb.Rule, indexes []*pb.Index, schema *pb.Schema) error {
+	if err := policy.CheckUnset(rules, indexes, schema.GetKey()); err != nil {
+		return invalid("%s: %v", collection, err)
+	}
+	return nil
+}

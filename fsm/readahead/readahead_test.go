@@ -1,0 +1,42 @@
+package readahead
+
+import (
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+func TestReaderKeepsToItsBudget(t *testing.T) {
+	const records, allowed, size = 100, 32, 1000
+	db, err := pebble.Open("", &pebble.Options{FS: vfs.NewMem()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = db.Close() }()
+	var keys [][]byte
+	for i := range byte(records) {
+		if keys = append(keys, []byte{i}); db.Set(keys[i], make([]byte, size), pebble.NoSync) != nil {
+			t.Fatal("the store takes no write")
+		}
+	}
+	a := New(db, nil, allowed*size)
+	a.start(keys)
+	a.readers.Wait()
+	if fetched := allowed - a.budget.Load()/size; fetched < allowed || fetched > allowed+Workers {
+		t.Fatalf("it fetched %d records of %d", fetched, records)
+	}
+}
+
+func TestOddSlowReadStartsNoReadAhead(t *testing.T) {
+	a := &Reader{}
+	for range 10 * slowReads {
+		for range slowShare {
+			a.NoteRead(nil, slowRead/10)
+		}
+		if a.NoteRead(nil, time.Second); a.started {
+			t.Fatalf("it started after %d slow reads of %d", a.slow, a.reads)
+		}
+	}
+}
