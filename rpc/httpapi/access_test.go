@@ -121,6 +121,8 @@ func TestEveryRouteRefusesAMissingWrongOrWeakToken(t *testing.T) {
 		}
 	})
 
+	c.send("GET c", "").has("Authorization: Bearer")
+
 	// Each token has its own keys, so none can get another's reply.
 	holders[writer].ok("POST counts/increment/k?field=n", "", "Idempotency-Key: 1").has(`"n":1`)
 	holders[admin].ok("POST counts/increment/k?field=n", "", "Idempotency-Key: 1").has(`"n":2`)

@@ -65,6 +65,8 @@ func (x *exchange) explain(err error) *failure {
 	switch {
 	case !known:
 		as = translations[errcode.Internal]
+	case e.Code == errcode.Unauthenticated && x.r.Header.Get("Authorization") == "":
+		message = "this cluster needs a token; send it in the header Authorization: Bearer ID:SECRET"
 	case e.ReplyLost:
 		as = translation{http.StatusGone, "reply_lost"}
 	case message == errcode.ErrIDReused.Error():

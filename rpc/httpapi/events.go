@@ -59,11 +59,11 @@ func (s *eventStream) Send(page *lapsev1.WatchResponse) error {
 		x.w.WriteHeader(http.StatusOK)
 	}
 	for _, event := range page.Events {
-		line, err := jsonform.AppendLine(fmt.Appendf(s.unsent, "id: %d\ndata: ", event.Revision), jsonform.FromEvent(event))
+		encoded, err := jsonform.AppendLine(fmt.Appendf(s.unsent, "id: %d\ndata: ", event.Revision), jsonform.FromEvent(event))
 		if err != nil {
 			return err
 		}
-		s.unsent = append(line, '\n')
+		s.unsent = fmt.Appendln(encoded)
 	}
 	if n := len(page.Events); n == 0 || page.Events[n-1].Revision < page.Position {
 		s.unsent = fmt.Appendf(s.unsent, ": heartbeat\nid: %d\n\n", page.Position)

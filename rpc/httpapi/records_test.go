@@ -131,7 +131,7 @@ func TestMistakeIsRefusedAndChangesNothing(t *testing.T) {
 		{"POST c/touch/k", `{"ttl": "1m"} {}`, "more after"},
 		{"POST c/take/k", `{"key": "other"}`, "no parameter"},
 		{"GET c/records", `{"limit": 1}`, "a GET has no body"},
-		{"GET c/events?only=expierd", "", "give one of cascade,"},
+		{"GET c/events?only=gone", "", "give one of cascade,"},
 		{"POST c/delete-matching?prefix=", "", "give where"},
 		{"POST /v1/batch", `{"operations": [{"op": "delete", "collection": "c", "key": "k"}, {"op": "putt"}]}`, `"operation":1`},
 		{"POST /v1/batch", `{"operations": [{"op": "put", "collection": "c", "key": "k", "value": 5}]}`, "give an object"},
