@@ -23,7 +23,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		"Delete does not take the option Where":     errOf(c.Delete(ctx, "a", client.Where(`{}`))),
 		"Scan does not take the option If":          errOf(collect(c.Scan(ctx, client.If(`{}`)))),
 		"Count does not take the option Reverse":    errOf(c.Count(ctx, client.Reverse())),
-		"Watch does not take the option From":     errOf(collect(c.Watch(ctx, client.From("a")))),
+		"Watch does not take the option From":       errOf(collect(c.Watch(ctx, client.From("a")))),
 		"Configure does not take the option TTL":    c.Configure(ctx, ttl),
 		"Check does not take the option Max":        errOf(n.DB.Batch().Check("c", "a", client.Max(1)).Commit(ctx)),
 		"both TTL and TTL":                          errOf(c.Put(ctx, "a", "v", ttl, ttl)),

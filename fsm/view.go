@@ -83,6 +83,8 @@ func (m *Machine) replaceView(v *state.View) {
 const (
 	maxPins = 4
 	pinTime = 30 * time.Second
+	// usedPinTime is how long a pin is kept after it has been asked for, in case a second verification shares its entry.
+	usedPinTime = 2 * time.Second
 )
 
 // Pinned returns the view after the entry at index, which held a Pin command and has been applied. The caller must
@@ -123,6 +125,7 @@ func (p *pins) find(index uint64) *state.View {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if i := p.position(index); i >= 0 {
+		p.held[i].timer.Reset(usedPinTime)
 		return p.held[i].view.Retain()
 	}
 	return nil

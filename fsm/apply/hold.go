@@ -65,7 +65,8 @@ func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
 		if err := o.checkMatterLimit(o.collection, h.Name); err != nil {
 			return nil, err
 		}
-		next.KeyHolds, next.Held, next.HoldInherited = append(holds, o.newHold(h.Name, h.Reason, history.Version())), true, false
+		holds = append(holds, o.newHold(h.Name, h.Reason, history.Version()))
+		next.KeyHolds, next.Held, next.HoldInherited = holds, true, false
 	}
 	o.setDeadline(o.collection.Id, next, o.before.Finding)
 	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})

@@ -67,7 +67,8 @@ func (w *writer) rememberNote(id uint64) bool {
 	if slices.Contains(notes, id) {
 		return false
 	}
-	w.state.RecentNotes = append(notes[max(len(notes)+1-recentNotes, 0):], id)
+	notes = append(notes, id)
+	w.state.RecentNotes = notes[max(len(notes)-recentNotes, 0):]
 	return true
 }
 

@@ -109,8 +109,8 @@ func (c *earlyChecker) followDeadline(events []event) {
 func (c *earlyChecker) checkReads(reads []fieldRead) (before, after int) {
 	traces := map[string][]fieldRead{}
 	for _, read := range reads {
-		trace, deadline := append(traces[read.key], read), c.fieldDeadlines[read.key]
-		switch traces[read.key] = trace; {
+		traces[read.key] = append(traces[read.key], read)
+		switch trace, deadline := traces[read.key], c.fieldDeadlines[read.key]; {
 		case read.hasField != read.asOf.Before(deadline):
 			history.Fail(&c.fields, trace, "a field with the deadline %s was there after it, or gone before it", history.Clock(millis(deadline)))
 		case read.hasField && len(trace) > 1 && !trace[len(trace)-2].hasField:

@@ -41,10 +41,14 @@ const (
 
 	// Matters is the most names that the holds of one collection have.
 	Matters = 64
-	// FilterHolds is the most holds by filter in a collection, and FilterHoldBytes bounds their size together.
-	FilterHolds, FilterHoldBytes = 64, 256 << 10
-	// HoldName is the longest name of a hold, and HoldReason its longest reason, in bytes.
-	HoldName, HoldReason = 128, 1024
+	// FilterHolds is the most holds by filter in a collection.
+	FilterHolds = 64
+	// FilterHoldBytes bounds their size together.
+	FilterHoldBytes = 256 << 10
+	// HoldName is the longest name of a hold, in bytes.
+	HoldName = 128
+	// HoldReason is its longest reason, in bytes.
+	HoldReason = 1024
 
 	// Indexes is the most secondary indexes of a collection.
 	Indexes = 32
@@ -83,7 +87,8 @@ const (
 	TokenName = 128
 
 	// AuditBytes and AuditEntries bound the audit log. Every replica keeps to them, so a change needs a new log format.
-	AuditBytes, AuditEntries = 16 << 20, 65_536
+	AuditBytes   = 16 << 20
+	AuditEntries = 65_536
 	// AuditDetail is the longest description in an entry of that log, in bytes. A longer one is cut.
 	AuditDetail = 512
 	// EraseReason is the longest reason for an erase, in bytes.
