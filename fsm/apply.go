@@ -81,7 +81,9 @@ func (m *Machine) transact(index, term uint64, change func(*apply.Txn) error) er
 		m.pins.add(state.NewView(m.store, done.Meta, done.Catalog))
 	}
 	m.removals = done.Removals
-	m.publish(done.Meta, done.Catalog, Applied{Term: term, Scheduled: done.Scheduled, Removals: done.Removals, Releases: done.Releases})
+	m.publish(done.Meta, done.Catalog, Applied{
+		Term: term, Scheduled: done.Scheduled, Removals: done.Removals, Releases: done.Releases, ActionsChanged: done.ActionsChanged,
+	})
 	for name := range done.Feeds {
 		m.watchers.wake(name)
 	}

@@ -27,6 +27,8 @@ type Outcome struct {
 	// Pinned is set if the entry has a Pin command. Releases is set if it may have left data on the disk that is no
 	// longer kept on purpose.
 	Pinned, Releases bool
+	// ActionsChanged is set if the entry may have created, paused, resumed or removed an action.
+	ActionsChanged bool
 }
 
 // Commit writes the entry's changes to the store that the Txn has read.
@@ -38,7 +40,7 @@ func (t *Txn) Commit(s *storage.Store) (Outcome, error) {
 	t.garbage.Add(Garbage{Bytes: deleted, IDReplies: t.replies.Evicted.ByID, ReceiptReplies: t.replies.Evicted.ByReceipt})
 	return Outcome{
 		Meta: t.meta, Catalog: t.Catalog, Scheduled: t.scheduled, Removals: t.removals, Feeds: maps.Keys(t.stats), Garbage: t.garbage,
-		Pinned: t.pinned, Releases: t.releases || len(t.replies.Evicted.Spans) > 0,
+		Pinned: t.pinned, Releases: t.releases || len(t.replies.Evicted.Spans) > 0, ActionsChanged: t.actionsChanged,
 	}, err
 }
 

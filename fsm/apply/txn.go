@@ -90,7 +90,7 @@ type Txn struct {
 	scheduled map[uint64]ttl.Time
 	garbage   Garbage
 	removals  []Removal
-	// actionsChanged is Applied.ActionsChanged.
+	// actionsChanged is Outcome.ActionsChanged.
 	actionsChanged bool
 	// releases is set if a command of the entry holdsData.
 	releases bool
