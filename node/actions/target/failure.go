@@ -7,8 +7,11 @@ package target
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
+	"io"
 	"net"
+	"net/http"
 	"net/url"
 	"time"
 )
@@ -27,15 +30,25 @@ type Failure struct {
 
 func (f *Failure) Error() string { return f.Message }
 
-// unreachable describes an error of the HTTP client without the request's URL.
+// unreachable describes an error of the HTTP client. It repeats only the kinds of error that quote neither the request
+// nor the answer. The client's other errors may quote a line of the answer, which may in turn repeat the request.
 func unreachable(err error) *Failure {
-	f := &Failure{Message: "the request failed", Unavailable: true}
+	f := &Failure{Message: "the request failed, or the answer was not valid HTTP", Unavailable: true}
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		err = wrapped.Err
+	}
 	if timeout, ok := errors.AsType[net.Error](err); errors.Is(err, context.DeadlineExceeded) || ok && timeout.Timeout() {
 		f.Message = "there was no answer in time"
-	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
-		f.Message = wrapped.Err.Error()
 	} else if network, ok := errors.AsType[*net.OpError](err); ok {
 		f.Message = network.Error()
+	} else if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		f.Message = lookup.Error()
+	} else if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		f.Message = certificate.Error()
+	} else if errors.Is(err, ErrForbidden) || errors.Is(err, http.ErrSchemeMismatch) {
+		f.Message = err.Error()
+	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		f.Message = "the target closed the connection without an answer"
 	}
 	return f
 }

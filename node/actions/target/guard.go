@@ -56,6 +56,13 @@ func (g *Guard) AddOwn(addresses ...string) {
 	}
 }
 
+// OwnPorts returns the ports of the addresses that AddOwn has been given so far.
+func (g *Guard) OwnPorts() []uint16 {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.ports)
+}
+
 // SetMembers gives a function that lists the known addresses of all members, as HOST:PORT. They are refused too.
 func (g *Guard) SetMembers(list func() []string) {
 	g.mu.Lock()
@@ -163,7 +170,7 @@ func (g *Guard) connect(ctx context.Context, _, address string) (conn net.Conn, 
 	host, port := splitAddress(address)
 	ips, err := g.allowed(ctx, host, port)
 	if err == nil && len(ips) == 0 {
-		err = fmt.Errorf("%s has no address", host)
+		err = &net.DNSError{Name: host, Err: "it has no address"}
 	}
 	for _, ip := range ips {
 		if conn, err = g.Dial(ctx, netip.AddrPortFrom(ip.Unmap(), port)); err == nil {

@@ -76,6 +76,29 @@ func TestGuardCoversS3AndANameThatChanges(t *testing.T) {
 	}
 }
 
+func TestErrorQuotesNothingOfAnAnswer(t *testing.T) {
+	for _, answer := range []string{
+		"POST /private HTTP/1.1\r\n\r\n",
+		"HTTP/1.1 400 Bad Request\r\nprivate\r\n\r\n",
+		"HTTP/1.1 302 Found\r\nLocation: /private%zz\r\nContent-Length: 0\r\n\r\n",
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			conn, _, err := http.NewResponseController(w).Hijack()
+			if err == nil {
+				_, err = conn.Write([]byte(answer))
+				err = errors.Join(err, conn.Close())
+			}
+			if err != nil {
+				t.Error(err)
+			}
+		}))
+		if err := NewWebhook(NewGuard(), server.URL, nil).Post(t.Context(), "id", nil); err == nil || strings.Contains(err.Error(), "private") {
+			t.Errorf("the answer %q gave: %v", answer, err)
+		}
+		server.Close()
+	}
+}
+
 func TestRedirectIsNotFollowed(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/elsewhere" {
