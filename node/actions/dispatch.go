@@ -19,6 +19,9 @@ const (
 	// downAfter is how many different events must find the target unavailable, with no success between them, before
 	// the dispatcher takes it to be down. It then makes one attempt at a time, with a back-off.
 	downAfter = 16
+	// maxInFlightBytes bounds the events that are being attempted, give or take one. The window does not bound them,
+	// because it does not count the events that are set aside.
+	maxInFlightBytes = 4 << 20
 )
 
 // dispatcher attempts an action's events in parallel across keys, and reports their progress in batches. One
@@ -28,9 +31,10 @@ type dispatcher struct {
 	*window
 	handle handler
 	// unread is set if the feed may have events after window.read.
-	unread   bool
-	inFlight int
-	results  chan attempt
+	unread bool
+	// inFlight counts the attempts that are running, and inFlightBytes is the size of their events.
+	inFlight, inFlightBytes int
+	results                 chan attempt
 
 	// successes counts the attempts that the target has accepted. Since the last of them, unavailable different events
 	// have found the target unavailable, and probes attempts have failed while it was taken to be down.
@@ -56,6 +60,8 @@ type attempt struct {
 	err     error
 	// probe is set if the attempt began while the target was taken to be down.
 	probe bool
+	// size is that of the event.
+	size int
 }
 
 // dispatch runs a webhook, or the deletion of objects, until ctx ends or the state cannot be read or written.
@@ -113,7 +119,7 @@ func (d *dispatcher) loop(ctx context.Context, grown <-chan struct{}) error {
 		case <-grown:
 			d.unread = true
 		case a := <-d.results:
-			d.inFlight--
+			d.inFlight, d.inFlightBytes = d.inFlight-1, d.inFlightBytes-a.size
 			if a.outcome != failed || ctx.Err() == nil {
 				d.note(a)
 			}
@@ -161,7 +167,7 @@ func (d *dispatcher) startAttempts(ctx context.Context) error {
 	if down {
 		most = 1
 	}
-	for d.inFlight < most && len(d.ready) > 0 && !now.Before(d.holdUntil) {
+	for d.inFlight < most && d.inFlightBytes < maxInFlightBytes && len(d.ready) > 0 && !now.Before(d.holdUntil) {
 		t := d.next()
 		e := t.event
 		if e == nil || now.Sub(t.readAt) > staleAfter {
@@ -172,10 +178,11 @@ func (d *dispatcher) startAttempts(ctx context.Context) error {
 			e = &current
 		}
 		t.event = nil
-		d.inFlight++
+		size := e.Size()
+		d.inFlight, d.inFlightBytes = d.inFlight+1, d.inFlightBytes+size
 		go func() {
 			outcome, err := d.handle(ctx, *e)
-			d.results <- attempt{t, outcome, err, down}
+			d.results <- attempt{t, outcome, err, down, size}
 		}()
 	}
 	return nil

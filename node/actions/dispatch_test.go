@@ -211,6 +211,24 @@ func TestHangingTargetHasBoundedRequestsAndNothingIsAcknowledged(t *testing.T) {
 	})
 }
 
+func TestLargeEventsThatAreSetAsideAreNotAllInFlightAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count, size = 6, maxInFlightBytes / 4
+		r := newRig(t, func(context.Context, query.Event) error { return &target.Failure{Message: "HTTP 400"} })
+		for _, key := range manyKeys(count) {
+			put := &pb.Operation{Collection: "c", Key: []byte(key), Kind: &pb.Operation_Put{Put: &pb.Put{Body: make([]byte, size)}}}
+			r.apply(&pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: []*pb.Operation{put}}}})
+		}
+		before, _ := r.after(10 * time.Second)
+		r.stop()
+		r.require(len(r.stored().Action.SetAside) == count, "all are set aside")
+		r.answer = func(ctx context.Context, _ query.Event) error { <-ctx.Done(); return ctx.Err() }
+		r.start()
+		attempts, _ := r.after(time.Second)
+		r.require(len(attempts)-len(before) == maxInFlightBytes/size, "the bytes in flight are bounded")
+	})
+}
+
 func TestRetryAfterHoldsTheActionAndGonePausesIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		began := time.Now()
