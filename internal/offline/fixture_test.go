@@ -125,6 +125,9 @@ func fillState(t *testing.T, db *client.DB) {
 	must(carts.Put(ctx, "disputed", map[string]any{"paid": true}, client.TTL(time.Hour)))
 	must(carts.Hold(ctx, "disputed"))
 	must(0, sessions.Consume(ctx, "mailer", func(context.Context, client.Event) error { return nil }, client.NoFollow()))
+	// Its collection has no events, so it sends nothing.
+	secret, _, err := db.Collection("orders").CreateAction(ctx, client.Action{Name: "hook", Webhook: "http://127.0.0.1:1/expired", Only: []client.Cause{client.Expired}})
+	must(secret, err)
 }
 
 func fillLog(t *testing.T, db *client.DB) {
@@ -164,6 +167,9 @@ func contents(t *testing.T, db *client.DB) string {
 			must(0, err)
 			fmt.Fprintf(&out, "  event %d: %s %q at %s, from %q to %q\n", e.Revision, e.Cause, e.Key, at(e.Time), e.Old.Bytes(), e.New.Bytes())
 		}
+	}
+	for _, a := range must(db.Actions(ctx)) {
+		fmt.Fprintf(&out, "action %s of %s: %s for %v, created %s\n", a.Name, a.Collection, a.Webhook, a.Only, at(a.CreatedAt))
 	}
 	for _, token := range must(db.Tokens(ctx)) {
 		fmt.Fprintf(&out, "token %s: %q, %s on %v, created %s, expires %s\n", token.ID, token.Name, token.Role, token.Collections, at(token.CreatedAt), at(token.ExpiresAt))
@@ -206,7 +212,7 @@ func unpackFixture(t *testing.T, fixture string) (dir string) {
 }
 
 // holdsTheFixture serves a directory, and demands all that a fixture held, in a sound state.
-// reseeded says that it has been restored or recovered, which suspends its tokens.
+// reseeded says that it has been restored or recovered, which suspends its tokens and pauses its actions.
 func holdsTheFixture(t *testing.T, dir, fixture string, reseeded bool) (cluster string) {
 	t.Helper()
 	serve(t, dir, fixture, func(db *client.DB, m member) {
@@ -218,6 +224,11 @@ func holdsTheFixture(t *testing.T, dir, fixture string, reseeded bool) (cluster 
 		}
 		if got, want := contents(t, db), string(read(fixture, "contents.txt")); got != want {
 			t.Errorf("it holds:\n%s\nand %s held:\n%s", got, fixture, want)
+		}
+		for _, a := range must(db.Actions(t.Context())) {
+			if want := map[bool]client.ActionState{false: client.ActionRunning, true: client.ActionPaused}[reseeded]; a.State != want {
+				t.Errorf("the action %s is %s, want %s: %s", a.Name, a.State, want, a.LastError)
+			}
 		}
 		if v := must(db.Verify(t.Context())); v.Differs() || !v.Complete() {
 			t.Errorf("verify found %+v", v)
