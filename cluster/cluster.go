@@ -31,6 +31,9 @@ type Config struct {
 	// MongoDB is the address at which drivers reach the MongoDB door, or empty if that door is off. If it names no
 	// particular host, the host that gossip advertises is used.
 	MongoDB string
+	// ClientPorts are the ports on which this member serves clients. It tells the other members, so that their
+	// actions refuse to connect to them.
+	ClientPorts []uint16
 	// Join lists gossip addresses of members. It may include this member's own.
 	Join []string
 	// Voters names the founding members.
@@ -161,6 +164,10 @@ func (c *Cluster) Addresses(id string) datadir.Peer {
 	}
 	return c.peers[id]
 }
+
+// ClientPorts returns the ports on which another member serves clients. There are none unless gossip considers it to
+// be running.
+func (c *Cluster) ClientPorts(id string) []uint16 { return c.aliveMembers()[id].ClientPorts }
 
 // Alive reports whether gossip considers a member to be running.
 func (c *Cluster) Alive(id string) bool {

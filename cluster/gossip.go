@@ -34,6 +34,8 @@ type memberMeta struct {
 	Former  string `json:"former,omitempty"`
 	Peer    string `json:"peer"`
 	MongoDB string `json:"mongodb,omitempty"`
+	// ClientPorts is empty for a member that runs 1.0.0.
+	ClientPorts []uint16 `json:"ports,omitempty"`
 }
 
 func parseMeta(node *memberlist.Node) (memberMeta, error) {
@@ -150,7 +152,7 @@ func (d delegate) NodeMeta(int) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	self := d.Self()
-	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress}) // Strings and numbers cannot fail to encode.
+	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress, d.config.ClientPorts}) // Strings and numbers cannot fail to encode.
 	return meta
 }
 

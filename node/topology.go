@@ -2,7 +2,9 @@ package node
 
 import (
 	"cmp"
+	"net"
 	"slices"
+	"strconv"
 )
 
 // Topology lists the cluster's members, as far as one member knows them without asking the others.
@@ -62,6 +64,12 @@ func (n *Node) memberAddresses() (all []string) {
 	for _, m := range n.leaderState.Load().Raft.Members() {
 		at := n.cluster.Addresses(m.ID)
 		all = append(all, at.Peer, at.Gossip, at.MongoDB)
+		for _, address := range []string{at.Peer, at.Gossip} {
+			host, _, _ := net.SplitHostPort(address) // An address that is not known gives no host.
+			for _, port := range n.cluster.ClientPorts(m.ID) {
+				all = append(all, net.JoinHostPort(host, strconv.Itoa(int(port))))
+			}
+		}
 	}
 	return all
 }

@@ -5,10 +5,12 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -204,6 +206,19 @@ func TestBadActionIsRefused(t *testing.T) {
 	sh.run("action create plain a --keys-only --webhook http://127.0.0.1:1").fails(exitNo, "already has")
 }
 
+func TestActionMayNotReachTheClientPortOfAnotherMember(t *testing.T) {
+	t.Parallel()
+	sh, _ := actionShell(t)
+	gossip := regexp.MustCompile(`"gossip_address":"([^"]+)"`).FindStringSubmatch(sh.run("member list --json").stdout)[1]
+	free := must(net.Listen("tcp", "127.0.0.1:0"))
+	must(0, free.Close())
+	_, other := actionShell(t, func(c *server.Config) {
+		c.Name, c.Cluster.Join, c.HTTP = "other", []string{gossip}, free.Addr().String()
+	})
+	sh.awaits("member list --json", `"name":"other"`)
+	sh.run("action create c a --webhook http://"+other.HTTPAddress).fails(exitUsage, "a port of Lapse itself")
+}
+
 // objectStore is an S3 server on loopback with one bucket, called files.
 type objectStore struct {
 	*s3mem.Backend
@@ -296,6 +311,24 @@ func TestObjectIsDeletedOnlyWithinThePrefixAndOnceNoRecordNamesIt(t *testing.T) 
 	sh.run("policy resume c").says(exitDone, "")
 	sh.awaits("action show c clean --json", `"delivered":3,`, `"skipped":3,`, `"lag":0,`, "nothing was deleted for revision")
 	store.holds(t, "private/key", "up/rescued")
+}
+
+func TestUnsetOfAnotherFieldDeletesNoObject(t *testing.T) {
+	t.Parallel()
+	store := newObjectStore(t, "kept", "unset")
+	sh, _ := actionShell(t, keepFeeds)
+	sh.reading("test-id:test-secret").run("action create c clean --only unset --field f --s3-key-file - --delete-object s3://files?endpoint=" + store.url).shows()
+	sh.run("action pause c clean").shows()
+	sh.run("policy set c --name ip --unset ip,ip_until --field ip_until").says(exitDone, "")
+	sh.run("policy set c --name file --unset f,f_until --field f_until").says(exitDone, "")
+	until := `{"$date":"` + time.Now().Add(time.Second).UTC().Format("2006-01-02T15:04:05.000Z") + `"}`
+	sh.run(`put c a {"f":"kept","ip":"x","ip_until":` + until + `}`).shows()
+	sh.run(`put c b {"f":"unset","f_until":` + until + `}`).shows()
+	sh.awaits("watch c --from 0 --no-follow --only unset --json", `"key":"a"`, `"key":"b"`)
+	sh.run("del c a").says(exitDone, "") // No record names the object now, but the action does not take deletes.
+	sh.run("action resume c clean").shows()
+	sh.awaits("action show c clean --json", `"lag":0,`)
+	store.holds(t, "kept")
 }
 
 func TestEraseLetsObjectsBeDeletedBeforeItRedacts(t *testing.T) {

@@ -109,7 +109,9 @@ func Start(config Config) (_ *Server, err error) {
 		}
 	}()
 	guard := target.NewGuard()
-	guard.AddOwn(config.Listen, config.HTTP, config.MongoDB, config.DynamoDB, config.Cluster.Peer, config.Cluster.Gossip)
+	guard.AddOwn(config.Listen, config.HTTP, config.MongoDB, config.DynamoDB)
+	config.Cluster.ClientPorts = guard.OwnPorts()
+	guard.AddOwn(config.Cluster.Peer, config.Cluster.Gossip)
 	config.Actions.Guard, config.Actions.AppendEvent = guard, rpc.AppendEvent
 	n, err := startNode(config.Config)
 	if err != nil {

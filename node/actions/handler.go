@@ -69,7 +69,8 @@ func (o *objectDeleter) handle(ctx context.Context, e query.Event) (outcome, err
 	if err != nil {
 		return skipped, fmt.Errorf("nothing was deleted for revision %d: %w", e.Revision, err)
 	}
-	if object == "" {
+	// The event of an unset has a new body. If that still names the object, the rule has removed some other field.
+	if object == "" || e.New.GetDocument() && o.names(e.New.Bytes, object) {
 		return needless, nil
 	}
 	if inUse, err := o.isInUse(ctx, e.Key, object); err != nil {
@@ -97,6 +98,11 @@ func (o *objectDeleter) isInUse(ctx context.Context, key []byte, object string) 
 	if !record.GetDocument() {
 		return false, err
 	}
-	named, _ := o.location.NamedObject(record.Body, o.field) // A field that is refused names no object.
-	return named == object, nil
+	return o.names(record.Body, object), nil
+}
+
+// names reports whether the action's field in a document names an object.
+func (o *objectDeleter) names(doc []byte, object string) bool {
+	named, _ := o.location.NamedObject(doc, o.field) // A field that is refused names no object.
+	return named == object
 }
