@@ -209,13 +209,14 @@ func TestBadActionIsRefused(t *testing.T) {
 func TestActionMayNotReachTheClientPortOfAnotherMember(t *testing.T) {
 	t.Parallel()
 	sh, _ := actionShell(t)
+	sh.awaits("member list --json", `"role":"leader"`, `"gossip_address":"127.`)
 	gossip := regexp.MustCompile(`"gossip_address":"([^"]+)"`).FindStringSubmatch(sh.run("member list --json").stdout)[1]
 	free := must(net.Listen("tcp", "127.0.0.1:0"))
 	must(0, free.Close())
 	_, other := actionShell(t, func(c *server.Config) {
 		c.Name, c.Cluster.Join, c.HTTP = "other", []string{gossip}, free.Addr().String()
 	})
-	sh.awaits("member list --json", `"name":"other"`)
+	sh.awaits("member list --json", `{"name":"other","voter":true`)
 	sh.run("action create c a --webhook http://"+other.HTTPAddress).fails(exitUsage, "a port of Lapse itself")
 }
 
