@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
@@ -189,6 +190,10 @@ func (n *Node) CreateToken(ctx context.Context, id *pb.RequestId, token *pb.Toke
 	if err := n.Permit(ctx, access.Admin("")); err != nil {
 		return "", nil, err
 	}
+	if id.GetUndated() {
+		// The token is derived from the id, and an undated id can be used again. That would bring a revoked token back.
+		return "", nil, errcode.New(errcode.Invalid, "a token cannot be created under an undated request id; give the id its time of issue")
+	}
 	seed := []byte(rand.Text())
 	if id != nil {
 		seed = fmt.Appendf(nil, "%s %d %x", caller(ctx).Id, id.IssuedAt, id.Id)
@@ -212,7 +217,7 @@ func (n *Node) CreateAction(ctx context.Context, id *pb.RequestId, collection, n
 		seed = fmt.Appendf(nil, "%s %d %x %q %q", caller(ctx).GetId(), id.IssuedAt, id.Id, collection, name)
 	}
 	d.HidesAncestors = n.Permit(ctx, access.Read("")) != nil
-	secret = actions.Complete(d, n.config.Key, seed)
+	actions.Complete(d, n.config.Key, seed)
 	change := &pb.ChangeAction{Collection: collection, Name: name, Change: &pb.ChangeAction_Create{Create: d}}
 	command := &pb.Command{RequestId: id, Kind: &pb.Command_ChangeAction{ChangeAction: change}}
 	// The token is checked first, so that only an admin can make the member resolve a name.
@@ -222,10 +227,33 @@ func (n *Node) CreateAction(ctx context.Context, id *pb.RequestId, collection, n
 	if err := n.config.Actions.Check(ctx, d, n.config.Key); err != nil {
 		return "", nil, errcode.New(errcode.Invalid, "the action %.80q: %v", name, err)
 	}
-	if result, err = n.admitAndPropose(ctx, command); err != nil {
+	if result, err = n.admitAndPropose(ctx, command); err != nil || d.GetWebhook() == "" {
 		return "", result, err
 	}
-	return secret, result, nil
+	if id != nil {
+		// The request may be a repeat, and then the action has the signing key that the first attempt chose.
+		if d, err = n.createdAction(ctx, collection, name, d.Id); err != nil {
+			return "", result, err
+		}
+	}
+	secret, err = actions.SigningSecret(d, n.config.Key)
+	return secret, result, err
+}
+
+// createdAction reads back the definition of an action whose creation has been applied.
+func (n *Node) createdAction(ctx context.Context, collection, name, actionID string) (*pb.ActionDefinition, error) {
+	var stored query.Action
+	_, err := n.Read(ctx, Linearizable, access.Admin(collection), func(r *query.Reader) (err error) {
+		stored, _, err = r.Action(collection, name)
+		return err
+	})
+	switch {
+	case errcode.Is(err, errcode.NotFound), err == nil && stored.Definition.Id != actionID:
+		return nil, errcode.ReplyLost("the action was created, and has since been removed, together with its secret")
+	case err != nil:
+		return nil, errcode.New(errcode.OutcomeUnknown, "the action was created, but its secret could not be read; repeat the request: %v", err)
+	}
+	return stored.Definition, nil
 }
 
 // storedToken returns the id of the caller's token. The id is empty for the root token, and if security is off.

@@ -44,3 +44,18 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 		return err == nil
 	})
 }
+
+func TestTokenIsNotCreatedUnderAnIDThatCanBeUsedAgain(t *testing.T) {
+	t.Parallel()
+	key, err := access.ParseKey(access.NewKeyText())
+	must(t, err)
+	_, rootSecret, err := key.Root()
+	must(t, err)
+	s := startTestCluster(t, 1, func(c *Config) { c.Key = key }).leader()
+	root, err := s.Authenticate(t.Context(), access.Bearer("Bearer root:"+rootSecret))
+	must(t, err)
+	id := &pb.RequestId{Id: make([]byte, 16), Undated: true}
+	if _, _, err := s.CreateToken(root, id, &pb.Token{Role: pb.Role_ROLE_READ}); !errcode.Is(err, errcode.Invalid) {
+		t.Fatalf("got %v, want a refusal of the undated id", err)
+	}
+}

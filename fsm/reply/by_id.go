@@ -112,8 +112,13 @@ func idKeyOf(command *pb.Command) []byte {
 }
 
 // fingerprintOf returns a checksum of a command, which tells a retry from another request that reuses the id. It
-// leaves out the id's clock epoch, because an attempt that was logged in format 1 has lost that.
+// leaves out the id's clock epoch, because an attempt that was logged in format 1 has lost that. It also leaves
+// out the signing key of a new webhook, which each attempt chooses at random.
 func fingerprintOf(command *pb.Command) (uint32, error) {
+	if command.GetChangeAction().GetCreate().GetWebhook() != "" {
+		command = proto.CloneOf(command)
+		command.GetChangeAction().GetCreate().Secret = nil
+	}
 	id := command.RequestId
 	epoch := id.ClockEpoch
 	id.ClockEpoch = nil

@@ -5,10 +5,6 @@ import (
 	"slices"
 )
 
-// ActionSecret returns the signing key of a webhook. The same seed gives the same key, so that a repeated request
-// makes the same command.
-func (k *Key) ActionSecret(seed []byte) []byte { return k.derive("action secret", seed) }
-
 // SealFor encrypts the secret of the action with an id, as a token's secret is encrypted. The nonce is derived from
 // the id and the secret, so no nonce is used for two secrets.
 func (k *Key) SealFor(id string, secret []byte) []byte {

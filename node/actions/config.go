@@ -2,6 +2,7 @@ package actions
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -22,21 +23,30 @@ type Config struct {
 	AppendEvent func(line []byte, collection string, e query.Event) []byte
 }
 
-// Complete gives a new action its id and, if it is a webhook, a signing key, which it returns as text. If there is a
-// cluster key, it seals the action's secret. The same seed gives the same action, so that a repeated request makes
-// the same command.
-func Complete(d *pb.ActionDefinition, key *access.Key, seed []byte) (secret string) {
-	id, unkeyed := sha256.Sum256(fmt.Appendf(nil, "id %s", seed)), sha256.Sum256(fmt.Appendf(nil, "secret %s", seed))
+// signingKeyBytes is the length of a webhook's signing key.
+const signingKeyBytes = 32
+
+// Complete gives a new action its id and, if it is a webhook, a signing key. If there is a cluster key, it seals the
+// action's secret. The same seed gives the same id, so that a repeated request is recognised. The signing key is
+// random, because a client may choose a seed that others can guess, or use one again to replace a key that has leaked.
+func Complete(d *pb.ActionDefinition, key *access.Key, seed []byte) {
+	id := sha256.Sum256(fmt.Appendf(nil, "id %s", seed))
 	if d.Id = hex.EncodeToString(id[:8]); d.GetWebhook() != "" {
-		if d.Secret = unkeyed[:]; key != nil {
-			d.Secret = key.ActionSecret(seed)
-		}
-		secret = target.SecretText(d.Secret)
+		d.Secret = make([]byte, signingKeyBytes)
+		_, _ = rand.Read(d.Secret) // It never fails.
 	}
 	if key != nil && len(d.Secret) > 0 {
 		d.Secret, d.Sealed = key.SealFor(d.Id, d.Secret), true
 	}
-	return secret
+}
+
+// SigningSecret returns a webhook's signing key, as the text that its receiver is given.
+func SigningSecret(d *pb.ActionDefinition, key *access.Key) (string, error) {
+	secret, err := unseal(d, key)
+	if err != nil {
+		return "", err
+	}
+	return target.SecretText(secret), nil
 }
 
 func unseal(d *pb.ActionDefinition, key *access.Key) ([]byte, error) {

@@ -47,10 +47,12 @@ func (s *Supervisor) Notify() {
 type version struct {
 	collection, name, id string
 	generation           uint64
+	// createdAt tells apart two actions that have one id, because they were created under the same undated request id.
+	createdAt int64
 }
 
 func versionOf(a state.StoredAction) version {
-	return version{a.Collection, a.Name, a.Action.Definition.Id, a.Action.Generation}
+	return version{a.Collection, a.Name, a.Action.Definition.Id, a.Action.Generation, a.Action.CreatedAt}
 }
 
 // started is a runner's goroutine.
