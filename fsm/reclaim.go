@@ -132,9 +132,16 @@ func (m *Machine) Usage() (u diskspace.Usage, _ error) {
 		err = cmp.Or(err, sizeErr)
 		return size
 	}
-	u.Records, u.Feed = onDisk(keys.RecordSpace), onDisk(keys.FeedSpace, keys.OldImageSpace, keys.NewImageSpace)
-	u.Indexes, u.Replies = onDisk(keys.ExpirySpace, keys.IndexSpace, keys.LinkSpace), onDisk(keys.ReplySpaces...)
-	u.Reclaimable = u.Records - min(u.Records, records) + u.Feed - min(u.Feed, feed)
+	// Where no statistic bounds a size, it must leave out the large values of the neighbouring spaces.
+	ownSize := func(spaces ...byte) uint64 {
+		size, sizeErr := v.Store.SpacesSizeWithoutNeighbours(spaces...)
+		err = cmp.Or(err, sizeErr)
+		return size
+	}
+	feedSpaces := []byte{keys.FeedSpace, keys.OldImageSpace, keys.NewImageSpace}
+	u.Records, u.Feed = onDisk(keys.RecordSpace), onDisk(feedSpaces...)
+	u.Indexes, u.Replies = ownSize(keys.ExpirySpace, keys.IndexSpace, keys.LinkSpace), ownSize(keys.ReplySpaces...)
+	u.Reclaimable = max(ownSize(keys.RecordSpace), records) - records + max(ownSize(feedSpaces...), feed) - feed
 	u.Records, u.Feed = min(u.Records, records), min(u.Feed, feed)
 	u.Unflushed = v.Store.Pressure().Unflushed
 	return u, err

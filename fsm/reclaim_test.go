@@ -36,6 +36,18 @@ func TestReclaimFreesTheDisk(t *testing.T) {
 	}
 }
 
+func TestUsageChargesLargeRecordsToNoOtherPart(t *testing.T) {
+	const size = 512 << 10
+	r := newReplica(t)
+	r.fill("k", 3, size, origin+1)
+	r.restart()
+	u, err := r.Usage()
+	check(t, err)
+	if u.Records < 2*size || u.Indexes+u.Replies+u.Reclaimable > size/2 {
+		t.Errorf("three records of %d bytes give %+v", size, u)
+	}
+}
+
 func TestStateIsWorthReclaimingOnlyOnceMuchHasGone(t *testing.T) {
 	r := newReplica(t)
 	const size = 64 << 10

@@ -113,7 +113,7 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 	// both triggers are off. The compactions that Pebble starts by size, and Machine.Reclaim, free the space.
 	options.Experimental.ReadSamplingMultiplier, options.Experimental.TombstoneDenseCompactionThreshold = -1, -1
 	// Blocks are large because reading each is a system call, and a sweep reads many in a row.
-	options.Levels[0].BlockSize = 16 << 10
+	options.Levels[0].BlockSize = blockBytes
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
 	if d.plan.Small {
 		s.configureForSmallDisk(options)
@@ -275,6 +275,26 @@ func (s *Store) SpacesSize(spaces ...byte) (sum uint64, _ error) {
 			return 0, err
 		}
 		sum += size
+	}
+	return sum, nil
+}
+
+// blockBytes is the size at which Pebble ends a block of a table. A block that ends with a large value is larger.
+const blockBytes = 16 << 10
+
+// SpacesSizeWithoutNeighbours is SpacesSize, less the large values of other key spaces. Pebble counts the whole block
+// in which a span ends, even if the span is empty, and that block may end with a large value of a later space. So that
+// block counts here for at most blockBytes. The result is too low if the large value is the space's own last one.
+func (s *Store) SpacesSizeWithoutNeighbours(spaces ...byte) (sum uint64, _ error) {
+	for _, first := range spaces {
+		// A block's entry in the table's index may be the bare first byte of the next space, so the span starts after that.
+		end := []byte{first, 0xff, 0xff}
+		size, err := s.Size(keys.Span{Start: []byte{first, 0}, End: end})
+		last, lastErr := s.Size(keys.Span{Start: end, End: end})
+		if err := errors.Join(err, lastErr); err != nil {
+			return 0, err
+		}
+		sum += size - min(size, last) + min(size, last, blockBytes)
 	}
 	return sum, nil
 }
