@@ -5,7 +5,8 @@
 //   - The time that an advance leads to is on disk before the clock moves. So a restart never sets the clock back,
 //     and it completes an advance that was cut short.
 //   - An advance stops at each time at which the sweeper has work, and waits for it. The events are therefore those
-//     that real time would have given, in the same order: a notice is not skipped because its deadline has passed too.
+//     that real time would have given, in the same order and with the same times. Beyond maxStops the remaining
+//     events all have the time at which the advance ends.
 //   - A repeat of a recent request does not move the clock again.
 package testclock
 

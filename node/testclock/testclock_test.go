@@ -114,6 +114,25 @@ func TestAdvanceGivesTheEventsThatRealTimeWould(t *testing.T) {
 	equal(t, fmt.Sprint(status.Warnings), "[]")
 }
 
+// The sweeper of a paused collection has no stops to make, so the clock jumps as it does beyond the limit on stops.
+func TestJumpPastANoticeLosesNoEvent(t *testing.T) {
+	t.Parallel()
+	ctx, db := t.Context(), start(t, configOf(t.TempDir(), true)).db
+	orders := db.Collection("orders")
+	check(orders.Configure(ctx, client.Notice(time.Hour)))
+	began := must(orders.Put(ctx, "a", "x", client.TTL(3*time.Hour))).AsOf
+	check(orders.Pause(ctx))
+	must(db.AdvanceClock(ctx, 5*time.Hour))
+	check(orders.Resume(ctx))
+	must(db.AdvanceClock(ctx, 0))
+	history := ""
+	for e, err := range orders.Watch(ctx, client.Oldest(), client.NoFollow(), client.Only(client.Expiring, client.Expired)) {
+		check(err)
+		history += fmt.Sprintf("%s %v; ", e.Cause, e.Time.Sub(began))
+	}
+	equal(t, history, "expiring 5h0m0s; expired 5h0m0s; ")
+}
+
 func TestAdvanceFollowsASweepRateAndReportsAPause(t *testing.T) {
 	t.Parallel()
 	ctx, db := t.Context(), start(t, configOf(t.TempDir(), true)).db
