@@ -157,7 +157,8 @@ func TestRequestsAreCounted(t *testing.T) {
 	c.send("GET c/records/none", "")
 	c.send("GET /v1/none", "")
 	c.events("c/events")()
-	resp := must(c.web.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, c.base+"/metrics", nil))))
+	resp, err := c.web.RoundTrip(must(http.NewRequestWithContext(t.Context(), http.MethodGet, c.base+"/metrics", nil)))
+	check(err)
 	defer func() { check(resp.Body.Close()) }()
 	reply{t: t, body: string(must(io.ReadAll(resp.Body)))}.has(
 		`lapse_requests_total{door="http",method="Put",outcome="ok"} 1`, `lapse_requests_total{door="http",method="Get",outcome="not_found"} 1`,

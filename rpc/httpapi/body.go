@@ -21,6 +21,8 @@ const (
 	jsonType       = "application/json"
 	mergePatchType = "application/merge-patch+json"
 	bytesType      = "application/octet-stream"
+	// byteOrderMark is what some editors and shells put at the start of a UTF-8 file. It is not part of the JSON.
+	byteOrderMark = "\ufeff"
 	// paramsBytes bounds a body of parameters. It has room for a filter that is several times the size of its BSON.
 	paramsBytes = 8 * limit.Filter
 )
@@ -30,7 +32,12 @@ const (
 // Only the content type says whether a body is JSON. A body is never decoded as a form, although curl's default
 // type says that it is one: as a record's body it is stored byte for byte, and anywhere else it is refused.
 func (x *exchange) bindBody() error {
-	mediaType, _, _ := mime.ParseMediaType(x.r.Header.Get("Content-Type"))
+	contentType := x.r.Header.Get("Content-Type")
+	mediaType, _, _ := mime.ParseMediaType(contentType)
+	if mediaType == "" && strings.Contains(strings.ToLower(contentType), jsonType) && x.r.ContentLength != 0 {
+		// The client means a document. Stored as opaque bytes, it would escape the rules that make it or its fields expire.
+		return refuse(http.StatusUnsupportedMediaType, "wrong_content_type", "the Content-Type %.80q is malformed; send %s, once", contentType, jsonType)
+	}
 	kind := x.route.body
 	isJSON := mediaType == jsonType || mediaType == mergePatchType && x.route.verb == http.MethodPatch
 	most := limit.Message
@@ -40,6 +47,9 @@ func (x *exchange) bindBody() error {
 		most = limit.Body
 	}
 	body, err := x.readBody(most)
+	if isJSON {
+		body = bytes.TrimPrefix(body, []byte(byteOrderMark))
+	}
 	switch {
 	case err != nil:
 		return err

@@ -69,7 +69,7 @@ func (x *exchange) explain(err error) *failure {
 		message = "this cluster needs a token; send it in the header Authorization: Bearer ID:SECRET"
 	case e.ReplyLost:
 		as = translation{http.StatusGone, "reply_lost"}
-	case message == errcode.ErrIDReused.Error():
+	case isKeyReused(message):
 		as = translation{http.StatusUnprocessableEntity, "idempotency_key_reused"}
 		message = fmt.Sprintf("this %s was used for a different request, and is remembered for at least %.0f minutes; give each request its own",
 			idempotencyHeader, limit.ReceiptWindow.Minutes())

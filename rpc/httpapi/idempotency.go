@@ -3,12 +3,15 @@ package httpapi
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"fmt"
 	"net/http"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -63,3 +66,38 @@ func (x *exchange) call(m method, request proto.Message, id *lapsev1.RequestId) 
 	}
 	return response, err
 }
+
+// claimKey ties the Idempotency-Key to this request, and returns an id for the two together. It does so by a write that
+// changes nothing, and names a hash of the request. The state machine then refuses the key for any other request.
+func (x *exchange) claimKey(collection string, request ...proto.Message) ([]byte, error) {
+	hash := sha256.New()
+	for _, m := range request {
+		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
+		if err != nil {
+			return nil, err
+		}
+		_, _ = fmt.Fprintf(hash, "%s %d %s", x.route.id, len(encoded), encoded) // A hash takes every write.
+	}
+	id := x.idempotentID()
+	check := &lapsev1.Check{Collection: collection, Key: hash.Sum(nil), Condition: &lapsev1.Condition{Absent: true}}
+	_, err := x.api.service.Batch(x.ctx, &lapsev1.BatchRequest{RequestId: id, Operations: []*lapsev1.Operation{{Kind: &lapsev1.Operation_Check{Check: check}}}})
+	return slices.Concat(id.Id, check.Key), err
+}
+
+// advanceClock serves an advance of the test clock. An advance is not a command, so the state machine would not see
+// its Idempotency-Key unless that is claimed first.
+func advanceClock(x *exchange) (any, error) {
+	if x.idempotentID() != nil {
+		if err := x.api.node.Permit(x.ctx, access.Admin("")); err != nil {
+			return nil, err
+		}
+		// Any other failure must not stop the advance. If the stored replies are full, only an advance frees them.
+		if _, err := x.claimKey("clock", x.request.Interface()); err != nil && isKeyReused(errcode.As(rpc.CodedError(err)).Message) {
+			return nil, err
+		}
+	}
+	return x.callAndPresent()
+}
+
+// isKeyReused reports whether the message of an error says that the request id belongs to another request.
+func isKeyReused(message string) bool { return message == errcode.ErrIDReused.Error() }

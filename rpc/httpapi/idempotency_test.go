@@ -3,6 +3,7 @@ package httpapi_test
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"testing"
@@ -92,4 +93,27 @@ func TestKeyAppliesOnceOnAnyMemberAndThroughFailover(t *testing.T) {
 	everywhere(2)
 	everywhere(1)
 	everywhere(3)
+}
+
+func TestKeyOfAnAdvanceServesNoOtherWrite(t *testing.T) {
+	c := start(t)
+	c.ok("PUT c/records/k", "x", "Idempotency-Key: 1")
+	now := c.ok("POST /v1/clock/advance?by=1s", "", "Idempotency-Key: 2").member("time")
+	c.send("POST /v1/clock/advance?by=1s", "", "Idempotency-Key: 1").is(http.StatusUnprocessableEntity)
+	c.send("DELETE c/records/k", "", "Idempotency-Key: 2").is(http.StatusUnprocessableEntity)
+	equal(t, c.ok("POST /v1/clock/advance?by=1s", "", "Idempotency-Key: 2").member("time"), now)
+	c.send("GET clock", "").is(http.StatusNotFound)
+}
+
+func TestWebhookSecretDoesNotFollowFromTheKey(t *testing.T) {
+	c := start(t)
+	target := httptest.NewServer(http.NotFoundHandler())
+	defer target.Close()
+	create := func() reply { return c.send("POST c/actions/hook?webhook="+target.URL, "", "Idempotency-Key: 1") }
+	first := create().is(http.StatusOK).member("secret")
+	equal(t, create().is(http.StatusOK).member("secret"), first)
+	c.ok("DELETE c/actions/hook", "")
+	create().is(http.StatusGone).has("reply_lost")
+	c.advance("1h")
+	equal(t, create().is(http.StatusOK).member("secret") == first, false)
 }

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -121,7 +120,7 @@ func (x *exchange) changeMatching(request matchingRequest, reply any, change fun
 		return reply, x.eachPage(selection, math.MaxUint64, change)
 	}
 
-	id, err := x.claimKey(request, selection)
+	id, err := x.claimKey(selection.Collection, request, selection)
 	if err != nil {
 		return nil, err
 	}
@@ -152,23 +151,6 @@ func (x *exchange) eachPage(selection *lapsev1.Selection, newest uint64, visit f
 			return err
 		}
 	}
-}
-
-// claimKey ties the Idempotency-Key to this request, and returns an id for the two together. It does so by a write that
-// changes nothing, and names a hash of the request. The state machine then refuses the key for any other request.
-func (x *exchange) claimKey(request proto.Message, selection *lapsev1.Selection) ([]byte, error) {
-	hash := sha256.New()
-	for _, m := range []proto.Message{request, selection} {
-		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
-		if err != nil {
-			return nil, err
-		}
-		_, _ = fmt.Fprintf(hash, "%s %d %s", x.route.id, len(encoded), encoded) // A hash takes every write.
-	}
-	id := x.idempotentID()
-	check := &lapsev1.Check{Collection: selection.Collection, Key: hash.Sum(nil), Condition: &lapsev1.Condition{Absent: true}}
-	_, err := x.api.service.Batch(x.ctx, &lapsev1.BatchRequest{RequestId: id, Operations: []*lapsev1.Operation{{Kind: &lapsev1.Operation_Check{Check: check}}}})
-	return slices.Concat(id.Id, check.Key), err
 }
 
 // storeOnce returns what the cluster has stored under an id and a name. If there is nothing, it stores what compute returns.

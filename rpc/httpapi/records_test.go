@@ -196,3 +196,15 @@ func TestTouchAndDeleteByFilterCoverSeveralPages(t *testing.T) {
 	c.ok("POST c/delete-matching", `{"where": {"n": {"$gte": 10}}}`).has(`"deleted":1089,"held":1,"dry_run":false`)
 	c.ok("GET c/count", "").has(`"count":11`)
 }
+
+func TestBodyThatIsMeantAsJSONIsNeverStoredAsBytes(t *testing.T) {
+	c := start(t)
+	for _, malformed := range []string{"application/json, application/json", "application/json; charset=utf-8; charset=utf8"} {
+		c.send("PUT c/records/k", `{"a":1}`, "Content-Type: "+malformed).is(http.StatusUnsupportedMediaType)
+	}
+	const marked = "\ufeff" + `{"a":1}`
+	c.ok("PUT c/records/k", marked, "Content-Type: application/json")
+	c.ok("GET c/records/k", "").has(`"value":{"a":1}`)
+	c.ok("PUT c/records/k", marked, "Content-Type: text/plain")
+	equal(t, c.ok("GET c/records/k?raw", "").body, marked)
+}

@@ -233,7 +233,7 @@ func clusterRoutes() []route {
 		pattern: "GET /v1/clock", summary: "Read the cluster's time, as this member estimates it", method: unary(service.Ping), withHeader: true,
 	}, {
 		pattern: "POST /v1/clock/advance", summary: "Move a test clock on, and wait until what fell due has been swept",
-		method: unary(service.AdvanceClock), withHeader: true,
+		method: unary(service.AdvanceClock), withHeader: true, serve: advanceClock,
 		params: []param{{name: "by", field: "by", required: true, doc: "How far to move it, such as 30d."}},
 	}, {
 		pattern: "GET /v1/openapi.json", id: "GetOpenAPI", summary: "Get this document", public: true,
