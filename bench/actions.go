@@ -32,7 +32,8 @@ type actionPart struct {
 }
 
 var actionParts = []actionPart{
-	{"latency", actionRun.webhookLatency}, {"rate", actionRun.webhookRate}, {"archive", actionRun.archive}, {"hanging", actionRun.hangingTarget},
+	{"latency", actionRun.webhookLatency}, {"rate", actionRun.webhookRate}, {"archive", actionRun.archive},
+	{"no-action", actionRun.sweepAndPut}, {"hanging", actionRun.hangingTarget},
 }
 
 // actionRun is what the parts share.
@@ -226,32 +227,30 @@ func (r actionRun) hangingTarget(ctx context.Context, f figures) error {
 	}))
 	defer target.Close()
 	defer close(released)
-	count := min(100_000, r.largest)
-	for _, name := range []string{"no action", "hanging"} {
-		if r.records = r.db.Collection(name); name == "hanging" {
-			if _, _, err := r.records.CreateAction(ctx, client.Action{Name: "bench", Webhook: target.URL}); err != nil {
-				return err
-			}
-		}
-		deadline, swept, err := r.sweepAll(ctx, count)
-		if err != nil {
-			return err
-		}
-		f[name+": removed a second"] = float64(count) / swept.Sub(deadline).Seconds()
-		_, f[name+": puts a second"], err = saturate(clients, func(i int, elapsed time.Duration) bool { return elapsed < phase && i < r.largest },
-			func(i int) error { return errorOf(r.put(ctx, count+i, time.Hour)) })
-		if err = cmp.Or(err, r.heapAsEventsPileUp(ctx, name, count, f)); err != nil {
-			return err
-		}
+	if _, _, err := r.records.CreateAction(ctx, client.Action{Name: "bench", Webhook: target.URL}); err != nil {
+		return err
 	}
-	return nil
+	return r.sweepAndPut(ctx, f)
+}
+
+// sweepAndPut measures a sweep, puts and the leader's heap.
+func (r actionRun) sweepAndPut(ctx context.Context, f figures) error {
+	count := min(100_000, r.largest)
+	deadline, swept, err := r.sweepAll(ctx, count)
+	if err != nil {
+		return err
+	}
+	f["removed a second"] = float64(count) / swept.Sub(deadline).Seconds()
+	_, f["puts a second"], err = saturate(clients, func(i int, elapsed time.Duration) bool { return elapsed < phase && i < r.largest },
+		func(i int) error { return errorOf(r.put(ctx, count+i, time.Hour)) })
+	return cmp.Or(err, r.heapAsEventsPileUp(ctx, count, f))
 }
 
 // heapAsEventsPileUp measures the leader's memory now, and after each of two more sweeps of so many records.
-func (r actionRun) heapAsEventsPileUp(ctx context.Context, name string, count int, f figures) error {
+func (r actionRun) heapAsEventsPileUp(ctx context.Context, count int, f figures) error {
 	for pile := 1; ; pile++ {
 		memory, err := r.liveMemory(ctx)
-		if f[fmt.Sprintf("%s: leader's heap after sweep %d, MiB", name, pile)] = memory.bytes / (1 << 20); err != nil || pile == 3 {
+		if f[fmt.Sprintf("leader's heap after sweep %d, MiB", pile)] = memory.bytes / (1 << 20); err != nil || pile == 3 {
 			return err
 		}
 		deadline, err := r.loadSpread(ctx, count, 0)

@@ -128,7 +128,7 @@ func (l *lapse) checkRewriting(want bool) error {
 		if err = errors.Join(err, answer.Body.Close()); err != nil {
 			return err
 		}
-		if strings.Contains(string(page), "lapse_erasure_rewriting 1") != want {
+		if strings.Contains(string(page), "\nlapse_erasure_rewriting 1") != want {
 			return fmt.Errorf("at the end of the measurement, that %s is in a pass is %v", m.Name, !want)
 		}
 	}

@@ -39,7 +39,7 @@ func main() {
 	pflag.StringVar(&o.plot, "plot", "", "compare: draw them in this .svg or .png file")
 	pflag.IntVar(&o.rounds, "rounds", 3, "compare, doors, abuse, erasure, actions: how often to measure each")
 	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, redis, mongodb")
-	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
+	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, no-action, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
 	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale, erasure, actions: the most records")
 	pflag.Parse()
 	suite := suites[pflag.Arg(0)]
