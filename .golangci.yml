@@ -1,7 +1,8 @@
 version: "2"
 
 run:
-  timeout: 10m
+  # CI runs the linter at the lowest priority beside the tests, and has a time limit of its own.
+  timeout: 0
   build-tags: [compose, chaos, deploy, browser, clients, powerloss, smalldisk, upgrade]
 
 linters:
