@@ -98,9 +98,10 @@ var ofOneRelease = []Mutant{
 		Faults: []string{"transfer"}, CaughtBy: "deadlines stay",
 		edits: []edit{
 			{"node/term.go", "for t.do(t.ctx, tick()) != nil {", "for t.Sweep(t.ctx, nil) != nil {"},
-			{"fsm/apply/sweep.go", "func (t *Txn) sweep(s *pb.Sweep) error {", `func (t *Txn) sweep(s *pb.Sweep) error {
-	if len(s.Batches) == 0 {
-		return storage.Walk(t.db, keys.SpaceSpan(keys.ExpirySpace), func(k, _ []byte) error {
+			{"fsm/apply/sweep.go", "range s.Batches {", "range t.restartTTLsIfEmpty(s.Batches) {"},
+			{"fsm/apply/clock.go", "// lowerTokens moves", `func (t *Txn) restartTTLsIfEmpty(batches []*pb.Sweep_Batch) []*pb.Sweep_Batch {
+	if len(batches) == 0 {
+		_ = storage.Walk(t.db, keys.SpaceSpan(keys.ExpirySpace), func(k, _ []byte) error {
 			id, _, key := keys.ParseExpiry(bytes.Clone(k))
 			r, err := t.record(id, key)
 			if r != nil {
@@ -111,7 +112,11 @@ var ofOneRelease = []Mutant{
 			}
 			return err
 		})
-	}`},
+	}
+	return batches
+}
+
+// lowerTokens moves`},
 		},
 	},
 	{
