@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// redisGroup is a primary and two replicas. By default a write waits for neither a disk nor a replica. Expiry is
-// set to work as hard as it can.
+// redisGroup is a primary and two replicas. By default a write waits for neither a disk nor a replica. Active
+// expiry runs at the highest effort, 100 times a second.
 type redisGroup struct {
 	processGroup
 	client *redis.Client

@@ -31,13 +31,14 @@ func (c *Collection) Resume(ctx context.Context) error {
 type Rescued struct {
 	// Records were written again. Their children were too, and are not counted.
 	Records uint64
-	// Skipped would have been due again at once, have outlived the maximum TTL, or
-	// have taken a unique value from a live record. Correct the rule first; a TTL replaces only their own deadline.
+	// Skipped counts the records that were not rescued, because the new record would be due at once, would exceed
+	// the maximum TTL, or would be refused by an index, as when a live record has taken its unique value. If a rule
+	// makes them due, correct it first: the option [TTL] replaces only a record's own deadline.
 	Skipped uint64
-	// Orphans were passed over because their parent was not live. They come back if it is rescued.
+	// Orphans were not rescued because their parent was not live. Rescuing the parent rescues them too.
 	Orphans uint64
-	// ChildrenSkipped are descendants of the Records that were left, for the same reasons as
-	// Skipped. One whose own deadline has passed can be rescued in its own collection, with a TTL.
+	// ChildrenSkipped counts the descendants of rescued records that were not rescued with them, for the same reasons
+	// as Skipped. One whose own deadline has passed can be rescued in its own collection, with a TTL.
 	ChildrenSkipped uint64
 }
 

@@ -102,10 +102,11 @@ type Erasure struct {
 
 // Retention is something that keeps data on a disk, or keeps it from being released.
 type Retention struct {
-	// Kind is member, backup, export, transfer, verify, feed, consumer, action, pause, hold or replies. Later releases may
-	// add kinds.
+	// Kind is member, backup, export, transfer, verify, feed, consumer, action, index, pause, hold, retention or
+	// replies. The kind retention is a collection's minimum retention. Later releases may add kinds.
 	Kind string
-	// Name is the member, the collection or the consumer.
+	// Name is the member or the collection. For a consumer, an action, an index or the matter of a hold, it is
+	// collection/name. It is empty for replies.
 	Name string
 	// Since is zero if it is not known.
 	Since time.Time

@@ -88,7 +88,8 @@ func duration(millis int64) *durationpb.Duration {
 	return &durationpb.Duration{Seconds: millis / 1000, Nanos: int32(millis%1000) * 1e6}
 }
 
-// toSetting translates a request to change a TTL. It returns nil to leave the TTL as it is, and 0 to clear it.
+// toSetting translates a request to change one of a collection's durations into milliseconds. It returns nil to
+// leave the setting as it is, and 0 to clear it. which names the setting in an error.
 func (s service) toSetting(which string, d *durationpb.Duration, cleared bool) (*int64, error) {
 	if cleared {
 		return new(int64(0)), nil

@@ -48,8 +48,9 @@ func (t *Txn) currentBody(collection string, key []byte) ([]byte, error) {
 	return r.GetBody(), err
 }
 
-// withIterator calls work, which is about to read so many records. If they are many, t.record reads them through
-// one iterator meanwhile. That is much quicker when the keys come in order, as the keys of one deadline do.
+// withIterator calls work. records is the number of records that work will read. If that is 16 or more, t.record
+// reads them through one iterator until work returns. That is much quicker when the keys come in order, as the keys
+// of one deadline do.
 func (t *Txn) withIterator(records int, work func() error) (err error) {
 	if records < 16 {
 		return work()
@@ -63,7 +64,8 @@ func (t *Txn) withIterator(records int, work func() error) (err error) {
 }
 
 // setDeadline copies what the policy in force has found into a record that is about to be stored, and sets its
-// slots in the expiry index. A held record is not listed for its deadline.
+// slots: the times under which the expiry index lists it. Slot is for its removal, and is ttl.Never if the record is
+// held. EarlySlot is for its early entry, and is 0 if it has none.
 func (t *Txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
 	r.Notified = r.Notified && r.Deadline == int64(finding.Deadline)
 	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
@@ -145,13 +147,14 @@ func (t *Txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.StoredRecord, 
 }
 
 // sweepRecord removes a record if it can be swept by the replicated clock. Otherwise it does the work of the record's
-// early entry, if that is due.
+// early entry, if that is due. A record that inherits a hold, and is not yet stored as held, is only stored as held.
 func (t *Txn) sweepRecord(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	eff, err := t.Resolve(c.Id, r)
 	switch {
 	case err != nil:
 	case eff.HoldPending:
-		// This takes the record out of the expiry index. The sweeper would not come back to it there after a release.
+		// Storing the hold removes the record's entry for its deadline from the expiry index. If the entry stayed, the
+		// sweeper would move past it, and would not return to it when the hold was released.
 		err = t.updateInheritedHold(c, key, r)
 	case eff.Removable(t.now()):
 		t.remove(c, key, r, eff, eff.RemovalCause(t.now()))

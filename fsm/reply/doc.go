@@ -6,9 +6,11 @@
 //   - Replies by receipt (by_receipt.go) are for the MongoDB and DynamoDB doors. A receipt has the protocol's id,
 //     which has no time, and a reply that the door has prepared. It is stored as a pb.StoredReceipt.
 //
-// The reply to a request id without a time (undated.go) has the form of the first, and the lifetime of the second.
+// The reply to a request id without a time (undated.go) is a pb.Answer too, but has a key space of its own, and is
+// kept for as long as the reply to a receipt.
 //
-// Both tables share the rest: the path through apply, the bound on their size, and the deltas. The invariants are:
+// Both tables share the path through apply and the bound on their size. In both, a large reply about one record may
+// be stored as a delta: its differences from an earlier reply, which is called its base. The invariants are:
 //
 //   - A reply is stored in the same Pebble batch as the changes of its command.
 //   - No reply is evicted inside its retry window. A command whose reply does not fit is refused instead.

@@ -19,8 +19,8 @@ import (
 // greatest possible length, so all replicas refuse the same commands.
 
 // A reply is small if it takes no more than smallReplyBytes, plus smallOperationBytes for each operation of its
-// command. A session keeps only one reply, so its allowance is smallSessionBytes in place of smallReplyBytes. That
-// is enough for an error with its details.
+// command. A MongoDB session, whose receipts have a Sequence, replaces its stored reply with each new write. So its
+// allowance is smallSessionBytes in place of smallReplyBytes, which is enough for an error with its details.
 const smallReplyBytes, smallSessionBytes, smallOperationBytes = 128, 512, 64
 
 // largeMarkBytes is the size of the field that marks a stored reply as large.
@@ -38,7 +38,7 @@ var (
 
 // Usage is the bytes of the keys and values that are stored for retries.
 type Usage struct {
-	// Large is the part of Total that is in large replies and their bases.
+	// Large is the part of Total that is in large replies, and in the bases of their deltas (see base.go).
 	Total, Large uint64
 	// Format1 is the part of Total that was stored at format 1.
 	Format1 uint64

@@ -26,7 +26,7 @@ const (
 	stubbornKey, refusedFor, refusalPeriod = "0", 18 * time.Second, 30 * time.Second
 )
 
-// ActionTarget is that target.
+// ActionTarget is the HTTP server that receives the action's webhooks, and records each request for checkAction.
 type ActionTarget struct {
 	collection *client.Collection
 	server     *http.Server
@@ -34,7 +34,7 @@ type ActionTarget struct {
 	began      time.Time
 
 	mu       sync.Mutex
-	calm     bool
+	calm     bool // Set by Finish. The target then accepts every request.
 	requests []webhookRequest
 }
 
@@ -114,7 +114,8 @@ func (t *ActionTarget) receive(r webhookRequest) int {
 	return status
 }
 
-// Finish makes the target accept everything, waits until the action has caught up, and judges it by a finished Feed.
+// Finish makes the target accept everything, waits until the action has caught up, and compares the requests
+// that it has received with the events in f, which must be complete.
 func (t *ActionTarget) Finish(ctx context.Context, f *Feed) history.Verdict {
 	t.mu.Lock()
 	t.calm = true

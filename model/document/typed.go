@@ -147,7 +147,8 @@ func readDecimal(text string) (bson.RawValue, bool) {
 	return decimalValue(d), ok && text != ""
 }
 
-// pair returns the two fields of an object that has exactly those.
+// pair returns the values of the fields first and second of an object. A field that the object lacks has the zero
+// value. Both are zero if v is not an object, or has any other field.
 func pair(v bson.RawValue, first, second string) (a, b bson.RawValue) {
 	if v.Type != bson.TypeEmbeddedDocument {
 		return a, b

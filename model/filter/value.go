@@ -22,7 +22,9 @@ var orders = map[string]func(int) bool{
 	"$lte": func(c int) bool { return c <= 0 },
 }
 
-// comparison compares only values of one rank: no text is greater than a number.
+// comparison returns a test that compares a value to with, and passes the result to accepts. A value of another
+// document.Rank never matches, so no text is greater than a number. The exception is when with is MinKey or MaxKey,
+// which compare with every value.
 func comparison(with bson.RawValue, accepts func(int) bool) test {
 	bound := with.Type == bson.TypeMinKey || with.Type == bson.TypeMaxKey
 	rank := document.Rank(document.ComparedAs(with))
@@ -69,7 +71,7 @@ var typeNames = map[string][]bson.Type{
 	"number": {bson.TypeInt32, bson.TypeInt64, bson.TypeDouble, bson.TypeDecimal128},
 }
 
-// TypesNamed returns the types that $type takes a name for; nil if it is none.
+// TypesNamed returns the BSON types that a name such as "number" stands for in $type, or nil for an unknown name.
 func TypesNamed(name string) []bson.Type { return typeNames[name] }
 
 // TypeName is the name that $type has for a type.

@@ -24,7 +24,8 @@ type Event struct {
 	NewBase64       []byte       `json:"new_base64,omitempty"`
 }
 
-// EventPolicy is what holds from an event with the cause policy on.
+// EventPolicy is the part of an event whose cause is "policy". It has the collection's rules, and whether its sweep is
+// paused, as they are after that event.
 type EventPolicy struct {
 	Rules   []Rule `json:"rules"`
 	Version uint64 `json:"version"`

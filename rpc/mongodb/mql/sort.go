@@ -18,7 +18,8 @@ import (
 
 const (
 	mostSortFields = 32
-	// keptDocuments is the size above which a sort keeps only its rows' keys, if it can read the documents again.
+	// keptDocuments is a number of bytes. Once a sort has buffered more, it keeps further rows without their
+	// documents, if it can read those again.
 	keptDocuments = 8 << 20
 )
 
@@ -35,7 +36,7 @@ type SortField struct {
 // Name is the dotted path.
 func (f SortField) Name() string { return strings.Join(f.Path, ".") }
 
-// ParseSort reads a document, which may be nil.
+// ParseSort parses a sort specification such as {"age": -1}. A nil doc gives an empty Sort.
 func ParseSort(doc bson.Raw) (s Sort, err error) {
 	for name, v := range document.Fields(doc) {
 		var f SortField
