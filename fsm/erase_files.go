@@ -22,7 +22,11 @@ func (m *Machine) EraseFiles(ctx context.Context, onReaders func(waiting bool)) 
 		return err
 	}
 	defer done()
-	if err := s.Erase(ctx, storage.EraseHooks{RenewView: func() error { return m.renewView(s) }, OnReaders: onReaders}); err != nil {
+	renew := func() error {
+		m.pins.dropOlderThan(usedPinTime)
+		return m.renewView(s)
+	}
+	if err := s.Erase(ctx, storage.EraseHooks{RenewView: renew, OnReaders: onReaders}); err != nil {
 		return err
 	}
 	if other, err := m.dir.HasOtherStores(s); !other {

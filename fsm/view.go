@@ -84,6 +84,7 @@ const (
 	maxPins = 4
 	pinTime = 30 * time.Second
 	// usedPinTime is how long a pin is kept after it has been asked for, in case a second verification shares its entry.
+	// Erasure waits no longer for any pin, since one that a member replays from its log is never asked for.
 	usedPinTime = 2 * time.Second
 )
 
@@ -103,6 +104,7 @@ type pins struct {
 
 type pin struct {
 	view  *state.View
+	added time.Time
 	timer *time.Timer
 }
 
@@ -112,7 +114,7 @@ func (p *pins) add(v *state.View) {
 	if len(p.held) == maxPins {
 		p.drop(0)
 	}
-	p.held = append(p.held, pin{v, time.AfterFunc(pinTime, func() {
+	p.held = append(p.held, pin{v, time.Now(), time.AfterFunc(pinTime, func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if i := p.position(v.Index()); i >= 0 {
@@ -129,6 +131,15 @@ func (p *pins) find(index uint64) *state.View {
 		return p.held[i].view.Retain()
 	}
 	return nil
+}
+
+// dropOlderThan drops the pins that were added more than age ago.
+func (p *pins) dropOlderThan(age time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.held) > 0 && time.Since(p.held[0].added) > age {
+		p.drop(0)
+	}
 }
 
 func (p *pins) clear() {

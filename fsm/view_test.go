@@ -98,6 +98,17 @@ func TestPinsAreFewAndBrief(t *testing.T) {
 	})
 }
 
+// A member that replays a Pin from its log is never asked for that view.
+func TestEraseFilesDoesNotWaitOutAPinThatNobodyUses(t *testing.T) {
+	t.Parallel()
+	r := newestReplica(t)
+	r.apply(origin, writeOf(putOp("a", nil, ttl.Never)), &pb.Command{Kind: &pb.Command_Pin{Pin: &pb.Pin{}}})
+	r.apply(origin, writeOf(putOp("a", nil, ttl.Never)))
+	ctx, cancel := context.WithTimeout(t.Context(), pinTime*2/3)
+	defer cancel()
+	check(t, r.EraseFiles(ctx, func(bool) {}))
+}
+
 func TestASubscriberIsWokenAndHoldsUpNobody(t *testing.T) {
 	source, r := newReplica(t), newReplica(t)
 	churn(source, 5)
