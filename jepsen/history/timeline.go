@@ -21,8 +21,8 @@ const (
 // Tolerance describes the error that Bounds allows, for a report.
 var Tolerance = fmt.Sprintf("%v, or %v while clocks are skewed", Grain, Grain+Skew)
 
-// ClockFault is a change of the members' clocks that is allowed to move the cluster's clock. A step of one
-// member's clock alone is not allowed to, so it is not among them.
+// ClockFault is a change of the members' clocks that can affect the cluster's clock. A step of one member's clock alone
+// is not allowed to move it.
 type ClockFault int
 
 const (
@@ -33,6 +33,9 @@ const (
 	SetBack
 	// SetForward is every clock ahead for good, which is time passing.
 	SetForward
+	// OneSetBack is one clock far behind. It allows no error of its own, but that member keeps what is left of an
+	// earlier Skew meanwhile, and may lead later.
+	OneSetBack
 )
 
 // Timeline knows what the cluster's clock may read at any true time. The members
@@ -121,11 +124,11 @@ func (t *Timeline) SetBackDuring(from, to time.Time) bool {
 }
 
 // fading returns how long after its end a skew can still affect the cluster's clock. That clock does not slew
-// while the wall clocks are set back.
+// on a member whose wall clock is set back.
 func (t *Timeline) fading(skew window) time.Duration {
 	length := skewFades
 	for _, w := range t.windows {
-		if w.fault != SetBack || w.start.Before(skew.end) || w.start.After(skew.end.Add(length)) {
+		if w.fault != SetBack && w.fault != OneSetBack || w.start.Before(skew.end) || w.start.After(skew.end.Add(length)) {
 			continue
 		}
 		if w.end.IsZero() {

@@ -31,3 +31,23 @@ func TestBoundsWidenOnlyAroundAFault(t *testing.T) {
 		}
 	}
 }
+
+func TestOneClockSetBackOnlyDelaysTheFadingOfASkew(t *testing.T) {
+	start := time.Unix(1000, 0)
+	skew := window{fault: Skewed, start: start, end: start.Add(time.Second)}
+	step := window{fault: OneSetBack, start: skew.end.Add(time.Second), end: skew.end.Add(2 * time.Second)}
+	for name, test := range map[string]struct {
+		windows []window
+		at      time.Time
+		ahead   time.Duration
+	}{
+		"during a step alone":     {[]window{step}, step.start, Grain},
+		"while the skew is left":  {[]window{skew, step}, skew.end.Add(skewFades + time.Second/2), Grain + Skew},
+		"once the skew has faded": {[]window{skew, step}, skew.end.Add(skewFades + time.Second), Grain},
+	} {
+		least, most := (&Timeline{windows: test.windows}).Bounds(test.at, test.at)
+		if least != test.at.Add(-Grain).UnixMilli() || most != test.at.Add(test.ahead).UnixMilli() {
+			t.Errorf("%s, the bounds are %d and %d ms", name, least-test.at.UnixMilli(), most-test.at.UnixMilli())
+		}
+	}
+}

@@ -47,6 +47,9 @@ func (l *Local) stepOne(direction time.Duration) Injection {
 			victim = followers[0]
 		}
 		step := direction * steps[r.Rand.IntN(len(steps))]
+		if step < 0 {
+			l.Timeline.Begin(history.OneSetBack, 0)
+		}
 		return fmt.Sprintf("%s by %v", victim.Name, step), l.setClock(ctx, victim, step)
 	}
 }
