@@ -86,8 +86,9 @@ const (
 	// TokenName is the longest name of a token, in bytes.
 	TokenName = 128
 
-	// AuditBytes and AuditEntries bound the audit log. Every replica keeps to them, so a change needs a new log format.
-	AuditBytes   = 16 << 20
+	// AuditBytes bounds the audit log. Every replica keeps to it, so a change needs a new log format.
+	AuditBytes = 16 << 20
+	// AuditEntries bounds its entries in the same way.
 	AuditEntries = 65_536
 	// AuditDetail is the longest description in an entry of that log, in bytes. A longer one is cut.
 	AuditDetail = 512
