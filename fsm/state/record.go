@@ -42,6 +42,7 @@ func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
 		OwnDeadline: r.OwnDeadline, Deadline: r.Deadline, Slot: r.Slot, PolicyVersion: r.PolicyVersion, Rule: r.Rule,
 		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
 		FieldDeadlines: r.FieldDeadlines, EarlySlot: r.EarlySlot, Notified: r.Notified, Jitter: r.Jitter,
+		OwnFieldDeadlines: r.OwnFieldDeadlines,
 		Ttl: r.Ttl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
 		RetainedUntil: r.RetainedUntil, KeyHolds: r.KeyHolds, FilterHolds: r.FilterHolds, HeldSince: r.HeldSince,
 	}

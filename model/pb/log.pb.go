@@ -1275,7 +1275,9 @@ type Operation struct {
 	// The record's parent. Only a put or an add may have one.
 	Parent *Name `protobuf:"bytes,14,opt,name=parent,proto3" json:"parent,omitempty"`
 	// Set for a row of an import, which is a put.
-	Origin        *Origin `protobuf:"bytes,16,opt,name=origin,proto3" json:"origin,omitempty"`
+	Origin *Origin `protobuf:"bytes,16,opt,name=origin,proto3" json:"origin,omitempty"`
+	// For a put, a touch or a delete: what its event gets as Event.notifications.
+	Notifications []byte `protobuf:"bytes,17,opt,name=notifications,proto3" json:"notifications,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1443,6 +1445,13 @@ func (x *Operation) GetParent() *Name {
 func (x *Operation) GetOrigin() *Origin {
 	if x != nil {
 		return x.Origin
+	}
+	return nil
+}
+
+func (x *Operation) GetNotifications() []byte {
+	if x != nil {
+		return x.Notifications
 	}
 	return nil
 }
@@ -1689,9 +1698,11 @@ type Put struct {
 	Document bool                   `protobuf:"varint,2,opt,name=document,proto3" json:"document,omitempty"`
 	// A door has made the body by changing fields of the previous body, so a change stream shows an update and
 	// not a replacement.
-	Amends        bool `protobuf:"varint,3,opt,name=amends,proto3" json:"amends,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Amends bool `protobuf:"varint,3,opt,name=amends,proto3" json:"amends,omitempty"`
+	// Deadlines for fields of the document. The record gets them as its own_field_deadlines.
+	FieldDeadlines []*OwnFieldDeadline `protobuf:"bytes,4,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Put) Reset() {
@@ -1743,6 +1754,13 @@ func (x *Put) GetAmends() bool {
 		return x.Amends
 	}
 	return false
+}
+
+func (x *Put) GetFieldDeadlines() []*OwnFieldDeadline {
+	if x != nil {
+		return x.FieldDeadlines
+	}
+	return nil
 }
 
 type Touch struct {
@@ -4211,7 +4229,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05Write\x129\n" +
 	"\n" +
 	"operations\x18\x01 \x03(\v2\x19.lapse.internal.OperationR\n" +
-	"operations\"\xe6\x05\n" +
+	"operations\"\x92\x06\n" +
 	"\tOperation\x12\x1e\n" +
 	"\n" +
 	"collection\x18\x01 \x01(\tR\n" +
@@ -4232,7 +4250,8 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x04hold\x18\r \x01(\v2\x14.lapse.internal.HoldH\x00R\x04hold\x12?\n" +
 	"\vacknowledge\x18\x0f \x01(\v2\x1b.lapse.internal.AcknowledgeH\x00R\vacknowledge\x12,\n" +
 	"\x06parent\x18\x0e \x01(\v2\x14.lapse.internal.NameR\x06parent\x12.\n" +
-	"\x06origin\x18\x10 \x01(\v2\x16.lapse.internal.OriginR\x06originB\x06\n" +
+	"\x06origin\x18\x10 \x01(\v2\x16.lapse.internal.OriginR\x06origin\x12*\n" +
+	"\rnotifications\x18\x11 \x01(\fB\x04\xc8\xdd(\x02R\rnotificationsB\x06\n" +
 	"\x04kind\"\x9b\x01\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06absent\x18\x01 \x01(\bR\x06absent\x12\x16\n" +
@@ -4245,11 +4264,12 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x03ttl\x18\x01 \x01(\x03H\x00R\x03ttl\x12\x10\n" +
 	"\x02at\x18\x02 \x01(\x03H\x00R\x02at\x12\x14\n" +
 	"\x04keep\x18\x03 \x01(\bH\x00R\x04keepB\x06\n" +
-	"\x04kind\"M\n" +
+	"\x04kind\"\x9e\x01\n" +
 	"\x03Put\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x1a\n" +
 	"\bdocument\x18\x02 \x01(\bR\bdocument\x12\x16\n" +
-	"\x06amends\x18\x03 \x01(\bR\x06amends\"D\n" +
+	"\x06amends\x18\x03 \x01(\bR\x06amends\x12O\n" +
+	"\x0ffield_deadlines\x18\x04 \x03(\v2 .lapse.internal.OwnFieldDeadlineB\x04\xc8\xdd(\x02R\x0efieldDeadlines\"D\n" +
 	"\x05Touch\x12\x1f\n" +
 	"\vextend_only\x18\x01 \x01(\bR\n" +
 	"extendOnly\x12\x1a\n" +
@@ -4534,7 +4554,8 @@ var file_model_pb_log_proto_goTypes = []any{
 	(*Images)(nil),               // 59: lapse.internal.Images
 	(*Cap)(nil),                  // 60: lapse.internal.Cap
 	(*Name)(nil),                 // 61: lapse.internal.Name
-	(*LegalHold)(nil),            // 62: lapse.internal.LegalHold
+	(*OwnFieldDeadline)(nil),     // 62: lapse.internal.OwnFieldDeadline
+	(*LegalHold)(nil),            // 63: lapse.internal.LegalHold
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
@@ -4593,26 +4614,27 @@ var file_model_pb_log_proto_depIdxs = []int32{
 	21, // 53: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
 	61, // 54: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
 	22, // 55: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	62, // 56: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
-	9,  // 57: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 58: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	11, // 59: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
-	13, // 60: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
-	45, // 61: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
-	46, // 62: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
-	54, // 63: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	47, // 64: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	56, // 65: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	59, // 66: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	55, // 67: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	49, // 68: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	61, // 69: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
-	48, // 70: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	71, // [71:71] is the sub-list for method output_type
-	71, // [71:71] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	62, // 56: lapse.internal.Put.field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
+	63, // 57: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
+	9,  // 58: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 59: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	11, // 60: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
+	13, // 61: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
+	45, // 62: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	46, // 63: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	54, // 64: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	47, // 65: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	56, // 66: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	59, // 67: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	55, // 68: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	49, // 69: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	61, // 70: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	48, // 71: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	72, // [72:72] is the sub-list for method output_type
+	72, // [72:72] is the sub-list for method input_type
+	72, // [72:72] is the sub-list for extension type_name
+	72, // [72:72] is the sub-list for extension extendee
+	0,  // [0:72] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }

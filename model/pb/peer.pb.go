@@ -1448,6 +1448,149 @@ func (*InstallResponse) Descriptor() ([]byte, []int) {
 	return file_model_pb_peer_proto_rawDescGZIP(), []int{21}
 }
 
+// PublishRequest has messages for the subscribers of a member's Redis door, in order.
+type PublishRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Messages      []*Message             `protobuf:"bytes,1,rep,name=messages,proto3" json:"messages,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PublishRequest) Reset() {
+	*x = PublishRequest{}
+	mi := &file_model_pb_peer_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PublishRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PublishRequest) ProtoMessage() {}
+
+func (x *PublishRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PublishRequest.ProtoReflect.Descriptor instead.
+func (*PublishRequest) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *PublishRequest) GetMessages() []*Message {
+	if x != nil {
+		return x.Messages
+	}
+	return nil
+}
+
+// Message is what a client has published on a channel. It is never stored.
+type Message struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Channel       []byte                 `protobuf:"bytes,1,opt,name=channel,proto3" json:"channel,omitempty"`
+	Payload       []byte                 `protobuf:"bytes,2,opt,name=payload,proto3" json:"payload,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Message) Reset() {
+	*x = Message{}
+	mi := &file_model_pb_peer_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Message) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Message) ProtoMessage() {}
+
+func (x *Message) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Message.ProtoReflect.Descriptor instead.
+func (*Message) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Message) GetChannel() []byte {
+	if x != nil {
+		return x.Channel
+	}
+	return nil
+}
+
+func (x *Message) GetPayload() []byte {
+	if x != nil {
+		return x.Payload
+	}
+	return nil
+}
+
+type PublishResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each message, how many subscriptions it has reached.
+	Receivers     []uint32 `protobuf:"varint,1,rep,packed,name=receivers,proto3" json:"receivers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PublishResponse) Reset() {
+	*x = PublishResponse{}
+	mi := &file_model_pb_peer_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PublishResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PublishResponse) ProtoMessage() {}
+
+func (x *PublishResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_peer_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PublishResponse.ProtoReflect.Descriptor instead.
+func (*PublishResponse) Descriptor() ([]byte, []int) {
+	return file_model_pb_peer_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *PublishResponse) GetReceivers() []uint32 {
+	if x != nil {
+		return x.Receivers
+	}
+	return nil
+}
+
 type SpaceResponse_Usage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Records       uint64                 `protobuf:"varint,1,opt,name=records,proto3" json:"records,omitempty"`
@@ -1464,7 +1607,7 @@ type SpaceResponse_Usage struct {
 
 func (x *SpaceResponse_Usage) Reset() {
 	*x = SpaceResponse_Usage{}
-	mi := &file_model_pb_peer_proto_msgTypes[22]
+	mi := &file_model_pb_peer_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1619,7 @@ func (x *SpaceResponse_Usage) String() string {
 func (*SpaceResponse_Usage) ProtoMessage() {}
 
 func (x *SpaceResponse_Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_peer_proto_msgTypes[22]
+	mi := &file_model_pb_peer_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1810,14 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
 	"stateBytes\"\x11\n" +
-	"\x0fInstallResponse2\xb0\x06\n" +
+	"\x0fInstallResponse\"E\n" +
+	"\x0ePublishRequest\x123\n" +
+	"\bmessages\x18\x01 \x03(\v2\x17.lapse.internal.MessageR\bmessages\"=\n" +
+	"\aMessage\x12\x18\n" +
+	"\achannel\x18\x01 \x01(\fR\achannel\x12\x18\n" +
+	"\apayload\x18\x02 \x01(\fR\apayload\"/\n" +
+	"\x0fPublishResponse\x12\x1c\n" +
+	"\treceivers\x18\x01 \x03(\rR\treceivers2\xfc\x06\n" +
 	"\x04Peer\x12:\n" +
 	"\aPropose\x12\x17.lapse.internal.Command\x1a\x16.lapse.internal.Result\x12P\n" +
 	"\tReadPoint\x12 .lapse.internal.ReadPointRequest\x1a!.lapse.internal.ReadPointResponse\x12A\n" +
@@ -1678,7 +1828,8 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\vAcceptClock\x12\".lapse.internal.AcceptClockRequest\x1a#.lapse.internal.AcceptClockResponse\x12D\n" +
 	"\x05Probe\x12\x1c.lapse.internal.ProbeRequest\x1a\x1d.lapse.internal.ProbeResponse\x12D\n" +
 	"\x05Space\x12\x1c.lapse.internal.SpaceRequest\x1a\x1d.lapse.internal.SpaceResponse\x12H\n" +
-	"\aErasure\x12\x1e.lapse.internal.ErasureRequest\x1a\x1d.lapse.internal.ErasureReport\x12D\n" +
+	"\aErasure\x12\x1e.lapse.internal.ErasureRequest\x1a\x1d.lapse.internal.ErasureReport\x12J\n" +
+	"\aPublish\x12\x1e.lapse.internal.PublishRequest\x1a\x1f.lapse.internal.PublishResponse\x12D\n" +
 	"\x05Audit\x12\x1c.lapse.internal.AuditRequest\x1a\x1d.lapse.internal.AuditResponse\x12L\n" +
 	"\aInstall\x12\x1e.lapse.internal.InstallRequest\x1a\x1f.lapse.internal.InstallResponse(\x01B)Z'github.com/lapse/lapse/model/pbb\x06proto3"
 
@@ -1695,7 +1846,7 @@ func file_model_pb_peer_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_peer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_model_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_model_pb_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 26)
 var file_model_pb_peer_proto_goTypes = []any{
 	(JoinResponse_Verdict)(0),   // 0: lapse.internal.JoinResponse.Verdict
 	(MemberChange_Kind)(0),      // 1: lapse.internal.MemberChange.Kind
@@ -1721,9 +1872,12 @@ var file_model_pb_peer_proto_goTypes = []any{
 	(*AuditResponse)(nil),       // 21: lapse.internal.AuditResponse
 	(*InstallRequest)(nil),      // 22: lapse.internal.InstallRequest
 	(*InstallResponse)(nil),     // 23: lapse.internal.InstallResponse
-	(*SpaceResponse_Usage)(nil), // 24: lapse.internal.SpaceResponse.Usage
-	(*Command)(nil),             // 25: lapse.internal.Command
-	(*Result)(nil),              // 26: lapse.internal.Result
+	(*PublishRequest)(nil),      // 24: lapse.internal.PublishRequest
+	(*Message)(nil),             // 25: lapse.internal.Message
+	(*PublishResponse)(nil),     // 26: lapse.internal.PublishResponse
+	(*SpaceResponse_Usage)(nil), // 27: lapse.internal.SpaceResponse.Usage
+	(*Command)(nil),             // 28: lapse.internal.Command
+	(*Result)(nil),              // 29: lapse.internal.Result
 }
 var file_model_pb_peer_proto_depIdxs = []int32{
 	5,  // 0: lapse.internal.JoinRequest.release:type_name -> lapse.internal.Release
@@ -1733,35 +1887,38 @@ var file_model_pb_peer_proto_depIdxs = []int32{
 	8,  // 4: lapse.internal.LowerClockRequest.requester:type_name -> lapse.internal.Requester
 	8,  // 5: lapse.internal.AcceptClockRequest.requester:type_name -> lapse.internal.Requester
 	5,  // 6: lapse.internal.ProbeResponse.release:type_name -> lapse.internal.Release
-	24, // 7: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
+	27, // 7: lapse.internal.SpaceResponse.usage:type_name -> lapse.internal.SpaceResponse.Usage
 	19, // 8: lapse.internal.ErasureReport.readers:type_name -> lapse.internal.Retainer
-	25, // 9: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
-	2,  // 10: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
-	4,  // 11: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
-	7,  // 12: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
-	10, // 13: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
-	11, // 14: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
-	13, // 15: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
-	15, // 16: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
-	17, // 17: lapse.internal.Peer.Erasure:input_type -> lapse.internal.ErasureRequest
-	20, // 18: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
-	22, // 19: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
-	26, // 20: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
-	3,  // 21: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
-	6,  // 22: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
-	9,  // 23: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
-	26, // 24: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
-	12, // 25: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
-	14, // 26: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
-	16, // 27: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
-	18, // 28: lapse.internal.Peer.Erasure:output_type -> lapse.internal.ErasureReport
-	21, // 29: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
-	23, // 30: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
-	20, // [20:31] is the sub-list for method output_type
-	9,  // [9:20] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	25, // 9: lapse.internal.PublishRequest.messages:type_name -> lapse.internal.Message
+	28, // 10: lapse.internal.Peer.Propose:input_type -> lapse.internal.Command
+	2,  // 11: lapse.internal.Peer.ReadPoint:input_type -> lapse.internal.ReadPointRequest
+	4,  // 12: lapse.internal.Peer.Join:input_type -> lapse.internal.JoinRequest
+	7,  // 13: lapse.internal.Peer.ChangeMembers:input_type -> lapse.internal.MemberChange
+	10, // 14: lapse.internal.Peer.LowerClock:input_type -> lapse.internal.LowerClockRequest
+	11, // 15: lapse.internal.Peer.AcceptClock:input_type -> lapse.internal.AcceptClockRequest
+	13, // 16: lapse.internal.Peer.Probe:input_type -> lapse.internal.ProbeRequest
+	15, // 17: lapse.internal.Peer.Space:input_type -> lapse.internal.SpaceRequest
+	17, // 18: lapse.internal.Peer.Erasure:input_type -> lapse.internal.ErasureRequest
+	24, // 19: lapse.internal.Peer.Publish:input_type -> lapse.internal.PublishRequest
+	20, // 20: lapse.internal.Peer.Audit:input_type -> lapse.internal.AuditRequest
+	22, // 21: lapse.internal.Peer.Install:input_type -> lapse.internal.InstallRequest
+	29, // 22: lapse.internal.Peer.Propose:output_type -> lapse.internal.Result
+	3,  // 23: lapse.internal.Peer.ReadPoint:output_type -> lapse.internal.ReadPointResponse
+	6,  // 24: lapse.internal.Peer.Join:output_type -> lapse.internal.JoinResponse
+	9,  // 25: lapse.internal.Peer.ChangeMembers:output_type -> lapse.internal.MemberChanged
+	29, // 26: lapse.internal.Peer.LowerClock:output_type -> lapse.internal.Result
+	12, // 27: lapse.internal.Peer.AcceptClock:output_type -> lapse.internal.AcceptClockResponse
+	14, // 28: lapse.internal.Peer.Probe:output_type -> lapse.internal.ProbeResponse
+	16, // 29: lapse.internal.Peer.Space:output_type -> lapse.internal.SpaceResponse
+	18, // 30: lapse.internal.Peer.Erasure:output_type -> lapse.internal.ErasureReport
+	26, // 31: lapse.internal.Peer.Publish:output_type -> lapse.internal.PublishResponse
+	21, // 32: lapse.internal.Peer.Audit:output_type -> lapse.internal.AuditResponse
+	23, // 33: lapse.internal.Peer.Install:output_type -> lapse.internal.InstallResponse
+	22, // [22:34] is the sub-list for method output_type
+	10, // [10:22] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_peer_proto_init() }
@@ -1778,7 +1935,7 @@ func file_model_pb_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_peer_proto_rawDesc), len(file_model_pb_peer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   26,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -28,6 +28,7 @@ const (
 	Peer_Probe_FullMethodName         = "/lapse.internal.Peer/Probe"
 	Peer_Space_FullMethodName         = "/lapse.internal.Peer/Space"
 	Peer_Erasure_FullMethodName       = "/lapse.internal.Peer/Erasure"
+	Peer_Publish_FullMethodName       = "/lapse.internal.Peer/Publish"
 	Peer_Audit_FullMethodName         = "/lapse.internal.Peer/Audit"
 	Peer_Install_FullMethodName       = "/lapse.internal.Peer/Install"
 )
@@ -52,6 +53,8 @@ type PeerClient interface {
 	Space(ctx context.Context, in *SpaceRequest, opts ...grpc.CallOption) (*SpaceResponse, error)
 	// Lapse 1.0.0 does not have this method.
 	Erasure(ctx context.Context, in *ErasureRequest, opts ...grpc.CallOption) (*ErasureReport, error)
+	// Lapse 1.0.0 does not have this method.
+	Publish(ctx context.Context, in *PublishRequest, opts ...grpc.CallOption) (*PublishResponse, error)
 	Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error)
 	Install(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[InstallRequest, InstallResponse], error)
 }
@@ -154,6 +157,16 @@ func (c *peerClient) Erasure(ctx context.Context, in *ErasureRequest, opts ...gr
 	return out, nil
 }
 
+func (c *peerClient) Publish(ctx context.Context, in *PublishRequest, opts ...grpc.CallOption) (*PublishResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(PublishResponse)
+	err := c.cc.Invoke(ctx, Peer_Publish_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *peerClient) Audit(ctx context.Context, in *AuditRequest, opts ...grpc.CallOption) (*AuditResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(AuditResponse)
@@ -197,6 +210,8 @@ type PeerServer interface {
 	Space(context.Context, *SpaceRequest) (*SpaceResponse, error)
 	// Lapse 1.0.0 does not have this method.
 	Erasure(context.Context, *ErasureRequest) (*ErasureReport, error)
+	// Lapse 1.0.0 does not have this method.
+	Publish(context.Context, *PublishRequest) (*PublishResponse, error)
 	Audit(context.Context, *AuditRequest) (*AuditResponse, error)
 	Install(grpc.ClientStreamingServer[InstallRequest, InstallResponse]) error
 	mustEmbedUnimplementedPeerServer()
@@ -235,6 +250,9 @@ func (UnimplementedPeerServer) Space(context.Context, *SpaceRequest) (*SpaceResp
 }
 func (UnimplementedPeerServer) Erasure(context.Context, *ErasureRequest) (*ErasureReport, error) {
 	return nil, status.Error(codes.Unimplemented, "method Erasure not implemented")
+}
+func (UnimplementedPeerServer) Publish(context.Context, *PublishRequest) (*PublishResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Publish not implemented")
 }
 func (UnimplementedPeerServer) Audit(context.Context, *AuditRequest) (*AuditResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Audit not implemented")
@@ -425,6 +443,24 @@ func _Peer_Erasure_Handler(srv interface{}, ctx context.Context, dec func(interf
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Peer_Publish_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(PublishRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServer).Publish(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Peer_Publish_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServer).Publish(ctx, req.(*PublishRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _Peer_Audit_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(AuditRequest)
 	if err := dec(in); err != nil {
@@ -492,6 +528,10 @@ var Peer_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Erasure",
 			Handler:    _Peer_Erasure_Handler,
+		},
+		{
+			MethodName: "Publish",
+			Handler:    _Peer_Publish_Handler,
 		},
 		{
 			MethodName: "Audit",

@@ -573,7 +573,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{43, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{44, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -2346,6 +2346,68 @@ func (x *FieldDeadline) GetFinal() bool {
 	return false
 }
 
+// OwnFieldDeadline is a deadline that a write has given to a field at the top level of a document.
+type OwnFieldDeadline struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Deadline int64                  `protobuf:"varint,2,opt,name=deadline,proto3" json:"deadline,omitempty"`
+	// The deadline was given as a TTL, so it moves with a lowered clock.
+	FromTtl       bool `protobuf:"varint,3,opt,name=from_ttl,json=fromTtl,proto3" json:"from_ttl,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *OwnFieldDeadline) Reset() {
+	*x = OwnFieldDeadline{}
+	mi := &file_model_pb_state_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OwnFieldDeadline) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OwnFieldDeadline) ProtoMessage() {}
+
+func (x *OwnFieldDeadline) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OwnFieldDeadline.ProtoReflect.Descriptor instead.
+func (*OwnFieldDeadline) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *OwnFieldDeadline) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *OwnFieldDeadline) GetDeadline() int64 {
+	if x != nil {
+		return x.Deadline
+	}
+	return 0
+}
+
+func (x *OwnFieldDeadline) GetFromTtl() bool {
+	if x != nil {
+		return x.FromTtl
+	}
+	return false
+}
+
 // CollectionStats is the statistics of a collection: its counts, the bounds of its feed and its queues, and the cursors
 // of work in progress. It is stored under the collection's name, and outlives a dropped collection for as long as the
 // feed does.
@@ -2415,7 +2477,7 @@ type CollectionStats struct {
 
 func (x *CollectionStats) Reset() {
 	*x = CollectionStats{}
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2427,7 +2489,7 @@ func (x *CollectionStats) String() string {
 func (*CollectionStats) ProtoMessage() {}
 
 func (x *CollectionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2440,7 +2502,7 @@ func (x *CollectionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectionStats.ProtoReflect.Descriptor instead.
 func (*CollectionStats) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CollectionStats) GetRecords() uint64 {
@@ -2682,7 +2744,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2694,7 +2756,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2707,7 +2769,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Usage) GetBytes() int64 {
@@ -2764,7 +2826,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2776,7 +2838,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2789,7 +2851,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Token) GetId() string {
@@ -2882,7 +2944,7 @@ type Scram struct {
 
 func (x *Scram) Reset() {
 	*x = Scram{}
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2894,7 +2956,7 @@ func (x *Scram) String() string {
 func (*Scram) ProtoMessage() {}
 
 func (x *Scram) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2907,7 +2969,7 @@ func (x *Scram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scram.ProtoReflect.Descriptor instead.
 func (*Scram) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Scram) GetSalt() []byte {
@@ -2953,7 +3015,7 @@ type Consumer struct {
 
 func (x *Consumer) Reset() {
 	*x = Consumer{}
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2965,7 +3027,7 @@ func (x *Consumer) String() string {
 func (*Consumer) ProtoMessage() {}
 
 func (x *Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2978,7 +3040,7 @@ func (x *Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Consumer.ProtoReflect.Descriptor instead.
 func (*Consumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Consumer) GetPosition() uint64 {
@@ -3020,7 +3082,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3032,7 +3094,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3045,7 +3107,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Gap) GetAfter() uint64 {
@@ -3076,7 +3138,7 @@ type MemberRecord struct {
 
 func (x *MemberRecord) Reset() {
 	*x = MemberRecord{}
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3088,7 +3150,7 @@ func (x *MemberRecord) String() string {
 func (*MemberRecord) ProtoMessage() {}
 
 func (x *MemberRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3101,7 +3163,7 @@ func (x *MemberRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRecord.ProtoReflect.Descriptor instead.
 func (*MemberRecord) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *MemberRecord) GetName() string {
@@ -3136,7 +3198,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3148,7 +3210,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3161,7 +3223,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Queue) GetFirst() uint64 {
@@ -3199,7 +3261,7 @@ type ChildTask struct {
 
 func (x *ChildTask) Reset() {
 	*x = ChildTask{}
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3211,7 +3273,7 @@ func (x *ChildTask) String() string {
 func (*ChildTask) ProtoMessage() {}
 
 func (x *ChildTask) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3224,7 +3286,7 @@ func (x *ChildTask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildTask.ProtoReflect.Descriptor instead.
 func (*ChildTask) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ChildTask) GetCollectionId() uint64 {
@@ -3322,14 +3384,16 @@ type StoredRecord struct {
 	// The notice of deadline has been given.
 	Notified bool `protobuf:"varint,34,opt,name=notified,proto3" json:"notified,omitempty"`
 	// The milliseconds that are taken off the lifetimes and idle times of rules. They are drawn when the record is created.
-	Jitter        int64 `protobuf:"varint,35,opt,name=jitter,proto3" json:"jitter,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Jitter int64 `protobuf:"varint,35,opt,name=jitter,proto3" json:"jitter,omitempty"`
+	// The deadlines that writes have given to fields which the body has. field_deadlines counts them too.
+	OwnFieldDeadlines []*OwnFieldDeadline `protobuf:"bytes,36,rep,name=own_field_deadlines,json=ownFieldDeadlines,proto3" json:"own_field_deadlines,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *StoredRecord) Reset() {
 	*x = StoredRecord{}
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3341,7 +3405,7 @@ func (x *StoredRecord) String() string {
 func (*StoredRecord) ProtoMessage() {}
 
 func (x *StoredRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3354,7 +3418,7 @@ func (x *StoredRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRecord.ProtoReflect.Descriptor instead.
 func (*StoredRecord) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *StoredRecord) GetRevision() uint64 {
@@ -3539,6 +3603,13 @@ func (x *StoredRecord) GetJitter() int64 {
 	return 0
 }
 
+func (x *StoredRecord) GetOwnFieldDeadlines() []*OwnFieldDeadline {
+	if x != nil {
+		return x.OwnFieldDeadlines
+	}
+	return nil
+}
+
 // Record is a record as a client is told of it, in the result of a write or by a read. It is made from a
 // StoredRecord by state.Resolver.Describe.
 type Record struct {
@@ -3572,6 +3643,8 @@ type Record struct {
 	Holds []*LegalHold `protobuf:"bytes,27,rep,name=holds,proto3" json:"holds,omitempty"`
 	// The deadlines of its fields that are still to come. The result of a write has none.
 	FieldDeadlines []*FieldDeadline `protobuf:"bytes,32,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
+	// The deadlines that writes have given to fields of the body. The result of a write has none.
+	OwnFieldDeadlines []*OwnFieldDeadline `protobuf:"bytes,36,rep,name=own_field_deadlines,json=ownFieldDeadlines,proto3" json:"own_field_deadlines,omitempty"`
 	// These are never set. They belong to StoredRecord, and remain because a released message keeps its fields.
 	//
 	// Deprecated: Marked as deprecated in model/pb/state.proto.
@@ -3594,7 +3667,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3606,7 +3679,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3619,7 +3692,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Record) GetKey() []byte {
@@ -3755,6 +3828,13 @@ func (x *Record) GetFieldDeadlines() []*FieldDeadline {
 	return nil
 }
 
+func (x *Record) GetOwnFieldDeadlines() []*OwnFieldDeadline {
+	if x != nil {
+		return x.OwnFieldDeadlines
+	}
+	return nil
+}
+
 // Deprecated: Marked as deprecated in model/pb/state.proto.
 func (x *Record) GetSlot() int64 {
 	if x != nil {
@@ -3821,7 +3901,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3833,7 +3913,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3846,7 +3926,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Name) GetCollection() string {
@@ -3880,7 +3960,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3892,7 +3972,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3905,7 +3985,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -3975,14 +4055,17 @@ type Event struct {
 	RenamedTo   string `protobuf:"bytes,60,opt,name=renamed_to,json=renamedTo,proto3" json:"renamed_to,omitempty"`
 	RenamedFrom string `protobuf:"bytes,61,opt,name=renamed_from,json=renamedFrom,proto3" json:"renamed_from,omitempty"`
 	// For a drop: DropCollection.ends_database.
-	EndsDatabase  bool `protobuf:"varint,62,opt,name=ends_database,json=endsDatabase,proto3" json:"ends_database,omitempty"`
+	EndsDatabase bool `protobuf:"varint,62,opt,name=ends_database,json=endsDatabase,proto3" json:"ends_database,omitempty"`
+	// For a write through the Redis door: the keyspace notifications of the commands that it was made of, in order. Each
+	// byte is a number that only that door reads.
+	Notifications []byte `protobuf:"bytes,70,opt,name=notifications,proto3" json:"notifications,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3994,7 +4077,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4007,7 +4090,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -4150,6 +4233,13 @@ func (x *Event) GetEndsDatabase() bool {
 	return false
 }
 
+func (x *Event) GetNotifications() []byte {
+	if x != nil {
+		return x.Notifications
+	}
+	return nil
+}
+
 // Chunk holds consecutive events of one log entry in one collection. A feed is stored as chunks.
 type Chunk struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4167,7 +4257,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4179,7 +4269,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4192,7 +4282,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -4248,7 +4338,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4260,7 +4350,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4273,7 +4363,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -4299,7 +4389,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4311,7 +4401,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4324,7 +4414,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Change) GetOld() *Body {
@@ -4372,7 +4462,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4384,7 +4474,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4397,7 +4487,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -4434,7 +4524,7 @@ type StoredReply struct {
 
 func (x *StoredReply) Reset() {
 	*x = StoredReply{}
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4446,7 +4536,7 @@ func (x *StoredReply) String() string {
 func (*StoredReply) ProtoMessage() {}
 
 func (x *StoredReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4459,7 +4549,7 @@ func (x *StoredReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReply.ProtoReflect.Descriptor instead.
 func (*StoredReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *StoredReply) GetFingerprint() uint32 {
@@ -4523,7 +4613,7 @@ type StoredDoorReply struct {
 
 func (x *StoredDoorReply) Reset() {
 	*x = StoredDoorReply{}
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4535,7 +4625,7 @@ func (x *StoredDoorReply) String() string {
 func (*StoredDoorReply) ProtoMessage() {}
 
 func (x *StoredDoorReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4548,7 +4638,7 @@ func (x *StoredDoorReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredDoorReply.ProtoReflect.Descriptor instead.
 func (*StoredDoorReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StoredDoorReply) GetSequence() int64 {
@@ -4606,7 +4696,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4618,7 +4708,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4631,7 +4721,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -4660,7 +4750,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4672,7 +4762,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4685,7 +4775,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -4731,7 +4821,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4743,7 +4833,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4756,7 +4846,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -4862,7 +4952,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4874,7 +4964,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4887,7 +4977,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -4916,7 +5006,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_model_pb_state_proto_msgTypes[44]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4928,7 +5018,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[44]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4941,7 +5031,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -4976,7 +5066,7 @@ type Touched struct {
 
 func (x *Touched) Reset() {
 	*x = Touched{}
-	mi := &file_model_pb_state_proto_msgTypes[45]
+	mi := &file_model_pb_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4988,7 +5078,7 @@ func (x *Touched) String() string {
 func (*Touched) ProtoMessage() {}
 
 func (x *Touched) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[45]
+	mi := &file_model_pb_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5001,7 +5091,7 @@ func (x *Touched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Touched.ProtoReflect.Descriptor instead.
 func (*Touched) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{45}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Touched) GetTouched() uint64 {
@@ -5034,7 +5124,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_model_pb_state_proto_msgTypes[46]
+	mi := &file_model_pb_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5046,7 +5136,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[46]
+	mi := &file_model_pb_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5059,7 +5149,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{46}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -5111,7 +5201,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_model_pb_state_proto_msgTypes[47]
+	mi := &file_model_pb_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5123,7 +5213,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[47]
+	mi := &file_model_pb_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5136,7 +5226,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{47}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -5180,7 +5270,7 @@ type StoredReply_Body struct {
 
 func (x *StoredReply_Body) Reset() {
 	*x = StoredReply_Body{}
-	mi := &file_model_pb_state_proto_msgTypes[48]
+	mi := &file_model_pb_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5192,7 +5282,7 @@ func (x *StoredReply_Body) String() string {
 func (*StoredReply_Body) ProtoMessage() {}
 
 func (x *StoredReply_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[48]
+	mi := &file_model_pb_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5205,7 +5295,7 @@ func (x *StoredReply_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReply_Body.ProtoReflect.Descriptor instead.
 func (*StoredReply_Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{38, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39, 0}
 }
 
 func (x *StoredReply_Body) GetRecord() uint32 {
@@ -5410,7 +5500,11 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x04rule\x18\x01 \x01(\tR\x04rule\x12\x14\n" +
 	"\x05paths\x18\x02 \x03(\tR\x05paths\x12\x1a\n" +
 	"\bdeadline\x18\x03 \x01(\x03R\bdeadline\x12\x14\n" +
-	"\x05final\x18\x04 \x01(\bR\x05final\"\x8f\n" +
+	"\x05final\x18\x04 \x01(\bR\x05final\"]\n" +
+	"\x10OwnFieldDeadline\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x19\n" +
+	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\x8f\n" +
 	"\n" +
 	"\x0fCollectionStats\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
@@ -5500,7 +5594,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\vreplacement\x18\x03 \x01(\x04R\vreplacement\x12\x16\n" +
 	"\x06cursor\x18\x04 \x01(\fR\x06cursor\x12\x1e\n" +
 	"\aexpired\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12,\n" +
-	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\xaf\a\n" +
+	"\x0flive_at_version\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\rliveAtVersion\"\x87\b\n" +
 	"\fStoredRecord\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
 	"\x10created_revision\x18\x02 \x01(\x04R\x0fcreatedRevision\x12\x1d\n" +
@@ -5533,7 +5627,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"early_slot\x18! \x01(\x03B\x04\xc8\xdd(\x02R\tearlySlot\x12 \n" +
 	"\bnotified\x18\" \x01(\bB\x04\xc8\xdd(\x02R\bnotified\x12\x1c\n" +
-	"\x06jitter\x18# \x01(\x03B\x04\xc8\xdd(\x02R\x06jitterJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xa4\a\n" +
+	"\x06jitter\x18# \x01(\x03B\x04\xc8\xdd(\x02R\x06jitter\x12V\n" +
+	"\x13own_field_deadlines\x18$ \x03(\v2 .lapse.internal.OwnFieldDeadlineB\x04\xc8\xdd(\x02R\x11ownFieldDeadlinesJ\x04\b\f\x10\rJ\x04\b\x11\x10\x15J\x04\b\x1b\x10\x1c\"\xfc\a\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\f \x01(\fR\x03key\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12)\n" +
@@ -5557,7 +5652,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0ehold_inherited\x18\x16 \x01(\bB\x04\xc8\xdd(\x02R\rholdInherited\x12+\n" +
 	"\x0eretained_until\x18\x18 \x01(\x03B\x04\xc8\xdd(\x02R\rretainedUntil\x125\n" +
 	"\x05holds\x18\x1b \x03(\v2\x19.lapse.internal.LegalHoldB\x04\xc8\xdd(\x02R\x05holds\x12L\n" +
-	"\x0ffield_deadlines\x18  \x03(\v2\x1d.lapse.internal.FieldDeadlineB\x04\xc8\xdd(\x02R\x0efieldDeadlines\x12\x16\n" +
+	"\x0ffield_deadlines\x18  \x03(\v2\x1d.lapse.internal.FieldDeadlineB\x04\xc8\xdd(\x02R\x0efieldDeadlines\x12V\n" +
+	"\x13own_field_deadlines\x18$ \x03(\v2 .lapse.internal.OwnFieldDeadlineB\x04\xc8\xdd(\x02R\x11ownFieldDeadlines\x12\x16\n" +
 	"\x04slot\x18\a \x01(\x03B\x02\x18\x01R\x04slot\x12)\n" +
 	"\x0epolicy_version\x18\b \x01(\x04B\x02\x18\x01R\rpolicyVersion\x122\n" +
 	"\x06parent\x18\t \x01(\v2\x16.lapse.internal.ParentB\x02\x18\x01R\x06parent\x12\x1c\n" +
@@ -5576,7 +5672,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
 	"\x10created_revision\x18\x03 \x01(\x04R\x0fcreatedRevision\x12\x1e\n" +
 	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12\x1e\n" +
-	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\x84\x06\n" +
+	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xb0\x06\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\x05cause\x18\x02 \x01(\x0e2\x15.lapse.internal.CauseR\x05cause\x12\x10\n" +
@@ -5601,7 +5697,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"renamed_to\x18< \x01(\tB\x04\xc8\xdd(\x02R\trenamedTo\x12'\n" +
 	"\frenamed_from\x18= \x01(\tB\x04\xc8\xdd(\x02R\vrenamedFrom\x12)\n" +
-	"\rends_database\x18> \x01(\bB\x04\xc8\xdd(\x02R\fendsDatabaseB\x13\n" +
+	"\rends_database\x18> \x01(\bB\x04\xc8\xdd(\x02R\fendsDatabase\x12*\n" +
+	"\rnotifications\x18F \x01(\fB\x04\xc8\xdd(\x02R\rnotificationsB\x13\n" +
 	"\x11_ancestor_expired\"\xbd\x01\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x10\n" +
@@ -5751,7 +5848,7 @@ func file_model_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
+var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
 var file_model_pb_state_proto_goTypes = []any{
 	(Feed)(0),                // 0: lapse.internal.Feed
 	(ImageReader)(0),         // 1: lapse.internal.ImageReader
@@ -5783,41 +5880,42 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*Matter)(nil),           // 27: lapse.internal.Matter
 	(*Rule)(nil),             // 28: lapse.internal.Rule
 	(*FieldDeadline)(nil),    // 29: lapse.internal.FieldDeadline
-	(*CollectionStats)(nil),  // 30: lapse.internal.CollectionStats
-	(*Usage)(nil),            // 31: lapse.internal.Usage
-	(*Token)(nil),            // 32: lapse.internal.Token
-	(*Scram)(nil),            // 33: lapse.internal.Scram
-	(*Consumer)(nil),         // 34: lapse.internal.Consumer
-	(*Gap)(nil),              // 35: lapse.internal.Gap
-	(*MemberRecord)(nil),     // 36: lapse.internal.MemberRecord
-	(*Queue)(nil),            // 37: lapse.internal.Queue
-	(*ChildTask)(nil),        // 38: lapse.internal.ChildTask
-	(*StoredRecord)(nil),     // 39: lapse.internal.StoredRecord
-	(*Record)(nil),           // 40: lapse.internal.Record
-	(*Name)(nil),             // 41: lapse.internal.Name
-	(*Parent)(nil),           // 42: lapse.internal.Parent
-	(*Event)(nil),            // 43: lapse.internal.Event
-	(*Chunk)(nil),            // 44: lapse.internal.Chunk
-	(*Bodies)(nil),           // 45: lapse.internal.Bodies
-	(*Change)(nil),           // 46: lapse.internal.Change
-	(*Body)(nil),             // 47: lapse.internal.Body
-	(*StoredReply)(nil),      // 48: lapse.internal.StoredReply
-	(*StoredDoorReply)(nil),  // 49: lapse.internal.StoredDoorReply
-	(*Delta)(nil),            // 50: lapse.internal.Delta
-	(*LatestBase)(nil),       // 51: lapse.internal.LatestBase
-	(*Result)(nil),           // 52: lapse.internal.Result
-	(*Imported)(nil),         // 53: lapse.internal.Imported
-	(*Deleted)(nil),          // 54: lapse.internal.Deleted
-	(*Touched)(nil),          // 55: lapse.internal.Touched
-	(*Rescued)(nil),          // 56: lapse.internal.Rescued
-	(*Failure)(nil),          // 57: lapse.internal.Failure
-	(*StoredReply_Body)(nil), // 58: lapse.internal.StoredReply.Body
-	nil,                      // 59: lapse.internal.Imported.ProblemsEntry
-	(*ActionNeeds)(nil),      // 60: lapse.internal.ActionNeeds
-	(*Action)(nil),           // 61: lapse.internal.Action
+	(*OwnFieldDeadline)(nil), // 30: lapse.internal.OwnFieldDeadline
+	(*CollectionStats)(nil),  // 31: lapse.internal.CollectionStats
+	(*Usage)(nil),            // 32: lapse.internal.Usage
+	(*Token)(nil),            // 33: lapse.internal.Token
+	(*Scram)(nil),            // 34: lapse.internal.Scram
+	(*Consumer)(nil),         // 35: lapse.internal.Consumer
+	(*Gap)(nil),              // 36: lapse.internal.Gap
+	(*MemberRecord)(nil),     // 37: lapse.internal.MemberRecord
+	(*Queue)(nil),            // 38: lapse.internal.Queue
+	(*ChildTask)(nil),        // 39: lapse.internal.ChildTask
+	(*StoredRecord)(nil),     // 40: lapse.internal.StoredRecord
+	(*Record)(nil),           // 41: lapse.internal.Record
+	(*Name)(nil),             // 42: lapse.internal.Name
+	(*Parent)(nil),           // 43: lapse.internal.Parent
+	(*Event)(nil),            // 44: lapse.internal.Event
+	(*Chunk)(nil),            // 45: lapse.internal.Chunk
+	(*Bodies)(nil),           // 46: lapse.internal.Bodies
+	(*Change)(nil),           // 47: lapse.internal.Change
+	(*Body)(nil),             // 48: lapse.internal.Body
+	(*StoredReply)(nil),      // 49: lapse.internal.StoredReply
+	(*StoredDoorReply)(nil),  // 50: lapse.internal.StoredDoorReply
+	(*Delta)(nil),            // 51: lapse.internal.Delta
+	(*LatestBase)(nil),       // 52: lapse.internal.LatestBase
+	(*Result)(nil),           // 53: lapse.internal.Result
+	(*Imported)(nil),         // 54: lapse.internal.Imported
+	(*Deleted)(nil),          // 55: lapse.internal.Deleted
+	(*Touched)(nil),          // 56: lapse.internal.Touched
+	(*Rescued)(nil),          // 57: lapse.internal.Rescued
+	(*Failure)(nil),          // 58: lapse.internal.Failure
+	(*StoredReply_Body)(nil), // 59: lapse.internal.StoredReply.Body
+	nil,                      // 60: lapse.internal.Imported.ProblemsEntry
+	(*ActionNeeds)(nil),      // 61: lapse.internal.ActionNeeds
+	(*Action)(nil),           // 62: lapse.internal.Action
 }
 var file_model_pb_state_proto_depIdxs = []int32{
-	35, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
+	36, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
 	11, // 1: lapse.internal.Meta.lowering:type_name -> lapse.internal.Lowering
 	12, // 2: lapse.internal.Meta.evicted:type_name -> lapse.internal.Interval
 	1,  // 3: lapse.internal.Images.reader:type_name -> lapse.internal.ImageReader
@@ -5827,7 +5925,7 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	22, // 7: lapse.internal.Collection.indexes:type_name -> lapse.internal.Index
 	19, // 8: lapse.internal.Collection.schema:type_name -> lapse.internal.Schema
 	14, // 9: lapse.internal.Collection.image_requests:type_name -> lapse.internal.ImageRequest
-	60, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
+	61, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
 	16, // 11: lapse.internal.Collection.cap:type_name -> lapse.internal.Cap
 	5,  // 12: lapse.internal.Schema.door:type_name -> lapse.internal.Schema.Door
 	20, // 13: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
@@ -5840,49 +5938,51 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	24, // 20: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
 	7,  // 21: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
 	8,  // 22: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
-	37, // 23: lapse.internal.CollectionStats.cascades:type_name -> lapse.internal.Queue
-	37, // 24: lapse.internal.CollectionStats.rescues:type_name -> lapse.internal.Queue
-	37, // 25: lapse.internal.CollectionStats.holds:type_name -> lapse.internal.Queue
-	31, // 26: lapse.internal.CollectionStats.usage:type_name -> lapse.internal.Usage
+	38, // 23: lapse.internal.CollectionStats.cascades:type_name -> lapse.internal.Queue
+	38, // 24: lapse.internal.CollectionStats.rescues:type_name -> lapse.internal.Queue
+	38, // 25: lapse.internal.CollectionStats.holds:type_name -> lapse.internal.Queue
+	32, // 26: lapse.internal.CollectionStats.usage:type_name -> lapse.internal.Usage
 	27, // 27: lapse.internal.CollectionStats.matters:type_name -> lapse.internal.Matter
 	17, // 28: lapse.internal.CollectionStats.former_names:type_name -> lapse.internal.FormerName
 	2,  // 29: lapse.internal.Token.role:type_name -> lapse.internal.Role
-	33, // 30: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	61, // 31: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
-	42, // 32: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
+	34, // 30: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
+	62, // 31: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
+	43, // 32: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
 	24, // 33: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
 	29, // 34: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
-	41, // 35: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	41, // 36: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	24, // 37: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
-	29, // 38: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
-	42, // 39: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	3,  // 40: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	41, // 41: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	23, // 42: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 43: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	43, // 44: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	46, // 45: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	47, // 46: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	47, // 47: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	52, // 48: lapse.internal.StoredReply.result:type_name -> lapse.internal.Result
-	58, // 49: lapse.internal.StoredReply.bodies:type_name -> lapse.internal.StoredReply.Body
-	50, // 50: lapse.internal.StoredDoorReply.delta:type_name -> lapse.internal.Delta
-	57, // 51: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	40, // 52: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	23, // 53: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	56, // 54: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	53, // 55: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	54, // 56: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	55, // 57: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
-	9,  // 58: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	59, // 59: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	50, // 60: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
-	61, // [61:61] is the sub-list for method output_type
-	61, // [61:61] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	30, // 35: lapse.internal.StoredRecord.own_field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
+	42, // 36: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	42, // 37: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	24, // 38: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
+	29, // 39: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	30, // 40: lapse.internal.Record.own_field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
+	43, // 41: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	3,  // 42: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	42, // 43: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	23, // 44: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 45: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	44, // 46: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	47, // 47: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	48, // 48: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	48, // 49: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	53, // 50: lapse.internal.StoredReply.result:type_name -> lapse.internal.Result
+	59, // 51: lapse.internal.StoredReply.bodies:type_name -> lapse.internal.StoredReply.Body
+	51, // 52: lapse.internal.StoredDoorReply.delta:type_name -> lapse.internal.Delta
+	58, // 53: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	41, // 54: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	23, // 55: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	57, // 56: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	54, // 57: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	55, // 58: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	56, // 59: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
+	9,  // 60: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	60, // 61: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	51, // 62: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
+	63, // [63:63] is the sub-list for method output_type
+	63, // [63:63] is the sub-list for method input_type
+	63, // [63:63] is the sub-list for extension type_name
+	63, // [63:63] is the sub-list for extension extendee
+	0,  // [0:63] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
@@ -5892,16 +5992,16 @@ func file_model_pb_state_proto_init() {
 	}
 	file_model_pb_action_proto_init()
 	file_model_pb_format_proto_init()
-	file_model_pb_state_proto_msgTypes[33].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[42].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[47].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[34].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[43].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[48].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_state_proto_rawDesc), len(file_model_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   50,
+			NumMessages:   51,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
