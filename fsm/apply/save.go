@@ -86,7 +86,7 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 			return nil, err
 		}
 	}
-	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: cause, Amends: o.op.GetPut().GetAmends()})
+	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: cause, Amends: o.op.GetPut().GetAmends(), Notifications: o.op.Notifications})
 	if o.live == nil && o.collection.Cap != nil {
 		o.noteCappedInsert(o.collection.Id, next.CreatedRevision)
 	}

@@ -262,7 +262,12 @@ func (o *recordOp) delete(d *pb.Delete) (*pb.StoredRecord, error) {
 	if err := o.refuseIfProtected(); err != nil {
 		return nil, err
 	}
+	position := len(o.events)
 	o.remove(o.collection, o.key, o.live, o.before, pb.Cause_CAUSE_DELETED)
+	// A delete adds one event, or none if the feed is off.
+	if position < len(o.events) {
+		o.events[position].Notifications = o.op.Notifications
+	}
 	return o.live, nil
 }
 

@@ -70,7 +70,7 @@ func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operatio
 		adds = adds || kind.Effect == kinds.ReplacesBody || kind.Effect == kinds.EditsBody
 		rewrites = rewrites || kind.Effect == kinds.KeepsBody
 		removes = removes || kind.Effect == kinds.Removes && stored != nil && conditionSurelyHolds(op.Condition, stored)
-		cost.State += changeOverhead + keyCopies*uint64(len(op.Key)) + after + e.indexBytes(c, op.Key, max(before, after))
+		cost.State += changeOverhead + keyCopies*uint64(len(op.Key)) + uint64(len(op.Notifications)) + after + e.indexBytes(c, op.Key, max(before, after))
 		if keepsOld {
 			cost.State += before
 		}

@@ -58,7 +58,7 @@ func validateBatch(ops []*pb.Operation) error {
 		if err := validateOperation(op); err != nil {
 			return errcode.At(i, err)
 		}
-		size += len(op.Key) + len(op.Parent.GetKey()) + OfOperation(op).PayloadBytes(op) + len(op.Condition.GetFilter())
+		size += len(op.Key) + len(op.Parent.GetKey()) + OfOperation(op).PayloadBytes(op) + len(op.Condition.GetFilter()) + len(op.Notifications)
 		if size > limit.BatchBytes {
 			return errcode.At(i, validate.OverLimit("the keys, bodies and filters of this batch come to", limit.BatchBytes))
 		}
@@ -67,6 +67,9 @@ func validateBatch(ops []*pb.Operation) error {
 }
 
 func validateOperation(op *pb.Operation) error {
+	if err := validate.Notifications(op); err != nil {
+		return err
+	}
 	kind := OfOperation(op)
 	if kind.Target == Consumer {
 		return kind.validate(op)

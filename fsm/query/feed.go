@@ -93,7 +93,7 @@ func ReadFeed(v *state.View, q FeedQuery, after uint64) (FeedPage, error) {
 				continue
 			}
 			// The 64 bytes are an allowance for the event's other fields.
-			size := len(stored.Key) + len(q.Collection) + 64
+			size := len(stored.Key) + len(q.Collection) + len(stored.Notifications) + 64
 			for _, path := range stored.Fields {
 				size += len(path)
 			}

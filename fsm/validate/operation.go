@@ -93,6 +93,17 @@ func Expiry(expiry *pb.Expiry) error {
 	return nil
 }
 
+// Notifications checks the keyspace notifications that an operation gives to its event.
+func Notifications(op *pb.Operation) error {
+	switch n := len(op.Notifications); {
+	case n > 0 && op.GetPut() == nil && op.GetTouch() == nil && op.GetDelete() == nil:
+		return invalid("only a put, a touch or a delete has notifications")
+	case n > limit.Notifications:
+		return invalid("%s: the write has %d notifications, and the limit is %d", errcode.Name(op.Collection, op.Key), n, limit.Notifications)
+	}
+	return nil
+}
+
 // Origin checks the times and the holds that a row of an import brings along.
 func Origin(row *pb.Operation) error {
 	if err := validateOriginHolds(row.Origin); err != nil {

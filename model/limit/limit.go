@@ -104,6 +104,8 @@ const (
 	BatchReadBytes = 64 << 20
 	// BatchWork bounds all that a batch reads, writes and evaluates rules on, in the unit of FilterWork.
 	BatchWork = 256 << 20
+	// Notifications bounds the keyspace notifications of one operation, in bytes.
+	Notifications = 4 << 10
 	// BundleCalls is the most calls in a bundle.
 	BundleCalls = 128
 	// BundleBytes is the size of the bodies after which a bundle returns no more of them.
