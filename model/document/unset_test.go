@@ -23,5 +23,8 @@ func TestUnset(t *testing.T) {
 		if Has(doc, test.path) != (test.doc != test.want) || Has(unset, test.path) {
 			t.Errorf("Has is wrong about %s in %s", test.path, test.doc)
 		}
+		if HasAll(doc, []string{"a", test.path}) != Has(doc, test.path) || HasAll(doc, []string{test.path, "other"}) {
+			t.Errorf("HasAll is wrong about %s in %s", test.path, test.doc)
+		}
 	}
 }

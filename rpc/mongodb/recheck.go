@@ -117,7 +117,7 @@ func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.R
 func (s *source) mayHaveExpiredField(r *query.Reader, expiring []string, record *pb.Record) bool {
 	now := state.PolicyOf(r.Settings(s.collection))
 	return s.id != 0 && now.GetVersion() != s.policyVersion && slices.ContainsFunc(now.GetRules(), policy.Unsets) ||
-		slices.ContainsFunc(expiring, func(path string) bool { return !record.Document || !document.Has(record.Body, path) })
+		len(expiring) > 0 && (!record.Document || !document.HasAll(record.Body, expiring))
 }
 
 // asJoined returns one of the source's rows as a row of another collection's pipeline.
