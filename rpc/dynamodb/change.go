@@ -198,7 +198,7 @@ func (s *plannedChange) decide() error {
 		s.op.Kind = &pb.Operation_Check{Check: &pb.Check{}}
 		return nil
 	}
-	s.op.Kind = &pb.Operation_Put{Put: &pb.Put{Body: s.next, Document: true}}
+	s.op.Kind = &pb.Operation_Put{Put: &pb.Put{Body: s.next, Document: true, Amends: s.kind == updating && s.old != nil}}
 	return nil
 }
 
