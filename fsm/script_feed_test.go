@@ -143,7 +143,13 @@ func describeEvent(e query.Event) string {
 	if e.Cause == pb.Cause_CAUSE_EXPIRING {
 		text += ", for " + offset(e.Deadline)
 	} else if len(e.Fields) > 0 {
-		text += fmt.Sprintf(", %s due at %s by rule %s", e.Fields, offset(e.Deadline), e.Rule)
+		text += fmt.Sprintf(", %s due at %s", e.Fields, offset(e.Deadline))
+		if e.Rule != "" {
+			text += " by rule " + e.Rule
+		}
+	}
+	if len(e.Notifications) > 0 {
+		text += ", notifications " + abbreviate(string(e.Notifications))
 	}
 	if e.GetAncestorExpired() {
 		text += ", ancestor expired"

@@ -32,6 +32,8 @@ import (
 //
 //	put|add|touch|patch|incr|take|del|check COLL/KEY [value=] [ttl=|expires=|keep|persist]
 //	    [if-absent] [if-exists] [if-revision=] [if=] [extend-only] [renew] [missing-ok] [by=] [max=]
+//	    [field-ttl=NAME:TIME+...] [field-at=NAME:TIME+...] [amends] [notifications=]
+//	    Both words for fields give times. Those of field-ttl= are marked as having come from a TTL.
 //	set COLL [default-ttl=] [max-bytes=] [notice=] [jitter=] [feed=on|values|off]      drop COLL      usage COLL
 //	sweep COLL/KEY@REVISION [collection-id=]   tick      reset to=
 //	batch   operations follow, one a line      entry     commands follow, one a line
@@ -142,15 +144,34 @@ func (l *line) document(name string) []byte {
 }
 
 func (l *line) body() *pb.Put {
-	if strings.HasPrefix(l.args["value"], "{") {
-		return &pb.Put{Body: l.document("value"), Document: true}
+	put := &pb.Put{Amends: l.flag("amends"), FieldDeadlines: append(l.fieldDeadlines("field-ttl"), l.fieldDeadlines("field-at")...)}
+	if put.Document = strings.HasPrefix(l.args["value"], "{"); put.Document {
+		put.Body = l.document("value")
+	} else {
+		put.Body = []byte(l.text("value"))
 	}
-	return &pb.Put{Body: []byte(l.text("value"))}
+	return put
+}
+
+func (l *line) fieldDeadlines(word string) (own []*pb.OwnFieldDeadline) {
+	if !l.has(word) {
+		return nil
+	}
+	for field := range strings.SplitSeq(l.text(word), "+") {
+		name, text, _ := strings.Cut(field, ":")
+		d, err := time.ParseDuration(text)
+		check(l.t, err)
+		own = append(own, &pb.OwnFieldDeadline{Name: name, Deadline: int64(origin) + d.Milliseconds(), FromTtl: word == "field-ttl"})
+	}
+	return own
 }
 
 func (l *line) operation() *pb.Operation {
 	op := &pb.Operation{Collection: l.collection, Key: []byte(l.key), Expiry: &pb.Expiry{}}
 	op.Condition = &pb.Condition{Absent: l.flag("if-absent"), Exists: l.flag("if-exists"), Filter: l.document("if")}
+	if l.has("notifications") {
+		op.Notifications = []byte(l.text("notifications"))
+	}
 	if l.has("if-revision") {
 		op.Condition.Revision = new(uint64(l.number("if-revision", 0)))
 	}
@@ -388,6 +409,9 @@ func (s *script) query(l *line, v *state.View, at ttl.Time) bool {
 			s.printf("%s; created at %s by revision %d, written at %s", describe(r), offset(r.CreatedAt), r.CreatedRevision, offset(r.UpdatedAt))
 			for _, fields := range r.FieldDeadlines {
 				s.printf("%s goes at %s", fields.Paths, offset(fields.Deadline))
+			}
+			for _, field := range r.OwnFieldDeadlines {
+				s.printf("%s has its own deadline, %s", field.Name, offset(field.Deadline))
 			}
 		}
 	case "scan":

@@ -25,13 +25,15 @@ type unsetRun struct {
 	seen map[uint64]*pb.Record
 	// lost counts the times that each has lost the field.
 	lost map[uint64]int
+	// own is set if puts give the field its deadline, and no rule does.
+	own bool
 }
 
 // A failure prints the seed that repeats it.
 func TestFieldsGoOnTimeOnceAndForGood(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
-		u := &unsetRun{replica: newestReplica(t), rapid: t, clock: origin, lost: map[uint64]int{}}
+		u := &unsetRun{replica: newestReplica(t), rapid: t, clock: origin, lost: map[uint64]int{}, own: pick(t, "own deadlines", 2) == 0}
 		for _, name := range names {
 			u.run(setOf(&pb.SetCollection{Name: name, Notice: new(int64(2))}))
 			u.run(u.drawRule(name))
@@ -57,7 +59,11 @@ func (u *unsetRun) pick(label string, n int) int { return pick(u.rapid, label, n
 
 func (u *unsetRun) drawRule(collection string) *pb.Command {
 	basis := []pb.Rule_Basis{pb.Rule_BASIS_CREATION, pb.Rule_BASIS_LAST_WRITE}[u.pick("basis", 2)]
-	return ruleOf(collection, &pb.Rule{Name: "ip", Basis: basis, After: []int64{2, 5, 30}[u.pick("after", 3)], Unset: []string{"ip"}})
+	rule := &pb.Rule{Name: "ip", Basis: basis, After: []int64{2, 5, 30}[u.pick("after", 3)], Unset: []string{"ip"}}
+	if u.own {
+		rule.After, rule.Unset = 4*rule.After, nil
+	}
+	return ruleOf(collection, rule)
 }
 
 func (u *unsetRun) drawName() *pb.Name {
@@ -91,7 +97,15 @@ func (u *unsetRun) drawCommand() *pb.Command {
 	}
 	if op.Kind == nil {
 		body, _ := bson.Marshal(bson.D{{Key: "n", Value: int32(1 + u.pick("n", 2))}, {Key: "ip", Value: "x"}})
-		if op.Kind = (&pb.Operation_Put{Put: &pb.Put{Body: body, Document: true}}); u.pick("has a parent", 3) == 0 {
+		put := &pb.Put{Body: body, Document: true}
+		if u.own {
+			for _, field := range []string{"ip", "n"}[:1+u.pick("fields with deadlines", 2)] {
+				// The field n outlasts ip, so it only ever goes with its record.
+				after := []ttl.Time{2, 5}[u.pick("field ttl", 2)] + ttl.Time(4*len(put.FieldDeadlines))
+				put.FieldDeadlines = append(put.FieldDeadlines, &pb.OwnFieldDeadline{Name: field, Deadline: int64(u.clock + after)})
+			}
+		}
+		if op.Kind = (&pb.Operation_Put{Put: put}); u.pick("has a parent", 3) == 0 {
 			op.Parent = u.drawName()
 		}
 	}

@@ -216,6 +216,9 @@ func (t *Txn) define(d *pb.Define) error {
 	if err := checkUnset(d.Collection, state.PolicyOf(t.Catalog.ByName[d.Collection]).GetRules(), nil, d.Schema); err != nil {
 		return err
 	}
+	if err := t.checkTableWithOwnFields(t.Catalog.ByName[d.Collection], d.Schema); err != nil {
+		return err
+	}
 	if err := checkDefineKeepsFeed(t.Catalog.ByName[d.Collection], d); err != nil {
 		return err
 	}

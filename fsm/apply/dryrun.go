@@ -44,6 +44,7 @@ func TryWrite(v *state.View, command *pb.Command) ([]*pb.Record, error) {
 				return nil, err
 			}
 			result.Records[i].Body, result.Records[i].FieldDeadlines = stored.GetBody(), stored.GetFieldDeadlines()
+			result.Records[i].OwnFieldDeadlines = stored.GetOwnFieldDeadlines()
 		}
 	}
 	return result.Records, nil

@@ -147,7 +147,12 @@ func (t *Txn) checkNoChildToErase(c *pb.Collection, r *pb.StoredRecord) error {
 	return nil
 }
 
-func redactEvent(e *pb.Event) { e.Key, e.KeyFields, e.Ancestor, e.Redacted = nil, nil, nil, true }
+func redactEvent(e *pb.Event) {
+	e.Key, e.KeyFields, e.Ancestor, e.Notifications, e.Redacted = nil, nil, nil, nil, true
+	if e.Rule == "" {
+		e.Fields = nil // No rule names these fields, so their names are the record's data.
+	}
+}
 
 // redact redacts the command's events or stored replies in order, and stops when it has done maxEraseWork. The command
 // is alone in its entry, so Pebble has everything that it names.

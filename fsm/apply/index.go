@@ -13,6 +13,7 @@ import (
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -227,6 +228,9 @@ func (t *Txn) reserveEntries(collection uint64, x *pb.Index, key []byte, r *pb.S
 	// Multivalued has a bit for each field that has several values. The index keeps every bit that any record has set.
 	if entries.Multivalued&^x.Multivalued != 0 {
 		t.editIndex(collection, x.Id, func(x *pb.Index) { x.Multivalued |= entries.Multivalued })
+	}
+	if err := policy.CheckOwnFieldsNotIndexed(r, x); err != nil {
+		return invalid("%s: %v", errcode.Name(name, key), err)
 	}
 	if !x.Definition.Unique {
 		return nil

@@ -57,6 +57,11 @@ func (t *Txn) changePolicy(change *pb.ChangePolicy) (_ *pb.Policy, err error) {
 	if slices.EqualFunc(old, rules, func(a, b *pb.Rule) bool { return proto.Equal(a, b) }) {
 		return state.PolicyWithoutHolds(c), nil
 	}
+	if set := change.GetSet(); set != nil {
+		if err := t.checkRuleWithOwnFields(c, set); err != nil {
+			return nil, err
+		}
+	}
 	if err := cmp.Or(checkRoomForVersion(c), t.checkNoPendingProtectionInDescendants(c), t.checkNoPendingHolds(c)); err != nil {
 		return nil, err
 	}

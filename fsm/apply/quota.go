@@ -29,7 +29,8 @@ type sizeChange struct {
 
 func (t *Txn) noteSizeChange(collection uint64, key []byte, old, next *pb.StoredRecord) {
 	if t.Catalog.ByID[collection].GetMaxBytes() == 0 || old != nil && next != nil &&
-		old.Document == next.Document && bytes.Equal(old.Body, next.Body) && len(old.Parent.GetKey()) == len(next.Parent.GetKey()) {
+		old.Document == next.Document && bytes.Equal(old.Body, next.Body) && state.ContentSize(old) == state.ContentSize(next) &&
+		len(old.Parent.GetKey()) == len(next.Parent.GetKey()) {
 		return
 	}
 	if t.sizeChanges == nil {

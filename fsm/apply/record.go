@@ -34,7 +34,7 @@ func (t *Txn) record(collection uint64, key []byte) (r *pb.StoredRecord, err err
 		}
 		t.ahead.NoteRead(t.Catalog, time.Since(began))
 	}
-	t.Work += len(r.GetBody())
+	t.Work += state.ContentSize(r)
 	return r, err
 }
 
@@ -94,7 +94,7 @@ func (t *Txn) storeRecord(collection uint64, key []byte, old, next *pb.StoredRec
 	if parent := next.GetParent().GetCreatedRevision(); parent != 0 && parent != old.GetParent().GetCreatedRevision() {
 		t.noteAttached(parent, attachedChild{collection, key})
 	}
-	if t.Work += len(next.GetBody()); !bytes.Equal(old.GetBody(), next.GetBody()) {
+	if t.Work += state.ContentSize(next); !bytes.Equal(old.GetBody(), next.GetBody()) {
 		t.Work += t.Catalog.MultivaluedEntryBytes(collection, key, old)
 	}
 	t.noteSizeChange(collection, key, old, next)

@@ -98,7 +98,11 @@ func (t *Txn) followsAncestor(c *pb.Collection, where *filter.Filter, key []byte
 // parent. It changes nothing if the new record would be due at once, would exceed the maximum TTL, or does not fit
 // an index. It counts what it did in outcome.
 func (t *Txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.StoredRecord, was state.EffectiveDeadline, next *pb.StoredRecord, outcome *pb.Rescued) error {
-	next.Body, next.Document, next.Height = policy.Unset(old.Body, was.DueFields(t.now())), old.Document, old.Height
+	next.Body, next.Document, next.Height, next.OwnFieldDeadlines = old.Body, old.Document, old.Height, old.OwnFieldDeadlines
+	// A record whose last field is due has nothing left to rescue. It keeps its fields here, and so is skipped as due.
+	if !ttl.Due(policy.LastFieldDeadline(next), t.now()) {
+		policy.RemoveFields(next, was.DueFields(t.now()))
+	}
 	next.Jitter = t.jitter(c)
 	next.CreatedAt, next.UpdatedAt = t.meta.Clock, t.meta.Clock
 	finding := t.Catalog.Policies[c.Id].Evaluate(next)

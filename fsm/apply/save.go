@@ -7,6 +7,7 @@ import (
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -38,6 +39,7 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 		o.remove(o.collection, o.key, o.stored, o.before, o.before.RemovalCause(o.now()))
 	}
 	next.Body, next.Document, next.UpdatedAt = body, isDocument, o.meta.Clock
+	next.OwnFieldDeadlines = o.ownFieldDeadlines(next)
 	deadline.setOn(next)
 	if o.op.Origin != nil {
 		if err := o.applyOrigin(next, o.op.Origin); err != nil {
@@ -66,6 +68,11 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 		}
 		return nil, o.refuse(errcode.Invalid, "%s; %s", finding.Problem, remedy)
 	}
+	if rewrites {
+		if err := o.checkOwnFields(next, finding); err != nil {
+			return nil, err
+		}
+	}
 	o.setDeadline(o.collection.Id, next, finding)
 	if err := o.checkMaxTTL(next); err != nil {
 		return nil, err
@@ -76,9 +83,9 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	if err := o.followParentHold(o.collection.Id, next, finding); err != nil {
 		return nil, err
 	}
-	if due := finding.DueFields(o.now()); len(due) > 0 && !next.Held {
-		// Fields that are already due are not stored. The body without them may match other holds by filter, so those
-		// are applied again.
+	if due := finding.DueFields(o.now()); len(due) > 0 && !next.Held && !ttl.Due(policy.LastFieldDeadline(next), o.now()) {
+		// Fields that are already due are not stored, unless the record is due with the last of them. The body without
+		// them may match other holds by filter, so those are applied again.
 		o.applyFilterHolds(o.collection.Id, next, o.removeFields(o.collection.Id, next, due))
 	}
 	if rewrites {

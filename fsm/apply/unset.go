@@ -1,13 +1,16 @@
 package apply
 
 import (
+	"cmp"
 	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
+	"slices"
 )
 
-// Two things can fall due before a record does: fields that a rule unsets, and the notice of the record's deadline. The
+// Two things can fall due before a record does: fields that have deadlines, and the notice of the record's deadline. The
 // expiry index has an early entry for whichever is due first, which the sweeper proposes like any other. These must
 // hold:
 //
@@ -15,7 +18,8 @@ import (
 //     comes just before that of the removal.
 //   - No command sees a field that is due. It first unsets the field, as the sweeper would. So a record takes a new
 //     revision before any write, and a condition on the revision that had the field fails.
-//   - A record is never stored with a field that was already due when it was written, unless it is held.
+//   - A record is never stored with a field that was already due when it was written, unless it is held, or is itself
+//     due with its last field.
 
 // sweepEarly unsets the fields of a record that are due, and gives its notice if that is due. The record is not Removable.
 func (t *Txn) sweepEarly(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
@@ -89,7 +93,7 @@ func (t *Txn) unsetDueFields(c *pb.Collection, key []byte, r *pb.StoredRecord) (
 
 // removeFields takes fields out of a record that is about to be stored, and sets its deadlines again.
 func (t *Txn) removeFields(collection uint64, r *pb.StoredRecord, fields []*pb.FieldDeadline) policy.Finding {
-	r.Body = policy.Unset(r.Body, fields)
+	policy.RemoveFields(r, fields)
 	finding := t.Catalog.Policies[collection].Evaluate(r)
 	t.Work += int(finding.Work)
 	t.setDeadline(collection, r, finding)
@@ -110,7 +114,7 @@ func (t *Txn) addOverdueEvents(c *pb.Collection, key []byte, r *pb.StoredRecord,
 	// Only fields that fell due before the record's own deadline get an event. The others go with the record.
 	if due := eff.DueFields(min(t.now(), eff.Deadline-1)); len(due) > 0 {
 		next := state.CopyRecord(r)
-		next.Body = policy.Unset(r.Body, due)
+		policy.RemoveFields(next, due)
 		t.addEvent(c, unsetEvent(key, r, due), r, next)
 		r = next
 	}
@@ -139,4 +143,64 @@ func checkUnset(collection string, rules []*pb.Rule, indexes []*pb.Index, schema
 		return invalid("%s: %v", collection, err)
 	}
 	return nil
+}
+
+// ownFieldDeadlines returns the own field deadlines of next, which has the body that the operation stores. A put
+// replaces those of the live record, unless it amends that record. Any other write keeps them for the fields that remain.
+func (o *recordOp) ownFieldDeadlines(next *pb.StoredRecord) []*pb.OwnFieldDeadline {
+	put := cmp.Or(o.op.GetPut(), o.op.GetAdd())
+	if put != nil && !put.Amends {
+		return policy.OwnFieldsIn(next, put.FieldDeadlines)
+	}
+	return policy.OwnFieldsIn(next, slices.Concat(o.live.GetOwnFieldDeadlines(), put.GetFieldDeadlines()))
+}
+
+// checkOwnFields refuses a record whose body is being written, if its own field deadlines are not allowed.
+func (o *recordOp) checkOwnFields(next *pb.StoredRecord, finding policy.Finding) error {
+	if len(next.OwnFieldDeadlines) == 0 {
+		return nil
+	}
+	if err := policy.CheckOwnFields(next, finding, state.PolicyOf(o.collection).GetRules(), o.collection.Schema.GetKey()); err != nil {
+		return o.refuse(errcode.Invalid, "%v", err)
+	}
+	for _, fields := range finding.Fields {
+		if err := o.checkNotDueOnlyByClusterClock(ttl.Time(fields.Deadline)); err != nil && !next.Held {
+			return err
+		}
+	}
+	return nil
+}
+
+// countOwnFieldRecords returns how many stored records of a collection, which may be nil, have own field deadlines.
+func (t *Txn) countOwnFieldRecords(c *pb.Collection) (uint64, error) {
+	if c == nil || !t.hasFormat(2) {
+		return 0, nil
+	}
+	stats, err := t.currentStats(c)
+	return stats.GetWithOwnFieldDeadlines(), err
+}
+
+// checkRuleWithOwnFields refuses a new rule that may conflict with the own field deadlines of a collection's records.
+func (t *Txn) checkRuleWithOwnFields(c *pb.Collection, set *pb.Rule) error {
+	records, err := t.countOwnFieldRecords(c)
+	if err != nil {
+		return err
+	}
+	if err := policy.CheckRuleWithOwnFields(state.PolicyOf(c).GetRules(), set, records); err != nil {
+		return invalid("%s: %v", c.Name, err)
+	}
+	return nil
+}
+
+// checkTableWithOwnFields refuses to make a collection a DynamoDB table while a field that would be in its key may have
+// a deadline of its own.
+func (t *Txn) checkTableWithOwnFields(c *pb.Collection, schema *pb.Schema) error {
+	if len(schema.GetKey()) == 0 || len(c.GetSchema().GetKey()) > 0 {
+		return nil
+	}
+	records, err := t.countOwnFieldRecords(c)
+	if records > 0 {
+		return invalid("%s cannot become a table while its records have fields with deadlines of their own", c.Name)
+	}
+	return err
 }

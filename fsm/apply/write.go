@@ -45,9 +45,9 @@ func (t *Txn) write(w *pb.Write) ([]*pb.Record, error) {
 		if records[i], err = o.clientRecord(record); err != nil {
 			return nil, err
 		}
-		read += len(o.stored.GetBody()) + o.ancestorBytes
+		read += state.ContentSize(o.stored) + o.ancestorBytes
 		if op.ReturnBody || kinds.OfOperation(op).Effect.CopiesBody() {
-			handled += len(record.GetBody())
+			handled += state.ContentSize(record)
 		}
 		switch {
 		case handled > limit.BatchBytes:

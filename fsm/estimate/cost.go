@@ -63,7 +63,7 @@ func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operatio
 		if kind.Target == kinds.RecordByKey && (kind.Effect != kinds.ReplacesBody || keepsOld) {
 			stored = e.lookUp(c, op.Key)
 		}
-		before, after := uint64(len(stored.GetBody())), uint64(kind.PayloadBytes(op))
+		before, after := uint64(state.ContentSize(stored)), uint64(kind.PayloadBytes(op))
 		if kind.Effect.CopiesBody() {
 			after += before
 		}
@@ -132,7 +132,7 @@ func (e Estimator) sweepBytes(batch *pb.Sweep_Batch) uint64 {
 	if keepsOld && batch.Cascade > 0 {
 		sum += state.MaxWalkBytes
 	}
-	if !keepsOld && c.Notice == 0 && !e.View.Catalog.Policies[c.Id].UnsetsAfter(0) {
+	if !keepsOld && c.Notice == 0 && !e.mayUnsetFields(c) {
 		return sum
 	}
 	for _, candidate := range batch.Candidates {
@@ -141,9 +141,18 @@ func (e Estimator) sweepBytes(batch *pb.Sweep_Batch) uint64 {
 		// stores again, and as the new image of that change.
 		for _, copied := range [...]bool{keepsOld, r.GetEarlySlot() != 0, r.GetEarlySlot() != 0 && state.KeepsNewImages(c)} {
 			if copied {
-				sum += uint64(len(r.GetBody()))
+				sum += uint64(state.ContentSize(r))
 			}
 		}
 	}
 	return sum
+}
+
+// mayUnsetFields reports whether fields of a collection's records may have deadlines, from a rule or of their own.
+func (e Estimator) mayUnsetFields(c *pb.Collection) bool {
+	if e.View.Catalog.Policies[c.Id].UnsetsAfter(0) {
+		return true
+	}
+	stats, err := e.View.LoadStats(c.Name)
+	return err != nil || stats.WithOwnFieldDeadlines > 0
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 )
 
 // Operation is what is true of one kind of operation. Every field but needsRecord is set.
@@ -62,13 +63,13 @@ func (e Effect) CopiesBody() bool { return e == EditsBody || e == KeepsBody }
 var operations = map[reflect.Type]*Operation{
 	reflect.TypeFor[*pb.Operation_Put](): {
 		Target: RecordByKey, Effect: ReplacesBody, role: pb.Role_ROLE_WRITE,
-		PayloadBytes: func(op *pb.Operation) int { return len(op.GetPut().GetBody()) },
+		PayloadBytes: func(op *pb.Operation) int { return putBytes(op.GetPut()) },
 		validate:     func(op *pb.Operation) error { return validate.Body(op.GetPut()) },
 		audit:        auditImportedHolds,
 	},
 	reflect.TypeFor[*pb.Operation_Add](): {
 		Target: NewRecord, Effect: ReplacesBody, role: pb.Role_ROLE_WRITE,
-		PayloadBytes: func(op *pb.Operation) int { return len(op.GetAdd().GetBody()) },
+		PayloadBytes: func(op *pb.Operation) int { return putBytes(op.GetAdd()) },
 		validate:     func(op *pb.Operation) error { return validate.Body(op.GetAdd()) },
 		audit:        noEntries,
 	},
@@ -124,3 +125,7 @@ func OfOperation(op *pb.Operation) *Operation {
 }
 
 func noPayload(*pb.Operation) int { return 0 }
+
+func putBytes(put *pb.Put) int {
+	return len(put.GetBody()) + policy.OwnFieldBytes(put.GetFieldDeadlines())
+}

@@ -2,6 +2,7 @@ package query
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 
 	"github.com/lapse/lapse/fsm/state"
@@ -62,9 +63,14 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 		return p, nil
 	}
 	r.dependsOnDoubt = r.steppedNow > r.now
-	rules, err := policy.With(state.PolicyOf(c).GetRules(), rule)
+	stats, err := r.view.LoadStats(collection)
+	if err != nil {
+		return p, err
+	}
+	old := state.PolicyOf(c).GetRules()
+	rules, err := policy.With(old, rule)
 	if err == nil {
-		err = policy.CheckUnset(rules, c.Indexes, c.Schema.GetKey())
+		err = cmp.Or(policy.CheckUnset(rules, c.Indexes, c.Schema.GetKey()), policy.CheckRuleWithOwnFields(old, rule, stats.WithOwnFieldDeadlines))
 	}
 	if err != nil {
 		return p, invalid("%s: %v", collection, err)

@@ -75,7 +75,7 @@ func (r *Reader) hideDueFields(record *pb.StoredRecord, eff state.EffectiveDeadl
 			due = append(due, fields)
 		}
 	}
-	record.Body = policy.Unset(record.Body, due)
+	policy.RemoveFields(record, due)
 }
 
 // Get returns a live record, or an error with the code NotFound.
@@ -103,6 +103,7 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) *pb.Record {
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.DueAt, r.now)
+	described.OwnFieldDeadlines = record.OwnFieldDeadlines
 	// Asking for the latest possible time gives all the fields that will ever be due.
 	for _, fields := range eff.DueFields(ttl.Never - 1) {
 		if !ttl.Due(ttl.Time(fields.Deadline), r.now) {

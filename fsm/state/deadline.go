@@ -194,7 +194,7 @@ func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.StoredRecord, error) {
 			if err != nil {
 				return nil, err
 			}
-			rs.Work += len(stored.Body)
+			rs.Work += ContentSize(stored)
 			r = &pb.StoredRecord{
 				CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Parent: stored.Parent,
 				Held: finding.Held, HeldSince: int64(finding.HeldSince), RetainedUntil: int64(finding.RetainedUntil),

@@ -9,6 +9,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -43,7 +44,7 @@ func CopyRecord(r *pb.StoredRecord) *pb.StoredRecord {
 		Invalid: r.Invalid, Held: r.Held, Parent: r.Parent, Height: r.Height, Document: r.Document, Body: r.Body,
 		FieldDeadlines: r.FieldDeadlines, EarlySlot: r.EarlySlot, Notified: r.Notified, Jitter: r.Jitter,
 		OwnFieldDeadlines: r.OwnFieldDeadlines,
-		Ttl: r.Ttl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
+		Ttl:               r.Ttl, HoldInherited: r.HoldInherited, LoweredIn: r.LoweredIn,
 		RetainedUntil: r.RetainedUntil, KeyHolds: r.KeyHolds, FilterHolds: r.FilterHolds, HeldSince: r.HeldSince,
 	}
 }
@@ -85,8 +86,13 @@ const RecordOverhead = 64
 // rescue or of a cascade.
 const MaxWalkBytes = 2 << 20
 
-// RecordSize returns the size of a record's key and body.
-func RecordSize(key []byte, r *pb.StoredRecord) int { return len(key) + len(r.Body) }
+// RecordSize returns the size of a record's key and contents.
+func RecordSize(key []byte, r *pb.StoredRecord) int { return len(key) + ContentSize(r) }
+
+// ContentSize returns the size of a record's body and of its own field deadlines. It is 0 for a nil record.
+func ContentSize(r *pb.StoredRecord) int {
+	return len(r.GetBody()) + policy.OwnFieldBytes(r.GetOwnFieldDeadlines())
+}
 
 // MatchFilter reports whether a record matches a filter, and adds to work. A record that is not a document matches
 // none.

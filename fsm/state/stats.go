@@ -47,6 +47,9 @@ func AddToStats(stats *pb.CollectionStats, key []byte, r *pb.StoredRecord, sign 
 	} else if stats.Records == 0 {
 		stats.RetainedUntil = 0
 	}
+	if len(r.OwnFieldDeadlines) > 0 {
+		stats.WithOwnFieldDeadlines += uint64(sign)
+	}
 	if r.Invalid {
 		stats.Invalid += uint64(sign)
 	}

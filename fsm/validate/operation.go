@@ -10,6 +10,7 @@ import (
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -27,12 +28,17 @@ func OverLimit(what string, most int) error {
 	return errcode.New(errcode.Invalid, "%s more than %d MiB; split it", what, most>>20)
 }
 
-// Body checks the size of a body and, if it is a document, that it is well formed.
+// Body checks the size of a body and, if it is a document, that it is well formed. It also checks the deadlines that the
+// put gives to fields.
 func Body(p *pb.Put) error {
-	if err := BodySize(p.Body); err != nil || !p.Document {
+	err := BodySize(p.Body)
+	if err == nil && p.Document {
+		err = document.Validate(p.Body)
+	}
+	if err != nil {
 		return err
 	}
-	return document.Validate(p.Body)
+	return policy.ValidateOwnFields(p)
 }
 
 // BodySize refuses a body that is over the limit.

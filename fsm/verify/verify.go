@@ -20,6 +20,7 @@ import (
 	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -109,6 +110,7 @@ func (a *verifier) checkPair(k, value []byte) {
 			a.problem(id, key, "the record is indexed under another policy than that in force")
 		}
 		a.checkProtection(id, key, r)
+		a.checkOwnFields(id, key, r)
 		a.expectEntries(id, key, r)
 		a.countUsage(id, key, r)
 		if r.Parent != nil {
@@ -148,6 +150,21 @@ func (a *verifier) checkEarlySlot(id uint64, key []byte, r *pb.StoredRecord) {
 	}
 }
 
+// checkOwnFields checks a record's own field deadlines against its body, and against the deadlines that are scheduled.
+func (a *verifier) checkOwnFields(id uint64, key []byte, r *pb.StoredRecord) {
+	if !slices.Equal(policy.OwnFieldsIn(r, r.OwnFieldDeadlines), r.OwnFieldDeadlines) {
+		a.problem(id, key, "the record has a deadline for a field that its body lacks")
+	}
+	var names []string
+	for _, field := range r.OwnFieldDeadlines {
+		names = append(names, field.Name)
+	}
+	scheduled := slices.DeleteFunc(slices.Clone(r.FieldDeadlines), func(fields *pb.FieldDeadline) bool { return fields.Rule != "" })
+	if slices.Sort(names); !slices.Equal(names, policy.PathsOf(scheduled)) {
+		a.problem(id, key, "the record's fields with deadlines of their own are not those that are scheduled")
+	}
+}
+
 // checkParent checks a child against its parent, unless the child has a hold of its own. A child whose parent is gone
 // is noted in orphans, and one with an inherited hold and no held parent in staleHolds. checkStats reports those unless
 // a task is queued that will deal with them.
@@ -182,6 +199,9 @@ func (a *verifier) checkStats() error {
 		}
 		if found := a.counted[id]; stats.Held != found.GetHeld() || stats.Invalid != found.GetInvalid() {
 			a.problem(id, nil, "the count of held or invalid records is wrong")
+		}
+		if stats.WithOwnFieldDeadlines != a.counted[id].GetWithOwnFieldDeadlines() {
+			a.problem(id, nil, "the count of records whose fields have deadlines of their own is wrong")
 		}
 		a.checkProtectionStats(id, stats)
 		if orphan := a.orphans[id]; orphan != nil && !state.HasTasks(stats.Cascades) && !state.HasTasks(stats.Rescues) {

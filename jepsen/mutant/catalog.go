@@ -69,7 +69,7 @@ var ofLocal = []Mutant{
 	{
 		Name: "late-field", Bug: "a read shows a field until the sweeper has removed it",
 		Faults: []string{"transfer"}, CaughtBy: "fields",
-		edits: []edit{{"fsm/query/reader.go", "policy.Unset(record.Body, due)", "policy.Unset(record.Body, due[:0])"}},
+		edits: []edit{{"fsm/query/reader.go", "policy.RemoveFields(record, due)", "policy.RemoveFields(record, due[:0])"}},
 	},
 	{
 		Name: "lost-notice", Bug: "a record that is swept late gets no notice",

@@ -32,6 +32,10 @@ const (
 	RuleName = 128
 	// UnsetFields is how many fields one rule can unset.
 	UnsetFields = 32
+	// OwnFieldDeadlines is how many fields of one record can have deadlines of their own.
+	OwnFieldDeadlines = 10_000
+	// OwnFieldNameBytes bounds the total size of those fields' names.
+	OwnFieldNameBytes = 1 << 20
 	// PendingPolicies is the most changes of a policy that one rebuild covers.
 	PendingPolicies = 16
 	// Ancestors is the longest chain of parents above a record.

@@ -1699,7 +1699,8 @@ type Put struct {
 	// A door has made the body by changing fields of the previous body, so a change stream shows an update and
 	// not a replacement.
 	Amends bool `protobuf:"varint,3,opt,name=amends,proto3" json:"amends,omitempty"`
-	// Deadlines for fields of the document. The record gets them as its own_field_deadlines.
+	// Deadlines for fields of the document. They replace the record's own_field_deadlines. With amends, the other fields
+	// keep theirs.
 	FieldDeadlines []*OwnFieldDeadline `protobuf:"bytes,4,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache

@@ -2275,11 +2275,12 @@ func (x *Rule) GetUnset() []string {
 	return nil
 }
 
-// FieldDeadline is the deadline that one rule gives to fields of a record.
+// FieldDeadline is the deadline that one rule gives to fields of a record, or that some fields have as their own.
 type FieldDeadline struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	Rule  string                 `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
-	// Those of the rule's fields that the record has.
+	// Empty if the deadline is the fields' own.
+	Rule string `protobuf:"bytes,1,opt,name=rule,proto3" json:"rule,omitempty"`
+	// The fields that the record has.
 	Paths    []string `protobuf:"bytes,2,rep,name=paths,proto3" json:"paths,omitempty"`
 	Deadline int64    `protobuf:"varint,3,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The fields were due when a later version of the policy took effect, so no rule and no hold brings them back.
@@ -2470,9 +2471,11 @@ type CollectionStats struct {
 	EvictedThrough uint64 `protobuf:"varint,62,opt,name=evicted_through,json=evictedThrough,proto3" json:"evicted_through,omitempty"`
 	// The earlier names of the collections that have had this name. Feeds and stored replies may still hold their records
 	// under those names, so an erase searches them too.
-	FormerNames   []*FormerName `protobuf:"bytes,63,rep,name=former_names,json=formerNames,proto3" json:"former_names,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FormerNames []*FormerName `protobuf:"bytes,63,rep,name=former_names,json=formerNames,proto3" json:"former_names,omitempty"`
+	// How many stored records have own_field_deadlines.
+	WithOwnFieldDeadlines uint64 `protobuf:"varint,64,opt,name=with_own_field_deadlines,json=withOwnFieldDeadlines,proto3" json:"with_own_field_deadlines,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
 }
 
 func (x *CollectionStats) Reset() {
@@ -2727,6 +2730,13 @@ func (x *CollectionStats) GetFormerNames() []*FormerName {
 		return x.FormerNames
 	}
 	return nil
+}
+
+func (x *CollectionStats) GetWithOwnFieldDeadlines() uint64 {
+	if x != nil {
+		return x.WithOwnFieldDeadlines
+	}
+	return 0
 }
 
 // Usage is what a collection's records and index entries count towards its maximum size. It is replaced, never modified.
@@ -3341,8 +3351,8 @@ type StoredRecord struct {
 	UpdatedAt       int64                  `protobuf:"varint,4,opt,name=updated_at,json=updatedAt,proto3" json:"updated_at,omitempty"`
 	// The deadline that was given at the write.
 	OwnDeadline int64 `protobuf:"varint,5,opt,name=own_deadline,json=ownDeadline,proto3" json:"own_deadline,omitempty"`
-	// The earliest of own_deadline and the deadlines of the rules, or retained_until if that is later. It does not
-	// count ancestors or holds.
+	// The earliest of own_deadline, the deadlines of the rules and, if every field has one, the last of
+	// own_field_deadlines; or retained_until if that is later. It does not count ancestors or holds.
 	Deadline int64 `protobuf:"varint,6,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The record's slot: the time under which the expiry index lists it, or ttl.Never if it is not listed.
 	Slot int64 `protobuf:"varint,7,opt,name=slot,proto3" json:"slot,omitempty"`
@@ -5504,7 +5514,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10OwnFieldDeadline\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x19\n" +
-	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\x8f\n" +
+	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\xce\n" +
 	"\n" +
 	"\x0fCollectionStats\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
@@ -5543,7 +5553,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\voldest_from\x18= \x01(\x04B\x04\xc8\xdd(\x02R\n" +
 	"oldestFrom\x12-\n" +
 	"\x0fevicted_through\x18> \x01(\x04B\x04\xc8\xdd(\x02R\x0eevictedThrough\x12C\n" +
-	"\fformer_names\x18? \x03(\v2\x1a.lapse.internal.FormerNameB\x04\xc8\xdd(\x02R\vformerNames\"o\n" +
+	"\fformer_names\x18? \x03(\v2\x1a.lapse.internal.FormerNameB\x04\xc8\xdd(\x02R\vformerNames\x12=\n" +
+	"\x18with_own_field_deadlines\x18@ \x01(\x04B\x04\xc8\xdd(\x02R\x15withOwnFieldDeadlines\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
 	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +

@@ -20,6 +20,7 @@ func (h History) ShiftForClockReset(r *pb.StoredRecord) {
 		if lowerRetention(r, to, by); r.Ttl != 0 {
 			r.OwnDeadline -= by
 		}
+		r.OwnFieldDeadlines = lowerOwnFields(r.OwnFieldDeadlines, by)
 		if r.CreatedAt > to || p.countsFrom(pb.Rule_BASIS_CREATION, r) {
 			r.CreatedAt -= by
 		}

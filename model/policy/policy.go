@@ -3,7 +3,8 @@
 // Every replica must find the same deadline, so a Finding depends on the policy and the record alone, and on no clock.
 // The state machine adds the effects of parents and holds. Start with History.Evaluate, which is for a write, and
 // History.ApplyLaterVersions, which is for a stored record. protection.go has the part that holds by filter and the
-// minimum retention play in a policy, and unset.go the rules that remove fields.
+// minimum retention play in a policy, unset.go the rules that remove fields, and own_fields.go the deadlines that a
+// write gives to fields.
 package policy
 
 import (
@@ -20,7 +21,8 @@ import (
 
 // Finding is the result of applying a policy to a record: its deadline, whether it is valid, and its protection.
 type Finding struct {
-	// Deadline is the earliest of the record's own and those of its rules, or RetainedUntil if that is later.
+	// Deadline is the earliest of the record's own, those of its rules and LastFieldDeadline, or RetainedUntil if that is
+	// later.
 	Deadline ttl.Time
 	// Rule names the rule that gives it; empty if no rule does.
 	Rule string
@@ -131,7 +133,8 @@ func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Versi
 		final := finalOf(f.Fields)
 		if len(final) > 0 {
 			r = proto.CloneOf(r)
-			r.Body, f.Work = Unset(r.Body, final), f.Work+filter.Work(len(r.Body))
+			f.Work += filter.Work(len(r.Body))
+			RemoveFields(r, final)
 		}
 		if next.addsProtection() && (r.Parent == nil || f.Protects(next.since) || parentWasLive(Version{next.version, next.since})) {
 			next.protect(r, &f)
@@ -145,6 +148,7 @@ func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Versi
 
 func (c *compiledVersion) evaluate(r *pb.StoredRecord, protection Protection) Finding {
 	f := Finding{Deadline: ttl.Time(r.OwnDeadline), Protection: protection}
+	f.addOwnFields(r)
 	for _, rule := range c.rules {
 		fields := rule.presentFields(r, &f.Work)
 		if Unsets(rule.Rule) && len(fields) == 0 {

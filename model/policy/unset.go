@@ -82,6 +82,15 @@ func Unset(body []byte, fields []*pb.FieldDeadline) []byte {
 	return document.Unset(body, PathsOf(fields))
 }
 
+// RemoveFields takes some fields out of a record's body and out of its own field deadlines. It replaces both, and
+// modifies neither.
+func RemoveFields(r *pb.StoredRecord, fields []*pb.FieldDeadline) {
+	if len(fields) > 0 {
+		r.Body = Unset(r.Body, fields)
+		r.OwnFieldDeadlines = OwnFieldsIn(r, r.OwnFieldDeadlines)
+	}
+}
+
 // FinalizeFields marks the fields that are due at a time as final. It is called before a new version of the policy, or
 // a hold, takes effect at that time.
 func (f *Finding) FinalizeFields(at ttl.Time) {
@@ -102,13 +111,18 @@ func validateUnset(paths []string) error {
 			return err
 		}
 		switch {
-		case len(path) > limit.Key || strings.ContainsFunc(path, unicode.IsControl) || strings.Contains(path, ","):
+		case len(path) > limit.Key || hasCommaOrControl(path):
 			return fmt.Errorf("the path of a field to unset must have up to %d bytes, without commas or control characters", limit.Key)
 		case overlaps(path, "_id"):
 			return errors.New("_id identifies a document, so it cannot be unset")
 		}
 	}
 	return nil
+}
+
+// hasCommaOrControl reports whether a path cannot be shown in a list of paths that is separated by commas.
+func hasCommaOrControl(path string) bool {
+	return strings.ContainsFunc(path, unicode.IsControl) || strings.Contains(path, ",")
 }
 
 // overlaps reports whether removing the field at one path may change the value at another. It ignores the parts that
@@ -149,11 +163,7 @@ type dependent struct {
 
 func dependents(rules []*pb.Rule, indexes []*pb.Index, table []*pb.KeyAttribute) (all []dependent) {
 	for _, r := range rules {
-		paths := filter.Paths(r.When)
-		if r.Basis == pb.Rule_BASIS_FIELD {
-			paths = append(paths, r.Path)
-		}
-		all = append(all, dependent{fmt.Sprintf("the rule %q", r.Name), paths})
+		all = append(all, dependent{fmt.Sprintf("the rule %q", r.Name), pathsReadBy(r)})
 	}
 	for _, x := range indexes {
 		if x.State != pb.Index_STATE_FAILED {
@@ -164,4 +174,13 @@ func dependents(rules []*pb.Rule, indexes []*pb.Index, table []*pb.KeyAttribute)
 		all = append(all, dependent{"the table's key", []string{attribute.Name}})
 	}
 	return all
+}
+
+// pathsReadBy returns the paths of the fields that a rule tests or takes its deadline from.
+func pathsReadBy(r *pb.Rule) []string {
+	paths := filter.Paths(r.When)
+	if r.Basis == pb.Rule_BASIS_FIELD {
+		paths = append(paths, r.Path)
+	}
+	return paths
 }
