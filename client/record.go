@@ -45,8 +45,9 @@ type Record struct {
 	value *lapsev1.Value
 	// holds is a pointer so that records can be compared with ==. It is nil if there are none.
 	holds *[]*lapsev1.LegalHold
-	// fields is a pointer for the same reason.
-	fields *[]*lapsev1.FieldDeadline
+	// fields and ownFields are pointers for the same reason.
+	fields    *[]*lapsev1.FieldDeadline
+	ownFields *map[string]*timestamppb.Timestamp
 }
 
 // RecordName names a record in any collection.
@@ -65,13 +66,17 @@ func newRecord(header *lapsev1.Header, r *lapsev1.Record) Record {
 	if len(r.GetFieldDeadlines()) > 0 {
 		fields = &r.FieldDeadlines
 	}
+	var ownFields *map[string]*timestamppb.Timestamp
+	if len(r.GetOwnFieldDeadlines()) > 0 {
+		ownFields = &r.OwnFieldDeadlines
+	}
 	return Record{
 		Key: string(r.GetKey()), Revision: r.GetRevision(), CreatedRevision: r.GetCreatedRevision(),
 		CreatedAt: toTime(r.GetCreatedAt()), UpdatedAt: toTime(r.GetUpdatedAt()), ExpiresAt: toTime(r.GetExpiresAt()),
 		OwnExpiresAt: toTime(r.GetOwnExpiresAt()), Cursor: r.GetCursor(), AsOf: toTime(header.GetNow()), value: r.GetValue(),
 		Rule: r.GetRule(), Ancestor: newRecordName(r.GetAncestor()), Parent: newRecordName(r.GetParent()),
 		Held: r.GetHeld(), HoldInherited: r.GetHoldInherited(), Problem: r.GetProblem(), Expired: r.GetExpired(),
-		RetainedUntil: toTime(r.GetRetainedUntil()), holds: holds, fields: fields,
+		RetainedUntil: toTime(r.GetRetainedUntil()), holds: holds, fields: fields, ownFields: ownFields,
 	}
 }
 
@@ -88,21 +93,36 @@ func (r Record) TTL() (time.Duration, bool) {
 	return max(r.ExpiresAt.Sub(r.AsOf), 0), !r.ExpiresAt.IsZero()
 }
 
-// FieldDeadline says when a rule will unset some fields of a record.
+// FieldDeadline says when some fields of a record will be unset.
 type FieldDeadline struct {
 	// Fields are dotted paths.
 	Fields    []string
 	ExpiresAt time.Time
-	Rule      string
+	// Rule is empty if the deadline is the fields' own.
+	Rule string
 }
 
-// FieldDeadlines returns when rules will unset the record's fields, earliest first. It is empty in the answer to a
+// FieldDeadlines returns when the record's fields will be unset, earliest first. It is empty in the answer to a
 // write, and while the record is held.
 func (r Record) FieldDeadlines() (all []FieldDeadline) {
 	if r.fields != nil {
 		for _, f := range *r.fields {
 			all = append(all, FieldDeadline{f.Fields, toTime(f.ExpiresAt), f.Rule})
 		}
+	}
+	return all
+}
+
+// OwnFieldDeadlines returns the deadlines that writes have given to fields at the top level of the document, by name,
+// as [Row] takes them. It is nil in the answer to a write. A deadline may be in the past while the record is held or
+// retained.
+func (r Record) OwnFieldDeadlines() map[string]time.Time {
+	if r.ownFields == nil {
+		return nil
+	}
+	all := make(map[string]time.Time, len(*r.ownFields))
+	for name, deadline := range *r.ownFields {
+		all[name] = toTime(deadline)
 	}
 	return all
 }

@@ -34,6 +34,9 @@ type Row struct {
 	HoldInherited bool
 	// Holds are those of a Held row that does not inherit its hold. Each becomes a hold on its key. They need format 2.
 	Holds []Hold
+	// OwnFieldDeadlines gives deadlines to fields at the top level of a document, by name. If every field has one, the
+	// record expires with the last. They need format 2.
+	OwnFieldDeadlines map[string]time.Time
 }
 
 func (r Row) wire(collection string) (*lapsev1.Row, error) {
@@ -48,6 +51,15 @@ func (r Row) wire(collection string) (*lapsev1.Row, error) {
 	row := &lapsev1.Row{Key: []byte(r.Key), Expiry: s.expiry, Parent: s.parent, Detach: r.Detach, Held: r.Held, HoldInherited: r.HoldInherited}
 	if row.Holds, err = wireHolds(r.Holds); err != nil {
 		return nil, err
+	}
+	if len(r.OwnFieldDeadlines) > 0 {
+		row.OwnFieldDeadlines = make(map[string]*timestamppb.Timestamp, len(r.OwnFieldDeadlines))
+	}
+	for name, deadline := range r.OwnFieldDeadlines {
+		if err := checkText("the name of a field", name); err != nil {
+			return nil, err
+		}
+		row.OwnFieldDeadlines[name] = timestamppb.New(deadline)
 	}
 	if !r.CreatedAt.IsZero() {
 		row.CreatedAt = timestamppb.New(r.CreatedAt)

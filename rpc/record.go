@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/pb"
@@ -39,6 +41,12 @@ func (s service) record(ctx context.Context, as recordOptions, r *pb.Record) *la
 	}
 	for _, fields := range r.FieldDeadlines {
 		out.FieldDeadlines = append(out.FieldDeadlines, &lapsev1.FieldDeadline{Fields: fields.Paths, ExpiresAt: timestamp(ttl.Time(fields.Deadline)), Rule: fields.Rule})
+	}
+	if len(r.OwnFieldDeadlines) > 0 {
+		out.OwnFieldDeadlines = make(map[string]*timestamppb.Timestamp, len(r.OwnFieldDeadlines))
+	}
+	for _, field := range r.OwnFieldDeadlines {
+		out.OwnFieldDeadlines[field.Name] = timestamp(ttl.Time(field.Deadline))
 	}
 	if r.Ancestor != nil {
 		// If the caller may not read the ancestor, name the parent. The record shows its parent anyway, and expires

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -45,6 +46,14 @@ func toRow(collection string, row *lapsev1.Row) (*pb.Operation, error) {
 	}
 	if s.err != nil {
 		return nil, s.err
+	}
+	// The names are sorted so that a retry makes the same command.
+	for _, name := range slices.Sorted(maps.Keys(row.GetOwnFieldDeadlines())) {
+		deadline, put := row.OwnFieldDeadlines[name], s.op.GetPut()
+		if deadline.CheckValid() != nil {
+			return nil, invalid("%s: the deadline of the field %.80q needs a time between the years 1 and 9999", errcode.Name(collection, row.Key), name)
+		}
+		put.FieldDeadlines = append(put.FieldDeadlines, &pb.OwnFieldDeadline{Name: name, Deadline: int64(ttl.At(deadline.AsTime()))})
 	}
 	return s.op, kinds.ValidateRow(s.op)
 }

@@ -33,13 +33,18 @@ type exportJSON struct {
 	Held          bool            `json:"held,omitempty"`
 	HoldInherited bool            `json:"hold_inherited,omitempty"`
 	Holds         []jsonform.Hold `json:"holds,omitempty"`
+
+	OwnFieldDeadlines map[string]*string `json:"own_field_deadlines,omitempty"`
 }
 
 func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 	out := exportJSON{
 		Key: jsonform.NewKey(r.Key), CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt),
 		ExpiresAt: timeJSON(r.ExpiresAt), OwnExpiresAt: timeJSON(r.OwnExpiresAt), Rule: r.Rule, Parent: newNameJSON(r.Parent),
-		Held: r.Held, HoldInherited: r.HoldInherited, Holds: newHoldsJSON(r.Holds()...),
+		Held: r.Held, HoldInherited: r.HoldInherited, Holds: newHoldsJSON(r.Holds()...), OwnFieldDeadlines: map[string]*string{},
+	}
+	for name, deadline := range r.OwnFieldDeadlines() {
+		out.OwnFieldDeadlines[name] = timeJSON(deadline)
 	}
 	if r.HoldInherited {
 		out.Holds = nil // They are its ancestors', and are in those records' lines.

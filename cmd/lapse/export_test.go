@@ -40,6 +40,28 @@ func TestExportAndImportGiveTheSameRecords(t *testing.T) {
 	sh.reading(strings.Replace(exported, `"held":true`, `"hold":true`, 1)).run("import f -").says(exitUsage, `"hold" is not as lapse export writes it`)
 }
 
+func TestExportAndImportKeepTheDeadlinesOfFields(t *testing.T) {
+	sh, n := newShell(t)
+	const times = `"created_at":"2030-01-01T00:00:00.000Z","updated_at":"2030-01-01T00:00:00.000Z","expires_at":null,"own_expires_at":null,`
+	const deadline = `"own_field_deadlines":{"a":"2030-01-01T00:01:00.000Z"}}`
+	lines := `{"key":"h","value":{"a":1,"b":2},` + times + deadline + "\n" +
+		`{"key":"waits","value":{"a":1,"b":2},` + times + `"parent":{"collection":"c","key":"z"},"collection":"c",` + deadline + "\n" +
+		`{"key":"z","value":{"b":2},` + strings.TrimSuffix(times, ",") + "}"
+	sh.reading(lines).run("import c -").shows("3 written")
+	sh.run("export c").prints(lines)
+	sh.run("get c h").shows("a will be unset at 2030-01-01T00:01:00.000Z\n")
+
+	// A held record keeps a field beyond its deadline, and its copy loses the field when it is released.
+	sh.run("hold c h").shows()
+	n.Advance(time.Hour)
+	sh.reading(sh.run("export c").stdout).run("import d -").shows("3 written")
+	sh.run("get d waits").shows(`{"b":2}`)
+	sh.run("get d h").shows(`{"a":1,"b":2}`)
+	sh.run("release d h").shows()
+	sh.run("get d h").shows(`{"b":2}`)
+	sh.run("verify").shows()
+}
+
 func TestReplacingWithAnExportGivesTheSameRecords(t *testing.T) {
 	sh, _ := newShell(t)
 	for _, line := range []string{"put c root v --ttl 1h", "put c free v", "put c held v", "hold c held"} {

@@ -120,7 +120,7 @@ func (p *printer) describe(collection string, r client.Record, state string) {
 	}
 	p.printf("%s  revision %d  %s\n", recordName(collection, r.Key), r.Revision, state)
 	for _, f := range r.FieldDeadlines() {
-		p.printf("  %s will be unset at %s by rule %s\n", quoted(strings.Join(f.Fields, ",")), f.ExpiresAt.Format(document.TimeLayout), quoted(f.Rule))
+		p.printf("  %s will be unset at %s%s\n", quoted(strings.Join(f.Fields, ",")), f.ExpiresAt.Format(document.TimeLayout), deadlineSource(client.Record{Rule: f.Rule}))
 	}
 	if p.holds(r); r.HasBody() {
 		p.printf("%s\n", bodyText(r))

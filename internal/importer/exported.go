@@ -37,6 +37,8 @@ type exported struct {
 	HoldInherited bool           `json:"hold_inherited"`
 	Holds         []exportedHold `json:"holds"`
 
+	OwnFieldDeadlines map[string]time.Time `json:"own_field_deadlines"`
+
 	opaque []byte
 	// archived is set for a line of an archive, which has no deadline, parent or hold to restore.
 	archived bool

@@ -33,6 +33,7 @@ type record struct {
 	// Persist is set if a record without a deadline of its own must not get the collection's default TTL.
 	Persist                        bool
 	Deadline, CreatedAt, UpdatedAt time.Time
+	OwnFieldDeadlines              map[string]time.Time
 	// EffectiveDeadline is an exported record's effective deadline, whether its own, a rule's or an ancestor's.
 	EffectiveDeadline time.Time
 	// DeadlineFromRule is set if Deadline came from a rule that this collection lacks, and so becomes the record's own.
@@ -44,7 +45,14 @@ type record struct {
 	remarks []string
 }
 
-func (r *record) size() int { return len(r.Key) + len(r.Body) + len(r.Parent.Key) }
+func (r *record) size() int {
+	const deadlineBytes = 32
+	size := len(r.Key) + len(r.Body) + len(r.Parent.Key)
+	for name := range r.OwnFieldDeadlines {
+		size += len(name) + deadlineBytes
+	}
+	return size
+}
 
 // reader makes records of a file's rows.
 type reader struct {
@@ -173,7 +181,7 @@ func (r *reader) setTimes(rec *record, row row) error {
 	e := row.exported
 	if e != nil {
 		rec.CreatedAt, rec.UpdatedAt, rec.Deadline, rec.EffectiveDeadline = e.CreatedAt, e.UpdatedAt, e.OwnExpiresAt, e.ExpiresAt
-		rec.Held, rec.HoldInherited, rec.Holds = e.Held, e.HoldInherited, e.holds()
+		rec.Held, rec.HoldInherited, rec.Holds, rec.OwnFieldDeadlines = e.Held, e.HoldInherited, e.holds(), e.OwnFieldDeadlines
 		if rec.Persist = r.Deadline == nil && !r.KeepTTL && !e.archived; !rec.Document {
 			rec.Body = e.opaque
 		}

@@ -117,7 +117,7 @@ func (s *sender) flush(ctx context.Context) error {
 
 func (s *sender) row(r *record) client.Row {
 	row := client.Row{
-		Key: r.Key, Value: r.Body, Parent: r.Parent, Detach: r.Detach, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt,
+		Key: r.Key, Value: r.Body, Parent: r.Parent, Detach: r.Detach, CreatedAt: r.CreatedAt, UpdatedAt: r.UpdatedAt, OwnFieldDeadlines: r.OwnFieldDeadlines,
 		// If a row has an inherited hold and names no parent, the hold becomes its own.
 		Held: r.Held, HoldInherited: r.HoldInherited && r.Parent != client.RecordName{}, Holds: r.Holds,
 	}

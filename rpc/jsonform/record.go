@@ -65,11 +65,11 @@ type Record struct {
 	Cursor          string          `json:"cursor,omitempty"`
 }
 
-// FieldDeadline says when a rule will unset some fields of a record.
+// FieldDeadline says when some fields of a record will be unset. Rule is empty if the deadline is their own.
 type FieldDeadline struct {
 	Fields    []string `json:"fields"`
 	ExpiresAt *string  `json:"expires_at"`
-	Rule      string   `json:"rule"`
+	Rule      string   `json:"rule,omitempty"`
 }
 
 // Hold is a legal hold.

@@ -355,10 +355,13 @@ type Record struct {
 	// When its minimum retention ends; absent if none is running. Until then it cannot be changed or removed, and
 	// expires_at is no earlier.
 	RetainedUntil *timestamppb.Timestamp `protobuf:"bytes,18,opt,name=retained_until,json=retainedUntil,proto3" json:"retained_until,omitempty"`
-	// When rules will unset its fields, earliest first. Only a read sets this, and not while the record is held.
+	// When its fields will be unset, earliest first. Only a read sets this, and not while the record is held.
 	FieldDeadlines []*FieldDeadline `protobuf:"bytes,24,rep,name=field_deadlines,json=fieldDeadlines,proto3" json:"field_deadlines,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The deadlines that writes have given to fields at the top level of its document, by name. Only a read sets this. A
+	// deadline may be in the past while the record is held, or within its minimum retention.
+	OwnFieldDeadlines map[string]*timestamppb.Timestamp `protobuf:"bytes,25,rep,name=own_field_deadlines,json=ownFieldDeadlines,proto3" json:"own_field_deadlines,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Record) Reset() {
@@ -535,6 +538,13 @@ func (x *Record) GetFieldDeadlines() []*FieldDeadline {
 	return nil
 }
 
+func (x *Record) GetOwnFieldDeadlines() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.OwnFieldDeadlines
+	}
+	return nil
+}
+
 type isRecord_ExpiresBy interface {
 	isRecord_ExpiresBy()
 }
@@ -552,13 +562,14 @@ func (*Record_Rule) isRecord_ExpiresBy() {}
 
 func (*Record_Ancestor) isRecord_ExpiresBy() {}
 
-// FieldDeadline says when a rule will unset some fields of a record.
+// FieldDeadline says when some fields of a record will be unset.
 type FieldDeadline struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Dotted paths.
-	Fields        []string               `protobuf:"bytes,1,rep,name=fields,proto3" json:"fields,omitempty"`
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
-	Rule          string                 `protobuf:"bytes,3,opt,name=rule,proto3" json:"rule,omitempty"`
+	Fields    []string               `protobuf:"bytes,1,rep,name=fields,proto3" json:"fields,omitempty"`
+	ExpiresAt *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	// Empty if the deadline is the fields' own.
+	Rule          string `protobuf:"bytes,3,opt,name=rule,proto3" json:"rule,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3427,7 +3438,7 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\bDocument\x12\x14\n" +
 	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n" +
 	"\x04bson\x18\x02 \x01(\fH\x00R\x04bsonB\x06\n" +
-	"\x04kind\"\xb8\x06\n" +
+	"\x04kind\"\xf3\a\n" +
 	"\x06Record\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12\x1a\n" +
@@ -3451,7 +3462,11 @@ const file_rpc_lapsev1_record_proto_rawDesc = "" +
 	"\x0ehold_inherited\x18\x10 \x01(\bR\rholdInherited\x12)\n" +
 	"\x05holds\x18\x11 \x03(\v2\x13.lapse.v1.LegalHoldR\x05holds\x12A\n" +
 	"\x0eretained_until\x18\x12 \x01(\v2\x1a.google.protobuf.TimestampR\rretainedUntil\x12@\n" +
-	"\x0ffield_deadlines\x18\x18 \x03(\v2\x17.lapse.v1.FieldDeadlineR\x0efieldDeadlinesB\f\n" +
+	"\x0ffield_deadlines\x18\x18 \x03(\v2\x17.lapse.v1.FieldDeadlineR\x0efieldDeadlines\x12W\n" +
+	"\x13own_field_deadlines\x18\x19 \x03(\v2'.lapse.v1.Record.OwnFieldDeadlinesEntryR\x11ownFieldDeadlines\x1a`\n" +
+	"\x16OwnFieldDeadlinesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01B\f\n" +
 	"\n" +
 	"expires_by\"v\n" +
 	"\rFieldDeadline\x12\x16\n" +
@@ -3731,7 +3746,7 @@ func file_rpc_lapsev1_record_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_record_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 41)
+var file_rpc_lapsev1_record_proto_msgTypes = make([]protoimpl.MessageInfo, 42)
 var file_rpc_lapsev1_record_proto_goTypes = []any{
 	(Format)(0),                    // 0: lapse.v1.Format
 	(Scope)(0),                     // 1: lapse.v1.Scope
@@ -3776,109 +3791,112 @@ var file_rpc_lapsev1_record_proto_goTypes = []any{
 	(*DeleteMatchingResponse)(nil), // 40: lapse.v1.DeleteMatchingResponse
 	(*TouchMatchingRequest)(nil),   // 41: lapse.v1.TouchMatchingRequest
 	(*TouchMatchingResponse)(nil),  // 42: lapse.v1.TouchMatchingResponse
-	(*timestamppb.Timestamp)(nil),  // 43: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 44: google.protobuf.Duration
-	(*Header)(nil),                 // 45: lapse.v1.Header
-	(*RequestId)(nil),              // 46: lapse.v1.RequestId
+	nil,                            // 43: lapse.v1.Record.OwnFieldDeadlinesEntry
+	(*timestamppb.Timestamp)(nil),  // 44: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 45: google.protobuf.Duration
+	(*Header)(nil),                 // 46: lapse.v1.Header
+	(*RequestId)(nil),              // 47: lapse.v1.RequestId
 }
 var file_rpc_lapsev1_record_proto_depIdxs = []int32{
 	2,  // 0: lapse.v1.Record.value:type_name -> lapse.v1.Value
-	43, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
-	43, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
-	43, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
+	44, // 1: lapse.v1.Record.created_at:type_name -> google.protobuf.Timestamp
+	44, // 2: lapse.v1.Record.updated_at:type_name -> google.protobuf.Timestamp
+	44, // 3: lapse.v1.Record.expires_at:type_name -> google.protobuf.Timestamp
 	8,  // 4: lapse.v1.Record.ancestor:type_name -> lapse.v1.RecordName
 	8,  // 5: lapse.v1.Record.parent:type_name -> lapse.v1.RecordName
-	43, // 6: lapse.v1.Record.own_expires_at:type_name -> google.protobuf.Timestamp
+	44, // 6: lapse.v1.Record.own_expires_at:type_name -> google.protobuf.Timestamp
 	6,  // 7: lapse.v1.Record.holds:type_name -> lapse.v1.LegalHold
-	43, // 8: lapse.v1.Record.retained_until:type_name -> google.protobuf.Timestamp
+	44, // 8: lapse.v1.Record.retained_until:type_name -> google.protobuf.Timestamp
 	5,  // 9: lapse.v1.Record.field_deadlines:type_name -> lapse.v1.FieldDeadline
-	43, // 10: lapse.v1.FieldDeadline.expires_at:type_name -> google.protobuf.Timestamp
-	43, // 11: lapse.v1.LegalHold.set_at:type_name -> google.protobuf.Timestamp
-	7,  // 12: lapse.v1.LegalHold.set_by:type_name -> lapse.v1.Actor
-	3,  // 13: lapse.v1.LegalHold.filter:type_name -> lapse.v1.Document
-	44, // 14: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
-	43, // 15: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
-	3,  // 16: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
-	3,  // 17: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
-	1,  // 18: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
-	44, // 19: lapse.v1.Selection.expiring_within:type_name -> google.protobuf.Duration
-	0,  // 20: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
-	45, // 21: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
-	4,  // 22: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
-	11, // 23: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
-	0,  // 24: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
-	45, // 25: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
-	4,  // 26: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
-	14, // 27: lapse.v1.ExplainRequest.scan:type_name -> lapse.v1.ScanRequest
-	45, // 28: lapse.v1.ExplainResponse.header:type_name -> lapse.v1.Header
-	11, // 29: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
-	45, // 30: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
-	2,  // 31: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
-	9,  // 32: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
-	10, // 33: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
-	46, // 34: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
-	8,  // 35: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
-	45, // 36: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
-	4,  // 37: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
-	2,  // 38: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
-	9,  // 39: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
-	46, // 40: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
-	8,  // 41: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
-	45, // 42: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
-	4,  // 43: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
-	9,  // 44: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
-	10, // 45: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 46: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
-	46, // 47: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 48: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
-	4,  // 49: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
-	3,  // 50: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
-	10, // 51: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 52: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
-	46, // 53: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 54: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
-	4,  // 55: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
-	9,  // 56: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
-	10, // 57: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 58: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
-	46, // 59: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 60: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
-	4,  // 61: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
-	10, // 62: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
-	0,  // 63: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
-	46, // 64: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 65: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
-	4,  // 66: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
-	10, // 67: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
-	46, // 68: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 69: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
-	4,  // 70: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
-	10, // 71: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
-	20, // 72: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
-	22, // 73: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
-	24, // 74: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
-	26, // 75: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
-	28, // 76: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
-	30, // 77: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
-	32, // 78: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
-	34, // 79: lapse.v1.Operation.check:type_name -> lapse.v1.Check
-	35, // 80: lapse.v1.Operation.acknowledge:type_name -> lapse.v1.Acknowledge
-	36, // 81: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
-	46, // 82: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 83: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
-	4,  // 84: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
-	3,  // 85: lapse.v1.DeleteMatchingRequest.filter:type_name -> lapse.v1.Document
-	46, // 86: lapse.v1.DeleteMatchingRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 87: lapse.v1.DeleteMatchingResponse.header:type_name -> lapse.v1.Header
-	3,  // 88: lapse.v1.TouchMatchingRequest.filter:type_name -> lapse.v1.Document
-	9,  // 89: lapse.v1.TouchMatchingRequest.expiry:type_name -> lapse.v1.Expiry
-	46, // 90: lapse.v1.TouchMatchingRequest.request_id:type_name -> lapse.v1.RequestId
-	45, // 91: lapse.v1.TouchMatchingResponse.header:type_name -> lapse.v1.Header
-	92, // [92:92] is the sub-list for method output_type
-	92, // [92:92] is the sub-list for method input_type
-	92, // [92:92] is the sub-list for extension type_name
-	92, // [92:92] is the sub-list for extension extendee
-	0,  // [0:92] is the sub-list for field type_name
+	43, // 10: lapse.v1.Record.own_field_deadlines:type_name -> lapse.v1.Record.OwnFieldDeadlinesEntry
+	44, // 11: lapse.v1.FieldDeadline.expires_at:type_name -> google.protobuf.Timestamp
+	44, // 12: lapse.v1.LegalHold.set_at:type_name -> google.protobuf.Timestamp
+	7,  // 13: lapse.v1.LegalHold.set_by:type_name -> lapse.v1.Actor
+	3,  // 14: lapse.v1.LegalHold.filter:type_name -> lapse.v1.Document
+	45, // 15: lapse.v1.Expiry.ttl:type_name -> google.protobuf.Duration
+	44, // 16: lapse.v1.Expiry.expires_at:type_name -> google.protobuf.Timestamp
+	3,  // 17: lapse.v1.Condition.filter:type_name -> lapse.v1.Document
+	3,  // 18: lapse.v1.Selection.filter:type_name -> lapse.v1.Document
+	1,  // 19: lapse.v1.Selection.scope:type_name -> lapse.v1.Scope
+	45, // 20: lapse.v1.Selection.expiring_within:type_name -> google.protobuf.Duration
+	0,  // 21: lapse.v1.GetRequest.format:type_name -> lapse.v1.Format
+	46, // 22: lapse.v1.GetResponse.header:type_name -> lapse.v1.Header
+	4,  // 23: lapse.v1.GetResponse.record:type_name -> lapse.v1.Record
+	11, // 24: lapse.v1.ScanRequest.selection:type_name -> lapse.v1.Selection
+	0,  // 25: lapse.v1.ScanRequest.format:type_name -> lapse.v1.Format
+	46, // 26: lapse.v1.ScanResponse.header:type_name -> lapse.v1.Header
+	4,  // 27: lapse.v1.ScanResponse.records:type_name -> lapse.v1.Record
+	14, // 28: lapse.v1.ExplainRequest.scan:type_name -> lapse.v1.ScanRequest
+	46, // 29: lapse.v1.ExplainResponse.header:type_name -> lapse.v1.Header
+	11, // 30: lapse.v1.CountRequest.selection:type_name -> lapse.v1.Selection
+	46, // 31: lapse.v1.CountResponse.header:type_name -> lapse.v1.Header
+	2,  // 32: lapse.v1.PutRequest.value:type_name -> lapse.v1.Value
+	9,  // 33: lapse.v1.PutRequest.expiry:type_name -> lapse.v1.Expiry
+	10, // 34: lapse.v1.PutRequest.condition:type_name -> lapse.v1.Condition
+	47, // 35: lapse.v1.PutRequest.request_id:type_name -> lapse.v1.RequestId
+	8,  // 36: lapse.v1.PutRequest.parent:type_name -> lapse.v1.RecordName
+	46, // 37: lapse.v1.PutResponse.header:type_name -> lapse.v1.Header
+	4,  // 38: lapse.v1.PutResponse.record:type_name -> lapse.v1.Record
+	2,  // 39: lapse.v1.AddRequest.value:type_name -> lapse.v1.Value
+	9,  // 40: lapse.v1.AddRequest.expiry:type_name -> lapse.v1.Expiry
+	47, // 41: lapse.v1.AddRequest.request_id:type_name -> lapse.v1.RequestId
+	8,  // 42: lapse.v1.AddRequest.parent:type_name -> lapse.v1.RecordName
+	46, // 43: lapse.v1.AddResponse.header:type_name -> lapse.v1.Header
+	4,  // 44: lapse.v1.AddResponse.record:type_name -> lapse.v1.Record
+	9,  // 45: lapse.v1.TouchRequest.expiry:type_name -> lapse.v1.Expiry
+	10, // 46: lapse.v1.TouchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 47: lapse.v1.TouchRequest.format:type_name -> lapse.v1.Format
+	47, // 48: lapse.v1.TouchRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 49: lapse.v1.TouchResponse.header:type_name -> lapse.v1.Header
+	4,  // 50: lapse.v1.TouchResponse.record:type_name -> lapse.v1.Record
+	3,  // 51: lapse.v1.PatchRequest.patch:type_name -> lapse.v1.Document
+	10, // 52: lapse.v1.PatchRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 53: lapse.v1.PatchRequest.format:type_name -> lapse.v1.Format
+	47, // 54: lapse.v1.PatchRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 55: lapse.v1.PatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 56: lapse.v1.PatchResponse.record:type_name -> lapse.v1.Record
+	9,  // 57: lapse.v1.IncrementRequest.expiry:type_name -> lapse.v1.Expiry
+	10, // 58: lapse.v1.IncrementRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 59: lapse.v1.IncrementRequest.format:type_name -> lapse.v1.Format
+	47, // 60: lapse.v1.IncrementRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 61: lapse.v1.IncrementResponse.header:type_name -> lapse.v1.Header
+	4,  // 62: lapse.v1.IncrementResponse.record:type_name -> lapse.v1.Record
+	10, // 63: lapse.v1.TakeRequest.condition:type_name -> lapse.v1.Condition
+	0,  // 64: lapse.v1.TakeRequest.format:type_name -> lapse.v1.Format
+	47, // 65: lapse.v1.TakeRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 66: lapse.v1.TakeResponse.header:type_name -> lapse.v1.Header
+	4,  // 67: lapse.v1.TakeResponse.record:type_name -> lapse.v1.Record
+	10, // 68: lapse.v1.DeleteRequest.condition:type_name -> lapse.v1.Condition
+	47, // 69: lapse.v1.DeleteRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 70: lapse.v1.DeleteResponse.header:type_name -> lapse.v1.Header
+	4,  // 71: lapse.v1.DeleteResponse.record:type_name -> lapse.v1.Record
+	10, // 72: lapse.v1.Check.condition:type_name -> lapse.v1.Condition
+	20, // 73: lapse.v1.Operation.put:type_name -> lapse.v1.PutRequest
+	22, // 74: lapse.v1.Operation.add:type_name -> lapse.v1.AddRequest
+	24, // 75: lapse.v1.Operation.touch:type_name -> lapse.v1.TouchRequest
+	26, // 76: lapse.v1.Operation.patch:type_name -> lapse.v1.PatchRequest
+	28, // 77: lapse.v1.Operation.increment:type_name -> lapse.v1.IncrementRequest
+	30, // 78: lapse.v1.Operation.take:type_name -> lapse.v1.TakeRequest
+	32, // 79: lapse.v1.Operation.delete:type_name -> lapse.v1.DeleteRequest
+	34, // 80: lapse.v1.Operation.check:type_name -> lapse.v1.Check
+	35, // 81: lapse.v1.Operation.acknowledge:type_name -> lapse.v1.Acknowledge
+	36, // 82: lapse.v1.BatchRequest.operations:type_name -> lapse.v1.Operation
+	47, // 83: lapse.v1.BatchRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 84: lapse.v1.BatchResponse.header:type_name -> lapse.v1.Header
+	4,  // 85: lapse.v1.BatchResponse.records:type_name -> lapse.v1.Record
+	3,  // 86: lapse.v1.DeleteMatchingRequest.filter:type_name -> lapse.v1.Document
+	47, // 87: lapse.v1.DeleteMatchingRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 88: lapse.v1.DeleteMatchingResponse.header:type_name -> lapse.v1.Header
+	3,  // 89: lapse.v1.TouchMatchingRequest.filter:type_name -> lapse.v1.Document
+	9,  // 90: lapse.v1.TouchMatchingRequest.expiry:type_name -> lapse.v1.Expiry
+	47, // 91: lapse.v1.TouchMatchingRequest.request_id:type_name -> lapse.v1.RequestId
+	46, // 92: lapse.v1.TouchMatchingResponse.header:type_name -> lapse.v1.Header
+	44, // 93: lapse.v1.Record.OwnFieldDeadlinesEntry.value:type_name -> google.protobuf.Timestamp
+	94, // [94:94] is the sub-list for method output_type
+	94, // [94:94] is the sub-list for method input_type
+	94, // [94:94] is the sub-list for extension type_name
+	94, // [94:94] is the sub-list for extension extendee
+	0,  // [0:94] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_record_proto_init() }
@@ -3929,7 +3947,7 @@ func file_rpc_lapsev1_record_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_record_proto_rawDesc), len(file_rpc_lapsev1_record_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   41,
+			NumMessages:   42,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -170,9 +170,11 @@ type Row struct {
 	// With held: it is held only if, and for as long as, its parent is. Format 1 makes the hold its own.
 	HoldInherited bool `protobuf:"varint,9,opt,name=hold_inherited,json=holdInherited,proto3" json:"hold_inherited,omitempty"`
 	// With held, and without hold_inherited: its holds. Each becomes a hold on its key, and needs format 2.
-	Holds         []*LegalHold `protobuf:"bytes,10,rep,name=holds,proto3" json:"holds,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Holds []*LegalHold `protobuf:"bytes,10,rep,name=holds,proto3" json:"holds,omitempty"`
+	// Deadlines for fields at the top level of the document, by name. They need format 2.
+	OwnFieldDeadlines map[string]*timestamppb.Timestamp `protobuf:"bytes,11,rep,name=own_field_deadlines,json=ownFieldDeadlines,proto3" json:"own_field_deadlines,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Row) Reset() {
@@ -271,6 +273,13 @@ func (x *Row) GetHoldInherited() bool {
 func (x *Row) GetHolds() []*LegalHold {
 	if x != nil {
 		return x.Holds
+	}
+	return nil
+}
+
+func (x *Row) GetOwnFieldDeadlines() map[string]*timestamppb.Timestamp {
+	if x != nil {
+		return x.OwnFieldDeadlines
 	}
 	return nil
 }
@@ -580,7 +589,7 @@ var File_rpc_lapsev1_transfer_proto protoreflect.FileDescriptor
 
 const file_rpc_lapsev1_transfer_proto_rawDesc = "" +
 	"\n" +
-	"\x1arpc/lapsev1/transfer.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/record.proto\"\x8a\x03\n" +
+	"\x1arpc/lapsev1/transfer.proto\x12\blapse.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1arpc/lapsev1/envelope.proto\x1a\x18rpc/lapsev1/record.proto\"\xc2\x04\n" +
 	"\x03Row\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\fR\x03key\x12%\n" +
 	"\x05value\x18\x02 \x01(\v2\x0f.lapse.v1.ValueR\x05value\x12(\n" +
@@ -594,7 +603,11 @@ const file_rpc_lapsev1_transfer_proto_rawDesc = "" +
 	"\x06detach\x18\b \x01(\bR\x06detach\x12%\n" +
 	"\x0ehold_inherited\x18\t \x01(\bR\rholdInherited\x12)\n" +
 	"\x05holds\x18\n" +
-	" \x03(\v2\x13.lapse.v1.LegalHoldR\x05holds\"R\n" +
+	" \x03(\v2\x13.lapse.v1.LegalHoldR\x05holds\x12T\n" +
+	"\x13own_field_deadlines\x18\v \x03(\v2$.lapse.v1.Row.OwnFieldDeadlinesEntryR\x11ownFieldDeadlines\x1a`\n" +
+	"\x16OwnFieldDeadlinesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x120\n" +
+	"\x05value\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05value:\x028\x01\"R\n" +
 	"\tRowResult\x12+\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x11.lapse.v1.OutcomeR\aoutcome\x12\x18\n" +
 	"\aproblem\x18\x02 \x01(\tR\aproblem\"\xd4\x01\n" +
@@ -647,7 +660,7 @@ func file_rpc_lapsev1_transfer_proto_rawDescGZIP() []byte {
 }
 
 var file_rpc_lapsev1_transfer_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_rpc_lapsev1_transfer_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_rpc_lapsev1_transfer_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_rpc_lapsev1_transfer_proto_goTypes = []any{
 	(Conflict)(0),                 // 0: lapse.v1.Conflict
 	(Outcome)(0),                  // 1: lapse.v1.Outcome
@@ -657,39 +670,42 @@ var file_rpc_lapsev1_transfer_proto_goTypes = []any{
 	(*ImportResponse)(nil),        // 5: lapse.v1.ImportResponse
 	(*ExportRequest)(nil),         // 6: lapse.v1.ExportRequest
 	(*ExportResponse)(nil),        // 7: lapse.v1.ExportResponse
-	(*Value)(nil),                 // 8: lapse.v1.Value
-	(*Expiry)(nil),                // 9: lapse.v1.Expiry
-	(*RecordName)(nil),            // 10: lapse.v1.RecordName
-	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
-	(*LegalHold)(nil),             // 12: lapse.v1.LegalHold
-	(*RequestId)(nil),             // 13: lapse.v1.RequestId
-	(*Header)(nil),                // 14: lapse.v1.Header
-	(*Selection)(nil),             // 15: lapse.v1.Selection
-	(Format)(0),                   // 16: lapse.v1.Format
-	(*Record)(nil),                // 17: lapse.v1.Record
+	nil,                           // 8: lapse.v1.Row.OwnFieldDeadlinesEntry
+	(*Value)(nil),                 // 9: lapse.v1.Value
+	(*Expiry)(nil),                // 10: lapse.v1.Expiry
+	(*RecordName)(nil),            // 11: lapse.v1.RecordName
+	(*timestamppb.Timestamp)(nil), // 12: google.protobuf.Timestamp
+	(*LegalHold)(nil),             // 13: lapse.v1.LegalHold
+	(*RequestId)(nil),             // 14: lapse.v1.RequestId
+	(*Header)(nil),                // 15: lapse.v1.Header
+	(*Selection)(nil),             // 16: lapse.v1.Selection
+	(Format)(0),                   // 17: lapse.v1.Format
+	(*Record)(nil),                // 18: lapse.v1.Record
 }
 var file_rpc_lapsev1_transfer_proto_depIdxs = []int32{
-	8,  // 0: lapse.v1.Row.value:type_name -> lapse.v1.Value
-	9,  // 1: lapse.v1.Row.expiry:type_name -> lapse.v1.Expiry
-	10, // 2: lapse.v1.Row.parent:type_name -> lapse.v1.RecordName
-	11, // 3: lapse.v1.Row.created_at:type_name -> google.protobuf.Timestamp
-	11, // 4: lapse.v1.Row.updated_at:type_name -> google.protobuf.Timestamp
-	12, // 5: lapse.v1.Row.holds:type_name -> lapse.v1.LegalHold
-	1,  // 6: lapse.v1.RowResult.outcome:type_name -> lapse.v1.Outcome
-	2,  // 7: lapse.v1.ImportRequest.rows:type_name -> lapse.v1.Row
-	0,  // 8: lapse.v1.ImportRequest.on_conflict:type_name -> lapse.v1.Conflict
-	13, // 9: lapse.v1.ImportRequest.request_id:type_name -> lapse.v1.RequestId
-	14, // 10: lapse.v1.ImportResponse.header:type_name -> lapse.v1.Header
-	3,  // 11: lapse.v1.ImportResponse.results:type_name -> lapse.v1.RowResult
-	15, // 12: lapse.v1.ExportRequest.selection:type_name -> lapse.v1.Selection
-	16, // 13: lapse.v1.ExportRequest.format:type_name -> lapse.v1.Format
-	14, // 14: lapse.v1.ExportResponse.header:type_name -> lapse.v1.Header
-	17, // 15: lapse.v1.ExportResponse.records:type_name -> lapse.v1.Record
-	16, // [16:16] is the sub-list for method output_type
-	16, // [16:16] is the sub-list for method input_type
-	16, // [16:16] is the sub-list for extension type_name
-	16, // [16:16] is the sub-list for extension extendee
-	0,  // [0:16] is the sub-list for field type_name
+	9,  // 0: lapse.v1.Row.value:type_name -> lapse.v1.Value
+	10, // 1: lapse.v1.Row.expiry:type_name -> lapse.v1.Expiry
+	11, // 2: lapse.v1.Row.parent:type_name -> lapse.v1.RecordName
+	12, // 3: lapse.v1.Row.created_at:type_name -> google.protobuf.Timestamp
+	12, // 4: lapse.v1.Row.updated_at:type_name -> google.protobuf.Timestamp
+	13, // 5: lapse.v1.Row.holds:type_name -> lapse.v1.LegalHold
+	8,  // 6: lapse.v1.Row.own_field_deadlines:type_name -> lapse.v1.Row.OwnFieldDeadlinesEntry
+	1,  // 7: lapse.v1.RowResult.outcome:type_name -> lapse.v1.Outcome
+	2,  // 8: lapse.v1.ImportRequest.rows:type_name -> lapse.v1.Row
+	0,  // 9: lapse.v1.ImportRequest.on_conflict:type_name -> lapse.v1.Conflict
+	14, // 10: lapse.v1.ImportRequest.request_id:type_name -> lapse.v1.RequestId
+	15, // 11: lapse.v1.ImportResponse.header:type_name -> lapse.v1.Header
+	3,  // 12: lapse.v1.ImportResponse.results:type_name -> lapse.v1.RowResult
+	16, // 13: lapse.v1.ExportRequest.selection:type_name -> lapse.v1.Selection
+	17, // 14: lapse.v1.ExportRequest.format:type_name -> lapse.v1.Format
+	15, // 15: lapse.v1.ExportResponse.header:type_name -> lapse.v1.Header
+	18, // 16: lapse.v1.ExportResponse.records:type_name -> lapse.v1.Record
+	12, // 17: lapse.v1.Row.OwnFieldDeadlinesEntry.value:type_name -> google.protobuf.Timestamp
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_rpc_lapsev1_transfer_proto_init() }
@@ -705,7 +721,7 @@ func file_rpc_lapsev1_transfer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_rpc_lapsev1_transfer_proto_rawDesc), len(file_rpc_lapsev1_transfer_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
