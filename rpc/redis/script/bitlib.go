@@ -1,0 +1,65 @@
+package script
+
+import (
+	"fmt"
+	"math"
+	"math/bits"
+
+	"github.com/lapse/lapse/rpc/redis/script/lua"
+)
+
+// bitLibrary is LuaBitOp. It works on 32 bits, and its results are signed.
+func bitLibrary() map[string]any {
+	return map[string]any{
+		"tobit":   unaryBits(func(x uint32) uint32 { return x }),
+		"bnot":    unaryBits(func(x uint32) uint32 { return ^x }),
+		"bswap":   unaryBits(bits.ReverseBytes32),
+		"band":    foldBits(func(x, y uint32) uint32 { return x & y }),
+		"bor":     foldBits(func(x, y uint32) uint32 { return x | y }),
+		"bxor":    foldBits(func(x, y uint32) uint32 { return x ^ y }),
+		"lshift":  shiftBits(func(x uint32, n int) uint32 { return x << n }),
+		"rshift":  shiftBits(func(x uint32, n int) uint32 { return x >> n }),
+		"arshift": shiftBits(func(x uint32, n int) uint32 { return uint32(int32(x) >> n) }),
+		"rol":     shiftBits(bits.RotateLeft32),
+		"ror":     shiftBits(func(x uint32, n int) uint32 { return bits.RotateLeft32(x, -n) }),
+		"tohex":   bitToHex,
+	}
+}
+
+func bitsArgument(args lua.Args, n int) uint32 {
+	return uint32(lua.Truncate(math.RoundToEven(args.Number(n))))
+}
+
+func pushBits(s *lua.State, x uint32) { s.Push(float64(int32(x))) }
+
+func unaryBits(op func(uint32) uint32) func(*lua.State, lua.Args) {
+	return func(s *lua.State, args lua.Args) { pushBits(s, op(bitsArgument(args, 1))) }
+}
+
+func foldBits(op func(x, y uint32) uint32) func(*lua.State, lua.Args) {
+	return func(s *lua.State, args lua.Args) {
+		s.Charge(len(args.Values))
+		x := bitsArgument(args, 1)
+		for n := 2; n <= len(args.Values); n++ {
+			x = op(x, bitsArgument(args, n))
+		}
+		pushBits(s, x)
+	}
+}
+
+func shiftBits(op func(x uint32, n int) uint32) func(*lua.State, lua.Args) {
+	return func(s *lua.State, args lua.Args) {
+		pushBits(s, op(bitsArgument(args, 1), int(bitsArgument(args, 2)%32)))
+	}
+}
+
+// bitToHex writes the last digits of a number, in upper case if their count is negative.
+func bitToHex(s *lua.State, args lua.Args) {
+	format, digits := "%08x", args.IntOr(2, 8)
+	if digits < 0 {
+		format, digits = "%08X", -digits
+	}
+	s.AllocateString(8)
+	s.Charge(12)
+	s.Push(fmt.Sprintf(format, bitsArgument(args, 1))[8-min(digits, 8):])
+}
