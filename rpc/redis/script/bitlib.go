@@ -26,8 +26,9 @@ func bitLibrary() map[string]any {
 	}
 }
 
+// bitsArgument rounds a number and returns its low bits. The addition moves them to the end of the mantissa.
 func bitsArgument(args lua.Args, n int) uint32 {
-	return uint32(lua.Truncate(math.RoundToEven(args.Number(n))))
+	return uint32(math.Float64bits(args.Number(n) + (1<<52 + 1<<51)))
 }
 
 func pushBits(s *lua.State, x uint32) { s.Push(float64(int32(x))) }

@@ -39,7 +39,7 @@ const (
 	// MaxReplyDepth limits the nesting of the tables that a script returns.
 	MaxReplyDepth = 128
 	// MaxCalls limits the commands of a run. Each counts for an equal share of MaxSteps.
-	MaxCalls = 50_000
+	MaxCalls = 20_000
 )
 
 // Host is what a script runs against. An error from any method stops the script.

@@ -2,6 +2,7 @@ package lua
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/yuin/gopher-lua/ast"
 )
@@ -30,7 +31,7 @@ func (c *compiler) expression(e ast.Expr) expression {
 	case *ast.NumberExpr:
 		f, ok := parseNumber(e.Value)
 		if !ok {
-			panic(syntaxError{line, fmt.Sprintf("malformed number near '%.40s'", e.Value)})
+			panic(syntaxError{line, fmt.Sprintf("malformed number near '%.40s'", strings.ToValidUTF8(e.Value, ""))})
 		}
 		return constant(f)
 	case *ast.IdentExpr:

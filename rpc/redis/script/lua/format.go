@@ -83,6 +83,13 @@ func (s *State) formatArgument(b *Buffer, d directive, args Args, n int) {
 		if d.verb == 'u' {
 			d.verb = 'd'
 		}
+		// C writes no sign for an unsigned number, and no prefix for zero.
+		d.flags = strings.Map(func(flag rune) rune {
+			if flag == '+' || flag == ' ' || flag == '#' && unsigned == 0 {
+				return -1
+			}
+			return flag
+		}, d.flags)
 		b.Add(d.sprint(d.verb, unsigned))
 	case 'e', 'E', 'f', 'g', 'G':
 		f := args.Number(n)
@@ -112,7 +119,7 @@ func (s *State) formatArgument(b *Buffer, d directive, args Args, n int) {
 	}
 }
 
-// sprint formats a finite number, for which Go's verbs agree with C's.
+// sprint formats a finite number, for which Go's verbs agree with C's, apart from rare uses of the flag #.
 func (d directive) sprint(verb byte, number any) string {
 	if d.precision < 0 {
 		return fmt.Sprintf("%"+d.flags+"*"+string(verb), d.width, number)

@@ -18,6 +18,8 @@ const (
 const (
 	paceSteps = 20_000
 	holdBytes = 32 << 10
+	// freeLevels is the depth whose Go stack is not counted as memory.
+	freeLevels = 64
 	// bytesPerStep is how many bytes can be copied, compared or hashed in one step.
 	bytesPerStep = 32
 )
@@ -30,6 +32,8 @@ const (
 	entryBytes    = 64
 	indexBytes    = 96
 	functionBytes = 64
+	// levelBytes is the Go stack for one level of MaxDepth.
+	levelBytes = 256
 )
 
 // LimitError says which limit stopped a run.
@@ -85,9 +89,17 @@ func (s *State) AllocateString(length int) { s.Allocate(stringBytes + length) }
 // need not be deferred: whatever recovers from an error restores the depth.
 func (s *State) Enter(levels int) {
 	s.depth += levels
+	if s.depth > s.countedDepth {
+		s.deepen()
+	}
+}
+
+func (s *State) deepen() {
 	if s.depth > MaxDepth {
 		s.Stop(LimitError("the limit on the depth of calls"))
 	}
+	s.Allocate((s.depth - s.countedDepth) * levelBytes)
+	s.countedDepth = s.depth
 }
 
 // Leave undoes Enter.

@@ -49,6 +49,9 @@ func parseNumber(text string) (float64, bool) {
 	if strings.Contains(text, "_") {
 		return 0, false
 	}
+	if len(text) == 4 && (text[0] == '+' || text[0] == '-') && strings.EqualFold(text[1:], "nan") {
+		text = text[1:] // Go allows no sign here.
+	}
 	if strings.ContainsAny(text, "xX") && !strings.ContainsAny(text, "pP") {
 		text += "p0" // Go requires the exponent of a hexadecimal number.
 	}

@@ -3,6 +3,7 @@ package lua
 import (
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 )
 
 // ChunkName is the name of the source in the position of an error.
@@ -29,8 +30,9 @@ type State struct {
 
 	steps, nextPace int
 	allocated, held int
-	depth           int
-	stopped         error
+	// countedDepth is the depth up to which the memory of the Go stack has been counted.
+	depth, countedDepth int
+	stopped             error
 
 	random *rand.Rand
 	// addresses numbers the tables and functions that tostring has seen, to keep real addresses from the script.
@@ -49,7 +51,7 @@ type frame struct {
 // Run calls body with a new State. It returns the error that stopped the run, if any. A panic that is a defect in Go
 // code is returned as a PanicError.
 func Run(meter Meter, body func(*State)) (err error) {
-	s := &State{meter: meter, stack: make([]Value, 0, 48), nextPace: paceSteps}
+	s := &State{meter: meter, stack: make([]Value, 0, 48), nextPace: paceSteps, countedDepth: freeLevels}
 	defer func() {
 		if cause := recover(); s.stopped != nil {
 			err = s.stopped
@@ -115,7 +117,7 @@ func (s *State) withPosition(line int, message string) string {
 	if line == 0 {
 		return message
 	}
-	return fmt.Sprintf("%s:%d: %s", ChunkName, line, message)
+	return ChunkName + ":" + strconv.Itoa(line) + ": " + message
 }
 
 // Push adds a value to the stack. A Builtin pushes its results.

@@ -57,7 +57,7 @@ func Compile(text string, charge func(steps int)) (*Matcher, error) {
 	if len(text) > MaxLength {
 		return nil, errTooComplex
 	}
-	m := &Matcher{charge: charge, items: make([]item, 0, min(len(text), 16))}
+	m := &Matcher{charge: charge, items: make([]item, 0, len(text))}
 	text, m.anchored = strings.CutPrefix(text, "^")
 	p := parser{rest: text}
 	for p.rest != "" {
