@@ -28,9 +28,9 @@ type Config struct {
 	// AdvertisePeer and AdvertiseGossip are the addresses that other members dial, if they differ from Peer and
 	// Gossip.
 	AdvertisePeer, AdvertiseGossip string
-	// MongoDB is the address at which drivers reach the MongoDB door, or empty if that door is off. If it names no
-	// particular host, the host that gossip advertises is used.
-	MongoDB string
+	// MongoDB and Redis are the addresses at which clients reach those doors. That of a door which is off is empty. If
+	// one names no particular host, the host that gossip advertises is used.
+	MongoDB, Redis string
 	// ClientPorts are the ports on which this member serves clients. It tells the other members, so that their
 	// actions refuse to connect to them.
 	ClientPorts []uint16
@@ -61,6 +61,7 @@ type Cluster struct {
 	gossip        *memberlist.Memberlist
 	gossipAddress string
 	mongoAddress  string
+	redisAddress  string
 	rpc           *channelListener
 	failure       latch.Latch
 	started       time.Time
@@ -160,7 +161,7 @@ func (c *Cluster) Addresses(id string) datadir.Peer {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if id == c.id {
-		return datadir.Peer{Peer: c.peerAddress, Gossip: c.gossipAddress, MongoDB: c.mongoAddress}
+		return datadir.Peer{Peer: c.peerAddress, Gossip: c.gossipAddress, MongoDB: c.mongoAddress, Redis: c.redisAddress}
 	}
 	return c.peers[id]
 }

@@ -35,6 +35,7 @@ type memberMeta struct {
 	Former  string `json:"former,omitempty"`
 	Peer    string `json:"peer"`
 	MongoDB string `json:"mongodb,omitempty"`
+	Redis   string `json:"redis,omitempty"`
 	// ClientPorts is empty for a member that runs 1.0.0.
 	ClientPorts []uint16 `json:"ports,omitempty"`
 }
@@ -70,7 +71,7 @@ func (c *Cluster) startGossip() error {
 	config.Transport, config.BindPort = c.filterGossip(transport), transport.GetAutoBindPort()
 	ip, err := c.advertiseGossip(config, transport)
 	if err == nil {
-		c.peerAddress, c.mongoAddress = c.advertisedPeer(ip), reachable(c.config.MongoDB, ip)
+		c.peerAddress, c.mongoAddress, c.redisAddress = c.advertisedPeer(ip), reachable(c.config.MongoDB, ip), reachable(c.config.Redis, ip)
 		err = c.checkMetaSize()
 	}
 	if err == nil {
@@ -153,7 +154,7 @@ func (d delegate) NodeMeta(int) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	self := d.Self()
-	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress, d.config.ClientPorts}) // Strings and numbers cannot fail to encode.
+	meta, _ := json.Marshal(memberMeta{d.id, self.Name, self.Boot, self.Cluster, self.Former, d.peerAddress, d.mongoAddress, d.redisAddress, d.config.ClientPorts}) // Strings and numbers cannot fail to encode.
 	return meta
 }
 
@@ -216,7 +217,7 @@ func (d delegate) NotifyJoin(node *memberlist.Node) {
 	d.mu.Lock()
 	d.alive[node.Name] = other
 	if other.Boot >= d.peers[other.ID].Boot {
-		d.peers[other.ID] = datadir.Peer{Name: other.Name, Boot: other.Boot, Peer: other.Peer, Gossip: node.Address(), MongoDB: other.MongoDB}
+		d.peers[other.ID] = datadir.Peer{Name: other.Name, Boot: other.Boot, Peer: other.Peer, Gossip: node.Address(), MongoDB: other.MongoDB, Redis: other.Redis}
 	}
 	d.mu.Unlock()
 	wait.Nudge(d.gossipChanged)

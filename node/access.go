@@ -116,6 +116,11 @@ func (n *Node) catchUp(ctx context.Context) error {
 	return err
 }
 
+// AsRoot returns a context that carries the root token, for what a door does on its own account.
+func (n *Node) AsRoot(ctx context.Context) context.Context {
+	return context.WithValue(ctx, callerKey{}, n.root)
+}
+
 // caller returns the token that Authenticate has put into a context, or nil.
 func caller(ctx context.Context) *pb.Token {
 	token, _ := ctx.Value(callerKey{}).(*pb.Token)

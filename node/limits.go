@@ -11,7 +11,7 @@ import (
 // and processor time, and the leader's queue of writes has its own bounds.
 type limiters struct {
 	requests, watches *limiter
-	// evaluations limits the writes that the MongoDB and DynamoDB doors are working out. See evaluate.go.
+	// evaluations limits the writes that the MongoDB, DynamoDB and Redis doors are working out. See evaluate.go.
 	evaluations *limiter
 	// exports limits exports and backups, whose views keep deleted data on the disk.
 	exports *limiter

@@ -67,6 +67,9 @@ type Node struct {
 	// resignedAt is when this member last tried to give up the lead because of its clock.
 	resignedAt atomic.Pointer[time.Time]
 
+	// receiveMessages is nil unless the Redis door is open.
+	receiveMessages atomic.Pointer[ReceiveMessages]
+
 	removals       removals.Recorder
 	statsCollector query.StatsCollector
 	leaderChanges  atomic.Uint64

@@ -76,6 +76,10 @@ func (s peerService) Erasure(_ context.Context, req *pb.ErasureRequest) (*pb.Era
 	return s.node.erasureReport(req), nil
 }
 
+func (s peerService) Publish(_ context.Context, req *pb.PublishRequest) (*pb.PublishResponse, error) {
+	return &pb.PublishResponse{Receivers: s.node.deliverMessages(req.Messages)}, nil
+}
+
 // Audit is one member's part of Verify, and has nothing to do with the audit log. Release 1.0.0 calls it by this name.
 func (s peerService) Audit(ctx context.Context, req *pb.AuditRequest) (*pb.AuditResponse, error) {
 	report, err := s.node.verifyState(ctx, req.Index)

@@ -17,8 +17,8 @@ type Topology struct {
 // TopologyMember is one member in a Topology.
 type TopologyMember struct {
 	Name string
-	// MongoDB is the address of the member's MongoDB door, or empty if that door is off.
-	MongoDB            string
+	// MongoDB and Redis are the addresses of the member's doors. That of a door which is off is empty.
+	MongoDB, Redis     string
 	Self, Leads, Voter bool
 	// Alive is set if gossip considers the member to be running.
 	Alive bool
@@ -32,8 +32,9 @@ func (n *Node) Topology() (topology Topology) {
 		topology.Term = r.Raft.Term()
 	}
 	for _, m := range r.Raft.Members() {
+		at := n.cluster.Addresses(m.ID)
 		topology.Members = append(topology.Members, TopologyMember{
-			Name: m.Name, MongoDB: n.cluster.Addresses(m.ID).MongoDB,
+			Name: m.Name, MongoDB: at.MongoDB, Redis: at.Redis,
 			Self: m.ID == n.id, Leads: m.ID == r.Leader.ID, Voter: m.Voter, Alive: n.cluster.Alive(m.ID),
 		})
 	}
@@ -63,7 +64,7 @@ func (n *Node) ElectionNumber(term uint64) uint64 {
 func (n *Node) memberAddresses() (all []string) {
 	for _, m := range n.leaderState.Load().Raft.Members() {
 		at := n.cluster.Addresses(m.ID)
-		all = append(all, at.Peer, at.Gossip, at.MongoDB)
+		all = append(all, at.Peer, at.Gossip, at.MongoDB, at.Redis)
 		for _, address := range []string{at.Peer, at.Gossip} {
 			host, _, _ := net.SplitHostPort(address) // An address that is not known gives no host.
 			for _, port := range n.cluster.ClientPorts(m.ID) {

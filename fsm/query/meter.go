@@ -72,6 +72,22 @@ func (r *Reader) MemoryShortfall() (refused, kept int) {
 	return r.metered.refusedBytes, r.metered.kept
 }
 
+// Keep counts memory that the caller has made from what it has read, as if it were the bytes of records.
+func (r *Reader) Keep(bytes int) error {
+	if r.metered.kept += bytes; r.metered.meter == nil {
+		return nil
+	}
+	return r.metered.hold(nil)
+}
+
+// Pace is for a caller that computes for long between its reads. It may wait for a turn.
+func (r *Reader) Pace() error {
+	if r.metered.meter == nil {
+		return nil
+	}
+	return r.metered.pace()
+}
+
 // MeterErr returns the Meter's first refusal, or nil.
 func (r *Reader) MeterErr() error { return r.metered.err }
 

@@ -47,7 +47,7 @@ func (c *Config) secure() (*certs.Store, error) {
 // checkAddresses refuses an address other than loopback, unless there are certificates or Insecure is set. It also
 // refuses an empty address, which net.Listen would take for every interface.
 func (c *Config) checkAddresses() error {
-	optional := slices.DeleteFunc([][2]string{{"--mongodb", c.MongoDB}, {"--dynamodb", c.DynamoDB}}, func(l [2]string) bool { return l[1] == "" })
+	optional := slices.DeleteFunc([][2]string{{"--mongodb", c.MongoDB}, {"--dynamodb", c.DynamoDB}, {"--redis", c.Redis}}, func(l [2]string) bool { return l[1] == "" })
 	for _, listener := range append([][2]string{{"--listen", c.Listen}, {"--http", c.HTTP}, {"--peer", c.Cluster.Peer}, {"--gossip", c.Cluster.Gossip}}, optional...) {
 		host, _, err := net.SplitHostPort(listener[1])
 		if err != nil {

@@ -3,11 +3,9 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"sync"
 	"time"
@@ -23,6 +21,7 @@ import (
 	"github.com/lapse/lapse/rpc/dynamodb"
 	"github.com/lapse/lapse/rpc/httpapi"
 	"github.com/lapse/lapse/rpc/mongodb"
+	"github.com/lapse/lapse/rpc/redis"
 )
 
 const (
@@ -37,10 +36,10 @@ type Config struct {
 	node.Config
 	// Listen is the gRPC address, and HTTP that of the HTTP API, the console, health, metrics and profiles.
 	Listen, HTTP string
-	// MongoDB and DynamoDB are the addresses of those doors. A door with an empty address is not opened.
-	MongoDB, DynamoDB string
-	// AdvertiseMongoDB is the address at which drivers reach the MongoDB door, if that differs from MongoDB.
-	AdvertiseMongoDB string
+	// MongoDB, DynamoDB and Redis are the addresses of those doors. A door with an empty address is not opened.
+	MongoDB, DynamoDB, Redis string
+	// AdvertiseMongoDB and AdvertiseRedis are the addresses at which clients reach those doors, if they differ.
+	AdvertiseMongoDB, AdvertiseRedis string
 	// Certs, if set, is a directory of certificates, and turns security on. ClusterKey is the file of the cluster key,
 	// if that is not in Certs.
 	Certs, ClusterKey string
@@ -71,7 +70,7 @@ func Ephemeral(dir string) Config {
 type Server struct {
 	Node *node.Node
 	// These are the addresses on which it listens. That of a door which is not open is empty.
-	Address, HTTPAddress, MongoDBAddress, DynamoDBAddress string
+	Address, HTTPAddress, MongoDBAddress, DynamoDBAddress, RedisAddress string
 
 	grpc  *grpc.Server
 	doors []door.Server
@@ -98,20 +97,23 @@ func Start(config Config) (_ *Server, err error) {
 	if peers != nil {
 		config.Cluster.AllowSource = peers.admits
 	}
-	// Members tell each other the port of the MongoDB door, so it is opened before the node starts.
-	mongoListener, err := config.listenForMongoDB()
-	if err != nil {
-		return nil, err
-	}
+	// Members tell each other the ports of the MongoDB and Redis doors, so those are opened before the node starts.
+	advertised := advertisedListeners{}
 	defer func() {
-		if err != nil && mongoListener != nil {
-			_ = mongoListener.Close() // Its door may have closed it already.
+		if err != nil {
+			advertised.close()
 		}
 	}()
+	if config.Cluster.MongoDB, err = advertised.open("mongodb", config.MongoDB, config.AdvertiseMongoDB); err != nil {
+		return nil, err
+	}
+	if config.Cluster.Redis, err = advertised.open("redis", config.Redis, config.AdvertiseRedis); err != nil {
+		return nil, err
+	}
 	// The guard keeps actions from connecting to this member's own ports. ClientPorts is read from it before the peer
 	// and gossip addresses are added, and so has only the ports for clients.
 	guard := target.NewGuard()
-	guard.AddOwn(config.Listen, config.HTTP, config.MongoDB, config.DynamoDB)
+	guard.AddOwn(config.Listen, config.HTTP, config.MongoDB, config.DynamoDB, config.Redis)
 	config.Cluster.ClientPorts = guard.OwnPorts()
 	guard.AddOwn(config.Cluster.Peer, config.Cluster.Gossip)
 	config.Actions.Guard, config.Actions.AppendEvent = guard, rpc.AppendEvent
@@ -150,13 +152,13 @@ func Start(config Config) (_ *Server, err error) {
 		}},
 		{"mongodb", config.MongoDB, &s.MongoDBAddress, mongodb.Overhead, mongodb.NewServer},
 		{"dynamodb", config.DynamoDB, &s.DynamoDBAddress, door.HTTPOverhead, dynamodb.NewServer},
+		{"redis", config.Redis, &s.RedisAddress, redis.Overhead, redis.NewServer},
 	} {
 		if d.address == "" {
 			continue
 		}
-		listener := mongoListener
-		// The MongoDB door's port is open already. The others are opened here.
-		if d.bound != &s.MongoDBAddress {
+		listener := advertised[d.name]
+		if listener == nil {
 			listener, err = listen("--"+d.name, d.address)
 		}
 		if err != nil {
@@ -170,39 +172,9 @@ func Start(config Config) (_ *Server, err error) {
 		s.doors, listening = append(s.doors, server), append(listening, d.name, *d.bound)
 		s.tasks.Go(func() { _ = server.Serve(listener) })
 	}
-	guard.AddOwn(s.Address, s.HTTPAddress, s.MongoDBAddress, s.DynamoDBAddress) // The system may have chosen these ports.
+	guard.AddOwn(s.Address, s.HTTPAddress, s.MongoDBAddress, s.DynamoDBAddress, s.RedisAddress) // The system may have chosen these ports.
 	config.Logger.Info("listening", listening...)
 	return s, nil
-}
-
-// listenForMongoDB opens the MongoDB door's port, if it has one, and decides which address to advertise for it.
-func (c *Config) listenForMongoDB() (net.Listener, error) {
-	switch {
-	case c.MongoDB == "" && c.AdvertiseMongoDB != "":
-		return nil, errors.New("--advertise-mongodb needs --mongodb")
-	case c.MongoDB == "":
-		return nil, nil
-	case c.AdvertiseMongoDB != "":
-		if err := node.CheckReachable("--advertise-mongodb", c.AdvertiseMongoDB); err != nil {
-			return nil, err
-		}
-	}
-	listener, err := listen("--mongodb", c.MongoDB)
-	if err != nil {
-		return nil, err
-	}
-	host, _, _ := net.SplitHostPort(c.MongoDB)
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
-	c.Cluster.MongoDB = cmp.Or(c.AdvertiseMongoDB, net.JoinHostPort(host, port))
-	return listener, nil
-}
-
-func listen(flag, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; give another %s", err, flag)
-	}
-	return listener, nil
 }
 
 // Shutdown hands over the lead, lets the requests in progress finish, and closes.

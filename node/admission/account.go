@@ -38,17 +38,31 @@ func (a *Account) Used() int { return int(a.used) }
 // Take adds bytes that the caller now holds, or subtracts them if they are negative. They are counted even if it
 // returns an error.
 func (a *Account) Take(bytes int) error {
+	if c, grows := a.add(bytes); grows {
+		return a.memory.reserveLongLived(context.Background(), c, a.owner)
+	}
+	return nil
+}
+
+// TryTake is Take for a caller that must not wait. It reports whether there was room.
+func (a *Account) TryTake(bytes int) bool {
+	c, grows := a.add(bytes)
+	return !grows || a.memory.try(c)
+}
+
+// add counts bytes, and returns the change that the reservation needs if it has to grow.
+func (a *Account) add(bytes int) (_ change, grows bool) {
 	a.used += int64(bytes)
 	// The reservation is an eighth larger than what is used, and shrinks only once half of it is unused, so that it
 	// need not change for each row.
 	size := a.used + a.used/8
 	switch held := a.reservation.size; {
 	case bytes > 0 && a.used > held:
-		return a.memory.reserveLongLived(context.Background(), change{reservation: &a.reservation, toClass: longLivedClass(size), toSize: size}, a.owner)
+		return change{reservation: &a.reservation, toClass: longLivedClass(size), toSize: size}, true
 	case a.used <= held/2:
 		a.memory.set(&a.reservation, a.reservation.class, size)
 	}
-	return nil
+	return change{}, false
 }
 
 // Idle allows the memory to be revoked for another client, once idleAccount has passed. If that happens, revoke is

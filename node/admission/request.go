@@ -16,9 +16,9 @@ const (
 	Window = 64 << 10
 	// freeBytes is the size of a body, and of a read, that needs no reservation beyond Overhead.Request.
 	freeBytes = 1 << 10
-	// copies is how many copies of a record a request holds at most, on the record's way between the socket and
+	// Copies is how many copies of a record a request holds at most, on the record's way between the socket and
 	// the state or the log.
-	copies = 4
+	Copies = 4
 	// smallRead is the size of the records, in bytes, up to which a read counts as small.
 	smallRead = 128 << 10
 	// pageBytes is a little more than a page of a scan. A large read that has to wait asks for at least pageBytes, so
@@ -329,9 +329,9 @@ func (r *Request) isLarge(bytes int) bool { return bytes > smallRead || r.penali
 // readChange returns the change that makes room for some bytes of records.
 func (r *Request) readChange(bytes int) change {
 	if bytes > smallRead {
-		return change{reservation: &r.largeRead, toClass: largeReads, toSize: copies * int64(bytes)}
+		return change{reservation: &r.largeRead, toClass: largeReads, toSize: Copies * int64(bytes)}
 	}
-	return r.ownChange(r.own.class, r.kept+r.body+copies*int64(bytes-r.free))
+	return r.ownChange(r.own.class, r.kept+r.body+Copies*int64(bytes-r.free))
 }
 
 // noteRoom records that a change from readChange has been granted.

@@ -1,6 +1,6 @@
-// Package door has what the MongoDB door, the DynamoDB door, the HTTP API and the console share: their
-// configuration, and the handling of requests over HTTP. A door is a listener that translates one client protocol into
-// a node's operations.
+// Package door has what the MongoDB, DynamoDB and Redis doors, the HTTP API and the console share: their
+// configuration, the accepting of connections, and the handling of requests over HTTP. A door is a listener that
+// translates one client protocol into a node's operations.
 //
 // It is internal to the server and not for import: it may change in any release.
 package door

@@ -76,7 +76,7 @@ func saslContinue(c *call) (*value.Doc, error) {
 	if err != nil || !e.Valid() {
 		return nil, errAuthentication
 	}
-	caller, err := c.Node.Authenticate(c.server.ctx, access.Credential{ID: e.Username(), Proves: func(token *pb.Token) bool {
+	caller, err := c.Node.Authenticate(c.Open, access.Credential{ID: e.Username(), Proves: func(token *pb.Token) bool {
 		return bytes.Equal(token.Scram.GetStoredKey(), e.verifier.StoredKey)
 	}})
 	if errcode.Is(err, errcode.Unauthenticated) {
@@ -104,7 +104,7 @@ func (c *call) saslReply(payload string) *value.Doc {
 }
 
 func logout(c *call) (*value.Doc, error) {
-	c.caller, c.token, c.exchange = c.server.ctx, "", nil
+	c.caller, c.token, c.exchange = c.Open, "", nil
 	return acknowledge(c)
 }
 

@@ -49,14 +49,14 @@ type connection struct {
 func (c *connection) serve() {
 	hangUp := func() { _ = c.socket.Close() } // It may be closed already.
 	defer hangUp()
-	defer context.AfterFunc(c.ctx, hangUp)()
-	defer context.AfterFunc(c.accepting, func() {
+	defer context.AfterFunc(c.Open, hangUp)()
+	defer context.AfterFunc(c.Accepting, func() {
 		c.busy.Lock()
 		defer c.busy.Unlock()
 		hangUp()
 	})()
 	err := c.socket.SetDeadline(time.Now().Add(transferTime))
-	for err == nil && c.accepting.Err() == nil {
+	for err == nil && c.Accepting.Err() == nil {
 		err = c.serveOne()
 	}
 	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
@@ -117,12 +117,12 @@ func (c *connection) admitMessage(length int) (*admission.Request, error) {
 			request.Identify(c.token)
 			// A long message is processed in parts, each of which is copied into a command and a log entry. So the
 			// estimate is the message itself, plus three copies of a part of up to limit.Body bytes.
-			if err = request.Receive(c.accepting, length, length+3*min(length, limit.Body)); err == nil {
+			if err = request.Receive(c.Accepting, length, length+3*min(length, limit.Body)); err == nil {
 				return request, nil
 			}
 			request.End()
 		}
-		if start, _ := c.in.Peek(wire.StartSize); !wire.ParseStart(start).Silent || !wait.For(c.accepting, pollEvery) {
+		if start, _ := c.in.Peek(wire.StartSize); !wire.ParseStart(start).Silent || !wait.For(c.Accepting, pollEvery) {
 			return nil, err
 		}
 	}

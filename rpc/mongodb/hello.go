@@ -30,7 +30,7 @@ func hello(c *call) (*value.Doc, error) {
 	if known, await := c.object("topologyVersion"), c.count("maxAwaitTimeMS"); known != nil && value.Equal(value.Object(known), c.topology.Version(s)) {
 		select {
 		case <-s.Changed:
-		case <-c.accepting.Done():
+		case <-c.Accepting.Done():
 		case <-c.ctx.Done():
 		case <-time.After(time.Duration(min(await, longestAwait.Milliseconds())) * time.Millisecond):
 		}

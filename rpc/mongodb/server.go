@@ -15,9 +15,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/rand"
-	"errors"
 	"net"
-	"sync"
 	"time"
 
 	"github.com/lapse/lapse/internal/base/wait"
@@ -40,6 +38,7 @@ var Overhead = admission.Overhead{Connection: 24 << 10, Request: 2 << 10}
 
 type server struct {
 	door.Config
+	*door.TCPServer
 	methods map[string]*metrics.Method
 	started time.Time
 	// saltSecret is used to make up a salt for a token that does not exist, so that a login does not reveal which
@@ -51,13 +50,6 @@ type server struct {
 	cursors      cursors
 	validators   validators
 	transactions txn.Registry
-
-	// accepting ends when the server begins to stop, and ctx when it is closed.
-	accepting, ctx      context.Context
-	stopAccepting, stop context.CancelFunc
-
-	mu    sync.Mutex
-	tasks sync.WaitGroup
 }
 
 // NewServer returns the door.
@@ -68,65 +60,37 @@ func NewServer(config door.Config) door.Server {
 	}
 	s.transactions.Node = config.Node
 	s.transactions.OnEnd = func(t *txn.Transaction) { s.cursors.closeAll(func(open *cursor) bool { return open.txn == t }) }
-	s.ctx, s.stop = context.WithCancel(context.Background())
-	s.accepting, s.stopAccepting = context.WithCancel(s.ctx)
+	s.TCPServer = door.NewTCPServer(config.Logger, s.serveConnection)
 	for name := range commands {
 		s.methods[name] = config.Requests.Method("mongodb", name)
 	}
 	s.methods[unknownCommand] = config.Requests.Method("mongodb", unknownCommand)
-	s.tasks.Go(s.poll)
+	s.Go(s.poll)
 	return s
 }
 
 func (s *server) poll() {
-	for wait.For(s.accepting, pollEvery) {
+	for wait.For(s.Accepting, pollEvery) {
 		s.topology.Refresh()
 		s.cursors.closeIdle(time.Now())
 		s.transactions.Expire(time.Now())
 	}
 }
 
-func (s *server) Serve(listener net.Listener) error {
-	context.AfterFunc(s.accepting, func() { _ = listener.Close() }) // That only ends Accept.
-	for {
-		switch socket, err := listener.Accept(); {
-		case err == nil:
-			s.admit(socket)
-		case errors.Is(err, net.ErrClosed):
-			return err
-		default:
-			s.Logger.Warn("could not accept a MongoDB connection", "error", err)
-			wait.For(s.accepting, pollEvery)
-		}
-	}
-}
-
-func (s *server) admit(socket net.Conn) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.accepting.Err() != nil {
-		_ = socket.Close() // Nothing has been written to it, so the error does not matter.
-		return
-	}
-	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), tracked: s.activity.Connect(), caller: s.ctx, client: admission.ClientAt(socket.RemoteAddr())}
-	s.tasks.Go(func() {
-		defer c.tracked.Close()
-		c.serve()
-	})
+func (s *server) serveConnection(socket net.Conn) {
+	c := &connection{server: s, socket: socket, in: bufio.NewReader(socket), tracked: s.activity.Connect(), caller: s.Open, client: admission.ClientAt(socket.RemoteAddr())}
+	defer c.tracked.Close()
+	c.serve()
 }
 
 func (s *server) Shutdown(ctx context.Context) error {
-	defer context.AfterFunc(ctx, s.stop)()
-	// Under the lock, so that no connection is admitted once the wait has begun.
-	s.mu.Lock()
-	s.stopAccepting()
-	s.mu.Unlock()
-	s.tasks.Wait()
-	s.transactions.EndSessions(func(txn.Session) bool { return true })
-	return ctx.Err()
+	defer s.endSessions()
+	return s.TCPServer.Shutdown(ctx)
 }
 
 func (s *server) Close() error {
-	s.stop()
-	return s.Shutdown(context.Background())
+	defer s.endSessions()
+	return s.TCPServer.Close()
 }
+
+func (s *server) endSessions() { s.transactions.EndSessions(func(txn.Session) bool { return true }) }

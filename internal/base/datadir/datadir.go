@@ -200,6 +200,7 @@ type Peer struct {
 	Peer    string `json:"peer"`
 	Gossip  string `json:"gossip"`
 	MongoDB string `json:"mongodb,omitempty"`
+	Redis   string `json:"redis,omitempty"`
 }
 
 // Peers returns the saved addresses by member id. They are only hints, so a

@@ -64,6 +64,9 @@ func (version Version) writeAggregate(w *bufio.Writer, v Value) {
 	}
 }
 
+// BeginArray writes the start of an array, whose elements the caller then writes one by one.
+func BeginArray(w *bufio.Writer, length int) { writeNumber(w, '*', length) }
+
 func writeLine(w *bufio.Writer, prefix, text string) {
 	for _, part := range [...]string{prefix, text, "\r\n"} {
 		_, _ = w.WriteString(part) // Flush reports it.

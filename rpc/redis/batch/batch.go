@@ -1,0 +1,159 @@
+// Package batch runs the Redis door's steps against a node. A step is a command, a transaction or a script.
+//
+// Steps that only read are answered from one linearizable read. Steps that write are evaluated as the other doors' updates
+// are (node.Evaluation): read, compute, write on the condition that nothing read has changed, and otherwise start
+// again. A round is one such evaluation. It holds the steps of a pipeline, and also those of other connections that are
+// waiting for the same key. So a hot key costs one write for each round trip to the log, however many clients use it.
+//
+// Invariants:
+//
+//   - A round has the effect of its steps run one after another, at the instant at which its write applies.
+//   - No step fails because of another. A round is cut short before a step that cannot be written, and that step then has a
+//     round of its own.
+//   - All the steps of a round have the same token.
+//
+// Start with Runner.Run, and then round.go.
+//
+// It is internal to the server and not for import: it may change in any release.
+package batch
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/rpc/redis/command"
+	"github.com/lapse/lapse/rpc/redis/keyspace"
+)
+
+// maxSteps is how many steps a round has at most.
+const maxSteps = 500
+
+// Runner runs the steps of one member's connections.
+type Runner struct {
+	node   *node.Node
+	member command.Member
+
+	mu sync.Mutex
+	// queues has the jobs that write, in order of arrival. The first of each queue runs a round for itself and those behind it.
+	queues map[queueName][]*job
+}
+
+// queueName is what the jobs of one queue have in common: their token, and the first key that they write.
+type queueName struct {
+	token string
+	key   keyspace.Key
+}
+
+// job is one call of Run that writes.
+type job struct {
+	steps []*command.Step
+	// woken is closed once another job's round has set results or err, or once this job is the first of its queue.
+	woken   chan struct{}
+	results []Result
+	err     error
+}
+
+// Result is the outcome of one step.
+type Result struct {
+	command.Result
+	// Err is set in place of the rest if the step has failed as a whole, and changed nothing.
+	Err error
+}
+
+// NewRunner returns a Runner.
+func NewRunner(n *node.Node, member command.Member) *Runner {
+	return &Runner{node: n, member: member, queues: map[queueName][]*job{}}
+}
+
+// Run runs one or more steps from the start of steps, in order, and returns their results. token is the id of the token in ctx.
+// ctx must not end when its client goes, since other clients' steps may share the round.
+//
+// After an error none of the steps has applied, unless that is errcode.OutcomeUnknown.
+func (r *Runner) Run(ctx context.Context, token string, steps []*command.Step) ([]Result, error) {
+	steps = steps[:min(len(steps), maxSteps)]
+	if key, writes := firstWrittenKey(steps); writes {
+		j := &job{steps: steps, woken: make(chan struct{})}
+		r.write(ctx, queueName{token, key}, j)
+		return j.results, j.err
+	}
+	reading := &round{Runner: r, ctx: ctx, steps: steps}
+	_, err := r.node.Read(ctx, node.Linearizable, access.Need{}, func(reader *query.Reader) error {
+		_, err := reading.plan(reader)
+		return err
+	})
+	return reading.results, err
+}
+
+// firstWrittenKey returns the first key of the first call that may write. Its name is empty for a script without keys.
+func firstWrittenKey(steps []*command.Step) (key keyspace.Key, writes bool) {
+	for _, step := range steps {
+		if i := slices.IndexFunc(step.Calls, command.Call.MayWrite); i >= 0 {
+			if key.Database = step.Calls[i].Database; len(step.Calls[i].NamedKeys()) > 0 {
+				key.Name = step.Calls[i].NamedKeys()[0]
+			}
+			return key, true
+		}
+	}
+	return key, false
+}
+
+// write queues a job, and returns once it has its results or its error.
+func (r *Runner) write(ctx context.Context, name queueName, j *job) {
+	r.mu.Lock()
+	r.queues[name] = append(r.queues[name], j)
+	waiting := r.queues[name]
+	r.mu.Unlock()
+	if waiting[0] != j {
+		admission.From(ctx).Suspend()
+		if <-j.woken; j.results != nil || j.err != nil {
+			return
+		}
+		r.mu.Lock()
+		waiting = r.queues[name]
+		r.mu.Unlock()
+	}
+	finished := r.runRound(ctx, waiting)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	// The next job is woken after the others, so that it runs first.
+	waiting = r.queues[name]
+	for _, other := range waiting[1:min(finished+1, len(waiting))] {
+		close(other.woken)
+	}
+	if r.queues[name] = slices.Clone(waiting[finished:]); finished == len(waiting) {
+		delete(r.queues, name)
+	}
+}
+
+// runRound runs one round for the first of some jobs, and returns for how many it has set the results or the error.
+func (r *Runner) runRound(ctx context.Context, jobs []*job) (finished int) {
+	writing := &round{Runner: r, ctx: ctx}
+	for i, j := range jobs {
+		if len(writing.steps)+len(j.steps) > maxSteps {
+			jobs = jobs[:i]
+			break
+		}
+		writing.steps = append(writing.steps, j.steps...)
+	}
+	results, err := writing.write()
+	for _, j := range jobs {
+		// If the round has failed and nothing has applied, all its jobs get the error. They would otherwise meet it in turn,
+		// and each might wait long for it.
+		if len(results) == 0 && (err == nil || finished > 0 && errcode.Is(err, errcode.OutcomeUnknown)) {
+			break
+		}
+		own := results[:min(len(results), len(j.steps))]
+		if results, finished = results[len(own):], finished+1; err == nil {
+			j.results = own
+		}
+		j.err = err
+	}
+	return finished
+}

@@ -1,0 +1,112 @@
+package command
+
+import (
+	"context"
+	"slices"
+
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/rpc/redis/keyspace"
+	"github.com/lapse/lapse/rpc/redis/resp"
+)
+
+// maxStepBytes bounds the replies of one step and the arguments of its writes, together.
+const maxStepBytes = 64 << 20
+
+// Step is what a client sends as one atomic request: a single call, or a transaction.
+type Step struct {
+	Calls []Call
+	// Transaction is set for the calls between MULTI and EXEC. Its reply is an array of theirs, or null if a key in Watched
+	// is no longer at its revision.
+	Transaction bool
+	Watched     map[keyspace.Key]uint64
+}
+
+// MayWrite reports whether the step may change a key.
+func (s *Step) MayWrite() bool { return slices.ContainsFunc(s.Calls, Call.MayWrite) }
+
+// NeedsLeader reports whether any of the step's calls does.
+func (s *Step) NeedsLeader() bool { return slices.ContainsFunc(s.Calls, Call.NeedsLeader) }
+
+// Member is what commands need of the member that runs them.
+type Member interface {
+	// Permit refuses a need that the caller's token does not meet.
+	Permit(context.Context, ...access.Need) error
+	// Subscriptions counts this member's subscriptions that a message on a channel would reach.
+	Subscriptions(channel string) int
+}
+
+// Result is the outcome of a Step.
+type Result struct {
+	Reply resp.Value
+	// Messages are to be published once the step's write has applied.
+	Messages []*pb.Message
+}
+
+// execution is one run of a Step.
+type execution struct {
+	ctx      context.Context
+	keys     *keyspace.Keyspace
+	member   Member
+	messages []*pb.Message
+	// heldBytes counts towards maxStepBytes. messageBytes is the part of it that the messages take.
+	heldBytes, messageBytes int
+}
+
+// Run runs the step. The result counts only if keys has not failed.
+//
+// A command that gives an error reply has changed nothing. As in Redis, a transaction then goes on, and a script keeps what
+// it has done so far. Only a failure of keys undoes a whole step.
+func (s *Step) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) Result {
+	x := &execution{ctx: ctx, keys: keys, member: member}
+	defer keys.EndStep()
+	if !s.Transaction {
+		reply := x.run(s.Calls[0])
+		x.hold(reply.Size())
+		return Result{reply, x.messages}
+	}
+	for key, revision := range s.Watched {
+		if !keys.Get(key).IsAt(revision) {
+			return Result{Reply: resp.NullArray}
+		}
+	}
+	replies := make([]resp.Value, len(s.Calls))
+	for i := 0; i < len(s.Calls) && keys.Err() == nil; i++ {
+		replies[i] = x.run(s.Calls[i])
+		if x.hold(replies[i].Size()); i > 0 {
+			keys.Pace()
+		}
+	}
+	return Result{resp.Array(replies...), x.messages}
+}
+
+// run checks the token's access, and runs one call.
+func (x *execution) run(call Call) resp.Value {
+	c := &invocation{execution: x, Call: call}
+	if call.Has(Reads | Writes) {
+		// A script that only reads needs no more than that. Each of its commands is checked as it comes.
+		c.permit(call.Database, call.Has(Writes) && !call.Has(RunsScript))
+	}
+	var reply resp.Value
+	if !c.failed() {
+		reply = call.run(c)
+	}
+	if c.failed() {
+		return c.failure
+	}
+	if call.Has(Writes) && !call.Has(RunsScript) {
+		for _, arg := range call.Args {
+			x.hold(len(arg) + resp.ArgumentOverhead)
+		}
+	}
+	return reply
+}
+
+// hold counts memory that the step keeps until its end.
+func (x *execution) hold(bytes int) {
+	if x.heldBytes += bytes; x.heldBytes > maxStepBytes {
+		x.keys.Fail(errcode.New(errcode.Invalid, "a command, a transaction or a script may write and return up to %d MiB; split it", maxStepBytes>>20))
+	}
+	x.keys.Hold(bytes)
+}

@@ -1,0 +1,174 @@
+package redis
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/rpc/redis/keyspace"
+	"github.com/lapse/lapse/rpc/redis/resp"
+)
+
+const (
+	// bufferBytes is the size of each of a connection's two buffers.
+	bufferBytes = 8 << 10
+	// maxCommandBytes is the size of the largest command, and maxWithoutToken that of the largest which a secured member reads
+	// before it has a token.
+	maxCommandBytes, maxWithoutToken = limit.BatchBytes, 4 << 10
+	// A request takes no further command once it has requestCommands, or requestBytes.
+	requestCommands, requestBytes = 1000, 1 << 20
+)
+
+// connection is one client's connection. It serves one request at a time. A request is the commands that have arrived
+// together, so it is one command, or a part of a pipeline.
+type connection struct {
+	*server
+	id       int64
+	openedAt time.Time
+	socket   *socket
+	in       *bufio.Reader
+	client   *admission.Client
+	// connected ends when the connection is to be closed, which hangUp asks for.
+	connected context.Context
+	hangUp    context.CancelFunc
+
+	// busy guards the rest. It is held while a request is served, so that a server that stops can let it finish, and while
+	// published messages are written.
+	busy    sync.Mutex
+	out     *bufio.Writer
+	version resp.Version
+	// caller carries the connection's token once it has logged in. token is that token's id.
+	caller   context.Context
+	token    string
+	database keyspace.Database
+	// labels has what the client has said of itself, by the names that CLIENT INFO shows.
+	labels       map[string]string
+	transaction  transaction
+	subscription *subscription
+	// closing is set once the connection is to run no further command. The replies so far are still sent.
+	closing bool
+
+	// request is the request being served, and ctx carries it and the token. requestSize is the memory of its commands.
+	request     *admission.Request
+	ctx         context.Context
+	requestSize int
+	// receivedAt is when the request had been read.
+	receivedAt time.Time
+}
+
+func newConnection(s *server, conn net.Conn) *connection {
+	c := &connection{server: s, id: s.lastID.Add(1), openedAt: time.Now(), client: admission.ClientAt(conn.RemoteAddr()), version: 2, caller: s.Open}
+	c.connected, c.hangUp = context.WithCancel(s.Open)
+	c.socket = &socket{Conn: conn, admission: s.Node.Admission(), hangUp: c.hangUp}
+	c.in, c.out = bufio.NewReaderSize(c.socket, bufferBytes), bufio.NewWriterSize(c.socket, bufferBytes)
+	return c
+}
+
+func (c *connection) serve() {
+	c.connections.Add(1)
+	defer c.connections.Add(-1)
+	closeSocket := func() { _ = c.socket.Close() } // It may be closed already.
+	context.AfterFunc(c.connected, closeSocket)
+	defer context.AfterFunc(c.Accepting, func() {
+		c.busy.Lock()
+		defer c.busy.Unlock()
+		c.hangUp()
+	})()
+	var err error
+	for err == nil && !c.closing {
+		err = c.serveRequest()
+	}
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, net.ErrClosed) {
+		c.Logger.Debug("closed a Redis connection", "client", c.socket.RemoteAddr(), "error", err)
+	}
+	c.hangUp()
+	closeSocket()
+	c.busy.Lock()
+	c.endTransaction()
+	c.endSubscription()
+	c.busy.Unlock()
+	c.socket.dropReadAhead()
+}
+
+func (c *connection) serveRequest() error {
+	c.transaction.idle(c.hangUp)
+	if _, err := c.in.Peek(1); err != nil {
+		return err
+	}
+	request, refusal := c.client.Begin()
+	defer request.End()
+	request.Identify(c.token)
+	commands, size, readErr := c.readRequest(request, refusal)
+	request.Resume()
+
+	c.busy.Lock()
+	defer c.busy.Unlock()
+	if !c.transaction.resume() || c.connected.Err() != nil {
+		return net.ErrClosed
+	}
+	c.request, c.ctx, c.requestSize, c.receivedAt = request, request.Context(c.caller), size, time.Now()
+	c.socket.mayReadAhead = true
+	defer func() { c.socket.mayReadAhead = false }()
+	c.dispatch(commands)
+	if malformed, ok := errors.AsType[resp.ProtocolError](readErr); ok && !c.closing {
+		c.write(resp.Errorf("ERR %v", malformed))
+	}
+	request.Send(c.out.Buffered())
+	return errors.Join(readErr, c.out.Flush())
+}
+
+// readRequest reads one command, and then any that have begun to arrive. It returns them and their size, even if it then fails.
+// If refusal is set, the commands are discarded, and each has that refusal.
+func (c *connection) readRequest(request *admission.Request, refusal error) (commands []resp.Command, size int, _ error) {
+	c.socket.inCommand = true
+	defer func() { c.socket.inCommand = false }()
+	// A command that is read before the token is known has a request of its own, so the limit can rise for the next.
+	needsToken := c.needsToken()
+	reserved, current := 0, 0
+	admit := func(bytes int) (err error) {
+		switch current = bytes; {
+		case refusal != nil:
+			return refusal
+		case needsToken && bytes > maxWithoutToken:
+			return errNoToken
+		case bytes > maxCommandBytes:
+			return errcode.New(errcode.Invalid, "the command comes to more than %d MiB; split it", maxCommandBytes>>20)
+		case size+bytes > reserved:
+			// The margin saves asking again for each argument.
+			reserved = max((size+bytes)*5/4, 512)
+			refusal = request.Receive(c.connected, reserved, admission.Copies*reserved)
+		}
+		return refusal
+	}
+	for len(commands) == 0 || !needsToken && c.in.Buffered() > 0 && len(commands) < requestCommands && size < requestBytes {
+		current = 0
+		next, err := resp.Read(c.in, admit)
+		if err != nil {
+			return commands, size, err
+		}
+		if commands = append(commands, next); next.Refusal == nil {
+			size += current
+		}
+	}
+	return commands, size, nil
+}
+
+// write adds a reply to those that are sent at the end of the request, or sooner if the buffer fills.
+func (c *connection) write(reply resp.Value) { c.version.Write(c.out, reply) }
+
+// writeLarge calls write, which writes replies of some size. If they will not fit into the buffer, admission is told
+// meanwhile that the request is waiting for its client.
+func (c *connection) writeLarge(size int, write func()) {
+	if size > c.out.Available() {
+		c.request.Send(c.requestSize + size)
+		defer c.request.Resume()
+	}
+	write()
+}

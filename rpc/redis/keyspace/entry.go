@@ -1,0 +1,191 @@
+package keyspace
+
+import (
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/validate"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/rpc/redis/value"
+	"github.com/lapse/lapse/ttl"
+)
+
+// maxNotifications is how many notifications one operation carries. Only a script or a transaction of thousands of
+// commands on one key has more, and its further ones are not published.
+const maxNotifications = 4096
+
+// Entry is one key of a Keyspace.
+type Entry struct {
+	keyspace *Keyspace
+	key      Key
+	// value is nil if the key does not exist, or if undecoded is set. A record is decoded only when its value is needed.
+	value     value.Value
+	undecoded *pb.Record
+
+	// deadline is the effective deadline. After a change it is a forecast, since a TTL counts from when the write
+	// applies. It is the earliest of ownDeadline, ancestorDeadline and the rules' deadlines, which may count from createdAt.
+	deadline, ownDeadline, ancestorDeadline, createdAt ttl.Time
+
+	// revision is that of the record that was read, or 0. changed is set once a command has changed the key.
+	revision uint64
+	changed  bool
+	// condition restates what was read, until an operation carries it.
+	condition *pb.Condition
+	// stored is set if the key may hold a record after the operations so far.
+	stored bool
+	// pending is the change that no operation has yet, or nil.
+	pending *change
+}
+
+func (e *Entry) load(record *pb.Record) {
+	if validate.Key(e.key.Database.Collection(), []byte(e.key.Name)) == nil { // No record can have any other key.
+		e.condition = query.Assume(record)
+		e.keyspace.onlyRead++
+	}
+	if record == nil {
+		return
+	}
+	e.undecoded, e.stored, e.revision = record, true, record.Revision
+	e.deadline, e.ownDeadline, e.createdAt = ttl.Time(record.Deadline), ttl.Time(record.OwnDeadline), ttl.Time(record.CreatedAt)
+	if record.Ancestor != nil {
+		e.ancestorDeadline = e.deadline
+	} else if len(record.OwnFieldDeadlines) > 0 && record.Rule == "" && !record.Held {
+		// The record goes with its last field, which Redis does not count as a deadline of the key.
+		if h, isHash := e.Value().(*value.Hash); isHash && h.LastDeadline() == e.deadline {
+			e.deadline = e.ownDeadline
+		}
+	}
+}
+
+// Exists reports whether the key has a value.
+func (e *Entry) Exists() bool { return e.value != nil || e.undecoded != nil }
+
+// Value returns the key's value, or nil. A caller that changes it in place must call Update.
+func (e *Entry) Value() value.Value {
+	if r := e.undecoded; r != nil {
+		e.value, e.undecoded = value.Decode(r.Body, r.Document, r.OwnFieldDeadlines), nil
+		e.holdElements()
+	}
+	return e.value
+}
+
+func (e *Entry) holdElements() {
+	if container, ok := e.value.(value.Container); ok {
+		e.keyspace.Hold(container.Len() * ElementBytes)
+	}
+}
+
+// Deadline returns when the key expires, or ttl.Never.
+func (e *Entry) Deadline() ttl.Time { return e.deadline }
+
+// IsAt reports whether the key is still at a revision that Revision has returned.
+func (e *Entry) IsAt(revision uint64) bool { return !e.changed && e.revision == revision }
+
+// Revision returns the revision of the record that was read, or 0 if there was none.
+func (e *Entry) Revision() uint64 { return e.revision }
+
+// Update stores a value, which may be the one that the key has. A key that exists keeps its deadline, and a new one gets
+// the collection's default TTL. An empty value.Container deletes the key.
+func (e *Entry) Update(v value.Value, n Notification) {
+	if !e.Exists() {
+		e.Replace(v, n)
+		return
+	}
+	e.set(v, n)
+}
+
+// Replace stores a value, and forgets the key's deadline. The key gets the collection's default TTL.
+func (e *Entry) Replace(v value.Value, n Notification) {
+	deadline := ttl.Never
+	if millis := e.keyspace.settings(e.key.Database).GetDefaultTtl(); millis > 0 {
+		deadline = min(e.keyspace.Now()+ttl.Time(millis), ttl.Never-1)
+	}
+	e.setExpiry(nil, deadline)
+	e.set(v, n)
+}
+
+func (e *Entry) set(v value.Value, n Notification) {
+	e.value, e.undecoded, e.change().rewritten = v, nil, true
+	e.Notify(n)
+	if container, ok := v.(value.Container); ok && container.Len() == 0 {
+		e.Delete(Del)
+	} else if v.Size() > limit.Body {
+		e.keyspace.Fail(ErrTooLarge(e.key))
+	}
+}
+
+// ErrTooLarge returns the error for a value that does not fit into a record.
+func ErrTooLarge(key Key) error {
+	return errcode.New(errcode.Invalid, "%s: a key's whole value is one record, of up to %d MiB; spread it over more keys",
+		errcode.Name(key.Database.Collection(), []byte(key.Name)), limit.Body>>20)
+}
+
+// Expiry is a new deadline for a key or a field.
+type Expiry struct {
+	// At is ttl.Never for none.
+	At ttl.Time
+	// TTL is the milliseconds that At was computed from, or 0 if it was given as a time.
+	TTL int64
+}
+
+// SetExpiry gives a key that exists a deadline, or none. A deadline that has passed deletes the key.
+func (e *Entry) SetExpiry(x Expiry) {
+	switch {
+	case ttl.Due(x.At, e.keyspace.Now()):
+		e.Delete(Del)
+		return
+	case x.TTL > 0:
+		e.setExpiry(&pb.Expiry{Kind: &pb.Expiry_Ttl{Ttl: x.TTL}}, x.At)
+	default:
+		e.setExpiry(expiryAt(x.At), x.At)
+	}
+	if x.At == ttl.Never {
+		e.Notify(Persist)
+	} else {
+		e.Notify(Expire)
+	}
+}
+
+// CopyFrom replaces the key's value and its deadline with those of a key that exists.
+func (e *Entry) CopyFrom(source *Entry, n Notification) {
+	put := source.Value().Encode()
+	e.keyspace.Hold(len(put.Body))
+	e.setExpiry(expiryAt(source.deadline), source.deadline)
+	e.set(value.Decode(put.Body, put.Document, put.FieldDeadlines), n)
+	e.holdElements()
+}
+
+func expiryAt(deadline ttl.Time) *pb.Expiry {
+	return &pb.Expiry{Kind: &pb.Expiry_At{At: int64(deadline)}}
+}
+
+func (e *Entry) setExpiry(expiry *pb.Expiry, deadline ttl.Time) {
+	e.change().expiry, e.ownDeadline, e.deadline = expiry, deadline, min(deadline, e.ancestorDeadline)
+}
+
+// Delete removes a key that exists.
+func (e *Entry) Delete(n Notification) {
+	// A key that is created and deleted in one write still gets its events.
+	if !e.stored && mergesWrites(e.keyspace.settings(e.key.Database)) {
+		e.flush()
+	}
+	if e.Notify(n); e.stored {
+		e.addOperation(&pb.Operation{Kind: &pb.Operation_Delete{Delete: &pb.Delete{MissingOk: true}}})
+	} else if e.condition != nil {
+		e.keyspace.onlyRead++
+	}
+	e.forget()
+}
+
+// forget makes the entry that of a key without a record.
+func (e *Entry) forget() {
+	e.value, e.undecoded, e.stored, e.pending = nil, nil, false, nil
+	e.deadline, e.ownDeadline, e.ancestorDeadline, e.createdAt = ttl.Never, ttl.Never, ttl.Never, e.keyspace.Now()
+}
+
+// Notify adds a notification to the key's change.
+func (e *Entry) Notify(n Notification) {
+	if c := e.change(); len(c.notifications) < maxNotifications {
+		c.notifications = append(c.notifications, byte(n))
+	}
+}

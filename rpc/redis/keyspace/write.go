@@ -1,0 +1,189 @@
+package keyspace
+
+import (
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/limit"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/rpc/redis/value"
+	"github.com/lapse/lapse/ttl"
+)
+
+// A step is what a client sends as one atomic request: a command, a transaction or a script. One write holds many
+// steps. Usually all their changes to a key become one operation, so a hot key costs one operation however many clients
+// change it. But a collection may check or keep each version of a record, and then each step has operations of its own.
+
+// changes is the write that a Keyspace is building.
+type changes struct {
+	operations []*pb.Operation
+	// firstSteps has, for each of the operations, the first of the steps that it comes from.
+	firstSteps []int
+	// bytes is the size of the operations' keys and bodies.
+	bytes int
+	// step is the number of the current step, and changedInStep has the entries that it has changed.
+	step          int
+	changedInStep []*Entry
+	// dirty has the entries with a pending change, in the order in which they got it. An entry may be listed again, or
+	// have none any more.
+	dirty []*Entry
+	// dirtyCount and dirtyBytes are the number and the size of the pending changes, as of the last EndStep.
+	dirtyCount, dirtyBytes int
+	// onlyRead counts the keys that have been read and not changed. Each needs an operation for its condition.
+	onlyRead int
+}
+
+// change is what commands have done to a key since its last operation.
+type change struct {
+	// rewritten is set if the value has changed, and not only the deadline.
+	rewritten bool
+	// expiry is that of the operation. It is nil for the collection's default.
+	expiry        *pb.Expiry
+	notifications []byte
+	// firstStep and lastStep are the steps that have made the change.
+	firstStep, lastStep int
+	// countedBytes is the change's share of dirtyBytes.
+	countedBytes int
+}
+
+var keepDeadline = &pb.Expiry{Kind: &pb.Expiry_Keep{Keep: true}}
+
+// change returns the entry's pending change, and begins one if there is none.
+func (e *Entry) change() *change {
+	k := e.keyspace
+	if e.pending == nil {
+		k.Fail(validate.Key(e.key.Database.Collection(), []byte(e.key.Name)))
+		if !e.changed && e.condition != nil {
+			k.onlyRead--
+		}
+		e.pending, e.changed = &change{expiry: keepDeadline, firstStep: k.step, lastStep: -1}, true
+		k.dirty = append(k.dirty, e)
+	}
+	if e.pending.lastStep != k.step {
+		e.pending.lastStep, k.changedInStep = k.step, append(k.changedInStep, e)
+	}
+	return e.pending
+}
+
+// mergesWrites reports whether only the last of several versions of a record matters to a collection, which may be nil.
+// It does not if the collection has anything that checks each version, or keeps it.
+func mergesWrites(c *pb.Collection) bool {
+	policy := state.PolicyOf(c)
+	return c == nil || len(policy.GetRules())+len(policy.GetFilterHolds())+len(c.Indexes)+len(c.ImageRequests)+len(c.Actions) == 0 &&
+		c.MaxTtl == 0 && c.MinRetention == 0 && c.Feed != pb.Feed_FEED_VALUES && c.Schema == nil
+}
+
+// EndStep is called after each step. It fails the Keyspace if the steps so far do not fit into one write.
+func (k *Keyspace) EndStep() {
+	for _, e := range k.changedInStep {
+		switch {
+		case e.pending == nil || k.err != nil:
+		case mergesWrites(k.settings(e.key.Database)):
+			k.count(e.pending, len(e.key.Name)+len(e.pending.notifications)+e.size())
+		default:
+			e.flush()
+			e.applyRules()
+		}
+	}
+	k.step, k.changedInStep = k.step+1, k.changedInStep[:0]
+	switch writes := len(k.operations) + k.dirtyCount; {
+	case writes > 0 && writes+k.onlyRead > limit.BatchOperations:
+		k.Fail(errcode.New(errcode.Invalid, "a command, a transaction or a script that writes may use up to %d keys; split it", limit.BatchOperations))
+	case k.bytes+k.dirtyBytes > limit.BatchBytes:
+		k.Fail(validate.OverLimit("the keys that a command, a transaction or a script writes come to", limit.BatchBytes))
+	}
+}
+
+// count sets a change's share of the totals. A size of 0 takes it out of them.
+func (k *Keyspace) count(c *change, bytes int) {
+	k.dirtyCount += min(bytes, 1) - min(c.countedBytes, 1)
+	k.dirtyBytes += bytes - c.countedBytes
+	c.countedBytes = bytes
+}
+
+func (e *Entry) size() int {
+	if e.undecoded != nil {
+		return len(e.undecoded.Body)
+	}
+	return e.value.Size()
+}
+
+// flush turns the entry's pending change, if it has one, into an operation.
+func (e *Entry) flush() {
+	switch {
+	case e.pending == nil:
+		return
+	case e.pending.rewritten:
+		e.addOperation(&pb.Operation{Expiry: e.pending.expiry, Kind: &pb.Operation_Put{Put: e.Value().Encode()}})
+	default:
+		e.addOperation(&pb.Operation{Expiry: e.pending.expiry, Kind: &pb.Operation_Touch{Touch: &pb.Touch{}}})
+	}
+	e.stored = true
+}
+
+// addOperation completes the operation for the entry's pending change, and adds it to the write.
+func (e *Entry) addOperation(op *pb.Operation) {
+	k := e.keyspace
+	op.Collection, op.Key, op.Condition = e.key.Database.Collection(), []byte(e.key.Name), e.condition
+	if k.reader.Format() >= 2 {
+		op.Notifications = e.pending.notifications
+	}
+	k.operations, k.firstSteps = append(k.operations, op), append(k.firstSteps, e.pending.firstStep)
+	size := len(op.Key) + len(op.Notifications) + len(op.GetPut().GetBody())
+	k.bytes += size
+	k.Fail(k.reader.Keep(size))
+	k.count(e.pending, 0)
+	e.condition, e.pending = nil, nil
+}
+
+// applyRules gives the entry what the collection's rules will make of it, for later steps to see.
+func (e *Entry) applyRules() {
+	k := e.keyspace
+	if len(state.PolicyOf(k.settings(e.key.Database)).GetRules()) == 0 {
+		return
+	}
+	put := e.Value().Encode()
+	deadline, body := k.reader.ApplyRules(e.key.Database.Collection(), &pb.StoredRecord{
+		Body: put.Body, Document: put.Document, OwnDeadline: int64(e.ownDeadline), CreatedAt: int64(e.createdAt), UpdatedAt: int64(k.Now()),
+	})
+	if e.deadline = min(deadline, e.ancestorDeadline); ttl.Due(e.deadline, k.Now()) {
+		e.forget()
+	} else if len(body) != len(put.Body) {
+		e.value = value.Decode(body, put.Document, put.FieldDeadlines)
+	}
+}
+
+// Command returns the write for all the steps, or nil if they have changed nothing. It ends the use of the Keyspace,
+// other than by Err and FirstStepOf.
+func (k *Keyspace) Command() *pb.Command {
+	for _, e := range k.dirty {
+		e.flush()
+	}
+	if len(k.operations) == 0 {
+		return nil
+	}
+	write := &pb.Write{Operations: k.operations}
+	command := &pb.Command{Kind: &pb.Command_Write{Write: write}}
+	var guarded [Databases]bool
+	for key, e := range k.entries {
+		collection := key.Database.Collection()
+		if e.condition != nil {
+			write.Operations = append(write.Operations, &pb.Operation{
+				Collection: collection, Key: []byte(key.Name), Condition: e.condition, Kind: &pb.Operation_Check{Check: &pb.Check{}},
+			})
+		}
+		if !guarded[key.Database] {
+			guarded[key.Database], command.Guards = true, append(command.Guards, k.reader.Guard(collection))
+		}
+	}
+	return command
+}
+
+// FirstStepOf returns the first step that the refusal of the write may be about. No earlier step has caused it, unless
+// the result is 0.
+func (k *Keyspace) FirstStepOf(refusal error) int {
+	if at := errcode.As(refusal).Operation; at != nil && int(*at) < len(k.firstSteps) {
+		return k.firstSteps[*at]
+	}
+	return 0
+}

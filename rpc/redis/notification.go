@@ -1,0 +1,82 @@
+package redis
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/rpc/redis/keyspace"
+	"github.com/lapse/lapse/rpc/redis/pubsub"
+	"github.com/lapse/lapse/ttl"
+)
+
+// These are what the names of the channels of keyspace notifications begin with: all of them, those that are named for
+// a key, and those that are named for an event.
+const notificationChannels, keyspaceChannel, keyeventChannel = "__key", "__keyspace@", "__keyevent@"
+
+// notifyFlags is a value of notify-keyspace-events, with each letter once and A spelled out.
+type notifyFlags string
+
+// classesInA is the letters that A stands for, and otherFlags the rest. Each is in the order in which Redis lists them.
+const classesInA, otherFlags = "g$lshzxetd", "nKEm"
+
+// parseNotifyFlags reads a value of notify-keyspace-events, and reports whether it is valid.
+func parseNotifyFlags(text string) (flags notifyFlags, valid bool) {
+	for _, letter := range classesInA + otherFlags {
+		if strings.ContainsRune(text, letter) || strings.Contains(text, "A") && strings.ContainsRune(classesInA, letter) {
+			flags += notifyFlags(letter)
+		}
+	}
+	return flags, strings.Trim(text, "A"+classesInA+otherFlags) == ""
+}
+
+func (f notifyFlags) String() string { return strings.Replace(string(f), classesInA, "A", 1) }
+
+func (f notifyFlags) has(letter byte) bool { return strings.IndexByte(string(f), letter) >= 0 }
+
+// notificationsOf returns the notifications for an event of the feed. A write through this door has left the names of its
+// commands there. Any other event is named for its cause.
+func notificationsOf(e query.Event) (all []keyspace.Notification) {
+	if e.Cause == pb.Cause_CAUSE_PUT && !e.Existed {
+		all = append(all, keyspace.NewKey)
+	}
+	for _, number := range e.Notifications {
+		all = append(all, keyspace.Notification(number))
+	}
+	switch cause := e.Cause; {
+	case len(e.Notifications) > 0:
+	case cause == pb.Cause_CAUSE_PUT:
+		all = append(all, keyspace.Set)
+	case cause == pb.Cause_CAUSE_TOUCHED && ttl.Time(e.Deadline) == ttl.Never:
+		all = append(all, keyspace.Persist)
+	case cause == pb.Cause_CAUSE_TOUCHED:
+		all = append(all, keyspace.Expire)
+	case cause == pb.Cause_CAUSE_EXPIRED, cause == pb.Cause_CAUSE_CASCADE && e.GetAncestorExpired():
+		all = append(all, keyspace.Expired)
+	case cause == pb.Cause_CAUSE_DELETED, cause == pb.Cause_CAUSE_CASCADE:
+		all = append(all, keyspace.Del)
+	case cause == pb.Cause_CAUSE_UNSET:
+		all = append(all, keyspace.HExpired)
+	}
+	return all
+}
+
+// notify publishes an event's notifications to this member's subscribers.
+func (s *server) notify(flags notifyFlags, key keyspace.Key, e query.Event) {
+	need := access.Read(e.Collection)
+	for _, n := range notificationsOf(e) {
+		if flags.has(n.Class()) && flags.has('K') {
+			s.hub.Publish(pubsub.Message{Channel: channelOf(keyspaceChannel, key.Database, key.Name), Payload: n.String(), Need: need})
+		}
+		if flags.has(n.Class()) && flags.has('E') {
+			s.hub.Publish(pubsub.Message{Channel: channelOf(keyeventChannel, key.Database, n.String()), Payload: key.Name, Need: need})
+		}
+	}
+}
+
+// channelOf returns the name of a database's channel of one kind.
+func channelOf(kind string, db keyspace.Database, name string) string {
+	return kind + strconv.Itoa(int(db)) + "__:" + name
+}

@@ -1,0 +1,37 @@
+package redis
+
+import (
+	"context"
+
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/ttl"
+)
+
+// The door keeps its scripts and its one parameter as records, in collections that are not databases.
+
+var noDeadline = &pb.Expiry{Kind: &pb.Expiry_At{At: int64(ttl.Never)}}
+
+// getOwn reads such a record, which any valid token may do. It returns nil if there is none.
+func (s *server) getOwn(ctx context.Context, consistency node.Consistency, collection, key string) (record *pb.Record, _ error) {
+	_, err := s.Node.Read(ctx, consistency, access.Need{}, func(r *query.Reader) (err error) {
+		if record, err = r.Get(collection, []byte(key)); errcode.Is(err, errcode.NotFound) {
+			return nil
+		}
+		return err
+	})
+	return record, err
+}
+
+// putOwn stores such a record. The caller has checked that its token may cause that.
+func (s *server) putOwn(ctx context.Context, collection, key, body string, expiry *pb.Expiry) error {
+	return s.writeOwn(ctx, &pb.Operation{Collection: collection, Key: []byte(key), Expiry: expiry, Kind: &pb.Operation_Put{Put: &pb.Put{Body: []byte(body)}}})
+}
+
+func (s *server) writeOwn(ctx context.Context, op *pb.Operation) error {
+	_, err := s.Node.Do(s.Node.AsRoot(ctx), &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: []*pb.Operation{op}}}})
+	return err
+}
