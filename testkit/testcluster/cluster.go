@@ -80,7 +80,7 @@ func (c *Cluster) NewNode(name string, flags ...string) *Member {
 	files := filepath.Join(c.config.Dir, fmt.Sprint(name, "-", len(c.nodes)))
 	m := &Member{
 		Name: name, Address: c.ports.Next(), HTTPAddress: c.ports.Next(), GossipAddress: c.ports.Next(),
-		MongoDBAddress: c.ports.Next(), DynamoDBAddress: c.ports.Next(),
+		MongoDBAddress: c.ports.Next(), DynamoDBAddress: c.ports.Next(), RedisAddress: c.ports.Next(),
 		DataDir: files, LogPath: files + ".log", program: Program{Binary: c.config.Binary}, hooks: c.config.Hooks, keys: c.Keys,
 	}
 	m.args = slices.Concat([]string{
@@ -131,6 +131,11 @@ func (c *Cluster) Addresses() []string {
 // MongoDBAddresses returns the addresses of the members' MongoDB doors.
 func (c *Cluster) MongoDBAddresses() []string {
 	return Collect(c.Members, func(m *Member) string { return m.MongoDBAddress })
+}
+
+// RedisAddresses returns the addresses of the members' Redis doors.
+func (c *Cluster) RedisAddresses() []string {
+	return Collect(c.Members, func(m *Member) string { return m.RedisAddress })
 }
 
 // Dial returns a client of the whole cluster.

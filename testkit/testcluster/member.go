@@ -20,9 +20,9 @@ import (
 type Member struct {
 	Name string
 	// Address is for gRPC.
-	Address, HTTPAddress, GossipAddress string
-	DataDir, LogPath                    string
-	MongoDBAddress, DynamoDBAddress     string
+	Address, HTTPAddress, GossipAddress           string
+	DataDir, LogPath                              string
+	MongoDBAddress, DynamoDBAddress, RedisAddress string
 
 	args []string
 	// launcher, if set, is put before the member's command line, and executes it. UseDisk sets it to nsenter.
@@ -126,7 +126,8 @@ func (m *Member) start(args []string) error {
 	p := &process{cmd: exec.Command(command[0], command[1:]...), ended: make(chan struct{})}
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, ChildAttributes()
 	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "LAPSE_") })
-	p.cmd.Env = slices.Concat(p.cmd.Env, m.program.Variables, []string{"GORACE=halt_on_error=1"})
+	// The Redis door is given as a variable, because release 1.0.0 would refuse the flag.
+	p.cmd.Env = slices.Concat(p.cmd.Env, m.program.Variables, []string{"GORACE=halt_on_error=1", "LAPSE_REDIS=" + m.RedisAddress})
 	if m.hooks {
 		if p.control, err = attachControl(p.cmd); err == nil {
 			err = p.control.send(m.faults)
