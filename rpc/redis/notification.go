@@ -68,10 +68,10 @@ func (s *server) notify(flags notifyFlags, key keyspace.Key, e query.Event) {
 	need := access.Read(e.Collection)
 	for _, n := range notificationsOf(e) {
 		if flags.has(n.Class()) && flags.has('K') {
-			s.hub.Publish(pubsub.Message{Channel: channelOf(keyspaceChannel, key.Database, key.Name), Payload: n.String(), Need: need})
+			s.hub.Publish(pubsub.Message{Channel: channelOf(keyspaceChannel, key.Database, key.Name), Payload: n.String(), Need: need, Revision: e.Revision})
 		}
 		if flags.has(n.Class()) && flags.has('E') {
-			s.hub.Publish(pubsub.Message{Channel: channelOf(keyeventChannel, key.Database, n.String()), Payload: key.Name, Need: need})
+			s.hub.Publish(pubsub.Message{Channel: channelOf(keyeventChannel, key.Database, n.String()), Payload: key.Name, Need: need, Revision: e.Revision})
 		}
 	}
 }

@@ -150,10 +150,11 @@ func (c *connection) subscribeTo(kind pubsub.Kind, name string) error {
 	if err == nil && c.subscription == nil {
 		err = c.beginSubscription()
 	}
+	_, revision := c.Node.ClockAndRevision()
 	switch s := c.subscription; {
 	case err != nil:
 		return err
-	case !s.Subscribe(topic):
+	case !s.Subscribe(topic, revision):
 		return errNoRoomToSubscribe
 	case s.releaseFeed == nil && topic.MayMatch(notificationChannels):
 		s.releaseFeed = c.feed.use()

@@ -77,8 +77,8 @@ func copyKey(c *invocation) resp.Value {
 			c.fail(ErrSyntax)
 		}
 	}
-	source, target := c.entry(c.Args[1]), c.keys.Get(to)
-	if c.require(source != target, errSameKey); c.failed() || !source.Exists() || target.Exists() && !replace {
+	source, target := c.sourceAndTarget(to)
+	if c.failed() || !source.Exists() || target.Exists() && !replace {
 		return resp.Int(0)
 	}
 	target.CopyFrom(source, keyspace.CopyTo)
@@ -86,11 +86,20 @@ func copyKey(c *invocation) resp.Value {
 }
 
 func move(c *invocation) resp.Value {
-	source, target := c.entry(c.Args[1]), c.keys.Get(keyspace.Key{Database: c.database(c.Args[2]), Name: c.Args[1]})
-	if c.require(source != target, errSameKey); c.failed() || !source.Exists() || target.Exists() {
+	source, target := c.sourceAndTarget(keyspace.Key{Database: c.database(c.Args[2]), Name: c.Args[1]})
+	if c.failed() || !source.Exists() || target.Exists() {
 		return resp.Int(0)
 	}
 	target.CopyFrom(source, keyspace.MoveTo)
 	source.Delete(keyspace.MoveFrom)
 	return resp.Int(1)
+}
+
+// sourceAndTarget returns the call's first key and another. If the call has failed it reads neither, since the token may
+// not be allowed to.
+func (c *invocation) sourceAndTarget(to keyspace.Key) (source, target *keyspace.Entry) {
+	if c.require(to != keyspace.Key{Database: c.Database, Name: c.Args[1]}, errSameKey); c.failed() {
+		return nil, nil
+	}
+	return c.entry(c.Args[1]), c.keys.Get(to)
 }

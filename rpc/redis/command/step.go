@@ -67,7 +67,8 @@ func (s *Step) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 		return Result{reply, x.messages}
 	}
 	for key, revision := range s.Watched {
-		if !keys.Get(key).IsAt(revision) {
+		// The connection may have changed its token since WATCH.
+		if keys.Fail(member.Permit(ctx, access.Read(key.Database.Collection()))); !keys.Get(key).IsAt(revision) {
 			return Result{Reply: resp.NullArray}
 		}
 	}

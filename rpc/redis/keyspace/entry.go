@@ -31,7 +31,7 @@ type Entry struct {
 	changed  bool
 	// condition restates what was read, until an operation carries it.
 	condition *pb.Condition
-	// stored is set if the key may hold a record after the operations so far.
+	// stored is set if the key is known to hold a record after the operations so far.
 	stored bool
 	// pending is the change that no operation has yet, or nil.
 	pending *change

@@ -106,8 +106,7 @@ func (k *Keyspace) Overwrite(key Key) *Entry {
 	if c := k.settings(key.Database); !mergesWrites(c) || len(c.GetParentCollections()) > 0 {
 		return k.Get(key) // The new deadline may depend on the old record.
 	}
-	e, known := k.entry(key)
-	e.stored = e.stored || !known
+	e, _ := k.entry(key)
 	return e
 }
 

@@ -20,6 +20,8 @@ type Message struct {
 	Channel, Payload string
 	// Need is what a subscriber's token must allow for it to be sent the message.
 	Need access.Need
+	// Revision is that of the change which a notification is about, and otherwise 0.
+	Revision uint64
 }
 
 // Kind says whether a subscription is to a channel or to a pattern.
@@ -34,8 +36,9 @@ const (
 // topic is a channel or a pattern that has subscribers.
 type topic struct {
 	// pattern is nil for a channel.
-	pattern     *glob.Pattern
-	subscribers map[*Subscriber]struct{}
+	pattern *glob.Pattern
+	// subscribers has the member's revision when each subscribed. It gets no notification of an earlier change.
+	subscribers map[*Subscriber]uint64
 }
 
 // Hub has a member's subscriptions. The zero value has none.
@@ -62,8 +65,10 @@ func (h *Hub) Publish(m Message) (reached int) {
 	h.mu.RLock()
 	defer h.mu.RUnlock()
 	h.eachMatch(m.Channel, func(kind Kind, name string, t *topic) {
-		for s := range t.subscribers {
-			s.enqueue(Delivery{Message: m, Kind: kind, Topic: name}, len(t.subscribers))
+		for s, since := range t.subscribers {
+			if m.Revision == 0 || m.Revision > since {
+				s.enqueue(Delivery{Message: m, Kind: kind, Topic: name}, len(t.subscribers))
+			}
 		}
 		reached += len(t.subscribers)
 	})

@@ -83,8 +83,8 @@ func mayMatch(name string, pattern *glob.Pattern, prefix string) bool {
 	return strings.HasPrefix(pattern.Prefix, prefix) || strings.HasPrefix(prefix, pattern.Prefix)
 }
 
-// Subscribe adds a subscription. It reports false if the member has no memory for that.
-func (s *Subscriber) Subscribe(to Topic) bool {
+// Subscribe adds a subscription, at the member's present revision. It reports false if the member has no memory for that.
+func (s *Subscriber) Subscribe(to Topic, revision uint64) bool {
 	if _, subscribed := s.topics[to.Kind][to.Name]; subscribed {
 		return true
 	}
@@ -104,9 +104,9 @@ func (s *Subscriber) Subscribe(to Topic) bool {
 	}
 	topics := s.hub.topics[to.Kind]
 	if topics[to.Name] == nil {
-		topics[to.Name] = &topic{pattern: to.pattern, subscribers: map[*Subscriber]struct{}{}}
+		topics[to.Name] = &topic{pattern: to.pattern, subscribers: map[*Subscriber]uint64{}}
 	}
-	topics[to.Name].subscribers[s] = struct{}{}
+	topics[to.Name].subscribers[s] = revision
 	return true
 }
 
