@@ -20,8 +20,9 @@ const (
 	// backoffCap bounds gRPC's pause between attempts to connect. With gRPC's jitter added, it is still within the
 	// default election timeout.
 	backoffCap = 200 * time.Millisecond
-	// Fixed flow-control windows save the ping that gRPC would send with each burst to estimate the bandwidth.
-	streamWindow, connWindow = 1 << 20, 8 << 20
+	// StreamWindow is how many bytes one call can have in flight, and connWindow all of a connection's calls. Fixed
+	// windows save the ping that gRPC would send with each burst to estimate the bandwidth.
+	StreamWindow, connWindow = 1 << 20, 8 << 20
 )
 
 // Serve answers the other members' calls until stop is called. stop waits for the calls in progress, until its
@@ -29,7 +30,7 @@ const (
 func (c *Cluster) Serve(service pb.PeerServer) (stop func(context.Context)) {
 	server := grpc.NewServer(
 		grpc.MaxRecvMsgSize(limit.Message), grpc.WaitForHandlers(true), grpc.NumStreamWorkers(16),
-		grpc.StaticStreamWindowSize(streamWindow), grpc.StaticConnWindowSize(connWindow),
+		grpc.StaticStreamWindowSize(StreamWindow), grpc.StaticConnWindowSize(connWindow),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: keepaliveEvery, Timeout: handshakeTimeout}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: keepaliveEvery / 2}),
 	)
@@ -63,7 +64,7 @@ func (c *Cluster) Peer(id string) (pb.PeerClient, error) {
 				MinConnectTimeout: joinTimeout,
 			}),
 			grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: keepaliveEvery, Timeout: handshakeTimeout}),
-			grpc.WithStaticStreamWindowSize(streamWindow), grpc.WithStaticConnWindowSize(connWindow),
+			grpc.WithStaticStreamWindowSize(StreamWindow), grpc.WithStaticConnWindowSize(connWindow),
 			grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(limit.Message)),
 		)
 		if err != nil {

@@ -3,8 +3,6 @@ package fsm
 import (
 	"bytes"
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -14,7 +12,6 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
@@ -210,36 +207,14 @@ func TestAFailedReadIsNotTakenForAbsence(t *testing.T) {
 	wantStopped(t, r, "injected error")
 }
 
-// longStream is a state stream that outlasts a memtable. There it waits for the
-// machine to fail, and then goes on for a little.
-type longStream struct {
-	failed <-chan struct{}
-	pairs  int
-	rest   []byte
-}
-
-func (s *longStream) Read(into []byte) (int, error) {
-	const size = 1 << 20
-	if len(s.rest) == 0 {
-		if s.pairs++; s.pairs > 2*storage.MemTableBytes/size+3 {
-			return 0, errors.New("it was read on after the failure")
-		} else if s.pairs > 2*storage.MemTableBytes/size {
-			<-s.failed
-		}
-		key := keys.Record(1, []byte{byte(s.pairs)})
-		s.rest = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(nil, uint32(len(key))), size)
-		s.rest = append(append(s.rest, key...), make([]byte, size)...)
+func TestAnInstallThatCannotWriteGivesUp(t *testing.T) {
+	for _, kind := range []errorfs.OpKind{errorfs.OpCreate, errorfs.OpFileWrite} {
+		source := newReplica(t)
+		source.fill("k", 100, 1<<10, ttl.Never)
+		r, failing := failingTables(t, kind)
+		failing.On()
+		wantError(t, r.Install(bytes.NewReader(source.export())), "injected error")
+		same(t, "the stores left", len(stores(r)), 1)
+		same(t, "the applied index", r.Applied(), 0)
 	}
-	n := copy(into, s.rest)
-	s.rest = s.rest[n:]
-	return n, nil
-}
-
-// Pebble blocks writers for good once its memtables are full and cannot be flushed.
-func TestAnInstallOnAFullDiskGivesUp(t *testing.T) {
-	r, failing := failingTables(t, errorfs.OpCreate)
-	failing.On()
-	stream := io.MultiReader(strings.NewReader(state.StreamMagic+"\x01"), &longStream{failed: r.Failed()})
-	wantError(t, r.Install(stream), "injected error")
-	same(t, "the stores left", len(stores(r)), 1)
 }

@@ -199,11 +199,8 @@ func (m *Machine) Install(stream io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err = state.Import(s, stream); err == nil {
-		err = s.Flush()
-	}
 	switched := false
-	if err == nil {
+	if err = state.Import(s, stream); err == nil {
 		switched, err = m.switchIfNewer(s)
 	}
 	if switched {

@@ -202,8 +202,13 @@ func (r *replica) fill(prefix string, n, size int, deadline ttl.Time) {
 // sweepAll removes what is due in a collection, and returns the sweeper's mark.
 func (r *replica) sweepAll(collection uint64, now ttl.Time) (mark ttl.Position) {
 	r.t.Helper()
+	return r.sweepInRounds(collection, now, 512)
+}
+
+func (r *replica) sweepInRounds(collection uint64, now ttl.Time, records int) (mark ttl.Position) {
+	r.t.Helper()
 	for ttl.Due(mark.Slot, now) {
-		head, err := r.Head(ttl.Query{Collection: collection, From: mark, Horizon: now + 1, Now: now, Records: 512, Bytes: 1 << 20})
+		head, err := r.Head(ttl.Query{Collection: collection, From: mark, Horizon: now + 1, Now: now, Records: records, Bytes: 1 << 20})
 		check(r.t, err)
 		r.apply(now, sweepOf(collection, head.Candidates...))
 		mark = head.Next

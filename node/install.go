@@ -5,9 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,17 +17,14 @@ import (
 	"github.com/lapse/lapse/node/loglimit"
 )
 
-// This file sends the state to a follower that needs entries which the leader's log no longer has, and installs it
-// there. A large state takes many minutes to send, so no deadline bounds the whole transfer. Each side gives up
-// once it has waited InstallTimeout for the other, and Raft then has the leader try again.
-
-// pieceBytes bounds one message, so that progress is seen even inside a large record.
-const pieceBytes = 256 << 10
+// This file installs the state that transfer.go sends. An install outlasts the call that began it, so that a later call can
+// continue it.
 
 // installs is what a member keeps between the snapshots that it sends or receives.
 type installs struct {
-	// cancelLatest cancels the snapshot that most recently began to arrive.
-	cancelLatest atomic.Pointer[context.CancelCauseFunc]
+	// mu guards latest, the install that most recently began.
+	mu     sync.Mutex
+	latest *install
 	// receiving is held while a snapshot is installed. It guards lastOutOfSpace.
 	receiving      sync.Mutex
 	lastOutOfSpace outOfSpace
@@ -37,124 +32,153 @@ type installs struct {
 	refusals loglimit.Limiter
 }
 
+// install is one state on its way into this member. It reads as a state stream, and fails if the next piece is late, or if
+// the disk has no room for it.
+type install struct {
+	node     *Node
+	transfer uint64
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	// pieces is fed by the transfer's calls. It may repeat pieces.
+	pieces chan *pb.InstallRequest
+	// outcome is set before ended is closed.
+	ended   chan struct{}
+	outcome error
+
+	unread   []byte
+	received uint64
+	// readErr is the first error of a read, which every later read repeats.
+	readErr error
+}
+
+var (
+	errSuperseded      = errors.New("another snapshot has begun")
+	errUnknownTransfer = errors.New("the snapshot cannot be continued, since this member lacks its earlier part")
+)
+
 func (n *Node) errNoProgress() error {
 	return fmt.Errorf("the snapshot has made no progress for %s", n.config.InstallTimeout)
 }
 
-// sendState streams the latest state to a follower, unless the follower has already applied the entry at index.
-func (n *Node) sendState(ctx context.Context, id string, index uint64) error {
-	sending, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	deadline := time.AfterFunc(n.config.InstallTimeout, func() { cancel(n.errNoProgress()) })
-	defer deadline.Stop()
-	progressed := func() { deadline.Reset(n.config.InstallTimeout) }
+// receiveState passes the pieces of one call to their install, and returns the outcome of that.
+func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
+	// Recv takes no deadline, so it runs in a goroutine of its own. It fails once the gRPC handler has returned,
+	// and the goroutine then ends.
+	found, broken := make(chan *install, 1), make(chan error, 1)
+	go func() {
+		if err := n.forwardPieces(stream, found); err != nil {
+			broken <- err
+		}
+	}()
+	var ended chan struct{}
+	for in, silence := (*install)(nil), time.After(n.config.InstallTimeout); ; {
+		select {
+		case in = <-found:
+			ended, silence = in.ended, nil
+		case <-silence:
+			return n.errNoProgress()
+		case err := <-broken:
+			return err
+		case <-stream.Context().Done():
+			return stream.Context().Err()
+		case <-ended:
+			if in.outcome != nil {
+				return in.outcome
+			}
+			return stream.SendAndClose(&pb.InstallResponse{})
+		}
+	}
+}
 
-	answer, err := n.probe(sending, id)
-	if err != nil && sending.Err() == nil {
-		return err // The transport logs that a follower is unreachable.
+// forwardPieces reads a call until its last piece, or until its install has ended. It sends that install to found.
+func (n *Node) forwardPieces(stream pb.Peer_InstallServer, found chan<- *install) error {
+	piece, err := stream.Recv()
+	if err != nil {
+		return err
 	}
-	if err == nil && answer.Applied < index {
-		progressed()
-		err = n.streamState(sending, id, index, progressed)
+	in, err := n.installFor(piece)
+	if err != nil {
+		return err
 	}
-	if err != nil && sending.Err() != nil {
-		err = context.Cause(sending)
+	for found <- in; ; {
+		select {
+		case in.pieces <- piece:
+		case <-in.ended:
+			return nil
+		}
+		if piece.Last {
+			return nil
+		}
+		switch piece, err = stream.Recv(); {
+		case err == nil:
+		case in.transfer != 0:
+			return err
+		case errors.Is(err, io.EOF):
+			piece = &pb.InstallRequest{Last: true}
+		default:
+			in.cancel(err) // A sender of release 1.0.0 does not continue.
+			return err
+		}
 	}
-	if err == nil {
-		n.installs.refusals.Forget(id)
-	} else if ctx.Err() == nil && (!errcode.Is(err, errcode.NoSpace) || n.installs.refusals.Allow(id)) {
-		n.log.Warn("could not send a snapshot", "to", n.cluster.Addresses(id).Peer, "error", err)
+}
+
+// installFor returns the install that the first piece of a call belongs to. A new one cancels the one before, whose leader
+// may have been cut off, so that it need not wait for that one's timeout.
+func (n *Node) installFor(first *pb.InstallRequest) (*install, error) {
+	n.installs.mu.Lock()
+	defer n.installs.mu.Unlock()
+	switch latest := n.installs.latest; {
+	case latest != nil && first.Transfer != 0 && first.Transfer == latest.transfer:
+		n.log.Info("continuing a snapshot", "from", first.Offset)
+		return latest, nil
+	case first.Offset > 0:
+		return nil, errUnknownTransfer
+	case n.ctx.Err() != nil:
+		return nil, errStopping
+	case latest != nil:
+		latest.cancel(errSuperseded)
+	}
+	in := &install{node: n, transfer: first.Transfer, pieces: make(chan *pb.InstallRequest), ended: make(chan struct{})}
+	in.ctx, in.cancel = context.WithCancelCause(n.ctx)
+	n.installs.latest = in
+	// The state machine waits for this install before it closes.
+	go func() {
+		defer close(in.ended)
+		defer in.cancel(nil)
+		in.outcome = in.run()
+	}()
+	return in, nil
+}
+
+func (in *install) run() error {
+	n := in.node
+	// This polls because the earlier install may hang on the disk. With Lock, each attempt that the leader has
+	// given up would leave a goroutine blocked here.
+	for !n.installs.receiving.TryLock() {
+		if !wait.For(in.ctx, retryPause) {
+			return context.Cause(in.ctx)
+		}
+	}
+	defer n.installs.receiving.Unlock()
+	err := in.load()
+	switch {
+	case err == nil:
+		n.installs.refusals.Forget(n.id)
+	case !errcode.Is(err, errcode.NoSpace):
+		n.log.Warn("could not install a snapshot", "error", err)
+	case n.installs.refusals.Allow(n.id):
+		n.log.Warn("refused a snapshot", "error", errcode.As(err))
 	}
 	return err
 }
 
-// streamState sends a follower a state that has applied index. It calls progressed after each piece.
-func (n *Node) streamState(ctx context.Context, id string, index uint64, progressed func()) error {
-	peer, err := n.cluster.Peer(id)
-	if err != nil {
-		return err
-	}
-	view, err := n.machine.Await(ctx, index)
-	if err != nil {
-		return err
-	}
-	defer view.Release()
-	defer n.readers.Begin("transfer", n.name, "the state is being sent to "+n.leaderState.Load().Raft.Members().WithID(id).Name, n.Now())()
-	size, err := view.DiskBytes()
-	if err != nil {
-		return err
-	}
-	stream, err := peer.Install(ctx)
-	if err != nil {
-		return fromPeer(err)
-	}
-	// io.EOF means that the follower has ended the stream. CloseAndRecv returns its reason.
-	if err := view.Export(&stateWriter{stream, size, progressed}); err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	_, err = stream.CloseAndRecv()
-	return fromPeer(err)
-}
-
-// stateWriter sends a state stream in pieces.
-type stateWriter struct {
-	stream pb.Peer_InstallClient
-	// stateBytes is the size of the whole state. It is sent with the first piece only.
-	stateBytes uint64
-	progressed func()
-}
-
-func (w *stateWriter) Write(data []byte) (written int, err error) {
-	for piece := range slices.Chunk(data, pieceBytes) {
-		if err := w.stream.Send(&pb.InstallRequest{Data: piece, StateBytes: w.stateBytes}); err != nil {
-			return written, err
-		}
-		written, w.stateBytes = written+len(piece), 0
-		w.progressed()
-	}
-	return written, nil
-}
-
-var errSuperseded = errors.New("another snapshot has begun")
-
-// receiveState installs the state that a leader streams to this member. It cancels any earlier stream, whose
-// leader may have been cut off, so that the new stream need not wait for the old one's timeout.
-func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
-	ctx, cancel := context.WithCancelCause(stream.Context())
-	defer cancel(nil)
-	if cancelEarlier := n.installs.cancelLatest.Swap(&cancel); cancelEarlier != nil {
-		(*cancelEarlier)(errSuperseded)
-	}
-	// This polls because the earlier install may hang on the disk. With Lock, each attempt that the leader has
-	// given up would leave a goroutine blocked here.
-	for !n.installs.receiving.TryLock() {
-		if !wait.For(ctx, retryPause) {
-			return context.Cause(ctx)
-		}
-	}
-	defer n.installs.receiving.Unlock()
-	switch err := n.install(newStateReader(ctx, n, stream)); {
-	case err == nil:
-		n.installs.refusals.Forget(n.id)
-		return stream.SendAndClose(&pb.InstallResponse{})
-	case !errcode.Is(err, errcode.NoSpace):
-		n.log.Warn("could not install a snapshot", "error", err)
-		return err
-	default:
-		if n.installs.refusals.Allow(n.id) {
-			n.log.Warn("refused a snapshot", "error", errcode.As(err))
-		}
-		return err
-	}
-}
-
-func (n *Node) install(in *stateReader) error {
+func (in *install) load() error {
 	// The first piece gives the size, so a refusal comes before anything is written.
 	if err := in.next(); err != nil {
 		return err
 	}
+	n, started := in.node, time.Now()
 	n.log.Info("receiving a snapshot")
-	started := time.Now()
 	if err := n.machine.Install(in); err != nil {
 		return err
 	}
@@ -162,69 +186,37 @@ func (n *Node) install(in *stateReader) error {
 	return nil
 }
 
-// stateReader reads a state stream from its pieces. It fails if the next piece
-// is late, or if the disk has no room for it.
-type stateReader struct {
-	ctx      context.Context
-	node     *Node
-	results  <-chan recvResult
-	unread   []byte
-	received uint64
-	// err is the first error, which every later read repeats.
-	err error
-}
-
-// recvResult is the result of one Recv.
-type recvResult struct {
-	piece *pb.InstallRequest
-	err   error
-}
-
-func newStateReader(ctx context.Context, n *Node, stream pb.Peer_InstallServer) *stateReader {
-	results := make(chan recvResult)
-	// Recv takes no deadline, so it runs in a goroutine of its own. It fails once the gRPC handler has returned,
-	// and the goroutine then ends.
-	go func() {
-		for {
-			piece, err := stream.Recv()
-			select {
-			case results <- recvResult{piece, err}:
-			case <-ctx.Done():
-				return
-			}
-			if err != nil {
-				return
-			}
-		}
-	}()
-	return &stateReader{ctx: ctx, node: n, results: results}
-}
-
-func (r *stateReader) Read(into []byte) (int, error) {
-	for len(r.unread) == 0 && r.err == nil {
-		r.err = r.next()
+func (in *install) Read(into []byte) (int, error) {
+	for len(in.unread) == 0 && in.readErr == nil {
+		in.readErr = in.next()
 	}
-	n := copy(into, r.unread)
-	r.unread = r.unread[n:]
-	return n, r.err
+	n := copy(into, in.unread)
+	in.unread = in.unread[n:]
+	return n, in.readErr
 }
 
-// next waits for a piece. Time spent on this member's own disk does not count against the sender.
-func (r *stateReader) next() error {
+// next waits for a piece, and keeps it unless it has come before. Time spent on this member's own disk does not count against
+// the sender.
+func (in *install) next() error {
 	select {
-	case a := <-r.results:
-		if a.err != nil {
-			return a.err
+	case piece := <-in.pieces:
+		switch {
+		case in.transfer != 0 && piece.Offset < in.received:
+			return nil
+		case piece.Offset > in.received:
+			return errUnknownTransfer
+		case piece.Last:
+			return io.EOF
 		}
-		if err := r.node.checkInstallSpace(r.received, a.piece.StateBytes); err != nil {
+		if err := in.node.checkInstallSpace(in.received, piece.StateBytes); err != nil {
 			return err
 		}
-		r.unread, r.received = a.piece.Data, r.received+uint64(len(a.piece.Data))
+		in.unread, in.received = piece.Data, in.received+uint64(len(piece.Data))
 		return nil
-	case <-time.After(r.node.config.InstallTimeout):
-		return r.node.errNoProgress()
-	case <-r.ctx.Done():
-		return context.Cause(r.ctx)
+	case <-time.After(in.node.config.InstallTimeout):
+		return in.node.errNoProgress()
+	case <-in.ctx.Done():
+		return context.Cause(in.ctx)
 	}
 }
 

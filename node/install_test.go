@@ -2,6 +2,8 @@ package node
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"math"
 	"strings"
 	"sync"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"google.golang.org/grpc"
 
 	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/model/pb"
@@ -157,5 +160,61 @@ func TestSlowSnapshotOutlastsItsTimeoutWhileItMakesProgress(t *testing.T) {
 	eventually(t, "the snapshot has ended", func() bool { return away.logged("installed a snapshot")+r.logged(noProgress) > 0 })
 	if took := time.Since(started); took < timeout || r.logged(noProgress) > 0 {
 		t.Fatalf("the snapshot was given up, or took only %s", took)
+	}
+}
+
+// cuttingPeer cancels each call of Install after a number of pieces, with some of those still in flight.
+type cuttingPeer struct {
+	pb.PeerClient
+	cutAfter, calls int
+}
+
+func (p *cuttingPeer) Install(ctx context.Context, options ...grpc.CallOption) (pb.Peer_InstallClient, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	stream, err := p.PeerClient.Install(ctx, options...)
+	p.calls++
+	return &cutStream{stream, p.cutAfter, cancel}, err
+}
+
+type cutStream struct {
+	pb.Peer_InstallClient
+	left int
+	cut  func()
+}
+
+func (s *cutStream) Send(piece *pb.InstallRequest) error {
+	if s.left--; s.left < 0 {
+		s.cut()
+	}
+	return s.Peer_InstallClient.Send(piece)
+}
+
+func TestSnapshotContinuesAfterItsCallIsCut(t *testing.T) {
+	t.Parallel()
+	r := startTestCluster(t, 2)
+	sender := r.leader()
+	receiver := r.others(sender)[0]
+	for _, collection := range []string{"a", "b"} {
+		sender.fill(collection, 50, 100<<10, nil)
+	}
+	peer, err := sender.cluster.Peer(receiver.id)
+	must(t, err)
+	// A call is too short for half of the state, so only one that continues can end the transfer.
+	cutting := &cuttingPeer{PeerClient: peer, cutAfter: 18}
+	w := &stateWriter{ctx: within(t, forever), peer: cutting, progressed: func() {}, transfer: 1}
+	_, err = w.Write(sender.exported())
+	must(t, errors.Join(err, w.send(&pb.InstallRequest{Last: true})))
+	if begun := receiver.logged("receiving a snapshot"); begun != 1 || cutting.calls < 3 || receiver.logged("installed a snapshot") != 1 {
+		t.Fatalf("%d calls began %d installs", cutting.calls, begun)
+	}
+}
+
+func TestSnapshotWhoseStartWasLostIsRefused(t *testing.T) {
+	t.Parallel()
+	r := startTestCluster(t, 2)
+	stream := r.members[0].openInstall(r.members[1])
+	must(t, stream.Send(&pb.InstallRequest{Data: []byte("middle"), Transfer: 1, Offset: pieceBytes}))
+	if _, err := stream.CloseAndRecv(); peerFailure(err) == nil || !strings.Contains(err.Error(), errUnknownTransfer.Error()) {
+		t.Fatalf("the snapshot ended with %v", err)
 	}
 }

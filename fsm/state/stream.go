@@ -10,8 +10,7 @@ import (
 	"hash"
 	"hash/crc32"
 	"io"
-
-	"github.com/cockroachdb/pebble/v2"
+	"slices"
 
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/storage"
@@ -23,11 +22,8 @@ import (
 // all that. A pair is two 4-byte lengths and then the bytes. Numbers are big-endian.
 const StreamMagic = "lapse state\n"
 
-const (
-	// maxPairBytes is larger than any key and value that the limits let a store hold.
-	maxPairBytes      = 256 << 20
-	installBatchBytes = 1 << 20
-)
+// maxPairBytes is larger than any key and value that the limits let a store hold.
+const maxPairBytes = 256 << 20
 
 // Export writes the view as a state stream.
 func (v *View) Export(w io.Writer) error {
@@ -56,14 +52,14 @@ func (v *View) Export(w io.Writer) error {
 
 var errDamagedStream = errors.New("the state stream is damaged")
 
-// Import checks a state stream, and writes its pairs to an empty store.
+// Import checks a state stream, and writes its pairs durably to an empty store.
 func Import(s *storage.Store, stream io.Reader) (err error) {
 	in := newStreamReader(stream)
 	if err := in.head(); err != nil {
 		return err
 	}
-	b := s.DB.NewBatch()
-	defer func() { err = errors.Join(err, b.Close()) }()
+	loader := s.NewLoader()
+	defer func() { err = errors.Join(err, loader.Close()) }()
 	for {
 		key, value, err := in.pair()
 		if err != nil {
@@ -72,22 +68,14 @@ func Import(s *storage.Store, stream io.Reader) (err error) {
 		if key == nil {
 			break
 		}
-		if err := b.Set(key, value, nil); err != nil {
+		if err := loader.Add(key, value); err != nil {
 			return err
-		}
-		if b.Len() >= installBatchBytes {
-			// A store that cannot flush would soon block this writer for good, so a failure of storage ends the
-			// import.
-			if err := cmp.Or(b.Commit(pebble.NoSync), s.Err()); err != nil {
-				return err
-			}
-			b.Reset()
 		}
 	}
 	if err := in.tail(); err != nil {
 		return err
 	}
-	if err := b.Commit(pebble.NoSync); err != nil {
+	if err := loader.Finish(); err != nil {
 		return err
 	}
 	meta, _, err := Load(s.DB)
@@ -101,7 +89,7 @@ func Import(s *storage.Store, stream io.Reader) (err error) {
 type streamReader struct {
 	in      io.Reader
 	sum     hash.Hash32
-	buffer  bytes.Buffer
+	buffer  []byte
 	lastKey []byte
 	// format is set by head.
 	format uint32
@@ -114,16 +102,19 @@ func newStreamReader(stream io.Reader) *streamReader {
 
 // read returns the next n bytes, which are valid until the next call. The buffer grows only as they arrive, since
 // n may come from a damaged length.
-func (s *streamReader) read(n int64) ([]byte, error) {
-	s.buffer.Reset()
-	if _, err := io.CopyN(&s.buffer, s.in, n); err != nil {
-		return nil, fmt.Errorf("the state stream is cut short: %w", err)
+func (s *streamReader) read(n int) ([]byte, error) {
+	for s.buffer = s.buffer[:0]; len(s.buffer) < n; {
+		have, more := len(s.buffer), min(n-len(s.buffer), max(len(s.buffer), 64<<10))
+		s.buffer = slices.Grow(s.buffer, more)[:have+more]
+		if _, err := io.ReadFull(s.in, s.buffer[have:]); err != nil {
+			return nil, fmt.Errorf("the state stream is cut short: %w", err)
+		}
 	}
-	return s.buffer.Bytes(), nil
+	return s.buffer, nil
 }
 
 func (s *streamReader) head() error {
-	head, err := s.read(int64(len(StreamMagic)) + 1)
+	head, err := s.read(len(StreamMagic) + 1)
 	if err != nil {
 		return err
 	}
@@ -149,7 +140,7 @@ func (s *streamReader) pair() (key, value []byte, err error) {
 	if keyLen+valueLen > maxPairBytes {
 		return nil, nil, errDamagedStream
 	}
-	pair, err := s.read(keyLen + valueLen)
+	pair, err := s.read(int(keyLen + valueLen))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -45,6 +45,8 @@ type Store struct {
 	name  string
 	files *storeFS
 	plan  diskspace.Plan
+	// options are those that DB was opened with.
+	options *pebble.Options
 	// Users counts the views and the background work that need DB to stay open. Whoever closes the store waits for
 	// it first.
 	Users sync.WaitGroup
@@ -124,6 +126,8 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 	if d.plan.Small {
 		s.configureForSmallDisk(options)
 	}
+	options.EnsureDefaults()
+	s.options = options
 	var err error
 	if s.DB, err = pebble.Open(s.path(), options); err != nil {
 		return nil, fmt.Errorf("open the state in %s: %w", s.path(), err)

@@ -1363,7 +1363,13 @@ type InstallRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Data  []byte                 `protobuf:"bytes,1,opt,name=data,proto3" json:"data,omitempty"`
 	// In the first piece: about how much disk the sender's state takes. Lapse 1.0.0 does not say.
-	StateBytes    uint64 `protobuf:"varint,2,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
+	StateBytes uint64 `protobuf:"varint,2,opt,name=state_bytes,json=stateBytes,proto3" json:"state_bytes,omitempty"`
+	// A number that the sender has drawn for this transfer, and the position of data in it. A later call with the same
+	// number continues a transfer that was cut. Lapse 1.0.0 sets neither.
+	Transfer uint64 `protobuf:"fixed64,3,opt,name=transfer,proto3" json:"transfer,omitempty"`
+	Offset   uint64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	// This piece has no data, and ends the transfer. Without a transfer number, the end of the call does.
+	Last          bool `protobuf:"varint,5,opt,name=last,proto3" json:"last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1410,6 +1416,27 @@ func (x *InstallRequest) GetStateBytes() uint64 {
 		return x.StateBytes
 	}
 	return 0
+}
+
+func (x *InstallRequest) GetTransfer() uint64 {
+	if x != nil {
+		return x.Transfer
+	}
+	return 0
+}
+
+func (x *InstallRequest) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *InstallRequest) GetLast() bool {
+	if x != nil {
+		return x.Last
+	}
+	return false
 }
 
 type InstallResponse struct {
@@ -1805,11 +1832,14 @@ const file_model_pb_peer_proto_rawDesc = "" +
 	"\x04hash\x18\x01 \x01(\fR\x04hash\x12\x18\n" +
 	"\arecords\x18\x02 \x01(\x04R\arecords\x12\x1c\n" +
 	"\tdeadlines\x18\x03 \x01(\x04R\tdeadlines\x12\x1a\n" +
-	"\bproblems\x18\x04 \x03(\tR\bproblems\"E\n" +
+	"\bproblems\x18\x04 \x03(\tR\bproblems\"\x8d\x01\n" +
 	"\x0eInstallRequest\x12\x12\n" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x12\x1f\n" +
 	"\vstate_bytes\x18\x02 \x01(\x04R\n" +
-	"stateBytes\"\x11\n" +
+	"stateBytes\x12\x1a\n" +
+	"\btransfer\x18\x03 \x01(\x06R\btransfer\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x04R\x06offset\x12\x12\n" +
+	"\x04last\x18\x05 \x01(\bR\x04last\"\x11\n" +
 	"\x0fInstallResponse\"E\n" +
 	"\x0ePublishRequest\x123\n" +
 	"\bmessages\x18\x01 \x03(\v2\x17.lapse.internal.MessageR\bmessages\"=\n" +
