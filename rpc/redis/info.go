@@ -28,6 +28,7 @@ func (c *connection) info(args []string) resp.Value {
 		{"Server", func() []string {
 			return []string{
 				"redis_version:" + redisVersion, "redis_mode:standalone", "server_name:lapse", "lapse_member:" + c.Node.Name(), "tcp_port:" + port,
+				"lapse_cluster_id:" + c.Node.ClusterID(),
 				fmt.Sprint("process_id:", os.Getpid()), fmt.Sprint("uptime_in_seconds:", int(time.Since(c.started).Seconds())),
 				fmt.Sprint("uptime_in_days:", int(time.Since(c.started).Hours()/24)),
 			}
