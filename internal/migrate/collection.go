@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,8 @@ type collection struct {
 	to     Writer
 	model  Model
 	policy policy.History
+	// maxTTL is that of the target's collection, or 0.
+	maxTTL time.Duration
 	// applied says how far changes have been applied. It is nil if they are not followed.
 	applied atomic.Pointer[appliedThrough]
 	// knownTime is the cluster's time when the comparison last asked for it, or 0.
@@ -47,6 +50,10 @@ func (m *migration) open(saved *savedCollection) (c *collection, err error) {
 	return c, err
 }
 
+// maxTTLMargin allows for the error of converting a deadline between clocks, so that a record that has just been given
+// exactly the maximum TTL is not reported.
+const maxTTLMargin = 50 * time.Millisecond
+
 // problem says why Lapse cannot store a record, or returns "".
 func (c *collection) problem(r Record) string {
 	if r.Problem != "" {
@@ -54,6 +61,13 @@ func (c *collection) problem(r Record) string {
 	}
 	if err := c.model.Check(r); err != nil {
 		return err.Error()
+	}
+	switch {
+	case c.maxTTL == 0:
+	case r.Deadline.IsZero():
+		return fmt.Sprintf("it has no deadline, and the collection's maximum TTL is %v", c.maxTTL)
+	case time.Until(r.Deadline)-maxTTLMargin > c.maxTTL:
+		return fmt.Sprintf("its deadline is beyond the collection's maximum TTL of %v", c.maxTTL)
 	}
 	return ""
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/lapse/lapse/ttl"
 )
@@ -94,7 +95,7 @@ func (c *collection) compareWithTarget(ctx context.Context, page []Record, resul
 		for _, key := range batch {
 			original := originals[key.ID]
 			switch stored, exists := copies[key.ID]; {
-			case exists && original.Problem == "" && c.model.Equal(original.Body, stored.Body):
+			case exists && original.Problem == "" && c.model.Equal(original, stored):
 				result.Same++
 			case exists:
 				result.Different.add(key, "")
@@ -118,13 +119,18 @@ func (c *collection) countAbsent(ctx context.Context, absent []Record, result *C
 		}
 	}
 	for _, r := range absent {
-		if isLive(r) {
+		if isLive(r) && !isExpiring(r) {
 			result.Missing.add(r.Key, "")
 		} else {
 			result.Expired++
 		}
 	}
 	return nil
+}
+
+// isExpiring reports whether a record is so close to its own deadline that the other side may have removed it already.
+func isExpiring(r Record) bool {
+	return !r.Deadline.IsZero() && time.Until(r.Deadline) <= DeadlineTolerance
 }
 
 func (c *collection) findExtra(ctx context.Context, page []Record, result *Comparison) error {
@@ -143,7 +149,7 @@ func (c *collection) findExtra(ctx context.Context, page []Record, result *Compa
 	// A record may have expired on both sides since the page was read, so the target is asked again.
 	return inBatches(ctx, c.to, suspects, func(batch []Key, copies map[string]Record) error {
 		for _, key := range batch {
-			if _, exists := copies[key.ID]; exists {
+			if stored, exists := copies[key.ID]; exists && !isExpiring(stored) {
 				result.Extra.add(key, "")
 			}
 		}

@@ -48,6 +48,13 @@ func (c *collection) follow(ctx context.Context) error {
 
 // apply writes a batch of changes, and then moves the checkpoint past them.
 func (c *collection) apply(ctx context.Context, changes Changes) error {
+	if changes.Gap != "" {
+		c.remark("%s: reading both sides again, since %s", c.name, changes.Gap)
+		c.applied.Store(&appliedThrough{time: time.Now().Add(-c.lag())})
+		if err := c.reconcile(ctx); err != nil {
+			return err
+		}
+	}
 	if len(changes.Keys) > 0 {
 		c.applied.Store(&appliedThrough{time: changes.Time})
 	}

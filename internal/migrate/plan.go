@@ -45,6 +45,9 @@ func (m *migration) plan(ctx context.Context, all []*savedCollection) error {
 		if err == nil {
 			err = c.checkVacant(ctx)
 		}
+		if err == nil {
+			err = c.readMaxTTL(ctx)
+		}
 		if err == nil && m.Follow {
 			err = m.retry(ctx, func(func()) error { return c.from.CheckStream(ctx) })
 		}
@@ -79,7 +82,7 @@ func (c *collection) survey(ctx context.Context) (p Plan, _ error) {
 	}
 	err = c.from.Scan(ctx, func(page []Record) error {
 		for _, r := range page {
-			p.Records, p.Bytes = p.Records+1, p.Bytes+int64(len(r.Body))
+			p.Records, p.Bytes = p.Records+1, p.Bytes+int64(len(r.Body)+r.Size)
 			if problem := c.problem(r); problem != "" {
 				p.Refused.add(r.Key, problem)
 				continue

@@ -115,6 +115,9 @@ func (m *migration) openAll(ctx context.Context, all []*savedCollection) (opened
 		if err == nil {
 			err = c.create(ctx)
 		}
+		if err == nil {
+			err = c.readMaxTTL(ctx)
+		}
 		if err != nil {
 			return nil, err
 		}
@@ -152,5 +155,18 @@ func (m *migration) refresh(ctx context.Context) ([]*collection, error) {
 // definitions lists the source's collections, other than the excluded ones.
 func (m *migration) definitions(ctx context.Context) ([]Definition, error) {
 	all, err := retried(ctx, m, func() ([]Definition, error) { return m.Source.Definitions(ctx) })
+	if fixed, ok := m.Source.(FixedSource); ok && err == nil {
+		// A collection that has become empty is still part of the migration.
+		for _, name := range slices.Sorted(maps.Keys(m.checkpoint.state.Collections)) {
+			if slices.ContainsFunc(all, func(d Definition) bool { return d.Name == name }) {
+				continue
+			}
+			d, err := retried(ctx, m, func() (Definition, error) { return fixed.Definition(ctx, name) })
+			if err != nil {
+				return nil, err
+			}
+			all = append(all, d)
+		}
+	}
 	return slices.DeleteFunc(all, func(d Definition) bool { return m.excludes(d.Name) }), err
 }

@@ -28,6 +28,14 @@ type Source interface {
 	Close()
 }
 
+// FixedSource is a Source whose collections are never created or dropped, as Redis's databases are. Its Definitions may
+// leave out those that are empty.
+type FixedSource interface {
+	Source
+	// Definition describes a collection that an earlier call of Definitions has listed, perhaps in an earlier run.
+	Definition(ctx context.Context, name string) (Definition, error)
+}
+
 // Door says how to reach a door of Lapse. TLS is nil and Token empty for a cluster without security.
 type Door struct {
 	Address, Token string
@@ -63,16 +71,24 @@ type Key struct {
 	Raw []byte `json:"raw"`
 }
 
-// Record is a document or an item.
+// Record is a document, an item, or a key of Redis with its value.
 type Record struct {
 	Key Key
 	// Body is the document that Lapse would store. It may be nil if Problem is set.
 	Body bson.Raw
+	// Size is about the size of the stored value. It is set in place of Body by a source whose values are not documents.
+	Size int
+	// Deadline is the record's own deadline by this machine's clock, or zero if it has none.
+	Deadline time.Time
 	// Problem, if not empty, says why Lapse cannot store the record.
 	Problem string
 	// Native is for the use of the source's package.
 	Native any
 }
+
+// DeadlineTolerance is how far apart two own deadlines may be, and still count as the same. Each has been converted from
+// the clock of another machine.
+const DeadlineTolerance = time.Second
 
 // PageBytes is the size of bodies at which a page of records ends.
 const PageBytes = 4 << 20
@@ -112,8 +128,16 @@ type Model struct {
 	Rules []*pb.Rule
 	// Check returns an error for a record that the collection's indexes cannot hold.
 	Check func(Record) error
-	// Equal reports whether two bodies are the same to a client.
-	Equal func(a, b bson.Raw) bool
+	// Equal reports whether two records of one key are the same to a client.
+	Equal func(a, b Record) bool
+	// OwnDeadlines is set if each record is written with its own deadline, or explicitly without one. The target's
+	// collection may then have a default TTL, which has no effect on them, and a maximum TTL.
+	OwnDeadlines bool
+}
+
+// EqualBodies returns a Model.Equal that compares the records' bodies.
+func EqualBodies(equal func(a, b bson.Raw) bool) func(a, b Record) bool {
+	return func(a, b Record) bool { return equal(a.Body, b.Body) }
 }
 
 // Stream is an open change stream. It must not be used after an error.
@@ -135,6 +159,9 @@ type Changes struct {
 	Time time.Time
 	// Current is set if the stream has caught up: it has returned every change that was made before the call of Next.
 	Current bool
+	// Gap, if not empty, says why some changes may be missing from the stream. The whole collection is then reconciled.
+	// The stream has every change that is made after Next has returned.
+	Gap string
 }
 
 // Target is a door of Lapse. Its methods take the source's names for collections.

@@ -47,7 +47,7 @@ func (c *collection) checkVacant(ctx context.Context) error {
 	switch {
 	case info.Records+info.Backlog > 0:
 		has = "records that this migration did not write"
-	case info.DefaultTTL != 0 || info.MaxTTL != 0 || slices.ContainsFunc(policy.Rules, isForeign):
+	case !c.model.OwnDeadlines && (info.DefaultTTL != 0 || info.MaxTTL != 0) || slices.ContainsFunc(policy.Rules, isForeign):
 		has = "a TTL setting or a rule that the source lacks"
 	case len(conflicting) > 0:
 		has = "a definition that differs from the source's in: " + strings.Join(conflicting, ", ")
@@ -56,6 +56,19 @@ func (c *collection) checkVacant(ctx context.Context) error {
 	}
 	return fmt.Errorf("%w: %s has %s. To resume an earlier migration, give its --checkpoint. "+
 		"Otherwise give another name with --into, or first run: lapse collection drop %[2]s", ErrOccupied, c.name, has)
+}
+
+// readMaxTTL reads the maximum TTL of the target's collection, if the records have deadlines that it can refuse.
+func (c *collection) readMaxTTL(ctx context.Context) error {
+	if !c.model.OwnDeadlines {
+		return nil
+	}
+	info, err := c.db.Collection(c.name).Info(ctx)
+	if errors.Is(err, client.ErrNotFound) {
+		return nil
+	}
+	c.maxTTL = info.MaxTTL
+	return err
 }
 
 // checkDoor fails unless the door belongs to the cluster of that id. Any other server might be the source, which must

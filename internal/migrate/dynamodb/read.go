@@ -112,7 +112,7 @@ func (*sourceTable) Model(parts []migrate.Part) (m migrate.Model, _ error) {
 	if defined.TTL != "" {
 		m.Rules = []*pb.Rule{{Name: ttlRule, Path: defined.TTL, Format: pb.Rule_FORMAT_DYNAMODB, KeepInvalid: true}}
 	}
-	m.Equal = func(a, b bson.Raw) bool { return dynamo.Item(a).Equal(dynamo.Item(b)) }
+	m.Equal = migrate.EqualBodies(func(a, b bson.Raw) bool { return dynamo.Item(a).Equal(dynamo.Item(b)) })
 	// An item that is older than a global index can have a value that the index's key does not allow. Neither DynamoDB
 	// nor Lapse accepts a write of such an item.
 	m.Check = func(r migrate.Record) error {

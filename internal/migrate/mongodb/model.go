@@ -46,7 +46,7 @@ func (*sourceCollection) Model(parts []migrate.Part) (m migrate.Model, _ error) 
 			indexes = append(indexes, x)
 		}
 	}
-	m.Equal = func(a, b bson.Raw) bool { return bytes.Equal(a, b) }
+	m.Equal = migrate.EqualBodies(func(a, b bson.Raw) bool { return bytes.Equal(a, b) })
 	m.Check = func(r migrate.Record) error {
 		stored := &pb.StoredRecord{Body: r.Body, Document: true}
 		for _, x := range indexes {
