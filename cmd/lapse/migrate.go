@@ -18,6 +18,7 @@ import (
 	"github.com/lapse/lapse/internal/migrate"
 	"github.com/lapse/lapse/internal/migrate/dynamodb"
 	"github.com/lapse/lapse/internal/migrate/mongodb"
+	"github.com/lapse/lapse/internal/migrate/redis"
 	"github.com/lapse/lapse/internal/server"
 )
 
@@ -26,15 +27,17 @@ import (
 const streamPoll = 250 * time.Millisecond
 
 func migrateCommand() *cobra.Command {
-	s := newSession("migrate SOURCE", "Copy a live MongoDB database or DynamoDB table, and follow its changes",
+	s := newSession("migrate SOURCE", "Copy a live MongoDB database, DynamoDB table or Redis server, and follow its changes",
 		`  lapse migrate mongodb://db1:27017/app --door 127.0.0.1:27017 --dry-run
   lapse migrate mongodb://db1:27017/app --door 127.0.0.1:27017 --follow
-  lapse migrate 'dynamodb://sessions?region=eu-west-1' --door 127.0.0.1:8000 --follow`)
+  lapse migrate 'dynamodb://sessions?region=eu-west-1' --door 127.0.0.1:8000 --follow
+  lapse migrate redis://cache1:6379 --door 127.0.0.1:6379 --follow`)
 	s.Long = s.Short + `.
 
 SOURCE is mongodb://[USER[:PASSWORD]@]HOSTS/DB[?OPTIONS], the same with mongodb+srv,
-or dynamodb://TABLE[?region=NAME&endpoint=URL]. It is only read.
-LAPSE_SOURCE_PASSWORD can hold MongoDB's password. DynamoDB's credentials come from
+dynamodb://TABLE[?region=NAME&endpoint=URL], redis://[[USER]:PASSWORD@]HOST[:PORT][/N],
+or the same with rediss. Without /N, every database of Redis is copied. SOURCE is only read.
+LAPSE_SOURCE_PASSWORD can hold the password of MongoDB or Redis. DynamoDB's credentials come from
 AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN.
 
 It reports what would be refused, expire at once or never expire; creates the collections
@@ -44,7 +47,7 @@ To resume after an interruption, run the same command in the same directory.`
 	var o migrate.Options
 	s.timeout = time.Minute
 	flags := s.Flags()
-	flags.Var(text("H:P")(&o.Door.Address), "door", "a member's address for the source's protocol: its --mongodb or its --dynamodb")
+	flags.Var(text("H:P")(&o.Door.Address), "door", "a member's address for the source's protocol: its --mongodb, --dynamodb or --redis")
 	flags.BoolVar(&o.Follow, "follow", false, "after the copy, apply the source's changes until interrupted")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only report what would happen")
 	flags.BoolVar(&o.SkipRefused, "skip-refused", false, "go on without the collections, indexes, settings and records that Lapse refuses")
@@ -89,8 +92,11 @@ func openSource(address string) (source migrate.Source, protocol string, err err
 	case "dynamodb":
 		source, err = dynamodb.Open(address, os.Getenv, streamPoll)
 		return source, "dynamodb", err
+	case "redis", "rediss":
+		source, err = redis.Open(address, os.Getenv("LAPSE_SOURCE_PASSWORD"), streamPoll)
+		return source, "redis", err
 	}
-	return nil, "", errors.New("the source must start with mongodb://, mongodb+srv:// or dynamodb://; to load a file, use lapse import")
+	return nil, "", errors.New("the source must start with mongodb://, mongodb+srv://, dynamodb://, redis:// or rediss://; to load a file, use lapse import")
 }
 
 // startRehearsal starts a temporary node on loopback, on which a migration tries the source's definitions before it
@@ -102,10 +108,13 @@ func startRehearsal(ctx context.Context, protocol string) (_ migrate.Door, stop 
 	}
 	config := server.Ephemeral(dir)
 	// config.Listen has port 0, so the door gets a free port of its own.
-	if protocol == "mongodb" {
+	switch protocol {
+	case "mongodb":
 		config.MongoDB = config.Listen
-	} else {
+	case "dynamodb":
 		config.DynamoDB = config.Listen
+	case "redis":
+		config.Redis = config.Listen
 	}
 	node, err := server.Start(config)
 	if err != nil {
@@ -120,7 +129,7 @@ func startRehearsal(ctx context.Context, protocol string) (_ migrate.Door, stop 
 			return migrate.Door{}, nil, ctx.Err()
 		}
 	}
-	return migrate.Door{Address: cmp.Or(node.MongoDBAddress, node.DynamoDBAddress)}, stop, nil
+	return migrate.Door{Address: cmp.Or(node.MongoDBAddress, node.DynamoDBAddress, node.RedisAddress)}, stop, nil
 }
 
 // migrationError gives an error its exit status, and says how to go on after one that is no fault of the input.

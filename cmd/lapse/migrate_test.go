@@ -25,6 +25,9 @@ func TestMigrateRefusesBadUsageWithoutShowingAPassword(t *testing.T) {
 		"migrate mongodb://ada:s3cret@127.0.0.1:1":                  "must name one database",
 		"migrate mongodb://ada:s3cret@127.0.0.1:1/app?tls=s3cret":   "connection string",
 		"migrate mongodb://ada:s3cret@127.0.0.1:1/app":              "give --door HOST:PORT, the address of a member's --mongodb",
+		"migrate redis://ada:s3cret@127.0.0.1:1":                    "the address of a member's --redis",
+		"migrate redis://ada:s3cret/@127.0.0.1:1":                   "must be redis://",
+		"migrate redis://127.0.0.1:1?password=s3cret":               "must be redis://",
 		"migrate dynamodb://things?endpoint=ada:s3cret@127.0.0.1:1": "must be http://",
 	} {
 		o := sh.run(line).says(exitUsage, message)
@@ -34,7 +37,7 @@ func TestMigrateRefusesBadUsageWithoutShowingAPassword(t *testing.T) {
 
 func startSecured(t *testing.T) (*server.Server, *testcluster.Keys, *client.DB) {
 	keys, config := must(testcluster.MakeKeys(filepath.Join(t.TempDir(), "certs"))), server.Ephemeral(t.TempDir())
-	config.Certs, config.MongoDB, config.DynamoDB = keys.Dir, config.Listen, config.Listen
+	config.Certs, config.MongoDB, config.DynamoDB, config.Redis = keys.Dir, config.Listen, config.Listen, config.Listen
 	s := must(server.Start(config))
 	db := must(client.Dial(t.Context(), []string{s.Address}, keys.Options()...))
 	t.Cleanup(func() { must(must(0, db.Close()), s.Close()) })
@@ -111,4 +114,29 @@ func TestMigrateBetweenSecuredClustersWithATokenThatOnlyReads(t *testing.T) {
 	migrate(reader).says(exitNo, "differ in app.users").has("1 only in the source\n    \"ada\"\n")
 	migrate(reader, "--json", "--recopy").says(exitDone, "dropping app.users").has(`{"event":"plan","collection":"app.users",`,
 		`{"event":"progress","phase":"copying",`, `{"event":"comparison","collection":"app.users","same":1,`, `{"event":"end","ok":true,`)
+}
+
+func TestMigrateFromRedisOverTLS(t *testing.T) {
+	t.Parallel()
+	source, sourceKeys, from := startSecured(t)
+	target, targetKeys, to := startSecured(t)
+	must(from.Collection("redis.2").Put(t.Context(), "ada", []byte("session"), client.TTL(time.Hour)))
+	reader, _, err := from.CreateToken(t.Context(), client.Grant{Role: client.RoleRead})
+	_, secret, _ := strings.Cut(must(reader, err), ":")
+	checkpoint := filepath.Join(t.TempDir(), "progress.json")
+	migrate := func(token string) outcome {
+		o := shell{t: t, address: target.Address}.run("migrate",
+			"rediss://"+token+"@"+source.RedisAddress+"?cacert="+filepath.Join(sourceKeys.Dir, certs.AuthorityFile),
+			"--door", target.RedisAddress, "--checkpoint", checkpoint, "--token", targetKeys.Root, "--ca", filepath.Join(targetKeys.Dir, certs.AuthorityFile))
+		return o.require(!strings.Contains(o.stdout+o.stderr, secret), "no password")
+	}
+
+	migrate(reader+"wrong").says(exitUsage, "WRONGPASS")
+	migrate(reader).says(exitDone, "comparing both sides").has("redis.2: 1 record, 7 B\n", "redis.2: 1 the same\n")
+	if saved := string(must(os.ReadFile(checkpoint))); strings.Contains(saved, secret) || strings.Contains(saved, targetKeys.Root) {
+		t.Errorf("the checkpoint holds a secret: %s", saved)
+	}
+	if count := must(to.Collection("redis.2").Count(t.Context())); count != 1 {
+		t.Errorf("the target has %d records", count)
+	}
 }

@@ -53,7 +53,7 @@ func contains(t *testing.T, text string, parts ...string) {
 	}
 }
 
-// node is a Lapse with both doors, whose clock stands still until it is advanced.
+// node is a Lapse with all its doors, whose clock stands still until it is advanced.
 type node struct {
 	*server.Server
 	clock *ttl.Manual
@@ -61,9 +61,17 @@ type node struct {
 }
 
 func startNode(t *testing.T) *node {
-	n := &node{clock: ttl.NewManual(time.Now().Truncate(time.Second))}
+	clock := ttl.NewManual(time.Now().Truncate(time.Second))
+	n := startNodeWith(t, clock)
+	n.clock = clock
+	return n
+}
+
+// startNodeWith starts a node that reads the time from source. Its field clock is nil.
+func startNodeWith(t *testing.T, source ttl.Source) *node {
+	n := new(node)
 	config := server.Ephemeral(t.TempDir())
-	config.MongoDB, config.DynamoDB, config.Time = config.Listen, config.Listen, n.clock
+	config.MongoDB, config.DynamoDB, config.Redis, config.Time = config.Listen, config.Listen, config.Listen, source
 	n.Server = must(server.Start(config))
 	t.Cleanup(func() { check(n.Close()) })
 	await(t, "the node to be ready", n.Node.Ready)
@@ -92,7 +100,14 @@ type fixture struct {
 // newFixture takes a function that returns the address of a node's door for the source's protocol.
 func newFixture(t *testing.T, doorOf func(*node) string) *fixture {
 	t.Parallel()
-	f := &fixture{t: t, source: startNode(t), target: startNode(t)}
+	f := newFixtureInto(t, startNode(t), doorOf)
+	f.source = startNode(t)
+	return f
+}
+
+// newFixtureInto returns a fixture without a source.
+func newFixtureInto(t *testing.T, target *node, doorOf func(*node) string) *fixture {
+	f := &fixture{t: t, target: target}
 	f.options = migrate.Options{
 		Door: migrate.Door{Address: doorOf(f.target)}, Checkpoint: filepath.Join(t.TempDir(), "checkpoint.json"),
 		Patience: time.Minute, Interval: 10 * time.Millisecond,
