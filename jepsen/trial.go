@@ -100,12 +100,15 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 			return nil, err
 		}
 	}
+	feed.Redis = clients.StartRedis(watching, t.target.RedisAddresses())
+	defer func() { err = errors.Join(err, feed.Redis.Close()) }()
 	working, stopWorking := context.WithCancel(ctx)
 	var workers sync.WaitGroup
 	if feed.Early != nil {
 		workers.Go(func() { feed.Early.Run(working, t.seed) })
 	}
 	workers.Go(func() { clients.Run(working, t.seed) })
+	workers.Go(func() { feed.Redis.Run(working, t.seed) })
 	if t.erasure != nil {
 		workers.Go(func() { t.erasure.Plant(working) })
 		workers.Go(func() { t.erasure.Watch(working) })
@@ -132,7 +135,7 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 			}
 		}
 	}
-	run.Verdicts = slices.Concat(workload.Check(run.Ops, t.timeline), feedVerdicts, campaign.Verdicts())
+	run.Verdicts = slices.Concat(workload.Check(run.Ops, t.timeline), feed.Redis.Check(run.Ops, t.timeline), feedVerdicts, campaign.Verdicts())
 	if t.erasure != nil {
 		run.Verdicts = append(run.Verdicts, t.erasure.Finish(ctx))
 	}

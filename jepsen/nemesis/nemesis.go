@@ -23,6 +23,7 @@ type Target interface {
 	// DynamoDBAddresses returns the addresses of the DynamoDB doors.
 	DynamoDBAddresses() []string
 	MongoDBAddresses() []string
+	RedisAddresses() []string
 	// Kinds returns the faults that it knows.
 	Kinds() []Kind
 	// Heal undoes every fault. It need not wait for the members.

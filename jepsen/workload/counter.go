@@ -29,7 +29,7 @@ func counterKey() string { return strconv.FormatInt(time.Now().Unix()/3, 10) }
 // increment whose outcome is unknown.
 func checkSums(checker string, ops []history.Op, collection string) history.Verdict {
 	v := history.Verdict{Checker: checker}
-	groups, counted := history.ByKey(ops, collection), 0
+	groups, counted, uncertain := history.ByKey(ops, collection), 0, 0
 	for _, key := range slices.Sorted(maps.Keys(groups)) {
 		var acknowledged []history.Op
 		var unknowns []time.Time
@@ -58,8 +58,7 @@ func checkSums(checker string, ops []history.Op, collection string) history.Verd
 			}
 			break
 		}
-		counted += len(acknowledged)
+		counted, uncertain = counted+len(acknowledged), uncertain+len(unknowns)
 	}
-	return v.Conclude(counted >= 5*minEvidence, "%d increments of %d counters, with %.0f%% of answers lost and retried",
-		counted, len(groups), 100*lostAnswers)
+	return v.Conclude(counted >= 5*minEvidence, "%d increments of %d counters, and %d more of unknown outcome", counted, len(groups), uncertain)
 }

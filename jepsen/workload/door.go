@@ -9,8 +9,8 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 )
 
-// door runs workloads through the DynamoDB or the MongoDB door. Its clients write each deadline into a field of the
-// item, and their answers have no revisions.
+// door runs workloads through the DynamoDB, the MongoDB or the Redis door. Its clients choose each deadline, and their
+// answers have no revisions.
 type door struct {
 	*Clients
 	// items and counters are the door's collections.
@@ -57,24 +57,38 @@ func (d door) followItems(ctx context.Context, _ int, rng *rand.Rand) {
 }
 
 // checkWritten checks that a door's items expire neither late nor early, and never come back. Their deadlines are the
-// ones that the client has written.
+// ones that the client has written. A TTL counts from an unknown time during its write, so that deadline is a range.
 func checkWritten(checker string, ops []history.Op, collection string, timeline *history.Timeline) history.Verdict {
 	v := &history.Verdict{Checker: checker}
 	c := deadlineChecker{timeline: timeline, late: v, early: v, back: v}
 	for _, trace := range history.ByKey(ops, collection) {
-		deadline, seenGone := int64(0), false
+		var earliestDeadline, latestDeadline int64
+		seenGone := false
 		for i, op := range trace {
 			if op.Outcome == history.Unknown {
 				break
 			}
-			if op.Outcome.Answered() && op.Kind != history.Put {
-				c.checkLastOp(trace[:i+1], seenGone, deadline)
+			switch {
+			case op.Kind == history.Put:
+			case op.Outcome == history.OK:
+				c.checkLastOp(trace[:i+1], seenGone, latestDeadline)
+			case op.Outcome.Answered():
+				c.checkLastOp(trace[:i+1], seenGone, earliestDeadline)
 			}
 			if seenGone = seenGone || op.Outcome == history.NotFound; op.Outcome == history.OK && !op.Kind.Reads() {
-				deadline = op.At
+				earliestDeadline, latestDeadline = deadlineRange(op, timeline)
 			}
 		}
 	}
 	return v.Conclude(min(c.timely, c.overdue, c.gone) >= minEvidence,
 		"%d reads and renewals before a deadline, %d after one, and %d of an item that had been seen expired", c.timely, c.overdue, c.gone)
+}
+
+// deadlineRange returns the earliest and the latest deadline that a write can have set.
+func deadlineRange(write history.Op, timeline *history.Timeline) (earliest, latest int64) {
+	if write.TTL == 0 {
+		return write.At, write.At
+	}
+	earliest, latest = timeline.Bounds(write.Call, write.Return)
+	return earliest + write.TTL.Milliseconds(), latest + write.TTL.Milliseconds()
 }

@@ -13,10 +13,10 @@ import (
 // Check runs every checker that uses the feed.
 func (f *Feed) Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	source := f.events(uniqueCollection)
-	return append([]history.Verdict{
+	return slices.Concat([]history.Verdict{
 		f.checkFeed(ops), checkUnique(source, ops, timeline), f.consumers.check(source, f.events(effectCollection)),
 		f.checkReader("DynamoDB stream", &f.stream, itemTable), f.checkReader("MongoDB stream", &f.changes, documentCollection),
-	}, f.Early.check()...)
+	}, f.Early.check(), f.Redis.checkNotifications(timeline))
 }
 
 func (f *Feed) events(collection string) []event {
@@ -60,6 +60,9 @@ func (f *Feed) checkFeed(ops []history.Op) history.Verdict {
 	}
 	if f.Early != nil {
 		all = append(all, f.Early.final.events...)
+	}
+	if f.Redis != nil {
+		all = append(all, f.Redis.events...)
 	}
 	slices.SortStableFunc(all, func(a, b event) int { return cmp.Compare(a.Revision, b.Revision) })
 	for i, e := range all {

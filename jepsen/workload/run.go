@@ -25,30 +25,37 @@ func (c *Clients) Prepare(ctx context.Context) error {
 		padPolicies(ctx, c.Any.DB), prepareUnique(ctx, c.Any.DB), c.prepareTables(ctx), c.driver.prepare(ctx))
 }
 
-// Run runs every workload until ctx ends. The seed fixes each client's choices.
-func (c *Clients) Run(ctx context.Context, seed uint64) {
-	var workers sync.WaitGroup
-	var started uint64
-	spawn := func(count int, work func(ctx context.Context, worker int, rng *rand.Rand)) {
-		for worker := range count {
-			started++
-			rng := rand.New(rand.NewPCG(seed, started))
-			workers.Go(func() { work(ctx, worker, rng) })
-		}
+// workerGroup starts workers, and gives each a source of random numbers that the seed fixes.
+type workerGroup struct {
+	sync.WaitGroup
+	ctx           context.Context
+	seed, started uint64
+}
+
+func (g *workerGroup) spawn(count int, work func(ctx context.Context, worker int, rng *rand.Rand)) {
+	for worker := range count {
+		g.started++
+		rng := rand.New(rand.NewPCG(g.seed, g.started))
+		g.Go(func() { work(g.ctx, worker, rng) })
 	}
-	spawn(8, (&registers{Clients: c}).work)
-	spawn(12, c.followDeadlines)
-	spawn(2, c.raceForCodes)
-	spawn(4, c.count)
-	spawn(4, c.contendForLock)
-	spawn(1, c.changePolicies)
-	spawn(3, c.writeFamilies)
-	spawn(2, c.pauseAndResume)
-	spawn(3, c.contendForValues)
-	spawn(1, c.churnIndexes)
+}
+
+// Run runs every workload but Early and Redis until ctx ends. The seed fixes each client's choices.
+func (c *Clients) Run(ctx context.Context, seed uint64) {
+	workers := workerGroup{ctx: ctx, seed: seed}
+	workers.spawn(8, (&registers{Clients: c}).work)
+	workers.spawn(12, c.followDeadlines)
+	workers.spawn(2, c.raceForCodes)
+	workers.spawn(4, c.count)
+	workers.spawn(4, c.contendForLock)
+	workers.spawn(1, c.changePolicies)
+	workers.spawn(3, c.writeFamilies)
+	workers.spawn(2, c.pauseAndResume)
+	workers.spawn(3, c.contendForValues)
+	workers.spawn(1, c.churnIndexes)
 	for _, d := range []door{c.dynamoDB(), c.mongoDB()} {
-		spawn(3, d.count)
-		spawn(4, d.followItems)
+		workers.spawn(3, d.count)
+		workers.spawn(4, d.followItems)
 	}
 	workers.Wait()
 }

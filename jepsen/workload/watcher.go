@@ -65,8 +65,9 @@ type Feed struct {
 	// OthersWrite is set if the run also writes to collections whose feeds are off. Their changes take revisions
 	// and have no events, so a revision without an event is then no violation.
 	OthersWrite bool
-	// Early is nil unless that workload has run. Its events take revisions too.
+	// Early and Redis are nil unless those workloads have run. Their events take revisions too.
 	Early *Early
+	Redis *Redis
 
 	collections map[string]*collectionFeed
 	moves       atomic.Int64
@@ -140,8 +141,18 @@ func (c *Clients) Finish(ctx context.Context, f *Feed) error {
 			return err
 		}
 	}
+	if f.Redis != nil {
+		if err := f.Redis.endSubscribers(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.quiesce(ctx); err != nil {
 		return err
+	}
+	if f.Redis != nil {
+		if err := f.Redis.readFeeds(ctx); err != nil {
+			return err
+		}
 	}
 	if err := c.endStream(ctx); err != nil {
 		return err

@@ -57,6 +57,11 @@ func (*Compose) MongoDBAddresses() []string {
 	return []string{"127.0.0.1:27401", "127.0.0.1:27402", "127.0.0.1:27403"}
 }
 
+// RedisAddresses returns the addresses of the members' Redis doors.
+func (*Compose) RedisAddresses() []string {
+	return []string{"127.0.0.1:6401", "127.0.0.1:6402", "127.0.0.1:6403"}
+}
+
 func (c *Compose) run(ctx context.Context, command ...string) (string, error) {
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 	var stderr bytes.Buffer
