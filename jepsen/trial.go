@@ -119,6 +119,9 @@ func (t trial) run(ctx context.Context) (run *report.Run, err error) {
 			t.erasure.Fail(err)
 		}
 	}
+	if t.upgrade != nil && recovered {
+		feed.Redis.AwaitEvidence(ctx)
+	}
 	stopWorking()
 	workers.Wait()
 	run.End, run.Faults, run.Ops = time.Now(), campaign.Faults, clients.History.Ops()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
 
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
 )
 
@@ -177,6 +179,17 @@ func (r *Redis) readFeeds(ctx context.Context) error {
 		r.events = append(r.events, t.events...)
 	}
 	return nil
+}
+
+// AwaitEvidence waits, for up to ten seconds, until no checker of the history is short of cases. It is for an upgrade,
+// which may end after a single round at the format that the deadlines of fields need.
+func (r *Redis) AwaitEvidence(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	inconclusive := func(v history.Verdict) bool { return v.Result == history.Inconclusive }
+	for slices.ContainsFunc(r.Check(r.clients.History.Ops(), r.clients.Timeline), inconclusive) && wait.For(ctx, time.Second) {
+		continue
+	}
 }
 
 // Check runs the checkers that need only the history. Feed.Check checks the notifications.
