@@ -7,6 +7,7 @@ x-environment: &environment
   LAPSE_HTTP: 0.0.0.0:7480
   LAPSE_MONGODB: 0.0.0.0:27017
   LAPSE_DYNAMODB: 0.0.0.0:8000
+  LAPSE_REDIS: 0.0.0.0:6379
   LAPSE_PEER: 0.0.0.0:7500
   LAPSE_GOSSIP: 0.0.0.0:7600
   LAPSE_VOTERS: n1,n2,n3
@@ -45,7 +46,8 @@ services:
       LAPSE_NAME: n1
       LAPSE_ADVERTISE_PEER: n1:7500
       LAPSE_ADVERTISE_MONGODB: 127.0.0.1:27401
-    ports: ["127.0.0.1:7401:7400", "127.0.0.1:7481:7480", "127.0.0.1:27401:27017", "127.0.0.1:8401:8000"]
+      LAPSE_ADVERTISE_REDIS: 127.0.0.1:6401
+    ports: ["127.0.0.1:7401:7400", "127.0.0.1:7481:7480", "127.0.0.1:27401:27017", "127.0.0.1:8401:8000", "127.0.0.1:6401:6379"]
     volumes: ["n1:/data", *certs]
   n2:
     <<: *node
@@ -54,7 +56,8 @@ services:
       LAPSE_NAME: n2
       LAPSE_ADVERTISE_PEER: n2:7500
       LAPSE_ADVERTISE_MONGODB: 127.0.0.1:27402
-    ports: ["127.0.0.1:7402:7400", "127.0.0.1:7482:7480", "127.0.0.1:27402:27017", "127.0.0.1:8402:8000"]
+      LAPSE_ADVERTISE_REDIS: 127.0.0.1:6402
+    ports: ["127.0.0.1:7402:7400", "127.0.0.1:7482:7480", "127.0.0.1:27402:27017", "127.0.0.1:8402:8000", "127.0.0.1:6402:6379"]
     volumes: ["n2:/data", *certs]
   n3:
     <<: *node
@@ -63,7 +66,8 @@ services:
       LAPSE_NAME: n3
       LAPSE_ADVERTISE_PEER: n3:7500
       LAPSE_ADVERTISE_MONGODB: 127.0.0.1:27403
-    ports: ["127.0.0.1:7403:7400", "127.0.0.1:7483:7480", "127.0.0.1:27403:27017", "127.0.0.1:8403:8000"]
+      LAPSE_ADVERTISE_REDIS: 127.0.0.1:6403
+    ports: ["127.0.0.1:7403:7400", "127.0.0.1:7483:7480", "127.0.0.1:27403:27017", "127.0.0.1:8403:8000", "127.0.0.1:6403:6379"]
     volumes: ["n3:/data", *certs]
 
 volumes:

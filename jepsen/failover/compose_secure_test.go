@@ -15,6 +15,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/base/wait"
@@ -48,7 +50,15 @@ func TestComposeSecuredNeedsATokenFailsOverAndRenews(t *testing.T) {
 	if _, err := dial(); !errors.Is(err, client.ErrUnauthenticated) {
 		t.Fatalf("a client without a token got %v", err)
 	}
-	db := need(dial(client.Token(string(need(os.ReadFile(filepath.Join(keys, certs.RootTokenFile)))(t)))))(t)
+	root := strings.TrimSpace(string(need(os.ReadFile(filepath.Join(keys, certs.RootTokenFile)))(t)))
+	db := need(dial(client.Token(root)))(t)
+	stranger := redis.NewClient(&redis.Options{Addr: compose.RedisAddresses()[0], TLSConfig: trust})
+	t.Cleanup(func() { s.must(stranger.Close()) })
+	if err := stranger.Get(ctx, "visits").Err(); !redis.IsAuthError(err) {
+		t.Fatalf("a Redis client without a token got %v", err)
+	}
+	counter := redisThroughSentinel(s, compose, root, trust)
+	wantRedisSum(s, counter, 1)
 	reader, _, err := db.CreateToken(ctx, client.Grant{Role: client.RoleRead})
 	s.must(err)
 	if resp, _ := scrape(s, trust, ""); resp.StatusCode != http.StatusUnauthorized {
@@ -77,6 +87,7 @@ func TestComposeSecuredNeedsATokenFailsOverAndRenews(t *testing.T) {
 		break
 	}
 	need(sessions.Put(ctx, "bob", "after the kill"))(t)
+	wantRedisSum(s, counter, 2)
 }
 
 // checkMountedKeys demands that a container has no more keys than it needs, and other users of the host none.

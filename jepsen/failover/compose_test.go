@@ -37,7 +37,7 @@ func TestComposeFailsOverAndKeepsItsData(t *testing.T) {
 	}
 	const address = "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}"
 	for name, setup := range inspect("{{.Config.User}}{{range .HostConfig.PortBindings}}{{range .}} {{.HostIp}}{{end}}{{end}}") {
-		if setup != "65532:65532"+strings.Repeat(" 127.0.0.1", 4) {
+		if setup != "65532:65532"+strings.Repeat(" 127.0.0.1", 5) {
 			t.Fatalf("the user and the published addresses of %s are %q", name, setup)
 		}
 	}
@@ -49,6 +49,8 @@ func TestComposeFailsOverAndKeepsItsData(t *testing.T) {
 	// The driver is given one member, and has to find the others at addresses that the host can reach.
 	driver := s.driver(testmongo.Options(compose.MongoDBAddresses()[:1], nil))
 	need(s.increment(driver))(t)
+	counter := redisThroughSentinel(s, compose, "", nil)
+	wantRedisSum(s, counter, 1)
 	code := need(sessions.Put(ctx, "code", "481516", client.TTL(2*time.Second)))(t)
 	need(compose.Docker(ctx, leader, "kill"))(t)
 	for event, err := range sessions.Watch(ctx, client.AfterRevision(code.Revision)) {
@@ -61,6 +63,7 @@ func TestComposeFailsOverAndKeepsItsData(t *testing.T) {
 	if sum := need(s.increment(driver))(t); sum != 2 {
 		t.Fatalf("MongoDB's driver has counted to %d", sum)
 	}
+	wantRedisSum(s, counter, 2)
 	if successor := need(db.Status(ctx))(t).Leader; successor == leader {
 		t.Fatalf("%s still leads", leader)
 	}
