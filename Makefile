@@ -13,7 +13,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -110,6 +110,10 @@ bench-policy: build
 # Measure puts and gets through gRPC, the HTTP API and the other doors. It takes JSON= and ROUNDS=.
 bench-doors: build
 	@$(BENCH) doors $(if $(ROUNDS),--rounds $(ROUNDS))
+
+# Measure the Redis door beside a Redis that syncs and replicates each write. It takes JSON=, ROUNDS=, DURATION= and ONLY=.
+bench-redis: build
+	@$(BENCH) redis $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(DURATION),--duration $(DURATION))
 
 # Time queries on _id and an indexed $or through the MongoDB door, at 20,000 and 200,000 documents. It takes JSON= and LARGEST=.
 bench-mongo-queries: build

@@ -23,6 +23,7 @@ var allDoors = []door{
 	{"http", openHTTPDoor},
 	{"mongodb", openMongoDoor},
 	{"dynamodb", openDynamoDoor},
+	{"redis", func(ctx context.Context, l *lapse) (writer, error) { return l.dialRedis(ctx) }},
 }
 
 // doors measures the throughput through each door, on a cluster of its own.
@@ -75,6 +76,19 @@ func (l *lapse) redial(ctx context.Context, bundling bool) (writer, error) {
 		return nil, err
 	}
 	return secondClient{&lapse{db: db, records: db.Collection(l.records.Name())}}, nil
+}
+
+// dialRedis returns a client of the leader's Redis door. It turns on the notifications of expiries, as redisGroup does.
+func (l *lapse) dialRedis(ctx context.Context) (redisClient, error) {
+	leader, err := l.cluster.Leader(ctx)
+	if err != nil {
+		return redisClient{}, err
+	}
+	r := newRedisClient(leader.RedisAddress)
+	if err := r.client.ConfigSet(ctx, "notify-keyspace-events", "Ex").Err(); err != nil {
+		return redisClient{}, errors.Join(err, r.close())
+	}
+	return r, nil
 }
 
 // mongoDoor is a client of Lapse's MongoDB door. It reuses the client code of mongoSet, and starts no mongod.

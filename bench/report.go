@@ -91,15 +91,28 @@ func (r *report) summarise() {
 	}
 	ours, theirs := cmp.Or(r.Systems["lapse"], &results{}), cmp.Or(r.Systems["etcd"], &results{})
 	for _, row := range rows {
-		// better and worse are the numerator and the denominator of the ratio, which is above 1 if Lapse is better.
-		better, worse := ours.Summary[row.name].Median, theirs.Summary[row.name].Median
-		if row.lessIsBetter {
-			better, worse = worse, better
-		}
-		if row.target > 0 && better > 0 && worse > 0 {
-			r.VsEtcd[row.name] = better / worse
+		if ratio := timesBetter(ours.Summary[row.name], theirs.Summary[row.name], row.lessIsBetter); row.target > 0 && ratio > 0 {
+			r.VsEtcd[row.name] = ratio
 		}
 	}
+}
+
+// timesBetter returns the ratio of two medians, which is above 1 if ours is better. It is 0 unless both are positive.
+func timesBetter(ours, theirs spread, lessIsBetter bool) float64 {
+	switch {
+	case ours.Median <= 0 || theirs.Median <= 0:
+		return 0
+	case lessIsBetter:
+		return theirs.Median / ours.Median
+	}
+	return ours.Median / theirs.Median
+}
+
+func (s spread) String() string {
+	if s.Least == s.Most {
+		return number(s.Median)
+	}
+	return fmt.Sprintf("%s (%s to %s)", number(s.Median), number(s.Least), number(s.Most))
 }
 
 func number(value float64) string {
@@ -116,14 +129,11 @@ func (r *report) table() string {
 		head = append(head, name+" "+r.Systems[name].Version)
 	}
 	lines := [][]string{append(head, "Against etcd", "Aim")}
-	lines = append(lines, slices.Repeat([]string{"---"}, len(lines[0])))
 	for _, row := range rows {
 		cells := make([]string, len(lines[0]))
 		for i, name := range r.order {
-			if s, measured := r.Systems[name].Summary[row.name]; measured && s.Least == s.Most {
-				cells[0], cells[i+1] = row.label, number(s.Median)
-			} else if measured {
-				cells[0], cells[i+1] = row.label, fmt.Sprintf("%s (%s to %s)", number(s.Median), number(s.Least), number(s.Most))
+			if s, measured := r.Systems[name].Summary[row.name]; measured {
+				cells[0], cells[i+1] = row.label, s.String()
 			}
 		}
 		if ratio, compared := r.VsEtcd[row.name]; compared {
@@ -133,8 +143,13 @@ func (r *report) table() string {
 			lines = append(lines, cells)
 		}
 	}
+	return markdownTable(lines)
+}
+
+// markdownTable formats lines of cells, of which the first is the heading.
+func markdownTable(lines [][]string) string {
 	var out strings.Builder
-	for _, cells := range lines {
+	for _, cells := range slices.Insert(lines, 1, slices.Repeat([]string{"---"}, len(lines[0]))) {
 		fmt.Fprintf(&out, "| %s |\n", strings.Join(cells, " | "))
 	}
 	return out.String()

@@ -26,7 +26,7 @@ var systems = []system{
 // writer is a client that puts and gets. Records are known by their numbers.
 type writer interface {
 	// put writes one record with a TTL of whole seconds, and returns its deadline. A ttl of 0 means no deadline, but
-	// redisGroup and dynamoTable do not support that.
+	// redisClient, redisGenerator and dynamoTable do not support that.
 	put(ctx context.Context, i int, ttl time.Duration) (time.Time, error)
 	get(ctx context.Context, i int) ([]byte, error)
 	close() error

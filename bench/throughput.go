@@ -18,19 +18,30 @@ func throughput(ctx context.Context, s store, f figures) error { return putsAndG
 // putsAndGets measures puts for the duration phase, and then gets for at least as long. The gets continue until every
 // record has been read back.
 func putsAndGets(ctx context.Context, s writer, f figures) error {
-	written, rate, err := saturate(clients, func(_ int, elapsed time.Duration) bool { return elapsed < phase }, func(i int) error {
+	written, rate, err := saturateFor(phase, func(i int) error {
 		_, err := s.put(ctx, i, time.Hour+time.Duration(rand.N(3600))*time.Second)
 		return err
 	})
 	if f["put"] = rate; err != nil {
 		return err
 	}
-	_, f["get"], err = saturate(clients, func(i int, elapsed time.Duration) bool {
-		return i < written || elapsed < phase
+	f["get"], err = readBack(ctx, s, written, phase)
+	return err
+}
+
+// saturateFor has all the clients call do for a duration.
+func saturateFor(duration time.Duration, do func(i int) error) (done int, perSecond float64, err error) {
+	return saturate(clients, func(_ int, elapsed time.Duration) bool { return elapsed < duration }, do)
+}
+
+// readBack measures gets for at least a duration, and until each of the records written has been checked.
+func readBack(ctx context.Context, s writer, written int, duration time.Duration) (perSecond float64, err error) {
+	_, perSecond, err = saturate(clients, func(i int, elapsed time.Duration) bool {
+		return i < written || elapsed < duration
 	}, func(i int) error {
 		return check(ctx, s, i%written)
 	})
-	return err
+	return perSecond, err
 }
 
 // check reads record i, and fails unless it has value(i).
