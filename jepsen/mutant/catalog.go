@@ -131,6 +131,29 @@ var ofLocal = []Mutant{
 		edits: []edit{{"rpc/dynamodb/retry.go", `if c.invocation != "" {`, "if false {"}},
 	},
 	{
+		Name: "unconditional-redis-write", Bug: "the Redis door writes without the condition that what it has read is unchanged",
+		Faults: []string{"slow"}, CaughtBy: "Redis counters",
+		edits: []edit{{"rpc/redis/keyspace/write.go", "[]byte(e.key.Name), e.condition", "[]byte(e.key.Name), nil"}},
+	},
+	{
+		// A member learns nearly every outcome by sending the write again under its request id. So this also drops that
+		// id, which is no bug by itself, and makes unknown outcomes common.
+		Name: "refused-unknown", Bug: "the Redis door answers a write of unknown outcome with a refusal",
+		Faults: []string{"slow", "kill-leader", "one-way"}, CaughtBy: "Redis counters",
+		edits: []edit{
+			{"node/evaluate.go", "command.RequestId = &pb.RequestId{", "_ = &pb.RequestId{"},
+			{"rpc/redis/dispatch.go", "results, err := c.runner.Run(c.ctx, c.token, steps)", `results, err := c.runner.Run(c.ctx, c.token, steps)
+if errcode.Is(err, errcode.OutcomeUnknown) {
+	err = errcode.New(errcode.Unavailable, "no leader")
+}`},
+		},
+	},
+	{
+		Name: "repeated-notification", Bug: "the Redis door publishes the last event of each page of the feed again",
+		Faults: []string{"transfer"}, CaughtBy: "Redis notifications",
+		edits: []edit{{"rpc/redis/feed.go", "for _, e := range events {", "for _, e := range append(events, events[len(events)-1]) {"}},
+	},
+	{
 		Name: "indexless-snapshot", Bug: "a snapshot omits the expiry index",
 		Faults: []string{"snapshot"}, CaughtBy: "replicas",
 		edits: []edit{{"fsm/state/stream.go", "storage.Walk(v.Snapshot, keys.All(), pair)",
