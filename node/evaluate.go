@@ -12,6 +12,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/ttl"
 )
 
 // conflictTimeout is how long an evaluation is retried after conflicts before it fails.
@@ -116,7 +117,8 @@ func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []b
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.
 	}
 	reply, refused, err := n.commit(ctx, p, e.Applied)
-	return reply, !refused, err
+	// If this member's clock is wrong, so is the date of the request id. The confirmed read has the cluster's time.
+	return reply, !refused && !errcode.Is(err, errcode.RequestIDExpired), err
 }
 
 // plan is the outcome of one run of Evaluation.Plan.
@@ -128,10 +130,12 @@ type plan struct {
 	doorReply *pb.DoorReply
 	// replayed is set if reply is the stored reply of an earlier attempt.
 	replayed bool
+	// readAt is the time of the read. It dates the request id, because this member's own clock may be wrong.
+	readAt ttl.Time
 }
 
 func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *query.Reader) (err error) {
-	*p = plan{}
+	*p = plan{readAt: r.Now()}
 	if err := n.Permit(ctx, e.Needs...); err != nil {
 		return err
 	}
@@ -161,7 +165,7 @@ func (n *Node) commit(ctx context.Context, p plan, applied func(*pb.Result)) (re
 		command.DoorReply, p.doorReply.Reply = p.doorReply, p.reply
 	} else {
 		// With a request id, this member can send the command again to a new leader without its applying twice.
-		command.RequestId = &pb.RequestId{Id: []byte(rand.Text()[:20]), IssuedAt: int64(n.Now()), ClockEpoch: new(n.ClockEpoch())}
+		command.RequestId = &pb.RequestId{Id: []byte(rand.Text()[:20]), IssuedAt: int64(p.readAt), ClockEpoch: new(n.ClockEpoch())}
 	}
 	result, err := n.Do(ctx, command)
 	switch {

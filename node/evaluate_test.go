@@ -63,3 +63,17 @@ func TestAnEvaluationThatChangedNothingIsNotTriedAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEvaluationAppliesThroughAMemberWhoseClockIsAhead(t *testing.T) {
+	r := startTestCluster(t, 3, longElectionTimeout)
+	follower := r.others(r.leader())[0]
+	follower.get("hot") // It has now caught up, and so can plan from its own copy.
+	follower.wall.Set(time.Hour)
+	for i, onlyGets := range []bool{true, false} {
+		e := counting("")
+		e.ID, e.OnlyGets = nil, onlyGets
+		if sum, err := follower.Evaluate(within(t, time.Minute), e); err != nil || string(sum) != strconv.Itoa(i+1) {
+			t.Errorf("with OnlyGets %v the sum is %q, %v", onlyGets, sum, err)
+		}
+	}
+}
