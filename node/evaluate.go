@@ -37,6 +37,9 @@ type Evaluation struct {
 	// OnlyGets promises that Plan reads only by key, and that its command has a condition on every record and schema
 	// that Plan read. The first attempt can then read this member's own copy without asking the leader.
 	OnlyGets bool
+	// MayEndUnknown is for an evaluation without an ID, whose client copes with an unknown outcome. On the leader its command
+	// then goes without a request id, which saves every member storing a reply. It is not sent again if the lead moves.
+	MayEndUnknown bool
 	// Plan computes the command and the reply, and may run many times. If the command is nil, nothing changes, but
 	// the reply is still stored under ID.
 	Plan func(*query.Reader) (command *pb.Command, reply []byte, err error)
@@ -83,7 +86,7 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		if p.replayed || p.command == nil && e.ID == nil {
 			return p.reply, nil
 		}
-		reply, refused, err := n.commit(ctx, p, e.Applied)
+		reply, refused, err := n.commit(ctx, p, e)
 		switch {
 		case !refused:
 			return reply, err
@@ -116,7 +119,7 @@ func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []b
 	if err != nil || p.command == nil {
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.
 	}
-	reply, refused, err := n.commit(ctx, p, e.Applied)
+	reply, refused, err := n.commit(ctx, p, e)
 	// If this member's clock is wrong, so is the date of the request id. The confirmed read has the cluster's time.
 	return reply, !refused && !errcode.Is(err, errcode.RequestIDExpired), err
 }
@@ -156,14 +159,14 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *query.Reader)
 
 // commit applies a plan's command, and returns the reply for the client. refused is set if the command certainly
 // did not apply, because of its own contents or the state that it met.
-func (n *Node) commit(ctx context.Context, p plan, applied func(*pb.Result)) (reply []byte, refused bool, err error) {
+func (n *Node) commit(ctx context.Context, p plan, e Evaluation) (reply []byte, refused bool, err error) {
 	command := p.command
 	if command == nil {
 		command = &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{}}}
 	}
 	if p.doorReply != nil {
 		command.DoorReply, p.doorReply.Reply = p.doorReply, p.reply
-	} else {
+	} else if !e.MayEndUnknown || n.leaderState.Load().term == nil {
 		// With a request id, this member can send the command again to a new leader without its applying twice.
 		command.RequestId = &pb.RequestId{Id: []byte(rand.Text()[:20]), IssuedAt: int64(p.readAt), ClockEpoch: new(n.ClockEpoch())}
 	}
@@ -172,8 +175,8 @@ func (n *Node) commit(ctx context.Context, p plan, applied func(*pb.Result)) (re
 	case err == nil && result.EarlierReply != nil:
 		return result.EarlierReply, false, nil
 	case err == nil:
-		if applied != nil {
-			applied(result)
+		if e.Applied != nil {
+			e.Applied(result)
 		}
 		return p.reply, false, nil
 	}

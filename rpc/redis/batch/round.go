@@ -39,7 +39,7 @@ type round struct {
 func (r *round) write() ([]Result, error) {
 	attempts, failedAlone := 0, false
 	_, err := r.node.Evaluate(r.ctx, node.Evaluation{
-		Keys: r.namedKeys(), OnlyGets: !slices.ContainsFunc(r.steps, (*command.Step).NeedsLeader),
+		Keys: r.namedKeys(), OnlyGets: !slices.ContainsFunc(r.steps, (*command.Step).NeedsLeader), MayEndUnknown: true,
 		Plan: func(reader *query.Reader) (*pb.Command, []byte, error) {
 			if attempts++; attempts > attemptsAtFullSize {
 				r.steps = r.steps[:max(len(r.steps)/2, 1)]
