@@ -58,7 +58,7 @@ func (m *Machine) decodeEntry(data []byte, stateFormat uint32) (*pb.Entry, error
 	if err != nil {
 		return nil, err
 	}
-	switch found := pb.FindUnsupported(entry, format); {
+	switch found := pb.FindUnsupportedInEncoding(entry.ProtoReflect().Descriptor(), data[1:], format); {
 	case found != nil && found.Format == 0:
 		return nil, fmt.Errorf("it holds %s, which lapse %s does not know; %s", found.Name, m.version, m.releaseFor(entry))
 	case found != nil:

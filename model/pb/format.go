@@ -46,23 +46,30 @@ type Unsupported struct {
 // FindUnsupported returns the first field or enum value, at any depth of a
 // message, that a format does not have. It returns nil if there is none.
 func FindUnsupported(message proto.Message, format uint32) *Unsupported {
-	m := message.ProtoReflect()
-	return planFor(m.Descriptor()).check(m, format)
+	// A message that cannot be encoded cannot reach the log either.
+	encoded, _ := proto.Marshal(message)
+	return FindUnsupportedInEncoding(message.ProtoReflect().Descriptor(), encoded, format)
 }
 
-// checkPlan lists the fields of one type of message that have to be checked, to skip the rest. Every
-// command is checked on every member, and most fields are scalars of the first format.
+// FindUnsupportedInEncoding is FindUnsupported for the well-formed encoding of a message. Every command is checked on every
+// member, and reading its encoding is several times quicker than reflection.
+func FindUnsupportedInEncoding(d protoreflect.MessageDescriptor, encoded []byte, format uint32) *Unsupported {
+	return planFor(d).check(encoded, format)
+}
+
+// checkPlan describes one type of message.
 type checkPlan struct {
-	fields []plannedField
-	// For each of oneofs, only the field that is set is checked.
-	oneofs []protoreflect.OneofDescriptor
-	// byIndex has every field, by its index in the message.
-	byIndex []plannedField
+	name protoreflect.Name
+	// byNumber has each field at its number, and nil elsewhere.
+	byNumber []*plannedField
 }
 
 type plannedField struct {
 	protoreflect.FieldDescriptor
 	format uint32
+	// wireType is that of one value. packable is set if several values may also come together, as bytes.
+	wireType protowire.Type
+	packable bool
 	// message is set if the field holds messages, and values if it holds enum values.
 	message *checkPlan
 	values  map[protoreflect.EnumNumber]uint32
@@ -76,25 +83,19 @@ func planFor(d protoreflect.MessageDescriptor) *checkPlan {
 	if known, ok := plans.Load(d); ok {
 		return known.(*checkPlan)
 	}
-	p := &checkPlan{}
+	p := &checkPlan{name: d.Name()}
 	for i := range d.Fields().Len() {
-		field := planField(d.Fields().Get(i))
-		p.byIndex = append(p.byIndex, field)
-		if oneof := field.ContainingOneof(); oneof != nil && !oneof.IsSynthetic() {
-			if oneof.Fields().Get(0) == field.FieldDescriptor {
-				p.oneofs = append(p.oneofs, oneof)
-			}
-		} else if field.format > FirstFormat || field.message != nil || field.values != nil {
-			p.fields = append(p.fields, field)
-		}
+		field := d.Fields().Get(i)
+		p.byNumber = append(p.byNumber, make([]*plannedField, max(int(field.Number())+1-len(p.byNumber), 0))...)
+		p.byNumber[field.Number()] = planField(field)
 	}
 	plans.Store(d, p)
 	return p
 }
 
-func planField(d protoreflect.FieldDescriptor) plannedField {
-	field := plannedField{FieldDescriptor: d, format: FormatOf(d)}
-	if d.Message() != nil {
+func planField(d protoreflect.FieldDescriptor) *plannedField {
+	field := &plannedField{FieldDescriptor: d, format: FormatOf(d), wireType: wireTypeOf(d.Kind())}
+	if field.packable = d.IsList() && field.wireType != protowire.BytesType; d.Message() != nil {
 		field.message = planFor(d.Message())
 	}
 	if d.Enum() != nil {
@@ -107,53 +108,57 @@ func planField(d protoreflect.FieldDescriptor) plannedField {
 	return field
 }
 
-func (p *checkPlan) check(m protoreflect.Message, format uint32) *Unsupported {
-	if unknown := m.GetUnknown(); len(unknown) > 0 {
-		number, _, _ := protowire.ConsumeTag(unknown)
-		return &Unsupported{Name: fmt.Sprintf("field %d of %s", number, m.Descriptor().Name())}
+func wireTypeOf(kind protoreflect.Kind) protowire.Type {
+	switch kind {
+	case protoreflect.StringKind, protoreflect.BytesKind, protoreflect.MessageKind:
+		return protowire.BytesType
+	case protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind, protoreflect.FloatKind:
+		return protowire.Fixed32Type
+	case protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind, protoreflect.DoubleKind:
+		return protowire.Fixed64Type
 	}
-	for _, oneof := range p.oneofs {
-		if set := m.WhichOneof(oneof); set != nil {
-			if found := p.byIndex[set.Index()].check(m, format); found != nil {
-				return found
-			}
-		}
-	}
-	for i := range p.fields {
-		if field := &p.fields[i]; m.Has(field.FieldDescriptor) {
-			if found := field.check(m, format); found != nil {
-				return found
-			}
-		}
-	}
-	return nil
+	return protowire.VarintType
 }
 
-// check looks at a field that is set in m.
-func (f *plannedField) check(m protoreflect.Message, format uint32) *Unsupported {
-	switch {
-	case f.format > format:
-		return &Unsupported{Name: fmt.Sprintf("the field %s of %s", f.Name(), m.Descriptor().Name()), Format: f.format}
-	case f.message == nil && f.values == nil:
-		return nil
-	case !f.IsList():
-		return f.checkValue(m.Get(f.FieldDescriptor), format)
-	}
-	list := m.Get(f.FieldDescriptor).List()
-	for i := range list.Len() {
-		if found := f.checkValue(list.Get(i), format); found != nil {
+func (p *checkPlan) check(encoded []byte, format uint32) *Unsupported {
+	for len(encoded) > 0 {
+		number, wireType, tagLength := protowire.ConsumeTag(encoded)
+		encoded = encoded[max(tagLength, 0):]
+		length := protowire.ConsumeFieldValue(number, wireType, encoded)
+		var field *plannedField
+		if length >= 0 && int(number) < len(p.byNumber) {
+			field = p.byNumber[number]
+		}
+		switch {
+		case field == nil, wireType != field.wireType && (wireType != protowire.BytesType || !field.packable):
+			return &Unsupported{Name: fmt.Sprintf("field %d of %s", number, p.name)}
+		case field.format > format:
+			return &Unsupported{Name: fmt.Sprintf("the field %s of %s", field.Name(), p.name), Format: field.format}
+		}
+		if found := field.checkValue(wireType, encoded[:length], format); found != nil {
 			return found
 		}
+		encoded = encoded[length:]
 	}
 	return nil
 }
 
-func (f *plannedField) checkValue(value protoreflect.Value, format uint32) *Unsupported {
-	if f.message != nil {
-		return f.message.check(value.Message(), format)
+func (f *plannedField) checkValue(wireType protowire.Type, encoded []byte, format uint32) *Unsupported {
+	if f.message == nil && f.values == nil {
+		return nil
 	}
-	if since, known := f.values[value.Enum()]; !known || since > format {
-		return &Unsupported{Name: fmt.Sprintf("value %d of the enum %s", value.Enum(), f.Enum().Name()), Format: since}
+	if wireType == protowire.BytesType {
+		encoded, _ = protowire.ConsumeBytes(encoded)
+	}
+	if f.message != nil {
+		return f.message.check(encoded, format)
+	}
+	for len(encoded) > 0 {
+		value, length := protowire.ConsumeVarint(encoded)
+		if since, known := f.values[protoreflect.EnumNumber(value)]; !known || since > format || length < 0 {
+			return &Unsupported{Name: fmt.Sprintf("value %d of the enum %s", int32(value), f.Enum().Name()), Format: since}
+		}
+		encoded = encoded[length:]
 	}
 	return nil
 }
