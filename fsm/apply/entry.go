@@ -28,8 +28,7 @@ func (t *Txn) Run(entry *pb.Entry, term uint64) ([]*pb.Result, error) {
 	if entry.Term != term {
 		return nil, nil
 	}
-	t.ahead = readahead.New(t.reads.Reader, entry, MaxEntryWork)
-	defer t.ahead.Stop()
+	t.ahead = readahead.Read(t.reads.Reader, t.Catalog, entry, t.reads.countRead)
 	return t.run(entry)
 }
 

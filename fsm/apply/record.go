@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -24,15 +23,11 @@ func (t *Txn) record(collection uint64, key []byte) (r *pb.StoredRecord, err err
 	k := keys.Record(collection, key)
 	if p, ok := t.pending[string(k)]; ok {
 		r = p.record
-	} else {
-		began := time.Now()
-		if t.iterator != nil {
-			t.reads.countRead()
-			r, err = state.SeekRecord(t.iterator, k)
-		} else {
-			r, err = state.LoadRecord(t.db, collection, key)
-		}
-		t.ahead.NoteRead(t.Catalog, time.Since(began))
+	} else if r, ok = t.ahead.Take(k); !ok && t.iterator != nil {
+		t.reads.countRead()
+		r, err = state.SeekRecord(t.iterator, k)
+	} else if !ok {
+		r, err = state.LoadRecord(t.db, collection, key)
 	}
 	t.Work += state.ContentSize(r)
 	return r, err
@@ -49,8 +44,8 @@ func (t *Txn) currentBody(collection string, key []byte) ([]byte, error) {
 }
 
 // withIterator calls work. records is the number of records that work will read. If that is 16 or more, t.record
-// reads them through one iterator until work returns. That is much quicker when the keys come in order, as the keys
-// of one deadline do.
+// reads them through one iterator until work returns. That is much quicker when the keys come in order, as those
+// of a rebuild do.
 func (t *Txn) withIterator(records int, work func() error) (err error) {
 	if records < 16 {
 		return work()

@@ -15,7 +15,7 @@ func (t *Txn) sweep(s *pb.Sweep) error {
 		if collection == nil {
 			continue
 		}
-		if err := t.withIterator(len(batch.Candidates), func() error { return t.sweepCollection(collection, batch) }); err != nil {
+		if err := t.withIterator(int(batch.Upkeep), func() error { return t.sweepCollection(collection, batch) }); err != nil {
 			return err
 		}
 	}

@@ -32,7 +32,7 @@ type Txn struct {
 	iterator *pebble.Iterator
 	// reads and ahead are nil in a dry run.
 	reads *countingReader
-	ahead *readahead.Reader
+	ahead *readahead.Records
 
 	pending    map[string]*pendingRecord // by Pebble key
 	events     []event

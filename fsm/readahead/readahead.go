@@ -1,9 +1,11 @@
-// Package readahead keeps a log entry from waiting for the disk once for each record. When the entry's reads prove
-// slow, it reads the records that the entry names in parallel, and discards them. The entry still reads each record
-// itself, and finds it in Pebble's cache, so no result depends on this package.
+// Package readahead reads the records that a log entry names, before the entry is applied. It reads them in order of key
+// through one iterator, which is several times quicker than a lookup for each. If the reads prove slow, it also asks the
+// disk for many at once. The store does not change while an entry is applied, so no result depends on this package.
 package readahead
 
 import (
+	"bytes"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,18 +22,67 @@ import (
 const (
 	// A read that takes slowRead or longer has probably not been served from a cache.
 	slowRead = 100 * time.Microsecond
-	// Reading ahead starts after slowReads slow reads, if at least one read in slowShare has been slow. Fewer may
-	// be caused by a busy CPU, which reading ahead would only load further.
+	// Reading in parallel starts after slowReads slow reads, if at least one read in slowShare has been slow. Fewer may
+	// be caused by a busy CPU, which that would only load further.
 	slowReads, slowShare = 4, 8
 	// Workers is how many records are then read in parallel.
 	Workers = 16
+	// maxBytes bounds the bodies that are read ahead for one entry.
+	maxBytes = 8 << 20
 )
 
-// Reader reads ahead for one entry.
-type Reader struct {
-	db    pebble.Reader
-	entry *pb.Entry
+// Records has what has been read for one entry. A nil Records has nothing.
+type Records struct {
+	// byKey has nil for a key without a record.
+	byKey map[string]*pb.StoredRecord
+}
 
+// Take returns the record under a Pebble key, or nil if there is none. It reports false if it does not know. It gives each
+// record out only once, since the caller may change it.
+func (r *Records) Take(key []byte) (record *pb.StoredRecord, known bool) {
+	if r == nil {
+		return nil, false
+	}
+	if record, known = r.byKey[string(key)]; record != nil {
+		delete(r.byKey, string(key))
+	}
+	return record, known
+}
+
+// Read reads the records that an entry names, until it has maxBytes of them. It calls progressed after each. If a read fails,
+// Read ends, and the entry gets the same error if it needs that record.
+func Read(db pebble.Reader, catalog *state.Catalog, entry *pb.Entry, progressed func()) *Records {
+	recordKeys := namedRecords(catalog, entry)
+	if len(recordKeys) == 0 {
+		return nil
+	}
+	slices.SortFunc(recordKeys, bytes.Compare)
+	recordKeys = slices.CompactFunc(recordKeys, bytes.Equal)
+	// A new key is the usual case. Without the filters of the bottom level, each would cost a block from the disk.
+	all := keys.SpaceSpan(keys.RecordSpace)
+	it, err := db.NewIter(&pebble.IterOptions{LowerBound: all.Start, UpperBound: all.End, UseL6Filters: true})
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = it.Close() }() // It only repeats the error of a read.
+	records, cache := &Records{byKey: make(map[string]*pb.StoredRecord, len(recordKeys))}, &cacheFiller{db: db}
+	defer cache.stop()
+	for i, size := 0, 0; i < len(recordKeys) && size < maxBytes; i++ {
+		began := time.Now()
+		record, err := state.SeekRecord(it, recordKeys[i])
+		if err != nil {
+			break
+		}
+		records.byKey[string(recordKeys[i])], size = record, size+len(record.GetBody())
+		cache.noteRead(time.Since(began), recordKeys[i+1:])
+		progressed()
+	}
+	return records
+}
+
+// cacheFiller reads records into Pebble's cache in parallel, once the reads have proved slow.
+type cacheFiller struct {
+	db          pebble.Reader
 	reads, slow int
 	started     bool
 	// budget is the bytes left to fetch.
@@ -39,44 +90,29 @@ type Reader struct {
 	readers sync.WaitGroup
 }
 
-// New returns a Reader that will fetch up to budget bytes. The caller must call Stop.
-func New(db pebble.Reader, entry *pb.Entry, budget int64) *Reader {
-	a := &Reader{db: db, entry: entry}
-	a.budget.Store(budget)
-	return a
-}
-
-// NoteRead is called with the duration of each read of a record from Pebble. It starts reading ahead once enough
-// of them have been slow. It does nothing on a nil receiver.
-func (a *Reader) NoteRead(catalog *state.Catalog, took time.Duration) {
-	if a == nil || a.started {
+// noteRead is called with the duration of each read, and the keys that are left to read.
+func (c *cacheFiller) noteRead(took time.Duration, left [][]byte) {
+	if c.reads++; took >= slowRead {
+		c.slow++
+	}
+	if c.started || c.slow < slowReads || c.slow*slowShare < c.reads {
 		return
 	}
-	if a.reads++; took >= slowRead {
-		a.slow++
-	}
-	if a.started = a.slow >= slowReads && a.slow*slowShare >= a.reads; a.started {
-		a.start(namedRecords(catalog, a.entry))
-	}
-}
-
-func (a *Reader) start(recordKeys [][]byte) {
+	c.started = true
+	c.budget.Store(maxBytes)
 	var taken atomic.Int64
-	// The entry has already read at least slowReads records, so those need no worker.
-	for range min(Workers, len(recordKeys)-slowReads) {
-		a.readers.Go(func() {
-			for i := taken.Add(1) - 1; i < int64(len(recordKeys)) && a.budget.Load() > 0; i = taken.Add(1) - 1 {
-				// An error is ignored here. The entry will get the same error if it needs the record.
-				a.budget.Add(-int64(storage.ValueSize(a.db, recordKeys[i])))
+	for range min(Workers, len(left)) {
+		c.readers.Go(func() {
+			for i := taken.Add(1) - 1; i < int64(len(left)) && c.budget.Load() > 0; i = taken.Add(1) - 1 {
+				c.budget.Add(-int64(storage.ValueSize(c.db, left[i])))
 			}
 		})
 	}
 }
 
-// Stop ends the reading, and waits for it.
-func (a *Reader) Stop() {
-	a.budget.Store(0)
-	a.readers.Wait()
+func (c *cacheFiller) stop() {
+	c.budget.Store(0)
+	c.readers.Wait()
 }
 
 // namedRecords returns the Pebble keys of the records that an entry names, in its order.

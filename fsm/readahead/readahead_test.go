@@ -8,8 +8,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-func TestReaderKeepsToItsBudget(t *testing.T) {
-	const records, allowed, size = 100, 32, 1000
+func TestParallelReadsKeepToTheirBudget(t *testing.T) {
+	const records, allowed, size = 100, 32, maxBytes / 32
 	db, err := pebble.Open("", &pebble.Options{FS: vfs.NewMem()})
 	if err != nil {
 		t.Fatal(err)
@@ -21,8 +21,10 @@ func TestReaderKeepsToItsBudget(t *testing.T) {
 			t.Fatal("the store takes no write")
 		}
 	}
-	a := New(db, nil, allowed*size)
-	a.start(keys)
+	a := &cacheFiller{db: db}
+	for range slowReads {
+		a.noteRead(slowRead, keys)
+	}
 	a.readers.Wait()
 	if fetched := allowed - a.budget.Load()/size; fetched < allowed || fetched > allowed+Workers {
 		t.Fatalf("it fetched %d records of %d", fetched, records)
@@ -30,12 +32,12 @@ func TestReaderKeepsToItsBudget(t *testing.T) {
 }
 
 func TestOddSlowReadStartsNoReadAhead(t *testing.T) {
-	a := &Reader{}
+	a := &cacheFiller{}
 	for range 10 * slowReads {
 		for range slowShare {
-			a.NoteRead(nil, slowRead/10)
+			a.noteRead(slowRead/10, nil)
 		}
-		if a.NoteRead(nil, time.Second); a.started {
+		if a.noteRead(time.Second, nil); a.started {
 			t.Fatalf("it started after %d slow reads of %d", a.slow, a.reads)
 		}
 	}

@@ -6,7 +6,7 @@ import "github.com/KimMachineGun/automemlimit/memlimit"
 const MinMemory = 256 << 20
 
 const (
-	maxCache = 128 << 20
+	maxCache = 512 << 20
 	// mappedFiles is the resident part of the program and of the Raft log, which are outside Go's heap.
 	mappedFiles = 96 << 20
 	// overheadBytes is the memory for log entries in flight, compactions and Go's runtime.
