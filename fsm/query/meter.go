@@ -91,6 +91,9 @@ func (r *Reader) Pace() error {
 // MeterErr returns the Meter's first refusal, or nil.
 func (r *Reader) MeterErr() error { return r.metered.err }
 
+// Unwrap lets a walk use what the store knows of the snapshot.
+func (s *meteredReader) Unwrap() pebble.Reader { return s.Reader }
+
 func (s *meteredReader) hold(value []byte) error {
 	if need := s.kept + len(value); !s.meter.Reserve(need) {
 		s.refusedBytes, s.err = max(s.refusedBytes, need), cmp.Or(s.err, errNoRoom)

@@ -30,7 +30,7 @@ type View struct {
 // those that the store holds now. The caller keeps writers out.
 func NewView(s *storage.Store, meta *pb.Meta, catalog *Catalog) *View {
 	s.Users.Add(1)
-	v := &View{Store: s, Snapshot: s.DB.NewSnapshot(), Meta: meta, Catalog: catalog, Replaced: make(chan struct{})}
+	v := &View{Store: s, Snapshot: s.NewSnapshot(), Meta: meta, Catalog: catalog, Replaced: make(chan struct{})}
 	return v.Retain()
 }
 

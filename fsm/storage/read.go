@@ -63,7 +63,17 @@ type VisitorWrapper interface {
 
 // Walk visits the keys of a span in ascending order, until visit returns an error.
 func Walk(r pebble.Reader, s keys.Span, visit Visitor) error {
-	return iterate(r, s, (*pebble.Iterator).First, (*pebble.Iterator).Next, visit)
+	snapshot := snapshotOf(r)
+	return iterate(r, keys.Span{Start: snapshot.skipDeleted(s.Start), End: s.End}, func(it *pebble.Iterator) bool {
+		found, first := it.First(), s.End
+		if found {
+			first = it.Key()
+		}
+		if it.Stats().InternalStats.PointCount > minSkipped && it.Error() == nil {
+			snapshot.noteDeleted(s.Start, first)
+		}
+		return found
+	}, (*pebble.Iterator).Next, visit)
 }
 
 // WalkBack visits the keys of a span in descending order, until visit returns an error.

@@ -51,6 +51,7 @@ type Store struct {
 	// it first.
 	Users sync.WaitGroup
 
+	heads     heads
 	unflushed unflushed
 	// stallBytes is the size of the memtables from which the next write may have to wait for a flush.
 	stallBytes uint64
@@ -267,6 +268,7 @@ func (s *Store) AwaitMemTable() {
 func (s *Store) Commit(b *Batch) error {
 	if b.err == nil {
 		s.unflushed.add(b.Batch)
+		s.heads.noteCommit(b.Batch)
 		b.Note(b.Commit(pebble.NoSync))
 		if b.deletesRecordKeys {
 			s.rangesHoldOldKeys.Store(true)

@@ -1,0 +1,162 @@
+package storage
+
+import (
+	"bytes"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cockroachdb/pebble/v2"
+)
+
+// A span that is used as a queue has tombstones at its head until a compaction drops them, and each walk from its start
+// would step over them all. So the store remembers, for a few such starts, up to which key there is nothing live. That is the
+// member's own knowledge, and changes no result.
+
+const (
+	// minSkipped is how many deleted keys a walk must have stepped over for its start to be remembered or moved on.
+	minSkipped = 64
+	// maxHeads is how many starts are remembered. One is forgotten after maxUnusedCommits without a walk.
+	maxHeads, maxUnusedCommits = 16, 100_000
+	// maxWrites bounds head.writes.
+	maxWrites = 64
+)
+
+// heads has the heads of one store. A state is known by the number of commits up to it.
+type heads struct {
+	// any is set while all is not empty, so that a walk otherwise takes no lock.
+	any atomic.Bool
+
+	mu      sync.Mutex
+	commits uint64
+	all     []*head
+}
+
+// head says that no key from start up to first is live, in the state since or any later one.
+type head struct {
+	start, first []byte
+	since        uint64
+	usedAt       uint64
+	// writes gives, for a state from since on, a bound below which no key from start on has been set in a later state. That is the
+	// key of the first element with a later commit. Both the commits and the keys ascend.
+	writes []write
+}
+
+type write struct {
+	commit uint64
+	key    []byte
+}
+
+// noteCommit is called before a batch is committed.
+func (h *heads) noteCommit(b *pebble.Batch) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.commits++
+	h.all = slices.DeleteFunc(h.all, func(old *head) bool { return h.commits-old.usedAt > maxUnusedCommits })
+	if h.any.Store(len(h.all) > 0); len(h.all) == 0 {
+		return
+	}
+	var lowest [maxHeads][]byte
+	for reader := b.Reader(); ; {
+		kind, key, _, more, _ := reader.Next() // A batch that cannot be read is not committed.
+		if !more {
+			break
+		}
+		for i, known := range h.all {
+			if kind == pebble.InternalKeyKindSet && key[0] == known.start[0] && bytes.Compare(key, known.start) >= 0 &&
+				(lowest[i] == nil || bytes.Compare(key, lowest[i]) < 0) {
+				lowest[i] = key
+			}
+		}
+	}
+	for i, known := range h.all {
+		if lowest[i] != nil {
+			known.noteWrite(write{h.commits, bytes.Clone(lowest[i])})
+		}
+	}
+}
+
+func (h *head) noteWrite(w write) {
+	if bytes.Compare(w.key, h.first) < 0 {
+		h.first = w.key
+	}
+	h.writes = append(slices.DeleteFunc(h.writes, func(old write) bool { return bytes.Compare(old.key, w.key) >= 0 }), w)
+	if len(h.writes) > maxWrites {
+		// The second takes the first's lower key, which is still a bound.
+		h.writes[1].key, h.writes = h.writes[0].key, h.writes[1:]
+	}
+}
+
+// find returns the head with a start, or nil. The caller holds h.mu.
+func (h *heads) find(start []byte) *head {
+	if i := slices.IndexFunc(h.all, func(known *head) bool { return bytes.Equal(known.start, start) }); i >= 0 {
+		return h.all[i]
+	}
+	return nil
+}
+
+// Snapshot is a snapshot of a store, whose walks skip the deleted keys that earlier walks have found at their starts.
+type Snapshot struct {
+	*pebble.Snapshot
+	heads   *heads
+	commits uint64
+}
+
+// NewSnapshot returns a snapshot of the store. The caller keeps writers out.
+func (s *Store) NewSnapshot() *Snapshot {
+	s.heads.mu.Lock()
+	defer s.heads.mu.Unlock()
+	return &Snapshot{s.DB.NewSnapshot(), &s.heads, s.heads.commits}
+}
+
+// snapshotOf returns the Snapshot that a reader is or wraps, or nil.
+func snapshotOf(r pebble.Reader) *Snapshot {
+	if wrapper, ok := r.(interface{ Unwrap() pebble.Reader }); ok {
+		return snapshotOf(wrapper.Unwrap())
+	}
+	s, _ := r.(*Snapshot)
+	return s
+}
+
+// skipDeleted returns a key from which a walk finds the same as from start. s may be nil.
+func (s *Snapshot) skipDeleted(start []byte) []byte {
+	if s == nil || !s.heads.any.Load() {
+		return start
+	}
+	s.heads.mu.Lock()
+	defer s.heads.mu.Unlock()
+	known := s.heads.find(start)
+	if known == nil || s.commits < known.since {
+		return start
+	}
+	known.usedAt = s.heads.commits
+	return known.first
+}
+
+// noteDeleted records that the snapshot has many deleted keys, and no live one, from start up to first.
+func (s *Snapshot) noteDeleted(start, first []byte) {
+	if s == nil || len(start) == 0 || first[0] != start[0] {
+		return
+	}
+	h := s.heads
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	known := h.find(start)
+	if known == nil {
+		// Only from now on are the writes noted. So if there has been one since the snapshot, it takes another walk to move the head.
+		known = &head{start: bytes.Clone(start), since: h.commits, usedAt: h.commits}
+		if known.first = known.start; len(h.all) == maxHeads {
+			oldest := slices.MinFunc(h.all, func(a, b *head) int { return int(a.usedAt) - int(b.usedAt) })
+			h.all = slices.DeleteFunc(h.all, func(other *head) bool { return other == oldest })
+		}
+		h.all = append(h.all, known)
+		h.any.Store(true)
+	}
+	if s.commits < known.since {
+		return
+	}
+	known.writes = slices.DeleteFunc(known.writes, func(old write) bool { return old.commit <= s.commits })
+	if known.since, known.first = s.commits, bytes.Clone(first); len(known.writes) > 0 && bytes.Compare(known.writes[0].key, first) < 0 {
+		known.first = known.writes[0].key
+	}
+}
