@@ -26,6 +26,8 @@ type Status struct {
 	Members   []Member
 	// Records counts the live records. Backlog counts those that are due, and so absent, but not yet swept.
 	Collections, Records, Backlog uint64
+	// Estimated is set if those two counts are estimates, as during the rebuild of a large collection. [Collection.Count] is exact.
+	Estimated bool
 	// BacklogAge is how long the oldest record of the backlog has been due.
 	BacklogAge time.Duration
 	// Expiry says whether expiry is working. ExpirySummary describes every problem that the member has
@@ -79,7 +81,7 @@ func (db *DB) Status(ctx context.Context) (Status, error) {
 	return Status{
 		Member: resp.Header.GetMember(), Leader: resp.Header.GetLeader(), ClusterID: resp.ClusterId,
 		Term: resp.Term, Revision: resp.Revision, Time: toTime(resp.Header.GetNow()), Collections: resp.Collections,
-		Records: resp.Records, Backlog: resp.Backlog, BacklogAge: resp.BacklogAge.AsDuration(), Warnings: resp.Warnings,
+		Records: resp.Records, Backlog: resp.Backlog, Estimated: resp.Estimated, BacklogAge: resp.BacklogAge.AsDuration(), Warnings: resp.Warnings,
 		Members: newMembers(resp.Members), Expiry: newExpiryState(resp.ExpiryState), ExpirySummary: resp.ExpirySummary,
 		Erasure: newErasure(resp.Erasure), Actions: newActionInfos(resp.Header, resp.Actions), TestClock: resp.TestClock,
 		Format: max(int(resp.Format), 1), // A member that runs 1.0.0 does not report the format.

@@ -30,6 +30,8 @@ type Status struct {
 	Removed []string
 	// Records counts the live records. Backlog counts those that are due and not yet swept.
 	Collections, Records, Backlog uint64
+	// Estimated is set if Records may include due records that Backlog leaves out.
+	Estimated bool
 	// BacklogAge is how long the oldest record of the backlog has been due. It leaves out collections that are
 	// paused or have a sweep rate.
 	BacklogAge time.Duration
@@ -216,12 +218,12 @@ func (n *Node) addOwnState(ctx context.Context, s *Status) error {
 	// The leader's time is used where possible. If this member's clock were ahead, the sweeper would seem to be
 	// behind.
 	reader := query.At(view, s.evidence.Now)
-	summaries, err := reader.Collections(ctx)
+	summaries, err := reader.EstimateCollections(ctx)
 	s.evidence.Now, s.evidence.Collections = reader.Now(), summaries
 	oldest := ttl.Never
 	for _, c := range summaries {
 		s.Records, s.Backlog, s.Sweeping = s.Records+c.Records, s.Backlog+c.Backlog, s.Sweeping || c.Settings.Rebuilding || state.BuildsIndex(c.Settings)
-		if c.Settings.Paused {
+		if s.Estimated = s.Estimated || c.Estimated; c.Settings.Paused {
 			s.Warnings = append(s.Warnings, fmt.Sprintf("the sweep of %s is paused, with a backlog of %d; see: lapse policy resume", c.Settings.Name, c.Backlog))
 		} else if !c.Paced {
 			s.Sweeping, oldest = s.Sweeping || c.Backlog > 0 || c.EarlyWorkDue, min(oldest, c.BacklogSince)

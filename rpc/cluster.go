@@ -38,7 +38,7 @@ func (s service) Status(ctx context.Context, _ *lapsev1.StatusRequest) (*lapsev1
 	}
 	return &lapsev1.StatusResponse{
 		Header: s.header(s.node.Now()), ClusterId: status.ClusterID, Term: status.Term, Revision: status.Revision,
-		Collections: status.Collections, Records: status.Records, Backlog: status.Backlog,
+		Collections: status.Collections, Records: status.Records, Backlog: status.Backlog, Estimated: status.Estimated,
 		BacklogAge: durationpb.New(status.BacklogAge), Warnings: status.Warnings, Members: members(status),
 		ExpiryState: expiryStates[status.Expiry.State], ExpirySummary: status.Expiry.Summary, Format: status.Format,
 		Erasure: erasure(status.Erasure), Actions: s.fromActions(ctx, status.Actions), TestClock: s.node.HasTestClock(),

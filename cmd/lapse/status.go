@@ -39,6 +39,7 @@ type statusJSON struct {
 	Records           uint64             `json:"records"`
 	Backlog           uint64             `json:"backlog"`
 	BacklogAgeMillis  int64              `json:"backlog_age_ms"`
+	Estimated         bool               `json:"estimated,omitempty"`
 	Disks             []diskJSON         `json:"disks"`
 	Expiry            client.ExpiryState `json:"expiry"`
 	ExpirySummary     string             `json:"expiry_summary"`
@@ -69,7 +70,7 @@ type diskJSON struct {
 func newStatusJSON(s client.Status) statusJSON {
 	out := statusJSON{
 		Members: []memberJSON{}, Member: s.Member, ClusterID: s.ClusterID, Format: s.Format, Term: s.Term, Revision: s.Revision,
-		Time: timeJSON(s.Time), TestClock: s.TestClock, Collections: s.Collections, Records: s.Records, Backlog: s.Backlog,
+		Time: timeJSON(s.Time), TestClock: s.TestClock, Collections: s.Collections, Records: s.Records, Backlog: s.Backlog, Estimated: s.Estimated,
 		BacklogAgeMillis: s.BacklogAge.Milliseconds(), Warnings: append([]string{}, s.Warnings...),
 		Leader: orNull(s.Leader), Expiry: s.Expiry, ExpirySummary: s.ExpirySummary, Disks: []diskJSON{}, Actions: []actionJSON{},
 		ErasedThrough: timeJSON(s.Erasure.Through), EraseWithinMillis: s.Erasure.Within.Milliseconds(), RetainedBy: newRetainersJSON(s.Erasure.RetainedBy),
@@ -98,13 +99,17 @@ func (p *printer) status(s client.Status) {
 	if s.BacklogAge > 0 {
 		backlog += ", the oldest for " + formatDuration(s.BacklogAge)
 	}
+	records := itoa(s.Records)
+	if s.Estimated {
+		records, backlog = records+" (an estimate; lapse scan --count is exact)", backlog+" (an estimate)"
+	}
 	summary := [][]string{
 		{"cluster", fmt.Sprintf("%s, as seen by %s", cmp.Or(s.ClusterID, "none"), s.Member)},
 		{"leader", fmt.Sprintf("%s, term %d", cmp.Or(s.Leader, "none"), s.Term)},
 		{"format", strconv.Itoa(s.Format)},
 		{"revision", itoa(s.Revision)},
 		{"collections", itoa(s.Collections)},
-		{"records", itoa(s.Records)},
+		{"records", records},
 		{"backlog", backlog},
 		{"expiry", printable(cmp.Or(s.ExpirySummary, string(s.Expiry)), "")},
 		{"erased", describeErasure(s.Erasure)},

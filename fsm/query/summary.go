@@ -3,6 +3,7 @@ package query
 import (
 	"context"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/lapse/lapse/fsm/keys"
@@ -37,11 +38,21 @@ type Summary struct {
 	FeedAfter           uint64
 	// Used is what counts towards the maximum size; 0 if there is none.
 	Used uint64
+	// Estimated is set if the counts go by the expiry index although that may not list every due record.
+	Estimated bool
 }
+
+// maxWalkForEstimate is the number of records up to which a collection is counted exactly even for an estimate.
+const maxWalkForEstimate = 10_000
 
 // Collection describes one collection. It walks the due entries of the expiry index. If that index may not list
 // every due record, it walks all the records instead.
 func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
+	return r.summarize(ctx, name, math.MaxUint64)
+}
+
+// summarize describes a collection, and walks its records only if it has no more than maxWalk.
+func (r *Reader) summarize(ctx context.Context, name string, maxWalk uint64) (Summary, error) {
 	c := r.catalog.ByName[name]
 	if c == nil {
 		return Summary{}, state.CollectionNotFound(name)
@@ -59,7 +70,7 @@ func (r *Reader) Collection(ctx context.Context, name string) (Summary, error) {
 	}
 	s.Paced = slices.ContainsFunc(r.catalog.WithAncestors(c), state.SweepIsPaced)
 	indexed, err := r.expiryIndexIsComplete(c)
-	if err == nil && indexed {
+	if s.Estimated = !indexed && stats.Records > maxWalk; err == nil && (indexed || s.Estimated) {
 		err = r.countFromIndex(ctx, c, &s)
 	} else if err == nil {
 		err = r.countFromRecords(ctx, c, &s)
@@ -139,9 +150,18 @@ func (r *Reader) countFromRecords(ctx context.Context, c *pb.Collection, s *Summ
 
 // Collections describes every collection, in order of name.
 func (r *Reader) Collections(ctx context.Context) ([]Summary, error) {
+	return r.summarizeAll(ctx, math.MaxUint64)
+}
+
+// EstimateCollections is like Collections, but walks the records of no large collection.
+func (r *Reader) EstimateCollections(ctx context.Context) ([]Summary, error) {
+	return r.summarizeAll(ctx, maxWalkForEstimate)
+}
+
+func (r *Reader) summarizeAll(ctx context.Context, maxWalk uint64) ([]Summary, error) {
 	var all []Summary
 	for _, name := range slices.Sorted(maps.Keys(r.catalog.ByName)) {
-		summary, err := r.Collection(ctx, name)
+		summary, err := r.summarize(ctx, name, maxWalk)
 		if err != nil {
 			return nil, err
 		}

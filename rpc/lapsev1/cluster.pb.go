@@ -253,8 +253,11 @@ type StatusResponse struct {
 	// Absent if the member runs 1.0.0.
 	Erasure *Erasure `protobuf:"bytes,14,opt,name=erasure,proto3" json:"erasure,omitempty"`
 	// The member runs with --test-clock, so its time moves only by AdvanceClock.
-	TestClock     bool      `protobuf:"varint,70,opt,name=test_clock,json=testClock,proto3" json:"test_clock,omitempty"`
-	Actions       []*Action `protobuf:"bytes,50,rep,name=actions,proto3" json:"actions,omitempty"`
+	TestClock bool      `protobuf:"varint,70,opt,name=test_clock,json=testClock,proto3" json:"test_clock,omitempty"`
+	Actions   []*Action `protobuf:"bytes,50,rep,name=actions,proto3" json:"actions,omitempty"`
+	// The counts of records and of the backlog are estimates, because a large collection is being rebuilt or has a cascade
+	// under way. Some due records may be counted as live. GetCollection and Count are exact.
+	Estimated     bool `protobuf:"varint,15,opt,name=estimated,proto3" json:"estimated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -399,6 +402,13 @@ func (x *StatusResponse) GetActions() []*Action {
 		return x.Actions
 	}
 	return nil
+}
+
+func (x *StatusResponse) GetEstimated() bool {
+	if x != nil {
+		return x.Estimated
+	}
+	return false
 }
 
 type Member struct {
@@ -1662,7 +1672,7 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\fPingResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x14\n" +
 	"\x05ready\x18\x02 \x01(\bR\x05ready\"\x0f\n" +
-	"\rStatusRequest\"\xd4\x04\n" +
+	"\rStatusRequest\"\xf2\x04\n" +
 	"\x0eStatusResponse\x12(\n" +
 	"\x06header\x18\x01 \x01(\v2\x10.lapse.v1.HeaderR\x06header\x12\x1d\n" +
 	"\n" +
@@ -1683,7 +1693,8 @@ const file_rpc_lapsev1_cluster_proto_rawDesc = "" +
 	"\aerasure\x18\x0e \x01(\v2\x11.lapse.v1.ErasureR\aerasure\x12\x1d\n" +
 	"\n" +
 	"test_clock\x18F \x01(\bR\ttestClock\x12*\n" +
-	"\aactions\x182 \x03(\v2\x10.lapse.v1.ActionR\aactions\"\x94\x04\n" +
+	"\aactions\x182 \x03(\v2\x10.lapse.v1.ActionR\aactions\x12\x1c\n" +
+	"\testimated\x18\x0f \x01(\bR\testimated\"\x94\x04\n" +
 	"\x06Member\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12!\n" +

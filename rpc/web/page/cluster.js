@@ -73,7 +73,7 @@ function status(signal) {
     if (!s) return;
     fill(verdict, toned(tones[s.expiryState.replace('EXPIRY_STATE_', '')] ?? 'bad', `Expiry: ${visible(s.expirySummary)}`));
     fill(warnings, s.warnings.map((warning) => el('li', {}, visible(warning))));
-    fill(totals, figures([['Leader', s.header.leader || 'none'], ['Records', count(s.records)], ['Due, not yet removed', count(s.backlog)],
+    fill(totals, figures([['Leader', s.header.leader || 'none'], [s.estimated ? 'Records, estimated' : 'Records', count(s.records)], ['Due, not yet removed', count(s.backlog)],
       ['Oldest of those', Number(s.backlog) ? span(millisOf(s.backlogAge), 2) : '–'], ['Revision', count(s.revision)], ['Term', count(s.term)],
       ['Format', count(s.format)], ...(s.testClock ? [['Test clock', s.header.now]] : [])]));
     const age = (time) => (time ? span(Math.max(Date.parse(s.header.now) - Date.parse(time), 0), 2) : '–');
