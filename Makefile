@@ -35,9 +35,9 @@ test:
 	go test $(RACE) -vet=off -p 2 -timeout 20m -exec 'env CGO_ENABLED=0' ./node ./...
 	CGO_ENABLED=0 go test -C bench ./...
 
-# Use the other doors through Debian's python3-pymongo, python3-boto3 and awscli.
+# Use the other doors through Debian's clients, which .ci/run lists, and compare the Redis door with Debian's redis-server.
 test-clients:
-	go test -tags clients -count 1 -run '^TestClients' ./jepsen/failover
+	go test -tags clients -vet=off -count 1 -run '^TestClients' ./jepsen/failover ./rpc/redis ./rpc/redis/script ./internal/migrate
 
 # Run other people's frameworks and tools against the doors. It is slow to compile, so CI only lints it.
 test-libraries:
