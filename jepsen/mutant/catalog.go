@@ -142,7 +142,7 @@ var ofLocal = []Mutant{
 		Faults: []string{"slow", "kill-leader", "one-way"}, CaughtBy: "Redis counters",
 		edits: []edit{
 			{"node/evaluate.go", "command.RequestId = &pb.RequestId{", "_ = &pb.RequestId{"},
-			{"rpc/redis/dispatch.go", "results, err := c.runner.Run(c.ctx, c.token, steps)", `results, err := c.runner.Run(c.ctx, c.token, steps)
+			{"rpc/redis/dispatch.go", "results, err := c.runner.Run(c.ctx, c.token, units)", `results, err := c.runner.Run(c.ctx, c.token, units)
 if errcode.Is(err, errcode.OutcomeUnknown) {
 	err = errcode.New(errcode.Unavailable, "no leader")
 }`},

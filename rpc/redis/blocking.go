@@ -79,13 +79,13 @@ func (b *blockedClients) wake(key keyspace.Key) {
 
 // block answers a command that waits while its reply would be null.
 func (c *connection) block(call command.Call) {
-	step := &command.Step{Calls: []command.Call{call}}
-	results := c.runSteps([]*command.Step{step})
+	unit := &command.Unit{Calls: []command.Call{call}}
+	results := c.runUnits([]*command.Unit{unit})
 	if results != nil && isEmpty(results[0]) {
-		results = c.retryUntilServed(step)
+		results = c.retryUntilServed(unit)
 	}
 	if results != nil {
-		c.writeLarge(results[0].Reply.Size(), func() { c.finishStep(call.Name, step, results[0]) })
+		c.writeLarge(results[0].Reply.Size(), func() { c.writeResult(call.Name, unit, results[0]) })
 	}
 }
 
@@ -93,10 +93,10 @@ func isEmpty(result batch.Result) bool {
 	return result.Err == nil && (result.Reply.Kind == resp.KindNull || result.Reply.Kind == resp.KindNullArray)
 }
 
-// retryUntilServed runs the step of a blocking command again, each time that one of its keys may have got an element. It returns
-// as runSteps does.
-func (c *connection) retryUntilServed(step *command.Step) []batch.Result {
-	call := step.Calls[0]
+// retryUntilServed runs the unit of a blocking command again, each time that one of its keys may have got an element. It returns
+// as runUnits does.
+func (c *connection) retryUntilServed(unit *command.Unit) []batch.Result {
+	call := unit.Calls[0]
 	c.request.Send(c.out.Buffered())
 	flushErr := c.out.Flush()
 	if c.request.Resume(); flushErr != nil {
@@ -136,7 +136,7 @@ func (c *connection) retryUntilServed(step *command.Step) []batch.Result {
 			continue
 		}
 		// A key that has got a value of another type is waited for like an empty one.
-		if results := c.runSteps([]*command.Step{step}); results == nil || !isEmpty(results[0]) && !call.StillBlocks(results[0].Reply) {
+		if results := c.runUnits([]*command.Unit{unit}); results == nil || !isEmpty(results[0]) && !call.StillBlocks(results[0].Reply) {
 			return results
 		}
 	}

@@ -11,9 +11,9 @@ import (
 // allCommands returns every command of the two tables, in order of name.
 func allCommands() []*command.Spec {
 	all := slices.Collect(command.All())
-	for name, own := range sessionCommands {
+	for name, session := range sessionCommands {
 		if command.Lookup(name) == nil {
-			all = append(all, &command.Spec{Name: name, Arity: own.arity})
+			all = append(all, &command.Spec{Name: name, Arity: session.arity})
 		}
 	}
 	slices.SortFunc(all, func(a, b *command.Spec) int { return strings.Compare(a.Name, b.Name) })
@@ -68,6 +68,6 @@ func describeCommand(spec *command.Spec) resp.Value {
 		flags.Items = append(flags.Items, resp.Status("blocking"))
 	}
 	// The last four are the categories for ACLs, the tips, the specifications of keys, and the subcommands.
-	return resp.Array(resp.Bulk(spec.Name), resp.Int(spec.Arity), flags, resp.Int(spec.Keys.First), resp.Int(spec.Keys.Last), resp.Int(spec.Keys.Step),
+	return resp.Array(resp.Bulk(spec.Name), resp.Int(spec.Arity), flags, resp.Int(spec.Keys.First), resp.Int(spec.Keys.Last), resp.Int(spec.Keys.Stride),
 		resp.Set(), resp.Set(), resp.Array(), resp.Array())
 }

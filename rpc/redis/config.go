@@ -33,7 +33,7 @@ func (c *connection) config(args []string) resp.Value {
 
 // notifyFlags reads the parameter notify-keyspace-events.
 func (s *server) notifyFlags(ctx context.Context, consistency node.Consistency) (notifyFlags, error) {
-	record, err := s.getOwn(ctx, consistency, configCollection, notifyParameter)
+	record, err := s.getDoorRecord(ctx, consistency, configCollection, notifyParameter)
 	flags, _ := parseNotifyFlags(string(record.GetBody())) // Another door may have stored letters that mean nothing.
 	return flags, err
 }
@@ -54,7 +54,7 @@ func (c *connection) getParameters(patterns []string) resp.Value {
 	if wanted[notifyParameter] {
 		flags, err := c.notifyFlags(c.ctx, node.Linearizable)
 		if err != nil {
-			return c.failure(err)
+			return c.errorReply(err)
 		}
 		parameters[notifyParameter] = flags.String()
 	}
@@ -82,10 +82,10 @@ func (c *connection) setParameter(pairs []string) resp.Value {
 	}
 	err := c.Permit(c.ctx, access.Write(configCollection))
 	if err == nil {
-		err = c.putOwn(c.ctx, configCollection, notifyParameter, flags.String(), noDeadline)
+		err = c.putDoorRecord(c.ctx, configCollection, notifyParameter, flags.String(), noDeadline)
 	}
 	if err != nil {
-		return c.failure(err)
+		return c.errorReply(err)
 	}
 	return resp.OK
 }

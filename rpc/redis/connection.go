@@ -9,22 +9,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/lapse/lapse/model/errcode"
-	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/redis/keyspace"
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-const (
-	// bufferBytes is the size of each of a connection's two buffers.
-	bufferBytes = 8 << 10
-	// maxCommandBytes is the size of the largest command, and maxWithoutToken that of the largest which a secured member reads
-	// before it has a token.
-	maxCommandBytes, maxWithoutToken = limit.BatchBytes, 4 << 10
-	// A request takes no further command once it has requestCommands, or requestBytes.
-	requestCommands, requestBytes = 1000, 1 << 20
-)
+// bufferBytes is the size of each of a connection's two buffers.
+const bufferBytes = 8 << 10
 
 // connection is one client's connection. It serves one request at a time. A request is the commands that have arrived
 // together, so it is one command, or a part of a pipeline.
@@ -60,7 +51,8 @@ type connection struct {
 	ctx         context.Context
 	requestSize int
 	// receivedAt is when the request had been read.
-	receivedAt time.Time
+	receivedAt  time.Time
+	usedScripts requestScripts
 }
 
 func newConnection(s *server, conn net.Conn) *connection {
@@ -102,12 +94,16 @@ func (c *connection) serveRequest() error {
 	if _, err := c.in.Peek(1); err != nil {
 		return err
 	}
-	request, refusal := c.client.Begin()
-	defer request.End()
-	request.Identify(c.token)
-	commands, size, readErr := c.readRequest(request, refusal)
-	request.Resume()
+	r := &requestReader{connection: c, beforeToken: c.needsToken()}
+	r.admitted, r.refusal = c.client.Begin()
+	defer r.admitted.End()
+	r.admitted.Identify(c.token)
+	return r.answerAll(r.readAll())
+}
 
+// runCommands answers some commands of a request, whose arguments take size bytes. readErr is what has ended their reading.
+func (c *connection) runCommands(request *admission.Request, commands []resp.Command, size int, readErr error) error {
+	request.Resume()
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	if !c.transaction.resume() || c.connected.Err() != nil {
@@ -122,42 +118,6 @@ func (c *connection) serveRequest() error {
 	}
 	request.Send(c.out.Buffered())
 	return errors.Join(readErr, c.out.Flush())
-}
-
-// readRequest reads one command, and then any that have begun to arrive. It returns them and their size, even if it then fails.
-// If refusal is set, the commands are discarded, and each has that refusal.
-func (c *connection) readRequest(request *admission.Request, refusal error) (commands []resp.Command, size int, _ error) {
-	c.socket.inCommand = true
-	defer func() { c.socket.inCommand = false }()
-	// A command that is read before the token is known has a request of its own, so the limit can rise for the next.
-	needsToken := c.needsToken()
-	reserved, current := 0, 0
-	admit := func(bytes int) (err error) {
-		switch current = bytes; {
-		case refusal != nil:
-			return refusal
-		case needsToken && bytes > maxWithoutToken:
-			return errNoToken
-		case bytes > maxCommandBytes:
-			return errcode.New(errcode.Invalid, "the command comes to more than %d MiB; split it", maxCommandBytes>>20)
-		case size+bytes > reserved:
-			// The margin saves asking again for each argument.
-			reserved = max((size+bytes)*5/4, 512)
-			refusal = request.Receive(c.connected, reserved, admission.Copies*reserved)
-		}
-		return refusal
-	}
-	for len(commands) == 0 || !needsToken && c.in.Buffered() > 0 && len(commands) < requestCommands && size < requestBytes {
-		current = 0
-		next, err := resp.Read(c.in, admit)
-		if err != nil {
-			return commands, size, err
-		}
-		if commands = append(commands, next); next.Refusal == nil {
-			size += current
-		}
-	}
-	return commands, size, nil
 }
 
 // write adds a reply to those that are sent at the end of the request, or sooner if the buffer fills.

@@ -56,6 +56,15 @@ func TestInlineCommands(t *testing.T) {
 	c.expect("+OK", `"b c"`, "-ERR Protocol error: unbalanced quotes in request", "(closed)")
 }
 
+func TestACommandIsAnsweredWhileTheNextIsHalfSent(t *testing.T) {
+	t.Parallel()
+	c := start(t).dial()
+	need(io.WriteString(c, "incr n\r\n*2\r\n$4\r\nincr\r\n$1"))(t)
+	c.expect(":1")
+	need(io.WriteString(c, "\r\nn\r\n"))(t)
+	c.expect(":2")
+}
+
 func TestAWebPageCannotSpeakToTheDoor(t *testing.T) {
 	t.Parallel()
 	f := start(t)
@@ -132,6 +141,7 @@ func TestTokens(t *testing.T) {
 		auth root wrong            => -WRONGPASS…
 		auth nobody:wrong          => -WRONGPASS…
 		auth ` + strings.Repeat("x", 5000) + ` => -NOAUTH…`)
+	root = f.dial()
 	root.send([]string{"auth", f.keys.Root}, []string{"set", "a", strings.Repeat("x", 100_000)})
 	root.expect("+OK", "+OK")
 	root.check("config set notify-keyspace-events E$ => +OK\nhello 2 auth default " + f.keys.Root + " => [\"server\"…")
@@ -166,7 +176,7 @@ func TestTokens(t *testing.T) {
 		config set notify-keyspace-events ""             => -NOPERM…
 		flushall                                         => -NOPERM…
 		info keyspace                                    => "# Keyspace\r\ndb1:keys=1\r\n"`)
-	root.check("publish __keyevent@0__:set forged => :1\nset public 1 => +OK")
+	root.check("publish __keyevent@0__:set forged => -ERR only the members…\npublish __keys hidden => :1\nset public 1 => +OK")
 	for m := reader.read(); len(m.items) < 4 || m.items[3].text != "public"; m = reader.read() {
 		if len(m.items) < 4 || m.items[3].text != "a" { // The write of a may be announced or not.
 			t.Fatalf("the reader of one database got %v", m)

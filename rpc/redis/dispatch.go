@@ -18,6 +18,7 @@ import (
 // transactions, so that a pipeline's writes share log entries.
 func (c *connection) dispatch(commands []resp.Command) {
 	p := &pipeline{connection: c}
+	defer c.usedScripts.release()
 	for _, next := range commands {
 		if !c.closing {
 			p.add(next)
@@ -30,32 +31,36 @@ func (c *connection) dispatch(commands []resp.Command) {
 type pipeline struct {
 	*connection
 	waiting []waitingReply
-	// steps has the steps of those waiting that have one.
-	steps []*command.Step
+	// units has the units of those waiting that have one.
+	units []*command.Unit
 }
 
-// waitingReply is a command whose reply has not been written. That reply is its step's if it has one.
+// waitingReply is a command whose reply has not been written. That reply is its unit's if it has one.
 type waitingReply struct {
 	name  string
-	step  *command.Step
+	unit  *command.Unit
 	reply resp.Value
 }
 
 // add takes the request's next command. It is answered at once, or added to those waiting.
 func (p *pipeline) add(next resp.Command) {
 	if next.Refusal != nil {
-		p.reject(unknownCommand, command.ErrorReply(next.Refusal))
+		// The command has not been read. If it was WATCH, MULTI or SELECT, the later ones would do what the client did not mean.
+		if p.flush(); !p.closing {
+			p.writeReply(unknownCommand, command.ErrorReply(next.Refusal))
+		}
+		p.closing = true
 		return
 	}
 	if len(next.Args) == 0 {
 		return
 	}
 	name := strings.ToLower(next.Args[0])
-	own, onKeys := sessionCommands[name], command.Lookup(name)
+	session, onKeys := sessionCommands[name], command.Lookup(name)
 	if onKeys != nil && p.transaction.open {
-		own = nil // A few commands are in both tables.
+		session = nil // A few commands are in both tables.
 	}
-	if refusal := p.check(name, own, onKeys, next.Args); refusal.IsError() {
+	if refusal := p.check(name, session, onKeys, next.Args); refusal.IsError() {
 		p.reject(name, refusal)
 		return
 	}
@@ -63,39 +68,41 @@ func (p *pipeline) add(next resp.Command) {
 	switch {
 	case p.transaction.open && name == "exec":
 		p.exec()
-	case p.transaction.open && (own == nil || !own.has(notQueued)):
-		p.answer(name, p.queue(own, call))
-	case own != nil && own.has(onlyTransactionState):
-		p.answer(name, own.run(p.connection, next.Args))
-	case own != nil:
+	case p.transaction.open && (session == nil || !session.has(notQueued)):
+		p.replyInOrder(name, p.queue(session, call))
+	case session != nil && session.has(onlyTransactionState):
+		p.replyInOrder(name, session.run(p.connection, next.Args))
+	case session != nil:
 		if p.flush(); !p.closing {
-			reply := own.run(p.connection, next.Args)
-			p.writeLarge(reply.Size(), func() { p.finish(name, reply) })
+			reply := session.run(p.connection, next.Args)
+			p.writeLarge(reply.Size(), func() { p.writeReply(name, reply) })
 		}
 	case call.Has(command.Blocks):
 		if p.flush(); !p.closing {
 			p.block(call)
 		}
 	default:
-		p.addStep(name, &command.Step{Calls: []command.Call{p.withScript(call)}})
+		if unit := (&command.Unit{Calls: []command.Call{call}}); p.prepare(name, unit) {
+			p.addUnit(name, unit)
+		}
 	}
 }
 
-// check returns an error reply if a command is unknown, malformed or not allowed now. own and onKeys are its rows in the
+// check returns an error reply if a command is unknown, malformed or not allowed now. session and onKeys are its rows in the
 // two tables, and may be nil.
-func (c *connection) check(name string, own *sessionCommand, onKeys *command.Spec, args []string) resp.Value {
+func (c *connection) check(name string, session *sessionCommand, onKeys *command.Spec, args []string) resp.Value {
 	switch {
-	case own == nil && onKeys == nil:
+	case session == nil && onKeys == nil:
 		return command.ErrUnknown(args)
-	case own != nil && !command.FitsArity(own.arity, len(args)), own == nil && !command.FitsArity(onKeys.Arity, len(args)):
+	case session != nil && !command.FitsArity(session.arity, len(args)), session == nil && !command.FitsArity(onKeys.Arity, len(args)):
 		return command.ErrArity(name)
-	case c.needsToken() && (own == nil || !own.has(withoutToken)):
+	case c.needsToken() && (session == nil || !session.has(withoutToken)):
 		c.request.Authenticated(false)
 		return command.ErrorReply(errNoToken)
-	case c.onlySubscribes() && (own == nil || !own.has(whileSubscribed)):
+	case c.onlySubscribes() && (session == nil || !session.has(whileSubscribed)):
 		return resp.Errorf("ERR Can't execute '%s': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context", name)
-	case own != nil && !own.has(withoutToken):
-		// The token may have been revoked since the connection logged in. A step's token is checked when it runs.
+	case session != nil && !session.has(withoutToken):
+		// The token may have been revoked since the connection logged in. A unit's token is checked when it runs.
 		if err := c.Permit(c.ctx); err != nil {
 			return command.ErrorReply(err)
 		}
@@ -106,26 +113,42 @@ func (c *connection) check(name string, own *sessionCommand, onKeys *command.Spe
 // reject answers a command that cannot be run or queued. As in Redis, that dooms an open transaction.
 func (p *pipeline) reject(name string, refusal resp.Value) {
 	p.transaction.rejected = p.transaction.rejected || p.transaction.open
-	p.answer(name, refusal)
+	p.replyInOrder(name, refusal)
 }
 
-// answer gives a command a reply that does not depend on the steps before it.
-func (p *pipeline) answer(name string, reply resp.Value) {
+// replyInOrder gives a command a reply that does not depend on the units before it.
+func (p *pipeline) replyInOrder(name string, reply resp.Value) {
 	if len(p.waiting) == 0 {
-		p.finish(name, reply)
+		p.writeReply(name, reply)
 		return
 	}
 	p.waiting = append(p.waiting, waitingReply{name: name, reply: reply})
 }
 
-func (p *pipeline) addStep(name string, step *command.Step) {
-	p.waiting, p.steps = append(p.waiting, waitingReply{name: name, step: step}), append(p.steps, step)
+// prepare gives a unit's calls their scripts. If it cannot, it answers the unit with the error, and reports false.
+func (p *pipeline) prepare(name string, unit *command.Unit) bool {
+	for i, call := range unit.Calls {
+		var err error
+		if unit.Calls[i], err = p.withScript(call); err == nil {
+			continue
+		}
+		if p.flush(); !p.closing {
+			p.writeResult(name, unit, batch.Result{Err: err})
+		}
+		return false
+	}
+	return true
 }
 
-// flush runs the waiting steps, and writes every waiting reply.
+// addUnit adds a unit to those waiting.
+func (p *pipeline) addUnit(name string, unit *command.Unit) {
+	p.waiting, p.units = append(p.waiting, waitingReply{name: name, unit: unit}), append(p.units, unit)
+}
+
+// flush runs the waiting units, and writes every waiting reply.
 func (p *pipeline) flush() {
-	for len(p.steps) > 0 {
-		results := p.runSteps(p.steps)
+	for len(p.units) > 0 {
+		results := p.runUnits(p.units)
 		if results == nil {
 			break
 		}
@@ -137,37 +160,37 @@ func (p *pipeline) flush() {
 			break
 		}
 	}
-	p.waiting, p.steps = nil, nil
+	p.waiting, p.units = nil, nil
 }
 
-// writeResults writes the replies of the first steps, and those that wait between and behind them.
+// writeResults writes the replies of the first units, and those that wait between and behind them.
 func (p *pipeline) writeResults(results []batch.Result) {
-	for p.steps = p.steps[len(results):]; len(p.waiting) > 0; p.waiting = p.waiting[1:] {
+	for p.units = p.units[len(results):]; len(p.waiting) > 0; p.waiting = p.waiting[1:] {
 		switch next := p.waiting[0]; {
-		case next.step == nil:
-			p.finish(next.name, next.reply)
+		case next.unit == nil:
+			p.writeReply(next.name, next.reply)
 		case len(results) == 0:
 			return
 		default:
-			p.finishStep(next.name, next.step, results[0])
+			p.writeResult(next.name, next.unit, results[0])
 			results = results[1:]
 		}
 	}
 }
 
-// runSteps runs the first of some steps, sends the messages that they have published, and returns their results.
+// runUnits runs the first of some units, sends the messages that they have published, and returns their results.
 //
-// RESP has no reply for a write whose outcome is unknown. Then runSteps returns nil, and the connection is closed, as it
+// RESP has no reply for a write whose outcome is unknown. Then runUnits returns nil, and the connection is closed, as it
 // would be by a Redis that has died.
-func (c *connection) runSteps(steps []*command.Step) []batch.Result {
-	results, err := c.runner.Run(c.ctx, c.token, steps)
+func (c *connection) runUnits(units []*command.Unit) []batch.Result {
+	results, err := c.runner.Run(c.ctx, c.token, units)
 	switch {
 	case errcode.Is(err, errcode.OutcomeUnknown):
 		c.methods[unknownCommand].Answered(outcomeOf(err), time.Since(c.receivedAt))
 		c.closing = true
 		return nil
 	case err != nil:
-		results = make([]batch.Result, len(steps))
+		results = make([]batch.Result, len(units))
 		for i := range results {
 			results[i].Err = err
 		}
@@ -180,21 +203,21 @@ func (c *connection) runSteps(steps []*command.Step) []batch.Result {
 	return results
 }
 
-// replyOf returns the reply to a step.
-func (c *connection) replyOf(step *command.Step, result batch.Result) resp.Value {
+// replyOf returns the reply to a unit.
+func (c *connection) replyOf(unit *command.Unit, result batch.Result) resp.Value {
 	if result.Err == nil {
 		return result.Reply
 	}
-	reply := c.failure(result.Err)
-	if step.Transaction && strings.HasPrefix(reply.Text, "ERR ") {
+	reply := c.errorReply(result.Err)
+	if unit.Transaction && strings.HasPrefix(reply.Text, "ERR ") {
 		return resp.Errorf("EXECABORT Transaction discarded because of: %s", strings.TrimPrefix(reply.Text, "ERR "))
 	}
 	return reply
 }
 
-// failure returns the reply for an error. If the member cannot serve, it also closes the connection after that reply, so
+// errorReply returns the reply for an error. If the member cannot serve, it also closes the connection after that reply, so
 // that a client which knows other members tries one of them.
-func (c *connection) failure(err error) resp.Value {
+func (c *connection) errorReply(err error) resp.Value {
 	if errcode.Is(err, errcode.OutcomeUnknown) {
 		c.closing = true
 		return noReply
@@ -204,19 +227,20 @@ func (c *connection) failure(err error) resp.Value {
 }
 
 // noReply is returned by a command that has written its replies itself, or is to have none.
-var noReply = resp.Value{Kind: resp.KindPush}
+var noReply = resp.Value{Kind: resp.KindNone}
 
-func (c *connection) finishStep(name string, step *command.Step, result batch.Result) {
+// writeResult is writeReply for the result of a unit.
+func (c *connection) writeResult(name string, unit *command.Unit, result batch.Result) {
 	if result.Err == nil {
-		c.finish(name, result.Reply)
+		c.writeReply(name, result.Reply)
 		return
 	}
 	c.methods[name].Answered(outcomeOf(result.Err), time.Since(c.receivedAt))
-	c.write(c.replyOf(step, result))
+	c.write(c.replyOf(unit, result))
 }
 
-// finish records that a command has been answered, and writes its reply.
-func (c *connection) finish(name string, reply resp.Value) {
+// writeReply records that a command has been answered, and writes its reply.
+func (c *connection) writeReply(name string, reply resp.Value) {
 	method, outcome := c.methods[name], metrics.OK
 	if method == nil {
 		method = c.methods[unknownCommand]
@@ -224,9 +248,8 @@ func (c *connection) finish(name string, reply resp.Value) {
 	if reply.IsError() {
 		outcome = metrics.Failed(command.CodeOf(reply))
 	}
-	if method.Answered(outcome, time.Since(c.receivedAt)); reply.Kind != noReply.Kind {
-		c.write(reply)
-	}
+	method.Answered(outcome, time.Since(c.receivedAt))
+	c.write(reply)
 }
 
 func outcomeOf(err error) metrics.Outcome {

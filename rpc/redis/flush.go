@@ -37,18 +37,18 @@ func (c *connection) flush(options []string, collections ...string) resp.Value {
 	}
 	for _, collection := range collections {
 		if err := c.Permit(c.ctx, access.Write(collection)); err != nil {
-			return c.failure(err)
+			return c.errorReply(err)
 		}
 	}
 	var protected uint64
 	for _, collection := range collections {
 		kept, err := c.deleteAll(collection)
 		if protected += kept; err != nil {
-			return c.failure(err)
+			return c.errorReply(err)
 		}
 	}
 	if protected > 0 {
-		return c.failure(errcode.New(errcode.Invalid, "%d keys are held or within their minimum retention, and stay; the others have been deleted", protected))
+		return c.errorReply(errcode.New(errcode.Invalid, "%d keys are held or within their minimum retention, and stay; the others have been deleted", protected))
 	}
 	return resp.OK
 }

@@ -7,14 +7,14 @@ import (
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/rpc/redis/command"
 	"github.com/lapse/lapse/rpc/redis/keyspace"
 	"github.com/lapse/lapse/rpc/redis/pubsub"
 	"github.com/lapse/lapse/ttl"
 )
 
-// These are what the names of the channels of keyspace notifications begin with: all of them, those that are named for
-// a key, and those that are named for an event.
-const notificationChannels, keyspaceChannel, keyeventChannel = "__key", "__keyspace@", "__keyevent@"
+// notificationChannels is what the names of all the channels of keyspace notifications begin with.
+const notificationChannels = "__key"
 
 // notifyFlags is a value of notify-keyspace-events, with each letter once and A spelled out.
 type notifyFlags string
@@ -68,10 +68,10 @@ func (s *server) notify(flags notifyFlags, key keyspace.Key, e query.Event) {
 	need := access.Read(e.Collection)
 	for _, n := range notificationsOf(e) {
 		if flags.has(n.Class()) && flags.has('K') {
-			s.hub.Publish(pubsub.Message{Channel: channelOf(keyspaceChannel, key.Database, key.Name), Payload: n.String(), Need: need, Revision: e.Revision})
+			s.hub.Publish(pubsub.Message{Channel: channelOf(command.KeyspaceChannels, key.Database, key.Name), Payload: n.String(), Need: need, Revision: e.Revision})
 		}
 		if flags.has(n.Class()) && flags.has('E') {
-			s.hub.Publish(pubsub.Message{Channel: channelOf(keyeventChannel, key.Database, n.String()), Payload: key.Name, Need: need, Revision: e.Revision})
+			s.hub.Publish(pubsub.Message{Channel: channelOf(command.KeyeventChannels, key.Database, n.String()), Payload: key.Name, Need: need, Revision: e.Revision})
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"crypto/sha1"
 	"encoding/hex"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/lapse/lapse/fsm/query"
@@ -22,13 +21,11 @@ import (
 const (
 	// scriptCollection has the source of each script under its SHA-1, so that every member knows it.
 	scriptCollection = keyspace.CollectionPrefix + "scripts"
-	// maxScripts is how many scripts are stored.
-	maxScripts = 10_000
+	// maxScripts is how many scripts are stored. EVAL stores none beyond maxEvaluated, so that it leaves room for SCRIPT LOAD.
+	maxScripts, maxEvaluated = 10_000, 5000
 	// evalTTL is how long a script that came with EVAL is stored after its last use, at most. A program that writes values into
 	// its scripts would otherwise leave them for good. SCRIPT LOAD stores one without a deadline.
 	evalTTL = 24 * time.Hour
-	// cacheBytes bounds the compiled scripts that a member keeps.
-	cacheBytes = 8 << 20
 )
 
 var (
@@ -36,58 +33,18 @@ var (
 	evalExpiry  = &pb.Expiry{Kind: &pb.Expiry_Ttl{Ttl: evalTTL.Milliseconds()}}
 )
 
-// scriptCache has compiled scripts by their sources.
-type scriptCache struct {
-	mu       sync.Mutex
-	bySource map[string]*script.Script
-	bytes    int
-}
-
-// compile returns a compiled script, or an error reply.
-func (cache *scriptCache) compile(source string) (*script.Script, resp.Value) {
-	cache.mu.Lock()
-	compiled := cache.bySource[source]
-	cache.mu.Unlock()
-	if compiled != nil {
-		return compiled, resp.OK
-	}
-	compiled, err := script.Compile(source)
-	if err != nil {
-		return nil, resp.Errorf("%v", err)
-	}
-	cache.mu.Lock()
-	defer cache.mu.Unlock()
-	// A cache that is full is emptied. The scripts that are in use soon return.
-	size := len(source) + compiled.Size()
-	if cache.bytes += size; cache.bySource == nil || cache.bytes > cacheBytes {
-		cache.bySource, cache.bytes = map[string]*script.Script{}, size
-	}
-	cache.bySource[source] = compiled
-	return compiled, resp.OK
-}
-
-// withScript returns a call with its script, if it runs one.
-func (c *connection) withScript(call command.Call) command.Call {
+// withScript returns a call with its script, if it runs one. If it fails, the call's whole unit must not run.
+func (c *connection) withScript(call command.Call) (_ command.Call, err error) {
 	switch {
 	case call.Has(command.ByHash):
-		call.Script, call.NoScript = c.storedScript(call.Args[1])
+		call.NoScript = errNoScript
+		call.Script, err = c.storedScript(call.Args[1])
 	case call.Has(command.RunsScript):
-		if call.Script, call.NoScript = c.compile(call.Args[1]); call.Script != nil {
+		if call.Script, call.NoScript, err = c.compile(call.Args[1]); call.Script != nil && err == nil {
 			c.rememberEvaluated(call.Script.SHA1(), call.Args[1])
 		}
 	}
-	return call
-}
-
-// compile compiles a script in a turn of the request, since that may take a while.
-func (c *connection) compile(source string) (*script.Script, resp.Value) {
-	if len(source) > bufferBytes {
-		if err := c.request.TakeTurn(c.ctx); err != nil {
-			return nil, command.ErrorReply(err)
-		}
-		defer c.request.Yield()
-	}
-	return c.scripts.compile(source)
+	return call, err
 }
 
 // findScript returns the record of a script, or nil. It asks the leader only if this member's own copy has none.
@@ -96,56 +53,54 @@ func (c *connection) findScript(hash string) (record *pb.Record, err error) {
 		return nil, nil
 	}
 	hash = strings.ToLower(hash)
-	if record, err = c.getOwn(c.ctx, node.Stale, scriptCollection, hash); record == nil {
-		record, err = c.getOwn(c.ctx, node.Linearizable, scriptCollection, hash)
+	if record, err = c.getDoorRecord(c.ctx, node.Stale, scriptCollection, hash); record == nil {
+		record, err = c.getDoorRecord(c.ctx, node.Linearizable, scriptCollection, hash)
 	}
 	return record, err
 }
 
-// storedScript returns the script with a SHA-1, or an error reply.
-func (c *connection) storedScript(hash string) (*script.Script, resp.Value) {
+// storedScript returns the script with a SHA-1, or nil.
+func (c *connection) storedScript(hash string) (*script.Script, error) {
 	record, err := c.findScript(hash)
-	if err != nil {
-		return nil, command.ErrorReply(err)
-	}
 	if record == nil {
-		return nil, errNoScript
+		return nil, err
 	}
 	// Another door can store anything under the hash, so that is checked.
-	compiled, _ := c.compile(string(record.Body))
-	if compiled == nil || !strings.EqualFold(compiled.SHA1(), hash) {
-		return nil, errNoScript
+	compiled, _, err := c.compile(string(record.Body))
+	if compiled == nil || err != nil || !strings.EqualFold(compiled.SHA1(), hash) {
+		return nil, err
 	}
 	c.renewScript(record)
-	return compiled, resp.OK
+	return compiled, nil
 }
 
 // renewScript gives a script that came with EVAL its full TTL again, once half of that has passed.
 func (c *connection) renewScript(record *pb.Record) {
 	if ttl.Time(record.Deadline)-c.Node.Now() < ttl.Time(evalTTL.Milliseconds()/2) {
 		// If this fails, a later use tries again.
-		_ = c.writeOwn(c.ctx, &pb.Operation{Collection: scriptCollection, Key: record.Key, Expiry: evalExpiry, Kind: &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: true}}})
+		_ = c.writeDoorRecord(c.ctx, &pb.Operation{Collection: scriptCollection, Key: record.Key, Expiry: evalExpiry, Kind: &pb.Operation_Touch{Touch: &pb.Touch{ExtendOnly: true}}})
 	}
 }
 
 // rememberEvaluated stores the script of an EVAL if it can. Otherwise a later EVALSHA gets NOSCRIPT, which clients expect.
 func (c *connection) rememberEvaluated(hash, source string) {
-	if record, err := c.getOwn(c.ctx, node.Stale, scriptCollection, hash); record != nil && string(record.Body) == source {
+	if record, err := c.getDoorRecord(c.ctx, node.Stale, scriptCollection, hash); record != nil && string(record.Body) == source {
 		c.renewScript(record)
 	} else if err == nil {
-		_ = c.storeScript(hash, source, evalExpiry)
+		_ = c.storeScript(hash, source, evalExpiry, maxEvaluated)
 	}
 }
 
-// storeScript stores a script, if the token may write to the connection's database. The script keeps any later deadline that it has.
-func (c *connection) storeScript(hash, source string, expiry *pb.Expiry) error {
+// storeScript stores a script, if the token may write to the connection's database and fewer than most are stored.
+// A script that is stored without a deadline stays so.
+func (c *connection) storeScript(hash, source string, expiry *pb.Expiry, most uint64) error {
 	var stored *pb.Record
 	_, err := c.Node.Read(c.ctx, node.Linearizable, access.Write(c.database.Collection()), func(r *query.Reader) (err error) {
 		if stored, err = r.Get(scriptCollection, []byte(hash)); !errcode.Is(err, errcode.NotFound) {
 			return err
 		}
 		count, err := r.Count(c.ctx, query.Selection{Collection: scriptCollection})
-		if err == nil && count >= maxScripts {
+		if err == nil && count >= most {
 			err = errcode.New(errcode.Invalid, "the cluster has %d scripts, which is the limit; pass values as arguments, and run SCRIPT FLUSH", count)
 		}
 		return err
@@ -153,7 +108,7 @@ func (c *connection) storeScript(hash, source string, expiry *pb.Expiry) error {
 	if err != nil || string(stored.GetBody()) == source && ttl.Time(stored.GetDeadline()) == ttl.Never {
 		return err
 	}
-	return c.putOwn(c.ctx, scriptCollection, hash, source, expiry)
+	return c.putDoorRecord(c.ctx, scriptCollection, hash, source, expiry)
 }
 
 func (c *connection) scriptCommand(args []string) resp.Value {
@@ -167,12 +122,15 @@ func (c *connection) scriptCommand(args []string) resp.Value {
 }
 
 func (c *connection) loadScript(source string) resp.Value {
-	compiled, refusal := c.compile(source)
-	if compiled == nil {
-		return refusal
+	compiled, malformed, err := c.compile(source)
+	if compiled != nil && err == nil {
+		err = c.storeScript(compiled.SHA1(), source, noDeadline, maxScripts)
 	}
-	if err := c.storeScript(compiled.SHA1(), source, noDeadline); err != nil {
-		return c.failure(err)
+	switch {
+	case err != nil:
+		return c.errorReply(err)
+	case compiled == nil:
+		return malformed
 	}
 	return resp.Bulk(compiled.SHA1())
 }
@@ -182,7 +140,7 @@ func (c *connection) scriptsExist(hashes []string) resp.Value {
 	for _, hash := range hashes {
 		record, err := c.findScript(hash)
 		if err != nil {
-			return c.failure(err)
+			return c.errorReply(err)
 		}
 		found.Items = append(found.Items, resp.Bool(record != nil))
 	}

@@ -3,6 +3,8 @@ package redis_test
 import (
 	"crypto/sha1"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -90,4 +92,22 @@ func TestARunawayScriptChangesNothingAndFailsNoOtherClient(t *testing.T) {
 	running.Wait()
 	bystander.check(`keys * => ["n"]` + "\n" + `get n => "20"` + "\n" + `eval "return redis.call('publish', 'news', 'done')" 0 => :1`)
 	listener.expect(`["message" "news" "done"]`)
+}
+
+func TestTheScriptsOfATransactionShareItsLimits(t *testing.T) {
+	t.Parallel()
+	c := start(t).dial()
+	transaction := func(commands [][]string, want string) {
+		t.Helper()
+		c.send(slices.Concat([][]string{{"multi"}, {"incr", "n"}}, commands, [][]string{{"exec"}})...)
+		c.expect(slices.Concat([]string{"+OK"}, slices.Repeat([]string{"+QUEUED"}, 1+len(commands)), []string{want})...)
+	}
+	transaction(slices.Repeat([][]string{{"eval", "for i = 1, 1e6 do end", "0"}}, 5000),
+		"-EXECABORT Transaction discarded because of: a command, a transaction or a script may compute for up to 1s…")
+	var large [][]string
+	for i := range 40 {
+		large = append(large, []string{"eval_ro", fmt.Sprintf("local a = %d if a < 0 then return {%s} end", i, strings.Repeat("a,", 32_000)), "0"})
+	}
+	transaction(large, "-EXECABORT Transaction discarded because of: the scripts of these commands take more than 32 MiB…")
+	transaction(slices.Repeat(large[:1], 40), "[:1 nil…")
 }

@@ -4,7 +4,7 @@
 // key at its deadline: a record that a read does not return is gone, and its notification comes from the feed.
 //
 // A connection (connection.go) reads the commands that have arrived, and dispatch.go sends each one of two ways. Those about
-// the connection or the server are in the table in session.go. Those on keys become steps, which package batch runs with
+// the connection or the server are in the table in session.go. Those on keys become units, which package batch runs with
 // the packages command, keyspace, value and script. The packages resp, glob and pubsub know nothing of keys.
 //
 // It is internal to the server and not for import: it may change in any release.

@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// sessionCommand is a command about the connection or the server. Unlike a command on keys, it is never part of a step.
+// sessionCommand is a command about the connection or the server. Unlike a command on keys, it is never part of a unit.
 type sessionCommand struct {
 	// arity is as in command.Spec.
 	arity int
@@ -26,9 +26,9 @@ const (
 	whileSubscribed
 	// notQueued marks a command that runs at once inside a transaction.
 	notQueued
-	// afterExec marks a command that a transaction can have. It runs once the transaction's step has applied.
+	// afterExec marks a command that a transaction can have. It runs once the transaction's unit has applied.
 	afterExec
-	// onlyTransactionState marks a command that changes nothing but the transaction, and so need not wait for earlier steps.
+	// onlyTransactionState marks a command that changes nothing but the transaction, and so need not wait for earlier units.
 	onlyTransactionState
 )
 
@@ -133,7 +133,7 @@ func (c *connection) logIn(user, password string) resp.Value {
 	case errcode.Is(err, errcode.Unauthenticated):
 		return wrong
 	case err != nil:
-		return c.failure(err)
+		return c.errorReply(err)
 	}
 	c.caller, c.ctx, c.token = caller, caller, credential.ID
 	return resp.OK

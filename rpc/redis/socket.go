@@ -29,6 +29,8 @@ type socket struct {
 
 	// inCommand is set while a command is being read, and hasDeadline while the connection has a deadline for reads.
 	inCommand, hasDeadline bool
+	// onStall, if set, is called once if a read has waited for readAheadAfter. The read goes on unless it fails.
+	onStall func() error
 	// mayReadAhead is set while nothing else can read the socket.
 	mayReadAhead bool
 	// ahead has what has been read ahead, in order, and account counts it. aheadErr is the error that came after it.
@@ -48,12 +50,28 @@ func (s *socket) Read(p []byte) (int, error) {
 		return n, nil
 	case s.aheadErr != nil:
 		return 0, s.aheadErr
+	case s.onStall != nil:
+		return s.readOrStall(p)
 	case s.inCommand:
 		s.setReadDeadline(time.Now().Add(transferTime))
 	case s.hasDeadline:
 		s.setReadDeadline(time.Time{})
 	}
 	return s.Conn.Read(p)
+}
+
+func (s *socket) readOrStall(p []byte) (int, error) {
+	s.setReadDeadline(time.Now().Add(readAheadAfter))
+	n, err := s.Conn.Read(p)
+	if n > 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	stalled := s.onStall
+	s.onStall = nil
+	if err := stalled(); err != nil {
+		return 0, err
+	}
+	return s.Read(p)
 }
 
 func (s *socket) setReadDeadline(at time.Time) {

@@ -71,6 +71,7 @@ func TestAHeldKeyNeitherExpiresNorChanges(t *testing.T) {
 		set held 5     => -ERR redis.0/held: …
 		del held free  => -ERR redis.0/held: …
 		rename held x  => -ERR redis.0/held: …
+		copy held x    => -ERR redis.0/held: it is under a legal hold, so a copy…
 		mget held free => ["1" "2"]
 		ttl held       => :-1
 		flushdb        => -ERR 1 keys are held…
@@ -134,17 +135,19 @@ func TestLimitsRefuseAndChangeNothing(t *testing.T) {
 	c.send(
 		[]string{"rpush", "list", mebibyte, mebibyte, mebibyte}, []string{"rpush", "list", "small", mebibyte}, []string{"llen", "list"},
 		[]string{"set", "large", strings.Repeat(mebibyte, 4)}, []string{"append", "large", "x"}, []string{"setrange", "new", "9999999999", "x"},
-		[]string{"set", "huge", strings.Repeat(mebibyte, 9)}, []string{"set", "", "x"}, []string{"get", ""},
+		[]string{"set", "", "x"}, []string{"get", ""},
 		[]string{"set", mebibyte[:4097], "x"}, manyKeys, []string{"keys", "*" + mebibyte[:600]}, []string{"keys", "*"},
 	)
 	c.expect(
 		":3", "-ERR redis.0/list: a key's whole value is one record, of up to 4 MiB…", ":3",
 		"+OK", "-ERR redis.0/large: a key's whole value…", "-ERR redis.0/new: a key's whole value…",
-		"-ERR the command comes to more than 8 MiB…", "-ERR redis.0: the key is empty", "nil",
+		"-ERR redis.0: the key is empty", "nil",
 		"-ERR redis.0/xxx…", "-ERR a command, a transaction or a script that writes may use up to 1000 keys…", "-ERR a pattern has up to 511 bytes…", `["large" "list"]`,
 	)
-	c.send(manyKeys[:2001])
-	c.expect("+OK")
+	// Nothing runs after a command that could not be read, since that may have been a WATCH.
+	c.send(manyKeys[:2001], []string{"watch", "k0", strings.Repeat(mebibyte, 9)}, []string{"del", "k0"})
+	c.expect("+OK", "-ERR the command comes to more than 8 MiB…", "(closed)")
+	f.dial().check("exists k0 => :1")
 }
 
 func TestAFullCollectionIsOutOfMemory(t *testing.T) {

@@ -112,7 +112,7 @@ func (c *connection) confirm(commandName string, topic resp.Value) {
 
 // needToSubscribe returns what a token needs to subscribe to a topic. Each message is checked again before it is written.
 func needToSubscribe(topic string) access.Need {
-	for _, prefix := range [...]string{keyspaceChannel, keyeventChannel} {
+	for _, prefix := range [...]string{command.KeyspaceChannels, command.KeyeventChannels} {
 		number, _, _ := strings.Cut(strings.TrimPrefix(topic, prefix), "__:")
 		if db, ok := keyspace.DatabaseOf(keyspace.CollectionPrefix + number); ok && strings.HasPrefix(topic, prefix) {
 			return access.Read(db.Collection())
@@ -131,13 +131,13 @@ func subscribe(kind pubsub.Kind) func(*connection, []string) resp.Value {
 				return resp.Errorf("ERR a channel or a pattern to subscribe to has up to %d bytes", 2*limit.Key)
 			}
 			if err := c.Permit(c.ctx, needToSubscribe(name)); err != nil {
-				return c.failure(err)
+				return c.errorReply(err)
 			}
 		}
 		for _, name := range args[1:] {
 			if err := c.subscribeTo(kind, name); err != nil {
 				c.endSubscriptionIfEmpty()
-				return c.failure(err)
+				return c.errorReply(err)
 			}
 			c.confirm(args[0], resp.Bulk(name))
 		}
@@ -192,7 +192,7 @@ func (c *connection) endSubscriptionIfEmpty() {
 
 func (c *connection) publish(args []string) resp.Value {
 	if err := c.Permit(c.ctx, access.Write(command.Channels)); err != nil {
-		return c.failure(err)
+		return c.errorReply(err)
 	}
 	if reply := command.CheckMessage(args); reply.IsError() {
 		return reply
@@ -212,13 +212,16 @@ func (s *server) receiveMessages(messages []*pb.Message) []uint32 {
 // pubsubCommand describes this member's subscriptions, as a node of Redis Cluster does.
 func (c *connection) pubsubCommand(args []string) resp.Value {
 	if err := c.Permit(c.ctx, access.Read(command.Channels)); err != nil {
-		return c.failure(err)
+		return c.errorReply(err)
 	}
 	return runSubcommand(args, map[string]subcommand{
 		"numpat": {2, func() resp.Value { return resp.Int(len(c.hub.Topics(pubsub.Pattern))) }},
 		"numsub": {-2, func() resp.Value {
 			counts := resp.Array()
 			for _, channel := range args[2:] {
+				if err := c.Permit(c.ctx, needToSubscribe(channel)); err != nil {
+					return c.errorReply(err)
+				}
 				counts.Items = append(counts.Items, resp.Bulk(channel), resp.Int(c.hub.Subscribers(channel)))
 			}
 			return counts

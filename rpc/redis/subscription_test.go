@@ -3,6 +3,7 @@ package redis_test
 import (
 	"fmt"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -77,6 +78,16 @@ func TestNotificationsComeFromTheFeed(t *testing.T) {
 	need(f.db0.Touch(f.ctx, "other", client.TTL(time.Hour)))(t)
 	need(f.db0.Delete(f.ctx, "other"))(t)
 	expect("set other", "expire other", "del other")
+}
+
+func TestEveryChangeOfAHotKeyIsNotified(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	c, subscriber := f.dial(), f.dial()
+	c.check("config set notify-keyspace-events K$g => +OK")
+	subscriber.check(`subscribe __keyspace@0__:n => ["subscribe"…`)
+	c.check(`eval "for i = 1, 8192 do redis.call('incr', 'n') end return redis.call('del', 'n')" 0 => :1`)
+	subscriber.expect(append(slices.Repeat([]string{`["message" "__keyspace@0__:n" "incrby"]`}, 8192), `["message" "__keyspace@0__:n" "del"]`)...)
 }
 
 func TestEachExpiryIsNotifiedOnceThroughAFailover(t *testing.T) {

@@ -30,10 +30,10 @@ type transaction struct {
 	spansRequests bool
 }
 
-// queuedCommand is a call of a command on keys or, if own is set, of a sessionCommand.
+// queuedCommand is a call of a command on keys or, if session is set, of a sessionCommand.
 type queuedCommand struct {
 	command.Call
-	own *sessionCommand
+	session *sessionCommand
 }
 
 // idle is called before the connection waits for its client. If others then need the transaction's memory, revoke is called.
@@ -47,8 +47,8 @@ func (t *transaction) idle(revoke func()) {
 // resume ends idle, and reports whether the transaction still has its memory.
 func (t *transaction) resume() bool { return t.account == nil || t.account.Resume() }
 
-// holdForTransaction counts some arguments that the connection keeps until its transaction ends.
-func (c *connection) holdForTransaction(args []string) error {
+// reserveForTransaction counts some arguments that the connection keeps until its transaction ends.
+func (c *connection) reserveForTransaction(args []string) error {
 	t, size := &c.transaction, keyspace.ElementBytes
 	if t.account == nil {
 		t.account = c.Node.Admission().OpenAccount(c.ctx)
@@ -95,7 +95,7 @@ func (c *connection) watch(args []string) resp.Value {
 		return resp.Errorf("ERR WATCH inside MULTI is not allowed")
 	}
 	revisions := make([]uint64, len(names))
-	err := c.holdForTransaction(names)
+	err := c.reserveForTransaction(names)
 	if err == nil {
 		_, err = c.Node.Read(c.ctx, node.Linearizable, access.Read(c.database.Collection()), func(r *query.Reader) error {
 			keys := keyspace.New(r)
@@ -108,7 +108,7 @@ func (c *connection) watch(args []string) resp.Value {
 	if err != nil {
 		// A client that has pipelined its transaction behind the WATCH must not have it run unguarded.
 		t.rejected = true
-		return c.failure(err)
+		return c.errorReply(err)
 	}
 	if t.watched == nil {
 		t.watched = map[keyspace.Key]uint64{}
@@ -127,22 +127,22 @@ func (c *connection) unwatch([]string) resp.Value {
 	return resp.OK
 }
 
-// queue adds a command to the open transaction. own is nil for a command on keys.
-func (c *connection) queue(own *sessionCommand, call command.Call) resp.Value {
+// queue adds a command to the open transaction. session is nil for a command on keys.
+func (c *connection) queue(session *sessionCommand, call command.Call) resp.Value {
 	t := &c.transaction
 	var err error
-	if own != nil && !own.has(afterExec) {
+	if session != nil && !session.has(afterExec) {
 		err = errcode.New(errcode.Invalid, "Lapse does not support '%s' inside MULTI", call.Args[0])
 	} else if !t.rejected {
-		err = c.holdForTransaction(call.Args)
+		err = c.reserveForTransaction(call.Args)
 	}
 	if t.rejected = t.rejected || err != nil; err != nil {
 		return command.ErrorReply(err)
 	}
 	if call.Database = t.database; !t.rejected {
-		t.queued = append(t.queued, queuedCommand{call, own})
+		t.queued = append(t.queued, queuedCommand{call, session})
 	}
-	if own == sessionCommands["select"] {
+	if session == sessionCommands["select"] {
 		if db, reply := command.ParseDatabase(call.Args[1]); !reply.IsError() {
 			t.database = db
 		}
@@ -150,7 +150,7 @@ func (c *connection) queue(own *sessionCommand, call command.Call) resp.Value {
 	return resp.Status("QUEUED")
 }
 
-// exec ends the open transaction, and makes a step of it.
+// exec ends the open transaction, and makes a unit of it.
 func (p *pipeline) exec() {
 	t := p.transaction
 	p.transaction = transaction{}
@@ -161,31 +161,34 @@ func (p *pipeline) exec() {
 		defer p.flush() // Only the account counts the earlier requests' commands, so they have to run before it is closed.
 	}
 	if t.rejected {
-		p.answer("exec", resp.Errorf("EXECABORT Transaction discarded because of previous errors."))
+		p.replyInOrder("exec", resp.Errorf("EXECABORT Transaction discarded because of previous errors."))
 		return
 	}
-	step := &command.Step{Transaction: true, Watched: t.watched}
+	unit := &command.Unit{Transaction: true, Watched: t.watched}
 	for _, q := range t.queued {
-		if q.own == nil {
-			step.Calls = append(step.Calls, p.withScript(q.Call))
+		if q.session == nil {
+			unit.Calls = append(unit.Calls, q.Call)
 		}
 	}
-	if len(step.Calls) == len(t.queued) {
-		p.addStep("exec", step)
+	if !p.prepare("exec", unit) {
+		return
+	}
+	if len(unit.Calls) == len(t.queued) {
+		p.addUnit("exec", unit)
 	} else if p.flush(); !p.closing {
-		p.execWithSessionCommands(step, t.queued)
+		p.execWithSessionCommands(unit, t.queued)
 	}
 }
 
-// execWithSessionCommands runs a transaction's step, and then its other commands, and writes all their replies in order.
-func (c *connection) execWithSessionCommands(step *command.Step, queued []queuedCommand) {
-	results := c.runSteps([]*command.Step{step})
+// execWithSessionCommands runs a transaction's unit, and then its other commands, and writes all their replies in order.
+func (c *connection) execWithSessionCommands(unit *command.Unit, queued []queuedCommand) {
+	results := c.runUnits([]*command.Unit{unit})
 	if results == nil {
 		return
 	}
 	result := results[0]
 	if result.Reply.Kind != resp.KindArray {
-		c.finishStep("exec", step, result)
+		c.writeResult("exec", unit, result)
 		return
 	}
 	// Each reply is written as soon as it is made, since nothing has counted the memory of the session commands' replies.
@@ -193,14 +196,12 @@ func (c *connection) execWithSessionCommands(step *command.Step, queued []queued
 	size := result.Reply.Size()
 	for replies := result.Reply.Items; len(queued) > 0 && !c.closing; queued = queued[1:] {
 		var reply resp.Value
-		if q := queued[0]; q.own != nil {
-			reply = q.own.run(c, q.Args)
+		if q := queued[0]; q.session != nil {
+			reply = q.session.run(c, q.Args)
 		} else {
 			reply, replies = replies[0], replies[1:]
 		}
-		if reply.Kind != noReply.Kind {
-			c.writeLarge(size+reply.Size(), func() { c.write(reply) })
-		}
+		c.writeLarge(size+reply.Size(), func() { c.write(reply) })
 	}
-	c.finish("exec", noReply)
+	c.writeReply("exec", noReply)
 }

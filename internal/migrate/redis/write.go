@@ -41,7 +41,9 @@ func (w writer) Put(ctx context.Context, records []migrate.Record) (map[string]m
 			if failed := slices.IndexFunc(result.items, func(item reply) bool { return item.isError }); failed >= 0 {
 				result = result.items[failed]
 			}
-			if hasCode(result.err(), "ERR") {
+			if reason, refused := strings.CutPrefix(result.text, "EXECABORT Transaction discarded because of: "); refused && result.isError {
+				refusals[r.Key.ID] = migrate.Refusal{Reason: reason}
+			} else if hasCode(result.err(), "ERR") {
 				refusals[r.Key.ID] = migrate.Refusal{Reason: strings.TrimPrefix(result.text, "ERR ")}
 			} else if result.isError {
 				return result.err()

@@ -1,16 +1,16 @@
-// Package batch runs the Redis door's steps against a node. A step is a command, a transaction or a script.
+// Package batch runs the Redis door's units against a node. A unit is a command, a transaction or a script.
 //
-// Steps that only read are answered from one linearizable read. Steps that write are evaluated as the other doors' updates
+// Units that only read are answered from one linearizable read. Units that write are evaluated as the other doors' updates
 // are (node.Evaluation): read, compute, write on the condition that nothing read has changed, and otherwise start
-// again. A round is one such evaluation. It holds the steps of a pipeline, and also those of other connections that are
+// again. A round is one such evaluation. It holds the units of a pipeline, and also those of other connections that are
 // waiting for the same key. So a hot key costs one write for each round trip to the log, however many clients use it.
 //
 // Invariants:
 //
-//   - A round has the effect of its steps run one after another, at the instant at which its write applies.
-//   - No step fails because of another. A round is cut short before a step that cannot be written, and that step then has a
-//     round of its own.
-//   - All the steps of a round have the same token.
+//   - A round has the effect of its units run one after another, at the instant at which its write applies.
+//   - No unit is refused for what another does. A round is cut short before a unit that cannot be written, and that unit
+//     then has a round of its own. Only a failure of the member, such as the lack of a leader, fails all that wait.
+//   - All the units of a round have the same token.
 //
 // Start with Runner.Run, and then round.go.
 //
@@ -31,10 +31,10 @@ import (
 	"github.com/lapse/lapse/rpc/redis/keyspace"
 )
 
-// maxSteps is how many steps a round has at most.
-const maxSteps = 500
+// maxUnits is how many units a round has at most.
+const maxUnits = 500
 
-// Runner runs the steps of one member's connections.
+// Runner runs the units of one member's connections.
 type Runner struct {
 	node   *node.Node
 	member command.Member
@@ -52,17 +52,17 @@ type queueName struct {
 
 // job is one call of Run that writes.
 type job struct {
-	steps []*command.Step
+	units []*command.Unit
 	// woken is closed once another job's round has set results or err, or once this job is the first of its queue.
 	woken   chan struct{}
 	results []Result
 	err     error
 }
 
-// Result is the outcome of one step.
+// Result is the outcome of one unit.
 type Result struct {
 	command.Result
-	// Err is set in place of the rest if the step has failed as a whole, and changed nothing.
+	// Err is set in place of the rest if the unit has failed as a whole, and changed nothing.
 	Err error
 }
 
@@ -71,18 +71,18 @@ func NewRunner(n *node.Node, member command.Member) *Runner {
 	return &Runner{node: n, member: member, queues: map[queueName][]*job{}}
 }
 
-// Run runs one or more steps from the start of steps, in order, and returns their results. token is the id of the token in ctx.
-// ctx must not end when its client goes, since other clients' steps may share the round.
+// Run runs one or more units from the start of units, in order, and returns their results. token is the id of the token in ctx.
+// ctx must not end when its client goes, since other clients' units may share the round.
 //
-// After an error none of the steps has applied, unless that is errcode.OutcomeUnknown.
-func (r *Runner) Run(ctx context.Context, token string, steps []*command.Step) ([]Result, error) {
-	steps = steps[:min(len(steps), maxSteps)]
-	if key, writes := firstWrittenKey(steps); writes {
-		j := &job{steps: steps, woken: make(chan struct{})}
+// After an error none of the units has applied, unless that is errcode.OutcomeUnknown.
+func (r *Runner) Run(ctx context.Context, token string, units []*command.Unit) ([]Result, error) {
+	units = units[:min(len(units), maxUnits)]
+	if key, writes := firstWrittenKey(units); writes {
+		j := &job{units: units, woken: make(chan struct{})}
 		r.write(ctx, queueName{token, key}, j)
 		return j.results, j.err
 	}
-	reading := &round{Runner: r, ctx: ctx, steps: steps}
+	reading := &round{Runner: r, ctx: ctx, units: units}
 	_, err := r.node.Read(ctx, node.Linearizable, access.Need{}, func(reader *query.Reader) error {
 		_, err := reading.plan(reader)
 		return err
@@ -91,11 +91,11 @@ func (r *Runner) Run(ctx context.Context, token string, steps []*command.Step) (
 }
 
 // firstWrittenKey returns the first key of the first call that may write. Its name is empty for a script without keys.
-func firstWrittenKey(steps []*command.Step) (key keyspace.Key, writes bool) {
-	for _, step := range steps {
-		if i := slices.IndexFunc(step.Calls, command.Call.MayWrite); i >= 0 {
-			if key.Database = step.Calls[i].Database; len(step.Calls[i].NamedKeys()) > 0 {
-				key.Name = step.Calls[i].NamedKeys()[0]
+func firstWrittenKey(units []*command.Unit) (key keyspace.Key, writes bool) {
+	for _, unit := range units {
+		if i := slices.IndexFunc(unit.Calls, command.Call.MayWrite); i >= 0 {
+			if key.Database = unit.Calls[i].Database; len(unit.Calls[i].NamedKeys()) > 0 {
+				key.Name = unit.Calls[i].NamedKeys()[0]
 			}
 			return key, true
 		}
@@ -136,11 +136,11 @@ func (r *Runner) write(ctx context.Context, name queueName, j *job) {
 func (r *Runner) runRound(ctx context.Context, jobs []*job) (finished int) {
 	writing := &round{Runner: r, ctx: ctx}
 	for i, j := range jobs {
-		if len(writing.steps)+len(j.steps) > maxSteps {
+		if len(writing.units)+len(j.units) > maxUnits {
 			jobs = jobs[:i]
 			break
 		}
-		writing.steps = append(writing.steps, j.steps...)
+		writing.units = append(writing.units, j.units...)
 	}
 	results, err := writing.write()
 	for _, j := range jobs {
@@ -149,9 +149,9 @@ func (r *Runner) runRound(ctx context.Context, jobs []*job) (finished int) {
 		if len(results) == 0 && (err == nil || finished > 0 && errcode.Is(err, errcode.OutcomeUnknown)) {
 			break
 		}
-		own := results[:min(len(results), len(j.steps))]
-		if results, finished = results[len(own):], finished+1; err == nil {
-			j.results = own
+		share := results[:min(len(results), len(j.units))]
+		if results, finished = results[len(share):], finished+1; err == nil {
+			j.results = share
 		}
 		j.err = err
 	}

@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/errcode"
@@ -15,55 +16,59 @@ import (
 )
 
 const (
-	// replyBytes is the size of the replies after which a round takes no further step.
-	replyBytes = 1 << 20
-	// stepsPerPace is how many steps run between two offers of the processor to other requests.
-	stepsPerPace = 128
+	// A round takes no further unit once its replies have replyBytes, or once it has computed for roundTime.
+	replyBytes, roundTime = 1 << 20, 10 * time.Millisecond
+	// unitsPerPace is how many units run between two offers of the processor to other requests.
+	unitsPerPace = 128
 	// attemptsAtFullSize is how often a round is planned before each further conflict halves it. A long pipeline that
 	// reads busy keys might otherwise never apply.
 	attemptsAtFullSize = 3
 )
 
-// round is some steps that are run on one read of the state, and share one write.
+// round is some units that are run on one read of the state, and share one write.
 type round struct {
 	*Runner
 	ctx context.Context
-	// steps is cut short whenever one of them proves to need another round.
-	steps []*command.Step
-	// keys and results are those of the latest plan. There may be fewer results than steps.
+	// units is cut short whenever one of them proves to need another round.
+	units []*command.Unit
+	// keys and results are those of the latest plan. There may be fewer results than units.
 	keys    *keyspace.Keyspace
 	results []Result
 }
 
-// write evaluates the round. If it fails, the results only say how many steps the last attempt had.
+// write evaluates the round. If it fails, the results only say how many units the last attempt had.
 func (r *round) write() ([]Result, error) {
 	attempts, failedAlone := 0, false
 	_, err := r.node.Evaluate(r.ctx, node.Evaluation{
-		Keys: r.namedKeys(), OnlyGets: !slices.ContainsFunc(r.steps, (*command.Step).NeedsLeader), MayEndUnknown: true,
+		Keys: r.namedKeys(), OnlyGets: !slices.ContainsFunc(r.units, (*command.Unit).NeedsLeader), MayEndUnknown: true,
 		Plan: func(reader *query.Reader) (*pb.Command, []byte, error) {
 			if attempts++; attempts > attemptsAtFullSize {
-				r.steps = r.steps[:max(len(r.steps)/2, 1)]
+				r.units = r.units[:max(len(r.units)/2, 1)]
 			}
 			write, err := r.plan(reader)
 			return write, nil, err
 		},
 		Refused: func(refusal error) error {
-			if failedAlone = !r.cutBefore(r.keys.FirstStepOf(refusal), refusal); failedAlone {
+			if failedAlone = !r.cutBefore(r.keys.FirstUnitOf(refusal), refusal); failedAlone {
 				return refusal
 			}
 			return nil
 		},
 	})
-	if failedAlone {
+	switch {
+	case failedAlone:
 		err = nil
+	case errcode.Is(err, errcode.Overloaded) && len(r.units) > 1:
+		r.units = r.units[:1] // It may be a later unit that needs more memory or time than the member has.
+		return r.write()
 	}
 	return r.results, err
 }
 
-// namedKeys returns the keys that the steps name, up to as many as one write can have.
+// namedKeys returns the keys that the units name, up to as many as one write can have.
 func (r *round) namedKeys() (names []*pb.Name) {
-	for _, step := range r.steps {
-		for _, call := range step.Calls {
+	for _, unit := range r.units {
+		for _, call := range unit.Calls {
 			for _, key := range call.NamedKeys() {
 				if len(names) == limit.BatchOperations {
 					return names
@@ -75,10 +80,10 @@ func (r *round) namedKeys() (names []*pb.Name) {
 	return names
 }
 
-// plan runs as many of the steps as fit into one write, sets their results, and returns that write or nil.
+// plan runs as many of the units as fit into one write, sets their results, and returns that write or nil.
 func (r *round) plan(reader *query.Reader) (*pb.Command, error) {
 	for {
-		write, failed, err := r.runSteps(reader)
+		write, failed, err := r.runUnits(reader)
 		switch {
 		case err == nil:
 			return write, nil
@@ -90,12 +95,13 @@ func (r *round) plan(reader *query.Reader) (*pb.Command, error) {
 	}
 }
 
-// runSteps is one attempt of plan. If it fails, it returns the first step that may be the cause.
-func (r *round) runSteps(reader *query.Reader) (write *pb.Command, failed int, _ error) {
-	r.keys, r.results = keyspace.New(reader), make([]Result, 0, len(r.steps))
-	for i, size := 0, 0; i < len(r.steps) && size < replyBytes; i++ {
-		result := r.steps[i].Run(r.ctx, r.keys, r.member)
-		if r.results, size = append(r.results, Result{Result: result}), size+result.Reply.Size(); (i+1)%stepsPerPace == 0 {
+// runUnits is one attempt of plan. If it fails, it returns the first unit that may be the cause.
+func (r *round) runUnits(reader *query.Reader) (write *pb.Command, failed int, _ error) {
+	r.keys, r.results = keyspace.New(reader), make([]Result, 0, len(r.units))
+	began := time.Now()
+	for i, size := 0, 0; i == 0 || i < len(r.units) && size < replyBytes && time.Since(began) < roundTime; i++ {
+		result := r.units[i].Run(r.ctx, r.keys, r.member)
+		if r.results, size = append(r.results, Result{Result: result}), size+result.Reply.Size(); (i+1)%unitsPerPace == 0 {
 			r.keys.Pace()
 		}
 		if r.keys.Err() != nil {
@@ -105,20 +111,20 @@ func (r *round) runSteps(reader *query.Reader) (write *pb.Command, failed int, _
 	write = r.keys.Command()
 	for i, op := range write.GetWrite().GetOperations() {
 		if err := mongodb.CheckWrite(reader, op); err != nil {
-			return nil, r.keys.FirstStepOf(errcode.At(i, err)), err
+			return nil, r.keys.FirstUnitOf(errcode.At(i, err)), err
 		}
 	}
 	return write, 0, r.keys.Err()
 }
 
-// cutBefore is called when the latest plan has failed, and no step before a given one is the cause. It leaves the round only the
-// steps before that, or else its first. If the plan had no other step than the first, it makes the failure that step's result,
+// cutBefore is called when the latest plan has failed, and no unit before a given one is the cause. It leaves the round only the
+// units before that, or else its first. If the plan had no other unit than the first, it makes the failure that unit's result,
 // and reports false.
-func (r *round) cutBefore(step int, failure error) (tryAgain bool) {
+func (r *round) cutBefore(unit int, failure error) (tryAgain bool) {
 	if len(r.results) == 1 {
 		r.results[0] = Result{Err: failure}
 		return false
 	}
-	r.steps = r.steps[:max(step, 1)]
+	r.units = r.units[:max(unit, 1)]
 	return true
 }

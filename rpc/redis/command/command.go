@@ -1,7 +1,7 @@
 // Package command has Redis's commands on keys. Each is a function of a keyspace.Keyspace and its arguments, and gives the
 // reply and the errors that Redis 7.4 gives. The commands about a connection or the server are in package redis.
 //
-// Start with the table in table.go, and with Step.Run. The commands of each type of value have a file.
+// Start with the table in table.go, and with Unit.Run. The commands of each type of value have a file.
 //
 // It is internal to the server and not for import: it may change in any release.
 package command
@@ -47,9 +47,9 @@ type Spec struct {
 	run func(*invocation) resp.Value
 }
 
-// KeyPositions says which arguments are keys: from First to Last, in steps of Step. A negative Last counts from the end. All
+// KeyPositions says which arguments are keys: from First to Last, with Stride between two of them. A negative Last counts from the end. All
 // are 0 for a command without keys at fixed positions.
-type KeyPositions struct{ First, Last, Step int }
+type KeyPositions struct{ First, Last, Stride int }
 
 // Lookup returns the command with a name in lower case, or nil.
 func Lookup(name string) *Spec { return byName[name] }
@@ -101,7 +101,7 @@ func (c Call) NamedKeys() (keys []string) {
 	if last < 0 {
 		last += len(c.Args)
 	}
-	for i := c.Keys.First; i > 0 && i <= last; i += c.Keys.Step {
+	for i := c.Keys.First; i > 0 && i <= last; i += c.Keys.Stride {
 		keys = append(keys, c.Args[i])
 	}
 	return keys

@@ -2,6 +2,7 @@ package command
 
 import (
 	"strconv"
+	"strings"
 
 	"github.com/lapse/lapse/fsm/validate"
 	"github.com/lapse/lapse/model/access"
@@ -17,6 +18,10 @@ const Channels = keyspace.CollectionPrefix + "channels"
 // SwitchMaster is the channel on which a Sentinel announces a new master. A client connects to the address in such a
 // message, and gives it its token, so no client may publish there.
 const SwitchMaster = "+switch-master"
+
+// These are what the names of the channels of keyspace notifications begin with: those that are named for a key, and those
+// that are named for an event. No client may publish there, since subscribers act on what they take to have happened.
+const KeyspaceChannels, KeyeventChannels = "__keyspace@", "__keyevent@"
 
 // now is TIME, by the cluster's clock.
 func now(c *invocation) resp.Value {
@@ -42,15 +47,15 @@ func Ping(args []string) resp.Value {
 // CheckMessage returns an error reply if the arguments of PUBLISH are beyond its limits, and otherwise OK.
 func CheckMessage(args []string) resp.Value {
 	switch {
-	case args[1] == SwitchMaster:
-		return resp.Errorf("ERR only the members publish on %s", SwitchMaster)
+	case args[1] == SwitchMaster, strings.HasPrefix(args[1], KeyspaceChannels), strings.HasPrefix(args[1], KeyeventChannels):
+		return resp.Errorf("ERR only the members publish on %.128s", args[1])
 	case len(args[1]) > limit.Key || len(args[2]) > limit.Body:
 		return resp.Errorf("ERR a channel's name has up to %d bytes, and a message up to %d MiB", limit.Key, limit.Body>>20)
 	}
 	return resp.OK
 }
 
-// publish is PUBLISH in a transaction or a script. The message is sent only once the step's write has applied, so the
+// publish is PUBLISH in a transaction or a script. The message is sent only once the unit's write has applied, so the
 // reply counts this member's subscriptions alone.
 func publish(c *invocation) resp.Value {
 	if err := c.member.Permit(c.ctx, access.Write(Channels)); err != nil {
@@ -63,7 +68,7 @@ func publish(c *invocation) resp.Value {
 	if c.messageBytes += size; c.messageBytes > limit.BatchBytes {
 		c.keys.Fail(validate.OverLimit("the messages that a transaction or a script publishes come to", limit.BatchBytes))
 	}
-	c.hold(size)
+	c.reserve(size)
 	c.messages = append(c.messages, &pb.Message{Channel: []byte(c.Args[1]), Payload: []byte(c.Args[2])})
 	return resp.Int(c.member.Subscriptions(c.Args[1]))
 }

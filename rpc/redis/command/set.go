@@ -145,7 +145,7 @@ func combineAndStore(operation setOperation, event keyspace.Notification) func(*
 		case result.Len() == 0:
 			c.delete(c.Args[1])
 		default:
-			c.hold(result.Len() * keyspace.ElementBytes)
+			c.reserve(result.Len() * keyspace.ElementBytes)
 			c.entry(c.Args[1]).Replace(result, event)
 		}
 		return resp.Int(result.Len())

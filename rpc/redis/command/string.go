@@ -200,7 +200,7 @@ func setRange(c *invocation) resp.Value {
 		return c.fail(ErrorReply(keyspace.ErrTooLarge(keyspace.Key{Database: c.Database, Name: c.Args[1]})))
 	}
 	start, end := int(offset), int(offset)+len(patch)
-	c.hold(max(start-len(text), 0))
+	c.reserve(max(start-len(text), 0))
 	text += strings.Repeat("\x00", max(end-len(text), 0))
 	e.Update(value.String(text[:start]+patch+text[end:]), keyspace.SetRange)
 	return resp.Int(len(text))

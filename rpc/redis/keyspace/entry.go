@@ -10,8 +10,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// maxNotifications is how many notifications one operation carries. Only a script or a transaction of thousands of
-// commands on one key has more, and its further ones are not published.
+// maxNotifications is how many notifications one operation carries.
 const maxNotifications = 4096
 
 // Entry is one key of a Keyspace.
@@ -29,6 +28,8 @@ type Entry struct {
 	// revision is that of the record that was read, or 0. changed is set once a command has changed the key.
 	revision uint64
 	changed  bool
+	// held is set if that record is under a legal hold.
+	held bool
 	// condition restates what was read, until an operation carries it.
 	condition *pb.Condition
 	// stored is set if the key is known to hold a record after the operations so far.
@@ -45,7 +46,7 @@ func (e *Entry) load(record *pb.Record) {
 	if record == nil {
 		return
 	}
-	e.undecoded, e.stored, e.revision = record, true, record.Revision
+	e.undecoded, e.stored, e.revision, e.held = record, true, record.Revision, record.Held
 	e.deadline, e.ownDeadline, e.createdAt = ttl.Time(record.Deadline), ttl.Time(record.OwnDeadline), ttl.Time(record.CreatedAt)
 	if record.Ancestor != nil {
 		e.ancestorDeadline = e.deadline
@@ -64,14 +65,14 @@ func (e *Entry) Exists() bool { return e.value != nil || e.undecoded != nil }
 func (e *Entry) Value() value.Value {
 	if r := e.undecoded; r != nil {
 		e.value, e.undecoded = value.Decode(r.Body, r.Document, r.OwnFieldDeadlines), nil
-		e.holdElements()
+		e.reserveElements()
 	}
 	return e.value
 }
 
-func (e *Entry) holdElements() {
+func (e *Entry) reserveElements() {
 	if container, ok := e.value.(value.Container); ok {
-		e.keyspace.Hold(container.Len() * ElementBytes)
+		e.keyspace.Reserve(container.Len() * ElementBytes)
 	}
 }
 
@@ -117,7 +118,7 @@ func (e *Entry) set(v value.Value, n Notification) {
 // ErrTooLarge returns the error for a value that does not fit into a record.
 func ErrTooLarge(key Key) error {
 	return errcode.New(errcode.Invalid, "%s: a key's whole value is one record, of up to %d MiB; spread it over more keys",
-		errcode.Name(key.Database.Collection(), []byte(key.Name)), limit.Body>>20)
+		key, limit.Body>>20)
 }
 
 // Expiry is a new deadline for a key or a field.
@@ -148,11 +149,14 @@ func (e *Entry) SetExpiry(x Expiry) {
 
 // CopyFrom replaces the key's value and its deadline with those of a key that exists.
 func (e *Entry) CopyFrom(source *Entry, n Notification) {
+	if source.held {
+		e.keyspace.Fail(errcode.New(errcode.Invalid, "%s: it is under a legal hold, so a copy could not be given its deadline", source.key))
+	}
 	put := source.Value().Encode()
-	e.keyspace.Hold(len(put.Body))
+	e.keyspace.Reserve(len(put.Body))
 	e.setExpiry(expiryAt(source.deadline), source.deadline)
 	e.set(value.Decode(put.Body, put.Document, put.FieldDeadlines), n)
-	e.holdElements()
+	e.reserveElements()
 }
 
 func expiryAt(deadline ttl.Time) *pb.Expiry {
@@ -185,7 +189,9 @@ func (e *Entry) forget() {
 
 // Notify adds a notification to the key's change.
 func (e *Entry) Notify(n Notification) {
-	if c := e.change(); len(c.notifications) < maxNotifications {
-		c.notifications = append(c.notifications, byte(n))
+	if len(e.change().notifications) == maxNotifications {
+		e.flush()
 	}
+	c := e.change()
+	c.notifications = append(c.notifications, byte(n))
 }

@@ -15,6 +15,7 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/errcode"
@@ -59,6 +60,9 @@ type Key struct {
 	Name     string
 }
 
+// String returns the name of the key's record, for a message.
+func (key Key) String() string { return errcode.Name(key.Database.Collection(), []byte(key.Name)) }
+
 // Keyspace is the keys as one read of the state shows them, with the changes that commands have made since. Its
 // methods return no errors. After the first failure they treat every key as absent, and Err reports that failure.
 type Keyspace struct {
@@ -66,10 +70,15 @@ type Keyspace struct {
 	entries map[Key]*Entry
 	err     error
 	changes
+	// unitTime is how long the current unit had computed by pacedAt.
+	unitTime time.Duration
+	pacedAt  time.Time
 }
 
 // New returns the Keyspace of a read.
-func New(reader *query.Reader) *Keyspace { return &Keyspace{reader: reader, entries: map[Key]*Entry{}} }
+func New(reader *query.Reader) *Keyspace {
+	return &Keyspace{reader: reader, entries: map[Key]*Entry{}, pacedAt: time.Now()}
+}
 
 // Err returns the first failure: of a read, or of a change that is beyond a limit. The Keyspace must then be discarded.
 func (k *Keyspace) Err() error { return k.err }
@@ -80,11 +89,23 @@ func (k *Keyspace) Fail(err error) { k.err = cmp.Or(k.err, err) }
 // Now returns the time by which the read decides what is due.
 func (k *Keyspace) Now() ttl.Time { return k.reader.Now() }
 
-// Hold counts memory that the caller keeps for as long as the Keyspace.
-func (k *Keyspace) Hold(bytes int) { k.Fail(k.reader.Keep(bytes / admission.Copies)) }
+// Reserve counts memory that the caller keeps for as long as the Keyspace.
+func (k *Keyspace) Reserve(bytes int) { k.Fail(k.reader.Keep(bytes / admission.Copies)) }
 
-// Pace is called during long work, and may wait so that other requests get a processor.
-func (k *Keyspace) Pace() { k.Fail(k.reader.Pace()) }
+// A unit that computes for longer than maxUnitTime is stopped, since other clients may be waiting for its keys. The time
+// between two calls of Pace counts for no more than longestCounted, so that a member which stalls stops no unit.
+const maxUnitTime, longestCounted = time.Second, 50 * time.Millisecond
+
+var errTooLong = errcode.New(errcode.Invalid, "a command, a transaction or a script may compute for up to %v, so this one was stopped; split it", maxUnitTime)
+
+// Pace is called at intervals during a unit's work. It may wait so that other requests get a processor.
+func (k *Keyspace) Pace() {
+	if k.unitTime += min(time.Since(k.pacedAt), longestCounted); k.unitTime > maxUnitTime {
+		k.Fail(errTooLong)
+	}
+	k.Fail(k.reader.Pace())
+	k.pacedAt = time.Now()
+}
 
 // Get returns the entry of a key, which need not exist.
 func (k *Keyspace) Get(key Key) *Entry {
@@ -114,7 +135,7 @@ func (k *Keyspace) entry(key Key) (e *Entry, known bool) {
 	if e, known = k.entries[key]; !known {
 		e = &Entry{keyspace: k, key: key, ownDeadline: ttl.Never, ancestorDeadline: ttl.Never, deadline: ttl.Never, createdAt: k.Now()}
 		k.entries[key] = e
-		k.Hold(len(key.Name) + entryBytes)
+		k.Reserve(len(key.Name) + entryBytes)
 	}
 	return e, known
 }

@@ -31,7 +31,7 @@ func (k *Keyspace) Scan(ctx context.Context, s Scan, visit func(name string) (mo
 	examined, more, from := 0, true, max(s.From, s.Pattern.Prefix)
 	offer := func(name string, v func() value.Value) {
 		if more && s.Pattern.Match(name) && (s.Type == "" || v().Type() == s.Type) {
-			k.Hold(len(name))
+			k.Reserve(len(name))
 			more = visit(name) && k.err == nil
 		}
 	}

@@ -10,24 +10,24 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// A step is what a client sends as one atomic request: a command, a transaction or a script. One write holds many
-// steps. Usually all their changes to a key become one operation, so a hot key costs one operation however many clients
-// change it. But a collection may check or keep each version of a record, and then each step has operations of its own.
+// A unit is what a client sends as one atomic request: a command, a transaction or a script. One write holds many
+// units. Usually all their changes to a key become one operation, so a hot key costs one operation however many clients
+// change it. But a collection may check or keep each version of a record, and then each unit has operations of its own.
 
 // changes is the write that a Keyspace is building.
 type changes struct {
 	operations []*pb.Operation
-	// firstSteps has, for each of the operations, the first of the steps that it comes from.
-	firstSteps []int
+	// firstUnits has, for each of the operations, the first of the units that it comes from.
+	firstUnits []int
 	// bytes is the size of the operations' keys and bodies.
 	bytes int
-	// step is the number of the current step, and changedInStep has the entries that it has changed.
-	step          int
-	changedInStep []*Entry
+	// unit is the number of the current unit, and changedInUnit has the entries that it has changed.
+	unit          int
+	changedInUnit []*Entry
 	// dirty has the entries with a pending change, in the order in which they got it. An entry may be listed again, or
 	// have none any more.
 	dirty []*Entry
-	// dirtyCount and dirtyBytes are the number and the size of the pending changes, as of the last EndStep.
+	// dirtyCount and dirtyBytes are the number and the size of the pending changes, as of the last EndUnit.
 	dirtyCount, dirtyBytes int
 	// onlyRead counts the keys that have been read and not changed. Each needs an operation for its condition.
 	onlyRead int
@@ -40,8 +40,8 @@ type change struct {
 	// expiry is that of the operation. It is nil for the collection's default.
 	expiry        *pb.Expiry
 	notifications []byte
-	// firstStep and lastStep are the steps that have made the change.
-	firstStep, lastStep int
+	// firstUnit and lastUnit are the units that have made the change.
+	firstUnit, lastUnit int
 	// countedBytes is the change's share of dirtyBytes.
 	countedBytes int
 }
@@ -56,11 +56,11 @@ func (e *Entry) change() *change {
 		if !e.changed && e.condition != nil {
 			k.onlyRead--
 		}
-		e.pending, e.changed = &change{expiry: keepDeadline, firstStep: k.step, lastStep: -1}, true
+		e.pending, e.changed = &change{expiry: keepDeadline, firstUnit: k.unit, lastUnit: -1}, true
 		k.dirty = append(k.dirty, e)
 	}
-	if e.pending.lastStep != k.step {
-		e.pending.lastStep, k.changedInStep = k.step, append(k.changedInStep, e)
+	if e.pending.lastUnit != k.unit {
+		e.pending.lastUnit, k.changedInUnit = k.unit, append(k.changedInUnit, e)
 	}
 	return e.pending
 }
@@ -73,9 +73,9 @@ func mergesWrites(c *pb.Collection) bool {
 		c.MaxTtl == 0 && c.MinRetention == 0 && c.Feed != pb.Feed_FEED_VALUES && c.Schema == nil
 }
 
-// EndStep is called after each step. It fails the Keyspace if the steps so far do not fit into one write.
-func (k *Keyspace) EndStep() {
-	for _, e := range k.changedInStep {
+// EndUnit is called after each unit. It fails the Keyspace if the units so far do not fit into one write.
+func (k *Keyspace) EndUnit() {
+	for _, e := range k.changedInUnit {
 		switch {
 		case e.pending == nil || k.err != nil:
 		case mergesWrites(k.settings(e.key.Database)):
@@ -85,7 +85,7 @@ func (k *Keyspace) EndStep() {
 			e.applyRules()
 		}
 	}
-	k.step, k.changedInStep = k.step+1, k.changedInStep[:0]
+	k.unit, k.changedInUnit, k.unitTime = k.unit+1, k.changedInUnit[:0], 0
 	switch writes := len(k.operations) + k.dirtyCount; {
 	case writes > 0 && writes+k.onlyRead > limit.BatchOperations:
 		k.Fail(errcode.New(errcode.Invalid, "a command, a transaction or a script that writes may use up to %d keys; split it", limit.BatchOperations))
@@ -128,7 +128,7 @@ func (e *Entry) addOperation(op *pb.Operation) {
 	if k.reader.Format() >= 2 {
 		op.Notifications = e.pending.notifications
 	}
-	k.operations, k.firstSteps = append(k.operations, op), append(k.firstSteps, e.pending.firstStep)
+	k.operations, k.firstUnits = append(k.operations, op), append(k.firstUnits, e.pending.firstUnit)
 	size := len(op.Key) + len(op.Notifications) + len(op.GetPut().GetBody())
 	k.bytes += size
 	k.Fail(k.reader.Keep(size))
@@ -136,7 +136,7 @@ func (e *Entry) addOperation(op *pb.Operation) {
 	e.condition, e.pending = nil, nil
 }
 
-// applyRules gives the entry what the collection's rules will make of it, for later steps to see.
+// applyRules gives the entry what the collection's rules will make of it, for later units to see.
 func (e *Entry) applyRules() {
 	k := e.keyspace
 	if len(state.PolicyOf(k.settings(e.key.Database)).GetRules()) == 0 {
@@ -153,8 +153,8 @@ func (e *Entry) applyRules() {
 	}
 }
 
-// Command returns the write for all the steps, or nil if they have changed nothing. It ends the use of the Keyspace,
-// other than by Err and FirstStepOf.
+// Command returns the write for all the units, or nil if they have changed nothing. It ends the use of the Keyspace,
+// other than by Err and FirstUnitOf.
 func (k *Keyspace) Command() *pb.Command {
 	for _, e := range k.dirty {
 		e.flush()
@@ -179,11 +179,11 @@ func (k *Keyspace) Command() *pb.Command {
 	return command
 }
 
-// FirstStepOf returns the first step that the refusal of the write may be about. No earlier step has caused it, unless
+// FirstUnitOf returns the first unit that the refusal of the write may be about. No earlier unit has caused it, unless
 // the result is 0.
-func (k *Keyspace) FirstStepOf(refusal error) int {
-	if at := errcode.As(refusal).Operation; at != nil && int(*at) < len(k.firstSteps) {
-		return k.firstSteps[*at]
+func (k *Keyspace) FirstUnitOf(refusal error) int {
+	if at := errcode.As(refusal).Operation; at != nil && int(*at) < len(k.firstUnits) {
+		return k.firstUnits[*at]
 	}
 	return 0
 }

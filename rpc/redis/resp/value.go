@@ -32,6 +32,8 @@ const (
 	KindPush
 	// KindPairs is an array of arrays of two in RESP3, and one flat array in RESP2.
 	KindPairs
+	// KindNone stands for no reply at all, and is not written.
+	KindNone
 )
 
 // Value is a reply. The zero Value is null.

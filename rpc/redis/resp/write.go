@@ -17,6 +17,7 @@ var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 func (version Version) Write(w *bufio.Writer, v Value) {
 	resp3 := version == 3
 	switch {
+	case v.Kind == KindNone:
 	case resp3 && (v.Kind == KindNull || v.Kind == KindNullArray):
 		writeLine(w, "_", "")
 	case v.Kind == KindNull:

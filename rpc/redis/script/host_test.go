@@ -46,7 +46,7 @@ func (h *fakeHost) Call(args []string) (resp.Value, error) {
 	return resp.Errorf("ERR unknown command"), nil
 }
 
-func (h *fakeHost) Hold(bytes int) error {
+func (h *fakeHost) Reserve(bytes int) error {
 	h.held += bytes
 	return h.holdErr
 }

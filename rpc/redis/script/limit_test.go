@@ -191,7 +191,7 @@ func TestHoldCoversTheLiveHeap(t *testing.T) {
 			t.Fatalf("%s: %v", statement, err)
 		}
 		if host.live > host.held+host.held/10 {
-			t.Errorf("%s: the heap grew by %d bytes, and Hold was told of %d", statement, host.live, host.held)
+			t.Errorf("%s: the heap grew by %d bytes, and Reserve was told of %d", statement, host.live, host.held)
 		}
 	}
 }
@@ -203,9 +203,9 @@ func TestHostErrorsStopAScriptUnchanged(t *testing.T) {
 		body  string
 		calls int
 	}{
-		"Call": {fakeHost{callErr: stop}, "redis.pcall('TIME')", 1},
-		"Hold": {fakeHost{holdErr: stop}, "local _ = ('x'):rep(1e5)", 0},
-		"Pace": {fakeHost{paceErr: stop}, "for i = 1, 1e5 do end", 0},
+		"Call":    {fakeHost{callErr: stop}, "redis.pcall('TIME')", 1},
+		"Reserve": {fakeHost{holdErr: stop}, "local _ = ('x'):rep(1e5)", 0},
+		"Pace":    {fakeHost{paceErr: stop}, "for i = 1, 1e5 do end", 0},
 	} {
 		source := "local function after() redis.call('TIME') end pcall(xpcall, function() " + c.body + " end, after) after()"
 		if _, err := eval(&c.host, source, nil, nil); !errors.Is(err, stop) || err.Error() != "stop" || c.host.calls != c.calls {

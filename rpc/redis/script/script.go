@@ -46,8 +46,8 @@ const (
 type Host interface {
 	// Call runs one command, and may keep args. An error reply is raised by redis.call and returned by redis.pcall.
 	Call(args []string) (resp.Value, error)
-	// Hold is told that the script now holds this many more bytes. It is not called for less than 32 KiB.
-	Hold(bytes int) error
+	// Reserve is told that the script now holds this many more bytes. It is not called for less than 32 KiB.
+	Reserve(bytes int) error
 	// Pace is called after about every 200 microseconds of work. It may block.
 	Pace() error
 }

@@ -43,8 +43,8 @@ func (e LimitError) Error() string { return string(e) }
 
 // Meter is told what a run uses. An error from it stops the run.
 type Meter interface {
-	// Hold is called before the run allocates more bytes.
-	Hold(bytes int) error
+	// Reserve is called before the run allocates more bytes.
+	Reserve(bytes int) error
 	// Pace is called at regular amounts of work.
 	Pace() error
 }
@@ -75,7 +75,7 @@ func (s *State) Allocate(bytes int) {
 	s.allocated += bytes
 	if more := s.allocated - s.held; more >= holdBytes {
 		s.held = s.allocated
-		if err := s.meter.Hold(more); err != nil {
+		if err := s.meter.Reserve(more); err != nil {
 			s.Stop(err)
 		}
 	}

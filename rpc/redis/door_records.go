@@ -15,8 +15,8 @@ import (
 
 var noDeadline = &pb.Expiry{Kind: &pb.Expiry_At{At: int64(ttl.Never)}}
 
-// getOwn reads such a record, which any valid token may do. It returns nil if there is none.
-func (s *server) getOwn(ctx context.Context, consistency node.Consistency, collection, key string) (record *pb.Record, _ error) {
+// getDoorRecord reads such a record, which any valid token may do. It returns nil if there is none.
+func (s *server) getDoorRecord(ctx context.Context, consistency node.Consistency, collection, key string) (record *pb.Record, _ error) {
 	_, err := s.Node.Read(ctx, consistency, access.Need{}, func(r *query.Reader) (err error) {
 		if record, err = r.Get(collection, []byte(key)); errcode.Is(err, errcode.NotFound) {
 			return nil
@@ -26,12 +26,12 @@ func (s *server) getOwn(ctx context.Context, consistency node.Consistency, colle
 	return record, err
 }
 
-// putOwn stores such a record. The caller has checked that its token may cause that.
-func (s *server) putOwn(ctx context.Context, collection, key, body string, expiry *pb.Expiry) error {
-	return s.writeOwn(ctx, &pb.Operation{Collection: collection, Key: []byte(key), Expiry: expiry, Kind: &pb.Operation_Put{Put: &pb.Put{Body: []byte(body)}}})
+// putDoorRecord stores such a record. The caller has checked that its token may cause that.
+func (s *server) putDoorRecord(ctx context.Context, collection, key, body string, expiry *pb.Expiry) error {
+	return s.writeDoorRecord(ctx, &pb.Operation{Collection: collection, Key: []byte(key), Expiry: expiry, Kind: &pb.Operation_Put{Put: &pb.Put{Body: []byte(body)}}})
 }
 
-func (s *server) writeOwn(ctx context.Context, op *pb.Operation) error {
+func (s *server) writeDoorRecord(ctx context.Context, op *pb.Operation) error {
 	_, err := s.Node.Do(s.Node.AsRoot(ctx), &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: []*pb.Operation{op}}}})
 	return err
 }

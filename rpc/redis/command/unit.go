@@ -11,11 +11,11 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// maxStepBytes bounds the replies of one step and the arguments of its writes, together.
-const maxStepBytes = 64 << 20
+// maxUnitBytes bounds the replies of one unit and the arguments of its writes, together.
+const maxUnitBytes = 64 << 20
 
-// Step is what a client sends as one atomic request: a single call, or a transaction.
-type Step struct {
+// Unit is what a client sends as one atomic request: a single call, or a transaction.
+type Unit struct {
 	Calls []Call
 	// Transaction is set for the calls between MULTI and EXEC. Its reply is an array of theirs, or null if a key in Watched
 	// is no longer at its revision.
@@ -23,11 +23,11 @@ type Step struct {
 	Watched     map[keyspace.Key]uint64
 }
 
-// MayWrite reports whether the step may change a key.
-func (s *Step) MayWrite() bool { return slices.ContainsFunc(s.Calls, Call.MayWrite) }
+// MayWrite reports whether the unit may change a key.
+func (s *Unit) MayWrite() bool { return slices.ContainsFunc(s.Calls, Call.MayWrite) }
 
-// NeedsLeader reports whether any of the step's calls does.
-func (s *Step) NeedsLeader() bool { return slices.ContainsFunc(s.Calls, Call.NeedsLeader) }
+// NeedsLeader reports whether any of the unit's calls does.
+func (s *Unit) NeedsLeader() bool { return slices.ContainsFunc(s.Calls, Call.NeedsLeader) }
 
 // Member is what commands need of the member that runs them.
 type Member interface {
@@ -37,33 +37,33 @@ type Member interface {
 	Subscriptions(channel string) int
 }
 
-// Result is the outcome of a Step.
+// Result is the outcome of a Unit.
 type Result struct {
 	Reply resp.Value
-	// Messages are to be published once the step's write has applied.
+	// Messages are to be published once the unit's write has applied.
 	Messages []*pb.Message
 }
 
-// execution is one run of a Step.
+// execution is one run of a Unit.
 type execution struct {
 	ctx      context.Context
 	keys     *keyspace.Keyspace
 	member   Member
 	messages []*pb.Message
-	// heldBytes counts towards maxStepBytes. messageBytes is the part of it that the messages take.
-	heldBytes, messageBytes int
+	// reservedBytes counts towards maxUnitBytes. messageBytes is the part of it that the messages take.
+	reservedBytes, messageBytes int
 }
 
-// Run runs the step. The result counts only if keys has not failed.
+// Run runs the unit. The result counts only if keys has not failed.
 //
 // A command that gives an error reply has changed nothing. As in Redis, a transaction then goes on, and a script keeps what
-// it has done so far. Only a failure of keys undoes a whole step.
-func (s *Step) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) Result {
+// it has done so far. Only a failure of keys undoes a whole unit.
+func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) Result {
 	x := &execution{ctx: ctx, keys: keys, member: member}
-	defer keys.EndStep()
+	defer keys.EndUnit()
 	if !s.Transaction {
 		reply := x.run(s.Calls[0])
-		x.hold(reply.Size())
+		x.reserve(reply.Size())
 		return Result{reply, x.messages}
 	}
 	for key, revision := range s.Watched {
@@ -75,7 +75,7 @@ func (s *Step) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 	replies := make([]resp.Value, len(s.Calls))
 	for i := 0; i < len(s.Calls) && keys.Err() == nil; i++ {
 		replies[i] = x.run(s.Calls[i])
-		if x.hold(replies[i].Size()); i > 0 {
+		if x.reserve(replies[i].Size()); i > 0 {
 			keys.Pace()
 		}
 	}
@@ -98,16 +98,16 @@ func (x *execution) run(call Call) resp.Value {
 	}
 	if call.Has(Writes) && !call.Has(RunsScript) {
 		for _, arg := range call.Args {
-			x.hold(len(arg) + resp.ArgumentOverhead)
+			x.reserve(len(arg) + resp.ArgumentOverhead)
 		}
 	}
 	return reply
 }
 
-// hold counts memory that the step keeps until its end.
-func (x *execution) hold(bytes int) {
-	if x.heldBytes += bytes; x.heldBytes > maxStepBytes {
-		x.keys.Fail(errcode.New(errcode.Invalid, "a command, a transaction or a script may write and return up to %d MiB; split it", maxStepBytes>>20))
+// reserve counts memory that the unit keeps until its end.
+func (x *execution) reserve(bytes int) {
+	if x.reservedBytes += bytes; x.reservedBytes > maxUnitBytes {
+		x.keys.Fail(errcode.New(errcode.Invalid, "a command, a transaction or a script may write and return up to %d MiB; split it", maxUnitBytes>>20))
 	}
-	x.keys.Hold(bytes)
+	x.keys.Reserve(bytes)
 }
