@@ -68,6 +68,18 @@ func TestRedisKeysGetNoDefaultTTLAndRespectAMaximum(t *testing.T) {
 	f.hasEveryType()
 }
 
+func TestRedisKeyThatIsRefusedOnlyWhenWrittenCanBeSkipped(t *testing.T) {
+	f := betweenLapses(t)
+	f.do(f.from, "HSET", "ada", "mail", "same")
+	f.do(f.from, "HSET", "bob", "mail", "same")
+	_, err := f.target.db.Collection("redis.0").CreateIndex(t.Context(), client.Index{Fields: []string{"mail"}, Unique: true})
+	check(err)
+	// The run reaches the comparison, which finds the key missing.
+	compared := f.start(skipRefused).ends(migrate.ErrDifferent).comparisons["redis.0"]
+	equal(t, "same", compared.Same, 1)
+	equal(t, "missing", compared.Missing.Count, 1)
+}
+
 func TestRedisDatabasesAreAllCopiedUnlessOneIsNamed(t *testing.T) {
 	f := betweenLapses(t)
 	third := dialRedis(t, f.source.RedisAddress, 3)

@@ -220,7 +220,7 @@ func (c *conn) read() reply {
 	}
 	r := reply{mark: line[0], text: strings.TrimSuffix(line[1:], "\r\n")}
 	switch length, _ := strconv.Atoi(r.text); {
-	case !strings.Contains("$=*%~>", line[:1]):
+	case !strings.ContainsAny(line[:1], "$=*%~>"):
 	case length < 0:
 		r.mark, r.text = 'n', "il"+strings.TrimPrefix(line[:1], "$")
 	case r.mark == '$' || r.mark == '=':

@@ -81,6 +81,6 @@ func (c *connection) deleteAll(collection string) (protected uint64, _ error) {
 		if err != nil {
 			return protected, err
 		}
-		protected, from = protected+result.Deleted.Held, append(keys[result.Deleted.Examined-1], 0)
+		protected, from = protected+result.Deleted.Held, slices.Concat(keys[result.Deleted.Examined-1], []byte{0})
 	}
 }

@@ -39,11 +39,12 @@ func (c *connection) subscribe(db int) (kind string, _ error) {
 // notificationKind returns E or K, if the server publishes every change in that kind of keyspace notification.
 func (c *connection) notificationKind() (string, error) {
 	r, err := c.call("CONFIG", "GET", "notify-keyspace-events")
-	if hasCode(err, "ERR", "NOPERM") {
+	switch {
+	case hasCode(err, "ERR", "NOPERM"):
 		return "", fmt.Errorf("%w. The setting cannot be read: %w", errCannotFollow, err)
-	} else if err != nil {
+	case err != nil:
 		return "", err
-	} else if len(r.items) != 2 {
+	case len(r.items) != 2:
 		return "", errCannotFollow
 	}
 	flags := strings.ReplaceAll(r.items[1].text, "A", neededEvents)

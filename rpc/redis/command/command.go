@@ -21,6 +21,7 @@ import (
 // Flags are what is true of a command whatever its arguments.
 type Flags uint8
 
+// These are the flags.
 const (
 	// Reads marks a command that needs the role read on its database, and Writes one that needs the role write.
 	Reads Flags = 1 << iota

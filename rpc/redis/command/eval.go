@@ -38,7 +38,7 @@ func (h scriptHost) Call(args []string) (resp.Value, error) {
 	case spec.Has(Writes) && !h.MayWrite():
 		return resp.Errorf("ERR Write commands are not allowed from read-only scripts."), nil
 	}
-	reply := h.execution.run(Call{Spec: spec, Database: h.Database, Args: args})
+	reply := h.runCall(Call{Spec: spec, Database: h.Database, Args: args})
 	return reply, h.Pace()
 }
 

@@ -21,7 +21,10 @@ const SwitchMaster = "+switch-master"
 
 // These are what the names of the channels of keyspace notifications begin with: those that are named for a key, and those
 // that are named for an event. No client may publish there, since subscribers act on what they take to have happened.
-const KeyspaceChannels, KeyeventChannels = "__keyspace@", "__keyevent@"
+const (
+	KeyspaceChannels = "__keyspace@"
+	KeyeventChannels = "__keyevent@"
+)
 
 // now is TIME, by the cluster's clock.
 func now(c *invocation) resp.Value {

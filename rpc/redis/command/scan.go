@@ -63,12 +63,12 @@ func (c *invocation) scanOptions(first int, extra string) scanOptions {
 		case option == "count":
 			s.count = int(min(c.integer(o.next()), maxScanCount))
 			c.require(s.count > 0, ErrSyntax)
-		case option == "type" && option == extra:
-			s.keyType = strings.ToLower(o.next())
-		case option == "novalues" && option == extra:
-			s.noValues = true
-		default:
+		case option != extra || extra == "":
 			c.fail(ErrSyntax)
+		case option == "type":
+			s.keyType = strings.ToLower(o.next())
+		default:
+			s.noValues = true
 		}
 	}
 	s.pattern = c.pattern(pattern)

@@ -40,10 +40,10 @@ func (c *invocation) scoreBound(text string) bound {
 }
 
 func (c *invocation) lexBound(text string) bound {
-	switch {
-	case text == "-":
+	switch text {
+	case "-":
 		return bound{compare: func(value.Member) int { return 1 }}
-	case text == "+":
+	case "+":
 		return bound{compare: func(value.Member) int { return -1 }}
 	}
 	name, exclusive := strings.CutPrefix(text, "(")

@@ -62,7 +62,7 @@ func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 	x := &execution{ctx: ctx, keys: keys, member: member}
 	defer keys.EndUnit()
 	if !s.Transaction {
-		reply := x.run(s.Calls[0])
+		reply := x.runCall(s.Calls[0])
 		x.reserve(reply.Size())
 		return Result{reply, x.messages}
 	}
@@ -74,7 +74,7 @@ func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 	}
 	replies := make([]resp.Value, len(s.Calls))
 	for i := 0; i < len(s.Calls) && keys.Err() == nil; i++ {
-		replies[i] = x.run(s.Calls[i])
+		replies[i] = x.runCall(s.Calls[i])
 		if x.reserve(replies[i].Size()); i > 0 {
 			keys.Pace()
 		}
@@ -82,8 +82,8 @@ func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 	return Result{resp.Array(replies...), x.messages}
 }
 
-// run checks the token's access, and runs one call.
-func (x *execution) run(call Call) resp.Value {
+// runCall checks the token's access, and runs one call.
+func (x *execution) runCall(call Call) resp.Value {
 	c := &invocation{execution: x, Call: call}
 	if call.Has(Reads | Writes) {
 		// A script that only reads needs no more than that. Each of its commands is checked as it comes.

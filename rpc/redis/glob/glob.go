@@ -34,7 +34,7 @@ type Pattern struct {
 // Compile prepares a pattern. It fails only if that is too long.
 func Compile(pattern string) (*Pattern, error) {
 	var prefix []byte
-	for pattern != "" && !strings.Contains("*?[", pattern[:1]) {
+	for pattern != "" && !strings.ContainsAny(pattern[:1], "*?[") {
 		var b byte
 		b, pattern = cutLiteral(pattern)
 		prefix = append(prefix, b)

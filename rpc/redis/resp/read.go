@@ -160,10 +160,11 @@ func readInline(r *bufio.Reader, admit Admit) (Command, error) {
 	if err != nil {
 		return Command{}, err
 	}
-	if refusal := admit(len(line) + len(args)*ArgumentOverhead); refusal != nil {
-		return Command{Refusal: refusal}, nil
+	command := Command{Refusal: admit(len(line) + len(args)*ArgumentOverhead)}
+	if command.Refusal == nil {
+		command.Args = args
 	}
-	return Command{Args: args}, nil
+	return command, nil
 }
 
 // isHTTP reports whether a line is the first of an HTTP request, such as "POST / HTTP/1.1", or its Host header.
