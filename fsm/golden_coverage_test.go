@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -19,8 +20,12 @@ import (
 // Entry.commands.define.set_rules.basis=BASIS_CREATION. So a message that is
 // used in several places must be covered in each.
 
-// isExempt reports whether a field needs no coverage at a path. There is one exemption.
+// isExempt reports whether a field needs no coverage at a path.
 func isExempt(parent string, field protoreflect.FieldDescriptor) bool {
+	// A chained write is applied as a command, so the contents of its fields are covered under Entry.commands.
+	if strings.HasPrefix(parent, "Entry.commands.chain.") {
+		return true
+	}
 	// A row of an import is always a put: Validate refuses any other kind, and apply relies on that.
 	oneof := field.ContainingOneof()
 	return parent == "Entry.commands.import.rows" && oneof != nil && oneof.Name() == "kind" && field.Name() != "put"

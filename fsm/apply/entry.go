@@ -48,11 +48,10 @@ func (t *Txn) run(entry *pb.Entry) ([]*pb.Result, error) {
 		if t.Work > MaxEntryWork {
 			break
 		}
-		result, err := t.executeOnce(command)
+		result, err := t.executeChain(command)
 		if err != nil {
 			return nil, err
 		}
-		result.Index, result.Clock = t.meta.Applied, t.meta.Clock
 		results = append(results, result)
 	}
 	if err := t.replies.EvictIDReplies(); err != nil {
@@ -103,6 +102,9 @@ func (t *Txn) executeOnce(command *pb.Command) (*pb.Result, error) {
 // execute applies one command, all or nothing. A command that is refused is undone, and its result has the
 // failure. An error means that storage has failed, or that the command has no kind.
 func (t *Txn) execute(command *pb.Command) (*pb.Result, error) {
+	if t.executed = true; t.chainBroken {
+		return reply.Refused(errChainBroken), nil
+	}
 	if err := t.checkGuards(command.Guards); err != nil {
 		return reply.Refused(err), nil
 	}

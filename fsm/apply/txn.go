@@ -71,6 +71,9 @@ type Txn struct {
 	token   string
 	// refusal is set once storeRecord has refused a change of the current command. See takeRefusal.
 	refusal error
+	// executed is set once the current command has reached execute, which a retry does not. chainBroken is set if the
+	// current command is a chained write that must be refused. See executeChain.
+	executed, chainBroken bool
 
 	// unsets names the records whose fields the current command has unset. See repeatUnsets.
 	unsets []*pb.Name

@@ -1,6 +1,7 @@
 package apply
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -173,6 +174,8 @@ func (o *recordOp) checkCondition(c *pb.Condition) error {
 		return o.refuse(errcode.ConditionFailed, "it exists, at revision %d", o.live.Revision)
 	case c.Revision != nil && *c.Revision != o.live.Revision:
 		return o.refuse(errcode.ConditionFailed, "it is at revision %d, not %d", o.live.Revision, *c.Revision)
+	case len(c.BodyHash) > 0 && !bytes.Equal(c.BodyHash, bodyHash(o.live)):
+		return o.refuse(errcode.ConditionFailed, "it has another body")
 	case len(c.Filter) == 0:
 		return nil
 	}

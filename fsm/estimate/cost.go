@@ -48,6 +48,12 @@ func (e Estimator) Cost(command *pb.Command) diskspace.Cost {
 	for _, batch := range command.GetSweep().GetBatches() {
 		cost.State += e.sweepBytes(batch)
 	}
+	for _, chained := range command.Chain {
+		more := e.Cost(chained.Command())
+		if cost.State += more.State; more.Class != cost.Class {
+			cost.Class = diskspace.NewData
+		}
+	}
 	return cost
 }
 

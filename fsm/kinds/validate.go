@@ -15,6 +15,14 @@ func Validate(command *pb.Command) error {
 	if err := validate.RetryID(command); err != nil {
 		return err
 	}
+	for _, chained := range command.Chain {
+		if command.GetWrite() == nil || chained.Write == nil {
+			return errcode.New(errcode.Invalid, "a chain holds only writes")
+		}
+		if err := Validate(chained.Command()); err != nil {
+			return err
+		}
+	}
 	return OfCommand(command).validate(command)
 }
 

@@ -208,6 +208,10 @@ func (p *accessPath) planBranch(f *filter.Filter) func() error {
 // keyRanges returns where the collection has keys of each shape. It first surveys the keys that the member does not
 // know yet. If optional is set, it returns nil when that would take more than surveyStep keys.
 func (p *accessPath) keyRanges(optional bool) (*keyshape.Ranges, error) {
+	// The tracker describes the stored keys. It lacks those of an overlay, and must not be told of them.
+	if err := storage.RefuseOverlay(p.view.Snapshot); err != nil {
+		return nil, err
+	}
 	tracker, id := &p.view.Store.KeyShapes, p.collection.Id
 	survey := tracker.Survey(id, p.view.Index())
 	if survey.Complete {

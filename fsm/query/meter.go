@@ -91,9 +91,6 @@ func (r *Reader) Pace() error {
 // MeterErr returns the Meter's first refusal, or nil.
 func (r *Reader) MeterErr() error { return r.metered.err }
 
-// Unwrap lets a walk use what the store knows of the snapshot.
-func (s *meteredReader) Unwrap() pebble.Reader { return s.Reader }
-
 func (s *meteredReader) hold(value []byte) error {
 	if need := s.kept + len(value); !s.meter.Reserve(need) {
 		s.refusedBytes, s.err = max(s.refusedBytes, need), cmp.Or(s.err, errNoRoom)
@@ -138,6 +135,9 @@ func (s *meteredReader) WrapVisitor(visit storage.Visitor) storage.Visitor {
 	}
 }
 
+// Unwrap implements storage.VisitorWrapper.
+func (s *meteredReader) Unwrap() pebble.Reader { return s.Reader }
+
 // visit asks the Meter, if there is one, before a walk uses a value.
 func (s *meteredReader) visit(value []byte) error {
 	if s.meter == nil {
@@ -158,6 +158,20 @@ func (s *meteredReader) canceled() error {
 		return nil
 	}
 	return s.ctx.Err()
+}
+
+// ExpectChain has a metered Reader read through the storage.Overlay that a chain on ForChain's view will use. The
+// chain's walks then skip the tombstones that this Reader's walks have passed.
+func (r *Reader) ExpectChain() { r.metered.Reader = storage.OverlayOf(r.metered.Reader) }
+
+// ForChain returns the state that a metered Reader has read, without the Meter, for planning further writes on it. It
+// returns nil if the read may not stand: the Meter has refused it, it is ahead of the clock, or the time is in doubt.
+// The View is valid as long as the Reader is, and must not be released.
+func (r *Reader) ForChain() *state.View {
+	if r.metered.err != nil || r.aheadOfClock || r.steppedNow != 0 {
+		return nil
+	}
+	return &state.View{Store: r.view.Store, Snapshot: r.metered.Reader, Meta: r.view.Meta, Catalog: r.view.Catalog}
 }
 
 // ForDryRun returns the state as the Reader sees it, with the clock set to the Reader's time, for a dry run of a

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/lapse/lapse/fsm/keys"
 )
 
 // A span that is used as a queue has tombstones at its head until a compaction drops them, and each walk from its start
@@ -109,18 +111,21 @@ func (s *Store) NewSnapshot() *Snapshot {
 	return &Snapshot{s.DB.NewSnapshot(), &s.heads, s.heads.commits}
 }
 
-// snapshotOf returns the Snapshot that a reader is or wraps, or nil.
-func snapshotOf(r pebble.Reader) *Snapshot {
-	if wrapper, ok := r.(interface{ Unwrap() pebble.Reader }); ok {
-		return snapshotOf(wrapper.Unwrap())
+// seekFirst moves an iterator of the snapshot, whose bounds are a span, to its first key.
+func (s *Snapshot) seekFirst(it *pebble.Iterator, span keys.Span) (found bool) {
+	first := span.End
+	if found = it.SeekGE(s.skipDeleted(span.Start)); found {
+		first = it.Key()
 	}
-	s, _ := r.(*Snapshot)
-	return s
+	if it.Stats().InternalStats.PointCount > minSkipped && it.Error() == nil {
+		s.noteDeleted(span.Start, first)
+	}
+	return found
 }
 
-// skipDeleted returns a key from which a walk finds the same as from start. s may be nil.
+// skipDeleted returns a key from which a walk finds the same as from start.
 func (s *Snapshot) skipDeleted(start []byte) []byte {
-	if s == nil || !s.heads.any.Load() {
+	if !s.heads.any.Load() {
 		return start
 	}
 	s.heads.mu.Lock()
@@ -135,7 +140,7 @@ func (s *Snapshot) skipDeleted(start []byte) []byte {
 
 // noteDeleted records that the snapshot has many deleted keys, and no live one, from start up to first.
 func (s *Snapshot) noteDeleted(start, first []byte) {
-	if s == nil || len(start) == 0 || first[0] != start[0] {
+	if len(start) == 0 || first[0] != start[0] {
 		return
 	}
 	h := s.heads

@@ -59,26 +59,18 @@ func Decoding[M any, P interface {
 // VisitorWrapper is a pebble.Reader that has to see each value of a walk before the walk's Visitor does.
 type VisitorWrapper interface {
 	WrapVisitor(Visitor) Visitor
+	// Unwrap returns the reader that holds the values.
+	Unwrap() pebble.Reader
 }
 
 // Walk visits the keys of a span in ascending order, until visit returns an error.
 func Walk(r pebble.Reader, s keys.Span, visit Visitor) error {
-	snapshot := snapshotOf(r)
-	return iterate(r, keys.Span{Start: snapshot.skipDeleted(s.Start), End: s.End}, func(it *pebble.Iterator) bool {
-		found, first := it.First(), s.End
-		if found {
-			first = it.Key()
-		}
-		if it.Stats().InternalStats.PointCount > minSkipped && it.Error() == nil {
-			snapshot.noteDeleted(s.Start, first)
-		}
-		return found
-	}, (*pebble.Iterator).Next, visit)
+	return iterate(r, s, false, visit)
 }
 
 // WalkBack visits the keys of a span in descending order, until visit returns an error.
 func WalkBack(r pebble.Reader, s keys.Span, visit Visitor) error {
-	return iterate(r, s, (*pebble.Iterator).Last, (*pebble.Iterator).Prev, visit)
+	return iterate(r, s, true, visit)
 }
 
 // HasKeys reports whether a span has any key.
@@ -90,16 +82,25 @@ func HasKeys(r pebble.Reader, s keys.Span) (found bool, err error) {
 	return found, err
 }
 
-func iterate(r pebble.Reader, s keys.Span, start, next func(*pebble.Iterator) bool, visit Visitor) error {
+func iterate(r pebble.Reader, s keys.Span, backward bool, visit Visitor) error {
 	if bytes.Compare(s.Start, s.End) >= 0 {
 		return nil
+	}
+	if wrapper, ok := r.(VisitorWrapper); ok {
+		r, visit = wrapper.Unwrap(), wrapper.WrapVisitor(visit)
+	}
+	if overlay, ok := r.(*Overlay); ok {
+		return overlay.walk(s, backward, visit)
 	}
 	it, err := r.NewIter(&pebble.IterOptions{LowerBound: s.Start, UpperBound: s.End})
 	if err != nil {
 		return err
 	}
-	if wrapper, ok := r.(VisitorWrapper); ok {
-		visit = wrapper.WrapVisitor(visit)
+	start, next := (*pebble.Iterator).First, (*pebble.Iterator).Next
+	if backward {
+		start, next = (*pebble.Iterator).Last, (*pebble.Iterator).Prev
+	} else if snapshot, ok := r.(*Snapshot); ok {
+		start = func(it *pebble.Iterator) bool { return snapshot.seekFirst(it, s) }
 	}
 	for ok := start(it); ok; ok = next(it) {
 		var value []byte

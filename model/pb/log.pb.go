@@ -67,7 +67,7 @@ func (x Import_Conflict) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Import_Conflict.Descriptor instead.
 func (Import_Conflict) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{22, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{23, 0}
 }
 
 // Entry is the payload of a log entry: the commands that were waiting at the leader together.
@@ -304,7 +304,9 @@ type Command struct {
 	// A command from the MongoDB or the DynamoDB door has this in place of a request id.
 	DoorReply *DoorReply `protobuf:"bytes,22,opt,name=door_reply,json=doorReply,proto3" json:"door_reply,omitempty"`
 	// The command is refused as a conflict unless each of these holds.
-	Guards        []*Guard `protobuf:"bytes,23,rep,name=guards,proto3" json:"guards,omitempty"`
+	Guards []*Guard `protobuf:"bytes,23,rep,name=guards,proto3" json:"guards,omitempty"`
+	// Writes that were planned on the state that this one leaves. Only a write can have them.
+	Chain         []*ChainedWrite `protobuf:"bytes,80,rep,name=chain,proto3" json:"chain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -671,6 +673,13 @@ func (x *Command) GetGuards() []*Guard {
 	return nil
 }
 
+func (x *Command) GetChain() []*ChainedWrite {
+	if x != nil {
+		return x.Chain
+	}
+	return nil
+}
+
 type isCommand_Kind interface {
 	isCommand_Kind()
 }
@@ -877,6 +886,84 @@ func (*Command_RenameCollection) isCommand_Kind() {}
 
 func (*Command_WatchDatabase) isCommand_Kind() {}
 
+// ChainedWrite is a command of its own, with the fields of Command that have the same names. It is applied directly
+// after the write before it, and is refused as a conflict if that was refused or was a retry.
+type ChainedWrite struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	RequestId     *RequestId             `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	Write         *Write                 `protobuf:"bytes,2,opt,name=write,proto3" json:"write,omitempty"`
+	Token         string                 `protobuf:"bytes,3,opt,name=token,proto3" json:"token,omitempty"`
+	DoorReply     *DoorReply             `protobuf:"bytes,4,opt,name=door_reply,json=doorReply,proto3" json:"door_reply,omitempty"`
+	Guards        []*Guard               `protobuf:"bytes,5,rep,name=guards,proto3" json:"guards,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChainedWrite) Reset() {
+	*x = ChainedWrite{}
+	mi := &file_model_pb_log_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChainedWrite) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChainedWrite) ProtoMessage() {}
+
+func (x *ChainedWrite) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_log_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChainedWrite.ProtoReflect.Descriptor instead.
+func (*ChainedWrite) Descriptor() ([]byte, []int) {
+	return file_model_pb_log_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ChainedWrite) GetRequestId() *RequestId {
+	if x != nil {
+		return x.RequestId
+	}
+	return nil
+}
+
+func (x *ChainedWrite) GetWrite() *Write {
+	if x != nil {
+		return x.Write
+	}
+	return nil
+}
+
+func (x *ChainedWrite) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *ChainedWrite) GetDoorReply() *DoorReply {
+	if x != nil {
+		return x.DoorReply
+	}
+	return nil
+}
+
+func (x *ChainedWrite) GetGuards() []*Guard {
+	if x != nil {
+		return x.Guards
+	}
+	return nil
+}
+
 // DoorReply is the id of a request that came through the MongoDB or the DynamoDB door, and the reply that the door
 // has prepared. If the command succeeds, the reply is stored, and any later command with the same id gets it.
 type DoorReply struct {
@@ -895,7 +982,7 @@ type DoorReply struct {
 
 func (x *DoorReply) Reset() {
 	*x = DoorReply{}
-	mi := &file_model_pb_log_proto_msgTypes[3]
+	mi := &file_model_pb_log_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -907,7 +994,7 @@ func (x *DoorReply) String() string {
 func (*DoorReply) ProtoMessage() {}
 
 func (x *DoorReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[3]
+	mi := &file_model_pb_log_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -920,7 +1007,7 @@ func (x *DoorReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DoorReply.ProtoReflect.Descriptor instead.
 func (*DoorReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{3}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *DoorReply) GetId() []byte {
@@ -970,7 +1057,7 @@ type Guard struct {
 
 func (x *Guard) Reset() {
 	*x = Guard{}
-	mi := &file_model_pb_log_proto_msgTypes[4]
+	mi := &file_model_pb_log_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -982,7 +1069,7 @@ func (x *Guard) String() string {
 func (*Guard) ProtoMessage() {}
 
 func (x *Guard) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[4]
+	mi := &file_model_pb_log_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -995,7 +1082,7 @@ func (x *Guard) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Guard.ProtoReflect.Descriptor instead.
 func (*Guard) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{4}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Guard) GetCollection() string {
@@ -1036,7 +1123,7 @@ type Define struct {
 
 func (x *Define) Reset() {
 	*x = Define{}
-	mi := &file_model_pb_log_proto_msgTypes[5]
+	mi := &file_model_pb_log_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1048,7 +1135,7 @@ func (x *Define) String() string {
 func (*Define) ProtoMessage() {}
 
 func (x *Define) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[5]
+	mi := &file_model_pb_log_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1061,7 +1148,7 @@ func (x *Define) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Define.ProtoReflect.Descriptor instead.
 func (*Define) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{5}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Define) GetCollection() string {
@@ -1149,7 +1236,7 @@ type RequestId struct {
 
 func (x *RequestId) Reset() {
 	*x = RequestId{}
-	mi := &file_model_pb_log_proto_msgTypes[6]
+	mi := &file_model_pb_log_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1248,7 @@ func (x *RequestId) String() string {
 func (*RequestId) ProtoMessage() {}
 
 func (x *RequestId) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[6]
+	mi := &file_model_pb_log_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1261,7 @@ func (x *RequestId) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RequestId.ProtoReflect.Descriptor instead.
 func (*RequestId) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{6}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *RequestId) GetId() []byte {
@@ -1215,7 +1302,7 @@ type Write struct {
 
 func (x *Write) Reset() {
 	*x = Write{}
-	mi := &file_model_pb_log_proto_msgTypes[7]
+	mi := &file_model_pb_log_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1227,7 +1314,7 @@ func (x *Write) String() string {
 func (*Write) ProtoMessage() {}
 
 func (x *Write) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[7]
+	mi := &file_model_pb_log_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1240,7 +1327,7 @@ func (x *Write) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Write.ProtoReflect.Descriptor instead.
 func (*Write) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{7}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Write) GetOperations() []*Operation {
@@ -1284,7 +1371,7 @@ type Operation struct {
 
 func (x *Operation) Reset() {
 	*x = Operation{}
-	mi := &file_model_pb_log_proto_msgTypes[8]
+	mi := &file_model_pb_log_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1383,7 @@ func (x *Operation) String() string {
 func (*Operation) ProtoMessage() {}
 
 func (x *Operation) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[8]
+	mi := &file_model_pb_log_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1396,7 @@ func (x *Operation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Operation.ProtoReflect.Descriptor instead.
 func (*Operation) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{8}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Operation) GetCollection() string {
@@ -1523,14 +1610,17 @@ type Condition struct {
 	Filter []byte `protobuf:"bytes,4,opt,name=filter,proto3" json:"filter,omitempty"`
 	// The condition only restates what a door has read, so its failure is a conflict, and the door tries
 	// again.
-	Assumed       bool `protobuf:"varint,5,opt,name=assumed,proto3" json:"assumed,omitempty"`
+	Assumed bool `protobuf:"varint,5,opt,name=assumed,proto3" json:"assumed,omitempty"`
+	// With exists, the SHA-256 that the record's body must have. A ChainedWrite has this in place of a revision that an
+	// earlier write of its chain has yet to be given.
+	BodyHash      []byte `protobuf:"bytes,80,opt,name=body_hash,json=bodyHash,proto3" json:"body_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Condition) Reset() {
 	*x = Condition{}
-	mi := &file_model_pb_log_proto_msgTypes[9]
+	mi := &file_model_pb_log_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1542,7 +1632,7 @@ func (x *Condition) String() string {
 func (*Condition) ProtoMessage() {}
 
 func (x *Condition) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[9]
+	mi := &file_model_pb_log_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1555,7 +1645,7 @@ func (x *Condition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Condition.ProtoReflect.Descriptor instead.
 func (*Condition) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{9}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Condition) GetAbsent() bool {
@@ -1593,6 +1683,13 @@ func (x *Condition) GetAssumed() bool {
 	return false
 }
 
+func (x *Condition) GetBodyHash() []byte {
+	if x != nil {
+		return x.BodyHash
+	}
+	return nil
+}
+
 type Expiry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -1607,7 +1704,7 @@ type Expiry struct {
 
 func (x *Expiry) Reset() {
 	*x = Expiry{}
-	mi := &file_model_pb_log_proto_msgTypes[10]
+	mi := &file_model_pb_log_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1716,7 @@ func (x *Expiry) String() string {
 func (*Expiry) ProtoMessage() {}
 
 func (x *Expiry) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[10]
+	mi := &file_model_pb_log_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1729,7 @@ func (x *Expiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Expiry.ProtoReflect.Descriptor instead.
 func (*Expiry) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{10}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Expiry) GetKind() isExpiry_Kind {
@@ -1708,7 +1805,7 @@ type Put struct {
 
 func (x *Put) Reset() {
 	*x = Put{}
-	mi := &file_model_pb_log_proto_msgTypes[11]
+	mi := &file_model_pb_log_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1720,7 +1817,7 @@ func (x *Put) String() string {
 func (*Put) ProtoMessage() {}
 
 func (x *Put) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[11]
+	mi := &file_model_pb_log_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1733,7 +1830,7 @@ func (x *Put) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Put.ProtoReflect.Descriptor instead.
 func (*Put) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{11}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Put) GetBody() []byte {
@@ -1775,7 +1872,7 @@ type Touch struct {
 
 func (x *Touch) Reset() {
 	*x = Touch{}
-	mi := &file_model_pb_log_proto_msgTypes[12]
+	mi := &file_model_pb_log_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +1884,7 @@ func (x *Touch) String() string {
 func (*Touch) ProtoMessage() {}
 
 func (x *Touch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[12]
+	mi := &file_model_pb_log_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +1897,7 @@ func (x *Touch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Touch.ProtoReflect.Descriptor instead.
 func (*Touch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{12}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Touch) GetExtendOnly() bool {
@@ -1827,7 +1924,7 @@ type Patch struct {
 
 func (x *Patch) Reset() {
 	*x = Patch{}
-	mi := &file_model_pb_log_proto_msgTypes[13]
+	mi := &file_model_pb_log_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1839,7 +1936,7 @@ func (x *Patch) String() string {
 func (*Patch) ProtoMessage() {}
 
 func (x *Patch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[13]
+	mi := &file_model_pb_log_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1852,7 +1949,7 @@ func (x *Patch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Patch.ProtoReflect.Descriptor instead.
 func (*Patch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{13}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Patch) GetMerge() []byte {
@@ -1873,7 +1970,7 @@ type Increment struct {
 
 func (x *Increment) Reset() {
 	*x = Increment{}
-	mi := &file_model_pb_log_proto_msgTypes[14]
+	mi := &file_model_pb_log_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1982,7 @@ func (x *Increment) String() string {
 func (*Increment) ProtoMessage() {}
 
 func (x *Increment) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[14]
+	mi := &file_model_pb_log_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1995,7 @@ func (x *Increment) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Increment.ProtoReflect.Descriptor instead.
 func (*Increment) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{14}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Increment) GetField() string {
@@ -1931,7 +2028,7 @@ type Delete struct {
 
 func (x *Delete) Reset() {
 	*x = Delete{}
-	mi := &file_model_pb_log_proto_msgTypes[15]
+	mi := &file_model_pb_log_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1943,7 +2040,7 @@ func (x *Delete) String() string {
 func (*Delete) ProtoMessage() {}
 
 func (x *Delete) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[15]
+	mi := &file_model_pb_log_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1956,7 +2053,7 @@ func (x *Delete) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delete.ProtoReflect.Descriptor instead.
 func (*Delete) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{15}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Delete) GetMissingOk() bool {
@@ -1974,7 +2071,7 @@ type Check struct {
 
 func (x *Check) Reset() {
 	*x = Check{}
-	mi := &file_model_pb_log_proto_msgTypes[16]
+	mi := &file_model_pb_log_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1986,7 +2083,7 @@ func (x *Check) String() string {
 func (*Check) ProtoMessage() {}
 
 func (x *Check) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[16]
+	mi := &file_model_pb_log_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1999,7 +2096,7 @@ func (x *Check) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Check.ProtoReflect.Descriptor instead.
 func (*Check) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{16}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{17}
 }
 
 // Hold places or releases one of a record's holds.
@@ -2015,7 +2112,7 @@ type Hold struct {
 
 func (x *Hold) Reset() {
 	*x = Hold{}
-	mi := &file_model_pb_log_proto_msgTypes[17]
+	mi := &file_model_pb_log_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2027,7 +2124,7 @@ func (x *Hold) String() string {
 func (*Hold) ProtoMessage() {}
 
 func (x *Hold) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[17]
+	mi := &file_model_pb_log_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2040,7 +2137,7 @@ func (x *Hold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Hold.ProtoReflect.Descriptor instead.
 func (*Hold) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{17}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Hold) GetRelease() bool {
@@ -2079,7 +2176,7 @@ type HoldMatching struct {
 
 func (x *HoldMatching) Reset() {
 	*x = HoldMatching{}
-	mi := &file_model_pb_log_proto_msgTypes[18]
+	mi := &file_model_pb_log_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2091,7 +2188,7 @@ func (x *HoldMatching) String() string {
 func (*HoldMatching) ProtoMessage() {}
 
 func (x *HoldMatching) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[18]
+	mi := &file_model_pb_log_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2104,7 +2201,7 @@ func (x *HoldMatching) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HoldMatching.ProtoReflect.Descriptor instead.
 func (*HoldMatching) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{18}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *HoldMatching) GetCollection() string {
@@ -2146,7 +2243,7 @@ type ReleaseMatter struct {
 
 func (x *ReleaseMatter) Reset() {
 	*x = ReleaseMatter{}
-	mi := &file_model_pb_log_proto_msgTypes[19]
+	mi := &file_model_pb_log_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2158,7 +2255,7 @@ func (x *ReleaseMatter) String() string {
 func (*ReleaseMatter) ProtoMessage() {}
 
 func (x *ReleaseMatter) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[19]
+	mi := &file_model_pb_log_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2171,7 +2268,7 @@ func (x *ReleaseMatter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseMatter.ProtoReflect.Descriptor instead.
 func (*ReleaseMatter) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{19}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ReleaseMatter) GetCollection() string {
@@ -2200,7 +2297,7 @@ type Acknowledge struct {
 
 func (x *Acknowledge) Reset() {
 	*x = Acknowledge{}
-	mi := &file_model_pb_log_proto_msgTypes[20]
+	mi := &file_model_pb_log_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2212,7 +2309,7 @@ func (x *Acknowledge) String() string {
 func (*Acknowledge) ProtoMessage() {}
 
 func (x *Acknowledge) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[20]
+	mi := &file_model_pb_log_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2225,7 +2322,7 @@ func (x *Acknowledge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Acknowledge.ProtoReflect.Descriptor instead.
 func (*Acknowledge) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Acknowledge) GetConsumer() string {
@@ -2267,7 +2364,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_model_pb_log_proto_msgTypes[21]
+	mi := &file_model_pb_log_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2279,7 +2376,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[21]
+	mi := &file_model_pb_log_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2292,7 +2389,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Origin) GetCreatedAt() int64 {
@@ -2348,7 +2445,7 @@ type Import struct {
 
 func (x *Import) Reset() {
 	*x = Import{}
-	mi := &file_model_pb_log_proto_msgTypes[22]
+	mi := &file_model_pb_log_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2360,7 +2457,7 @@ func (x *Import) String() string {
 func (*Import) ProtoMessage() {}
 
 func (x *Import) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[22]
+	mi := &file_model_pb_log_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2373,7 +2470,7 @@ func (x *Import) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Import.ProtoReflect.Descriptor instead.
 func (*Import) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Import) GetRows() []*Operation {
@@ -2403,7 +2500,7 @@ type DeleteMatching struct {
 
 func (x *DeleteMatching) Reset() {
 	*x = DeleteMatching{}
-	mi := &file_model_pb_log_proto_msgTypes[23]
+	mi := &file_model_pb_log_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2415,7 +2512,7 @@ func (x *DeleteMatching) String() string {
 func (*DeleteMatching) ProtoMessage() {}
 
 func (x *DeleteMatching) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[23]
+	mi := &file_model_pb_log_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2428,7 +2525,7 @@ func (x *DeleteMatching) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteMatching.ProtoReflect.Descriptor instead.
 func (*DeleteMatching) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *DeleteMatching) GetCollection() string {
@@ -2467,7 +2564,7 @@ type TouchMatching struct {
 
 func (x *TouchMatching) Reset() {
 	*x = TouchMatching{}
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2479,7 +2576,7 @@ func (x *TouchMatching) String() string {
 func (*TouchMatching) ProtoMessage() {}
 
 func (x *TouchMatching) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[24]
+	mi := &file_model_pb_log_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2492,7 +2589,7 @@ func (x *TouchMatching) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TouchMatching.ProtoReflect.Descriptor instead.
 func (*TouchMatching) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *TouchMatching) GetCollection() string {
@@ -2551,7 +2648,7 @@ type Erase struct {
 
 func (x *Erase) Reset() {
 	*x = Erase{}
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2563,7 +2660,7 @@ func (x *Erase) String() string {
 func (*Erase) ProtoMessage() {}
 
 func (x *Erase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[25]
+	mi := &file_model_pb_log_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2576,7 +2673,7 @@ func (x *Erase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase.ProtoReflect.Descriptor instead.
 func (*Erase) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Erase) GetCollection() string {
@@ -2644,7 +2741,7 @@ type AuditNote struct {
 
 func (x *AuditNote) Reset() {
 	*x = AuditNote{}
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2656,7 +2753,7 @@ func (x *AuditNote) String() string {
 func (*AuditNote) ProtoMessage() {}
 
 func (x *AuditNote) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[26]
+	mi := &file_model_pb_log_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2669,7 +2766,7 @@ func (x *AuditNote) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditNote.ProtoReflect.Descriptor instead.
 func (*AuditNote) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AuditNote) GetId() uint64 {
@@ -2726,7 +2823,7 @@ type Redact struct {
 
 func (x *Redact) Reset() {
 	*x = Redact{}
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2738,7 +2835,7 @@ func (x *Redact) String() string {
 func (*Redact) ProtoMessage() {}
 
 func (x *Redact) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[27]
+	mi := &file_model_pb_log_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2751,7 +2848,7 @@ func (x *Redact) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact.ProtoReflect.Descriptor instead.
 func (*Redact) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Redact) GetCollection() string {
@@ -2799,7 +2896,7 @@ type CreateIndex struct {
 
 func (x *CreateIndex) Reset() {
 	*x = CreateIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2811,7 +2908,7 @@ func (x *CreateIndex) String() string {
 func (*CreateIndex) ProtoMessage() {}
 
 func (x *CreateIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[28]
+	mi := &file_model_pb_log_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2824,7 +2921,7 @@ func (x *CreateIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateIndex.ProtoReflect.Descriptor instead.
 func (*CreateIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *CreateIndex) GetCollection() string {
@@ -2851,7 +2948,7 @@ type DropIndex struct {
 
 func (x *DropIndex) Reset() {
 	*x = DropIndex{}
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2863,7 +2960,7 @@ func (x *DropIndex) String() string {
 func (*DropIndex) ProtoMessage() {}
 
 func (x *DropIndex) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[29]
+	mi := &file_model_pb_log_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2876,7 +2973,7 @@ func (x *DropIndex) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropIndex.ProtoReflect.Descriptor instead.
 func (*DropIndex) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *DropIndex) GetCollection() string {
@@ -2909,7 +3006,7 @@ type ChangeConsumer struct {
 
 func (x *ChangeConsumer) Reset() {
 	*x = ChangeConsumer{}
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2921,7 +3018,7 @@ func (x *ChangeConsumer) String() string {
 func (*ChangeConsumer) ProtoMessage() {}
 
 func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[30]
+	mi := &file_model_pb_log_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2934,7 +3031,7 @@ func (x *ChangeConsumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ChangeConsumer) GetCollection() string {
@@ -3033,7 +3130,7 @@ type SetCollection struct {
 
 func (x *SetCollection) Reset() {
 	*x = SetCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3045,7 +3142,7 @@ func (x *SetCollection) String() string {
 func (*SetCollection) ProtoMessage() {}
 
 func (x *SetCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[31]
+	mi := &file_model_pb_log_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3058,7 +3155,7 @@ func (x *SetCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetCollection.ProtoReflect.Descriptor instead.
 func (*SetCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *SetCollection) GetName() string {
@@ -3146,7 +3243,7 @@ type ChangePolicy struct {
 
 func (x *ChangePolicy) Reset() {
 	*x = ChangePolicy{}
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3158,7 +3255,7 @@ func (x *ChangePolicy) String() string {
 func (*ChangePolicy) ProtoMessage() {}
 
 func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[32]
+	mi := &file_model_pb_log_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3171,7 +3268,7 @@ func (x *ChangePolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangePolicy.ProtoReflect.Descriptor instead.
 func (*ChangePolicy) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ChangePolicy) GetCollection() string {
@@ -3254,7 +3351,7 @@ type Rescue struct {
 
 func (x *Rescue) Reset() {
 	*x = Rescue{}
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3266,7 +3363,7 @@ func (x *Rescue) String() string {
 func (*Rescue) ProtoMessage() {}
 
 func (x *Rescue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[33]
+	mi := &file_model_pb_log_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3279,7 +3376,7 @@ func (x *Rescue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescue.ProtoReflect.Descriptor instead.
 func (*Rescue) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Rescue) GetCollection() string {
@@ -3321,7 +3418,7 @@ type DropCollection struct {
 
 func (x *DropCollection) Reset() {
 	*x = DropCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3333,7 +3430,7 @@ func (x *DropCollection) String() string {
 func (*DropCollection) ProtoMessage() {}
 
 func (x *DropCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[34]
+	mi := &file_model_pb_log_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3346,7 +3443,7 @@ func (x *DropCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DropCollection.ProtoReflect.Descriptor instead.
 func (*DropCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *DropCollection) GetName() string {
@@ -3376,7 +3473,7 @@ type RenameCollection struct {
 
 func (x *RenameCollection) Reset() {
 	*x = RenameCollection{}
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3388,7 +3485,7 @@ func (x *RenameCollection) String() string {
 func (*RenameCollection) ProtoMessage() {}
 
 func (x *RenameCollection) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[35]
+	mi := &file_model_pb_log_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3401,7 +3498,7 @@ func (x *RenameCollection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenameCollection.ProtoReflect.Descriptor instead.
 func (*RenameCollection) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *RenameCollection) GetFrom() string {
@@ -3441,7 +3538,7 @@ type WatchDatabase struct {
 
 func (x *WatchDatabase) Reset() {
 	*x = WatchDatabase{}
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3453,7 +3550,7 @@ func (x *WatchDatabase) String() string {
 func (*WatchDatabase) ProtoMessage() {}
 
 func (x *WatchDatabase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[36]
+	mi := &file_model_pb_log_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3466,7 +3563,7 @@ func (x *WatchDatabase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchDatabase.ProtoReflect.Descriptor instead.
 func (*WatchDatabase) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *WatchDatabase) GetDatabase() string {
@@ -3499,7 +3596,7 @@ type Tick struct {
 
 func (x *Tick) Reset() {
 	*x = Tick{}
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3511,7 +3608,7 @@ func (x *Tick) String() string {
 func (*Tick) ProtoMessage() {}
 
 func (x *Tick) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[37]
+	mi := &file_model_pb_log_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3524,7 +3621,7 @@ func (x *Tick) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tick.ProtoReflect.Descriptor instead.
 func (*Tick) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
 }
 
 // Sweep is one round of the sweeper. It removes each candidate that is still at the revision named, and is due.
@@ -3537,7 +3634,7 @@ type Sweep struct {
 
 func (x *Sweep) Reset() {
 	*x = Sweep{}
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3549,7 +3646,7 @@ func (x *Sweep) String() string {
 func (*Sweep) ProtoMessage() {}
 
 func (x *Sweep) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[38]
+	mi := &file_model_pb_log_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3562,7 +3659,7 @@ func (x *Sweep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep.ProtoReflect.Descriptor instead.
 func (*Sweep) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Sweep) GetBatches() []*Sweep_Batch {
@@ -3585,7 +3682,7 @@ type TrimFeed struct {
 
 func (x *TrimFeed) Reset() {
 	*x = TrimFeed{}
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3597,7 +3694,7 @@ func (x *TrimFeed) String() string {
 func (*TrimFeed) ProtoMessage() {}
 
 func (x *TrimFeed) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[39]
+	mi := &file_model_pb_log_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3610,7 +3707,7 @@ func (x *TrimFeed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TrimFeed.ProtoReflect.Descriptor instead.
 func (*TrimFeed) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *TrimFeed) GetCollection() string {
@@ -3647,7 +3744,7 @@ type ReleaseImages struct {
 
 func (x *ReleaseImages) Reset() {
 	*x = ReleaseImages{}
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3659,7 +3756,7 @@ func (x *ReleaseImages) String() string {
 func (*ReleaseImages) ProtoMessage() {}
 
 func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[40]
+	mi := &file_model_pb_log_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3672,7 +3769,7 @@ func (x *ReleaseImages) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseImages.ProtoReflect.Descriptor instead.
 func (*ReleaseImages) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{40}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ReleaseImages) GetCollection() string {
@@ -3699,7 +3796,7 @@ type ResetClock struct {
 
 func (x *ResetClock) Reset() {
 	*x = ResetClock{}
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3711,7 +3808,7 @@ func (x *ResetClock) String() string {
 func (*ResetClock) ProtoMessage() {}
 
 func (x *ResetClock) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[41]
+	mi := &file_model_pb_log_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3724,7 +3821,7 @@ func (x *ResetClock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResetClock.ProtoReflect.Descriptor instead.
 func (*ResetClock) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{41}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ResetClock) GetTo() int64 {
@@ -3743,7 +3840,7 @@ type Pin struct {
 
 func (x *Pin) Reset() {
 	*x = Pin{}
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3755,7 +3852,7 @@ func (x *Pin) String() string {
 func (*Pin) ProtoMessage() {}
 
 func (x *Pin) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[42]
+	mi := &file_model_pb_log_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3768,7 +3865,7 @@ func (x *Pin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pin.ProtoReflect.Descriptor instead.
 func (*Pin) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{42}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{43}
 }
 
 // RaiseFormat raises the cluster's format. It must be alone in its entry, which
@@ -3782,7 +3879,7 @@ type RaiseFormat struct {
 
 func (x *RaiseFormat) Reset() {
 	*x = RaiseFormat{}
-	mi := &file_model_pb_log_proto_msgTypes[43]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3794,7 +3891,7 @@ func (x *RaiseFormat) String() string {
 func (*RaiseFormat) ProtoMessage() {}
 
 func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[43]
+	mi := &file_model_pb_log_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3807,7 +3904,7 @@ func (x *RaiseFormat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RaiseFormat.ProtoReflect.Descriptor instead.
 func (*RaiseFormat) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{43}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RaiseFormat) GetTo() uint32 {
@@ -3828,7 +3925,7 @@ type Erase_Record struct {
 
 func (x *Erase_Record) Reset() {
 	*x = Erase_Record{}
-	mi := &file_model_pb_log_proto_msgTypes[44]
+	mi := &file_model_pb_log_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3840,7 +3937,7 @@ func (x *Erase_Record) String() string {
 func (*Erase_Record) ProtoMessage() {}
 
 func (x *Erase_Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[44]
+	mi := &file_model_pb_log_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3853,7 +3950,7 @@ func (x *Erase_Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Erase_Record.ProtoReflect.Descriptor instead.
 func (*Erase_Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{25, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{26, 0}
 }
 
 func (x *Erase_Record) GetName() *Name {
@@ -3882,7 +3979,7 @@ type Redact_Reply struct {
 
 func (x *Redact_Reply) Reset() {
 	*x = Redact_Reply{}
-	mi := &file_model_pb_log_proto_msgTypes[45]
+	mi := &file_model_pb_log_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3894,7 +3991,7 @@ func (x *Redact_Reply) String() string {
 func (*Redact_Reply) ProtoMessage() {}
 
 func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[45]
+	mi := &file_model_pb_log_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3907,7 +4004,7 @@ func (x *Redact_Reply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Redact_Reply.ProtoReflect.Descriptor instead.
 func (*Redact_Reply) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{27, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{28, 0}
 }
 
 func (x *Redact_Reply) GetKey() []byte {
@@ -3937,7 +4034,7 @@ type ChangeConsumer_Claim struct {
 
 func (x *ChangeConsumer_Claim) Reset() {
 	*x = ChangeConsumer_Claim{}
-	mi := &file_model_pb_log_proto_msgTypes[46]
+	mi := &file_model_pb_log_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3949,7 +4046,7 @@ func (x *ChangeConsumer_Claim) String() string {
 func (*ChangeConsumer_Claim) ProtoMessage() {}
 
 func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[46]
+	mi := &file_model_pb_log_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3962,7 +4059,7 @@ func (x *ChangeConsumer_Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChangeConsumer_Claim.ProtoReflect.Descriptor instead.
 func (*ChangeConsumer_Claim) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{30, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{31, 0}
 }
 
 func (x *ChangeConsumer_Claim) GetHolder() []byte {
@@ -4010,7 +4107,7 @@ type Sweep_Candidate struct {
 
 func (x *Sweep_Candidate) Reset() {
 	*x = Sweep_Candidate{}
-	mi := &file_model_pb_log_proto_msgTypes[47]
+	mi := &file_model_pb_log_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4022,7 +4119,7 @@ func (x *Sweep_Candidate) String() string {
 func (*Sweep_Candidate) ProtoMessage() {}
 
 func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[47]
+	mi := &file_model_pb_log_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4035,7 +4132,7 @@ func (x *Sweep_Candidate) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Candidate.ProtoReflect.Descriptor instead.
 func (*Sweep_Candidate) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{38, 0}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{39, 0}
 }
 
 func (x *Sweep_Candidate) GetKey() []byte {
@@ -4067,7 +4164,7 @@ type Sweep_Batch struct {
 
 func (x *Sweep_Batch) Reset() {
 	*x = Sweep_Batch{}
-	mi := &file_model_pb_log_proto_msgTypes[48]
+	mi := &file_model_pb_log_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4079,7 +4176,7 @@ func (x *Sweep_Batch) String() string {
 func (*Sweep_Batch) ProtoMessage() {}
 
 func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_log_proto_msgTypes[48]
+	mi := &file_model_pb_log_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4092,7 +4189,7 @@ func (x *Sweep_Batch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Sweep_Batch.ProtoReflect.Descriptor instead.
 func (*Sweep_Batch) Descriptor() ([]byte, []int) {
-	return file_model_pb_log_proto_rawDescGZIP(), []int{38, 1}
+	return file_model_pb_log_proto_rawDescGZIP(), []int{39, 1}
 }
 
 func (x *Sweep_Batch) GetCollectionId() uint64 {
@@ -4144,7 +4241,7 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05small\x18\x02 \x01(\x04R\x05small\x12\x14\n" +
 	"\x05large\x18\x03 \x01(\x04R\x05large\x12\x1e\n" +
 	"\aremoval\x18\x04 \x01(\x04B\x04\xc8\xdd(\x02R\aremoval\x12\x1c\n" +
-	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xe7\x11\n" +
+	"\x06copies\x18\x05 \x01(\x04B\x04\xc8\xdd(\x02R\x06copies\"\xa1\x12\n" +
 	"\aCommand\x128\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12-\n" +
@@ -4189,8 +4286,17 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05token\x18\x13 \x01(\tR\x05token\x128\n" +
 	"\n" +
 	"door_reply\x18\x16 \x01(\v2\x19.lapse.internal.DoorReplyR\tdoorReply\x12-\n" +
-	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guardsB\x06\n" +
-	"\x04kind\"\x95\x01\n" +
+	"\x06guards\x18\x17 \x03(\v2\x15.lapse.internal.GuardR\x06guards\x128\n" +
+	"\x05chain\x18P \x03(\v2\x1c.lapse.internal.ChainedWriteB\x04\xc8\xdd(\x02R\x05chainB\x06\n" +
+	"\x04kind\"\xf4\x01\n" +
+	"\fChainedWrite\x128\n" +
+	"\n" +
+	"request_id\x18\x01 \x01(\v2\x19.lapse.internal.RequestIdR\trequestId\x12+\n" +
+	"\x05write\x18\x02 \x01(\v2\x15.lapse.internal.WriteR\x05write\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\tR\x05token\x128\n" +
+	"\n" +
+	"door_reply\x18\x04 \x01(\v2\x19.lapse.internal.DoorReplyR\tdoorReply\x12-\n" +
+	"\x06guards\x18\x05 \x03(\v2\x15.lapse.internal.GuardR\x06guards\"\x95\x01\n" +
 	"\tDoorReply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\fR\x02id\x12\x14\n" +
 	"\x05reply\x18\x02 \x01(\fR\x05reply\x12\x1e\n" +
@@ -4253,13 +4359,14 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x06parent\x18\x0e \x01(\v2\x14.lapse.internal.NameR\x06parent\x12.\n" +
 	"\x06origin\x18\x10 \x01(\v2\x16.lapse.internal.OriginR\x06origin\x12*\n" +
 	"\rnotifications\x18\x11 \x01(\fB\x04\xc8\xdd(\x02R\rnotificationsB\x06\n" +
-	"\x04kind\"\x9b\x01\n" +
+	"\x04kind\"\xbe\x01\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06absent\x18\x01 \x01(\bR\x06absent\x12\x16\n" +
 	"\x06exists\x18\x02 \x01(\bR\x06exists\x12\x1f\n" +
 	"\brevision\x18\x03 \x01(\x04H\x00R\brevision\x88\x01\x01\x12\x16\n" +
 	"\x06filter\x18\x04 \x01(\fR\x06filter\x12\x18\n" +
-	"\aassumed\x18\x05 \x01(\bR\aassumedB\v\n" +
+	"\aassumed\x18\x05 \x01(\bR\aassumed\x12!\n" +
+	"\tbody_hash\x18P \x01(\fB\x04\xc8\xdd(\x02R\bbodyHashB\v\n" +
 	"\t_revision\"L\n" +
 	"\x06Expiry\x12\x12\n" +
 	"\x03ttl\x18\x01 \x01(\x03H\x00R\x03ttl\x12\x10\n" +
@@ -4491,151 +4598,157 @@ func file_model_pb_log_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_log_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 49)
+var file_model_pb_log_proto_msgTypes = make([]protoimpl.MessageInfo, 50)
 var file_model_pb_log_proto_goTypes = []any{
 	(Import_Conflict)(0),         // 0: lapse.internal.Import.Conflict
 	(*Entry)(nil),                // 1: lapse.internal.Entry
 	(*ReplyRoom)(nil),            // 2: lapse.internal.ReplyRoom
 	(*Command)(nil),              // 3: lapse.internal.Command
-	(*DoorReply)(nil),            // 4: lapse.internal.DoorReply
-	(*Guard)(nil),                // 5: lapse.internal.Guard
-	(*Define)(nil),               // 6: lapse.internal.Define
-	(*RequestId)(nil),            // 7: lapse.internal.RequestId
-	(*Write)(nil),                // 8: lapse.internal.Write
-	(*Operation)(nil),            // 9: lapse.internal.Operation
-	(*Condition)(nil),            // 10: lapse.internal.Condition
-	(*Expiry)(nil),               // 11: lapse.internal.Expiry
-	(*Put)(nil),                  // 12: lapse.internal.Put
-	(*Touch)(nil),                // 13: lapse.internal.Touch
-	(*Patch)(nil),                // 14: lapse.internal.Patch
-	(*Increment)(nil),            // 15: lapse.internal.Increment
-	(*Delete)(nil),               // 16: lapse.internal.Delete
-	(*Check)(nil),                // 17: lapse.internal.Check
-	(*Hold)(nil),                 // 18: lapse.internal.Hold
-	(*HoldMatching)(nil),         // 19: lapse.internal.HoldMatching
-	(*ReleaseMatter)(nil),        // 20: lapse.internal.ReleaseMatter
-	(*Acknowledge)(nil),          // 21: lapse.internal.Acknowledge
-	(*Origin)(nil),               // 22: lapse.internal.Origin
-	(*Import)(nil),               // 23: lapse.internal.Import
-	(*DeleteMatching)(nil),       // 24: lapse.internal.DeleteMatching
-	(*TouchMatching)(nil),        // 25: lapse.internal.TouchMatching
-	(*Erase)(nil),                // 26: lapse.internal.Erase
-	(*AuditNote)(nil),            // 27: lapse.internal.AuditNote
-	(*Redact)(nil),               // 28: lapse.internal.Redact
-	(*CreateIndex)(nil),          // 29: lapse.internal.CreateIndex
-	(*DropIndex)(nil),            // 30: lapse.internal.DropIndex
-	(*ChangeConsumer)(nil),       // 31: lapse.internal.ChangeConsumer
-	(*SetCollection)(nil),        // 32: lapse.internal.SetCollection
-	(*ChangePolicy)(nil),         // 33: lapse.internal.ChangePolicy
-	(*Rescue)(nil),               // 34: lapse.internal.Rescue
-	(*DropCollection)(nil),       // 35: lapse.internal.DropCollection
-	(*RenameCollection)(nil),     // 36: lapse.internal.RenameCollection
-	(*WatchDatabase)(nil),        // 37: lapse.internal.WatchDatabase
-	(*Tick)(nil),                 // 38: lapse.internal.Tick
-	(*Sweep)(nil),                // 39: lapse.internal.Sweep
-	(*TrimFeed)(nil),             // 40: lapse.internal.TrimFeed
-	(*ReleaseImages)(nil),        // 41: lapse.internal.ReleaseImages
-	(*ResetClock)(nil),           // 42: lapse.internal.ResetClock
-	(*Pin)(nil),                  // 43: lapse.internal.Pin
-	(*RaiseFormat)(nil),          // 44: lapse.internal.RaiseFormat
-	(*Erase_Record)(nil),         // 45: lapse.internal.Erase.Record
-	(*Redact_Reply)(nil),         // 46: lapse.internal.Redact.Reply
-	(*ChangeConsumer_Claim)(nil), // 47: lapse.internal.ChangeConsumer.Claim
-	(*Sweep_Candidate)(nil),      // 48: lapse.internal.Sweep.Candidate
-	(*Sweep_Batch)(nil),          // 49: lapse.internal.Sweep.Batch
-	(*MemberRecord)(nil),         // 50: lapse.internal.MemberRecord
-	(*Token)(nil),                // 51: lapse.internal.Token
-	(*ChangeAction)(nil),         // 52: lapse.internal.ChangeAction
-	(*ActionProgress)(nil),       // 53: lapse.internal.ActionProgress
-	(*IndexDefinition)(nil),      // 54: lapse.internal.IndexDefinition
-	(*Rule)(nil),                 // 55: lapse.internal.Rule
-	(Feed)(0),                    // 56: lapse.internal.Feed
-	(*Schema)(nil),               // 57: lapse.internal.Schema
-	(ImageReader)(0),             // 58: lapse.internal.ImageReader
-	(*Images)(nil),               // 59: lapse.internal.Images
-	(*Cap)(nil),                  // 60: lapse.internal.Cap
-	(*Name)(nil),                 // 61: lapse.internal.Name
-	(*OwnFieldDeadline)(nil),     // 62: lapse.internal.OwnFieldDeadline
-	(*LegalHold)(nil),            // 63: lapse.internal.LegalHold
+	(*ChainedWrite)(nil),         // 4: lapse.internal.ChainedWrite
+	(*DoorReply)(nil),            // 5: lapse.internal.DoorReply
+	(*Guard)(nil),                // 6: lapse.internal.Guard
+	(*Define)(nil),               // 7: lapse.internal.Define
+	(*RequestId)(nil),            // 8: lapse.internal.RequestId
+	(*Write)(nil),                // 9: lapse.internal.Write
+	(*Operation)(nil),            // 10: lapse.internal.Operation
+	(*Condition)(nil),            // 11: lapse.internal.Condition
+	(*Expiry)(nil),               // 12: lapse.internal.Expiry
+	(*Put)(nil),                  // 13: lapse.internal.Put
+	(*Touch)(nil),                // 14: lapse.internal.Touch
+	(*Patch)(nil),                // 15: lapse.internal.Patch
+	(*Increment)(nil),            // 16: lapse.internal.Increment
+	(*Delete)(nil),               // 17: lapse.internal.Delete
+	(*Check)(nil),                // 18: lapse.internal.Check
+	(*Hold)(nil),                 // 19: lapse.internal.Hold
+	(*HoldMatching)(nil),         // 20: lapse.internal.HoldMatching
+	(*ReleaseMatter)(nil),        // 21: lapse.internal.ReleaseMatter
+	(*Acknowledge)(nil),          // 22: lapse.internal.Acknowledge
+	(*Origin)(nil),               // 23: lapse.internal.Origin
+	(*Import)(nil),               // 24: lapse.internal.Import
+	(*DeleteMatching)(nil),       // 25: lapse.internal.DeleteMatching
+	(*TouchMatching)(nil),        // 26: lapse.internal.TouchMatching
+	(*Erase)(nil),                // 27: lapse.internal.Erase
+	(*AuditNote)(nil),            // 28: lapse.internal.AuditNote
+	(*Redact)(nil),               // 29: lapse.internal.Redact
+	(*CreateIndex)(nil),          // 30: lapse.internal.CreateIndex
+	(*DropIndex)(nil),            // 31: lapse.internal.DropIndex
+	(*ChangeConsumer)(nil),       // 32: lapse.internal.ChangeConsumer
+	(*SetCollection)(nil),        // 33: lapse.internal.SetCollection
+	(*ChangePolicy)(nil),         // 34: lapse.internal.ChangePolicy
+	(*Rescue)(nil),               // 35: lapse.internal.Rescue
+	(*DropCollection)(nil),       // 36: lapse.internal.DropCollection
+	(*RenameCollection)(nil),     // 37: lapse.internal.RenameCollection
+	(*WatchDatabase)(nil),        // 38: lapse.internal.WatchDatabase
+	(*Tick)(nil),                 // 39: lapse.internal.Tick
+	(*Sweep)(nil),                // 40: lapse.internal.Sweep
+	(*TrimFeed)(nil),             // 41: lapse.internal.TrimFeed
+	(*ReleaseImages)(nil),        // 42: lapse.internal.ReleaseImages
+	(*ResetClock)(nil),           // 43: lapse.internal.ResetClock
+	(*Pin)(nil),                  // 44: lapse.internal.Pin
+	(*RaiseFormat)(nil),          // 45: lapse.internal.RaiseFormat
+	(*Erase_Record)(nil),         // 46: lapse.internal.Erase.Record
+	(*Redact_Reply)(nil),         // 47: lapse.internal.Redact.Reply
+	(*ChangeConsumer_Claim)(nil), // 48: lapse.internal.ChangeConsumer.Claim
+	(*Sweep_Candidate)(nil),      // 49: lapse.internal.Sweep.Candidate
+	(*Sweep_Batch)(nil),          // 50: lapse.internal.Sweep.Batch
+	(*MemberRecord)(nil),         // 51: lapse.internal.MemberRecord
+	(*Token)(nil),                // 52: lapse.internal.Token
+	(*ChangeAction)(nil),         // 53: lapse.internal.ChangeAction
+	(*ActionProgress)(nil),       // 54: lapse.internal.ActionProgress
+	(*IndexDefinition)(nil),      // 55: lapse.internal.IndexDefinition
+	(*Rule)(nil),                 // 56: lapse.internal.Rule
+	(Feed)(0),                    // 57: lapse.internal.Feed
+	(*Schema)(nil),               // 58: lapse.internal.Schema
+	(ImageReader)(0),             // 59: lapse.internal.ImageReader
+	(*Images)(nil),               // 60: lapse.internal.Images
+	(*Cap)(nil),                  // 61: lapse.internal.Cap
+	(*Name)(nil),                 // 62: lapse.internal.Name
+	(*OwnFieldDeadline)(nil),     // 63: lapse.internal.OwnFieldDeadline
+	(*LegalHold)(nil),            // 64: lapse.internal.LegalHold
 }
 var file_model_pb_log_proto_depIdxs = []int32{
 	3,  // 0: lapse.internal.Entry.commands:type_name -> lapse.internal.Command
 	2,  // 1: lapse.internal.Entry.reply_room:type_name -> lapse.internal.ReplyRoom
-	7,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
-	8,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
-	32, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
-	35, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
-	38, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
-	39, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
-	40, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
-	42, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
-	43, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
-	33, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
-	34, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
-	29, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
-	30, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
-	24, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
-	23, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
-	50, // 17: lapse.internal.Command.set_member:type_name -> lapse.internal.MemberRecord
-	31, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
-	51, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
-	6,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
-	44, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
-	41, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
-	26, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
-	28, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
-	19, // 25: lapse.internal.Command.hold_matching:type_name -> lapse.internal.HoldMatching
-	20, // 26: lapse.internal.Command.release_matter:type_name -> lapse.internal.ReleaseMatter
-	25, // 27: lapse.internal.Command.touch_matching:type_name -> lapse.internal.TouchMatching
-	27, // 28: lapse.internal.Command.audit_note:type_name -> lapse.internal.AuditNote
-	52, // 29: lapse.internal.Command.change_action:type_name -> lapse.internal.ChangeAction
-	53, // 30: lapse.internal.Command.action_progress:type_name -> lapse.internal.ActionProgress
-	36, // 31: lapse.internal.Command.rename_collection:type_name -> lapse.internal.RenameCollection
-	37, // 32: lapse.internal.Command.watch_database:type_name -> lapse.internal.WatchDatabase
-	4,  // 33: lapse.internal.Command.door_reply:type_name -> lapse.internal.DoorReply
-	5,  // 34: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
-	54, // 35: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
-	55, // 36: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
-	56, // 37: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
-	57, // 38: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
-	58, // 39: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
-	59, // 40: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
-	60, // 41: lapse.internal.Define.cap:type_name -> lapse.internal.Cap
-	9,  // 42: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
-	10, // 43: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
-	11, // 44: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
-	12, // 45: lapse.internal.Operation.put:type_name -> lapse.internal.Put
-	12, // 46: lapse.internal.Operation.add:type_name -> lapse.internal.Put
-	13, // 47: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
-	14, // 48: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
-	15, // 49: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
-	16, // 50: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
-	17, // 51: lapse.internal.Operation.check:type_name -> lapse.internal.Check
-	18, // 52: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
-	21, // 53: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
-	61, // 54: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
-	22, // 55: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
-	62, // 56: lapse.internal.Put.field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
-	63, // 57: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
-	9,  // 58: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
-	0,  // 59: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
-	11, // 60: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
-	13, // 61: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
-	45, // 62: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
-	46, // 63: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
-	54, // 64: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
-	47, // 65: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
-	56, // 66: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
-	59, // 67: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
-	55, // 68: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
-	49, // 69: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
-	61, // 70: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
-	48, // 71: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
-	72, // [72:72] is the sub-list for method output_type
-	72, // [72:72] is the sub-list for method input_type
-	72, // [72:72] is the sub-list for extension type_name
-	72, // [72:72] is the sub-list for extension extendee
-	0,  // [0:72] is the sub-list for field type_name
+	8,  // 2: lapse.internal.Command.request_id:type_name -> lapse.internal.RequestId
+	9,  // 3: lapse.internal.Command.write:type_name -> lapse.internal.Write
+	33, // 4: lapse.internal.Command.set_collection:type_name -> lapse.internal.SetCollection
+	36, // 5: lapse.internal.Command.drop_collection:type_name -> lapse.internal.DropCollection
+	39, // 6: lapse.internal.Command.tick:type_name -> lapse.internal.Tick
+	40, // 7: lapse.internal.Command.sweep:type_name -> lapse.internal.Sweep
+	41, // 8: lapse.internal.Command.trim_feed:type_name -> lapse.internal.TrimFeed
+	43, // 9: lapse.internal.Command.reset_clock:type_name -> lapse.internal.ResetClock
+	44, // 10: lapse.internal.Command.pin:type_name -> lapse.internal.Pin
+	34, // 11: lapse.internal.Command.change_policy:type_name -> lapse.internal.ChangePolicy
+	35, // 12: lapse.internal.Command.rescue:type_name -> lapse.internal.Rescue
+	30, // 13: lapse.internal.Command.create_index:type_name -> lapse.internal.CreateIndex
+	31, // 14: lapse.internal.Command.drop_index:type_name -> lapse.internal.DropIndex
+	25, // 15: lapse.internal.Command.delete_matching:type_name -> lapse.internal.DeleteMatching
+	24, // 16: lapse.internal.Command.import:type_name -> lapse.internal.Import
+	51, // 17: lapse.internal.Command.set_member:type_name -> lapse.internal.MemberRecord
+	32, // 18: lapse.internal.Command.change_consumer:type_name -> lapse.internal.ChangeConsumer
+	52, // 19: lapse.internal.Command.create_token:type_name -> lapse.internal.Token
+	7,  // 20: lapse.internal.Command.define:type_name -> lapse.internal.Define
+	45, // 21: lapse.internal.Command.raise_format:type_name -> lapse.internal.RaiseFormat
+	42, // 22: lapse.internal.Command.release_images:type_name -> lapse.internal.ReleaseImages
+	27, // 23: lapse.internal.Command.erase:type_name -> lapse.internal.Erase
+	29, // 24: lapse.internal.Command.redact:type_name -> lapse.internal.Redact
+	20, // 25: lapse.internal.Command.hold_matching:type_name -> lapse.internal.HoldMatching
+	21, // 26: lapse.internal.Command.release_matter:type_name -> lapse.internal.ReleaseMatter
+	26, // 27: lapse.internal.Command.touch_matching:type_name -> lapse.internal.TouchMatching
+	28, // 28: lapse.internal.Command.audit_note:type_name -> lapse.internal.AuditNote
+	53, // 29: lapse.internal.Command.change_action:type_name -> lapse.internal.ChangeAction
+	54, // 30: lapse.internal.Command.action_progress:type_name -> lapse.internal.ActionProgress
+	37, // 31: lapse.internal.Command.rename_collection:type_name -> lapse.internal.RenameCollection
+	38, // 32: lapse.internal.Command.watch_database:type_name -> lapse.internal.WatchDatabase
+	5,  // 33: lapse.internal.Command.door_reply:type_name -> lapse.internal.DoorReply
+	6,  // 34: lapse.internal.Command.guards:type_name -> lapse.internal.Guard
+	4,  // 35: lapse.internal.Command.chain:type_name -> lapse.internal.ChainedWrite
+	8,  // 36: lapse.internal.ChainedWrite.request_id:type_name -> lapse.internal.RequestId
+	9,  // 37: lapse.internal.ChainedWrite.write:type_name -> lapse.internal.Write
+	5,  // 38: lapse.internal.ChainedWrite.door_reply:type_name -> lapse.internal.DoorReply
+	6,  // 39: lapse.internal.ChainedWrite.guards:type_name -> lapse.internal.Guard
+	55, // 40: lapse.internal.Define.create_indexes:type_name -> lapse.internal.IndexDefinition
+	56, // 41: lapse.internal.Define.set_rules:type_name -> lapse.internal.Rule
+	57, // 42: lapse.internal.Define.feed:type_name -> lapse.internal.Feed
+	58, // 43: lapse.internal.Define.schema:type_name -> lapse.internal.Schema
+	59, // 44: lapse.internal.Define.end_images:type_name -> lapse.internal.ImageReader
+	60, // 45: lapse.internal.Define.keep_images:type_name -> lapse.internal.Images
+	61, // 46: lapse.internal.Define.cap:type_name -> lapse.internal.Cap
+	10, // 47: lapse.internal.Write.operations:type_name -> lapse.internal.Operation
+	11, // 48: lapse.internal.Operation.condition:type_name -> lapse.internal.Condition
+	12, // 49: lapse.internal.Operation.expiry:type_name -> lapse.internal.Expiry
+	13, // 50: lapse.internal.Operation.put:type_name -> lapse.internal.Put
+	13, // 51: lapse.internal.Operation.add:type_name -> lapse.internal.Put
+	14, // 52: lapse.internal.Operation.touch:type_name -> lapse.internal.Touch
+	15, // 53: lapse.internal.Operation.patch:type_name -> lapse.internal.Patch
+	16, // 54: lapse.internal.Operation.increment:type_name -> lapse.internal.Increment
+	17, // 55: lapse.internal.Operation.delete:type_name -> lapse.internal.Delete
+	18, // 56: lapse.internal.Operation.check:type_name -> lapse.internal.Check
+	19, // 57: lapse.internal.Operation.hold:type_name -> lapse.internal.Hold
+	22, // 58: lapse.internal.Operation.acknowledge:type_name -> lapse.internal.Acknowledge
+	62, // 59: lapse.internal.Operation.parent:type_name -> lapse.internal.Name
+	23, // 60: lapse.internal.Operation.origin:type_name -> lapse.internal.Origin
+	63, // 61: lapse.internal.Put.field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
+	64, // 62: lapse.internal.Origin.holds:type_name -> lapse.internal.LegalHold
+	10, // 63: lapse.internal.Import.rows:type_name -> lapse.internal.Operation
+	0,  // 64: lapse.internal.Import.on_conflict:type_name -> lapse.internal.Import.Conflict
+	12, // 65: lapse.internal.TouchMatching.expiry:type_name -> lapse.internal.Expiry
+	14, // 66: lapse.internal.TouchMatching.touch:type_name -> lapse.internal.Touch
+	46, // 67: lapse.internal.Erase.records:type_name -> lapse.internal.Erase.Record
+	47, // 68: lapse.internal.Redact.replies:type_name -> lapse.internal.Redact.Reply
+	55, // 69: lapse.internal.CreateIndex.index:type_name -> lapse.internal.IndexDefinition
+	48, // 70: lapse.internal.ChangeConsumer.claim:type_name -> lapse.internal.ChangeConsumer.Claim
+	57, // 71: lapse.internal.SetCollection.feed:type_name -> lapse.internal.Feed
+	60, // 72: lapse.internal.SetCollection.schema_readers:type_name -> lapse.internal.Images
+	56, // 73: lapse.internal.ChangePolicy.set:type_name -> lapse.internal.Rule
+	50, // 74: lapse.internal.Sweep.batches:type_name -> lapse.internal.Sweep.Batch
+	62, // 75: lapse.internal.Erase.Record.name:type_name -> lapse.internal.Name
+	49, // 76: lapse.internal.Sweep.Batch.candidates:type_name -> lapse.internal.Sweep.Candidate
+	77, // [77:77] is the sub-list for method output_type
+	77, // [77:77] is the sub-list for method input_type
+	77, // [77:77] is the sub-list for extension type_name
+	77, // [77:77] is the sub-list for extension extendee
+	0,  // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_log_proto_init() }
@@ -4681,9 +4794,9 @@ func file_model_pb_log_proto_init() {
 		(*Command_RenameCollection)(nil),
 		(*Command_WatchDatabase)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[5].OneofWrappers = []any{}
 	file_model_pb_log_proto_msgTypes[6].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[8].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[7].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[9].OneofWrappers = []any{
 		(*Operation_Put)(nil),
 		(*Operation_Add)(nil),
 		(*Operation_Touch)(nil),
@@ -4694,21 +4807,21 @@ func file_model_pb_log_proto_init() {
 		(*Operation_Hold)(nil),
 		(*Operation_Acknowledge)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[9].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[10].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[10].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[11].OneofWrappers = []any{
 		(*Expiry_Ttl)(nil),
 		(*Expiry_At)(nil),
 		(*Expiry_Keep)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[14].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[21].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[30].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[15].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[22].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[31].OneofWrappers = []any{
 		(*ChangeConsumer_Claim_)(nil),
 		(*ChangeConsumer_Seek)(nil),
 		(*ChangeConsumer_Remove)(nil),
 	}
-	file_model_pb_log_proto_msgTypes[31].OneofWrappers = []any{}
-	file_model_pb_log_proto_msgTypes[32].OneofWrappers = []any{
+	file_model_pb_log_proto_msgTypes[32].OneofWrappers = []any{}
+	file_model_pb_log_proto_msgTypes[33].OneofWrappers = []any{
 		(*ChangePolicy_Set)(nil),
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
@@ -4719,7 +4832,7 @@ func file_model_pb_log_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_log_proto_rawDesc), len(file_model_pb_log_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   49,
+			NumMessages:   50,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4823,8 +4823,10 @@ type Result struct {
 	// The deadline of a new token.
 	Deadline int64 `protobuf:"varint,11,opt,name=deadline,proto3" json:"deadline,omitempty"`
 	// The stored reply, if the command did nothing because its DoorReply's id had been seen before.
-	EarlierReply  []byte   `protobuf:"bytes,12,opt,name=earlier_reply,json=earlierReply,proto3,oneof" json:"earlier_reply,omitempty"`
-	Touched       *Touched `protobuf:"bytes,13,opt,name=touched,proto3" json:"touched,omitempty"`
+	EarlierReply []byte   `protobuf:"bytes,12,opt,name=earlier_reply,json=earlierReply,proto3,oneof" json:"earlier_reply,omitempty"`
+	Touched      *Touched `protobuf:"bytes,13,opt,name=touched,proto3" json:"touched,omitempty"`
+	// One for each write of Command.chain. Never stored.
+	Chain         []*Result `protobuf:"bytes,80,rep,name=chain,proto3" json:"chain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4946,6 +4948,13 @@ func (x *Result) GetEarlierReply() []byte {
 func (x *Result) GetTouched() *Touched {
 	if x != nil {
 		return x.Touched
+	}
+	return nil
+}
+
+func (x *Result) GetChain() []*Result {
+	if x != nil {
+		return x.Chain
 	}
 	return nil
 }
@@ -5756,7 +5765,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"LatestBase\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\rR\x06number\x12\x1f\n" +
 	"\vdelta_bytes\x18\x02 \x01(\x04R\n" +
-	"deltaBytes\"\xb1\x04\n" +
+	"deltaBytes\"\xe5\x04\n" +
 	"\x06Result\x121\n" +
 	"\afailure\x18\x01 \x01(\v2\x17.lapse.internal.FailureR\afailure\x120\n" +
 	"\arecords\x18\x02 \x03(\v2\x16.lapse.internal.RecordR\arecords\x12\x1a\n" +
@@ -5772,7 +5781,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	" \x01(\v2\x17.lapse.internal.DeletedR\adeleted\x12\x1a\n" +
 	"\bdeadline\x18\v \x01(\x03R\bdeadline\x12(\n" +
 	"\rearlier_reply\x18\f \x01(\fH\x00R\fearlierReply\x88\x01\x01\x127\n" +
-	"\atouched\x18\r \x01(\v2\x17.lapse.internal.TouchedB\x04\xc8\xdd(\x02R\atouchedB\x10\n" +
+	"\atouched\x18\r \x01(\v2\x17.lapse.internal.TouchedB\x04\xc8\xdd(\x02R\atouched\x122\n" +
+	"\x05chain\x18P \x03(\v2\x16.lapse.internal.ResultB\x04\xc8\xdd(\x02R\x05chainB\x10\n" +
 	"\x0e_earlier_reply\"\x82\x03\n" +
 	"\bImported\x12<\n" +
 	"\boutcomes\x18\x01 \x03(\x0e2 .lapse.internal.Imported.OutcomeR\boutcomes\x12B\n" +
@@ -5986,14 +5996,15 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	54, // 57: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
 	55, // 58: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
 	56, // 59: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
-	9,  // 60: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	60, // 61: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	51, // 62: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
-	63, // [63:63] is the sub-list for method output_type
-	63, // [63:63] is the sub-list for method input_type
-	63, // [63:63] is the sub-list for extension type_name
-	63, // [63:63] is the sub-list for extension extendee
-	0,  // [0:63] is the sub-list for field type_name
+	53, // 60: lapse.internal.Result.chain:type_name -> lapse.internal.Result
+	9,  // 61: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	60, // 62: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	51, // 63: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
+	64, // [64:64] is the sub-list for method output_type
+	64, // [64:64] is the sub-list for method input_type
+	64, // [64:64] is the sub-list for extension type_name
+	64, // [64:64] is the sub-list for extension extendee
+	0,  // [0:64] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
