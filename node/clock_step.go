@@ -44,6 +44,10 @@ func mustReportDoubt(ctx context.Context, err error) bool {
 // checkIndependentOfDoubt refuses a command whose result would differ if the doubted step were real. The command
 // must be about to be logged in an entry of its own, stamped with now.
 func (n *Node) checkIndependentOfDoubt(command *pb.Command, now ttl.Time, step time.Duration) error {
+	if len(command.Chain) > 0 {
+		// Each write is then planned again, and proposed alone.
+		return errcode.New(errcode.Conflict, "a step of the clock has come into doubt since the write was planned")
+	}
 	view, err := n.machine.View()
 	if err != nil {
 		return err

@@ -40,6 +40,11 @@ type Evaluation struct {
 	// MayEndUnknown is for an evaluation without an ID, whose client copes with an unknown outcome. On the leader its command
 	// then goes without a request id, which saves every member storing a reply. It is not sent again if the lead moves.
 	MayEndUnknown bool
+	// MayChain lets the evaluation share a read and a log entry with others that have the same Keys (see
+	// evaluate_chain.go). Plan may then run on another goroutine, and see records that are not yet written. It must return
+	// a write or no command, and must not rely on those records' revisions, times or deadlines, other than through
+	// query.Assume. It cannot be combined with MayEndUnknown.
+	MayChain bool
 	// Plan computes the command and the reply, and may run many times. If the command is nil, nothing changes, but
 	// the reply is still stored under ID.
 	Plan func(*query.Reader) (command *pb.Command, reply []byte, err error)
@@ -68,22 +73,41 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 		e.ID, e.Session = id[:16], session[:reply.SessionBytes]
 	}
 	admission.From(ctx).Yield()
+	if e.MayChain && len(e.Keys) > 0 && n.machine.Format() >= 2 {
+		return n.evaluateQueued(ctx, e)
+	}
+	return n.evaluate(ctx, e, nil)
+}
+
+// evaluate locks an evaluation's keys, and makes its attempts. If turn is not nil, each attempt also takes along
+// evaluations that wait behind this one.
+func (n *Node) evaluate(ctx context.Context, e Evaluation, turn *evaluationTurn) ([]byte, error) {
 	unlock, contended, err := n.keyLocks.Lock(ctx, e.Keys)
 	defer unlock()
 	if err != nil {
 		return nil, err
 	}
-	if e.OnlyGets && !contended {
+	if e.OnlyGets && !contended && !turn.Contended() {
 		if reply, settled, err := n.evaluateUnconfirmed(ctx, e); settled {
 			return reply, err
 		}
 	}
 	for giveUp := time.Now().Add(conflictTimeout); ; {
 		var p plan
-		if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *query.Reader) error { return p.make(ctx, n, e, r) }); err != nil {
+		arrived := turn.Arrivals()
+		if _, err := n.Read(ctx, Linearizable, access.Need{}, func(r *query.Reader) error {
+			if arrived > 0 {
+				r.ExpectChain()
+			}
+			err := p.make(ctx, n, e, r)
+			if err == nil && arrived > 0 && p.needsCommit() {
+				p.chained = n.planChain(ctx, &p, r, turn, arrived)
+			}
+			return err
+		}); err != nil {
 			return nil, err
 		}
-		if p.replayed || p.command == nil && e.ID == nil {
+		if !p.needsCommit() {
 			return p.reply, nil
 		}
 		reply, refused, err := n.commit(ctx, p, e)
@@ -135,7 +159,12 @@ type plan struct {
 	replayed bool
 	// readAt is the time of the read. It dates the request id, because this member's own clock may be wrong.
 	readAt ttl.Time
+	// chained has the other evaluations that have been planned to follow this one.
+	chained []*waitingEvaluation
 }
+
+// needsCommit reports whether the plan has a command to apply, or a reply to store.
+func (p *plan) needsCommit() bool { return !p.replayed && (p.command != nil || p.doorReply != nil) }
 
 func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *query.Reader) (err error) {
 	*p = plan{readAt: r.Now()}
@@ -160,6 +189,17 @@ func (p *plan) make(ctx context.Context, n *Node, e Evaluation, r *query.Reader)
 // commit applies a plan's command, and returns the reply for the client. refused is set if the command certainly
 // did not apply, because of its own contents or the state that it met.
 func (n *Node) commit(ctx context.Context, p plan, e Evaluation) (reply []byte, refused bool, err error) {
+	var result *pb.Result
+	if command := n.commandOf(p, e); len(p.chained) > 0 {
+		result, err = n.doChain(ctx, command, p.chained)
+	} else {
+		result, err = n.Do(ctx, command)
+	}
+	return p.outcome(e, result, err)
+}
+
+// commandOf returns a plan's command, with what identifies it in a retry.
+func (n *Node) commandOf(p plan, e Evaluation) *pb.Command {
 	command := p.command
 	if command == nil {
 		command = &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{}}}
@@ -170,7 +210,11 @@ func (n *Node) commit(ctx context.Context, p plan, e Evaluation) (reply []byte, 
 		// With a request id, this member can send the command again to a new leader without its applying twice.
 		command.RequestId = &pb.RequestId{Id: []byte(rand.Text()[:20]), IssuedAt: int64(p.readAt), ClockEpoch: new(n.ClockEpoch())}
 	}
-	result, err := n.Do(ctx, command)
+	return command
+}
+
+// outcome turns the result of a plan's command into the results of commit.
+func (p *plan) outcome(e Evaluation, result *pb.Result, err error) (reply []byte, refused bool, _ error) {
 	switch {
 	case err == nil && result.EarlierReply != nil:
 		return result.EarlierReply, false, nil

@@ -61,6 +61,7 @@ type Node struct {
 	memory    admission.Budget
 	admission *admission.Controller
 	keyLocks  keylock.Table
+	keyQueues keylock.Queues[*queuedEvaluation]
 	disk      diskState
 	eraser    *erasure.Eraser
 	readers   erasure.Readers

@@ -26,8 +26,11 @@ const (
 	quickEntry, maxPause = 15 * time.Millisecond, 400 * time.Millisecond
 )
 
-// large reports whether the proposal is a client's command of more than admission.Small bytes.
-func (p *proposal) large() bool { return p.rank == ordinary && p.size > admission.Small }
+// large reports whether the proposal is a client's command of more than admission.Small bytes for each write of
+// its chain.
+func (p *proposal) large() bool {
+	return p.rank == ordinary && p.size > admission.Small*(1+len(p.command.Chain))
+}
 
 func recently(at *atomic.Int64) bool { return time.Since(time.Unix(0, at.Load())) < recentWindow }
 

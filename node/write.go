@@ -97,6 +97,11 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 	if err == nil {
 		err = errcode.Decode(result.Failure)
 	}
+	for _, chained := range result.GetChain() {
+		if uncertain && isUnstoredRefusal(errcode.Decode(chained.Failure)) {
+			chained.Failure = errcode.Encode(errUnknown)
+		}
+	}
 	switch {
 	case uncertain && isUnstoredRefusal(err):
 		return result, errUnknown

@@ -1,5 +1,6 @@
 // Package keylock queues one member's read-modify-write requests by key, so that requests for a hot key wait for
-// each other instead of failing and retrying.
+// each other instead of failing and retrying. Table has the locks. Queues lets the first of the requests for one set of
+// keys do the work of the others.
 //
 // The locks only save work. They are local to a member, and correctness rests on the conditions in each command.
 package keylock
@@ -40,6 +41,14 @@ type lock struct {
 
 func hashOf(collection string, key []byte) uint64 {
 	return maphash.String(seed, collection)*31 + maphash.Bytes(seed, key)
+}
+
+// Hash returns a hash of a set of keys, which does not depend on their order.
+func Hash(keys []*pb.Name) (sum uint64) {
+	for _, name := range keys {
+		sum += hashOf(name.Collection, name.Key)
+	}
+	return sum
 }
 
 // Lock locks every key, in the order of their hashes so that two callers cannot deadlock. It reports whether

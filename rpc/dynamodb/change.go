@@ -213,7 +213,7 @@ func (s *plannedChange) base() dynamo.Item {
 // evaluationOf returns the Evaluation that applies changes atomically. finish must call decide on each planned
 // change, and returns the reply.
 func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (reply any, _ error)) node.Evaluation {
-	e := node.Evaluation{OnlyGets: true}
+	e := node.Evaluation{OnlyGets: true, MayChain: true}
 	for _, ch := range changes {
 		need := access.Write(ch.table)
 		if ch.kind == checking {

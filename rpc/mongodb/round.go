@@ -107,7 +107,7 @@ func (w *write) interrupted(err error) error {
 // runSome runs one round with as many of the statements as fit, from the start, and returns how many it has run. first
 // is the index of statements[0] in the client's command.
 func (w *write) runSome(statements []*statement, first int) (int, error) {
-	e := node.Evaluation{OnlyGets: !statements[0].searches()}
+	e := node.Evaluation{OnlyGets: !statements[0].searches(), MayChain: true}
 	for _, s := range statements {
 		name := &pb.Name{Collection: w.collection, Key: s.key}
 		if s.key == nil {

@@ -22,7 +22,8 @@ type statement struct {
 	// parseErr is set if the statement could not be parsed.
 	parseErr error
 	// key is set if the statement can concern only the record under that key. Statements without a key are
-	// serialized by lockKey, which is their filter, since equal filters find the same record.
+	// serialized by lockKey, which is their filter, since equal filters find the same record. With a sort it lacks the
+	// filter's upper bounds, so that workers which each ask for the first job that is due by their own time share it.
 	key, lockKey []byte
 
 	doc bson.Raw
@@ -46,6 +47,20 @@ func insertion(doc bson.Raw) (s *statement, err error) {
 
 // searches reports whether the statement has to scan for its records.
 func (s *statement) searches() bool { return s.key == nil && s.parseErr == nil }
+
+// appendWithoutUpperBounds appends the names and values of a filter, at any depth, other than the operands of $lt and $lte.
+func appendWithoutUpperBounds(key []byte, filter bson.Raw) []byte {
+	for name, v := range document.Fields(filter) {
+		switch key = append(key, name...); {
+		case string(name) == "$lt" || string(name) == "$lte":
+		case v.Type == bson.TypeEmbeddedDocument || v.Type == bson.TypeArray:
+			key = appendWithoutUpperBounds(key, v.Value)
+		default:
+			key = append(key, v.Value...)
+		}
+	}
+	return key
+}
 
 // withIDFirst returns a document as it is inserted, with an _id as its first field, and its key.
 func withIDFirst(doc bson.Raw) (_ bson.Raw, key []byte, err error) {

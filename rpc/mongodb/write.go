@@ -132,7 +132,9 @@ func (w *write) target(s *statement, p *mql.Parser, a *arguments, match, order b
 		return err
 	}
 	s.key = s.onlyKey()
-	s.sort, err = p.Sort(order)
+	if s.sort, err = p.Sort(order); len(s.sort) > 0 {
+		s.lockKey = appendWithoutUpperBounds(nil, match)
+	}
 	return err
 }
 
