@@ -29,10 +29,14 @@ var allDoors = []door{
 // doors measures the throughput through each door, on a cluster of its own.
 func doors(ctx context.Context, o options) error {
 	fmt.Println(machine())
+	plan, err := chosen(allDoors, o.only, func(d door) string { return d.name })
+	if err != nil {
+		return err
+	}
 	rounds := map[string][]float64{}
 	for round := range o.rounds {
-		for turn := range allDoors {
-			d, f := allDoors[(round+turn)%len(allDoors)], figures{}
+		for turn := range plan {
+			d, f := plan[(round+turn)%len(plan)], figures{}
 			if err := within(ctx, workloadTimeout, func(ctx context.Context) error { return d.measure(ctx, o, f) }); err != nil {
 				return fmt.Errorf("%s: %w", d.name, err)
 			}
@@ -62,7 +66,12 @@ func (d door) measure(ctx context.Context, o options, f figures) (err error) {
 	if err != nil {
 		return err
 	}
-	return errors.Join(countingElections(ctx, l, f, func() error { return putsAndGets(ctx, w, f) }), w.close())
+	return errors.Join(countingElections(ctx, l, f, func() error {
+		if err := putsAndGets(ctx, w, f); err != nil {
+			return err
+		}
+		return contention(ctx, w, f)
+	}), w.close())
 }
 
 // secondClient is an additional client of a cluster. Closing it leaves the cluster running.

@@ -41,7 +41,7 @@ func main() {
 	pflag.StringVar(&o.plot, "plot", "", "compare: draw them in this .svg or .png file")
 	pflag.IntVar(&o.rounds, "rounds", 3, "compare, redis, doors, abuse, erasure, actions: how often to measure each")
 	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, redis, mongodb")
-	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; redis: of throughput, counter, limiter, lag; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, no-action, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
+	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; redis: of throughput, counter, limiter, lag; doors: of the doors' names; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, no-action, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
 	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale, erasure, actions, mongo-queries: the most records")
 	pflag.DurationVar(&o.duration, "duration", phase, "redis: how long to measure each rate")
 	pflag.Parse()
