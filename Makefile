@@ -95,8 +95,8 @@ chaos-compose:
 chaos-mutants:
 	@$(CHAOS) mutants
 
-# Measure Lapse beside etcd, Redis and MongoDB. It takes JSON=, PLOT=, ROUNDS=, SYSTEMS= and ONLY=.
-bench: build
+# Measure Lapse beside etcd, NATS, Redis and MongoDB. It takes JSON=, PLOT=, ROUNDS=, SYSTEMS= and ONLY=.
+bench: build bin/etcd bin/nats-server
 	@$(BENCH) compare $(if $(PLOT),--plot "$(abspath $(PLOT))") $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(SYSTEMS),--systems $(SYSTEMS))
 
 # Grow to ten million records, and churn. It takes JSON=, LARGEST= and ONLY=.
@@ -178,3 +178,9 @@ bin/buf: tools/proto/go.mod
 
 bin/apidiff: tools/api/go.mod
 	cd tools/api && GOBIN="$(CURDIR)/bin" go install tool
+
+bin/etcd: tools/peers/go.mod
+	cd tools/peers && $(STATIC) -o "$(CURDIR)/$@" go.etcd.io/etcd/server/v3
+
+bin/nats-server: tools/peers/go.mod
+	cd tools/peers && $(STATIC) -o "$(CURDIR)/$@" github.com/nats-io/nats-server/v2
