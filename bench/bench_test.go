@@ -19,7 +19,7 @@ func TestRatiosAreOfMediansAndMoreIsBetter(t *testing.T) {
 	if want := map[string]float64{"put": 3, "lag_p99": 50}; !maps.Equal(r.VsEtcd, want) {
 		t.Errorf("got %v, want %v", r.VsEtcd, want)
 	}
-	if want := "| Puts/s | 300 (100 to 900) | 100 (1 to 100) | 3.00× | 2.5× |"; !strings.Contains(r.table(), want) {
+	if want := "| Puts/s, 64 connections | 300 (100 to 900) | 100 (1 to 100) | 3.00× |  |"; !strings.Contains(r.table(), want) {
 		t.Errorf("the table lacks %q:\n%s", want, r.table())
 	}
 	file := filepath.Join(t.TempDir(), "plot.svg")
@@ -56,6 +56,17 @@ func TestMissingRepeatedAndStrayExpiriesAreTold(t *testing.T) {
 		if unseen != test.unseen || (err == nil) != (test.problem == "") || err != nil && !strings.Contains(err.Error(), test.problem) {
 			t.Errorf("%v gave %d unseen, and %v", test.records, unseen, err)
 		}
+	}
+}
+
+type repeating struct{ announcing }
+
+func (repeating) repeatsExpiries() {}
+
+func TestKnownRepeatsAreCounted(t *testing.T) {
+	announced, _ := watch(t.Context(), repeating{announcing{records: []int{5, 6, 5, 5}}}, 2)
+	if _, unseen, err := announced.lags(5, make([]time.Time, 2), time.Now()); err != nil || unseen != 0 || len(announced.repeated) != 2 {
+		t.Errorf("got %d unseen, the repeats %v, and %v", unseen, announced.repeated, err)
 	}
 }
 

@@ -20,15 +20,25 @@ type workload struct {
 	measure func(context.Context, store, figures) error
 	// only, if set, is the systems that it applies to.
 	only []string
-	// once is set for a workload that runs only in the first round, because no ratio of Lapse to etcd is computed from
-	// it.
-	once bool
+	// once is the systems that run it only in the first round. This keeps the run short, and is only for figures that
+	// count in no ratio.
+	once []string
 }
 
+// floorWorkload is the name of the one workload that runs on no system. See measureFloor.
+const floorWorkload = "floor"
+
 var workloads = []workload{
-	{name: "throughput", measure: throughput}, {name: "lag", measure: lag}, {name: "sweep", measure: sweep},
-	{name: "shared", measure: sharedSweep, only: []string{"etcd"}, once: true},
-	{name: "failover", measure: failover, only: []string{"lapse", "etcd", "mongodb"}},
+	{name: "throughput", measure: throughput},
+	// The clients of Redis and MongoDB use a connection for each concurrent call, so they have nothing to bundle.
+	{name: "bundled", measure: bundledThroughput, only: []string{"lapse", "etcd", "nats"}, once: []string{"etcd", "nats"}},
+	{name: floorWorkload},
+	// Redis finds due keys in the same way whether or not it syncs.
+	{name: "lag", measure: lag, only: []string{"lapse", "etcd", "nats", "redis", "mongodb"}, once: []string{"redis"}},
+	{name: "quiet", measure: quietWrites, only: []string{"lapse"}},
+	{name: "sweep", measure: sweep},
+	{name: "shared", measure: sharedSweep, only: []string{"etcd"}, once: []string{"etcd"}},
+	{name: "failover", measure: failover, only: []string{"lapse", "etcd", "nats", "mongodb"}},
 }
 
 // workloadTimeout ends a workload whose cluster has died or hangs. Another product's client may wait for ever.
@@ -76,7 +86,7 @@ func installedSystems(names []string) (found []system, _ error) {
 		case s.program == "" || missing == nil:
 			found = append(found, s)
 		case s.name != "mongodb" || len(names) > 0:
-			return nil, fmt.Errorf("%s is not on PATH; on Debian: apt-get install etcd-server redis-server; or choose with SYSTEMS=lapse", s.program)
+			return nil, fmt.Errorf("%s is missing; make bench builds etcd and NATS, and Redis is in Debian's redis-server; or choose with SYSTEMS=lapse", s.program)
 		}
 	}
 	return found, err
@@ -92,15 +102,21 @@ func compare(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
-	r := newReport(measured, o.rounds)
+	r, started := newReport(measured, o.rounds), time.Now()
 	for round := range o.rounds {
 		for _, w := range plan {
+			if w.name == floorWorkload {
+				if err := measureFloor(ctx, o.dir, floorWrites, r.Floor.Rounds[round]); err != nil {
+					return fmt.Errorf("%s: %w", w.name, err)
+				}
+				continue
+			}
 			for turn := range measured {
 				s := measured[(round+turn)%len(measured)]
-				if w.only != nil && !slices.Contains(w.only, s.name) || w.once && round > 0 {
+				if w.only != nil && !slices.Contains(w.only, s.name) || round > 0 && slices.Contains(w.once, s.name) {
 					continue
 				}
-				fmt.Fprintf(os.Stderr, "round %d of %d: %s, %s\n", round+1, o.rounds, w.name, s.name)
+				fmt.Fprintf(os.Stderr, "%6s  round %d of %d: %s, %s\n", time.Since(started).Round(time.Second), round+1, o.rounds, w.name, s.name)
 				err := withRetryOfSlowLoad(ctx, func(ctx context.Context) error { return w.run(ctx, o, s, r.Systems[s.name], round) })
 				// A failure of Lapse or etcd, or an interrupt, ends the run. A failure of another system is only listed
 				// in the report.

@@ -12,6 +12,8 @@ import (
 	"go.uber.org/zap"
 )
 
+const etcdProgram = "../bin/etcd"
+
 // etcd is a three-node etcd cluster with default settings. Its client is given only the leader's address, which saves a
 // hop, except when a failover is measured.
 type etcd struct {
@@ -29,7 +31,7 @@ func startEtcd(ctx context.Context, _ options, dir string) (store, error) {
 		peer := "http://" + t.ports.Next()
 		members = append(members, fmt.Sprintf("n%d=%s", i, peer))
 		p.command = []string{
-			"etcd", "--name", fmt.Sprint("n", i), "--data-dir", p.dir, "--logger", "zap", "--log-level", "error",
+			etcdProgram, "--name", fmt.Sprint("n", i), "--data-dir", p.dir, "--log-level", "error",
 			"--listen-client-urls", "http://" + p.address, "--advertise-client-urls", "http://" + p.address,
 			"--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer,
 		}
@@ -51,8 +53,16 @@ func startEtcd(ctx context.Context, _ options, dir string) (store, error) {
 
 func (e *etcd) close() error { return errors.Join(e.client.Close(), e.stop()) }
 
+func (e *etcd) dial(context.Context) (writer, error) {
+	client, err := clientv3.New(clientv3.Config{Endpoints: e.client.Endpoints(), Logger: zap.NewNop()})
+	if err != nil {
+		return nil, err
+	}
+	return separateClient{&etcd{client: client}, client.Close}, nil
+}
+
 func (*etcd) version(ctx context.Context) (string, error) {
-	line, err := firstLine(ctx, "etcd", "--version")
+	line, err := firstLine(ctx, etcdProgram, "--version")
 	return strings.TrimPrefix(line, "etcd Version: "), err
 }
 

@@ -18,29 +18,37 @@ const (
 	giveUpAfter = 20 * time.Second
 	// settleTime is the pause that lets the compactions after a load finish.
 	settleTime = 2 * time.Second
+	// otherWritesPerSecond is the rate of the writes that are timed during a mass expiry, and without one.
+	otherWritesPerSecond = 200
 )
 
 // errSlowLoad means that writing the records took until their deadline, so that nothing could be measured.
 var errSlowLoad = errors.New("the records fell due before they were all written and watched")
 
-// expiries records when a watch reported the expiry of each key, and any key that it reported twice.
+// repeater is a store that is known to report some expiries more than once. Its repeats are counted, and are no error.
+type repeater interface{ repeatsExpiries() }
+
+// expiries records when a watch first reported the expiry of each key, and the reports that were repeats.
 type expiries struct {
-	stop  context.CancelFunc
-	ended <-chan error
+	stop      context.CancelFunc
+	ended     <-chan error
+	mayRepeat bool
 
 	mu       sync.Mutex
 	at       map[string]time.Time
-	repeated string
+	repeated []string
 }
 
 func watch(ctx context.Context, s store, expected int) (e *expiries, err error) {
 	e = &expiries{at: make(map[string]time.Time, expected)}
+	_, e.mayRepeat = s.(repeater)
 	ctx, e.stop = context.WithCancel(ctx)
 	e.ended, err = s.watch(ctx, func(key string) {
 		e.mu.Lock()
 		defer e.mu.Unlock()
 		if _, seen := e.at[key]; seen {
-			e.repeated = key
+			e.repeated = append(e.repeated, key)
+			return
 		}
 		e.at[key] = time.Now()
 	})
@@ -74,8 +82,8 @@ func (e *expiries) lags(from int, deadlines []time.Time, limit time.Time) (lags 
 		lags = append(lags, at.Sub(deadline))
 	}
 	switch unexpected := len(e.at) - (len(deadlines) - unseen); {
-	case e.repeated != "":
-		return nil, 0, fmt.Errorf("%s expired twice", e.repeated)
+	case len(e.repeated) > 0 && !e.mayRepeat:
+		return nil, 0, fmt.Errorf("%s expired twice", e.repeated[0])
 	case unexpected > 0:
 		return nil, 0, fmt.Errorf("%d records expired that were not due", unexpected)
 	}
@@ -111,6 +119,9 @@ func measureLag(ctx context.Context, s store, from int, f figures) error {
 	lags, unseen, err := announced.lags(from, deadlines, time.Now().Add(ttl+giveUpAfter/2))
 	f["lag_p50"], f["lag_p99"] = sample.Millis(lags.Percentile(50)), sample.Millis(lags.Percentile(99))
 	f["lag_unseen"] = float64(unseen)
+	if announced.mayRepeat && err == nil {
+		f["lag_repeated"] = float64(len(announced.repeated))
+	}
 	return err
 }
 
@@ -121,6 +132,22 @@ func sweep(ctx context.Context, s store, f figures) error {
 // sharedSweep is like sweep, but lets etcd put a hundred records on each lease.
 func sharedSweep(ctx context.Context, s store, f figures) error {
 	return massExpiry(ctx, s, true, "shared_sweep", f)
+}
+
+// quietWrites measures the other writes of massExpiry among as many records, while none of them expires.
+func quietWrites(ctx context.Context, s store, f figures) error {
+	const lasting, count = 125_000, 5 * otherWritesPerSecond
+	if err := s.load(ctx, 0, lasting, time.Now().Add(time.Hour), false); err != nil {
+		return err
+	}
+	latencies, err := atSteadyRate(ctx, time.Now().Add(settleTime), otherWritesPerSecond, count, func(i int) error {
+		return errorOf(s.put(ctx, lasting+i, time.Hour))
+	})
+	for i := 0; i < count && err == nil; i++ {
+		err = check(ctx, s, lasting+i)
+	}
+	f["quiet_write_p99"] = sample.Millis(latencies.Percentile(99))
+	return err
 }
 
 // massExpiry measures how fast 100,000 records with one deadline are removed, and the latency of 200 other writes a
@@ -142,7 +169,7 @@ func massExpiry(ctx context.Context, s store, together bool, name string, f figu
 	switch {
 	case err != nil:
 		return err
-	case time.Until(deadline) <= time.Second: // etcd's leases end up to that much earlier.
+	case time.Until(deadline) <= time.Second: // The TTLs of etcd and NATS end up to that much earlier.
 		return errSlowLoad
 	case !wait.For(ctx, time.Until(deadline)-settleTime/2):
 		return ctx.Err()
@@ -152,7 +179,7 @@ func massExpiry(ctx context.Context, s store, together bool, name string, f figu
 	sweeping, swept := context.WithCancel(ctx)
 	defer swept()
 	others := background(func() (err error) {
-		latencies, err = atSteadyRate(sweeping, deadline, 200, math.MaxInt, func(i int) error {
+		latencies, err = atSteadyRate(sweeping, deadline, otherWritesPerSecond, math.MaxInt, func(i int) error {
 			_, err := s.put(ctx, count+trial+i, time.Hour)
 			return err
 		})
@@ -165,10 +192,13 @@ func massExpiry(ctx context.Context, s store, together bool, name string, f figu
 	if err := <-others; err != nil {
 		return err
 	}
-	// etcd counts in seconds, and may begin before the deadline.
+	// etcd and NATS count in seconds, and may begin before the deadline.
 	took := lags.Percentile(100) - min(lags.Percentile(0), 0)
 	f[name], f[name+"_write_p99"] = float64(count-unseen)/took.Seconds(), sample.Millis(latencies.Percentile(99))
 	f[name+"_unseen"] = float64(unseen)
+	if announced.mayRepeat {
+		f[name+"_repeated"] = float64(len(announced.repeated))
+	}
 	for i := range latencies {
 		if err := check(ctx, s, count+trial+i); err != nil {
 			return err

@@ -10,7 +10,8 @@ import (
 )
 
 // failover measures, five times, the time from killing the leader until the next acknowledged write. A new write begins
-// every 10 ms, so that the result does not include a client's timeout or back-off.
+// every 10 ms, so that the result does not include a client's timeout or back-off. To keep the run short, a system
+// whose failovers take over three seconds has only three.
 func failover(ctx context.Context, s store, f figures) error {
 	cluster, elects := s.(electing)
 	if !elects {
@@ -19,6 +20,9 @@ func failover(ctx context.Context, s store, f figures) error {
 	const perSecond, maxWrites = 100, 3000
 	var times sample.Durations
 	for round := range 5 {
+		if round == 3 && times.Percentile(50) > 3*time.Second {
+			break
+		}
 		kill, err := cluster.leader(ctx)
 		if err != nil {
 			return err

@@ -41,6 +41,14 @@ func startCluster(ctx context.Context, cluster *testcluster.Cluster) (l *lapse, 
 
 func (l *lapse) close() error { return errors.Join(l.db.Close(), l.cluster.Close()) }
 
+func (l *lapse) dial(ctx context.Context) (writer, error) {
+	db, err := l.cluster.Dial(ctx, client.Timeout(time.Minute))
+	if err != nil {
+		return nil, err
+	}
+	return separateClient{&lapse{records: db.Collection(l.records.Name())}, db.Close}, nil
+}
+
 func (*lapse) version(ctx context.Context) (string, error) {
 	if commit, err := firstLine(ctx, "git", "describe", "--always", "--dirty"); err == nil {
 		return commit, nil

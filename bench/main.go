@@ -1,6 +1,6 @@
-// Command bench measures Lapse, and compares it with etcd, Redis and MongoDB. Each runs as three processes on loopback,
-// and is used through its own Go client. The comparison checks what it measures: every timed write is read back, and
-// every expiry is seen once.
+// Command bench measures Lapse, and compares it with etcd, NATS, Redis and MongoDB. Each runs as three processes on
+// loopback, and is used through its own Go client. The comparison checks what it measures: every timed write is read
+// back, and every expiry is seen once.
 //
 // It is a module of its own, so that Lapse does not depend on those products' libraries.
 package main
@@ -40,8 +40,8 @@ func main() {
 	pflag.StringVar(&o.json, "json", "", "compare, redis, scale, doors, abuse, mongo-queries: write the figures to this file")
 	pflag.StringVar(&o.plot, "plot", "", "compare: draw them in this .svg or .png file")
 	pflag.IntVar(&o.rounds, "rounds", 3, "compare, redis, doors, abuse, erasure, actions: how often to measure each")
-	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, redis, mongodb")
-	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, lag, sweep, shared, failover; redis: of throughput, counter, limiter, lag; doors: of the doors' names; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, no-action, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
+	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, nats, redis-synced, redis, mongodb")
+	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, bundled, floor, lag, quiet, sweep, shared, failover; redis: of throughput, counter, limiter, lag; doors: of the doors' names; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, no-action, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
 	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale, erasure, actions, mongo-queries: the most records")
 	pflag.DurationVar(&o.duration, "duration", phase, "redis: how long to measure each rate")
 	pflag.Parse()

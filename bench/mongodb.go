@@ -65,6 +65,14 @@ func (m *mongoSet) connect(addresses []string) (err error) {
 	return err
 }
 
+func (m *mongoSet) dial(ctx context.Context) (writer, error) {
+	other := &mongoSet{}
+	if err := other.connect(m.addresses()); err != nil {
+		return nil, err
+	}
+	return separateClient{other, func() error { return other.client.Disconnect(ctx) }}, nil
+}
+
 func (m *mongoSet) index(ctx context.Context) error {
 	return errorOf(m.records.Indexes().CreateOne(ctx, mongo.IndexModel{Keys: bson.M{"deadline": 1}, Options: mongooptions.Index().SetExpireAfterSeconds(0)}))
 }

@@ -15,20 +15,19 @@ import (
 	"gonum.org/v1/plot/vg/draw"
 )
 
-// draw writes a panel of bars for each row that has a target. It does nothing without a file.
+// draw writes a panel of bars for each of headlineRows. It does nothing without a file.
 func (r *report) draw(file string) error {
 	if file == "" {
 		return nil
 	}
-	canvas, err := draw.NewFormattedCanvas(720, 260, strings.TrimPrefix(filepath.Ext(file), "."))
+	canvas, err := draw.NewFormattedCanvas(720, 340, strings.TrimPrefix(filepath.Ext(file), "."))
 	if err != nil {
 		return err
 	}
 	plot.DefaultFont = font.Font{Typeface: "Liberation", Variant: "Sans"}
 	plotter.DefaultFont = plot.DefaultFont
 	page, tiles := draw.New(canvas), draw.Tiles{Rows: 2, Cols: 3}
-	// The rows that have a target are the first six.
-	for i, row := range rows[:tiles.Rows*tiles.Cols] {
+	for i, row := range headlineRows {
 		panel, err := r.panel(row)
 		if err != nil {
 			return err

@@ -72,6 +72,10 @@ func (r *redisGroup) awaitReplication(ctx context.Context) error {
 	})
 }
 
+func (r *redisGroup) dial(context.Context) (writer, error) {
+	return newRedisClient(r.nodes[0].address), nil
+}
+
 func (r *redisGroup) close() error { return errors.Join(r.client.Close(), r.stop()) }
 
 func (r redisClient) close() error { return r.client.Close() }

@@ -25,12 +25,9 @@ var redisSystems = []system{
 		return newRedisGenerator(ctx, redisDoorCluster{door, l}, door.client.Options().Addr)
 	}},
 	{"redis", "redis-server", func(ctx context.Context, _ options, dir string) (store, error) {
-		r, err := startRedisGroup(ctx, dir, "--appendonly", "yes", "--appendfsync", "always", "--save", "")
+		r, err := startSyncedRedis(ctx, dir)
 		if err != nil {
 			return nil, err
-		}
-		if err := r.awaitReplication(ctx); err != nil {
-			return nil, errors.Join(err, r.close())
 		}
 		return newRedisGenerator(ctx, r, r.nodes[0].address, "WAIT", "1", "0")
 	}},

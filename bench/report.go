@@ -18,31 +18,43 @@ import (
 type row struct {
 	name, label  string
 	lessIsBetter bool
-	// target is how many times better than etcd Lapse should be; 0 if the row is only shown.
-	target float64
 }
 
-var rows = []row{
-	{"lag_p99", "Deadline to event, p99, ms", true, 20},
-	{"sweep", "Records removed/s", false, 40},
-	{"sweep_write_p99", "Other writes meanwhile, p99, ms", true, 15},
-	{"put", "Puts/s", false, 2.5},
-	{"get", "Gets/s", false, 1.5},
-	{"failover", "Failover, ms", true, 1.7},
-	{"lag_p50", "Deadline to event, median, ms", true, 0},
-	{"lag_unseen", "Of 3,000 events, not seen in time", true, 0},
-	{"sweep_unseen", "Of 100,000 removals, not seen in time", true, 0},
-	{"shared_sweep", "Records removed/s, a hundred to a lease", false, 0},
-	{"shared_sweep_write_p99", "Other writes meanwhile, p99, ms", true, 0},
-	{"failover_longest", "Failover, longest of five, ms", true, 0},
-	{"elections", "Elections under load", true, 0},
+// headlineRows are plotted, and have ratios to the peers.
+var headlineRows = []row{
+	{"lag_p99", "Deadline to event, p99, ms", true},
+	{"sweep", "Records removed/s", false},
+	{"sweep_write_p99", "Other writes meanwhile, p99, ms", true},
+	{"put", "Puts/s, 64 connections", false},
+	{"get", "Gets/s, 64 connections", false},
+	{"failover", "Failover, ms", true},
 }
+
+var rows = slices.Concat(headlineRows, []row{
+	{"bundled_put", "Puts/s, 64 callers on one client", false},
+	{"bundled_get", "Gets/s, 64 callers on one client", false},
+	{"quiet_write_p99", "Writes with no sweep, p99, ms", true},
+	{"lag_p50", "Deadline to event, median, ms", true},
+	{"lag_unseen", "Of 3,000 events, not seen in time", true},
+	{"sweep_unseen", "Of 100,000 removals, not seen in time", true},
+	{"lag_repeated", "Repeats among the 3,000 events", true},
+	{"sweep_repeated", "Repeats among the 100,000 removals", true},
+	{"shared_sweep", "Records removed/s, a hundred to a lease", false},
+	{"shared_sweep_write_p99", "Other writes meanwhile, p99, ms", true},
+	{"failover_longest", "Failover, longest, ms", true},
+	{"elections", "Elections under load", true},
+})
 
 type report struct {
 	// VsEtcd says, by row name, how many times better Lapse's median is than etcd's.
-	VsEtcd  map[string]float64  `json:"vs_etcd"`
+	VsEtcd map[string]float64 `json:"vs_etcd"`
+	// VsBest is the same for the better of etcd and NATS. It has a row only if both were measured.
+	VsBest  map[string]float64  `json:"vs_best"`
+	Targets []targetResult      `json:"targets"`
 	Machine string              `json:"machine"`
 	Systems map[string]*results `json:"systems"`
+	// Floor is the latency of a bare replicated write, in milliseconds.
+	Floor *results `json:"floor"`
 
 	order []string
 }
@@ -65,36 +77,60 @@ func machine() string {
 }
 
 func newReport(systems []system, rounds int) *report {
-	r := &report{VsEtcd: map[string]float64{}, Machine: machine(), Systems: map[string]*results{}}
+	r := &report{
+		VsEtcd: map[string]float64{}, VsBest: map[string]float64{},
+		Machine: machine(), Systems: map[string]*results{}, Floor: newResults(rounds),
+	}
 	for _, s := range systems {
-		r.order, r.Systems[s.name] = append(r.order, s.name), &results{Summary: map[string]spread{}}
-		for range rounds {
-			r.Systems[s.name].Rounds = append(r.Systems[s.name].Rounds, figures{})
-		}
+		r.order, r.Systems[s.name] = append(r.order, s.name), newResults(rounds)
 	}
 	return r
 }
 
-func (r *report) summarise() {
-	for _, s := range r.Systems {
-		byName := map[string][]float64{}
-		for _, round := range s.Rounds {
-			for name, value := range round {
-				byName[name] = append(byName[name], value)
-			}
-		}
-		for name, values := range byName {
-			slices.Sort(values)
-			last := len(values) - 1
-			s.Summary[name] = spread{(values[last/2] + values[(last+1)/2]) / 2, values[0], values[last]}
+func newResults(rounds int) *results {
+	s := &results{Summary: map[string]spread{}}
+	for range rounds {
+		s.Rounds = append(s.Rounds, figures{})
+	}
+	return s
+}
+
+func (s *results) summarise() {
+	byName := map[string][]float64{}
+	for _, round := range s.Rounds {
+		for name, value := range round {
+			byName[name] = append(byName[name], value)
 		}
 	}
-	ours, theirs := cmp.Or(r.Systems["lapse"], &results{}), cmp.Or(r.Systems["etcd"], &results{})
-	for _, row := range rows {
-		if ratio := timesBetter(ours.Summary[row.name], theirs.Summary[row.name], row.lessIsBetter); row.target > 0 && ratio > 0 {
+	for name, values := range byName {
+		slices.Sort(values)
+		last := len(values) - 1
+		s.Summary[name] = spread{(values[last/2] + values[(last+1)/2]) / 2, values[0], values[last]}
+	}
+}
+
+func (r *report) summarise() {
+	r.Floor.summarise()
+	for _, s := range r.Systems {
+		s.summarise()
+	}
+	for _, row := range headlineRows {
+		against := func(peer string) float64 {
+			return timesBetter(r.summaryOf("lapse")[row.name], r.summaryOf(peer)[row.name], row.lessIsBetter)
+		}
+		if ratio := against("etcd"); ratio > 0 {
 			r.VsEtcd[row.name] = ratio
 		}
+		if ratio := min(against("etcd"), against("nats")); ratio > 0 {
+			r.VsBest[row.name] = ratio
+		}
 	}
+	r.Targets = r.judgeTargets()
+}
+
+// summaryOf returns a system's summary, which is empty if the system was not measured.
+func (r *report) summaryOf(system string) map[string]spread {
+	return cmp.Or(r.Systems[system], &results{}).Summary
 }
 
 // timesBetter returns the ratio of two medians, which is above 1 if ours is better. It is 0 unless both are positive.
@@ -128,7 +164,7 @@ func (r *report) table() string {
 	for _, name := range r.order {
 		head = append(head, name+" "+r.Systems[name].Version)
 	}
-	lines := [][]string{append(head, "Against etcd", "Aim")}
+	lines := [][]string{append(head, "Against etcd", "Against the best peer")}
 	for _, row := range rows {
 		cells := make([]string, len(lines[0]))
 		for i, name := range r.order {
@@ -136,8 +172,10 @@ func (r *report) table() string {
 				cells[0], cells[i+1] = row.label, s.String()
 			}
 		}
-		if ratio, compared := r.VsEtcd[row.name]; compared {
-			cells[len(head)], cells[len(head)+1] = fmt.Sprintf("%.2f×", ratio), fmt.Sprint(row.target, "×")
+		for i, ratios := range []map[string]float64{r.VsEtcd, r.VsBest} {
+			if ratio, compared := ratios[row.name]; compared {
+				cells[len(head)+i] = fmt.Sprintf("%.2f×", ratio)
+			}
 		}
 		if cells[0] != "" {
 			lines = append(lines, cells)
@@ -158,6 +196,12 @@ func markdownTable(lines [][]string) string {
 func (r *report) publish(o options) error {
 	r.summarise()
 	fmt.Printf("%s\n\n%s", r.Machine, r.table())
+	if floor := r.Floor.Summary; len(floor) > 0 {
+		fmt.Printf("\nA bare replicated write: median %.2f ms, p99 %.2f ms\n", floor["write_p50"].Median, floor["write_p99"].Median)
+	}
+	if len(r.Targets) > 0 {
+		fmt.Printf("\n%s", targetTable(r.Targets))
+	}
 	for _, name := range r.order {
 		for _, failure := range r.Systems[name].Failures {
 			fmt.Printf("%s failed at %s\n", name, failure)

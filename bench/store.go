@@ -11,14 +11,16 @@ import (
 // system is a product to measure.
 type system struct {
 	name string
-	// program must be on PATH, unless it is empty.
+	// program is a path, or a name to find on PATH. It is empty for Lapse.
 	program string
 	start   func(ctx context.Context, o options, dir string) (store, error)
 }
 
 var systems = []system{
 	{"lapse", "", func(ctx context.Context, o options, dir string) (store, error) { return startLapse(ctx, o, dir) }},
-	{"etcd", "etcd", startEtcd},
+	{"etcd", etcdProgram, startEtcd},
+	{"nats", natsProgram, startNATS},
+	{"redis-synced", "redis-server", func(ctx context.Context, _ options, dir string) (store, error) { return startSyncedRedis(ctx, dir) }},
 	{"redis", "redis-server", startRedis},
 	{"mongodb", "mongod", startMongo},
 }

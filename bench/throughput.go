@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -13,19 +14,42 @@ const (
 	phase   = 5 * time.Second
 )
 
-func throughput(ctx context.Context, s store, f figures) error { return putsAndGets(ctx, s, f) }
+// throughput measures puts and gets with a separate client, and so a separate connection, for each caller.
+func throughput(ctx context.Context, s store, f figures) error {
+	d, dials := s.(dialer)
+	if !dials {
+		return errors.New("it cannot open separate clients")
+	}
+	pool, err := dialPool(ctx, d, clients)
+	if err != nil {
+		return err
+	}
+	return errors.Join(putsAndGetsFor(ctx, pool, 4*time.Second, f), pool.close())
+}
 
-// putsAndGets measures puts for the duration phase, and then gets for at least as long. The gets continue until every
-// record has been read back.
+// bundledThroughput measures puts and gets with all the callers on one client, which may send their calls together.
+func bundledThroughput(ctx context.Context, s store, f figures) error {
+	rates := figures{}
+	err := putsAndGetsFor(ctx, s, 3*time.Second, rates)
+	f["bundled_put"], f["bundled_get"] = rates["put"], rates["get"]
+	return err
+}
+
 func putsAndGets(ctx context.Context, s writer, f figures) error {
-	written, rate, err := saturateFor(phase, func(i int) error {
+	return putsAndGetsFor(ctx, s, phase, f)
+}
+
+// putsAndGetsFor measures puts for a duration, and then gets for at least as long. The gets continue until every record
+// has been read back.
+func putsAndGetsFor(ctx context.Context, s writer, duration time.Duration, f figures) error {
+	written, rate, err := saturateFor(duration, func(i int) error {
 		_, err := s.put(ctx, i, time.Hour+time.Duration(rand.N(3600))*time.Second)
 		return err
 	})
 	if f["put"] = rate; err != nil {
 		return err
 	}
-	f["get"], err = readBack(ctx, s, written, phase)
+	f["get"], err = readBack(ctx, s, written, duration)
 	return err
 }
 
