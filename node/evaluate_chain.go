@@ -81,7 +81,7 @@ func (n *Node) planChain(ctx context.Context, head *plan, r *query.Reader, turn 
 	open := head.command == nil || n.checkCommand(ctx, head.command) == nil && state.Add(head.command)
 	for _, w := range waiters {
 		open = open && size+state.Work <= chainBytes && time.Now().Before(stopAt) && !state.Unreadable()
-		if q := w.Request; open && q.planOn(n, query.At(state.View(), r.Now()), state) {
+		if q := w.Request; open && q.planOn(n, query.At(state.View(), r.Now()), state, stopAt) {
 			size += proto.Size(q.command)
 			if open = size <= chainBytes && state.Add(q.command); open {
 				chained = append(chained, w)
@@ -94,13 +94,15 @@ func (n *Node) planChain(ctx context.Context, head *plan, r *query.Reader, turn 
 }
 
 // planOn plans the evaluation on a Reader of a chain's state, under its own token and its own admission. It reports
-// whether the evaluation has a command that can join the chain.
-func (q *queuedEvaluation) planOn(n *Node, r *query.Reader, state *apply.ChainState) bool {
+// whether the evaluation has a command that can join the chain. A long read is given up at stopAt.
+func (q *queuedEvaluation) planOn(n *Node, r *query.Reader, state *apply.ChainState, stopAt time.Time) bool {
 	if q.ctx.Err() != nil {
 		return false
 	}
 	defer admission.From(q.ctx).Suspend()
-	err := readMetered(q.ctx, r, func(r *query.Reader) error { return q.plan.make(q.ctx, n, q.Evaluation, r) })
+	bounded, cancel := context.WithDeadline(q.ctx, stopAt)
+	defer cancel()
+	err := readMetered(bounded, r, func(r *query.Reader) error { return q.plan.make(q.ctx, n, q.Evaluation, r) })
 	if err != nil || r.AheadOfClock() || state.Unreadable() || !q.plan.needsCommit() || q.plan.command == nil && state.Changed() {
 		return false
 	}

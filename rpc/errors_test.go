@@ -207,6 +207,11 @@ func scramble(random *rand.Rand, m protoreflect.Message) {
 			value = oneOf(random, []byte("a"), []byte("\xff"))
 		case name != "value" && name != "selection" && name != "operations" && random.IntN(2) == 0:
 			continue
+		case field.IsMap():
+			value = protoreflect.ValueOfMessage(dynamicpb.NewMessage(field.MapValue().Message()))
+			scramble(random, value.Message())
+			m.Mutable(field).Map().Set(oneOf(random, "n", "n.0.", "").MapKey(), value)
+			continue
 		case field.Kind() == protoreflect.MessageKind:
 			value = protoreflect.ValueOfMessage(dynamicpb.NewMessage(field.Message()))
 			scramble(random, value.Message())

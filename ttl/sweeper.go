@@ -82,7 +82,7 @@ type Leader interface {
 }
 
 const (
-	// A round removes up to sweepRecords records and sweepBytes bytes. That bounds how long a client's write waits behind it.
+	// A round usually removes up to sweepRecords records, and never much more than sweepBytes bytes. That bounds how long a client's write waits behind it.
 	sweepRecords = 256
 	sweepBytes   = 1 << 20
 	// Each round costs a write to the disks, whatever its size. So while there is a backlog, rounds grow for as long as they

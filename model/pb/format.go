@@ -78,7 +78,7 @@ type plannedField struct {
 var plans sync.Map // of *checkPlan, by protoreflect.MessageDescriptor
 
 // planFor returns the checkPlan of a type of message. It supports neither maps nor a message that contains
-// itself, since the log has none.
+// itself, as a Result does. The log has neither.
 func planFor(d protoreflect.MessageDescriptor) *checkPlan {
 	if known, ok := plans.Load(d); ok {
 		return known.(*checkPlan)

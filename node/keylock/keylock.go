@@ -112,6 +112,9 @@ func (t *Table) unref(hash uint64, l *lock) {
 // with a conflict on a key, Lock delays this member's own requests for that key until backoff has passed. The leader's
 // own requests need no forwarding, and would otherwise win every race for a hot key.
 func (t *Table) NoteForwarded(command *pb.Command, result *pb.Result) {
+	for i, chained := range result.GetChain() {
+		t.NoteForwarded(command.Chain[i].Command(), chained)
+	}
 	if f := result.GetFailure(); errcode.Code(f.GetCode()) == errcode.Conflict && f.Operation != nil {
 		op := command.GetWrite().Operations[*f.Operation]
 		t.backoffUntil[hashOf(op.Collection, op.Key)%uint64(len(t.backoffUntil))].Store(new(time.Now().Add(backoff)))

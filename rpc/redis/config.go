@@ -82,7 +82,7 @@ func (c *connection) setParameter(pairs []string) resp.Value {
 	}
 	err := c.Permit(c.ctx, access.Write(configCollection))
 	if err == nil {
-		err = c.putDoorRecord(c.ctx, configCollection, notifyParameter, flags.String(), noDeadline)
+		err = c.writeDoorRecord(c.ctx, putOf(configCollection, notifyParameter, flags.String(), noDeadline))
 	}
 	if err != nil {
 		return c.errorReply(err)

@@ -26,11 +26,11 @@ func (s *server) getDoorRecord(ctx context.Context, consistency node.Consistency
 	return record, err
 }
 
-// putDoorRecord stores such a record. The caller has checked that its token may cause that.
-func (s *server) putDoorRecord(ctx context.Context, collection, key, body string, expiry *pb.Expiry) error {
-	return s.writeDoorRecord(ctx, &pb.Operation{Collection: collection, Key: []byte(key), Expiry: expiry, Kind: &pb.Operation_Put{Put: &pb.Put{Body: []byte(body)}}})
+func putOf(collection, key, body string, expiry *pb.Expiry) *pb.Operation {
+	return &pb.Operation{Collection: collection, Key: []byte(key), Expiry: expiry, Kind: &pb.Operation_Put{Put: &pb.Put{Body: []byte(body)}}}
 }
 
+// writeDoorRecord changes such a record. The caller has checked that its token may cause that.
 func (s *server) writeDoorRecord(ctx context.Context, op *pb.Operation) error {
 	_, err := s.Node.Do(s.Node.AsRoot(ctx), &pb.Command{Kind: &pb.Command_Write{Write: &pb.Write{Operations: []*pb.Operation{op}}}})
 	return err

@@ -42,6 +42,9 @@ func (r *requestReader) readAll() error {
 		if err != nil {
 			return err
 		}
+		if r.refusal != nil {
+			next = resp.Command{Refusal: r.refusal}
+		}
 		if r.commands = append(r.commands, next); next.Refusal != nil {
 			return nil
 		}
@@ -83,5 +86,8 @@ func (r *requestReader) answerWhileStalled() error {
 	if r.closing {
 		return net.ErrClosed
 	}
-	return r.admit(min(r.partial, maxCommandBytes))
+	r.transaction.idle(r.hangUp)
+	// The replies have given back the memory of the next command too. A refusal is met at its next argument, or by readAll.
+	_ = r.admit(r.partial)
+	return nil
 }

@@ -108,7 +108,11 @@ func (c *connection) storeScript(hash, source string, expiry *pb.Expiry, most ui
 	if err != nil || string(stored.GetBody()) == source && ttl.Time(stored.GetDeadline()) == ttl.Never {
 		return err
 	}
-	return c.putDoorRecord(c.ctx, scriptCollection, hash, source, expiry)
+	put := putOf(scriptCollection, hash, source, expiry)
+	if expiry != noDeadline {
+		put.Condition = query.Assume(stored) // A SCRIPT LOAD may have come in between.
+	}
+	return c.writeDoorRecord(c.ctx, put)
 }
 
 func (c *connection) scriptCommand(args []string) resp.Value {

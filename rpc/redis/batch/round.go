@@ -61,6 +61,8 @@ func (r *round) write() ([]Result, error) {
 	case errcode.Is(err, errcode.Overloaded) && len(r.units) > 1:
 		r.units = r.units[:1] // It may be a later unit that needs more memory or time than the member has.
 		return r.write()
+	case errcode.Is(err, errcode.Overloaded):
+		return []Result{{Err: err}}, nil
 	}
 	return r.results, err
 }

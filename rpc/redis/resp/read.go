@@ -14,7 +14,7 @@ const (
 	// ArgumentOverhead is about the memory that an argument takes beyond its bytes.
 	ArgumentOverhead = 32
 	// maxArguments and maxBulk are the largest lengths that are taken for RESP at all. A command within them that is
-	// too large for the caller is skipped, and the connection goes on.
+	// too large for the caller is read to its end, so that its client gets the error.
 	maxArguments, maxBulk = 1 << 24, 512 << 20
 	// maxInline is the length of the longest inline command.
 	maxInline = 64 << 10
