@@ -82,13 +82,9 @@ type Leader interface {
 }
 
 const (
-	// A round usually removes up to sweepRecords records, and never much more than sweepBytes bytes. That bounds how long a client's write waits behind it.
+	// A round removes up to this many records and bytes. That bounds how long a client's write waits behind it.
 	sweepRecords = 256
 	sweepBytes   = 1 << 20
-	// Each round costs a write to the disks, whatever its size. So while there is a backlog, rounds grow for as long as they
-	// take less than roundTime, to at most maxGrowth times their usual number of records.
-	roundTime = 10 * time.Millisecond
-	maxGrowth = 8
 	// minShare is the fewest records that a round asks of one collection, so that it does not read many
 	// collections for one record each.
 	minShare = 16
@@ -114,8 +110,8 @@ type Sweeper struct {
 	index  Index
 	leader Leader
 	wake   chan struct{}
-	// records is the usual number of records in a round, and extra is how many more the next may have.
-	records, extra int
+	// records is the most records in a round.
+	records int
 
 	mu       sync.Mutex
 	notified map[uint64]Time
@@ -312,7 +308,7 @@ func (s *Sweeper) setAsleepUntil(at Time) {
 func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 	s.round++
 	started := time.Now()
-	records, bytes := s.records+s.extra, sweepBytes
+	records, bytes := s.records, sweepBytes
 	var batches []Batch
 	next := map[*mark]Position{}
 	backlog, oversize := false, false
@@ -367,16 +363,7 @@ func (s *Sweeper) sweep(ctx context.Context, due []*mark, now Time) error {
 	for m, position := range next {
 		m.at = position
 	}
-	busy := backlog && s.leader.Busy()
-	switch step := s.records / 4; {
-	case !backlog || busy:
-		s.extra = 0
-	case time.Since(started) < roundTime:
-		s.extra = min(s.extra+step, (maxGrowth-1)*s.records)
-	default:
-		s.extra = max(s.extra-step, 0)
-	}
-	if busy {
+	if backlog && s.leader.Busy() {
 		// Pause for as long as this round took, so that the sweep takes half of the time and clients the other
 		// half.
 		pause(ctx, time.Since(started))

@@ -239,9 +239,7 @@ func TestEveryCollectionGetsItsTurn(t *testing.T) {
 		for c := range uint64(collections) {
 			w.list(c, "a", 100, 1, 0)
 		}
-		w.latency = roundTime // The rounds do not grow.
 		stop := w.lead(t)
-		w.pass(time.Second)
 		stop()
 		served := map[uint64]int{}
 		for i, r := range w.rounds {
@@ -258,18 +256,6 @@ func TestEveryCollectionGetsItsTurn(t *testing.T) {
 				t.Errorf("collection %d: %d proposed, %d left", c, served[c], len(left))
 			}
 		}
-	})
-}
-
-func TestRoundsGrowWhileTheyAreQuick(t *testing.T) {
-	sweeperTest(t, func(t *testing.T, w *world) {
-		w.latency = roundTime - time.Millisecond
-		w.list(1, "a", 1200, 1, 0)
-		w.list(1, "b", 600, 1, time.Second)
-		w.lead(t)
-		w.pass(2 * time.Second)
-		// They start small again after the backlog.
-		w.wantRounds(t, "9ms[1:512] 18ms[1:640] 27ms[1:48] 1.009s[1:512] 1.018s[1:88]")
 	})
 }
 
