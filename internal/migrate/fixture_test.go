@@ -60,8 +60,10 @@ type node struct {
 	db    *client.DB
 }
 
-func startNode(t *testing.T) *node {
-	clock := ttl.NewManual(time.Now().Truncate(time.Second))
+func startNode(t *testing.T) *node { return startNodeAt(t, time.Now().Truncate(time.Second)) }
+
+func startNodeAt(t *testing.T, now time.Time) *node {
+	clock := ttl.NewManual(now)
 	n := startNodeWith(t, clock)
 	n.clock = clock
 	return n
@@ -97,11 +99,12 @@ type fixture struct {
 	options        migrate.Options
 }
 
-// newFixture takes a function that returns the address of a node's door for the source's protocol.
+// newFixture takes a function that returns the address of a node's door for the source's protocol. The clocks of the source
+// and the target start at the same time.
 func newFixture(t *testing.T, doorOf func(*node) string) *fixture {
 	t.Parallel()
 	f := newFixtureInto(t, startNode(t), doorOf)
-	f.source = startNode(t)
+	f.source = startNodeAt(t, f.target.now())
 	return f
 }
 
