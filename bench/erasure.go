@@ -153,7 +153,8 @@ func withEncryption(ctx context.Context, o options) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(l.inCollections(ctx, "records", f, throughput, sweep), l.close())
+		onOneClient := func(ctx context.Context, s store, f figures) error { return putsAndGets(ctx, s, f) }
+		return errors.Join(l.inCollections(ctx, "records", f, onOneClient, sweep), l.close())
 	})
 }
 
