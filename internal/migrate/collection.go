@@ -97,16 +97,31 @@ func inBatches(ctx context.Context, r Reader, keys []Key, visit func([]Key, map[
 		} else if err != nil {
 			return err
 		}
-		found := make(map[string]Record, len(records))
-		for _, record := range records {
-			found[record.Key.ID] = record
-		}
-		if err := visit(batch, found); err != nil {
+		if err := visit(batch, byID(records)); err != nil {
 			return err
 		}
 		keys = keys[len(batch):]
 	}
 	return nil
+}
+
+// byID returns records by the ID of their keys.
+func byID(records []Record) map[string]Record {
+	found := make(map[string]Record, len(records))
+	for _, r := range records {
+		found[r.Key.ID] = r
+	}
+	return found
+}
+
+// keysNotIn returns those of the keys that have no record in found.
+func keysNotIn(found map[string]Record, keys []Key) (absent []Key) {
+	for _, key := range keys {
+		if _, exists := found[key.ID]; !exists {
+			absent = append(absent, key)
+		}
+	}
+	return absent
 }
 
 func keysOf(records []Record) []Key {

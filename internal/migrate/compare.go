@@ -86,16 +86,13 @@ func (c *collection) compare(ctx context.Context) (Comparison, error) {
 }
 
 func (c *collection) compareWithTarget(ctx context.Context, page []Record, result *Comparison) error {
-	originals := make(map[string]Record, len(page))
-	for _, r := range page {
-		originals[r.Key.ID] = r
-	}
+	originals := byID(page)
 	return inBatches(ctx, c.to, keysOf(page), func(batch []Key, copies map[string]Record) error {
 		var absent []Record
 		for _, key := range batch {
 			original := originals[key.ID]
 			switch stored, exists := copies[key.ID]; {
-			case exists && original.Problem == "" && c.model.Equal(original, stored):
+			case exists && c.isFaithfulCopy(original, stored):
 				result.Same++
 			case exists:
 				result.Different.add(key, "")
@@ -107,6 +104,11 @@ func (c *collection) compareWithTarget(ctx context.Context, page []Record, resul
 		}
 		return c.countAbsent(ctx, absent, result)
 	})
+}
+
+// isFaithfulCopy reports whether the target's record is the same as the source's.
+func (c *collection) isFaithfulCopy(original, stored Record) bool {
+	return original.Problem == "" && c.model.Equal(original, stored)
 }
 
 // countAbsent counts records that the target lacks as expired or as missing. Asking for the cluster's time is slow, so
@@ -136,11 +138,7 @@ func isExpiring(r Record) bool {
 func (c *collection) findExtra(ctx context.Context, page []Record, result *Comparison) error {
 	var suspects []Key
 	err := inBatches(ctx, c.from, keysOf(page), func(batch []Key, originals map[string]Record) error {
-		for _, key := range batch {
-			if _, exists := originals[key.ID]; !exists {
-				suspects = append(suspects, key)
-			}
-		}
+		suspects = append(suspects, keysNotIn(originals, batch)...)
 		return nil
 	})
 	if err != nil {

@@ -17,15 +17,12 @@ func (c *collection) reconcile(ctx context.Context) error {
 
 // writeDiffering writes those of the source's records that the target lacks, or has in another version.
 func (c *collection) writeDiffering(ctx context.Context, page []Record) error {
-	originals := make(map[string]Record, len(page))
-	for _, r := range page {
-		originals[r.Key.ID] = r
-	}
+	originals := byID(page)
 	return inBatches(ctx, c.to, keysOf(page), func(batch []Key, copies map[string]Record) error {
 		var differing []Record
 		for _, key := range batch {
 			original := originals[key.ID]
-			if stored, exists := copies[key.ID]; !exists || original.Problem != "" || !c.model.Equal(original, stored) {
+			if stored, exists := copies[key.ID]; !exists || !c.isFaithfulCopy(original, stored) {
 				differing = append(differing, original)
 			}
 		}
@@ -36,12 +33,6 @@ func (c *collection) writeDiffering(ctx context.Context, page []Record) error {
 // deleteExtra deletes those of the target's records that the source lacks.
 func (c *collection) deleteExtra(ctx context.Context, page []Record) error {
 	return inBatches(ctx, c.from, keysOf(page), func(batch []Key, originals map[string]Record) error {
-		var absent []Key
-		for _, key := range batch {
-			if _, exists := originals[key.ID]; !exists {
-				absent = append(absent, key)
-			}
-		}
-		return c.write(ctx, nil, absent)
+		return c.write(ctx, nil, keysNotIn(originals, batch))
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -219,3 +220,15 @@ var (
 	// ErrInterrupted means that the migration was told to stop before it could finish.
 	ErrInterrupted = errors.New("the migration was interrupted")
 )
+
+// Explain adds to an error the side that it is from, which is the source or the target, and wraps a transient one in
+// ErrUnavailable. It returns nil for nil.
+func Explain(side string, err error, isTransient func(error) bool) error {
+	switch {
+	case err == nil:
+		return nil
+	case isTransient(err):
+		return fmt.Errorf("%s is %w: %w", side, ErrUnavailable, err)
+	}
+	return fmt.Errorf("%s: %w", side, err)
+}

@@ -3,7 +3,6 @@ package dynamodb
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -44,17 +43,8 @@ func isTransient(err error) bool {
 		errors.Is(err, context.DeadlineExceeded) || errors.Is(err, errDamagedReply)
 }
 
-// explain adds to an error whether it is from the source or the target, and wraps a transient one in
-// migrate.ErrUnavailable. It returns nil for nil.
-func (s service) explain(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case isTransient(err):
-		return fmt.Errorf("%s is %w: %w", s.side, migrate.ErrUnavailable, err)
-	}
-	return fmt.Errorf("%s: %w", s.side, err)
-}
+// explain is migrate.Explain for this side's errors.
+func (s service) explain(err error) error { return migrate.Explain(s.side, err, isTransient) }
 
 // refusalOf returns the refusal that an error stands for, if the request was invalid or is not supported.
 func refusalOf(err error) (migrate.Refusal, bool) {

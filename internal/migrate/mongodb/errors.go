@@ -2,7 +2,6 @@ package mongodb
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
@@ -38,17 +37,8 @@ func isTransient(err error) bool {
 	return mongo.IsNetworkError(err) || mongo.IsTimeout(err) || errors.As(err, new(topology.ServerSelectionError)) || hasCode(err, transientCodes...)
 }
 
-// explain adds to an error whether it is from the source or the target, and wraps a transient one in
-// migrate.ErrUnavailable. It returns nil for nil.
-func (d database) explain(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case isTransient(err):
-		return fmt.Errorf("%s is %w: %w", d.side, migrate.ErrUnavailable, err)
-	}
-	return fmt.Errorf("%s: %w", d.side, err)
-}
+// explain is migrate.Explain for this side's errors.
+func (d database) explain(err error) error { return migrate.Explain(d.side, err, isTransient) }
 
 // explainDefinition is explain for a command that creates something, whose failure may be a refusal.
 func (d database) explainDefinition(err error) error {

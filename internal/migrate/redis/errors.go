@@ -2,7 +2,6 @@ package redis
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -45,14 +44,5 @@ func isTransient(err error) bool {
 		errors.Is(err, errKeepsChanging) || errors.Is(err, errSettingChanged) || hasCode(err, transientCodes...)
 }
 
-// explain adds to an error whether it is from the source or the target, and wraps a transient one in
-// migrate.ErrUnavailable. It returns nil for nil.
-func (s *server) explain(err error) error {
-	switch {
-	case err == nil:
-		return nil
-	case isTransient(err):
-		return fmt.Errorf("%s is %w: %w", s.side, migrate.ErrUnavailable, err)
-	}
-	return fmt.Errorf("%s: %w", s.side, err)
-}
+// explain is migrate.Explain for this side's errors.
+func (s *server) explain(err error) error { return migrate.Explain(s.side, err, isTransient) }
