@@ -23,10 +23,12 @@ func (t *Txn) record(collection uint64, key []byte) (r *pb.StoredRecord, err err
 	k := keys.Record(collection, key)
 	if p, ok := t.pending[string(k)]; ok {
 		r = p.record
-	} else if r, ok = t.ahead.Take(k); !ok && t.iterator != nil {
+	} else if ahead, ok := t.ahead.Take(k); ok {
+		r = ahead
+	} else if t.iterator != nil {
 		t.reads.countRead()
 		r, err = state.SeekRecord(t.iterator, k)
-	} else if !ok {
+	} else {
 		r, err = state.LoadRecord(t.db, collection, key)
 	}
 	t.Work += state.ContentSize(r)

@@ -2,12 +2,13 @@ package apply
 
 import (
 	"cmp"
+	"slices"
+
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/ttl"
-	"slices"
 )
 
 // Two things can fall due before a record does: fields that have deadlines, and the notice of the record's deadline. The
