@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
 )
@@ -71,4 +72,22 @@ func BenchmarkSweep(b *testing.B) {
 		used += cpuTime(b) - before
 	}
 	b.ReportMetric(float64(used)/float64(b.N**benchRecords), "cpu-ns/record")
+}
+
+// BenchmarkWhy asks about a key that a feed of twice benchRecords events does not have, with the feed's key filters and
+// without them.
+func BenchmarkWhy(b *testing.B) {
+	r := onDisk(b)
+	r.loadScattered(*benchRecords, origin+1000)
+	r.sweepAll(1, origin+1000)
+	r.read(func(filtered *state.View) {
+		plain, _ := withoutKeyFilters(b, filtered)
+		for name, v := range map[string]*state.View{"filters": filtered, "walk": plain} {
+			b.Run(name, func(b *testing.B) {
+				for i := 0; b.Loop(); i++ {
+					describeTrace(b, v, fmt.Sprint("absent", i))
+				}
+			})
+		}
+	})
 }

@@ -38,6 +38,7 @@
 //   - reply stores the replies that retries get.
 //   - kinds has one table row for each kind of command and of operation, and says how to add one.
 //   - auditlog stores the audit log, and keeps it within its bound.
+//   - keyfilter has the Bloom filters by which a search for a key skips most of a feed.
 //   - validate has the checks of a command that need no state.
 //   - state decodes what is stored: views, the catalog, effective deadlines, the state stream.
 //   - storage runs Pebble, and keeps it working on a full disk.

@@ -75,9 +75,7 @@ func (t *Txn) writeBatch(s *storage.Store) error {
 	t.replies.AddTo(b)
 	t.writeCatalog(b)
 	b.Note(t.writeFeed(b))
-	for _, redacted := range t.redactedChunks {
-		b.Put(redacted.key, redacted.message)
-	}
+	b.Note(t.writeRedactions(b))
 	b.Note(t.enqueueChildTasks())
 	storage.PutOrDelete(b, t.queued)
 	b.Note(auditlog.Write(s.DB, b, t.meta, t.audited))

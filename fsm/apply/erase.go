@@ -220,6 +220,9 @@ func (t *Txn) redactChunk(feed string, revisions []uint64, outcome *pb.Deleted) 
 		return nil
 	}
 	t.redactedChunks = append(t.redactedChunks, storedMessage{key, chunk})
+	if err := t.noteStaleFilter(feed, state.LastRevision(chunk)); err != nil {
+		return err
+	}
 	return t.redactImages(feed, state.LastRevision(chunk), positions)
 }
 

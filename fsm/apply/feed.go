@@ -61,8 +61,12 @@ func (t *Txn) writeFeed(b *storage.Batch) error {
 		if err != nil {
 			return err
 		}
+		oldEnd := stats.FeedEnd
 		for len(events) > 0 {
 			events = events[t.writeChunk(b, name, stats, events):]
+		}
+		if err := t.extendKeyFilters(b, name, stats, oldEnd); err != nil {
+			return err
 		}
 	}
 	for name, stats := range t.stats {
@@ -165,10 +169,13 @@ func (t *Txn) discardAllImages(name string, stats *pb.CollectionStats) {
 	t.cutAllImages(name, stats, t.meta.Revision, endOfFeed(stats))
 }
 
-// cutFeed discards a feed's chunks and images up to the revision through. last is the last chunk to discard.
+// cutFeed discards a feed's chunks, images and filters up to the revision through. last is the last chunk to discard.
 func (t *Txn) cutFeed(name string, stats *pb.CollectionStats, through uint64, last *pb.Chunk) {
 	if t.cutAllImages(name, stats, through, last); last.End > stats.FeedStart {
 		t.deletedSpans = append(t.deletedSpans, keys.FeedSpan(name, stats.FeedAfter, through))
+		if t.hasFormat(2) {
+			t.deletedSpans = append(t.deletedSpans, keys.KeyFilterSpan(name, stats.FeedAfter, through))
+		}
 		t.garbage.Bytes += last.End - stats.FeedStart
 	}
 	if stats.FeedAfter, stats.FeedStart = through, last.End; t.hasFormat(2) {

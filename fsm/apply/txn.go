@@ -53,6 +53,7 @@ type Txn struct {
 	deletedSpans []keys.Span
 	// redactedChunks has the chunks of feeds, and their images, that the entry has redacted.
 	redactedChunks []storedMessage
+	staleFilters   []staleFilter
 	// pinned is Outcome.Pinned.
 	pinned bool
 	// audited has the changes that the audit log is to record.

@@ -19,6 +19,7 @@ const (
 	DoorBaseSpace         = 'd' // like IDBaseSpace, for door replies; from format 2
 	Format1DoorReplySpace = 'e' // period, the token's length, token, id: the reply; written in format 1
 	FeedSpace             = 'f' // name's length, name, last revision: pb.Chunk
+	KeyFilterSpace        = 'g' // name's length, name, first revision: pb.KeyFilter; from format 2
 	IndexSpace            = 'i' // collection id, index id, ordered values, key: the key's length, as a varint
 	LinkSpace             = 'k' // collection id, the parent's collection id and created revision, key: nothing
 	AuditSpace            = 'l' // see audit.go; from format 2
@@ -60,6 +61,8 @@ func WellFormed(key []byte) bool {
 		return len(key) > IndexPrefixLen
 	case ConsumerSpace:
 		return len(key) > 2 && len(key) > 2+int(key[1])
+	case KeyFilterSpace:
+		return len(key) > 2 && len(key) == 2+int(key[1])+8
 	case IDReplySpace, IDBaseSpace, Format1DoorReplySpace, DoorReplySpace, DoorBaseSpace, UndatedReplySpace:
 		return len(key) > 8
 	case AuditSpace, OldImageSpace, CollectionSpace, FeedSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:
@@ -185,6 +188,23 @@ func NamePrefix(space byte, name string) []byte {
 // Feed returns the key of the chunk of a feed whose last event has a revision.
 func Feed(name string, revision uint64) []byte {
 	return binary.BigEndian.AppendUint64(NamePrefix(FeedSpace, name), revision)
+}
+
+// ParseFeed returns the revision in a key that Feed has made.
+func ParseFeed(k []byte) uint64 { return binary.BigEndian.Uint64(k[len(k)-8:]) }
+
+// KeyFilter returns the key of the filter of the segment of a feed that starts after a revision.
+func KeyFilter(name string, after uint64) []byte {
+	return binary.BigEndian.AppendUint64(NamePrefix(KeyFilterSpace, name), after+1)
+}
+
+// KeyFilterFeed returns the name in a key that KeyFilter has made.
+func KeyFilterFeed(k []byte) string { return string(k[2 : len(k)-8]) }
+
+// KeyFilterSpan returns the keys of the filters whose segments start later than the revision after, and no later than
+// through.
+func KeyFilterSpan(name string, after, through uint64) Span {
+	return Span{KeyFilter(name, after), KeyFilter(name, through)}
 }
 
 // Images returns the key of a chunk's images. space is OldImageSpace or NewImageSpace.

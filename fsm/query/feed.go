@@ -188,22 +188,27 @@ func (r *chunkReader) addImages(e *Event, i int) error {
 // EachEventWithImages visits every event of a feed for which an image is stored, even one that readers no longer get.
 func EachEventWithImages(ctx context.Context, v *state.View, collection string, visit func(Event) error) error {
 	stats, err := v.LoadStats(collection)
-	if err != nil || stats.BodiesStart == stats.BodiesEnd && stats.NewBodiesStart == stats.NewBodiesEnd {
+	if err != nil || !state.HasImages(stats) {
 		return err
 	}
 	return storage.Walk(v.Snapshot, keys.FeedSpan(collection, stats.FeedAfter, v.Revision()), state.VisitChunks(func(chunk *pb.Chunk) error {
-		events := chunkReader{view: v, query: FeedQuery{Collection: collection}, chunk: chunk}
-		for i := range chunk.Events {
-			e, err := events.read(i)
-			if err == nil && (e.Old != nil || e.New != nil) {
-				err = visit(e)
-			}
-			if err != nil {
-				return err
-			}
-		}
-		return ctx.Err()
+		return cmp.Or(visitEventsWithImages(v, collection, chunk, visit), ctx.Err())
 	}))
+}
+
+// visitEventsWithImages is EachEventWithImages for one chunk.
+func visitEventsWithImages(v *state.View, collection string, chunk *pb.Chunk, visit func(Event) error) error {
+	events := chunkReader{view: v, query: FeedQuery{Collection: collection}, chunk: chunk}
+	for i := range chunk.Events {
+		e, err := events.read(i)
+		if err == nil && (e.Old != nil || e.New != nil) {
+			err = visit(e)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // hiddenImages returns the revision up to which a query gets no images. Those belong to a dropped collection, and

@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/lapse/lapse/fsm/keyfilter"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -36,7 +37,8 @@ type Trace struct {
 	ReleasedBy ttl.Time
 }
 
-// Why says what became of a key. If the key holds no record, it searches the feed backwards from its end.
+// Why says what became of a key. If the key holds no record, it searches the feed backwards from its end, and
+// reads only the segments whose filters may have the key.
 func (r *Reader) Why(ctx context.Context, collection string, key []byte) (Trace, error) {
 	c := r.catalog.ByName[collection]
 	stats, err := r.view.LoadStats(collection)
@@ -52,7 +54,7 @@ func (r *Reader) Why(ctx context.Context, collection string, key []byte) (Trace,
 		trace.Record, err = r.describeStored(c, key)
 	}
 	if err == nil && trace.Record == nil {
-		err = trace.findRemoval(ctx, r.view, feed, collection, key)
+		err = trace.findRemoval(ctx, r.view, collection, key)
 	}
 	if err == nil && trace.Removal != nil {
 		err = trace.findBody(ctx, r.view, stats, collection, key)
@@ -75,14 +77,14 @@ func (r *Reader) describeStored(c *pb.Collection, key []byte) (*pb.Record, error
 }
 
 // findRemoval sets Removal, or else FeedRedacted.
-func (t *Trace) findRemoval(ctx context.Context, v *state.View, feed keys.Span, collection string, key []byte) error {
+func (t *Trace) findRemoval(ctx context.Context, v *state.View, collection string, key []byte) error {
 	var drop *Event
 	query := FeedQuery{Collection: collection}
 	hidden, err := hiddenImages(v, query)
 	if err != nil {
 		return err
 	}
-	err = storage.WalkBack(v.Snapshot, feed, state.VisitChunks(func(chunk *pb.Chunk) error {
+	skippedRedacted, err := keyfilter.Search(ctx, v, collection, key, func(chunk *pb.Chunk) error {
 		events := chunkReader{view: v, query: query, chunk: chunk, hidden: hidden}
 		for i, stored := range slices.Backward(chunk.Events) {
 			if stored.Cause == pb.Cause_CAUSE_DROPPED && !stored.Existed {
@@ -103,9 +105,9 @@ func (t *Trace) findRemoval(ctx context.Context, v *state.View, feed keys.Span, 
 			}
 			return cmp.Or(err, storage.ErrStop)
 		}
-		return ctx.Err()
-	}))
-	t.FeedRedacted = t.FeedRedacted && t.Removal == nil
+		return nil
+	})
+	t.FeedRedacted = (t.FeedRedacted || skippedRedacted) && t.Removal == nil
 	return err
 }
 
@@ -115,13 +117,16 @@ func (t *Trace) findBody(ctx context.Context, v *state.View, stats *pb.Collectio
 	if v.Format() < 2 && stats.BodiesEnd > 0 {
 		t.ReleasedBy = ttl.Never // Format 1 does not record when it has discarded images.
 	}
-	if t.BodyInFeed = t.Removal.Old != nil; t.BodyInFeed {
+	if t.BodyInFeed = t.Removal.Old != nil; t.BodyInFeed || !state.HasImages(stats) {
 		return nil
 	}
-	return EachEventWithImages(ctx, v, collection, func(e Event) error {
-		if t.BodyInFeed = bytes.Equal(e.Key, key); t.BodyInFeed {
-			return storage.ErrStop
-		}
-		return nil
+	_, err := keyfilter.Search(ctx, v, collection, key, func(chunk *pb.Chunk) error {
+		return visitEventsWithImages(v, collection, chunk, func(e Event) error {
+			if t.BodyInFeed = bytes.Equal(e.Key, key); t.BodyInFeed {
+				return storage.ErrStop
+			}
+			return nil
+		})
 	})
+	return err
 }

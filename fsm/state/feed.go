@@ -47,6 +47,11 @@ func FeedBytes(stats *pb.CollectionStats) uint64 {
 	return stats.FeedEnd - stats.FeedStart + stats.BodiesEnd - stats.BodiesStart + stats.NewBodiesEnd - stats.NewBodiesStart
 }
 
+// HasImages reports whether a feed stores any image.
+func HasImages(stats *pb.CollectionStats) bool {
+	return stats.BodiesStart != stats.BodiesEnd || stats.NewBodiesStart != stats.NewBodiesEnd
+}
+
 // BytesAfter returns the size of the events and images that a feed has after one of its chunks.
 func BytesAfter(stats *pb.CollectionStats, chunk *pb.Chunk) uint64 {
 	return stats.FeedEnd - chunk.End + stats.BodiesEnd - max(chunk.BodiesEnd, stats.BodiesStart) +

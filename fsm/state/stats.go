@@ -96,10 +96,10 @@ func StoredBytes(r pebble.Reader) (records, feeds uint64, err error) {
 }
 
 // EstimateGarbage estimates the bytes that have been deleted and are still on disk. That is the size of the store
-// less its records, feeds, secondary indexes and stored replies.
+// less its records, feeds, key filters, secondary indexes and stored replies.
 func EstimateGarbage(s *storage.Store) (uint64, error) {
 	size, sizeErr := s.Size(keys.All())
-	others, othersErr := s.SpacesSize(append([]byte{keys.IndexSpace}, keys.ReplySpaces...)...)
+	others, othersErr := s.SpacesSize(append([]byte{keys.IndexSpace, keys.KeyFilterSpace}, keys.ReplySpaces...)...)
 	records, feeds, err := StoredBytes(s.DB)
 	return size - min(size, others+records+feeds), cmp.Or(sizeErr, othersErr, err)
 }

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -38,6 +39,14 @@ func Load(r pebble.Reader, key []byte, message proto.Message) (found bool, _ err
 
 // ErrStop is what a Visitor returns to end a walk early. The walk then returns no error.
 var ErrStop = errors.New("enough")
+
+// IgnoreStop returns err, or nil if that is ErrStop.
+func IgnoreStop(err error) error {
+	if errors.Is(err, ErrStop) {
+		return nil
+	}
+	return err
+}
 
 // Visitor is given a key and its value, which are valid only during the call.
 type Visitor func(key, value []byte) error
@@ -111,8 +120,5 @@ func iterate(r pebble.Reader, s keys.Span, backward bool, visit Visitor) error {
 			break
 		}
 	}
-	if closeErr := it.Close(); err == nil || errors.Is(err, ErrStop) {
-		return closeErr
-	}
-	return err
+	return cmp.Or(IgnoreStop(err), it.Close())
 }

@@ -14,6 +14,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keyfilter"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -27,7 +28,7 @@ import (
 const maxProblems = 20
 
 // Run hashes the whole view, and checks its indexes, its links, its statistics and its stored replies against its
-// records. The hash leaves out the values of replies to request ids, whose wording may differ between releases.
+// records, and its key filters against its feeds. The hash leaves out the values of replies to request ids, whose wording may differ between releases.
 func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
 	a := &verifier{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.CollectionStats{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
 	a.resolver, a.orphans, a.staleHolds, a.indexBalances = v.NewResolver(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}
@@ -125,6 +126,8 @@ func (a *verifier) checkPair(k, value []byte) {
 		a.checkReply(k, value)
 	case keys.IndexSpace:
 		a.countEntry(k, value)
+	case keys.KeyFilterSpace:
+		a.checkKeyFilter(k, value)
 	case keys.LinkSpace:
 		a.linkBalance -= a.hashOf(state.KeyChange{Key: k})
 	case keys.ExpirySpace:
@@ -322,5 +325,18 @@ func (a *verifier) checkReply(key, value []byte) {
 	const problem = "a reply that is kept for retries cannot be decoded, or has lost the base that it was stored against"
 	if !valid && len(a.report.Problems) < maxProblems && !slices.Contains(a.report.Problems, problem) {
 		a.report.Problems = append(a.report.Problems, problem)
+	}
+}
+
+// checkKeyFilter checks that a filter is the one that the chunks of its segment give.
+func (a *verifier) checkKeyFilter(key, value []byte) {
+	feed, stored := keys.KeyFilterFeed(key), &pb.KeyFilter{}
+	sound := proto.Unmarshal(value, stored) == nil && bytes.Equal(key, keys.KeyFilter(feed, stored.After))
+	if sound {
+		rebuilt, err := keyfilter.Rebuild(a.view.Snapshot, feed, stored)
+		sound, a.err = proto.Equal(rebuilt, stored), cmp.Or(a.err, err)
+	}
+	if !sound && len(a.report.Problems) < maxProblems {
+		a.report.Problems = append(a.report.Problems, feed+": a filter of the feed's keys does not match its events")
 	}
 }

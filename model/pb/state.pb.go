@@ -573,7 +573,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{44, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{45, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -4337,6 +4337,87 @@ func (x *Chunk) GetNewBodiesEnd() uint64 {
 	return 0
 }
 
+// KeyFilter describes the keys of a segment of a feed: the chunks that end later than the revision after, and no later
+// than through. It is stored from format 2. See package fsm/keyfilter.
+type KeyFilter struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	After   uint64                 `protobuf:"varint,1,opt,name=after,proto3" json:"after,omitempty"`
+	Through uint64                 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
+	// A Bloom filter of the events' keys, as Pebble encodes one for a table.
+	Bits []byte `protobuf:"bytes,3,opt,name=bits,proto3" json:"bits,omitempty"`
+	// The segment has a drop, or an event whose key is in its image.
+	MatchesEveryKey bool `protobuf:"varint,4,opt,name=matches_every_key,json=matchesEveryKey,proto3" json:"matches_every_key,omitempty"`
+	// The segment has a redacted event.
+	Redacted      bool `protobuf:"varint,5,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *KeyFilter) Reset() {
+	*x = KeyFilter{}
+	mi := &file_model_pb_state_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *KeyFilter) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*KeyFilter) ProtoMessage() {}
+
+func (x *KeyFilter) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use KeyFilter.ProtoReflect.Descriptor instead.
+func (*KeyFilter) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *KeyFilter) GetAfter() uint64 {
+	if x != nil {
+		return x.After
+	}
+	return 0
+}
+
+func (x *KeyFilter) GetThrough() uint64 {
+	if x != nil {
+		return x.Through
+	}
+	return 0
+}
+
+func (x *KeyFilter) GetBits() []byte {
+	if x != nil {
+		return x.Bits
+	}
+	return nil
+}
+
+func (x *KeyFilter) GetMatchesEveryKey() bool {
+	if x != nil {
+		return x.MatchesEveryKey
+	}
+	return false
+}
+
+func (x *KeyFilter) GetRedacted() bool {
+	if x != nil {
+		return x.Redacted
+	}
+	return false
+}
+
 // Bodies holds the images of one chunk, with a Change for each of its events. It is stored under the same last
 // revision.
 type Bodies struct {
@@ -4348,7 +4429,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4360,7 +4441,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4373,7 +4454,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -4399,7 +4480,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4411,7 +4492,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4424,7 +4505,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Change) GetOld() *Body {
@@ -4472,7 +4553,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4484,7 +4565,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4497,7 +4578,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -4534,7 +4615,7 @@ type StoredReply struct {
 
 func (x *StoredReply) Reset() {
 	*x = StoredReply{}
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4546,7 +4627,7 @@ func (x *StoredReply) String() string {
 func (*StoredReply) ProtoMessage() {}
 
 func (x *StoredReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4559,7 +4640,7 @@ func (x *StoredReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReply.ProtoReflect.Descriptor instead.
 func (*StoredReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *StoredReply) GetFingerprint() uint32 {
@@ -4623,7 +4704,7 @@ type StoredDoorReply struct {
 
 func (x *StoredDoorReply) Reset() {
 	*x = StoredDoorReply{}
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4635,7 +4716,7 @@ func (x *StoredDoorReply) String() string {
 func (*StoredDoorReply) ProtoMessage() {}
 
 func (x *StoredDoorReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4648,7 +4729,7 @@ func (x *StoredDoorReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredDoorReply.ProtoReflect.Descriptor instead.
 func (*StoredDoorReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StoredDoorReply) GetSequence() int64 {
@@ -4706,7 +4787,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4718,7 +4799,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4731,7 +4812,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -4760,7 +4841,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4772,7 +4853,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4785,7 +4866,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -4833,7 +4914,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4845,7 +4926,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4858,7 +4939,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -4971,7 +5052,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_model_pb_state_proto_msgTypes[44]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4983,7 +5064,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[44]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4996,7 +5077,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -5025,7 +5106,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_model_pb_state_proto_msgTypes[45]
+	mi := &file_model_pb_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5037,7 +5118,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[45]
+	mi := &file_model_pb_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5050,7 +5131,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{45}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -5085,7 +5166,7 @@ type Touched struct {
 
 func (x *Touched) Reset() {
 	*x = Touched{}
-	mi := &file_model_pb_state_proto_msgTypes[46]
+	mi := &file_model_pb_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5097,7 +5178,7 @@ func (x *Touched) String() string {
 func (*Touched) ProtoMessage() {}
 
 func (x *Touched) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[46]
+	mi := &file_model_pb_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5110,7 +5191,7 @@ func (x *Touched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Touched.ProtoReflect.Descriptor instead.
 func (*Touched) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{46}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Touched) GetTouched() uint64 {
@@ -5143,7 +5224,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_model_pb_state_proto_msgTypes[47]
+	mi := &file_model_pb_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5155,7 +5236,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[47]
+	mi := &file_model_pb_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5168,7 +5249,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{47}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -5220,7 +5301,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_model_pb_state_proto_msgTypes[48]
+	mi := &file_model_pb_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5232,7 +5313,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[48]
+	mi := &file_model_pb_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5245,7 +5326,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{48}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -5289,7 +5370,7 @@ type StoredReply_Body struct {
 
 func (x *StoredReply_Body) Reset() {
 	*x = StoredReply_Body{}
-	mi := &file_model_pb_state_proto_msgTypes[49]
+	mi := &file_model_pb_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5301,7 +5382,7 @@ func (x *StoredReply_Body) String() string {
 func (*StoredReply_Body) ProtoMessage() {}
 
 func (x *StoredReply_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[49]
+	mi := &file_model_pb_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5314,7 +5395,7 @@ func (x *StoredReply_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReply_Body.ProtoReflect.Descriptor instead.
 func (*StoredReply_Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{39, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40, 0}
 }
 
 func (x *StoredReply_Body) GetRecord() uint32 {
@@ -5727,7 +5808,13 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"bodies_end\x18\x04 \x01(\x04R\tbodiesEnd\x12\x14\n" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x12*\n" +
-	"\x0enew_bodies_end\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\":\n" +
+	"\x0enew_bodies_end\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\"\x97\x01\n" +
+	"\tKeyFilter\x12\x14\n" +
+	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x18\n" +
+	"\athrough\x18\x02 \x01(\x04R\athrough\x12\x12\n" +
+	"\x04bits\x18\x03 \x01(\fR\x04bits\x12*\n" +
+	"\x11matches_every_key\x18\x04 \x01(\bR\x0fmatchesEveryKey\x12\x1a\n" +
+	"\bredacted\x18\x05 \x01(\bR\bredacted\":\n" +
 	"\x06Bodies\x120\n" +
 	"\achanges\x18\x01 \x03(\v2\x16.lapse.internal.ChangeR\achanges\"\xab\x01\n" +
 	"\x06Change\x12&\n" +
@@ -5869,7 +5956,7 @@ func file_model_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 51)
+var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
 var file_model_pb_state_proto_goTypes = []any{
 	(Feed)(0),                // 0: lapse.internal.Feed
 	(ImageReader)(0),         // 1: lapse.internal.ImageReader
@@ -5917,23 +6004,24 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*Parent)(nil),           // 43: lapse.internal.Parent
 	(*Event)(nil),            // 44: lapse.internal.Event
 	(*Chunk)(nil),            // 45: lapse.internal.Chunk
-	(*Bodies)(nil),           // 46: lapse.internal.Bodies
-	(*Change)(nil),           // 47: lapse.internal.Change
-	(*Body)(nil),             // 48: lapse.internal.Body
-	(*StoredReply)(nil),      // 49: lapse.internal.StoredReply
-	(*StoredDoorReply)(nil),  // 50: lapse.internal.StoredDoorReply
-	(*Delta)(nil),            // 51: lapse.internal.Delta
-	(*LatestBase)(nil),       // 52: lapse.internal.LatestBase
-	(*Result)(nil),           // 53: lapse.internal.Result
-	(*Imported)(nil),         // 54: lapse.internal.Imported
-	(*Deleted)(nil),          // 55: lapse.internal.Deleted
-	(*Touched)(nil),          // 56: lapse.internal.Touched
-	(*Rescued)(nil),          // 57: lapse.internal.Rescued
-	(*Failure)(nil),          // 58: lapse.internal.Failure
-	(*StoredReply_Body)(nil), // 59: lapse.internal.StoredReply.Body
-	nil,                      // 60: lapse.internal.Imported.ProblemsEntry
-	(*ActionNeeds)(nil),      // 61: lapse.internal.ActionNeeds
-	(*Action)(nil),           // 62: lapse.internal.Action
+	(*KeyFilter)(nil),        // 46: lapse.internal.KeyFilter
+	(*Bodies)(nil),           // 47: lapse.internal.Bodies
+	(*Change)(nil),           // 48: lapse.internal.Change
+	(*Body)(nil),             // 49: lapse.internal.Body
+	(*StoredReply)(nil),      // 50: lapse.internal.StoredReply
+	(*StoredDoorReply)(nil),  // 51: lapse.internal.StoredDoorReply
+	(*Delta)(nil),            // 52: lapse.internal.Delta
+	(*LatestBase)(nil),       // 53: lapse.internal.LatestBase
+	(*Result)(nil),           // 54: lapse.internal.Result
+	(*Imported)(nil),         // 55: lapse.internal.Imported
+	(*Deleted)(nil),          // 56: lapse.internal.Deleted
+	(*Touched)(nil),          // 57: lapse.internal.Touched
+	(*Rescued)(nil),          // 58: lapse.internal.Rescued
+	(*Failure)(nil),          // 59: lapse.internal.Failure
+	(*StoredReply_Body)(nil), // 60: lapse.internal.StoredReply.Body
+	nil,                      // 61: lapse.internal.Imported.ProblemsEntry
+	(*ActionNeeds)(nil),      // 62: lapse.internal.ActionNeeds
+	(*Action)(nil),           // 63: lapse.internal.Action
 }
 var file_model_pb_state_proto_depIdxs = []int32{
 	36, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
@@ -5946,7 +6034,7 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	22, // 7: lapse.internal.Collection.indexes:type_name -> lapse.internal.Index
 	19, // 8: lapse.internal.Collection.schema:type_name -> lapse.internal.Schema
 	14, // 9: lapse.internal.Collection.image_requests:type_name -> lapse.internal.ImageRequest
-	61, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
+	62, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
 	16, // 11: lapse.internal.Collection.cap:type_name -> lapse.internal.Cap
 	5,  // 12: lapse.internal.Schema.door:type_name -> lapse.internal.Schema.Door
 	20, // 13: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
@@ -5967,7 +6055,7 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	17, // 28: lapse.internal.CollectionStats.former_names:type_name -> lapse.internal.FormerName
 	2,  // 29: lapse.internal.Token.role:type_name -> lapse.internal.Role
 	34, // 30: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	62, // 31: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
+	63, // 31: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
 	43, // 32: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
 	24, // 33: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
 	29, // 34: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
@@ -5983,23 +6071,23 @@ var file_model_pb_state_proto_depIdxs = []int32{
 	23, // 44: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
 	4,  // 45: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
 	44, // 46: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	47, // 47: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	48, // 48: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	48, // 49: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	53, // 50: lapse.internal.StoredReply.result:type_name -> lapse.internal.Result
-	59, // 51: lapse.internal.StoredReply.bodies:type_name -> lapse.internal.StoredReply.Body
-	51, // 52: lapse.internal.StoredDoorReply.delta:type_name -> lapse.internal.Delta
-	58, // 53: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	48, // 47: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	49, // 48: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	49, // 49: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	54, // 50: lapse.internal.StoredReply.result:type_name -> lapse.internal.Result
+	60, // 51: lapse.internal.StoredReply.bodies:type_name -> lapse.internal.StoredReply.Body
+	52, // 52: lapse.internal.StoredDoorReply.delta:type_name -> lapse.internal.Delta
+	59, // 53: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
 	41, // 54: lapse.internal.Result.records:type_name -> lapse.internal.Record
 	23, // 55: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	57, // 56: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	54, // 57: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	55, // 58: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	56, // 59: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
-	53, // 60: lapse.internal.Result.chain:type_name -> lapse.internal.Result
+	58, // 56: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	55, // 57: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	56, // 58: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	57, // 59: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
+	54, // 60: lapse.internal.Result.chain:type_name -> lapse.internal.Result
 	9,  // 61: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	60, // 62: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	51, // 63: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
+	61, // 62: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	52, // 63: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
 	64, // [64:64] is the sub-list for method output_type
 	64, // [64:64] is the sub-list for method input_type
 	64, // [64:64] is the sub-list for extension type_name
@@ -6015,15 +6103,15 @@ func file_model_pb_state_proto_init() {
 	file_model_pb_action_proto_init()
 	file_model_pb_format_proto_init()
 	file_model_pb_state_proto_msgTypes[34].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[43].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[48].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[44].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[49].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_state_proto_rawDesc), len(file_model_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   51,
+			NumMessages:   52,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
