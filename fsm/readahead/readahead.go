@@ -15,7 +15,6 @@ import (
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/state"
-	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/pb"
 )
 
@@ -58,9 +57,7 @@ func Read(db pebble.Reader, catalog *state.Catalog, entry *pb.Entry, progressed 
 	}
 	slices.SortFunc(recordKeys, bytes.Compare)
 	recordKeys = slices.CompactFunc(recordKeys, bytes.Equal)
-	// A new key is the usual case. Without the filters of the bottom level, each would cost a block from the disk.
-	all := keys.SpaceSpan(keys.RecordSpace)
-	it, err := db.NewIter(&pebble.IterOptions{LowerBound: all.Start, UpperBound: all.End, UseL6Filters: true})
+	it, err := newIterator(db)
 	if err != nil {
 		return nil
 	}
@@ -78,6 +75,13 @@ func Read(db pebble.Reader, catalog *state.Catalog, entry *pb.Entry, progressed 
 		progressed()
 	}
 	return records
+}
+
+// newIterator returns an iterator for looking records up. A new key is the usual case, and without the filters of the
+// bottom level each would cost a block from the disk. Pebble's Get does not use those filters.
+func newIterator(db pebble.Reader) (*pebble.Iterator, error) {
+	all := keys.SpaceSpan(keys.RecordSpace)
+	return db.NewIter(&pebble.IterOptions{LowerBound: all.Start, UpperBound: all.End, UseL6Filters: true})
 }
 
 // cacheFiller reads records into Pebble's cache in parallel, once the reads have proved slow.
@@ -103,8 +107,16 @@ func (c *cacheFiller) noteRead(took time.Duration, left [][]byte) {
 	var taken atomic.Int64
 	for range min(Workers, len(left)) {
 		c.readers.Go(func() {
+			it, err := newIterator(c.db)
+			if err != nil {
+				return
+			}
+			defer func() { _ = it.Close() }() // Read meets the same error.
 			for i := taken.Add(1) - 1; i < int64(len(left)) && c.budget.Load() > 0; i = taken.Add(1) - 1 {
-				c.budget.Add(-int64(storage.ValueSize(c.db, left[i])))
+				if it.SeekPrefixGE(left[i]) {
+					value := it.LazyValue()
+					c.budget.Add(-int64(value.Len()))
+				}
 			}
 		})
 	}
