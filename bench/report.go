@@ -48,7 +48,8 @@ var rows = slices.Concat(headlineRows, []row{
 type report struct {
 	// VsEtcd says, by row name, how many times better Lapse's median is than etcd's.
 	VsEtcd map[string]float64 `json:"vs_etcd"`
-	// VsBest is the same for the better of etcd and NATS. It has a row only if both were measured.
+	// VsBest is the same for the better of etcd and NATS. It has a row only if both were measured, and counts only
+	// linearizable gets.
 	VsBest  map[string]float64  `json:"vs_best"`
 	Targets []targetResult      `json:"targets"`
 	Machine string              `json:"machine"`
@@ -121,8 +122,12 @@ func (r *report) summarise() {
 		if ratio := against("etcd"); ratio > 0 {
 			r.VsEtcd[row.name] = ratio
 		}
-		if ratio := min(against("etcd"), against("nats")); ratio > 0 {
-			r.VsBest[row.name] = ratio
+		best := min(against("etcd"), against("nats"))
+		if best > 0 && row.name == "get" {
+			best = against("etcd") // NATS has no linearizable get.
+		}
+		if best > 0 {
+			r.VsBest[row.name] = best
 		}
 	}
 	r.Targets = r.judgeTargets()

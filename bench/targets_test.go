@@ -25,3 +25,13 @@ func TestTargetsAreJudgedAgainstTheBetterPeerOfEachRow(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyLinearizableGetsCountAgainstLapse(t *testing.T) {
+	r := newReport(systems, 1)
+	for name, rate := range map[string]float64{"lapse": 300, "etcd": 200, "nats": 600} {
+		r.Systems[name].Rounds = []figures{{"get": rate}}
+	}
+	if r.summarise(); r.VsBest["get"] != 1.5 {
+		t.Errorf("got %v, want the ratio to etcd", r.VsBest)
+	}
+}
