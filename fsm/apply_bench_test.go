@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/ttl"
@@ -90,4 +91,40 @@ func BenchmarkWhy(b *testing.B) {
 			})
 		}
 	})
+}
+
+// BenchmarkQueueHead takes the first record of a collection, and adds one at its end, after many have been removed that way.
+func BenchmarkQueueHead(b *testing.B) {
+	const waiting, step = 10_000, 1000
+	keyOf := func(i int) string { return fmt.Sprintf("%09d", i) }
+	for _, removed := range []int{0, 200_000, 1_000_000} {
+		b.Run(fmt.Sprint(removed), func(b *testing.B) {
+			r, head := onDisk(b), -waiting
+			advance := func(by int) {
+				var ops []*pb.Operation
+				for end := head + by; head < end; head++ {
+					if ops = append(ops, putOp(keyOf(head+waiting), nil, ttl.Never)); head >= 0 {
+						ops = append(ops, deleteOp(keyOf(head)))
+					}
+				}
+				r.apply(origin, writeOf(ops...))
+				r.log[len(r.log)-1] = nil
+			}
+			take := func() {
+				r.read(func(v *state.View) {
+					page, err := query.At(v, origin).Scan(b.Context(), query.Scan{Selection: query.Selection{Collection: "c"}, Limit: 1})
+					check(b, err)
+					same(b, "the head", string(page.Records[0].Key), keyOf(head))
+				})
+				advance(1)
+			}
+			for head < removed {
+				advance(step)
+			}
+			take() // The first walk finds where the live keys begin.
+			for b.Loop() {
+				take()
+			}
+		})
+	}
 }
