@@ -13,7 +13,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-capacity bench-cost bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -102,6 +102,14 @@ bench: build bin/etcd bin/nats-server
 # Grow to ten million records, and churn. It takes JSON=, LARGEST= and ONLY=.
 bench-scale: build
 	@$(BENCH) scale $(if $(LARGEST),--largest $(LARGEST))
+
+# Fill one Raft group with a hundred million small records, and measure it. It takes JSON= and LARGEST=.
+bench-capacity: build
+	@$(BENCH) capacity --largest $(or $(LARGEST),100000000)
+
+# Measure the CPU that each operation costs each member, and that of an idle member. It takes ROUNDS=.
+bench-cost: build
+	@$(BENCH) cost $(if $(ROUNDS),--rounds $(ROUNDS))
 
 # Add a rule to a million overdue records.
 bench-policy: build

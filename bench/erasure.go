@@ -45,18 +45,26 @@ func erasure(ctx context.Context, o options) error {
 
 // alternate measures two settings in turn for each round, and prints their figures side by side.
 func alternate(o options, names [2]string, measure func(round int, second bool, f figures) error) error {
+	r, err := measureInTurn(o, names, measure)
+	if err == nil {
+		_, err = fmt.Print(r.table())
+	}
+	return err
+}
+
+// measureInTurn measures two settings in turn for each round, and returns a report that has each as a system.
+func measureInTurn(o options, names [2]string, measure func(round int, second bool, f figures) error) (*report, error) {
 	r := newReport([]system{{name: names[0]}, {name: names[1]}}, o.rounds)
 	for round := range o.rounds {
 		for i := range names {
 			which := (round + i) % 2
 			if err := measure(round, which == 1, r.Systems[names[which]].Rounds[round]); err != nil {
-				return fmt.Errorf("%s: %w", names[which], err)
+				return nil, fmt.Errorf("%s: %w", names[which], err)
 			}
 		}
 	}
 	r.summarise()
-	_, err := fmt.Print(r.table())
-	return err
+	return r, nil
 }
 
 // inCollections runs each of the given workloads in a new collection whose name starts with prefix.
@@ -161,11 +169,7 @@ func withEncryption(ctx context.Context, o options) error {
 // rewriteCost grows a single member to a million records, and then by factors of ten. At each size it times a pass that
 // has to rewrite every Pebble table of records, and checks that the pass has erased the overwritten bodies.
 func rewriteCost(ctx context.Context, o options) (err error) {
-	cluster, err := testcluster.New(testcluster.Config{Binary: o.binary, Dir: filepath.Join(o.dir, "rewrite"), Alone: true})
-	if err != nil {
-		return err
-	}
-	l, err := startCluster(ctx, cluster)
+	l, err := startConfigured(ctx, testcluster.Config{Binary: o.binary, Dir: filepath.Join(o.dir, "rewrite"), Alone: true})
 	if err != nil {
 		return err
 	}

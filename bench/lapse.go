@@ -19,7 +19,11 @@ type lapse struct {
 }
 
 func startLapse(ctx context.Context, o options, dir string, flags ...string) (*lapse, error) {
-	cluster, err := testcluster.New(testcluster.Config{Binary: o.binary, Dir: dir, Flags: flags})
+	return startConfigured(ctx, testcluster.Config{Binary: o.binary, Dir: dir, Flags: flags})
+}
+
+func startConfigured(ctx context.Context, config testcluster.Config) (*lapse, error) {
+	cluster, err := testcluster.New(config)
 	if err != nil {
 		return nil, err
 	}
@@ -30,13 +34,21 @@ func startLapse(ctx context.Context, o options, dir string, flags ...string) (*l
 func startCluster(ctx context.Context, cluster *testcluster.Cluster) (l *lapse, err error) {
 	l = &lapse{cluster: cluster}
 	if err = retry(ctx, l.cluster.Start); err == nil {
-		l.db, err = l.cluster.Dial(ctx, client.Timeout(time.Minute))
+		err = l.connect(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, l.cluster.Close())
 	}
-	l.records = l.db.Collection("records")
 	return l, nil
+}
+
+// connect gives l a client of the cluster's present members.
+func (l *lapse) connect(ctx context.Context) error {
+	db, err := l.cluster.Dial(ctx, client.Timeout(time.Minute))
+	if err == nil {
+		l.db, l.records = db, db.Collection("records")
+	}
+	return err
 }
 
 func (l *lapse) close() error { return errors.Join(l.db.Close(), l.cluster.Close()) }

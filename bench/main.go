@@ -31,23 +31,23 @@ type options struct {
 
 var suites = map[string]func(context.Context, options) error{
 	"compare": compare, "scale": scale, "policy": drain, "doors": doors, "abuse": abuseAll, "erasure": erasure, "actions": actions,
-	"mongo-queries": mongoQueries, "redis": compareRedis, "load": generateLoad,
+	"mongo-queries": mongoQueries, "redis": compareRedis, "load": generateLoad, "capacity": capacity, "cost": cpuCost,
 }
 
 func main() {
 	var o options
 	pflag.StringVar(&o.binary, "lapse", "../bin/lapse", "the binary to measure")
-	pflag.StringVar(&o.json, "json", "", "compare, redis, scale, doors, abuse, mongo-queries: write the figures to this file")
+	pflag.StringVar(&o.json, "json", "", "compare, redis, scale, capacity, doors, abuse, mongo-queries: write the figures to this file")
 	pflag.StringVar(&o.plot, "plot", "", "compare: draw them in this .svg or .png file")
-	pflag.IntVar(&o.rounds, "rounds", 3, "compare, redis, doors, abuse, erasure, actions: how often to measure each")
+	pflag.IntVar(&o.rounds, "rounds", 3, "compare, redis, cost, doors, abuse, erasure, actions: how often to measure each")
 	pflag.StringSliceVar(&o.systems, "systems", nil, "compare: only these of lapse, etcd, nats, redis-synced, redis, mongodb")
 	pflag.StringSliceVar(&o.only, "only", nil, "compare: only these of throughput, bundled, floor, lag, quiet, sweep, shared, failover; redis: of throughput, counter, limiter, lag; doors: of the doors' names; scale: of growth, churn; erasure: of pass, encryption, rewrite; actions: of latency, rate, archive, no-action, hanging; abuse: of its loads, as NAME or NAME:CLIENTS")
-	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale, erasure, actions, mongo-queries: the most records")
+	pflag.IntVar(&o.largest, "largest", 10_000_000, "scale, capacity, erasure, actions, mongo-queries: the most records")
 	pflag.DurationVar(&o.duration, "duration", phase, "redis: how long to measure each rate")
 	pflag.Parse()
 	suite := suites[pflag.Arg(0)]
 	if suite == nil || pflag.NArg() != 1 || o.rounds < 1 || o.largest < 1 || o.duration <= 0 {
-		fmt.Fprintf(os.Stderr, "usage: bench compare|redis|scale|policy|doors|abuse|erasure|actions|mongo-queries [flags]\n%s", pflag.CommandLine.FlagUsages())
+		fmt.Fprintf(os.Stderr, "usage: bench compare|redis|scale|capacity|cost|policy|doors|abuse|erasure|actions|mongo-queries [flags]\n%s", pflag.CommandLine.FlagUsages())
 		os.Exit(2)
 	}
 	if err := run(suite, o); err != nil {

@@ -129,20 +129,25 @@ func (l *lapse) restart(ctx context.Context, size int, f figures) error {
 	return err
 }
 
-// catchUp adds a fourth member while 1,000 records a second are rewritten.
+// catchUp adds a fourth member while 1,000 records a second are rewritten. It first times the same writes alone.
 func (l *lapse) catchUp(ctx context.Context, size int, f figures) error {
+	const perSecond = 1000
+	rewrite := func(int) error { return errorOf(l.put(ctx, rand.N(size), 24*time.Hour)) }
+	latencies, err := atSteadyRate(ctx, time.Now().Add(settleTime), perSecond, 20*perSecond, rewrite)
+	if f["writes before, p99, ms"] = sample.Millis(latencies.Percentile(99)); err != nil {
+		return err
+	}
 	joining, joined := context.WithCancel(ctx)
 	defer joined()
-	var latencies sample.Durations
 	writers := background(func() (err error) {
-		latencies, err = atSteadyRate(joining, time.Now(), 1000, math.MaxInt, func(int) error { return errorOf(l.put(ctx, rand.N(size), 24*time.Hour)) })
+		latencies, err = atSteadyRate(joining, time.Now(), perSecond, math.MaxInt, rewrite)
 		return err
 	})
 	fourth, started := l.cluster.Joiner("n4"), time.Now()
 	l.cluster.Members = append(l.cluster.Members, fourth)
 	limited, cancel := context.WithTimeout(ctx, 30*time.Minute)
 	defer cancel()
-	err := l.cluster.Start(limited)
+	err = l.cluster.Start(limited)
 	f["new follower to a vote, s"] = time.Since(started).Seconds()
 	joined()
 	if err := errors.Join(err, <-writers, l.checkThrough(ctx, fourth.Address, size-1)); err != nil {

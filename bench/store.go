@@ -59,9 +59,12 @@ const valueSize = 256
 func key(i int) string { return fmt.Sprintf("%016x", uint64(i)*0x9e3779b97f4a7c15) }
 
 // value returns a record's value, which is derived from its number and does not compress.
-func value(i int) []byte {
-	source, v := rand.NewPCG(uint64(i), 0), make([]byte, 0, valueSize)
-	for len(v) < valueSize {
+func value(i int) []byte { return valueOfSize(i, valueSize) }
+
+// valueOfSize is value for another size, which is a multiple of 8.
+func valueOfSize(i, size int) []byte {
+	source, v := rand.NewPCG(uint64(i), 0), make([]byte, 0, size)
+	for len(v) < size {
 		v = binary.LittleEndian.AppendUint64(v, source.Uint64())
 	}
 	return v
