@@ -147,8 +147,10 @@ func (c capacityRun) loadScattered(ctx context.Context, f figures) error {
 func (c capacityRun) erasurePass(ctx context.Context, f figures) error {
 	m := c.cluster.Members[0]
 	before, beforeErr := workDone(m)
+	long, cancel := context.WithTimeout(ctx, time.Hour) // A deadline replaces the client's timeout.
+	defer cancel()
 	started := time.Now()
-	err := within(ctx, time.Hour, func(ctx context.Context) error { return errorOf(c.records.Erase(ctx, "none")) })
+	err := errorOf(c.records.Erase(long, "none"))
 	after, afterErr := workDone(m)
 	f["the pass, s"], f["CPU of one member, s"] = time.Since(started).Seconds(), after.cpu-before.cpu
 	f["written by one member, MB"] = (after.written - before.written) / 1e6
