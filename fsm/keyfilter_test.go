@@ -37,6 +37,11 @@ func withoutKeyFilters(t tester, v *state.View) (_ *state.View, hidden int) {
 	return &state.View{Store: v.Store, Snapshot: overlay, Meta: v.Meta, Catalog: v.Catalog}, hidden
 }
 
+func (r *replica) keyFilters() (count int) {
+	r.read(func(v *state.View) { _, count = withoutKeyFilters(r.t, v) })
+	return count
+}
+
 // chunksSearched returns how many chunks of the feed of c a search for a key reads.
 func (r *replica) chunksSearched(key string) (chunks int) {
 	r.read(func(v *state.View) {
@@ -130,10 +135,37 @@ func TestAKeyFilterKeepsNoTraceOfAnErasedOrTrimmedKey(t *testing.T) {
 	e.erase("c", longKey(2*chunksInASegment))
 	same(t, "the chunks searched for the erased key", e.chunksSearched(longKey(2*chunksInASegment)), e.chunksSearched("absent"))
 
-	e.read(func(v *state.View) { _, before := withoutKeyFilters(t, v); same(t, "the filters", before, 4) })
+	before := e.keyFilters()
 	e.apply(origin, trimOf(&pb.TrimFeed{Collection: "c", Through: 1}))
-	e.read(func(v *state.View) { _, after := withoutKeyFilters(t, v); same(t, "the filters after a trim", after, 3) })
+	same(t, "the filters after a trim of a part of one segment", e.keyFilters(), before-1)
 	e.hash()
+}
+
+func TestAnEntryBuildsFewFiltersHoweverManyFeedsItWrites(t *testing.T) {
+	const feeds = 200
+	r, twin := newestReplica(t), newReplica(t)
+	// writeAll adds some long keys to every feed, and returns how many filters that has built.
+	writeAll := func(from, to int) int {
+		var commands []*pb.Command
+		for feed := range feeds {
+			var ops []*pb.Operation
+			for i := from; i < to; i++ {
+				op := putOp(longKey(i), nil, ttl.Never)
+				op.Collection, ops = fmt.Sprint("c", feed), append(ops, op)
+			}
+			commands = append(commands, writeOf(ops...))
+		}
+		before := r.keyFilters()
+		same(t, "the commands applied", len(r.apply(origin, commands...)), feeds)
+		return r.keyFilters() - before
+	}
+	writeAll(0, 16)
+	// Half of the feeds now need a filter of 32 KB, and the entry may read 1 MiB.
+	if built := writeAll(16, 32); built < 30 || built > 34 {
+		t.Fatalf("the entry has built %d filters", built)
+	}
+	twin.replay(r.log)
+	same(t, "the state of another replica", twin.hash(), r.hash())
 }
 
 func TestVerifyFindsAWrongKeyFilter(t *testing.T) {

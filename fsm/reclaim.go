@@ -143,9 +143,9 @@ func (m *Machine) Usage() (u diskspace.Usage, _ error) {
 	}
 	feedSpaces := []byte{keys.FeedSpace, keys.OldImageSpace, keys.NewImageSpace}
 	u.Records, u.Feed = onDisk(keys.RecordSpace), onDisk(feedSpaces...)
-	u.Indexes, u.Replies = ownSize(keys.ExpirySpace, keys.IndexSpace, keys.LinkSpace, keys.KeyFilterSpace), ownSize(keys.ReplySpaces...)
+	u.Indexes, u.Replies = ownSize(keys.ExpirySpace, keys.IndexSpace, keys.LinkSpace), ownSize(keys.ReplySpaces...)
 	u.Reclaimable = max(ownSize(keys.RecordSpace), records) - records + max(ownSize(feedSpaces...), feed) - feed
-	u.Records, u.Feed = min(u.Records, records), min(u.Feed, feed)
+	u.Records, u.Feed = min(u.Records, records), min(u.Feed, feed)+ownSize(keys.KeyFilterSpace)
 	u.Unflushed = v.Store.Pressure().Unflushed
 	return u, err
 }

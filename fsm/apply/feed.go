@@ -2,6 +2,7 @@ package apply
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -56,7 +57,8 @@ func (t *Txn) writeFeed(b *storage.Batch) error {
 		}
 		byCollection[e.collection] = append(byCollection[e.collection], e)
 	}
-	for name, events := range byCollection {
+	for _, name := range slices.Sorted(maps.Keys(byCollection)) {
+		events := byCollection[name]
 		stats, err := t.loadStats(name)
 		if err != nil {
 			return err

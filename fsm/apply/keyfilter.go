@@ -15,16 +15,25 @@ type staleFilter struct {
 	*pb.KeyFilter
 }
 
-// extendKeyFilters adds a filter to a feed if the entry's events have taken its end past a multiple of
-// keyfilter.SegmentBytes. oldEnd is where it ended before. The filter is of chunks that earlier entries have stored. It
-// may cover more than the feed has grown by, so that the filters catch up with a feed from format 1.
+const (
+	// catchUpBytes is how much more than a feed has grown in an entry its next filter may cover. It is over a segment, so that the
+	// filters catch up with a feed from format 1, or with one that an entry has passed over.
+	catchUpBytes = 2 * keyfilter.SegmentBytes
+	// maxFilterWork is the bytes of chunks after which an entry builds no more filters.
+	maxFilterWork = 1 << 20
+)
+
+// extendKeyFilters adds a filter to a feed if one is due. oldEnd is where the feed ended before the entry. The filter is of
+// chunks as earlier entries have stored them, which is safe because a redaction is alone in its entry. Feeds must be given
+// in the same order on every replica, since they share maxFilterWork.
 func (t *Txn) extendKeyFilters(b *storage.Batch, feed string, stats *pb.CollectionStats, oldEnd uint64) error {
-	if !t.hasFormat(2) || oldEnd/keyfilter.SegmentBytes == stats.FeedEnd/keyfilter.SegmentBytes {
+	if !t.hasFormat(2) || t.filterWork >= maxFilterWork || !keyfilter.IsDue(feed, oldEnd, stats.FeedEnd) {
 		return nil
 	}
-	filter, err := keyfilter.Next(t.db, feed, stats, t.meta.Revision, int(stats.FeedEnd-oldEnd)+2*keyfilter.SegmentBytes)
+	filter, err := keyfilter.BuildNext(t.db, feed, stats, t.meta.Revision, stats.FeedEnd-oldEnd+catchUpBytes)
 	if filter != nil {
 		b.Put(keys.KeyFilter(feed, filter.After), filter)
+		t.filterWork += filter.Bytes
 	}
 	return err
 }
@@ -35,11 +44,11 @@ func (t *Txn) noteStaleFilter(feed string, revision uint64) error {
 	if err != nil {
 		return err
 	}
-	filter, err := keyfilter.Covering(t.db, feed, stats, revision)
+	filter, err := keyfilter.LoadCovering(t.db, feed, stats, revision)
 	// A command names its events in order, so the chunks of one segment come one after another.
 	if last := len(t.staleFilters) - 1; filter != nil && (last < 0 || t.staleFilters[last].After != filter.After) {
 		t.staleFilters = append(t.staleFilters, staleFilter{feed, filter})
-		t.Work += keyfilter.SegmentBytes
+		t.Work += int(filter.Bytes)
 	}
 	return err
 }

@@ -53,7 +53,9 @@ type Txn struct {
 	deletedSpans []keys.Span
 	// redactedChunks has the chunks of feeds, and their images, that the entry has redacted.
 	redactedChunks []storedMessage
-	staleFilters   []staleFilter
+	// staleFilters are the key filters of those chunks. filterWork is the bytes of chunks that new filters have read.
+	staleFilters []staleFilter
+	filterWork   uint64
 	// pinned is Outcome.Pinned.
 	pinned bool
 	// audited has the changes that the audit log is to record.

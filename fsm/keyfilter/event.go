@@ -10,17 +10,16 @@ import (
 const (
 	chunkEventsField = 3
 
-	causeField          = 2
-	keyField            = 3
-	redactedField       = 15
-	awaitsDeletionField = 50
+	causeField    = 2
+	keyField      = 3
+	redactedField = 15
 )
 
 // event is the part of a pb.Event that a filter depends on.
 type event struct {
-	key                      []byte
-	cause                    pb.Cause
-	redacted, awaitsDeletion bool
+	key      []byte
+	cause    pb.Cause
+	redacted bool
 }
 
 // eachEvent visits the events of an encoded pb.Chunk. Apply reads every event of every feed this way, and it takes
@@ -45,8 +44,6 @@ func eachEvent(chunk []byte, visit func(event)) error {
 				e.cause = pb.Cause(f.varint)
 			case f.is(redactedField, protowire.VarintType):
 				e.redacted = f.varint != 0
-			case f.is(awaitsDeletionField, protowire.VarintType):
-				e.awaitsDeletion = f.varint != 0
 			}
 		}
 		visit(e)

@@ -9,12 +9,13 @@
 //   - Segments do not overlap. Chunks that are in no segment are always searched. They are the newest ones, those of a
 //     partly trimmed segment, and those from format 1 that the filters have yet to reach.
 //
-// Package apply writes the filters. Start with Next, and then Search.
+// Package apply writes the filters. Start with BuildNext, and then Search.
 package keyfilter
 
 import (
 	"cmp"
 	"context"
+	"hash/crc32"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
@@ -25,34 +26,41 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// SegmentBytes is how much a feed grows between two filters.
+// SegmentBytes is how much a feed grows between two filters. A segment is larger if its chunks are.
 const SegmentBytes = 64 << 10
+
+// IsDue reports whether a feed needs another filter, now that the offset of its end has gone from oldEnd to end. The offsets
+// at which it does depend on its name, so that feeds which grow together do not all need one in the same log entry.
+func IsDue(feed string, oldEnd, end uint64) bool {
+	shift := uint64(crc32.ChecksumIEEE([]byte(feed)))
+	return (oldEnd+shift)/SegmentBytes != (end+shift)/SegmentBytes
+}
 
 // policy has 14 bits for each key, which gives about 0.3% of false positives. Its output is part of format 2, and a
 // test pins it.
 const policy = bloom.FilterPolicy(14)
 
-// Next builds the filter of the oldest stored chunks of a feed that are later than every segment. It stops once it has
+// BuildNext builds the filter of the oldest stored chunks of a feed that are later than every segment. It stops once it has
 // read maxBytes, and returns nil if there is no such chunk.
-func Next(r pebble.Reader, feed string, stats *pb.CollectionStats, through uint64, maxBytes int) (*pb.KeyFilter, error) {
-	last, err := latest(r, feed, stats, through)
+func BuildNext(r pebble.Reader, feed string, stats *pb.CollectionStats, through uint64, maxBytes uint64) (*pb.KeyFilter, error) {
+	last, err := loadLatest(r, feed, stats, through)
 	if err != nil {
 		return nil, err
 	}
 	return build(r, feed, max(last.GetThrough(), stats.FeedAfter), through, maxBytes)
 }
 
-// Covering returns the stored filter of the segment that has a revision, or nil.
-func Covering(r pebble.Reader, feed string, stats *pb.CollectionStats, revision uint64) (*pb.KeyFilter, error) {
-	filter, err := latest(r, feed, stats, revision)
+// LoadCovering returns the stored filter of the segment that has a revision, or nil.
+func LoadCovering(r pebble.Reader, feed string, stats *pb.CollectionStats, revision uint64) (*pb.KeyFilter, error) {
+	filter, err := loadLatest(r, feed, stats, revision)
 	if filter.GetThrough() < revision {
 		return nil, err
 	}
 	return filter, err
 }
 
-// latest returns the filter of the last segment that starts at or before a revision, or nil.
-func latest(r pebble.Reader, feed string, stats *pb.CollectionStats, revision uint64) (last *pb.KeyFilter, _ error) {
+// loadLatest returns the filter of the last segment that starts at or before a revision, or nil.
+func loadLatest(r pebble.Reader, feed string, stats *pb.CollectionStats, revision uint64) (last *pb.KeyFilter, _ error) {
 	err := storage.WalkBack(r, keys.KeyFilterSpan(feed, stats.FeedAfter, revision), storage.Decoding(func(_ []byte, f *pb.KeyFilter) error {
 		last = f
 		return storage.ErrStop
@@ -66,8 +74,8 @@ func Rebuild(r pebble.Reader, feed string, old *pb.KeyFilter) (*pb.KeyFilter, er
 }
 
 // build builds a filter of the chunks that end later than after and no later than through. A maxBytes of 0 is no limit.
-func build(r pebble.Reader, feed string, after, through uint64, maxBytes int) (*pb.KeyFilter, error) {
-	filter, bits, read := &pb.KeyFilter{After: after}, policy.NewWriter(pebble.TableFilter), 0
+func build(r pebble.Reader, feed string, after, through uint64, maxBytes uint64) (*pb.KeyFilter, error) {
+	filter, bits := &pb.KeyFilter{After: after}, policy.NewWriter(pebble.TableFilter)
 	err := storage.Walk(r, keys.FeedSpan(feed, after, through), func(key, chunk []byte) error {
 		filter.Through = keys.ParseFeed(key)
 		err := eachEvent(chunk, func(e event) {
@@ -75,14 +83,14 @@ func build(r pebble.Reader, feed string, after, through uint64, maxBytes int) (*
 				bits.AddKey(e.key)
 			}
 			filter.Redacted = filter.Redacted || e.redacted
-			filter.MatchesEveryKey = filter.MatchesEveryKey || e.cause == pb.Cause_CAUSE_DROPPED || e.awaitsDeletion
+			filter.Dropped = filter.Dropped || e.cause == pb.Cause_CAUSE_DROPPED
 		})
-		if read += len(key) + len(chunk); err == nil && maxBytes > 0 && read >= maxBytes {
+		if filter.Bytes += uint64(len(key) + len(chunk)); err == nil && maxBytes > 0 && filter.Bytes >= maxBytes {
 			return storage.ErrStop
 		}
 		return err
 	})
-	if err != nil || read == 0 {
+	if err != nil || filter.Bytes == 0 {
 		return nil, err
 	}
 	filter.Bits = bits.Finish(nil)
@@ -90,34 +98,34 @@ func build(r pebble.Reader, feed string, after, through uint64, maxBytes int) (*
 }
 
 // Search visits, from the newest to the oldest, the chunks of a feed that may concern a key, until visit returns an
-// error. It skips only chunks that have no event of the key, no drop, and no event whose key is in its image. It reports
-// whether it has skipped a redacted event.
+// error. It skips only chunks that have neither an event of the key nor a drop. It reports whether it has skipped a
+// redacted event.
 func Search(ctx context.Context, v *state.View, feed string, key []byte, visit func(*pb.Chunk) error) (skippedRedacted bool, _ error) {
 	stats, err := v.LoadStats(feed)
 	if err != nil {
 		return false, err
 	}
-	// The chunks that end later than through have been visited or skipped. stopped is the error of visit.
-	through, stopped := v.Revision(), error(nil)
+	// The chunks that end later than through have been visited or skipped.
+	through, visitErr := v.Revision(), error(nil)
 	visitDownTo := func(after uint64) error {
 		err := storage.WalkBack(v.Snapshot, keys.FeedSpan(feed, after, through), state.VisitChunks(func(chunk *pb.Chunk) error {
-			stopped = cmp.Or(ctx.Err(), visit(chunk))
-			return stopped
+			visitErr = cmp.Or(ctx.Err(), visit(chunk))
+			return visitErr
 		}))
-		return cmp.Or(err, stopped)
+		return cmp.Or(err, visitErr)
 	}
 	err = storage.WalkBack(v.Snapshot, keys.KeyFilterSpan(feed, stats.FeedAfter, through), storage.Decoding(func(_ []byte, f *pb.KeyFilter) error {
-		start := f.Through
-		if f.MatchesEveryKey || policy.MayContain(pebble.TableFilter, f.Bits, key) {
-			start = f.After
+		start, skipped := f.After, !f.Dropped && !policy.MayContain(pebble.TableFilter, f.Bits, key)
+		if skipped {
+			start = f.Through
 		}
 		if err := visitDownTo(start); err != nil {
 			return err
 		}
-		through, skippedRedacted = f.After, skippedRedacted || f.Redacted && start == f.Through
+		through, skippedRedacted = f.After, skippedRedacted || skipped && f.Redacted
 		return ctx.Err()
 	}))
-	if err == nil && stopped == nil {
+	if err == nil && visitErr == nil {
 		err = storage.IgnoreStop(visitDownTo(stats.FeedAfter))
 	}
 	return skippedRedacted, err

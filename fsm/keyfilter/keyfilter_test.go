@@ -47,7 +47,7 @@ func FuzzEachEvent(f *testing.F) {
 			t.Fatalf("got %d events and the error %v for %v", len(got), err, chunk)
 		}
 		for i, want := range chunk.Events {
-			if e := got[i]; !bytes.Equal(e.key, want.Key) || e.cause != want.Cause || e.redacted != want.Redacted || e.awaitsDeletion != want.AwaitsDeletion {
+			if e := got[i]; !bytes.Equal(e.key, want.Key) || e.cause != want.Cause || e.redacted != want.Redacted {
 				t.Fatalf("got %+v for %v", e, want)
 			}
 		}

@@ -62,7 +62,7 @@ func WellFormed(key []byte) bool {
 	case ConsumerSpace:
 		return len(key) > 2 && len(key) > 2+int(key[1])
 	case KeyFilterSpace:
-		return len(key) > 2 && len(key) == 2+int(key[1])+8
+		return len(key) > 2+8
 	case IDReplySpace, IDBaseSpace, Format1DoorReplySpace, DoorReplySpace, DoorBaseSpace, UndatedReplySpace:
 		return len(key) > 8
 	case AuditSpace, OldImageSpace, CollectionSpace, FeedSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:

@@ -78,7 +78,7 @@ func Read(db pebble.Reader, catalog *state.Catalog, entry *pb.Entry, progressed 
 }
 
 // newIterator returns an iterator for looking records up. A new key is the usual case, and without the filters of the
-// bottom level each would cost a block from the disk. Pebble's Get does not use those filters.
+// bottom level each lookup of one would cost a block from the disk. Pebble's Get does not use those filters.
 func newIterator(db pebble.Reader) (*pebble.Iterator, error) {
 	all := keys.SpaceSpan(keys.RecordSpace)
 	return db.NewIter(&pebble.IterOptions{LowerBound: all.Start, UpperBound: all.End, UseL6Filters: true})

@@ -6,6 +6,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/lapse/lapse/fsm/keys"
 )
 
 func TestParallelReadsKeepToTheirBudget(t *testing.T) {
@@ -15,15 +17,15 @@ func TestParallelReadsKeepToTheirBudget(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = db.Close() }()
-	var keys [][]byte
+	var recordKeys [][]byte
 	for i := range byte(records) {
-		if keys = append(keys, []byte{i}); db.Set(keys[i], make([]byte, size), pebble.NoSync) != nil {
+		if recordKeys = append(recordKeys, keys.Record(1, []byte{i})); db.Set(recordKeys[i], make([]byte, size), pebble.NoSync) != nil {
 			t.Fatal("the store takes no write")
 		}
 	}
 	a := &cacheFiller{db: db}
 	for range slowReads {
-		a.noteRead(slowRead, keys)
+		a.noteRead(slowRead, recordKeys)
 	}
 	a.readers.Wait()
 	if fetched := allowed - a.budget.Load()/size; fetched < allowed || fetched > allowed+Workers {

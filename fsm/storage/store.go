@@ -123,7 +123,7 @@ func (d *Directory) openStore(name string, mustExist bool) (*Store, error) {
 	// Blocks are large because reading each is a system call, and a sweep reads many in a row.
 	options.Levels[0].BlockSize = blockBytes
 	// Writing a new key looks it up in every level, and each false positive of a filter costs a block. Ten bits for each key give
-	// about 1% of those, and sixteen about 0.15%. The bottom level has nine tenths of the keys, and is one lookup of many.
+	// about 1% of those, and sixteen about 0.15%. The bottom level keeps ten bits, because its filters take most of the memory.
 	options.Levels[0].FilterPolicy, options.Levels[bottomLevel].FilterPolicy = bloom.FilterPolicy(16), bloom.FilterPolicy(10)
 	if d.plan.Small {
 		s.configureForSmallDisk(options)

@@ -27,8 +27,9 @@ import (
 
 const maxProblems = 20
 
-// Run hashes the whole view, and checks its indexes, its links, its statistics and its stored replies against its
-// records, and its key filters against its feeds. The hash leaves out the values of replies to request ids, whose wording may differ between releases.
+// Run hashes the whole view. It checks its indexes, its links, its statistics and its stored replies against its
+// records, and its key filters against its feeds. The hash leaves out the values of replies to request ids, whose wording
+// may differ between releases.
 func Run(ctx context.Context, v *state.View) (*pb.AuditResponse, error) {
 	a := &verifier{view: v, report: &pb.AuditResponse{}, counted: map[uint64]*pb.CollectionStats{}, seed: maphash.MakeSeed(), bases: map[string]bool{}, usages: map[uint64]usageCount{}}
 	a.resolver, a.orphans, a.staleHolds, a.indexBalances = v.NewResolver(), map[uint64][]byte{}, map[uint64][]byte{}, map[uint64]uint64{}

@@ -4345,10 +4345,12 @@ type KeyFilter struct {
 	Through uint64                 `protobuf:"varint,2,opt,name=through,proto3" json:"through,omitempty"`
 	// A Bloom filter of the events' keys, as Pebble encodes one for a table.
 	Bits []byte `protobuf:"bytes,3,opt,name=bits,proto3" json:"bits,omitempty"`
-	// The segment has a drop, or an event whose key is in its image.
-	MatchesEveryKey bool `protobuf:"varint,4,opt,name=matches_every_key,json=matchesEveryKey,proto3" json:"matches_every_key,omitempty"`
+	// The segment has a drop, which concerns every key.
+	Dropped bool `protobuf:"varint,4,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	// The segment has a redacted event.
-	Redacted      bool `protobuf:"varint,5,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	Redacted bool `protobuf:"varint,5,opt,name=redacted,proto3" json:"redacted,omitempty"`
+	// The size of the segment's chunks.
+	Bytes         uint64 `protobuf:"varint,6,opt,name=bytes,proto3" json:"bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4404,9 +4406,9 @@ func (x *KeyFilter) GetBits() []byte {
 	return nil
 }
 
-func (x *KeyFilter) GetMatchesEveryKey() bool {
+func (x *KeyFilter) GetDropped() bool {
 	if x != nil {
-		return x.MatchesEveryKey
+		return x.Dropped
 	}
 	return false
 }
@@ -4416,6 +4418,13 @@ func (x *KeyFilter) GetRedacted() bool {
 		return x.Redacted
 	}
 	return false
+}
+
+func (x *KeyFilter) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
 }
 
 // Bodies holds the images of one chunk, with a Change for each of its events. It is stored under the same last
@@ -5808,13 +5817,14 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
 	"bodies_end\x18\x04 \x01(\x04R\tbodiesEnd\x12\x14\n" +
 	"\x05count\x18\x05 \x01(\x04R\x05count\x12*\n" +
-	"\x0enew_bodies_end\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\"\x97\x01\n" +
+	"\x0enew_bodies_end\x18\x06 \x01(\x04B\x04\xc8\xdd(\x02R\fnewBodiesEnd\"\x9b\x01\n" +
 	"\tKeyFilter\x12\x14\n" +
 	"\x05after\x18\x01 \x01(\x04R\x05after\x12\x18\n" +
 	"\athrough\x18\x02 \x01(\x04R\athrough\x12\x12\n" +
-	"\x04bits\x18\x03 \x01(\fR\x04bits\x12*\n" +
-	"\x11matches_every_key\x18\x04 \x01(\bR\x0fmatchesEveryKey\x12\x1a\n" +
-	"\bredacted\x18\x05 \x01(\bR\bredacted\":\n" +
+	"\x04bits\x18\x03 \x01(\fR\x04bits\x12\x18\n" +
+	"\adropped\x18\x04 \x01(\bR\adropped\x12\x1a\n" +
+	"\bredacted\x18\x05 \x01(\bR\bredacted\x12\x14\n" +
+	"\x05bytes\x18\x06 \x01(\x04R\x05bytes\":\n" +
 	"\x06Bodies\x120\n" +
 	"\achanges\x18\x01 \x03(\v2\x16.lapse.internal.ChangeR\achanges\"\xab\x01\n" +
 	"\x06Change\x12&\n" +
