@@ -12,18 +12,24 @@ import (
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-// loadPaused pauses the collection, writes count records starting with the number from, and waits until all are due.
-// Their deadlines are in the order in which they are written, so the sweep will meet their keys in no order.
+// pausedTTL is the TTL of the records of loadPaused.
+const pausedTTL = time.Second
+
+// loadPaused pauses the collection, and writes count records starting with the number from. Their deadlines are in the
+// order in which they are written, so the sweep will meet their keys in no order.
 func (l *lapse) loadPaused(ctx context.Context, from, count int) error {
-	const ttl = time.Second
-	if err := errors.Join(l.records.Configure(ctx, client.DefaultTTL(ttl)), l.records.Pause(ctx)); err != nil {
+	if err := errors.Join(l.records.Configure(ctx, client.DefaultTTL(pausedTTL)), l.records.Pause(ctx)); err != nil {
 		return err
 	}
-	err := testcluster.Load(ctx, l.db, count, func(b *client.Batch, i int) { b.Put(l.records.Name(), key(from+i), value(from+i)) })
-	if !wait.For(ctx, ttl) {
-		return ctx.Err()
-	}
-	return err
+	return testcluster.Load(ctx, l.db, count, func(b *client.Batch, i int) { b.Put(l.records.Name(), key(from+i), value(from+i)) })
+}
+
+// awaitPausedDeadlines waits until the records of loadPaused are all due.
+func awaitPausedDeadlines(ctx context.Context) error { return sleep(ctx, pausedTTL) }
+
+func sleep(ctx context.Context, d time.Duration) error {
+	wait.For(ctx, d)
+	return ctx.Err()
 }
 
 // sweepPaused resumes the collection, and measures how fast a watcher gets the expiries of the records of loadPaused.

@@ -19,14 +19,15 @@ const (
 	capacityMemory = 2 << 30
 	// smallValueSize is the size of the values that fill the cluster, so that three copies fit on one disk.
 	smallValueSize = 32
-	// The other records of the run have the usual keys and values. These are the first numbers of each kind of them,
-	// apart from those of the shared workloads, which start at 0.
-	firstCold, firstScattered, firstOfLag = 1 << 30, 2 << 30, 3 << 30
+	// The run also writes records of the usual kind, by key and value. Each step numbers its records from one of these, so that
+	// no step overwrites another's. The steps that other suites share start at 0.
+	firstCold, firstScattered, firstTimed = 1 << 30, 2 << 30, 3 << 30
 	// coldRecords are written first, and swept last. scatteredRecords are loaded into the full cluster.
 	coldRecords, scatteredRecords = 100_000, 500_000
 )
 
-// capacityRun is one Raft group with a great many small records. Their keys are evenly spaced, so those of key fall among them.
+// capacityRun is one Raft group with a great many small records. Their keys are spread evenly over the key space, so
+// that the run's other records are stored among them.
 type capacityRun struct {
 	*lapse
 	size int
@@ -52,7 +53,7 @@ func capacity(ctx context.Context, o options) (err error) {
 		{"add two members", c.addMembers},
 		{"read", c.read},
 		{"sweep records that are only on disk", func(ctx context.Context, f figures) error { return c.sweepPaused(ctx, firstCold, coldRecords, f) }},
-		{"deadline to event", func(ctx context.Context, f figures) error { return measureLag(ctx, l, firstOfLag, f) }},
+		{"deadline to event", c.timeExpiries},
 		{"sweep new records", func(ctx context.Context, f figures) error { return sweep(ctx, l, f) }},
 		{"load scattered keys", c.loadScattered},
 		{"erasure pass", c.erasurePass},
@@ -73,14 +74,14 @@ func capacity(ctx context.Context, o options) (err error) {
 }
 
 func (c capacityRun) smallKey(i int) string {
-	return fmt.Sprintf("%016x", uint64(i)*(math.MaxUint64/uint64(c.size)))
+	return fmt.Sprintf("%016x", 1+uint64(i)*(math.MaxUint64/uint64(c.size)))
 }
 
 func smallValue(i int) []byte { return valueOfSize(i, smallValueSize) }
 
 // fill writes the cold records, and then the small ones in order of key, which is the quickest.
 func (c capacityRun) fill(ctx context.Context, f figures) error {
-	if err := c.loadPaused(ctx, firstCold, coldRecords); err != nil {
+	if err := errors.Join(c.loadPaused(ctx, firstCold, coldRecords), awaitPausedDeadlines(ctx)); err != nil {
 		return err
 	}
 	started := time.Now()
@@ -136,6 +137,13 @@ func (c capacityRun) read(ctx context.Context, f figures) (err error) {
 	return err
 }
 
+func (c capacityRun) timeExpiries(ctx context.Context, f figures) error {
+	if err := measureLag(ctx, c.lapse, firstTimed, f); err != nil || f["lag_unseen"] == 0 {
+		return err
+	}
+	return fmt.Errorf("%v expiries were not seen", f["lag_unseen"])
+}
+
 func (c capacityRun) loadScattered(ctx context.Context, f figures) error {
 	started := time.Now()
 	err := c.load(ctx, firstScattered, scatteredRecords, started.Add(24*time.Hour), false)
@@ -150,7 +158,7 @@ func (c capacityRun) erasurePass(ctx context.Context, f figures) error {
 	long, cancel := context.WithTimeout(ctx, time.Hour) // A deadline replaces the client's timeout.
 	defer cancel()
 	started := time.Now()
-	err := errorOf(c.records.Erase(long, "none"))
+	err := errorOf(c.records.Erase(long, "none")) // Erasing any key runs a pass, even if it has no record.
 	after, afterErr := workDone(m)
 	f["the pass, s"], f["CPU of one member, s"] = time.Since(started).Seconds(), after.cpu-before.cpu
 	f["written by one member, MB"] = (after.written - before.written) / 1e6

@@ -16,7 +16,7 @@ import (
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-// cpuCost measures what each kind of operation costs the leader, a follower and the load, in a cluster of three and on a
+// cpuCost measures what each kind of operation costs the leader, a follower and the clients, in a cluster of three and on a
 // lone member. That shows whether a rate is limited by the machine's cores.
 func cpuCost(ctx context.Context, o options) error {
 	fmt.Println(machine())
@@ -64,12 +64,15 @@ func (l *lapse) costOfRemovals(ctx context.Context, f figures) error {
 	const count = 200_000
 	err := l.costOf(ctx, "loaded", f, func() (int, error) { return count, l.loadPaused(ctx, 0, count) })
 	if err == nil {
-		err = l.awaitQuiet(ctx)
+		err = errors.Join(awaitPausedDeadlines(ctx), l.awaitQuiet(ctx))
 	}
 	if err != nil {
 		return err
 	}
-	return l.costOf(ctx, "removed", f, func() (int, error) { return count, l.sweepPaused(ctx, 0, count, figures{}) })
+	timed := figures{}
+	err = l.costOf(ctx, "removed", f, func() (int, error) { return count, l.sweepPaused(ctx, 0, count, timed) })
+	maps.Copy(f, timed) // That rate leaves out the time to start the watch and to check the events.
+	return err
 }
 
 func (l *lapse) costOfPutsAndGets(ctx context.Context, f figures) (err error) {
@@ -79,8 +82,8 @@ func (l *lapse) costOfPutsAndGets(ctx context.Context, f figures) (err error) {
 	}
 	defer func() { err = errors.Join(err, pool.close()) }()
 	put, written := func(i int) error { return errorOf(pool.put(ctx, i, time.Hour)) }, 0
-	alone, err := atSteadyRate(ctx, time.Now(), otherWritesPerSecond, 2*otherWritesPerSecond, put)
-	if f["a lone put, median, ms"] = sample.Millis(alone.Percentile(50)); err != nil {
+	quiet, err := atSteadyRate(ctx, time.Now(), otherWritesPerSecond, 2*otherWritesPerSecond, put)
+	if f["a put with no other load, median, ms"] = sample.Millis(quiet.Percentile(50)); err != nil {
 		return err
 	}
 	err = l.costOf(ctx, "puts", f, func() (_ int, err error) {
@@ -108,7 +111,7 @@ func (l *lapse) costOf(ctx context.Context, name string, f figures, work func() 
 	}
 	each := 1e6 / float64(done)
 	f[name+"/s"], f[name+", % of all cores"] = float64(done)/elapsed, 100*used.total/elapsed/float64(runtime.NumCPU())
-	f[name+", leader, µs"], f[name+", a follower, µs"], f[name+", load, µs"] = used.leader*each, used.follower*each, used.load*each
+	f[name+", leader, µs"], f[name+", a follower, µs"], f[name+", clients, µs"] = used.leader*each, used.follower*each, used.clients*each
 	return nil
 }
 
@@ -116,13 +119,13 @@ func (l *lapse) costOfIdling(ctx context.Context, name string, f figures) error 
 	if err := errors.Join(errorOf(l.put(ctx, 0, time.Hour)), l.awaitQuiet(ctx)); err != nil {
 		return err
 	}
-	used, elapsed, err := l.cpuDuring(ctx, func() error { return errorOf(l.cpuShare(ctx, 10*time.Second)) })
+	used, elapsed, err := l.cpuDuring(ctx, func() error { return sleep(ctx, 10*time.Second) })
 	f[name+", leader, % of a core"], f[name+", a follower, % of a core"] = 100*used.leader/elapsed, 100*used.follower/elapsed
 	return err
 }
 
-// cpuUse is the CPU seconds of the leader, of the busier follower, of this process, and of it and all the members.
-type cpuUse struct{ leader, follower, load, total float64 }
+// cpuUse is the CPU seconds of the leader, of the busier follower, of this process with its clients, and of it and all the members.
+type cpuUse struct{ leader, follower, clients, total float64 }
 
 // cpuDuring returns the CPU that is used while work runs, and the seconds that work takes.
 func (l *lapse) cpuDuring(ctx context.Context, work func() error) (used cpuUse, elapsed float64, _ error) {
@@ -144,8 +147,8 @@ func (l *lapse) cpuDuring(ctx context.Context, work func() error) (used cpuUse, 
 	if err := errors.Join(err, beforeErr, afterErr, selfBeforeErr, selfAfterErr); err != nil {
 		return used, 0, err
 	}
-	used.load = selfAfter.CPUTime() - selfBefore.CPUTime()
-	used.total = used.load
+	used.clients = selfAfter.CPUTime() - selfBefore.CPUTime()
+	used.total = used.clients
 	for i := range after {
 		seconds := after[i] - before[i]
 		if used.total += seconds; i == slices.Index(l.cluster.Members, leader) {
