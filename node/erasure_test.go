@@ -92,6 +92,27 @@ func TestAbsentMemberHoldsErasureBackAndErasesBeforeItIsReady(t *testing.T) {
 	eventually(t, "erased_through moves on", func() bool { return leader.status().Erasure.Through > left })
 }
 
+// The leader sends its latest state, and then its log from its last snapshot on. That has entries which the state has
+// applied already.
+func TestNewMemberErasesTheOldEntriesThatFollowItsSnapshot(t *testing.T) {
+	t.Parallel()
+	r := startTestCluster(t, 3, shortLog)
+	leader := r.leader()
+	wiped := r.others(leader)[0]
+	wiped.halt()
+	leader.fill("code", 500, 200, nil)
+	leader.awaitCutPast(1)
+	marker := leader.plantAndRemove()
+	removed := leader.Now()
+	wiped.wipe()
+	r.start(wiped)
+	wiped.awaitLog("installed a snapshot")
+	eventually(t, "the new member has erased", func() bool { return wiped.eraser.Report(0).Through > int64(removed) })
+	if wiped.holds(marker) {
+		t.Fatal("the new member holds a marker that was released before its erased_through")
+	}
+}
+
 func TestBackupHoldsAnEraseBackAndShowsInTheStatus(t *testing.T) {
 	t.Parallel()
 	r := startTestCluster(t, 3)

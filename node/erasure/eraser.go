@@ -122,7 +122,7 @@ func (e *Eraser) awaitWork(ctx context.Context) (oldest ttl.Time, ok bool) {
 	}
 }
 
-// awaitTime waits until a time of the cluster's clock, and returns early if a lapse erase is waiting for the pass, or
+// awaitTime waits until a time of the cluster's clock, and returns early if the pass is wanted at once, or
 // the clock is lowered. It returns false if ctx has ended.
 func (e *Eraser) awaitTime(ctx context.Context, t ttl.Time) bool {
 	for ctx.Err() == nil && !e.hurried() {
@@ -139,7 +139,7 @@ func (e *Eraser) awaitTime(ctx context.Context, t ttl.Time) bool {
 	return ctx.Err() == nil
 }
 
-// hurried reports whether a lapse erase is waiting for this member's pass.
+// hurried reports whether this member's pass is wanted at once: by a lapse erase, or because it is a new member's first.
 func (e *Eraser) hurried() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()

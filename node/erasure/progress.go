@@ -41,7 +41,7 @@ type progress struct {
 	// truncations is how many times the end of the log had been cut off, as of the start of the last pass that has
 	// ended.
 	truncations uint64
-	// hurry is the highest index that a lapse erase is waiting to have erased.
+	// hurry is the highest index that is to be erased without delay, as for a lapse erase that is waiting.
 	hurry uint64
 	// started is set once the state has been opened.
 	started bool
@@ -70,9 +70,9 @@ func (e *Eraser) Applied(a fsm.Applied) {
 		// Times from before a lowering of the clock would claim that more has been erased than has been.
 		e.clockEpoch, e.through, e.confirmedThrough, e.others = a.Clock.Epoch, 0, 0, map[string]int64{}
 		e.lastRelease = a.Index
-	// A state that has just been opened, or a snapshot that has replaced a state with entries, may leave released data
-	// in the files.
-	case !e.started, a.Installed && !wasEmpty:
+	// A state that has just been opened may have released data in its files. So may a snapshot: in the state that it has
+	// replaced, and in the log, since the leader goes on to send entries that the snapshot has applied already.
+	case !e.started, a.Installed:
 		e.lastRelease = a.Index
 	case a.ReleasesData:
 		if !e.hasWork() {
@@ -80,6 +80,11 @@ func (e *Eraser) Applied(a fsm.Applied) {
 			e.wake()
 		}
 		e.lastRelease = a.Index
+	}
+	if a.Installed && wasEmpty {
+		// A new member has no erased_through until its first pass. That has next to nothing to rewrite, so it starts at once.
+		e.hurry = max(e.hurry, a.Index)
+		e.wake()
 	}
 	e.applied, e.started = a.Index, true
 }
