@@ -53,7 +53,7 @@ func capacity(ctx context.Context, o options) (err error) {
 		{"add two members", c.addMembers},
 		{"read", c.read},
 		{"sweep records that are only on disk", func(ctx context.Context, f figures) error { return c.sweepPaused(ctx, firstCold, coldRecords, f) }},
-		{"deadline to event", c.timeExpiries},
+		{"deadline to event", func(ctx context.Context, f figures) error { return l.timeExpiries(ctx, firstTimed, f) }},
 		{"sweep new records", func(ctx context.Context, f figures) error { return sweep(ctx, l, f) }},
 		{"load scattered keys", c.loadScattered},
 		{"erasure pass", c.erasurePass},
@@ -135,13 +135,6 @@ func (c capacityRun) read(ctx context.Context, f figures) (err error) {
 		f[name+", median, ms"] = sample.Millis(times.Percentile(50))
 	}
 	return err
-}
-
-func (c capacityRun) timeExpiries(ctx context.Context, f figures) error {
-	if err := measureLag(ctx, c.lapse, firstTimed, f); err != nil || f["lag_unseen"] == 0 {
-		return err
-	}
-	return fmt.Errorf("%v expiries were not seen", f["lag_unseen"])
 }
 
 func (c capacityRun) loadScattered(ctx context.Context, f figures) error {

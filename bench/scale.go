@@ -87,17 +87,25 @@ func (l *lapse) growTo(ctx context.Context, loaded, size int, f figures) error {
 		return check(ctx, l, rand.N(size))
 	})
 	if err == nil {
-		err = measureLag(ctx, l, size, f)
+		err = l.timeExpiries(ctx, size, f)
 	}
 	if err != nil {
 		return err
 	}
-	if info, err := l.records.Info(ctx); err != nil || info.Records != uint64(size) || f["lag_unseen"] > 0 {
-		return errors.Join(err, fmt.Errorf("there are %d records of %d, and %v expiries were not seen", info.Records, size, f["lag_unseen"]))
+	if info, err := l.records.Info(ctx); err != nil || info.Records != uint64(size) {
+		return errors.Join(err, fmt.Errorf("there are %d records of %d", info.Records, size))
 	}
 	u, err := l.usage()
 	f["resident, MB"], f["resident at its peak, MB"], f["disk, MB"] = u.resident/1e6, u.peak/1e6, u.disk/1e6
 	return err
+}
+
+// timeExpiries is measureLag, and fails if an expiry is not seen.
+func (l *lapse) timeExpiries(ctx context.Context, from int, f figures) error {
+	if err := measureLag(ctx, l, from, f); err != nil || f["lag_unseen"] == 0 {
+		return err
+	}
+	return fmt.Errorf("%v expiries were not seen", f["lag_unseen"])
 }
 
 // awaitQuiet waits until no member uses more than a tenth of a core.

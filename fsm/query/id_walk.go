@@ -3,7 +3,6 @@ package query
 import (
 	"bytes"
 	"cmp"
-	"errors"
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -179,10 +178,7 @@ func (p *accessPath) merge(sources []idSource, after []byte, visit func(idCandid
 			err = advance(first)
 		}
 	}
-	if errors.Is(err, storage.ErrStop) {
-		return nil
-	}
-	return err
+	return storage.IgnoreStop(err)
 }
 
 // shapeWalk reads the keys of one shape within a range. It opens its iterator when it is first used.

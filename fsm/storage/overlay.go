@@ -2,6 +2,7 @@ package storage
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"slices"
@@ -123,10 +124,7 @@ func (o *Overlay) walk(s keys.Span, backward bool, visit Visitor) error {
 	for err == nil && visitErr == nil && len(changes) > 0 {
 		visitNextChange()
 	}
-	if err != nil || errors.Is(visitErr, ErrStop) {
-		return err
-	}
-	return visitErr
+	return cmp.Or(err, IgnoreStop(visitErr))
 }
 
 // walkSnapshot visits the snapshot's keys in a span, and maintains firstKeys.
