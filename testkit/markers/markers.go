@@ -4,7 +4,6 @@ package markers
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -39,25 +38,60 @@ func (f Found) In(marker, suffix string) bool {
 
 // Search finds the markers in every file under a directory. It searches the bytes of each file. It also decodes
 // each of Pebble's tables, whose blocks are compressed and whose keys share prefixes, and searches every version of
-// every key, and the tombstones. It passes over a file that is deleted meanwhile.
+// every key, and the tombstones.
+//
+// The member may be running. Its data moves from the log to a table, and from one table to another, so the tables are
+// searched last, and are all opened before any is read. A marker that is on disk throughout is therefore found.
 func Search(files vfs.FS, dir string) (Found, error) {
 	found := Found{}
-	return found, found.search(files, dir)
+	isTable := func(path string) bool { return strings.HasSuffix(path, ".sst") }
+	err := found.search(files, dir, func(path string) bool { return !isTable(path) })
+	return found, errors.Join(err, found.search(files, dir, isTable))
 }
 
-func (f Found) search(files vfs.FS, path string) error {
-	info, err := files.Stat(path)
-	if err == nil && info.IsDir() {
-		var names []string
-		names, err = files.List(path)
-		for _, name := range names {
-			err = cmp.Or(err, f.search(files, files.PathJoin(path, name)))
+// search searches the files that wanted selects, as they are at one moment.
+func (f Found) search(files vfs.FS, dir string, wanted func(path string) bool) error {
+	for {
+		opened := map[string]vfs.File{}
+		err := openAll(files, dir, wanted, opened)
+		// A file that was deleted after it was listed may have been replaced by one that is not in the list.
+		listAgain := errors.Is(err, errDeleted)
+		for path, file := range opened {
+			if err == nil {
+				err = f.searchFile(path, file)
+			}
+			err = errors.Join(err, file.Close())
 		}
-	} else if err == nil && info.Size() > 0 {
-		err = f.searchFile(files, path)
+		if !listAgain {
+			return err
+		}
 	}
+}
+
+var errDeleted = errors.New("a file was deleted after it was listed")
+
+// openAll opens the files under dir that wanted selects, and adds them to opened. A dir that does not exist has none.
+func openAll(files vfs.FS, dir string, wanted func(path string) bool, opened map[string]vfs.File) error {
+	names, err := files.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	}
+	for _, name := range names {
+		path := files.PathJoin(dir, name)
+		info, err := files.Stat(path)
+		if err == nil && info.IsDir() {
+			err = openAll(files, path, wanted, opened)
+		} else if err == nil && info.Size() > 0 && wanted(path) {
+			var file vfs.File
+			if file, err = files.Open(path); err == nil {
+				opened[path] = file
+			}
+		}
+		if errors.Is(err, fs.ErrNotExist) {
+			return errDeleted
+		} else if err != nil {
+			return err
+		}
 	}
 	return err
 }
@@ -65,13 +99,9 @@ func (f Found) search(files vfs.FS, path string) error {
 // tableMagic ends a table that is complete.
 const tableMagic = "\xf0\x9f\xaa\xb3\xf0\x9f\xaa\xb3"
 
-func (f Found) searchFile(files vfs.FS, path string) error {
-	file, err := files.Open(path)
-	if err != nil {
-		return err
-	}
+func (f Found) searchFile(path string, file vfs.File) error {
 	data, err := io.ReadAll(file)
-	if err = errors.Join(err, file.Close()); err != nil {
+	if err != nil {
 		return err
 	}
 	note := func(text []byte) { f.note(path, text) }

@@ -2,6 +2,8 @@ package markers
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -38,5 +40,35 @@ func TestSearchFindsWhatIsCompressedShadowedOrOnlyABound(t *testing.T) {
 	}
 	if found[New()] != nil {
 		t.Error("found a marker that was never written")
+	}
+}
+
+// afterList is a file system that calls a function once, after it has first listed a directory.
+type afterList struct {
+	vfs.FS
+	call func()
+}
+
+func (a *afterList) List(dir string) ([]string, error) {
+	names, err := a.FS.List(dir)
+	call := a.call
+	a.call = func() {}
+	call()
+	return names, err
+}
+
+func TestSearchFindsWhatACompactionMovesMeanwhile(t *testing.T) {
+	dir, marker := t.TempDir(), New()
+	input, output := filepath.Join(dir, "input"), filepath.Join(dir, "output")
+	if err := os.WriteFile(input, []byte(marker), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	found, err := Search(&afterList{vfs.Default, func() {
+		if err := os.Rename(input, output); err != nil {
+			t.Fatal(err)
+		}
+	}}, dir)
+	if err != nil || !found.In(marker, "output") {
+		t.Errorf("found %v, with the error %v", found, err)
 	}
 }
