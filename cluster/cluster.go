@@ -49,6 +49,23 @@ type Config struct {
 	AllowSource func(source net.Addr) bool
 	// Dial opens a connection to the peer port of the named member. If it is nil, plain TCP is used.
 	Dial func(ctx context.Context, name, address string) (net.Conn, error)
+	// Network, if set, replaces the system's network for the member's ports and its actions. Only a simulation sets it.
+	Network Network
+}
+
+// Network is a network other than the system's.
+type Network interface {
+	Listen(address string) (net.Listener, error)
+	ListenGossip(address string) (memberlist.Transport, error)
+	DialContext(ctx context.Context, network, address string) (net.Conn, error)
+}
+
+// Listen opens a TCP port on the member's network.
+func (c Config) Listen(address string) (net.Listener, error) {
+	if c.Network != nil {
+		return c.Network.Listen(address)
+	}
+	return net.Listen("tcp", address)
 }
 
 // Cluster is one member's connection to the others.
@@ -91,7 +108,7 @@ type Cluster struct {
 // Start listens and begins to look for the other members.
 func Start(config Config, dir *datadir.Dir, self datadir.Member, log *slog.Logger) (*Cluster, error) {
 	config.Voters = slices.Compact(slices.Sorted(slices.Values(config.Voters)))
-	listener, err := net.Listen("tcp", config.Peer)
+	listener, err := config.Listen(config.Peer)
 	if err != nil {
 		return nil, fmt.Errorf("cannot listen for peers: %w; give another --peer", err)
 	}

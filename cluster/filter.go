@@ -14,7 +14,7 @@ func (c *Cluster) allowsSource(source net.Addr) bool {
 
 // filteredTransport hands memberlist only the packets and connections that Config.AllowSource allows.
 type filteredTransport struct {
-	*memberlist.NetTransport
+	memberlist.Transport
 	packets chan *memberlist.Packet
 	streams chan net.Conn
 	// Once closing is closed, whatever arrives is dropped. The goroutines go on reading until closed is closed,
@@ -25,12 +25,12 @@ type filteredTransport struct {
 }
 
 // filterGossip wraps memberlist's transport in a filteredTransport, unless every source is allowed.
-func (c *Cluster) filterGossip(inner *memberlist.NetTransport) memberlist.Transport {
+func (c *Cluster) filterGossip(inner memberlist.Transport) memberlist.Transport {
 	if c.config.AllowSource == nil {
 		return inner
 	}
 	t := &filteredTransport{
-		NetTransport: inner, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn),
+		Transport: inner, packets: make(chan *memberlist.Packet), streams: make(chan net.Conn),
 		closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	t.shutdown = sync.OnceValue(func() error {

@@ -64,11 +64,11 @@ func (c *Cluster) startGossip() error {
 		return fmt.Errorf("--gossip: %w", err)
 	}
 	config.BindAddr, config.BindPort = bind.Addr().String(), int(bind.Port())
-	transport, err := listenForGossip(config)
+	transport, err := c.listenForGossip(config)
 	if err != nil {
 		return fmt.Errorf("cannot listen for gossip: %w; give another --gossip", err)
 	}
-	config.Transport, config.BindPort = c.filterGossip(transport), transport.GetAutoBindPort()
+	config.Transport = c.filterGossip(transport)
 	ip, err := c.advertiseGossip(config, transport)
 	if err == nil {
 		c.peerAddress, c.mongoAddress, c.redisAddress = c.advertisedPeer(ip), reachable(c.config.MongoDB, ip), reachable(c.config.Redis, ip)
@@ -94,21 +94,27 @@ func (c *Cluster) checkMetaSize() error {
 	return nil
 }
 
-// listenForGossip opens the gossip port for TCP and UDP. If the system chose the port, it tries up to ten times,
-// because a port that is free for TCP may be taken for UDP.
-func listenForGossip(config *memberlist.Config) (transport *memberlist.NetTransport, err error) {
-	for range 10 {
-		transport, err = memberlist.NewNetTransport(&memberlist.NetTransportConfig{
+// listenForGossip opens the gossip port for TCP and UDP, and sets config.BindPort to it. If the system chose the port,
+// it tries up to ten times, because a port that is free for TCP may be taken for UDP.
+func (c *Cluster) listenForGossip(config *memberlist.Config) (memberlist.Transport, error) {
+	if c.config.Network != nil {
+		return c.config.Network.ListenGossip(c.config.Gossip)
+	}
+	for attempt := 1; ; attempt++ {
+		transport, err := memberlist.NewNetTransport(&memberlist.NetTransportConfig{
 			BindAddrs: []string{config.BindAddr}, BindPort: config.BindPort, Logger: config.Logger,
 		})
-		if err == nil || config.BindPort != 0 {
-			break
+		if err == nil {
+			config.BindPort = transport.GetAutoBindPort()
+			return transport, nil
+		}
+		if config.BindPort != 0 || attempt == 10 {
+			return nil, err
 		}
 	}
-	return transport, err
 }
 
-func (c *Cluster) advertiseGossip(config *memberlist.Config, transport *memberlist.NetTransport) (net.IP, error) {
+func (c *Cluster) advertiseGossip(config *memberlist.Config, transport memberlist.Transport) (net.IP, error) {
 	if c.config.AdvertiseGossip != "" {
 		address, err := resolve(c.ctx, c.config.AdvertiseGossip)
 		if err != nil {

@@ -23,6 +23,8 @@ import (
 // A write's token is checked again when the write applies, and a linearizable read's token is checked against the
 // state that it reads. So once a revocation has been acknowledged, no member accepts the token for either. A stale
 // read relies on what its member knows, for up to staleTokenLimit.
+//
+// A token expires by the leader's time, so that a member whose own clock is wrong neither refuses it early nor accepts it late.
 
 // staleTokenLimit is how long a member that has lost contact with the leader goes on serving stale reads to tokens
 // other than the root token.
@@ -58,7 +60,7 @@ func (n *Node) verifyCredential(ctx context.Context, claim access.Credential) (*
 	if token.GetSuspended() && claim.Proves(token) {
 		return nil, state.ErrSuspendedToken
 	}
-	if !state.TokenValid(token, n.Now()) || !claim.Proves(token) {
+	if !state.TokenValid(token, n.clock.LeaderTime()) || !claim.Proves(token) {
 		return nil, state.ErrBadToken
 	}
 	return token, nil
@@ -70,10 +72,10 @@ func (n *Node) Verifier(ctx context.Context, id string) (*pb.Scram, error) {
 	return token.GetScram(), err
 }
 
-// findToken looks a token up. If the token is unknown or suspended here, it catches up with the leader and looks
-// again.
+// findToken looks a token up. If the token is unknown, suspended or expired here, it catches up with the leader and
+// looks again.
 func (n *Node) findToken(ctx context.Context, id string) (*pb.Token, error) {
-	if token, err := n.localToken(id); token != nil && !token.Suspended || err != nil {
+	if token, err := n.localToken(id); state.TokenValid(token, n.clock.LeaderTime()) || err != nil {
 		return token, err
 	}
 	return n.tokenAfterCatchUp(ctx, id)
@@ -149,7 +151,7 @@ func (n *Node) Permit(ctx context.Context, needs ...access.Need) error {
 }
 
 func (n *Node) checkValid(token *pb.Token) error {
-	step, now := n.stepFilter.Doubted(), n.Now()
+	step, now := n.stepFilter.Doubted(), n.clock.LeaderTime()
 	switch {
 	case !state.TokenValid(token, now):
 		return state.ErrBadToken

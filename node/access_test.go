@@ -45,6 +45,38 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 	})
 }
 
+func TestTokenExpiresByTheLeadersClock(t *testing.T) {
+	t.Parallel()
+	key, err := access.ParseKey(access.NewKeyText())
+	must(t, err)
+	_, rootSecret, err := key.Root()
+	must(t, err)
+	r := startTestCluster(t, 3, func(c *Config) { c.Key = key })
+	s := r.others(r.leader())[0]
+	root, err := s.Authenticate(t.Context(), access.Bearer("Bearer root:"+rootSecret))
+	must(t, err)
+	must(t, failure(s.Do(root, writeOf(putOp("ada", nil, nil)))))
+	token := &pb.Token{Role: pb.Role_ROLE_READ, Ttl: time.Hour.Milliseconds()}
+	secret, _, err := s.CreateToken(root, nil, token)
+	must(t, err)
+	read := func() error {
+		reader, err := s.Authenticate(t.Context(), access.Bearer("Bearer "+token.Id+":"+secret))
+		if err == nil {
+			_, _, err = s.Get(reader, Linearizable, collection, []byte("ada"))
+		}
+		return err
+	}
+
+	s.wall.Set(2 * time.Hour)
+	must(t, read())
+
+	s.wall.Set(0)
+	for _, other := range r.others(s) {
+		other.wall.Set(2 * time.Hour)
+	}
+	eventually(t, "the token is refused", func() bool { return errcode.Is(read(), errcode.Unauthenticated) })
+}
+
 func TestTokenIsNotCreatedUnderAnIDThatCanBeUsedAgain(t *testing.T) {
 	t.Parallel()
 	key, err := access.ParseKey(access.NewKeyText())

@@ -77,7 +77,7 @@ func (g *clockGuard) run() {
 		case <-g.recheck:
 		case <-ticker.C:
 		case <-drift.C:
-			if g.compareClocks().majorityImpossible() {
+			if g.compareClocks().inDoubt() {
 				clock.Distrust()
 			}
 		case <-t.ctx.Done():
@@ -94,9 +94,10 @@ type clockComparison struct {
 }
 
 func (b clockComparison) majorityAgrees() bool { return 2*b.agreeing > b.voters }
-func (b clockComparison) majorityImpossible() bool {
-	return 2*(b.voters-len(b.disagreeing)) <= b.voters
-}
+
+// inDoubt reports whether a voter certainly disagrees, and too few agree to outvote it. Voters that only fail to answer
+// are no reason for doubt.
+func (b clockComparison) inDoubt() bool { return len(b.disagreeing) > 0 && !b.majorityAgrees() }
 
 // compareClocks probes the voters, and stops as soon as a majority agrees with the leader's clock.
 func (g *clockGuard) compareClocks() clockComparison {

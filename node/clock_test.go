@@ -174,6 +174,14 @@ func TestLeaderNoticesThatTheMajorityHasMovedAway(t *testing.T) {
 	leader.awaitExpiry("ada")
 }
 
+func TestLeaderWhoseClockDriftsStopsEvenIfOneVoterIsDown(t *testing.T) {
+	r := startTestCluster(t, 3)
+	leader := r.leader()
+	r.others(leader)[0].halt()
+	leader.wall.Drift(0.3)
+	eventually(t, "the leader stops using its clock", func() bool { return !leader.Ready() })
+}
+
 func TestLeaderThatCannotMeasureTheClocksSaysSo(t *testing.T) {
 	r := newTestCluster(t, 3, func(c *Config) { c.MaxClockOffset = 10 * time.Millisecond })
 	r.slow(15 * time.Millisecond)

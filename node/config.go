@@ -73,7 +73,12 @@ type Config struct {
 	Time   ttl.Source
 	// StateFS is the file system that holds the state machine's files.
 	StateFS vfs.FS
+	// BeforeLogWrite, if set, is called before each write of entries to the log. Tests slow the disk with it.
+	BeforeLogWrite func()
 }
+
+// These two defaults are reduced on a small disk.
+const defaultFeedBytes, defaultTrailingLog = 256 << 20, 32 << 20
 
 // Defaults returns the configuration of a lone member that listens on loopback.
 func Defaults() Config {
@@ -83,9 +88,9 @@ func Defaults() Config {
 		Cluster:         cluster.Config{Peer: "127.0.0.1:7500", Gossip: "127.0.0.1:7600"},
 		ElectionTimeout: 300 * time.Millisecond,
 		MaxClockOffset:  500 * time.Millisecond,
-		Feed:            query.FeedRetention{Age: 24 * time.Hour, Bytes: 256 << 20, UnreadBytes: 1 << 30},
+		Feed:            query.FeedRetention{Age: 24 * time.Hour, Bytes: defaultFeedBytes, UnreadBytes: 1 << 30},
 		ReplyBytes:      256 << 20,
-		TrailingLog:     32 << 20,
+		TrailingLog:     defaultTrailingLog,
 		EraseWithin:     time.Hour,
 		InstallTimeout:  time.Minute,
 		Logger:          slog.New(slog.DiscardHandler),

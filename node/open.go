@@ -70,6 +70,7 @@ func (n *Node) open() (err error) {
 	}
 	n.closers = append(n.closers, n.store.Close)
 	n.store.OnFullDisk(n.awaitRoomForLog)
+	n.store.BeforeWrite = n.config.BeforeLogWrite
 	n.eraser.Attach(n.machine, n.store)
 	last, _ := n.store.LastIndex()
 	n.replayed.Store(last > 0 && n.machine.Applied() >= last)

@@ -174,6 +174,7 @@ func (n *Node) readStale(read func(*query.Reader) error) (ttl.Time, error) {
 // barrier returns a view that holds everything committed before the call, and the leader's read point. The caller
 // must release the view.
 func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse, error) {
+	asked := n.clock.Ask()
 	point, err := atLeader(ctx, n, leaderCall[*pb.ReadPointResponse]{
 		local: func(ctx context.Context, t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.ReadPointResponse, error) {
@@ -184,6 +185,9 @@ func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse,
 		return nil, nil, err
 	}
 	view, err := n.awaitView(ctx, point.Index)
+	if err == nil {
+		n.clock.ObserveLeader(asked, ttl.Time(point.Now))
+	}
 	return view, point, err
 }
 

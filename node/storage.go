@@ -73,7 +73,7 @@ func (n *Node) maintainStorage() {
 
 // trailingLog returns the value of --trailing-log. The default is reduced on a small disk.
 func (n *Node) trailingLog() uint64 {
-	if n.config.TrailingLog != Defaults().TrailingLog {
+	if n.config.TrailingLog != defaultTrailingLog {
 		return n.config.TrailingLog
 	}
 	return min(n.config.TrailingLog, n.lastMeasurement().plan.TrailingLog)

@@ -198,7 +198,7 @@ func (t *term) runMaintenance() {
 // which one feed could otherwise keep full for a day.
 func (t *term) feedRetention() query.FeedRetention {
 	keep := t.node.config.Feed
-	if _, smallest := t.space.LeastRoom(); keep.Bytes == Defaults().Feed.Bytes {
+	if _, smallest := t.space.LeastRoom(); keep.Bytes == defaultFeedBytes {
 		keep.Bytes = min(keep.Bytes, diskspace.PlanFor(smallest).Feed)
 	}
 	return keep

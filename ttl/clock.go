@@ -26,8 +26,10 @@ type Stamp struct {
 //     must not come back in a later term.
 //   - While trust lasts, stamps never decrease within an epoch. They keep advancing when the wall clock is behind
 //     them, so that a TTL keeps its length.
+//   - What the monotonic clock gains by running fast is dropped at each ObserveLeader. Otherwise it would look like a wall
+//     clock that has been set back, and this member would take the cluster's time forward by it when it next leads.
 //
-// The simpler max(wall, replicated) fails the last point: with every machine set back an hour, nothing would
+// The simpler max(wall, replicated) fails the fourth point: with every machine set back an hour, nothing would
 // expire for an hour.
 type Clock struct {
 	source    Source
@@ -35,9 +37,13 @@ type Clock struct {
 
 	mu    sync.Mutex
 	epoch uint64
+	// replicated is the latest time in the log, in microseconds.
+	replicated int64
 	// logged is the latest time seen in the log, and stamped is the latest that Stamp has returned.
 	logged, stamped anchor
-	trusted         *Reading // the reading that a majority agreed with; nil if none
+	// heard is the latest time that ObserveLeader was given, and is zero if there has been none in this epoch.
+	heard   anchor
+	trusted *Reading // the reading that a majority agreed with; nil if none
 }
 
 // anchor pairs a cluster time, in microseconds, with the monotonic time at which it was current.
@@ -78,10 +84,42 @@ func (c *Clock) Observe(replicated Stamp) {
 	now := c.source.Read()
 	seen := anchor{micros(replicated.Time), now.Mono}
 	if replicated.Epoch != c.epoch {
-		c.epoch, c.logged, c.stamped = replicated.Epoch, seen, seen
+		c.epoch, c.logged, c.stamped, c.heard = replicated.Epoch, seen, seen, anchor{}
 	}
 	c.advance(now)
-	c.logged.micros = max(c.logged.micros, seen.micros)
+	c.replicated, c.logged.micros = seen.micros, max(c.logged.micros, seen.micros)
+}
+
+// Question is the moment at which a member asked the leader for the time.
+type Question struct {
+	epoch uint64
+	at    time.Duration
+}
+
+// Ask returns the present moment, for ObserveLeader.
+func (c *Clock) Ask() Question {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return Question{c.epoch, c.source.Read().Mono}
+}
+
+// ObserveLeader takes note of the time that the leader gave in answer to a question. The log must have been observed up
+// to that answer. It drops whatever this member's extrapolation is ahead of the leader's.
+func (c *Clock) ObserveLeader(asked Question, leader Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if asked.epoch != c.epoch {
+		return
+	}
+	now := c.source.Read()
+	if c.advance(now); micros(leader) >= c.heard.micros {
+		c.heard = anchor{micros(leader), now.Mono}
+	}
+	// The leader's time was cut to the millisecond.
+	limit := max(micros(leader+1)+(now.Mono-asked.at).Microseconds(), c.replicated)
+	if c.logged.micros = min(c.logged.micros, limit); c.trusted == nil {
+		c.stamped.micros = min(c.stamped.micros, limit)
+	}
 }
 
 // advance moves both anchors to the present, which makes the slewing so far permanent. extrapolate applies no slew
@@ -139,6 +177,18 @@ func (c *Clock) Estimate() Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return millis(c.estimate(c.source.Read()))
+}
+
+// LeaderTime returns the cluster's time as the leader has last told it, plus the monotonic time since. Unlike Estimate,
+// it does not depend on this member's wall clock. Until the leader has been heard from, it is Estimate.
+func (c *Clock) LeaderTime() Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	now := c.source.Read()
+	if c.heard == (anchor{}) {
+		return millis(c.estimate(now))
+	}
+	return millis(max(c.extrapolate(c.heard, now), c.extrapolate(c.logged, now)))
 }
 
 // Alarm returns a channel that is ready when the cluster's time should have reached t. It may be ready early, and

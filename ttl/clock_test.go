@@ -205,3 +205,47 @@ func TestALeadThatWasGivenBackDoesNotReturnWhenTheWallClockIsSetBack(t *testing.
 		t.Fatalf("the clock has gone from %v to %v", before.Std(), after.Std())
 	}
 }
+
+func TestWhatAFastClockHasGainedIsDropped(t *testing.T) {
+	m := &machine{Manual: NewManual(start)}
+	c := NewClock(m, maxOffset)
+	c.Observe(Stamp{Time: since(0)})
+	// The machine's clocks count a minute while the leader's count 55 s, and its wall clock is then corrected.
+	m.Advance(time.Minute)
+	c.Observe(Stamp{Time: since(55 * time.Second)})
+	c.ObserveLeader(c.Ask(), since(55*time.Second))
+	m.step = -5 * time.Second
+	c.Trust(c.Read())
+	wantStamp(t, c, 55*time.Second+time.Millisecond)
+}
+
+func TestLeadersTimeNeverTakesTheClockBelowTheLogOrAStamp(t *testing.T) {
+	c, m := trustedClock()
+	m.Advance(time.Minute)
+	wantStamp(t, c, time.Minute)
+	m.step = -time.Hour
+	c.Trust(c.Read())
+	c.Observe(Stamp{Time: since(30 * time.Second)})
+	c.ObserveLeader(c.Ask(), since(0))
+	wantStamp(t, c, time.Minute)
+	if c.Distrust(); c.Estimate() != since(30*time.Second) {
+		t.Errorf("the estimate is %v", c.Estimate().Std().Sub(start))
+	}
+}
+
+func TestLeaderTimeIgnoresTheWallClock(t *testing.T) {
+	c, m := trustedClock()
+	beforeReset := c.Ask()
+	c.ObserveLeader(c.Ask(), since(0))
+	m.Advance(time.Second)
+	for _, m.step = range []time.Duration{time.Hour, -time.Hour} {
+		if got := c.LeaderTime(); got != since(time.Second) {
+			t.Errorf("after a step of %v it is %v", m.step, got.Std().Sub(start))
+		}
+	}
+	c.Observe(Stamp{Time: since(time.Second - time.Hour), Epoch: 1})
+	c.ObserveLeader(beforeReset, since(time.Second))
+	if got := c.LeaderTime(); got != since(time.Second-time.Hour) {
+		t.Errorf("after a reset it is %v", got.Std().Sub(start))
+	}
+}

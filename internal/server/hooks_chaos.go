@@ -9,14 +9,18 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// startNode starts a node whose clock and links get their faults from standard input. It waits for the first
-// inject.Faults, so that those apply from the start.
+// startNode starts a node whose clock, links and disk get their faults from standard input. It waits for the first
+// inject.Faults, so that those apply from the start. A simulation has put its own hooks into config.
 func startNode(config node.Config) (*node.Node, error) {
+	if config.Cluster.Network != nil {
+		return node.Start(config)
+	}
 	hooks := inject.NewHooks(os.Stdin, os.Stdout)
 	if err := hooks.Next(func() {}); err != nil {
 		return nil, err
 	}
 	config.Time, config.Cluster.Dial = hooks.Clock, hooks.Network.Dial
+	config.StateFS, config.BeforeLogWrite = hooks.Disk.Wrap(config.StateFS), hooks.Disk.Delay
 	n, err := node.Start(config)
 	if err == nil {
 		go func() {

@@ -8,8 +8,8 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-func listen(flag, address string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
+func (c Config) listen(flag, address string) (net.Listener, error) {
+	listener, err := c.Cluster.Listen(address)
 	if err != nil {
 		return nil, fmt.Errorf("%w; give another %s", err, flag)
 	}
@@ -20,7 +20,7 @@ func listen(flag, address string) (net.Listener, error) {
 type advertisedListeners map[string]net.Listener
 
 // open opens a door's port, if it has an address, and returns the address to advertise for it.
-func (all advertisedListeners) open(door, address, advertise string) (string, error) {
+func (all advertisedListeners) open(config Config, door, address, advertise string) (string, error) {
 	switch {
 	case address == "" && advertise != "":
 		return "", fmt.Errorf("--advertise-%s needs --%[1]s", door)
@@ -31,7 +31,7 @@ func (all advertisedListeners) open(door, address, advertise string) (string, er
 			return "", err
 		}
 	}
-	listener, err := listen("--"+door, address)
+	listener, err := config.listen("--"+door, address)
 	if err != nil {
 		return "", err
 	}

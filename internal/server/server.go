@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -104,15 +105,20 @@ func Start(config Config) (_ *Server, err error) {
 			advertised.close()
 		}
 	}()
-	if config.Cluster.MongoDB, err = advertised.open("mongodb", config.MongoDB, config.AdvertiseMongoDB); err != nil {
+	if config.Cluster.MongoDB, err = advertised.open(config, "mongodb", config.MongoDB, config.AdvertiseMongoDB); err != nil {
 		return nil, err
 	}
-	if config.Cluster.Redis, err = advertised.open("redis", config.Redis, config.AdvertiseRedis); err != nil {
+	if config.Cluster.Redis, err = advertised.open(config, "redis", config.Redis, config.AdvertiseRedis); err != nil {
 		return nil, err
 	}
 	// The guard keeps actions from connecting to this member's own ports. ClientPorts is read from it before the peer
 	// and gossip addresses are added, and so has only the ports for clients.
 	guard := target.NewGuard()
+	if network := config.Cluster.Network; network != nil {
+		guard.Dial = func(ctx context.Context, to netip.AddrPort) (net.Conn, error) {
+			return network.DialContext(ctx, "tcp", to.String())
+		}
+	}
 	guard.AddOwn(config.Listen, config.HTTP, config.MongoDB, config.DynamoDB, config.Redis)
 	config.Cluster.ClientPorts = guard.OwnPorts()
 	guard.AddOwn(config.Cluster.Peer, config.Cluster.Gossip)
@@ -133,7 +139,7 @@ func Start(config Config) (_ *Server, err error) {
 		}
 		return n.Admission().Listen(clients.wrap(l), overhead)
 	}
-	calls, err := listen("--listen", config.Listen)
+	calls, err := config.listen("--listen", config.Listen)
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -159,7 +165,7 @@ func Start(config Config) (_ *Server, err error) {
 		}
 		listener := advertised[d.name]
 		if listener == nil {
-			listener, err = listen("--"+d.name, d.address)
+			listener, err = config.listen("--"+d.name, d.address)
 		}
 		if err != nil {
 			return nil, errors.Join(err, s.Close())

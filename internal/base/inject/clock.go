@@ -1,5 +1,5 @@
-// Package inject holds the faults that tests give a member: a wall clock that
-// steps, and links that break. The released binary does not contain it.
+// Package inject holds the faults that tests give a member: a clock that steps or drifts, links that break, and a slow
+// disk. The released binary does not contain it.
 package inject
 
 import (
@@ -16,12 +16,43 @@ type Clock struct {
 	offset atomic.Int64
 	// suspended is the part of offset that the boot clock has counted too.
 	suspended atomic.Int64
-	// offsetReadings counts the readings that were taken with an offset.
+	drift     atomic.Pointer[drift]
+	// offsetReadings counts the readings that were taken with an offset or a drift.
 	offsetReadings atomic.Int64
 }
 
+// drift is a period in which the clocks run fast.
+type drift struct {
+	// rate is the time that they gain, as a share of the time that passes.
+	rate float64
+	// began is by the true monotonic clock. earlier is what the monotonic clock had gained by then.
+	began, earlier time.Duration
+}
+
+func (d *drift) gain(now time.Duration) time.Duration {
+	return time.Duration(d.rate * float64(max(now-d.began, 0)))
+}
+
 // NewClock returns a Clock with no offset.
-func NewClock() *Clock { return &Clock{Source: bootclock.System()} }
+func NewClock() *Clock {
+	c := &Clock{Source: bootclock.System()}
+	c.drift.Store(&drift{})
+	return c
+}
+
+// Drift makes the wall clock and the monotonic clock run fast, as a bad oscillator does. A change of the rate also
+// steps the wall clock back by what it has gained.
+func (c *Clock) Drift(rate float64) {
+	if last, now := c.drift.Load(), c.Source.Read().Mono; rate != last.rate {
+		c.drift.Store(&drift{rate: rate, began: now, earlier: last.earlier + last.gain(now)})
+	}
+}
+
+// Alarm implements ttl.Source. During a drift it is slightly late.
+func (c *Clock) Alarm(at time.Duration) (<-chan time.Time, func()) {
+	d := c.drift.Load()
+	return c.Source.Alarm(at - d.earlier - d.gain(c.Source.Read().Mono))
+}
 
 // Set steps the wall clock to the true time plus offset.
 func (c *Clock) Set(offset time.Duration) { c.offset.Store(int64(offset)) }
@@ -41,10 +72,12 @@ func (c *Clock) Boot() ttl.Boot {
 
 // Read implements ttl.Source.
 func (c *Clock) Read() ttl.Reading {
-	r := c.Source.Read()
-	if offset := c.offset.Load(); offset != 0 {
-		r.Wall = r.Wall.Add(time.Duration(offset))
+	d, r := c.drift.Load(), c.Source.Read()
+	gain := d.gain(r.Mono)
+	if offset := time.Duration(c.offset.Load()) + gain; offset != 0 {
+		r.Wall = r.Wall.Add(offset)
 		c.offsetReadings.Add(1)
 	}
+	r.Mono += d.earlier + gain
 	return r
 }

@@ -13,6 +13,10 @@ type Faults struct {
 	// Number identifies this message, and is repeated in its Acknowledgement.
 	Number      int
 	ClockOffset time.Duration
+	// ClockDrift is the rate of Clock.Drift.
+	ClockDrift float64
+	// SyncDelay is added to each write of the log, and to each sync of the state's files.
+	SyncDelay time.Duration
 	// Links is by the name of the member at the far end.
 	Links map[string]Link
 	// HandOver makes the member transfer the leadership, if it is the leader.
@@ -26,12 +30,14 @@ type Acknowledgement struct {
 	OffsetReadings int64
 	// AffectedMessages counts the messages that were dropped or delayed.
 	AffectedMessages int64
+	DelayedSyncs     int64
 }
 
-// Hooks reads Faults in the member's process, applies them to Clock and Network, and writes the Acknowledgements.
+// Hooks reads Faults in the member's process, applies them to Clock, Network and Disk, and writes the Acknowledgements.
 type Hooks struct {
 	Clock   *Clock
 	Network *Network
+	Disk    Disk
 	in      *json.Decoder
 	out     io.Writer
 }
@@ -48,9 +54,11 @@ func (h *Hooks) Next(handOver func()) error {
 		return fmt.Errorf("a test build takes its faults on standard input: %w", err)
 	}
 	h.Clock.Set(f.ClockOffset)
+	h.Clock.Drift(f.ClockDrift)
+	h.Disk.delay.Store(int64(f.SyncDelay))
 	h.Network.Set(f.Links)
 	if f.HandOver {
 		handOver()
 	}
-	return json.NewEncoder(h.out).Encode(Acknowledgement{f.Number, h.Clock.offsetReadings.Load(), h.Network.affectedMessages.Load()})
+	return json.NewEncoder(h.out).Encode(Acknowledgement{f.Number, h.Clock.offsetReadings.Load(), h.Network.affectedMessages.Load(), h.Disk.delayedSyncs.Load()})
 }

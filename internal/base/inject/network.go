@@ -36,6 +36,9 @@ func Cut() Link { return Link{HoldSends: true, HoldReplies: true} }
 
 // Network is one member's links to the others.
 type Network struct {
+	// Dialer opens the connections. It is the system's, unless a simulation replaces it.
+	Dialer func(ctx context.Context, network, address string) (net.Conn, error)
+
 	ctx   context.Context
 	close context.CancelFunc
 	pumps sync.WaitGroup
@@ -50,7 +53,7 @@ type Network struct {
 
 // NewNetwork returns a Network with healthy links.
 func NewNetwork() *Network {
-	n := &Network{changed: make(chan struct{})}
+	n := &Network{Dialer: new(net.Dialer).DialContext, changed: make(chan struct{})}
 	n.ctx, n.close = context.WithCancel(context.Background())
 	return n
 }
@@ -95,7 +98,7 @@ func (n *Network) Dial(ctx context.Context, name, address string) (net.Conn, err
 	if _, err := n.await(ctx, name, func(l Link) bool { return l.HoldSends || l.HoldReplies }); err != nil {
 		return nil, err
 	}
-	far, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
+	far, err := n.Dialer(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}

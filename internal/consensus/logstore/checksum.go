@@ -45,6 +45,9 @@ func entryHead(entry *raft.Log) []byte {
 // writeEntries writes entries to the disk, each with a checksum in its Extensions field. It does not change the
 // entries that it is given. The caller holds writeMu.
 func (s *Store) writeEntries(entries []*raft.Log) error {
+	if s.BeforeWrite != nil {
+		s.BeforeWrite()
+	}
 	stored := make([]*raft.Log, len(entries))
 	for i, entry := range entries {
 		stored[i] = new(*entry)

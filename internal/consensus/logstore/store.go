@@ -43,6 +43,9 @@ type State interface {
 //     nothing to restore at a start.
 //   - The log has no gaps, and holds an entry with the snapshot's index and term.
 type Store struct {
+	// BeforeWrite, if it is set before the store is used, is called before each write of entries.
+	BeforeWrite func()
+
 	bolt    *boltFile
 	large   largeFiles
 	sealer  *encryption.Sealer // nil if the store is not encrypted
