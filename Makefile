@@ -2,6 +2,8 @@ COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose
 # The race detector needs a C compiler.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 CHAOS = go run ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
+# A simulation is much quicker with its files in memory.
+SIMULATE = $(if $(wildcard /dev/shm),TMPDIR=/dev/shm GOTMPDIR="$(or $(TMPDIR),/tmp)") go test -tags chaos -vet=off -count 1 -timeout 0 -v ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 BENCH = go run -C bench . $(if $(JSON),--json "$(if $(filter /%,$(firstword $(JSON))),,$(CURDIR)/)$(JSON)") $(if $(ONLY),--only $(ONLY))
 STATIC = CGO_ENABLED=0 go build -trimpath
 # Without Go on the host, the image compiles Lapse itself.
@@ -13,7 +15,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-capacity bench-cost bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-secure chaos-disks chaos-reset simulate simulate-days soak chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-capacity bench-cost bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -75,11 +77,23 @@ test-upgrade:
 demo:
 	@go run ./jepsen/demo
 
-# Inject faults under load, and check the history. These five take SEED=, DURATION= and ONLY=.
+# Inject faults under load, and check the history. This target and those down to simulate-days take SEED=, DURATION= and ONLY=.
 chaos:
 	@$(CHAOS) local
 
-# The same with a short --erase-within, while every member's files are searched for removed data.
+# The same over TLS, while tokens expire and are revoked.
+chaos-secure:
+	@$(CHAOS) secure
+
+# The same on small file systems, which are filled. It needs what test-small-disk does.
+chaos-disks:
+	@$(CHAOS) disks
+
+# Set every clock back and reset the cluster's, and check that TTLs keep their length.
+chaos-reset:
+	@$(CHAOS) reset
+
+# The same as chaos with a short --erase-within, while every member's files are searched for removed data.
 chaos-erasure:
 	@$(CHAOS) erasure
 
@@ -94,6 +108,19 @@ chaos-compose:
 # Plant bugs in Lapse, and fail unless the checkers catch each.
 chaos-mutants:
 	@$(CHAOS) mutants
+
+# Run every workload on one secured cluster for two hours, and also fail if its memory, disk, goroutines or files grow.
+soak: DURATION ?= 2h
+soak:
+	@$(CHAOS) soak
+
+# Run the workloads and faults of chaos in one process, in virtual time.
+simulate:
+	@$(SIMULATE) -run '^TestSimulatedChaos$$'
+
+# Run a cluster with default settings for thirty virtual hours.
+simulate-days:
+	@$(SIMULATE) -run '^TestSimulatedDays$$'
 
 # Measure Lapse beside etcd, NATS, Redis and MongoDB. It takes JSON=, PLOT=, ROUNDS=, SYSTEMS= and ONLY=.
 bench: build bin/etcd bin/nats-server

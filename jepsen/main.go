@@ -2,7 +2,9 @@
 // lapse processes, injects faults, and checks the recorded history against the
 // promises. It exits 1 unless every checker passes.
 //
-//	jepsen [flags] local|erasure|upgrade|compose|mutants
+//	jepsen [flags] local|secure|disks|reset|erasure|upgrade|compose|soak|mutants
+//
+// Start with trial.run. The tests of this package run the same trials in virtual time.
 package main
 
 import (
@@ -10,9 +12,11 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -28,6 +32,9 @@ type plan struct {
 	out string
 }
 
+// command runs a plan, and may keep files in dir.
+type command func(ctx context.Context, p plan, dir string) error
+
 func main() {
 	var p plan
 	flag.Uint64Var(&p.seed, "seed", rand.Uint64N(1e6), "fixes the faults and the clients' choices (default: random)")
@@ -38,21 +45,23 @@ func main() {
 	})
 	flag.StringVar(&p.out, "out", "chaos-reports", "the directory for reports")
 	flag.Parse()
-	suite := map[string]func(context.Context, plan, string) error{
-		"local": localSuite, "erasure": erasureSuite, "upgrade": upgradeSuite, "compose": composeSuite, "mutants": mutantSuite,
-	}[flag.Arg(0)]
-	if suite == nil || flag.NArg() != 1 || p.duration <= 0 {
-		fmt.Fprintln(os.Stderr, "usage: jepsen [flags] local|erasure|upgrade|compose|mutants, with a duration above zero")
+	commands := map[string]command{"compose": runCompose, "soak": runSoak, "mutants": runMutants}
+	for name := range localSuites {
+		commands[string(name)] = runLocalSuite(name)
+	}
+	run := commands[flag.Arg(0)]
+	if run == nil || flag.NArg() != 1 || p.duration <= 0 {
+		fmt.Fprintf(os.Stderr, "usage: jepsen [flags] %s, with a duration above zero\n", strings.Join(slices.Sorted(maps.Keys(commands)), "|"))
 		flag.PrintDefaults()
 		os.Exit(2)
 	}
-	if err := inScratchDir(p, suite); err != nil {
+	if err := inScratchDir(p, run); err != nil {
 		fmt.Fprintln(os.Stderr, "chaos:", err)
 		os.Exit(1)
 	}
 }
 
-func inScratchDir(p plan, suite func(context.Context, plan, string) error) error {
+func inScratchDir(p plan, run command) error {
 	signal.Ignore(syscall.SIGPIPE) // A closed output pipe must not kill the process before it removes dir.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
@@ -61,5 +70,5 @@ func inScratchDir(p plan, suite func(context.Context, plan, string) error) error
 	if err != nil {
 		return err
 	}
-	return errors.Join(suite(ctx, p, dir), os.RemoveAll(dir))
+	return errors.Join(run(ctx, p, dir), os.RemoveAll(dir))
 }

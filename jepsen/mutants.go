@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,13 +17,13 @@ import (
 // attemptLength is the length of one attempt to catch a mutant. Attempts are repeated for the plan's duration.
 const attemptLength = 10 * time.Second
 
-func mutantSuite(ctx context.Context, p plan, dir string) error {
+func runMutants(ctx context.Context, p plan, dir string) error {
 	chosen := slices.DeleteFunc(slices.Clone(mutant.All), func(m mutant.Mutant) bool { return p.only != nil && !slices.Contains(p.only, m.Name) })
 	if len(chosen) < len(p.only) {
 		return fmt.Errorf("%v are not all mutants; see jepsen/mutant/catalog.go", p.only)
 	}
 	var escaped []string
-	for _, suite := range []mutant.Suite{mutant.Local, mutant.Erasure, mutant.Upgrade} {
+	for _, suite := range slices.Sorted(maps.Keys(localSuites)) {
 		more, err := catchAll(ctx, p, dir, suite, slices.DeleteFunc(slices.Clone(chosen), func(m mutant.Mutant) bool { return m.Suite() != suite }))
 		if escaped = append(escaped, more...); err != nil {
 			return err
@@ -40,18 +41,16 @@ func catchAll(ctx context.Context, p plan, dir string, suite mutant.Suite, mutan
 	if len(mutants) == 0 {
 		return nil, nil
 	}
-	var released string
-	if suite == mutant.Upgrade {
-		if released, err = buildRelease(ctx, dir); err != nil {
-			return nil, err
-		}
+	built, err := buildPrograms(ctx, suite, dir)
+	if err != nil {
+		return nil, err
 	}
 	// Run the real Lapse first. A checker that always failed would seem to catch every mutant.
-	if err := control(ctx, p, dir, released, mutants); err != nil {
+	if err := control(ctx, p, dir, built, mutants); err != nil {
 		return nil, err
 	}
 	for _, m := range mutants {
-		caught, err := catch(ctx, p, filepath.Join(dir, m.Name), released, m)
+		caught, err := catch(ctx, p, filepath.Join(dir, m.Name), built, m)
 		if err != nil {
 			return nil, err
 		}
@@ -64,17 +63,13 @@ func catchAll(ctx context.Context, p plan, dir string, suite mutant.Suite, mutan
 }
 
 // control runs Lapse without any mutant through the mutants' faults.
-func control(ctx context.Context, p plan, dir, released string, mutants []mutant.Mutant) error {
-	binary, err := buildWithHooks(ctx, dir)
-	if err != nil {
-		return err
-	}
-	t := trial{plan: plan{seed: p.seed, duration: 3 * attemptLength, out: p.out}, makeTarget: "chaos-mutants", quiet: true}
-	t.name, t.checksErasure = string(mutants[0].Suite())+"-control", mutants[0].Suite() == mutant.Erasure
+func control(ctx context.Context, p plan, dir string, built programs, mutants []mutant.Mutant) error {
+	t := trial{plan: plan{seed: p.seed, duration: 3 * attemptLength, out: p.out}, suite: localSuites[mutants[0].Suite()]}
+	t.name, t.repeatedBy = t.name+"-control", fmt.Sprint("make chaos-mutants SEED=", p.seed)
 	for _, m := range mutants {
 		t.only = append(t.only, m.Faults...)
 	}
-	run, err := t.runLocally(ctx, binaries{released, binary}, dir)
+	run, err := t.runLocally(ctx, built, dir)
 	if err != nil {
 		return err
 	}
@@ -87,7 +82,7 @@ func control(ctx context.Context, p plan, dir, released string, mutants []mutant
 
 // catch builds a mutant, and runs trials against it for up to the plan's duration. It reports whether the checker that
 // should catch the mutant has failed in one of them.
-func catch(ctx context.Context, p plan, dir, released string, m mutant.Mutant) (bool, error) {
+func catch(ctx context.Context, p plan, dir string, built programs, m mutant.Mutant) (bool, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return false, err
 	}
@@ -95,14 +90,13 @@ func catch(ctx context.Context, p plan, dir, released string, m mutant.Mutant) (
 	if err != nil {
 		return false, err
 	}
-	binary, err := buildWithHooks(ctx, dir, overlay)
-	if err != nil {
+	if built.current, err = buildWithHooks(ctx, dir, overlay); err != nil {
 		return false, err
 	}
 	for spent, seed := time.Duration(0), p.seed; spent < p.duration; spent, seed = spent+attemptLength, seed+1 {
-		t := trial{plan: plan{seed: seed, duration: attemptLength, only: m.Faults, out: p.out}, name: m.Name, makeTarget: "chaos-mutants ONLY=" + m.Name, quiet: true}
-		t.checksErasure = m.Suite() == mutant.Erasure
-		run, err := t.runLocally(ctx, binaries{released, binary}, dir)
+		t := trial{plan: plan{seed: seed, duration: attemptLength, only: m.Faults, out: p.out}, suite: localSuites[m.Suite()]}
+		t.name, t.repeatedBy = m.Name, fmt.Sprintf("make chaos-mutants SEED=%d ONLY=%s", p.seed, m.Name)
+		run, err := t.runLocally(ctx, built, dir)
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return false, err
 		}

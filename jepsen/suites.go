@@ -1,110 +1,114 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
+	"slices"
 	"time"
 
-	"github.com/lapse/lapse/jepsen/erasure"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/jepsen/mutant"
 	"github.com/lapse/lapse/jepsen/nemesis"
-	"github.com/lapse/lapse/jepsen/report"
+	"github.com/lapse/lapse/jepsen/workload"
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-func buildWithHooks(ctx context.Context, dir string, flags ...string) (string, error) {
-	return testcluster.Build(ctx, dir, append(flags, "-tags", "chaos")...)
+// suite is a kind of run: how its cluster is set up, what its clients do, and which faults it has.
+type suite struct {
+	// name begins the name of the report, and makeTarget is the target of make that repeats a run.
+	name, makeTarget string
+	// flags are those of lapse serve, other than the ones that the fields below imply.
+	flags []string
+	// smallFeed has the feeds trimmed at workload.SmallFeed.
+	secure, smallDisks, smallFeed bool
+	// eraseWithin, if set, is the members' --erase-within, and has their files searched for data that should be gone.
+	eraseWithin time.Duration
+	start       startLoad
+	// faults, if set, are the only ones that it has. It never has those in without.
+	faults, without []string
+	// pause, if set, is the time between two rounds of faults.
+	pause time.Duration
 }
 
-// binaries are the paths of builds with the chaos tag. If released is set, the cluster starts on that build, and is
-// upgraded to current.
-type binaries struct{ released, current string }
+// shortLog makes a member that is away for a second need a snapshot.
+var shortLog = []string{"--trailing-log", fmt.Sprint(256 << 10)}
 
-func buildRelease(ctx context.Context, dir string) (string, error) {
-	return testcluster.LastRelease().Build(ctx, dir, "-tags", "chaos")
-}
-
-func localSuite(ctx context.Context, p plan, dir string) error {
-	return trial{plan: p, name: "chaos", makeTarget: "chaos"}.buildAndRun(ctx, "", dir)
-}
-
-// erasureFaults are the faults of the erasure suite. They change neither the clocks nor the set of members, since the
-// erasure check compares the cluster's times with this machine's clock, and searches the files of the first three
-// members only.
+// erasureFaults change neither the clocks nor the set of members, since the erasure check compares the cluster's times
+// with this machine's clock, and searches the files of the first three members only.
 var erasureFaults = []string{
 	"slow", "lossy", "bridge", "isolate-leader", "one-way", "kill-leader", "kill-follower", "kill-all", "terminate-leader",
 	"freeze-leader", "freeze-follower", "transfer", "wipe", "snapshot", "mid-snapshot", "mid-sweep",
 }
 
-func erasureSuite(ctx context.Context, p plan, dir string) error {
-	return trial{plan: p, name: "erasure", makeTarget: "chaos-erasure", checksErasure: true}.buildAndRun(ctx, "", dir)
+// localSuites run on processes of this machine. Only the suite Reset has the fault "clock-reset", which moves deadlines
+// that the checkers of the others compare.
+var localSuites = map[mutant.Suite]suite{
+	mutant.Local: {name: "chaos", makeTarget: "chaos", flags: shortLog, smallFeed: true, start: startFullLoad, without: []string{"clock-reset"}},
+	mutant.Secure: {
+		name: "secure", makeTarget: "chaos-secure", flags: shortLog, secure: true, smallFeed: true, start: startFullLoad, without: []string{"clock-reset"},
+	},
+	mutant.Disks: {
+		name: "disks", makeTarget: "chaos-disks", flags: shortLog, smallDisks: true, start: startFullLoad,
+		faults: []string{"full-disk", "slow-disk", "slow", "transfer", "kill-leader", "kill-all", "snapshot"},
+	},
+	mutant.Reset: {
+		name: "reset", makeTarget: "chaos-reset", flags: shortLog, start: startResetLoad,
+		faults: []string{"clock-reset", "slow", "lossy", "transfer", "freeze-leader", "snapshot"},
+	},
+	mutant.Erasure: {name: "erasure", makeTarget: "chaos-erasure", flags: shortLog, eraseWithin: 5 * time.Second, start: startFullLoad, faults: erasureFaults},
+	// The hooks of release 1.0.0 have no drift and no slow disk, and the node that opens a copy runs one program only.
+	mutant.Upgrade: {
+		name: "upgrade", makeTarget: "chaos-upgrade", flags: shortLog, start: startFullLoad,
+		without: []string{"clock-reset", "drift", "slow-disk", "backup", "recover"},
+	},
 }
 
-func upgradeSuite(ctx context.Context, p plan, dir string) error {
-	released, err := buildRelease(ctx, dir)
-	if err != nil {
-		return err
+func (s suite) serveFlags() []string {
+	flags := slices.Clone(s.flags)
+	if s.smallFeed {
+		flags = append(flags, "--feed-size", fmt.Sprint(workload.SmallFeed))
 	}
-	return trial{plan: p, name: "upgrade", makeTarget: "chaos-upgrade"}.buildAndRun(ctx, released, dir)
+	if s.eraseWithin > 0 {
+		flags = append(flags, "--erase-within", s.eraseWithin.String())
+	}
+	return flags
 }
 
-func (t trial) buildAndRun(ctx context.Context, released, dir string) error {
-	current, err := buildWithHooks(ctx, dir)
-	if err != nil {
-		return err
-	}
-	run, err := t.runLocally(ctx, binaries{released, current}, dir)
-	if err != nil {
-		return err
-	}
-	return t.conclude(run)
-}
-
-func (t trial) runLocally(ctx context.Context, b binaries, dir string) (*report.Run, error) {
-	// A short log, so that a member that is away for a second needs a snapshot.
-	flags := []string{"--trailing-log", "256KiB"}
-	if t.checksErasure {
-		flags = append(flags, "--erase-within", erasure.Within.String())
-	}
-	cluster, err := testcluster.New(testcluster.Config{
-		Binary: cmp.Or(b.released, b.current), Hooks: true, Dir: filepath.Join(dir, fmt.Sprint(t.name, "-", t.seed)),
-		Flags: flags,
+// kinds returns those of a target's faults that the suite has.
+func (s suite) kinds(target nemesis.Target) []nemesis.Kind {
+	return slices.DeleteFunc(target.Kinds(), func(k nemesis.Kind) bool {
+		return s.faults != nil && !slices.Contains(s.faults, k.Name) || slices.Contains(s.without, k.Name)
 	})
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = cluster.Close() }() // The campaign reports a member that has crashed.
-	starting, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	if err := cluster.Start(starting); err != nil {
-		return nil, err
-	}
-	if t.checksErasure {
-		db, err := cluster.Dial(starting)
-		if err != nil {
-			return nil, err
-		}
-		defer func() { _ = db.Close() }() // Its calls have all ended.
-		t.erasure = &erasure.Check{DB: db, Members: cluster.Members}
-	}
-	t.timeline = &history.Timeline{}
-	local := &nemesis.Local{Cluster: cluster, Timeline: t.timeline}
-	if t.target = local; b.released != "" {
-		t.upgrade = nemesis.NewUpgrade(local, t.seed, testcluster.LastRelease(), b.released, b.current)
-	}
-	t.logs = func() (all string) {
-		for _, m := range cluster.Nodes() {
-			all += m.Log()
-		}
-		return all
-	}
-	return t.run(ctx)
 }
 
-func composeSuite(ctx context.Context, p plan, _ string) (err error) {
+// buildPrograms builds what the members of a suite run.
+func buildPrograms(ctx context.Context, name mutant.Suite, dir string) (p programs, err error) {
+	if name == mutant.Upgrade {
+		if p.released, err = buildRelease(ctx, dir); err != nil {
+			return p, err
+		}
+	}
+	p.current, err = buildWithHooks(ctx, dir)
+	return p, err
+}
+
+func runLocalSuite(name mutant.Suite) command {
+	return func(ctx context.Context, p plan, dir string) error {
+		built, err := buildPrograms(ctx, name, dir)
+		if err != nil {
+			return err
+		}
+		t := trial{plan: p, suite: localSuites[name]}
+		run, err := t.runLocally(ctx, built, dir)
+		if err != nil {
+			return err
+		}
+		return t.conclude(run)
+	}
+}
+
+func runCompose(ctx context.Context, p plan, _ string) (err error) {
 	compose, err := testcluster.NewCompose(ctx)
 	if err != nil {
 		return err
@@ -116,7 +120,7 @@ func composeSuite(ctx context.Context, p plan, _ string) (err error) {
 	if err := errors.Join(compose.Destroy(ctx), compose.Make(ctx, "up")); err != nil {
 		return err
 	}
-	t := trial{plan: p, name: "compose", makeTarget: "chaos-compose", target: containers, timeline: &history.Timeline{}}
+	t := trial{plan: p, suite: suite{name: "compose", makeTarget: "chaos-compose", start: startFullLoad}, target: containers, timeline: &history.Timeline{}}
 	t.logs = func() string {
 		logs, err := compose.Run(ctx, "logs", "--no-color")
 		return fmt.Sprintln(logs, err)

@@ -18,9 +18,6 @@ import (
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-// Within is the --erase-within that the members have to run with.
-const Within = 5 * time.Second
-
 // byErase is the value of release.how for the markers that lapse erase has removed.
 const byErase = "an erase"
 
@@ -30,6 +27,8 @@ const byErase = "an erase"
 type Check struct {
 	DB      *client.DB
 	Members []*testcluster.Member
+	// Within is the members' --erase-within. It also sets the pace of the check.
+	Within time.Duration
 
 	live   []string
 	rounds int
@@ -65,7 +64,7 @@ func (c *Check) release(how string, by time.Time, markers []string) {
 
 // Watch searches the members' files again and again, until ctx ends.
 func (c *Check) Watch(ctx context.Context) {
-	for wait.For(ctx, 700*time.Millisecond) {
+	for wait.For(ctx, c.Within/7) {
 		_, _ = c.searchAll(ctx) // A fault can keep it from getting the status, or from reading a member's files.
 	}
 }
@@ -107,7 +106,7 @@ func (c *Check) checkSearch(member string, found markers.Found, released map[str
 	for marker, r := range released {
 		c.sawLog = c.sawLog || found.In(marker, "raft.db")
 		var broken string
-		if !c.recoveredAt.IsZero() && r.by.After(c.recoveredAt) && began.Sub(r.by) > Within {
+		if !c.recoveredAt.IsZero() && r.by.After(c.recoveredAt) && began.Sub(r.by) > c.Within {
 			c.dueByBound, broken = c.dueByBound+1, fmt.Sprintf("%v after that", began.Sub(r.by).Round(time.Millisecond))
 		}
 		if r.how == byErase {
@@ -130,7 +129,7 @@ func (c *Check) AfterFaults(ctx context.Context) error {
 	c.mu.Lock()
 	c.recoveredAt = time.Now()
 	c.mu.Unlock()
-	wait.For(ctx, Within+3*time.Second)
+	wait.For(ctx, c.Within*8/5)
 	return c.eraseOne(ctx)
 }
 
@@ -139,7 +138,7 @@ func (c *Check) Finish(ctx context.Context) history.Verdict {
 	// This search checks the erase that AfterFaults has made, before the wait below gives the members more time.
 	_, searchErr := c.searchAll(ctx)
 	c.removeInEveryWay(ctx)
-	wait.For(ctx, Within)
+	wait.For(ctx, c.Within)
 	sawLive, err := c.searchAll(ctx)
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -149,17 +148,15 @@ func (c *Check) Finish(ctx context.Context) history.Verdict {
 	return c.verdict.Conclude(sawLive && c.sawLog && c.dueByReport > 0 && c.dueByBound > 0,
 		"%d searches of a member's files for %d released markers, of which %d had to be gone by erased_through and %d by the bound of %v; "+
 			"live markers found in every member's tables: %v, and released ones in a log: %v",
-		c.searches, len(c.released), c.dueByReport, c.dueByBound, Within, sawLive, c.sawLog)
+		c.searches, len(c.released), c.dueByReport, c.dueByBound, c.Within, sawLive, c.sawLog)
 }
 
-// catchUpBound is how long the members may take to erase what the faults have left.
-const catchUpBound = time.Minute
-
 func (c *Check) awaitErasedThrough(ctx context.Context, t time.Time) error {
+	catchUpBound := c.Within + time.Minute
 	ctx, cancel := context.WithTimeout(ctx, catchUpBound)
 	defer cancel()
 	var last client.Erasure
-	for wait.For(ctx, 100*time.Millisecond) {
+	for wait.For(ctx, c.Within/50) {
 		if status, err := c.DB.Status(ctx); err == nil {
 			if last = status.Erasure; last.Through.After(t) {
 				return nil

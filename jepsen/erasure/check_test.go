@@ -23,7 +23,7 @@ func TestJudgeFailsOnlyForAMarkerThatHadToBeGone(t *testing.T) {
 		"after a receipt":                  {release{how: byErase}, time.Time{}, time.Time{}, at(0), history.Failed},
 	} {
 		released := map[string]release{"marker": tc.release}
-		c := &Check{recoveredAt: tc.calm}
+		c := &Check{Within: 5 * time.Second, recoveredAt: tc.calm}
 		if c.checkSearch("n1", markers.Found{}, released, tc.through, tc.began); c.verdict.Result != history.Passed {
 			t.Errorf("%s: it fails for a marker that is gone", name)
 		}

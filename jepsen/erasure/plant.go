@@ -73,7 +73,7 @@ func (c *Check) Prepare(ctx context.Context) error {
 
 // Plant writes and removes marked records until ctx ends.
 func (c *Check) Plant(ctx context.Context) {
-	for wait.For(ctx, 100*time.Millisecond) {
+	for wait.For(ctx, c.Within/50) {
 		c.removeInEveryWay(ctx)
 	}
 }

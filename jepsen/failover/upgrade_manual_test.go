@@ -98,14 +98,8 @@ func (m *machine) followTranscript(heading string) {
 // startWorkloads runs the chaos suite's clients, through all three doors, and waits
 // until they have stored some data. The function returned stops them, and judges their history.
 func (s *scene) startWorkloads() (finish func()) {
-	var names, doors []string
-	for _, m := range s.Members {
-		names, doors = append(names, m.Name), append(doors, m.DynamoDBAddress)
-	}
 	timeline := &history.Timeline{}
-	clients := need(workload.Connect(s.ctx, names, s.Addresses(), timeline))(s.t)
-	clients.ConnectDynamoDB(doors)
-	s.must(clients.ConnectMongoDB(s.MongoDBAddresses()))
+	clients := need(workload.Connect(s.ctx, s.Endpoints(), timeline))(s.t)
 	s.must(clients.Prepare(s.ctx))
 	feed := clients.Watch(s.ctx)
 	working, stop := context.WithCancel(s.ctx)

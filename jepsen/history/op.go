@@ -26,6 +26,10 @@ const (
 	Delete    Kind = "delete"
 	// SetRule sets a lifetime of TTL, or clears it. Its answer's UpdatedAt is when that took effect.
 	SetRule Kind = "set-rule"
+	Hold    Kind = "hold"
+	Release Kind = "release"
+	// Rescue rescues the record that has Value, with TTL. Its outcome is NotFound if it has rescued none.
+	Rescue Kind = "rescue"
 )
 
 // Reads reports whether the kind changes nothing.
@@ -69,6 +73,9 @@ type Request struct {
 	Parent string
 	Family int64
 
+	// Stale asks for a read from the copy of one member.
+	Stale bool
+
 	IfAbsent   bool
 	IfValue    int64
 	IfRevision uint64
@@ -106,6 +113,7 @@ func (op Op) String() string {
 	part(op.Keep, " keep-ttl")
 	part(op.Persist, " persist")
 	part(op.Parent != "", " parent=%s", op.Parent)
+	part(op.Stale, " stale")
 	part(op.IfAbsent, " if-absent")
 	part(op.IfValue != 0, " if-value=%d", op.IfValue)
 	part(op.IfRevision != 0, " if-revision=%d", op.IfRevision)

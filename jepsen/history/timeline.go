@@ -13,13 +13,16 @@ const (
 	Precision = 2 * time.Millisecond
 	// Skew is the largest offset that a fault gives a clock whose member is still allowed to lead.
 	Skew = 200 * time.Millisecond
-	// skewDecay is how long the cluster's clock can stay ahead after a Skew. That clock slews back by a sixteenth of
-	// the time that passes, so it needs 16 times Skew. The rest is a margin.
-	skewDecay = 20 * Skew
+	// Drift is the rate at which a fault makes the leader's clock gain time. DriftOffset is how far that may take the
+	// cluster's clock: --max-clock-offset, what the leader gains between two checks that are 2 s apart, and a margin.
+	Drift, DriftOffset = 0.15, 900 * time.Millisecond
+	// decay is how long the cluster's clock can stay ahead after a fault, as a multiple of the fault's offset. That clock
+	// slews back by a sixteenth of the time that passes. The rest is a margin.
+	decay = 20
 )
 
 // Tolerance describes the error that Bounds allows, for a report.
-var Tolerance = fmt.Sprintf("%v, or %v while clocks are skewed", Precision, Precision+Skew)
+var Tolerance = fmt.Sprintf("%v, or %v with a skew and %v with a drift", Precision, Precision+Skew, Precision+DriftOffset)
 
 // ClockFault is a change of the members' clocks that can affect the cluster's clock. A step of one member's clock alone
 // is not allowed to move it.
@@ -37,7 +40,20 @@ const (
 	// cluster's clock stops slewing back from an earlier Skew, and the member may lead later, so the effect of that
 	// Skew lasts longer.
 	OneSetBack
+	// Drifting is one clock gaining time at the rate Drift.
+	Drifting
 )
+
+// lead is how far the fault may put the cluster's clock ahead for a while.
+func (f ClockFault) lead() time.Duration {
+	switch f {
+	case Skewed:
+		return Skew
+	case Drifting:
+		return DriftOffset
+	}
+	return 0
+}
 
 // Timeline knows what the cluster's clock may read at any true time. The members
 // run on the test's machine, so its clock is the true one.
@@ -114,9 +130,9 @@ func (t *Timeline) Bounds(from, to time.Time) (earliest, latest int64) {
 		if w.fault == Skewed && !w.start.After(to) && lasts(w, 0) {
 			behind = Skew
 		}
-		// A skew is never allowed to affect the clock for more than a minute after its end.
-		if w.fault == Skewed && !w.start.After(to) && lasts(w, time.Minute) && lasts(w, t.decayTime(w)) {
-			ahead = Skew
+		// No fault is allowed to keep the clock ahead for more than a minute after its end.
+		if w.fault.lead() > ahead && !w.start.After(to) && lasts(w, time.Minute) && lasts(w, t.decayTime(w)) {
+			ahead = w.fault.lead()
 		}
 	}
 	return from.Add(low - behind).UnixMilli(), to.Add(high + ahead).UnixMilli()
@@ -126,15 +142,39 @@ func (t *Timeline) Bounds(from, to time.Time) (earliest, latest int64) {
 func (t *Timeline) SetBackDuring(from, to time.Time) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.windows, func(w window) bool { return w.fault == SetBack && w.overlaps(from, to) })
+}
+
+// AnySetBackAround reports whether any member's clock was set back within a distance of a true time.
+func (t *Timeline) AnySetBackAround(at time.Time, distance time.Duration) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	return slices.ContainsFunc(t.windows, func(w window) bool {
-		return w.fault == SetBack && !w.start.After(to) && (w.end.IsZero() || !w.end.Before(from))
+		return (w.fault == SetBack || w.fault == OneSetBack) && w.overlaps(at.Add(-distance), at.Add(distance))
 	})
 }
 
-// decayTime returns how long after its end a skew can still affect the cluster's clock. That clock does not slew
+func (w window) overlaps(from, to time.Time) bool {
+	return !w.start.After(to) && (w.end.IsZero() || !w.end.Before(from))
+}
+
+// MayRefuseDeadlines reports whether, between two true times, the cluster's clock may be so far ahead of a member's that
+// it refuses a deadline which is a moment away.
+func (t *Timeline) MayRefuseDeadlines(from, to time.Time) bool {
+	if t.SetBackDuring(from, to) {
+		return true
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.windows, func(w window) bool {
+		return w.fault == Drifting && w.overlaps(from.Add(-min(t.decayTime(w), time.Minute)), to)
+	})
+}
+
+// decayTime returns how long after its end a skew or a drift can still affect the cluster's clock. That clock does not slew
 // on a member whose wall clock is set back.
 func (t *Timeline) decayTime(skew window) time.Duration {
-	length := skewDecay
+	length := decay * skew.fault.lead()
 	for _, w := range t.windows {
 		if w.fault != SetBack && w.fault != OneSetBack || w.start.Before(skew.end) || w.start.After(skew.end.Add(length)) {
 			continue
@@ -146,3 +186,6 @@ func (t *Timeline) decayTime(skew window) time.Duration {
 	}
 	return length
 }
+
+// AlwaysSkewed returns a Timeline that allows for a Skew at all times.
+func AlwaysSkewed() *Timeline { return &Timeline{windows: []window{{fault: Skewed}}} }

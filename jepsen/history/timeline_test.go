@@ -42,8 +42,8 @@ func TestOneClockSetBackOnlyDelaysTheFadingOfASkew(t *testing.T) {
 		ahead   time.Duration
 	}{
 		"during a step alone":     {[]window{step}, step.start, Precision},
-		"while the skew is left":  {[]window{skew, step}, skew.end.Add(skewDecay + time.Second/2), Precision + Skew},
-		"once the skew has faded": {[]window{skew, step}, skew.end.Add(skewDecay + time.Second), Precision},
+		"while the skew is left":  {[]window{skew, step}, skew.end.Add(decay*Skew + time.Second/2), Precision + Skew},
+		"once the skew has faded": {[]window{skew, step}, skew.end.Add(decay*Skew + time.Second), Precision},
 	} {
 		earliest, latest := (&Timeline{windows: test.windows}).Bounds(test.at, test.at)
 		if earliest != test.at.Add(-Precision).UnixMilli() || latest != test.at.Add(test.ahead).UnixMilli() {

@@ -3,28 +3,51 @@ package mutant
 import "slices"
 
 // All is every mutant that the chaos suite has to catch.
-var All = slices.Concat(ofLocal, ofErasure, ofAnUpgrade)
+var All = slices.Concat(ofLocal, ofSecure, ofReset, ofErasure, ofAnUpgrade)
 
 // Suite is a kind of run.
 type Suite string
 
-// Local is the ordinary chaos run. Erasure also searches the members' files, and Upgrade starts the cluster on the
-// last release.
+// Local is the ordinary chaos run. Secure has TLS and tokens, Disks has file systems that can be filled, and Reset
+// resets the cluster's clock. Erasure also searches the members' files, and Upgrade starts the cluster on the last release.
 const (
 	Local   Suite = "local"
+	Secure  Suite = "secure"
+	Disks   Suite = "disks"
+	Reset   Suite = "reset"
 	Erasure Suite = "erasure"
 	Upgrade Suite = "upgrade"
 )
 
 // Suite returns the kind of run in which the bug shows.
 func (m Mutant) Suite() Suite {
-	switch same := func(other Mutant) bool { return other.Name == m.Name }; {
-	case slices.ContainsFunc(ofAnUpgrade, same):
-		return Upgrade
-	case slices.ContainsFunc(ofErasure, same):
-		return Erasure
+	for suite, mutants := range map[Suite][]Mutant{Secure: ofSecure, Reset: ofReset, Erasure: ofErasure, Upgrade: ofAnUpgrade} {
+		if slices.ContainsFunc(mutants, func(other Mutant) bool { return other.Name == m.Name }) {
+			return suite
+		}
 	}
 	return Local
+}
+
+var ofSecure = []Mutant{
+	{
+		Name: "own-token-clock", Bug: "a member lets tokens expire by its own wall clock",
+		Faults: []string{"step-forward"}, CaughtBy: "tokens",
+		edits: []edit{{"ttl/clock.go", "if c.heard == (anchor{}) {", "if true {"}},
+	},
+	{
+		Name: "kept-token", Bug: "a revocation is acknowledged, and leaves the token valid",
+		Faults: []string{"transfer"}, CaughtBy: "tokens",
+		edits: []edit{{"fsm/apply/token.go", "t.storeToken(id, nil)\n\treturn nil", "return nil"}},
+	},
+}
+
+var ofReset = []Mutant{
+	{
+		Name: "unmoved-ttl", Bug: "a reset of the clock leaves the deadlines of TTLs where they were",
+		Faults: []string{"clock-reset"}, CaughtBy: "clock reset",
+		edits: []edit{{"fsm/apply/clock.go", "return by, t.shiftRecordDeadlines()", "return by, nil"}},
+	},
 }
 
 var ofErasure = []Mutant{
@@ -61,6 +84,46 @@ var ofAnUpgrade = []Mutant{
 }
 
 var ofLocal = []Mutant{
+	{
+		Name: "kept-drift", Bug: "a member keeps the time that its clock has gained, and uses it when it leads",
+		Faults: []string{"drift"}, CaughtBy: "deadlines stay",
+		edits: []edit{{"node/read.go", "n.clock.ObserveLeader(asked, ttl.Time(point.Now))", "_ = asked"}},
+	},
+	{
+		Name: "early-stale-read", Bug: "after a crash, a member serves stale reads before it has caught up",
+		Faults: []string{"kill-all"}, CaughtBy: "stale reads",
+		edits: []edit{{"node/read.go", "if !n.replayed.Load() {", "if false {"}},
+	},
+	{
+		Name: "partial-batch", Bug: "a batch that is refused keeps what it has written so far",
+		Faults: []string{"transfer"}, CaughtBy: "batches",
+		edits: []edit{{"fsm/apply/entry.go", "t.rollback(before)\n\treturn reply.Refused(err), t.repeatUnsets(t.unsets)", "_ = before\nreturn reply.Refused(err), nil"}},
+	},
+	{
+		Name: "ignored-hold", Bug: "a held record is due at its deadline",
+		Faults: []string{"transfer"}, CaughtBy: "holds",
+		edits: []edit{{"fsm/state/deadline.go", "r.Parent.GetRemoved(); eff.Held {", "r.Parent.GetRemoved(); false {"}},
+	},
+	{
+		Name: "unfiltered-rescue", Bug: "a rescue ignores its filter",
+		Faults: []string{"transfer"}, CaughtBy: "rescue",
+		edits: []edit{{"fsm/apply/rescue.go", "if len(rescue.Filter) > 0 {", "if false {"}},
+	},
+	{
+		Name: "skipping-watch", Bug: "a watch from a trimmed revision starts at the oldest event instead",
+		Faults: []string{"transfer"}, CaughtBy: "trimming",
+		edits: []edit{{"fsm/query/feed.go", "case after < start:", "case false:"}},
+	},
+	{
+		Name: "unreplayed-recovery", Bug: "a recovery leaves out the entries that the survivor's state had not flushed",
+		Faults: []string{"recover"}, CaughtBy: "copies",
+		edits: []edit{{"internal/offline/recover.go", "index <= s.Index && ctx.Err() == nil", "false"}},
+	},
+	{
+		Name: "stale-backup", Bug: "a follower's backup is of whatever it has applied",
+		Faults: []string{"backup", "slow"}, CaughtBy: "copies",
+		edits: []edit{{"node/read.go", "view, err := n.viewAfterTick(ctx)", "view, err := n.machine.View()"}},
+	},
 	{
 		Name: "eager-action", Bug: "an action's cursor passes events that its target has yet to accept",
 		Faults: []string{"transfer", "kill-leader"}, CaughtBy: "actions",

@@ -13,7 +13,6 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/jepsen/workload"
 	"github.com/lapse/lapse/testkit/sample"
-	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 const (
@@ -32,6 +31,8 @@ type Campaign struct {
 	Clients  *workload.Clients
 	// Upgrade, if set, adds its steps to the rounds.
 	Upgrade *Upgrade
+	// Pause, if set, is the time between two rounds.
+	Pause time.Duration
 	// OnHealed, if set, is called with each fault once it has been healed.
 	OnHealed func(Fault)
 
@@ -45,7 +46,7 @@ type Campaign struct {
 // the cluster has failed to recover.
 func (c *Campaign) Run(ctx context.Context, duration time.Duration) (recovered bool) {
 	for start := time.Now(); (time.Since(start) < duration || !c.Upgrade.finished()) && ctx.Err() == nil; {
-		wait.For(ctx, pauseBetweenRounds)
+		wait.For(ctx, max(c.Pause, pauseBetweenRounds))
 		round := c.Schedule.Next()
 		round.Clients = c.Clients
 		round.Kinds = append(slices.DeleteFunc(round.Kinds, c.Upgrade.leavesOut), c.Upgrade.dueStep(time.Since(start).Seconds()/duration.Seconds())...)
@@ -86,9 +87,10 @@ func (c *Campaign) recover(ctx context.Context, faults []Fault) error {
 	if err := c.Target.RestoreMembers(ctx, db); err != nil {
 		return fmt.Errorf("the members cannot be changed back: %w", err)
 	}
-	for i, address := range c.Target.Addresses() {
-		if !await(ctx, recoveryBound, func() bool { ready, _ := testcluster.Ping(ctx, address); return ready }) {
-			return fmt.Errorf("%s is not ready after %v", c.Target.Names()[i], recoveryBound)
+	members := c.Target.Endpoints()
+	for i, address := range members.GRPC {
+		if !await(ctx, recoveryBound, func() bool { ready, _ := members.Ping(ctx, address); return ready }) {
+			return fmt.Errorf("%s is not ready after %v", members.Names[i], recoveryBound)
 		}
 	}
 	var status client.Status
@@ -100,7 +102,7 @@ func (c *Campaign) recover(ctx context.Context, faults []Fault) error {
 		}
 		status, err = db.Status(ctx)
 		return verification.Differs() || err == nil && status.BacklogAge <= freshBacklog &&
-			len(verification.Audits) == len(c.Target.Names()) && allVote(status, c.Target.Names())
+			len(verification.Audits) == len(members.Names) && allVote(status, members.Names)
 	}) {
 		return fmt.Errorf("after %v, the backlog is %d records, the members are %+v, the verifications gave %+v, and the last error is: %w",
 			recoveryBound, status.Backlog, status.Members, verification.Audits, err)

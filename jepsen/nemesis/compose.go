@@ -41,7 +41,7 @@ func (c *Containers) Kinds() (kinds []Kind) {
 					c.undo[member] = fault.undo(member)
 				}
 				if err == nil && whom == "leader" {
-					err = awaitLeader(ctx, others)
+					err = awaitLeader(ctx, c.Endpoints().Access, others)
 				}
 				return fmt.Sprint(victims), err
 			}})
@@ -52,7 +52,7 @@ func (c *Containers) Kinds() (kinds []Kind) {
 
 // choose returns the names of the victims, and the addresses of the leader's followers.
 func (c *Containers) choose(ctx context.Context, r *Round, whom string) (victims, followers []string, err error) {
-	leader, err := testcluster.FindLeader(ctx, c.Addresses())
+	leader, err := c.Endpoints().FindLeader(ctx, c.Addresses())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -64,11 +64,6 @@ func (c *Containers) choose(ctx context.Context, r *Round, whom string) (victims
 		victims = []string{victims[(leader+1+r.Rand.IntN(len(victims)-1))%len(victims)]}
 	}
 	return victims, slices.Delete(c.Addresses(), leader, leader+1), nil
-}
-
-// DynamoDBAddresses implements Target.
-func (*Containers) DynamoDBAddresses() []string {
-	return []string{"127.0.0.1:8401", "127.0.0.1:8402", "127.0.0.1:8403"}
 }
 
 // Heal implements Target. It heals in no fixed order, so that containers change addresses.

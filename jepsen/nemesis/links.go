@@ -96,7 +96,7 @@ func (l *Local) lingeringLeader(ctx context.Context, r *Round) (string, error) {
 	// election, but the appends of the workloads' writes are frequent enough.
 	if !await(ctx, 5*time.Second, func() bool {
 		leader, err := l.Leader(ctx)
-		if ready, _ := testcluster.Ping(ctx, slow.Address); err == nil && ready && leader != slow {
+		if ready, _ := l.Ping(ctx, slow.Address); err == nil && ready && leader != slow {
 			_ = handOver(ctx, leader) // It is tried again.
 		}
 		return leader == slow

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/lapse/lapse/internal/base/inject"
@@ -11,10 +12,19 @@ import (
 	"github.com/lapse/lapse/testkit/testcluster"
 )
 
-// Local is a Target of three processes of a test build, on loopback.
+// Local is a Target of three members of a test build, on this machine.
 type Local struct {
 	*testcluster.Cluster
 	Timeline *history.Timeline
+	// Disks, if set, has the small disk of each of the first three members, which a fault can fill.
+	Disks map[*testcluster.Member]Disk
+	// lowered is how far the faults that reset the cluster's clock have set every clock back, for good.
+	lowered time.Duration
+	// emptyDisk undoes the fault that has filled a disk, or is nil.
+	emptyDisk func() error
+	// copies are the latest backups and survivors, which CheckCopies opens on the nodes in scratch, by name.
+	copies  []dataCopy
+	scratch map[string]*testcluster.Member
 	// withFaultFlags is the member that a fault has restarted with extra flags, or nil. Heal restarts it without them.
 	withFaultFlags *testcluster.Member
 	// spares are extra nodes. added are the spares that a fault has started, and removing are the members that a
@@ -22,30 +32,25 @@ type Local struct {
 	spares, added, removing []*testcluster.Member
 }
 
-// DynamoDBAddresses implements Target.
-func (l *Local) DynamoDBAddresses() []string {
-	return testcluster.Collect(l.Members, func(m *testcluster.Member) string { return m.DynamoDBAddress })
-}
-
-// Names implements Target.
-func (l *Local) Names() []string {
-	return testcluster.Collect(l.Members, func(m *testcluster.Member) string { return m.Name })
-}
-
 // Kinds implements Target.
 func (l *Local) Kinds() []Kind {
 	offsetReadings := l.countedBy(func(r inject.Acknowledgement) int64 { return r.OffsetReadings })
 	affectedMessages := l.countedBy(func(r inject.Acknowledgement) int64 { return r.AffectedMessages })
-	return []Kind{
+	delayedSyncs := l.countedBy(func(r inject.Acknowledgement) int64 { return r.DelayedSyncs })
+	kinds := []Kind{
 		{"skew", OfClocks, Harmless, offsetReadings(l.skew)},
 		{"step-forward", OfClocks, Disables, offsetReadings(l.stepOne(+1))},
 		{"step-back", OfClocks, Disables, offsetReadings(l.stepOne(-1))},
 		{"all-forward", OfClocks, Harmless, offsetReadings(l.allForward)},
 		{"all-back", OfClocks, Harmless, offsetReadings(l.allBack)},
+		{"drift", OfClocks, NeedsTheOthers, l.drift},
+		{"clock-reset", OfClocks, NeedsTheOthers, l.resetClock},
 
 		{"slow", OfLinks, Harmless, affectedMessages(l.slow)},
 		{"lossy", OfLinks, Harmless, affectedMessages(l.lossy)},
 		{"bridge", OfLinks, Disables, affectedMessages(l.bridge)},
+
+		{"slow-disk", OfDisks, Disables, delayedSyncs(l.slowDisk)},
 
 		{"isolate-leader", OfMembers, NeedsTheOthers, l.isolateLeader},
 		{"one-way", OfMembers, NeedsTheOthers, l.oneWay},
@@ -71,7 +76,14 @@ func (l *Local) Kinds() []Kind {
 
 		{wipedFounder, OfMembers, NeedsTheOthers, l.wipeFounder},
 		{loneStep, OfMembers, NeedsTheOthers, l.stepLoneVoter},
+
+		{"backup", OfMembers, Disables, l.backup},
+		{"recover", OfMembers, Disables, l.keepSurvivor},
 	}
+	if l.Disks != nil {
+		kinds = append(kinds, Kind{"full-disk", OfDisks, NeedsTheOthers, l.fillDisk})
+	}
+	return kinds
 }
 
 // countedBy returns a function that wraps an Injection. The wrapped fault counts as landed only if count, summed over
@@ -97,6 +109,9 @@ func (l *Local) countedBy(count func(inject.Acknowledgement) int64) func(Injecti
 
 // Heal implements Target.
 func (l *Local) Heal(ctx context.Context) (err error) {
+	if l.emptyDisk != nil {
+		err, l.emptyDisk = l.emptyDisk(), nil
+	}
 	if l.withFaultFlags != nil {
 		l.withFaultFlags.Kill()
 		l.withFaultFlags = nil
@@ -106,9 +121,9 @@ func (l *Local) Heal(ctx context.Context) (err error) {
 			err = errors.Join(err, m.Thaw())
 		}
 	}
-	shift := l.Timeline.Shift()
+	shift := l.rightOffset()
 	for _, m := range slices.Concat(l.Members, l.added) {
-		err = errors.Join(err, m.Inject(ctx, func(f *inject.Faults) { f.ClockOffset, f.Links = shift, nil }), m.Start())
+		err = errors.Join(err, m.Inject(ctx, func(f *inject.Faults) { *f = inject.Faults{Number: f.Number, ClockOffset: shift} }), m.Start())
 	}
 	l.Timeline.Settle()
 	return err
@@ -134,5 +149,13 @@ func (l *Local) roles(ctx context.Context, r *Round) (leader *testcluster.Member
 
 // awaitOtherLeader waits for another member to lead.
 func (l *Local) awaitOtherLeader(ctx context.Context, leader *testcluster.Member) error {
-	return awaitLeader(ctx, testcluster.Collect(l.Others(leader), func(m *testcluster.Member) string { return m.Address }))
+	return awaitLeader(ctx, l.Access, testcluster.Collect(l.Others(leader), func(m *testcluster.Member) string { return m.Address }))
+}
+
+// Elections counts the times that any node has become the leader.
+func (l *Local) Elections() (count int) {
+	for _, m := range l.Nodes() {
+		count += strings.Count(m.Log(), " msg=leading ")
+	}
+	return count
 }

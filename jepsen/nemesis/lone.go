@@ -9,7 +9,6 @@ import (
 
 	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/internal/base/wait"
-	"github.com/lapse/lapse/jepsen/workload"
 )
 
 // In these two faults a member is alone, so no majority can correct it: see wipeFounder and stepLoneVoter. Lapse 1.0.0
@@ -42,8 +41,7 @@ func (l *Local) wipeFounder(ctx context.Context, r *Round) (string, error) {
 	}
 	writing, cancel := context.WithTimeout(ctx, rejoinTimeout)
 	defer cancel()
-	doors := workload.Addresses{GRPC: founder.Address, DynamoDB: founder.DynamoDBAddress, MongoDB: founder.MongoDBAddress}
-	if err := r.Clients.WriteAsNewcomer(writing, doors); err != nil {
+	if err := r.Clients.WriteAsNewcomer(writing, l.EndpointsOf(founder)); err != nil {
 		return founder.Name, err
 	}
 	log := founder.Log()[before:]

@@ -18,12 +18,7 @@ import (
 
 // Target is a cluster that faults can be done to.
 type Target interface {
-	Names() []string
-	Addresses() []string
-	// DynamoDBAddresses returns the addresses of the DynamoDB doors.
-	DynamoDBAddresses() []string
-	MongoDBAddresses() []string
-	RedisAddresses() []string
+	Endpoints() testcluster.Endpoints
 	// Kinds returns the faults that it knows.
 	Kinds() []Kind
 	// Heal undoes every fault. It need not wait for the members.
@@ -41,6 +36,7 @@ type Class int
 const (
 	OfClocks Class = iota
 	OfLinks
+	OfDisks
 	OfMembers
 )
 
@@ -187,9 +183,9 @@ func await(ctx context.Context, within time.Duration, holds func() bool) bool {
 }
 
 // awaitLeader waits until one of the others leads, which shows that the leader was deposed.
-func awaitLeader(ctx context.Context, others []string) error {
+func awaitLeader(ctx context.Context, access testcluster.Access, others []string) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()
-	_, err := testcluster.FindLeader(ctx, others)
+	_, err := access.FindLeader(ctx, others)
 	return landedIf(err == nil)
 }

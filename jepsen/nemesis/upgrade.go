@@ -96,7 +96,7 @@ func (u *Upgrade) dueStep(progress float64) []Kind {
 		u.taken, u.changed = u.taken+1, step.member
 		step.member.SetProgram(step.to)
 		// A process that is frozen, or has only just started, would not stop cleanly at SIGTERM.
-		if ready, _ := testcluster.Ping(ctx, step.member.Address); r.Rand.IntN(2) == 0 || !ready {
+		if ready, _ := u.local.Ping(ctx, step.member.Address); r.Rand.IntN(2) == 0 || !ready {
 			return step.member.Name + ", after SIGKILL", kill(step.member)
 		}
 		return step.member.Name + ", after SIGTERM", step.member.Terminate()
@@ -150,7 +150,7 @@ func (u *Upgrade) checkFormat(ctx context.Context, faults []Fault) error {
 	var status client.Status
 	if !await(ctx, 10*time.Second, func() bool {
 		status, err = db.Status(ctx)
-		return err == nil && allVote(status, u.local.Names()) && (!allTaken || status.Format == pb.MaxFormat)
+		return err == nil && allVote(status, u.local.Endpoints().Names) && (!allTaken || status.Format == pb.MaxFormat)
 	}) {
 		return errors.Join(fmt.Errorf("after step %d of %d the format is %d, and the members are %+v", u.taken, len(u.steps), status.Format, status.Members), err)
 	}

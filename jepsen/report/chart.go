@@ -14,7 +14,8 @@ import (
 const (
 	left, rowHeight, plotHeight = 130, 16, 300
 	decades                     = 5
-	minWidth, pixelsPerSecond   = 1000, 8
+	minWidth, maxWidth          = 1000, 20_000
+	pixelsPerSecond             = 8
 	// Operations that fall into one cell are drawn once, which bounds the page.
 	cell = 3
 )
@@ -43,7 +44,7 @@ type bar struct {
 
 func newChart(r *Run) chart {
 	length := max(r.End.Sub(r.Start), time.Second)
-	width := max(minWidth, int(length.Seconds()*pixelsPerSecond))
+	width := min(max(minWidth, int(length.Seconds()*pixelsPerSecond)), maxWidth)
 	x := func(t time.Time) int { return left + int(float64(width)*t.Sub(r.Start).Seconds()/length.Seconds()) }
 	c := chart{Width: left + width + 40, Left: left, Dots: map[string][]point{}}
 
@@ -67,7 +68,7 @@ func newChart(r *Run) chart {
 		c.Latencies = append(c.Latencies, label{point{left - 8, y(d)}, d.String()})
 	}
 	// There is a label every 120 pixels.
-	for t := r.Start; t.Before(r.End); t = t.Add(length * 120 / time.Duration(width)) {
+	for t := r.Start; t.Before(r.End); t = t.Add(length / time.Duration(width) * 120) {
 		c.Times = append(c.Times, label{point{x(t), c.Bottom + 18}, t.UTC().Format(time.TimeOnly)})
 	}
 	type dot struct {

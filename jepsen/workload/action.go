@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
-	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -52,7 +51,7 @@ func (r webhookRequest) String() string {
 
 // StartAction starts the target on loopback, and creates the action. The caller must close the target.
 func (c *Clients) StartAction(ctx context.Context) (*ActionTarget, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := c.endpoints.Network.Listen("127.0.0.1:0")
 	if err != nil {
 		return nil, err
 	}

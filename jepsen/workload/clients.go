@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -18,6 +19,7 @@ import (
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/jepsen/history"
 	"github.com/lapse/lapse/testkit/testaws"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 // lostAnswers is the share of answers that never reach their client, which then has to retry.
@@ -32,35 +34,44 @@ type Route struct {
 // Clients is the routes of a run, and the history that they make.
 type Clients struct {
 	// Any follows the leader. Each of Pinned knows one member, and stays with it even when that is deposed or cut off.
-	Any      Route
-	Pinned   []Route
-	Timeline *history.Timeline
-	History  history.Recorder
-	serial   atomic.Int64
-	sdk      *testaws.Clients
-	driver   driver
+	Any       Route
+	Pinned    []Route
+	Timeline  *history.Timeline
+	History   history.Recorder
+	endpoints testcluster.Endpoints
+	serial    atomic.Int64
+	sdk       *testaws.Clients
+	driver    driver
 }
 
-// Connect dials every route. The members have to be up.
-func Connect(ctx context.Context, names, addresses []string, timeline *history.Timeline) (*Clients, error) {
-	lossy := []client.DialOption{client.GRPCOptions(grpc.WithUnaryInterceptor(loseAnswers)), client.Bundling(true)}
-	db, err := client.Dial(ctx, addresses, lossy...)
+// Connect dials every route of the Go client. The members have to be up.
+func Connect(ctx context.Context, endpoints testcluster.Endpoints, timeline *history.Timeline) (*Clients, error) {
+	lossy := append(endpoints.Options(), client.GRPCOptions(grpc.WithUnaryInterceptor(loseAnswers)))
+	db, err := client.Dial(ctx, endpoints.GRPC, lossy...)
 	if err != nil {
 		return nil, err
 	}
-	c := &Clients{Any: Route{"any", db}, Timeline: timeline}
-	for i, address := range addresses {
+	c := &Clients{Any: Route{"any", db}, Timeline: timeline, endpoints: endpoints}
+	for i, address := range endpoints.GRPC {
 		if db, err = client.Dial(ctx, []string{address}, lossy...); err != nil {
 			return nil, errors.Join(err, c.Close())
 		}
-		c.Pinned = append(c.Pinned, Route{names[i], db})
+		c.Pinned = append(c.Pinned, Route{endpoints.Names[i], db})
 	}
 	return c, nil
 }
 
+// connectDoors adds a route through the members' DynamoDB doors, and one through their MongoDB doors.
+func (c *Clients) connectDoors() error {
+	c.connectDynamoDB()
+	return c.connectMongoDB()
+}
+
+func losesAnswer() bool { return rand.Float64() < lostAnswers }
+
 func loseAnswers(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
 	err := invoke(ctx, method, req, reply, conn, options...)
-	if !strings.HasSuffix(method, "/Ping") && rand.Float64() < lostAnswers {
+	if !strings.HasSuffix(method, "/Ping") && losesAnswer() {
 		return status.Error(codes.Unavailable, "the test has lost the answer")
 	}
 	return err
@@ -96,16 +107,21 @@ type body struct {
 
 // do performs and records one operation. It takes no context, so that the end of a run does not cancel the operation.
 func (c *Clients) do(via Route, timeout time.Duration, req history.Request) history.Op {
+	return c.record(history.Op{Request: req, Via: via.Name}, timeout, func(ctx context.Context) (client.Record, error) { return perform(ctx, via.DB, req) })
+}
+
+// record makes a call of the Go client, fills in op's times and outcome, and adds it to the history.
+func (c *Clients) record(op history.Op, timeout time.Duration, call func(context.Context) (client.Record, error)) history.Op {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	op := history.Op{Request: req, Via: via.Name, Call: time.Now()}
-	record, err := perform(ctx, via.DB, req)
+	op.Call = time.Now()
+	record, err := call(ctx)
 	op.Return = time.Now()
 	var read body
 	if err == nil && record.HasBody() {
 		err = record.Decode(&read)
 	}
-	if op.Outcome = outcomeOf(err, req.Kind); op.Outcome == history.Unexpected {
+	if op.Outcome = outcomeOf(err, op.Kind); op.Outcome == history.Unexpected {
 		op.Error = err.Error()
 	}
 	op.Answer = history.Answer{
@@ -149,4 +165,9 @@ func refusedForClock(err error) bool {
 // randomMillis returns a whole number of milliseconds from low to high.
 func randomMillis(rng *rand.Rand, low, high int) time.Duration {
 	return time.Duration(low+rng.IntN(high-low+1)) * time.Millisecond
+}
+
+// Through returns the client that is pinned to a member.
+func (c *Clients) Through(member string) *client.DB {
+	return c.Pinned[slices.Index(c.endpoints.Names, member)].DB
 }

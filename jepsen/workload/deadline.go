@@ -20,13 +20,19 @@ const deadlineCollection, unsweptCollection = "deadlines", "unswept"
 // expired. That is about the length of a fault.
 const revisitAfter = time.Second
 
-// followDeadlines writes a record, perhaps renews it at the last moment, and
-// reads it through every member and every kind of read as its deadline passes,
-// and again some faults later.
-func (c *Clients) followDeadlines(ctx context.Context, worker int, rng *rand.Rand) {
+// followDeadlines returns a worker that calls followRecords.
+func (c *Clients) followDeadlines(ttl func(*rand.Rand) time.Duration) workerFunc {
+	return func(ctx context.Context, worker int, rng *rand.Rand) {
+		c.followRecords(ctx, []string{deadlineCollection, unsweptCollection}[worker%2], rng, ttl)
+	}
+}
+
+// followRecords writes one record after another. It perhaps renews each at the last moment, and reads it through every
+// member and every kind of read as its deadline passes, and again some faults later.
+func (c *Clients) followRecords(ctx context.Context, collection string, rng *rand.Rand, ttl func(*rand.Rand) time.Duration) {
 	var past []history.Request
 	for wait.For(ctx, randomMillis(rng, 0, 20)) {
-		record := c.newPut([]string{deadlineCollection, unsweptCollection}[worker%2], randomMillis(rng, 150, 1200))
+		record := c.newPut(collection, ttl(rng))
 		for written := c.do(c.Any, longTimeout, record); written.Outcome == history.OK; {
 			due, renew := localDeadline(written), rng.IntN(2) == 0
 			for _, offset := range []time.Duration{-time.Until(due) / 2, -20 * time.Millisecond, -2 * time.Millisecond, 0, 0, 20 * time.Millisecond, 150 * time.Millisecond} {
@@ -59,9 +65,9 @@ func localDeadline(written history.Op) time.Time {
 }
 
 // read reads a record through a random route, with a random kind of read.
-func (c *Clients) read(rng *rand.Rand, record history.Request) {
+func (c *Clients) read(rng *rand.Rand, record history.Request) history.Op {
 	kinds := []history.Kind{history.Get, history.Get, history.Scan, history.Count, history.Check}
-	c.do(c.route(rng.Int()), shortTimeout/2, request(kinds[rng.IntN(len(kinds))], record))
+	return c.do(c.route(rng.Int()), shortTimeout/2, request(kinds[rng.IntN(len(kinds))], record))
 }
 
 // newPut returns a request to write a record under a key that has not been used before.

@@ -25,6 +25,14 @@ func (d door) count(ctx context.Context, _ int, rng *rand.Rand) {
 	}
 }
 
+// doorLife returns how long an item is to live. A few live for so long that a read can be early even during a drift.
+func doorLife(rng *rand.Rand) time.Duration {
+	if rng.IntN(8) == 0 {
+		return 2*history.DriftOffset + 200*time.Millisecond
+	}
+	return randomMillis(rng, 150, 800)
+}
+
 // followItems writes an item, perhaps renews it at about its deadline, and reads it around the deadline and again
 // later.
 func (d door) followItems(ctx context.Context, _ int, rng *rand.Rand) {
@@ -32,7 +40,7 @@ func (d door) followItems(ctx context.Context, _ int, rng *rand.Rand) {
 	read := func(item history.Request) { d.do(shortTimeout, request(kinds[rng.IntN(len(kinds))], item)) }
 	var earlier history.Request
 	for ctx.Err() == nil {
-		item, life := d.newPut(d.items, 0), randomMillis(rng, 150, 800)
+		item, life := d.newPut(d.items, 0), doorLife(rng)
 		for again := true; again; item.Kind = history.Touch {
 			due := time.Now().Add(life)
 			if item.At = d.Timeline.Now() + life.Milliseconds(); d.do(longTimeout, item).Outcome != history.OK {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/dynamodb"
@@ -20,9 +19,16 @@ const itemTable, itemCounterTable = "items", "item-counters"
 
 const viaSDK = "sdk"
 
-// ConnectDynamoDB adds a route through the members' DynamoDB doors. Each attempt of the SDK goes to the next address.
-func (c *Clients) ConnectDynamoDB(addresses []string) {
-	c.sdk = testaws.New(testaws.Config{Addresses: addresses, AttemptTimeout: shortTimeout / 2, Loses: func() bool { return rand.Float64() < lostAnswers }})
+// connectDynamoDB makes the SDK's clients. Each attempt of the SDK goes to the next member.
+func (c *Clients) connectDynamoDB() {
+	e := c.endpoints
+	config := testaws.Config{Addresses: e.DynamoDB, Dial: e.Network.DialContext, AttemptTimeout: shortTimeout / 2, Loses: losesAnswer}
+	if e.Keys != nil {
+		config.TLS, config.Token = e.Keys.TLS.Clone(), e.Keys.Root
+		// A member whose clock is far off takes every signature to have expired.
+		config.RetriedCodes = map[string]struct{}{"InvalidSignatureException": {}}
+	}
+	c.sdk = testaws.New(config)
 }
 
 func (c *Clients) prepareTables(ctx context.Context) error {

@@ -16,7 +16,7 @@ func (f *Feed) Check(ops []history.Op, timeline *history.Timeline) []history.Ver
 	return slices.Concat([]history.Verdict{
 		f.checkFeed(ops), checkUnique(source, ops, timeline), f.consumers.check(source, f.events(effectCollection)),
 		f.checkReader("DynamoDB stream", &f.stream, itemTable), f.checkReader("MongoDB stream", &f.changes, documentCollection),
-	}, f.Early.check(), f.Redis.checkNotifications(timeline))
+	}, f.Early.check(), f.Extras.check(ops, timeline), f.Redis.checkNotifications(timeline))
 }
 
 func (f *Feed) events(collection string) []event {
@@ -61,12 +61,15 @@ func (f *Feed) checkFeed(ops []history.Op) history.Verdict {
 	if f.Early != nil {
 		all = append(all, f.Early.final.events...)
 	}
+	if f.Extras != nil {
+		all = append(all, f.Extras.events...)
+	}
 	if f.Redis != nil {
 		all = append(all, f.Redis.events...)
 	}
 	slices.SortStableFunc(all, func(a, b event) int { return cmp.Compare(a.Revision, b.Revision) })
 	for i, e := range all {
-		if !f.OthersWrite && e.Revision != uint64(i+1) || i > 0 && (e.Revision == all[i-1].Revision || e.Time.Before(all[i-1].Time)) {
+		if !f.OthersWrite && e.Revision != f.After+uint64(i+1) || i > 0 && (e.Revision == all[i-1].Revision || e.Time.Before(all[i-1].Time)) {
 			history.Fail(&v, all[max(i-5, 0):i+1], "up to revision %d, not every revision has exactly one event, in the order of time", e.Revision)
 			break
 		}

@@ -3,7 +3,6 @@ package workload
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,10 +34,19 @@ type driver struct {
 	start bson.Raw
 }
 
-// ConnectMongoDB adds a route through the members' MongoDB doors. It writes through the primary, and reads through any.
-func (c *Clients) ConnectMongoDB(addresses []string) (err error) {
-	if c.driver.writes, err = mongo.Connect(testmongo.Options(addresses, func() bool { return rand.Float64() < lostAnswers })); err == nil {
-		c.driver.reads, err = mongo.Connect(testmongo.Options(addresses, nil).SetReadPreference(readpref.Nearest()).SetLocalThreshold(time.Second))
+// connectMongoDB makes the driver's clients. They write through the primary, and read through any member.
+func (c *Clients) connectMongoDB() (err error) {
+	e := c.endpoints
+	through := func(dialer options.ContextDialer) *options.ClientOptions {
+		o := testmongo.Options(e.MongoDB, nil).SetDialer(dialer)
+		if e.Keys != nil {
+			id, secret, _ := strings.Cut(e.Keys.Root, ":")
+			o.SetAuth(options.Credential{Username: id, Password: secret})
+		}
+		return o
+	}
+	if c.driver.writes, err = mongo.Connect(through(testmongo.Lossy(e, losesAnswer))); err == nil {
+		c.driver.reads, err = mongo.Connect(through(e).SetReadPreference(readpref.Nearest()).SetLocalThreshold(time.Second))
 	}
 	return err
 }
@@ -75,8 +83,8 @@ func (c *Clients) mongoDB() door {
 }
 
 // faultCodes are the error codes that a fault may cause: a time limit (50 and 262), a change of the primary (10107 and
-// 11602), and a member that stops (11600). 0 is an error that has no code of MongoDB's.
-var faultCodes = []int{0, 50, 262, 10107, 11600, 11602}
+// 11602), a member that stops (11600), and a full disk (14031). 0 is an error that has no code of MongoDB's.
+var faultCodes = []int{0, 50, 262, 10107, 11600, 11602, 14031}
 
 // doDocument performs and records one operation through the driver.
 func (c *Clients) doDocument(timeout time.Duration, req history.Request) history.Op {

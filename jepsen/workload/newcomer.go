@@ -11,29 +11,26 @@ import (
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
-
-// Addresses are those of one member's doors.
-type Addresses struct{ GRPC, DynamoDB, MongoDB string }
 
 // WriteAsNewcomer writes to one member through each door, with new clients, which would not notice if that member had
 // founded a second cluster. Each client goes on until a write is acknowledged, or ctx ends. WriteAsNewcomer returns an
 // error if the original cluster lacks an acknowledged write.
-func (c *Clients) WriteAsNewcomer(ctx context.Context, member Addresses) (err error) {
-	fresh := &Clients{Timeline: c.Timeline}
-	fresh.ConnectDynamoDB([]string{member.DynamoDB})
-	defer fresh.sdk.Close()
-	defer func() { err = errors.Join(err, fresh.driver.close()) }()
-	if err := fresh.ConnectMongoDB([]string{member.MongoDB}); err != nil {
+func (c *Clients) WriteAsNewcomer(ctx context.Context, member testcluster.Endpoints) (err error) {
+	fresh := &Clients{Timeline: c.Timeline, endpoints: member}
+	defer func() {
+		fresh.sdk.Close()
+		err = errors.Join(err, fresh.driver.close())
+	}()
+	if err := fresh.connectDoors(); err != nil {
 		return err
 	}
 	// A second cluster would have no DynamoDB table. The write would then fail with an error that checkAnswers reports
 	// as unexpected.
 	doors := map[string]func(time.Duration, history.Request) history.Op{
 		itemTable: fresh.doItem, documentCollection: fresh.doDocument,
-		deadlineCollection: func(timeout time.Duration, req history.Request) history.Op {
-			return fresh.dialAndDo(member.GRPC, timeout, req)
-		},
+		deadlineCollection: fresh.dialAndDo,
 	}
 	var writers errgroup.Group
 	for collection, do := range doors {
@@ -44,12 +41,12 @@ func (c *Clients) WriteAsNewcomer(ctx context.Context, member Addresses) (err er
 
 // dialAndDo performs and records one operation through a new Go client, since a client stays with the first
 // cluster that it meets.
-func (c *Clients) dialAndDo(address string, timeout time.Duration, req history.Request) history.Op {
+func (c *Clients) dialAndDo(timeout time.Duration, req history.Request) history.Op {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	const via = "new"
 	call := time.Now()
-	db, err := client.Dial(ctx, []string{address})
+	db, err := client.Dial(ctx, c.endpoints.GRPC, c.endpoints.Options()...)
 	if err != nil {
 		return history.Op{Request: req, Via: via, Call: call, Return: time.Now(), Outcome: history.NotApplied}
 	}

@@ -40,6 +40,16 @@ func perform(ctx context.Context, db *client.DB, req history.Request) (client.Re
 		}
 		policy, err := change(ctx)
 		return client.Record{UpdatedAt: policy.Since}, err
+	case history.Hold:
+		return c.Hold(ctx, req.Key, client.Matter(holdName))
+	case history.Release:
+		return c.Release(ctx, req.Key, client.Matter(holdName))
+	case history.Rescue:
+		rescued, err := c.Rescue(ctx, client.Where(body{req.Value}), client.TTL(req.TTL))
+		if err == nil && rescued.Records == 0 {
+			err = client.ErrNotFound
+		}
+		return client.Record{}, err
 	case history.Put:
 		return c.Put(ctx, req.Key, body{req.Value}, options...)
 	case history.Touch:
@@ -51,6 +61,9 @@ func perform(ctx context.Context, db *client.DB, req history.Request) (client.Re
 		return c.Take(ctx, req.Key, nil, options...)
 	case history.Delete:
 		return c.Delete(ctx, req.Key, options...)
+	}
+	if req.Stale {
+		return c.Get(ctx, req.Key, nil, client.Stale())
 	}
 	return c.Get(ctx, req.Key, nil)
 }

@@ -52,15 +52,18 @@ type redisMember struct {
 	*redis.Client
 }
 
-// StartRedis starts a subscriber on each member, which ends with ctx, Finish or Close. addresses is in the order of
-// c.Pinned.
-func (c *Clients) StartRedis(ctx context.Context, addresses []string) *Redis {
+// StartRedis starts a subscriber on each member, which ends with ctx, Finish or Close.
+func (c *Clients) StartRedis(ctx context.Context) *Redis {
 	logging.Disable() // The library logs every refused connection.
 	ctx, stop := context.WithCancel(ctx)
 	r := &Redis{clients: c, stop: stop}
-	for i, address := range addresses {
+	var token string
+	if keys := c.endpoints.Keys; keys != nil {
+		token = keys.Root
+	}
+	for i, address := range c.endpoints.Redis {
 		m := redisMember{c.Pinned[i].Name, redis.NewClient(&redis.Options{
-			Addr: address, Protocol: 2, DisableIdentity: true, PoolSize: 64,
+			Addr: address, Dialer: c.endpoints.DialContext, Password: token, Protocol: 2, DisableIdentity: true, PoolSize: 64,
 			MaxRetries: -1, DialerRetries: 1, ContextTimeoutEnabled: true, ReadTimeout: longTimeout,
 		})}
 		r.members = append(r.members, m)
@@ -137,6 +140,9 @@ func (r *Redis) connect(first int) (*redis.Conn, string) {
 
 func (r *Redis) anyMember() int { return rand.IntN(len(r.members)) }
 
+// faultPrefixes begin the error replies that a fault may cause: no leader, an overload, and a full disk.
+var faultPrefixes = []string{"MASTERDOWN", "BUSY", "OOM"}
+
 func redisOutcome(err error, kind history.Kind) history.Outcome {
 	reply, replied := errors.AsType[redis.Error](err)
 	switch {
@@ -148,7 +154,7 @@ func redisOutcome(err error, kind history.Kind) history.Outcome {
 		return history.Refused
 	case refusedForClock(err):
 		return history.ClockAhead
-	case replied && !strings.HasPrefix(reply.Error(), "MASTERDOWN ") && !strings.HasPrefix(reply.Error(), "BUSY "):
+	case replied && !slices.Contains(faultPrefixes, strings.Fields(reply.Error())[0]):
 		return history.Unexpected
 	case replied, kind.Reads(), errors.Is(err, errNotSent):
 		return history.NotApplied

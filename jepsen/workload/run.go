@@ -18,8 +18,11 @@ const (
 	minEvidence = 10
 )
 
-// Prepare sets the collections up.
+// Prepare connects to the DynamoDB and MongoDB doors, and sets the collections of Run up.
 func (c *Clients) Prepare(ctx context.Context) error {
+	if err := c.connectDoors(); err != nil {
+		return err
+	}
 	unswept := c.Any.DB.Collection(unsweptCollection)
 	return errors.Join(unswept.Configure(ctx), unswept.Pause(ctx), c.Any.DB.Collection(childCollection).Configure(ctx),
 		padPolicies(ctx, c.Any.DB), prepareUnique(ctx, c.Any.DB), c.prepareTables(ctx), c.driver.prepare(ctx))
@@ -32,7 +35,10 @@ type workerGroup struct {
 	seed, started uint64
 }
 
-func (g *workerGroup) spawn(count int, work func(ctx context.Context, worker int, rng *rand.Rand)) {
+// workerFunc is the work of one client, which has a number among those that do the same. It returns when ctx ends.
+type workerFunc func(ctx context.Context, worker int, rng *rand.Rand)
+
+func (g *workerGroup) spawn(count int, work workerFunc) {
 	for worker := range count {
 		g.started++
 		rng := rand.New(rand.NewPCG(g.seed, g.started))
@@ -40,11 +46,11 @@ func (g *workerGroup) spawn(count int, work func(ctx context.Context, worker int
 	}
 }
 
-// Run runs every workload but Early and Redis until ctx ends. The seed fixes each client's choices.
+// Run runs every workload but Early, Extras and Redis until ctx ends. The seed fixes each client's choices.
 func (c *Clients) Run(ctx context.Context, seed uint64) {
 	workers := workerGroup{ctx: ctx, seed: seed}
 	workers.spawn(8, (&registers{Clients: c}).work)
-	workers.spawn(12, c.followDeadlines)
+	workers.spawn(12, c.followDeadlines(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 150, 1200) }))
 	workers.spawn(2, c.raceForCodes)
 	workers.spawn(4, c.count)
 	workers.spawn(4, c.contendForLock)
@@ -83,8 +89,8 @@ func checkAnswers(ops []history.Op, timeline *history.Timeline) history.Verdict 
 		if op.Outcome != history.ClockAhead {
 			continue
 		}
-		if _, latestTime := timeline.Bounds(op.Call, op.Return); op.At == 0 || op.At > latestTime || !timeline.SetBackDuring(op.Call, op.Return) {
-			history.Fail(&v, ops[i:i+1], "a deadline was refused for the cluster's clock, though that had not passed it, or the clocks were not set back")
+		if _, latestTime := timeline.Bounds(op.Call, op.Return); op.At == 0 || op.At > latestTime || !timeline.MayRefuseDeadlines(op.Call, op.Return) {
+			history.Fail(&v, ops[i:i+1], "a deadline was refused for the cluster's clock, though that had not passed it, or no fault had put it ahead")
 		}
 	}
 	answered := outcomes[history.OK] + outcomes[history.NotFound] + outcomes[history.Refused]

@@ -65,9 +65,12 @@ type Feed struct {
 	// OthersWrite is set if the run also writes to collections whose feeds are off. Their changes take revisions
 	// and have no events, so a revision without an event is then no violation.
 	OthersWrite bool
-	// Early and Redis are nil unless those workloads have run. Their events take revisions too.
-	Early *Early
-	Redis *Redis
+	// After is the cluster's revision before the run.
+	After uint64
+	// Early, Extras and Redis are nil unless those workloads have run. Their events take revisions too.
+	Early  *Early
+	Extras *Extras
+	Redis  *Redis
 
 	collections map[string]*collectionFeed
 	moves       atomic.Int64
@@ -154,6 +157,11 @@ func (c *Clients) Finish(ctx context.Context, f *Feed) error {
 			return err
 		}
 	}
+	if f.Extras != nil {
+		if err := f.Extras.finish(ctx); err != nil {
+			return err
+		}
+	}
 	if err := c.endStream(ctx); err != nil {
 		return err
 	}
@@ -179,6 +187,13 @@ func (c *Clients) Finish(ctx context.Context, f *Feed) error {
 	}
 	f.watchers.Wait()
 	return nil
+}
+
+// readFeed returns the events that a collection's feed has now, from the oldest.
+func readFeed(ctx context.Context, c *client.Collection) ([]event, error) {
+	var t transcript
+	err := t.follow(ctx, c, client.NoFollow())
+	return t.events, err
 }
 
 // quiesce waits until nothing is due, or about to be.

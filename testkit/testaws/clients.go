@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -31,8 +32,12 @@ type Config struct {
 	// TLS and Token are for a cluster with security.
 	TLS   *tls.Config
 	Token string
+	// Dial, if set, opens the TCP connections.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 	// Attempts is the most for one call; 0 for as many as its context allows.
 	Attempts int
+	// RetriedCodes are error codes after which a call is tried again, besides the SDK's own.
+	RetriedCodes map[string]struct{}
 	// AttemptTimeout bounds one attempt, unless it is 0.
 	AttemptTimeout time.Duration
 	// Loses, if set, says whether an answer is lost on its way back.
@@ -55,7 +60,7 @@ func New(config Config) *Clients {
 	id, secret, _ := strings.Cut(cmp.Or(config.Token, "test:test"), ":")
 	c := &Clients{web: &http.Client{
 		Timeout:   config.AttemptTimeout,
-		Transport: &balancer{Config: config, Transport: &http.Transport{TLSClientConfig: config.TLS, MaxIdleConnsPerHost: 64}},
+		Transport: &balancer{Config: config, Transport: &http.Transport{DialContext: config.Dial, TLSClientConfig: config.TLS, MaxIdleConnsPerHost: 64}},
 	}}
 	shared := aws.Config{
 		Region: "eu-west-1", BaseEndpoint: new(scheme + config.Addresses[0]), HTTPClient: c.web,
@@ -65,6 +70,7 @@ func New(config Config) *Clients {
 		Retryer: func() aws.Retryer {
 			return retry.NewStandard(func(o *retry.StandardOptions) {
 				o.MaxAttempts, o.RateLimiter = cmp.Or(config.Attempts, 1<<20), ratelimit.None
+				o.Retryables = append(o.Retryables, retry.RetryableErrorCode{Codes: config.RetriedCodes})
 				o.Backoff = retry.BackoffDelayerFunc(func(int, error) (time.Duration, error) { return 20 * time.Millisecond, nil })
 			})
 		},

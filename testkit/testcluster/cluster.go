@@ -1,5 +1,5 @@
-// Package testcluster runs real lapse processes on loopback, for the tests, the
-// demo and the chaos suite.
+// Package testcluster runs real lapse processes on loopback, for the tests, the demo and the chaos suite. With another
+// Runtime it runs the members of a simulation. Start with Cluster.
 package testcluster
 
 import (
@@ -28,6 +28,8 @@ type Config struct {
 	Alone bool
 	// Secure turns on TLS and tokens.
 	Secure bool
+	// Runtime, if set, runs the members in place of the operating system.
+	Runtime Runtime
 }
 
 // Cluster is a set of lapse processes. It begins as three members, n1 to n3, or as n1 with Config.Alone.
@@ -35,8 +37,7 @@ type Cluster struct {
 	// Members are those that should be in the cluster. A test that adds or removes a member must update this list.
 	Members []*Member
 
-	// Keys is nil without security.
-	Keys *Keys
+	Access
 
 	config Config
 	nodes  []*Member
@@ -49,7 +50,10 @@ func New(config Config) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Cluster{config: config, ports: ports}
+	if config.Runtime == nil {
+		config.Runtime = system{}
+	}
+	c := &Cluster{Access: Access{Network: config.Runtime}, config: config, ports: ports}
 	if config.Secure {
 		if c.Keys, err = MakeKeys(filepath.Join(config.Dir, "certs")); err != nil {
 			return nil, errors.Join(err, c.Close())
@@ -81,7 +85,8 @@ func (c *Cluster) NewNode(name string, flags ...string) *Member {
 	m := &Member{
 		Name: name, Address: c.ports.Next(), HTTPAddress: c.ports.Next(), GossipAddress: c.ports.Next(),
 		MongoDBAddress: c.ports.Next(), DynamoDBAddress: c.ports.Next(), RedisAddress: c.ports.Next(),
-		DataDir: files, LogPath: files + ".log", program: Program{Binary: c.config.Binary}, hooks: c.config.Hooks, keys: c.Keys,
+		DataDir: files, LogPath: files + ".log", program: Program{Binary: c.config.Binary}, hooks: c.config.Hooks,
+		runtime: c.config.Runtime, access: c.Access,
 	}
 	m.args = slices.Concat([]string{
 		"serve", "--name", name, "--data", m.DataDir, "--listen", m.Address, "--http", m.HTTPAddress,
@@ -133,19 +138,30 @@ func (c *Cluster) MongoDBAddresses() []string {
 	return Collect(c.Members, func(m *Member) string { return m.MongoDBAddress })
 }
 
-// RedisAddresses returns the addresses of the members' Redis doors.
-func (c *Cluster) RedisAddresses() []string {
-	return Collect(c.Members, func(m *Member) string { return m.RedisAddress })
+// Endpoints returns the names and the doors of the members.
+func (c *Cluster) Endpoints() Endpoints { return c.EndpointsOf(c.Members...) }
+
+// EndpointsOf returns the names and the doors of some nodes.
+func (c *Cluster) EndpointsOf(nodes ...*Member) Endpoints {
+	e := Endpoints{Access: c.Access}
+	for _, m := range nodes {
+		e.Names, e.GRPC, e.Redis = append(e.Names, m.Name), append(e.GRPC, m.Address), append(e.Redis, m.RedisAddress)
+		e.DynamoDB, e.MongoDB = append(e.DynamoDB, m.DynamoDBAddress), append(e.MongoDB, m.MongoDBAddress)
+	}
+	return e
 }
+
+// RedisAddresses returns the addresses of the members' Redis doors.
+func (c *Cluster) RedisAddresses() []string { return c.Endpoints().Redis }
 
 // Dial returns a client of the whole cluster.
 func (c *Cluster) Dial(ctx context.Context, options ...client.DialOption) (*client.DB, error) {
-	return client.Dial(ctx, c.Addresses(), append(c.Keys.Options(), options...)...)
+	return client.Dial(ctx, c.Addresses(), append(c.Options(), options...)...)
 }
 
 // Leader waits for a member that is ready and takes itself for the leader.
 func (c *Cluster) Leader(ctx context.Context) (*Member, error) {
-	i, err := c.Keys.findLeader(ctx, c.Addresses())
+	i, err := c.FindLeader(ctx, c.Addresses())
 	if err != nil {
 		return nil, err
 	}

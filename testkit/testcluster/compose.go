@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/lapse/lapse/testkit/testnet"
 )
 
 // composeProject keeps the tests away from the volumes of `make up`.
@@ -41,6 +43,14 @@ func (c *Compose) Secured(keys string) *Compose {
 		root: c.root, project: project,
 		tool: slices.Concat(c.tool, []string{"--file", "deploy/compose/secure.yml", "--project-name", project}),
 		env:  slices.Concat(c.env, []string{"LAPSE_KEYS=" + keys, "LAPSE_KEYS_GROUP=" + strconv.Itoa(os.Getgid())}),
+	}
+}
+
+// Endpoints returns the members' doors, for a cluster without security.
+func (c *Compose) Endpoints() Endpoints {
+	return Endpoints{
+		Access: Access{Network: testnet.TCP{}}, Names: c.Names(), GRPC: c.Addresses(), MongoDB: c.MongoDBAddresses(), Redis: c.RedisAddresses(),
+		DynamoDB: []string{"127.0.0.1:8401", "127.0.0.1:8402", "127.0.0.1:8403"},
 	}
 }
 

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"os/exec"
 	"sync/atomic"
 
 	"github.com/lapse/lapse/internal/base/inject"
@@ -19,17 +18,7 @@ type control struct {
 	acknowledgement atomic.Pointer[inject.Acknowledgement]
 }
 
-// attachControl connects a control to the standard input and output of a command that has yet to start.
-func attachControl(cmd *exec.Cmd) (*control, error) {
-	cmd.Stdout = nil
-	in, err := cmd.StdinPipe()
-	if err != nil {
-		return nil, err
-	}
-	out, err := cmd.StdoutPipe()
-	if err != nil {
-		return nil, err
-	}
+func newControl(in io.Writer, out io.Reader) *control {
 	c := &control{in: in}
 	c.acknowledgement.Store(&inject.Acknowledgement{})
 	go func() {
@@ -41,7 +30,7 @@ func attachControl(cmd *exec.Cmd) (*control, error) {
 			c.acknowledgement.Store(acknowledgement)
 		}
 	}()
-	return c, nil
+	return c
 }
 
 func (c *control) send(f inject.Faults) error { return json.NewEncoder(c.in).Encode(f) }

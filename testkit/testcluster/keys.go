@@ -22,7 +22,7 @@ type Keys struct {
 // MakeKeys creates certificates and a root token in a directory.
 func MakeKeys(dir string) (_ *Keys, err error) {
 	k := &Keys{Dir: dir}
-	if _, err = certs.Make(dir, nil, 24*time.Hour); err == nil {
+	if _, err = certs.Make(dir, nil, 365*24*time.Hour); err == nil {
 		k.TLS, err = certs.Trusting(filepath.Join(dir, certs.AuthorityFile))
 	}
 	if err != nil {

@@ -28,7 +28,8 @@ type Member struct {
 	// launcher, if set, is put before the member's command line, and executes it. UseDisk sets it to nsenter.
 	launcher []string
 	hooks    bool
-	keys     *Keys
+	runtime  Runtime
+	access   Access
 
 	mu      sync.Mutex
 	program Program
@@ -59,7 +60,7 @@ func (m *Member) SetProgram(program Program) {
 }
 
 type process struct {
-	cmd     *exec.Cmd
+	Process
 	control *control // nil without hooks
 	frozen  bool
 	// stopping is set once it has been told to end.
@@ -93,7 +94,7 @@ func (m *Member) PID() int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if p := m.running(); p != nil {
-		return p.cmd.Process.Pid
+		return p.PID()
 	}
 	return 0
 }
@@ -122,30 +123,26 @@ func (m *Member) start(args []string) error {
 	if err != nil {
 		return err
 	}
-	command := slices.Concat(m.launcher, []string{m.program.Binary}, args)
-	p := &process{cmd: exec.Command(command[0], command[1:]...), ended: make(chan struct{})}
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.SysProcAttr = log, log, ChildAttributes()
-	p.cmd.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "LAPSE_") })
 	// The Redis door is given as a variable, because release 1.0.0 would refuse the flag.
-	p.cmd.Env = slices.Concat(p.cmd.Env, m.program.Variables, []string{"GORACE=halt_on_error=1", "LAPSE_REDIS=" + m.RedisAddress})
-	if m.hooks {
-		if p.control, err = attachControl(p.cmd); err == nil {
-			err = p.control.send(m.faults)
-		}
-	}
-	if err == nil {
-		err = p.cmd.Start()
-	}
+	started, err := m.runtime.Start(Command{
+		Line: slices.Concat(m.launcher, []string{m.program.Binary}, args), Log: log, Hooks: m.hooks,
+		Variables: slices.Concat(m.program.Variables, []string{"LAPSE_REDIS=" + m.RedisAddress}),
+	})
 	if err := errors.Join(err, log.Close()); err != nil {
 		return err
 	}
+	p := &process{Process: started, ended: make(chan struct{})}
+	if m.hooks {
+		p.control = newControl(started.Hooks())
+		_ = p.control.send(m.faults) // It fails only if the process has ended, which CheckNoCrash reports.
+	}
 	m.process = p
 	go func() {
-		err := p.cmd.Wait()
+		err := p.Wait()
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		if p.err = err; !p.stopping && m.crash == nil {
-			m.crash = fmt.Errorf("%s ended by itself (%s); its log ends:\n%s", m.Name, p.cmd.ProcessState, m.LogTail(40))
+			m.crash = fmt.Errorf("%s ended by itself (%s); its log ends:\n%s", m.Name, fmt.Sprint(err), m.LogTail(40))
 		}
 		close(p.ended)
 	}()
@@ -170,13 +167,16 @@ func (m *Member) AwaitExit(ctx context.Context) (int, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.crash = nil
-	return m.process.cmd.ProcessState.ExitCode(), nil
+	if exit, ok := errors.AsType[*exec.ExitError](m.process.err); ok {
+		return exit.ExitCode(), nil
+	}
+	return 0, m.process.err
 }
 
 // AwaitReady waits until the member serves.
 func (m *Member) AwaitReady(ctx context.Context) error {
 	for {
-		if ready, _ := m.keys.ping(ctx, m.Address); ready {
+		if ready, _ := m.access.Ping(ctx, m.Address); ready {
 			return nil
 		}
 		if err := m.CheckNoCrash(); err != nil {
@@ -209,7 +209,7 @@ func (m *Member) stop(signal syscall.Signal) error {
 	p := m.running()
 	if p != nil {
 		p.stopping = true
-		_ = p.cmd.Process.Signal(signal) // It fails only if the process has just ended.
+		_ = p.Signal(signal) // It fails only if the process has just ended.
 	}
 	m.mu.Unlock()
 	if p == nil {
@@ -230,7 +230,7 @@ func (m *Member) signal(signal syscall.Signal) error {
 	defer m.mu.Unlock()
 	if p := m.running(); p != nil {
 		p.frozen = signal == syscall.SIGSTOP
-		return p.cmd.Process.Signal(signal)
+		return p.Signal(signal)
 	}
 	return fmt.Errorf("%s is not running", m.Name)
 }
@@ -239,6 +239,19 @@ func (m *Member) signal(signal syscall.Signal) error {
 func (m *Member) Wipe() error {
 	m.Kill()
 	return os.RemoveAll(m.DataDir)
+}
+
+// Run runs another command of the member's program to its end, such as lapse restore.
+func (m *Member) Run(ctx context.Context, args ...string) error {
+	if output, err := exec.CommandContext(ctx, m.Program().Binary, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("lapse %s: %w: %s", args[0], err, output)
+	}
+	return nil
+}
+
+// CopyDir copies a data directory to a path that does not exist yet.
+func CopyDir(to, from string) error {
+	return errors.Join(os.Mkdir(to, 0o700), os.CopyFS(to, os.DirFS(from)))
 }
 
 // Log returns all that the member has logged, over all its starts.

@@ -11,24 +11,32 @@ import (
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
 )
 
-// Options returns the options of a driver that is given every member's address. loses, if set, is called for each reply
-// to a command with a txnNumber. If it returns true, the reply is dropped, and the driver gets a connection error.
+// Options returns the options of a driver that is given every member's address. loses is as for Lossy, or nil.
 func Options(addresses []string, loses func() bool) *options.ClientOptions {
 	o := options.Client().ApplyURI("mongodb://" + strings.Join(addresses, ",") + "/?replicaSet=lapse")
 	if loses != nil {
-		o.SetDialer(lossyDialer(loses))
+		o.SetDialer(Lossy(&net.Dialer{}, loses))
 	}
 	return o
 }
 
-type lossyDialer func() bool
+// Lossy returns a dialer whose connections call loses for each reply to a command with a txnNumber. If that returns
+// true, the reply is dropped, and the driver gets a connection error.
+func Lossy(inner options.ContextDialer, loses func() bool) options.ContextDialer {
+	return lossyDialer{inner, loses}
+}
+
+type lossyDialer struct {
+	inner options.ContextDialer
+	loses func() bool
+}
 
 func (d lossyDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+	conn, err := d.inner.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}
-	return &lossyConn{Conn: conn, loses: d}, nil
+	return &lossyConn{Conn: conn, loses: d.loses}, nil
 }
 
 type lossyConn struct {

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/jepsen/history"
+	"github.com/lapse/lapse/jepsen/mutant"
+	"github.com/lapse/lapse/jepsen/nemesis"
+	"github.com/lapse/lapse/jepsen/report"
+	"github.com/lapse/lapse/jepsen/resources"
+	"github.com/lapse/lapse/jepsen/workload"
+)
+
+const (
+	// A soak is a series of trials on one cluster, so that the history of each fits in memory. It has at least
+	// leastSegments of them, and each lasts at most longestSegment.
+	longestSegment, leastSegments = 3 * time.Minute, 2 * resources.LeastSamples
+	// Between two trials the collections are dropped, and the cluster rests until their events have been trimmed.
+	soakFeedAge, soakRest = 10 * time.Second, 15 * time.Second
+)
+
+// gentleFaults end no process, so that a leak can add up.
+var gentleFaults = []string{
+	"skew", "step-forward", "step-back", "all-forward", "all-back", "drift", "slow", "lossy", "bridge", "slow-disk",
+	"isolate-leader", "one-way", "freeze-leader", "freeze-follower", "transfer",
+}
+
+// soakTotals adds up the trials of a soak.
+type soakTotals struct{ operations, faults, landed int }
+
+func (s *soakTotals) add(run *report.Run) {
+	s.operations, s.faults = s.operations+len(run.Ops), s.faults+len(run.Faults)
+	for _, fault := range run.Faults {
+		if fault.Landed {
+			s.landed++
+		}
+	}
+}
+
+// runSoak runs every workload on one secured cluster for a long time. The first half has every fault, and the second only
+// gentleFaults. It fails at the first trial that fails, or at the end if the members' resources have trended upward.
+func runSoak(ctx context.Context, p plan, dir string) error {
+	built, err := buildPrograms(ctx, mutant.Secure, dir)
+	if err != nil {
+		return err
+	}
+	soak := trial{plan: p, suite: localSuites[mutant.Secure]}
+	soak.name, soak.makeTarget, soak.flags = "soak", "soak", append(slices.Clone(soak.flags), "--feed-age", soakFeedAge.String())
+	fmt.Println(soak.command())
+	return soak.withCluster(ctx, built, dir, func(soak trial, local *nemesis.Local) error {
+		segments := max(int(p.duration/longestSegment), leastSegments)
+		var totals soakTotals
+		var samples []resources.Sample
+		for i := range segments {
+			t, gentle := soak, i >= segments/2
+			if t.seed, t.duration, t.repeatedBy = p.seed+uint64(i), p.duration/time.Duration(segments), soak.command(); gentle {
+				t.faults = gentleFaults
+			}
+			run, err := t.run(ctx)
+			if err != nil {
+				return err
+			}
+			if totals.add(run); run.Result() != history.Passed {
+				return t.conclude(run)
+			}
+			sample, err := restAndMeasure(ctx, local)
+			if err != nil {
+				return err
+			}
+			if fmt.Printf("%d of %d passed: %d operations, %d faults; %v\n", i+1, segments, len(run.Ops), len(run.Faults), sample); gentle {
+				samples = append(samples, sample)
+			}
+		}
+		fmt.Printf("%d operations, %d faults of which %d landed, and %d elections.\n", totals.operations, totals.faults, totals.landed, local.Elections())
+		return resources.CheckTrend(samples)
+	})
+}
+
+func restAndMeasure(ctx context.Context, local *nemesis.Local) (_ resources.Sample, err error) {
+	db, err := local.Dial(ctx)
+	if err != nil {
+		return resources.Sample{}, err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	if err := workload.Clear(ctx, db); err != nil {
+		return resources.Sample{}, err
+	}
+	wait.For(ctx, soakRest)
+	return resources.Measure(ctx, local.Cluster)
+}
