@@ -3,7 +3,7 @@ COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
 CHAOS = go run ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 # A simulation is much quicker with its files in memory.
-SIMULATE = $(if $(wildcard /dev/shm),TMPDIR=/dev/shm GOTMPDIR="$(or $(TMPDIR),/tmp)") go test -tags chaos -vet=off -count 1 -timeout 0 -v ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
+SIMULATE = $(if $(wildcard /dev/shm),TMPDIR=/dev/shm GOTMPDIR="$(or $(TMPDIR),/tmp)") go test -tags chaos -vet=off -count 1 -timeout 2h -v ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 BENCH = go run -C bench . $(if $(JSON),--json "$(if $(filter /%,$(firstword $(JSON))),,$(CURDIR)/)$(JSON)") $(if $(ONLY),--only $(ONLY))
 STATIC = CGO_ENABLED=0 go build -trimpath
 # Without Go on the host, the image compiles Lapse itself.
@@ -77,7 +77,7 @@ test-upgrade:
 demo:
 	@go run ./jepsen/demo
 
-# Inject faults under load, and check the history. This target and those down to simulate-days take SEED=, DURATION= and ONLY=.
+# Inject faults under load, and check the history. This target and those down to simulate-days take SEED=, DURATION= and, but for soak, ONLY=.
 chaos:
 	@$(CHAOS) local
 

@@ -55,13 +55,17 @@ func startFullLoad(ctx context.Context, t trial, clients *workload.Clients, l *l
 	if t.upgrade != nil {
 		l.afterFaults = feed.Redis.AwaitEvidence
 	} else {
-		if feed.Extras, err = clients.StartExtras(ctx, t.smallFeed); err != nil {
-			return err
-		}
 		if feed.Early, err = clients.StartEarly(watching); err != nil {
 			return err
 		}
-		l.workloads = append(l.workloads, feed.Extras.Run, feed.Early.Run)
+		l.workloads = append(l.workloads, feed.Early.Run)
+	}
+	// The bound of an erasure run is only seconds, so it leaves the members more of the machine.
+	if t.upgrade == nil && t.eraseWithin == 0 {
+		if feed.Extras, err = clients.StartExtras(ctx, t.smallFeed); err != nil {
+			return err
+		}
+		l.workloads = append(l.workloads, feed.Extras.Run)
 	}
 	// Release 1.0.0 has no actions, and a container cannot reach a target on this machine's loopback.
 	if isLocal && t.upgrade == nil {
@@ -83,7 +87,10 @@ func startFullLoad(ctx context.Context, t trial, clients *workload.Clients, l *l
 			return append(verdicts, history.Verdict{Checker: "feed", Result: history.Inconclusive, Evidence: "it could not be read to its end: " + err.Error()})
 		}
 		if verdicts = append(verdicts, feed.Check(ops, t.timeline)...); hook != nil {
-			verdicts = slices.Concat(verdicts, []history.Verdict{hook.Finish(ctx, feed)}, local.CheckCopies(ctx, feed, ops))
+			verdicts = append(verdicts, hook.Finish(ctx, feed))
+		}
+		if isLocal {
+			verdicts = append(verdicts, local.CheckCopies(ctx, feed, ops)...)
 		}
 		return verdicts
 	}

@@ -59,7 +59,8 @@ func TestSimulatedChaos(t *testing.T) {
 func TestSimulatedDays(t *testing.T) {
 	simulate(t, suite{
 		name: "days", makeTarget: "simulate-days", secure: true, eraseWithin: time.Hour, start: startDaysLoad, faults: erasureFaults, pause: 5 * time.Minute,
-	}, workload.DaysEvidence+5*time.Hour)
+		without: []string{"snapshot", "mid-snapshot"}, // The default log is too long for them.
+	}, 30*time.Hour)
 }
 
 func startDaysLoad(ctx context.Context, t trial, clients *workload.Clients, l *load) error {

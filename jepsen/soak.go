@@ -19,7 +19,7 @@ import (
 const (
 	// A soak is a series of trials on one cluster, so that the history of each fits in memory. It has at least
 	// leastSegments of them, and each lasts at most longestSegment.
-	longestSegment, leastSegments = 3 * time.Minute, 2 * resources.LeastSamples
+	longestSegment, leastSegments = 3 * time.Minute, 2 * (resources.LeastSamples + 1)
 	// Between two trials the collections are dropped, and the cluster rests until their events have been trimmed.
 	soakFeedAge, soakRest = 10 * time.Second, 15 * time.Second
 )
@@ -45,6 +45,9 @@ func (s *soakTotals) add(run *report.Run) {
 // runSoak runs every workload on one secured cluster for a long time. The first half has every fault, and the second only
 // gentleFaults. It fails at the first trial that fails, or at the end if the members' resources have trended upward.
 func runSoak(ctx context.Context, p plan, dir string) error {
+	if p.only != nil {
+		return errors.New("a soak has every fault, and takes no ONLY")
+	}
 	built, err := buildPrograms(ctx, mutant.Secure, dir)
 	if err != nil {
 		return err
@@ -77,7 +80,7 @@ func runSoak(ctx context.Context, p plan, dir string) error {
 			}
 		}
 		fmt.Printf("%d operations, %d faults of which %d landed, and %d elections.\n", totals.operations, totals.faults, totals.landed, local.Elections())
-		return resources.CheckTrend(samples)
+		return resources.CheckTrend(samples[1:]) // The first is taken while caches are still filling after a restart.
 	})
 }
 

@@ -20,7 +20,8 @@ type suite struct {
 	name, makeTarget string
 	// flags are those of lapse serve, other than the ones that the fields below imply.
 	flags []string
-	// smallFeed has the feeds trimmed at workload.SmallFeed.
+	// secure turns on TLS and tokens, smallDisks gives each member a file system that can be filled, and smallFeed has
+	// the feeds trimmed at workload.SmallFeed.
 	secure, smallDisks, smallFeed bool
 	// eraseWithin, if set, is the members' --erase-within, and has their files searched for data that should be gone.
 	eraseWithin time.Duration
@@ -53,7 +54,7 @@ var localSuites = map[mutant.Suite]suite{
 		faults: []string{"full-disk", "slow-disk", "slow", "transfer", "kill-leader", "kill-all", "snapshot"},
 	},
 	mutant.Reset: {
-		name: "reset", makeTarget: "chaos-reset", flags: shortLog, start: startResetLoad,
+		name: "reset", makeTarget: "chaos-reset", flags: shortLog, secure: true, start: startResetLoad,
 		faults: []string{"clock-reset", "slow", "lossy", "transfer", "freeze-leader", "snapshot"},
 	},
 	mutant.Erasure: {name: "erasure", makeTarget: "chaos-erasure", flags: shortLog, eraseWithin: 5 * time.Second, start: startFullLoad, faults: erasureFaults},

@@ -25,6 +25,7 @@ import (
 // read relies on what its member knows, for up to staleTokenLimit.
 //
 // A token expires by the leader's time, so that a member whose own clock is wrong neither refuses it early nor accepts it late.
+// If a token has expired by the member's own clock alone, the machine may have been suspended, so the leader is asked first.
 
 // staleTokenLimit is how long a member that has lost contact with the leader goes on serving stale reads to tokens
 // other than the root token.
@@ -75,7 +76,7 @@ func (n *Node) Verifier(ctx context.Context, id string) (*pb.Scram, error) {
 // findToken looks a token up. If the token is unknown, suspended or expired here, it catches up with the leader and
 // looks again.
 func (n *Node) findToken(ctx context.Context, id string) (*pb.Token, error) {
-	if token, err := n.localToken(id); state.TokenValid(token, n.clock.LeaderTime()) || err != nil {
+	if token, err := n.localToken(id); state.TokenValid(token, max(n.clock.LeaderTime(), n.Now())) || err != nil {
 		return token, err
 	}
 	return n.tokenAfterCatchUp(ctx, id)
@@ -162,8 +163,13 @@ func (n *Node) checkValid(token *pb.Token) error {
 }
 
 // checkTokenIsCurrent refuses any token but the root token if this member has been out of contact for so long that
-// it could have missed a revocation.
+// it could have missed a revocation, or if it cannot tell by itself whether the token has expired.
 func (n *Node) checkTokenIsCurrent(ctx context.Context) error {
+	if token := caller(ctx); token != nil && state.TokenExpired(token, n.Now()) {
+		if err := n.catchUp(ctx); err != nil {
+			return err
+		}
+	}
 	if at := n.confirmedAt.Load(); storedToken(ctx) == "" || at != nil && time.Since(*at) < staleTokenLimit {
 		return nil
 	}

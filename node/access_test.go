@@ -70,6 +70,15 @@ func TestTokenExpiresByTheLeadersClock(t *testing.T) {
 	s.wall.Set(2 * time.Hour)
 	must(t, read())
 
+	// A member that is cut off cannot tell such a step from a suspend.
+	reader, err := s.Authenticate(t.Context(), access.Bearer("Bearer "+token.Id+":"+secret))
+	must(t, err)
+	r.isolate(s)
+	if _, _, err := s.Get(reader, Stale, collection, []byte("ada")); !errcode.Is(err, errcode.Unavailable) {
+		t.Errorf("a stale read gave %v", err)
+	}
+	r.isolate()
+
 	s.wall.Set(0)
 	for _, other := range r.others(s) {
 		other.wall.Set(2 * time.Hour)

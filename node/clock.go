@@ -77,7 +77,7 @@ func (g *clockGuard) run() {
 		case <-g.recheck:
 		case <-ticker.C:
 		case <-drift.C:
-			if g.compareClocks().inDoubt() {
+			if g.compareClocks().lacksAgreement() {
 				clock.Distrust()
 			}
 		case <-t.ctx.Done():
@@ -95,9 +95,9 @@ type clockComparison struct {
 
 func (b clockComparison) majorityAgrees() bool { return 2*b.agreeing > b.voters }
 
-// inDoubt reports whether a voter certainly disagrees, and too few agree to outvote it. Voters that only fail to answer
-// are no reason for doubt.
-func (b clockComparison) inDoubt() bool { return len(b.disagreeing) > 0 && !b.majorityAgrees() }
+// lacksAgreement reports whether a voter certainly disagrees, and too few agree to outvote it. Voters that only fail to answer
+// do not count as disagreeing.
+func (b clockComparison) lacksAgreement() bool { return len(b.disagreeing) > 0 && !b.majorityAgrees() }
 
 // compareClocks probes the voters, and stops as soon as a majority agrees with the leader's clock.
 func (g *clockGuard) compareClocks() clockComparison {

@@ -174,7 +174,7 @@ func (n *Node) readStale(read func(*query.Reader) error) (ttl.Time, error) {
 // barrier returns a view that holds everything committed before the call, and the leader's read point. The caller
 // must release the view.
 func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse, error) {
-	asked := n.clock.Ask()
+	asked := n.clock.BeginRequest()
 	point, err := atLeader(ctx, n, leaderCall[*pb.ReadPointResponse]{
 		local: func(ctx context.Context, t *term) (*pb.ReadPointResponse, error) { return t.readPoint(ctx) },
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.ReadPointResponse, error) {

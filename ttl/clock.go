@@ -41,9 +41,11 @@ type Clock struct {
 	replicated int64
 	// logged is the latest time seen in the log, and stamped is the latest that Stamp has returned.
 	logged, stamped anchor
-	// heard is the latest time that ObserveLeader was given, and is zero if there has been none in this epoch.
-	heard   anchor
-	trusted *Reading // the reading that a majority agreed with; nil if none
+	// leader is the answer to the latest request that ObserveLeader was given, which began at leaderAsked. It is zero if
+	// there has been none in this epoch.
+	leader      anchor
+	leaderAsked time.Duration
+	trusted     *Reading // the reading that a majority agreed with; nil if none
 }
 
 // anchor pairs a cluster time, in microseconds, with the monotonic time at which it was current.
@@ -84,36 +86,37 @@ func (c *Clock) Observe(replicated Stamp) {
 	now := c.source.Read()
 	seen := anchor{micros(replicated.Time), now.Mono}
 	if replicated.Epoch != c.epoch {
-		c.epoch, c.logged, c.stamped, c.heard = replicated.Epoch, seen, seen, anchor{}
+		c.epoch, c.logged, c.stamped, c.leader = replicated.Epoch, seen, seen, anchor{}
 	}
 	c.advance(now)
 	c.replicated, c.logged.micros = seen.micros, max(c.logged.micros, seen.micros)
 }
 
-// Question is the moment at which a member asked the leader for the time.
-type Question struct {
+// RequestStart is the moment at which a member began a request for the leader's time.
+type RequestStart struct {
 	epoch uint64
 	at    time.Duration
 }
 
-// Ask returns the present moment, for ObserveLeader.
-func (c *Clock) Ask() Question {
+// BeginRequest returns the present moment, for ObserveLeader.
+func (c *Clock) BeginRequest() RequestStart {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return Question{c.epoch, c.source.Read().Mono}
+	return RequestStart{c.epoch, c.source.Read().Mono}
 }
 
-// ObserveLeader takes note of the time that the leader gave in answer to a question. The log must have been observed up
-// to that answer. It drops whatever this member's extrapolation is ahead of the leader's.
-func (c *Clock) ObserveLeader(asked Question, leader Time) {
+// ObserveLeader takes note of the time that the leader gave in answer to a request. It drops whatever this member's
+// extrapolation is ahead of that.
+func (c *Clock) ObserveLeader(asked RequestStart, leader Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if asked.epoch != c.epoch {
 		return
 	}
 	now := c.source.Read()
-	if c.advance(now); micros(leader) >= c.heard.micros {
-		c.heard = anchor{micros(leader), now.Mono}
+	// The latest answer counts, and not the highest, since a time that has not reached the log can be taken back.
+	if c.advance(now); asked.at >= c.leaderAsked {
+		c.leader, c.leaderAsked = anchor{micros(leader), now.Mono}, asked.at
 	}
 	// The leader's time was cut to the millisecond.
 	limit := max(micros(leader+1)+(now.Mono-asked.at).Microseconds(), c.replicated)
@@ -180,15 +183,16 @@ func (c *Clock) Estimate() Time {
 }
 
 // LeaderTime returns the cluster's time as the leader has last told it, plus the monotonic time since. Unlike Estimate,
-// it does not depend on this member's wall clock. Until the leader has been heard from, it is Estimate.
+// it does not follow a step of this member's wall clock, and so it also misses a suspend until the leader's next answer.
+// Before the first answer, it is Estimate.
 func (c *Clock) LeaderTime() Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	now := c.source.Read()
-	if c.heard == (anchor{}) {
+	if c.leader == (anchor{}) {
 		return millis(c.estimate(now))
 	}
-	return millis(max(c.extrapolate(c.heard, now), c.extrapolate(c.logged, now)))
+	return millis(max(c.extrapolate(c.leader, now), c.extrapolate(c.logged, now)))
 }
 
 // Alarm returns a channel that is ready when the cluster's time should have reached t. It may be ready early, and

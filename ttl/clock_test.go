@@ -213,7 +213,7 @@ func TestWhatAFastClockHasGainedIsDropped(t *testing.T) {
 	// The machine's clocks count a minute while the leader's count 55 s, and its wall clock is then corrected.
 	m.Advance(time.Minute)
 	c.Observe(Stamp{Time: since(55 * time.Second)})
-	c.ObserveLeader(c.Ask(), since(55*time.Second))
+	c.ObserveLeader(c.BeginRequest(), since(55*time.Second))
 	m.step = -5 * time.Second
 	c.Trust(c.Read())
 	wantStamp(t, c, 55*time.Second+time.Millisecond)
@@ -226,7 +226,7 @@ func TestLeadersTimeNeverTakesTheClockBelowTheLogOrAStamp(t *testing.T) {
 	m.step = -time.Hour
 	c.Trust(c.Read())
 	c.Observe(Stamp{Time: since(30 * time.Second)})
-	c.ObserveLeader(c.Ask(), since(0))
+	c.ObserveLeader(c.BeginRequest(), since(0))
 	wantStamp(t, c, time.Minute)
 	if c.Distrust(); c.Estimate() != since(30*time.Second) {
 		t.Errorf("the estimate is %v", c.Estimate().Std().Sub(start))
@@ -235,8 +235,8 @@ func TestLeadersTimeNeverTakesTheClockBelowTheLogOrAStamp(t *testing.T) {
 
 func TestLeaderTimeIgnoresTheWallClock(t *testing.T) {
 	c, m := trustedClock()
-	beforeReset := c.Ask()
-	c.ObserveLeader(c.Ask(), since(0))
+	beforeReset := c.BeginRequest()
+	c.ObserveLeader(c.BeginRequest(), since(0))
 	m.Advance(time.Second)
 	for _, m.step = range []time.Duration{time.Hour, -time.Hour} {
 		if got := c.LeaderTime(); got != since(time.Second) {
@@ -247,5 +247,17 @@ func TestLeaderTimeIgnoresTheWallClock(t *testing.T) {
 	c.ObserveLeader(beforeReset, since(time.Second))
 	if got := c.LeaderTime(); got != since(time.Second-time.Hour) {
 		t.Errorf("after a reset it is %v", got.Std().Sub(start))
+	}
+}
+
+func TestLeaderTimeIsTheLatestAnswerAndNotTheHighest(t *testing.T) {
+	c, m := trustedClock()
+	first := c.BeginRequest()
+	c.ObserveLeader(first, since(time.Hour))
+	m.Advance(time.Second)
+	c.ObserveLeader(c.BeginRequest(), since(time.Second))
+	c.ObserveLeader(first, since(time.Hour))
+	if got := c.LeaderTime(); got != since(time.Second) {
+		t.Errorf("it is %v", got.Std().Sub(start))
 	}
 }

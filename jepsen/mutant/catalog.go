@@ -33,7 +33,7 @@ var ofSecure = []Mutant{
 	{
 		Name: "own-token-clock", Bug: "a member lets tokens expire by its own wall clock",
 		Faults: []string{"step-forward"}, CaughtBy: "tokens",
-		edits: []edit{{"ttl/clock.go", "if c.heard == (anchor{}) {", "if true {"}},
+		edits: []edit{{"ttl/clock.go", "if c.leader == (anchor{}) {", "if true {"}},
 	},
 	{
 		Name: "kept-token", Bug: "a revocation is acknowledged, and leaves the token valid",

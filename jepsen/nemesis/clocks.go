@@ -92,12 +92,13 @@ func (l *Local) drift(ctx context.Context, r *Round) (string, error) {
 		return leader.Name, err
 	}
 	wait.For(ctx, driftTime)
+	_, stillLeads := l.Ping(ctx, leader.Address)
 	if err := leader.Inject(ctx, func(f *inject.Faults) { f.ClockDrift = 0 }); err != nil {
 		return leader.Name, err
 	}
 	wait.For(ctx, time.Second)
 	err = r.Clients.Any.DB.TransferLead(ctx, leader.Name)
-	return fmt.Sprintf("%s by %.0f%%", leader.Name, 100*history.Drift), landedIf(err == nil)
+	return fmt.Sprintf("%s by %.0f%%", leader.Name, 100*history.Drift), landedIf(!stillLeads && err == nil)
 }
 
 // resetClock sets every clock back for good, and has the cluster's clock lowered to them. Half of the time it freezes the

@@ -44,7 +44,6 @@ func (l *Local) Kinds() []Kind {
 		{"all-forward", OfClocks, Harmless, offsetReadings(l.allForward)},
 		{"all-back", OfClocks, Harmless, offsetReadings(l.allBack)},
 		{"drift", OfClocks, NeedsTheOthers, l.drift},
-		{"clock-reset", OfClocks, NeedsTheOthers, l.resetClock},
 
 		{"slow", OfLinks, Harmless, affectedMessages(l.slow)},
 		{"lossy", OfLinks, Harmless, affectedMessages(l.lossy)},
@@ -77,6 +76,8 @@ func (l *Local) Kinds() []Kind {
 		{wipedFounder, OfMembers, NeedsTheOthers, l.wipeFounder},
 		{loneStep, OfMembers, NeedsTheOthers, l.stepLoneVoter},
 
+		// This is of the class that comes last, so that the reset meets the round's other faults.
+		{"clock-reset", OfMembers, NeedsTheOthers, l.resetClock},
 		{"backup", OfMembers, Disables, l.backup},
 		{"recover", OfMembers, Disables, l.keepSurvivor},
 	}
@@ -152,9 +153,9 @@ func (l *Local) awaitOtherLeader(ctx context.Context, leader *testcluster.Member
 	return awaitLeader(ctx, l.Access, testcluster.Collect(l.Others(leader), func(m *testcluster.Member) string { return m.Address }))
 }
 
-// Elections counts the times that any node has become the leader.
+// Elections counts the times that a node of the cluster has become the leader.
 func (l *Local) Elections() (count int) {
-	for _, m := range l.Nodes() {
+	for _, m := range slices.Concat(l.Members, l.spares) {
 		count += strings.Count(m.Log(), " msg=leading ")
 	}
 	return count

@@ -13,10 +13,11 @@ import (
 )
 
 const (
-	// feedAge is the default of --feed-age. feedAgeMargin is how much longer an event may stay, because of faults.
-	feedAge, feedAgeMargin = 24 * time.Hour, 5 * time.Minute
-	// DaysEvidence is how long Days has to run for the feed's age to show.
-	DaysEvidence = feedAge + time.Hour
+	// feedAge is the default of --feed-age. feedAgeMargin is how much longer an event may stay: the
+	// sixteenth that a feed may run over, and some time for faults.
+	feedAge, feedAgeMargin = 24 * time.Hour, 95 * time.Minute
+	// trimmedBy is how long a run has to last for a trim by age to show.
+	trimmedBy = feedAge + feedAgeMargin + time.Hour
 )
 
 // Days is a light workload for a cluster with security and default settings. Its records and tokens live for hours, and
@@ -49,8 +50,8 @@ func (d *Days) Run(ctx context.Context, seed uint64) {
 	workers.Wait()
 }
 
-// ageFeed writes an event every few minutes, and then watches from an event that is about as old as feedAge, and from
-// one of any age.
+// ageFeed writes an event every few minutes, and then watches from an event that is up to a few hours older than feedAge,
+// and from one of any age.
 func (d *Days) ageFeed(ctx context.Context, _ int, rng *rand.Rand) {
 	c, feed := d.clients, &d.feed
 	for wait.For(ctx, randomMillis(rng, 60_000, 240_000)) {
@@ -64,7 +65,7 @@ func (d *Days) ageFeed(ctx context.Context, _ int, rng *rand.Rand) {
 		feed.consumed = read.events
 		earlier := read.events[:len(read.events)-1]
 		oldestKept := max(slices.IndexFunc(earlier, func(e event) bool { return time.Since(e.Time) < feedAge }), 0)
-		for _, i := range []int{rng.IntN(len(earlier)), max(oldestKept-rng.IntN(6), 0)} {
+		for _, i := range []int{rng.IntN(len(earlier)), max(oldestKept-rng.IntN(60), 0)} {
 			feed.watchAfter(c.route(rng.Int()), earlier[i])
 		}
 	}
@@ -73,7 +74,7 @@ func (d *Days) ageFeed(ctx context.Context, _ int, rng *rand.Rand) {
 // Check judges the run. The feed's age is checked only in a run that is long enough.
 func (d *Days) Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	verdicts := append(checkDeadlines(ops, timeline), checkAnswers(ops, timeline), checkLifetimes("tokens", ops, tokenCollection, timeline))
-	if d.length < DaysEvidence {
+	if d.length < trimmedBy {
 		return verdicts
 	}
 	return append(verdicts, checkFeedAge(d.feed.consumed, d.feed.watches))
@@ -84,7 +85,7 @@ func checkFeedAge(feed []event, watches []pastWatch) history.Verdict {
 	v := checkTrimming(feed, watches, nil)
 	for _, w := range watches {
 		next := feed[slices.Index(feed, w.after)+1]
-		if age := w.asked.Sub(next.Time); w.trimmed && age < feedAge || !w.trimmed && age > feedAge+feedAgeMargin {
+		if age := w.ended.Sub(next.Time); w.trimmed && age < feedAge || !w.trimmed && age > feedAge+feedAgeMargin {
 			history.Fail(&v, []event{next}, "when this event was %v old, it had been trimmed: %v", age, w.trimmed)
 		}
 	}

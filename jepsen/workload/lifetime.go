@@ -71,7 +71,8 @@ func (l *lifetime) step(c *deadlineChecker, trace []history.Op) {
 	}
 	switch {
 	case !succeeded:
-		l.seenGone = true
+		// A refusal of a token commits no tick, so the next leader may accept it for as long as its clock is behind.
+		l.seenGone = l.seenGone || op.Collection != tokenCollection
 	case op.Kind.Removes():
 		*l = lifetime{seenGone: true}
 	case op.Kind == history.Hold, op.Kind == history.Release:

@@ -48,6 +48,8 @@ func perform(ctx context.Context, db *client.DB, req history.Request) (client.Re
 		rescued, err := c.Rescue(ctx, client.Where(body{req.Value}), client.TTL(req.TTL))
 		if err == nil && rescued.Records == 0 {
 			err = client.ErrNotFound
+		} else if rescued.Records > 0 {
+			err = nil // A later batch has failed, and could have rescued nothing more.
 		}
 		return client.Record{}, err
 	case history.Put:

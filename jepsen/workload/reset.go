@@ -12,7 +12,7 @@ import (
 const resetCollection = "resets"
 
 // RunThroughResets writes records whose TTLs are long enough to span a reset of the cluster's clock, and reads each
-// until it is absent, and again later. It holds some for a while. It returns when ctx ends.
+// until it is absent, and again later. It holds some for a while, and uses tokens likewise. It returns when ctx ends.
 func (c *Clients) RunThroughResets(ctx context.Context, seed uint64) {
 	workers := workerGroup{ctx: ctx, seed: seed}
 	workers.spawn(16, func(ctx context.Context, _ int, rng *rand.Rand) {
@@ -39,6 +39,7 @@ func (c *Clients) RunThroughResets(ctx context.Context, seed uint64) {
 			earlier = record
 		}
 	})
+	workers.spawn(4, c.useTokens(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 500, 4000) }))
 	workers.Wait()
 }
 
@@ -46,5 +47,7 @@ func (c *Clients) RunThroughResets(ctx context.Context, seed uint64) {
 // clocks, and a new leader goes on from the last time in its log, so the tolerance is that of a skew.
 func CheckThroughResets(ops []history.Op) []history.Verdict {
 	elapsed := history.AlwaysSkewed()
-	return []history.Verdict{checkAnswers(ops, elapsed), checkLifetimes("clock reset", ops, resetCollection, elapsed)}
+	return []history.Verdict{
+		checkAnswers(ops, elapsed), checkLifetimes("clock reset", ops, resetCollection, elapsed), checkLifetimes("tokens", ops, tokenCollection, elapsed),
+	}
 }

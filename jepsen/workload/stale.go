@@ -46,7 +46,9 @@ func checkStale(ops []history.Op, timeline *history.Timeline) history.Verdict {
 		}
 		for _, read := range groups[key] {
 			if read.Stale && read.Outcome == history.NotFound {
-				hidden++
+				if hidden++; key == lastingKey && newest[read.Via].Outcome == history.OK {
+					history.Fail(&v, []history.Op{newest[read.Via], read}, "%s has lost a record that it has shown before", read.Via)
+				}
 			}
 			if !read.Stale || read.Outcome != history.OK {
 				continue

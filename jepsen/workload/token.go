@@ -52,6 +52,7 @@ func (c *Clients) useToken(ctx context.Context, rng *rand.Rand, create history.R
 		wait.For(ctx, time.Until(created.Return.Add(create.TTL+randomMillis(rng, 0, 10))))
 	}
 	use()
+	wait.For(ctx, randomMillis(rng, 0, 400))
 	use()
 }
 

@@ -35,8 +35,7 @@ type trimming struct {
 // pastWatch is a watch that started after an earlier event.
 type pastWatch struct {
 	after event
-	// asked is when the watch ended.
-	asked time.Time
+	ended time.Time
 	// first is the first event that it received, unless it was refused because the feed has been trimmed.
 	first   event
 	trimmed bool
@@ -131,7 +130,7 @@ func (t *trimming) watchAfter(via Route, after event) {
 	for e, err := range via.DB.Collection(trimmedCollection).Watch(ctx, client.AfterRevision(after.Revision), client.KeysOnly()) {
 		if trimmed := errors.Is(err, client.ErrTrimmed); err == nil || trimmed {
 			t.mu.Lock()
-			t.watches = append(t.watches, pastWatch{after: after, asked: time.Now(), first: newEvent(e), trimmed: trimmed})
+			t.watches = append(t.watches, pastWatch{after: after, ended: time.Now(), first: newEvent(e), trimmed: trimmed})
 			t.mu.Unlock()
 		}
 		break

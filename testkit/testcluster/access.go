@@ -31,7 +31,8 @@ type Endpoints struct {
 	Names, GRPC, DynamoDB, MongoDB, Redis []string
 }
 
-// Options returns the options with which a Go client uses the network, and the root token.
+// Options returns the options with which a Go client uses the network, and the root token. They turn
+// bundling on again, which GRPCOptions turns off.
 func (a Access) Options() []client.DialOption {
 	return append(a.Keys.Options(), client.GRPCOptions(a.grpcDialer()), client.Bundling(true))
 }
