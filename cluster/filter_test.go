@@ -11,12 +11,13 @@ import (
 )
 
 func TestGossipDropsPacketsFromOtherSources(t *testing.T) {
-	inner, err := listenForGossip(&memberlist.Config{BindAddr: "127.0.0.1", Logger: log.New(io.Discard, "", 0)})
+	config := &memberlist.Config{BindAddr: "127.0.0.1", Logger: log.New(io.Discard, "", 0)}
+	inner, err := new(Cluster).listenForGossip(config)
 	if err != nil {
 		t.Fatal(err)
 	}
 	dial := func() net.Conn {
-		conn, err := net.Dial("udp", net.JoinHostPort("127.0.0.1", strconv.Itoa(inner.GetAutoBindPort())))
+		conn, err := net.Dial("udp", net.JoinHostPort("127.0.0.1", strconv.Itoa(config.BindPort)))
 		if err != nil {
 			t.Fatal(err)
 		}

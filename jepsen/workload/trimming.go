@@ -43,7 +43,7 @@ type pastWatch struct {
 
 func (t *trimming) prepare(ctx context.Context) error {
 	db := t.clients.Any.DB
-	for _, name := range slices.Concat(collections, extraCollections, []string{earlyCollection, redisDatabase}) {
+	for _, name := range slices.Concat(collections, extraCollections, []string{earlyCollection, redisDatabase, redisPrefix + "config", redisPrefix + "scripts"}) {
 		if err := createConsumer(ctx, db.Collection(name), idleConsumer); err != nil {
 			return err
 		}

@@ -119,13 +119,13 @@ func (c *Clients) followMoving(ctx context.Context, t *transcript, collection st
 	}
 }
 
-// follow reads on from the last event received, up to that of endKey.
+// follow reads on from the last event received, or else from the oldest, up to that of endKey.
 func (t *transcript) follow(ctx context.Context, c *client.Collection, options ...client.Option) error {
-	var after uint64
+	start := client.Oldest()
 	if len(t.events) > 0 {
-		after = t.events[len(t.events)-1].Revision
+		start = client.AfterRevision(t.events[len(t.events)-1].Revision)
 	}
-	for e, err := range c.Watch(ctx, append(options, client.AfterRevision(after))...) {
+	for e, err := range c.Watch(ctx, append(options, start)...) {
 		if err != nil {
 			return err
 		}
