@@ -33,6 +33,7 @@ import (
 type Runtime struct {
 	*testnet.Host
 	network *testnet.Memory
+	gossips sync.Map
 	// killing is held during synctest.Wait, which only one goroutine may call at a time.
 	killing chan struct{}
 	// machine is the true clocks, which all members share.
@@ -145,7 +146,7 @@ func (p *process) run(config server.Config, control net.Conn) (err error) {
 	if err := hooks.Next(func() {}); err != nil {
 		return err
 	}
-	config.Time, config.Cluster.Dial, config.Cluster.Network = hooks.Clock, hooks.Network.Dial, p.host
+	config.Time, config.Cluster.Dial, config.Cluster.Network = hooks.Clock, hooks.Network.Dial, memberNetwork{p.host, &p.runtime.gossips}
 	s, err := server.Start(config)
 	if err != nil {
 		return err

@@ -19,7 +19,6 @@ const firstChosenPort = 40_000
 type Memory struct {
 	mu        sync.Mutex
 	listeners map[netip.AddrPort]*listener
-	gossips   map[netip.AddrPort]*gossip
 	chosen    uint16
 }
 
@@ -59,7 +58,7 @@ func (h *Host) Close() {
 	h.Resume()
 }
 
-// Pause holds back all that the host's connections carry, in both directions, and drops its packets.
+// Pause holds back all that the host's connections carry, in both directions.
 func (h *Host) Pause() {
 	h.network.mu.Lock()
 	defer h.network.mu.Unlock()
@@ -76,6 +75,13 @@ func (h *Host) Resume() {
 		close(h.resumed)
 		h.resumed = nil
 	}
+}
+
+// Running reports whether the host is neither paused nor closed.
+func (h *Host) Running() bool {
+	h.network.mu.Lock()
+	defer h.network.mu.Unlock()
+	return !h.closed && h.resumed == nil
 }
 
 // pauseOf returns a channel that is closed when a paused one of two hosts resumes, or nil if neither is paused.
