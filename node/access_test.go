@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -9,8 +10,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
-	t.Parallel()
+// startSecured returns a cluster with the record ada, one of its followers, and a context with the root token.
+func startSecured(t *testing.T) (*testCluster, *testMember, context.Context) {
 	key, err := access.ParseKey(access.NewKeyText())
 	must(t, err)
 	_, rootSecret, err := key.Root()
@@ -20,6 +21,12 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 	root, err := s.Authenticate(t.Context(), access.Bearer("Bearer root:"+rootSecret))
 	must(t, err)
 	must(t, failure(s.Do(root, writeOf(putOp("ada", nil, nil)))))
+	return r, s, root
+}
+
+func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
+	t.Parallel()
+	r, s, root := startSecured(t)
 	token := &pb.Token{Role: pb.Role_ROLE_READ}
 	secret, _, err := s.CreateToken(root, nil, token)
 	must(t, err)
@@ -47,15 +54,7 @@ func TestMemberThatIsCutOffStopsServingStaleReadsToStoredTokens(t *testing.T) {
 
 func TestTokenExpiresByTheLeadersClock(t *testing.T) {
 	t.Parallel()
-	key, err := access.ParseKey(access.NewKeyText())
-	must(t, err)
-	_, rootSecret, err := key.Root()
-	must(t, err)
-	r := startTestCluster(t, 3, func(c *Config) { c.Key = key })
-	s := r.others(r.leader())[0]
-	root, err := s.Authenticate(t.Context(), access.Bearer("Bearer root:"+rootSecret))
-	must(t, err)
-	must(t, failure(s.Do(root, writeOf(putOp("ada", nil, nil)))))
+	r, s, root := startSecured(t)
 	token := &pb.Token{Role: pb.Role_ROLE_READ, Ttl: time.Hour.Milliseconds()}
 	secret, _, err := s.CreateToken(root, nil, token)
 	must(t, err)

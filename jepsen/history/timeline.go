@@ -13,9 +13,11 @@ const (
 	Precision = 2 * time.Millisecond
 	// Skew is the largest offset that a fault gives a clock whose member is still allowed to lead.
 	Skew = 200 * time.Millisecond
-	// Drift is the rate at which a fault makes the leader's clock gain time. DriftOffset is how far that may take the
-	// cluster's clock: --max-clock-offset, what the leader gains between two checks that are 2 s apart, and a margin.
-	Drift, DriftOffset = 0.15, 900 * time.Millisecond
+	// Drift is the rate at which a fault makes the leader's clock gain time.
+	Drift = 0.15
+	// DriftOffset is how far that may take the cluster's clock: --max-clock-offset, what the leader gains between two
+	// checks that are 2 s apart, and a margin.
+	DriftOffset = 900 * time.Millisecond
 	// decay is how long the cluster's clock can stay ahead after a fault, as a multiple of the fault's offset. That clock
 	// slews back by a sixteenth of the time that passes. The rest is a margin.
 	decay = 20

@@ -45,12 +45,9 @@ func (l *Local) skew(ctx context.Context, r *Round) (detail string, err error) {
 // stepOne steps the clock of one member, which is mostly the leader.
 func (l *Local) stepOne(direction time.Duration) Injection {
 	return func(ctx context.Context, r *Round) (string, error) {
-		victim, followers, err := l.roles(ctx, r)
+		victim, err := l.pickVictim(ctx, r, 4)
 		if err != nil {
 			return "", err
-		}
-		if r.Rand.IntN(4) == 0 {
-			victim = followers[0]
 		}
 		step := direction * steps[r.Rand.IntN(len(steps))]
 		if step < 0 {

@@ -16,12 +16,9 @@ var syncDelays = []time.Duration{20 * time.Millisecond, 150 * time.Millisecond, 
 
 // slowDisk delays the syncs of the leader or of a follower.
 func (l *Local) slowDisk(ctx context.Context, r *Round) (string, error) {
-	victim, followers, err := l.roles(ctx, r)
+	victim, err := l.pickVictim(ctx, r, 3)
 	if err != nil {
 		return "", err
-	}
-	if r.Rand.IntN(3) == 0 {
-		victim = followers[0]
 	}
 	delay := syncDelays[r.Rand.IntN(len(syncDelays))]
 	err = victim.Inject(ctx, func(f *inject.Faults) { f.SyncDelay = delay })
@@ -38,12 +35,9 @@ type Disk interface {
 
 // fillDisk takes all the free space of the leader's or a follower's disk. Healing gives it back.
 func (l *Local) fillDisk(ctx context.Context, r *Round) (string, error) {
-	victim, followers, err := l.roles(ctx, r)
+	victim, err := l.pickVictim(ctx, r, 2)
 	if err != nil {
 		return "", err
-	}
-	if r.Rand.IntN(2) == 0 {
-		victim = followers[0]
 	}
 	before := len(victim.Log())
 	if l.emptyDisk, err = l.Disks[victim].Fill(); err != nil {

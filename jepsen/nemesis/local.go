@@ -148,6 +148,15 @@ func (l *Local) roles(ctx context.Context, r *Round) (leader *testcluster.Member
 	return leader, followers, nil
 }
 
+// pickVictim returns a follower one time in odds, and otherwise the leader.
+func (l *Local) pickVictim(ctx context.Context, r *Round, odds int) (*testcluster.Member, error) {
+	leader, followers, err := l.roles(ctx, r)
+	if err == nil && r.Rand.IntN(odds) == 0 {
+		return followers[0], nil
+	}
+	return leader, err
+}
+
 // awaitOtherLeader waits for another member to lead.
 func (l *Local) awaitOtherLeader(ctx context.Context, leader *testcluster.Member) error {
 	return awaitLeader(ctx, l.Access, testcluster.Collect(l.Others(leader), func(m *testcluster.Member) string { return m.Address }))
