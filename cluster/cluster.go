@@ -100,6 +100,8 @@ type Cluster struct {
 	peers       map[string]datadir.Peer // by id
 	alive       map[string]memberMeta   // by name in the gossip
 	clients     map[string]*grpc.ClientConn
+	// refusing has the ids of the members whose peer ports have refused a handshake since discover last looked.
+	refusing []string
 	// warnedAt is when a member of another cluster was last logged.
 	warnedAt time.Time
 	raft     *channelListener // nil until ListenRaft is called

@@ -72,7 +72,7 @@ func (c *Cluster) aliveMembers() map[string]memberMeta {
 }
 
 // addressesToJoin returns the gossip addresses to contact. It returns none if no member is missing from the
-// gossip.
+// gossip, or has refused a handshake.
 func (c *Cluster) addressesToJoin() (addresses []string) {
 	alive, names := c.aliveMembers(), map[string]bool{c.Self().Name: true}
 	for _, other := range alive {
@@ -80,16 +80,28 @@ func (c *Cluster) addressesToJoin() (addresses []string) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, peer := range c.peers {
-		if !names[peer.Name] {
+	for id, peer := range c.peers {
+		if !names[peer.Name] || slices.Contains(c.refusing, id) {
 			addresses = append(addresses, peer.Gossip)
 		}
 	}
+	c.refusing = nil
 	absent := slices.ContainsFunc(c.config.Voters, func(name string) bool { return !names[name] })
 	if len(addresses) > 0 || absent || len(alive) == 0 || c.ID() == "" {
 		addresses = append(addresses, c.config.Join...)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(addresses)))
+}
+
+// noteRefusal has discover contact a member's gossip address, because its peer port has refused a handshake. Most likely
+// the member has lost its disk, and the node there knows no address to join. Gossip can take most of a minute to declare
+// the old member dead.
+func (c *Cluster) noteRefusal(id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !slices.Contains(c.refusing, id) {
+		c.refusing = append(c.refusing, id)
+	}
 }
 
 // joinRound summarizes one attempt to contact the addresses of --join. foreign counts those that refused this

@@ -137,6 +137,7 @@ func (c *Cluster) dial(ctx context.Context, id string, ch channel) (net.Conn, ha
 				return err
 			}
 			if response.Refusal != "" {
+				c.noteRefusal(id)
 				return errors.New(response.Refusal)
 			}
 			return c.checkPeerFormat(ch, response.MaxFormat)
