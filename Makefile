@@ -15,7 +15,7 @@ export LAPSE_KEYS_GROUP ?= $(shell id -g)
 
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-power-loss test-small-disk test-upgrade demo chaos chaos-secure chaos-disks chaos-reset simulate simulate-days soak chaos-erasure chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-capacity bench-cost bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
+.PHONY: build dist compatible test test-clients test-libraries test-console test-compose test-deploy test-kubernetes test-power-loss test-small-disk test-upgrade demo chaos chaos-secure chaos-disks chaos-reset simulate simulate-days soak chaos-erasure chaos-power chaos-upgrade chaos-compose chaos-mutants bench bench-scale bench-capacity bench-cost bench-policy bench-doors bench-redis bench-mongo-queries bench-abuse bench-erasure bench-actions up down up-secure down-secure lint generate
 
 # Build bin/lapse.
 build:
@@ -60,9 +60,13 @@ test-deploy:
 	promtool test rules deploy/prometheus/alerts_test.yml
 	go test -tags deploy -count 1 -run 'Promtool|Systemd|Archive' ./node/metrics ./cmd/lapse ./release
 
+# Decode the Kubernetes manifests with Kubernetes' own types.
+test-kubernetes:
+	go test -C tools/kubernetes -vet=off -count 1 ./...
+
 # Cut the power to the Raft log and to clusters, and see three mutants lose a write. It needs Linux 5.19.
 test-power-loss:
-	go test -tags powerloss -vet=off -count 1 ./testkit/powerloss
+	go test -tags powerloss -vet=off -count 1 ./internal/base/inject/powerloss
 	go test -tags powerloss -vet=off -count 1 -p 1 -run '^TestPowerFailure' ./internal/consensus/logstore ./node ./jepsen/mutant
 
 # Fill small file systems under real members. It needs Linux, and root or unprivileged user namespaces.
@@ -97,7 +101,11 @@ chaos-reset:
 chaos-erasure:
 	@$(CHAOS) erasure
 
-# The same while a cluster of the last release, which is built from git, is upgraded to this checkout.
+# The same as chaos-erasure, with power failures of one member or of all. It needs Linux 5.19.
+chaos-power:
+	@$(CHAOS) power
+
+# The same as chaos while a cluster of the last release, which is built from git, is upgraded to this checkout.
 chaos-upgrade:
 	@$(CHAOS) upgrade
 

@@ -49,7 +49,7 @@ func (t trial) withCluster(ctx context.Context, p programs, dir string, use func
 		return err
 	}
 	t.timeline = &history.Timeline{}
-	local := &nemesis.Local{Cluster: cluster, Timeline: t.timeline}
+	local := &nemesis.Local{Cluster: cluster, Timeline: t.timeline, PowerFailures: t.powerFailures}
 	defer func() {
 		_ = cluster.Close() // The campaign reports a member that has crashed.
 		for _, disk := range local.Disks {

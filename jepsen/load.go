@@ -50,7 +50,8 @@ func startFullLoad(ctx context.Context, t trial, clients *workload.Clients, l *l
 	feed.Redis = clients.StartRedis(watching)
 	l.workloads, l.closers = append(l.workloads, clients.Run, feed.Redis.Run), append(l.closers, feed.Redis.Close)
 
-	var hook *workload.ActionTarget
+	var webhook *workload.Webhook
+	var bucket *workload.Bucket
 	local, isLocal := t.target.(*nemesis.Local)
 	if t.upgrade != nil {
 		l.afterFaults = feed.Redis.AwaitEvidence
@@ -60,8 +61,7 @@ func startFullLoad(ctx context.Context, t trial, clients *workload.Clients, l *l
 		}
 		l.workloads = append(l.workloads, feed.Early.Run)
 	}
-	// The bound of an erasure run is only seconds, so it leaves the members more of the machine.
-	if t.upgrade == nil && t.eraseWithin == 0 {
+	if t.upgrade == nil && !t.lightLoad {
 		if feed.Extras, err = clients.StartExtras(ctx, t.smallFeed); err != nil {
 			return err
 		}
@@ -69,10 +69,16 @@ func startFullLoad(ctx context.Context, t trial, clients *workload.Clients, l *l
 	}
 	// Release 1.0.0 has no actions, and a container cannot reach a target on this machine's loopback.
 	if isLocal && t.upgrade == nil {
-		if hook, err = clients.StartAction(ctx); err != nil {
+		if webhook, err = clients.StartWebhook(ctx); err != nil {
 			return err
 		}
-		l.closers = append(l.closers, hook.Close)
+		l.closers = append(l.closers, webhook.Close)
+	}
+	if isLocal && feed.Extras != nil {
+		if bucket, err = clients.StartBucket(ctx); err != nil {
+			return err
+		}
+		l.closers = append(l.closers, bucket.Close)
 	}
 
 	l.check = func(ctx context.Context, ops []history.Op, recovered bool) []history.Verdict {
@@ -86,8 +92,11 @@ func startFullLoad(ctx context.Context, t trial, clients *workload.Clients, l *l
 		if err != nil {
 			return append(verdicts, history.Verdict{Checker: "feed", Result: history.Inconclusive, Evidence: "it could not be read to its end: " + err.Error()})
 		}
-		if verdicts = append(verdicts, feed.Check(ops, t.timeline)...); hook != nil {
-			verdicts = append(verdicts, hook.Finish(ctx, feed))
+		if verdicts = append(verdicts, feed.Check(ops, t.timeline)...); webhook != nil {
+			verdicts = append(verdicts, webhook.Finish(ctx, feed))
+		}
+		if bucket != nil {
+			verdicts = append(verdicts, bucket.Finish(ctx, feed, t.timeline)...)
 		}
 		if isLocal {
 			verdicts = append(verdicts, local.CheckCopies(ctx, feed, ops)...)
@@ -113,7 +122,7 @@ func addErasureCheck(ctx context.Context, t trial, l *load) error {
 	if err != nil {
 		return err
 	}
-	c, others := &erasure.Check{DB: db, Members: local.Members, Within: t.eraseWithin}, l.check
+	c, others := &erasure.Check{DB: db, Members: local.Members, Within: t.eraseWithin, ClockOffset: t.timeline.Shift()}, l.check
 	l.closers = append(l.closers, db.Close)
 	l.workloads = append(l.workloads, func(ctx context.Context, _ uint64) { c.Plant(ctx) }, func(ctx context.Context, _ uint64) { c.Watch(ctx) })
 	l.afterFaults = func(ctx context.Context) {

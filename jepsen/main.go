@@ -2,7 +2,7 @@
 // lapse processes, injects faults, and checks the recorded history against the
 // promises. It exits 1 unless every checker passes.
 //
-//	jepsen [flags] local|secure|disks|reset|erasure|upgrade|compose|soak|mutants
+//	jepsen [flags] local|secure|disks|reset|erasure|power|upgrade|compose|soak|mutants
 //
 // Start with trial.run. The tests of this package run the same trials in virtual time.
 package main

@@ -22,12 +22,38 @@ const (
 	longestSegment, leastSegments = 3 * time.Minute, 2 * (resources.LeastSamples + 1)
 	// Between two trials the collections are dropped, and the cluster rests until their events have been trimmed.
 	soakFeedAge, soakRest = 10 * time.Second, 15 * time.Second
+	// soakEraseWithin has the members erase several times in each trial.
+	soakEraseWithin = 20 * time.Second
 )
 
 // gentleFaults end no process, so that a leak can add up.
 var gentleFaults = []string{
 	"skew", "step-forward", "step-back", "all-forward", "all-back", "drift", "slow", "lossy", "bridge", "slow-disk",
-	"isolate-leader", "one-way", "freeze-leader", "freeze-follower", "transfer",
+	"full-disk", "isolate-leader", "one-way", "freeze-leader", "freeze-follower", "transfer",
+}
+
+// soakSuite is the cluster of a soak, and what most of its trials do.
+var soakSuite = suite{
+	name: "soak", makeTarget: "soak", secure: true, smallDisks: true, smallFeed: true, powerFailures: true, start: startFullLoad,
+	flags:   slices.Concat(shortLog, []string{"--feed-age", soakFeedAge.String(), "--erase-within", soakEraseWithin.String()}),
+	without: []string{"clock-reset"},
+}
+
+// soakTrial returns trial number i of a soak. In the first half, two of every eight are of the kinds that cannot have
+// every fault: one searches the files for erased data, and one resets the clock.
+func soakTrial(soak trial, i, segments int) trial {
+	t := soak
+	t.seed, t.duration, t.repeatedBy = soak.seed+uint64(i), soak.duration/time.Duration(segments), soak.command()
+	switch {
+	case i >= segments/2:
+		t.faults = gentleFaults
+	case i%8 == 1:
+		t.eraseWithin, t.faults = soakEraseWithin, slices.Concat(erasureFaults, []string{"power-loss", "power-loss-all"})
+	case i%8 == 2:
+		resets := localSuites[mutant.Reset]
+		t.start, t.faults, t.without = resets.start, resets.faults, nil
+	}
+	return t
 }
 
 // soakTotals adds up the trials of a soak.
@@ -52,18 +78,14 @@ func runSoak(ctx context.Context, p plan, dir string) error {
 	if err != nil {
 		return err
 	}
-	soak := trial{plan: p, suite: localSuites[mutant.Secure]}
-	soak.name, soak.makeTarget, soak.flags = "soak", "soak", append(slices.Clone(soak.flags), "--feed-age", soakFeedAge.String())
+	soak := trial{plan: p, suite: soakSuite}
 	fmt.Println(soak.command())
 	return soak.withCluster(ctx, built, dir, func(soak trial, local *nemesis.Local) error {
 		segments := max(int(p.duration/longestSegment), leastSegments)
 		var totals soakTotals
 		var samples []resources.Sample
 		for i := range segments {
-			t, gentle := soak, i >= segments/2
-			if t.seed, t.duration, t.repeatedBy = p.seed+uint64(i), p.duration/time.Duration(segments), soak.command(); gentle {
-				t.faults = gentleFaults
-			}
+			t, gentle := soakTrial(soak, i, segments), i >= segments/2
 			run, err := t.run(ctx)
 			if err != nil {
 				return err
@@ -85,6 +107,9 @@ func runSoak(ctx context.Context, p plan, dir string) error {
 }
 
 func restAndMeasure(ctx context.Context, local *nemesis.Local) (_ resources.Sample, err error) {
+	if err := local.RestoreClocks(ctx); err != nil {
+		return resources.Sample{}, err
+	}
 	db, err := local.Dial(ctx)
 	if err != nil {
 		return resources.Sample{}, err

@@ -23,6 +23,9 @@ type suite struct {
 	// secure turns on TLS and tokens, smallDisks gives each member a file system that can be filled, and smallFeed has
 	// the feeds trimmed at workload.SmallFeed.
 	secure, smallDisks, smallFeed bool
+	// powerFailures adds the faults that cut the power. lightLoad leaves out workload.Extras, so that the members have
+	// enough of the machine to keep an eraseWithin of seconds.
+	powerFailures, lightLoad bool
 	// eraseWithin, if set, is the members' --erase-within, and has their files searched for data that should be gone.
 	eraseWithin time.Duration
 	start       startLoad
@@ -57,7 +60,14 @@ var localSuites = map[mutant.Suite]suite{
 		name: "reset", makeTarget: "chaos-reset", flags: shortLog, secure: true, start: startResetLoad,
 		faults: []string{"clock-reset", "slow", "lossy", "transfer", "freeze-leader", "snapshot"},
 	},
-	mutant.Erasure: {name: "erasure", makeTarget: "chaos-erasure", flags: shortLog, eraseWithin: 5 * time.Second, start: startFullLoad, faults: erasureFaults},
+	mutant.Erasure: {
+		name: "erasure", makeTarget: "chaos-erasure", flags: shortLog, eraseWithin: 5 * time.Second, lightLoad: true, start: startFullLoad, faults: erasureFaults,
+	},
+	// The short bound makes the members rewrite their files all the time, so that the power also fails during that.
+	mutant.Power: {
+		name: "power", makeTarget: "chaos-power", flags: shortLog, eraseWithin: 5 * time.Second, lightLoad: true, powerFailures: true, start: startFullLoad,
+		faults: []string{"power-loss", "power-loss-all", "slow", "slow-disk"},
+	},
 	// The hooks of release 1.0.0 have no drift and no slow disk, and the node that opens a copy runs one program only.
 	mutant.Upgrade: {
 		name: "upgrade", makeTarget: "chaos-upgrade", flags: shortLog, start: startFullLoad,

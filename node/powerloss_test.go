@@ -17,12 +17,12 @@ import (
 	"github.com/hashicorp/raft"
 	"go.uber.org/goleak"
 
-	"github.com/lapse/lapse/testkit/powerloss"
+	"github.com/lapse/lapse/internal/base/inject/powerloss"
 )
 
 func init() {
 	// It answers the syncs of the whole process, which cannot be undone.
-	lastingGoroutines = append(lastingGoroutines, goleak.IgnoreAnyFunction("github.com/lapse/lapse/testkit/powerloss.listen"))
+	lastingGoroutines = append(lastingGoroutines, goleak.IgnoreAnyFunction("github.com/lapse/lapse/internal/base/inject/powerloss.listen"))
 }
 
 // poweredCluster is a cluster whose logs and states both lose their unsynced writes when the power fails.

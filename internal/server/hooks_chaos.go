@@ -16,6 +16,7 @@ func startNode(config node.Config) (*node.Node, error) {
 		return node.Start(config)
 	}
 	hooks := inject.NewHooks(os.Stdin, os.Stdout)
+	hooks.DataDir = config.Dir
 	if err := hooks.Next(func() {}); err != nil {
 		return nil, err
 	}

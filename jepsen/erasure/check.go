@@ -23,12 +23,14 @@ const byErase = "an erase"
 
 // Check is the state of the check in one run. It fails if a member's files hold a marker that was released before the
 // member's erased_through, or that an erase has given a receipt for. Once the faults are over, it also fails if the
-// files hold a released marker for longer than Within. The members' clocks must be this machine's.
+// files hold a released marker for longer than Within. The members' clocks must not change meanwhile.
 type Check struct {
 	DB      *client.DB
 	Members []*testcluster.Member
 	// Within is the members' --erase-within. It also sets the pace of the check.
 	Within time.Duration
+	// ClockOffset is how far the members' clocks are ahead of this machine's.
+	ClockOffset time.Duration
 
 	live   []string
 	rounds int
@@ -91,7 +93,7 @@ func (c *Check) searchAll(ctx context.Context) (sawLive bool, _ error) {
 		if err != nil {
 			return false, err
 		}
-		c.checkSearch(m.Name, found, released, through, began)
+		c.checkSearch(m.Name, found, released, through.Add(-c.ClockOffset), began)
 		sawLive = sawLive && !slices.ContainsFunc(c.live, func(marker string) bool { return !found.In(marker, ".sst") })
 	}
 	return sawLive, nil
@@ -158,7 +160,7 @@ func (c *Check) awaitErasedThrough(ctx context.Context, t time.Time) error {
 	var last client.Erasure
 	for wait.For(ctx, c.Within/50) {
 		if status, err := c.DB.Status(ctx); err == nil {
-			if last = status.Erasure; last.Through.After(t) {
+			if last = status.Erasure; last.Through.After(t.Add(c.ClockOffset)) {
 				return nil
 			}
 		}

@@ -3,25 +3,27 @@ package mutant
 import "slices"
 
 // All is every mutant that the chaos suite has to catch.
-var All = slices.Concat(ofLocal, ofSecure, ofReset, ofErasure, ofAnUpgrade)
+var All = slices.Concat(ofLocal, ofSecure, ofReset, ofErasure, ofPower, ofAnUpgrade)
 
 // Suite is a kind of run.
 type Suite string
 
 // Local is the ordinary chaos run. Secure has TLS and tokens, Disks has file systems that can be filled, and Reset
-// resets the cluster's clock. Erasure also searches the members' files, and Upgrade starts the cluster on the last release.
+// resets the cluster's clock. Erasure also searches the members' files, Power cuts the power as well, and Upgrade
+// starts the cluster on the last release.
 const (
 	Local   Suite = "local"
 	Secure  Suite = "secure"
 	Disks   Suite = "disks"
 	Reset   Suite = "reset"
 	Erasure Suite = "erasure"
+	Power   Suite = "power"
 	Upgrade Suite = "upgrade"
 )
 
 // Suite returns the kind of run in which the bug shows.
 func (m Mutant) Suite() Suite {
-	for suite, mutants := range map[Suite][]Mutant{Secure: ofSecure, Reset: ofReset, Erasure: ofErasure, Upgrade: ofAnUpgrade} {
+	for suite, mutants := range map[Suite][]Mutant{Secure: ofSecure, Reset: ofReset, Erasure: ofErasure, Power: ofPower, Upgrade: ofAnUpgrade} {
 		if slices.ContainsFunc(mutants, func(other Mutant) bool { return other.Name == m.Name }) {
 			return suite
 		}
@@ -65,6 +67,20 @@ var ofErasure = []Mutant{
 		Name: "unerased-manifest", Bug: "a pass leaves the MANIFEST as it is",
 		Faults: []string{"transfer"}, CaughtBy: "erasure",
 		edits: []edit{{"fsm/storage/erase.go", "return s.replaceManifest(ctx)", "return nil"}},
+	},
+}
+
+var ofPower = []Mutant{
+	{
+		Name: "lost-log", Bug: "the log store does not sync its writes",
+		Faults: []string{"power-loss-all"}, CaughtBy: "recovery",
+		edits: []edit{unsyncedLog},
+	},
+	{
+		Name: "unsynced-rename", Bug: "erasure puts a new log in place of the old one, and does not sync the directory",
+		Faults: []string{"power-loss-all"}, CaughtBy: "recovery",
+		edits: []edit{{"internal/consensus/logstore/rewrite.go", "return s.failOn(durable.SyncDir(vfs.Default, filepath.Dir(s.bolt.path)))",
+			"_, _, _ = durable.SyncDir, vfs.Default, filepath.Dir\n\treturn nil"}},
 	},
 }
 
@@ -128,6 +144,21 @@ var ofLocal = []Mutant{
 		Name: "eager-action", Bug: "an action's cursor passes events that its target has yet to accept",
 		Faults: []string{"transfer", "kill-leader"}, CaughtBy: "actions",
 		edits: []edit{{"node/actions/window.go", "p.Cursor = t.revision - 1", "p.Cursor = w.read"}},
+	},
+	{
+		Name: "eager-archive", Bug: "an archive goes on after an object that was not stored",
+		Faults: []string{"transfer"}, CaughtBy: "archive",
+		edits: []edit{{"node/actions/archive.go", "err = s.Put(ctx,", "_ = s.Put(ctx,"}},
+	},
+	{
+		Name: "kept-object", Bug: "an action takes a failed deletion of an object for a success",
+		Faults: []string{"transfer"}, CaughtBy: "deleted objects",
+		edits: []edit{{"node/actions/target/bucket.go", "== minio.NoSuchKey {", `!= "" {`}},
+	},
+	{
+		Name: "double-http-retry", Bug: "the HTTP API ignores Idempotency-Key",
+		Faults: []string{"kill-leader"}, CaughtBy: "HTTP counters",
+		edits: []edit{{"rpc/httpapi/idempotency.go", `if key == "" || x.route.verb == http.MethodGet {`, `if key != "" || x.route.verb != "" {`}},
 	},
 	{
 		Name: "late-field", Bug: "a read shows a field until the sweeper has removed it",

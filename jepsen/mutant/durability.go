@@ -9,12 +9,14 @@ type DurabilityMutant struct {
 	Package string
 }
 
+var unsyncedLog = edit{"internal/consensus/logstore/bolt.go", "Path: path,", "Path: path, NoSync: true,"}
+
 // Durability is every such mutant.
 var Durability = []DurabilityMutant{
 	{Package: "internal/consensus/logstore", Mutant: Mutant{
 		Name: "unsynced-log", Bug: "the log store does not sync its writes",
 		CaughtBy: "TestPowerFailureKeepsEveryAcknowledgedChange",
-		edits:    []edit{{"internal/consensus/logstore/bolt.go", "Path: path,", "Path: path, NoSync: true,"}},
+		edits:    []edit{unsyncedLog},
 	}},
 	{Package: "node", Mutant: Mutant{
 		Name: "early-follower", Bug: "a follower answers an append before its sync",

@@ -127,3 +127,9 @@ func (l *Local) resetClock(ctx context.Context, r *Round) (string, error) {
 	}
 	return detail, landedIf(status.Time.Before(time.Now().Add(l.rightOffset() + time.Second)))
 }
+
+// RestoreClocks steps every clock forward by as much as the resets have set it back, so that the Timeline holds again.
+func (l *Local) RestoreClocks(ctx context.Context) error {
+	l.lowered = 0
+	return l.setClocks(ctx, 0)
+}

@@ -18,6 +18,8 @@ type Local struct {
 	Timeline *history.Timeline
 	// Disks, if set, has the small disk of each of the first three members, which a fault can fill.
 	Disks map[*testcluster.Member]Disk
+	// PowerFailures adds the faults that cut the power, which need Linux.
+	PowerFailures bool
 	// lowered is how far the faults that reset the cluster's clock have set every clock back, for good.
 	lowered time.Duration
 	// emptyDisk undoes the fault that has filled a disk, or is nil.
@@ -83,6 +85,9 @@ func (l *Local) Kinds() []Kind {
 	}
 	if l.Disks != nil {
 		kinds = append(kinds, Kind{"full-disk", OfDisks, NeedsTheOthers, l.fillDisk})
+	}
+	if l.PowerFailures {
+		kinds = append(kinds, Kind{"power-loss", OfMembers, Disables, l.cutPowerToOne}, Kind{"power-loss-all", OfMembers, Disables, l.cutPowerToAll})
 	}
 	return kinds
 }

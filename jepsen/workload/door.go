@@ -9,7 +9,7 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 )
 
-// door runs workloads through the DynamoDB, the MongoDB or the Redis door. Its clients choose each deadline, and their
+// door runs workloads through the HTTP API, or the DynamoDB, MongoDB or Redis door. Its clients choose each deadline, and their
 // answers have no revisions.
 type door struct {
 	*Clients

@@ -9,11 +9,12 @@ import (
 	"github.com/lapse/lapse/jepsen/history"
 )
 
-// Extras is the workloads that an upgrade leaves out: stale reads, batches, holds and rescues. A cluster with security
+// Extras is the workloads that an upgrade leaves out: stale reads, batches, holds, rescues and the HTTP API. A cluster with security
 // also gets that of tokens, and one with small feeds that of trimming.
 type Extras struct {
 	clients *Clients
 	batches batches
+	http    *httpClient
 	// trimming is nil unless the members run with SmallFeed.
 	trimming *trimming
 	// events is the feeds of all their collections, read at the end.
@@ -21,12 +22,12 @@ type Extras struct {
 }
 
 // extraCollections are those of Extras, except for the one whose feed is trimmed.
-var extraCollections = []string{staleCollection, accountCollection, batchCollection, holdCollection, rescueCollection}
+var extraCollections = []string{staleCollection, accountCollection, batchCollection, holdCollection, rescueCollection, httpItems, httpCounters}
 
 // StartExtras sets the collections up. If smallFeed is set, the members must run with a --feed-size of SmallFeed. Call it
 // after Prepare, and before any other workload starts.
 func (c *Clients) StartExtras(ctx context.Context, smallFeed bool) (*Extras, error) {
-	e, rescued := &Extras{clients: c, batches: batches{clients: c}}, c.Any.DB.Collection(rescueCollection)
+	e, rescued := &Extras{clients: c, batches: batches{clients: c}, http: c.connectHTTP()}, c.Any.DB.Collection(rescueCollection)
 	err := errors.Join(rescued.Configure(ctx), rescued.Pause(ctx))
 	if smallFeed && err == nil {
 		e.trimming = &trimming{clients: c}
@@ -45,6 +46,8 @@ func (e *Extras) Run(ctx context.Context, seed uint64) {
 	workers.spawn(1, e.batches.audit)
 	workers.spawn(3, c.holdRecords)
 	workers.spawn(3, c.rescueRecords)
+	workers.spawn(2, e.http.door().count)
+	workers.spawn(4, e.http.door().followItems)
 	if c.endpoints.Keys != nil {
 		workers.spawn(3, c.useTokens(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 300, 2000) }))
 	}
@@ -54,6 +57,7 @@ func (e *Extras) Run(ctx context.Context, seed uint64) {
 		workers.spawn(1, e.trimming.watchFromThePast)
 	}
 	workers.Wait()
+	e.http.transport.CloseIdleConnections()
 }
 
 // finish reads the feeds, once nothing changes any more.
@@ -80,6 +84,7 @@ func (e *Extras) check(ops []history.Op, timeline *history.Timeline) []history.V
 	verdicts := []history.Verdict{
 		checkStale(ops, timeline), e.batches.check(ops),
 		checkLifetimes("holds", ops, holdCollection, timeline), checkLifetimes("rescue", ops, rescueCollection, timeline),
+		checkWritten("HTTP TTL", ops, httpItems, timeline), checkSums("HTTP counters", ops, httpCounters),
 	}
 	if e.clients.endpoints.Keys != nil {
 		verdicts = append(verdicts, checkLifetimes("tokens", ops, tokenCollection, timeline))

@@ -28,7 +28,7 @@ type Access struct {
 // Endpoints is the names of some members, the addresses of their doors in the same order, and how to reach those.
 type Endpoints struct {
 	Access
-	Names, GRPC, DynamoDB, MongoDB, Redis []string
+	Names, GRPC, HTTP, DynamoDB, MongoDB, Redis []string
 }
 
 // Options returns the options with which a Go client uses the network, and the root token. They turn

@@ -147,6 +147,7 @@ func (c *Cluster) EndpointsOf(nodes ...*Member) Endpoints {
 	for _, m := range nodes {
 		e.Names, e.GRPC, e.Redis = append(e.Names, m.Name), append(e.GRPC, m.Address), append(e.Redis, m.RedisAddress)
 		e.DynamoDB, e.MongoDB = append(e.DynamoDB, m.DynamoDBAddress), append(e.MongoDB, m.MongoDBAddress)
+		e.HTTP = append(e.HTTP, m.HTTPAddress)
 	}
 	return e
 }

@@ -51,6 +51,7 @@ func (c *Compose) Endpoints() Endpoints {
 	return Endpoints{
 		Access: Access{Network: testnet.TCP{}}, Names: c.Names(), GRPC: c.Addresses(), MongoDB: c.MongoDBAddresses(), Redis: c.RedisAddresses(),
 		DynamoDB: []string{"127.0.0.1:8401", "127.0.0.1:8402", "127.0.0.1:8403"},
+		HTTP:     []string{"127.0.0.1:7481", "127.0.0.1:7482", "127.0.0.1:7483"},
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/inject/powerloss"
 	"github.com/lapse/lapse/internal/base/wait"
 )
 
@@ -57,6 +58,32 @@ func (m *Member) Inject(ctx context.Context, change func(*inject.Faults)) error 
 	}
 	if err != nil {
 		return fmt.Errorf("%s has not taken its faults: %w", m.Name, err)
+	}
+	return nil
+}
+
+// CutPower schedules a power failure for a member of a cluster with Hooks, and starts the member if it is down. It returns
+// when the failure has ended the process, and has left the data directory with what the disk has kept.
+func (m *Member) CutPower(ctx context.Context, failure powerloss.Failure) error {
+	m.mu.Lock()
+	p, faults := m.running(), m.faults
+	m.mu.Unlock()
+	var err error
+	if p == nil {
+		err = m.start(m.args, &failure)
+	} else {
+		faults.PowerFailure = &failure
+		err = p.control.send(faults)
+	}
+	if err == nil {
+		_, err = m.AwaitExit(ctx)
+	}
+	if err == nil {
+		err = powerloss.Restore(m.DataDir)
+	}
+	if err != nil {
+		// The cause is not wrapped, so that a timeout is not taken for a fault that has merely missed.
+		return fmt.Errorf("cutting the power to %s: %s; its log ends:\n%s", m.Name, err.Error(), m.LogTail(40))
 	}
 	return nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/base/inject"
+	"github.com/lapse/lapse/internal/base/inject/powerloss"
 	"github.com/lapse/lapse/internal/base/wait"
 )
 
@@ -100,7 +101,9 @@ func (m *Member) PID() int {
 }
 
 // Start starts the process, with any further flags, unless it is running.
-func (m *Member) Start(flags ...string) error { return m.start(slices.Concat(m.args, flags)) }
+func (m *Member) Start(flags ...string) error {
+	return m.start(slices.Concat(m.args, flags), nil)
+}
 
 // StartAlone starts the member without --join and --voters, like one that began a cluster by itself.
 func (m *Member) StartAlone() error {
@@ -110,10 +113,11 @@ func (m *Member) StartAlone() error {
 			args = slices.Delete(args, i, i+2)
 		}
 	}
-	return m.start(args)
+	return m.start(args, nil)
 }
 
-func (m *Member) start(args []string) error {
+// start starts the process. If failure is not nil, that process is going to lose power.
+func (m *Member) start(args []string, failure *powerloss.Failure) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.running() != nil {
@@ -134,7 +138,9 @@ func (m *Member) start(args []string) error {
 	p := &process{Process: started, ended: make(chan struct{})}
 	if m.hooks {
 		p.control = newControl(started.Hooks())
-		_ = p.control.send(m.faults) // It fails only if the process has ended, which CheckNoCrash reports.
+		faults := m.faults
+		faults.PowerFailure = failure
+		_ = p.control.send(faults) // It fails only if the process has ended, which CheckNoCrash reports.
 	}
 	m.process = p
 	go func() {

@@ -1,5 +1,5 @@
-// Package inject holds the faults that tests give a member: a clock that steps or drifts, links that break, and a slow
-// disk. The released binary does not contain it.
+// Package inject holds the faults that tests give a member: a clock that steps or drifts, links that break, a slow
+// disk and power failures. The released binary does not contain it.
 package inject
 
 import (

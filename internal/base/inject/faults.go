@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 	"time"
+
+	"github.com/lapse/lapse/internal/base/inject/powerloss"
 )
 
 // Faults is all the faults that one member is to have. A test sends it to the member's process as a line of JSON, and
@@ -21,6 +23,8 @@ type Faults struct {
 	Links map[string]Link
 	// HandOver makes the member transfer the leadership, if it is the leader.
 	HandOver bool
+	// PowerFailure, if set, is scheduled for the member's data directory.
+	PowerFailure *powerloss.Failure
 }
 
 // Acknowledgement confirms Faults, and says how often faults have affected the member since it started.
@@ -38,6 +42,8 @@ type Hooks struct {
 	Clock   *Clock
 	Network *Network
 	Disk    Disk
+	// DataDir is the directory that a power failure affects.
+	DataDir string
 	in      *json.Decoder
 	out     io.Writer
 }
@@ -57,6 +63,11 @@ func (h *Hooks) Next(handOver func()) error {
 	h.Clock.Drift(f.ClockDrift)
 	h.Disk.delay.Store(int64(f.SyncDelay))
 	h.Network.Set(f.Links)
+	if f.PowerFailure != nil {
+		if err := powerloss.Schedule(h.DataDir, *f.PowerFailure); err != nil {
+			panic(err) // The test shows the log of a member that ends by itself.
+		}
+	}
 	if f.HandOver {
 		handOver()
 	}

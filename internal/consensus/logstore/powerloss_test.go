@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
-	"github.com/lapse/lapse/testkit/powerloss"
+	"github.com/lapse/lapse/internal/base/inject/powerloss"
 )
 
 // poweredFixture is a store on a file that can lose its unsynced writes.

@@ -1,25 +1,12 @@
-//go:build powerloss
-
 package powerloss
 
 import (
 	"errors"
-	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"sync"
 	"syscall"
 )
-
-// tracked holds each *File by its path.
-var tracked sync.Map
-
-// Survival says which unsynced writes reach the disk before the power fails.
-// The zero value is that none does.
-type Survival struct {
-	// Share is the probability, from 0 to 1, that an unsynced sector survives.
-	Share float64
-	Seed  uint64
-}
 
 // File is a file whose power can be cut.
 type File struct {
@@ -45,25 +32,22 @@ func Track(path string) (*File, error) {
 	if err := interceptSyncs(); err != nil {
 		return nil, err
 	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(path))
-	if err == nil {
-		dir, err = filepath.Abs(dir)
-	}
+	dir, err := realPath(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	f := &File{path: filepath.Join(dir, filepath.Base(path))}
 	f.changed.L = &f.mu
-	if f.durable, err = readImage(f.path); err != nil {
+	if err := f.durable.read(f.path); err != nil {
 		return nil, err
 	}
-	tracked.Store(f.path, f)
+	syncHandlers.Store(f.path, syncHandler(func(string) syscall.Errno { return f.sync() }))
 	return f, nil
 }
 
 // Close lets the held syncs go on, and stops tracking the file.
 func (f *File) Close() {
-	tracked.Delete(f.path)
+	syncHandlers.Delete(f.path)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.holding = false
@@ -84,16 +68,12 @@ func (f *File) sync() syscall.Errno {
 	if f.off {
 		return syscall.EIO
 	}
-	f.durable = f.read()
+	f.read(&f.durable)
 	return 0
 }
 
-// read returns the real file's content. The caller holds mu.
-func (f *File) read() image {
-	content, err := readImage(f.path)
-	f.err = errors.Join(f.err, err)
-	return content
-}
+// read reads the real file's content. The caller holds mu.
+func (f *File) read(into *image) { f.err = errors.Join(f.err, into.read(f.path)) }
 
 // HoldSyncs makes each sync wait, and write nothing, until the power is cut.
 func (f *File) HoldSyncs() {
@@ -126,7 +106,9 @@ func (f *File) CutPowerAtSync(n int, survival Survival) {
 // cut cuts the power, and decides which unsynced writes survive. The caller holds mu.
 func (f *File) cut(survival Survival) {
 	if !f.off {
-		f.durable.takeSome(f.read(), survival.Share, rand.New(rand.NewPCG(survival.Seed, 0)))
+		var written image
+		f.read(&written)
+		f.durable.takeSome(&written, survival.chooser())
 	}
 	f.off, f.holding = true, false
 	f.changed.Broadcast()
@@ -147,7 +129,12 @@ func (f *File) RestorePower() error {
 	if !f.off {
 		return errors.New("the power has not been cut")
 	}
-	err := f.durable.write(f.path)
-	f.durable, f.off, f.syncsLeft = f.read(), false, 0
+	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	err = errors.Join(f.durable.write(file), file.Close())
+	f.read(&f.durable)
+	f.off, f.syncsLeft = false, 0
 	return errors.Join(err, f.err)
 }

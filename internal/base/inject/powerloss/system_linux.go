@@ -1,11 +1,8 @@
-//go:build powerloss
-
 package powerloss
 
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"sync"
 	"unsafe"
@@ -69,10 +66,9 @@ func listen(listener uintptr) {
 
 func answerSync(listener uintptr, n notification) {
 	answer := response{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
-	// If there is no such descriptor, the kernel is left to say so.
-	path, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", n.thread, int32(n.args[0])))
-	if f, ok := tracked.Load(path); ok {
-		answer = response{id: n.id, errno: -int32(f.(*File).sync())}
+	descriptor := fmt.Sprintf("/proc/%d/fd/%d", n.thread, int32(n.args[0]))
+	if handle := handlerOf(descriptor); handle != nil {
+		answer = response{id: n.id, errno: -int32(handle(descriptor))}
 	}
 	ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
 }
@@ -89,4 +85,13 @@ func ioctl(listener, request uintptr, argument unsafe.Pointer) bool {
 			panic(fmt.Errorf("cannot answer a sync: %w", errno))
 		}
 	}
+}
+
+// identify returns a file's handle. Unlike the number of its inode, that is never given to a later file.
+func identify(path string) (fileID, error) {
+	handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
+	if err != nil {
+		return "", fmt.Errorf("cannot get a handle for %s, which needs a file system such as ext4 or tmpfs: %w", path, err)
+	}
+	return fileID(handle.Bytes()), nil
 }

@@ -25,12 +25,11 @@ const (
 	refusedKey, refusedFor, refusalPeriod = "0", 18 * time.Second, 30 * time.Second
 )
 
-// ActionTarget is the HTTP server that receives the action's webhooks, and records each request for checkAction.
-type ActionTarget struct {
+// Webhook is the HTTP server that receives the action's webhooks, and records each request for checkAction.
+type Webhook struct {
 	collection *client.Collection
-	server     *http.Server
-	serving    sync.WaitGroup
-	began      time.Time
+	*targetServer
+	began time.Time
 
 	mu         sync.Mutex
 	acceptsAll bool // Set by Finish. The target then accepts every request.
@@ -49,46 +48,25 @@ func (r webhookRequest) String() string {
 	return r.event.String() + " id=" + r.id + " accepted=" + strconv.FormatBool(r.accepted)
 }
 
-// StartAction starts the target on loopback, and creates the action. The caller must close the target.
-func (c *Clients) StartAction(ctx context.Context) (*ActionTarget, error) {
-	listener, err := c.endpoints.Network.Listen("127.0.0.1:0")
-	if err != nil {
+// StartWebhook starts the target on loopback, and creates the action. The caller must close the target.
+func (c *Clients) StartWebhook(ctx context.Context) (_ *Webhook, err error) {
+	t := &Webhook{collection: c.Any.DB.Collection(uniqueCollection), began: time.Now()}
+	if t.targetServer, err = c.serveTarget(t); err != nil {
 		return nil, err
 	}
-	t := &ActionTarget{collection: c.Any.DB.Collection(uniqueCollection), began: time.Now()}
-	t.server = &http.Server{Handler: t, ReadHeaderTimeout: time.Minute}
-	t.serving.Go(func() { _ = t.server.Serve(listener) }) // It ends only when it is closed.
-	if _, _, err := t.collection.CreateAction(ctx, client.Action{Name: actionName, Webhook: "http://" + listener.Addr().String()}); err != nil {
+	if _, _, err := t.collection.CreateAction(ctx, client.Action{Name: actionName, Webhook: t.url}); err != nil {
 		return nil, errors.Join(err, t.Close())
 	}
 	return t, nil
 }
 
-// Close stops the target.
-func (t *ActionTarget) Close() error {
-	defer t.serving.Wait()
-	return t.server.Close()
-}
-
-func (t *ActionTarget) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	var e struct {
-		Revision        uint64
-		CreatedRevision uint64 `json:"created_revision"`
-		Collection, Key string
-		Cause           client.Cause
-		Existed         bool
-		Time            time.Time
-		ExpiresAt       time.Time `json:"expires_at"`
-		Old             body
-	}
-	if json.NewDecoder(r.Body).Decode(&e) != nil {
+func (t *Webhook) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	e, err := decodeEvent(json.NewDecoder(r.Body))
+	if err != nil {
 		w.WriteHeader(http.StatusBadRequest) // Its sender has been killed.
 		return
 	}
-	status := t.receive(webhookRequest{
-		event: event{e.Revision, e.CreatedRevision, e.Collection, e.Key, e.Cause, e.Existed, e.Time, e.ExpiresAt, e.Old.Value, 0},
-		id:    r.Header.Get("webhook-id"),
-	})
+	status := t.receive(webhookRequest{event: e, id: r.Header.Get("webhook-id")})
 	wait.For(r.Context(), rand.N(20*time.Millisecond))
 	if status == 0 {
 		panic(http.ErrAbortHandler)
@@ -97,7 +75,7 @@ func (t *ActionTarget) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // receive records a request, and returns the status to answer with, or 0 to close the connection.
-func (t *ActionTarget) receive(r webhookRequest) int {
+func (t *Webhook) receive(r webhookRequest) int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	status := http.StatusNoContent
@@ -115,19 +93,11 @@ func (t *ActionTarget) receive(r webhookRequest) int {
 
 // Finish makes the target accept everything, waits until the action has caught up, and compares the requests
 // that it has received with the events in f, which must be complete.
-func (t *ActionTarget) Finish(ctx context.Context, f *Feed) history.Verdict {
+func (t *Webhook) Finish(ctx context.Context, f *Feed) history.Verdict {
 	t.mu.Lock()
 	t.acceptsAll = true
 	t.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, time.Minute)
-	defer cancel()
-	// If either call keeps failing, the action is still behind, and the check says which events are missing.
-	_ = t.collection.RetryAction(ctx, actionName)
-	for wait.For(ctx, 50*time.Millisecond) {
-		if info, _, err := t.collection.Action(ctx, actionName); err == nil && info.Lag == 0 {
-			break
-		}
-	}
+	awaitActions(ctx, t.collection, actionName)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return checkAction(f.events(uniqueCollection), t.requests)
