@@ -140,11 +140,12 @@ func fillLog(t *testing.T, db *client.DB) {
 	must(0, limits.Pause(ctx))
 }
 
+func at(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
+
 // contents names each field, so that one which a later release adds changes nothing.
 func contents(t *testing.T, db *client.DB) string {
 	ctx := t.Context()
 	var out strings.Builder
-	at := func(t time.Time) string { return t.UTC().Format(time.RFC3339Nano) }
 	for _, info := range must(db.Collections(ctx)) {
 		c := db.Collection(info.Name)
 		fmt.Fprintf(&out, "collection %s: records %d, held %d, invalid %d, paused %t, feed %s\n", info.Name, info.Records, info.Held, info.Invalid, info.Paused, info.Feed)
@@ -174,6 +175,7 @@ func contents(t *testing.T, db *client.DB) string {
 	for _, token := range must(db.Tokens(ctx)) {
 		fmt.Fprintf(&out, "token %s: %q, %s on %v, created %s, expires %s\n", token.ID, token.Name, token.Role, token.Collections, at(token.CreatedAt), at(token.ExpiresAt))
 	}
+	describeFormat2(t, &out, db)
 	return out.String()
 }
 
@@ -184,9 +186,11 @@ func writeFixtures(t *testing.T) {
 	var tokens []byte
 	serve(t, dir, current, func(db *client.DB, _ member) {
 		fillState(t, db)
+		fillFormat2(t, db, "-in-state")
 		tokens = grant(t, db, "in the state")
 	})
 	serve(t, dir, current, func(db *client.DB, _ member) {
+		fillFormat2(t, db, "-in-log")
 		fillLog(t, db)
 		tokens = append(tokens, grant(t, db, "in the log")...)
 		var backup, packed bytes.Buffer
