@@ -64,7 +64,7 @@ test-deploy:
 test-kubernetes:
 	go test -C tools/kubernetes -vet=off -count 1 ./...
 
-# Cut the power to the Raft log and to clusters, and see three mutants lose a write. It needs Linux 5.19.
+# Cut the power to the Raft log and to clusters, and see four mutants lose a write. It needs Linux 5.19.
 test-power-loss:
 	go test -tags powerloss -vet=off -count 1 ./internal/base/inject/powerloss
 	go test -tags powerloss -vet=off -count 1 -p 1 -run '^TestPowerFailure' ./internal/consensus/logstore ./node ./jepsen/mutant

@@ -77,10 +77,9 @@ var ofPower = []Mutant{
 		edits: []edit{unsyncedLog},
 	},
 	{
-		Name: "unsynced-rename", Bug: "erasure puts a new log in place of the old one, and does not sync the directory",
+		Name: "unsynced-names", Bug: "directories are not synced",
 		Faults: []string{"power-loss-all"}, CaughtBy: "recovery",
-		edits: []edit{{"internal/consensus/logstore/rewrite.go", "return s.failOn(durable.SyncDir(vfs.Default, filepath.Dir(s.bolt.path)))",
-			"_, _, _ = durable.SyncDir, vfs.Default, filepath.Dir\n\treturn nil"}},
+		edits: []edit{{"internal/base/durable/durable.go", "return errors.Join(f.Sync(), f.Close())", "return f.Close()"}},
 	},
 }
 
@@ -158,7 +157,7 @@ var ofLocal = []Mutant{
 	{
 		Name: "double-http-retry", Bug: "the HTTP API ignores Idempotency-Key",
 		Faults: []string{"kill-leader"}, CaughtBy: "HTTP counters",
-		edits: []edit{{"rpc/httpapi/idempotency.go", `if key == "" || x.route.verb == http.MethodGet {`, `if key != "" || x.route.verb != "" {`}},
+		edits: []edit{{"rpc/httpapi/idempotency.go", `if key == "" || x.route.verb == http.MethodGet {`, `if key != "" || x.route.verb != http.MethodTrace {`}},
 	},
 	{
 		Name: "late-field", Bug: "a read shows a field until the sweeper has removed it",

@@ -1,7 +1,6 @@
 package mutant
 
-// DurabilityMutant is a bug that only a power failure brings out. The chaos suite
-// cannot catch one, since a killed process leaves its writes in the page cache.
+// DurabilityMutant is a bug that shows only if the power fails at a certain moment, which a random fault seldom meets.
 // CaughtBy names a test that is built with the tag powerloss.
 type DurabilityMutant struct {
 	Mutant
@@ -17,6 +16,12 @@ var Durability = []DurabilityMutant{
 		Name: "unsynced-log", Bug: "the log store does not sync its writes",
 		CaughtBy: "TestPowerFailureKeepsEveryAcknowledgedChange",
 		edits:    []edit{unsyncedLog},
+	}},
+	{Package: "internal/consensus/logstore", Mutant: Mutant{
+		Name: "unsynced-rename", Bug: "erasure puts a new log in place of the old one, and does not sync the directory",
+		CaughtBy: "TestPowerFailureDuringARewriteKeepsEveryEntry",
+		edits: []edit{{"internal/consensus/logstore/rewrite.go", "return s.failOn(durable.SyncDir(vfs.Default, filepath.Dir(s.bolt.path)))",
+			"_, _, _ = durable.SyncDir, vfs.Default, filepath.Dir\n\treturn nil"}},
 	}},
 	{Package: "node", Mutant: Mutant{
 		Name: "early-follower", Bug: "a follower answers an append before its sync",
