@@ -8,6 +8,7 @@ import (
 )
 
 func TestHealthyNode(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.Put(ctx, "a", "v"))
 	must(c.Put(ctx, "b", "v", client.TTL(time.Hour)))
@@ -25,6 +26,7 @@ func TestHealthyNode(t *testing.T) {
 }
 
 func TestVerificationIsJudgedByTheMembersExamined(t *testing.T) {
+	t.Parallel()
 	for _, test := range []struct {
 		audits            []client.Audit
 		complete, differs bool

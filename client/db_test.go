@@ -23,6 +23,7 @@ func silentAddress(t *testing.T) string {
 }
 
 func TestDialRefusesBadArguments(t *testing.T) {
+	t.Parallel()
 	is(t, errOf(client.Dial(t.Context(), nil)), client.ErrInvalid)
 	is(t, errOf(client.Dial(t.Context(), []string{silentAddress(t)}, client.Timeout(0))), client.ErrInvalid)
 	for _, address := range []string{"", "localhost", "localhost:0", "localhost:70000", "http://localhost:1", "a:1,b:1"} {
@@ -31,6 +32,7 @@ func TestDialRefusesBadArguments(t *testing.T) {
 }
 
 func TestDialNamesTheAddressThatItCannotReach(t *testing.T) {
+	t.Parallel()
 	address := silentAddress(t)
 	err := errOf(client.Dial(t.Context(), []string{address}, client.Timeout(20*time.Millisecond)))
 	is(t, err, client.ErrUnavailable, context.DeadlineExceeded)
@@ -38,6 +40,7 @@ func TestDialNamesTheAddressThatItCannotReach(t *testing.T) {
 }
 
 func TestCallsThatCannotBeginChangeNothing(t *testing.T) {
+	t.Parallel()
 	ctx, n, direct := start(t)
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()

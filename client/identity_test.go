@@ -9,6 +9,7 @@ import (
 )
 
 func TestClientKeepsToTheClusterOfMostAddresses(t *testing.T) {
+	t.Parallel()
 	ours, stray := lapsetest.New(t), lapsetest.New(t)
 	if _, err := client.Dial(t.Context(), []string{ours.Address(), stray.Address()}); !errors.Is(err, client.ErrInvalid) {
 		t.Fatalf("dialling two clusters gave %v", err)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestLockIsRenewedUntilItsWorkReturns(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	outer, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -36,6 +37,7 @@ func TestLockIsRenewedUntilItsWorkReturns(t *testing.T) {
 }
 
 func TestLostLockEndsItsWorkAndLeavesTheNextHolderAlone(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	err := c.WithLock(ctx, "k", 4*time.Second, func(held context.Context, lock client.Lock) error {
 		must(n.DB.Batch().Delete("c", "k").Put("c", "k", doc{"holder": "another"}).Commit(ctx))
@@ -55,6 +57,7 @@ func TestLostLockEndsItsWorkAndLeavesTheNextHolderAlone(t *testing.T) {
 }
 
 func TestLockEndsWithARuleThatCapsItsLife(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.SetRule(ctx, client.Rule{Lifetime: 4 * time.Second}))
 	is(t, c.WithLock(ctx, "k", time.Hour, func(held context.Context, lock client.Lock) error {
@@ -65,6 +68,7 @@ func TestLockEndsWithARuleThatCapsItsLife(t *testing.T) {
 }
 
 func TestLockOutlastsARenewalWhoseOutcomeStaysUnknown(t *testing.T) {
+	t.Parallel()
 	ctx, n, _ := start(t)
 	renewed := make(chan struct{})
 	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
@@ -89,6 +93,7 @@ func TestLockOutlastsARenewalWhoseOutcomeStaysUnknown(t *testing.T) {
 }
 
 func TestLockIsReleasedThroughASlowElection(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	var elected time.Time
 	db := dial(t, n.Address(), around(func(_ int32, send func() error) error {
@@ -105,6 +110,7 @@ func TestLockIsReleasedThroughASlowElection(t *testing.T) {
 }
 
 func TestLockIsReleasedAfterAPanic(t *testing.T) {
+	t.Parallel()
 	ctx, _, c := start(t)
 	defer func() {
 		equal(t, recover(), any("broken"))
@@ -114,6 +120,7 @@ func TestLockIsReleasedAfterAPanic(t *testing.T) {
 }
 
 func TestLockRefusesWhatItCannotKeep(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	is(t, c.WithLock(ctx, "k", time.Second, nil), client.ErrInvalid)
 	is(t, c.WithLock(ctx, "k", time.Minute, nil, client.Stale()), client.ErrInvalid)

@@ -45,6 +45,7 @@ func refused(code codes.Code, reason lapsev1.Reason) error {
 
 // The first answer of all is lost too, so this passes only if Dial has learnt the cluster's time.
 func TestWriteWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
+	t.Parallel()
 	for name, loss := range map[string]error{
 		"connection": errLost,
 		"proxy":      status.Error(codes.ResourceExhausted, "slow down"),
@@ -74,6 +75,7 @@ func TestWriteWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
 }
 
 func TestGivingUpSaysWhetherAWriteMayHaveApplied(t *testing.T) {
+	t.Parallel()
 	parent, n, direct := start(t)
 	unavailable := refused(codes.Unavailable, lapsev1.Reason_REASON_UNAVAILABLE)
 	overloaded := refused(codes.ResourceExhausted, lapsev1.Reason_REASON_OVERLOADED)
@@ -110,6 +112,7 @@ func TestGivingUpSaysWhetherAWriteMayHaveApplied(t *testing.T) {
 }
 
 func TestRetryThatOutlivesItsIDIsNotAppliedAgain(t *testing.T) {
+	t.Parallel()
 	ctx, n, direct := start(t)
 	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
 		if err := send(); attempt > 1 {
@@ -124,6 +127,7 @@ func TestRetryThatOutlivesItsIDIsNotAppliedAgain(t *testing.T) {
 }
 
 func TestRetryWhoseBodyHasChangedEndsAtOnceAsUnknown(t *testing.T) {
+	t.Parallel()
 	ctx, n, direct := start(t)
 	// These replies use up the room for copies, which is 32 MiB.
 	document := map[string]string{"text": strings.Repeat("x", 3<<20)}
@@ -146,6 +150,7 @@ func TestRetryWhoseBodyHasChangedEndsAtOnceAsUnknown(t *testing.T) {
 }
 
 func TestFullCollectionAfterALostAnswerLeavesTheOutcomeUnknown(t *testing.T) {
+	t.Parallel()
 	ctx, n, _ := start(t)
 	full := must(status.New(codes.ResourceExhausted, "full").WithDetails(&lapsev1.ErrorDetail{Reason: lapsev1.Reason_REASON_NO_SPACE, CollectionFull: true}))
 	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
@@ -159,6 +164,7 @@ func TestFullCollectionAfterALostAnswerLeavesTheOutcomeUnknown(t *testing.T) {
 }
 
 func TestCloseDuringAWriteLeavesItsOutcomeUnknown(t *testing.T) {
+	t.Parallel()
 	ctx, n, _ := start(t)
 	var db *client.DB
 	db = dial(t, n.Address(), around(func(_ int32, send func() error) error {
@@ -170,6 +176,7 @@ func TestCloseDuringAWriteLeavesItsOutcomeUnknown(t *testing.T) {
 }
 
 func TestReadIsNeverOfUnknownOutcome(t *testing.T) {
+	t.Parallel()
 	ctx, n, _ := start(t)
 	db := must(client.Dial(ctx, []string{n.Address()}, client.Timeout(50*time.Millisecond),
 		client.GRPCOptions(around(func(_ int32, send func() error) error {
@@ -181,6 +188,7 @@ func TestReadIsNeverOfUnknownOutcome(t *testing.T) {
 }
 
 func TestClientWhoseClockIsFarFromTheClusters(t *testing.T) {
+	t.Parallel()
 	for _, year := range []int{1990, 2500} {
 		n := lapsetest.New(t, lapsetest.StartingAt(time.Date(year, 1, 1, 0, 0, 0, 0, time.UTC)))
 		for range 2 {

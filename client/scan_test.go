@@ -24,6 +24,7 @@ func reversed(keys []string) []string {
 }
 
 func TestScanCrossesPagesBothWays(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	all := fill(ctx, n.DB, 2100)
 	for name, test := range map[string]struct {
@@ -50,6 +51,7 @@ func TestScanCrossesPagesBothWays(t *testing.T) {
 }
 
 func TestScanOfLargeBodiesUnderBinaryKeys(t *testing.T) {
+	t.Parallel()
 	ctx, _, c := start(t)
 	keys := []string{"\x00", "\x00\x00", "\xff", strings.Repeat("\xff", 4<<10)}
 	large := strings.Repeat("x", 600<<10)
@@ -66,6 +68,7 @@ func TestScanOfLargeBodiesUnderBinaryKeys(t *testing.T) {
 }
 
 func TestScanSkipsWhatHasExpired(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	equal(t, must(collect(c.Scan(ctx))), nil)
 	must(c.Put(ctx, "a", "v", client.TTL(time.Second)))
@@ -75,6 +78,7 @@ func TestScanSkipsWhatHasExpired(t *testing.T) {
 }
 
 func TestIteratorsStopWithinAPage(t *testing.T) {
+	t.Parallel()
 	ctx, n, c := start(t)
 	fill(ctx, n.DB, 10)
 

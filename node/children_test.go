@@ -11,6 +11,7 @@ import (
 )
 
 func TestHoldAndReleaseAreAnsweredOnceEveryChildHasFollowed(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	s := r.others(r.leader())[0]
 	s.put("parent", lasting(time.Hour))

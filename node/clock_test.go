@@ -23,6 +23,7 @@ func nearNow(t *testing.T, what string, got int64, offset time.Duration) {
 }
 
 func TestLeaderWhoseClockStepsGivesUpTheLead(t *testing.T) {
+	t.Parallel()
 	for name, step := range map[string]time.Duration{"forward": time.Hour, "back": -time.Hour} {
 		t.Run(name, func(t *testing.T) {
 			r := startTestCluster(t, 3)
@@ -49,6 +50,7 @@ func TestLeaderWhoseClockStepsGivesUpTheLead(t *testing.T) {
 }
 
 func TestMemberWithABadClockStampsNothingWhenElected(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	bad := r.others(leader)[0]
@@ -67,6 +69,7 @@ func TestMemberWithABadClockStampsNothingWhenElected(t *testing.T) {
 }
 
 func TestClocksThatAllDisagreeStopTheCluster(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	s := r.leader()
 	s.put("ada", lasting(30*time.Minute))
@@ -82,6 +85,7 @@ func TestClocksThatAllDisagreeStopTheCluster(t *testing.T) {
 }
 
 func TestStepThatAllShareIsTimePassing(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{1, 3} {
 		r := startTestCluster(t, size)
 		s := r.members[0]
@@ -102,6 +106,7 @@ func TestStepThatAllShareIsTimePassing(t *testing.T) {
 }
 
 func TestClocksSetBackKeepTTLsUntilTheReset(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	s := r.others(r.leader())[0]
 	s.put("gone", lasting(time.Millisecond))
@@ -130,6 +135,7 @@ func TestClocksSetBackKeepTTLsUntilTheReset(t *testing.T) {
 }
 
 func TestWhatFellDueInAnOutageIsGone(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	r.leader().put("ada", lasting(time.Hour))
 	kept := r.leader().put("bob", lasting(3*time.Hour))
@@ -148,6 +154,7 @@ func TestWhatFellDueInAnOutageIsGone(t *testing.T) {
 
 // While it leads an idle cluster, every clock is an hour ahead for a moment.
 func TestTimeThatNeverReachedTheLogDoesNotComeBackWithItsLeader(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	first := r.leader()
 	term := r.makeLeader(first)
@@ -165,6 +172,7 @@ func TestTimeThatNeverReachedTheLogDoesNotComeBackWithItsLeader(t *testing.T) {
 }
 
 func TestLeaderNoticesThatTheMajorityHasMovedAway(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	leader.put("ada", lasting(30*time.Minute))
@@ -175,6 +183,7 @@ func TestLeaderNoticesThatTheMajorityHasMovedAway(t *testing.T) {
 }
 
 func TestLeaderWhoseClockDriftsStopsEvenIfOneVoterIsDown(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	r.others(leader)[0].halt()
@@ -183,6 +192,7 @@ func TestLeaderWhoseClockDriftsStopsEvenIfOneVoterIsDown(t *testing.T) {
 }
 
 func TestLeaderThatCannotMeasureTheClocksSaysSo(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 3, func(c *Config) { c.MaxClockOffset = 10 * time.Millisecond })
 	r.slow(15 * time.Millisecond)
 	for _, s := range r.members {

@@ -20,6 +20,7 @@ import (
 )
 
 func TestPowerLossOnEveryMemberLosesNothing(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, shortLog, func(c *Config) { c.StateFS = vfs.NewCrashableMem() })
 	for round := range 3 {
 		leader := r.leader()
@@ -56,6 +57,7 @@ func (s *testMember) losePower() {
 }
 
 func TestDiskErrorStopsThatMemberAlone(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 3, shortLog)
 	var broken atomic.Bool
 	victim := r.members[0]

@@ -78,6 +78,7 @@ func (s *testMember) evaluateTogether(t *testing.T, contexts map[int]context.Con
 }
 
 func TestChains(t *testing.T) {
+	t.Parallel()
 	r := startChainingCluster(t, 3, longElectionTimeout)
 	s := r.others(r.leader())[0]
 	put := func(key, body string) {
@@ -125,6 +126,7 @@ func TestChains(t *testing.T) {
 }
 
 func TestChainedIncrementsThroughEveryMemberApplyOnceAcrossAFailover(t *testing.T) {
+	t.Parallel()
 	const workers, each = 30, 40
 	r := startChainingCluster(t, 3)
 	old := r.leader()

@@ -31,6 +31,7 @@ func counting(id string) Evaluation {
 }
 
 func TestEvaluationsOfAHotKeyEachApplyOnceThroughAnyMember(t *testing.T) {
+	t.Parallel()
 	const workers, each = 9, 15
 	r := startTestCluster(t, 3, longElectionTimeout)
 	var replies sync.Map
@@ -54,6 +55,7 @@ func TestEvaluationsOfAHotKeyEachApplyOnceThroughAnyMember(t *testing.T) {
 }
 
 func TestAnEvaluationThatChangedNothingIsNotTriedAgain(t *testing.T) {
+	t.Parallel()
 	s := startTestCluster(t, 1).members[0]
 	declining := counting("id")
 	declining.Plan = func(*query.Reader) (*pb.Command, []byte, error) { return nil, []byte("declined"), nil }
@@ -65,6 +67,7 @@ func TestAnEvaluationThatChangedNothingIsNotTriedAgain(t *testing.T) {
 }
 
 func TestAnEvaluationAppliesThroughAMemberWhoseClockIsAhead(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	follower := r.others(r.leader())[0]
 	follower.get("hot") // It has now caught up, and so can plan from its own copy.

@@ -10,6 +10,7 @@ import (
 )
 
 func TestFollowerThatCannotSaveATermStopsWithTheReason(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	victim := r.others(leader)[0]

@@ -55,6 +55,7 @@ func (s *testMember) restartWithoutKeepFormat() {
 }
 
 func TestNewClusterHasTheNewestFormatBeforeItIsReady(t *testing.T) {
+	t.Parallel()
 	for _, founders := range []int{1, 3} {
 		r := newTestCluster(t, founders)
 		for _, s := range r.members {
@@ -70,6 +71,7 @@ func TestNewClusterHasTheNewestFormatBeforeItIsReady(t *testing.T) {
 }
 
 func TestLoneMemberRaisesTheFormatBeforeItIsReady(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1, keepFormat)
 	r.members[0].put("ada", nil)
 	r.wantFormatKept("n1 runs with --keep-format")
@@ -78,6 +80,7 @@ func TestLoneMemberRaisesTheFormatBeforeItIsReady(t *testing.T) {
 }
 
 func TestAnyMemberCanKeepTheFormat(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 3)
 	voter := r.members[2]
 	voter.config.KeepFormat = true
@@ -99,6 +102,7 @@ func TestAnyMemberCanKeepTheFormat(t *testing.T) {
 }
 
 func TestMemberThatJoinsBySnapshotRecordsTheFormat(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1, shortLog)
 	first := r.members[0]
 	raised := first.lastIndex()
@@ -112,6 +116,7 @@ func TestMemberThatJoinsBySnapshotRecordsTheFormat(t *testing.T) {
 }
 
 func TestReleaseThatLacksTheFormatIsNotAdmitted(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	follower := r.others(leader)[0]
@@ -125,6 +130,7 @@ func TestReleaseThatLacksTheFormatIsNotAdmitted(t *testing.T) {
 }
 
 func TestCommandBeyondTheFormatIsRefusedAndStopsNobody(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, keepFormat)
 	leader := r.leader()
 	term, follower := r.makeLeader(leader), r.others(leader)[0]
@@ -154,6 +160,7 @@ func TestCommandBeyondTheFormatIsRefusedAndStopsNobody(t *testing.T) {
 }
 
 func TestFoundersThatRestartBeforeTheFirstElectionHaveTheNewestFormatWhenReady(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 3)
 	for _, s := range r.members {
 		s.launch()

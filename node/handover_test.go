@@ -11,6 +11,7 @@ import (
 )
 
 func TestDrainHandsOverToAVoterThatAnswers(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 5, longElectionTimeout)
 	leader := r.leader()
 	dead, stopping := r.others(leader)[0], r.others(leader)[1]
@@ -25,6 +26,7 @@ func TestDrainHandsOverToAVoterThatAnswers(t *testing.T) {
 }
 
 func TestLoneMemberDrainsAtOnce(t *testing.T) {
+	t.Parallel()
 	s := startTestCluster(t, 1).members[0]
 	s.Drain(t.Context())
 	if s.logged("stopping before") > 0 || s.Ready() {
@@ -34,6 +36,7 @@ func TestLoneMemberDrainsAtOnce(t *testing.T) {
 
 // Transfers to a dead follower leave one blocked inside Raft, which then refuses every write.
 func TestWedgedTransferIsRecoveredFrom(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
 	leader := r.leader()
 	dead := r.others(leader)[0]
@@ -56,6 +59,7 @@ func TestWedgedTransferIsRecoveredFrom(t *testing.T) {
 }
 
 func TestRapidChangesOfLeaderLeaveOneTermRunning(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	var terms []*term
 	for i := range 15 {

@@ -68,6 +68,7 @@ func (r *testCluster) logged(text string) (count int) {
 
 // A leader that is cut off while it sends leaves its stream open, and silent.
 func TestSnapshotThatHasStalledGivesWayToTheNext(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 2)
 	sender, receiver := r.members[0], r.members[1]
 	stalled := sender.openInstall(receiver)

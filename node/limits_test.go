@@ -15,6 +15,7 @@ import (
 )
 
 func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
+	t.Parallel()
 	key, err := access.ParseKey(access.NewKeyText())
 	must(t, err)
 	_, secret, err := key.Root()
@@ -58,6 +59,7 @@ func TestWorkThatIsNeitherReadNorWriteIsBounded(t *testing.T) {
 }
 
 func TestFloodOfWritesIsShedAndTheLeaderStays(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
 	term := r.makeLeader(leader)

@@ -31,6 +31,7 @@ func refused(t *testing.T, err error, why string) {
 
 // With two voters whose clocks disagree, neither could lead.
 func TestMemberWithAWrongClockGetsNoVote(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1)
 	first, second := r.members[0], r.add("n2")
 	second.wall.Set(time.Hour)
@@ -45,6 +46,7 @@ func TestMemberWithAWrongClockGetsNoVote(t *testing.T) {
 }
 
 func TestVoterWithAWrongClockIsNotReliedOn(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	wrong, right := r.others(leader)[0], r.others(leader)[1]
@@ -54,6 +56,7 @@ func TestVoterWithAWrongClockIsNotReliedOn(t *testing.T) {
 }
 
 func TestVoterThatLagsIsUnhealthy(t *testing.T) {
+	t.Parallel()
 	term := &term{node: &Node{config: Defaults()}}
 	behind := probeResult{Member: consensus.Member{Name: "n2"}, response: &pb.ProbeResponse{Applied: 9}}
 	if problem := term.healthProblem(behind, 10); problem != "n2 has not caught up with the log" || term.healthProblem(behind, 9) != "" {
@@ -78,6 +81,7 @@ func TestReadThatWaitsForAVoterEndsWithItsRemoval(t *testing.T) {
 }
 
 func TestLeaderThatWasRemovedWhileCutOffServesNothing(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	old := r.leader()
 	old.put("ada", nil)
@@ -96,6 +100,7 @@ func TestLeaderThatWasRemovedWhileCutOffServesNothing(t *testing.T) {
 }
 
 func TestMemberThatIsAddedAsSoonAsRemovedGetsItsVoteBack(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	for _, s := range r.members {
 		via := r.others(s)[0]

@@ -16,6 +16,7 @@ func voterIDs(s *testMember) (ids []string) {
 }
 
 func TestFoundersWaitForAllOfThem(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 3)
 	n1, n2, n3 := r.members[0], r.members[1], r.members[2]
 	n1.launch()
@@ -34,6 +35,7 @@ func TestFoundersWaitForAllOfThem(t *testing.T) {
 }
 
 func TestFoundersThatDisagreeSaySo(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 2)
 	r.members[1].config.Cluster.Voters = []string{"n1", "n2", "n3"}
 	r.members[0].launch()
@@ -45,6 +47,7 @@ func TestFoundersThatDisagreeSaySo(t *testing.T) {
 }
 
 func TestSlowFounderIsKnownByItsID(t *testing.T) {
+	t.Parallel()
 	r := newTestCluster(t, 3)
 	slow := r.members[2]
 	// It answers the others, but cannot ask them, so they found without it.
@@ -63,6 +66,7 @@ func TestSlowFounderIsKnownByItsID(t *testing.T) {
 }
 
 func TestLaterMemberVotesOnlyOnceCaughtUp(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1, shortLog)
 	first := r.members[0]
 	first.fill("old", 500, 200, nil)
@@ -79,6 +83,7 @@ func TestLaterMemberVotesOnlyOnceCaughtUp(t *testing.T) {
 }
 
 func TestNameInUseIsRefused(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	before := voterIDs(r.leader())
 	twin := r.add("n2")
@@ -90,6 +95,7 @@ func TestNameInUseIsRefused(t *testing.T) {
 }
 
 func TestWipedMemberReturnsAsANewOne(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	r.leader().put("ada", nil)
 	wiped := r.others(r.leader())[0]
@@ -105,6 +111,7 @@ func TestWipedMemberReturnsAsANewOne(t *testing.T) {
 // A write is on the leader and one follower. That follower is wiped and the
 // leader dies. If the empty member could vote, the third would win without the write.
 func TestWipedMemberCannotVoteAWriteAway(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	wiped, behind := r.others(leader)[0], r.others(leader)[1]
@@ -127,6 +134,7 @@ func TestWipedMemberCannotVoteAWriteAway(t *testing.T) {
 }
 
 func TestClusterReturnsOnOtherAddresses(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	r.leader().put("ada", lasting(time.Hour))
 	// The members swap ports, as containers do addresses.
@@ -153,6 +161,7 @@ func TestClusterReturnsOnOtherAddresses(t *testing.T) {
 }
 
 func TestMemberFindsTheOthersWithoutJoin(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	for _, s := range r.members {
 		s.halt()
@@ -163,6 +172,7 @@ func TestMemberFindsTheOthersWithoutJoin(t *testing.T) {
 }
 
 func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
+	t.Parallel()
 	ours, theirs := startTestCluster(t, 3), startTestCluster(t, 1)
 	ours.leader().put("ada", nil)
 	stray := theirs.members[0]
@@ -178,6 +188,7 @@ func TestDirectoryOfAnotherClusterIsRefused(t *testing.T) {
 }
 
 func TestStrayAtAMembersAddressDoesNotStopTheOthers(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1)
 	first, second, third := r.members[0], r.add("n2"), r.add("n3")
 	r.start(second, third)

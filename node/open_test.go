@@ -28,12 +28,14 @@ func (s *testMember) snapshot() {
 }
 
 func TestLockedDirectoryIsRefused(t *testing.T) {
+	t.Parallel()
 	s := startTestCluster(t, 1).members[0]
 	refuses(t, s.config, "is locked by another lapse")
 	s.put("ada", nil)
 }
 
 func TestUnfitDirectoryIsRefused(t *testing.T) {
+	t.Parallel()
 	replace := func(name, content string) func(*Config) error {
 		return func(c *Config) error { return os.WriteFile(filepath.Join(c.Dir, name), []byte(content), 0o600) }
 	}
@@ -73,6 +75,7 @@ func TestUnfitDirectoryIsRefused(t *testing.T) {
 }
 
 func TestBadConfigIsRefused(t *testing.T) {
+	t.Parallel()
 	for want, spoil := range map[string]func(*Config){
 		"cannot name a member":   func(c *Config) { c.Name = "a b" },
 		"needs a --name":         func(c *Config) { c.Name = "" },
@@ -93,6 +96,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 }
 
 func TestRestartReplaysNothingTwice(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1)
 	s := r.members[0]
 	first := s.put("ada", lasting(time.Hour))
@@ -110,6 +114,7 @@ func TestRestartReplaysNothingTwice(t *testing.T) {
 
 // A directory that holds only a state has applied entries that a new log would number again.
 func TestStateAloneSeedsANewCluster(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1)
 	s := r.members[0]
 	s.fill("old", 1000, 10, nil)

@@ -8,6 +8,7 @@ import (
 )
 
 func TestRebuildAndCascadeResumeUnderTheNextLeader(t *testing.T) {
+	t.Parallel()
 	const count = 6000
 	r := startTestCluster(t, 3)
 	leader := r.leader()

@@ -8,6 +8,7 @@ import (
 )
 
 func TestMemberThatIsBackIsSeenAtOnce(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	away := r.others(r.leader())[0]
 	sought := consensus.Member{ID: away.id, Name: away.name}

@@ -33,6 +33,7 @@ func stall(t *testing.T, r *testCluster, leader *testMember) <-chan error {
 func failure(_ *pb.Result, err error) error { return err }
 
 func TestWaitingWritesShareAnEntry(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
 	term := r.makeLeader(leader)
@@ -56,6 +57,7 @@ func TestWaitingWritesShareAnEntry(t *testing.T) {
 }
 
 func TestEachWayAWriteCanFail(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
 	term := r.makeLeader(leader)
@@ -90,6 +92,7 @@ func TestEachWayAWriteCanFail(t *testing.T) {
 
 // The entry reaches the followers, their answers are lost, and the next leader commits it.
 func TestWriteRepeatedOnTheNextLeaderCountsOnce(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, func(c *Config) { c.ElectionTimeout = time.Second })
 	leader := r.leader()
 	followers := r.others(leader)
@@ -111,6 +114,7 @@ func TestWriteRepeatedOnTheNextLeaderCountsOnce(t *testing.T) {
 }
 
 func TestSmallWritesAndTheSweepGoFirstAndLargeOnesAreNotStarved(t *testing.T) {
+	t.Parallel()
 	p := &proposer{work: make(chan struct{}, 1)}
 	names := map[*proposal]string{}
 	add := func(name string, size int, rank priority) {
@@ -147,6 +151,7 @@ func TestSmallWritesAndTheSweepGoFirstAndLargeOnesAreNotStarved(t *testing.T) {
 }
 
 func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
 	term := r.makeLeader(leader)

@@ -17,6 +17,7 @@ import (
 )
 
 func TestEveryMemberReadsWhatAnyHasWritten(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	for i := range 90 {
 		writer, reader := r.members[i%3], r.members[i/3%3]
@@ -29,6 +30,7 @@ func TestEveryMemberReadsWhatAnyHasWritten(t *testing.T) {
 
 // Raft still calls it the leader for its lease, and the non-voter still answers.
 func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	leader, replica := r.leader(), r.add("n4")
 	r.start(replica)
@@ -49,6 +51,7 @@ func TestLeaderWithoutItsVotersServesNoRead(t *testing.T) {
 
 // The leader's clock is ahead, within the limit, and its sweeper cannot tell the others first.
 func TestRecordSeenExpiredStaysSoUnderASlowerLeader(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, func(c *Config) { c.MaxClockOffset = time.Minute })
 	fast := r.leader()
 	record := fast.put("ada", lasting(4*time.Second))
@@ -68,6 +71,7 @@ func TestRecordSeenExpiredStaysSoUnderASlowerLeader(t *testing.T) {
 }
 
 func TestStaleReadHidesByItsOwnClock(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	follower := r.others(leader)[0]
@@ -83,6 +87,7 @@ func TestStaleReadHidesByItsOwnClock(t *testing.T) {
 }
 
 func TestMemberWithoutALeaderSaysSo(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	alone := r.members[0]
 	watching, ended := make(chan struct{}, 1), make(chan error, 1)

@@ -10,6 +10,7 @@ import (
 )
 
 func TestReplayedRemovalsAreNotCounted(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() })
 	s := r.members[0]
 	s.put("ada", lasting(time.Millisecond))

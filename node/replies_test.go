@@ -11,6 +11,7 @@ import (
 )
 
 func TestLargeRepliesAreBoundedAtEitherFormatAndThroughAFailover(t *testing.T) {
+	t.Parallel()
 	const bound, bodyBytes = 1 << 20, 200_000
 	for _, keep := range []bool{true, false} {
 		t.Run(fmt.Sprintf("keep-format=%v", keep), func(t *testing.T) {

@@ -26,6 +26,7 @@ func (s *testMember) awaitCutPast(index uint64) {
 }
 
 func TestFollowerThatCaughtUpBySnapshotSweepsAsLeader(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, shortLog, func(c *Config) { c.MaxClockOffset = time.Minute })
 	away := r.others(r.leader())[0]
 	left := away.lastIndex()
@@ -54,6 +55,7 @@ func TestFollowerThatCaughtUpBySnapshotSweepsAsLeader(t *testing.T) {
 
 // A deposed leader's log runs on past the snapshot that it is sent.
 func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, shortLog, func(c *Config) { c.ElectionTimeout = time.Second })
 	deposed := r.leader()
 	term := r.makeLeader(deposed)
@@ -86,6 +88,7 @@ func TestStaleTailDoesNotSurviveASnapshot(t *testing.T) {
 }
 
 func TestLogOutlastsASlowInstall(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, shortLog, longElectionTimeout)
 	leader := r.leader()
 	away := r.others(leader)[0]
@@ -107,6 +110,7 @@ func TestLogOutlastsASlowInstall(t *testing.T) {
 }
 
 func TestLargestEntriesReplicate(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	leader := r.leader()
 	away := r.others(leader)[0]

@@ -24,6 +24,7 @@ func (g *fakeUsageFS) GetDiskUsage(string) (vfs.DiskUsage, error) {
 }
 
 func TestNearlyFullDiskRefusesOnlyNewData(t *testing.T) {
+	t.Parallel()
 	const roomy, tight = 3 << 29, 1 << 29
 	r := startTestCluster(t, 3, func(c *Config) {
 		disk := &fakeUsageFS{FS: vfs.Default}

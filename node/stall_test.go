@@ -45,6 +45,7 @@ func (s *testMember) putMegabytes(count int) {
 }
 
 func TestLeaderWhoseDiskHangsIsReplaced(t *testing.T) {
+	t.Parallel()
 	r, victim, mend := startHanging(t)
 	r.makeLeader(victim)
 	r.members[1].putMegabytes(80)
@@ -58,6 +59,7 @@ func TestLeaderWhoseDiskHangsIsReplaced(t *testing.T) {
 }
 
 func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
+	t.Parallel()
 	r, victim, mend := startHanging(t)
 	leader := r.members[1]
 	r.makeLeader(leader)
@@ -77,6 +79,7 @@ func TestFollowerThatCannotApplyTakesNoMore(t *testing.T) {
 }
 
 func TestLongEntryOnASlowDiskIsNoHang(t *testing.T) {
+	t.Parallel()
 	// Each record has a block to itself, and reading them all takes longer than a hang.
 	const records, size, read = 700, 16 << 10, 5 * time.Millisecond
 	var slow, stalled atomic.Bool

@@ -17,6 +17,7 @@ func (s *testMember) awaitExpiryHealth(state health.State, text string) {
 }
 
 func TestExpiryHealthFollowsClocksAndLeaders(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	leader.put("ada", lasting(30*time.Minute))
@@ -39,6 +40,7 @@ func TestExpiryHealthFollowsClocksAndLeaders(t *testing.T) {
 }
 
 func TestExpiryHealthOfALoneMember(t *testing.T) {
+	t.Parallel()
 	s := startTestCluster(t, 1).members[0]
 	s.put("ada", nil)
 	s.wall.Set(-time.Hour)

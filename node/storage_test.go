@@ -10,6 +10,7 @@ import (
 )
 
 func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
+	t.Parallel()
 	s := startTestCluster(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() }).members[0]
 	s.put("ada", nil)
 	applied := s.machine.Applied()
@@ -26,6 +27,7 @@ func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
 }
 
 func TestWhatAppliesDuringAFlushCountsTowardsTheNext(t *testing.T) {
+	t.Parallel()
 	s := startTestCluster(t, 1).members[0]
 	s.put("ada", nil)
 	n, flushes := &Node{machine: s.machine}, s.machine.Flushes()

@@ -37,6 +37,7 @@ func eachOnce(t *testing.T, events []query.Event, want int) {
 }
 
 func TestElectionsDoNotMoveDeadlines(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	written := r.leader().put("ada", lasting(time.Hour))
 	for _, s := range r.members {
@@ -49,6 +50,7 @@ func TestElectionsDoNotMoveDeadlines(t *testing.T) {
 
 // The sweep is proposed by a leader that has just been cut off, and is lost with it.
 func TestLostSweepIsMadeAgain(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, func(c *Config) { c.MaxClockOffset, c.ElectionTimeout = time.Minute, time.Second })
 	leader := r.leader()
 	leader.fill("code", 50, 10, until(leader.Now()+4000))
@@ -65,6 +67,7 @@ func TestLostSweepIsMadeAgain(t *testing.T) {
 }
 
 func TestMembersAgreeWhileTheSweepIsBehind(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3)
 	leader := r.leader()
 	leader.fill("due", 8000, 10, lasting(time.Hour))
@@ -104,6 +107,7 @@ func TestMembersAgreeWhileTheSweepIsBehind(t *testing.T) {
 }
 
 func TestIdleClusterWritesNothing(t *testing.T) {
+	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
 	s := r.leader()
 	s.put("ada", lasting(time.Hour))

@@ -268,6 +268,7 @@ func allExamined(names []string, found []Verification) bool {
 }
 
 func TestVerifyHelperDemandsAHashFromEveryMember(t *testing.T) {
+	t.Parallel()
 	names, report := []string{"n1", "n2"}, &pb.AuditResponse{Hash: []byte{1}}
 	first, second := Verification{Member: "n1", Report: report}, Verification{Member: "n2", Report: report}
 	if !allExamined(names, []Verification{first, second}) || allExamined(nil, nil) {

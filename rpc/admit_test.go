@@ -97,6 +97,7 @@ func (c countingConn) Write(data []byte) (int, error) {
 }
 
 func TestTokenIsCheckedBeforeTheRequestIsRead(t *testing.T) {
+	t.Parallel()
 	keys := must(testcluster.MakeKeys(filepath.Join(t.TempDir(), "certs")))
 	m := startSmall(t, keys)
 	var written atomic.Int64
@@ -116,6 +117,7 @@ func TestTokenIsCheckedBeforeTheRequestIsRead(t *testing.T) {
 }
 
 func TestStalledWatcherHoldsOneSmallPageAndMissesNothing(t *testing.T) {
+	t.Parallel()
 	m := startSmall(t, nil)
 	const events, watchers = 3000, 8
 	equal(t, testcluster.Load(m.ctx, m.db, events, func(b *client.Batch, i int) { b.Put("c", fmt.Sprintf("%0100d", i), []byte{}) }), nil)
@@ -143,6 +145,7 @@ func TestStalledWatcherHoldsOneSmallPageAndMissesNothing(t *testing.T) {
 }
 
 func TestReplyCountsUntilItIsTakenOrItsConnectionCloses(t *testing.T) {
+	t.Parallel()
 	m := startSmall(t, nil)
 	must(m.db.Collection("c").Put(m.ctx, "k", make([]byte, 1<<20)))
 	for _, end := range []func(*grpc.ClientConn, grpc.ClientStream) error{
@@ -164,6 +167,7 @@ func TestReplyCountsUntilItIsTakenOrItsConnectionCloses(t *testing.T) {
 }
 
 func TestMoreLargeReadsAndWritesThanFitAreAllServedRight(t *testing.T) {
+	t.Parallel()
 	m := startSmall(t, nil)
 	const clients = 24
 	c := m.db.Collection("c")
@@ -191,6 +195,7 @@ func TestMoreLargeReadsAndWritesThanFitAreAllServedRight(t *testing.T) {
 }
 
 func TestRequestOfCountlessEmptyMessagesIsRefusedUndecoded(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	_, err := d.Batch(ctx, &lapsev1.BatchRequest{Operations: slices.Repeat([]*lapsev1.Operation{{}}, 100_000)})
 	if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "fields") {
@@ -199,6 +204,7 @@ func TestRequestOfCountlessEmptyMessagesIsRefusedUndecoded(t *testing.T) {
 }
 
 func TestCallWithoutExactlyOneRequestIsRefused(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	for _, count := range []int{0, 2} {
 		stream := must(d.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, lapsev1.LapseService_Ping_FullMethodName))
@@ -211,6 +217,7 @@ func TestCallWithoutExactlyOneRequestIsRefused(t *testing.T) {
 }
 
 func TestWatchOfHealthTakesNoRoomFromRequests(t *testing.T) {
+	t.Parallel()
 	m := startSmall(t, nil)
 	must(must(grpc_health_v1.NewHealthClient(m.dialSmallWindow()).Watch(m.ctx, &grpc_health_v1.HealthCheckRequest{})).Recv())
 	m.await("it counts as a stream alone", func() bool { return m.held("requests") == 0 && m.held("streams") > 0 })

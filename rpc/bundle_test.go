@@ -27,6 +27,7 @@ func outcomes(answers []*lapsev1.Answer) (all []string) {
 }
 
 func TestCallsOfABundleFailOneByOne(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	c := d.node.DB.Collection("c")
 	must(c.Put(ctx, "live", "here"))
@@ -47,6 +48,7 @@ func TestCallsOfABundleFailOneByOne(t *testing.T) {
 }
 
 func TestBundleLeavesOutBodiesBeyondItsSize(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	var gets, takes lapsev1.BundleRequest
 	for _, key := range []string{"aaaaaaaa", "bbbbbbbb"} {

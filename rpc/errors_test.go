@@ -107,6 +107,7 @@ func TestEveryFaultHasItsCodeAndReason(t *testing.T) {
 }
 
 func TestRefusalsByTheState(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	const a, unlessThere = `{"collection": "c", "key": "YQ=="}`, `{"collection": "c", "key": "YQ==", "condition": {"revision": 9}}`
 	for _, name := range []string{"Get", "Touch", "Take", "Delete"} {
@@ -126,6 +127,7 @@ func TestRefusalsByTheState(t *testing.T) {
 }
 
 func TestMalformedRequestsAreRefusedWithTheCause(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	const a, raw = `"collection": "c", "key": "YQ==", `, `"value": {"raw": ""}, `
 	for _, test := range [][3]string{
@@ -178,6 +180,7 @@ func TestMalformedRequestsAreRefusedWithTheCause(t *testing.T) {
 }
 
 func TestEmptyRequestIsRefusedUnlessItNeedsNothing(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	for i := range methods.Len() {
 		method := methods.Get(i)
@@ -241,6 +244,7 @@ func scramble(random *rand.Rand, m protoreflect.Message) {
 }
 
 func TestScrambledRequestsAreAnsweredAndLeaveTheStateSound(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 1500 {

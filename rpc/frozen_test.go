@@ -44,6 +44,7 @@ func TestRelayWaitsForASlowReaderAndNotForAStalledOne(t *testing.T) {
 }
 
 func TestRelayReportsABrokenStream(t *testing.T) {
+	t.Parallel()
 	r := newBackgroundSender(func(int) error { return io.ErrClosedPipe })
 	first, second := r.send(t.Context(), 1), r.send(t.Context(), 2)
 	if last := r.finish(); first != nil || !errors.Is(second, io.ErrClosedPipe) || !errors.Is(last, io.ErrClosedPipe) {

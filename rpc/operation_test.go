@@ -7,6 +7,7 @@ import (
 )
 
 func TestEveryPublicOperationIsTranslated(t *testing.T) {
+	t.Parallel()
 	kinds := (&lapsev1.Operation{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
 	for i := range kinds.Len() {
 		op := &lapsev1.Operation{}

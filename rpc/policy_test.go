@@ -19,6 +19,7 @@ func ruleOf(text string) *lapsev1.Rule {
 }
 
 func TestStoredAndPublicTimeFormatsHaveTheSameNumbers(t *testing.T) {
+	t.Parallel()
 	public := map[int32]string{}
 	for number, name := range lapsev1.TimeFormat_name {
 		public[number] = strings.TrimPrefix(strings.Replace(name, "UNSPECIFIED", "AUTO", 1), "TIME_")
@@ -27,6 +28,7 @@ func TestStoredAndPublicTimeFormatsHaveTheSameNumbers(t *testing.T) {
 }
 
 func TestRuleComesBackAsItWasSet(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	for i, test := range [][2]string{
 		{`{"idle": "0.0001s"}`, `{"name": "default", "idle": "0.001s"}`},
@@ -48,6 +50,7 @@ func TestRuleComesBackAsItWasSet(t *testing.T) {
 }
 
 func TestMalformedRulesAreRefusedWithTheCause(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	for rule, cause := range map[string]string{
 		`null`:                                  "needs a field, a lifetime or an idle time",
@@ -75,6 +78,7 @@ func TestMalformedRulesAreRefusedWithTheCause(t *testing.T) {
 }
 
 func TestRepeatedRescueGetsItsFirstAnswer(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	equal(t, d.callJSON(ctx, "Put", putA), nil)
 	paused := must(d.Pause(ctx, &lapsev1.PauseRequest{Collection: "c"}))
@@ -98,6 +102,7 @@ func TestRepeatedRescueGetsItsFirstAnswer(t *testing.T) {
 }
 
 func TestHoldRefusesADeleteUntilRelease(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	key := []byte("a")
 	codedStatus(t, errOf(d.Hold(ctx, &lapsev1.HoldRequest{Collection: "c", Key: key})), lapsev1.Reason_REASON_NOT_FOUND)

@@ -10,10 +10,12 @@ import (
 
 // Watch converts between the two by number.
 func TestStoredAndPublicCausesAgree(t *testing.T) {
+	t.Parallel()
 	equal(t, pb.Cause_name, lapsev1.Cause_name)
 }
 
 func TestWatchGivesPositionsToResumeFrom(t *testing.T) {
+	t.Parallel()
 	ctx, d := open(t)
 	must(d.Put(ctx, message[lapsev1.PutRequest](putA)))
 	stream := must(d.Watch(ctx, message[lapsev1.WatchRequest](`{"collection": "c", "causes": ["CAUSE_DELETED"]}`)))

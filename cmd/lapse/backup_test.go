@@ -27,6 +27,7 @@ func offlineCommand(t *testing.T, args ...string) outcome {
 }
 
 func TestBackupIsPrivateAndOverwritesOnlyWhenTold(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	dir := t.TempDir()
 	file := filepath.Join(dir, "b")
@@ -56,6 +57,7 @@ func (c troubled) Backup(_ *lapsev1.BackupRequest, stream lapsev1.LapseService_B
 }
 
 func TestBackupThatIsNotWholeLeavesTheOldFile(t *testing.T) {
+	t.Parallel()
 	data := []byte("lapse backup\n\x01")
 	head, sum := &lapsev1.BackupResponse{Data: data}, sha256.Sum256(data)
 	for _, test := range []struct {
@@ -78,6 +80,7 @@ func TestBackupThatIsNotWholeLeavesTheOldFile(t *testing.T) {
 }
 
 func TestRestoreRefusesAndLeavesNothing(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	whole, dir := sh.run("backup -").stdout, t.TempDir()

@@ -15,6 +15,7 @@ import (
 )
 
 func TestClusterCommandsOnAHealthyNode(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v --ttl 1h").shows()
 	sh.run("status").shows("leader       n1, term", "format       2\n", "records      1\n", "backlog      none\n", "expiry       keeping up\n", "n1      leader  healthy  0",
@@ -31,6 +32,7 @@ func TestClusterCommandsOnAHealthyNode(t *testing.T) {
 }
 
 func TestStatusSaysWhatKeepsRecordsFromExpiring(t *testing.T) {
+	t.Parallel()
 	sh, node := newShell(t)
 	sh.run("policy set c --field at --on-invalid keep --yes").shows()
 	sh.run(`put c invalid {"at":"soon"}`)
@@ -86,6 +88,7 @@ func (troubled) Status(context.Context, *lapsev1.StatusRequest) (*lapsev1.Status
 }
 
 func TestStatusWithoutALeader(t *testing.T) {
+	t.Parallel()
 	sh := troubled{}.shell(t)
 	sh.run("status").shows("leader       none", "7 due and not yet swept, the oldest for 1m",
 		"n1      voter    not ready", "n2      joining  unreachable  -", "warning: no leader")
@@ -93,6 +96,7 @@ func TestStatusWithoutALeader(t *testing.T) {
 }
 
 func TestVerifyExitsByWhatItFound(t *testing.T) {
+	t.Parallel()
 	sound, down := &lapsev1.Audit{Member: "n1", Hash: "aa"}, &lapsev1.Audit{Member: "n3", Error: "it is down"}
 	other, unsound := &lapsev1.Audit{Member: "n2", Hash: "bb"}, &lapsev1.Audit{Member: "n2", Hash: "aa", Problems: []string{"no entry"}}
 	for _, test := range []struct {
@@ -111,6 +115,7 @@ func TestVerifyExitsByWhatItFound(t *testing.T) {
 }
 
 func TestWriteOfUnknownOutcomeExits3(t *testing.T) {
+	t.Parallel()
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	execute(ctx, t, nil, "put", "c", "k", "v", "--addr", troubled{onPut: interrupt}.shell(t).address).

@@ -44,6 +44,7 @@ func (w *interrupter) Write(p []byte) (int, error) {
 }
 
 func TestTerminalIsAskedBeforeRecordsExpire(t *testing.T) {
+	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c k v").shows()
 	n.Advance(time.Hour)
@@ -66,6 +67,7 @@ func TestTerminalIsAskedBeforeRecordsExpire(t *testing.T) {
 }
 
 func TestTerminalIsAskedBeforeAllRecordsAreRemoved(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	typing := func(typed string, args ...string) outcome {
 		return execute(t.Context(), t, terminal(t, typed), append(args, "--addr", sh.address)...)

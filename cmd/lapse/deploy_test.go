@@ -32,6 +32,7 @@ func acceptedByServe(t *testing.T, variables map[string]string) {
 }
 
 func TestDeployedUnitSetsWhatServeTakes(t *testing.T) {
+	t.Parallel()
 	variables := map[string]string{}
 	text := string(deployFile("systemd/lapse.service")) + string(deployFile("systemd/lapse.env"))
 	for _, found := range regexp.MustCompile(`(LAPSE_\w+)=(\S*)`).FindAllStringSubmatch(text, -1) {
@@ -41,6 +42,7 @@ func TestDeployedUnitSetsWhatServeTakes(t *testing.T) {
 }
 
 func TestServesHelpShowsAMemberThatWouldStart(t *testing.T) {
+	t.Parallel()
 	variables := map[string]string{}
 	for _, found := range regexp.MustCompile(`--(\S+) (\S+)`).FindAllStringSubmatch(serveCommand().Example, -1) {
 		variables["LAPSE_"+found[1]] = found[2]
@@ -102,6 +104,7 @@ func manifest() map[string]resource {
 }
 
 func TestDeployedStatefulSetCanFoundACluster(t *testing.T) {
+	t.Parallel()
 	resources := manifest()
 	set := resources["StatefulSet/lapse"].Spec
 	variables := set.Template.Spec.environment("lapse-0")
@@ -147,6 +150,7 @@ func TestDeployedPodStartsWithTheKeysThatItMounts(t *testing.T) {
 }
 
 func TestDeployedUnitWaitsForTheClock(t *testing.T) {
+	t.Parallel()
 	for _, line := range []string{`Wants=.*time-sync\.target`, `After=.*time-sync\.target`, `ExecStartPre=.*NTPSynchronized`} {
 		if !regexp.MustCompile(`(?m)^` + line).Match(deployFile("systemd/lapse.service")) {
 			t.Errorf("the unit has no line %s", line)
@@ -155,6 +159,7 @@ func TestDeployedUnitWaitsForTheClock(t *testing.T) {
 }
 
 func TestDevelopmentClusterTakesNoClientsFromOtherHosts(t *testing.T) {
+	t.Parallel()
 	var file struct {
 		Services map[string]struct{ Environment map[string]string }
 	}

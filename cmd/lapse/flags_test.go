@@ -13,6 +13,7 @@ import (
 )
 
 func TestDurationsAndTimesAsPeopleTypeThem(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	for typed, left := range map[string]string{"30min": "30m", "7 days": "7d", "PT30M": "30m", "1H": "1h", "1h 30m": "1h30m"} {
 		sh.run("put c k v --ttl", typed).shows("expires in " + left + " (")
@@ -31,6 +32,7 @@ func TestDurationsAndTimesAsPeopleTypeThem(t *testing.T) {
 
 // A flag that is declared with pflag's own parser, or with a new one, fails this test.
 func TestEveryDurationFlagHasTheSameParser(t *testing.T) {
+	t.Parallel()
 	found := 0
 	var visit func(*cobra.Command)
 	visit = func(command *cobra.Command) {
@@ -75,6 +77,7 @@ func FuzzSettingCanBeTypedAgain(f *testing.F) {
 }
 
 func TestTimeLeftIsCutToTwoUnits(t *testing.T) {
+	t.Parallel()
 	for d, want := range map[time.Duration]string{
 		0: "0s", 1250*time.Millisecond + 1: "1.25s", time.Minute: "1m", time.Hour - 1: "59m59s",
 		day + time.Minute: "1d", math.MaxInt64: "106751d23h",

@@ -3,6 +3,7 @@ package main
 import "testing"
 
 func TestMemberCommandsOnALoneNode(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("member list").shows("MEMBER  ROLE    HEALTH", "n1      leader  healthy  0")
 	sh.run("member list --json").shows(`{"name":"n1","voter":true,"healthy":true,"reachable":true,"role":"leader",`, `"gossip_address":"127.0.0.1:`)
@@ -21,5 +22,6 @@ func TestMemberCommandsOnALoneNode(t *testing.T) {
 }
 
 func TestUnansweredChangeMayHaveBeenMade(t *testing.T) {
+	t.Parallel()
 	troubled{}.shell(t).run("member remove n2 --timeout 1s").fails(exitUnreachable, "may have been made, and is safe to repeat")
 }

@@ -14,6 +14,7 @@ import (
 
 // The test runs itself again as the process that is killed.
 func TestAKilledWriterLeavesNoPartialFile(t *testing.T) {
+	t.Parallel()
 	if path := os.Getenv("SAVE_TEST_PATH"); path != "" {
 		stall := func(file *os.File) error {
 			must(file.WriteString("half"))
@@ -81,6 +82,7 @@ func TestAFailureEmptiesOnlyAnOutputThatWasEmpty(t *testing.T) {
 }
 
 func TestExportWritesAWholeFileOrNone(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	dir := t.TempDir()
 	path := filepath.Join(dir, "c.jsonl")

@@ -85,6 +85,7 @@ func TestServeRunsUntilItIsInterrupted(t *testing.T) {
 }
 
 func TestHealthExits1UnlessTheMemberIsReady(t *testing.T) {
+	t.Parallel()
 	member := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}))

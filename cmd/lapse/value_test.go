@@ -12,6 +12,7 @@ import (
 )
 
 func TestValueFromStandardInput(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading("{\r\n  \"a\": 1\r\n}\r\n").run("put c k -").shows()
 	sh.reading(`{"b": 2}`).run("patch c k -").shows(`{"a":1,"b":2}`)
@@ -30,6 +31,7 @@ func TestValueFromStandardInput(t *testing.T) {
 }
 
 func TestInterruptEndsTheWaitForStandardInput(t *testing.T) {
+	t.Parallel()
 	terminal, keyboard := io.Pipe()
 	defer func() { must(0, keyboard.Close()) }()
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -38,6 +40,7 @@ func TestInterruptEndsTheWaitForStandardInput(t *testing.T) {
 }
 
 func TestValueThatStartsWithABraceMustParse(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k {bad").fails(exitUsage, "give --raw")
 	sh.run("put c k", "{\x00}\x00").fails(exitUsage, "UTF-16")
@@ -46,6 +49,7 @@ func TestValueThatStartsWithABraceMustParse(t *testing.T) {
 }
 
 func TestJSONAsEditorsSaveItIsADocument(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	const clean = "{\"n\": \"é😀\"}\r\n"
 	for _, saved := range []string{
@@ -84,6 +88,7 @@ func FuzzAsDocument(f *testing.F) {
 }
 
 func TestWhatOnlyLooksLikeAnObjectNeedsRaw(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	for value, cause := range map[string]string{
 		"\xef\xbb\xbf{\"a\": 1,}":                    "not valid JSON",

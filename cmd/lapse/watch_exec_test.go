@@ -18,6 +18,7 @@ import (
 )
 
 func TestAConsumerIsRefusedAPipeUnlessToldWhatToAcknowledge(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	reader, pipe, err := os.Pipe()
@@ -43,6 +44,7 @@ func TestAConsumerIsRefusedAPipeUnlessToldWhatToAcknowledge(t *testing.T) {
 }
 
 func TestExecAcknowledgesOnlyWhatItsCommandHasHandled(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading(numbered(6, `{"_id":%d}`)).run("import c -").shows("6 written")
 	sh.run("put c", "$(echo run)`echo run`'\"", "v").shows()
@@ -58,6 +60,7 @@ func TestExecAcknowledgesOnlyWhatItsCommandHasHandled(t *testing.T) {
 }
 
 func TestAnInterruptKillsTheCommandAndAcknowledgesNothing(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -80,6 +83,7 @@ func TestAnInterruptKillsTheCommandAndAcknowledgesNothing(t *testing.T) {
 }
 
 func TestAConsumerAppendsWholeLinesToAFile(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	path := filepath.Join(t.TempDir(), "archive")
 	consume := func() {
@@ -104,6 +108,7 @@ func TestAConsumerAppendsWholeLinesToAFile(t *testing.T) {
 }
 
 func TestAConsumerAcknowledgesNothingIntoARemovedFile(t *testing.T) {
+	t.Parallel()
 	sh, _ := newShell(t)
 	path := filepath.Join(t.TempDir(), "archive")
 	file := must(os.Create(path))

@@ -47,6 +47,7 @@ func writeOrders(t *testing.T, rows int) (path string) {
 // A file is imported, queried by an index and expired, while the consumer that
 // archives it is killed twice.
 func TestImportedRecordsAreAllArchived(t *testing.T) {
+	t.Parallel()
 	s, rows := start(t), *archiveRows
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute+time.Duration(rows)*time.Millisecond)
 	defer cancel()

@@ -32,6 +32,7 @@ func (s *scene) refusesPosition(collection string, revision uint64) {
 }
 
 func TestBackupUnderLoadIsRestoredAsANewCluster(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true})
 	token := s.grant(client.Grant{Role: client.RoleRead, Collections: []string{"sessions"}})
 	s.must(testcluster.Load(s.ctx, s.db, 5000, func(b *client.Batch, i int) { b.Put("m", key(i), strings.Repeat(key(i), 100)) }))
@@ -90,6 +91,7 @@ func TestBackupUnderLoadIsRestoredAsANewCluster(t *testing.T) {
 }
 
 func TestPausedRestoreKeepsWhatFellDueForARescue(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true, Alone: true})
 	token := s.grant(client.Grant{Role: client.RoleRead})
 	file := filepath.Join(t.TempDir(), "monday.lapse")
@@ -119,6 +121,7 @@ func TestPausedRestoreKeepsWhatFellDueForARescue(t *testing.T) {
 }
 
 func TestKilledRestoreIsNotServedAndCanBeRepeated(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Alone: true})
 	s.lapse("put c ada 1")
 	file, restored := need(s.command("backup", "-").Output())(t), s.NewNode("m1")

@@ -11,6 +11,7 @@ import (
 )
 
 func TestClockThatWasLeftAheadIsReset(t *testing.T) {
+	t.Parallel()
 	hooked := need(testcluster.Build(t.Context(), t.TempDir(), "-tags", "chaos"))(t)
 	s := startWith(t, testcluster.Config{Binary: hooked, Hooks: true, Alone: true})
 	setClock := func(offset time.Duration) {

@@ -49,6 +49,7 @@ func (s *scene) holds(key string, want []byte) {
 
 // The damaged member is the only one that could give the entry to the member that lacks it.
 func TestDamagedLogStopsItsMemberAndSpreadsToNoOther(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	damaged := s.leader()
 	behind, sound := s.Others(damaged)[0], s.Others(damaged)[1]
@@ -67,6 +68,7 @@ func TestDamagedLogStopsItsMemberAndSpreadsToNoOther(t *testing.T) {
 }
 
 func TestLoneMemberWithADamagedLogIsRecoveredFromItsState(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Alone: true})
 	m, body := s.Members[0], s.putNoise(20, 10)
 	s.must(m.Terminate())
@@ -97,6 +99,7 @@ func (s *scene) leadWithADamagedTable() (damaged *testcluster.Member, body []byt
 }
 
 func TestDamagedTableIsNotSentToANewMember(t *testing.T) {
+	t.Parallel()
 	s := start(t, "--trailing-log", "16KiB")
 	damaged, body := s.leadWithADamagedTable()
 	s.count(func(progress func()) {
@@ -113,6 +116,7 @@ func TestDamagedTableIsNotSentToANewMember(t *testing.T) {
 }
 
 func TestReadOfADamagedTableIsServedByAnotherMember(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	damaged, body := s.leadWithADamagedTable()
 	s.await("the client has turned to n1", func() bool { return need(s.db.Status(s.ctx))(t).Member == "n1" })

@@ -15,6 +15,7 @@ import (
 )
 
 func TestIncrementsAndTheirStreamAreExactThroughAFailover(t *testing.T) {
+	t.Parallel()
 	const workers, each = 6, 30
 	s := start(t)
 	config := testaws.Config{AttemptTimeout: 2 * time.Second}
@@ -58,6 +59,7 @@ func TestIncrementsAndTheirStreamAreExactThroughAFailover(t *testing.T) {
 }
 
 func TestTheBinaryLinksNoSDK(t *testing.T) {
+	t.Parallel()
 	for _, module := range need(buildinfo.ReadFile(binary))(t).Deps {
 		if strings.HasPrefix(module.Path, "github.com/aws/") {
 			t.Errorf("it links %s", module.Path)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestThawedLeaderNeitherSweepsNorServesWhatItKnew(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	frozen := s.leader()
 	direct := s.dial(frozen.Address).Collection("sessions")
@@ -78,6 +79,7 @@ func (s *scene) count(disturb func(progress func())) {
 }
 
 func TestIncrementsCountOnceThroughKills(t *testing.T) {
+	t.Parallel()
 	s := start(t, "--trailing-log", "64KiB")
 	s.count(func(progress func()) {
 		for range 3 {
@@ -93,6 +95,7 @@ func TestIncrementsCountOnceThroughKills(t *testing.T) {
 }
 
 func TestTerminatedLeaderHandsOverBeforeItStops(t *testing.T) {
+	t.Parallel()
 	// With so long a timeout, a leader that is there at once was handed the lead.
 	s := start(t, "--election-timeout", "3s")
 	s.count(func(progress func()) {
@@ -110,6 +113,7 @@ func TestTerminatedLeaderHandsOverBeforeItStops(t *testing.T) {
 }
 
 func TestReadinessFollowsTheMajority(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	status := func(path string) int {
 		resp := need(http.Get("http://" + s.Members[0].HTTPAddress + path))(t) //nolint:bodyclose // It is closed below.

@@ -13,6 +13,7 @@ import (
 )
 
 func TestLockHasOneHolderThroughAFailover(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	leader := s.leader()
 	var inside, spells atomic.Int32
@@ -44,6 +45,7 @@ func TestLockHasOneHolderThroughAFailover(t *testing.T) {
 }
 
 func TestHolderThatIsCutOffStopsBeforeTheDeadline(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	follower := s.Others(s.leader())[0]
 	err := s.dial(follower.Address).Collection("locks").WithLock(s.ctx, "k", 4*time.Second, func(ctx context.Context, lock client.Lock) error {

@@ -7,6 +7,7 @@ import (
 )
 
 func TestOneToThreeToFiveAndBackFailsNoRequest(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Alone: true, Secure: true, Flags: []string{"--trailing-log", "16KiB"}})
 	addresses := s.Addresses()
 	var joiners []*testcluster.Member
@@ -39,6 +40,7 @@ func TestOneToThreeToFiveAndBackFailsNoRequest(t *testing.T) {
 }
 
 func TestReplacingADeadMachineFailsNoRequest(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.count(func(progress func()) {
 		// Under its old name, at other addresses.
@@ -62,6 +64,7 @@ func TestReplacingADeadMachineFailsNoRequest(t *testing.T) {
 }
 
 func TestRollingRestartFailsNoRequest(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true})
 	s.count(func(progress func()) {
 		for _, m := range s.Members {
@@ -77,6 +80,7 @@ func TestRollingRestartFailsNoRequest(t *testing.T) {
 }
 
 func TestReplicaHasNoVoteUntilItIsPromoted(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Alone: true})
 	first, replica := s.Members[0], s.Joiner("r1")
 	s.lapse("put c ada 1")
@@ -105,6 +109,7 @@ func TestReplicaHasNoVoteUntilItIsPromoted(t *testing.T) {
 }
 
 func TestRemovedMemberStaysOutUntilItIsAdded(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.lapse("put c ada 1")
 	m := s.Members[2]
@@ -134,6 +139,7 @@ func TestRemovedMemberStaysOutUntilItIsAdded(t *testing.T) {
 }
 
 func TestRemovalThatWouldLoseTheQuorumIsRefused(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	leader := s.leader()
 	dead, alive := s.Others(leader)[0], s.Others(leader)[1]

@@ -29,6 +29,7 @@ func (s *scene) increment(c *mongo.Collection) (int, error) {
 }
 
 func TestADriversRetriesApplyOnceThroughAFailover(t *testing.T) {
+	t.Parallel()
 	const workers, each = 4, 25
 	s := start(t)
 	leader := s.leader()
@@ -79,6 +80,7 @@ func TestADriversRetriesApplyOnceThroughAFailover(t *testing.T) {
 }
 
 func TestADriverFindsAMemberWhenTheLeadersDoorIsShut(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Alone: true})
 	door := s.MongoDBAddresses()
 	s.admit(s.Joiner("n2", "--mongodb", ""))

@@ -7,6 +7,7 @@ import (
 )
 
 func TestSurvivorIsRecoveredAndTheOldMembersCannotDisturbIt(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	survivor := s.leader()
 	old := s.Others(survivor)

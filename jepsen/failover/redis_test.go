@@ -8,6 +8,7 @@ import (
 )
 
 func TestGoRedisSpeaksRESP3ToAFollowerAndFollowsTheLeaderBySentinel(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	leader := s.leader()
 	direct := redis.NewClient(&redis.Options{Addr: s.Others(leader)[0].RedisAddress, Protocol: 3, ReadTimeout: time.Minute})

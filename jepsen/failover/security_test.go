@@ -40,6 +40,7 @@ func (s *scene) refused(err, want error) {
 func errOf[T any](_ T, err error) error { return err }
 
 func TestTokenWorksAndEndsOnEveryMemberAtOnce(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true})
 	for _, m := range s.Members {
 		token := s.grant(client.Grant{Role: client.RoleWrite, Collections: []string{"sessions"}})
@@ -67,6 +68,7 @@ func TestTokenWorksAndEndsOnEveryMemberAtOnce(t *testing.T) {
 }
 
 func TestNoSecretOrBodyReachesALogAndNoSecretADisk(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true, Flags: []string{"--log-level", "debug", "--trailing-log", "16KiB"}})
 	const body = "do-not-log-me"
 	token := s.grant(client.Grant{Role: client.RoleAdmin})
@@ -116,6 +118,7 @@ func (s *scene) copyKeys(from, to string, names ...string) {
 }
 
 func TestNodeWithoutTheKeyOrTheCertificateIsKeptOut(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true, Alone: true})
 	s.lapse("put c ada body")
 	foreign := need(testcluster.MakeKeys(t.TempDir()))(t).Dir
@@ -135,6 +138,7 @@ func TestNodeWithoutTheKeyOrTheCertificateIsKeptOut(t *testing.T) {
 }
 
 func TestClientWithoutTLSOrTrustIsToldSo(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true, Alone: true})
 	foreign := need(testcluster.MakeKeys(t.TempDir()))(t)
 	s.exits(3, "status --timeout 300ms --ca "+filepath.Join(foreign.Dir, "ca.crt"), "certificate signed by unknown authority")
@@ -166,6 +170,7 @@ func (s *scene) served() bool {
 }
 
 func TestCertificatesAndThenTheirAuthorityAreReplacedUnderLoad(t *testing.T) {
+	t.Parallel()
 	s := startWith(t, testcluster.Config{Secure: true})
 	next := need(testcluster.MakeKeys(t.TempDir()))(t)
 	s.count(func(progress func()) {
@@ -191,6 +196,7 @@ func TestCertificatesAndThenTheirAuthorityAreReplacedUnderLoad(t *testing.T) {
 }
 
 func TestSecurityIsTurnedOnAndItsKeyReplacedByARestartOfAll(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.lapse("put c ada body")
 	s.exits(2, "token create --role read", "has no security")

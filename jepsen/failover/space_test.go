@@ -13,6 +13,7 @@ import (
 
 // A member that wants more room than its disk has is as short of it as one whose disk has filled.
 func TestMemberShortOfSpaceStopsNewDataAndNothingElse(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	s.lapse("put c kept 1")
 	s.lapse("put c deleted 2")

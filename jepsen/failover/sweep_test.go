@@ -10,6 +10,7 @@ import (
 )
 
 func TestWatcherSeesEachExpiryOnceWhenTheLeaderFailsMidSweep(t *testing.T) {
+	t.Parallel()
 	for name, fail := range map[string]func(*testcluster.Member) error{
 		"killed":     func(m *testcluster.Member) error { m.Kill(); return nil },
 		"frozen":     (*testcluster.Member).Freeze,
@@ -47,6 +48,7 @@ func TestWatcherSeesEachExpiryOnceWhenTheLeaderFailsMidSweep(t *testing.T) {
 }
 
 func TestHundredThousandRecordsShareADeadline(t *testing.T) {
+	t.Parallel()
 	const count = 100_000
 	s := start(t)
 	deadline := s.loadForOneDeadline("exports", count)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestTheEndpointDescribesItself(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	resp, err := http.DefaultClient.Do(need(http.NewRequestWithContext(f.ctx, http.MethodGet, "http://"+f.DynamoDBAddress, nil))(t))
 	f.must(err)
@@ -27,6 +28,7 @@ func TestTheEndpointDescribesItself(t *testing.T) {
 }
 
 func TestAGzippedRequestIsUnpackedUpToTheLimit(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	pack := func(text string) string {
 		var packed strings.Builder

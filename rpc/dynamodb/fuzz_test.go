@@ -13,6 +13,7 @@ import (
 )
 
 func TestARequestOverTheLimitIsRefusedUnread(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	if status, reply := f.post("PutItem", strings.Repeat(" ", 16<<20+1), "Expect", "100-continue"); status != http.StatusRequestEntityTooLarge {
 		t.Errorf("it gets %d, %s", status, reply)
@@ -20,6 +21,7 @@ func TestARequestOverTheLimitIsRefusedUnread(t *testing.T) {
 }
 
 func TestALongListIsRefusedBeforeItIsBuilt(t *testing.T) {
+	t.Parallel()
 	_, reply := start(t, year2030, nil).post("TransactGetItems", `{"TransactItems": [`+strings.Repeat("{},", 5000)+`{}]}`)
 	if !strings.Contains(reply, "more than 1000 elements") {
 		t.Errorf("it gets %s", reply)
@@ -54,6 +56,7 @@ func (f *fixture) answers(operation, body string) {
 
 // Each value of each scripted request is replaced in turn.
 func TestNoMisshapenRequestFailsTheServer(t *testing.T) {
+	t.Parallel()
 	f, tried := start(t, year2030, nil), 0
 	for _, request := range scripted(t) {
 		operation, body := request[0], request[1]

@@ -57,6 +57,7 @@ func (f *fixture) feedImages() string {
 }
 
 func TestTheFeedKeepsOnlyTheImagesOfTheViewType(t *testing.T) {
+	t.Parallel()
 	for view, want := range map[types.StreamViewType]struct{ stream, feed string }{
 		types.StreamViewTypeKeysOnly:        {"INSERT MODIFY REMOVE", "put put put deleted"},
 		types.StreamViewTypeNewImage:        {"INSERT+new MODIFY+new REMOVE", "put+new put+new put+new deleted"},
@@ -80,6 +81,7 @@ func TestTheFeedKeepsOnlyTheImagesOfTheViewType(t *testing.T) {
 }
 
 func TestTheImagesOfADisabledStreamGoWhenItsTimeIsOver(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{}, func(config *server.Config) { config.Feed.Age = time.Second })
 	table := f.db.Collection(*tab)
 	// A consumer that never returns holds the events back, and must not hold the stream's images.
@@ -97,6 +99,7 @@ func TestTheImagesOfADisabledStreamGoWhenItsTimeIsOver(t *testing.T) {
 }
 
 func TestOnlyAChildOfAnExpiredParentIsRemovedByTheService(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c, parents := f.sdk(testaws.Config{}), f.db.Collection("parents")
 	f.createWithView(c, types.StreamViewTypeKeysOnly)
@@ -114,6 +117,7 @@ func TestOnlyAChildOfAnExpiredParentIsRemovedByTheService(t *testing.T) {
 }
 
 func TestAStreamOfFormat1GoesOnAfterTheUpgrade(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	run := func(keepFormat bool, test func(*fixture, *testaws.Clients)) {
 		t.Run(fmt.Sprint("keep format ", keepFormat), func(t *testing.T) {

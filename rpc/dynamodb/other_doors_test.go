@@ -16,6 +16,7 @@ import (
 )
 
 func TestDeletionProtectionStopsADropThroughGRPC(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	protect := func(on bool) {
 		need(c.UpdateTable(f.ctx, &dynamodb.UpdateTableInput{TableName: tab, DeletionProtectionEnabled: &on}))(t)
@@ -38,6 +39,7 @@ func TestDeletionProtectionStopsADropThroughGRPC(t *testing.T) {
 }
 
 func TestTheRuleOfATablesTTLGoesOnlyByItsName(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	collection := f.db.Collection(*tab)
 	enable := func() error {
@@ -72,6 +74,7 @@ func TestTheRuleOfATablesTTLGoesOnlyByItsName(t *testing.T) {
 }
 
 func TestLapsesOwnExpiryAppliesToATableInEitherOrder(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	status := func(name string) types.TimeToLiveStatus {
 		return need(c.DescribeTimeToLive(f.ctx, &dynamodb.DescribeTimeToLiveInput{TableName: &name}))(t).TimeToLiveDescription.TimeToLiveStatus
@@ -101,6 +104,7 @@ func TestLapsesOwnExpiryAppliesToATableInEitherOrder(t *testing.T) {
 }
 
 func TestAnIndexThatIsDroppedThroughGRPCIsGoneFromTheTable(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	in := testaws.Table("indexed")
 	in.AttributeDefinitions = append(in.AttributeDefinitions, types.AttributeDefinition{AttributeName: new("g"), AttributeType: types.ScalarAttributeTypeS})

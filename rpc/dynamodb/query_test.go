@@ -53,6 +53,7 @@ func fill(f *fixture, c *testaws.Clients, name string, kind types.ScalarAttribut
 }
 
 func TestAQueryReadsExactlyItsRangeInOrder(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c := f.sdk(testaws.Config{})
 	for kind, values := range ascending {
@@ -111,6 +112,7 @@ func TestAQueryReadsExactlyItsRangeInOrder(t *testing.T) {
 }
 
 func TestSegmentsShareTheItemsOut(t *testing.T) {
+	t.Parallel()
 	const segments = 3
 	f := start(t, year2030, nil)
 	c := f.sdk(testaws.Config{})
@@ -137,6 +139,7 @@ func TestSegmentsShareTheItemsOut(t *testing.T) {
 
 // As in DynamoDB, a new index leaves out the items that could not have been written under it, and takes any that could.
 func TestAnIndexListsExactlyTheValuesThatAKeyCanHave(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c, name := f.sdk(testaws.Config{}), new("tab")
 	need(c.CreateTable(f.ctx, &dynamodb.CreateTableInput{

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAFullTableRefusesAWriteAndItsDelayedAttempts(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	table := f.db.Collection(*tab)
 	f.must(table.Configure(f.ctx, client.MaxBytes(1)))

@@ -14,6 +14,7 @@ import (
 )
 
 func TestLargeRepliesShareTheirBytesAndAreThrottledBeyondTheBound(t *testing.T) {
+	t.Parallel()
 	var answers atomic.Int32
 	f, lossy := withTable(t, testaws.Config{Attempts: 100, Loses: func() bool { return answers.Add(1)%10 == 0 }},
 		func(config *server.Config) { config.ReplyBytes = 1 << 20 })

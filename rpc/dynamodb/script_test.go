@@ -128,6 +128,7 @@ func (s *script) run(t *testing.T, d *datadriven.TestData) string {
 }
 
 func TestScripts(t *testing.T) {
+	t.Parallel()
 	datadriven.Walk(t, "testdata/scripts", func(t *testing.T, path string) {
 		datadriven.RunTest(t, path, (&script{start(t, year2030, nil), map[string]string{}}).run)
 	})

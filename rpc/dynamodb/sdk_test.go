@@ -41,6 +41,7 @@ func withTable(t *testing.T, config testaws.Config, changes ...func(*server.Conf
 }
 
 func TestTheSDKWaitsForTablesAndReadsItsErrors(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	describe := &dynamodb.DescribeTableInput{TableName: tab}
 	described := need(dynamodb.NewTableExistsWaiter(c).WaitForOutput(f.ctx, describe, time.Second))(t).Table
@@ -65,6 +66,7 @@ func TestTheSDKWaitsForTablesAndReadsItsErrors(t *testing.T) {
 }
 
 func TestARetryAfterALostAnswerAppliesOnce(t *testing.T) {
+	t.Parallel()
 	const workers, each = 8, 10
 	var answers atomic.Int32
 	f, c := withTable(t, testaws.Config{Attempts: 100, Loses: func() bool { return answers.Add(1)%2 == 1 }})
@@ -90,6 +92,7 @@ func TestARetryAfterALostAnswerAppliesOnce(t *testing.T) {
 }
 
 func TestLargeItemsGoInPiecesAndNoneIsLost(t *testing.T) {
+	t.Parallel()
 	const items = 50
 	f, c := withTable(t, testaws.Config{})
 	sized := func(id, bytes int) testaws.Item {
@@ -122,6 +125,7 @@ func TestLargeItemsGoInPiecesAndNoneIsLost(t *testing.T) {
 }
 
 func TestAReaderThatTheTrimOvertakesIsTold(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{}, func(config *server.Config) { config.Feed.Age = time.Minute })
 	oldest := need(c.Oldest(f.ctx, *tab))(t)
 	_, behind, err := c.Drain(f.ctx, oldest)
@@ -142,6 +146,7 @@ func TestAReaderThatTheTrimOvertakesIsTold(t *testing.T) {
 }
 
 func TestARetryByTheSDKForPHPAppliesOnce(t *testing.T) {
+	t.Parallel()
 	f, _ := withTable(t, testaws.Config{})
 	const add = `{"TableName": "tab", "Key": {"id": {"S": "a"}}, "UpdateExpression": "ADD n :one",
 		"ExpressionAttributeValues": {":one": {"N": "1"}}, "ReturnValues": "UPDATED_NEW"}`
@@ -153,6 +158,7 @@ func TestARetryByTheSDKForPHPAppliesOnce(t *testing.T) {
 }
 
 func TestASequenceNumberThatARestoreHasLostGivesNoIterator(t *testing.T) {
+	t.Parallel()
 	f, c := withTable(t, testaws.Config{})
 	var backup bytes.Buffer
 	need(c.UpdateItem(f.ctx, increment("kept")))(t)

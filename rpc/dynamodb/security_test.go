@@ -59,6 +59,7 @@ func (c tampering) Do(req *http.Request) (*http.Response, error) {
 }
 
 func TestOnlyAFreshSignatureOfALiveTokenGetsIn(t *testing.T) {
+	t.Parallel()
 	f, root := secured(t)
 	get := func(c *testaws.Clients, changes ...func(*http.Request)) error {
 		return failure(c.GetItem(f.ctx, &dynamodb.GetItemInput{TableName: tab, Key: keyOf("a")}, func(o *dynamodb.Options) {
@@ -93,6 +94,7 @@ func TestOnlyAFreshSignatureOfALiveTokenGetsIn(t *testing.T) {
 }
 
 func TestTokenOfAnEarlierClusterKeyIsToldWhyItCannotSign(t *testing.T) {
+	t.Parallel()
 	f, _ := secured(t)
 	token := &pb.Token{Role: pb.Role_ROLE_READ}
 	secret := need(need(access.ParseKey(access.NewKeyText()))(t).Issue(token, nil))(t)
@@ -105,6 +107,7 @@ func TestTokenOfAnEarlierClusterKeyIsToldWhyItCannotSign(t *testing.T) {
 }
 
 func TestEachOperationNeedsItsRoleOnItsTable(t *testing.T) {
+	t.Parallel()
 	f, root := secured(t)
 	iterator := need(root.Oldest(f.ctx, *tab))(t)
 	table := need(root.DescribeTable(f.ctx, &dynamodb.DescribeTableInput{TableName: tab}))(t).Table
@@ -158,6 +161,7 @@ func TestEachOperationNeedsItsRoleOnItsTable(t *testing.T) {
 }
 
 func TestNoWebPageCanUseADoorWithoutSecurity(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	for what, c := range map[string]struct {
 		headers []string
@@ -188,6 +192,7 @@ func (s setBack) Read() ttl.Reading {
 }
 
 func TestASignatureIsJudgedByTheWallClock(t *testing.T) {
+	t.Parallel()
 	var by atomic.Int64
 	f := start(t, time.Now().Add(time.Hour), need(testcluster.MakeKeys(t.TempDir()))(t), func(config *server.Config) {
 		config.Time = setBack{config.Time, &by}

@@ -45,6 +45,7 @@ func scanSegment(f *fixture, c *testaws.Clients, in dynamodb.ScanInput) (items, 
 // The hash keys are prefixes of each other, need escapes, or are stored as a digest. Each has enough items for a
 // segment to seek past it.
 func TestSegmentsSkipOnlyTheHashKeysOfOtherSegments(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c := f.sdk(testaws.Config{})
 	var items []testaws.Item
@@ -77,6 +78,7 @@ func TestSegmentsSkipOnlyTheHashKeysOfOtherSegments(t *testing.T) {
 }
 
 func TestASegmentWithFewItemsStillEndsItsPages(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c := f.sdk(testaws.Config{})
 	var items []testaws.Item

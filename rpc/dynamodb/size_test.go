@@ -14,6 +14,7 @@ import (
 )
 
 func TestAnIndexIsDescribedWithItsLiveItems(t *testing.T) {
+	t.Parallel()
 	// With the larger padding the items are more than a description reads.
 	for _, padding := range []int{0, 20 << 10} {
 		f := start(t, year2030, nil)
@@ -43,6 +44,7 @@ func TestAnIndexIsDescribedWithItsLiveItems(t *testing.T) {
 }
 
 func TestANewIndexLeavesOutAnOverlongRangeKey(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c := f.sdk(testaws.Config{})
 	createKeyed(f, c, []testaws.Item{
@@ -63,6 +65,7 @@ func TestANewIndexLeavesOutAnOverlongRangeKey(t *testing.T) {
 }
 
 func TestAnOverlongNameIsRefusedUnlessItsItemAlreadyHasOne(t *testing.T) {
+	t.Parallel()
 	f := start(t, year2030, nil)
 	c, name := f.sdk(testaws.Config{}), strings.Repeat("n", 64<<10)
 	need(c.CreateTable(f.ctx, testaws.Table(*tab)))(t)

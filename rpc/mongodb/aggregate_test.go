@@ -15,6 +15,7 @@ import (
 )
 
 func TestAPipelineReturnsNoJoinedDocumentThatHasExpired(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	need(db.Collection("c").InsertMany(f.ctx, []M{{"_id": 1}, {"_id": 2}}))(t)
@@ -53,6 +54,7 @@ func TestAPipelineReturnsNoJoinedDocumentThatHasExpired(t *testing.T) {
 }
 
 func TestAPipelineLooksUpAgainTheJoinedDocumentsThatItHasKept(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db, sessions := f.driver(""), f.lapse.Collection("app.sessions")
 	need(db.Collection("c").InsertOne(f.ctx, M{"_id": "a", "of": []string{"1", "2", "3"}}))(t)
@@ -87,6 +89,7 @@ func TestAPipelineLooksUpAgainTheJoinedDocumentsThatItHasKept(t *testing.T) {
 }
 
 func TestAPipelineNeedsAccessToEachOfItsCollections(t *testing.T) {
+	t.Parallel()
 	f := startSecure(t)
 	token, _, err := f.lapse.CreateToken(f.ctx, client.Grant{Role: client.RoleAdmin, Collections: []string{"app.c"}})
 	f.must(err)
@@ -105,6 +108,7 @@ func TestAPipelineNeedsAccessToEachOfItsCollections(t *testing.T) {
 }
 
 func TestOutKeepsRulesAndIsBoundByHolds(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db, target := f.driver(""), f.lapse.Collection("app.target")
 	need(db.Collection("c").InsertOne(f.ctx, M{"_id": "a", "n": 2}))(t)
@@ -134,6 +138,7 @@ func TestOutKeepsRulesAndIsBoundByHolds(t *testing.T) {
 }
 
 func TestANameMayRepeatInAFilterOrAnUpdateButNotInADocument(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	twice := func(name string, a, b any) bson.D { return bson.D{{Key: name, Value: a}, {Key: name, Value: b}} }
@@ -150,6 +155,7 @@ func TestANameMayRepeatInAFilterOrAnUpdateButNotInADocument(t *testing.T) {
 }
 
 func TestOutLeavesNoEventsOfItsOwnAndKeepsTheFeedsMode(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	need(db.Collection("c").InsertMany(f.ctx, []M{{"_id": "ada", "n": 1}, {"_id": "bob", "n": 1}}))(t)
@@ -175,6 +181,7 @@ func TestOutLeavesNoEventsOfItsOwnAndKeepsTheFeedsMode(t *testing.T) {
 }
 
 func TestUnwindCountsTheArraysThatItHolds(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	need(c.InsertOne(f.ctx, M{"text": strings.Repeat("x", 3<<20), "a": []int{1}}))(t)

@@ -13,6 +13,7 @@ import (
 )
 
 func TestTokens(t *testing.T) {
+	t.Parallel()
 	f := startSecure(t)
 	grant := func(g client.Grant) (token, id string) {
 		token, info, err := f.lapse.CreateToken(f.ctx, g)

@@ -25,6 +25,7 @@ func (f *fixture) verify() {
 }
 
 func TestEvictionPassesOverProtectedDocuments(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c, native := f.capped(2), f.lapse.Collection("app.log")
 	need(c.InsertMany(f.ctx, []M{{"_id": "z"}, {"_id": "y"}}))(t)
@@ -42,6 +43,7 @@ func TestEvictionPassesOverProtectedDocuments(t *testing.T) {
 }
 
 func TestATailableCursor(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.capped(3)
 	tail := func(kind options.CursorType) *mongo.Cursor {

@@ -55,6 +55,7 @@ func loadCases(t testing.TB) (cases []testCase) {
 const latestWait = 5 * time.Second
 
 func TestCases(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	for i, c := range loadCases(t) {
 		t.Run(c.Name, func(t *testing.T) {
@@ -238,6 +239,7 @@ func (r *replay) differInFields(want *yaml.Node, got bson.Raw, path string, whol
 
 // Each value of each command is replaced in turn by one of another kind.
 func TestNoCommandMeetsABug(t *testing.T) {
+	t.Parallel()
 	r := &replay{socket: start(t).socket(), now: time.Now()}
 	var odd yaml.Node
 	need(0, yaml.Unmarshal([]byte(`[null, -1, 9223372036854775807, "", $a, a.$.b, [], [[]], {}, {"": {$each: 1}}, {$undefined: true},

@@ -13,6 +13,7 @@ import (
 )
 
 func TestRacingWorkersClaimEachJobOnceAndInOrder(t *testing.T) {
+	t.Parallel()
 	const workers, count = 32, 400
 	f := start(t)
 	f.await("the newest format", func() bool { return f.Node.Format() > 1 })

@@ -12,6 +12,7 @@ import (
 )
 
 func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
+	t.Parallel()
 	var all cursors
 	budget := admission.New(512 << 20)
 	held := func() (bytes int64) {
@@ -47,6 +48,7 @@ func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
 }
 
 func TestRefreshingASessionKeepsItsOwnersCursors(t *testing.T) {
+	t.Parallel()
 	s, id := &server{}, value.Binary(4, make([]byte, 16))
 	open := func(owner, session string) *cursor {
 		c := &cursor{memory: &mql.Account{Account: admission.New(1 << 20).OpenAccount(t.Context())}, idle: cursorIdle, session: txn.Session{Token: owner, ID: session}}

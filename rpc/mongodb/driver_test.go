@@ -62,6 +62,7 @@ func (f *fixture) expect(got []string, want ...string) {
 }
 
 func TestExpiryIsExactAndCounted(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("sessions")
@@ -91,6 +92,7 @@ func TestExpiryIsExactAndCounted(t *testing.T) {
 }
 
 func TestACursorShowsNothingThatExpiredWhileItRested(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	f.must(f.index(c, "at", expiring(0)))
@@ -117,6 +119,7 @@ func TestACursorShowsNothingThatExpiredWhileItRested(t *testing.T) {
 }
 
 func TestConcurrentWritesLoseNothing(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	f.must(f.index(c, "name", options.Index().SetUnique(true).SetSparse(true)))
@@ -143,6 +146,7 @@ func TestConcurrentWritesLoseNothing(t *testing.T) {
 }
 
 func TestLargeWritesGoInRounds(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	f.must(f.index(c, "u", options.Index().SetUnique(true)))
@@ -165,6 +169,7 @@ func TestLargeWritesGoInRounds(t *testing.T) {
 }
 
 func TestAFailedBuildExpiresNothing(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	f.fill(c, 1500, func(i int) M { return M{"at": f.now().Add(-time.Duration(1+min(i, 1498)) * time.Second)} })
@@ -181,6 +186,7 @@ func TestAFailedBuildExpiresNothing(t *testing.T) {
 }
 
 func TestMemoryIsBounded(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	padding := strings.Repeat("x", 1<<20)
@@ -227,6 +233,7 @@ func TestAnUpdateOfEveryElementIsRefusedBeforeItIsLarge(t *testing.T) {
 }
 
 func TestASingleBatchHoldsAsMuchAsInMongoDB(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	f.fill(c, 12, func(int) M { return M{"padding": strings.Repeat("x", 1<<20)} })
@@ -236,6 +243,7 @@ func TestASingleBatchHoldsAsMuchAsInMongoDB(t *testing.T) {
 }
 
 func TestAnIndexOfTheIDLeavesItsKeyPatternUnambiguous(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	need(c.InsertOne(f.ctx, M{"_id": 1}))(t)
@@ -244,6 +252,7 @@ func TestAnIndexOfTheIDLeavesItsKeyPatternUnambiguous(t *testing.T) {
 }
 
 func TestBrokenMessagesHarmOnlyTheirConnection(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	ping := value.With("ping", value.Int(1)).Add("$db", value.Text("admin")).Raw()
 	for name, broken := range map[string][]byte{
@@ -266,6 +275,7 @@ func TestBrokenMessagesHarmOnlyTheirConnection(t *testing.T) {
 }
 
 func TestRecordsOfOtherDoors(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c, same := f.driver("").Collection("c"), f.lapse.Collection("app.c")
 	timed := need(same.Put(f.ctx, "ada", M{"n": 1}, client.TTL(time.Hour)))(t)
@@ -301,6 +311,7 @@ func TestRecordsOfOtherDoors(t *testing.T) {
 }
 
 func TestDriversReadAnImportedExport(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	ids := []string{
@@ -326,6 +337,7 @@ func TestDriversReadAnImportedExport(t *testing.T) {
 }
 
 func TestAnEndlessQueryEndsWithItsTimeOrItsClient(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	need(db.Collection("c").InsertOne(f.ctx, M{"l": make([]int, 1000)}))(t)
@@ -353,6 +365,7 @@ func TestAnEndlessQueryEndsWithItsTimeOrItsClient(t *testing.T) {
 }
 
 func TestAnIndexChangesNoResult(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db, dice := f.driver(""), rand.New(rand.NewPCG(1, 2))
 	values := []any{nil, 1, 2.0, 2.5, int64(3), "a", "b", []any{}, []any{1, 3}, []any{"a", 2}, M{"x": 1}}

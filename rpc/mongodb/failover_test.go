@@ -16,6 +16,7 @@ import (
 )
 
 func TestARetryableWriteThatIsTurnedAwaySaysThatItWroteNothing(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	s := f.socket()
 	// The door stays open, and has no leader to send a write to.
@@ -31,6 +32,7 @@ func TestARetryableWriteThatIsTurnedAwaySaysThatItWroteNothing(t *testing.T) {
 }
 
 func TestTheElectionIDRisesThroughRestores(t *testing.T) {
+	t.Parallel()
 	electionID := func(f *fixture) []byte {
 		return f.socket().run("admin", value.With("hello", value.Int(1)).Raw()).Lookup("electionId").Value
 	}

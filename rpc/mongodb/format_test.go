@@ -10,6 +10,7 @@ import (
 )
 
 func TestWhatTheDoorDoesAtFormat1(t *testing.T) {
+	t.Parallel()
 	f := startWith(t, nil, func(config *server.Config) { config.KeepFormat = true })
 	db := f.driver("")
 	c := db.Collection("c")

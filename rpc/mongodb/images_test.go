@@ -29,6 +29,7 @@ func (f *fixture) setImages(db *mongo.Database, enabled bool) error {
 }
 
 func TestAPlainChangeStreamKeepsNoOldDocument(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	stream := need(c.Watch(f.ctx, []M{brief}))(t)
@@ -49,6 +50,7 @@ func TestAPlainChangeStreamKeepsNoOldDocument(t *testing.T) {
 }
 
 func TestTurningImagesOffDiscardsTheOldDocuments(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("c")
@@ -65,6 +67,7 @@ func TestTurningImagesOffDiscardsTheOldDocuments(t *testing.T) {
 }
 
 func TestAChangeStreamDoesNotOverrideAFeedSetToKeys(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("c")
@@ -83,6 +86,7 @@ func TestAChangeStreamDoesNotOverrideAFeedSetToKeys(t *testing.T) {
 }
 
 func TestDocumentsAreKeptOnlyWhileAChangeStreamIsRead(t *testing.T) {
+	t.Parallel()
 	keys := need(testcluster.MakeKeys(filepath.Join(t.TempDir(), "certs")))(t)
 	f := startWith(t, keys, func(config *server.Config) { config.Feed.Age = time.Second })
 	admin := f.driver(keys.Root).Collection("c")
@@ -116,6 +120,7 @@ func TestDocumentsAreKeptOnlyWhileAChangeStreamIsRead(t *testing.T) {
 }
 
 func TestOnlyAChildOfAnExpiredParentIsMarkedAsExpired(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	parents := f.lapse.Collection("parents")
 	stream := need(f.driver("").Collection("c").Watch(f.ctx, []M{{"$match": M{"operationType": "delete"}}, brief}))(t)
@@ -136,6 +141,7 @@ func TestOnlyAChildOfAnExpiredParentIsMarkedAsExpired(t *testing.T) {
 }
 
 func TestAChangeStreamInFormat1HasTheFeedKeepValues(t *testing.T) {
+	t.Parallel()
 	f := startWith(t, nil, func(config *server.Config) { config.KeepFormat = true })
 	db := f.driver("")
 	c := db.Collection("c")

@@ -22,6 +22,7 @@ func startSmall(t *testing.T, documents int) (*fixture, *mongo.Collection) {
 }
 
 func TestIdleSortedCursorsGiveWayToAnotherSort(t *testing.T) {
+	t.Parallel()
 	f, c := startSmall(t, 60)
 	var cursors []*mongo.Cursor
 	for range 4 { // Two fit.
@@ -38,6 +39,7 @@ func TestIdleSortedCursorsGiveWayToAnotherSort(t *testing.T) {
 }
 
 func TestMoreFindsThanFitEachGetEveryDocumentOnce(t *testing.T) {
+	t.Parallel()
 	f, c := startSmall(t, 30)
 	var finds sync.WaitGroup
 	for range 16 {

@@ -33,6 +33,7 @@ func idOf(doc bson.Raw) string {
 }
 
 func TestQueriesOnIDsOfEveryTypeAgreeWithAPlainSort(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	inDir := func(config *server.Config) { config.Dir = dir }
 	f := startWith(t, nil, inDir)
@@ -91,6 +92,7 @@ func TestQueriesOnIDsOfEveryTypeAgreeWithAPlainSort(t *testing.T) {
 }
 
 func TestNumericIDsComeInOrderAsTheyAreAddedAndRemoved(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	f.must(f.index(c, "state", options.Index()))
@@ -110,6 +112,7 @@ func TestNumericIDsComeInOrderAsTheyAreAddedAndRemoved(t *testing.T) {
 }
 
 func TestExplainShowsTheIndexesOfIDQueries(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	need(db.Collection("c").InsertMany(f.ctx, []M{{"_id": 1, "n": 1}, {"_id": "a"}}))(t)

@@ -20,6 +20,7 @@ import (
 )
 
 func TestTheRuleOfATTLIndexGoesOnlyByItsName(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	codes, c := f.driver("").Collection("codes"), f.lapse.Collection("app.codes")
 	claimsTTL := func() bool {
@@ -49,6 +50,7 @@ func TestTheRuleOfATTLIndexGoesOnlyByItsName(t *testing.T) {
 }
 
 func TestATTLIndexIsNotDroppedWithoutItsRule(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.lapse.Collection("app.codes")
 	f.must(f.index(f.driver("").Collection("codes"), "at", expiring(600)))
@@ -68,6 +70,7 @@ func (f *fixture) collMod(option string, to any) {
 }
 
 func TestAValidatorBindsAnImport(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	f.must(f.driver("").CreateCollection(f.ctx, "people", options.CreateCollection().SetValidator(M{"age": M{"$gte": 0}, "_id": M{"$type": "string"}})))
 	people := f.lapse.Collection("app.people")
@@ -99,6 +102,7 @@ func TestAValidatorBindsAnImport(t *testing.T) {
 }
 
 func TestAValidatorBindsEveryWriteThroughGRPC(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	f.must(f.driver("").CreateCollection(f.ctx, "people", options.CreateCollection().SetValidator(M{"age": M{"$gte": 0}, "_id": M{"$type": "string"}})))
 	for key, bundling := range map[string]bool{"alone": false, "bundled": true} {
@@ -145,6 +149,7 @@ func TestAValidatorBindsEveryWriteThroughGRPC(t *testing.T) {
 }
 
 func TestARetryOfAPutIsNotJudgedByALaterValidator(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	f.must(f.driver("").CreateCollection(f.ctx, "people"))
 	put := &lapsev1.PutRequest{
@@ -159,6 +164,7 @@ func TestARetryOfAPutIsNotJudgedByALaterValidator(t *testing.T) {
 }
 
 func TestARetryOfAnImportIsNotJudgedByALaterValidator(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	f.must(f.driver("").CreateCollection(f.ctx, "people"))
 	send := func(id string, ages ...string) (outcomes []lapsev1.Outcome, _ error) {
@@ -190,6 +196,7 @@ func TestARetryOfAnImportIsNotJudgedByALaterValidator(t *testing.T) {
 }
 
 func TestAWriteToManyGoesOnPastWhatItCannotChange(t *testing.T) {
+	t.Parallel()
 	const count = 600
 	f := start(t)
 	mail, c := f.driver("").Collection("mail"), f.lapse.Collection("app.mail")
@@ -217,6 +224,7 @@ func TestAWriteToManyGoesOnPastWhatItCannotChange(t *testing.T) {
 }
 
 func TestADriverCannotDropAProtectedTable(t *testing.T) {
+	t.Parallel()
 	f := startWith(t, nil, func(config *server.Config) { config.DynamoDB = config.Listen })
 	request := need(http.NewRequestWithContext(f.ctx, http.MethodPost, "http://"+f.DynamoDBAddress, strings.NewReader(`{"TableName": "app.tab",
 		"BillingMode": "PAY_PER_REQUEST", "DeletionProtectionEnabled": true, "KeySchema": [{"AttributeName": "id", "KeyType": "HASH"}],

@@ -9,6 +9,7 @@ import (
 )
 
 func TestADriverCannotRemoveAProtectedDocument(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	for name, protection := range map[string]struct {
 		set     func(*client.Collection) error

@@ -13,6 +13,7 @@ import (
 )
 
 func TestAFullCollectionRefusesTheFirstDocumentThatDoesNotFit(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c, text := f.driver("").Collection("c"), strings.Repeat("x", 1000)
 	f.must(f.lapse.Collection("app.c").Configure(f.ctx, client.MaxBytes(2500)))

@@ -10,6 +10,7 @@ import (
 )
 
 func TestRenameMovesDocumentsIndexesRulesAndTheValidator(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	from, to := db.Collection("from"), db.Collection("to")
@@ -39,6 +40,7 @@ func TestRenameMovesDocumentsIndexesRulesAndTheValidator(t *testing.T) {
 }
 
 func TestProtectedDocumentsAreNeitherRenamedNorReplaced(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	for _, name := range []string{"plain", "held", "retained"} {
@@ -54,6 +56,7 @@ func TestProtectedDocumentsAreNeitherRenamedNorReplaced(t *testing.T) {
 }
 
 func TestAnEraseReachesTheEventsFromBeforeARename(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	start := need(db.Watch(f.ctx, []M{}))(t).ResumeToken()
@@ -66,6 +69,7 @@ func TestAnEraseReachesTheEventsFromBeforeARename(t *testing.T) {
 }
 
 func TestAnEraseReachesTheEventsOfARenamedCollectionThatHasBeenDropped(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	start := need(db.Watch(f.ctx, []M{}))(t).ResumeToken()

@@ -14,6 +14,7 @@ import (
 )
 
 func TestASessionKeepsOneReplyHoweverManyItIsGiven(t *testing.T) {
+	t.Parallel()
 	f := startWith(t, nil, func(config *server.Config) { config.ReplyBytes = 1 << 20 })
 	c := f.driver("").Collection("c")
 	// Each document is another, and together they are several times the bound.
@@ -28,6 +29,7 @@ func TestASessionKeepsOneReplyHoweverManyItIsGiven(t *testing.T) {
 }
 
 func TestOnlyTheLatestWriteOfASessionCanBeRetried(t *testing.T) {
+	t.Parallel()
 	s := start(t).socket()
 	increment := func(txnNumber int) bson.Raw {
 		return s.run("app", need(document.FromJSON(fmt.Appendf(nil, `{"findAndModify": "c", "query": {"_id": 1}, "update": {"$inc": {"n": 1}}, "upsert": true, "new": true,

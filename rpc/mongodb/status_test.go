@@ -33,6 +33,7 @@ func (f *fixture) expectFields(reply bson.Raw, want M) {
 }
 
 func TestRepliesDescribeTheMember(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	f.fill(db.Collection("c"), 3, func(i int) M { return M{"_id": i} })
@@ -56,6 +57,7 @@ func TestRepliesDescribeTheMember(t *testing.T) {
 }
 
 func TestStatisticsMeasureIndexesAndCountOnlyLiveDocuments(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	f.must(f.index(db.Collection("c"), "at", expiring(60)))
@@ -73,6 +75,7 @@ func TestStatisticsMeasureIndexesAndCountOnlyLiveDocuments(t *testing.T) {
 }
 
 func TestDBStatsMeasuresABoundedNumberOfIndexes(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	for i := range 129 {
@@ -87,12 +90,14 @@ func TestDBStatsMeasuresABoundedNumberOfIndexes(t *testing.T) {
 }
 
 func TestExplainListsTheLaterStagesOfAPipeline(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	reply := need(f.command(f.driver(""), `{"explain":{"aggregate":"c","pipeline":[{"$match":{"a":1}},{"$count":"n"}],"cursor":{}}}`))(t)
 	f.expectFields(reply, M{"stages.0.$cursor.queryPlanner.namespace": "app.c", "stages.1.$count": "n"})
 }
 
 func TestReportsShowATokenOnlyWhatItMayRead(t *testing.T) {
+	t.Parallel()
 	f := startSecure(t)
 	root := f.driver(f.keys.Root)
 	f.must(root.CreateCollection(f.ctx, "secret", options.CreateCollection().SetCapped(true).SetSizeInBytes(4096)))

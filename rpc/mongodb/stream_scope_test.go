@@ -38,6 +38,7 @@ func (f *fixture) rename(db *mongo.Database, from, to string, dropTarget bool) e
 }
 
 func TestChangeStreamsOnADatabaseAndOnTheCluster(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	need(db.Collection("old").InsertOne(f.ctx, M{"_id": 0}))(t)
@@ -64,6 +65,7 @@ func TestChangeStreamsOnADatabaseAndOnTheCluster(t *testing.T) {
 }
 
 func TestADatabaseStreamKeepsOrderAcrossPages(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	stream := need(db.Watch(f.ctx, []M{}))(t)
@@ -79,6 +81,7 @@ func TestADatabaseStreamKeepsOrderAcrossPages(t *testing.T) {
 }
 
 func TestADatabaseStreamNeedsATokenForTheWholeDatabase(t *testing.T) {
+	t.Parallel()
 	f := startSecure(t)
 	as := func(role client.Role, collections ...string) *mongo.Database {
 		token, _, err := f.lapse.CreateToken(f.ctx, client.Grant{Role: role, Collections: collections})
@@ -98,6 +101,7 @@ func TestADatabaseStreamNeedsATokenForTheWholeDatabase(t *testing.T) {
 }
 
 func TestAChangeStreamStartsAtTheOperationTimeOfAWrite(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("c")

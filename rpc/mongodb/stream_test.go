@@ -29,6 +29,7 @@ func (f *fixture) events(stream *mongo.ChangeStream, count int) (events []string
 }
 
 func TestChangeStream(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("c")
@@ -71,6 +72,7 @@ func TestChangeStream(t *testing.T) {
 }
 
 func TestAnOpenChangeStreamShowsImagesOnceTheyAreOn(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("c")
@@ -83,6 +85,7 @@ func TestAnOpenChangeStreamShowsImagesOnceTheyAreOn(t *testing.T) {
 }
 
 func TestAChangeStreamOutlastsItsTimeLimit(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	s := f.socket()
 	// The limit does bound the opening, so it is doubled until this machine meets it.
@@ -108,6 +111,7 @@ func TestAChangeStreamOutlastsItsTimeLimit(t *testing.T) {
 }
 
 func TestAPassingErrorSaysWhetherTheMembersHaveChanged(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	s := f.socket()
 	f.Node.Drain(f.ctx)
@@ -119,6 +123,7 @@ func TestAPassingErrorSaysWhetherTheMembersHaveChanged(t *testing.T) {
 }
 
 func TestChangeStreamWithoutImages(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	need(c.InsertOne(f.ctx, M{"_id": 1}))(t)

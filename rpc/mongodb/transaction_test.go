@@ -41,6 +41,7 @@ func (f *fixture) expectCode(err error, code int) {
 }
 
 func TestATransactionReadsItsSnapshotAndItsOwnWrites(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c, other := db.Collection("c"), db.Collection("other")
@@ -80,6 +81,7 @@ func TestATransactionReadsItsSnapshotAndItsOwnWrites(t *testing.T) {
 }
 
 func TestConcurrentTransactionsLoseNoUpdate(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c := db.Collection("c")
@@ -111,6 +113,7 @@ func TestConcurrentTransactionsLoseNoUpdate(t *testing.T) {
 }
 
 func TestADocumentThatExpiresDuringATransaction(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	db := f.driver("")
 	c, orders := db.Collection("c"), db.Collection("orders")
@@ -138,6 +141,7 @@ func TestADocumentThatExpiresDuringATransaction(t *testing.T) {
 }
 
 func TestWhatATransactionIsRefused(t *testing.T) {
+	t.Parallel()
 	f := startSecure(t)
 	token := func(g client.Grant) string {
 		token, _, err := f.lapse.CreateToken(f.ctx, g)
@@ -194,6 +198,7 @@ func TestWhatATransactionIsRefused(t *testing.T) {
 }
 
 func TestACommitHasOneOutcomeOnAMemberThatHasLostTheTransaction(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	inDir := func(config *server.Config) { config.Dir = dir }
 	f := startWith(t, nil, inDir)

@@ -10,6 +10,7 @@ import (
 )
 
 func TestADriverSeesNoFieldThatHasExpired(t *testing.T) {
+	t.Parallel()
 	f := start(t)
 	c := f.driver("").Collection("c")
 	need(c.InsertMany(f.ctx, []M{{"_id": 1, "n": 2, "ip": "x"}, {"_id": 2, "n": 1, "ip": "y"}}))(t)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestTheManualListsEveryCommand(t *testing.T) {
+	t.Parallel()
 	page, err := os.ReadFile("../../docs/redis.md")
 	if err != nil {
 		t.Fatal(err)
