@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	cdpbrowser "github.com/chromedp/cdproto/browser"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
@@ -154,5 +155,33 @@ func (b *browser) look(page string) {
 			picture := must(chromedp.Run(b.ctx, shoot))
 			check(os.WriteFile(filepath.Join(*shots, page+"-"+view.name+".png"), picture, 0o644))
 		}
+	}
+}
+
+// save presses a button, and returns the name and the content of the file that the browser then saves.
+func (b *browser) save(button string) (name, content string) {
+	b.t.Helper()
+	dir := b.t.TempDir()
+	must(chromedp.Call(b.ctx, cdpbrowser.SetDownloadBehavior, cdpbrowser.SetDownloadBehaviorParams{Behavior: "allow", DownloadPath: dir}))
+	b.press(button)
+	for deadline := time.Now().Add(30 * time.Second); time.Now().Before(deadline); time.Sleep(25 * time.Millisecond) {
+		// Chromium writes under a name with another ending, and renames the file when it is complete.
+		for _, file := range must(os.ReadDir(dir)) {
+			if ending := filepath.Ext(file.Name()); ending == ".json" || ending == ".jsonl" {
+				if text := must(os.ReadFile(filepath.Join(dir, file.Name()))); len(text) > 0 {
+					return file.Name(), string(text)
+				}
+			}
+		}
+	}
+	b.t.Fatalf("%s has saved no file; the page: %s", button, b.text("body"))
+	return "", ""
+}
+
+// checkNoMarkup fails the test if the page has made an element of the <img> or <b> in a user's text.
+func (b *browser) checkNoMarkup() {
+	b.t.Helper()
+	if made := b.eval(`() => document.querySelector('main img, main b, #trail img, #trail b')?.outerHTML ?? ''`); made != "" {
+		b.t.Errorf("the page has made %s", made)
 	}
 }

@@ -22,8 +22,11 @@ func calls(n *node.Node) map[string]call {
 		"Scan": grpcCall(s.Scan), "Touch": grpcCall(s.Touch), "Delete": grpcCall(s.Delete),
 		"PreviewRule": grpcCall(s.PreviewRule), "SetRule": grpcCall(s.SetRule), "Pause": grpcCall(s.Pause), "Resume": grpcCall(s.Resume),
 		"ListActions": grpcCall(s.ListActions), "PauseAction": grpcCall(s.PauseAction), "ResumeAction": grpcCall(s.ResumeAction), "RetryAction": grpcCall(s.RetryAction),
-		"ReadAuditLog": grpcCall(s.ReadAuditLog),
-		"Forecast":     viewCall(v.forecast), "Activity": viewCall(v.activity), "ParseDuration": parseDuration,
+		"GetAction": grpcCall(s.GetAction), "CreateAction": grpcCall(s.CreateAction), "SkipActionEvent": grpcCall(s.SkipActionEvent), "RemoveAction": grpcCall(s.RemoveAction),
+		"Hold": grpcCall(s.Hold), "HoldMatching": grpcCall(s.HoldMatching), "Release": grpcCall(s.Release), "ReleaseMatter": grpcCall(s.ReleaseMatter),
+		"Erase": grpcCall(s.Erase), "AwaitErasure": grpcCall(s.AwaitErasure), "ReadAuditLog": grpcCall(s.ReadAuditLog),
+		"PreviewRelease": viewCall(v.previewRelease), "PreviewErase": viewCall(v.previewErase),
+		"Forecast": viewCall(v.forecast), "Activity": viewCall(v.activity), "ParseDuration": parseDuration,
 	}
 }
 
@@ -46,9 +49,9 @@ func grpcCall[T any, Request interface {
 }
 
 // viewCall adapts one of the console's own reads to requests and replies in JSON.
-func viewCall[Response any](view func(context.Context, viewRequest) (Response, error)) call {
+func viewCall[Request, Response any](view func(context.Context, Request) (Response, error)) call {
 	return func(ctx context.Context, text []byte) ([]byte, error) {
-		var request viewRequest
+		var request Request
 		if err := json.Unmarshal(text, &request); err != nil {
 			return nil, malformed(err)
 		}

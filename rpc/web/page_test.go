@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -17,22 +15,13 @@ import (
 	"github.com/chromedp/chromedp/kb"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/internal/base/certs"
-	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/testkit/testcluster"
 	"github.com/lapse/lapse/ttl"
 )
 
-type doc = map[string]any
-
-// epoch is far from the browser's clock, so a countdown is right only by the cluster's.
-var epoch = time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)
-
-// stopped starts a member whose clock stands until it is moved.
+// stopped is serveStopped for a browser: it returns the address of the console.
 func stopped(t *testing.T) (address string, _ *client.DB, _ *ttl.Manual) {
-	config, clock := server.Ephemeral(t.TempDir()), ttl.NewManual(epoch)
-	config.Time = clock
-	s, db := serve(t, config)
+	s, db, clock := serveStopped(t)
 	return "http://" + s.HTTPAddress + "/", db, clock
 }
 
@@ -151,7 +140,7 @@ func TestTurningOnTTL(t *testing.T) {
 	b.enter("Name of the rule", "default"+kb.Enter)
 	b.await("#preview", `This replaces the rule default: 1m after .* Within a day 1 wrong`)
 	b.press("Set the rule")
-	b.await("main", `Rule default: 1h 30m after the last write or touch, for records that match`)
+	b.await("main", `Rule default: 1h 30m after the last write or touch, when \{"meta.until": ?"tomorrow"\}`)
 }
 
 func TestFindingRenewingAndDeletingRecords(t *testing.T) {
@@ -170,7 +159,7 @@ func TestFindingRenewingAndDeletingRecords(t *testing.T) {
 	b.press("Previous")
 	b.await("#records tbody", `^child `)
 	b.press("child")
-	b.await("dialog", `Expires at 2100-01-01T02:00:30Z: with sessions/ada .*:9007199254740993`)
+	b.await("dialog", `Expires at 2100-01-01T02:00:30\.000Z: with sessions/ada .*:9007199254740993`)
 	b.look("record")
 	b.keys(kb.Escape)
 
@@ -203,11 +192,11 @@ func TestFindingRenewingAndDeletingRecords(t *testing.T) {
 		t.Errorf("the deleted record reads with %v", err)
 	}
 	check(carts.Configure(ctx, client.Feed(client.FeedValues)))
-	b.await("main", "The feed keeps the body before each change, for --feed values")
+	b.await("main", "Feed bodies old and new for --feed values")
 	check(carts.Configure(ctx, client.Feed(client.FeedOff)))
 	b.await("#feed", "is off")
 	must(carts.Drop(ctx))
-	b.await("main", `^carts Turn on TTL [^.]*no (such )?collection`)
+	b.await("main", `^carts Turn on TTL Holds Erase Audit log [^.]*no (such )?collection`)
 }
 
 func TestAnActionChangesOnlyTheRevisionThatWasShown(t *testing.T) {
@@ -266,11 +255,7 @@ func TestUsersTextStaysText(t *testing.T) {
 }
 
 func TestSigningIn(t *testing.T) {
-	config := server.Ephemeral(t.TempDir())
-	config.Certs = t.TempDir()
-	must(certs.Make(config.Certs, nil, time.Hour))
-	root := string(must(os.ReadFile(filepath.Join(config.Certs, certs.RootTokenFile))))
-	s, db := serve(t, config, client.TLS(must(certs.Trusting(filepath.Join(config.Certs, certs.AuthorityFile)))), client.Token(root))
+	s, db, root := serveSecured(t)
 	must(db.Batch().Put("open", "k", "v").Put("shut", "k", "v").Commit(t.Context()))
 	token, info, err := db.CreateToken(t.Context(), client.Grant{Role: client.RoleRead, Collections: []string{"open"}})
 	check(err)
@@ -287,10 +272,17 @@ func TestSigningIn(t *testing.T) {
 	b.press("Delete k")
 	b.press("Delete")
 	b.await("dialog [role=alert]", "write")
+	b.keys(kb.Escape)
+	b.press("Erase")
+	b.await("h1", "Erase from open")
+	b.enter("Key", "k"+kb.Enter)
+	b.await("form [role=alert]", "admin")
+	b.press("open")
+	b.await("#records tbody", "^k v never")
 	check(db.RevokeToken(t.Context(), info.ID))
 	b.await("main", "^Sign in .*revoked")
 
-	b.keys(strings.TrimSpace(root) + kb.Enter)
+	b.keys(root + kb.Enter)
 	b.await("#records tbody", "^k v never")
 	b.press("Sign out")
 	b.await("h1", "Sign in")

@@ -69,6 +69,7 @@ type event struct {
 	Key      []byte   `json:"key"`
 	Cause    string   `json:"cause"`
 	Rule     string   `json:"rule"`
+	Redacted bool     `json:"redacted"`
 }
 
 func (v views) activity(ctx context.Context, req viewRequest) (activity, error) {
@@ -91,7 +92,7 @@ func (v views) activity(ctx context.Context, req viewRequest) (activity, error) 
 		answer.Seconds = append(answer.Seconds, second{s.Expired, s.Cascaded, s.LagSum, s.LagMax})
 	}
 	for _, e := range events {
-		answer.Events = append(answer.Events, event{e.Revision, e.Time, e.Key, e.Cause.String(), e.Rule})
+		answer.Events = append(answer.Events, event{e.Revision, e.Time, e.Key, e.Cause.String(), e.Rule, e.Redacted})
 	}
 	return answer, nil
 }

@@ -1,7 +1,6 @@
 package web_test
 
 import (
-	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -9,41 +8,6 @@ import (
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
 )
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}
-
-// serve starts a member, and returns a client of it.
-func serve(t testing.TB, config server.Config, options ...client.DialOption) (*server.Server, *client.DB) {
-	s := must(server.Start(config))
-	t.Cleanup(func() { check(s.Close()) })
-	db := must(client.Dial(t.Context(), []string{s.Address}, options...))
-	t.Cleanup(func() { check(db.Close()) })
-	return s, db
-}
-
-type headers = map[string]string
-
-func post(t testing.TB, s *server.Server, call, body string, given headers) (status int, answer string) {
-	req := must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.HTTPAddress+"/console/calls/"+call, strings.NewReader(body)))
-	req.Header.Set("Content-Type", "application/json")
-	for name, value := range given {
-		req.Header.Set(name, value)
-	}
-	req.Host, req.Close = given["Host"], true
-	resp, err := http.DefaultClient.Do(req)
-	check(err)
-	defer func() { check(resp.Body.Close()) }()
-	return resp.StatusCode, string(must(io.ReadAll(resp.Body)))
-}
 
 func TestAnotherSiteCanMakeNoCall(t *testing.T) {
 	s, db := serve(t, server.Ephemeral(t.TempDir()))
@@ -73,6 +37,54 @@ func TestAnotherSiteCanMakeNoCall(t *testing.T) {
 	}
 }
 
+// adminCalls has a valid request about the collection c for each call that needs the role admin, in an order in which
+// they can be made.
+var adminCalls = []struct{ name, body string }{
+	{"Hold", `{"collection": "c", "key": "aw==", "name": "m"}`},
+	{"HoldMatching", `{"collection": "c", "filter": {"json": "{\"a\": 1}"}, "name": "m"}`},
+	{"PreviewRelease", `{"collection": "c", "name": "m"}`},
+	{"Release", `{"collection": "c", "key": "aw==", "name": "m"}`},
+	{"ReleaseMatter", `{"collection": "c", "name": "m"}`},
+	{"PreviewErase", `{"collection": "c", "key": "aw=="}`},
+	{"Erase", `{"collection": "c", "key": "aw=="}`},
+	{"AwaitErasure", `{"collection": "c", "index": 1}`},
+	{"CreateAction", `{"collection": "c", "name": "a", "definition": {"webhook": "http://127.0.0.1:1", "causes": ["CAUSE_EXPIRING"]}}`},
+	{"SkipActionEvent", `{"collection": "c", "name": "a", "revision": 1}`},
+	{"RemoveAction", `{"collection": "c", "name": "a"}`},
+	{"ReadAuditLog", `{"collection": "c"}`},
+}
+
+func TestAdminCallsNeedAnAdminOfTheCollectionAndTheSameOrigin(t *testing.T) {
+	s, db, _ := serveSecured(t)
+	must(db.Collection("c").Put(t.Context(), "k", "v"))
+	admin := bearer(t, db, client.RoleAdmin, "c")
+	for name, c := range map[string]struct {
+		headers headers
+		want    int
+	}{
+		"no token":                    {nil, http.StatusUnauthorized},
+		"a reader":                    {bearer(t, db, client.RoleRead, "c"), http.StatusForbidden},
+		"a writer":                    {bearer(t, db, client.RoleWrite, "c"), http.StatusForbidden},
+		"another collection's admin":  {bearer(t, db, client.RoleAdmin, "d"), http.StatusForbidden},
+		"its admin from another site": {headers{"Authorization": admin["Authorization"], "Sec-Fetch-Site": "cross-site"}, http.StatusForbidden},
+	} {
+		for _, call := range adminCalls {
+			if status, answer := post(t, s, call.name, call.body, c.headers); status != c.want {
+				t.Errorf("%s by %s: %d, want %d: %s", call.name, name, status, c.want, answer)
+			}
+		}
+	}
+	for _, call := range adminCalls {
+		want := http.StatusOK
+		if call.name == "SkipActionEvent" {
+			want = http.StatusNotFound // No event is set aside.
+		}
+		if status, answer := post(t, s, call.name, call.body, admin); status != want {
+			t.Errorf("%s by its admin: %d: %s", call.name, status, answer)
+		}
+	}
+}
+
 func TestBadCallsAreExplained(t *testing.T) {
 	s, db := serve(t, server.Ephemeral(t.TempDir()))
 	must(db.Collection("c").Put(t.Context(), "k", "v"))
@@ -91,6 +103,15 @@ func TestBadCallsAreExplained(t *testing.T) {
 		{"Forecast", `{"collection": "d"}`, http.StatusNotFound, "collection"},
 		{"Activity", `{"collection": "d"}`, http.StatusNotFound, "collection"},
 		{"Delete", `{"collection": "c", "key": "eA=="}`, http.StatusNotFound, "c/x"},
+		{"PreviewErase", `{"collection": "c"}`, http.StatusBadRequest, "key"},
+		{"PreviewErase", `{"collection": "c", "key": "aw==", "filter": {"json": "{}"}}`, http.StatusBadRequest, "not both"},
+		{"PreviewErase", `{"collection": "c", "filter": {}}`, http.StatusBadRequest, "the filter"},
+		{"PreviewErase", `{"collection": "c", "filter": {"json": "{\"a\": {\"$near\": 1}}"}}`, http.StatusBadRequest, "$near"},
+		{"PreviewErase", `{"filter": {"json": "{}"}}`, http.StatusBadRequest, "collection"},
+		{"PreviewErase", `{"collection": "d", "key": "aw=="}`, http.StatusNotFound, "collection"},
+		{"PreviewRelease", `{"name": "m"}`, http.StatusBadRequest, "collection"},
+		{"PreviewRelease", `{"collection": "c", "key": ""}`, http.StatusBadRequest, "key"},
+		{"PreviewRelease", `{"collection": "d"}`, http.StatusNotFound, "collection"},
 		{"DropCollection", `{"collection": "c"}`, http.StatusNotFound, "not found"},
 	} {
 		if status, answer := post(t, s, c.call, c.body, nil); status != c.status || !strings.Contains(answer, c.says) {

@@ -3,7 +3,7 @@
 import { call, poll } from './api.js';
 import { chart } from './chart.js';
 import { alertLine, el, fill, labelled } from './dom.js';
-import { count, counted, keyText, span, timeOfDay, visible } from './format.js';
+import { count, counted, enumWord, keyText, span, timeOfDay, visible } from './format.js';
 import { table } from './table.js';
 
 function describe(seconds) {
@@ -15,7 +15,7 @@ function describe(seconds) {
 }
 
 function cause(event) {
-  const word = event.cause.replace('CAUSE_', '').toLowerCase();
+  const word = enumWord(event.cause, 'CAUSE_');
   return el('span', { class: ['expired', 'cascade'].includes(word) && 'warn', title: event.rule && `by the rule ${visible(event.rule)}` }, word);
 }
 
@@ -27,7 +27,7 @@ export function activity(collection, signal) {
   const events = table('Feed', [
     ['Time', 'tight', (e) => el('span', { title: `revision ${e.revision}` }, timeOfDay(e.time))],
     ['Cause', 'tight', cause],
-    ['Key', 'key', (e) => keyText(e.key)],
+    ['Key', 'key', (e) => (e.redacted ? el('em', { class: 'quiet' }, 'redacted') : keyText(e.key))],
   ], (e) => e.revision);
 
   poll(signal, alert, 500, async (round) => {

@@ -1,11 +1,14 @@
 // Chooses the page by the address. Each page gets a signal that ends when it is left.
 
+import { actionPage } from './action.js';
 import { answers, token } from './api.js';
 import { auditPage } from './audit.js';
 import { clusterPage } from './cluster.js';
 import { collectionPage } from './collection.js';
 import { el, fill } from './dom.js';
+import { erasePage } from './erase.js';
 import { collectionLink, visible } from './format.js';
+import { holdsPage } from './holds.js';
 import { rulePage } from './rule.js';
 import { signInPage } from './signin.js';
 
@@ -23,20 +26,26 @@ function open(title, trail, page) {
   (main.querySelector('[autofocus]') ?? Object.assign(main.querySelector('h1'), { tabIndex: -1 })).focus();
 }
 
-function route() {
-  const [, encoded, subpage] = location.hash.match(/^#\/collections\/([^/]+)(\/rule|\/audit)?$/) ?? [];
-  let name;
+function decoded(text) {
   try {
-    name = encoded && decodeURIComponent(encoded);
+    return decodeURIComponent(text);
   } catch {
-    name = encoded;
+    return text;
   }
+}
+
+// The pages below a collection's, by the end of their address.
+const subpages = { rule: ['Rule', rulePage], holds: ['Holds', holdsPage], erase: ['Erase', erasePage], audit: ['Audit log', auditPage] };
+
+function route() {
+  const [, collection, subpage, action] = location.hash.match(/^#\/collections\/([^/]+)(?:\/(rule|holds|erase|audit)|\/actions\/([^/]+))?$/) ?? [];
   if (location.hash === '#/audit') return open('Audit log', [el('span', {}, 'Audit log')], (signal) => auditPage('', signal));
-  if (!name) return open('Cluster', [], clusterPage);
-  if (!subpage) return open(visible(name), [el('span', {}, visible(name))], (signal) => collectionPage(name, signal));
-  const trail = (title) => [el('a', { href: collectionLink(name) }, visible(name)), el('span', {}, title)];
-  if (subpage === '/audit') return open(`Audit log of ${visible(name)}`, trail('Audit log'), (signal) => auditPage(name, signal));
-  return open(`A rule for ${visible(name)}`, trail('Rule'), (signal) => rulePage(name, signal));
+  if (!collection) return open('Cluster', [], clusterPage);
+  const name = decoded(collection);
+  if (!subpage && !action) return open(visible(name), [el('span', {}, visible(name))], (signal) => collectionPage(name, signal));
+  const [title, page] = subpages[subpage] ?? [`Action ${visible(decoded(action))}`, (_, signal) => actionPage(name, decoded(action), signal)];
+  const trail = [el('a', { href: collectionLink(name) }, visible(name)), el('span', {}, title)];
+  return open(`${title} · ${visible(name)}`, trail, (signal) => page(name, signal));
 }
 
 function signIn(why) {

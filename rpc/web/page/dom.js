@@ -24,6 +24,14 @@ export const labelled = (text, control, attributes) => el('label', attributes, t
 export const select = (attributes, options) =>
   el('select', attributes, Object.entries(options).map(([value, text]) => el('option', { value }, text)));
 
+// An input for a name, a key or a filter, which the browser neither corrects nor remembers.
+export const textInput = (attributes) => el('input', { autocomplete: 'off', spellcheck: 'false', ...attributes });
+
+export const hint = (...text) => el('p', { class: 'quiet' }, ...text);
+
+// The content of a dl of the class facts. It leaves out a pair that is false.
+export const facts = (pairs) => pairs.filter(Boolean).flatMap(([name, value]) => [el('dt', {}, name), el('dd', {}, value)]);
+
 export const figures = (pairs) => pairs.map(([name, value, tone]) => el('div', {}, el('dt', {}, name), el('dd', { class: tone }, value)));
 
 // Returns a listener that runs one action at a time, and shows how it failed.
@@ -47,15 +55,27 @@ export function attempt(alert, action) {
   };
 }
 
-// Opens a modal dialog. With an action, that is confirmed by a button and closes it.
-export function dialog(title, content, { confirm, tone = 'primary', action } = {}) {
+// Opens a modal dialog. With an action, that is confirmed by a button and closes it. After that, done is given
+// the action's result. The action is given a signal that ends if the dialog is cancelled while it runs.
+export function dialog(title, content, { confirm, tone = 'primary', action, done } = {}) {
   const alert = alertLine();
-  const box = el('dialog', { 'aria-labelledby': 'dialog-title', close: () => box.remove() },
-    el('form', { submit: attempt(alert, async () => { await action(); box.close(); }) },
-      el('h2', { id: 'dialog-title' }, title), content, alert,
+  const cancelled = new AbortController();
+  const cancel = () => {
+    cancelled.abort();
+    box.close();
+  };
+  const submit = attempt(alert, async () => {
+    const result = await action(cancelled.signal);
+    box.close();
+    done?.(result);
+  });
+  const box = el('dialog', { 'aria-label': title, cancel, close: () => box.remove() },
+    el('form', { submit },
+      el('h2', {}, title), content, alert,
       el('div', { class: 'row' },
-        el('button', { type: 'button', click: () => box.close() }, action ? 'Cancel' : 'Close'),
+        el('button', { type: 'button', click: cancel }, action ? 'Cancel' : 'Close'),
         action && el('button', { class: tone }, confirm))));
   document.querySelector('main').append(box);
   box.showModal();
+  return box;
 }

@@ -55,14 +55,31 @@ export const toBase64 = (text) => btoa(Array.from(new TextEncoder().encode(text)
 // A document is shown as the server spelt it, since parsing would round its large numbers.
 export const valueText = (value, most) => visible(shortened(value?.json ?? bytesText(value?.raw), most));
 
-export function ruleText(rule) {
-  const fields = rule.unset?.length ? `, and only the fields ${rule.unset.join(', ')}` : '';
-  const when = fields + (rule.when ? `, for records that match ${rule.when.json}` : '');
-  if (rule.idle) return visible(`${span(millisOf(rule.idle))} after the last write or touch${when}`);
-  if (rule.lifetime) return visible(`${span(millisOf(rule.lifetime))} after creation${when}`);
-  const after = millisOf(rule.field.after);
-  return visible(`${after ? `${span(after)} after` : 'at'} the time in ${rule.field.path}${when}`);
+// Spells a time as the command line does: in UTC, with milliseconds.
+export const timeText = (time) => new Date(time).toISOString();
+
+// Spells a value of one of the API's enums as the command line does, such as expired for CAUSE_EXPIRED.
+export const enumWord = (value, prefix) => value.replace(prefix, '').toLowerCase();
+
+// Lists the first keys of a group of records, and says how many more it has.
+export function sampleText({ count: all, keys = [] }) {
+  return keys.map(keyText).join(', ') + (keys.length > 0 && all > keys.length ? `, and ${count(all - keys.length)} more` : '');
 }
+
+function deadlineText({ idle, lifetime, field }) {
+  if (idle) return `${span(millisOf(idle))} after the last write or touch`;
+  if (lifetime) return `${span(millisOf(lifetime))} after creation`;
+  const after = millisOf(field.after);
+  const format = enumWord(field.format, 'TIME_FORMAT_').replace('unspecified', 'auto');
+  return `${after ? `${span(after)} after` : 'at'} the time in ${field.path} (format ${format}, on invalid ${field.keepInvalid ? 'keep' : 'reject'})`;
+}
+
+export const ruleText = (rule) =>
+  visible(`${rule.unset?.length ? `unset ${rule.unset.join(',')} ` : ''}${deadlineText(rule)}${rule.when ? `, when ${rule.when.json}` : ''}`);
+
+// A minimum that has been lowered or removed still holds for the records that were written before.
+export const retentionText = ({ minRetention, retainedUntil }) =>
+  (minRetention ? span(millisOf(minRetention)) : 'none') + (retainedUntil ? `; records are retained until ${timeText(retainedUntil)}` : '');
 
 export function actorText(by) {
   if (by.root) return 'root';
@@ -74,13 +91,14 @@ export function holdText(hold) {
     hold.name ? `Hold ${hold.name}` : 'Hold without a name',
     hold.filter ? ` where ${hold.filter.json}` : hold.byFilter && ' by filter',
     hold.imported && ', imported',
-    hold.setAt && `, set at ${hold.setAt}`,
+    hold.setAt && `, set ${timeText(hold.setAt)}`,
     hold.setBy && ` by ${actorText(hold.setBy)}`,
     hold.reason && `: ${hold.reason}`,
   ].filter(Boolean).join(''));
 }
 
 export function reason(record) {
+  if (record.holdInherited) return 'held with its parent';
   if (record.held) return 'on legal hold';
   if (record.retainedUntil && record.retainedUntil === record.expiresAt) return 'the end of its minimum retention';
   if (record.rule) return `rule ${visible(record.rule)}`;
@@ -90,3 +108,5 @@ export function reason(record) {
 }
 
 export const collectionLink = (name, page = '') => `#/collections/${encodeURIComponent(name)}${page}`;
+
+export const actionLink = ({ collection, name }) => collectionLink(collection, `/actions/${encodeURIComponent(name)}`);

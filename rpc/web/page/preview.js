@@ -21,7 +21,7 @@ export async function preview(collection, rule, signal) {
   const alert = alertLine();
   const unsets = rule.unset.length > 0;
   const bucketTable = table('When the records would expire', [
-    ['Would expire', 'tight', (bucket) => buckets[bucket]],
+    [unsets ? 'Would lose fields' : 'Would expire', 'tight', (bucket) => buckets[bucket]],
     ['Records', 'number', (bucket) => count(p[bucket].count)],
     ['Such as', 'key', (bucket) => p[bucket].samples.map(keyText).join(', ')],
   ], (bucket) => bucket);
@@ -32,7 +32,7 @@ export async function preview(collection, rule, signal) {
     if (!signal.aborted) location.hash = collectionLink(collection);
   });
   return el('section', { id: 'preview', tabindex: -1, 'aria-label': 'Preview' }, el('h2', {}, 'Preview'),
-    el('p', {}, `Records would expire ${ruleText(rule)}.`),
+    el('p', {}, `Rule ${visible(rule.name || 'default')}: ${ruleText(rule)}`),
     replaced && el('p', { class: 'warn' }, `This replaces the rule ${visible(replaced.name)}: ${ruleText(replaced)}.`),
     bucketTable.element,
     Number(p.cascaded) > 0 && el('p', { class: 'bad' }, `${counted(p.cascaded, 'record')} of other collections would go at once with their parents.`),

@@ -2,12 +2,11 @@
 
 import { call, duration } from './api.js';
 import { dialog, el, labelled } from './dom.js';
-import { bytesText, counted, holdText, keyText, reason, span, valueText, visible } from './format.js';
+import { counted, holdText, keyText, reason, span, timeText, valueText, visible } from './format.js';
+import { placeHold } from './hold.js';
+import { wholeKey } from './selection.js';
 
 const shownCharacters = 100_000;
-
-// Nobody should confirm a change to a record whose key they see only in part.
-const wholeKey = (key) => keyText(key) !== bytesText(key) && el('pre', { tabindex: 0, 'aria-label': 'The whole key' }, bytesText(key));
 
 // Changes a record only if it is still at the revision that the page showed.
 async function changeShown(name, collection, { key, revision }, request) {
@@ -20,17 +19,24 @@ async function changeShown(name, collection, { key, revision }, request) {
   }
 }
 
-export function inspect(collection, record) {
+export function inspect(collection, record, done) {
   const line = (text, attributes) => el('p', attributes, text);
-  dialog(keyText(record.key), [
+  const hold = () => {
+    box.close();
+    placeHold(collection, record.key, done);
+  };
+  const box = dialog(keyText(record.key), [
     wholeKey(record.key),
-    line(record.expiresAt ? `Expires at ${record.expiresAt}: ${reason(record)}` : `Does not expire: ${reason(record)}`),
+    line(record.expiresAt ? `Expires at ${timeText(record.expiresAt)}: ${reason(record)}` : `Does not expire: ${reason(record)}`),
+    ...record.fieldDeadlines.map(({ fields, expiresAt, rule }) =>
+      line(visible(`${fields.join(',')} will be unset at ${timeText(expiresAt)}${rule ? ` by rule ${rule}` : ''}`))),
     ...(record.holds ?? []).map((hold) => line(holdText(hold))),
-    record.retainedUntil && line(`It cannot be changed or removed until ${record.retainedUntil}`),
+    record.retainedUntil && line(`Retained until ${timeText(record.retainedUntil)}: it cannot be changed or removed before then`),
     record.problem && line(visible(record.problem), { class: 'warn' }),
     record.parent && line(`Its parent is ${visible(record.parent.collection)}/${keyText(record.parent.key)}`),
-    line(`Created at ${record.createdAt}, last written at ${record.updatedAt}, revision ${record.revision}`, { class: 'quiet' }),
+    line(`Created at ${timeText(record.createdAt)}, last written at ${timeText(record.updatedAt)}, revision ${record.revision}`, { class: 'quiet' }),
     el('pre', { tabindex: 0, 'aria-label': `Value, up to ${counted(shownCharacters, 'character')}` }, valueText(record.value, shownCharacters)),
+    !record.expired && el('div', {}, el('button', { type: 'button', click: hold }, 'Place a hold')),
   ]);
 }
 

@@ -1,7 +1,7 @@
 // Turning on TTL: the form for a rule. Only a rule that has been previewed can be set.
 
 import { call, duration } from './api.js';
-import { alertLine, attempt, el, fill, labelled, select } from './dom.js';
+import { alertLine, attempt, el, fill, labelled, select, textInput } from './dom.js';
 import { visible } from './format.js';
 import { preview } from './preview.js';
 
@@ -29,7 +29,7 @@ export function rulePage(collection, signal) {
   const alert = alertLine();
   const result = el('div');
   const known = el('datalist', { id: 'fields' });
-  const text = (name, attributes) => el('input', { name, autocomplete: 'off', spellcheck: 'false', ...attributes });
+  const text = (name, attributes) => textInput({ name, ...attributes });
   const kind = select({ name: 'kind' }, kinds);
   const path = text('path', { list: 'fields', placeholder: 'expires_at' });
   const format = select({ name: 'format' }, formats);

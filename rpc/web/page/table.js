@@ -15,7 +15,7 @@ export function table(name, columns, identify, whenEmpty) {
   function show(items, emptyText = whenEmpty) {
     const before = rows;
     rows = new Map(items.map((item) => [identify(item),
-      before.get(identify(item)) ?? el('tr', {}, columns.map(([, kind]) => el('td', { class: kind })))]));
+      before.get(identify(item)) ?? el('tr', {}, columns.map(([heading, kind]) => el('td', { class: kind, 'data-heading': heading })))]));
     for (const [id, row] of before) {
       if (rows.has(id)) continue;
       if (row.contains(document.activeElement)) {

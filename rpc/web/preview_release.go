@@ -1,0 +1,126 @@
+package web
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/lapse/lapse/fsm/query"
+	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/validate"
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
+	"github.com/lapse/lapse/ttl"
+)
+
+// releaseRequest names the holds to end, as lapse release does. With a key, that is the hold of this name on that key.
+// Without one, it is every hold of the name or, if the name is empty, the holds by filter that have none.
+type releaseRequest struct {
+	Collection, Name string
+	Key              []byte
+}
+
+// ends reports whether the release ends one of the holds of the collection's record under key.
+func (req releaseRequest) ends(key []byte, hold *pb.LegalHold) bool {
+	if req.Key != nil {
+		return hold.Name == req.Name && !hold.ByFilter && bytes.Equal(key, req.Key)
+	}
+	return hold.Name == req.Name && (req.Name != "" || hold.ByFilter)
+}
+
+// releasePreview groups the records whose own holds a release would end, by what then happens to them. It does not
+// count their descendants.
+type releasePreview struct {
+	// Due are past their deadline or have lost their parent, and so would be absent at once.
+	Due sample `json:"due"`
+	// Freed would be live, and no longer held.
+	Freed sample `json:"freed"`
+	// StillHeld have another hold, or an ancestor that has.
+	StillHeld sample `json:"stillHeld"`
+}
+
+// previewRelease says what a release would let go. It changes nothing, and needs the same role as the release.
+func (v views) previewRelease(ctx context.Context, req releaseRequest) (preview releasePreview, _ error) {
+	selection, err := query.Selection{Collection: req.Collection}, validate.Collection(req.Collection)
+	if req.Key != nil {
+		selection, err = selectKey(req.Collection, req.Key), validate.Key(req.Collection, req.Key)
+	}
+	if selection.Scope = query.Held; err != nil {
+		return preview, err
+	}
+	err = v.node.ReadFixedView(ctx, access.Admin(req.Collection), func(ctx context.Context, view *state.View) error {
+		c := view.Settings(req.Collection)
+		if c == nil {
+			return state.CollectionNotFound(req.Collection)
+		}
+		previewer := releasePreviewer{req, c.Id, view.NewResolver(), view.Clock()}
+		for record, err := range scan(ctx, view, selection) {
+			if err == nil {
+				err = previewer.add(record, &preview)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return preview, err
+}
+
+type releasePreviewer struct {
+	releaseRequest
+	collectionID uint64
+	resolver     state.Resolver
+	now          ttl.Time
+}
+
+// add counts a held record in its group of the preview, if the release ends one of its own holds.
+func (p *releasePreviewer) add(record *pb.Record, preview *releasePreview) error {
+	holds := record.Holds
+	if len(holds) == 0 {
+		holds = []*pb.LegalHold{{}} // A hold from format 1 is not listed, and has no name.
+	}
+	ends := func(hold *pb.LegalHold) bool { return p.ends(record.Key, hold) }
+	if record.HoldInherited || !slices.ContainsFunc(holds, ends) {
+		return nil
+	}
+	stored, err := p.resolver.LoadRecord(p.collectionID, record.Key)
+	if err != nil {
+		return err
+	}
+	inherits, err := p.ancestorStaysHeld(stored.Parent)
+	if err != nil {
+		return err
+	}
+	deadline, err := p.resolver.DeadlineIgnoringHolds(p.collectionID, stored)
+	switch {
+	case inherits || p.anyRemains(p.collectionID, record.Key, holds):
+		preview.StillHeld = preview.StillHeld.with(record.Key)
+	case ttl.Due(deadline, p.now):
+		preview.Due = preview.Due.with(record.Key)
+	default:
+		preview.Freed = preview.Freed.with(record.Key)
+	}
+	return err
+}
+
+// anyRemains reports whether any of a record's own holds outlasts the release.
+func (p *releasePreviewer) anyRemains(collection uint64, key []byte, holds []*pb.LegalHold) bool {
+	return slices.ContainsFunc(holds, func(hold *pb.LegalHold) bool { return collection != p.collectionID || !p.ends(key, hold) })
+}
+
+// ancestorStaysHeld reports whether a parent, which may be nil, is still held after the release.
+func (p *releasePreviewer) ancestorStaysHeld(name *pb.Parent) (bool, error) {
+	for name != nil && p.resolver.InheritsHolds {
+		ancestor, err := p.resolver.LoadParent(name)
+		if !ancestor.GetHeld() {
+			return false, err
+		}
+		if p.anyRemains(name.CollectionId, name.Key, p.resolver.Holds(name.CollectionId, ancestor, policy.Protection{FilterHolds: ancestor.FilterHolds})) {
+			return true, nil
+		}
+		name = ancestor.Parent
+	}
+	return false, nil
+}
