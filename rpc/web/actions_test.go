@@ -3,6 +3,7 @@
 package web_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/server"
+	"github.com/lapse/lapse/testkit/testcluster"
 )
 
 func TestAnActionFromItsCreationToItsRemoval(t *testing.T) {
@@ -106,4 +108,27 @@ func TestAnActionFromItsCreationToItsRemoval(t *testing.T) {
 	b.press("Lapse")
 	b.await("#actions tbody", `^carts cleanup delete`)
 	b.look("cluster-actions")
+}
+
+func TestResumingAnActionThatHasLostEventsAsksFirst(t *testing.T) {
+	target := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	t.Cleanup(target.Close)
+	config := server.Ephemeral(t.TempDir())
+	config.Feed.Bytes, config.Feed.UnreadBytes = 1<<10, 2<<10
+	s, db := serve(t, config)
+	ctx, c := t.Context(), db.Collection("c")
+	_, _, err := c.CreateAction(ctx, client.Action{Name: "hook", Webhook: target.URL, Only: []client.Cause{"put"}})
+	check(err)
+	check(c.PauseAction(ctx, "hook"))
+	check(testcluster.Load(ctx, db, 200, func(b *client.Batch, i int) { b.Put("c", fmt.Sprint(i), "v") }))
+
+	b := browse(t, "http://"+s.HTTPAddress+"/#/collections/c/actions/hook")
+	b.await("#action", "State stopped")
+	b.press("Resume the action")
+	b.await("dialog", "accept the loss")
+	if state := must(c.Actions(ctx))[0].State; state != client.ActionStopped {
+		t.Fatalf("before the confirmation, the action is %s", state)
+	}
+	b.press("Accept the loss")
+	b.await("#action", "State running")
 }
