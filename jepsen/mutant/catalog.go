@@ -167,7 +167,7 @@ var ofLocal = []Mutant{
 	{
 		Name: "lost-notice", Bug: "a record that is swept late gets no notice",
 		Faults: []string{"kill-leader"}, CaughtBy: "notices",
-		edits: []edit{{"fsm/apply/unset.go", "c.Notice > 0 && (!r.Notified", "c.Notice < 0 && (!r.Notified"}},
+		edits: []edit{{"fsm/apply/notice.go", "c.Notice > 0 && (!r.Notified", "c.Notice < 0 && (!r.Notified"}},
 	},
 	{
 		// The sweep checks both the revision and the deadline, and either check alone prevents the bug. So this drops
