@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/lapse/lapse/fsm/state"
+	"github.com/lapse/lapse/fsm/storage"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/filter"
 	"github.com/lapse/lapse/model/pb"
@@ -92,4 +93,76 @@ func tryAt(v *state.View, command *pb.Command, now ttl.Time) (dryRunOutcome, err
 		outcome.deadlines[key] = p.record.GetDeadline()
 	}
 	return outcome, err
+}
+
+// ChainState is a state together with the effects that a chain of writes would have on it, as found by dry runs. It shows
+// their records and index entries. It does not show their events, their stored replies or their changes to statistics.
+type ChainState struct {
+	view    *state.View
+	overlay *storage.Overlay
+	now     ttl.Time
+	// baseRevision is the last revision of the state itself. Any later one is from a dry run.
+	baseRevision uint64
+	// Work is the work that the dry runs have counted, which is at least the size of the records that they have written.
+	Work int
+}
+
+// NewChainState returns the ChainState of an empty chain, whose dry runs are at now. It is valid as long as v is.
+func NewChainState(v *state.View, now ttl.Time) *ChainState {
+	overlay := storage.OverlayOf(v.Snapshot)
+	view := &state.View{Store: v.Store, Snapshot: overlay, Meta: proto.CloneOf(v.Meta), Catalog: v.Catalog}
+	return &ChainState{view: view, overlay: overlay, now: now, baseRevision: v.Revision()}
+}
+
+// View returns the state after the writes so far. It must not be released.
+func (c *ChainState) View() *state.View { return c.view }
+
+// Changed reports whether the writes so far change anything.
+func (c *ChainState) Changed() bool { return c.view.Revision() > c.baseRevision }
+
+// Unreadable reports whether View has failed a read that works only on stored data.
+func (c *ChainState) Unreadable() bool { return c.overlay.Refused() }
+
+// Add makes a dry run of a valid write, and adds its effects to the state. It returns false if the write is refused,
+// or changes the catalog. The ChainState must then not be used again.
+//
+// The revisions of a dry run are not those that the log will give. So Add replaces each of the write's conditions on
+// such a revision by a condition on the record's body. That also fails if the record, or a field of it, has expired by
+// the time that the chain applies.
+func (c *ChainState) Add(command *pb.Command) bool {
+	t := newDryRun(c.view.WithClock(c.now))
+	operations := command.GetWrite().GetOperations()
+	replacements := map[*pb.Operation]*pb.Condition{}
+	for _, op := range operations {
+		if op.Condition.GetRevision() <= c.baseRevision {
+			continue
+		}
+		read, err := state.LoadRecord(c.overlay, t.Catalog.ByName[op.Collection].GetId(), op.Key)
+		if err != nil || !op.Condition.Assumed {
+			return false
+		}
+		replacements[op] = &pb.Condition{Exists: true, BodyHash: bodyHash(read), Assumed: true}
+	}
+	if result, err := t.execute(command); err != nil || result.Failure != nil || t.Catalog != t.storedCatalog {
+		return false
+	}
+	for op, condition := range replacements {
+		op.Condition = condition
+	}
+	for key, p := range t.pending {
+		var value []byte
+		if p.record != nil {
+			var err error
+			if value, err = proto.Marshal(p.record); err != nil {
+				return false
+			}
+		}
+		c.overlay.Set([]byte(key), value)
+		for _, change := range t.appendIndexChanges(t.appendEntryChanges(nil, p), p) {
+			c.overlay.Set(change.Key, change.Value)
+			c.Work += len(change.Key)
+		}
+	}
+	c.view.Meta.Revision, c.Work = t.meta.Revision, c.Work+t.Work
+	return true
 }

@@ -237,3 +237,36 @@ func mayReleaseData(command *pb.Command) bool {
 	return !kind.ChangesNothing && !kind.OnlyAudits && command.GetRaiseFormat() == nil && command.GetSetMember() == nil &&
 		command.GetActionProgress() == nil
 }
+
+var errChainBroken = errcode.New(errcode.Conflict, "the write was planned to follow another, which has not been applied with it")
+
+// executeChain executes a command, and then the writes of its chain, each as a command of its own. Once one is refused
+// or is a retry, or the entry has reached MaxEntryWork, the rest are refused as conflicts.
+//
+// Those still go through executeOnce. So a retry gets its stored reply, and a refusal is stored under a request id,
+// which keeps a delayed copy of the chain from applying a write that has since been planned again.
+func (t *Txn) executeChain(command *pb.Command) (*pb.Result, error) {
+	defer func() { t.chainBroken = false }()
+	executeNext := func(next *pb.Command) (*pb.Result, error) {
+		t.executed = false
+		result, err := t.executeOnce(next)
+		if err != nil {
+			return nil, err
+		}
+		result.Index, result.Clock = t.meta.Applied, t.meta.Clock
+		t.chainBroken = !t.executed || result.Failure != nil || t.Work > MaxEntryWork
+		return result, nil
+	}
+	first, err := executeNext(command)
+	if err != nil {
+		return nil, err
+	}
+	for _, chained := range command.Chain {
+		result, err := executeNext(chained.Command())
+		if err != nil {
+			return nil, err
+		}
+		first.Chain = append(first.Chain, result)
+	}
+	return first, nil
+}

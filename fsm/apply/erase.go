@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keyfilter"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
@@ -250,4 +251,49 @@ func (t *Txn) redactImages(feed string, last uint64, positions []int) error {
 type storedMessage struct {
 	key     []byte
 	message proto.Message
+}
+
+// staleFilter is a stored filter whose segment has a chunk that the entry has redacted.
+type staleFilter struct {
+	feed string
+	*pb.KeyFilter
+}
+
+// noteStaleFilter has writeRedactions rebuild the filter, if there is one, of the chunk that ends at a revision.
+func (t *Txn) noteStaleFilter(feed string, revision uint64) error {
+	stats, err := t.loadStats(feed)
+	if err != nil {
+		return err
+	}
+	filter, err := keyfilter.LoadCovering(t.db, feed, stats, revision)
+	// A command names its events in order, so the chunks of one segment come one after another.
+	if last := len(t.staleFilters) - 1; filter != nil && (last < 0 || t.staleFilters[last].After != filter.After) {
+		t.staleFilters = append(t.staleFilters, staleFilter{feed, filter})
+		t.Work += int(filter.Bytes)
+	}
+	return err
+}
+
+// writeRedactions adds the redacted chunks and images to a batch, with the filters that they change.
+func (t *Txn) writeRedactions(b *storage.Batch) error {
+	if len(t.redactedChunks) == 0 {
+		return nil
+	}
+	redacted := storage.OverlayOf(t.db)
+	for _, m := range t.redactedChunks {
+		value, err := proto.MarshalOptions{Deterministic: true}.Marshal(m.message)
+		if err != nil {
+			return err
+		}
+		b.PutBytes(m.key, value)
+		redacted.Set(m.key, value)
+	}
+	for _, stale := range t.staleFilters {
+		filter, err := keyfilter.Rebuild(redacted, stale.feed, stale.KeyFilter)
+		if err != nil {
+			return err
+		}
+		b.Put(keys.KeyFilter(stale.feed, stale.After), filter)
+	}
+	return nil
 }

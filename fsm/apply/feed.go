@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/lapse/lapse/fsm/keyfilter"
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
@@ -202,4 +203,27 @@ func (t *Txn) cutImages(kind state.ImageKind, name string, stats *pb.CollectionS
 			stats.ImagesDiscardedAt = t.meta.Clock
 		}
 	}
+}
+
+const (
+	// catchUpBytes is how much more than a feed has grown in an entry its next filter may cover. It is over a segment, so that the
+	// filters catch up with a feed from format 1, or with one that an entry has passed over.
+	catchUpBytes = 2 * keyfilter.SegmentBytes
+	// maxFilterWork is the bytes of chunks after which an entry builds no more filters.
+	maxFilterWork = 1 << 20
+)
+
+// extendKeyFilters adds a filter to a feed if one is due. oldEnd is where the feed ended before the entry. The filter is of
+// chunks as earlier entries have stored them, which is safe because a redaction is alone in its entry. Feeds must be given
+// in the same order on every replica, since they share maxFilterWork.
+func (t *Txn) extendKeyFilters(b *storage.Batch, feed string, stats *pb.CollectionStats, oldEnd uint64) error {
+	if !t.hasFormat(2) || t.filterWork >= maxFilterWork || !keyfilter.IsDue(feed, oldEnd, stats.FeedEnd) {
+		return nil
+	}
+	filter, err := keyfilter.BuildNext(t.db, feed, stats, t.meta.Revision, stats.FeedEnd-oldEnd+catchUpBytes)
+	if filter != nil {
+		b.Put(keys.KeyFilter(feed, filter.After), filter)
+		t.filterWork += filter.Bytes
+	}
+	return err
 }

@@ -2,6 +2,7 @@ package apply
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"io"
 	"maps"
@@ -232,4 +233,9 @@ func (p *countingReader) Get(key []byte) ([]byte, io.Closer, error) {
 func (p *countingReader) NewIter(o *pebble.IterOptions) (*pebble.Iterator, error) {
 	p.countRead()
 	return p.Reader.NewIter(o)
+}
+
+func bodyHash(r *pb.StoredRecord) []byte {
+	sum := sha256.Sum256(r.GetBody())
+	return sum[:]
 }
