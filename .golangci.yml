@@ -77,6 +77,9 @@ linters:
           list-mode: lax
           deny: *upwards
           allow: [*ttl, *model, *base, *fsm, *node, &rpc github.com/lapse/lapse/rpc]
+        other-doors:
+          files: ["${base-path}/rpc/redis/**", "${base-path}/rpc/dynamodb/**", "${base-path}/rpc/mongodb/validator/**", "!$test"]
+          deny: [{pkg: github.com/lapse/lapse/rpc/mongodb$, desc: "what doors share goes in a package below them"}]
         server:
           files: ["${base-path}/internal/server/**", "${base-path}/internal/offline/**", "!$test"]
           list-mode: lax
@@ -86,7 +89,7 @@ linters:
           files: ["${base-path}/internal/importer/**", "!$test"]
           list-mode: lax
           deny: *upwards
-          allow: [*ttl, *model, &client github.com/lapse/lapse/client$]
+          allow: [*ttl, *model, &client github.com/lapse/lapse/client$, github.com/lapse/lapse/internal/importer]
         migrate:
           files: ["${base-path}/internal/migrate/**", "!$test"]
           list-mode: lax

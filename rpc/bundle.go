@@ -12,6 +12,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -60,7 +61,7 @@ func (b *bundle) write(ctx context.Context, ops []*lapsev1.Operation) []*lapsev1
 			c.Command.RequestId, c.Err = toRequestID(one.id)
 		}
 		if c.Err == nil {
-			c.Err = b.checkValidators(ctx, c.Command)
+			c.Err = validator.CheckCommand(ctx, b.node, c.Command)
 		}
 	}
 	b.node.DoEach(ctx, changes)

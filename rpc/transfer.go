@@ -20,7 +20,7 @@ import (
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/node/admission"
 	"github.com/lapse/lapse/rpc/lapsev1"
-	"github.com/lapse/lapse/rpc/mongodb"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -116,7 +116,7 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 		return nil, err
 	}
 	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *query.Reader) (err error) {
-		if problems, err = mongodb.CheckImport(r, req.Collection, rows); err != nil || req.DryRun ||
+		if problems, err = validator.CheckImport(r, req.Collection, rows); err != nil || req.DryRun ||
 			r.Settings(req.Collection).GetSchema().GetDoor() != pb.Schema_DOOR_MONGODB {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/lapsev1"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -15,7 +16,7 @@ import (
 func (s service) do(ctx context.Context, id *lapsev1.RequestId, command *pb.Command) (*pb.Result, ttl.Time, error) {
 	var err error
 	if command.RequestId, err = toRequestID(id); err == nil {
-		err = s.checkValidators(ctx, command)
+		err = validator.CheckCommand(ctx, s.node, command)
 	}
 	if err != nil {
 		return nil, s.node.Now(), err

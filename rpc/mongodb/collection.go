@@ -15,23 +15,22 @@ import (
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/records"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
 // options are the options of the commands create and collMod. Each is empty unless it was given.
 type options struct {
-	Validator bson.Raw `bson:"validator,omitempty"`
-	Level     string   `bson:"level,omitempty"`
-	Action    string   `bson:"action,omitempty"`
+	validator.Settings `bson:",inline"`
 	// Images is whether a change stream may show documents as they were before and after.
 	Images *bool `bson:"images,omitempty"`
 }
 
 func (c *call) options() options {
-	o := options{
+	o := options{Settings: validator.Settings{
 		Validator: c.object("validator"),
 		Level:     c.choice("validationLevel", "", "strict", "moderate", "off"), Action: c.choice("validationAction", "", "error", "warn"),
-	}
+	}}
 	_, err := c.parser().Filter(o.Validator)
 	c.fail(err)
 	if doc := c.object("changeStreamPreAndPostImages"); doc != nil {

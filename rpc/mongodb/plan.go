@@ -102,8 +102,8 @@ func (r *round) checkDocument(e effect) error {
 	if r.unchecked {
 		return nil
 	}
-	err := r.validator.check(e.old, e.next)
-	if err != nil && r.validator.warns {
+	err := r.validator.Check(e.old, e.next)
+	if err != nil && r.validator.Warns {
 		r.Logger.Warn("a document fails its collection's validator", "record", errcode.Name(r.collection, e.key))
 		return nil
 	}

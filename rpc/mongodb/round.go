@@ -14,6 +14,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc/mongodb/code"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 )
 
 // In this package, a round is the part of a write that goes into one command of the log; it is unrelated to a round of
@@ -242,7 +243,7 @@ type round struct {
 	// The remaining fields are reset for each attempt. items has, for each operation, the number of its item.
 	writeResult
 	reader     *query.Reader
-	validator  *validator
+	validator  *validator.Validator
 	operations []*pb.Operation
 	items      []int
 	size       int
@@ -253,7 +254,10 @@ func (r *round) begin(reader *query.Reader) (err error) {
 		r.maxItems = max(r.Items/2, 1) // The last attempt lost a race, and a smaller round is less likely to conflict.
 	}
 	r.explained, r.writeResult, r.reader, r.operations, r.items, r.size = false, writeResult{}, reader, nil, nil, 0
-	r.validator, err = r.validators.of(r.Node, reader.Settings(r.collection))
+	settings := reader.Settings(r.collection)
+	if err = refuseDynamoDBTable(settings); err == nil {
+		r.validator, err = r.validators.Of(r.Node, settings)
+	}
 	return err
 }
 

@@ -24,6 +24,7 @@ import (
 	"github.com/lapse/lapse/rpc/door"
 	"github.com/lapse/lapse/rpc/mongodb/admin"
 	"github.com/lapse/lapse/rpc/mongodb/txn"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 )
 
 const (
@@ -48,7 +49,7 @@ type server struct {
 	topology     *admin.Topology
 	activity     admin.Activity
 	cursors      cursors
-	validators   validators
+	validators   validator.Cache
 	transactions txn.Registry
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
-	"github.com/lapse/lapse/rpc/mongodb"
+	"github.com/lapse/lapse/rpc/mongodb/validator"
 	"github.com/lapse/lapse/rpc/redis/command"
 	"github.com/lapse/lapse/rpc/redis/keyspace"
 )
@@ -112,7 +112,7 @@ func (r *round) runUnits(reader *query.Reader) (write *pb.Command, failed int, _
 	}
 	write = r.keys.Command()
 	for i, op := range write.GetWrite().GetOperations() {
-		if err := mongodb.CheckWrite(reader, op); err != nil {
+		if err := validator.CheckWrite(reader, op); err != nil {
 			return nil, r.keys.FirstUnitOf(errcode.At(i, err)), err
 		}
 	}
