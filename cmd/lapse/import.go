@@ -19,6 +19,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/internal/importer"
+	"github.com/lapse/lapse/internal/importer/foreign"
 )
 
 func importCommand() *cobra.Command {
@@ -49,7 +50,7 @@ It is safe to run an import again.`
 			if info, err := file.Stat(); err == nil && info.IsDir() {
 				tree, err := importer.OpenArchiveTree(os.DirFS(name))
 				if tree == nil {
-					return exitError{exitUsage, fmt.Errorf("%s: %w", name, cmp.Or(err, importer.DirectoryError(os.DirFS(name), name)))}
+					return exitError{exitUsage, fmt.Errorf("%s: %w", name, cmp.Or(err, foreign.DirectoryError(os.DirFS(name), name)))}
 				}
 				in, size = tree, tree.Size
 			}

@@ -8,6 +8,7 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 
+	"github.com/lapse/lapse/internal/importer/foreign"
 	"github.com/lapse/lapse/model/document"
 )
 
@@ -26,7 +27,7 @@ func (r *reader) check(sampled []row) error {
 	if r.source.format() != CSV { // Its header has been checked.
 		names := namesOf(first[0].doc)
 		if !r.takesExportedKey(first[0]) && slices.ContainsFunc(r.wanted.key, func(path string) bool { return !has(path) }) {
-			if err := checkMetadataFile(names); err != nil {
+			if err := foreign.CheckMetadataFile(names); err != nil {
 				return err
 			}
 			if r.rules.table == nil {

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+
+	"github.com/lapse/lapse/internal/importer/foreign"
 )
 
 func TestFilesOfOtherKindsAreNamed(t *testing.T) {
@@ -47,6 +49,6 @@ func TestDirectoryGetsTheCommandForItsFiles(t *testing.T) {
 		for file := range strings.FieldsSeq(files) {
 			dir[file] = &fstest.MapFile{}
 		}
-		expect(t, files, []string{DirectoryError(dir, "d/").Error()}, want)
+		expect(t, files, []string{foreign.DirectoryError(dir, "d/").Error()}, want)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/lapse/lapse/internal/importer/foreign"
 )
 
 // The first rows of a file, up to these bounds, are its sample. The importer infers the types of the columns and
@@ -73,7 +75,7 @@ var (
 func openSource(in io.Reader, o *Options, wanted fields, times *timeReader) (source, error) {
 	t, err := unpack(in)
 	if err == nil {
-		err = checkForeign(t.head)
+		err = foreign.CheckStart(t.head)
 	}
 	if err != nil {
 		return nil, err

@@ -1,4 +1,9 @@
-package importer
+// Package foreign recognizes the files and directories that people give to `lapse import` by mistake. Each function
+// returns an error that says what the input is, and what to give instead. None reads more than the start of a file or
+// the names in a directory.
+//
+// Start with CheckStart. The package is not for other programs to import.
+package foreign
 
 import (
 	"errors"
@@ -10,15 +15,13 @@ import (
 	"strings"
 )
 
-// This file recognizes the files that people give by mistake, and says what to give instead.
-
 const (
 	fromRedis = ", which import cannot read; write its keys as JSON lines or CSV, each with its deadline, and give --key and --expires-field"
 	unpackIt  = "; unpack it into a pipe, and give - as the file"
 )
 
-// foreignStarts describes binary files by their first bytes.
-var foreignStarts = map[string]string{
+// starts describes binary files by their first bytes.
+var starts = map[string]string{
 	"PK\x03\x04":          "a ZIP archive or a workbook; unpack it, or save the sheet as CSV",
 	"\xd0\xcf\x11\xe0":    "an Excel workbook; save the sheet as CSV",
 	"\x28\xb5\x2f\xfd":    "compressed with zstd" + unpackIt,
@@ -32,8 +35,8 @@ var foreignStarts = map[string]string{
 	"age-encryption.org/": "encrypted with age; decrypt it into a pipe or, if it is a backup of Lapse, give it to lapse restore with --identity",
 }
 
-// foreignPatterns describes the files whose first bytes vary.
-var foreignPatterns = []struct {
+// patterns describes the files whose first bytes vary.
+var patterns = []struct {
 	start *regexp.Regexp
 	what  string
 }{
@@ -46,17 +49,17 @@ var foreignPatterns = []struct {
 	},
 }
 
-// checkForeign refuses a file that is of a known kind which cannot be imported.
-func checkForeign(head []byte) error {
+// CheckStart refuses a file whose first bytes show it to be of a known kind which cannot be imported.
+func CheckStart(head []byte) error {
 	// enough is how many bytes of the file are examined, and tarMagicAt is the offset of "ustar" in a tar header.
 	const enough, tarMagicAt = 512, 257
 	start := string(head[:min(len(head), enough)])
-	for prefix, what := range foreignStarts {
+	for prefix, what := range starts {
 		if strings.HasPrefix(start, prefix) {
 			return fmt.Errorf("the file is %s", what)
 		}
 	}
-	for _, pattern := range foreignPatterns {
+	for _, pattern := range patterns {
 		if pattern.start.MatchString(start) {
 			return fmt.Errorf("the file is %s", pattern.what)
 		}
@@ -87,9 +90,9 @@ const (
 	exportManifest = "a manifest of a DynamoDB export, which holds no items; import the files in the data directory beside it"
 )
 
-// checkMetadataFile refuses such a metadata file, given the names in its first row. It is called for a file whose
+// CheckMetadataFile refuses such a metadata file, given the names in its first row. It is called for a file whose
 // rows have no key.
-func checkMetadataFile(names []string) error {
+func CheckMetadataFile(names []string) error {
 	for _, c := range metadataFiles {
 		if !slices.ContainsFunc(c.fields, func(field string) bool { return !slices.Contains(names, field) }) {
 			return fmt.Errorf("the file is %s", c.what)
@@ -100,9 +103,9 @@ func checkMetadataFile(names []string) error {
 
 // DirectoryError says what to import in place of a directory, which is called name.
 func DirectoryError(dir fs.FS, name string) error {
-	find := func(patterns ...string) string {
-		for _, pattern := range patterns {
-			matches, _ := fs.Glob(dir, pattern) // The patterns are well formed.
+	find := func(globs ...string) string {
+		for _, glob := range globs {
+			matches, _ := fs.Glob(dir, glob) // The patterns are well formed.
 			for _, match := range matches {
 				// MongoDB's admin database and its oplog are not collections to import, so neither serves as the
 				// example.
