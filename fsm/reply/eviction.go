@@ -131,7 +131,12 @@ func EvictedIDReplies(meta *pb.Meta) keys.Span {
 	return keys.Between(keys.IDReply(0, nil), keys.IDReply(ttl.Time(meta.IdRepliesFrom)+1, nil))
 }
 
-// EvictedDoorReplies returns the keys from which the doors' replies and those to undated ids have been evicted.
+// EvictedDoorReplies returns the keys of the periods that are too old to keep, in each key space that is kept by period:
+// those of the doors' replies, of their bases, and of the replies to undated ids.
+//
+// The doors' replies have two key spaces because format 1 stores a bare reply under each request's id, and format 2 stores
+// a pb.StoredDoorReply under each session. Format 1's space comes first. A cluster still has replies there after its format
+// has been raised.
 func EvictedDoorReplies(meta *pb.Meta) []keys.Span {
 	oldest := doorPeriodOf(meta, meta.Clock) - earlierPeriods
 	return []keys.Span{
@@ -147,11 +152,11 @@ func (t *Txn) EvictDoorReplies() {
 	if t.meta.DoorRepliesFrom == 0 || t.meta.DoorRepliesFrom >= oldest {
 		return
 	}
-	t.Evicted.Spans, t.Evicted.DoorReplies = append(t.Evicted.Spans, keys.PeriodsBefore(keys.Format1DoorReplySpace, oldest)), true
-	if t.hasFormat(2) {
-		t.Evicted.Spans = append(t.Evicted.Spans, keys.PeriodsBefore(keys.DoorReplySpace, oldest), keys.PeriodsBefore(keys.DoorBaseSpace, oldest),
-			keys.PeriodsBefore(keys.UndatedReplySpace, oldest))
+	spans := EvictedDoorReplies(t.meta)
+	if !t.hasFormat(2) {
+		spans = spans[:1] // Format 1 has only the first key space.
 	}
+	t.Evicted.Spans, t.Evicted.DoorReplies = append(t.Evicted.Spans, spans...), true
 	if t.meta.DoorRepliesFrom = oldest; oldest > t.meta.DoorRepliesUntil {
 		t.meta.DoorRepliesFrom, t.meta.DoorRepliesUntil = 0, 0
 	}
