@@ -65,7 +65,7 @@ func (n *Node) open() (err error) {
 		return n.explainDamage(err)
 	}
 	n.closers = append(n.closers, n.closeState)
-	if n.store, err = logstore.OpenWithKey(n.dir.LogPath(), n.machine, key); err != nil {
+	if n.store, err = logstore.Open(n.dir.LogPath(), n.machine, key); err != nil {
 		return n.dir.Damaged(err)
 	}
 	n.closers = append(n.closers, n.store.Close)

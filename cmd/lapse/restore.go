@@ -89,7 +89,7 @@ func (o *offlineRun) restore(ctx context.Context, path string, identities []age.
 	if err != nil {
 		return offline.Restored{}, err
 	}
-	return offline.RestoreWithKey(ctx, plain, o.dir, thisVersion().Version, reseed, o.key)
+	return offline.Restore(ctx, plain, o.dir, thisVersion().Version, reseed, o.key)
 }
 
 type restoredJSON struct {

@@ -37,7 +37,7 @@ func startLoneLeader(t *testing.T) *Raft {
 	c := startMember(t, "n1", cluster.Config{Peer: "127.0.0.1:0", Gossip: "127.0.0.1:0", Voters: []string{"n1"}})
 	<-c.Established()
 	state := &emptyState{}
-	store, err := logstore.Open(filepath.Join(t.TempDir(), "raft.db"), state)
+	store, err := logstore.Open(filepath.Join(t.TempDir(), "raft.db"), state, nil)
 	must(t, err)
 	t.Cleanup(func() { must(t, store.Close()) })
 	r, err := start(t.Context(), Config{

@@ -14,10 +14,10 @@ import (
 
 func TestRaftIsNotToldOfAnEntryThatCannotBeRead(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "raft.db")
-	log, err := logstore.Open(path, &emptyState{})
+	log, err := logstore.Open(path, &emptyState{}, nil)
 	must(t, err)
 	must(t, errors.Join(log.StoreLogs(entries(1, 3, 1)), log.Close()))
-	log, err = logstore.Open(path, &emptyState{}) // The entries are now in no cache.
+	log, err = logstore.Open(path, &emptyState{}, nil) // The entries are now in no cache.
 	must(t, err)
 	store := failStopStore{pacedLog{Store: log}}
 	if err := store.GetLog(1<<40, &raft.Log{}); err != raft.ErrLogNotFound { //nolint:errorlint // Raft compares it so.

@@ -256,7 +256,7 @@ func TestFixturesOfEveryFormatOpenWhole(t *testing.T) {
 	for _, fixture := range fixtures {
 		holdsTheFixture(t, unpackFixture(t, fixture), fixture, false)
 		dir, file := t.TempDir(), read(fixture, "backup.lapse")
-		must(Restore(t.Context(), bytes.NewReader(file), dir, "test", apply.Reseed{Now: time.Now()}))
+		must(Restore(t.Context(), bytes.NewReader(file), dir, "test", apply.Reseed{Now: time.Now()}, nil))
 		holdsTheFixture(t, dir, fixture, true)
 	}
 }

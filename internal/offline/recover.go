@@ -92,7 +92,7 @@ func (s *Survivor) examine(key *encryption.Key) (err error) {
 }
 
 func (s *Survivor) examineLog() (err error) {
-	if s.log, err = logstore.OpenWithKey(s.dir.LogPath(), s.machine, s.key); err != nil {
+	if s.log, err = logstore.Open(s.dir.LogPath(), s.machine, s.key); err != nil {
 		return err
 	}
 	index, _ := s.log.LastIndex()

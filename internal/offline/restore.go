@@ -38,13 +38,9 @@ type Restored struct {
 }
 
 // Restore makes a data directory from a backup, either completely or not at all. The directory has the backup's
-// format. version is this release's version.
-func Restore(ctx context.Context, file io.Reader, dir, version string, reseed apply.Reseed) (Restored, error) {
-	return RestoreWithKey(ctx, file, dir, version, reseed, nil)
-}
-
-// RestoreWithKey is like Restore. Unless key is nil, the directory is encrypted, and nothing is written in the clear.
-func RestoreWithKey(ctx context.Context, file io.Reader, dir, version string, reseed apply.Reseed, key *encryption.Key) (r Restored, err error) {
+// format. version is this release's version. Unless key is nil, the directory is encrypted, and nothing is written in
+// the clear.
+func Restore(ctx context.Context, file io.Reader, dir, version string, reseed apply.Reseed, key *encryption.Key) (r Restored, err error) {
 	err = datadir.Fill(dir, version, key, func(files vfs.FS, path string) (filled datadir.Filled, err error) {
 		machine, err := fsm.Open(fsm.Options{Dir: path, FS: files, Version: version})
 		if err != nil {

@@ -170,7 +170,7 @@ func restore(t *testing.T, db *client.DB) (dir string) {
 	var file bytes.Buffer
 	must(db.Backup(t.Context(), &file, nil))
 	dir = t.TempDir()
-	must(offline.Restore(t.Context(), &file, dir, "dev", apply.Reseed{Now: time.Now()}))
+	must(offline.Restore(t.Context(), &file, dir, "dev", apply.Reseed{Now: time.Now()}, nil))
 	return dir
 }
 

@@ -168,7 +168,7 @@ func TestASequenceNumberThatARestoreHasLostGivesNoIterator(t *testing.T) {
 	f.must(err)
 
 	dir := t.TempDir()
-	need(offline.Restore(f.ctx, &backup, dir, server.Defaults().Version, apply.Reseed{Now: year2030}))(t)
+	need(offline.Restore(f.ctx, &backup, dir, server.Defaults().Version, apply.Reseed{Now: year2030}, nil))(t)
 	c = start(t, year2030, nil, func(config *server.Config) { config.Dir = dir }).sdk(testaws.Config{})
 	need(c.UpdateItem(f.ctx, increment("new")))(t)
 	arn := need(c.DescribeTable(f.ctx, &dynamodb.DescribeTableInput{TableName: tab}))(t).Table.LatestStreamArn

@@ -41,7 +41,7 @@ func TestTheElectionIDRisesThroughRestores(t *testing.T) {
 	need(f.lapse.Backup(f.ctx, &backup, nil))(t)
 	for range 2 {
 		before, dir := electionID(f), t.TempDir()
-		need(offline.Restore(f.ctx, bytes.NewReader(backup.Bytes()), dir, server.Defaults().Version, apply.Reseed{Now: time.Now()}))(t)
+		need(offline.Restore(f.ctx, bytes.NewReader(backup.Bytes()), dir, server.Defaults().Version, apply.Reseed{Now: time.Now()}, nil))(t)
 		f = startWith(t, nil, func(config *server.Config) { config.Dir = dir })
 		f.await("the newest format", func() bool { return f.Node.Format() > 1 })
 		if after := electionID(f); bytes.Compare(after, before) <= 0 {

@@ -58,7 +58,7 @@ func TestFlippedBitIsRefusedOrChangesNothing(t *testing.T) {
 		}
 		mask := byte(1) << (offset / os.Getpagesize() * offset % 7)
 		f.flip(offset, mask)
-		if s, err := Open(f.path, f.state); err != nil {
+		if s, err := Open(f.path, f.state, nil); err != nil {
 			refused++
 		} else if got := contents(s); s.Close() != nil || got != want {
 			t.Fatalf("with %#x at %d flipped, the store holds:\n%.300s\nwant:\n%.300s", mask, offset, got, want)

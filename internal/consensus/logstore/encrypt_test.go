@@ -20,7 +20,7 @@ func (f *fixture) expectEncrypted(key *encryption.DirectoryKey) {
 		f.t.Error("an entry is in the clear")
 	}
 	var err error
-	f.Store, err = OpenWithKey(f.path, f.state, key)
+	f.Store, err = Open(f.path, f.state, key)
 	f.must(err)
 	for index, repeats := range map[uint64]int{20: 3, 31: largeEntry / 10, 32: 0} {
 		var entry raft.Log
@@ -52,7 +52,7 @@ func TestEncryptedStoreHidesItsEntriesAndNeedsItsKey(t *testing.T) {
 	f.must(f.Rewrite(t.Context()))
 	f.must(f.Close())
 	for message, wrong := range map[string]*encryption.DirectoryKey{"it is encrypted": nil, "another data directory": encryption.NewDirectoryKey()} {
-		if _, err := OpenWithKey(f.path, f.state, wrong); err == nil || !strings.Contains(err.Error(), message) {
+		if _, err := Open(f.path, f.state, wrong); err == nil || !strings.Contains(err.Error(), message) {
 			t.Errorf("got %v, want %s", err, message)
 		}
 	}
@@ -83,7 +83,7 @@ func TestEncryptFinishesAfterACrash(t *testing.T) {
 			f := open(t)
 			f.fillToEncrypt()
 			f.must(f.Close())
-			if _, err := OpenWithKey(f.path, f.state, key); err == nil || !bytes.Contains(f.onDisk(), payload(20)) {
+			if _, err := Open(f.path, f.state, key); err == nil || !bytes.Contains(f.onDisk(), payload(20)) {
 				t.Fatal("the store passes for encrypted already")
 			}
 			beforeCrash(f)

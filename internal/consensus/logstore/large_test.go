@@ -73,7 +73,7 @@ func TestDamagedFileOfAnEntryIsRefusedByName(t *testing.T) {
 		f.must(f.Close())
 		file := f.largeFiles()[0]
 		f.must(damage(file))
-		if _, err := Open(f.path, f.state); err == nil || !strings.Contains(err.Error(), file) {
+		if _, err := Open(f.path, f.state, nil); err == nil || !strings.Contains(err.Error(), file) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}

@@ -31,7 +31,7 @@ func openPowered(t *testing.T) poweredFixture {
 	var err error
 	f.file, err = powerloss.Track(f.path)
 	f.must(err)
-	f.Store, err = Open(f.path, f.state)
+	f.Store, err = Open(f.path, f.state, nil)
 	f.must(err)
 	t.Cleanup(func() {
 		f.file.Close()
@@ -46,7 +46,7 @@ func (f poweredFixture) restart() {
 	f.must(f.Close())
 	f.must(f.file.RestorePower())
 	f.state.applied = f.state.synced
-	store, err := Open(f.path, f.state)
+	store, err := Open(f.path, f.state, nil)
 	f.must(err)
 	f.Store = store
 }

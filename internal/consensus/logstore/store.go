@@ -70,11 +70,8 @@ type Store struct {
 	truncations uint64
 }
 
-// Open opens the file at path, or creates it. The store is not encrypted.
-func Open(path string, state State) (*Store, error) { return OpenWithKey(path, state, nil) }
-
-// OpenWithKey is like Open, for a store that is encrypted unless key is nil.
-func OpenWithKey(path string, state State, key *encryption.DirectoryKey) (*Store, error) {
+// Open opens the file at path, or creates it. The store is encrypted unless key is nil.
+func Open(path string, state State, key *encryption.DirectoryKey) (*Store, error) {
 	return openOn(vfs.Default, path, state, key)
 }
 

@@ -37,7 +37,7 @@ type fixture struct {
 func open(t *testing.T) *fixture {
 	f := &fixture{t: t, path: filepath.Join(t.TempDir(), "raft.db"), state: &fakeState{}}
 	var err error
-	f.Store, err = Open(f.path, f.state)
+	f.Store, err = Open(f.path, f.state, nil)
 	f.must(err)
 	t.Cleanup(func() { f.must(f.Close()) })
 	return f
@@ -54,7 +54,7 @@ func (f *fixture) reopen() {
 	f.t.Helper()
 	f.must(f.Close())
 	var err error
-	f.Store, err = Open(f.path, f.state)
+	f.Store, err = Open(f.path, f.state, nil)
 	f.must(err)
 }
 
@@ -186,7 +186,7 @@ func TestSnapshotNeedsADurableState(t *testing.T) {
 		t.Fatal("a snapshot replaced a later one")
 	}
 	f.must(f.Close())
-	if _, err := Open(f.path, &fakeState{applied: 4}); err == nil || !strings.Contains(err.Error(), "relies on it up to entry 5") {
+	if _, err := Open(f.path, &fakeState{applied: 4}, nil); err == nil || !strings.Contains(err.Error(), "relies on it up to entry 5") {
 		t.Fatalf("opening with an older state gave %v", err)
 	}
 }

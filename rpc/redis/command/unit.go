@@ -23,9 +23,6 @@ type Unit struct {
 	Watched     map[keyspace.Key]uint64
 }
 
-// MayWrite reports whether the unit may change a key.
-func (s *Unit) MayWrite() bool { return slices.ContainsFunc(s.Calls, Call.MayWrite) }
-
 // NeedsLeader reports whether any of the unit's calls does.
 func (s *Unit) NeedsLeader() bool { return slices.ContainsFunc(s.Calls, Call.NeedsLeader) }
 

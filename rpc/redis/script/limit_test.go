@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lapse/lapse/rpc/redis/resp"
+	"github.com/lapse/lapse/rpc/redis/script/lua"
 )
 
 // These are words of the errors for each limit.
@@ -144,7 +145,7 @@ func TestRunawayScriptsAreStopped(t *testing.T) {
 			if !errors.As(err, &limit) || !strings.HasPrefix(err.Error(), "ERR the script") || !strings.Contains(err.Error(), c.limit) {
 				t.Errorf("got %.200s, %v; want a LimitError with %q", render(reply), err, c.limit)
 			}
-			if host.held > MaxMemory || host.calls > MaxCalls {
+			if host.held > lua.MaxMemory || host.calls > MaxCalls {
 				t.Errorf("held %d bytes and made %d calls", host.held, host.calls)
 			}
 		})

@@ -5,7 +5,7 @@
 // These invariants hold:
 //   - A script reaches nothing outside its run but its Host.
 //   - Runs share only what cannot change, so no run can see anything of another.
-//   - A run ends within MaxSteps, MaxMemory and MaxDepth. Nothing in a script can catch or delay that stop.
+//   - A run ends within MaxSteps, lua.MaxMemory and lua.MaxDepth. Nothing in a script can catch or delay that stop.
 //   - No panic escapes Compile or Run.
 //
 // Start reading at Script.Run.
@@ -24,18 +24,12 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script/lua"
 )
 
-// These are the limits of a script.
+// These are the limits of a script. Package lua has those on its memory and its stack.
 const (
 	// MaxSource is in bytes. For deeply nested source the parser needs some hundred times its length in memory.
 	MaxSource = 64 << 10
 	// MaxSteps limits the work of a run. A step takes about 10 nanoseconds.
 	MaxSteps = lua.MaxSteps
-	// MaxMemory limits the bytes that a run allocates in total, including replies. Garbage is not subtracted.
-	MaxMemory = lua.MaxMemory
-	// MaxDepth limits recursion. The call of a simple function counts for about 10.
-	MaxDepth = lua.MaxDepth
-	// MaxStack limits the local variables, arguments and results of all the calls in progress.
-	MaxStack = lua.MaxStack
 	// MaxReplyDepth limits the nesting of the tables that a script returns.
 	MaxReplyDepth = 128
 	// MaxCalls limits the commands of a run. Each counts for an equal share of MaxSteps.
