@@ -9,6 +9,7 @@ import (
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/proposer"
 )
 
 // A command's entry in the audit log is written by the state machine. A backup, a change of the members and the
@@ -45,7 +46,7 @@ func (t *term) recordInAuditLog(by *pb.Requester, action, name, detail string) e
 		return nil
 	}
 	note := &pb.AuditNote{Id: by.GetNoteId(), Action: action, Name: name, Detail: detail, BySystem: by == nil}
-	result, err := t.proposer.submit(t.ctx, &pb.Command{Token: by.GetToken(), Kind: &pb.Command_AuditNote{AuditNote: note}}, urgent)
+	result, err := t.proposer.Submit(t.ctx, &pb.Command{Token: by.GetToken(), Kind: &pb.Command_AuditNote{AuditNote: note}}, proposer.Urgent)
 	if err != nil {
 		return errNotLeading
 	}

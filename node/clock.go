@@ -11,6 +11,7 @@ import (
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/proposer"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -231,7 +232,7 @@ func (t *term) lowerClock(ctx context.Context, requester *pb.Requester) (*pb.Res
 			return &pb.Result{Clock: point.Now}, nil
 		}
 		reset := &pb.Command{Token: requester.GetToken(), Kind: &pb.Command_ResetClock{ResetClock: &pb.ResetClock{To: int64(wall)}}}
-		result, err := t.proposer.submit(ctx, reset, ordinary)
+		result, err := t.proposer.Submit(ctx, reset, proposer.Ordinary)
 		if errcode.Is(err, errcode.OutcomeUnknown) {
 			return nil, errNotLeading // A second reset does no harm.
 		}

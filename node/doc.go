@@ -12,7 +12,7 @@
 //   - Every error of a request is an errcode.Error or the error of a context.
 //
 // Start reading at Start in node.go. Then follow a write from Do (write.go) through atLeader (leader.go) to the
-// proposer (proposer.go), and a read from Read (read.go). term.go starts everything that only a leader does.
+// log (package proposer), and a read from Read (read.go). term.go starts everything that only a leader does.
 //
 // The package is internal to the server and not for import: it may change in any release.
 package node

@@ -9,9 +9,11 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/proposer"
 )
 
 func keepFormat(c *Config) { c.KeepFormat = true }
@@ -123,7 +125,7 @@ func TestReleaseThatLacksTheFormatIsNotAdmitted(t *testing.T) {
 	for _, asked := range r.members {
 		// It takes the name of a member, whom the leader would otherwise look at replacing.
 		_, err := peerService{node: asked.Node}.Join(t.Context(), &pb.JoinRequest{Id: "old", Name: follower.name})
-		if err = fromPeer(err); !errcode.Is(err, errcode.Invalid) || !strings.Contains(err.Error(), "runs lapse 1.0.0, which supports up to format 1; run lapse dev or later") {
+		if err = cluster.DecodeError(err); !errcode.Is(err, errcode.Invalid) || !strings.Contains(err.Error(), "runs lapse 1.0.0, which supports up to format 1; run lapse dev or later") {
 			t.Errorf("%s answers %v", asked.name, err)
 		}
 	}
@@ -148,7 +150,7 @@ func TestCommandBeyondTheFormatIsRefusedAndStopsNobody(t *testing.T) {
 		{"the leader, for a follower", failure(forward(t.Context(), peer, unknown)), "field 99 of Operation, which " + leader.name + " does not know"},
 		{"the leader, for itself", term.do(t.Context(), unknown), "field 99 of Operation"},
 		{"a follower", follower.awaitFormatFor(t.Context(), tooNew), "needs format 2, and the cluster has format 1"},
-		{"the leader", failure(term.proposer.submit(t.Context(), tooNew, ordinary)), "needs format 2, and the cluster has format 1"},
+		{"the leader", failure(term.proposer.Submit(t.Context(), tooNew, proposer.Ordinary)), "needs format 2, and the cluster has format 1"},
 	} {
 		if !errcode.Is(c.err, errcode.Invalid) || !strings.Contains(c.err.Error(), c.want) {
 			t.Errorf("%s: got %v, want %q", c.where, c.err, c.want)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm/verify"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -54,7 +55,7 @@ func TestSnapshotWaitsForRoomOnTheDisk(t *testing.T) {
 	for range 5 {
 		// One of Raft's own attempts may supersede this one.
 		eventually(t, "the snapshot is refused again", func() bool {
-			return errcode.Is(leader.sendState(t.Context(), away.id, leader.machine.Applied()), errcode.NoSpace)
+			return errcode.Is(leader.sender.Send(t.Context(), away.id, leader.machine.Applied()), errcode.NoSpace)
 		})
 	}
 	if own, leaders := away.logged("has no room for a snapshot"), leader.logged("has no room for a snapshot"); own != 1 || leaders != 1 {
@@ -97,7 +98,7 @@ func TestSnapshotOfUnknownSizeStopsBeforeTheDiskIsFull(t *testing.T) {
 			}
 		}
 		_, err := stream.CloseAndRecv()
-		return fromPeer(err)
+		return cluster.DecodeError(err)
 	}
 
 	err := send(func() {

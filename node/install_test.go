@@ -3,7 +3,6 @@ package node
 import (
 	"bytes"
 	"context"
-	"errors"
 	"math"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"google.golang.org/grpc"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -79,7 +79,7 @@ func TestSnapshotThatHasStalledGivesWayToTheNext(t *testing.T) {
 	must(t, next.Send(&pb.InstallRequest{Data: sender.exported()}))
 	_, err := next.CloseAndRecv()
 	must(t, err)
-	if err := stalled.RecvMsg(&pb.InstallResponse{}); err == nil || !strings.Contains(err.Error(), errSuperseded.Error()) {
+	if err := stalled.RecvMsg(&pb.InstallResponse{}); err == nil || !strings.Contains(err.Error(), "another snapshot has begun") {
 		t.Fatalf("the stalled snapshot ended with %v", err)
 	}
 }
@@ -107,7 +107,7 @@ func TestSenderGivesUpASnapshotWhoseProbeHangs(t *testing.T) {
 	trap := trapProbes(t, receiver)
 	r.start(r.members...)
 	trap.set.Store(true)
-	if err := sender.sendState(within(t, forever), receiver.id, math.MaxUint64); err == nil || !strings.Contains(err.Error(), noProgress) {
+	if err := sender.sender.Send(within(t, forever), receiver.id, math.MaxUint64); err == nil || !strings.Contains(err.Error(), noProgress) {
 		t.Fatalf("the snapshot ended with %v", err)
 	}
 }
@@ -202,9 +202,10 @@ func TestSnapshotContinuesAfterItsCallIsCut(t *testing.T) {
 	must(t, err)
 	// A call is too short for half of the state, so only one that continues can end the transfer.
 	cutting := &cuttingPeer{PeerClient: peer, cutAfter: 18}
-	w := &stateWriter{ctx: within(t, forever), peer: cutting, progressed: func() {}, transfer: 1}
-	_, err = w.Write(sender.exported())
-	must(t, errors.Join(err, w.send(&pb.InstallRequest{Last: true})))
+	s := sender.newSender()
+	s.Peer = func(string) (pb.PeerClient, error) { return cutting, nil }
+	s.Probe = func(context.Context, string) (*pb.ProbeResponse, error) { return &pb.ProbeResponse{}, nil } // The receiver seems to be behind.
+	must(t, s.Send(within(t, forever), receiver.id, sender.machine.Applied()))
 	if begun := receiver.logged("receiving a snapshot"); begun != 1 || cutting.calls < 3 || receiver.logged("installed a snapshot") != 1 {
 		t.Fatalf("%d calls began %d installs", cutting.calls, begun)
 	}
@@ -214,8 +215,8 @@ func TestSnapshotWhoseStartWasLostIsRefused(t *testing.T) {
 	t.Parallel()
 	r := startTestCluster(t, 2)
 	stream := r.members[0].openInstall(r.members[1])
-	must(t, stream.Send(&pb.InstallRequest{Data: []byte("middle"), Transfer: 1, Offset: pieceBytes}))
-	if _, err := stream.CloseAndRecv(); peerFailure(err) == nil || !strings.Contains(err.Error(), errUnknownTransfer.Error()) {
+	must(t, stream.Send(&pb.InstallRequest{Data: []byte("middle"), Transfer: 1, Offset: 256 << 10}))
+	if _, err := stream.CloseAndRecv(); cluster.AnsweredError(err) == nil || !strings.Contains(err.Error(), "lacks its earlier part") {
 		t.Fatalf("the snapshot ended with %v", err)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm/auditlog"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
@@ -119,7 +120,7 @@ func (n *Node) askToJoin(ctx context.Context, id string) (*pb.JoinResponse, erro
 	}
 	last, _ := n.store.LastIndex()
 	answer, err := peer.Join(ctx, &pb.JoinRequest{Id: n.id, Name: n.name, Replica: n.config.Replica, Returning: last > 0, Release: n.release()})
-	return answer, fromPeer(err)
+	return answer, cluster.DecodeError(err)
 }
 
 // promotionLag is how many entries a joining member may be behind when the leader tries to give it a vote.

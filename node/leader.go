@@ -6,10 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/proposer"
 )
 
 // leaderState is what this member knows about the current leader. It is replaced as a whole at each change, so a
@@ -32,7 +34,7 @@ func (n *Node) runRaft() {
 			response, err := n.probe(ctx, id)
 			return response.GetTerm(), err
 		},
-		SendState: n.sendState, OnStart: n.stepFilter.SetLone, OnChange: n.leaderChanged,
+		SendState: n.sender.Send, OnStart: n.stepFilter.SetLone, OnChange: n.leaderChanged,
 	}, n.leaderState.Load().Leadership))
 }
 
@@ -106,7 +108,7 @@ func (n *Node) checkNotClaimed() error {
 }
 
 // atLeader runs a call on the leader. If there is no leader, or the leader changes, it tries again for up to
-// leaderWait. If the call fails in the end, and any attempt had an unknown outcome, the error is errUnknown.
+// leaderWait. If the call fails in the end, and any attempt had an unknown outcome, the error is proposer.ErrUnknown.
 func atLeader[T any](ctx context.Context, n *Node, e leaderCall[T]) (result T, err error) {
 	var giveUp time.Time
 	uncertain := false
@@ -127,7 +129,7 @@ func atLeader[T any](ctx context.Context, n *Node, e leaderCall[T]) (result T, e
 			}
 		}
 		if uncertain {
-			err = errUnknown
+			err = proposer.ErrUnknown
 		}
 		return result, err
 	}
@@ -165,7 +167,7 @@ func attempt[T any](ctx context.Context, n *Node, r *leaderState, e leaderCall[T
 	})()
 	result, err = e.remote(call, leader)
 	if _, ours := errors.AsType[*errcode.Error](err); !ours {
-		err = fromPeer(err)
+		err = cluster.DecodeError(err)
 	}
 	return result, err
 }

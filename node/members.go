@@ -300,3 +300,16 @@ func (t *term) handOver(ctx context.Context) error {
 	n.log.Info("handing over the lead", "to", successor.Name)
 	return t.Transfer(ctx, successor.Member)
 }
+
+// forgetRemoved drops the addresses of former members.
+func (n *Node) forgetRemoved() {
+	r := n.leaderState.Load()
+	if !r.caughtUp.Load() {
+		return
+	}
+	var ids []string
+	for _, m := range r.Raft.Members() {
+		ids = append(ids, m.ID)
+	}
+	n.cluster.Forget(ids)
+}

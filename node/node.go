@@ -20,10 +20,12 @@ import (
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/actions/target"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/disk"
 	"github.com/lapse/lapse/node/erasure"
 	"github.com/lapse/lapse/node/keylock"
 	"github.com/lapse/lapse/node/removals"
 	"github.com/lapse/lapse/node/testclock"
+	"github.com/lapse/lapse/node/transfer"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -55,14 +57,15 @@ type Node struct {
 	// confirmedAt is when this member last began a read that showed it to be up to date; nil if it never has.
 	confirmedAt atomic.Pointer[time.Time]
 	diskTimers  consensus.DiskTimers
-	// installs is the state of the snapshots that this member sends or receives.
-	installs  installs
+	// sender and receiver carry the state to a follower that the log no longer reaches.
+	sender    *transfer.Sender
+	receiver  *transfer.Receiver
 	limiters  limiters
 	memory    admission.Budget
 	admission *admission.Controller
 	keyLocks  keylock.Table
 	keyQueues keylock.Queues[*queuedEvaluation]
-	disk      diskState
+	disk      *disk.Keeper
 	eraser    *erasure.Eraser
 	readers   erasure.Readers
 	// resignedAt is when this member last tried to give up the lead because of its clock.
@@ -98,10 +101,10 @@ func Start(config Config) (*Node, error) {
 	n.leaderState.Store(&leaderState{Leadership: consensus.NotRunning()})
 	n.memory = admission.Divide(cmp.Or(int64(config.Memory), admission.DefaultMemory()))
 	n.limiters, n.admission = newLimiters(), admission.New(n.memory.Clients)
-	n.disk.snapshotDue = make(chan struct{}, 1)
 	if err := n.open(); err != nil {
 		return nil, errors.Join(n.explainFullDisk(err), n.Close())
 	}
+	n.sender, n.receiver = n.newSender(), n.newReceiver()
 	config.Actions.Guard.SetMembers(n.memberAddresses)
 	stopPeers := n.cluster.Serve(peerService{node: n})
 	n.closers = append(n.closers, func() error {
@@ -110,12 +113,11 @@ func Start(config Config) (*Node, error) {
 		stopPeers(ctx)
 		return nil
 	})
-	n.measureDisk()
-	n.tasks.Go(n.watchDisk)
+	n.disk.Measure()
+	n.tasks.Go(func() { n.disk.Run(n.ctx) })
 	n.tasks.Go(n.stopOnFailure)
 	n.tasks.Go(n.runRaft)
 	n.tasks.Go(n.keepJoined)
-	n.tasks.Go(n.maintainStorage)
 	n.tasks.Go(func() { n.eraser.Run(n.ctx) })
 	n.tasks.Go(n.watchErasure)
 	return n, nil

@@ -7,14 +7,20 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/dustin/go-humanize"
 
 	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/datadir"
+	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/encryption"
+	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/internal/consensus/logstore"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/disk"
 	"github.com/lapse/lapse/node/testclock"
+	"github.com/lapse/lapse/node/transfer"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -33,7 +39,7 @@ func (n *Node) open() (err error) {
 	if err != nil {
 		return err
 	}
-	n.makeRoomToStart()
+	disk.MakeRoomToStart(n.dir, n.config.StateFS, n.config.Logger)
 	self, err := n.identify()
 	if err != nil {
 		return err
@@ -55,11 +61,11 @@ func (n *Node) open() (err error) {
 	n.stepFilter = ttl.NewStepFilter(source, n.dir.BootedAt(source.Boot().ID))
 	n.clock = ttl.NewClock(n.stepFilter, n.config.MaxClockOffset)
 
-	n.eraser = n.newEraser()
+	n.eraser, n.disk = n.newEraser(), n.newDiskKeeper()
 	n.machine, err = fsm.Open(fsm.Options{
 		Dir: n.dir.StatePath(), FS: key.FS(n.config.StateFS), Logger: n.log, OnApplied: n.applied, OnProgress: n.diskTimers.Apply.NoteProgress,
 		BeforeRaise: n.recordFormat, Version: n.config.Version, CacheBytes: n.memory.Cache,
-		MakeRoom: n.releaseBallast, Stopping: n.ctx.Done(),
+		MakeRoom: n.disk.ReleaseBallast, Stopping: n.ctx.Done(),
 	})
 	if err != nil {
 		return n.explainDamage(err)
@@ -69,9 +75,10 @@ func (n *Node) open() (err error) {
 		return n.dir.Damaged(err)
 	}
 	n.closers = append(n.closers, n.store.Close)
-	n.store.OnFullDisk(n.awaitRoomForLog)
+	n.store.OnFullDisk(func() bool { return n.disk.AwaitRoomForLog(n.ctx) })
 	n.store.BeforeWrite = n.config.BeforeLogWrite
 	n.eraser.Attach(n.machine, n.store)
+	n.disk.Attach(n.machine, n.store)
 	last, _ := n.store.LastIndex()
 	n.replayed.Store(last > 0 && n.machine.Applied() >= last)
 
@@ -174,4 +181,50 @@ func (n *Node) clusterConfig(self datadir.Member) (cluster.Config, error) {
 		return config, fmt.Errorf("%s is not among --voters, so it needs --join to find the cluster", self.Name)
 	}
 	return config, nil
+}
+
+func (n *Node) newDiskKeeper() *disk.Keeper {
+	return disk.New(disk.Config{
+		Dir: n.dir, FS: n.config.StateFS, Log: n.log, MinFree: n.config.MinFree, Encrypted: n.config.DataKey != nil,
+		TrailingLog: n.config.TrailingLog, TrailingLogIsDefault: n.config.TrailingLog == defaultTrailingLog,
+		Timers: &n.diskTimers, AfterSnapshot: n.forgetRemoved, ReportShortage: n.catchUp,
+		Raft: func() *consensus.Raft { return n.leaderState.Load().Raft },
+	})
+}
+
+func (n *Node) newSender() *transfer.Sender {
+	return &transfer.Sender{
+		Machine: n.machine, Log: n.log, Timeout: n.config.InstallTimeout, Peer: n.cluster.Peer, Probe: n.probe,
+		Address: func(id string) string { return n.cluster.Addresses(id).Peer },
+		BeginRead: func(id string) func() {
+			return n.readers.Begin("transfer", n.name, "the state is being sent to "+n.leaderState.Load().Raft.Members().WithID(id).Name, n.Now())
+		},
+	}
+}
+
+func (n *Node) newReceiver() *transfer.Receiver {
+	return &transfer.Receiver{
+		Context: n.ctx, Name: n.name, Machine: n.machine, Log: n.log, Timeout: n.config.InstallTimeout,
+		DiskUsage: func() (vfs.DiskUsage, error) { return n.config.StateFS.GetDiskUsage(n.dir.StatePath()) },
+	}
+}
+
+// explainFullDisk replaces the error of a start that failed for lack of space, which could otherwise be mistaken
+// for damage.
+func (n *Node) explainFullDisk(err error) error {
+	if !diskspace.IsFull(err) {
+		return err
+	}
+	const enough = 16 << 20
+	return fmt.Errorf("the disk of %s is full, and the member has nothing on it that it can give up; "+
+		"free %s on it and start again, and delete nothing in that directory", n.config.Dir, humanize.IBytes(enough))
+}
+
+// closeState closes the state machine. It ignores a final flush that finds the disk full, since the log holds
+// everything that the flush would have written.
+func (n *Node) closeState() error {
+	if err := n.machine.Close(); !diskspace.IsFull(err) {
+		return err
+	}
+	return nil
 }

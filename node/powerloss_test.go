@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/lapse/lapse/internal/base/inject/powerloss"
+	"github.com/lapse/lapse/node/proposer"
 )
 
 func init() {
@@ -95,7 +96,7 @@ func writeWhileSyncsAreHeld(t *testing.T, choose func(leader, follower *testMemb
 		term := r.makeLeader(leader)
 		held, key = choose(leader, follower), fmt.Sprint("held in round ", round)
 		r.logFiles[held].HoldSyncs()
-		_, writeErr = term.proposer.submit(within(t, forever), writeOf(putOp(key, nil, nil)), ordinary)
+		_, writeErr = term.proposer.Submit(within(t, forever), writeOf(putOp(key, nil, nil)), proposer.Ordinary)
 		eventually(t, "a sync is held", func() bool { return r.logFiles[held].HeldSyncs() > 0 })
 		reached := writeErr == nil || r.others(held, absent)[0].lastEntryHolds(key)
 		r.cutPower(powerloss.Survival{}, leader, follower)

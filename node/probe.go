@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
@@ -34,7 +35,7 @@ func (n *Node) probe(ctx context.Context, id string) (*pb.ProbeResponse, error) 
 		return nil, err
 	}
 	answer, err := peer.Probe(ctx, &pb.ProbeRequest{})
-	return answer, fromPeer(err)
+	return answer, cluster.DecodeError(err)
 }
 
 // answerProbe describes this member to a member that probes it. The leader confirms reads by the term in the
@@ -47,7 +48,7 @@ func (n *Node) answerProbe() (*pb.ProbeResponse, error) {
 	}
 	answer := &pb.ProbeResponse{
 		Term: r.Raft.Term(), WallMicros: n.clock.Read().Wall.UnixMicro(),
-		Applied: n.machine.Applied(), Ready: n.Ready(), Stopping: n.serving.Err() != nil, ShortOfSpace: n.Disk().Short,
+		Applied: n.machine.Applied(), Ready: n.Ready(), Stopping: n.serving.Err() != nil, ShortOfSpace: n.disk.Status().Short,
 		Release: n.release(), KeepFormat: n.config.KeepFormat,
 	}
 	if r.term != nil {
@@ -89,4 +90,18 @@ func (n *Node) probeAll(ctx context.Context, members consensus.Members, timeout 
 // probeOne probes one member.
 func (n *Node) probeOne(ctx context.Context, m consensus.Member) probeResult {
 	return slices.Collect(n.probeAll(ctx, consensus.Members{m}, probeTimeout))[0]
+}
+
+// askSpace asks a member, which may be this one, about its disk.
+func (n *Node) askSpace(ctx context.Context, id string, request *pb.SpaceRequest) (*pb.SpaceResponse, error) {
+	if id == n.id {
+		return n.disk.Report(request)
+	}
+	peer, err := n.cluster.Peer(id)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return peer.Space(ctx, request)
 }

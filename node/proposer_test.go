@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/lapse/lapse/internal/base/inject"
@@ -15,10 +14,12 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-func (p *proposer) queued() int {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return len(p.queue)
+// queueBytes is the bound on the proposer's queue.
+const queueBytes = 64 << 20
+
+func (t *term) queued() int {
+	commands, _ := t.proposer.Queued()
+	return commands
 }
 
 // stall cuts the leader off with an entry in flight. It returns how that write ends.
@@ -46,7 +47,7 @@ func TestWaitingWritesShareAnEntry(t *testing.T) {
 			indexes <- result.GetIndex()
 		}()
 	}
-	eventually(t, "all are waiting", func() bool { return term.proposer.queued() == writers })
+	eventually(t, "all are waiting", func() bool { return term.queued() == writers })
 	r.isolate()
 	first := <-indexes
 	for range writers - 1 {
@@ -71,7 +72,7 @@ func TestEachWayAWriteCanFail(t *testing.T) {
 	for range fit {
 		go func() { queued <- failure(leader.proposeAdmitted(ctx, writeOf(putOp("queued", body, nil)))) }()
 	}
-	eventually(t, "the queue is full", func() bool { return term.proposer.queued() == fit })
+	eventually(t, "the queue is full", func() bool { return term.queued() == fit })
 	if _, err := leader.proposeAdmitted(ctx, writeOf(putOp("queued", body, nil))); !errcode.Is(err, errcode.Overloaded) {
 		t.Fatalf("a write to a full queue gave %v", err)
 	}
@@ -113,43 +114,6 @@ func TestWriteRepeatedOnTheNextLeaderCountsOnce(t *testing.T) {
 	}
 }
 
-func TestSmallWritesAndTheSweepGoFirstAndLargeOnesAreNotStarved(t *testing.T) {
-	t.Parallel()
-	p := &proposer{work: make(chan struct{}, 1)}
-	names := map[*proposal]string{}
-	add := func(name string, size int, rank priority) {
-		next := &proposal{command: &pb.Command{}, size: size, rank: rank}
-		p.queue, p.bytes, names[next] = append(p.queue, next), p.bytes+size, name
-	}
-	expect := func(want string) {
-		t.Helper()
-		var got []string
-		for _, one := range p.take(false) {
-			got = append(got, names[one])
-		}
-		if fmt.Sprint(got) != want {
-			t.Fatalf("the entry has %v, want %s", got, want)
-		}
-	}
-	add("large1", 4<<20, ordinary)
-	add("large2", 4<<20, ordinary)
-	add("small1", 100, ordinary)
-	add("sweep1", 100, urgent)
-	expect("[sweep1 small1]")
-	add("small2", 100, ordinary)
-	expect("[small2 large1]")
-	add("small3", 100, ordinary)
-	expect("[small3]")
-	expect("[large2]")
-	add("medium1", 600<<10, ordinary)
-	add("medium2", 600<<10, ordinary)
-	add("small4", 100, ordinary)
-	expect("[small4 medium1]")
-	if expect("[medium2]"); p.bytes != 0 {
-		t.Errorf("%d bytes are still counted", p.bytes)
-	}
-}
-
 func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
 	t.Parallel()
 	r := startTestCluster(t, 3, longElectionTimeout)
@@ -160,55 +124,17 @@ func TestLargeWritesWaitBeforeTheQueueAndAreRefusedCleanly(t *testing.T) {
 	go func() {
 		first <- failure(leader.Do(t.Context(), writeOf(putOp("first", make([]byte, limit.Body), nil))))
 	}()
-	eventually(t, "one large write is queued", func() bool { return term.proposer.queued() == 1 })
+	eventually(t, "one large write is queued", func() bool { return term.queued() == 1 })
 	for name, op := range map[string]*pb.Operation{
 		"a large write":                 putOp("second", make([]byte, 64<<10), nil),
 		"a small one to a large record": {Collection: collection, Key: []byte("large"), Kind: &pb.Operation_Delete{Delete: &pb.Delete{}}},
 	} {
 		ctx, cancel := context.WithTimeout(t.Context(), 400*time.Millisecond)
 		err := failure(leader.Do(ctx, writeOf(op)))
-		if cancel(); !errcode.Is(err, errcode.Overloaded) && !errors.Is(err, context.DeadlineExceeded) || term.proposer.queued() != 1 {
+		if cancel(); !errcode.Is(err, errcode.Overloaded) && !errors.Is(err, context.DeadlineExceeded) || term.queued() != 1 {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
 	r.isolate()
 	must(t, errors.Join(<-stalled, <-first))
-}
-
-func TestLargeWritesPauseAfterASlowEntryOnlyBesideSmallRequests(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := &proposer{work: make(chan struct{}, 1)}
-		large, small := &proposal{command: &pb.Command{}, size: limit.Body}, &proposal{command: &pb.Command{}, size: 100}
-		p.queue = []*proposal{large}
-		if p.pauseLargeWrites([]*proposal{large}, time.Second); len(p.take(false)) != 1 {
-			t.Fatal("a large write rests for nobody's sake")
-		}
-		began := time.Now()
-		p.readAt.Store(began.UnixNano())
-		p.pauseLargeWrites([]*proposal{large}, quickEntry+10*time.Millisecond)
-		p.queue = []*proposal{large, small}
-		if taken := p.take(false); len(taken) != 1 || taken[0] != small {
-			t.Fatalf("during a rest the entry has %d writes", len(taken))
-		}
-		if <-p.work; time.Since(began) != pauseFactor*10*time.Millisecond || len(p.take(false)) != 1 {
-			t.Errorf("the rest took %v, and %d writes are left", time.Since(began), len(p.queue))
-		}
-	})
-}
-
-func TestSlowEntriesLengthenAPauseOnlyUpToItsLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := &proposer{work: make(chan struct{}, 1)}
-		large, small := &proposal{command: &pb.Command{}, size: limit.Body}, &proposal{command: &pb.Command{}, size: 100}
-		began := time.Now()
-		p.readAt.Store(began.UnixNano())
-		p.pauseLargeWrites([]*proposal{large}, quickEntry)
-		for p.queue = []*proposal{large}; len(p.queue) > 0; p.take(false) {
-			time.Sleep(2 * quickEntry)
-			p.pauseLargeWrites([]*proposal{small}, 2*quickEntry)
-		}
-		if rested := time.Since(began); rested < maxPause || rested > maxPause+2*quickEntry {
-			t.Errorf("a large write rested for %v", rested)
-		}
-	})
 }

@@ -191,6 +191,13 @@ func (n *Node) barrier(ctx context.Context) (*state.View, *pb.ReadPointResponse,
 	return view, point, err
 }
 
+func (n *Node) readPointRequest() *pb.ReadPointRequest {
+	if n.disk.Status().Short {
+		return &pb.ReadPointRequest{ShortOfSpace: n.name}
+	}
+	return &pb.ReadPointRequest{}
+}
+
 // awaitView returns a view that has applied index, which the caller must release. It fails as Unavailable if this
 // member does not get that far within leaderWait.
 func (n *Node) awaitView(ctx context.Context, index uint64) (*state.View, error) {
@@ -212,7 +219,7 @@ func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 	if err := t.Wait(ctx, t.opened); err != nil {
 		return nil, err
 	}
-	t.proposer.readAt.Store(time.Now().UnixNano())
+	t.proposer.NoteRead()
 	// The doubt is read before the time. If it ends in between, the read is at worst refused needlessly, and is not
 	// served with a time that leaves the step out.
 	doubted := t.node.stepFilter.Doubted()

@@ -7,6 +7,7 @@ import (
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/disk"
 	"github.com/lapse/lapse/node/removals"
 	"github.com/lapse/lapse/ttl"
 )
@@ -39,7 +40,7 @@ type Stats struct {
 	// Erasing is set while a pass rewrites this member's tables.
 	Erasing bool
 
-	Disk        Disk
+	Disk        disk.Status
 	Usage       diskspace.Usage
 	Collections []query.CollectionStats
 	Consumers   []query.Consumer
@@ -84,8 +85,8 @@ func (n *Node) Stats(ctx context.Context) (v Stats, err error) {
 	v.Version, v.Format, v.MaxFormat = n.config.Version, n.Format(), pb.MaxFormat
 	n.addRaftStats(&v)
 	_, v.ClockAhead = n.clock.Ahead()
-	v.Now, v.MaxClockOffset, v.Disk, v.Removals = n.Now(), n.config.MaxClockOffset, n.Disk(), n.removals.Totals()
-	if v.Usage, err = n.usage(0); err != nil {
+	v.Now, v.MaxClockOffset, v.Disk, v.Removals = n.Now(), n.config.MaxClockOffset, n.disk.Status(), n.removals.Totals()
+	if v.Usage, err = n.disk.Usage(0); err != nil {
 		return v, err
 	}
 	if v.Collections, err = n.statsCollector.Collect(ctx, n.machine, v.Now); err != nil {

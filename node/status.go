@@ -15,6 +15,7 @@ import (
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/disk"
 	"github.com/lapse/lapse/node/health"
 	"github.com/lapse/lapse/node/spaceguard"
 	"github.com/lapse/lapse/ttl"
@@ -68,7 +69,7 @@ type MemberStatus struct {
 
 // Space is a member's disk, and what it keeps there.
 type Space struct {
-	Disk
+	disk.Status
 	diskspace.Usage
 }
 
@@ -196,7 +197,7 @@ func (n *Node) describeDisks(ctx context.Context, s *Status) {
 	for i, r := range reports {
 		m := &s.Members[i]
 		if r != nil {
-			m.Space = &Space{Disk{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short, Encrypted: r.Encrypted}, spaceguard.UsageOf(r)}
+			m.Space = &Space{disk.Status{Free: r.Free, Total: r.Size, Reserve: r.Reserve, Short: r.Short, Encrypted: r.Encrypted}, spaceguard.UsageOf(r)}
 		}
 		if r.GetShort() || r == nil && slices.Contains(s.shortOfSpace, m.Name) {
 			s.Warnings = append(s.Warnings, spaceguard.Refusal(m.Name, r).Error())

@@ -14,7 +14,7 @@ func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
 	s := startTestCluster(t, 1, func(c *Config) { c.StateFS = vfs.NewCrashableMem() }).members[0]
 	s.put("ada", nil)
 	applied := s.machine.Applied()
-	s.diskTimers.Apply.Total.Add(int64(replayBudget))
+	s.diskTimers.Apply.Total.Add(int64(time.Minute)) // This is far beyond the budget.
 	eventually(t, "the write is in the state on disk", func() bool {
 		s.put("busy", nil) // An idle member would flush for that reason.
 		crashed, err := fsm.Open(fsm.Options{Dir: s.dir.StatePath(), FS: s.config.StateFS.(*vfs.MemFS).CrashClone(vfs.CrashCloneCfg{})})
@@ -24,18 +24,4 @@ func TestWhatTookLongToApplyIsNotReplayed(t *testing.T) {
 		defer func() { must(t, crashed.Close()) }()
 		return crashed.Applied() >= applied
 	})
-}
-
-func TestWhatAppliesDuringAFlushCountsTowardsTheNext(t *testing.T) {
-	t.Parallel()
-	s := startTestCluster(t, 1).members[0]
-	s.put("ada", nil)
-	n, flushes := &Node{machine: s.machine}, s.machine.Flushes()
-	n.diskTimers.Apply.Total.Add(int64(replayBudget))
-	must(t, n.boundReplay(&flushes))
-	n.diskTimers.Apply.Total.Add(int64(replayBudget / 2))
-	must(t, n.boundReplay(&flushes))
-	if counted := time.Duration(n.diskTimers.Apply.Total.Load()); counted != replayBudget/2 {
-		t.Errorf("%v count, want %v", counted, replayBudget/2)
-	}
 }

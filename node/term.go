@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/fsm"
+	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
@@ -16,6 +17,7 @@ import (
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/actions"
+	"github.com/lapse/lapse/node/proposer"
 	"github.com/lapse/lapse/node/spaceguard"
 	"github.com/lapse/lapse/ttl"
 )
@@ -43,7 +45,7 @@ type term struct {
 	ctx  context.Context // the same as Leadership.Context()
 
 	clock    *clockGuard
-	proposer *proposer
+	proposer *proposer.Proposer
 	sweeper  *ttl.Sweeper
 	space    *spaceguard.Guard
 	actions  *actions.Supervisor
@@ -58,9 +60,17 @@ type term struct {
 
 func newTerm(n *Node, l *consensus.Leadership) *term {
 	t := &term{Leadership: l, node: n, ctx: l.Context(), opened: make(chan struct{})}
-	t.clock, t.proposer = newClockGuard(t), newProposer(t)
+	t.clock = newClockGuard(t)
+	t.proposer = proposer.New(proposer.Config{
+		Leadership: l, Opened: t.opened, Machine: n.machine, Clock: n.clock, StepFilter: n.stepFilter, Version: n.config.Version, Secured: n.root != nil,
+		AwaitClock: t.Now, CheckFormat: t.checkCommandFormat, CheckSpace: t.checkSpace, CheckDoubt: n.checkIndependentOfDoubt, ReplyRoom: n.replyRoom,
+	})
 	t.space = spaceguard.New(spaceguard.Config{
-		Leadership: l, Machine: n.machine, Log: n.store, Ask: n.askSpace, QueuedBytes: t.proposer.queuedBytes,
+		Leadership: l, Machine: n.machine, Log: n.store, Ask: n.askSpace,
+		QueuedBytes: func() uint64 {
+			_, bytes := t.proposer.Queued()
+			return bytes
+		},
 		NotifySweeper: func(collection uint64, since ttl.Time) { t.sweeper.Notify(collection, since) },
 	})
 	t.sweeper, t.membersLock = ttl.NewSweeper(t.space, t), make(chan struct{}, 1)
@@ -81,7 +91,7 @@ func (t *term) start() {
 	t.space.Start()
 	t.Go(t.clock.run)
 	t.Go(t.watchDoubt)
-	t.Go(t.proposer.run)
+	t.Go(t.proposer.Run)
 	t.Go(func() {
 		for t.do(t.ctx, tick()) != nil {
 			if t.ctx.Err() != nil {
@@ -108,7 +118,7 @@ func tick() *pb.Command { return &pb.Command{Kind: &pb.Command_Tick{Tick: &pb.Ti
 
 // do proposes one of the leader's own commands, ahead of the clients' commands, and waits for it to apply.
 func (t *term) do(ctx context.Context, command *pb.Command) error {
-	result, err := t.proposer.submit(ctx, command, urgent)
+	result, err := t.proposer.Submit(ctx, command, proposer.Urgent)
 	return errors.Join(err, errcode.Decode(result.GetFailure()))
 }
 
@@ -123,7 +133,7 @@ func (t *term) checkUsable() error {
 // applied announces a commit to the followers, and tells the sweeper of new deadlines. It must not block.
 func (t *term) applied(a fsm.Applied) {
 	if a.Term == t.OwnTerm {
-		t.AnnounceCommit(a.Index, t.proposer.busy())
+		t.AnnounceCommit(a.Index, t.proposer.Busy())
 	}
 	// The term is 0 if it is not known, as after the install of a snapshot. A new epoch means that the clock has been
 	// reset. In either case, what the sweeper knows of the deadlines may be out of date.
@@ -149,7 +159,7 @@ func (t *term) Now(ctx context.Context) (ttl.Time, error) {
 func (t *term) Alarm(at ttl.Time) (<-chan time.Time, func()) { return t.node.clock.Alarm(at) }
 
 // Busy implements ttl.Leader.
-func (t *term) Busy() bool { return t.proposer.busy() }
+func (t *term) Busy() bool { return t.proposer.Busy() }
 
 // Sweep implements ttl.Leader.
 func (t *term) Sweep(ctx context.Context, batches []ttl.Batch) error {
@@ -230,4 +240,16 @@ func (t *term) maintenanceCommands() ([]*pb.Command, error) {
 		commands = append(commands, &pb.Command{Kind: &pb.Command_ReleaseImages{ReleaseImages: release}})
 	}
 	return commands, err
+}
+
+// checkSpace returns once every member has room for a client's command, or with a refusal.
+func (t *term) checkSpace(ctx context.Context, command *pb.Command) error {
+	if changesNothing(command) || kinds.OfCommand(command).OnlyAudits {
+		return nil // Reads and backups depend on these commands, and must work on a full disk.
+	}
+	err := t.space.Admit(ctx, command)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		return proposer.ErrWithdrawn
+	}
+	return err
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm/verify"
 	"github.com/lapse/lapse/model/pb"
 )
@@ -62,7 +63,7 @@ func (n *Node) verifyMember(ctx context.Context, id string, index uint64) (*pb.A
 		return nil, err
 	}
 	report, err := peer.Audit(ctx, &pb.AuditRequest{Index: index})
-	return report, fromPeer(err)
+	return report, cluster.DecodeError(err)
 }
 
 func (n *Node) verifyState(ctx context.Context, index uint64) (*pb.AuditResponse, error) {

@@ -8,15 +8,18 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/peer"
 
+	"github.com/lapse/lapse/cluster"
 	"github.com/lapse/lapse/fsm/estimate"
 	"github.com/lapse/lapse/fsm/kinds"
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/reply"
+	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/admission"
+	"github.com/lapse/lapse/node/proposer"
 )
 
 // Do applies a client's command, on whichever member leads. If the state machine refuses the command, Do returns a
@@ -88,7 +91,7 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 	result, err := atLeader(ctx, n, leaderCall[*pb.Result]{
 		repeatable: command.RequestId != nil || command.DoorReply != nil || changesNothing(command) || kinds.OfCommand(command).OnlyAudits,
 		local: func(ctx context.Context, t *term) (*pb.Result, error) {
-			return note(t.proposer.submit(ctx, command, ordinary))
+			return note(t.proposer.Submit(ctx, command, proposer.Ordinary))
 		},
 		remote: func(ctx context.Context, leader pb.PeerClient) (*pb.Result, error) {
 			return note(forward(ctx, leader, command))
@@ -99,12 +102,12 @@ func (n *Node) propose(ctx context.Context, command *pb.Command) (*pb.Result, er
 	}
 	for _, chained := range result.GetChain() {
 		if uncertain && isUnstoredRefusal(errcode.Decode(chained.Failure)) {
-			chained.Failure = errcode.Encode(errUnknown)
+			chained.Failure = errcode.Encode(proposer.ErrUnknown)
 		}
 	}
 	switch {
 	case uncertain && isUnstoredRefusal(err):
-		return result, errUnknown
+		return result, proposer.ErrUnknown
 	case changesNothing(command) && errcode.Is(err, errcode.OutcomeUnknown):
 		return result, errNotLeading
 	}
@@ -128,10 +131,10 @@ func forward(ctx context.Context, leader pb.PeerClient, command *pb.Command) (*p
 	// sent.
 	var reached peer.Peer
 	result, err := leader.Propose(ctx, command, grpc.Peer(&reached))
-	if err != nil && peerFailure(err) == nil && reached.Addr != nil {
-		return nil, errUnknown
+	if err != nil && cluster.AnsweredError(err) == nil && reached.Addr != nil {
+		return nil, proposer.ErrUnknown
 	}
-	return result, fromPeer(err)
+	return result, cluster.DecodeError(err)
 }
 
 // admitWrites waits until there is memory for the records that the commands may return, and until admission
@@ -172,9 +175,10 @@ type Change struct {
 
 // DoEach applies independent commands, in no particular order. It skips a change whose Err is already set.
 //
-// On a follower, it forwards each command as Do does. On the leader, it queues them all before it waits for any,
-// so that they share an entry and need no goroutines. Those commands are not retried if the lead moves; the caller
-// gets the error.
+// It is not a loop over Do, because Do waits for its command's entry, and a bundle would then need an entry or a goroutine
+// for each command. On the leader, DoEach queues all the commands before it waits for any, so that they share an entry.
+// Do is not DoEach of one command either, because Do tries again if the lead moves, and DoEach returns the error of a
+// command that it has queued. On a follower, DoEach forwards each command as Do does.
 func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	var commands []*pb.Command
 	for i := range changes {
@@ -191,7 +195,7 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	t := n.leaderState.Load().term
 	var forwarding sync.WaitGroup
 	defer forwarding.Wait()
-	queued := make([]*proposal, len(changes))
+	queued := make([]*proposer.Proposal, len(changes))
 	for i := range changes {
 		c := &changes[i]
 		switch c.Err = cmp.Or(c.Err, refusal); {
@@ -199,12 +203,12 @@ func (n *Node) DoEach(ctx context.Context, changes []Change) {
 		case t == nil || t.checkUsable() != nil || n.checkNotClaimed() != nil:
 			forwarding.Go(func() { c.Result, c.Err = n.proposeAdmitted(ctx, c.Command) })
 		default:
-			queued[i], c.Err = t.proposer.enqueue(ctx, c.Command)
+			queued[i], c.Err = t.proposer.Enqueue(ctx, c.Command)
 		}
 	}
 	for i, next := range queued {
 		if c := &changes[i]; next != nil {
-			if c.Result, c.Err = t.proposer.await(ctx, next); c.Err == nil {
+			if c.Result, c.Err = t.proposer.Await(ctx, next); c.Err == nil {
 				c.Err = errcode.Decode(c.Result.Failure)
 			}
 			if c.Err == nil {
@@ -272,4 +276,71 @@ func (n *Node) checkReplyRoom(command *pb.Command) error {
 	}
 	defer view.Release()
 	return reply.CheckFormat1ReplyRoom(view, command, room)
+}
+
+// The sweeper carries a rescue, a hold or a release to a record's descendants, a few at a time. The rest of this
+// file makes the request wait until that is done.
+
+// AwaitRescue is given the result of one command of a rescue. It waits until the sweeper has processed the
+// children of the rescued records, and returns the number of children that could not be rescued.
+func (n *Node) AwaitRescue(ctx context.Context, collection string, rescue *pb.Result) (left uint64, _ error) {
+	if err := n.limiters.requests.acquire(ctx); err != nil {
+		return 0, err
+	}
+	defer n.limiters.requests.release()
+	view, err := n.awaitIdle(ctx, rescue.Index, collection, (*state.View).Rescuing)
+	if err != nil {
+		return 0, err
+	}
+	defer view.Release()
+	total, err := view.ChildrenNotRescued(collection)
+	return total - min(total, rescue.Rescued.GetChildrenNotRescuedBefore()), err
+}
+
+// awaitHolds waits until every hold and release in a command, which applied at index, has reached all its records
+// and their descendants.
+func (n *Node) awaitHolds(ctx context.Context, command *pb.Command, index uint64) error {
+	if hold, release := command.GetHoldMatching(), command.GetReleaseMatter(); hold != nil || release != nil {
+		return n.awaitHold(ctx, index, cmp.Or(hold.GetCollection(), release.GetCollection()), func(v *state.View, collection string) (bool, error) {
+			return v.StoringHolds(collection, release != nil)
+		})
+	}
+	for _, op := range command.GetWrite().GetOperations() {
+		if op.GetHold() == nil {
+			continue
+		}
+		if err := n.awaitHold(ctx, index, op.Collection, (*state.View).PropagatingHolds); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (n *Node) awaitHold(ctx context.Context, index uint64, collection string, busy func(*state.View, string) (bool, error)) error {
+	view, err := n.awaitIdle(ctx, index, collection, busy)
+	if err != nil {
+		// Any other code would tell the client that the command was not applied.
+		return errcode.New(errcode.OutcomeUnknown, "the hold or release has not yet reached every child: %v", err)
+	}
+	view.Release()
+	return nil
+}
+
+// awaitIdle returns the first view that has applied index and for which busy reports false. The caller must
+// release it.
+func (n *Node) awaitIdle(ctx context.Context, index uint64, collection string, busy func(*state.View, string) (bool, error)) (*state.View, error) {
+	for {
+		view, err := n.awaitView(ctx, index)
+		if err != nil {
+			return nil, err
+		}
+		isBusy, err := busy(view, collection)
+		if err == nil && !isBusy {
+			return view, nil
+		}
+		index = view.Index() + 1
+		if view.Release(); err != nil {
+			return nil, err
+		}
+	}
 }

@@ -1,76 +1,111 @@
-package node
+// Package transfer sends the state to a follower that needs entries which the leader's log no longer has, and installs it
+// there. Package consensus decides when that is needed.
+//
+// A large state takes many minutes to send, so no deadline bounds the whole transfer. If its connection breaks, the leader
+// makes a new call, and repeats the pieces that may not have arrived. Each side gives up once it has waited its Timeout for
+// the other, and Raft then has the leader start again.
+//
+// Invariants:
+//
+//   - A member installs one state at a time. A new transfer cancels the one before it.
+//   - The pieces of a state are read once each, and in order.
+//   - A member refuses a state that its disk has no room for.
+//
+// Start with Sender.Send in send.go, and then Receiver.Receive in receive.go.
+package transfer
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/lapse/lapse/cluster"
+	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node/loglimit"
 )
-
-// This file sends the state to a follower that needs entries which the leader's log no longer has, and install.go
-// installs it there. A large state takes many minutes to send, so no deadline bounds the whole transfer. If its connection
-// breaks, the leader makes a new call, and repeats the pieces that may not have arrived. Each side gives up once it has
-// waited InstallTimeout for the other, and Raft then has the leader start again.
 
 const (
 	// pieceBytes bounds one message, so that progress is seen even inside a large record.
 	pieceBytes = 256 << 10
 	// keptBytes is how much of what it has sent the leader keeps. It is twice what gRPC lets be in flight on a stream.
 	keptBytes = 2 * (cluster.StreamWindow + 2*pieceBytes)
+	// retryPause is the wait before a broken call is made again, or an install looks again whether it may begin.
+	retryPause = 20 * time.Millisecond
 )
 
-// sendState streams the latest state to a follower, unless the follower has already applied the entry at index.
-func (n *Node) sendState(ctx context.Context, id string, index uint64) error {
+// Sender is the leader's side of a transfer. The caller sets every exported field.
+type Sender struct {
+	Machine *fsm.Machine
+	Log     *slog.Logger
+	Timeout time.Duration
+	// Peer returns the client of the member with an id, and Address that member's address for the log.
+	Peer    func(id string) (pb.PeerClient, error)
+	Address func(id string) string
+	Probe   func(ctx context.Context, id string) (*pb.ProbeResponse, error)
+	// BeginRead is told when a view is taken for a member, and end when it is released. The view delays erasure.
+	BeginRead func(id string) (end func())
+
+	// refusals limits the warnings about a lack of space, by the id of the member that lacks it.
+	refusals loglimit.Limiter
+}
+
+func errNoProgress(timeout time.Duration) error {
+	return fmt.Errorf("the snapshot has made no progress for %s", timeout)
+}
+
+// Send streams the latest state to a follower, unless the follower has already applied the entry at index.
+func (s *Sender) Send(ctx context.Context, id string, index uint64) error {
 	sending, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	deadline := time.AfterFunc(n.config.InstallTimeout, func() { cancel(n.errNoProgress()) })
+	deadline := time.AfterFunc(s.Timeout, func() { cancel(errNoProgress(s.Timeout)) })
 	defer deadline.Stop()
-	progressed := func() { deadline.Reset(n.config.InstallTimeout) }
+	progressed := func() { deadline.Reset(s.Timeout) }
 
-	answer, err := n.probe(sending, id)
+	answer, err := s.Probe(sending, id)
 	if err != nil && sending.Err() == nil {
 		return err // The transport logs that a follower is unreachable.
 	}
 	if err == nil && answer.Applied < index {
 		progressed()
-		err = n.streamState(sending, id, index, progressed)
+		err = s.streamState(sending, id, index, progressed)
 	}
 	if err != nil && sending.Err() != nil {
 		err = context.Cause(sending)
 	}
 	if err == nil {
-		n.installs.refusals.Forget(id)
-	} else if ctx.Err() == nil && (!errcode.Is(err, errcode.NoSpace) || n.installs.refusals.Allow(id)) {
-		n.log.Warn("could not send a snapshot", "to", n.cluster.Addresses(id).Peer, "error", err)
+		s.refusals.Forget(id)
+	} else if ctx.Err() == nil && (!errcode.Is(err, errcode.NoSpace) || s.refusals.Allow(id)) {
+		s.Log.Warn("could not send a snapshot", "to", s.Address(id), "error", err)
 	}
 	return err
 }
 
 // streamState sends a follower a state that has applied index. It calls progressed after each piece.
-func (n *Node) streamState(ctx context.Context, id string, index uint64, progressed func()) error {
-	peer, err := n.cluster.Peer(id)
+func (s *Sender) streamState(ctx context.Context, id string, index uint64, progressed func()) error {
+	peer, err := s.Peer(id)
 	if err != nil {
 		return err
 	}
-	view, err := n.machine.Await(ctx, index)
+	view, err := s.Machine.Await(ctx, index)
 	if err != nil {
 		return err
 	}
 	defer view.Release()
-	defer n.readers.Begin("transfer", n.name, "the state is being sent to "+n.leaderState.Load().Raft.Members().WithID(id).Name, n.Now())()
+	defer s.BeginRead(id)()
 	w := &stateWriter{ctx: ctx, peer: peer, progressed: progressed, transfer: rand.Uint64() | 1}
 	if w.stateBytes, err = view.DiskBytes(); err != nil {
 		return err
 	}
 	if w.stream, err = peer.Install(ctx); err != nil {
-		return fromPeer(err)
+		return cluster.DecodeError(err)
 	}
 	if err := view.Export(w); err != nil {
 		return err
@@ -115,8 +150,8 @@ func (w *stateWriter) send(piece *pb.InstallRequest) error {
 			return nil
 		}
 		// Only a call that has ended without the follower's answer is made again.
-		if peerFailure(err) != nil || !wait.For(w.ctx, retryPause) {
-			return fromPeer(err)
+		if cluster.AnsweredError(err) != nil || !wait.For(w.ctx, retryPause) {
+			return cluster.DecodeError(err)
 		}
 		w.stream, w.unsent = nil, len(w.kept)
 	}

@@ -1,15 +1,17 @@
-package node
+package transfer
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
+	"log/slog"
 	"sync"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/dustin/go-humanize"
 
+	"github.com/lapse/lapse/fsm"
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/errcode"
@@ -17,25 +19,33 @@ import (
 	"github.com/lapse/lapse/node/loglimit"
 )
 
-// This file installs the state that transfer.go sends. An install outlasts the call that began it, so that a later call can
-// continue it.
+// Receiver is the follower's side of a transfer. An install outlasts the call that began it, so that a later call can
+// continue it. The caller sets every exported field.
+type Receiver struct {
+	// Context ends when the member is closed, which cancels the install.
+	Context context.Context
+	// Name is the member's name, for refusals.
+	Name    string
+	Machine *fsm.Machine
+	Log     *slog.Logger
+	Timeout time.Duration
+	// DiskUsage measures the file system of the state.
+	DiskUsage func() (vfs.DiskUsage, error)
 
-// installs is what a member keeps between the snapshots that it sends or receives.
-type installs struct {
 	// mu guards latest, the install that most recently began.
 	mu     sync.Mutex
 	latest *install
 	// receiving is held while a snapshot is installed. It guards lastOutOfSpace.
 	receiving      sync.Mutex
 	lastOutOfSpace outOfSpace
-	// refusals limits the warnings about a lack of space, by the id of the member that lacks it.
+	// refusals limits the warnings about a lack of space.
 	refusals loglimit.Limiter
 }
 
 // install is one state on its way into this member. It reads as a state stream, and fails if the next piece is late, or if
 // the disk has no room for it.
 type install struct {
-	node     *Node
+	receiver *Receiver
 	transfer uint64
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
@@ -54,29 +64,26 @@ type install struct {
 var (
 	errSuperseded      = errors.New("another snapshot has begun")
 	errUnknownTransfer = errors.New("the snapshot cannot be continued, since this member lacks its earlier part")
+	errStopping        = errcode.New(errcode.Unavailable, "this member is stopping; try another")
 )
 
-func (n *Node) errNoProgress() error {
-	return fmt.Errorf("the snapshot has made no progress for %s", n.config.InstallTimeout)
-}
-
-// receiveState passes the pieces of one call to their install, and returns the outcome of that.
-func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
+// Receive passes the pieces of one call to their install, and returns the outcome of that.
+func (r *Receiver) Receive(stream pb.Peer_InstallServer) error {
 	// Recv takes no deadline, so it runs in a goroutine of its own. It fails once the gRPC handler has returned,
 	// and the goroutine then ends.
 	found, broken := make(chan *install, 1), make(chan error, 1)
 	go func() {
-		if err := n.forwardPieces(stream, found); err != nil {
+		if err := r.forwardPieces(stream, found); err != nil {
 			broken <- err
 		}
 	}()
 	var ended chan struct{}
-	for in, silence := (*install)(nil), time.After(n.config.InstallTimeout); ; {
+	for in, silence := (*install)(nil), time.After(r.Timeout); ; {
 		select {
 		case in = <-found:
 			ended, silence = in.ended, nil
 		case <-silence:
-			return n.errNoProgress()
+			return errNoProgress(r.Timeout)
 		case err := <-broken:
 			return err
 		case <-stream.Context().Done():
@@ -91,12 +98,12 @@ func (n *Node) receiveState(stream pb.Peer_InstallServer) error {
 }
 
 // forwardPieces reads a call until its last piece, or until its install has ended. It sends that install to found.
-func (n *Node) forwardPieces(stream pb.Peer_InstallServer, found chan<- *install) error {
+func (r *Receiver) forwardPieces(stream pb.Peer_InstallServer, found chan<- *install) error {
 	piece, err := stream.Recv()
 	if err != nil {
 		return err
 	}
-	in, err := n.installFor(piece)
+	in, err := r.installFor(piece)
 	if err != nil {
 		return err
 	}
@@ -124,23 +131,23 @@ func (n *Node) forwardPieces(stream pb.Peer_InstallServer, found chan<- *install
 
 // installFor returns the install that the first piece of a call belongs to. A new one cancels the one before, whose leader
 // may have been cut off, so that it need not wait for that one's timeout.
-func (n *Node) installFor(first *pb.InstallRequest) (*install, error) {
-	n.installs.mu.Lock()
-	defer n.installs.mu.Unlock()
-	switch latest := n.installs.latest; {
+func (r *Receiver) installFor(first *pb.InstallRequest) (*install, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch latest := r.latest; {
 	case latest != nil && first.Transfer != 0 && first.Transfer == latest.transfer:
-		n.log.Info("continuing a snapshot", "from", first.Offset)
+		r.Log.Info("continuing a snapshot", "from", first.Offset)
 		return latest, nil
 	case first.Offset > 0:
 		return nil, errUnknownTransfer
-	case n.ctx.Err() != nil:
+	case r.Context.Err() != nil:
 		return nil, errStopping
 	case latest != nil:
 		latest.cancel(errSuperseded)
 	}
-	in := &install{node: n, transfer: first.Transfer, pieces: make(chan *pb.InstallRequest), ended: make(chan struct{})}
-	in.ctx, in.cancel = context.WithCancelCause(n.ctx)
-	n.installs.latest = in
+	in := &install{receiver: r, transfer: first.Transfer, pieces: make(chan *pb.InstallRequest), ended: make(chan struct{})}
+	in.ctx, in.cancel = context.WithCancelCause(r.Context)
+	r.latest = in
 	// The state machine waits for this install before it closes.
 	go func() {
 		defer close(in.ended)
@@ -151,23 +158,23 @@ func (n *Node) installFor(first *pb.InstallRequest) (*install, error) {
 }
 
 func (in *install) run() error {
-	n := in.node
+	r := in.receiver
 	// This polls because the earlier install may hang on the disk. With Lock, each attempt that the leader has
 	// given up would leave a goroutine blocked here.
-	for !n.installs.receiving.TryLock() {
+	for !r.receiving.TryLock() {
 		if !wait.For(in.ctx, retryPause) {
 			return context.Cause(in.ctx)
 		}
 	}
-	defer n.installs.receiving.Unlock()
+	defer r.receiving.Unlock()
 	err := in.load()
 	switch {
 	case err == nil:
-		n.installs.refusals.Forget(n.id)
+		r.refusals.Forget(r.Name)
 	case !errcode.Is(err, errcode.NoSpace):
-		n.log.Warn("could not install a snapshot", "error", err)
-	case n.installs.refusals.Allow(n.id):
-		n.log.Warn("refused a snapshot", "error", errcode.As(err))
+		r.Log.Warn("could not install a snapshot", "error", err)
+	case r.refusals.Allow(r.Name):
+		r.Log.Warn("refused a snapshot", "error", errcode.As(err))
 	}
 	return err
 }
@@ -177,12 +184,12 @@ func (in *install) load() error {
 	if err := in.next(); err != nil {
 		return err
 	}
-	n, started := in.node, time.Now()
-	n.log.Info("receiving a snapshot")
-	if err := n.machine.Install(in); err != nil {
+	r, started := in.receiver, time.Now()
+	r.Log.Info("receiving a snapshot")
+	if err := r.Machine.Install(in); err != nil {
 		return err
 	}
-	n.log.Info("installed a snapshot", "applied", n.machine.Applied(), "bytes", in.received, "took", time.Since(started).Round(time.Millisecond))
+	r.Log.Info("installed a snapshot", "applied", r.Machine.Applied(), "bytes", in.received, "took", time.Since(started).Round(time.Millisecond))
 	return nil
 }
 
@@ -208,20 +215,20 @@ func (in *install) next() error {
 		case piece.Last:
 			return io.EOF
 		}
-		if err := in.node.checkInstallSpace(in.received, piece.StateBytes); err != nil {
+		if err := in.receiver.checkInstallSpace(in.received, piece.StateBytes); err != nil {
 			return err
 		}
 		in.unread, in.received = piece.Data, in.received+uint64(len(piece.Data))
 		return nil
-	case <-time.After(in.node.config.InstallTimeout):
-		return in.node.errNoProgress()
+	case <-time.After(in.receiver.Timeout):
+		return errNoProgress(in.receiver.Timeout)
 	case <-in.ctx.Done():
 		return context.Cause(in.ctx)
 	}
 }
 
 // A snapshot is built beside the old state, and must leave a margin of the disk free. That margin is less than
-// Disk.Reserve, because a member that is short of space must still be able to replace its state with a smaller
+// disk.Status.Reserve, because a member that is short of space must still be able to replace its state with a smaller
 // one.
 
 // outOfSpaceMaxAge is how long an outOfSpace is remembered. It is forgotten because the leader's state may shrink.
@@ -237,9 +244,9 @@ type outOfSpace struct {
 
 // checkInstallSpace refuses a piece of a snapshot if the disk has no room for it. received is the size of the
 // earlier pieces, and announced is the size of the whole state, which only the first piece gives. The caller holds
-// installs.receiving.
-func (n *Node) checkInstallSpace(received, announced uint64) error {
-	usage, err := n.config.StateFS.GetDiskUsage(n.dir.StatePath())
+// r.receiving.
+func (r *Receiver) checkInstallSpace(received, announced uint64) error {
+	usage, err := r.DiskUsage()
 	if err != nil {
 		return nil //nolint:nilerr // A file system that cannot tell fails its writes when it is full.
 	}
@@ -248,17 +255,17 @@ func (n *Node) checkInstallSpace(received, announced uint64) error {
 		if free >= margin {
 			return nil
 		}
-		n.installs.lastOutOfSpace = outOfSpace{received, time.Now()}
+		r.lastOutOfSpace = outOfSpace{received, time.Now()}
 		return errcode.New(errcode.NoSpace, "the disk of %s has no room for a snapshot: only %s were free after %s of it; give it more space",
-			n.name, humanize.IBytes(free), humanize.IBytes(received))
+			r.Name, humanize.IBytes(free), humanize.IBytes(received))
 	}
 	size := announced
-	if last := n.installs.lastOutOfSpace; time.Since(last.at) < outOfSpaceMaxAge {
+	if last := r.lastOutOfSpace; time.Since(last.at) < outOfSpaceMaxAge {
 		size = max(size, last.bytes)
 	}
 	if free >= margin && free-margin >= size {
 		return nil
 	}
 	return errcode.New(errcode.NoSpace, "the disk of %s has no room for a snapshot: %s are free, and it needs at least %s; give it more space",
-		n.name, humanize.IBytes(free), humanize.IBytes(size+margin))
+		r.Name, humanize.IBytes(free), humanize.IBytes(size+margin))
 }

@@ -1,4 +1,4 @@
-package node
+package proposer
 
 import (
 	"slices"
@@ -28,8 +28,8 @@ const (
 
 // large reports whether the proposal is a client's command of more than admission.Small bytes for each write of
 // its chain.
-func (p *proposal) large() bool {
-	return p.rank == ordinary && p.size > admission.Small*(1+len(p.command.Chain))
+func (p *Proposal) large() bool {
+	return p.rank == Ordinary && p.size > admission.Small*(1+len(p.command.Chain))
 }
 
 func recently(at *atomic.Int64) bool { return time.Since(time.Unix(0, at.Load())) < recentWindow }
@@ -39,13 +39,13 @@ func recently(at *atomic.Int64) bool { return time.Since(time.Unix(0, at.Load())
 // The leader's own commands and small writes go first, and large writes take the room that is left. If no large
 // write fits, the next entry takes one whatever its size. So a small write waits for one large entry at most, and
 // large writes are not starved.
-func (p *proposer) take(single bool) (taken []*proposal) {
+func (p *Proposer) take(single bool) (taken []*Proposal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// size is the bytes taken so far, and clients is the part of them that clients sent. closed is set once the entry
 	// may take nothing more, because a command has to be alone in its entry.
 	size, clients, closed := 0, 0, false
-	pick := func(room int, wanted func(*proposal) bool) {
+	pick := func(room int, wanted func(*Proposal) bool) {
 		for _, next := range p.queue {
 			if !wanted(next) {
 				continue
@@ -53,33 +53,33 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 			alone := single || kinds.OfCommand(next.command).Alone
 			full := len(taken) >= entryCommands || size+next.size > room
 			if len(taken) > 0 && (closed || alone || full && !next.deferred) {
-				next.deferred, closed = next.large() && !slices.ContainsFunc(taken, (*proposal).large), closed || alone
+				next.deferred, closed = next.large() && !slices.ContainsFunc(taken, (*Proposal).large), closed || alone
 				return
 			}
-			if next.rank == ordinary {
+			if next.rank == Ordinary {
 				clients += next.size
 			}
 			taken, size, next.taken, next.deferred, closed = append(taken, next), size+next.size, true, false, alone
 		}
 	}
-	pick(entryBytes, func(one *proposal) bool { return one.rank == urgent })
-	pick(entryBytes, func(one *proposal) bool { return one.rank == ordinary && !one.large() })
+	pick(entryBytes, func(one *Proposal) bool { return one.rank == Urgent })
+	pick(entryBytes, func(one *Proposal) bool { return one.rank == Ordinary && !one.large() })
 	paused := time.Now().Before(p.pausedUntil)
 	switch {
 	case paused:
 	case recently(&p.smallWriteAt):
-		pick(min(size+sharedEntryBytes, entryBytes), (*proposal).large)
+		pick(min(size+sharedEntryBytes, entryBytes), (*Proposal).large)
 	default:
-		pick(entryBytes, (*proposal).large)
+		pick(entryBytes, (*Proposal).large)
 	}
 	if p.expected = 0; len(taken) >= busyCommands || clients >= busyBytes {
 		p.busyAt = time.Now()
 	}
-	p.queue, p.bytes = slices.DeleteFunc(p.queue, func(one *proposal) bool { return one.taken }), p.bytes-size
+	p.queue, p.bytes = slices.DeleteFunc(p.queue, func(one *Proposal) bool { return one.taken }), p.bytes-size
 	for _, one := range taken {
 		one.taken = false // It may be put back.
 	}
-	if slices.ContainsFunc(p.queue, func(one *proposal) bool { return !paused || !one.large() }) {
+	if slices.ContainsFunc(p.queue, func(one *Proposal) bool { return !paused || !one.large() }) {
 		wait.Nudge(p.work)
 	}
 	return taken
@@ -91,7 +91,7 @@ func (p *proposer) take(single bool) (taken []*proposal) {
 // Recent reads cause a pause only after an entry of at least storage.LargeEntry, because imports and Evaluate make
 // reads of their own. After such an entry, a slow entry of any size lengthens the pause, since it shows that the
 // members are still busy.
-func (p *proposer) pauseLargeWrites(batch []*proposal, took time.Duration) {
+func (p *Proposer) pauseLargeWrites(batch []*Proposal, took time.Duration) {
 	large := 0
 	for _, one := range batch {
 		if one.large() {
