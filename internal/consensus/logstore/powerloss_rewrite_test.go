@@ -23,7 +23,7 @@ const acknowledged = "the append was acknowledged"
 func openAt(t *testing.T, path string) *fixture {
 	f := &fixture{t: t, path: path, state: &fakeState{applied: 40, synced: 40}}
 	var err error
-	f.Store, err = Open(path, f.state)
+	f.Store, err = Open(path, f.state, nil)
 	f.must(err)
 	return f
 }
