@@ -120,11 +120,12 @@ func TestResumingAnActionThatHasLostEventsAsksFirst(t *testing.T) {
 	_, _, err := c.CreateAction(ctx, client.Action{Name: "hook", Webhook: target.URL, Only: []client.Cause{"put"}})
 	check(err)
 	check(c.PauseAction(ctx, "hook"))
-	check(testcluster.Load(ctx, db, 200, func(b *client.Batch, i int) { b.Put("c", fmt.Sprint(i), "v") }))
-
 	b := browse(t, "http://"+s.HTTPAddress+"/#/collections/c/actions/hook")
+	b.await("#action", "State paused")
+
+	check(testcluster.Load(ctx, db, 200, func(b *client.Batch, i int) { b.Put("c", fmt.Sprint(i), "v") }))
 	b.await("#action", "State stopped")
-	b.press("Resume the action")
+	b.press("Resume… the action")
 	b.await("dialog", "accept the loss")
 	if state := must(c.Actions(ctx))[0].State; state != client.ActionStopped {
 		t.Fatalf("before the confirmation, the action is %s", state)

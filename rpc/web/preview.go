@@ -2,6 +2,8 @@ package web
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"iter"
 	"slices"
 
@@ -27,6 +29,17 @@ func (s sample) with(key []byte) sample {
 		s.Keys = append(s.Keys, key)
 	}
 	return s
+}
+
+// digestOf identifies a set of records by the revisions that created them, which it sorts. A record that has been
+// deleted and written again is thus another record.
+func digestOf(createdRevisions []uint64) []byte {
+	slices.Sort(createdRevisions)
+	digest := sha256.New()
+	for _, revision := range createdRevisions {
+		digest.Write(binary.BigEndian.AppendUint64(nil, revision))
+	}
+	return digest.Sum(nil)
 }
 
 // selectKey returns the selection of the live record under one key.

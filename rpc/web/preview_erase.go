@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/binary"
 	"maps"
 	"slices"
 
@@ -57,10 +55,9 @@ type erasePreview struct {
 	Kept []keptRecord `json:"kept"`
 	// Truncated is set if the preview has stopped before the end, so that the counts may be too low.
 	Truncated bool `json:"truncated"`
-	// MatchesAll is set if the filter leaves out none of the collection's documents.
+	// MatchesAll is set if the collection has documents, and the filter leaves out none of them.
 	MatchesAll bool `json:"matchesAll"`
-	// Digest is equal in two previews if they would remove the same records. A record that has been deleted and written
-	// again is another record.
+	// Digest is equal in two previews if they have counted the same records in Erased.
 	Digest []byte `json:"digest"`
 }
 
@@ -84,7 +81,7 @@ func (v views) previewErase(ctx context.Context, req eraseRequest) (erasePreview
 		if err = v.countErased(ctx, view, s, &preview); err == nil && preview.Held > 0 {
 			preview.Kept, err = firstKept(ctx, view, s)
 		}
-		if err == nil && s.Filter != nil {
+		if selectsAny := len(preview.Erased) > 0 || preview.Held > 0; err == nil && s.Filter != nil && selectsAny {
 			preview.MatchesAll, err = matchesAll(ctx, view, s)
 		}
 		return err
@@ -120,11 +117,7 @@ func (v views) countErased(ctx context.Context, view *state.View, s redaction.Se
 		preview.Truncated = !plan.Done && (len(created) >= maxPreviewed || bytes.Equal(plan.Cursor, s.Cursor))
 		preview.Held, s.Cursor, done = preview.Held+plan.Held, plan.Cursor, plan.Done
 	}
-	digest := sha256.New()
-	for _, revision := range slices.Sorted(maps.Keys(created)) {
-		digest.Write(binary.BigEndian.AppendUint64(nil, revision))
-	}
-	preview.Digest = digest.Sum(nil)
+	preview.Digest = digestOf(slices.Collect(maps.Keys(created)))
 	return nil
 }
 

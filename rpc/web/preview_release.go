@@ -34,10 +34,14 @@ func (req releaseRequest) ends(key []byte, hold *pb.LegalHold) bool {
 type releasePreview struct {
 	// Due are past their deadline or have lost their parent, and so would be absent at once.
 	Due sample `json:"due"`
-	// Freed would be live, and no longer held.
+	// LosingFields would be live, and would at once lose the fields whose deadline has passed under the hold.
+	LosingFields sample `json:"losingFields"`
+	// Freed would be live and whole, and no longer held.
 	Freed sample `json:"freed"`
 	// StillHeld have another hold, or an ancestor that has.
 	StillHeld sample `json:"stillHeld"`
+	// Digest is equal in two previews if they have the same records in Due, and the same in LosingFields.
+	Digest []byte `json:"digest"`
 }
 
 // previewRelease says what a release would let go. It changes nothing, and needs the same role as the release.
@@ -54,7 +58,7 @@ func (v views) previewRelease(ctx context.Context, req releaseRequest) (preview 
 		if c == nil {
 			return state.CollectionNotFound(req.Collection)
 		}
-		previewer := releasePreviewer{req, c.Id, view.NewResolver(), view.Clock()}
+		previewer := releasePreviewer{releaseRequest: req, collectionID: c.Id, resolver: view.NewResolver(), now: view.Clock()}
 		for record, err := range scan(ctx, view, selection) {
 			if err == nil {
 				err = previewer.add(record, &preview)
@@ -63,6 +67,7 @@ func (v views) previewRelease(ctx context.Context, req releaseRequest) (preview 
 				return err
 			}
 		}
+		preview.Digest = slices.Concat(digestOf(previewer.due), digestOf(previewer.losingFields))
 		return nil
 	})
 	return preview, err
@@ -73,6 +78,8 @@ type releasePreviewer struct {
 	collectionID uint64
 	resolver     state.Resolver
 	now          ttl.Time
+	// due and losingFields have the revisions that created the records of those groups.
+	due, losingFields []uint64
 }
 
 // add counts a held record in its group of the preview, if the release ends one of its own holds.
@@ -93,12 +100,20 @@ func (p *releasePreviewer) add(record *pb.Record, preview *releasePreview) error
 	if err != nil {
 		return err
 	}
+	finding, err := p.resolver.ApplyPolicy(p.collectionID, stored)
+	if err != nil {
+		return err
+	}
+	released := finding
+	released.Held = false
 	deadline, err := p.resolver.DeadlineIgnoringHolds(p.collectionID, stored)
 	switch {
 	case inherits || p.anyRemains(p.collectionID, record.Key, holds):
 		preview.StillHeld = preview.StillHeld.with(record.Key)
 	case ttl.Due(deadline, p.now):
-		preview.Due = preview.Due.with(record.Key)
+		preview.Due, p.due = preview.Due.with(record.Key), append(p.due, record.CreatedRevision)
+	case len(released.DueFields(p.now)) > len(finding.DueFields(p.now)):
+		preview.LosingFields, p.losingFields = preview.LosingFields.with(record.Key), append(p.losingFields, record.CreatedRevision)
 	default:
 		preview.Freed = preview.Freed.with(record.Key)
 	}

@@ -85,6 +85,10 @@ func TestErasePreviewNoticesAFilterThatMatchesEveryDocument(t *testing.T) {
 			t.Errorf("%s gives %+v", filter, p)
 		}
 	}
+	must(db.Collection("opaque").Put(t.Context(), "k", "v"))
+	if p := ask[erasePreview](t, s, "PreviewErase", byFilter("opaque", `{"user": "ada"}`), nil); p.MatchesAll {
+		t.Errorf("a collection without documents gives %+v", p)
+	}
 }
 
 func TestErasePreviewHasAnotherDigestOnlyForOtherRecords(t *testing.T) {
@@ -178,5 +182,42 @@ func TestReleasePreviewSaysWhatBecomesOfEachRecord(t *testing.T) {
 		if got := stateOf(t, c, key); got != want {
 			t.Errorf("after the release, %s is %s, want %s", key, got, want)
 		}
+	}
+}
+
+func TestReleasePreviewNamesTheRecordsThatWouldLoseFields(t *testing.T) {
+	s, db, clock := serveStopped(t)
+	ctx, c := t.Context(), db.Collection("c")
+	must(c.SetRule(ctx, client.Rule{Name: "ip", Lifetime: time.Hour, Unset: "ip"}))
+	must(db.Batch().Put("c", "with", doc{"ip": "10.0.0.1"}).Put("c", "without", doc{}).Commit(ctx))
+	check(c.HoldWhere(ctx, `{}`))
+	for _, want := range []string{"{0[] 2[with without]}", "{1[with] 1[without]}"} {
+		if got := fmt.Sprint(ask[struct{ LosingFields, Freed sample }](t, s, "PreviewRelease", doc{"collection": "c"}, nil)); got != want {
+			t.Errorf("the preview is %s, want %s", got, want)
+		}
+		clock.Advance(time.Hour)
+	}
+}
+
+func TestReleasePreviewHasAnotherDigestForAChangeBeyondItsSample(t *testing.T) {
+	s, db, clock := serveStopped(t)
+	ctx, c := t.Context(), db.Collection("c")
+	check(c.HoldWhere(ctx, `{}`))
+	for i := range 11 {
+		must(c.Put(ctx, fmt.Sprintf("%02d", i), doc{}, client.TTL(time.Second)))
+	}
+	must(c.Put(ctx, "later", doc{}, client.TTL(time.Hour)))
+	type dueRecords struct {
+		Due    sample
+		Digest string
+	}
+	preview := func() dueRecords {
+		clock.Advance(40 * time.Minute)
+		return ask[dueRecords](t, s, "PreviewRelease", doc{"collection": "c"}, nil)
+	}
+	before := preview()
+	must(c.Hold(ctx, "10", client.Matter("acme")))
+	if after := preview(); after.Due.String() != before.Due.String() || after.Digest == before.Digest {
+		t.Errorf("the preview went from %v to %v, want the same sample and another digest", before, after)
 	}
 }

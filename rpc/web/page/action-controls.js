@@ -26,7 +26,8 @@ export function controls(action, { alert, changed, removed }) {
     ], { confirm: 'Remove', tone: 'danger', action: () => call('RemoveAction', request), done: removed });
   });
 
-  const resume = action.state === 'ACTION_STATE_STOPPED' ? button('Resume', acceptLoss) : action.pauseReason && change('Resume', 'ResumeAction');
+  // The two buttons that resume have different texts, because a refresh keeps a button that looks the same, with its listener.
+  const resume = action.state === 'ACTION_STATE_STOPPED' ? button('Resume…', acceptLoss) : action.pauseReason && change('Resume', 'ResumeAction');
   return [
     resume || change('Pause', 'PauseAction'),
     action.state === 'ACTION_STATE_FAILING' && change('Retry', 'RetryAction'),

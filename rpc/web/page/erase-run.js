@@ -29,12 +29,13 @@ async function awaitMembers(collection, progress, signal, report) {
   }
 }
 
-function failure(progress, why, waitAgain) {
+// refused is set if a member has answered the last call with a refusal, so that the call has changed nothing.
+function failure(progress, why, refused, waitAgain) {
   const problem = (text) => el('p', { role: 'alert' }, text);
   if (!progress.removed) {
     return panel('no-receipt', 'The erase has not finished, and there is no receipt', 'bad', problem(why),
-      el('p', {}, `It stopped after removing ${counted(progress.erased, 'record')}. If its last step was cut short, that may have removed more. `
-        + 'An erase is safe to repeat: preview it again.'));
+      el('p', {}, `It stopped after removing ${counted(progress.erased, 'record')}. `,
+        !refused && 'If its last step was cut short, that may have removed more. ', 'An erase is safe to repeat: preview it again.'));
   }
   return panel('no-receipt', 'The erase has not finished, and there is no receipt', 'bad', problem(why),
     el('p', {}, 'The records are removed, but not known to be erased from every member.'), memberList(progress.waiting),
@@ -48,20 +49,20 @@ export function runErase(request, { timeoutMillis, signal, show, setBusy }) {
 
   async function run() {
     const stop = new AbortController();
-    const ended = AbortSignal.any([stop.signal, AbortSignal.timeout(timeoutMillis)]);
     const status = el('div', { role: 'status' });
     const report = (text, detail) => fill(status, el('p', {}, text), detail);
-    addEventListener('beforeunload', (event) => event.preventDefault(), { signal: ended });
+    addEventListener('beforeunload', (event) => event.preventDefault(), { signal: stop.signal });
     show(panel('erasing', 'Erasing', null, status, hint('Stay on this page for the receipt.'),
       el('div', {}, el('button', { click: () => stop.abort() }, 'Stop'))));
     setBusy(true);
     try {
-      if (!progress.removed) await removeRecords(request, progress, ended, report);
-      const completion = await awaitMembers(request.collection, progress, AbortSignal.any([ended, signal]), report);
+      if (!progress.removed) await removeRecords(request, progress, stop.signal, report);
+      const waiting = AbortSignal.any([stop.signal, signal, AbortSignal.timeout(timeoutMillis)]);
+      const completion = await awaitMembers(request.collection, progress, waiting, report);
       show(receipt({ collection: request.collection, ...progress, ...completion }));
     } catch (error) {
       const why = { TimeoutError: `It has timed out after ${span(timeoutMillis)}.`, AbortError: 'You have stopped it.' }[error.name];
-      show(failure(progress, why ?? error.message, run));
+      show(failure(progress, why ?? error.message, error.status >= 400 && error.status < 500, run));
     } finally {
       stop.abort();
       setBusy(false);

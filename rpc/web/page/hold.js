@@ -28,15 +28,17 @@ export function placeHold(collection, key, done) {
   });
 }
 
-function outcomes({ due, freed, stillHeld }) {
+function outcomes({ due, losingFields, freed, stillHeld }) {
+  const released = due.count + losingFields.count + freed.count;
   const group = (sample, tone, text) => sample.count > 0
     && el('p', { class: tone }, `${counted(sample.count, 'record')} ${text}: `, el('code', {}, sampleText(sample)));
   return [
     group(due, 'bad', 'will go at once, being past the deadline or without a parent'),
+    group(losingFields, 'bad', 'will at once lose the fields that are past their deadline'),
     group(freed, null, 'will no longer be held, and can then expire or be deleted'),
     group(stillHeld, null, 'will stay under another hold'),
-    due.count + freed.count + stillHeld.count === 0 && el('p', {}, 'It covers no record now.'),
-    due.count + freed.count > 0 && hint('Descendants are not counted here. They are released too, unless they have another hold, and any that is past its deadline goes at once.'),
+    released + stillHeld.count === 0 && el('p', {}, 'It covers no record now.'),
+    released > 0 && hint('Descendants are not counted here. They are released too, unless they have another hold, and any record or field that is past its deadline goes at once.'),
   ];
 }
 
@@ -60,9 +62,9 @@ export async function confirmRelease(request, signal, done) {
       // A deadline can pass, or another hold can end, while the dialog is open.
       const confirmed = shown;
       shown = await call('PreviewRelease', request, AbortSignal.any([signal, cancelled]));
-      if (JSON.stringify(shown.due) !== JSON.stringify(confirmed.due)) {
+      if (shown.digest !== confirmed.digest) {
         fill(effects, outcomes(shown));
-        throw new Error('Nothing was released, because the records that would go at once have changed. Read the above again, and confirm that.');
+        throw new Error('Nothing was released, because other records would now go or lose fields. Read the above again, and confirm that.');
       }
       await call(request.key ? 'Release' : 'ReleaseMatter', request);
       return `Released ${endedHolds(request)}.`;

@@ -4,6 +4,7 @@ import { copyButton, saveLines } from './copy.js';
 import { el } from './dom.js';
 import { counted, visible } from './format.js';
 
+// Unlike counted, this has no thousands separator, as on the command line.
 const records = (n) => `${n} ${n === 1 ? 'record' : 'records'}`;
 
 const asText = (r) => [
