@@ -15,13 +15,14 @@ type targetResult struct {
 // judgeTargets returns the targets for which the summarised report has the figures.
 func (r *report) judgeTargets() (judged []targetResult) {
 	ours := r.summaryOf("lapse")
-	multiple := func(of, base spread) float64 { return timesBetter(of, base, false) }
+	// ratio is the median of a figure divided by that of base, or 0 if either is missing.
+	ratio := func(of, base spread) float64 { return timesBetter(of, base, false) }
 	for _, t := range []targetResult{
-		{Name: "Deadline to event, p99, times the p99 of a bare replicated write", Measured: multiple(ours["lag_p99"], r.Floor.Summary["write_p99"]), Bound: 4, AtMost: true},
+		{Name: "Deadline to event, p99, times the p99 of a bare replicated write", Measured: ratio(ours["lag_p99"], r.Floor.Summary["write_p99"]), Bound: 4, AtMost: true},
 		{Name: "Deadline to event, p99, against the best peer", Measured: r.VsBest["lag_p99"], Bound: 50},
 		{Name: "Records removed/s", Measured: ours["sweep"].Median, Bound: 100_000},
 		{Name: "Records removed/s, against the best peer", Measured: r.VsBest["sweep"], Bound: 10},
-		{Name: "Other writes meanwhile, p99, times their quiet p99", Measured: multiple(ours["sweep_write_p99"], ours["quiet_write_p99"]), Bound: 3, AtMost: true},
+		{Name: "Other writes meanwhile, p99, times their quiet p99", Measured: ratio(ours["sweep_write_p99"], ours["quiet_write_p99"]), Bound: 3, AtMost: true},
 		{Name: "Puts/s, against the best peer", Measured: r.VsBest["put"], Bound: 2},
 		{Name: "Gets/s, against the best peer", Measured: r.VsBest["get"], Bound: 1.5},
 		{Name: "Failover, against the best peer", Measured: r.VsBest["failover"], Bound: 3},

@@ -19,8 +19,9 @@ import (
 )
 
 const valueHelp = `A VALUE that starts with { is a JSON document and must parse, unless --raw is
-given. So is a JSON object behind white space or a byte-order mark, in UTF-8 or
-UTF-16. Anything else is opaque bytes. A VALUE of - is read from standard input.`
+given. A JSON object is also a document if white space or a byte-order mark
+comes before it, in UTF-8 or UTF-16. Anything else is opaque bytes. A VALUE of -
+is read from standard input.`
 
 // decodeText converts data that begins with a byte-order mark to UTF-8, and returns other data as it is.
 func decodeText(data []byte) []byte {
@@ -124,8 +125,8 @@ var objectStart = regexp.MustCompile(`^(\s*(//|\x60{3}).*\n)*['\s]*\{\s*["}]`)
 // whyNotJSON explains why data that looks like a JSON object is not read as one, and what to do. It returns "" for
 // any other data.
 func whyNotJSON(data []byte) string {
-	const enough = 4 << 10
-	head := decodeText(data[:min(len(data), enough)])
+	const maxHeadBytes = 4 << 10
+	head := decodeText(data[:min(len(data), maxHeadBytes)])
 	// With the zero bytes removed, the start of UTF-32, or of UTF-16 without a byte-order mark, reads as ASCII.
 	plain := bytes.TrimPrefix(bytes.ReplaceAll(head, []byte{0}, nil), []byte("\xfe\xff"))
 	switch {

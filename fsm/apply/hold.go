@@ -269,7 +269,7 @@ func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, finding po
 	if t.setDeadline(collection, r, finding); !r.Held || !parent.HoldInherited {
 		return err
 	}
-	// If the parent's own hold is only pending, it is stored now, because a release would otherwise not reach r.
+	// If the parent's inherited hold is still pending, it is stored now, because a release would otherwise not reach r.
 	if parent, err = t.record(r.Parent.CollectionId, r.Parent.Key); err != nil || parent.Held {
 		return err
 	}
@@ -360,6 +360,7 @@ var errLeftToSweeper = errors.New("the rest of the children are left to the swee
 // propagateHoldsInline processes the hold tasks that the current write has added, which start at childTasks[first].
 // It removes the tasks that it finishes, and leaves the rest to be queued for the sweeper.
 func (t *Txn) propagateHoldsInline(first int) error {
+	// The unfinished tasks are moved to childTasks[first:kept].
 	left, workLimit, kept := inlineHoldsFactor*t.inlineRecords, t.Work+MaxEntryWork/2, first
 	for i := first; i < len(t.childTasks); i++ {
 		task, err := t.childTasks[i], errLeftToSweeper

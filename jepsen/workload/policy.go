@@ -60,7 +60,7 @@ func (c *Clients) pauseAndResume(ctx context.Context, worker int, rng *rand.Rand
 
 func (c *Clients) pauseRepeatedly(ctx context.Context, name string, rng *rand.Rand) {
 	collection := c.Any.DB.Collection(name)
-	// Whether either is applied changes no answer, so neither is recorded.
+	// Pause and Resume change no client's results, so they are left out of the history and their errors are ignored.
 	for wait.For(ctx, randomMillis(rng, 300, 2000)) {
 		_ = collection.Pause(ctx)
 		wait.For(ctx, randomMillis(rng, 300, 2000))

@@ -122,7 +122,7 @@ func Name(collection string, key []byte) string {
 		}
 		text, more = text[:cut], "…"
 	}
-	// The text is quoted only if something in it has to be escaped, so that Quote adds more than the two quotes.
+	// The key is quoted only if it needs escaping. In that case Quote adds more than its two quotation marks.
 	if quoted := strconv.Quote(text); len(quoted) != len(text)+2 {
 		text = quoted
 	}

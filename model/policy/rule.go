@@ -30,14 +30,14 @@ func Validate(r *pb.Rule) error {
 		return fmt.Errorf("%.40q cannot name a rule: use 1 to %d bytes of text without control characters", r.Name, limit.RuleName)
 	case r.Basis == pb.Rule_BASIS_CREATION || r.Basis == pb.Rule_BASIS_LAST_WRITE:
 		return ttl.CheckTTL(r.After)
-	case r.Basis != pb.Rule_BASIS_FIELD || formatErrors[r.Format] == nil:
+	case r.Basis != pb.Rule_BASIS_FIELD || formatErrors[r.Format] == nil: // Each known time format has an entry.
 		return errors.New("the rule has a kind or a format that this release does not know")
 	case r.After < 0 || r.After >= int64(ttl.Never):
 		return errors.New("the duration to add to the field's time must be zero or more, and under 8,000 years")
 	case len(r.Path) > limit.Key || strings.ContainsFunc(r.Path, unicode.IsControl):
 		return fmt.Errorf("the field's path must have up to %d bytes, without control characters", limit.Key)
 	case r.Format == pb.Rule_FORMAT_DYNAMODB && r.Path != "":
-		return nil // It is a name, whatever dots it has.
+		return nil // In DynamoDB, Path is the name of one top-level attribute, and a dot is part of that name.
 	}
 	return document.ValidatePath(r.Path)
 }

@@ -195,8 +195,10 @@ func (d *Dir) SaveMember(m Member) error {
 
 // Peer is where another member was last seen.
 type Peer struct {
-	Name    string `json:"name"`
-	Boot    uint64 `json:"boot"`
+	Name string `json:"name"`
+	// Boot is that member's Member.Boot. Addresses from a later start replace those from an earlier one.
+	Boot uint64 `json:"boot"`
+	// The rest are the addresses of its ports.
 	Peer    string `json:"peer"`
 	Gossip  string `json:"gossip"`
 	MongoDB string `json:"mongodb,omitempty"`
