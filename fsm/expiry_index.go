@@ -92,7 +92,7 @@ func findDue(v *state.View, q ttl.Query, head *ttl.Head) error {
 }
 
 // OnlyBuildsIndexes reports whether a collection's only upkeep is the build of secondary indexes, with any measurement
-// of its size that comes first. No deadline depends on that, so it can wait for room on the disk.
+// of its size that comes first. No deadline depends on that work, so the work can wait for room on the disk.
 func (m *Machine) OnlyBuildsIndexes(collection uint64) bool {
 	v, err := m.View()
 	if err != nil {

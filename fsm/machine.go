@@ -23,7 +23,7 @@ type Options struct {
 	// FS is the operating system's file system if nil.
 	FS     vfs.FS
 	Logger *slog.Logger
-	// OnApplied, if set, is called for each new state once that can be read. It must not block.
+	// OnApplied, if set, is called for each new state, as soon as the state can be read. It must not block.
 	OnApplied func(Applied)
 	// OnProgress, if set, is called at intervals while an entry makes many reads. The caller can then tell a long
 	// entry from a disk that hangs.

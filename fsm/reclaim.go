@@ -33,8 +33,8 @@ func (m *Machine) WorthReclaiming() bool {
 
 // Reclaim runs compactions to free the disk space of what has been deleted. Pebble by itself does that only late, as a
 // side effect of writes. The whole store is compacted once the garbage is at least 1/share of its size, so that the
-// work is in proportion to the space freed. On a small disk it is also compacted if tables hold removed data that only
-// closed snapshots needed.
+// work is in proportion to the space freed. On a small disk it is also compacted if tables hold removed data that was
+// kept only for Pebble snapshots that have since been closed.
 func (m *Machine) Reclaim(ctx context.Context, share uint64) error {
 	s, done, err := m.retainStore()
 	if err != nil {

@@ -23,7 +23,8 @@ func (m *Machine) View() (*state.View, error) {
 	return m.view.Retain(), nil
 }
 
-// Await returns the latest state, once that includes the entry at index. The caller must release it.
+// Await waits until the entry at index has been applied, and returns the latest state. The caller must
+// release it.
 func (m *Machine) Await(ctx context.Context, index uint64) (*state.View, error) {
 	for {
 		v, err := m.View()

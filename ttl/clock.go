@@ -26,8 +26,9 @@ type Stamp struct {
 //     must not come back in a later term.
 //   - While trust lasts, stamps never decrease within an epoch. They keep advancing when the wall clock is behind
 //     them, so that a TTL keeps its length.
-//   - What the monotonic clock gains by running fast is dropped at each ObserveLeader. Otherwise it would look like a wall
-//     clock that has been set back, and this member would take the cluster's time forward by it when it next leads.
+//   - What the monotonic clock gains by running fast is dropped at each ObserveLeader. Otherwise the gain would look as
+//     if the wall clock had been set back, and this member would move the cluster's time forward by that gain when it
+//     next leads.
 //
 // The simpler max(wall, replicated) fails the fourth point: with every machine set back an hour, nothing would
 // expire for an hour.
@@ -105,8 +106,8 @@ func (c *Clock) BeginRequest() RequestStart {
 	return RequestStart{c.epoch, c.source.Read().Mono}
 }
 
-// ObserveLeader takes note of the time that the leader gave in answer to a request. It drops whatever this member's
-// extrapolation is ahead of that.
+// ObserveLeader takes note of the time that the leader gave in answer to a request. If this member has extrapolated
+// a later time than the leader can have reached, its own time is lowered to that limit.
 func (c *Clock) ObserveLeader(asked RequestStart, leader Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -182,9 +183,9 @@ func (c *Clock) Estimate() Time {
 	return millis(c.estimate(c.source.Read()))
 }
 
-// LeaderTime returns the cluster's time as the leader has last told it, plus the monotonic time since. Unlike Estimate,
-// it does not follow a step of this member's wall clock, and so it also misses a suspend until the leader's next answer.
-// Before the first answer, it is Estimate.
+// LeaderTime returns the cluster's time as the leader last reported it, plus the monotonic time since. Unlike Estimate,
+// it does not follow a step of this member's wall clock, and so it also misses a suspend until the leader's next
+// answer. Before the first answer, it is Estimate.
 func (c *Clock) LeaderTime() Time {
 	c.mu.Lock()
 	defer c.mu.Unlock()

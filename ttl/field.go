@@ -53,7 +53,8 @@ func FromNumber(n float64) (Time, error) {
 	return inRange(n, latestGuess, errNoGuess)
 }
 
-// FromDate reads a value of the type date. That cannot be a duration or be in the wrong unit, so it may be before 1990.
+// FromDate reads a value of the type date. Unlike a number, a date cannot be a duration or be in the wrong
+// unit, so a date before 1990 is accepted.
 func FromDate(millis int64) (Time, error) {
 	// Go's zero time is refused in any time zone, so the limit is a day after it.
 	const unset = zero + 24*60*60*1000

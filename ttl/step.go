@@ -6,9 +6,10 @@ import (
 )
 
 const (
-	// LargestBelievedStep is the largest forward step that a lone voter believes at once.
+	// LargestBelievedStep is the largest forward step of the wall clock that a cluster's only voter accepts at
+	// once.
 	LargestBelievedStep = time.Minute
-	// DoubtTime is how long a larger one must last before it is believed.
+	// DoubtTime is how long a larger step must last before it is accepted.
 	DoubtTime = 5 * time.Minute
 	// minStep is the smallest change of the wall clock against the monotonic clock that counts as a step.
 	minStep = time.Second
@@ -18,10 +19,9 @@ const (
 // majority to check its clock against. One reading from the far future would
 // expire every record, and that cannot be undone.
 //
-// So it compares the wall clock with the time since the machine started, which
-// counts a suspend and does not count a step. It leaves a large forward step
-// out of its readings until the wall clock returns, the step has lasted for
-// DoubtTime, or Accept is called.
+// So the filter compares the wall clock with the boot clock, which counts the time since the machine
+// started, including any suspend, and never steps. The filter leaves a large forward step out of its
+// readings until the wall clock returns, the step has lasted for DoubtTime, or Accept is called.
 type StepFilter struct {
 	Source
 

@@ -136,7 +136,8 @@ type mark struct {
 	served    uint64 // the last round that read this collection
 	// orphans and upkeep are set if the collection has work that the index does not list; see Head.
 	orphans, upkeep bool
-	// deferred is set if the last round skipped this collection because it has a very large record to remove.
+	// deferred is set if the last round skipped this collection because the collection has a very large record to
+	// remove.
 	deferred bool
 	// throttledUntil is when the collection's rate allows more removals.
 	throttledUntil Time
@@ -165,8 +166,8 @@ func NewSweeper(index Index, leader Leader) *Sweeper {
 	}
 }
 
-// Notify reports a new index entry, and is called once that can be read. A slot of 0 reports a change of the
-// collection's settings. It does not block.
+// Notify reports a new index entry, and is called once the entry can be read. A slot of 0 reports a change
+// of the collection's settings. It does not block.
 func (s *Sweeper) Notify(collection uint64, slot Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

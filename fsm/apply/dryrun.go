@@ -120,7 +120,8 @@ func (c *ChainState) View() *state.View { return c.view }
 // Changed reports whether the writes so far change anything.
 func (c *ChainState) Changed() bool { return c.view.Revision() > c.baseRevision }
 
-// Unreadable reports whether View has failed a read that works only on stored data.
+// Unreadable reports whether a read of View has failed because it works only on stored data, and not on the
+// results of dry runs.
 func (c *ChainState) Unreadable() bool { return c.overlay.Refused() }
 
 // Add makes a dry run of a valid write, and adds its effects to the state. It returns false if the write is refused,

@@ -243,8 +243,8 @@ var errChainBroken = errcode.New(errcode.Conflict, "the write was planned to fol
 // executeChain executes a command, and then the writes of its chain, each as a command of its own. Once one is refused
 // or is a retry, or the entry has reached MaxEntryWork, the rest are refused as conflicts.
 //
-// Those still go through executeOnce. So a retry gets its stored reply, and a refusal is stored under a request id,
-// which keeps a delayed copy of the chain from applying a write that has since been planned again.
+// The refused writes still go through executeOnce. So a retry gets its stored reply, and a refusal is stored under
+// a request id, which keeps a delayed copy of the chain from applying a write that has since been planned again.
 func (t *Txn) executeChain(command *pb.Command) (*pb.Result, error) {
 	defer func() { t.chainBroken = false }()
 	executeNext := func(next *pb.Command) (*pb.Result, error) {

@@ -16,8 +16,8 @@ import (
 
 // An erase is a series of commands, which a member proposes from what package query/redaction finds. A Redact takes
 // keys and bodies out of what is already stored, and an Erase removes records. Both trust the proposer to have found
-// the right things. They check for themselves that a record to remove, or the record under the key of an event to
-// redact, is not protected.
+// the right things. They check for themselves that no protected record is removed, and that no event is redacted
+// while a protected record has its key.
 
 // maxEraseWork bounds the stored bytes that one such command handles.
 const maxEraseWork = MaxEntryWork / 4
@@ -253,13 +253,15 @@ type storedMessage struct {
 	message proto.Message
 }
 
-// staleFilter is a stored filter whose segment has a chunk that the entry has redacted.
+// staleFilter is a stored key filter (see package keyfilter) whose segment has a chunk that the entry has
+// redacted.
 type staleFilter struct {
 	feed string
 	*pb.KeyFilter
 }
 
-// noteStaleFilter has writeRedactions rebuild the filter, if there is one, of the chunk that ends at a revision.
+// noteStaleFilter notes the key filter, if there is one, that covers the chunk that ends at a revision, so
+// that writeRedactions rebuilds it.
 func (t *Txn) noteStaleFilter(feed string, revision uint64) error {
 	stats, err := t.loadStats(feed)
 	if err != nil {

@@ -206,16 +206,19 @@ func (t *Txn) cutImages(kind state.ImageKind, name string, stats *pb.CollectionS
 }
 
 const (
-	// catchUpBytes is how much more than a feed has grown in an entry its next filter may cover. It is over a segment, so that the
-	// filters catch up with a feed from format 1, or with one that an entry has passed over.
+	// catchUpBytes bounds a new key filter: the filter covers at most the bytes that the current entry has added to the
+	// feed, plus catchUpBytes. That is more than a segment, so that the filters catch up with a feed that was written at
+	// format 1, or that an earlier entry skipped because of maxFilterWork.
 	catchUpBytes = 2 * keyfilter.SegmentBytes
-	// maxFilterWork is the bytes of chunks after which an entry builds no more filters.
+	// maxFilterWork bounds the work on key filters: once an entry's new filters cover this many bytes of chunks,
+	// the entry builds no more.
 	maxFilterWork = 1 << 20
 )
 
-// extendKeyFilters adds a filter to a feed if one is due. oldEnd is where the feed ended before the entry. The filter is of
-// chunks as earlier entries have stored them, which is safe because a redaction is alone in its entry. Feeds must be given
-// in the same order on every replica, since they share maxFilterWork.
+// extendKeyFilters adds a key filter to a feed if keyfilter.IsDue says that it is time for one. oldEnd is where the
+// feed ended before the entry. The filter is built from the chunks that earlier entries have stored. Those chunks
+// are up to date, because a command that redacts chunks is alone in its entry. Feeds must be given in the same
+// order on every replica, since they share maxFilterWork.
 func (t *Txn) extendKeyFilters(b *storage.Batch, feed string, stats *pb.CollectionStats, oldEnd uint64) error {
 	if !t.hasFormat(2) || t.filterWork >= maxFilterWork || !keyfilter.IsDue(feed, oldEnd, stats.FeedEnd) {
 		return nil

@@ -277,7 +277,8 @@ func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, finding po
 }
 
 // setHeldSince sets next.HeldSince, the time from which the record's children inherit its hold. old is the record that
-// next is about to replace, and either may be nil. It also empties the cache of parents if old may have grandchildren.
+// next is about to replace, and either may be nil. It also empties the cache of parents, t.Parents, if old may have
+// grandchildren.
 func (t *Txn) setHeldSince(old, next *pb.StoredRecord) {
 	if old.GetHeight() > 1 {
 		t.Parents = nil // The record's children may be cached, with what they inherit from it.

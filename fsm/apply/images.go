@@ -69,7 +69,7 @@ func describeForStreams(c *pb.Collection, e *pb.Event, old, next *pb.StoredRecor
 	switch {
 	case len(e.Key) == 0 || e.Cause == pb.Cause_CAUSE_TOUCHED || e.Cause == pb.Cause_CAUSE_EXPIRING:
 	case c.Schema.GetDoor() == pb.Schema_DOOR_DYNAMODB:
-		// A stream that was enabled in format 1 has no request. Its feed is set to keep values instead.
+		// A stream that was enabled in format 1 has no image request. Its feed is set to keep values instead.
 		if c.Feed == pb.Feed_FEED_VALUES || state.ActiveImageRequest(c, pb.ImageReader_IMAGE_READER_DYNAMODB_STREAM) != nil {
 			e.ItemChange, e.KeyFields = state.DescribeItemChange(c.Schema, e.Key, bodyOf(old), bodyOf(next))
 		}
@@ -245,8 +245,9 @@ func (t *Txn) releaseImages(release *pb.ReleaseImages) error {
 	return err
 }
 
-// A change stream on a database, or on the cluster, needs the images of a collection from its first write on. So it
-// leaves a pb.DatabaseWatch, and a collection that is created while that lasts starts with an image request.
+// A change stream on a database, or on the cluster, needs the images of a collection from its first write on. So
+// the stream stores a pb.DatabaseWatch, and a collection that is created before that watch expires starts with an
+// image request.
 
 // watchDatabase makes or renews the image requests of a change stream on a database or on the cluster.
 func (t *Txn) watchDatabase(w *pb.WatchDatabase) error {

@@ -122,8 +122,9 @@ func hasBody(r *pb.StoredRecord, put *pb.Put) bool {
 	return r.Document == put.Document && bytes.Equal(r.Body, put.Body)
 }
 
-// protectedAsImported reports whether an earlier run of the import has already stored a row, with the protection
-// that the row or the collection gives it. Such a record cannot be overwritten, and does not need to be.
+// protectedAsImported reports whether the live record already has the row's body, as it does after an earlier
+// run of the import, and has the protection that the row or the collection gives it. Such a record cannot be
+// overwritten, and does not need to be.
 func (o *recordOp) protectedAsImported() bool {
 	protected := o.live.Held
 	if !o.op.Origin.Held {

@@ -217,8 +217,8 @@ func (t *Txn) checkIndex(collection uint64, x *pb.Index, key []byte, r *pb.Store
 }
 
 // reserveEntries computes a record's entries in an index. For a unique index it refuses a value that another live
-// record has, and notes the others in t.reserved, so that later records of this log entry are checked against
-// them.
+// record has, and notes the remaining values in t.reserved, so that later records of this log entry are checked
+// against them.
 func (t *Txn) reserveEntries(collection uint64, x *pb.Index, key []byte, r *pb.StoredRecord) error {
 	name := t.Catalog.ByID[collection].Name
 	entries, err := t.Catalog.Indexes[x.Id].Entries(key, r)

@@ -29,7 +29,7 @@ func (t *Txn) beyondMaxTTL(c *pb.Collection, deadline ttl.Time) bool {
 }
 
 // exceedsMaxTTL reports whether a record would live longer than its collection allows. A minimum retention that was
-// running before the maximum was set wins over it.
+// running before the maximum TTL was set takes precedence over that maximum.
 func (t *Txn) exceedsMaxTTL(c *pb.Collection, eff state.EffectiveDeadline) bool {
 	deadline := min(eff.DueAt, eff.Deadline)
 	return t.beyondMaxTTL(c, deadline) && deadline > eff.RetainedUntil

@@ -7,13 +7,15 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Two things can fall due before a record does: fields that have deadlines (unset.go), and the notice of the record's
-// deadline. The expiry index has an early entry for whichever is due first, which the sweeper proposes like any other.
+// Two things can fall due before a record does: fields that have deadlines (unset.go), and the notice, which is an
+// event that announces the record's deadline in advance. The expiry index has an early entry for whichever is due
+// first, which the sweeper proposes like any other.
 //
-// Each has exactly one event. If the record is removed before the sweeper has reached the early entry, the event comes
-// just before that of the removal.
+// The removal of fields and the notice each give exactly one event. If the record is removed before the sweeper has
+// reached the early entry, the event comes just before that of the removal.
 
-// sweepEarly unsets the fields of a record that are due, and gives its notice if that is due. The record is not Removable.
+// sweepEarly unsets the fields of a record that are due, and gives its notice if that is due. The caller has
+// checked that the record itself cannot be removed yet (see state.EffectiveDeadline.Removable).
 func (t *Txn) sweepEarly(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	r, err := t.unsetDueFields(c, key, r)
 	if err != nil {

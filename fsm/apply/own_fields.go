@@ -11,8 +11,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// A put can give deadlines to fields of its record. This file decides which of those a write keeps, and refuses the
-// writes, rules and schemas that conflict with them. Once such a field is due, unset.go removes it like any other.
+// A put can give deadlines to fields of its record. These are the record's own field deadlines, as opposed to those
+// that a rule gives. This file decides which of them a write keeps, and refuses the writes, rules and schemas that
+// conflict with them. Once such a field is due, unset.go removes it like any other.
 
 // ownFieldDeadlines returns the own field deadlines of next, which has the body that the operation stores. A put
 // replaces those of the live record, unless it amends that record. Any other write keeps them for the fields that remain.

@@ -19,11 +19,12 @@ import (
 // A record is protected while it is under a legal hold, or within its minimum retention. These must hold:
 //
 //   - A protected record is never due. state.Resolver.Resolve sees to that, for reads and for apply.
-//   - Its body is neither removed nor replaced. There are two ways to do either, and both check: storeRecord, for one
-//     record, and dropCollection.
-//   - A hold by filter, and a higher minimum, protect exactly the records that are live when the command applies.
-//     Each is a version of the policy, so it takes effect at once, and the rebuild stores it later. Whoever gives a
-//     stored record the version in force must first call storeProtection, or the record would lose its protection.
+//   - Its body is neither removed nor replaced. Only two functions can remove or replace a body, and both check for
+//     protection: storeRecord, for one record, and dropCollection.
+//   - A hold by filter, and a higher minimum retention, protect exactly the records that are live when the command
+//     applies. Each is a version of the policy, so it takes effect at once, and the rebuild stores it later. Code
+//     that updates a stored record to the current version of the policy must first call storeProtection, or the
+//     record would lose its protection.
 
 // allowChange reports whether storeRecord may replace a stored record with next, which is nil for a removal. If not, it
 // sets t.refusal. If the change is allowed, and removes a parent, releases it or makes it due while a rebuild is

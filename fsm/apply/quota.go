@@ -20,8 +20,8 @@ import (
 //   - The maximum outlasts a drop, because a tenant may drop its collection but may not raise the maximum.
 //   - The usage is exact, except while the collection is being measured. See remeasure.
 
-// sizeChange is a change in the bytes that a record counts for (see state.Catalog.Charge) that has not yet been added
-// to its collection's usage.
+// sizeChange is a change in a record's size, as state.Catalog.Charge counts it, that has not yet been added to its
+// collection's usage.
 type sizeChange struct {
 	key []byte
 	by  int64

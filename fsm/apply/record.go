@@ -61,9 +61,10 @@ func (t *Txn) withIterator(records int, work func() error) (err error) {
 	return work()
 }
 
-// setDeadline copies the deadlines in finding, which the policy in force gives, into a record that is about to be
-// stored, and sets its slots: the times under which the expiry index lists it. Slot is for its removal, and is
-// ttl.Never if the record is held. EarlySlot is for its early entry, and is 0 if it has none.
+// setDeadline copies the deadlines in finding into a record that is about to be stored. finding must come from
+// the policy in force. setDeadline also sets the record's slots: the times under which the expiry index lists it.
+// Slot is for the record's removal, and is ttl.Never if the record is held. EarlySlot is for its early entry, and
+// is 0 if it has none.
 func (t *Txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
 	r.Notified = r.Notified && r.Deadline == int64(finding.Deadline)
 	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
@@ -144,8 +145,9 @@ func (t *Txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.StoredRecord, 
 	return cause == pb.Cause_CAUSE_EXPIRED || e.GetAncestorExpired()
 }
 
-// sweepRecord removes a record if it can be swept by the replicated clock. Otherwise it does the work of the record's
-// early entry, if that is due. A record that inherits a hold, and is not yet stored as held, is only stored as held.
+// sweepRecord removes a record if it can be swept by the replicated clock. Otherwise, if the record's early entry is
+// due, it unsets the due fields and gives any due notice. A record that inherits a hold, and is not yet stored as
+// held, is only stored as held.
 func (t *Txn) sweepRecord(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
 	eff, err := t.Resolve(c.Id, r)
 	switch {

@@ -79,9 +79,9 @@ func (r Reseed) auditEntry(old *pb.Meta, next uint64) *pb.AuditEntry {
 	return e
 }
 
-// revisionAfterRestore returns the revision from which a new cluster counts on. It is not known how far the old cluster
-// went, or another that was started from the same state. But no cluster gives out as many as one revision per
-// microsecond, so the Unix time in microseconds is above all their revisions.
+// revisionAfterRestore returns the revision from which a new cluster counts on. The last revision of the old cluster is
+// not known, nor is that of any other cluster that was started from the same state. But no cluster gives out as many as
+// one revision per microsecond, so the Unix time in microseconds is above all their revisions.
 func revisionAfterRestore(revision uint64, now time.Time) uint64 {
 	micros := uint64(max(now.UnixMicro(), 0))
 	if micros > revision {

@@ -53,7 +53,8 @@ type Txn struct {
 	deletedSpans []keys.Span
 	// redactedChunks has the chunks of feeds, and their images, that the entry has redacted.
 	redactedChunks []storedMessage
-	// staleFilters are the key filters of those chunks. filterWork is the bytes of chunks that new filters have read.
+	// staleFilters are the key filters that cover redactedChunks, and have to be rebuilt. filterWork is how many
+	// bytes of chunks the entry has read to build new key filters.
 	staleFilters []staleFilter
 	filterWork   uint64
 	// pinned is Outcome.Pinned.
@@ -95,7 +96,7 @@ type Txn struct {
 	// grownCapped has the capped collections in which the current command has created records, by id, each with the
 	// created revision of the last of those.
 	grownCapped map[uint64]uint64
-	// databaseWatches has the entry's changes, by Pebble key.
+	// databaseWatches has the watches on databases that the entry has added or renewed, by Pebble key.
 	databaseWatches map[string]*pb.DatabaseWatch
 
 	// undo has the functions that reverse the current command's changes to records, collections, consumers and

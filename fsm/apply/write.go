@@ -282,7 +282,7 @@ func (o *recordOp) clientRecord(r *pb.StoredRecord) (*pb.Record, error) {
 	eff, err := o.Resolve(o.collection.Id, r)
 	described := o.Describe(o.collection.Id, o.key, r, eff, o.now())
 	if o.op.GetHold() == nil {
-		described.Holds = nil // They could make the stored reply of every put many times larger.
+		described.Holds = nil // The list of holds could make the stored reply of every put many times larger.
 	}
 	if o.op.GetDelete() != nil {
 		described.Revision = o.meta.Revision
@@ -299,8 +299,9 @@ func (o *recordOp) refuse(code errcode.Code, format string, args ...any) error {
 	return errcode.New(code, "%s: %s", errcode.Name(o.op.Collection, o.key), fmt.Sprintf(format, args...))
 }
 
-// A delete or a touch by filter names its keys. The proposer finds them, because the plan of a scan may differ between
-// releases, and what an entry does may not.
+// A command that deletes or touches by filter lists the keys to examine. The member that proposes the command finds
+// those keys, because the plan of a scan may differ between releases, while an entry must do the same in every
+// release.
 
 // eachMatching calls change for each operation of such a command whose key holds a live record that matches the filter.
 // It stops after state.MaxWalkBytes of work, and returns how many keys it has examined.

@@ -9,9 +9,10 @@ import (
 )
 
 // A task is an erase or a rescue, which a client drives one step at a time. The steps of one action that have the same
-// actor, collection and reason belong to one task. Each step adds its counts to the task's, in the batch of its change.
-// The counts go into an entry at the first step that changes a record, at the last step, and otherwise within
-// taskMillis, so that a client cannot keep a task out of the log by leaving it unfinished.
+// actor, collection and reason belong to one task. Each step adds its counts to the task's counts, in the same Pebble
+// batch as the step's changes. The counts are written as an entry of the audit log at the first step that changes a
+// record, at the last step, and otherwise within taskMillis, so that a client cannot keep a task out of the log by
+// leaving it unfinished.
 const (
 	taskMillis = 60_000
 	maxTasks   = 32
@@ -57,7 +58,8 @@ func changedAnything(c *pb.AuditCounts) bool {
 	return c.GetRecords()+c.GetRedactedEvents()+c.GetRedactedReplies() > 0
 }
 
-// endDueTasks ends all tasks if they are due, and sets when the remaining ones will be.
+// endDueTasks ends all tasks if TasksDue reports true, and sets meta.AuditDue, the time by which any
+// remaining tasks must be ended.
 func (w *writer) endDueTasks() {
 	if TasksDue(w.meta, w.meta.Clock) {
 		w.endTasks(len(w.state.Tasks))

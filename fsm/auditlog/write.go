@@ -15,7 +15,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// recentNotes is how many ids of notes are remembered, so that a note which is proposed again is recorded once.
+// recentNotes is how many ids of pb.AuditNote commands are remembered, so that a note which is proposed again
+// is recorded once.
 const recentNotes = 64
 
 // writer changes the log through an indexed batch, so that it reads its own writes.
@@ -100,7 +101,8 @@ func (w *writer) add(e *pb.AuditEntry) {
 
 func shareOf(e *pb.AuditEntry) string { return keys.AuditShareName(e.Action, e.Actor.GetTokenId()) }
 
-// chargedBytes returns what an entry counts towards limit.AuditBytes. The minimum bounds the number of entries.
+// chargedBytes returns how many bytes an entry counts towards limit.AuditBytes. Even a small entry counts for
+// a minimum size, which keeps the number of entries within limit.AuditEntries.
 func chargedBytes(e *pb.AuditEntry) uint64 {
 	return uint64(max(proto.Size(e), limit.AuditBytes/limit.AuditEntries))
 }

@@ -94,7 +94,8 @@ func (e Estimator) addOperations(cost *diskspace.Cost, operations []*pb.Operatio
 	}
 }
 
-// conditionSurelyHolds reports whether a condition is sure to hold for a stored record, unless that changes. It does not run a filter.
+// conditionSurelyHolds reports whether a condition is sure to hold for a stored record, as long as the record
+// does not change. It does not run a filter.
 func conditionSurelyHolds(condition *pb.Condition, stored *pb.StoredRecord) bool {
 	return condition == nil || !condition.Absent && len(condition.Filter) == 0 && (condition.Revision == nil || *condition.Revision == stored.Revision)
 }

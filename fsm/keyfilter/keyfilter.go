@@ -29,19 +29,20 @@ import (
 // SegmentBytes is how much a feed grows between two filters. A segment is larger if its chunks are.
 const SegmentBytes = 64 << 10
 
-// IsDue reports whether a feed needs another filter, now that the offset of its end has gone from oldEnd to end. The offsets
-// at which it does depend on its name, so that feeds which grow together do not all need one in the same log entry.
+// IsDue reports whether a feed needs another filter, now that the offset of its end has gone from oldEnd to end. The
+// offsets at which a filter falls due depend on the feed's name, so that feeds which grow together do not all need a
+// filter in the same log entry.
 func IsDue(feed string, oldEnd, end uint64) bool {
 	shift := uint64(crc32.ChecksumIEEE([]byte(feed)))
 	return (oldEnd+shift)/SegmentBytes != (end+shift)/SegmentBytes
 }
 
-// policy has 14 bits for each key, which gives about 0.3% of false positives. Its output is part of format 2, and a
-// test pins it.
+// policy builds the Bloom filters. It uses 14 bits for each key, which gives about 0.3% of false positives. Its
+// output is part of format 2, and a test checks that the output does not change.
 const policy = bloom.FilterPolicy(14)
 
-// BuildNext builds the filter of the oldest stored chunks of a feed that are later than every segment. It stops once it has
-// read maxBytes, and returns nil if there is no such chunk.
+// BuildNext builds the filter of the oldest stored chunks of a feed that come after all its segments. It stops once it
+// has read maxBytes, and returns nil if there is no such chunk.
 func BuildNext(r pebble.Reader, feed string, stats *pb.CollectionStats, through uint64, maxBytes uint64) (*pb.KeyFilter, error) {
 	last, err := loadLatest(r, feed, stats, through)
 	if err != nil {

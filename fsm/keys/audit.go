@@ -2,7 +2,8 @@ package keys
 
 import "encoding/binary"
 
-// The second byte of a key in AuditSpace says what it holds. A share is named by the result of AuditShareName.
+// The second byte of a key in AuditSpace says what it holds. A share is the entries of one action by one
+// token (see package auditlog), and is named by the result of AuditShareName.
 const (
 	auditEntryKind = 'e' // sequence number: pb.AuditEntry
 	auditOrderKind = 'o' // share, sequence number: nothing

@@ -251,11 +251,12 @@ func PeriodsFrom(space byte, period int64) Span {
 	return Span{NumberSpan(space, uint64(period)).Start, SpaceSpan(space).End}
 }
 
-// Member returns the key of what is remembered of a member. It is kept outside the pb.Meta, because every log
-// entry rewrites that.
+// Member returns the key of a member's pb.MemberRecord. The record is kept outside the pb.Meta, because every
+// log entry rewrites the pb.Meta.
 func Member(name string) []byte { return append([]byte{metaSpace, 's'}, name...) }
 
-// DatabaseWatch returns the key of the pb.DatabaseWatch of a database, or of all if the name is empty.
+// DatabaseWatch returns the key of the pb.DatabaseWatch of a database, or of the whole cluster if the name is
+// empty.
 func DatabaseWatch(database string) []byte { return append([]byte{metaSpace, 'w'}, database...) }
 
 // MemberSpan returns the keys of all members.
@@ -289,7 +290,7 @@ func LiveParent(descendants, rebuild, createdRevision uint64) []byte {
 	return binary.BigEndian.AppendUint64(Queue(descendants, liveParentKind, rebuild), createdRevision)
 }
 
-// LiveParentSpan returns the keys of all such notes of one rebuild.
+// LiveParentSpan returns all the keys that LiveParent makes for one rebuild.
 func LiveParentSpan(descendants, rebuild uint64) Span {
 	return PrefixSpan(Queue(descendants, liveParentKind, rebuild))
 }

@@ -32,8 +32,8 @@ func widen(r *mongoid.KeyRange, key []byte) {
 	}
 }
 
-// Tracker has the ranges of one store. Its zero value is ready, and it is safe for concurrent use. An index in its
-// methods is that of a log entry, or of the view after it.
+// Tracker has the ranges of one store. Its zero value is ready, and it is safe for concurrent use. In its methods,
+// id is a collection's id, and index is the index of a log entry, or of the view after that entry.
 type Tracker struct {
 	mu          sync.Mutex
 	collections map[uint64]*collection
@@ -46,7 +46,8 @@ type collection struct {
 	// surveyed is set once every key is covered. Until then, resume is the last key that the survey has passed.
 	surveyed bool
 	resume   []byte
-	// surveyedAt is the latest view that the survey has read. An earlier view may have keys that it did not see.
+	// surveyedAt is the index of the latest view that the survey has read. An earlier view may have keys that the
+	// survey did not see.
 	surveyedAt uint64
 }
 
@@ -106,12 +107,13 @@ type Survey struct {
 	// Complete is set if Ranges covers every key. Otherwise it covers those up to Resume.
 	Complete bool
 	Resume   []byte
-	// shared is unset if the view is too old for the Tracker to learn from it.
+	// shared is false if the view is too old for its survey to be added to the Tracker. Report then ignores the
+	// survey.
 	shared bool
 }
 
-// Survey returns what is known for a view. If that is not complete, the caller adds the keys after Resume, and
-// calls Report.
+// Survey returns the known ranges of a collection's keys in the view at index. If the result is not Complete,
+// the caller adds the keys after Resume, and calls Report.
 func (t *Tracker) Survey(id, index uint64) *Survey {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -132,7 +134,8 @@ func (t *Tracker) Survey(id, index uint64) *Survey {
 	return survey
 }
 
-// Report keeps the progress of a survey.
+// Report adds the ranges that a survey has found to the Tracker, with the key at which the survey stopped, so
+// that a later read can continue from there.
 func (t *Tracker) Report(id, index uint64, survey *Survey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

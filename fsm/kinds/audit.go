@@ -24,7 +24,7 @@ func oneEntry(describe func(*pb.Command) *pb.AuditEntry) func(*pb.Command, *pb.R
 }
 
 // auditOperations returns the entries of the operations of a write or an import. Operations whose entries would be
-// alike share one, which counts them.
+// identical share one entry, which has their count.
 func auditOperations(c *pb.Command, result *pb.Result) (changes []auditlog.Change) {
 	var counts map[[5]string]*pb.AuditCounts
 	ops := c.GetWrite().GetOperations()

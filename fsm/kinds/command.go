@@ -12,7 +12,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Command is what is true of one kind of command. Every function is set, and is given a command of that kind.
+// Command is a row of the table commands, and has the properties of one kind of command. Every function field
+// is set, and is given a command of that kind.
 type Command struct {
 	// validate checks the part of a client's command that is special to its kind.
 	validate func(*pb.Command) error
@@ -37,17 +38,19 @@ type Command struct {
 	// member may then send it to the leader, and send it again if its outcome is unknown. The leader neither validates
 	// it nor checks the disks for it.
 	ChangesNothing bool
-	// OnlyAudits is set if the command changes nothing but the audit log, and that only once. The leader does not check
-	// the disks for it, since that log is bounded, and it may be sent again if its outcome is unknown.
+	// OnlyAudits is set if the command changes nothing but the audit log, and is recorded there only once even if it is
+	// repeated. The leader does not check the disks for it, since that log is bounded, and it may be sent again if its
+	// outcome is unknown.
 	OnlyAudits bool
 }
 
 // DiskUse says how a command uses the disk. Package estimate turns it into a number of bytes.
 type DiskUse struct {
-	// Class says how much of the disk's reserve the command may use. Its operations can change that.
+	// Class says how much of the disk's reserve the command may use. The command's operations can change the
+	// class.
 	Class diskspace.Class
-	// SettingsOf names a collection whose settings the command changes. If that exists and the command is small, its
-	// class is diskspace.Removal, so that an operator can still free a full disk.
+	// SettingsOf names a collection whose settings the command changes. If that collection exists and the command is
+	// small, the command's class is diskspace.Removal, so that an operator can still free a full disk.
 	SettingsOf string
 	// StoresCommand is set if the state grows by about the size of the command.
 	StoresCommand bool
@@ -59,15 +62,16 @@ type DiskUse struct {
 type ReplyClass int
 
 const (
-	// AdministrativeReply is a small reply to a command that needs the role admin. It may use all of the bound, so
-	// that an operator can still stop whoever has filled the rest.
+	// AdministrativeReply is a small reply to a command that needs the role admin. Such replies may use all of the
+	// bound, so that an operator can still stop whoever has filled the rest.
 	AdministrativeReply ReplyClass = iota
-	// RemovalReply is a small reply to a command that has deleted a record. It may use all but a 64th of the bound.
+	// RemovalReply is a small reply to a command that has deleted a record. Such replies may use all but a 64th
+	// of the bound.
 	RemovalReply
-	// SmallReply is any other small reply. It may use all but a sixteenth of the bound.
+	// SmallReply is any other small reply. Such replies may use all but a sixteenth of the bound.
 	SmallReply
-	// LargeReply is any reply that is not small, whatever its command. Package reply sets that size. Such replies
-	// together may use half of the bound.
+	// LargeReply is any reply that is not small, whatever its command. Package reply defines the size up to which
+	// a reply is small. Such replies together may use half of the bound.
 	LargeReply
 )
 
@@ -227,8 +231,8 @@ var commands = map[reflect.Type]*Command{
 		Audit: oneEntry(auditResumeToken),
 	},
 
-	// A member proposes this to record in the audit log something that is not a command, such as a backup. Changes of
-	// membership are recorded this way too, so SetMember itself is not audited.
+	// A member proposes an AuditNote to record in the audit log something that is not a command, such as a backup.
+	// Changes of membership are recorded this way too, so SetMember itself is not audited.
 	reflect.TypeFor[*pb.Command_AuditNote](): {
 		validate: func(c *pb.Command) error { return validate.AuditNote(c.GetAuditNote()) }, needs: clusterAdmin, operations: noOperations,
 		Disk: disk(DiskUse{Class: diskspace.Removal, StoresCommand: true}), ReplyClass: always(AdministrativeReply), OnlyAudits: true,

@@ -1,7 +1,7 @@
-// Package kinds holds what is true of each kind of command and of each kind of operation, apart from what applying
-// it does: how it is validated, what access it needs, which records it names, what it costs on disk, what class
-// its reply has, and what the audit log records of it.
-// Code elsewhere reads these facts from here, and keeps no lists of kinds of its own.
+// Package kinds holds the properties of each kind of command and of each kind of operation, apart from what
+// applying it does: how it is validated, what access it needs, which records it names, what it costs on disk, what
+// class its reply has, and what the audit log records of it. Code elsewhere reads these facts from here, and keeps
+// no lists of kinds of its own.
 //
 // There are two tables: commands, in command.go, and operations, in operation.go. An operation is one element of a
 // write or of an import. To add a kind:

@@ -10,7 +10,8 @@ import (
 	"github.com/lapse/lapse/model/policy"
 )
 
-// Operation is what is true of one kind of operation. Every field but needsRecord is set.
+// Operation is a row of the table operations, and has the properties of one kind of operation. Every
+// field but needsRecord is set.
 type Operation struct {
 	Target Target
 	Effect Effect

@@ -27,9 +27,9 @@ const keysPerSortedPage = 4 * limit.PageRecords
 // the call.
 type candidateVisitor func(position, key []byte, record *pb.StoredRecord) error
 
-// walkInOrder visits the path's candidates after the cursor, in the scan's order. If the path has to be sorted, it
-// visits only as many candidates as the sort has kept. more is then set if it has visited all of those, and the sort
-// has dropped later ones.
+// walkInOrder visits the path's candidates after the cursor, in the scan's order. If the path has to be sorted, the
+// sort keeps only the first candidates, and only those are visited. more is then set if all of them have been
+// visited, and the sort has dropped later candidates.
 func (p *accessPath) walkInOrder(ctx context.Context, at candidateVisitor) (more bool, err error) {
 	if !p.needsSort() {
 		return false, p.walkUnsorted(p.after, at)

@@ -63,7 +63,8 @@ func describeAction(v *state.View, s state.StoredAction) (Action, error) {
 	if err := measureLag(v, &a.Consumer); err != nil || len(a.SetAside) == 0 {
 		return a, err
 	}
-	// Most of the events between the position and the cursor are finished.
+	// Of the events between the action's position and its cursor, only those that are set aside are unfinished.
+	// So the lag is those events, plus the events after the cursor.
 	unread := Consumer{Collection: s.Collection, Position: a.Cursor}
 	err := measureLag(v, &unread)
 	a.Lag = unread.Lag + uint64(len(a.SetAside))

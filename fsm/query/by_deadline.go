@@ -28,7 +28,8 @@ func (r *Reader) lastDeadline(s Selection) ttl.Time {
 	return min(r.now+ttl.Time(s.ExpiringWithin), ttl.Never-1)
 }
 
-// deadlinePosition encodes a deadline as the expiry index does, so that a scan can change between the two paths.
+// deadlinePosition encodes a deadline as the expiry index does, so that a cursor stays valid whether the next
+// page reads the expiry index or sorts the records.
 func deadlinePosition(deadline ttl.Time) []byte {
 	return binary.BigEndian.AppendUint64(nil, uint64(max(deadline, 0)))
 }

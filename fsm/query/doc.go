@@ -6,8 +6,8 @@
 //
 //   - A record that is due at the Reader's time is absent, whether or not it has been swept, unless the caller
 //     asks for expired records. So is a field that is due.
-//   - A Reader that has hidden a record which is not yet due by the replicated clock reports that through
-//     AheadOfClock.
+//   - If a Reader has hidden a record that is due at the Reader's time, but not yet by the replicated
+//     clock, Reader.AheadOfClock returns true.
 //   - An index changes how a scan finds its records, and never which records it finds.
 //   - Under a Meter, every value is counted before it is decoded.
 //

@@ -211,8 +211,8 @@ func visitEventsWithImages(v *state.View, collection string, chunk *pb.Chunk, vi
 	return nil
 }
 
-// hiddenImages returns the revision up to which a query gets no images. Those belong to a dropped collection, and
-// every consumer has read them.
+// hiddenImages returns the revision up to which a query gets no images. The images up to that revision belong to
+// a dropped collection, and every consumer has read them.
 func hiddenImages(v *state.View, q FeedQuery) (uint64, error) {
 	if q.Bodies == NoBodies || q.ChangeStream {
 		return 0, nil

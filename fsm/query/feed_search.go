@@ -16,8 +16,9 @@ type FeedTest func(millis int64, revision uint64) bool
 
 var errBeforeFeed = errcode.New(errcode.Trimmed, "the feed may no longer hold every event since that time; read the collection again")
 
-// SearchFeed returns the revision to read a query's feeds after, in order to start at the first event for which reached
-// is true. It fails with errcode.Trimmed if reached may be true of an event that has been discarded.
+// SearchFeed finds the first event in a query's feeds for which reached is true. It returns the revision just before
+// that event, to be passed to ReadFeed as after. It fails with errcode.Trimmed if reached may be true of an event that
+// has been discarded.
 func (r *Reader) SearchFeed(ctx context.Context, q FeedQuery, reached FeedTest) (after uint64, _ error) {
 	if meta := r.view.Meta; q.Group != nil && meta.FeedFloor > 0 && reached(meta.FeedFloorTime, meta.FeedFloor) {
 		return 0, errBeforeFeed

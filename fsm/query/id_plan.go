@@ -49,7 +49,8 @@ func (ids *idPlan) position(key []byte) []byte {
 	return mongoid.ScanKey(key)
 }
 
-// gather adds a candidate. It returns storage.ErrStop once there are more than atMost, or they are too large.
+// gather adds a key to ids.gathered. It returns storage.ErrStop once that has more than atMost keys, or more
+// than maxGatheredBytes.
 func (ids *idPlan) gather(key []byte, atMost int) error {
 	if ids.gathered, ids.bytes = append(ids.gathered, bytes.Clone(key)), ids.bytes+len(key); ids.exceeds(atMost) {
 		return storage.ErrStop
@@ -208,7 +209,8 @@ func (p *accessPath) planBranch(f *filter.Filter) func() error {
 // keyRanges returns where the collection has keys of each shape. It first surveys the keys that the member does not
 // know yet. If optional is set, it returns nil when that would take more than surveyStep keys.
 func (p *accessPath) keyRanges(optional bool) (*keyshape.Ranges, error) {
-	// The tracker describes the stored keys. It lacks those of an overlay, and must not be told of them.
+	// The tracker describes only stored keys. It lacks the keys that dry runs have added to a storage.Overlay,
+	// and those must not be reported to it.
 	if err := storage.RefuseOverlay(p.view.Snapshot); err != nil {
 		return nil, err
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// narrowAfter is how many keys of other shapes a walk has to pass before it narrows the range of its own.
+// narrowAfter is how many keys of other shapes a walk has to pass before it narrows the known range of the
+// shape that it is looking for. See shapeWalk.narrow.
 const narrowAfter = 64
 
 // idCandidate is a key that a walk in the order of _ids has reached. at is an iterator that stands at its record, or
@@ -86,8 +87,8 @@ func (p *accessPath) walkShapes(after []byte, visit func(idCandidate) error) (er
 	} else if after != nil && !amongUnordered {
 		interval = interval.From(mongoid.ID(after))
 	}
-	// The shapes in consecutive follow each other in the order of _ids, and are walked one after another. The keys of
-	// each of the sources can fall between theirs, and are merged with them.
+	// The shapes in consecutive follow each other in the order of _ids, and are walked one after another. The keys
+	// that come from sources can fall between the keys of those shapes, so the two are merged.
 	var sources []idSource
 	var consecutive []*shapeWalk
 	for shape := range mongoid.Shapes {

@@ -31,10 +31,11 @@ type IndexSize struct {
 	Estimated bool
 }
 
-// IndexSize measures an index, in a time that does not grow with it. The state keeps no counts for indexes. So it
-// counts the first maxCountedEntries, and scales that up. If the first and the last records of the collection have one
-// entry each, it takes all of them to have one. Otherwise it goes by the share of the index's disk space that the
-// counted entries take, which leaves out later entries that have not been flushed.
+// IndexSize measures an index, in a time that does not grow with the size of the index. The state keeps no counts for
+// indexes, so IndexSize counts the first maxCountedEntries entries, and scales the result up. If the first and the
+// last records of the collection have one entry each, it assumes that every record has one. Otherwise it scales by the
+// fraction of the index's disk space that the counted entries take. That estimate leaves out later entries that have
+// not been flushed.
 func (r *Reader) IndexSize(ctx context.Context, collection, name string) (size IndexSize, _ error) {
 	c := r.catalog.ByName[collection]
 	if c == nil {

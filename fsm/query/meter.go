@@ -16,7 +16,8 @@ import (
 type Meter interface {
 	// Reserve reports whether the read may hold this many bytes of records in all.
 	Reserve(bytes int) bool
-	// Pace is called for each value of a long read, and may make the read wait for its turn.
+	// Pace is called for each value of a long read, and may make the read wait for a turn: a slice of processor
+	// time that package admission gives to long reads.
 	Pace(context.Context) error
 }
 
@@ -72,7 +73,8 @@ func (r *Reader) MemoryShortfall() (refused, kept int) {
 	return r.metered.refusedBytes, r.metered.kept
 }
 
-// Keep counts memory that the caller has made from what it has read, as if it were the bytes of records.
+// Keep counts memory that the caller has allocated for results that it computes from the records. The Meter
+// treats those bytes like the bytes of records.
 func (r *Reader) Keep(bytes int) error {
 	if r.metered.kept += bytes; r.metered.meter == nil {
 		return nil
@@ -80,7 +82,8 @@ func (r *Reader) Keep(bytes int) error {
 	return r.metered.hold(nil)
 }
 
-// Pace is for a caller that computes for long between its reads. It may wait for a turn.
+// Pace calls Meter.Pace, and so may wait for a turn. It is for a caller that computes for a long time between
+// its reads.
 func (r *Reader) Pace() error {
 	if r.metered.meter == nil {
 		return nil
@@ -160,13 +163,14 @@ func (s *meteredReader) canceled() error {
 	return s.ctx.Err()
 }
 
-// ExpectChain has a metered Reader read through the storage.Overlay that a chain on ForChain's view will use. The
-// chain's walks then skip the tombstones that this Reader's walks have passed.
+// ExpectChain prepares a metered Reader for a chain of writes that will be planned on the view that ForChain
+// returns. The Reader then reads through the same storage.Overlay as the chain, so the chain's walks skip the
+// tombstones that the Reader's walks have already passed.
 func (r *Reader) ExpectChain() { r.metered.Reader = storage.OverlayOf(r.metered.Reader) }
 
 // ForChain returns the state that a metered Reader has read, without the Meter, for planning further writes on it. It
-// returns nil if the read may not stand: the Meter has refused it, it is ahead of the clock, or the time is in doubt.
-// The View is valid as long as the Reader is, and must not be released.
+// returns nil if the read may have to be repeated or refused: the Meter has refused it, AheadOfClock is true, or
+// Doubt has been called. The View is valid as long as the Reader is, and must not be released.
 func (r *Reader) ForChain() *state.View {
 	if r.metered.err != nil || r.aheadOfClock || r.steppedNow != 0 {
 		return nil

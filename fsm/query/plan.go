@@ -17,8 +17,8 @@ import (
 // all again, so beyond this number it is quicker to walk the records.
 const maxSortedEntries = 50_000
 
-// MaxCursorBytes bounds the cursors of a scan, in bytes. The sum is for the order, the id of an index, a value and a
-// key.
+// MaxCursorBytes bounds the cursors of a scan, in bytes. The terms of the sum are the sizes of a cursor's parts: the
+// order, the id of an index, a value and a key.
 const MaxCursorBytes = 1 + 8 + limit.IndexValue + limit.Key
 
 // order is the order of a scan. It is the first byte of a cursor, and says how to read the rest. A scan keeps its

@@ -104,7 +104,7 @@ func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRec
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.DueAt, r.now)
 	described.OwnFieldDeadlines = record.OwnFieldDeadlines
-	// Asking for the latest possible time gives all the fields that will ever be due.
+	// Passing the latest possible time gives all the fields that will ever be due.
 	for _, fields := range eff.DueFields(ttl.Never - 1) {
 		if !ttl.Due(ttl.Time(fields.Deadline), r.now) {
 			described.FieldDeadlines = append(described.FieldDeadlines, fields)

@@ -13,9 +13,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Retained lists what in the state keeps data from being released: feeds, the consumers that keep a feed beyond
-// keep.Age, actions, paused sweeps, failed indexes, holds, minimum retentions and stored replies. summaries are those of all
-// collections.
+// Retained lists the things in the state that keep keys or bodies stored, and so delay their erasure: feeds, the
+// consumers that keep a feed beyond keep.Age, actions, paused sweeps, failed indexes, holds, minimum retentions and
+// stored replies. summaries are those of all collections.
 func (r *Reader) Retained(summaries []Summary, keep FeedRetention) ([]*pb.Retainer, error) {
 	all, err := r.retainedByFeeds()
 	if err != nil {

@@ -41,8 +41,8 @@ type CollectionStats struct {
 
 // StatsCollector gathers the statistics of all collections for monitoring, at a cost that does not grow with their
 // records. Unlike Reader.Collection it reads no record, so it reports only what the stored statistics and the
-// expiry index say. It does pass every due early entry before the first due record. The zero value is ready for
-// use.
+// expiry index say. The one exception to that cost is that it steps over every due early entry that comes before
+// the first due record in the expiry index. The zero value is ready for use.
 type StatsCollector struct {
 	mu sync.Mutex
 	// floors has, by collection id, a slot before which the expiry index lists no deadline. A floor stays valid until

@@ -38,7 +38,7 @@ type Summary struct {
 	FeedAfter           uint64
 	// Used is what counts towards the maximum size; 0 if there is none.
 	Used uint64
-	// Estimated is set if the counts go by the expiry index although that may not list every due record.
+	// Estimated is set if the counts come from the expiry index although the index may not list every due record.
 	Estimated bool
 }
 

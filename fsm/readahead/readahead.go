@@ -21,8 +21,8 @@ import (
 const (
 	// A read that takes slowRead or longer has probably not been served from a cache.
 	slowRead = 100 * time.Microsecond
-	// Reading in parallel starts after slowReads slow reads, if at least one read in slowShare has been slow. Fewer may
-	// be caused by a busy CPU, which that would only load further.
+	// Reading in parallel starts after slowReads slow reads, if at least one read in slowShare has been slow. Fewer
+	// slow reads may be caused by a busy CPU, and reading in parallel would only add to its load.
 	slowReads, slowShare = 4, 8
 	// Workers is how many records are then read in parallel.
 	Workers = 16
@@ -77,8 +77,9 @@ func Read(db pebble.Reader, catalog *state.Catalog, entry *pb.Entry, progressed 
 	return records
 }
 
-// newIterator returns an iterator for looking records up. A new key is the usual case, and without the filters of the
-// bottom level each lookup of one would cost a block from the disk. Pebble's Get does not use those filters.
+// newIterator returns an iterator for looking records up. A new key is the usual case, and without the Bloom filters
+// of Pebble's bottom level, each lookup of a new key would read a block from the disk. Pebble's Get does not use
+// those filters.
 func newIterator(db pebble.Reader) (*pebble.Iterator, error) {
 	all := keys.SpaceSpan(keys.RecordSpace)
 	return db.NewIter(&pebble.IterOptions{LowerBound: all.Start, UpperBound: all.End, UseL6Filters: true})

@@ -13,8 +13,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Attempt is a command that has no stored reply, and so is to be executed. It hides which of the two tables the
-// reply belongs in.
+// Attempt is a command that has no stored reply, and so is to be executed. The caller need not know whether the
+// reply will be stored by request id or as a door reply.
 type Attempt struct {
 	txn     *Txn
 	command *pb.Command
@@ -35,9 +35,9 @@ type Attempt struct {
 // Refused returns the result of a command that has been refused with an error.
 func Refused(err error) *pb.Result { return &pb.Result{Failure: errcode.Encode(err)} }
 
-// Begin looks for the stored reply to a command, which has a request id or a pb.DoorReply. If it returns a result, the
-// command gets that and must not be executed: it is a retry, or cannot be told from one. Otherwise the caller executes
-// the command, and passes the result to Attempt.Store.
+// Begin looks for the stored reply to a command, which has a request id or a pb.DoorReply. If it returns a result,
+// that is the command's result, and the command must not be executed: it is a retry, or cannot be distinguished from a
+// retry. Otherwise the caller executes the command, and passes the result to Attempt.Store.
 func (t *Txn) Begin(command *pb.Command) (a Attempt, result *pb.Result, err error) {
 	a = Attempt{txn: t, command: command}
 	if command.DoorReply != nil {
@@ -71,8 +71,9 @@ func (a *Attempt) CheckRoom(catalog *state.Catalog) (maxProblems int64, refusal 
 //
 // Some refusals of the command itself are not stored:
 //
-//   - A refusal for lack of room, among the replies or in a collection, holds only for its own attempt. Otherwise
-//     the writers of a full collection would use up the room of all the others.
+//   - A refusal for lack of room, among the replies or in a collection, applies only to the attempt that gets it.
+//     If it were stored, the writers of a full collection would use up the room that all other writers need for
+//     their replies.
 //   - No refusal of a door's command is stored. The door evaluates the request again, under the same id.
 func (a *Attempt) Store(result *pb.Result) (refusal, err error) {
 	t, fromDoor, first := a.txn, a.command.DoorReply != nil, len(a.txn.changes)
@@ -92,7 +93,8 @@ func (a *Attempt) Store(result *pb.Result) (refusal, err error) {
 		t.undo(first)
 		return refusal, nil
 	}
-	// The bytes that a replaced reply frees are not credited, since it may have been of another class.
+	// The bytes that a replaced reply frees are not added back to the room, since that reply may have been of
+	// another class.
 	t.room.take(cost.class, max(cost.bytes, 0))
 	hasBodies := slices.ContainsFunc(result.Records, func(r *pb.Record) bool { return len(r.Body) > 0 })
 	if a.period != 0 {

@@ -13,8 +13,9 @@ import (
 )
 
 // Large replies about one record usually differ little from each other. From format 2 the first is stored whole, as a
-// base, and later ones as deltas against it. Both tables do this. Bases are grouped by period: a fixed interval of
-// time, whose replies are evicted at about the same time (see idBases and doorPeriodOf). The invariants are:
+// base, and later ones as deltas against it. This applies both to replies by request id and to door replies. Bases
+// are grouped by period: a fixed interval of time, whose replies are evicted at about the same time (see idBases and
+// doorPeriodOf). The invariants are:
 //
 //   - A base is never changed, and serves only replies of its own period. It is evicted with the last of them, so
 //     nothing has to count its references.
@@ -27,9 +28,10 @@ const (
 	// add too much to it.
 	MinDeltaBytes = 128
 	// minDeltaTakeBytes is the same bound for the body that a delete returns (see IsTake). It is higher, because a
-	// record that has been taken is seldom returned again.
+	// record that has been deleted is seldom returned again.
 	minDeltaTakeBytes = 512
-	// recordHashBytes is the length of the hash that names a record. Two records with one hash only get longer deltas.
+	// recordHashBytes is the length of the hash that names a record. If two records have the same hash, they
+	// share their bases, which only makes their deltas longer.
 	recordHashBytes = 8
 )
 

@@ -111,9 +111,10 @@ func idKeyOf(command *pb.Command) []byte {
 	return append(keys.IDReply(ttl.Time(command.RequestId.IssuedAt), command.RequestId.Id), command.Token...)
 }
 
-// fingerprintOf returns a checksum of a command, which tells a retry from another request that reuses the id. It
-// leaves out the id's clock epoch, because an attempt that was logged in format 1 has lost that. It also leaves
-// out the signing key of a new webhook, which each attempt chooses at random.
+// fingerprintOf returns a checksum of a command, which distinguishes a retry from another request that reuses
+// the id. It leaves out the id's clock epoch, because an attempt that was logged in format 1 was logged
+// without the epoch. It also leaves out the signing key of a new webhook, which each attempt chooses at
+// random.
 func fingerprintOf(command *pb.Command) (uint32, error) {
 	if command.GetChangeAction().GetCreate().GetWebhook() != "" {
 		command = proto.CloneOf(command)

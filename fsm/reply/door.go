@@ -19,9 +19,9 @@ import (
 // is evicted in one range deletion.
 //
 // From format 2 the reply is stored under the session that the door names, where it replaces a reply with a lower
-// sequence number. A request without a session is given one of its own. So for a protocol that numbers the requests of
-// a session, only the latest reply of each session is kept. A session's sequence never falls while its reply is kept,
-// so no request is applied twice.
+// sequence number. For a request that belongs to no session, the door names a session that only this request uses. So
+// for a protocol that numbers the requests of a session, only the latest reply of each session is kept. A session's
+// sequence never falls while its reply is kept, so no request is applied twice.
 const (
 	// earlierPeriods is how many periods are kept before the current one.
 	earlierPeriods = 2
@@ -85,7 +85,8 @@ func (a *Attempt) storeDoorReply(result *pb.Result) (_ replyCost, err error) {
 	// An erase finds a base by its one subject, so a reply about several records is stored whole.
 	if len(doorReply.Reply) >= MinDeltaBytes && len(doorReply.Subjects) <= recordHashBytes && isLarge(command, proto.Size(stored)) {
 		// A base stays when the reply that made it is replaced, so a session makes at most one base in a period. A
-		// session that goes through many large records then takes the room of only one or two.
+		// session whose replies return many different large records then takes only as much room as one or two of
+		// those records.
 		encode := t.encodeAsDelta
 		if bytes.Equal(key, earlier.key) {
 			encode = t.encodeAgainstExistingBase

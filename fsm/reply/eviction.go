@@ -14,7 +14,7 @@ import (
 
 // A request id whose reply has been evicted must be refused for good. While the clock only rises, the id's time of
 // issue shows that it is too old. After the clock is lowered, the same times come again, and a new id has to be
-// told from an old one:
+// distinguished from an old one:
 //
 //   - An id that names its clock epoch is refused in any other epoch.
 //   - An id that names no epoch is refused if its time of issue is in Meta.Evicted, the intervals whose replies have

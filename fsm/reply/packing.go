@@ -24,7 +24,8 @@ import (
 const (
 	// maxTextBytes is the length to which the text of an error or of a problem is cut in a reply.
 	maxTextBytes = 1 << 10
-	// textCharge is what each such text takes of an entry's room, including its framing, whatever its real length.
+	// textCharge is how many bytes each such text counts for against an entry's room (see room.go), whatever its
+	// real length. It includes the text's protobuf framing.
 	textCharge = maxTextBytes + 32
 )
 

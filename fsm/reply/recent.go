@@ -2,7 +2,8 @@ package reply
 
 import "hash/maphash"
 
-// recentGeneration is how many ids one generation holds, which is a few seconds of writes at full speed.
+// recentGeneration is how many ids each of the two generations of RecentIDs holds, which is a few seconds of
+// writes at full speed. When the young generation is full, it replaces the old one.
 const recentGeneration = 1 << 15
 
 // RecentIDs remembers the hashes of the latest request ids, so that most new ids can be recognised as new without

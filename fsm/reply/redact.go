@@ -14,19 +14,20 @@ import (
 
 // A redacted reply keeps its key, so that its command is still not applied twice. A retry is told that the command
 // was applied, and that the reply is gone. A redacted base is left empty rather than deleted, because a reply may
-// have been stored against it since the erase looked.
+// have been stored against it since the erase searched the replies.
 const (
 	// erasedText replaces the text of a stored error, whose code stays.
 	erasedText = "the details have been removed by an erase"
-	// erasedFormat1Reply replaces a door's reply that format 1 has stored. No door's reply is like it.
+	// erasedFormat1Reply replaces a door's reply that format 1 has stored. No real reply of a door has this
+	// value.
 	erasedFormat1Reply = "\x00erased"
 )
 
 // ErrErased is what the retry of a write gets if an erase has redacted its reply.
 var ErrErased = errcode.ReplyLost("the write was applied, and its reply has been erased, together with a record that it was about")
 
-// Redact redacts one stored reply or base, and reports whether it found it. It may have been evicted or replaced since
-// the erase looked.
+// Redact redacts one stored reply or base, and reports whether it found it. The reply may have been evicted or
+// replaced since the erase searched the replies.
 func (t *Txn) Redact(reply *pb.Redact_Reply) (found bool, _ error) {
 	key := reply.Key
 	old, err := t.get(key)

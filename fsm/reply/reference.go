@@ -14,7 +14,8 @@ import (
 //
 //   - A retry never applies anything, and never gets another body than the first attempt did. If the record no
 //     longer has that body, the retry is told that the write was applied.
-//   - A command with a take has no references, so a body that exists nowhere else is never lost.
+//   - A command with a take, which is a delete that returns the body, stores no references. So a body that
+//     exists only in the reply is never lost.
 //
 // Copying the body when the record changes would serve every retry. That was rejected because an expiry cannot be
 // refused, so the copies would have no bound, and because a drop does not read its records.

@@ -9,9 +9,9 @@ import (
 )
 
 // Stored replies are bounded in bytes, and none may be evicted inside its retry window. So a command whose reply
-// does not fit is refused, as overloaded. That refusal is not stored, and holds only for its own attempt, like the
-// refusal of a full queue. A client is never given an outcome that could not be stored, so a delayed attempt
-// cannot contradict it.
+// does not fit is refused, as overloaded. That refusal is not stored, and applies only to the attempt that gets
+// it, as when a full queue refuses a request. A client is never given an outcome that could not be stored, so a
+// delayed attempt cannot contradict it.
 //
 // The number of bytes stored cannot be part of the replicated state, because replies hold the text of errors,
 // which releases word differently. Each member counts its own (see UsageCounter), and the leader writes into each

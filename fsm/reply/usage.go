@@ -132,7 +132,7 @@ func (u *UsageCounter) count(db pebble.Reader, span keys.Span, onRead func()) er
 }
 
 // Load counts the replies in a store, unless that has been done since the last Reset. It calls onRead for each
-// value that it reads. The caller keeps writers out.
+// value that it reads. The caller must ensure that nothing writes to the store during the call.
 func (u *UsageCounter) Load(db pebble.Reader, onRead func()) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()

@@ -11,8 +11,9 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// An action is stored as a consumer, so it holds its feed as a consumer does. Its collection has a pb.ActionNeeds for
-// it, from which apply decides which images to keep without reading the consumers.
+// An action is stored as a consumer, so it keeps its unread events from being trimmed, as a consumer does. The
+// collection's settings have a pb.ActionNeeds for each action, from which apply decides which images to keep without
+// reading the consumers.
 
 // ActionsNeedImages reports whether any action of a collection needs images. c may be nil.
 func ActionsNeedImages(c *pb.Collection) bool {

@@ -23,7 +23,7 @@ type Catalog struct {
 	ByID     map[uint64]*pb.Collection
 	Policies map[uint64]policy.History
 	// Protecting has, by collection id, the policy versions that add a hold by filter or raise the minimum retention,
-	// for as long as the rebuild has yet to store that in every record. It is usually empty.
+	// for as long as the rebuild has yet to store that protection in every record. It is usually empty.
 	Protecting map[uint64][]policy.Version
 	// Indexes has the compiled secondary indexes, by index id.
 	Indexes map[uint64]*index.Index

@@ -20,8 +20,8 @@ import (
 type EffectiveDeadline struct {
 	policy.Finding
 	// DueAt is when the record is due: the earliest of its Deadline and its ancestors' deadlines. It is ttl.Never if
-	// the record is held. An ancestor's deadline or removal never makes it earlier than the end of the record's minimum
-	// retention, or of that of an ancestor between the two.
+	// the record is held. An ancestor's deadline or removal cannot make the record due while a minimum retention is
+	// running, either on the record or on any record between it and that ancestor.
 	DueAt ttl.Time
 	// Ancestor names the ancestor whose deadline or removal gives DueAt. It is nil if no ancestor does, or if that
 	// ancestor's collection has been dropped.
@@ -61,9 +61,10 @@ const MaxCachedParents = 4096
 type Resolver struct {
 	Catalog    *Catalog
 	LoadRecord func(collection uint64, key []byte) (*pb.StoredRecord, error)
-	// Parents caches parents by Pebble key, with the policy in force applied and without their bodies. Whoever
-	// changes a record or a policy must remove what that affects. A parent whose key another record has taken is
-	// cached as nil, under its created revision in decimal.
+	// Parents caches parents by Pebble key, with the policy in force applied and without their bodies. Code that
+	// changes a record or a policy must remove the affected parents from this cache. If a parent is gone and
+	// another record has taken its key, the parent is cached as nil, under its created revision written in
+	// decimal.
 	Parents map[string]*pb.StoredRecord
 	// ParentExpired reports whether the removal of a parent began with an expiry. children is the id of the
 	// child's collection. Only apply sets it.
@@ -127,9 +128,9 @@ func notBefore(deadline, retainedUntil ttl.Time) ttl.Time {
 	return max(deadline, retainedUntil)
 }
 
-// ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds,
-// and its protection, which includes an ancestor's hold that has yet to be stored in it. If the clock has been
-// lowered since the record was stored, it first moves the record's times, in place.
+// ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds.
+// It also returns the record's protection, which includes any hold of an ancestor that has yet to be stored in the
+// record. If the clock has been lowered since the record was stored, it first moves the record's times, in place.
 func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Finding, err error) {
 	history := rs.Catalog.Policies[collection]
 	history.ShiftForClockReset(r)
@@ -143,7 +144,8 @@ func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy
 	if err != nil || !rs.InheritsHolds || finding.Held || r.Parent == nil {
 		return finding, err
 	}
-	// A record that was due when its parent was held, or when it was written, stays due, and so does a field.
+	// A record does not inherit its parent's hold if it was already due when the parent was held, or when the
+	// record was written. Likewise, a field that was due by then stays due.
 	parent, err := rs.LoadParent(r.Parent)
 	if since := parent.GetHeldSince(); since != 0 && !ttl.Due(finding.Deadline, ttl.Time(max(since, r.UpdatedAt))) {
 		finding.FinalizeFields(ttl.Time(max(since, r.UpdatedAt)))

@@ -26,7 +26,9 @@ const (
 // ImageKinds lists both kinds of image.
 var ImageKinds = [...]ImageKind{OldImages, NewImages}
 
-// Offsets returns the two fields of a collection's statistics between which images of this kind are kept.
+// Offsets returns pointers to the two fields of a collection's statistics that have the start and the end of
+// the stored images of this kind. Both are offsets into a running total of the bytes of such images that the
+// feed has been given.
 func (k ImageKind) Offsets(stats *pb.CollectionStats) (start, end *uint64) {
 	if k == OldImages {
 		return &stats.BodiesStart, &stats.BodiesEnd
@@ -48,8 +50,8 @@ func (k ImageKind) NeededBy(images *pb.Images) bool {
 }
 
 // A feed that is set to values keeps every image, and one that is set to keys or off keeps none. Any other feed
-// keeps the images that its collection's requests name. A door makes a request for each stream, and apply discards
-// the images when the request ends.
+// keeps the images that its collection's image requests (pb.ImageRequest) name. A door makes a request for each
+// stream, and apply discards the images when the request ends.
 
 // ChangeStreamRenewal is how often a change stream that is being read renews its request.
 const ChangeStreamRenewal = time.Minute

@@ -28,12 +28,14 @@ func (rs *Resolver) Protected(collection uint64, r *pb.StoredRecord, now ttl.Tim
 	return err != nil || finding.Protects(now)
 }
 
-// WasLive reports whether a parent was live when one of the versions in Catalog.Protecting took effect, in a
-// collection of its descendants.
+// WasLive reports whether the parent called name was live when the policy version v took effect. descendants
+// is the id of a collection in which the parent has descendants, and v is one of that collection's versions
+// in Catalog.Protecting.
 //
-// That follows from the deadlines of the parent and its ancestors, unless one of them has since been removed,
-// released or given a deadline in the past. Apply leaves a note under keys.LiveParent before it does any of those.
-// It also refuses to change their rules, or to drop their collection, until the rebuild has ended.
+// The answer follows from the deadlines of the parent and its ancestors, unless one of them has since been
+// removed, released or given a deadline in the past. Apply leaves a note under keys.LiveParent before it does any
+// of those. Apply also refuses to change the ancestors' rules, or to drop their collection, until the rebuild has
+// ended.
 func (rs *Resolver) WasLive(name *pb.Parent, descendants uint64, v policy.Version) (bool, error) {
 	for name != nil {
 		note, err := rs.LoadLiveParentNote(rs.Catalog.LiveParentKey(descendants, name.CreatedRevision))

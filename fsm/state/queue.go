@@ -63,7 +63,8 @@ func (v *View) queuedWithDescendants(collection string, kind QueueKind) (bool, e
 	return slices.ContainsFunc(all, func(stats *pb.CollectionStats) bool { return HasTasks(*kind.In(stats)) }), err
 }
 
-// PropagatingHolds reports whether descendants of a collection's records are yet to follow a hold or a release.
+// PropagatingHolds reports whether a hold or a release has yet to be stored in some descendants of a
+// collection's records.
 func (v *View) PropagatingHolds(collection string) (bool, error) {
 	return v.queuedWithDescendants(collection, HoldQueue)
 }
@@ -73,8 +74,9 @@ func (v *View) Rescuing(collection string) (bool, error) {
 	return v.queuedWithDescendants(collection, RescueQueue)
 }
 
-// ChildrenNotRescued counts the records that have ever failed to come back with a
-// rescued parent, in a collection and in all in which its records can have descendants.
+// ChildrenNotRescued counts the records that could not be rescued when their parent was, since the
+// collection was created. It counts them in a collection and in all in which its records can have
+// descendants.
 func (v *View) ChildrenNotRescued(collection string) (count uint64, _ error) {
 	all, err := v.statsWithDescendants(collection)
 	for _, stats := range all {

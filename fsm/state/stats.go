@@ -77,8 +77,8 @@ func (c *Catalog) Charge(collection uint64, key []byte, r *pb.StoredRecord) int6
 	return int64(size)
 }
 
-// MeasuredBytes returns the exact charge of the records that have been measured so far. Once a measurement has
-// ended, that is all of them.
+// MeasuredBytes returns the exact size, as Catalog.Charge counts it, of the records that have been measured so
+// far. Once a measurement has ended, that is all of them.
 func MeasuredBytes(usage *pb.Usage) int64 {
 	if usage.GetMeasuring() {
 		return usage.Measured

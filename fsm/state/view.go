@@ -27,7 +27,7 @@ type View struct {
 }
 
 // NewView takes a snapshot of a store, and keeps the store open until the view is released. meta and catalog are
-// those that the store holds now. The caller keeps writers out.
+// those that the store holds now. The caller must ensure that nothing writes to the store during the call.
 func NewView(s *storage.Store, meta *pb.Meta, catalog *Catalog) *View {
 	s.Users.Add(1)
 	v := &View{Store: s, Snapshot: s.NewSnapshot(), Meta: meta, Catalog: catalog, Replaced: make(chan struct{})}

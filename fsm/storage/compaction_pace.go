@@ -23,8 +23,8 @@ const (
 	maxEraseRestRatio, maxEraseRest = 99, 500 * time.Millisecond
 	// erasePerByte is about twice the time that an erasure takes for each byte that it rewrites.
 	erasePerByte = 10 * time.Nanosecond
-	// maxFlushesBehind is how many flushes may happen during a compaction before it stops resting. Writes would
-	// stall at three times that number.
+	// maxFlushesBehind is how many flushes may happen during a compaction before it stops resting. Pebble would
+	// stall writes at three times that number.
 	maxFlushesBehind = 16
 	// maxFlushesBehindErasure is the same for the rests of an erasure. It is half the depth of level 0 at which Pebble
 	// starts a compaction, because each piece of an erasure empties only its own part of that level.
@@ -34,8 +34,8 @@ const (
 // compactionPace slows the compaction in progress. Pebble runs one at a time. Times are in Unix nanoseconds.
 type compactionPace struct {
 	largeEntryAt atomic.Int64
-	// During the compactions of an erasure, eraseBytes is how much it may have left to rewrite, and otherwise it is 0.
-	// They rest until the time eraseSlowlyUntil.
+	// During the compactions of an erasure, eraseBytes is the most that the erasure has left to rewrite. At other
+	// times it is 0. Those compactions rest between writes only until the time eraseSlowlyUntil.
 	eraseBytes       atomic.Int64
 	eraseSlowlyUntil atomic.Int64
 	// workingSince is when the compaction began to write or last rested; 0 between compactions.

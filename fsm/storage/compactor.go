@@ -10,9 +10,9 @@ import (
 	"github.com/lapse/lapse/internal/base/diskspace"
 )
 
-// On a small disk the store picks its own compactions, one partition at a time. Pebble takes no account of the
-// free space when it picks them. It would retry a compaction that does not fit again and again, ahead of those
-// that would free the room for it.
+// On a small disk the store picks its own compactions, one partition at a time (see partition.go). Pebble
+// takes no account of the free space when it picks them. It would retry a compaction that does not fit again
+// and again, ahead of those that would free the room for it.
 
 const (
 	// compactAtTables is the number of tables above the bottom level at which a partition is compacted.

@@ -29,8 +29,9 @@ import (
 // erasePoll is how often Erase looks again at something that it waits for.
 const erasePoll = 10 * time.Millisecond
 
-// A piece of an erasure is at most this large. Each piece also merges the latest writes, so larger pieces are less
-// work in all, but they keep other compactions waiting for longer.
+// maxErasePiece is the most bytes that an erasure compacts at once. The key range of one such compaction is called
+// a piece. Compacting a piece also merges the latest writes into it, so larger pieces are less work in all, but
+// they keep other compactions waiting for longer.
 const maxErasePiece = 128 << 20
 
 // EraseHooks connect Erase to the owner of the store's snapshots.

@@ -32,7 +32,7 @@ var errReserved = fmt.Errorf("the rest of the disk is kept for removing data: %w
 // storeFS wraps the file system of one store, to keep a full disk from stopping the member:
 //
 //   - A flush or a compaction fails before it has taken the last of the disk, and Pebble deletes its output.
-//   - A flush that has failed is tried again after a pause, which Pebble by itself would not make. The Raft log
+//   - A flush that has failed is tried again after a pause. Pebble by itself would retry at once. The Raft log
 //     still has the entries that were not flushed.
 //   - Any other write waits for room, because Pebble panics if it cannot write its manifest.
 type storeFS struct {

@@ -12,19 +12,22 @@ import (
 )
 
 // A span that is used as a queue has tombstones at its head until a compaction drops them, and each walk from its start
-// would step over them all. So the store remembers, for a few such starts, up to which key there is nothing live. That is the
-// member's own knowledge, and changes no result.
+// would step over them all. So for a few such spans, the store remembers the key up to which nothing is live, and later
+// walks seek straight to that key. This is kept in the member's memory only, and changes no result.
 
 const (
-	// minSkipped is how many deleted keys a walk must have stepped over for its start to be remembered or moved on.
+	// minSkipped is how many deleted keys a walk must have stepped over before the store creates or advances a
+	// head for the walk's start key.
 	minSkipped = 64
-	// maxHeads is how many starts are remembered. One is forgotten after maxUnusedCommits without a walk.
+	// maxHeads is how many heads the store keeps. A head is forgotten once maxUnusedCommits batches have been
+	// committed without a walk that uses it.
 	maxHeads, maxUnusedCommits = 16, 100_000
 	// maxWrites bounds head.writes.
 	maxWrites = 64
 )
 
-// heads has the heads of one store. A state is known by the number of commits up to it.
+// heads is the set of the head values of one store. In this file, a state of the store is identified by the
+// number of batches that had been committed when it was current.
 type heads struct {
 	// any is set while all is not empty, so that a walk otherwise takes no lock.
 	any atomic.Bool
@@ -34,13 +37,15 @@ type heads struct {
 	all     []*head
 }
 
-// head says that no key from start up to first is live, in the state since or any later one.
+// head describes the run of deleted keys at the start of one span. No key from start up to, and not
+// including, first is live in the state numbered since, or in any later state.
 type head struct {
 	start, first []byte
 	since        uint64
 	usedAt       uint64
-	// writes gives, for a state from since on, a bound below which no key from start on has been set in a later state. That is the
-	// key of the first element with a later commit. Both the commits and the keys ascend.
+	// writes summarizes the keys at or above start that have been set after the state numbered since. For any state from
+	// since on, take the first element whose commit is later than that state: no later commit has set a key from start up
+	// to, and not including, that element's key. The elements ascend both by commit and by key.
 	writes []write
 }
 
@@ -84,7 +89,8 @@ func (h *head) noteWrite(w write) {
 	}
 	h.writes = append(slices.DeleteFunc(h.writes, func(old write) bool { return bytes.Compare(old.key, w.key) >= 0 }), w)
 	if len(h.writes) > maxWrites {
-		// The second takes the first's lower key, which is still a bound.
+		// The two oldest elements are merged. The merged element has the lower of their keys, so it is still a valid
+		// lower bound.
 		h.writes[1].key, h.writes = h.writes[0].key, h.writes[1:]
 	}
 }
@@ -104,7 +110,8 @@ type Snapshot struct {
 	commits uint64
 }
 
-// NewSnapshot returns a snapshot of the store. The caller keeps writers out.
+// NewSnapshot returns a snapshot of the store. The caller must ensure that nothing writes to the store during
+// the call.
 func (s *Store) NewSnapshot() *Snapshot {
 	s.heads.mu.Lock()
 	defer s.heads.mu.Unlock()
@@ -123,7 +130,8 @@ func (s *Snapshot) seekFirst(it *pebble.Iterator, span keys.Span) (found bool) {
 	return found
 }
 
-// skipDeleted returns a key from which a walk finds the same as from start.
+// skipDeleted returns the key to seek to in place of start. The snapshot has no live key from start up to the
+// returned key.
 func (s *Snapshot) skipDeleted(start []byte) []byte {
 	if !s.heads.any.Load() {
 		return start
@@ -148,7 +156,8 @@ func (s *Snapshot) noteDeleted(start, first []byte) {
 	defer h.mu.Unlock()
 	known := h.find(start)
 	if known == nil {
-		// Only from now on are the writes noted. So if there has been one since the snapshot, it takes another walk to move the head.
+		// A new head tracks only the writes from now on. So if a batch has been committed since this snapshot was
+		// taken, the head stays at start until a walk of a later snapshot advances it.
 		known = &head{start: bytes.Clone(start), since: h.commits, usedAt: h.commits}
 		if known.first = known.start; len(h.all) == maxHeads {
 			oldest := slices.MinFunc(h.all, func(a, b *head) int { return int(a.usedAt) - int(b.usedAt) })

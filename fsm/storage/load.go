@@ -12,7 +12,8 @@ import (
 const (
 	// loadedTableBytes is the size of the tables that a Loader writes, unless the disk is small.
 	loadedTableBytes = 32 << 20
-	// loadedTableName is the file of the table that is being written. Pebble gives it a name of its own.
+	// loadedTableName is the file of the table that is being written. Pebble renames the table when it ingests
+	// it.
 	loadedTableName = "loading.sst"
 	// syncEvery is how many bytes of a table are handed to the disk at a time. One sync of a whole table would delay those
 	// of the Raft log.
@@ -40,7 +41,7 @@ func (l *Loader) Add(key, value []byte) error {
 	if l.store.plan.Small {
 		size = l.store.plan.Table
 	}
-	// Each key space changes at its own rate, so a table has only one.
+	// Each key space changes at its own rate, so a table holds the keys of only one key space.
 	if l.table != nil && (key[0] != l.space || l.table.Raw().EstimatedSize() >= size) {
 		if err := l.Finish(); err != nil {
 			return err

@@ -22,10 +22,10 @@ import (
 // This file removes what is left of tables that have been compacted away: their files, and their first and last
 // keys in Pebble's MANIFEST.
 //
-// Pebble has no call that starts a new MANIFEST. It starts one when the current one is both larger than MaxManifestFileSize,
-// which a store sets to 1, and holds more changes of tables than there are tables. So replaceManifest makes
-// changes that mean nothing. It ingests filler tables, which hold only the tombstone of an unused key, and excises
-// them again.
+// Pebble has no call that starts a new MANIFEST. It starts one when the current one is both larger than
+// MaxManifestFileSize, which a store sets to 1, and holds more changes of tables than there are tables. So
+// replaceManifest makes changes of tables that do not affect the data. It ingests filler tables, which hold only the
+// tombstone of an unused key, and excises them again.
 
 const manifestPrefix = "MANIFEST-"
 

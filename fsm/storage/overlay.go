@@ -20,8 +20,9 @@ type Overlay struct {
 	pebble.Reader
 	// changes is sorted by key.
 	changes []overlaidKey
-	// firstKeys has the first key that the snapshot has given each earlier walk. A later walk from the same place starts at
-	// that key, and so does not pass again over the tombstones before it, of which the head of a queue has many.
+	// firstKeys has, by the origin of each earlier walk, the first key that the walk found in the snapshot. A later walk
+	// from the same origin starts at that key, and so does not step over the tombstones before it again. A span that is
+	// used as a queue has many of those.
 	firstKeys map[walkOrigin][]byte
 	refused   bool
 }
@@ -76,8 +77,8 @@ func (o *Overlay) NewIter(options *pebble.IterOptions) (*pebble.Iterator, error)
 	return o.Reader.NewIter(options)
 }
 
-// RefuseOverlay is for a read that works only on stored data. It returns an error if r is, or wraps, an Overlay that
-// has changes.
+// RefuseOverlay returns an error if r is, or wraps, an Overlay that has changes. A read that cannot see an Overlay's
+// changes calls it first.
 func RefuseOverlay(r pebble.Reader) error {
 	if wrapper, ok := r.(VisitorWrapper); ok {
 		r = wrapper.Unwrap()

@@ -37,7 +37,8 @@ const (
 
 // Store is one Pebble database. Installing a state stream makes a new one.
 type Store struct {
-	// KeyShapes is what the member knows of the keys of this store's records.
+	// KeyShapes has the ranges in which this store's collections have keys for each kind of MongoDB _id. See
+	// package keyshape.
 	KeyShapes keyshape.Tracker
 
 	DB    *pebble.DB
@@ -342,7 +343,7 @@ func (l pebbleLogger) Errorf(format string, args ...any) {
 	l.log.Error(fmt.Sprintf(format, args...), "from", "pebble")
 }
 
-// Fatalf must not return: Pebble calls it when it can no longer trust itself.
+// Fatalf must not return: Pebble calls it after an error that it cannot continue from.
 func (l pebbleLogger) Fatalf(format string, args ...any) {
 	l.Errorf(format, args...)
 	panic("pebble: " + fmt.Sprintf(format, args...))

@@ -63,9 +63,10 @@ type verifier struct {
 	report *pb.AuditResponse
 	// counted has the statistics that the records add up to, by collection id.
 	counted map[uint64]*pb.CollectionStats
-	// expiryBalance gains the hash of each entry that a record needs in the expiry index, and loses the hash of
-	// each entry that is there. Only if it does not end at 0 are records and entries looked up in each other,
-	// which costs a seek for every record.
+	// expiryBalance is a checksum. The walk adds the hash of each entry that a record should have in the expiry
+	// index, and subtracts the hash of each entry that the index has. If the sum ends at 0, the index matches
+	// the records. Only otherwise is each record looked up in the index and each entry among the records, which
+	// costs a seek for every record.
 	expiryBalance uint64
 	// linkBalance does the same for the links from children to parents.
 	linkBalance uint64

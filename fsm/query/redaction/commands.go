@@ -27,7 +27,8 @@ func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose 
 		next = &pb.Redact{Collection: full.Collection}
 		return propose(full)
 	}
-	// The replies come first, since the events are what lets a later attempt find a removed record again.
+	// The replies come first, because if the erase is interrupted, the next attempt needs the unredacted events
+	// to find the removed records again.
 	for _, subjects := range []*reply.Subjects{p.subjects, p.earlier, p.renamed} {
 		if subjects.Empty() {
 			continue

@@ -41,8 +41,8 @@ type Selection struct {
 type Plan struct {
 	// Records are the stored records to remove, each after its descendants.
 	Records []*pb.Erase_Record
-	// Once they have all been removed, the erase is Done, or else continues from Cursor. Held counts the protected
-	// records that it has then passed.
+	// Done is set if the erase is complete once all of Records have been removed. Otherwise the next step
+	// continues from Cursor. Held counts the protected records that this step passes over.
 	Done   bool
 	Cursor []byte
 	Held   uint64
@@ -58,7 +58,7 @@ type Plan struct {
 	// subjects' are.
 	earlier *reply.Subjects
 	// renamed has the subjects under the former names of their collections. renamedAt has, for each such name, the
-	// revision after which its feed is about another collection.
+	// revision of the rename. Later events in that name's feed belong to another collection.
 	renamed   *reply.Subjects
 	renamedAt map[string]uint64
 }

@@ -19,9 +19,10 @@ import (
 // A record that is no longer stored can still be in a feed. A filter finds it only by an image that matches. It is
 // known to be a descendant only by the event of a cascade, which names its parent.
 
-// findFeeds lists the feeds of the selected collection and of those in which it can have descendants. A drop forgets
-// which those were, so the feeds of dropped collections are listed too, and after a drop of the selected collection all
-// feeds are. The feeds under the former names of all those collections are listed as well.
+// findFeeds lists the feeds of the selected collection and of those in which it can have descendants. A drop removes
+// the catalog's links between parent and child collections, so the feeds of dropped collections are listed too, and
+// after a drop of the selected collection all feeds are. The feeds under the former names of all those collections are
+// listed as well.
 func (p *planner) findFeeds() error {
 	var related []*pb.Collection
 	selected := p.view.Settings(p.selection.Collection)
