@@ -1,7 +1,7 @@
 // Package access creates tokens, and decides what each allows.
 //
 // It stores nothing. The state machine keeps the tokens, and the node asks this package before every operation,
-// whichever door that came through. Start with Need.
+// whichever door the operation came through. Start with Need.
 package access
 
 import (

@@ -52,7 +52,7 @@ func (k *Key) addSecret(token *pb.Token, kind string, seed []byte) (string, erro
 	return secret, err
 }
 
-// Unseal returns a token's secret, for a protocol that signs with it.
+// Unseal returns a token's secret, for a protocol in which the client signs its requests with the secret.
 func (k *Key) Unseal(token *pb.Token) (string, error) {
 	sealer := k.sealer()
 	split := min(sealer.NonceSize(), len(token.Sealed))

@@ -36,8 +36,8 @@ func Causes(mask uint64) (causes []pb.Cause) {
 	return causes
 }
 
-// Takes reports whether an event has one of a set of causes. The empty set stands for expiries, and for the cascades
-// that an ancestor's expiry caused.
+// Takes reports whether an event has one of a set of causes. causes is a Mask. The empty set stands for expiries,
+// and for the cascades that an ancestor's expiry caused.
 func Takes(causes uint64, e *pb.Event) bool {
 	if causes == 0 {
 		return e.Cause == pb.Cause_CAUSE_EXPIRED || e.Cause == pb.Cause_CAUSE_CASCADE && e.GetAncestorExpired()

@@ -1,8 +1,8 @@
 // Package collation compares text by the rules of a language, as MongoDB's option "collation" asks for.
 //
-// It works by replacing each string with its sort key, after which values compare as they always do. An index stores
-// those keys, so they are part of the stored format: TestKeysAreStable fails if a new release of golang.org/x/text
-// changes them.
+// It works by replacing each string with its sort key, after which document.Compare orders the values correctly. An
+// index stores those keys, so they are part of the stored format: TestKeysAreStable fails if a new release of
+// golang.org/x/text changes them.
 //
 // It is internal to Lapse and not for import: it may change in any release.
 package collation
@@ -28,7 +28,7 @@ const byteCost = 32
 type Collation struct {
 	options options
 	spec    bson.Raw
-	// collators holds values of *collator, since one cannot be shared.
+	// collators holds values of *collator, since a collator must not be used concurrently.
 	collators sync.Pool
 }
 
@@ -105,7 +105,8 @@ func (c *Collation) Identity(v bson.RawValue) string {
 	return string(document.AppendOrdered(nil, c.Key(v)))
 }
 
-// Work returns what Key costs for some bytes of values, beyond reading them.
+// Work returns the work, in the unit of filter.Work, of calling Key on values with that many bytes. It leaves
+// out the work of reading them.
 func (c *Collation) Work(bytes int) int {
 	if c == nil {
 		return 0

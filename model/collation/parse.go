@@ -26,7 +26,8 @@ type options struct {
 	// Normalization has no effect, since text is always compared as if it were normalized.
 	Normalization bool `bson:"normalization"`
 	Backwards     bool `bson:"backwards"`
-	// Version is that of MongoDB's library. Its dumps and its listings of indexes have it, and it has no effect.
+	// Version is the version of MongoDB's collation library. It is accepted because MongoDB's dumps and listings
+	// of indexes include it, and it has no effect.
 	Version string `bson:"version"`
 }
 

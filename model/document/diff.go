@@ -3,8 +3,9 @@ package document
 import "go.mongodb.org/mongo-driver/v2/bson"
 
 // Diff names the fields in which two documents differ, and has none of their values.
-// A field of the result is true if next has another value there, false if next lacks
-// it, and a Diff itself if both have an object there.
+// A field of the result is true if next has added or changed that field, and false
+// if next has removed it. If the field is an object in both documents, the result
+// has the Diff of the two objects.
 //
 // The feed stores the result, so it must not change within a format.
 func Diff(old, next bson.Raw) bson.Raw { return appendDiff(nil, old, next) }

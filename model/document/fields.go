@@ -7,7 +7,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
 
-// emptySize is the size of a document without fields: its length and its end.
+// emptySize is the size of a document without fields: four bytes of length, and
+// a terminating zero.
 const emptySize = 5
 
 // Fields yields the names and values of a document or array, without copying.

@@ -19,9 +19,10 @@ import (
 )
 
 // Go values pass through JSON, so that tags and marshalling methods work as in
-// encoding/json. Dates travel in it as the strings that encoding/json expects,
-// and are told from text by their offsets. A marker in the JSON itself could be
-// forged by a user's text, and would confuse a type's own UnmarshalJSON.
+// encoding/json. In that JSON a date is the string that encoding/json expects. A
+// separate map has the byte offsets of those strings, which distinguishes them from
+// other text. A marker in the JSON itself could be forged by a user's text, and would
+// confuse a type's own UnmarshalJSON.
 
 // Marshal turns a Go value into a document as encoding/json would, except that
 // a time.Time becomes a date. Every key is plain data: there are no typed forms.

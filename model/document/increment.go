@@ -27,8 +27,8 @@ func ValidatePath(path string) error {
 	return nil
 }
 
-// Increment adds to the number at a path. A missing field counts as 0, and so
-// does a nil document. With a ceiling, it refuses to raise the number above it.
+// Increment adds to the number at a path. A missing field counts as 0, and so does a nil
+// document. If ceiling is not nil, Increment refuses to raise the number above *ceiling.
 func Increment(doc bson.Raw, path string, by int64, ceiling *int64) (bson.Raw, error) {
 	root := bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}
 	root, err := replace(root, strings.Split(path, "."), func(old bson.RawValue) (bson.RawValue, error) {

@@ -8,8 +8,8 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// A number is encoded as its class and, if it is finite, the highest double that is not above it. If it is not
-// exactly that double, its decimal digits follow.
+// A number is encoded as its numberClass and, if it is finite, the highest double that is not above it. If it
+// is not exactly that double, its decimal digits follow.
 const (
 	isDouble    = 0
 	aboveDouble = 1
@@ -17,15 +17,15 @@ const (
 	exponentBias = 1 << 15
 )
 
-// AppendOrdered appends bytes that sort as Compare orders values. Equal values,
-// such as 1 and 1.0, give equal bytes, and no value's are a prefix of another's.
-// Indexes store them, so they are part of the format.
+// AppendOrdered appends bytes that sort as Compare orders values. Equal values, such as 1 and 1.0, give
+// equal bytes, and the encoding of one value is never a prefix of the encoding of another. Indexes
+// store these bytes, so the encoding is part of the stored format.
 func AppendOrdered(dst []byte, v bson.RawValue) []byte {
 	return appendOrderedBody(append(dst, orderedTag(ComparedAs(v))), v)
 }
 
-// OrderedRange returns bounds, the second excluded, that hold all the values of
-// a type's rank, other than NaN.
+// OrderedRange returns the range from start up to, and not including, end that holds the AppendOrdered
+// encoding of every value with the same Rank as t, other than NaN.
 func OrderedRange(t bson.Type) (start, end []byte) {
 	if start = []byte{orderedTag(t)}; Rank(t) == Rank(bson.TypeDouble) {
 		start = append(start, byte(minusInfinity))

@@ -6,9 +6,10 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// WideNumber is the binary subtype of a number of 35 to 38 digits, which DynamoDB
-// has and no BSON decimal holds. Its bytes are a sign if it is negative, its
-// significant digits, E, and a power of ten. Other bytes of that subtype are just bytes.
+// WideNumber is the binary subtype of a number of 35 to 38 digits, which DynamoDB has
+// and no BSON decimal holds. Its bytes are a sign if it is negative, its significant
+// digits, E, and a power of ten. A value of that subtype whose bytes have any other form
+// is treated as ordinary binary data.
 const WideNumber = 0x80
 
 var wideSyntax = regexp.MustCompile(`^-?[1-9]\d{33,36}[1-9]E(0|-?[1-9]\d{0,2})$`)

@@ -110,15 +110,15 @@ func (n Decimal) Negated() Decimal {
 
 // Plus adds exactly, and refuses a sum that is not among DynamoDB's numbers.
 func (n Decimal) Plus(other Decimal) (Decimal, error) {
-	x, _, _ := apd.NewFromString(n.String()) // It reads all that String prints.
+	x, _, _ := apd.NewFromString(n.String()) // It cannot fail on the output of String.
 	y, _, _ := apd.NewFromString(other.String())
 	_, _ = apd.BaseContext.Add(x, x, y) // That context does not round, and its range is far wider than DynamoDB's.
 	return decimalOf(x.Text('f'))
 }
 
-// sortable returns printable bytes that sort as the numbers do. Zero is 0. 42 is p131:42, which is its power of
-// ten plus 130, and then its digits. A negative number starts with -, has the nines' complement of those digits,
-// and ends with ~.
+// sortable returns printable bytes that sort as the numbers do. Zero is encoded as "0". A positive number is
+// "p", its power of ten plus 130, a colon, and its digits, so 42 is "p131:42". A negative number starts with -,
+// has the nines' complement of those digits, and ends with ~.
 func (n Decimal) sortable() []byte {
 	if n.digits == "" {
 		return []byte("0")

@@ -35,7 +35,7 @@ func ItemOf(attributes []Attribute) Item {
 			doc = bsoncore.AppendValueElement(doc, a.Name, a.Value.core())
 		}
 	}
-	doc, _ = bsoncore.AppendDocumentEnd(doc, start) // It was started.
+	doc, _ = bsoncore.AppendDocumentEnd(doc, start) // It fails only for a wrong start offset.
 	return doc
 }
 

@@ -67,7 +67,8 @@ func (k TableKey) ItemIn(key, body []byte, isDocument bool) Item {
 	return body
 }
 
-// AppendPart appends the value of one attribute to the parts before it.
+// AppendPart appends the value of one key attribute to a record's key. position is 0 for the hash attribute,
+// and 1 for the range attribute.
 func (k TableKey) AppendPart(dst []byte, position int, v Value) []byte {
 	if position > 0 {
 		return append(dst, v.sortable()...)

@@ -25,7 +25,7 @@ var (
 )
 
 // ErrUndecodable matches the error for an attribute whose JSON is of the wrong kind, or whose bytes are not base64.
-// DynamoDB tells those apart from values that it can decode and then refuses.
+// DynamoDB gives another error for these than for a value that it can decode and then refuses.
 var ErrUndecodable = errors.New("the value cannot be decoded")
 
 type undecodable struct{ error }

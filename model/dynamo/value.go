@@ -59,7 +59,7 @@ func ListOf(elements []Value) Value {
 	for i, element := range elements {
 		doc = bsoncore.AppendValueElement(doc, strconv.Itoa(i), element.core())
 	}
-	doc, _ = bsoncore.AppendArrayEnd(doc, start) // It was started.
+	doc, _ = bsoncore.AppendArrayEnd(doc, start) // It fails only for a wrong start offset.
 	return Value{bson.RawValue{Type: bson.TypeArray, Value: doc}}
 }
 
@@ -212,8 +212,8 @@ func (v Value) EqualFunc() func(other Value) bool {
 }
 
 func (v Value) equal(kind Type, other Value) bool {
-	// Equal values can be stored in different types, but never in more than this many times the bytes of each
-	// other.
+	// Equal values can be stored in different types, but the stored size of one is never more than maxSpread
+	// times that of the other.
 	const maxSpread = 16
 	switch {
 	case kind == Missing || kind != other.Type():

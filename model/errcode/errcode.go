@@ -61,7 +61,7 @@ type Error struct {
 func (e *Error) Error() string { return e.Message }
 
 // ErrIDReused refuses a request whose id belongs to another request. Once it has been stored or sent, only its message
-// tells it from other Invalid errors.
+// distinguishes it from other Invalid errors.
 var ErrIDReused = New(Invalid, "this request id was used for a different request; draw a new one for each")
 
 // New returns an Error with a formatted message.
@@ -70,7 +70,8 @@ func New(code Code, format string, args ...any) error {
 }
 
 // ReplyLost returns the error for a retry of a write that was applied, and whose reply cannot be given again.
-// Its code is OutcomeUnknown, so that a caller which knows no better does not take it for a refusal.
+// Its code is OutcomeUnknown, so that a caller which does not check Error.ReplyLost does not mistake it for a
+// refusal.
 func ReplyLost(format string, args ...any) error {
 	return &Error{Code: OutcomeUnknown, Message: fmt.Sprintf(format, args...), ReplyLost: true}
 }

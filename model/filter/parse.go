@@ -149,7 +149,7 @@ func (p *parser) comparison(with bson.RawValue, accepts func(int) bool) test {
 	return p.onKeys(t)
 }
 
-// onKeys applies a test to the collation's key of each value.
+// onKeys returns a test that applies t to a value's sort key under the parser's collation.
 func (p *parser) onKeys(t test) test {
 	c := p.collation
 	return func(w *Work, v bson.RawValue) bool { return w.spend(c.Work(len(v.Value))) && t(w, c.Key(v)) }
@@ -202,8 +202,8 @@ func (p *parser) operator(at fieldPath, name string, argument bson.RawValue, sib
 	return at.anyValueOrElement(t), err
 }
 
-// valueList parses the list of $in or $nin. Values of the types that ids have go in a set, so that a long list costs
-// no more to match than a short one.
+// valueList parses the list of $in or $nin. Values of the types that are common as ids (see isID) go in a hash set,
+// so that a long list costs no more to match than a short one.
 func (p *parser) valueList(name string, v bson.RawValue) (test, error) {
 	ids, longest := map[string]bool{}, 0
 	tests, err := list(v, fmt.Errorf("%s takes an array", name), func(element bson.RawValue) (test, error) {

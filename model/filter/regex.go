@@ -21,7 +21,8 @@ var errTooLarge = errors.New("the patterns are too large; use fewer, smaller rep
 // Pattern is a compiled regular expression.
 type Pattern struct {
 	*regexp.Regexp
-	// instructions is its size. parseInstructions adds the cost of parsing its classes to that.
+	// instructions is the estimated size of the compiled pattern. parseInstructions is that size plus the cost of
+	// parsing the pattern's character classes (see classCost).
 	instructions, parseInstructions int
 }
 

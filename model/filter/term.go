@@ -18,8 +18,8 @@ type Term struct {
 	Argument bson.RawValue
 }
 
-// AllTerms takes the filter apart. A document matches if and only if it satisfies them all, under the filter's
-// collation.
+// AllTerms splits the filter into the terms that it joins with AND. A document matches if and only if it
+// satisfies them all, under the filter's collation.
 func (f *Filter) AllTerms() []Term { return appendTerms(nil, f.source) }
 
 // Terms returns the terms that hold when strings are compared by their bytes. Without a collation, that is all of them.
@@ -30,7 +30,8 @@ func (f *Filter) Terms() []Term {
 	return slices.DeleteFunc(f.AllTerms(), Term.HasText)
 }
 
-// HasText reports whether the term is about strings, so that an index can serve it only if it has the same collation.
+// HasText reports whether the term is about strings, in which case only an index with the filter's collation
+// can serve it.
 func (t Term) HasText() bool { return t.Operator == "$regex" || collation.HasText(t.Argument) }
 
 func appendTerms(terms []Term, query bson.Raw) []Term {
@@ -74,8 +75,8 @@ func appendCondition(terms []Term, path string, v bson.RawValue) []Term {
 	return terms
 }
 
-// Values gives visit each value that an operator at a path would look at, until
-// it returns false. A missing one has Type 0. An array at the path's end is given whole.
+// Values calls visit with each value that an operator at a path would test, until visit returns false.
+// A missing value has Type 0. An array at the path's end is given whole.
 func Values(doc bson.Raw, path []string, work *Work, visit func(bson.RawValue) bool) error {
 	testAtPath(work, bson.RawValue{Type: bson.TypeEmbeddedDocument, Value: doc}, path, func(_ *Work, v bson.RawValue) bool { return !visit(v) })
 	if !work.spend(0) {

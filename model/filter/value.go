@@ -11,7 +11,7 @@ import (
 )
 
 // decimalCost is the Work, for each byte, of comparing a decimal, and of $mod on a decimal or a double.
-// Those go through big numbers.
+// Those operations use math/big, which is slow.
 const decimalCost = 256
 
 var orders = map[string]func(int) bool{

@@ -135,7 +135,8 @@ func LooksLikeTime(text string) bool {
 	return ok && strings.Trim(text, "0123456789") != "" && (s.numbers == nil || len(s.numbers[0]) == 4 || len(s.numbers[2]) == 4)
 }
 
-// Learn notes whether a date shows that its file puts the day or the month first.
+// Learn looks at one date of a file. If the date is valid only with the day first, or only with the month
+// first, Learn remembers that order, which Parse then uses for the file's ambiguous dates.
 func (r *Reader) Learn(text string) {
 	if s, _ := split(text); s.numbers != nil && len(s.numbers[2]) == 4 {
 		first, second := atoi(s.numbers[0]), atoi(s.numbers[1])

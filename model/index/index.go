@@ -33,7 +33,8 @@ type Index struct {
 // DefaultName returns the name of an index that was created without one.
 func DefaultName(fields []string) string { return strings.Join(fields, ",") }
 
-// Validate refuses a malformed definition. It leaves its filter to the caller.
+// Validate refuses a malformed definition. It does not check the definition's filter, which the caller must
+// do.
 func Validate(d *pb.IndexDefinition) error {
 	if n := len(d.GetFields()); n == 0 || n > limit.IndexFields {
 		return fmt.Errorf("an index has 1 to %d fields, not %d", limit.IndexFields, n)

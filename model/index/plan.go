@@ -48,8 +48,8 @@ func (q Query) under(c *collation.Collation) Query {
 	return slices.DeleteFunc(slices.Clone(q), term.HasText)
 }
 
-// Plan is the part of an index in which every record that matches has an entry.
-// Others may too, so each is still matched against the filter.
+// Plan is the part of an index in which every record that matches has an entry. Records that do not
+// match may have entries there too, so each record found is still matched against the filter.
 type Plan struct {
 	// Ranges is in order, and they do not overlap.
 	Ranges []Range

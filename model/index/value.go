@@ -15,7 +15,7 @@ import (
 )
 
 var (
-	// null also stands for a missing value, since a filter takes the two for equal.
+	// null also stands for a missing value, since a filter treats the two as equal.
 	null = document.AppendOrdered(nil, bson.RawValue{Type: bson.TypeNull})
 	// emptyArray sorts before null, as in MongoDB.
 	emptyArray = document.AppendOrdered(nil, bson.RawValue{Type: bson.TypeUndefined})

@@ -43,7 +43,8 @@ const (
 	// ChildCollections is the most collections that hold children of one collection's records.
 	ChildCollections = 32
 
-	// Matters is the most different names among the holds of one collection.
+	// Matters is the most different names that the holds of one collection can have. The holds with
+	// one name form a matter.
 	Matters = 64
 	// FilterHolds is the most holds by filter in a collection.
 	FilterHolds = 64
@@ -79,8 +80,8 @@ const (
 	Actions = 100
 	// SetAsideEvents is the most events that one action sets aside.
 	SetAsideEvents = 1000
-	// ConsumerLease is how long a holder keeps a consumer without renewing. Every replica decides by it, so a change
-	// needs a new log format.
+	// ConsumerLease is how long a holder keeps a consumer without renewing. Applying the log depends on this value,
+	// so a change needs a new log format.
 	ConsumerLease = 5 * time.Second
 
 	// Tokens is the most tokens in a cluster.
@@ -90,11 +91,14 @@ const (
 	// TokenName is the longest name of a token, in bytes.
 	TokenName = 128
 
-	// AuditBytes bounds the audit log. Every replica keeps to it, so a change needs a new log format.
+	// AuditBytes bounds the audit log. Applying the log depends on this value, so a change needs a
+	// new log format.
 	AuditBytes = 16 << 20
-	// AuditEntries bounds its entries in the same way.
+	// AuditEntries bounds the number of entries in the audit log. A change to it needs a new log
+	// format too.
 	AuditEntries = 65_536
-	// AuditDetail is the longest description in an entry of that log, in bytes. A longer one is cut.
+	// AuditDetail is the longest description in an entry of the audit log, in bytes. A longer one
+	// is cut.
 	AuditDetail = 512
 	// EraseReason is the longest reason for an erase, in bytes.
 	EraseReason = HoldReason
@@ -110,7 +114,8 @@ const (
 	BatchWork = 256 << 20
 	// Notifications bounds the keyspace notifications of one operation, in bytes.
 	Notifications = 4 << 10
-	// BundleCalls is the most calls in a bundle.
+	// BundleCalls is the most calls in a bundle: one gRPC request that carries several independent
+	// calls of a client.
 	BundleCalls = 128
 	// BundleBytes is the size of the bodies after which a bundle returns no more of them.
 	BundleBytes = 1 << 20
@@ -121,14 +126,14 @@ const (
 	// PageRecords is the most records in one page of a scan.
 	PageRecords = 1000
 
-	// RetryWindow is how long a request id is remembered. Every replica refuses ids by it, so a change needs a new log
-	// format.
+	// RetryWindow is how long a request id is remembered. Applying the log refuses an id that is older, so a change
+	// needs a new log format.
 	RetryWindow = 2 * time.Minute
 	// DoorReplyWindow is how long an undated request id, or a retry id of the MongoDB or DynamoDB door, is remembered.
 	// Those ids do not say when they were issued.
 	DoorReplyWindow = 10 * time.Minute
-	// Reply is the largest reply that those doors store for a retry, in bytes.
+	// Reply is the largest reply that the MongoDB or DynamoDB door stores for a retry, in bytes.
 	Reply = 8 << 20
-	// Schema bounds what one of those doors stores about a collection, in bytes.
+	// Schema bounds what the MongoDB or DynamoDB door stores about a collection, in bytes.
 	Schema = 64 << 10
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/lapse/lapse/model/document"
 )
 
-// Shape is a class of keys whose byte order is the order of their _ids, or its reverse. The keys of all shapes are
-// interleaved in storage: 10 lies between 1 and 2. Reading one shape after another gives the order of the _ids.
-// Shapes are not stored.
+// Shape is a class of keys whose byte order is the order of their _ids, or the reverse of that order. For example,
+// the whole numbers of three digits are one shape. The keys of all shapes are interleaved in storage: 10 lies
+// between 1 and 2. Reading one shape after another gives the order of the _ids. Shapes are not stored.
 type Shape uint8
 
 // maxDigits is the number of digits in the longest int64, without its sign.

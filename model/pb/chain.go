@@ -1,6 +1,7 @@
 package pb
 
-// Chained returns a command, which is a write, in the form that it has in another command's chain.
+// Chained converts a command, which must be a write, to an element of Command.Chain: a list of
+// further writes that are sent and applied with another command.
 func (c *Command) Chained() *ChainedWrite {
 	return &ChainedWrite{RequestId: c.RequestId, Write: c.GetWrite(), Token: c.Token, DoorReply: c.DoorReply, Guards: c.Guards}
 }

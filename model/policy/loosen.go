@@ -19,12 +19,13 @@ func Loosened(old, next []*pb.Rule, maxTTL int64) *pb.Rule {
 	return nil
 }
 
-// ExpireAllWithin reports whether the rules end every record within maxTTL milliseconds.
+// ExpireAllWithin reports whether the rules make every record expire within maxTTL milliseconds.
 func ExpireAllWithin(rules []*pb.Rule, maxTTL int64) bool {
 	return slices.ContainsFunc(rules, func(rule *pb.Rule) bool { return !Unsets(rule) && len(rule.When) == 0 && endsWithin(rule, maxTTL) })
 }
 
-// replaces reports whether next applies to all the records of old, and ends each no later, or within maxTTL.
+// replaces reports whether the rule next applies to every record that the rule old applies to, and makes
+// each expire either no later than old does, or within maxTTL.
 func replaces(next, old *pb.Rule, maxTTL int64) bool {
 	if Unsets(next) || len(next.When) > 0 && !bytes.Equal(next.When, old.When) {
 		return false

@@ -6,11 +6,13 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// ShiftForClockReset adjusts a stored record in place, if the cluster's clock has been lowered since it was indexed, so
-// that it has as much time left as it had before. It must be called before ApplyLaterVersions.
+// ShiftForClockReset adjusts a stored record in place, if the cluster's clock has been lowered since the record's
+// deadline was last stored, so that it has as much time left as it had before. It must be called before
+// ApplyLaterVersions.
 //
-// A deadline that was given as a TTL moves with the clock, and any other stays. The times of creation and of the
-// last write move if a rule counts from them, or if they would otherwise be in the future.
+// A deadline that was given as a TTL moves with the clock, and a deadline that was given as a time does not
+// move. The times of creation and of the last write move if a rule counts from them, or if they would otherwise
+// be in the future.
 func (h History) ShiftForClockReset(r *pb.StoredRecord) {
 	for _, p := range h {
 		if p.lowering == nil || p.version <= max(r.PolicyVersion, r.LoweredIn) {

@@ -20,7 +20,8 @@ import (
 // Finding.Fields with an empty Rule, and from there on are treated like those of a rule: see unset.go. These must hold:
 //
 //   - StoredRecord.OwnFieldDeadlines names only fields that the body has, each once, in the order of the body.
-//   - If it names every field, the record is due with the last of them. So no record is left empty by them.
+//   - If that list names every field of the body, the record is due at the latest of those deadlines. So own
+//     field deadlines never leave a record with an empty body.
 //   - No rule, index or key of a table depends on such a field, and no rule unsets another field of the same record.
 //     Otherwise the record's deadline would depend on how soon the sweeper removed a field.
 

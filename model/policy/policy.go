@@ -2,9 +2,9 @@
 //
 // Every replica must find the same deadline, so a Finding depends on the policy and the record alone, and on no clock.
 // The state machine adds the effects of parents and holds. Start with History.Evaluate, which is for a write, and
-// History.ApplyLaterVersions, which is for a stored record. protection.go has the part that holds by filter and the
-// minimum retention play in a policy, unset.go the rules that remove fields, and own_fields.go the deadlines that a
-// write gives to fields.
+// History.ApplyLaterVersions, which is for a stored record. protection.go has the legal holds by filter and the
+// minimum retention, unset.go the rules that remove fields, and own_fields.go the deadlines that a write gives to
+// fields.
 package policy
 
 import (
@@ -24,7 +24,7 @@ type Finding struct {
 	// Deadline is the earliest of the record's own, those of its rules and LastFieldDeadline, or RetainedUntil if that is
 	// later.
 	Deadline ttl.Time
-	// Rule names the rule that gives it; empty if no rule does.
+	// Rule names the rule that gives Deadline; empty if no rule does.
 	Rule string
 	// Invalid is set if a rule cannot understand the record, and Refused if that rule also refuses the write of such a
 	// record (it lacks KeepInvalid).
@@ -38,8 +38,9 @@ type Finding struct {
 	Protection
 }
 
-// History is the versions of a collection's policy that some record may still be indexed under, oldest first. The
-// last is in force. A nil History has no rules.
+// History is the versions of a collection's policy that may still matter to a stored record, oldest first: a
+// record's stored deadline may come from an earlier version until the rebuild has reached it. The last is in
+// force. A nil History has no rules.
 type History []compiledVersion
 
 // compiledVersion is one version of a policy, with its filters parsed.
@@ -115,10 +116,10 @@ func (h History) Evaluate(r *pb.StoredRecord) Finding {
 }
 
 // ApplyLaterVersions applies to a stored record, in order, each version of the policy that has taken effect since the
-// record was indexed. If the record was due when one of them took effect, it stays due, because a reader may have seen
-// it as expired. The same holds for a field that was due. For the same reason a version adds no protection to a record
-// that was due with an ancestor. parentWasLive reports whether the record's parent was live when a version took effect,
-// and is called only if the record has one.
+// record's deadline was stored. If the record was due when one of them took effect, it stays due, because a reader may
+// have seen it as expired. The same holds for a field that was due. For the same reason a version adds no protection to
+// a record that was due with an ancestor. parentWasLive reports whether the record's parent was live when a version
+// took effect, and is called only if the record has one.
 func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Version) bool) Finding {
 	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Fields: r.FieldDeadlines, Protection: protectionOf(r)}
 	for i := range h {

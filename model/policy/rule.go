@@ -20,7 +20,8 @@ import (
 // DefaultName is the name of a rule that was set without one.
 const DefaultName = "default"
 
-// Validate refuses a malformed rule. It leaves the rule's filter to the caller.
+// Validate refuses a malformed rule. It does not check the rule's filter, which
+// the caller must do.
 func Validate(r *pb.Rule) error {
 	if err := validateUnset(r.Unset); err != nil {
 		return err

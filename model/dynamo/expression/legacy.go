@@ -8,7 +8,8 @@ import (
 	"github.com/lapse/lapse/model/dynamo"
 )
 
-// Comparison is one entry of KeyConditions, QueryFilter, ScanFilter or Expected. Only the last has Value and Exists.
+// Comparison is one entry of KeyConditions, QueryFilter, ScanFilter or Expected. Only an entry of Expected
+// has Value and Exists.
 type Comparison struct {
 	ComparisonOperator string
 	AttributeValueList []dynamo.Value

@@ -2,7 +2,8 @@
 // legacy parameters that they replaced. Start with Scope.
 //
 // It is pure: it knows items, and neither tables nor time. An expression has up to 4 KiB, which bounds its depth
-// and its length. The errors begin as DynamoDB's do, since some clients read them.
+// and its length. Error messages start with the same words as DynamoDB's, since some clients match on those
+// words.
 package expression
 
 import (

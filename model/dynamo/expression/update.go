@@ -13,9 +13,10 @@ var errBadPath = dynamo.Invalid("The document path provided in the update expres
 // Update changes an item. Every operand and position refers to the item as it was before the update. A nil Update
 // changes nothing.
 type Update struct {
-	// Touched is the paths that it changes.
+	// Touched is the paths that the update changes.
 	Touched *Projection
-	// Creates is false if it only removes and deletes, and so does nothing where there is no item.
+	// Creates is false if the update has only REMOVE and DELETE actions, and so does nothing to an item that does
+	// not exist.
 	Creates bool
 }
 
