@@ -10,9 +10,9 @@ import (
 // it ever belonged to a cluster. If it founded a new one, clients of the old cluster
 // would write to it at the address that they know, and lose those writes.
 //
-// The old cluster does know. Its leader, its candidates and its replicas keep
-// dialling the lost member's address, at least once in two election timeouts. Such
-// a connection is a claim on this node's address. So:
+// The old cluster still has that member in its configuration. Its leader, its candidates and its
+// replicas keep dialling the lost member's address, at least once in two election timeouts. Such a
+// connection is a claim on this node's address. So:
 //
 //   - A node that would found a cluster alone first listens for claims.
 //   - No node founds a cluster while it is claimed. If the claim is for its own name,
@@ -94,8 +94,9 @@ func (c *Cluster) hasFixedPeerPort() bool {
 	return port != "0" || c.config.AdvertisePeer != ""
 }
 
-// CheckNotClaimed returns an error if this node founded its cluster alone, and another cluster either takes it for
-// one of its members or has not yet had time to. The node must serve no request while there is an error.
+// CheckNotClaimed returns an error if this node founded its cluster alone, and either another cluster is claiming
+// its address under its name, or the node has not yet listened for long enough to rule that out. The node must
+// serve no request while there is an error.
 func (c *Cluster) CheckNotClaimed() error {
 	claim := c.currentClaim()
 	switch {

@@ -28,8 +28,8 @@ type Config struct {
 	// AdvertisePeer and AdvertiseGossip are the addresses that other members dial, if they differ from Peer and
 	// Gossip.
 	AdvertisePeer, AdvertiseGossip string
-	// MongoDB and Redis are the addresses at which clients reach those doors. That of a door which is off is empty. If
-	// one names no particular host, the host that gossip advertises is used.
+	// MongoDB and Redis are the addresses at which clients reach those doors. The address is empty if the door is off.
+	// If an address names no particular host, the host that gossip advertises is used.
 	MongoDB, Redis string
 	// ClientPorts are the ports on which this member serves clients. It tells the other members, so that their
 	// actions refuse to connect to them.

@@ -22,7 +22,8 @@ func (c *Cluster) foundOrJoin() error {
 	self := c.Self()
 	founders := map[string]string{self.Name: self.ID}
 	var objection error
-	// recovered has the ids of the clusters that some running member's cluster was recovered from.
+	// recovered has the ids of old clusters that a recovery has replaced. Each running member of a recovered
+	// cluster gives the old cluster's id as Former.
 	alive, recovered := c.aliveMembers(), map[string]bool{}
 	for _, other := range alive {
 		recovered[other.Former] = true

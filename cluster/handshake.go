@@ -30,7 +30,7 @@ const (
 type channel string
 
 const (
-	helloChannel channel = "hello" // nothing; open to members of any cluster
+	helloChannel channel = "hello" // carries nothing after the handshake; open to members of any cluster
 	raftChannel  channel = "raft"
 	rpcChannel   channel = "rpc"
 )

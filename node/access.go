@@ -96,7 +96,7 @@ func (n *Node) localToken(id string) (*pb.Token, error) {
 }
 
 // tokenAfterCatchUp catches up with the leader and then looks a token up. It finds a token that was created or
-// resumed too recently for this member to have applied that.
+// resumed so recently that this member had not yet applied the change.
 func (n *Node) tokenAfterCatchUp(ctx context.Context, id string) (*pb.Token, error) {
 	if err := n.limiters.unknownTokens.acquire(ctx); err != nil {
 		return nil, err
@@ -119,7 +119,8 @@ func (n *Node) catchUp(ctx context.Context) error {
 	return err
 }
 
-// AsRoot returns a context that carries the root token, for what a door does on its own account.
+// AsRoot returns a context that carries the root token, for requests that a door makes itself, and not for a
+// client.
 func (n *Node) AsRoot(ctx context.Context) context.Context {
 	return context.WithValue(ctx, callerKey{}, n.root)
 }

@@ -37,7 +37,8 @@ type clockGuard struct {
 	// trusted is closed, and replaced, whenever a check has passed.
 	trusted chan struct{}
 	problem string
-	// undecidedSince is when checks began to end without a result. Only the goroutine of run uses it.
+	// undecidedSince is the time of the first check, since the last that passed, in which no majority agreed and
+	// no voter certainly disagreed. Only the goroutine of run uses it.
 	undecidedSince time.Time
 }
 
@@ -166,8 +167,8 @@ func (g *clockGuard) trust(reading ttl.Reading) {
 	}
 }
 
-// resign records why the clock cannot be trusted, which makes the leader refuse requests, and tries to hand the
-// lead over.
+// resign records why the clock cannot be trusted, which makes the leader refuse requests, and tries to transfer
+// the leadership to another voter.
 func (g *clockGuard) resign(problem string) {
 	t, n := g.term, g.term.node
 	g.mu.Lock()

@@ -124,9 +124,9 @@ func (t *term) acceptClock(requester *pb.Requester) (*pb.AcceptClockResponse, er
 func millis(n int64) time.Duration { return time.Duration(n) * time.Millisecond }
 
 // WallTimeNear returns this machine's wall clock, for comparison with a time t that a client's clock gave. The
-// cluster's time is unfit for that, since it stays ahead after the machines' clocks are set back. While a step is
-// in doubt, the wall clock can be read with or without the step, and the reading nearer to t is returned. The same
-// goes for a test clock and the machine's clock.
+// cluster's time cannot be used for that comparison, since it stays ahead after the machines' clocks are set back.
+// While a step is in doubt, the wall clock can be read with or without the step, and the reading nearer to t is
+// returned. With a test clock, the choice is likewise between the test clock and the machine's clock.
 func (n *Node) WallTimeNear(t time.Time) time.Time {
 	without, with := n.clock.Read().Wall, n.config.Time.Read().Wall
 	if with.Sub(t).Abs() < without.Sub(t).Abs() {

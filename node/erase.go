@@ -37,8 +37,8 @@ type EraseRequest struct {
 }
 
 // Erase runs one step of an erase: it removes some of the selected records and their descendants, and redacts their
-// events and stored replies. Package redaction says why it goes in this order. A step can be repeated safely. A
-// repetition with the same request id erases nothing more, and reports how many records the first attempt erased.
+// events and stored replies. Package redaction explains the order of these actions. A step can be repeated safely.
+// A repetition with the same request id erases nothing more, and reports how many records the first attempt erased.
 func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ error) {
 	s := req.Selection
 	erase := &pb.Erase{Collection: s.Collection, Filter: req.Filter, Reason: req.Reason, Continues: req.Continues}

@@ -70,7 +70,7 @@ type Erasure struct {
 	// Retained lists what is keeping removed data on a disk, the oldest of each kind first.
 	Retained []*pb.Retainer
 
-	// confirmedThrough is the least pb.ErasureReport.ConfirmedThrough.
+	// confirmedThrough is the earliest pb.ErasureReport.ConfirmedThrough among the members.
 	confirmedThrough ttl.Time
 	members          []memberErasure
 }
@@ -167,7 +167,7 @@ func (n *Node) describeErasure(ctx context.Context, s *Status) {
 	}
 }
 
-// retain adds to Retained, and keeps only the oldest of each kind.
+// retain adds to Retained, and keeps only the oldest maxRetainers of each kind.
 func (e *Erasure) retain(more []*pb.Retainer) {
 	all, listed := slices.Concat(e.Retained, more), map[string]int{}
 	slices.SortStableFunc(all, func(a, b *pb.Retainer) int {

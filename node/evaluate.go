@@ -26,8 +26,8 @@ type Evaluation struct {
 	// ID, if set, identifies the request across the client's retries. The reply of the first attempt that applies
 	// is stored for limit.DoorReplyWindow. Later attempts get that reply, and change nothing.
 	ID []byte
-	// Session, if set, is shared by successive requests of one client, which Sequence puts in order. Only the latest
-	// request's reply is stored, and an earlier request is refused as errcode.RequestIDExpired.
+	// Session, if set, is shared by successive requests of one client, and Sequence numbers those requests in order.
+	// Only the latest request's reply is stored, and an earlier request is refused as errcode.RequestIDExpired.
 	Session  []byte
 	Sequence int64
 	Needs    []access.Need
@@ -37,8 +37,9 @@ type Evaluation struct {
 	// OnlyGets promises that Plan reads only by key, and that its command has a condition on every record and schema
 	// that Plan read. The first attempt can then read this member's own copy without asking the leader.
 	OnlyGets bool
-	// MayEndUnknown is for an evaluation without an ID, whose client copes with an unknown outcome. On the leader its command
-	// then goes without a request id, which saves every member storing a reply. It is not sent again if the lead moves.
+	// MayEndUnknown is for an evaluation without an ID, whose client copes with an unknown outcome. On the leader its
+	// command then goes without a request id, which saves every member storing a reply. The command is then not sent again
+	// if the leader changes.
 	MayEndUnknown bool
 	// MayChain lets the evaluation share a read and a log entry with others that have the same Keys (see
 	// evaluate_chain.go). Plan may then run on another goroutine, and see records that are not yet written. It must return
@@ -79,8 +80,8 @@ func (n *Node) Evaluate(ctx context.Context, e Evaluation) ([]byte, error) {
 	return n.evaluate(ctx, e, nil)
 }
 
-// evaluate locks an evaluation's keys, and makes its attempts. If turn is not nil, each attempt also takes along
-// evaluations that wait behind this one.
+// evaluate locks an evaluation's keys, and makes its attempts. If turn is not nil, each attempt also plans the
+// evaluations that are queued behind this one, and proposes them as a chain (see evaluate_chain.go).
 func (n *Node) evaluate(ctx context.Context, e Evaluation, turn *evaluationTurn) ([]byte, error) {
 	unlock, contended, err := n.keyLocks.Lock(ctx, e.Keys)
 	defer unlock()
@@ -144,7 +145,8 @@ func (n *Node) evaluateUnconfirmed(ctx context.Context, e Evaluation) (reply []b
 		return nil, false, nil //nolint:nilerr // The confirmed read decides.
 	}
 	reply, refused, err := n.commit(ctx, p, e)
-	// If this member's clock is wrong, so is the date of the request id. The confirmed read has the cluster's time.
+	// If this member's clock is wrong, so is the date of the request id. The caller then tries again with a
+	// linearizable read, which has the cluster's time.
 	return reply, !refused && !errcode.Is(err, errcode.RequestIDExpired), err
 }
 
@@ -157,7 +159,8 @@ type plan struct {
 	doorReply *pb.DoorReply
 	// replayed is set if reply is the stored reply of an earlier attempt.
 	replayed bool
-	// readAt is the time of the read. It dates the request id, because this member's own clock may be wrong.
+	// readAt is the time of the read. It becomes the request id's time of issue, because this member's own clock
+	// may be wrong.
 	readAt ttl.Time
 	// chained has the other evaluations that have been planned to follow this one.
 	chained []*waitingEvaluation
@@ -198,7 +201,7 @@ func (n *Node) commit(ctx context.Context, p plan, e Evaluation) (reply []byte, 
 	return p.outcome(e, result, err)
 }
 
-// commandOf returns a plan's command, with what identifies it in a retry.
+// commandOf returns a plan's command, with the door reply or the request id by which a retry is recognised.
 func (n *Node) commandOf(p plan, e Evaluation) *pb.Command {
 	command := p.command
 	if command == nil {

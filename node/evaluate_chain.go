@@ -21,11 +21,12 @@ import (
 //
 //   - An evaluation joins a chain only if it arrived before the head's linearizable read began.
 //   - A chained write applies only directly after the one before it, and only if its own conditions hold.
-//   - An answer that rests on earlier writes of the chain is given only once its own write has applied. So an
-//     evaluation that fails on such a state, or writes nothing, stays in the queue.
+//   - If an evaluation was planned on the effects of earlier writes of the chain, it is answered only once
+//     its own write has applied, which proves that they applied too. So if such an evaluation fails, or has
+//     nothing to write, it is not answered, and stays in the queue.
 //
-// An evaluation that is left out, or whose write is refused, keeps its place. Only as the head does it wait for memory
-// or for a tick, or learn of a refusal.
+// An evaluation that is left out of the chain, or whose write is refused, keeps its place in the queue, and is planned
+// again. An evaluation waits for memory or for a tick, or is told of a refusal, only when it is the head of the queue.
 
 // A chain takes no more writes once it has reached any of these bounds. chainBytes counts the commands and the work of
 // their dry runs.
@@ -65,8 +66,8 @@ func (n *Node) evaluateQueued(ctx context.Context, e Evaluation) ([]byte, error)
 	return n.evaluate(ctx, e, turn)
 }
 
-// planChain plans waiting evaluations to follow head, which has been planned on r. It returns those that have joined
-// the chain, which are held.
+// planChain plans waiting evaluations to follow head, which has been planned on r. It returns the evaluations that
+// have joined the chain. They are still held (see keylock.Turn.Hold), so the caller must finish or release each.
 func (n *Node) planChain(ctx context.Context, head *plan, r *query.Reader, turn *evaluationTurn, arrived uint64) (chained []*waitingEvaluation) {
 	view, size := r.ForChain(), proto.Size(head.command)+len(head.reply)
 	if view == nil || size > chainBytes {
@@ -93,8 +94,9 @@ func (n *Node) planChain(ctx context.Context, head *plan, r *query.Reader, turn 
 	return chained
 }
 
-// planOn plans the evaluation on a Reader of a chain's state, under its own token and its own admission. It reports
-// whether the evaluation has a command that can join the chain. A long read is given up at stopAt.
+// planOn plans the evaluation on a Reader of a chain's state, with its own caller's token, and charged to its own
+// admission.Request. It reports whether the evaluation has a command that can join the chain. A long read is given
+// up at stopAt.
 func (q *queuedEvaluation) planOn(n *Node, r *query.Reader, state *apply.ChainState, stopAt time.Time) bool {
 	if q.ctx.Err() != nil {
 		return false
@@ -110,8 +112,9 @@ func (q *queuedEvaluation) planOn(n *Node, r *query.Reader, state *apply.ChainSt
 	return n.checkCommand(q.ctx, q.command) == nil
 }
 
-// doChain is Do for the command of a queue's head, with the commands of the chained evaluations. It finishes each of
-// those that has applied or may have, and releases the others.
+// doChain is Do for the command of a queue's head, with the commands of the chained evaluations. It gives each
+// chained evaluation whose write has applied, or may have applied, its result. The others go back to waiting in the
+// queue.
 func (n *Node) doChain(ctx context.Context, head *pb.Command, chained []*waitingEvaluation) (*pb.Result, error) {
 	result, err := n.proposeChain(ctx, head, chained)
 	for i, w := range chained {

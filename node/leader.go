@@ -55,7 +55,7 @@ func (n *Node) leaderChanged(l *consensus.Leadership) (begin func()) {
 }
 
 // monitorCatchUp makes a linearizable read once a second, and sets r.caughtUp by the outcome. Hearing from the
-// leader is not enough, because a member can do that and still have stopped applying entries.
+// leader is not enough, because a member can hear from the leader and still have stopped applying entries.
 func (n *Node) monitorCatchUp(r *leaderState) {
 	for r.Context().Err() == nil {
 		began := time.Now()

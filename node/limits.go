@@ -17,8 +17,8 @@ type limiters struct {
 	exports *limiter
 	// erases lets one step of an erase run at a time, since each reads whole feeds.
 	erases *limiter
-	// These have limits of their own, so that an operator gets through during an overload, and callers without a
-	// valid token take no room from other callers.
+	// status, admin and unknownTokens have limits of their own, so that an operator gets through during an
+	// overload, and callers without a valid token take no room from other callers.
 	status, admin, unknownTokens *limiter
 }
 

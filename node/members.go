@@ -197,11 +197,12 @@ func (t *term) transferLead(ctx context.Context, to memberInfo, by *pb.Requester
 	if err := t.Transfer(ctx, to.Member); err != nil {
 		return errcode.New(errcode.Unavailable, "%s has not taken the lead: %v", to.Name, err)
 	}
-	return errNotLeading // Only the next leader can tell who has won.
+	return errNotLeading // The request is retried on the next leader, which checks whether it is the member that was asked for.
 }
 
-// storeMemberRecord stores whether a name is a replica's, and whether it is removed. Like reconfigure, it ignores the
-// caller's context and waits for the outcome, so that the lock is not released while the change is in flight.
+// storeMemberRecord stores whether the member with a name is a replica, and whether it has been removed. Like
+// reconfigure, it ignores the caller's context and waits for the outcome, so that the lock is not released while the
+// change is in flight.
 func (t *term) storeMemberRecord(record *pb.MemberRecord) error {
 	if t.do(t.ctx, &pb.Command{Kind: &pb.Command_SetMember{SetMember: record}}) != nil {
 		return errNotLeading

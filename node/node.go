@@ -57,7 +57,8 @@ type Node struct {
 	// confirmedAt is when this member last began a read that showed it to be up to date; nil if it never has.
 	confirmedAt atomic.Pointer[time.Time]
 	diskTimers  consensus.DiskTimers
-	// sender and receiver carry the state to a follower that the log no longer reaches.
+	// sender and receiver carry the state to a follower that needs entries which have been cut from the
+	// leader's log.
 	sender    *transfer.Sender
 	receiver  *transfer.Receiver
 	limiters  limiters

@@ -102,7 +102,8 @@ func (n *Node) open() (err error) {
 }
 
 // encrypt leaves the data directory wholly encrypted, and its key wrapped by the configured data key. key is the
-// directory's key, or nil if it has none yet. encrypt returns the member as it has saved it, and the directory's key.
+// directory's key, or nil if it has none yet. encrypt returns the member's identity as saved in the directory, and
+// the directory's key.
 func (n *Node) encrypt(self datadir.Member, key *encryption.DirectoryKey) (datadir.Member, *encryption.DirectoryKey, error) {
 	if key == nil {
 		if n.config.KeepFormat && self.Format == pb.FirstFormat {

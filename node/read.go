@@ -25,11 +25,11 @@ import (
 //   - It hides every record that is due by the leader's time, whether or not the sweeper has removed it yet.
 //   - A record that it hides as expired never comes back, even under a later leader whose clock is slower.
 //
-// The last two conflict. The replicated clock, which is the highest timestamp in the log, is the only time that
-// every later leader is sure to know, and it lags the leader's time. So if a read hides a record that is due by
-// the leader's time but not yet by the replicated clock, its result is discarded. The read commits a tick, which
-// advances the replicated clock, and runs again by that clock alone (readOnce). This is rare, because the sweeper
-// commits an entry at each deadline anyway.
+// The last two promises conflict. The replicated clock, which is the highest timestamp in the log, is the only
+// time that every later leader is sure to know, and it lags the leader's time. So if a read hides a record that
+// is due by the leader's time but not yet by the replicated clock, its result is discarded. The read commits a
+// tick, which advances the replicated clock, and runs again by that clock alone (readOnce). This is rare, because
+// the sweeper commits an entry at each deadline anyway.
 //
 // A stale read makes none of these promises. It reads the member's own copy by the member's own clock.
 
@@ -135,8 +135,8 @@ func (n *Node) viewAfterTick(ctx context.Context) (*state.View, error) {
 	return n.awaitView(ctx, ticked.Index)
 }
 
-// readDespiteDoubt runs read, and fails it if its result depends on a step of the clock that is in doubt. step is
-// in milliseconds, and is 0 if there is no doubt.
+// readDespiteDoubt runs read, and fails it if its result depends on a step of the clock that is in doubt (see
+// clock_step.go). step is in milliseconds, and is 0 if there is no doubt.
 func readDespiteDoubt(r *query.Reader, step int64, read func(*query.Reader) error) error {
 	if step == 0 {
 		return read(r)
@@ -220,8 +220,8 @@ func (t *term) readPoint(ctx context.Context) (*pb.ReadPointResponse, error) {
 		return nil, err
 	}
 	t.proposer.NoteRead()
-	// The doubt is read before the time. If it ends in between, the read is at worst refused needlessly, and is not
-	// served with a time that leaves the step out.
+	// The doubted step is read before the time. If the doubt ends in between, the read is at worst refused
+	// needlessly, and is not served with a time that leaves the step out.
 	doubted := t.node.stepFilter.Doubted()
 	now, err := t.Now(ctx)
 	if err != nil {

@@ -17,7 +17,7 @@ type Topology struct {
 // TopologyMember is one member in a Topology.
 type TopologyMember struct {
 	Name string
-	// MongoDB and Redis are the addresses of the member's doors. That of a door which is off is empty.
+	// MongoDB and Redis are the addresses of the member's doors. The address is empty if the door is off.
 	MongoDB, Redis     string
 	Self, Leads, Voter bool
 	// Alive is set if gossip considers the member to be running.

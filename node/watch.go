@@ -202,9 +202,9 @@ func (f *feedReader) sendNext(ctx context.Context) error {
 	return f.advance(ctx, page)
 }
 
-// readInTurn waits for a turn from admission control, and reads a page. If there is no memory to keep the page, it
-// waits for memory and reads again. Few watches have a turn at once, which bounds the memory that pages take
-// before their size is known.
+// readInTurn waits for a turn (a slice of processor time) from admission control, and reads a page. If there is no
+// memory to keep the page, it waits for memory and reads again. Few watches have a turn at once, which bounds the
+// memory that pages take before their size is known.
 func (f *feedReader) readInTurn(ctx context.Context, read func() (query.FeedPage, error)) (query.FeedPage, error) {
 	for {
 		f.request.CatchingUp(f.latest > f.position+farBehind)

@@ -175,10 +175,11 @@ type Change struct {
 
 // DoEach applies independent commands, in no particular order. It skips a change whose Err is already set.
 //
-// It is not a loop over Do, because Do waits for its command's entry, and a bundle would then need an entry or a goroutine
-// for each command. On the leader, DoEach queues all the commands before it waits for any, so that they share an entry.
-// Do is not DoEach of one command either, because Do tries again if the lead moves, and DoEach returns the error of a
-// command that it has queued. On a follower, DoEach forwards each command as Do does.
+// It is not a loop over Do, because Do waits for its command's entry, and a bundle (one request that carries many
+// calls) would then need an entry or a goroutine for each command. On the leader, DoEach queues all the commands before
+// it waits for any, so that they share an entry. Nor can Do be implemented as DoEach of one command: Do tries again if
+// the leader changes, whereas DoEach does not retry a command that it has queued. On a follower, DoEach forwards each
+// command as Do does.
 func (n *Node) DoEach(ctx context.Context, changes []Change) {
 	var commands []*pb.Command
 	for i := range changes {
@@ -263,8 +264,8 @@ func (n *Node) replyRoom() *pb.ReplyRoom {
 }
 
 // checkReplyRoom refuses a command whose large reply would not fit. It is needed only at format 1, where the state
-// machine cannot refuse that. It runs on the member that receives the request, so it also works under a leader of
-// release 1.0.0.
+// machine cannot refuse a command for that reason. It runs on the member that receives the request, so it also
+// works under a leader of release 1.0.0.
 func (n *Node) checkReplyRoom(command *pb.Command) error {
 	if n.machine.Format() >= 2 {
 		return nil

@@ -88,7 +88,7 @@ func (r *runner) dispatch(ctx context.Context, feedGrew <-chan struct{}, handle 
 			d.note(a)
 		}
 	}
-	// A report describes the changes since the one before, so none may follow a report that has failed.
+	// A report describes the changes since the previous report, so no report may be sent after one has failed.
 	if d.reported != nil {
 		d.reportErr = <-d.reported
 	}

@@ -48,8 +48,8 @@ func AwaitDeletions(ctx context.Context, m *fsm.Machine, collection string, revi
 
 // checkDeletions looks at the actions that delete a collection's objects, and returns an error for the first that holds
 // up an erase: ConditionFailed if it is paused or has stopped, and Unavailable if it has yet to finish one of the
-// revisions. An action that has finished all of them is ignored. If no revisions are given, any paused or stopped one
-// is an error.
+// revisions. An action that has finished all of them is ignored. If no revisions are given, any such action that is
+// paused or has stopped is an error.
 func checkDeletions(m *fsm.Machine, collection string, revisions []uint64) error {
 	view, err := m.View()
 	if err != nil {

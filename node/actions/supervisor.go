@@ -43,7 +43,8 @@ func (s *Supervisor) Notify() {
 	}
 }
 
-// version identifies an action between two changes.
+// version identifies one version of an action. It changes whenever the action is created, paused, resumed,
+// retried, or told to skip an event.
 type version struct {
 	collection, name, id string
 	generation           uint64

@@ -136,8 +136,9 @@ func (w *window) wake(now time.Time) {
 	})
 }
 
-// advance moves the cursor past the tasks that keep failing, and past those that wait behind one, by setting them
-// aside. It adds the cursor and the changes to the set-aside events to a report.
+// advance moves the cursor past the tasks that keep failing, and past the tasks that wait behind a failing task
+// of the same key, by setting them aside. It then fills in the report p with the cursor, and with the changes
+// among the set-aside events.
 func (w *window) advance(p *pb.ActionProgress) {
 	p.Cursor = w.read
 	for w.open.Len() > 0 {

@@ -65,8 +65,8 @@ func (a *Account) add(bytes int) (_ change, grows bool) {
 	return change{}, false
 }
 
-// Idle allows the memory to be revoked for another client, once idleAccount has passed. If that happens, revoke is
-// called, and must make the holder Close the Account.
+// Idle allows the Account's memory to be revoked and given to another client, once idleAccount has passed. If that
+// happens, revoke is called, and must make the holder Close the Account.
 func (a *Account) Idle(revoke func()) {
 	a.memory.mu.Lock()
 	defer a.memory.mu.Unlock()

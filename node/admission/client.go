@@ -77,7 +77,7 @@ func (l *listener) Accept() (net.Conn, error) {
 		if admitted := l.controller.connect(socket, l.overhead); admitted != nil {
 			return admitted, nil
 		}
-		_ = socket.Close() // Nothing has been said on it.
+		_ = socket.Close() // Nothing was read or written.
 	}
 }
 

@@ -22,8 +22,8 @@ const (
 // Controller admits the requests of one member.
 type Controller struct {
 	memory *memory
-	// processors grants turns. longReads grants the places of long reads. largeWrites grants bytes of large
-	// writes.
+	// processors bounds the turns in progress. longReads bounds the number of long reads: each holds one
+	// unit of it, which is called a place. largeWrites bounds the bytes of the large writes in flight.
 	processors, longReads, largeWrites *semaphore
 	connections                        atomic.Int64
 	maxConnections                     int64
@@ -50,7 +50,8 @@ type Usage struct {
 	Bytes int64
 	// Waiting is the requests that wait for memory now.
 	Waiting int
-	// Refused counts the requests and connections that got none, and Revoked the times that it was taken from an idle holder.
+	// Refused counts the requests and connections that were refused memory, and Revoked the times that memory was
+	// taken from an idle holder.
 	Refused, Revoked uint64
 }
 

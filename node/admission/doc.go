@@ -6,7 +6,9 @@
 //
 //   - A Request reserves memory before the bytes are read, whether from a socket or from the state. An Account counts
 //     bytes that its query already holds.
-//   - Each class of use has memory that the others cannot take, so small requests never wait for large ones.
+//   - Memory is divided into classes by use, such as connections, small requests and large replies (see
+//     memory.go). Each class has memory that the others cannot take, so small requests never wait for large
+//     ones.
 //   - Waiting requests are served fairly by client, and cheaper ones first.
 //   - A wait ends well before the request's deadline. The request is then refused with errcode.Overloaded, before
 //     anything is proposed. The exceptions are long-lived requests and work that has begun, which wait for as long as

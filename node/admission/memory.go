@@ -30,8 +30,8 @@ const (
 	classCount
 )
 
-// class is the memory for one use. It has a guaranteed part to itself, and beyond that borrows from a part that
-// all classes share.
+// class is the memory for one use. Only this class can use its guaranteed bytes. Beyond those, it borrows from
+// a pool that all classes share.
 type class struct {
 	// name labels the class in metrics, and what describes it in errors.
 	name, what           string
@@ -184,8 +184,9 @@ func (m *memory) grant(c change) bool {
 	return true
 }
 
-// revokeOne revokes the reservation for which the time that it has been revocable, multiplied by its size, is greatest,
-// and reports whether there was one. The caller holds mu.
+// revokeOne revokes one reservation of a class, other than except, and reports whether it found one to revoke. It
+// chooses the reservation with the greatest product of its size and the time for which it has been revocable. The
+// caller holds mu.
 func (m *memory) revokeOne(c *class, except *reservation) bool {
 	now := time.Now()
 	if now.Before(c.searchAfter) {

@@ -14,10 +14,11 @@ const (
 	timeSlice = time.Millisecond
 	// Each turn that a request has had doubles the cost of its next in the fair queue, up to maxTurnDoublings times.
 	maxTurnDoublings = 6
-	// turnLease is when a turn ends by itself, in case its holder waits for the disk or for something else.
+	// turnLease is the time after which a turn ends even if its holder has not ended it, in case its holder waits
+	// for the disk or for something else.
 	turnLease = 20 * time.Millisecond
-	// A read counts as long after longReadTurns turns. It then needs one of the limited places for long reads, and
-	// queues for that again after every turnsPerPlace turns.
+	// A read counts as long after longReadTurns turns. It then needs a place: one unit of the semaphore
+	// Controller.longReads. After every turnsPerPlace turns it gives up the place, and queues for another.
 	longReadTurns, turnsPerPlace = 6, 250
 	// sendRate is about how many bytes of replies one processor sends in a second.
 	sendRate = 512 << 20
@@ -106,8 +107,8 @@ func (r *Request) keepPlaceAmongLongReads(ctx context.Context) (err error) {
 func (r *Request) awaitTurn(ctx context.Context) error {
 	w := &waiter{owner: r.owner, cost: 1 << min(r.turns, maxTurnDoublings), held: r.held(0)}
 	if !r.longLived || r.turns > 0 {
-		// This applies to all but a long-lived request with no turns counted, such as a watch that has caught up. That
-		// needs less than a whole turn, so it queues at a quarter of a new request's cost.
+		// Every request pays this factor, except a long-lived request with no turns counted, such as a watch that has
+		// caught up. Such a request needs less than a whole turn, so it queues at a quarter of a new request's cost.
 		w.cost *= 4
 	}
 	release, err := r.client.controller.processors.acquire(ctx, 1, w, r.longestWait(queueTimeout))
@@ -131,8 +132,8 @@ func (r *Request) Yield() {
 }
 
 // yieldAfterSending ends the turn of a request whose large reply is about to be sent, after a delay. Sending the
-// reply and collecting its garbage also use a processor, so the next request gets the turn only once that should
-// be done.
+// reply and collecting its garbage also use a processor, so the next request gets the turn only after the time
+// that they are expected to take.
 func (r *Request) yieldAfterSending(size int) {
 	if r.endTurn != nil {
 		time.AfterFunc(time.Duration(size)*time.Second/sendRate, r.endTurn)

@@ -100,7 +100,7 @@ func (q *queue) leave(i int, err error) {
 	q.waiters, q.held = slices.Delete(q.waiters, i, i+1), q.held-w.held
 	f := q.flows[w.owner]
 	if err != nil {
-		f.finish -= w.weighted // An owner does not pay for what it did not get.
+		f.finish -= w.weighted // A waiter that is not granted does not delay its owner's later waiters.
 	}
 	if f.waiters--; f.waiters == 0 {
 		delete(q.flows, w.owner)

@@ -43,8 +43,8 @@ const (
 type Request struct {
 	client *Client
 	owner  owner
-	// own is held for the whole request. largeBody and largeRead are held only while it has a large body or a
-	// large read.
+	// own is the reservation that is held for the whole request. largeBody and largeRead are held only while
+	// the request has a large body or a large read.
 	own, largeBody, largeRead reservation
 	// These are the parts of own, in bytes. kept is the request's fixed overhead, with any room that MakeLongLived has
 	// added. body is for a small body, and read for a small read.

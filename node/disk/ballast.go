@@ -23,8 +23,9 @@ const (
 	logRetry = 100 * time.Millisecond
 )
 
-// keepBallast deletes the ballast when the disk is almost full. It creates the ballast again once enough space
-// would be left to work in, which happens before the member takes new data again.
+// keepBallast deletes the ballast when the disk is almost full. It creates the ballast again once more than
+// the disk plan's UpdateReserve would still be free afterwards. That happens before the member accepts new
+// data again.
 func (k *Keeper) keepBallast(m measurement) {
 	switch {
 	case m.Total == 0:

@@ -40,7 +40,7 @@ func (k *Keeper) runCompactions(ctx context.Context, idle <-chan struct{}) {
 			continue
 		}
 		if err := k.machine.Reclaim(ctx, share); diskspace.IsFull(err) {
-			wait.For(ctx, time.Second) // measure logs that.
+			wait.For(ctx, time.Second) // Keeper.measure logs that the disk is full.
 		} else if err != nil && ctx.Err() == nil {
 			k.config.Log.Warn("could not free the space of removed records", "error", err)
 		}

@@ -1,6 +1,7 @@
-// Package disk looks after one member's own disk. It measures the free space (disk.go) and reports it (report.go), takes
-// snapshots and cuts the log (log.go), compacts deleted data out of the state (compaction.go), and makes room on a disk that
-// has filled (ballast.go). Package spaceguard is the leader's side, which refuses commands by the members' reports.
+// Package disk looks after one member's own disk. It measures the free space (disk.go) and reports it (report.go),
+// takes snapshots and cuts the log (log.go), compacts deleted data out of the state (compaction.go), and makes room on
+// a disk that has filled (ballast.go). Package spaceguard is the leader's side, which uses the members' reports to
+// refuse commands.
 //
 // Invariants:
 //
@@ -34,7 +35,7 @@ import (
 
 // Status describes the file system of the data directory.
 type Status struct {
-	// Total is 0 if the file system cannot tell.
+	// Total is 0 if the file system cannot report its size.
 	Free, Total uint64
 	// Reserve is the free space below which new data is refused. Short is set when the space that will be free
 	// after the next flush falls to Reserve, and is cleared once that space is an eighth above Reserve.
@@ -145,7 +146,7 @@ func (k *Keeper) measure() measurement {
 	pressure, was := k.machine.Pressure(), k.lastMeasurement()
 	usage, err := k.config.FS.GetDiskUsage(k.config.Dir.StatePath())
 	if err != nil {
-		return was // A file system that cannot tell fails its writes when it is full.
+		return was // If the file system cannot report its usage, a full disk shows only as failed writes.
 	}
 	m := measurement{Status: Status{Free: usage.AvailBytes, Total: usage.TotalBytes}, Pressure: pressure, plan: diskspace.PlanFor(usage.TotalBytes)}
 	m.Reserve = max(cmp.Or(k.config.MinFree, m.plan.Reserve), m.plan.MinReserve)

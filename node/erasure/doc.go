@@ -5,10 +5,11 @@
 // Each member erases by itself, in passes. A pass changes nothing that can be read, so it needs no log entry of its
 // own and no format. The invariants are:
 //
-//   - Everything that was released before the member's time "through" is gone from its files, durably. The time
-//     advances only when a pass has ended, or while nothing has been released since the last pass.
+//   - The member keeps a time, progress.through. Everything that was released before that time is gone from the
+//     member's files, durably. The time advances only when a pass has ended, or while nothing has been released
+//     since the last pass.
 //   - A crash can only make that time earlier. After a start, the member assumes that there is something to erase.
-//   - A member to which nothing has been released does no work.
+//   - A member does no work while no data has been released.
 //
 // Start with progress.go, which has that time, and then eraser.go, which runs the passes. The work of a pass is in
 // fsm/storage/erase.go and internal/consensus/logstore/rewrite.go.

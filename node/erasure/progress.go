@@ -60,7 +60,8 @@ func (e *Eraser) hasWork() bool {
 	return e.lastRelease > e.erased || e.log != nil && e.log.Truncations() != e.truncations
 }
 
-// Applied is called with each new state, and records whether that may have released data. It does not block.
+// Applied is called with each new state, and records whether the change may have released data. It does not
+// block.
 func (e *Eraser) Applied(a fsm.Applied) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -70,8 +71,9 @@ func (e *Eraser) Applied(a fsm.Applied) {
 		// Times from before a lowering of the clock would claim that more has been erased than has been.
 		e.clockEpoch, e.through, e.confirmedThrough, e.others = a.Clock.Epoch, 0, 0, map[string]int64{}
 		e.lastRelease = a.Index
-	// A state that has just been opened may have released data in its files. So may a snapshot: in the state that it has
-	// replaced, and in the log, since the leader goes on to send entries that the snapshot has applied already.
+	// A state that has just been opened may have released data in its files. Installing a snapshot may leave released
+	// data too: in the files of the state that it has replaced, and in the log, since the leader goes on to send entries
+	// that the snapshot already includes.
 	case !e.started, a.Installed:
 		e.lastRelease = a.Index
 	case a.ReleasesData:
@@ -82,7 +84,8 @@ func (e *Eraser) Applied(a fsm.Applied) {
 		e.lastRelease = a.Index
 	}
 	if a.Installed && wasEmpty {
-		// A new member has no erased_through until its first pass. That has next to nothing to rewrite, so it starts at once.
+		// A new member has no erased_through until its first pass. That pass has almost nothing to rewrite, so it
+		// starts at once.
 		e.hurry = max(e.hurry, a.Index)
 		e.wake()
 	}
@@ -105,7 +108,7 @@ func (e *Eraser) Confirmed(p Point) {
 }
 
 // AwaitBound is called after a test clock has moved, which leaves no time for a pass. It waits until the member has
-// erased all that the bound requires by the new time, unless something holds the pass up.
+// erased all that Config.Within requires by the new time, unless something holds the pass up.
 func (e *Eraser) AwaitBound(ctx context.Context) error {
 	point, err := e.config.CatchUp(ctx)
 	if err != nil {

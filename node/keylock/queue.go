@@ -37,7 +37,8 @@ type Waiter[T any] struct {
 }
 
 // Wait queues a request until it has the turn, which it must then End. It returns no Turn and no error if the head has
-// finished the request. If ctx ends while the head holds the request, Wait returns only once that is over.
+// finished the request. If ctx ends while the head holds the request (see Turn.Hold), Wait returns only once the head
+// has finished or released the request.
 func (q *Queues[T]) Wait(ctx context.Context, hash uint64, request T) (*Turn[T], error) {
 	q.mu.Lock()
 	t := q.queues[hash]
@@ -108,7 +109,7 @@ func (t *Turn[T]) Hold(arrived uint64, limit int) (held []*Waiter[T]) {
 	return held
 }
 
-// Finish lets a held waiter go, with its work done.
+// Finish marks a held waiter's request as done, and wakes the waiter. Its Wait returns no Turn and no error.
 func (w *Waiter[T]) Finish() {
 	w.turn.owner.mu.Lock()
 	defer w.turn.owner.mu.Unlock()
@@ -116,7 +117,7 @@ func (w *Waiter[T]) Finish() {
 	w.leave()
 }
 
-// Release has a held waiter go on waiting, in its old place.
+// Release ends the hold on a waiter without finishing its request. The waiter keeps its place in the queue.
 func (w *Waiter[T]) Release() {
 	w.turn.owner.mu.Lock()
 	defer w.turn.owner.mu.Unlock()

@@ -50,8 +50,8 @@ func (r *collectionRow) add(c query.CollectionStats, backlogAge float64) {
 
 // aggregator limits the number of series. The oldest maxLabelled collections, on which all members agree, get their
 // own labels, and the rest are summed under otherLabel. Removals that were once counted under otherLabel stay there
-// when their collection is dropped or gets its own label, because Prometheus would take a counter that falls for a
-// restart.
+// when their collection is dropped or gets its own label, because Prometheus would interpret a counter that falls
+// as a restart.
 type aggregator struct {
 	// total is the removals that have been counted under otherLabel.
 	total removals.Counts

@@ -66,7 +66,7 @@ func (s sink) member(v node.Stats) {
 	s.gauge(maxClockOffset, v.MaxClockOffset.Seconds())
 	s.gauge(clockAhead, v.ClockAhead.Seconds())
 
-	if v.Disk.Total > 0 { // Some file systems cannot tell.
+	if v.Disk.Total > 0 { // Some file systems cannot report their size.
 		s.gauge(diskFree, float64(v.Disk.Free))
 		s.gauge(diskSize, float64(v.Disk.Total))
 		s.gauge(diskReserve, float64(v.Disk.Reserve))

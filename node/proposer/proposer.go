@@ -49,8 +49,8 @@ type Priority int
 const (
 	// Ordinary is for clients' commands.
 	Ordinary Priority = iota
-	// Urgent is for the leader's own commands, which go to the front of the queue even if it is full. That is
-	// bounded, because each of the leader's duties has at most one such command outstanding.
+	// Urgent is for the leader's own commands, which go to the front of the queue even if it is full. The
+	// queue is still bounded, because each of the leader's duties has at most one such command outstanding.
 	Urgent
 )
 
@@ -272,7 +272,7 @@ func (p *Proposer) proposeNext(ctx context.Context) {
 		return
 	}
 	doubted := c.StepFilter.Doubted()
-	// During a doubt each command gets an entry of its own, as CheckDoubt requires.
+	// While a step of the clock is in doubt, each command gets an entry of its own, as CheckDoubt requires.
 	batch := p.take(doubted > 0)
 	// The time is read again after the commands have been taken, so that no command is stamped with a time from
 	// before it arrived.

@@ -5,9 +5,9 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Building an index adds data in the sweeper's rounds, and those cannot wait for room without delaying expiry. So
-// the sweeper reads the expiry index through the Guard, which hides a build's work from it for as long as a large
-// write would be delayed or refused.
+// Building an index adds data in the sweeper's rounds, and a round cannot wait for room on the disk without
+// delaying expiry. So the sweeper reads the expiry index through the Guard, which hides a build's work from it
+// for as long as a large write would be delayed or refused.
 
 // CollectionIDs implements ttl.Index.
 func (g *Guard) CollectionIDs() []uint64 { return g.config.Machine.CollectionIDs() }

@@ -20,7 +20,8 @@ const (
 	AmpleRoom = 4 << 30
 	// minReportPause is the least time between two reports of one member, even if wantReports is called meanwhile.
 	minReportPause = 5 * time.Millisecond
-	// stuckAfter is how long a follower may apply nothing, while the leader is ahead of it, before writers no longer wait for it.
+	// stuckAfter is how long a follower may apply nothing, while the leader is ahead of it, before the follower
+	// counts as stuck. Writers do not wait for a stuck follower.
 	stuckAfter = time.Second
 	// A follower counts as catching up after an absence if the entries that it has not applied exceed twice its disk
 	// plan's TrailingLog by more than catchingUpBeyond bytes. The budget then ignores the Window in its report, so that

@@ -42,8 +42,8 @@ type Receiver struct {
 	refusals loglimit.Limiter
 }
 
-// install is one state on its way into this member. It reads as a state stream, and fails if the next piece is late, or if
-// the disk has no room for it.
+// install is the receipt of one state by this member. It is an io.Reader of the state stream. A read fails if the next
+// piece is late, or if the disk has no room for that piece.
 type install struct {
 	receiver *Receiver
 	transfer uint64
@@ -67,7 +67,8 @@ var (
 	errStopping        = errcode.New(errcode.Unavailable, "this member is stopping; try another")
 )
 
-// Receive passes the pieces of one call to their install, and returns the outcome of that.
+// Receive passes the pieces of one gRPC call to the install that they belong to, and returns the outcome of
+// the install.
 func (r *Receiver) Receive(stream pb.Peer_InstallServer) error {
 	// Recv takes no deadline, so it runs in a goroutine of its own. It fails once the gRPC handler has returned,
 	// and the goroutine then ends.
@@ -123,14 +124,14 @@ func (r *Receiver) forwardPieces(stream pb.Peer_InstallServer, found chan<- *ins
 		case errors.Is(err, io.EOF):
 			piece = &pb.InstallRequest{Last: true}
 		default:
-			in.cancel(err) // A sender of release 1.0.0 does not continue.
+			in.cancel(err) // A sender of release 1.0.0 does not resume a broken transfer.
 			return err
 		}
 	}
 }
 
-// installFor returns the install that the first piece of a call belongs to. A new one cancels the one before, whose leader
-// may have been cut off, so that it need not wait for that one's timeout.
+// installFor returns the install that the first piece of a call belongs to. A new install cancels the previous one,
+// whose leader may have been cut off. The new install then need not wait for the previous one to time out.
 func (r *Receiver) installFor(first *pb.InstallRequest) (*install, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -35,7 +35,8 @@ import (
 const (
 	// pieceBytes bounds one message, so that progress is seen even inside a large record.
 	pieceBytes = 256 << 10
-	// keptBytes is how much of what it has sent the leader keeps. It is twice what gRPC lets be in flight on a stream.
+	// keptBytes is how many of the most recently sent bytes the leader keeps, to send again if the call breaks.
+	// It is twice what gRPC lets be in flight on a stream.
 	keptBytes = 2 * (cluster.StreamWindow + 2*pieceBytes)
 	// retryPause is the wait before a broken call is made again, or an install looks again whether it may begin.
 	retryPause = 20 * time.Millisecond
@@ -50,7 +51,8 @@ type Sender struct {
 	Peer    func(id string) (pb.PeerClient, error)
 	Address func(id string) string
 	Probe   func(ctx context.Context, id string) (*pb.ProbeResponse, error)
-	// BeginRead is told when a view is taken for a member, and end when it is released. The view delays erasure.
+	// BeginRead is called when a view is taken to send to a member, and the function that it returns is called
+	// when the view is released. The view delays erasure.
 	BeginRead func(id string) (end func())
 
 	// refusals limits the warnings about a lack of space, by the id of the member that lacks it.

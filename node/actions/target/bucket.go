@@ -44,7 +44,8 @@ func OpenBucket(g *Guard, l action.Location, secret string) (*Bucket, error) {
 		return nil, errors.New("there are no credentials for S3; give --s3-key-file, or serve with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
 	if l.Endpoint != "" {
-		// Only a custom endpoint gets a default region. At AWS, a client without a region asks for the bucket's.
+		// Only a custom endpoint gets a default region. At AWS, a client without a region asks AWS for the bucket's
+		// region.
 		l.Region = cmp.Or(l.Region, "us-east-1")
 	}
 	endpoint, err := action.ParseEndpoint(cmp.Or(l.Endpoint, "https://s3.amazonaws.com"))

@@ -32,7 +32,7 @@ func OpenDirectory(root, dir string) (*Directory, error) {
 // Close does nothing. It is there so that a Directory can stand in for a Bucket.
 func (*Directory) Close() {}
 
-// Put stores a file durably. The file has its name only once it is complete.
+// Put stores a file durably. It is written under a temporary name, and renamed once it is complete.
 func (d *Directory) Put(_ context.Context, name string, data []byte) error {
 	if err := os.MkdirAll(d.root, 0o750); err != nil {
 		return err

@@ -22,7 +22,7 @@ type Failure struct {
 	// Unavailable is set if the target did not answer, or said that it is overloaded. Other events would then
 	// probably fail too.
 	Unavailable bool
-	// RetryAfter is how long the target has asked to be left alone, or 0.
+	// RetryAfter is how long the target has asked to get no requests, or 0.
 	RetryAfter time.Duration
 	// Gone is set if the target has asked for no more requests.
 	Gone bool

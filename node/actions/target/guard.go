@@ -123,9 +123,9 @@ func (g *Guard) allowed(ctx context.Context, host string, port uint16) ([]netip.
 	return ips, err
 }
 
-// isOwn reports whether an address may be a listener of the cluster. That is so for one of this member's ports on this
-// machine or on any member's, and for a member's known port on that member's machine. All of this machine's addresses
-// count as the same.
+// isOwn reports whether an address may be a listener of the cluster. That is so in two cases: the port is one that
+// this member listens on, and the IP is that of this machine or of any member; or the port and the IP are those of a
+// known address of a member. All of this machine's IPs count as the same IP.
 func (g *Guard) isOwn(ctx context.Context, ip netip.Addr, port uint16) bool {
 	g.mu.Lock()
 	ownPort, members := slices.Contains(g.ports, port), g.members
