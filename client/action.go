@@ -217,7 +217,8 @@ func (c *Collection) RetryAction(ctx context.Context, name string) error {
 	return err
 }
 
-// SkipActionEvent gives up an event that an action has set aside, so that the later events of its key can go.
+// SkipActionEvent gives up an event that an action has set aside, so that the later events of the same key
+// can be handled.
 func (c *Collection) SkipActionEvent(ctx context.Context, name string, revision uint64) error {
 	if err := c.checkAction(name); err != nil {
 		return err

@@ -23,7 +23,8 @@ type AuditEntry struct {
 	Action string
 	// Collection is empty for an action on the cluster.
 	Collection string
-	// Name is the rule, the index, the matter, the consumer, the token's id or the member.
+	// Name names what was changed: a rule, an index, a hold, a consumer, an action, a token (by its id) or a
+	// member.
 	Name   string
 	Reason string
 	// Detail is a few words for people.

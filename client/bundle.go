@@ -20,8 +20,8 @@ import (
 )
 
 // Most of the cost of a get or a small write is its gRPC call. So calls that goroutines make at the same moment
-// are sent in one Bundle call. No call waits for a timer or for another's answer: the first only yields the
-// processor, so that goroutines that are ready to run can join it.
+// are sent in one Bundle call. No call waits for a timer or for another's answer: the first call of a bundle
+// only yields the processor, so that goroutines that are ready to run can join it.
 
 // Bundling says whether gets, and small writes, that are made at the same moment may share a gRPC call. By default
 // they do, unless there are [GRPCOptions], whose interceptors would see only the shared call. A call whose context

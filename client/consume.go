@@ -48,11 +48,13 @@ func SyncWith(sync func() error) Option {
 // A new consumer starts at the oldest event kept. It takes [Only], [Prefix], [NoFollow], [OnStandby], [SyncWith], and
 // [WithValues] or [KeysOnly].
 //
-// Delivery is at least once: after a crash, the events of the last moments come again, and their Revision tells
-// them from new ones. An effect inside Lapse happens exactly once if its batch has a [Batch.Acknowledge].
+// Delivery is at least once: after a crash, the events of the last moments come again, and their Revision
+// distinguishes them from new ones. An effect inside Lapse happens exactly once if its batch has a
+// [Batch.Acknowledge].
 //
-// One holder of a name is active at a time. Any other waits, and takes over when that one returns, or five seconds
-// after it dies. The handler's context ends before another can take over.
+// Only one call of Consume for a name is active at a time. It is called the holder. Any other call waits, and
+// takes over when the holder returns, or five seconds after it dies. The handler's context ends before another can
+// take over.
 //
 // Consume keeps going through failovers and outages. It returns:
 //

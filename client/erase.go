@@ -102,8 +102,9 @@ type Erasure struct {
 
 // Retainer is something that delays erasure: it keeps released data on a disk, or keeps data from being released.
 type Retainer struct {
-	// Kind is member, backup, export, transfer, verify, feed, consumer, action, index, pause, hold, retention or
-	// replies. The kind retention is a collection's minimum retention. Later releases may add kinds.
+	// Kind is member, backup, export, transfer, transaction, verify, feed, consumer, action, index, pause, hold,
+	// retention or replies. The kind retention is a collection's minimum retention. Later releases may add
+	// kinds.
 	Kind string
 	// Name is the member or the collection. For a consumer, an action, an index or the matter of a hold, it is
 	// collection/name. It is empty for replies.

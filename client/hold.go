@@ -12,7 +12,7 @@ import (
 
 // Hold is one legal hold.
 type Hold struct {
-	// Name is the matter. It is empty for a hold without a name.
+	// Name is the name of the hold; see [Matter]. It is empty for a hold without a name.
 	Name, Reason string
 	// SetAt and SetBy are zero for a hold that was set at format 1. SetBy is zero too if security was off.
 	SetAt time.Time

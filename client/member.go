@@ -105,14 +105,14 @@ func (db *DB) RemoveMember(ctx context.Context, name string) error {
 	return changeMembers(ctx, db, name, lapsev1.LapseServiceClient.RemoveMember, &lapsev1.RemoveMemberRequest{Name: name})
 }
 
-// PromoteMember gives a replica a vote. It fails with [ErrConditionFailed]
-// unless that is reachable and caught up.
+// PromoteMember gives a replica a vote. It fails with [ErrConditionFailed] unless the replica is
+// reachable and caught up.
 func (db *DB) PromoteMember(ctx context.Context, name string) error {
 	return changeMembers(ctx, db, name, lapsev1.LapseServiceClient.PromoteMember, &lapsev1.PromoteMemberRequest{Name: name})
 }
 
-// TransferLead returns once the named member leads. It fails with
-// [ErrConditionFailed] unless that is a voter, reachable and caught up.
+// TransferLead returns once the named member leads. It fails with [ErrConditionFailed] unless that
+// member is a voter, reachable and caught up.
 func (db *DB) TransferLead(ctx context.Context, name string) error {
 	return changeMembers(ctx, db, name, lapsev1.LapseServiceClient.TransferLead, &lapsev1.TransferLeadRequest{Name: name})
 }

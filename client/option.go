@@ -11,9 +11,8 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// Option adjusts one call. Each method says which it takes; any other is
-// refused with [ErrInvalid], and so is a second one for the same thing. The
-// zero Option does nothing.
+// Option adjusts one call. Each method says which options it takes. Any other option is refused with
+// [ErrInvalid], and so is a second option for the same setting. The zero Option does nothing.
 type Option struct {
 	name  string
 	topic topic

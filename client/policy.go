@@ -36,7 +36,7 @@ func (c *Collection) Policy(ctx context.Context) (Policy, CollectionInfo, error)
 	return newPolicy(resp.GetCollection().GetPolicy()), newCollectionInfo(resp.GetCollection()), err
 }
 
-// SetRule adds a rule, or replaces that of its name, and creates the collection
+// SetRule adds a rule, or replaces the rule with the same name, and creates the collection
 // if need be. Setting a rule that is already there changes nothing.
 //
 // A rule without a name replaces the rule "default" only if that is of the same
@@ -63,9 +63,9 @@ func (c *Collection) ClearRule(ctx context.Context, name string) (Policy, error)
 	return c.clear(ctx, name)
 }
 
-// ClearRules removes every rule. What was already due stays so. If one is that of
-// a MongoDB TTL index or of a DynamoDB table's TTL, it removes none and fails with
-// [ErrConditionFailed]; [Collection.ClearRule] removes such a rule.
+// ClearRules removes every rule. Records that were already due stay due. If any rule
+// belongs to a MongoDB TTL index or to a DynamoDB table's TTL, ClearRules removes no rule
+// and fails with [ErrConditionFailed]; [Collection.ClearRule] removes such a rule.
 func (c *Collection) ClearRules(ctx context.Context) (Policy, error) { return c.clear(ctx, "") }
 
 func (c *Collection) clear(ctx context.Context, name string) (Policy, error) {
@@ -87,7 +87,7 @@ type Bucket struct {
 // the buckets from Now to Never.
 type Preview struct {
 	Now, WithinHour, WithinDay, WithinWeek, Later, Never Bucket
-	// Invalid is those that a rule cannot understand, and Problems says why for each sample.
+	// Invalid is the records that a rule cannot understand, and Problems says why for each sample.
 	Invalid  Bucket
 	Problems []string
 	// Cascaded counts the live records of other collections that would go at once with their parents.

@@ -97,9 +97,9 @@ func (s *settings) selection(collection string) *lapsev1.Selection {
 // [SortBy] or [AnyOrder] for another order, and one of
 // [IncludeExpired], [OnlyHeld] and [OnlyInvalid].
 //
-// It fetches a page at a time, and each page is a read of its own: a record
-// that lives throughout, and keeps its place in the order, is yielded once. An
-// error is yielded once, and ends it.
+// It fetches a page at a time, and each page is a read of its own: a record that lives
+// throughout, and keeps its place in the order, is yielded once. An error is yielded once, and
+// ends the scan.
 func (c *Collection) Scan(ctx context.Context, options ...Option) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		s, err := c.applyScanOptions("Scan", options)
@@ -170,7 +170,7 @@ func (c *Collection) Count(ctx context.Context, options ...Option) (uint64, erro
 
 // Plan says how a scan finds its records.
 type Plan struct {
-	// Index is the one that is read; empty if the records are.
+	// Index names the index that the scan reads. It is empty if the scan uses no secondary index.
 	Index string
 	// BoundedFields is how many of its leading fields the filter narrows.
 	BoundedFields int

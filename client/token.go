@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// Role is what a token may do. Each includes those before it.
+// Role is what a token may do. Each role allows all that the roles listed before it allow.
 type Role string
 
 const (
@@ -28,7 +28,8 @@ type Grant struct {
 	// Name is for people, and need not be unique.
 	Name string
 	Role Role
-	// Collections is empty for all. One that ends with * stands for all that start with the rest.
+	// Collections is empty for all. A name that ends with * is a prefix, and stands for every collection
+	// whose name starts with the text before the *.
 	Collections []string
 	// TTL is 0 if it does not expire.
 	TTL time.Duration

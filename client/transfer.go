@@ -190,7 +190,8 @@ func (c *Collection) importRows(ctx context.Context, req *lapsev1.ImportRequest)
 // [Where].
 //
 // The records come from one member. If that member fails after the first record, or the loop spends ten minutes on
-// a page of up to 1000 records, the export ends with [ErrUnavailable]. An error is yielded once, and ends it.
+// a page of up to 1000 records, the export ends with [ErrUnavailable]. An error is yielded once, and ends the
+// export.
 func (c *Collection) Export(ctx context.Context, options ...Option) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
 		s, err := applyOptions("Export", c.name, options, aboutPrefix, aboutFrom, aboutTo, aboutWhere)

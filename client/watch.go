@@ -43,8 +43,8 @@ func Only(causes ...Cause) Option {
 // NoFollow ends a watch at the present instead of waiting for more.
 func NoFollow() Option { return Option{name: "NoFollow", topic: aboutNoFollow} }
 
-// WithValues has a watch fail with [ErrInvalid] rather than yield an event whose
-// bodies the feed has not kept. Without it, events carry those that there are.
+// WithValues has a watch fail with [ErrInvalid] rather than yield an event whose bodies the feed has
+// not kept. Without it, each event has whichever bodies the feed has kept.
 func WithValues() Option { return bodies("WithValues", lapsev1.Bodies_BODIES_REQUIRED) }
 
 // KeysOnly leaves the bodies out of a watch or a scan.
@@ -60,7 +60,7 @@ func bodies(name string, which lapsev1.Bodies) Option {
 //
 // When its member fails it resumes on another, and keeps trying for as long as ctx lasts. Before the watch has
 // begun, and with NoFollow, it gives up after the DB's timeout instead. An error, including that of ctx, is
-// yielded once, and ends it.
+// yielded once, and ends the watch.
 func (c *Collection) Watch(ctx context.Context, options ...Option) iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
 		s, err := applyOptions("Watch", c.name, options, aboutStart, aboutCauses, aboutPrefix, aboutNoFollow, aboutBodies)

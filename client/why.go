@@ -28,8 +28,8 @@ type Trace struct {
 	EraseBy time.Time
 }
 
-// Why says what became of a key. It may read the whole feed, so it is for
-// people, and not for a program's every request.
+// Why says what became of a key. It may read the whole feed, so it is meant for an operator's
+// occasional use, and not for a program to call on every request.
 func (c *Collection) Why(ctx context.Context, key string) (Trace, error) {
 	if err := checkName(c.name); err != nil {
 		return Trace{}, err

@@ -1,8 +1,9 @@
 // Package lapsetest runs a real Lapse node inside a test, with a clock that
 // stands still until the test moves it. A test of a 30-day TTL takes milliseconds.
 //
-// The node is the server itself, with Raft, Pebble and gRPC on loopback. So this
-// package, unlike the client, compiles those.
+// The node is the server itself, with Raft, Pebble and gRPC on loopback. So
+// importing this package, unlike the client, compiles Raft and Pebble into the
+// test.
 package lapsetest
 
 import (

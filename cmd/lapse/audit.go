@@ -88,7 +88,8 @@ func newAuditEntryJSON(e client.AuditEntry) auditEntryJSON {
 	}
 }
 
-// auditActor says who has acted. A token's text begins with "token", so no token's name can pass for root.
+// auditActor says who has acted. The text for a token always begins with "token", so a token that is named
+// "root" cannot be mistaken for the root token.
 func auditActor(e client.AuditEntry) string {
 	switch {
 	case e.BySystem:

@@ -34,7 +34,7 @@ func (c *credentials) load() (trust *tls.Config, token *string, err error) {
 			return nil, nil, fmt.Errorf("--ca: %w", err)
 		}
 	}
-	// Either flag overrides both variables.
+	// Either --token or --token-file overrides both LAPSE_TOKEN and LAPSE_TOKEN_FILE.
 	if c.token == "" && c.tokenFile == "" {
 		c.token, c.tokenFile = os.Getenv("LAPSE_TOKEN"), os.Getenv("LAPSE_TOKEN_FILE")
 	}

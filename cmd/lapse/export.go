@@ -47,7 +47,7 @@ func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 		out.OwnFieldDeadlines[name] = timeJSON(deadline)
 	}
 	if r.HoldInherited {
-		out.Holds = nil // They are its ancestors', and are in those records' lines.
+		out.Holds = nil // These holds belong to the record's ancestors, and are exported in their lines.
 	}
 	for i := range out.Holds {
 		out.Holds[i].ByFilter, out.Holds[i].Imported = false, false // Import makes each an imported hold on the key.

@@ -68,7 +68,7 @@ func (p *printer) result(err error, object any, format string, args ...any) erro
 func (p *printer) table(rows [][]string) {
 	w := tabwriter.NewWriter(p.out, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
-		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Flush reports it.
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t")) // Flush reports any error.
 	}
 	p.recordError(w.Flush())
 }

@@ -96,7 +96,7 @@ func incrCommand() *cobra.Command {
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
 		_, record, err := s.db.Collection(args[0]).Increment(ctx, args[1], args[2], by, s.options()...)
 		if errors.Is(err, client.ErrDecode) {
-			err = nil // The record shows a sum that is too large for an integer.
+			err = nil // The increment was applied. Its sum does not fit an int64, but the printed record shows it.
 		}
 		return s.written(args[0], record, err)
 	})

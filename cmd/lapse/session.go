@@ -74,7 +74,8 @@ func (s *session) withConnectedAction(action func(ctx context.Context, args []st
 }
 
 func (s *session) dial(ctx context.Context) (err error) {
-	// Even if requests may take long, report soon that the cluster cannot be reached.
+	// Even if the command's default timeout is long, dialling keeps the short one, so that an unreachable cluster
+	// is reported soon.
 	if s.timeout > client.DefaultTimeout && !s.Flags().Changed("timeout") {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, client.DefaultTimeout)

@@ -18,9 +18,9 @@ func regularFile(stream io.Writer) (_ *os.File, size int64) {
 	return nil, 0
 }
 
-// endsMidLine reports whether an earlier run has left part of a line, as on a full disk. The
-// next event would be joined to it, and acknowledged though no reader could parse it.
-// Standard output is open only for writing, so this opens it again, which Linux allows.
+// endsMidLine reports whether an earlier run has left part of a line, as on a full disk. The next
+// event would be joined to it, and acknowledged though no reader could parse it. Standard output is
+// open only for writing, so endsMidLine opens the file again through /dev/fd, which Linux allows.
 func endsMidLine(file *os.File, size int64) bool {
 	readable, err := os.Open(fmt.Sprint("/dev/fd/", file.Fd()))
 	if err != nil {

@@ -173,8 +173,8 @@ func (o *recordOp) deadlineOfTTL(millis int64) (ownDeadline, error) {
 }
 
 // checkKeepsADeadline refuses a put that names no deadline, if the put has turned a record with a deadline of its
-// own into one that never expires. In MongoDB and DynamoDB such a put means exactly that, so writes through their
-// doors are exempt.
+// own into one that never expires. In MongoDB, DynamoDB and Redis such a put means exactly that, so writes
+// through their doors are exempt.
 func (o *recordOp) checkKeepsADeadline(next *pb.StoredRecord) error {
 	if !o.hasFormat(2) || o.fromCompatibleDoor || o.op.Expiry.GetKind() != nil || o.live == nil || ownDeadlineOf(o.live).at == ttl.Never {
 		return nil

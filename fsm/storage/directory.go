@@ -73,7 +73,7 @@ func OpenDirectory(o Options) (*Directory, *Store, error) {
 	if err := durable.MakeDir(d.fs, d.path); err != nil {
 		return nil, nil, err
 	}
-	disk, _ := d.fs.GetDiskUsage(d.path) // A file system that cannot tell has a size of 0.
+	disk, _ := d.fs.GetDiskUsage(d.path) // The size is 0 if the file system cannot report it.
 	d.plan = diskspace.PlanFor(disk.TotalBytes)
 	marker, current, err := atomicfs.LocateMarker(d.fs, d.path, "current")
 	if err != nil {

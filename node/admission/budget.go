@@ -38,7 +38,7 @@ func Divide(total int64) Budget {
 // DefaultMemory is a quarter of the machine's memory, since other programs share the machine, or half of the
 // container's limit if that is less. It is at least MinMemory. The rest is for the file system's cache.
 func DefaultMemory() int64 {
-	machine, _ := memlimit.FromSystem() // It is 0 if it cannot be told.
+	machine, _ := memlimit.FromSystem() // It is 0 if the system does not report it.
 	share := machine / 4
 	if container, err := memlimit.FromCgroup(); err == nil {
 		share = min(share, container/2)
