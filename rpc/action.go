@@ -56,7 +56,8 @@ func (s service) fromAction(ctx context.Context, a query.Action) *lapsev1.Action
 	switch target := a.Definition.Target.(type) {
 	case *pb.ActionDefinition_Webhook:
 		url := target.Webhook
-		// Only an admin of the collection sees the whole URL. Other callers get the form that action.Describe gives.
+		// Only an admin of the collection sees the whole URL. Other callers get it without the path and the query,
+		// which may hold a secret.
 		if s.node.Permit(ctx, access.Admin(a.Collection)) != nil {
 			_, url = action.Describe(a.Definition)
 		}

@@ -17,8 +17,8 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// admittingServer registers services so that each of their calls is admitted, authenticated and
-// measured. An interceptor would not do: gRPC has read the whole request by the time that one runs.
+// admittingServer registers services so that each of their calls is admitted, authenticated and measured. An
+// interceptor cannot do this, because gRPC reads the whole request into memory before it runs an interceptor.
 type admittingServer struct {
 	*grpc.Server
 	service service
@@ -75,7 +75,8 @@ func (s service) admitStream(name string, desc grpc.StreamDesc) grpc.StreamHandl
 	}
 }
 
-// call is one call, from its admission until its client has taken the last reply.
+// call is the state of one gRPC call, from its admission until its last reply has been written to the
+// connection.
 type call struct {
 	service service
 	ctx     context.Context
@@ -90,8 +91,8 @@ type call struct {
 
 type callKey struct{}
 
-// beginCall admits and authenticates a call, without reading its message. The caller must call end, even if it
-// fails.
+// beginCall admits and authenticates a call, without reading its message. The caller must call end, even if
+// beginCall fails.
 func (s service) beginCall(ctx context.Context, method string) (c *call, err error) {
 	c = &call{service: s}
 	if caller, known := peer.FromContext(ctx); known {
@@ -124,8 +125,8 @@ func (c *call) end() {
 	}
 }
 
-// flush waits until the replies so far have been written to the connection. They
-// are written only as fast as the client reads, which gRPC's Send does not wait for.
+// flush waits until the replies so far have been written to the connection. gRPC's Send only queues a reply,
+// and the queue drains only as fast as the client reads.
 func flush(ctx context.Context) error {
 	c, sent := ctx.Value(callKey{}).(*call), make(chan struct{})
 	c.mu.Lock()
@@ -144,7 +145,8 @@ func flush(ctx context.Context) error {
 	return nil
 }
 
-// admittedStream is a stream whose messages go through its call.
+// admittedStream is a stream that receives and encodes its messages with the methods of call, so that
+// admission counts their memory.
 type admittedStream struct {
 	grpc.ServerStream
 	call *call

@@ -18,7 +18,8 @@ func (s service) Backup(_ *lapsev1.BackupRequest, stream lapsev1.LapseService_Ba
 		}
 		header, copied := s.header(view.Clock()), uint64(0)
 		send := func(data []byte, last bool) error {
-			// The message is sent by another goroutine, after the caller has reused data.
+			// data is copied, because another goroutine sends the message, and by then the caller
+			// may have reused data.
 			return response(&lapsev1.BackupResponse{Header: header, Revision: view.Revision(), Data: slices.Clone(data), StateBytes: copied, Last: last})
 		}
 		file := writerFunc(func(data []byte) (int, error) { return len(data), send(data, false) })

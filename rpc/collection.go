@@ -89,7 +89,7 @@ func duration(millis int64) *durationpb.Duration {
 }
 
 // toSetting translates a request to change one of a collection's durations into milliseconds. It returns nil to
-// leave the setting as it is, and 0 to clear it. which names the setting in an error.
+// leave the setting as it is, and 0 to clear it. The argument which is the setting's name, for use in an error.
 func (s service) toSetting(which string, d *durationpb.Duration, cleared bool) (*int64, error) {
 	if cleared {
 		return new(int64(0)), nil

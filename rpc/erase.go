@@ -61,7 +61,7 @@ func retainers(all []*pb.Retainer) (out []*lapsev1.Retainer) {
 	return out
 }
 
-// knownTime converts a time that is 0 if it is not known.
+// knownTime converts a time to protobuf's form. It returns nil for 0, which means that the time is not known.
 func knownTime(t ttl.Time) *timestamppb.Timestamp {
 	if t == 0 {
 		return nil
@@ -69,8 +69,8 @@ func knownTime(t ttl.Time) *timestamppb.Timestamp {
 	return timestamp(t)
 }
 
-// bodyErasure says whether the body of the record that a trace has found removed is gone and, if not yet, when it is
-// due to be.
+// bodyErasure reports whether the body of a removed record has been erased from disk. If the erasure is pending, it
+// also returns the time by which that should be done. trace is the result of Why for the record.
 func (s service) bodyErasure(ctx context.Context, trace query.Trace) (lapsev1.BodyErasure, *timestamppb.Timestamp) {
 	switch {
 	case trace.BodyInFeed:

@@ -23,7 +23,8 @@ var translations = map[errcode.Code]struct {
 	errcode.Unauthenticated: {codes.Unauthenticated, lapsev1.Reason_REASON_UNAUTHENTICATED},
 	errcode.Forbidden:       {codes.PermissionDenied, lapsev1.Reason_REASON_FORBIDDEN},
 	errcode.NoSpace:         {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
-	// An older client would retry after a reason that it does not know, so this shares the reason of NoSpace.
+	// An older client would retry after a reason that it does not know, so CollectionFull shares the reason of
+	// NoSpace.
 	errcode.CollectionFull:   {codes.ResourceExhausted, lapsev1.Reason_REASON_NO_SPACE},
 	errcode.Invalid:          {codes.InvalidArgument, lapsev1.Reason_REASON_INVALID},
 	errcode.Trimmed:          {codes.OutOfRange, lapsev1.Reason_REASON_TRIMMED},
@@ -58,7 +59,8 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 		failure.Message = fmt.Sprintf("operation %d of the batch: %s", *operation, failure.Message)
 	}
 	detail := &lapsev1.ErrorDetail{Reason: as.reason, Operation: operation, CollectionFull: errcode.Code(failure.Code) == errcode.CollectionFull}
-	// The header names the member, the leader and the cluster, which a caller without a valid token is not told.
+	// The header names the member, the leader and the cluster, so it is left out for a caller without a valid
+	// token.
 	if as.code != codes.Unauthenticated {
 		detail.Header = s.header(now)
 	}
@@ -73,7 +75,7 @@ func (s service) status(now ttl.Time, err error, operation *uint32) error {
 type codedStatus struct {
 	status *status.Status
 	code   errcode.Code
-	// operation is the position of the operation that has failed a batch, or nil.
+	// operation is the position of the operation that made a batch fail, or nil.
 	operation *uint32
 }
 

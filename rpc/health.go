@@ -44,8 +44,8 @@ func (h healthService) List(context.Context, *grpc_health_v1.HealthListRequest) 
 }
 
 func (h healthService) Watch(req *grpc_health_v1.HealthCheckRequest, stream grpc_health_v1.Health_WatchServer) error {
-	// This call needs no token and never ends, so its connection may be closed when a watch or a cursor needs the
-	// memory.
+	// This call needs no token and never ends. It is therefore marked as waiting for its client, which lets
+	// admission close its connection when a watch or a cursor needs the memory.
 	request := admission.From(stream.Context())
 	if err := request.MakeLongLived(stream.Context(), 0); err != nil {
 		return status.Error(codes.ResourceExhausted, err.Error())

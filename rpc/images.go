@@ -47,9 +47,9 @@ func describeImages(c *pb.Collection, out *lapsev1.Collection) {
 	}
 }
 
-// addSchemaReaders adds to a command that sets FEED_AUTO the images that the other doors' streams need. A stream that
-// was enabled at format 1 relies on the feed keeping all values, and only the stream's door knows which images it
-// reads. Without this step, such a stream would lose its images.
+// addSchemaReaders adds to a command that sets FEED_AUTO the images that the collection's DynamoDB stream or MongoDB
+// options ask for. A stream that was enabled at format 1 relies on the feed keeping all values, and only the stream's
+// door knows which images it reads. Without this step, such a stream would lose its images.
 func (s service) addSchemaReaders(ctx context.Context, command *pb.Command) error {
 	set := command.GetSetCollection()
 	_, err := s.node.Read(ctx, node.Linearizable, access.Admin(set.Name), func(r *query.Reader) error {

@@ -44,7 +44,7 @@ func newOperation(collection string, key []byte, c *lapsev1.Condition, id *lapse
 	return s
 }
 
-// returningBody has the reply include the record's body.
+// returningBody makes the reply include the record's body, in the given format.
 func (s *operation) returningBody(format lapsev1.Format) *operation {
 	s.op.ReturnBody, s.options = true, recordOptions{withValue: true, format: format}
 	s.recordError(s.options.validate())
@@ -192,8 +192,8 @@ func batchOperation(op *lapsev1.Operation) *operation {
 	return s
 }
 
-// anyOperation translates an operation of a batch or a bundle. method is the gRPC method that performs it by itself,
-// and is empty for one that only a batch can have.
+// anyOperation translates an operation of a batch or a bundle. method is the gRPC method that performs the same
+// operation as a call of its own. It is empty for an operation that is allowed only in a batch.
 func anyOperation(op *lapsev1.Operation) (s *operation, method string) {
 	switch kind := op.GetKind().(type) {
 	case *lapsev1.Operation_Put:

@@ -88,7 +88,7 @@ func (s service) Rescue(ctx context.Context, req *lapsev1.RescueRequest) (*lapse
 	rescued := result.Rescued
 	childrenSkipped, err := s.node.AwaitRescue(ctx, req.Collection, result)
 	if err != nil {
-		// Any other code would tell the client that nothing was rescued.
+		// Any code but OutcomeUnknown would tell the client that nothing was rescued.
 		return nil, s.fail(errcode.New(errcode.OutcomeUnknown, "the rescue has not yet reached every child: %v", err))
 	}
 	return &lapsev1.RescueResponse{

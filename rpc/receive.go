@@ -22,14 +22,14 @@ const (
 	// headerSize is the size of the header that gRPC puts before a message: a flag for compression, and the
 	// length.
 	headerSize = 5
-	// maxFields bounds the fields of a request, at every depth together. An empty
-	// message takes two bytes to send, and a hundred times that once it is decoded.
+	// maxFields bounds the number of fields in a request, including those of nested messages. An empty message takes
+	// two bytes to send, and a hundred times that once it is decoded.
 	maxFields = 64 * limit.BatchOperations
 )
 
-// transportStream is the methods that grpc-go's ServerTransportStream has beyond its interface. They are the only
-// way to learn a message's size before its body is read. Every call uses them, so any test fails if a new release
-// of grpc-go drops them.
+// transportStream lists methods that grpc-go's server stream has, but that the interface grpc.ServerTransportStream
+// does not declare. They are the only way to learn a message's size before its body is read. Every call uses them,
+// so any test fails if a new release of grpc-go drops them.
 type transportStream interface {
 	ReadMessageHeader([]byte) error
 	Read(n int) (mem.BufferSlice, error)
@@ -121,8 +121,8 @@ func streamError(err error) error {
 	return status.Errorf(codes.Internal, "the request did not arrive whole: %v", err)
 }
 
-// countFields counts the fields of an encoded message and of the messages in
-// it, down to a depth. It stops at what is malformed, which decoding then refuses.
+// countFields counts the fields of an encoded message and of the messages in it, down to a depth. It stops at a
+// malformed field, since decoding will refuse the message anyway.
 func countFields(data []byte, kind protoreflect.MessageDescriptor, depth int) (count int) {
 	for len(data) > 0 && count <= maxFields {
 		number, wireType, size := protowire.ConsumeField(data)

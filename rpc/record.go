@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// recordOptions says how a reply gives a record: whether with its value, and in which format.
+// recordOptions says whether a record in a reply includes its value, and in which format.
 type recordOptions struct {
 	withValue bool
 	format    lapsev1.Format
@@ -29,7 +29,7 @@ func (s recordOptions) validate() error {
 func (s service) record(ctx context.Context, as recordOptions, r *pb.Record) *lapsev1.Record {
 	out := &lapsev1.Record{Key: r.Key}
 	if r.Revision == 0 {
-		return out // There is no such record, and the operation allows that.
+		return out // The record does not exist, and the operation is one that allows a missing record.
 	}
 	out.Revision, out.CreatedRevision = r.Revision, r.CreatedRevision
 	out.CreatedAt, out.UpdatedAt = timestamp(ttl.Time(r.CreatedAt)), timestamp(ttl.Time(r.UpdatedAt))

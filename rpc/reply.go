@@ -15,8 +15,8 @@ import (
 // the call would not learn that they were sent.
 const minBuffer = 2 << 10
 
-// buffers has one size for each power of two, so that a buffer wastes at most half of its size. gRPC's default has none
-// between 32 KiB and 1 MiB.
+// buffers is a pool with a size for each power of two from 2 KiB to 1 MiB, so that a buffer wastes at most half of its
+// size. gRPC's default pool has no size between 32 KiB and 1 MiB.
 var buffers = mem.NewTieredBufferPool(256, 2<<10, 4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20)
 
 // encodedReply is a reply that has been encoded and not yet written to the connection. It acts as its own buffer pool,
@@ -66,7 +66,7 @@ func (c *call) noteSent(bytes int) {
 	}
 }
 
-// replyCodec hands gRPC replies that are encoded already.
+// replyCodec is a gRPC codec whose Marshal passes on the bytes of an encodedReply, without encoding them again.
 type replyCodec struct{ encoding.CodecV2 }
 
 func newReplyCodec() replyCodec { return replyCodec{encoding.GetCodecV2(grpcproto.Name)} }

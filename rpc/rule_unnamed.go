@@ -28,8 +28,8 @@ func (s service) changeRules(ctx context.Context, id *lapsev1.RequestId, change 
 	return header, fromPolicy(result.GetPolicy()), err
 }
 
-// checkUnnamedSet refuses a rule that was given no name, if it would replace the TTL of another door, or a rule that
-// differs in its kind, its fields or its condition.
+// checkUnnamedSet refuses a rule that was given no name, if it would replace the TTL of a DynamoDB table or of a
+// MongoDB index, or a rule that differs in its kind, its fields or its condition.
 func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
 	rules := state.PolicyOf(c).GetRules()
 	i := slices.IndexFunc(rules, func(r *pb.Rule) bool { return r.Name == rule.Name })
@@ -56,7 +56,8 @@ func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
 		"%s already has the rule %q, which is %s; to keep both, give the new one its own --name; to replace it, give --name %[2]s", c.Name, rule.Name, what)
 }
 
-// checkClearOfAll refuses to clear a policy that holds the TTL of another door.
+// checkClearOfAll refuses to clear all the rules of a collection if one of them is the TTL of a DynamoDB table or of
+// a MongoDB index.
 func checkClearOfAll(c *pb.Collection) error {
 	for _, rule := range state.PolicyOf(c).GetRules() {
 		switch what, err := describeDoorTTL(c, rule); {

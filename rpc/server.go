@@ -47,12 +47,13 @@ func NewServer(n *node.Node, config *tls.Config, requests *metrics.Requests) *gr
 	}
 	server := grpc.NewServer(
 		grpc.Creds(transport), grpc.ForceServerCodecV2(newReplyCodec()),
-		// Calls beyond this wait in their client, and hold no memory here.
+		// Calls beyond this limit wait in the client, and use no memory on the server.
 		grpc.MaxConcurrentStreams(streamsPerConnection),
 		grpc.MaxHeaderListSize(headerBytes), grpc.ReadBufferSize(readBuffer), grpc.WaitForHandlers(true),
 		// A worker keeps its grown stack between calls. A new goroutine for each call would have to grow one again.
 		grpc.NumStreamWorkers(128),
-		// The window of a stream is opened further once there is memory for its request.
+		// A stream starts with a small flow-control window, which grows only when call.receive has got memory for
+		// the request and reads it.
 		grpc.StaticStreamWindowSize(admission.Window), grpc.StaticConnWindowSize(8<<20),
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute}),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),

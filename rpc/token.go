@@ -71,7 +71,7 @@ func checkTokenID(id string) error {
 	case id == access.RootID:
 		return invalid("the root token comes from the cluster key, and ends only when that is replaced")
 	case id == "" || len(id) > limit.TokenName || strings.Contains(id, ":"):
-		// A secret must not reach the log.
+		// A whole token has its secret after the colon, and the secret must not reach the Raft log.
 		return invalid("give the token's id, which is the part before the colon")
 	}
 	return nil

@@ -67,7 +67,7 @@ func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapse
 		return nil, s.fail(err)
 	}
 	rows, results := &pb.Import{OnConflict: onConflict}, make([]*lapsev1.RowResult, len(req.Rows))
-	// sent has, for each row in rows, its position in the request.
+	// sent[i] is the position in req.Rows of rows.Rows[i].
 	var sent []int
 	for i, row := range req.Rows {
 		if op, err := toRow(req.Collection, row); err != nil {
@@ -120,8 +120,9 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 			r.Settings(req.Collection).GetSchema().GetDoor() != pb.Schema_DOOR_MONGODB {
 			return err
 		}
-		// The first attempt may have come before the validator, or through a release that checks no validators. It then
-		// left out no rows, so a stored reply is also looked for with all of them.
+		// The first attempt may have been made before the validator was set, or through a release that checks no
+		// validators. Such an attempt left out no rows, so the loop also looks for a stored reply to the command with
+		// all the rows.
 		for _, refused := range []map[int]string{problems, nil} {
 			kept := &pb.Import{OnConflict: rows.OnConflict, Rows: withoutRefused(rows.Rows, refused)}
 			found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: kept}})
@@ -136,10 +137,11 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 	return problems, err
 }
 
-// fitHoldsToFormat turns inherited and plain holds into the holds that format 1 can store, while the cluster is at
-// format 1. It also does so for a retry whose first attempt came at format 1, so that the retry
-// has the same rows and gets the stored reply. Such a retry is recognised by a stored reply to its request id that is
-// for different rows.
+// fitHoldsToFormat rewrites the holds of the rows while the cluster is at format 1, which can store only that a
+// record is held. It clears the mark that a hold is inherited, and drops the details of a plain hold (see
+// hasOnlyPlainHold). It also does so for a retry whose first attempt came at format 1, so that the retry has the same
+// rows and gets the stored reply. Such a retry is recognised by a stored reply to its request id that is for
+// different rows.
 func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportRequest, rows *pb.Import) error {
 	id, err := toRequestID(req.RequestId)
 	if err != nil || !slices.ContainsFunc(rows.Rows, func(row *pb.Operation) bool { return row.Origin.HoldInherited || hasOnlyPlainHold(row) }) {
@@ -159,8 +161,8 @@ func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportReques
 	return err
 }
 
-// hasOnlyPlainHold reports whether a row has one hold, without a name or a reason. Format 1 can store that, though
-// not its time and its actor.
+// hasOnlyPlainHold reports whether a row has one hold, without a name or a reason. Format 1 can store such a hold,
+// though not when or by whom it was placed.
 func hasOnlyPlainHold(row *pb.Operation) bool {
 	holds := row.Origin.Holds
 	return len(holds) == 1 && holds[0].Name == "" && holds[0].Reason == ""

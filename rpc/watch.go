@@ -13,7 +13,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// watchPageBytes is small, because a watcher that stops reading holds one page.
+// watchPageBytes is the size of the pages in which a watch reads the feed. It is small, because a
+// watcher that stops reading keeps one page in memory.
 const watchPageBytes = 28 << 10
 
 var bodies = map[lapsev1.Bodies]query.Bodies{
@@ -68,7 +69,8 @@ func (s service) event(ctx context.Context, as recordOptions, collection string,
 	return out
 }
 
-// fromEvent converts an event for a reader that may see its ancestor.
+// fromEvent converts an event, including the name of its ancestor. It does not check that the
+// reader may see that name.
 func fromEvent(as recordOptions, collection string, e query.Event) *lapsev1.Event {
 	out := &lapsev1.Event{
 		Revision: e.Revision, Collection: collection, Key: e.Key, Cause: lapsev1.Cause(e.Cause), Existed: e.Existed,

@@ -15,12 +15,13 @@ import (
 
 const (
 	headerBytes = 32 << 10
-	// bodyCopies is how many times over a request holds its body: as JSON, decoded, and in a command and a log entry.
+	// bodyCopies is the memory to reserve for a request, as a multiple of its body's size. The body is held as JSON,
+	// in decoded form, in a command and in a log entry.
 	bodyCopies = 5
 )
 
 // HTTPOverhead is the memory of a connection (two goroutines, their buffers and a request's headers) and of a
-// request, which reuses most of that.
+// request, which mostly reuses the connection's memory.
 var HTTPOverhead = admission.Overhead{Connection: 48 << 10, Request: 4 << 10}
 
 type clientKey struct{}
@@ -37,11 +38,13 @@ func HTTPServer(handler http.Handler, log *slog.Logger) *http.Server {
 	}
 }
 
-// StatusSent is the status for a reply whose headers have been written already, as those of a stream have.
+// StatusSent is the status that the finish function of ServeHTTP returns if the reply's headers have already been
+// written, as they have for a stream.
 const StatusSent = 0
 
-// ServeHTTP admits a request, has serve answer it, and writes the reply. finish is given what serve
-// returned, or the refusal of admission. It sets the reply's headers, and returns its status and its body.
+// ServeHTTP admits a request, calls serve to answer it, and writes the reply. finish is given the results of serve,
+// or the error with which admission refused the request. finish must set the reply's headers, and return its status
+// and its body.
 func ServeHTTP(w http.ResponseWriter, req *http.Request,
 	serve func(*admission.Request) ([]byte, error), finish func(reply []byte, err error) (status int, body []byte),
 ) {
@@ -53,10 +56,10 @@ func ServeHTTP(w http.ResponseWriter, req *http.Request,
 		reply, err = serve(request)
 	}
 	if errcode.Is(err, errcode.Overloaded) {
-		// Read past the body. A client that is still sending would otherwise see
-		// a broken connection, and could not tell that nothing was applied.
+		// Read and discard the body. A client that is still sending would otherwise see a broken connection, and
+		// could not tell that nothing was applied.
 		request.Send(0)
-		_, _ = io.CopyN(io.Discard, req.Body, limit.Message) // The refusal follows in any case.
+		_, _ = io.CopyN(io.Discard, req.Body, limit.Message) // The refusal is sent even if this fails.
 	}
 	status, body := finish(reply, err)
 	if status != StatusSent {

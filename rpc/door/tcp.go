@@ -16,7 +16,8 @@ const acceptPause = 100 * time.Millisecond
 
 // TCPServer is the Server of a door that has a goroutine for each connection.
 type TCPServer struct {
-	// Accepting ends when the server begins to stop, and Open when it is closed.
+	// Accepting is a context that ends when the server begins to stop. Open ends when Close is called, or when the
+	// context given to Shutdown ends.
 	Accepting, Open     context.Context
 	stopAccepting, stop context.CancelFunc
 
@@ -26,8 +27,8 @@ type TCPServer struct {
 	tasks sync.WaitGroup
 }
 
-// NewTCPServer returns a server that calls serve for each connection. serve must return soon after Accepting has ended,
-// and at once after Open has.
+// NewTCPServer returns a server that calls serve for each connection. serve must return soon after the context
+// Accepting has ended, and at once after the context Open has ended.
 func NewTCPServer(log *slog.Logger, serve func(net.Conn)) *TCPServer {
 	s := &TCPServer{log: log, serve: serve}
 	s.Open, s.stop = context.WithCancel(context.Background())
@@ -35,8 +36,8 @@ func NewTCPServer(log *slog.Logger, serve func(net.Conn)) *TCPServer {
 	return s
 }
 
-// Go runs a task that ends with Accepting, and that Shutdown waits for. It reports false, and runs nothing, if the server has
-// begun to stop.
+// Go runs a task in a goroutine that Shutdown waits for. The task must return once Accepting has ended. Go reports
+// false, and runs nothing, if the server has begun to stop.
 func (s *TCPServer) Go(task func()) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -49,7 +50,7 @@ func (s *TCPServer) Go(task func()) bool {
 
 // Serve implements Server.
 func (s *TCPServer) Serve(listener net.Listener) error {
-	context.AfterFunc(s.Accepting, func() { _ = listener.Close() }) // That only ends Accept.
+	context.AfterFunc(s.Accepting, func() { _ = listener.Close() }) // The close serves only to interrupt Accept.
 	for {
 		switch socket, err := listener.Accept(); {
 		case errors.Is(err, net.ErrClosed):
@@ -66,7 +67,7 @@ func (s *TCPServer) Serve(listener net.Listener) error {
 // Shutdown implements Server.
 func (s *TCPServer) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, s.stop)()
-	// Under the lock, so that no task starts once the wait has begun.
+	// Go checks Accepting under the same lock, so no task can start once the wait below has begun.
 	s.mu.Lock()
 	s.stopAccepting()
 	s.mu.Unlock()

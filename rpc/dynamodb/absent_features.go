@@ -15,11 +15,12 @@ import (
 
 const disabled = "DISABLED"
 
-// permitAdmin checks the role for a request that would change a table's settings, even if it changes nothing.
+// permitAdmin checks that the caller is an admin of the table. A request to change a table's settings needs that
+// role even if it changes nothing.
 func (c *call) permitAdmin(t *table) error { return c.Node.Permit(c.ctx, access.Admin(t.name)) }
 
-// continuousBackups answers with the state of a table's backups, unless check refuses. The backup operations have an
-// exception of their own for a missing table.
+// continuousBackups replies that a table's backups are disabled, unless check returns an error. For a missing table,
+// DynamoDB's backup operations return TableNotFoundException in place of ResourceNotFoundException.
 func (c *call) continuousBackups(name tableName, check func(*table) error) ([]byte, error) {
 	reply, err := c.readTable(name, func(_ *query.Reader, t *table) (any, error) {
 		return map[string]any{"ContinuousBackupsDescription": map[string]any{
@@ -117,7 +118,8 @@ func (c *call) listContributorInsights(in *listInsightsRequest) ([]byte, error) 
 
 var errResourcePolicy = dynamo.Invalid("ResourcePolicy is not supported: Lapse has no resource policies; see lapse token")
 
-// readPolicyOwner answers a request about the resource policy of a table or of one of its streams.
+// readPolicyOwner answers a request about the resource policy of a table or of one of its streams. It checks that
+// the table or the stream exists, and then returns the error from answer, or else an empty reply.
 func (c *call) readPolicyOwner(of resource, answer func(*table) error) ([]byte, error) {
 	if err := of.check(); err != nil {
 		return nil, err

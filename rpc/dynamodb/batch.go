@@ -12,7 +12,7 @@ import (
 // DynamoDB's bounds on a batch.
 const (
 	maxBatchGets, maxBatchWrites = 100, 25
-	// batchGetBytes is DynamoDB's 16 MB less one item, because fetch can exceed its bound by one item.
+	// batchGetBytes is DynamoDB's 16 MB less one item, because fetch can exceed its maxBytes by one item.
 	batchGetBytes = 16<<20 - dynamo.LargestItem
 )
 
@@ -94,7 +94,8 @@ func (w batchedWrite) change(table tableName) (*change, error) {
 // unprocessed.
 func (c *call) batchWriteItem(in *batchWriteRequest) ([]byte, error) {
 	var changes []*change
-	// room is the bytes that a command has for items, once the longest key has been set aside for each write.
+	// room is the bytes that are left for items in one command, after allowing for a key of the greatest
+	// length in each write.
 	unprocessed, count, room := map[tableName][]batchedWrite{}, 0, limit.BatchBytes-maxBatchWrites*limit.Key
 	for _, table := range slices.Sorted(maps.Keys(in.RequestItems)) {
 		writes := in.RequestItems[table]

@@ -9,14 +9,14 @@ import (
 )
 
 // metering is the parameter that asks for the capacity units that a request would have consumed at AWS. Lapse
-// reports them, and throttles nothing by them.
+// reports the units, but does not throttle requests.
 type metering struct{ ReturnConsumedCapacity string }
 
 func (m metering) check() error {
 	return oneOf("ReturnConsumedCapacity", m.ReturnConsumedCapacity, "INDEXES", "TOTAL", "NONE")
 }
 
-// capacity is a number of units. Only a transaction reports whether they are for reads or for writes.
+// capacity is a number of capacity units. Only a transaction also reports them as read units or write units.
 type capacity struct {
 	CapacityUnits                         *float64
 	ReadCapacityUnits, WriteCapacityUnits float64
@@ -60,7 +60,8 @@ func (c *consumed) part(src *source) *capacity {
 	return (*indexes)[src.index]
 }
 
-// meter adds up capacity units by table. It is nil if the request did not ask for them, and then counts nothing.
+// meter adds up capacity units by table. A request that does not ask for them has a nil meter, which counts
+// nothing.
 type meter struct {
 	detailed bool
 	tables   []*consumed
@@ -73,7 +74,7 @@ func (m metering) meter() *meter {
 	return &meter{detailed: m.ReturnConsumedCapacity == "INDEXES"}
 }
 
-// rate is the capacity units charged for each block of bytes, or part of one.
+// rate is the capacity units charged for each block of bytes, where a partial block counts as a whole one.
 type rate struct {
 	block int
 	units float64
@@ -116,14 +117,16 @@ func (m *meter) addGet(table tableName, item dynamo.Item, at rate) {
 	}
 }
 
-// addWrite charges for a change that has been decided, in the table and in each index that it alters.
+// addWrite charges for a change, in the table and in each index that the change alters. decide must have been
+// called on the change.
 func (m *meter) addWrite(s *plannedChange, at rate) {
 	if m == nil {
 		return
 	}
 	old := s.old
 	if s.blind() {
-		// The write does not depend on this read. A record that cannot be read as an item counts as none.
+		// A blind change has not read the old item, whose size the charge needs. The write does not depend on this
+		// read, so a record that cannot be read as an item is treated as absent.
 		_, old, _ = s.tableDef.get(s.view, s.op.Key)
 	}
 	m.charge(s.given, nil, at.cost(max(old.Size(), s.next.Size())), at)
@@ -188,9 +191,9 @@ type itemCollectionMetrics struct {
 	SizeEstimateRangeGB [2]uint64
 }
 
-// itemCollections returns the metrics of each item collection that some changes write to, by table, or nil if
-// there are none to report. Lapse keeps no size for an item collection. The range that it gives is from zero to the
-// size of the whole table with its local indexes, rounded up.
+// itemCollections returns the metrics of each item collection that the planned changes write to, by table, or nil
+// if there are none to report. Lapse keeps no size for an item collection. The range that it gives is from zero to
+// the size of the whole table with its local indexes, rounded up.
 func (m writeMetering) itemCollections(planned []plannedChange) (byTable map[tableName][]*itemCollectionMetrics, _ error) {
 	if m.ReturnItemCollectionMetrics != "SIZE" {
 		return nil, nil

@@ -37,8 +37,8 @@ type change struct {
 	inTransaction               bool
 }
 
-// blind reports whether the change needs no read of its item. It then takes no lock on its key, and cannot lose a
-// race.
+// blind reports whether the change needs no read of its item. Such a change takes no lock on its key, and has no
+// condition on the record that a concurrent write could make fail.
 func (ch *change) blind() bool {
 	return (ch.kind == putting || ch.kind == deleting) && ch.condition == nil && !ch.wantsOld
 }
@@ -86,12 +86,14 @@ type plannedChange struct {
 	view     *query.Reader
 	tableDef *table
 	op       *pb.Operation
-	// old and next are the item before and after. Each is nil if there is no item; old is also nil if the change
-	// is blind.
+	// old and next are the item before and after the change. Each is nil if there is no item; old is also nil if
+	// the change is blind.
 	old, next dynamo.Item
-	// work counts the work of evaluating expressions, for all the changes of a request together.
+	// work counts the bytes that evaluating expressions has handled, in order to bound their cost. All the changes
+	// of a request share the count.
 	work *expression.Work
-	// mismatch is why a change in a transaction does not match the keys of its table. It cancels the transaction.
+	// mismatch is set if a change in a transaction does not match the key schema (see mismatchesKeys). decide
+	// returns this error, which cancels the transaction.
 	mismatch error
 }
 
@@ -148,7 +150,8 @@ func (s *plannedChange) check() error {
 	if s.kind == putting {
 		var old dynamo.Item
 		if s.item.HasOverlongName() {
-			// A record that cannot be read as an item counts as none.
+			// The old item is read only to see whether it has an overlong name too. A record that cannot be read
+			// as an item is treated as absent.
 			_, old, _ = s.tableDef.get(s.view, s.op.Key)
 		}
 		return cmp.Or(s.tableDef.checkItem(s.view, s.item, nil), checkNames(s.item, old))
@@ -202,7 +205,8 @@ func (s *plannedChange) decide() error {
 	return nil
 }
 
-// base is what an update starts from: the item, or else its key.
+// base returns the item that an update starts from: the stored item or, if there is none, an item with only the
+// key attributes.
 func (s *plannedChange) base() dynamo.Item {
 	if s.old == nil {
 		return s.item
@@ -222,8 +226,8 @@ func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (rep
 		if !slices.Contains(e.Needs, need) {
 			e.Needs = append(e.Needs, need)
 		}
-		// The locks on keys only save wasted attempts, so it does no harm if the cached table is out of date or
-		// missing.
+		// Locking the keys only avoids attempts that would conflict, and is not needed for correctness. So it does
+		// no harm if the cached table is out of date or missing.
 		if t := c.tables.last(ch.table); t != nil && !ch.blind() {
 			key, _ := ch.recordKey(t)
 			e.Keys = append(e.Keys, &pb.Name{Collection: ch.table, Key: key})
@@ -254,11 +258,12 @@ func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (rep
 	return e
 }
 
-// subjectsOf names the items whose keys or attributes a reply, or a stored refusal, may hold. planned is nil if the
-// request was refused before its items were found.
+// subjectsOf names the items whose keys or attributes a reply, or a stored refusal, may hold, so that an erase can
+// find the stored reply (see node.Evaluation.Subjects). planned is nil if the request was refused before its items
+// were found.
 func subjectsOf(reply []byte, changes []*change, planned []plannedChange) (names []*pb.Name) {
 	if bytes.HasSuffix(reply, []byte("{}")) || string(reply) == `{"UnprocessedItems":{}}` {
-		return nil // Most replies are one of these, which hold nothing.
+		return nil // Most replies are one of these two, which hold no key or attribute.
 	}
 	for i, ch := range changes {
 		if names = append(names, &pb.Name{Collection: ch.table}); planned != nil {

@@ -20,7 +20,8 @@ func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (
 		return nil, err
 	}
 	return c.evaluate(node.Evaluation{
-		// The name in Keys has no record's key. Locking it queues this member's changes of one table's definition.
+		// The name in Keys is that of the table, without a record's key. Locking it makes this member change the
+		// table's definition for one request at a time.
 		Needs: []access.Need{access.Admin(name)}, Keys: []*pb.Name{{Collection: name}},
 		Subjects: func([]byte) []*pb.Name { return nil }, // The reply describes a table, and no item.
 		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
@@ -35,8 +36,8 @@ func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (
 	})
 }
 
-// redefine lets edit change a table's definition and fill in a Define for its collection, and applies both in one
-// command.
+// redefine calls edit, which changes a table's definition and may add changes of the table's collection to the
+// pb.Define. It then applies both in one command.
 func (c *call) redefine(given tableName, edit func(*query.Reader, *table, *pb.Define) (reply any, _ error)) ([]byte, error) {
 	return c.manage(given, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		t, err := loadTable(r, name)
@@ -84,7 +85,8 @@ type createTableRequest struct {
 	StreamSpecification *streamSpecification
 	SSESpecification    encryption
 	Tags                shortList[tag]
-	// ResourcePolicy is declared only so that its refusal can name the missing feature.
+	// ResourcePolicy is not supported. It is declared only so that the error can name the missing feature, rather
+	// than an unknown parameter.
 	ResourcePolicy string
 }
 

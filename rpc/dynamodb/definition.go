@@ -13,7 +13,8 @@ import (
 const (
 	maxGlobalIndexes, maxLocalIndexes = 20, 5
 	maxProjected, maxProjectedByIndex = 100, 20
-	// maxKeyParts bounds the hash attributes of a global index, and separately its range attributes.
+	// maxKeyParts is the most hash attributes that the key of a global index may have, and also the most range
+	// attributes.
 	maxKeyParts = 4
 )
 
@@ -28,7 +29,7 @@ type definition struct {
 	Tags    []tag
 }
 
-// layout is what CreateTable gives and DescribeTable reports.
+// layout is the part of a table's definition that a CreateTable request gives and DescribeTable reports.
 type layout struct {
 	KeySchema              shortList[keyElement]
 	AttributeDefinitions   shortList[attributeDefinition]
@@ -37,8 +38,8 @@ type layout struct {
 	settings
 }
 
-// settings is what UpdateTable can replace. Only DeletionProtectionEnabled has any effect; the rest is stored and
-// reported.
+// settings is the part of a table's definition that UpdateTable can replace. Only DeletionProtectionEnabled has
+// any effect; the rest is only stored and reported.
 type settings struct {
 	throughput
 	BillingMode, TableClass   string
@@ -188,8 +189,8 @@ func (l *layout) checkKey(owner string, schema []keyElement, parts int) error {
 	return nil
 }
 
-// checkNew refuses a table that CreateTable may not make. It is stricter than check, which the tables of earlier
-// releases must pass too.
+// checkNew refuses a table that CreateTable may not make. It is stricter than check, because UpdateTable also
+// runs check on tables that earlier releases created.
 func (l *layout) checkNew() error {
 	if l.GlobalSecondaryIndexes != nil && len(l.GlobalSecondaryIndexes) == 0 || l.LocalSecondaryIndexes != nil && len(l.LocalSecondaryIndexes) == 0 {
 		return invalidParameter("a list of GlobalSecondaryIndexes or LocalSecondaryIndexes is empty; leave it out")
@@ -201,7 +202,8 @@ func (l *layout) checkNew() error {
 	return err
 }
 
-// checkNew makes the checks of a new index that a stored one need not pass.
+// checkNew makes the checks that apply only to an index that is being created. An index that is already stored
+// need not pass them.
 func (x indexDefinition) checkNew(billingMode string) error {
 	names := x.Projection.NonKeyAttributes
 	if err := within("the number of an index's NonKeyAttributes", len(names), 0, maxProjectedByIndex); err != nil {

@@ -112,12 +112,12 @@ func (c *call) describe(r *query.Reader, name string) (*tableDescription, error)
 	return d, nil
 }
 
-// indexSampleBytes bounds the items of one index that a description reads.
+// indexSampleBytes bounds the bytes of items that measureIndex reads from one index.
 const indexSampleBytes = 128 << 10
 
-// measureIndex returns the number of an index's items, and the size of their projected attributes. Both are exact
-// for a small index. For a larger one it scales the stored entries by the table's share of live items, and takes
-// the mean size from the first items.
+// measureIndex returns the number of an index's items, and the size of their projected attributes. Both are
+// exact for a small index. For a larger index they are estimates: the number of stored entries is multiplied by
+// the fraction of the table's records that are live, and the mean size is that of the first items.
 func (c *call) measureIndex(r *query.Reader, s *source, table query.Summary) (items, bytes uint64, _ error) {
 	loaded := 0
 	err := r.Walk(c.ctx, query.Range{Collection: s.table.name, Index: s.index}, func(key []byte, record *pb.StoredRecord) bool {

@@ -18,8 +18,8 @@ func (s *service) health(header http.Header) (status int, body []byte) {
 	return http.StatusOK, []byte("healthy: Lapse's DynamoDB endpoint\n")
 }
 
-// describeEndpoints returns the address to which the client sent the request. That is the only one that it is known
-// to reach, since there may be a load balancer or a port mapping in between.
+// describeEndpoints returns the address to which the client sent the request. That is the only address that the
+// client is known to reach, since there may be a load balancer or a port mapping in between.
 func (c *call) describeEndpoints(*struct{}) ([]byte, error) {
 	type endpoint struct {
 		Address              string

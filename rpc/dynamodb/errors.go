@@ -12,7 +12,8 @@ import (
 	"github.com/lapse/lapse/node/metrics"
 )
 
-// exception is one of DynamoDB's kinds of error. The SDKs retry those whose status is 5xx, and throttling.
+// exception is one of DynamoDB's kinds of error. The SDKs retry after an exception whose status is 5xx, and
+// after a ThrottlingException.
 type exception struct {
 	name   string
 	status int
@@ -66,7 +67,8 @@ var translations = map[errcode.Code]exception{
 // refusal is an error in the form that is sent to the client.
 type refusal struct {
 	Type string `json:"__type"`
-	// DynamoDB calls this field "message" in some exceptions, and "Message" in others.
+	// The error's text goes in either Lower or Message, because DynamoDB calls the field "message" in some
+	// exceptions, and "Message" in others.
 	Lower   string `json:"message"`
 	Message string
 
@@ -95,7 +97,7 @@ func (r *refusal) body() []byte {
 	if r.stored != nil {
 		return r.stored
 	}
-	body, _ := encode(r) // Its text is UTF-8, and its items are valid.
+	body, _ := encode(r) // This cannot fail: the text is UTF-8, and the items are valid.
 	return body
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// projecting is the parameters that say what a get returns of its items.
+// projecting is the parameters that say which attributes of its items a get returns.
 type projecting struct {
 	ProjectionExpression     *string
 	AttributesToGet          []string
@@ -39,7 +39,8 @@ func (in projecting) lookup(table tableName, key dynamo.Item) (lookup, error) {
 }
 
 // fetch reads the items of some lookups from one view of the state. An absent item is nil. It stops early once the
-// items come to maxBytes. If any keys do not match their tables, it marks them all, and returns errKeyMismatch.
+// items come to maxBytes. It sets mismatched on every lookup whose key does not match its table's key schema, and
+// returns errKeyMismatch if there is any.
 func (c *call) fetch(lookups []lookup, maxBytes int) (items []dynamo.Item, err error) {
 	_, err = c.Node.Read(c.ctx, node.Linearizable, access.Need{}, func(r *query.Reader) error {
 		type name struct{ table, key string }

@@ -13,7 +13,8 @@ import (
 // member. It grants no access: the caller's token is checked at each use.
 type iterator struct {
 	stream, shard string
-	// after is a revision, or nil for the oldest record that is kept when it is used.
+	// after is the revision to read after. It is nil for TRIM_HORIZON, which starts at the oldest record that is
+	// kept at the time of the read.
 	after *uint64
 }
 

@@ -49,8 +49,8 @@ var operations = map[string]func(*call) ([]byte, error){
 
 func operationName(target string) string { return target[strings.LastIndexByte(target, '.')+1:] }
 
-// features names the feature that an unsupported operation belongs to, by a part of the operation's name. It is
-// for the error message.
+// features pairs a substring of an unsupported operation's name with the feature that the operation belongs to.
+// It is used for the error message.
 var features = [][2]string{
 	{"Execute", "PartiQL"}, {"GlobalTable", "global tables"}, {"Replica", "global tables"}, {"Kinesis", "Kinesis destinations"},
 	{"Backup", "AWS backups; see lapse backup"}, {"Restore", "AWS backups; see lapse restore"},

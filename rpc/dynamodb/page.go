@@ -11,8 +11,9 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// A page ends once it has read pageBytes, as in DynamoDB. An index may project little of each item, so a page also ends
-// once the whole items that it has loaded come to pageLoadedBytes. It ends too once its filter has done pageWork.
+// A page ends once it has read pageBytes, as in DynamoDB. An index may project little of each item, so a page also
+// ends once the whole items that it has loaded come to pageLoadedBytes. It ends too once evaluating its filter has
+// handled pageWork bytes (see expression.Work).
 const pageBytes, pageLoadedBytes, pageWork = 1 << 20, 16 << 20, limit.FilterWork / 2
 
 const (
@@ -68,8 +69,8 @@ func (in *paging) pager(scope *expression.Scope, legacyName string, legacy map[s
 	return p, nil
 }
 
-// open returns the table or index to read. On a global index it refuses a consistent read, and attributes that the
-// index does not project. Lapse could serve both, but DynamoDB refuses them.
+// open returns the table or index to read. On a global index it refuses a consistent read, and a request for
+// attributes that the index does not project. Lapse could serve both, but DynamoDB refuses them.
 func (p *pager) open(r *query.Reader, t *table) (*source, error) {
 	s, err := t.source(r, p.IndexName)
 	switch {
@@ -97,8 +98,8 @@ type page struct {
 	ConsumedCapacity    *consumed
 }
 
-// page reads one page of a range, starting after the ExclusiveStartKey. It ends at a live item, so that
-// LastEvaluatedKey never reveals the key of an expired one.
+// page reads one page of a range, starting after the ExclusiveStartKey. A page always ends at a live item, so that
+// LastEvaluatedKey never reveals the key of an expired item.
 func (c *call) page(r *query.Reader, p *pager, s *source, span query.Range) (*page, error) {
 	out := &page{Count: new(0), ScannedCount: new(0)}
 	if p.Select != countOnly {
@@ -137,8 +138,9 @@ func (c *call) page(r *query.Reader, p *pager, s *source, span query.Range) (*pa
 	return out, cmp.Or(err, failed)
 }
 
-// take adds an item to the page if it passes the filter, and returns the size that counts as read. A local index
-// can return attributes that it does not project, as in DynamoDB.
+// take adds an item to the page if it passes the filter, and returns the bytes that the item counts towards the
+// page's size and the consumed capacity. A local index can return attributes that it does not project, as in
+// DynamoDB.
 func (p *pager) take(out *page, s *source, item dynamo.Item, work *expression.Work) (int, error) {
 	shown := item
 	if s.projected != nil && p.Select != allAttributes && (s.global || p.projection == nil) {

@@ -10,8 +10,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// GetRecords returns up to maxRecords, from up to feedPages pages of the feed. That many pages come to about DynamoDB's
-// limit of 1 MB.
+// GetRecords returns up to maxRecords records, and reads up to feedPages pages of the feed to find them. That many
+// pages come to about DynamoDB's limit of 1 MB.
 const maxRecords, feedPages = 1000, 4
 
 // itemCauses are the causes of the events that change an item. Touches, notices and changes of the policy do not.
@@ -45,8 +45,8 @@ var eventNames = map[pb.ItemChange]string{
 }
 
 // record converts an event into a stream record. It returns nil if the event left the item as it was, since DynamoDB
-// has no record for that, and if the event is redacted, since a record must have keys. It fails if the feed has not
-// kept what the stream's view type shows.
+// has no record for that. It also returns nil if the event is redacted, since a stream record must have keys. It
+// fails if the feed has not kept the images that the stream's view type needs.
 func (s *stream) record(t *table, schema *pb.Schema, e query.Event) (*streamRecord, error) {
 	if e.Redacted {
 		return nil, nil

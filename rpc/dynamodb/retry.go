@@ -19,7 +19,8 @@ import (
 
 // attempt is what an SDK's headers say about its retries.
 type attempt struct {
-	// invocation is the same in all attempts at one call; empty if the client gives none.
+	// invocation is the SDK's invocation id, which is the same in all attempts at one call. It is empty if the
+	// client gives none.
 	invocation string
 	// repeated is set if there is an invocation id, unless the headers show that this is the first attempt.
 	repeated bool
@@ -49,10 +50,11 @@ func (c *call) evaluate(e node.Evaluation) ([]byte, error) {
 	return c.evaluateAs(e, nil)
 }
 
-// evaluateWithToken applies a write once for each ClientRequestToken. Unlike an invocation id, a token can be sent in
-// several calls of the SDK.
+// evaluateWithToken applies a write once for each ClientRequestToken. Unlike an invocation id, a token can be
+// shared by several calls that the application makes to the SDK.
 func (c *call) evaluateWithToken(token string, e node.Evaluation) ([]byte, error) {
-	// Each call may put the keys of a map in another order.
+	// The body is put in canonical form before it is hashed, because each call may put the keys of a map in
+	// another order.
 	canonical := jsontext.Value(bytes.Clone(c.body))
 	if err := canonical.Canonicalize(); err != nil {
 		return nil, err
@@ -62,12 +64,13 @@ func (c *call) evaluateWithToken(token string, e node.Evaluation) ([]byte, error
 	return c.evaluateAs(e, fingerprint[:])
 }
 
-// evaluateAs runs an Evaluation. If there is a fingerprint, it is stored in front of the reply, and a retry with a
-// different fingerprint is refused.
+// evaluateAs runs an Evaluation. If fingerprint (a hash of the request) is not nil, it is stored in front of the
+// reply, and a retry with a different fingerprint is refused.
 func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error) {
 	plan := e.Plan
-	// A refusal for a full table is also stored, since the table can have room again by the time that a delayed
-	// attempt arrives.
+	// If a retry is refused because the table is full, full keeps the error, and Plan runs again to store it as
+	// the call's reply, like the refusals below. Otherwise a delayed earlier attempt could apply once the table
+	// has room again.
 	var full error
 	e.Refused = func(err error) error {
 		if full != nil || !c.repeated || !errcode.Is(err, errcode.CollectionFull) {

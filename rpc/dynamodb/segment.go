@@ -8,10 +8,11 @@ import (
 
 const (
 	maxSegments = 1_000_000
-	// maxSkippedBytes bounds the stored bytes of other segments that one page steps over.
+	// maxSkippedBytes bounds the stored bytes of other segments' items that one page of a parallel scan skips.
 	maxSkippedBytes = 64 << 20
-	// segmentAttribute is added to a LastEvaluatedKey that is the key of an item of another segment. A page ends at
-	// such an item only after maxSkippedBytes. The attribute's value is the number of the segment being scanned.
+	// segmentAttribute is an attribute that is added to a LastEvaluatedKey if that key belongs to another segment,
+	// so that the key is accepted as the next ExclusiveStartKey. A page ends at such a key only after it has
+	// skipped maxSkippedBytes. The attribute's value is the number of the segment being scanned.
 	segmentAttribute = "lapse:segment"
 )
 
@@ -20,7 +21,7 @@ const (
 type segment struct {
 	source        *source
 	number, total int
-	// skipped counts the stored bytes of other segments that the page has stepped over.
+	// skipped counts the stored bytes of other segments that the page has skipped.
 	skipped int
 }
 
@@ -37,11 +38,12 @@ func (g *segment) has(item dynamo.Item) bool {
 	return g == nil || g.hasHash(dynamo.IndexKey(g.source.key[:g.source.hashes]).Entry(item))
 }
 
-// exhausted reports whether the page must end, because it has stepped over too much.
+// exhausted reports whether the page must end, because it has skipped maxSkippedBytes of other segments.
 func (g *segment) exhausted() bool { return g != nil && g.skipped >= maxSkippedBytes }
 
-// wants is a query.Share that picks the positions in the segment. It also picks a position that does not reveal its
-// hash key, and any position once exhausted reports true. So the caller has to check each item with has.
+// wants is a query.Share that picks the positions (keys of records or of index entries) in the segment. It also
+// picks a position that does not reveal its hash key, and any position once exhausted reports true. So the caller
+// has to check each item with has.
 func (g *segment) wants(position []byte, stored int) (wanted bool, group int) {
 	var hash []byte
 	if g.source.index == "" {

@@ -171,7 +171,7 @@ func readBody(req *http.Request) (body []byte, err error) {
 	return body, nil
 }
 
-// gunzip unpacks a request's body, up to the limit on a request.
+// gunzip decompresses a request's body. It fails if the result is larger than largestRequest.
 func gunzip(packed []byte) (body []byte, _ error) {
 	reader, err := gzip.NewReader(bytes.NewReader(packed))
 	if err == nil {

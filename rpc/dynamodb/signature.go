@@ -58,7 +58,8 @@ func parseSignature(req *http.Request) (s signature, err error) {
 	if s.time, err = time.Parse(dateLayout, date); err != nil {
 		return s, incompleteSignature.with("the request needs an X-Amz-Date such as 20300101T000000Z")
 	}
-	// If the target were not signed, a signed GetItem could be sent again as a DeleteItem.
+	// If X-Amz-Target, which names the operation, were not signed, a signed GetItem could be sent again as a
+	// DeleteItem.
 	if !slices.Contains(s.headers, "host") || !slices.Contains(s.headers, "x-amz-target") || len(slices.Compact(slices.Clone(s.headers))) < len(s.headers) || !slices.IsSorted(s.headers) {
 		return s, incompleteSignature.with("SignedHeaders must be in order, and have host and x-amz-target")
 	}

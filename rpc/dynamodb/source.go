@@ -20,8 +20,9 @@ type source struct {
 	// key is the key's attributes. hashes is how many of them, from the first, are hash attributes.
 	key    []dynamo.KeyAttribute
 	hashes int
-	// positionNames are the attributes that give an item's position. projected are those that the index returns;
-	// nil for all.
+	// positionNames are the attributes that determine an item's position, which is the key of its record or of its
+	// index entry. They are the key attributes of the table and of the index. projected are the attributes that
+	// the index returns, or nil if it returns all.
 	positionNames, projected map[string]bool
 }
 
@@ -66,7 +67,8 @@ func (t *table) newIndexSource(x indexDefinition) *source {
 	return s
 }
 
-// maxKeyBytes returns DynamoDB's limit on the value at a position of the key.
+// maxKeyBytes returns DynamoDB's limit on the size of a key attribute's value. position is the attribute's index
+// in s.key.
 func (s *source) maxKeyBytes(position int) int {
 	if position < s.hashes {
 		return dynamo.LongestHash
@@ -147,8 +149,8 @@ func (s *source) span(terms map[string]expression.Term) (index.Range, error) {
 	return span, nil
 }
 
-// narrow returns the part of a range in which an attribute satisfies a term. Throughout the range, the attributes
-// before that one have fixed values.
+// narrow returns the part of the range all in which the key attribute s.key[attribute] satisfies term. Each
+// earlier attribute of the key must have a single value throughout the range.
 func (s *source) narrow(all index.Range, attribute int, term expression.Term) index.Range {
 	prefix := slices.Clip(all.Start)
 	equal := func(v dynamo.Value) index.Range {
@@ -173,8 +175,8 @@ func (s *source) narrow(all index.Range, attribute int, term expression.Term) in
 	case expression.Between:
 		all = index.Range{Start: equal(v).Start, End: equal(term.Values[1]).End}
 	case expression.BeginsWith:
-		// An index's entry needs the encoding of an unfinished value. In a table's key the range attribute comes last,
-		// so the key for v itself is the prefix.
+		// In an index, the prefix to look for is the encoding of v without its terminator. In a table's key the
+		// range attribute comes last, so the key for v is itself the prefix.
 		if all = index.Prefixed(dynamo.AppendEntryStart(prefix, v)); s.index == "" {
 			all = index.Prefixed(equal(v).Start)
 		}

@@ -25,7 +25,8 @@ type stream struct {
 	View      string
 	Closed    bool
 	// The stream has the events after the revision After and, once it is closed, up to Until. The command that
-	// sets one of these cannot know at which revision it will apply, so it stores nil; see settleStreams.
+	// opens or closes the stream cannot know at which revision it will apply, so it stores nil, and settleStreams
+	// fills in the revision when the definition is decoded.
 	After, Until *uint64
 }
 
@@ -41,7 +42,8 @@ func (t *table) latestStream() *stream {
 	return &t.Streams[len(t.Streams)-1]
 }
 
-// settleStreams fills in the stream's bounds that are nil with the revision at which the definition took effect.
+// settleStreams sets the latest stream's After and, if the stream is closed, its Until, where they are still nil.
+// revision is the revision at which the definition took effect.
 func (t *table) settleStreams(revision uint64) {
 	if s := t.latestStream(); s != nil {
 		if s.After = cmp.Or(s.After, &revision); s.Closed {
@@ -110,7 +112,8 @@ func (t *table) shardID(s *stream) string {
 
 func sequenceNumber(revision uint64) string { return fmt.Sprintf("%021d", revision) }
 
-// oldest returns the revision after which the feed still has all of the stream.
+// oldest returns the revision after which a read from the oldest record starts. The feed still has every event of
+// the stream after that revision.
 func (s *stream) oldest(r *query.Reader, t *table) (uint64, error) {
 	kept, err := r.FeedStart(t.name)
 	if kept = max(kept, *s.After); s.Closed {
@@ -128,8 +131,8 @@ func (s *stream) imagesDropped(c *pb.Collection) bool {
 		!slices.ContainsFunc(c.ImageRequests, func(r *pb.ImageRequest) bool { return r.Disabled && r.After <= *s.After })
 }
 
-// feedError replaces the error of a feed that has been set to keep less than the stream needs with one that tells
-// the reader what to do.
+// feedError returns err, unless it says that the feed has been set to keep less than the stream needs. That error
+// is replaced by one that tells the reader what to do.
 func (t *table) feedError(err error) error {
 	if !errcode.Is(err, errcode.Invalid) {
 		return err

@@ -74,8 +74,8 @@ func decodeTable(c *pb.Collection) (*table, error) {
 	return t, nil
 }
 
-// tableCache saves decoding a definition for each request. The request's view of the state says which version is
-// current.
+// tableCache holds decoded tables, so that a definition is not decoded for each request. The request's view of
+// the state says which version is current.
 type tableCache struct {
 	mu     sync.RWMutex
 	byName map[string]*table
@@ -99,7 +99,7 @@ func (c *tableCache) at(r *query.Reader, name string) (*table, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.byName == nil || len(c.byName) > limit.Collections { // Only deleted tables can make it this large.
+	if c.byName == nil || len(c.byName) > limit.Collections { // Only entries for deleted tables can make the cache this large.
 		c.byName = map[string]*table{}
 	}
 	c.byName[name] = t
@@ -151,7 +151,7 @@ func (t *table) checkItem(r *query.Reader, item, old dynamo.Item) error {
 }
 
 // checkNames refuses an item with an overlong attribute name, unless it replaces one that has such a name too.
-// Release 1.0.0 and the other doors can store those, and they must stay writable.
+// Release 1.0.0 and the other doors can store such items, which must stay writable.
 func checkNames(item, old dynamo.Item) error {
 	if item.HasOverlongName() && !old.HasOverlongName() {
 		return invalidParameter("an attribute's name is longer than the limit of %d bytes", dynamo.LongestName)

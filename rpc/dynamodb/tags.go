@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// DynamoDB's bounds; the lengths are in characters.
+// DynamoDB's bounds on tags. The lengths are in characters.
 const maxTags, longestTagKey, longestTagValue = 50, 128, 256
 
 type tag struct {

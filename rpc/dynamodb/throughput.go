@@ -4,8 +4,8 @@ import "cmp"
 
 const onDemand = "PAY_PER_REQUEST"
 
-// throughput is the capacity settings of a table or a global index. They are stored and reported, and throttle
-// nothing.
+// throughput is the capacity settings of a table or a global index. They are stored and reported, but do not
+// throttle requests.
 type throughput struct {
 	ProvisionedThroughput *provisioned
 	OnDemandThroughput    *onDemandMaximum
@@ -49,7 +49,7 @@ func (t throughput) checkRequested(billingMode string) error {
 	return nil
 }
 
-// update takes the settings that a request gives, and keeps the others.
+// update applies the settings that a request gives in next, and leaves the others as they are.
 func (t *throughput) update(next throughput, billingMode string) error {
 	t.ProvisionedThroughput = cmp.Or(next.ProvisionedThroughput, t.ProvisionedThroughput)
 	if m := next.OnDemandThroughput; m != nil {

@@ -12,8 +12,8 @@ import (
 // ttlRule names the rule of a table's policy that is its TTL.
 const ttlRule = "dynamodb-ttl"
 
-// IsTTL reports whether a rule is the TTL of a table. Another door can set a rule
-// of that name, which counts only if it expires every item at the Unix seconds in one attribute.
+// IsTTL reports whether a rule is the TTL of a table. Another door can set a rule under the name ttlRule, which
+// counts as the TTL only if it expires every item at the Unix seconds in one attribute.
 func IsTTL(c *pb.Collection, rule *pb.Rule) bool { return isTable(c) && hasFormOfTTL(rule) }
 
 func hasFormOfTTL(rule *pb.Rule) bool {

@@ -18,7 +18,8 @@ type updateTableRequest struct {
 	GlobalSecondaryIndexUpdates shortList[indexUpdate]
 	StreamSpecification         *streamSpecification
 	SSESpecification            *encryption
-	// ReplicaUpdates is declared only so that its refusal can name the missing feature.
+	// ReplicaUpdates is not supported. It is declared only so that the error can name the missing feature, rather
+	// than an unknown parameter.
 	ReplicaUpdates jsontext.Value
 }
 
@@ -111,8 +112,8 @@ func (in *updateTableRequest) checkIndexUpdates() error {
 	return nil
 }
 
-// changesNoCapacity reports whether the request gives provisioned capacity, and all of it is what the table and its
-// indexes already have.
+// changesNoCapacity reports whether the request gives provisioned capacity, and every value that it gives equals
+// the present value for the table or the index.
 func (in *updateTableRequest) changesNoCapacity(t *table) bool {
 	for _, u := range in.GlobalSecondaryIndexUpdates {
 		if i := t.globalIndex(u.name()); u.Update == nil || i < 0 || !u.Update.repeats(t.GlobalSecondaryIndexes[i].throughput) {
@@ -126,12 +127,13 @@ func (in *updateTableRequest) changesNoCapacity(t *table) bool {
 }
 
 // switchedToOnDemand reports whether an on-demand table was provisioned before. The stored definition has no field
-// for that, so the switch leaves a provisioned capacity of zero, where CreateTable leaves none.
+// for that, so the switch sets ProvisionedThroughput to zeros, whereas CreateTable sets it to nil for an on-demand
+// table.
 func (l *layout) switchedToOnDemand() bool {
 	return l.BillingMode == onDemand && l.ProvisionedThroughput != nil
 }
 
-// updateSettings takes the settings that a request gives, and keeps the others.
+// updateSettings applies the settings that a request gives in next, and leaves the others as they are.
 func (l *layout) updateSettings(next settings) error {
 	if next.BillingMode == onDemand && l.BillingMode != onDemand {
 		l.ProvisionedThroughput = &provisioned{}

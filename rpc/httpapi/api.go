@@ -35,7 +35,7 @@ type api struct {
 	service lapsev1.LapseServiceServer
 	secured bool
 	routes  []*route
-	// metrics has the recorder of each route, and under nil that of the requests which match none.
+	// metrics has the metrics of each route. The nil key has those of the requests that match no route.
 	metrics map[*route]*metrics.Method
 	origins *http.CrossOriginProtection
 	openAPI func() object
@@ -102,8 +102,8 @@ func (a *api) findRoute(w http.ResponseWriter, r *http.Request) (*route, []strin
 	return nil, nil, refuse(http.StatusMethodNotAllowed, "wrong_method", "this path takes %s, and not %.20s", strings.Join(allowed, ", "), verb)
 }
 
-// setSafetyHeaders keeps a browser from running or embedding a reply, and anything from caching one. A record or a
-// field can expire without a new revision, so no copy of a reply can be validated.
+// setSafetyHeaders keeps a browser from running or embedding a reply, and forbids all caching. A record or a field can
+// expire without a new revision, so an unchanged ETag would not prove that a cached reply is still right.
 func setSafetyHeaders(header http.Header) {
 	header.Set("Cache-Control", "no-store")
 	header.Set("Content-Security-Policy", "default-src 'none'; frame-ancestors 'none'; sandbox")

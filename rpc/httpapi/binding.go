@@ -17,12 +17,12 @@ import (
 // maxListItems bounds the values of one parameter.
 const maxListItems = 1000
 
-// binding fills a request from parameters. It refuses a parameter that is unknown or is given twice, so that nothing
-// which a client has sent is silently left out.
+// binding fills in a gRPC request message from the parameters of an HTTP request. It refuses a parameter that is
+// unknown or is given twice, so that nothing which a client has sent is silently ignored.
 type binding struct {
 	params  []param
 	request protoreflect.Message
-	// given has the value of each parameter so far, by name; for a list, the last.
+	// given has the value of each parameter that has been set so far, by name. For a list it has the last item.
 	given map[string]protoreflect.Value
 	// choices has the first parameter that has filled each of the request's oneofs.
 	choices map[protoreflect.OneofDescriptor]choice
@@ -114,12 +114,14 @@ func (b *binding) setNone(p param) error {
 	return b.set(p, p.fields, b.request.NewField(p.fields[0]))
 }
 
-// set stores a parameter's value in the last of some fields, each of which is within the one before.
+// set stores a parameter's value in the request. fields is the path to the field to set: each field is in the
+// message that the previous field holds.
 func (b *binding) set(p param, fields []protoreflect.FieldDescriptor, value protoreflect.Value) error {
 	if b.has(p.name) && !p.isList() {
 		return invalid("%s is given twice", p.name)
 	}
-	// A false boolean must not choose within a oneof, or create the message that it is in.
+	// A boolean that is false is not stored. Storing it would select its branch of a oneof, or create the message
+	// that contains it.
 	if b.given[p.name] = value; value.Interface() == false {
 		return nil
 	}
@@ -175,7 +177,8 @@ func (b *binding) setObject(text []byte, skip string) error {
 
 func (b *binding) setJSON(p param, value jsontext.Value) error {
 	switch kind := value.Kind(); {
-	// An empty string is refused for a boolean, which setText would take as true, as it does ?renew in a query.
+	// An empty string is refused for a boolean. setText would take it as true, because that is what an empty value
+	// means in a query such as ?renew.
 	case kind == '"' && (p.kind != booleanKind || len(value) > len(`""`)):
 		return b.setText(p, unquote(value))
 	case kind == 'n' && p.none != "":
@@ -199,7 +202,7 @@ func (b *binding) setBase64(p param, value jsontext.Value) error {
 	return invalid("%s_base64 is not a string in base64", p.name)
 }
 
-// checkRequired refuses a request that lacks a parameter.
+// checkRequired refuses a request that lacks a required parameter.
 func (b *binding) checkRequired() error {
 	for _, p := range b.params {
 		if p.required && !b.has(p.name) {

@@ -29,8 +29,9 @@ const (
 
 // bindBody reads the request's body into the request of the route's method.
 //
-// Only the content type says whether a body is JSON. A body is never decoded as a form, although curl's default
-// type says that it is one: as a record's body it is stored byte for byte, and anywhere else it is refused.
+// Only the content type says whether a body is JSON. A body is never decoded as a form, although curl labels it as
+// one by default. A body that is not JSON is stored byte for byte if it is a record's body, and is refused
+// otherwise.
 func (x *exchange) bindBody() error {
 	contentType := x.r.Header.Get("Content-Type")
 	mediaType, _, _ := mime.ParseMediaType(contentType)
@@ -98,7 +99,8 @@ func (x *exchange) readBody(maxBytes int) ([]byte, error) {
 	case encoding != "" && !strings.EqualFold(encoding, "identity"):
 		return nil, refuse(http.StatusUnsupportedMediaType, "wrong_content_type", "a body cannot be sent with Content-Encoding %.20q; send it as it is", encoding)
 	}
-	// A body of unknown length is taken to be small until it proves otherwise. Memory is then reserved for maxBytes.
+	// For a body of unknown length, memory is first reserved for a small body. If the body turns out to be longer,
+	// memory is reserved for maxBytes.
 	steps := []int{int(x.r.ContentLength)}
 	if x.r.ContentLength < 0 {
 		steps = []int{admission.Small, maxBytes}
@@ -122,11 +124,12 @@ func (x *exchange) readBody(maxBytes int) ([]byte, error) {
 	return nil, tooLarge()
 }
 
-// discardBody reads past what is left of a refused request's body. A client that is still sending would otherwise
-// see a broken connection in place of the refusal. One that waits for 100 Continue is not asked for its body.
+// discardBody reads and discards the rest of a refused request's body. A client that is still sending would
+// otherwise see a broken connection in place of the refusal. A client that waits for 100 Continue is not asked for
+// its body.
 func (x *exchange) discardBody() {
 	if x.r.ContentLength != 0 && x.r.Header.Get("Expect") == "" {
 		x.admitted.Send(0)
-		_, _ = io.CopyN(io.Discard, x.r.Body, limit.Message) // The refusal follows in any case.
+		_, _ = io.CopyN(io.Discard, x.r.Body, limit.Message) // The refusal is sent even if this fails.
 	}
 }

@@ -15,7 +15,7 @@ import (
 type failure struct {
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
-	// Operation is the position, from 0, of the operation that has failed a batch.
+	// Operation is the position, from 0, of the operation that made a batch fail.
 	Operation *uint32 `json:"operation,omitempty"`
 
 	status int

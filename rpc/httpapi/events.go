@@ -36,10 +36,12 @@ func streamEvents(x *exchange) (any, error) {
 	return rawReply(nil), x.api.service.Watch(request, &eventStream{exchange: x})
 }
 
-// eventStream takes the place of a gRPC stream. The service sends it a page, releases the page, and calls Flush, which
-// waits for the client. So a client that reads slowly holds one encoded page, which is charged to its request.
+// eventStream takes the place of the gRPC stream that the service's Watch writes to. Watch sends it a page of events,
+// releases its own copy of the page, and calls Flush, which waits for the client. So a client that reads slowly keeps
+// only one encoded page in memory, which is charged to its request.
 type eventStream struct {
-	// The service uses no other method of a stream than those below.
+	// ServerStream is nil, and is embedded only to satisfy the interface. The service calls only the methods defined
+	// below.
 	grpc.ServerStream
 	exchange *exchange
 	unsent   []byte

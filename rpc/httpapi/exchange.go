@@ -48,7 +48,7 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request) {
 	setSafetyHeaders(w.Header())
 	w.Header().Set("Content-Type", jsonType)
 	if r.ContentLength != 0 {
-		x.setReadDeadline(began.Add(transferTimeout)) // For the body of a refused request, which is discarded.
+		x.setReadDeadline(began.Add(transferTimeout)) // This bounds the time spent discarding a refused request's body.
 	}
 	door.ServeHTTP(w, r, x.answer, func(reply []byte, err error) (int, []byte) {
 		status, outcome := http.StatusOK, metrics.OK
@@ -146,8 +146,8 @@ func (x *exchange) bind(pathValues []string) error {
 	return x.checkRequired()
 }
 
-// bindConditions turns If-Match and If-None-Match into the parameters that say the same. A read ignores If-None-Match,
-// since the API never answers 304 Not Modified.
+// bindConditions turns If-Match and If-None-Match into the equivalent parameters: if_exists, if_revision or if_absent.
+// A read ignores If-None-Match, since the API never answers 304 Not Modified.
 func (x *exchange) bindConditions() error {
 	match, noneMatch := x.r.Header.Values("If-Match"), x.r.Header.Values("If-None-Match")
 	if x.route.verb == http.MethodGet {
@@ -181,7 +181,7 @@ func (b *binding) hasCondition() bool {
 	return b.isOn(ifAbsent.name) || b.isOn(ifExists.name) || b.has(ifRevision.name) || b.has(ifFilter.name)
 }
 
-// callAndPresent calls the route's method, and returns the reply.
+// callAndPresent calls the route's method, and converts its response to the value that is sent as JSON.
 func (x *exchange) callAndPresent() (any, error) {
 	response, err := x.call(x.route.method, x.request.Interface(), x.idempotentID())
 	if err != nil {
@@ -195,7 +195,7 @@ func (x *exchange) callAndPresent() (any, error) {
 
 func (x *exchange) setETag(record *lapsev1.Record) {
 	if record.Revision != 0 {
-		// Set would spell the name Etag, which a script that searches the headers may not expect.
+		// Header.Set would spell the name Etag, which a script that searches the headers may not expect.
 		x.w.Header()["ETag"] = []string{`"` + strconv.FormatUint(record.Revision, 10) + `"`}
 	}
 }

@@ -17,9 +17,9 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// An Idempotency-Key becomes an undated request id. The state machine stores the reply under that id and the caller's
-// token, in the same batch as the write, so every member gives a repeat the same reply. It also refuses the id for
-// any other command.
+// An Idempotency-Key becomes an undated request id, which is one without a time of issue. The state machine stores the
+// reply under that id and the caller's token, in the same batch as the write, so every member gives a repeat the same
+// reply. It also refuses the id for any other command.
 
 const (
 	idempotencyHeader = "Idempotency-Key"
@@ -45,8 +45,8 @@ func (x *exchange) idempotentID() *lapsev1.RequestId {
 	return &lapsev1.RequestId{Id: sum[:requestIDBytes], Undated: true}
 }
 
-// call calls a method of the service. A write for which the client has given no id gets a new one, with which this
-// member can send it again to a new leader.
+// call calls a method of the service. If the client has given no id for a write, call generates a request id, so that
+// this member can safely send the write again to a new leader.
 func (x *exchange) call(m method, request proto.Message, id *lapsev1.RequestId) (proto.Message, error) {
 	fields := request.ProtoReflect()
 	field, ownID := fields.Descriptor().Fields().ByName("request_id"), id == nil
@@ -60,16 +60,17 @@ func (x *exchange) call(m method, request proto.Message, id *lapsev1.RequestId) 
 	fields.Set(field, protoreflect.ValueOfMessage(id.ProtoReflect()))
 	response, err := m.invoke(x.api.service, x.ctx, request)
 	if ownID && errcode.Is(rpc.CodedError(err), errcode.RequestIDExpired) {
-		// This member's clock is far from the cluster's, or a test clock has just moved. No attempt was applied.
+		// The generated id was refused for its time of issue: this member's clock is far from the cluster's, or a test
+		// clock has just moved. No attempt was applied, so the write is sent again without an id.
 		fields.Clear(field)
 		return m.invoke(x.api.service, x.ctx, request)
 	}
 	return response, err
 }
 
-// claimKey ties the Idempotency-Key to this request, and returns an id for the two together. It does so by committing,
-// under the key's request id, a check that changes nothing. The record key in that check is a hash of the request. The
-// state machine then refuses the Idempotency-Key for any other request.
+// claimKey ties the Idempotency-Key to this request, and returns an id that identifies the key and the request
+// together. It does so by committing, under the key's request id, a check that changes nothing. The record key in that
+// check is a hash of the request. The state machine then refuses the Idempotency-Key for any other request.
 func (x *exchange) claimKey(collection string, request ...proto.Message) ([]byte, error) {
 	hash := sha256.New()
 	for _, m := range request {
@@ -77,7 +78,7 @@ func (x *exchange) claimKey(collection string, request ...proto.Message) ([]byte
 		if err != nil {
 			return nil, err
 		}
-		_, _ = fmt.Fprintf(hash, "%s %d %s", x.route.id, len(encoded), encoded) // A hash takes every write.
+		_, _ = fmt.Fprintf(hash, "%s %d %s", x.route.id, len(encoded), encoded) // A write to a hash never fails.
 	}
 	id := x.idempotentID()
 	check := &lapsev1.Check{Collection: collection, Key: hash.Sum(nil), Condition: &lapsev1.Condition{Absent: true}}
@@ -86,14 +87,14 @@ func (x *exchange) claimKey(collection string, request ...proto.Message) ([]byte
 }
 
 // advanceClock serves an advance of the test clock. An advance is not a command, so the state machine would not see
-// its Idempotency-Key unless that is claimed first.
+// its Idempotency-Key unless claimKey is called first.
 func advanceClock(x *exchange) (any, error) {
 	if x.idempotentID() != nil {
 		if err := x.api.node.Permit(x.ctx, access.Admin("")); err != nil {
 			return nil, err
 		}
 		// Only a reused Idempotency-Key may stop the advance. Other errors are ignored, because the claim fails when
-		// the stored replies are full, and under a test clock only an advance frees them.
+		// there is no room for more stored replies, and under a test clock only an advance makes old replies expire.
 		if _, err := x.claimKey("clock", x.request.Interface()); err != nil && isKeyReused(errcode.As(rpc.CodedError(err)).Message) {
 			return nil, err
 		}

@@ -22,7 +22,7 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// kind is a way of writing the value of a parameter.
+// kind is the type of a parameter: how its value is parsed, and how the OpenAPI document describes it.
 type kind struct {
 	// schema describes the value in the OpenAPI document.
 	schema object
@@ -43,7 +43,7 @@ func message(m proto.Message, err error) (protoreflect.Value, error) {
 	return protoreflect.ValueOfMessage(m.ProtoReflect()), err
 }
 
-// checkText refuses what gRPC would not let into a field of text.
+// checkText refuses text that is not UTF-8, which gRPC would not allow in a string field.
 func checkText(text string) error {
 	if !utf8.ValidString(text) {
 		return errors.New("it is not UTF-8 text")
@@ -129,7 +129,7 @@ func parseRecordName(text string) (protoreflect.Value, error) {
 	return message(&lapsev1.RecordName{Collection: collection, Key: []byte(key)}, checkText(collection))
 }
 
-// parseRecordNameObject reads a name in the form that a record gives its parent.
+// parseRecordNameObject reads a record's name from a JSON object, in the form of the member parent in a record's JSON.
 func parseRecordNameObject(text string) (protoreflect.Value, error) {
 	var name jsonform.Name
 	if json.Unmarshal([]byte(text), &name, json.RejectUnknownMembers(true)) != nil || name.Text != "" && name.Base64 != nil {
@@ -138,7 +138,7 @@ func parseRecordNameObject(text string) (protoreflect.Value, error) {
 	return message(&lapsev1.RecordName{Collection: name.Collection, Key: append(name.Base64, name.Text...)}, nil)
 }
 
-// choiceKind is one of some words, each of which stands for a value.
+// choiceKind returns a kind that accepts the keys of values, and parses each to its value.
 func choiceKind(values map[string]protoreflect.Value) *kind {
 	words := slices.Sorted(maps.Keys(values))
 	return &kind{schema: object{"type": "string", "enum": words}, parse: func(text string) (protoreflect.Value, error) {
@@ -150,7 +150,8 @@ func choiceKind(values map[string]protoreflect.Value) *kind {
 	}}
 }
 
-// enumKind is one of the words of an enum. zero is the word for its unspecified value, or empty if that cannot be given.
+// enumKind returns a kind that accepts the names of an enum's values, as enumWord spells them. zero is the word for the
+// unspecified value, or empty if a client cannot give that value.
 func enumKind(enum protoreflect.EnumDescriptor, zero string) *kind {
 	values := map[string]protoreflect.Value{}
 	for i := 1; i < enum.Values().Len(); i++ {

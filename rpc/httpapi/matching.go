@@ -20,11 +20,11 @@ import (
 )
 
 // A delete or a touch by filter takes several writes: it scans for keys, and gives them to DeleteMatching or
-// TouchMatching a page at a time, as the Go client does. A repeat would find other keys, so one request id cannot
-// cover it. With an Idempotency-Key it stores two things in the cluster instead:
+// TouchMatching a page at a time, as the Go client does. A repeat of the request would find other keys, so a single
+// request id cannot make it idempotent. With an Idempotency-Key, the request stores two things in the cluster instead:
 //
-//   - Before the first write, the cluster's revision. Every attempt leaves out the records that have changed since. So a
-//     repeat neither deletes a record that was written later, nor touches one that an earlier attempt has touched.
+//   - Before the first write, the cluster's revision. Every attempt leaves out the records that have changed since. So
+//     a repeat neither deletes a record that was written later, nor touches one that an earlier attempt has touched.
 //   - After the last write, the reply. A repeat that finds it does nothing more.
 
 type deletedReply struct {
@@ -86,7 +86,7 @@ func keysOf(records []*lapsev1.Record) (keys [][]byte) {
 	return keys
 }
 
-// stoppedAfter adds to an error how many records have been changed before it.
+// stoppedAfter adds to an error the number of records that were changed before the error occurred.
 func stoppedAfter(doing string, records uint64, err error) error {
 	if records == 0 {
 		return err
@@ -112,7 +112,8 @@ func (x *exchange) changeMatching(request matchingRequest, reply any, change fun
 	if err := x.api.node.Permit(x.ctx, access.Write(selection.Collection)); err != nil {
 		return nil, err
 	}
-	// This fails if the collection does not exist. With a mistyped name, a count of zero would look like success.
+	// ListIndexes is called only because it fails if the collection does not exist. With a mistyped name, a count of
+	// zero would look like success.
 	if _, err := x.api.service.ListIndexes(x.ctx, &lapsev1.ListIndexesRequest{Collection: selection.Collection}); err != nil {
 		return nil, err
 	}
@@ -124,7 +125,8 @@ func (x *exchange) changeMatching(request matchingRequest, reply any, change fun
 	if err != nil {
 		return nil, err
 	}
-	// This call only looks for a stored reply. Its compute fails, so nothing is stored if there is none.
+	// This call only looks for a stored reply. Its compute function always fails, so nothing is stored if no reply is
+	// found.
 	errUnfinished := errors.New("no attempt has finished")
 	if stored, err := x.storeOnce(id, "reply", func(*query.Reader) ([]byte, error) { return nil, errUnfinished }); !errors.Is(err, errUnfinished) {
 		return json.RawMessage(stored), err
@@ -154,7 +156,8 @@ func (x *exchange) eachPage(selection *lapsev1.Selection, newest uint64, visit f
 	}
 }
 
-// storeOnce returns what the cluster has stored under an id and a name. If there is nothing, it stores what compute returns.
+// storeOnce returns what the cluster has stored under an id and a name. If nothing is stored there, it stores and
+// returns the result of compute.
 func (x *exchange) storeOnce(id []byte, name string, compute func(*query.Reader) ([]byte, error)) ([]byte, error) {
 	return x.api.node.Evaluate(x.ctx, node.Evaluation{
 		ID: fmt.Appendf(nil, "%s %x %s", doorName, id, name), Subjects: func([]byte) []*pb.Name { return nil },

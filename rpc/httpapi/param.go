@@ -21,11 +21,11 @@ type param struct {
 	// it is the same path as field, "none" sets that field to its zero value instead.
 	none string
 
-	// resolve sets these two, from field and none.
+	// The function resolve sets fields and noneFields to the descriptors along the paths in field and none.
 	fields, noneFields []protoreflect.FieldDescriptor
 }
 
-// at returns a copy of the parameter that fills another field.
+// at returns a copy of the parameter, changed to fill the given field.
 func (p param) at(field string) param {
 	p.field = field
 	return p
@@ -37,7 +37,8 @@ func indexOfParam(params []param, name string) int {
 	return slices.IndexFunc(params, func(p param) bool { return p.name == name })
 }
 
-// resolve returns the parameters with their fields looked up in a request.
+// resolve returns a copy of params in which the paths of fields have been looked up in a type of request, and each
+// missing kind has been filled in.
 func resolve(request protoreflect.MessageType, params []param) []param {
 	params = slices.Clone(params)
 	for i := range params {

@@ -23,7 +23,7 @@ import (
 // object is a JSON object.
 type object = map[string]any
 
-// shape is the JSON of a message that is not written field by field.
+// shape is a custom conversion to JSON, for a message that is not written field by field.
 type shape struct {
 	// goType is the type that convert returns.
 	goType  reflect.Type
@@ -34,7 +34,7 @@ func shapeOf[Message proto.Message, JSON any](convert func(*lapsev1.Header, Mess
 	return shape{reflect.TypeFor[JSON](), func(header *lapsev1.Header, m proto.Message) any { return convert(header, m.(Message)) }}
 }
 
-// shapes has the shape of each such message, by the message's name.
+// shapes has the shape of each message that has one, by the message's name.
 var shapes = map[protoreflect.Name]shape{
 	"Record":    shapeOf(jsonform.FromRecord),
 	"Event":     shapeOf(func(_ *lapsev1.Header, e *lapsev1.Event) jsonform.Event { return jsonform.FromEvent(e) }),
@@ -47,7 +47,7 @@ var shapes = map[protoreflect.Name]shape{
 	"Duration":  shapeOf(func(_ *lapsev1.Header, d *durationpb.Duration) int64 { return d.Seconds*1000 + int64(d.Nanos)/1e6 }),
 }
 
-// present returns the reply for a response of the route's method.
+// present converts a response of the route's method to the value that is sent as JSON.
 func (r *route) present(response proto.Message) any {
 	header, fields := response.(interface{ GetHeader() *lapsev1.Header }).GetHeader(), response.ProtoReflect()
 	if r.replyField != "" {

@@ -52,7 +52,7 @@ const (
 	batchBody
 )
 
-// route is one method and path of the API.
+// route is one HTTP verb and path of the API, with the gRPC method that serves it.
 type route struct {
 	// pattern is the verb and the path. Each {placeholder} stands for one segment, except that {key} comes last and
 	// stands for the rest of the path.
@@ -60,7 +60,7 @@ type route struct {
 	// id is the route's operationId in the OpenAPI document. By default it is the name of the method.
 	id     string
 	method method
-	// preset, if set, is a request with the fields that the route itself decides.
+	// preset, if set, is the request to start from. It has the fields whose values are fixed for this route.
 	preset proto.Message
 	// params are the parameters. A placeholder that is not among them fills the request's field of the same name.
 	params []param
@@ -77,10 +77,11 @@ type route struct {
 	// public is set if the route needs no token.
 	public bool
 
-	// compile sets the rest.
+	// compile sets verb, path, segments and pathParams.
 	verb, path string
 	segments   []string
-	// pathParams are in the order of the path, and are no longer among params.
+	// pathParams are the parameters for the placeholders, in the order of the path. compile removes them from
+	// params.
 	pathParams []param
 }
 

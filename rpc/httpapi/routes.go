@@ -8,8 +8,8 @@ import (
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
 
-// collectionPath begins most paths. A key always comes last, after the word for what is done to it, so that it can
-// have slashes.
+// collectionPath begins most paths. A key always comes last, after the segment that names the operation, such as
+// touch, so that it can have slashes.
 const collectionPath = "/v1/collections/{collection}"
 
 // allRoutes returns the routes of the API.

@@ -14,7 +14,8 @@ import (
 // schemas collects the named schemas of the OpenAPI document. It describes the replies that reply.go makes.
 type schemas map[string]object
 
-// goTypeNames renames the Go types whose own names would be unclear in the document, or are those of messages.
+// goTypeNames renames the Go types whose own names would be unclear in the document, or would clash with the names of
+// protobuf messages.
 var goTypeNames = map[reflect.Type]string{
 	reflect.TypeFor[failure](): "Error", reflect.TypeFor[deletedReply](): "Deleted", reflect.TypeFor[touchedReply](): "Touched",
 	reflect.TypeFor[jsonform.Policy](): "PolicyStatus", reflect.TypeFor[jsonform.Rebuild](): "PolicyRebuild", reflect.TypeFor[jsonform.Name](): "RecordName",

@@ -40,7 +40,7 @@ func AppendLine(line []byte, v any) ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-// Printable escapes, as JSON would, what a terminal might act on or hide, except the characters in keep.
+// Printable escapes, as JSON would, the characters that a terminal might interpret or hide, except those in keep.
 func Printable(text, keep string) string {
 	var out strings.Builder
 	for _, r := range text {

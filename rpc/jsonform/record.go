@@ -65,7 +65,8 @@ type Record struct {
 	Cursor          string          `json:"cursor,omitempty"`
 }
 
-// FieldDeadline says when some fields of a record will be unset. Rule is empty if the deadline is their own.
+// FieldDeadline says when some fields of a record will be unset. Rule is empty if the deadline was given by
+// a write, and not by a rule.
 type FieldDeadline struct {
 	Fields    []string `json:"fields"`
 	ExpiresAt *string  `json:"expires_at"`
@@ -83,14 +84,15 @@ type Hold struct {
 	Imported bool            `json:"imported,omitempty"`
 }
 
-// Actor is who has set a hold.
+// Actor identifies the caller who placed a hold.
 type Actor struct {
 	Root      bool   `json:"root,omitempty"`
 	TokenID   string `json:"token_id,omitempty"`
 	TokenName string `json:"token_name,omitempty"`
 }
 
-// FromRecord converts a record. Its time left is counted from the time in the reply's header.
+// FromRecord converts a record. TTLMillis, the time that it has left, is counted from the time in the
+// reply's header.
 func FromRecord(header *lapsev1.Header, r *lapsev1.Record) Record {
 	out := Record{
 		Key: NewKey(string(r.Key)), Revision: r.Revision, CreatedRevision: r.CreatedRevision, Cursor: r.Cursor,
