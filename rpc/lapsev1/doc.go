@@ -4,5 +4,6 @@
 // retries and watches that resume.
 package lapsev1
 
-// ClusterIDKey is the metadata in which a call can name the cluster that it is meant for.
+// ClusterIDKey is the key of the gRPC metadata in which a call can name the cluster that it is
+// meant for.
 const ClusterIDKey = "lapse-cluster-id"

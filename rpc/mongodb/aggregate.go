@@ -101,8 +101,8 @@ func (c *call) openReport(p *mql.Parser, stages mql.Stages) (root *source, rows 
 	return root, rows, err
 }
 
-// through returns the results of stages on the source's documents. If the stages only count, it calls source.count in
-// place of running them.
+// through returns the results of running stages on the source's documents. If the stages do nothing but count
+// documents, it gets the number from source.count, and does not run them.
 func (s *source) through(p *mql.Parser, stages mql.Stages) (mql.Stream, error) {
 	pipeline, err := p.Pipeline(stages)
 	if err != nil {
@@ -137,7 +137,8 @@ func (c *call) openJoined(root *source, p *mql.Parser, name string, stages mql.S
 	}
 	rows, err := s.through(p, stages)
 	return func(ctx context.Context) (*mql.Row, error) {
-		// Only root is told when a reply is sent. Catch up with it, which drops what s has read ahead.
+		// Only root's endBatch is called when a reply is sent. Call that of s once for each reply that s has missed,
+		// which drops what s has read ahead.
 		for s.batch < root.batch {
 			s.endBatch()
 		}

@@ -17,9 +17,10 @@ import (
 
 const maxArguments = 64
 
-// arguments are the fields of a command, or of an object inside one. Each method takes a field out, and done
-// refuses any that are left, so no option is ignored by oversight. A method that meets the wrong type returns a
-// zero value, and done returns the error.
+// arguments are the fields of a command, or of an object inside one. Each method takes a field, which means
+// that it removes the field from the list. done refuses any fields that are left, so no option is ignored by
+// oversight. If a field has the wrong type, the method returns a zero value, and done later returns the
+// error.
 type arguments struct {
 	// of names the command or the object in error messages. left has the fields that have not been taken yet.
 	of   string
@@ -59,7 +60,7 @@ func (a *arguments) take(name string) bson.RawValue {
 	return bson.RawValue{}
 }
 
-// typed takes a field that must have one of some types. A null counts as missing.
+// typed takes a field that must have one of the given types. A null counts as missing.
 func (a *arguments) typed(name string, types ...bson.Type) bson.RawValue {
 	v := a.take(name)
 	if slices.Contains(types, v.Type) {
@@ -71,7 +72,7 @@ func (a *arguments) typed(name string, types ...bson.Type) bson.RawValue {
 	return bson.RawValue{}
 }
 
-// require refuses arguments that lack any of those named.
+// require records an error if any of the named fields is missing or null. It does not take the fields.
 func (a *arguments) require(names ...string) {
 	for _, name := range names {
 		if !slices.ContainsFunc(a.left, func(field argument) bool { return string(field.name) == name && !value.Nullish(field.value) }) {
@@ -85,7 +86,7 @@ func (a *arguments) text(name string) string {
 	return text
 }
 
-// choice takes a field that must be one of some words. The first word is the default.
+// choice takes a field that must be one of the given words. The first word is the default.
 func (a *arguments) choice(name string, words ...string) string {
 	word := cmp.Or(a.text(name), words[0])
 	if !slices.Contains(words, word) {
@@ -122,7 +123,7 @@ func (a *arguments) number(name string) bson.RawValue {
 	return a.typed(name, bson.TypeInt64, bson.TypeInt32, bson.TypeDouble, bson.TypeDecimal128)
 }
 
-// count takes a field that must be a number from 0 up. The default is 0.
+// count takes a field that must be a number of 0 or more. The default is 0.
 func (a *arguments) count(name string) int64 { return a.countOr(name, 0) }
 
 func (a *arguments) countOr(name string, otherwise int64) int64 {

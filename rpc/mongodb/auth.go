@@ -20,7 +20,7 @@ const mechanism = "SCRAM-SHA-256"
 // errAuthentication does not say what was wrong, so that it tells nobody which tokens exist.
 var errAuthentication = code.AuthenticationFailed.Errorf("Authentication failed.")
 
-// scramExchange is a SCRAM conversation. A token's id is the user name, and its secret the password.
+// scramExchange is a SCRAM conversation. A token's id is the user name, and its secret is the password.
 type scramExchange struct {
 	*scram.ServerConversation
 	verifier *pb.Scram

@@ -63,8 +63,8 @@ func createIndexes(c *call) (*value.Doc, error) {
 		Add("createdCollectionAutomatically", value.Bool(!existed)), err
 }
 
-// knownIndexOptions are the options of MongoDB's indexes that parseIndex does not take. They are refused even if
-// unknown ones are to be ignored.
+// knownIndexOptions are options that MongoDB's indexes have and that parseIndex does not support. They are refused
+// even with ignoreUnknownIndexOptions.
 var knownIndexOptions = []string{
 	"weights", "default_language", "language_override", "textIndexVersion", "2dsphereIndexVersion", "bits", "min", "max", "bucketSize",
 	"wildcardProjection", "clustered", "prepareUnique",
@@ -172,8 +172,8 @@ func (t *table) addIndexes(wanted []indexSpec, d *pb.Define) (added []indexSpec,
 	return added, nil
 }
 
-// isAmong reports whether others has the same index. It returns an error if others has one that differs only in
-// its name or its TTL, or a different one with the same name.
+// isAmong reports whether others contains an index that is identical to x. It returns an error if others contains
+// an index that differs from x only in its name or its TTL, or a different index with the same name.
 func (x indexSpec) isAmong(others []indexSpec) (bool, error) {
 	var conflict error
 	for _, other := range others {
@@ -192,8 +192,8 @@ func (x indexSpec) isAmong(others []indexSpec) (bool, error) {
 	return false, conflict
 }
 
-// finishBuild waits until the indexes are built, and then sets their rules. If a build fails, it drops the indexes
-// that the command added.
+// finishBuild waits until the indexes are built, and then sets the expiry rules of those that are TTL indexes. If a
+// build fails, it drops the indexes that the command added.
 func (c *call) finishBuild(name string, wanted, added []indexSpec) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, buildPoll) {
 		var building bool
@@ -261,8 +261,8 @@ func (c *call) explainBuild(collection string, indexes []indexSpec, problem stri
 	return code.CannotCreateIndex.Errorf("%s", problem)
 }
 
-// findDuplicate scans a collection, and returns a DuplicateKey error for the first value of the index that it meets
-// twice. It keeps only a hash of each value.
+// findDuplicate scans a collection, and returns a DuplicateKey error for the first entry of the index x that occurs
+// twice. It keeps only a hash of each entry.
 func (c *call) findDuplicate(collection string, x indexSpec) error {
 	const bytesPerHash = 32 // The memory that is reserved for one entry of seen.
 	compiled, err := index.Compile(x.definition())

@@ -18,8 +18,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )
 
-// This file has the options of a capped collection, and the cursor that follows one. The oldest documents are evicted
-// by the state machine (fsm/apply/cap.go), and not here.
+// This file has the options of a capped collection, and the tailable cursor that follows such a collection. The
+// oldest documents are evicted by the state machine (fsm/apply/cap.go), and not here.
 
 // maxCappedSize is MongoDB's limit on the option size.
 const maxCappedSize = 1 << 50
@@ -46,7 +46,8 @@ func (t *table) resizedCap(size, count bson.RawValue) (*pb.Cap, error) {
 	return resize(t.settings.Cap, size, count)
 }
 
-// resize returns a cap with the size and the count that are given. A count of 0 or less means any number.
+// resize returns a copy of old with a new limit on bytes (size) and on documents (count). A missing value leaves its
+// limit as it is. A count of 0 or less means no limit.
 func resize(old *pb.Cap, size, count bson.RawValue) (*pb.Cap, error) {
 	next := &pb.Cap{MaxBytes: old.MaxBytes, MaxRecords: old.MaxRecords}
 	if size.Type != 0 {
@@ -81,7 +82,8 @@ type tail struct {
 	*source
 	project mql.Reshape
 	awaits  bool
-	// skip is how many documents are still to be skipped, and limit how many may be returned in all; 0 for any number.
+	// skip is how many documents are still to be skipped. limit is how many may be returned in all, or 0 for no
+	// limit. returned is how many have been returned.
 	skip, limit, returned int64
 	// after is the created revision of the last record that the cursor has read, whether or not that matched.
 	after uint64

@@ -17,7 +17,7 @@ import (
 )
 
 // splitName splits the name of a Lapse collection into MongoDB's database and collection. The database is empty if
-// drivers cannot name the collection.
+// the name is not of the form db.collection, in which case drivers cannot name the collection.
 func splitName(name string) (db, collection string) {
 	if db, collection, _ = strings.Cut(name, "."); collection == "" {
 		return "", ""
@@ -25,7 +25,8 @@ func splitName(name string) (db, collection string) {
 	return db, collection
 }
 
-// tables returns the collections that the caller may read, in one database or, if of is empty, in all.
+// tables returns the collections that the caller may read in the database named of, or in all databases if of is
+// empty.
 func (c *call) tables(r *query.Reader, of string) (tables []*table, _ error) {
 	for _, settings := range r.Catalog() {
 		if db, _ := splitName(settings.Name); db == "" || db != cmp.Or(of, db) || c.Node.Permit(c.ctx, access.Read(settings.Name)) != nil {

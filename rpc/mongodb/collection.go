@@ -22,7 +22,8 @@ import (
 // options are the options of the commands create and collMod. Each is empty unless it was given.
 type options struct {
 	validator.Settings `bson:",inline"`
-	// Images is whether a change stream may show documents as they were before and after.
+	// Images is the option changeStreamPreAndPostImages: whether a change stream may show a document as it was
+	// before and after a change.
 	Images *bool `bson:"images,omitempty"`
 }
 
@@ -40,7 +41,7 @@ func (c *call) options() options {
 		c.fail(images.done())
 	}
 	c.refuse("viewOn", "pipeline", "timeseries")
-	if !value.Nullish(c.take("expireAfterSeconds")) { // Here 0 does not turn the option off.
+	if !value.Nullish(c.take("expireAfterSeconds")) { // c.refuse is not used here, because it takes 0 to mean off, and 0 is a valid lifetime.
 		c.fail(code.Unsupported("expireAfterSeconds on a collection; give it to an index"))
 	}
 	return o
@@ -63,7 +64,7 @@ func (o options) describe() bson.Raw {
 	return doc.Raw()
 }
 
-// amended returns the options with each that is set in given replaced.
+// amended returns a copy of o in which each option that is set in given has the value from given.
 func (o options) amended(given options) options {
 	if given.Validator != nil {
 		if o.Validator = given.Validator; value.Count(o.Validator) == 0 {

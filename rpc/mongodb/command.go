@@ -27,15 +27,15 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )
 
-// unknownCommand stands in the metrics for any name that is not in commands.
+// unknownCommand is the name under which the metrics count any command that is not in commands.
 const unknownCommand = "unknown"
 
 type command struct {
 	run func(*call) (*value.Doc, error)
 	// needsNoToken is set for a command that a client may send before it has logged in.
 	needsNoToken bool
-	// waits is set for a command that may block until something changes. Its maxTimeMS bounds that wait, and not
-	// the command.
+	// waits is set for a command that may block until something changes. Its maxTimeMS bounds that wait, and not the
+	// whole command.
 	waits bool
 	// reads is set for a command that is cancelled if its client disconnects. A write runs to its end.
 	reads bool
@@ -85,7 +85,7 @@ var unsupportedCommands = []string{
 	"createUser", "updateUser", "dropUser", "usersInfo", "createRole", "createSearchIndexes", "setParameter",
 }
 
-// call is one command in progress.
+// call is the state of one MongoDB command while it runs.
 type call struct {
 	*connection
 	*arguments
@@ -104,18 +104,20 @@ type call struct {
 	// replaces the stored reply of this write.
 	replySession []byte
 	txnNumber    int64
-	// inTransaction is set for every command of a transaction, and startsTransaction for the first. txn is set while a
-	// command other than the commit or the abort runs.
+	// inTransaction is set for every command of a transaction, and startsTransaction for the first. txn is the
+	// transaction, and is set while any of its commands runs, except commitTransaction and abortTransaction.
 	inTransaction, startsTransaction bool
 	txn                              *txn.Transaction
 	hasWriteErrors                   bool
 	// applied is the cluster time of the command's last change, if it has made one.
 	applied change.Time
-	// cursorField is the first field of the reply, in pieces, if the reply has a batch of documents.
+	// cursorField is the encoded field "cursor", which comes first in a reply that has a batch of documents. It is a
+	// list of byte slices, to be written one after another.
 	cursorField [][]byte
 }
 
-// execute returns the fields of the reply, in pieces.
+// execute runs a command, and returns the encoded fields of its reply, as byte slices to be written one after
+// another.
 func (c *connection) execute(ctx context.Context, request *wire.Request, size int) [][]byte {
 	call, started := &call{connection: c, ctx: ctx, request: request, size: size}, time.Now()
 	command, err := call.begin()
@@ -140,7 +142,7 @@ func (c *connection) execute(ctx context.Context, request *wire.Request, size in
 	return append(call.cursorField, reply.Add("ok", value.Double(1)).Fields(), call.times())
 }
 
-// begin finds the command, and reads the arguments that any may have.
+// begin looks up the command, and reads the arguments that all commands share.
 func (c *call) begin() (command, error) {
 	if err := c.validate(); err != nil {
 		return command{}, err
@@ -273,8 +275,8 @@ func (c *call) times() []byte {
 		Add("operationTime", cmp.Or(c.applied, latest).Value()).Fields()
 }
 
-// checkReadConcern accepts a read concern that has one of some levels, or none. Every read sees all the writes that
-// have been acknowledged, so afterClusterTime needs no wait.
+// checkReadConcern accepts a read concern whose level is one of levels, or is missing. Every read sees all the writes
+// that have been acknowledged, so afterClusterTime needs no wait.
 func checkReadConcern(concern bson.Raw, levels ...string) error {
 	if after := document.Field(concern, "afterClusterTime"); after.Type != 0 && after.Type != bson.TypeTimestamp {
 		return code.TypeMismatch.Errorf("afterClusterTime is a timestamp")
@@ -289,7 +291,7 @@ func checkReadConcern(concern bson.Raw, levels ...string) error {
 	return nil
 }
 
-// checkWriteConcern accepts the write concerns that a write to the disks of a majority satisfies.
+// checkWriteConcern accepts a write concern if a write that is on the disks of a majority of the voters satisfies it.
 func (c *call) checkWriteConcern(concern bson.Raw) error {
 	w := document.Field(concern, "w")
 	if mode, _ := w.StringValueOK(); w.Type == 0 || mode == "majority" {
@@ -314,7 +316,8 @@ func (c *call) collection() (string, error) {
 	return c.qualify(c.db, name)
 }
 
-// qualify returns the Lapse collection for a collection of a database whose name is valid.
+// qualify validates the name of a MongoDB collection, and returns the name of the Lapse collection, which is db.name.
+// The caller must have validated db.
 func (c *call) qualify(db, name string) (string, error) {
 	if name == "" || name[0] == '.' || strings.Contains(name, "$") {
 		return "", code.InvalidNamespace.Errorf("%s takes the name of a collection, without $", c.name)

@@ -19,14 +19,15 @@ import (
 )
 
 const (
-	// longestWithoutToken is the longest message that a secured member reads before it has a token.
+	// longestWithoutToken is the longest message that a member with security reads from a connection that has not
+	// logged in.
 	longestWithoutToken = 64 << 10
-	// writeBuffer gathers the small pieces of a reply into one write.
+	// writeBuffer is the size of the buffer that gathers the small pieces of a reply into one write.
 	writeBuffer = 16 << 10
 	// transferTime is how long a client has to send its first message, and to finish any later message once it has
 	// begun.
 	transferTime = 30 * time.Second
-	// watchAfter is how long a read runs before its connection is watched for a client that has gone.
+	// watchAfter is how long a read runs before whileConnected starts to check whether the client has disconnected.
 	watchAfter = 100 * time.Millisecond
 )
 
@@ -42,7 +43,8 @@ type connection struct {
 	caller   context.Context
 	token    string
 	exchange *scramExchange
-	// busy is held while a request is served, so that a server that stops can let it finish.
+	// busy is held while a request is served, so that a server that is stopping lets the request finish before it
+	// closes the connection.
 	busy sync.Mutex
 }
 
@@ -108,8 +110,8 @@ func (c *connection) serveOne() error {
 	return out.Flush()
 }
 
-// admitMessage reserves the memory for the next message. A message that expects no reply cannot be told of a
-// refusal, so it waits for as long as it takes.
+// admitMessage reserves the memory for the next message. If the message expects no reply, a refusal could not be
+// reported to the client, so admitMessage retries until there is memory or the server stops.
 func (c *connection) admitMessage(length int) (*admission.Request, error) {
 	for {
 		request, err := c.client.Begin()
@@ -132,7 +134,7 @@ func (c *connection) admitMessage(length int) (*admission.Request, error) {
 // what is needed to reply.
 func (c *connection) readMessage(length int, admitted bool) (wire.Request, error) {
 	if !admitted {
-		start, _ := c.in.Peek(wire.StartSize) // Discard meets the same error.
+		start, _ := c.in.Peek(wire.StartSize) // If Peek fails, Discard below returns the same error.
 		request := wire.ParseStart(start)
 		_, err := c.in.Discard(length)
 		return request, err
@@ -162,7 +164,8 @@ func (c *connection) whileConnected(ctx context.Context) (_ context.Context, don
 	})
 	return ctx, func() {
 		if cancel(); !timer.Stop() {
-			// These fail only on a connection that is closed, which ends the Peek as well.
+			// The read deadline interrupts the Peek. Setting it fails only if the connection is closed, which also
+			// ends the Peek.
 			_ = c.socket.SetReadDeadline(time.Now())
 			<-watched
 			_ = c.socket.SetReadDeadline(time.Time{})

@@ -30,7 +30,7 @@ const (
 	firstBatch = 101
 )
 
-// filler fills a batch, and reports whether there may be more.
+// filler fills a batch of documents, and reports whether there may be more documents after it.
 type filler func(context.Context, *wire.Batch) (bool, error)
 
 // within returns a filler whose batches share one time limit. The time between batches does not count.
@@ -54,7 +54,8 @@ type cursor struct {
 	need      access.Need
 	memory    *mql.Account
 	idle      time.Duration
-	// endless is set for a change stream or a tailable cursor, whose maxTimeMS bounds only its opening.
+	// endless is set for a change stream or a tailable cursor. The maxTimeMS of the command that opens such a cursor
+	// does not bound its later batches.
 	endless bool
 	// lastBatch is the size of the last batch, in bytes.
 	lastBatch int
@@ -115,7 +116,7 @@ func (all *cursors) add(c *cursor) error {
 	if all.open == nil {
 		all.open = map[int64]*cursor{}
 	}
-	// Random, so that an id from before a restart finds no other query.
+	// The id is random, so that an id from before a restart does not match the cursor of another query.
 	for c.id == 0 || all.open[c.id] != nil {
 		var random [8]byte
 		_, _ = rand.Read(random[:]) // It never fails.
@@ -182,7 +183,7 @@ func (all *cursors) closeAll(chosen func(*cursor) bool) {
 	}
 }
 
-// refresh counts the chosen cursors as used.
+// refresh restarts the idle timeout of the cursors for which chosen returns true.
 func (all *cursors) refresh(now time.Time, chosen func(*cursor) bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
@@ -229,8 +230,8 @@ func (c *call) answer(open *cursor, size int64) (_ *value.Doc, err error) {
 			open.fill = open.fill.within(time.Until(deadline))
 		}
 		open.session, open.txn, open.idle = c.sessionName(), c.txn, max(open.idle, cursorIdle)
-		// The cursor keeps the parsed query, which points into the command's message. Their memory is estimated as a
-		// multiple of the message's size.
+		// The cursor keeps the parsed query, which points into the command's message. The memory of both is estimated
+		// as a multiple of the message's size.
 		if err = open.memory.Take(cursorBytes + min(4*c.size, c.size+value.Largest)); err == nil {
 			err = c.cursors.add(open)
 		}
@@ -270,7 +271,8 @@ func getMore(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	admission.From(c.ctx).Continue()
-	// more says whether the cursor stays open. It does if this getMore is refused for being in the wrong transaction.
+	// more says whether the cursor stays open. A getMore that is refused for being in the wrong transaction leaves it
+	// open.
 	more := open.txn != c.txn
 	defer func() { c.cursors.restore(open, more) }()
 	if open.txn != c.txn {

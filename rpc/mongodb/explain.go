@@ -60,7 +60,7 @@ func (c *call) explainPipeline() (*value.Doc, error) {
 	if _, err := c.takeOutput(p, &stages, unchecked); err != nil {
 		return nil, err
 	}
-	root, _, err := c.openPipeline(p, stages) // This checks the stages. They run only when a result is asked for.
+	root, _, err := c.openPipeline(p, stages) // This only validates the stages. None of them runs, because no result is read.
 	if err != nil {
 		return nil, err
 	}

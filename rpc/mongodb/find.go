@@ -61,7 +61,7 @@ func (s *source) cursor(rows mql.Stream) *cursor {
 	}}
 }
 
-// rowsNeeded returns how many rows a query with a skip and a limit reads; 0 for all.
+// rowsNeeded returns how many rows a query with a skip and a limit has to read, or 0 if it has to read all of them.
 func rowsNeeded(skip, limit int64) int64 {
 	if limit == 0 || skip > math.MaxInt64-limit {
 		return 0
@@ -121,7 +121,8 @@ func count(c *call) (*value.Doc, error) {
 		return nil, err
 	}
 	n, err := s.count(c.ctx)
-	// A negative limit counts as its absolute value. That of MinInt64 does not fit in an int64, and limits nothing.
+	// A negative limit counts as its absolute value. The absolute value of MinInt64 does not fit in an int64, so
+	// that limit is ignored.
 	if n = max(n-skip, 0); limit != 0 && limit != math.MinInt64 {
 		n = min(n, max(limit, -limit))
 	}

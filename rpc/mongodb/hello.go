@@ -14,7 +14,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )
 
-// This file has the commands that a driver sends by itself: the handshake, the heartbeat, and those of sessions.
+// This file has the commands that a driver sends by itself: the handshake, the heartbeat, and the commands for
+// sessions.
 
 const (
 	// The door presents itself as MongoDB 7.0.
@@ -23,8 +24,8 @@ const (
 	longestAwait              = time.Minute
 )
 
-// hello answers a handshake or a heartbeat. It ignores fields that it does not know, since with those a driver
-// offers optional features.
+// hello answers a handshake or a heartbeat. It ignores fields that it does not know, since drivers use such fields
+// to offer optional features.
 func hello(c *call) (*value.Doc, error) {
 	s := c.topology.Refresh()
 	if known, await := c.object("topologyVersion"), c.count("maxAwaitTimeMS"); known != nil && value.Equal(value.Object(known), c.topology.Version(s)) {
@@ -79,7 +80,8 @@ func refreshSessions(c *call) (*value.Doc, error) {
 	return acknowledge(c)
 }
 
-// inSessions returns a test for the caller's sessions that the command lists.
+// inSessions returns a function that reports whether a session is listed in the command and belongs to the caller's
+// token.
 func (c *call) inSessions() func(txn.Session) bool {
 	var listed []string
 	for _, session := range value.Elements(c.subject) {

@@ -43,12 +43,12 @@ func (t *table) defineImages(enabled bool, d *pb.Define) {
 			d.Feed = pb.Feed_FEED_VALUES.Enum()
 		}
 	case !t.Options.hasImages() || !requested && !keepsValues || state.CheckImagesAllowed(t.settings, images) != nil:
-		d.KeepImages = images // Apply refuses it if the feed has been set to keep less.
+		d.KeepImages = images // The state machine refuses this if the feed has been set to keep too little for the images.
 	}
 }
 
-// requestImages makes the feed keep new documents, which the events of inserts and updates need. It returns a
-// revision after which the feed has them.
+// requestImages makes the feed keep each document as it is after a change, which the events of inserts and updates
+// need. It returns a revision after which the feed has those documents.
 func (s *changeStream) requestImages(ctx context.Context) (present uint64, err error) {
 	if s.Collection == "" {
 		return s.watchDatabase(ctx, true)
@@ -100,7 +100,7 @@ func (s *changeStream) renewal() *pb.Command {
 }
 
 // isRecent reports whether an image request was renewed too recently to renew it again. It is false if renewed is well
-// ahead of now, as happens when the clock has been lowered.
+// ahead of now, as happens after lapse clock reset has set the cluster's clock back.
 func isRecent(renewed, now ttl.Time) bool {
 	return max(now-renewed, renewed-now) < ttl.Time(state.ChangeStreamRenewal.Milliseconds())
 }

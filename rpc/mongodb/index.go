@@ -22,7 +22,7 @@ import (
 // indexSpec is an index as MongoDB defines it.
 type indexSpec struct {
 	name string
-	// key is the key pattern, and when is the partialFilterExpression or nil.
+	// key is the key pattern, and the field when is the partialFilterExpression, or nil.
 	key, when      bson.Raw
 	unique, sparse bool
 	collation      *collation.Collation
@@ -32,7 +32,8 @@ type indexSpec struct {
 	pending  bool
 }
 
-// idIndex is the index of _id that drivers expect. It is not stored, since records are ordered by their keys.
+// idIndex describes the index of _id that drivers expect every collection to have. It is not stored, since records
+// are ordered by their keys.
 var idIndex = indexSpec{name: query.IDIndex, key: value.With("_id", value.Int(1)).Raw()}
 
 func (x indexSpec) fields() (fields []string) {
@@ -108,8 +109,8 @@ func (t *table) indexes() []indexSpec {
 	return all
 }
 
-// specOf returns the MongoDB form of a stored index. The directions of its key come from its note, and its TTL from
-// its rule.
+// specOf returns the MongoDB form of a stored index. The directions of its key come from its indexNote, and its
+// TTL from the rule of the same name.
 func (t *table) specOf(d *pb.IndexDefinition) indexSpec {
 	x := indexSpec{name: d.Name, unique: d.Unique, sparse: d.Sparse}
 	x.collation, _ = collation.Parse(d.Collation) // It was validated before it was stored.
@@ -131,7 +132,7 @@ func (t *table) specOf(d *pb.IndexDefinition) indexSpec {
 	return x
 }
 
-// rule returns the collection's rule of a name, or nil.
+// rule returns the collection's rule with the given name, or nil.
 func (t *table) rule(name string) *pb.Rule {
 	rules := state.PolicyOf(t.settings).GetRules()
 	if i := slices.IndexFunc(rules, func(r *pb.Rule) bool { return r.Name == name }); i >= 0 {
@@ -170,7 +171,8 @@ func CheckDropIndex(settings *pb.Collection, name string) error {
 		"drop it through a driver, or first: lapse policy clear %[2]s --name %[1]q", name, settings.Name)
 }
 
-// findIndex returns the one index with a name, given a string, or with a key, given an object.
+// findIndex returns the index that which identifies: a string is the index's name, and an object is its key
+// pattern. It fails if no index matches, or if several do.
 func (t *table) findIndex(which bson.RawValue) (indexSpec, error) {
 	name, byName := which.StringValueOK()
 	key, _ := which.DocumentOK()

@@ -15,7 +15,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// merge is a $merge.
+// merge is a parsed $merge stage.
 type merge struct {
 	*call
 	parser     *mql.Parser
@@ -24,8 +24,8 @@ type merge struct {
 	// on has the sorted fields that are used to match a result of the pipeline with a document of the target
 	// collection.
 	on []string
-	// whenMatched is the pipeline that updates the matching document. It is missing for whenMatched: "fail". let
-	// computes that pipeline's variables, such as $$new, from a result.
+	// whenMatched is the pipeline that updates the matching document. It is the zero value for whenMatched:
+	// "fail". let computes that pipeline's variables, such as $$new, from a result.
 	whenMatched    bson.RawValue
 	let            func(bson.Raw) (map[string]bson.RawValue, error)
 	whenNotMatched string
@@ -104,7 +104,7 @@ func (m *merge) store(rows mql.Stream) error {
 	return m.writeRows(m.collection, rows, m.unchecked, mustMatch, m.statement)
 }
 
-// statement returns the write for one result.
+// statement returns the statement that writes one result of the pipeline to the target collection.
 func (m *merge) statement(result bson.Raw) (s *statement, err error) {
 	if slices.Contains(m.on, "_id") && document.Field(result, "_id").Type == 0 {
 		result = value.WithID(value.ObjectID(bson.NewObjectID()), result)
@@ -114,7 +114,7 @@ func (m *merge) statement(result bson.Raw) (s *statement, err error) {
 	}
 	var match value.Doc
 	for _, field := range m.on {
-		v, _ := result.LookupErr(strings.Split(field, ".")...) // It is missing if there is none.
+		v, _ := result.LookupErr(strings.Split(field, ".")...) // If the lookup fails, v is the zero value, which is refused below.
 		if value.Nullish(v) || v.Type == bson.TypeArray {
 			return nil, code.Code(51132).Errorf("$merge joins on %.80q, which cannot be missing, null or an array", field)
 		}

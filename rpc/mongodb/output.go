@@ -21,10 +21,12 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/mql"
 )
 
-// This file has the stage $out, and what it shares with $merge: both store the results of a pipeline in a collection.
+// This file has the stage $out, and the code that $out shares with $merge. Both stages store the results of a
+// pipeline in a collection.
 
-// takeOutput removes a final $out or $merge from stages, and returns the function that stores the results as that stage
-// says. store is nil if there is no such stage. unchecked is set if validators are to be bypassed.
+// takeOutput removes a final $out or $merge from stages, and returns store, a function that writes the results of the
+// remaining stages as that stage specifies. store is nil if there is no such stage. unchecked is set if validators
+// are to be bypassed.
 func (c *call) takeOutput(p *mql.Parser, stages *mql.Stages, unchecked bool) (store func(mql.Stream) error, _ error) {
 	if len(*stages) == 0 {
 		return nil, nil
@@ -44,7 +46,8 @@ func (c *call) takeOutput(p *mql.Parser, stages *mql.Stages, unchecked bool) (st
 	return func(rows mql.Stream) error { return c.replaceCollection(target, rows, unchecked) }, err
 }
 
-// outputCollection resolves a collection's name, or an object with a db and a coll.
+// outputCollection returns the Lapse collection that an $out or a $merge writes to. v is either the name of a
+// collection in the command's database, or an object with the fields db and coll. stage is used in error messages.
 func (c *call) outputCollection(stage string, v bson.RawValue) (string, error) {
 	if name, isName := v.StringValueOK(); isName {
 		return c.qualify(c.db, name)
@@ -61,8 +64,9 @@ func (c *call) outputCollection(stage string, v bson.RawValue) (string, error) {
 	return c.qualify(db, name)
 }
 
-// writeRows runs a statement for each row, a batch at a time, and stops at the first error. mustMatch is the error to
-// return if a statement neither finds a document nor inserts one; nil allows such a statement.
+// writeRows writes the rows to a collection, a batch at a time, and stops at the first error. parse turns each row's
+// document into a statement. unchecked is set to bypass the collection's validator. mustMatch is the error to return
+// if a statement neither finds a document nor inserts one. If mustMatch is nil, such a statement is allowed.
 func (c *call) writeRows(collection string, rows mql.Stream, unchecked bool, mustMatch error, parse func(bson.Raw) (*statement, error)) error {
 	needs := []access.Need{access.Write(collection)}
 	if unchecked {
@@ -102,15 +106,20 @@ func (c *call) writeRows(collection string, rows mql.Stream, unchecked bool, mus
 	return flush()
 }
 
-// An $out fills a temporary collection, and then renames that over its target. If its member dies meanwhile, the rule
-// temporaryRule removes the documents, and a later $out drops the collection. The temporary collection's feed is off
-// while it is filled. A failed $out would otherwise leave events in a feed that lapse erase does not search.
+// An $out writes its results to a temporary collection, and then renames that collection to the target's name, which
+// replaces the target. If the member dies before the rename, the expiry rule named temporaryRule removes the
+// temporary documents, and a later $out drops the temporary collection.
+//
+// The temporary collection's feed is off while the results are written. Otherwise a failed $out would leave events in
+// the temporary collection's feed, which lapse erase does not search.
 const (
 	temporaryRule = "tmp.agg_out"
-	// maxOutputs is how many $out stages can run at once in one database. Each takes at most outputTimeout.
+	// maxOutputs is how many $out stages can run at once in one database, since each needs one of that many names for
+	// its temporary collection. An $out is cancelled after outputTimeout.
 	maxOutputs    = 16
 	outputTimeout = time.Hour
-	// temporaryLifetime is well beyond outputTimeout, so that no document of a running $out expires.
+	// temporaryLifetime is the lifetime that temporaryRule gives a document. It is well beyond outputTimeout, so that
+	// no document of a running $out expires.
 	temporaryLifetime = outputTimeout + 10*time.Minute
 )
 
@@ -136,20 +145,23 @@ func (c *call) replaceCollection(target string, rows mql.Stream, unchecked bool)
 		err = c.finishTemporary(temporary, model)
 	}
 	if err == nil {
-		// If the outcome of the rename is unknown, the name may already belong to another $out, so it is not dropped.
+		// If the outcome of the rename is unknown, the temporary collection is not dropped. The rename may have
+		// applied, and another $out may already be using the temporary name.
 		err = c.rename(&pb.RenameCollection{From: temporary, To: target, DropTarget: true}, guard)
 		if err == nil || c.ctx.Err() != nil || errcode.Is(err, errcode.OutcomeUnknown) {
 			return err
 		}
 	}
-	// Clean up even if the client has gone. If that fails too, the first error is the one to report.
+	// Drop the temporary collection even if the client has gone. If the drop fails too, the earlier error is the one
+	// to report.
 	c.ctx, cancel = context.WithTimeout(context.WithoutCancel(c.ctx), 10*time.Second)
 	defer cancel()
 	_, _ = c.drop(temporary, false)
 	return err
 }
 
-// checkReplaceable refuses a target that has a setting which its replacement would lack.
+// checkReplaceable refuses an $out whose target has a setting that the new collection would lack, or is a DynamoDB
+// table. It also refuses every $out while the cluster is at format 1.
 func checkReplaceable(t *table) error {
 	switch s := t.settings; {
 	case t.format < 2:
@@ -162,7 +174,8 @@ func checkReplaceable(t *table) error {
 	return refuseDynamoDBTable(t.settings)
 }
 
-// createTemporary creates an empty collection with the options, the indexes and the rules of model.
+// createTemporary creates the empty temporary collection of an $out, and returns its name. model is the target of the
+// $out. The new collection gets the options, the indexes and the rules of model, and temporaryRule besides.
 func (c *call) createTemporary(model *table) (string, error) {
 	db, _ := splitName(model.name)
 	inUse := code.ExceededTimeLimit.Errorf("%d $out are running in %s already; try again later", maxOutputs, db)
@@ -176,7 +189,7 @@ func (c *call) createTemporary(model *table) (string, error) {
 				return inUse
 			}
 			t.Options, t.Indexes, d.Feed = model.Options, model.Indexes, pb.Feed_FEED_OFF.Enum()
-			t.Options.Images = nil // Images need the feed, which is off; finishTemporary restores both.
+			t.Options.Images = nil // Pre- and post-images need the feed, which is off. finishTemporary restores the feed and this option.
 			for _, x := range model.settings.GetIndexes() {
 				if x.State != pb.Index_STATE_FAILED {
 					d.CreateIndexes = append(d.CreateIndexes, x.Definition)
@@ -193,11 +206,12 @@ func (c *call) createTemporary(model *table) (string, error) {
 	return "", inUse
 }
 
-// finishTemporary gives a temporary collection the feed of model, and removes temporaryRule, which would otherwise
-// expire its documents.
+// finishTemporary prepares a temporary collection to replace the target, model. It gives the collection the target's
+// feed setting and options. It also removes temporaryRule, which would otherwise expire the documents.
 func (c *call) finishTemporary(name string, model *table) error {
 	feed := model.settings.GetFeed()
-	// If model keeps keys only by default, its replacement must not record that as a user's choice.
+	// FEED_KEYS is also the default. If nobody chose it for the target, set FEED_AUTO, because setting FEED_KEYS
+	// would be recorded as a user's choice.
 	if feed == pb.Feed_FEED_KEYS && !model.settings.GetKeysChosen() {
 		feed = pb.Feed_FEED_AUTO
 	}
@@ -214,8 +228,8 @@ func (c *call) finishTemporary(name string, model *table) error {
 	})
 }
 
-// dropIfAbandoned drops a temporary collection that still has temporaryRule, if its policy was set more than
-// temporaryLifetime ago. No $out runs for that long.
+// dropIfAbandoned drops a temporary collection that an earlier $out has left behind. That is a collection that still
+// has temporaryRule, and whose policy was set more than temporaryLifetime ago. No $out runs for that long.
 func (c *call) dropIfAbandoned(name string) error {
 	t, err := c.inspect(name)
 	if err == nil && t.rule(temporaryRule) != nil && state.PolicyOf(t.settings).Since+temporaryLifetime.Milliseconds() < int64(c.Node.Now()) {

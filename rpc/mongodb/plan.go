@@ -24,7 +24,8 @@ import (
 // retried if the conflicting document is gone by the time that explainRefusal looks for that document.
 const maxDuplicateRetries = 5
 
-// planOne plans a statement for one document.
+// planOne plans a statement that affects at most one document. index is the statement's position in the client's
+// command.
 func (r *round) planOne(s *statement, index int) error {
 	if err := cmp.Or(s.parseErr, s.applyHint(r.reader, s.hint)); err != nil {
 		return err
@@ -47,7 +48,8 @@ func (r *round) planOne(s *statement, index int) error {
 // if no document matches. If plan returns an error, it has added nothing.
 func (r *round) plan(s *statement, index int, record *pb.Record) error {
 	r.size += len(record.GetBody())
-	// The revision is only a counter for timestamps. Adding Items gives each item of the round a different one.
+	// The revision need not be the one that the write will get: it is only used as the counter in a BSON timestamp.
+	// Adding Items gives each item of the round a different counter.
 	e, err := s.effect(record, update.Moment{Millis: int64(r.reader.Now()), Revision: r.reader.Revision() + uint64(r.Items) + 1})
 	if err != nil || e.key == nil {
 		return err
@@ -65,7 +67,7 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 		return err
 	}
 	if e.changes() && s.many && record.GetHeld() {
-		// The state machine would refuse it too, but that would cost two commands for each held record.
+		// The state machine would refuse the change too, but that would cost two commands for each held record.
 		return code.IllegalOperation.Errorf("%s: it is under a legal hold; to change or remove it, first: lapse release", errcode.Name(r.collection, e.key))
 	}
 	if until := record.GetRetainedUntil(); e.changes() && s.many && until != 0 {
@@ -146,7 +148,8 @@ func duplicateKey(collection string, x indexSpec, values bson.Raw) error {
 	}
 }
 
-// entryValues returns the values of a document that make up one of its entries in an index.
+// entryValues returns the fields and values of doc that make up entry, which is one of the document's entries in the
+// index x.
 func entryValues(x indexSpec, entry []byte, doc bson.Raw) bson.Raw {
 	var values value.Doc
 	for _, field := range x.fields() {

@@ -14,7 +14,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/records"
 )
 
-// This file looks up again the records of the rows that a stage has kept from before the last reply.
+// A stage such as a sort can keep a row in memory from one reply of a cursor to the next, and the row's record may
+// expire in between. This file looks up the records of such rows again before the rows are returned.
 
 // recheckRows is how many rows are looked up in one read.
 const recheckRows = 256
@@ -30,8 +31,8 @@ func (s *source) hasStaleRecord(row *mql.Row) bool {
 	return row.Doc == nil || row.Key != nil && row.Batch != s.batch
 }
 
-// current returns the rows of in, after looking up again those that were read before the last reply. It leaves out
-// the ones that have gone.
+// current returns the rows of the stream in. It looks up again each row that was read before the last reply, and
+// leaves the row out if its record has expired or been deleted.
 func (s *source) current(in mql.Stream) mql.Stream {
 	var queue []*mql.Row
 	held := 0
@@ -71,7 +72,8 @@ func sizeOf(rows []*mql.Row) (size int) {
 	return size
 }
 
-// recheck looks up the first rows again, up to a page of bytes, and leaves out those that have gone.
+// recheck looks up again the records of rows, from the start, until it has read pageBytes. It returns rows without
+// those whose records have gone. The rows that it did not reach are returned unchecked.
 func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.Row, _ error) {
 	if !slices.ContainsFunc(rows, s.hasStaleRecord) {
 		return rows, nil
@@ -120,7 +122,8 @@ func (s *source) mayHaveExpiredField(r *query.Reader, expiring []string, record 
 		len(expiring) > 0 && (!record.Document || !document.HasAll(record.Body, expiring))
 }
 
-// asJoined returns one of the source's rows as a row of another collection's pipeline.
+// asJoined converts one of the source's rows for use in another collection's pipeline. The row's own record becomes an
+// entry of Joined, so that recheckJoined can look it up again.
 func (s *source) asJoined(row *mql.Row) *mql.Row {
 	joined := &mql.Row{Doc: row.Doc, Joined: row.Joined}
 	if row.Key != nil {
@@ -131,8 +134,9 @@ func (s *source) asJoined(row *mql.Row) *mql.Row {
 	return joined
 }
 
-// recheckJoined looks up again the records that have been joined to some rows. It fails if one has gone or has lost a
-// field, since later stages may have copied or transformed its values, which then cannot be taken out of the row.
+// recheckJoined looks up again the records that have been joined to the rows. It fails if such a record has gone or
+// has lost a field, since later stages may have copied or transformed its values, which then cannot be taken out of
+// the row.
 func (s *source) recheckJoined(ctx context.Context, rows []*mql.Row) error {
 	stale := map[string][]*mql.JoinedRecord{}
 	for _, row := range rows {

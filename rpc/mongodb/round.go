@@ -18,8 +18,8 @@ import (
 )
 
 // In this package, a round is the part of a write that goes into one command of the log; it is unrelated to a round of
-// the sweep. It has up to roundItems items, and takes no more once it has roundBytes. An item is one statement, or one
-// document of a multi-document update or delete.
+// the sweep. A round has up to roundItems items, and takes no more once the bodies that it reads and writes come to
+// roundBytes. An item is one statement, or one document of a multi-document update or delete.
 const roundItems, roundBytes = 256, 2 << 20
 
 // writeResult is the outcome of one round, or of a whole write. A round's result is stored as the reply of its command,
@@ -85,15 +85,15 @@ func (w *write) run(count int, parse func(int) *statement) error {
 		if err != nil {
 			return w.interrupted(err)
 		}
-		// A round may have run fewer statements than it was given. The next is given at most twice as many as this one
-		// ran.
+		// A round may have run fewer statements than it was given. The next round is given at most twice as many
+		// statements as this round ran.
 		next, parsed, maxItems = next+items, parsed[min(items, len(parsed)):], min(2*items, roundItems)
 	}
 	return nil
 }
 
-// interrupted returns the error for a write that has failed part of the way. If something was written, the error
-// must not say that nothing was.
+// interrupted returns the error for a write that has failed partway. If some documents were written, it replaces an
+// error that would tell the client that nothing was written.
 func (w *write) interrupted(err error) error {
 	switch {
 	case w.total.N == 0:
@@ -105,7 +105,7 @@ func (w *write) interrupted(err error) error {
 	return err
 }
 
-// runSome runs one round with as many of the statements as fit, from the start, and returns how many it has run. first
+// runSome runs one round with as many of the leading statements as fit in it, and returns how many it has run. first
 // is the index of statements[0] in the client's command.
 func (w *write) runSome(statements []*statement, first int) (int, error) {
 	e := node.Evaluation{OnlyGets: !statements[0].searches(), MayChain: true}
@@ -191,7 +191,7 @@ type unchangeable struct {
 	count int
 }
 
-// note counts an error that says that a record cannot be changed, and returns any other error.
+// note counts err and returns nil, if err says that a record cannot be changed. It returns any other error as it is.
 func (u *unchangeable) note(err error) error {
 	e, own := errors.AsType[*code.Error](err)
 	if !own || e.Code != code.IllegalOperation {
@@ -227,17 +227,17 @@ func (w *write) evaluate(e node.Evaluation, maxItems int, plan func(*round) erro
 
 // round plans one command of the log, which may take several attempts.
 //
-// A command applies whole or not at all, but MongoDB's statements fail one by one. So if a command is refused at a
-// later item, the round is tried again with only the items before that one. A refusal becomes an item's own error
-// only when that item is the round's first.
+// A command applies whole or not at all, but MongoDB's statements fail one by one. So if the state machine refuses the
+// command because of an item other than the first, the round is tried again with only the items before that item. A
+// refusal becomes an item's own error only when that item is the round's first.
 type round struct {
 	*write
 	maxItems int
 	// refusal is the latest refusal of the first item, and refusals counts them.
 	refusal  error
 	refusals int
-	// explained is set if the last attempt was refused for a known reason. Otherwise it lost a race with another
-	// write.
+	// explained is set if the method refused has handled a refusal of the last attempt. If an attempt is repeated
+	// without that, the last attempt conflicted with another write.
 	explained bool
 
 	// The remaining fields are reset for each attempt. items has, for each operation, the number of its item.
@@ -263,8 +263,8 @@ func (r *round) begin(reader *query.Reader) (err error) {
 
 func (r *round) hasRoom() bool { return r.Items < r.maxItems && r.size < roundBytes }
 
-// finishItem counts an item as done. It records an error that belongs to the statement, and returns any other,
-// which ends the command.
+// finishItem counts an item as done. If err is a *code.Error, it is recorded as the failure of the statement at index,
+// and finishItem returns nil. Any other error is returned, and ends the client's command.
 func (r *round) finishItem(index int, err error) error {
 	r.Items++
 	if e, own := errors.AsType[*code.Error](err); own {
@@ -286,7 +286,8 @@ func (r *round) command() *pb.Command {
 	return &pb.Command{Guards: []*pb.Guard{r.reader.Guard(r.collection)}, Kind: &pb.Command_Write{Write: &pb.Write{Operations: r.operations}}}
 }
 
-// subjects names the records whose _ids or documents the round's result holds. An error can quote any document.
+// subjects names the records whose _ids or documents the round's result holds, so that an erase can find the stored
+// reply. An error can quote any document, so a result with an error names the whole collection.
 func (r *round) subjects([]byte) (names []*pb.Name) {
 	switch {
 	case len(r.Failures) == 0 && len(r.Upserted) == 0 && r.Returned == nil:

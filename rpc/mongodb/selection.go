@@ -18,14 +18,15 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/records"
 )
 
-// pageBytes is the size after which no more records are read at once.
+// pageBytes is the size of a page of records: one read stops once it has loaded this many bytes.
 const pageBytes = 1 << 20
 
 // selection is the documents of a collection that match a filter.
 type selection struct {
 	collection string
 	filter     *mql.Filter
-	// indexed, if set, is what a document must match to be in the sparse or partial index that a hint names.
+	// indexed is set if a hint names a sparse or partial index. It is the filter that a document must match to be
+	// in that index.
 	indexed *mql.Filter
 	// listed is set if the filter limits _id to a list of values, as $eq and $in do. keys then has the keys of those
 	// _ids, in the order of the _ids.
@@ -82,7 +83,8 @@ func (s *selection) scan() query.Scan {
 	return scan
 }
 
-// plan returns the cheapest scan, and whether it gives the records in the order of a sort's first field.
+// plan returns the cheapest scan of the selection. ordered is set if that scan returns the records in the order of
+// the sort's first field.
 func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, ordered bool, _ error) {
 	scan, settings := s.scan(), r.Settings(s.collection)
 	switch {
@@ -107,7 +109,8 @@ func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, ordered 
 		sorted.Sort, sorted.Reverse = sort[0].Name(), sort[0].Reverse
 		plan, err := r.Explain(sorted)
 		if err == nil && !plan.Sorts && plan.Bounded == 0 && sorted.Sort != "_id" {
-			// Sorting the few records of a narrow filter costs less than reading a whole index for its order.
+			// If the filter selects few records, sorting them costs less than reading a whole index to get them in
+			// order.
 			plan.Sorts, err = s.isNarrow(r)
 		}
 		if err != nil || !plan.Sorts {
@@ -118,7 +121,8 @@ func (s *selection) plan(r *query.Reader, sort mql.Sort) (_ query.Scan, ordered 
 	return scan, false, nil
 }
 
-// isNarrow reports whether the filter bounds _id on both sides, or has an $or that indexes serve.
+// isNarrow reports whether the filter is likely to select few records: it bounds _id on both sides, or has an $or
+// that indexes serve.
 func (s *selection) isNarrow(r *query.Reader) (bool, error) {
 	if ids := mongoid.IntervalOf(s.filter.Core.Terms()); ids.Low.Type != 0 && ids.High.Type != 0 {
 		return true, nil

@@ -28,8 +28,8 @@ import (
 )
 
 const (
-	// pollEvery is how often the server looks for a change of the members, which drivers wait to hear of, for idle
-	// cursors, and for transactions that have timed out.
+	// pollEvery is how often the server checks for a change in the cluster's members (which a waiting hello must
+	// report), for idle cursors, and for transactions that have timed out.
 	pollEvery = 100 * time.Millisecond
 )
 
@@ -43,7 +43,7 @@ type server struct {
 	methods map[string]*metrics.Method
 	started time.Time
 	// saltSecret is used to make up a salt for a token that does not exist, so that a login does not reveal which
-	// tokens do.
+	// tokens exist.
 	saltSecret string
 
 	topology     *admin.Topology

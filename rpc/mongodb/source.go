@@ -17,8 +17,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/txn"
 )
 
-// unpacedRows is how many rows of a page are returned without waiting for a turn from admission. While more than that
-// are left in the page, next calls Pace for each row.
+// unpacedRows is how many rows at the end of a page are returned without waiting for a turn, which is a time slice that
+// admission gives to a long read. For each earlier row of the page, next calls Pace.
 const unpacedRows = 128
 
 // source reads a selection for a query, a page at a time.
@@ -41,19 +41,22 @@ type source struct {
 	// These and scan are set when the first page is read, unless readPage gets a single record by its key. ended is set
 	// once the scan has no more pages.
 	id uint64
-	// policyVersion is that of the collection when the first page was read.
+	// policyVersion is the version of the collection's policy when the first page was read.
 	policyVersion  uint64
 	scan           query.Scan
 	ordered, ended bool
 	page           query.Page
-	// batch counts the replies that have gone out. wanted is how many rows the next page should have; 0 if it is not known.
+	// batch counts the replies that the cursor has sent. wanted is how many rows the next page should have, or 0 if
+	// that is not known.
 	batch, wanted int
 
-	// reportNeed is what a token needs for the later batches of a pipeline that begins with a report, such as $collStats.
+	// reportNeed is the access that a token needs to fetch the later batches of a pipeline that begins with a report,
+	// such as $collStats.
 	reportNeed access.Need
 }
 
-// open returns the rows in the order of the sort. maxRows is how many will be asked for; 0 for all.
+// open returns the rows in the order of the sort. maxRows is the most rows that the caller will read, or 0 if it may
+// read all of them.
 func (s *source) open(maxRows int64) (mql.Stream, mql.Run) {
 	run := mql.Run{Memory: s.memory, Current: s.current}
 	if maxRows > 0 {
@@ -91,7 +94,8 @@ func (s *source) next(ctx context.Context) (*mql.Row, error) {
 	if len(s.page.Records) == 0 {
 		return nil, nil
 	}
-	// The later stages can take longer over a page than reading it did, so they are paced too.
+	// The later stages of the pipeline can spend more time on a page than it took to read, so that time is also subject
+	// to admission's time slices.
 	if len(s.page.Records) > unpacedRows {
 		if err := admission.From(ctx).Pace(ctx); err != nil {
 			return nil, err
@@ -107,8 +111,8 @@ func (s *source) row(record *pb.Record) *mql.Row {
 	return &mql.Row{Doc: records.Document(record), Key: record.Key, Created: record.CreatedRevision, Batch: s.batch, Expiring: policy.PathsOf(record.FieldDeadlines)}
 }
 
-// advance sets where the next read starts: after the page if that is used up, and otherwise after the given cursor
-// of a record.
+// advance sets where the next read starts. If the page is used up, that is after the page. Otherwise it is after the
+// record whose cursor is given, unless that cursor is nil.
 func (s *source) advance(after []byte) {
 	if len(s.page.Records) == 0 {
 		s.scan.After, s.ended = s.page.Cursor, s.page.Cursor == nil

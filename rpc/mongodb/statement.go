@@ -21,9 +21,10 @@ import (
 type statement struct {
 	// parseErr is set if the statement could not be parsed.
 	parseErr error
-	// key is set if the statement can concern only the record under that key. Statements without a key are
-	// serialized by lockKey, which is their filter, since equal filters find the same record. With a sort it lacks the
-	// filter's upper bounds, so that workers which each ask for the first job that is due by their own time share it.
+	// key is set if the statement can affect only the record under that key. A statement without a key locks lockKey
+	// instead, which is its filter, since statements with equal filters find the same record. If the statement has a
+	// sort, lockKey leaves out the filter's upper bounds. Workers that each ask for the first job that is due by their
+	// own clock then share one lock.
 	key, lockKey []byte
 
 	doc bson.Raw
@@ -34,7 +35,8 @@ type statement struct {
 	upsert, many bool
 	// upserted, if set, is the document that an upsert inserts, in place of one that the update computes.
 	upserted bson.Raw
-	// show is the projection of the document that findAndModify returns; nil for other commands.
+	// show is the projection of the document that findAndModify returns, and is nil for other commands. showsNew is
+	// set to return the document as it is after the change.
 	show     mql.Reshape
 	showsNew bool
 }
@@ -48,7 +50,8 @@ func insertion(doc bson.Raw) (s *statement, err error) {
 // searches reports whether the statement has to scan for its records.
 func (s *statement) searches() bool { return s.key == nil && s.parseErr == nil }
 
-// appendWithoutUpperBounds appends the names and values of a filter, at any depth, other than the operands of $lt and $lte.
+// appendWithoutUpperBounds appends to key the names and values of a filter, at any depth, other than the operands of
+// $lt and $lte.
 func appendWithoutUpperBounds(key []byte, filter bson.Raw) []byte {
 	for name, v := range document.Fields(filter) {
 		switch key = append(key, name...); {
@@ -102,7 +105,8 @@ func (r *round) locate(s *statement) (*pb.Record, error) {
 // effect is what a statement does to one record.
 type effect struct {
 	key []byte
-	// old is nil for an insert, and next for a delete; both are as a driver sees them.
+	// old and next are the document before and after the change, as a driver sees it. old is nil for an insert, and
+	// next is nil for a delete.
 	old, next bson.Raw
 }
 
@@ -162,7 +166,7 @@ func (s *statement) operation(collection string, record *pb.Record, e effect) *p
 	if record != nil {
 		put.Body, put.Amends = records.ToBody(record, e.next), !s.update.Replaces()
 	}
-	// A deadline that the record was given through another door stays.
+	// The write keeps a deadline that the record was given through another door.
 	op.Kind, op.Expiry = &pb.Operation_Put{Put: put}, &pb.Expiry{Kind: &pb.Expiry_Keep{Keep: true}}
 	return op
 }

@@ -162,8 +162,8 @@ func dataSize(c *call) (reply *value.Doc, _ error) {
 
 // collStatsStage returns the one document of $collStats.
 func (c *call) collStatsStage(name string, spec *arguments) ([]bson.Raw, error) {
-	// Lapse does not time or count the operations of each collection. Metrics exporters always ask for these two, and
-	// accept a reply that lacks them.
+	// Lapse does not time or count the operations of each collection. Metrics exporters always ask for these two
+	// options, and accept a reply that lacks them.
 	spec.ignore("latencyStats", "queryExecStats")
 	storage, counts := spec.object("storageStats"), spec.object("count") != nil
 	options := newArguments("$collStats.storageStats", storage)
@@ -191,8 +191,8 @@ func (c *call) collStatsStage(name string, spec *arguments) ([]bson.Raw, error) 
 	return []bson.Raw{doc.Raw()}, nil
 }
 
-// indexStatsStage returns the documents of $indexStats. They lack the field accesses, since Lapse does not count the
-// uses of an index.
+// indexStatsStage returns the documents of $indexStats. They lack the field "accesses", since Lapse does not count
+// the uses of an index.
 func (c *call) indexStatsStage(name string, spec *arguments) (docs []bson.Raw, _ error) {
 	if err := spec.done(); err != nil {
 		return nil, err

@@ -119,7 +119,8 @@ func getDiagnosticData(c *call) (*value.Doc, error) {
 	return value.With("data", data.Value()), nil
 }
 
-// currentOp takes each field of the command that is not an option as part of a filter.
+// currentOp lists the operations in progress. It treats each field of the command that is not an option as part of a
+// filter on them.
 func currentOp(c *call) (*value.Doc, error) {
 	selected := admin.Selection{Token: c.token, AllTokens: !c.flag("$ownOps"), Idle: c.flag("$all")}
 	c.ignore("$truncateOps")
@@ -147,7 +148,7 @@ func currentOp(c *call) (*value.Doc, error) {
 	return value.With("inprog", operations.Value()), nil
 }
 
-// currentOpStage returns the documents of $currentOp, and what a token needs to read them.
+// currentOpStage returns the documents of $currentOp, and the access that a token needs to read them.
 func (c *call) currentOpStage(spec *arguments) ([]bson.Raw, access.Need, error) {
 	selected := admin.Selection{Token: c.token, AllTokens: spec.flag("allUsers"), Idle: spec.flag("idleConnections")}
 	spec.ignore("idleSessions", "localOps", "truncateOps", "backtrace")
@@ -162,7 +163,8 @@ func (c *call) currentOpStage(spec *arguments) ([]bson.Raw, access.Need, error) 
 	return c.activity.Operations(selected), need, nil
 }
 
-// needToSee returns what a token needs to see some operations. Those of other tokens may name any collection.
+// needToSee returns the access that a token needs to see the selected operations. The operations of other tokens may
+// name any collection, so seeing them needs read access to all.
 func needToSee(selected admin.Selection) access.Need {
 	if selected.AllTokens {
 		return access.Read("")

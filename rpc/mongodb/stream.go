@@ -22,17 +22,17 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// changeStream is a cursor over the feed of a collection, or over those of a database or of the cluster.
+// changeStream is a cursor over the feed of a collection, or over the feeds of a database or of the cluster.
 type changeStream struct {
 	change.Scope
 	change.Describer
 	node     *node.Node
 	pipeline mql.Reshape
-	// renewed is when the stream's request for images was last made or renewed, as far as it knows.
+	// renewed is when the stream's request for images was last made or renewed, as far as this stream knows.
 	renewed ttl.Time
 	at      change.Position
-	// from is the option startAtOperationTime. Earlier events are skipped, and it becomes 0 at the first event that is
-	// not.
+	// from is the option startAtOperationTime. Events before that time are skipped. from is set to 0 at the first
+	// event at or after that time.
 	from  change.Time
 	ended bool
 }
@@ -118,11 +118,12 @@ func (c *call) scope(wholeCluster bool) (s change.Scope, err error) {
 var errBatchReady = errors.New("the batch is ready")
 
 func (s *changeStream) fill(ctx context.Context, b *wire.Batch) (more bool, err error) {
-	_ = s.renewRequest(ctx) // The next batch tries again. If the member cannot serve, Watch fails below.
+	_ = s.renewRequest(ctx) // If the renewal fails, the next batch tries again. If the member cannot serve requests, Watch fails below.
 	after := s.at.ReadAfter()
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()
-	// The client's time limit starts only once the watch has begun, so that even the shortest limit reads a page.
+	// The client's time limit (b.Await) starts only at Watch's first callback, which signals that the watch has begun.
+	// So even with the shortest limit, a page is read.
 	timer := time.AfterFunc(longestAwait, stop)
 	defer timer.Stop()
 	begun := false

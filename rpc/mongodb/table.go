@@ -15,18 +15,20 @@ import (
 )
 
 // definition is what the door stores as a collection's schema: the things that only MongoDB's clients know about
-// it. Indexes and rules are not repeated here, so the command line can change them too.
+// it. Indexes and rules are not repeated here, but are stored only in the collection's settings, so the command
+// line can change them too.
 type definition struct {
 	Options options     `bson:"options"`
 	Indexes []indexNote `bson:"indexes,omitempty"`
 }
 
-// indexNote is the properties that an index has in MongoDB and not in Lapse.
+// indexNote holds the properties that an index has in MongoDB and not in Lapse.
 type indexNote struct {
 	Name string `bson:"name"`
 	// Key has the fields' directions. They have no effect, since an index can be read in either direction.
 	Key bson.Raw `bson:"key"`
-	// Pending is the lifetime, in milliseconds, of a rule that waits for the index to be built.
+	// Pending is set for a TTL index that is still being built. It is the lifetime, in milliseconds, of the rule
+	// that will be set once the build is done.
 	Pending *int64 `bson:"pending,omitempty"`
 }
 
@@ -82,7 +84,7 @@ func (t *table) deleteNote(name string) {
 	t.Indexes = slices.DeleteFunc(t.Indexes, func(n indexNote) bool { return n.Name == name })
 }
 
-// inspect reads a collection's table.
+// inspect reads a collection's settings and definition, as a table.
 func (c *call) inspect(name string) (t *table, _ error) {
 	err := c.read(access.Read(name), func(r *query.Reader) (err error) {
 		t, err = tableOf(r, name)
@@ -91,9 +93,9 @@ func (c *call) inspect(name string) (t *table, _ error) {
 	return t, err
 }
 
-// alter lets edit change a table's definition and fill in a Define, and applies both in one command. If that would
-// change nothing it writes nothing, and so needs no admin token: many programs declare their indexes at each
-// start.
+// alter calls edit, which may change a table's definition and add changes of the collection to the pb.Define. It
+// then applies both in one command. If nothing would change, it writes nothing, and so needs no admin token. That
+// matters because many programs declare their indexes at each start.
 func (c *call) alter(name string, edit func(*table, *pb.Define) error) error {
 	_, err := c.Node.Evaluate(c.ctx, node.Evaluation{
 		Needs: []access.Need{access.Write(name)}, Keys: []*pb.Name{{Collection: name}},

@@ -23,7 +23,7 @@ import (
 
 // This file runs commands in a transaction. Package txn keeps the transactions, and commits them.
 
-// transactionCommands may be part of a transaction, beside the two that end one.
+// transactionCommands are the commands that may run in a transaction, besides commitTransaction and abortTransaction.
 var transactionCommands = []string{
 	"find", "aggregate", "distinct", "getMore", "killCursors", "insert", "update", "delete", "findAndModify",
 	"hello", "isMaster", "buildInfo", "connectionStatus",
@@ -35,7 +35,8 @@ func (c *call) endsTransaction() bool {
 
 func (c *call) sessionName() txn.Session { return txn.Session{Token: c.token, ID: string(c.session)} }
 
-// readTransactionFields reads the arguments that make a command part of a transaction, and checks its concerns.
+// readTransactionFields reads the arguments that make a command part of a transaction, and checks its read concern and
+// write concern.
 func (c *call) readTransactionFields(readConcern, writeConcern bson.Raw) error {
 	autocommit, start := c.typed("autocommit", bson.TypeBoolean), c.typed("startTransaction", bson.TypeBoolean)
 	c.inTransaction, c.startsTransaction = autocommit.Type != 0, start.Type != 0
@@ -120,7 +121,8 @@ func lookUpIn(t *txn.Transaction, r *query.Reader, collection string, key []byte
 	return records.LookUp(r, collection, key)
 }
 
-// stage adds the writes of some statements to the call's transaction. It stops at the first that fails.
+// stage plans count statements, and adds their writes to the call's transaction. It stops at the first statement that
+// fails.
 func (w *write) stage(count int, parse func(int) *statement) error {
 	if err := w.Node.Permit(w.ctx, w.needs...); err != nil {
 		return err
@@ -208,7 +210,8 @@ func (r *round) stage(s *statement, index int) error {
 	return err
 }
 
-// ownRows is the documents that a source's transaction has written, which the source merges with those of the snapshot.
+// ownRows holds the documents that a source's transaction has written. The source merges them with the documents of the
+// transaction's snapshot.
 type ownRows struct {
 	// writes is the transaction's writes when the source was first read.
 	writes *txn.Writes
@@ -250,7 +253,7 @@ func (s *source) applyOwnWrites() error {
 	return s.txn.KeepVisible(s.collection, &s.page, s.own.writes)
 }
 
-// rank returns a record's place in the order of the source's scan.
+// rank returns a sort key that gives a record's place in the order of the source's scan.
 func (s *source) rank(record *pb.Record) []byte {
 	if s.scan.Sort == "" && !s.ordered {
 		return mongoid.ScanKey(record.Key)
@@ -267,7 +270,8 @@ func (s *source) compareRanks(a, b []byte) int {
 	return bytes.Compare(a, b)
 }
 
-// takeOwn returns the transaction's next record, if that comes before the next of the page.
+// takeOwn removes and returns the next record that the transaction has written, if that record comes before the next
+// record of the page. Otherwise it returns nil.
 func (s *source) takeOwn() *pb.Record {
 	if len(s.own.waiting) == 0 || len(s.page.Records) > 0 && s.compareRanks(s.own.waiting[0].rank, s.rank(s.page.Records[0])) > 0 {
 		return nil

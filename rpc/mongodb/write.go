@@ -11,7 +11,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/wire"
 )
 
-// errorBytes is the size after which the errors of a reply go without their details.
+// errorBytes bounds the size of the errors in a reply. Once they exceed it, each further error has only its
+// code.
 const errorBytes = 1 << 20
 
 // write is a command that changes documents, a few at a time. The change of each document is atomic, and the
@@ -39,7 +40,7 @@ func (c *call) beginWrite() (w *write, err error) {
 	return w, err
 }
 
-// writeEach runs the statements in an array of the command.
+// writeEach runs the statements in the command's field named array, such as "updates".
 func (c *call) writeEach(array string, parse func(*write, bson.Raw) (*statement, error)) (*value.Doc, error) {
 	specs := append(c.objects(array), c.request.Sequences[array]...)
 	w, err := c.beginWrite()

@@ -18,7 +18,7 @@ import (
 // Kind is the class of an operation, as currentOp and opcounters have it.
 type Kind int
 
-// These are the kinds of operation. Command is any that has no kind of its own.
+// These are the kinds of operation. Command is for any operation that has no kind of its own.
 const (
 	Command Kind = iota
 	Insert
@@ -33,7 +33,8 @@ var kindNames = [...]struct{ counter, operation string }{
 	Update: {"update", "update"}, Delete: {"delete", "remove"}, GetMore: {"getmore", "getmore"},
 }
 
-// maxShownName is the longest name of a collection that is reported. A command is recorded before its name is checked.
+// maxShownName is the longest name of a collection that is reported. The bound is needed because a command is
+// recorded before the name of its collection is validated.
 const maxShownName = 255
 
 // Operation is a command in progress. It has no filter and no document, so a report shows nothing that may have
@@ -100,7 +101,7 @@ func (c *Connection) End(token string) {
 	c.current = Operation{Token: token}
 }
 
-// Connections returns how many connections are open, and how many have ever been.
+// Connections returns how many connections are open, and how many have been opened in all.
 func (a *Activity) Connections() (open, created int64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

@@ -11,7 +11,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// HostInfo returns the reply to hostInfo, at a time in Unix milliseconds. It leaves out what the system does not tell.
+// HostInfo returns the reply to hostInfo. now is the current time, in Unix milliseconds. The reply leaves out what the
+// operating system does not report.
 func HostInfo(now int64) *value.Doc {
 	system := value.With("currentTime", value.Date(now))
 	if name, err := os.Hostname(); err == nil {

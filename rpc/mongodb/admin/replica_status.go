@@ -25,7 +25,7 @@ var (
 	downState       = memberState{8, "(not reachable/healthy)"}
 )
 
-// Status asks every member how it is, and returns the reply to replSetGetStatus.
+// Status asks every member for its status, and returns the reply to replSetGetStatus.
 func (t *Topology) Status(ctx context.Context) (*value.Doc, error) {
 	status, err := t.node.Members(ctx)
 	if err != nil {

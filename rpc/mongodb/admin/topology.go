@@ -15,8 +15,8 @@ import (
 const setName, setVersion = "lapse", 1
 
 // Topology presents the cluster as a replica set, because drivers retry writes only against a replica set. The
-// leader is its primary, which saves writes a hop. Every member takes writes, so it does no harm if a driver's
-// view is out of date.
+// leader is its primary, which saves forwarding each write to the leader. Every member takes writes, so it does no
+// harm if a driver's view is out of date.
 type Topology struct {
 	node    *node.Node
 	process bson.ObjectID
@@ -25,7 +25,8 @@ type Topology struct {
 	current *ReplicaSet
 }
 
-// ReplicaSet is what hello says about the replica set. Changed is closed when it is out of date.
+// ReplicaSet is what hello says about the replica set. Changed is closed when a newer ReplicaSet replaces this
+// one.
 type ReplicaSet struct {
 	Fields  bson.Raw
 	Primary bool

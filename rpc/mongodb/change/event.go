@@ -20,7 +20,7 @@ import (
 type Describer struct {
 	// Before and After are the options fullDocumentBeforeChange and fullDocument.
 	Before, After string
-	// Images has the collections that have been seen to have pre- and post-images.
+	// Images has the names of the collections that have been seen with changeStreamPreAndPostImages on.
 	Images map[string]bool
 	// Document returns a body as a driver sees it.
 	Document func(key, body []byte, isDocument bool) bson.Raw
@@ -38,7 +38,8 @@ func namespace(name string) bson.RawValue {
 	return value.With("db", value.Text(db)).Add("coll", value.Text(collection)).Value()
 }
 
-// Describe returns one of the change events that an event of a feed gives.
+// Describe returns the document for changed, which is one of the change events that Scope.Events has derived from the
+// feed's event e.
 func (d *Describer) Describe(ctx context.Context, e query.Event, changed Event) (bson.Raw, error) {
 	operation := changed.Operation
 	doc := value.With("_id", changed.Token()).Add("operationType", value.Text(operation)).
@@ -58,7 +59,7 @@ func (d *Describer) Describe(ctx context.Context, e query.Event, changed Event) 
 	id := mongoid.ID(e.Key)
 	for _, known := range []bson.Raw{e.KeyFields, old, next} {
 		if exact := document.Field(known, "_id"); exact.Type != 0 {
-			id = exact // A key does not keep the type of a number.
+			id = exact // An _id from a document is preferred, because a key does not record which numeric type the _id had.
 		}
 	}
 	doc.Add("documentKey", value.With("_id", id).Value())
@@ -96,8 +97,8 @@ func (d *Describer) fullDocument(ctx context.Context, e query.Event, operation s
 	case !updated && next != nil:
 		return value.Object(next), nil
 	}
-	// Either the option is updateLookup, or the feed has kept no body for an insert or a replacement. If it has kept no
-	// body, the present record can stand in only while this event is its last change.
+	// Either the option is updateLookup, or the feed has kept no body for an insert or a replacement. If it has kept
+	// no body, the current record can be used instead, but only if this event is its last change.
 	switch record, err := d.Get(ctx, e.Collection, e.Key); {
 	case err != nil:
 		return value.Null, err
@@ -122,7 +123,7 @@ func (d *Describer) image(e query.Event, option string, doc bson.Raw) (bson.RawV
 }
 
 // updateDescription builds the field updateDescription of a change event from a document.Diff and the new document. It
-// descends into objects, and gives a changed array whole.
+// descends into objects, but reports a changed array as a whole.
 func updateDescription(diff, next bson.Raw) bson.RawValue {
 	var d changes
 	d.add("", diff, next)
@@ -134,8 +135,8 @@ type changes struct {
 	removed value.List
 }
 
-// longestPrefix is the length of a path beyond which an object is given whole. Each field repeats the path, so a
-// description could otherwise be far larger than its document.
+// longestPrefix is the length of a path from which a changed object is reported as a whole, and not field by field.
+// Each field would repeat the path, so a description could otherwise be far larger than its document.
 const longestPrefix = 128
 
 func (d *changes) add(prefix string, diff, next bson.Raw) {

@@ -13,7 +13,7 @@ import (
 )
 
 // Position is a place in the feeds, and is valid on every member. A drop can give several change events at one
-// revision: the drop itself, that of its database, and the invalidate that ends the stream.
+// revision: the drop of the collection, the drop of its database, and the invalidate that ends the stream.
 type Position struct {
 	revision uint64
 	phase    phase
@@ -40,10 +40,10 @@ func (p Position) Precedes(other Position) bool {
 	return p.revision < other.revision || p.revision == other.revision && slices.Index(phaseOrder, p.phase) < slices.Index(phaseOrder, other.phase)
 }
 
-// EndsStream reports whether p is that of an invalidate event.
+// EndsStream reports whether p is the position of an invalidate event.
 func (p Position) EndsStream() bool { return p.phase == pastInvalidate }
 
-// ReadAfter returns the revision after which the feeds have to be read to go on from p.
+// ReadAfter returns the revision after which the feeds have to be read to resume from p.
 func (p Position) ReadAfter() uint64 {
 	if p.Precedes(After(p.revision)) && p.revision > 0 {
 		return p.revision - 1 // More change events of this revision are to come.
@@ -85,8 +85,8 @@ func ParseTime(v bson.RawValue) Time {
 // Value returns the time as a timestamp.
 func (t Time) Value() bson.RawValue { return value.Timestamp(int64(t>>32)*1000, uint64(t)) }
 
-// IsReachedBy is a query.FeedTest for the changes from t on. If the time of a change is not known, it compares only
-// the revisions.
+// IsReachedBy reports whether a change, given by its Unix milliseconds and its revision, is at or after t. It is a
+// query.FeedTest. If the time of the change is not known (millis is 0), it compares only the revisions.
 func (t Time) IsReachedBy(millis int64, revision uint64) bool {
 	if millis == 0 {
 		return uint32(revision) >= uint32(t)

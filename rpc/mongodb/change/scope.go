@@ -1,5 +1,6 @@
-// Package change has the language of MongoDB's change streams: what a stream covers, its resume tokens, cluster times,
-// and the form of its events. The door reads the feeds. Start with Scope.Events and Describer.Describe.
+// Package change has the concepts of MongoDB's change streams: what a stream covers, its resume tokens, cluster times,
+// and the form of its events. It does not read the feeds; package mongodb does that. Start with Scope.Events and
+// Describer.Describe.
 //
 // It is internal to the server and not for import: it may change in any release.
 package change
@@ -22,7 +23,8 @@ func IsInternal(database string) bool {
 	return database == "admin" || database == "config" || database == "local"
 }
 
-// TemporaryPrefix begins the name of a collection that an $out fills. A stream shows only its rename.
+// TemporaryPrefix begins the name of the temporary collection that an $out writes to. A stream shows none of that
+// collection's events but its final rename.
 const TemporaryPrefix = "tmp.agg_out."
 
 // Need returns the access that the stream needs. For a stream on a database, this covers the collections that do not
@@ -82,7 +84,7 @@ func (s Scope) eventsOfDrop(e query.Event) []Event {
 		events[0].Operation = "rename"
 	}
 	if s.Collection == "" && e.RenamedFrom != "" && s.Includes(e.RenamedFrom, nil) {
-		return nil // The feed of the old name has the same rename.
+		return nil // The feed of the old name has an event for the same rename, and the stream reports that one.
 	}
 	if s.Collection == "" && e.EndsDatabase {
 		events = append(events, Event{Position{e.Revision, atDropDatabase}, "dropDatabase"})

@@ -13,7 +13,8 @@ import (
 // Code is one of MongoDB's numbers for a kind of error.
 type Code int32
 
-// These are the codes that have a name. MongoDB names any other as Location and its number.
+// These are the codes that have a name. MongoDB calls any other code "Location" followed by
+// its number, such as Location40413.
 const (
 	InternalError                            Code = 1
 	BadValue                                 Code = 2

@@ -33,7 +33,7 @@ func Translate(err error) *Error {
 	case errcode.Unauthenticated:
 		e.Message = "the command requires authentication with a valid token: its id is the user name, and its secret the password"
 	case errcode.Forbidden:
-		// Compass looks for these words to tell that it may go on without the reply.
+		// MongoDB Compass looks for the words "not authorized" to decide that it can carry on without this reply.
 		e.Message = "not authorized: " + e.Message
 	}
 	return e

@@ -18,14 +18,14 @@ type Accumulation interface {
 	// Add takes the value of the accumulator's argument for one document. The value may be missing.
 	Add(bson.RawValue) error
 	Result() bson.RawValue
-	// Size estimates its memory, in bytes.
+	// Size estimates the accumulation's memory, in bytes.
 	Size() int
 }
 
 // Accumulator is a parsed accumulator.
 type Accumulator struct {
 	Argument Expression
-	// Start begins a group, given its _id.
+	// Start returns a new Accumulation for the group with the given _id.
 	Start func(id bson.RawValue) (Accumulation, error)
 }
 
@@ -102,7 +102,7 @@ func (c *call) accumulate(a Accumulation, values []bson.RawValue) bson.RawValue 
 	return a.Result()
 }
 
-// elementOverhead is about what holding a value in a map or a slice costs, beside its bytes.
+// elementOverhead is the approximate memory that a value takes in a map or a slice, in addition to its own bytes.
 const elementOverhead = 64
 
 func clone(v bson.RawValue) bson.RawValue {
@@ -188,13 +188,15 @@ func (d *deviation) Result() bson.RawValue {
 
 func (*deviation) Size() int { return elementOverhead }
 
-// choice keeps one of the values. kept is missing until it has chosen one.
+// choice is the accumulation of $min, $max, $first and $last, which keep one of their values. kept is missing
+// until a value has been chosen. replaces reports whether next should replace kept.
 type choice struct {
 	kept     bson.RawValue
 	replaces func(kept, next bson.RawValue) bool
 }
 
-// beyond returns a test of whether a value is lower (for a sign of -1) or higher (for 1) than the one that is kept.
+// beyond returns the choice.replaces function of $min (for a sign of -1) or $max (for 1). It reports whether the
+// next value is lower, or higher, than the kept value.
 func beyond(c *collation.Collation, sign int) func(kept, next bson.RawValue) bool {
 	return func(kept, next bson.RawValue) bool {
 		return !value.Nullish(next) && (kept.Type == 0 || c.Compare(next, kept) == sign)
@@ -236,7 +238,7 @@ func (l *list) Add(v bson.RawValue) error {
 func (l *list) Result() bson.RawValue { return l.values.Value() }
 func (l *list) Size() int             { return elementOverhead*(1+2*len(l.seen)) + 2*l.values.Size() }
 
-// merged merges objects. A later field replaces an earlier one of its name.
+// merged merges objects. A later field replaces an earlier field with the same name.
 type merged struct{ value.Merger }
 
 func (m *merged) Add(v bson.RawValue) error {

@@ -38,7 +38,8 @@ func (c *call) indexOf(elements []bson.RawValue, wanted bson.RawValue) int {
 	return slices.IndexFunc(elements, func(e bson.RawValue) bool { return c.compare(e, wanted) == 0 })
 }
 
-// elementAt counts a negative position from the end. Outside the array the result is missing.
+// elementAt returns the element at a position, or a missing value if the position is outside the array. A
+// negative position counts from the end.
 func elementAt(elements []bson.RawValue, position int) bson.RawValue {
 	if position < 0 {
 		position += len(elements)
@@ -49,7 +50,8 @@ func elementAt(elements []bson.RawValue, position int) bson.RawValue {
 	return elements[position]
 }
 
-// foundAt returns the result of a search that began at start, and found something at offset from there, or at -1.
+// foundAt returns the index at which a search has found its target, given the index start at which the search
+// began and the offset from there. An offset of -1 means not found, and gives -1.
 func foundAt(start, offset int) bson.RawValue {
 	if offset < 0 {
 		return value.Int(-1)
@@ -175,8 +177,8 @@ func sortFields(sortBy bson.RawValue) bson.Raw {
 // MaxSortFields is the most fields that any sort can name.
 const MaxSortFields = 32
 
-// ElementOrder parses the order in which $sortArray and $push sort the elements of an array. That is 1 or -1 for
-// whole elements, or an object that gives that for each of some paths.
+// ElementOrder parses the order in which $sortArray and $push sort the elements of an array. sortBy is 1 or -1 to
+// compare whole elements, or an object that gives 1 or -1 for each path to compare by.
 func (p *Parser) ElementOrder(sortBy bson.RawValue) (func(a, b bson.RawValue) int, error) {
 	malformed := code.BadValue.Errorf("elements are sorted by 1 or -1, or by an object of up to %d fields that are each 1 or -1", MaxSortFields)
 	var paths [][]string
@@ -212,7 +214,7 @@ func (p *Parser) ElementOrder(sortBy bson.RawValue) (func(a, b bson.RawValue) in
 	}, nil
 }
 
-// fieldAt returns the value at a path through objects and the positions of arrays, or null.
+// fieldAt returns the value at a path, or null if there is none. In an array, a part of the path is a position.
 func fieldAt(v bson.RawValue, path []string) bson.RawValue {
 	for _, name := range path {
 		if v.Type != bson.TypeEmbeddedDocument && v.Type != bson.TypeArray {

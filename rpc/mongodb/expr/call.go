@@ -13,8 +13,9 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// call is one application of an operator to its evaluated arguments. Each method that reads an argument takes the
-// error code that MongoDB gives if it has the wrong type, and then fails the Scope and returns a zero value.
+// call is one application of an operator to its evaluated arguments. Each method that reads an argument is
+// given the error code that MongoDB uses when that argument has the wrong type. If the type is wrong, the
+// method records the error in the Scope, and returns a zero value.
 type call struct {
 	*Scope
 	name      string
@@ -92,7 +93,7 @@ func (c *call) long(i int, kind code.Code) int64 {
 	return n
 }
 
-// int returns a whole number that fits in 32 bits.
+// int returns argument i, which must be a whole number that fits in 32 bits.
 func (c *call) int(i int, kind code.Code) int {
 	n := c.long(i, kind)
 	if n != int64(int32(n)) {
@@ -102,7 +103,8 @@ func (c *call) int(i int, kind code.Code) int {
 	return int(n)
 }
 
-// position returns an optional argument that is a position in a string or an array, or else a default.
+// position returns argument i, which is a position in a string or an array. It returns otherwise if the
+// argument was not given.
 func (c *call) position(i, otherwise int, kind code.Code) int {
 	if i >= len(c.args) {
 		return otherwise
@@ -114,7 +116,7 @@ func (c *call) position(i, otherwise int, kind code.Code) int {
 	return max(n, 0)
 }
 
-// describe returns a value's start as JSON, for an error message.
+// describe returns the first 60 characters of a value's JSON, for an error message.
 func describe(v bson.RawValue) string {
 	if v.Type == 0 {
 		return "a missing value"

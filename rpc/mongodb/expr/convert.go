@@ -14,7 +14,8 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// conversions has the function that converts a value to each type. It reports false if the value has no such form.
+// conversions has the function that converts a value to each type. It reports false if the value cannot be
+// converted.
 var conversions = map[bson.Type]func(bson.RawValue) (bson.RawValue, bool){
 	bson.TypeBoolean: func(v bson.RawValue) (bson.RawValue, bool) { return value.Bool(value.Truthy(v)), true },
 	bson.TypeInt32:   toInt, bson.TypeInt64: toLong, bson.TypeDouble: toDouble, bson.TypeDecimal128: toDecimal,
@@ -60,7 +61,8 @@ func convert(s *Scope, arguments []Expression) bson.RawValue {
 	return c.convert(input, types[0], arguments[2])
 }
 
-// convert converts a value that is not null. If that is impossible, it evaluates onError, or fails if that is nil.
+// convert converts a value that is not null. If the conversion is impossible, it returns the value of onError or,
+// if onError is nil, fails.
 func (c *call) convert(v bson.RawValue, to bson.Type, onError Expression) bson.RawValue {
 	conversion := conversions[to]
 	if conversion != nil && v.Type == to {
@@ -115,7 +117,7 @@ var numberText = regexp.MustCompile(`^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d{1,5})?
 // maxNumberText bounds the length of a number as text.
 const maxNumberText = 1 << 10
 
-// numberTextOf returns a string that is a number, and "" for any other value.
+// numberTextOf returns the text of v if v is a string that spells a number. It returns "" for any other value.
 func numberTextOf(v bson.RawValue) string {
 	if text, _ := v.StringValueOK(); len(text) <= maxNumberText && numberText.MatchString(text) {
 		return text
@@ -163,7 +165,8 @@ func toString(v bson.RawValue) (bson.RawValue, bool) {
 	return v, false
 }
 
-// formatDouble gives the shortest digits that identify a double, with an exponent only if it is very large or small.
+// formatDouble gives the shortest digits that identify a double, with an exponent only if the number is very large
+// or small.
 func formatDouble(f float64) string {
 	switch size := math.Abs(f); {
 	case math.IsInf(f, 1):

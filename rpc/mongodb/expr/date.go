@@ -84,7 +84,8 @@ func (c *call) unit(i int) unit {
 	return u
 }
 
-// startOfWeek returns an optional argument that names a day of the week, or else Sunday.
+// startOfWeek returns the day of the week that the optional argument i names, or Sunday if it was not
+// given.
 func (c *call) startOfWeek(i int) time.Weekday {
 	if !c.has(i) {
 		return time.Sunday

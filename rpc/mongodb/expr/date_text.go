@@ -23,8 +23,9 @@ func dateTextOperators() map[string]operator {
 	}
 }
 
-// withFallbacks adapts an operator that takes an input, a format and a zone, then onNull, and perhaps onError. If
-// apply returns an error, the result is that of onError.
+// withFallbacks adapts an operator that takes an input, a format and a zone, then onNull, and perhaps onError. If the
+// input is null or missing, the result is the value of onNull. If apply returns an error, the result is the value of
+// onError.
 func withFallbacks(name string, apply func(*call) (bson.RawValue, error)) func(*Scope, []Expression) bson.RawValue {
 	const onNull, onError = 3, 4
 	return func(s *Scope, arguments []Expression) bson.RawValue {
@@ -52,7 +53,8 @@ func withFallbacks(name string, apply func(*call) (bson.RawValue, error)) func(*
 	}
 }
 
-// numericSpecifiers describes each specifier of a format that stands for a number: the part of a date, and its digits.
+// numericSpecifiers describes each specifier of a format that stands for a number: the key in dateParts of the part
+// that it stands for, and its number of digits.
 var numericSpecifiers = map[byte]struct {
 	part   string
 	digits int
@@ -126,8 +128,8 @@ var usualFormats = func() (formats []string) {
 	return formats
 }()
 
-// parseDate reads a date in a format or, if that is empty, in any of the usual formats. zone is for a text that names
-// no zone. It may be nil, for UTC.
+// parseDate reads a date in a format or, if that is empty, in any of the usual formats. zone is the time zone of a
+// text that names none, and nil means UTC.
 func parseDate(text, format string, zone *time.Location) (time.Time, error) {
 	formats := []string{format}
 	if format == "" {
@@ -216,6 +218,6 @@ func (f dateFields) time(zone *time.Location) (time.Time, error) {
 	if !isValid {
 		return time.Time{}, errors.New("a part of the date is missing or out of range")
 	}
-	millis, _ := strconv.Atoi((f['L'] + "000")[:3]) // It is only digits.
+	millis, _ := strconv.Atoi((f['L'] + "000")[:3]) // This cannot fail, since the text has only digits.
 	return time.Date(year, month, day, hour, minute, second, millis*int(time.Millisecond), zone), nil
 }

@@ -15,7 +15,7 @@ var units = map[string]unit{
 
 const secondsInDay = 24 * 60 * 60
 
-// fits reports whether so many units are within the range of dates.
+// fits reports whether a duration of amount units is within the range of dates.
 func (u unit) fits(amount int64) bool {
 	// The divisor is the length of the unit in milliseconds, with 31 days to a month.
 	limit := math.MaxInt64 / (u.millis + (u.days+31*u.months)*secondsInDay*1000)
@@ -23,7 +23,7 @@ func (u unit) fits(amount int64) bool {
 }
 
 // add adds units to a time. Days and months keep the time of day in its zone, and a day beyond the end of the new
-// month becomes its last.
+// month becomes that month's last day.
 func (u unit) add(t time.Time, amount int64) time.Time {
 	if millis := amount * u.millis; u.millis != 0 {
 		return time.Unix(t.Unix()+millis/1000, int64(t.Nanosecond())+millis%1000*int64(time.Millisecond))

@@ -12,7 +12,8 @@ func iterationOperators() map[string]operator {
 	return map[string]operator{"$map": {parse: parseMap}, "$filter": {parse: parseFilter}, "$reduce": {parse: parseReduce}}
 }
 
-// elementFunction parses an expression of an element. The element's variable is named by as, or else is "this".
+// elementFunction parses body, an expression that is evaluated for each element of an array. The argument as
+// names the variable that holds the element. By default that variable is "this".
 func (p *Parser) elementFunction(as, body bson.RawValue) (func(*Scope, bson.RawValue) bson.RawValue, error) {
 	name, isText := as.StringValueOK()
 	if as.Type == 0 {
@@ -95,7 +96,8 @@ func parseReduce(p *Parser, name string, argument bson.RawValue) (Expression, er
 		result := c.args[1]
 		for _, element := range c.array(0, 40080) {
 			c.bind(first, result, element)
-			// Each step can nest the result more deeply, and the code that reads a value recurses through it.
+			// The depth is checked at each step, because each step can nest the result more deeply, and the
+			// code that reads a value is recursive.
 			if result = step(c.Scope); c.Spend(len(result.Value)/4) && value.IsTooDeep(result) {
 				c.Fail(value.ErrTooDeep)
 			}

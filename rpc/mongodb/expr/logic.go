@@ -50,7 +50,8 @@ func firstNotNull(s *Scope, arguments []Expression) (v bson.RawValue) {
 	return v
 }
 
-// firstBranch takes pairs of a condition and a result, and then a default result, which is nil if there is none.
+// firstBranch evaluates $cond and $switch: it returns the result for the first condition that is true. arguments has
+// pairs of a condition and a result, and then a default result, which is nil if there is none.
 func firstBranch(s *Scope, arguments []Expression) bson.RawValue {
 	for ; len(arguments) > 1; arguments = arguments[2:] {
 		if value.Truthy(arguments[0](s)) {

@@ -92,7 +92,8 @@ func (c *call) calculate(op value.Operation, a, b bson.RawValue) bson.RawValue {
 	return c.refuse(code.TypeMismatch, "cannot take the types %s and %s", filter.TypeName(a.Type), filter.TypeName(b.Type))
 }
 
-// integerLike returns n as a long if any of the operands is one, and otherwise as the smallest integer that holds it.
+// integerLike returns n as a long if any of the operands is a long, and otherwise as the smallest type of integer
+// that holds n.
 func integerLike(n int64, operands ...bson.RawValue) bson.RawValue {
 	if slices.ContainsFunc(operands, func(v bson.RawValue) bool { return v.Type == bson.TypeInt64 }) {
 		return value.Long(n)
@@ -206,14 +207,15 @@ func rounding(mode apd.Rounder) operator {
 	}}
 }
 
-// roundTo rounds a number to some decimal places, and keeps its type. The result is missing if an integer overflows.
+// roundTo rounds a number to the given number of decimal places, and keeps its type. The result is missing if an
+// integer overflows.
 func roundTo(v bson.RawValue, places int, mode apd.Rounder) bson.RawValue {
 	if isInteger(v) && places >= 0 {
 		return v
 	}
 	x := value.ExactDecimalOf(v)
 	if x.Form != apd.Finite || x.IsZero() && !isDecimal(v) || x.NumDigits()+int64(x.Exponent)+int64(places) > int64(value.Decimal128.Precision) {
-		return v // It has no digits to round off.
+		return v // The number has no digits to round off.
 	}
 	// Quantize gives 0 for a number that lies wholly below the last place, whatever the mode. So such a number is
 	// replaced by one with the same sign and a 1 just after the last place. That should round to the same result, and
@@ -223,12 +225,12 @@ func roundTo(v bson.RawValue, places int, mode apd.Rounder) bson.RawValue {
 	}
 	context, rounded := value.Decimal128, new(apd.Decimal)
 	context.Rounding, context.Precision = mode, context.Precision+1
-	_, _ = context.Quantize(rounded, x, -int32(places)) // Nothing is trapped, and the result has few enough digits.
+	_, _ = context.Quantize(rounded, x, -int32(places)) // This cannot fail: the context treats no condition as an error, and the result has few enough digits.
 	switch n, err := rounded.Int64(); {
 	case isDecimal(v):
 		return value.Decimal(rounded)
 	case !isInteger(v):
-		f, _ := rounded.Float64() // It is close to the double that it came from.
+		f, _ := rounded.Float64() // This cannot fail, since the result is close to the double that it came from.
 		return value.Double(f)
 	case err == nil:
 		return integerLike(n, v)

@@ -29,7 +29,7 @@ func (c *call) object(i int, kind code.Code) bson.Raw {
 	return doc
 }
 
-// fieldName returns an argument that is to name a field.
+// fieldName returns argument i, which must be a string that is valid as the name of a field.
 func (c *call) fieldName(i int, kind code.Code) string {
 	name := c.text(i, kind)
 	if strings.Contains(name, "\x00") {

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// operator describes an operator such as $add. It has one of apply, lazy and parse.
+// operator describes an operator such as $add. Exactly one of apply, lazy and parse is set.
 type operator struct {
 	// An operator takes from min to max arguments in an array. If it has names, it takes an object with those fields
 	// instead, of which the first min are required.
@@ -25,14 +25,15 @@ type operator struct {
 	// lazy is for an operator that does not evaluate all of its arguments. An optional argument that was not given is a
 	// nil Expression.
 	lazy func(*Scope, []Expression) bson.RawValue
-	// parse is for an operator that reads its argument in a way of its own.
+	// parse is for an operator whose argument has a special syntax.
 	parse func(p *Parser, name string, argument bson.RawValue) (Expression, error)
 }
 
 // many is the max of an operator that takes any number of arguments.
 const many = math.MaxInt
 
-// operators is filled in by init, because some operators parse expressions and so refer to it.
+// operators is filled in by init, because some operators parse expressions and so refer to this map, which would be an
+// initialization cycle.
 var operators = map[string]operator{}
 
 func init() {

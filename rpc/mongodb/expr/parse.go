@@ -51,7 +51,8 @@ type Parser struct {
 	patternWork filter.Work
 }
 
-// CountPatterns adds the work of compiling some regular expressions, and fails if the statement's are too large.
+// CountPatterns adds work, the cost of compiling some regular expressions, to the statement's total. It fails if
+// the total exceeds maxPatternWork.
 func (p *Parser) CountPatterns(work filter.Work) error {
 	if p.patternWork += work; p.patternWork > maxPatternWork {
 		return code.BadValue.Errorf("the patterns of the statement are too large together")
@@ -128,8 +129,8 @@ func CheckVariableName(name string) error {
 	return nil
 }
 
-// withLocals parses an expression in which some more variables are bound. first is the position of the first of
-// them in a Scope.
+// withLocals parses body with the variables in names added to those already bound. first is the index in
+// Scope.locals of the first added variable.
 func (p *Parser) withLocals(names []string, body bson.RawValue) (e Expression, first int, err error) {
 	for _, name := range names {
 		if err := CheckVariableName(name); err != nil && name != "CURRENT" {

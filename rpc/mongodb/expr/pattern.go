@@ -83,7 +83,8 @@ func compilePattern(regex, options bson.RawValue) (*filter.Pattern, error) {
 	return pattern, nil
 }
 
-// describeMatch takes the byte offsets of a match and of its groups, and the match's position in characters.
+// describeMatch returns the document that $regexFind gives for one match. offsets has the byte offsets of the
+// match and of its groups, and position is where the match starts, in characters.
 func (c *call) describeMatch(text string, offsets []int, position int) bson.RawValue {
 	var captures value.List
 	for i := 2; i < len(offsets) && c.fits(captures.Size()); i += 2 {
@@ -98,7 +99,8 @@ func (c *call) describeMatch(text string, offsets []int, position int) bson.RawV
 
 func findAll(c *call, p *filter.Pattern, text string) bson.RawValue {
 	// The search for one match can read the whole text, but usually ends much sooner. So each match is charged a
-	// sixteenth of that, and the work that is left bounds their number.
+	// sixteenth of the work of reading the whole text, and the Scope's remaining work bounds the number of
+	// matches.
 	workOfEach := int(p.MatchWork(len(text)))/16 + stepWork*(4+p.NumSubexp())
 	var out value.List
 	offset, position := 0, 0

@@ -51,7 +51,7 @@ func (s *Scope) Fail(err error) bson.RawValue {
 	return bson.RawValue{}
 }
 
-// fits reports whether a result of some bytes is allowed, and fails the evaluation if it is not.
+// fits reports whether a result of size bytes is allowed, and fails the evaluation if it is not.
 func (s *Scope) fits(size int) bool {
 	if size > value.Largest {
 		s.Fail(value.ErrTooLarge)
@@ -59,7 +59,7 @@ func (s *Scope) fits(size int) bool {
 	return s.err == nil
 }
 
-// bind gives values to the variables from a position on.
+// bind sets the values of the local variables, starting at index first of locals.
 func (s *Scope) bind(first int, values ...bson.RawValue) {
 	for len(s.locals) < first {
 		s.locals = append(s.locals, bson.RawValue{})

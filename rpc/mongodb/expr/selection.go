@@ -14,7 +14,7 @@ import (
 
 // selection describes an accumulator that keeps the first or the last n values in some order.
 type selection struct {
-	// order compares two values. It is nil for the order in which they come.
+	// order compares two values. If it is nil, the values stay in the order in which they arrive.
 	order     func(a, b bson.RawValue) int
 	keepsLast bool
 	// direction is 1 for $minN and -1 for $maxN, which sort the values themselves in ascending or descending order, and
@@ -32,7 +32,8 @@ var selections = map[string]selection{
 	"$topN": {bySort: true}, "$bottomN": {bySort: true, keepsLast: true},
 }
 
-// under returns the selection with the order that its direction gives under a collation.
+// under returns the selection with its order set for $minN or $maxN, comparing strings by the collation c. It returns
+// any other selection unchanged.
 func (s selection) under(c *collation.Collation) selection {
 	if s.direction != 0 {
 		s.order = func(a, b bson.RawValue) int { return s.direction * c.Compare(a, b) }
@@ -82,8 +83,8 @@ func (p *Parser) selection(name string, argument bson.RawValue) (a Accumulator, 
 	return a, err
 }
 
-// sortedOutput returns the expression of a document that has an output and the values to sort it by, and the order of
-// such documents.
+// sortedOutput serves $top, $bottom, $topN and $bottomN. It returns an expression that builds the document {sortBy:
+// [values to sort by], output: output}, and a function that compares two such documents.
 func (p *Parser) sortedOutput(output, sortBy bson.RawValue) (bson.RawValue, func(a, b bson.RawValue) int, error) {
 	var values value.List
 	var directions value.Doc
@@ -98,7 +99,7 @@ func (p *Parser) sortedOutput(output, sortBy bson.RawValue) (bson.RawValue, func
 	return value.With("sortBy", values.Value()).Add("output", output).Value(), order, err
 }
 
-// selected is the state of a selection. It lets its values grow to twice n before it drops the surplus.
+// selected is the state of a selection. It collects up to 2n values before it cuts them back to n.
 type selected struct {
 	selection
 	n      int

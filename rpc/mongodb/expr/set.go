@@ -29,7 +29,7 @@ func setOperators() map[string]operator {
 	}
 }
 
-// membership returns a test of whether a value is among some elements.
+// membership returns a function that reports whether a value equals one of elements.
 func (c *call) membership(elements []bson.RawValue) func(bson.RawValue) bool {
 	set := make(map[string]bool, len(elements))
 	for _, element := range elements {

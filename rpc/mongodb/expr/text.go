@@ -35,7 +35,8 @@ func textOperators() map[string]operator {
 	}
 }
 
-// asText returns an argument as text, for the operators that also take a number, a date, or null for "".
+// asText returns an argument as text, for the operators that also take a number, a date, or null, which counts as
+// "".
 func (c *call) asText(i int) string {
 	switch v := c.args[i]; {
 	case value.Nullish(v):

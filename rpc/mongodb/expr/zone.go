@@ -21,14 +21,14 @@ func parseZone(text string) *time.Location {
 		return zone.(*time.Location)
 	}
 	if parts := zoneOffset.FindStringSubmatch(text); parts != nil {
-		hours, _ := strconv.Atoi(parts[1] + parts[2])         // The pattern has checked the digits.
-		minutes, _ := strconv.Atoi(parts[1] + "0" + parts[3]) // Likewise.
+		hours, _ := strconv.Atoi(parts[1] + parts[2])         // This cannot fail, since zoneOffset has matched only digits.
+		minutes, _ := strconv.Atoi(parts[1] + "0" + parts[3]) // This cannot fail either.
 		return time.FixedZone(text, 60*(60*hours+minutes))
 	}
 	if text == "Z" {
 		return time.UTC
 	}
-	// Local would be the zone of whichever member answers.
+	// The name Local is refused, since it would mean the time zone of whichever member answers.
 	if text == "Local" || !zoneName.MatchString(text) {
 		return nil
 	}
@@ -40,7 +40,7 @@ func parseZone(text string) *time.Location {
 	return zone
 }
 
-// zone returns an optional argument that is a time zone, or else UTC.
+// zone returns the time zone that the optional argument i names, or UTC if it was not given.
 func (c *call) zone(i int) *time.Location {
 	if !c.has(i) {
 		return time.UTC

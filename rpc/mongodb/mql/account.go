@@ -8,7 +8,7 @@ import (
 // queryMemory bounds the memory of one query, in bytes.
 const queryMemory = 64 << 20
 
-// Account is the memory of one query, which is a part of the member's.
+// Account counts the memory of one query. That memory also counts towards the member's limit.
 type Account struct{ *admission.Account }
 
 // Take adds bytes that the query now holds, or subtracts them if they are negative.
@@ -21,4 +21,4 @@ func (a *Account) Take(bytes int) error {
 }
 
 // Give subtracts bytes that the query no longer holds.
-func (a *Account) Give(bytes int) { _ = a.Take(-bytes) } // Only growth is refused.
+func (a *Account) Give(bytes int) { _ = a.Take(-bytes) } // Take fails only when it adds bytes.

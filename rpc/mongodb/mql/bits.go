@@ -35,8 +35,8 @@ func hasBitTest(name string, v bson.RawValue) bool {
 	return false
 }
 
-// parseBitTests parses the tests of bits among a field's operators. others has the rest, and is missing if there are
-// none.
+// parseBitTests parses the tests of bits among a field's operators. others is an object with the field's remaining
+// operators, or a missing value if there are none.
 func parseBitTests(field string, operators bson.Raw) (tests []condition, others bson.RawValue, _ error) {
 	var rest value.Doc
 	for name, mask := range document.Fields(operators) {
@@ -66,8 +66,8 @@ func parseBitTests(field string, operators bson.Raw) (tests []condition, others 
 	return tests, others, nil
 }
 
-// bitsOf returns a function that reads the bits of binary data or of a whole number, and nil for any other value. The
-// sign of a number extends beyond its 64 bits.
+// bitsOf returns a function that reads the bits of binary data or of a whole number, and nil for any other value. A
+// number is sign-extended, so every bit beyond its 64 equals the sign bit.
 func bitsOf(v bson.RawValue) func(position int64) bool {
 	if _, data, isBinary := v.BinaryOK(); isBinary {
 		return func(position int64) bool {
@@ -93,7 +93,7 @@ func bitPositions(mask bson.RawValue) (positions []int64, ok bool) {
 	if _, data, isBinary := mask.BinaryOK(); isBinary {
 		width = 8 * int64(len(data))
 	}
-	// bit(width) is set only for a negative number, whose sign extends beyond its 64 bits.
+	// bit(width) is set only for a negative number, which is sign-extended. A negative mask is refused.
 	if bit == nil || width > maxBitPositions || bit(width) {
 		return nil, false
 	}

@@ -41,8 +41,9 @@ func (p *Parser) Filter(doc bson.Raw) (*Filter, error) {
 	return f, err
 }
 
-// split adds to f the conditions that its Core cannot express, and returns the others. It also splits the terms of
-// an $and, since upserts and the positional operator see only the Core.
+// split divides the terms of doc. It adds to f.extra the conditions that package filter cannot express, and returns
+// the other terms, which become f.Core. It also splits the terms of an $and, since upserts and the positional
+// operator see only the Core.
 func (p *Parser) split(doc bson.Raw, f *Filter) (*value.Doc, error) {
 	core := new(value.Doc)
 	for name, v := range document.Fields(doc) {
@@ -52,7 +53,7 @@ func (p *Parser) split(doc bson.Raw, f *Filter) (*value.Doc, error) {
 		case string(name) == "$and":
 			var branches value.List
 			for _, branch := range value.Elements(v) {
-				if branch.Type == bson.TypeEmbeddedDocument { // The Core refuses any other.
+				if branch.Type == bson.TypeEmbeddedDocument { // Any other type is left for the parser of the Core to refuse.
 					rest, err := p.split(branch.Value, f)
 					if err != nil {
 						return nil, err
@@ -122,8 +123,8 @@ func beyondCore(name string, v bson.RawValue) bool {
 	})
 }
 
-// addImpliedEqualities adds a term for each equality of a field and a variable that an $expr requires. That is how
-// the pipeline of a $lookup joins, and the term lets it use an index.
+// addImpliedEqualities adds to core a term for each equality between a field and a variable that the $expr e
+// requires. The pipeline of a $lookup joins by such an equality, and the added term lets it use an index.
 func (p *Parser) addImpliedEqualities(core *value.Doc, e bson.RawValue) {
 	operator, argument := value.First(e)
 	operands := value.Elements(argument)
@@ -135,7 +136,7 @@ func (p *Parser) addImpliedEqualities(core *value.Doc, e bson.RawValue) {
 			variable, _ := operands[1-i].StringValueOK()
 			path, isField := strings.CutPrefix(field, "$")
 			name, isVariable := strings.CutPrefix(variable, "$$")
-			// A filter and an expression differ on null and on arrays.
+			// Null and arrays are skipped, because a filter compares them differently from an expression.
 			if v := p.Variables[name]; isField && isVariable && !strings.Contains(path, "$") && !value.Nullish(v) && v.Type != bson.TypeArray {
 				core.Add(path, value.With("$eq", v).Value())
 			}

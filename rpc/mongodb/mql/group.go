@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// grouping is a $group.
+// grouping is a parsed $group stage.
 type grouping struct {
 	by        expr.Expression
 	outputs   []output
@@ -52,7 +52,7 @@ func (p *Parser) group(v bson.RawValue) (_ Pipeline, err error) {
 	return g.open, err
 }
 
-// isFieldName reports whether a stage can give a name to a field of its results.
+// isFieldName reports whether name is valid for a field of a stage's results.
 func isFieldName(name string) bool {
 	return name != "" && name[0] != '$' && !strings.ContainsAny(name, ".\x00")
 }
@@ -116,7 +116,8 @@ func (g grouping) start(id bson.RawValue, memory *Account) (one *group, err erro
 	return one, err
 }
 
-// countingGroup returns a $group that counts the documents of each value of id, in a field.
+// countingGroup returns a $group stage that groups by the expression id, and puts the number of each
+// group's documents in the named field.
 func countingGroup(id bson.RawValue, field string) Stage {
 	return Stage{"$group", value.With("_id", id).Add(field, value.With("$sum", value.Int(1)).Value()).Value()}
 }

@@ -16,7 +16,7 @@ import (
 
 // This file has the stages that read another collection.
 
-// maxNesting bounds how deeply pipelines can lie within the stages of others.
+// maxNesting bounds how deeply pipelines can be nested in the stages of other pipelines.
 const maxNesting = 20
 
 // subpipeline is a pipeline within $lookup or $unionWith.
@@ -44,7 +44,7 @@ func (p *Parser) subpipeline(stage string, collection, pipeline bson.RawValue) (
 	return s, nil
 }
 
-// parser returns a parser for the stages, in which their variables have these values.
+// parser returns a parser for the stages, with the given values for their variables.
 func (s subpipeline) parser(variables map[string]bson.RawValue) *Parser {
 	p := *s.outer
 	p.Parser, p.nesting = expr.Parser{Now: p.Now, Variables: variables, Collation: p.Collation}, p.nesting+1
@@ -58,7 +58,8 @@ func (s subpipeline) check(variables map[string]bson.RawValue) error {
 	return cmp.Or(err, s.outer.CountPatterns(p.PatternWork()))
 }
 
-// open parses the stages, and returns their results. If match is not nil, that filter comes first.
+// open parses the stages, and returns their results. If match is not nil, it is added as a $match before the
+// stages, or after a leading $documents.
 func (s subpipeline) open(p *Parser, match bson.Raw, memory *Account) (Stream, error) {
 	stages, filterAt := s.stages, 0
 	if s.collection == "" {
@@ -129,7 +130,7 @@ func (p *Parser) union(v bson.RawValue) (_ Pipeline, err error) {
 	}, err
 }
 
-// join is a $lookup.
+// join is a parsed $lookup stage.
 type join struct {
 	subpipeline
 	as        []string
@@ -162,7 +163,8 @@ func (p *Parser) lookup(v bson.RawValue) (Pipeline, error) {
 	if err := cmp.Or(errs[:]...); err != nil {
 		return nil, err
 	}
-	// The pipeline is parsed again for each row, with the values that the variables have for it.
+	// The pipeline is parsed again for each row, with that row's values of the variables. Here it is only
+	// checked, with null for each of those variables.
 	placeholders := map[string]bson.RawValue{}
 	maps.Copy(placeholders, p.Variables)
 	for name := range document.Fields(definitions) {
@@ -181,7 +183,7 @@ func (j join) open(in Stream, run Run) Stream {
 	}
 }
 
-// extend adds to a row's document the documents that it joins.
+// extend adds to a row's document, at the path j.as, the array of documents that the $lookup finds for it.
 func (j join) extend(ctx context.Context, row *Row, memory *Account) error {
 	variables, err := j.variables(row.Doc)
 	if err != nil {
@@ -212,8 +214,8 @@ func (j join) extend(ctx context.Context, row *Row, memory *Account) error {
 	return nil
 }
 
-// equality returns the filter for the documents whose foreign field has a value of a document's local field. It
-// returns nil if the join is not by fields.
+// equality returns the filter that matches the documents whose foreignField equals one of the values of doc's
+// localField. It returns nil if the $lookup has no localField.
 func (j join) equality(doc bson.Raw) bson.Raw {
 	if j.localPath == nil {
 		return nil
@@ -241,7 +243,8 @@ func (j join) equality(doc bson.Raw) bson.Raw {
 	return value.With("$or", value.Array(append(branches, matching("$in", values.Value()))...)).Raw()
 }
 
-// localValues appends the values at a path. The elements of an array count one by one.
+// localValues appends to values the values at a path in v. If the path ends at an array, each element is
+// appended separately.
 func localValues(v bson.RawValue, path []string, values []bson.RawValue) []bson.RawValue {
 	switch {
 	case len(path) == 0 && v.Type == bson.TypeArray:

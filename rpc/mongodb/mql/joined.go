@@ -2,8 +2,8 @@ package mql
 
 import "slices"
 
-// JoinedRecord names a record that a row holds beside its own, so that the record can be looked up again if the row
-// is kept from one reply to the next.
+// JoinedRecord names a record that $lookup or $unionWith has put into a row, so that the record can be looked up again
+// if the row is kept from one reply to the next.
 type JoinedRecord struct {
 	Collection string
 	// Key, Created, Batch and Expiring are as in Row.
@@ -26,7 +26,8 @@ func joinedSize(records []JoinedRecord) (size int) {
 type lookupResult struct {
 	// path is where the array is.
 	path []string
-	// Element i has the records from bounds[i] up to bounds[i+1]. Those before bounds[0] are from earlier stages.
+	// Element i has the records Row.Joined[bounds[i]:bounds[i+1]]. The records before bounds[0] are from earlier
+	// stages.
 	bounds []int
 }
 

@@ -11,10 +11,10 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// maxMismatchBytes bounds what ExplainMismatch returns.
+// maxMismatchBytes bounds the size of the result of ExplainMismatch.
 const maxMismatchBytes = 16 << 10
 
-// ExplainMismatch says why a document does not match a filter that has been parsed before. The result has the form of
+// ExplainMismatch says why a document does not match the filter spec, which must be valid. The result has the form of
 // the details in the errInfo of a failed validation. It is missing if no term can be blamed.
 func (p *Parser) ExplainMismatch(spec, doc bson.Raw) bson.RawValue {
 	var failed []bson.RawValue
@@ -47,7 +47,7 @@ func (p *Parser) explainTerm(name string, v bson.RawValue, doc bson.Raw) *value.
 		return nil
 	}
 	if name == "$jsonSchema" {
-		violations, _ := p.schema(v) // It has just been parsed.
+		violations, _ := p.schema(v) // This cannot fail, since p.Filter has just parsed the schema.
 		return value.With("operatorName", value.Text(name)).Add("title", quoted(document.Field(v.Value, "title"))).
 			Add("schemaRulesNotSatisfied", listed(violations(expr.NewScope(doc), value.Object(doc))))
 	}

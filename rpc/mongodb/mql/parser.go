@@ -26,14 +26,15 @@ type Parser struct {
 	nesting int
 }
 
-// QueryFunc returns the results of stages, which p is to parse, on a collection of the statement's database. It reads
-// nothing until the first row is asked for.
+// QueryFunc returns the results of running stages on a collection of the statement's database. It parses the stages
+// with p. It reads nothing until the first row is asked for.
 type QueryFunc func(p *Parser, collection string, stages Stages) (Stream, error)
 
 // NewParser returns a Parser in which now gives $$NOW, in Unix milliseconds.
 func NewParser(now func() int64) *Parser { return &Parser{Parser: expr.Parser{Now: now}} }
 
-// Let defines the variables of the option "let", which may be nil. Their expressions have no document.
+// Let defines the variables of the option "let", which may be nil. Their expressions are evaluated once, without a
+// current document.
 func (p *Parser) Let(definitions bson.Raw) error {
 	define, err := p.Definitions(definitions)
 	if err == nil {
@@ -42,8 +43,8 @@ func (p *Parser) Let(definitions bson.Raw) error {
 	return err
 }
 
-// Definitions parses the definitions of variables. The function returns their values for a document, together with the
-// variables that are already defined.
+// Definitions parses the definitions of variables. It returns a function that computes their values for a document,
+// together with the variables that are already defined.
 func (p *Parser) Definitions(definitions bson.Raw) (func(bson.Raw) (map[string]bson.RawValue, error), error) {
 	parsed := map[string]expr.Expression{}
 	for name, v := range document.Fields(definitions) {

@@ -34,9 +34,9 @@ func Split(pipeline bson.RawValue) (Stages, error) {
 	})
 }
 
-// Take removes the first stage and returns its document, if the stage has the given name. Otherwise it returns nil. It
-// also leaves in place a stage whose argument is not a document, or is an empty one, so that parsing reports it. An
-// empty $match is valid, and is taken.
+// Take removes the first stage and returns its document, if the stage has the given name. Otherwise it returns nil.
+// It also leaves in place a stage whose argument is not a document, or is an empty one, so that the parser reports
+// the error. An empty $match is valid, and is taken.
 func (s *Stages) Take(name string) bson.Raw {
 	if len(*s) == 0 || (*s)[0].Name != name {
 		return nil
@@ -49,7 +49,7 @@ func (s *Stages) Take(name string) bson.Raw {
 	return doc
 }
 
-// MaxRows returns how many rows the stages read at most; 0 if they may read all.
+// MaxRows returns the most input rows that the stages will read, or 0 if they may read all of them.
 func (s Stages) MaxRows() int64 {
 	var skipped int64
 	for _, stage := range s {
@@ -88,7 +88,7 @@ func (s Stages) Counter() func(int64) bson.Raw {
 	return func(n int64) bson.Raw { return value.With("_id", id).Add(name, value.Int(n)).Raw() }
 }
 
-// splitArray splits the pipeline within a stage. A missing one has no stages.
+// splitArray splits the pipeline within a stage. A missing pipeline has no stages.
 func splitArray(stage string, pipeline bson.RawValue) (Stages, error) {
 	if pipeline.Type != bson.TypeArray && pipeline.Type != 0 {
 		return nil, code.TypeMismatch.Errorf("a pipeline of %s is an array of stages", stage)

@@ -18,8 +18,9 @@ import (
 var ErrNoPosition = code.BadValue.Errorf("The positional operator did not find the match needed from the query.")
 
 // Position returns the index that the positional operator stands for in the array at a path. That is the first
-// element that satisfies all of the filter's terms on the array or, if none does, any one of them. A term that
-// names a position is used only if there is no other.
+// element that satisfies all of the filter's terms on the array or, if no element does, the first that
+// satisfies any of them. A term whose path has an index into the array, such as "a.2", is used only if there is
+// no other term on the array.
 func (f *Filter) Position(path []string, array bson.RawValue) (int, error) {
 	prefix, named := strings.Join(path, "."), -1
 	terms := slices.DeleteFunc(termsOn(f.Core, prefix), func(term bson.RawValue) bool {
@@ -62,7 +63,7 @@ func termsOn(f *filter.Filter, path string) (terms []bson.RawValue) {
 		switch {
 		case t.Operator == "$or":
 			for _, branch := range value.Elements(t.Argument) {
-				if parsed, err := filter.Parse(branch.Value); err == nil { // It has been parsed before.
+				if parsed, err := filter.Parse(branch.Value); err == nil { // The branch has been parsed before, so this succeeds.
 					terms = append(terms, termsOn(parsed, path)...)
 				}
 			}

@@ -38,13 +38,14 @@ type projection struct {
 	filter *Filter
 	// adding is set for $addFields, in which every value is an expression and all other fields stay.
 	adding bool
-	// $slice and $elemMatch may stand beside inclusions or exclusions.
+	// hasSlice and hasElemMatch are set if the projection uses those operators. They are tracked separately, because
+	// both may appear together with inclusions or with exclusions.
 	hasSlice, hasElemMatch bool
 	// positional is the path before a $, if there is one.
 	positional []string
 }
 
-// Projection parses the projection of a find. A nil or empty one changes nothing.
+// Projection parses the projection of a find. A nil or empty projection changes nothing.
 func (p *Parser) Projection(doc bson.Raw, f *Filter) (Reshape, error) {
 	if value.Count(doc) == 0 {
 		return func(doc bson.Raw) (bson.Raw, error) { return doc, nil }, nil
@@ -169,8 +170,8 @@ func (s *fieldRule) addLeaf(path []string, leaf *fieldRule) error {
 	return nil
 }
 
-// isSliceProjection reports whether the argument of $slice in a find's projection is that of the projection operator,
-// and not that of the expression, which begins with an array.
+// isSliceProjection reports whether the argument of $slice in a find's projection has the form of the projection
+// operator $slice. The other form is that of the expression $slice, whose first argument is an array.
 func isSliceProjection(argument bson.RawValue) bool {
 	elements := value.Elements(argument)
 	return len(elements) == 0 || elements[0].IsNumber()
@@ -219,7 +220,8 @@ func (p *projection) firstMatch(path []string, argument bson.RawValue) (func(bso
 	}, err
 }
 
-// apply returns a value as the rule leaves it. Both the value and the result may be missing.
+// apply returns the result of applying the rule s to the value v. s is nil for a field that the projection does not
+// name. Both v and the result may be missing.
 func (p *projection) apply(s *fieldRule, v bson.RawValue, scope *expr.Scope) (bson.RawValue, error) {
 	switch {
 	case s == nil && p.includes, s != nil && s.drop:

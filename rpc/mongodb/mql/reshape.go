@@ -17,8 +17,8 @@ var unsupportedStages = map[string]string{
 	"$setWindowFields": "window functions ($setWindowFields)",
 }
 
-// Reshape parses stages that each work on one document at a time. The function returns nil for a document that a
-// $match leaves out.
+// Reshape parses stages that each work on one document at a time. The resulting function returns nil for a
+// document that a $match leaves out.
 func (p *Parser) Reshape(stages Stages) (Reshape, error) {
 	parsed, err := mapOrFail(stages, p.reshape)
 	return func(doc bson.Raw) (_ bson.Raw, err error) {

@@ -28,7 +28,8 @@ func parseSample(v bson.RawValue) (Pipeline, error) {
 	}, nil
 }
 
-// sampleRows reads all the rows, and returns up to size of them in a random order. Each is equally likely.
+// sampleRows reads all the rows, and returns up to size of them in a random order. It uses reservoir
+// sampling, so each row is equally likely to be chosen.
 func sampleRows(ctx context.Context, in Stream, size int64, memory *Account) (rows []*Row, _ error) {
 	var seen int64
 	err := in.Each(ctx, func(row *Row) error {

@@ -36,7 +36,7 @@ const maxQuoted, maxListed = 512, 32
 // is checked.
 const keywordWork = 64
 
-// quoted returns a value for the details of a failure, or a missing value if it is too large to include.
+// quoted returns v for inclusion in the details of a failure, or a missing value if v is too large to include.
 func quoted(v bson.RawValue) bson.RawValue {
 	if len(v.Value) > maxQuoted {
 		return bson.RawValue{}
@@ -50,12 +50,13 @@ func (k keyword) malformed(wanted string) error {
 	return code.TypeMismatch.Errorf("the $jsonSchema keyword %s takes %s", k.name, wanted)
 }
 
-// failure begins the details of a failure with what the keyword demands.
+// failure starts the details of a failure, with the field specifiedAs, which repeats the keyword and its
+// argument.
 func (k keyword) failure() *value.Doc {
 	return value.With("specifiedAs", value.With(k.name, quoted(k.argument)).Value())
 }
 
-// testing returns a check that fails for a reason unless a test holds.
+// testing returns a check that fails, with the given reason, for each value for which holds returns false.
 func (k keyword) testing(reason string, holds func(bson.RawValue) bool) check {
 	return func(_ *expr.Scope, v bson.RawValue) *value.Doc {
 		if holds(v) {
@@ -105,7 +106,7 @@ func (p *Parser) check(k keyword) (check, error) {
 	switch k.name {
 	case "title", "description":
 		return acceptAll, nil
-	// These only modify minimum and maximum, and boundCheck reads them.
+	// These two keywords only modify minimum and maximum, and are read by boundCheck.
 	case "exclusiveMinimum", "exclusiveMaximum":
 		if k.argument.Type != bson.TypeBoolean {
 			return nil, k.malformed("true or false")

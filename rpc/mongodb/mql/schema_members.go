@@ -32,13 +32,15 @@ func requiredCheck(k keyword) (check, error) {
 	}), nil
 }
 
-// property is the schema of the fields that have a name, or whose names match a pattern.
+// property is the schema that properties gives for one field's name, or that patternProperties gives for one pattern
+// of names.
 type property struct {
 	violations  schema
 	description bson.RawValue
 }
 
-// propertySchemas parses the argument of properties or patternProperties. The function returns the schemas for a name.
+// propertySchemas parses the argument of properties or patternProperties. It returns a function that finds the schemas
+// that apply to a field's name.
 func (p *Parser) propertySchemas(k keyword) (func(s *expr.Scope, name []byte) []property, error) {
 	if k.argument.Type != bson.TypeEmbeddedDocument {
 		return nil, k.malformed("an object")
@@ -104,7 +106,8 @@ func (p *Parser) schemaOrBoolean(v bson.RawValue) (schema, error) {
 	return p.schema(v)
 }
 
-// namedBySiblings returns a test of whether properties or patternProperties, beside a keyword, covers a field.
+// namedBySiblings returns a function that reports whether a field is covered by the keyword properties or
+// patternProperties in the same schema as k.
 func (p *Parser) namedBySiblings(k keyword) (func(s *expr.Scope, name []byte) bool, error) {
 	names, patterns := map[string]bool{}, []func(*expr.Scope, []byte) bool(nil)
 	properties, _ := document.Field(k.siblings, "properties").DocumentOK()
@@ -150,8 +153,8 @@ func (p *Parser) additionalPropertiesCheck(k keyword) (check, error) {
 	}), cmp.Or(schemaErr, err)
 }
 
-// dependenciesCheck parses, for each of some fields, a schema or a list of other fields that an object with that field
-// must have.
+// dependenciesCheck parses the keyword dependencies. For each field that it names, the keyword gives either a schema
+// that an object with that field must satisfy, or a list of other fields that such an object must have.
 func (p *Parser) dependenciesCheck(k keyword) (_ check, err error) {
 	if k.argument.Type != bson.TypeEmbeddedDocument {
 		return nil, k.malformed("an object")

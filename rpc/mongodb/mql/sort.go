@@ -83,7 +83,8 @@ type ranked struct {
 
 func (r ranked) size() int { return r.Size() + len(r.rank) }
 
-// keysOf returns a document in which the field has the collation's keys in place of its strings.
+// keysOf returns a document to take the field's sort value from. Under a collation, it has the field's strings
+// replaced by the collation's sort keys.
 func (f SortField) keysOf(doc bson.Raw) bson.Raw {
 	if f.Collation == nil {
 		return doc
@@ -122,7 +123,7 @@ type Sorting struct {
 	// Presorted, if set, reports whether the rows already come in the order of the first field. It is called after
 	// the first row has been read.
 	Presorted func() bool
-	// Rereads is set if the rows are records as they are stored, which Run.Current can read again.
+	// Rereads is set if the rows are unmodified stored records, which Run.Current can read again.
 	Rereads bool
 }
 
@@ -168,7 +169,7 @@ type sortBuffer struct {
 }
 
 // fill reads rows into the buffer until the input ends, or until a row is known to sort after all of them. It
-// returns that row.
+// returns that row, or nil at the end of the input. row is the first row to add.
 func (h *sortBuffer) fill(ctx context.Context, row *Row, in Stream) (_ *Row, err error) {
 	for ; row != nil && err == nil; row, err = in(ctx) {
 		r, err := h.rank(row)

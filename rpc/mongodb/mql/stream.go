@@ -6,7 +6,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// Row is a document on its way to a reply.
+// Row is one document as it passes through the stages of a query.
 type Row struct {
 	// Doc is nil if a sort has dropped it to save memory, until Run.Current reads it again.
 	Doc bson.Raw
@@ -14,19 +14,21 @@ type Row struct {
 	// come from a single record.
 	Key     []byte
 	Created uint64
-	// Batch is the number of the reply during which that record was last seen to be live.
+	// Batch says when that record was last seen to be live, as the number of replies that the cursor had sent
+	// by then.
 	Batch int
 	// Expiring has the paths of that record's fields which had a deadline when it was read.
 	Expiring []string
-	// Joined has the records that $lookup or $unionWith has put into Doc. Rows may share it.
+	// Joined has the records that $lookup or $unionWith has put into Doc. Several rows may share the slice.
 	Joined []JoinedRecord
 	// lookup is not nil if the last stage that changed Doc was a $lookup.
 	lookup *lookupResult
-	// Derived is set once a stage has tested or changed the document, so that it cannot simply be read again.
+	// Derived is set once a stage has tested or changed the document, after which the document cannot be
+	// replaced by a fresh read of its record.
 	Derived bool
 }
 
-// rowOverhead is about what holding a Row costs, beside its bytes.
+// rowOverhead is the approximate memory of a Row, in addition to the bytes of its document and key.
 const rowOverhead = 128
 
 // Size estimates the row's memory.
@@ -46,7 +48,7 @@ func Rows(rows []*Row) Stream {
 	}
 }
 
-// Each visits the rest of a Stream.
+// Each calls visit for each remaining row of the Stream, and stops at the first error.
 func (s Stream) Each(ctx context.Context, visit func(*Row) error) error {
 	for {
 		row, err := s(ctx)
@@ -92,7 +94,8 @@ func (s Stream) Map(f func(bson.Raw) (bson.Raw, error)) Stream {
 	}
 }
 
-// Window skips some rows, and ends after a limit unless that is 0.
+// Window returns a Stream that skips the first skip rows, and then ends after limit rows. A limit of 0 means
+// no limit.
 func (s Stream) Window(skip, limit int64) Stream {
 	var given int64
 	return func(ctx context.Context) (*Row, error) {
@@ -108,7 +111,7 @@ func (s Stream) Window(skip, limit int64) Stream {
 	}
 }
 
-// Run is what the stages of one query have in common.
+// Run is the state that the stages of one running query share.
 type Run struct {
 	Memory *Account
 	// Current wraps the output of each stage that buffers rows. It leaves out the rows whose records have gone

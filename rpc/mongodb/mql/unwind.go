@@ -13,12 +13,14 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// unwinding is an $unwind.
+// unwinding is a parsed $unwind stage.
 type unwinding struct {
 	path []string
-	// preserves is set if a document without any element stays.
+	// preserves is the option preserveNullAndEmptyArrays: a document is kept even if the value at the path is missing,
+	// null or an empty array.
 	preserves bool
-	// indexPath, if it is not nil, is where the element's position goes.
+	// indexPath is the option includeArrayIndex: the path at which to store the element's position. It is nil if the
+	// option is not given.
 	indexPath []string
 }
 
@@ -55,7 +57,7 @@ func (u unwinding) open(in Stream, run Run) Stream {
 			}
 			switch at := u.valueIn(row.Doc); {
 			case at.Type == bson.TypeArray && len(at.Value) > bsoncore.EmptyDocumentLength:
-				whole, rest, next = row, at.Value[4:len(at.Value)-1], 0 // Without the array's length and its final zero.
+				whole, rest, next = row, at.Value[4:len(at.Value)-1], 0 // This strips the array's length and its final zero.
 				if err := run.Memory.Take(whole.Size()); err != nil {
 					return nil, err
 				}
@@ -76,7 +78,7 @@ func (u unwinding) open(in Stream, run Run) Stream {
 	})
 }
 
-// valueIn returns the value at the path, which does not lead through arrays.
+// valueIn returns the value at u.path in doc. The path is not followed through arrays.
 func (u unwinding) valueIn(doc bson.Raw) bson.RawValue {
 	at := value.Object(doc)
 	for _, part := range u.path {
@@ -95,8 +97,8 @@ func (u unwinding) row(whole *Row, doc bson.Raw, position bson.RawValue) *Row {
 	return &row
 }
 
-// replaced returns a document with another value at a path. It makes an object of each field on the way that is not
-// one. A missing value removes the field.
+// replaced returns a copy of doc in which the value at path is the argument with. Any field along the path that is not
+// an object is replaced by an object. If with is missing, the field is removed.
 func replaced(doc bson.Raw, path []string, with bson.RawValue) bson.Raw {
 	if len(path) > 1 {
 		inner, _ := document.Field(doc, path[0]).DocumentOK()

@@ -24,8 +24,8 @@ const (
 	replyRefused   = 'r'
 )
 
-// Commit commits a transaction, or returns the outcome of an earlier commit of it on any member. applied is as in
-// node.Evaluation.
+// Commit commits a transaction, or returns the outcome of an earlier commit of it on any member. applied is passed on
+// as node.Evaluation.Applied.
 func (r *Registry) Commit(ctx context.Context, s Session, number int64, applied func(*pb.Result)) error {
 	t := r.latest(s)
 	if t == nil || t.number != number {
@@ -116,9 +116,10 @@ func outcomeOf(reply []byte, number int64, refusal error) error {
 	return refusal
 }
 
-// planCommit returns the transaction's command, or why the present state would refuse it. The command checks that the
-// records which were read are still live. If the command has no room for all those checks, it has the ones for the
-// records that expire first. For the other records, planCommit itself checks that their deadlines have not passed.
+// planCommit returns the transaction's command, or the error with which the present state would refuse it. The command
+// checks that the records which were read are still live. If the command has no room for all those checks, it has the
+// checks for the records that expire first. For the other records, planCommit itself checks that their deadlines have
+// not passed.
 func (t *Transaction) planCommit(present *query.Reader) (*pb.Command, error) {
 	command, unchecked, size := t.writes.command(), readSet{overflow: t.reads.overflow}, t.writes.bytes
 	write, deadlines := command.GetWrite(), t.reads.deadlines

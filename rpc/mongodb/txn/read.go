@@ -19,7 +19,8 @@ import (
 // maxFeedPages bounds the search of a feed for the removal of one record.
 const maxFeedPages = 8
 
-// readers are the snapshot and the present state. They are set only during Transaction.Read.
+// readers has a reader of the transaction's snapshot (past) and a reader of the current state (present). They are
+// set only during Transaction.Read.
 type readers struct{ past, present *query.Reader }
 
 // name is a record's collection and key.
@@ -42,9 +43,10 @@ func conflict(format string, args ...any) error {
 	return code.WriteConflict.Errorf(format+"; run the transaction again", args...)
 }
 
-// Read runs read on the transaction's snapshot, to read a collection. It may run it several times. The snapshot may
-// hold records that have expired since, so read must get its records through Get, or filter them with KeepVisible.
-// Those two, OwnRecords, Add and Try may be called only from within read.
+// Read calls the function read with a reader of the transaction's snapshot, after checking that the caller may
+// read the collection. It may call read several times. The snapshot may hold records that have expired since it
+// was taken, so read must get its records through Get, or filter them with KeepVisible. Get, KeepVisible,
+// OwnRecords, Add and Try may be called only from within read.
 func (t *Transaction) Read(ctx context.Context, collection string, read func(*query.Reader) error) error {
 	defer func() { t.readers = readers{} }()
 	return t.snapshot.Read(ctx, access.Read(collection), func(past, present *query.Reader) error {
@@ -81,8 +83,8 @@ func get(r *query.Reader, collection string, key []byte) (*pb.Record, error) {
 	return record, err
 }
 
-// KeepVisible removes from a page of the snapshot the records that have expired, or that the writes in over have
-// replaced or deleted.
+// KeepVisible removes from a page of the snapshot the records that have expired, or that the given writes (over)
+// have replaced or deleted.
 func (t *Transaction) KeepVisible(collection string, page *query.Page, over *Writes) error {
 	kept := 0
 	for i, record := range page.Records {
@@ -159,8 +161,9 @@ func (t *Transaction) showsStored(collection string, record *pb.Record) (bool, e
 	return true, t.checkFields(collection, record)
 }
 
-// checkWasDeleted returns a conflict unless the feed shows that a client has deleted a record of the snapshot. The
-// record may otherwise have been erased, or have expired by a deadline that it was given later.
+// checkWasDeleted is for a record of the snapshot that no longer exists. It returns a conflict unless the feed
+// shows that a client deleted the record. Otherwise the record may have been erased, or have expired by a deadline
+// that it was given after the snapshot, and must not be shown.
 func (t *Transaction) checkWasDeleted(collection string, record *pb.Record) error {
 	q := query.FeedQuery{Collection: collection, Prefix: record.Key, Causes: []pb.Cause{pb.Cause_CAUSE_DELETED}, Bodies: query.NoBodies}
 	for after, pages := t.past.Revision(), 0; after < t.present.Revision() && pages < maxFeedPages; pages++ {

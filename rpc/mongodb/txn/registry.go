@@ -15,7 +15,8 @@ const (
 	Lifetime = time.Minute
 	// maxOpen is the most transactions that are open on a member.
 	maxOpen = 1024
-	// maxSessions is the number of sessions beyond which those whose transactions have ended are forgotten at once.
+	// maxSessions bounds the sessions that the Registry remembers. While it has more, a session is forgotten as
+	// soon as its transaction ends.
 	maxSessions = 8 * maxOpen
 	// baseBytes is about the memory of a transaction that has done nothing.
 	baseBytes = 2 << 10
@@ -28,7 +29,8 @@ type phase int
 
 const (
 	open phase = iota
-	// committing is a transaction whose commit has an unknown outcome. Only the commit can be repeated.
+	// committing is the phase of a transaction whose commit has an unknown outcome. The only command that it
+	// accepts is another commit.
 	committing
 	committed
 	aborted
@@ -179,13 +181,14 @@ func (r *Registry) forget(t *Transaction) {
 	}
 }
 
-// EndSessions aborts and forgets the transactions of the chosen sessions. It passes over one that a command is using.
+// EndSessions aborts and forgets the transactions of the chosen sessions. It skips a transaction that a command is
+// using.
 func (r *Registry) EndSessions(chosen func(Session) bool) {
 	r.discard(func(t *Transaction) bool { return chosen(t.session) })
 }
 
-// Expire aborts and forgets the transactions whose deadlines have passed. One that a command is using is left for a
-// later call.
+// Expire aborts and forgets the transactions whose deadlines have passed. A transaction that a command is using is
+// left for a later call.
 func (r *Registry) Expire(now time.Time) {
 	r.discard(func(t *Transaction) bool { return now.After(t.Deadline) })
 }

@@ -17,13 +17,14 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// recordOverhead is about the memory of one write or read, beside its key and body.
+// recordOverhead is the approximate memory of one write or read of a transaction, in addition to its key and body.
 const recordOverhead = 512
 
 // Writes is the writes of a transaction up to some point. A cursor keeps the Writes that it began with.
 type Writes struct {
 	operations []*pb.Operation
-	// latest has the record that the operations leave under each key, or nil. A record is replaced, never modified.
+	// latest has the record that the operations leave under each key, or nil for a key that they delete. A record is
+	// replaced, never modified.
 	latest map[name]*pb.Record
 	guards []*pb.Guard
 	// bytes is the size of the operations' keys and bodies.
@@ -46,12 +47,13 @@ func (t *Transaction) Writes() *Writes { return t.writes }
 // Continue replaces the transaction's writes with a copy of from, which Add then extends. That discards any writes that
 // were added after from.
 func (t *Transaction) Continue(from *Writes) {
-	_ = t.memory.Take(from.memory() - t.writes.memory()) // Only growth is refused.
+	_ = t.memory.Take(from.memory() - t.writes.memory()) // This cannot fail, since Take refuses only growth.
 	t.writes = &Writes{slices.Clip(from.operations), make(map[name]*pb.Record, len(from.latest)), slices.Clip(from.guards), from.bytes}
 	maps.Copy(t.writes.latest, from.latest)
 }
 
-// Add adds a put or a delete, whose condition assumes the record that Get returns.
+// Add adds a put or a delete to the transaction. The operation's condition must be query.Assume of the record that
+// Get returns for its key.
 func (t *Transaction) Add(op *pb.Operation) error {
 	w, size := t.writes, len(op.Key)+len(op.GetPut().GetBody())
 	if len(w.operations) == limit.BatchOperations || w.bytes+size > limit.BatchBytes {
@@ -61,7 +63,7 @@ func (t *Transaction) Add(op *pb.Operation) error {
 	if err != nil {
 		return err
 	}
-	op = proto.CloneOf(op) // It would otherwise keep the whole message of its command.
+	op = proto.CloneOf(op) // Without a copy, op would keep the client's whole message in memory.
 	n := name{op.Collection, string(op.Key)}
 	if _, again := w.latest[n]; again && old != nil {
 		op.Condition = &pb.Condition{Exists: true, Assumed: true} // The earlier write has yet to be given a revision.
@@ -82,10 +84,11 @@ func (t *Transaction) Add(op *pb.Operation) error {
 
 // Refusal is why one of a transaction's writes cannot be applied.
 type Refusal struct {
-	// Position is that of the write among all the transaction's.
+	// Position is the index of the refused write among all of the transaction's writes.
 	Position int
 	Err      error
-	// If the write is a duplicate, Index is the unique index, Entry the value in it, and Document what was written.
+	// If the write was refused as a duplicate, Index is the unique index, Entry is the duplicate entry in it, and
+	// Document is the document that was written.
 	Index           *pb.IndexDefinition
 	Entry, Document []byte
 }
@@ -126,10 +129,10 @@ func (t *Transaction) Try(from int) (*Refusal, error) {
 	return nil, nil
 }
 
-// writesToTry returns the positions of the writes from a position on, and of the earlier ones that can affect them:
-// those to the same key, those to the same collection if it has a size limit or a unique index, and all of them if a
-// collection has parents or children. To try all the writes for each command would take time in proportion to the
-// square of their number.
+// writesToTry returns the positions of the writes at position from and later, and of the earlier writes that can
+// affect them: those to the same key, those to the same collection if it has a size limit or a unique index, and all
+// of them if a collection has parents or children. To try all the writes for each command would take time in
+// proportion to the square of their number.
 func (t *Transaction) writesToTry(from int) (positions []int) {
 	operations, written, whole := t.writes.operations, map[name]bool{}, map[string]bool{}
 	all := false
@@ -147,7 +150,8 @@ func (t *Transaction) writesToTry(from int) (positions []int) {
 	return positions
 }
 
-// explain completes a refusal, or returns the error that is to be reported in its place.
+// explain adds the index and the entry to the refusal of a duplicate. It returns an error in place of the refusal if
+// the cause is not the write itself, such as a change since the snapshot.
 func (t *Transaction) explain(refusal *Refusal, from int) (*Refusal, error) {
 	err := refusal.Err
 	e := errcode.As(err)
@@ -167,7 +171,7 @@ func (t *Transaction) explain(refusal *Refusal, from int) (*Refusal, error) {
 	if refusal.Index, refusal.Entry, err = t.past.FindDuplicate(op.Collection, op.Key, refusal.Document); refusal.Index != nil || err != nil {
 		return refusal, err
 	}
-	return nil, conflict("%s", e.Message) // The other document is later than the snapshot.
+	return nil, conflict("%s", e.Message) // The conflicting document was written after the snapshot was taken.
 }
 
 // findOwnDuplicate returns a unique index, and an entry of it, that the write at a position shares with a document of

@@ -33,7 +33,8 @@ func onArray(name string, f func(elements) (elements, error)) edit {
 	}
 }
 
-// additions returns what an operator is to add, and its modifiers if it has $each.
+// additions returns the elements that $push or $addToSet is to add. If the argument has $each, it also returns the
+// whole argument as modifiers. known lists the modifiers that are allowed besides $each.
 func additions(name string, argument bson.RawValue, known ...string) (_ elements, modifiers bson.Raw, _ error) {
 	modifiers, _ = argument.DocumentOK()
 	each := document.Field(modifiers, "$each")

@@ -61,10 +61,12 @@ func subjects(doc bson.Raw) (names []string) {
 	return names
 }
 
-// maxParts bounds the total length, in parts, of all the paths that one update's positional operators expand to.
+// maxParts bounds the total number of parts (the names between dots) in all the paths that one update's
+// positional operators expand to.
 const maxParts = 4 * maxPadding
 
-// resolve expands the positional operators in a path, and appends the resulting paths.
+// resolve expands the positional operators in a path, and appends the resulting paths to paths. done is the
+// start of the path, which is already expanded, and rest is the remainder.
 func (u *Update) resolve(e *editor, done, rest []string, paths *[][]string) error {
 	next := slices.IndexFunc(rest, isPositional)
 	if next < 0 {
@@ -115,7 +117,7 @@ func equalities(f *filter.Filter) (changes []change) {
 			!slices.ContainsFunc(list, func(v bson.RawValue) bool { return !value.Equal(v, list[0]) }):
 			changes = append(changes, change{path: strings.Split(t.Path, "."), edit: setTo(list[0])})
 		case t.Operator == "$or" && len(list) == 1:
-			if only, err := filter.Parse(list[0].Value); err == nil { // It has been parsed before.
+			if only, err := filter.Parse(list[0].Value); err == nil { // The branch has been parsed before, so this succeeds.
 				changes = append(changes, equalities(only)...)
 			}
 		}

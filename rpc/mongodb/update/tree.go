@@ -58,13 +58,14 @@ func (t *tree) find(path []string) (_ *tree, inArray bool) {
 	return t, inArray
 }
 
-// fieldBytes is about what a field takes beside its name and its value.
+// fieldBytes is the approximate size of an encoded field, apart from its name and its value.
 const fieldBytes = 8
 
-// growth is what an update has added to a document so far: elements of arrays by their positions, and bytes.
+// growth counts what an update has added to a document so far. padding is the array elements that were added to
+// reach a position beyond the end, and bytes is the added size.
 type growth struct{ padding, bytes int }
 
-// makePath returns the node at a path, creating any that are missing. It adds what that takes to grown.
+// makePath returns the node at a path, creating any that are missing. It counts the new nodes in grown.
 func (t *tree) makePath(path []string, grown *growth) (*tree, error) {
 	for _, part := range path {
 		if t.Type == 0 {

@@ -24,13 +24,15 @@ type Update struct {
 	replacement bson.Raw
 	pipeline    mql.Reshape
 	changes     []change
-	// elements has the test of each $[name].
+	// elements has the array filter of each positional operator $[name], under that text.
 	elements map[string]mql.ElementTest
 }
 
-// Moment is the time at which an update is applied, as $currentDate and empty timestamps get it.
+// Moment is the time at which an update is applied. It gives the values of $currentDate and of empty
+// timestamps.
 type Moment struct {
-	// Millis is Unix time, and Revision tells timestamps within a second apart.
+	// Millis is Unix time in milliseconds. Revision is the counter of a BSON timestamp, which tells apart
+	// timestamps within one second.
 	Millis   int64
 	Revision uint64
 }
@@ -70,7 +72,7 @@ type change struct {
 // edit returns the new value of a field, given the old. Either may be missing.
 type edit func(old bson.RawValue, at Moment) (bson.RawValue, error)
 
-// Parse reads the update of the documents that match a filter.
+// Parse parses the update spec. f is the statement's filter, which the positional operator and upserts need.
 func Parse(p *mql.Parser, spec bson.RawValue, arrayFilters []bson.Raw, f *mql.Filter) (*Update, error) {
 	u := &Update{filter: f}
 	var err error
@@ -191,7 +193,7 @@ func (c *change) rename(to bson.RawValue) (err error) {
 	return err
 }
 
-// Replaces reports whether the update is a whole document.
+// Replaces reports whether the update is a replacement document.
 func (u *Update) Replaces() bool { return u.replacement != nil }
 
 // Apply returns the updated form of a document that has an _id.

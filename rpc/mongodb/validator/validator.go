@@ -46,8 +46,8 @@ type Validator struct {
 	Warns bool
 }
 
-// Cache holds the compiled validators, by the version of their schema. It is emptied when it has maxValidators.
-// The zero value is ready for use.
+// Cache holds the compiled validators, by the version of their schema. It is emptied when it reaches maxValidators
+// entries. The zero value is ready for use.
 type Cache struct {
 	mu        sync.Mutex
 	byVersion map[uint64]*Validator
@@ -91,8 +91,8 @@ func compile(settings *pb.Collection, now func() int64) (v *Validator, _ error) 
 	return v, err
 }
 
-// Check validates a new document. old is the document that it replaces, if any; the level "moderate" lets an
-// invalid one be changed freely.
+// Check validates a new document. old is the document that it replaces, if any; at the level "moderate", any change
+// is allowed if old is itself invalid.
 func (v *Validator) Check(old, next bson.Raw) error {
 	if v == nil || v.accepts(next) || v.moderate && old != nil && !v.accepts(old) {
 		return nil

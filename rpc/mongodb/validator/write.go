@@ -21,8 +21,9 @@ import (
 
 // A validator also applies to writes through the other doors. The state machine knows no validators, so a write is
 // checked before it is proposed. The result of a patch or an increment depends on the record, which another write could
-// change after the check. The server cannot add a condition against that, since a retry has to be the same command. So
-// it accepts a patch or an increment only if the client gives a condition that fixes the record's revision.
+// change after the check. The server cannot guard against that by adding a condition on the revision, since a retry has
+// to be the same command as the first attempt. So it accepts a patch or an increment only if the client gives a
+// condition that fixes the record's revision.
 
 // validatorFor returns the validator that could refuse an operation, or nil if there is none.
 func validatorFor(op *pb.Operation, settings *pb.Collection, now func() int64) (*Validator, error) {
@@ -47,13 +48,15 @@ func writtenWhole(op *pb.Operation) bson.Raw {
 		return records.ToDocument(op.Key, put.Body, put.Document)
 	}
 	if add := op.GetAdd(); add != nil {
-		// The key is not known yet. This stand-in has the same prefix, length and type of _id.
+		// The key is not known yet. This placeholder has the same prefix and length as the generated key, and maps to
+		// the same type of _id.
 		return records.ToDocument(slices.Concat(op.Key, []byte(strings.Repeat("a", validate.GeneratedKeyBytes))), add.Body, add.Document)
 	}
 	return nil
 }
 
-// mayFail reports whether an operation needs CheckWrite, by the member's own copy of the settings.
+// mayFail reports whether an operation might fail a validator, and so needs CheckWrite. It uses this member's own copy
+// of the settings, which may be stale.
 func mayFail(n *node.Node, op *pb.Operation) bool {
 	v, err := validatorFor(op, n.LocalSettings(op.Collection), func() int64 { return int64(n.Now()) })
 	if v == nil || err != nil {

@@ -40,7 +40,8 @@ func SameDocument(a, b bson.Raw) bool {
 // Identity returns a map key that is the same for two values if and only if they are Equal.
 func Identity(v bson.RawValue) string { return string(document.AppendOrdered(nil, v)) }
 
-// Whole returns a number of any type as an integer, and reports whether it is one.
+// Whole converts a number of any type to an integer, and reports whether the number is a whole
+// number.
 func Whole(v bson.RawValue) (int64, bool) {
 	n, whole, _ := document.Integer(v)
 	return n, whole
@@ -56,7 +57,8 @@ func Elements(v bson.RawValue) (elements []bson.RawValue) {
 	return elements
 }
 
-// First returns the first field of an object; a missing one if it has none, or is no object.
+// First returns the name and the value of an object's first field. The value is missing if the
+// object is empty, or if v is not an object.
 func First(v bson.RawValue) (string, bson.RawValue) {
 	if v.Type == bson.TypeEmbeddedDocument {
 		for name, field := range document.Fields(v.Value) {

@@ -16,7 +16,7 @@ type Merger struct {
 	size   int
 }
 
-// fieldOverhead is about what a Merger's field costs in memory, beside its bytes.
+// fieldOverhead is the approximate memory of a Merger's field, in addition to the bytes of its name and value.
 const fieldOverhead = 128
 
 // Set sets a field, or removes it if the value is missing.
@@ -38,7 +38,7 @@ func (m *Merger) Merge(doc bson.Raw) {
 	}
 }
 
-// Size estimates its memory, in bytes.
+// Size estimates the Merger's memory, in bytes.
 func (m *Merger) Size() int { return m.size }
 
 // Value returns the document so far.

@@ -53,7 +53,7 @@ func Bool(b bool) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeBoolean, Value: bsoncore.AppendBoolean(nil, b)}
 }
 
-// Date returns the date of Unix milliseconds.
+// Date returns the BSON date for a time in Unix milliseconds.
 func Date(millis int64) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeDateTime, Value: bsoncore.AppendDateTime(nil, millis)}
 }
@@ -63,7 +63,7 @@ func Timestamp(millis int64, counter uint64) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeTimestamp, Value: bsoncore.AppendTimestamp(nil, uint32(millis/1000), uint32(counter))}
 }
 
-// Binary returns bytes of a subtype.
+// Binary returns BSON binary data of the given subtype.
 func Binary(subtype byte, data []byte) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeBinary, Value: bsoncore.AppendBinary(nil, subtype, data)}
 }
@@ -73,7 +73,7 @@ func ObjectID(id bson.ObjectID) bson.RawValue {
 	return bson.RawValue{Type: bson.TypeObjectID, Value: id[:]}
 }
 
-// Object returns a document as a value; a missing one for nil.
+// Object returns a document as a value. For nil it returns a missing value.
 func Object(doc bson.Raw) bson.RawValue {
 	if doc == nil {
 		return bson.RawValue{}
@@ -110,10 +110,10 @@ func OrNull(v bson.RawValue) bson.RawValue {
 // Doc is a document that is being built. The zero Doc is empty.
 type Doc struct{ fields []byte }
 
-// With begins a Doc.
+// With returns a new Doc with one field, or an empty Doc if v is missing.
 func With(name string, v bson.RawValue) *Doc { return new(Doc).Add(name, v) }
 
-// Add appends a field, unless it is missing.
+// Add appends a field, unless v is missing.
 func (d *Doc) Add(name string, v bson.RawValue) *Doc {
 	if v.Type != 0 {
 		// append grows a large slice by only a quarter, and would copy a large document five times over. So the buffer
@@ -155,13 +155,13 @@ type List struct {
 	length int
 }
 
-// Add appends an element; null if it is missing.
+// Add appends an element. It appends null if v is missing.
 func (l *List) Add(v bson.RawValue) {
 	l.doc.Add(strconv.Itoa(l.length), OrNull(v))
 	l.length++
 }
 
-// Len counts its elements.
+// Len returns the number of elements.
 func (l *List) Len() int { return l.length }
 
 // Size returns the size of the elements, in bytes.

@@ -16,16 +16,18 @@ import (
 const (
 	// BatchBytes is the size after which a batch takes no more documents.
 	BatchBytes = 4 << 20
-	// Each piece of a batch is as large as those before it together, within these bounds.
+	// smallestPiece and largestPiece bound the size of one buffer of a Batch. Within these bounds, each new buffer is
+	// as large as all the earlier ones together.
 	smallestPiece, largestPiece = 512, 256 << 10
 )
 
-// Batch is the documents of one reply, as the elements of a BSON array. They are kept in pieces, and written to the
-// socket from there. One buffer would be copied each time that it grew, and again for each document that encloses it,
-// and the garbage collection of those copies would delay every other request.
+// Batch is the documents of one reply, as the elements of a BSON array. They are kept in several buffers, called
+// pieces, and are written to the socket directly from those. A single buffer would be copied each time that it grew,
+// and again for each document that encloses it, and the garbage collection of those copies would delay every other
+// request.
 type Batch struct {
 	pieces [][]byte
-	// Count is of documents, and Size is in bytes.
+	// Count is the number of documents, and Size is their size in bytes.
 	Count, Size int
 
 	MaxCount int64
