@@ -13,12 +13,14 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// recheckEvery is how often the first client that is blocked on a key tries again without an event. The feed may be off,
-// and a member that has lost its leader has to tell its clients.
+// recheckEvery is how often the longest-waiting client that is blocked on a key retries its command even though no
+// event has woken it. That is needed because the feed may be off, and because a member that has lost its leader has to
+// tell its clients.
 const recheckEvery = time.Second
 
-// blockedClients has the clients of one member that wait in BLPOP and its kind. An event for a key wakes only the client that
-// has waited longest for it, and that wakes the next when it leaves.
+// blockedClients has the clients of one member that are waiting in a blocking command, such as BLPOP. An event for a
+// key wakes only the client that has waited longest for that key. When that client stops waiting, it wakes the next
+// one.
 type blockedClients struct {
 	mu    sync.Mutex
 	byKey map[keyspace.Key][]*blockedClient
@@ -68,7 +70,7 @@ func (b *blockedClients) isFirst(client *blockedClient) bool {
 	return slices.ContainsFunc(client.keys, func(key keyspace.Key) bool { return b.isFirstFor(key, client) })
 }
 
-// wake is called when a key has been written.
+// wake wakes the client that has waited longest for a key. It is called when the key has been written.
 func (b *blockedClients) wake(key keyspace.Key) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -77,7 +79,8 @@ func (b *blockedClients) wake(key keyspace.Key) {
 	}
 }
 
-// block answers a command that waits while its reply would be null.
+// block answers a blocking command, such as BLPOP. It waits for as long as the command's reply would be null, up to the
+// command's timeout.
 func (c *connection) block(call command.Call) {
 	unit := &command.Unit{Calls: []command.Call{call}}
 	results := c.runUnits([]*command.Unit{unit})
@@ -93,8 +96,8 @@ func isEmpty(result batch.Result) bool {
 	return result.Err == nil && (result.Reply.Kind == resp.KindNull || result.Reply.Kind == resp.KindNullArray)
 }
 
-// retryUntilServed runs the unit of a blocking command again, each time that one of its keys may have got an element. It returns
-// as runUnits does.
+// retryUntilServed runs the unit of a blocking command again each time that an element may have been added to one of
+// its keys. Like runUnits, it returns nil if the connection is to be closed without a reply.
 func (c *connection) retryUntilServed(unit *command.Unit) []batch.Result {
 	call := unit.Calls[0]
 	c.request.Send(c.out.Buffered())
@@ -122,7 +125,8 @@ func (c *connection) retryUntilServed(unit *command.Unit) []batch.Result {
 	defer c.socket.readAhead(c.hangUp)()
 	c.socket.mayReadAhead = false
 	defer func() { c.socket.mayReadAhead = true }()
-	// An element may have come between the first attempt and add. If another client is ahead, it is that one's.
+	// An element may have arrived between the first attempt and the call of add, so retry at once. But if other clients
+	// have waited longer for all the keys, such an element is theirs.
 	for retry := c.blocked.isFirst(client); ; retry = c.awaitElement(ctx, client) {
 		switch {
 		case c.connected.Err() != nil:
@@ -135,18 +139,19 @@ func (c *connection) retryUntilServed(unit *command.Unit) []batch.Result {
 		case !retry:
 			continue
 		}
-		// A key that has got a value of another type is waited for like an empty one.
+		// If a key has been given a value of another type, the client keeps waiting, as it does for an empty key.
 		if results := c.runUnits([]*command.Unit{unit}); results == nil || !isEmpty(results[0]) && !call.StillBlocks(results[0].Reply) {
 			return results
 		}
 	}
 }
 
-// awaitElement waits until something has happened to a blocked client, and reports whether that should try again.
+// awaitElement waits until a blocked client is woken, recheckEvery has passed, the timeout has ended, or the connection
+// or the server is closing. It reports whether the client should retry its command.
 func (c *connection) awaitElement(timeout context.Context, client *blockedClient) (retry bool) {
 	c.request.Suspend()
 	if c.subscription != nil {
-		c.busy.Unlock() // Messages can be written meanwhile.
+		c.busy.Unlock() // This lets published messages be written during the wait.
 		defer c.busy.Lock()
 	}
 	select {

@@ -14,7 +14,7 @@ import (
 const maxLabel = 1024
 
 func (c *connection) clientCommand(args []string) resp.Value {
-	// Lapse evicts no key and no client, so these two switches have nothing to change.
+	// Lapse evicts no key and no client, so NO-EVICT and NO-TOUCH are accepted and do nothing.
 	ignore := subcommand{3, func() resp.Value { return resp.OK }}
 	return runSubcommand(args, map[string]subcommand{
 		"id":      {2, func() resp.Value { return resp.Int(c.id) }},
@@ -32,7 +32,7 @@ func (c *connection) clientCommand(args []string) resp.Value {
 			return resp.Errorf("ERR Unrecognized option '%.128s'", args[2])
 		}},
 		"info": {2, c.describe},
-		// Other connections may have other tokens, so a client is shown only its own.
+		// Other connections may have other tokens, so a client is shown only its own connection.
 		"list": {-2, func() resp.Value {
 			if len(args) > 2 {
 				return command.ErrSyntax

@@ -8,7 +8,8 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// allCommands returns every command of the two tables, in order of name.
+// allCommands returns every command, from both package command's table and sessionCommands, in order of
+// name.
 func allCommands() []*command.Spec {
 	all := slices.Collect(command.All())
 	for name, session := range sessionCommands {
@@ -20,10 +21,10 @@ func allCommands() []*command.Spec {
 	return all
 }
 
-// maxDescribed bounds the reply of COMMAND INFO.
+// maxDescribed is the most commands that one COMMAND INFO may name.
 const maxDescribed = 1000
 
-// commandCommand is COMMAND.
+// commandCommand implements the command COMMAND.
 func (c *connection) commandCommand(args []string) resp.Value {
 	all := allCommands()
 	list := func(describe func(*command.Spec) resp.Value) resp.Value {
@@ -67,7 +68,8 @@ func describeCommand(spec *command.Spec) resp.Value {
 	if spec.Has(command.Blocks) {
 		flags.Items = append(flags.Items, resp.Status("blocking"))
 	}
-	// The last four are the categories for ACLs, the tips, the specifications of keys, and the subcommands.
+	// The last four elements, which are empty, are the ACL categories, the tips, the key specifications,
+	// and the subcommands.
 	return resp.Array(resp.Bulk(spec.Name), resp.Int(spec.Arity), flags, resp.Int(spec.Keys.First), resp.Int(spec.Keys.Last), resp.Int(spec.Keys.Stride),
 		resp.Set(), resp.Set(), resp.Array(), resp.Array())
 }

@@ -15,7 +15,8 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// The one parameter that can be set is stored as a record, so that it holds for every member, and after a restart.
+// notifyParameter is the only parameter that CONFIG SET can change. It is stored as a record of configCollection,
+// so that it applies on every member, and survives a restart.
 const configCollection, notifyParameter = keyspace.CollectionPrefix + "config", "notify-keyspace-events"
 
 // fixedParameters has the parameters that clients ask for, with the values that best describe Lapse.
@@ -34,7 +35,7 @@ func (c *connection) config(args []string) resp.Value {
 // notifyFlags reads the parameter notify-keyspace-events.
 func (s *server) notifyFlags(ctx context.Context, consistency node.Consistency) (notifyFlags, error) {
 	record, err := s.getDoorRecord(ctx, consistency, configCollection, notifyParameter)
-	flags, _ := parseNotifyFlags(string(record.GetBody())) // Another door may have stored letters that mean nothing.
+	flags, _ := parseNotifyFlags(string(record.GetBody())) // Unknown letters are ignored, since another door may have written the record.
 	return flags, err
 }
 

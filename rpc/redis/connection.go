@@ -14,11 +14,11 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// bufferBytes is the size of each of a connection's two buffers.
+// bufferBytes is the size of a connection's read buffer, and of its write buffer.
 const bufferBytes = 8 << 10
 
 // connection is one client's connection. It serves one request at a time. A request is the commands that have arrived
-// together, so it is one command, or a part of a pipeline.
+// together, which is either one command or a part of a pipeline.
 type connection struct {
 	*server
 	id       int64
@@ -26,12 +26,12 @@ type connection struct {
 	socket   *socket
 	in       *bufio.Reader
 	client   *admission.Client
-	// connected ends when the connection is to be closed, which hangUp asks for.
+	// connected is a context that ends when the connection is to be closed. Calling hangUp ends it.
 	connected context.Context
 	hangUp    context.CancelFunc
 
-	// busy guards the rest. It is held while a request is served, so that a server that stops can let it finish, and while
-	// published messages are written.
+	// busy guards the fields below. It is held while a request is served, so that a server that is stopping can let the
+	// request finish. It is also held while published messages are written.
 	busy    sync.Mutex
 	out     *bufio.Writer
 	version resp.Version
@@ -39,18 +39,19 @@ type connection struct {
 	caller   context.Context
 	token    string
 	database keyspace.Database
-	// labels has what the client has said of itself, by the names that CLIENT INFO shows.
+	// labels has the name, lib-name and lib-ver that the client has set, under the names that CLIENT INFO shows.
 	labels       map[string]string
 	transaction  transaction
 	subscription *subscription
 	// closing is set once the connection is to run no further command. The replies so far are still sent.
 	closing bool
 
-	// request is the request being served, and ctx carries it and the token. requestSize is the memory of its commands.
+	// request is the request being served, and ctx carries that request and the token. requestSize is the memory of its
+	// commands.
 	request     *admission.Request
 	ctx         context.Context
 	requestSize int
-	// receivedAt is when the request had been read.
+	// receivedAt is when the reading of the request finished.
 	receivedAt  time.Time
 	usedScripts requestScripts
 }
@@ -101,7 +102,8 @@ func (c *connection) serveRequest() error {
 	return r.answerAll(r.readAll())
 }
 
-// runCommands answers some commands of a request, whose arguments take size bytes. readErr is what has ended their reading.
+// runCommands runs and answers commands of a request. size is the memory of their arguments, and readErr is the error,
+// if any, that ended their reading.
 func (c *connection) runCommands(request *admission.Request, commands []resp.Command, size int, readErr error) error {
 	request.Resume()
 	c.busy.Lock()
@@ -123,8 +125,8 @@ func (c *connection) runCommands(request *admission.Request, commands []resp.Com
 // write adds a reply to those that are sent at the end of the request, or sooner if the buffer fills.
 func (c *connection) write(reply resp.Value) { c.version.Write(c.out, reply) }
 
-// writeLarge calls write, which writes replies of some size. If they will not fit into the buffer, admission is told
-// meanwhile that the request is waiting for its client.
+// writeLarge calls write, which writes replies of size bytes in all. If they will not fit into the buffer, admission is
+// told that the request is waiting for its client until write returns.
 func (c *connection) writeLarge(size int, write func()) {
 	if size > c.out.Available() {
 		c.request.Send(c.requestSize + size)

@@ -14,7 +14,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script"
 )
 
-// dispatch answers a request's commands in order. Commands on keys that follow each other are run together, as are whole
+// dispatch answers a request's commands in order. Consecutive commands on keys are run together, as are whole
 // transactions, so that a pipeline's writes share log entries.
 func (c *connection) dispatch(commands []resp.Command) {
 	p := &pipeline{connection: c}
@@ -31,21 +31,24 @@ func (c *connection) dispatch(commands []resp.Command) {
 type pipeline struct {
 	*connection
 	waiting []waitingReply
-	// units has the units of those waiting that have one.
+	// units has the unit of each waiting reply that has one, in order. A unit (command.Unit) is a command on keys, or a
+	// whole transaction.
 	units []*command.Unit
 }
 
-// waitingReply is a command whose reply has not been written. That reply is its unit's if it has one.
+// waitingReply is a command whose reply has not been written. If unit is set, the reply comes from running the unit.
+// Otherwise it is already in reply.
 type waitingReply struct {
 	name  string
 	unit  *command.Unit
 	reply resp.Value
 }
 
-// add takes the request's next command. It is answered at once, or added to those waiting.
+// add handles the request's next command. It either answers the command at once, or adds it to p.waiting.
 func (p *pipeline) add(next resp.Command) {
 	if next.Refusal != nil {
-		// The command has not been read. If it was WATCH, MULTI or SELECT, the later ones would do what the client did not mean.
+		// The command was refused before it was read, so its name is unknown, and the connection is closed. If it was
+		// WATCH, MULTI or SELECT, running the later commands without it would do what the client did not intend.
 		if p.flush(); !p.closing {
 			p.writeReply(unknownCommand, command.ErrorReply(next.Refusal))
 		}
@@ -58,7 +61,7 @@ func (p *pipeline) add(next resp.Command) {
 	name := strings.ToLower(next.Args[0])
 	session, onKeys := sessionCommands[name], command.Lookup(name)
 	if onKeys != nil && p.transaction.open {
-		session = nil // A few commands are in both tables.
+		session = nil // A few commands, such as PING, are in both tables. In a transaction they run as part of its unit.
 	}
 	if refusal := p.check(name, session, onKeys, next.Args); refusal.IsError() {
 		p.reject(name, refusal)
@@ -88,8 +91,8 @@ func (p *pipeline) add(next resp.Command) {
 	}
 }
 
-// check returns an error reply if a command is unknown, malformed or not allowed now. session and onKeys are its rows in the
-// two tables, and may be nil.
+// check returns an error reply if a command is unknown, malformed or not allowed now. session is the command's entry in
+// sessionCommands, and onKeys its entry in package command's table. Either may be nil.
 func (c *connection) check(name string, session *sessionCommand, onKeys *command.Spec, args []string) resp.Value {
 	switch {
 	case session == nil && onKeys == nil:
@@ -110,13 +113,14 @@ func (c *connection) check(name string, session *sessionCommand, onKeys *command
 	return resp.OK
 }
 
-// reject answers a command that cannot be run or queued. As in Redis, that dooms an open transaction.
+// reject answers a command that cannot be run or queued. As in Redis, the EXEC of an open transaction then fails.
 func (p *pipeline) reject(name string, refusal resp.Value) {
 	p.transaction.rejected = p.transaction.rejected || p.transaction.open
 	p.replyInOrder(name, refusal)
 }
 
-// replyInOrder gives a command a reply that does not depend on the units before it.
+// replyInOrder gives a command a reply that is already known. The reply is written at once if no earlier reply is
+// waiting, and otherwise waits behind the earlier ones.
 func (p *pipeline) replyInOrder(name string, reply resp.Value) {
 	if len(p.waiting) == 0 {
 		p.writeReply(name, reply)
@@ -125,7 +129,8 @@ func (p *pipeline) replyInOrder(name string, reply resp.Value) {
 	p.waiting = append(p.waiting, waitingReply{name: name, reply: reply})
 }
 
-// prepare gives a unit's calls their scripts. If it cannot, it answers the unit with the error, and reports false.
+// prepare finds and compiles the script of each call in a unit that runs one. If that fails, it answers the unit with
+// the error, and reports false.
 func (p *pipeline) prepare(name string, unit *command.Unit) bool {
 	for i, call := range unit.Calls {
 		var err error
@@ -163,7 +168,8 @@ func (p *pipeline) flush() {
 	p.waiting, p.units = nil, nil
 }
 
-// writeResults writes the replies of the first units, and those that wait between and behind them.
+// writeResults writes the replies of the first len(results) units. It also writes the replies without a unit that wait
+// between and after them, up to the next unit that has not run.
 func (p *pipeline) writeResults(results []batch.Result) {
 	for p.units = p.units[len(results):]; len(p.waiting) > 0; p.waiting = p.waiting[1:] {
 		switch next := p.waiting[0]; {
@@ -178,10 +184,11 @@ func (p *pipeline) writeResults(results []batch.Result) {
 	}
 }
 
-// runUnits runs the first of some units, sends the messages that they have published, and returns their results.
+// runUnits runs one or more units from the start of units, sends the messages that they have published, and returns
+// their results.
 //
-// RESP has no reply for a write whose outcome is unknown. Then runUnits returns nil, and the connection is closed, as it
-// would be by a Redis that has died.
+// RESP has no reply for a write whose outcome is unknown. Then runUnits returns nil, and the connection is closed, as
+// it would be by a Redis that has died.
 func (c *connection) runUnits(units []*command.Unit) []batch.Result {
 	results, err := c.runner.Run(c.ctx, c.token, units)
 	switch {
@@ -226,7 +233,7 @@ func (c *connection) errorReply(err error) resp.Value {
 	return command.ErrorReply(err)
 }
 
-// noReply is returned by a command that has written its replies itself, or is to have none.
+// noReply is returned by a command that has written its replies itself, or that must get no reply.
 var noReply = resp.Value{Kind: resp.KindNone}
 
 // writeResult is writeReply for the result of a unit.

@@ -14,8 +14,8 @@ import (
 	"github.com/lapse/lapse/rpc/redis/keyspace"
 )
 
-// feedLinger is how long the feeds go on being read after their last user has left. A worker that calls BLPOP in a loop
-// leaves for a moment each time.
+// feedLinger is how long the feedReader keeps reading after its last user has released it. A worker that calls BLPOP in
+// a loop releases it for a moment between calls.
 const feedLinger = 5 * time.Second
 
 // feedReader reads the feeds of all the databases from this member's own copy, for as long as any client waits for their
@@ -23,19 +23,20 @@ const feedLinger = 5 * time.Second
 // change of leader, so a subscriber that stays connected gets each notification exactly once.
 type feedReader struct {
 	*server
-	// wanted is nudged when reading has to start.
+	// wanted is signalled, with wait.Nudge, when reading has to start.
 	wanted chan struct{}
 
 	mu    sync.Mutex
 	users int
-	// unusedSince is when the last user left.
+	// unusedSince is when a user last released the reader.
 	unusedSince time.Time
 	// reading is set from the first use until the reader has stopped. position is then the last revision handled.
 	reading  bool
 	position uint64
 }
 
-// use has the feeds read, from no later than this member's present revision, until release is called.
+// use makes sure that the feeds are being read, starting no later than this member's current revision. Reading
+// continues at least until release is called.
 func (f *feedReader) use() (release func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -95,7 +96,8 @@ func (f *feedReader) readWhileUsed(ctx context.Context) {
 			return f.advance(position)
 		})
 		if errcode.Is(err, errcode.Trimmed) {
-			// The subscribers can only be told that they have missed notifications by the end of their connections.
+			// The feed has dropped events that were not yet read. The only way to tell subscribers that they have
+			// missed notifications is to close their connections.
 			_, position = f.Node.ClockAndRevision()
 			f.hub.Disconnect(notificationChannels)
 		}
@@ -105,7 +107,8 @@ func (f *feedReader) readWhileUsed(ctx context.Context) {
 	}
 }
 
-// handle handles all of some events, or fails before the first.
+// handle wakes the blocked clients and publishes the notifications for events. If it fails, it has handled none of
+// them.
 func (f *feedReader) handle(ctx context.Context, events []query.Event) error {
 	if len(events) == 0 {
 		return nil

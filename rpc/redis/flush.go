@@ -15,8 +15,8 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// A flush deletes records in batches, and does not drop their collection. So the collection keeps its settings, each
-// key has its event, and a key that is held stays.
+// FLUSHDB and FLUSHALL delete records in batches, and do not drop the collection. So the collection keeps its
+// settings, each deleted key gets an event in the feed, and a key under a legal hold stays.
 
 func (c *connection) flushDatabase(args []string) resp.Value {
 	return c.flush(args[1:], c.database.Collection())
@@ -30,7 +30,8 @@ func (c *connection) flushAll(args []string) resp.Value {
 	return c.flush(args[1:], collections...)
 }
 
-// flush deletes the records of some collections. It takes the option ASYNC, and still waits.
+// flush deletes the records of the given collections. It accepts the option ASYNC, but waits for the deletion all
+// the same.
 func (c *connection) flush(options []string, collections ...string) resp.Value {
 	if option := strings.ToLower(strings.Join(options, " ")); option != "" && option != "sync" && option != "async" {
 		return command.ErrSyntax
@@ -53,10 +54,11 @@ func (c *connection) flush(options []string, collections ...string) resp.Value {
 	return resp.OK
 }
 
-// deleteAll deletes the records that a collection has now, and returns how many of them are protected.
+// deleteAll deletes the records that a collection has now, and returns how many it had to leave because of a legal
+// hold or a minimum retention.
 func (c *connection) deleteAll(collection string) (protected uint64, _ error) {
 	var from []byte
-	// Records that are created later are left, so that writers cannot keep a flush from ending.
+	// Records that are created after lastRevision are not deleted, so that writers cannot keep a flush from ending.
 	var lastRevision *uint64
 	for {
 		var keys [][]byte

@@ -18,7 +18,7 @@ import (
 // redisVersion is the release of Redis whose commands the door follows. Clients choose their commands by it.
 const redisVersion = "7.4.0"
 
-// info is INFO. It has the fields that clients read, and leaves out those that Lapse has no value for.
+// info implements INFO. The reply has the fields that clients read, except those that Lapse has no value for.
 func (c *connection) info(args []string) resp.Value {
 	_, port, _ := net.SplitHostPort(c.socket.LocalAddr().String())
 	sections := []struct {

@@ -13,10 +13,11 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// notificationChannels is what the names of all the channels of keyspace notifications begin with.
+// notificationChannels is the prefix of the name of every channel of keyspace notifications.
 const notificationChannels = "__key"
 
-// notifyFlags is a value of notify-keyspace-events, with each letter once and A spelled out.
+// notifyFlags is a value of notify-keyspace-events, with each letter once and with the alias A replaced by the letters
+// that it stands for.
 type notifyFlags string
 
 // classesInA is the letters that A stands for, and otherFlags the rest. Each is in the order in which Redis lists them.
@@ -36,8 +37,8 @@ func (f notifyFlags) String() string { return strings.Replace(string(f), classes
 
 func (f notifyFlags) has(letter byte) bool { return strings.IndexByte(string(f), letter) >= 0 }
 
-// notificationsOf returns the notifications for an event of the feed. A write through this door has left the names of its
-// commands there. Any other event is named for its cause.
+// notificationsOf returns the notifications for an event of the feed. A write through this door stores its
+// notifications in the event. For any other event, the notification is derived from the event's cause.
 func notificationsOf(e query.Event) (all []keyspace.Notification) {
 	if e.Cause == pb.Cause_CAUSE_PUT && !e.Existed {
 		all = append(all, keyspace.NewKey)
@@ -76,7 +77,8 @@ func (s *server) notify(flags notifyFlags, key keyspace.Key, e query.Event) {
 	}
 }
 
-// channelOf returns the name of a database's channel of one kind.
+// channelOf returns the name of a channel of notifications. kind is command.KeyspaceChannels, for which name is a key,
+// or command.KeyeventChannels, for which name is an event's name.
 func channelOf(kind string, db keyspace.Database, name string) string {
 	return kind + strconv.Itoa(int(db)) + "__:" + name
 }

@@ -10,10 +10,10 @@ import (
 )
 
 const (
-	// maxCommandBytes is the size of the largest command, and maxWithoutToken that of the largest which a secured member reads
-	// before it has a token.
+	// maxCommandBytes is the size of the largest command. maxWithoutToken is the size of the largest command that a
+	// member with security reads before the connection has logged in.
 	maxCommandBytes, maxWithoutToken = limit.BatchBytes, 4 << 10
-	// A request takes no further command once it has requestCommands, or requestBytes.
+	// A request takes no further command once it has requestCommands commands, or requestBytes bytes.
 	requestCommands, requestBytes = 1000, 1 << 20
 )
 
@@ -23,11 +23,12 @@ type requestReader struct {
 	admitted *admission.Request
 	// refusal is set once admission has refused the request. The command that is being read is then discarded.
 	refusal error
-	// beforeToken is set if the connection has yet to log in. The request then has one command, so that the limit on
-	// size can rise for the next.
+	// beforeToken is set if the connection has yet to log in. The request then ends after one command, so that the
+	// command after a login is read under the higher limit on size.
 	beforeToken bool
 
-	// commands have been read and not answered. size is their memory, and partial that of the command being read.
+	// commands has the commands that have been read and not yet answered, and size is their memory. partial is the
+	// memory of the command being read. reserved is the size that admission has last been asked for.
 	commands                []resp.Command
 	size, partial, reserved int
 }
@@ -55,7 +56,8 @@ func (r *requestReader) readAll() error {
 	}
 }
 
-// admit is a resp.Admit.
+// admit is the resp.Admit that resp.Read calls with the size of the command so far. It checks the limits on size, and
+// reserves memory.
 func (r *requestReader) admit(bytes int) error {
 	switch r.partial = bytes; {
 	case r.refusal != nil:
@@ -71,14 +73,15 @@ func (r *requestReader) admit(bytes int) error {
 	return r.refusal
 }
 
-// answerAll answers the commands that have been read. readErr is what has ended their reading.
+// answerAll answers the commands that have been read. readErr is the error, if any, that ended their reading.
 func (r *requestReader) answerAll(readErr error) error {
 	commands, size := r.commands, r.size
 	r.commands, r.size, r.reserved = nil, 0, 0
 	return r.runCommands(r.admitted, commands, size, readErr)
 }
 
-// answerWhileStalled answers the commands so far, because the rest of the next one is late. Its client may be waiting for them.
+// answerWhileStalled answers the commands that have been read, when the rest of the next command is slow to arrive. The
+// client may be waiting for those replies before it sends more.
 func (r *requestReader) answerWhileStalled() error {
 	if err := r.answerAll(nil); err != nil {
 		return err
@@ -87,7 +90,8 @@ func (r *requestReader) answerWhileStalled() error {
 		return net.ErrClosed
 	}
 	r.transaction.idle(r.hangUp)
-	// The replies have given back the memory of the next command too. A refusal is met at its next argument, or by readAll.
+	// Sending the replies has also released the memory of the partly read command, so reserve it again. A refusal is
+	// kept in r.refusal, and takes effect at the command's next argument, or in readAll.
 	_ = r.admit(r.partial)
 	return nil
 }

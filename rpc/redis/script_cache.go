@@ -12,7 +12,7 @@ import (
 // cacheBytes bounds the compiled scripts that a member keeps.
 const cacheBytes = 8 << 20
 
-// scriptCache has compiled scripts by their sources.
+// scriptCache has compiled scripts, keyed by their source text.
 type scriptCache struct {
 	mu       sync.Mutex
 	bySource map[string]*script.Script
@@ -33,7 +33,7 @@ func (cache *scriptCache) compile(source string) (*script.Script, resp.Value) {
 	}
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
-	// A cache that is full is emptied. The scripts that are in use soon return.
+	// A cache that is full is emptied. The scripts that are in use are soon compiled again.
 	size := len(source) + compiled.Size()
 	if cache.bytes += size; cache.bySource == nil || cache.bytes > cacheBytes {
 		cache.bySource, cache.bytes = map[string]*script.Script{}, size
@@ -42,8 +42,8 @@ func (cache *scriptCache) compile(source string) (*script.Script, resp.Value) {
 	return compiled, resp.OK
 }
 
-// requestScripts has the compiled scripts that a request's calls use. The cache may drop them meanwhile, so the request has one
-// copy of each, and its memory is counted.
+// requestScripts has the compiled scripts that a request's calls use. The cache may drop a script while the
+// request runs, so the request keeps one reference to each, and counts their memory itself.
 type requestScripts struct {
 	bySource map[string]*script.Script
 	bytes    int
@@ -52,9 +52,10 @@ type requestScripts struct {
 }
 
 const (
-	// uncountedBytes is enough for the scripts of a lock or a limiter, which the cache has in any case.
+	// uncountedBytes is how much memory a request's scripts may take before admission counts it. That is
+	// enough for the scripts of a lock or a rate limiter, which are in the cache anyway.
 	uncountedBytes = 64 << 10
-	// maxRequestBytes bounds the different scripts of the commands that arrive together, or of a transaction.
+	// maxRequestBytes bounds the memory of the distinct scripts in one request or one transaction.
 	maxRequestBytes = 32 << 20
 )
 
@@ -65,7 +66,8 @@ func (s *requestScripts) release() {
 	*s = requestScripts{}
 }
 
-// compile returns a script for the current request, or nil and the reply to its syntax error.
+// compile returns the compiled script for a source, and records it in c.usedScripts. If the source has a
+// syntax error, the script is nil, and malformed is the error reply.
 func (c *connection) compile(source string) (_ *script.Script, malformed resp.Value, err error) {
 	used := &c.usedScripts
 	if compiled := used.bySource[source]; compiled != nil {
@@ -74,7 +76,7 @@ func (c *connection) compile(source string) (_ *script.Script, malformed resp.Va
 	if used.bytes > maxRequestBytes {
 		return nil, resp.Null, errcode.New(errcode.Invalid, "the scripts of these commands take more than %d MiB when compiled; send fewer together", maxRequestBytes>>20)
 	}
-	// Compiling a long script, or many, may take a while.
+	// Compiling a long script, or many scripts, may take a while, so wait for a time slice from admission.
 	if len(source) > bufferBytes || used.account != nil {
 		if err := c.request.TakeTurn(c.ctx); err != nil {
 			return nil, resp.Null, err

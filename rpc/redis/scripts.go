@@ -21,10 +21,12 @@ import (
 const (
 	// scriptCollection has the source of each script under its SHA-1, so that every member knows it.
 	scriptCollection = keyspace.CollectionPrefix + "scripts"
-	// maxScripts is how many scripts are stored. EVAL stores none beyond maxEvaluated, so that it leaves room for SCRIPT LOAD.
+	// maxScripts is the most scripts that the cluster stores. EVAL stores its script only while there are fewer than
+	// maxEvaluated, which leaves room for SCRIPT LOAD.
 	maxScripts, maxEvaluated = 10_000, 5000
-	// evalTTL is how long a script that came with EVAL is stored after its last use, at most. A program that writes values into
-	// its scripts would otherwise leave them for good. SCRIPT LOAD stores one without a deadline.
+	// evalTTL is how long a script that came with EVAL is stored after its last use, at most. A program that writes
+	// values into its scripts would otherwise leave those scripts stored for ever. SCRIPT LOAD stores a script without
+	// a deadline.
 	evalTTL = 24 * time.Hour
 )
 
@@ -33,7 +35,8 @@ var (
 	evalExpiry  = &pb.Expiry{Kind: &pb.Expiry_Ttl{Ttl: evalTTL.Milliseconds()}}
 )
 
-// withScript returns a call with its script, if it runs one. If it fails, the call's whole unit must not run.
+// withScript returns the call with its Script set, if the command runs a script. If withScript fails, no part of the
+// call's unit may run.
 func (c *connection) withScript(call command.Call) (_ command.Call, err error) {
 	switch {
 	case call.Has(command.ByHash):
@@ -59,13 +62,13 @@ func (c *connection) findScript(hash string) (record *pb.Record, err error) {
 	return record, err
 }
 
-// storedScript returns the script with a SHA-1, or nil.
+// storedScript returns the stored script with the given SHA-1, compiled, or nil if there is none.
 func (c *connection) storedScript(hash string) (*script.Script, error) {
 	record, err := c.findScript(hash)
 	if record == nil {
 		return nil, err
 	}
-	// Another door can store anything under the hash, so that is checked.
+	// Another door can store anything under this key, so check that the source has the right hash.
 	compiled, _, err := c.compile(string(record.Body))
 	if compiled == nil || err != nil || !strings.EqualFold(compiled.SHA1(), hash) {
 		return nil, err
@@ -74,7 +77,7 @@ func (c *connection) storedScript(hash string) (*script.Script, error) {
 	return compiled, nil
 }
 
-// renewScript gives a script that came with EVAL its full TTL again, once half of that has passed.
+// renewScript resets the TTL of a script that came with EVAL to evalTTL, once half of that time has passed.
 func (c *connection) renewScript(record *pb.Record) {
 	if ttl.Time(record.Deadline)-c.Node.Now() < ttl.Time(evalTTL.Milliseconds()/2) {
 		// If this fails, a later use tries again.
@@ -82,7 +85,8 @@ func (c *connection) renewScript(record *pb.Record) {
 	}
 }
 
-// rememberEvaluated stores the script of an EVAL if it can. Otherwise a later EVALSHA gets NOSCRIPT, which clients expect.
+// rememberEvaluated stores the script of an EVAL if it can. If that fails, a later EVALSHA gets NOSCRIPT, which clients
+// expect.
 func (c *connection) rememberEvaluated(hash, source string) {
 	if record, err := c.getDoorRecord(c.ctx, node.Stale, scriptCollection, hash); record != nil && string(record.Body) == source {
 		c.renewScript(record)
@@ -91,8 +95,9 @@ func (c *connection) rememberEvaluated(hash, source string) {
 	}
 }
 
-// storeScript stores a script, if the token may write to the connection's database and fewer than most are stored.
-// A script that is stored without a deadline stays so.
+// storeScript stores a script. It fails if the token may not write to the connection's database, or if the script is
+// new and the number of stored scripts has reached the argument most. A script that is already stored without a
+// deadline is not given one.
 func (c *connection) storeScript(hash, source string, expiry *pb.Expiry, most uint64) error {
 	var stored *pb.Record
 	_, err := c.Node.Read(c.ctx, node.Linearizable, access.Write(c.database.Collection()), func(r *query.Reader) (err error) {
@@ -110,7 +115,7 @@ func (c *connection) storeScript(hash, source string, expiry *pb.Expiry, most ui
 	}
 	put := putOf(scriptCollection, hash, source, expiry)
 	if expiry != noDeadline {
-		put.Condition = query.Assume(stored) // A SCRIPT LOAD may have come in between.
+		put.Condition = query.Assume(stored) // A SCRIPT LOAD may have stored the script since the read.
 	}
 	return c.writeDoorRecord(c.ctx, put)
 }
@@ -120,7 +125,7 @@ func (c *connection) scriptCommand(args []string) resp.Value {
 		"load":   {3, func() resp.Value { return c.loadScript(args[2]) }},
 		"exists": {-3, func() resp.Value { return c.scriptsExist(args[2:]) }},
 		"flush":  {-2, func() resp.Value { return c.flush(args[2:], scriptCollection) }},
-		// A script that runs long stops by itself.
+		// There is nothing to kill, because a script that runs too long is stopped automatically.
 		"kill": {2, func() resp.Value { return resp.Errorf("NOTBUSY No scripts in execution right now.") }},
 	})
 }

@@ -13,13 +13,14 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// Every member takes reads and writes, and so says that it is a master. Every member also answers as a Sentinel, and names
-// the leader, which saves its clients a hop. A client that is given the members as its Sentinels moves to a new leader by itself.
+// Every member takes reads and writes, and so says that it is a master. Every member also answers as a Redis Sentinel,
+// and then names the leader as the master, which saves forwarding its clients' writes. A client that is configured with
+// the members as its Sentinels moves to a new leader by itself.
 
-// sentinelChannels is what the names of the channels on which a Sentinel announces changes begin with.
+// sentinelChannels is the prefix of the names of the channels on which a Sentinel announces changes.
 const sentinelChannels = "+"
 
-// masterNames are the names under which the cluster is listed. The second is that of Redis's examples.
+// masterNames are the master names under which SENTINEL lists the cluster. The second is the name in Redis's examples.
 var masterNames = []string{"lapse", "mymaster"}
 
 // masterOf returns the member that clients are sent to: the leader or, if that has no Redis door, this member.
@@ -37,7 +38,7 @@ func masterOf(topology node.Topology) (master node.TopologyMember, known bool) {
 
 // hostAndPort splits an address that a member has advertised.
 func hostAndPort(address string) []string {
-	host, port, _ := net.SplitHostPort(address) // The member has checked it.
+	host, port, _ := net.SplitHostPort(address) // The member validated the address before advertising it.
 	return []string{host, port}
 }
 
@@ -113,7 +114,8 @@ func (v sentinelView) describeMaster(name string) resp.Value {
 		"num-slaves", others, "num-other-sentinels", others, "quorum", strconv.Itoa(followersInMajority(v.Topology)+1))
 }
 
-// describeAll lists those of the members with a Redis door that are wanted, in a role.
+// describeAll lists the members that have a Redis door, and for which wanted returns true. role is the flag to show for
+// each, such as "slave" or "sentinel".
 func (v sentinelView) describeAll(role string, wanted func(node.TopologyMember) bool) resp.Value {
 	all := resp.Array()
 	for _, m := range v.Members {
@@ -133,7 +135,7 @@ func (c *connection) role([]string) resp.Value {
 	return resp.Array(resp.Bulk("master"), resp.Int(int64(revision)), resp.Array())
 }
 
-// followersInMajority returns how many members beside the leader have a write on disk once it has been acknowledged, at least.
+// followersInMajority returns how many members besides the leader are certain to have an acknowledged write on disk.
 func followersInMajority(topology node.Topology) int {
 	voters := 0
 	for _, m := range topology.Members {
@@ -144,7 +146,8 @@ func followersInMajority(topology node.Topology) int {
 	return voters / 2
 }
 
-// wait is WAIT and WAITAOF. A write is acknowledged only once a majority has synced it, so there is nothing to wait for.
+// wait implements WAIT and WAITAOF. A write is acknowledged only once a majority has synced it, so there is nothing to
+// wait for.
 func (c *connection) wait(args []string) resp.Value {
 	for _, arg := range args[1:] {
 		if _, ok := command.ParseInteger(arg); !ok {

@@ -3,9 +3,11 @@
 // Database N is the collection redis.N, and a key is a record. Every member answers as a master. Nothing here removes a
 // key at its deadline: a record that a read does not return is gone, and its notification comes from the feed.
 //
-// A connection (connection.go) reads the commands that have arrived, and dispatch.go sends each one of two ways. Those about
-// the connection or the server are in the table in session.go. Those on keys become units, which package batch runs with
-// the packages command, keyspace, value and script. The packages resp, glob and pubsub know nothing of keys.
+// A connection (connection.go) reads the commands that have arrived, and dispatch.go sorts them into two kinds.
+// Commands about the connection or the server are run from the table in session.go. Commands on keys become units. A
+// unit is what a client sends as one atomic request: a command, a script or a transaction. Package batch runs the
+// units, using the packages command, keyspace, value and script. The packages resp, glob and pubsub know nothing of
+// keys.
 //
 // It is internal to the server and not for import: it may change in any release.
 package redis
@@ -29,10 +31,10 @@ import (
 const (
 	// pollEvery is how often the server looks for a change of leader.
 	pollEvery = 100 * time.Millisecond
-	// leaderlessLimit is how long a member goes without a leader before it disconnects its subscribers. It may be cut off,
-	// and then they would miss messages that the other members' subscribers get.
+	// leaderlessLimit is how long a member goes without a leader before it disconnects its subscribers. The member may
+	// be cut off from the others, and its subscribers would then miss messages that the other members' subscribers get.
 	leaderlessLimit = 3 * time.Second
-	// unknownCommand stands in metrics for a command that the door does not have, or has not read.
+	// unknownCommand is the name under which the metrics count a command that the door does not have, or has not read.
 	unknownCommand = "unknown"
 )
 
@@ -78,7 +80,8 @@ func (s *server) Permit(ctx context.Context, needs ...access.Need) error {
 
 func (s *server) Subscriptions(channel string) int { return s.hub.Subscriptions(channel) }
 
-// watchLeader tells subscribers of each new leader, and disconnects them while there is none for long.
+// watchLeader tells subscribers of each new leader. It disconnects them whenever there has been no leader for longer
+// than leaderlessLimit.
 func (s *server) watchLeader() {
 	master, ledAt := "", time.Now()
 	for wait.For(s.Accepting, pollEvery) {

@@ -26,15 +26,17 @@ const (
 	whileSubscribed
 	// notQueued marks a command that runs at once inside a transaction.
 	notQueued
-	// afterExec marks a command that a transaction can have. It runs once the transaction's unit has applied.
+	// afterExec marks a command that may be queued in a transaction. It runs after the transaction's commands on keys
+	// have applied.
 	afterExec
-	// onlyTransactionState marks a command that changes nothing but the transaction, and so need not wait for earlier units.
+	// onlyTransactionState marks a command that changes nothing but the connection's transaction state, and so need not
+	// wait for earlier units.
 	onlyTransactionState
 )
 
 func (s *sessionCommand) has(flags sessionFlags) bool { return s.flags&flags != 0 }
 
-// sessionCommands is filled by init, because COMMAND lists it.
+// sessionCommands is filled by init, because COMMAND refers to this map, which would be an initialization cycle.
 var sessionCommands map[string]*sessionCommand
 
 func init() {

@@ -11,17 +11,19 @@ import (
 )
 
 const (
-	// transferTime is how long a client may send nothing in the middle of a command.
+	// transferTime is how long a client may pause in the middle of sending a command.
 	transferTime = 30 * time.Second
-	// readAheadAfter is how long a write or a blocked command waits before the socket is read meanwhile.
+	// readAheadAfter is how long a write to the socket, or a blocked command, waits before the door starts to read the
+	// socket in the background.
 	readAheadAfter = 20 * time.Millisecond
 	// maxReadAhead bounds what a client may send while it reads no replies.
 	maxReadAhead = 64 << 20
 )
 
-// socket is a client's connection, which can be read ahead while the door waits for something else. That is needed twice.
-// Many clients send a whole pipeline before they read any reply, so if neither side read, both would wait for ever. And a
-// client that goes while it is blocked must be noticed, or an element would be popped for nobody.
+// socket is a client's connection, which can be read ahead while the door waits for something else. That is needed in
+// two cases. First, many clients send a whole pipeline before they read any reply. If the door stopped reading while
+// its write of the replies was blocked, both sides would wait for ever. Second, the door must notice a client that
+// disconnects while it is blocked, or it would pop an element that nobody receives.
 type socket struct {
 	net.Conn
 	admission *admission.Controller
@@ -29,11 +31,13 @@ type socket struct {
 
 	// inCommand is set while a command is being read, and hasDeadline while the connection has a deadline for reads.
 	inCommand, hasDeadline bool
-	// onStall, if set, is called once if a read has waited for readAheadAfter. The read goes on unless it fails.
+	// onStall, if set, is called once if a read has waited for readAheadAfter. The read then continues, unless onStall
+	// returns an error.
 	onStall func() error
-	// mayReadAhead is set while nothing else can read the socket.
+	// mayReadAhead is set while no other code reads the socket, so that Write may read ahead.
 	mayReadAhead bool
-	// ahead has what has been read ahead, in order, and account counts it. aheadErr is the error that came after it.
+	// ahead has the data that has been read ahead, in order, and account counts its memory. aheadErr is the read error
+	// that came after that data.
 	ahead    [][]byte
 	account  *admission.Account
 	aheadErr error
@@ -86,8 +90,8 @@ func (s *socket) Write(p []byte) (int, error) {
 	return s.Conn.Write(p)
 }
 
-// readAhead reads the socket in the background, from readAheadAfter on and until stop is called. It calls ended if the
-// client sends no more. It closes the connection if the client sends too much.
+// readAhead reads the socket in the background, starting after readAheadAfter, until stop is called. It calls ended if
+// the connection ends or fails meanwhile. It closes the connection if the client sends too much.
 func (s *socket) readAhead(ended func()) (stop func()) {
 	if s.hasDeadline {
 		s.setReadDeadline(time.Time{})
@@ -107,12 +111,13 @@ func (s *socket) readAhead(ended func()) (stop func()) {
 	}
 }
 
-// fill reads into ahead until the deadline for reads passes, or the socket has ended, which it reports.
+// fill reads into s.ahead until the read deadline passes, or until the connection ends or fails. It reports true in the
+// second case.
 func (s *socket) fill() (ended bool) {
 	if s.account == nil {
 		s.account = s.admission.OpenAccount(context.Background())
 	}
-	// Most blocked clients send nothing, so the buffer is small until one does.
+	// Most blocked clients send nothing, so the first buffer is small.
 	for buffer := make([]byte, 256); s.aheadErr == nil; {
 		n, err := s.Conn.Read(buffer)
 		if n > 0 {

@@ -20,10 +20,10 @@ import (
 // subscriberBytes is about the memory of a subscription's goroutine, with room for a few messages.
 const subscriberBytes = 16 << 10
 
-// subscription is what a connection has while it subscribes to anything.
+// subscription is the state of a connection that is subscribed to at least one channel or pattern.
 type subscription struct {
 	*pubsub.Subscriber
-	// request keeps the connection from counting as idle.
+	// request is an open admission request, which keeps the connection from counting as idle.
 	request *admission.Request
 	// stop ends the goroutine that writes the messages.
 	stop context.CancelFunc
@@ -33,7 +33,8 @@ type subscription struct {
 
 var errNoRoomToSubscribe = errcode.New(errcode.Overloaded, "this member has no memory for another subscription; try again later")
 
-// onlySubscribes reports whether the connection may send no other commands than those about its subscriptions.
+// onlySubscribes reports whether the connection is subscribed in RESP2, where it may send only the commands that have
+// the flag whileSubscribed.
 func (c *connection) onlySubscribes() bool { return c.subscription != nil && c.version == 2 }
 
 func (c *connection) beginSubscription() error {
@@ -101,7 +102,7 @@ func (c *connection) writeMessages() {
 	})
 }
 
-// confirm writes the reply to a change of one subscription. It is named after the command.
+// confirm writes the reply that confirms one subscription or unsubscription. Its first element is the command's name.
 func (c *connection) confirm(commandName string, topic resp.Value) {
 	count := 0
 	if c.subscription != nil {
@@ -110,7 +111,8 @@ func (c *connection) confirm(commandName string, topic resp.Value) {
 	c.write(resp.Push(resp.Bulk(strings.ToLower(commandName)), topic, resp.Int(count)))
 }
 
-// needToSubscribe returns what a token needs to subscribe to a topic. Each message is checked again before it is written.
+// needToSubscribe returns the access that a token needs to subscribe to a channel or a pattern. Each message is checked
+// again before it is written.
 func needToSubscribe(topic string) access.Need {
 	for _, prefix := range [...]string{command.KeyspaceChannels, command.KeyeventChannels} {
 		number, _, _ := strings.Cut(strings.TrimPrefix(topic, prefix), "__:")
@@ -173,7 +175,8 @@ func unsubscribe(kind pubsub.Kind) func(*connection, []string) resp.Value {
 		}
 		for _, name := range names {
 			if c.subscription != nil {
-				// The topic's last messages have to come first. After the confirmation the client would take them for replies.
+				// The topic's queued messages must be written before the confirmation. After it, the client would
+				// mistake them for replies to commands.
 				c.subscription.Unsubscribe(kind, name)
 				c.writeMessages()
 			}
@@ -200,7 +203,8 @@ func (c *connection) publish(args []string) resp.Value {
 	return resp.Int(c.Node.Publish(c.ctx, []*pb.Message{{Channel: []byte(args[1]), Payload: []byte(args[2])}}))
 }
 
-// receiveMessages is a node.ReceiveMessages.
+// receiveMessages passes published messages to this member's subscribers, and returns how many subscriptions each has
+// reached. It is a node.ReceiveMessages.
 func (s *server) receiveMessages(messages []*pb.Message) []uint32 {
 	receivers := make([]uint32, len(messages))
 	for i, m := range messages {
@@ -237,7 +241,8 @@ func (c *connection) listChannels(matching string) resp.Value {
 	}
 	channels := resp.Array()
 	for _, channel := range c.hub.Topics(pubsub.Channel) {
-		// The name of a channel of notifications has a key in it.
+		// The name of a channel of keyspace notifications can contain a key, so the token's access is checked for each
+		// channel.
 		if pattern.Match(channel) && c.Permit(c.ctx, needToSubscribe(channel)) == nil {
 			channels.Items = append(channels.Items, resp.Bulk(channel))
 		}

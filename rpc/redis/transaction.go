@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// maxTransactionBytes bounds the commands that a transaction queues, and the keys that it watches.
+// maxTransactionBytes bounds the total size of the commands that a transaction queues and of the keys that it watches.
 const maxTransactionBytes = 2 * limit.BatchBytes
 
 // transaction is what a connection has watched and queued for its next EXEC. Nothing is read or locked until then.
@@ -20,11 +20,11 @@ type transaction struct {
 	// open is set after MULTI. rejected is set once a command could not be queued.
 	open, rejected bool
 	queued         []queuedCommand
-	// database is the one that the next queued command is for.
+	// database is the database of the next queued command. A queued SELECT changes it.
 	database keyspace.Database
 	// watched has the revision that each watched key had, or 0 if it did not exist.
 	watched map[keyspace.Key]uint64
-	// account counts queued and watched. It is nil while they are empty.
+	// account counts the memory of queued and watched. It is nil while both are empty.
 	account *admission.Account
 	// spansRequests is set if part of the transaction came in an earlier request.
 	spansRequests bool
@@ -36,7 +36,8 @@ type queuedCommand struct {
 	session *sessionCommand
 }
 
-// idle is called before the connection waits for its client. If others then need the transaction's memory, revoke is called.
+// idle is called before the connection waits for its client. If other requests need the transaction's memory during the
+// wait, admission calls revoke.
 func (t *transaction) idle(revoke func()) {
 	if t.account != nil {
 		t.account.Idle(revoke)
@@ -44,10 +45,10 @@ func (t *transaction) idle(revoke func()) {
 	}
 }
 
-// resume ends idle, and reports whether the transaction still has its memory.
+// resume ends the idle state that idle began, and reports whether the transaction still has its memory.
 func (t *transaction) resume() bool { return t.account == nil || t.account.Resume() }
 
-// reserveForTransaction counts some arguments that the connection keeps until its transaction ends.
+// reserveForTransaction counts the memory of arguments that the connection keeps until its transaction ends.
 func (c *connection) reserveForTransaction(args []string) error {
 	t, size := &c.transaction, keyspace.ElementBytes
 	if t.account == nil {
@@ -106,7 +107,8 @@ func (c *connection) watch(args []string) resp.Value {
 		})
 	}
 	if err != nil {
-		// A client that has pipelined its transaction behind the WATCH must not have it run unguarded.
+		// Make the next EXEC fail. A client may have pipelined its transaction behind the WATCH, and that must not run
+		// without the watch.
 		t.rejected = true
 		return c.errorReply(err)
 	}
@@ -150,7 +152,7 @@ func (c *connection) queue(session *sessionCommand, call command.Call) resp.Valu
 	return resp.Status("QUEUED")
 }
 
-// exec ends the open transaction, and makes a unit of it.
+// exec ends the open transaction, and turns its queued commands into one unit.
 func (p *pipeline) exec() {
 	t := p.transaction
 	p.transaction = transaction{}
@@ -158,7 +160,7 @@ func (p *pipeline) exec() {
 		defer t.account.Close()
 	}
 	if t.spansRequests {
-		defer p.flush() // Only the account counts the earlier requests' commands, so they have to run before it is closed.
+		defer p.flush() // The memory of the commands from earlier requests is counted only by t.account, so they must run before it is closed.
 	}
 	if t.rejected {
 		p.replyInOrder("exec", resp.Errorf("EXECABORT Transaction discarded because of previous errors."))
@@ -180,7 +182,8 @@ func (p *pipeline) exec() {
 	}
 }
 
-// execWithSessionCommands runs a transaction's unit, and then its other commands, and writes all their replies in order.
+// execWithSessionCommands runs a transaction's unit, and then its session commands, and writes all their replies in
+// order.
 func (c *connection) execWithSessionCommands(unit *command.Unit, queued []queuedCommand) {
 	results := c.runUnits([]*command.Unit{unit})
 	if results == nil {

@@ -30,7 +30,8 @@ const (
 	opReply, opQuery, opMsg = 1, 2004, 2013
 
 	checksumPresent, moreToCome = 1, 2
-	// requiredFlags are those that a receiver has to understand.
+	// requiredFlags is the mask of the flag bits that a receiver must understand. An unknown bit among them is an
+	// error.
 	requiredFlags = 0xffff
 	maxSequences  = 8
 )
@@ -48,7 +49,7 @@ type Request struct {
 	Sequences map[string][]bson.Raw
 	// Database is set by an OP_QUERY; an OP_MSG has it in its body.
 	Database string
-	// Silent is set if the client awaits no reply.
+	// Silent is set if the client expects no reply (the flag moreToCome).
 	Silent bool
 
 	id     uint32
@@ -164,7 +165,8 @@ func (r *Request) parseQuery(rest []byte) (err error) {
 	return err
 }
 
-// cut splits off the first part of data, which begins with its own length, as a document and a sequence do.
+// cut splits off the first part of data. That part must begin with its own length, as a document and a sequence
+// of documents do.
 func cut(data []byte) (part, rest []byte, _ error) {
 	const shortest = 5
 	if len(data) < shortest {
@@ -180,10 +182,11 @@ func cut(data []byte) (part, rest []byte, _ error) {
 // Reply returns the message that answers a request, and its size. It is given the
 // encoded fields of the reply's document, in pieces, and does not copy them.
 func (r *Request) Reply(fields ...[]byte) (message net.Buffers, size int) {
-	// Flags, and the kind of the one section.
+	// The preamble of an OP_MSG is its flags and the kind of its one section, all zero.
 	op, preamble := uint32(opMsg), []byte{4: 0}
 	if r.legacy {
-		// Flags, no cursor, its position, and the count of documents.
+		// The preamble of an OP_REPLY is its flags, a cursor id and a starting position, all zero, and the number
+		// of documents, which is 1.
 		op, preamble = opReply, []byte{16: 1, 19: 0}
 	}
 	// A document is its length, its fields and a zero byte.

@@ -1,15 +1,17 @@
 // Package batch runs the Redis door's units against a node. A unit is a command, a transaction or a script.
 //
-// Units that only read are answered from one linearizable read. Units that write are evaluated as the other doors' updates
-// are (node.Evaluation): read, compute, write on the condition that nothing read has changed, and otherwise start
-// again. A round is one such evaluation. It holds the units of a pipeline, and also those of other connections that are
-// waiting for the same key. So a hot key costs one write for each round trip to the log, however many clients use it.
+// Units that only read are answered from one linearizable read. Units that write are evaluated as the other doors'
+// updates are (node.Evaluation): read, compute, write on the condition that nothing read has changed, and otherwise
+// start again. A round is one such evaluation. It holds the units of a pipeline, and also those of other connections
+// that are waiting for the same key. So a hot key costs one write for each Raft round trip, however many clients use
+// it.
 //
 // Invariants:
 //
 //   - A round has the effect of its units run one after another, at the instant at which its write applies.
-//   - No unit is refused for what another does. A round is cut short before a unit that cannot be written, and that unit
-//     then has a round of its own. Only a failure of the member, such as the lack of a leader, fails all that wait.
+//   - No unit fails because of what another unit does. A round is cut short before a unit that cannot be written, and
+//     that unit then has a round of its own. Only a failure of the member, such as the lack of a leader, fails all the
+//     waiting units.
 //   - All the units of a round have the same token.
 //
 // Start with Runner.Run, and then round.go.
@@ -40,7 +42,8 @@ type Runner struct {
 	member command.Member
 
 	mu sync.Mutex
-	// queues has the jobs that write, in order of arrival. The first of each queue runs a round for itself and those behind it.
+	// queues has the jobs that write, in order of arrival. The first job of each queue runs a round for itself and for
+	// the jobs behind it.
 	queues map[queueName][]*job
 }
 
@@ -62,7 +65,7 @@ type job struct {
 // Result is the outcome of one unit.
 type Result struct {
 	command.Result
-	// Err is set in place of the rest if the unit has failed as a whole, and changed nothing.
+	// Err is set, and Result is empty, if the unit has failed as a whole and changed nothing.
 	Err error
 }
 
@@ -71,10 +74,10 @@ func NewRunner(n *node.Node, member command.Member) *Runner {
 	return &Runner{node: n, member: member, queues: map[queueName][]*job{}}
 }
 
-// Run runs one or more units from the start of units, in order, and returns their results. token is the id of the token in ctx.
-// ctx must not end when its client goes, since other clients' units may share the round.
+// Run runs one or more units from the start of units, in order, and returns their results. token is the id of the token
+// in ctx. ctx must not end when its client disconnects, since other clients' units may share the round.
 //
-// After an error none of the units has applied, unless that is errcode.OutcomeUnknown.
+// After an error none of the units has applied, unless the error is errcode.OutcomeUnknown.
 func (r *Runner) Run(ctx context.Context, token string, units []*command.Unit) ([]Result, error) {
 	units = units[:min(len(units), maxUnits)]
 	if key, writes := firstWrittenKey(units); writes {
@@ -90,7 +93,8 @@ func (r *Runner) Run(ctx context.Context, token string, units []*command.Unit) (
 	return reading.results, err
 }
 
-// firstWrittenKey returns the first key of the first call that may write. Its name is empty for a script without keys.
+// firstWrittenKey returns the first key of the first call that may write. The key's Name is empty for a script without
+// keys.
 func firstWrittenKey(units []*command.Unit) (key keyspace.Key, writes bool) {
 	for _, unit := range units {
 		if i := slices.IndexFunc(unit.Calls, command.Call.MayWrite); i >= 0 {
@@ -122,7 +126,8 @@ func (r *Runner) write(ctx context.Context, name queueName, j *job) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// The next job is woken after the others, so that it runs first.
+	// Wake the finished jobs, and then the job that is now first in the queue. Go's scheduler runs the goroutine that
+	// was woken last first, so the next round starts without delay.
 	waiting = r.queues[name]
 	for _, other := range waiting[1:min(finished+1, len(waiting))] {
 		close(other.woken)
@@ -132,7 +137,8 @@ func (r *Runner) write(ctx context.Context, name queueName, j *job) {
 	}
 }
 
-// runRound runs one round for the first of some jobs, and returns for how many it has set the results or the error.
+// runRound runs one round for as many of the leading jobs as fit. It returns the number of jobs, from the start, for
+// which it has set the results or the error.
 func (r *Runner) runRound(ctx context.Context, jobs []*job) (finished int) {
 	writing := &round{Runner: r, ctx: ctx}
 	for i, j := range jobs {
@@ -144,8 +150,9 @@ func (r *Runner) runRound(ctx context.Context, jobs []*job) (finished int) {
 	}
 	results, err := writing.write()
 	for _, j := range jobs {
-		// If the round has failed and nothing has applied, all its jobs get the error. They would otherwise meet it in turn,
-		// and each might wait long for it.
+		// Stop at the first job that the round has not reached. But if the round has failed and nothing has applied,
+		// all its jobs get the error. They would otherwise get the same error one after another, each perhaps after a
+		// long wait.
 		if len(results) == 0 && (err == nil || finished > 0 && errcode.Is(err, errcode.OutcomeUnknown)) {
 			break
 		}

@@ -16,27 +16,29 @@ import (
 )
 
 const (
-	// A round takes no further unit once its replies have replyBytes, or once it has computed for roundTime.
+	// A round takes no further unit once its replies come to replyBytes, or once it has computed for roundTime.
 	replyBytes, roundTime = 1 << 20, 10 * time.Millisecond
-	// unitsPerPace is how many units run between two offers of the processor to other requests.
+	// unitsPerPace is how many units run between two calls of Keyspace.Pace, which lets other requests have the
+	// processor.
 	unitsPerPace = 128
-	// attemptsAtFullSize is how often a round is planned before each further conflict halves it. A long pipeline that
-	// reads busy keys might otherwise never apply.
+	// attemptsAtFullSize is how many times a round is planned with all its units. After that, each conflict halves the
+	// round. A long pipeline that reads keys under contention might otherwise never apply.
 	attemptsAtFullSize = 3
 )
 
-// round is some units that are run on one read of the state, and share one write.
+// round is a list of units that run on one read of the state, and share one write.
 type round struct {
 	*Runner
 	ctx context.Context
-	// units is cut short whenever one of them proves to need another round.
+	// units is truncated whenever one of them turns out to need a later round.
 	units []*command.Unit
 	// keys and results are those of the latest plan. There may be fewer results than units.
 	keys    *keyspace.Keyspace
 	results []Result
 }
 
-// write evaluates the round. If it fails, the results only say how many units the last attempt had.
+// write plans and commits the round. If it returns an error, the results are meaningless, except that their number is
+// that of the units in the last attempt.
 func (r *round) write() ([]Result, error) {
 	attempts, failedAlone := 0, false
 	_, err := r.node.Evaluate(r.ctx, node.Evaluation{
@@ -59,7 +61,7 @@ func (r *round) write() ([]Result, error) {
 	case failedAlone:
 		err = nil
 	case errcode.Is(err, errcode.Overloaded) && len(r.units) > 1:
-		r.units = r.units[:1] // It may be a later unit that needs more memory or time than the member has.
+		r.units = r.units[:1] // Retry with only the first unit. It may be a later unit that needs more memory or time than the member has.
 		return r.write()
 	case errcode.Is(err, errcode.Overloaded):
 		return []Result{{Err: err}}, nil
@@ -82,7 +84,8 @@ func (r *round) namedKeys() (names []*pb.Name) {
 	return names
 }
 
-// plan runs as many of the units as fit into one write, sets their results, and returns that write or nil.
+// plan runs as many of the units as fit into one write, sets their results, and returns that write, or nil if they
+// change nothing.
 func (r *round) plan(reader *query.Reader) (*pb.Command, error) {
 	for {
 		write, failed, err := r.runUnits(reader)
@@ -97,7 +100,7 @@ func (r *round) plan(reader *query.Reader) (*pb.Command, error) {
 	}
 }
 
-// runUnits is one attempt of plan. If it fails, it returns the first unit that may be the cause.
+// runUnits is one attempt of plan. If it fails, it returns the index of the first unit that may be the cause.
 func (r *round) runUnits(reader *query.Reader) (write *pb.Command, failed int, _ error) {
 	r.keys, r.results = keyspace.New(reader), make([]Result, 0, len(r.units))
 	began := time.Now()
@@ -119,9 +122,9 @@ func (r *round) runUnits(reader *query.Reader) (write *pb.Command, failed int, _
 	return write, 0, r.keys.Err()
 }
 
-// cutBefore is called when the latest plan has failed, and no unit before a given one is the cause. It leaves the round only the
-// units before that, or else its first. If the plan had no other unit than the first, it makes the failure that unit's result,
-// and reports false.
+// cutBefore shortens the round after its latest plan has failed. unit is the index of the first unit that may be the
+// cause. The round keeps only the units before that index, but at least its first unit. If the failed plan had only one
+// unit, cutBefore instead makes failure that unit's result, and reports false.
 func (r *round) cutBefore(unit int, failure error) (tryAgain bool) {
 	if len(r.results) == 1 {
 		r.results[0] = Result{Err: failure}

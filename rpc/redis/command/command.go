@@ -1,7 +1,7 @@
-// Package command has Redis's commands on keys. Each is a function of a keyspace.Keyspace and its arguments, and gives the
-// reply and the errors that Redis 7.4 gives. The commands about a connection or the server are in package redis.
+// Package command has Redis's commands on keys. Each is a function of a keyspace.Keyspace and its arguments, and gives
+// the reply and the errors that Redis 7.4 gives. The commands about a connection or the server are in package redis.
 //
-// Start with the table in table.go, and with Unit.Run. The commands of each type of value have a file.
+// Start with the table in table.go, and with Unit.Run. The commands for each type of value are in a file of their own.
 //
 // It is internal to the server and not for import: it may change in any release.
 package command
@@ -18,7 +18,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script"
 )
 
-// Flags are what is true of a command whatever its arguments.
+// Flags are properties of a command that do not depend on its arguments.
 type Flags uint8
 
 // These are the flags.
@@ -26,8 +26,9 @@ const (
 	// Reads marks a command that needs the role read on its database, and Writes one that needs the role write.
 	Reads Flags = 1 << iota
 	Writes
-	// NeedsLeader marks a command whose result depends on the time, or on keys that it does not name. The conditions of a
-	// write cannot prove such a result right, so it is never computed from a copy that may be stale.
+	// NeedsLeader marks a command whose result depends on the time, or on keys that it does not name. The conditions of
+	// a write cannot prove such a result right, so the command always runs on a linearizable read, and never on this
+	// member's possibly stale copy.
 	NeedsLeader
 	// Blocks marks a command that waits while its reply would be null, unless it is in a transaction or a script.
 	Blocks
@@ -40,7 +41,7 @@ const (
 type Spec struct {
 	// Name is in lower case.
 	Name string
-	// Arity is the number of arguments, the name included. If it is negative, its size is the least number.
+	// Arity is the number of arguments, the name included. A negative Arity of -n means at least n arguments.
 	Arity int
 	Flags Flags
 	Keys  KeyPositions
@@ -52,13 +53,13 @@ type Spec struct {
 // are 0 for a command without keys at fixed positions.
 type KeyPositions struct{ First, Last, Stride int }
 
-// Lookup returns the command with a name in lower case, or nil.
+// Lookup returns the command with the given name, which must be in lower case, or nil if there is none.
 func Lookup(name string) *Spec { return byName[name] }
 
 // All yields every command.
 func All() iter.Seq[*Spec] { return maps.Values(byName) }
 
-// Has reports whether the command has any of some flags.
+// Has reports whether the command has any of the given flags.
 func (s *Spec) Has(flags Flags) bool { return s.Flags&flags != 0 }
 
 // FitsArity reports whether a number of arguments is right for an arity, as in Spec.
@@ -72,7 +73,8 @@ type Call struct {
 	Database keyspace.Database
 	// Args begins with the command's name.
 	Args []string
-	// Script must be set if the command RunsScript. If it is nil, the reply is NoScript.
+	// Script is the compiled script, for a command with the flag RunsScript. The caller must set it, or else set
+	// NoScript, which is then the reply.
 	Script   *script.Script
 	NoScript resp.Value
 }
@@ -80,7 +82,8 @@ type Call struct {
 // MayWrite reports whether the call may change a key.
 func (c Call) MayWrite() bool { return c.Has(Writes) && (c.Script == nil || !c.Script.ReadOnly()) }
 
-// NeedsLeader reports whether the call is one that the flag of that name describes.
+// NeedsLeader reports whether the call needs a linearizable read: its command has the flag NeedsLeader, or it is a SET
+// with an absolute deadline.
 func (c Call) NeedsLeader() bool {
 	if c.Name == "set" {
 		for _, option := range c.Args[3:] {
@@ -95,7 +98,7 @@ func (c Call) NeedsLeader() bool {
 // NamedKeys returns the keys that the call names. A script may use others too.
 func (c Call) NamedKeys() (keys []string) {
 	if c.Has(RunsScript) {
-		count, _ := strconv.Atoi(c.Args[2]) // The command refuses a count that is wrong.
+		count, _ := strconv.Atoi(c.Args[2]) // An invalid count is ignored here, and refused when the command runs.
 		return c.Args[3:][:max(0, min(count, len(c.Args)-3))]
 	}
 	last := c.Keys.Last
@@ -108,10 +111,11 @@ func (c Call) NamedKeys() (keys []string) {
 	return keys
 }
 
-// Timeout returns how long a call of a command that Blocks may wait, or 0 for no limit. Its reply must have been null.
+// Timeout returns how long a call of a blocking command may wait, or 0 for no limit. The call must already have run
+// with a null reply, which proves that its timeout argument is valid.
 func (c Call) Timeout() time.Duration { return (&invocation{Call: c}).timeout() }
 
-// AwaitedKeys returns the keys from which a call of a command that Blocks takes an element.
+// AwaitedKeys returns the keys from which a call of a blocking command takes an element.
 func (c Call) AwaitedKeys() []string {
 	if c.Keys == twoKeys {
 		return c.Args[1:2]
@@ -119,8 +123,8 @@ func (c Call) AwaitedKeys() []string {
 	return c.NamedKeys()
 }
 
-// StillBlocks reports whether a call that has been waiting goes on doing so after an attempt with an error reply. It does if
-// the error can only be about one of its AwaitedKeys.
+// StillBlocks reports whether a blocked call should keep waiting after a retry has given this reply. It should if the
+// reply is a WRONGTYPE error that can only be about one of its AwaitedKeys.
 func (c Call) StillBlocks(reply resp.Value) bool {
 	return c.Keys != twoKeys && reply.Text == errWrongType.Text
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/value"
 )
 
-// increment returns INCR and INCRBY for a sign of 1, and DECR and DECRBY for -1.
+// increment returns the implementation of INCR and INCRBY for a sign of 1, and of DECR and DECRBY for -1.
 func increment(sign int64) func(*invocation) resp.Value {
 	return func(c *invocation) resp.Value {
 		by := int64(1)
@@ -82,16 +82,18 @@ func hincrementByFloat(c *invocation) resp.Value {
 	return resp.Bulk(sum)
 }
 
-// Redis adds fractions as x86's long doubles, and prints 17 decimals. Only with the same precision does 0.1 and 0.2
-// come to 0.3. The range here is that of a float64.
+// Redis computes INCRBYFLOAT and HINCRBYFLOAT in x86's long double (extended precision, with a mantissa of 64 bits),
+// and prints 17 decimals. The door needs the same precision for 0.1 plus 0.2 to print as 0.3. Its range is that of a
+// float64. longestExtended is the longest text of a number that it accepts.
 const extendedBits, extendedDecimals, longestExtended = 64, 17, 5 << 10
 
-// extended reads a number with the precision of a long double. It fails the call with malformed if the text is not one.
+// extended parses a number with the precision of a long double. If the text is not a number, it fails the call with the
+// reply malformed.
 func (c *invocation) extended(text string, malformed resp.Value) *big.Float {
 	if len(text) > longestExtended {
 		text = ""
 	}
-	// This parse is quick whatever the exponent is, and the exact one is not.
+	// Parse as a float64 first, because that is quick for any exponent, and big.ParseFloat is not.
 	rough, err := strconv.ParseFloat(text, 64)
 	if errors.Is(err, strconv.ErrRange) || err == nil && (rough == 0 || math.IsInf(rough, 0)) {
 		return big.NewFloat(rough)
@@ -105,7 +107,7 @@ func (c *invocation) extended(text string, malformed resp.Value) *big.Float {
 	return new(big.Float)
 }
 
-// addExtended returns the text of a sum.
+// addExtended adds two numbers with the precision of a long double, and returns the sum as Redis prints it.
 func (c *invocation) addExtended(a, b *big.Float) string {
 	sum := new(big.Float).SetPrec(extendedBits).SetInf(false)
 	if !a.IsInf() && !b.IsInf() {

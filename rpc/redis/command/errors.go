@@ -11,7 +11,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script"
 )
 
-// These are Redis's own texts, which clients compare.
+// These errors have Redis's exact texts, because clients compare them.
 var (
 	ErrSyntax     = resp.Errorf("ERR syntax error")
 	ErrNotInteger = resp.Errorf("ERR value is not an integer or out of range")
@@ -32,7 +32,8 @@ func ErrArity(name string) resp.Value {
 var prefixes = map[errcode.Code]string{
 	errcode.Unavailable: "MASTERDOWN", errcode.Unauthenticated: "NOAUTH", errcode.Forbidden: "NOPERM",
 	errcode.NoSpace: "OOM", errcode.CollectionFull: "OOM",
-	// Not TRYAGAIN, for which a client may send a whole pipeline again, with the commands that have applied.
+	// The prefix is not TRYAGAIN, after which a client may resend a whole pipeline, including the commands that have
+	// already applied.
 	errcode.Overloaded: "BUSY", errcode.Conflict: "BUSY",
 }
 
@@ -67,7 +68,7 @@ func CodeOf(reply resp.Value) errcode.Code {
 	return errcode.Invalid
 }
 
-// leftOut has the commands of Redis that the door does not have, by what they are for.
+// leftOut has the commands of Redis that the door does not have, by the feature that they belong to.
 var leftOut = map[string]string{
 	"streams":             "xack xadd xautoclaim xclaim xdel xgroup xinfo xlen xpending xrange xread xreadgroup xrevrange xsetid xtrim",
 	"bitmaps":             "bitcount bitfield bitfield_ro bitop bitpos getbit setbit",
@@ -84,8 +85,8 @@ var leftOut = map[string]string{
 		"zdiff zdiffstore zinter zintercard zinterstore zmpop zrandmember zrangestore zunion zunionstore",
 }
 
-// ErrUnknown returns the reply to a command that the door does not have. It begins as Redis's does, since clients look
-// for that to fall back on another command.
+// ErrUnknown returns the reply to a command that the door does not have. The reply begins with the same words as
+// Redis's, since clients look for those words to fall back on another command.
 func ErrUnknown(args []string) resp.Value {
 	unknown, name := fmt.Sprintf("ERR unknown command '%.128s'", args[0]), " "+strings.ToLower(args[0])+" "
 	for feature, names := range leftOut {

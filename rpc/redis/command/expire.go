@@ -10,7 +10,7 @@ import (
 
 // timeUnit is one of the four ways in which a command gives or returns a deadline.
 type timeUnit struct {
-	// option is the unit's name in SET.
+	// option is the name of the option of SET that uses this unit, such as "ex".
 	option string
 	millis int64
 	// absolute is set if the number counts from 1970, and not from now.
@@ -23,18 +23,21 @@ var (
 	timeUnits           = map[string]timeUnit{"ex": inSeconds, "px": inMillis, "exat": atSeconds, "pxat": atMillis}
 )
 
-// These replies stand in the place of a time.
+// TTL and similar commands reply with these in place of a time.
 const noDeadline, noSuchKey = -1, -2
 
-// latestDeadline is what a later deadline is cut to. Redis takes times that are far beyond those of Lapse. It leaves a day
-// for a TTL to count from a later instant than the command's.
+// latestDeadline is the latest deadline that the door sets. Redis accepts times
+// far beyond Lapse's range, so a later deadline is reduced to this one. It is a
+// day before ttl.Never, because a TTL counts from when the write applies, which is
+// later than the time that the command sees.
 const latestDeadline = ttl.Never - 24*60*60*1000
 
 func (c *invocation) errExpireTime() resp.Value {
 	return resp.Errorf("ERR invalid expire time in '%s' command", c.Name)
 }
 
-// origin returns the time from which a number of the unit counts.
+// origin returns the time, in Unix milliseconds, from which an amount in this unit
+// counts: 1970 for an absolute unit, and otherwise now.
 func (c *invocation) origin(unit timeUnit) int64 {
 	if unit.absolute {
 		return 0
@@ -42,7 +45,8 @@ func (c *invocation) origin(unit timeUnit) int64 {
 	return int64(c.keys.Now())
 }
 
-// expiry returns the deadline that a number of the unit stands for.
+// expiry converts an amount in the given unit to a deadline. It fails the call if
+// that overflows.
 func (c *invocation) expiry(unit timeUnit, amount int64) keyspace.Expiry {
 	if amount > (math.MaxInt64-c.origin(unit))/unit.millis || amount < math.MinInt64/unit.millis {
 		c.fail(c.errExpireTime())
@@ -60,7 +64,8 @@ func (c *invocation) expiry(unit timeUnit, amount int64) keyspace.Expiry {
 // expireCondition has the options that make a new deadline depend on the old one.
 type expireCondition struct{ nx, xx, gt, lt bool }
 
-// add adds an option in lower case, and reports whether it is one.
+// add sets the flag for an option, given in lower case. It reports false if the
+// option is not NX, XX, GT or LT.
 func (w *expireCondition) add(option string) bool {
 	flag := map[string]*bool{"nx": &w.nx, "xx": &w.xx, "gt": &w.gt, "lt": &w.lt}[option]
 	if flag != nil {
@@ -106,7 +111,8 @@ func persist(c *invocation) resp.Value {
 	return resp.Bool(expires)
 }
 
-// deadline returns TTL and its kind, which round to the nearest second.
+// deadline returns the implementation of TTL, PTTL, EXPIRETIME or PEXPIRETIME. A
+// result in seconds is rounded to the nearest second.
 func deadline(unit timeUnit) func(*invocation) resp.Value {
 	return func(c *invocation) resp.Value {
 		switch e := c.entry(c.Args[1]); {

@@ -9,13 +9,13 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// These are the replies of HEXPIRE and HPERSIST for one field, beside noDeadline.
+// These, and noDeadline, are the replies of HEXPIRE and HPERSIST for one field.
 const noSuchField, conditionNotMet, fieldChanged, fieldDeleted = -2, 0, 1, 2
 
 // maxFieldTime is the largest number of milliseconds that Redis takes for a field's deadline.
 const maxFieldTime = 1<<48 - 1
 
-// fieldNames reads "FIELDS count name …", which ends the arguments, from a position on.
+// fieldNames parses the final arguments "FIELDS count name …", which start at c.Args[first], and returns the names.
 func (c *invocation) fieldNames(first int) []string {
 	if !strings.EqualFold(c.Args[first], "fields") {
 		c.fail(resp.Errorf("ERR Mandatory argument FIELDS is missing or not at the right position"))
@@ -88,7 +88,8 @@ func hpersist(c *invocation) resp.Value {
 	return reply
 }
 
-// fieldDeadlines returns HTTL and its kind, which round up to a second.
+// fieldDeadlines returns the implementation of HTTL, HPTTL, HEXPIRETIME or HPEXPIRETIME. A result in seconds is rounded
+// up.
 func fieldDeadlines(unit timeUnit) func(*invocation) resp.Value {
 	return func(c *invocation) resp.Value {
 		_, h := container[value.Hash](c, c.Args[1])

@@ -80,7 +80,8 @@ func hdel(c *invocation) resp.Value {
 	return updateIfChanged(e, h, keyspace.HDel, countIf(c.Args[2:], h.Delete))
 }
 
-// updateIfChanged stores a value if a command has changed any of its elements, and returns their number as a reply.
+// updateIfChanged stores v in the entry e if changed, the number of elements that a command has changed, is above
+// 0. It returns changed as a reply.
 func updateIfChanged(e *keyspace.Entry, v value.Value, event keyspace.Notification, changed int) resp.Value {
 	if changed > 0 {
 		e.Update(v, event)

@@ -13,16 +13,18 @@ import (
 	"github.com/lapse/lapse/rpc/redis/value"
 )
 
-// invocation is a Call in progress. Its methods that parse an argument or get a key return no errors. The first that
-// fails sets failure, which becomes the reply. So a command calls them in the order in which Redis makes its checks, and
-// asks failed once, before it changes anything.
+// invocation is a Call in progress. Its methods that parse an argument or get a key return no errors. Instead, the
+// first method that fails sets the field failure, which becomes the reply, whatever the command returns. So a command
+// calls them in the order in which Redis makes its checks, and calls the method failed once, before it changes
+// anything.
 type invocation struct {
 	*execution
 	Call
 	failure resp.Value
 }
 
-// fail sets the reply to an error, unless it is one already. It returns the error.
+// fail records an error reply as the call's failure, unless the call has already failed. It returns the recorded
+// failure.
 func (c *invocation) fail(reply resp.Value) resp.Value {
 	if !c.failed() {
 		c.failure = reply
@@ -49,12 +51,13 @@ func (c *invocation) permit(db keyspace.Database, write bool) {
 	}
 }
 
-// entry returns a key of the call's database.
+// entry returns the entry of the named key in the call's database. The key need not exist.
 func (c *invocation) entry(name string) *keyspace.Entry {
 	return c.keys.Get(keyspace.Key{Database: c.Database, Name: name})
 }
 
-// text returns a key that has a string, or does not exist.
+// text returns the entry of the named key and its string value, which is "" if the key does not exist. It fails the
+// call with WRONGTYPE if the key holds another type.
 func (c *invocation) text(name string) (*keyspace.Entry, string) {
 	e := c.entry(name)
 	s, isString := e.Value().(value.String)
@@ -62,7 +65,8 @@ func (c *invocation) text(name string) (*keyspace.Entry, string) {
 	return e, string(s)
 }
 
-// container returns a key that has a value of the type *T. If the key does not exist, the value is a new, empty one.
+// container returns the entry of the named key and its value, of the type *T. If the key does not exist, the value is
+// a new, empty one. It fails the call with WRONGTYPE if the key holds another type.
 func container[T value.Hash | value.List | value.Set | value.SortedSet](c *invocation, name string) (*keyspace.Entry, *T) {
 	e := c.entry(name)
 	if v, ok := any(e.Value()).(*T); ok {
@@ -119,7 +123,7 @@ func ParseDatabase(text string) (keyspace.Database, resp.Value) {
 	}
 }
 
-// database reads the number of a database that the call is to write to.
+// database parses the number of a database that the call is to write to, and checks that the token may write to it.
 func (c *invocation) database(text string) keyspace.Database {
 	db, reply := ParseDatabase(text)
 	c.require(!reply.IsError(), reply)
@@ -144,13 +148,13 @@ func (c *invocation) timeout() time.Duration {
 	return time.Duration(math.Ceil(min(seconds, century.Seconds())*1000)) * time.Millisecond
 }
 
-// options is the arguments of a call that have yet to be read.
+// options is a reader of the arguments of a call that have yet to be parsed.
 type options struct {
 	call *invocation
 	rest []string
 }
 
-// options returns the arguments from a position on.
+// options returns a reader of the call's arguments, starting at c.Args[first].
 func (c *invocation) options(first int) *options { return &options{c, c.Args[first:]} }
 
 // more reports whether there is another argument, and the call has not failed.
@@ -167,8 +171,8 @@ func (o *options) next() (arg string) {
 // keyword returns the next argument in lower case.
 func (o *options) keyword() string { return strings.ToLower(o.next()) }
 
-// span turns a first and a last position, which count from the end if they are negative, into the bounds of a slice of some
-// length.
+// span converts Redis's inclusive range from first to last into the bounds [from:to] of a slice of the given length.
+// A negative position counts from the end.
 func span(first, last int64, length int) (from, to int) {
 	size := int64(length)
 	if first < 0 {

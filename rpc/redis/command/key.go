@@ -6,7 +6,7 @@ import (
 	"github.com/lapse/lapse/rpc/redis/value"
 )
 
-// countIf calls test for each of some arguments, and counts those for which it reports true.
+// countIf calls test for each of args, and counts those for which it reports true.
 func countIf(args []string, test func(string) bool) (count int) {
 	for _, arg := range args {
 		if test(arg) {
@@ -27,7 +27,7 @@ func typeOf(c *invocation) resp.Value {
 	return resp.Status("none")
 }
 
-// length is HLEN, LLEN, SCARD and ZCARD.
+// length implements HLEN, LLEN, SCARD and ZCARD.
 func length[T value.Hash | value.List | value.Set | value.SortedSet](c *invocation) resp.Value {
 	_, v := container[T](c, c.Args[1])
 	return resp.Int(any(v).(value.Container).Len())
@@ -95,8 +95,8 @@ func move(c *invocation) resp.Value {
 	return resp.Int(1)
 }
 
-// sourceAndTarget returns the call's first key and another. If the call has failed it reads neither, since the token may
-// not be allowed to.
+// sourceAndTarget returns the entries of the call's first key and of the key to, which must differ. If the call has
+// failed, it reads neither and returns nil, since the token may not be allowed to read them.
 func (c *invocation) sourceAndTarget(to keyspace.Key) (source, target *keyspace.Entry) {
 	if c.require(to != keyspace.Key{Database: c.Database, Name: c.Args[1]}, errSameKey); c.failed() {
 		return nil, nil

@@ -12,21 +12,23 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// Channels stands for all channels in a token's list of collections. Nothing is stored in it.
+// Channels is the name that stands for all pub/sub channels in a token's list of collections. No collection of this
+// name holds any data.
 const Channels = keyspace.CollectionPrefix + "channels"
 
 // SwitchMaster is the channel on which a Sentinel announces a new master. A client connects to the address in such a
-// message, and gives it its token, so no client may publish there.
+// message, and sends its token to that address, so no client may publish on this channel.
 const SwitchMaster = "+switch-master"
 
-// These are what the names of the channels of keyspace notifications begin with: those that are named for a key, and those
-// that are named for an event. No client may publish there, since subscribers act on what they take to have happened.
+// These are the prefixes of the channels of keyspace notifications. KeyspaceChannels is for the channels that are named
+// for a key, and KeyeventChannels for those that are named for an event. No client may publish on them, since
+// subscribers trust that a notification reports a real change.
 const (
 	KeyspaceChannels = "__keyspace@"
 	KeyeventChannels = "__keyevent@"
 )
 
-// now is TIME, by the cluster's clock.
+// now implements TIME, using the cluster's clock.
 func now(c *invocation) resp.Value {
 	millis := int64(c.keys.Now())
 	return resp.Array(resp.Bulks(strconv.FormatInt(millis/1000, 10), strconv.FormatInt(millis%1000*1000, 10))...)
@@ -58,8 +60,8 @@ func CheckMessage(args []string) resp.Value {
 	return resp.OK
 }
 
-// publish is PUBLISH in a transaction or a script. The message is sent only once the unit's write has applied, so the
-// reply counts this member's subscriptions alone.
+// publish implements PUBLISH in a transaction or a script. The message is sent only after the unit's write has applied,
+// which is after the reply is computed. So the reply counts only this member's subscriptions.
 func publish(c *invocation) resp.Value {
 	if err := c.member.Permit(c.ctx, access.Write(Channels)); err != nil {
 		return ErrorReply(err)

@@ -40,7 +40,8 @@ func lrange(c *invocation) resp.Value {
 	return each(l.Elements()[from:to], resp.Bulk)
 }
 
-// positionsOf returns the positions of an element among the first within of a list, as seen from one end.
+// positionsOf returns the indexes at which element occurs in a list. It searches from the end named by
+// from, and examines at most within elements.
 func positionsOf(element string, l *value.List, from value.End, within int64) (positions []int) {
 	for i := range int(min(within, int64(l.Len()))) {
 		if from == value.Right {
@@ -53,7 +54,8 @@ func positionsOf(element string, l *value.List, from value.End, within int64) (p
 	return positions
 }
 
-// fromEnd splits a number that counts from the right if it is negative into that end and its size.
+// fromEnd splits a signed number into an end of a list and a magnitude. A negative number means the right
+// end, and any other the left.
 func fromEnd(n int64) (value.End, int64) {
 	if n < 0 {
 		return value.Right, -max(n, -math.MaxInt64)
@@ -61,7 +63,7 @@ func fromEnd(n int64) (value.End, int64) {
 	return value.Left, n
 }
 
-// orUnlimited returns a limit for which 0 stands for none.
+// orUnlimited returns the limit n, or math.MaxInt64 if n is 0, which means no limit.
 func orUnlimited(n int64) int64 {
 	if n == 0 {
 		return math.MaxInt64
@@ -107,7 +109,7 @@ func push(end value.End) func(*invocation) resp.Value {
 	return func(c *invocation) resp.Value { return resp.Int(c.push(c.Args[1], end, c.Args[2:]...)) }
 }
 
-// push adds elements to one end of a list, and returns its length.
+// push adds elements to one end of a list, and returns the list's new length.
 func (c *invocation) push(name string, end value.End, elements ...string) int {
 	e, l := container[value.List](c, name)
 	if !c.failed() {
@@ -151,7 +153,8 @@ func pop(end value.End) func(*invocation) resp.Value {
 	}
 }
 
-// popFromFirst returns one attempt of BLPOP or BRPOP.
+// popFromFirst returns the implementation of BLPOP or BRPOP. It makes one attempt to pop from the first
+// list that is not empty. Package redis does the waiting.
 func popFromFirst(end value.End) func(*invocation) resp.Value {
 	return func(c *invocation) resp.Value {
 		c.timeout()
@@ -232,7 +235,8 @@ func lrem(c *invocation) resp.Value {
 	if c.failed() || len(positions) == 0 {
 		return resp.Int(0)
 	}
-	// Every copy of the element between the first and the last of these goes.
+	// positions is cut to the copies that are to be removed. They are all the copies of the element
+	// between the first and the last of those positions.
 	positions = positions[:min(orUnlimited(count), int64(len(positions)))]
 	from, to := slices.Min(positions), slices.Max(positions)+1
 	l.Replace(from, to, slices.DeleteFunc(slices.Clone(l.Elements()[from:to]), func(element string) bool { return element == c.Args[3] })...)

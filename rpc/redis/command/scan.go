@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// defaultScanCount is how many keys SCAN examines unless it is told. Redis examines 10, but here each call also costs
-	// a round trip to a majority.
+	// defaultScanCount is how many keys SCAN examines if it has no COUNT. Redis examines 10, but here each call also
+	// costs a round trip to a majority.
 	defaultScanCount = 100
 	// maxScanCount bounds COUNT, which is only a hint.
 	maxScanCount = 10_000
@@ -29,7 +29,7 @@ func listKeys(c *invocation) resp.Value {
 	return names
 }
 
-// scanKeys returns the keys that a Scan selects, and the key from which to go on.
+// scanKeys returns the keys that a Scan selects, and the key at which the next scan resumes.
 func (c *invocation) scanKeys(s keyspace.Scan) (names resp.Value, next string) {
 	names, size := resp.Array(), 0
 	next = c.keys.Scan(c.ctx, s, func(name string) bool {
@@ -51,7 +51,8 @@ type scanOptions struct {
 	noValues bool
 }
 
-// scanOptions reads a cursor at a position, and the options after it. Beside MATCH and COUNT, it allows the option extra.
+// scanOptions parses the cursor in c.Args[first], and the options after it. Besides MATCH and COUNT, it allows the
+// option named by extra, which is "type", "novalues" or empty.
 func (c *invocation) scanOptions(first int, extra string) scanOptions {
 	cursor, err := strconv.ParseUint(c.Args[first], 10, 64)
 	c.require(err == nil, resp.Errorf("ERR invalid cursor"))

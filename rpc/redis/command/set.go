@@ -54,7 +54,8 @@ func smove(c *invocation) resp.Value {
 
 func randomMember(s *value.Set) string { return s.Members()[rand.N(s.Len())] }
 
-// firstOrNull returns the reply of a command that takes one element when it is given no count.
+// firstOrNull returns the first of elements as a reply, or null if there is none. That is the reply
+// of a command such as SPOP when it has no count.
 func firstOrNull(elements []string) resp.Value {
 	if len(elements) == 0 {
 		return resp.Null
@@ -107,7 +108,8 @@ func srandMember(c *invocation) resp.Value {
 	return each(chosen, resp.Bulk)
 }
 
-// setOperation changes result, which began as a copy of the first set, by another set.
+// setOperation combines the set other into result, which began as a copy of the command's first
+// set.
 type setOperation func(result, other *value.Set)
 
 func union(result, other *value.Set) { countIf(other.Members(), result.Add) }
@@ -118,7 +120,7 @@ func intersection(result, other *value.Set) {
 	countIf(slices.DeleteFunc(slices.Clone(result.Members()), other.Has), result.Delete)
 }
 
-// combineSets applies an operation to the sets under some keys.
+// combineSets applies an operation to the sets under the named keys.
 func (c *invocation) combineSets(operation setOperation, names []string) *value.Set {
 	result := &value.Set{}
 	for i, name := range names {

@@ -11,11 +11,12 @@ import (
 	"github.com/lapse/lapse/rpc/redis/value"
 )
 
-// rangeKind is what the bounds of a range of a sorted set are.
+// rangeKind says whether the bounds of a range of a sorted set are ranks, scores or names
+// (byLex).
 type rangeKind int
 
 const (
-	// byOption is for ZRANGE, whose options say what its bounds are, and give its direction.
+	// byOption is for ZRANGE, whose options choose the kind of its bounds and its direction.
 	byOption rangeKind = iota
 	byRank
 	byScore
@@ -27,7 +28,7 @@ type memberRange func(members []value.Member) (from, to int)
 
 // bound is one end of a range of scores or of names.
 type bound struct {
-	// compare says whether a member is before the bound, at it or after it.
+	// compare returns -1, 0 or 1 for a member that is before the bound, at it, or after it.
 	compare   func(value.Member) int
 	exclusive bool
 }
@@ -60,7 +61,8 @@ var (
 	errLexBound   = resp.Errorf("ERR min or max not valid string range item")
 )
 
-// memberRange reads the two bounds of a range, which are given in the order of a direction.
+// memberRange parses the two bounds of a range, in c.Args[2] and c.Args[3]. For a descending
+// range of scores or names, the upper bound comes first.
 func (c *invocation) memberRange(kind rangeKind, direction order) memberRange {
 	low, high := c.Args[2], c.Args[3]
 	if kind == byRank {
@@ -87,7 +89,8 @@ func (c *invocation) memberRange(kind rangeKind, direction order) memberRange {
 	}
 }
 
-// firstAfter returns the position of the first member that is after a bound or, with orAt, at it.
+// firstAfter returns the index of the first member that is after a bound or, if orAt is set, that
+// is at or after it.
 func firstAfter(members []value.Member, compare func(value.Member) int, orAt bool) int {
 	return sort.Search(len(members), func(i int) bool {
 		relation := compare(members[i])
@@ -117,7 +120,7 @@ func zremRange(kind rangeKind, event keyspace.Notification) func(*invocation) re
 	}
 }
 
-// detail is how much of each member a reply has.
+// detail says whether a reply has only the members' names, or their scores too.
 type detail int
 
 const (
@@ -125,7 +128,7 @@ const (
 	withScores
 )
 
-// rangeQuery is the options of ZRANGE and its kind.
+// rangeQuery is the options of ZRANGE and of similar commands, such as ZRANGEBYSCORE.
 type rangeQuery struct {
 	kind      rangeKind
 	direction order

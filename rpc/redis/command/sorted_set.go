@@ -85,7 +85,8 @@ var (
 
 func zincrement(c *invocation) resp.Value { return c.addMembers(addOptions{incr: true}, c.Args[2:]) }
 
-// addMembers adds pairs of a score and a name to the call's key.
+// addMembers adds members to the sorted set under the call's key. pairs has a score and then a name for each
+// member.
 func (c *invocation) addMembers(o addOptions, pairs []string) resp.Value {
 	members := make([]value.Member, 0, len(pairs)/2)
 	for pair := range slices.Chunk(pairs, 2) {
@@ -158,7 +159,8 @@ func zpop(direction order) func(*invocation) resp.Value {
 	}
 }
 
-// zpopFromFirst returns one attempt of BZPOPMIN or BZPOPMAX.
+// zpopFromFirst returns the implementation of BZPOPMIN or BZPOPMAX. It makes one attempt to pop from the first
+// sorted set that is not empty. Package redis does the waiting.
 func zpopFromFirst(direction order) func(*invocation) resp.Value {
 	return func(c *invocation) resp.Value {
 		c.timeout()

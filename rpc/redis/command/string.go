@@ -16,7 +16,8 @@ func get(c *invocation) resp.Value {
 	return reply
 }
 
-// get returns a key that has a string or does not exist, and the reply of GET.
+// get returns the entry of the named key, and the reply that GET gives for it: the string, or null if
+// the key does not exist. It fails the call with WRONGTYPE if the key holds another type.
 func (c *invocation) get(name string) (*keyspace.Entry, resp.Value) {
 	e, text := c.text(name)
 	if !e.Exists() {
@@ -34,7 +35,7 @@ func mget(c *invocation) resp.Value {
 	})
 }
 
-// each returns an array with a reply for each of some elements.
+// each returns an array reply that holds the result of calling reply on each of elements.
 func each[E any](elements []E, reply func(E) resp.Value) resp.Value {
 	replies := make([]resp.Value, len(elements))
 	for i, element := range elements {
@@ -52,7 +53,9 @@ func getRange(c *invocation) resp.Value {
 	first, last := c.integer(c.Args[2]), c.integer(c.Args[3])
 	_, text := c.text(c.Args[1])
 	if first >= 0 || first <= last {
-		// Unlike in a list, a last position that is before the start stands for the first byte.
+		// In GETRANGE, unlike LRANGE, a negative last position that lies before the start of the
+		// string means the first byte. The exception is a negative first that is greater than last,
+		// which gives an empty result.
 		last = max(last, -int64(len(text)))
 	}
 	from, to := span(first, last, len(text))
@@ -61,14 +64,17 @@ func getRange(c *invocation) resp.Value {
 
 // stringOptions are the options of SET and GETEX.
 type stringOptions struct {
-	// condition is "nx", "xx" or empty. deadline is a key of timeUnits, "keepttl", "persist" or empty.
+	// condition is "nx", "xx" or empty. deadline is the option that says what happens to the key's
+	// deadline: "ex", "px", "exat", "pxat", "keepttl", "persist" or empty.
 	condition, deadline string
-	// amount is the argument that follows a time unit.
+	// amount is the number that follows EX, PX, EXAT or PXAT, not yet parsed. get is set by the option
+	// GET.
 	amount string
 	get    bool
 }
 
-// stringOptions reads options from a position on. It allows the time units, and the options in others.
+// stringOptions parses the options that start at c.Args[first]. It allows EX, PX, EXAT and PXAT, and
+// the options that are listed in others.
 func (c *invocation) stringOptions(first int, others ...string) (s stringOptions) {
 	for o := c.options(first); o.more(); {
 		option := o.keyword()
@@ -89,7 +95,8 @@ func (c *invocation) stringOptions(first int, others ...string) (s stringOptions
 	return s
 }
 
-// expiry returns the deadline that the options give, if they give one.
+// expiry returns the deadline that EX, PX, EXAT or PXAT gives. given is false if there is no such
+// option.
 func (s stringOptions) expiry(c *invocation) (x keyspace.Expiry, given bool) {
 	unit, given := timeUnits[s.deadline]
 	if given {
@@ -112,7 +119,9 @@ func setFor(unit timeUnit) func(*invocation) resp.Value {
 
 func getSet(c *invocation) resp.Value { return c.set(c.Args[2], stringOptions{get: true}) }
 
-// set gives the call's key a text.
+// set stores text as the string value of the call's key, as SET does with the options s. It returns
+// OK, or null if NX or XX has prevented the write. With the option GET, it returns the key's old value
+// in either case.
 func (c *invocation) set(text string, s stringOptions) resp.Value {
 	expiry, expires := s.expiry(c)
 	done, skipped := resp.OK, resp.Null
@@ -131,7 +140,8 @@ func (c *invocation) set(text string, s stringOptions) resp.Value {
 	return done
 }
 
-// replace gives a key a text, whatever it has had.
+// replace stores text as the string value of the named key, and returns the key's entry. It discards
+// the key's old value, whatever its type, and its old deadline.
 func (c *invocation) replace(name, text string) *keyspace.Entry {
 	e := c.keys.Overwrite(keyspace.Key{Database: c.Database, Name: name})
 	e.Replace(value.String(text), keyspace.Set)

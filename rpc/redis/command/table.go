@@ -15,7 +15,8 @@ var (
 	keysAndTimeout = KeyPositions{1, -2, 1}
 )
 
-// byName is filled by init, because scripts look commands up in it.
+// byName is filled by init, because EVAL looks commands up in this map, which
+// would be an initialization cycle.
 var byName = map[string]*Spec{}
 
 func init() {

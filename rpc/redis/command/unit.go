@@ -11,24 +11,24 @@ import (
 	"github.com/lapse/lapse/rpc/redis/resp"
 )
 
-// maxUnitBytes bounds the replies of one unit and the arguments of its writes, together.
+// maxUnitBytes bounds the total size of one unit's replies and of the arguments of its writes.
 const maxUnitBytes = 64 << 20
 
 // Unit is what a client sends as one atomic request: a single call, or a transaction.
 type Unit struct {
 	Calls []Call
-	// Transaction is set for the calls between MULTI and EXEC. Its reply is an array of theirs, or null if a key in Watched
-	// is no longer at its revision.
+	// Transaction is set if Calls are the calls between MULTI and EXEC. The unit's reply is then an array of their
+	// replies, or null if a key in Watched is no longer at the revision given there.
 	Transaction bool
 	Watched     map[keyspace.Key]uint64
 }
 
-// NeedsLeader reports whether any of the unit's calls does.
+// NeedsLeader reports whether Call.NeedsLeader is true of any of the unit's calls.
 func (s *Unit) NeedsLeader() bool { return slices.ContainsFunc(s.Calls, Call.NeedsLeader) }
 
 // Member is what commands need of the member that runs them.
 type Member interface {
-	// Permit refuses a need that the caller's token does not meet.
+	// Permit returns an error unless the caller's token has the given access.
 	Permit(context.Context, ...access.Need) error
 	// Subscriptions counts this member's subscriptions that a message on a channel would reach.
 	Subscriptions(channel string) int
@@ -51,10 +51,10 @@ type execution struct {
 	reservedBytes, messageBytes int
 }
 
-// Run runs the unit. The result counts only if keys has not failed.
+// Run runs the unit. The result is valid only if keys.Err returns nil afterwards.
 //
-// A command that gives an error reply has changed nothing. As in Redis, a transaction then goes on, and a script keeps what
-// it has done so far. Only a failure of keys undoes a whole unit.
+// A command that gives an error reply has changed nothing. As in Redis, a transaction then goes on, and a script keeps
+// what it has done so far. Only a failure of the Keyspace undoes a whole unit.
 func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) Result {
 	x := &execution{ctx: ctx, keys: keys, member: member}
 	defer keys.EndUnit()
@@ -83,7 +83,8 @@ func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 func (x *execution) runCall(call Call) resp.Value {
 	c := &invocation{execution: x, Call: call}
 	if call.Has(Reads | Writes) {
-		// A script that only reads needs no more than that. Each of its commands is checked as it comes.
+		// A call that runs a script needs only read access here, since the script may only read. Each command that the
+		// script calls is checked when it runs.
 		c.permit(call.Database, call.Has(Writes) && !call.Has(RunsScript))
 	}
 	var reply resp.Value

@@ -1,5 +1,5 @@
 // Package glob matches the patterns of KEYS, SCAN and PSUBSCRIBE: * is any bytes, ? is one byte, [a-c] and [^a-c] are
-// one byte of a class, and a backslash takes away the meaning of the byte after it.
+// one byte of a class, and a backslash escapes the byte after it.
 //
 // A match takes time in proportion to the text, whatever the pattern. It does not backtrack, but keeps a bit for each
 // position of the pattern that the text so far can have reached. This is the shift-and algorithm.
@@ -12,7 +12,7 @@ import (
 	"strings"
 )
 
-// maxWords is how many words of 64 bits a set of positions has at most.
+// maxWords is the most 64-bit words in a bit set of a pattern's positions.
 const maxWords = 8
 
 // MaxLength is the length of the longest pattern, counted from its first *, ? or [.
@@ -20,18 +20,21 @@ const MaxLength = maxWords*64 - 1
 
 // Pattern is a compiled pattern. It may be used concurrently.
 type Pattern struct {
-	// Prefix is what every text that matches begins with.
+	// Prefix is the literal start of the pattern, with which every matching text begins.
 	Prefix string
 
-	// The rest of the pattern has length elements, each of which matches one byte. Position i is before element i.
+	// length is the number of elements in the pattern after Prefix. An element is a literal, a ? or a class, and
+	// matches one byte. Position i is just before element i. words is the size of a bit set of positions, in 64-bit
+	// words.
 	length, words int
-	// accepts has words words for each byte. They are the positions whose elements match that byte.
+	// accepts has a bit set of positions for each of the 256 byte values, one after another. The set for a byte has
+	// the positions whose elements match that byte.
 	accepts []uint64
 	// stars is the positions at which the pattern has a *.
 	stars [maxWords]uint64
 }
 
-// Compile prepares a pattern. It fails only if that is too long.
+// Compile prepares a pattern. It fails only if the pattern is too long (see MaxLength).
 func Compile(pattern string) (*Pattern, error) {
 	var prefix []byte
 	for pattern != "" && !strings.ContainsAny(pattern[:1], "*?[") {

@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// maxNotifications is how many notifications one operation carries.
+// maxNotifications is the most keyspace notifications that one operation of a write carries.
 const maxNotifications = 4096
 
 // Entry is one key of a Keyspace.
@@ -21,25 +21,27 @@ type Entry struct {
 	value     value.Value
 	undecoded *pb.Record
 
-	// deadline is the effective deadline. After a change it is a forecast, since a TTL counts from when the write
-	// applies. It is the earliest of ownDeadline, ancestorDeadline and the rules' deadlines, which may count from createdAt.
+	// deadline is the effective deadline. After a change it is an estimate, since a TTL counts from when the write
+	// applies. It is the earliest of ownDeadline, ancestorDeadline and the deadlines from the collection's rules, which
+	// may count from createdAt.
 	deadline, ownDeadline, ancestorDeadline, createdAt ttl.Time
 
 	// revision is that of the record that was read, or 0. changed is set once a command has changed the key.
 	revision uint64
 	changed  bool
-	// held is set if that record is under a legal hold.
+	// held is set if the record that was read is under a legal hold.
 	held bool
-	// condition restates what was read, until an operation carries it.
+	// condition requires that the record is still as it was read. It is moved to the key's first operation, and is nil
+	// after that.
 	condition *pb.Condition
 	// stored is set if the key is known to hold a record after the operations so far.
 	stored bool
-	// pending is the change that no operation has yet, or nil.
+	// pending is the change that has not yet been turned into an operation, or nil.
 	pending *change
 }
 
 func (e *Entry) load(record *pb.Record) {
-	if validate.Key(e.key.Database.Collection(), []byte(e.key.Name)) == nil { // No record can have any other key.
+	if validate.Key(e.key.Database.Collection(), []byte(e.key.Name)) == nil { // An invalid key can have no record, and so needs no condition.
 		e.condition = query.Assume(record)
 		e.keyspace.onlyRead++
 	}
@@ -51,7 +53,8 @@ func (e *Entry) load(record *pb.Record) {
 	if record.Ancestor != nil {
 		e.ancestorDeadline = e.deadline
 	} else if len(record.OwnFieldDeadlines) > 0 && record.Rule == "" && !record.Held {
-		// The record goes with its last field, which Redis does not count as a deadline of the key.
+		// If every field of a hash has a deadline, the record expires with its last field. Redis does not report that
+		// time as the key's deadline.
 		if h, isHash := e.Value().(*value.Hash); isHash && h.LastDeadline() == e.deadline {
 			e.deadline = e.ownDeadline
 		}
@@ -85,8 +88,9 @@ func (e *Entry) IsAt(revision uint64) bool { return !e.changed && e.revision == 
 // Revision returns the revision of the record that was read, or 0 if there was none.
 func (e *Entry) Revision() uint64 { return e.revision }
 
-// Update stores a value, which may be the one that the key has. A key that exists keeps its deadline, and a new one gets
-// the collection's default TTL. An empty value.Container deletes the key.
+// Update stores a value, which may be the key's current value after a change in place. A key that exists keeps its
+// deadline, and a new one gets the collection's default TTL. An empty value.Container deletes the key. n is the
+// keyspace notification for the change.
 func (e *Entry) Update(v value.Value, n Notification) {
 	if !e.Exists() {
 		e.Replace(v, n)
@@ -95,7 +99,7 @@ func (e *Entry) Update(v value.Value, n Notification) {
 	e.set(v, n)
 }
 
-// Replace stores a value, and forgets the key's deadline. The key gets the collection's default TTL.
+// Replace stores a value, and discards the key's deadline. The key gets the collection's default TTL, if there is one.
 func (e *Entry) Replace(v value.Value, n Notification) {
 	deadline := ttl.Never
 	if millis := e.keyspace.settings(e.key.Database).GetDefaultTtl(); millis > 0 {
@@ -123,13 +127,13 @@ func ErrTooLarge(key Key) error {
 
 // Expiry is a new deadline for a key or a field.
 type Expiry struct {
-	// At is ttl.Never for none.
+	// At is the deadline, or ttl.Never for no deadline.
 	At ttl.Time
-	// TTL is the milliseconds that At was computed from, or 0 if it was given as a time.
+	// TTL is the milliseconds that At was computed from, or 0 if At was given as an absolute time.
 	TTL int64
 }
 
-// SetExpiry gives a key that exists a deadline, or none. A deadline that has passed deletes the key.
+// SetExpiry sets or removes the deadline of a key that exists. A deadline that has passed deletes the key.
 func (e *Entry) SetExpiry(x Expiry) {
 	switch {
 	case ttl.Due(x.At, e.keyspace.Now()):
@@ -169,7 +173,8 @@ func (e *Entry) setExpiry(expiry *pb.Expiry, deadline ttl.Time) {
 
 // Delete removes a key that exists.
 func (e *Entry) Delete(n Notification) {
-	// A key that is created and deleted in one write still gets its events.
+	// A key that is created and deleted within one write must still get its events, so its pending put becomes an
+	// operation first.
 	if !e.stored && mergesWrites(e.keyspace.settings(e.key.Database)) {
 		e.flush()
 	}
@@ -181,7 +186,7 @@ func (e *Entry) Delete(n Notification) {
 	e.forget()
 }
 
-// forget makes the entry that of a key without a record.
+// forget resets the entry to the state of a key that has no record.
 func (e *Entry) forget() {
 	e.value, e.undecoded, e.stored, e.pending = nil, nil, false, nil
 	e.deadline, e.ownDeadline, e.ancestorDeadline, e.createdAt = ttl.Never, ttl.Never, ttl.Never, e.keyspace.Now()

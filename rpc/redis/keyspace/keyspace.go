@@ -2,9 +2,9 @@
 // into one write. Database N is the collection redis.N, and a key is a record.
 //
 // A Keyspace lasts for one read of the state. Commands change its entries in memory, and later commands see those
-// changes. Command then returns the write, with a condition on every record that was read. If the write applies, all
-// the commands have happened at that instant, in their order. Nothing here removes a key at its deadline: a record
-// that a read does not return is gone.
+// changes. Keyspace.Command then returns the write, with a condition on every record that was read. If the write
+// applies, all the commands have happened at that instant, in their order. Nothing here removes a key at its
+// deadline: a record that a read does not return is gone.
 //
 // Start with Keyspace.Get and entry.go, and then write.go.
 //
@@ -27,7 +27,7 @@ import (
 const (
 	// Databases is how many databases there are.
 	Databases = 16
-	// CollectionPrefix is what the names of the door's collections begin with.
+	// CollectionPrefix is the prefix of the names of the door's collections.
 	CollectionPrefix = "redis."
 	// entryBytes is about the memory of an Entry and its operation, without the key and the value.
 	entryBytes = 512
@@ -48,7 +48,7 @@ var collections = func() (names [Databases]string) {
 // Collection returns the name of the database's collection.
 func (db Database) Collection() string { return collections[db] }
 
-// DatabaseOf returns the database that a collection is, if it is one.
+// DatabaseOf returns the Redis database that is stored in a collection, and reports whether there is one.
 func DatabaseOf(collection string) (Database, bool) {
 	db, err := strconv.Atoi(strings.TrimPrefix(collection, CollectionPrefix))
 	return Database(db), err == nil && db >= 0 && db < Databases && collections[db] == collection
@@ -70,12 +70,12 @@ type Keyspace struct {
 	entries map[Key]*Entry
 	err     error
 	changes
-	// unitTime is how long the current unit had computed by pacedAt.
+	// unitTime is how long the current unit had computed as of pacedAt, which is the time of the last call of Pace.
 	unitTime time.Duration
 	pacedAt  time.Time
 }
 
-// New returns the Keyspace of a read.
+// New returns a Keyspace that shows the state as reader sees it.
 func New(reader *query.Reader) *Keyspace {
 	return &Keyspace{reader: reader, entries: map[Key]*Entry{}, pacedAt: time.Now()}
 }
@@ -89,11 +89,12 @@ func (k *Keyspace) Fail(err error) { k.err = cmp.Or(k.err, err) }
 // Now returns the time by which the read decides what is due.
 func (k *Keyspace) Now() ttl.Time { return k.reader.Now() }
 
-// Reserve counts memory that the caller keeps for as long as the Keyspace.
+// Reserve counts memory that the caller keeps for as long as the Keyspace is in use.
 func (k *Keyspace) Reserve(bytes int) { k.Fail(k.reader.Keep(bytes / admission.Copies)) }
 
-// A unit that computes for longer than maxUnitTime is stopped, since other clients may be waiting for its keys. The time
-// between two calls of Pace counts for no more than longestCounted, so that a member which stalls stops no unit.
+// A unit that computes for longer than maxUnitTime is stopped, since other clients may be waiting for its keys. The
+// time between two calls of Pace counts for no more than longestCounted, so that a stall of the whole member does
+// not cause a unit to be stopped.
 const maxUnitTime, longestCounted = time.Second, 50 * time.Millisecond
 
 var errTooLong = errcode.New(errcode.Invalid, "a command, a transaction or a script may compute for up to %v, so this one was stopped; split it", maxUnitTime)

@@ -11,10 +11,10 @@ import (
 	"github.com/lapse/lapse/rpc/redis/value"
 )
 
-// No condition can say that a range of keys is unchanged. So a transaction or a script that lists or counts keys sees
-// them as of its read, and may miss a key that another client adds before its write applies.
+// A write cannot have a condition that a range of keys is unchanged. So a transaction or a script that lists or counts
+// keys sees them as of its read, and may miss a key that another client adds before its write applies.
 
-// Scan asks for some of a database's keys.
+// Scan describes which of a database's keys to list.
 type Scan struct {
 	Database Database
 	Pattern  *glob.Pattern
@@ -25,8 +25,8 @@ type Scan struct {
 	Count int
 }
 
-// Scan calls visit with the keys that a Scan selects, until visit returns false. It returns the key from which to go on,
-// or "" after the last.
+// Scan calls visit with the keys that a Scan selects, until visit returns false. It returns the key at which the next
+// scan resumes, or "" if there are no more keys.
 func (k *Keyspace) Scan(ctx context.Context, s Scan, visit func(name string) (more bool)) (next string) {
 	examined, more, from := 0, true, max(s.From, s.Pattern.Prefix)
 	offer := func(name string, v func() value.Value) {

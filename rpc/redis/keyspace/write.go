@@ -12,20 +12,21 @@ import (
 
 // A unit is what a client sends as one atomic request: a command, a transaction or a script. One write holds many
 // units. Usually all their changes to a key become one operation, so a hot key costs one operation however many clients
-// change it. But a collection may check or keep each version of a record, and then each unit has operations of its own.
+// change it. But if a collection checks or keeps each version of a record (see mergesWrites), each unit has operations
+// of its own.
 
 // changes is the write that a Keyspace is building.
 type changes struct {
 	operations []*pb.Operation
-	// firstUnits has, for each of the operations, the first of the units that it comes from.
+	// firstUnits[i] is the number of the first unit that has contributed to operations[i].
 	firstUnits []int
 	// bytes is the size of the operations' keys and bodies.
 	bytes int
 	// unit is the number of the current unit, and changedInUnit has the entries that it has changed.
 	unit          int
 	changedInUnit []*Entry
-	// dirty has the entries with a pending change, in the order in which they got it. An entry may be listed again, or
-	// have none any more.
+	// dirty has the entries that have been given a pending change, in that order. An entry may be listed more than
+	// once, and its change may since have become an operation.
 	dirty []*Entry
 	// dirtyCount and dirtyBytes are the number and the size of the pending changes, as of the last EndUnit.
 	dirtyCount, dirtyBytes int
@@ -33,14 +34,14 @@ type changes struct {
 	onlyRead int
 }
 
-// change is what commands have done to a key since its last operation.
+// change is what commands have done to a key since the key's last operation was added to the write.
 type change struct {
 	// rewritten is set if the value has changed, and not only the deadline.
 	rewritten bool
-	// expiry is that of the operation. It is nil for the collection's default.
+	// expiry is the Expiry that the operation will have. It is nil for the collection's default TTL.
 	expiry        *pb.Expiry
 	notifications []byte
-	// firstUnit and lastUnit are the units that have made the change.
+	// firstUnit and lastUnit are the numbers of the first and the last unit that have contributed to the change.
 	firstUnit, lastUnit int
 	// countedBytes is the change's share of dirtyBytes.
 	countedBytes int
@@ -65,8 +66,8 @@ func (e *Entry) change() *change {
 	return e.pending
 }
 
-// mergesWrites reports whether only the last of several versions of a record matters to a collection, which may be nil.
-// It does not if the collection has anything that checks each version, or keeps it.
+// mergesWrites reports whether several changes to a record of the collection c may be merged into one operation. They
+// may not if the collection has anything that checks or keeps each version of a record. c may be nil.
 func mergesWrites(c *pb.Collection) bool {
 	policy := state.PolicyOf(c)
 	return c == nil || len(policy.GetRules())+len(policy.GetFilterHolds())+len(c.Indexes)+len(c.ImageRequests)+len(c.Actions) == 0 &&
@@ -94,7 +95,7 @@ func (k *Keyspace) EndUnit() {
 	}
 }
 
-// count sets a change's share of the totals. A size of 0 takes it out of them.
+// count sets the size with which a change is included in dirtyCount and dirtyBytes. A size of 0 removes it from both.
 func (k *Keyspace) count(c *change, bytes int) {
 	k.dirtyCount += min(bytes, 1) - min(c.countedBytes, 1)
 	k.dirtyBytes += bytes - c.countedBytes
@@ -136,7 +137,8 @@ func (e *Entry) addOperation(op *pb.Operation) {
 	e.condition, e.pending = nil, nil
 }
 
-// applyRules gives the entry what the collection's rules will make of it, for later units to see.
+// applyRules updates the entry's deadline and value to what the collection's rules will make them when the write
+// applies, so that later units see that.
 func (e *Entry) applyRules() {
 	k := e.keyspace
 	if len(state.PolicyOf(k.settings(e.key.Database)).GetRules()) == 0 {
@@ -153,8 +155,8 @@ func (e *Entry) applyRules() {
 	}
 }
 
-// Command returns the write for all the units, or nil if they have changed nothing. It ends the use of the Keyspace,
-// other than by Err and FirstUnitOf.
+// Command returns the write for all the units, or nil if they have changed nothing. Afterwards, only Err and
+// FirstUnitOf may be called.
 func (k *Keyspace) Command() *pb.Command {
 	for _, e := range k.dirty {
 		e.flush()
@@ -179,8 +181,8 @@ func (k *Keyspace) Command() *pb.Command {
 	return command
 }
 
-// FirstUnitOf returns the first unit that the refusal of the write may be about. No earlier unit has caused it, unless
-// the result is 0.
+// FirstUnitOf returns the number of the first unit that may have caused the write to be refused. No earlier unit is the
+// cause. It returns 0 if the refusal does not point to any unit's operation.
 func (k *Keyspace) FirstUnitOf(refusal error) int {
 	if at := errcode.As(refusal).Operation; at != nil && int(*at) < len(k.firstUnits) {
 		return k.firstUnits[*at]

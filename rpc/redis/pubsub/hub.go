@@ -18,9 +18,10 @@ import (
 // Message is what is published on a channel.
 type Message struct {
 	Channel, Payload string
-	// Need is what a subscriber's token must allow for it to be sent the message.
+	// Need is the access that a subscriber's token must have for the subscriber to be sent the message.
 	Need access.Need
-	// Revision is that of the change which a notification is about, and otherwise 0.
+	// Revision is the revision of the change that a keyspace notification reports. It is 0 for any other
+	// message.
 	Revision uint64
 }
 
@@ -37,7 +38,8 @@ const (
 type topic struct {
 	// pattern is nil for a channel.
 	pattern *glob.Pattern
-	// subscribers has the member's revision when each subscribed. It gets no notification of an earlier change.
+	// subscribers has, for each subscriber, the member's revision at the time that it subscribed. The
+	// subscriber gets no notification of a change up to that revision.
 	subscribers map[*Subscriber]uint64
 }
 
@@ -90,7 +92,7 @@ func (h *Hub) Topics(kind Kind) []string {
 	return slices.Collect(maps.Keys(h.topics[kind]))
 }
 
-// Subscribers returns how many subscribe to a channel by its name.
+// Subscribers returns the number of subscribers to a channel, not counting subscriptions to patterns.
 func (h *Hub) Subscribers(channel string) int {
 	h.mu.RLock()
 	defer h.mu.RUnlock()

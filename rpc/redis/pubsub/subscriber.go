@@ -12,9 +12,10 @@ import (
 )
 
 const (
-	// MaxQueueBytes is how far a subscriber may fall behind. It is Redis's default.
+	// MaxQueueBytes is the size of queued messages beyond which a subscriber is disconnected. It is Redis's default.
 	MaxQueueBytes = 32 << 20
-	// subscriptionBytes and deliveryBytes are about the memory of each, without its texts.
+	// subscriptionBytes and deliveryBytes are the approximate memory of one subscription and of one queued Delivery,
+	// without their strings.
 	subscriptionBytes, deliveryBytes = 512, 128
 )
 
@@ -29,21 +30,22 @@ type Delivery struct {
 // Subscriber is one connection's subscriptions, and its queue of messages. Its methods must not be called concurrently.
 type Subscriber struct {
 	hub *Hub
-	// Ready is nudged when the queue has grown.
+	// Ready is signalled, with wait.Nudge, when a message has been queued.
 	Ready chan struct{}
 	// disconnect ends the connection. It does not wait.
 	disconnect func()
 	// topics has the subscriptions of each Kind, with the memory that each takes.
 	topics [2]map[string]int
 
-	// mu guards the rest, which publishers use.
+	// mu guards the fields below, which publishers use too.
 	mu      sync.Mutex
 	account *admission.Account
 	queue   []Delivery
-	// queuedBytes is the size of the queue. chargedBytes is its share of the account, which is less if other queues have the
-	// same messages.
+	// queuedBytes is the size of the queue. chargedBytes is the part of that which is charged to account. It is less if
+	// other queues share the same messages.
 	queuedBytes, chargedBytes int
-	// overflowed is set once a message has been dropped. No later one is queued, so that the client sees no gap.
+	// overflowed is set once a message has been dropped. No later message is queued, so that the client never gets a
+	// message after a gap.
 	overflowed bool
 }
 
@@ -83,7 +85,8 @@ func mayMatch(name string, pattern *glob.Pattern, prefix string) bool {
 	return strings.HasPrefix(pattern.Prefix, prefix) || strings.HasPrefix(prefix, pattern.Prefix)
 }
 
-// Subscribe adds a subscription, at the member's present revision. It reports false if the member has no memory for that.
+// Subscribe adds a subscription. revision is the member's current revision. It reports false if the member has no
+// memory for the subscription.
 func (s *Subscriber) Subscribe(to Topic, revision uint64) bool {
 	if _, subscribed := s.topics[to.Kind][to.Name]; subscribed {
 		return true
@@ -132,7 +135,8 @@ func (s *Subscriber) take(bytes int) bool {
 	return s.account.TryTake(bytes)
 }
 
-// enqueue adds a message whose texts sharers queues have in common.
+// enqueue adds a message to the queue. sharers is the number of queues that share the message's strings, each of which
+// is charged an equal part of their memory.
 func (s *Subscriber) enqueue(d Delivery, sharers int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -172,5 +176,5 @@ func (s *Subscriber) Close() {
 			s.Unsubscribe(Kind(kind), name)
 		}
 	}
-	s.account.Close() // No publisher has the Subscriber any more.
+	s.account.Close() // No lock is needed, since no publisher can reach the Subscriber any more.
 }
