@@ -48,7 +48,8 @@ func grpcCall[T any, Request interface {
 	}
 }
 
-// viewCall adapts one of the console's own reads to requests and replies in JSON.
+// viewCall adapts a method of views, which are the reads that only the console has, to requests and
+// replies in JSON.
 func viewCall[Request, Response any](view func(context.Context, Request) (Response, error)) call {
 	return func(ctx context.Context, text []byte) ([]byte, error) {
 		var request Request

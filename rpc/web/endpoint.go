@@ -42,7 +42,7 @@ var statuses = map[errcode.Code]int{
 
 func (e endpoint) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	began := time.Now()
-	_ = http.NewResponseController(w).SetReadDeadline(began.Add(readTimeout)) // For the body of a refused request, which is discarded.
+	_ = http.NewResponseController(w).SetReadDeadline(began.Add(readTimeout)) // This bounds the time spent discarding a refused request's body.
 	serve := func(request *admission.Request) ([]byte, error) { return e.serve(request, w, r) }
 	door.ServeHTTP(w, r, serve, func(reply []byte, err error) (int, []byte) {
 		outcome, status := metrics.OK, http.StatusOK
@@ -66,8 +66,8 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 	if err != nil {
 		return nil, err
 	}
-	// An HTML form cannot send this content type, so a browser has to make a preflight request first, even one
-	// that sends no Origin.
+	// An HTML form cannot send this content type, and a script of another origin can send it only after a CORS
+	// preflight request. That holds even in a browser that sends no Origin header.
 	if r.Header.Get("Content-Type") != "application/json" {
 		return nil, errcode.New(errcode.Invalid, "a call of the console has the type application/json")
 	}

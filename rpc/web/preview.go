@@ -12,7 +12,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// This file has what the previews of an erase and of a release share. Each reads one fixed view, as an export does.
+// This file has the code that the preview of an erase and the preview of a release of holds share. Each preview
+// reads one view of the state, which stays the same throughout, as an export does.
 
 // sampleSize is how many keys a preview shows of each group of records.
 const sampleSize = 10
@@ -31,8 +32,8 @@ func (s sample) with(key []byte) sample {
 	return s
 }
 
-// digestOf identifies a set of records by the revisions that created them, which it sorts. A record that has been
-// deleted and written again is thus another record.
+// digestOf returns a hash that identifies a set of records, given the revisions that created them. It sorts
+// createdRevisions in place. A record that has been deleted and written again counts as a different record.
 func digestOf(createdRevisions []uint64) []byte {
 	slices.Sort(createdRevisions)
 	digest := sha256.New()
@@ -72,7 +73,8 @@ func scan(ctx context.Context, view *state.View, selection query.Selection) iter
 	}
 }
 
-// holdNames returns the names of some holds, in order and each once. It leaves out the holds that have no name.
+// holdNames returns the names of the holds, sorted and without duplicates. It leaves out the holds that have no
+// name.
 func holdNames(holds []*pb.LegalHold) []string {
 	names := []string{}
 	for _, hold := range holds {

@@ -21,8 +21,8 @@ import (
 // maxPreviewed is the number of records at which the preview of an erase stops counting.
 const maxPreviewed = 100_000
 
-// eraseRequest selects as lapsev1.EraseRequest does, and has the same JSON, so that the page can send one selection to
-// both the preview and the erase.
+// eraseRequest selects records as lapsev1.EraseRequest does, and has the same JSON, so that the page can send one
+// selection to both the preview and the erase.
 type eraseRequest struct {
 	Collection string
 	Key        []byte
@@ -64,7 +64,8 @@ type erasePreview struct {
 type keptRecord struct {
 	Key  []byte `json:"key"`
 	Held bool   `json:"held"`
-	// Holds has the names of its holds, and RetainedUntil is 0 if no minimum retention is running.
+	// Holds has the names of the record's holds. RetainedUntil is when its minimum retention ends, or 0 if it is not
+	// within one.
 	Holds         []string `json:"holds"`
 	RetainedUntil ttl.Time `json:"retainedUntil"`
 }
@@ -89,9 +90,9 @@ func (v views) previewErase(ctx context.Context, req eraseRequest) (erasePreview
 	return preview, err
 }
 
-// countErased plans the steps of an erase as the erase itself does, and adds them up in preview. Nothing is removed
-// between the steps, so a record can be in several. For the same reason, a record that has more descendants than one
-// step takes cannot be passed, and the preview is then truncated.
+// countErased plans the steps of an erase as the erase itself does, and adds them up in preview. The preview removes
+// nothing between the steps, so a record can be in several steps, and is counted once. For the same reason, the
+// preview cannot get past a record that has more descendants than one step takes, and is then truncated.
 func (v views) countErased(ctx context.Context, view *state.View, s redaction.Selection, preview *erasePreview) error {
 	resolver := view.NewResolver()
 	created := map[uint64]bool{}

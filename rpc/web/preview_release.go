@@ -14,14 +14,14 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// releaseRequest names the holds to end, as lapse release does. With a key, that is the hold of this name on that key.
-// Without one, it is every hold of the name or, if the name is empty, the holds by filter that have none.
+// releaseRequest names the holds to end, as lapse release does. With a Key, it names the hold called Name on that
+// key. Without a Key, it names every hold called Name or, if Name is empty, the holds by filter that have no name.
 type releaseRequest struct {
 	Collection, Name string
 	Key              []byte
 }
 
-// ends reports whether the release ends one of the holds of the collection's record under key.
+// ends reports whether the release ends a hold that is on the record under key, in the request's collection.
 func (req releaseRequest) ends(key []byte, hold *pb.LegalHold) bool {
 	if req.Key != nil {
 		return hold.Name == req.Name && !hold.ByFilter && bytes.Equal(key, req.Key)
@@ -32,19 +32,21 @@ func (req releaseRequest) ends(key []byte, hold *pb.LegalHold) bool {
 // releasePreview groups the records whose own holds a release would end, by what then happens to them. It does not
 // count their descendants.
 type releasePreview struct {
-	// Due are past their deadline or have lost their parent, and so would be absent at once.
+	// Due has the records that are past their deadline or have lost their parent, and so would be absent at once.
 	Due sample `json:"due"`
-	// LosingFields would be live, and would at once lose the fields whose deadline has passed under the hold.
+	// LosingFields has the records that would stay live, but would at once lose the fields whose deadline has
+	// passed during the hold.
 	LosingFields sample `json:"losingFields"`
-	// Freed would be live and whole, and no longer held.
+	// Freed has the records that would stay live with all their fields, and would no longer be held.
 	Freed sample `json:"freed"`
-	// StillHeld have another hold, or an ancestor that has.
+	// StillHeld has the records that have another hold, or an ancestor that has one.
 	StillHeld sample `json:"stillHeld"`
 	// Digest is equal in two previews if they have the same records in Due, and the same in LosingFields.
 	Digest []byte `json:"digest"`
 }
 
-// previewRelease says what a release would let go. It changes nothing, and needs the same role as the release.
+// previewRelease says what would happen to the held records if a release were made. It changes nothing, and needs
+// the same role as the release.
 func (v views) previewRelease(ctx context.Context, req releaseRequest) (preview releasePreview, _ error) {
 	selection, err := query.Selection{Collection: req.Collection}, validate.Collection(req.Collection)
 	if req.Key != nil {
@@ -86,7 +88,7 @@ type releasePreviewer struct {
 func (p *releasePreviewer) add(record *pb.Record, preview *releasePreview) error {
 	holds := record.Holds
 	if len(holds) == 0 {
-		holds = []*pb.LegalHold{{}} // A hold from format 1 is not listed, and has no name.
+		holds = []*pb.LegalHold{{}} // A record that was held at format 1 has no list of holds. That counts as one hold without a name.
 	}
 	ends := func(hold *pb.LegalHold) bool { return p.ends(record.Key, hold) }
 	if record.HoldInherited || !slices.ContainsFunc(holds, ends) {
@@ -125,7 +127,8 @@ func (p *releasePreviewer) anyRemains(collection uint64, key []byte, holds []*pb
 	return slices.ContainsFunc(holds, func(hold *pb.LegalHold) bool { return collection != p.collectionID || !p.ends(key, hold) })
 }
 
-// ancestorStaysHeld reports whether a parent, which may be nil, is still held after the release.
+// ancestorStaysHeld reports whether a record's parent, which may be nil, would still be held after the release, by
+// a hold of its own or of an ancestor.
 func (p *releasePreviewer) ancestorStaysHeld(name *pb.Parent) (bool, error) {
 	for name != nil && p.resolver.InheritsHolds {
 		ancestor, err := p.resolver.LoadParent(name)

@@ -9,8 +9,8 @@ import (
 )
 
 // ByAddressOnly refuses a request unless its Host is an IP address or localhost. That guards a cluster without security
-// against DNS rebinding, where another site points its own name at this port and so passes for the same origin. A
-// cluster with security needs no such guard, since that site has neither the certificate nor a token.
+// against DNS rebinding, where another site points its own name at this port so that the browser treats the two as the
+// same origin. A cluster with security needs no such guard, since that site has neither the certificate nor a token.
 func ByAddressOnly(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !IsByAddress(r) {
@@ -42,7 +42,7 @@ func ForScrapersOnly(next http.Handler) http.Handler {
 }
 
 // fromPrometheus reports whether a request has Prometheus's headers. A script in a web page can forge the scrape
-// timeout and the User-Agent. It cannot set Accept-Encoding, and a browser never offers gzip alone.
+// timeout and the User-Agent, but it cannot set Accept-Encoding, and a browser never offers gzip alone.
 func fromPrometheus(r *http.Request) bool {
 	claimed := r.Header.Get("X-Prometheus-Scrape-Timeout-Seconds") != "" || strings.HasPrefix(r.UserAgent(), "Prometheus/")
 	return claimed && slices.Equal(r.Header.Values("Accept-Encoding"), []string{"gzip"})

@@ -12,8 +12,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// shownEvents is how many of the feed's latest events the page shows. It polls for those, rather than follow the
-// feed, so that a mass expiry costs no more than a single one.
+// shownEvents is how many of the feed's latest events the page shows. The page polls for those events, and does not
+// follow the feed, so that the expiry of many records costs no more than that of one.
 const shownEvents = 15
 
 // views has the reads that only the console needs. It is unrelated to the state machine's views. Times and durations
@@ -22,7 +22,7 @@ type views struct{ node *node.Node }
 
 type viewRequest struct {
 	Collection string
-	// Span is how far ahead a forecast looks; 0 to choose that from the records' deadlines.
+	// Span is how far ahead a forecast looks. If it is 0, it is chosen from the records' deadlines.
 	Span ttl.Time
 }
 

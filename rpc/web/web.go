@@ -15,14 +15,14 @@ import (
 //go:embed page
 var embedded embed.FS
 
-// contentPolicy lets the page load only its own files, forbids it to turn text into markup, and forbids other
-// pages to frame it.
+// contentPolicy is the Content-Security-Policy. It lets the page load only its own files, forbids it to turn
+// text into markup, and forbids other pages to frame it.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 // Routes returns the console's handlers, by pattern. The files need no token, and each call does.
 func Routes(config door.Config) map[string]http.Handler {
-	page, _ := fs.Sub(embedded, "page") // The name is valid.
+	page, _ := fs.Sub(embedded, "page") // This cannot fail, since the name is valid.
 	files := http.FileServerFS(page)
 	routes := map[string]http.Handler{"GET /{$}": files, "GET /console/{file}": http.StripPrefix("/console", files)}
 	for name, answer := range calls(config.Node) {

@@ -25,7 +25,8 @@ const (
 var (
 	errEncrypted     = errors.New("it is encrypted; give --identity, with the file that holds the secret key of one of its recipients")
 	errWrongIdentity = errors.New("it is encrypted, and not to any key in --identity; give the identity file of one of its recipients")
-	// age reports the same authentication failure for a truncated file as for a damaged one.
+	// errCutOrDamaged covers both cases, because age reports the same authentication failure for a truncated file
+	// as for a damaged one.
 	errCutOrDamaged = errors.New("it is cut short or damaged")
 )
 

@@ -4,10 +4,10 @@
 //	a frame with the Info, as JSON
 //	frames with the state stream, compressed by zstd
 //	an empty frame
-//	the SHA-256 of all that
+//	the SHA-256 of all the above
 //
-// A frame is a 4-byte big-endian length and then the bytes. The state stream
-// has a format and a checksum of its own, and is opaque here.
+// A frame is a 4-byte big-endian length and then the bytes. The state stream has a format and a checksum of its
+// own, and is opaque here.
 package backup
 
 import (
@@ -27,7 +27,8 @@ const Format = 1
 
 const (
 	magic = "lapse backup\n"
-	// maxFrame and window bound the memory of a reader.
+	// maxFrame is the size of the largest frame, and window is zstd's window size. They bound the memory of a
+	// reader.
 	maxFrame, window = 1 << 20, 8 << 20
 )
 
@@ -53,7 +54,8 @@ func Write(w io.Writer, info Info, export func(io.Writer) error) (checksum []byt
 	if _, err := out.Write(appendFrame(append([]byte(magic), Format), head)); err != nil {
 		return nil, err
 	}
-	// One goroutine, so that a backup takes no more than a core from a member that serves.
+	// The compressor has one goroutine, so that a backup takes at most one core from a member that is serving
+	// requests.
 	compressor, err := zstd.NewWriter(framer{out}, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window))
 	if err != nil {
 		return nil, err
@@ -83,7 +85,7 @@ func (f framer) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-// Verify reads a backup to its end, and returns an error unless it is whole.
+// Verify reads a backup to its end, and returns an error unless it is complete and undamaged.
 func Verify(file io.Reader) (Info, error) {
 	return Read(file, func(state io.Reader) error {
 		_, err := io.Copy(io.Discard, state)

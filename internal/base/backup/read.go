@@ -32,8 +32,8 @@ func Read(file io.Reader, use func(state io.Reader) error) (info Info, err error
 	}
 	defer decompressor.Close()
 	err = use(decompressor)
-	// Damage to the file first shows as an error of zstd or of the state stream. Read on to the checksum, which
-	// tells damage from a failure of use itself.
+	// Damage to the file first shows as an error of zstd or of the state stream. So read on to the checksum, to tell
+	// a damaged file from an error of the function use.
 	_, _ = io.Copy(io.Discard, in) // A read error is kept in in.err.
 	return info, cmp.Or(in.failure(), err)
 }
@@ -43,7 +43,7 @@ type frames struct {
 	in           *bufio.Reader
 	sum          hash.Hash
 	buffer, rest []byte
-	// err is io.EOF once the file has been found whole.
+	// err is io.EOF once the whole file has been read and its checksum is right.
 	err error
 }
 

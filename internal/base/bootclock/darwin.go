@@ -4,10 +4,10 @@ package bootclock
 
 import "golang.org/x/sys/unix"
 
-// On macOS, this clock goes on during sleep.
+// On macOS, CLOCK_MONOTONIC keeps counting while the machine sleeps.
 const clockID = unix.CLOCK_MONOTONIC
 
-// bootID is empty if it is not known.
+// bootID returns an id that changes each time the machine starts, or "" if that is not known.
 func bootID() string {
 	id, _ := unix.Sysctl("kern.bootsessionuuid")
 	return id

@@ -11,7 +11,7 @@ import (
 
 const clockID = unix.CLOCK_BOOTTIME
 
-// bootID is empty if it is not known.
+// bootID returns an id that changes each time the machine starts, or "" if that is not known.
 func bootID() string {
 	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	return strings.TrimSpace(string(id))

@@ -23,7 +23,8 @@ import (
 
 const (
 	authorityLife = 10 * 365 * 24 * time.Hour
-	// backdating allows for a machine whose clock is behind.
+	// backdating is how long before its creation a certificate becomes valid. It allows for a machine whose
+	// clock is behind.
 	backdating = time.Hour
 )
 
@@ -39,9 +40,9 @@ type Made struct {
 	Expiry time.Time
 }
 
-// Make fills a directory with an authority, a certificate for loopback and the given hosts, a cluster key and its
-// root token. In a directory that it has filled before, it keeps the authority and the cluster key, and replaces
-// the certificate with one that also covers the old one's hosts.
+// Make fills a directory with a certificate authority, a certificate for loopback and the given hosts, a cluster
+// key and its root token. In a directory that it has filled before, it keeps the authority and the cluster key,
+// and replaces the certificate with one that also covers the old one's hosts.
 func Make(dir string, hosts []string, life time.Duration) (made Made, err error) {
 	leaf := &x509.Certificate{
 		Subject: pkix.Name{CommonName: MemberName}, NotBefore: time.Now().Add(-backdating), NotAfter: time.Now().Add(life),
@@ -105,7 +106,7 @@ func authorityOf(dir string) (_ tls.Certificate, existed bool, err error) {
 	return authority, existed, err
 }
 
-// issue writes a new key and its certificate, which signs itself if signer is nil.
+// issue writes a new key and its certificate, which is self-signed if signer is nil.
 func issue(dir, certificateName, keyName string, template *x509.Certificate, signer *tls.Certificate) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

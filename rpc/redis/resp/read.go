@@ -13,14 +13,16 @@ import (
 const (
 	// ArgumentOverhead is about the memory that an argument takes beyond its bytes.
 	ArgumentOverhead = 32
-	// maxArguments and maxBulk are the largest lengths that are taken for RESP at all. A command within them that is
-	// too large for the caller is read to its end, so that its client gets the error.
+	// maxArguments and maxBulk are the largest length of an array and of a bulk string. A greater length is a
+	// ProtocolError. A command within these limits that the caller's Admit refuses is still read to its end, so that
+	// its client gets the error.
 	maxArguments, maxBulk = 1 << 24, 512 << 20
 	// maxInline is the length of the longest inline command.
 	maxInline = 64 << 10
 )
 
-// ProtocolError says that a client does not speak RESP. Nothing more can be read from it.
+// ProtocolError means that a client has sent something that is not valid RESP. Nothing more can be read from its
+// connection.
 type ProtocolError string
 
 func (e ProtocolError) Error() string { return "Protocol error: " + string(e) }
@@ -33,7 +35,8 @@ type Command struct {
 	Refusal error
 }
 
-// Admit is asked before each argument of a command is kept. It is given the memory that the command will then hold.
+// Admit is called before each argument of a command is read into memory. It is given the memory that the command
+// will then hold. If it returns an error, the command is discarded.
 type Admit func(bytes int) error
 
 // Read reads one command: an array of bulk strings, or an inline command. Its error is a ProtocolError, or comes from r.
@@ -52,7 +55,7 @@ func Read(r *bufio.Reader, admit Admit) (Command, error) {
 	if count > maxArguments {
 		return Command{}, ProtocolError("invalid multibulk length")
 	}
-	// The declared count is not trusted with an allocation.
+	// The capacity is capped, so that a client cannot cause a large allocation just by declaring a large count.
 	command, held := Command{Args: make([]string, 0, min(max(count, 0), 8))}, 0
 	for range count {
 		length, err := readLength(r, '$')
@@ -114,7 +117,7 @@ func readString(r *bufio.Reader, length int) (string, error) {
 			return "", err
 		}
 		text.Write(part)
-		_, _ = r.Discard(len(part)) // They are buffered.
+		_, _ = r.Discard(len(part)) // This cannot fail, since the bytes are buffered.
 	}
 	return text.String(), nil
 }
@@ -133,8 +136,9 @@ func readLineEnd(r *bufio.Reader) error {
 
 // readInline reads a command as it is typed into telnet.
 //
-// A web page can make a browser send HTTP, TLS or STUN to any port, with lines of the page's choice further on. Each
-// of those protocols shows in its first line, which is a ProtocolError here, so the later lines are never read.
+// A web page can make a browser send HTTP, TLS or STUN to any port, and can choose some of the later lines, which
+// might look like commands. Each of those protocols can be recognised by its first line, which is a ProtocolError
+// here, so the later lines are never read.
 func readInline(r *bufio.Reader, admit Admit) (Command, error) {
 	var line []byte
 	for ended := false; !ended; {

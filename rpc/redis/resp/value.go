@@ -1,5 +1,6 @@
-// Package resp reads commands and writes replies in RESP, the protocol of Redis, in its versions 2 and 3. It knows
-// no command. Reader bounds what a client can make a member hold, and refuses the first line of any other protocol.
+// Package resp reads commands and writes replies in RESP, the protocol of Redis, in its versions 2 and 3. It
+// implements no command. Read bounds the memory that a client can make a member use, and refuses the first
+// line of any other protocol.
 //
 // It is internal to the server and not for import: it may change in any release.
 package resp
@@ -13,9 +14,11 @@ import (
 // Kind is the type of a reply.
 type Kind uint8
 
-// These are the kinds of a Value. Those from KindDouble on exist only in RESP3, and say how RESP2 writes them.
+// These are the kinds of a Value. Those from KindDouble on exist only in RESP3, and their comments say how
+// they are written in RESP2.
 const (
-	// KindNull is a missing string. KindNullArray is a missing array, which only RESP2 tells from that.
+	// KindNull is a missing string. KindNullArray is a missing array, which only RESP2 encodes differently
+	// from KindNull.
 	KindNull Kind = iota
 	KindNullArray
 	KindStatus
@@ -30,7 +33,7 @@ const (
 	KindMap
 	KindSet
 	KindPush
-	// KindPairs is an array of arrays of two in RESP3, and one flat array in RESP2.
+	// KindPairs is an array of two-element arrays in RESP3, and one flat array in RESP2.
 	KindPairs
 	// KindNone stands for no reply at all, and is not written.
 	KindNone
@@ -39,8 +42,8 @@ const (
 // Value is a reply. The zero Value is null.
 type Value struct {
 	Kind Kind
-	// Text is set for a status, an error and the kinds that are bulk strings in RESP2. An error's begins with its
-	// prefix, such as ERR.
+	// Text is set for a status, an error and the kinds that are bulk strings in RESP2. An error's text begins
+	// with its prefix, such as ERR.
 	Text string
 	Int  int64
 	// Items is set for the kinds that are arrays in RESP2, and has the elements of that array.
@@ -96,16 +99,16 @@ func Double(f float64) Value {
 // Array returns an array.
 func Array(items ...Value) Value { return Value{Kind: KindArray, Items: items} }
 
-// Map returns a map. Its items are keys and values in turn.
+// Map returns a map. items alternates between keys and values.
 func Map(items ...Value) Value { return Value{Kind: KindMap, Items: items} }
 
-// Pairs returns a list of pairs. Its items are the first and the second of each pair in turn.
+// Pairs returns a list of pairs. items alternates between the first and the second element of each pair.
 func Pairs(items ...Value) Value { return Value{Kind: KindPairs, Items: items} }
 
 // Set returns a set.
 func Set(items ...Value) Value { return Value{Kind: KindSet, Items: items} }
 
-// Push returns a message that answers no command.
+// Push returns a message that is not a reply to a command, such as a published message.
 func Push(items ...Value) Value { return Value{Kind: KindPush, Items: items} }
 
 // Bulks returns a bulk string for each text.

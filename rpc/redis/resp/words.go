@@ -54,7 +54,7 @@ func unquote(line string) (text, rest string, closed bool) {
 	return "", "", false
 }
 
-// unescape returns the byte that the text after a backslash stands for, and how much of the text that takes.
+// unescape returns the byte that the text after a backslash stands for, and the length of the escape in that text.
 func unescape(text string) (c byte, length int) {
 	if len(text) >= 3 && text[0] == 'x' {
 		if n, err := strconv.ParseUint(text[1:3], 16, 8); err == nil {

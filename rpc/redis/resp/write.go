@@ -10,10 +10,11 @@ import (
 // Version is a version of the protocol: 2 or 3.
 type Version int
 
-// lineBreaks keeps a client's text that is quoted in an error from ending the error's line.
+// lineBreaks replaces line breaks with spaces. An error may quote a client's text, which must not
+// end the error's line.
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
-// Write encodes a reply. w keeps any error for its Flush.
+// Write encodes a reply. It returns no error, because w keeps any error and returns it from Flush.
 func (version Version) Write(w *bufio.Writer, v Value) {
 	resp3 := version == 3
 	switch {
@@ -70,11 +71,11 @@ func BeginArray(w *bufio.Writer, length int) { writeNumber(w, '*', length) }
 
 func writeLine(w *bufio.Writer, prefix, text string) {
 	for _, part := range [...]string{prefix, text, "\r\n"} {
-		_, _ = w.WriteString(part) // Flush reports it.
+		_, _ = w.WriteString(part) // Flush returns any error.
 	}
 }
 
 func writeNumber[N int | int64](w *bufio.Writer, mark byte, n N) {
 	line := strconv.AppendInt(append(w.AvailableBuffer(), mark), int64(n), 10)
-	_, _ = w.Write(append(line, "\r\n"...)) // Flush reports it.
+	_, _ = w.Write(append(line, "\r\n"...)) // Flush returns any error.
 }

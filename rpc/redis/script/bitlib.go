@@ -8,7 +8,8 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script/lua"
 )
 
-// bitLibrary is LuaBitOp. It works on 32 bits, and its results are signed.
+// bitLibrary returns the library bit, which follows LuaBitOp. It works on 32 bits, and its results are
+// signed.
 func bitLibrary() map[string]any {
 	return map[string]any{
 		"tobit":   unaryBits(func(x uint32) uint32 { return x }),
@@ -26,7 +27,8 @@ func bitLibrary() map[string]any {
 	}
 }
 
-// bitsArgument rounds a number and returns its low bits. The addition moves them to the end of the mantissa.
+// bitsArgument rounds argument n to an integer, and returns its low 32 bits. Adding 2^52 + 2^51 puts those
+// bits at the low end of the float's mantissa.
 func bitsArgument(args lua.Args, n int) uint32 {
 	return uint32(math.Float64bits(args.Number(n) + (1<<52 + 1<<51)))
 }
@@ -54,7 +56,8 @@ func shiftBits(op func(x uint32, n int) uint32) func(*lua.State, lua.Args) {
 	}
 }
 
-// bitToHex writes the last digits of a number, in upper case if their count is negative.
+// bitToHex implements bit.tohex. It returns the last hexadecimal digits of a number. The second argument is
+// the number of digits, and asks for upper case if it is negative.
 func bitToHex(s *lua.State, args lua.Args) {
 	format, digits := "%08x", args.IntOr(2, 8)
 	if digits < 0 {

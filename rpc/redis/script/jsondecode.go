@@ -81,7 +81,8 @@ func (d *jsonDecoder) value(depth int) lua.Value {
 	return f
 }
 
-// table reads the rest of an object or array, and calls read for each of its parts.
+// table reads the rest of a JSON object or array into a table, up to the token end. It calls read for
+// each member or element.
 func (d *jsonDecoder) table(depth int, end, expected string, read func(t *lua.Table, depth int)) *lua.Table {
 	if depth > maxJSONDepth {
 		d.s.Errorf("Found too many nested data structures (%d) at character %d", depth, d.at)

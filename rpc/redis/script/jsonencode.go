@@ -11,7 +11,8 @@ import (
 // maxJSONDepth is the nesting that cjson allows.
 const maxJSONDepth = 1000
 
-// jsonEscapes has what cjson writes for each byte of a string that it does not copy.
+// jsonEscapes has the escape that cjson writes for each byte of a string. It is empty for a byte that is written as
+// it is.
 var jsonEscapes = func() [256]string {
 	escapes := [256]string{
 		'"': `\"`, '\\': `\\`, '/': `\/`, '\b': `\b`, '\f': `\f`, '\n': `\n`, '\r': `\r`, '\t': `\t`, 0x7f: `\u007f`,

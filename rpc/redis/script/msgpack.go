@@ -6,10 +6,11 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script/lua"
 )
 
-// maxPackDepth is the nesting from which cmsgpack writes nil for a table.
+// maxPackDepth is the depth of nesting at which cmsgpack writes nil in place of a table.
 const maxPackDepth = 16
 
-// These are MessagePack's type bytes. Types of the same family follow each other, each twice as wide as the last.
+// These are MessagePack's type bytes. The types of one family, such as uint8 to uint64, have consecutive numbers,
+// and each is twice as wide as the one before.
 const (
 	packFixMap   = 0x80
 	packFixArray = 0x90
@@ -71,7 +72,7 @@ func (p packer) value(v lua.Value, depth int) {
 	}
 }
 
-// fixed writes a type byte and the last bytes of n, most significant first.
+// fixed writes the type byte code and then the low width bytes of n, most significant first.
 func (p packer) fixed(code byte, width int, n uint64) {
 	p.AddByte(code)
 	for i := width - 1; i >= 0; i-- {
@@ -79,7 +80,8 @@ func (p packer) fixed(code byte, width int, n uint64) {
 	}
 }
 
-// unsigned writes n in the narrowest type that holds it, of the family that starts with code and width.
+// unsigned writes n in the narrowest type of a family that holds it. code is the type byte of the family's
+// narrowest type, and width is that type's size in bytes.
 func (p packer) unsigned(code byte, width int, n uint64) {
 	for n>>(8*width) != 0 {
 		code, width = code+1, 2*width
@@ -195,13 +197,14 @@ func (u *unpacker) value() lua.Value {
 	return nil
 }
 
-// signExtend returns the signed integer in the last bytes of n.
+// signExtend returns the signed integer in the low width bytes of n.
 func signExtend(n uint64, width int) float64 {
 	unused := 64 - 8*width
 	return float64(int64(n<<unused) >> unused)
 }
 
-// items reads an array. Its table grows as items arrive, since count may be false.
+// items reads an array of count elements. The table grows as the elements are read, since the input may declare a
+// count that it does not have.
 func (u *unpacker) items(count uint64) *lua.Table {
 	t := u.s.NewTable(0)
 	u.s.Enter(2)

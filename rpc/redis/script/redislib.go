@@ -15,7 +15,8 @@ func redisLibrary() map[string]any {
 		"status_reply": redisStatusReply,
 		"sha1hex":      redisSHA1Hex,
 		"setresp":      redisSetResp,
-		// A script cannot write to the log, and its writes are always replicated.
+		// redis.log does nothing, since a script cannot write to the member's log output. The functions
+		// for replication do nothing, since a script's writes are always replicated.
 		"log":                func(*lua.State, lua.Args) {},
 		"set_repl":           func(*lua.State, lua.Args) {},
 		"replicate_commands": func(s *lua.State, _ lua.Args) { s.Push(true) },
@@ -49,7 +50,8 @@ func runCommand(s *lua.State, args lua.Args) resp.Value {
 		default:
 			return resp.Errorf("ERR Lua redis lib command arguments must be strings or integers")
 		}
-		// The Host is likely to copy each argument, however often the script repeats one.
+		// Each argument is counted as new memory, because the Host is likely to copy it, even if the
+		// script passes the same string many times.
 		s.AllocateString(len(command[i]))
 	}
 	reply, err := s.Meter().(Host).Call(command)
@@ -61,7 +63,8 @@ func runCommand(s *lua.State, args lua.Args) resp.Value {
 
 const wrongArguments = "ERR wrong number or type of arguments"
 
-// redisErrorReply gives a message of one word the prefix ERR. In any other the first word is the prefix.
+// redisErrorReply implements redis.error_reply. A message of one word gets the prefix ERR. In a longer
+// message, the first word serves as the prefix.
 func redisErrorReply(s *lua.State, args lua.Args) {
 	text, ok := args.Get(1).(string)
 	if !ok || len(args.Values) != 1 {

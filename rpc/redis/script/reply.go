@@ -43,8 +43,8 @@ func singleField(s *lua.State, name lua.Value, text string) *lua.Table {
 	return t
 }
 
-// toReply converts what a script returns. A string or table is counted each time it occurs, as it will be written
-// each time.
+// toReply converts the value that a script returns into a reply. The memory of a string or a table is counted
+// each time that it occurs, because the reply will repeat it each time.
 func toReply(s *lua.State, v lua.Value, depth int) resp.Value {
 	s.Charge(4)
 	switch v := v.(type) {
@@ -66,7 +66,8 @@ func toReply(s *lua.State, v lua.Value, depth int) resp.Value {
 	return resp.Null
 }
 
-// tableReply converts a table that stands for another kind of reply, or else its items up to the first nil.
+// tableReply converts a table into a reply. A table with the field err, ok, double, map or set becomes that kind
+// of reply. Any other becomes an array of its items, up to the first nil.
 func tableReply(s *lua.State, t *lua.Table, depth int) resp.Value {
 	if text, ok := s.Get(t, "err").(string); ok {
 		return resp.Value{Kind: resp.KindError, Text: replyLine(s, text)}
@@ -84,7 +85,7 @@ func tableReply(s *lua.State, t *lua.Table, depth int) resp.Value {
 	var items []resp.Value
 	if fields, ok := s.Get(t, "map").(*lua.Table); ok {
 		for key, value := s.Next(fields, nil); key != nil; key, value = s.Next(fields, key) {
-			s.Allocate(4 * replyBytes) // Half is for spare capacity.
+			s.Allocate(4 * replyBytes) // That is twice the two items' size, to allow for the slice's spare capacity.
 			items = append(items, toReply(s, key, depth), toReply(s, value, depth))
 		}
 		return resp.Map(items...)
@@ -108,7 +109,7 @@ func tableReply(s *lua.State, t *lua.Table, depth int) resp.Value {
 	return resp.Array(items...)
 }
 
-// replyLine returns text as a status or an error can hold it.
+// replyLine returns text without line breaks, for use as a status or an error reply, and counts its memory.
 func replyLine(s *lua.State, text string) string {
 	s.Allocate(2 * len(text))
 	return oneLine(text)

@@ -3,9 +3,10 @@
 // replies and Lua values. Package lua, below it, owns the language and the counting of work and memory.
 //
 // These invariants hold:
-//   - A script reaches nothing outside its run but its Host.
+//   - A script can reach nothing outside its own run, except through its Host.
 //   - Runs share only what cannot change, so no run can see anything of another.
-//   - A run ends within MaxSteps, lua.MaxMemory and lua.MaxDepth. Nothing in a script can catch or delay that stop.
+//   - A run ends within MaxSteps, lua.MaxMemory and lua.MaxDepth. Nothing in a script can catch or delay that
+//     stop.
 //   - No panic escapes Compile or Run.
 //
 // Start reading at Script.Run.
@@ -24,29 +25,32 @@ import (
 	"github.com/lapse/lapse/rpc/redis/script/lua"
 )
 
-// These are the limits of a script. Package lua has those on its memory and its stack.
+// These are the limits of a script. Package lua has the limits on its memory and its stack.
 const (
-	// MaxSource is in bytes. For deeply nested source the parser needs some hundred times its length in memory.
+	// MaxSource is the size of the longest script, in bytes. For deeply nested source the parser needs a few
+	// hundred times the source's length in memory.
 	MaxSource = 64 << 10
 	// MaxSteps limits the work of a run. A step takes about 10 nanoseconds.
 	MaxSteps = lua.MaxSteps
 	// MaxReplyDepth limits the nesting of the tables that a script returns.
 	MaxReplyDepth = 128
-	// MaxCalls limits the commands of a run. Each counts for an equal share of MaxSteps.
+	// MaxCalls limits the number of Redis commands that a run calls. Each call is charged MaxSteps/MaxCalls steps.
 	MaxCalls = 20_000
 )
 
-// Host is what a script runs against. An error from any method stops the script.
+// Host is the server, as a running script sees it. An error from any method stops the script.
 type Host interface {
 	// Call runs one command, and may keep args. An error reply is raised by redis.call and returned by redis.pcall.
 	Call(args []string) (resp.Value, error)
-	// Reserve is told that the script now holds this many more bytes. It is not called for less than 32 KiB.
+	// Reserve is called with the number of bytes that the script has allocated since the last call. It is not
+	// called for less than 32 KiB.
 	Reserve(bytes int) error
 	// Pace is called after about every 200 microseconds of work. It may block.
 	Pace() error
 }
 
-// LimitError says that the sandbox stopped a script. Its text is a whole Redis error.
+// LimitError says that the sandbox stopped a script. Its text is a complete Redis error message, including the
+// prefix ERR.
 type LimitError string
 
 func (e LimitError) Error() string { return string(e) }
@@ -66,8 +70,8 @@ var environment = lua.NewEnvironment(map[string]any{
 	"bit":      lua.Frozen(bitLibrary()),
 })
 
-// Compile compiles a script, which may start with a line such as "#!lua flags=no-writes". The text of an error is a
-// whole Redis error.
+// Compile compiles a script, which may start with a line such as "#!lua flags=no-writes". The text of an error is
+// a complete Redis error message, including the prefix ERR.
 func Compile(source string) (*Script, error) {
 	if len(source) > MaxSource {
 		return nil, fmt.Errorf("ERR the script has %d bytes; the limit is %d", len(source), MaxSource)
@@ -86,7 +90,8 @@ func Compile(source string) (*Script, error) {
 // SHA1 returns the digest of the source in lower-case hexadecimal.
 func (s *Script) SHA1() string { return s.sha1 }
 
-// ReadOnly reports whether the script has the flag no-writes. It is for the Host to refuse the writes.
+// ReadOnly reports whether the script has the flag no-writes. The Host, and not this package, must refuse such a
+// script's writes.
 func (s *Script) ReadOnly() bool { return s.readOnly }
 
 // Size returns about how much memory the script holds.
@@ -157,5 +162,5 @@ func sha1Hex(text string) string {
 
 var lineBreaks = strings.NewReplacer("\r", " ", "\n", " ")
 
-// oneLine makes text fit for a status or an error, which end at a line break.
+// oneLine replaces the line breaks in text with spaces, because a status or an error reply ends at a line break.
 func oneLine(text string) string { return lineBreaks.Replace(text) }

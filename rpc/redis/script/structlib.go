@@ -71,7 +71,7 @@ func (f *structFormat) number(fallback int) int {
 	return n
 }
 
-// shift returns the position, in the bits of a number, of byte i of the current field.
+// shift returns the offset, in bits, at which byte i of the current field lies in the field's number.
 func (f *structFormat) shift(i int) int {
 	if f.bigEndian {
 		return 8 * (f.size - 1 - i)
@@ -132,13 +132,14 @@ func numberBits(option byte, number float64) uint64 {
 	return uint64(lua.Truncate(number))
 }
 
-// structUnpack returns the fields, and the position after them.
+// structUnpack implements struct.unpack. It returns the values of the fields, and then the position after them.
 func structUnpack(s *lua.State, args lua.Args) {
 	data, at := args.String(2), args.IntOr(3, 1)-1
 	if at < 0 {
 		args.Reject(3, "offset must be 1 or greater")
 	}
-	// The last field is held back, because "c0" takes it as its length instead.
+	// Each value is pushed only when the next field is reached, because a following "c0" consumes the value as its
+	// length.
 	var last lua.Value
 	for f := newStructFormat(s, args); f.next(); at += f.size {
 		if f.option == 'c' && f.size == 0 {
@@ -165,7 +166,7 @@ func structUnpack(s *lua.State, args lua.Args) {
 	s.Push(float64(at + 1))
 }
 
-// read returns the current field from the start of data. For a string that ends at a zero byte it sets the size.
+// read returns the current field from the start of data. For a string that ends at a zero byte it also sets f.size.
 func (f *structFormat) read(data string) lua.Value {
 	switch f.option {
 	case 'c':

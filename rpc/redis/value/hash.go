@@ -19,7 +19,8 @@ import (
 // Hash is a map from names to texts, in the order in which the names were added. The zero value is empty.
 type Hash struct {
 	byName map[string]*Field
-	// order also has the fields that have been deleted.
+	// order has the fields in the order in which they were added. It still has those that have been deleted, which
+	// Fields skips.
 	order []*Field
 	size  int
 }
@@ -27,17 +28,17 @@ type Hash struct {
 // Field is one field of a Hash.
 type Field struct {
 	Name string
-	// Deadline is ttl.Never if the field has none of its own. FromTTL is set if it was given as a TTL.
+	// Deadline is ttl.Never if the field has none of its own. FromTTL is set if the deadline was given as a TTL.
 	Deadline ttl.Time
 	FromTTL  bool
 
-	// text is the field's value. It is not set until it is needed, if stored has the value.
+	// text is the field's value. If stored has the value, text is computed from it on first use, which sets hasText.
 	text    string
 	hasText bool
 	// storedName is the field's name in the document.
 	storedName string
-	// stored is the field's value in the document, until that is replaced. So a write of one field keeps the types
-	// that another door has given to the others.
+	// stored is the field's value in the document, until the field is set. So a write of one field keeps the BSON
+	// types that another door has given to the other fields.
 	stored bson.RawValue
 }
 
@@ -56,8 +57,8 @@ func (f *Field) size() int {
 	return len(f.storedName) + len(f.text) + storedFieldBytes + textBytes
 }
 
-// storedFieldBytes is what a field of a document takes beyond its name and its value, and textBytes what a value takes
-// beyond its text.
+// storedFieldBytes is the size of a BSON field apart from its name and its value. textBytes is the size of a BSON
+// string or binary value apart from its text.
 const storedFieldBytes, textBytes = 2, 5
 
 func decodeHash(doc bson.Raw, deadlines []*pb.OwnFieldDeadline) *Hash {
@@ -159,7 +160,7 @@ func (h *Hash) LastDeadline() (last ttl.Time) {
 	return last
 }
 
-// emptyName is stored for the name that is empty.
+// emptyName is the stored name of a field whose name is empty.
 const emptyName = "%"
 
 // escapeName returns the name under which a field is stored. It writes as %XX each byte that a BSON name cannot have,
@@ -186,7 +187,7 @@ func escapeName(name string) string {
 	return escaped.String()
 }
 
-// unescapeName is the inverse of escapeName. A name that escapeName does not give is returned as it is.
+// unescapeName is the inverse of escapeName. A name that escapeName could not have produced is returned as it is.
 func unescapeName(stored string) string {
 	switch {
 	case stored == emptyName:

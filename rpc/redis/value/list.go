@@ -20,7 +20,7 @@ const (
 
 // List is a sequence of texts. The zero value is empty.
 type List struct {
-	// The elements are buffer[first:]. What comes before is room for pushes on the left.
+	// The elements are buffer[first:]. The space before them is for pushes on the left.
 	buffer []string
 	first  int
 	size   int
@@ -76,7 +76,7 @@ func (l *List) Pop(end End) (element string) {
 	return element
 }
 
-// Replace puts some elements in the place of those from position from up to, and not including, position to.
+// Replace replaces Elements()[from:to] with the given elements.
 func (l *List) Replace(from, to int, elements ...string) {
 	for _, removed := range l.Elements()[from:to] {
 		l.size -= len(removed)

@@ -14,10 +14,10 @@ import (
 )
 
 const (
-	// memberBytes is the most that a member of a sorted set takes beyond its name.
+	// memberBytes is the greatest encoded size of a member of a sorted set, apart from its name.
 	memberBytes = 36
-	// maxInsertions is how many changes in a row keep a sorted set in order, each by moving part of its members. After
-	// that many it is cheaper to sort them all again, when their order is next needed.
+	// maxInsertions is how many consecutive changes update a sorted set's ordered slice in place, each by shifting
+	// part of it. After that many, it is cheaper to sort all the members again when their order is next needed.
 	maxInsertions = 128
 )
 
@@ -37,8 +37,8 @@ func compareMembers(a, b Member) int {
 // SortedSet is a set of names, in order of their scores and then of their bytes. The zero value is empty.
 type SortedSet struct {
 	scores map[string]float64
-	// sorted has the members in order, unless changes exceeds maxInsertions. changes counts those since Members was last
-	// called.
+	// sorted has the members in order, unless changes exceeds maxInsertions. changes counts the insertions and
+	// deletions since Members was last called.
 	sorted  []Member
 	changes int
 	size    int
@@ -60,7 +60,7 @@ func decodeSortedSet(array bson.Raw) *SortedSet {
 			z.scores[name], z.sorted, z.size = score, append(z.sorted, Member{name, score}), z.size+len(name)
 		}
 	}
-	slices.SortFunc(z.sorted, compareMembers) // Only another door leaves them out of order.
+	slices.SortFunc(z.sorted, compareMembers) // The members can be out of order only if another door wrote them.
 	return z
 }
 
@@ -136,7 +136,7 @@ func (z *SortedSet) Delete(name string) bool {
 	return true
 }
 
-// DeleteRange removes the members from position from up to, and not including, position to.
+// DeleteRange removes the members in Members()[from:to].
 func (z *SortedSet) DeleteRange(from, to int) {
 	for _, m := range z.Members()[from:to] {
 		delete(z.scores, m.Name)

@@ -1,8 +1,8 @@
 // Package value has Redis's types of value, and says how each is stored as the body of a record:
 //
 //   - A string is opaque bytes.
-//   - A hash is a document with a field for each of its own, so that rules and filters can read it. Any document that
-//     another door has written is a hash too.
+//   - A hash is a document with a field for each field of the hash, so that rules and filters can read it. Any
+//     document that another door has written is a hash too.
 //   - A list, a set and a sorted set are each a document with one array: {"$list": ["a", "b"]}, {"$set": ["a", "b"]}
 //     and {"$sortedSet": [["a", 1.0], ["b", 2.0]]}.
 //
@@ -32,7 +32,7 @@ type Value interface {
 	Encode() *pb.Put
 }
 
-// Container is a Value that has elements. A key goes when the last element of its Container does.
+// Container is a Value that has elements. A key is deleted when the last element of its Container is removed.
 type Container interface {
 	Value
 	Len() int
@@ -40,8 +40,8 @@ type Container interface {
 
 const (
 	listField, setField, sortedSetField = "$list", "$set", "$sortedSet"
-	// documentBytes is the most that a document takes beyond its elements, and elementBytes the most that an element
-	// takes beyond its text.
+	// documentBytes is the greatest encoded size of a document apart from its elements. elementBytes is the greatest
+	// encoded size of an element apart from its text.
 	documentBytes, elementBytes = 32, 16
 )
 
@@ -77,7 +77,8 @@ func Decode(body []byte, isDocument bool, deadlines []*pb.OwnFieldDeadline) Valu
 	return decoded
 }
 
-// onlyArray returns the field of a document that has one array and nothing else. Otherwise the name is empty.
+// onlyArray returns the name and the value of a document's only field, if that is an array. For any other document
+// the name is empty.
 func onlyArray(doc bson.Raw) (name string, array bson.Raw) {
 	for field, v := range document.Fields(doc) {
 		if array != nil || v.Type != bson.TypeArray {
@@ -107,7 +108,7 @@ func appendText(dst []byte, name, text string) []byte {
 	return bsoncore.AppendBinaryElement(dst, name, bson.TypeBinaryGeneric, []byte(text))
 }
 
-// encodeArray returns a document whose one field is an array. size is the most that the document takes.
+// encodeArray returns a document whose one field is an array. size is an upper bound on the document's size.
 func encodeArray[E any](field string, size int, elements iter.Seq2[int, E], appendElement func(dst []byte, name string, element E) []byte) *pb.Put {
 	docStart, body := bsoncore.AppendDocumentStart(make([]byte, 0, size))
 	arrayStart, body := bsoncore.AppendArrayElementStart(body, field)

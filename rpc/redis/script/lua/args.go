@@ -2,7 +2,8 @@ package lua
 
 import "math"
 
-// Args is the arguments of a Builtin. Its methods count from 1, and raise Lua's errors for a wrong argument.
+// Args is the arguments of a Builtin. Its methods number the arguments from 1, and raise Lua's errors for a
+// wrong argument.
 type Args struct {
 	// Values is valid until the Builtin returns.
 	Values []Value

@@ -7,14 +7,15 @@ import (
 	"strings"
 )
 
-// maxResults is the most values that a function of Lua 5.1's libraries returns.
+// maxResults is the most values that a library function such as unpack may return, as in Lua 5.1.
 const maxResults = 8000
 
 // Environment is the global variables that runs share.
 type Environment struct{ meta *Table }
 
-// NewEnvironment returns the standard libraries and the given variables, which are as for Frozen and take precedence.
-// Reading any other global variable is an error.
+// NewEnvironment returns an Environment with the standard libraries and the variables in extra, which take
+// precedence. The values in extra must be of the kinds that Frozen accepts. Reading any other global variable is an
+// error.
 func NewEnvironment(extra map[string]any) Environment {
 	fields := baseLibrary()
 	fields["string"] = stringMeta.entries[0].value
@@ -89,8 +90,8 @@ func (s *State) protectedCall(callee Value, args []Value) *Error {
 	})
 }
 
-// basePcall is pcall as Redis has it: an error that is a table with a string in its field err is returned as that
-// string.
+// basePcall implements pcall as Redis does: if the error is a table with a string in its field err, that string is
+// returned in its place.
 func basePcall(s *State, args Args) {
 	failure := s.protectedCall(args.Any(1), args.Values[1:])
 	if failure == nil {

@@ -23,7 +23,8 @@ func (s *State) popFirst(start int) Value {
 	return first
 }
 
-// call replaces the arguments in stack[start:] with the results of callee. origin names callee in an error.
+// call replaces the arguments in stack[start:] with the results of callee. origin describes callee in an
+// error message, such as "global 'f'".
 func (s *State) call(callee Value, start int, origin string) {
 	f, ok := callee.(*Function)
 	if !ok {
@@ -51,7 +52,8 @@ func (s *State) insert(position int, v Value) {
 	s.stack = slices.Insert(s.stack, position, v)
 }
 
-// callLua runs a Lua function, and returns the position of its results, which reach to the top of the stack.
+// callLua runs a Lua function, and returns the position in the stack of its first result. The results extend
+// to the top of the stack.
 func (s *State) callLua(f *Function, start int) int {
 	p, caller := f.proto, s.frame
 	s.Enter(p.levels)
@@ -76,7 +78,8 @@ func (s *State) callLua(f *Function, start int) int {
 	return results
 }
 
-// declare gives a local variable its first value. One that is captured gets a new cell each time.
+// declare gives a local variable its first value. A variable that an inner function captures gets a new cell
+// each time.
 func (s *State) declare(v *variable, value Value) {
 	if v.captured {
 		s.Allocate(slotBytes)

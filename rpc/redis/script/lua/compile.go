@@ -19,9 +19,10 @@ const (
 )
 
 const (
-	// nodeBytes is about the size of the closure for one node of the syntax tree.
+	// nodeBytes is the approximate size of the Go closure for one node of the syntax tree.
 	nodeBytes = 112
-	// callLevels is how many levels of MaxDepth a call counts for, apart from the nesting of its function.
+	// callLevels is how many levels of MaxDepth a call counts for, in addition to the nesting of the
+	// function's syntax.
 	callLevels = 4
 )
 
@@ -41,7 +42,7 @@ type prototype struct {
 	body     statement
 	// slots is the most local variables that are in scope at once.
 	slots int
-	// levels is what a call adds to the depth of the run.
+	// levels is how many levels of MaxDepth a call of the function counts for.
 	levels int
 }
 
@@ -50,8 +51,9 @@ type variable struct {
 	name  string
 	owner *functionScope
 	slot  int
-	// captured is set if an inner function uses the variable. Its slot then holds a *cell. That may be found after
-	// other uses were compiled, so they test it when they run.
+	// captured is set if an inner function uses the variable. Its slot then holds a *cell. The compiler
+	// may find the capture after it has compiled other uses of the variable, so every use tests captured
+	// at run time.
 	captured bool
 	shadowed *variable
 }
@@ -73,7 +75,8 @@ type compiler struct {
 	visible map[string]*variable
 	nesting int
 	nodes   int
-	// steps is the cost of the expressions that were compiled since the current statement began.
+	// steps is the cost, in steps of work, of the expressions that were compiled since the current
+	// statement began.
 	steps int
 }
 
@@ -105,7 +108,7 @@ func Compile(source string) (program *Program, err error) {
 	return &Program{main: main.proto, size: c.nodes*nodeBytes + len(source)}, nil
 }
 
-// parseError gives an error of the parser the form that Lua's have.
+// parseError converts an error of gopher-lua's parser to the form of Lua's own syntax errors.
 func parseError(source string, err error) error {
 	var cause *parse.Error
 	if !errors.As(err, &cause) {
@@ -181,7 +184,8 @@ func (c *compiler) capture(line int, v *variable) int {
 	return len(c.fn.upvalues) - 1
 }
 
-// origin returns how an error message names the value of e, or nothing.
+// origin returns the words with which an error message names the value of e, such as "local 'x'". It
+// returns "" if e has no name.
 func (c *compiler) origin(e ast.Expr) string {
 	switch e := e.(type) {
 	case *ast.IdentExpr:

@@ -7,7 +7,7 @@ import (
 	"github.com/yuin/gopher-lua/ast"
 )
 
-// expression is a compiled expression that has one value. It leaves the stack as long as it found it.
+// expression is a compiled expression that has one value. It does not change the length of the stack.
 type expression func(*State) Value
 
 // pusher is a compiled expression, or list of them, that pushes any number of values.
@@ -96,7 +96,8 @@ func firstOf(push pusher) expression {
 	}
 }
 
-// list compiles expressions of which the last may have any number of values.
+// list compiles a list of expressions. The last may produce any number of values, and each of the others
+// produces one.
 func (c *compiler) list(list []ast.Expr) pusher {
 	singles := make([]expression, 0, len(list))
 	var rest pusher
@@ -187,7 +188,8 @@ func (c *compiler) call(e *ast.FuncCallExpr) pusher {
 
 func (c *compiler) closure(e *ast.FunctionExpr, params []string) expression {
 	inner := c.function(e.Line(), params, e.ParList.HasVargs, e.Stmts)
-	// A source is the slot of a local variable, or the bitwise complement of the position of an upvalue.
+	// sources says where the enclosing function keeps each variable that the closure captures. An
+	// element is the slot of a local variable, or the bitwise complement of the index of an upvalue.
 	proto, sources := inner.proto, make([]int, len(inner.upvalues))
 	for i, v := range inner.upvalues {
 		if sources[i] = v.slot; v.owner != c.fn {

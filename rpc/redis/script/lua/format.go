@@ -119,7 +119,8 @@ func (s *State) formatArgument(b *Buffer, d directive, args Args, n int) {
 	}
 }
 
-// sprint formats a finite number, for which Go's verbs agree with C's, apart from rare uses of the flag #.
+// sprint formats a finite number with Go's fmt. For such numbers Go's verbs agree with C's, apart from
+// rare uses of the flag #.
 func (d directive) sprint(verb byte, number any) string {
 	if d.precision < 0 {
 		return fmt.Sprintf("%"+d.flags+"*"+string(verb), d.width, number)
@@ -127,7 +128,8 @@ func (d directive) sprint(verb byte, number any) string {
 	return fmt.Sprintf("%"+d.flags+"*.*"+string(verb), d.width, d.precision, number)
 }
 
-// pad adds text with spaces up to the width. Unlike fmt, it counts bytes.
+// pad adds text with spaces up to the width. Unlike fmt, it measures the width in bytes, and not in
+// characters.
 func (d directive) pad(b *Buffer, text string) {
 	padding := strings.Repeat(" ", max(d.width-len(text), 0))
 	if strings.Contains(d.flags, "-") {

@@ -8,8 +8,8 @@ const (
 	MaxSteps = 10_000_000
 	// MaxMemory limits the bytes that a run allocates in total. Garbage is not subtracted.
 	MaxMemory = 32 << 20
-	// MaxDepth limits the Go stack. A call counts for as many levels as its function's syntax is nested, so a simple
-	// function can recurse about 2,000 times.
+	// MaxDepth limits the Go stack. It is measured in levels. A call counts for more levels the more deeply
+	// its function's syntax is nested, and a simple function can recurse about 2,000 times.
 	MaxDepth = 20_000
 	// MaxStack limits the local variables, arguments and results of all the calls in progress.
 	MaxStack = 1 << 17
@@ -18,7 +18,7 @@ const (
 const (
 	paceSteps = 20_000
 	holdBytes = 32 << 10
-	// freeLevels is the depth whose Go stack is not counted as memory.
+	// freeLevels is the depth, in levels of MaxDepth, up to which the Go stack is not counted as memory.
 	freeLevels = 64
 	// bytesPerStep is how many bytes can be copied, compared or hashed in one step.
 	bytesPerStep = 32
@@ -45,7 +45,7 @@ func (e LimitError) Error() string { return string(e) }
 type Meter interface {
 	// Reserve is called before the run allocates more bytes.
 	Reserve(bytes int) error
-	// Pace is called at regular amounts of work.
+	// Pace is called after every paceSteps steps of work.
 	Pace() error
 }
 
@@ -85,8 +85,8 @@ func (s *State) Allocate(bytes int) {
 // AllocateString is Allocate for a string of the given length.
 func (s *State) AllocateString(length int) { s.Allocate(stringBytes + length) }
 
-// Enter counts levels of recursion, and stops the run if there are too many. The caller undoes it with Leave, which
-// need not be deferred: whatever recovers from an error restores the depth.
+// Enter counts levels of recursion, and stops the run if there are too many. The caller undoes it with Leave,
+// which need not be deferred: Try restores the depth when it recovers from an error.
 func (s *State) Enter(levels int) {
 	s.depth += levels
 	if s.depth > s.countedDepth {

@@ -50,7 +50,7 @@ func parseNumber(text string) (float64, bool) {
 		return 0, false
 	}
 	if len(text) == 4 && (text[0] == '+' || text[0] == '-') && strings.EqualFold(text[1:], "nan") {
-		text = text[1:] // Go allows no sign here.
+		text = text[1:] // strconv allows no sign before NaN.
 	}
 	if strings.ContainsAny(text, "xX") && !strings.ContainsAny(text, "pP") {
 		text += "p0" // Go requires the exponent of a hexadecimal number.
@@ -59,8 +59,9 @@ func parseNumber(text string) (float64, bool) {
 	return f, err == nil || errors.Is(err, strconv.ErrRange)
 }
 
-// Truncate drops the fraction of f. What is out of range becomes the lowest integer, as it does in C on x86-64.
-// Go leaves that case to the processor, and members may differ in their processors.
+// Truncate drops the fraction of f. A value that is out of range becomes the lowest integer, as it does in C on
+// x86-64. In Go the result for such a value depends on the processor, and members may have different
+// processors.
 func Truncate(f float64) int64 {
 	if f >= -(1<<63) && f < 1<<63 {
 		return int64(f)

@@ -30,7 +30,8 @@ func (s *State) metamethod(v, event Value) Value {
 	return nil
 }
 
-// typeError raises the error for an operand of the wrong type. origin is such as "local 'x'", or empty.
+// typeError raises the error for an operand of the wrong type. origin names the operand, such as "local 'x'", or is
+// empty.
 func (s *State) typeError(action string, v Value, origin string) {
 	if origin == "" {
 		s.Errorf("attempt to %s a %s value", action, TypeName(v))

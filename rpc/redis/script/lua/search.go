@@ -16,7 +16,8 @@ func (s *State) compilePattern(text string) *pattern.Matcher {
 	return m
 }
 
-// capture returns capture i, counting from 0, of the last match. In a pattern without captures that is the whole match.
+// capture returns capture i, counting from 0, of the last match. In a pattern without captures, capture 0 is the whole
+// match.
 func (s *State) capture(m *pattern.Matcher, subject string, i int) Value {
 	s.Charge(3)
 	switch {
@@ -115,7 +116,8 @@ func stringGsub(s *State, args Args) {
 	case string, float64:
 		replacement = args.String(3)
 	case *Table, *Function:
-		// The replacement may call gsub again while this matcher is held.
+		// The matcher's memory is counted, because the replacement may call gsub recursively while this matcher is
+		// still in use.
 		s.Allocate(m.Size())
 	default:
 		args.Reject(3, "string/function/table expected")
@@ -135,7 +137,7 @@ func stringGsub(s *State, args Args) {
 	s.Push(float64(count))
 }
 
-// replace adds the replacement for the last match.
+// replace adds to b the replacement for m's last match.
 func (s *State) replace(b *Buffer, m *pattern.Matcher, subject string, replacement Value) {
 	var v Value
 	switch replacement := replacement.(type) {
@@ -159,7 +161,7 @@ func (s *State) replace(b *Buffer, m *pattern.Matcher, subject string, replaceme
 	b.Add(text)
 }
 
-// expand adds a template, in which %0 stands for the match and %1 to %9 for its captures.
+// expand adds to b a template in which %0 is replaced by the match, and %1 to %9 by its captures.
 func (s *State) expand(b *Buffer, m *pattern.Matcher, subject, template string) {
 	for {
 		literal, rest, found := strings.Cut(template, "%")
@@ -168,7 +170,7 @@ func (s *State) expand(b *Buffer, m *pattern.Matcher, subject, template string) 
 			return
 		}
 		if rest == "" {
-			rest = "\x00" // Lua 5.1 reads the byte that ends a C string.
+			rest = "\x00" // After a final %, Lua 5.1 reads the zero byte that ends a C string.
 		}
 		switch c := rest[0]; {
 		case c == '0':

@@ -35,7 +35,8 @@ type State struct {
 	stopped             error
 
 	random *rand.Rand
-	// addresses numbers the tables and functions that tostring has seen, to keep real addresses from the script.
+	// addresses numbers the tables and functions that tostring has seen, so that the script never learns a real
+	// address.
 	addresses map[Value]int
 }
 
@@ -44,12 +45,13 @@ type frame struct {
 	upvalues []*cell
 	// The extra arguments are stack[varargs:base], and the local variables start at base.
 	varargs, base int
-	// line and callerLine are 0 where the caller is a Builtin.
+	// line is the current line of the function, and callerLine is the line of its call. Each is 0 if the code at
+	// that place is a Builtin.
 	line, callerLine int
 }
 
-// Run calls body with a new State. It returns the error that stopped the run, if any. A panic that is a defect in Go
-// code is returned as a PanicError.
+// Run calls body with a new State. It returns the error that stopped the run, if any. A panic that is caused by a
+// bug in Go code is returned as a PanicError.
 func Run(meter Meter, body func(*State)) (err error) {
 	s := &State{meter: meter, stack: make([]Value, 0, 48), nextPace: paceSteps, countedDepth: freeLevels}
 	defer func() {
@@ -81,7 +83,7 @@ func (s *State) Execute(p *Program, globals *Table, env Environment) (result Val
 	return result, failure
 }
 
-// Try calls body, and returns the Lua error that it raises. It does not recover from a stop.
+// Try calls body, and returns the Lua error that it raises. It does not recover from State.Stop.
 func (s *State) Try(body func()) (failure *Error) {
 	saved, top, depth := s.frame, len(s.stack), s.depth
 	defer func() {

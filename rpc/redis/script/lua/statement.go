@@ -15,11 +15,12 @@ const (
 	flowReturn
 )
 
-// statement is a compiled statement or block. Unless it ends with flowReturn, it leaves the stack as long as it found
-// it.
+// statement is a compiled statement or block. Unless it ends with flowReturn, it does not change the length of the
+// stack.
 type statement func(*State) flow
 
-// afterLoop returns how a loop ends that its body left with f.
+// afterLoop returns the flow of a loop statement, given the flow f with which its body last ended. Only a return
+// passes beyond the loop.
 func (f flow) afterLoop() flow {
 	if f == flowReturn {
 		return flowReturn
@@ -109,8 +110,8 @@ func (c *compiler) statement(node ast.Stmt) statement {
 }
 
 func (c *compiler) local(node *ast.LocalAssignStmt) statement {
-	// The parser gives "local function f" and "local f = function" the same node, but a last line only to the first.
-	// Only in the first is f in scope inside the function.
+	// The parser gives "local function f" and "local f = function" the same node, but sets LastLine only for the
+	// first form. Only in that form is f in scope inside the function.
 	if node.LastLine() != 0 {
 		v := c.declare(node.Line(), node.Names...)[0]
 		assign := assignOne(localTarget(v), c.expression(node.Exprs[0]))

@@ -23,7 +23,8 @@ func stringLibrary() map[string]any {
 	}
 }
 
-// absolute turns a position that may count from the end of text into one that counts from 1.
+// absolute converts a position in text, which counts from the end if it is negative, to a position
+// that counts from 1 at the start.
 func absolute(text string, position int) int {
 	if position < 0 {
 		return max(len(text)+position+1, 0)
@@ -75,7 +76,8 @@ func stringRep(s *State, args Args) {
 	s.Push(strings.Repeat(text, count))
 }
 
-// rewrite returns a function that changes a copy of its argument.
+// rewrite returns a Builtin that applies change to a copy of its string argument, and returns the
+// copy.
 func rewrite(change func([]byte)) func(*State, Args) {
 	return func(s *State, args Args) {
 		text := args.String(1)

@@ -11,8 +11,8 @@ const maxUnindexed = 8
 
 // Table is a Lua table. Reading one never changes it, so runs can share one that is frozen.
 type Table struct {
-	// array has the values of the keys from 1 to its length, and grows by one at a time. The next key has no value in
-	// entries.
+	// array has the values of the keys from 1 to its length, and grows by one at a time. The key len(array)+1 never
+	// has a value in entries.
 	array []Value
 	// entries has the other keys in the order of their first assignment. A removed key stays, with a nil value, so
 	// that a traversal can continue from it.
@@ -32,8 +32,8 @@ func (s *State) NewTable(n int) *Table {
 	return &Table{array: make([]Value, 0, n)}
 }
 
-// Frozen returns a table that no run can change. A field is a Value that is itself immutable, or a function with the
-// signature of a Builtin.
+// Frozen returns a table that no run can change. Each of fields must be a Value that is itself immutable, or a
+// function with the signature of a Builtin.
 func Frozen(fields map[string]any) *Table {
 	t := &Table{index: make(map[Value]int, len(fields)), frozen: true}
 	for i, name := range slices.Sorted(maps.Keys(fields)) {
@@ -47,7 +47,7 @@ func Frozen(fields map[string]any) *Table {
 	return t
 }
 
-// Len returns what the # operator does: a key that has a value while the next has none, or 0.
+// Len returns the result of the # operator: an integer key that has a value while the next key has none, or 0.
 func (t *Table) Len() int {
 	low, high := 0, len(t.array)
 	if high == 0 || t.array[high-1] != nil {
@@ -135,7 +135,8 @@ func (s *State) Set(t *Table, key, value Value) {
 	}
 }
 
-// SetItem assigns t[i], without metamethods. Unlike Set, it extends the array with a nil too, as a constructor does.
+// SetItem assigns t[i], without metamethods. Unlike Set, it extends the array even if value is nil, as a table
+// constructor does.
 func (s *State) SetItem(t *Table, i int, value Value) {
 	s.checkWritable(t)
 	s.Charge(1)
@@ -149,7 +150,8 @@ func (s *State) SetItem(t *Table, i int, value Value) {
 	}
 }
 
-// extend appends to the array, and moves to it the keys that follow from entries.
+// extend appends value to t.array. It then moves the values of the following integer keys, if there are any, from
+// t.entries to the array.
 func (s *State) extend(t *Table, value Value) {
 	for {
 		t.array = grow(s, t.array, 1, slotBytes)

@@ -20,7 +20,7 @@ type Function struct {
 // cell holds a local variable that a function captured.
 type cell struct{ value Value }
 
-// TypeName returns what Lua's type function does.
+// TypeName returns the result of Lua's function type.
 func TypeName(v Value) string {
 	switch v.(type) {
 	case nil:
@@ -47,7 +47,8 @@ func Truthy(v Value) bool {
 	return v != nil
 }
 
-// ToNumber returns a number, or the number that a string spells.
+// ToNumber converts a number, or a string that spells one, to a float64. It reports false for
+// any other value.
 func (s *State) ToNumber(v Value) (float64, bool) {
 	switch v := v.(type) {
 	case float64:
@@ -58,7 +59,8 @@ func (s *State) ToNumber(v Value) (float64, bool) {
 	return 0, false
 }
 
-// ToString returns a string, or a number as Lua writes it.
+// ToString returns a string as it is, and a number as Lua prints it. It reports false for any
+// other value.
 func (s *State) ToString(v Value) (string, bool) {
 	switch v := v.(type) {
 	case string:

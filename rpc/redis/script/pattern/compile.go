@@ -14,7 +14,7 @@ import (
 
 // These are the limits of a pattern.
 const (
-	// MaxLength is in bytes.
+	// MaxLength is the length of the longest pattern, in bytes.
 	MaxLength = 16 << 10
 	// MaxRepeats limits the items that have one of the quantifiers *, +, - and ?.
 	MaxRepeats = 200

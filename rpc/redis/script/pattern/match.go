@@ -46,7 +46,8 @@ func (m *Matcher) Find(subject string, from int) bool {
 	return false
 }
 
-// match returns the end of the match of items at an offset. Patterns have no alternatives, so a match passes every
+// match matches items against subject from the offset at, and returns the end of the
+// match, or noMatch. Patterns have no alternatives, so a match passes every
 // parenthesis in order, and captures need not be restored when it backtracks.
 func (m *Matcher) match(items []item, subject string, at int) int {
 	for i := range items {
@@ -95,7 +96,7 @@ func (m *Matcher) advance(it *item, subject string, at int) int {
 	return noMatch
 }
 
-// byteAt returns 0 outside the subject.
+// byteAt returns the byte at an offset, or 0 if the offset is outside the subject.
 func byteAt(subject string, at int) byte {
 	if at < 0 || at >= len(subject) {
 		return 0

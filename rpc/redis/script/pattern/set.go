@@ -18,7 +18,8 @@ func (s byteSet) union(other byteSet) byteSet {
 
 func (s byteSet) complement() byteSet { return byteSet{^s[0], ^s[1], ^s[2], ^s[3]} }
 
-// escapes has what each byte matches after a percent sign: a class of C's default locale, or itself.
+// escapes has what each byte matches after a percent sign: a class of C's default locale, or the
+// byte itself.
 var escapes = func() (sets [256]byteSet) {
 	for c := range sets {
 		sets[c] = span(byte(c), byte(c))
