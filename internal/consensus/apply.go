@@ -10,7 +10,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// StateMachine is what committed entries are applied to.
+// StateMachine is the state to which committed entries are applied.
 type StateMachine interface {
 	// Apply applies an entry of commands, and returns their results.
 	Apply(index, term uint64, data []byte) ([]*pb.Result, error)
@@ -53,9 +53,9 @@ func (l *Leadership) Propose(data []byte) (ApplyResult, error) {
 	return result, nil
 }
 
-// noteTransferring has Raft restarted once Raft has refused entries for four election timeouts, which is longer than a
-// transfer of the lead can take. A transfer that is interrupted can stay in progress for good, and Raft then refuses
-// every write.
+// noteTransferring records whether Raft has refused an entry because a transfer of the lead is in progress. If that
+// lasts for four election timeouts, which is longer than a transfer can take, it asks for Raft to be restarted. A
+// transfer that is interrupted can stay in progress for ever, and Raft then refuses every write.
 func (l *Leadership) noteTransferring(transferring bool) {
 	switch {
 	case !transferring:
@@ -68,7 +68,8 @@ func (l *Leadership) noteTransferring(transferring bool) {
 }
 
 // AnnounceCommit tells the followers that the entry at index, which must be of this member's own term, has
-// committed. If busy is set, the announcement waits briefly, because the next append will probably say the same.
+// committed. If busy is set, the announcement waits briefly, because the next append will probably carry the same
+// commit index.
 func (l *Leadership) AnnounceCommit(index uint64, busy bool) {
 	l.Raft.transport.announceCommit(l.OwnTerm, index, busy)
 }

@@ -14,11 +14,12 @@ const askRetryPause = 20 * time.Millisecond
 // confirmer proves to a read that this member still led after the read arrived. The proof is that a majority of
 // voters, each asked after the read arrived, had seen no later term.
 //
-// Raft's VerifyLeader is not enough. It counts non-voters, and responses to heartbeats that were sent before the
-// read. A lease is not enough either, since a frozen process cannot tell that its lease has run out.
+// Raft's VerifyLeader is not enough. It counts non-voters, and responses to heartbeats that were sent before
+// the read. A lease is not enough either, since a frozen process cannot tell that its lease has run out.
 //
-// Reads share their questions. Each read takes the next sequence number. Each voter has at most one question
-// outstanding, and its response acknowledges every sequence number that was taken before the question was sent.
+// A question is one call of Config.AskTerm, and concurrent reads share questions. Each read takes the next
+// sequence number. Each voter has at most one question outstanding, and its response acknowledges every
+// sequence number that was taken before the question was sent.
 //
 // The voters are those of the latest configuration, committed or not. They change one at a time, so a majority
 // of them overlaps any majority that has elected a later leader.
@@ -29,7 +30,7 @@ type confirmer struct {
 	// lastSeq is the sequence number of the latest read, and waiting is the number of reads in Confirm.
 	lastSeq uint64
 	waiting int
-	acks    map[string]*voterAck // by id
+	acks    map[string]*voterAck // by the voter's id
 	closed  bool
 	// progress is closed, and replaced, whenever a voter responds or the voters change.
 	progress chan struct{}
@@ -83,8 +84,8 @@ func (l *Leadership) Confirm(ctx context.Context) error {
 	}
 }
 
-// hasMajority reports whether a majority of voters has acknowledged seq, and has a question sent to each voter
-// that has not. The caller holds mu.
+// hasMajority reports whether a majority of voters has acknowledged seq, and wakes the goroutine that asks each
+// voter that has not. The caller holds mu.
 func (c *confirmer) hasMajority(seq uint64) bool {
 	r := c.leadership.Raft
 	voters := r.Voters()
@@ -136,7 +137,8 @@ func (c *confirmer) runAsker(id string, ack *voterAck) {
 }
 
 // acceptsTerm asks a voter once, and reports whether it has seen no later term. The question has a timeout,
-// because a voter has only one outstanding: one that hung would keep the voter from confirming any read.
+// because a voter has only one question outstanding, and a question that hung would keep the voter from
+// confirming any read.
 func (c *confirmer) acceptsTerm(id string) bool {
 	l := c.leadership
 	ctx, cancel := context.WithTimeout(l.ctx, l.Raft.config.AskTermTimeout)

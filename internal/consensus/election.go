@@ -7,7 +7,7 @@ import (
 
 // watchLeaderTimeout makes a follower check for a silent leader as soon as the election timeout has passed. Left
 // alone, Raft checks at random intervals, and takes up to three timeouts to notice. The voters' checks are
-// staggered by a fifth of the timeout, so that two do not stand at once and split the vote.
+// staggered by a fifth of the timeout, so that two do not become candidates at once and split the vote.
 func (l *Leadership) watchLeaderTimeout() {
 	r, timeout := l.Raft, l.Raft.config.ElectionTimeout
 	for l.ctx.Err() == nil {

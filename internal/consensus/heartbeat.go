@@ -7,9 +7,9 @@ import (
 )
 
 // A follower answers no heartbeat while it writes an append to its disk. Writing a large append can take longer
-// than the leader's lease, and the leader would then give up the lead. So for heartbeatGrace after a large append,
-// the transport tells Raft that a late heartbeat has been answered. Only the lease relies on heartbeats. Reads do
-// not, because Confirm asks the voters itself.
+// than the leader's lease, and the leader would then step down. So for heartbeatGrace after a large append, the
+// transport tells Raft that a late heartbeat has been answered. Only the lease relies on heartbeats. Reads do not,
+// because Confirm asks the voters itself.
 const (
 	largeAppend    = 256 << 10
 	heartbeatGrace = 2 * time.Second
@@ -37,8 +37,8 @@ func (f *follower) hasRecentLargeAppend() bool {
 	return time.Since(f.largeAppendAt) < heartbeatGrace
 }
 
-// heartbeat sends a heartbeat and waits for the response. It reports success without one if the follower is slow
-// to respond and has recently been sent a large append.
+// heartbeat sends a heartbeat and waits for the response. It reports success without a response if the follower is
+// slow to respond and has recently been sent a large append.
 func (t *transport) heartbeat(f *follower, name raft.ServerAddress, req *raft.AppendEntriesRequest, resp *raft.AppendEntriesResponse) error {
 	for b := t.startHeartbeat(f, name, *req); ; {
 		select {

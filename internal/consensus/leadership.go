@@ -18,7 +18,7 @@ var ErrNotLeading = errcode.New(errcode.Unavailable, "the leader has changed; tr
 // change. When the leader changes, or Raft stops, trackLeader makes a new Leadership and ends the old one.
 //
 // The goroutines of two periods never overlap: those started with Go have all returned before the next period's
-// begin. So a member runs the duties of at most one term, however quickly the lead moves.
+// begin. So a member runs the leader's tasks of at most one term at a time, however quickly the lead moves.
 type Leadership struct {
 	// Raft is nil while Raft is not running.
 	Raft *Raft
@@ -75,7 +75,7 @@ func (l *Leadership) Wait(ctx context.Context, ready <-chan struct{}) error {
 // Raft, and returns the Leadership that it has published last and the reason for the restart, if any.
 //
 // The library's LeaderCh drops changes, and a blocking observer would hold up its main loop. So an observation
-// only prompts a look at Raft's state, and nothing is lost if one is dropped.
+// serves only as a signal to read Raft's state again, and nothing is lost if an observation is dropped.
 func (r *Raft) trackLeader(current *Leadership) (stopped *Leadership, restartReason error) {
 	observations := make(chan raft.Observation, 1)
 	r.lib.RegisterObserver(raft.NewObserver(observations, false, nil))

@@ -25,7 +25,7 @@ type Config struct {
 	Timers *DiskTimers
 	Logger *slog.Logger
 
-	// ElectionTimeout is how long a follower goes without hearing from a leader before it stands for election.
+	// ElectionTimeout is how long a follower goes without hearing from a leader before it starts an election.
 	ElectionTimeout time.Duration
 	// AskTermTimeout bounds one call of AskTerm.
 	AskTermTimeout time.Duration
@@ -59,9 +59,9 @@ type Raft struct {
 	cancel context.CancelFunc
 }
 
-// Run waits until the member belongs to a cluster, and then runs Raft until ctx ends, restarting it when needed.
-// current is the result of NotRunning that the caller has used so far; Run ends it at the first change.
-// Run returns an error only if Raft cannot be started.
+// Run waits until the member belongs to a cluster, and then runs Raft until ctx ends, restarting it when
+// needed. current is the Leadership, from NotRunning, that the caller has used so far. Run ends it when it
+// publishes its first Leadership. Run returns an error only if Raft cannot be started.
 func Run(ctx context.Context, config Config, current *Leadership) error {
 	select {
 	case <-config.Cluster.Established():
@@ -86,7 +86,8 @@ func (r *Raft) libraryConfig() *raft.Config {
 	config := raft.DefaultConfig()
 	config.LocalID, config.Logger = raft.ServerID(r.self.ID), raftLogger(r.config.Logger)
 	config.HeartbeatTimeout, config.LeaderLeaseTimeout = timeout, timeout
-	// checkLeaderTimeout briefly raises HeartbeatTimeout by 1 ns, and the library refuses a lower ElectionTimeout.
+	// checkLeaderTimeout briefly raises HeartbeatTimeout by 1 ns, and the library refuses an ElectionTimeout
+	// that is lower than HeartbeatTimeout.
 	config.ElectionTimeout = timeout + 1
 	// The transport announces commits at once, so this timeout matters only to a follower that has restarted.
 	config.CommitTimeout = timeout / 2
@@ -164,7 +165,8 @@ func (r *Raft) CommitIndex() uint64 { return r.lib.CommitIndex() }
 func (r *Raft) Snapshot(ctx context.Context) error { return r.await(ctx, r.lib.Snapshot()) }
 
 // OldestNeeded returns the oldest entry that a reachable follower still needs from this leader, or
-// math.MaxUint64 if there is none. A log that is cut beyond it sends that follower a snapshot again.
+// math.MaxUint64 if there is none. If the log is cut beyond that entry, the follower has to be sent a snapshot
+// again.
 func (r *Raft) OldestNeeded() uint64 { return r.transport.oldestNeeded(r.Term()) }
 
 // The remaining methods implement localMember, for the transport.

@@ -30,8 +30,9 @@ type follower struct {
 	heartbeat *heartbeatCall // the heartbeat in flight, if any
 	// largeAppendAt is when the follower was last sent a large append.
 	largeAppendAt time.Time
-	// next is an append with no entries. It follows the last entry that the follower is known to have, and carries
-	// the commit index that the follower was last told. Announcements are made from it.
+	// next is an append with no entries. It follows the last entry that the follower is known to have, and
+	// carries the commit index that the follower was last told. The method announcement builds its request from
+	// next.
 	next raft.AppendEntriesRequest
 	// committed is the last entry of committedTerm that the leader has applied.
 	committed, committedTerm uint64
@@ -196,7 +197,7 @@ func (t *transport) announceCommit(term, index uint64, busy bool) {
 		f.mu.Lock()
 		f.committed, f.committedTerm = index, term
 		f.mu.Unlock()
-		// This leaves the count as it is, and wakes runAnnouncer if an announcement is due.
+		// Adding 0 leaves the count of appends as it is, and wakes runAnnouncer if an announcement is due.
 		f.addAppends(0)
 	}
 }

@@ -54,7 +54,7 @@ func join(req *raft.AppendEntriesRequest) {
 	clear(req.Entries[len(req.Entries):cap(req.Entries)])
 }
 
-// receive hands Raft the calls that arrive, with their entries joined.
+// receive passes the incoming calls to Raft, after it has reassembled any entries that split has divided.
 func (t *transport) receive() {
 	for {
 		var call raft.RPC

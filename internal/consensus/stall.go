@@ -11,9 +11,9 @@ type DiskTimers struct {
 	Append, Apply WriteTimer
 }
 
-// Stalled reports whether a write to the log or the state has made no progress for ten election timeouts.
-// Raft would go on sending heartbeats, and so keep the lead from members that could work. The transport
-// therefore sends nothing while this is true.
+// Stalled reports whether a write to the log or the state has made no progress for ten election timeouts. Raft
+// would go on sending heartbeats, and so keep healthy members from electing a new leader. The transport therefore
+// sends nothing while this is true.
 func (d *DiskTimers) Stalled(electionTimeout time.Duration) bool {
 	longest := 10 * electionTimeout
 	return d.Append.runningLongerThan(longest) || d.Apply.runningLongerThan(longest)

@@ -28,8 +28,8 @@ func (l pacedLog) StoreLogs(entries []*raft.Log) error {
 		l.Between(r.config.State.Applied(), r.CommitIndex()) > MaxUnappliedBytes {
 		time.Sleep(time.Millisecond)
 	}
-	// Wait for the previous append, if it was staged and is still being written. Timers.Append, which detects
-	// a hung disk, can time only one append at once.
+	// Wait for the previous append, if Stage is still writing it in the background. Timers.Append, which
+	// detects a hung disk, can time only one append at once.
 	if err := l.AwaitDurable(entries[0].Index); err != nil {
 		return err
 	}

@@ -47,7 +47,7 @@ type transport struct {
 	local    localMember
 	ctx      context.Context // ends with Close
 	// preVoteRetry is the wait before a refused pre-vote is asked for again. It is long enough for the next voter
-	// in watchLeaderTimeout's order to stand and win.
+	// in watchLeaderTimeout's order to start an election and win it.
 	preVoteRetry time.Duration
 
 	// busy is the value last given to announceCommit.
@@ -159,9 +159,9 @@ func (t *transport) InstallSnapshot(id raft.ServerID, _ raft.ServerAddress, req 
 // stream.Dial resolves.
 func target(id raft.ServerID) raft.ServerAddress { return raft.ServerAddress(id) }
 
-// call makes a call, and tries up to four times if it fails other than by a failed dial or a timeout. A pooled
-// connection to a member that has restarted fails once, and each such failure could cost an election. The pool holds up
-// to three connections to a member (MaxPool), so four tries are enough to get past them all.
+// call runs a network call, and makes up to four attempts if it fails other than by a failed dial or a timeout. A
+// pooled connection to a member that has restarted fails once, and each such failure could lose an election. The
+// pool holds up to three connections to a member (MaxPool), so the fourth attempt uses a new connection.
 func (t *transport) call(call func() error) (err error) {
 	if t.local.stalled() {
 		return errStalled

@@ -20,7 +20,8 @@ import (
 	"github.com/lapse/lapse/model/access"
 )
 
-// The files of a directory. The first three have the names that Kubernetes gives them.
+// These are the files of a directory of certificates. The first three have the names that Kubernetes gives them in
+// a TLS secret.
 const (
 	AuthorityFile    = "ca.crt"
 	certificateFile  = "tls.crt"
@@ -32,8 +33,9 @@ const (
 	RootTokenFile  = "root.token"
 )
 
-// MemberName is the name that a certificate must have to be used between members. The authority alone is not
-// enough, since it may sign other certificates too, and a host name would not do, since members' addresses change.
+// MemberName is the name that a certificate must have to be used between members. A signature by the authority is
+// not enough, since the authority may sign other certificates too. A host name cannot be used, since members'
+// addresses change.
 const MemberName = "lapse-member"
 
 // recheckAfter is how often the files are read again.
@@ -47,7 +49,7 @@ type Store struct {
 	mu        sync.Mutex
 	current   *set
 	texts     [3][]byte // the files as they were last read, valid or not
-	refused   bool      // set if they were not valid
+	refused   bool      // set if texts were not valid
 	checkedAt time.Time
 }
 
@@ -58,7 +60,7 @@ type set struct {
 	expiry      time.Time
 }
 
-// Open reads a directory, and refuses one with which a member could not work.
+// Open reads a directory, and fails unless its certificate is valid for use between members.
 func Open(dir string, log *slog.Logger) (_ *Store, err error) {
 	s := &Store{dir: dir, log: log, checkedAt: time.Now()}
 	if s.texts, err = read(dir); err == nil {
@@ -109,7 +111,8 @@ func (s *Store) latest() *set {
 	}
 	s.checkedAt = time.Now()
 	texts, err := read(s.dir)
-	// A refused set is tried again, since its certificate may not have been valid yet.
+	// Files that were refused are parsed again even if they have not changed, since their certificate may not have
+	// been valid yet.
 	same := slices.EqualFunc(texts[:], s.texts[:], bytes.Equal)
 	if same && !s.refused {
 		return s.current
@@ -132,14 +135,15 @@ func (s *Store) latest() *set {
 // Expiry is when the certificate in use, or one that signs it, expires.
 func (s *Store) Expiry() time.Time { return s.latest().expiry }
 
-// ForClients configures a port for clients, who prove themselves by tokens.
+// ForClients returns the TLS configuration of a port for clients. It asks for no client certificate, since clients
+// authenticate with tokens.
 func (s *Store) ForClients() *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return &s.latest().certificate, nil
 	}}
 }
 
-// ForMember configures either end of one connection between members.
+// ForMember returns the TLS configuration for either end of one connection between members.
 func (s *Store) ForMember() *tls.Config {
 	now := s.latest()
 	return &tls.Config{
@@ -149,11 +153,11 @@ func (s *Store) ForMember() *tls.Config {
 	}
 }
 
-// Trusting configures a client that trusts the authorities in a file, and no others.
+// Trusting returns the TLS configuration of a client that trusts the authorities in a file, and no others.
 func Trusting(file string) (*tls.Config, error) {
 	text, err := os.ReadFile(file)
-	// An editor or PowerShell may have saved it behind a byte-order mark, or as UTF-16.
-	text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // Neither decoder fails on whole input.
+	// An editor or PowerShell may have saved the file with a byte-order mark, or as UTF-16.
+	text, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), text) // This cannot fail, since the decoder is given the whole input.
 	pool := x509.NewCertPool()
 	if err == nil && !pool.AppendCertsFromPEM(text) {
 		err = fmt.Errorf("%s holds no certificate in PEM; give the cluster's %s", file, AuthorityFile)

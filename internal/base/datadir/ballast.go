@@ -10,9 +10,8 @@ import (
 	"github.com/lapse/lapse/internal/base/fileblocks"
 )
 
-// The ballast is a file that holds nothing, and only takes space. Removing data needs
-// room for the log, a flush and a compaction, and deleting the ballast provides
-// that on a disk which another program has filled.
+// The ballast is a file that holds nothing, and only takes space. Removing data needs room for the log, a flush and a
+// compaction, and deleting the ballast frees that room when another program has filled the disk.
 const ballastFile = "ballast"
 
 func (d *Dir) ballastPath() string { return filepath.Join(d.path, ballastFile) }
@@ -26,7 +25,7 @@ func (d *Dir) Ballast() uint64 {
 	return uint64(info.Size())
 }
 
-// MakeBallast makes a ballast of a size, in place of any other. It leaves none if it fails.
+// MakeBallast creates a ballast of the given size, replacing any existing one. If it fails, no ballast is left.
 func (d *Dir) MakeBallast(size uint64) error {
 	file, err := os.OpenFile(d.ballastPath(), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -41,9 +40,10 @@ func (d *Dir) MakeBallast(size uint64) error {
 // ReleaseBallast deletes the ballast, and reports whether there was one.
 func (d *Dir) ReleaseBallast() bool { return os.Remove(d.ballastPath()) == nil }
 
-// LogBytes returns the space that is taken by all but the state and the ballast, which is nearly all the log's.
+// LogBytes returns the disk space that the directory takes, apart from the state and the ballast. Nearly all of that
+// is the log.
 func (d *Dir) LogBytes() (sum uint64) {
-	// A file that is deleted meanwhile, or cannot be read, counts for nothing.
+	// A file that is deleted during the walk, or cannot be read, is not counted.
 	_ = fs.WalkDir(os.DirFS(d.path), ".", func(name string, entry fs.DirEntry, err error) error {
 		if name == stateDir {
 			return fs.SkipDir

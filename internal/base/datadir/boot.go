@@ -2,8 +2,8 @@ package datadir
 
 import "time"
 
-// boot records when the machine started. With it, a lone voter notices a step of the wall clock that happened
-// while it was not running.
+// boot records when the machine started. With it, the only voter of a cluster notices a jump of the wall
+// clock that happened while the member was not running.
 type boot struct {
 	// ID names one start of the machine, and At is the wall time of that start.
 	ID string    `json:"id"`

@@ -1,5 +1,5 @@
-// Package datadir owns a member's data directory: its lock, its format, and the
-// small files that say who the member is and where it last saw the others.
+// Package datadir owns a member's data directory: its lock, its format, and the small files that say who
+// the member is and where it last saw the others.
 //
 //	LOCK            held while a process uses the directory
 //	member.json     the format, the member's identity, and the wrapped key of an encrypted directory
@@ -8,9 +8,9 @@
 //	erasure.json    how far the members have erased
 //	clock.json      the time of a test clock that has been advanced
 //	raft.db         the Raft log, vote and snapshot point
-//	raft.db.large/  the data of its large entries
+//	raft.db.large/  the data of the log's large entries
 //	state/          the state machine
-//	ballast         space to give up when the disk is full
+//	ballast         a file to delete when the disk is full
 //	restoring/      the state that a restore is building
 package datadir
 
@@ -48,7 +48,8 @@ type Member struct {
 	// Format is the cluster's format. It is raised before the state's is, so that a release that is too old is
 	// refused here, before it opens any other file.
 	Format uint32 `json:"format"`
-	// Version is the release that this member ran when it recorded Format; empty at the first format.
+	// Version is the release that this member was running when it recorded Format. It is empty at format
+	// 1.
 	Version string `json:"version,omitempty"`
 	// ID is chosen at random when the directory is created, so a member with a wiped disk is a new member.
 	ID   string `json:"id"`
@@ -65,11 +66,13 @@ type Member struct {
 	Boot uint64 `json:"boot"`
 	// Encryption is zero if the directory is not encrypted.
 	Encryption Encryption `json:"encryption,omitzero"`
-	// TestClockStart is the first time of the directory's test clock, and is zero if it has real time. It never changes.
+	// TestClockStart is the time at which the directory's test clock started. It is zero if the directory
+	// uses the real clock. It never changes.
 	TestClockStart time.Time `json:"test_clock_start,omitzero"`
 }
 
-// WithFormat returns the member with its format raised, by the given release, to at least format.
+// WithFormat returns a copy of the member whose Format is at least format. If that raises it, version is
+// recorded as the release that did so.
 func (m Member) WithFormat(format uint32, version string) Member {
 	if format > m.Format {
 		m.Format, m.Version = format, version
@@ -128,8 +131,8 @@ func (d *Dir) LogPath() string { return filepath.Join(d.path, logFile) }
 // StatePath is the directory of the state machine.
 func (d *Dir) StatePath() string { return filepath.Join(d.path, stateDir) }
 
-// Member returns the directory's member, or an error if the directory is not fit to start from. For a new directory it
-// returns a member with a fresh id and no name, which has not been saved yet.
+// Member returns the directory's member, or an error if a member cannot start from the directory. For a
+// new directory it returns a member with a fresh id and no name, which has not been saved yet.
 func (d *Dir) Member() (Member, error) {
 	m, err := d.readMember()
 	log, logErr := os.Stat(d.LogPath())
@@ -148,7 +151,8 @@ func (d *Dir) Member() (Member, error) {
 	case m.ID == "":
 		return Member{Format: pb.FirstFormat, ID: newID(), Encryption: m.Encryption, TestClockStart: m.TestClockStart}.WithFormat(m.Format, m.Version), nil
 	case m.Boot > 0 && logErr != nil:
-		// Under its old id, a member that forgot its log and its vote could undo a commit.
+		// The log is missing. A member that has lost its log and its vote must not rejoin under its old
+		// id, or it could undo a commit.
 		return m, d.Damaged(logErr)
 	}
 	return m, nil
@@ -185,7 +189,7 @@ func (d *Dir) Damaged(cause error) error {
 		"move the directory away and start again with --join, and otherwise see lapse restore and lapse recover", d, cause)
 }
 
-// SaveMember replaces the member, durably.
+// SaveMember replaces member.json, durably.
 func (d *Dir) SaveMember(m Member) error {
 	if m.Encrypted() {
 		m.Encryption.ClusterFormat, m.Format = m.Format, max(m.Format, encryptedFormat)
@@ -198,7 +202,7 @@ type Peer struct {
 	Name string `json:"name"`
 	// Boot is that member's Member.Boot. Addresses from a later start replace those from an earlier one.
 	Boot uint64 `json:"boot"`
-	// The rest are the addresses of its ports.
+	// The remaining fields are the addresses of that member's ports.
 	Peer    string `json:"peer"`
 	Gossip  string `json:"gossip"`
 	MongoDB string `json:"mongodb,omitempty"`
@@ -241,7 +245,7 @@ func (d *Dir) write(name string, value any) error {
 	return err
 }
 
-// replace replaces a file in one rename.
+// replace writes a value as JSON, and atomically and durably replaces the named file with it.
 func (d *Dir) replace(name string, value any) error {
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {

@@ -12,7 +12,7 @@ import (
 	"github.com/lapse/lapse/internal/base/encryption"
 )
 
-// encryptedFormat is the least format that member.json states for an encrypted directory, whatever the cluster's
+// encryptedFormat is the lowest format that member.json states for an encrypted directory, whatever the cluster's
 // format is. A release that knows nothing of encryption therefore refuses the directory.
 const encryptedFormat = 2
 
@@ -22,7 +22,7 @@ type Encryption struct {
 	// WrappedKey is the directory's key, encrypted by the operator's key, whose id is KeyID.
 	KeyID      string `json:"data_key_id"`
 	WrappedKey []byte `json:"wrapped_key"`
-	// Unfinished is set while some files may still be in the clear. Neither the state nor the log can be opened then.
+	// Unfinished is set while some files may still be unencrypted. Neither the state nor the log can be opened then.
 	Unfinished bool `json:"unfinished,omitempty"`
 	// ClusterFormat is the cluster's true format, since the file's own format field is raised to at least
 	// encryptedFormat. SaveMember sets it, and readMember copies it back to Member.Format.
@@ -38,7 +38,8 @@ func (m Member) WithKey(directory *encryption.DirectoryKey, operator *encryption
 // Encrypted reports whether the member's directory has a key.
 func (m Member) Encrypted() bool { return m.Encryption.KeyID != "" || m.Encryption.WrappedKey != nil }
 
-// ReadKey reads the key file that a flag names for the data directory at dir.
+// ReadKey reads the operator's key from file, and refuses a file that is inside the data directory dir. flag is the
+// name of the command-line flag that gave the file, for error messages.
 func ReadKey(dir, flag, file string) (*encryption.Key, error) {
 	if Contains(dir, file) {
 		return nil, fmt.Errorf("%s: %s is inside the data directory, so any copy of that could be decrypted; keep it elsewhere", flag, file)
@@ -97,9 +98,9 @@ func (d *Dir) Unlock(current, previous *encryption.Key) (*encryption.DirectoryKe
 		"give the right file as --data-key or, to change the key, to lapse serve as --previous-data-key", d, needed, given)
 }
 
-// FinishEncrypting encrypts what is still in the clear, if the member's encryption is unfinished, and then saves and
-// returns the member without that mark. The state is on stateFS, and encryptLog encrypts the log. After an error or
-// a crash it can be called again.
+// FinishEncrypting does nothing unless m.Encryption.Unfinished is set. It then encrypts the files that are still
+// unencrypted, clears Unfinished, and saves and returns the member. stateFS is the file system that holds the state,
+// and encryptLog encrypts the log. After an error or a crash it can be called again.
 func (d *Dir) FinishEncrypting(m Member, key *encryption.DirectoryKey, stateFS vfs.FS,
 	encryptLog func(path string, key *encryption.DirectoryKey) error,
 ) (Member, error) {

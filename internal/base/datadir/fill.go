@@ -16,16 +16,17 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Filled describes the state that has been built for Fill.
+// Filled describes the state that the build function of Fill has written.
 type Filled struct {
 	Format uint32
 	// TestClock is the state's time if that comes from a test clock, and otherwise zero.
 	TestClock time.Time
 }
 
-// Fill makes a data directory that holds only a state, as a restore does. build writes the state at the path that
-// it is given, and that is then moved into place by one rename. After an error the directory is as it was. After a
-// crash it is refused until it is filled again. version is this release's version.
+// Fill makes a data directory that holds only a state, as a restore does. build writes the state at the path that it
+// is given, and that is then moved into place by one rename. After an error the directory is as it was. After a
+// crash, no member can start from the directory until Fill has been run on it again. version is this release's
+// version.
 //
 // Unless key is nil, the directory is encrypted. build must write through the file system that it is given.
 func Fill(path, version string, key *encryption.Key, build func(files vfs.FS, statePath string) (Filled, error)) (err error) {
@@ -42,7 +43,7 @@ func Fill(path, version string, key *encryption.Key, build func(files vfs.FS, st
 	defer func() {
 		if err != nil {
 			for _, path := range created {
-				_ = os.Remove(path) // It stays if something else has been put there.
+				_ = os.Remove(path) // Remove fails, and leaves the path, if something else has been put in that directory.
 			}
 		}
 		err = errors.Join(err, d.Close())

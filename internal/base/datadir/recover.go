@@ -44,8 +44,8 @@ func (d *Dir) BeginRecovery(m Member) error {
 	return d.SaveMember(m)
 }
 
-// Refound drops the log and the old members' addresses, and gives the directory
-// to a new member of the same name, who is the sole founder of a new cluster.
+// Refound ends a recovery. It deletes the log and the old members' addresses, and gives the directory a new
+// member id under the same name. That member is the sole founder of a new cluster.
 func (d *Dir) Refound(old Member) (Member, error) {
 	err := errors.Join(os.RemoveAll(d.LogPath()), os.RemoveAll(filepath.Join(d.path, peersFile)), durable.SyncDir(vfs.Default, d.path))
 	if err != nil {
@@ -53,7 +53,7 @@ func (d *Dir) Refound(old Member) (Member, error) {
 	}
 	m := Member{Format: old.Format, Version: old.Version, ID: newID(), Name: old.Name, Cluster: newID(), Former: old.Cluster, Encryption: old.Encryption}
 	if old.Boot == 0 {
-		m.Former = old.Former // The cluster of the last recovery never ran.
+		m.Former = old.Former // The cluster that the previous recovery created never ran, so keep the id of the one before it.
 	}
 	m.Founders = map[string]string{m.Name: m.ID}
 	return m, d.SaveMember(m)

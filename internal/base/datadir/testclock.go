@@ -7,7 +7,7 @@ import (
 
 const (
 	testClockFile = "clock.json"
-	// testClockFormat is the least format of a directory with a test clock. A release that knows nothing of test
+	// testClockFormat is the lowest format of a directory with a test clock. A release that knows nothing of test
 	// clocks therefore refuses the directory.
 	testClockFormat = 2
 )
@@ -15,7 +15,7 @@ const (
 // TestClock is the saved state of a test clock.
 type TestClock struct {
 	Time time.Time `json:"time"`
-	// Requests are the latest advances, oldest first.
+	// Requests are the latest requests to advance the clock, oldest first.
 	Requests []ClockRequest `json:"requests,omitempty"`
 }
 
@@ -29,14 +29,15 @@ type ClockRequest struct {
 // HasTestClock reports whether the member's directory was created with a test clock.
 func (m Member) HasTestClock() bool { return !m.TestClockStart.IsZero() }
 
-// WithTestClock returns the member with a test clock that starts at a time. version is this release's version.
+// WithTestClock returns the member with a test clock that starts at start. version is this release's version.
 func (m Member) WithTestClock(start time.Time, version string) Member {
 	m.TestClockStart = start.UTC().Truncate(time.Millisecond)
 	return m.WithFormat(testClockFormat, version)
 }
 
-// ChooseClock returns the member as it is to run, with a test clock or without one. Only a directory that has never
-// held anything is given a test clock, which starts at now. Any other has to be opened with the clock that it has.
+// ChooseClock returns the member with a test clock if test is set, and with the real clock otherwise. Only a
+// directory that has never held anything can be given a test clock, which starts at now. For any other directory,
+// ChooseClock fails unless test matches the clock that the directory has.
 func (d *Dir) ChooseClock(m Member, test bool, now time.Time, version string) (Member, error) {
 	switch {
 	case test == m.HasTestClock():

@@ -11,10 +11,11 @@ type Class int
 const (
 	// NewData adds records or indexes. It is admitted while a member's free space is above its reserve.
 	NewData Class = iota
-	// Update adds neither, but takes space all the same, as a touch or a delete that finds nothing does. It is admitted
-	// while the free space is above Plan.UpdateReserve, or above half of the member's reserve if that is less.
+	// Update adds no record or index, but still takes space, as do a touch, and a delete that finds nothing. It is
+	// admitted while the free space is above Plan.UpdateReserve, or above half of the member's reserve if that is
+	// less.
 	Update
-	// Removal frees space, or leads to that. It is slowed, and never refused for lack of space.
+	// Removal frees space, now or later. It may be delayed, but is never refused for lack of space.
 	Removal
 )
 
@@ -30,15 +31,15 @@ const smallCost = 16 << 10
 func (c Cost) bytes() uint64 { return c.Log + c.State }
 func (c Cost) small() bool   { return c.bytes() <= smallCost }
 
-// Report is what a member says of its disk.
+// Report is a member's report on its disk to the leader.
 type Report struct {
 	// Free is what will be free once the member has flushed, and has finished the compaction in progress.
 	Free, Total, Reserve uint64
 	// Short is set while the member is short of space, and wants new data refused.
 	Short bool
-	// Reclaiming is set while it expects compactions to free space soon.
+	// Reclaiming is set while the member expects compactions to free space soon.
 	Reclaiming bool
-	// Congested is set while its compactions are behind the writes.
+	// Congested is set while the member's compactions are not keeping up with the writes.
 	Congested bool
 	// Window is how many more bytes of log the member accepts before its next snapshot. It is negative if that
 	// snapshot is overdue, and NoWindow if there is no limit.
@@ -49,7 +50,7 @@ type Report struct {
 // that Budget.decide can add to it without an overflow.
 const NoWindow = math.MaxInt64 / 2
 
-// Decision is what to do with a command. A higher one overrides a lower.
+// Decision is what to do with a command. When members call for different decisions, the highest applies.
 type Decision int
 
 const (
@@ -69,8 +70,8 @@ const (
 //
 // The zero value is ready for use. It is not safe for concurrent use.
 type Budget struct {
-	// admitted is the sum of all debits. marks are some of its earlier values, in order, from which Settle works
-	// out what a report includes.
+	// admitted is the sum of all debits. marks are earlier values of admitted, in order. Settle uses them to work out
+	// which debits a report includes.
 	admitted sum
 	marks    []sum
 	accounts map[string]account
@@ -79,14 +80,14 @@ type Budget struct {
 // sum adds up debits: their bytes in the log, and their bytes in the log and the state together.
 type sum struct{ log, bytes uint64 }
 
-// markEvery is about how many debited bytes lie between two marks. It bounds the number of marks, and by how much
-// Settle overestimates the debits that a report does not include.
+// markEvery is about how many debited bytes lie between two marks. It bounds the number of marks, and also the amount
+// by which Settle overestimates the debits that a report does not include.
 const markEvery = 32 << 10
 
 // account is one member's latest report.
 type account struct {
 	Report
-	// settled is the part of Budget.admitted that the report includes.
+	// settled is the part of Budget.admitted that the report includes. The remaining debits are called unsettled.
 	settled sum
 }
 
@@ -98,8 +99,8 @@ func (b *Budget) Debit(c Cost) {
 	b.admitted = sum{b.admitted.log + c.Log, b.admitted.bytes + c.bytes()}
 }
 
-// Settle records a member's report. pending is the size of the commands, queued or in the log, that the member had
-// not applied by then. The latest debits, up to that size, still count against it.
+// Settle records a member's report. pending is the size of the commands, queued or in the log, that the member had not
+// applied by then. The latest debits, up to that size, still count against the member.
 func (b *Budget) Settle(member string, r Report, pending uint64) {
 	settled := b.admitted
 	if pending > 0 && len(b.marks) > 0 {
@@ -123,7 +124,7 @@ func (b *Budget) Settle(member string, r Report, pending uint64) {
 	}
 }
 
-// Forget leaves a member out until its next report.
+// Forget removes a member's report, so that the member affects no decision until its next report.
 func (b *Budget) Forget(member string) { delete(b.accounts, member) }
 
 // Decide returns the strictest decision that any member's disk calls for, and that member's name unless the decision

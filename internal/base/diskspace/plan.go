@@ -13,18 +13,19 @@ import (
 // size that Pebble picks by itself.
 const smallBelow = 4 << 30
 
-// Plan divides a disk. Every size is in bytes.
+// Plan says how the space of a disk is divided. Every size is in bytes.
 //
-// As a disk fills, new data is refused first, at Reserve. Other writes are refused at
-// UpdateReserve, flushes are put off at FlushReserve, and compactions at CompactionReserve.
-// A flush that records removals goes on down to LogReserve. That last part is kept for
-// the log, without which nothing could be removed.
+// The fields named Reserve are thresholds of free space. As a disk fills, new data is refused
+// first, at Reserve. Other writes are refused at UpdateReserve, flushes are postponed at
+// FlushReserve, and compactions at CompactionReserve. A flush that records removals is still
+// allowed, down to LogReserve. That last space is kept for the log, without which nothing could be
+// removed.
 type Plan struct {
 	// Small is set if the member has to bound its compactions and its log to stay within Reserve.
 	Small bool
 
 	Reserve, UpdateReserve, FlushReserve, CompactionReserve, LogReserve uint64
-	// MinReserve is as far as --min-free can lower Reserve.
+	// MinReserve is the lowest value to which --min-free can set Reserve.
 	MinReserve uint64
 	// Ballast is the size of a file that is deleted when something else has filled the disk. On a small disk it is at
 	// least CompactionReserve plus Compaction.
@@ -32,7 +33,8 @@ type Plan struct {
 	// Compaction is the size at which a range of keys on a small disk is compacted and divided.
 	Compaction uint64
 
-	// MemTable bounds one memtable, and Table one table of a compaction.
+	// MemTable bounds the size of one memtable, and Table the size of one table that a compaction
+	// writes.
 	MemTable, Table uint64
 	// TrailingLog and Feed bound the defaults of --trailing-log and --feed-size.
 	TrailingLog, Feed uint64
@@ -43,7 +45,8 @@ type Plan struct {
 	InstallMargin uint64
 }
 
-// PlanFor returns the plan for a disk of a size. One of unknown size, given as 0, counts as large.
+// PlanFor returns the plan for a disk of total bytes. A disk of unknown size, given as 0, counts
+// as large.
 func PlanFor(total uint64) Plan {
 	if total == 0 {
 		total = math.MaxUint64

@@ -13,9 +13,9 @@ type Usage struct {
 	// Indexes are the expiry index, the secondary indexes, and the links to parents. Replies are the replies that are
 	// stored for retries.
 	Records, Indexes, Feed, Replies uint64
-	// Unflushed has been applied and is still in memory. It is in none of the other figures.
+	// Unflushed is the data that has been applied and is still only in memory. It is in none of the other figures.
 	Unflushed uint64
-	// Reclaimable has been removed, and waits for a compaction.
+	// Reclaimable is the data that has been removed, and whose space a compaction will free.
 	Reclaimable  uint64
 	Log, Ballast uint64
 }
@@ -25,7 +25,8 @@ func (u Usage) OnDisk() uint64 {
 	return u.Records + u.Indexes + u.Feed + u.Replies + u.Reclaimable + u.Log + u.Ballast
 }
 
-// Advice names what takes most of the bytes that are in use on the disk, and says how to free them.
+// Advice returns a message that names what takes the most space on the disk, and says how to free it. used is the
+// number of bytes in use on the whole disk.
 func (u Usage) Advice(used uint64) string {
 	type part struct {
 		bytes        uint64

@@ -19,7 +19,8 @@ func MakeDir(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	// If the parent may not be read, an operator made the directory, and there is nothing to sync.
+	// If this process may not read the parent, then an operator created the directory, and there is
+	// nothing to sync.
 	if err := SyncDir(files, parent); !errors.Is(err, fs.ErrPermission) {
 		return err
 	}

@@ -17,8 +17,8 @@ const copySuffix = ".encrypting"
 // EncryptTree encrypts every file below dir that is not encrypted yet, and makes the result durable. Nothing else
 // may use the files meanwhile. It needs room for a copy of one file at a time.
 //
-// A rename replaces each file with its complete and durable copy. So after a crash every file is whole, in one form
-// or the other, and another call finishes the work.
+// A rename replaces each file with its complete and durable copy. So after a crash every file is whole, either
+// encrypted or not, and another call finishes the work.
 func (d *DirectoryKey) EncryptTree(files vfs.FS, dir string) error {
 	names, err := files.List(dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -54,7 +54,7 @@ func (d *DirectoryKey) encryptPath(files vfs.FS, path string) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = from.Close() }() // It was only read.
+	defer func() { _ = from.Close() }() // The file was only read, so an error does not matter.
 	magic := make([]byte, len(fileMagic))
 	if _, err := from.ReadAt(magic, 0); err != nil && !errors.Is(err, io.EOF) {
 		return err

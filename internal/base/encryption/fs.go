@@ -48,7 +48,7 @@ func (d *DirectoryKey) FS(inner vfs.FS) vfs.FS {
 	return &encryptedFS{inner, d}
 }
 
-// fileCipher returns the cipher and the header of the file that has a salt.
+// fileCipher returns the cipher and the header of the file with the given salt.
 func (d *DirectoryKey) fileCipher(salt []byte) (_ cipher.Block, header []byte) {
 	derived := derive(d.secret, "lapse state file", salt, keySize+fileCheckSize)
 	return must(aes.NewCipher(derived[:keySize])), slices.Concat([]byte(fileMagic), salt, derived[keySize:])
@@ -93,7 +93,8 @@ func (*encryptedFS) OpenReadWrite(string, vfs.DiskWriteCategory, ...vfs.OpenOpti
 	return nil, errAppendOnly
 }
 
-// ReuseForWrite replaces the old file with a new one, which the interface allows, so that it gets a new key.
+// ReuseForWrite does not reuse the old file, but removes it and creates a new one, so that the file gets a new
+// key. vfs.FS allows that.
 func (fs *encryptedFS) ReuseForWrite(oldName, newName string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	if err := fs.Remove(oldName); err != nil {
 		return nil, err
@@ -112,12 +113,13 @@ func withoutHeader(info vfs.FileInfo, err error) (vfs.FileInfo, error) {
 	return contentInfo{info}, nil
 }
 
-// contentInfo describes a file with the size of its content.
+// contentInfo is a FileInfo whose Size leaves out the header.
 type contentInfo struct{ vfs.FileInfo }
 
 func (i contentInfo) Size() int64 { return max(i.FileInfo.Size()-headerSize, 0) }
 
-// encryptedFile is an open file. Its offsets are those of the content. ReadAt may be called concurrently.
+// encryptedFile is an open encrypted file. Its offsets count from the start of the content, after the header.
+// ReadAt may be called concurrently.
 type encryptedFile struct {
 	vfs.File
 	// block is nil if the file was empty when it was opened for reading.

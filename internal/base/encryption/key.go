@@ -29,7 +29,8 @@ import (
 
 const (
 	keySize = 32
-	// maxKeyFileBytes bounds what is read of a key file, which might be a device or some large file named by mistake.
+	// maxKeyFileBytes bounds how much of a key file is read, in case a device or a large file has been named by
+	// mistake.
 	maxKeyFileBytes = 4 << 10
 )
 
@@ -46,7 +47,7 @@ var errNotAKey = errors.New("it holds no data key, which is 32 random bytes in b
 // ParseKey parses the contents of a key file. It ignores surrounding white space, and decodes the text as its
 // byte-order mark says, if it has one.
 func ParseKey(file []byte) (*Key, error) {
-	file, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), file) // Neither decoder fails on whole input.
+	file, _, _ = transform.Bytes(unicode.BOMOverride(transform.Nop), file) // This cannot fail, since the decoder is given the whole input.
 	// A key is ASCII, so removing zero bytes also decodes UTF-16 that has no byte-order mark.
 	text := strings.TrimSpace(strings.ReplaceAll(string(file), "\x00", ""))
 	secret, err := hex.DecodeString(text)
@@ -68,7 +69,7 @@ func ReadKey(path string) (*Key, error) {
 		}
 		return nil, err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	text, err := io.ReadAll(io.LimitReader(file, maxKeyFileBytes))
 	if err != nil {
 		return nil, err
@@ -109,7 +110,8 @@ func random(size int) []byte {
 	return data
 }
 
-// derive returns key material for one purpose. No purpose is a prefix of another.
+// derive returns key material for one purpose. The salt is appended to the purpose, so no purpose may be a prefix
+// of another.
 func derive(secret []byte, purpose string, salt []byte, size int) []byte {
 	return must(hkdf.Expand(sha256.New, secret, purpose+string(salt), size))
 }

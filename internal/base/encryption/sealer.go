@@ -17,15 +17,16 @@ const (
 type sealSalt [sealSaltSize]byte
 
 // Sealer encrypts and authenticates messages with AES-256-GCM. A sealed message is a salt, a random nonce, the
-// ciphertext and a tag. Its key is derived from the directory's key and the salt. Each Sealer starts with a new salt,
-// and takes another long before GCM's limit on random nonces, so no count has to be stored.
+// ciphertext and a tag. Its key is derived from the directory's key and the salt. Each Sealer starts with a
+// new salt, and takes another long before GCM's limit on random nonces, so no count of messages has to be
+// stored across restarts.
 //
 // It is safe for concurrent use.
 type Sealer struct {
 	key *DirectoryKey
 
 	mu sync.Mutex
-	// salt is that of new messages, and left is how many more may use it.
+	// salt is the salt for new messages, and left is how many more messages may use it.
 	salt    sealSalt
 	left    int
 	derived map[sealSalt]cipher.AEAD
@@ -52,7 +53,8 @@ func (s *Sealer) cipherFor(salt sealSalt) cipher.AEAD {
 	return aead
 }
 
-// Seal returns a message in encrypted form. context is authenticated with it, and is not stored.
+// Seal returns a message in encrypted form. context is additional data, which is authenticated but not stored,
+// so Open must be given the same.
 func (s *Sealer) Seal(message, context []byte) []byte {
 	s.mu.Lock()
 	if s.left == 0 {

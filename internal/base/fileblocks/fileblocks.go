@@ -8,7 +8,7 @@ import (
 	"os"
 )
 
-// fill writes bytes that a file system cannot compress.
+// fill writes size random bytes, which a file system cannot compress.
 func fill(file *os.File, size int64) error {
 	_, err := io.CopyN(file, rand.Reader, size)
 	return err

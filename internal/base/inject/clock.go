@@ -1,5 +1,5 @@
-// Package inject holds the faults that tests give a member: a clock that steps or drifts, links that break, a slow
-// disk and power failures. The released binary does not contain it.
+// Package inject holds the faults that tests inject into a member: a clock that jumps or drifts, links that break,
+// a slow disk and power failures. The released binary does not contain it.
 package inject
 
 import (
@@ -17,15 +17,16 @@ type Clock struct {
 	// suspended is the part of offset that the boot clock has counted too.
 	suspended atomic.Int64
 	drift     atomic.Pointer[drift]
-	// offsetReadings counts the readings that were taken with an offset or a drift.
+	// offsetReadings counts the readings of the clock that an offset or a drift has affected.
 	offsetReadings atomic.Int64
 }
 
 // drift is a period in which the clocks run fast.
 type drift struct {
-	// rate is the time that they gain, as a share of the time that passes.
+	// rate is the time that the clocks gain, as a fraction of the time that passes.
 	rate float64
-	// began is by the true monotonic clock. earlier is what the monotonic clock had gained by then.
+	// began is when the drift began, by the true monotonic clock. earlier is how much the monotonic clock had
+	// gained in earlier drifts.
 	began, earlier time.Duration
 }
 
@@ -48,7 +49,7 @@ func (c *Clock) Drift(rate float64) {
 	}
 }
 
-// Alarm implements ttl.Source. During a drift it is slightly late.
+// Alarm implements ttl.Source. During a drift the alarm fires slightly late.
 func (c *Clock) Alarm(at time.Duration) (<-chan time.Time, func()) {
 	d := c.drift.Load()
 	return c.Source.Alarm(at - d.earlier - d.gain(c.Source.Read().Mono))

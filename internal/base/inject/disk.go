@@ -14,7 +14,7 @@ type Disk struct {
 	delayedSyncs atomic.Int64
 }
 
-// Delay waits for as long as a sync is to take.
+// Delay sleeps for the delay that is currently set for a sync, if there is one.
 func (d *Disk) Delay() {
 	if delay := d.delay.Load(); delay > 0 {
 		d.delayedSyncs.Add(1)

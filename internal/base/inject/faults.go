@@ -19,7 +19,7 @@ type Faults struct {
 	ClockDrift float64
 	// SyncDelay is added to each write of the log, and to each sync of the state's files.
 	SyncDelay time.Duration
-	// Links is by the name of the member at the far end.
+	// Links has the state of each link, by the name of the member at the far end.
 	Links map[string]Link
 	// HandOver makes the member transfer the leadership, if it is the leader.
 	HandOver bool
@@ -65,7 +65,7 @@ func (h *Hooks) Next(handOver func()) error {
 	h.Network.Set(f.Links)
 	if f.PowerFailure != nil {
 		if err := powerloss.Schedule(h.DataDir, *f.PowerFailure); err != nil {
-			panic(err) // The test shows the log of a member that ends by itself.
+			panic(err) // A panic is enough to report this, since the test prints the log of a member that exits unexpectedly.
 		}
 	}
 	if f.HandOver {

@@ -12,22 +12,23 @@ import (
 )
 
 const (
-	// retransmission is how long TCP takes to make up for a lost packet.
+	// retransmission is how long TCP takes to resend a lost packet.
 	retransmission = 200 * time.Millisecond
 	dialTimeout    = 2 * time.Second
-	// A connection holds at most this many chunks in each direction.
+	// A chunk is the data of one read, of up to chunkBytes. A connection holds at most
+	// chunksInFlight chunks in each direction.
 	chunksInFlight, chunkBytes = 64, 64 << 10
 )
 
 // Link is the state of the connections that one member opens to another. The
 // zero Link is healthy.
 type Link struct {
-	// HoldSends and HoldReplies stop a direction as a cut cable does: nothing
-	// fails, and what was sent arrives once the link is mended.
+	// HoldSends and HoldReplies stop a direction as a cut cable does: nothing fails, and what
+	// was sent arrives once the link is restored.
 	HoldSends, HoldReplies bool
 	Delay                  time.Duration
-	// Loss is the share of chunks that are held up for a retransmission. One in
-	// five of those breaks its connection instead.
+	// Loss is the fraction of chunks that are lost. A lost chunk is delayed by the time of a
+	// retransmission, except that one in five breaks its connection instead.
 	Loss float64
 }
 
@@ -64,7 +65,8 @@ func (n *Network) Close() {
 	n.pumps.Wait()
 }
 
-// Set replaces the links, by the name of the member at the far end. It keeps the map.
+// Set replaces the links, by the name of the member at the far end. It keeps a reference to the
+// map, so the caller must not change it.
 func (n *Network) Set(links map[string]Link) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -1,4 +1,4 @@
-// Package latch keeps the first fatal error of a long-running part.
+// Package latch keeps the first fatal error of a long-running component.
 package latch
 
 import (
@@ -24,7 +24,7 @@ func (l Latch) Fail(err error) {
 	}
 }
 
-// Failed is closed once the Latch holds an error.
+// Failed returns a channel that is closed once the Latch holds an error.
 func (l Latch) Failed() <-chan struct{} { return l.ctx.Done() }
 
 // Err returns the error held, or nil.

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// For sleeps for d, or until ctx ends, and reports whether ctx still lasts.
+// For sleeps for d, or until ctx ends, and reports whether ctx has not ended.
 func For(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

@@ -12,7 +12,7 @@ type cache struct {
 }
 
 func (c *cache) append(entry *raft.Log) {
-	copied := *entry // The original is part of a future, and would keep that future's results in memory.
+	copied := *entry // The entry is copied because the original is part of a Raft future, and would keep that future's results in memory.
 	c.entries, c.bytes = append(c.entries, &copied), c.bytes+Size(entry)
 	for c.bytes > cacheBytes && len(c.entries) > 1 {
 		c.bytes -= Size(c.entries[0])

@@ -23,7 +23,7 @@ func checksum(parts ...[]byte) []byte {
 	return binary.BigEndian.AppendUint32(nil, sum)
 }
 
-// appendChecksum returns value followed by a checksum, which covers the parts in with as well as value.
+// appendChecksum returns value followed by a checksum, which covers both value and the slices in the argument with.
 func appendChecksum(value []byte, with ...[]byte) []byte {
 	return slices.Concat(value, checksum(append(with, value)...))
 }
@@ -115,7 +115,7 @@ func (s *Store) writeValue(key, value []byte) error {
 func (s *Store) readValue(key []byte) ([]byte, error) {
 	stored, err := s.bolt.Get(key)
 	if err != nil {
-		return nil, err // Unwrapped: Raft knows a missing key by the error's text.
+		return nil, err // The error is not wrapped, because Raft recognises a missing key by the error's text.
 	}
 	value, err := checkValue(key, stored)
 	return value, s.failOn(err)

@@ -14,14 +14,15 @@ import (
 	"github.com/lapse/lapse/internal/base/encryption"
 )
 
-// In an encrypted store the data of every entry is sealed, together with its type, term and index, before it goes to
-// bbolt or to a file of its own. Checksums cover the sealed form. The term, the vote and the snapshot hold nothing of
-// any record, and are not encrypted.
+// In an encrypted store the data of every entry is sealed (encrypted and authenticated, with its type, term and
+// index as additional data) before it goes to bbolt or to a file of its own. Checksums cover the sealed form. The
+// term, the vote and the snapshot hold nothing of any record, and are not encrypted.
 
 // sealed is set in the stored type of an entry whose data is encrypted.
 const sealed raft.LogType = 0x40
 
-// seal encrypts an entry's data, if the store is encrypted. It does not write to the old data.
+// seal encrypts an entry's data, if the store is encrypted. It replaces entry.Data with a new slice, and does not
+// modify the old one.
 func (s *Store) seal(entry *raft.Log) {
 	if s.sealer != nil {
 		entry.Data = s.sealer.Seal(entry.Data, entryHead(entry))
@@ -43,8 +44,8 @@ func (s *Store) unseal(entry *raft.Log) (err error) {
 	return err
 }
 
-// Encrypt encrypts the closed store at path, if there is one, and durably removes every file and free page that
-// held an entry in the clear. It needs room for a copy of the log.
+// Encrypt encrypts the closed store at path, if there is one, and durably removes every file and free page that held
+// an unencrypted entry. It needs room for a copy of the log.
 //
 // The copy replaces the bbolt file in one rename, and encrypted large entries have file names of their own. So a
 // crash leaves the old log or the new one, and another call finishes the work.

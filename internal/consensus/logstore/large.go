@@ -29,7 +29,7 @@ const (
 	largeSuffix = ".large"
 )
 
-// largeFiles manages the files of large entries. Whoever writes or removes one holds Store.writeMu.
+// largeFiles manages the files of large entries. Store.writeMu must be held to write or remove a file.
 type largeFiles struct {
 	fs  vfs.FS
 	dir string
@@ -97,7 +97,7 @@ func (l *largeFiles) read(entry *raft.Log) error {
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	// The size is covered by the entry's own checksum, which has been verified, so it can be trusted.
 	data := make([]byte, binary.BigEndian.Uint64(entry.Data))
 	if _, err := io.ReadFull(file, data); err != nil {
@@ -122,7 +122,7 @@ func (l *largeFiles) remove(from, through uint64) (err error) {
 	return err
 }
 
-// removeOthers removes the files that belong to no entry.
+// removeOthers removes the files in the directory that belong to no entry.
 func (l *largeFiles) removeOthers() error {
 	found, err := l.fs.List(l.dir)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -137,7 +137,7 @@ func (l *largeFiles) removeOthers() error {
 	return err
 }
 
-// syncRemovals makes sure that no power failure brings back a file that has been removed.
+// syncRemovals syncs the directory, so that a power failure cannot bring back a file that has been removed.
 func (l *largeFiles) syncRemovals() error {
 	if err := durable.SyncDir(l.fs, l.dir); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -64,10 +64,10 @@ func (s *Store) GetLog(index uint64, into *raft.Log) error {
 	}
 	_, err := s.readEntry(index, into)
 	if errors.Is(err, fs.ErrNotExist) && s.deletionCount() != deletions {
-		return s.GetLog(index, into) // Its file may have been removed meanwhile.
+		return s.GetLog(index, into) // The entry's file may have been removed by a concurrent deletion, so look again.
 	}
 	if errors.Is(err, raft.ErrLogNotFound) {
-		return raft.ErrLogNotFound // It has been cut meanwhile. Raft compares the error with ==, so it is not wrapped.
+		return raft.ErrLogNotFound // The entry has been deleted meanwhile. Raft compares the error with ==, so it is not wrapped.
 	}
 	return s.failOn(err)
 }
@@ -183,8 +183,8 @@ func (s *Store) CutBefore(index uint64) error {
 	}
 }
 
-// cutSome deletes up to cutBytes of the entries that CutBefore is to delete, give or take one entry, and always at
-// least one. It reports done if none was left to delete.
+// cutSome deletes up to cutBytes of the entries that CutBefore is to delete, give or take one entry, and always
+// at least one. It sets done if there was no entry left to delete.
 func (s *Store) cutSome(index uint64) (done bool, err error) {
 	s.writeMu.Lock()
 	defer s.writeMu.Unlock()

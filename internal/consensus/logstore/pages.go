@@ -16,12 +16,13 @@ import (
 // member would forget votes and entries that it has acknowledged. So checkPages walks the pages before bbolt opens
 // the file. The layout is that of bbolt's format 2, in the machine's byte order.
 const (
-	// The sizes of a page's head, of an element and of a bucket's head, and then the kinds of page. A page's head has
-	// the page's id at offset 0, its kind at 8, its count of elements at 10, and its count of overflow pages at 12.
+	// These are the sizes of a page's header, of an element and of a bucket's header, and then the kinds of page. A
+	// page's header has the page's id at offset 0, its kind at 8, its count of elements at 10, and its count of
+	// overflow pages at 12.
 	pageHead, elementSize, bucketHead = 16, 16, 16
 	branchPage, leafPage              = 1, 2
-	// Offsets into a meta page: of the page size, the root bucket's page, the number of pages, the transaction's id,
-	// the checksum, and the end of the contents.
+	// These are the offsets, in a meta page, of the page size, the root bucket's page, the number of pages, the
+	// transaction's id, the checksum, and the end of the contents.
 	metaPageSize, metaRoot, metaPages, metaTransaction, metaChecksum, metaEnd = 24, 32, 56, 64, 72, 80
 )
 
@@ -48,7 +49,7 @@ func checkPages(path string) error {
 	} else if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	info, err := file.Stat()
 	if err != nil || info.Size() == 0 {
 		return err
@@ -106,7 +107,7 @@ func (w *pageWalk) buckets(root uint64) error {
 		if own := native.Uint64(bucket.value); own != 0 {
 			return w.tree(own, nil, nil, visit)
 		}
-		// A small bucket has its one page in its value, and nothing after that.
+		// A small bucket is stored inline: its value holds its one page, and nothing after that page.
 		inline := bucket.value[bucketHead:]
 		elements, end := parsePage(inline)
 		if end != len(inline) || end == 0 || native.Uint16(inline[8:]) != leafPage {
@@ -194,9 +195,9 @@ func parsePage(page []byte) (elements []element, end int) {
 	}
 	for i := range count {
 		at := pageHead + i*elementSize
-		// An element of a branch has the position of its key, the key's size and a child's page id. One of a leaf has
-		// flags, the position, the key's size and the value's size. The id takes 8 bytes and the others 4 each, and the
-		// position counts from the element's start.
+		// An element of a branch has the position of its key, the key's size and a child's page id. An element of a
+		// leaf has flags, the position, the key's size and the value's size. The id takes 8 bytes and the others 4
+		// each, and the position counts from the element's start.
 		field := func(n int) int { return int(native.Uint32(page[at+4*n:])) }
 		position, keySize, valueSize := field(0), field(1), 0
 		if kind == leafPage {

@@ -43,7 +43,7 @@ func (s *Store) Rewrite(ctx context.Context) error {
 		return errors.Join(err, removeCopy(s.bolt.path))
 	}
 	c := &logCopy{from: s.bolt, to: db}
-	s.writeMu.Lock() // A truncation is counted before it is made, so one in progress has to end first.
+	s.writeMu.Lock() // Take writeMu to wait for a truncation in progress, which is counted before its entries are deleted.
 	truncations := s.Truncations()
 	s.writeMu.Unlock()
 	for full := true; full && err == nil; err = cmp.Or(err, ctx.Err()) {
@@ -76,7 +76,7 @@ func (s *Store) switchTo(c *logCopy, truncations uint64) (err error) {
 	if err != nil {
 		return err
 	}
-	s.bolt.mu.Lock() // A vote is written without writeMu.
+	s.bolt.mu.Lock() // writeMu is not enough here, because a vote is written without it.
 	defer s.bolt.mu.Unlock()
 	if err := copyValues(s.bolt.db, c.to); err != nil {
 		return err
@@ -111,7 +111,7 @@ func (c *logCopy) copyEntries() (full bool, _ error) {
 		if err == nil {
 			entries, size = append(entries, entry), size+Size(entry)
 		} else if errors.Is(err, raft.ErrLogNotFound) {
-			err = nil // It has been deleted meanwhile.
+			err = nil // The entry has been deleted meanwhile.
 		}
 	}
 	if err != nil || len(entries) == 0 {

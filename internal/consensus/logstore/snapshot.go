@@ -75,8 +75,9 @@ func (s *Store) alignLog(snapshot storedSnapshot) (lostTail bool, err error) {
 	return last >= snapshot.Index, s.append(&raft.Log{Index: snapshot.Index, Term: snapshot.Term, Type: raft.LogNoop})
 }
 
-// Stale receives a value when a snapshot has replaced the tail of the log. Raft must then be restarted. It still
-// remembers the old tail, so it would refuse every append, and be sent the snapshot again and again.
+// Stale returns a channel that receives a value when a snapshot has replaced the tail of the log. Raft must then
+// be restarted, because it still remembers the old tail. It would refuse every append, and be sent the snapshot
+// again and again.
 func (s *Store) Stale() <-chan struct{} { return s.stale }
 
 // List implements raft.SnapshotStore.

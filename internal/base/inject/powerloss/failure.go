@@ -10,17 +10,19 @@ import (
 
 // Failure is a power failure that is yet to happen.
 type Failure struct {
-	// At is when the power fails. If AtSync is positive, the power fails sooner, as that sync begins, counting from 1.
+	// At is when the power fails. If AtSync is positive, the power fails sooner if the sync with that number begins
+	// first. Syncs are counted from 1.
 	At     time.Time
 	AtSync int
 	Survival
 }
 
-// remains returns where a power failure leaves what the disk has kept of a directory.
+// remains returns the path at which a power failure stores what would have survived of the directory dir.
 func remains(dir string) string { return dir + ".after-power-failure" }
 
-// Schedule takes what a directory holds now as durable, and records the syncs below it from then on. When the power
-// fails, it writes what the disk has kept beside the directory, and kills the process. Another process then calls Restore.
+// Schedule arranges a power failure for a directory. It treats the directory's present contents as durable, and records
+// the syncs below it from then on. When the power fails, it writes the contents that would have survived to a directory
+// next to dir, and kills the process. Another process then calls Restore.
 func Schedule(dir string, f Failure) error {
 	dir, err := realPath(dir)
 	if err != nil {
@@ -34,7 +36,7 @@ func Schedule(dir string, f Failure) error {
 	}
 	syncHandlers.Store(dir, syncHandler(s.sync))
 	if s.durable, err = readTree(dir); err != nil {
-		panic(fmt.Errorf("cannot read the files that are to lose power: %w", err)) // Syncs may be waiting for it already.
+		panic(fmt.Errorf("cannot read the files that are to lose power: %w", err)) // An error cannot be returned, because syncs may already be waiting for the handler.
 	}
 	time.AfterFunc(time.Until(f.At), func() {
 		s.mu.Lock()
@@ -66,7 +68,7 @@ func (s *scheduled) sync(descriptor string) syscall.Errno {
 	return 0
 }
 
-// fail does not return. The caller holds mu.
+// fail cuts the power: it writes out what survives, and kills the process. It does not return. The caller holds mu.
 func (s *scheduled) fail() {
 	written, err := readTree(s.dir)
 	partial := remains(s.dir) + ".partial"
@@ -85,7 +87,8 @@ func (s *scheduled) fail() {
 	select {}
 }
 
-// Restore replaces a directory with what the disk has kept of it. It fails unless a power failure has ended the process.
+// Restore replaces a directory with the contents that survived its power failure. It returns an error if no power
+// failure has ended the process that used the directory.
 func Restore(dir string) error {
 	if _, err := os.Stat(remains(dir)); err != nil {
 		return fmt.Errorf("the power has not failed: %w", err)

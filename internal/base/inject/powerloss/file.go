@@ -26,7 +26,7 @@ type File struct {
 	err error
 }
 
-// Track begins to record the syncs of a file, and takes what it holds now as
+// Track begins to record the syncs of a file, and treats its present content as
 // durable. The file need not exist yet, but its directory must.
 func Track(path string) (*File, error) {
 	if err := interceptSyncs(); err != nil {
@@ -89,7 +89,8 @@ func (f *File) HeldSyncs() int {
 	return f.held
 }
 
-// CutPower freezes what the disk holds. The syncs that are held, and all later ones, fail with EIO.
+// CutPower cuts the power, after which nothing more reaches the disk. The syncs that
+// are held, and all later ones, fail with EIO.
 func (f *File) CutPower(survival Survival) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

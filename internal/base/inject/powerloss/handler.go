@@ -17,7 +17,7 @@ var syncHandlers sync.Map
 
 // handlerOf returns the handler for an open file, or nil if the kernel is to sync it.
 func handlerOf(descriptor string) syncHandler {
-	path, _ := os.Readlink(descriptor) // If there is no such descriptor, the kernel is left to say so.
+	path, _ := os.Readlink(descriptor) // If there is no such descriptor, the result is nil, and the kernel reports the error.
 	for ; len(path) > 1; path = filepath.Dir(path) {
 		if handle, ok := syncHandlers.Load(path); ok {
 			return handle.(syncHandler)

@@ -12,13 +12,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// sectorBytes is what a disk writes either whole or not at all.
+// sectorBytes is the size of a sector, which a disk writes either whole or not at all.
 const sectorBytes = 512
 
 // Survival says which unsynced writes reach the disk before the power fails.
 // The zero value is that none does.
 type Survival struct {
-	// Share is the probability, from 0 to 1, that an unsynced sector survives, or the unsynced changes to a directory.
+	// Share is the probability, from 0 to 1, that an unsynced sector survives. The unsynced changes to one directory
+	// survive together, with the same probability.
 	Share float64
 	Seed  uint64
 }
@@ -47,7 +48,7 @@ func (m *image) read(path string) error {
 	} else if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	for end := int64(0); ; {
 		start, err := file.Seek(end, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) { // There is no more data.
@@ -81,7 +82,8 @@ func (m *image) sectors() map[int64][]byte {
 	return sectors
 }
 
-// takeSome copies the length and each sector of a later image, if survives says so.
+// takeSome merges a later image into m. It calls survives once for the file's length and once for each sector, and
+// takes from the later image those for which it returns true.
 func (m *image) takeSome(later *image, survives func() bool) {
 	merged, before, after := image{size: m.size}, m.sectors(), later.sectors()
 	if survives() {

@@ -27,7 +27,7 @@ type response struct {
 	flags uint32
 }
 
-// interceptSyncs has every later fsync and fdatasync of this process wait for answerSync.
+// interceptSyncs makes every later fsync and fdatasync of this process wait for answerSync.
 var interceptSyncs = sync.OnceValue(func() error {
 	filter := []unix.SockFilter{
 		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}, // Load the number of the system call.
@@ -37,11 +37,12 @@ var interceptSyncs = sync.OnceValue(func() error {
 		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_USER_NOTIF},
 	}
 	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-	// The filter goes to every thread, and the runtime's signals do not interrupt a sync that is being answered.
+	// These flags apply the filter to every thread, and keep the Go runtime's signals from interrupting a sync
+	// that is being answered.
 	const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_TSYNC |
 		unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
 
-	runtime.LockOSThread() // The two calls must come from one thread.
+	runtime.LockOSThread() // The prctl and seccomp calls must come from one thread.
 	defer runtime.UnlockOSThread()
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("cannot set no_new_privs: %w", err)
@@ -73,7 +74,8 @@ func answerSync(listener uintptr, n notification) {
 	ioctl(listener, unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&answer))
 }
 
-// ioctl reports false if the thread that asked for the sync has been interrupted. It will ask again.
+// ioctl makes a request on the seccomp listener. It reports false if the thread that called the sync has been
+// interrupted, in which case that thread will repeat the call.
 func ioctl(listener, request uintptr, argument unsafe.Pointer) bool {
 	for {
 		switch _, _, errno := unix.Syscall(unix.SYS_IOCTL, listener, request, uintptr(argument)); {
@@ -87,7 +89,7 @@ func ioctl(listener, request uintptr, argument unsafe.Pointer) bool {
 	}
 }
 
-// identify returns a file's handle. Unlike the number of its inode, that is never given to a later file.
+// identify returns a file's handle. Unlike an inode number, a handle is never reused for a later file.
 func identify(path string) (fileID, error) {
 	handle, _, err := unix.NameToHandleAt(unix.AT_FDCWD, path, unix.AT_SYMLINK_FOLLOW)
 	if err != nil {

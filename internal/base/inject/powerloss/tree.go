@@ -26,15 +26,16 @@ type entry struct {
 // file does not make its name durable, and the sync of a directory does not make its files' content durable.
 type tree struct {
 	root fileID
-	// A directory or a file that these lack is empty.
+	// dirs has the entries of each directory, and files the content of each file. A directory or a file that is not
+	// in its map is empty.
 	dirs  map[fileID]map[string]entry
 	files map[fileID]*image
 	// allocated has the files without holes. They take their whole length on the disk, even if they hold only zeros.
 	allocated map[fileID]bool
 }
 
-// readTree returns what is below a directory now. The syncs of the process must be waiting, so that it changes only
-// in ways that a power failure could leave half done.
+// readTree returns what is below a directory now. The caller must have blocked the process's syncs, so that any
+// change during the walk is an unsynced one, which a power failure could leave half done too.
 func readTree(dir string) (*tree, error) {
 	for {
 		root, err := identify(dir)
@@ -50,14 +51,14 @@ func readTree(dir string) (*tree, error) {
 	}
 }
 
-// record takes a file's content, or a directory's names, as durable.
+// record stores a file's present content, or a directory's present names, in the tree as durable.
 func (t *tree) record(path string) error {
-	// The file is kept open, so that the calls below all see the same one.
+	// The file is kept open, so that the calls below all see the same file.
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	path = descriptorPath(file)
 	id, err := identify(path)
 	info, statErr := file.Stat()
@@ -76,7 +77,7 @@ func (t *tree) record(path string) error {
 	return t.files[id].read(path)
 }
 
-// list returns the names in a directory. It starts again if one of them goes meanwhile, as it does in a rename.
+// list returns the names in a directory. It starts again if a name disappears meanwhile, as it does in a rename.
 func list(dir string) (map[string]entry, error) {
 	found, err := os.ReadDir(dir)
 	if err != nil {
@@ -95,8 +96,8 @@ func list(dir string) (map[string]entry, error) {
 	return entries, nil
 }
 
-// writeOut creates, at path, the directory id as a power failure would leave it. written is the tree with every unsynced
-// write, and survives chooses among those.
+// writeOut creates, at path, a copy of the directory with the given id, as a power failure would leave it. written
+// is the tree that includes every unsynced write, and survives decides which of those writes to keep.
 func (t *tree) writeOut(path string, id fileID, written *tree, survives func() bool) error {
 	if err := os.Mkdir(path, 0o700); err != nil {
 		return err
