@@ -14,8 +14,9 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
 
-// An archive is what an action writes: a tree of gzipped files, each line of which is the event of a removal, with the
-// body that the record had. Its deadline has passed, so the record is imported like a row that has none.
+// An archive is what an action with --archive writes: a directory tree of gzipped files. Each line is the event of a
+// removal, with the body that the record had. The record's old deadline is not restored, so it is imported like a row
+// without a deadline.
 
 // isArchived reports whether a row is the event of a removal, with a body.
 func (m members) isArchived() bool {
@@ -84,13 +85,13 @@ func OpenArchiveTree(dir fs.FS) (*ArchiveTree, error) {
 	return t, nil
 }
 
-// archivedCollection returns the collection of a file's first event, or "" if the file is not an archive's.
+// archivedCollection returns the collection of a file's first event, or "" if the file is not part of an archive.
 func archivedCollection(dir fs.FS, name string) (collection string, size int64, _ error) {
 	file, err := dir.Open(name)
 	if err != nil {
 		return "", 0, err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	info, err := file.Stat()
 	if err != nil {
 		return "", 0, err
@@ -104,7 +105,7 @@ func archivedCollection(dir fs.FS, name string) (collection string, size int64, 
 		return "", 0, readFailure(err)
 	}
 	if m := membersOf(line); m.isArchived() {
-		_ = json.Unmarshal(m["collection"], &collection) // If it is not text, the file is not an archive's.
+		_ = json.Unmarshal(m["collection"], &collection) // If the value is not a string, the file is not part of an archive.
 	}
 	return collection, info.Size(), nil
 }

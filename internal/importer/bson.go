@@ -14,7 +14,7 @@ import (
 const (
 	// A BSON document starts with its length, in four bytes, and ends with a zero.
 	lengthSize, minBSONBytes = 4, 5
-	// maxBSONBytes is MongoDB's limit, with the margin that its server allows itself.
+	// maxBSONBytes is MongoDB's limit on a document, plus the 16 KiB that its server allows for internal use.
 	maxBSONBytes = 16<<20 + 16<<10
 )
 
@@ -56,7 +56,8 @@ func (s *bsonSource) next() (row, error) {
 	if size < minBSONBytes || size > maxBSONBytes {
 		return r, notBSON(r.place)
 	}
-	// A document that is too large is skipped, but for its last byte, which shows whether its length was right.
+	// A document that is too large is skipped, except for its last byte. That must be zero if the document's length
+	// was right.
 	kept := size
 	if size > limit.Body {
 		kept, r.problem = 1, fmt.Errorf("it has %d bytes, and the limit for a body is %d MiB", size, limit.Body>>20)

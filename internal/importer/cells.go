@@ -27,7 +27,7 @@ func (c cells) size() (n int) {
 	return n
 }
 
-// width counts the values up to the last that is not empty.
+// width returns the number of values, not counting the empty ones at the end.
 func width(values []string) int {
 	n := len(values)
 	for n > 0 && values[n-1] == "" {
@@ -41,8 +41,8 @@ func width(values []string) int {
 type cellReader struct {
 	text
 	parser *csv.Reader
-	// reread is the lines to read again before the file's next, and rowLines is the lines of the current row. A nil
-	// line stands for one that is too long.
+	// reread has the lines that must be read again before the next line of the file. rowLines has the lines of the
+	// current row. A nil line stands for a line that is too long.
 	reread, rowLines [][]byte
 	// size is about how much memory rowLines takes, and unread is the part of the current line that the parser has yet
 	// to read.
@@ -85,7 +85,7 @@ func (r *cellReader) Read(p []byte) (n int, err error) {
 			return 0, err
 		}
 		if len(r.rowLines) == 0 && len(bytes.TrimRight(r.unread, "\r\n")) == 0 {
-			r.unread = []byte(" \n") // The parser would pass over any number of empty lines in one call.
+			r.unread = []byte(" \n") // An empty line is given as a blank one, because the parser would skip any number of empty lines in one call.
 		}
 		// overhead is a rough charge for keeping a line, so that many short lines count against maxRowBytes too.
 		const overhead = 128

@@ -24,7 +24,7 @@ func (r *reader) check(sampled []row) error {
 	has := func(path string) bool {
 		return slices.ContainsFunc(first, func(row row) bool { v, _ := lookup(row.doc, path); return v.Type != 0 })
 	}
-	if r.source.format() != CSV { // Its header has been checked.
+	if r.source.format() != CSV { // For CSV, the same checks were made on the header.
 		names := namesOf(first[0].doc)
 		if !r.takesExportedKey(first[0]) && slices.ContainsFunc(r.wanted.key, func(path string) bool { return !has(path) }) {
 			if err := foreign.CheckMetadataFile(names); err != nil {
@@ -37,7 +37,8 @@ func (r *reader) check(sampled []row) error {
 		for _, path := range slices.Concat(r.wanted.optionTimes, r.wanted.parent) {
 			switch {
 			case has(path):
-			// A parent's field may be missing from a sample of sampleRows rows, since later rows may have it.
+			// The field for the parent's key may be missing from a full sample (sampleRows rows), since later rows may
+			// have it.
 			case path != r.ExpiresField && (len(first) < sampleRows || !slices.Contains(r.wanted.parent, path)):
 				return fmt.Errorf("the rows have no field %.80q; their fields are %s", path, list(names))
 			case path == r.ExpiresField && r.Deadline == nil:
@@ -58,7 +59,8 @@ func (r *reader) check(sampled []row) error {
 			unclear = append(unclear, fmt.Errorf("%v: %w", row.place, rec.problem))
 		}
 	}
-	// The remarks of those trial conversions were discarded, so the real conversions have to make them again.
+	// The remarks of the trial conversions above were discarded, so reset the flags that would keep the real
+	// conversions from making them again.
 	clear(r.warnedOfSpelling)
 	r.nullNoted = false
 	if len(unclear) > len(first)/2 {
@@ -67,7 +69,7 @@ func (r *reader) check(sampled []row) error {
 	return r.checkRuleFields(first, isFullSample(sampled, row.size))
 }
 
-// ambiguousRows returns the error of each row that could not be read for want of an option.
+// ambiguousRows returns the error of each row that could not be read because it is ambiguous without an option.
 func ambiguousRows(rows []row) (unclear []error) {
 	for _, row := range rows {
 		if errors.As(row.problem, new(ambiguity)) {
@@ -125,8 +127,8 @@ func (r *reader) checkRuleFields(first []row, more bool) error {
 	return nil
 }
 
-// hasPath reports whether a document has a dotted path, with exactly that spelling. As a rule does, it looks into the
-// elements of arrays.
+// hasPath reports whether a document has a dotted path, with exactly that spelling. Like an expiry rule, it looks into
+// the elements of arrays.
 func hasPath(doc bson.Raw, path string) bool {
 	if document.Field(doc, path).Type != 0 {
 		return true

@@ -10,7 +10,7 @@ import (
 // A batch or a transaction of DynamoDB may hold rows for several tables, and an
 // import fills one collection. These functions keep the other tables' rows out of it.
 
-// maxTables bounds the names that are remembered for a message.
+// maxTables bounds how many names of tables are remembered for an error message.
 const maxTables = 100
 
 func noteTable(tables []string, r row) []string {
@@ -45,7 +45,8 @@ func onlyTable(next func() (row, error), table string) func() (row, error) {
 }
 
 // defaultTable returns the table to import when --table is not given. That is the table with the collection's
-// name. If whole is set, first has all of the file's rows, and the only table that they name will also do.
+// name. whole is set if first has all of the file's rows. In that case, if they name only one table, that
+// table is returned whatever its name.
 func defaultTable(first []row, whole bool, collection string) (string, error) {
 	var tables []string
 	for _, r := range first {

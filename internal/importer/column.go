@@ -20,14 +20,14 @@ import (
 type kind int
 
 const (
-	// unseen is a column that is empty in the first rows. Its first value decides.
+	// unseen is the kind of a column that is empty in the sampled rows. Its first value decides its kind.
 	unseen kind = iota
 	numbers
 	booleans
 	dates
-	// deadlines is a column of dates or Unix times that a deadline may depend on.
+	// deadlines is the kind of a column of dates or Unix times that a deadline may depend on.
 	deadlines
-	// keys is a column that is part of the row's key or of its parent's.
+	// keys is the kind of a column that is part of the row's key or of its parent's key.
 	keys
 	texts
 )
@@ -35,7 +35,7 @@ const (
 type column struct {
 	name string
 	kind kind
-	// decimal is the decimal mark of its numbers; 0 while that is not known.
+	// decimal is the decimal mark of the column's numbers, or 0 while that is not known.
 	decimal rune
 	warned  bool
 	// declared is the column's type in a DynamoDB table. indexed is set if it is the key of one of the table's
@@ -47,15 +47,15 @@ type column struct {
 	isID, isParent bool
 }
 
-// isEmpty reports whether a cell gives no field. NULL counts as empty, except in a column of text or in a record's
-// key, where it may be a real value.
+// isEmpty reports whether a cell counts as empty, so that the document gets no field for it. NULL counts as empty,
+// except in a column of text or in a record's key, where it may be a real value.
 func (c *column) isEmpty(cell string) bool {
 	isText := c.kind == texts || c.kind == keys && !c.isParent || c.declared == dynamo.String && c.kind != deadlines
 	return cell == "" || !isText && isNull(cell)
 }
 
 // isPlaceholder reports whether a cell looks like a mark for a missing value. Such a cell does not affect its
-// column's kind. It is still stored, since NA is also Namibia.
+// column's kind. It is still stored, since it may be a real value: NA is also the country code of Namibia.
 func isPlaceholder(cell string) bool {
 	return slices.Contains([]string{"", "-", "–", "—", "?", "NA", "N/A", "#N/A", "NULL", "NONE", "NAN", `\N`}, strings.ToUpper(cell))
 }
@@ -164,7 +164,7 @@ var rounded = regexp.MustCompile(`^\d([.,]\d{1,8})?E\+(09|[12]\d)$`)
 
 var totalLabels = []string{"total", "totals", "total:", "subtotal", "grand total", "sum"}
 
-// read returns a cell as its column's kind if it can be, and otherwise as text.
+// read converts a cell to its column's kind. If it cannot, it returns the cell as text.
 func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 	if c.kind == texts {
 		return textValue(text)
@@ -212,8 +212,8 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 	return v
 }
 
-// typed converts a cell to the column's kind. It returns no value if the cell is to stay text: in a column of text, in
-// one whose kind is still unseen, and in a key that is not an ObjectId.
+// typed converts a cell to the column's kind. It returns no value if the cell is to stay text: in a column of text,
+// in one whose kind is still unseen, and in a column of keys unless the cell is an ObjectId.
 func (c *column) typed(text string, times *timeReader) (v bson.RawValue, err error) {
 	switch c.kind {
 	case numbers:

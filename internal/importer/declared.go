@@ -18,8 +18,8 @@ import (
 // This file reads the CSV columns whose type the collection decides: the keys of a DynamoDB table and of its
 // indexes, and the _id of a MongoDB collection.
 
-// fetchIndexKeys returns the attributes that a table's indexes have as keys.
-// The Type of one is empty if the server does not report it.
+// fetchIndexKeys returns the attributes that a table's indexes have as keys. An attribute's Type is empty if the
+// server does not report it.
 func fetchIndexKeys(ctx context.Context, c *client.Collection) (keys []dynamo.KeyAttribute, _ error) {
 	indexes, err := c.Indexes(ctx)
 	for _, x := range indexes {
@@ -34,8 +34,8 @@ func fetchIndexKeys(ctx context.Context, c *client.Collection) (keys []dynamo.Ke
 	return keys, err
 }
 
-// declare gives the columns the types of a table's attributes. It also changes their names to the table's
-// spelling.
+// declare gives each column that matches one of a DynamoDB table's key attributes the type of that attribute. It
+// also changes the column's entry in names to the table's spelling. text has the columns that --text names.
 func (t *table) declare(names []string, attributes []dynamo.KeyAttribute, text []string) error {
 	for _, a := range attributes {
 		i := findName(names, a.Name)
@@ -56,8 +56,8 @@ func (t *table) declare(names []string, attributes []dynamo.KeyAttribute, text [
 }
 
 // decideIndexedType adjusts the inferred kind of a column that is the key of an index whose type the server has not
-// reported. A DynamoDB key cannot be a date or a boolean, so such a column becomes text. A column of numbers stays so,
-// with a warning, since the table may declare it as text.
+// reported. A DynamoDB key cannot be a date or a boolean, so such a column becomes text. A column of numbers keeps
+// its kind, with a warning, since the table may declare it as text.
 func (c *column) decideIndexedType() (remark string) {
 	switch {
 	case !c.indexed || c.declared != "":

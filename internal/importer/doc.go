@@ -4,12 +4,12 @@
 // Invariants:
 //
 //   - Every row is counted exactly once in the Summary. A row that is refused, or that differs from an existing
-//     record, is also named.
-//   - Memory does not grow with the file. What has to be remembered goes to disk.
+//     record, is also reported in a remark (Options.Remark).
+//   - Memory does not grow with the file. Whatever has to be remembered about earlier rows is kept on disk.
 //   - Rows with the same key are applied in the order of the file.
-//   - A row's key follows from the row alone, so a second run adds no copies.
-//   - What could be read in two ways is reported, never guessed.
+//   - A row's key depends only on the row, so a second run adds no duplicates.
+//   - A value that could be read in two ways is reported, and its meaning is never guessed.
 //
-// Start with Run. A file (text.go) is split into rows (json.go, csv.go, bson.go), which become records (record.go)
-// and are sent (send.go) while the next are read.
+// Start with Run. A file (text.go) is split into rows (json.go, csv.go, bson.go), which become records
+// (record.go) and are sent (send.go) while the next are read.
 package importer

@@ -22,13 +22,13 @@ type digest [16]byte
 func digestOf(r *record) digest {
 	sum := sha256.Sum256(r.Body)
 	if r.Document {
-		sum[0]++ // This tells a document from opaque bytes that are equal to its BSON.
+		sum[0]++ // This gives a document a different digest from opaque bytes that equal its BSON.
 	}
 	return digest(sum[:len(digest{})])
 }
 
-// adjustDryRun corrects the server's result of a dry run. The server has not kept the rows of earlier requests, so
-// it cannot see conflicts with those.
+// adjustDryRun corrects the server's result of a dry run. In a dry run the server does not keep the rows of earlier
+// requests, so conflicts with those rows are detected here, from the scratch store.
 func (s *sender) adjustDryRun(r *record, result client.RowResult) client.RowResult {
 	body := digestOf(r)
 	if s.OnConflict != client.Replace {
@@ -51,8 +51,8 @@ func (s *sender) adjustDryRun(r *record, result client.RowResult) client.RowResu
 	return result
 }
 
-// claim records a row's entries in the unique indexes. If an earlier row has one of them, it returns that as a
-// problem.
+// claim records a row's entries for the unique indexes in the scratch store. If an earlier row has one of those
+// entries, it records none, and returns a message about the duplicate.
 func (s *sender) claim(r *record, body digest) (problem string) {
 	var claims [][]byte
 	for i, x := range s.unique {
@@ -72,8 +72,8 @@ func (s *sender) claim(r *record, body digest) (problem string) {
 	return ""
 }
 
-// holder returns the key of the earlier row that has an entry in a unique index. The entry is not taken if a later row
-// with the same key has since replaced that row's body.
+// holder returns the key of the earlier row that has claimed an entry of a unique index. taken is false if there is no
+// such row, or if a later row with the same key has since replaced that row's body.
 func (s *sender) holder(claim []byte) (key string, taken bool) {
 	by, found := s.scratch.get(claim)
 	if !found {

@@ -43,8 +43,8 @@ var (
 		`(\{\s*("(TableName|ConditionExpression)"\s*:\s*"[^"]*"\s*,\s*)*"([^"\\]|\\.)*"\s*:\s*){1,3}\{\s*"(S|N|B|SS|NS|BS|M|L|NULL|BOOL)"\s*:`)
 )
 
-// isEnvelope reports whether a file starts with an envelope. An object with any
-// member that an envelope lacks is a row, even if it also has one called Items.
+// isEnvelope reports whether a file starts with an envelope. An object with a member that no envelope has is a row,
+// even if it also has a member called Items.
 func isEnvelope(head []byte) (found bool) {
 	d := jsontext.NewDecoder(bytes.NewReader(head), lenient)
 	if token, err := d.ReadToken(); err != nil || token.Kind() != '{' {
@@ -74,7 +74,8 @@ type envelopeReader struct {
 	*jsonStream
 	// table is the name of the array that is being read, if that is a table's.
 	table string
-	// continuation is the member by which the latest envelope says that more items follow.
+	// continuation is the name of the member, such as LastEvaluatedKey, with which the latest envelope says that more
+	// items follow. It is empty if there is none.
 	continuation string
 }
 
@@ -115,7 +116,8 @@ func (e *envelopeReader) begin() error {
 	return err
 }
 
-// member enters the next member of an object if that holds rows, and otherwise reads past it.
+// member reads the name of an object's next member. If the member holds rows, it steps into the member's value.
+// Otherwise it skips the value.
 func (e *envelopeReader) member() error {
 	d := e.decoder
 	outermost := d.StackDepth() == 1
@@ -131,7 +133,7 @@ func (e *envelopeReader) member() error {
 			e.continuation = name
 		}
 		return err
-	// An array under an ignored name is taken for the rows of a table of that name, except under ConsumedCapacity,
+	// An array under an ignored name is treated as the rows of a table of that name, except under ConsumedCapacity,
 	// which can itself be an array. The kind 'n' is null.
 	case outermost && slices.Contains(ignoredMembers, name) && (kind != '[' || name == "ConsumedCapacity"), kind == 'n':
 		_, err = d.ReadValue()

@@ -37,8 +37,8 @@ func fold(name string) string {
 	}, rest)
 }
 
-// findName returns the position of a name. Failing that, it returns the position of the only name that is equal
-// after fold, or else -1.
+// findName returns the index of name in names. If it is not there, it returns the position of the only name that is
+// equal after fold, or else -1.
 func findName(names []string, name string) int {
 	if i := slices.Index(names, name); i >= 0 {
 		return i

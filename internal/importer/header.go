@@ -8,7 +8,7 @@ import (
 	"unicode/utf8"
 )
 
-// titleLines is how far down a header is looked for.
+// titleLines is how many lines at the start of a file are searched for the header. A title may come before the header.
 const titleLines = 50
 
 // header is a line that could be the header, under one delimiter.
@@ -18,8 +18,8 @@ type header struct {
 	names     []string
 }
 
-// findHeader returns the line that names the key's columns. That gives both the delimiter and the end of any
-// title, without guessing from the rows.
+// findHeader finds the header, which is the line that names the key's columns. Finding that line determines both the
+// delimiter and where any title ends, without guessing from the rows.
 func findHeader(head []byte, o *Options, key []string) (header, error) {
 	delimiters := []rune{',', ';', '\t', '|'}
 	if o.Delimiter != 0 {
@@ -32,9 +32,9 @@ func findHeader(head []byte, o *Options, key []string) (header, error) {
 			if len(h.names) > len(widest.names) {
 				widest = h
 			}
-			// A title may hold the key's name too, but is narrower than the header. So a candidate replaces the one
-			// found if it is wider, and either splits the same line at another delimiter or is below a title of one or
-			// two cells.
+			// A title may contain the key's name too, but has fewer cells than the header. So the candidate h replaces
+			// found if it has more cells, and is either the same line split at another delimiter, or lies below a
+			// title of one or two cells.
 			switch {
 			case slices.ContainsFunc(key, func(name string) bool { return findName(h.names, name) < 0 }):
 			case found.line == 0, len(h.names) > len(found.names) && (line == found.line || len(found.names) <= 2 && isTitle(found, h)):
@@ -78,7 +78,7 @@ func readHeader(text []byte, line int, delimiter rune) header {
 		first, _, _ := bytes.Cut(text, []byte("\n"))
 		parser := newParser(bytes.NewReader(first), delimiter)
 		parser.LazyQuotes = true
-		names, _ = parser.Read() // Without names it is no header.
+		names, _ = parser.Read() // After an error there are no names, so the line is not taken as the header.
 	}
 	for _, name := range names {
 		if name = trim(name); name != "" {

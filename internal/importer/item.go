@@ -45,9 +45,10 @@ func (m members) request() (kind string, _ members) {
 }
 
 var (
-	// conditionMembers make a put depend on what is stored.
+	// conditionMembers are the members that make a put conditional on the stored item.
 	conditionMembers = []string{"ConditionExpression", "Expected"}
-	// itemSiblings may stand beside Item, in the answer of get-item or the input of put-item.
+	// itemSiblings are the members that may appear together with Item, in the output of get-item or the input
+	// of put-item.
 	itemSiblings = slices.Concat(ignoredMembers, conditionMembers, []string{
 		"Item", "TableName", "ExpressionAttributeNames", "ExpressionAttributeValues", "ConditionalOperator", "ReturnValues", "ReturnValuesOnConditionCheckFailure",
 	})

@@ -35,7 +35,8 @@ func openJSON(t text, dialect Format) *jsonSource {
 // code fence.
 var prettyPrinted = regexp.MustCompile(`^([^{\n].*\n|\n){0,5}[\[{]\s*\n`)
 
-// isLines reports whether each line is a row. A bad line can then be refused without affecting the others.
+// isLines reports whether a file, given its head, has one row on each line. A bad line can then be refused without
+// affecting the others.
 func isLines(head []byte) bool {
 	head = bytes.TrimSpace(head)
 	first, _, _ := bytes.Cut(head, []byte("\n"))
@@ -164,7 +165,7 @@ func (s *jsonStream) Read(p []byte) (int, error) {
 
 func countNewlines(text []byte) int { return bytes.Count(text, []byte("\n")) }
 
-// lineAt returns the line of an offset that the decoder has yet to pass.
+// lineAt returns the line number of an offset in the file. The offset must not be before the decoder's position.
 func (s *jsonStream) lineAt(offset int64) int {
 	unread := s.decoder.UnreadBuffer()
 	return 1 + s.newlines - countNewlines(unread[min(max(offset-s.decoder.InputOffset(), 0), int64(len(unread))):])

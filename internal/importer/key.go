@@ -24,7 +24,7 @@ var (
 	keyEscapes = strings.NewReplacer("%", "%25", "/", "%2F")
 )
 
-// keyOf joins the values of some fields with slashes.
+// keyOf joins the values of the fields at paths with slashes.
 func keyOf(doc bson.Raw, paths []string) (string, error) {
 	key := ""
 	for i, path := range paths {
@@ -98,7 +98,7 @@ func tableKeys(o *Options, key dynamo.TableKey) (names []string, _ error) {
 	return names, nil
 }
 
-// itemKey returns the key under which the table's door looks for an item.
+// itemKey returns the key under which the DynamoDB door looks for an item.
 func itemKey(doc bson.Raw, key dynamo.TableKey) (string, error) {
 	record, err := key.Record(dynamo.Item(doc))
 	return string(record), cmp.Or(err, dynamo.Item(doc).Check())

@@ -60,7 +60,7 @@ func readTTLIndexes(path string) (indexes []ttlIndex, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = file.Close() }() // It was only read.
+	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
 	t, err := unpack(file)
 	if err == nil {
 		t, err = decode(t, "")
@@ -128,8 +128,9 @@ func normalFilter(filter []byte) ([]byte, error) {
 	return document.ToJSON(doc), nil
 }
 
-// coverTTLIndex reports whether a rule replaces a TTL index: it counts from the index's field, for the documents that
-// the index covers. The rule's duration may differ, since that is the user's choice.
+// coverTTLIndex reports whether one of the collection's rules takes the place of a TTL index. Such a rule counts from
+// the index's field, for the documents that the index covers. The rule's duration may differ, since that is the
+// user's choice.
 func (r rules) coverTTLIndex(x ttlIndex, o *Options) bool {
 	if r.lifetime && o.CreatedField == x.field || r.idle && o.UpdatedField == x.field {
 		return true

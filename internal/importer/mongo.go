@@ -15,15 +15,16 @@ import (
 	"github.com/lapse/lapse/model/mongoid"
 )
 
-// The spellings of Extended JSON v1 that differ from today's. They cannot match
-// within a string, where a quote is escaped.
+// These patterns match the forms of Extended JSON v1 that differ from those of v2. They cannot match within a
+// string, where a quote is escaped.
 var (
 	oldDate   = regexp.MustCompile(`(\{\s*"\$date"\s*:\s*"\d{4}-\d\d-\d\dT[\d:.]+[+-]\d\d)(\d\d"\s*\})`)
 	oldBinary = regexp.MustCompile(`\{\s*"\$binary"\s*:\s*("[^"]*")\s*,\s*"\$type"\s*:\s*("[[:xdigit:]]{1,2}")\s*\}`)
 )
 
-// modernize rewrites the forms that mongoexport wrote before version 4.2 into today's. It leaves the whole row as it is
-// if the row has a $plainObject, which marks an object that is to be stored as it is written.
+// modernize rewrites the forms that mongoexport wrote before version 4.2 into those of Extended JSON v2. It leaves
+// the whole row as it is if the row has a $plainObject, which marks an object that is to be stored as it is
+// written.
 func modernize(object []byte) []byte {
 	if !bytes.Contains(object, []byte(`"$`)) || bytes.Contains(object, []byte(`"$plainObject"`)) {
 		return object
@@ -42,9 +43,9 @@ var (
 	uuidText = regexp.MustCompile(`^[[:xdigit:]]{8}(-?[[:xdigit:]]{4}){3}-?[[:xdigit:]]{12}$`)
 )
 
-// expandUUIDs rewrites each {"$uuid": …} as the $binary that it abbreviates. $uuid cannot become one of package
-// document's typed forms. Those also decide how stored documents are printed, and so the keys of some records,
-// which must not change.
+// expandUUIDs rewrites each {"$uuid": …} as the $binary that it abbreviates. This is done here because $uuid
+// cannot be added to the typed forms that package document parses. Those forms also decide how stored documents
+// are printed, and so the keys of some records, which must not change.
 func expandUUIDs(object []byte) (_ []byte, err error) {
 	if !bytes.Contains(object, []byte(`"$uuid"`)) {
 		return object, nil
@@ -58,7 +59,7 @@ func expandUUIDs(object []byte) (_ []byte, err error) {
 			err = fmt.Errorf(`$uuid takes 32 hexadecimal digits, and not %.60q; to store the object as it is, write {"$plainObject": {"$uuid": …}}`, m[2])
 			return form
 		}
-		data, _ := hex.DecodeString(strings.ReplaceAll(string(m[2]), "-", "")) // The pattern has checked the digits.
+		data, _ := hex.DecodeString(strings.ReplaceAll(string(m[2]), "-", "")) // This cannot fail, since uuidText has matched only digits.
 		return fmt.Appendf(nil, `{"$binary":{"base64":%q,"subType":"04"}}`, base64.StdEncoding.EncodeToString(data))
 	})
 	return expanded, err
@@ -106,7 +107,8 @@ func parentIsID(o *Options, key []string) (isID, isText bool) {
 // it.
 func (r *reader) parentKey(doc bson.Raw) (string, error) {
 	isCSV := r.source.format() == CSV
-	// Another collection may have been keyed by another field, so text in JSON is taken for the key itself.
+	// A parent in another collection may have been imported with a key other than its _id. So in a JSON file, a
+	// string in the parent's field is used as the key itself.
 	if !r.wanted.parentID || !isCSV && r.ParentCollection != r.Collection {
 		return keyOf(doc, r.ParentKey)
 	}

@@ -55,7 +55,8 @@ func isNumeric(text string) bool {
 
 func isDigits(text string) bool { return text != "" && strings.Trim(text, "0123456789") == "" }
 
-// readNumberAs reads a number with a decimal mark, which is 0 if it is not known.
+// readNumberAs parses a number whose decimal mark is decimal. If decimal is 0, the mark is not known, and a number
+// that the two marks would read differently is an error.
 func readNumberAs(text string, decimal rune) (bson.RawValue, error) {
 	v, ok := readNumber(text, cmp.Or(decimal, '.'))
 	if decimal == 0 {
@@ -73,7 +74,8 @@ func readNumberAs(text string, decimal rune) (bson.RawValue, error) {
 	return v, nil
 }
 
-// decimalMarks works out whether 1.234 and 1,234 are about one or over a thousand.
+// decimalMarks works out whether a file's decimal mark is a point or a comma. That decides whether 1.234 is a little
+// over one, or over a thousand.
 type decimalMarks struct {
 	given, delimiter rune
 	// point is set if some column's fractions can be read only with a decimal point, and comma if only with a
@@ -125,8 +127,8 @@ func (m *decimalMarks) of(cells []cell) (mark rune, numeric bool, _ error) {
 		return m.usual(), point, nil
 	case point && !comma:
 		return '.', true, nil
-	// The cells fit neither mark, or fit a decimal comma only by taking points for group separators, although nothing
-	// in the file shows a decimal comma.
+	// The column is not numbers if its cells fit neither mark. Nor is it if they fit a decimal comma only by treating
+	// points as group separators, while nothing in the file shows a decimal comma.
 	case !point && (!comma || !hasComma && !m.comma):
 		return 0, false, nil
 	case !point && m.delimiter != ',':

@@ -13,11 +13,11 @@ type Format string
 const (
 	// CSV has a header, and any delimiter.
 	CSV Format = "csv"
-	// JSON is objects, a line each or in an array, which may hold MongoDB's typed forms.
+	// JSON is objects, one on each line or in an array. They may hold MongoDB's Extended JSON.
 	JSON Format = "json"
 	// BSON is a collection's file from mongodump.
 	BSON Format = "bson"
-	// DynamoDB is typed items, by themselves or as the aws command prints or takes them.
+	// DynamoDB is items in DynamoDB's JSON, either alone or wrapped as the aws command prints or takes them.
 	DynamoDB Format = "dynamodb"
 	// Export is what `lapse export` writes.
 	Export Format = "export"
@@ -25,7 +25,7 @@ const (
 	Archive Format = "archive"
 )
 
-// Options describes an import. What is left zero is worked out from the file.
+// Options describes an import. An option that is left zero is worked out from the file.
 type Options struct {
 	Collection string
 	// FileName is a hint of the format, and tells where mongodump's metadata for the file is.
@@ -48,17 +48,18 @@ type Options struct {
 	ExpiresField, CreatedField, UpdatedField string
 	// Deadline applies to the rows that have none of their own.
 	Deadline *client.Option
-	// KeepTTL makes a row without a deadline keep that of the record which it replaces. Unlike Deadline, it does not
-	// apply to new records, so the file must still have the field that the collection's rule reads.
+	// KeepTTL makes a row without a deadline keep the deadline of the record which it replaces. Unlike
+	// Deadline, it does not apply to new records, so the file must still have the field that the collection's
+	// rule reads.
 	KeepTTL bool
 
 	OnConflict client.Conflict
 	DryRun     bool
 
-	// Remark is called for each row that needs attention, and for each assumption. The text holds bytes of the
-	// file, unescaped.
+	// Remark is called with a message for each row that needs attention, and for each assumption that the
+	// importer makes. The text can hold bytes of the file, unescaped.
 	Remark func(text string)
-	// Progress is told how many bytes and rows have been dealt with.
+	// Progress is called with the number of bytes and of rows that have been processed.
 	Progress func(bytes int64, rows int)
 }
 
@@ -86,16 +87,16 @@ type Summary struct {
 	Expired int           `json:"expired"`
 	Refused int           `json:"refused"`
 	Causes  map[Cause]int `json:"refused_because,omitempty"`
-	// Line is the line of the last row dealt with. Waiting counts the rows up to there that were still waiting for
-	// a parent when the import stopped.
+	// Line is the line of the last row that was processed. Waiting counts the rows up to there that were still
+	// waiting for a parent when the import stopped.
 	Line    int `json:"last_line"`
 	Waiting int `json:"waiting,omitempty"`
 	// InBSON is set if Line counts the documents of a BSON file.
 	InBSON bool `json:"-"`
 }
 
-// Place says in words where the last row dealt with is.
+// Place returns the position of the last row that was processed, such as "line 7".
 func (s Summary) Place() string { return place{Line: s.Line, InBSON: s.InBSON}.String() }
 
-// Rows is the number of rows that have been dealt with.
+// Rows returns the number of rows that have been processed.
 func (s Summary) Rows() int { return s.Written + s.Present + s.Skipped + s.Expired + s.Refused }

@@ -54,7 +54,7 @@ func (r *record) size() int {
 	return size
 }
 
-// reader makes records of a file's rows.
+// reader converts a file's rows into records.
 type reader struct {
 	*Options
 	rules  rules
@@ -64,11 +64,13 @@ type reader struct {
 	rows   func() (row, error)
 	// table is the DynamoDB table whose rows are imported, if the file names tables.
 	table string
-	// warnedOfSpelling holds the rules whose field has been met in another spelling.
+	// warnedOfSpelling has the names of the rules for which a warning has said that a row spells the rule's field
+	// differently.
 	warnedOfSpelling map[string]bool
 	// nullNoted is set once a remark has said that the text NULL is stored as null.
 	nullNoted bool
-	// warnings are check's remarks on the whole file. They are reported with the first record.
+	// warnings are the remarks that the method check has made on the whole file. They are reported with the first
+	// record.
 	warnings []string
 }
 
@@ -209,8 +211,8 @@ func (r *reader) setTimes(rec *record, row row) error {
 	if e == nil {
 		return r.convertRuleFields(rec)
 	}
-	// A rule gave the exported record its deadline. Unless its own deadline or this collection's rules would expire it
-	// by then, that deadline becomes its own.
+	// A rule gave the exported record its deadline. Unless its own deadline or this collection's rules would
+	// expire it by then, that deadline becomes the imported record's own.
 	if e.Rule != "" && !e.ExpiresAt.IsZero() && (rec.Deadline.IsZero() || rec.Deadline.After(e.ExpiresAt)) && !r.rules.expireBy(rec, e.ExpiresAt) {
 		rec.Deadline, rec.DeadlineFromRule = e.ExpiresAt, true
 	}
@@ -236,9 +238,9 @@ func (r *reader) timeOf(v bson.RawValue) (time.Time, error) {
 	case v.IsNumber():
 		n, ok := v.AsFloat64OK()
 		if !ok {
-			n, _ = strconv.ParseFloat(v.Decimal128().String(), 64) // Out of range is infinite, and so no time.
+			n, _ = strconv.ParseFloat(v.Decimal128().String(), 64) // A value out of range becomes an infinity, which is refused below.
 		}
-		const firstSerial, lastSerial = 30_000, 100_000 // About 1982 to 2173.
+		const firstSerial, lastSerial = 30_000, 100_000 // As a spreadsheet's count of days, these are about the years 1982 and 2173.
 		if at, err = ttl.FromNumber(n); n > firstSerial && n < lastSerial {
 			err = fmt.Errorf("%w; if it is a spreadsheet's count of days, format the column as a date and save it again", err)
 		}
@@ -267,7 +269,8 @@ func (r *reader) convertRuleFields(rec *record) error {
 			continue
 		}
 		converted, err := rule.convert(v, r.source.format(), &r.times)
-		// The rule would refuse this text. In a CSV it has come this far only because of --text.
+		// The rule would refuse the text NULL, so it is stored as null. That is not done for CSV, where NULL is
+		// still text at this point only if --text has asked for it.
 		if isNullText(v) && !rule.KeepInvalid && r.source.format() != CSV {
 			converted, err = bson.RawValue{Type: bson.TypeNull}, nil
 			if !r.nullNoted {

@@ -28,7 +28,8 @@ type rules struct {
 	fields []fieldRule
 	// lifetime and idle are set if there is a rule of that kind.
 	lifetime, idle bool
-	// table is set if the collection is a DynamoDB table, whose records are keyed as its door would.
+	// table is the table's key if the collection is a DynamoDB table. Records then get the keys that the DynamoDB
+	// door would give them.
 	table dynamo.TableKey
 	// indexKeys is the key attributes of that table's indexes.
 	indexKeys []dynamo.KeyAttribute
@@ -60,7 +61,7 @@ func compileRules(all []client.Rule) (r rules, err error) {
 	stored := &pb.Policy{}
 	for _, rule := range all {
 		if rule.Unset != "" {
-			continue // It gives no record a deadline.
+			continue // A rule that unsets fields gives no record a deadline.
 		}
 		s := &pb.Rule{
 			Name: rule.Name, Basis: pb.Rule_BASIS_FIELD, Path: rule.Field, After: cmp.Or(rule.Lifetime, rule.Idle, rule.After).Milliseconds(),
@@ -89,7 +90,8 @@ func compileRules(all []client.Rule) (r rules, err error) {
 	return r, err
 }
 
-// unusedTimes warns of each time field that the options name, and that no rule counts from.
+// unusedTimes returns a warning for each of --created-field and --updated-field that is given although no rule counts
+// from that time.
 func (r rules) unusedTimes(o *Options) (warnings []string) {
 	const warning = "warning: no rule of %s counts from %s, and a TTL counts from the import; to expire by it: lapse policy set COLL %s D"
 	if o.CreatedField != "" && !r.lifetime {

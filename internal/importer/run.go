@@ -31,7 +31,8 @@ func Run(ctx context.Context, db *client.DB, in io.Reader, o Options) (Summary, 
 	return s.summary, errors.Join(err, s.scratch.close())
 }
 
-// batch is some records, and how much of the file had been read with them.
+// batch is a group of records that are sent together. bytes is how much of the file had been read by its last
+// record.
 type batch struct {
 	records []*record
 	bytes   int64
@@ -112,7 +113,8 @@ func (r *reader) readAhead(ctx context.Context, file *input, batches chan<- batc
 	}
 }
 
-// input counts what is read from a file, and fails once its context has ended.
+// input is a reader of a file that counts the bytes read, and fails once the context given to interruptible has
+// ended.
 type input struct {
 	pipe  *io.PipeReader
 	bytes int64
@@ -121,7 +123,7 @@ type input struct {
 func interruptible(ctx context.Context, in io.Reader) *input {
 	r, w := io.Pipe()
 	context.AfterFunc(ctx, func() { w.CloseWithError(ErrInterrupted) })
-	// A read of a terminal or a pipe cannot be cancelled, so this may be left to end with the process.
+	// A read of a terminal or a pipe cannot be cancelled, so this goroutine may remain until the process ends.
 	go func() {
 		_, err := io.Copy(w, in)
 		w.CloseWithError(err)

@@ -19,7 +19,7 @@ type keySpace byte
 const (
 	// waiting holds the records that wait for a parent, by pass and in the order of the file.
 	waiting keySpace = iota
-	// blocked holds the keys of those records, by pass.
+	// blocked holds the keys of the waiting records, by pass.
 	blocked
 	// repeatedKeys holds each key for which a row has had to wait behind an earlier row with the same key.
 	repeatedKeys
@@ -27,8 +27,8 @@ const (
 	expired
 	// planned holds a digest of each body that a dry run would have written.
 	planned
-	// claimed holds the entries that those bodies would have in unique indexes. Each value is the body's digest and
-	// the record's key.
+	// claimed holds the entries that the planned bodies would have in unique indexes. Each value is the body's
+	// digest and the record's key.
 	claimed
 )
 
@@ -92,7 +92,7 @@ func (s *scratch) has(key []byte) bool {
 	return found
 }
 
-// enqueue keeps a record for a pass.
+// enqueue stores a record to be sent again in the given pass.
 func (s *scratch) enqueue(pass int, r *record) {
 	value, err := bson.Marshal(r)
 	s.recordError(err)
@@ -101,7 +101,7 @@ func (s *scratch) enqueue(pass int, r *record) {
 	s.set(blocked.inPass(pass, r.Key), nil)
 }
 
-// drain visits the records of a pass, and forgets them.
+// drain visits the records that wait for a pass, in order, and then deletes them.
 func (s *scratch) drain(pass int, visit func(*record) error) error {
 	start, end := waiting.inPass(pass, ""), waiting.inPass(pass+1, "")
 	it, err := s.db.NewIter(&pebble.IterOptions{LowerBound: start, UpperBound: end})

@@ -18,32 +18,34 @@ import (
 const batchBytes = 2 << 20
 
 // orphanPolicy says what happens to a row whose parent is missing: it waits for the next pass, or is refused. After a
-// pass that makes no progress, retry moves on to the next policy. After any other, it returns to allWait.
+// pass that makes no progress, sender.retry moves on to the next policy. After a pass that makes progress, it returns
+// to allWait.
 type orphanPolicy int
 
 const (
 	allWait orphanPolicy = iota
-	// unrepeatedWait refuses the rows that hold up a later row with the same key, since that later row may be
-	// another's parent.
+	// unrepeatedWait refuses a row without a parent if a later row with the same key is waiting behind it, since that
+	// later row may be the parent of another row. The other rows still wait.
 	unrepeatedWait
 	noneWait
 )
 
 // sender sends records one request at a time, which keeps their order.
 //
-// A record whose parent is missing waits for the next pass, and so does every later record with its key. The
-// passes go on until no record is waiting; orphanPolicy ensures that they end.
+// The first pass sends the whole file. A record whose parent is missing waits for the next pass, and so does every
+// later record with its key. The passes go on until no record is waiting; orphanPolicy ensures that they end.
 type sender struct {
 	*Options
 	collection *client.Collection
 	summary    Summary
 	scratch    scratch
-	// unique is the collection's unique indexes, in a dry run.
+	// unique has the collection's unique indexes. It is set only for a dry run.
 	unique []*index.Index
 
 	pass    int
 	orphans orphanPolicy
-	// These count the written records that have DeadlineFromRule set, and LacksDeadlineField set.
+	// withDeadlineFromRule and withoutDeadlineField count the written records that have DeadlineFromRule and
+	// LacksDeadlineField set, respectively.
 	withDeadlineFromRule, withoutDeadlineField int
 
 	batch []*record
@@ -84,7 +86,7 @@ func (s *sender) flush(ctx context.Context) error {
 	if s.DryRun {
 		options = append(options, client.DryRun())
 	}
-	// An interruption lets the request finish, so that the counts are exact.
+	// The request is not cancelled if the import is interrupted, so that the counts are exact.
 	results, err := s.collection.Import(context.WithoutCancel(ctx), rows, options...)
 	for i, r := range batch {
 		// This record was sent and has no result, so the import failed before it. It and the later ones are not
@@ -126,7 +128,7 @@ func (s *sender) row(r *record) client.Row {
 	}
 	switch {
 	case s.orphans == noneWait && !r.EffectiveDeadline.IsZero():
-		// Its parent is missing, perhaps because it has expired since the export. In that case this record's
+		// The record's parent is missing, perhaps because it has expired since the export. In that case this record's
 		// EffectiveDeadline has passed too, and it counts as expired.
 		row.Deadline = client.ExpiresAt(r.EffectiveDeadline)
 	case !r.Deadline.IsZero():
@@ -144,8 +146,8 @@ func (s *sender) row(r *record) client.Row {
 	return row
 }
 
-// parentIn reports whether a record's parent is in the same collection, and has its key in a key space of the scratch
-// store.
+// parentIn reports whether a record's parent is in the same collection, and has its key in the given key space of the
+// scratch store.
 func (s *sender) parentIn(space keySpace, r *record) bool {
 	return r.Parent.Collection == s.Collection && s.scratch.has(space.key(r.Parent.Key))
 }
@@ -219,7 +221,7 @@ func (s *sender) retry(ctx context.Context, progress func()) error {
 		s.pass++
 		before := s.summary.Waiting
 		err := s.scratch.drain(s.pass, func(r *record) error {
-			// This is true once for each batch, just after the batch before it has been sent.
+			// This condition is true once for each batch, just after the previous batch has been sent.
 			if len(s.batch) == 1 {
 				progress()
 			}
@@ -239,7 +241,7 @@ func (s *sender) retry(ctx context.Context, progress func()) error {
 }
 
 var (
-	// ErrInterrupted means that the context ended before the file did.
+	// ErrInterrupted means that the context ended before the import had finished.
 	ErrInterrupted = errors.New("interrupted")
 	// ErrConflict means that a row's key already has a record, and OnConflict is [client.Fail].
 	ErrConflict = errors.New("a key exists, and --on-conflict is fail")

@@ -68,7 +68,8 @@ type source interface {
 
 var (
 	jsonStart = regexp.MustCompile(`^\s*(\{\s*["'}]|\[\s*[{\]])`)
-	// jsonLine finds an object below a first line that is damaged.
+	// jsonLine matches a line that starts a JSON object, within five lines after the first. It recognises
+	// JSON whose first line is damaged.
 	jsonLine = regexp.MustCompile(`^(.*\n){1,5}\{\s*"[^"]+"\s*:`)
 )
 
@@ -127,7 +128,7 @@ func sample[T any](next func() (T, error), size func(T) int) (first []T, all fun
 	}
 	rest, end := first, err
 	if len(first) > 0 || errors.Is(err, io.EOF) {
-		err = nil // all returns the error after the rows before it, so that those are still imported.
+		err = nil // The function all returns the error later, after the rows that came before it, so that those are still imported.
 	}
 	return first, func() (item T, _ error) {
 		switch {

@@ -12,21 +12,22 @@ import (
 	"github.com/lapse/lapse/model/limit"
 )
 
-// table makes documents of the rows of a CSV file.
+// table converts the rows of a CSV file into documents.
 type table struct {
 	columns []*column
 	root    fieldNode
 	times   *timeReader
 }
 
-// fieldNode is a field of the documents: a column, or an object that dotted names share.
+// fieldNode is a field of the resulting documents. It is either a column, or an object that holds the columns whose
+// dotted names share a prefix.
 type fieldNode struct {
 	name     string
 	column   int
 	children []*fieldNode
 }
 
-const maxColumns = 16 << 10 // As in a spreadsheet.
+const maxColumns = 16 << 10 // This is a spreadsheet's limit.
 
 var dotted = regexp.MustCompile(`^[\pL_][\pL\d_-]*(\.[\pL_][\pL\d_-]*)+$`)
 
@@ -47,8 +48,8 @@ func newTable(header []string, o *Options, wanted fields, times *timeReader) (*t
 		}
 		t.columns = append(t.columns, &column{})
 	}
-	// A column is renamed to the spelling by which an option or a rule names it. The rules come last and so win,
-	// since they match only their own spelling.
+	// A column is renamed to the spelling by which an option or a rule names it. The rules come last and so win, since
+	// a rule finds its field only under the exact spelling.
 	for _, group := range []struct {
 		names    []string
 		kind     kind
@@ -102,7 +103,7 @@ func (b *fieldNode) add(path []string, column int) {
 	b.column = column
 }
 
-// fill gives a row its document, in which an empty cell has no field.
+// fill builds a row's document from its cells. An empty cell gives no field.
 func (t *table) fill(r *row, values []string) {
 	r.doc = bsoncore.BuildDocument(nil, t.fields(r, &t.root, values))
 }

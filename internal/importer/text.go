@@ -19,7 +19,8 @@ import (
 const (
 	// headSize is how much of a file is looked at to tell its format.
 	headSize = 256 << 10
-	// maxRowBytes allows for a body at its limit whose every byte is escaped.
+	// maxRowBytes is the length of the longest row. It has room for a body of the greatest size in which every byte
+	// is escaped.
 	maxRowBytes = limit.Message
 
 	byteOrderMark = "\ufeff"
@@ -32,14 +33,14 @@ var errLongRow = fmt.Errorf("it is longer than %d MiB, and the limit for a body 
 // left in it, so that the rows which have them can be refused.
 type text struct {
 	*bufio.Reader
-	// head is its start, and is valid until the first read.
+	// head is the start of the file, and is valid until the first read.
 	head []byte
 }
 
 // unpack returns the bytes of a file that may be gzipped.
 func unpack(in io.Reader) (text, error) {
 	t, err := buffer(in)
-	// The length of a BSON document can start with the same two bytes.
+	// The length at the start of a BSON document can have the same two bytes as gzip's magic number.
 	if err == nil && bytes.HasPrefix(t.head, []byte("\x1f\x8b")) && !isBSON(t.head) {
 		var unpacked io.Reader
 		if unpacked, err = gzip.NewReader(t); err == nil {
@@ -60,7 +61,7 @@ func decode(t text, encoding string) (_ text, err error) {
 		if err != nil {
 			return t, fmt.Errorf("%.40q is not an encoding; give one such as windows-1252, utf-16le or shift_jis", encoding)
 		}
-		if named != unicode.UTF8 { // Its decoder would silently replace invalid bytes.
+		if named != unicode.UTF8 { // The decoder for UTF-8 is not used, because it would silently replace invalid bytes.
 			decoder = named.NewDecoder()
 		}
 	}

@@ -30,7 +30,8 @@ type Plan struct {
 	// Ballast is the size of a file that is deleted when something else has filled the disk. On a small disk it is at
 	// least CompactionReserve plus Compaction.
 	Ballast uint64
-	// Compaction is the size at which a range of keys on a small disk is compacted and divided.
+	// Compaction is the size at which a partition (a range of keys; see fsm/storage/partition.go)
+	// on a small disk is compacted and split.
 	Compaction uint64
 
 	// MemTable bounds the size of one memtable, and Table the size of one table that a compaction

@@ -27,7 +27,7 @@ import (
 	"github.com/lapse/lapse/internal/base/latch"
 )
 
-// State is the state machine, which is the content of every snapshot.
+// State is the state machine. Its data serves as the content of every snapshot.
 type State interface {
 	// Applied returns the index of the last entry in the state.
 	Applied() uint64
@@ -39,8 +39,8 @@ type State interface {
 
 // Store is Raft's LogStore, StableStore and SnapshotStore. Invariants:
 //
-//   - The durable state has applied the snapshot's index. So a snapshot needs no copy of the data, and there is
-//     nothing to restore at a start.
+//   - The durable state has applied every entry up to the snapshot's index. So a snapshot needs no copy of the
+//     data, and there is nothing to restore at a start.
 //   - The log has no gaps, and holds an entry with the snapshot's index and term.
 type Store struct {
 	// BeforeWrite, if it is set before the store is used, is called before each write of entries.
@@ -53,8 +53,8 @@ type Store struct {
 	failure latch.Latch
 	stale   chan struct{}
 
-	// writeMu is held for each change to the log or the snapshot. A staged write holds it until the write ends. It
-	// is taken before mu.
+	// writeMu is held for each change to the log or the snapshot. A background write that Stage has started
+	// holds it until the write ends. It is taken before mu.
 	writeMu sync.Mutex
 	staged  atomic.Pointer[staged]
 
@@ -63,10 +63,11 @@ type Store struct {
 	cache    cache
 	snapshot *raft.SnapshotMeta // nil if there is none
 	voteTerm uint64             // the term of a vote whose candidate Raft has yet to set
-	// deletions counts the ranges that bbolt has deleted. It rises before their files are removed.
+	// deletions counts the ranges of entries that bbolt has deleted. It is incremented before the files of the
+	// range's large entries are removed.
 	deletions uint64
-	// truncations counts the deletions that include the last entry. Unlike deletions, it rises before bbolt deletes
-	// the range.
+	// truncations counts the deletions that include the last entry. Unlike deletions, it is incremented before
+	// bbolt deletes the range.
 	truncations uint64
 }
 
@@ -100,12 +101,12 @@ func openOn(files vfs.FS, path string, state State, key *encryption.DirectoryKey
 
 // Close closes the file.
 func (s *Store) Close() error {
-	_ = s.awaitStaged() // A failure has been reported.
+	_ = s.awaitStaged() // Any failure has already been recorded, and Err returns it.
 	return s.bolt.Close()
 }
 
-// Failed is closed once a read or a write has failed. The member must then stop, because Raft would only log the
-// error and go on.
+// Failed returns a channel that is closed once a read or a write has failed. The member must then stop, because
+// Raft would only log the error and go on.
 func (s *Store) Failed() <-chan struct{} { return s.failure.Failed() }
 
 // Err returns the first failure, or nil.

@@ -6,9 +6,10 @@ import (
 	"fmt"
 )
 
-// Raft records a vote as its term and then its candidate. After a crash between
-// the two, it would believe that it gave the new term's vote to the old
-// candidate. So the term is held back, and both are written under one key.
+// Raft records a vote in two writes: its term, and then its candidate. After a
+// crash between the two, Raft would believe that it gave the new term's vote to
+// the old candidate. So the store keeps the term in memory until the candidate
+// is set, and writes both under one key.
 const (
 	voteTermKey      = "LastVoteTerm"
 	voteCandidateKey = "LastVoteCand"
