@@ -35,8 +35,8 @@ type savedState struct {
 }
 
 type savedCollection struct {
-	// Source is the definition in the source. Accepted has the parts that Lapse accepts, and is empty if the
-	// collection is left out.
+	// Source is the collection's definition in the source. Accepted has the parts of it that Lapse accepts, and is
+	// empty if the whole collection is left out.
 	Source   Definition `json:"source"`
 	Accepted []Part     `json:"accepted"`
 	// Expected is how Lapse describes a collection that has the accepted parts.
@@ -52,7 +52,8 @@ type savedCollection struct {
 	Cursor   []byte          `json:"cursor"`
 	Complete bool            `json:"complete"`
 	Position json.RawMessage `json:"position,omitempty"`
-	// Waiting has the keys of the records that a unique index has refused. They are absent from the target.
+	// Waiting has the keys of the records that a unique index has refused, and that will be tried again. They are
+	// absent from the target.
 	Waiting []Key `json:"waiting"`
 
 	// Stale says that the last run could not follow the changes, and Differs that the last comparison found a
@@ -68,8 +69,8 @@ func (s *savedCollection) accepted() Definition {
 	return Definition{Name: s.Source.Name, ID: s.Source.ID, Parts: s.Accepted}
 }
 
-// openCheckpoint reads the file, if it exists, and checks that it is of the migration that fresh describes. Unless
-// readOnly is set, it locks the file against other runs.
+// openCheckpoint reads the file, if it exists, and checks that it belongs to the migration that fresh describes. If
+// there is no file, the state starts as fresh. Unless readOnly is set, it locks the file against other runs.
 func openCheckpoint(path string, fresh savedState, readOnly bool) (_ *checkpoint, err error) {
 	fresh.Version, fresh.Collections = checkpointVersion, map[string]*savedCollection{}
 	c := &checkpoint{path: path, state: fresh}

@@ -16,22 +16,23 @@ import (
 // collection is one collection that is being migrated.
 type collection struct {
 	*migration
-	// name is its name in Lapse.
+	// name is the collection's name in Lapse.
 	name string
-	// saved is changed through checkpoint.update. While the collection's goroutine runs, no other goroutine changes the
-	// fields that this one reads, so it reads them without the lock.
+	// saved is the collection's entry in the checkpoint, and is changed through checkpoint.update. While the
+	// collection's goroutine runs, no other goroutine changes the fields that it reads, so it reads them without the
+	// lock.
 	saved  *savedCollection
 	from   Collection
 	to     Writer
 	model  Model
 	policy policy.History
-	// maxTTL is that of the target's collection, or 0.
+	// maxTTL is the maximum TTL of the target's collection, or 0.
 	maxTTL time.Duration
 	// applied says how far changes have been applied. It is nil if they are not followed.
 	applied atomic.Pointer[appliedThrough]
 	// knownTime is the cluster's time when the comparison last asked for it, or 0.
 	knownTime ttl.Time
-	// refusals counts the records that this run has named as refused.
+	// refusals counts the records that this run has left out because Lapse refused them.
 	refusals int
 }
 
@@ -145,12 +146,12 @@ func distinct(keys []Key) []Key {
 // appliedThrough is a time before which every change has been applied.
 type appliedThrough struct {
 	time time.Time
-	// current is set if the stream had no more changes at that time.
+	// current is set if the stream had caught up at that time.
 	current bool
 }
 
-// currentFor is how long a stream counts as up to date after it last said so. So a source that has stopped answering
-// shows as a growing lag.
+// currentFor is how long a stream counts as up to date after it last reported that it had caught up. So a source that
+// has stopped answering shows as a growing lag.
 const currentFor = 3 * time.Second
 
 // lag returns how far the collection is behind the source. It is 0 if the collection is up to date or is not followed.

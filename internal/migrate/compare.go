@@ -12,18 +12,19 @@ import (
 
 // Comparison says how a collection of the target compares with the source's.
 type Comparison struct {
-	// Collection is its name in Lapse.
+	// Collection is the collection's name in Lapse.
 	Collection string `json:"collection"`
 	Same       int64  `json:"same"`
 	// Expired counts the records that the source still serves, and that are past their deadline in Lapse.
 	Expired int64 `json:"expired"`
-	// Refused are absent from the target because Lapse cannot store them.
+	// Refused counts the records that are absent from the target because Lapse cannot store them.
 	Refused Count `json:"refused"`
-	// Missing are only in the source, Extra only in the target, and Different in both with other bodies.
+	// Missing counts the records that are only in the source, Extra those only in the target, and Different those in
+	// both with different bodies.
 	Missing   Count `json:"missing"`
 	Extra     Count `json:"extra"`
 	Different Count `json:"different"`
-	// DifferentParts names the indexes and settings that are not as they were created.
+	// DifferentParts names the indexes and settings of the target that differ from those that the migration created.
 	DifferentParts []string `json:"different_parts,omitempty"`
 }
 
@@ -60,8 +61,8 @@ func (m *migration) compare(ctx context.Context) error {
 	return nil
 }
 
-// compare looks up each record of the source in the target, and then each record of the target in the source. It
-// needs no common order, and holds one page at a time.
+// compare looks up each record of the source in the target, and then each record of the target in the source. The two
+// sides need not scan in the same order, and only one page is in memory at a time.
 func (c *collection) compare(ctx context.Context) (Comparison, error) {
 	result := Comparison{Collection: c.name}
 	existing, err := c.target.Describe(ctx, c.saved.Source.Name)
@@ -111,8 +112,8 @@ func (c *collection) isFaithfulCopy(original, stored Record) bool {
 	return original.Problem == "" && c.model.Equal(original, stored)
 }
 
-// countAbsent counts records that the target lacks as expired or as missing. Asking for the cluster's time is slow, so
-// it asks again only if some record is not yet due by knownTime.
+// countAbsent counts each of the source's records that the target lacks as either expired or missing. Asking for the
+// cluster's time is slow, so it asks again only if some record is not yet due at knownTime.
 func (c *collection) countAbsent(ctx context.Context, absent []Record, result *Comparison) (err error) {
 	isLive := func(r Record) bool { return !ttl.Due(c.evaluate(r, c.knownTime).Deadline, c.knownTime) }
 	if len(c.model.Rules) > 0 && slices.ContainsFunc(absent, isLive) {

@@ -10,14 +10,15 @@ import (
 )
 
 const (
-	// maxWaiting is the most records of a collection that wait for a unique value.
+	// maxWaiting is the most records of a collection that may wait to be retried because a unique index has refused
+	// them.
 	maxWaiting = 10_000
-	// maxNamedRefusals is the most refused records of a collection that a run names as it meets them.
+	// maxNamedRefusals is the most refused records of a collection that a run reports one by one.
 	maxNamedRefusals = 20
 )
 
-// migrate copies the collection, calls copied, and then follows it if the options ask for that. It also calls copied
-// if the copy fails.
+// migrate copies the collection, calls copied, and then follows its changes if the options ask for that. It also
+// calls copied if the copy fails.
 func (c *collection) migrate(ctx context.Context, copied func()) error {
 	if c.Follow {
 		c.applied.Store(&appliedThrough{time: time.Now()})
@@ -39,7 +40,7 @@ func (c *collection) migrate(ctx context.Context, copied func()) error {
 	return nil
 }
 
-// copy writes the source's records to the target, from where the checkpoint has got to.
+// copy writes the source's records to the target, starting at the checkpoint's cursor.
 func (c *collection) copy(ctx context.Context) error {
 	if c.saved.Complete {
 		return nil
@@ -71,7 +72,7 @@ func (c *collection) copy(ctx context.Context) error {
 	return err
 }
 
-// sync reads some keys from the source, and writes or deletes their records in the target to match.
+// sync reads the given keys from the source, and writes or deletes their records in the target to match.
 func (c *collection) sync(ctx context.Context, keys []Key) error {
 	if len(keys) == 0 {
 		return nil
@@ -96,10 +97,11 @@ func (c *collection) sync(ctx context.Context, keys []Key) error {
 
 // write stores records in the target, and removes the absent keys from it.
 //
-// The target's older version of a refused record is deleted, and the record is tried once more. So the target never
-// serves a version that the source has replaced, and two records that have exchanged a unique value do not block each
-// other. A record that is still a duplicate goes on the waiting list, and is retried later. The target's
-// record that has the same unique value must be out of date, and a later change from the stream will update it.
+// If the target refuses a record, its older version is deleted from the target, and the record is tried once more.
+// So the target never serves a version that the source has replaced, and two records that have exchanged a unique
+// value do not block each other. A record that is still a duplicate goes on the waiting list, and is retried later.
+// The target's record that has the same unique value must be out of date, and a later change from the stream will
+// update it.
 func (c *collection) write(ctx context.Context, records []Record, absent []Key) error {
 	var storable []Record
 	for _, r := range records {

@@ -13,8 +13,9 @@ type RefusedPart struct {
 	Reason string `json:"reason"`
 }
 
-// rehearse creates the definitions on a temporary node, which spares this package a list of what the doors support. It
-// fills in Accepted and Expected, and returns the refused parts by the collection's name.
+// rehearse creates the definitions on a temporary node, to learn which parts Lapse accepts. So this package needs no
+// list of what the doors support. It fills in Accepted and Expected, and returns the refused parts by the collection's
+// name.
 func (m *migration) rehearse(ctx context.Context, all []*savedCollection) (map[string][]RefusedPart, error) {
 	door, stop, err := m.Rehearsal(ctx)
 	if err != nil {

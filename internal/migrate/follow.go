@@ -6,12 +6,13 @@ import (
 	"time"
 )
 
-// After the migration is told to stop following, it drains the stream: it applies the changes that are still pending.
-// drainLimit ends the drain of a source that is still being written, at the first changes that were made this long
-// after the stop.
+// drainLimit bounds the drain. After the migration is told to stop following, it drains the stream, which means that
+// it applies the changes that are still pending. If the source is still being written, the drain ends at the first
+// changes that were made more than drainLimit after the stop.
 const drainLimit = 10 * time.Second
 
-// follow applies the collection's changes, until the migration has been told to stop and the earlier ones are applied.
+// follow applies the collection's changes, until the migration has been told to stop and the changes made before then
+// have been applied.
 func (c *collection) follow(ctx context.Context) error {
 	return c.retry(ctx, func(progressed func()) error {
 		stream, err := c.from.Follow(ctx, c.saved.Position)

@@ -23,9 +23,10 @@ type Options struct {
 	Exclude []string
 
 	Follow, DryRun bool
-	// SkipRefused goes on without what Lapse refuses.
+	// SkipRefused lets the migration continue without the records, indexes and settings that Lapse refuses.
 	SkipRefused bool
-	// Recopy drops and copies again the collections that are stale, or in which the last comparison found a difference.
+	// Recopy drops a collection from the target and copies it again, if its copy can no longer be brought up to
+	// date (ErrStale), or if the last comparison found a difference in it.
 	Recopy bool
 
 	// Patience is how long a failing step is retried.
@@ -71,7 +72,8 @@ type Progress struct {
 	Changes int64 `json:"changes"`
 	// LagMillis is how far behind the source the slowest collection is. It is 0 if all are up to date.
 	LagMillis int64 `json:"lag_ms"`
-	// Waiting counts the records that wait for another to give up a unique value.
+	// Waiting counts the records that a unique index has refused, and that wait for another record to give up
+	// the value.
 	Waiting int `json:"waiting"`
 }
 

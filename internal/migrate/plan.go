@@ -9,7 +9,7 @@ import (
 
 // Plan says what migrating one collection would do.
 type Plan struct {
-	// Collection is its name in Lapse.
+	// Collection is the collection's name in Lapse.
 	Collection string `json:"collection"`
 	// LeftOut is set if the collection as a whole is refused. Its records are then not read.
 	LeftOut      bool          `json:"left_out"`
@@ -17,16 +17,17 @@ type Plan struct {
 	Records      int64         `json:"records"`
 	Bytes        int64         `json:"bytes"`
 	Refused      Count         `json:"refused"`
-	// Expired are past their deadline, so that Lapse will not serve them.
+	// Expired counts the records that are past their deadline, which Lapse will not serve.
 	Expired Count `json:"expired"`
-	// Invalid never expire, because a TTL setting cannot read their field. Exempt never expire either: they are
-	// outside a partial TTL index, or are items without the TTL attribute.
+	// Invalid counts the records that will never expire because a TTL setting cannot read their field. Exempt
+	// counts those that will never expire because they are outside a partial TTL index, or are items without
+	// the TTL attribute.
 	Invalid Count `json:"invalid"`
 	Exempt  Count `json:"exempt"`
 }
 
-// plan reports what would become of some collections, and changes nothing. It fails if one of them cannot be
-// migrated as the options ask.
+// plan reports what would become of the given collections, and changes nothing. It fails if one of them cannot
+// be migrated as the options ask.
 func (m *migration) plan(ctx context.Context, all []*savedCollection) error {
 	if len(all) == 0 {
 		return nil

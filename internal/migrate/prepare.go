@@ -10,9 +10,10 @@ import (
 	"strings"
 )
 
-// resume decides, for each collection of the checkpoint, whether to go on with it or to begin it again. If the target
-// no longer has its copy, the collection is removed from the checkpoint in memory, and so counts as new. If the copy
-// has to be dropped first, the collection is added to discard. Without Recopy, such a copy gives ErrStale instead.
+// resume decides, for each collection of the checkpoint, whether to resume its copy or to start it again. If the
+// target no longer has its copy, the collection is removed from the checkpoint in memory, and so counts as new. If
+// the copy has to be dropped first, the collection is added to discard. Without Recopy, such a copy gives ErrStale
+// instead.
 func (m *migration) resume(ctx context.Context, definitions []Definition) error {
 	var stale []error
 	for _, name := range slices.Sorted(maps.Keys(m.checkpoint.state.Collections)) {
@@ -105,7 +106,8 @@ func (m *migration) admit(ctx context.Context, definitions []Definition) (added 
 	return added, m.checkpoint.save()
 }
 
-// openAll opens collections, and creates those that the target lacks. It passes over those that are left out.
+// openAll opens collections, and creates those that the target lacks. It skips those that are left out of the
+// migration.
 func (m *migration) openAll(ctx context.Context, all []*savedCollection) (opened []*collection, _ error) {
 	for _, s := range all {
 		if s.isLeftOut() {

@@ -3,7 +3,8 @@ package migrate
 import "context"
 
 // reconcile makes the target's collection the same as the source's, after a gap in the change stream. It reads both in
-// full, and writes only the records that differ. The stream is open meanwhile, and has the changes that this misses.
+// full, and writes only the records that differ. The stream stays open meanwhile, and later delivers any change that
+// reconcile misses.
 func (c *collection) reconcile(ctx context.Context) error {
 	if err := c.copySlots.Acquire(ctx, 1); err != nil {
 		return err

@@ -24,7 +24,7 @@ const (
 	refreshIntervals = 10
 )
 
-// migration is one run.
+// migration is the state of one call of Run.
 type migration struct {
 	Options
 	db         *client.DB
@@ -38,7 +38,8 @@ type migration struct {
 	// stoppedAt is when the migration was told to stop following; nil until then.
 	stoppedAt atomic.Pointer[time.Time]
 
-	// mu serializes the reports, and guards phase and collections. Only the goroutine of Run changes those two.
+	// mu serializes the calls of the options' reporting functions, and guards phase and collections. Only the
+	// goroutine of Run changes those two fields.
 	mu          sync.Mutex
 	phase       Phase
 	collections []*collection

@@ -15,13 +15,13 @@ import (
 
 // Source is a database of another system. It is safe for concurrent use.
 type Source interface {
-	// String is its address, without credentials.
+	// String returns the source's address, without credentials.
 	String() string
-	// Name is that of the database or the table.
+	// Name returns the name of the database or the table.
 	Name() string
-	// Definitions describes its collections, in order of name.
+	// Definitions describes the source's collections, in order of name.
 	Definitions(ctx context.Context) ([]Definition, error)
-	// Collection returns one of them, without making a request.
+	// Collection returns the collection that a Definition describes, without making a request.
 	Collection(Definition) (Collection, error)
 	// Target returns a client of the door of Lapse that speaks this source's protocol. into is the name of the
 	// database or the table in Lapse.
@@ -29,8 +29,8 @@ type Source interface {
 	Close()
 }
 
-// FixedSource is a Source whose collections are never created or dropped, as Redis's databases are. Its Definitions may
-// leave out those that are empty.
+// FixedSource is a Source whose collections are never created or dropped, such as Redis with its numbered databases.
+// Its Definitions may leave out those that are empty.
 type FixedSource interface {
 	Source
 	// Definition describes a collection that an earlier call of Definitions has listed, perhaps in an earlier run.
@@ -48,15 +48,16 @@ type Definition struct {
 	Name string `json:"name"`
 	// ID changes when the collection is dropped and created again.
 	ID string `json:"id"`
-	// Parts starts with the bare collection. Each of the others is an index or a setting that can be left out.
+	// Parts starts with the collection itself, without indexes or settings. Each further part is an index or a
+	// setting that can be left out.
 	Parts []Part `json:"parts"`
 }
 
 // Part is one piece of a Definition.
 type Part struct {
-	// Name is for people, as in "index seen_1". It is unique within the Definition.
+	// Name is shown to the user, such as "index seen_1". It is unique within the Definition.
 	Name string `json:"name"`
-	// Spec is in a form that the source's package chooses. Equal parts have equal Specs.
+	// Spec is the part's definition, in a form that the source's package chooses. Equal parts have equal Specs.
 	Spec string `json:"spec"`
 	// Unsupported, if not empty, says why the part cannot be migrated.
 	Unsupported string `json:"unsupported,omitempty"`
@@ -66,7 +67,7 @@ type Part struct {
 
 // Key identifies a record in both the source and the target.
 type Key struct {
-	// ID is printable, and is equal for keys that the source takes for equal.
+	// ID is printable text. Two keys have the same ID if the source treats them as equal.
 	ID string `json:"id"`
 	// Raw is the key in the source's own form.
 	Raw []byte `json:"raw"`
@@ -87,11 +88,11 @@ type Record struct {
 	Native any
 }
 
-// DeadlineTolerance is how far apart two own deadlines may be, and still count as the same. Each has been converted from
-// the clock of another machine.
+// DeadlineTolerance is how far apart the Deadlines of two records may be, and still count as the same. Each has been
+// converted from the clock of another machine.
 const DeadlineTolerance = time.Second
 
-// PageBytes is the size of bodies at which a page of records ends.
+// PageBytes is the total size of bodies at which a page of records ends.
 const PageBytes = 4 << 20
 
 // Reader reads a collection of the source or the target. Each read sees all the writes that finished before it.
@@ -109,8 +110,8 @@ const BatchKeys = 100
 // Collection is a collection of the source.
 type Collection interface {
 	Reader
-	// ScanFrom is a Scan that can be resumed. With each page it gives the cursor from which a later call goes on.
-	// A nil cursor is the start.
+	// ScanFrom is a Scan that can be resumed. With each page it gives the cursor at which a later call can resume. A
+	// nil cursor means the start.
 	ScanFrom(ctx context.Context, cursor []byte, visit func(page []Record, cursor []byte) error) error
 	// Model says how Lapse treats the records, once it has created the given parts of the collection.
 	Model(parts []Part) (Model, error)
@@ -125,7 +126,7 @@ type Collection interface {
 
 // Model is what Lapse does with the records of one collection.
 type Model struct {
-	// Rules are those that the collection's TTL settings become.
+	// Rules are the expiry rules that the collection's TTL settings become in Lapse.
 	Rules []*pb.Rule
 	// Check returns an error for a record that the collection's indexes cannot hold.
 	Check func(Record) error
@@ -143,9 +144,9 @@ func EqualBodies(equal func(a, b bson.Raw) bool) func(a, b Record) bool {
 
 // Stream is an open change stream. It must not be used after an error.
 type Stream interface {
-	// Next returns the next changes, or none after a short wait. draining is set once the migration has been told to
-	// stop; Next then uses a stricter test before it sets Changes.Current. It fails with ErrStale if changes have been
-	// lost or the stream has ended.
+	// Next returns the next changes. If there are none, it returns an empty batch after a short wait. draining is
+	// set once the migration has been told to stop, and Next then uses a stricter test before it sets
+	// Changes.Current. It fails with ErrStale if changes have been lost or the stream has ended.
 	Next(ctx context.Context, draining bool) (Changes, error)
 	Close()
 }
@@ -154,14 +155,14 @@ type Stream interface {
 type Changes struct {
 	// Keys are those of the changed records, and may repeat.
 	Keys []Key
-	// Position is after these changes.
+	// Position is the stream's position after these changes.
 	Position json.RawMessage
 	// Time is how far the stream has been read, by the source's clock. It is zero if there are no Keys.
 	Time time.Time
 	// Current is set if the stream has caught up: it has returned every change that was made before the call of Next.
 	Current bool
-	// Gap, if not empty, says why some changes may be missing from the stream. The whole collection is then reconciled.
-	// The stream has every change that is made after Next has returned.
+	// Gap, if not empty, says why some changes may be missing from the stream. The whole collection is then compared
+	// and corrected (see reconcile). The stream has every change that is made after Next has returned.
 	Gap string
 }
 
@@ -176,7 +177,7 @@ type Target interface {
 	// Create creates a collection and its parts, and can be repeated. If Lapse does not accept them, the error is a
 	// Refusal.
 	Create(ctx context.Context, d Definition) error
-	// CanAdd reports whether Create gives a part to a collection that exists without it.
+	// CanAdd reports whether Create can add a part to a collection that already exists without it.
 	CanAdd(Part) bool
 	// Drop removes a collection, if it exists.
 	Drop(ctx context.Context, name string) error
@@ -221,8 +222,8 @@ var (
 	ErrInterrupted = errors.New("the migration was interrupted")
 )
 
-// Explain adds to an error the side that it is from, which is the source or the target, and wraps a transient one in
-// ErrUnavailable. It returns nil for nil.
+// Explain prefixes an error with side, which says whether it came from the source or the target. It wraps a
+// transient error in ErrUnavailable. It returns nil for nil.
 func Explain(side string, err error, isTransient func(error) bool) error {
 	switch {
 	case err == nil:

@@ -15,8 +15,9 @@ func (m *migration) describeTarget(ctx context.Context, name string) (*Definitio
 	return retried(ctx, m, func() (*Definition, error) { return m.target.Describe(ctx, name) })
 }
 
-// checkVacant fails unless the target's collection is absent, is this migration's to replace, or is empty and differs
-// from the source's only by lacking parts that can be added.
+// checkVacant fails unless the migration may write to the target's collection. It may if the collection does not
+// exist, or is a copy that Recopy is about to drop. It also may if the collection is empty, and differs from the
+// source's only by lacking parts that can be added.
 func (c *collection) checkVacant(ctx context.Context) error {
 	existing, err := c.describeTarget(ctx, c.saved.Source.Name)
 	if err != nil {
@@ -58,7 +59,8 @@ func (c *collection) checkVacant(ctx context.Context) error {
 		"Otherwise give another name with --into, or first run: lapse collection drop %[2]s", ErrOccupied, c.name, has)
 }
 
-// readMaxTTL reads the maximum TTL of the target's collection, if the records have deadlines that it can refuse.
+// readMaxTTL reads the maximum TTL of the target's collection, if the records are written with their own deadlines,
+// which that limit applies to.
 func (c *collection) readMaxTTL(ctx context.Context) error {
 	if !c.model.OwnDeadlines {
 		return nil
@@ -71,8 +73,8 @@ func (c *collection) readMaxTTL(ctx context.Context) error {
 	return err
 }
 
-// checkDoor fails unless the door belongs to the cluster of that id. Any other server might be the source, which must
-// not be written to.
+// checkDoor fails unless the door belongs to the cluster with the given id. Any other server might be the source,
+// which must not be written to.
 func (m *migration) checkDoor(ctx context.Context, clusterID string) error {
 	id, err := retried(ctx, m, func() (string, error) { return m.target.ClusterID(ctx) })
 	if err == nil && id != clusterID {
@@ -81,7 +83,7 @@ func (m *migration) checkDoor(ctx context.Context, clusterID string) error {
 	return err
 }
 
-// create creates the target's collection, unless an earlier run has.
+// create creates the target's collection, unless an earlier run has created it.
 func (c *collection) create(ctx context.Context) error {
 	if c.saved.TargetID != "" {
 		return nil

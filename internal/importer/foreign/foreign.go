@@ -20,7 +20,7 @@ const (
 	unpackIt  = "; unpack it into a pipe, and give - as the file"
 )
 
-// starts describes binary files by their first bytes.
+// starts describes the kinds of file that can be recognised by a fixed prefix, by that prefix.
 var starts = map[string]string{
 	"PK\x03\x04":          "a ZIP archive or a workbook; unpack it, or save the sheet as CSV",
 	"\xd0\xcf\x11\xe0":    "an Excel workbook; save the sheet as CSV",
@@ -90,8 +90,8 @@ const (
 	exportManifest = "a manifest of a DynamoDB export, which holds no items; import the files in the data directory beside it"
 )
 
-// CheckMetadataFile refuses such a metadata file, given the names in its first row. It is called for a file whose
-// rows have no key.
+// CheckMetadataFile refuses a file that is one of metadataFiles, given the names of the fields in its first row. It
+// is called for a file whose rows have no key.
 func CheckMetadataFile(names []string) error {
 	for _, c := range metadataFiles {
 		if !slices.ContainsFunc(c.fields, func(field string) bool { return !slices.Contains(names, field) }) {
@@ -101,7 +101,8 @@ func CheckMetadataFile(names []string) error {
 	return nil
 }
 
-// DirectoryError says what to import in place of a directory, which is called name.
+// DirectoryError returns the error for an attempt to import a directory, which says what to import instead. name is
+// the directory's name, for the message.
 func DirectoryError(dir fs.FS, name string) error {
 	find := func(globs ...string) string {
 		for _, glob := range globs {

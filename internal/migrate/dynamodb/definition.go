@@ -17,7 +17,7 @@ type settings struct {
 	Indexes    []secondaryIndex      `json:",omitempty"`
 	TTL        string                `json:",omitempty"`
 	Stream     string                `json:",omitempty"`
-	Throughput map[string]throughput `json:",omitempty"` // By the index's name, and "" for the table. It is nil on demand.
+	Throughput map[string]throughput `json:",omitempty"` // By the index's name, and "" for the table. It is nil for an on-demand table.
 	Class      string                `json:",omitempty"`
 	Tags       []tag                 `json:",omitempty"`
 	Encrypted  bool                  `json:",omitempty"`
@@ -72,7 +72,7 @@ func unsupportedPart(name, reason string) migrate.Part {
 	return migrate.Part{Name: name, Spec: "{}", Unsupported: reason, Incidental: true}
 }
 
-// describeTable returns nil if the table does not exist, or is being deleted.
+// describeTable returns the result of DescribeTable, or nil if the table does not exist or is being deleted.
 func (s service) describeTable(ctx context.Context) (*tableDescription, error) {
 	var out struct{ Table *tableDescription }
 	err := s.tables.call(ctx, "DescribeTable", object{"TableName": s.table}, &out)
@@ -108,7 +108,7 @@ func (s service) describe(ctx context.Context) (*migrate.Definition, error) {
 	return d, nil
 }
 
-// ttlAttribute returns "" if TTL is off, or is being turned off.
+// ttlAttribute returns the table's TTL attribute, or "" if TTL is off or is being turned off.
 func (s service) ttlAttribute(ctx context.Context) (string, error) {
 	var out struct {
 		TimeToLiveDescription struct{ TimeToLiveStatus, AttributeName string }
@@ -120,7 +120,7 @@ func (s service) ttlAttribute(ctx context.Context) (string, error) {
 	return out.TimeToLiveDescription.AttributeName, nil
 }
 
-// keyParts returns the bare table, and then its indexes in order of name.
+// keyParts returns the part for the table and its key, and then a part for each index, in order of name.
 func keyParts(t *tableDescription) []migrate.Part {
 	keyOf := func(schema []keySchemaElement) (key []keyAttribute) {
 		for _, element := range schema {
@@ -151,8 +151,8 @@ func keyParts(t *tableDescription) []migrate.Part {
 	return parts
 }
 
-// settingParts returns the settings in a table's description that have no effect on its items. Deletion protection
-// is last, so that no rehearsal has to drop a table that has it.
+// settingParts returns the settings in a table's description that have no effect on its items. Deletion protection is
+// last, so that trying the parts on the temporary node never has to drop a protected table.
 func settingParts(t *tableDescription) (parts []migrate.Part) {
 	if t.BillingModeSummary.BillingMode != "PAY_PER_REQUEST" && t.ProvisionedThroughput != (throughput{}) {
 		all := map[string]throughput{"": t.ProvisionedThroughput}
@@ -215,7 +215,7 @@ func (s service) tagsPart(ctx context.Context, arn string) (*migrate.Part, error
 			break
 		}
 	}
-	// AWS sets these itself, and no client can.
+	// AWS sets the tags that start with aws: itself, and no client can set them.
 	if tags = slices.DeleteFunc(tags, func(t tag) bool { return strings.HasPrefix(t.Key, "aws:") }); len(tags) == 0 {
 		return nil, nil
 	}

@@ -14,7 +14,7 @@ import (
 type position struct {
 	Stream string            `json:"stream"`
 	Shards map[string]*shard `json:"shards"`
-	// Listed is when the shards were last listed. A shard that is not in Shards has no records from before then.
+	// Listed is when the shards were last listed. A shard that is not in Shards has no records from before that time.
 	Listed time.Time `json:"listed"`
 }
 
@@ -23,7 +23,7 @@ type shard struct {
 	// After is the sequence number of the last record that was read, or empty if there has been none.
 	After string `json:"after,omitempty"`
 	// Since is set while After is empty. Every record of the shard that still has to be read was written after this
-	// time. If it is longer ago than retention, DynamoDB may have trimmed some of them.
+	// time. If Since is longer ago than the constant retention, DynamoDB may have trimmed some of them.
 	Since time.Time `json:"since,omitzero"`
 	// Done is set once the shard has been closed, and has nothing more that has to be read.
 	Done bool `json:"done,omitempty"`
@@ -133,7 +133,7 @@ func parsePosition(text []byte) (p position, _ error) {
 	return p, nil
 }
 
-// merge brings the position's shards up to date with a listing that began at a time.
+// merge brings the position's shards up to date with a listing of the shards. began is when that listing began.
 func (p *position) merge(listed []listedShard, began time.Time) error {
 	isListed := map[string]bool{}
 	for _, l := range listed {

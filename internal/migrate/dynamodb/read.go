@@ -13,7 +13,8 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// untilProcessed repeats a batch request until it leaves nothing unprocessed. send returns how much it has left.
+// untilProcessed repeats a batch request until it leaves nothing unprocessed. count is the size of the batch, and send
+// returns how many of its items are still unprocessed.
 func (s service) untilProcessed(ctx context.Context, count int, send func() (left int, _ error)) error {
 	for stalls := 0; ; {
 		left, err := send()
@@ -31,7 +32,7 @@ func (s service) untilProcessed(ctx context.Context, count int, send func() (lef
 	}
 }
 
-// reader reads the table of either side.
+// reader reads a table of the source or of the target.
 type reader struct {
 	service
 	key []keyAttribute
@@ -46,7 +47,7 @@ func (r reader) Scan(ctx context.Context, visit func([]migrate.Record) error) er
 	return r.ScanFrom(ctx, nil, func(page []migrate.Record, _ []byte) error { return visit(page) })
 }
 
-// ScanFrom's cursor is the key of the last item.
+// ScanFrom implements migrate.Collection. Its cursor is the key of the last item.
 func (r reader) ScanFrom(ctx context.Context, cursor []byte, visit func([]migrate.Record, []byte) error) (err error) {
 	in := object{"TableName": r.table, "ConsistentRead": true, "Limit": 1000}
 	if cursor != nil {

@@ -27,8 +27,8 @@ const (
 	maxReplyBytes = 128 << 20
 )
 
-// A request is repeated after these pauses before its failure is passed on, so that a moment of throttling does not
-// restart a whole scan.
+// backoffs are the pauses after which a failed request is repeated, before its error is returned.
+// So a moment of throttling does not restart a whole scan.
 var backoffs = []time.Duration{25 * time.Millisecond, 100 * time.Millisecond, 400 * time.Millisecond, 1600 * time.Millisecond}
 
 // credentials sign requests. token is empty unless they are temporary.
@@ -37,7 +37,7 @@ type credentials struct{ id, secret, token string }
 // object is a JSON object in a request.
 type object = map[string]any
 
-// service is the DynamoDB of the source or of the target, and one table's name in it.
+// service is a client for one table of the source's or the target's DynamoDB.
 type service struct {
 	tables, streams api
 	web             *http.Client
@@ -48,7 +48,7 @@ type service struct {
 
 // api is one of DynamoDB's two APIs: that of tables, or that of streams.
 type api struct {
-	// name comes before each operation's in the header X-Amz-Target.
+	// name is the prefix of each operation's name in the header X-Amz-Target.
 	name, url, region string
 	credentials       credentials
 	web               *http.Client
@@ -109,7 +109,7 @@ func (a api) post(ctx context.Context, operation string, in object) ([]byte, htt
 	if err != nil {
 		return nil, nil, err
 	}
-	defer func() { _ = response.Body.Close() }() // Reading has reported any failure.
+	defer func() { _ = response.Body.Close() }() // Reading the body reports any failure.
 	reply, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
 	switch sum := response.Header.Get("X-Amz-Crc32"); {
 	case err != nil:

@@ -1,9 +1,9 @@
 // Package dynamodb is the DynamoDB source of a migration, and the client of Lapse's DynamoDB door. It owns the
 // translation between DynamoDB's JSON protocol and the interfaces of package migrate.
 //
-// It sends a source only operations that read, and every read of items is strongly consistent. Credentials come from
-// the standard variables alone: it reads no profile, and asks no metadata service. It does not use AWS's SDK,
-// which would add over 10 MB to the binary. Start with source.go.
+// It sends a source only operations that read, and every read of items is strongly consistent. Credentials come only
+// from the standard environment variables: it reads no profile, and asks no metadata service. It does not use AWS's
+// SDK, which would add over 10 MB to the binary. Start with source.go.
 package dynamodb
 
 import (
@@ -22,7 +22,7 @@ import (
 	"github.com/lapse/lapse/internal/migrate"
 )
 
-// anyRegion signs the requests to an endpoint that needs no particular region.
+// anyRegion is the region with which requests are signed if an endpoint needs no particular region.
 const anyRegion = "us-east-1"
 
 var (
@@ -30,7 +30,7 @@ var (
 	regionPattern = regexp.MustCompile(`^[a-z0-9-]{1,63}$`)
 )
 
-// address is where a table is. An empty endpoint is AWS's own for the region.
+// address is where a table is. An empty endpoint means AWS's own endpoint for the region.
 type address struct{ table, endpoint, region string }
 
 func (a address) String() string {
@@ -40,7 +40,7 @@ func (a address) String() string {
 	return fmt.Sprintf("dynamodb://%s?endpoint=%s&region=%s", a.table, a.endpoint, a.region)
 }
 
-// url returns the endpoint, or else that of one of AWS's services in the region.
+// url returns the endpoint if there is one, and otherwise the URL of the named AWS service in the region.
 func (a address) url(service string) string {
 	domain := "amazonaws.com"
 	if strings.HasPrefix(a.region, "cn-") {
@@ -50,7 +50,7 @@ func (a address) url(service string) string {
 }
 
 // parseAddress reads dynamodb://TABLE?endpoint=URL&region=NAME, and takes what that lacks from the environment. Its
-// errors quote none of it, since someone may have put a secret there.
+// errors quote no part of the address, since someone may have put a secret there.
 func parseAddress(uri string, getenv func(string) string) (a address, _ error) {
 	rest, ok := strings.CutPrefix(uri, "dynamodb://")
 	table, query, _ := strings.Cut(rest, "?")

@@ -21,10 +21,12 @@ const (
 	iteratorAttempts = 3
 	// retention is how long DynamoDB keeps a record, less a margin for the difference between clocks.
 	retention = 24*time.Hour - 15*time.Minute
-	// listRounds is the most rounds of reads that pass between two listings of the shards.
+	// listRounds is the most rounds between two listings of the shards. A round is one call of Next, which reads a
+	// page of each shard.
 	listRounds = 40
-	// drainRounds is how many rounds in a row have to be empty to end a drain. One empty page does not show that a
-	// shard has no more records.
+	// drainRounds is how many rounds in a row have to be empty to end a drain, which is the reading of the last
+	// changes after the migration has been told to stop. One empty page does not show that a shard has no more
+	// records.
 	drainRounds = 8
 	// drainRoundsForChild is used instead of drainRounds while a closed shard's child has yet to be listed.
 	drainRoundsForChild = 120
@@ -34,7 +36,7 @@ const (
 type stream struct {
 	*sourceTable
 	position
-	// rounds counts the rounds since the last listing, and emptyRounds the empty rounds in a row of a drain.
+	// rounds counts the rounds since the last listing. emptyRounds counts the consecutive empty rounds during a drain.
 	rounds, emptyRounds int
 	// shardClosed is set if the last round read a shard to its end. idle is set if that round closed no shard and was empty;
 	// a round that has only records for which prolongsDrain is false counts as empty.
@@ -111,8 +113,9 @@ func (s *stream) Next(ctx context.Context, draining bool) (changes migrate.Chang
 	return changes, err
 }
 
-// prolongsDrain reports whether a record is anything but an expiry from after the drain began. DynamoDB goes on
-// expiring items when the writers have stopped, and a shard that has reached such an expiry has no earlier change left.
+// prolongsDrain reports whether a record keeps the drain going. Every record does, except an expiry from after the
+// drain began. DynamoDB goes on expiring items when the writers have stopped, and a shard that has reached such an
+// expiry has no earlier change left.
 func (s *stream) prolongsDrain(r streamRecord) bool {
 	isExpiry := r.UserIdentity.PrincipalID == "dynamodb.amazonaws.com"
 	return !isExpiry || s.drainBegan.IsZero() || r.Dynamodb.ApproximateCreationDateTime.time().Before(s.drainBegan)
@@ -152,7 +155,7 @@ func (s *stream) eachReadable(ctx context.Context, read func(ctx context.Context
 	return group.Wait()
 }
 
-// read returns the next page of a shard, and moves the shard past it.
+// read returns the next page of a shard, and advances the shard's position past it.
 func (s *stream) read(ctx context.Context, id string, sh *shard) ([]streamRecord, error) {
 	began := time.Now()
 	out, err := s.getRecords(ctx, id, sh)
@@ -191,7 +194,7 @@ func (s *stream) getRecords(ctx context.Context, id string, sh *shard) (page rec
 		if sh.After != "" {
 			in["ShardIteratorType"], in["SequenceNumber"] = "AFTER_SEQUENCE_NUMBER", sh.After
 		} else if time.Since(sh.Since) > retention {
-			// TRIM_HORIZON passes over trimmed records without an error.
+			// The error is made up here, because TRIM_HORIZON would skip trimmed records without an error.
 			return page, &apiError{code: "TrimmedDataAccessException"}
 		}
 		if err := s.streams.read(ctx, "GetShardIterator", in, &from); err != nil {

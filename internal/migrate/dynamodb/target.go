@@ -36,7 +36,7 @@ func (t target) Create(ctx context.Context, d migrate.Definition) error {
 		return err
 	}
 	if err = t.tables.call(ctx, "CreateTable", createInput(t.table, defined), nil); hasCode(err, "ResourceInUseException") {
-		err = t.addTags(ctx, defined.Tags) // The caller compares the definition of the table that exists.
+		err = t.addTags(ctx, defined.Tags) // The table exists already. The caller checks that its definition is right.
 	}
 	if err == nil && defined.TTL != "" {
 		err = t.enableTTL(ctx, defined.TTL)
@@ -163,8 +163,8 @@ func (w writer) Delete(ctx context.Context, keys []migrate.Key) error {
 	return w.writeAll(ctx, writes)
 }
 
-// writeAll makes writes of distinct keys. It waits for every request even after one has failed, so that none applies
-// after a later write of its key.
+// writeAll applies writes whose keys are distinct, in parallel. It waits for every request even after one has
+// failed, so that no request can apply after a later write of the same key.
 func (w writer) writeAll(ctx context.Context, writes []writeRequest) error {
 	var group errgroup.Group
 	group.SetLimit(parallelWrites)

@@ -18,7 +18,8 @@ func (a address) String() string { return a.scheme + "://" + a.hosts + "/" + a.d
 
 var hostPattern = regexp.MustCompile(`^(\[[[:xdigit:]:.]+\]|[\w.%-]+)(:\d{1,5})?$`)
 
-// parseAddress reads a connection string. Its errors quote none of it, since a mistake can put the password anywhere.
+// parseAddress reads a connection string. Its errors quote no part of the string, since a mistake can put the
+// password anywhere.
 func parseAddress(uri string) (a address, _ error) {
 	var rest string
 	if a.scheme, rest, _ = strings.Cut(uri, "://"); a.scheme != "mongodb" && a.scheme != "mongodb+srv" {
@@ -64,7 +65,7 @@ func (a *address) addSecret(text string) {
 	}
 }
 
-// redact removes the secrets from the driver's complaint about the connection string.
+// redact removes the secrets from the driver's error message about the connection string.
 func (a address) redact(text string) string {
 	for _, secret := range a.secrets {
 		text = strings.ReplaceAll(text, secret, "***")

@@ -55,7 +55,8 @@ func (d database) definitions(ctx context.Context, filter bson.D) (all []migrate
 	}
 	slices.SortFunc(listed, func(a, b listedCollection) int { return strings.Compare(a.Name, b.Name) })
 	for _, c := range listed {
-		// The server keeps these for itself. The views and time series that they hold are listed by their own names.
+		// These are the server's internal collections. The views and time series that they hold are listed under
+		// their own names.
 		if c.Name == "system.views" || c.Name == "system.profile" || strings.HasPrefix(c.Name, "system.buckets.") {
 			continue
 		}
@@ -105,10 +106,11 @@ func (d database) parts(ctx context.Context, c listedCollection) ([]migrate.Part
 	for _, x := range indexes {
 		name, _ := x.Lookup("name").StringValueOK()
 		if name == "_id_" || x.Lookup("clustered").Type != 0 {
-			continue // It comes with the collection.
+			continue // This index is created with the collection.
 		}
 		for field, v := range document.Fields(x) {
-			// These say how the server built or stores the index, and can differ between its members.
+			// These fields say how the server built or stores the index, and can differ between the members of a
+			// replica set.
 			if !slices.Contains([]string{"v", "ns", "background"}, string(field)) {
 				specs[indexPrefix+name] = append(specs[indexPrefix+name], bson.E{Key: string(field), Value: v})
 			}

@@ -21,8 +21,8 @@ const (
 var (
 	// transientCodes report an election, a shutdown, a network failure, contention, a time limit or a lost cursor.
 	transientCodes = []int{6, 7, 43, 50, 89, 91, 112, 134, 136, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435, 13436}
-	// fatalCodes stop the migration, and are not taken as the refusal of one record or definition. They report an
-	// internal error, missing rights, a legal hold, or a lack of space.
+	// fatalCodes stop the migration, and are not treated as the refusal of one record or definition. They report
+	// an internal error, missing rights, a legal hold, or a lack of space.
 	fatalCodes = []int{1, 13, 18, 20, 14031}
 	// historyLostCodes say that a change stream cannot be resumed.
 	historyLostCodes = []int{136, 260, 280, 286}

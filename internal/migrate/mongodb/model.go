@@ -13,7 +13,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// Model gives a collection the rules and the indexes that the door makes of its parts.
+// Model returns the rules and the checks of indexes that the MongoDB door derives from the given parts.
 func (*sourceCollection) Model(parts []migrate.Part) (m migrate.Model, _ error) {
 	var indexes []*index.Index
 	for _, part := range parts {
@@ -37,7 +37,8 @@ func (*sourceCollection) Model(parts []migrate.Part) (m migrate.Model, _ error) 
 				Name: name, Path: d.Fields[0], After: seconds * 1000, When: when, Format: pb.Rule_FORMAT_DATE, KeepInvalid: true,
 			})
 		}
-		// The entries of an index with a collation are not the values themselves, so only the door can judge them.
+		// The entries of an index with a collation are not the values themselves, so such an index is not checked
+		// here. The door checks it.
 		if spec.Lookup("collation").Type == 0 {
 			x, err := index.Compile(d)
 			if err != nil {

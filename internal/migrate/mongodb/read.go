@@ -21,7 +21,7 @@ import (
 
 const (
 	pageRecords = 1000
-	// getBytes is the size of the documents beyond which Get asks for fewer keys.
+	// getBytes is the total size of documents beyond which Get returns migrate.ErrTooLarge.
 	getBytes = 4 * migrate.PageBytes
 )
 
@@ -41,7 +41,7 @@ func keyOf(id bson.RawValue) (_ migrate.Key, recordKey []byte, err error) {
 	return migrate.Key{ID: strconv.Quote(string(recordKey)), Raw: raw}, recordKey, nil
 }
 
-// unstorable starts the ID of a key that Lapse cannot store.
+// unstorable is the prefix of the ID of a key that Lapse cannot store.
 const unstorable = "_id "
 
 func idsOf(keys []migrate.Key) (ids bson.A) {
@@ -72,7 +72,7 @@ func recordOf(doc bson.Raw) (migrate.Record, error) {
 	return migrate.Record{Key: key, Body: bytes.Clone(doc), Native: recordKey}, nil
 }
 
-// reader reads a collection of either side.
+// reader reads a collection of the source or of the target.
 type reader struct {
 	database   database
 	collection *mongo.Collection
@@ -127,7 +127,8 @@ func (r reader) Get(ctx context.Context, keys []migrate.Key) (records []migrate.
 	return records, err
 }
 
-// checkKeyBytes keeps a filter on several keys well below the limit on a filter's size.
+// checkKeyBytes returns migrate.ErrTooLarge if a filter on several keys would take more than half of the limit on
+// a filter's size.
 func checkKeyBytes(keys []migrate.Key) error {
 	size := 0
 	for _, key := range keys {
@@ -149,7 +150,7 @@ type sourceCollection struct {
 // insertion instead, always from the start, and gives no cursor.
 func (c *sourceCollection) ScanFrom(ctx context.Context, cursor []byte, visit func([]migrate.Record, []byte) error) error {
 	if c.capped {
-		// The order of insertion has to be kept, and no filter can resume that order.
+		// The order of insertion has to be kept, and no filter can resume a scan in that order.
 		return c.find(ctx, bson.D{}, options.Find().SetSort(bson.D{{Key: "$natural", Value: 1}}), func(page []migrate.Record) error { return visit(page, nil) })
 	}
 	filter := bson.D{}

@@ -2,7 +2,8 @@
 // translation between the official driver and the interfaces of package migrate.
 //
 // It sends a source only commands that read. Every read goes to the primary with the read concern "local", so that
-// it sees each change that a change stream has reported or has started after. Start with source.go.
+// it sees every change that a change stream has reported, and every change from before the stream started. Start
+// with source.go.
 package mongodb
 
 import (
@@ -61,7 +62,7 @@ func Open(uri, password string, poll time.Duration) (migrate.Source, error) {
 	if password != "" && o.Auth != nil && o.Auth.Username != "" && !o.Auth.PasswordSet {
 		o.Auth.Password, o.Auth.PasswordSet = password, true
 	}
-	// The driver would otherwise ask the instance metadata service.
+	// Without these variables, the driver would ask the instance metadata service for credentials.
 	if o.Auth != nil && strings.EqualFold(o.Auth.AuthMechanism, "MONGODB-AWS") && o.Auth.Username == "" &&
 		(os.Getenv("AWS_ACCESS_KEY_ID") == "" || os.Getenv("AWS_SECRET_ACCESS_KEY") == "") {
 		return nil, errors.New("the source's authMechanism MONGODB-AWS needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
