@@ -42,8 +42,8 @@ type Survivor struct {
 	log     *logstore.Store // nil if there is none
 }
 
-// Examine opens a survivor's data directory. Until Recover is called, the directory can still be started as the
-// member that it was. version is this release's version.
+// Examine opens a survivor's data directory. Until Recover is called, the old member can still be started from
+// the directory. version is this release's version.
 //
 // key is needed if the directory is encrypted, and is ignored otherwise. If the member stopped while it was
 // encrypting its directory, Examine finishes that.
@@ -115,8 +115,8 @@ func (s *Survivor) examineLog() (err error) {
 // Recovered describes the cluster that Recover has made.
 type Recovered struct {
 	Cluster string
-	// LastRevision is the last revision of the old cluster that survived. The new cluster's revisions follow
-	// Revision.
+	// LastRevision is the last revision of the old cluster that survived. The new cluster's revisions start
+	// after Revision.
 	LastRevision, Revision uint64
 	// SuspendedTokens counts the tokens in the state, all of which are now suspended.
 	SuspendedTokens int

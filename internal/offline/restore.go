@@ -29,7 +29,7 @@ type Restored struct {
 	// Records counts the records that were live when the backup was taken. Due counts those of them that have
 	// fallen due since.
 	Collections, Records, Due uint64
-	// Revision is the revision that the new cluster's revisions follow.
+	// Revision is the revision after which the new cluster's revisions start.
 	Revision uint64
 	// SuspendedTokens counts the tokens in the backup, all of which are now suspended.
 	SuspendedTokens int
@@ -38,8 +38,8 @@ type Restored struct {
 }
 
 // Restore makes a data directory from a backup, either completely or not at all. The directory has the backup's
-// format. version is this release's version. Unless key is nil, the directory is encrypted, and nothing is written in
-// the clear.
+// format. version is this release's version. Unless key is nil, the directory is encrypted, and nothing is
+// written unencrypted.
 func Restore(ctx context.Context, file io.Reader, dir, version string, reseed apply.Reseed, key *encryption.Key) (r Restored, err error) {
 	err = datadir.Fill(dir, version, key, func(files vfs.FS, path string) (filled datadir.Filled, err error) {
 		machine, err := fsm.Open(fsm.Options{Dir: path, FS: files, Version: version})

@@ -4,5 +4,6 @@ package server
 
 import "github.com/lapse/lapse/node"
 
-// startNode has no hooks: only a build with the chaos tag can be given faults.
+// startNode starts a node without hooks for faults. Only a build with the tag chaos can inject
+// faults.
 func startNode(config node.Config) (*node.Node, error) { return node.Start(config) }

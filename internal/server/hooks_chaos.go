@@ -10,7 +10,8 @@ import (
 )
 
 // startNode starts a node whose clock, links and disk get their faults from standard input. It waits for the first
-// inject.Faults, so that those apply from the start. A simulation has put its own hooks into config.
+// inject.Faults, so that those apply from the start. If config has a simulated network, the simulation has already
+// put its own hooks there, and standard input is not read.
 func startNode(config node.Config) (*node.Node, error) {
 	if config.Cluster.Network != nil {
 		return node.Start(config)

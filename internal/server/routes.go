@@ -13,7 +13,8 @@ import (
 	"github.com/lapse/lapse/rpc/web"
 )
 
-// routes is all that the HTTP port serves beside the API, by pattern. Only health and the console's files need no token.
+// routes returns the handlers of everything that the HTTP port serves besides the API, by pattern. Only the health
+// checks and the console's files need no token.
 func routes(config door.Config, metrics http.Handler) map[string]http.Handler {
 	n, all := config.Node, web.Routes(config)
 	profile := func(serve http.HandlerFunc) http.Handler {
@@ -55,7 +56,7 @@ func health(ready func() bool) http.Handler {
 	})
 }
 
-// requiringToken wraps a handler so that it serves only callers whose token meets a need.
+// requiringToken wraps a handler so that it serves only callers whose token has the given access.
 func requiringToken(n *node.Node, need access.Need, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		ctx, err := n.Authenticate(r.Context(), access.Bearer(r.Header.Get("Authorization")))

@@ -12,8 +12,8 @@ import (
 	"github.com/lapse/lapse/internal/base/datadir"
 )
 
-// secure turns security on if there are certificates, which it returns.
-// Without them it refuses to listen where other machines could reach it.
+// secure turns security on if Certs is set, and returns the store of certificates. Without certificates, it
+// refuses an address that other machines could reach, unless Insecure is set.
 func (c *Config) secure() (*certs.Store, error) {
 	if err := c.checkAddresses(); err != nil {
 		return nil, err
@@ -45,7 +45,7 @@ func (c *Config) secure() (*certs.Store, error) {
 }
 
 // checkAddresses refuses an address other than loopback, unless there are certificates or Insecure is set. It also
-// refuses an empty address, which net.Listen would take for every interface.
+// refuses an empty address, which net.Listen would treat as every interface.
 func (c *Config) checkAddresses() error {
 	optional := slices.DeleteFunc([][2]string{{"--mongodb", c.MongoDB}, {"--dynamodb", c.DynamoDB}, {"--redis", c.Redis}}, func(l [2]string) bool { return l[1] == "" })
 	for _, listener := range append([][2]string{{"--listen", c.Listen}, {"--http", c.HTTP}, {"--peer", c.Cluster.Peer}, {"--gossip", c.Cluster.Gossip}}, optional...) {

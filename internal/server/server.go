@@ -53,12 +53,12 @@ type Config struct {
 	ClientsFrom, PeersFrom []string
 }
 
-// Defaults is one member on loopback.
+// Defaults returns the configuration of a single member on loopback.
 func Defaults() Config {
 	return Config{Config: node.Defaults(), Listen: "127.0.0.1:7400", HTTP: "127.0.0.1:7480"}
 }
 
-// Ephemeral is one member on ports of loopback that the system chooses.
+// Ephemeral returns the configuration of a single member on loopback, with ports that the system chooses.
 func Ephemeral(dir string) Config {
 	const anyPort = "127.0.0.1:0"
 	config := Defaults()
@@ -70,7 +70,7 @@ func Ephemeral(dir string) Config {
 // Server is a node that is being served.
 type Server struct {
 	Node *node.Node
-	// These are the addresses on which it listens. That of a door which is not open is empty.
+	// These are the addresses on which the server listens. The address of a door that is not open is empty.
 	Address, HTTPAddress, MongoDBAddress, DynamoDBAddress, RedisAddress string
 
 	grpc  *grpc.Server
@@ -144,7 +144,7 @@ func Start(config Config) (_ *Server, err error) {
 		return nil, errors.Join(err, s.Close())
 	}
 	s.Address = calls.Addr().String()
-	s.tasks.Go(func() { _ = s.grpc.Serve(admitted(calls, rpc.Overhead)) }) // It ends only when it is stopped.
+	s.tasks.Go(func() { _ = s.grpc.Serve(admitted(calls, rpc.Overhead)) }) // Serve returns only when the server is stopped.
 	shared := door.Config{Node: n, Requests: measured.Requests, Logger: config.Logger, Key: config.Key}
 	listening := []any{"member", n.Name(), "grpc", s.Address}
 	for _, d := range []struct {
@@ -183,7 +183,7 @@ func Start(config Config) (_ *Server, err error) {
 	return s, nil
 }
 
-// Shutdown hands over the lead, lets the requests in progress finish, and closes.
+// Shutdown hands over the lead, lets the requests in progress finish, and then calls Close.
 func (s *Server) Shutdown(ctx context.Context) error {
 	s.Node.Drain(ctx)
 	ctx, cancel := context.WithTimeout(ctx, shutdownTimeout)
@@ -191,7 +191,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	defer context.AfterFunc(ctx, s.grpc.Stop)()
 	var stopping sync.WaitGroup
 	for _, d := range s.doors {
-		stopping.Go(func() { _ = d.Shutdown(ctx) }) // Close ends what is left.
+		stopping.Go(func() { _ = d.Shutdown(ctx) }) // Close, below, ends any requests that are left.
 	}
 	s.grpc.GracefulStop()
 	stopping.Wait()

@@ -9,7 +9,8 @@ import (
 	"sync"
 )
 
-// localNetworks stands in Config.ClientsFrom and Config.PeersFrom for the networks of this machine's own interfaces.
+// localNetworks is the word that stands, in Config.ClientsFrom and Config.PeersFrom, for the networks of this
+// machine's own interfaces.
 const localNetworks = "local"
 
 // sourceFilter accepts or refuses a connection or a packet by its source address.
@@ -27,7 +28,7 @@ type sourceFilter struct {
 	warned sync.Once
 }
 
-// newSourceFilter returns nil, which takes every connection, for an empty list.
+// newSourceFilter parses a list of sources. For an empty list it returns nil, which accepts every connection.
 func newSourceFilter(flag string, sources []string, logger *slog.Logger) (*sourceFilter, error) {
 	if len(sources) == 0 {
 		return nil, nil
@@ -59,8 +60,8 @@ func (f *sourceFilter) allows(source netip.Addr) bool {
 	if !f.local {
 		return false
 	}
-	// Read each time, since a container can be joined to another network while it runs.
-	own, _ := net.InterfaceAddrs() // Without them no address is local.
+	// The interfaces are listed each time, since a container can be joined to another network while it runs.
+	own, _ := net.InterfaceAddrs() // If they cannot be listed, no address counts as local.
 	return slices.ContainsFunc(own, func(address net.Addr) bool {
 		network, ok := address.(*net.IPNet)
 		return ok && network.Contains(source.AsSlice())

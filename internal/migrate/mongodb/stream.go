@@ -19,7 +19,8 @@ import (
 // the source's time. An idle shard advances its token every ten seconds.
 const quietLimit = 15 * time.Second
 
-// watch opens the collection's change stream, with events that hold no documents. after may be nil.
+// watch opens the collection's change stream, with events that hold no documents. after is the resume token to start
+// after, or nil to start at the present.
 func (c *sourceCollection) watch(ctx context.Context, after bson.Raw) (*mongo.ChangeStream, error) {
 	o := options.ChangeStream().SetMaxAwaitTime(c.poll).SetBatchSize(pageRecords)
 	if after != nil {
@@ -52,7 +53,8 @@ func (c *sourceCollection) Position(ctx context.Context) (json.RawMessage, error
 		return nil, err
 	}
 	defer closeWithTimeout(events.Close)
-	// If the first batch has events, there is no token until one is read. The copy will see that event's change.
+	// If the first batch has events, there is no token until an event is read. The copy will see that event's
+	// change.
 	if events.ResumeToken() == nil && !events.TryNext(ctx) && events.Err() != nil {
 		return nil, c.explainStream(events.Err())
 	}
@@ -142,9 +144,9 @@ func (s *stream) add(changes *migrate.Changes) error {
 			return fmt.Errorf("%w: the source has reported a change without an _id", migrate.ErrStale)
 		}
 	default:
-		return nil // It changes no document.
+		return nil // Any other event changes no document.
 	}
-	key, _, _ := keyOf(id) // The document's problem is reported when it is read.
+	key, _, _ := keyOf(id) // If Lapse cannot store the _id, that is reported when the document is read.
 	if changes.Keys, changes.Time = append(changes.Keys, key), e.WallTime; e.WallTime.IsZero() {
 		changes.Time = time.Unix(int64(e.ClusterTime.T), 0) // Events have no wallTime before MongoDB 6.0.
 	}

@@ -52,7 +52,7 @@ func (t target) Create(ctx context.Context, d migrate.Definition) error {
 	}
 	err := t.RunCommand(ctx, create).Err()
 	if hasCode(err, codeNamespaceExists) {
-		err = nil // The caller compares the options of the collection that exists.
+		err = nil // The collection exists already. The caller checks that its options are right.
 	}
 	if err == nil && indexes != nil {
 		err = t.RunCommand(ctx, bson.D{{Key: "createIndexes", Value: d.Name}, {Key: "indexes", Value: indexes}}).Err()

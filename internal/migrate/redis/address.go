@@ -62,14 +62,15 @@ func parseURL(text, password string) (e endpoint, db int, _ error) {
 	return e, db, err
 }
 
-// loadTLS reads the files that the options name. They have the names of redis-cli's flags.
+// loadTLS builds a TLS configuration from the files that the URL's options name. The options have the
+// names of redis-cli's flags.
 func loadTLS(options url.Values) (config *tls.Config, err error) {
 	config = new(tls.Config)
 	if options.Has("cacert") {
 		if config, err = certs.Trusting(options.Get("cacert")); err != nil {
 			return nil, fmt.Errorf("the source's cacert: %w", err)
 		}
-		config.MinVersion = tls.VersionTLS12 // Some hosted services have no later version.
+		config.MinVersion = tls.VersionTLS12 // Some hosted services support no later version of TLS.
 	}
 	if options.Has("cert") || options.Has("key") {
 		pair, err := tls.LoadX509KeyPair(options.Get("cert"), options.Get("key"))

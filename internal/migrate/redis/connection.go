@@ -18,7 +18,7 @@ const (
 	requestTimeout = 30 * time.Second
 	// maxDepth bounds the nesting of arrays. The replies that this package asks for have up to two levels.
 	maxDepth = 4
-	// itemBytes is what each item of a reply counts for, beyond its text.
+	// itemBytes is the size that each item of a reply counts towards bounds.total, in addition to its text.
 	itemBytes = 4
 )
 
@@ -61,7 +61,8 @@ func (r reply) err() error {
 type bounds struct{ text, total int }
 
 var (
-	// nameBounds is for replies that have keys or settings. A key that it cuts short is still too long for Lapse.
+	// nameBounds is for replies that have keys or settings. A key that these bounds truncate is still too long
+	// for Lapse, and so is refused.
 	nameBounds = bounds{text: 16 * limit.Key, total: 64 << 20}
 	// valueBounds keeps any value that Lapse can store, with the deadlines of its fields.
 	valueBounds = bounds{text: limit.Body + 1, total: 2 * limit.Body}
@@ -103,8 +104,8 @@ func (c *connection) call(args ...string) (reply, error) {
 	return r, r.err()
 }
 
-// receiveTransaction reads the replies to MULTI, to a number of queued commands, and to EXEC. It returns the last of
-// those, unless an earlier one is an error.
+// receiveTransaction reads the replies to MULTI, to a number of queued commands, and to EXEC. It returns the
+// reply to EXEC or, if an earlier reply is an error, the first such error.
 func (c *connection) receiveTransaction(commands int) (result reply, _ error) {
 	for range commands + 2 {
 		r, err := c.receive(valueBounds)

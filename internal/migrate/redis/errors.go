@@ -37,7 +37,7 @@ var (
 
 func isTransient(err error) bool {
 	if e, ok := errors.AsType[*net.OpError](err); ok {
-		return e.Op != "remote error" // That is a TLS alert, such as for a missing certificate.
+		return e.Op != "remote error" // A "remote error" is a TLS alert, such as for a missing certificate.
 	}
 	_, isNetwork := errors.AsType[net.Error](err)
 	return isNetwork || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||

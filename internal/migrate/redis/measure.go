@@ -37,7 +37,8 @@ func (c *connection) measure(all []*candidate) ([]*candidate, error) {
 	if err != nil {
 		return nil, err
 	}
-	// A key that nameBounds has cut short cannot be looked up, and is taken to exist in any server but Lapse.
+	// A key whose name nameBounds has truncated cannot be looked up. It is assumed to exist, unless the server is
+	// Lapse.
 	isLapse := c.server.clusterID != ""
 	all = slices.DeleteFunc(all, func(k *candidate) bool {
 		return k.typeName == "none" && (isLapse || len(k.key.Raw) < nameBounds.text)
@@ -50,7 +51,7 @@ func (c *connection) measure(all []*candidate) ([]*candidate, error) {
 			k.problem = tooLarge
 		}
 		if hasCode(r.err(), "WRONGTYPE") {
-			return nil // The read notices that the type has changed.
+			return nil // The key's type has changed, which the later read of its value will notice.
 		}
 		return r.err()
 	})

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	// maxReads is how often a key is read, if its type or the names of its fields have changed each time.
+	// maxReads is the most times that a key is read. A key is read again if its type, or the names of its fields,
+	// changed since the previous read.
 	maxReads = 6
 	// maxBatchBytes is the size at which a Get of several keys fails with migrate.ErrTooLarge.
 	maxBatchBytes = 2 * migrate.PageBytes
@@ -98,7 +99,8 @@ func (b *batchRead) readPending(isLastAttempt bool) error {
 			b.pending = append(b.pending, k)
 			continue
 		}
-		// The hash gains fields all the time, so their deadlines are read just after their texts.
+		// The hash has had new fields at every attempt, so read the fields' deadlines now, outside the transaction that
+		// read their values.
 		r, err := b.call(k.fieldDeadlinesCommand()...)
 		if err != nil {
 			return err
@@ -136,7 +138,8 @@ func (c *connection) sendTransaction(commands [][]string) {
 }
 
 // parse reads the result of sendRead's transaction. It returns no value if the key has gone, has become too large, or
-// has changed its type. It then has added the key's record, or made the key pending, as needed.
+// has changed its type. For a key that is too large it adds a record with that problem, and a key whose type has
+// changed is made pending again.
 func (b *batchRead) parse(k *candidate, r reply, commands int) (*value, error) {
 	switch {
 	case r.isError:
@@ -157,7 +160,7 @@ func (b *batchRead) parse(k *candidate, r reply, commands int) (*value, error) {
 	}
 	now, deadline, content := timeOf(r.items[1]), r.items[2].integer(), r.items[3]
 	if content.null || k.typeName != "string" && len(content.items) == 0 {
-		return nil, nil // Before release 7, a key can expire during a transaction.
+		return nil, nil // Before Redis 7, a key can expire during a transaction.
 	}
 	if k.typeName == "hash" && len(content.items)%2 != 0 {
 		return nil, errNotRESP
@@ -183,7 +186,8 @@ func (b *batchRead) toLocal(deadline int64) int64 {
 	return max(deadline-b.offsetMillis, never+1)
 }
 
-// setFieldDeadlines takes the reply to HPEXPIRETIME for some names. It removes from the hash the fields that have gone.
+// setFieldDeadlines sets the deadlines of a hash's fields from r, the reply to HPEXPIRETIME for names. It removes from
+// the hash the fields that no longer exist.
 func (b *batchRead) setFieldDeadlines(v *value, names []string, r reply) {
 	replies := make(map[string]int64, len(names))
 	for i, item := range r.items[:min(len(r.items), len(names))] {

@@ -37,7 +37,7 @@ func (d database) ScanFrom(ctx context.Context, cursor []byte, visit func([]migr
 			} else if err != nil {
 				return err
 			}
-			// The cursor moves on with the last of the keys that it stands for.
+			// The cursor advances only with the last batch of the keys that one SCAN has returned.
 			if keys = keys[len(batch):]; len(keys) == 0 && next != nil {
 				cursor = next
 			}
@@ -55,7 +55,8 @@ func (d database) ScanFrom(ctx context.Context, cursor []byte, visit func([]migr
 func (d database) nextKeys(ctx context.Context, cursor []byte) (keys []migrate.Key, next []byte, _ error) {
 	err := d.use(ctx, d.number, func(c *connection) error {
 		runID, position, _ := strings.Cut(string(cursor), " ")
-		// Each process of Redis orders the keys in its own way, so the cursor of another would skip some.
+		// Each process of Redis orders the keys in its own way, so a cursor from another process would skip
+		// some keys.
 		if cursor == nil || runID != c.server.runID {
 			position = "0"
 		}

@@ -50,7 +50,7 @@ func (s *server) use(ctx context.Context, db int, f func(*connection) error) (er
 	}
 	if err != nil {
 		if c.close(); isTransient(err) {
-			s.closeIdle() // They are probably broken too.
+			s.closeIdle() // The idle connections are probably broken too.
 		}
 		return s.explain(err)
 	}
@@ -113,7 +113,8 @@ func (s *server) logIn(c *connection) (err error) {
 	case s.password != "":
 		_, err = c.call("AUTH", s.password)
 	}
-	// Only the code is shown, because a server that does not know a command quotes its arguments.
+	// Only the error's code is shown, because a server that does not know the command quotes its arguments,
+	// which include the password.
 	if e, ok := errors.AsType[serverError](err); ok {
 		return fmt.Errorf("%w: the user or the password was not accepted", serverError(e.code()))
 	}

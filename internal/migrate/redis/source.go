@@ -16,7 +16,7 @@ import (
 	"github.com/lapse/lapse/internal/migrate"
 )
 
-// collectionPrefix is what the name of a database's collection in Lapse starts with.
+// collectionPrefix is the prefix of the name of a database's collection in Lapse.
 const collectionPrefix = "redis."
 
 type source struct {

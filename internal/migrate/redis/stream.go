@@ -11,19 +11,21 @@ import (
 	"github.com/lapse/lapse/internal/migrate"
 )
 
-// Redis keeps no log of changes, and only tells those who are subscribed. So Position subscribes, and the changed keys
-// collect in memory during the copy. Any later subscription, after a broken connection or in another run, starts with a gap.
+// Redis keeps no log of changes, and reports a change only to the clients that are subscribed at the time. So Position
+// subscribes, and the changed keys collect in memory during the copy. Any later subscription, after a broken connection
+// or in another run, starts with a gap (see migrate.Changes.Gap).
 
 const (
-	// maxChangedBytes bounds the changed keys that a stream holds, and changedKeyBytes is what each counts for beyond its
-	// name. A stream that has more forgets them, and reports a gap.
+	// maxChangedBytes bounds the memory of the changed keys that a stream holds. Each key counts for changedKeyBytes in
+	// addition to its name. A stream that exceeds the bound forgets its keys, and reports a gap.
 	maxChangedBytes, changedKeyBytes = 64 << 20, 64
-	// lapseDelay is the time that a source which is Lapse gets to publish its last notifications. Unlike Redis, it may
-	// answer a PING before it has published those of earlier writes.
+	// lapseDelay is how long a drain waits for the last notifications if the source is itself Lapse. Unlike Redis,
+	// Lapse may answer a PING before it has published the notifications of earlier writes.
 	lapseDelay = time.Second
 )
 
-// noPosition is the only position. It records that the database was copied with --follow.
+// noPosition is the position of every stream, since a subscription cannot be resumed. It only records that the database
+// was copied with --follow.
 var noPosition = json.RawMessage(`"subscription"`)
 
 type stream struct {
@@ -99,7 +101,7 @@ func (c collection) openStream(ctx context.Context, gap string) (*stream, error)
 		s.kind, err = subscriber.subscribe(c.number)
 	}
 	if err == nil {
-		err = subscriber.socket.SetReadDeadline(time.Time{}) // Next finds a dead connection with PING.
+		err = subscriber.socket.SetReadDeadline(time.Time{}) // No deadline is needed, since Next detects a dead connection with PING.
 	}
 	if err != nil {
 		subscriber.close()
@@ -171,7 +173,7 @@ func (s *stream) Next(ctx context.Context, draining bool) (migrate.Changes, erro
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// The reconciliation of a gap takes long, so the stream is not current until the call after it.
+	// Correcting the target after a gap takes a long time, so a batch that reports a gap is never Current.
 	changes := migrate.Changes{Position: noPosition, Gap: s.gap, Current: s.gap == ""}
 	for name := range s.changed {
 		changes.Keys, changes.Time = append(changes.Keys, keyOf(name)), s.since
@@ -180,8 +182,8 @@ func (s *stream) Next(ctx context.Context, draining bool) (migrate.Changes, erro
 	return changes, nil
 }
 
-// checkServer looks for what the subscription does not report: a command that has replaced a database, or a change of
-// the setting that notifications depend on.
+// checkServer checks for two events that the subscription does not report: a command that has replaced a database, or a
+// change of the setting that notifications depend on.
 func (s *stream) checkServer(ctx context.Context) error {
 	return s.use(ctx, s.number, func(c *connection) error {
 		counts, err := c.bulkChanges()

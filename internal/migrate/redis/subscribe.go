@@ -6,8 +6,9 @@ import (
 	"strings"
 )
 
-// Client tracking is used if the source has it, because it needs no change to the source's configuration. It reports the
-// changed keys of all databases, without their numbers. A key of another database only costs a needless read.
+// Client tracking is used if the source has it, because it needs no change to the source's configuration. It reports
+// the changed keys of all databases, without saying which database a key is in. A key of another database only costs a
+// needless read.
 
 // neededEvents has the classes of keyspace notification that report a change to a key of a type that Lapse has.
 const neededEvents = "g$lshzxe"
@@ -36,7 +37,8 @@ func (c *connection) subscribe(db int) (kind string, _ error) {
 	return kind, err
 }
 
-// notificationKind returns E or K, if the server publishes every change in that kind of keyspace notification.
+// notificationKind returns E (keyevent) or K (keyspace), whichever kind of notification the server publishes for every
+// change. It fails if there is neither.
 func (c *connection) notificationKind() (string, error) {
 	r, err := c.call("CONFIG", "GET", "notify-keyspace-events")
 	switch {
@@ -79,7 +81,7 @@ func changedKeys(message reply) (names []string, complete bool) {
 }
 
 // bulkChanges returns a text that changes whenever the server runs a command that replaces a whole database. Keyspace
-// notifications report none of those, and client tracking does not report SWAPDB.
+// notifications report none of those commands, and client tracking does not report SWAPDB.
 func (c *connection) bulkChanges() (string, error) {
 	stats, err := c.info("commandstats")
 	var counts []string

@@ -34,12 +34,13 @@ func (s *source) Target(door migrate.Door, into string) (migrate.Target, error) 
 	return t, nil
 }
 
-// database returns the database that one of the source's is copied to.
+// database returns the target's database to which the source's database of the given
+// name is copied.
 func (t *target) database(name string) database {
 	if t.into != allDatabases {
 		return database{t.server, t.into}
 	}
-	number, _ := parseDatabase(name) // The source has made the name from a number.
+	number, _ := parseDatabase(name) // This cannot fail, since the source made the name from a number.
 	return database{t.server, number}
 }
 
@@ -55,7 +56,8 @@ func (t *target) LapseName(name string) string {
 	return collectionPrefix + strconv.Itoa(t.database(name).number)
 }
 
-// Describe describes any database that the door has, even while it is empty.
+// Describe implements migrate.Target. Each of the door's databases counts as
+// existing, even while it is empty.
 func (t *target) Describe(ctx context.Context, name string) (d *migrate.Definition, _ error) {
 	if t.database(name).number >= lapseDatabases {
 		return nil, nil

@@ -19,7 +19,8 @@ type valueType struct {
 	length, add string
 	// read is the command that returns the whole value. The key goes after its first word.
 	read []string
-	// elementBytes is what the door counts for each element, beyond its text. See Size in rpc/redis/value.
+	// elementBytes is the size that the Redis door counts for each element, in addition to its text. See Size in
+	// rpc/redis/value.
 	elementBytes int
 }
 
@@ -32,11 +33,12 @@ var valueTypes = map[string]valueType{
 }
 
 const (
-	// containerBytes is what the door counts for any value but a string, beyond its elements.
+	// containerBytes is the size that the Redis door counts for any value but a string, in addition to its elements.
 	containerBytes = 32
 	// never is the deadline of a key or a field that has none.
 	never = 0
-	// latestDeadline is what a later deadline is cut to, since Redis takes times beyond those of Lapse. It is in the year 9999.
+	// latestDeadline is the latest deadline that is migrated, in the year 9999. Redis accepts times beyond Lapse's
+	// range, so a later deadline is reduced to this one.
 	latestDeadline = 253_380_000_000_000
 )
 
@@ -53,7 +55,7 @@ type value struct {
 	fieldDeadlines map[string]int64
 }
 
-// newValue takes the reply to a type's read command.
+// newValue builds a value from the reply to its type's read command.
 func newValue(typeName string, r reply) *value {
 	v := &value{typeName: typeName}
 	for _, item := range r.items {
@@ -137,7 +139,7 @@ func (v *value) record(key migrate.Key) migrate.Record {
 	}
 	deadline := v.deadline
 	if count := len(v.fieldDeadlines); count > 0 && count == len(v.elements)/2 {
-		// The key goes with its last field.
+		// Every field has a deadline, so the key expires with its last field at the latest.
 		if last := slices.Max(slices.Collect(maps.Values(v.fieldDeadlines))); deadline == never || last < deadline {
 			deadline = last
 		}
@@ -161,7 +163,8 @@ func equalRecords(first, second migrate.Record) bool {
 	return slices.Equal(a.elements, b.elements)
 }
 
-// hasFieldsOf reports whether the hash a has every field of the hash b. It may lack those that are about to expire.
+// hasFieldsOf reports whether the hash a has every field of the hash b. The hash a may lack the fields that are about
+// to expire.
 func hasFieldsOf(a, b *value) bool {
 	texts := make(map[string]string, len(a.elements)/2)
 	for pair := range slices.Chunk(a.elements, 2) {
