@@ -21,16 +21,20 @@ func newRecordJSON(r client.Record) jsonform.Record {
 		CreatedAt: timeJSON(r.CreatedAt), UpdatedAt: timeJSON(r.UpdatedAt), ExpiresAt: timeJSON(r.ExpiresAt),
 		Rule: r.Rule, Ancestor: newNameJSON(r.Ancestor), Parent: newNameJSON(r.Parent),
 		Held: r.Held, HoldInherited: r.HoldInherited, Problem: r.Problem, Expired: r.Expired,
-		Holds: newHoldsJSON(r.Holds()...), RetainedUntil: timeJSON(r.RetainedUntil),
+		Holds: newHoldsJSON(r.Holds()...), RetainedUntil: timeJSON(r.RetainedUntil), FieldDeadlines: newFieldDeadlinesJSON(r),
 	}
 	if !r.ExpiresAt.IsZero() {
 		out.TTLMillis = new(millisLeft(r))
 	}
-	for _, f := range r.FieldDeadlines() {
-		out.FieldDeadlines = append(out.FieldDeadlines, jsonform.FieldDeadline{Fields: f.Fields, ExpiresAt: timeJSON(f.ExpiresAt), Rule: f.Rule})
-	}
 	if r.HasBody() {
 		out.Value, out.ValueBase64 = bodyJSON(r)
+	}
+	return out
+}
+
+func newFieldDeadlinesJSON(r client.Record) (out []jsonform.FieldDeadline) {
+	for _, f := range r.FieldDeadlines() {
+		out = append(out, jsonform.FieldDeadline{Fields: f.Fields, ExpiresAt: timeJSON(f.ExpiresAt), Rule: f.Rule})
 	}
 	return out
 }
@@ -119,11 +123,16 @@ func (p *printer) describe(collection string, r client.Record, state string) {
 		return
 	}
 	p.printf("%s  revision %d  %s\n", recordName(collection, r.Key), r.Revision, state)
-	for _, f := range r.FieldDeadlines() {
-		p.printf("  %s will be unset at %s%s\n", quoted(strings.Join(f.Fields, ",")), f.ExpiresAt.Format(document.TimeLayout), deadlineSource(client.Record{Rule: f.Rule}))
-	}
+	p.fieldDeadlines(r)
 	if p.holds(r); r.HasBody() {
 		p.printf("%s\n", bodyText(r))
+	}
+}
+
+// fieldDeadlines prints a line for each group of a record's fields that has a deadline.
+func (p *printer) fieldDeadlines(r client.Record) {
+	for _, f := range r.FieldDeadlines() {
+		p.printf("  %s will be unset at %s%s\n", quoted(strings.Join(f.Fields, ",")), f.ExpiresAt.Format(document.TimeLayout), deadlineSource(client.Record{Rule: f.Rule}))
 	}
 }
 

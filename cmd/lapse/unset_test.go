@@ -17,8 +17,10 @@ func TestFieldsExpireBeforeTheirRecord(t *testing.T) {
 	sh.run("policy set orders --lifetime 2h").fails(exitNo, "which is of another kind")
 	sh.run("policy show orders --json").shows(`"unset":["ip","device.id"]`)
 	sh.run("index create orders ip").fails(exitUsage, `the rule "default" unsets "ip"`)
-	sh.run("get orders a").shows("never expires", "ip,device.id will be unset at 2030-01-01T02:00:00.000Z by rule default")
-	sh.run("get orders a --json").shows(`"field_deadlines":[{"fields":["ip","device.id"],"expires_at":"2030-01-01T02:00:00.000Z","rule":"default"}]`)
+	for _, command := range []string{"get", "why"} {
+		sh.run(command+" orders a").shows("never expires", "ip,device.id will be unset at 2030-01-01T02:00:00.000Z by rule default")
+		sh.run(command + " orders a --json").shows(`"field_deadlines":[{"fields":["ip","device.id"],"expires_at":"2030-01-01T02:00:00.000Z","rule":"default"}]`)
+	}
 	n.Advance(time.Hour)
 	sh.run("get orders a --raw").prints(`{"device":{"kind":2}}`)
 	sh.run("watch orders --from 0 --no-follow --only unset --json").shows(`"cause":"unset"`, `"rule":"default","fields":["device.id","ip"]`)

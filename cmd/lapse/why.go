@@ -40,6 +40,7 @@ It answers from the feed, and exits 1 if that has no event of the key.`
 				name, trace.Record.ExpiresAt.Format(document.TimeLayout), deadlineSource(*trace.Record))
 		default:
 			s.printf("%s has not gone: %s%s\n", name, timeLeft(*trace.Record), deadlineSource(*trace.Record))
+			s.fieldDeadlines(*trace.Record)
 		}
 		return nil
 	})
@@ -100,6 +101,8 @@ type traceJSON struct {
 	Erased  *bool              `json:"erased,omitempty"`
 	Erasure client.BodyErasure `json:"erasure,omitempty"`
 	EraseBy *string            `json:"erase_by,omitempty"`
+	// FieldDeadlines are those of a record that is still stored.
+	FieldDeadlines []jsonform.FieldDeadline `json:"field_deadlines,omitempty"`
 }
 
 func newTraceJSON(collection, key string, t client.Trace) traceJSON {
@@ -114,6 +117,7 @@ func newTraceJSON(collection, key string, t client.Trace) traceJSON {
 		if out.Event, out.State = newEventJSON(e), "live"; r.Expired {
 			out.State = "due"
 		}
+		out.FieldDeadlines = newFieldDeadlinesJSON(*r)
 	}
 	out.Collection, out.Key = collection, jsonform.NewKey(key)
 	return out

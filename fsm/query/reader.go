@@ -103,15 +103,20 @@ func (r *Reader) Get(collection string, key []byte) (*pb.Record, error) {
 func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) *pb.Record {
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
 	described.Body, described.Document, described.Expired = record.Body, record.Document, ttl.Due(eff.DueAt, r.now)
-	described.OwnFieldDeadlines = record.OwnFieldDeadlines
+	described.OwnFieldDeadlines, described.FieldDeadlines = record.OwnFieldDeadlines, r.futureFieldDeadlines(eff)
+	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead + detailBytes(record, eff)
+	return described
+}
+
+// futureFieldDeadlines returns the deadlines of a record's fields that have not passed yet.
+func (r *Reader) futureFieldDeadlines(eff state.EffectiveDeadline) (future []*pb.FieldDeadline) {
 	// Passing the latest possible time gives all the fields that will ever be due.
 	for _, fields := range eff.DueFields(ttl.Never - 1) {
 		if !ttl.Due(ttl.Time(fields.Deadline), r.now) {
-			described.FieldDeadlines = append(described.FieldDeadlines, fields)
+			future = append(future, fields)
 		}
 	}
-	r.metered.kept += state.RecordSize(key, record) + state.RecordOverhead + detailBytes(record, eff)
-	return described
+	return future
 }
 
 // detailBytes returns about the most that a record's holds and the deadlines of its fields add to its description.

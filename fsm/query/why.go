@@ -72,7 +72,7 @@ func (r *Reader) describeStored(c *pb.Collection, key []byte) (*pb.Record, error
 	}
 	eff, err := r.resolver.Resolve(c.Id, record)
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
-	described.Expired = r.hides(eff.DueAt)
+	described.Expired, described.FieldDeadlines = r.hides(eff.DueAt), r.futureFieldDeadlines(eff)
 	return described, err
 }
 
