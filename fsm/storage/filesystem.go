@@ -113,7 +113,7 @@ func (fs *storeFS) checkRoom(written *atomic.Uint64, bytes, reserve uint64) erro
 	for {
 		usage, err := fs.GetDiskUsage(fs.dir.path)
 		if err != nil || usage.AvailBytes >= reserve+bytes {
-			return nil //nolint:nilerr // A file system that cannot tell fails its writes when it is full.
+			return nil //nolint:nilerr // If the free space is unknown, go on: the write itself fails if the disk is full.
 		}
 		if !fs.dir.makeRoom() {
 			return errReserved

@@ -249,7 +249,7 @@ type outOfSpace struct {
 func (r *Receiver) checkInstallSpace(received, announced uint64) error {
 	usage, err := r.DiskUsage()
 	if err != nil {
-		return nil //nolint:nilerr // A file system that cannot tell fails its writes when it is full.
+		return nil //nolint:nilerr // If the free space is unknown, go on: the write itself fails if the disk is full.
 	}
 	free, margin := usage.AvailBytes, diskspace.PlanFor(usage.TotalBytes).InstallMargin
 	if received > 0 {
