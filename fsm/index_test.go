@@ -81,7 +81,7 @@ func TestScansOfManyRecords(t *testing.T) {
 		}{
 			`{"n": {"$lte": 9000}}`:              {query.Explanation{Index: "n", Bounded: 1, Sorts: true}, 9000},
 			`{"n": {"$lte": 9000}, "m": 5}`:      {query.Explanation{Index: "n", Bounded: 1, Sorts: true}, 1},
-			`{"n": {"$gt": 5}, "m": {"$lt": 9}}`: {query.Explanation{PassedOver: "n"}, 3},
+			`{"n": {"$gt": 5}, "m": {"$lt": 9}}`: {query.Explanation{SkippedIndex: "n"}, 3},
 		} {
 			s := query.Scan{Selection: where(t, filter)}
 			e, err := r.Explain(s)

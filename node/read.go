@@ -142,7 +142,7 @@ func readDespiteDoubt(r *query.Reader, step int64, read func(*query.Reader) erro
 		return read(r)
 	}
 	refusal := errDependsOnDoubt(millis(step))
-	r.Doubt(step, refusal)
+	r.SetDoubtedStep(step, refusal)
 	err := read(r)
 	if r.DependsOnDoubt() {
 		return refusal

@@ -86,7 +86,7 @@ func (s service) Explain(ctx context.Context, req *lapsev1.ExplainRequest) (*lap
 		e, err = r.Explain(scan)
 		return err
 	})
-	return &lapsev1.ExplainResponse{Header: header, Index: e.Index, BoundedFields: uint32(e.Bounded), Sorts: e.Sorts, PassedOver: e.PassedOver, ExpiryIndex: e.ExpiryIndex}, err
+	return &lapsev1.ExplainResponse{Header: header, Index: e.Index, BoundedFields: uint32(e.Bounded), Sorts: e.Sorts, PassedOver: e.SkippedIndex, ExpiryIndex: e.ExpiryIndex}, err
 }
 
 func (s service) Count(ctx context.Context, req *lapsev1.CountRequest) (response *lapsev1.CountResponse, err error) {

@@ -70,7 +70,7 @@ func (f *StepFilter) Accept() time.Duration {
 	r := f.Source.Read()
 	f.observe(r)
 	step := f.doubted
-	f.believe(r)
+	f.acceptWall(r)
 	return step
 }
 
@@ -81,7 +81,7 @@ func (f *StepFilter) SetLone(lone bool) {
 	defer f.mu.Unlock()
 	r := f.Source.Read()
 	if f.observe(r); !lone {
-		f.believe(r)
+		f.acceptWall(r)
 	}
 	f.lone = lone
 }
@@ -97,19 +97,19 @@ func (f *StepFilter) BootedAt() time.Time {
 func (f *StepFilter) observe(r Reading) {
 	if monoZero := r.Wall.Add(-r.Mono); monoZero.Sub(f.monoZero).Abs() >= minStep {
 		f.monoZero = monoZero
-		f.judge(r)
+		f.classifyStep(r)
 	}
 	if f.doubted > 0 && r.Mono-f.doubtedAt >= DoubtTime {
-		f.believe(r)
+		f.acceptWall(r)
 	}
 }
 
-// judge decides whether to believe the wall clock. It is called when the wall clock has stepped, or the machine has
-// been suspended.
-func (f *StepFilter) judge(r Reading) {
+// classifyStep decides whether to believe the wall clock. It is called when the wall clock has stepped, or the machine
+// has been suspended.
+func (f *StepFilter) classifyStep(r Reading) {
 	switch step := r.Wall.Add(-f.Boot().Since).Sub(f.bootedAt); {
 	case !f.lone || 0 <= step && step <= LargestBelievedStep:
-		f.believe(r)
+		f.acceptWall(r)
 	// The wall clock has gone back. Readings follow it, but bootedAt stays.
 	case step < 0:
 		f.doubted = 0
@@ -121,5 +121,5 @@ func (f *StepFilter) judge(r Reading) {
 	}
 }
 
-// believe takes a reading's wall clock to be right, and ends any doubt.
-func (f *StepFilter) believe(r Reading) { f.bootedAt, f.doubted = r.Wall.Add(-f.Boot().Since), 0 }
+// acceptWall takes a reading's wall clock to be right, and ends any doubt.
+func (f *StepFilter) acceptWall(r Reading) { f.bootedAt, f.doubted = r.Wall.Add(-f.Boot().Since), 0 }

@@ -71,7 +71,7 @@ To resume after an interruption, run the same command in the same directory.`
 		if o.Door.TLS = s.credentials.trust; s.credentials.loadedToken != nil {
 			o.Door.Token, o.Door.TLS = strings.TrimSpace(*s.credentials.loadedToken), cmp.Or(o.Door.TLS, new(tls.Config))
 		}
-		o.Source, o.Into, o.Patience, o.Interval = source, cmp.Or(o.Into, source.Name()), s.timeout, time.Second
+		o.Source, o.Into, o.RetryFor, o.Interval = source, cmp.Or(o.Into, source.Name()), s.timeout, time.Second
 		o.Checkpoint = cmp.Or(o.Checkpoint, "lapse-migrate-"+url.PathEscape(o.Into)+".json")
 		o.Rehearsal = func(ctx context.Context) (migrate.Door, func(), error) { return startRehearsal(ctx, protocol) }
 		report := newMigrationReport(&s.printer)

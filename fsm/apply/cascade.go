@@ -171,7 +171,7 @@ func (t *Txn) scheduleRetainedOrphan(c *pb.Collection, key []byte, child *pb.Sto
 	next := state.CopyRecord(child)
 	next.Parent = proto.CloneOf(child.Parent)
 	next.Parent.Removed, next.Parent.Expired = true, eff.AncestorExpired
-	t.setDeadline(c.Id, next, eff.Finding)
+	t.setDeadline(c.Id, next, eff.Evaluation)
 	t.storeRecord(c.Id, key, child, next)
 	return nil
 }

@@ -109,7 +109,7 @@ func (t *Txn) execute(command *pb.Command) (*pb.Result, error) {
 		return reply.Refused(err), nil
 	}
 	before := t.savepoint()
-	t.fromCompatibleDoor, t.token, t.unsets, t.grownCapped = len(command.Guards) > 0, command.Token, nil, nil
+	t.hasGuards, t.token, t.unsets, t.grownCapped = len(command.Guards) > 0, command.Token, nil, nil
 	result := &pb.Result{}
 	var err error
 	switch c := command.Kind.(type) {

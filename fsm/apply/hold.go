@@ -56,7 +56,7 @@ func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
 	case !o.hasFormat(2):
 		next.Held = !h.Release
 	case h.Release:
-		if err := o.setHolds(o.collection.Id, next, holds, next.FilterHolds, o.before.Finding); err != nil {
+		if err := o.setHolds(o.collection.Id, next, holds, next.FilterHolds, o.before.Evaluation); err != nil {
 			return nil, err
 		}
 		if next.Held && o.live.HoldInherited {
@@ -69,7 +69,7 @@ func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
 		holds = append(holds, o.newHold(h.Name, h.Reason, history.Version()))
 		next.KeyHolds, next.Held, next.HoldInherited = holds, true, false
 	}
-	o.setDeadline(o.collection.Id, next, o.before.Finding)
+	o.setDeadline(o.collection.Id, next, o.before.Evaluation)
 	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
 	if next.Held == o.live.Held {
 		return next, nil
@@ -97,7 +97,7 @@ func (t *Txn) actor() *pb.Actor {
 // setHolds gives a held record, which is about to be stored, the holds that remain after a release. If none remain, the
 // record stays held only if its parent is held. A held parent keeps the record held even if the record's own deadline
 // has passed.
-func (t *Txn) setHolds(collection uint64, r *pb.StoredRecord, byKey []*pb.LegalHold, byFilter []uint64, finding policy.Finding) error {
+func (t *Txn) setHolds(collection uint64, r *pb.StoredRecord, byKey []*pb.LegalHold, byFilter []uint64, finding policy.Evaluation) error {
 	r.KeyHolds, r.FilterHolds, r.HoldInherited = byKey, byFilter, len(byKey)+len(byFilter) == 0
 	return t.followParentHold(collection, r, finding)
 }
@@ -219,7 +219,7 @@ func (t *Txn) installHolds(c *pb.Collection) error {
 }
 
 // applyFilterHolds puts a record whose body is being written under the holds by filter that cover it.
-func (t *Txn) applyFilterHolds(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
+func (t *Txn) applyFilterHolds(collection uint64, r *pb.StoredRecord, finding policy.Evaluation) {
 	versions, work := t.Catalog.Policies[collection].CoveringHolds(r)
 	if t.Work += int(work); len(versions) > 0 {
 		setFilterHolds(r, versions)
@@ -256,7 +256,7 @@ func (t *Txn) dropReleasedHolds(c *pb.Collection, key []byte, r *pb.StoredRecord
 // followParentHold sets or clears the inherited hold of a record that is about to be stored, to match its parent,
 // and sets its slot in the expiry index accordingly. It does not change a hold that was placed on the record
 // itself.
-func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, finding policy.Finding) error {
+func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, finding policy.Evaluation) error {
 	if !t.hasFormat(2) || r.Held && !r.HoldInherited || !r.Held && (r.Parent == nil || ttl.Due(finding.Deadline, t.now())) {
 		return nil
 	}
@@ -407,7 +407,7 @@ func (t *Txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.StoredReco
 
 // matchParentHold is the second half of updateInheritedHold. The caller has stored the record's holds by filter and its
 // minimum retention, and has applied the policy to get finding.
-func (t *Txn) matchParentHold(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Finding) error {
+func (t *Txn) matchParentHold(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Evaluation) error {
 	next := state.CopyRecord(r)
 	if finding.FinalizeFields(t.now()); finding.HoldPending {
 		next.Held, next.HoldInherited, next.HeldSince = true, true, int64(finding.HeldSince)

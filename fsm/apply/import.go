@@ -199,7 +199,7 @@ func (o *recordOp) addImportedHolds() (warning string, _ error) {
 	}
 	next := state.CopyRecord(o.live)
 	next.KeyHolds, next.Held, next.HoldInherited = holds, true, false
-	o.setDeadline(o.collection.Id, next, o.before.Finding)
+	o.setDeadline(o.collection.Id, next, o.before.Evaluation)
 	o.storeWithEvent(o.collection, o.key, o.live, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})
 	warning = errcode.Name(o.op.Collection, o.key) + ": the record that exists takes " + describeHolds(added) + " from the row"
 	if o.live.Held {

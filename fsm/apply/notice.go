@@ -37,7 +37,7 @@ func (t *Txn) sweepEarly(c *pb.Collection, key []byte, r *pb.StoredRecord) error
 }
 
 // addNotice adds the event that announces a record's deadline. The record keeps its revision.
-func (t *Txn) addNotice(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Finding) {
+func (t *Txn) addNotice(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Evaluation) {
 	t.addEvent(c, &pb.Event{
 		Cause: pb.Cause_CAUSE_EXPIRING, Key: key, Existed: true, Deadline: int64(finding.Deadline), Rule: finding.Rule, CreatedRevision: r.CreatedRevision,
 	}, r, nil)
@@ -63,7 +63,7 @@ func (t *Txn) addOverdueEvents(c *pb.Collection, key []byte, r *pb.StoredRecord,
 		r = next
 	}
 	if cause == pb.Cause_CAUSE_EXPIRED && c.Notice > 0 && (!r.Notified || r.Deadline != int64(eff.Deadline)) {
-		t.addNotice(c, key, r, eff.Finding)
+		t.addNotice(c, key, r, eff.Evaluation)
 	}
 	return r
 }

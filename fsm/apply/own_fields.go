@@ -26,7 +26,7 @@ func (o *recordOp) ownFieldDeadlines(next *pb.StoredRecord) []*pb.OwnFieldDeadli
 }
 
 // checkOwnFields refuses a record whose body is being written, if its own field deadlines are not allowed.
-func (o *recordOp) checkOwnFields(next *pb.StoredRecord, finding policy.Finding) error {
+func (o *recordOp) checkOwnFields(next *pb.StoredRecord, finding policy.Evaluation) error {
 	if len(next.OwnFieldDeadlines) == 0 {
 		return nil
 	}

@@ -161,7 +161,7 @@ func (t *Txn) rebuildRecord(c *pb.Collection, key []byte, sweep bool) error {
 		return nil
 	}
 	next := state.CopyRecord(r)
-	t.setDeadline(c.Id, next, eff.Finding)
+	t.setDeadline(c.Id, next, eff.Evaluation)
 	t.storeRecord(c.Id, key, r, next)
 	return nil
 }

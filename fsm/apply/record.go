@@ -65,7 +65,7 @@ func (t *Txn) withIterator(records int, work func() error) (err error) {
 // the policy in force. setDeadline also sets the record's slots: the times under which the expiry index lists it.
 // Slot is for the record's removal, and is ttl.Never if the record is held. EarlySlot is for its early entry, and
 // is 0 if it has none.
-func (t *Txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Finding) {
+func (t *Txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Evaluation) {
 	r.Notified = r.Notified && r.Deadline == int64(finding.Deadline)
 	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
 	r.LoweredIn, r.FieldDeadlines, r.EarlySlot = 0, finding.Fields, 0

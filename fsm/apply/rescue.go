@@ -180,7 +180,7 @@ func (t *Txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, 
 		if t.storeRecord(c.Id, key, child, moved); child.HoldInherited || !child.Held {
 			// The policy is applied to the child as it was under its old parent. So a hold of the new parent covers the
 			// child from now, and not from when that parent was held.
-			var finding policy.Finding
+			var finding policy.Evaluation
 			if finding, err = t.ApplyPolicy(c.Id, child); err == nil {
 				err = t.matchParentHold(c, key, moved, finding)
 			}

@@ -176,7 +176,7 @@ func (o *recordOp) deadlineOfTTL(millis int64) (ownDeadline, error) {
 // own into one that never expires. In MongoDB, DynamoDB and Redis such a put means exactly that, so writes
 // through their doors are exempt.
 func (o *recordOp) checkKeepsADeadline(next *pb.StoredRecord) error {
-	if !o.hasFormat(2) || o.fromCompatibleDoor || o.op.Expiry.GetKind() != nil || o.live == nil || ownDeadlineOf(o.live).at == ttl.Never {
+	if !o.hasFormat(2) || o.hasGuards || o.op.Expiry.GetKind() != nil || o.live == nil || ownDeadlineOf(o.live).at == ttl.Never {
 		return nil
 	}
 	if deadline, err := o.DeadlineIgnoringHolds(o.collection.Id, next); deadline != ttl.Never {

@@ -66,9 +66,9 @@ type Txn struct {
 	eventTime int64
 	// wall is the leader's wall clock if the cluster's clock is ahead of it, and otherwise 0.
 	wall ttl.Time
-	// fromCompatibleDoor is set while the current command has guards. Among writes, only those from the MongoDB,
+	// hasGuards is set while the current command has guards. Among writes, only those from the MongoDB,
 	// DynamoDB and Redis doors have them.
-	fromCompatibleDoor bool
+	hasGuards bool
 	// secured is set if the entry says that the cluster has security on, and token is the id of the current command's
 	// token.
 	secured bool

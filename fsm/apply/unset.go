@@ -48,7 +48,7 @@ func (t *Txn) unsetDueFields(c *pb.Collection, key []byte, r *pb.StoredRecord) (
 }
 
 // removeFields takes fields out of a record that is about to be stored, and sets its deadlines again.
-func (t *Txn) removeFields(collection uint64, r *pb.StoredRecord, fields []*pb.FieldDeadline) policy.Finding {
+func (t *Txn) removeFields(collection uint64, r *pb.StoredRecord, fields []*pb.FieldDeadline) policy.Evaluation {
 	policy.RemoveFields(r, fields)
 	finding := t.Catalog.Policies[collection].Evaluate(r)
 	t.Work += int(finding.Work)

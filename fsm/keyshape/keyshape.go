@@ -107,9 +107,9 @@ type Survey struct {
 	// Complete is set if Ranges covers every key. Otherwise it covers those up to Resume.
 	Complete bool
 	Resume   []byte
-	// shared is false if the view is too old for its survey to be added to the Tracker. Report then ignores the
+	// reportable is false if the view is too old for its survey to be added to the Tracker. Report then ignores the
 	// survey.
-	shared bool
+	reportable bool
 }
 
 // Survey returns the known ranges of a collection's keys in the view at index. If the result is not Complete,
@@ -125,7 +125,7 @@ func (t *Tracker) Survey(id, index uint64) *Survey {
 	if index < c.surveyedAt {
 		return &Survey{}
 	}
-	survey := &Survey{Complete: c.surveyed, Resume: c.resume, shared: true}
+	survey := &Survey{Complete: c.surveyed, Resume: c.resume, reportable: true}
 	for of, s := range c.shapes {
 		if survey.Ranges[of] = s.narrowed; index < s.narrowedAt {
 			survey.Ranges[of] = s.widest
@@ -140,7 +140,7 @@ func (t *Tracker) Report(id, index uint64, survey *Survey) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := t.collections[id]
-	if c == nil || c.surveyed || !survey.shared || !survey.Complete && bytes.Compare(survey.Resume, c.resume) <= 0 {
+	if c == nil || c.surveyed || !survey.reportable || !survey.Complete && bytes.Compare(survey.Resume, c.resume) <= 0 {
 		return
 	}
 	for of, keys := range survey.Ranges {

@@ -73,9 +73,9 @@ func (r *Reader) MemoryShortfall() (refused, kept int) {
 	return r.metered.refusedBytes, r.metered.kept
 }
 
-// Keep counts memory that the caller has allocated for results that it computes from the records. The Meter
+// ChargeMemory counts memory that the caller has allocated for results that it computes from the records. The Meter
 // treats those bytes like the bytes of records.
-func (r *Reader) Keep(bytes int) error {
+func (r *Reader) ChargeMemory(bytes int) error {
 	if r.metered.kept += bytes; r.metered.meter == nil {
 		return nil
 	}
@@ -170,7 +170,7 @@ func (r *Reader) ExpectChain() { r.metered.Reader = storage.OverlayOf(r.metered.
 
 // ForChain returns the state that a metered Reader has read, without the Meter, for planning further writes on it. It
 // returns nil if the read may have to be repeated or refused: the Meter has refused it, AheadOfClock is true, or
-// Doubt has been called. The View is valid as long as the Reader is, and must not be released.
+// SetDoubtedStep has been called. The View is valid as long as the Reader is, and must not be released.
 func (r *Reader) ForChain() *state.View {
 	if r.metered.err != nil || r.aheadOfClock || r.steppedNow != 0 {
 		return nil

@@ -57,7 +57,7 @@ type accessPath struct {
 	ids *idPlan
 	// after is the position of the cursor. It is nil for the first page.
 	after []byte
-	// skippedIndex is Explanation.PassedOver.
+	// skippedIndex is Explanation.SkippedIndex.
 	skippedIndex string
 }
 
@@ -190,9 +190,9 @@ type Explanation struct {
 	Bounded int
 	// Sorts is set if each page has to read and sort everything within those bounds.
 	Sorts bool
-	// PassedOver names an index that matches the filter, but was not used because it lists too many records to
+	// SkippedIndex names an index that matches the filter, but was not used because it lists too many records to
 	// sort.
-	PassedOver string
+	SkippedIndex string
 	// ExpiryIndex is set if the scan reads the expiry index.
 	ExpiryIndex bool
 	// Branches has the index of each branch, if the scan reads several for an $or.
@@ -210,7 +210,7 @@ func (r *Reader) Explain(s Scan) (Explanation, error) {
 		return Explanation{}, err
 	}
 	e := Explanation{
-		Index: p.index.GetDefinition().GetName(), Bounded: p.indexPlan.Bounded, Sorts: p.needsSort(), PassedOver: p.skippedIndex, ExpiryIndex: p.readsExpiryIndex,
+		Index: p.index.GetDefinition().GetName(), Bounded: p.indexPlan.Bounded, Sorts: p.needsSort(), SkippedIndex: p.skippedIndex, ExpiryIndex: p.readsExpiryIndex,
 	}
 	switch ids := p.ids; {
 	case ids == nil:

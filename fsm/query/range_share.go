@@ -14,15 +14,15 @@ import (
 // seek costs about as much as that many steps.
 const stepsBeforeSeek = 32
 
-// Share picks a part of a Range by position alone, so that several readers can divide the Range among them. It reports
-// whether a position is wanted. If it is not, and group is above 0, then group is the length of a prefix of the
+// PositionFilter picks a part of a Range by position alone, so that several readers can divide the Range among them. It
+// reports whether a position is wanted. If it is not, and group is above 0, then group is the length of a prefix of the
 // position, and no other position with that prefix is wanted either. stored is the number of bytes that are stored at
 // the position.
-type Share func(position []byte, stored int) (wanted bool, group int)
+type PositionFilter func(position []byte, stored int) (wanted bool, group int)
 
-// WalkShare is like a forward Walk that visits only the records of a Share. It neither loads nor decodes any
-// other record, and it seeks past large groups of them.
-func (r *Reader) WalkShare(ctx context.Context, within Range, share Share, visit func(key []byte, record *pb.StoredRecord) (more bool)) error {
+// WalkShare is like a forward Walk that visits only the records that a PositionFilter wants. It neither loads nor
+// decodes any other record, and it seeks past large groups of them.
+func (r *Reader) WalkShare(ctx context.Context, within Range, share PositionFilter, visit func(key []byte, record *pb.StoredRecord) (more bool)) error {
 	prefix, load, err := r.openRange(within, visit)
 	if err != nil {
 		return err

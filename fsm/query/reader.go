@@ -25,7 +25,7 @@ type Reader struct {
 	view         *state.View
 	now          ttl.Time
 	aheadOfClock bool
-	// steppedNow is the time including a doubted step of the clock, or 0. See Doubt.
+	// steppedNow is the time including a doubted step of the clock, or 0. See SetDoubtedStep.
 	steppedNow     ttl.Time
 	dependsOnDoubt bool
 	doubtErr       error
@@ -152,10 +152,10 @@ func (r *Reader) DoorReply(token string, request *pb.DoorReply) ([]byte, error) 
 // Format returns the cluster's format as of the Reader's view.
 func (r *Reader) Format() uint32 { return r.view.Format() }
 
-// Doubt tells the Reader that the leader doubts a forward step of its clock, so that the true time may be later by
-// step milliseconds. Get then fails with refusal for a record that is live now, and would be due at the later
+// SetDoubtedStep tells the Reader that the leader doubts a forward step of its clock, so that the true time may be
+// later by step milliseconds. Get then fails with refusal for a record that is live now, and would be due at the later
 // time.
-func (r *Reader) Doubt(step int64, refusal error) {
+func (r *Reader) SetDoubtedStep(step int64, refusal error) {
 	r.steppedNow, r.doubtErr = min(r.now+ttl.Time(step), ttl.Never-1), refusal
 }
 

@@ -16,9 +16,9 @@ import (
 // the record is used. So a change of policy, or the renewal or removal of a parent, takes effect at once for any
 // number of records, and costs one write.
 //
-// The embedded Finding has the record's deadline under the policy in force, without ancestors or holds.
+// The embedded Evaluation has the record's deadline under the policy in force, without ancestors or holds.
 type EffectiveDeadline struct {
-	policy.Finding
+	policy.Evaluation
 	// DueAt is when the record is due: the earliest of its Deadline and its ancestors' deadlines. It is ttl.Never if
 	// the record is held. An ancestor's deadline or removal cannot make the record due while a minimum retention is
 	// running, either on the record or on any record between it and that ancestor.
@@ -94,7 +94,7 @@ func (v *View) NewResolver() Resolver {
 // record's parents until the chain ends, or reaches a held record or a removed one. The record is absent once ttl.Due
 // reports that the result's DueAt is due.
 func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (eff EffectiveDeadline, err error) {
-	eff.Finding, err = rs.ApplyPolicy(collection, r)
+	eff.Evaluation, err = rs.ApplyPolicy(collection, r)
 	if eff.DueAt, eff.Detached = eff.Deadline, r.Parent.GetRemoved(); eff.Held {
 		eff.DueAt = ttl.Never
 	}
@@ -131,7 +131,7 @@ func notBefore(deadline, retainedUntil ttl.Time) ttl.Time {
 // ApplyPolicy returns the deadline that a stored record has under the policy in force, without ancestors or holds.
 // It also returns the record's protection, which includes any hold of an ancestor that has yet to be stored in the
 // record. If the clock has been lowered since the record was stored, it first moves the record's times, in place.
-func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Finding, err error) {
+func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Evaluation, err error) {
 	history := rs.Catalog.Policies[collection]
 	history.ShiftForClockReset(r)
 	finding := history.ApplyLaterVersions(r, func(v policy.Version) (live bool) {

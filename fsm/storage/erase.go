@@ -157,9 +157,9 @@ func (s *Store) rewriteTables(ctx context.Context, e *erasure, hooks EraseHooks)
 		}
 		bottom := slices.DeleteFunc(marked, func(t table) bool { return t.level != bottomLevel || !piece.Contains(t.Smallest.UserKey) })
 		if len(bottom) > 0 {
-			seq, err := s.overlap(bottom)
+			seq, err := s.forceRewrite(bottom)
 			if !s.rangesHoldOldKeys.Load() {
-				// The range deletions that overlap has written may stay, so there is no need to wait for the
+				// The range deletions that forceRewrite has written may stay, so there is no need to wait for the
 				// snapshots that are older than they are. If they hold old keys, the compaction has to drop them too.
 				seq = e.cutoff
 			}
@@ -201,7 +201,7 @@ func (s *Store) pieceFrom(t table) (keys.Span, error) {
 
 func (s *Store) compactPiece(ctx context.Context, piece keys.Span) error {
 	if s.plan.Small {
-		return s.CompactPartitions(ctx, piece) // It does not rest, since writers may be waiting for other compactions.
+		return s.CompactPartitions(ctx, piece) // It does not sleep, since writers may be waiting for other compactions.
 	}
 	// The pieces go in order of key, so the rest of the erasure is among the later keys.
 	left, err := s.Size(keys.Between(piece.Start, keys.All().End))
@@ -218,11 +218,11 @@ func (t table) span() keys.Span {
 	return keys.Between(t.Smallest.UserKey, slices.Concat(t.Largest.UserKey, []byte{0}))
 }
 
-// overlap makes the next compaction of some tables of the bottom level rewrite them. Pebble does that only if a
-// newer table overlaps them, so overlap writes a deletion of range keys inside each. Lapse stores no range keys, so
+// forceRewrite makes the next compaction of some tables of the bottom level rewrite them. Pebble does that only if a
+// newer table overlaps them, so forceRewrite writes a deletion of range keys inside each. Lapse stores no range keys, so
 // that changes nothing that can be read. It returns the highest sequence number that it has used. The caller holds
 // s.erasing.
-func (s *Store) overlap(tables []table) (pebble.SeqNum, error) {
+func (s *Store) forceRewrite(tables []table) (pebble.SeqNum, error) {
 	b := &Batch{Batch: s.DB.NewBatch()}
 	for _, t := range tables {
 		key, err := s.keyWithin(t)
@@ -238,8 +238,8 @@ func (s *Store) overlap(tables []table) (pebble.SeqNum, error) {
 	return seq, b.err
 }
 
-// keyWithin returns a key within a table's bounds. It prefers a live key, because overlap writes the key to the disk
-// again. If the table covers none, it returns the table's first key, which may be a deleted one, and sets
+// keyWithin returns a key within a table's bounds. It prefers a live key, because forceRewrite writes the key to the
+// disk again. If the table covers none, it returns the table's first key, which may be a deleted one, and sets
 // s.rangesHoldOldKeys.
 func (s *Store) keyWithin(t table) (key []byte, _ error) {
 	err := Walk(s.DB, t.span(), func(live, _ []byte) error {

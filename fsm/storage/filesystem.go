@@ -165,7 +165,7 @@ type storeFile struct {
 func (f *storeFile) Write(data []byte) (written int, err error) {
 	switch f.category {
 	case compactionOutput:
-		time.Sleep(f.fs.dir.pace.rest(time.Now(), f.fs.dir.Flushes()))
+		time.Sleep(f.fs.dir.pace.sleepFor(time.Now(), f.fs.dir.Flushes()))
 		err = f.fs.checkRoom(&f.fs.compacted, uint64(len(data)), f.fs.dir.plan.CompactionReserve)
 	case flushOutput:
 		err = f.fs.checkRoom(&f.fs.flushed, uint64(len(data)), f.fs.flushReserve())

@@ -139,6 +139,6 @@ func (s *Store) MarkTablesWithRemovedData() (found bool, _ error) {
 	if len(retained) == 0 {
 		return false, nil
 	}
-	_, err = s.overlap(retained)
+	_, err = s.forceRewrite(retained)
 	return err == nil, err
 }

@@ -24,9 +24,9 @@ type orphanPolicy int
 
 const (
 	allWait orphanPolicy = iota
-	// unrepeatedWait refuses a row without a parent if a later row with the same key is waiting behind it, since that
-	// later row may be the parent of another row. The other rows still wait.
-	unrepeatedWait
+	// refuseBlockingOrphans refuses a row without a parent if a later row with the same key is waiting behind it, since
+	// that later row may be the parent of another row. The other rows still wait.
+	refuseBlockingOrphans
 	noneWait
 )
 
@@ -186,7 +186,7 @@ func (s *sender) countResult(r *record, result client.RowResult) error {
 		s.refuse(r, causeDuplicate, result.Problem)
 		return nil
 	case client.RowOrphan:
-		if s.orphans == allWait || s.orphans == unrepeatedWait && !s.scratch.has(repeatedKeys.key(r.Key)) {
+		if s.orphans == allWait || s.orphans == refuseBlockingOrphans && !s.scratch.has(repeatedKeys.key(r.Key)) {
 			s.wait(r)
 		} else {
 			s.refuse(r, causeOrphan, result.Problem+", or has yet to be imported")

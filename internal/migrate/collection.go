@@ -74,7 +74,7 @@ func (c *collection) problem(r Record) string {
 }
 
 // evaluate finds the deadline that a record gets if it is written now. The record must have no Problem.
-func (c *collection) evaluate(r Record, now ttl.Time) policy.Finding {
+func (c *collection) evaluate(r Record, now ttl.Time) policy.Evaluation {
 	return c.policy.Evaluate(&pb.StoredRecord{
 		Body: r.Body, Document: true, CreatedAt: int64(now), UpdatedAt: int64(now), OwnDeadline: int64(ttl.Never),
 	})

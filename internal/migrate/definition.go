@@ -13,10 +13,10 @@ type RefusedPart struct {
 	Reason string `json:"reason"`
 }
 
-// rehearse creates the definitions on a temporary node, to learn which parts Lapse accepts. So this package needs no
-// list of what the doors support. It fills in Accepted and Expected, and returns the refused parts by the collection's
-// name.
-func (m *migration) rehearse(ctx context.Context, all []*savedCollection) (map[string][]RefusedPart, error) {
+// tryDefinitions creates the definitions on a temporary node, to learn which parts Lapse accepts. So this package needs
+// no list of what the doors support. It fills in Accepted and Expected, and returns the refused parts by the
+// collection's name.
+func (m *migration) tryDefinitions(ctx context.Context, all []*savedCollection) (map[string][]RefusedPart, error) {
 	door, stop, err := m.Rehearsal(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("cannot start the temporary node on which definitions are tried: %w", err)

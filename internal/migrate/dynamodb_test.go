@@ -176,7 +176,7 @@ func TestThrottledCopyOfATableResumes(t *testing.T) {
 	})
 	equal(t, "copied in all", f.start().ends(nil).progress.Copied, 5)
 	f.proxy.intercept(func(string, object) object { return exception("ThrottlingException") })
-	f.start(func(o *migrate.Options) { o.Patience = 0 }).ends(migrate.ErrUnavailable, "the source is unavailable", "ThrottlingException")
+	f.start(func(o *migrate.Options) { o.RetryFor = 0 }).ends(migrate.ErrUnavailable, "the source is unavailable", "ThrottlingException")
 	f.sameOnBothSides()
 }
 

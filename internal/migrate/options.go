@@ -29,8 +29,8 @@ type Options struct {
 	// date (ErrStale), or if the last comparison found a difference in it.
 	Recopy bool
 
-	// Patience is how long a failing step is retried.
-	Patience time.Duration
+	// RetryFor is how long a failing step is retried.
+	RetryFor time.Duration
 	// Interval is the time between two reports of progress, and between two saves of the checkpoint.
 	Interval time.Duration
 

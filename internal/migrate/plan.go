@@ -32,7 +32,7 @@ func (m *migration) plan(ctx context.Context, all []*savedCollection) error {
 	if len(all) == 0 {
 		return nil
 	}
-	refusedParts, err := m.rehearse(ctx, all)
+	refusedParts, err := m.tryDefinitions(ctx, all)
 	if err != nil {
 		return err
 	}

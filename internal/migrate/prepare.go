@@ -64,10 +64,10 @@ func (m *migration) staleError(name, reason string) error {
 		m.target.LapseName(name), ErrStale, reason)
 }
 
-// admit plans the collections that are new or are to be copied again. Unless this is a dry run, it then drops the
-// target's copies that are in discard, and adds the planned collections to the checkpoint. With Follow, it first takes
-// each one's position in the change stream. It returns the added collections.
-func (m *migration) admit(ctx context.Context, definitions []Definition) (added []*savedCollection, _ error) {
+// addCollections plans the collections that are new or are to be copied again. Unless this is a dry run, it then drops
+// the target's copies that are in discard, and adds the planned collections to the checkpoint. With Follow, it first
+// takes each one's position in the change stream. It returns the added collections.
+func (m *migration) addCollections(ctx context.Context, definitions []Definition) (added []*savedCollection, _ error) {
 	for _, d := range definitions {
 		if _, again := m.discard[d.Name]; again || m.checkpoint.state.Collections[d.Name] == nil {
 			added = append(added, &savedCollection{Source: d})
@@ -147,7 +147,7 @@ func (m *migration) refresh(ctx context.Context) ([]*collection, error) {
 			return s.isLeftOut() && changeOf(s, definitions) != ""
 		})
 	})
-	added, err := m.admit(ctx, definitions)
+	added, err := m.addCollections(ctx, definitions)
 	if err != nil {
 		return nil, err
 	}

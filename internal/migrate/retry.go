@@ -23,7 +23,7 @@ func (m *migration) retry(ctx context.Context, step func(progressed func()) erro
 		if failingSince.IsZero() {
 			failingSince = time.Now()
 			m.remark("trying again: %v", err)
-		} else if time.Since(failingSince) >= m.Patience {
+		} else if time.Since(failingSince) >= m.RetryFor {
 			return err
 		}
 		if !wait.For(ctx, backoff) {

@@ -120,7 +120,7 @@ func (m *migration) run(ctx context.Context, clusterID string, stop <-chan struc
 	if len(m.checkpoint.state.Collections) > len(m.discard) {
 		m.remark("resuming from %s", m.Checkpoint)
 	}
-	if _, err := m.admit(ctx, definitions); err != nil || m.DryRun {
+	if _, err := m.addCollections(ctx, definitions); err != nil || m.DryRun {
 		return err
 	}
 	all := slices.SortedFunc(maps.Values(m.checkpoint.state.Collections), func(a, b *savedCollection) int {

@@ -150,7 +150,7 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 	if err := s.closeStores(); err != nil {
 		return r, err
 	}
-	member, err := s.dir.Refound(s.member)
+	member, err := s.dir.FoundNewCluster(s.member)
 	r.Cluster = member.Cluster
 	return r, err
 }

@@ -31,7 +31,7 @@ func history(t testing.TB, policies ...*pb.Policy) History {
 	return h
 }
 
-func judgeBody(t testing.TB, rule *pb.Rule, body []byte) Finding {
+func judgeBody(t testing.TB, rule *pb.Rule, body []byte) Evaluation {
 	rule.Name = "r"
 	return history(t, &pb.Policy{Rules: []*pb.Rule{rule}}).Evaluate(&pb.StoredRecord{OwnDeadline: int64(ttl.Never), Document: true, Body: body})
 }

@@ -17,7 +17,8 @@ import (
 )
 
 // A put can give deadlines to fields at the top level of a document. These own field deadlines appear in
-// Finding.Fields with an empty Rule, and from there on are treated like those of a rule: see unset.go. These must hold:
+// Evaluation.Fields with an empty Rule, and from there on are treated like those of a rule: see unset.go. These must
+// hold:
 //
 //   - StoredRecord.OwnFieldDeadlines names only fields that the body has, each once, in the order of the body.
 //   - If that list names every field of the body, the record is due at the latest of those deadlines. So own
@@ -124,7 +125,7 @@ func LastFieldDeadline(r *pb.StoredRecord) ttl.Time {
 func byDeadline(a, b *pb.OwnFieldDeadline) int { return cmp.Compare(a.Deadline, b.Deadline) }
 
 // addOwnFields adds a record's own field deadlines to a finding, with one element of Fields for each distinct time.
-func (f *Finding) addOwnFields(r *pb.StoredRecord) {
+func (f *Evaluation) addOwnFields(r *pb.StoredRecord) {
 	if len(r.OwnFieldDeadlines) == 0 {
 		return
 	}
@@ -156,7 +157,7 @@ func lowerOwnFields(own []*pb.OwnFieldDeadline, by int64) []*pb.OwnFieldDeadline
 
 // CheckOwnFields refuses a record that is being written, if its own field deadlines are over a limit or conflict with
 // its collection's rules or with the key of a DynamoDB table. finding is the result of those rules for the record.
-func CheckOwnFields(r *pb.StoredRecord, finding Finding, rules []*pb.Rule, table []*pb.KeyAttribute) error {
+func CheckOwnFields(r *pb.StoredRecord, finding Evaluation, rules []*pb.Rule, table []*pb.KeyAttribute) error {
 	if len(r.OwnFieldDeadlines) == 0 {
 		return nil
 	}

@@ -1,8 +1,8 @@
 // Package policy works out a record's deadline from its collection's rules.
 //
-// Every replica must find the same deadline, so a Finding depends on the policy and the record alone, and on no clock.
-// The state machine adds the effects of parents and holds. Start with History.Evaluate, which is for a write, and
-// History.ApplyLaterVersions, which is for a stored record. protection.go has the legal holds by filter and the
+// Every replica must find the same deadline, so an Evaluation depends on the policy and the record alone, and on no
+// clock. The state machine adds the effects of parents and holds. Start with History.Evaluate, which is for a write,
+// and History.ApplyLaterVersions, which is for a stored record. protection.go has the legal holds by filter and the
 // minimum retention, unset.go the rules that remove fields, and own_fields.go the deadlines that a write gives to
 // fields.
 package policy
@@ -19,8 +19,8 @@ import (
 	"github.com/lapse/lapse/ttl"
 )
 
-// Finding is the result of applying a policy to a record: its deadline, whether it is valid, and its protection.
-type Finding struct {
+// Evaluation is the result of applying a policy to a record: its deadline, whether it is valid, and its protection.
+type Evaluation struct {
 	// Deadline is the earliest of the record's own, those of its rules and LastFieldDeadline, or RetainedUntil if that is
 	// later.
 	Deadline ttl.Time
@@ -29,7 +29,7 @@ type Finding struct {
 	// Invalid is set if a rule cannot understand the record, and Refused if that rule also refuses the write of such a
 	// record (it lacks KeepInvalid).
 	Invalid, Refused bool
-	// Problem says why the record is invalid. It is not stored, so it is empty in a Finding that comes from a
+	// Problem says why the record is invalid. It is not stored, so it is empty in an Evaluation that comes from a
 	// stored record.
 	Problem string
 	// Fields has the deadlines of the record's fields. Its elements must not be modified.
@@ -111,7 +111,7 @@ func (h History) inForce() *compiledVersion {
 }
 
 // Evaluate applies the policy in force to a record that is being written.
-func (h History) Evaluate(r *pb.StoredRecord) Finding {
+func (h History) Evaluate(r *pb.StoredRecord) Evaluation {
 	return h.inForce().evaluate(r, protectionOf(r))
 }
 
@@ -120,8 +120,8 @@ func (h History) Evaluate(r *pb.StoredRecord) Finding {
 // have seen it as expired. The same holds for a field that was due. For the same reason a version adds no protection to
 // a record that was due with an ancestor. parentWasLive reports whether the record's parent was live when a version
 // took effect, and is called only if the record has one.
-func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Version) bool) Finding {
-	f := Finding{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Fields: r.FieldDeadlines, Protection: protectionOf(r)}
+func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Version) bool) Evaluation {
+	f := Evaluation{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Fields: r.FieldDeadlines, Protection: protectionOf(r)}
 	for i := range h {
 		next := &h[i]
 		if next.version <= r.PolicyVersion {
@@ -147,8 +147,8 @@ func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Versi
 	return f
 }
 
-func (c *compiledVersion) evaluate(r *pb.StoredRecord, protection Protection) Finding {
-	f := Finding{Deadline: ttl.Time(r.OwnDeadline), Protection: protection}
+func (c *compiledVersion) evaluate(r *pb.StoredRecord, protection Protection) Evaluation {
+	f := Evaluation{Deadline: ttl.Time(r.OwnDeadline), Protection: protection}
 	f.addOwnFields(r)
 	for _, rule := range c.rules {
 		fields := rule.presentFields(r, &f.Work)

@@ -23,18 +23,18 @@ func TestJudge(t *testing.T) {
 	for name, c := range map[string]struct {
 		rules []*pb.Rule
 		json  string // Empty for an opaque body.
-		want  Finding
+		want  Evaluation
 	}{
-		"no rules":            {nil, "", Finding{Deadline: 100}},
-		"its own wins a tie":  {[]*pb.Rule{lifetime("r", 90)}, "", Finding{Deadline: 100}},
-		"lifetime first":      {[]*pb.Rule{idle, lifetime("r", 14)}, "", Finding{Deadline: 24, Rule: "r"}},
-		"idle first":          {[]*pb.Rule{idle, lifetime("r", 16)}, "", Finding{Deadline: 25, Rule: "idle"}},
-		"condition met":       {[]*pb.Rule{when(lifetime("r", 1))}, `{}`, Finding{Deadline: 11, Rule: "r"}},
-		"condition not met":   {[]*pb.Rule{when(&pb.Rule{Path: "a"})}, `{"n": 1, "a": 0}`, Finding{Deadline: 100}},
-		"opaque matches none": {[]*pb.Rule{when(lifetime("r", 1))}, "", Finding{Deadline: 100}},
-		"opaque has no field": {[]*pb.Rule{rejects}, "", Finding{Deadline: 100, Invalid: true, Refused: true, Problem: "opaque bytes"}},
-		"kept, still expires": {[]*pb.Rule{idle, keeps}, `{"a": 0}`, Finding{Deadline: 25, Rule: "idle", Invalid: true, Problem: `"keeps"`}},
-		"a refusal wins":      {[]*pb.Rule{keeps, rejects, keeps}, `{"a": 0}`, Finding{Deadline: 100, Invalid: true, Refused: true, Problem: `"rejects"`}},
+		"no rules":            {nil, "", Evaluation{Deadline: 100}},
+		"its own wins a tie":  {[]*pb.Rule{lifetime("r", 90)}, "", Evaluation{Deadline: 100}},
+		"lifetime first":      {[]*pb.Rule{idle, lifetime("r", 14)}, "", Evaluation{Deadline: 24, Rule: "r"}},
+		"idle first":          {[]*pb.Rule{idle, lifetime("r", 16)}, "", Evaluation{Deadline: 25, Rule: "idle"}},
+		"condition met":       {[]*pb.Rule{when(lifetime("r", 1))}, `{}`, Evaluation{Deadline: 11, Rule: "r"}},
+		"condition not met":   {[]*pb.Rule{when(&pb.Rule{Path: "a"})}, `{"n": 1, "a": 0}`, Evaluation{Deadline: 100}},
+		"opaque matches none": {[]*pb.Rule{when(lifetime("r", 1))}, "", Evaluation{Deadline: 100}},
+		"opaque has no field": {[]*pb.Rule{rejects}, "", Evaluation{Deadline: 100, Invalid: true, Refused: true, Problem: "opaque bytes"}},
+		"kept, still expires": {[]*pb.Rule{idle, keeps}, `{"a": 0}`, Evaluation{Deadline: 25, Rule: "idle", Invalid: true, Problem: `"keeps"`}},
+		"a refusal wins":      {[]*pb.Rule{keeps, rejects, keeps}, `{"a": 0}`, Evaluation{Deadline: 100, Invalid: true, Refused: true, Problem: `"rejects"`}},
 	} {
 		r := &pb.StoredRecord{CreatedAt: 10, UpdatedAt: 20, OwnDeadline: 100, Document: c.json != ""}
 		if r.Document {

@@ -38,7 +38,7 @@ func (r rule) presentFields(record *pb.StoredRecord, work *filter.Work) (paths [
 }
 
 // DueFields returns the deadlines of the record's fields that are absent at a time, earliest first.
-func (f Finding) DueFields(at ttl.Time) (due []*pb.FieldDeadline) {
+func (f Evaluation) DueFields(at ttl.Time) (due []*pb.FieldDeadline) {
 	for _, fields := range f.Fields {
 		if ttl.Due(FieldsAbsentFrom(fields, f.Held), at) {
 			due = append(due, fields)
@@ -93,7 +93,7 @@ func RemoveFields(r *pb.StoredRecord, fields []*pb.FieldDeadline) {
 
 // FinalizeFields marks the fields that are due at a time as final. It is called before a new version of the policy, or
 // a hold, takes effect at that time.
-func (f *Finding) FinalizeFields(at ttl.Time) {
+func (f *Evaluation) FinalizeFields(at ttl.Time) {
 	f.Fields = slices.Clone(f.Fields)
 	for i, fields := range f.Fields {
 		if ttl.Due(FieldsAbsentFrom(fields, f.Held), at) {

@@ -43,15 +43,15 @@ const (
 type Request struct {
 	client *Client
 	owner  owner
-	// own is the reservation that is held for the whole request. largeBody and largeRead are held only while
+	// base is the reservation that is held for the whole request. largeBody and largeRead are held only while
 	// the request has a large body or a large read.
-	own, largeBody, largeRead reservation
-	// These are the parts of own, in bytes. kept is the request's fixed overhead, with any room that MakeLongLived has
-	// added. body is for a small body, and read for a small read.
-	kept, body, read int64
-	// free is the bytes of records that the fixed overhead has room for. roomFor is the bytes that all of the
+	base, largeBody, largeRead reservation
+	// These are the parts of base, in bytes. overheadBytes is the request's fixed overhead, with any room that
+	// MakeLongLived has added. body is for a small body, and read for a small read.
+	overheadBytes, body, read int64
+	// freeRecordBytes is the bytes of records that the fixed overhead has room for. roomFor is the bytes that all of the
 	// reservations together have room for.
-	free, roomFor int
+	freeRecordBytes, roomFor int
 	// reply and retained are the bytes last given to ReserveForReply and to Retain.
 	reply, retained int64
 	// longLived is set for a watch or an export. noWaitLimit is set if the request waits in queues without a time limit:
@@ -83,14 +83,14 @@ func (c *Client) Begin() (*Request, error) {
 	if c == nil {
 		return nil, nil
 	}
-	r := &Request{client: c, owner: owner{c.host, c}, kept: c.requestBytes, free: freeBytes, roomFor: freeBytes}
-	r.own.class = requests
-	for _, held := range [...]*reservation{&r.own, &r.largeBody, &r.largeRead} {
+	r := &Request{client: c, owner: owner{c.host, c}, overheadBytes: c.requestBytes, freeRecordBytes: freeBytes, roomFor: freeBytes}
+	r.base.class = requests
+	for _, held := range [...]*reservation{&r.base, &r.largeBody, &r.largeRead} {
 		held.client, held.revoke = c, c.memory.revoke
 	}
 	r.penalized = time.Since(time.Unix(0, c.refusedAt.Load())) < penaltyTime
 	c.requests.Add(1)
-	if m := r.memory(); !m.try(r.ownChange(requests, r.kept)) {
+	if m := r.memory(); !m.try(r.baseChange(requests, r.overheadBytes)) {
 		c.requests.Add(-1)
 		return nil, m.refuse(requests)
 	}
@@ -100,10 +100,10 @@ func (c *Client) Begin() (*Request, error) {
 
 func (r *Request) memory() *memory { return r.client.controller.memory }
 
-// ownChange returns a change of the reservation own. A client with many requests in progress must leave a quarter of
+// baseChange returns a change of the reservation base. A client with many requests in progress must leave a quarter of
 // the class's guaranteed memory to others.
-func (r *Request) ownChange(id classID, size int64) change {
-	c := change{reservation: &r.own, toClass: id, toSize: size}
+func (r *Request) baseChange(id classID, size int64) change {
+	c := change{reservation: &r.base, toClass: id, toSize: size}
 	if r.client.requests.Load() > fewRequests {
 		c.spare = r.memory().classes[id].guaranteed / 4
 	}
@@ -143,8 +143,8 @@ func (r *Request) Buffer(bytes int) error {
 	if r == nil || int64(bytes) <= r.body {
 		return nil
 	}
-	if !r.memory().try(r.ownChange(r.own.class, r.kept+int64(bytes)+r.read)) {
-		return r.memory().refuse(r.own.class)
+	if !r.memory().try(r.baseChange(r.base.class, r.overheadBytes+int64(bytes)+r.read)) {
+		return r.memory().refuse(r.base.class)
 	}
 	r.body = int64(bytes)
 	return nil
@@ -158,7 +158,7 @@ func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
 	case r == nil:
 		return nil
 	case size > Small:
-		err = r.memory().reserve(ctx, change{reservation: &r.largeBody, toClass: largeBodies, toSize: int64(memory)}, r.owner, r.own.size, queueTimeout)
+		err = r.memory().reserve(ctx, change{reservation: &r.largeBody, toClass: largeBodies, toSize: int64(memory)}, r.owner, r.base.size, queueTimeout)
 	case size > freeBytes:
 		err = r.Buffer(memory)
 	}
@@ -175,7 +175,7 @@ func (r *Request) Send(size int) {
 		return
 	}
 	large := int64(0)
-	if r.body, r.read, r.roomFor = 0, int64(max(size-r.free, 0)), r.free; size > smallRead {
+	if r.body, r.read, r.roomFor = 0, int64(max(size-r.freeRecordBytes, 0)), r.freeRecordBytes; size > smallRead {
 		r.read, large = 0, int64(size)
 		r.yieldAfterSending(size)
 	}
@@ -183,7 +183,7 @@ func (r *Request) Send(size int) {
 	m := r.memory()
 	m.set(&r.largeBody, largeBodies, 0)
 	m.set(&r.largeRead, largeReads, large)
-	m.set(&r.own, r.own.class, r.kept+r.read)
+	m.set(&r.base, r.base.class, r.overheadBytes+r.read)
 	r.AwaitClient(size)
 }
 
@@ -194,7 +194,7 @@ func (r *Request) AwaitClient(size int) {
 		return
 	}
 	at, moved := time.Now().Add(transferGrace).UnixNano(), r.client.moved.Load()
-	for _, held := range [...]*reservation{&r.own, &r.largeBody, &r.largeRead} {
+	for _, held := range [...]*reservation{&r.base, &r.largeBody, &r.largeRead} {
 		held.movedBefore.Store(moved)
 		held.toMove.Store(int64(size))
 		held.revocableAt.Store(at)
@@ -220,13 +220,13 @@ func (r *Request) Resume() {
 	if r == nil {
 		return
 	}
-	r.own.inUse()
+	r.base.inUse()
 	r.largeBody.inUse()
 	r.largeRead.inUse()
 	r.setWorking(true)
 	// This is true if no room for records has been reserved since Send. Any memory for reads was then for the reply, which
 	// the client has now taken. After Receive there is none to drop.
-	if r.roomFor == r.free {
+	if r.roomFor == r.freeRecordBytes {
 		r.dropRead()
 	}
 }
@@ -248,7 +248,7 @@ func (r *Request) End() {
 	m := r.memory()
 	m.set(&r.largeBody, largeBodies, 0)
 	m.set(&r.largeRead, largeReads, 0)
-	m.set(&r.own, r.own.class, 0)
+	m.set(&r.base, r.base.class, 0)
 	r.client.requests.Add(-1)
 	r.setWorking(false)
 }
@@ -260,12 +260,12 @@ func (r *Request) MakeLongLived(ctx context.Context, bytes int) error {
 	if r == nil || r.longLived {
 		return nil
 	}
-	kept := r.kept + int64(bytes)
-	c := r.ownChange(longLivedClass(kept), kept+r.body+r.read)
+	kept := r.overheadBytes + int64(bytes)
+	c := r.baseChange(longLivedClass(kept), kept+r.body+r.read)
 	if err := r.memory().reserveLongLived(ctx, c, r.owner); err != nil {
 		return err
 	}
-	r.kept, r.free, r.roomFor = kept, max(r.free, bytes), max(r.roomFor, bytes)
+	r.overheadBytes, r.freeRecordBytes, r.roomFor = kept, max(r.freeRecordBytes, bytes), max(r.roomFor, bytes)
 	r.longLived, r.noWaitLimit, r.penalized = true, true, false
 	return nil
 }
@@ -331,20 +331,20 @@ func (r *Request) readChange(bytes int) change {
 	if bytes > smallRead {
 		return change{reservation: &r.largeRead, toClass: largeReads, toSize: Copies * int64(bytes)}
 	}
-	return r.ownChange(r.own.class, r.kept+r.body+Copies*int64(bytes-r.free))
+	return r.baseChange(r.base.class, r.overheadBytes+r.body+Copies*int64(bytes-r.freeRecordBytes))
 }
 
 // noteRoom records that a change from readChange has been granted.
 func (r *Request) noteRoom(c change, bytes int) {
-	if r.roomFor = bytes; c.reservation == &r.own {
-		r.read = c.toSize - r.kept - r.body
+	if r.roomFor = bytes; c.reservation == &r.base {
+		r.read = c.toSize - r.overheadBytes - r.body
 	}
 }
 
 func (r *Request) dropRead() {
-	r.read, r.roomFor = 0, r.free
+	r.read, r.roomFor = 0, r.freeRecordBytes
 	r.memory().set(&r.largeRead, largeReads, 0)
-	r.memory().set(&r.own, r.own.class, r.kept+r.body)
+	r.memory().set(&r.base, r.base.class, r.overheadBytes+r.body)
 }
 
 // AwaitRoom waits until the request may hold some bytes of records at once. It first gives back the room for
@@ -378,7 +378,7 @@ func (r *Request) held(unreserved int64) int64 {
 	if r.noWaitLimit && unreserved <= freeBytes || r.largeRead.size > 0 {
 		return 0
 	}
-	return r.own.size + unreserved
+	return r.base.size + unreserved
 }
 
 // AdmitWrite waits until a write may be proposed. bytes is what the write sends, plus the stored bytes that it

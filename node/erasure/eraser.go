@@ -145,7 +145,7 @@ func (e *Eraser) hurried() bool {
 	defer e.mu.Unlock()
 	// If the index that is waited for comes before firstRelease, there is nothing to erase up to it, and the wait is
 	// over.
-	return e.hurry > e.erased && e.hurry >= e.firstRelease
+	return e.urgentIndex > e.erased && e.urgentIndex >= e.firstRelease
 }
 
 var errNoLeader = errors.New("there is no leader")

@@ -41,8 +41,8 @@ type progress struct {
 	// truncations is how many times the end of the log had been cut off, as of the start of the last pass that has
 	// ended.
 	truncations uint64
-	// hurry is the highest index that is to be erased without delay, as for a lapse erase that is waiting.
-	hurry uint64
+	// urgentIndex is the highest index that is to be erased without delay, as for a lapse erase that is waiting.
+	urgentIndex uint64
 	// started is set once the state has been opened.
 	started bool
 
@@ -86,7 +86,7 @@ func (e *Eraser) Applied(a fsm.Applied) {
 	if a.Installed && wasEmpty {
 		// A new member has no erased_through until its first pass. That pass has almost nothing to rewrite, so it
 		// starts at once.
-		e.hurry = max(e.hurry, a.Index)
+		e.urgentIndex = max(e.urgentIndex, a.Index)
 		e.wake()
 	}
 	e.applied, e.started = a.Index, true
@@ -148,8 +148,8 @@ func (e *Eraser) Report(hurryIndex uint64) *pb.ErasureReport {
 	if !e.hasWork() {
 		index = e.applied
 	}
-	if hurryIndex > max(index, e.hurry) {
-		e.hurry = hurryIndex
+	if hurryIndex > max(index, e.urgentIndex) {
+		e.urgentIndex = hurryIndex
 		e.machine.EraseSlowlyUntil(time.Now())
 		e.wake()
 	}

@@ -124,9 +124,9 @@ func (m *meter) addWrite(s *plannedChange, at rate) {
 		return
 	}
 	old := s.old
-	if s.blind() {
-		// A blind change has not read the old item, whose size the charge needs. The write does not depend on this
-		// read, so a record that cannot be read as an item is treated as absent.
+	if s.needsNoRead() {
+		// A change that needs no read has not read the old item, whose size the charge needs. The write does not depend on
+		// this read, so a record that cannot be read as an item is treated as absent.
 		_, old, _ = s.tableDef.get(s.view, s.op.Key)
 	}
 	m.charge(s.given, nil, at.cost(max(old.Size(), s.next.Size())), at)
@@ -143,7 +143,7 @@ func (m *meter) addWrite(s *plannedChange, at rate) {
 // writeCost returns the units that an index uses when an item changes from old to next. Either may be nil. A change
 // of the index's key costs a removal and an insertion.
 func (s *source) writeCost(old, next dynamo.Item) (units float64) {
-	was, is := s.lists(old), s.lists(next)
+	was, is := s.indexesItem(old), s.indexesItem(next)
 	before, after := s.project(old), s.project(next)
 	if key := dynamo.IndexKey(s.key); was && is && bytes.Equal(key.Entry(old), key.Entry(next)) {
 		if before.Equal(after) {

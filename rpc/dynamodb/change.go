@@ -37,9 +37,9 @@ type change struct {
 	inTransaction               bool
 }
 
-// blind reports whether the change needs no read of its item. Such a change takes no lock on its key, and has no
+// needsNoRead reports whether the change needs no read of its item. Such a change takes no lock on its key, and has no
 // condition on the record that a concurrent write could make fail.
-func (ch *change) blind() bool {
+func (ch *change) needsNoRead() bool {
 	return (ch.kind == putting || ch.kind == deleting) && ch.condition == nil && !ch.wantsOld
 }
 
@@ -87,7 +87,7 @@ type plannedChange struct {
 	tableDef *table
 	op       *pb.Operation
 	// old and next are the item before and after the change. Each is nil if there is no item; old is also nil if
-	// the change is blind.
+	// the change needs no read.
 	old, next dynamo.Item
 	// work counts the bytes that evaluating expressions has handled, in order to bound their cost. All the changes
 	// of a request share the count.
@@ -97,7 +97,7 @@ type plannedChange struct {
 	mismatch error
 }
 
-// locate finds the table and the record's key of each change and, unless the change is blind, reads the record. It
+// locate finds the table and the record's key of each change and, unless the change needs no read, reads the record. It
 // refuses a change that is invalid whatever its record holds.
 func (c *call) locate(r *query.Reader, changes []*change) (_ []plannedChange, err error) {
 	planned, work := make([]plannedChange, len(changes)), new(expression.Work)
@@ -119,7 +119,7 @@ func (c *call) locate(r *query.Reader, changes []*change) (_ []plannedChange, er
 		if slices.ContainsFunc(planned[:i], func(other plannedChange) bool { return other.table == s.table && slices.Equal(other.op.Key, s.op.Key) }) {
 			return nil, errSameItem
 		}
-		if !ch.blind() {
+		if !ch.needsNoRead() {
 			var record *pb.Record
 			if record, s.old, err = s.tableDef.get(r, s.op.Key); err != nil {
 				return nil, err
@@ -192,7 +192,7 @@ func (s *plannedChange) decide() error {
 		}
 		// An update keeps a deadline that another door has given the record, as a patch does.
 		s.op.Expiry = &pb.Expiry{Kind: &pb.Expiry_Keep{Keep: true}}
-	case s.kind == deleting && (s.old != nil || s.blind()):
+	case s.kind == deleting && (s.old != nil || s.needsNoRead()):
 		s.op.Kind = &pb.Operation_Delete{Delete: &pb.Delete{MissingOk: true}}
 		return nil
 	default:
@@ -228,7 +228,7 @@ func (c *call) evaluationOf(changes []*change, finish func([]plannedChange) (rep
 		}
 		// Locking the keys only avoids attempts that would conflict, and is not needed for correctness. So it does
 		// no harm if the cached table is out of date or missing.
-		if t := c.tables.last(ch.table); t != nil && !ch.blind() {
+		if t := c.tables.last(ch.table); t != nil && !ch.needsNoRead() {
 			key, _ := ch.recordKey(t)
 			e.Keys = append(e.Keys, &pb.Name{Collection: ch.table, Key: key})
 		}

@@ -13,8 +13,8 @@ import (
 	"github.com/lapse/lapse/node"
 )
 
-// manage plans and applies a command that creates, redefines or deletes a table. It needs the admin role.
-func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (*pb.Command, any, error)) ([]byte, error) {
+// changeDefinition plans and applies a command that creates, redefines or deletes a table. It needs the admin role.
+func (c *call) changeDefinition(given tableName, plan func(r *query.Reader, name string) (*pb.Command, any, error)) ([]byte, error) {
 	name, err := given.parse()
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func (c *call) manage(given tableName, plan func(r *query.Reader, name string) (
 // redefine calls edit, which changes a table's definition and may add changes of the table's collection to the
 // pb.Define. It then applies both in one command.
 func (c *call) redefine(given tableName, edit func(*query.Reader, *table, *pb.Define) (reply any, _ error)) ([]byte, error) {
-	return c.manage(given, func(r *query.Reader, name string) (*pb.Command, any, error) {
+	return c.changeDefinition(given, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		t, err := loadTable(r, name)
 		if err != nil {
 			return nil, nil, err
@@ -100,7 +100,7 @@ func (c *call) createTable(in *createTableRequest) ([]byte, error) {
 	if in.BillingMode == onDemand {
 		in.ProvisionedThroughput = nil // See switchedToOnDemand.
 	}
-	return c.manage(in.TableName, func(r *query.Reader, name string) (*pb.Command, any, error) {
+	return c.changeDefinition(in.TableName, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		if err := c.checkVacant(r, name); err != nil {
 			return nil, nil, err
 		}
@@ -153,7 +153,7 @@ func newID() string {
 type tableRequest struct{ TableName tableName }
 
 func (c *call) deleteTable(in *tableRequest) ([]byte, error) {
-	return c.manage(in.TableName, func(r *query.Reader, name string) (*pb.Command, any, error) {
+	return c.changeDefinition(in.TableName, func(r *query.Reader, name string) (*pb.Command, any, error) {
 		described, err := c.describe(r, name)
 		if err != nil {
 			return nil, nil, err

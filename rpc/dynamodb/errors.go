@@ -67,10 +67,10 @@ var translations = map[errcode.Code]exception{
 // refusal is an error in the form that is sent to the client.
 type refusal struct {
 	Type string `json:"__type"`
-	// The error's text goes in either Lower or Message, because DynamoDB calls the field "message" in some
+	// The error's text goes in either LowercaseMessage or Message, because DynamoDB calls the field "message" in some
 	// exceptions, and "Message" in others.
-	Lower   string `json:"message"`
-	Message string
+	LowercaseMessage string `json:"message"`
+	Message          string
 
 	Item                dynamo.Item
 	CancellationReasons []cancellation
@@ -86,12 +86,12 @@ func (e exception) with(format string, args ...any) *refusal {
 	if text := strings.ToValidUTF8(fmt.Sprintf(format, args...), "\uFFFD"); e == canceled || e == tokenReused {
 		r.Message = text
 	} else {
-		r.Lower = text
+		r.LowercaseMessage = text
 	}
 	return r
 }
 
-func (r *refusal) Error() string { return r.Lower + r.Message }
+func (r *refusal) Error() string { return r.LowercaseMessage + r.Message }
 
 func (r *refusal) body() []byte {
 	if r.stored != nil {
@@ -113,7 +113,7 @@ func refusalOf(err error) *refusal {
 	r := as.with("%s", f.Message)
 	switch r.outcome = metrics.Failed(f.Code); {
 	case errors.Is(err, context.DeadlineExceeded):
-		r.Lower, r.outcome = "the request has timed out; if it is a write, its outcome is unknown", metrics.Timeout
+		r.LowercaseMessage, r.outcome = "the request has timed out; if it is a write, its outcome is unknown", metrics.Timeout
 	case errors.Is(err, context.Canceled):
 		r.outcome = metrics.Canceled
 	}

@@ -41,7 +41,7 @@ func (g *segment) has(item dynamo.Item) bool {
 // exhausted reports whether the page must end, because it has skipped maxSkippedBytes of other segments.
 func (g *segment) exhausted() bool { return g != nil && g.skipped >= maxSkippedBytes }
 
-// wants is a query.Share that picks the positions (keys of records or of index entries) in the segment. It also
+// wants is a query.PositionFilter that picks the positions (keys of records or of index entries) in the segment. It also
 // picks a position that does not reveal its hash key, and any position once exhausted reports true. So the caller
 // has to check each item with has.
 func (g *segment) wants(position []byte, stored int) (wanted bool, group int) {

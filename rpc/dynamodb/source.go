@@ -76,9 +76,9 @@ func (s *source) maxKeyBytes(position int) int {
 	return dynamo.LongestRange
 }
 
-// lists reports whether DynamoDB would have an item in the index. The stored index can have more items, because it
+// indexesItem reports whether DynamoDB would have an item in the index. The stored index can have more items, because it
 // allows range values up to the limit for hash values. Making the stored index stricter would need a new format.
-func (s *source) lists(item dynamo.Item) bool {
+func (s *source) indexesItem(item dynamo.Item) bool {
 	for i, a := range s.key {
 		if v := item.Get(a.Name); v.Type() != a.Type || a.Check(v, s.maxKeyBytes(i)) != nil {
 			return false
@@ -98,7 +98,7 @@ func (s *source) project(item dynamo.Item) dynamo.Item {
 // itemIn returns a record as an item, or nil if it is not one of the source's items.
 func (s *source) itemIn(key []byte, record *pb.StoredRecord) dynamo.Item {
 	item := s.table.key.ItemIn(key, record.Body, record.Document)
-	if item == nil || s.index != "" && !s.lists(item) {
+	if item == nil || s.index != "" && !s.indexesItem(item) {
 		return nil
 	}
 	return item

@@ -25,7 +25,7 @@ type stream struct {
 	View      string
 	Closed    bool
 	// The stream has the events after the revision After and, once it is closed, up to Until. The command that
-	// opens or closes the stream cannot know at which revision it will apply, so it stores nil, and settleStreams
+	// opens or closes the stream cannot know at which revision it will apply, so it stores nil, and fillStreamBounds
 	// fills in the revision when the definition is decoded.
 	After, Until *uint64
 }
@@ -42,9 +42,9 @@ func (t *table) latestStream() *stream {
 	return &t.Streams[len(t.Streams)-1]
 }
 
-// settleStreams sets the latest stream's After and, if the stream is closed, its Until, where they are still nil.
+// fillStreamBounds sets the latest stream's After and, if the stream is closed, its Until, where they are still nil.
 // revision is the revision at which the definition took effect.
-func (t *table) settleStreams(revision uint64) {
+func (t *table) fillStreamBounds(revision uint64) {
 	if s := t.latestStream(); s != nil {
 		if s.After = cmp.Or(s.After, &revision); s.Closed {
 			s.Until = cmp.Or(s.Until, &revision)

@@ -59,7 +59,7 @@ func decodeTable(c *pb.Collection) (*table, error) {
 	if err := json.Unmarshal(c.Schema.Definition, &t.definition, json.RejectUnknownMembers(true)); err != nil {
 		return nil, fmt.Errorf("the definition of the table %s is not one that this release knows: %w", c.Name, err)
 	}
-	t.settleStreams(c.Schema.Revision)
+	t.fillStreamBounds(c.Schema.Revision)
 	t.key = t.attributesOf(t.KeySchema)
 	for _, a := range t.key {
 		t.keyNames[a.Name] = true

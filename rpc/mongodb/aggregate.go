@@ -67,7 +67,7 @@ func (c *call) openPipeline(p *mql.Parser, stages mql.Stages) (root *source, row
 	if root, err = c.source(p, match, stages.Take("$sort")); err != nil {
 		return nil, nil, err
 	}
-	rows, err = root.through(p, stages)
+	rows, err = root.runStages(p, stages)
 	return root, rows, err
 }
 
@@ -101,9 +101,9 @@ func (c *call) openReport(p *mql.Parser, stages mql.Stages) (root *source, rows 
 	return root, rows, err
 }
 
-// through returns the results of running stages on the source's documents. If the stages do nothing but count
+// runStages returns the results of running stages on the source's documents. If the stages do nothing but count
 // documents, it gets the number from source.count, and does not run them.
-func (s *source) through(p *mql.Parser, stages mql.Stages) (mql.Stream, error) {
+func (s *source) runStages(p *mql.Parser, stages mql.Stages) (mql.Stream, error) {
 	pipeline, err := p.Pipeline(stages)
 	if err != nil {
 		return nil, err
@@ -135,7 +135,7 @@ func (c *call) openJoined(root *source, p *mql.Parser, name string, stages mql.S
 	if s.sort, err = p.Sort(stages.Take("$sort")); err != nil {
 		return nil, err
 	}
-	rows, err := s.through(p, stages)
+	rows, err := s.runStages(p, stages)
 	return func(ctx context.Context) (*mql.Row, error) {
 		// Only root's endBatch is called when a reply is sent. Call that of s once for each reply that s has missed,
 		// which drops what s has read ahead.

@@ -162,7 +162,7 @@ func (t *table) addIndexes(wanted []indexSpec, d *pb.Define) (added []indexSpec,
 		if !present {
 			added, d.CreateIndexes = append(added, x), append(d.CreateIndexes, x.definition())
 			t.deleteNote(x.name)
-			note := indexNote{Name: x.name, Key: x.key}
+			note := indexExtras{Name: x.name, Key: x.key}
 			if t.rule(x.name) == nil {
 				note.Pending = x.lifetime
 			}

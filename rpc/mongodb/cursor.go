@@ -157,8 +157,8 @@ func cursorNotFound(id int64) error {
 	return code.CursorNotFound.Errorf("cursor id %d not found; an idle cursor is closed after %.0f minutes, or sooner if its member needs the memory", id, cursorIdle.Minutes())
 }
 
-// restore gives back a borrowed cursor. It closes the cursor unless more is set, and also if it was killed meanwhile.
-func (all *cursors) restore(c *cursor, more bool) {
+// release gives back a borrowed cursor. It closes the cursor unless more is set, and also if it was killed meanwhile.
+func (all *cursors) release(c *cursor, more bool) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.markIdle(c); !more || all.open[c.id] != c {
@@ -274,7 +274,7 @@ func getMore(c *call) (*value.Doc, error) {
 	// more says whether the cursor stays open. A getMore that is refused for being in the wrong transaction leaves it
 	// open.
 	more := open.txn != c.txn
-	defer func() { c.cursors.restore(open, more) }()
+	defer func() { c.cursors.release(open, more) }()
 	if open.txn != c.txn {
 		return nil, code.InvalidOptions.Errorf("the cursor %d must be read in the transaction that opened it, or outside any if none did", id)
 	}

@@ -42,7 +42,7 @@ func TestIdleCursorsAreClosedAndGiveTheirMemoryBack(t *testing.T) {
 		t.Fatalf("%d cursors and %d bytes are left, beside one in use", all.count()-1, held()-each)
 	}
 	all.closeAll(func(*cursor) bool { return true })
-	if all.restore(busy, true); all.count() != 0 || held() != 0 {
+	if all.release(busy, true); all.count() != 0 || held() != 0 {
 		t.Fatal("a cursor that was killed in use has kept its memory")
 	}
 }

@@ -46,7 +46,7 @@ func explain(c *call) (*value.Doc, error) {
 // explainPipeline returns the plan of a pipeline's leading $match and $sort, and then its other stages as given.
 func (c *call) explainPipeline() (*value.Doc, error) {
 	c.require("pipeline")
-	p, unchecked := c.queryParser(), c.flag("bypassDocumentValidation")
+	p, bypassValidation := c.queryParser(), c.flag("bypassDocumentValidation")
 	stages, err := mql.Split(c.typed("pipeline", bson.TypeArray))
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (c *call) explainPipeline() (*value.Doc, error) {
 	later := stages
 	later.Take("$match")
 	later.Take("$sort")
-	if _, err := c.takeOutput(p, &stages, unchecked); err != nil {
+	if _, err := c.takeOutput(p, &stages, bypassValidation); err != nil {
 		return nil, err
 	}
 	root, _, err := c.openPipeline(p, stages) // This only validates the stages. None of them runs, because no result is read.

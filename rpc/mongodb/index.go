@@ -109,7 +109,7 @@ func (t *table) indexes() []indexSpec {
 	return all
 }
 
-// specOf returns the MongoDB form of a stored index. The directions of its key come from its indexNote, and its
+// specOf returns the MongoDB form of a stored index. The directions of its key come from its indexExtras, and its
 // TTL from the rule of the same name.
 func (t *table) specOf(d *pb.IndexDefinition) indexSpec {
 	x := indexSpec{name: d.Name, unique: d.Unique, sparse: d.Sparse}

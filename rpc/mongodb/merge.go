@@ -18,9 +18,9 @@ import (
 // merge is a parsed $merge stage.
 type merge struct {
 	*call
-	parser     *mql.Parser
-	collection string
-	unchecked  bool
+	parser           *mql.Parser
+	collection       string
+	bypassValidation bool
 	// on has the sorted fields that are used to match a result of the pipeline with a document of the target
 	// collection.
 	on []string
@@ -31,14 +31,14 @@ type merge struct {
 	whenNotMatched string
 }
 
-func (c *call) parseMerge(p *mql.Parser, v bson.RawValue, unchecked bool) (m *merge, err error) {
+func (c *call) parseMerge(p *mql.Parser, v bson.RawValue, bypassValidation bool) (m *merge, err error) {
 	doc, isObject := v.DocumentOK()
 	if !isObject {
 		doc = value.With("into", v).Raw()
 	}
 	a := newArguments("$merge", doc)
 	a.require("into")
-	m = &merge{call: c, parser: p, unchecked: unchecked, whenNotMatched: a.choice("whenNotMatched", "insert", "insert", "discard", "fail")}
+	m = &merge{call: c, parser: p, bypassValidation: bypassValidation, whenNotMatched: a.choice("whenNotMatched", "insert", "insert", "discard", "fail")}
 	into, on, let := a.take("into"), a.typed("on", bson.TypeString, bson.TypeArray), a.object("let")
 	m.whenMatched = a.typed("whenMatched", bson.TypeString, bson.TypeArray)
 	if err := a.done(); err != nil {
@@ -101,7 +101,7 @@ func (m *merge) store(rows mql.Stream) error {
 	if m.whenNotMatched == "fail" {
 		mustMatch = code.Code(13113).Errorf("$merge could not find a matching document in %s for at least one result", m.collection)
 	}
-	return m.writeRows(m.collection, rows, m.unchecked, mustMatch, m.statement)
+	return m.writeRows(m.collection, rows, m.bypassValidation, mustMatch, m.statement)
 }
 
 // statement returns the statement that writes one result of the pipeline to the target collection.

@@ -25,9 +25,9 @@ import (
 // pipeline in a collection.
 
 // takeOutput removes a final $out or $merge from stages, and returns store, a function that writes the results of the
-// remaining stages as that stage specifies. store is nil if there is no such stage. unchecked is set if validators
-// are to be bypassed.
-func (c *call) takeOutput(p *mql.Parser, stages *mql.Stages, unchecked bool) (store func(mql.Stream) error, _ error) {
+// remaining stages as that stage specifies. store is nil if there is no such stage. bypassValidation is set if
+// validators are to be bypassed.
+func (c *call) takeOutput(p *mql.Parser, stages *mql.Stages, bypassValidation bool) (store func(mql.Stream) error, _ error) {
 	if len(*stages) == 0 {
 		return nil, nil
 	}
@@ -39,11 +39,11 @@ func (c *call) takeOutput(p *mql.Parser, stages *mql.Stages, unchecked bool) (st
 		return nil, code.OperationNotSupportedInTransaction.Errorf("%s cannot be used in a transaction", last.Name)
 	}
 	if *stages = (*stages)[:len(*stages)-1]; last.Name == "$merge" {
-		m, err := c.parseMerge(p, last.Argument, unchecked)
+		m, err := c.parseMerge(p, last.Argument, bypassValidation)
 		return m.store, err
 	}
 	target, err := c.outputCollection("$out", last.Argument)
-	return func(rows mql.Stream) error { return c.replaceCollection(target, rows, unchecked) }, err
+	return func(rows mql.Stream) error { return c.replaceCollection(target, rows, bypassValidation) }, err
 }
 
 // outputCollection returns the Lapse collection that an $out or a $merge writes to. v is either the name of a
@@ -65,17 +65,17 @@ func (c *call) outputCollection(stage string, v bson.RawValue) (string, error) {
 }
 
 // writeRows writes the rows to a collection, a batch at a time, and stops at the first error. parse turns each row's
-// document into a statement. unchecked is set to bypass the collection's validator. mustMatch is the error to return
-// if a statement neither finds a document nor inserts one. If mustMatch is nil, such a statement is allowed.
-func (c *call) writeRows(collection string, rows mql.Stream, unchecked bool, mustMatch error, parse func(bson.Raw) (*statement, error)) error {
+// document into a statement. bypassValidation is set to bypass the collection's validator. mustMatch is the error to
+// return if a statement neither finds a document nor inserts one. If mustMatch is nil, such a statement is allowed.
+func (c *call) writeRows(collection string, rows mql.Stream, bypassValidation bool, mustMatch error, parse func(bson.Raw) (*statement, error)) error {
 	needs := []access.Need{access.Write(collection)}
-	if unchecked {
+	if bypassValidation {
 		needs = append(needs, access.Admin(collection))
 	}
 	var docs []bson.Raw
 	size := 0
 	flush := func() error {
-		w := &write{call: c, collection: collection, needs: needs, ordered: true, unchecked: unchecked}
+		w := &write{call: c, collection: collection, needs: needs, ordered: true, bypassValidation: bypassValidation}
 		err := w.run(len(docs), func(i int) *statement {
 			s, err := parse(docs[i])
 			if err != nil {
@@ -123,7 +123,7 @@ const (
 	temporaryLifetime = outputTimeout + 10*time.Minute
 )
 
-func (c *call) replaceCollection(target string, rows mql.Stream, unchecked bool) error {
+func (c *call) replaceCollection(target string, rows mql.Stream, bypassValidation bool) error {
 	defer func(ctx context.Context) { c.ctx = ctx }(c.ctx)
 	var cancel context.CancelFunc
 	c.ctx, cancel = context.WithTimeout(c.ctx, outputTimeout)
@@ -141,7 +141,7 @@ func (c *call) replaceCollection(target string, rows mql.Stream, unchecked bool)
 	if err != nil {
 		return err
 	}
-	if err = c.writeRows(temporary, rows, unchecked, nil, insertion); err == nil {
+	if err = c.writeRows(temporary, rows, bypassValidation, nil, insertion); err == nil {
 		err = c.finishTemporary(temporary, model)
 	}
 	if err == nil {

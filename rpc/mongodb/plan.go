@@ -101,7 +101,7 @@ func (r *round) checkDocument(e effect) error {
 	if err := document.Validate(e.next); err != nil {
 		return code.InvalidBSON.Errorf("%v", err)
 	}
-	if r.unchecked {
+	if r.bypassValidation {
 		return nil
 	}
 	err := r.validator.Check(e.old, e.next)

@@ -60,7 +60,7 @@ func (t *writeResult) add(more writeResult) {
 // run runs statements in order. Consecutive statements that each name a different key share a round.
 func (w *write) run(count int, parse func(int) *statement) error {
 	if w.txn != nil {
-		return w.stage(count, parse)
+		return w.addToTransaction(count, parse)
 	}
 	var parsed []*statement
 	for next, maxItems := 0, roundItems; next < count && (!w.ordered || len(w.total.Failures) == 0); {

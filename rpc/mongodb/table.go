@@ -18,12 +18,12 @@ import (
 // it. Indexes and rules are not repeated here, but are stored only in the collection's settings, so the command
 // line can change them too.
 type definition struct {
-	Options options     `bson:"options"`
-	Indexes []indexNote `bson:"indexes,omitempty"`
+	Options options       `bson:"options"`
+	Indexes []indexExtras `bson:"indexes,omitempty"`
 }
 
-// indexNote holds the properties that an index has in MongoDB and not in Lapse.
-type indexNote struct {
+// indexExtras holds the properties that an index has in MongoDB and not in Lapse.
+type indexExtras struct {
 	Name string `bson:"name"`
 	// Key has the fields' directions. They have no effect, since an index can be read in either direction.
 	Key bson.Raw `bson:"key"`
@@ -73,15 +73,15 @@ func (t *table) mustExist() error {
 }
 
 // findNote returns the note of the index with this name, or nil.
-func (t *table) findNote(name string) *indexNote {
-	if i := slices.IndexFunc(t.Indexes, func(n indexNote) bool { return n.Name == name }); i >= 0 {
+func (t *table) findNote(name string) *indexExtras {
+	if i := slices.IndexFunc(t.Indexes, func(n indexExtras) bool { return n.Name == name }); i >= 0 {
 		return &t.Indexes[i]
 	}
 	return nil
 }
 
 func (t *table) deleteNote(name string) {
-	t.Indexes = slices.DeleteFunc(t.Indexes, func(n indexNote) bool { return n.Name == name })
+	t.Indexes = slices.DeleteFunc(t.Indexes, func(n indexExtras) bool { return n.Name == name })
 }
 
 // inspect reads a collection's settings and definition, as a table.

@@ -121,9 +121,9 @@ func lookUpIn(t *txn.Transaction, r *query.Reader, collection string, key []byte
 	return records.LookUp(r, collection, key)
 }
 
-// stage plans count statements, and adds their writes to the call's transaction. It stops at the first statement that
-// fails.
-func (w *write) stage(count int, parse func(int) *statement) error {
+// addToTransaction plans count statements, and adds their writes to the call's transaction. It stops at the first
+// statement that fails.
+func (w *write) addToTransaction(count int, parse func(int) *statement) error {
 	if err := w.Node.Permit(w.ctx, w.needs...); err != nil {
 		return err
 	}
@@ -137,7 +137,7 @@ func (w *write) stage(count int, parse func(int) *statement) error {
 			return code.OperationNotSupportedInTransaction.Errorf("a transaction cannot write to the capped collection %s", w.collection)
 		}
 		// Read may run this function again, so begin by discarding the writes of any earlier run.
-		w.txn.Continue(earlier)
+		w.txn.ResetWritesTo(earlier)
 		results, ends = nil, nil
 		for i := 0; i < count && (i == 0 || len(results[i-1].Failures) == 0); i++ {
 			r := &round{write: w}
@@ -196,7 +196,7 @@ func (r *round) stage(s *statement, index int) error {
 	// The source sees only the writes that were made before this statement, so it does not meet a document again after
 	// the statement has changed it.
 	from.own.writes = r.txn.Writes()
-	r.txn.Continue(from.own.writes)
+	r.txn.ResetWritesTo(from.own.writes)
 	err := mql.Stream(from.next).Each(r.ctx, func(row *mql.Row) error {
 		record, err := r.txn.Get(r.collection, row.Key)
 		if record == nil {

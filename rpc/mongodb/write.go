@@ -21,8 +21,8 @@ type write struct {
 	*call
 	collection string
 	needs      []access.Need
-	// ordered is set if the first error ends the write, and unchecked if the validator is to be bypassed.
-	ordered, unchecked bool
+	// ordered is set if the first error ends the write. bypassValidation is set if the validator is not to be run.
+	ordered, bypassValidation bool
 	// statementParser has the variables of the command's option let. Each statement is parsed by a copy of it.
 	statementParser mql.Parser
 	total           writeResult
@@ -30,11 +30,11 @@ type write struct {
 
 // beginWrite finishes reading the arguments, and returns the command as a write.
 func (c *call) beginWrite() (w *write, err error) {
-	w = &write{call: c, ordered: c.flagOr("ordered", true), unchecked: c.flag("bypassDocumentValidation")}
+	w = &write{call: c, ordered: c.flagOr("ordered", true), bypassValidation: c.flag("bypassDocumentValidation")}
 	w.statementParser = *c.parser()
 	c.fail(w.statementParser.Let(c.object("let")))
 	w.collection, err = c.collection()
-	if w.needs = []access.Need{access.Write(w.collection)}; w.unchecked {
+	if w.needs = []access.Need{access.Write(w.collection)}; w.bypassValidation {
 		w.needs = append(w.needs, access.Admin(w.collection))
 	}
 	return w, err

@@ -16,7 +16,7 @@ import (
 
 // calls returns every call that the page can make, by name.
 func calls(n *node.Node) map[string]call {
-	s, v := rpc.Service(n), views{n}
+	s, v := rpc.Service(n), consoleReads{n}
 	return map[string]call{
 		"Status": grpcCall(s.Status), "ListCollections": grpcCall(s.ListCollections), "GetCollection": grpcCall(s.GetCollection),
 		"Scan": grpcCall(s.Scan), "Touch": grpcCall(s.Touch), "Delete": grpcCall(s.Delete),
@@ -48,7 +48,7 @@ func grpcCall[T any, Request interface {
 	}
 }
 
-// viewCall adapts a method of views, which are the reads that only the console has, to requests and
+// viewCall adapts a method of consoleReads to requests and
 // replies in JSON.
 func viewCall[Request, Response any](view func(context.Context, Request) (Response, error)) call {
 	return func(ctx context.Context, text []byte) ([]byte, error) {

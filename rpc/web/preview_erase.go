@@ -72,7 +72,7 @@ type keptRecord struct {
 
 // previewErase says what an erase would remove and what it would leave. It changes nothing, and needs the same role as
 // the erase.
-func (v views) previewErase(ctx context.Context, req eraseRequest) (erasePreview, error) {
+func (v consoleReads) previewErase(ctx context.Context, req eraseRequest) (erasePreview, error) {
 	s, err := req.selection()
 	if err != nil {
 		return erasePreview{}, err
@@ -93,7 +93,7 @@ func (v views) previewErase(ctx context.Context, req eraseRequest) (erasePreview
 // countErased plans the steps of an erase as the erase itself does, and adds them up in preview. The preview removes
 // nothing between the steps, so a record can be in several steps, and is counted once. For the same reason, the
 // preview cannot get past a record that has more descendants than one step takes, and is then truncated.
-func (v views) countErased(ctx context.Context, view *state.View, s redaction.Selection, preview *erasePreview) error {
+func (v consoleReads) countErased(ctx context.Context, view *state.View, s redaction.Selection, preview *erasePreview) error {
 	resolver := view.NewResolver()
 	created := map[uint64]bool{}
 	for done := false; !done && !preview.Truncated; {

@@ -47,7 +47,7 @@ type releasePreview struct {
 
 // previewRelease says what would happen to the held records if a release were made. It changes nothing, and needs
 // the same role as the release.
-func (v views) previewRelease(ctx context.Context, req releaseRequest) (preview releasePreview, _ error) {
+func (v consoleReads) previewRelease(ctx context.Context, req releaseRequest) (preview releasePreview, _ error) {
 	selection, err := query.Selection{Collection: req.Collection}, validate.Collection(req.Collection)
 	if req.Key != nil {
 		selection, err = selectKey(req.Collection, req.Key), validate.Key(req.Collection, req.Key)

@@ -44,9 +44,9 @@ func (d *Dir) BeginRecovery(m Member) error {
 	return d.SaveMember(m)
 }
 
-// Refound ends a recovery. It deletes the log and the old members' addresses, and gives the directory a new
+// FoundNewCluster ends a recovery. It deletes the log and the old members' addresses, and gives the directory a new
 // member id under the same name. That member is the sole founder of a new cluster.
-func (d *Dir) Refound(old Member) (Member, error) {
+func (d *Dir) FoundNewCluster(old Member) (Member, error) {
 	err := errors.Join(os.RemoveAll(d.LogPath()), os.RemoveAll(filepath.Join(d.path, peersFile)), durable.SyncDir(vfs.Default, d.path))
 	if err != nil {
 		return old, err

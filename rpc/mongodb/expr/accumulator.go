@@ -35,8 +35,8 @@ var accumulators = map[string]func(*collation.Collation) Accumulation{
 	"$avg":        func(*collation.Collation) Accumulation { return &mean{} },
 	"$stdDevPop":  func(*collation.Collation) Accumulation { return &deviation{} },
 	"$stdDevSamp": func(*collation.Collation) Accumulation { return &deviation{ofSample: true} },
-	"$min":        func(c *collation.Collation) Accumulation { return &choice{replaces: beyond(c, -1)} },
-	"$max":        func(c *collation.Collation) Accumulation { return &choice{replaces: beyond(c, 1)} },
+	"$min":        func(c *collation.Collation) Accumulation { return &choice{replaces: replacesIfMoreExtreme(c, -1)} },
+	"$max":        func(c *collation.Collation) Accumulation { return &choice{replaces: replacesIfMoreExtreme(c, 1)} },
 	"$first": func(*collation.Collation) Accumulation {
 		return &choice{replaces: func(kept, _ bson.RawValue) bool { return kept.Type == 0 }}
 	},
@@ -84,7 +84,7 @@ func accumulatingOperators() map[string]operator {
 	}
 	for _, name := range []string{"$firstN", "$lastN", "$minN", "$maxN"} {
 		all[name] = operator{names: []string{"input", "n"}, min: 2, apply: func(c *call) bson.RawValue {
-			return c.accumulate(&selected{selection: selections[name].under(c.collation), n: c.count(1)}, c.array(0, 5788200))
+			return c.accumulate(&selected{selection: selections[name].withCollation(c.collation), n: c.count(1)}, c.array(0, 5788200))
 		}}
 	}
 	return all
@@ -195,9 +195,9 @@ type choice struct {
 	replaces func(kept, next bson.RawValue) bool
 }
 
-// beyond returns the choice.replaces function of $min (for a sign of -1) or $max (for 1). It reports whether the
-// next value is lower, or higher, than the kept value.
-func beyond(c *collation.Collation, sign int) func(kept, next bson.RawValue) bool {
+// replacesIfMoreExtreme returns the choice.replaces function of $min (for a sign of -1) or $max (for 1). It reports
+// whether the next value is lower, or higher, than the kept value.
+func replacesIfMoreExtreme(c *collation.Collation, sign int) func(kept, next bson.RawValue) bool {
 	return func(kept, next bson.RawValue) bool {
 		return !value.Nullish(next) && (kept.Type == 0 || c.Compare(next, kept) == sign)
 	}

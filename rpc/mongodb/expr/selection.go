@@ -32,9 +32,9 @@ var selections = map[string]selection{
 	"$topN": {bySort: true}, "$bottomN": {bySort: true, keepsLast: true},
 }
 
-// under returns the selection with its order set for $minN or $maxN, comparing strings by the collation c. It returns
-// any other selection unchanged.
-func (s selection) under(c *collation.Collation) selection {
+// withCollation returns the selection with its order set for $minN or $maxN, comparing strings by the collation c. It
+// returns any other selection unchanged.
+func (s selection) withCollation(c *collation.Collation) selection {
 	if s.direction != 0 {
 		s.order = func(a, b bson.RawValue) int { return s.direction * c.Compare(a, b) }
 	}
@@ -51,7 +51,7 @@ func (c *call) count(i int) int {
 }
 
 func (p *Parser) selection(name string, argument bson.RawValue) (a Accumulator, err error) {
-	s, names := selections[name].under(p.Collation), []string{"input", "n"}
+	s, names := selections[name].withCollation(p.Collation), []string{"input", "n"}
 	if s.single {
 		names = []string{"output", "sortBy"}
 	} else if s.bySort {

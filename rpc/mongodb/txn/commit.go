@@ -29,7 +29,7 @@ const (
 func (r *Registry) Commit(ctx context.Context, s Session, number int64, applied func(*pb.Result)) error {
 	t := r.latest(s)
 	if t == nil || t.number != number {
-		return r.settle(ctx, s, number, nil, applied)
+		return r.commitOutcome(ctx, s, number, nil, applied)
 	}
 	t.mu.Lock()
 	defer t.Release()
@@ -37,19 +37,19 @@ func (r *Registry) Commit(ctx context.Context, s Session, number int64, applied 
 	case t.phase == committed:
 		return nil
 	case t.phase == aborted:
-		return r.settle(ctx, s, number, nil, applied) // Another request may have sent its commit before it was aborted.
+		return r.commitOutcome(ctx, s, number, nil, applied) // Another request may have sent its commit before it was aborted.
 	case t.writes.Len() == 0:
 		t.end(committed)
 		return nil
 	}
 	t.phase = committing
-	return r.settle(ctx, s, number, t, applied)
+	return r.commitOutcome(ctx, s, number, t, applied)
 }
 
-// settle proposes the commit of a transaction, or the reason why it cannot commit, and returns the outcome that is
-// stored. If an earlier attempt has stored an outcome, that one is returned. t is nil if this member does not have the
-// transaction.
-func (r *Registry) settle(ctx context.Context, s Session, number int64, t *Transaction, applied func(*pb.Result)) error {
+// commitOutcome proposes the commit of a transaction, or the reason why it cannot commit, and returns the outcome that
+// is stored. If an earlier attempt has stored an outcome, that one is returned. t is nil if this member does not have
+// the transaction.
+func (r *Registry) commitOutcome(ctx context.Context, s Session, number int64, t *Transaction, applied func(*pb.Result)) error {
 	session := []byte("mongodb transaction " + s.ID)
 	// refusal is why the latest run of Plan found that the transaction cannot commit. refusedByLog is why the state
 	// machine refused the command of an earlier run.

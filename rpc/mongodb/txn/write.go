@@ -41,12 +41,12 @@ func (w *Writes) command() *pb.Command {
 }
 
 // Writes returns the transaction's writes so far. Add and Try modify that value in place, so a caller that wants it to
-// stay unchanged must call Continue first.
+// stay unchanged must call ResetWritesTo first.
 func (t *Transaction) Writes() *Writes { return t.writes }
 
-// Continue replaces the transaction's writes with a copy of from, which Add then extends. That discards any writes that
-// were added after from.
-func (t *Transaction) Continue(from *Writes) {
+// ResetWritesTo replaces the transaction's writes with a copy of from, which Add then extends. That discards any writes
+// that were added after from.
+func (t *Transaction) ResetWritesTo(from *Writes) {
 	_ = t.memory.Take(from.memory() - t.writes.memory()) // This cannot fail, since Take refuses only growth.
 	t.writes = &Writes{slices.Clip(from.operations), make(map[name]*pb.Record, len(from.latest)), slices.Clip(from.guards), from.bytes}
 	maps.Copy(t.writes.latest, from.latest)

@@ -51,7 +51,7 @@ func (r *round) write() ([]Result, error) {
 			return write, nil, err
 		},
 		Refused: func(refusal error) error {
-			if failedAlone = !r.cutBefore(r.keys.FirstUnitOf(refusal), refusal); failedAlone {
+			if failedAlone = !r.truncateBeforeFailure(r.keys.FirstUnitOf(refusal), refusal); failedAlone {
 				return refusal
 			}
 			return nil
@@ -94,7 +94,7 @@ func (r *round) plan(reader *query.Reader) (*pb.Command, error) {
 			return write, nil
 		case reader.MeterErr() != nil:
 			return nil, reader.MeterErr()
-		case !r.cutBefore(failed, err):
+		case !r.truncateBeforeFailure(failed, err):
 			return nil, nil
 		}
 	}
@@ -122,10 +122,10 @@ func (r *round) runUnits(reader *query.Reader) (write *pb.Command, failed int, _
 	return write, 0, r.keys.Err()
 }
 
-// cutBefore shortens the round after its latest plan has failed. unit is the index of the first unit that may be the
-// cause. The round keeps only the units before that index, but at least its first unit. If the failed plan had only one
-// unit, cutBefore instead makes failure that unit's result, and reports false.
-func (r *round) cutBefore(unit int, failure error) (tryAgain bool) {
+// truncateBeforeFailure shortens the round after its latest plan has failed. unit is the index of the first unit that
+// may be the cause. The round keeps only the units before that index, but at least its first unit. If the failed plan
+// had only one unit, it instead makes failure that unit's result, and reports false.
+func (r *round) truncateBeforeFailure(unit int, failure error) (tryAgain bool) {
 	if len(r.results) == 1 {
 		r.results[0] = Result{Err: failure}
 		return false

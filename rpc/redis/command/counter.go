@@ -20,7 +20,7 @@ func increment(sign int64) func(*invocation) resp.Value {
 			by = c.integer(c.Args[2])
 		}
 		c.require(sign > 0 || by != math.MinInt64, resp.Errorf("ERR decrement would overflow"))
-		e, text := c.text(c.Args[1])
+		e, text := c.stringEntry(c.Args[1])
 		if !e.Exists() {
 			text = "0"
 		}
@@ -59,7 +59,7 @@ func (c *invocation) add(a, b int64) int64 {
 }
 
 func incrementByFloat(c *invocation) resp.Value {
-	e, text := c.text(c.Args[1])
+	e, text := c.stringEntry(c.Args[1])
 	if !e.Exists() {
 		text = "0"
 	}

@@ -33,7 +33,7 @@ func (c *invocation) fieldNames(first int) []string {
 // eachField returns an array with a reply for each field that the call names. It calls visit for those that exist, unless the
 // call has failed.
 func (c *invocation) eachField(h *value.Hash, names []string, visit func(*value.Field) int64) resp.Value {
-	return each(names, func(name string) resp.Value {
+	return arrayOf(names, func(name string) resp.Value {
 		if f := h.Get(name); f != nil && !c.failed() {
 			return resp.Int(visit(f))
 		}

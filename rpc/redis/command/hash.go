@@ -23,7 +23,7 @@ func hget(c *invocation) resp.Value {
 
 func hmget(c *invocation) resp.Value {
 	_, h := container[value.Hash](c, c.Args[1])
-	return each(c.Args[2:], func(name string) resp.Value { return fieldReply(h.Get(name)) })
+	return arrayOf(c.Args[2:], func(name string) resp.Value { return fieldReply(h.Get(name)) })
 }
 
 func hgetAll(c *invocation) resp.Value {
@@ -37,12 +37,12 @@ func hgetAll(c *invocation) resp.Value {
 
 func hkeys(c *invocation) resp.Value {
 	_, h := container[value.Hash](c, c.Args[1])
-	return each(slices.Collect(h.Fields()), func(f *value.Field) resp.Value { return resp.Bulk(f.Name) })
+	return arrayOf(slices.Collect(h.Fields()), func(f *value.Field) resp.Value { return resp.Bulk(f.Name) })
 }
 
 func hvals(c *invocation) resp.Value {
 	_, h := container[value.Hash](c, c.Args[1])
-	return each(slices.Collect(h.Fields()), fieldReply)
+	return arrayOf(slices.Collect(h.Fields()), fieldReply)
 }
 
 func hexists(c *invocation) resp.Value { return resp.Bool(hget(c).Kind != resp.KindNull) }

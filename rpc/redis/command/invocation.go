@@ -56,9 +56,9 @@ func (c *invocation) entry(name string) *keyspace.Entry {
 	return c.keys.Get(keyspace.Key{Database: c.Database, Name: name})
 }
 
-// text returns the entry of the named key and its string value, which is "" if the key does not exist. It fails the
-// call with WRONGTYPE if the key holds another type.
-func (c *invocation) text(name string) (*keyspace.Entry, string) {
+// stringEntry returns the entry of the named key and its string value, which is "" if the key does not exist. It fails
+// the call with WRONGTYPE if the key holds another type.
+func (c *invocation) stringEntry(name string) (*keyspace.Entry, string) {
 	e := c.entry(name)
 	s, isString := e.Value().(value.String)
 	c.require(isString || !e.Exists(), errWrongType)

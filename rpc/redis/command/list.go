@@ -37,7 +37,7 @@ func lrange(c *invocation) resp.Value {
 	first, last := c.integer(c.Args[2]), c.integer(c.Args[3])
 	_, l := container[value.List](c, c.Args[1])
 	from, to := span(first, last, l.Len())
-	return each(l.Elements()[from:to], resp.Bulk)
+	return arrayOf(l.Elements()[from:to], resp.Bulk)
 }
 
 // positionsOf returns the indexes at which element occurs in a list. It searches from the end named by
@@ -98,7 +98,7 @@ func lpos(c *invocation) resp.Value {
 	positions := positionsOf(c.Args[2], l, end, orUnlimited(within))
 	switch positions = positions[min(rank-1, int64(len(positions))):]; {
 	case count >= 0:
-		return each(positions[:min(orUnlimited(count), int64(len(positions)))], resp.Int)
+		return arrayOf(positions[:min(orUnlimited(count), int64(len(positions)))], resp.Int)
 	case len(positions) == 0:
 		return resp.Null
 	}
@@ -147,7 +147,7 @@ func pop(end value.End) func(*invocation) resp.Value {
 		}
 		c.require(len(c.Args) == 3, ErrArity(c.Name))
 		if count := c.count(c.Args[2]); c.entry(c.Args[1]).Exists() {
-			return each(c.pop(c.Args[1], end, count), resp.Bulk)
+			return arrayOf(c.pop(c.Args[1], end, count), resp.Bulk)
 		}
 		return resp.NullArray
 	}

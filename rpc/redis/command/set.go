@@ -19,7 +19,7 @@ func sisMember(c *invocation) resp.Value {
 
 func smisMember(c *invocation) resp.Value {
 	_, s := container[value.Set](c, c.Args[1])
-	return each(c.Args[2:], func(member string) resp.Value { return resp.Bool(s.Has(member)) })
+	return arrayOf(c.Args[2:], func(member string) resp.Value { return resp.Bool(s.Has(member)) })
 }
 
 func sadd(c *invocation) resp.Value {
@@ -105,7 +105,7 @@ func srandMember(c *invocation) resp.Value {
 	if len(c.Args) == 2 {
 		return firstOrNull(chosen)
 	}
-	return each(chosen, resp.Bulk)
+	return arrayOf(chosen, resp.Bulk)
 }
 
 // setOperation combines the set other into result, which began as a copy of the command's first

@@ -32,7 +32,7 @@ func zscore(c *invocation) resp.Value {
 
 func zmscore(c *invocation) resp.Value {
 	_, z := container[value.SortedSet](c, c.Args[1])
-	return each(c.Args[2:], func(name string) resp.Value { return scoreReply(z, name) })
+	return arrayOf(c.Args[2:], func(name string) resp.Value { return scoreReply(z, name) })
 }
 
 func zrank(direction order) func(*invocation) resp.Value {

@@ -19,7 +19,7 @@ func get(c *invocation) resp.Value {
 // get returns the entry of the named key, and the reply that GET gives for it: the string, or null if
 // the key does not exist. It fails the call with WRONGTYPE if the key holds another type.
 func (c *invocation) get(name string) (*keyspace.Entry, resp.Value) {
-	e, text := c.text(name)
+	e, text := c.stringEntry(name)
 	if !e.Exists() {
 		return e, resp.Null
 	}
@@ -27,7 +27,7 @@ func (c *invocation) get(name string) (*keyspace.Entry, resp.Value) {
 }
 
 func mget(c *invocation) resp.Value {
-	return each(c.Args[1:], func(name string) resp.Value {
+	return arrayOf(c.Args[1:], func(name string) resp.Value {
 		if text, isString := c.entry(name).Value().(value.String); isString {
 			return resp.Bulk(string(text))
 		}
@@ -35,8 +35,8 @@ func mget(c *invocation) resp.Value {
 	})
 }
 
-// each returns an array reply that holds the result of calling reply on each of elements.
-func each[E any](elements []E, reply func(E) resp.Value) resp.Value {
+// arrayOf returns an array reply that holds the result of calling reply on each of elements.
+func arrayOf[E any](elements []E, reply func(E) resp.Value) resp.Value {
 	replies := make([]resp.Value, len(elements))
 	for i, element := range elements {
 		replies[i] = reply(element)
@@ -45,13 +45,13 @@ func each[E any](elements []E, reply func(E) resp.Value) resp.Value {
 }
 
 func strlen(c *invocation) resp.Value {
-	_, text := c.text(c.Args[1])
+	_, text := c.stringEntry(c.Args[1])
 	return resp.Int(len(text))
 }
 
 func getRange(c *invocation) resp.Value {
 	first, last := c.integer(c.Args[2]), c.integer(c.Args[3])
-	_, text := c.text(c.Args[1])
+	_, text := c.stringEntry(c.Args[1])
 	if first >= 0 || first <= last {
 		// In GETRANGE, unlike LRANGE, a negative last position that lies before the start of the
 		// string means the first byte. The exception is a negative first that is greater than last,
@@ -192,7 +192,7 @@ func msetNX(c *invocation) resp.Value {
 }
 
 func appendString(c *invocation) resp.Value {
-	e, text := c.text(c.Args[1])
+	e, text := c.stringEntry(c.Args[1])
 	if text += c.Args[2]; !c.failed() {
 		e.Update(value.String(text), keyspace.Append)
 	}
@@ -202,7 +202,7 @@ func appendString(c *invocation) resp.Value {
 func setRange(c *invocation) resp.Value {
 	offset, patch := c.integer(c.Args[2]), c.Args[3]
 	c.require(offset >= 0, resp.Errorf("ERR offset is out of range"))
-	e, text := c.text(c.Args[1])
+	e, text := c.stringEntry(c.Args[1])
 	if c.failed() || patch == "" {
 		return resp.Int(len(text))
 	}

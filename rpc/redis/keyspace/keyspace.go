@@ -90,7 +90,7 @@ func (k *Keyspace) Fail(err error) { k.err = cmp.Or(k.err, err) }
 func (k *Keyspace) Now() ttl.Time { return k.reader.Now() }
 
 // Reserve counts memory that the caller keeps for as long as the Keyspace is in use.
-func (k *Keyspace) Reserve(bytes int) { k.Fail(k.reader.Keep(bytes / admission.Copies)) }
+func (k *Keyspace) Reserve(bytes int) { k.Fail(k.reader.ChargeMemory(bytes / admission.Copies)) }
 
 // A unit that computes for longer than maxUnitTime is stopped, since other clients may be waiting for its keys. The
 // time between two calls of Pace counts for no more than longestCounted, so that a stall of the whole member does

@@ -132,7 +132,7 @@ func (e *Entry) addOperation(op *pb.Operation) {
 	k.operations, k.firstUnits = append(k.operations, op), append(k.firstUnits, e.pending.firstUnit)
 	size := len(op.Key) + len(op.Notifications) + len(op.GetPut().GetBody())
 	k.bytes += size
-	k.Fail(k.reader.Keep(size))
+	k.Fail(k.reader.ChargeMemory(size))
 	k.count(e.pending, 0)
 	e.condition, e.pending = nil, nil
 }

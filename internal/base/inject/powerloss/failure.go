@@ -17,8 +17,8 @@ type Failure struct {
 	Survival
 }
 
-// remains returns the path at which a power failure stores what would have survived of the directory dir.
-func remains(dir string) string { return dir + ".after-power-failure" }
+// survivorPath returns the path at which a power failure stores what would have survived of the directory dir.
+func survivorPath(dir string) string { return dir + ".after-power-failure" }
 
 // Schedule arranges a power failure for a directory. It treats the directory's present contents as durable, and records
 // the syncs below it from then on. When the power fails, it writes the contents that would have survived to a directory
@@ -71,12 +71,12 @@ func (s *scheduled) sync(descriptor string) syscall.Errno {
 // fail cuts the power: it writes out what survives, and kills the process. It does not return. The caller holds mu.
 func (s *scheduled) fail() {
 	written, err := readTree(s.dir)
-	partial := remains(s.dir) + ".partial"
+	partial := survivorPath(s.dir) + ".partial"
 	if err == nil {
 		err = s.durable.writeOut(partial, s.durable.root, written, s.chooser())
 	}
 	if err == nil {
-		err = os.Rename(partial, remains(s.dir))
+		err = os.Rename(partial, survivorPath(s.dir))
 	}
 	if err == nil {
 		err = syscall.Kill(os.Getpid(), syscall.SIGKILL)
@@ -90,11 +90,11 @@ func (s *scheduled) fail() {
 // Restore replaces a directory with the contents that survived its power failure. It returns an error if no power
 // failure has ended the process that used the directory.
 func Restore(dir string) error {
-	if _, err := os.Stat(remains(dir)); err != nil {
+	if _, err := os.Stat(survivorPath(dir)); err != nil {
 		return fmt.Errorf("the power has not failed: %w", err)
 	}
 	if err := os.RemoveAll(dir); err != nil {
 		return err
 	}
-	return os.Rename(remains(dir), dir)
+	return os.Rename(survivorPath(dir), dir)
 }

@@ -16,9 +16,9 @@ import (
 // follow the feed, so that the expiry of many records costs no more than that of one.
 const shownEvents = 15
 
-// views has the reads that only the console needs. It is unrelated to the state machine's views. Times and durations
+// consoleReads has the reads that only the console needs. Times and durations
 // are in milliseconds.
-type views struct{ node *node.Node }
+type consoleReads struct{ node *node.Node }
 
 type viewRequest struct {
 	Collection string
@@ -26,7 +26,7 @@ type viewRequest struct {
 	Span ttl.Time
 }
 
-func (v views) read(ctx context.Context, collection string, read func(*query.Reader) error) error {
+func (v consoleReads) read(ctx context.Context, collection string, read func(*query.Reader) error) error {
 	if err := validate.Collection(collection); err != nil {
 		return err
 	}
@@ -40,7 +40,7 @@ type forecast struct {
 	Truncated    bool     `json:"truncated"`
 }
 
-func (v views) forecast(ctx context.Context, req viewRequest) (answer forecast, _ error) {
+func (v consoleReads) forecast(ctx context.Context, req viewRequest) (answer forecast, _ error) {
 	err := v.read(ctx, req.Collection, func(r *query.Reader) error {
 		f, err := r.Forecast(ctx, req.Collection, req.Span)
 		answer = forecast(f)
@@ -72,7 +72,7 @@ type event struct {
 	Redacted bool     `json:"redacted"`
 }
 
-func (v views) activity(ctx context.Context, req viewRequest) (activity, error) {
+func (v consoleReads) activity(ctx context.Context, req viewRequest) (activity, error) {
 	var settings *pb.Collection
 	var events []query.Event
 	err := v.read(ctx, req.Collection, func(r *query.Reader) (err error) {
