@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/lapse/lapse/fsm/apply"
@@ -108,8 +109,9 @@ func (s service) Import(ctx context.Context, req *lapsev1.ImportRequest) (*lapse
 
 // validateRows returns the problem of each row that a MongoDB validator refuses, by its position.
 //
-// The refused rows are left out of the command, so a retry has to leave out the same ones to get the first attempt's
-// stored reply, even if the validator has changed since.
+// The refused rows are left out of the command, and a retry gets the first attempt's stored reply only if it has the
+// same rows. If the request id has a stored reply, this finds which rows that attempt left out: those that are refused
+// now, or none. If it is neither, because the validator has changed, the request fails with OutcomeUnknown.
 func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, rows *pb.Import) (problems map[int]string, _ error) {
 	id, err := toRequestID(req.RequestId)
 	if err != nil || len(rows.Rows) == 0 {
@@ -121,13 +123,17 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 			return err
 		}
 		// The first attempt may have been made before the validator was set, or through a release that checks no
-		// validators. Such an attempt left out no rows, so the loop also looks for a stored reply to the command with
-		// all the rows.
-		for _, refused := range []map[int]string{problems, nil} {
-			kept := &pb.Import{OnConflict: rows.OnConflict, Rows: withoutRefused(rows.Rows, refused)}
+		// validators. Such an attempt left out no rows, and at format 1 it also had less detail in their holds.
+		atFormat1 := proto.CloneOf(rows)
+		dropHoldDetails(atFormat1)
+		for _, attempt := range []struct {
+			rows    *pb.Import
+			refused map[int]string
+		}{{rows, problems}, {rows, nil}, {atFormat1, nil}} {
+			kept := &pb.Import{OnConflict: rows.OnConflict, Rows: withoutRefused(attempt.rows.Rows, attempt.refused)}
 			found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: kept}})
 			if !found || same || err != nil {
-				problems = refused
+				problems = attempt.refused
 				return err
 			}
 		}
@@ -137,11 +143,9 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 	return problems, err
 }
 
-// fitHoldsToFormat rewrites the holds of the rows while the cluster is at format 1, which can store only that a
-// record is held. It clears the mark that a hold is inherited, and drops the details of a plain hold (see
-// hasOnlyPlainHold). It also does so for a retry whose first attempt came at format 1, so that the retry has the same
-// rows and gets the stored reply. Such a retry is recognised by a stored reply to its request id that is for
-// different rows.
+// fitHoldsToFormat calls dropHoldDetails while the cluster is at format 1. It also does so for a retry whose first
+// attempt came at format 1, so that the retry has the same rows and gets the stored reply. Such a retry is recognised
+// by a stored reply to its request id that is for different rows.
 func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportRequest, rows *pb.Import) error {
 	id, err := toRequestID(req.RequestId)
 	if err != nil || !slices.ContainsFunc(rows.Rows, func(row *pb.Operation) bool { return row.Origin.HoldInherited || hasOnlyPlainHold(row) }) {
@@ -150,15 +154,21 @@ func (s service) fitHoldsToFormat(ctx context.Context, req *lapsev1.ImportReques
 	_, err = s.node.Read(ctx, node.Linearizable, access.Write(req.Collection), func(r *query.Reader) error {
 		found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: rows}})
 		if r.Format() < 2 || found && !same {
-			for _, row := range rows.Rows {
-				if row.Origin.HoldInherited = false; hasOnlyPlainHold(row) {
-					row.Origin.Holds = nil
-				}
-			}
+			dropHoldDetails(rows)
 		}
 		return err
 	})
 	return err
+}
+
+// dropHoldDetails rewrites the rows for format 1, which can store only that a record is held. It clears the mark that
+// a hold is inherited, and drops the details of a plain hold.
+func dropHoldDetails(rows *pb.Import) {
+	for _, row := range rows.Rows {
+		if row.Origin.HoldInherited = false; hasOnlyPlainHold(row) {
+			row.Origin.Holds = nil
+		}
+	}
 }
 
 // hasOnlyPlainHold reports whether a row has one hold, without a name or a reason. Format 1 can store such a hold,

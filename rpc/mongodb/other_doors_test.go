@@ -195,6 +195,24 @@ func TestARetryOfAnImportIsNotJudgedByALaterValidator(t *testing.T) {
 	}
 }
 
+func TestARetryOfAnImportFromFormat1GetsItsReplyDespiteAValidator(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	f.must(f.driver("").CreateCollection(f.ctx, "people"))
+	row := &lapsev1.Row{Key: []byte("a"), Value: &lapsev1.Value{Kind: &lapsev1.Value_Json{Json: `{"age": -1}`}}, Held: true}
+	request := &lapsev1.ImportRequest{
+		Collection: "app.people", Rows: []*lapsev1.Row{row},
+		RequestId: &lapsev1.RequestId{Id: []byte(strings.Repeat("a", 16)), IssuedAt: timestamppb.New(f.now())},
+	}
+	// Format 1 stores the command without the mark of an inherited hold, so the first attempt is sent without it.
+	need(rpc.Service(f.Node).Import(f.ctx, request))(t)
+	row.HoldInherited = true
+	f.collMod("validator", M{"age": M{"$gte": 0}})
+	if got := need(rpc.Service(f.Node).Import(f.ctx, request))(t).Results; got[0].Outcome != lapsev1.Outcome_OUTCOME_WRITTEN {
+		t.Errorf("the retry gives %v", got)
+	}
+}
+
 func TestAWriteToManyGoesOnPastWhatItCannotChange(t *testing.T) {
 	t.Parallel()
 	const count = 600
