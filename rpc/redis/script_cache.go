@@ -33,6 +33,9 @@ func (cache *scriptCache) compile(source string) (*script.Script, resp.Value) {
 	}
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
+	if other := cache.bySource[source]; other != nil {
+		return other, resp.OK // Another request has compiled it meanwhile, and has counted its size.
+	}
 	// A cache that is full is emptied. The scripts that are in use are soon compiled again.
 	size := len(source) + compiled.Size()
 	if cache.bytes += size; cache.bySource == nil || cache.bytes > cacheBytes {
