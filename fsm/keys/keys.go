@@ -14,7 +14,7 @@ import (
 // holds the keys of ExpiredParent and LiveParent.
 const (
 	IDReplySpace          = 'a' // time of issue, request id, token: pb.StoredReply
-	IDBaseSpace           = 'b' // period, a record's hash: pb.LatestBase; or period, a record's hash, a base's number (4 bytes): that base; from format 2
+	IDBaseSpace           = 'b' // period, hash of a record's collection and key: pb.LatestBase; followed by a base's number (4 bytes): that base; from format 2
 	CollectionSpace       = 'c' // name: pb.Collection
 	DoorBaseSpace         = 'd' // like IDBaseSpace, for door replies; from format 2
 	Format1DoorReplySpace = 'e' // period, the token's length, token, id: the reply; written in format 1
@@ -63,9 +63,11 @@ func WellFormed(key []byte) bool {
 		return len(key) > 2 && len(key) > 2+int(key[1])
 	case KeyFilterSpace:
 		return len(key) > 2+8
+	case FeedSpace:
+		return len(key) >= 2+8
 	case IDReplySpace, IDBaseSpace, Format1DoorReplySpace, DoorReplySpace, DoorBaseSpace, UndatedReplySpace:
 		return len(key) > 8
-	case AuditSpace, OldImageSpace, CollectionSpace, FeedSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:
+	case AuditSpace, OldImageSpace, CollectionSpace, metaSpace, NewImageSpace, QueueSpace, StatsSpace, TokenSpace:
 		return true
 	}
 	return false
@@ -276,8 +278,8 @@ const expiredParentKind = 'x'
 
 // ExpiredParent returns the key that marks a removed parent as expired, while the removal of its children in one
 // collection is queued.
-func ExpiredParent(children, createdRevision uint64) []byte {
-	return Queue(children, expiredParentKind, createdRevision)
+func ExpiredParent(childCollection, createdRevision uint64) []byte {
+	return Queue(childCollection, expiredParentKind, createdRevision)
 }
 
 // liveParentKind takes the place of a state.QueueKind in the keys of LiveParent.
