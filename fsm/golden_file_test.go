@@ -39,7 +39,7 @@ type goldenEntry struct {
 	goldenOutcome
 }
 
-// goldenOutcome is what every replica must agree on after an entry.
+// goldenOutcome is what every member must agree on after an entry.
 type goldenOutcome struct {
 	state, results string
 	work           int

@@ -63,7 +63,7 @@ type Applied struct {
 // Machine applies log entries to Pebble. Its invariants are:
 //
 //   - The state is a function of the log alone. The clock is the highest stamp in the log since the last reset, so
-//     every replica agrees on what is due at each entry.
+//     every member agrees on what is due at each entry.
 //   - An entry is one Pebble batch, which includes the entry's index. An entry that Raft gives again after a
 //     restart is recognised by that index, and skipped.
 //   - A record with a deadline has exactly one entry for it in the expiry index, unless the record is held. It may also

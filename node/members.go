@@ -48,7 +48,8 @@ type memberInfo struct {
 	replica, removed bool
 }
 
-// memberRecords returns, by name, which members are replicas and which are removed, from this member's own copy.
+// memberRecords returns, by name, which members joined as replicas and which are removed, from this member's own copy.
+// A replica keeps that mark after an operator has promoted it.
 func (n *Node) memberRecords() (map[string]*pb.MemberRecord, error) {
 	view, err := n.machine.View()
 	if err != nil {
@@ -135,6 +136,8 @@ func (t *term) readmit(p memberInfo, by *pb.Requester) error {
 	if err := t.recordInAuditLog(by, auditlog.MemberAdd, p.Name, ""); err != nil {
 		return err
 	}
+	// A member that is still in the configuration, because its removal was cut short, stays a replica if it was one.
+	// A new node says for itself whether it is one when it joins.
 	return t.storeMemberRecord(&pb.MemberRecord{Name: p.Name, Replica: p.replica && p.ID != ""})
 }
 
@@ -200,9 +203,9 @@ func (t *term) transferLead(ctx context.Context, to memberInfo, by *pb.Requester
 	return errNotLeading // The request is retried on the next leader, which checks whether it is the member that was asked for.
 }
 
-// storeMemberRecord stores whether the member with a name is a replica, and whether it has been removed. Like
-// reconfigure, it ignores the caller's context and waits for the outcome, so that the lock is not released while the
-// change is in flight.
+// storeMemberRecord stores whether the member with a name joined as a replica, and whether it has been removed.
+// Like reconfigure, it ignores the caller's context and waits for the outcome, so that the lock is not released while
+// the change is in flight.
 func (t *term) storeMemberRecord(record *pb.MemberRecord) error {
 	if t.do(t.ctx, &pb.Command{Kind: &pb.Command_SetMember{SetMember: record}}) != nil {
 		return errNotLeading

@@ -141,7 +141,7 @@ func flush(ctx context.Context) error {
 			return ctx.Err()
 		}
 	}
-	c.request.Resume()
+	c.request.EndAwaitClient()
 	return nil
 }
 

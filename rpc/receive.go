@@ -45,7 +45,7 @@ func (c *call) receiveSingle(message any) error {
 		return err
 	}
 	if _, err = c.readHeader(); errors.Is(err, io.EOF) {
-		c.request.Resume()
+		c.request.EndAwaitClient()
 		return nil
 	} else if err == nil {
 		return status.Error(codes.Internal, "the call has more than one request")
@@ -60,7 +60,7 @@ func (c *call) receive(message any) error {
 		return err
 	}
 	// A large message may have to wait for memory. Meanwhile the client can already send one flow-control window of it.
-	if c.request.Resume(); size > admission.Small {
+	if c.request.EndAwaitClient(); size > admission.Small {
 		err = c.request.Buffer(min(size, admission.Window))
 	}
 	if err == nil {
@@ -78,7 +78,7 @@ func (c *call) receive(message any) error {
 	if err != nil {
 		return streamError(err)
 	}
-	c.request.Resume()
+	c.request.EndAwaitClient()
 	body := frames.MaterializeToBuffer(buffers)
 	frames.Free()
 	defer body.Free()

@@ -218,7 +218,7 @@ const (
 // extendKeyFilters adds a key filter to a feed if keyfilter.IsDue says that it is time for one. oldEnd is where the
 // feed ended before the entry. The filter is built from the chunks that earlier entries have stored. Those chunks
 // are up to date, because a command that redacts chunks is alone in its entry. Feeds must be given in the same
-// order on every replica, since they share maxFilterWork.
+// order on every member, since they share maxFilterWork.
 func (t *Txn) extendKeyFilters(b *storage.Batch, feed string, stats *pb.CollectionStats, oldEnd uint64) error {
 	if !t.hasFormat(2) || t.filterWork >= maxFilterWork || !keyfilter.IsDue(feed, oldEnd, stats.FeedEnd) {
 		return nil

@@ -20,7 +20,7 @@ import (
 // records.
 //
 // The embedded Resolver has the catalog as the entry has changed it, and counts the entry's work. That count
-// decides where an entry or a walk ends, so every replica must count alike.
+// decides where an entry or a walk ends, so every member must count alike.
 type Txn struct {
 	db   pebble.Reader
 	meta *pb.Meta

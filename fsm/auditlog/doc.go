@@ -9,5 +9,5 @@
 //
 // An erase or a rescue can take any number of commands. Their counts are added up into a few entries: see tasks.go.
 //
-// Every replica must store the same bytes, so a change to a bound or to the wording of an entry needs a new format.
+// Every member must store the same bytes, so a change to a bound or to the wording of an entry needs a new format.
 package auditlog

@@ -11,6 +11,6 @@
 //  3. Add its case to Txn.execute or recordOp.apply in package apply. TestEveryKindIsApplied fails until there is one.
 //  4. Use it in fsm/testdata/golden/scenario. TestGoldenLogs fails until a golden log has it.
 //
-// Apply reads Command.ReplyClass, Command.Undoable, Command.Audit and Operation.Effect, so every replica must agree on
+// Apply reads Command.ReplyClass, Command.Undoable, Command.Audit and Operation.Effect, so every member must agree on
 // those. A change to one of them for an existing kind needs a new format.
 package kinds

@@ -15,7 +15,7 @@
 //   - A reply is stored in the same Pebble batch as the changes of its command.
 //   - No reply is evicted inside its retry window. A command whose reply does not fit is refused instead.
 //   - A request id whose reply may have been evicted is refused.
-//   - Every replica stores, evicts and refuses the same replies, even if its release words errors differently.
+//   - Every member stores, evicts and refuses the same replies, even if its release words errors differently.
 //
 // Start with attempt.go, which apply calls for each command, and then room.go and eviction.go. packing.go,
 // base.go, delta.go and reference.go make replies smaller. subjects.go and redact.go are for an erase.

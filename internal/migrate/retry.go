@@ -10,8 +10,8 @@ import (
 
 const firstBackoff, longestBackoff = 50 * time.Millisecond, 2 * time.Second
 
-// retry repeats a step while it fails with ErrUnavailable, for up to Patience. A long step calls progressed whenever
-// it makes progress, which resets that time limit and the backoff.
+// retry repeats a step while it fails with ErrUnavailable, for up to Options.RetryFor. A long step calls progressed
+// whenever it makes progress, which resets that time limit and the backoff.
 func (m *migration) retry(ctx context.Context, step func(progressed func()) error) error {
 	var failingSince time.Time
 	backoff := firstBackoff

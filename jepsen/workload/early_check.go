@@ -19,8 +19,8 @@ type earlyChecker struct {
 	// fieldDeadlines has the deadline of each record's field, by key, from the event that unset it.
 	fieldDeadlines map[string]time.Time
 	// ttls has every TTL that a write gave.
-	ttls                           map[time.Duration]bool
-	announced, lateNotice, renewed int
+	ttls                                       map[time.Duration]bool
+	noticeCount, lateNoticeCount, renewalCount int
 }
 
 // check judges the reads against the feed that finish has read. e may be nil.
@@ -44,9 +44,9 @@ func (e *Early) check() []history.Verdict {
 	}
 	before, after := c.checkReads(e.reads)
 	return []history.Verdict{
-		c.fields.Conclude(min(before, after) >= minEvidence, "%d fields went; %d reads before a field's deadline and %d after", len(c.fieldDeadlines), before, after),
-		c.notices.Conclude(c.announced >= minEvidence, "%d notices, %d of them after the deadline", c.announced, c.lateNotice),
-		c.renewals.Conclude(min(c.renewed, len(c.ttls)) >= minEvidence, "%d renewals, by TTL and by prefix; jitter gave %d different TTLs", c.renewed, len(c.ttls)),
+		c.fields.Conclude(min(before, after) >= minEvidence, "%d fields were unset; %d reads before a field's deadline and %d after", len(c.fieldDeadlines), before, after),
+		c.notices.Conclude(c.noticeCount >= minEvidence, "%d notices, %d of them after the deadline", c.noticeCount, c.lateNoticeCount),
+		c.renewals.Conclude(min(c.renewalCount, len(c.ttls)) >= minEvidence, "%d renewals, by TTL and by prefix; jitter gave %d different TTLs", c.renewalCount, len(c.ttls)),
 		checkListings(e.listings), e.checkPrefix(),
 	}
 }
@@ -58,7 +58,8 @@ func withinJitter(from, to time.Time, length time.Duration) bool {
 	return length-earlyJitter <= to.Sub(from) && to.Sub(from) <= length
 }
 
-// followField checks that a record's field has one event, at the end of an idle time, and before the record goes.
+// followField checks that a record's field has exactly one Unset event, at the end of its idle time and before the
+// record expires.
 func (c *earlyChecker) followField(events []event) {
 	var written time.Time
 	unset := false
@@ -68,7 +69,7 @@ func (c *earlyChecker) followField(events []event) {
 			history.Fail(&c.fields, trace, "a field has two events")
 		case e.Cause == client.Unset:
 			if unset, c.fieldDeadlines[e.Key] = true, e.ExpiresAt; e.Time.Before(e.ExpiresAt) || !withinJitter(written, e.ExpiresAt, earlyIdle) {
-				history.Fail(&c.fields, trace, "a field went at another time than the end of its idle time")
+				history.Fail(&c.fields, trace, "a field was unset at another time than the end of its idle time")
 			}
 		case unset:
 		case e.Cause == client.Expired, e.Cause == client.Touched && e.Time.Sub(written) >= earlyIdle:
@@ -89,14 +90,17 @@ func (c *earlyChecker) followDeadline(events []event) {
 			if !withinJitter(e.Time, e.ExpiresAt, earlyTTL) || i > 0 && !e.Time.Before(deadline) {
 				history.Fail(&c.renewals, trace, "a write gave another TTL than the record's own less its jitter, or renewed a record that was due")
 			}
-			c.ttls[e.ExpiresAt.Sub(e.Time)], c.renewed = true, c.renewed+min(i, 1)
+			c.ttls[e.ExpiresAt.Sub(e.Time)] = true
+			if i > 0 { // Every write after the first is a renewal.
+				c.renewalCount++
+			}
 			announced, deadline = announced && e.ExpiresAt.Equal(deadline), e.ExpiresAt
 		case e.Cause == client.Expiring:
 			if announced || !e.ExpiresAt.Equal(deadline) || deadline.Sub(e.Time) > earlyNotice {
 				history.Fail(&c.notices, trace, "a notice is repeated, early or for another deadline")
 			}
-			if announced, c.announced = true, c.announced+1; !e.Time.Before(deadline) {
-				c.lateNotice++
+			if announced, c.noticeCount = true, c.noticeCount+1; !e.Time.Before(deadline) {
+				c.lateNoticeCount++
 			}
 		case e.Cause == client.Expired && !announced:
 			history.Fail(&c.notices, trace, "a record expired without a notice of that deadline")

@@ -44,7 +44,7 @@ func TestValidateRefuses(t *testing.T) {
 	}
 }
 
-// Whatever passes Validate reaches these functions on every replica.
+// Whatever passes Validate reaches these functions on every member.
 func FuzzValidate(f *testing.F) {
 	for i, c := range spellings {
 		f.Add([]byte(parse(f, `{"v":`+c.in+`}`)), []byte(parse(f, `{"v":`+spellings[(i+1)%len(spellings)].in+`}`)))

@@ -1,6 +1,6 @@
 // Package filter is Lapse's one filter language: MongoDB's query documents.
 //
-// The state machine evaluates filters on every replica, so a match, and the
+// The state machine evaluates filters on every member, so a match, and the
 // work counted for it, depend on the filter and the document alone.
 package filter
 

@@ -1,7 +1,7 @@
 // Package index works out which entries a record has in a secondary index, and which part of an index holds the
 // records that match a filter.
 //
-// Every replica must find the same entries, so they depend on the definition and the record alone. The state
+// Every member must find the same entries, so they depend on the definition and the record alone. The state
 // machine stores the entries, and knows which records are live. Start with Index.Entries and Index.Plan.
 package index
 

@@ -7,7 +7,7 @@ import (
 )
 
 // Natural is the name, and the only field, of the index that lists a capped collection's records by their created
-// revisions. No other index can have this field, since Validate refuses it.
+// revisions. Validate refuses the field in any other index but one of DynamoDB, which IsNatural tells apart.
 const Natural = "$natural"
 
 // NaturalDefinition returns the definition of that index.

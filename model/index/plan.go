@@ -10,7 +10,8 @@ import (
 	"github.com/lapse/lapse/model/filter"
 )
 
-// maxRanges bounds the ranges of a Plan, whose number is the product of the lengths of the fields' $in lists.
+// maxRanges bounds the ranges that a Plan makes by combining the $in lists of several fields. One list alone may be
+// longer.
 const maxRanges = 4096
 
 // Query is a filter's terms, prepared for planning.
@@ -56,7 +57,7 @@ type Plan struct {
 	// Fixed is how many leading fields are restricted to listed values, and Bounded is how many are restricted at
 	// all.
 	Fixed, Bounded int
-	// ByKey is set if all the entries have one value, and so are in order of key.
+	// ByKey is set if all the entries in Ranges have the same value, and so are in order of key.
 	ByKey bool
 	// Sorted is set if reading the ranges in order, and taking each record at its first entry, gives the records in the
 	// order of the field to sort by.
@@ -68,7 +69,8 @@ type Plan struct {
 // the field to sort by, or empty.
 func (x *Index) Plan(q Query, multivalued uint32, sort string) (Plan, bool) {
 	if q = q.under(x.collation); x.collation != nil {
-		sort = "" // A scan sorts strings by their bytes.
+		// A scan sorts strings by their bytes, and this index by its collation, so the index cannot give the order.
+		sort = ""
 	}
 	if x.typed != nil || !x.covers(q) {
 		return Plan{}, false
@@ -80,7 +82,8 @@ func (x *Index) Plan(q Query, multivalued uint32, sort string) (Plan, bool) {
 	for i, field := range x.Fields {
 		several := multivalued&(1<<i) != 0
 		if field == sort && len(prefixes) == 1 {
-			// A record is sorted by its lowest value, whichever of them matches.
+			// A record sorts by its lowest value (its highest in reverse), even if it is another value that matches
+			// the filter. So a field with several values must not be narrowed.
 			if p.Sorted = true; several {
 				break
 			}

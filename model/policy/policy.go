@@ -1,6 +1,6 @@
 // Package policy works out a record's deadline from its collection's rules.
 //
-// Every replica must find the same deadline, so an Evaluation depends on the policy and the record alone, and on no
+// Every member must find the same deadline, so an Evaluation depends on the policy and the record alone, and on no
 // clock. The state machine adds the effects of parents and holds. Start with History.Evaluate, which is for a write,
 // and History.ApplyLaterVersions, which is for a stored record. protection.go has the legal holds by filter and the
 // minimum retention, unset.go the rules that remove fields, and own_fields.go the deadlines that a write gives to

@@ -229,7 +229,7 @@ func TestLargestRequestIsServedAloneUnderAnyBudget(t *testing.T) {
 	simulate(t, func(f fixture) {
 		r := f.begin(f.client())
 		f.must(r.Receive(f.t.Context(), 48<<20, 2*testMemory))
-		r.Resume()
+		r.EndAwaitClient()
 		f.overloaded(f.begin(f.client()).Receive(f.t.Context(), 1<<20, 5<<20))
 	})
 }
@@ -482,14 +482,14 @@ func TestMemoryAddsUp(t *testing.T) {
 			case step == 0:
 				n := size()
 				_ = r.Receive(ended, n, 5*n)
-				r.Resume()
+				r.EndAwaitClient()
 			case step == 1:
 				_ = r.AwaitRoom(ended, size())
 			case step == 2:
 				_ = r.MakeLongLived(ended, size())
 			case step == 3:
 				r.Send(min(size(), r.roomFor))
-				r.Resume()
+				r.EndAwaitClient()
 			default:
 				r.End()
 				open[i] = nil

@@ -36,8 +36,8 @@ const (
 )
 
 // Request is the memory and the processor time that one request has been granted. A door calls Client.Begin, and
-// then Receive, Resume, Send and End, in that order. In between, the door and the node call the other methods as they
-// need. One goroutine uses it at a time.
+// then Receive, EndAwaitClient, Send and End, in that order. In between, the door and the node call the other methods
+// as they need. One goroutine uses it at a time.
 //
 // A nil Request stands for the member's own work, and is granted everything.
 type Request struct {
@@ -151,8 +151,8 @@ func (r *Request) Buffer(bytes int) error {
 }
 
 // Receive reserves memory for a body that is about to be read. size is the length of the body, and memory is the bytes
-// to reserve, which include the decoded copies of the body. Only a large body waits. The caller must call Resume once
-// the body has arrived.
+// to reserve, which include the decoded copies of the body. Only a large body waits. The caller must call
+// EndAwaitClient once the body has arrived.
 func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
 	switch {
 	case r == nil:
@@ -169,7 +169,7 @@ func (r *Request) Receive(ctx context.Context, size, memory int) (err error) {
 }
 
 // Send shrinks the request's memory to the size of a reply that is ready to be sent. If there is to be another
-// reply, the caller must call Resume first.
+// reply, the caller must call EndAwaitClient first.
 func (r *Request) Send(size int) {
 	if r == nil {
 		return
@@ -215,8 +215,8 @@ func (r *Request) setWorking(working bool) {
 	}
 }
 
-// Resume records that the client has sent the body, or read the reply.
-func (r *Request) Resume() {
+// EndAwaitClient ends the wait that AwaitClient began. The request is working again, and its memory cannot be revoked.
+func (r *Request) EndAwaitClient() {
 	if r == nil {
 		return
 	}

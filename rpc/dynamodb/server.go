@@ -111,7 +111,7 @@ func (s *service) serve(request *admission.Request, req *http.Request, target st
 		return nil, err
 	}
 	body, err := readBody(req)
-	if request.Resume(); err != nil {
+	if request.EndAwaitClient(); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(request.Context(req.Context()), requestTimeout)

@@ -114,7 +114,7 @@ func (x *exchange) readBody(maxBytes int) ([]byte, error) {
 		body.Grow(int(max(x.r.ContentLength, 0)) + bytes.MinRead)
 		// Asking for one byte more than size gives io.EOF if the body fits, and no error if it is longer.
 		_, err := io.CopyN(&body, x.r.Body, int64(size+1-body.Len()))
-		if x.admitted.Resume(); errors.Is(err, io.EOF) {
+		if x.admitted.EndAwaitClient(); errors.Is(err, io.EOF) {
 			x.setReadDeadline(time.Time{})
 			return body.Bytes(), nil
 		} else if err != nil {

@@ -77,7 +77,7 @@ func (s *eventStream) Send(page *lapsev1.WatchResponse) error {
 func (s *eventStream) Flush() (err error) {
 	x := s.exchange
 	x.admitted.Send(len(s.unsent))
-	defer x.admitted.Resume()
+	defer x.admitted.EndAwaitClient()
 	if len(s.unsent) == 0 {
 		return nil
 	}

@@ -89,7 +89,7 @@ func (c *connection) serveOne() error {
 	if err := errors.Join(err, c.socket.SetReadDeadline(time.Time{})); err != nil {
 		return err
 	}
-	request.Resume()
+	request.EndAwaitClient()
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	var reply [][]byte

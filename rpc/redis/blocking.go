@@ -102,7 +102,7 @@ func (c *connection) retryUntilServed(unit *command.Unit) []batch.Result {
 	call := unit.Calls[0]
 	c.request.Send(c.out.Buffered())
 	flushErr := c.out.Flush()
-	if c.request.Resume(); flushErr != nil {
+	if c.request.EndAwaitClient(); flushErr != nil {
 		c.closing = true
 		return nil
 	}

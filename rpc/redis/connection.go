@@ -105,7 +105,7 @@ func (c *connection) serveRequest() error {
 // runCommands runs and answers commands of a request. size is the memory of their arguments, and readErr is the error,
 // if any, that ended their reading.
 func (c *connection) runCommands(request *admission.Request, commands []resp.Command, size int, readErr error) error {
-	request.Resume()
+	request.EndAwaitClient()
 	c.busy.Lock()
 	defer c.busy.Unlock()
 	if !c.transaction.resume() || c.connected.Err() != nil {
@@ -130,7 +130,7 @@ func (c *connection) write(reply resp.Value) { c.version.Write(c.out, reply) }
 func (c *connection) writeLarge(size int, write func()) {
 	if size > c.out.Available() {
 		c.request.Send(c.requestSize + size)
-		defer c.request.Resume()
+		defer c.request.EndAwaitClient()
 	}
 	write()
 }

@@ -77,7 +77,7 @@ func (e endpoint) serve(request *admission.Request, w http.ResponseWriter, r *ht
 	connection := http.NewResponseController(w)
 	_ = connection.SetReadDeadline(time.Now().Add(readTimeout)) // The wait for memory does not count against the client.
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, requestBytes))
-	if request.Resume(); err != nil {
+	if request.EndAwaitClient(); err != nil {
 		return nil, errcode.New(errcode.Invalid, "the request has to arrive within %v, and have up to %d KiB", readTimeout, requestBytes>>10)
 	}
 	_ = connection.SetReadDeadline(time.Time{})

@@ -133,7 +133,7 @@ func (p *parser) test(operator Operator, operands []operand) *Condition {
 	case BeginsWith:
 		p.needTypes(name, hasBytes, operands...)
 	case in:
-		if len(operands)-1 > maxChoices {
+		if len(operands)-1 > maxInOperands {
 			p.fail("The IN operator is provided with too many operands; number of operands: %d", len(operands)-1)
 		}
 	case Less, AtMost, Greater, AtLeast:

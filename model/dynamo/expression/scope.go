@@ -19,7 +19,7 @@ const (
 	longestExpression  = 4 << 10
 	longestPlaceholder = 255
 	deepestPath        = 32
-	maxChoices         = 100
+	maxInOperands      = 100
 	maxOperators       = 300
 )
 

@@ -31,7 +31,8 @@ type Bucket struct {
 }
 
 // OpenBucket returns a Bucket, without connecting to it. secret is ID:SECRET. If it is empty, the credentials come
-// from the standard variables of the environment, and from nowhere else. The caller must close the Bucket.
+// from the standard variables of the environment, and from nowhere else. So do the region and the endpoint then, unless
+// l has them. The caller must close the Bucket.
 func OpenBucket(g *Guard, l action.Location, secret string) (*Bucket, error) {
 	id, key, _ := strings.Cut(secret, ":")
 	var session string
