@@ -10,7 +10,6 @@ import (
 )
 
 func TestBatchAppliesInOrderAcrossCollections(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	records := must(n.DB.Batch().
 		Check("c", "a", client.IfAbsent()).
@@ -33,7 +32,6 @@ func TestBatchAppliesInOrderAcrossCollections(t *testing.T) {
 }
 
 func TestFailedBatchNamesItsOperationAndChangesNothing(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	begin := func() *client.Batch { return n.DB.Batch().Put("c", "a", make([]byte, 4<<20)) }
 	for batch, kind := range map[*client.Batch]error{
@@ -53,7 +51,6 @@ func TestFailedBatchNamesItsOperationAndChangesNothing(t *testing.T) {
 }
 
 func TestBatchHasOneToAThousandOperations(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	batch := n.DB.Batch()
 	is(t, errOf(batch.Commit(ctx)), client.ErrInvalid)
@@ -66,7 +63,6 @@ func TestBatchHasOneToAThousandOperations(t *testing.T) {
 }
 
 func TestEachCommitIsANewRequest(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	batch := n.DB.Batch().Increment("c", "a", "n", 1)
 	must(batch.Commit(ctx))

@@ -48,7 +48,6 @@ func together(t *testing.T, enough func() bool, do func(key string)) {
 }
 
 func TestEachBundledCallGetsItsOwnAnswerOnceThoughBundlesAreLost(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	var bundles atomic.Int32
 	c := dialBundling(t, n.Address(), func(_ context.Context, _ *lapsev1.BundleResponse, send func() error) error {
@@ -78,7 +77,6 @@ func TestEachBundledCallGetsItsOwnAnswerOnceThoughBundlesAreLost(t *testing.T) {
 }
 
 func TestAnswersThatABundleLeavesOutAreFetched(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	var gets, writes atomic.Int64
 	c := dialBundling(t, n.Address(), func(_ context.Context, reply *lapsev1.BundleResponse, send func() error) error {
@@ -100,7 +98,6 @@ func TestAnswersThatABundleLeavesOutAreFetched(t *testing.T) {
 }
 
 func TestCallerLeavesABundleThatHangsAndTheLastEndsIt(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
@@ -123,7 +120,6 @@ func TestCallerLeavesABundleThatHangsAndTheLastEndsIt(t *testing.T) {
 }
 
 func TestCallWithMetadataIsNotBundled(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	c := dialBundling(t, n.Address(), func(_ context.Context, _ *lapsev1.BundleResponse, send func() error) error {
 		t.Error("a call has lost its metadata")

@@ -10,7 +10,6 @@ import (
 )
 
 func TestChildrenGoWithTheirAncestorAcrossCollections(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	carts, items := n.DB.Collection("carts"), n.DB.Collection("items")
 	session, cart := client.RecordName{Collection: "c", Key: "ada"}, client.RecordName{Collection: "carts", Key: "1"}
@@ -36,7 +35,6 @@ func TestChildrenGoWithTheirAncestorAcrossCollections(t *testing.T) {
 }
 
 func TestChainOfParentsIsBoundedAndHasNoCycle(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	is(t, errOf(c.Put(ctx, "1", "v", client.Parent("c", "0"))), client.ErrNotFound)
 	is(t, errOf(c.Put(ctx, "1", "v", client.Parent("\xff", "0"))), client.ErrInvalid)
@@ -51,7 +49,6 @@ func TestChainOfParentsIsBoundedAndHasNoCycle(t *testing.T) {
 }
 
 func TestNewRecordUnderAnOldKeyInheritsNoChildren(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	children := n.DB.Collection("children")
 	must(c.Put(ctx, "k", "v"))

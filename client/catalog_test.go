@@ -8,7 +8,6 @@ import (
 )
 
 func TestLifeOfACollection(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	is(t, errOf(c.Info(ctx)), client.ErrNotFound)
 	is(t, errOf(c.Drop(ctx)), client.ErrNotFound)
@@ -27,7 +26,6 @@ func TestLifeOfACollection(t *testing.T) {
 }
 
 func TestMaxBytesRefusesWhatWouldGrowTheCollection(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	check(c.Configure(ctx, client.MaxBytes(150)))
 	// An import keeps the rows that fit.
@@ -43,7 +41,6 @@ func TestMaxBytesRefusesWhatWouldGrowTheCollection(t *testing.T) {
 }
 
 func TestMaxTTLRefusesWhatWouldLiveLonger(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	must(c.Put(ctx, "older", "v"))
 	is(t, c.Configure(ctx, client.MaxTTL(0)), client.ErrInvalid)

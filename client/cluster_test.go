@@ -8,7 +8,6 @@ import (
 )
 
 func TestHealthyNode(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.Put(ctx, "a", "v"))
 	must(c.Put(ctx, "b", "v", client.TTL(time.Hour)))

@@ -13,7 +13,6 @@ import (
 )
 
 func TestRecordIsAbsentFromItsDeadline(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	put := must(c.Put(ctx, "a", "v", client.TTL(time.Minute)))
 	equal(t, put, client.Record{
@@ -36,7 +35,6 @@ func TestRecordIsAbsentFromItsDeadline(t *testing.T) {
 }
 
 func TestEachWriteTreatsTheDeadlineInItsOwnWay(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	expect := func(r client.Record, after time.Duration) {
 		t.Helper()
@@ -69,7 +67,6 @@ func TestEachWriteTreatsTheDeadlineInItsOwnWay(t *testing.T) {
 }
 
 func TestEveryWriteToAKeyTakesConditions(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	for name, write := range map[string]func(...client.Option) error{
 		"put":       func(o ...client.Option) error { return errOf(c.Put(ctx, "put", "v", o...)) },
@@ -94,7 +91,6 @@ func TestEveryWriteToAKeyTakesConditions(t *testing.T) {
 }
 
 func TestAddedKeysSortInTheOrderOfTheirMaking(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	last := ""
 	for i := range 20 {
@@ -109,7 +105,6 @@ func TestAddedKeysSortInTheOrderOfTheirMaking(t *testing.T) {
 }
 
 func TestPatchMerges(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	must(c.Put(ctx, "a", doc{"gone": 1, "in": doc{"x": 1}}))
 	equal(t, string(must(c.Patch(ctx, "a", `{"gone": null, "in": {"y": 2}}`)).Bytes()), `{"in":{"x":1,"y":2}}`)
@@ -119,7 +114,6 @@ func TestPatchMerges(t *testing.T) {
 }
 
 func TestIncrement(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	for _, step := range []struct{ by, want int64 }{{2, 2}, {0, 2}, {-5, -3}, {8, 5}} {
 		sum, record, err := c.Increment(ctx, "a", "in.n", step.by, client.Max(5), client.TTL(time.Minute))
@@ -143,7 +137,6 @@ func TestIncrement(t *testing.T) {
 }
 
 func TestRacingCallersShareNothing(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	const callers, maxRecords = 32, 20
 	must(c.Put(ctx, "code", "481516"))

@@ -23,7 +23,6 @@ func drain(ctx context.Context, c *client.Collection, options ...client.Option) 
 }
 
 func TestConsumerResumesAtTheEventThatFailed(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	fill(ctx, n.DB, 3)
 	broken := errors.New("broken")
@@ -42,7 +41,6 @@ func TestConsumerResumesAtTheEventThatFailed(t *testing.T) {
 }
 
 func TestAcknowledgedBatchAppliesOnce(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	fill(ctx, n.DB, 2)
 	crash := errors.New("crash")
@@ -60,7 +58,6 @@ func TestAcknowledgedBatchAppliesOnce(t *testing.T) {
 }
 
 func TestSecondHolderWaitsForTheFirst(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	type delivery struct{ holder, key string }
 	deliveries, waiting, ended := make(chan delivery), make(chan bool, 1), make(chan error)
@@ -89,7 +86,6 @@ func TestSecondHolderWaitsForTheFirst(t *testing.T) {
 }
 
 func TestHandlerIsStoppedWhenItsLeaseCannotBeRenewed(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.Put(ctx, "a", ""))
 	var cut atomic.Bool
@@ -113,7 +109,6 @@ func TestHandlerIsStoppedWhenItsLeaseCannotBeRenewed(t *testing.T) {
 }
 
 func TestConsumerIsToldOfLostEvents(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(drain(ctx, c))
 	fill(ctx, n.DB, 2)
@@ -128,7 +123,6 @@ func TestConsumerIsToldOfLostEvents(t *testing.T) {
 }
 
 func TestEventsCarryBodiesOnlyIfTheFeedKeepsThem(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	check(c.Configure(ctx, client.Feed(client.FeedValues)))
 	large := strings.Repeat("x", 300<<10)
@@ -154,7 +148,6 @@ func TestEventsCarryBodiesOnlyIfTheFeedKeepsThem(t *testing.T) {
 }
 
 func TestNoEventIsAcknowledgedBeforeItIsSynced(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	must(c.Put(ctx, "a", "v"))
 	lost, calls := errors.New("the disk has failed"), 0

@@ -8,7 +8,6 @@ import (
 )
 
 func TestRescueUndoesARuleInSeveralSteps(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	children, grandchildren := n.DB.Collection("children"), n.DB.Collection("grandchildren")
 	keys, batch := fill(ctx, n.DB, 1100), n.DB.Batch()
@@ -40,7 +39,6 @@ func TestRescueUndoesARuleInSeveralSteps(t *testing.T) {
 }
 
 func TestRescueSkipsWhatWouldBeDueAgain(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	is(t, c.Pause(ctx), client.ErrNotFound)
 	must(c.Put(ctx, "k", "v", client.TTL(time.Second)))
@@ -55,7 +53,6 @@ func TestRescueSkipsWhatWouldBeDueAgain(t *testing.T) {
 }
 
 func TestHeldRecordIsExemptUntilRelease(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	is(t, errOf(c.Hold(ctx, "k")), client.ErrNotFound)
 	must(c.Put(ctx, "parent", "v", client.TTL(time.Minute)))
@@ -82,7 +79,6 @@ func TestHeldRecordIsExemptUntilRelease(t *testing.T) {
 }
 
 func TestSweepRatePacesTheBacklog(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	fill(ctx, n.DB, 100)
 	is(t, c.Configure(ctx, client.SweepRate(-1)), client.ErrInvalid)

@@ -40,7 +40,6 @@ func TestDialNamesTheAddressThatItCannotReach(t *testing.T) {
 }
 
 func TestCallsThatCannotBeginChangeNothing(t *testing.T) {
-	t.Parallel()
 	ctx, n, direct := start(t)
 	cancelled, cancel := context.WithCancel(ctx)
 	cancel()

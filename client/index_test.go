@@ -8,7 +8,6 @@ import (
 )
 
 func TestIndexIsBuiltInTheBackgroundAndUsed(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	keys := fill(ctx, n.DB, 2500)
 	name := must(c.CreateIndex(ctx, client.Index{Fields: []string{"i"}, Unique: true}))
@@ -35,7 +34,6 @@ func TestIndexIsBuiltInTheBackgroundAndUsed(t *testing.T) {
 }
 
 func TestDeleteWhere(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	keys := fill(ctx, n.DB, 2500)
 	must(c.AwaitIndex(ctx, must(c.CreateIndex(ctx, client.Index{Fields: []string{"i"}}))))

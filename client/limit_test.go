@@ -9,7 +9,6 @@ import (
 )
 
 func TestLimitsOfNames(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	longest := strings.Repeat("k", 4<<10)
 	must(c.Put(ctx, longest, "v"))
@@ -33,7 +32,6 @@ func TestLimitsOfNames(t *testing.T) {
 }
 
 func TestLimitsOfBodies(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	largest := strings.Repeat("x", 4<<20)
 	must(c.Put(ctx, "opaque", largest))
@@ -58,7 +56,6 @@ func TestLimitsOfBodies(t *testing.T) {
 }
 
 func TestLimitsOfDeadlines(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	last := time.Date(9999, 12, 31, 23, 59, 59, 999e6, time.UTC)
 	must(c.Put(ctx, "a", "v", client.ExpiresAt(last)))

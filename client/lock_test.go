@@ -14,7 +14,6 @@ import (
 )
 
 func TestLockIsRenewedUntilItsWorkReturns(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	outer, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -37,7 +36,6 @@ func TestLockIsRenewedUntilItsWorkReturns(t *testing.T) {
 }
 
 func TestLostLockEndsItsWorkAndLeavesTheNextHolderAlone(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	err := c.WithLock(ctx, "k", 4*time.Second, func(held context.Context, lock client.Lock) error {
 		must(n.DB.Batch().Delete("c", "k").Put("c", "k", doc{"holder": "another"}).Commit(ctx))
@@ -57,7 +55,6 @@ func TestLostLockEndsItsWorkAndLeavesTheNextHolderAlone(t *testing.T) {
 }
 
 func TestLockEndsWithARuleThatCapsItsLife(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.SetRule(ctx, client.Rule{Lifetime: 4 * time.Second}))
 	is(t, c.WithLock(ctx, "k", time.Hour, func(held context.Context, lock client.Lock) error {
@@ -68,7 +65,6 @@ func TestLockEndsWithARuleThatCapsItsLife(t *testing.T) {
 }
 
 func TestLockOutlastsARenewalWhoseOutcomeStaysUnknown(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	renewed := make(chan struct{})
 	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
@@ -93,7 +89,6 @@ func TestLockOutlastsARenewalWhoseOutcomeStaysUnknown(t *testing.T) {
 }
 
 func TestLockIsReleasedThroughASlowElection(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	var elected time.Time
 	db := dial(t, n.Address(), around(func(_ int32, send func() error) error {
@@ -110,7 +105,6 @@ func TestLockIsReleasedThroughASlowElection(t *testing.T) {
 }
 
 func TestLockIsReleasedAfterAPanic(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	defer func() {
 		equal(t, recover(), any("broken"))
@@ -120,7 +114,6 @@ func TestLockIsReleasedAfterAPanic(t *testing.T) {
 }
 
 func TestLockRefusesWhatItCannotKeep(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	is(t, c.WithLock(ctx, "k", time.Second, nil), client.ErrInvalid)
 	is(t, c.WithLock(ctx, "k", time.Minute, nil, client.Stale()), client.ErrInvalid)

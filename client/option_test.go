@@ -9,7 +9,6 @@ import (
 )
 
 func TestBadOptionsAreRefusedByName(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	at := must(c.Put(ctx, "a", doc{})).Revision
 	ttl := client.TTL(time.Hour)

@@ -25,7 +25,6 @@ func removals(ctx context.Context, c *client.Collection, cause client.Cause) int
 }
 
 func TestRulesAreSetReplacedAndCleared(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	is(t, errOf(c.ClearRules(ctx)), client.ErrNotFound)
 	field := client.Rule{Name: "a", Field: "x.y", After: time.Hour, Format: client.Seconds, KeepInvalid: true, When: json.RawMessage(`{"n":1}`)}
@@ -45,7 +44,6 @@ func TestRulesAreSetReplacedAndCleared(t *testing.T) {
 }
 
 func TestMalformedRulesAreInvalid(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	for _, rule := range []client.Rule{
 		{}, {Idle: -1}, {Idle: 1, Lifetime: 1}, {Field: "a", Idle: 1}, {Idle: 1, After: 1}, {Lifetime: 1, KeepInvalid: true},
@@ -58,7 +56,6 @@ func TestMalformedRulesAreInvalid(t *testing.T) {
 }
 
 func TestSlidingSessionWithAHardLimit(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.SetRule(ctx, client.Rule{Name: "idle", Idle: 30 * time.Minute}))
 	must(c.SetRule(ctx, client.Rule{Name: "limit", Lifetime: time.Hour}))
@@ -77,7 +74,6 @@ func TestSlidingSessionWithAHardLimit(t *testing.T) {
 }
 
 func TestConditionalRuleIsJudgedAtEveryWrite(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.SetRule(ctx, client.Rule{Lifetime: time.Hour, When: doc{"verified": false}}))
 	expires(t, must(c.Put(ctx, "ada", doc{"verified": false})), time.Hour, "default")
@@ -91,7 +87,6 @@ func TestConditionalRuleIsJudgedAtEveryWrite(t *testing.T) {
 }
 
 func TestEachFormatReadsItsOwnKindOfTime(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	at := epoch.Add(time.Hour)
 	values := map[client.TimeFormat]any{
@@ -111,7 +106,6 @@ func TestEachFormatReadsItsOwnKindOfTime(t *testing.T) {
 }
 
 func TestDeadlineFollowsTheField(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	must(c.SetRule(ctx, client.Rule{Field: "at"}))
 	expires(t, must(c.Put(ctx, "k", doc{"at": []time.Time{epoch.Add(time.Hour), epoch.Add(time.Minute)}})), time.Minute, "default")
@@ -121,7 +115,6 @@ func TestDeadlineFollowsTheField(t *testing.T) {
 }
 
 func TestInvalidValuesAreRefusedOrKeptAndListed(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	values := map[string]any{
 		`at is the text "soon"`: doc{"at": "soon"}, "at is the number 0": doc{"at": 0}, "opaque bytes": "v",
@@ -155,7 +148,6 @@ func TestInvalidValuesAreRefusedOrKeptAndListed(t *testing.T) {
 }
 
 func TestPreviewSortsRecordsAndChangesNothing(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	const day = 24 * time.Hour
 	for key, left := range map[string]time.Duration{"now": 0, "hour": time.Hour, "day": day, "week": 7 * day, "later": 7*day + time.Millisecond} {
@@ -174,7 +166,6 @@ func TestPreviewSortsRecordsAndChangesNothing(t *testing.T) {
 }
 
 func TestRuleHoldsAtOnceForAFilledCollectionAndClearingItBringsNothingBack(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	keys := fill(ctx, n.DB, 3000)
 	n.Advance(time.Hour)

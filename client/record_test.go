@@ -12,7 +12,6 @@ import (
 )
 
 func TestStructKeepsItsTagsDatesAndIntegers(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	type order struct {
 		ID     int64     `json:"id"`
@@ -30,7 +29,6 @@ func TestStructKeepsItsTagsDatesAndIntegers(t *testing.T) {
 }
 
 func TestOpaqueBodiesAndKeysComeBackExactly(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	for _, want := range []string{"", "\x00\xff", `{"not": "a document"}`} {
 		key := "\xff\x00/" + want
@@ -43,7 +41,6 @@ func TestOpaqueBodiesAndKeysComeBackExactly(t *testing.T) {
 }
 
 func TestRawJSONAndBSONAreDocuments(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	want := bson.Raw(must(bson.Marshal(bson.D{{Key: "z", Value: "1"}, {Key: "at", Value: epoch}})))
 	text := json.RawMessage(`{"z":"1","at":{"$date":"2100-01-01T00:00:00.000Z"}}`)
@@ -58,7 +55,6 @@ func TestRawJSONAndBSONAreDocuments(t *testing.T) {
 }
 
 func TestValueThatIsNoDocumentIsRefused(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	for _, value := range []any{
 		nil, 7, []int{1}, (*doc)(nil), doc(nil), doc{"c": make(chan int)}, doc{"n": math.NaN()}, doc{"s": "\xff"},
@@ -70,7 +66,6 @@ func TestValueThatIsNoDocumentIsRefused(t *testing.T) {
 }
 
 func TestTakeLosesNoBodyToABadTarget(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	is(t, must(c.Put(ctx, "a", doc{"n": "text"})).Decode(new(string)), client.ErrDecode)
 	is(t, errOf(c.Get(ctx, "a", doc{})), client.ErrInvalid)

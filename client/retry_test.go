@@ -75,7 +75,6 @@ func TestWriteWhoseAnswerIsLostTakesEffectOnce(t *testing.T) {
 }
 
 func TestGivingUpSaysWhetherAWriteMayHaveApplied(t *testing.T) {
-	t.Parallel()
 	parent, n, direct := start(t)
 	unavailable := refused(codes.Unavailable, lapsev1.Reason_REASON_UNAVAILABLE)
 	overloaded := refused(codes.ResourceExhausted, lapsev1.Reason_REASON_OVERLOADED)
@@ -112,7 +111,6 @@ func TestGivingUpSaysWhetherAWriteMayHaveApplied(t *testing.T) {
 }
 
 func TestRetryThatOutlivesItsIDIsNotAppliedAgain(t *testing.T) {
-	t.Parallel()
 	ctx, n, direct := start(t)
 	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
 		if err := send(); attempt > 1 {
@@ -127,7 +125,6 @@ func TestRetryThatOutlivesItsIDIsNotAppliedAgain(t *testing.T) {
 }
 
 func TestRetryWhoseBodyHasChangedEndsAtOnceAsUnknown(t *testing.T) {
-	t.Parallel()
 	ctx, n, direct := start(t)
 	// These replies use up the room for copies, which is 32 MiB.
 	document := map[string]string{"text": strings.Repeat("x", 3<<20)}
@@ -150,7 +147,6 @@ func TestRetryWhoseBodyHasChangedEndsAtOnceAsUnknown(t *testing.T) {
 }
 
 func TestFullCollectionAfterALostAnswerLeavesTheOutcomeUnknown(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	full := must(status.New(codes.ResourceExhausted, "full").WithDetails(&lapsev1.ErrorDetail{Reason: lapsev1.Reason_REASON_NO_SPACE, CollectionFull: true}))
 	db := dial(t, n.Address(), around(func(attempt int32, send func() error) error {
@@ -164,7 +160,6 @@ func TestFullCollectionAfterALostAnswerLeavesTheOutcomeUnknown(t *testing.T) {
 }
 
 func TestCloseDuringAWriteLeavesItsOutcomeUnknown(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	var db *client.DB
 	db = dial(t, n.Address(), around(func(_ int32, send func() error) error {
@@ -176,7 +171,6 @@ func TestCloseDuringAWriteLeavesItsOutcomeUnknown(t *testing.T) {
 }
 
 func TestReadIsNeverOfUnknownOutcome(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	db := must(client.Dial(ctx, []string{n.Address()}, client.Timeout(50*time.Millisecond),
 		client.GRPCOptions(around(func(_ int32, send func() error) error {

@@ -24,7 +24,6 @@ func reversed(keys []string) []string {
 }
 
 func TestScanCrossesPagesBothWays(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	all := fill(ctx, n.DB, 2100)
 	for name, test := range map[string]struct {
@@ -51,7 +50,6 @@ func TestScanCrossesPagesBothWays(t *testing.T) {
 }
 
 func TestScanOfLargeBodiesUnderBinaryKeys(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	keys := []string{"\x00", "\x00\x00", "\xff", strings.Repeat("\xff", 4<<10)}
 	large := strings.Repeat("x", 600<<10)
@@ -68,7 +66,6 @@ func TestScanOfLargeBodiesUnderBinaryKeys(t *testing.T) {
 }
 
 func TestScanSkipsWhatHasExpired(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	equal(t, must(collect(c.Scan(ctx))), nil)
 	must(c.Put(ctx, "a", "v", client.TTL(time.Second)))
@@ -78,7 +75,6 @@ func TestScanSkipsWhatHasExpired(t *testing.T) {
 }
 
 func TestIteratorsStopWithinAPage(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	fill(ctx, n.DB, 10)
 

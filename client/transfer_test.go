@@ -19,7 +19,6 @@ func requireOutcomes(t *testing.T, results []client.RowResult, want ...client.Ou
 }
 
 func TestImportGivesEachRowItsOutcome(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	past := client.ExpiresAt(epoch.Add(-time.Hour))
 	rows := []client.Row{
@@ -66,7 +65,6 @@ func bulkyRows() (rows []client.Row) {
 }
 
 func TestExportIsOfOneInstant(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	rows := bulkyRows()
 	requireOutcomes(t, must(c.Import(ctx, rows)), slices.Repeat([]client.Outcome{client.RowWritten}, len(rows))...)

@@ -40,7 +40,6 @@ func onEachPage(tap func(context.Context) error) grpc.DialOption {
 }
 
 func TestWatchReplaysTheFeed(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.Put(ctx, "a", "v"))
 	must(c.Touch(ctx, "a", client.TTL(time.Second)))
@@ -69,7 +68,6 @@ func TestWatchReplaysTheFeed(t *testing.T) {
 }
 
 func TestWatchFromThePresentMissesNothingWhenItsStreamBreaks(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.Put(ctx, "before", "v"))
 	var pages atomic.Int32
@@ -93,7 +91,6 @@ func TestWatchFromThePresentMissesNothingWhenItsStreamBreaks(t *testing.T) {
 }
 
 func TestWatchOfAFeedThatIsOffOrTrimmed(t *testing.T) {
-	t.Parallel()
 	ctx, _, c := start(t)
 	must(c.Put(ctx, "a", "v"))
 	next, stop := iter.Pull2(c.Watch(ctx, client.Oldest()))
@@ -115,7 +112,6 @@ func TestWatchOfAFeedThatIsOffOrTrimmed(t *testing.T) {
 }
 
 func TestSlowWatcherHoldsUpNobody(t *testing.T) {
-	t.Parallel()
 	ctx, n, c := start(t)
 	must(c.Put(ctx, "first", "v"))
 	next, stop := iter.Pull2(c.Watch(ctx, client.Oldest()))
@@ -181,7 +177,6 @@ func TestWatchResumesAcrossARestart(t *testing.T) {
 }
 
 func TestWatchThatNeverBeginsGivesUpAfterTheTimeout(t *testing.T) {
-	t.Parallel()
 	ctx, n, _ := start(t)
 	var attempts atomic.Int32
 	db := must(client.Dial(ctx, []string{n.Address()}, client.Timeout(50*time.Millisecond), client.GRPCOptions(

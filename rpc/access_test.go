@@ -181,7 +181,6 @@ func (d lockedDoor) strangers(ctx context.Context) map[string]context.Context {
 }
 
 func TestEveryMethodRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	strangers, listed := d.strangers(ctx), map[string]bool{}
 	type grant struct {
@@ -241,7 +240,6 @@ func TestEveryMethodRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {
 }
 
 func TestHealthNeedsNoTokenAndReflectionDoes(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	describe := func(ctx context.Context) error {
 		stream := must(grpc_reflection_v1.NewServerReflectionClient(d.conn).ServerReflectionInfo(ctx))
@@ -257,7 +255,6 @@ func TestHealthNeedsNoTokenAndReflectionDoes(t *testing.T) {
 }
 
 func TestListsShowOnlyTheCollectionsOfTheToken(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	for _, name := range []string{"app.a", "app.b", "apple"} {
 		equal(t, d.callJSON(d.root, "Put", `{"collection": "`+name+`", "key": "YQ=="`+withValue+`}`), nil)
@@ -275,7 +272,6 @@ func TestListsShowOnlyTheCollectionsOfTheToken(t *testing.T) {
 }
 
 func TestOpenWatchEndsWhenItsTokenExpires(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	id, secret := d.grant(&lapsev1.CreateTokenRequest{Role: reader, Ttl: durationpb.New(time.Minute)})
 	watch := must(d.Watch(bearing(ctx, id+":"+secret), &lapsev1.WatchRequest{Collection: "c"}))
@@ -293,7 +289,6 @@ func TestOpenWatchEndsWhenItsTokenExpires(t *testing.T) {
 
 // The answer to a repeated request comes from a table, and may hold a record.
 func TestRequestIDOfAnotherTokenGivesNothingAway(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	id := fmt.Sprintf(`, "request_id": {"id": "MTIzNDU2Nzg=", "issued_at": %q}`, d.clock.Read().Wall.UTC().Format(time.RFC3339))
 	equal(t, d.callJSON(d.root, "Put", putA), nil)
@@ -307,7 +302,6 @@ func TestRequestIDOfAnotherTokenGivesNothingAway(t *testing.T) {
 }
 
 func TestAncestorIsNamedOnlyToATokenThatMayReadIt(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	withParent := func(collection string) string {
 		return withValue + `, "parent": {"collection": "` + collection + `", "key": "YQ=="}}`
@@ -353,7 +347,6 @@ func TestAncestorIsNamedOnlyToATokenThatMayReadIt(t *testing.T) {
 }
 
 func TestExportAndBackupEndWithTheirToken(t *testing.T) {
-	t.Parallel()
 	ctx, d := openLocked(t)
 	// Far more than gRPC sends ahead of its reader, and it does not compress.
 	body := make([]byte, 1<<20)

@@ -97,7 +97,6 @@ func (c countingConn) Write(data []byte) (int, error) {
 }
 
 func TestTokenIsCheckedBeforeTheRequestIsRead(t *testing.T) {
-	t.Parallel()
 	keys := must(testcluster.MakeKeys(filepath.Join(t.TempDir(), "certs")))
 	m := startSmall(t, keys)
 	var written atomic.Int64
@@ -117,7 +116,6 @@ func TestTokenIsCheckedBeforeTheRequestIsRead(t *testing.T) {
 }
 
 func TestStalledWatcherHoldsOneSmallPageAndMissesNothing(t *testing.T) {
-	t.Parallel()
 	m := startSmall(t, nil)
 	const events, watchers = 3000, 8
 	equal(t, testcluster.Load(m.ctx, m.db, events, func(b *client.Batch, i int) { b.Put("c", fmt.Sprintf("%0100d", i), []byte{}) }), nil)
@@ -145,7 +143,6 @@ func TestStalledWatcherHoldsOneSmallPageAndMissesNothing(t *testing.T) {
 }
 
 func TestReplyCountsUntilItIsTakenOrItsConnectionCloses(t *testing.T) {
-	t.Parallel()
 	m := startSmall(t, nil)
 	must(m.db.Collection("c").Put(m.ctx, "k", make([]byte, 1<<20)))
 	for _, end := range []func(*grpc.ClientConn, grpc.ClientStream) error{
@@ -167,7 +164,6 @@ func TestReplyCountsUntilItIsTakenOrItsConnectionCloses(t *testing.T) {
 }
 
 func TestMoreLargeReadsAndWritesThanFitAreAllServedRight(t *testing.T) {
-	t.Parallel()
 	m := startSmall(t, nil)
 	const clients = 24
 	c := m.db.Collection("c")
@@ -195,7 +191,6 @@ func TestMoreLargeReadsAndWritesThanFitAreAllServedRight(t *testing.T) {
 }
 
 func TestRequestOfCountlessEmptyMessagesIsRefusedUndecoded(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	_, err := d.Batch(ctx, &lapsev1.BatchRequest{Operations: slices.Repeat([]*lapsev1.Operation{{}}, 100_000)})
 	if status.Code(err) != codes.InvalidArgument || !strings.Contains(err.Error(), "fields") {
@@ -204,7 +199,6 @@ func TestRequestOfCountlessEmptyMessagesIsRefusedUndecoded(t *testing.T) {
 }
 
 func TestCallWithoutExactlyOneRequestIsRefused(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	for _, count := range []int{0, 2} {
 		stream := must(d.conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true}, lapsev1.LapseService_Ping_FullMethodName))
@@ -217,7 +211,6 @@ func TestCallWithoutExactlyOneRequestIsRefused(t *testing.T) {
 }
 
 func TestWatchOfHealthTakesNoRoomFromRequests(t *testing.T) {
-	t.Parallel()
 	m := startSmall(t, nil)
 	must(must(grpc_health_v1.NewHealthClient(m.dialSmallWindow()).Watch(m.ctx, &grpc_health_v1.HealthCheckRequest{})).Recv())
 	m.await("it counts as a stream alone", func() bool { return m.held("requests") == 0 && m.held("streams") > 0 })

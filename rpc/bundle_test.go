@@ -27,7 +27,6 @@ func outcomes(answers []*lapsev1.Answer) (all []string) {
 }
 
 func TestCallsOfABundleFailOneByOne(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	c := d.node.DB.Collection("c")
 	must(c.Put(ctx, "live", "here"))
@@ -48,7 +47,6 @@ func TestCallsOfABundleFailOneByOne(t *testing.T) {
 }
 
 func TestBundleLeavesOutBodiesBeyondItsSize(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	var gets, takes lapsev1.BundleRequest
 	for _, key := range []string{"aaaaaaaa", "bbbbbbbb"} {

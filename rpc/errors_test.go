@@ -107,7 +107,6 @@ func TestEveryFaultHasItsCodeAndReason(t *testing.T) {
 }
 
 func TestRefusalsByTheState(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	const a, unlessThere = `{"collection": "c", "key": "YQ=="}`, `{"collection": "c", "key": "YQ==", "condition": {"revision": 9}}`
 	for _, name := range []string{"Get", "Touch", "Take", "Delete"} {
@@ -127,7 +126,6 @@ func TestRefusalsByTheState(t *testing.T) {
 }
 
 func TestMalformedRequestsAreRefusedWithTheCause(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	const a, raw = `"collection": "c", "key": "YQ==", `, `"value": {"raw": ""}, `
 	for _, test := range [][3]string{
@@ -180,7 +178,6 @@ func TestMalformedRequestsAreRefusedWithTheCause(t *testing.T) {
 }
 
 func TestEmptyRequestIsRefusedUnlessItNeedsNothing(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	for i := range methods.Len() {
 		method := methods.Get(i)
@@ -244,7 +241,6 @@ func scramble(random *rand.Rand, m protoreflect.Message) {
 }
 
 func TestScrambledRequestsAreAnsweredAndLeaveTheStateSound(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 1500 {

@@ -28,7 +28,6 @@ func TestStoredAndPublicTimeFormatsHaveTheSameNumbers(t *testing.T) {
 }
 
 func TestRuleComesBackAsItWasSet(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	for i, test := range [][2]string{
 		{`{"idle": "0.0001s"}`, `{"name": "default", "idle": "0.001s"}`},
@@ -50,7 +49,6 @@ func TestRuleComesBackAsItWasSet(t *testing.T) {
 }
 
 func TestMalformedRulesAreRefusedWithTheCause(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	for rule, cause := range map[string]string{
 		`null`:                                  "needs a field, a lifetime or an idle time",
@@ -78,7 +76,6 @@ func TestMalformedRulesAreRefusedWithTheCause(t *testing.T) {
 }
 
 func TestRepeatedRescueGetsItsFirstAnswer(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	equal(t, d.callJSON(ctx, "Put", putA), nil)
 	paused := must(d.Pause(ctx, &lapsev1.PauseRequest{Collection: "c"}))
@@ -102,7 +99,6 @@ func TestRepeatedRescueGetsItsFirstAnswer(t *testing.T) {
 }
 
 func TestHoldRefusesADeleteUntilRelease(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	key := []byte("a")
 	codedStatus(t, errOf(d.Hold(ctx, &lapsev1.HoldRequest{Collection: "c", Key: key})), lapsev1.Reason_REASON_NOT_FOUND)

@@ -25,7 +25,6 @@ func message[M any, P interface {
 const putA = `{"collection": "c", "key": "YQ==", "value": {"json": "{}"}}`
 
 func TestValueComesBackInTheFormatAsked(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	asJSON := &lapsev1.Value{Kind: &lapsev1.Value_Json{Json: `{"z":9007199254740993,"at":{"$date":"1970-01-01T00:00:00.250Z"}}`}}
 	asBSON := &lapsev1.Value{Kind: &lapsev1.Value_Bson{
@@ -53,7 +52,6 @@ func TestValueComesBackInTheFormatAsked(t *testing.T) {
 }
 
 func TestBatchSpeltInJSON(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	response := must(d.Batch(ctx, message[lapsev1.BatchRequest](`{"operations": [
 		{"increment": {"collection": "c", "key": "YQ==", "field": "n", "expiry": {"ttl": "1.0001s"}}},
@@ -69,7 +67,6 @@ func TestBatchSpeltInJSON(t *testing.T) {
 }
 
 func TestScanPagesFitADefaultClient(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	const records = 10
 	for i := range records {
@@ -89,7 +86,6 @@ func TestScanPagesFitADefaultClient(t *testing.T) {
 }
 
 func TestRequestIDAnswersARepeat(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	req := message[lapsev1.IncrementRequest](`{"collection": "c", "key": "YQ==", "field": "n"}`)
 	req.RequestId = &lapsev1.RequestId{Id: []byte("12345678"), IssuedAt: timestamppb.New(d.node.Now())}

@@ -12,7 +12,6 @@ import (
 )
 
 func TestAnUnnamedRuleReplacesOnlyOneOfItsKind(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	const first = `{"field": {"path": "at"}, "when": {"json": "{\"n\": 1}"}}`
 	set := func(rule string) error {
@@ -39,7 +38,6 @@ func TestAnUnnamedRuleReplacesOnlyOneOfItsKind(t *testing.T) {
 }
 
 func TestARetryOfAnUnnamedRuleGetsItsFirstAnswer(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	id := &lapsev1.RequestId{Id: []byte("0123456789abcdef"), IssuedAt: must(d.Ping(ctx, &lapsev1.PingRequest{})).Header.Now}
 	request := &lapsev1.SetRuleRequest{Collection: "c", Rule: ruleOf(`{"idle": "60s"}`), RequestId: id}
@@ -53,7 +51,6 @@ func TestARetryOfAnUnnamedRuleGetsItsFirstAnswer(t *testing.T) {
 }
 
 func TestOfRacingUnnamedRulesOneIsSet(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	var racing sync.WaitGroup
 	var set atomic.Int32

@@ -93,7 +93,6 @@ func TestHealthFollowsReadiness(t *testing.T) {
 }
 
 func TestReflectionDescribesTheService(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	stream := must(grpc_reflection_v1.NewServerReflectionClient(d.conn).ServerReflectionInfo(ctx))
 	equal(t, stream.Send(&grpc_reflection_v1.ServerReflectionRequest{

@@ -15,7 +15,6 @@ func TestStoredAndPublicCausesAgree(t *testing.T) {
 }
 
 func TestWatchGivesPositionsToResumeFrom(t *testing.T) {
-	t.Parallel()
 	ctx, d := open(t)
 	must(d.Put(ctx, message[lapsev1.PutRequest](putA)))
 	stream := must(d.Watch(ctx, message[lapsev1.WatchRequest](`{"collection": "c", "causes": ["CAUSE_DELETED"]}`)))

@@ -24,7 +24,6 @@ func (s shell) wantAudited(line string, want ...string) {
 }
 
 func TestAuditHasReasonsAndCountsAndNoData(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("audit").shows("nothing has been recorded yet")
 	sh.run("audit --json").prints()
@@ -92,7 +91,6 @@ func TestAuditNamesTheTokenAndIsOnlyForAdmins(t *testing.T) {
 }
 
 func TestEraseOfManyStepsHasTwoAuditEntriesWhoseCountsAddUp(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	const total = 5000
 	var rows strings.Builder

@@ -27,7 +27,6 @@ func offlineCommand(t *testing.T, args ...string) outcome {
 }
 
 func TestBackupIsPrivateAndOverwritesOnlyWhenTold(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	dir := t.TempDir()
 	file := filepath.Join(dir, "b")
@@ -80,7 +79,6 @@ func TestBackupThatIsNotWholeLeavesTheOldFile(t *testing.T) {
 }
 
 func TestRestoreRefusesAndLeavesNothing(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	whole, dir := sh.run("backup -").stdout, t.TempDir()

@@ -15,7 +15,6 @@ import (
 )
 
 func TestClusterCommandsOnAHealthyNode(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v --ttl 1h").shows()
 	sh.run("status").shows("leader       n1, term", "format       2\n", "records      1\n", "backlog      none\n", "expiry       keeping up\n", "n1      leader  healthy  0",
@@ -32,7 +31,6 @@ func TestClusterCommandsOnAHealthyNode(t *testing.T) {
 }
 
 func TestStatusSaysWhatKeepsRecordsFromExpiring(t *testing.T) {
-	t.Parallel()
 	sh, node := newShell(t)
 	sh.run("policy set c --field at --on-invalid keep --yes").shows()
 	sh.run(`put c invalid {"at":"soon"}`)

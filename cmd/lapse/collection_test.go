@@ -3,7 +3,6 @@ package main
 import "testing"
 
 func TestCollectionCommands(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("collection list --json").prints()
 	sh.run("collection show c").fails(exitNo, "there is no collection c")
@@ -31,7 +30,6 @@ func TestCollectionCommands(t *testing.T) {
 }
 
 func TestMaxTTLAndSweepRate(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("collection set c --max-ttl 1d --sweep-rate 50").shows("maximum TTL   1d\n", "running, limited to 50 records a second")
 	sh.run("collection show c --json").shows(`"max_ttl_ms":86400000,"sweep_rate":50,`)
@@ -45,7 +43,6 @@ func TestMaxTTLAndSweepRate(t *testing.T) {
 }
 
 func TestMaxBytes(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("collection set c --max-bytes 100 --json").shows(`"max_bytes":100,"used_bytes":0,`)
 	sh.run("put c k v").shows()
@@ -58,7 +55,6 @@ func TestMaxBytes(t *testing.T) {
 }
 
 func TestCollectionShowSaysWhichBodiesTheFeedKeeps(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("collection set c --feed values").shows("old and new for --feed values")
 	sh.run("collection show c --json").shows(`"old_images_for":["feed_values"],"new_images_for":["feed_values"]`)

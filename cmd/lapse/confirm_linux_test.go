@@ -44,7 +44,6 @@ func (w *interrupter) Write(p []byte) (int, error) {
 }
 
 func TestTerminalIsAskedBeforeRecordsExpire(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c k v").shows()
 	n.Advance(time.Hour)
@@ -67,7 +66,6 @@ func TestTerminalIsAskedBeforeRecordsExpire(t *testing.T) {
 }
 
 func TestTerminalIsAskedBeforeAllRecordsAreRemoved(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	typing := func(typed string, args ...string) outcome {
 		return execute(t.Context(), t, terminal(t, typed), append(args, "--addr", sh.address)...)

@@ -6,7 +6,6 @@ import (
 )
 
 func TestConsumerCommands(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run(`put c a {"n":1} --ttl 1m`).shows()
 	archive := "watch c --consumer archive --only expired --values --no-follow --json --ack printed"

@@ -6,7 +6,6 @@ import (
 )
 
 func TestParentAndCascade(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put s a/b v --ttl 1h").shows()
 	sh.run("put c k v --parent s/a/b").prints("c/k  revision 2  expires in 1h (2030-01-01T01:00:00.000Z) with s/a/b")
@@ -21,7 +20,6 @@ func TestParentAndCascade(t *testing.T) {
 }
 
 func TestHoldAndRelease(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c k v --ttl 1h").shows()
 	sh.run("put c free v").shows()
@@ -40,7 +38,6 @@ func TestHoldAndRelease(t *testing.T) {
 }
 
 func TestRescue(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run(`put c a {"at":"2029-01-01T00:00:00Z"}`).shows()
 	sh.run(`put c b {"n":1} --ttl 1s`).shows()
@@ -64,7 +61,6 @@ func TestRescue(t *testing.T) {
 }
 
 func TestRescueThatLeavesAChildFailsAndSaysHowToSaveIt(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c parent v --ttl 1s").shows()
 	sh.run("put d child v --ttl 1s --parent c/parent").shows()
@@ -77,7 +73,6 @@ func TestRescueThatLeavesAChildFailsAndSaysHowToSaveIt(t *testing.T) {
 }
 
 func TestHoldReachesChildren(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c message v --ttl 1h").shows()
 	sh.run("put d attachment v --ttl 1s --parent c/message").shows()
@@ -91,7 +86,6 @@ func TestHoldReachesChildren(t *testing.T) {
 }
 
 func TestClockCommandsChangeNothingWhileTheClockIsRight(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("clock accept").prints("no step of the clock is in doubt; nothing was changed")
 	sh.run("clock accept --json").prints(`{"step_ms":0}`)

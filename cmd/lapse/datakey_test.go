@@ -186,7 +186,6 @@ func TestDataKeyCommandNeverReplacesAKey(t *testing.T) {
 }
 
 func TestEncryptedBackupIsRestoredWithoutPlaintext(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	dir, key, s := t.TempDir(), newDataKey(t), newSecrets()
 	save := func(name, content string) string {

@@ -11,7 +11,6 @@ import (
 )
 
 func TestExportAndImportGiveTheSameRecords(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	for _, args := range [][]string{
 		{"types", `{"long":{"$numberLong":"1"},"int":1,"double":1.0,"zero":-0.0,"decimal":{"$numberDecimal":"1.50"},"at":{"$date":1},` +
@@ -42,7 +41,6 @@ func TestExportAndImportGiveTheSameRecords(t *testing.T) {
 }
 
 func TestExportAndImportKeepTheDeadlinesOfFields(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	const times = `"created_at":"2030-01-01T00:00:00.000Z","updated_at":"2030-01-01T00:00:00.000Z","expires_at":null,"own_expires_at":null,`
 	const deadline = `"own_field_deadlines":{"a":"2030-01-01T00:01:00.000Z"}}`
@@ -65,7 +63,6 @@ func TestExportAndImportKeepTheDeadlinesOfFields(t *testing.T) {
 }
 
 func TestReplacingWithAnExportGivesTheSameRecords(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for _, line := range []string{"put c root v --ttl 1h", "put c free v", "put c held v", "hold c held"} {
 		sh.run(line).shows()
@@ -81,7 +78,6 @@ func TestReplacingWithAnExportGivesTheSameRecords(t *testing.T) {
 }
 
 func TestADeadlineFromARuleSurvivesWithoutIt(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for _, line := range []string{"policy set c --lifetime 1h", "put c k v", "policy set same --name other --lifetime 1h", "policy set longer --lifetime 2h"} {
 		sh.run(line).shows()
@@ -96,7 +92,6 @@ func TestADeadlineFromARuleSurvivesWithoutIt(t *testing.T) {
 }
 
 func TestExportSelects(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading(numbered(30, `{"_id":%d}`)).run("import c -").shows("30 written")
 	o := sh.run("export c --prefix 1 --from 12 --to 17 --where", `{"_id":{"$mod":[2,0]}}`).has(`"12"`, `"14"`, `"16"`)
@@ -110,7 +105,6 @@ type writerFunc func([]byte) (int, error)
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
 func TestAFailedExportSaysSo(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	var stderr strings.Builder
@@ -122,7 +116,6 @@ func TestAFailedExportSaysSo(t *testing.T) {
 }
 
 func TestReleasingAnImportedParentFreesItsChildren(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	for _, line := range []string{"put c parent v", "put c child v --parent c/parent --ttl 1m", "put c own v --parent c/parent --ttl 1m", "hold c own", "hold c parent"} {
 		sh.run(line).shows()
@@ -138,7 +131,6 @@ func TestReleasingAnImportedParentFreesItsChildren(t *testing.T) {
 }
 
 func TestFormat1ImportsAnInheritedHoldAsTheRecordsOwn(t *testing.T) {
-	t.Parallel()
 	from, _ := newShell(t)
 	for _, line := range []string{"put c parent v", "put c child v --parent c/parent", "hold c parent"} {
 		from.run(line).shows()

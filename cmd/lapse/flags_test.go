@@ -13,7 +13,6 @@ import (
 )
 
 func TestDurationsAndTimesAsPeopleTypeThem(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for typed, left := range map[string]string{"30min": "30m", "7 days": "7d", "PT30M": "30m", "1H": "1h", "1h 30m": "1h30m"} {
 		sh.run("put c k v --ttl", typed).shows("expires in " + left + " (")

@@ -19,7 +19,6 @@ func startShell(t *testing.T, config server.Config) shell {
 }
 
 func TestNamedHoldsOverlap(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c k v --ttl 1h").shows()
 	sh.run("hold c k --name acme --reason", "Letter of 3 May").prints("c/k  revision 2  held", "  hold acme, set 2030-01-01T00:00:00.000Z: Letter of 3 May")
@@ -43,7 +42,6 @@ func TestNamedHoldsOverlap(t *testing.T) {
 }
 
 func TestHoldByFilter(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	// The collection is too large for the command itself to rebuild.
 	var rows strings.Builder
@@ -78,7 +76,6 @@ func TestHoldByFilter(t *testing.T) {
 }
 
 func TestMinRetention(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c old v --ttl 1m").shows()
 	sh.run("collection set c --min-retention 1d --max-ttl 1h").fails(exitUsage, "above its maximum TTL")
@@ -146,7 +143,6 @@ func TestFormat1RefusesNamedHoldsAndAMinimumRetention(t *testing.T) {
 }
 
 func TestAnInheritedHoldShowsItsMatter(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put orders 1 x")
 	sh.run("put items 1 x --parent orders/1")

@@ -25,7 +25,6 @@ func numbered(n int, format string) string {
 }
 
 func TestImportCountsEveryRow(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c same", `{"id":"same"}`).shows()
 	sh.run("put c other", `{"n":1}`).shows()
@@ -52,7 +51,6 @@ func TestImportCountsEveryRow(t *testing.T) {
 }
 
 func TestImportStopsAtAConflict(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c 2", `{"_id":2}`).shows()
 	sh.reading(numbered(3, `{"_id":%d}`)+"bad\n").run("import c - --on-conflict fail").has("1 written, 0 already expired, 1 refused (key exists: 1)").
@@ -61,7 +59,6 @@ func TestImportStopsAtAConflict(t *testing.T) {
 }
 
 func TestImportKeepsAges(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("policy set c --name life --lifetime 30d").shows()
 	sh.run("policy set c --name idle --idle 20d").shows()
@@ -73,7 +70,6 @@ func TestImportKeepsAges(t *testing.T) {
 }
 
 func TestImportFollowsTheCollectionsRules(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("policy set c --field expires_at --format seconds").shows()
 	rows := sh.reading("ID,Expires At\na,1/13/2030 1:00 AM\nb,1/2/2030 1:00 AM\nc,soon\n")
@@ -83,7 +79,6 @@ func TestImportFollowsTheCollectionsRules(t *testing.T) {
 }
 
 func TestImportWaitsForParents(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	rows := sh.reading(`{"_id":"grandchild","up":"child"}
 {"_id":"child","up":"root","v":1}
@@ -109,7 +104,6 @@ func TestImportWaitsForParents(t *testing.T) {
 }
 
 func TestDryRunSeesKeysThatRepeatFarApart(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	rows := sh.reading(numbered(1000, `{"_id":%d}`) + `{"_id":1}` + "\n" + `{"_id":2,"n":1}`)
 	rows.run("import c - --dry-run").has("1,000 would be written, 1 already present, 1 skipped")
@@ -117,7 +111,6 @@ func TestDryRunSeesKeysThatRepeatFarApart(t *testing.T) {
 }
 
 func TestImportHonoursUniqueIndexes(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("index create c email --unique --sparse").shows()
 	sh.run("index create c seat --unique --when", `{"open":true}`).shows()
@@ -146,7 +139,6 @@ func TestImportHonoursUniqueIndexes(t *testing.T) {
 }
 
 func TestDryRunFreesTheUniqueValueOfAReplacedRow(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("index create c n --unique").shows()
 	rows := sh.reading(numbered(1000, `{"_id":%[1]d,"n":%[1]d}`) + `{"_id":1,"n":0}
@@ -159,7 +151,6 @@ func TestDryRunFreesTheUniqueValueOfAReplacedRow(t *testing.T) {
 }
 
 func TestReplacingKeepsAParentOnlyIfTheFileTellsNone(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c root v --ttl 1h").shows()
 	sh.run("put c k v --parent c/root").shows()
@@ -173,7 +164,6 @@ func TestReplacingKeepsAParentOnlyIfTheFileTellsNone(t *testing.T) {
 }
 
 func TestImportWarnsOfAnAgeThatNoRuleCounts(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	rows := sh.reading(`{"_id":1,"at":"2029-01-01T00:00:00Z"}`)
 	rows.run("import c - --created-field at --ttl 1h").says(exitDone, "no rule of c counts from --created-field, and a TTL counts from the import")
@@ -183,7 +173,6 @@ func TestImportWarnsOfAnAgeThatNoRuleCounts(t *testing.T) {
 }
 
 func TestImportNamesWhatItLeavesOutAtTheEnd(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading("id,n\na,1\nid,n\n").run("import c - --key id").says(exitDone, "line 3: left out, since it repeats the header")
 	sh.reading("a,1\nid,n\n").run("import c - --key id").says(exitDone, "line 1: left out, since it is above the header")
@@ -205,7 +194,6 @@ func (s stalled) Read([]byte) (int, error) {
 }
 
 func TestInterruptedImportCanBeRunAgain(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	rows := numbered(2500, `{"_id":%d,"pad":"`+strings.Repeat("x", 500)+`"}`)
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -219,7 +207,6 @@ func TestInterruptedImportCanBeRunAgain(t *testing.T) {
 }
 
 func TestImportTakesAMongodumpFile(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	doc := string(must(bson.Marshal(bson.D{{Key: "_id", Value: 7}, {Key: "at", Value: bson.DateTime(0)}})))
 	dump := filepath.Join(t.TempDir(), "app")
@@ -233,7 +220,6 @@ func TestImportTakesAMongodumpFile(t *testing.T) {
 }
 
 func TestImportTakesWhatTheAWSCommandPrints(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading(`{"Items":[{"id":{"S":"a"}}],"Count":2,"ScannedCount":2,"NextToken":"e30="}`).run("import c - --key id --json").
 		has(`"written":1,`, `"complete":false`).says(exitUsage, "only a part of the answer")
@@ -245,7 +231,6 @@ func TestImportTakesWhatTheAWSCommandPrints(t *testing.T) {
 }
 
 func TestImportNoticesThatNoRowHasTheRulesField(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("policy set c --field expires_at").shows()
 	rows := sh.reading("id,valid_until\na,2030-01-02T00:00:00Z\nb,NULL\n")
@@ -260,7 +245,6 @@ func TestImportNoticesThatNoRowHasTheRulesField(t *testing.T) {
 }
 
 func TestImportRefusesBadUsage(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for line, message := range map[string]string{
 		"c missing.csv":          "no such file",
@@ -288,7 +272,6 @@ func TestImportRefusesBadUsage(t *testing.T) {
 }
 
 func TestImportDoesNotSilentlyMakeARecordImmortal(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c old v --ttl 1h").shows()
 	rows := sh.reading(`{"_id":"old","n":1}` + "\n" + `{"_id":"new"}`)
@@ -309,7 +292,6 @@ func TestImportDoesNotSilentlyMakeARecordImmortal(t *testing.T) {
 }
 
 func TestADumpIsRefusedUntilItsTTLIndexesHaveRules(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	const metadata = `{"indexes":[{"v":{"$numberInt":"2"},"key":{"_id":{"$numberInt":"1"}},"name":"_id_"},
 		{"key":{"at":{"$numberInt":"1"}},"name":"at_1","expireAfterSeconds":{"$numberInt":"3600"},"partialFilterExpression":{"n":{"$gt":{"$numberInt":"0"}}}},
@@ -344,7 +326,6 @@ func TestADumpIsRefusedUntilItsTTLIndexesHaveRules(t *testing.T) {
 }
 
 func TestAParentIsNamedAsItsIDIs(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for _, c := range []struct{ file, flags, child, parent string }{
 		{"_id,p\n7.0,\n8.0,7.0\n", "a.numbers", "8", "7"},
@@ -362,7 +343,6 @@ func TestAParentIsNamedAsItsIDIs(t *testing.T) {
 }
 
 func TestNullAsTextInARulesFieldIsNoDeadline(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	rows := sh.reading(`{"_id":"a","end":"NULL"}` + "\n" + `{"_id":"b","end":"\\N"}`)
 	sh.run("policy set c --field end").shows()

@@ -3,7 +3,6 @@ package main
 import "testing"
 
 func TestIndexCommands(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run(`put c a {"user":"ada","n":2}`).shows()
 	sh.run(`put c b {"user":"ada","n":1}`).shows()
@@ -24,7 +23,6 @@ func TestIndexCommands(t *testing.T) {
 }
 
 func TestDelWhere(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for _, key := range []string{"a", "b", "held"} {
 		sh.run("put c " + key + ` {"user":"ada"}`).shows()

@@ -14,7 +14,6 @@ import (
 
 // The command line and the server fill the same shapes from different types, and must agree to the byte.
 func TestServerAndCommandLineGiveTheSameJSON(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	conn := must(grpc.NewClient(n.Address(), grpc.WithTransportCredentials(insecure.NewCredentials())))
 	t.Cleanup(func() { must(0, conn.Close()) })

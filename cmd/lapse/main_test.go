@@ -167,7 +167,6 @@ func TestUnreachableClusterExits3(t *testing.T) {
 }
 
 func TestCommonFlagsMayComeBeforeTheCommand(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("--json --timeout 1m put c k v").shows(`{"key":"k",`)
 	sh.run("collection --json list").shows(`{"name":"c",`)

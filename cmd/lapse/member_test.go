@@ -3,7 +3,6 @@ package main
 import "testing"
 
 func TestMemberCommandsOnALoneNode(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("member list").shows("MEMBER  ROLE    HEALTH", "n1      leader  healthy  0")
 	sh.run("member list --json").shows(`{"name":"n1","voter":true,"healthy":true,"reachable":true,"role":"leader",`, `"gossip_address":"127.0.0.1:`)

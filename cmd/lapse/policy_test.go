@@ -14,7 +14,6 @@ import (
 )
 
 func TestPolicyCommandsForPeople(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("policy set s --name idle --idle 30m").shows()
 	sh.run("policy set s --name end --field a.end --after 1d --format millis --on-invalid keep").shows()
@@ -40,7 +39,6 @@ func TestPolicyCommandsForPeople(t *testing.T) {
 }
 
 func TestPolicyInJSON(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run(`policy set c --field at --after 1s --when {"n":1} --json`).prints(`{"collection":"c","rules":[` +
 		`{"name":"default","field":"at","after_ms":1000,"format":"auto","on_invalid":"reject","when":{"n":1}}],"version":1,` +
@@ -51,7 +49,6 @@ func TestPolicyInJSON(t *testing.T) {
 }
 
 func TestChangeThatWouldExpireRecordsNeedsYes(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run(`put c old {"at":"2029-01-01T00:00:00Z"}`).shows()
 	sh.run(`put c next {"at":"2030-01-01T12:00:00Z"}`).shows()
@@ -73,7 +70,6 @@ func TestChangeThatWouldExpireRecordsNeedsYes(t *testing.T) {
 }
 
 func TestDryRunOfAMistypedCollectionWarnsAndCreatesNothing(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("policy set c --idle 1h --dry-run").says(exitDone, "c has no live records, or does not exist").has("nothing was changed")
 	for _, line := range []string{
@@ -84,7 +80,6 @@ func TestDryRunOfAMistypedCollectionWarnsAndCreatesNothing(t *testing.T) {
 }
 
 func TestInvalidValuesAreRefusedOrListed(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("policy set c --field at").shows()
 	sh.run(`put c k {"at":"soon"}`).fails(exitUsage, `c/k: at is the text "soon"; the rule "default" needs an RFC 3339 time`)
@@ -99,7 +94,6 @@ func TestInvalidValuesAreRefusedOrListed(t *testing.T) {
 }
 
 func TestBadRulesExit2AndChangeNothing(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for line, message := range map[string]string{
 		"policy set c":                             "needs --field, --lifetime or --idle",

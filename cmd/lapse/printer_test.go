@@ -9,7 +9,6 @@ import (
 )
 
 func TestControlCharactersStayText(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	const key, value = "k\x1b[2J\r\n\u202e", "v\x07\x7f\u009b\U000e0001"
 	for _, test := range []struct {
@@ -39,7 +38,6 @@ func TestControlCharactersStayText(t *testing.T) {
 }
 
 func TestOutputThatCannotBeWrittenIsAnError(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	reader, closed := io.Pipe()

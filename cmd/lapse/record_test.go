@@ -6,7 +6,6 @@ import (
 )
 
 func TestRecordCommandsForPeople(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run(`put s ada {"n":9007199254740993} --ttl 1w1d`).prints("s/ada  revision 1  expires in 8d (2030-01-09T00:00:00.000Z)")
 	n.Advance(90 * time.Minute)
@@ -26,7 +25,6 @@ func TestRecordCommandsForPeople(t *testing.T) {
 }
 
 func TestRecordsInJSON(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	const times = `"created_at":"2030-01-01T00:00:00.000Z","updated_at":"2030-01-01T00:00:00.000Z",`
 	sh.run(`put c a {"x":"<"} --json --expires-at 2030-01-01T01:00:01.25+01:00`).
@@ -47,7 +45,6 @@ func TestRecordsInJSON(t *testing.T) {
 }
 
 func TestMissingRecordAndFailedConditionExit1AndAreToldApart(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	writes := []string{"put c k v", "touch c k", "patch c k {}", "incr c k n", "take c k", "del c k"}
 	sh.run(`put c k {"n":1} --ttl 1s`).shows()
@@ -65,7 +62,6 @@ func TestMissingRecordAndFailedConditionExit1AndAreToldApart(t *testing.T) {
 }
 
 func TestBadInputExits2(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for line, message := range map[string]string{
 		"put c k v --ttl 0":   "a TTL must be above zero",
@@ -86,7 +82,6 @@ func TestBadInputExits2(t *testing.T) {
 }
 
 func TestDeadlineInThePastWarns(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v --expires-at 2030-01-01T00:00:00Z").says(exitDone, "c/k is already past").has("already expired")
 	sh.run("get c k").fails(exitNo, "no such record")

@@ -82,7 +82,6 @@ func TestAFailureEmptiesOnlyAnOutputThatWasEmpty(t *testing.T) {
 }
 
 func TestExportWritesAWholeFileOrNone(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	dir := t.TempDir()
 	path := filepath.Join(dir, "c.jsonl")

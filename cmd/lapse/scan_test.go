@@ -6,7 +6,6 @@ import (
 )
 
 func TestScan(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("scan c").fails(exitDone, "no records")
 	sh.run("scan c --json").prints()

@@ -6,7 +6,6 @@ import (
 )
 
 func TestFieldsExpireBeforeTheirRecord(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run(`put orders a {"ip":"x","device":{"id":1,"kind":2}}`).shows()
 	n.Advance(time.Hour)
@@ -28,7 +27,6 @@ func TestFieldsExpireBeforeTheirRecord(t *testing.T) {
 }
 
 func TestNoticeAndAWatchOfAPrefix(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("collection set c --notice 10m").shows("10m before each deadline")
 	sh.run("put c ada/1 v --ttl 1h").shows()
@@ -40,7 +38,6 @@ func TestNoticeAndAWatchOfAPrefix(t *testing.T) {
 }
 
 func TestRenewTouchManyAndListByDeadline(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	for _, put := range []string{`a/1 {"n":1} --ttl 3h`, `a/2 {"n":2} --ttl 2h`, `b/1 {"n":1} --ttl 1h`} {
 		sh.run("put c " + put).shows()

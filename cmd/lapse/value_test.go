@@ -12,7 +12,6 @@ import (
 )
 
 func TestValueFromStandardInput(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading("{\r\n  \"a\": 1\r\n}\r\n").run("put c k -").shows()
 	sh.reading(`{"b": 2}`).run("patch c k -").shows(`{"a":1,"b":2}`)
@@ -40,7 +39,6 @@ func TestInterruptEndsTheWaitForStandardInput(t *testing.T) {
 }
 
 func TestValueThatStartsWithABraceMustParse(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k {bad").fails(exitUsage, "give --raw")
 	sh.run("put c k", "{\x00}\x00").fails(exitUsage, "UTF-16")
@@ -49,7 +47,6 @@ func TestValueThatStartsWithABraceMustParse(t *testing.T) {
 }
 
 func TestJSONAsEditorsSaveItIsADocument(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	const clean = "{\"n\": \"é😀\"}\r\n"
 	for _, saved := range []string{
@@ -88,7 +85,6 @@ func FuzzAsDocument(f *testing.F) {
 }
 
 func TestWhatOnlyLooksLikeAnObjectNeedsRaw(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	for value, cause := range map[string]string{
 		"\xef\xbb\xbf{\"a\": 1,}":                    "not valid JSON",

@@ -18,7 +18,6 @@ import (
 )
 
 func TestAConsumerIsRefusedAPipeUnlessToldWhatToAcknowledge(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	reader, pipe, err := os.Pipe()
@@ -44,7 +43,6 @@ func TestAConsumerIsRefusedAPipeUnlessToldWhatToAcknowledge(t *testing.T) {
 }
 
 func TestExecAcknowledgesOnlyWhatItsCommandHasHandled(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.reading(numbered(6, `{"_id":%d}`)).run("import c -").shows("6 written")
 	sh.run("put c", "$(echo run)`echo run`'\"", "v").shows()
@@ -60,7 +58,6 @@ func TestExecAcknowledgesOnlyWhatItsCommandHasHandled(t *testing.T) {
 }
 
 func TestAnInterruptKillsTheCommandAndAcknowledgesNothing(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	sh.run("put c k v").shows()
 	ctx, interrupt := context.WithCancel(t.Context())
@@ -83,7 +80,6 @@ func TestAnInterruptKillsTheCommandAndAcknowledgesNothing(t *testing.T) {
 }
 
 func TestAConsumerAppendsWholeLinesToAFile(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	path := filepath.Join(t.TempDir(), "archive")
 	consume := func() {
@@ -108,7 +104,6 @@ func TestAConsumerAppendsWholeLinesToAFile(t *testing.T) {
 }
 
 func TestAConsumerAcknowledgesNothingIntoARemovedFile(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	path := filepath.Join(t.TempDir(), "archive")
 	file := must(os.Create(path))

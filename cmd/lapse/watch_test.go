@@ -10,7 +10,6 @@ import (
 )
 
 func TestWatchReplays(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("put c k v --ttl 1s").shows()
 	n.Advance(1500 * time.Millisecond)
@@ -30,7 +29,6 @@ func TestWatchReplays(t *testing.T) {
 }
 
 func TestWatchPrintsEachEventAtOnceUntilItIsInterrupted(t *testing.T) {
-	t.Parallel()
 	sh, _ := newShell(t)
 	ctx, interrupt := context.WithTimeout(t.Context(), time.Minute)
 	defer interrupt()

@@ -6,7 +6,6 @@ import (
 )
 
 func TestWhy(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	sh.run("policy set c --name short --lifetime 1m").shows()
 	sh.run("put c a v").shows()
@@ -28,7 +27,6 @@ func TestWhy(t *testing.T) {
 }
 
 func TestOnlyTheChildOfAnExpiredParentIsSaidToHaveExpired(t *testing.T) {
-	t.Parallel()
 	sh, n := newShell(t)
 	for _, key := range []string{"expired", "deleted"} {
 		sh.run("put p " + key + " v --ttl 1h").shows()

@@ -16,7 +16,7 @@ import (
 // The number of bytes stored cannot be part of the replicated state, because replies hold the text of errors,
 // which releases word differently. Each member counts its own (see UsageCounter), and the leader writes into each
 // entry how much more that entry may store: its room. Within an entry, every member charges each text at its
-// greatest possible length, so all replicas refuse the same commands.
+// greatest possible length, so all members refuse the same commands.
 
 // A reply is small if it takes no more than smallReplyBytes, plus smallOperationBytes for each operation of its
 // command. A MongoDB session, whose replies have a Sequence, replaces its stored reply with each new write. So its

@@ -22,7 +22,6 @@ func startSmall(t *testing.T, documents int) (*fixture, *mongo.Collection) {
 }
 
 func TestIdleSortedCursorsGiveWayToAnotherSort(t *testing.T) {
-	t.Parallel()
 	f, c := startSmall(t, 60)
 	var cursors []*mongo.Cursor
 	for range 4 { // Two fit.
@@ -39,7 +38,6 @@ func TestIdleSortedCursorsGiveWayToAnotherSort(t *testing.T) {
 }
 
 func TestMoreFindsThanFitEachGetEveryDocumentOnce(t *testing.T) {
-	t.Parallel()
 	f, c := startSmall(t, 30)
 	var finds sync.WaitGroup
 	for range 16 {
