@@ -14,7 +14,6 @@ import (
 
 // The test runs itself again as the process that is killed.
 func TestAKilledWriterLeavesNoPartialFile(t *testing.T) {
-	t.Parallel()
 	if path := os.Getenv("SAVE_TEST_PATH"); path != "" {
 		stall := func(file *os.File) error {
 			must(file.WriteString("half"))
