@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"io"
 	"net/http"
 	"os"
@@ -69,8 +70,30 @@ var demands = []demand{
 	console("PauseAction", client.RoleAdmin, `{"collection": "c", "name": "a"}`),
 	console("ResumeAction", client.RoleAdmin, `{"collection": "c", "name": "a"}`),
 	console("RetryAction", client.RoleAdmin, `{"collection": "c", "name": "a"}`),
+	console("GetAction", client.RoleRead, `{"collection": "c", "name": "a"}`),
+	console("CreateAction", client.RoleAdmin, `{"collection": "c", "name": "a", "definition": {"webhook": "http://127.0.0.1:1", "keysOnly": true}}`),
+	console("SkipActionEvent", client.RoleAdmin, `{"collection": "c", "name": "absent", "revision": 1}`),
+	console("RemoveAction", client.RoleAdmin, `{"collection": "c", "name": "absent"}`),
+	console("Hold", client.RoleAdmin, `{"collection": "c", "key": "aGVsZA=="}`),
+	console("HoldMatching", client.RoleAdmin, `{"collection": "c", "name": "m", "filter": {"json": "{\"never\": 1}"}}`),
+	console("PreviewRelease", client.RoleAdmin, `{"collection": "c", "name": "m"}`),
+	console("Release", client.RoleAdmin, `{"collection": "c", "key": "eA=="}`),
+	console("ReleaseMatter", client.RoleAdmin, `{"collection": "c", "name": "absent"}`),
+	console("PreviewErase", client.RoleAdmin, `{"collection": "c", "key": "eA=="}`),
+	console("Erase", client.RoleAdmin, `{"collection": "c", "key": "eA=="}`),
+	console("AwaitErasure", client.RoleAdmin, ofC),
 	console("ReadAuditLog", client.RoleAdmin, ofC),
 	{"POST /console/calls/ReadAuditLog", "{}", client.RoleAdmin, false},
+}
+
+// statusIfAllowed has the calls that cannot succeed twice. Their demands name something that is absent or already
+// there, so a caller with the right role gets this status.
+var statusIfAllowed = map[string]int{
+	"POST /console/calls/CreateAction":    http.StatusConflict,
+	"POST /console/calls/SkipActionEvent": http.StatusNotFound,
+	"POST /console/calls/RemoveAction":    http.StatusNotFound,
+	"POST /console/calls/Release":         http.StatusNotFound,
+	"POST /console/calls/ReleaseMatter":   http.StatusNotFound,
 }
 
 func TestEveryRouteRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {
@@ -102,6 +125,7 @@ func TestEveryRouteRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {
 	}
 	clock.Advance(time.Minute)
 	must(db.Collection("c").Put(t.Context(), "k", "v"))
+	must(db.Collection("c").Put(t.Context(), "held", "v"))
 	_, _, err := db.Collection("c").CreateAction(t.Context(), client.Action{Name: "a", Webhook: "http://127.0.0.1:1", Only: []client.Cause{client.Unset}})
 	must(0, err)
 	ranks := map[client.Role]int{client.RoleRead: 1, client.RoleWrite: 2, client.RoleAdmin: 3}
@@ -112,7 +136,7 @@ func TestEveryRouteRefusesAMissingWrongExpiredOrWeakToken(t *testing.T) {
 		// Unless allowed, a caller gets the refusal.
 		try := func(who, header string, allowed bool, want int) {
 			if allowed || demand.role == nobody {
-				want = http.StatusOK
+				want = cmp.Or(statusIfAllowed[demand.pattern], http.StatusOK)
 			}
 			method, path, _ := strings.Cut(demand.pattern, " ")
 			path, _, _ = strings.Cut(path, "{")
