@@ -124,6 +124,7 @@ func TestResumingAnActionThatHasLostEventsAsksFirst(t *testing.T) {
 	b.await("#action", "State paused")
 
 	check(testcluster.Load(ctx, db, 200, func(b *client.Batch, i int) { b.Put("c", fmt.Sprint(i), "v") }))
+	must(c.Put(ctx, "last", "v")) // The events of the latest write are never trimmed for their size.
 	b.await("#action", "State stopped")
 	b.press("Resume… the action")
 	b.await("dialog", "accept the loss")
