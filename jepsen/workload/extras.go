@@ -49,7 +49,7 @@ func (e *Extras) Run(ctx context.Context, seed uint64) {
 	workers.spawn(2, e.http.door().count)
 	workers.spawn(4, e.http.door().followItems)
 	if c.endpoints.Keys != nil {
-		workers.spawn(3, c.useTokens(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 300, 2000) }))
+		workers.spawn(6, c.useTokens(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 300, 2000) }))
 	}
 	if e.trimming != nil {
 		workers.spawn(1, e.trimming.write)

@@ -39,7 +39,7 @@ func (c *Clients) RunThroughResets(ctx context.Context, seed uint64) {
 			earlier = record
 		}
 	})
-	workers.spawn(4, c.useTokens(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 500, 4000) }))
+	workers.spawn(16, c.useTokens(func(rng *rand.Rand) time.Duration { return randomMillis(rng, 500, 4000) }))
 	workers.Wait()
 }
 
