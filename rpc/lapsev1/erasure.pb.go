@@ -149,8 +149,8 @@ func (x *Erasure) GetRetainedBy() []*Retainer {
 // Retainer is something that keeps data on a disk, or keeps it from being released.
 type Retainer struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// One of member, backup, export, transfer, verify, feed, consumer, action, index, pause, hold, retention and replies.
-	// Later releases may add kinds.
+	// One of member, backup, export, transfer, verify, transaction, feed, consumer, action, index, pause, hold, retention
+	// and replies. Later releases may add kinds.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The member, the collection or the consumer.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
