@@ -3,6 +3,7 @@ package logstore
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -15,8 +16,10 @@ import (
 type boltFile struct {
 	path      string
 	awaitRoom func() bool
+	// hasDeleted is set if entries have been deleted since releaseDeleted last ran.
+	hasDeleted atomic.Bool
 
-	// mu is held for reading during each transaction, and for writing while db is replaced.
+	// mu is held for reading during each transaction, and for writing while db is replaced or its free pages are released.
 	mu sync.RWMutex
 	db *raftboltdb.BoltStore
 }
@@ -66,6 +69,7 @@ func (b *boltFile) StoreLogs(entries []*raft.Log) error {
 }
 
 func (b *boltFile) DeleteRange(from, through uint64) error {
+	defer b.hasDeleted.Store(true)
 	return b.write(func(db *raftboltdb.BoltStore) error { return db.DeleteRange(from, through) })
 }
 

@@ -4,9 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"time"
-
-	"go.etcd.io/bbolt"
 
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/base/fileblocks"
@@ -16,26 +13,35 @@ import (
 // tried again; otherwise the store fails. Call OnFullDisk before the store is used.
 func (s *Store) OnFullDisk(awaitRoom func() bool) { s.bolt.awaitRoom = awaitRoom }
 
-// retry runs write, and repeats it while the disk is full and awaitRoom returns true. It repeats only after a
-// failed write to the file, which happens before bbolt changes its meta page. After a failed sync the contents of
-// the disk are unknown, so that error is returned.
+// retry runs write, and repeats it while the disk is full and either releaseDeleted or awaitRoom returns true. It
+// repeats only after a failed write to the file, which happens before bbolt changes its meta page. After a failed sync
+// the contents of the disk are unknown, so that error is returned.
 func (b *boltFile) retry(write func() error) error {
 	for {
 		err := write()
 		failed, ok := errors.AsType[*fs.PathError](err)
-		if !ok || failed.Op == "sync" || !diskspace.IsFull(err) || b.awaitRoom == nil || !b.awaitRoom() {
+		if !ok || failed.Op == "sync" || !diskspace.IsFull(err) || b.awaitRoom == nil || !b.releaseDeleted() && !b.awaitRoom() {
 			return err
 		}
 	}
 }
 
-// ReleaseFreePages punches holes in the log's file where bbolt's free pages are, which returns their space to the
-// file system. bbolt never shrinks its file, and never reads a free page. The store must be closed.
-func ReleaseFreePages(path string) (err error) {
-	if err := checkPages(path); err != nil {
-		return err
+// releaseDeleted returns the space of the free pages to the file system, if entries have been deleted since it last
+// did so, and reports whether it has. Reusing those pages is not enough on a full disk, because bbolt may instead pick
+// a page that an earlier release has made a hole.
+func (b *boltFile) releaseDeleted() bool {
+	if !b.hasDeleted.Swap(false) {
+		return false
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return ReleaseFreePages(b.path) == nil
+}
+
+// ReleaseFreePages punches holes in the log's file where bbolt's free pages are, which returns their space to the
+// file system. bbolt never shrinks its file, and never reads a free page. No transaction may be open on the file.
+func ReleaseFreePages(path string) (err error) {
+	file, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
@@ -44,34 +50,20 @@ func ReleaseFreePages(path string) (err error) {
 	if err := file.Sync(); err != nil {
 		return err
 	}
-	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, PreLoadFreelist: true, FreelistType: bbolt.FreelistMapType, Timeout: time.Second})
-	if err != nil {
-		return err
+	w := newPageWalk(file)
+	if err = w.run(); err == nil && w.freeList < w.pages {
+		_, err = w.page(w.freeList)
 	}
-	defer func() { err = errors.Join(err, db.Close()) }()
-	return db.View(func(tx *bbolt.Tx) error { return releaseFreePages(tx, file) })
-}
-
-func releaseFreePages(tx *bbolt.Tx, file *os.File) error {
-	pageSize, free := int64(tx.DB().Info().PageSize), int64(0)
-	for id := int64(0); ; id++ {
-		page, err := tx.Page(int(id))
-		if err != nil {
-			return err
+	// Pages 0 and 1 are the meta pages.
+	for first := uint64(2); err == nil && first < w.pages; first++ {
+		end := first
+		for end < w.pages && !w.seen[end] {
+			end++
 		}
-		if page != nil && page.Type == "free" {
-			free++
-			continue
+		if end > first {
+			err = fileblocks.Release(file, int64(first*w.size), int64((end-first)*w.size))
 		}
-		if free > 0 {
-			if err := fileblocks.Release(file, (id-free)*pageSize, free*pageSize); err != nil {
-				return err
-			}
-		}
-		if page == nil {
-			return nil
-		}
-		// Skip this page's overflow pages, which have no headers of their own.
-		id, free = id+int64(page.OverflowCount), 0
+		first = end
 	}
+	return err
 }

@@ -21,17 +21,20 @@ const (
 	// overflow pages at 12.
 	pageHead, elementSize, bucketHead = 16, 16, 16
 	branchPage, leafPage              = 1, 2
-	// These are the offsets, in a meta page, of the page size, the root bucket's page, the number of pages, the
-	// transaction's id, the checksum, and the end of the contents.
-	metaPageSize, metaRoot, metaPages, metaTransaction, metaChecksum, metaEnd = 24, 32, 56, 64, 72, 80
+	// These are the offsets, in a meta page, of the page size, the root bucket's page, the page of the list of free
+	// pages, the number of pages, the transaction's id, the checksum, and the end of the contents.
+	metaPageSize, metaRoot, metaFreeList, metaPages, metaTransaction, metaChecksum, metaEnd = 24, 32, 48, 56, 64, 72, 80
 )
 
 var native = binary.NativeEndian
 
 type pageWalk struct {
-	file        *os.File
+	file *os.File
+	// size is the size of a page, and pages is how many the file has.
 	size, pages uint64
-	seen        map[uint64]bool
+	// freeList is the page that lists the free pages. It is not below pages if the file has no such list.
+	freeList uint64
+	seen     map[uint64]bool
 }
 
 // element is a key in a page. In a leaf it has a value, and in a branch it has a child page.
@@ -50,11 +53,17 @@ func checkPages(path string) error {
 		return err
 	}
 	defer func() { _ = file.Close() }() // The file was only read, so an error does not matter.
-	info, err := file.Stat()
+	return newPageWalk(file).run()
+}
+
+func newPageWalk(file *os.File) *pageWalk { return &pageWalk{file: file, seen: map[uint64]bool{}} }
+
+// run checks every page that the latest transaction's trees use, and marks it as seen.
+func (w *pageWalk) run() error {
+	info, err := w.file.Stat()
 	if err != nil || info.Size() == 0 {
 		return err
 	}
-	w := &pageWalk{file: file, seen: map[uint64]bool{}}
 	meta, err := w.meta(0)
 	if err != nil {
 		return err
@@ -67,6 +76,7 @@ func checkPages(path string) error {
 	if native.Uint64(other[metaTransaction:]) > native.Uint64(meta[metaTransaction:]) {
 		meta = other
 	}
+	w.freeList = native.Uint64(meta[metaFreeList:])
 	if w.pages = native.Uint64(meta[metaPages:]); w.pages*w.size > uint64(info.Size()) {
 		return errors.New("it is cut short")
 	}
