@@ -1,6 +1,7 @@
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
-# The race detector needs a C compiler.
-RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] && command -v "$$(go env CC)" >/dev/null && echo -race)
+# Without the race detector, the tests are compiled as a release is, and so share its packages with the programs
+# that they build. The race detector needs a C compiler.
+TEST_BUILD = CGO_ENABLED=$(if $(RACE),1,0) GOFLAGS="$(GOFLAGS) -trimpath"
 CHAOS = go run ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 # A simulation is much quicker with its files in memory.
 SIMULATE = $(if $(wildcard /dev/shm),TMPDIR=/dev/shm GOTMPDIR="$(or $(TMPDIR),/tmp)") go test -tags chaos -vet=off -count 1 -timeout 2h -v ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
@@ -29,13 +30,13 @@ dist:
 compatible: bin/buf bin/apidiff
 	@sh release/compatible.sh $(AGAINST)
 
-# Compile on every core, then test two packages at a time: several run clusters, which should not
-# starve each other. The tests of node take longest, and mostly wait, so they start first. What the tests
-# build for themselves is without cgo, as a release is. The lint target runs the whole of go vet.
+# Run the tests. RACE=1 adds the race detector, as CI does, and takes about three times as long. Everything is compiled
+# first, and then only a few packages are tested at a time, because several run clusters that should not starve each
+# other. The tests of node take longest, and mostly wait, so they start first. The lint target runs the whole of go vet.
 test:
-	go list $(RACE) -test -export ./... >/dev/null
-	go test $(RACE) -vet=off -p 2 -timeout 20m -exec 'env CGO_ENABLED=0' ./node ./...
-	CGO_ENABLED=0 go test -C bench ./...
+	$(TEST_BUILD) go list $(if $(RACE),-race) -test -export ./... >/dev/null
+	$(TEST_BUILD) go test $(if $(RACE),-race -p 2,-p 3) -vet=off -timeout 20m -exec 'env CGO_ENABLED=0' ./node ./...
+	CGO_ENABLED=0 go test -C bench -trimpath ./...
 
 # Use the other doors through Debian's clients, which .ci/run lists, and compare the Redis door with Debian's redis-server.
 test-clients:
