@@ -37,7 +37,12 @@ func TestMemberWithAWrongClockGetsNoVote(t *testing.T) {
 	second.wall.Set(time.Hour)
 	second.launch()
 	first.awaitLog("added a member")
-	refused(t, first.change(pb.MemberChange_KIND_PROMOTE, "n2"), "the clock of n2 is")
+	var refusal error
+	eventually(t, "n2 has started and caught up", func() bool {
+		refusal = first.change(pb.MemberChange_KIND_PROMOTE, "n2")
+		return refusal == nil || !strings.Contains(refusal.Error(), "does not answer") && !strings.Contains(refusal.Error(), "has not caught up")
+	})
+	refused(t, refusal, "the clock of n2 is")
 	if first.put("ada", nil); len(voterIDs(first)) != 1 || second.Ready() {
 		t.Fatalf("the voters are %v", voterIDs(first))
 	}
