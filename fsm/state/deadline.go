@@ -134,24 +134,42 @@ func notBefore(deadline, retainedUntil ttl.Time) ttl.Time {
 func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Evaluation, err error) {
 	history := rs.Catalog.Policies[collection]
 	history.ShiftForClockReset(r)
-	finding := history.ApplyLaterVersions(r, func(v policy.Version) (live bool) {
-		if err == nil {
-			live, err = rs.WasLive(r.Parent, collection, v)
-		}
-		return live
+	finding := history.ApplyLaterVersions(r, policy.Ancestors{
+		WasLive: func(v policy.Version) (live bool) {
+			if err == nil {
+				live, err = rs.WasLive(r.Parent, collection, v)
+			}
+			return live
+		},
+		HeldSince: func() ttl.Time {
+			var parent *pb.StoredRecord
+			if err == nil {
+				parent, err = rs.LoadParent(r.Parent)
+			}
+			return inheritedSince(r, parent)
+		},
 	})
 	rs.Work += int(finding.Work)
 	if err != nil || !rs.InheritsHolds || finding.Held || r.Parent == nil {
 		return finding, err
 	}
-	// A record does not inherit its parent's hold if it was already due when the parent was held, or when the
-	// record was written. Likewise, a field that was due by then stays due.
+	// A record does not inherit its parent's hold if it was already due when that began to cover it. Likewise, a field
+	// that was due by then stays due.
 	parent, err := rs.LoadParent(r.Parent)
-	if since := parent.GetHeldSince(); since != 0 && !ttl.Due(finding.Deadline, ttl.Time(max(since, r.UpdatedAt))) {
-		finding.FinalizeFields(ttl.Time(max(since, r.UpdatedAt)))
-		finding.Held, finding.HoldPending, finding.HeldSince = true, true, ttl.Time(since)
+	if since := inheritedSince(r, parent); since != ttl.Never && !ttl.Due(finding.Deadline, since) {
+		finding.FinalizeFields(since)
+		finding.Held, finding.HoldPending, finding.HeldSince = true, true, ttl.Time(parent.HeldSince)
 	}
 	return finding, err
+}
+
+// inheritedSince returns the time from which a parent's hold covers a record: the later of the start of the hold and
+// the record's last write. It returns ttl.Never if the parent is nil, or has no hold that its children inherit.
+func inheritedSince(r, parent *pb.StoredRecord) ttl.Time {
+	if parent.GetHeldSince() == 0 {
+		return ttl.Never
+	}
+	return ttl.Time(max(parent.HeldSince, r.UpdatedAt))
 }
 
 // DeadlineIgnoringHolds returns when a stored record would be due if nothing were held.

@@ -115,12 +115,19 @@ func (h History) Evaluate(r *pb.StoredRecord) Evaluation {
 	return h.inForce().evaluate(r, protectionOf(r))
 }
 
+// Ancestors answers questions about the ancestors of a record that has a parent.
+type Ancestors struct {
+	// WasLive reports whether the record's parent was live when a version took effect.
+	WasLive func(Version) bool
+	// HeldSince returns the time from which a hold on an ancestor covers the record, or ttl.Never.
+	HeldSince func() ttl.Time
+}
+
 // ApplyLaterVersions applies to a stored record, in order, each version of the policy that has taken effect since the
 // record's deadline was stored. If the record was due when one of them took effect, it stays due, because a reader may
 // have seen it as expired. The same holds for a field that was due. For the same reason a version adds no protection to
-// a record that was due with an ancestor. parentWasLive reports whether the record's parent was live when a version
-// took effect, and is called only if the record has one.
-func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Version) bool) Evaluation {
+// a record that was due with an ancestor. ancestors is used only if the record has a parent.
+func (h History) ApplyLaterVersions(r *pb.StoredRecord, ancestors Ancestors) Evaluation {
 	f := Evaluation{Deadline: ttl.Time(r.Deadline), Rule: r.Rule, Invalid: r.Invalid, Fields: r.FieldDeadlines, Protection: protectionOf(r)}
 	for i := range h {
 		next := &h[i]
@@ -130,14 +137,19 @@ func (h History) ApplyLaterVersions(r *pb.StoredRecord, parentWasLive func(Versi
 		if !f.Held && ttl.Due(f.Deadline, next.since) {
 			break
 		}
-		f.FinalizeFields(next.since)
+		finalAt := next.since
+		if r.Parent != nil && !f.Held && len(f.Fields) > 0 {
+			// An ancestor's hold may not have been stored in the record yet. No field has become due since it began.
+			finalAt = min(finalAt, ancestors.HeldSince())
+		}
+		f.FinalizeFields(finalAt)
 		final := finalOf(f.Fields)
 		if len(final) > 0 {
 			r = proto.CloneOf(r)
 			f.Work += filter.Work(len(r.Body))
 			RemoveFields(r, final)
 		}
-		if next.addsProtection() && (r.Parent == nil || f.Protects(next.since) || parentWasLive(Version{next.version, next.since})) {
+		if next.addsProtection() && (r.Parent == nil || f.Protects(next.since) || ancestors.WasLive(Version{next.version, next.since})) {
 			next.protect(r, &f)
 		}
 		work := f.Work

@@ -63,7 +63,7 @@ func TestWhatWasDueUnderOnePolicyStaysDue(t *testing.T) {
 		"up to date":               {&pb.StoredRecord{PolicyVersion: 3, Deadline: 99}, 99},
 	} {
 		c.record.OwnDeadline = int64(ttl.Never)
-		if got := h.ApplyLaterVersions(c.record, nil).Deadline; got != c.want {
+		if got := h.ApplyLaterVersions(c.record, Ancestors{}).Deadline; got != c.want {
 			t.Errorf("%s: got %d, want %d", name, got, c.want)
 		}
 	}
