@@ -1,7 +1,11 @@
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
-# Without the race detector, the tests are compiled as a release is, and so share its packages with the programs
-# that they build. The race detector needs a C compiler.
-TEST_BUILD = CGO_ENABLED=$(if $(RACE),1,0) GOFLAGS="$(GOFLAGS) -trimpath"
+# These packages are sequential code, or run Lapse as separate processes, so RACE=1 tests them without the race detector.
+SEQUENTIAL = ./fsm ./model/... ./rpc/mongodb/expr ./rpc/redis/script/... ./jepsen/failover ./jepsen/mutant ./examples/... ./release
+# test_packages takes the environment, the build's flags, the packages, and how many to test at a time. It compiles them
+# all first, because several run clusters that should not be starved. With -trimpath and without cgo, the tests share
+# their compiled packages with the programs that they build. The lint target runs the whole of go vet.
+test_packages = export GOFLAGS="$$GOFLAGS -trimpath" RAPID_SEED=$(or $(SEED),1) $(1) && go list $(2) -test -export $(3) >/dev/null && \
+	go test $(2) -p $(4) -vet=off -timeout 20m -exec 'env CGO_ENABLED=0' $(3)
 CHAOS = go run ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 # A simulation is much quicker with its files in memory.
 SIMULATE = $(if $(wildcard /dev/shm),TMPDIR=/dev/shm GOTMPDIR="$(or $(TMPDIR),/tmp)") go test -tags chaos -vet=off -count 1 -timeout 2h -v ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
@@ -30,12 +34,17 @@ dist:
 compatible: bin/buf bin/apidiff
 	@sh release/compatible.sh $(AGAINST)
 
-# Run the tests. RACE=1 adds the race detector, as CI does, and takes about three times as long. Everything is compiled
-# first, and then only a few packages are tested at a time, because several run clusters that should not starve each
-# other. The tests of node take longest, and mostly wait, so they start first. The lint target runs the whole of go vet.
+# Run the tests. RACE=1 adds the race detector, as CI does, and RACE=all adds it to the SEQUENTIAL packages too. SEED= is
+# for the property tests, and 0 picks a random one. The tests of node take longest, and mostly wait, so they start first.
 test:
-	$(TEST_BUILD) go list $(if $(RACE),-race) -test -export ./... >/dev/null
-	$(TEST_BUILD) go test $(if $(RACE),-race -p 2,-p 3) -vet=off -timeout 20m -exec 'env CGO_ENABLED=0' ./node ./...
+ifeq ($(RACE),)
+	@$(call test_packages,CGO_ENABLED=0,,./node ./...,3)
+else ifeq ($(RACE),all)
+	@$(call test_packages,CGO_ENABLED=1,-race,./node ./...,2)
+else
+	@$(call test_packages,CGO_ENABLED=1,-race,./node $$(go list ./... | grep -vxF "$$(go list $(SEQUENTIAL))"),2)
+	@$(call test_packages,CGO_ENABLED=0,,./jepsen/failover $(SEQUENTIAL),2)
+endif
 	CGO_ENABLED=0 go test -C bench -trimpath ./...
 
 # Use the other doors through Debian's clients, which .ci/run lists, and compare the Redis door with Debian's redis-server.
