@@ -25,6 +25,8 @@ type unsetRun struct {
 	seen map[uint64]*pb.Record
 	// lost counts the times that each has lost the field.
 	lost map[uint64]int
+	// movedByRule has the records whose deadline a change of the policy has moved. No event tells of that.
+	movedByRule map[uint64]bool
 	// own is set if puts give the field its deadline, and no rule does.
 	own bool
 }
@@ -34,6 +36,7 @@ func TestFieldsGoOnTimeOnceAndForGood(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		u := &unsetRun{replica: newestReplica(t), rapid: t, clock: origin, lost: map[uint64]int{}, own: pick(t, "own deadlines", 2) == 0}
+		u.movedByRule = map[uint64]bool{}
 		for _, name := range names {
 			u.run(setOf(&pb.SetCollection{Name: name, Notice: new(int64(2))}))
 			u.run(u.drawRule(name))
@@ -132,6 +135,9 @@ func (u *unsetRun) run(c *pb.Command) {
 		for _, name := range names {
 			for _, r := range u.scanBothWays(v, name) {
 				old := before[r.CreatedRevision]
+				if c.GetChangePolicy() != nil && old != nil && old.Deadline != r.Deadline {
+					u.movedByRule[r.CreatedRevision] = true
+				}
 				if u.seen[r.CreatedRevision] = r; old == nil || r.CreatedRevision == written {
 					continue
 				}
@@ -175,18 +181,20 @@ func (u *unsetRun) checkEvents(v *state.View) {
 		check(u.t, err)
 		// noticed has the deadline of each record's last notice, until a write has given it another.
 		noticed := map[uint64]int64{}
+		// mayBeNew is set by a write that gives the noticed deadline again, if a rule may have moved the deadline meanwhile.
+		mayBeNew := map[uint64]bool{}
 		for _, e := range events {
 			switch e.Cause {
 			case pb.Cause_CAUSE_UNSET:
 				same(u.t, []any{e, "is early"}, int64(e.Time) < e.Deadline, false)
 				unsets[e.CreatedRevision]++
 			case pb.Cause_CAUSE_EXPIRING:
-				same(u.t, []any{e, "repeats a notice"}, noticed[e.CreatedRevision] == e.Deadline, false)
-				noticed[e.CreatedRevision] = e.Deadline
+				same(u.t, []any{e, "repeats a notice"}, noticed[e.CreatedRevision] == e.Deadline && !mayBeNew[e.CreatedRevision], false)
+				noticed[e.CreatedRevision], mayBeNew[e.CreatedRevision] = e.Deadline, false
 			case pb.Cause_CAUSE_EXPIRED:
 				same(u.t, []any{e, "had a notice for"}, noticed[e.CreatedRevision], e.Deadline)
 			default:
-				if noticed[e.CreatedRevision] != e.Deadline {
+				if mayBeNew[e.CreatedRevision] = u.movedByRule[e.CreatedRevision]; noticed[e.CreatedRevision] != e.Deadline {
 					delete(noticed, e.CreatedRevision)
 				}
 			}
