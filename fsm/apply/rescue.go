@@ -196,11 +196,32 @@ func (t *Txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, 
 	if err := t.rewriteRescued(c, key, child, eff, next, outcome); err != nil || outcome.Rescued > 0 {
 		return true, err
 	}
-	if t.hasFormat(2) && outcome.Orphans == 0 && ttl.Due(eff.Deadline, t.now()) && !t.Protected(c.Id, moved, t.now()) {
-		// The child stays due by its own deadline. It is moved under the new parent, so that a rescue of its own
-		// collection can still save it. It is not moved if it would inherit a hold from that parent, which would make
-		// an expired record live again.
+	if !t.hasFormat(2) || outcome.Orphans > 0 || !ttl.Due(eff.Deadline, t.now()) || t.Protected(c.Id, moved, t.now()) {
+		return false, nil
+	}
+	// The child stays due by its own deadline. It is moved under the new parent, so that a rescue of its own collection
+	// can still save it. It is not moved if that would make an expired record live again: itself, by inheriting a hold
+	// from the new parent, or one of its descendants.
+	revives, err := t.moveCouldReviveDescendant(c, child)
+	if !revives && err == nil {
 		t.storeRecord(c.Id, key, child, moved)
+	}
+	return false, err
+}
+
+// moveCouldReviveDescendant reports whether a due record's parent was already due when a hold by filter, or a minimum
+// retention, took effect that is still being stored in the record's descendants. Under a live parent the record would
+// seem to have been live then, so those descendants would be protected although they had expired.
+func (t *Txn) moveCouldReviveDescendant(c *pb.Collection, r *pb.StoredRecord) (bool, error) {
+	if r.Height == 0 {
+		return false, nil
+	}
+	for _, related := range t.Catalog.WithDescendants(c) {
+		for _, version := range t.Catalog.Protecting[related.Id] {
+			if live, err := t.WasLive(r.Parent, related.Id, version); !live || err != nil {
+				return true, err
+			}
+		}
 	}
 	return false, nil
 }
