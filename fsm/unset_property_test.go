@@ -25,7 +25,8 @@ type unsetRun struct {
 	seen map[uint64]*pb.Record
 	// lost counts the times that each has lost the field.
 	lost map[uint64]int
-	// movedByRule has the records whose deadline a change of the policy has moved. No event tells of that.
+	// movedByRule has the records whose deadline a change of the policy has moved. No event tells of that, so
+	// a deadline that has moved away and back can have a second notice.
 	movedByRule map[uint64]bool
 	// own is set if puts give the field its deadline, and no rule does.
 	own bool
@@ -181,20 +182,18 @@ func (u *unsetRun) checkEvents(v *state.View) {
 		check(u.t, err)
 		// noticed has the deadline of each record's last notice, until a write has given it another.
 		noticed := map[uint64]int64{}
-		// mayBeNew is set by a write that gives the noticed deadline again, if a rule may have moved the deadline meanwhile.
-		mayBeNew := map[uint64]bool{}
 		for _, e := range events {
 			switch e.Cause {
 			case pb.Cause_CAUSE_UNSET:
 				same(u.t, []any{e, "is early"}, int64(e.Time) < e.Deadline, false)
 				unsets[e.CreatedRevision]++
 			case pb.Cause_CAUSE_EXPIRING:
-				same(u.t, []any{e, "repeats a notice"}, noticed[e.CreatedRevision] == e.Deadline && !mayBeNew[e.CreatedRevision], false)
-				noticed[e.CreatedRevision], mayBeNew[e.CreatedRevision] = e.Deadline, false
+				same(u.t, []any{e, "repeats a notice"}, noticed[e.CreatedRevision] == e.Deadline && !u.movedByRule[e.CreatedRevision], false)
+				noticed[e.CreatedRevision] = e.Deadline
 			case pb.Cause_CAUSE_EXPIRED:
 				same(u.t, []any{e, "had a notice for"}, noticed[e.CreatedRevision], e.Deadline)
 			default:
-				if mayBeNew[e.CreatedRevision] = u.movedByRule[e.CreatedRevision]; noticed[e.CreatedRevision] != e.Deadline {
+				if noticed[e.CreatedRevision] != e.Deadline {
 					delete(noticed, e.CreatedRevision)
 				}
 			}
