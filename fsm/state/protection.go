@@ -15,8 +15,9 @@ import (
 
 // Protected reports whether nothing may remove or overwrite a stored record at now, because it is under a legal
 // hold or within its minimum retention. A protected record is never due. If the state cannot be read, it reports
-// true, and sets rs.Err.
+// true, and sets rs.Err. Like ApplyPolicy, it first moves the record's times, in place, if the clock has been lowered.
 func (rs *Resolver) Protected(collection uint64, r *pb.StoredRecord, now ttl.Time) bool {
+	rs.Catalog.Policies[collection].ShiftForClockReset(r)
 	if r.Held || r.RetainedUntil > int64(now) {
 		return true
 	}
