@@ -105,8 +105,11 @@ func (a *verifier) checkPair(k, value []byte) {
 		state.AddToStats(a.counted[id], key, r, +1)
 		// A held record has no slot. Any other has its deadline as its slot, or a later time if the deadline had
 		// already passed when the slot was chosen. That later time cannot be ahead of the replicated clock.
+		// The exception is an orphan whose minimum retention a reset of the clock has moved back. It keeps its later
+		// slot until the rebuild reaches it.
+		awaitsRebuild := r.LoweredIn != 0 && r.Parent.GetRemoved()
 		if deadline := int64(state.ScheduledDeadline(r)); r.Held && state.SlotOf(r) != ttl.Never ||
-			!r.Held && (r.Slot < deadline || r.Slot > max(deadline, a.view.Meta.Clock)) {
+			!r.Held && (r.Slot < deadline || r.Slot > max(deadline, a.view.Meta.Clock) && !awaitsRebuild) {
 			a.problem(id, key, "the record is scheduled for another time than its deadline")
 		}
 		if c := a.view.Catalog.ByID[id]; !c.GetRebuilding() && r.PolicyVersion != state.PolicyOf(c).GetVersion() {
