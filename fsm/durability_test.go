@@ -51,7 +51,7 @@ type outages struct {
 }
 
 func (o *outages) fs() vfs.FS {
-	return errorfs.Wrap(o.disk, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	return errorfs.Wrap(lockedLinks{o.disk, &o.mu}, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		o.mu.Lock()
 		defer o.mu.Unlock()
 		if o.on && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
@@ -59,6 +59,19 @@ func (o *outages) fs() vfs.FS {
 		}
 		return nil
 	}))
+}
+
+// lockedLinks holds a mutex during Link. MemFS.Link takes its read lock twice, so it deadlocks with a CrashClone that
+// begins in between.
+type lockedLinks struct {
+	vfs.FS
+	mu *sync.Mutex
+}
+
+func (fs lockedLinks) Link(oldName, newName string) error {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.FS.Link(oldName, newName)
 }
 
 func (o *outages) note() {
