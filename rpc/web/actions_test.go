@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/chromedp/chromedp/kb"
 
@@ -45,8 +46,11 @@ func TestAnActionFromItsCreationToItsRemoval(t *testing.T) {
 	b.await("dialog", `The action restock is created Does webhook to \S+ Takes put Bodies none are kept or sent .* whsec_\S+`)
 	b.keys(kb.Escape)
 	b.await("#actions tbody", "^restock webhook to .* running")
-	if b.eval(`() => document.documentElement.outerHTML.includes('whsec_')`) != "false" {
-		t.Error("the secret has stayed in the page")
+	// The browser sends a dialog's close event, on which the page removes it, some time after the key.
+	for deadline := time.Now().Add(10 * time.Second); b.eval(`() => document.documentElement.outerHTML.includes('whsec_')`) != "false"; time.Sleep(25 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the secret has stayed in the page")
+		}
 	}
 	if all := must(carts.Actions(ctx)); len(all) != 1 || all[0].Webhook != target.URL || !all[0].KeysOnly || !slices.Equal(all[0].Only, []client.Cause{"put"}) {
 		t.Fatalf("the actions are %+v", all)
