@@ -124,13 +124,15 @@ func (s service) validateRows(ctx context.Context, req *lapsev1.ImportRequest, r
 		}
 		// The first attempt may have been made before the validator was set, or through a release that checks no
 		// validators. Such an attempt left out no rows, and at format 1 it also had less detail in their holds.
-		atFormat1 := proto.CloneOf(rows)
-		dropHoldDetails(atFormat1)
 		for _, attempt := range []struct {
-			rows    *pb.Import
-			refused map[int]string
-		}{{rows, problems}, {rows, nil}, {atFormat1, nil}} {
-			kept := &pb.Import{OnConflict: rows.OnConflict, Rows: withoutRefused(attempt.rows.Rows, attempt.refused)}
+			refused   map[int]string
+			atFormat1 bool
+		}{{problems, false}, {nil, false}, {nil, true}} {
+			kept := &pb.Import{OnConflict: rows.OnConflict, Rows: withoutRefused(rows.Rows, attempt.refused)}
+			if attempt.atFormat1 {
+				kept = proto.CloneOf(kept)
+				dropHoldDetails(kept)
+			}
 			found, same, err := node.HasReply(ctx, r, &pb.Command{RequestId: id, Kind: &pb.Command_Import{Import: kept}})
 			if !found || same || err != nil {
 				problems = attempt.refused
