@@ -25,9 +25,9 @@ type unsetRun struct {
 	seen map[uint64]*pb.Record
 	// lost counts the times that each has lost the field.
 	lost map[uint64]int
-	// movedByRule has the records whose deadline a change of the policy has moved. No event tells of that, so
-	// a deadline that has moved away and back can have a second notice.
-	movedByRule map[uint64]bool
+	// movesByRule counts the times that a change of the policy has moved each record's deadline. No event tells of
+	// that, so each move allows one more notice of the same deadline.
+	movesByRule map[uint64]int
 	// own is set if puts give the field its deadline, and no rule does.
 	own bool
 }
@@ -37,7 +37,7 @@ func TestFieldsGoOnTimeOnceAndForGood(t *testing.T) {
 	t.Parallel()
 	rapid.Check(t, func(t *rapid.T) {
 		u := &unsetRun{replica: newestReplica(t), rapid: t, clock: origin, lost: map[uint64]int{}, own: pick(t, "own deadlines", 2) == 0}
-		u.movedByRule = map[uint64]bool{}
+		u.movesByRule = map[uint64]int{}
 		for _, name := range names {
 			u.run(setOf(&pb.SetCollection{Name: name, Notice: new(int64(2))}))
 			u.run(u.drawRule(name))
@@ -137,7 +137,7 @@ func (u *unsetRun) run(c *pb.Command) {
 			for _, r := range u.scanBothWays(v, name) {
 				old := before[r.CreatedRevision]
 				if c.GetChangePolicy() != nil && old != nil && old.Deadline != r.Deadline {
-					u.movedByRule[r.CreatedRevision] = true
+					u.movesByRule[r.CreatedRevision]++
 				}
 				if u.seen[r.CreatedRevision] = r; old == nil || r.CreatedRevision == written {
 					continue
@@ -188,7 +188,10 @@ func (u *unsetRun) checkEvents(v *state.View) {
 				same(u.t, []any{e, "is early"}, int64(e.Time) < e.Deadline, false)
 				unsets[e.CreatedRevision]++
 			case pb.Cause_CAUSE_EXPIRING:
-				same(u.t, []any{e, "repeats a notice"}, noticed[e.CreatedRevision] == e.Deadline && !u.movedByRule[e.CreatedRevision], false)
+				if noticed[e.CreatedRevision] == e.Deadline {
+					same(u.t, []any{e, "repeats a notice"}, u.movesByRule[e.CreatedRevision] == 0, false)
+					u.movesByRule[e.CreatedRevision]--
+				}
 				noticed[e.CreatedRevision] = e.Deadline
 			case pb.Cause_CAUSE_EXPIRED:
 				same(u.t, []any{e, "had a notice for"}, noticed[e.CreatedRevision], e.Deadline)
