@@ -3,9 +3,10 @@ COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose
 SEQUENTIAL = ./fsm ./model/... ./rpc/mongodb/expr ./rpc/redis/script/... ./jepsen/failover ./jepsen/mutant ./examples/... ./release
 # test_packages takes the environment, the build's flags, the packages, and how many to test at a time. It compiles them
 # all first, because several run clusters that should not be starved. With -trimpath and without cgo, the tests share
-# their compiled packages with the programs that they build. The lint target runs the whole of go vet.
+# their compiled packages with the programs that they build. The lint target runs the whole of go vet. Go's cache of
+# results does not see RAPID_SEED, so a run with SEED= bypasses it.
 test_packages = export GOFLAGS="$$GOFLAGS -trimpath" RAPID_SEED=$(or $(SEED),1) $(1) && go list $(2) -test -export $(3) >/dev/null && \
-	go test $(2) -p $(4) -vet=off -timeout 20m -exec 'env CGO_ENABLED=0' $(3)
+	go test $(2) $(if $(SEED),-count 1) -p $(4) -vet=off -timeout 20m -exec 'env CGO_ENABLED=0' $(3)
 CHAOS = go run ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
 # A simulation is much quicker with its files in memory.
 SIMULATE = $(if $(wildcard /dev/shm),TMPDIR=/dev/shm GOTMPDIR="$(or $(TMPDIR),/tmp)") go test -tags chaos -vet=off -count 1 -timeout 2h -v ./jepsen $(if $(SEED),-seed $(SEED)) $(if $(DURATION),-duration $(DURATION)) $(if $(ONLY),-only $(ONLY))
