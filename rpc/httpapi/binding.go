@@ -166,13 +166,23 @@ func (b *binding) setObject(text []byte, skip string) error {
 		case value.Kind() != '[' || !p.isList():
 			return b.setJSON(p, value)
 		}
-		return eachElement(value, func(item jsontext.Value) error {
-			if item.Kind() != '"' {
-				return invalid("%s is a list of strings", p.name)
-			}
-			return b.parseAndSet(p, p.kind.parse, unquote(item))
-		})
+		return b.setList(p, value)
 	})
+}
+
+// setList takes a list from a JSON array. It refuses an empty one, because the request would then be the same as one
+// without the parameter. A rule with an empty unset, for example, would remove whole records.
+func (b *binding) setList(p param, array jsontext.Value) error {
+	err := eachElement(array, func(item jsontext.Value) error {
+		if item.Kind() != '"' {
+			return invalid("%s is a list of strings", p.name)
+		}
+		return b.parseAndSet(p, p.kind.parse, unquote(item))
+	})
+	if err == nil && !b.has(p.name) {
+		return invalid("%s is an empty list; give at least one value, or leave it out", p.name)
+	}
+	return err
 }
 
 func (b *binding) setJSON(p param, value jsontext.Value) error {

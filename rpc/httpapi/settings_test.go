@@ -22,6 +22,8 @@ func TestRulesExpireRecordsAndFields(t *testing.T) {
 	c := start(t)
 	c.ok("PUT c/records/k", `{"ip": "::1", "agent": "curl", "kind": "order"}`)
 	c.ok("POST c/policy/preview?lifetime=30m", "").has(`"within_hour":{"count":1,"samples":[{"key":"k"}]}`)
+	c.send("PUT c/policy/rules/private", `{"unset": [], "lifetime": "30d"}`).is(http.StatusBadRequest).has("unset is an empty list")
+	c.send("PUT c/policy/rules/private?unset=&lifetime=30d", "").is(http.StatusBadRequest)
 	c.ok("PUT c/policy/rules/private", `{"unset": ["ip", "agent"], "lifetime": "30d"}`).has(`"unset":[`, `"lifetime_ms":2592000000`)
 	c.ok("PUT c/policy/rules/old", `{"idle": "365d", "when": {"kind": "order"}}`).has(`"when":{"kind":"order"}`)
 	c.ok("PUT c/policy/rules/dated?field=until&after=1h&format=rfc3339&on_invalid=keep", "").has(`"format":"rfc3339","on_invalid":"keep"`)
