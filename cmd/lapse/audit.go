@@ -12,6 +12,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 func auditCommand() *cobra.Command {
@@ -57,51 +58,16 @@ func auditCommand() *cobra.Command {
 	})
 }
 
-type auditEntryJSON struct {
-	Sequence   uint64           `json:"sequence"`
-	Revision   uint64           `json:"revision"`
-	Time       *string          `json:"time"`
-	Actor      string           `json:"actor"`
-	TokenID    string           `json:"token_id,omitempty"`
-	TokenName  string           `json:"token_name,omitempty"`
-	Action     string           `json:"action"`
-	Collection string           `json:"collection"`
-	Name       string           `json:"name"`
-	Reason     string           `json:"reason"`
-	Detail     string           `json:"detail"`
-	Counts     *auditCountsJSON `json:"counts,omitempty"`
-	Unfinished bool             `json:"unfinished,omitempty"`
-}
-
-type auditCountsJSON struct {
-	Records         uint64 `json:"records"`
-	Held            uint64 `json:"held"`
-	RedactedEvents  uint64 `json:"redacted_events"`
-	RedactedReplies uint64 `json:"redacted_replies"`
-}
-
-func newAuditEntryJSON(e client.AuditEntry) auditEntryJSON {
-	return auditEntryJSON{
+func newAuditEntryJSON(e client.AuditEntry) jsonform.AuditEntry {
+	return jsonform.AuditEntry{
 		Sequence: e.Sequence, Revision: e.Revision, Time: timeJSON(e.Time), Actor: auditActor(e), TokenID: e.Actor.TokenID, TokenName: e.Actor.TokenName,
 		Action: e.Action, Collection: e.Collection, Name: e.Name, Reason: e.Reason, Detail: e.Detail,
-		Counts: (*auditCountsJSON)(e.Counts), Unfinished: e.Unfinished,
+		Counts: (*jsonform.AuditCounts)(e.Counts), Unfinished: e.Unfinished,
 	}
 }
 
-// auditActor says who has acted. The text for a token always begins with "token", so a token that is named
-// "root" cannot be mistaken for the root token.
 func auditActor(e client.AuditEntry) string {
-	switch {
-	case e.BySystem:
-		return "system"
-	case e.Actor.Root:
-		return "root"
-	case e.Actor.TokenID == "":
-		return "anonymous"
-	case e.Actor.TokenName == "":
-		return "token " + e.Actor.TokenID
-	}
-	return fmt.Sprintf("token %s (%s)", e.Actor.TokenID, e.Actor.TokenName)
+	return jsonform.AuditActor(jsonform.Actor(e.Actor), e.BySystem)
 }
 
 func auditRow(e client.AuditEntry) []string {

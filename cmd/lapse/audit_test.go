@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/lapse/lapse/internal/server"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 // wantAudited requires the entries that a command line exports to have these actors, actions and collections.
@@ -16,7 +17,7 @@ func (s shell) wantAudited(line string, want ...string) {
 	out := s.run(line + " --json")
 	var got []string
 	for text := range strings.Lines(out.stdout) {
-		var e auditEntryJSON
+		var e jsonform.AuditEntry
 		must(0, json.Unmarshal([]byte(text), &e))
 		got = append(got, strings.TrimSpace(fmt.Sprint(e.Actor, " ", e.Action, " ", e.Collection)))
 	}
@@ -103,7 +104,7 @@ func TestEraseOfManyStepsHasTwoAuditEntriesWhoseCountsAddUp(t *testing.T) {
 	var sum auditCountsJSON
 	var unfinished []bool
 	for text := range strings.Lines(out.stdout) {
-		var e auditEntryJSON
+		var e jsonform.AuditEntry
 		must(0, json.Unmarshal([]byte(text), &e))
 		sum.Records, sum.RedactedEvents = sum.Records+e.Counts.Records, sum.RedactedEvents+e.Counts.RedactedEvents
 		unfinished = append(unfinished, e.Unfinished)

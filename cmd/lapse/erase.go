@@ -11,6 +11,7 @@ import (
 
 	"github.com/lapse/lapse/client"
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/rpc/jsonform"
 )
 
 func eraseCommand() *cobra.Command {
@@ -49,17 +50,6 @@ expired already. It exits 1 if it had to leave a held record, and is safe to rep
 	})
 }
 
-type receiptJSON struct {
-	Collection      string   `json:"collection"`
-	Erased          uint64   `json:"erased"`
-	Held            uint64   `json:"held"`
-	RedactedEvents  uint64   `json:"redacted_events"`
-	RedactedReplies uint64   `json:"redacted_replies"`
-	Revision        uint64   `json:"revision"`
-	CompletedAt     *string  `json:"completed_at"`
-	Members         []string `json:"members"`
-}
-
 // receipt prints the outcome of an erase. It names no key, so that it can be kept.
 func (s *session) receipt(r client.Receipt, err error) error {
 	switch {
@@ -69,7 +59,7 @@ func (s *session) receipt(r client.Receipt, err error) error {
 	case err != nil:
 		return fmt.Errorf("stopped after removing %s; run it again for a receipt: %w", records(r.Erased), err)
 	case s.json:
-		s.object(receiptJSON{
+		s.object(jsonform.Receipt{
 			Collection: r.Collection, Erased: r.Erased, Held: r.Held, RedactedEvents: r.RedactedEvents, RedactedReplies: r.RedactedReplies,
 			Revision: r.Revision, CompletedAt: timeJSON(r.CompletedAt), Members: r.Members,
 		})

@@ -3,7 +3,9 @@ package failover
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"maps"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -78,6 +80,28 @@ func TestEraseCommandGivesAReceiptOnlyOnceEveryMemberHasErased(t *testing.T) {
 	s.exits(1, "erase user bob", "there is no collection user")
 	s.exits(2, "erase users bob --where {}", "takes COLL alone")
 	s.verify()
+}
+
+func TestEraseByHTTPGivesAReceiptOnlyOnceEveryMemberHasErased(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	ada, body := markers.New(), markers.New()
+	need(s.db.Collection("users").Put(s.ctx, ada, body))(t)
+	s.requireOnDisk(2, ada, body)
+	followers := s.Others(s.leader())
+	erase := func(timeout string, status int, text string) {
+		t.Helper()
+		resp := need(http.Post("http://"+followers[0].HTTPAddress+"/v1/collections/users/erase/"+ada+"?timeout="+timeout, "", nil))(t) //nolint:bodyclose // It is closed below.
+		reply := string(need(io.ReadAll(resp.Body))(t))
+		if s.must(resp.Body.Close()); resp.StatusCode != status || !strings.Contains(reply, text) {
+			t.Fatalf("the reply is %d %s, want %d with %s", resp.StatusCode, reply, status, text)
+		}
+	}
+	followers[1].Kill()
+	erase("1s", http.StatusServiceUnavailable, followers[1].Name+": it does not answer")
+	s.must(s.Start(s.ctx))
+	erase("1m", http.StatusOK, `"members":["n1","n2","n3"]`)
+	s.requireOnDisk(0, ada, body)
 }
 
 func TestWhySaysWhenABodyHasBeenErased(t *testing.T) {

@@ -43,6 +43,7 @@ var demands = map[string]struct {
 	"GetPolicy": {role: reader}, "ClearRules": {role: admin}, "SetRule": {admin, "idle=1h", ""}, "ClearRule": {role: admin},
 	"PreviewRule": {reader, "idle=1h", ""}, "Pause": {role: admin}, "Resume": {role: admin}, "Rescue": {role: admin},
 	"Hold": {role: admin}, "Release": {role: admin}, "HoldMatching": {admin, "", `{"where": {"a": 1}}`}, "ReleaseMatter": {role: admin},
+	"Erase": {role: admin}, "EraseMatching": {admin, "", `{"where": {"a": 1}}`}, "ReadWholeAuditLog": {role: admin}, "ReadAuditLog": {role: admin},
 	"ListAllActions": {role: anyToken}, "ListActions": {role: reader}, "GetAction": {role: reader}, "CreateAction": {admin, "archive=file:///none", ""},
 	"PauseAction": {role: admin}, "ResumeAction": {role: admin}, "RetryAction": {role: admin}, "SkipActionEvent": {admin, "revision=1", ""}, "RemoveAction": {role: admin},
 	"Status": {role: reader}, "Ping": {role: anyToken}, "AdvanceClock": {admin, "by=0s", ""}, "GetOpenAPI": {role: nobody},

@@ -3,6 +3,8 @@ package httpapi
 import (
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -11,8 +13,11 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
@@ -72,18 +77,49 @@ func (x *exchange) call(m method, request proto.Message, id *lapsev1.RequestId) 
 // together. It does so by committing, under the key's request id, a check that changes nothing. The record key in that
 // check is a hash of the request. The state machine then refuses the Idempotency-Key for any other request.
 func (x *exchange) claimKey(collection string, request ...proto.Message) ([]byte, error) {
+	// The Idempotency-Key itself is stored nowhere. Hashing it too means that the hash cannot confirm a guess at the key
+	// of a record that has been erased.
 	hash := sha256.New()
+	_, _ = hash.Write([]byte(x.r.Header.Get(idempotencyHeader))) // A write to a hash never fails.
 	for _, m := range request {
 		encoded, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
 		if err != nil {
 			return nil, err
 		}
-		_, _ = fmt.Fprintf(hash, "%s %d %s", x.route.id, len(encoded), encoded) // A write to a hash never fails.
+		_, _ = fmt.Fprintf(hash, "%s %d %s", x.route.id, len(encoded), encoded)
 	}
 	id := x.idempotentID()
 	check := &lapsev1.Check{Collection: collection, Key: hash.Sum(nil), Condition: &lapsev1.Condition{Absent: true}}
 	_, err := x.api.service.Batch(x.ctx, &lapsev1.BatchRequest{RequestId: id, Operations: []*lapsev1.Operation{{Kind: &lapsev1.Operation_Check{Check: check}}}})
 	return slices.Concat(id.Id, check.Key), err
+}
+
+// replyOnce returns the reply that is stored under an id from claimKey. If there is none, it calls serve, and stores
+// the reply that serve returns.
+func (x *exchange) replyOnce(id []byte, serve func() (any, error)) (json.RawMessage, error) {
+	// This call only looks for a stored reply. Its compute function always fails, so nothing is stored if no reply is
+	// found.
+	errUnfinished := errors.New("no attempt has finished")
+	if stored, err := x.storeOnce(id, "reply", func(*query.Reader) ([]byte, error) { return nil, errUnfinished }); !errors.Is(err, errUnfinished) {
+		return stored, err
+	}
+	reply, err := serve()
+	if err != nil {
+		return nil, err
+	}
+	return x.storeOnce(id, "reply", func(*query.Reader) ([]byte, error) { return json.Marshal(reply) })
+}
+
+// storeOnce returns what the cluster has stored under an id and a name. If nothing is stored there, it stores and
+// returns the result of compute.
+func (x *exchange) storeOnce(id []byte, name string, compute func(*query.Reader) ([]byte, error)) ([]byte, error) {
+	return x.api.node.Evaluate(x.ctx, node.Evaluation{
+		ID: fmt.Appendf(nil, "%s %x %s", doorName, id, name), Subjects: func([]byte) []*pb.Name { return nil },
+		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
+			value, err := compute(r)
+			return nil, value, err
+		},
+	})
 }
 
 // advanceClock serves an advance of the test clock. An advance is not a command, so the state machine would not see

@@ -2,9 +2,6 @@ package httpapi
 
 import (
 	"encoding/binary"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -13,8 +10,6 @@ import (
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
-	"github.com/lapse/lapse/model/pb"
-	"github.com/lapse/lapse/node"
 	"github.com/lapse/lapse/rpc"
 	"github.com/lapse/lapse/rpc/lapsev1"
 )
@@ -125,21 +120,13 @@ func (x *exchange) changeMatching(request matchingRequest, reply any, change fun
 	if err != nil {
 		return nil, err
 	}
-	// This call only looks for a stored reply. Its compute function always fails, so nothing is stored if no reply is
-	// found.
-	errUnfinished := errors.New("no attempt has finished")
-	if stored, err := x.storeOnce(id, "reply", func(*query.Reader) ([]byte, error) { return nil, errUnfinished }); !errors.Is(err, errUnfinished) {
-		return json.RawMessage(stored), err
-	}
-	began, err := x.storeOnce(id, "revision", func(r *query.Reader) ([]byte, error) { return binary.BigEndian.AppendUint64(nil, r.Revision()), nil })
-	if err == nil {
-		err = x.eachPage(selection, binary.BigEndian.Uint64(began), change)
-	}
-	if err != nil {
-		return nil, err
-	}
-	stored, err := x.storeOnce(id, "reply", func(*query.Reader) ([]byte, error) { return json.Marshal(reply) })
-	return json.RawMessage(stored), err
+	return x.replyOnce(id, func() (any, error) {
+		began, err := x.storeOnce(id, "revision", func(r *query.Reader) ([]byte, error) { return binary.BigEndian.AppendUint64(nil, r.Revision()), nil })
+		if err != nil {
+			return nil, err
+		}
+		return reply, x.eachPage(selection, binary.BigEndian.Uint64(began), change)
+	})
 }
 
 // eachPage visits the selected records whose last change has a revision of at most newest, without their bodies.
@@ -154,16 +141,4 @@ func (x *exchange) eachPage(selection *lapsev1.Selection, newest uint64, visit f
 			return err
 		}
 	}
-}
-
-// storeOnce returns what the cluster has stored under an id and a name. If nothing is stored there, it stores and
-// returns the result of compute.
-func (x *exchange) storeOnce(id []byte, name string, compute func(*query.Reader) ([]byte, error)) ([]byte, error) {
-	return x.api.node.Evaluate(x.ctx, node.Evaluation{
-		ID: fmt.Appendf(nil, "%s %x %s", doorName, id, name), Subjects: func([]byte) []*pb.Name { return nil },
-		Plan: func(r *query.Reader) (*pb.Command, []byte, error) {
-			value, err := compute(r)
-			return nil, value, err
-		},
-	})
 }

@@ -54,10 +54,11 @@ var (
 		{name: "max", field: "max", doc: "Fail rather than go above this."},
 	}, deadlines, conditions)
 
-	where     = param{name: "where", field: "filter", doc: "Only the documents that match this filter."}
-	keyPrefix = param{name: "prefix", kind: bytesKind, doc: "Only the keys that start with this."}
-	fromKey   = param{name: "from", kind: bytesKind, doc: "The lowest key, included."}
-	toKey     = param{name: "to", kind: bytesKind, doc: "The end of the range of keys, excluded."}
+	where         = param{name: "where", field: "filter", doc: "Only the documents that match this filter."}
+	requiredWhere = param{name: where.name, field: where.field, doc: where.doc, required: true}
+	keyPrefix     = param{name: "prefix", kind: bytesKind, doc: "Only the keys that start with this."}
+	fromKey       = param{name: "from", kind: bytesKind, doc: "The lowest key, included."}
+	toKey         = param{name: "to", kind: bytesKind, doc: "The end of the range of keys, excluded."}
 
 	matchingParams = []param{where, keyPrefix, fromKey, toKey, dryRun}
 	countParams    = []param{

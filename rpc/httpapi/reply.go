@@ -36,9 +36,10 @@ func shapeOf[Message proto.Message, JSON any](convert func(*lapsev1.Header, Mess
 
 // shapes has the shape of each message that has one, by the message's name.
 var shapes = map[protoreflect.Name]shape{
-	"Record":    shapeOf(jsonform.FromRecord),
-	"Event":     shapeOf(func(_ *lapsev1.Header, e *lapsev1.Event) jsonform.Event { return jsonform.FromEvent(e) }),
-	"LegalHold": shapeOf(func(_ *lapsev1.Header, h *lapsev1.LegalHold) jsonform.Hold { return jsonform.FromHold(h) }),
+	"Record":     shapeOf(jsonform.FromRecord),
+	"Event":      shapeOf(func(_ *lapsev1.Header, e *lapsev1.Event) jsonform.Event { return jsonform.FromEvent(e) }),
+	"LegalHold":  shapeOf(func(_ *lapsev1.Header, h *lapsev1.LegalHold) jsonform.Hold { return jsonform.FromHold(h) }),
+	"AuditEntry": shapeOf(func(_ *lapsev1.Header, e *lapsev1.AuditEntry) jsonform.AuditEntry { return jsonform.FromAuditEntry(e) }),
 	"Rule": shapeOf(func(_ *lapsev1.Header, r *lapsev1.Rule) jsonform.Rule {
 		return jsonform.FromRules(&lapsev1.Policy{Rules: []*lapsev1.Rule{r}})[0]
 	}),

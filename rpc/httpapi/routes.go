@@ -14,7 +14,10 @@ const collectionPath = "/v1/collections/{collection}"
 
 // allRoutes returns the routes of the API.
 func allRoutes() (routes []*route) {
-	for _, r := range slices.Concat(recordRoutes(), selectionRoutes(), feedRoutes(), collectionRoutes(), policyRoutes(), holdRoutes(), actionRoutes(), clusterRoutes()) {
+	for _, r := range slices.Concat(
+		recordRoutes(), selectionRoutes(), feedRoutes(), collectionRoutes(), policyRoutes(), holdRoutes(),
+		eraseRoutes(), actionRoutes(), auditRoutes(), clusterRoutes(),
+	) {
 		routes = append(routes, r.compile())
 	}
 	return routes
@@ -174,8 +177,6 @@ func policyRoutes() []route {
 
 func holdRoutes() []route {
 	const holds = collectionPath + "/holds"
-	filter := where
-	filter.required = true
 	return []route{{
 		pattern: "PUT " + holds + "/{key}", summary: "Exempt a record from expiry and from changes",
 		method: unary(service.Hold), params: append([]param{matter, holdReason}, conditions...), replyField: "record",
@@ -184,10 +185,35 @@ func holdRoutes() []route {
 		method: unary(service.Release), params: append([]param{matter}, conditions...), replyField: "record",
 	}, {
 		pattern: "POST " + holds, summary: "Hold the records that match a filter, and those that are written later",
-		method: unary(service.HoldMatching), params: []param{filter, matter, holdReason},
+		method: unary(service.HoldMatching), params: []param{requiredWhere, matter, holdReason},
 	}, {
 		pattern: "DELETE " + holds, summary: "End every hold of a matter or, without a name, the holds by filter that have none",
 		method: unary(service.ReleaseMatter), params: []param{matter},
+	}}
+}
+
+func eraseRoutes() []route {
+	receipt := reflect.TypeFor[jsonform.Receipt]()
+	return []route{{
+		pattern: "POST " + collectionPath + "/erase/{key}", summary: "Remove a record and its history, and wait until no member's files hold them",
+		method: unary(service.Erase), params: []param{eraseReason, eraseTimeout}, serve: erase, replyType: receipt,
+	}, {
+		pattern: "POST " + collectionPath + "/erase", id: "EraseMatching", summary: "Erase the documents that match a filter",
+		method: unary(service.Erase), params: []param{requiredWhere, eraseReason, eraseTimeout}, serve: erase, replyType: receipt,
+	}}
+}
+
+func auditRoutes() []route {
+	params := []param{
+		{name: "after", field: "after", doc: "The sequence number to continue after, in the order of reading."},
+		{name: "reverse", field: "newest_first", doc: "Read the newest entries first."},
+	}
+	return []route{{
+		pattern: "GET /v1/audit", id: "ReadWholeAuditLog", summary: "Read a page of the audit log; there are more until next is 0",
+		method: unary(service.ReadAuditLog), params: params,
+	}, {
+		pattern: "GET " + collectionPath + "/audit", summary: "Read a page of a collection's entries in the audit log",
+		method: unary(service.ReadAuditLog), params: params,
 	}}
 }
 

@@ -1,6 +1,6 @@
-// Package jsonform has the JSON in which users get records, events and rules: from the command line with --json, from
-// the HTTP API, in a webhook's request, and in an archive. Programs depend on these shapes, so a JSON field is never
-// renamed or removed.
+// Package jsonform has the JSON in which users get records, events, rules, receipts and audit entries: from the command
+// line with --json, from the HTTP API, in a webhook's request, and in an archive. Programs depend on these shapes, so a
+// JSON field is never renamed or removed.
 //
 // The server fills them from the public messages, with the functions whose names start with From. The command line
 // fills them from the types of the Go client. It is internal to Lapse, and not for other programs to import.

@@ -84,11 +84,15 @@ type Hold struct {
 	Imported bool            `json:"imported,omitempty"`
 }
 
-// Actor identifies the caller who placed a hold.
+// Actor identifies the caller who placed a hold, or who took an audited action.
 type Actor struct {
 	Root      bool   `json:"root,omitempty"`
 	TokenID   string `json:"token_id,omitempty"`
 	TokenName string `json:"token_name,omitempty"`
+}
+
+func fromActor(a *lapsev1.Actor) Actor {
+	return Actor{Root: a.GetRoot(), TokenID: a.GetTokenId(), TokenName: a.GetTokenName()}
 }
 
 // FromRecord converts a record. TTLMillis, the time that it has left, is counted from the time in the
@@ -116,7 +120,7 @@ func FromRecord(header *lapsev1.Header, r *lapsev1.Record) Record {
 // FromHold converts a legal hold.
 func FromHold(h *lapsev1.LegalHold) Hold {
 	out := Hold{Name: h.Name, Reason: h.Reason, SetAt: fromTime(h.SetAt), ByFilter: h.ByFilter, Where: json.RawMessage(h.Filter.GetJson()), Imported: h.Imported}
-	if by := (Actor{h.SetBy.GetRoot(), h.SetBy.GetTokenId(), h.SetBy.GetTokenName()}); by != (Actor{}) {
+	if by := fromActor(h.SetBy); by != (Actor{}) {
 		out.SetBy = &by
 	}
 	return out

@@ -1,0 +1,85 @@
+package httpapi
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
+	"github.com/lapse/lapse/rpc"
+	"github.com/lapse/lapse/rpc/jsonform"
+	"github.com/lapse/lapse/rpc/lapsev1"
+)
+
+// defaultEraseTimeout is the same as that of lapse erase.
+const defaultEraseTimeout = 15 * time.Minute
+
+var (
+	eraseReason  = param{name: "reason", field: "reason", doc: "Why, for the audit log, which keeps this text. Do not name the person."}
+	eraseTimeout = param{name: "timeout", kind: durationKind, doc: "How long to wait for the members once the records are removed; 15m by default."}
+)
+
+// erase serves a whole erase: it runs every step, waits for every member, and answers with the receipt. With an
+// Idempotency-Key the receipt is stored, and a repeat that finds it erases nothing more.
+func erase(x *exchange) (any, error) {
+	request := x.request.Interface().(*lapsev1.EraseRequest)
+	if x.idempotentID() == nil {
+		return x.eraseAndAwait(request)
+	}
+	if err := x.api.node.Permit(x.ctx, access.Admin(request.Collection)); err != nil {
+		return nil, err
+	}
+	id, err := x.claimKey(request.Collection, request)
+	if err != nil {
+		return nil, err
+	}
+	return x.replyOnce(id, func() (any, error) { return x.eraseAndAwait(request) })
+}
+
+func (x *exchange) eraseAndAwait(request *lapsev1.EraseRequest) (*jsonform.Receipt, error) {
+	receipt := &jsonform.Receipt{Collection: request.Collection}
+	for {
+		response, err := x.call(x.route.method, request, nil)
+		if err != nil {
+			return nil, stoppedAfter("removing", receipt.Erased, err)
+		}
+		step := response.(*lapsev1.EraseResponse)
+		receipt.Erased += step.Erased
+		receipt.Held += step.Held
+		receipt.RedactedEvents += step.RedactedEvents
+		receipt.RedactedReplies += step.RedactedReplies
+		if step.Done {
+			receipt.Revision = step.Revision
+			return receipt, x.awaitErasure(step.Index, receipt)
+		}
+		request.Cursor, request.Continues = step.Cursor, true
+	}
+}
+
+// awaitErasure waits until every member has erased the log up to index, and completes the receipt.
+func (x *exchange) awaitErasure(index uint64, receipt *jsonform.Receipt) error {
+	timeout := defaultEraseTimeout
+	if x.has(eraseTimeout.name) {
+		timeout = x.given[eraseTimeout.name].Message().Interface().(*durationpb.Duration).AsDuration()
+	}
+	// Each call returns within a few seconds, even if some members have not erased.
+	for began := time.Now(); ; {
+		response, err := x.api.service.AwaitErasure(x.ctx, &lapsev1.AwaitErasureRequest{Collection: receipt.Collection, Index: index})
+		switch {
+		case err != nil:
+			e := errcode.As(rpc.CodedError(err))
+			return errcode.New(e.Code, "the records are removed, but not known to be erased from every member; send the request again for a receipt: %s", e.Message)
+		case len(response.Waiting) == 0:
+			receipt.CompletedAt, receipt.Members = jsonform.Time(response.Header.Now.AsTime()), response.Members
+			return nil
+		case time.Since(began) >= timeout:
+			var waiting []string
+			for _, member := range response.Waiting {
+				waiting = append(waiting, member.Name+": "+member.Description)
+			}
+			return errcode.New(errcode.Unavailable, "the records are removed, but not yet erased from every member (%s); send the request again for a receipt", strings.Join(waiting, "; "))
+		}
+	}
+}
