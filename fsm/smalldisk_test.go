@@ -101,6 +101,49 @@ func TestFlushWithoutRoomLosesNothing(t *testing.T) {
 	same(t, "the records", r.verify().Records, 100)
 }
 
+// waitingForRoom is onSmallDisk for a machine whose Sync waits for room, where the other's fails.
+func waitingForRoom(t *testing.T) (*replica, *smallFS) {
+	fs := &smallFS{FS: vfs.NewMem()}
+	fs.free.Store(64 << 20)
+	m, err := Open(Options{Dir: testDir, FS: fs, Version: testVersion, Stopping: t.Context().Done()})
+	check(t, err)
+	t.Cleanup(func() { check(t, m.Close()) })
+	return &replica{t: t, fs: fs, Machine: m}, fs
+}
+
+func TestFlushAmidRemovalsLeavesRoomForThoseThatFollow(t *testing.T) {
+	t.Parallel()
+	r, fs := waitingForRoom(t)
+	r.scatter(0, 200, origin+1)
+	check(t, r.Sync())
+	fs.free.Store(0)
+	began := time.Now()
+	r.sweepAll(1, origin+1)
+	r.scatter(200, 80, ttl.Never)
+	// That is above LogReserve, but less than the flush writes. So it has to wait until nothing has been removed for a while.
+	fs.free.Store(400 << 10)
+	if check(t, r.Sync()); time.Since(began) < 2*time.Second {
+		t.Errorf("the flush took the room after only %v", time.Since(began))
+	}
+}
+
+func TestSyncThatHasWaitedForRoomDoesNotFlushLaterEntries(t *testing.T) {
+	r, fs := waitingForRoom(t)
+	fs.free.Store(0)
+	r.scatter(0, 20, ttl.Never) // This is too little for Pebble to start a flush by itself.
+	synced := make(chan error)
+	go func() { synced <- r.Sync() }()
+	for !r.Pressure().Blocked {
+		time.Sleep(time.Millisecond)
+	}
+	r.scatter(20, 2, ttl.Never)
+	fs.free.Store(64 << 20)
+	check(t, <-synced)
+	if unflushed := r.Pressure().Unflushed; unflushed < 16<<10 || unflushed > 64<<10 {
+		t.Errorf("%d bytes are unflushed, want those of the last two records", unflushed)
+	}
+}
+
 func TestWhatAViewHasKeptIsReclaimedAfterIt(t *testing.T) {
 	r, _ := onSmallDisk(t)
 	r.scatter(0, 200, origin+1)

@@ -25,6 +25,9 @@ const (
 	fullDiskPause = 100 * time.Millisecond
 	// checkEvery is how many bytes a flush or a compaction writes between two checks of the free space.
 	checkEvery = 256 << 10
+	// growthWindow is how long the garbage must not have grown before removals count as finished. It is long enough for
+	// AddMemtableToBlockedFlush to have queued the last of them.
+	growthWindow = 3 * time.Second
 )
 
 var errReserved = fmt.Errorf("the rest of the disk is kept for removing data: %w", syscall.ENOSPC)
@@ -49,6 +52,9 @@ type storeFS struct {
 	// flushAttempt is cancelled, and replaced, each time that a flush fails for lack of space.
 	flushAttempt    context.Context
 	endFlushAttempt context.CancelFunc
+	// garbageSeen and garbageGrewAt belong to isGrowing.
+	garbageSeen   uint64
+	garbageGrewAt time.Time
 }
 
 func newStoreFS(d *Directory) *storeFS {
@@ -125,11 +131,28 @@ func (fs *storeFS) checkRoom(written *atomic.Uint64, bytes, reserve uint64) erro
 // garbage may use more of the disk, because no compaction can drop that garbage until the deletions have been
 // flushed.
 func (fs *storeFS) flushReserve() uint64 {
+	plan, garbage, flushed := fs.dir.plan, fs.dir.garbageBytes(), fs.flushed.Load()
+	switch {
 	// Small means that the flush has so far written less than half as much as there is garbage.
-	if fs.dir.garbageBytes() > 2*fs.flushed.Load() {
-		return fs.dir.plan.LogReserve
+	case garbage <= 2*flushed:
+		return plan.FlushReserve
+	// While records are still being removed, the flush may hold some that are about to go, and their deletions will need
+	// room too. So it must leave as much free as it has written.
+	case fs.isGrowing(garbage):
+		return min(max(flushed, plan.LogReserve), plan.FlushReserve)
 	}
-	return fs.dir.plan.FlushReserve
+	return plan.LogReserve
+}
+
+// isGrowing takes the present amount of garbage, and reports whether a call within the last growthWindow has found
+// that it had grown by MinGarbageBytes.
+func (fs *storeFS) isGrowing(garbage uint64) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if fs.garbageSeen = min(fs.garbageSeen, garbage); garbage >= fs.garbageSeen+MinGarbageBytes {
+		fs.garbageSeen, fs.garbageGrewAt = garbage, time.Now()
+	}
+	return time.Since(fs.garbageGrewAt) < growthWindow
 }
 
 func (fs *storeFS) flushEnded(err error) {

@@ -208,37 +208,52 @@ func (s *Store) Close() error {
 var errNoRoomToFlush = fmt.Errorf("the state cannot be flushed: %w", syscall.ENOSPC)
 
 // Flush makes everything that has been committed to the store durable, and waits for room on the disk if it has
-// to. Pebble retries a failed flush for ever, so Flush gives up once storage has failed, or the member is stopping
-// on a full disk.
+// to. It does not wait for what is committed meanwhile, since the room for that may come only from cutting the log
+// after this flush. Pebble retries a failed flush for ever, so Flush gives up once storage has failed, or the member is
+// stopping on a full disk.
 func (s *Store) Flush() error {
-	for {
-		err := s.TryFlush()
-		if !errors.Is(err, errNoRoomToFlush) || !s.files.pause() {
-			return err
+	for s.stalled() {
+		if !s.files.pause() {
+			return errNoRoomToFlush
 		}
 	}
+	return s.flush(s.files.pause)
 }
 
 // TryFlush makes everything that has been committed to the store durable. It fails if the disk has no room.
 func (s *Store) TryFlush() error {
-	failed := s.files.nextFailedFlush()
 	if s.files.flushBlocked.Load() {
 		return errNoRoomToFlush // Each call would otherwise leave one more memtable waiting.
 	}
-	committed := s.unflushed.position()
+	return s.flush(func() bool { return false })
+}
+
+// flush queues the current memtable for a flush, and waits for that. It asks keepWaiting each time that the disk has had
+// no room for it.
+func (s *Store) flush(keepWaiting func() bool) error {
+	failed, committed := s.files.nextFailedFlush(), s.unflushed.position()
 	done, err := s.DB.AsyncFlush()
 	if err != nil {
 		return err
 	}
-	select {
-	case <-done:
-		s.unflushed.clearThrough(committed)
-		return nil
-	case <-failed.Done():
-		return errNoRoomToFlush
-	case <-s.dir.Failed():
-		return s.dir.Err()
+	for {
+		select {
+		case <-done:
+			s.unflushed.clearThrough(committed)
+			return nil
+		case <-failed.Done():
+			if failed = s.files.nextFailedFlush(); !keepWaiting() {
+				return errNoRoomToFlush
+			}
+		case <-s.dir.Failed():
+			return s.dir.Err()
+		}
 	}
+}
+
+// stalled reports whether the memtables are full and the disk has no room for a flush.
+func (s *Store) stalled() bool {
+	return s.files.flushBlocked.Load() && s.DB.Metrics().MemTable.Size >= s.stallBytes
 }
 
 // compact compacts the keys from first to last, both included. It gives up if a flush fails for lack of space,
@@ -258,7 +273,7 @@ func (s *Store) compact(ctx context.Context, first, last []byte) error {
 // entry. Pebble would wait in the commit too, but with the machine's lock held, and even once the member is
 // stopping.
 func (s *Store) AwaitMemTable() {
-	for s.files.flushBlocked.Load() && s.DB.Metrics().MemTable.Size >= s.stallBytes {
+	for s.stalled() {
 		if !s.files.pause() {
 			s.dir.Fail(errNoRoomToFlush) // This entry cannot be applied, so no later one may be.
 			return

@@ -31,6 +31,10 @@ func (k *Keeper) runCompactions(ctx context.Context, idle <-chan struct{}) {
 		case <-ctx.Done():
 			return
 		}
+		if k.lastMeasurement().Blocked {
+			// The pages of entries that have been cut may be the only room there is for the flush or the compaction.
+			k.store.ReleaseDeleted()
+		}
 		share := reclaimShare(k.lastMeasurement(), isIdle)
 		if share == 0 && k.machine.WorthReclaiming() {
 			// Rewrite the state once half of it is deleted data, as an idle member does.

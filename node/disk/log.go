@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/lapse/lapse/internal/base/wait"
+	"github.com/lapse/lapse/internal/consensus"
 )
 
 const (
@@ -38,8 +39,11 @@ func (k *Keeper) maintainLog(ctx context.Context, idle chan struct{}) {
 			applied, changedAt, idleHandled = latest, time.Now(), false
 		}
 		isIdle := !idleHandled && time.Since(changedAt) >= idleAfter
-		trailing := k.trailingLog()
-		if unsnapshotted := k.store.Unsnapshotted(); isIdle || unsnapshotted >= trailing {
+		// The log is also cut before a snapshot, because on a full disk the snapshot may have to wait for that room.
+		if k.cutLog(raft) != nil {
+			return
+		}
+		if unsnapshotted := k.store.Unsnapshotted(); isIdle || unsnapshotted >= k.trailingLog() {
 			// Raft refuses a snapshot during a change of leader or members, and the store reports its own
 			// failures. So an error here only means that the snapshot has to be tried again.
 			if err := raft.Snapshot(ctx); err != nil {
@@ -48,21 +52,24 @@ func (k *Keeper) maintainLog(ctx context.Context, idle chan struct{}) {
 			k.uncut.Store(unsnapshotted - min(unsnapshotted, k.store.Unsnapshotted()))
 			k.config.AfterSnapshot()
 		}
-		if k.boundReplay(&flushes) != nil {
+		if k.cutLog(raft) != nil || k.boundReplay(&flushes) != nil {
 			return
 		}
-		// Up to HeldLog more is kept for a follower that is catching up, so that the entries it needs after a long
-		// install are still there.
-		needed := max(raft.OldestNeeded(), k.store.Tail(trailing+k.lastMeasurement().plan.HeldLog))
-		if k.store.CutBefore(min(needed, k.store.Tail(trailing))) != nil {
-			return
-		}
-		k.uncut.Store(0)
 		if isIdle {
 			idleHandled = true
 			wait.Nudge(idle)
 		}
 	}
+}
+
+// cutLog deletes the entries that a snapshot covers, except for the trailing log.
+func (k *Keeper) cutLog(raft *consensus.Raft) error {
+	defer k.uncut.Store(0)
+	// Up to HeldLog more is kept for a follower that is catching up, so that the entries it needs after a long install
+	// are still there.
+	trailing := k.trailingLog()
+	needed := max(raft.OldestNeeded(), k.store.Tail(trailing+k.lastMeasurement().plan.HeldLog))
+	return k.store.CutBefore(min(needed, k.store.Tail(trailing)))
 }
 
 // trailingLog returns the value of --trailing-log. The default is reduced on a small disk.

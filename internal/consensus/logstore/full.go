@@ -13,6 +13,10 @@ import (
 // tried again; otherwise the store fails. Call OnFullDisk before the store is used.
 func (s *Store) OnFullDisk(awaitRoom func() bool) { s.bolt.awaitRoom = awaitRoom }
 
+// ReleaseDeleted returns the space of deleted entries to the file system, if that can release part of a file. Without
+// this call, the log keeps the space for its later entries.
+func (s *Store) ReleaseDeleted() { s.bolt.releaseDeleted() }
+
 // retry runs write, and repeats it while the disk is full and either releaseDeleted or awaitRoom returns true. It
 // repeats only after a failed write to the file, which happens before bbolt changes its meta page. After a failed sync
 // the contents of the disk are unknown, so that error is returned.
