@@ -3,6 +3,7 @@ package workload
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/lapse/lapse/internal/base/wait"
@@ -46,6 +47,12 @@ func (c *Clients) RunThroughResets(ctx context.Context, seed uint64) {
 // CheckThroughResets checks that each TTL has lasted as long as it was given for, in true time. A reset compares two
 // clocks, and a new leader goes on from the last time in its log, so the tolerance is that of a skew.
 func CheckThroughResets(ops []history.Op) []history.Verdict {
+	// The cluster's own times say nothing about true time here. Resets lower them, and in a soak the faults of earlier
+	// trials have raised them.
+	ops = slices.Clone(ops)
+	for i := range ops {
+		ops[i].Answer.AsOf = 0
+	}
 	elapsed := history.AlwaysSkewed()
 	return []history.Verdict{
 		checkAnswers(ops, elapsed), checkLifetimes("clock reset", ops, resetCollection, elapsed), checkLifetimes("tokens", ops, tokenCollection, elapsed),
