@@ -76,8 +76,7 @@ func (c *Campaign) recover(ctx context.Context, faults []Fault) error {
 	db, healed := c.Clients.Any.DB, time.Now()
 	ctx, cancel := context.WithTimeout(ctx, recoveryBound)
 	defer cancel()
-	// A batch that only checks goes through the log, and leaves no event.
-	if _, err := db.Batch().Check("probes", "probe", client.IfAbsent()).Commit(ctx); err != nil {
+	if err := awaitWrite(ctx, db); err != nil {
 		return fmt.Errorf("writes have not resumed: %w", err)
 	}
 	took := time.Since(healed)
@@ -111,6 +110,16 @@ func (c *Campaign) recover(ctx context.Context, faults []Fault) error {
 		history.Fail(&c.replicas, faults, "at log index %d the members hold %+v", verification.Index, verification.Audits)
 	}
 	return nil
+}
+
+// awaitWrite commits a batch that only checks, which goes through the log and leaves no event. The client repeats a
+// write through an election by itself, but not one that is refused because the leader has yet to hear that a disk has room.
+func awaitWrite(ctx context.Context, db *client.DB) (err error) {
+	await(ctx, writeBound, func() bool {
+		_, err = db.Batch().Check("probes", "probe", client.IfAbsent()).Commit(ctx)
+		return !errors.Is(err, client.ErrNoSpace)
+	})
+	return err
 }
 
 // allVote reports whether the members are exactly the named ones, and all healthy voters.

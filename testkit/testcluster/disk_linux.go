@@ -92,8 +92,8 @@ func (d *Disk) Fill() (release func() error, _ error) {
 	if err == nil && free > 0 && fileblocks.Allocate(file, free) == nil {
 		_, err = file.Seek(0, io.SeekEnd)
 	}
-	for page := make([]byte, 4<<10); err == nil; {
-		_, err = file.Write(page)
+	for chunk := make([]byte, 1<<20); err == nil; {
+		_, err = file.Write(chunk) // The last write stores as much as fits.
 	}
 	if errors.Is(err, syscall.ENOSPC) {
 		err = nil
