@@ -22,8 +22,7 @@ type transaction struct {
 	queued         []queuedCommand
 	// database is the database of the next queued command. A queued SELECT changes it.
 	database keyspace.Database
-	// watched has the revision that each watched key had, or 0 if it did not exist.
-	watched map[keyspace.Key]uint64
+	watched  map[keyspace.Key]keyspace.Watch
 	// account counts the memory of queued and watched. It is nil while both are empty.
 	account *admission.Account
 	// spansRequests is set if part of the transaction came in an earlier request.
@@ -95,13 +94,13 @@ func (c *connection) watch(args []string) resp.Value {
 	if t.open {
 		return resp.Errorf("ERR WATCH inside MULTI is not allowed")
 	}
-	revisions := make([]uint64, len(names))
+	watches := make([]keyspace.Watch, len(names))
 	err := c.reserveForTransaction(names)
 	if err == nil {
 		_, err = c.Node.Read(c.ctx, node.Linearizable, access.Read(c.database.Collection()), func(r *query.Reader) error {
 			keys := keyspace.New(r)
 			for i, name := range names {
-				revisions[i] = keys.Get(keyspace.Key{Database: c.database, Name: name}).Revision()
+				watches[i] = keys.Watch(keyspace.Key{Database: c.database, Name: name})
 			}
 			return keys.Err()
 		})
@@ -113,12 +112,12 @@ func (c *connection) watch(args []string) resp.Value {
 		return c.errorReply(err)
 	}
 	if t.watched == nil {
-		t.watched = map[keyspace.Key]uint64{}
+		t.watched = map[keyspace.Key]keyspace.Watch{}
 	}
 	for i, name := range names {
 		key := keyspace.Key{Database: c.database, Name: name}
 		if _, watching := t.watched[key]; !watching {
-			t.watched[key] = revisions[i]
+			t.watched[key] = watches[i]
 		}
 	}
 	return resp.OK

@@ -26,6 +26,15 @@ func TestWatchAbortsATransaction(t *testing.T) {
 		"an expiry":      func() { f.advance(10 * time.Second) },
 		"its own write":  func() { c.check("incr k => :2") },
 		"a new key":      func() { other.check("set absent 1 => +OK") },
+		"a key that has come and gone": func() {
+			other.check("set absent 1 => +OK")
+			c.check(`get absent => "1"`)
+			other.check("del absent => :1")
+		},
+		"a key that has come and expired": func() {
+			other.check("set absent 1 ex 1 => +OK")
+			f.advance(time.Second)
+		},
 	} {
 		t.Log(name)
 		c.check("del absent => :…\nset k 1 ex 10 => +OK\nwatch k absent => +OK")
@@ -35,6 +44,22 @@ func TestWatchAbortsATransaction(t *testing.T) {
 	c.checkPipeline("watch k => +OK\nset k 2 => +OK\n" + aborted)
 	c.check("watch k => +OK\nunwatch => +OK\nset k 3 => +OK\nmulti => +OK\nincr k => +QUEUED\nexec => [:4]")
 	c.check("watch k => +OK\nget k => \"4\"\nmulti => +OK\nwatch k => -ERR WATCH inside MULTI…\nincr k => +QUEUED\nexec => [:5]")
+}
+
+func TestWatchOfAnAbsentKeyIgnoresItsPastAndOtherKeys(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(*fixture) {}, `
+		watch absent        => +OK
+		set other 1         => +OK
+		multi               => +OK
+		set absent 1        => +QUEUED
+		exec                => [+OK]
+		del absent          => :1
+		watch absent        => +OK
+		del other           => :1
+		multi               => +OK
+		set absent 2        => +QUEUED
+		exec                => [+OK]`)
 }
 
 func TestATransactionWithCommandsOfTheConnection(t *testing.T) {

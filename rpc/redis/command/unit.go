@@ -18,13 +18,20 @@ const maxUnitBytes = 64 << 20
 type Unit struct {
 	Calls []Call
 	// Transaction is set if Calls are the calls between MULTI and EXEC. The unit's reply is then an array of their
-	// replies, or null if a key in Watched is no longer at the revision given there.
+	// replies, or null if a key in Watched has changed.
 	Transaction bool
-	Watched     map[keyspace.Key]uint64
+	Watched     map[keyspace.Key]keyspace.Watch
 }
 
-// NeedsLeader reports whether Call.NeedsLeader is true of any of the unit's calls.
-func (s *Unit) NeedsLeader() bool { return slices.ContainsFunc(s.Calls, Call.NeedsLeader) }
+// NeedsLeader reports whether Call.NeedsLeader is true of any of the unit's calls, or a watched key was absent.
+func (s *Unit) NeedsLeader() bool {
+	for _, watch := range s.Watched {
+		if watch.WasAbsent() {
+			return true
+		}
+	}
+	return slices.ContainsFunc(s.Calls, Call.NeedsLeader)
+}
 
 // Member is what commands need of the member that runs them.
 type Member interface {
@@ -63,9 +70,9 @@ func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 		x.reserve(reply.Size())
 		return Result{reply, x.messages}
 	}
-	for key, revision := range s.Watched {
+	for key, watch := range s.Watched {
 		// The connection may have changed its token since WATCH.
-		if keys.Fail(member.Permit(ctx, access.Read(key.Database.Collection()))); !keys.Get(key).IsAt(revision) {
+		if keys.Fail(member.Permit(ctx, access.Read(key.Database.Collection()))); keys.HasChanged(ctx, key, watch) {
 			return Result{Reply: resp.NullArray}
 		}
 	}

@@ -82,12 +82,6 @@ func (e *Entry) reserveElements() {
 // Deadline returns when the key expires, or ttl.Never.
 func (e *Entry) Deadline() ttl.Time { return e.deadline }
 
-// IsAt reports whether the key is still at a revision that Revision has returned.
-func (e *Entry) IsAt(revision uint64) bool { return !e.changed && e.revision == revision }
-
-// Revision returns the revision of the record that was read, or 0 if there was none.
-func (e *Entry) Revision() uint64 { return e.revision }
-
 // Update stores a value, which may be the key's current value after a change in place. A key that exists keeps its
 // deadline, and a new one gets the collection's default TTL. An empty value.Container deletes the key. n is the
 // keyspace notification for the change.
