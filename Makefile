@@ -124,9 +124,12 @@ chaos-upgrade:
 chaos-compose:
 	@COMPOSE="$(COMPOSE)" $(CHAOS) compose
 
-# Plant bugs in Lapse, and fail unless the checkers catch each.
+# Plant bugs in Lapse, and fail unless the checkers catch each. The one that needs a simulation is left out by ONLY=.
 chaos-mutants:
 	@$(CHAOS) mutants
+ifeq ($(ONLY),)
+	@go test -tags chaos -vet=off -count 1 -v -run '^TestSimulatedHours' ./jepsen/mutant
+endif
 
 # Run every workload on one secured cluster for two hours, and also fail if its memory, disk, goroutines or files grow.
 soak: DURATION ?= 2h

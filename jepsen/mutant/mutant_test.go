@@ -76,7 +76,7 @@ func typeCheck(t *testing.T, m Mutant, packages map[string]listedPackage) error 
 // A change to the product must not leave a mutant behind.
 func TestEveryMutantCompiles(t *testing.T) {
 	packages := listPackages(t)
-	for _, m := range All {
+	for _, m := range append([]Mutant{EarlyTrim}, All...) {
 		if err := typeCheck(t, m, packages); err != nil {
 			t.Errorf("%s: %v", m.Name, err)
 		}

@@ -71,13 +71,14 @@ func (d *Days) ageFeed(ctx context.Context, _ int, rng *rand.Rand) {
 	}
 }
 
-// Check judges the run. The feed's age is checked only in a run that is long enough.
+// Check judges the run. A run that is too short for a trim by age has a verdict on the feed's age only if an event was
+// trimmed early.
 func (d *Days) Check(ops []history.Op, timeline *history.Timeline) []history.Verdict {
 	verdicts := append(checkDeadlines(ops, timeline), checkAnswers(ops, timeline), checkLifetimes("tokens", ops, tokenCollection, timeline))
-	if d.length < trimmedBy {
-		return verdicts
+	if age := checkFeedAge(d.feed.consumed, d.feed.watches); d.length >= trimmedBy || age.Result == history.Failed {
+		return append(verdicts, age)
 	}
-	return append(verdicts, checkFeedAge(d.feed.consumed, d.feed.watches))
+	return verdicts
 }
 
 // checkFeedAge is checkTrimming, and also demands that an event is kept for feedAge, and not much longer.
