@@ -151,6 +151,9 @@ func outcomeOf(err error, kind history.Kind) history.Outcome {
 		return history.NotApplied
 	case errors.Is(err, client.ErrOutcomeUnknown):
 		return history.Unknown
+	// Each change of a rule restarts the rebuild, so on a slow cluster the workload can reach the limit on pending versions.
+	case kind == history.SetRule && strings.Contains(err.Error(), "times during one rebuild"):
+		return history.NotApplied
 	case refusedForClock(err):
 		return history.ClockAhead
 	}
