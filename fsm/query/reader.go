@@ -108,6 +108,17 @@ func (r *Reader) clientRecord(c *pb.Collection, key []byte, record *pb.StoredRec
 	return described
 }
 
+// HasChildren reports whether any stored record names as its parent the record of a collection with a created revision.
+func (r *Reader) HasChildren(collection string, createdRevision uint64) (bool, error) {
+	c := r.Settings(collection)
+	for _, children := range c.GetChildCollections() {
+		if found, err := storage.HasKeys(r.view.Snapshot, keys.LinkSpan(children, c.Id, createdRevision)); found || err != nil {
+			return found, err
+		}
+	}
+	return false, nil
+}
+
 // futureFieldDeadlines returns the deadlines of a record's fields that have not passed yet.
 func (r *Reader) futureFieldDeadlines(eff state.EffectiveDeadline) (future []*pb.FieldDeadline) {
 	// Passing the latest possible time gives all the fields that will ever be due.

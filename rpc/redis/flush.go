@@ -49,7 +49,7 @@ func (c *connection) flush(options []string, collections ...string) resp.Value {
 		}
 	}
 	if protected > 0 {
-		return c.errorReply(errcode.New(errcode.Invalid, "%d keys are held or within their minimum retention, and stay; the others have been deleted", protected))
+		return c.errorReply(errcode.New(errcode.Invalid, "a legal hold or a minimum retention keeps %d of the keys; the others have been deleted", protected))
 	}
 	return resp.OK
 }

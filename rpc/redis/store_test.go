@@ -74,8 +74,63 @@ func TestAHeldKeyNeitherExpiresNorChanges(t *testing.T) {
 		copy held x    => -ERR redis.0/held: it is under a legal hold, so a copy…
 		mget held free => ["1" "2"]
 		ttl held       => :-1
-		flushdb        => -ERR 1 keys are held…
+		flushdb        => -ERR a legal hold or a minimum retention keeps 1 of the keys…
 		keys *         => ["held"]`)
+}
+
+func TestTheDeadlineOfAHeldKeyCanBeChangedForAfterItsRelease(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	c, names := f.dial(), []string{"persisted", "getex", "longer", "kept"}
+	for _, name := range names {
+		c.check("set " + name + " 1 ex 100 => +OK")
+		need(f.db0.Hold(f.ctx, name))(t)
+	}
+	c.check(`
+		persist persisted     => :1
+		getex getex persist   => "1"
+		expire longer 5000 gt => :1
+		expire kept 3 nx      => :0
+		ttl longer            => :-1`)
+	for _, name := range names {
+		need(f.db0.Release(f.ctx, name))(t)
+	}
+	c.check("ttl persisted => :-1\nttl getex => :-1\nttl longer => :5000\nttl kept => :100")
+}
+
+func TestPersistRemovesOnlyAKeysOwnDeadline(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	need(f.db0.SetRule(f.ctx, client.Rule{Lifetime: 100 * time.Second}))(t)
+	f.dial().check("set k 1 ex 10 => +OK\npersist k => :1\nttl k => :100\npersist k => :0")
+}
+
+func TestAParentOrAChildIsNotRenamed(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(f *fixture) {
+		f.dial().check("set parent 1 => +OK")
+		need(f.db0.Put(f.ctx, "child", []byte("x"), client.Parent("redis.0", "parent")))(t)
+	}, `
+		rename child x   => -ERR redis.0/child: it has a parent…
+		copy child x     => -ERR redis.0/child: it has a parent…
+		rename parent x  => -ERR redis.0/parent: it has children…
+		move parent 1    => -ERR redis.0/parent: it has children…
+		copy parent copy => :1
+		get child        => "x"
+		del child        => :1
+		rename parent x  => +OK`)
+}
+
+func TestAHashIsNotRenamedIfThatWouldKeepAFieldLongerThanARuleAllows(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(f *fixture) {
+		need(f.db0.SetRule(f.ctx, client.Rule{Name: "ip", Unset: "ip", Lifetime: time.Minute}))(t)
+		need(f.db0.SetRule(f.ctx, client.Rule{Name: "cart", Unset: "cart", Idle: time.Minute}))(t)
+		f.dial().check("hset visit ip ::1 user ada => :2\nhset shop cart 7 user ada => :2")
+	}, `
+		rename visit x => -ERR redis.0/visit: a rule will unset…
+		move shop 1    => -ERR redis.0/shop: a rule will unset…
+		rename shop x  => +OK`)
 }
 
 func TestEveryVersionIsRetainedEvenInOnePipeline(t *testing.T) {

@@ -89,7 +89,7 @@ func expire(unit timeUnit) func(*invocation) resp.Value {
 		c.require(!when.nx || !when.xx && !when.gt && !when.lt, errNXWithOthers)
 		c.require(!when.gt || !when.lt, errGTWithLT)
 		expiry, e := c.expiry(unit, c.integer(c.Args[2])), c.entry(c.Args[1])
-		if c.failed() || !e.Exists() || !when.allows(e.Deadline(), expiry.At) {
+		if c.failed() || !e.Exists() || !when.allows(e.DeadlineUnlessHeld(), expiry.At) {
 			return resp.Int(0)
 		}
 		e.SetExpiry(expiry)
@@ -102,14 +102,7 @@ var (
 	errGTWithLT     = resp.Errorf("ERR GT and LT options at the same time are not compatible")
 )
 
-func persist(c *invocation) resp.Value {
-	e := c.entry(c.Args[1])
-	expires := e.Deadline() != ttl.Never
-	if expires {
-		e.SetExpiry(keyspace.Expiry{At: ttl.Never})
-	}
-	return resp.Bool(expires)
-}
+func persist(c *invocation) resp.Value { return resp.Bool(c.entry(c.Args[1]).Persist()) }
 
 // deadline returns the implementation of TTL, PTTL, EXPIRETIME or PEXPIRETIME. A
 // result in seconds is rounded to the nearest second.

@@ -51,8 +51,7 @@ func rename(c *invocation) resp.Value {
 		return c.fail(errNoSuchKey)
 	}
 	if source != target {
-		target.CopyFrom(source, keyspace.RenameTo)
-		source.Delete(keyspace.RenameFrom)
+		target.MoveFrom(source, keyspace.RenameTo, keyspace.RenameFrom)
 	}
 	return resp.OK
 }
@@ -90,8 +89,7 @@ func move(c *invocation) resp.Value {
 	if c.failed() || !source.Exists() || target.Exists() {
 		return resp.Int(0)
 	}
-	target.CopyFrom(source, keyspace.MoveTo)
-	source.Delete(keyspace.MoveFrom)
+	target.MoveFrom(source, keyspace.MoveTo, keyspace.MoveFrom)
 	return resp.Int(1)
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/lapse/lapse/rpc/redis/keyspace"
 	"github.com/lapse/lapse/rpc/redis/resp"
 	"github.com/lapse/lapse/rpc/redis/value"
-	"github.com/lapse/lapse/ttl"
 )
 
 func get(c *invocation) resp.Value {
@@ -166,8 +165,8 @@ func getEx(c *invocation) resp.Value {
 	case c.failed():
 	case expires:
 		e.SetExpiry(expiry)
-	case s.deadline == "persist" && e.Deadline() != ttl.Never:
-		e.SetExpiry(keyspace.Expiry{At: ttl.Never})
+	case s.deadline == "persist":
+		e.Persist()
 	}
 	return reply
 }

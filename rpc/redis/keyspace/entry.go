@@ -29,8 +29,8 @@ type Entry struct {
 	// revision is that of the record that was read, or 0. changed is set once a command has changed the key.
 	revision uint64
 	changed  bool
-	// held is set if the record that was read is under a legal hold.
-	held bool
+	// read is the record that was read. It is nil if there was none, and once a command has deleted it.
+	read *pb.Record
 	// condition requires that the record is still as it was read. It is moved to the key's first operation, and is nil
 	// after that.
 	condition *pb.Condition
@@ -48,7 +48,7 @@ func (e *Entry) load(record *pb.Record) {
 	if record == nil {
 		return
 	}
-	e.undecoded, e.stored, e.revision, e.held = record, true, record.Revision, record.Held
+	e.undecoded, e.stored, e.revision, e.read = record, true, record.Revision, record
 	e.deadline, e.ownDeadline, e.createdAt = ttl.Time(record.Deadline), ttl.Time(record.OwnDeadline), ttl.Time(record.CreatedAt)
 	if record.Ancestor != nil {
 		e.ancestorDeadline = e.deadline
@@ -80,7 +80,30 @@ func (e *Entry) reserveElements() {
 }
 
 // Deadline returns when the key expires, or ttl.Never.
-func (e *Entry) Deadline() ttl.Time { return e.deadline }
+func (e *Entry) Deadline() ttl.Time {
+	if e.read.GetHeld() {
+		return ttl.Never
+	}
+	return e.deadline
+}
+
+// DeadlineUnlessHeld is Deadline, except that for a held key it returns the key's own deadline, which applies again
+// after the release.
+func (e *Entry) DeadlineUnlessHeld() ttl.Time {
+	if e.read.GetHeld() {
+		return e.ownDeadline
+	}
+	return e.deadline
+}
+
+// Persist removes the key's own deadline, and reports whether it had one. A rule or an ancestor may still give it one.
+func (e *Entry) Persist() bool {
+	if e.ownDeadline == ttl.Never {
+		return false
+	}
+	e.SetExpiry(Expiry{At: ttl.Never})
+	return true
+}
 
 // Update stores a value, which may be the key's current value after a change in place. A key that exists keeps its
 // deadline, and a new one gets the collection's default TTL. An empty value.Container deletes the key. n is the
@@ -145,18 +168,6 @@ func (e *Entry) SetExpiry(x Expiry) {
 	}
 }
 
-// CopyFrom replaces the key's value and its deadline with those of a key that exists.
-func (e *Entry) CopyFrom(source *Entry, n Notification) {
-	if source.held {
-		e.keyspace.Fail(errcode.New(errcode.Invalid, "%s: it is under a legal hold, so a copy could not be given its deadline", source.key))
-	}
-	put := source.Value().Encode()
-	e.keyspace.Reserve(len(put.Body))
-	e.setExpiry(expiryAt(source.deadline), source.deadline)
-	e.set(value.Decode(put.Body, put.Document, put.FieldDeadlines), n)
-	e.reserveElements()
-}
-
 func expiryAt(deadline ttl.Time) *pb.Expiry {
 	return &pb.Expiry{Kind: &pb.Expiry_At{At: int64(deadline)}}
 }
@@ -182,7 +193,7 @@ func (e *Entry) Delete(n Notification) {
 
 // forget resets the entry to the state of a key that has no record.
 func (e *Entry) forget() {
-	e.value, e.undecoded, e.stored, e.pending = nil, nil, false, nil
+	e.value, e.undecoded, e.read, e.stored, e.pending = nil, nil, nil, false, nil
 	e.deadline, e.ownDeadline, e.ancestorDeadline, e.createdAt = ttl.Never, ttl.Never, ttl.Never, e.keyspace.Now()
 }
 
