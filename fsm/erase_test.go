@@ -134,6 +134,14 @@ func TestEraseTakesAFamilyOutOfRecordsFeedsAndReplies(t *testing.T) {
 	}
 }
 
+func TestEraseLeavesTheRepliesAboutTheSameKeyInAnotherCollection(t *testing.T) {
+	retried := []string{"touch codes/@ada get id=1 issued=0s", "put notes/@kid parent=codes/@ada id=2 issued=0s"}
+	e := newEraser(t, "put users/@ada", "put codes/@ada value=@body1")
+	first := e.do(retried...)
+	e.erases("users", "@ada", 1, 0)
+	same(t, "the replies to the retries", e.do(retried...), first)
+}
+
 func TestEraseFindsWhatHasExpiredOrIsWaitingForItsCascade(t *testing.T) {
 	e := newEraser(t, "set users feed=values", `put users/@ada value={"v":"@body1"} ttl=1s`, `put users/@bob value={"v":"@body3"} ttl=1s`,
 		"put notes/@kid parent=users/@ada", "put slow/@grandkid value=@body2 parent=notes/@kid", "put slow/@other parent=users/@bob", "pause slow")

@@ -53,6 +53,16 @@ func (t *Txn) storePacked(key []byte, bases basePeriod, command *pb.Command, sto
 		}
 		hasLargeBody = hasLargeBody || len(r.Body) >= MinDeltaBytes
 	}
+	// The subjects are the records of which some of the key is stored. packBodies may take out more keys.
+	setSubjects := func() {
+		stored.Subjects = nil
+		for i, r := range result.Records {
+			if len(r.Key) > 0 {
+				stored.Subjects = appendSubject(stored.Subjects, operations[i].Collection, wholes[i].key)
+			}
+		}
+	}
+	setSubjects()
 	packNumbers(result.Records, command.RequestId.IssuedAt)
 	defer func() {
 		unpackNumbers(result.Records, command.RequestId.IssuedAt)
@@ -64,6 +74,7 @@ func (t *Txn) storePacked(key []byte, bases basePeriod, command *pb.Command, sto
 		if err := t.packBodies(bases, command, stored); err != nil {
 			return replyCost{}, err
 		}
+		setSubjects()
 	}
 
 	size := sizeWithoutTexts(stored, texts) + t.replyGrowth(first)

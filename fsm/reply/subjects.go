@@ -13,17 +13,22 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// An erase has to find the stored replies that hold a record's key or body. The reply to a request id can be decoded
-// and searched. A door's reply is in that door's own encoding, so the door says which records it is about, and their
-// hashes are stored with it.
+// An erase has to find the stored replies that hold a record's key or body. Each reply is stored with the hashes of
+// the records that it is about. For a door's reply, which is in that door's own encoding, the door says which those are.
+// The reply to a request id is also decoded, and searched for the names of parents and for texts.
 
 // SubjectsOf encodes the names of the records that a door's reply is about, for pb.DoorReply.Subjects. A name without a
 // key stands for any record of its collection.
 func SubjectsOf(names []*pb.Name) (subjects []byte) {
 	for _, name := range names {
-		if hash := recordHash(name.Collection, name.Key); !bytes.HasSuffix(subjects, hash) {
-			subjects = append(subjects, hash...)
-		}
+		subjects = appendSubject(subjects, name.Collection, name.Key)
+	}
+	return subjects
+}
+
+func appendSubject(subjects []byte, collection string, key []byte) []byte {
+	if hash := recordHash(collection, key); !bytes.HasSuffix(subjects, hash) {
+		return append(subjects, hash...)
 	}
 	return subjects
 }
@@ -41,7 +46,7 @@ func (s hashSet) has(hash []byte) bool {
 // length of the keys.
 type Subjects struct {
 	// names has the recordHash of each record, and of each of their collections with no key. keys has the hash of
-	// each key with no collection, since the reply to a request id does not name collections.
+	// each key with no collection, since a reply that format 1 has stored does not name collections.
 	names, keys hashSet
 	collections []string
 }
@@ -94,10 +99,10 @@ func (s *Subjects) mentionedIn(key, value []byte) (whole, texts bool, _ error) {
 		if err := proto.Unmarshal(value, stored); err != nil {
 			return false, false, err
 		}
-		return s.inRecords(stored.Result), s.inTexts(stored.Result), nil
+		return s.inRecords(stored), s.inTexts(stored.Result), nil
 	case keys.DoorReplySpace:
 		for subjects := range fieldValues(value, subjectsField) {
-			whole = slices.ContainsFunc(slices.Collect(slices.Chunk(subjects, recordHashBytes)), s.names.has)
+			whole = s.hasAny(subjects)
 		}
 		return whole, false, nil
 	case keys.Format1DoorReplySpace:
@@ -108,11 +113,20 @@ func (s *Subjects) mentionedIn(key, value []byte) (whole, texts bool, _ error) {
 
 var subjectsField = fieldNumber(&pb.StoredDoorReply{}, "subjects")
 
-func (s *Subjects) inRecords(result *pb.Result) bool {
+// hasAny reports whether the set has one of the records that SubjectsOf has encoded.
+func (s *Subjects) hasAny(subjects []byte) bool {
+	return slices.ContainsFunc(slices.Collect(slices.Chunk(subjects, recordHashBytes)), s.names.has)
+}
+
+// inRecords reports whether the reply to a request id holds the key or the body of one of the records.
+func (s *Subjects) inRecords(stored *pb.StoredReply) bool {
 	hasKey := func(key []byte) bool { return len(key) > 0 && s.keys.has(recordHash("", key)) }
-	return hasKey(result.GetRescued().GetCursor()) || slices.ContainsFunc(result.GetRecords(), func(r *pb.Record) bool {
-		// Format 1 also stored a record's parent as the state has it.
-		return hasKey(r.Key) || hasKey(r.ParentName.GetKey()) || hasKey(r.Ancestor.GetKey()) || hasKey(r.GetParent().GetKey()) //nolint:staticcheck // See above.
+	hasName := func(name *pb.Name) bool { return name != nil && s.Has(name.Collection, name.Key) }
+	result := stored.Result
+	return s.hasAny(stored.Subjects) || hasKey(result.GetRescued().GetCursor()) || slices.ContainsFunc(result.GetRecords(), func(r *pb.Record) bool {
+		// Format 1 stored no subjects, and also stored a record's parent as the state has it.
+		inFormat1 := len(stored.Subjects) == 0 && hasKey(r.Key) || hasKey(r.GetParent().GetKey()) //nolint:staticcheck // See above.
+		return inFormat1 || hasName(r.ParentName) || hasName(r.Ancestor)
 	})
 }
 

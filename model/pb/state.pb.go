@@ -4617,7 +4617,9 @@ type StoredReply struct {
 	// It was admitted as a large reply, and is counted as one.
 	Large bool `protobuf:"varint,5,opt,name=large,proto3" json:"large,omitempty"`
 	// An erase has taken out the result. The command was applied.
-	Erased        bool `protobuf:"varint,6,opt,name=erased,proto3" json:"erased,omitempty"`
+	Erased bool `protobuf:"varint,6,opt,name=erased,proto3" json:"erased,omitempty"`
+	// The records of the result whose keys or bodies are stored, as reply.SubjectsOf encodes them.
+	Subjects      []byte `protobuf:"bytes,7,opt,name=subjects,proto3" json:"subjects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4692,6 +4694,13 @@ func (x *StoredReply) GetErased() bool {
 		return x.Erased
 	}
 	return false
+}
+
+func (x *StoredReply) GetSubjects() []byte {
+	if x != nil {
+		return x.Subjects
+	}
+	return nil
 }
 
 // StoredDoorReply is a DoorReply, as format 2 stores it for retries. It has either the reply, or a delta that gives the
@@ -5836,14 +5845,15 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"erased_key\x182 \x01(\fB\x04\xc8\xdd(\x02R\terasedKey\"8\n" +
 	"\x04Body\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\fR\x05bytes\x12\x1a\n" +
-	"\bdocument\x18\x02 \x01(\bR\bdocument\"\xde\x02\n" +
+	"\bdocument\x18\x02 \x01(\bR\bdocument\"\x80\x03\n" +
 	"\vStoredReply\x12 \n" +
 	"\vfingerprint\x18\x01 \x01(\aR\vfingerprint\x12.\n" +
 	"\x06result\x18\x02 \x01(\v2\x16.lapse.internal.ResultR\x06result\x12\x1c\n" +
 	"\x06packed\x18\x03 \x01(\bB\x04\xc8\xdd(\x02R\x06packed\x12>\n" +
 	"\x06bodies\x18\x04 \x03(\v2 .lapse.internal.StoredReply.BodyB\x04\xc8\xdd(\x02R\x06bodies\x12\x1a\n" +
 	"\x05large\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\x05large\x12\x1c\n" +
-	"\x06erased\x18\x06 \x01(\bB\x04\xc8\xdd(\x02R\x06erased\x1ae\n" +
+	"\x06erased\x18\x06 \x01(\bB\x04\xc8\xdd(\x02R\x06erased\x12 \n" +
+	"\bsubjects\x18\a \x01(\fB\x04\xc8\xdd(\x02R\bsubjects\x1ae\n" +
 	"\x04Body\x12\x16\n" +
 	"\x06record\x18\x01 \x01(\rR\x06record\x12+\n" +
 	"\x05delta\x18\x02 \x01(\v2\x15.lapse.internal.DeltaR\x05delta\x12\x18\n" +
