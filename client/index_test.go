@@ -43,6 +43,10 @@ func TestDeleteWhere(t *testing.T) {
 	equal(t, must(c.Count(ctx)), 2500)
 	equal(t, must(c.DeleteWhere(ctx, `{"i": {"$gt": 1}}`)), want)
 	equal(t, scanned(ctx, c), []string{keys[0], keys[1], keys[2000]})
+	for _, empty := range []client.Option{client.Prefix(""), client.To("")} {
+		is(t, errOf(c.DeleteWhere(ctx, "{}", empty)), client.ErrInvalid)
+		is(t, errOf(c.TouchAll(ctx, client.Persist(), empty)), client.ErrInvalid)
+	}
 	is(t, errOf(c.DeleteWhere(ctx, nil)), client.ErrInvalid)
 	is(t, errOf(c.DeleteWhere(ctx, "")), client.ErrInvalid)
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/lapse/lapse/rpc/lapsev1"
@@ -16,7 +17,7 @@ type Deletion struct {
 }
 
 // DeleteWhere removes the live documents that match a filter, given as for
-// [Where]. It takes [Prefix], [From], [To] and [DryRun].
+// [Where]. It takes [Prefix], [From], [To] and [DryRun]. An empty [Prefix] or [To] is invalid.
 //
 // It works in batches of up to 1000, and each record must still match as its
 // batch applies. One that is written meanwhile may be missed. If it fails, the
@@ -24,7 +25,7 @@ type Deletion struct {
 func (c *Collection) DeleteWhere(ctx context.Context, filter any, options ...Option) (total Deletion, _ error) {
 	s, err := applyOptions("DeleteWhere", c.name, append([]Option{Where(filter), AnyOrder(), KeysOnly()}, options...),
 		aboutWhere, aboutOrder, aboutBodies, aboutPrefix, aboutFrom, aboutTo, aboutDryRun)
-	if err != nil {
+	if err = cmp.Or(err, s.checkBounds()); err != nil {
 		return total, err
 	}
 	err = c.eachPage(ctx, s, func(records []*lapsev1.Record) error {
@@ -45,6 +46,15 @@ func (c *Collection) DeleteWhere(ctx context.Context, filter any, options ...Opt
 		return c.deleteMatching(ctx, keys, s.filter, &total)
 	})
 	return total, err
+}
+
+// checkBounds refuses an empty prefix or end of a range for a change of many records. A scan takes those as no limit,
+// so a variable that was never set would widen the change to the whole collection.
+func (s *settings) checkBounds() error {
+	if s.has(aboutPrefix) && s.prefix == "" || s.has(aboutTo) && s.to == "" {
+		return invalid("the prefix, or the end of the range, is empty; for no limit, give none")
+	}
+	return nil
 }
 
 // eachPage passes each page of a scan to handle.
@@ -82,7 +92,7 @@ func (c *Collection) deleteMatching(ctx context.Context, keys [][]byte, filter *
 func (c *Collection) TouchAll(ctx context.Context, options ...Option) (touched uint64, _ error) {
 	s, err := applyOptions("TouchAll", c.name, append([]Option{AnyOrder(), KeysOnly()}, options...),
 		aboutWhere, aboutOrder, aboutBodies, aboutPrefix, aboutFrom, aboutTo, aboutDryRun, aboutExpiry, aboutRenew, aboutExtendOnly)
-	if err != nil {
+	if err = cmp.Or(err, s.checkBounds()); err != nil {
 		return 0, err
 	}
 	err = c.eachPage(ctx, s, func(records []*lapsev1.Record) error {

@@ -100,6 +100,9 @@ func (b *binding) setText(p param, text string) error {
 }
 
 func (b *binding) parseAndSet(p param, parse func(string) (protoreflect.Value, error), text string) error {
+	if p.notEmpty && text == "" {
+		return invalid("%s is empty; give a value, or leave it out", p.name)
+	}
 	value, err := parse(text)
 	if err != nil {
 		return invalid("%s is %.60q: %v", p.name, text, err)
@@ -216,7 +219,7 @@ func (b *binding) setBase64(p param, value jsontext.Value) error {
 func (b *binding) checkRequired() error {
 	for _, p := range b.params {
 		if p.required && !b.has(p.name) {
-			return invalid("%s is missing: %s", p.name, p.doc)
+			return invalid("the parameter %s is missing. %s", p.name, p.doc)
 		}
 	}
 	return nil

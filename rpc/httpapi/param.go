@@ -17,6 +17,9 @@ type param struct {
 	// kind says how the value is written. By default it follows from the type of the field.
 	kind     *kind
 	required bool
+	// notEmpty refuses an empty value. It is for a parameter without which a request changes more, so that a variable
+	// which was never set cannot have that effect.
+	notEmpty bool
 	// none, if set, lets the value be "none". It is the dotted path of a boolean field, which "none" sets to true. If
 	// it is the same path as field, "none" sets that field to its zero value instead.
 	none string
@@ -28,6 +31,12 @@ type param struct {
 // at returns a copy of the parameter, changed to fill the given field.
 func (p param) at(field string) param {
 	p.field = field
+	return p
+}
+
+// nonEmpty returns a copy of the parameter that has notEmpty set.
+func (p param) nonEmpty() param {
+	p.notEmpty = true
 	return p
 }
 

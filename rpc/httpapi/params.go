@@ -60,7 +60,7 @@ var (
 	fromKey       = param{name: "from", kind: bytesKind, doc: "The lowest key, included."}
 	toKey         = param{name: "to", kind: bytesKind, doc: "The end of the range of keys, excluded."}
 
-	matchingParams = []param{where, keyPrefix, fromKey, toKey, dryRun}
+	matchingParams = []param{where, keyPrefix.nonEmpty(), fromKey.nonEmpty(), toKey.nonEmpty(), dryRun}
 	countParams    = []param{
 		{name: "collection", field: "selection.collection"},
 		keyPrefix.at("selection.prefix"), fromKey.at("selection.from"), toKey.at("selection.to"), where.at("selection.filter"),
@@ -92,7 +92,7 @@ var (
 		{name: "unset", field: "rule.unset", doc: "Remove these fields at the deadline, and leave the record."},
 	}
 
-	matter     = param{name: "name", field: "name", doc: "The matter that the hold belongs to."}
+	matter     = param{name: "name", field: "name", notEmpty: true, doc: "The matter that the hold belongs to."}
 	holdReason = param{name: "reason", field: "reason", doc: "Why it is held."}
 
 	onlyCauses   = param{name: "only", field: "causes", doc: "Only the events with one of these causes."}

@@ -132,7 +132,7 @@ func TestMistakeIsRefusedAndChangesNothing(t *testing.T) {
 		{"POST c/take/k", `{"key": "other"}`, "no parameter"},
 		{"GET c/records", `{"limit": 1}`, "a GET has no body"},
 		{"GET c/events?only=gone", "", "give one of cascade,"},
-		{"POST c/delete-matching?prefix=", "", "give where"},
+		{"POST c/delete-matching", "", "give where"},
 		{"POST /v1/batch", `{"operations": [{"op": "delete", "collection": "c", "key": "k"}, {"op": "putt"}]}`, `"operation":1`},
 		{"POST /v1/batch", `{"operations": [{"op": "put", "collection": "c", "key": "k", "value": 5}]}`, "give an object"},
 		{"POST /v1/batch", `{"operations": [` + strings.Repeat(`{"op": "take", "collection": "c", "key": "k"},`, 1001) + `{}]}`, "up to 1000"},

@@ -57,6 +57,27 @@ func TestHolds(t *testing.T) {
 	c.ok("GET c/count", "").has(`"count":0`)
 }
 
+func TestAnEmptyParameterDoesNotWidenAChange(t *testing.T) {
+	c := start(t)
+	c.fill(2)
+	c.ok("POST c/holds", `{"where": {"n": 1}}`)
+	for _, request := range []string{
+		"DELETE c/holds?name=", "DELETE c/holds/k0001?name=", "PUT c/holds/k0000?name=",
+		"POST c/delete-matching?prefix=&where={}", "POST c/delete-matching?from=a&to=", "POST c/touch-matching?prefix=&to=z&ttl=1ms",
+	} {
+		c.send(request, "").is(http.StatusBadRequest).has("is empty")
+	}
+	for _, body := range []string{`{"prefix": "", "where": {}}`, `{"prefix_base64": "", "where": {}}`} {
+		c.send("POST c/delete-matching", body).is(http.StatusBadRequest).has("prefix is empty")
+	}
+	for _, request := range []string{"POST c/delete-matching?prefix=k&where=", "DELETE c/records/k0000?if=", "POST c/policy/rescue?where=", "PUT c/policy/rules/r?lifetime=1ms&when="} {
+		c.send(request, "").is(http.StatusBadRequest)
+	}
+	c.advance("1s")
+	equal(t, c.ok("GET c/records", "").keys(), "k0000 k0001")
+	equal(t, c.ok("GET c/records?scope=held", "").keys(), "k0001")
+}
+
 func TestUniqueIndex(t *testing.T) {
 	c := start(t)
 	c.ok("POST c/indexes?fields=email,site&unique", "").has(`"name":"email,site"`)
