@@ -181,7 +181,9 @@ func dropDatabase(c *call) (*value.Doc, error) {
 		return err
 	}))
 	for i := 0; i < len(names) && err == nil; i++ {
-		_, err = c.drop(names[i], i == len(names)-1)
+		if _, err = c.drop(names[i], i == len(names)-1); i > 0 && errcode.Is(err, errcode.ConditionFailed) {
+			err = errcode.New(errcode.ConditionFailed, "stopped after dropping %d of the %d collections: %v", i, len(names), err)
+		}
 	}
 	return value.With("dropped", value.Text(c.db)), err
 }

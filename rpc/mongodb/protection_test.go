@@ -35,4 +35,8 @@ func TestADriverCannotRemoveAProtectedDocument(t *testing.T) {
 			t.Errorf("%s has %d unchanged documents", name, count)
 		}
 	}
+	need(f.driver("").Collection("free").InsertOne(f.ctx, M{}))(t)
+	if err := f.driver("").Drop(f.ctx); !hasCode(err, 20) || !strings.Contains(err.Error(), "stopped after dropping 1 of the 3 collections") {
+		t.Errorf("the drop of the database gave %v", err)
+	}
 }
