@@ -101,7 +101,7 @@ func TestEraseOfManyStepsHasTwoAuditEntriesWhoseCountsAddUp(t *testing.T) {
 	sh.reading(rows.String()).run("import c - --key id").says(exitDone, "")
 	sh.run("erase c --where {} --yes --json").shows(fmt.Sprintf(`"erased":%d,"held":0,"redacted_events":%[1]d,`, total))
 	out := sh.run("audit --json")
-	var sum auditCountsJSON
+	var sum jsonform.AuditCounts
 	var unfinished []bool
 	for text := range strings.Lines(out.stdout) {
 		var e jsonform.AuditEntry
@@ -109,5 +109,5 @@ func TestEraseOfManyStepsHasTwoAuditEntriesWhoseCountsAddUp(t *testing.T) {
 		sum.Records, sum.RedactedEvents = sum.Records+e.Counts.Records, sum.RedactedEvents+e.Counts.RedactedEvents
 		unfinished = append(unfinished, e.Unfinished)
 	}
-	out.require(sum == auditCountsJSON{Records: total, RedactedEvents: total} && fmt.Sprint(unfinished) == "[true false]", "a first and a last entry")
+	out.require(sum == jsonform.AuditCounts{Records: total, RedactedEvents: total} && fmt.Sprint(unfinished) == "[true false]", "a first and a last entry")
 }
