@@ -61,7 +61,7 @@ type Membership struct {
 	Removed []string
 }
 
-// Members lists the members by name. It needs no leader.
+// Members lists the members by name. It waits for a new cluster's first election, and after that needs no leader.
 func (db *DB) Members(ctx context.Context) (Membership, error) {
 	resp, err := read(ctx, db, lapsev1.LapseServiceClient.ListMembers, &lapsev1.ListMembersRequest{})
 	return Membership{Leader: resp.GetHeader().GetLeader(), Members: newMembers(resp.GetMembers()), Removed: resp.GetRemoved()}, err

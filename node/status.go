@@ -14,6 +14,7 @@ import (
 	"github.com/lapse/lapse/internal/base/diskspace"
 	"github.com/lapse/lapse/internal/consensus"
 	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node/disk"
 	"github.com/lapse/lapse/node/health"
@@ -87,9 +88,20 @@ func (n *Node) Status(ctx context.Context) (Status, error) {
 }
 
 // Members returns the part of Status that describes the members. It leaves out the disks, the counts of records
-// and the health of expiry.
+// and the health of expiry. It works without a leader, but fails as Unavailable while the cluster is still forming or
+// this member is still joining it, so that a client waits or asks another member.
 func (n *Node) Members(ctx context.Context) (Status, error) {
-	return n.status(ctx, func(*Status) error { return nil })
+	return n.status(ctx, func(s *Status) error {
+		view, err := n.machine.View()
+		if err != nil {
+			return err
+		}
+		defer view.Release()
+		if len(s.Members) == 0 || view.Index() == 0 {
+			return errcode.New(errcode.Unavailable, "%s is not yet in a cluster that has elected a leader; its log says what it is waiting for", n.name)
+		}
+		return nil
+	})
 }
 
 // status describes the members, and then calls complete to add anything else.

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/node/health"
 )
 
@@ -49,4 +50,23 @@ func TestExpiryHealthOfALoneMember(t *testing.T) {
 	founder := newTestCluster(t, 3).members[0]
 	founder.launch()
 	founder.awaitExpiryHealth(health.NoLeader, "not yet in a cluster")
+}
+
+func TestMembersAreListedOnceTheClusterHasFormed(t *testing.T) {
+	t.Parallel()
+	r := newTestCluster(t, 3)
+	first := r.members[0]
+	first.launch()
+	if s, err := first.Members(t.Context()); !errcode.Is(err, errcode.Unavailable) {
+		t.Fatalf("a founder that is alone lists %v, %v", s.Members, err)
+	}
+	r.start(r.others(first)...)
+	r.awaitReady(first)
+	for _, other := range r.others(first) {
+		other.halt()
+	}
+	eventually(t, "it has no leader", func() bool { return first.Leader() == "" })
+	if s, err := first.Members(t.Context()); err != nil || len(s.Members) != 3 {
+		t.Errorf("a member without a leader lists %v, %v", s.Members, err)
+	}
 }

@@ -30,6 +30,9 @@ func TestTutorial(t *testing.T) {
 				u.run("..", line)
 			} else if output, err := u.enter(strings.TrimSpace(line)); err != nil {
 				t.Fatalf("%s: %v\n%s", line, err, output)
+			} else if line == "lapse member list\n" && (strings.Count(output, "\n") != 4 || strings.Count(output, " leader ") != 1) {
+				// The page cannot show this output, since any of the three may be the leader.
+				t.Errorf("%s lacks a member or the leader:\n%s", line, output)
 			}
 		}
 	}
