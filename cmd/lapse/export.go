@@ -35,6 +35,18 @@ type exportJSON struct {
 	Holds         []jsonform.Hold `json:"holds,omitempty"`
 
 	OwnFieldDeadlines map[string]*string `json:"own_field_deadlines,omitempty"`
+	// FieldDeadlines has only those that rules give.
+	FieldDeadlines []exportedFieldDeadline `json:"field_deadlines,omitempty"`
+	RetainedUntil  *string                 `json:"retained_until,omitempty"`
+	// Ancestor is set if the record is retained and has its deadline from an ancestor. A deadline that a minimum
+	// retention has put off names no rule, so import could not otherwise tell an ancestor's from a rule's.
+	Ancestor *jsonform.Name `json:"ancestor,omitempty"`
+}
+
+type exportedFieldDeadline struct {
+	Fields    []string `json:"fields"`
+	ExpiresAt *string  `json:"expires_at"`
+	Rule      string   `json:"rule"`
 }
 
 func newExportJSON(collection string, r client.Record) (exportJSON, error) {
@@ -45,6 +57,14 @@ func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 	}
 	for name, deadline := range r.OwnFieldDeadlines() {
 		out.OwnFieldDeadlines[name] = timeJSON(deadline)
+	}
+	for _, f := range r.FieldDeadlines() {
+		if f.Rule != "" {
+			out.FieldDeadlines = append(out.FieldDeadlines, exportedFieldDeadline{f.Fields, timeJSON(f.ExpiresAt), f.Rule})
+		}
+	}
+	if !r.RetainedUntil.IsZero() {
+		out.RetainedUntil, out.Ancestor = timeJSON(r.RetainedUntil), newNameJSON(r.Ancestor)
 	}
 	if r.HoldInherited {
 		out.Holds = nil // These holds belong to the record's ancestors, and are exported in their lines.

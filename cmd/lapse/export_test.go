@@ -91,6 +91,62 @@ func TestADeadlineFromARuleSurvivesWithoutIt(t *testing.T) {
 	}
 }
 
+func TestAFieldsDeadlineFromARuleSurvivesWithoutIt(t *testing.T) {
+	sh, n := newShell(t)
+	for _, line := range []string{
+		"policy set c --name ip --unset ip,device.id --lifetime 1h", "policy set same --unset ip,device --lifetime 1h", "policy set longer --unset ip --lifetime 2h",
+		`put c flat {"ip":"x","n":1}`, `put c nested {"device":{"id":1}}`, `put c only {"ip":"x"}`, `put c short {"device":{"id":1}} --ttl 1h`,
+	} {
+		sh.run(line).shows()
+	}
+	lines := sh.reading(sh.run("export c").has(`"field_deadlines":[{"fields":["ip"],"expires_at":"2030-01-01T01:00:00.000Z","rule":"ip"}]`).stdout)
+	lines.run("import same -").shows("4 written")
+	lines.run("import longer -").has("1 written").says(exitUsage, `while the rule "default" applies to the record`)
+	lines.run("import bare -").has("2 written", "2 refused").says(exitUsage, "1 of the records had a field's deadline from a rule").
+		says(exitUsage, `line 2: refused: the rule "ip" was to unset "device.id" at 2030-01-01T01:00:00.000Z, and no rule of bare does so by then`).
+		says(exitUsage, "since the record would expire with its last field; import into a collection that already has that rule")
+	sh.run("get bare flat --raw").prints(`{"ip":"x","n":1}`)
+	n.Advance(time.Hour)
+	lines.run("import late -").has("1 written")
+	for _, collection := range []string{"same", "bare", "late"} {
+		sh.run("get " + collection + " flat --raw").prints(`{"n":1}`)
+	}
+}
+
+func TestARuleWithJitterTakesItsOwnExport(t *testing.T) {
+	sh, _ := newShell(t)
+	for _, collection := range []string{"c", "d"} {
+		sh.run("collection set " + collection + " --jitter 10m").shows()
+		sh.run("policy set " + collection + " --unset ip --lifetime 1h").shows()
+	}
+	sh.reading(numbered(10, `{"_id":%d,"ip":"x"}`)).run("import c -").shows("10 written")
+	sh.reading(sh.run("export c").stdout).run("import d -").shows("10 written")
+}
+
+func TestARetainedRecordSurvivesWithoutTheMinimum(t *testing.T) {
+	sh, n := newShell(t)
+	for _, line := range []string{
+		"collection set c --min-retention 1d", "collection set same --min-retention 1d", "policy set ruled --lifetime 1m",
+		`policy set c --lifetime 1m --when {"n":1}`, `policy set same --lifetime 1m --when {"n":1}`,
+		"put c own v --ttl 1m", `put c rule {"n":1}`, "put c stays v", "put parents p v --ttl 2h", "put c child v --parent parents/p",
+	} {
+		sh.run(line).shows()
+	}
+	n.Advance(time.Hour)
+	exported := sh.run("export c").stdout
+	lines := sh.reading(exported)
+	lines.run("import same -").shows("4 written")
+	sh.run("export same").prints(strings.TrimSpace(strings.ReplaceAll(exported, `"collection":"c"`, `"collection":"same"`)))
+	lines.run("import ruled -").has("0 already expired, 4 refused").says(exitUsage, "lapse collection set ruled --min-retention D")
+	lines.run("import bare -").has("4 written").says(exitDone, "warning: 4 of the records were within a minimum retention that bare does not give them")
+	for _, key := range []string{"own", "rule"} {
+		sh.run("get bare " + key).shows("expires in 23h")
+	}
+	sh.run("get bare stays").shows("never expires")
+	n.Advance(23 * time.Hour)
+	lines.run("import late -").has("1 written, 3 already expired, 0 refused")
+}
+
 func TestExportSelects(t *testing.T) {
 	sh, _ := newShell(t)
 	sh.reading(numbered(30, `{"_id":%d}`)).run("import c -").shows("30 written")

@@ -167,7 +167,7 @@ func TestImportWarnsOfAnAgeThatNoRuleCounts(t *testing.T) {
 	sh, _ := newShell(t)
 	rows := sh.reading(`{"_id":1,"at":"2029-01-01T00:00:00Z"}`)
 	rows.run("import c - --created-field at --ttl 1h").says(exitDone, "no rule of c counts from --created-field, and a TTL counts from the import")
-	rows.run("import c - --updated-field at").says(exitDone, "lapse policy set COLL --idle D")
+	rows.run("import c - --updated-field at").says(exitDone, "lapse policy set c --idle D")
 	sh.run("policy set d --lifetime 1000d").shows()
 	rows.run("import d - --created-field at").shows("1 written")
 }

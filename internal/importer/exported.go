@@ -37,11 +37,21 @@ type exported struct {
 	HoldInherited bool           `json:"hold_inherited"`
 	Holds         []exportedHold `json:"holds"`
 
-	OwnFieldDeadlines map[string]time.Time `json:"own_field_deadlines"`
+	OwnFieldDeadlines map[string]time.Time    `json:"own_field_deadlines"`
+	FieldDeadlines    []exportedFieldDeadline `json:"field_deadlines"`
+	RetainedUntil     time.Time               `json:"retained_until"`
+	Ancestor          *exportedName           `json:"ancestor"`
 
 	opaque []byte
 	// archived is set for a line of an archive, which has no deadline, parent or hold to restore.
 	archived bool
+}
+
+// exportedFieldDeadline says when a rule was to unset some fields.
+type exportedFieldDeadline struct {
+	Fields    []string  `json:"fields"`
+	ExpiresAt time.Time `json:"expires_at"`
+	Rule      string    `json:"rule"`
 }
 
 type exportedHold struct {

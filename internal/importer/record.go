@@ -39,6 +39,11 @@ type record struct {
 	// DeadlineFromRule is set if Deadline came from a rule that this collection lacks, and so becomes the record's own.
 	// LacksDeadlineField is set if the row lacks the field for its deadline.
 	DeadlineFromRule, LacksDeadlineField bool
+	// FieldDeadlineFromRule is like DeadlineFromRule, for any of OwnFieldDeadlines.
+	FieldDeadlineFromRule bool
+	// Retained is set if an exported record was within a minimum retention, and LosesRetention if this collection
+	// would not retain it for as long. CutShort is set if a rule of this collection also expires it before that end.
+	Retained, LosesRetention, CutShort bool
 
 	cause   Cause
 	problem error
@@ -141,6 +146,8 @@ func (r *reader) convert(row row) *record {
 		rec.cause = causeKey
 	} else if rec.problem = r.setTimes(rec, row); rec.problem != nil {
 		rec.cause = causeTime
+	} else if rec.problem = r.carryFieldDeadlines(rec, row.exported); rec.problem != nil {
+		rec.cause = causeCollection
 	}
 	return rec
 }
@@ -211,11 +218,8 @@ func (r *reader) setTimes(rec *record, row row) error {
 	if e == nil {
 		return r.convertRuleFields(rec)
 	}
-	// A rule gave the exported record its deadline. Unless its own deadline or this collection's rules would
-	// expire it by then, that deadline becomes the imported record's own.
-	if e.Rule != "" && !e.ExpiresAt.IsZero() && (rec.Deadline.IsZero() || rec.Deadline.After(e.ExpiresAt)) && !r.rules.expireBy(rec, e.ExpiresAt) {
-		rec.Deadline, rec.DeadlineFromRule = e.ExpiresAt, true
-	}
+	r.carryRetention(rec, e)
+	r.carryDeadline(rec, e)
 	return nil
 }
 

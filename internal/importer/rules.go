@@ -28,6 +28,8 @@ type rules struct {
 	fields []fieldRule
 	// lifetime and idle are set if there is a rule of that kind.
 	lifetime, idle bool
+	// minRetention and jitter are the collection's settings. Jitter may bring a rule's deadline forward by that much.
+	minRetention, jitter time.Duration
 	// table is the table's key if the collection is a DynamoDB table. Records then get the keys that the DynamoDB
 	// door would give them.
 	table dynamo.TableKey
@@ -46,6 +48,7 @@ func fetchRules(ctx context.Context, c *client.Collection) (rules, error) {
 		return rules{}, err
 	}
 	r, err := compileRules(p.Rules)
+	r.minRetention, r.jitter = info.MinRetention, info.Jitter
 	for _, a := range []client.KeyAttribute{info.HashKey, info.RangeKey} {
 		if a.Name != "" {
 			r.table = append(r.table, dynamo.KeyAttribute{Name: a.Name, Type: dynamo.Type(a.Type)})
@@ -60,9 +63,6 @@ func fetchRules(ctx context.Context, c *client.Collection) (rules, error) {
 func compileRules(all []client.Rule) (r rules, err error) {
 	stored := &pb.Policy{}
 	for _, rule := range all {
-		if rule.Unset != "" {
-			continue // A rule that unsets fields gives no record a deadline.
-		}
 		s := &pb.Rule{
 			Name: rule.Name, Basis: pb.Rule_BASIS_FIELD, Path: rule.Field, After: cmp.Or(rule.Lifetime, rule.Idle, rule.After).Milliseconds(),
 			Format: pb.Rule_Format(pb.Rule_Format_value["FORMAT_"+strings.ToUpper(string(cmp.Or(rule.Format, client.Auto)))]),
@@ -76,12 +76,15 @@ func compileRules(all []client.Rule) (r rules, err error) {
 				return r, fmt.Errorf("the condition of the rule %q: %w", rule.Name, err)
 			}
 		}
+		if rule.Unset != "" {
+			s.Unset = strings.Split(rule.Unset, ",")
+		}
 		switch {
 		case rule.Lifetime != 0:
 			s.Basis, r.lifetime = pb.Rule_BASIS_CREATION, true
 		case rule.Idle != 0:
 			s.Basis, r.idle = pb.Rule_BASIS_LAST_WRITE, true
-		default:
+		case rule.Unset == "": // A rule that unsets fields gives no record a deadline, so a file need not have its field.
 			r.fields = append(r.fields, field)
 		}
 		stored.Rules = append(stored.Rules, s)
@@ -93,7 +96,7 @@ func compileRules(all []client.Rule) (r rules, err error) {
 // unusedTimes returns a warning for each of --created-field and --updated-field that is given although no rule counts
 // from that time.
 func (r rules) unusedTimes(o *Options) (warnings []string) {
-	const warning = "warning: no rule of %s counts from %s, and a TTL counts from the import; to expire by it: lapse policy set COLL %s D"
+	const warning = "warning: no rule of %s counts from %s, and a TTL counts from the import; to expire by it: lapse policy set %[1]s %[3]s D"
 	if o.CreatedField != "" && !r.lifetime {
 		warnings = append(warnings, fmt.Sprintf(warning, o.Collection, "--created-field", "--lifetime"))
 	}
@@ -106,10 +109,15 @@ func (r rules) unusedTimes(o *Options) (warnings []string) {
 // expireBy reports whether the rules would make a record expire at or before deadline. It reports false if the record
 // lacks its time of creation or of last write.
 func (r rules) expireBy(rec *record, deadline time.Time) bool {
-	return !rec.CreatedAt.IsZero() && !rec.UpdatedAt.IsZero() && r.policy.Evaluate(&pb.StoredRecord{
+	return !rec.CreatedAt.IsZero() && !rec.UpdatedAt.IsZero() && r.evaluate(rec).Deadline <= ttl.At(deadline)
+}
+
+// evaluate returns the deadlines that the rules alone would give a record and its fields.
+func (r rules) evaluate(rec *record) policy.Evaluation {
+	return r.policy.Evaluate(&pb.StoredRecord{
 		Body: rec.Body, Document: rec.Document, OwnDeadline: int64(ttl.Never),
 		CreatedAt: rec.CreatedAt.UnixMilli(), UpdatedAt: rec.UpdatedAt.UnixMilli(),
-	}).Deadline <= ttl.At(deadline)
+	})
 }
 
 func (r fieldRule) covers(doc bson.Raw) bool {

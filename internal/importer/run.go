@@ -25,6 +25,13 @@ func Run(ctx context.Context, db *client.DB, in io.Reader, o Options) (Summary, 
 	if s.withDeadlineFromRule > 0 {
 		o.Remark(fmt.Sprintf("%d of the records had their deadline from a rule, and %s has none that expires them by then, so it is now their own", s.withDeadlineFromRule, o.Collection))
 	}
+	if s.withFieldDeadlineFromRule > 0 {
+		o.Remark(fmt.Sprintf("%d of the records had a field's deadline from a rule, and %s has none that unsets the field by then, so it is now the field's own", s.withFieldDeadlineFromRule, o.Collection))
+	}
+	if s.withoutRetention > 0 {
+		o.Remark(fmt.Sprintf("warning: %d of the records were within a minimum retention that %s does not give them. Their own deadlines are put off until its end, "+
+			"but they can be changed or removed before then; to prevent that: lapse collection set %[2]s --min-retention D", s.withoutRetention, o.Collection))
+	}
 	if s.withoutDeadlineField > 0 && o.Deadline == nil {
 		o.Remark(fmt.Sprintf("warning: %d of the records have no %s, and so no deadline but the collection's; --ttl gives such rows one", s.withoutDeadlineField, o.ExpiresField))
 	}

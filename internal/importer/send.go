@@ -44,9 +44,9 @@ type sender struct {
 
 	pass    int
 	orphans orphanPolicy
-	// withDeadlineFromRule and withoutDeadlineField count the written records that have DeadlineFromRule and
+	// These count the written records that have DeadlineFromRule, FieldDeadlineFromRule, LosesRetention and
 	// LacksDeadlineField set, respectively.
-	withDeadlineFromRule, withoutDeadlineField int
+	withDeadlineFromRule, withFieldDeadlineFromRule, withoutRetention, withoutDeadlineField int
 
 	batch []*record
 	size  int
@@ -157,15 +157,25 @@ func (s *sender) countResult(r *record, result client.RowResult) error {
 	if s.DryRun {
 		result = s.adjustDryRun(r, result)
 	}
-	// A record whose parent's row had expired counts as expired too, unless it is held.
-	if result.Outcome == client.RowOrphan && s.pass > 0 && !r.Held && s.parentIn(expired, r) {
+	// A record whose parent's row had expired counts as expired too, unless it is held or retained.
+	if result.Outcome == client.RowOrphan && s.pass > 0 && !r.Held && !r.Retained && s.parentIn(expired, r) {
 		result = client.RowResult{Outcome: client.RowExpired}
+	}
+	if result.Outcome == client.RowExpired && r.CutShort {
+		result = client.RowResult{Outcome: client.RowRefused, Problem: fmt.Sprintf(
+			"%s was kept by a minimum retention, and has expired by a rule of %s; set the minimum first: lapse collection set %[2]s --min-retention D", s.name(r), s.Collection)}
 	}
 	switch result.Outcome {
 	case client.RowWritten:
 		s.summary.Written++
 		if r.DeadlineFromRule {
 			s.withDeadlineFromRule++
+		}
+		if r.FieldDeadlineFromRule {
+			s.withFieldDeadlineFromRule++
+		}
+		if r.LosesRetention {
+			s.withoutRetention++
 		}
 		if r.LacksDeadlineField {
 			s.withoutDeadlineField++
