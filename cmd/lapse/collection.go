@@ -58,8 +58,8 @@ func (s *session) showCollection(ctx context.Context, name string) error {
 func collectionSetCommand() *cobra.Command {
 	s := newSession("set COLL", "Change a collection's settings, and create it if need be",
 		"  lapse collection set sessions --default-ttl 30m")
-	ttlFlag := func(name, usage string, set func(time.Duration) client.Option, none client.Option) {
-		optionFlag(s, name, usage, ttlOrNoneValue, func(d time.Duration) client.Option {
+	ttlFlag := func(name, usage string, set func(time.Duration) client.Option, none client.Option) *time.Duration {
+		return optionFlag(s, name, usage, ttlOrNoneValue, func(d time.Duration) client.Option {
 			if d == 0 {
 				return none
 			}
@@ -68,7 +68,7 @@ func collectionSetCommand() *cobra.Command {
 	}
 	ttlFlag("default-ttl", "the TTL of later writes that give no deadline, or none", client.DefaultTTL, client.NoDefaultTTL())
 	ttlFlag("max-ttl", "refuse a write that would leave a record living longer, or none", client.MaxTTL, client.NoMaxTTL())
-	ttlFlag("min-retention", "keep each record unchanged for this long after its write, or none; raising it binds the live records too, and cannot be undone for them",
+	minRetention := ttlFlag("min-retention", "keep each record unchanged for this long after its write, or none; raising it binds the live records too, and cannot be undone for them",
 		client.MinRetention, client.NoMinRetention())
 	optionFlag(s, "notice", "announce each record with an expiring event this long before its deadline, or none", ttlOrNoneValue, client.Notice)
 	optionFlag(s, "jitter", "shorten each later TTL, lifetime and idle time by a random time of up to this, and by at most half, or none", ttlOrNoneValue, client.Jitter)
@@ -76,8 +76,13 @@ func collectionSetCommand() *cobra.Command {
 	s.sweepRateFlag()
 	optionFlag(s, "feed", "what the feed records: auto, for keys and the bodies that streams need; keys alone; values, for all bodies too; or off, which discards its events", text("MODE"),
 		func(mode string) client.Option { return client.Feed(client.FeedMode(mode)) })
+	s.yesFlag("raising the minimum retention of a collection that has records")
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
-		if err := s.db.Collection(args[0]).Configure(ctx, s.options()...); err != nil {
+		collection := s.db.Collection(args[0])
+		if err := s.confirmRetention(ctx, collection, *minRetention); err != nil {
+			return err
+		}
+		if err := collection.Configure(ctx, s.options()...); err != nil {
 			return err
 		}
 		return s.warnIfNotShown(s.showCollection(ctx, args[0]))
@@ -111,13 +116,11 @@ func sizeOrNoneValue(into *uint64) pflag.Value {
 
 func collectionDropCommand() *cobra.Command {
 	s := newSession("drop COLL", "Remove a collection with its records, and its settings other than --max-bytes", "")
-	yes := s.Flags().Bool("yes", false, "do not ask first at a terminal")
+	s.yesFlag("dropping it")
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
 		collection := s.db.Collection(args[0])
-		if !*yes {
-			if err := s.confirmRemoval(ctx, collection, "drop"); err != nil {
-				return err
-			}
+		if err := s.confirmDrop(ctx, collection); err != nil {
+			return err
 		}
 		revision, err := collection.Drop(ctx)
 		return s.result(err, map[string]any{"name": args[0], "revision": revision}, "%s  revision %d  dropped", quoted(args[0]), revision)

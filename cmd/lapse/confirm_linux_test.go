@@ -72,6 +72,8 @@ func TestTerminalIsAskedBeforeAllRecordsAreRemoved(t *testing.T) {
 	}
 	for _, args := range [][]string{
 		{"collection", "drop", "c"}, {"del", "c", "--where", " { } "}, {"del", "c", "--where", `{"$and": [{"$comment": "all"}], "$or": [{"n": 1}, {}]}`},
+		{"del", "c", "--where", `{"usr": null}`}, {"erase", "c", "--where", "{}"}, {"erase", "c", "--where", `{"user": {"$nin": []}}`},
+		{"touch", "c", "--where", `{"usr": null}`, "--expires-at", "2020-01-01T00:00:00Z"},
 	} {
 		sh.run("put c k {}").shows()
 		typing("n\n", args...).fails(exitUsage, "c, which has 1 record; their children would go too.\nGo ahead? [y/N] lapse: nothing was changed")
@@ -88,6 +90,39 @@ func TestTerminalIsAskedBeforeAllRecordsAreRemoved(t *testing.T) {
 	}
 	sh.run(`put c k {"n":1}`).shows()
 	typing("n\n", "del", "c", "--where", "{}", "--dry-run").shows("would delete 1 record")
+	typing("n\n", "erase", "c", "--where", "{}", "--dry-run").shows("would erase 1 record")
+	typing("n\n", "erase", "c", "--where", `{"n": 2}`).shows("0 records")
+	typing("n\n", "erase", "c", "--where", `{"$nope": 2}`).fails(exitUsage, "$nope")
+	sh.run("put c opaque v").shows()
+	typing("n\n", "del", "c", "--where", `{"n": 1}`).fails(exitUsage, "every document of c")
+	sh.run(`put c other {"n":2}`).shows()
 	typing("n\n", "del", "c", "--where", `{"$and": [{}, {"n": 1}]}`).shows("deleted 1 record")
 	typing("y\n", "collection", "drop", "none").fails(exitNo, "no collection")
+}
+
+// declining runs a command at a terminal where the answer is no.
+func (s shell) declining(line string) outcome {
+	return execute(s.t.Context(), s.t, terminal(s.t, "n\n"), append(strings.Fields(line), "--addr", s.address)...)
+}
+
+func TestTerminalIsAskedOnlyIfATouchShortensLives(t *testing.T) {
+	sh, _ := newShell(t)
+	sh.run("put c k {} --ttl 1h").shows()
+	sh.declining("touch c --where {} --ttl 1ms").fails(exitUsage, "this would expire, by 2030-01-01T00:00:00.001Z, every document of c")
+	for _, flags := range []string{"--ttl 1ms --extend-only", "--ttl 1ms --dry-run", "--ttl 2h", "--renew", "--expires-at 2031-01-01T00:00:00Z", "--persist", "--ttl 1h --prefix k"} {
+		sh.declining("touch c --where {} " + flags).shows("1 record")
+	}
+}
+
+func TestTerminalIsAskedBeforeAMinimumRetentionIsRaised(t *testing.T) {
+	sh, _ := newShell(t)
+	sh.declining("collection set c --min-retention 1h").shows("1h")
+	sh.declining("collection set c --min-retention 2h").shows("2h")
+	sh.run("put c k v").shows()
+	sh.declining("collection set c --min-retention 2555w").fails(exitUsage, "keep 1 record of c from being changed or removed until as late as 2078-12-20T00:00:00.000Z")
+	for _, flags := range []string{"2h", "1h", "none"} {
+		sh.declining("collection set c --min-retention " + flags).shows("retained until 2030-01-01T02:00:00.000Z")
+	}
+	sh.declining("collection set c --min-retention 3h --yes").shows("3h")
+	sh.run("collection set c --min-retention 4h").shows("4h")
 }

@@ -6,10 +6,8 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/client"
-	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/rpc/jsonform"
 )
 
@@ -22,7 +20,7 @@ With --where it works in batches, and exits 1 if it had to leave a held record.`
 	var where string
 	s.Flags().Var(filterValue(&where), "where", "delete every document that matches this filter; give no KEY")
 	dryRun := s.toggle("dry-run", "with --where, change nothing and say what would go", client.DryRun())
-	yes := s.Flags().Bool("yes", false, "do not ask at a terminal before deleting by an empty filter")
+	s.yesFlag("deleting by a filter that leaves out no document")
 	s.conditionFlags()
 	s.exclusive = append(s.exclusive, []string{"where", "if-exists"}, []string{"where", "if-revision"}, []string{"where", "if"})
 	s.Args = func(command *cobra.Command, args []string) error {
@@ -37,16 +35,10 @@ With --where it works in batches, and exits 1 if it had to leave a held record.`
 		return checkArgumentsByUsage(command, args)
 	}
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
-		collection := s.db.Collection(args[0])
 		if len(args) == 1 {
-			if filter, err := document.FromJSON([]byte(where)); err == nil && setsNoCondition(filter) && !*yes && !*dryRun {
-				if err := s.confirmRemoval(ctx, collection, "delete every document of"); err != nil {
-					return err
-				}
-			}
-			return s.deleteWhere(ctx, collection, where, *dryRun)
+			return s.deleteWhere(ctx, args[0], where, *dryRun)
 		}
-		record, err := collection.Delete(ctx, args[1], s.options()...)
+		record, err := s.db.Collection(args[0]).Delete(ctx, args[1], s.options()...)
 		if err == nil {
 			s.removed(args[0], record)
 		}
@@ -54,32 +46,16 @@ With --where it works in batches, and exits 1 if it had to leave a held record.`
 	})
 }
 
-// setsNoCondition reports whether a filter is empty, or is made of empty ones so that it matches every document.
-func setsNoCondition(filter bson.Raw) bool {
-	for name, v := range document.Fields(filter) {
-		var parts, empty int
-		if list, ok := v.ArrayOK(); ok {
-			for _, part := range document.Fields(bson.Raw(list)) {
-				parts++
-				if inner, ok := part.DocumentOK(); ok && setsNoCondition(inner) {
-					empty++
-				}
-			}
-		}
-		switch operator := string(name); {
-		case operator == "$comment", operator == "$and" && empty == parts, operator == "$or" && empty > 0:
-			// This field excludes no document.
-		default:
-			return false
-		}
-	}
-	return true
-}
-
-func (s *session) deleteWhere(ctx context.Context, collection *client.Collection, filter string, dryRun bool) error {
+func (s *session) deleteWhere(ctx context.Context, name, filter string, dryRun bool) error {
+	collection := s.db.Collection(name)
 	// Fail if the collection does not exist. With a mistyped name, a count of zero would look like success.
 	if _, err := collection.Indexes(ctx); err != nil {
 		return err
+	}
+	if !dryRun {
+		if err := s.confirmFilter(ctx, name, filter, "delete", client.Option{}); err != nil {
+			return err
+		}
 	}
 	done, err := collection.DeleteWhere(ctx, filter, s.options()...)
 	switch {
@@ -87,23 +63,30 @@ func (s *session) deleteWhere(ctx context.Context, collection *client.Collection
 		return err
 	case err != nil:
 		return fmt.Errorf("stopped after deleting %s; run it again for the rest: %w", records(done.Deleted), err)
+	}
+	return s.deletion(name, "delete", done, dryRun)
+}
+
+// deletion prints what a command has removed from a collection, or would remove. verb is "delete" or "erase".
+func (s *session) deletion(collection, verb string, done client.Deletion, dryRun bool) error {
+	switch {
 	case s.json:
 		keys := []jsonform.Key{}
 		for _, key := range done.Samples {
 			keys = append(keys, jsonform.NewKey(key))
 		}
-		s.object(map[string]any{"deleted": done.Deleted, "held": done.Held, "dry_run": dryRun, "samples": keys})
+		s.object(map[string]any{verb + "d": done.Deleted, "held": done.Held, "dry_run": dryRun, "samples": keys})
 	case dryRun && done.Deleted > 0:
-		s.printf("would delete %s, such as %s; nothing was changed\n", records(done.Deleted), samples(client.Bucket{Samples: done.Samples}))
+		s.printf("would %s %s, such as %s; nothing was changed\n", verb, records(done.Deleted), samples(client.Bucket{Samples: done.Samples}))
 	case dryRun:
-		s.printf("would delete 0 records; nothing was changed\n")
+		s.printf("would %s 0 records; nothing was changed\n", verb)
 	default:
-		s.printf("deleted %s\n", records(done.Deleted))
+		s.printf("%sd %s\n", verb, records(done.Deleted))
 	}
 	if done.Held == 0 {
 		return nil
 	}
-	held := fmt.Errorf("a legal hold keeps %s more, or a minimum retention does; see: lapse hold COLL --list", records(done.Held))
+	held := fmt.Errorf("a legal hold keeps %s more, or a minimum retention does; see: lapse hold %s --list", records(done.Held), quoted(collection))
 	if dryRun {
 		s.remark("%v", held)
 		return nil

@@ -17,7 +17,7 @@ import (
 func eraseCommand() *cobra.Command {
 	s := newSession("erase COLL KEY", "Remove a record and its history from every file of every member",
 		`  lapse erase users ada --reason 'request 4711'
-  lapse erase sessions --where '{"user": "ada"}'`)
+  lapse erase sessions --where '{"user": "ada"}' --dry-run`)
 	s.Long = s.Short + `.
 It removes the descendants too, takes the keys and bodies out of the feeds and the
 stored replies, waits for every member, and prints a receipt. The record may have
@@ -26,7 +26,8 @@ expired already. It exits 1 if it had to leave a held record, and is safe to rep
 	var where string
 	s.Flags().Var(filterValue(&where), "where", "erase every document that matches this filter; give no KEY")
 	reason := s.Flags().String("reason", "", "say why in the audit log, which keeps this `TEXT`; do not name the person")
-	yes := s.Flags().Bool("yes", false, "do not ask at a terminal before erasing by an empty filter")
+	dryRun := s.Flags().Bool("dry-run", false, "change nothing, and count the stored records that would go, without their descendants")
+	s.yesFlag("erasing by a filter that leaves out no document")
 	s.Args = func(command *cobra.Command, args []string) error {
 		if !s.Flags().Changed("where") {
 			return checkArgumentsByUsage(command, args)
@@ -38,16 +39,40 @@ expired already. It exits 1 if it had to leave a held record, and is safe to rep
 	}
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
 		collection := s.db.Collection(args[0])
-		if len(args) == 2 {
+		switch {
+		case *dryRun:
+			return s.previewErase(ctx, args, where)
+		case len(args) == 2:
 			return s.receipt(collection.Erase(ctx, args[1], client.Reason(*reason)))
 		}
-		if filter, err := document.FromJSON([]byte(where)); err == nil && setsNoCondition(filter) && !*yes {
-			if err := s.confirmRemoval(ctx, collection, "erase every document of"); err != nil {
-				return err
-			}
+		if err := s.confirmFilter(ctx, args[0], where, "erase", client.IncludeExpired()); err != nil {
+			return err
 		}
 		return s.receipt(collection.EraseWhere(ctx, where, client.Reason(*reason)))
 	})
+}
+
+// previewErase counts the stored records, due or not, that an erase selects by the key in args or else by filter.
+func (s *session) previewErase(ctx context.Context, args []string, filter string) error {
+	selection := []client.Option{client.Where(filter), client.AnyOrder()}
+	if len(args) == 2 {
+		selection = []client.Option{client.From(args[1]), client.Limit(1)}
+	}
+	var found client.Deletion
+	for r, err := range s.db.Collection(args[0]).Scan(ctx, append(selection, client.IncludeExpired(), client.KeysOnly())...) {
+		switch {
+		case err != nil:
+			return err
+		case len(args) == 2 && r.Key != args[1]:
+		case r.Held || !r.RetainedUntil.IsZero():
+			found.Held++
+		default:
+			if found.Deleted++; len(found.Samples) < 5 {
+				found.Samples = append(found.Samples, r.Key)
+			}
+		}
+	}
+	return s.deletion(args[0], "erase", found, true)
 }
 
 // receipt prints the outcome of an erase. It names no key, so that it can be kept.

@@ -21,6 +21,8 @@ type session struct {
 	timeout     time.Duration
 	credentials credentials
 	db          *client.DB
+	// yes is set by the flag that yesFlag adds.
+	yes bool
 	// exclusive is the sets of flags of which at most one may be given.
 	exclusive [][]string
 	// optionFuncs each return the client's option for one flag, or the zero Option if that flag was not given.
@@ -119,7 +121,8 @@ func (s *session) toggle(name, usage string, option client.Option) *bool {
 }
 
 // optionFlag adds a flag that kind parses. If it is given, s.options includes the result of option for its value.
-func optionFlag[T any](s *session, name, usage string, kind func(*T) pflag.Value, option func(T) client.Option) {
+// It returns where the value is stored.
+func optionFlag[T any](s *session, name, usage string, kind func(*T) pflag.Value, option func(T) client.Option) *T {
 	var given T
 	s.Flags().Var(kind(&given), name, usage)
 	s.optionFuncs = append(s.optionFuncs, func() (none client.Option) {
@@ -128,6 +131,7 @@ func optionFlag[T any](s *session, name, usage string, kind func(*T) pflag.Value
 		}
 		return none
 	})
+	return &given
 }
 
 // text returns the constructor of a flag that takes any text. name is its placeholder in the help.
@@ -137,11 +141,12 @@ func text(name string) func(*string) pflag.Value {
 	}
 }
 
-func (s *session) deadlineFlags() {
-	optionFlag(s, "ttl", "expire this long after the write, as in 250ms, 30m or 7d", durationValue, client.TTL)
-	optionFlag(s, "expires-at", "expire at this time, as in 2030-01-31T12:00:00Z or Unix seconds", timeValue, client.ExpiresAt)
+func (s *session) deadlineFlags() (ttl *time.Duration, expiresAt *time.Time) {
+	ttl = optionFlag(s, "ttl", "expire this long after the write, as in 250ms, 30m or 7d", durationValue, client.TTL)
+	expiresAt = optionFlag(s, "expires-at", "expire at this time, as in 2030-01-31T12:00:00Z or Unix seconds", timeValue, client.ExpiresAt)
 	s.toggle("persist", "never expire, whatever the collection's default", client.Persist())
 	s.exclusive = append(s.exclusive, []string{"ttl", "expires-at", "persist", "keep-ttl"})
+	return ttl, expiresAt
 }
 
 func (s *session) conditionFlags() {
