@@ -38,6 +38,7 @@ func (c *Collection) Policy(ctx context.Context) (Policy, CollectionInfo, error)
 
 // SetRule adds a rule, or replaces the rule with the same name, and creates the collection
 // if need be. Setting a rule that is already there changes nothing.
+// A rule with Unset and one without do not replace each other: clear the old one first.
 //
 // A rule without a name replaces the rule "default" only if that is of the same
 // kind, with the same Field and When. Otherwise it fails with [ErrConditionFailed]:

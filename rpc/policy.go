@@ -22,13 +22,17 @@ func (s service) SetRule(ctx context.Context, req *lapsev1.SetRuleRequest) (*lap
 		return nil, s.fail(err)
 	}
 	set := &pb.ChangePolicy{Collection: req.Collection, Change: &pb.ChangePolicy_Set{Set: rule}}
-	header, policy, err := s.changeRules(ctx, req.RequestId, set, req.Rule.GetName(), func(c *pb.Collection) error { return checkUnnamedSet(c, rule) })
+	header, policy, err := s.changeRules(ctx, req.RequestId, set, func(c *pb.Collection) error { return checkSet(c, rule, req.Rule.GetName() != "") })
 	return &lapsev1.SetRuleResponse{Header: header, Policy: policy}, err
 }
 
 func (s service) ClearRules(ctx context.Context, req *lapsev1.ClearRulesRequest) (*lapsev1.ClearRulesResponse, error) {
 	change := &pb.ChangePolicy{Collection: req.Collection, Change: &pb.ChangePolicy_Clear{Clear: req.Name}}
-	header, policy, err := s.changeRules(ctx, req.RequestId, change, req.Name, checkClearOfAll)
+	if req.Name != "" {
+		header, policy, err := s.changePolicy(ctx, req.RequestId, change)
+		return &lapsev1.ClearRulesResponse{Header: header, Policy: policy}, err
+	}
+	header, policy, err := s.changeRules(ctx, req.RequestId, change, checkClearOfAll)
 	return &lapsev1.ClearRulesResponse{Header: header, Policy: policy}, err
 }
 
@@ -46,10 +50,8 @@ func (s service) PreviewRule(ctx context.Context, req *lapsev1.PreviewRuleReques
 	rule, err := toRule(req.Collection, req.Rule)
 	var p query.Preview
 	header, err := s.read(ctx, err, node.Linearizable, access.Read(req.Collection), func(r *query.Reader) (err error) {
-		if req.Rule.GetName() == "" {
-			if err := checkUnnamedSet(r.Settings(req.Collection), rule); err != nil {
-				return err
-			}
+		if err := checkSet(r.Settings(req.Collection), rule, req.Rule.GetName() != ""); err != nil {
+			return err
 		}
 		p, err = r.Preview(ctx, req.Collection, rule)
 		return err

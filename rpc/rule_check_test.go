@@ -37,6 +37,25 @@ func TestAnUnnamedRuleReplacesOnlyOneOfItsKind(t *testing.T) {
 	equal(t, set(`{"idle": "120s"}`), nil)
 }
 
+func TestARuleForFieldsAndOneForRecordsDoNotReplaceEachOther(t *testing.T) {
+	ctx, d := open(t)
+	set := func(rule string) error {
+		return errOf(d.SetRule(ctx, &lapsev1.SetRuleRequest{Collection: "c", Rule: ruleOf(rule)}))
+	}
+	const fields, records = `{"name": "ip", "lifetime": "60s", "unset": ["ip"]}`, `{"name": "ip", "lifetime": "60s"}`
+	for old, other := range map[string]string{fields: records, records: fields} {
+		equal(t, set(old), nil)
+		equal(t, set(strings.Replace(old, "lifetime", "idle", 1)), nil)
+		for _, err := range []error{set(other), errOf(d.PreviewRule(ctx, &lapsev1.PreviewRuleRequest{Collection: "c", Rule: ruleOf(other)}))} {
+			codedStatus(t, err, lapsev1.Reason_REASON_CONDITION_FAILED)
+			if !strings.Contains(err.Error(), "lapse policy clear c --name ip") {
+				t.Errorf("%s is refused with %v", other, err)
+			}
+		}
+		must(d.ClearRules(ctx, &lapsev1.ClearRulesRequest{Collection: "c", Name: "ip"}))
+	}
+}
+
 func TestARetryOfAnUnnamedRuleGetsItsFirstAnswer(t *testing.T) {
 	ctx, d := open(t)
 	id := &lapsev1.RequestId{Id: []byte("0123456789abcdef"), IssuedAt: must(d.Ping(ctx, &lapsev1.PingRequest{})).Header.Now}

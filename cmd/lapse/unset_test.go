@@ -13,7 +13,7 @@ func TestFieldsExpireBeforeTheirRecord(t *testing.T) {
 	sh.run("policy set orders --unset ip --lifetime 1m").fails(exitUsage, "this would remove ip from 1 record of orders at once and for good")
 	sh.run("policy set orders --unset ip --lifetime 1m --dry-run").shows("WOULD LOSE FIELDS")
 	sh.run("policy set orders --lifetime 2h --unset", "ip, device.id").shows("unset ip,device.id 2h after creation")
-	sh.run("policy set orders --lifetime 2h").fails(exitNo, "which is of another kind")
+	sh.run("policy set orders --lifetime 2h").fails(exitNo, "which only unsets fields, and the new one would expire whole records")
 	sh.run("policy show orders --json").shows(`"unset":["ip","device.id"]`)
 	sh.run("index create orders ip").fails(exitUsage, `the rule "default" unsets "ip"`)
 	for _, command := range []string{"get", "why"} {

@@ -14,34 +14,44 @@ import (
 	"github.com/lapse/lapse/rpc/mongodb/value"
 )
 
-// A request that gives no rule's name must not replace or remove a rule that its sender may not know about. A
-// request that gives a name is not checked.
+// A request that gives no rule's name must not replace or remove a rule that its sender may not know about. With or
+// without a name, a rule that unsets fields and one that expires records do not replace each other, since a forgotten
+// --unset would delete the records.
 
-// changeRules applies a change of policy. If the request gives no rule's name, checkUnnamed may refuse it first.
-func (s service) changeRules(ctx context.Context, id *lapsev1.RequestId, change *pb.ChangePolicy, name string,
-	checkUnnamed func(*pb.Collection) error,
-) (*lapsev1.Header, *lapsev1.Policy, error) {
-	if name != "" {
-		return s.changePolicy(ctx, id, change)
-	}
-	header, result, err := s.checkedCommand(ctx, id, change.Collection, &pb.Command{Kind: &pb.Command_ChangePolicy{ChangePolicy: change}}, checkUnnamed)
+// changeRules applies a change of policy, unless check refuses it.
+func (s service) changeRules(ctx context.Context, id *lapsev1.RequestId, change *pb.ChangePolicy, check func(*pb.Collection) error) (*lapsev1.Header, *lapsev1.Policy, error) {
+	header, result, err := s.checkedCommand(ctx, id, change.Collection, &pb.Command{Kind: &pb.Command_ChangePolicy{ChangePolicy: change}}, check)
 	return header, fromPolicy(result.GetPolicy()), err
 }
 
-// checkUnnamedSet refuses a rule that was given no name, if it would replace the TTL of a DynamoDB table or of a
-// MongoDB index, or a rule that differs in its kind, its fields or its condition.
-func checkUnnamedSet(c *pb.Collection, rule *pb.Rule) error {
+// checkSet refuses a rule that would replace one that removes something else: fields in place of records, or the
+// reverse. If the rule was given no name, it also refuses to replace the TTL of a DynamoDB table or of a MongoDB index,
+// or a rule that differs in its kind, its fields or its condition.
+func checkSet(c *pb.Collection, rule *pb.Rule, named bool) error {
 	rules := state.PolicyOf(c).GetRules()
 	i := slices.IndexFunc(rules, func(r *pb.Rule) bool { return r.Name == rule.Name })
 	if i < 0 {
 		return nil
 	}
-	what, err := describeDoorTTL(c, rules[i])
-	switch old := rules[i]; {
+	old := rules[i]
+	if policy.Unsets(old) != policy.Unsets(rule) {
+		does, would := "expires whole records", "only unset fields"
+		if policy.Unsets(old) {
+			does, would = "only unsets fields", "expire whole records, since it has no --unset"
+		}
+		return errcode.New(errcode.ConditionFailed,
+			"%s already has the rule %q, which %s, and the new one would %s; to keep both, give the new one another --name; "+
+				"to replace it, first run: lapse policy clear %[1]s --name %[2]s", c.Name, rule.Name, does, would)
+	}
+	if named {
+		return nil
+	}
+	what, err := describeDoorTTL(c, old)
+	switch {
 	case err != nil:
 		return err
 	case what != "":
-	case old.Basis != rule.Basis, policy.Unsets(old) != policy.Unsets(rule):
+	case old.Basis != rule.Basis:
 		what = "of another kind"
 	case !slices.Equal(old.Unset, rule.Unset):
 		what = "for other fields"
