@@ -78,3 +78,20 @@ func TestSettingsOfACollectionAndOfARecord(t *testing.T) {
 	b.press("Holds")
 	b.await("main", `Minimum retention: 1h; records are retained until .* tax 1 0 Release`)
 }
+
+func TestProtectedRecordsOfferNoDelete(t *testing.T) {
+	address, db, _ := stopped(t)
+	ctx, c := t.Context(), db.Collection("c")
+	must(c.Put(ctx, "retained", doc{}))
+	check(c.Configure(ctx, client.MinRetention(time.Hour)))
+	check(c.Configure(ctx, client.NoMinRetention()))
+	must(c.Put(ctx, "free", doc{}))
+	must(c.Put(ctx, "held", doc{}))
+	must(c.Hold(ctx, "held"))
+	check(c.HoldWhere(ctx, `{"n": 1}`))
+	b := browse(t, address+"#/collections/c")
+	b.await("#records tbody", `^free .* Renew ?Delete held .* on legal hold Renew retained .* no deadline retained until 2100-01-01T01:00:00\S+ Renew$`)
+	b.press("Holds")
+	b.await("#by-name tbody", `^no name, by filter – 1 Release$`)
+	b.await("#held tbody", `^held no name by key`)
+}

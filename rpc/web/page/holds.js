@@ -51,8 +51,9 @@ export function holdsPage(collection, signal) {
     })),
   }, 'Release');
   const byName = table('Holds by name', [
-    ['Name', null, nameText],
-    ['On keys', 'number', (m) => count(m.keys)],
+    ['Name', null, (m) => (m.name ? visible(m.name) : el('em', { class: 'quiet' }, 'no name, by filter'))],
+    // A hold on a key that has no name is released by its key, and so is not part of any row here.
+    ['On keys', 'number', (m) => (m.name ? count(m.keys) : '–')],
     ['By filters', 'number', (m) => count(m.filters)],
     ['Change', 'number', ({ name }) => release(name ? `Release every hold named ${visible(name)}` : 'Release the holds by filter without a name', { name })],
   ], (m) => m.name, 'There is no named hold, and none by filter.');

@@ -2,7 +2,7 @@
 
 import { now } from './api.js';
 import { alertLine, el, fill, labelled, select } from './dom.js';
-import { countdown, keyText, reason, toBase64, valueText, visible } from './format.js';
+import { countdown, keyText, reason, timeText, toBase64, valueText, visible } from './format.js';
 import { pager } from './pager.js';
 import { confirmDelete, confirmRenew, inspect } from './record.js';
 import { table } from './table.js';
@@ -35,8 +35,9 @@ export function records(collection, signal) {
     ['Key', null, (r) => button(keyText(r.key), r, inspect, { class: 'key' })],
     ['Value', 'value', (r) => el('code', {}, r.excerpt)],
     ['Expires in', 'number', timeLeft],
-    ['Why', 'reason', (r) => [reason(r), r.problem && el('div', { class: 'warn' }, visible(r.problem))]],
-    ['Change', 'number', (r) => !r.expired && [action('Renew', r, confirmRenew), action('Delete', r, confirmDelete)]],
+    ['Why', 'reason', (r) => [reason(r), r.retainedUntil && el('div', {}, `retained until ${timeText(r.retainedUntil)}`),
+      r.problem && el('div', { class: 'warn' }, visible(r.problem))]],
+    ['Change', 'number', (r) => !r.expired && [action('Renew', r, confirmRenew), !r.held && !r.retainedUntil && action('Delete', r, confirmDelete)]],
   ], (r) => r.key);
   const draw = () => list.show(shown, emptyText);
   const pages = pager({ selection: { collection } }, signal, alert, (page, whenEmpty) => {
