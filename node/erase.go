@@ -128,6 +128,7 @@ const awaitErasureFor, awaitErasurePoll = 2 * time.Second, 25 * time.Millisecond
 
 // AwaitErasure asks every member to erase now the data that the log entries up to index have released, and waits for up
 // to awaitErasureFor. It returns the names of the members that have done so, and says why each of the others has not.
+// It waits for no more than a third of the time that ctx has left, so that the caller gets that answer.
 func (n *Node) AwaitErasure(ctx context.Context, collection string, index uint64) (erased []string, waiting []*pb.Retainer, _ error) {
 	if err := n.Permit(ctx, access.Admin(collection)); err != nil {
 		return nil, nil, err
@@ -143,7 +144,11 @@ func (n *Node) AwaitErasure(ctx context.Context, collection string, index uint64
 	case index > point.Index:
 		return nil, nil, errcode.New(errcode.Invalid, "the log has not reached index %d; give the index of the last step of an erase", index)
 	}
-	for giveUp := time.Now().Add(awaitErasureFor); ; {
+	limit := awaitErasureFor
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/3)
+	}
+	for giveUp := time.Now().Add(limit); ; {
 		erased, waiting = nil, nil
 		for _, m := range n.askErasure(ctx, &pb.ErasureRequest{HurryIndex: index}).members {
 			if m.report != nil && m.report.Index >= index {

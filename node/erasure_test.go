@@ -165,3 +165,16 @@ func TestLoweredClockDoesNotLeaveErasedThroughAhead(t *testing.T) {
 		t.Error("the removal has been erased at once, or erased_through is after it")
 	}
 }
+
+func TestAMemberThatIsDownIsNamedWithinAShortTimeout(t *testing.T) {
+	t.Parallel()
+	r := startTestCluster(t, 3)
+	s := r.leader()
+	down := r.others(s)[0]
+	name := down.name
+	down.halt()
+	_, waiting, err := s.AwaitErasure(within(t, awaitErasureFor), "c", 1)
+	if err != nil || !slices.ContainsFunc(waiting, func(m *pb.Retainer) bool { return m.Name == name }) {
+		t.Errorf("it waits for %v, %v", waiting, err)
+	}
+}
