@@ -70,7 +70,8 @@ func (s *session) allowForLargeCollection() {
 	}
 }
 
-// holdWhere sets a hold by filter, and prints the collection's holds by filter of that name.
+// holdWhere sets a hold by filter, and prints the collection's holds by filter of that name, and how many records
+// match.
 func (s *session) holdWhere(ctx context.Context, name, where string) error {
 	collection := s.db.Collection(name)
 	if err := collection.HoldWhere(ctx, where, s.options()...); err != nil {
@@ -80,7 +81,18 @@ func (s *session) holdWhere(ctx context.Context, name, where string) error {
 	for _, hold := range slices.DeleteFunc(holds, func(h client.Hold) bool { return h.Name != s.Flag("name").Value.String() }) {
 		s.filterHold(name, hold)
 	}
-	return s.warnIfNotShown(err)
+	if err != nil {
+		return s.warnIfNotShown(err)
+	}
+	switch matched, err := collection.Count(ctx, client.Where(where)); {
+	case err != nil:
+		return s.warnIfNotShown(err)
+	case !s.json:
+		s.printf("the filter matches %s now\n", records(matched))
+	case matched == 0:
+		s.remark("the filter matches 0 records now")
+	}
+	return nil
 }
 
 func (s *session) listHolds(ctx context.Context, name string) error {

@@ -65,7 +65,8 @@ output is a regular file, once that is synced. Any other output needs --ack prin
 		}
 		remedy := "(--from 0)"
 		if collection := s.db.Collection(args[0]); consumer != "" {
-			remedy, err = "(to go on with the oldest kept: lapse consumer seek COLL NAME 0)", s.consume(ctx, collection, consumer, handle, sync)
+			remedy = fmt.Sprintf("(to go on with the oldest kept: lapse consumer seek %s %s 0)", quoted(args[0]), quoted(consumer))
+			err = s.consume(ctx, collection, consumer, handle, sync)
 		} else {
 			err = s.watch(ctx, collection, handle)
 		}

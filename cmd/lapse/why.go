@@ -28,7 +28,7 @@ It answers from the feed, and exits 1 if that has no event of the key.`
 		name := recordName(args[0], args[1])
 		switch {
 		case trace.Record == nil && trace.Removal == nil:
-			return exitError{exitNo, fmt.Errorf("%s is absent, and %s", name, describeFeedCoverage(trace))}
+			return exitError{exitNo, fmt.Errorf("%s is absent, and %s", name, describeFeedCoverage(args[0], trace))}
 		case s.json:
 		case trace.Removal != nil:
 			s.printf("%s %s\n", name, describeRemoval(*trace.Removal))
@@ -47,11 +47,11 @@ It answers from the feed, and exits 1 if that has no event of the key.`
 }
 
 // describeFeedCoverage explains why the feed has no event of a key, and how far back it goes.
-func describeFeedCoverage(t client.Trace) string {
+func describeFeedCoverage(collection string, t client.Trace) string {
 	reach := fmt.Sprintf("the feed has no event of it; that holds the events after revision %d", t.FeedAfterRevision)
 	switch {
 	case t.FeedOff:
-		return "the feed is off; to be able to tell next time: lapse collection set COLL --feed auto"
+		return "the feed is off; to be able to tell next time: lapse collection set " + quoted(collection) + " --feed auto"
 	case t.FeedRedacted:
 		return "the feed has no event of it, unless that is one of those that an erase has redacted"
 	case t.FeedAfterRevision == 0:

@@ -21,7 +21,7 @@ func TestWhy(t *testing.T) {
 	sh.run("why c b").fails(exitNo, "was never written")
 	sh.run("watch c --from 0 --no-follow --only policy").prints("2030-01-01T00:00:00.000Z  revision 1      policy   c  short: 1m after creation")
 	sh.run("collection set c --feed off").shows()
-	sh.run("why c a").fails(exitNo, "the feed is off")
+	sh.run("why c a").fails(exitNo, "the feed is off; to be able to tell next time: lapse collection set c --feed auto")
 	sh.run("collection set c --feed keys").shows()
 	sh.run("why c a --json").says(exitNo, "the events after revision 5").has(`"state":"unknown","feed_after_revision":5`)
 }
