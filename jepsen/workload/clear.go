@@ -25,10 +25,11 @@ func Clear(ctx context.Context, db *client.DB) error {
 	for _, consumer := range consumers {
 		errs = append(errs, db.Collection(consumer.Collection).RemoveConsumer(ctx, consumer.Name))
 	}
-	if err := db.Collection(holdCollection).ReleaseMatter(ctx, client.Matter(holdName)); !errors.Is(err, client.ErrNotFound) {
-		errs = append(errs, err)
-	}
 	for _, info := range all {
+		// A fault may have kept a worker from releasing its hold.
+		if err := db.Collection(info.Name).ReleaseMatter(ctx, client.Matter(holdName)); !errors.Is(err, client.ErrNotFound) {
+			errs = append(errs, err)
+		}
 		_, err := db.Collection(info.Name).Drop(ctx)
 		errs = append(errs, err)
 	}
