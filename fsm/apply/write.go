@@ -26,6 +26,8 @@ func (t *Txn) write(w *pb.Write) ([]*pb.Record, error) {
 	var matching filter.Work
 	defer func() { t.Work += int(matching) }()
 	firstTask := len(t.childTasks)
+	// liveBefore is filled before the first operation on a record that may be a parent.
+	var liveBefore map[*pb.Operation]bool
 	for i, op := range w.Operations {
 		if ack := op.GetAcknowledge(); ack != nil {
 			if err := t.acknowledge(op.Collection, ack); err != nil {
@@ -38,7 +40,12 @@ func (t *Txn) write(w *pb.Write) ([]*pb.Record, error) {
 		if err != nil {
 			return nil, err
 		}
-		o.filterWork = &matching
+		if liveBefore == nil && t.hasFormat(2) && len(o.collection.GetChildCollections()) > 0 {
+			if liveBefore, err = t.liveAsAssumed(w.Operations[i+1:]); err != nil {
+				return nil, err
+			}
+		}
+		o.filterWork, o.endedByWrite = &matching, liveBefore[op] && o.live == nil
 		record, err := o.apply()
 		if err != nil {
 			return nil, errcode.At(i, err)
@@ -68,6 +75,30 @@ func (t *Txn) write(w *pb.Write) ([]*pb.Record, error) {
 	return records, t.propagateHoldsInline(firstTask)
 }
 
+// liveAsAssumed returns those of some operations whose record has a parent, and is live at the revision that a door
+// has read.
+func (t *Txn) liveAsAssumed(operations []*pb.Operation) (map[*pb.Operation]bool, error) {
+	live := map[*pb.Operation]bool{}
+	for _, op := range operations {
+		c := t.Catalog.ByName[op.Collection]
+		if !op.Condition.GetAssumed() || op.Condition.Revision == nil || len(c.GetParentCollections()) == 0 {
+			continue
+		}
+		r, err := t.record(c.Id, op.Key)
+		if err != nil {
+			return nil, err
+		}
+		if r.GetParent() != nil && r.Revision == *op.Condition.Revision {
+			eff, err := t.Resolve(c.Id, r)
+			if err != nil {
+				return nil, err
+			}
+			live[op] = !ttl.Due(eff.DueAt, t.now())
+		}
+	}
+	return live, nil
+}
+
 // recordOp is one operation in progress, with the record that it names.
 type recordOp struct {
 	*Txn
@@ -83,6 +114,9 @@ type recordOp struct {
 	ancestorBytes int
 	// filterWork counts the work of the filters in the conditions of the whole write.
 	filterWork *filter.Work
+	// endedByWrite is set if the record was as a door has read it, until an earlier operation of the same write ended one
+	// of its ancestors.
+	endedByWrite bool
 }
 
 // newRecordOp is loadRecordOp, but first unsets the fields of a live record that are due.
@@ -125,6 +159,13 @@ func (t *Txn) loadRecordOp(op *pb.Operation) (recordOp, error) {
 // apply checks the operation's condition and applies it. It returns the record as the operation left it, or as it
 // was when the operation removed it.
 func (o *recordOp) apply() (*pb.StoredRecord, error) {
+	if o.endedByWrite {
+		// A conflict would make the door send the same write again, for ever.
+		if o.op.GetDelete() != nil || o.op.GetCheck() != nil {
+			return nil, nil
+		}
+		return nil, o.refuse(errcode.Invalid, "an earlier operation of the same request has ended its ancestor; write it before that, or leave it out")
+	}
 	if err := o.checkCondition(o.op.Condition); err != nil {
 		// An assumed condition is not the client's. It says that the record is still as a door has read it (see
 		// query.Assume), and a conflict makes the door start again.

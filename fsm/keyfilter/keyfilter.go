@@ -98,10 +98,10 @@ func build(r pebble.Reader, feed string, after, through uint64, maxBytes uint64)
 	return filter, nil
 }
 
-// Search visits, from the newest to the oldest, the chunks of a feed that end later than the revision since and may concern
-// a key, until visit returns an error. It skips only chunks that have neither an event of the key nor a drop. It reports
-// whether it has skipped a redacted event.
-func Search(ctx context.Context, v *state.View, feed string, key []byte, since uint64, visit func(*pb.Chunk) error) (skippedRedacted bool, _ error) {
+// Search visits, from the newest to the oldest, the chunks of a feed that may concern a key, until visit returns an
+// error. It skips only chunks that have neither an event of the key nor a drop. It reports whether it has skipped a
+// redacted event.
+func Search(ctx context.Context, v *state.View, feed string, key []byte, visit func(*pb.Chunk) error) (skippedRedacted bool, _ error) {
 	stats, err := v.LoadStats(feed)
 	if err != nil {
 		return false, err
@@ -109,9 +109,6 @@ func Search(ctx context.Context, v *state.View, feed string, key []byte, since u
 	// The chunks that end later than through have been visited or skipped.
 	through, visitErr := v.Revision(), error(nil)
 	visitDownTo := func(after uint64) error {
-		if after = max(after, since); after >= through {
-			return nil
-		}
 		err := storage.WalkBack(v.Snapshot, keys.FeedSpan(feed, after, through), state.VisitChunks(func(chunk *pb.Chunk) error {
 			visitErr = cmp.Or(ctx.Err(), visit(chunk))
 			return visitErr
@@ -119,9 +116,6 @@ func Search(ctx context.Context, v *state.View, feed string, key []byte, since u
 		return cmp.Or(err, visitErr)
 	}
 	err = storage.WalkBack(v.Snapshot, keys.KeyFilterSpan(feed, stats.FeedAfter, through), storage.Decoding(func(_ []byte, f *pb.KeyFilter) error {
-		if f.Through <= since {
-			return storage.ErrStop
-		}
 		start, skipped := f.After, !f.Dropped && !policy.MayContain(pebble.TableFilter, f.Bits, key)
 		if skipped {
 			start = f.Through

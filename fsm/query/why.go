@@ -65,28 +65,6 @@ func (r *Reader) Why(ctx context.Context, collection string, key []byte) (Trace,
 	return trace, err
 }
 
-// MayHaveBeenPut reports whether a key may have been put after the revision since. It is also true if the feed cannot
-// tell, because events after that revision have been trimmed or redacted. It is false while the collection's feed is off.
-func (r *Reader) MayHaveBeenPut(ctx context.Context, collection string, key []byte, since uint64) (bool, error) {
-	if since >= r.Revision() || r.Settings(collection).GetFeed() == pb.Feed_FEED_OFF {
-		return false, nil
-	}
-	stats, err := r.view.LoadStats(collection)
-	if err != nil || stats.FeedAfter > since {
-		return err == nil, err
-	}
-	found := false
-	skippedRedacted, err := keyfilter.Search(ctx, r.view, collection, key, since, func(chunk *pb.Chunk) error {
-		if found = slices.ContainsFunc(chunk.Events, func(e *pb.Event) bool {
-			return e.Revision > since && e.Cause == pb.Cause_CAUSE_PUT && (e.Redacted || bytes.Equal(e.Key, key))
-		}); found {
-			return storage.ErrStop
-		}
-		return nil
-	})
-	return found || skippedRedacted, err
-}
-
 func (r *Reader) describeStored(c *pb.Collection, key []byte) (*pb.Record, error) {
 	record, err := r.resolver.LoadRecord(c.Id, key)
 	if record == nil {
@@ -106,7 +84,7 @@ func (t *Trace) findRemoval(ctx context.Context, v *state.View, collection strin
 	if err != nil {
 		return err
 	}
-	skippedRedacted, err := keyfilter.Search(ctx, v, collection, key, 0, func(chunk *pb.Chunk) error {
+	skippedRedacted, err := keyfilter.Search(ctx, v, collection, key, func(chunk *pb.Chunk) error {
 		events := chunkReader{view: v, query: query, chunk: chunk, hidden: hidden}
 		for i, stored := range slices.Backward(chunk.Events) {
 			if stored.Cause == pb.Cause_CAUSE_DROPPED && !stored.Existed {
@@ -142,7 +120,7 @@ func (t *Trace) findBody(ctx context.Context, v *state.View, stats *pb.Collectio
 	if t.BodyInFeed = t.Removal.Old != nil; t.BodyInFeed || !state.HasImages(stats) {
 		return nil
 	}
-	_, err := keyfilter.Search(ctx, v, collection, key, 0, func(chunk *pb.Chunk) error {
+	_, err := keyfilter.Search(ctx, v, collection, key, func(chunk *pb.Chunk) error {
 		return visitEventsWithImages(v, collection, chunk, func(e Event) error {
 			if t.BodyInFeed = bytes.Equal(e.Key, key); t.BodyInFeed {
 				return storage.ErrStop

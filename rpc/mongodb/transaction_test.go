@@ -140,6 +140,23 @@ func TestADocumentThatExpiresDuringATransaction(t *testing.T) {
 	f.expect(append(f.ids(c.Find(f.ctx, M{})), f.ids(orders.Find(f.ctx, M{}))...))
 }
 
+func TestATransactionDeletesAParentAndThenItsChild(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	need(f.lapse.Collection("app.c").Put(f.ctx, "a", M{}))(t)
+	need(f.lapse.Collection("app.c").Put(f.ctx, "b", M{}, client.Parent("app.c", "a")))(t)
+	c := f.driver("").Collection("c")
+	f.must(c.Database().Client().UseSession(f.ctx, func(ctx context.Context) error {
+		session := mongo.SessionFromContext(ctx)
+		f.must(session.StartTransaction())
+		need(c.DeleteMany(ctx, M{}))(t)
+		return session.CommitTransaction(ctx)
+	}))
+	if count := need(c.CountDocuments(f.ctx, M{}))(t); count != 0 {
+		t.Errorf("%d documents are left", count)
+	}
+}
+
 func TestWhatATransactionIsRefused(t *testing.T) {
 	t.Parallel()
 	f := startSecure(t)
