@@ -45,7 +45,7 @@ func (r *replica) keyFilters() (count int) {
 // chunksSearched returns how many chunks of the feed of c a search for a key reads.
 func (r *replica) chunksSearched(key string) (chunks int) {
 	r.read(func(v *state.View) {
-		_, err := keyfilter.Search(context.Background(), v, "c", []byte(key), 0, func(*pb.Chunk) error { chunks++; return nil })
+		_, err := keyfilter.Search(context.Background(), v, "c", []byte(key), func(*pb.Chunk) error { chunks++; return nil })
 		check(r.t, err)
 	})
 	return chunks
@@ -87,30 +87,6 @@ func TestWhyAnswersTheSameWithKeyFiltersAsWithout(t *testing.T) {
 			t.Fatalf("seed %d has met only %d filters", seed, filters)
 		}
 	}
-}
-
-func TestAPutIsFoundOnlyAfterTheRevisionThatIsGiven(t *testing.T) {
-	const keyCount = 4 * chunksInASegment
-	r := newestReplica(t)
-	var before []uint64
-	for i := range keyCount {
-		r.read(func(v *state.View) { before = append(before, v.Revision()) })
-		r.apply(origin, writeOf(putOp(longKey(i), nil, ttl.Never)))
-		r.apply(origin, writeOf(deleteOp(longKey(i))))
-	}
-	if filters := r.keyFilters(); filters < 3 {
-		t.Fatalf("the feed has only %d filters", filters)
-	}
-	r.read(func(v *state.View) {
-		for i, revision := range before {
-			// The put has the next revision, and the delete the one after that.
-			for since, want := range map[uint64]bool{0: true, revision: true, revision + 1: false, revision + 2: false} {
-				put, err := query.At(v, origin).MayHaveBeenPut(t.Context(), "c", []byte(longKey(i)), since)
-				check(t, err)
-				same(t, fmt.Sprint("whether key ", i, " was put after revision ", since), put, want)
-			}
-		}
-	})
 }
 
 func describeTrace(t tester, v *state.View, key string) string {

@@ -12,3 +12,8 @@ func (r *Reader) ApplyRules(collection string, next *pb.StoredRecord) (deadline 
 	finding := r.catalog.Policies[r.Settings(collection).GetId()].Evaluate(next)
 	return finding.Deadline, policy.Unset(next.Body, finding.DueFields(r.now))
 }
+
+// FieldDeadlinesByRules returns when a collection's rules would unset the fields of a record.
+func (r *Reader) FieldDeadlinesByRules(collection string, record *pb.StoredRecord) []*pb.FieldDeadline {
+	return r.catalog.Policies[r.Settings(collection).GetId()].Evaluate(record).Fields
+}

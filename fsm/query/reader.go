@@ -119,6 +119,22 @@ func (r *Reader) HasChildren(collection string, createdRevision uint64) (bool, e
 	return false, nil
 }
 
+// HasOwnDeadlines reports whether a write has given a deadline to any live record of a collection, or to a field of one.
+// It may read every record.
+func (r *Reader) HasOwnDeadlines(ctx context.Context, collection string) (found bool, _ error) {
+	c := r.Settings(collection)
+	if c == nil {
+		return false, nil
+	}
+	err := r.eachRecord(ctx, c, func(_ []byte, record *pb.StoredRecord, eff state.EffectiveDeadline) error {
+		if found = !r.hides(eff.DueAt) && (ttl.Time(record.OwnDeadline) != ttl.Never || len(record.OwnFieldDeadlines) > 0); found {
+			return storage.ErrStop
+		}
+		return nil
+	})
+	return found, err
+}
+
 // futureFieldDeadlines returns the deadlines of a record's fields that have not passed yet.
 func (r *Reader) futureFieldDeadlines(eff state.EffectiveDeadline) (future []*pb.FieldDeadline) {
 	// Passing the latest possible time gives all the fields that will ever be due.

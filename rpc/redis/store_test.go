@@ -108,17 +108,45 @@ func TestPersistRemovesOnlyAKeysOwnDeadline(t *testing.T) {
 func TestAParentOrAChildIsNotRenamed(t *testing.T) {
 	t.Parallel()
 	eachWay(t, func(f *fixture) {
-		f.dial().check("set parent 1 => +OK")
-		need(f.db0.Put(f.ctx, "child", []byte("x"), client.Parent("redis.0", "parent")))(t)
+		f.dial().check("set parent 1 => +OK\nset other 1 => +OK")
+		need(f.lapse.Collection("redis.1").Put(f.ctx, "child", []byte("x"), client.Parent("redis.0", "parent")))(t)
 	}, `
-		rename child x   => -ERR redis.0/child: it has a parent…
-		copy child x     => -ERR redis.0/child: it has a parent…
-		rename parent x  => -ERR redis.0/parent: it has children…
-		move parent 1    => -ERR redis.0/parent: it has children…
-		copy parent copy => :1
-		get child        => "x"
-		del child        => :1
-		rename parent x  => +OK`)
+		set parent 2            => +OK
+		rename parent x         => -ERR redis.0/parent: it has children…
+		move parent 2           => -ERR redis.0/parent: it has children…
+		rename other parent     => -ERR redis.0/parent: it has a parent or children…
+		copy other child db 1 replace => -ERR redis.1/child: it has a parent or children…
+		copy parent copy        => :1
+		select 1                => +OK
+		rename child x          => -ERR redis.1/child: it has a parent…
+		copy child x            => -ERR redis.1/child: it has a parent…
+		del child               => :1
+		select 0                => +OK
+		rename parent x         => +OK`)
+}
+
+func TestAParentAndItsChildrenInOneRequest(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(f *fixture) {
+		for _, parent := range []string{"a", "b", "c", "d"} {
+			need(f.db0.Put(f.ctx, parent, []byte("1")))(t)
+			need(f.db0.Put(f.ctx, parent+"-child", []byte("1"), client.Parent("redis.0", parent)))(t)
+		}
+	}, `
+		del a a-child  => :2
+		exists a-child => :0
+		del b          => :1
+		getdel b-child => nil
+		multi          => +OK
+		get c-child    => +QUEUED
+		del c          => +QUEUED
+		exec           => ["1" :1]
+		get c-child    => nil
+		multi          => +OK
+		del d          => +QUEUED
+		incr d-child   => +QUEUED
+		exec           => -EXECABORT Transaction discarded because of: redis.0/d-child: an earlier operation of the same request has ended its ancestor…
+		mget d d-child => ["1" "1"]`)
 }
 
 func TestAHashIsNotRenamedIfThatWouldKeepAFieldLongerThanARuleAllows(t *testing.T) {
@@ -127,10 +155,27 @@ func TestAHashIsNotRenamedIfThatWouldKeepAFieldLongerThanARuleAllows(t *testing.
 		need(f.db0.SetRule(f.ctx, client.Rule{Name: "ip", Unset: "ip", Lifetime: time.Minute}))(t)
 		need(f.db0.SetRule(f.ctx, client.Rule{Name: "cart", Unset: "cart", Idle: time.Minute}))(t)
 		f.dial().check("hset visit ip ::1 user ada => :2\nhset shop cart 7 user ada => :2")
+		f.advance(time.Second)
 	}, `
-		rename visit x => -ERR redis.0/visit: a rule will unset…
-		move shop 1    => -ERR redis.0/shop: a rule will unset…
-		rename shop x  => +OK`)
+		rename visit x   => -ERR redis.0/visit: a rule will unset…
+		hdel visit ip    => :1
+		rename visit x   => +OK
+		rename shop y    => +OK
+		move y 1         => -ERR redis.0/y: a rule will unset…
+		hset new ip ::1  => :1
+		move new 1       => -ERR redis.0/new: a rule will unset…`)
+}
+
+func TestAMovedKeyWithoutADeadlineGetsTheDefaultTTL(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(f *fixture) { f.must(f.lapse.Collection("redis.1").Configure(f.ctx, client.DefaultTTL(time.Hour))) }, `
+		set a 1       => +OK
+		set b 1 ex 10 => +OK
+		move a 1      => :1
+		move b 1      => :1
+		select 1      => +OK
+		ttl a         => :3600
+		ttl b         => :10`)
 }
 
 func TestEveryVersionIsRetainedEvenInOnePipeline(t *testing.T) {

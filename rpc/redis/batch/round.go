@@ -104,7 +104,7 @@ func (r *round) plan(reader *query.Reader) (*pb.Command, error) {
 func (r *round) runUnits(reader *query.Reader) (write *pb.Command, failed int, _ error) {
 	r.keys, r.results = keyspace.New(reader), make([]Result, 0, len(r.units))
 	began := time.Now()
-	for i, size := 0, 0; i == 0 || i < len(r.units) && size < replyBytes && time.Since(began) < roundTime; i++ {
+	for i, size := 0, 0; i == 0 || i < len(r.units) && size < replyBytes && time.Since(began) < roundTime && !r.keys.MayHaveEndedChildren(); i++ {
 		result := r.units[i].Run(r.ctx, r.keys, r.member)
 		if r.results, size = append(r.results, Result{Result: result}), size+result.Reply.Size(); (i+1)%unitsPerPace == 0 {
 			r.keys.Pace()

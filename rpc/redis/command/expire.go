@@ -89,7 +89,7 @@ func expire(unit timeUnit) func(*invocation) resp.Value {
 		c.require(!when.nx || !when.xx && !when.gt && !when.lt, errNXWithOthers)
 		c.require(!when.gt || !when.lt, errGTWithLT)
 		expiry, e := c.expiry(unit, c.integer(c.Args[2])), c.entry(c.Args[1])
-		if c.failed() || !e.Exists() || !when.allows(e.DeadlineUnlessHeld(), expiry.At) {
+		if c.failed() || !e.Exists() || !when.allows(e.DeadlineIgnoringHold(), expiry.At) {
 			return resp.Int(0)
 		}
 		e.SetExpiry(expiry)

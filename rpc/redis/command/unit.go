@@ -70,11 +70,11 @@ func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) 
 		x.reserve(reply.Size())
 		return Result{reply, x.messages}
 	}
-	for key, watch := range s.Watched {
-		// The connection may have changed its token since WATCH.
-		if keys.Fail(member.Permit(ctx, access.Read(key.Database.Collection()))); keys.HasChanged(ctx, key, watch) {
-			return Result{Reply: resp.NullArray}
-		}
+	for key := range s.Watched {
+		keys.Fail(member.Permit(ctx, access.Read(key.Database.Collection()))) // The connection may have changed its token since WATCH.
+	}
+	if keys.Err() != nil || keys.AnyChanged(s.Watched) {
+		return Result{Reply: resp.NullArray}
 	}
 	replies := make([]resp.Value, len(s.Calls))
 	for i := 0; i < len(s.Calls) && keys.Err() == nil; i++ {

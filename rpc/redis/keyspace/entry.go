@@ -61,6 +61,16 @@ func (e *Entry) load(record *pb.Record) {
 	}
 }
 
+// hasChildren reports whether the record that was read is the parent of any stored record.
+func (e *Entry) hasChildren() bool {
+	if e.read == nil {
+		return false
+	}
+	found, err := e.keyspace.reader.HasChildren(e.key.Database.Collection(), e.read.CreatedRevision)
+	e.keyspace.Fail(err)
+	return found
+}
+
 // Exists reports whether the key has a value.
 func (e *Entry) Exists() bool { return e.value != nil || e.undecoded != nil }
 
@@ -87,9 +97,9 @@ func (e *Entry) Deadline() ttl.Time {
 	return e.deadline
 }
 
-// DeadlineUnlessHeld is Deadline, except that for a held key it returns the key's own deadline, which applies again
+// DeadlineIgnoringHold is Deadline, except that for a held key it returns the key's own deadline, which applies again
 // after the release.
-func (e *Entry) DeadlineUnlessHeld() ttl.Time {
+func (e *Entry) DeadlineIgnoringHold() ttl.Time {
 	if e.read.GetHeld() {
 		return e.ownDeadline
 	}

@@ -122,11 +122,15 @@ func (k *Keyspace) Get(key Key) *Entry {
 	return e
 }
 
+// MayHaveEndedChildren reports whether a command has changed a key that has children. The Keyspace goes on showing
+// those even if the change has ended them, so no later unit may use it.
+func (k *Keyspace) MayHaveEndedChildren() bool { return k.changedParent }
+
 // Overwrite returns the entry of a key without reading it, so that the write needs no condition. The caller must call
 // Entry.Replace before anything else.
 func (k *Keyspace) Overwrite(key Key) *Entry {
-	if c := k.settings(key.Database); !mergesWrites(c) || len(c.GetParentCollections()) > 0 {
-		return k.Get(key) // The new deadline may depend on the old record.
+	if c := k.settings(key.Database); !mergesWrites(c) || len(c.GetParentCollections())+len(c.GetChildCollections()) > 0 {
+		return k.Get(key) // The new deadline, or whether a later command may rename the key, may depend on the old record.
 	}
 	e, _ := k.entry(key)
 	return e

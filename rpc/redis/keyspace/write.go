@@ -32,6 +32,8 @@ type changes struct {
 	dirtyCount, dirtyBytes int
 	// onlyRead counts the keys that have been read and not changed. Each needs an operation for its condition.
 	onlyRead int
+	// changedParent is set once a key that has children has been changed.
+	changedParent bool
 }
 
 // change is what commands have done to a key since the key's last operation was added to the write.
@@ -57,6 +59,7 @@ func (e *Entry) change() *change {
 		if !e.changed && e.condition != nil {
 			k.onlyRead--
 		}
+		k.changedParent = k.changedParent || e.hasChildren()
 		e.pending, e.changed = &change{expiry: keepDeadline, firstUnit: k.unit, lastUnit: -1}, true
 		k.dirty = append(k.dirty, e)
 	}
