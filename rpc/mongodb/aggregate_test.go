@@ -154,6 +154,25 @@ func TestANameMayRepeatInAFilterOrAnUpdateButNotInADocument(t *testing.T) {
 	}
 }
 
+func TestOutOntoItsSourceLengthensNoLife(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	put := func(collection string, options ...client.Option) {
+		need(f.lapse.Collection("app."+collection).Put(f.ctx, "a", M{"n": 1}, options...))(t)
+	}
+	put("own", client.TTL(time.Hour))
+	put("parents")
+	put("children", client.Parent("app.parents", "a"))
+	put("lifetime")
+	need(f.lapse.Collection("app.lifetime").SetRule(f.ctx, client.Rule{Lifetime: time.Hour}))(t)
+	put("plain")
+	for name, refused := range map[string]bool{"own": true, "parents": true, "children": true, "lifetime": true, "plain": false} {
+		if _, err := f.driver("").Collection(name).Aggregate(f.ctx, []M{{"$out": name}}); refused && !hasCode(err, 20) || !refused && err != nil {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
 func TestOutLeavesNoEventsOfItsOwnAndKeepsTheFeedsMode(t *testing.T) {
 	t.Parallel()
 	f := start(t)

@@ -133,7 +133,10 @@ func (c *call) replaceCollection(target string, rows mql.Stream, bypassValidatio
 	if err := c.read(access.Admin(target), func(r *query.Reader) (err error) {
 		model, err = tableOf(r, target)
 		guard = r.Guard(target)
-		return cmp.Or(err, checkReplaceable(model))
+		if err = cmp.Or(err, checkReplaceable(model)); err == nil && c.reads(target) {
+			err = checkRewritable(c.ctx, r, model)
+		}
+		return err
 	}); err != nil {
 		return err
 	}
@@ -170,8 +173,31 @@ func checkReplaceable(t *table) error {
 		return code.Code(17152).Errorf("$out cannot replace the capped collection %s", t.name)
 	case s.GetDefaultTtl()+s.GetMaxTtl()+s.GetMinRetention()+s.GetNotice()+s.GetJitter() != 0, s.GetPaused(), len(s.GetActions()) > 0, s.GetMaxBytes() != 0, s.GetSweepRate() != 0:
 		return code.IllegalOperation.Errorf("%s has settings or actions of Lapse's own, which $out would lose; use $merge", t.name)
+	case len(s.GetParentCollections())+len(s.GetChildCollections()) > 0:
+		return code.IllegalOperation.Errorf("%s has had documents with parents or children, whose links $out would lose; use $merge", t.name)
 	}
 	return refuseDynamoDBTable(t.settings)
+}
+
+// reads reports whether a collection is the one that the command's pipeline starts from.
+func (c *call) reads(collection string) bool {
+	name, _ := c.subject.StringValueOK()
+	source, err := c.qualify(c.db, name)
+	return err == nil && source == collection
+}
+
+// checkRewritable refuses an $out onto its own source if that would lengthen the life of a document or a field. The
+// results are new records, so they have no deadlines of their own, and a lifetime starts again for them.
+func checkRewritable(ctx context.Context, r *query.Reader, t *table) error {
+	lengthens := slices.ContainsFunc(state.PolicyOf(t.settings).GetRules(), func(rule *pb.Rule) bool { return rule.Basis == pb.Rule_BASIS_CREATION })
+	var err error
+	if !lengthens {
+		lengthens, err = r.HasOwnDeadlines(ctx, t.name)
+	}
+	if lengthens {
+		return code.IllegalOperation.Errorf("%s has a lifetime rule or documents with deadlines of their own, which an $out onto itself would lose; use $merge", t.name)
+	}
+	return err
 }
 
 // createTemporary creates the empty temporary collection of an $out, and returns its name. model is the target of the
