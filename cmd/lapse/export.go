@@ -91,8 +91,9 @@ func exportCommand() *cobra.Command {
   lapse export carts --where '{"status": "open"}' | gzip > carts.jsonl.gz`)
 	s.Long = s.Short + `.
 
-Each line has a record's key, body, times, parent and holds, and lapse import
-gives the same records back. The collection's rules and settings are not in it.
+Each line has a record's key, body, times, parent and holds, the deadlines of its
+fields, and the end of its minimum retention. lapse import gives the same records
+back. The collection's rules and settings are not in it.
 
 FILE gets its name only once it is whole, and only its owner can read it. Without
 FILE, or for -, the lines go to standard output.`

@@ -113,6 +113,27 @@ func TestAFieldsDeadlineFromARuleSurvivesWithoutIt(t *testing.T) {
 	}
 }
 
+func TestAFieldsDeadlineSurvivesTheRenewalOfAnImportedRecord(t *testing.T) {
+	sh, n := newShell(t)
+	sh.run("policy set c --unset ip --lifetime 1h").shows()
+	sh.run(`put c a {"ip":"x","n":1} --ttl 30m`).shows()
+	sh.reading(sh.run("export c").stdout).run("import d -").has("1 written")
+	sh.run("touch d a --ttl 1d").shows()
+	n.Advance(time.Hour)
+	sh.run("get d a --raw").prints(`{"n":1}`)
+}
+
+func TestARetainedFieldIsNotUnsetByAnImport(t *testing.T) {
+	sh, n := newShell(t)
+	for _, line := range []string{
+		"collection set c --min-retention 1d", "policy set c --unset ip --lifetime 1h", "policy set d --unset ip --lifetime 1h", `put c a {"ip":"x","n":1}`,
+	} {
+		sh.run(line).shows()
+	}
+	n.Advance(2 * time.Hour)
+	sh.reading(sh.run("export c").stdout).run("import d -").has("1 refused").says(exitUsage, "lapse collection set d --min-retention D")
+}
+
 func TestARuleWithJitterTakesItsOwnExport(t *testing.T) {
 	sh, _ := newShell(t)
 	for _, collection := range []string{"c", "d"} {

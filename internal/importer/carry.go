@@ -41,9 +41,9 @@ func (r *reader) carryDeadline(rec *record, e *exported) {
 	}
 }
 
-// carryFieldDeadlines makes each deadline that a rule gave a field the field's own, unless the record expires by then or
-// this collection's rules would unset the field by then. It fails if the field cannot have a deadline of its own.
-// e may be nil.
+// carryFieldDeadlines makes each deadline that a rule gave a field the field's own, unless this collection's rules would
+// unset the field by then. It fails if the field cannot have a deadline of its own, unless the record expires by then. It
+// also fails if the rules would unset a field that a minimum retention was to keep. e may be nil.
 func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 	if e == nil || len(e.FieldDeadlines) == 0 {
 		return nil
@@ -54,14 +54,16 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 	}
 	// The deadlines come earliest first, so the first for a field is the one that counts.
 	for _, f := range e.FieldDeadlines {
-		if !e.ExpiresAt.IsZero() && !e.ExpiresAt.After(f.ExpiresAt) {
-			continue
-		}
+		recordGoesFirst := !rec.Deadline.IsZero() && !rec.Deadline.After(f.ExpiresAt) || r.rules.expireBy(rec, f.ExpiresAt)
 		for _, path := range f.Fields {
+			if rec.LosesRetention && unsetsBy(unsets, path, e.RetainedUntil.Add(-time.Millisecond)) {
+				return fmt.Errorf("%.80q was to be kept by a minimum retention, and a rule of %s would unset it before that ends; "+
+					"set the minimum first: lapse collection set %[2]s --min-retention D", path, r.Collection)
+			}
 			if _, has := rec.OwnFieldDeadlines[path]; has || unsetsBy(unsets, path, f.ExpiresAt.Add(r.rules.jitter)) {
 				continue
 			}
-			rec.OwnFieldDeadlines[path], rec.FieldDeadlineFromRule = f.ExpiresAt, true
+			rec.OwnFieldDeadlines[path] = f.ExpiresAt
 			var obstacle string
 			switch {
 			case len(unsets) > 0:
@@ -71,10 +73,15 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 			case everyFieldExpires(rec):
 				obstacle = "since the record would expire with its last field"
 			default:
+				rec.FieldDeadlineFromRule = true
+				continue
+			}
+			if recordGoesFirst {
+				delete(rec.OwnFieldDeadlines, path)
 				continue
 			}
 			return fmt.Errorf("the rule %.80q was to unset %.80q at %s, and no rule of %s does so by then. The field cannot have that deadline as its own, %s; "+
-				"import into a collection that already has that rule, or remove field_deadlines from the line to give up the deadline",
+				"import into a collection that already has that rule and the same --jitter, or remove field_deadlines from the line to give up the deadline",
 				f.Rule, path, f.ExpiresAt.Format(document.TimeLayout), r.Collection, obstacle)
 		}
 	}
