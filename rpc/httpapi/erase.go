@@ -6,6 +6,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/lapse/lapse/internal/base/wait"
 	"github.com/lapse/lapse/model/access"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/rpc"
@@ -70,6 +71,9 @@ func (x *exchange) awaitErasure(index uint64, receipt *jsonform.Receipt) error {
 		switch {
 		case err != nil:
 			e := errcode.As(rpc.CodedError(err))
+			if (e.Code == errcode.Unavailable || e.Code == errcode.Overloaded) && time.Since(began) < timeout && wait.For(x.ctx, time.Second) {
+				continue // An election, or a burst of load, does not end the wait.
+			}
 			return errcode.New(e.Code, "the records are removed, but not known to be erased from every member; send the request again for a receipt: %s", e.Message)
 		case len(response.Waiting) == 0:
 			receipt.CompletedAt, receipt.Members = jsonform.Time(response.Header.Now.AsTime()), response.Members

@@ -77,8 +77,8 @@ func (x *exchange) call(m method, request proto.Message, id *lapsev1.RequestId) 
 // together. It does so by committing, under the key's request id, a check that changes nothing. The record key in that
 // check is a hash of the request. The state machine then refuses the Idempotency-Key for any other request.
 func (x *exchange) claimKey(collection string, request ...proto.Message) ([]byte, error) {
-	// The Idempotency-Key itself is stored nowhere. Hashing it too means that the hash cannot confirm a guess at the key
-	// of a record that has been erased.
+	// The Idempotency-Key is hashed too. If it is random, the hash then cannot confirm a guess at the key of a record that
+	// has been erased.
 	hash := sha256.New()
 	_, _ = hash.Write([]byte(x.r.Header.Get(idempotencyHeader))) // A write to a hash never fails.
 	for _, m := range request {
