@@ -122,7 +122,8 @@ func TestFlushAmidRemovalsLeavesRoomForThoseThatFollow(t *testing.T) {
 	r.scatter(200, 80, ttl.Never)
 	// That is above LogReserve, but less than the flush writes. So it has to wait until nothing has been removed for a while.
 	fs.free.Store(400 << 10)
-	if check(t, r.Sync()); time.Since(began) < 2*time.Second {
+	check(t, r.Sync())
+	if time.Since(began) < 2*time.Second {
 		t.Errorf("the flush took the room after only %v", time.Since(began))
 	}
 }
@@ -133,8 +134,10 @@ func TestSyncThatHasWaitedForRoomDoesNotFlushLaterEntries(t *testing.T) {
 	r.scatter(0, 20, ttl.Never) // This is too little for Pebble to start a flush by itself.
 	synced := make(chan error)
 	go func() { synced <- r.Sync() }()
-	for !r.Pressure().Blocked {
-		time.Sleep(time.Millisecond)
+	for deadline := time.Now().Add(time.Minute); !r.Pressure().Blocked; time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatal("the flush was never blocked")
+		}
 	}
 	r.scatter(20, 2, ttl.Never)
 	fs.free.Store(64 << 20)

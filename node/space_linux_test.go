@@ -27,6 +27,10 @@ func TestBlockedFlushIsGivenThePagesThatTheLogHasCut(t *testing.T) {
 	s.config.TrailingLog = mebibyte
 	r.start(s)
 	s.awaitCutPast(s.lastIndex() - 20)
+	// After a restart with a longer trailing log, the pages are still unused, and nothing more is cut.
+	s.halt()
+	s.config.TrailingLog = 4 * mebibyte
+	r.start(s)
 	for i := range 4 {
 		s.fill(fmt.Sprint(i), 1, 128<<10, nil)
 	}

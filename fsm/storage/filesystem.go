@@ -52,7 +52,7 @@ type storeFS struct {
 	// flushAttempt is cancelled, and replaced, each time that a flush fails for lack of space.
 	flushAttempt    context.Context
 	endFlushAttempt context.CancelFunc
-	// garbageSeen and garbageGrewAt belong to isGrowing.
+	// garbageSeen and garbageGrewAt belong to noteGarbage.
 	garbageSeen   uint64
 	garbageGrewAt time.Time
 }
@@ -138,21 +138,21 @@ func (fs *storeFS) flushReserve() uint64 {
 		return plan.FlushReserve
 	// While records are still being removed, the flush may hold some that are about to go, and their deletions will need
 	// room too. So it must leave as much free as it has written.
-	case fs.isGrowing(garbage):
+	case time.Since(fs.noteGarbage(garbage)) < growthWindow:
 		return min(max(flushed, plan.LogReserve), plan.FlushReserve)
 	}
 	return plan.LogReserve
 }
 
-// isGrowing takes the present amount of garbage, and reports whether a call within the last growthWindow has found
-// that it had grown by MinGarbageBytes.
-func (fs *storeFS) isGrowing(garbage uint64) bool {
+// noteGarbage takes the present amount of garbage, and returns when a call last found that it had grown by
+// MinGarbageBytes.
+func (fs *storeFS) noteGarbage(garbage uint64) (grewAt time.Time) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	if fs.garbageSeen = min(fs.garbageSeen, garbage); garbage >= fs.garbageSeen+MinGarbageBytes {
 		fs.garbageSeen, fs.garbageGrewAt = garbage, time.Now()
 	}
-	return time.Since(fs.garbageGrewAt) < growthWindow
+	return fs.garbageGrewAt
 }
 
 func (fs *storeFS) flushEnded(err error) {

@@ -16,8 +16,8 @@ import (
 type boltFile struct {
 	path      string
 	awaitRoom func() bool
-	// hasDeleted is set if entries have been deleted since releaseDeleted last ran.
-	hasDeleted atomic.Bool
+	// released is set if no entries have been deleted since releaseDeleted last ran.
+	released atomic.Bool
 
 	// mu is held for reading during each transaction, and for writing while db is replaced or its free pages are released.
 	mu sync.RWMutex
@@ -69,7 +69,7 @@ func (b *boltFile) StoreLogs(entries []*raft.Log) error {
 }
 
 func (b *boltFile) DeleteRange(from, through uint64) error {
-	defer b.hasDeleted.Store(true)
+	defer b.released.Store(false)
 	return b.write(func(db *raftboltdb.BoltStore) error { return db.DeleteRange(from, through) })
 }
 

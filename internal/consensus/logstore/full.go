@@ -30,11 +30,11 @@ func (b *boltFile) retry(write func() error) error {
 	}
 }
 
-// releaseDeleted returns the space of the free pages to the file system, if entries have been deleted since it last
-// did so, and reports whether it has. Reusing those pages is not enough on a full disk, because bbolt may instead pick
+// releaseDeleted returns the space of the free pages to the file system, unless it has done so since entries
+// were last deleted, and reports whether it has. Reusing those pages is not enough on a full disk, because bbolt may instead pick
 // a page that an earlier release has made a hole.
 func (b *boltFile) releaseDeleted() bool {
-	if !b.hasDeleted.Swap(false) {
+	if b.released.Swap(true) {
 		return false
 	}
 	b.mu.Lock()
