@@ -164,6 +164,20 @@ func listValue(into *[]string, kind string) pflag.Value {
 	}, func(items []string) string { return strings.Join(items, ",") }}
 }
 
+// strictListValue is a listValue that refuses an empty item, as an unset shell variable gives.
+func strictListValue(into *[]string, kind string) pflag.Value {
+	list := listValue(into, kind)
+	return value[[]string]{into, kind, func(text string) ([]string, error) {
+		for item := range strings.SplitSeq(text, ",") {
+			if strings.TrimSpace(item) == "" {
+				return nil, errors.New("a name cannot be empty")
+			}
+		}
+		err := list.Set(text)
+		return *into, err
+	}, func([]string) string { return list.String() }}
+}
+
 // fromEnvironment gives each of the named flags that is not on the command line
 // the value of its LAPSE_* variable.
 func fromEnvironment(flags *pflag.FlagSet, names ...string) error {

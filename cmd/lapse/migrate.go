@@ -52,9 +52,9 @@ To resume after an interruption, run the same command in the same directory.`
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only report what would happen")
 	flags.BoolVar(&o.SkipRefused, "skip-refused", false, "go on without the collections, indexes, settings and records that Lapse refuses")
 	flags.BoolVar(&o.Recopy, "recopy", false, "drop and copy again the collections that differ, or cannot be brought up to date")
-	flags.Var(text("NAME")(&o.Into), "into", "the name of the database or the table in Lapse, if not the source's")
-	flags.Var(listValue(&o.Exclude, "COLL,COLL"), "exclude", "collections of the source to ignore; tmp* stands for all that start with tmp")
-	flags.Var(text("FILE")(&o.Checkpoint), "checkpoint", "where the progress is kept (default lapse-migrate-NAME.json)")
+	flags.Var(wordValue(&o.Into, "NAME"), "into", "the name of the database or the table in Lapse, if not the source's")
+	flags.Var(strictListValue(&o.Exclude, "COLL,COLL"), "exclude", "collections to ignore, without the database's name, or numbers of Redis's databases; tmp* stands for all that start with tmp")
+	flags.Var(wordValue(&o.Checkpoint, "FILE"), "checkpoint", "where the progress is kept (default lapse-migrate-NAME.json)")
 	return s.withAction(func(ctx context.Context, args []string) error {
 		source, protocol, err := openSource(args[0])
 		if err != nil {

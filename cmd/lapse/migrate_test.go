@@ -29,6 +29,10 @@ func TestMigrateRefusesBadUsageWithoutShowingAPassword(t *testing.T) {
 		"migrate redis://ada:s3cret/@127.0.0.1:1":                   "must be redis://",
 		"migrate redis://127.0.0.1:1?password=s3cret":               "must be redis://",
 		"migrate dynamodb://things?endpoint=ada:s3cret@127.0.0.1:1": "must be http://",
+		"migrate redis://127.0.0.1:1 --exclude 1 --exclude=":        "cannot be empty",
+		"migrate redis://127.0.0.1:1 --exclude 1,":                  "cannot be empty",
+		"migrate redis://127.0.0.1:1 --into=":                       "cannot be empty",
+		"migrate redis://127.0.0.1:1 --checkpoint=":                 "cannot be empty",
 	} {
 		o := sh.run(line).says(exitUsage, message)
 		o.require(!strings.Contains(o.stdout+o.stderr, "s3cret"), "no password")
@@ -124,14 +128,15 @@ func TestMigrateFromRedisOverTLS(t *testing.T) {
 	reader, _, err := from.CreateToken(t.Context(), client.Grant{Role: client.RoleRead})
 	_, secret, _ := strings.Cut(must(reader, err), ":")
 	checkpoint := filepath.Join(t.TempDir(), "progress.json")
-	migrate := func(token string) outcome {
-		o := shell{t: t, address: target.Address}.run("migrate",
+	migrate := func(token string, more ...string) outcome {
+		o := shell{t: t, address: target.Address}.run("migrate", append(more,
 			"rediss://"+token+"@"+source.RedisAddress+"?cacert="+filepath.Join(sourceKeys.Dir, certs.AuthorityFile),
-			"--door", target.RedisAddress, "--checkpoint", checkpoint, "--token", targetKeys.Root, "--ca", filepath.Join(targetKeys.Dir, certs.AuthorityFile))
+			"--door", target.RedisAddress, "--checkpoint", checkpoint, "--token", targetKeys.Root, "--ca", filepath.Join(targetKeys.Dir, certs.AuthorityFile))...)
 		return o.require(!strings.Contains(o.stdout+o.stderr, secret), "no password")
 	}
 
 	migrate(reader+"wrong").says(exitUsage, "WRONGPASS")
+	migrate(reader, "--exclude", "redis.2").fails(exitUsage, `--exclude "redis.2" matches nothing, so nothing was copied; the names in the source are ["2"]`)
 	migrate(reader).says(exitDone, "comparing both sides").has("redis.2: 1 record, 7 B\n", "redis.2: 1 the same\n")
 	if saved := string(must(os.ReadFile(checkpoint))); strings.Contains(saved, secret) || strings.Contains(saved, targetKeys.Root) {
 		t.Errorf("the checkpoint holds a secret: %s", saved)

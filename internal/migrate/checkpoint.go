@@ -32,6 +32,8 @@ type savedState struct {
 	Cluster     string                      `json:"cluster"`
 	Into        string                      `json:"into"`
 	Collections map[string]*savedCollection `json:"collections"`
+	// Exclusions has the patterns of Options.Exclude that have matched a collection in some run.
+	Exclusions []string `json:"exclusions,omitempty"`
 }
 
 type savedCollection struct {

@@ -140,6 +140,10 @@ func dryRun(o *migrate.Options)      { o.DryRun = true }
 func skipRefused(o *migrate.Options) { o.SkipRefused = true }
 func recopy(o *migrate.Options)      { o.Recopy = true }
 
+func exclude(patterns ...string) func(*migrate.Options) {
+	return func(o *migrate.Options) { o.Exclude = patterns }
+}
+
 func (f *fixture) start(changes ...func(*migrate.Options)) *run {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &run{t: f.t, stop: stop, done: make(chan struct{}), plans: map[string]migrate.Plan{}, comparisons: map[string]migrate.Comparison{}}

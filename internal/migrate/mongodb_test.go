@@ -274,10 +274,27 @@ func TestChangeOfACollectionInTheSourceStopsTheMigration(t *testing.T) {
 	f.start(follow).ends(migrate.ErrStale, "dropped or renamed")
 
 	f.set("cache", "1", `{"n": 1}`)
-	f.start(follow, recopy, func(o *migrate.Options) { o.Exclude = []string{"c*", "kep"} }).cutOver()
+	f.start(follow, recopy, exclude("c", "ca*")).cutOver()
 	equal(t, "collections, with some excluded", fmt.Sprint(must(f.to.ListCollectionNames(f.ctx, bson.D{}))), "[c kept]")
 	f.start(follow, recopy).cutOver()
 	equal(t, "collections", fmt.Sprint(must(f.to.ListCollectionNames(f.ctx, bson.D{}))), "[cache kept]")
+}
+
+func TestExclusionMustMatchACollection(t *testing.T) {
+	f := newMongoFixture(t)
+	f.set("private", "1", `{"n": 1}`)
+	f.set("public", "1", `{"n": 1}`)
+	for _, pattern := range []string{"app.private", "privat", "app.priv*", "*ate"} {
+		f.start(exclude("public", pattern)).ends(errOther, pattern+`" matches nothing`, `["private" "public"]`)
+		f.start(exclude(pattern), dryRun).ends(errOther, "matches nothing")
+	}
+	equal(t, "collections", len(must(f.to.ListCollectionNames(f.ctx, bson.D{}))), 0)
+
+	// The same command resumes after the excluded collection has gone.
+	f.start(exclude("priv*")).ends(nil)
+	f.command(`{"drop": "private"}`)
+	f.start(exclude("priv*")).ends(nil)
+	equal(t, "collections", fmt.Sprint(must(f.to.ListCollectionNames(f.ctx, bson.D{}))), "[public]")
 }
 
 func TestCappedCollectionKeepsItsOrderAndARenameIsCopiedAgain(t *testing.T) {

@@ -19,7 +19,7 @@ type Options struct {
 	Checkpoint string
 
 	// Exclude names the source's collections that are to be ignored. A name that ends with * stands for all that
-	// start with the rest.
+	// start with the rest. Each must match a collection.
 	Exclude []string
 
 	Follow, DryRun bool
@@ -42,10 +42,12 @@ type Options struct {
 }
 
 func (o Options) excludes(name string) bool {
-	return slices.ContainsFunc(o.Exclude, func(pattern string) bool {
-		prefix, isPrefix := strings.CutSuffix(pattern, "*")
-		return name == pattern || isPrefix && strings.HasPrefix(name, prefix)
-	})
+	return slices.ContainsFunc(o.Exclude, func(pattern string) bool { return matches(pattern, name) })
+}
+
+func matches(pattern, name string) bool {
+	prefix, isPrefix := strings.CutSuffix(pattern, "*")
+	return name == pattern || isPrefix && strings.HasPrefix(name, prefix)
 }
 
 // Phase is a stage of a migration.

@@ -170,5 +170,33 @@ func (m *migration) definitions(ctx context.Context) ([]Definition, error) {
 			all = append(all, d)
 		}
 	}
+	if err == nil && len(all) > 0 {
+		err = m.checkExclusions(all)
+	}
 	return slices.DeleteFunc(all, func(d Definition) bool { return m.excludes(d.Name) }), err
+}
+
+// checkExclusions refuses an exclusion that matches no collection, since what it was meant for would be copied. A
+// collection may come and go, so it is enough that the exclusion has matched before, or matches one that was copied.
+func (m *migration) checkExclusions(all []Definition) error {
+	var names []string
+	for _, d := range all {
+		names = append(names, d.Name)
+	}
+	state := &m.checkpoint.state
+	known := slices.AppendSeq(slices.Clone(names), maps.Keys(state.Collections))
+	var matched []string
+	for _, pattern := range m.Exclude {
+		if slices.Contains(state.Exclusions, pattern) {
+			continue
+		}
+		if !slices.ContainsFunc(known, func(name string) bool { return matches(pattern, name) }) {
+			return fmt.Errorf("--exclude %q matches nothing, so nothing was copied; the names in the source are %q", pattern, names)
+		}
+		matched = append(matched, pattern)
+	}
+	if matched != nil {
+		m.checkpoint.update(func() { state.Exclusions = append(state.Exclusions, matched...) })
+	}
+	return nil
 }
