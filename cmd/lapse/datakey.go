@@ -1,12 +1,10 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/lapse/lapse/internal/base/encryption"
 )
@@ -59,13 +57,4 @@ type dataKeyJSON struct {
 	File string `json:"file"`
 	ID   string `json:"id"`
 	Made bool   `json:"made"`
-}
-
-// checkDataKeyNamed refuses an empty --data-key, as from a shell variable that is not set. It would otherwise leave
-// the data in the clear.
-func checkDataKeyNamed(flags *pflag.FlagSet, file string) error {
-	if flags.Changed("data-key") && file == "" {
-		return errors.New("--data-key is empty; name the key's file, or leave the flag out")
-	}
-	return nil
 }

@@ -182,11 +182,32 @@ func strictListValue(into *[]string, kind string) pflag.Value {
 // the value of its LAPSE_* variable.
 func fromEnvironment(flags *pflag.FlagSet, names ...string) error {
 	for _, name := range names {
-		variable := "LAPSE_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		variable := variableOf(name)
 		if text := os.Getenv(variable); text != "" && !flags.Changed(name) {
 			if err := flags.Set(name, text); err != nil {
 				return fmt.Errorf("%s: %w", variable, err)
 			}
+		}
+	}
+	return nil
+}
+
+func variableOf(flag string) string {
+	return "LAPSE_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// refuseEmpty refuses each of the named flags if it, or its variable, is given without a value. It is for flags that
+// turn on a protection, which an unset shell variable must not turn off. Call it after fromEnvironment.
+func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if flags.Lookup(name).Value.String() != "" {
+			continue
+		}
+		if flags.Changed(name) {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out to go without that protection", name)
+		}
+		if _, set := os.LookupEnv(variableOf(name)); set {
+			return fmt.Errorf("%s is empty; give it a value, or unset it to go without that protection", variableOf(name))
 		}
 	}
 	return nil

@@ -63,6 +63,26 @@ func TestVariablesHaveTheSameParser(t *testing.T) {
 	execute(t.Context(), t, nil, "status", "--addr", silentAddress(t)).fails(exitUnreachable, "cannot reach")
 }
 
+func TestEmptyValueDoesNotTurnOffAProtection(t *testing.T) {
+	// The bad level ends a serve that has passed the check.
+	serve := []string{"serve", "--log-level", "bad"}
+	for _, name := range []string{"data-key", "certs", "clients-from", "peers-from"} {
+		t.Run(name, func(t *testing.T) {
+			offlineCommand(t, append(serve, "--"+name+"=")...).fails(exitUsage, "--"+name+" is empty")
+			t.Setenv(variableOf(name), "")
+			offlineCommand(t, serve...).fails(exitUsage, variableOf(name)+" is empty")
+			offlineCommand(t, append(serve, "--"+name+"=local")...).fails(exitUsage, "--log-level is")
+		})
+	}
+	t.Setenv("LAPSE_CERTS", "")
+	t.Setenv("LAPSE_REDIS", "")
+	offlineCommand(t, append(serve, "--insecure")...).fails(exitUsage, "--log-level is")
+	t.Setenv("LAPSE_DATA_KEY", "")
+	offlineCommand(t, append(serve, "--insecure")...).fails(exitUsage, "LAPSE_DATA_KEY is empty")
+	offlineCommand(t, "restore", "-", "--data", t.TempDir()).fails(exitUsage, "LAPSE_DATA_KEY is empty")
+	offlineCommand(t, "recover", "--dry-run", "--data", t.TempDir()).fails(exitUsage, "LAPSE_DATA_KEY is empty")
+}
+
 func FuzzSettingCanBeTypedAgain(f *testing.F) {
 	for _, seed := range []time.Duration{1, 1500, 90 * time.Minute, 8*day + 1, math.MaxInt64} {
 		f.Add(int64(seed))

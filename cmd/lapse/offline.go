@@ -36,7 +36,7 @@ func (o *offlineRun) withAction(action func(ctx context.Context, args []string) 
 		if o.dir == "" {
 			return errors.New("name the data directory with --data")
 		}
-		err := checkDataKeyNamed(o.Flags(), o.keyFile)
+		err := refuseEmpty(o.Flags(), "data-key")
 		if o.keyFile != "" {
 			o.key, err = datadir.ReadKey(o.dir, "--data-key", o.keyFile)
 		}

@@ -78,7 +78,12 @@ SIGTERM or an interrupt hands the lead to another member, and then stops.`,
 		if err := fromEnvironment(flags, names...); err != nil {
 			return err
 		}
-		if err := checkDataKeyNamed(flags, config.DataKeyFile); err != nil {
+		protections := []string{"data-key", "clients-from", "peers-from"}
+		// With --insecure, an empty LAPSE_CERTS is how an environment file overrides the one in the systemd unit.
+		if !config.Insecure {
+			protections = append(protections, "certs")
+		}
+		if err := refuseEmpty(flags, protections...); err != nil {
 			return err
 		}
 		if config.TestClock && !flags.Changed("feed-age") {
