@@ -5,11 +5,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 	"unsafe"
+
+	"github.com/lapse/lapse/internal/base/certs"
 )
 
 // terminal opens a pseudo-terminal on which typed has been typed.
@@ -125,4 +128,26 @@ func TestTerminalIsAskedBeforeAMinimumRetentionIsRaised(t *testing.T) {
 	}
 	sh.declining("collection set c --min-retention 3h --yes").shows("3h")
 	sh.run("collection set c --min-retention 4h").shows("4h")
+}
+
+func TestTerminalIsAskedBeforeAMigrationDiscardsWrites(t *testing.T) {
+	t.Parallel()
+	s, keys, db := startSecured(t)
+	authority, checkpoint := filepath.Join(keys.Dir, certs.AuthorityFile), filepath.Join(t.TempDir(), "progress.json")
+	migrate := func(typed string, more ...string) outcome {
+		return execute(t.Context(), t, terminal(t, typed), append([]string{
+			"migrate", "rediss://" + keys.Root + "@" + s.RedisAddress + "/1?cacert=" + authority, "--into", "2",
+			"--addr", s.Address, "--door", s.RedisAddress, "--checkpoint", checkpoint, "--token", keys.Root, "--ca", authority,
+		}, more...)...)
+	}
+	must(db.Collection("redis.1").Put(t.Context(), "old", []byte("v")))
+	migrate("n\n", "--recopy").says(exitDone, "comparing")
+	for typed, flags := range map[string][]string{"y\n": {"--recopy"}, "n\n": {"--recopy", "--yes"}} {
+		must(db.Collection("redis.2").Put(t.Context(), "new", []byte("v")))
+		migrate("n\n").says(exitNo, "differ in redis.2")
+		migrate("n\n", "--recopy", "--dry-run").says(exitDone, "would be dropped")
+		migrate("n\n", "--recopy").says(exitUsage, "this would drop redis.2 (2 records) from the target").says(exitUsage, "nothing was changed")
+		must(db.Collection("redis.2").Get(t.Context(), "new", new([]byte)))
+		migrate(typed, flags...).says(exitDone, "dropping redis.2")
+	}
 }

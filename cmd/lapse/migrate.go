@@ -51,7 +51,8 @@ To resume after an interruption, run the same command in the same directory.`
 	flags.BoolVar(&o.Follow, "follow", false, "after the copy, apply the source's changes until interrupted")
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only report what would happen")
 	flags.BoolVar(&o.SkipRefused, "skip-refused", false, "go on without the collections, indexes, settings and records that Lapse refuses")
-	flags.BoolVar(&o.Recopy, "recopy", false, "drop and copy again the collections that differ, or cannot be brought up to date")
+	flags.BoolVar(&o.Recopy, "recopy", false, "drop and copy again the collections that differ or are stale; never after the cutover, as it discards what was written to Lapse")
+	s.yesFlag("--recopy drops records, or --follow resumes after a comparison")
 	flags.Var(wordValue(&o.Into, "NAME"), "into", "the name of the database or the table in Lapse, if not the source's")
 	flags.Var(strictListValue(&o.Exclude, "COLL,COLL"), "exclude", "collections to ignore, without the database's name, or numbers of Redis's databases; tmp* stands for all that start with tmp")
 	flags.Var(wordValue(&o.Checkpoint, "FILE"), "checkpoint", "where the progress is kept (default lapse-migrate-NAME.json)")
@@ -76,6 +77,12 @@ To resume after an interruption, run the same command in the same directory.`
 		o.Rehearsal = func(ctx context.Context) (migrate.Door, func(), error) { return startRehearsal(ctx, protocol) }
 		report := newMigrationReport(&s.printer)
 		o.Planned, o.Progress, o.Compared, o.Remark = report.plan, report.progress, report.comparison, report.remark
+		if s.asks() {
+			o.Confirm = func(effect string) error {
+				report.clear()
+				return s.ask(ctx, printable(effect, ""))
+			}
+		}
 		err = migrate.Run(ctx, s.db, o)
 		report.finish(o, err)
 		return migrationError(err, o)

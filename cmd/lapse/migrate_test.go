@@ -115,7 +115,7 @@ func TestMigrateBetweenSecuredClustersWithATokenThatOnlyReads(t *testing.T) {
 		t.Errorf("the checkpoint holds a secret: %s", saved)
 	}
 	must(to.Collection("app.users").Delete(ctx, "ada"))
-	migrate(reader).says(exitNo, "differ in app.users").has("1 only in the source\n    \"ada\"\n")
+	migrate(reader).says(exitNo, "differ in app.users").says(exitNo, "Never use --recopy after the cutover: it discards").has("1 only in the source\n    \"ada\"\n")
 	migrate(reader, "--json", "--recopy").says(exitDone, "dropping app.users").has(`{"event":"plan","collection":"app.users",`,
 		`{"event":"progress","phase":"copying",`, `{"event":"comparison","collection":"app.users","same":1,`, `{"event":"end","ok":true,`)
 }

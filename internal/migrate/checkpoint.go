@@ -34,6 +34,8 @@ type savedState struct {
 	Collections map[string]*savedCollection `json:"collections"`
 	// Exclusions has the patterns of Options.Exclude that have matched a collection in some run.
 	Exclusions []string `json:"exclusions,omitempty"`
+	// Compared is set once a run has reached the comparison, after which the application may be writing to the target.
+	Compared bool `json:"compared,omitempty"`
 }
 
 type savedCollection struct {

@@ -34,6 +34,10 @@ func (c Comparison) differs() bool {
 
 // compare compares every collection, and returns an error unless the target has all that it should.
 func (m *migration) compare(ctx context.Context) error {
+	m.checkpoint.update(func() { m.checkpoint.state.Compared = true })
+	if err := m.checkpoint.save(); err != nil {
+		return err
+	}
 	m.enter(Comparing)
 	var differing []string
 	refuses := false
@@ -50,11 +54,12 @@ func (m *migration) compare(ctx context.Context) error {
 	}
 	switch {
 	case differing != nil:
-		next := "to drop the target's copy and make another, run this again with --recopy"
+		next := "To drop the target's copy and make another, run this again with --recopy"
 		if m.Follow {
-			next = "run this again to apply later changes, or with --recopy to drop the target's copy and make another"
+			next = "Before the cutover, run this again to apply later changes, or with --recopy to drop the target's copy and make another"
 		}
-		return fmt.Errorf("%w in %s. That is to be expected if either was written meanwhile; %s", ErrDifferent, strings.Join(differing, ", "), next)
+		return fmt.Errorf("%w in %s. That is to be expected if either was written meanwhile. %s. %s",
+			ErrDifferent, strings.Join(differing, ", "), next, recopyWarning)
 	case refuses && !m.SkipRefused:
 		return fmt.Errorf("%w, as listed above; the rest is the same on both sides. --skip-refused accepts that", ErrRefused)
 	}

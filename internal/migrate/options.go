@@ -39,6 +39,9 @@ type Options struct {
 	Progress func(Progress)
 	Compared func(Comparison)
 	Remark   func(string)
+	// Confirm, if not nil, is told the effect of a step that can discard what an application has written to the
+	// target. If it returns an error, the migration ends without that step.
+	Confirm func(effect string) error
 }
 
 func (o Options) excludes(name string) bool {

@@ -8,6 +8,10 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/lapse/lapse/client"
 )
 
 // resume decides, for each collection of the checkpoint, whether to resume its copy or to start it again. If the
@@ -59,9 +63,38 @@ func changeOf(s *savedCollection, definitions []Definition) string {
 	return ""
 }
 
+// recopyWarning follows every advice to use --recopy.
+const recopyWarning = "Never use --recopy after the cutover: it discards what was written to Lapse"
+
 func (m *migration) staleError(name, reason string) error {
-	return fmt.Errorf("%s: %w: %s. The target keeps what it has; to drop that and copy what the source has now, run this again with --recopy",
-		m.target.LapseName(name), ErrStale, reason)
+	return fmt.Errorf("%s: %w: %s. The target keeps what it has; to drop that and copy what the source has now, run this again with --recopy. %s",
+		m.target.LapseName(name), ErrStale, reason, recopyWarning)
+}
+
+// confirm asks Options.Confirm, if there is one and this is no dry run.
+func (m *migration) confirm(effect string) (err error) {
+	if m.Confirm != nil && !m.DryRun {
+		m.locked(func() { err = m.Confirm(effect) })
+	}
+	return err
+}
+
+// confirmDiscard asks before the collections in discard are dropped, if any of them has records.
+func (m *migration) confirmDiscard(ctx context.Context) error {
+	var filled []string
+	for _, name := range slices.Sorted(maps.Keys(m.discard)) {
+		info, err := m.db.Collection(m.target.LapseName(name)).Info(ctx)
+		if err != nil && !errors.Is(err, client.ErrNotFound) {
+			return err
+		}
+		if count := info.Records + info.Backlog; count > 0 {
+			filled = append(filled, fmt.Sprintf("%s (%s)", info.Name, english.Plural(int(count), "record", "")))
+		}
+	}
+	if filled == nil {
+		return nil
+	}
+	return m.confirm(fmt.Sprintf("this would drop %s from the target. %s", strings.Join(filled, ", "), recopyWarning))
 }
 
 // addCollections plans the collections that are new or are to be copied again. Unless this is a dry run, it then drops
@@ -74,6 +107,9 @@ func (m *migration) addCollections(ctx context.Context, definitions []Definition
 		}
 	}
 	if err := m.plan(ctx, added); err != nil {
+		return nil, err
+	}
+	if err := m.confirmDiscard(ctx); err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(m.discard)) {

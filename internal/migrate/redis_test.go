@@ -1,6 +1,7 @@
 package migrate_test
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -114,6 +115,9 @@ func TestRedisIsFollowedByNotificationsAndReconciledOnResuming(t *testing.T) {
 
 	f.do(f.from, "DEL", "hash")
 	f.do(f.from, "SET", "meanwhile", "1")
+	decline := func(o *migrate.Options) { o.Confirm = errors.New }
+	f.start(follow, decline).ends(errOther, "can discard what was written to Lapse")
+	f.has("1", "EXISTS", "hash")
 	contains(t, f.start(follow).cutOver().remarks, "reading both sides again")
 	f.has("0", "EXISTS", "hash")
 	f.has("1", "GET", "meanwhile")
