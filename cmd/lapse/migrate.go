@@ -76,7 +76,7 @@ To resume after an interruption, run the same command in the same directory.`
 		o.Checkpoint = cmp.Or(o.Checkpoint, "lapse-migrate-"+url.PathEscape(o.Into)+".json")
 		o.Rehearsal = func(ctx context.Context) (migrate.Door, func(), error) { return startRehearsal(ctx, protocol) }
 		report := newMigrationReport(&s.printer)
-		o.Planned, o.Progress, o.Compared, o.Remark = report.plan, report.progress, report.comparison, report.remark
+		o.Planned, o.Progress, o.Compared, o.Remark, o.FromLapse = report.plan, report.progress, report.comparison, report.remark, report.warnOfLapse
 		if s.asks() {
 			o.Confirm = func(effect string) error {
 				report.clear()

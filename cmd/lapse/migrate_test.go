@@ -74,7 +74,7 @@ func TestMigrateFollowsATableThatItMayOnlyRead(t *testing.T) {
 		"--door", s.DynamoDBAddress, "--checkpoint", filepath.Join(t.TempDir(), "progress.json"), "--token", keys.Root, "--ca", authority,
 	}
 	status := run(running, args, nil, &stdout, stderr)
-	outcome{t, args, status, stdout.String(), stderr.String()}.says(exitDone, "applying the last changes").has("new: 1 record", "new: 2 the same")
+	outcome{t, args, status, stdout.String(), stderr.String()}.says(exitDone, "applying the last changes").says(exitDone, "the source is Lapse").has("new: 1 record", "new: 2 the same")
 }
 
 // lineWatcher calls seen when a write holds some text.
@@ -109,8 +109,8 @@ func TestMigrateBetweenSecuredClustersWithATokenThatOnlyReads(t *testing.T) {
 	}
 
 	migrate(reader+"wrong").says(exitUsage, "the source")
-	migrate(reader, "--dry-run").prints("app.users: 1 record, 18 B", "this was a dry run; nothing was written")
-	migrate(reader).says(exitDone, "comparing both sides").has("app.users: 1 the same\n", "Lapse has what the source has.")
+	migrate(reader, "--dry-run").says(exitDone, "the source is Lapse").has("app.users: 1 record, 18 B\nthis was a dry run; nothing was written\n")
+	migrate(reader).says(exitDone, "comparing both sides").has("app.users: 1 the same\n", "Lapse has what the source's door shows.")
 	if saved := string(must(os.ReadFile(checkpoint))); strings.Contains(saved, secret) || strings.Contains(saved, targetKeys.Root) {
 		t.Errorf("the checkpoint holds a secret: %s", saved)
 	}
@@ -137,7 +137,7 @@ func TestMigrateFromRedisOverTLS(t *testing.T) {
 
 	migrate(reader+"wrong").says(exitUsage, "WRONGPASS")
 	migrate(reader, "--exclude", "redis.2").fails(exitUsage, `--exclude "redis.2" matches nothing, so nothing was copied; the names in the source are ["2"]`)
-	migrate(reader).says(exitDone, "comparing both sides").has("redis.2: 1 record, 7 B\n", "redis.2: 1 the same\n")
+	migrate(reader).says(exitDone, "the source is Lapse").has("redis.2: 1 record, 7 B\n", "redis.2: 1 the same\n")
 	if saved := string(must(os.ReadFile(checkpoint))); strings.Contains(saved, secret) || strings.Contains(saved, targetKeys.Root) {
 		t.Errorf("the checkpoint holds a secret: %s", saved)
 	}

@@ -21,6 +21,7 @@ type migrationReport struct {
 	inPlace, drawn bool
 	phase          migrate.Phase
 	shownAt        time.Time
+	fromLapse      bool
 }
 
 func newMigrationReport(p *printer) *migrationReport {
@@ -37,6 +38,12 @@ func (r *migrationReport) clear() {
 func (r *migrationReport) remark(text string) {
 	r.clear()
 	r.printer.remark("%s", printable(text, ""))
+}
+
+func (r *migrationReport) warnOfLapse() {
+	r.fromLapse = true
+	r.remark("warning: the source is Lapse, and only what its door shows is copied. Rules, parents, holds and deadlines that it does not show " +
+		"are left behind, so records may never expire. To keep everything, use lapse backup and restore; for one collection, see lapse export and import")
 }
 
 var phaseRemarks = map[migrate.Phase]string{
@@ -165,9 +172,14 @@ func (r *migrationReport) finish(o migrate.Options, err error) {
 	case err != nil:
 	case o.DryRun:
 		r.printf("this was a dry run; nothing was written\n")
-	case o.SkipRefused || len(o.Exclude) > 0:
-		r.printf("Lapse has what the source has, except what was refused or excluded. After the cutover, delete %s\n", quoted(o.Checkpoint))
 	default:
-		r.printf("Lapse has what the source has. After the cutover, delete %s\n", quoted(o.Checkpoint))
+		what := "what the source has"
+		if r.fromLapse {
+			what = "what the source's door shows"
+		}
+		if o.SkipRefused || len(o.Exclude) > 0 {
+			what += ", except what was refused or excluded"
+		}
+		r.printf("Lapse has %s. After the cutover, delete %s\n", what, quoted(o.Checkpoint))
 	}
 }

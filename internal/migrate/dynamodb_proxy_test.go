@@ -20,7 +20,7 @@ import (
 // readOperations are all the operations that a migration may send to DynamoDB.
 var readOperations = []string{
 	"DescribeTable", "DescribeTimeToLive", "DescribeContinuousBackups", "ListTagsOfResource", "Scan", "BatchGetItem",
-	"DescribeStream", "GetShardIterator", "GetRecords",
+	"DescribeStream", "GetShardIterator", "GetRecords", "DescribeLimits",
 }
 
 type object = map[string]any

@@ -113,7 +113,7 @@ func newFixtureInto(t *testing.T, target *node, doorOf func(*node) string) *fixt
 	f := &fixture{t: t, target: target}
 	f.options = migrate.Options{
 		Door: migrate.Door{Address: doorOf(f.target)}, Checkpoint: filepath.Join(t.TempDir(), "checkpoint.json"),
-		RetryFor: time.Minute, Interval: 10 * time.Millisecond,
+		RetryFor: time.Minute, Interval: 10 * time.Millisecond, FromLapse: func() {},
 	}
 	f.options.Rehearsal = func(context.Context) (migrate.Door, func(), error) {
 		return migrate.Door{Address: doorOf(startNode(t))}, func() {}, nil

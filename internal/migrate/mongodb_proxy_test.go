@@ -13,7 +13,7 @@ import (
 )
 
 // readCommands are all the commands that a migration may send to MongoDB.
-var readCommands = []string{"hello", "isMaster", "ping", "endSessions", "listCollections", "listIndexes", "find", "aggregate", "getMore", "killCursors"}
+var readCommands = []string{"hello", "isMaster", "ping", "buildInfo", "endSessions", "listCollections", "listIndexes", "find", "aggregate", "getMore", "killCursors"}
 
 // mongoHook can answer a command in the source's place. It returns nil to pass the command on.
 type mongoHook func(name string, command bson.Raw) bson.M

@@ -280,6 +280,15 @@ func TestChangeOfACollectionInTheSourceStopsTheMigration(t *testing.T) {
 	equal(t, "collections", fmt.Sprint(must(f.to.ListCollectionNames(f.ctx, bson.D{}))), "[cache kept]")
 }
 
+func TestAnotherServerIsNotTakenForLapse(t *testing.T) {
+	f := newMongoFixture(t)
+	equal(t, "Lapse is recognised", f.options.Source.IsLapse(f.ctx), true)
+	for _, reply := range []bson.M{{"ok": 1.0, "gitVersion": "5d7a1c"}, commandError(13, "not authorized")} {
+		f.proxy.intercept(func(name string, _ bson.Raw) bson.M { return map[string]bson.M{"buildInfo": reply}[name] })
+		equal(t, fmt.Sprint(reply), f.options.Source.IsLapse(f.ctx), false)
+	}
+}
+
 func TestExclusionMustMatchACollection(t *testing.T) {
 	f := newMongoFixture(t)
 	f.set("private", "1", `{"n": 1}`)

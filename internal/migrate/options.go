@@ -39,6 +39,8 @@ type Options struct {
 	Progress func(Progress)
 	Compared func(Comparison)
 	Remark   func(string)
+	// FromLapse is called before anything is written if the source is Lapse, which holds more than its door shows.
+	FromLapse func()
 	// Confirm, if not nil, is told the effect of a step that can discard what an application has written to the
 	// target. If it returns an error, the migration ends without that step.
 	Confirm func(effect string) error

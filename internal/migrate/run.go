@@ -111,6 +111,9 @@ func (m *migration) run(ctx context.Context, clusterID string, stop <-chan struc
 	if err != nil {
 		return err
 	}
+	if m.Source.IsLapse(ctx) {
+		m.locked(m.FromLapse)
+	}
 	if err := m.resume(ctx, definitions); err != nil {
 		return err
 	}

@@ -19,6 +19,8 @@ type Source interface {
 	String() string
 	// Name returns the name of the database or the table.
 	Name() string
+	// IsLapse reports whether the source is a door of Lapse. It returns false if the source does not say.
+	IsLapse(ctx context.Context) bool
 	// Definitions describes the source's collections, in order of name.
 	Definitions(ctx context.Context) ([]Definition, error)
 	// Collection returns the collection that a Definition describes, without making a request.

@@ -115,6 +115,15 @@ func (s *source) String() string { return s.address.String() }
 
 func (s *source) Name() string { return s.table }
 
+// IsLapse makes no request without an endpoint, since the source is then AWS.
+func (s *source) IsLapse(ctx context.Context) bool {
+	if s.address.endpoint == "" {
+		return false
+	}
+	id, err := target{s.service}.ClusterID(ctx)
+	return err == nil && id != ""
+}
+
 func (s *source) Definitions(ctx context.Context) ([]migrate.Definition, error) {
 	d, err := s.describe(ctx)
 	if d == nil {

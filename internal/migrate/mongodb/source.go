@@ -76,6 +76,13 @@ func Open(uri, password string, poll time.Duration) (migrate.Source, error) {
 
 func (s *source) String() string { return s.address.String() }
 
+// IsLapse uses buildInfo, which needs no rights.
+func (s *source) IsLapse(ctx context.Context) bool {
+	info, err := s.RunCommand(ctx, bson.D{{Key: "buildInfo", Value: 1}}).Raw()
+	version, _ := info.Lookup("gitVersion").StringValueOK()
+	return err == nil && version == "lapse"
+}
+
 func (s *source) Definitions(ctx context.Context) ([]migrate.Definition, error) {
 	return s.definitions(ctx, bson.D{})
 }

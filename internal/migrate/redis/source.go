@@ -58,6 +58,11 @@ func (s *source) Name() string {
 	return collectionPrefix + strconv.Itoa(s.db)
 }
 
+func (s *source) IsLapse(ctx context.Context) bool {
+	id, err := (&target{server: s.server}).ClusterID(ctx)
+	return err == nil && id != ""
+}
+
 // Definitions lists the database that the URL names. If that names none, it lists every database that has keys, or
 // database 0 if there is no such database.
 func (s *source) Definitions(ctx context.Context) (all []migrate.Definition, _ error) {
