@@ -101,6 +101,7 @@ func TestRedisSourceIsNeverTheTarget(t *testing.T) {
 	f := betweenLapses(t)
 	f.do(f.to, "SET", "a", "b")
 	f.start(func(o *migrate.Options) { o.Door.Address = f.source.RedisAddress }).ends(errOther, "does not belong to the cluster")
+	f.start(func(o *migrate.Options) { o.Door.Address, o.RetryFor = f.target.MongoDBAddress, 0 }).ends(errOther, "port for the source's protocol")
 	f.at("redis://"+f.target.RedisAddress).start().ends(errOther, "both the source and the target")
 }
 

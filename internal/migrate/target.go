@@ -76,7 +76,13 @@ func (c *collection) readMaxTTL(ctx context.Context) error {
 // checkDoor fails unless the door belongs to the cluster with the given id. Any other server might be the source,
 // which must not be written to.
 func (m *migration) checkDoor(ctx context.Context, clusterID string) error {
-	id, err := retried(ctx, m, func() (string, error) { return m.target.ClusterID(ctx) })
+	id, err := retried(ctx, m, func() (string, error) {
+		id, err := m.target.ClusterID(ctx)
+		if err != nil {
+			err = fmt.Errorf("%w; check that --door %s is a member's port for the source's protocol", err, m.Door.Address)
+		}
+		return id, err
+	})
 	if err == nil && id != clusterID {
 		return fmt.Errorf("the door at %s does not belong to the cluster at --addr, or its member runs a release before 1.1.0", m.Door.Address)
 	}
