@@ -17,11 +17,17 @@ func rescueCommand() *cobra.Command {
 
 Correct or clear the mistaken rule first. Exits 1 if a record or a child had to be
 left because it would be due again at once, outlive the maximum TTL, or not fit an
-index, or because its parent is not live.`
+index, or because its parent is not live. Also exits 1 if records are due and
+--where matches none of them.`
 	s.whereFlag()
 	optionFlag(s, "ttl", "their new TTL (default: the own deadline that each had)", durationValue, client.TTL)
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
-		done, err := s.db.Collection(args[0]).Rescue(ctx, s.options()...)
+		collection := s.db.Collection(args[0])
+		done, err := collection.Rescue(ctx, s.options()...)
+		var info client.CollectionInfo
+		if err == nil && done == (client.Rescued{}) && s.Flags().Changed("where") {
+			info, err = collection.Info(ctx)
+		}
 		switch {
 		case err != nil && done == client.Rescued{}:
 			return err
@@ -29,11 +35,17 @@ index, or because its parent is not live.`
 			return fmt.Errorf("stopped after rescuing %s; run it again for the rest: %w", records(done.Records), err)
 		case s.json:
 			s.object(map[string]uint64{"rescued": done.Records, "skipped": done.Skipped, "orphans": done.Orphans, "children_skipped": done.ChildrenSkipped})
+		case info.Backlog > 0:
+			s.printf("rescued 0 records\n")
 		case done == client.Rescued{}:
 			s.printf("rescued 0 records\n")
 			s.remark("found none that is due and not yet swept; only a paused collection keeps them: lapse policy pause")
 		default:
 			s.printf("rescued %s, with any children\n", records(done.Records))
+		}
+		if info.Backlog > 0 {
+			return exitError{exitNo, fmt.Errorf("--where matched none of the %s due and not yet swept; see them with: lapse scan %s --include-expired",
+				records(info.Backlog), quoted(args[0]))}
 		}
 		return unrescuedError(done)
 	})

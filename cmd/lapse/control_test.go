@@ -43,6 +43,7 @@ func TestRescue(t *testing.T) {
 	sh.run(`put c b {"n":1} --ttl 1s`).shows()
 	sh.run("put d child v --parent c/a").shows()
 	sh.run("rescue c").says(exitDone, "only a paused collection keeps them").has("rescued 0 records")
+	sh.run(`rescue c --where {"typo":1}`).says(exitDone, "found none that is due")
 	sh.run("policy pause c").shows("paused")
 	sh.run("policy set c --field at --yes").shows()
 	n.Advance(time.Second)
@@ -51,6 +52,8 @@ func TestRescue(t *testing.T) {
 	sh.run("scan c --include-expired --json").shows(`"rule":"default","expired":true,`)
 
 	sh.run("rescue c").says(exitNo, "left 2 records that would be due again at once").has("rescued 0 records")
+	sh.run(`rescue c --where {"typo":1}`).says(exitNo, "matched none of the 2 records due").has("rescued 0 records")
+	sh.run(`rescue c --where {"typo":1} --json`).says(exitNo, "matched none").has(`"rescued":0`)
 	sh.run("rescue d").says(exitNo, "left 1 record whose parent is not live")
 	sh.run(`rescue c --where {"n":1} --ttl 1h --json`).prints(`{"children_skipped":0,"orphans":0,"rescued":1,"skipped":0}`)
 	sh.run("rescue c --ttl 1h").says(exitNo, "correct or clear a rule that makes them due")
