@@ -42,6 +42,12 @@ func tokenCreateCommand() *cobra.Command {
 	return s.withConnectedAction(func(ctx context.Context, args []string) error {
 		grant.Name, grant.Role = append(args, "")[0], client.Role(role)
 		token, info, err := s.db.CreateToken(ctx, grant)
+		// This is no error, because a collection's name may have a * in it.
+		for _, name := range info.Collections {
+			if strings.Contains(strings.TrimSuffix(name, "*"), "*") {
+				s.remark("warning: in %q, a * that is not at the end is no wildcard, and matches only a * in a collection's name", name)
+			}
+		}
 		out := newTokenJSON(info)
 		out.Token, out.Secret = token, strings.TrimPrefix(token, info.ID+":")
 		return s.result(err, out, "%s", token)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/lapse/lapse/internal/base/certs"
 	"github.com/lapse/lapse/internal/server"
 	"github.com/lapse/lapse/ttl"
 )
@@ -85,4 +86,15 @@ func secondLoopback(t *testing.T) string {
 	}
 	must(0, listener.Close())
 	return "127.0.0.2:0"
+}
+
+func TestTokenWarnsOfAStarThatIsNoWildcard(t *testing.T) {
+	t.Parallel()
+	s, keys, _ := startSecured(t)
+	create := func(collections string) outcome {
+		return shell{t: t, address: s.Address}.run("token create --role read --collections", collections,
+			"--token", keys.Root, "--ca", filepath.Join(keys.Dir, certs.AuthorityFile))
+	}
+	create("app.*,*.pub").says(exitDone, `in "*.pub", a * that is not at the end is no wildcard`)
+	create("app.*").shows()
 }
