@@ -284,4 +284,10 @@ func TestADeadlineIsRefusedOnlyIfItHasPassedWhileTheClocksAreSetBack(t *testing.
 			t.Errorf("%s: %+v", name, v)
 		}
 	}
+	for took, fails := range map[time.Duration]bool{199 * ms: true, 200 * ms: false} {
+		op := history.Op{Request: history.Request{Kind: history.Put, Collection: redisFields, TTL: 200 * ms}, Call: during, Return: during.Add(took), Outcome: history.ClockAhead}
+		if v := checkAnswers([]history.Op{op}, timeline); (v.Result == history.Failed) != fails {
+			t.Errorf("a field's TTL, in a write of %v: %+v", took, v)
+		}
+	}
 }

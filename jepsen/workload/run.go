@@ -89,7 +89,11 @@ func checkAnswers(ops []history.Op, timeline *history.Timeline) history.Verdict 
 		if op.Outcome != history.ClockAhead {
 			continue
 		}
-		if _, latestTime := timeline.Bounds(op.Call, op.Return); op.At == 0 || op.At > latestTime || !timeline.MayRefuseDeadlines(op.Call, op.Return) {
+		_, latestTime := timeline.Bounds(op.Call, op.Return)
+		// A record's TTL counts from when its write applies. That of a field counts from the door's read before the write,
+		// so a slow write can outlast it.
+		passed := op.At != 0 && op.At <= latestTime || op.Collection == redisFields && op.TTL != 0 && op.Return.Sub(op.Call) >= op.TTL
+		if !passed || !timeline.MayRefuseDeadlines(op.Call, op.Return) {
 			history.Fail(&v, ops[i:i+1], "a deadline was refused for the cluster's clock, though that had not passed it, or no fault had put it ahead")
 		}
 	}
