@@ -198,6 +198,7 @@ func TestSnapshotContinuesAfterItsCallIsCut(t *testing.T) {
 	for _, collection := range []string{"a", "b"} {
 		sender.fill(collection, 50, 100<<10, nil)
 	}
+	sender.get("b000049") // The sender may have lost the lead, and a read makes it catch up.
 	peer, err := sender.cluster.Peer(receiver.id)
 	must(t, err)
 	// A call is too short for half of the state, so only one that continues can end the transfer.
