@@ -123,7 +123,7 @@ func TestNodeWithoutTheKeyOrTheCertificateIsKeptOut(t *testing.T) {
 	s.lapse("put c ada body")
 	foreign := need(testcluster.MakeKeys(t.TempDir()))(t).Dir
 	strangers := map[*testcluster.Member]string{
-		s.Joiner("n2", "--certs", ""):                                                                 "only one of the two has --certs",
+		s.Joiner("n2", "--certs", "", "--insecure"):                                                   "only one of the two has --certs",
 		s.Joiner("n3", "--cluster-key", filepath.Join(foreign, "cluster.key")):                        "has another cluster key",
 		s.Joiner("n4", "--certs", foreign, "--cluster-key", filepath.Join(s.Keys.Dir, "cluster.key")): "certificate signed by unknown authority",
 	}
