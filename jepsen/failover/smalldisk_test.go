@@ -154,7 +154,8 @@ func TestSmallDiskThatTheLastReleaseHasFilledIsRecovered(t *testing.T) {
 	s.must(m.Start("--keep-format"))
 	s.must(m.AwaitReady(s.ctx))
 	s.must(expiring.Resume(s.ctx))
-	s.awaitWritable(32 * mebibyte)
+	// The log gives up to 48 MiB by itself, so more than that shows that the records have been compacted away.
+	s.awaitWritable(96 * mebibyte)
 	s.holds(kept, 1)
 
 	s.must(m.Terminate())
