@@ -36,17 +36,11 @@ type exportJSON struct {
 
 	OwnFieldDeadlines map[string]*string `json:"own_field_deadlines,omitempty"`
 	// FieldDeadlines has only those that rules give.
-	FieldDeadlines []exportedFieldDeadline `json:"field_deadlines,omitempty"`
-	RetainedUntil  *string                 `json:"retained_until,omitempty"`
+	FieldDeadlines []jsonform.FieldDeadline `json:"field_deadlines,omitempty"`
+	RetainedUntil  *string                  `json:"retained_until,omitempty"`
 	// Ancestor is set if the record is retained and has its deadline from an ancestor. A deadline that a minimum
 	// retention has put off names no rule, so import could not otherwise tell an ancestor's from a rule's.
 	Ancestor *jsonform.Name `json:"ancestor,omitempty"`
-}
-
-type exportedFieldDeadline struct {
-	Fields    []string `json:"fields"`
-	ExpiresAt *string  `json:"expires_at"`
-	Rule      string   `json:"rule"`
 }
 
 func newExportJSON(collection string, r client.Record) (exportJSON, error) {
@@ -60,7 +54,7 @@ func newExportJSON(collection string, r client.Record) (exportJSON, error) {
 	}
 	for _, f := range r.FieldDeadlines() {
 		if f.Rule != "" {
-			out.FieldDeadlines = append(out.FieldDeadlines, exportedFieldDeadline{f.Fields, timeJSON(f.ExpiresAt), f.Rule})
+			out.FieldDeadlines = append(out.FieldDeadlines, jsonform.FieldDeadline{Fields: f.Fields, ExpiresAt: timeJSON(f.ExpiresAt), Rule: f.Rule})
 		}
 	}
 	if !r.RetainedUntil.IsZero() {
