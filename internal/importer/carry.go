@@ -54,7 +54,6 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 	}
 	// The deadlines come earliest first, so the first for a field is the one that counts.
 	for _, f := range e.FieldDeadlines {
-		recordGoesFirst := !rec.Deadline.IsZero() && !rec.Deadline.After(f.ExpiresAt) || r.rules.expireBy(rec, f.ExpiresAt)
 		for _, path := range f.Fields {
 			if rec.LosesRetention && unsetsBy(unsets, path, e.RetainedUntil.Add(-time.Millisecond)) {
 				return fmt.Errorf("%.80q was to be kept by a minimum retention, and a rule of %s would unset it before that ends; "+
@@ -76,7 +75,8 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 				rec.FieldDeadlineFromRule = true
 				continue
 			}
-			if recordGoesFirst {
+			// The field needs no deadline if the record expires by then.
+			if !rec.Deadline.IsZero() && !rec.Deadline.After(f.ExpiresAt) || r.rules.expireBy(rec, f.ExpiresAt) {
 				delete(rec.OwnFieldDeadlines, path)
 				continue
 			}
