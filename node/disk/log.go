@@ -39,11 +39,11 @@ func (k *Keeper) maintainLog(ctx context.Context, idle chan struct{}) {
 			applied, changedAt, idleHandled = latest, time.Now(), false
 		}
 		isIdle := !idleHandled && time.Since(changedAt) >= idleAfter
-		// The log is also cut before a snapshot, because on a full disk the snapshot may have to wait for that room.
-		if k.cutLog(raft) != nil {
-			return
-		}
 		if unsnapshotted := k.store.Unsnapshotted(); isIdle || unsnapshotted >= k.trailingLog() {
+			// The log is also cut before a snapshot, because on a full disk the snapshot may have to wait for that room.
+			if k.cutLog(raft) != nil {
+				return
+			}
 			// Raft refuses a snapshot during a change of leader or members, and the store reports its own
 			// failures. So an error here only means that the snapshot has to be tried again.
 			if err := raft.Snapshot(ctx); err != nil {
