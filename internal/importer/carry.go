@@ -2,12 +2,12 @@ package importer
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/lapse/lapse/model/document"
-	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
+	"github.com/lapse/lapse/ttl"
 )
 
 // An export has no rules and no settings. Where those gave a record or a field its deadline, and the collection that
@@ -55,11 +55,11 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 	// The deadlines come earliest first, so the first for a field is the one that counts.
 	for _, f := range e.FieldDeadlines {
 		for _, path := range f.Fields {
-			if rec.LosesRetention && unsetsBy(unsets, path, e.RetainedUntil.Add(-time.Millisecond)) {
+			if rec.LosesRetention && policy.UnsetBy(unsets, path, ttl.At(e.RetainedUntil)-1) {
 				return fmt.Errorf("%.80q was to be kept by a minimum retention, and a rule of %s would unset it before that ends; "+
 					"set the minimum first: lapse collection set %[2]s --min-retention D", path, r.Collection)
 			}
-			if _, has := rec.OwnFieldDeadlines[path]; has || unsetsBy(unsets, path, f.ExpiresAt.Add(r.rules.jitter)) {
+			if _, has := rec.OwnFieldDeadlines[path]; has || policy.UnsetBy(unsets, path, ttl.At(f.ExpiresAt.Add(r.rules.jitter))) {
 				continue
 			}
 			rec.OwnFieldDeadlines[path] = f.ExpiresAt
@@ -86,14 +86,6 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 		}
 	}
 	return nil
-}
-
-// unsetsBy reports whether the field at path, or one that holds it, is among those that are unset by a deadline.
-func unsetsBy(unsets []*pb.FieldDeadline, path string, deadline time.Time) bool {
-	covers := func(unset string) bool { return strings.HasPrefix(path+".", unset+".") }
-	return slices.ContainsFunc(unsets, func(f *pb.FieldDeadline) bool {
-		return f.Deadline <= deadline.UnixMilli() && slices.ContainsFunc(f.Paths, covers)
-	})
 }
 
 // everyFieldExpires reports whether each field of a record has its own deadline, so that the record expires with the last.

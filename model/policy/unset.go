@@ -74,6 +74,14 @@ func PathsOf(fields []*pb.FieldDeadline) (paths []string) {
 	return slices.Compact(paths)
 }
 
+// UnsetBy reports whether fields gives the field at path, or a field that holds it, a deadline that is no later than latest.
+func UnsetBy(fields []*pb.FieldDeadline, path string, latest ttl.Time) bool {
+	covers := func(unset string) bool { return strings.HasPrefix(path+".", unset+".") }
+	return slices.ContainsFunc(fields, func(f *pb.FieldDeadline) bool {
+		return ttl.Time(f.Deadline) <= latest && slices.ContainsFunc(f.Paths, covers)
+	})
+}
+
 // Unset returns a record's body without some of its fields.
 func Unset(body []byte, fields []*pb.FieldDeadline) []byte {
 	if len(fields) == 0 {

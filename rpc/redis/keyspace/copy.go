@@ -1,10 +1,9 @@
 package keyspace
 
 import (
-	"slices"
-
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/pb"
+	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/rpc/redis/value"
 	"github.com/lapse/lapse/ttl"
 )
@@ -58,7 +57,7 @@ func (e *Entry) fieldDeadlinesByRules(put *pb.Put) []*pb.FieldDeadline {
 func unsetsNoLater(copied, original []*pb.FieldDeadline) bool {
 	for _, due := range original {
 		for _, path := range due.Paths {
-			if !slices.ContainsFunc(copied, func(d *pb.FieldDeadline) bool { return d.Deadline <= due.Deadline && slices.Contains(d.Paths, path) }) {
+			if !policy.UnsetBy(copied, path, ttl.Time(due.Deadline)) {
 				return false
 			}
 		}
