@@ -26,8 +26,15 @@ var (
 // Idempotency-Key the receipt is stored, and a repeat that finds it erases nothing more.
 func erase(x *exchange) (any, error) {
 	request := x.request.Interface().(*lapsev1.EraseRequest)
+	timeout := defaultEraseTimeout
+	if x.has(eraseTimeout.name) {
+		timeout = x.given[eraseTimeout.name].Message().Interface().(*durationpb.Duration).AsDuration()
+	}
+	if timeout <= 0 {
+		return nil, errcode.New(errcode.Invalid, "timeout must be above zero, such as 15m")
+	}
 	if x.idempotentID() == nil {
-		return x.eraseAndAwait(request)
+		return x.eraseAndAwait(request, timeout)
 	}
 	if err := x.api.node.Permit(x.ctx, access.Admin(request.Collection)); err != nil {
 		return nil, err
@@ -36,10 +43,10 @@ func erase(x *exchange) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return x.replyOnce(id, func() (any, error) { return x.eraseAndAwait(request) })
+	return x.replyOnce(id, func() (any, error) { return x.eraseAndAwait(request, timeout) })
 }
 
-func (x *exchange) eraseAndAwait(request *lapsev1.EraseRequest) (*jsonform.Receipt, error) {
+func (x *exchange) eraseAndAwait(request *lapsev1.EraseRequest, timeout time.Duration) (*jsonform.Receipt, error) {
 	receipt := &jsonform.Receipt{Collection: request.Collection}
 	for {
 		response, err := x.call(x.route.method, request, nil)
@@ -53,18 +60,14 @@ func (x *exchange) eraseAndAwait(request *lapsev1.EraseRequest) (*jsonform.Recei
 		receipt.RedactedReplies += step.RedactedReplies
 		if step.Done {
 			receipt.Revision = step.Revision
-			return receipt, x.awaitErasure(step.Index, receipt)
+			return receipt, x.awaitErasure(step.Index, receipt, timeout)
 		}
 		request.Cursor, request.Continues = step.Cursor, true
 	}
 }
 
 // awaitErasure waits until every member has erased the log up to index, and completes the receipt.
-func (x *exchange) awaitErasure(index uint64, receipt *jsonform.Receipt) error {
-	timeout := defaultEraseTimeout
-	if x.has(eraseTimeout.name) {
-		timeout = x.given[eraseTimeout.name].Message().Interface().(*durationpb.Duration).AsDuration()
-	}
+func (x *exchange) awaitErasure(index uint64, receipt *jsonform.Receipt, timeout time.Duration) error {
 	// Each call returns within a few seconds, even if some members have not erased.
 	for began := time.Now(); ; {
 		response, err := x.api.service.AwaitErasure(x.ctx, &lapsev1.AwaitErasureRequest{Collection: receipt.Collection, Index: index})

@@ -31,7 +31,7 @@ func TestEraseByFilterTakesSeveralStepsAndLeavesWhatIsHeld(t *testing.T) {
 func TestEraseNeedsAKeyOrAFilter(t *testing.T) {
 	c := start(t)
 	c.fill(1)
-	for _, request := range []string{"POST c/erase", "POST c/erase/", "POST c/erase?where=", "POST c/erase/k0000?where={}", "POST c/erase/k0000?timeout=soon"} {
+	for _, request := range []string{"POST c/erase", "POST c/erase/", "POST c/erase?where=", "POST c/erase/k0000?where={}", "POST c/erase/k0000?timeout=soon", "POST c/erase/k0000?timeout=-1s"} {
 		c.send(request, "").is(http.StatusBadRequest)
 	}
 	c.ok("GET c/records/k0000", "")
