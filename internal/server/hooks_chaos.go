@@ -4,6 +4,7 @@ package server
 
 import (
 	"os"
+	"sync/atomic"
 
 	"github.com/lapse/lapse/internal/base/inject"
 	"github.com/lapse/lapse/node"
@@ -23,13 +24,19 @@ func startNode(config node.Config) (*node.Node, error) {
 	}
 	config.Time, config.Cluster.Dial = hooks.Clock, hooks.Network.Dial
 	config.StateFS, config.BeforeLogWrite = hooks.Disk.Wrap(config.StateFS), hooks.Disk.Delay
-	n, err := node.Start(config)
-	if err == nil {
-		go func() {
-			for hooks.Next(n.HandOver) == nil {
-				continue
-			}
-		}()
+	// Faults are read during the start too, so that a slow disk can be healed while it holds the start up.
+	var started atomic.Pointer[node.Node]
+	handOver := func() {
+		if n := started.Load(); n != nil {
+			n.HandOver()
+		}
 	}
+	go func() {
+		for hooks.Next(handOver) == nil {
+			continue
+		}
+	}()
+	n, err := node.Start(config)
+	started.Store(n)
 	return n, err
 }
