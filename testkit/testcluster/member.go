@@ -198,9 +198,10 @@ func (m *Member) AwaitReady(ctx context.Context) error {
 func (m *Member) Kill() { _ = m.stop(syscall.SIGKILL) }
 
 // Terminate ends the process with SIGTERM. Unless the process exits with status 0 within 30 seconds, Terminate returns
-// an error, and so does CheckNoCrash from then on.
+// an error, and so does CheckNoCrash from then on. A process that takes longer is ended with SIGQUIT, so that its log has
+// the stack of every goroutine.
 func (m *Member) Terminate() error {
-	defer time.AfterFunc(30*time.Second, m.Kill).Stop()
+	defer time.AfterFunc(30*time.Second, func() { _ = m.stop(syscall.SIGQUIT) }).Stop()
 	err := m.stop(syscall.SIGTERM)
 	if err != nil {
 		m.mu.Lock()
