@@ -134,7 +134,7 @@ func TestFloodOfTheAuditLogPushesOutOnlyItself(t *testing.T) {
 	}
 	settings := setOf(&pb.SetCollection{Name: "c"})
 	settings.Token = "flooder"
-	r.apply(origin, hold("honest"), settings)
+	r.apply(origin, settings, hold("honest"))
 	const rounds, each = 15, 1000
 	for range rounds {
 		same(t, "the commands applied", len(r.apply(origin, slices.Repeat([]*pb.Command{hold("flooder")}, each)...)), each)

@@ -3,7 +3,9 @@ package fsm
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -58,32 +60,57 @@ func marked(text string) string {
 
 // erase erases a key, or what a filter matches, and returns the counts of its receipt.
 func (e eraser) erase(collection, keyOrFilter string) (erased, held uint64, steps int) {
+	erased, held, steps, err := e.runErase(math.MaxInt, collection, keyOrFilter)
+	check(e.t, err)
+	return erased, held, steps
+}
+
+// eraseFor runs an erase for up to a number of commands, and reports whether it had more.
+func (e eraser) eraseFor(commands int, collection, keyOrFilter string) (cutShort bool) {
+	_, _, _, err := e.runErase(commands, collection, keyOrFilter)
+	return err != nil
+}
+
+func (e eraser) runErase(maxCommands int, collection, keyOrFilter string) (erased, held uint64, steps int, err error) {
+	ctx := context.Background()
 	s, command := redaction.Selection{Collection: collection, Key: []byte(marked(keyOrFilter))}, &pb.Erase{Collection: collection}
 	if strings.HasPrefix(keyOrFilter, "{") {
-		var err error
 		command.Filter = e.parse("erase where=" + marked(keyOrFilter)).document("where")
 		s.Filter, err = validate.ParseFilter(command.Filter)
 		check(e.t, err)
 	}
-	for done := false; !done; steps++ {
+	for done := false; !done && err == nil; steps++ {
 		e.read(func(v *state.View) {
-			plan, err := redaction.Find(context.Background(), v, s)
-			check(e.t, err)
-			check(e.t, plan.Redact(context.Background(), v, 0, func(r *pb.Redact) error {
+			propose := func(c *pb.Command, examines int) (*pb.Deleted, error) {
+				if maxCommands--; maxCommands < 0 {
+					return nil, errors.New("cut short")
+				}
+				outcome := e.apply(v.Clock(), c)[0].Deleted
+				same(e.t, "what a command has examined", int(outcome.Examined), examines)
+				return outcome, nil
+			}
+			redact := func(r *pb.Redact) error {
 				check(e.t, validate.Redact(r))
-				outcome := e.apply(v.Clock(), &pb.Command{Kind: &pb.Command_Redact{Redact: r}})[0].Deleted
-				same(e.t, "what a redaction has examined", int(outcome.Examined), len(r.Events)+len(r.Replies))
-				return nil
-			}))
+				_, err := propose(&pb.Command{Kind: &pb.Command_Redact{Redact: r}}, len(r.Events)+len(r.Replies))
+				return err
+			}
+			plan, findErr := redaction.Find(ctx, v, s)
+			check(e.t, findErr)
+			if err = plan.RedactBeforeRemoval(ctx, v, redact); err != nil {
+				return
+			}
 			command.Records = plan.Records
-			outcome := e.apply(v.Clock(), &pb.Command{Kind: &pb.Command_Erase{Erase: command}})[0].Deleted
-			same(e.t, "the records that an erase has examined", int(outcome.Examined), len(plan.Records))
+			var outcome *pb.Deleted
+			if outcome, err = propose(&pb.Command{Kind: &pb.Command_Erase{Erase: command}}, len(plan.Records)); err != nil {
+				return
+			}
+			e.read(func(later *state.View) { err = plan.RedactAfterRemoval(ctx, later, v.Revision(), true, redact) })
 			erased, held, done, s.Cursor = erased+outcome.Deleted, held+plan.Held, plan.Done, plan.Cursor
 		})
 	}
 	e.hash()
 	e.replyUsage()
-	return erased, held, steps
+	return erased, held, steps, err
 }
 
 // stateHas requires the state to hold the markers of exactly some words, out of those given. A word after ! is absent.
@@ -267,4 +294,48 @@ func TestEraseTakesAKeyOutOfTheCursorOfAPausedCascade(t *testing.T) {
 	e.erase("c", "a-@kid")
 	same(t, "the key is stored after the erase", stored(), false)
 	same(t, "the rest of the cascade", e.do("resume c", "drain c", "scan c scope=expired"), "ok\n1 rounds, 1 events\n[]")
+}
+
+func TestEraseFindsTheDescendantsOfARecordWhoseCollectionHasBeenDropped(t *testing.T) {
+	for name, after := range map[string][]string{
+		"before the cascade":                  {},
+		"after the cascade":                   {"drain notes"},
+		"after the name has been used again":  {"drain notes", "put users/new"},
+		"before the cascade of an older drop": {"put more/a", "put notes/a parent=more/a", "drop more", "put users/new"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			e := newEraser(t, "set notes feed=values", "put users/@ada", "put users/@bob", "put notes/@kid value=@body1 parent=users/@ada",
+				"put notes/@grandkid value=@body2 parent=notes/@kid", "put notes/@other value=@body3 parent=users/@bob", "drop users")
+			e.do(after...)
+			e.erase("users", "@ada")
+			e.stateHas("!ada !kid !grandkid !body1 !body2 bob other body3")
+		})
+	}
+}
+
+func TestEraseByFilterFindsTheDescendantsOfARecordWhoseKeyHasBeenUsedAgain(t *testing.T) {
+	for _, cascade := range []string{"drain notes", "pause notes"} {
+		e := newEraser(t, "set users feed=values", "set notes feed=values", `put users/k value={"v":"@ada"}`,
+			"put notes/n value=@body1 parent=users/k", "put notes/@grandkid value=@body2 parent=notes/n", "del users/k", cascade,
+			`put users/k value={"v":"@bob"}`, "put notes/n value=@body3 parent=users/k")
+		e.erase("users", `{"v":"@ada"}`)
+		e.stateHas("!ada !grandkid !body1 !body2 bob body3")
+		same(t, "the records that stay", e.do("count users scope=expired", "count notes scope=expired"), "1\n1")
+	}
+}
+
+func TestEraseCountsTheHeldChildOfARecordThatHasBeenRemoved(t *testing.T) {
+	e := newEraser(t, "put users/@ada", "put notes/@kid parent=users/@ada", "hold notes/@kid", "del users/@ada", "drain notes")
+	e.erases("users", "@ada", 0, 1)
+}
+
+func TestEraseThatIsCutShortFindsTheRestWhenItIsRepeated(t *testing.T) {
+	for commands, cutShort := 0, true; cutShort; commands++ {
+		e := newEraser(t, "set a feed=values", "set b feed=values", "set c feed=values", `put a/k value={"v":"@ada"}`,
+			"put b/@kid value=@body1 parent=a/k", "put b/@grandkid parent=b/@kid", "put c/@other value=@body2 parent=b/@grandkid",
+			"put d/@bob value=@body3 parent=c/@other", "pause d", "del a/k", "drain b", "drain c")
+		cutShort = e.eraseFor(commands, "a", `{"v":"@ada"}`)
+		e.erase("a", `{"v":"@ada"}`)
+		e.stateHas("!ada !kid !grandkid !other !bob !body1 !body2 !body3")
+	}
 }

@@ -68,7 +68,7 @@ func TestAnUnprotectedRecordIsNoLargerInFormat2(t *testing.T) {
 func TestHoldsAreBounded(t *testing.T) {
 	t.Parallel()
 	r := newestReplica(t)
-	commands := []*pb.Command{writeOf(putOp("k", nil, ttl.Never))}
+	commands := []*pb.Command{writeOf(putOp("k", nil, ttl.Never)), setOf(&pb.SetCollection{Name: "d"})}
 	for i := range max(limit.Matters, limit.FilterHolds) {
 		commands = append(commands, holdOf("k", fmt.Sprint(i)), holdMatchingOf(&pb.HoldMatching{Collection: "d", Filter: counter(int32(i))}))
 	}

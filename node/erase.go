@@ -51,6 +51,7 @@ func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ e
 	}
 	defer n.limiters.erases.release()
 
+	redact := func(r *pb.Redact) error { return n.redact(ctx, r, req.Reason, &step) }
 	var plan *redaction.Plan
 	var earlier *pb.Result
 	err := n.withLatestView(ctx, &step, func(view *state.View) (err error) {
@@ -60,10 +61,10 @@ func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ e
 		if plan, err = redaction.Find(ctx, view, s); err != nil {
 			return err
 		}
-		if err := actions.CheckDeletionsCanRun(n.machine, plan.Records); err != nil {
+		if err := actions.CheckDeletionsCanRun(n.machine, plan.Records, n.mayRead(ctx)); err != nil {
 			return err
 		}
-		return n.redact(ctx, plan, view, 0, req.Reason, &step)
+		return plan.RedactBeforeRemoval(ctx, view, redact)
 	})
 	if err != nil || earlier != nil {
 		step.Erased, step.Cursor = earlier.GetDeleted().GetDeleted(), s.Cursor
@@ -77,12 +78,13 @@ func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ e
 	}
 	// The cursor moves on only if the command examined every record of the plan. Otherwise the next step searches from
 	// the same cursor.
-	if step.Erased, step.Cursor = result.Deleted.Deleted, s.Cursor; int(result.Deleted.Examined) == len(plan.Records) {
+	removedAll := int(result.Deleted.Examined) == len(plan.Records)
+	if step.Erased, step.Cursor = result.Deleted.Deleted, s.Cursor; removedAll {
 		step.Held, step.Cursor, step.Done = plan.Held+result.Deleted.Held, plan.Cursor, plan.Done
 	}
-	// Redact again, for the events that have been added since the search, including those of the removals themselves.
 	searched := step.Revision
-	if err := n.withLatestView(ctx, &step, func(view *state.View) error { return n.redact(ctx, plan, view, searched, req.Reason, &step) }); err != nil {
+	err = n.withLatestView(ctx, &step, func(view *state.View) error { return plan.RedactAfterRemoval(ctx, view, searched, removedAll, redact) })
+	if err != nil {
 		// Any other code would tell the client that the step was not applied.
 		return step, errcode.New(errcode.OutcomeUnknown, "records have been erased, and some of their events may not be redacted yet: %v", err)
 	}
@@ -100,27 +102,29 @@ func (n *Node) withLatestView(ctx context.Context, step *EraseStep, use func(*st
 	return use(view)
 }
 
-// redact proposes the commands that redact a plan's stored replies, and those of its events whose revisions are above
-// after. It adds their numbers to step.
-func (n *Node) redact(ctx context.Context, plan *redaction.Plan, view *state.View, after uint64, reason string, step *EraseStep) error {
-	return plan.Redact(ctx, view, after, func(r *pb.Redact) error {
-		r.Reason = reason
-		if err := actions.AwaitDeletions(ctx, n.machine, r.Feed, r.Events); err != nil {
+// redact redacts some events, once the actions that delete objects have finished them, or some stored replies. It adds
+// their number to step.
+func (n *Node) redact(ctx context.Context, r *pb.Redact, reason string, step *EraseStep) error {
+	if err := actions.AwaitDeletions(ctx, n.machine, r.Feed, r.Events, n.mayRead(ctx)); err != nil {
+		return err
+	}
+	for r.Reason = reason; len(r.Events)+len(r.Replies) > 0; {
+		result, err := n.Do(ctx, &pb.Command{Kind: &pb.Command_Redact{Redact: r}})
+		if err != nil {
 			return err
 		}
-		for len(r.Events)+len(r.Replies) > 0 {
-			result, err := n.Do(ctx, &pb.Command{Kind: &pb.Command_Redact{Redact: r}})
-			if err != nil {
-				return err
-			}
-			if step.Index = max(step.Index, result.Index); len(r.Events) > 0 {
-				r.Events, step.RedactedEvents = r.Events[result.Deleted.Examined:], step.RedactedEvents+result.Deleted.Deleted
-			} else {
-				r.Replies, step.RedactedReplies = r.Replies[result.Deleted.Examined:], step.RedactedReplies+result.Deleted.Deleted
-			}
+		if step.Index = max(step.Index, result.Index); len(r.Events) > 0 {
+			r.Events, step.RedactedEvents = r.Events[result.Deleted.Examined:], step.RedactedEvents+result.Deleted.Deleted
+		} else {
+			r.Replies, step.RedactedReplies = r.Replies[result.Deleted.Examined:], step.RedactedReplies+result.Deleted.Deleted
 		}
-		return nil
-	})
+	}
+	return nil
+}
+
+// mayRead returns a function that reports whether the caller may read a collection.
+func (n *Node) mayRead(ctx context.Context) func(collection string) bool {
+	return func(collection string) bool { return n.Permit(ctx, access.Read(collection)) == nil }
 }
 
 // AwaitErasure waits for up to awaitErasureFor, and asks the members again every awaitErasurePoll.

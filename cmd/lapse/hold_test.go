@@ -54,6 +54,8 @@ func TestHoldByFilter(t *testing.T) {
 	sh.run(`hold c z --where {}`).fails(exitUsage, "takes COLL alone")
 	sh.run(`hold c --where {"$nope":1}`).fails(exitUsage, "$nope")
 	sh.run(`hold c --where {"user":"ada"} --name acme --reason order`).prints(`c  hold acme where {"user":"ada"}, set 2030-01-01T00:00:00.000Z: order`, "the filter matches 1 record now")
+	sh.run(`hold none --where {"usr":"ada"}`).fails(exitNo, "there is no collection none")
+	sh.run("collection set none").shows()
 	sh.run(`hold none --where {"usr":"ada"} --json`).says(exitDone, "the filter matches 0 records now")
 	sh.run(`put c later {"user":"ada"} --ttl 1s`).shows("held")
 	n.Advance(time.Hour)

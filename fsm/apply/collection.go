@@ -130,7 +130,9 @@ func (t *Txn) setFeed(c *pb.Collection, stats *pb.CollectionStats, feed pb.Feed)
 		// discarded.
 		t.discardFeed(c.Name, stats)
 	}
-	c.Feed = feed
+	if c.Feed = feed; c.KeysChosen || feed == pb.Feed_FEED_OFF {
+		stats.DropGraceUntil = 0 // Such a feed keeps no image, not even of an earlier collection of the same name.
+	}
 }
 
 // dropCollection removes a collection with all its records, and returns the revision of the drop's event. The feed
@@ -158,7 +160,9 @@ func (t *Txn) dropCollection(drop *pb.DropCollection) (uint64, error) {
 	}
 	t.garbage.Bytes += stats.Bytes + stats.Records*state.RecordOverhead
 	t.stats[name] = statsAfterDrop(collection, stats)
-	t.unlinkCollections(collection)
+	if err := t.unlinkCollections(collection); err != nil {
+		return 0, err
+	}
 	t.mutableCatalog().Remove(collection)
 	t.deletedSpans = append(t.deletedSpans, keys.RecordSpan(collection.Id), keys.ExpirySpan(collection.Id, ttl.Never),
 		keys.NumberSpan(keys.LinkSpace, collection.Id), keys.NumberSpan(keys.QueueSpace, collection.Id), keys.NumberSpan(keys.IndexSpace, collection.Id))
@@ -182,7 +186,7 @@ func (t *Txn) addDropEvent(name string, existed bool) *pb.Event {
 func statsAfterDrop(c *pb.Collection, stats *pb.CollectionStats) *pb.CollectionStats {
 	left := &pb.CollectionStats{DroppedMaxBytes: c.MaxBytes}
 	copyFeedStats(left, stats)
-	left.DroppedRevision, left.DropGraceUntil = 0, 0
+	left.DroppedRevision = 0
 	return left
 }
 

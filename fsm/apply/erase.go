@@ -105,6 +105,11 @@ func (t *Txn) eraseRecord(record *pb.Erase_Record, where *filter.Filter, outcome
 	if err := t.checkNoChildToErase(o.collection, o.stored); err != nil {
 		return err
 	}
+	stats, err := t.loadStats(o.collection.Name)
+	if err != nil {
+		return err
+	}
+	stats.Erased++
 	cause, first := pb.Cause_CAUSE_DELETED, len(t.events)
 	if o.live == nil {
 		cause = o.before.RemovalCause(t.now())
@@ -159,6 +164,9 @@ func redactEvent(e *pb.Event) {
 // is alone in its entry, so Pebble has everything that it names.
 func (t *Txn) redact(r *pb.Redact) (*pb.Deleted, error) {
 	outcome, workLimit := &pb.Deleted{}, t.Work+maxEraseWork
+	if len(r.Events) > 0 {
+		t.meta.Redactions++
+	}
 	for len(r.Events) > int(outcome.Examined) && t.Work <= workLimit {
 		if err := t.redactChunk(r.Feed, r.Events[outcome.Examined:], outcome); err != nil {
 			return nil, err

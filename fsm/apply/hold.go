@@ -157,11 +157,15 @@ func (t *Txn) checkMatterLimit(c *pb.Collection, names ...string) error {
 
 // holdMatching adds a hold by filter, unless the collection has one with the same name and filter.
 func (t *Txn) holdMatching(h *pb.HoldMatching) error {
-	c, err := t.ensureCollection(h.Collection)
-	if err != nil || slices.ContainsFunc(state.PolicyOf(c).GetFilterHolds(), func(set *pb.FilterHold) bool {
+	c := t.Catalog.ByName[h.Collection]
+	if c == nil {
+		// Otherwise a hold on a mistyped name would succeed, and protect nothing.
+		return state.CollectionNotFound(h.Collection)
+	}
+	if slices.ContainsFunc(state.PolicyOf(c).GetFilterHolds(), func(set *pb.FilterHold) bool {
 		return set.Hold.Name == h.Name && bytes.Equal(set.Filter, h.Filter)
 	}) {
-		return err
+		return nil
 	}
 	if _, err := validate.ParseFilter(h.Filter); err != nil {
 		return err

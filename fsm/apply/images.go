@@ -91,10 +91,12 @@ func exactID(key []byte, doc bson.Raw) []byte {
 // maxDisabledRequests is how many disabled streams a DynamoDB table remembers.
 const maxDisabledRequests = 8
 
-// hasNoImageReader reports whether a collection exists and nobody wants any image of its feed.
+// hasNoImageReader reports whether a collection exists and nobody wants any image of its feed. If the name's statistics
+// have not been loaded, it does not count a change stream that is still reading a dropped collection of that name.
 func (t *Txn) hasNoImageReader(name string) bool {
-	c := t.Catalog.ByName[name]
-	return c != nil && c.Feed != pb.Feed_FEED_VALUES && len(state.EffectiveImageRequests(c)) == 0 && !state.ActionsNeedImages(c)
+	c, stats := t.Catalog.ByName[name], t.stats[name]
+	return c != nil && c.Feed != pb.Feed_FEED_VALUES && len(state.EffectiveImageRequests(c)) == 0 && !state.ActionsNeedImages(c) &&
+		(stats == nil || !state.InDropGrace(stats, t.now()))
 }
 
 func (t *Txn) renewChangeStream(name string) error {
@@ -174,7 +176,7 @@ func (t *Txn) defineImageRequests(d *pb.Define) error {
 // in the feed.
 //
 // The images of a dropped collection are wanted only by consumers that have yet to read them, and by change
-// streams for state.DropGrace. They are hidden from other readers as soon as the consumers have passed them, and
+// streams for state.DropGrace, even if the name is used again. They are hidden from other readers as soon as the consumers have passed them, and
 // the leader then proposes to discard them.
 
 // discardUnwantedImages discards the images of a feed that no reader wants, whether they are stored or belong to
@@ -184,14 +186,15 @@ func (t *Txn) discardUnwantedImages(name string) error {
 	if err != nil {
 		return err
 	}
-	var dropped uint64
-	if !state.InDropGrace(stats, t.now()) {
-		if dropped, err = state.DroppedAndRead(t.db, name, stats, t.consumers); err != nil {
-			return err
-		}
-		if stats.DropGraceUntil = 0; dropped == stats.DroppedRevision {
-			stats.DroppedRevision = 0
-		}
+	if state.InDropGrace(stats, t.now()) {
+		return nil // The leader proposes the discard once the grace has ended.
+	}
+	dropped, err := state.DroppedAndRead(t.db, name, stats, t.consumers)
+	if err != nil {
+		return err
+	}
+	if stats.DropGraceUntil = 0; dropped == stats.DroppedRevision {
+		stats.DroppedRevision = 0
 	}
 	for _, kind := range state.ImageKinds {
 		through, err := state.ImagesWantedAfter(t.db, t.Catalog.ByName[name], kind, t.meta.Revision, t.consumers)

@@ -103,16 +103,41 @@ func (t *Txn) linkCollections(parent, child uint64) error {
 
 // unlinkCollections removes a collection that is being dropped from the other collections' lists of parents and
 // children, and queues the removal of its records' children.
-func (t *Txn) unlinkCollections(dropped *pb.Collection) {
+func (t *Txn) unlinkCollections(dropped *pb.Collection) error {
 	isDropped := func(id uint64) bool { return id == dropped.Id }
 	for _, child := range dropped.ChildCollections {
-		t.editCollection(child, func(c *pb.Collection) { c.ParentCollections = slices.DeleteFunc(c.ParentCollections, isDropped) })
+		droppedParents, err := t.droppedParentsInUse(t.Catalog.ByID[child])
+		if err != nil {
+			return err
+		}
+		if t.hasFormat(2) {
+			droppedParents = append(droppedParents, &pb.DroppedParent{Id: dropped.Id, Name: dropped.Name})
+		}
+		t.editCollection(child, func(c *pb.Collection) {
+			c.ParentCollections, c.DroppedParents = slices.DeleteFunc(c.ParentCollections, isDropped), droppedParents
+		})
 		// A task without a created revision stands for every parent in the dropped collection.
 		t.childTasks = append(t.childTasks, childTask{child, state.CascadeQueue, &pb.ChildTask{CollectionId: dropped.Id}})
 	}
 	for _, parent := range dropped.ParentCollections {
 		t.editCollection(parent, func(c *pb.Collection) { c.ChildCollections = slices.DeleteFunc(c.ChildCollections, isDropped) })
 	}
+	return nil
+}
+
+// droppedParentsInUse returns those of a collection's DroppedParents that a stored record may still name.
+func (t *Txn) droppedParentsInUse(c *pb.Collection) (inUse []*pb.DroppedParent, _ error) {
+	for _, parent := range c.DroppedParents {
+		linked, err := storage.HasKeys(t.db, keys.LinkSpan(c.Id, parent.Id, 0))
+		if err != nil {
+			return nil, err
+		}
+		// If this entry has dropped the parents' collection, Pebble may lack the links that the entry has added.
+		if linked || slices.ContainsFunc(t.childTasks, func(task childTask) bool { return task.CollectionId == parent.Id }) {
+			inUse = append(inUse, parent)
+		}
+	}
+	return inUse, nil
 }
 
 // attachedChild is a record that this entry may have given a parent. See Txn.attached.

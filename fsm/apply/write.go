@@ -215,6 +215,8 @@ func (o *recordOp) checkCondition(c *pb.Condition) error {
 		return o.refuse(errcode.ConditionFailed, "it exists, at revision %d", o.live.Revision)
 	case c.Revision != nil && *c.Revision != o.live.Revision:
 		return o.refuse(errcode.ConditionFailed, "it is at revision %d, not %d", o.live.Revision, *c.Revision)
+	case c.CreatedRevision != 0 && c.CreatedRevision != o.live.CreatedRevision:
+		return o.refuse(errcode.ConditionFailed, "another record has taken its key")
 	case len(c.BodyHash) > 0 && !bytes.Equal(c.BodyHash, bodyHash(o.live)):
 		return o.refuse(errcode.ConditionFailed, "it has another body")
 	case len(c.Filter) == 0:

@@ -119,6 +119,12 @@ func (r *Reader) HasChildren(collection string, createdRevision uint64) (bool, e
 	return false, nil
 }
 
+// Erased counts the records that have ever been erased from a collection.
+func (r *Reader) Erased(collection string) (uint64, error) {
+	stats, err := r.view.LoadStats(collection)
+	return stats.GetErased(), err
+}
+
 // HasOwnDeadlines reports whether a write has given a deadline to any live record of a collection, or to a field of one.
 // It may read every record.
 func (r *Reader) HasOwnDeadlines(ctx context.Context, collection string) (found bool, _ error) {

@@ -71,7 +71,7 @@ func ImageReleases(v *state.View, keep FeedRetention, now ttl.Time) (releases []
 		name := string(key[1:])
 		c := v.Catalog.ByName[name]
 		due, err := hasDroppedImagesToDiscard(v, name, stats, now)
-		if !due && err == nil {
+		if !due && err == nil && !state.InDropGrace(stats, now) {
 			due, err = hasActionImagesToDiscard(v, c, stats)
 		}
 		if due || !c.GetPaused() && slices.ContainsFunc(c.GetImageRequests(), func(r *pb.ImageRequest) bool {

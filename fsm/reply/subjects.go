@@ -56,7 +56,7 @@ func NewSubjects() *Subjects { return &Subjects{names: hashSet{}, keys: hashSet{
 
 // Add adds a record.
 func (s *Subjects) Add(collection string, key []byte) {
-	if !slices.Contains(s.collections, collection) {
+	if !s.HasCollection(collection) {
 		s.collections = append(s.collections, collection)
 		s.names.add(recordHash(collection, nil))
 	}
@@ -66,7 +66,12 @@ func (s *Subjects) Add(collection string, key []byte) {
 
 // Has reports whether a record is in the set. key is not empty.
 func (s *Subjects) Has(collection string, key []byte) bool {
-	return slices.Contains(s.collections, collection) && s.names.has(recordHash(collection, key))
+	return s.HasCollection(collection) && s.names.has(recordHash(collection, key))
+}
+
+// HasCollection reports whether the set has any record of a collection.
+func (s *Subjects) HasCollection(collection string) bool {
+	return slices.Contains(s.collections, collection)
 }
 
 // Empty reports whether the set has no record.

@@ -24,7 +24,7 @@ type EffectiveDeadline struct {
 	// running, either on the record or on any record between it and that ancestor.
 	DueAt ttl.Time
 	// Ancestor names the ancestor whose deadline or removal gives DueAt. It is nil if no ancestor does, or if that
-	// ancestor's collection has been dropped.
+	// ancestor's collection was dropped at format 1.
 	Ancestor *pb.Name
 	// Orphan is set if an ancestor has been removed. Without a minimum retention DueAt is then 0, which is due at any
 	// time.
@@ -107,7 +107,7 @@ func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (eff Effectiv
 			return eff, err
 		}
 		if r == nil {
-			if eff.DueAt, eff.Ancestor, eff.Orphan = min(retained, max(eff.DueAt, 0)), rs.ParentName(name), true; rs.ParentExpired != nil {
+			if eff.DueAt, eff.Ancestor, eff.Orphan = min(retained, max(eff.DueAt, 0)), rs.removedParentName(collection, name), true; rs.ParentExpired != nil {
 				eff.AncestorExpired, err = rs.ParentExpired(collection, name)
 			}
 			return eff, err
@@ -243,4 +243,15 @@ func (rs *Resolver) ParentName(parent *pb.Parent) *pb.Name {
 		return &pb.Name{Collection: c.Name, Key: parent.Key}
 	}
 	return nil
+}
+
+// removedParentName is like ParentName, but also knows the dropped collections in which the collection children has had
+// parents.
+func (rs *Resolver) removedParentName(children uint64, parent *pb.Parent) *pb.Name {
+	for _, dropped := range rs.Catalog.ByID[children].GetDroppedParents() {
+		if dropped.Id == parent.CollectionId {
+			return &pb.Name{Collection: dropped.Name, Key: parent.Key}
+		}
+	}
+	return rs.ParentName(parent)
 }

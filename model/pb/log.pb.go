@@ -1613,9 +1613,11 @@ type Condition struct {
 	Assumed bool `protobuf:"varint,5,opt,name=assumed,proto3" json:"assumed,omitempty"`
 	// With exists, the SHA-256 that the record's body must have. A ChainedWrite has this in place of a revision that an
 	// earlier write of its chain has yet to be given.
-	BodyHash      []byte `protobuf:"bytes,80,opt,name=body_hash,json=bodyHash,proto3" json:"body_hash,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BodyHash []byte `protobuf:"bytes,80,opt,name=body_hash,json=bodyHash,proto3" json:"body_hash,omitempty"`
+	// With exists, the created revision that the record must have, or 0 for any.
+	CreatedRevision uint64 `protobuf:"varint,81,opt,name=created_revision,json=createdRevision,proto3" json:"created_revision,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Condition) Reset() {
@@ -1688,6 +1690,13 @@ func (x *Condition) GetBodyHash() []byte {
 		return x.BodyHash
 	}
 	return nil
+}
+
+func (x *Condition) GetCreatedRevision() uint64 {
+	if x != nil {
+		return x.CreatedRevision
+	}
+	return 0
 }
 
 type Expiry struct {
@@ -4359,14 +4368,15 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x06parent\x18\x0e \x01(\v2\x14.lapse.internal.NameR\x06parent\x12.\n" +
 	"\x06origin\x18\x10 \x01(\v2\x16.lapse.internal.OriginR\x06origin\x12*\n" +
 	"\rnotifications\x18\x11 \x01(\fB\x04\xc8\xdd(\x02R\rnotificationsB\x06\n" +
-	"\x04kind\"\xbe\x01\n" +
+	"\x04kind\"\xef\x01\n" +
 	"\tCondition\x12\x16\n" +
 	"\x06absent\x18\x01 \x01(\bR\x06absent\x12\x16\n" +
 	"\x06exists\x18\x02 \x01(\bR\x06exists\x12\x1f\n" +
 	"\brevision\x18\x03 \x01(\x04H\x00R\brevision\x88\x01\x01\x12\x16\n" +
 	"\x06filter\x18\x04 \x01(\fR\x06filter\x12\x18\n" +
 	"\aassumed\x18\x05 \x01(\bR\aassumed\x12!\n" +
-	"\tbody_hash\x18P \x01(\fB\x04\xc8\xdd(\x02R\bbodyHashB\v\n" +
+	"\tbody_hash\x18P \x01(\fB\x04\xc8\xdd(\x02R\bbodyHash\x12/\n" +
+	"\x10created_revision\x18Q \x01(\x04B\x04\xc8\xdd(\x02R\x0fcreatedRevisionB\v\n" +
 	"\t_revision\"L\n" +
 	"\x06Expiry\x12\x12\n" +
 	"\x03ttl\x18\x01 \x01(\x03H\x00R\x03ttl\x12\x10\n" +

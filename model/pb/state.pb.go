@@ -353,7 +353,7 @@ func (x Schema_Door) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Schema_Door.Descriptor instead.
 func (Schema_Door) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{9, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{10, 0}
 }
 
 type Index_State int32
@@ -402,7 +402,7 @@ func (x Index_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Index_State.Descriptor instead.
 func (Index_State) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{12, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{13, 0}
 }
 
 type Rule_Basis int32
@@ -451,7 +451,7 @@ func (x Rule_Basis) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rule_Basis.Descriptor instead.
 func (Rule_Basis) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{18, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{19, 0}
 }
 
 type Rule_Format int32
@@ -509,7 +509,7 @@ func (x Rule_Format) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Rule_Format.Descriptor instead.
 func (Rule_Format) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{18, 1}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{19, 1}
 }
 
 type Imported_Outcome int32
@@ -573,7 +573,7 @@ func (x Imported_Outcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Imported_Outcome.Descriptor instead.
 func (Imported_Outcome) EnumDescriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{45, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{46, 0}
 }
 
 // Meta is the state that belongs to no collection.
@@ -626,8 +626,10 @@ type Meta struct {
 	FeedFloorTime int64 `protobuf:"varint,60,opt,name=feed_floor_time,json=feedFloorTime,proto3" json:"feed_floor_time,omitempty"`
 	// How many DatabaseWatches are stored.
 	DatabaseWatches uint32 `protobuf:"varint,61,opt,name=database_watches,json=databaseWatches,proto3" json:"database_watches,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How many commands have redacted events. Whoever keeps an event in memory reads it again once this has changed.
+	Redactions    uint64 `protobuf:"varint,62,opt,name=redactions,proto3" json:"redactions,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Meta) Reset() {
@@ -838,6 +840,13 @@ func (x *Meta) GetFeedFloorTime() int64 {
 func (x *Meta) GetDatabaseWatches() uint32 {
 	if x != nil {
 		return x.DatabaseWatches
+	}
+	return 0
+}
+
+func (x *Meta) GetRedactions() uint64 {
+	if x != nil {
+		return x.Redactions
 	}
 	return 0
 }
@@ -1130,9 +1139,12 @@ type Collection struct {
 	// One for each action that is stored under the collection's name, in order of name.
 	Actions []*ActionNeeds `protobuf:"bytes,50,rep,name=actions,proto3" json:"actions,omitempty"`
 	// Set for a capped collection.
-	Cap           *Cap `protobuf:"bytes,60,opt,name=cap,proto3" json:"cap,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Cap *Cap `protobuf:"bytes,60,opt,name=cap,proto3" json:"cap,omitempty"`
+	// Dropped collections in which this collection's records have had parents: the latest, and each earlier one that a
+	// stored record may still name.
+	DroppedParents []*DroppedParent `protobuf:"bytes,61,rep,name=dropped_parents,json=droppedParents,proto3" json:"dropped_parents,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Collection) Reset() {
@@ -1319,6 +1331,67 @@ func (x *Collection) GetCap() *Cap {
 	return nil
 }
 
+func (x *Collection) GetDroppedParents() []*DroppedParent {
+	if x != nil {
+		return x.DroppedParents
+	}
+	return nil
+}
+
+// DroppedParent is a collection of parents that has been dropped. A child names its parent's collection by id, so
+// the name is kept here for the event of the child's cascade, and for an erase of the parent.
+type DroppedParent struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DroppedParent) Reset() {
+	*x = DroppedParent{}
+	mi := &file_model_pb_state_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DroppedParent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DroppedParent) ProtoMessage() {}
+
+func (x *DroppedParent) ProtoReflect() protoreflect.Message {
+	mi := &file_model_pb_state_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DroppedParent.ProtoReflect.Descriptor instead.
+func (*DroppedParent) Descriptor() ([]byte, []int) {
+	return file_model_pb_state_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *DroppedParent) GetId() uint64 {
+	if x != nil {
+		return x.Id
+	}
+	return 0
+}
+
+func (x *DroppedParent) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
 // Cap is the size beyond which a new record evicts the oldest ones.
 type Cap struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1332,7 +1405,7 @@ type Cap struct {
 
 func (x *Cap) Reset() {
 	*x = Cap{}
-	mi := &file_model_pb_state_proto_msgTypes[6]
+	mi := &file_model_pb_state_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1344,7 +1417,7 @@ func (x *Cap) String() string {
 func (*Cap) ProtoMessage() {}
 
 func (x *Cap) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[6]
+	mi := &file_model_pb_state_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1357,7 +1430,7 @@ func (x *Cap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Cap.ProtoReflect.Descriptor instead.
 func (*Cap) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{6}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Cap) GetMaxBytes() uint64 {
@@ -1386,7 +1459,7 @@ type FormerName struct {
 
 func (x *FormerName) Reset() {
 	*x = FormerName{}
-	mi := &file_model_pb_state_proto_msgTypes[7]
+	mi := &file_model_pb_state_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1398,7 +1471,7 @@ func (x *FormerName) String() string {
 func (*FormerName) ProtoMessage() {}
 
 func (x *FormerName) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[7]
+	mi := &file_model_pb_state_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1411,7 +1484,7 @@ func (x *FormerName) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FormerName.ProtoReflect.Descriptor instead.
 func (*FormerName) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{7}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *FormerName) GetName() string {
@@ -1447,7 +1520,7 @@ type DatabaseWatch struct {
 
 func (x *DatabaseWatch) Reset() {
 	*x = DatabaseWatch{}
-	mi := &file_model_pb_state_proto_msgTypes[8]
+	mi := &file_model_pb_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1459,7 +1532,7 @@ func (x *DatabaseWatch) String() string {
 func (*DatabaseWatch) ProtoMessage() {}
 
 func (x *DatabaseWatch) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[8]
+	mi := &file_model_pb_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1472,7 +1545,7 @@ func (x *DatabaseWatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DatabaseWatch.ProtoReflect.Descriptor instead.
 func (*DatabaseWatch) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{8}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DatabaseWatch) GetRenewed() int64 {
@@ -1506,7 +1579,7 @@ type Schema struct {
 
 func (x *Schema) Reset() {
 	*x = Schema{}
-	mi := &file_model_pb_state_proto_msgTypes[9]
+	mi := &file_model_pb_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1518,7 +1591,7 @@ func (x *Schema) String() string {
 func (*Schema) ProtoMessage() {}
 
 func (x *Schema) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[9]
+	mi := &file_model_pb_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1531,7 +1604,7 @@ func (x *Schema) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Schema.ProtoReflect.Descriptor instead.
 func (*Schema) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{9}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Schema) GetVersion() uint64 {
@@ -1580,7 +1653,7 @@ type KeyAttribute struct {
 
 func (x *KeyAttribute) Reset() {
 	*x = KeyAttribute{}
-	mi := &file_model_pb_state_proto_msgTypes[10]
+	mi := &file_model_pb_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1592,7 +1665,7 @@ func (x *KeyAttribute) String() string {
 func (*KeyAttribute) ProtoMessage() {}
 
 func (x *KeyAttribute) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[10]
+	mi := &file_model_pb_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1605,7 +1678,7 @@ func (x *KeyAttribute) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyAttribute.ProtoReflect.Descriptor instead.
 func (*KeyAttribute) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{10}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *KeyAttribute) GetName() string {
@@ -1642,7 +1715,7 @@ type IndexDefinition struct {
 
 func (x *IndexDefinition) Reset() {
 	*x = IndexDefinition{}
-	mi := &file_model_pb_state_proto_msgTypes[11]
+	mi := &file_model_pb_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1654,7 +1727,7 @@ func (x *IndexDefinition) String() string {
 func (*IndexDefinition) ProtoMessage() {}
 
 func (x *IndexDefinition) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[11]
+	mi := &file_model_pb_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1667,7 +1740,7 @@ func (x *IndexDefinition) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IndexDefinition.ProtoReflect.Descriptor instead.
 func (*IndexDefinition) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{11}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *IndexDefinition) GetName() string {
@@ -1735,7 +1808,7 @@ type Index struct {
 
 func (x *Index) Reset() {
 	*x = Index{}
-	mi := &file_model_pb_state_proto_msgTypes[12]
+	mi := &file_model_pb_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1747,7 +1820,7 @@ func (x *Index) String() string {
 func (*Index) ProtoMessage() {}
 
 func (x *Index) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[12]
+	mi := &file_model_pb_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1760,7 +1833,7 @@ func (x *Index) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Index.ProtoReflect.Descriptor instead.
 func (*Index) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{12}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Index) GetId() uint64 {
@@ -1819,7 +1892,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_model_pb_state_proto_msgTypes[13]
+	mi := &file_model_pb_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1831,7 +1904,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[13]
+	mi := &file_model_pb_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1844,7 +1917,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{13}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Policy) GetVersion() uint64 {
@@ -1917,7 +1990,7 @@ type LegalHold struct {
 
 func (x *LegalHold) Reset() {
 	*x = LegalHold{}
-	mi := &file_model_pb_state_proto_msgTypes[14]
+	mi := &file_model_pb_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2002,7 @@ func (x *LegalHold) String() string {
 func (*LegalHold) ProtoMessage() {}
 
 func (x *LegalHold) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[14]
+	mi := &file_model_pb_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2015,7 @@ func (x *LegalHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LegalHold.ProtoReflect.Descriptor instead.
 func (*LegalHold) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{14}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LegalHold) GetName() string {
@@ -2006,7 +2079,7 @@ type FilterHold struct {
 
 func (x *FilterHold) Reset() {
 	*x = FilterHold{}
-	mi := &file_model_pb_state_proto_msgTypes[15]
+	mi := &file_model_pb_state_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2018,7 +2091,7 @@ func (x *FilterHold) String() string {
 func (*FilterHold) ProtoMessage() {}
 
 func (x *FilterHold) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[15]
+	mi := &file_model_pb_state_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2031,7 +2104,7 @@ func (x *FilterHold) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilterHold.ProtoReflect.Descriptor instead.
 func (*FilterHold) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{15}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *FilterHold) GetHold() *LegalHold {
@@ -2060,7 +2133,7 @@ type Actor struct {
 
 func (x *Actor) Reset() {
 	*x = Actor{}
-	mi := &file_model_pb_state_proto_msgTypes[16]
+	mi := &file_model_pb_state_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2072,7 +2145,7 @@ func (x *Actor) String() string {
 func (*Actor) ProtoMessage() {}
 
 func (x *Actor) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[16]
+	mi := &file_model_pb_state_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2085,7 +2158,7 @@ func (x *Actor) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Actor.ProtoReflect.Descriptor instead.
 func (*Actor) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{16}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Actor) GetRoot() bool {
@@ -2122,7 +2195,7 @@ type Matter struct {
 
 func (x *Matter) Reset() {
 	*x = Matter{}
-	mi := &file_model_pb_state_proto_msgTypes[17]
+	mi := &file_model_pb_state_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2134,7 +2207,7 @@ func (x *Matter) String() string {
 func (*Matter) ProtoMessage() {}
 
 func (x *Matter) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[17]
+	mi := &file_model_pb_state_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2147,7 +2220,7 @@ func (x *Matter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Matter.ProtoReflect.Descriptor instead.
 func (*Matter) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{17}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Matter) GetName() string {
@@ -2191,7 +2264,7 @@ type Rule struct {
 
 func (x *Rule) Reset() {
 	*x = Rule{}
-	mi := &file_model_pb_state_proto_msgTypes[18]
+	mi := &file_model_pb_state_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2203,7 +2276,7 @@ func (x *Rule) String() string {
 func (*Rule) ProtoMessage() {}
 
 func (x *Rule) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[18]
+	mi := &file_model_pb_state_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2216,7 +2289,7 @@ func (x *Rule) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rule.ProtoReflect.Descriptor instead.
 func (*Rule) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{18}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Rule) GetName() string {
@@ -2291,7 +2364,7 @@ type FieldDeadline struct {
 
 func (x *FieldDeadline) Reset() {
 	*x = FieldDeadline{}
-	mi := &file_model_pb_state_proto_msgTypes[19]
+	mi := &file_model_pb_state_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2303,7 +2376,7 @@ func (x *FieldDeadline) String() string {
 func (*FieldDeadline) ProtoMessage() {}
 
 func (x *FieldDeadline) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[19]
+	mi := &file_model_pb_state_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2316,7 +2389,7 @@ func (x *FieldDeadline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FieldDeadline.ProtoReflect.Descriptor instead.
 func (*FieldDeadline) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{19}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *FieldDeadline) GetRule() string {
@@ -2360,7 +2433,7 @@ type OwnFieldDeadline struct {
 
 func (x *OwnFieldDeadline) Reset() {
 	*x = OwnFieldDeadline{}
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2372,7 +2445,7 @@ func (x *OwnFieldDeadline) String() string {
 func (*OwnFieldDeadline) ProtoMessage() {}
 
 func (x *OwnFieldDeadline) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[20]
+	mi := &file_model_pb_state_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2385,7 +2458,7 @@ func (x *OwnFieldDeadline) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OwnFieldDeadline.ProtoReflect.Descriptor instead.
 func (*OwnFieldDeadline) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{20}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *OwnFieldDeadline) GetName() string {
@@ -2474,13 +2547,15 @@ type CollectionStats struct {
 	FormerNames []*FormerName `protobuf:"bytes,63,rep,name=former_names,json=formerNames,proto3" json:"former_names,omitempty"`
 	// How many stored records have own_field_deadlines.
 	WithOwnFieldDeadlines uint64 `protobuf:"varint,64,opt,name=with_own_field_deadlines,json=withOwnFieldDeadlines,proto3" json:"with_own_field_deadlines,omitempty"`
-	unknownFields         protoimpl.UnknownFields
-	sizeCache             protoimpl.SizeCache
+	// How many of the collection's records have ever been erased.
+	Erased        uint64 `protobuf:"varint,65,opt,name=erased,proto3" json:"erased,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CollectionStats) Reset() {
 	*x = CollectionStats{}
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2492,7 +2567,7 @@ func (x *CollectionStats) String() string {
 func (*CollectionStats) ProtoMessage() {}
 
 func (x *CollectionStats) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[21]
+	mi := &file_model_pb_state_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2505,7 +2580,7 @@ func (x *CollectionStats) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CollectionStats.ProtoReflect.Descriptor instead.
 func (*CollectionStats) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{21}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *CollectionStats) GetRecords() uint64 {
@@ -2739,6 +2814,13 @@ func (x *CollectionStats) GetWithOwnFieldDeadlines() uint64 {
 	return 0
 }
 
+func (x *CollectionStats) GetErased() uint64 {
+	if x != nil {
+		return x.Erased
+	}
+	return 0
+}
+
 // Usage is what a collection's records and index entries count towards its maximum size. It is replaced, never modified.
 type Usage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2754,7 +2836,7 @@ type Usage struct {
 
 func (x *Usage) Reset() {
 	*x = Usage{}
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2766,7 +2848,7 @@ func (x *Usage) String() string {
 func (*Usage) ProtoMessage() {}
 
 func (x *Usage) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[22]
+	mi := &file_model_pb_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2779,7 +2861,7 @@ func (x *Usage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Usage.ProtoReflect.Descriptor instead.
 func (*Usage) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{22}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Usage) GetBytes() int64 {
@@ -2836,7 +2918,7 @@ type Token struct {
 
 func (x *Token) Reset() {
 	*x = Token{}
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2848,7 +2930,7 @@ func (x *Token) String() string {
 func (*Token) ProtoMessage() {}
 
 func (x *Token) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[23]
+	mi := &file_model_pb_state_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2861,7 +2943,7 @@ func (x *Token) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Token.ProtoReflect.Descriptor instead.
 func (*Token) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{23}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Token) GetId() string {
@@ -2954,7 +3036,7 @@ type Scram struct {
 
 func (x *Scram) Reset() {
 	*x = Scram{}
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2966,7 +3048,7 @@ func (x *Scram) String() string {
 func (*Scram) ProtoMessage() {}
 
 func (x *Scram) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[24]
+	mi := &file_model_pb_state_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2979,7 +3061,7 @@ func (x *Scram) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scram.ProtoReflect.Descriptor instead.
 func (*Scram) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{24}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Scram) GetSalt() []byte {
@@ -3025,7 +3107,7 @@ type Consumer struct {
 
 func (x *Consumer) Reset() {
 	*x = Consumer{}
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3037,7 +3119,7 @@ func (x *Consumer) String() string {
 func (*Consumer) ProtoMessage() {}
 
 func (x *Consumer) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[25]
+	mi := &file_model_pb_state_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3050,7 +3132,7 @@ func (x *Consumer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Consumer.ProtoReflect.Descriptor instead.
 func (*Consumer) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{25}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Consumer) GetPosition() uint64 {
@@ -3092,7 +3174,7 @@ type Gap struct {
 
 func (x *Gap) Reset() {
 	*x = Gap{}
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3104,7 +3186,7 @@ func (x *Gap) String() string {
 func (*Gap) ProtoMessage() {}
 
 func (x *Gap) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[26]
+	mi := &file_model_pb_state_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3117,7 +3199,7 @@ func (x *Gap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Gap.ProtoReflect.Descriptor instead.
 func (*Gap) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{26}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Gap) GetAfter() uint64 {
@@ -3148,7 +3230,7 @@ type MemberRecord struct {
 
 func (x *MemberRecord) Reset() {
 	*x = MemberRecord{}
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3160,7 +3242,7 @@ func (x *MemberRecord) String() string {
 func (*MemberRecord) ProtoMessage() {}
 
 func (x *MemberRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[27]
+	mi := &file_model_pb_state_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3173,7 +3255,7 @@ func (x *MemberRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemberRecord.ProtoReflect.Descriptor instead.
 func (*MemberRecord) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{27}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *MemberRecord) GetName() string {
@@ -3208,7 +3290,7 @@ type Queue struct {
 
 func (x *Queue) Reset() {
 	*x = Queue{}
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3220,7 +3302,7 @@ func (x *Queue) String() string {
 func (*Queue) ProtoMessage() {}
 
 func (x *Queue) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[28]
+	mi := &file_model_pb_state_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3233,7 +3315,7 @@ func (x *Queue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Queue.ProtoReflect.Descriptor instead.
 func (*Queue) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{28}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *Queue) GetFirst() uint64 {
@@ -3271,7 +3353,7 @@ type ChildTask struct {
 
 func (x *ChildTask) Reset() {
 	*x = ChildTask{}
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3283,7 +3365,7 @@ func (x *ChildTask) String() string {
 func (*ChildTask) ProtoMessage() {}
 
 func (x *ChildTask) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[29]
+	mi := &file_model_pb_state_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3296,7 +3378,7 @@ func (x *ChildTask) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildTask.ProtoReflect.Descriptor instead.
 func (*ChildTask) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{29}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ChildTask) GetCollectionId() uint64 {
@@ -3403,7 +3485,7 @@ type StoredRecord struct {
 
 func (x *StoredRecord) Reset() {
 	*x = StoredRecord{}
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3415,7 +3497,7 @@ func (x *StoredRecord) String() string {
 func (*StoredRecord) ProtoMessage() {}
 
 func (x *StoredRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[30]
+	mi := &file_model_pb_state_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3428,7 +3510,7 @@ func (x *StoredRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredRecord.ProtoReflect.Descriptor instead.
 func (*StoredRecord) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{30}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *StoredRecord) GetRevision() uint64 {
@@ -3677,7 +3759,7 @@ type Record struct {
 
 func (x *Record) Reset() {
 	*x = Record{}
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +3771,7 @@ func (x *Record) String() string {
 func (*Record) ProtoMessage() {}
 
 func (x *Record) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[31]
+	mi := &file_model_pb_state_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +3784,7 @@ func (x *Record) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Record.ProtoReflect.Descriptor instead.
 func (*Record) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{31}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Record) GetKey() []byte {
@@ -3911,7 +3993,7 @@ type Name struct {
 
 func (x *Name) Reset() {
 	*x = Name{}
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3923,7 +4005,7 @@ func (x *Name) String() string {
 func (*Name) ProtoMessage() {}
 
 func (x *Name) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[32]
+	mi := &file_model_pb_state_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3936,7 +4018,7 @@ func (x *Name) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Name.ProtoReflect.Descriptor instead.
 func (*Name) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{32}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Name) GetCollection() string {
@@ -3970,7 +4052,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3982,7 +4064,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[33]
+	mi := &file_model_pb_state_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3995,7 +4077,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{33}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *Parent) GetCollectionId() uint64 {
@@ -4075,7 +4157,7 @@ type Event struct {
 
 func (x *Event) Reset() {
 	*x = Event{}
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4087,7 +4169,7 @@ func (x *Event) String() string {
 func (*Event) ProtoMessage() {}
 
 func (x *Event) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[34]
+	mi := &file_model_pb_state_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4100,7 +4182,7 @@ func (x *Event) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Event.ProtoReflect.Descriptor instead.
 func (*Event) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{34}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *Event) GetRevision() uint64 {
@@ -4267,7 +4349,7 @@ type Chunk struct {
 
 func (x *Chunk) Reset() {
 	*x = Chunk{}
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4279,7 +4361,7 @@ func (x *Chunk) String() string {
 func (*Chunk) ProtoMessage() {}
 
 func (x *Chunk) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[35]
+	mi := &file_model_pb_state_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4292,7 +4374,7 @@ func (x *Chunk) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Chunk.ProtoReflect.Descriptor instead.
 func (*Chunk) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{35}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *Chunk) GetTime() int64 {
@@ -4357,7 +4439,7 @@ type KeyFilter struct {
 
 func (x *KeyFilter) Reset() {
 	*x = KeyFilter{}
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4369,7 +4451,7 @@ func (x *KeyFilter) String() string {
 func (*KeyFilter) ProtoMessage() {}
 
 func (x *KeyFilter) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[36]
+	mi := &file_model_pb_state_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4382,7 +4464,7 @@ func (x *KeyFilter) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KeyFilter.ProtoReflect.Descriptor instead.
 func (*KeyFilter) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{36}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *KeyFilter) GetAfter() uint64 {
@@ -4438,7 +4520,7 @@ type Bodies struct {
 
 func (x *Bodies) Reset() {
 	*x = Bodies{}
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4450,7 +4532,7 @@ func (x *Bodies) String() string {
 func (*Bodies) ProtoMessage() {}
 
 func (x *Bodies) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[37]
+	mi := &file_model_pb_state_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4463,7 +4545,7 @@ func (x *Bodies) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bodies.ProtoReflect.Descriptor instead.
 func (*Bodies) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{37}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *Bodies) GetChanges() []*Change {
@@ -4489,7 +4571,7 @@ type Change struct {
 
 func (x *Change) Reset() {
 	*x = Change{}
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4501,7 +4583,7 @@ func (x *Change) String() string {
 func (*Change) ProtoMessage() {}
 
 func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[38]
+	mi := &file_model_pb_state_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4514,7 +4596,7 @@ func (x *Change) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Change.ProtoReflect.Descriptor instead.
 func (*Change) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{38}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *Change) GetOld() *Body {
@@ -4562,7 +4644,7 @@ type Body struct {
 
 func (x *Body) Reset() {
 	*x = Body{}
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4574,7 +4656,7 @@ func (x *Body) String() string {
 func (*Body) ProtoMessage() {}
 
 func (x *Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[39]
+	mi := &file_model_pb_state_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4587,7 +4669,7 @@ func (x *Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Body.ProtoReflect.Descriptor instead.
 func (*Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{39}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *Body) GetBytes() []byte {
@@ -4626,7 +4708,7 @@ type StoredReply struct {
 
 func (x *StoredReply) Reset() {
 	*x = StoredReply{}
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4638,7 +4720,7 @@ func (x *StoredReply) String() string {
 func (*StoredReply) ProtoMessage() {}
 
 func (x *StoredReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[40]
+	mi := &file_model_pb_state_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4651,7 +4733,7 @@ func (x *StoredReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReply.ProtoReflect.Descriptor instead.
 func (*StoredReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{40}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *StoredReply) GetFingerprint() uint32 {
@@ -4722,7 +4804,7 @@ type StoredDoorReply struct {
 
 func (x *StoredDoorReply) Reset() {
 	*x = StoredDoorReply{}
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4734,7 +4816,7 @@ func (x *StoredDoorReply) String() string {
 func (*StoredDoorReply) ProtoMessage() {}
 
 func (x *StoredDoorReply) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[41]
+	mi := &file_model_pb_state_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4747,7 +4829,7 @@ func (x *StoredDoorReply) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredDoorReply.ProtoReflect.Descriptor instead.
 func (*StoredDoorReply) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{41}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *StoredDoorReply) GetSequence() int64 {
@@ -4805,7 +4887,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4817,7 +4899,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[42]
+	mi := &file_model_pb_state_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4830,7 +4912,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{42}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Delta) GetBase() []byte {
@@ -4859,7 +4941,7 @@ type LatestBase struct {
 
 func (x *LatestBase) Reset() {
 	*x = LatestBase{}
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4871,7 +4953,7 @@ func (x *LatestBase) String() string {
 func (*LatestBase) ProtoMessage() {}
 
 func (x *LatestBase) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[43]
+	mi := &file_model_pb_state_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4884,7 +4966,7 @@ func (x *LatestBase) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LatestBase.ProtoReflect.Descriptor instead.
 func (*LatestBase) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{43}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *LatestBase) GetNumber() uint32 {
@@ -4932,7 +5014,7 @@ type Result struct {
 
 func (x *Result) Reset() {
 	*x = Result{}
-	mi := &file_model_pb_state_proto_msgTypes[44]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4944,7 +5026,7 @@ func (x *Result) String() string {
 func (*Result) ProtoMessage() {}
 
 func (x *Result) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[44]
+	mi := &file_model_pb_state_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4957,7 +5039,7 @@ func (x *Result) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Result.ProtoReflect.Descriptor instead.
 func (*Result) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{44}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *Result) GetFailure() *Failure {
@@ -5070,7 +5152,7 @@ type Imported struct {
 
 func (x *Imported) Reset() {
 	*x = Imported{}
-	mi := &file_model_pb_state_proto_msgTypes[45]
+	mi := &file_model_pb_state_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5082,7 +5164,7 @@ func (x *Imported) String() string {
 func (*Imported) ProtoMessage() {}
 
 func (x *Imported) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[45]
+	mi := &file_model_pb_state_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5095,7 +5177,7 @@ func (x *Imported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Imported.ProtoReflect.Descriptor instead.
 func (*Imported) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{45}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *Imported) GetOutcomes() []Imported_Outcome {
@@ -5124,7 +5206,7 @@ type Deleted struct {
 
 func (x *Deleted) Reset() {
 	*x = Deleted{}
-	mi := &file_model_pb_state_proto_msgTypes[46]
+	mi := &file_model_pb_state_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5136,7 +5218,7 @@ func (x *Deleted) String() string {
 func (*Deleted) ProtoMessage() {}
 
 func (x *Deleted) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[46]
+	mi := &file_model_pb_state_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5149,7 +5231,7 @@ func (x *Deleted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Deleted.ProtoReflect.Descriptor instead.
 func (*Deleted) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{46}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *Deleted) GetDeleted() uint64 {
@@ -5184,7 +5266,7 @@ type Touched struct {
 
 func (x *Touched) Reset() {
 	*x = Touched{}
-	mi := &file_model_pb_state_proto_msgTypes[47]
+	mi := &file_model_pb_state_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5196,7 +5278,7 @@ func (x *Touched) String() string {
 func (*Touched) ProtoMessage() {}
 
 func (x *Touched) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[47]
+	mi := &file_model_pb_state_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5209,7 +5291,7 @@ func (x *Touched) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Touched.ProtoReflect.Descriptor instead.
 func (*Touched) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{47}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *Touched) GetTouched() uint64 {
@@ -5242,7 +5324,7 @@ type Rescued struct {
 
 func (x *Rescued) Reset() {
 	*x = Rescued{}
-	mi := &file_model_pb_state_proto_msgTypes[48]
+	mi := &file_model_pb_state_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5254,7 +5336,7 @@ func (x *Rescued) String() string {
 func (*Rescued) ProtoMessage() {}
 
 func (x *Rescued) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[48]
+	mi := &file_model_pb_state_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5267,7 +5349,7 @@ func (x *Rescued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rescued.ProtoReflect.Descriptor instead.
 func (*Rescued) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{48}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *Rescued) GetRescued() uint64 {
@@ -5319,7 +5401,7 @@ type Failure struct {
 
 func (x *Failure) Reset() {
 	*x = Failure{}
-	mi := &file_model_pb_state_proto_msgTypes[49]
+	mi := &file_model_pb_state_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5331,7 +5413,7 @@ func (x *Failure) String() string {
 func (*Failure) ProtoMessage() {}
 
 func (x *Failure) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[49]
+	mi := &file_model_pb_state_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5344,7 +5426,7 @@ func (x *Failure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Failure.ProtoReflect.Descriptor instead.
 func (*Failure) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{49}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *Failure) GetCode() uint32 {
@@ -5388,7 +5470,7 @@ type StoredReply_Body struct {
 
 func (x *StoredReply_Body) Reset() {
 	*x = StoredReply_Body{}
-	mi := &file_model_pb_state_proto_msgTypes[50]
+	mi := &file_model_pb_state_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5400,7 +5482,7 @@ func (x *StoredReply_Body) String() string {
 func (*StoredReply_Body) ProtoMessage() {}
 
 func (x *StoredReply_Body) ProtoReflect() protoreflect.Message {
-	mi := &file_model_pb_state_proto_msgTypes[50]
+	mi := &file_model_pb_state_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5413,7 +5495,7 @@ func (x *StoredReply_Body) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoredReply_Body.ProtoReflect.Descriptor instead.
 func (*StoredReply_Body) Descriptor() ([]byte, []int) {
-	return file_model_pb_state_proto_rawDescGZIP(), []int{40, 0}
+	return file_model_pb_state_proto_rawDescGZIP(), []int{41, 0}
 }
 
 func (x *StoredReply_Body) GetRecord() uint32 {
@@ -5441,7 +5523,7 @@ var File_model_pb_state_proto protoreflect.FileDescriptor
 
 const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/action.proto\x1a\x15model/pb/format.proto\"\x8b\b\n" +
+	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/action.proto\x1a\x15model/pb/format.proto\"\xb1\b\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1a\n" +
@@ -5471,7 +5553,10 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\taudit_due\x18( \x01(\x03B\x04\xc8\xdd(\x02R\bauditDue\x12\x1e\n" +
 	"\aactions\x182 \x01(\rB\x04\xc8\xdd(\x02R\aactions\x12,\n" +
 	"\x0ffeed_floor_time\x18< \x01(\x03B\x04\xc8\xdd(\x02R\rfeedFloorTime\x12/\n" +
-	"\x10database_watches\x18= \x01(\rB\x04\xc8\xdd(\x02R\x0fdatabaseWatches\"F\n" +
+	"\x10database_watches\x18= \x01(\rB\x04\xc8\xdd(\x02R\x0fdatabaseWatches\x12$\n" +
+	"\n" +
+	"redactions\x18> \x01(\x04B\x04\xc8\xdd(\x02R\n" +
+	"redactions\"F\n" +
 	"\bLowering\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\x03R\x02by\x12\x1a\n" +
@@ -5487,7 +5572,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x06images\x18\x01 \x01(\v2\x16.lapse.internal.ImagesR\x06images\x12\x14\n" +
 	"\x05after\x18\x02 \x01(\x04R\x05after\x12\x1a\n" +
 	"\bdisabled\x18\x03 \x01(\bR\bdisabled\x12\x12\n" +
-	"\x04time\x18\x04 \x01(\x03R\x04time\"\xfe\x06\n" +
+	"\x04time\x18\x04 \x01(\x03R\x04time\"\xcc\a\n" +
 	"\n" +
 	"Collection\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
@@ -5517,7 +5602,11 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x06notice\x18\x1e \x01(\x03B\x04\xc8\xdd(\x02R\x06notice\x12\x1c\n" +
 	"\x06jitter\x18\x1f \x01(\x03B\x04\xc8\xdd(\x02R\x06jitter\x12;\n" +
 	"\aactions\x182 \x03(\v2\x1b.lapse.internal.ActionNeedsB\x04\xc8\xdd(\x02R\aactions\x12+\n" +
-	"\x03cap\x18< \x01(\v2\x13.lapse.internal.CapB\x04\xc8\xdd(\x02R\x03cap\"C\n" +
+	"\x03cap\x18< \x01(\v2\x13.lapse.internal.CapB\x04\xc8\xdd(\x02R\x03cap\x12L\n" +
+	"\x0fdropped_parents\x18= \x03(\v2\x1d.lapse.internal.DroppedParentB\x04\xc8\xdd(\x02R\x0edroppedParents\"3\n" +
+	"\rDroppedParent\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"C\n" +
 	"\x03Cap\x12\x1b\n" +
 	"\tmax_bytes\x18\x01 \x01(\x04R\bmaxBytes\x12\x1f\n" +
 	"\vmax_records\x18\x02 \x01(\x04R\n" +
@@ -5622,7 +5711,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10OwnFieldDeadline\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x19\n" +
-	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\xce\n" +
+	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\xec\n" +
 	"\n" +
 	"\x0fCollectionStats\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
@@ -5662,7 +5751,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"oldestFrom\x12-\n" +
 	"\x0fevicted_through\x18> \x01(\x04B\x04\xc8\xdd(\x02R\x0eevictedThrough\x12C\n" +
 	"\fformer_names\x18? \x03(\v2\x1a.lapse.internal.FormerNameB\x04\xc8\xdd(\x02R\vformerNames\x12=\n" +
-	"\x18with_own_field_deadlines\x18@ \x01(\x04B\x04\xc8\xdd(\x02R\x15withOwnFieldDeadlines\"o\n" +
+	"\x18with_own_field_deadlines\x18@ \x01(\x04B\x04\xc8\xdd(\x02R\x15withOwnFieldDeadlines\x12\x1c\n" +
+	"\x06erased\x18A \x01(\x04B\x04\xc8\xdd(\x02R\x06erased\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
 	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +
@@ -5976,7 +6066,7 @@ func file_model_pb_state_proto_rawDescGZIP() []byte {
 }
 
 var file_model_pb_state_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 52)
+var file_model_pb_state_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_model_pb_state_proto_goTypes = []any{
 	(Feed)(0),                // 0: lapse.internal.Feed
 	(ImageReader)(0),         // 1: lapse.internal.ImageReader
@@ -5994,125 +6084,127 @@ var file_model_pb_state_proto_goTypes = []any{
 	(*Images)(nil),           // 13: lapse.internal.Images
 	(*ImageRequest)(nil),     // 14: lapse.internal.ImageRequest
 	(*Collection)(nil),       // 15: lapse.internal.Collection
-	(*Cap)(nil),              // 16: lapse.internal.Cap
-	(*FormerName)(nil),       // 17: lapse.internal.FormerName
-	(*DatabaseWatch)(nil),    // 18: lapse.internal.DatabaseWatch
-	(*Schema)(nil),           // 19: lapse.internal.Schema
-	(*KeyAttribute)(nil),     // 20: lapse.internal.KeyAttribute
-	(*IndexDefinition)(nil),  // 21: lapse.internal.IndexDefinition
-	(*Index)(nil),            // 22: lapse.internal.Index
-	(*Policy)(nil),           // 23: lapse.internal.Policy
-	(*LegalHold)(nil),        // 24: lapse.internal.LegalHold
-	(*FilterHold)(nil),       // 25: lapse.internal.FilterHold
-	(*Actor)(nil),            // 26: lapse.internal.Actor
-	(*Matter)(nil),           // 27: lapse.internal.Matter
-	(*Rule)(nil),             // 28: lapse.internal.Rule
-	(*FieldDeadline)(nil),    // 29: lapse.internal.FieldDeadline
-	(*OwnFieldDeadline)(nil), // 30: lapse.internal.OwnFieldDeadline
-	(*CollectionStats)(nil),  // 31: lapse.internal.CollectionStats
-	(*Usage)(nil),            // 32: lapse.internal.Usage
-	(*Token)(nil),            // 33: lapse.internal.Token
-	(*Scram)(nil),            // 34: lapse.internal.Scram
-	(*Consumer)(nil),         // 35: lapse.internal.Consumer
-	(*Gap)(nil),              // 36: lapse.internal.Gap
-	(*MemberRecord)(nil),     // 37: lapse.internal.MemberRecord
-	(*Queue)(nil),            // 38: lapse.internal.Queue
-	(*ChildTask)(nil),        // 39: lapse.internal.ChildTask
-	(*StoredRecord)(nil),     // 40: lapse.internal.StoredRecord
-	(*Record)(nil),           // 41: lapse.internal.Record
-	(*Name)(nil),             // 42: lapse.internal.Name
-	(*Parent)(nil),           // 43: lapse.internal.Parent
-	(*Event)(nil),            // 44: lapse.internal.Event
-	(*Chunk)(nil),            // 45: lapse.internal.Chunk
-	(*KeyFilter)(nil),        // 46: lapse.internal.KeyFilter
-	(*Bodies)(nil),           // 47: lapse.internal.Bodies
-	(*Change)(nil),           // 48: lapse.internal.Change
-	(*Body)(nil),             // 49: lapse.internal.Body
-	(*StoredReply)(nil),      // 50: lapse.internal.StoredReply
-	(*StoredDoorReply)(nil),  // 51: lapse.internal.StoredDoorReply
-	(*Delta)(nil),            // 52: lapse.internal.Delta
-	(*LatestBase)(nil),       // 53: lapse.internal.LatestBase
-	(*Result)(nil),           // 54: lapse.internal.Result
-	(*Imported)(nil),         // 55: lapse.internal.Imported
-	(*Deleted)(nil),          // 56: lapse.internal.Deleted
-	(*Touched)(nil),          // 57: lapse.internal.Touched
-	(*Rescued)(nil),          // 58: lapse.internal.Rescued
-	(*Failure)(nil),          // 59: lapse.internal.Failure
-	(*StoredReply_Body)(nil), // 60: lapse.internal.StoredReply.Body
-	nil,                      // 61: lapse.internal.Imported.ProblemsEntry
-	(*ActionNeeds)(nil),      // 62: lapse.internal.ActionNeeds
-	(*Action)(nil),           // 63: lapse.internal.Action
+	(*DroppedParent)(nil),    // 16: lapse.internal.DroppedParent
+	(*Cap)(nil),              // 17: lapse.internal.Cap
+	(*FormerName)(nil),       // 18: lapse.internal.FormerName
+	(*DatabaseWatch)(nil),    // 19: lapse.internal.DatabaseWatch
+	(*Schema)(nil),           // 20: lapse.internal.Schema
+	(*KeyAttribute)(nil),     // 21: lapse.internal.KeyAttribute
+	(*IndexDefinition)(nil),  // 22: lapse.internal.IndexDefinition
+	(*Index)(nil),            // 23: lapse.internal.Index
+	(*Policy)(nil),           // 24: lapse.internal.Policy
+	(*LegalHold)(nil),        // 25: lapse.internal.LegalHold
+	(*FilterHold)(nil),       // 26: lapse.internal.FilterHold
+	(*Actor)(nil),            // 27: lapse.internal.Actor
+	(*Matter)(nil),           // 28: lapse.internal.Matter
+	(*Rule)(nil),             // 29: lapse.internal.Rule
+	(*FieldDeadline)(nil),    // 30: lapse.internal.FieldDeadline
+	(*OwnFieldDeadline)(nil), // 31: lapse.internal.OwnFieldDeadline
+	(*CollectionStats)(nil),  // 32: lapse.internal.CollectionStats
+	(*Usage)(nil),            // 33: lapse.internal.Usage
+	(*Token)(nil),            // 34: lapse.internal.Token
+	(*Scram)(nil),            // 35: lapse.internal.Scram
+	(*Consumer)(nil),         // 36: lapse.internal.Consumer
+	(*Gap)(nil),              // 37: lapse.internal.Gap
+	(*MemberRecord)(nil),     // 38: lapse.internal.MemberRecord
+	(*Queue)(nil),            // 39: lapse.internal.Queue
+	(*ChildTask)(nil),        // 40: lapse.internal.ChildTask
+	(*StoredRecord)(nil),     // 41: lapse.internal.StoredRecord
+	(*Record)(nil),           // 42: lapse.internal.Record
+	(*Name)(nil),             // 43: lapse.internal.Name
+	(*Parent)(nil),           // 44: lapse.internal.Parent
+	(*Event)(nil),            // 45: lapse.internal.Event
+	(*Chunk)(nil),            // 46: lapse.internal.Chunk
+	(*KeyFilter)(nil),        // 47: lapse.internal.KeyFilter
+	(*Bodies)(nil),           // 48: lapse.internal.Bodies
+	(*Change)(nil),           // 49: lapse.internal.Change
+	(*Body)(nil),             // 50: lapse.internal.Body
+	(*StoredReply)(nil),      // 51: lapse.internal.StoredReply
+	(*StoredDoorReply)(nil),  // 52: lapse.internal.StoredDoorReply
+	(*Delta)(nil),            // 53: lapse.internal.Delta
+	(*LatestBase)(nil),       // 54: lapse.internal.LatestBase
+	(*Result)(nil),           // 55: lapse.internal.Result
+	(*Imported)(nil),         // 56: lapse.internal.Imported
+	(*Deleted)(nil),          // 57: lapse.internal.Deleted
+	(*Touched)(nil),          // 58: lapse.internal.Touched
+	(*Rescued)(nil),          // 59: lapse.internal.Rescued
+	(*Failure)(nil),          // 60: lapse.internal.Failure
+	(*StoredReply_Body)(nil), // 61: lapse.internal.StoredReply.Body
+	nil,                      // 62: lapse.internal.Imported.ProblemsEntry
+	(*ActionNeeds)(nil),      // 63: lapse.internal.ActionNeeds
+	(*Action)(nil),           // 64: lapse.internal.Action
 }
 var file_model_pb_state_proto_depIdxs = []int32{
-	36, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
+	37, // 0: lapse.internal.Meta.gaps:type_name -> lapse.internal.Gap
 	11, // 1: lapse.internal.Meta.lowering:type_name -> lapse.internal.Lowering
 	12, // 2: lapse.internal.Meta.evicted:type_name -> lapse.internal.Interval
 	1,  // 3: lapse.internal.Images.reader:type_name -> lapse.internal.ImageReader
 	13, // 4: lapse.internal.ImageRequest.images:type_name -> lapse.internal.Images
 	0,  // 5: lapse.internal.Collection.feed:type_name -> lapse.internal.Feed
-	23, // 6: lapse.internal.Collection.policies:type_name -> lapse.internal.Policy
-	22, // 7: lapse.internal.Collection.indexes:type_name -> lapse.internal.Index
-	19, // 8: lapse.internal.Collection.schema:type_name -> lapse.internal.Schema
+	24, // 6: lapse.internal.Collection.policies:type_name -> lapse.internal.Policy
+	23, // 7: lapse.internal.Collection.indexes:type_name -> lapse.internal.Index
+	20, // 8: lapse.internal.Collection.schema:type_name -> lapse.internal.Schema
 	14, // 9: lapse.internal.Collection.image_requests:type_name -> lapse.internal.ImageRequest
-	62, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
-	16, // 11: lapse.internal.Collection.cap:type_name -> lapse.internal.Cap
-	5,  // 12: lapse.internal.Schema.door:type_name -> lapse.internal.Schema.Door
-	20, // 13: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
-	21, // 14: lapse.internal.Index.definition:type_name -> lapse.internal.IndexDefinition
-	6,  // 15: lapse.internal.Index.state:type_name -> lapse.internal.Index.State
-	28, // 16: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
-	11, // 17: lapse.internal.Policy.lowering:type_name -> lapse.internal.Lowering
-	25, // 18: lapse.internal.Policy.filter_holds:type_name -> lapse.internal.FilterHold
-	26, // 19: lapse.internal.LegalHold.set_by:type_name -> lapse.internal.Actor
-	24, // 20: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
-	7,  // 21: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
-	8,  // 22: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
-	38, // 23: lapse.internal.CollectionStats.cascades:type_name -> lapse.internal.Queue
-	38, // 24: lapse.internal.CollectionStats.rescues:type_name -> lapse.internal.Queue
-	38, // 25: lapse.internal.CollectionStats.holds:type_name -> lapse.internal.Queue
-	32, // 26: lapse.internal.CollectionStats.usage:type_name -> lapse.internal.Usage
-	27, // 27: lapse.internal.CollectionStats.matters:type_name -> lapse.internal.Matter
-	17, // 28: lapse.internal.CollectionStats.former_names:type_name -> lapse.internal.FormerName
-	2,  // 29: lapse.internal.Token.role:type_name -> lapse.internal.Role
-	34, // 30: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
-	63, // 31: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
-	43, // 32: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
-	24, // 33: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
-	29, // 34: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
-	30, // 35: lapse.internal.StoredRecord.own_field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
-	42, // 36: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
-	42, // 37: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
-	24, // 38: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
-	29, // 39: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
-	30, // 40: lapse.internal.Record.own_field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
-	43, // 41: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
-	3,  // 42: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
-	42, // 43: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
-	23, // 44: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
-	4,  // 45: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
-	44, // 46: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
-	48, // 47: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
-	49, // 48: lapse.internal.Change.old:type_name -> lapse.internal.Body
-	49, // 49: lapse.internal.Change.new:type_name -> lapse.internal.Body
-	54, // 50: lapse.internal.StoredReply.result:type_name -> lapse.internal.Result
-	60, // 51: lapse.internal.StoredReply.bodies:type_name -> lapse.internal.StoredReply.Body
-	52, // 52: lapse.internal.StoredDoorReply.delta:type_name -> lapse.internal.Delta
-	59, // 53: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
-	41, // 54: lapse.internal.Result.records:type_name -> lapse.internal.Record
-	23, // 55: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
-	58, // 56: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
-	55, // 57: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
-	56, // 58: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
-	57, // 59: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
-	54, // 60: lapse.internal.Result.chain:type_name -> lapse.internal.Result
-	9,  // 61: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
-	61, // 62: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
-	52, // 63: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
-	64, // [64:64] is the sub-list for method output_type
-	64, // [64:64] is the sub-list for method input_type
-	64, // [64:64] is the sub-list for extension type_name
-	64, // [64:64] is the sub-list for extension extendee
-	0,  // [0:64] is the sub-list for field type_name
+	63, // 10: lapse.internal.Collection.actions:type_name -> lapse.internal.ActionNeeds
+	17, // 11: lapse.internal.Collection.cap:type_name -> lapse.internal.Cap
+	16, // 12: lapse.internal.Collection.dropped_parents:type_name -> lapse.internal.DroppedParent
+	5,  // 13: lapse.internal.Schema.door:type_name -> lapse.internal.Schema.Door
+	21, // 14: lapse.internal.Schema.key:type_name -> lapse.internal.KeyAttribute
+	22, // 15: lapse.internal.Index.definition:type_name -> lapse.internal.IndexDefinition
+	6,  // 16: lapse.internal.Index.state:type_name -> lapse.internal.Index.State
+	29, // 17: lapse.internal.Policy.rules:type_name -> lapse.internal.Rule
+	11, // 18: lapse.internal.Policy.lowering:type_name -> lapse.internal.Lowering
+	26, // 19: lapse.internal.Policy.filter_holds:type_name -> lapse.internal.FilterHold
+	27, // 20: lapse.internal.LegalHold.set_by:type_name -> lapse.internal.Actor
+	25, // 21: lapse.internal.FilterHold.hold:type_name -> lapse.internal.LegalHold
+	7,  // 22: lapse.internal.Rule.basis:type_name -> lapse.internal.Rule.Basis
+	8,  // 23: lapse.internal.Rule.format:type_name -> lapse.internal.Rule.Format
+	39, // 24: lapse.internal.CollectionStats.cascades:type_name -> lapse.internal.Queue
+	39, // 25: lapse.internal.CollectionStats.rescues:type_name -> lapse.internal.Queue
+	39, // 26: lapse.internal.CollectionStats.holds:type_name -> lapse.internal.Queue
+	33, // 27: lapse.internal.CollectionStats.usage:type_name -> lapse.internal.Usage
+	28, // 28: lapse.internal.CollectionStats.matters:type_name -> lapse.internal.Matter
+	18, // 29: lapse.internal.CollectionStats.former_names:type_name -> lapse.internal.FormerName
+	2,  // 30: lapse.internal.Token.role:type_name -> lapse.internal.Role
+	35, // 31: lapse.internal.Token.scram:type_name -> lapse.internal.Scram
+	64, // 32: lapse.internal.Consumer.action:type_name -> lapse.internal.Action
+	44, // 33: lapse.internal.StoredRecord.parent:type_name -> lapse.internal.Parent
+	25, // 34: lapse.internal.StoredRecord.key_holds:type_name -> lapse.internal.LegalHold
+	30, // 35: lapse.internal.StoredRecord.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	31, // 36: lapse.internal.StoredRecord.own_field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
+	43, // 37: lapse.internal.Record.ancestor:type_name -> lapse.internal.Name
+	43, // 38: lapse.internal.Record.parent_name:type_name -> lapse.internal.Name
+	25, // 39: lapse.internal.Record.holds:type_name -> lapse.internal.LegalHold
+	30, // 40: lapse.internal.Record.field_deadlines:type_name -> lapse.internal.FieldDeadline
+	31, // 41: lapse.internal.Record.own_field_deadlines:type_name -> lapse.internal.OwnFieldDeadline
+	44, // 42: lapse.internal.Record.parent:type_name -> lapse.internal.Parent
+	3,  // 43: lapse.internal.Event.cause:type_name -> lapse.internal.Cause
+	43, // 44: lapse.internal.Event.ancestor:type_name -> lapse.internal.Name
+	24, // 45: lapse.internal.Event.policy:type_name -> lapse.internal.Policy
+	4,  // 46: lapse.internal.Event.item_change:type_name -> lapse.internal.ItemChange
+	45, // 47: lapse.internal.Chunk.events:type_name -> lapse.internal.Event
+	49, // 48: lapse.internal.Bodies.changes:type_name -> lapse.internal.Change
+	50, // 49: lapse.internal.Change.old:type_name -> lapse.internal.Body
+	50, // 50: lapse.internal.Change.new:type_name -> lapse.internal.Body
+	55, // 51: lapse.internal.StoredReply.result:type_name -> lapse.internal.Result
+	61, // 52: lapse.internal.StoredReply.bodies:type_name -> lapse.internal.StoredReply.Body
+	53, // 53: lapse.internal.StoredDoorReply.delta:type_name -> lapse.internal.Delta
+	60, // 54: lapse.internal.Result.failure:type_name -> lapse.internal.Failure
+	42, // 55: lapse.internal.Result.records:type_name -> lapse.internal.Record
+	24, // 56: lapse.internal.Result.policy:type_name -> lapse.internal.Policy
+	59, // 57: lapse.internal.Result.rescued:type_name -> lapse.internal.Rescued
+	56, // 58: lapse.internal.Result.imported:type_name -> lapse.internal.Imported
+	57, // 59: lapse.internal.Result.deleted:type_name -> lapse.internal.Deleted
+	58, // 60: lapse.internal.Result.touched:type_name -> lapse.internal.Touched
+	55, // 61: lapse.internal.Result.chain:type_name -> lapse.internal.Result
+	9,  // 62: lapse.internal.Imported.outcomes:type_name -> lapse.internal.Imported.Outcome
+	62, // 63: lapse.internal.Imported.problems:type_name -> lapse.internal.Imported.ProblemsEntry
+	53, // 64: lapse.internal.StoredReply.Body.delta:type_name -> lapse.internal.Delta
+	65, // [65:65] is the sub-list for method output_type
+	65, // [65:65] is the sub-list for method input_type
+	65, // [65:65] is the sub-list for extension type_name
+	65, // [65:65] is the sub-list for extension extendee
+	0,  // [0:65] is the sub-list for field type_name
 }
 
 func init() { file_model_pb_state_proto_init() }
@@ -6122,16 +6214,16 @@ func file_model_pb_state_proto_init() {
 	}
 	file_model_pb_action_proto_init()
 	file_model_pb_format_proto_init()
-	file_model_pb_state_proto_msgTypes[34].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[44].OneofWrappers = []any{}
-	file_model_pb_state_proto_msgTypes[49].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[35].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[45].OneofWrappers = []any{}
+	file_model_pb_state_proto_msgTypes[50].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_model_pb_state_proto_rawDesc), len(file_model_pb_state_proto_rawDesc)),
 			NumEnums:      10,
-			NumMessages:   52,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
+
 	"github.com/klauspost/compress/gzip"
 
 	"github.com/lapse/lapse/internal/base/wait"
@@ -19,6 +21,8 @@ const (
 	objectBytes = 4 << 20
 	// batchDelay is how long an archive that has caught up lets events gather, so that its objects are not tiny.
 	batchDelay = time.Second
+	// maxPathElement is the longest name of a directory that file systems allow.
+	maxPathElement = 255
 )
 
 // object is consecutive events of one day, as gzipped JSON Lines.
@@ -27,10 +31,10 @@ type object struct {
 	day         string
 	first, last uint64
 	events      uint64
-	// cursor is the revision up to which the feed has been read to fill the object. full is set if the feed has more
+	// cursor is the revision up to which the feed has been read to fill the object. more is set if the feed has further
 	// events after cursor.
 	cursor uint64
-	full   bool
+	more   bool
 }
 
 // archive stores an action's events, one object at a time, until ctx ends or an attempt fails. The runner then tries
@@ -55,7 +59,7 @@ func (r *runner) archive(ctx context.Context, feedGrew <-chan struct{}) error {
 		if err != nil {
 			return err
 		}
-		if !o.full {
+		if !o.more {
 			select {
 			case <-feedGrew:
 				wait.For(ctx, batchDelay)
@@ -66,19 +70,36 @@ func (r *runner) archive(ctx context.Context, feedGrew <-chan struct{}) error {
 	return ctx.Err()
 }
 
-// nextObject reads the events after the action's cursor. It leaves out those that an erase has redacted.
+// nextObject returns the events after the action's cursor. It leaves out those that an erase has redacted, and starts again
+// if an erase redacts any events meanwhile.
 func (r *runner) nextObject() (*object, error) {
+	for {
+		before, err := r.redactions()
+		if err != nil {
+			return nil, err
+		}
+		o, err := r.readObject()
+		if err != nil {
+			return nil, err
+		}
+		if after, err := r.redactions(); err != nil || after == before {
+			return o, err
+		}
+	}
+}
+
+func (r *runner) readObject() (*object, error) {
 	o := &object{cursor: r.stored.Action.Cursor}
 	compressor, _ := gzip.NewWriterLevel(&o.data, gzip.BestSpeed) // The level is valid.
 	var line []byte
 	for size, began := 0, time.Now(); ; {
-		page, err := r.read(o.cursor)
+		page, _, err := r.readPage(o.cursor)
 		if err != nil {
 			return nil, err
 		}
 		// The time limit ends an object while events keep coming as fast as they are read.
 		if page.Position == o.cursor || time.Since(began) > batchDelay && o.cursor > r.stored.Action.Cursor {
-			o.full = page.Position > o.cursor
+			o.more = page.Position > o.cursor
 			return o, compressor.Close()
 		}
 		for _, e := range page.Events {
@@ -89,7 +110,7 @@ func (r *runner) nextObject() (*object, error) {
 			if o.events == 0 {
 				o.day, o.first = day, e.Revision
 			} else if day != o.day || size >= objectBytes {
-				o.cursor, o.full = e.Revision-1, true
+				o.cursor, o.more = e.Revision-1, true
 				return o, compressor.Close()
 			}
 			line = r.appendEvent(line[:0], r.collection, r.stored.Action.Definition, e)
@@ -109,6 +130,10 @@ func (r *runner) objectName(o *object) string {
 	// PathEscape leaves dots alone, and a path gives "." and ".." a meaning of their own.
 	if strings.HasPrefix(collection, ".") {
 		collection = "%2E" + collection[1:]
+	}
+	if len(collection) > maxPathElement {
+		hash := fmt.Sprintf("-%016x", xxhash.Sum64String(r.collection))
+		collection = collection[:maxPathElement-len(hash)] + hash
 	}
 	return fmt.Sprintf("%s/%s/%020d-%020d-%s.jsonl.gz", collection, o.day, o.first, o.last, r.id)
 }

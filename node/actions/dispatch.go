@@ -12,9 +12,6 @@ import (
 )
 
 const (
-	// An event that has been in memory for longer than staleAfter is read again before it is sent, since an erase may
-	// have redacted it.
-	staleAfter = time.Second
 	// pollEvery is how often a dispatcher checks whether a delayed task, an attempt or a report may start.
 	pollEvery = 20 * time.Millisecond
 	// downAfter is how many different events must find the target unavailable, with no success between them, before
@@ -31,17 +28,18 @@ type dispatcher struct {
 	*runner
 	*window
 	handle handler
-	// unread is set if the feed may have events after window.read.
+	// unread is set if the feed may have events after window.readThrough.
 	unread bool
 	// inFlight counts the attempts that are running, and inFlightBytes is the size of their events.
 	inFlight, inFlightBytes int
 	results                 chan attempt
 
-	// successes counts the attempts that the target has accepted. unavailable counts the different events that have
-	// found the target unavailable. probes counts the attempts that have failed while the target was taken to be down.
-	// unavailable and probes are reset when the target accepts or refuses an event.
-	successes           uint64
-	unavailable, probes int
+	// successes counts the attempts that the target has accepted.
+	successes uint64
+	// unavailableEvents counts the different events that have found the target unavailable. failuresWhileDown counts the
+	// attempts that have failed while the target was taken to be down. Both are reset when the target accepts or refuses
+	// an event.
+	unavailableEvents, failuresWhileDown int
 	// No attempt begins before holdUntil.
 	holdUntil time.Time
 
@@ -145,16 +143,15 @@ func (d *dispatcher) loop(ctx context.Context, feedGrew <-chan struct{}) error {
 // fill reads the feed until the window is full, or the end of the feed is reached.
 func (d *dispatcher) fill() error {
 	for d.unread && d.hasRoom() {
-		page, err := d.runner.read(d.window.read)
+		page, redactions, err := d.readPage(d.readThrough)
 		if err != nil {
 			return err
 		}
-		now := time.Now()
 		for _, e := range page.Events {
-			d.add(e, now)
+			d.add(e, redactions)
 		}
-		d.unread = page.Position > d.window.read
-		d.window.read, d.dirty = page.Position, d.dirty || d.unread
+		d.unread = page.Position > d.readThrough
+		d.readThrough, d.dirty = page.Position, d.dirty || d.unread
 	}
 	return nil
 }
@@ -168,14 +165,18 @@ func (d *dispatcher) reread(revision uint64) (e query.Event, _ error) {
 }
 
 func (d *dispatcher) startAttempts(ctx context.Context) error {
-	now, most, down := time.Now(), target.Parallel, d.unavailable >= downAfter
+	now, most, down := time.Now(), target.Parallel, d.unavailableEvents >= downAfter
 	if down {
 		most = 1
 	}
 	for d.inFlight < most && d.inFlightBytes < maxInFlightBytes && len(d.ready) > 0 && !now.Before(d.holdUntil) {
 		t := d.next()
+		redactions, err := d.redactions()
+		if err != nil {
+			return err
+		}
 		e := t.event
-		if e == nil || now.Sub(t.readAt) > staleAfter {
+		if e == nil || redactions != t.redactions { // An erase may have redacted the event since it was read.
 			current, err := d.reread(t.revision)
 			if err != nil {
 				return err
@@ -204,7 +205,7 @@ func (d *dispatcher) note(a attempt) {
 		return
 	case delivered:
 		d.progress.Delivered++
-		d.successes, d.unavailable, d.probes = d.successes+1, 0, 0
+		d.successes, d.unavailableEvents, d.failuresWhileDown = d.successes+1, 0, 0
 	case skipped:
 		d.progress.Skipped++
 		d.warn("an action has skipped an event")
@@ -225,14 +226,14 @@ func (d *dispatcher) noteFailure(a attempt) {
 	case f.Gone:
 		d.progress.Pause, hold = "because its target answered 410 Gone", maxBackOff
 	case !f.Unavailable:
-		d.unavailable, d.probes = 0, 0 // The target is there, and refuses this event.
+		d.unavailableEvents, d.failuresWhileDown = 0, 0 // The target is there, and refuses this event.
 	case a.probe:
-		d.probes++
-		hold = max(backOff(d.probes), f.RetryAfter)
+		d.failuresWhileDown++
+		hold = max(backOff(d.failuresWhileDown), f.RetryAfter)
 	default:
 		// An event is counted once between two successes, however often it fails.
 		if hold = f.RetryAfter; t.attempts == 0 || t.failedAfter != d.successes {
-			d.unavailable++
+			d.unavailableEvents++
 		}
 	}
 	if until := now.Add(hold); until.After(d.holdUntil) {

@@ -244,3 +244,21 @@ func TestRetryAfterHoldsTheActionAndGonePausesIt(t *testing.T) {
 		r.require(r.stored().Action.Paused != "" && r.stored().Position == 0, "it is paused, and keeps its events")
 	})
 }
+
+func TestEventThatIsRedactedWhileItWaitsIsSentRedacted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		firstMayEnd := make(chan struct{})
+		var second query.Event
+		r := newRig(t, func(_ context.Context, e query.Event) error {
+			<-firstMayEnd
+			second = e
+			return nil
+		})
+		r.put("ada", "ada")
+		attempts, _ := r.after(time.Millisecond)
+		r.apply(&pb.Command{Kind: &pb.Command_Redact{Redact: &pb.Redact{Collection: "c", Feed: "c", Events: []uint64{attempts[0], attempts[0] + 1}}}})
+		close(firstMayEnd)
+		_, accepted := r.after(time.Millisecond)
+		r.require(len(accepted) == 2 && second.Redacted && second.Key == nil, "the second event has lost its key")
+	})
+}

@@ -120,13 +120,23 @@ func (r *runner) load() error {
 	})
 }
 
-// read returns the action's next events after a revision.
-func (r *runner) read(after uint64) (page query.FeedPage, _ error) {
+// readPage returns the action's next events after a revision, and pb.Meta.Redactions as of that read.
+func (r *runner) readPage(after uint64) (page query.FeedPage, redactions uint64, _ error) {
 	err := r.withView(func(v *state.View) (err error) {
+		redactions = v.Meta.Redactions
 		page, err = query.ReadForAction(v, r.stored, after)
 		return err
 	})
-	return page, err
+	return page, redactions, err
+}
+
+// redactions returns the current pb.Meta.Redactions.
+func (r *runner) redactions() (count uint64, _ error) {
+	err := r.withView(func(v *state.View) error {
+		count = v.Meta.Redactions
+		return nil
+	})
+	return count, err
 }
 
 // report commits what the action has done.

@@ -25,9 +25,10 @@ type task struct {
 	key      string
 	// event is nil once the task has been attempted or set aside, and must then be read from the feed again. size is
 	// the bytes that the task adds to window.bytes.
-	event  *query.Event
-	size   int
-	readAt time.Time
+	event *query.Event
+	size  int
+	// redactions is pb.Meta.Redactions as of the read of event.
+	redactions uint64
 
 	attempts  int
 	lastError string
@@ -41,8 +42,8 @@ type task struct {
 // window holds an action's unfinished events, and decides which may be attempted. It does no I/O, and is used by one
 // goroutine. Only the first task of each key is ever ready, delayed or being attempted.
 type window struct {
-	// read is the revision up to which the feed has been read.
-	read uint64
+	// readThrough is the revision up to which the feed has been read.
+	readThrough uint64
 	// open has the tasks that are not set aside, in order of revision. The cursor is just before the first.
 	open  list.List
 	bytes int
@@ -60,14 +61,14 @@ type window struct {
 }
 
 func newWindow(cursor uint64) *window {
-	return &window{read: cursor, byKey: map[string][]*task{}, changed: map[*task]bool{}}
+	return &window{readThrough: cursor, byKey: map[string][]*task{}, changed: map[*task]bool{}}
 }
 
 func (w *window) hasRoom() bool { return w.open.Len() < windowEvents && w.bytes < windowBytes }
 
 // add adds an event that has just been read from the feed.
-func (w *window) add(e query.Event, now time.Time) {
-	t := &task{revision: e.Revision, key: string(e.Key), event: &e, size: e.Size(), readAt: now}
+func (w *window) add(e query.Event, redactions uint64) {
+	t := &task{revision: e.Revision, key: string(e.Key), event: &e, size: e.Size(), redactions: redactions}
 	t.element, w.bytes = w.open.PushBack(t), w.bytes+t.size
 	w.enqueue(t)
 }
@@ -140,7 +141,7 @@ func (w *window) wake(now time.Time) {
 // of the same key, by setting them aside. It then fills in the report p with the cursor, and with the changes
 // among the set-aside events.
 func (w *window) advance(p *pb.ActionProgress) {
-	p.Cursor = w.read
+	p.Cursor = w.readThrough
 	for w.open.Len() > 0 {
 		t := w.open.Front().Value.(*task)
 		if w.byKey[t.key][0].attempts < setAsideAfter || w.setAside >= limit.SetAsideEvents {

@@ -202,6 +202,7 @@ func TestReleasePreviewNamesTheRecordsThatWouldLoseFields(t *testing.T) {
 func TestReleasePreviewHasAnotherDigestForAChangeBeyondItsSample(t *testing.T) {
 	s, db, clock := serveStopped(t)
 	ctx, c := t.Context(), db.Collection("c")
+	check(c.Configure(ctx))
 	check(c.HoldWhere(ctx, `{}`))
 	for i := range 11 {
 		must(c.Put(ctx, fmt.Sprintf("%02d", i), doc{}, client.TTL(time.Second)))

@@ -2,21 +2,49 @@ package redaction
 
 import (
 	"context"
+	"slices"
 
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/reply"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/action"
 	"github.com/lapse/lapse/model/pb"
 )
 
 // maxRedactions is how many events or replies one command names.
 const maxRedactions = 512
 
-// Redact passes to propose the commands that redact the plan's events after a revision, and its stored replies. The
-// view may be later than the plan's. It also redacts the events that any erase has left for the actions that delete
-// objects, because such an event has no key by which to tell which erase it belongs to.
-func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose func(*pb.Redact) error) error {
+// RedactBeforeRemoval passes to propose the commands that redact the plan's stored replies and events. The view is the
+// plan's.
+func (p *Plan) RedactBeforeRemoval(ctx context.Context, v *state.View, propose func(*pb.Redact) error) error {
+	if err := p.redact(ctx, v, 0, propose); err != nil || p.hasOrphans {
+		return err
+	}
+	return p.redactClues(propose)
+}
+
+// RedactAfterRemoval does the same for what has been added after the revision of the plan's view, including the events of
+// the removals. The view is a later one. removedAll says whether all of Records have been dealt with.
+func (p *Plan) RedactAfterRemoval(ctx context.Context, v *state.View, after uint64, removedAll bool, propose func(*pb.Redact) error) error {
+	if err := p.redact(ctx, v, after, propose); err != nil || !p.hasOrphans || !removedAll {
+		return err
+	}
+	return p.redactClues(propose)
+}
+
+// redactClues redacts the clues, starting with those that were found last.
+func (p *Plan) redactClues(propose func(*pb.Redact) error) error {
+	for _, batch := range slices.Backward(p.clues) {
+		if err := propose(&pb.Redact{Collection: p.selection.Collection, Feed: batch.feed, Events: batch.revisions}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// redact redacts the plan's stored replies, and its events after a revision other than the clues.
+func (p *Plan) redact(ctx context.Context, v *state.View, after uint64, propose func(*pb.Redact) error) error {
 	next := &pb.Redact{Collection: p.selection.Collection}
 	// flush proposes the next command if the number of events and replies in it has reached least.
 	flush := func(least int) error {
@@ -27,9 +55,7 @@ func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose 
 		next = &pb.Redact{Collection: full.Collection}
 		return propose(full)
 	}
-	// The replies come first, because if the erase is interrupted, the next attempt needs the unredacted events
-	// to find the removed records again.
-	for _, subjects := range []*reply.Subjects{p.subjects, p.earlier, p.renamed} {
+	for _, subjects := range []*reply.Subjects{p.subjects, p.reusedKeys, p.renamed} {
 		if subjects.Empty() {
 			continue
 		}
@@ -45,8 +71,12 @@ func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose 
 		if err := flush(1); err != nil {
 			return err
 		}
-		err := eachEvent(ctx, v, feed, after, func(e *pb.Event) error {
-			if !e.AwaitsDeletion && !p.isSubject(feed, e.Key, e.Revision) && !p.events[e.Revision] && !p.created[e.CreatedRevision] {
+		redactsLeftover, err := p.leftovers(v, feed)
+		if err != nil {
+			return err
+		}
+		err = eachEvent(ctx, v, feed, after, func(e *pb.Event) error {
+			if e.AwaitsDeletion && !redactsLeftover(e.Revision) || !e.AwaitsDeletion && (!p.selects(feed, e) || p.isClue[e.Revision]) {
 				return nil
 			}
 			next.Feed, next.Events = feed, append(next.Events, e.Revision)
@@ -57,6 +87,22 @@ func (p *Plan) Redact(ctx context.Context, v *state.View, after uint64, propose 
 		}
 	}
 	return flush(1)
+}
+
+// leftovers returns a test for the events of a feed that an erase has left for the actions that delete objects. Such an
+// event has no key by which to tell which erase it belongs to. So the plan redacts all of them in a feed where it may have
+// left one. In any other feed it redacts only those that the actions have finished, so that it never waits for the action
+// of an unrelated collection.
+func (p *Plan) leftovers(v *state.View, feed string) (redacts func(revision uint64) bool, _ error) {
+	if p.ownFeeds[feed] || p.subjects.HasCollection(feed) {
+		return func(uint64) bool { return true }, nil
+	}
+	actions, err := state.Actions(v.Snapshot, feed, nil)
+	return func(revision uint64) bool {
+		return !slices.ContainsFunc(actions, func(a state.StoredAction) bool {
+			return a.Action.Definition.GetDeleteObject() != "" && !action.Finished(a.Action, revision)
+		})
+	}, err
 }
 
 // eachEvent visits the events of a feed that have a key, or that keep one in an image, in the chunks that end after

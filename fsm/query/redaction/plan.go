@@ -7,9 +7,11 @@
 //   - A record is removed after its descendants, which are found through it.
 //   - A record's events and replies are redacted before it is removed, because a filter cannot find its key
 //     afterwards. They are searched again after that, for what was written in between.
+//   - An event through which a removed record has been found, which is called a clue, is redacted only after all that
+//     has been found through it is gone.
 //
-// Start at Find, in plan.go. removed.go follows records that are no longer stored, and commands.go makes the
-// commands that redact.
+// Start at Find, in plan.go. feeds.go chooses the feeds to search, removed.go follows records that are no longer
+// stored, and commands.go makes the commands that redact.
 package redaction
 
 import (
@@ -48,15 +50,21 @@ type Plan struct {
 	Held   uint64
 
 	selection Selection
-	// feeds names the feeds to search. subjects has the keys that are being erased. An event is redacted if its key is
-	// in subjects, if its revision is in events, or if its record's created revision is in created. The last two are
-	// for keys that now hold a record which is to stay.
-	feeds           []string
-	subjects        *reply.Subjects
-	events, created map[uint64]bool
-	// earlier has the keys of the events that events and created select. Their stored replies are redacted, as the
-	// subjects' are.
-	earlier *reply.Subjects
+	// feeds names the feeds to search. ownFeeds has those of them in which the selected collection has its records or
+	// their descendants.
+	feeds    []string
+	ownFeeds map[string]bool
+	// subjects has the keys that are being erased. All their events and stored replies are redacted.
+	subjects *reply.Subjects
+	// reusedKeys has the keys that have held something to erase, and now hold a record which is to stay. Their stored
+	// replies are redacted. Of their events only the clues are, and those of the records in createdRevisions.
+	reusedKeys       *reply.Subjects
+	createdRevisions map[uint64]bool
+	// clues has the clues in the order in which they were found, and isClue has their revisions.
+	clues  []clueBatch
+	isClue map[uint64]bool
+	// hasOrphans is set if Records has a child of a record that has been removed.
+	hasOrphans bool
 	// renamed has the subjects under the former names of their collections. renamedAt has, for each such name, the
 	// revision of the rename. Later events in that name's feed belong to another collection.
 	renamed   *reply.Subjects
@@ -76,6 +84,15 @@ type planner struct {
 	room int
 	// formerNames has the former names of the selected collection, and of those in which it can have descendants.
 	formerNames map[string][]*pb.FormerName
+	// replaced has those of reusedKeys under which a record to erase has been removed. Its descendants are erased too.
+	replaced *reply.Subjects
+}
+
+func newPlan(s Selection) *Plan {
+	return &Plan{
+		Cursor: s.Cursor, selection: s, subjects: reply.NewSubjects(), reusedKeys: reply.NewSubjects(), renamed: reply.NewSubjects(),
+		createdRevisions: map[uint64]bool{}, isClue: map[uint64]bool{}, renamedAt: map[string]uint64{},
+	}
 }
 
 // errFull ends the search for records once a step has all that it can take.
@@ -84,10 +101,9 @@ var errFull = errors.New("the step is full")
 // Find plans the next step of an erase.
 func Find(ctx context.Context, v *state.View, s Selection) (*Plan, error) {
 	p := &planner{
-		Plan: &Plan{Cursor: s.Cursor, selection: s, subjects: reply.NewSubjects(), earlier: reply.NewSubjects(), events: map[uint64]bool{}, created: map[uint64]bool{}},
-		ctx:  ctx, view: v, resolver: v.NewResolver(), seen: map[uint64]bool{}, room: maxRecords, formerNames: map[string][]*pb.FormerName{},
+		Plan: newPlan(s), ctx: ctx, view: v, resolver: v.NewResolver(), seen: map[uint64]bool{}, room: maxRecords,
+		formerNames: map[string][]*pb.FormerName{}, replaced: reply.NewSubjects(),
 	}
-	p.renamed, p.renamedAt = reply.NewSubjects(), map[string]uint64{}
 	err := p.findFeeds()
 	if err == nil && s.Filter == nil {
 		err = p.addKey(s.Key)
@@ -168,10 +184,8 @@ func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord) erro
 		return nil
 	}
 	if r.Height > 0 {
-		for _, children := range c.ChildCollections {
-			if err := p.addChildren(p.view.Catalog.ByID[children], c.Id, r.CreatedRevision); err != nil {
-				return err
-			}
+		if err := p.addAllChildren(c, r.CreatedRevision); err != nil {
+			return err
 		}
 	}
 	switch {
@@ -185,6 +199,16 @@ func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord) erro
 	}
 	p.seen[r.CreatedRevision] = true
 	return p.ctx.Err()
+}
+
+// addAllChildren adds the trees of the children of a record of c, which is given by its created revision.
+func (p *planner) addAllChildren(c *pb.Collection, parent uint64) error {
+	for _, children := range c.ChildCollections {
+		if err := p.addChildren(p.view.Catalog.ByID[children], c.Id, parent); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // addChildren adds the trees of the children that one parent, given by its created revision, has in a collection.

@@ -80,7 +80,8 @@ func (b *Bucket) Delete(ctx context.Context, key string) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err := b.client.RemoveObject(ctx, b.location.Bucket, key, minio.RemoveObjectOptions{})
-	if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
+	// minio gives the code NoSuchKey to any 404, such as that of a proxy without a route. Only S3's own answer is XML.
+	if response := minio.ToErrorResponse(err); response.Code == minio.NoSuchKey && response.XMLName.Local == "Error" {
 		return nil
 	}
 	return s3Failure(err)

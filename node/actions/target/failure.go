@@ -46,6 +46,8 @@ func unreachable(err error) *Failure {
 		f.Message = lookup.Error()
 	} else if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		f.Message = certificate.Error()
+	} else if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		f.Message = "the URL starts with https://, and the target does not answer with TLS"
 	} else if errors.Is(err, ErrForbidden) || errors.Is(err, http.ErrSchemeMismatch) {
 		f.Message = err.Error()
 	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {

@@ -154,3 +154,29 @@ func TestUntrustedCertificateIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestOnlyS3SaysThatAnObjectDoesNotExist(t *testing.T) {
+	for body, deleted := range map[string]bool{
+		"<Error><Code>NoSuchKey</Code></Error>": true, "<Error><Code>NoSuchBucket</Code></Error>": false, "404 page not found": false, "": false,
+	} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, body, http.StatusNotFound) }))
+		bucket, err := OpenBucket(NewGuard(), action.Location{Bucket: "files", Endpoint: server.URL}, "test-id:test-secret")
+		if err != nil {
+			t.Fatal(err)
+		}
+		if err := bucket.Delete(t.Context(), "key"); (err == nil) != deleted {
+			t.Errorf("a 404 with %q gave: %v", body, err)
+		}
+		bucket.Close()
+		server.Close()
+	}
+}
+
+func TestHTTPSAtAPortWithoutTLSSaysSo(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	err := NewWebhook(NewGuard(), strings.Replace(server.URL, "http", "https", 1), nil).Post(t.Context(), "id", nil)
+	if err == nil || !strings.Contains(err.Error(), "TLS") && !strings.Contains(err.Error(), "HTTPS") {
+		t.Errorf("got %v", err)
+	}
+}
