@@ -363,6 +363,47 @@ func TestEraseLetsObjectsBeDeletedBeforeItRedacts(t *testing.T) {
 	requireNotOnDisk(t, dir, "person-ada", "person-note", "live-object", "child-object", "expired-object")
 }
 
+func TestUnfinishedEraseHoldsUpNoEraseOfAnotherCollection(t *testing.T) {
+	t.Parallel()
+	store := newObjectStore(t, "object")
+	sh, _ := actionShell(t, keepFeeds)
+	sh.reading("test-id:test-secret").run("action create files clean --field f --s3-key-file - --delete-object s3://files?endpoint=" + store.url).shows()
+	sh.run(`put files a {"f":"object"}`).shows()
+	sh.run("put people ada v").shows()
+	store.down.Store(true)
+	sh.run("erase files a --timeout 1s").says(exitUnreachable, "")
+	sh.awaits("action list --json", `"state":"failing"`)
+	sh.run("collection drop files").shows()
+	sh.run("erase people ada --json").shows(`"erased":1`)
+	sh.run("erase files a --timeout 1s").says(exitUnreachable, "")
+}
+
+func TestEraseByHTTPWaitsForAnActionThatIsBehind(t *testing.T) {
+	t.Parallel()
+	store := newObjectStore(t, "object")
+	sh, s := actionShell(t, keepFeeds)
+	sh.reading("test-id:test-secret").run("action create c clean --field f --s3-key-file - --delete-object s3://files?endpoint=" + store.url).shows()
+	sh.run(`put c a {"f":"object"}`).shows()
+	store.down.Store(true)
+	// One call of the node waits for three seconds.
+	defer time.AfterFunc(4*time.Second, func() { store.down.Store(false) }).Stop()
+	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.HTTPAddress+"/v1/collections/c/erase/a", nil))))
+	defer func() { must(0, response.Body.Close()) }()
+	if reply := string(must(io.ReadAll(response.Body))); response.StatusCode != http.StatusOK || !strings.Contains(reply, `"erased":1,`) {
+		t.Errorf("the reply is %d %s", response.StatusCode, reply)
+	}
+	store.holds(t)
+}
+
+func TestArchiveOfACollectionWhoseEncodedNameIsTooLongForADirectory(t *testing.T) {
+	t.Parallel()
+	dir, name := t.TempDir(), strings.Repeat("語", 85)
+	sh, _ := actionShell(t, keepFeeds, func(c *server.Config) { c.Actions.Dir = dir })
+	sh.run("action create " + name + " disk --archive file://" + dir).shows()
+	sh.run("put "+name+" k v --ttl 1ms").says(exitDone, "")
+	sh.awaits("action list --json", `"delivered":1,`)
+}
+
 func requireNotOnDisk(t *testing.T, dir string, texts ...string) {
 	t.Helper()
 	must(0, filepath.WalkDir(dir, func(name string, _ os.DirEntry, _ error) error {

@@ -1,9 +1,11 @@
 package httpapi
 
 import (
+	"context"
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/lapse/lapse/internal/base/wait"
@@ -19,7 +21,7 @@ const defaultEraseTimeout = 15 * time.Minute
 
 var (
 	eraseReason  = param{name: "reason", field: "reason", doc: "Why, for the audit log, which keeps this text. Do not name the person."}
-	eraseTimeout = param{name: "timeout", kind: durationKind, doc: "How long to wait for the members once the records are removed; 15m by default."}
+	eraseTimeout = param{name: "timeout", kind: durationKind, doc: "How long to wait for an action that deletes objects, and then for the members; 15m by default."}
 )
 
 // erase serves a whole erase: it runs every step, waits for every member, and answers with the receipt. With an
@@ -48,8 +50,18 @@ func erase(x *exchange) (any, error) {
 
 func (x *exchange) eraseAndAwait(request *lapsev1.EraseRequest, timeout time.Duration) (*jsonform.Receipt, error) {
 	receipt := &jsonform.Receipt{Collection: request.Collection}
+	// Every attempt at a step has the same request id, so the receipt counts the records of an attempt that seemed to fail.
+	retrying := x.route.method
+	retrying.invoke = func(s service, ctx context.Context, request proto.Message) (proto.Message, error) {
+		for began := time.Now(); ; {
+			response, err := x.route.method.invoke(s, ctx, request)
+			if !x.pauseToRetry(err, began, timeout) {
+				return response, err
+			}
+		}
+	}
 	for {
-		response, err := x.call(x.route.method, request, nil)
+		response, err := x.call(retrying, request, nil)
 		if err != nil {
 			return nil, stoppedAfter("removing", receipt.Erased, err)
 		}
@@ -72,11 +84,9 @@ func (x *exchange) awaitErasure(index uint64, receipt *jsonform.Receipt, timeout
 	for began := time.Now(); ; {
 		response, err := x.api.service.AwaitErasure(x.ctx, &lapsev1.AwaitErasureRequest{Collection: receipt.Collection, Index: index})
 		switch {
+		case x.pauseToRetry(err, began, timeout):
 		case err != nil:
 			e := errcode.As(rpc.CodedError(err))
-			if (e.Code == errcode.Unavailable || e.Code == errcode.Overloaded) && time.Since(began) < timeout && wait.For(x.ctx, time.Second) {
-				continue // An election, or a burst of load, does not end the wait.
-			}
 			return errcode.New(e.Code, "the records are removed, but not known to be erased from every member; send the request again for a receipt: %s", e.Message)
 		case len(response.Waiting) == 0:
 			receipt.CompletedAt, receipt.Members = jsonform.Time(response.Header.Now.AsTime()), response.Members
@@ -89,4 +99,15 @@ func (x *exchange) awaitErasure(index uint64, receipt *jsonform.Receipt, timeout
 			return errcode.New(errcode.Unavailable, "the records are removed, but not yet erased from every member (%s); send the request again for a receipt", strings.Join(waiting, "; "))
 		}
 	}
+}
+
+// pauseToRetry waits briefly and returns true if a call has failed for a reason that may pass, such as an election or an
+// action that is behind, and less than timeout has passed since began.
+func (x *exchange) pauseToRetry(err error, began time.Time, timeout time.Duration) bool {
+	if err == nil {
+		return false
+	}
+	code := errcode.As(rpc.CodedError(err)).Code
+	mayPass := code == errcode.Unavailable || code == errcode.Overloaded || code == errcode.OutcomeUnknown
+	return mayPass && time.Since(began) < timeout && wait.For(x.ctx, time.Second)
 }

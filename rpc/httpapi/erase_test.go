@@ -1,7 +1,10 @@
 package httpapi_test
 
 import (
+	"io"
+	"net"
 	"net/http"
+	"strings"
 	"testing"
 )
 
@@ -55,4 +58,17 @@ func TestAuditLogIsReadFromEitherEnd(t *testing.T) {
 	c.ok("GET /v1/audit", "").has(`"entries":[{"sequence":1,`, `"action":"policy-set"`, `"discarded":0`)
 	c.ok("GET /v1/audit?after=2", "").has(`"entries":[{"sequence":3,`, `"action":"drop"`)
 	c.ok("GET /v1/audit?reverse&after=3", "").has(`"entries":[{"sequence":2,`)
+}
+
+func TestClientThatClosesItsSideEarlyIsToldThatTheOutcomeIsUnknown(t *testing.T) {
+	c := start(t)
+	c.ok("PUT c/records/k", "{}")
+	conn := must((&net.Dialer{}).DialContext(t.Context(), "tcp", c.server.HTTPAddress)).(*net.TCPConn)
+	defer func() { check(conn.Close()) }()
+	must(conn.Write([]byte("POST /v1/collections/c/erase/k HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")))
+	check(conn.CloseWrite())
+	// The erase may end before the server notices.
+	if reply := string(must(io.ReadAll(conn))); !strings.HasPrefix(reply, "HTTP/1.1 504") && !strings.HasPrefix(reply, "HTTP/1.1 200") {
+		t.Errorf("the reply is %s", reply)
+	}
 }

@@ -54,12 +54,23 @@ var translations = map[errcode.Code]translation{
 	errcode.CollectionFull:   {http.StatusInsufficientStorage, "collection_full"},
 }
 
+var (
+	errWriteCanceled = errcode.New(errcode.OutcomeUnknown, "the client closed the connection before the reply, so the request may or may not have been applied")
+	errReadCanceled  = errcode.New(errcode.Unavailable, "the client closed the connection before the reply")
+)
+
 // toFailure translates an error of the service, of the node or of this package.
 func (x *exchange) toFailure(err error) *failure {
 	if own, ok := errors.AsType[*failure](err); ok {
 		return own
 	}
 	e := errcode.As(rpc.CodedError(err))
+	if e.Code == errcode.Internal && x.r.Context().Err() != nil {
+		// A client that has closed only its own side of the connection still reads the reply.
+		if e = errcode.As(errWriteCanceled); x.r.Method == http.MethodGet {
+			e = errcode.As(errReadCanceled)
+		}
+	}
 	as, known := translations[e.Code]
 	message := e.Message
 	switch {

@@ -10,11 +10,28 @@ const panel = (id, title, tone, ...content) => el('section', { id, tabindex: -1,
 
 const memberList = (waiting) => el('ul', {}, waiting.map((member) => el('li', {}, visible(`${member.name}: ${member.description}`))));
 
+// Repeats a step for up to timeoutMillis while the member answers 503, as it does in an election or while an action has
+// yet to delete the records' objects. Every attempt has the same request id, so that no record is left out of the count.
+async function runStep(request, timeoutMillis, signal, onRetry) {
+  const requestId = { id: btoa(String.fromCharCode(...crypto.getRandomValues(new Uint8Array(16)))), undated: true };
+  for (const began = performance.now(); ;) {
+    try {
+      return await call('Erase', { ...request, requestId }, signal);
+    } catch (error) {
+      if (error.status !== 503 || performance.now() - began >= timeoutMillis) throw error;
+      onRetry(error.message);
+      await new Promise((resolve) => { setTimeout(resolve, 1000); });
+    }
+  }
+}
+
 // Each step adds to progress, so that a failure can say how far the erase has got.
-async function removeRecords(request, progress, signal, report) {
+async function removeRecords(request, progress, timeoutMillis, signal, report) {
   for (let step; !step?.done;) {
-    report(`Removing the records: ${counted(progress.erased, 'record')} so far.`);
-    step = await call('Erase', { ...request, cursor: step?.cursor, continues: Boolean(step) }, signal);
+    const soFar = `Removing the records: ${counted(progress.erased, 'record')} so far.`;
+    report(soFar);
+    const next = { ...request, cursor: step?.cursor, continues: Boolean(step) };
+    step = await runStep(next, timeoutMillis, signal, (why) => report(soFar, el('p', {}, `Trying again: ${why}`)));
     for (const name of ['erased', 'held', 'redactedEvents', 'redactedReplies']) progress[name] += Number(step[name]);
     Object.assign(progress, { revision: Number(step.revision), index: step.index, removed: step.done });
   }
@@ -56,7 +73,7 @@ export function runErase(request, { timeoutMillis, signal, show, setBusy }) {
       el('div', {}, el('button', { click: () => stop.abort() }, 'Stop'))));
     setBusy(true);
     try {
-      if (!progress.removed) await removeRecords(request, progress, stop.signal, report);
+      if (!progress.removed) await removeRecords(request, progress, timeoutMillis, stop.signal, report);
       const waiting = AbortSignal.any([stop.signal, signal, AbortSignal.timeout(timeoutMillis)]);
       const completion = await awaitMembers(request.collection, progress, waiting, report);
       show(receipt({ collection: request.collection, ...progress, ...completion }));
