@@ -171,6 +171,11 @@ func TestOutOntoItsSourceLengthensNoLife(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
+	for _, join := range []M{
+		{"$unionWith": "own"}, {"$facet": M{"all": []M{{"$lookup": M{"from": "own", "pipeline": []M{}, "as": "joined"}}}}},
+	} {
+		f.expectCode(errorOf(f.driver("").Collection("plain").Aggregate(f.ctx, []M{join, {"$out": "own"}})), 20)
+	}
 }
 
 func TestOutLeavesNoEventsOfItsOwnAndKeepsTheFeedsMode(t *testing.T) {

@@ -208,12 +208,11 @@ func renameCollection(c *call) (*value.Doc, error) {
 			return nil, err
 		}
 	}
-	return new(value.Doc), c.rename(rename)
+	return new(value.Doc), c.rename(rename, func(*query.Reader) error { return nil })
 }
 
-// rename gives a Lapse collection another name, in one step. Each of guards has the version of a collection's schema
-// that the caller has read. If one has changed since, the rename fails with WriteConflict.
-func (c *call) rename(rename *pb.RenameCollection, guards ...*pb.Guard) error {
+// rename gives a Lapse collection another name, in one step. check may refuse it, given the state just before.
+func (c *call) rename(rename *pb.RenameCollection, check func(*query.Reader) error) error {
 	from, to := rename.From, rename.To
 	_, err := c.Node.Evaluate(c.ctx, node.Evaluation{
 		Needs: []access.Need{access.Admin(from), access.Admin(to)}, Applied: c.noteApplied,
@@ -226,16 +225,11 @@ func (c *call) rename(rename *pb.RenameCollection, guards ...*pb.Guard) error {
 			case target != nil && !rename.DropTarget:
 				return nil, nil, code.NamespaceExists.Errorf("target namespace exists: %s", to)
 			default:
-				if err := cmp.Or(refuseDynamoDBTable(source), refuseDynamoDBTable(target)); err != nil {
+				if err := cmp.Or(refuseDynamoDBTable(source), refuseDynamoDBTable(target), check(r)); err != nil {
 					return nil, nil, err
 				}
 			}
-			for _, g := range guards {
-				if r.Guard(g.Collection).SchemaVersion != g.SchemaVersion {
-					return nil, nil, code.WriteConflict.Errorf("the options or the indexes of %s have changed meanwhile", g.Collection)
-				}
-			}
-			return &pb.Command{Guards: append([]*pb.Guard{r.Guard(from), r.Guard(to)}, guards...), Kind: &pb.Command_RenameCollection{RenameCollection: rename}}, nil, nil
+			return &pb.Command{Guards: []*pb.Guard{r.Guard(from), r.Guard(to)}, Kind: &pb.Command_RenameCollection{RenameCollection: rename}}, nil, nil
 		},
 	})
 	return err

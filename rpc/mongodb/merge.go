@@ -1,6 +1,7 @@
 package mongodb
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/lapse/lapse/model/document"
+	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/rpc/mongodb/code"
 	"github.com/lapse/lapse/rpc/mongodb/expr"
 	"github.com/lapse/lapse/rpc/mongodb/mql"
@@ -101,7 +103,38 @@ func (m *merge) store(rows mql.Stream) error {
 	if m.whenNotMatched == "fail" {
 		mustMatch = code.Code(13113).Errorf("$merge could not find a matching document in %s for at least one result", m.collection)
 	}
-	return m.writeRows(m.collection, rows, m.bypassValidation, mustMatch, m.statement)
+	return m.writeRows(m.collection, rows, m.bypassValidation, mustMatch, func(row *mql.Row) (*statement, error) {
+		s, err := m.statement(row.Doc)
+		if err == nil {
+			s.origins = m.originsOf(row)
+		}
+		return s, err
+	})
+}
+
+// originsOf returns the records of the target collection that a result has been computed from, as far as its row tells.
+func (m *merge) originsOf(row *mql.Row) []mql.JoinedRecord {
+	origins := slices.DeleteFunc(slices.Clone(row.Joined), func(j mql.JoinedRecord) bool { return j.Collection != m.collection })
+	if row.Key != nil && m.startsFrom(m.collection) {
+		origins = append(origins, mql.JoinedRecord{Key: row.Key, Created: row.Created, Expiring: row.Expiring})
+	}
+	return origins
+}
+
+// isStale reports whether a $merge is about to write a record back under its own key, although the record has expired or
+// been removed since the pipeline read it. It fails if only a field has expired. present is the record that is there now,
+// or nil.
+func (s *statement) isStale(key []byte, present *pb.Record) (bool, error) {
+	for _, origin := range s.origins {
+		switch {
+		case !bytes.Equal(origin.Key, key):
+		case present.GetCreatedRevision() != origin.Created:
+			return true, nil
+		case len(origin.Expiring) > 0 && (!present.Document || !document.HasAll(present.Body, origin.Expiring)):
+			return true, code.QueryPlanKilled.Errorf("a field has expired since this pipeline read it; run it again")
+		}
+	}
+	return false, nil
 }
 
 // statement returns the statement that writes one result of the pipeline to the target collection.

@@ -13,6 +13,7 @@ import (
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -43,7 +44,8 @@ func (c *call) takeOutput(p *mql.Parser, stages *mql.Stages, bypassValidation bo
 		return m.store, err
 	}
 	target, err := c.outputCollection("$out", last.Argument)
-	return func(rows mql.Stream) error { return c.replaceCollection(target, rows, bypassValidation) }, err
+	readsTarget := c.startsFrom(target) || slices.ContainsFunc(*stages, func(s mql.Stage) bool { return c.joins(s.Name, s.Argument, target) })
+	return func(rows mql.Stream) error { return c.replaceCollection(target, rows, readsTarget, bypassValidation) }, err
 }
 
 // outputCollection returns the Lapse collection that an $out or a $merge writes to. v is either the name of a
@@ -64,20 +66,20 @@ func (c *call) outputCollection(stage string, v bson.RawValue) (string, error) {
 	return c.qualify(db, name)
 }
 
-// writeRows writes the rows to a collection, a batch at a time, and stops at the first error. parse turns each row's
-// document into a statement. bypassValidation is set to bypass the collection's validator. mustMatch is the error to
+// writeRows writes the rows to a collection, a batch at a time, and stops at the first error. parse turns each row
+// into a statement. bypassValidation is set to bypass the collection's validator. mustMatch is the error to
 // return if a statement neither finds a document nor inserts one. If mustMatch is nil, such a statement is allowed.
-func (c *call) writeRows(collection string, rows mql.Stream, bypassValidation bool, mustMatch error, parse func(bson.Raw) (*statement, error)) error {
+func (c *call) writeRows(collection string, rows mql.Stream, bypassValidation bool, mustMatch error, parse func(*mql.Row) (*statement, error)) error {
 	needs := []access.Need{access.Write(collection)}
 	if bypassValidation {
 		needs = append(needs, access.Admin(collection))
 	}
-	var docs []bson.Raw
+	var batch []*mql.Row
 	size := 0
 	flush := func() error {
 		w := &write{call: c, collection: collection, needs: needs, ordered: true, bypassValidation: bypassValidation}
-		err := w.run(len(docs), func(i int) *statement {
-			s, err := parse(docs[i])
+		err := w.run(len(batch), func(i int) *statement {
+			s, err := parse(batch[i])
 			if err != nil {
 				return &statement{parseErr: err}
 			}
@@ -86,17 +88,17 @@ func (c *call) writeRows(collection string, rows mql.Stream, bypassValidation bo
 		if err == nil && len(w.total.Failures) > 0 {
 			err = w.total.Failures[0].Error
 		}
-		if err == nil && w.total.N < int64(len(docs)) {
+		if err == nil && w.total.N < int64(len(batch)) {
 			err = mustMatch
 		}
-		docs, size = nil, 0
+		batch, size = nil, 0
 		return err
 	}
 	if err := c.Node.Permit(c.ctx, needs...); err != nil {
 		return err
 	}
 	if err := rows.Each(c.ctx, func(row *mql.Row) error {
-		if docs, size = append(docs, row.Doc), size+len(row.Doc); len(docs) < limit.BatchOperations && size < pageBytes {
+		if batch, size = append(batch, row), size+row.Size(); len(batch) < limit.BatchOperations && size < pageBytes {
 			return nil
 		}
 		return flush()
@@ -123,34 +125,34 @@ const (
 	temporaryLifetime = outputTimeout + 10*time.Minute
 )
 
-func (c *call) replaceCollection(target string, rows mql.Stream, bypassValidation bool) error {
+// replaceCollection runs an $out. readsTarget is set if the rows may come from the target.
+func (c *call) replaceCollection(name string, rows mql.Stream, readsTarget, bypassValidation bool) error {
 	defer func(ctx context.Context) { c.ctx = ctx }(c.ctx)
 	var cancel context.CancelFunc
 	c.ctx, cancel = context.WithTimeout(c.ctx, outputTimeout)
 	defer cancel()
-	var model *table
-	var guard *pb.Guard
-	if err := c.read(access.Admin(target), func(r *query.Reader) (err error) {
-		model, err = tableOf(r, target)
-		guard = r.Guard(target)
-		if err = cmp.Or(err, checkReplaceable(model)); err == nil && c.reads(target) {
-			err = checkRewritable(c.ctx, r, model)
+	var target outputTarget
+	if err := c.read(access.Admin(name), func(r *query.Reader) (err error) {
+		if target, err = readOutputTarget(r, name, readsTarget); err == nil && readsTarget {
+			err = checkRewritable(c.ctx, r, target.table)
 		}
 		return err
 	}); err != nil {
 		return err
 	}
-	temporary, err := c.createTemporary(model)
+	temporary, err := c.createTemporary(target.table)
 	if err != nil {
 		return err
 	}
-	if err = c.writeRows(temporary, rows, bypassValidation, nil, insertion); err == nil {
-		err = c.finishTemporary(temporary, model)
+	if err = c.writeRows(temporary, rows, bypassValidation, nil, func(row *mql.Row) (*statement, error) { return insertion(row.Doc) }); err == nil {
+		err = c.finishTemporary(temporary, target.table)
 	}
 	if err == nil {
 		// If the outcome of the rename is unknown, the temporary collection is not dropped. The rename may have
 		// applied, and another $out may already be using the temporary name.
-		err = c.rename(&pb.RenameCollection{From: temporary, To: target, DropTarget: true}, guard)
+		err = c.rename(&pb.RenameCollection{From: temporary, To: name, DropTarget: true}, func(r *query.Reader) error {
+			return target.checkUnchanged(r, readsTarget)
+		})
 		if err == nil || c.ctx.Err() != nil || errcode.Is(err, errcode.OutcomeUnknown) {
 			return err
 		}
@@ -161,6 +163,42 @@ func (c *call) replaceCollection(target string, rows mql.Stream, bypassValidatio
 	defer cancel()
 	_, _ = c.drop(temporary, false)
 	return err
+}
+
+// outputTarget is the target of an $out, as it was when the $out began.
+type outputTarget struct {
+	*table
+	// erased counts the records that had been erased from it. It is 0 unless the pipeline reads the target.
+	erased uint64
+}
+
+func readOutputTarget(r *query.Reader, name string, readsTarget bool) (t outputTarget, err error) {
+	if t.table, err = tableOf(r, name); err == nil && readsTarget {
+		t.erased, err = r.Erased(name)
+	}
+	if err != nil {
+		return t, err
+	}
+	return t, checkReplaceable(t.table)
+}
+
+// checkUnchanged refuses to replace the target if that would undo something that has been done to it since the $out
+// began: a change of its settings, or the erase of a record that the results may hold.
+func (t outputTarget) checkUnchanged(r *query.Reader, readsTarget bool) error {
+	now, err := readOutputTarget(r, t.name, readsTarget)
+	if err != nil {
+		return err
+	}
+	was, is := t.settings, now.settings
+	sameIndex := func(a, b *pb.Index) bool { return a.Id == b.Id }
+	switch {
+	case was.GetSchema().GetVersion() != is.GetSchema().GetVersion(), state.PolicyOf(was).GetVersion() != state.PolicyOf(is).GetVersion(),
+		!slices.EqualFunc(was.GetIndexes(), is.GetIndexes(), sameIndex), was.GetFeed() != is.GetFeed(), was.GetKeysChosen() != is.GetKeysChosen():
+		return code.WriteConflict.Errorf("the options, the indexes or the rules of %s have changed meanwhile", t.name)
+	case now.erased != t.erased:
+		return code.WriteConflict.Errorf("documents have been erased from %s since this pipeline read it; run it again", t.name)
+	}
+	return nil
 }
 
 // checkReplaceable refuses an $out whose target has a setting that the new collection would lack, or is a DynamoDB
@@ -179,11 +217,33 @@ func checkReplaceable(t *table) error {
 	return refuseDynamoDBTable(t.settings)
 }
 
-// reads reports whether a collection is the one that the command's pipeline starts from.
-func (c *call) reads(collection string) bool {
+// startsFrom reports whether a collection is the one that the command's pipeline starts from.
+func (c *call) startsFrom(collection string) bool {
 	name, _ := c.subject.StringValueOK()
 	source, err := c.qualify(c.db, name)
 	return err == nil && source == collection
+}
+
+// joins reports whether a field of a pipeline is, or has within it, a $lookup or a $unionWith of a collection.
+func (c *call) joins(field string, v bson.RawValue, collection string) bool {
+	doc, isObject := v.DocumentOK()
+	if option, isJoin := map[string]string{"$lookup": "from", "$unionWith": "coll"}[field]; isJoin {
+		name, _ := v.StringValueOK()
+		if isObject {
+			name, _ = document.Field(doc, option).StringValueOK()
+		}
+		if joined, err := c.qualify(c.db, name); err == nil && joined == collection {
+			return true
+		}
+	}
+	if isObject || v.Type == bson.TypeArray {
+		for name, inner := range document.Fields(v.Value) {
+			if c.joins(string(name), inner, collection) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // checkRewritable refuses an $out onto its own source if that would lengthen the life of a document or a field. The
@@ -200,10 +260,10 @@ func checkRewritable(ctx context.Context, r *query.Reader, t *table) error {
 	return err
 }
 
-// createTemporary creates the empty temporary collection of an $out, and returns its name. model is the target of the
-// $out. The new collection gets the options, the indexes and the rules of model, and temporaryRule besides.
-func (c *call) createTemporary(model *table) (string, error) {
-	db, _ := splitName(model.name)
+// createTemporary creates the empty temporary collection of an $out, and returns its name. The new collection
+// gets the options, the indexes and the rules of the $out's target, and temporaryRule besides.
+func (c *call) createTemporary(target *table) (string, error) {
+	db, _ := splitName(target.name)
 	inUse := code.ExceededTimeLimit.Errorf("%d $out are running in %s already; try again later", maxOutputs, db)
 	for i := range maxOutputs {
 		name := fmt.Sprintf("%s.%s%d", db, change.TemporaryPrefix, i)
@@ -214,15 +274,15 @@ func (c *call) createTemporary(model *table) (string, error) {
 			if t.settings != nil {
 				return inUse
 			}
-			t.Options, t.Indexes, d.Feed = model.Options, model.Indexes, pb.Feed_FEED_OFF.Enum()
+			t.Options, t.Indexes, d.Feed = target.Options, target.Indexes, pb.Feed_FEED_OFF.Enum()
 			t.Options.Images = nil // Pre- and post-images need the feed, which is off. finishTemporary restores the feed and this option.
-			for _, x := range model.settings.GetIndexes() {
+			for _, x := range target.settings.GetIndexes() {
 				if x.State != pb.Index_STATE_FAILED {
 					d.CreateIndexes = append(d.CreateIndexes, x.Definition)
 				}
 			}
 			removal := &pb.Rule{Name: temporaryRule, Basis: pb.Rule_BASIS_CREATION, After: temporaryLifetime.Milliseconds()}
-			d.SetRules = append(slices.Clone(state.PolicyOf(model.settings).GetRules()), removal)
+			d.SetRules = append(slices.Clone(state.PolicyOf(target.settings).GetRules()), removal)
 			return nil
 		})
 		if !errors.Is(err, inUse) {
@@ -232,13 +292,13 @@ func (c *call) createTemporary(model *table) (string, error) {
 	return "", inUse
 }
 
-// finishTemporary prepares a temporary collection to replace the target, model. It gives the collection the target's
+// finishTemporary prepares a temporary collection to replace the target. It gives the collection the target's
 // feed setting and options. It also removes temporaryRule, which would otherwise expire the documents.
-func (c *call) finishTemporary(name string, model *table) error {
-	feed := model.settings.GetFeed()
+func (c *call) finishTemporary(name string, target *table) error {
+	feed := target.settings.GetFeed()
 	// FEED_KEYS is also the default. If nobody chose it for the target, set FEED_AUTO, because setting FEED_KEYS
 	// would be recorded as a user's choice.
-	if feed == pb.Feed_FEED_KEYS && !model.settings.GetKeysChosen() {
+	if feed == pb.Feed_FEED_KEYS && !target.settings.GetKeysChosen() {
 		feed = pb.Feed_FEED_AUTO
 	}
 	if err := c.alter(name, func(_ *table, d *pb.Define) error {
@@ -248,7 +308,7 @@ func (c *call) finishTemporary(name string, model *table) error {
 		return err
 	}
 	return c.alter(name, func(t *table, d *pb.Define) error {
-		t.amend(model.Options, d)
+		t.amend(target.Options, d)
 		d.ClearRules = []string{temporaryRule}
 		return nil
 	})

@@ -59,6 +59,9 @@ func (r *round) plan(s *statement, index int, record *pb.Record) error {
 			return err
 		}
 	}
+	if stale, err := s.isStale(e.key, record); stale || err != nil {
+		return err
+	}
 	if e.inserts() && record != nil {
 		return duplicateKey(r.collection, idIndex, value.With("_id", document.Field(e.next, "_id")).Raw())
 	}

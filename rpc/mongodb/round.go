@@ -47,13 +47,13 @@ type failure struct {
 	Error *code.Error
 }
 
-func (t *writeResult) add(more writeResult) {
-	t.N, t.Modified, t.Upserted, t.Returned = t.N+more.N, t.Modified+more.Modified, append(t.Upserted, more.Upserted...), more.Returned
+func (r *writeResult) add(more writeResult) {
+	r.N, r.Modified, r.Upserted, r.Returned = r.N+more.N, r.Modified+more.Modified, append(r.Upserted, more.Upserted...), more.Returned
 	for _, f := range more.Failures {
-		if t.errorSize > errorBytes {
+		if r.errorSize > errorBytes {
 			f.Error = &code.Error{Code: f.Error.Code}
 		}
-		t.Failures, t.errorSize = append(t.Failures, f), t.errorSize+len(f.Error.Message)+len(f.Error.Details)
+		r.Failures, r.errorSize = append(r.Failures, f), r.errorSize+len(f.Error.Message)+len(f.Error.Details)
 	}
 }
 
@@ -139,12 +139,18 @@ func (w *write) runMany(s *statement, index int) error {
 	before := w.total
 	var after []byte
 	var left unchangeable
+	var collectionID uint64
 	for maxItems := roundItems; ; {
 		var next []byte
 		var leftInRound unchangeable
 		done, err := w.evaluate(node.Evaluation{Keys: []*pb.Name{{Collection: w.collection, Key: s.lockKey}}}, maxItems, func(r *round) (err error) {
 			var page query.Page
 			leftInRound = unchangeable{}
+			if id := r.reader.Settings(w.collection).GetId(); after == nil {
+				collectionID = id
+			} else if id != collectionID {
+				return r.finishItem(index, errCollectionGone(w.collection))
+			}
 			if err = s.applyHint(r.reader, s.hint); err == nil {
 				scan := s.scan()
 				scan.Limit, scan.After = r.maxItems, after

@@ -38,8 +38,8 @@ type source struct {
 	sort   mql.Sort
 
 	// id is the collection's id. ordered is set if the scan returns the records in the order of the sort's first field.
-	// These and scan are set when the first page is read, unless readPage gets a single record by its key. ended is set
-	// once the scan has no more pages.
+	// These and scan are set when the first page is read; only id is if the selection is of one key. ended is set once the
+	// scan has no more pages.
 	id uint64
 	// policyVersion is the version of the collection's policy when the first page was read.
 	policyVersion  uint64
@@ -74,11 +74,15 @@ func (s *source) read(ctx context.Context, read func(*query.Reader) error) error
 	}
 	_, err := s.node.Read(ctx, node.Linearizable, access.Read(s.collection), func(r *query.Reader) error {
 		if s.id != 0 && s.id != r.Settings(s.collection).GetId() {
-			return code.QueryPlanKilled.Errorf("the collection %s has been dropped or renamed", s.collection)
+			return errCollectionGone(s.collection)
 		}
 		return read(r)
 	})
 	return err
+}
+
+func errCollectionGone(name string) error {
+	return code.QueryPlanKilled.Errorf("the collection %s has been dropped or renamed", name)
 }
 
 func (s *source) next(ctx context.Context) (*mql.Row, error) {
@@ -123,11 +127,7 @@ func (s *source) advance(after []byte) {
 
 func (s *source) readPage(ctx context.Context) error {
 	if key := s.onlyKey(); key != nil && s.reader == nil && s.txn == nil {
-		record, err := get(ctx, s.node, s.collection, key)
-		if err != nil {
-			return err
-		}
-		return s.addIfMatching(&s.page, record)
+		return s.readRecord(ctx, key)
 	}
 	id := s.id
 	err := s.read(ctx, func(r *query.Reader) (err error) {
@@ -153,10 +153,19 @@ func (s *source) readPage(ctx context.Context) error {
 	return err
 }
 
-// get reads the live record under a key, and returns nil if there is none.
-func get(ctx context.Context, n *node.Node, collection string, key []byte) (*pb.Record, error) {
-	record, _, err := n.Get(ctx, node.Linearizable, collection, key)
-	return records.NilIfNotFound(record, err)
+// readRecord is readPage for a selection of one key.
+func (s *source) readRecord(ctx context.Context, key []byte) error {
+	var record *pb.Record
+	var settings *pb.Collection
+	if err := s.read(ctx, func(r *query.Reader) (err error) {
+		settings = r.Settings(s.collection)
+		record, err = records.LookUp(r, s.collection, key)
+		return err
+	}); err != nil {
+		return err
+	}
+	s.id, s.policyVersion = settings.GetId(), state.PolicyOf(settings).GetVersion()
+	return s.addIfMatching(&s.page, record)
 }
 
 // expect limits the next page to the number of rows that the next reply has room for.

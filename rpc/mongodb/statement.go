@@ -35,6 +35,8 @@ type statement struct {
 	upsert, many bool
 	// upserted, if set, is the document that an upsert inserts, in place of one that the update computes.
 	upserted bson.Raw
+	// origins has the records of the statement's own collection that a $merge has computed its document from.
+	origins []mql.JoinedRecord
 	// show is the projection of the document that findAndModify returns, and is nil for other commands. showsNew is
 	// set to return the document as it is after the change.
 	show     mql.Reshape

@@ -51,7 +51,8 @@ func (c *call) watch(p *mql.Parser, stages mql.Stages, size int64) (*value.Doc, 
 		After:  a.choice("fullDocument", "default", "updateLookup", "whenAvailable", "required"),
 		Images: map[string]bool{}, Document: records.ToDocument,
 		Get: func(ctx context.Context, collection string, key []byte) (*pb.Record, error) {
-			return get(ctx, n, collection, key)
+			record, _, err := n.Get(ctx, node.Linearizable, collection, key)
+			return records.NilIfNotFound(record, err)
 		},
 	}}
 	resumeAfter, startAfter, startAt := a.object("resumeAfter"), a.object("startAfter"), a.typed("startAtOperationTime", bson.TypeTimestamp)

@@ -254,3 +254,47 @@ func TestACommitHasOneOutcomeOnAMemberThatHasLostTheTransaction(t *testing.T) {
 	expect(run("admin", 2, 2, commit), 251)
 	f.expect(f.all(f.driver("").Collection("c").Find(f.ctx, M{})), `{"_id":1,"n":1}`)
 }
+
+func TestATransactionDoesNotCommitOnceAnotherHasTakenTheLeaseThatItRead(t *testing.T) {
+	t.Parallel()
+	for _, keepFormat := range []bool{false, true} {
+		f := startWith(t, nil, func(c *server.Config) { c.KeepFormat = keepFormat })
+		db := f.driver("")
+		leases := db.Collection("leases")
+		f.must(f.index(leases, "at", expiring(0)))
+		need(leases.InsertMany(f.ctx, []M{{"_id": "lost", "at": f.now().Add(time.Second)}, {"_id": "renewed", "at": f.now().Add(time.Second)}}))(t)
+		commits := map[string]func() error{}
+		for _, lease := range []string{"lost", "renewed"} {
+			in, commit := f.begin(db)
+			f.must(leases.FindOne(in, M{"_id": lease}).Err())
+			need(db.Collection("work").InsertOne(in, M{"_id": lease}))(t)
+			commits[lease] = commit
+		}
+		need(leases.UpdateByID(f.ctx, "renewed", M{"$set": M{"at": f.now().Add(time.Hour)}}))(t)
+		f.clock.Advance(time.Second)
+		need(leases.InsertOne(f.ctx, M{"_id": "lost", "at": f.now().Add(time.Hour)}))(t)
+		f.expectTransient(commits["lost"](), 112)
+		f.must(commits["renewed"]())
+	}
+}
+
+func TestATransactionShowsNothingThatHasExpiredByADeadlineSetAfterItsSnapshot(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	db := f.driver("")
+	c := db.Collection("c")
+	f.must(f.index(c, "at", expiring(0)))
+	need(f.lapse.Collection("app.c").SetRule(f.ctx, client.Rule{Name: "code", Field: "until", Unset: "code,until"}))(t)
+	late, soon := f.now().Add(time.Hour), f.now().Add(time.Second)
+	need(c.InsertMany(f.ctx, []M{{"_id": "field", "code": "secret", "until": late}, {"_id": "written", "at": late}}))(t)
+	reader, _ := f.begin(db)
+	f.expect(f.ids(db.Collection("other").Find(reader, M{})))
+	writer, _ := f.begin(db)
+	need(c.UpdateByID(writer, "written", M{"$set": M{"n": 1}}))(t)
+	need(c.UpdateByID(f.ctx, "field", M{"$set": M{"until": soon}}))(t)
+	need(c.UpdateByID(f.ctx, "written", M{"$set": M{"at": soon}}))(t)
+
+	f.clock.Advance(time.Second)
+	f.expectTransient(c.FindOne(reader, M{"_id": "field"}).Err(), 112)
+	f.expectTransient(c.FindOne(writer, M{"_id": "written"}).Err(), 112)
+}

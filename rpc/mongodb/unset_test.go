@@ -33,3 +33,17 @@ func TestADriverSeesNoFieldThatHasExpired(t *testing.T) {
 	events, _ := f.events(stream, 1)
 	f.expect(events, `"operationType":"update","documentKey":{"_id":1},"updateDescription":{"updatedFields":{},"removedFields":["ip"],"truncatedArrays":[]}}`)
 }
+
+func TestACursorOnOneIDNoticesANewRuleThatUnsets(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	c := f.driver("").Collection("c")
+	need(c.InsertOne(f.ctx, M{"_id": 1, "ip": "x", "all": []int{1, 2, 3}}))(t)
+	cursor := need(c.Aggregate(f.ctx, []M{{"$match": M{"_id": 1}}, {"$unwind": "$all"}}, options.Aggregate().SetBatchSize(1)))(t)
+	cursor.Next(f.ctx)
+	f.clock.Advance(time.Minute)
+	need(f.lapse.Collection("app.c").SetRule(f.ctx, client.Rule{Unset: "ip", Lifetime: time.Second}))(t)
+	if cursor.Next(f.ctx) || !hasCode(cursor.Err(), 175) {
+		t.Errorf("the pipeline returned %v: %v", cursor.Current, cursor.Err())
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/node"
+	"github.com/lapse/lapse/rpc/mongodb/records"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -122,16 +123,20 @@ func outcomeOf(reply []byte, number int64, refusal error) error {
 // not passed.
 func (t *Transaction) planCommit(present *query.Reader) (*pb.Command, error) {
 	command, unchecked, size := t.writes.command(), readSet{overflow: t.reads.overflow}, t.writes.bytes
-	write, deadlines := command.GetWrite(), t.reads.deadlines
-	for _, n := range slices.SortedFunc(maps.Keys(deadlines), func(a, b name) int { return cmp.Compare(deadlines[a], deadlines[b]) }) {
+	write, reads := command.GetWrite(), t.reads.records
+	for _, n := range slices.SortedFunc(maps.Keys(reads), func(a, b name) int { return cmp.Compare(reads[a].deadline, reads[b].deadline) }) {
 		if !t.writesOver(n) {
 			if size += len(n.key); len(write.Operations) == limit.BatchOperations || size > limit.BatchBytes {
-				unchecked.noteOverflow(deadlines[n])
+				unchecked.noteOverflow(reads[n].deadline)
 				continue
+			}
+			condition, err := stillLive(present, n, reads[n].created)
+			if err != nil {
+				return nil, err
 			}
 			// The checks come first, since the transaction may itself remove a parent of one of these records.
 			write.Operations = slices.Insert(write.Operations, 0, &pb.Operation{
-				Collection: n.collection, Key: []byte(n.key), Condition: &pb.Condition{Exists: true, Assumed: true}, Kind: &pb.Operation_Check{Check: &pb.Check{}},
+				Collection: n.collection, Key: []byte(n.key), Condition: condition, Kind: &pb.Operation_Check{Check: &pb.Check{}},
 			})
 		}
 	}
@@ -140,6 +145,19 @@ func (t *Transaction) planCommit(present *query.Reader) (*pb.Command, error) {
 	}
 	_, err := apply.TryWrite(present.ForDryRun(), command)
 	return command, err
+}
+
+// stillLive returns the condition that the record with a created revision is live, and that no other has taken its key.
+func stillLive(present *query.Reader, n name, created uint64) (*pb.Condition, error) {
+	if present.Format() >= 2 {
+		return &pb.Condition{Exists: true, CreatedRevision: created, Assumed: true}, nil
+	}
+	// Format 1 has no condition on the created revision, so the record must stay exactly as it is now.
+	record, err := records.LookUp(present, n.collection, []byte(n.key))
+	if err == nil && record.GetCreatedRevision() != created {
+		err = errcode.New(errcode.Conflict, "%s has been removed since the transaction read it", errcode.Name(n.collection, []byte(n.key)))
+	}
+	return query.Assume(record), err
 }
 
 // writesOver reports whether the transaction's first write to a key has the condition that a record exists there. Such

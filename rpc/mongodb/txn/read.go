@@ -2,17 +2,20 @@ package txn
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"slices"
 
 	"github.com/lapse/lapse/fsm/query"
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/model/access"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/errcode"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
 	"github.com/lapse/lapse/model/policy"
 	"github.com/lapse/lapse/rpc/mongodb/code"
+	"github.com/lapse/lapse/rpc/mongodb/records"
 	"github.com/lapse/lapse/ttl"
 )
 
@@ -28,9 +31,15 @@ type name struct{ collection, key string }
 
 // readSet is the records with deadlines that a transaction has read.
 type readSet struct {
-	deadlines map[name]ttl.Time
+	records map[name]readRecord
 	// overflow is the earliest deadline among the records that did not fit in the map, or 0 if all did.
 	overflow ttl.Time
+}
+
+// readRecord is a record of a readSet. created is its created revision.
+type readRecord struct {
+	deadline ttl.Time
+	created  uint64
 }
 
 func (s *readSet) noteOverflow(deadline ttl.Time) {
@@ -64,7 +73,7 @@ func (t *Transaction) Get(collection string, key []byte) (*pb.Record, error) {
 	visible := t.showsOwn
 	if !written {
 		var err error
-		if record, err = get(t.past, collection, key); err != nil {
+		if record, err = records.LookUp(t.past, collection, key); err != nil {
 			return nil, err
 		}
 		visible = t.showsStored
@@ -73,14 +82,6 @@ func (t *Transaction) Get(collection string, key []byte) (*pb.Record, error) {
 		return nil, err
 	}
 	return record, nil
-}
-
-func get(r *query.Reader, collection string, key []byte) (*pb.Record, error) {
-	record, err := r.Get(collection, key)
-	if errcode.Is(err, errcode.NotFound) {
-		return nil, nil
-	}
-	return record, err
 }
 
 // KeepVisible removes from a page of the snapshot the records that have expired, or that the given writes (over)
@@ -102,7 +103,7 @@ func (t *Transaction) KeepVisible(collection string, page *query.Page, over *Wri
 }
 
 // OwnRecords returns the live records that the given writes have left in a collection, in no order.
-func (t *Transaction) OwnRecords(collection string, of *Writes) (records []*pb.Record, _ error) {
+func (t *Transaction) OwnRecords(collection string, of *Writes) (own []*pb.Record, _ error) {
 	for n, record := range of.latest {
 		if n.collection != collection {
 			continue
@@ -110,18 +111,51 @@ func (t *Transaction) OwnRecords(collection string, of *Writes) (records []*pb.R
 		if shown, err := t.showsOwn(collection, record); err != nil {
 			return nil, err
 		} else if shown {
-			records = append(records, record)
+			own = append(own, record)
 		}
 	}
-	return records, nil
+	return own, nil
 }
 
-// showsOwn reports whether a record that the transaction has written, which may be nil, is live.
+// showsOwn reports whether a record that the transaction has written, which may be nil, is live. It returns a
+// conflict if the stored record that it was computed from has changed, since that may have expired by a new deadline.
 func (t *Transaction) showsOwn(collection string, record *pb.Record) (bool, error) {
 	if record == nil || ttl.Due(ttl.Time(record.Deadline), t.present.Now()) {
 		return false, nil
 	}
+	if record.Revision != 0 && t.past != t.present {
+		now, err := records.LookUp(t.present, collection, record.Key)
+		if err == nil && now.GetRevision() != record.Revision {
+			err = conflict("%s has changed since the transaction began", errcode.Name(collection, record.Key))
+		}
+		if err = cmp.Or(err, t.checkFieldRules(collection)); err != nil {
+			return false, err
+		}
+	}
 	return true, t.checkFields(collection, record)
+}
+
+// checkFieldRules returns a conflict if a rule that unsets fields may have been set since the snapshot.
+func (t *Transaction) checkFieldRules(collection string) error {
+	before, after := state.PolicyOf(t.past.Settings(collection)), state.PolicyOf(t.present.Settings(collection))
+	if before.GetVersion() != after.GetVersion() && slices.ContainsFunc(after.GetRules(), policy.Unsets) {
+		return conflict("the rules for the fields of %s have changed since the transaction began", collection)
+	}
+	return nil
+}
+
+// checkNoFieldLost returns a conflict if a record of the snapshot has a field that can expire, and its present version,
+// which may be nil, lacks that field. A write since the snapshot may have given the field a deadline that has passed.
+func (t *Transaction) checkNoFieldLost(collection string, was, now *pb.Record) error {
+	paths := policy.PathsOf(was.FieldDeadlines)
+	for _, rule := range state.PolicyOf(t.present.Settings(collection)).GetRules() {
+		paths = append(paths, rule.Unset...)
+	}
+	has := func(r *pb.Record, path string) bool { return r.GetDocument() && document.Has(r.Body, path) }
+	if slices.ContainsFunc(paths, func(path string) bool { return has(was, path) && !has(now, path) }) {
+		return conflict("a field of %s may have expired since the transaction began", errcode.Name(collection, was.Key))
+	}
+	return nil
 }
 
 func (t *Transaction) checkFields(collection string, record *pb.Record) error {
@@ -140,12 +174,11 @@ func (t *Transaction) showsStored(collection string, record *pb.Record) (bool, e
 	now := record
 	if t.past != t.present {
 		var err error
-		if now, err = get(t.present, collection, record.Key); err != nil {
+		if now, err = records.LookUp(t.present, collection, record.Key); err != nil {
 			return false, err
 		}
-		before, after := state.PolicyOf(t.past.Settings(collection)), state.PolicyOf(t.present.Settings(collection))
-		if before.GetVersion() != after.GetVersion() && slices.ContainsFunc(after.GetRules(), policy.Unsets) {
-			return false, conflict("the rules for the fields of %s have changed since the transaction began", collection)
+		if err := t.checkFieldRules(collection); err != nil {
+			return false, err
 		}
 	}
 	if now.GetCreatedRevision() != record.CreatedRevision {
@@ -157,6 +190,11 @@ func (t *Transaction) showsStored(collection string, record *pb.Record) (bool, e
 		}
 	} else if err := t.noteRead(collection, now); err != nil {
 		return false, err
+	}
+	if now.GetRevision() != record.Revision {
+		if err := t.checkNoFieldLost(collection, record, now); err != nil {
+			return false, err
+		}
 	}
 	return true, t.checkFields(collection, record)
 }
@@ -182,16 +220,16 @@ func (t *Transaction) checkWasDeleted(collection string, record *pb.Record) erro
 
 func (t *Transaction) noteRead(collection string, record *pb.Record) error {
 	n, deadline := name{collection, string(record.Key)}, ttl.Time(record.Deadline)
-	if _, known := t.reads.deadlines[n]; known || deadline == ttl.Never {
+	if _, known := t.reads.records[n]; known || deadline == ttl.Never {
 		return nil
 	}
-	if len(t.reads.deadlines) == limit.BatchOperations {
+	if len(t.reads.records) == limit.BatchOperations {
 		t.reads.noteOverflow(deadline)
 		return nil
 	}
-	if t.reads.deadlines == nil {
-		t.reads.deadlines = map[name]ttl.Time{}
+	if t.reads.records == nil {
+		t.reads.records = map[name]readRecord{}
 	}
-	t.reads.deadlines[n] = deadline
+	t.reads.records[n] = readRecord{deadline, record.CreatedRevision}
 	return t.memory.Take(len(n.key) + recordOverhead)
 }

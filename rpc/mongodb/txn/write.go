@@ -24,7 +24,7 @@ const recordOverhead = 512
 type Writes struct {
 	operations []*pb.Operation
 	// latest has the record that the operations leave under each key, or nil for a key that they delete. A record is
-	// replaced, never modified.
+	// replaced, never modified. Its revision is that of the stored record which it was computed from, or 0.
 	latest map[name]*pb.Record
 	guards []*pb.Guard
 	// bytes is the size of the operations' keys and bodies.
@@ -72,7 +72,7 @@ func (t *Transaction) Add(op *pb.Operation) error {
 		// A new record counts as created after all those of the snapshot.
 		next := &pb.Record{Key: op.Key, Body: op.GetPut().Body, Document: true, Deadline: int64(ttl.Never), CreatedRevision: math.MaxInt64 + uint64(len(w.operations))}
 		if w.latest[n] = next; old != nil {
-			next.CreatedRevision = old.CreatedRevision
+			next.CreatedRevision, next.Revision = old.CreatedRevision, old.Revision
 		}
 	}
 	if !slices.ContainsFunc(w.guards, func(g *pb.Guard) bool { return g.Collection == op.Collection }) {
@@ -119,7 +119,8 @@ func (t *Transaction) Try(from int) (*Refusal, error) {
 		n := name{op.Collection, string(op.Key)}
 		if own, stored := w.latest[n], records[i]; own != nil && op.GetPut() != nil {
 			next := &pb.Record{
-				Key: own.Key, Body: own.Body, Document: true, CreatedRevision: own.CreatedRevision, Deadline: stored.Deadline, FieldDeadlines: stored.FieldDeadlines,
+				Key: own.Key, Body: own.Body, Document: true, CreatedRevision: own.CreatedRevision, Revision: own.Revision,
+				Deadline: stored.Deadline, FieldDeadlines: stored.FieldDeadlines,
 			}
 			if w.latest[n] = next; !bytes.Equal(stored.Body, own.Body) {
 				next.Body = stored.Body // A rule has unset fields that were due already.
