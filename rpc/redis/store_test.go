@@ -332,3 +332,46 @@ func TestTheDoorWorksAtFormat1(t *testing.T) {
 		hexpire h 1 fields 1 f    => -ERR …
 		del a h                   => :2`)
 }
+
+func TestAProtectedKeyThatIsPastItsRuleStaysAfterAChangeOfItsDeadline(t *testing.T) {
+	t.Parallel()
+	for _, protect := range []func(*fixture){
+		func(f *fixture) { need(f.db0.Hold(f.ctx, "k"))(t) },
+		func(f *fixture) { f.must(f.db0.Configure(f.ctx, client.MinRetention(time.Hour))) },
+	} {
+		eachWay(t, func(f *fixture) {
+			need(f.db0.SetRule(f.ctx, client.Rule{Lifetime: time.Second}))(t)
+			f.dial().check("set k 1 => +OK")
+			protect(f)
+			f.advance(time.Minute)
+		}, `
+			expire k 5000 => :1
+			get k         => "1"
+			exists k      => :1`)
+	}
+}
+
+func TestAKeyThatIsWrittenAndMovedAtOnceKeepsTheDeadlineOfItsRule(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	need(f.db0.SetRule(f.ctx, client.Rule{Lifetime: time.Minute}))(t)
+	f.dial().check(`
+		multi    => +OK
+		set k 2  => +QUEUED
+		move k 3 => +QUEUED
+		exec     => [+OK :1]
+		select 3 => +OK
+		ttl k    => :60`)
+}
+
+func TestTheTTLOfAChildIsBoundedByItsParentsAfterAChange(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(f *fixture) {
+		need(f.db0.Put(f.ctx, "parent", []byte("1"), client.TTL(100*time.Second)))(t)
+		need(f.db0.Put(f.ctx, "child", []byte("1"), client.TTL(50*time.Second), client.Parent("redis.0", "parent")))(t)
+	}, `
+		persist child     => :1
+		ttl child         => :100
+		expire child 5000 => :1
+		ttl child         => :100`)
+}

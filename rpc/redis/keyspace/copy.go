@@ -27,10 +27,14 @@ func (e *Entry) CopyFrom(source *Entry, n Notification) {
 	}
 	e.keyspace.Reserve(len(put.Body))
 	copied := value.Decode(put.Body, put.Document, put.FieldDeadlines)
-	if source.deadline == ttl.Never && source.key.Database != e.key.Database {
+	deadline := source.deadline
+	if source.pending != nil { // The source's rules have yet to be applied to its change.
+		deadline, _ = source.afterRules(put)
+	}
+	if deadline == ttl.Never && source.key.Database != e.key.Database {
 		e.Replace(copied, n)
 	} else {
-		e.setExpiry(expiryAt(source.deadline), source.deadline)
+		e.setExpiry(expiryAt(deadline), deadline)
 		e.set(copied, n)
 	}
 	e.reserveElements()

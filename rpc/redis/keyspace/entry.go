@@ -50,6 +50,14 @@ func (e *Entry) load(record *pb.Record) {
 	}
 	e.undecoded, e.stored, e.revision, e.read = record, true, record.Revision, record
 	e.deadline, e.ownDeadline, e.createdAt = ttl.Time(record.Deadline), ttl.Time(record.OwnDeadline), ttl.Time(record.CreatedAt)
+	if record.ParentName != nil {
+		// A held or retained key may have outlived its parent.
+		if parent, err := e.keyspace.reader.Get(record.ParentName.Collection, record.ParentName.Key); err == nil {
+			e.ancestorDeadline = ttl.Time(parent.Deadline)
+		} else if !errcode.Is(err, errcode.NotFound) {
+			e.keyspace.Fail(err)
+		}
+	}
 	if record.Ancestor != nil {
 		e.ancestorDeadline = e.deadline
 	} else if len(record.OwnFieldDeadlines) > 0 && record.Rule == "" && !record.Held {

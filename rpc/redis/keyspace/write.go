@@ -143,19 +143,29 @@ func (e *Entry) addOperation(op *pb.Operation) {
 // applyRules updates the entry's deadline and value to what the collection's rules will make them when the write
 // applies, so that later units see that.
 func (e *Entry) applyRules() {
-	k := e.keyspace
-	if len(state.PolicyOf(k.settings(e.key.Database)).GetRules()) == 0 {
+	if len(state.PolicyOf(e.keyspace.settings(e.key.Database)).GetRules()) == 0 || e.read.GetHeld() {
 		return
 	}
 	put := e.Value().Encode()
-	deadline, body := k.reader.ApplyRules(e.key.Database.Collection(), &pb.StoredRecord{
-		Body: put.Body, Document: put.Document, OwnDeadline: int64(e.ownDeadline), CreatedAt: int64(e.createdAt), UpdatedAt: int64(k.Now()),
-	})
-	if e.deadline = min(deadline, e.ancestorDeadline); ttl.Due(e.deadline, k.Now()) {
+	deadline, body := e.afterRules(put)
+	if e.deadline = deadline; ttl.Due(deadline, e.keyspace.Now()) {
 		e.forget()
 	} else if len(body) != len(put.Body) {
 		e.value = value.Decode(body, put.Document, put.FieldDeadlines)
 	}
+}
+
+// afterRules returns the deadline and the body that a key which is not held would have, if it were written now.
+func (e *Entry) afterRules(put *pb.Put) (deadline ttl.Time, body []byte) {
+	k := e.keyspace
+	deadline, body = k.reader.ApplyRules(e.key.Database.Collection(), &pb.StoredRecord{
+		Body: put.Body, Document: put.Document, OwnDeadline: int64(e.ownDeadline), CreatedAt: int64(e.createdAt), UpdatedAt: int64(k.Now()),
+	})
+	deadline = min(deadline, e.ancestorDeadline)
+	if retention := k.settings(e.key.Database).GetMinRetention(); retention > 0 {
+		return max(deadline, k.Now()+ttl.Time(retention)), put.Body
+	}
+	return deadline, body
 }
 
 // Command returns the write for all the units, or nil if they have changed nothing. Afterwards, only Err and
