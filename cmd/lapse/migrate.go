@@ -52,7 +52,7 @@ To resume after an interruption, run the same command in the same directory.`
 	flags.BoolVar(&o.DryRun, "dry-run", false, "only report what would happen")
 	flags.BoolVar(&o.SkipRefused, "skip-refused", false, "go on without the collections, indexes, settings and records that Lapse refuses")
 	flags.BoolVar(&o.Recopy, "recopy", false, "drop and copy again the collections that differ or are stale; never after the cutover, as it discards what was written to Lapse")
-	s.yesFlag("--recopy drops records, or --follow resumes after a comparison")
+	flags.BoolVar(&s.yes, "yes", false, "let --follow resume after a comparison, and do not ask at a terminal before --recopy drops records")
 	flags.Var(wordValue(&o.Into, "NAME"), "into", "the name of the database or the table in Lapse, if not the source's")
 	flags.Var(strictListValue(&o.Exclude, "COLL,COLL"), "exclude", "collections to ignore, without the database's name, or numbers of Redis's databases; tmp* stands for all that start with tmp")
 	flags.Var(wordValue(&o.Checkpoint, "FILE"), "checkpoint", "where the progress is kept (default lapse-migrate-NAME.json)")
@@ -81,6 +81,11 @@ To resume after an interruption, run the same command in the same directory.`
 			o.Confirm = func(effect string) error {
 				report.clear()
 				return s.ask(ctx, printable(effect, ""))
+			}
+		} else if !s.yes && !o.Recopy {
+			// Nobody has asked for anything to be discarded: a service manager may only have started the command again.
+			o.Confirm = func(effect string) error {
+				return exitError{exitUsage, fmt.Errorf("%s; nothing was changed. To go ahead, give --yes", effect)}
 			}
 		}
 		err = migrate.Run(ctx, s.db, o)

@@ -75,6 +75,7 @@ func TestMigrateFollowsATableThatItMayOnlyRead(t *testing.T) {
 	}
 	status := run(running, args, nil, &stdout, stderr)
 	outcome{t, args, status, stdout.String(), stderr.String()}.says(exitDone, "applying the last changes").says(exitDone, "the source is Lapse").has("new: 1 record", "new: 2 the same")
+	execute(ctx, t, strings.NewReader(""), args...).says(exitUsage, "can discard what was written to Lapse since").says(exitUsage, "To go ahead, give --yes")
 }
 
 // lineWatcher calls seen when a write holds some text.

@@ -98,7 +98,7 @@ func (c *collection) compareWithTarget(ctx context.Context, page []Record, resul
 		for _, key := range batch {
 			original := originals[key.ID]
 			switch stored, exists := copies[key.ID]; {
-			case exists && c.isFaithfulCopy(original, stored):
+			case exists && c.isFaithfulCopy(original, stored, DeadlineTolerance):
 				result.Same++
 			case exists:
 				result.Different.add(key, "")
@@ -112,9 +112,9 @@ func (c *collection) compareWithTarget(ctx context.Context, page []Record, resul
 	})
 }
 
-// isFaithfulCopy reports whether the target's record is the same as the source's.
-func (c *collection) isFaithfulCopy(original, stored Record) bool {
-	return original.Problem == "" && c.model.Equal(original, stored)
+// isFaithfulCopy reports whether the target's record is the same as the source's. tolerance is as for Model.Equal.
+func (c *collection) isFaithfulCopy(original, stored Record, tolerance time.Duration) bool {
+	return original.Problem == "" && c.model.Equal(original, stored, tolerance)
 }
 
 // countAbsent counts each of the source's records that the target lacks as either expired or missing. Asking for the

@@ -146,6 +146,8 @@ func TestTargetThatIsInUseIsLeftAlone(t *testing.T) {
 	must(b.Delete(f.ctx, "1"))
 	check(b.Configure(f.ctx, client.DefaultTTL(time.Hour)))
 	f.start().ends(migrate.ErrOccupied, "a TTL setting")
+	check(b.Configure(f.ctx, client.NoDefaultTTL(), client.MinRetention(time.Hour)))
+	f.start().ends(migrate.ErrOccupied, "a minimum retention")
 	f.start(func(o *migrate.Options) { o.Door.Address, o.Into = f.source.MongoDBAddress, "other" }).ends(errOther, "does not belong to the cluster")
 	equal(t, "the source's collections", len(must(f.source.db.Collections(f.ctx))), 2)
 
@@ -338,7 +340,8 @@ func TestWhatOnlyMongoDBHasIsReportedFirst(t *testing.T) {
 	f.set("c", `"overdue"`, `{"at": `+date(now.Add(-time.Hour))+`}`)
 	f.set("c", `"text"`, `{"at": "2030-01-01"}`)
 	f.set("c", `"millis"`, fmt.Sprintf(`{"at": %d}`, now.UnixMilli()))
-	oversize := firstBatch(bson.D{{Key: "_id", Value: "huge"}, {Key: "v", Value: make([]byte, 4<<20)}}, bson.M{"_id": strings.Repeat("k", 5000)}, bson.M{"_id": "small"})
+	oversize := firstBatch(bson.D{{Key: "_id", Value: "huge"}, {Key: "v", Value: make([]byte, 4<<20)}}, bson.M{"_id": strings.Repeat("k", 5000)}, bson.M{"_id": "small"},
+		bson.D{{Key: "_id", Value: "dollar"}, {Key: "$price", Value: 1}}, bson.D{{Key: "_id", Value: "stamp"}, {Key: "at", Value: bson.Timestamp{}}})
 	f.proxy.intercept(func(name string, command bson.Raw) bson.M {
 		switch collection, _ := command.Index(0).Value().StringValueOK(); {
 		case name == "listCollections":
@@ -367,11 +370,11 @@ func TestWhatOnlyMongoDBHasIsReportedFirst(t *testing.T) {
 	equal(t, "refused parts", len(plans["app.c"].RefusedParts), 2)
 	equal(t, "expired", fmt.Sprint(plans["app.c"].Expired), `{1 ["overdue"]}`)
 	contains(t, fmt.Sprint(plans["app.c"].Invalid), "{2 ", `"text": at is the text`, `"millis": at is the number`)
-	contains(t, fmt.Sprint(plans["app.big"].Refused), "{2 ", `"huge": it has`, "4 MiB", "kkk…")
+	contains(t, fmt.Sprint(plans["app.big"].Refused), "{4 ", `"huge": it has`, "4 MiB", "kkk…", "starts with $", "empty timestamp")
 
 	r := f.start(skipRefused).ends(nil)
 	c, big := r.comparisons["app.c"], r.comparisons["app.big"]
-	equal(t, "the comparisons", fmt.Sprint(c.Same, c.Expired, big.Same, big.Refused.Count), "3 1 1 2")
+	equal(t, "the comparisons", fmt.Sprint(c.Same, c.Expired, big.Same, big.Refused.Count), "3 1 1 4")
 	equal(t, "the overdue document is served", f.targetHas("c", `{"_id": "overdue"}`), false)
 }
 

@@ -23,10 +23,11 @@ func (c *collection) writeDiffering(ctx context.Context, page []Record) error {
 		var differing []Record
 		for _, key := range batch {
 			original := originals[key.ID]
-			if stored, exists := copies[key.ID]; !exists || !c.isFaithfulCopy(original, stored) {
+			if stored, exists := copies[key.ID]; !exists || !c.isFaithfulCopy(original, stored, 0) {
 				differing = append(differing, original)
 			}
 		}
+		c.changes.Add(int64(len(differing)))
 		return c.write(ctx, differing, nil)
 	})
 }
@@ -34,6 +35,8 @@ func (c *collection) writeDiffering(ctx context.Context, page []Record) error {
 // deleteExtra deletes those of the target's records that the source lacks.
 func (c *collection) deleteExtra(ctx context.Context, page []Record) error {
 	return inBatches(ctx, c.from, keysOf(page), func(batch []Key, originals map[string]Record) error {
-		return c.write(ctx, nil, keysNotIn(originals, batch))
+		extra := keysNotIn(originals, batch)
+		c.changes.Add(int64(len(extra)))
+		return c.write(ctx, nil, extra)
 	})
 }

@@ -48,6 +48,13 @@ func TestClientsRedisIsCopiedWithExactDeadlinesByAUserWhoOnlyReads(t *testing.T)
 	equal(t, "the deadline", f.do(f.to, "PEXPIRETIME", "hash"), f.do(f.from, "PEXPIRETIME", "hash"))
 	f.followsChanges(r)
 	equal(t, "remarks", r.cutOver().remarks, "")
+
+	// A resumed run corrects a deadline that is within the tolerance of the comparison.
+	deadline := time.Now().Add(time.Hour).UnixMilli()
+	f.do(f.from, "SET", "shortened", "1", "PXAT", deadline)
+	f.do(f.to, "SET", "shortened", "1", "PXAT", deadline+900)
+	f.start(follow).cutOver()
+	equal(t, "the shortened deadline", f.do(f.to, "PEXPIRETIME", "shortened"), f.do(f.from, "PEXPIRETIME", "shortened"))
 }
 
 // A Redis 7 without these two commands stands in for Redis 5.
@@ -144,11 +151,14 @@ func TestClientsRedisScanStartsAgainWithTheCursorOfAnotherProcess(t *testing.T) 
 	}
 }
 
-func TestClientsRedisClusterAndSentinelAreRefused(t *testing.T) {
+func TestClientsRedisClusterReplicaAndSentinelAreRefused(t *testing.T) {
 	ports := must(testcluster.ClaimPorts())
 	_, busPort, _ := strings.Cut(ports.Next(), ":")
 	f := fromRedis(t, "--cluster-enabled", "yes", "--cluster-port", busPort)
 	f.start().ends(errOther, "Redis Cluster")
+
+	host, port, _ := strings.Cut(ports.Next(), ":")
+	f.at("redis://"+testredis.Start(t, "--replicaof", host, port)).start().ends(errOther, "it is a replica")
 
 	// A Sentinel needs a file as its first argument, which testredis.Start cannot give.
 	address, file := ports.Next(), filepath.Join(t.TempDir(), "sentinel.conf")

@@ -122,7 +122,7 @@ func (m *migration) run(ctx context.Context, clusterID string, stop <-chan struc
 	}
 	if len(m.checkpoint.state.Collections) > len(m.discard) {
 		m.remark("resuming from %s", m.Checkpoint)
-		// Redis has no log of changes, so following it again first makes the whole target the same as the source.
+		// Following again can overwrite what the application has written to the target since.
 		if m.Follow && m.checkpoint.state.Compared {
 			if err := m.confirm("an earlier run was ready for the cutover, and following again can discard what was written to Lapse since. " +
 				"Never do this after the cutover"); err != nil {

@@ -132,16 +132,17 @@ type Model struct {
 	Rules []*pb.Rule
 	// Check returns an error for a record that the collection's indexes cannot hold.
 	Check func(Record) error
-	// Equal reports whether two records of one key are the same to a client.
-	Equal func(a, b Record) bool
+	// Equal reports whether two records of one key are the same to a client. Deadlines that are written beside the
+	// body may differ by up to tolerance.
+	Equal func(a, b Record, tolerance time.Duration) bool
 	// OwnDeadlines is set if each record is written with its own deadline, or explicitly without one. The target's
 	// collection may then have a default TTL, which has no effect on them, and a maximum TTL.
 	OwnDeadlines bool
 }
 
 // EqualBodies returns a Model.Equal that compares the records' bodies.
-func EqualBodies(equal func(a, b bson.Raw) bool) func(a, b Record) bool {
-	return func(a, b Record) bool { return equal(a.Body, b.Body) }
+func EqualBodies(equal func(a, b bson.Raw) bool) func(a, b Record, _ time.Duration) bool {
+	return func(a, b Record, _ time.Duration) bool { return equal(a.Body, b.Body) }
 }
 
 // Stream is an open change stream. It must not be used after an error.

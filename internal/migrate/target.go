@@ -44,12 +44,18 @@ func (c *collection) checkVacant(ctx context.Context) error {
 			return !slices.ContainsFunc(existing.Parts, named) && c.target.CanAdd(c.saved.Expected[slices.IndexFunc(c.saved.Expected, named)])
 		})
 	}
+	holds, err := c.db.Collection(c.name).FilterHolds(ctx)
+	if err != nil {
+		return err
+	}
 	var has string
 	switch {
 	case info.Records+info.Backlog > 0:
 		has = "records that this migration did not write"
 	case !c.model.OwnDeadlines && (info.DefaultTTL != 0 || info.MaxTTL != 0) || slices.ContainsFunc(policy.Rules, isForeign):
 		has = "a TTL setting or a rule that the source lacks"
+	case info.MinRetention != 0 || len(holds) > 0:
+		has = "a minimum retention or a hold by filter, which would keep the copies from expiring or following their source"
 	case len(conflicting) > 0:
 		has = "a definition that differs from the source's in: " + strings.Join(conflicting, ", ")
 	default:

@@ -55,7 +55,20 @@ func (*sourceCollection) Model(parts []migrate.Part) (m migrate.Model, _ error) 
 				return err
 			}
 		}
-		return nil
+		return checkReplacement(r.Body)
 	}
 	return m, nil
+}
+
+// checkReplacement refuses a document that would not be stored as it is when it is written as a replacement.
+func checkReplacement(doc bson.Raw) error {
+	for name, v := range document.Fields(doc) {
+		if seconds, counter, ok := v.TimestampOK(); ok && seconds == 0 && counter == 0 && string(name) != "_id" {
+			return fmt.Errorf("its field %.80q is an empty timestamp, which a write replaces by the present time", name)
+		}
+		if bytes.HasPrefix(name, []byte("$")) {
+			return fmt.Errorf("the name of its field %.80q starts with $, which a replacement cannot write", name)
+		}
+	}
+	return nil
 }

@@ -121,7 +121,7 @@ func (s *server) logIn(c *connection) (err error) {
 	return err
 }
 
-// identifyServer fills in c.server. It fails for a server that does not hold a whole data set.
+// identifyServer fills in c.server. It fails for a server that may not hold the whole and current data set.
 func (c *connection) identifyServer() error {
 	info, err := c.info("server")
 	if err != nil {
@@ -132,6 +132,14 @@ func (c *connection) identifyServer() error {
 		return errors.New("it is a node of a Redis Cluster, which is not supported, since each node has only some of the keys")
 	case "sentinel":
 		return errors.New("it is a Sentinel; give the address of the primary, which SENTINEL GET-MASTER-ADDR-BY-NAME returns")
+	}
+	replication, err := c.info("replication")
+	if err != nil {
+		return err
+	}
+	if replication["role"] == "slave" {
+		return fmt.Errorf("it is a replica, which may lack the latest writes; give the address of its primary, %.300s",
+			net.JoinHostPort(replication["master_host"], replication["master_port"]))
 	}
 	c.server = serverInfo{runID: info["run_id"], clusterID: info["lapse_cluster_id"]}
 	if c.server.hasExpireTime, err = c.hasCommand("PEXPIRETIME"); err == nil {

@@ -151,41 +151,41 @@ func (v *value) record(key migrate.Key) migrate.Record {
 }
 
 // equalRecords reports whether two records have the same value and, within the tolerance, the same deadlines.
-func equalRecords(first, second migrate.Record) bool {
+func equalRecords(first, second migrate.Record, tolerance time.Duration) bool {
 	a, aIsRead := first.Native.(*value)
 	b, bIsRead := second.Native.(*value)
 	switch {
-	case !aIsRead || !bIsRead || a.typeName != b.typeName || !equalDeadlines(a.deadline, b.deadline):
+	case !aIsRead || !bIsRead || a.typeName != b.typeName || !equalDeadlines(a.deadline, b.deadline, tolerance):
 		return false
 	case a.typeName == "hash":
-		return hasFieldsOf(a, b) && hasFieldsOf(b, a)
+		return hasFieldsOf(a, b, tolerance) && hasFieldsOf(b, a, tolerance)
 	}
 	return slices.Equal(a.elements, b.elements)
 }
 
 // hasFieldsOf reports whether the hash a has every field of the hash b. The hash a may lack the fields that are about
 // to expire.
-func hasFieldsOf(a, b *value) bool {
+func hasFieldsOf(a, b *value, tolerance time.Duration) bool {
 	texts := make(map[string]string, len(a.elements)/2)
 	for pair := range slices.Chunk(a.elements, 2) {
 		texts[pair[0]] = pair[1]
 	}
-	soon := time.Now().Add(migrate.DeadlineTolerance).UnixMilli()
+	soon := time.Now().Add(tolerance).UnixMilli()
 	for pair := range slices.Chunk(b.elements, 2) {
 		name, deadline := pair[0], b.fieldDeadlines[pair[0]]
 		text, exists := texts[name]
 		if !exists && deadline != never && deadline <= soon {
 			continue
 		}
-		if !exists || text != pair[1] || !equalDeadlines(a.fieldDeadlines[name], deadline) {
+		if !exists || text != pair[1] || !equalDeadlines(a.fieldDeadlines[name], deadline, tolerance) {
 			return false
 		}
 	}
 	return true
 }
 
-func equalDeadlines(a, b int64) bool {
-	return (a == never) == (b == never) && max(a-b, b-a) <= migrate.DeadlineTolerance.Milliseconds()
+func equalDeadlines(a, b int64, tolerance time.Duration) bool {
+	return (a == never) == (b == never) && max(a-b, b-a) <= tolerance.Milliseconds()
 }
 
 func keyOf(name string) migrate.Key { return migrate.Key{ID: strconv.Quote(name), Raw: []byte(name)} }
