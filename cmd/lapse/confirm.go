@@ -40,7 +40,7 @@ func (s *session) yesFlag(before string) {
 // terminal inherits it, and so is asked too.
 func (s *session) asks() bool { return !s.yes && onTerminal(s.InOrStdin()) }
 
-// confirmDrop asks before a collection is dropped.
+// confirmDrop asks before a collection is dropped. It counts the records that are due too, since those can be rescued.
 func (s *session) confirmDrop(ctx context.Context, collection *client.Collection) error {
 	if !s.asks() {
 		return nil
@@ -49,7 +49,7 @@ func (s *session) confirmDrop(ctx context.Context, collection *client.Collection
 	if err != nil {
 		return err
 	}
-	return s.askAboutAll(ctx, "drop", info.Name, info.Records)
+	return s.askAboutAll(ctx, "drop", info.Name, info.Records+info.Backlog)
 }
 
 // confirmFilter asks before a change by a filter that matches some document of the collection, and leaves out none. It

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bufio"
 	"context"
 	"fmt"
 	"io"
@@ -15,20 +16,26 @@ import (
 	"github.com/lapse/lapse/internal/base/certs"
 )
 
-// terminal opens a pseudo-terminal on which typed has been typed.
-func terminal(t *testing.T, typed string) *os.File {
-	keyboard := must(os.OpenFile("/dev/ptmx", os.O_RDWR, 0))
+// pseudoTerminal returns the two ends of a terminal: that of its user, and that of a program.
+func pseudoTerminal(t *testing.T) (keyboard, tty *os.File) {
+	keyboard = must(os.OpenFile("/dev/ptmx", os.O_RDWR, 0))
 	var locked, number uint32
 	for request, argument := range map[uintptr]*uint32{syscall.TIOCSPTLCK: &locked, syscall.TIOCGPTN: &number} {
 		if _, _, errno := syscall.Syscall(syscall.SYS_IOCTL, keyboard.Fd(), request, uintptr(unsafe.Pointer(argument))); errno != 0 {
 			t.Fatal(errno)
 		}
 	}
-	tty := must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))
+	tty = must(os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|syscall.O_NOCTTY, 0))
 	t.Cleanup(func() {
 		must(0, keyboard.Close())
 		must(0, tty.Close())
 	})
+	return keyboard, tty
+}
+
+// terminal opens a pseudo-terminal on which typed has been typed.
+func terminal(t *testing.T, typed string) *os.File {
+	keyboard, tty := pseudoTerminal(t)
 	must(keyboard.WriteString(typed))
 	return tty
 }
@@ -149,5 +156,28 @@ func TestTerminalIsAskedBeforeAMigrationDiscardsWrites(t *testing.T) {
 		migrate("n\n", "--recopy").says(exitUsage, "this would drop redis.2 (2 records) from the target").says(exitUsage, "nothing was changed")
 		must(db.Collection("redis.2").Get(t.Context(), "new", new([]byte)))
 		migrate(typed, flags...).says(exitDone, "dropping redis.2")
+	}
+}
+
+func TestDropCountsTheRecordsThatCanBeRescued(t *testing.T) {
+	sh, n := newShell(t)
+	sh.run("put c k v --ttl 1s").shows()
+	sh.run("policy pause c").says(exitDone, "")
+	n.Advance(time.Second)
+	sh.declining("collection drop c").fails(exitUsage, "c, which has 1 record;")
+}
+
+func TestTerminalIsToldOfANewConsumerAndAnAbsentCollection(t *testing.T) {
+	sh, _ := newShell(t)
+	sh.run("put orders k v").shows()
+	told := func(collection string) string {
+		screen, tty := pseudoTerminal(t)
+		run(t.Context(), []string{"watch", collection, "--consumer", "n", "--no-follow", "--ack", "printed", "--addr", sh.address}, nil, io.Discard, tty)
+		must(tty.WriteString("$"))
+		return must(bufio.NewReader(screen).ReadString('$'))
+	}
+	if first, again, mistyped := told("orders"), told("orders"), told("ordrs"); !strings.Contains(first, "the consumer n is new") || again != "$" ||
+		!strings.Contains(mistyped, "there is no collection ordrs") {
+		t.Errorf("the terminal showed %q, %q and %q", first, again, mistyped)
 	}
 }

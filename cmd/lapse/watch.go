@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -129,9 +131,26 @@ func (s *session) watch(ctx context.Context, collection *client.Collection, hand
 }
 
 func (s *session) consume(ctx context.Context, collection *client.Collection, name string, handle client.Handler, sync client.Option) error {
+	if onTerminal(s.errOut) { // Elsewhere, standard error may go to the file of the events.
+		s.remarkOnNewNames(ctx, collection, name)
+	}
 	return collection.Consume(ctx, name, handle, s.options(sync, client.OnStandby(func() {
 		s.remark("the consumer %s has an active holder; waiting to take over", quoted(name))
 	}))...)
+}
+
+// remarkOnNewNames says so if a consumer or its collection does not exist yet, since its name may be mistyped. It says
+// nothing if the cluster does not answer soon, because a watch waits for the cluster for as long as that takes.
+func (s *session) remarkOnNewNames(ctx context.Context, collection *client.Collection, name string) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	if _, err := collection.Info(ctx); errors.Is(err, client.ErrNotFound) {
+		s.remark("%v; the consumer has new events only once something is written to it", err)
+	}
+	all, err := collection.Consumers(ctx)
+	if err == nil && !slices.ContainsFunc(all, func(c client.Consumer) bool { return c.Name == name }) {
+		s.remark("the consumer %s is new, and starts at the oldest event that is kept", quoted(name))
+	}
 }
 
 // emit prints an event, and flushes the output.
