@@ -233,7 +233,7 @@ func (n *Node) CreateAction(ctx context.Context, id *pb.RequestId, collection, n
 		seed = fmt.Appendf(nil, "%s %d %x %q %q", caller(ctx).GetId(), id.IssuedAt, id.Id, collection, name)
 	}
 	d.HidesAncestors = n.Permit(ctx, access.Read("")) != nil
-	actions.Complete(d, n.config.Key, seed)
+	actions.AssignIDAndSecret(d, n.config.Key, seed)
 	change := &pb.ChangeAction{Collection: collection, Name: name, Change: &pb.ChangeAction_Create{Create: d}}
 	command := &pb.Command{RequestId: id, Kind: &pb.Command_ChangeAction{ChangeAction: change}}
 	// The token is checked first, so that only an admin can make the member resolve a name.

@@ -110,7 +110,7 @@ func (n *Node) askErasure(ctx context.Context, request *pb.ErasureRequest, skip 
 	for _, m := range e.members {
 		reports[m.ID] = m.report
 	}
-	known := n.eraser.Remember(reports)
+	known := n.eraser.MergeReports(reports)
 	for i := range e.members {
 		m := &e.members[i]
 		m.through = ttl.Time(known[m.ID])

@@ -146,7 +146,7 @@ func (s *Survivor) Recover(ctx context.Context, now time.Time) (r Recovered, err
 		return r, err
 	}
 	s.member = s.member.WithFormat(s.machine.Format(), s.version)
-	// Closing makes the state durable, which it must be before Refound deletes the log.
+	// Closing makes the state durable, which it must be before FoundNewCluster deletes the log.
 	if err := s.closeStores(); err != nil {
 		return r, err
 	}

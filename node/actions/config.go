@@ -27,10 +27,10 @@ type Config struct {
 // signingKeyBytes is the length of a webhook's signing key.
 const signingKeyBytes = 32
 
-// Complete gives a new action its id and, if it is a webhook, a signing key. If there is a cluster key, it seals the
+// AssignIDAndSecret gives a new action its id and, if it is a webhook, a signing key. If there is a cluster key, it seals the
 // action's secret. The same seed gives the same id, so that a repeated request is recognised. The signing key is
 // random, because a client may choose a seed that others can guess, or use one again to replace a key that has leaked.
-func Complete(d *pb.ActionDefinition, key *access.Key, seed []byte) {
+func AssignIDAndSecret(d *pb.ActionDefinition, key *access.Key, seed []byte) {
 	id := sha256.Sum256(fmt.Appendf(nil, "id %s", seed))
 	if d.Id = hex.EncodeToString(id[:8]); d.GetWebhook() != "" {
 		d.Secret = make([]byte, signingKeyBytes)

@@ -92,7 +92,7 @@ func (e *Eraser) Run(ctx context.Context) {
 		if !ok {
 			return
 		}
-		if e.save(); !e.awaitTime(ctx, e.after(oldest, startAt)) {
+		if e.save(); !e.awaitTime(ctx, e.plusShareOfBound(oldest, startAt)) {
 			return
 		}
 		for err := e.pass(ctx, oldest); err != nil; err = e.pass(ctx, oldest) {
@@ -112,7 +112,7 @@ func (e *Eraser) awaitWork(ctx context.Context) (oldest ttl.Time, ok bool) {
 		hasWork, through, confirmed := e.hasWork(), e.through, !e.confirmedAt.IsZero()
 		e.mu.Unlock()
 		if hasWork && confirmed {
-			return cmp.Or(through, e.after(e.config.Now(), -startAt)), true
+			return cmp.Or(through, e.plusShareOfBound(e.config.Now(), -startAt)), true
 		}
 		select {
 		case <-e.changed:
@@ -148,7 +148,8 @@ func (e *Eraser) hurried() bool {
 	return e.urgentIndex > e.erased && e.urgentIndex >= e.firstRelease
 }
 
-var errNoLeader = errors.New("there is no leader")
+// errRaftNotReady means that there is no leader, or that Raft has not taken the snapshot that cutting the log needs.
+var errRaftNotReady = errors.New("the log cannot be cut yet")
 
 // pass erases everything that has been released so far. oldest is the time of the oldest release.
 func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
@@ -158,10 +159,10 @@ func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
 	e.mu.Unlock()
 	point, err := e.config.CatchUp(ctx)
 	if err != nil {
-		return errNoLeader
+		return errRaftNotReady
 	}
 	e.setWaitingFor("")
-	if e.machine.EraseSlowlyUntil(began.Add(e.after(oldest, slowUntil).Std().Sub(point.Time.Std()))); e.hurried() {
+	if e.machine.EraseSlowlyUntil(began.Add(e.plusShareOfBound(oldest, slowUntil).Std().Sub(point.Time.Std()))); e.hurried() {
 		e.machine.EraseSlowlyUntil(began)
 	}
 	e.rewriting.Store(true)
@@ -176,7 +177,7 @@ func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
 		return err
 	}
 	tables := time.Since(began)
-	e.awaitTime(ctx, e.after(oldest, cutLogAt))
+	e.awaitTime(ctx, e.plusShareOfBound(oldest, cutLogAt))
 	if err := e.eraseLog(ctx, point.Index); err != nil {
 		return err
 	}
@@ -195,7 +196,7 @@ func (e *Eraser) pass(ctx context.Context, oldest ttl.Time) error {
 func (e *Eraser) eraseLog(ctx context.Context, index uint64) error {
 	if first, _ := e.log.FirstIndex(); first <= index {
 		if e.config.SnapshotAfter(ctx, index) != nil {
-			return errNoLeader
+			return errRaftNotReady
 		}
 		if err := e.awaitFollowers(ctx, index); err != nil {
 			return err
@@ -204,7 +205,7 @@ func (e *Eraser) eraseLog(ctx context.Context, index uint64) error {
 			return err
 		}
 		if first, _ = e.log.FirstIndex(); first <= index {
-			return errNoLeader // Raft has been restarted, or has taken no snapshot.
+			return errRaftNotReady // Raft has been restarted, or has taken no snapshot.
 		}
 	}
 	return e.log.Rewrite(ctx)
@@ -235,7 +236,7 @@ func (e *Eraser) pauseAfter(ctx context.Context, err error) bool {
 	pause := min(e.config.Within/16, maxRetryPause)
 	switch {
 	case ctx.Err() != nil:
-	case errors.Is(err, errNoLeader):
+	case errors.Is(err, errRaftNotReady):
 		e.setWaitingFor(waitingForLeader)
 		pause = min(pause, 100*time.Millisecond)
 	case errors.Is(err, fsm.ErrOtherState):

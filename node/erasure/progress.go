@@ -100,7 +100,7 @@ func (e *Eraser) Confirmed(p Point) {
 	wasAway := time.Since(e.confirmedAt) > awayAfter
 	switch e.confirmedAt = time.Now(); {
 	case e.hasWork():
-		e.catchingUp = e.catchingUp || wasAway && e.through != 0 && p.Time > e.after(e.through, 1)
+		e.catchingUp = e.catchingUp || wasAway && e.through != 0 && p.Time > e.plusShareOfBound(e.through, 1)
 		e.wake()
 	case e.applied >= p.Index:
 		e.through, e.confirmedThrough = max(e.through, p.Time), max(e.confirmedThrough, p.Time)
@@ -116,7 +116,7 @@ func (e *Eraser) AwaitBound(ctx context.Context) error {
 	}
 	for e.Confirmed(point); ; {
 		report := e.Report(0)
-		if e.after(ttl.Time(report.Through), 1) >= point.Time || report.WaitingFor != "" {
+		if e.plusShareOfBound(ttl.Time(report.Through), 1) >= point.Time || report.WaitingFor != "" {
 			return nil
 		}
 		if !wait.For(ctx, time.Millisecond) {
@@ -125,8 +125,8 @@ func (e *Eraser) AwaitBound(ctx context.Context) error {
 	}
 }
 
-// after returns t plus the fraction share of Config.Within.
-func (e *Eraser) after(t ttl.Time, share float64) ttl.Time {
+// plusShareOfBound returns t plus the fraction share of Config.Within.
+func (e *Eraser) plusShareOfBound(t ttl.Time, share float64) ttl.Time {
 	return t + ttl.Time(share*float64(e.config.Within.Milliseconds()))
 }
 
@@ -166,9 +166,9 @@ func (e *Eraser) Passes() uint64 {
 	return e.passes
 }
 
-// Remember takes the reports of all the members, by id, with nil for one that did not answer. It returns the time
+// MergeReports takes the reports of all the members, by id, with nil for one that did not answer. It returns the time
 // through which each is known to have erased, or 0.
-func (e *Eraser) Remember(reports map[string]*pb.ErasureReport) map[string]int64 {
+func (e *Eraser) MergeReports(reports map[string]*pb.ErasureReport) map[string]int64 {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	known := map[string]int64{}

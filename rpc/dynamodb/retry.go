@@ -47,7 +47,7 @@ func (c *call) evaluate(e node.Evaluation) ([]byte, error) {
 	if c.invocation != "" {
 		e.ID = fmt.Appendf(nil, "%s %q %x", c.target, c.invocation, sha256.Sum256(c.body))
 	}
-	return c.evaluateAs(e, nil)
+	return c.evaluateOnce(e, nil)
 }
 
 // evaluateWithToken applies a write once for each ClientRequestToken. Unlike an invocation id, a token can be
@@ -61,12 +61,12 @@ func (c *call) evaluateWithToken(token string, e node.Evaluation) ([]byte, error
 	}
 	fingerprint := sha256.Sum256(canonical)
 	e.ID = []byte(c.target + "/" + token)
-	return c.evaluateAs(e, fingerprint[:])
+	return c.evaluateOnce(e, fingerprint[:])
 }
 
-// evaluateAs runs an Evaluation. If fingerprint (a hash of the request) is not nil, it is stored in front of the
+// evaluateOnce runs an Evaluation. If fingerprint (a hash of the request) is not nil, it is stored in front of the
 // reply, and a retry with a different fingerprint is refused.
-func (c *call) evaluateAs(e node.Evaluation, fingerprint []byte) ([]byte, error) {
+func (c *call) evaluateOnce(e node.Evaluation, fingerprint []byte) ([]byte, error) {
 	plan := e.Plan
 	// If a retry is refused because the table is full, full keeps the error, and Plan runs again to store it as
 	// the call's reply, like the refusals below. Otherwise a delayed earlier attempt could apply once the table

@@ -85,7 +85,7 @@ func (b *binding) setQuery(query string) error {
 }
 
 func (b *binding) setText(p param, text string) error {
-	if p.none != "" && text == "none" {
+	if p.clearedBy != "" && text == "none" {
 		return b.setNone(p)
 	}
 	if !p.isList() {
@@ -111,8 +111,8 @@ func (b *binding) parseAndSet(p param, parse func(string) (protoreflect.Value, e
 }
 
 func (b *binding) setNone(p param) error {
-	if p.none != p.field {
-		return b.set(p, p.noneFields, protoreflect.ValueOfBool(true))
+	if p.clearedBy != p.field {
+		return b.set(p, p.clearedByFields, protoreflect.ValueOfBool(true))
 	}
 	return b.set(p, p.fields, b.request.NewField(p.fields[0]))
 }
@@ -194,7 +194,7 @@ func (b *binding) setJSON(p param, value jsontext.Value) error {
 	// means in a query such as ?renew.
 	case kind == '"' && (p.kind != booleanKind || len(value) > len(`""`)):
 		return b.setText(p, unquote(value))
-	case kind == 'n' && p.none != "":
+	case kind == 'n' && p.clearedBy != "":
 		return b.setNone(p)
 	case kind == '{' && p.kind.parseObject != nil:
 		return b.parseAndSet(p, p.kind.parseObject, string(value))

@@ -130,7 +130,7 @@ func (p param) description() string {
 	switch {
 	case p.required:
 		return "Required. " + p.doc
-	case p.none != "":
+	case p.clearedBy != "":
 		return p.doc + ` "none", or null in a body, clears it.`
 	}
 	return p.doc
@@ -144,7 +144,7 @@ func describeMembers(params []param) object {
 		if p.kind == recordNameKind {
 			member = object{"oneOf": []object{member, documentKind.schema}}
 		}
-		if member = with(member, "description", p.description()); p.none != "" {
+		if member = with(member, "description", p.description()); p.clearedBy != "" {
 			member = nullable(member)
 		}
 		if members[p.name] = member; p.kind.binary {

@@ -20,12 +20,12 @@ type param struct {
 	// notEmpty refuses an empty value. It is for a parameter without which a request changes more, so that a variable
 	// which was never set cannot have that effect.
 	notEmpty bool
-	// none, if set, lets the value be "none". It is the dotted path of a boolean field, which "none" sets to true. If
+	// clearedBy, if set, lets the value be "none". It is the dotted path of a boolean field, which "none" sets to true. If
 	// it is the same path as field, "none" sets that field to its zero value instead.
-	none string
+	clearedBy string
 
-	// The function resolve sets fields and noneFields to the descriptors along the paths in field and none.
-	fields, noneFields []protoreflect.FieldDescriptor
+	// The function resolve sets fields and clearedByFields to the descriptors along the paths in field and clearedBy.
+	fields, clearedByFields []protoreflect.FieldDescriptor
 }
 
 // at returns a copy of the parameter, changed to fill the given field.
@@ -52,7 +52,7 @@ func resolve(request protoreflect.MessageType, params []param) []param {
 	params = slices.Clone(params)
 	for i := range params {
 		p := &params[i]
-		p.fields, p.noneFields = findField(request.Descriptor(), p.field), findField(request.Descriptor(), p.none)
+		p.fields, p.clearedByFields = findField(request.Descriptor(), p.field), findField(request.Descriptor(), p.clearedBy)
 		if p.kind == nil {
 			p.kind = kindOf(p.fields[len(p.fields)-1])
 		}

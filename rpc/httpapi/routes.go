@@ -121,13 +121,13 @@ func collectionRoutes() []route {
 	}, {
 		pattern: "PATCH " + collectionPath, summary: "Change the settings given, and create the collection if need be",
 		method: unary(service.SetCollection), params: []param{
-			{name: "default_ttl", field: "default_ttl", none: "clear_default_ttl", doc: "The TTL of later writes that give no deadline."},
-			{name: "max_ttl", field: "max_ttl", none: "clear_max_ttl", doc: "Refuse a write that would leave a record living longer."},
-			{name: "min_retention", field: "min_retention", none: "clear_min_retention", doc: "Keep each record unchanged for this long. Raising it cannot be undone for the live records."},
-			{name: "notice", field: "notice", none: "notice", doc: "Announce each record with an expiring event this long before its deadline."},
-			{name: "jitter", field: "jitter", none: "jitter", doc: "Shorten each later TTL by a random time of up to this."},
-			{name: "max_bytes", field: "max_bytes", none: "max_bytes", kind: sizeKind, doc: "Refuse a write that would grow the collection beyond this size."},
-			{name: "sweep_rate", field: "sweep_rate", none: "sweep_rate", doc: "The most removals a second."},
+			{name: "default_ttl", field: "default_ttl", clearedBy: "clear_default_ttl", doc: "The TTL of later writes that give no deadline."},
+			{name: "max_ttl", field: "max_ttl", clearedBy: "clear_max_ttl", doc: "Refuse a write that would leave a record living longer."},
+			{name: "min_retention", field: "min_retention", clearedBy: "clear_min_retention", doc: "Keep each record unchanged for this long. Raising it cannot be undone for the live records."},
+			{name: "notice", field: "notice", clearedBy: "notice", doc: "Announce each record with an expiring event this long before its deadline."},
+			{name: "jitter", field: "jitter", clearedBy: "jitter", doc: "Shorten each later TTL by a random time of up to this."},
+			{name: "max_bytes", field: "max_bytes", clearedBy: "max_bytes", kind: sizeKind, doc: "Refuse a write that would grow the collection beyond this size."},
+			{name: "sweep_rate", field: "sweep_rate", clearedBy: "sweep_rate", doc: "The most removals a second."},
 			{name: "feed", field: "feed", doc: "What the feed records. off discards its events."},
 		},
 	}, {

@@ -161,12 +161,12 @@ func (t *table) addIndexes(wanted []indexSpec, d *pb.Define) (added []indexSpec,
 		}
 		if !present {
 			added, d.CreateIndexes = append(added, x), append(d.CreateIndexes, x.definition())
-			t.deleteNote(x.name)
-			note := indexExtras{Name: x.name, Key: x.key}
+			t.deleteExtras(x.name)
+			extras := indexExtras{Name: x.name, Key: x.key}
 			if t.rule(x.name) == nil {
-				note.Pending = x.lifetime
+				extras.Pending = x.lifetime
 			}
-			t.Indexes = append(t.Indexes, note)
+			t.Indexes = append(t.Indexes, extras)
 		}
 	}
 	return added, nil
@@ -203,7 +203,7 @@ func (c *call) finishBuild(name string, wanted, added []indexSpec) error {
 			case problem != "":
 				for _, x := range added {
 					d.DropIndexes = append(d.DropIndexes, x.name)
-					t.deleteNote(x.name)
+					t.deleteExtras(x.name)
 				}
 			case !building && err == nil:
 				for _, x := range t.indexes() {

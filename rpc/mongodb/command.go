@@ -37,8 +37,8 @@ type command struct {
 	// waits is set for a command that may block until something changes. Its maxTimeMS bounds that wait, and not the
 	// whole command.
 	waits bool
-	// reads is set for a command that is cancelled if its client disconnects. A write runs to its end.
-	reads bool
+	// cancelable is set for a command that is cancelled if its client disconnects. A write runs to its end.
+	cancelable bool
 	// sequence names the array field whose documents may come in a section of their own in the message.
 	sequence string
 	// kind is the class that currentOp and serverStatus put the command in.
@@ -48,7 +48,7 @@ type command struct {
 }
 
 var commands = map[string]command{
-	"hello": {run: hello, needsNoToken: true, waits: true, reads: true}, "isMaster": {run: hello, needsNoToken: true, waits: true, reads: true},
+	"hello": {run: hello, needsNoToken: true, waits: true, cancelable: true}, "isMaster": {run: hello, needsNoToken: true, waits: true, cancelable: true},
 	"ping": {run: acknowledge, needsNoToken: true}, "buildInfo": {run: buildInfo, needsNoToken: true},
 	"saslStart": {run: saslStart, needsNoToken: true}, "saslContinue": {run: saslContinue, needsNoToken: true}, "logout": {run: logout, needsNoToken: true},
 	"connectionStatus": {run: connectionStatus, needsNoToken: true}, "whatsmyuri": {run: whatsMyURI, needsNoToken: true},
@@ -61,15 +61,15 @@ var commands = map[string]command{
 
 	"insert": {run: insert, sequence: "documents", kind: admin.Insert}, "update": {run: updateMatching, sequence: "updates", kind: admin.Update},
 	"delete": {run: deleteMatching, sequence: "deletes", kind: admin.Delete}, "findAndModify": {run: findAndModify},
-	"find": {run: find, reads: true, kind: admin.Query}, "count": {run: count, reads: true}, "distinct": {run: distinct, reads: true},
-	"aggregate": {run: aggregate, reads: true}, "explain": {run: explain},
+	"find": {run: find, cancelable: true, kind: admin.Query}, "count": {run: count, cancelable: true}, "distinct": {run: distinct, cancelable: true},
+	"aggregate": {run: aggregate, cancelable: true}, "explain": {run: explain},
 	"commitTransaction": {run: commitTransaction}, "abortTransaction": {run: abortTransaction},
-	"getMore": {run: getMore, waits: true, reads: true, kind: admin.GetMore}, "killCursors": {run: killCursors},
+	"getMore": {run: getMore, waits: true, cancelable: true, kind: admin.GetMore}, "killCursors": {run: killCursors},
 
 	"create": {run: create}, "collMod": {run: collMod}, "drop": {run: drop}, "dropDatabase": {run: dropDatabase},
 	"renameCollection": {run: renameCollection},
 	"listCollections":  {run: listCollections}, "listDatabases": {run: listDatabases},
-	"collStats": {run: collStats, reads: true}, "dbStats": {run: dbStats, reads: true}, "dataSize": {run: dataSize, reads: true},
+	"collStats": {run: collStats, cancelable: true}, "dbStats": {run: dbStats, cancelable: true}, "dataSize": {run: dataSize, cancelable: true},
 	"createIndexes": {run: createIndexes}, "listIndexes": {run: listIndexes}, "dropIndexes": {run: dropIndexes},
 }
 
@@ -233,7 +233,7 @@ func (c *call) run(command command) (_ *value.Doc, err error) {
 			return nil, err
 		}
 	}
-	if command.reads {
+	if command.cancelable {
 		var done func()
 		c.ctx, done = c.whileConnected(c.ctx)
 		defer done()
@@ -358,13 +358,13 @@ func notApplied(err error) bool {
 	return errcode.Is(err, errcode.Unavailable) || errcode.Is(err, errcode.Overloaded)
 }
 
-func describe(e *code.Error) *value.Doc {
+func errorFields(e *code.Error) *value.Doc {
 	return value.With("code", value.Int(int64(e.Code))).Add("errmsg", value.Text(e.Message)).Extend(e.Details)
 }
 
 func (c *call) failure(err error) *value.Doc {
 	e := code.Translate(err)
-	reply := value.With("ok", value.Double(0)).Extend(describe(e).Raw()).Add("codeName", value.Text(e.Code.String()))
+	reply := value.With("ok", value.Double(0)).Extend(errorFields(e).Raw()).Add("codeName", value.Text(e.Code.String()))
 	switch {
 	case c.inTransaction && (e.Code == code.WriteConflict || e.Code == code.NoSuchTransaction):
 		return reply.Add("errorLabels", value.Texts("TransientTransactionError"))

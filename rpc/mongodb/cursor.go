@@ -65,7 +65,7 @@ type cursor struct {
 	// txn is the transaction that the cursor was opened in, or nil.
 	txn *txn.Transaction
 	// used is when the cursor was last used, and is zero while a request is using it. If the cursor is killed while in
-	// use, its memory is freed when that request calls restore.
+	// use, its memory is freed when that request calls release.
 	used time.Time
 }
 
@@ -134,7 +134,7 @@ func (all *cursors) markIdle(c *cursor) {
 	c.memory.Idle(func() { all.closeAll(func(open *cursor) bool { return open == c }) })
 }
 
-// borrow gives a request the sole use of a cursor. Unless it fails, the caller must call restore.
+// borrow gives a request the sole use of a cursor. Unless it fails, the caller must call release.
 func (all *cursors) borrow(id int64, namespace, owner string) (*cursor, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()

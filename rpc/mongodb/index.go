@@ -22,7 +22,7 @@ import (
 // indexSpec is an index as MongoDB defines it.
 type indexSpec struct {
 	name string
-	// key is the key pattern, and the field when is the partialFilterExpression, or nil.
+	// key is the key pattern. when is the partialFilterExpression, or nil.
 	key, when      bson.Raw
 	unique, sparse bool
 	collation      *collation.Collation
@@ -117,8 +117,8 @@ func (t *table) specOf(d *pb.IndexDefinition) indexSpec {
 	if len(d.When) > 0 {
 		x.when = d.When
 	}
-	if note := t.findNote(d.Name); note != nil && slices.Equal(indexSpec{key: note.Key}.fields(), d.Fields) {
-		x.key, x.lifetime, x.pending = note.Key, note.Pending, note.Pending != nil
+	if extras := t.findExtras(d.Name); extras != nil && slices.Equal(indexSpec{key: extras.Key}.fields(), d.Fields) {
+		x.key, x.lifetime, x.pending = extras.Key, extras.Pending, extras.Pending != nil
 	} else {
 		var key value.Doc
 		for _, field := range d.Fields {
@@ -289,7 +289,7 @@ func (t *table) drop(x indexSpec, d *pb.Define) {
 	if d.DropIndexes = append(d.DropIndexes, x.name); x.expires() {
 		d.ClearRules = append(d.ClearRules, x.name)
 	}
-	t.deleteNote(x.name)
+	t.deleteExtras(x.name)
 }
 
 // changeLifetime applies the option "index" of collMod, which changes expireAfterSeconds.
@@ -327,8 +327,8 @@ func (t *table) changeLifetime(a *arguments, d *pb.Define) (*value.Doc, error) {
 }
 
 func (t *table) setRule(x indexSpec, d *pb.Define) {
-	if note := t.findNote(x.name); note != nil {
-		note.Pending = nil
+	if extras := t.findExtras(x.name); extras != nil {
+		extras.Pending = nil
 	}
 	d.SetRules = append(d.SetRules, x.rule())
 }

@@ -85,13 +85,15 @@ func (s *server) serveConnection(socket net.Conn) {
 }
 
 func (s *server) Shutdown(ctx context.Context) error {
-	defer s.endSessions()
+	defer s.abortAllTransactions()
 	return s.TCPServer.Shutdown(ctx)
 }
 
 func (s *server) Close() error {
-	defer s.endSessions()
+	defer s.abortAllTransactions()
 	return s.TCPServer.Close()
 }
 
-func (s *server) endSessions() { s.transactions.EndSessions(func(txn.Session) bool { return true }) }
+func (s *server) abortAllTransactions() {
+	s.transactions.EndSessions(func(txn.Session) bool { return true })
+}

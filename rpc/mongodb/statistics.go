@@ -24,17 +24,17 @@ const maxMeasuredIndexes = 128
 // that are due and not yet swept. bytes is the length of the keys and bodies, before compression.
 type totals struct{ collections, indexes, records, stored, bytes uint64 }
 
-func (e *totals) add(c *call, r *query.Reader, t *table) error {
+func (sum *totals) add(c *call, r *query.Reader, t *table) error {
 	if t.settings == nil {
 		return nil
 	}
 	summary, err := r.Collection(c.ctx, t.name)
-	e.collections, e.indexes, e.bytes = e.collections+1, e.indexes+uint64(len(t.indexes())), e.bytes+summary.Bytes
-	e.records, e.stored = e.records+summary.Records, e.stored+summary.Records+summary.Backlog
+	sum.collections, sum.indexes, sum.bytes = sum.collections+1, sum.indexes+uint64(len(t.indexes())), sum.bytes+summary.Bytes
+	sum.records, sum.stored = sum.records+summary.Records, sum.stored+summary.Records+summary.Backlog
 	return err
 }
 
-func (e *totals) meanSize() bson.RawValue { return long(e.bytes / max(e.stored, 1)) }
+func (sum *totals) meanSize() bson.RawValue { return long(sum.bytes / max(sum.stored, 1)) }
 
 // indexSizes returns the size of each of a collection's indexes in units of scale, and their total in bytes. The index
 // of _id has no size, since it is not stored.

@@ -72,15 +72,15 @@ func (t *table) mustExist() error {
 	return nil
 }
 
-// findNote returns the note of the index with this name, or nil.
-func (t *table) findNote(name string) *indexExtras {
+// findExtras returns the extras of the index with this name, or nil.
+func (t *table) findExtras(name string) *indexExtras {
 	if i := slices.IndexFunc(t.Indexes, func(n indexExtras) bool { return n.Name == name }); i >= 0 {
 		return &t.Indexes[i]
 	}
 	return nil
 }
 
-func (t *table) deleteNote(name string) {
+func (t *table) deleteExtras(name string) {
 	t.Indexes = slices.DeleteFunc(t.Indexes, func(n indexExtras) bool { return n.Name == name })
 }
 

@@ -72,7 +72,7 @@ func (w *write) reply() *value.Doc {
 		upserted.Add(value.With("index", value.Int(int64(u.Index))).Add("_id", u.ID).Value())
 	}
 	for _, f := range w.total.Failures {
-		failures.Add(value.With("index", value.Int(int64(f.Index))).Extend(describe(f.Error).Raw()).Value())
+		failures.Add(value.With("index", value.Int(int64(f.Index))).Extend(errorFields(f.Error).Raw()).Value())
 	}
 	if upserted.Len() > 0 {
 		reply.Add("upserted", upserted.Value())
@@ -94,7 +94,7 @@ func updateMatching(c *call) (*value.Doc, error) {
 		a.refuse("c")
 		s := &statement{upsert: a.flag("upsert"), many: a.flag("multi")}
 		change, filters := a.take("u"), a.objects("arrayFilters")
-		err := w.target(s, p, a, a.object("q"), a.object("sort"))
+		err := w.parseSelection(s, p, a, a.object("q"), a.object("sort"))
 		if err == nil {
 			s.update, err = update.Parse(p, change, filters, s.filter)
 		}
@@ -114,12 +114,12 @@ func deleteMatching(c *call) (*value.Doc, error) {
 			a.fail(code.FailedToParse.Errorf("the limit of a delete is 0 or 1"))
 		}
 		s := &statement{many: limit == 0}
-		return s, w.target(s, new(w.statementParser), a, a.object("q"), nil)
+		return s, w.parseSelection(s, new(w.statementParser), a, a.object("q"), nil)
 	})
 }
 
-// target finishes reading a statement's arguments, and sets which documents the statement selects.
-func (w *write) target(s *statement, p *mql.Parser, a *arguments, match, order bson.Raw) (err error) {
+// parseSelection finishes reading a statement's arguments, and sets which documents the statement selects.
+func (w *write) parseSelection(s *statement, p *mql.Parser, a *arguments, match, order bson.Raw) (err error) {
 	if given := a.collation(); given != nil {
 		p.Collation = given
 	}
@@ -152,7 +152,7 @@ func findAndModify(c *call) (*value.Doc, error) {
 	if removes == (change.Type != 0) || removes && (s.upsert || s.showsNew || filters != nil) {
 		return nil, code.FailedToParse.Errorf("findAndModify takes either an update, or remove without upsert, new or arrayFilters")
 	}
-	if err = w.target(s, p, c.arguments, match, order); err == nil && !removes {
+	if err = w.parseSelection(s, p, c.arguments, match, order); err == nil && !removes {
 		s.update, err = update.Parse(p, change, filters, s.filter)
 	}
 	if s.hint = hint; err == nil {

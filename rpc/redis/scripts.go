@@ -96,16 +96,16 @@ func (c *connection) rememberEvaluated(hash, source string) {
 }
 
 // storeScript stores a script. It fails if the token may not write to the connection's database, or if the script is
-// new and the number of stored scripts has reached the argument most. A script that is already stored without a
+// new and the number of stored scripts has reached maxStored. A script that is already stored without a
 // deadline is not given one.
-func (c *connection) storeScript(hash, source string, expiry *pb.Expiry, most uint64) error {
+func (c *connection) storeScript(hash, source string, expiry *pb.Expiry, maxStored uint64) error {
 	var stored *pb.Record
 	_, err := c.Node.Read(c.ctx, node.Linearizable, access.Write(c.database.Collection()), func(r *query.Reader) (err error) {
 		if stored, err = r.Get(scriptCollection, []byte(hash)); !errcode.Is(err, errcode.NotFound) {
 			return err
 		}
 		count, err := r.Count(c.ctx, query.Selection{Collection: scriptCollection})
-		if err == nil && count >= most {
+		if err == nil && count >= maxStored {
 			err = errcode.New(errcode.Invalid, "the cluster has %d scripts, which is the limit; pass values as arguments, and run SCRIPT FLUSH", count)
 		}
 		return err

@@ -37,7 +37,7 @@ func OpenSurvivor(path string) (*Dir, Member, error) {
 // HasLog reports whether the file of the Raft log exists.
 func (d *Dir) HasLog() bool { return exists(d.LogPath()) }
 
-// BeginRecovery keeps the member from starting until Refound has run. Its state is about to diverge from its
+// BeginRecovery keeps the member from starting until FoundNewCluster has run. Its state is about to diverge from its
 // cluster's.
 func (d *Dir) BeginRecovery(m Member) error {
 	m.Recovering = true

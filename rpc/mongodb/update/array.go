@@ -168,7 +168,7 @@ func pullAll(p *mql.Parser, argument bson.RawValue) (edit, error) {
 		return nil, code.BadValue.Errorf("$pullAll takes an array")
 	}
 	unwanted := identities(p, value.Elements(argument))
-	return onArray("$pull", func(list elements) (elements, error) {
+	return onArray("$pullAll", func(list elements) (elements, error) {
 		return slices.DeleteFunc(list, func(v bson.RawValue) bool { return unwanted[p.Collation.Identity(v)] }), nil
 	}), nil
 }

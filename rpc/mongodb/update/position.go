@@ -24,19 +24,19 @@ func (u *Update) parseArrayFilters(p *mql.Parser, filters []bson.Raw) error {
 		if err != nil {
 			return err
 		}
-		names := slices.Compact(subjects(doc))
+		names := slices.Compact(filterIdentifiers(doc))
 		if len(names) != 1 || !identifier.MatchString(names[0]) || unused["$["+names[0]+"]"] {
 			return code.FailedToParse.Errorf("each array filter is about one name of its own, which starts with a lowercase letter: %s", value.Abbreviate(doc))
 		}
-		if u.elements == nil {
-			u.elements = map[string]mql.ElementTest{}
+		if u.arrayFilters == nil {
+			u.arrayFilters = map[string]mql.ElementTest{}
 		}
 		part := "$[" + names[0] + "]"
-		u.elements[part], unused[part] = f.Under(names[0]), true
+		u.arrayFilters[part], unused[part] = f.Under(names[0]), true
 	}
 	for _, c := range u.changes {
 		for _, part := range c.path {
-			if delete(unused, part); isPositional(part) && len(part) > len("$[]") && u.elements[part] == nil {
+			if delete(unused, part); isPositional(part) && len(part) > len("$[]") && u.arrayFilters[part] == nil {
 				return code.BadValue.Errorf("No array filter found for %.80s", part)
 			}
 		}
@@ -47,15 +47,15 @@ func (u *Update) parseArrayFilters(p *mql.Parser, filters []bson.Raw) error {
 	return nil
 }
 
-// subjects returns the first part of each path in a valid filter.
-func subjects(doc bson.Raw) (names []string) {
+// filterIdentifiers returns the first part of each path in a valid filter.
+func filterIdentifiers(doc bson.Raw) (names []string) {
 	for name, v := range document.Fields(doc) {
 		if first, _, _ := strings.Cut(string(name), "."); !slices.Contains([]string{"$and", "$or", "$nor"}, first) {
 			names = append(names, first)
 			continue
 		}
 		for _, branch := range value.Elements(v) {
-			names = append(names, subjects(branch.Value)...)
+			names = append(names, filterIdentifiers(branch.Value)...)
 		}
 	}
 	return names
@@ -95,7 +95,7 @@ func (u *Update) positions(operator string, path []string, array bson.RawValue) 
 	}
 	for i, element := range value.Elements(array) {
 		matched := true
-		if test := u.elements[operator]; test != nil {
+		if test := u.arrayFilters[operator]; test != nil {
 			if matched, err = test(element); err != nil {
 				return nil, err
 			}

@@ -24,8 +24,8 @@ type Update struct {
 	replacement bson.Raw
 	pipeline    mql.Reshape
 	changes     []change
-	// elements has the array filter of each positional operator $[name], under that text.
-	elements map[string]mql.ElementTest
+	// arrayFilters has the array filter of each positional operator $[name], under that text.
+	arrayFilters map[string]mql.ElementTest
 }
 
 // Moment is the time at which an update is applied. It gives the values of $currentDate and of empty

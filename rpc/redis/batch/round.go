@@ -42,7 +42,7 @@ type round struct {
 func (r *round) write() ([]Result, error) {
 	attempts, failedAlone := 0, false
 	_, err := r.node.Evaluate(r.ctx, node.Evaluation{
-		Keys: r.namedKeys(), OnlyGets: !slices.ContainsFunc(r.units, (*command.Unit).NeedsLeader), MayEndUnknown: true,
+		Keys: r.namedKeys(), OnlyGets: !slices.ContainsFunc(r.units, (*command.Unit).Linearizable), MayEndUnknown: true,
 		Plan: func(reader *query.Reader) (*pb.Command, []byte, error) {
 			if attempts++; attempts > attemptsAtFullSize {
 				r.units = r.units[:max(len(r.units)/2, 1)]

@@ -26,10 +26,10 @@ const (
 	// Reads marks a command that needs the role read on its database, and Writes one that needs the role write.
 	Reads Flags = 1 << iota
 	Writes
-	// NeedsLeader marks a command whose result depends on the time, or on keys that it does not name. The conditions of
+	// Linearizable marks a command whose result depends on the time, or on keys that it does not name. The conditions of
 	// a write cannot prove such a result right, so the command always runs on a linearizable read, and never on this
 	// member's possibly stale copy.
-	NeedsLeader
+	Linearizable
 	// Blocks marks a command that waits while its reply would be null, unless it is in a transaction or a script.
 	Blocks
 	// RunsScript marks a command whose first argument is a script, or with ByHash the script's SHA-1.
@@ -82,9 +82,9 @@ type Call struct {
 // MayWrite reports whether the call may change a key.
 func (c Call) MayWrite() bool { return c.Has(Writes) && (c.Script == nil || !c.Script.ReadOnly()) }
 
-// NeedsLeader reports whether the call needs a linearizable read: its command has the flag NeedsLeader, or it is a SET
+// Linearizable reports whether the call needs a linearizable read: its command has the flag Linearizable, or it is a SET
 // with an absolute deadline.
-func (c Call) NeedsLeader() bool {
+func (c Call) Linearizable() bool {
 	if c.Name == "set" {
 		for _, option := range c.Args[3:] {
 			if strings.EqualFold(option, "exat") || strings.EqualFold(option, "pxat") {
@@ -92,7 +92,7 @@ func (c Call) NeedsLeader() bool {
 			}
 		}
 	}
-	return c.Has(NeedsLeader)
+	return c.Has(Linearizable)
 }
 
 // NamedKeys returns the keys that the call names. A script may use others too.

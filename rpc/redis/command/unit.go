@@ -23,14 +23,14 @@ type Unit struct {
 	Watched     map[keyspace.Key]keyspace.Watch
 }
 
-// NeedsLeader reports whether Call.NeedsLeader is true of any of the unit's calls, or a watched key was absent.
-func (s *Unit) NeedsLeader() bool {
-	for _, watch := range s.Watched {
+// Linearizable reports whether Call.Linearizable is true of any of the unit's calls, or a watched key was absent.
+func (u *Unit) Linearizable() bool {
+	for _, watch := range u.Watched {
 		if watch.WasAbsent() {
 			return true
 		}
 	}
-	return slices.ContainsFunc(s.Calls, Call.NeedsLeader)
+	return slices.ContainsFunc(u.Calls, Call.Linearizable)
 }
 
 // Member is what commands need of the member that runs them.
@@ -62,23 +62,23 @@ type execution struct {
 //
 // A command that gives an error reply has changed nothing. As in Redis, a transaction then goes on, and a script keeps
 // what it has done so far. Only a failure of the Keyspace undoes a whole unit.
-func (s *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) Result {
+func (u *Unit) Run(ctx context.Context, keys *keyspace.Keyspace, member Member) Result {
 	x := &execution{ctx: ctx, keys: keys, member: member}
 	defer keys.EndUnit()
-	if !s.Transaction {
-		reply := x.runCall(s.Calls[0])
+	if !u.Transaction {
+		reply := x.runCall(u.Calls[0])
 		x.reserve(reply.Size())
 		return Result{reply, x.messages}
 	}
-	for key := range s.Watched {
+	for key := range u.Watched {
 		keys.Fail(member.Permit(ctx, access.Read(key.Database.Collection()))) // The connection may have changed its token since WATCH.
 	}
-	if keys.Err() != nil || keys.AnyChanged(s.Watched) {
+	if keys.Err() != nil || keys.AnyChanged(u.Watched) {
 		return Result{Reply: resp.NullArray}
 	}
-	replies := make([]resp.Value, len(s.Calls))
-	for i := 0; i < len(s.Calls) && keys.Err() == nil; i++ {
-		replies[i] = x.runCall(s.Calls[i])
+	replies := make([]resp.Value, len(u.Calls))
+	for i := 0; i < len(u.Calls) && keys.Err() == nil; i++ {
+		replies[i] = x.runCall(u.Calls[i])
 		if x.reserve(replies[i].Size()); i > 0 {
 			keys.Pace()
 		}
