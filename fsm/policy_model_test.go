@@ -338,7 +338,7 @@ func (m *policyModel) operate(op *pb.Operation) (life, errcode.Code) {
 		}
 	}
 	l, refused := m.applyRules(k.collection, l)
-	if refused && op.GetPut() != nil || m.outlives(k.collection, l) {
+	if refused && op.GetPut() != nil || m.outlives(k.collection, l) && m.unheld(l) > m.clock+m.collections[k.collection].maxTTL {
 		return l, errcode.Invalid
 	}
 	if l = m.write(k, m.withParentHold(l), cause); m.extendedBeyondMax(&before, k) || losesDeadline && m.unheld(l) == never {
@@ -507,8 +507,27 @@ func (m *policyModel) sweep(events []lifeEvent) {
 		case m.clock < l.deadline && (hasParent || rescuable && !l.forfeit):
 			m.t.Fatalf("a sweep removed a child that a rescue of its parent should bring back: %+v", events[0])
 		default:
+			if events[0].cause == pb.Cause_CAUSE_CASCADE && m.clock >= l.deadline {
+				m.followDueAncestors(l)
+			}
 			m.expire(k)
 		}
 		events = events[1:]
+	}
+}
+
+// followDueAncestors moves the ancestors of a record that are due by their own deadlines under their rescued parents. A
+// sweep does that without an event, and may then remove the record, whose cause shows that it is no orphan.
+func (m *policyModel) followDueAncestors(l life) {
+	for name := l.parent; ; name = l.parent {
+		var stored bool
+		if l, stored = m.find(name); !stored {
+			return
+		}
+		if replacement := m.replacements[l.parent.created]; replacement != 0 && m.clock >= l.deadline {
+			l.parent.created = replacement
+			same(m.t, "a moved ancestor may have its new parent", m.adopt(l), true)
+			m.lives[name.modelKey] = l
+		}
 	}
 }

@@ -144,6 +144,29 @@ func TestARuleWithJitterTakesItsOwnExport(t *testing.T) {
 	sh.reading(sh.run("export c").stdout).run("import d -").shows("10 written")
 }
 
+func TestASlidingDeadlineWithJitterStillSlidesAfterAnImport(t *testing.T) {
+	sh, n := newShell(t)
+	for _, collection := range []string{"c", "d"} {
+		sh.run("collection set " + collection + " --jitter 5m").shows()
+		sh.run("policy set " + collection + " --idle 30m").shows()
+	}
+	sh.run("put c k v").shows()
+	sh.reading(sh.run("export c").stdout).run("import d -").shows("1 written")
+	n.Advance(20 * time.Minute)
+	sh.run("touch d k").shows()
+	n.Advance(20 * time.Minute)
+	sh.run("get d k").shows()
+}
+
+func TestAnImportThatHoldsARecordWhichExistsIsAudited(t *testing.T) {
+	sh, _ := newShell(t)
+	for _, line := range []string{"put c k v", "hold c k --name acme", "put d k v"} {
+		sh.run(line).shows()
+	}
+	sh.reading(sh.run("export c").stdout).run("import d -").says(exitDone, "takes a legal hold")
+	sh.run("audit --collection d").shows("acme", "by import")
+}
+
 func TestARetainedRecordSurvivesWithoutTheMinimum(t *testing.T) {
 	sh, n := newShell(t)
 	for _, line := range []string{

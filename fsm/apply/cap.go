@@ -22,8 +22,8 @@ import (
 const (
 	// maxEvictions is the most records that one write evicts. If more have to go, the next writes evict them.
 	maxEvictions = 10_000
-	// maxProtectedPassed is the most protected records that one eviction passes over.
-	maxProtectedPassed = 1000
+	// maxProtectedSkipped is the most protected records that one eviction passes over.
+	maxProtectedSkipped = 1000
 )
 
 // setCap caps a collection that has no records, or changes its cap.
@@ -82,9 +82,9 @@ func (t *Txn) evictFrom(c *pb.Collection, newest uint64) error {
 	stats := t.stats[c.Name]
 	from, through := stats.OldestFrom, stats.EvictedThrough
 	t.undo = append(t.undo, func() { stats.OldestFrom, stats.EvictedThrough = from, through })
-	evicted, passed, exhausted, workLimit := 0, 0, false, t.Work+MaxEntryWork
+	evicted, protectedSkipped, hitLimit, workLimit := 0, 0, false, t.Work+MaxEntryWork
 	err = t.walkOldest(c, from, func(key []byte, created uint64) error {
-		if exhausted = evicted == maxEvictions || t.Work > workLimit; exhausted || !over() || created >= newest || passed > maxProtectedPassed {
+		if hitLimit = evicted == maxEvictions || t.Work > workLimit; hitLimit || !over() || created >= newest || protectedSkipped > maxProtectedSkipped {
 			return storage.ErrStop
 		}
 		o, err := t.newRecordOp(&pb.Operation{Collection: c.Name, Key: key})
@@ -92,7 +92,7 @@ func (t *Txn) evictFrom(c *pb.Collection, newest uint64) error {
 		case err != nil || o.stored.GetCreatedRevision() != created:
 			return err
 		case o.live != nil && o.before.Protects(t.now()):
-			passed++
+			protectedSkipped++
 			return nil
 		case ttl.Due(o.before.DueAt, t.now()):
 			t.remove(o.collection, key, o.stored, o.before, o.before.RemovalCause(t.now()))
@@ -102,13 +102,13 @@ func (t *Txn) evictFrom(c *pb.Collection, newest uint64) error {
 		}
 		// The next eviction starts at OldestFrom. That must not move past a protected record, which can be evicted once
 		// its protection has ended.
-		if state.AddToStats(size, key, o.stored, -1); passed == 0 {
+		if state.AddToStats(size, key, o.stored, -1); protectedSkipped == 0 {
 			stats.OldestFrom = created + 1
 		}
 		evicted++
 		return nil
 	})
-	if err == nil && passed > 0 && over() && !exhausted {
+	if err == nil && protectedSkipped > 0 && over() && !hitLimit {
 		return errcode.New(errcode.ConditionFailed,
 			"%s is capped and full, and its oldest records are under a legal hold or within their minimum retention; release them, wait, or raise the cap", c.Name)
 	}

@@ -147,7 +147,7 @@ func (t *Txn) dropCollection(drop *pb.DropCollection) (uint64, error) {
 	if err != nil {
 		return 0, err
 	}
-	if err := t.checkRemovesNothingProtected(collection, "dropped"); err != nil {
+	if err := t.checkNothingProtected(collection, "dropped"); err != nil {
 		return 0, err
 	}
 	switch {

@@ -25,7 +25,7 @@ func TryOperation(v *state.View, op *pb.Operation) (before, after *pb.StoredReco
 	if err != nil {
 		return nil, nil, err
 	}
-	before, o.filterWork = o.live, new(filter.Work)
+	before, o.conditionWork = o.live, new(filter.Work)
 	after, err = o.apply()
 	return before, after, err
 }

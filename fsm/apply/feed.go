@@ -220,13 +220,13 @@ const (
 // are up to date, because a command that redacts chunks is alone in its entry. Feeds must be given in the same
 // order on every member, since they share maxFilterWork.
 func (t *Txn) extendKeyFilters(b *storage.Batch, feed string, stats *pb.CollectionStats, oldEnd uint64) error {
-	if !t.hasFormat(2) || t.filterWork >= maxFilterWork || !keyfilter.IsDue(feed, oldEnd, stats.FeedEnd) {
+	if !t.hasFormat(2) || t.keyFilterBytes >= maxFilterWork || !keyfilter.IsDue(feed, oldEnd, stats.FeedEnd) {
 		return nil
 	}
 	filter, err := keyfilter.BuildNext(t.db, feed, stats, t.meta.Revision, stats.FeedEnd-oldEnd+catchUpBytes)
 	if filter != nil {
 		b.Put(keys.KeyFilter(feed, filter.After), filter)
-		t.filterWork += filter.Bytes
+		t.keyFilterBytes += filter.Bytes
 	}
 	return err
 }

@@ -38,6 +38,9 @@ import (
 
 // hold places or releases one of the holds on a record's key.
 func (o *recordOp) hold(h *pb.Hold) (*pb.StoredRecord, error) {
+	if err := o.storePendingHold(); err != nil {
+		return nil, err
+	}
 	if o.live == nil {
 		return nil, o.notFound()
 	}

@@ -45,6 +45,12 @@ func (o *recordOp) checkMaxTTL(next *pb.StoredRecord) error {
 	if err != nil || !o.exceedsMaxTTL(o.collection, eff) {
 		return err
 	}
+	if next.Parent != nil && o.hasFormat(2) {
+		// A hold hides the deadlines of the ancestors from Resolve, and they apply again after its release.
+		if eff.DueAt, err = o.DeadlineIgnoringHolds(o.collection.Id, next); err != nil || !o.exceedsMaxTTL(o.collection, eff) {
+			return err
+		}
+	}
 	if min(eff.DueAt, eff.Deadline) == ttl.Never {
 		return o.refuse(errcode.Invalid, "it would never expire, and the collection's maximum TTL is %v; give it a TTL", maxTTLOf(o.collection))
 	}

@@ -123,13 +123,22 @@ func (t *Txn) rebuild(collection uint64, maxRecords int, sweep bool) error {
 	if err != nil || !c.Rebuilding {
 		return err
 	}
+	if len(stats.RebuildCursor) == 0 {
+		stats.RebuiltRetainedUntil = 0
+	}
 	stats.RebuildCursor, err = t.walkRecords(c.Id, stats.RebuildCursor, maxRecords, func(key []byte) error {
 		stats.Rebuilt++
-		return t.rebuildRecord(c, key, sweep)
+		if err := t.rebuildRecord(c, key, sweep); err != nil || stats.RetainedUntil == 0 {
+			return err
+		}
+		r, err := t.record(c.Id, key)
+		stats.RebuiltRetainedUntil = max(stats.RebuiltRetainedUntil, r.GetRetainedUntil())
+		return err
 	})
 	if stats.RebuildCursor != nil || err != nil {
 		return err
 	}
+	stats.RetainedUntil = stats.RebuiltRetainedUntil
 	// The rebuild has ended, so the notes that noteLiveParent has left for it are deleted.
 	if stats.Rebuilt = 0; t.Catalog.Protecting[c.Id] != nil && len(c.ParentCollections) > 0 {
 		t.deletedSpans = append(t.deletedSpans, keys.LiveParentSpan(c.Id, c.Policies[0].Version))

@@ -77,9 +77,9 @@ func (t *Txn) protectedError(c *pb.Collection, key []byte, r *pb.StoredRecord, p
 
 func formatTime(at ttl.Time) string { return at.Std().UTC().Format(document.TimeLayout) }
 
-// checkRemovesNothingProtected refuses to drop or rename a collection that has a hold, or a record within its minimum
+// checkNothingProtected refuses to drop or rename a collection that has a hold, or a record within its minimum
 // retention. verb is "dropped" or "renamed".
-func (t *Txn) checkRemovesNothingProtected(c *pb.Collection, verb string) error {
+func (t *Txn) checkNothingProtected(c *pb.Collection, verb string) error {
 	stats, err := t.currentStats(c)
 	switch {
 	case err != nil:

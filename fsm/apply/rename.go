@@ -37,7 +37,7 @@ func (t *Txn) renameCollection(rename *pb.RenameCollection) (uint64, error) {
 	case target != nil && slices.Contains(t.Catalog.WithAncestors(source), target):
 		return 0, errcode.New(errcode.ConditionFailed, "%s has records whose ancestors are in %s, and would lose them if that were dropped", rename.From, rename.To)
 	}
-	if err := t.checkRemovesNothingProtected(source, "renamed"); err != nil {
+	if err := t.checkNothingProtected(source, "renamed"); err != nil {
 		return 0, err
 	}
 	maxBytes, err := t.maxBytesAfterRename(source, rename.To)

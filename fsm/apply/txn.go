@@ -53,10 +53,10 @@ type Txn struct {
 	deletedSpans []keys.Span
 	// redactedChunks has the chunks of feeds, and their images, that the entry has redacted.
 	redactedChunks []storedMessage
-	// staleFilters are the key filters that cover redactedChunks, and have to be rebuilt. filterWork is how many
+	// staleFilters are the key filters that cover redactedChunks, and have to be rebuilt. keyFilterBytes is how many
 	// bytes of chunks the entry has read to build new key filters.
-	staleFilters []staleFilter
-	filterWork   uint64
+	staleFilters   []staleFilter
+	keyFilterBytes uint64
 	// pinned is Outcome.Pinned.
 	pinned bool
 	// audited has the changes that the audit log is to record.
@@ -100,7 +100,7 @@ type Txn struct {
 	databaseWatches map[string]*pb.DatabaseWatch
 
 	// undo has the functions that reverse the current command's changes to records, collections, consumers and
-	// usage. A command makes any other change only once it can no longer fail.
+	// usage. A command that makes any other change, and may fail afterwards, has to add its own function.
 	undo []func()
 
 	// scheduled, garbage and removals become the fields of Outcome with those names.

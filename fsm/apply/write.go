@@ -45,7 +45,7 @@ func (t *Txn) write(w *pb.Write) ([]*pb.Record, error) {
 				return nil, err
 			}
 		}
-		o.filterWork, o.endedByWrite = &matching, liveBefore[op] && o.live == nil
+		o.conditionWork, o.endedByWrite = &matching, liveBefore[op] && o.live == nil
 		record, err := o.apply()
 		if err != nil {
 			return nil, errcode.At(i, err)
@@ -112,8 +112,8 @@ type recordOp struct {
 	before state.EffectiveDeadline
 	// ancestorBytes is the size of the ancestors that the operation has read.
 	ancestorBytes int
-	// filterWork counts the work of the filters in the conditions of the whole write.
-	filterWork *filter.Work
+	// conditionWork counts the work of the filters in the conditions of the whole write.
+	conditionWork *filter.Work
 	// endedByWrite is set if the record was as a door has read it, until an earlier operation of the same write ended one
 	// of its ancestors.
 	endedByWrite bool
@@ -174,11 +174,6 @@ func (o *recordOp) apply() (*pb.StoredRecord, error) {
 		}
 		return nil, err
 	}
-	if o.op.GetTouch() != nil || o.op.GetHold() != nil {
-		if err := o.storePendingHold(); err != nil {
-			return nil, err
-		}
-	}
 	switch op := o.op.Kind.(type) {
 	case *pb.Operation_Put:
 		return o.put(op.Put)
@@ -226,8 +221,8 @@ func (o *recordOp) checkCondition(c *pb.Condition) error {
 	if err != nil {
 		return o.refuse(errcode.Invalid, "%v", err)
 	}
-	*o.filterWork += f.ParseWork()
-	if matched, err := state.MatchFilter(f, o.live, o.filterWork); err != nil {
+	*o.conditionWork += f.ParseWork()
+	if matched, err := state.MatchFilter(f, o.live, o.conditionWork); err != nil {
 		return o.refuse(errcode.Invalid, "%v", err)
 	} else if !matched {
 		return o.refuse(errcode.ConditionFailed, "it does not match the filter")
@@ -248,6 +243,9 @@ func (o *recordOp) put(p *pb.Put) (*pb.StoredRecord, error) {
 }
 
 func (o *recordOp) touch(t *pb.Touch) (*pb.StoredRecord, error) {
+	if err := o.storePendingHold(); err != nil {
+		return nil, err
+	}
 	if o.live == nil {
 		return nil, o.notFound()
 	}

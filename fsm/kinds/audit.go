@@ -32,7 +32,7 @@ func auditOperations(c *pb.Command, result *pb.Result) (changes []auditlog.Chang
 		ops = c.GetImport().Rows[:len(result.Imported.Outcomes)]
 	}
 	for i, op := range ops {
-		if result.Imported != nil && result.Imported.Outcomes[i] != pb.Imported_OUTCOME_WRITTEN {
+		if result.Imported != nil && !changedRecord(result.Imported, i) {
 			continue
 		}
 		for _, e := range OfOperation(op).audit(op) {
@@ -48,6 +48,14 @@ func auditOperations(c *pb.Command, result *pb.Result) (changes []auditlog.Chang
 		}
 	}
 	return changes
+}
+
+// changedRecord reports whether a row of an import was written, or has added its holds to a record that exists. The row's
+// problem says that it has done the latter.
+func changedRecord(imported *pb.Imported, row int) bool {
+	outcome := imported.Outcomes[row]
+	exists := outcome == pb.Imported_OUTCOME_PRESENT || outcome == pb.Imported_OUTCOME_SKIPPED
+	return outcome == pb.Imported_OUTCOME_WRITTEN || exists && imported.Problems[uint32(row)] != ""
 }
 
 func noEntries(*pb.Operation) []*pb.AuditEntry { return nil }

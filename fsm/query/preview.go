@@ -62,7 +62,7 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 	if c == nil {
 		return p, nil
 	}
-	r.dependsOnDoubt = r.steppedNow > r.now
+	r.dependsOnDoubt = r.steppedNow > r.now // Any count may depend on the time, so a preview is refused during a doubt.
 	stats, err := r.view.LoadStats(collection)
 	if err != nil {
 		return p, err

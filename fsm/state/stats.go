@@ -43,9 +43,9 @@ func AddToStats(stats *pb.CollectionStats, key []byte, r *pb.StoredRecord, sign 
 		countMatter(stats, hold, sign)
 	}
 	if sign > 0 {
-		stats.RetainedUntil = max(stats.RetainedUntil, r.RetainedUntil)
+		stats.RetainedUntil, stats.RebuiltRetainedUntil = max(stats.RetainedUntil, r.RetainedUntil), max(stats.RebuiltRetainedUntil, r.RetainedUntil)
 	} else if stats.Records == 0 {
-		stats.RetainedUntil = 0
+		stats.RetainedUntil, stats.RebuiltRetainedUntil = 0, 0
 	}
 	if len(r.OwnFieldDeadlines) > 0 {
 		stats.WithOwnFieldDeadlines += uint64(sign)

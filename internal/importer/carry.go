@@ -20,7 +20,7 @@ func (r *reader) carryRetention(rec *record, e *exported) {
 	if !rec.Retained || r.rules.minRetention > 0 && !rec.UpdatedAt.Add(r.rules.minRetention).Before(e.RetainedUntil) {
 		return
 	}
-	rec.LosesRetention, rec.CutShort = true, r.rules.expireBy(rec, e.RetainedUntil.Add(-time.Millisecond))
+	rec.LosesRetention, rec.ExpiresEarly = true, r.rules.expireBy(rec, e.RetainedUntil.Add(-time.Millisecond))
 	if !rec.Deadline.IsZero() && rec.Deadline.Before(e.RetainedUntil) {
 		rec.Deadline = e.RetainedUntil
 	}
@@ -32,11 +32,11 @@ func (r *reader) carryRetention(rec *record, e *exported) {
 }
 
 // carryDeadline makes a deadline that a rule gave the record's own, unless its own deadline or this collection's rules
-// would expire it by then.
+// would expire it by then. It allows for the jitter by which the exported deadline may have been shortened.
 func (r *reader) carryDeadline(rec *record, e *exported) {
 	// A deadline that a minimum retention has put off does not name its rule.
 	fromRule := e.Rule != "" || e.ExpiresAt.Equal(e.RetainedUntil) && e.Ancestor == nil && !everyFieldExpires(rec)
-	if fromRule && !e.ExpiresAt.IsZero() && (rec.Deadline.IsZero() || rec.Deadline.After(e.ExpiresAt)) && !r.rules.expireBy(rec, e.ExpiresAt) {
+	if fromRule && !e.ExpiresAt.IsZero() && (rec.Deadline.IsZero() || rec.Deadline.After(e.ExpiresAt)) && !r.rules.expireBy(rec, e.ExpiresAt.Add(r.rules.jitter)) {
 		rec.Deadline, rec.DeadlineFromRule = e.ExpiresAt, true
 	}
 }

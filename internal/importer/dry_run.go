@@ -44,24 +44,24 @@ func (s *sender) adjustDryRun(r *record, result client.RowResult) client.RowResu
 	if result.Outcome != client.RowWritten {
 		return result
 	}
-	if problem := s.claim(r, body); problem != "" {
+	if problem := s.reserveUniqueValues(r, body); problem != "" {
 		return client.RowResult{Outcome: client.RowDuplicate, Problem: problem}
 	}
 	s.scratch.set(planned.key(r.Key), body[:])
 	return result
 }
 
-// claim records a row's entries for the unique indexes in the scratch store. If an earlier row has one of those
+// reserveUniqueValues records a row's entries for the unique indexes in the scratch store. If an earlier row has one of those
 // entries, it records none, and returns a message about the duplicate.
-func (s *sender) claim(r *record, body digest) (problem string) {
+func (s *sender) reserveUniqueValues(r *record, body digest) (problem string) {
 	var claims [][]byte
 	for i, x := range s.unique {
 		// The error can be ignored: the server has accepted this row, so the index can hold it.
 		entries, _ := x.Entries([]byte(r.Key), &pb.StoredRecord{Body: r.Body, Document: r.Document})
 		for _, value := range entries.Values {
 			claim := append([]byte{byte(claimed), byte(i)}, value...)
-			if holder, taken := s.holder(claim); taken && holder != r.Key {
-				return x.Duplicate(value, s.name(r), errcode.Name(s.Collection, []byte(holder)))
+			if earlier, taken := s.rowWithValue(claim); taken && earlier != r.Key {
+				return x.Duplicate(value, s.name(r), errcode.Name(s.Collection, []byte(earlier)))
 			}
 			claims = append(claims, claim)
 		}
@@ -72,9 +72,9 @@ func (s *sender) claim(r *record, body digest) (problem string) {
 	return ""
 }
 
-// holder returns the key of the earlier row that has claimed an entry of a unique index. taken is false if there is no
+// rowWithValue returns the key of the earlier row that has claimed an entry of a unique index. taken is false if there is no
 // such row, or if a later row with the same key has since replaced that row's body.
-func (s *sender) holder(claim []byte) (key string, taken bool) {
+func (s *sender) rowWithValue(claim []byte) (key string, taken bool) {
 	by, found := s.scratch.get(claim)
 	if !found {
 		return "", false

@@ -42,8 +42,8 @@ type record struct {
 	// FieldDeadlineFromRule is like DeadlineFromRule, for any of OwnFieldDeadlines.
 	FieldDeadlineFromRule bool
 	// Retained is set if an exported record was within a minimum retention, and LosesRetention if this collection
-	// would not retain it for as long. CutShort is set if a rule of this collection also expires it before that end.
-	Retained, LosesRetention, CutShort bool
+	// would not retain it for as long. ExpiresEarly is set if a rule of this collection also expires it before that end.
+	Retained, LosesRetention, ExpiresEarly bool
 
 	cause   Cause
 	problem error
@@ -142,7 +142,7 @@ func (r *reader) convert(row row) *record {
 		rec.cause, rec.problem = causeTable, fmt.Errorf("it is for the table %.80q; to take the rows of one table and leave out the rest, give --table NAME", row.table)
 	} else if row.problem != nil {
 		rec.cause, rec.problem, rec.Body = causeUnreadable, row.problem, nil
-	} else if rec.problem = r.name(rec, row); rec.problem != nil {
+	} else if rec.problem = r.setKeyAndParent(rec, row); rec.problem != nil {
 		rec.cause = causeKey
 	} else if rec.problem = r.setTimes(rec, row); rec.problem != nil {
 		rec.cause = causeTime
@@ -156,8 +156,8 @@ func (r *reader) takesExportedKey(row row) bool {
 	return row.exported != nil && (len(r.Key) == 0 || slices.Equal(r.Key, []string{"key"}))
 }
 
-// name gives a record its key and its parent.
-func (r *reader) name(rec *record, row row) (err error) {
+// setKeyAndParent gives a record its key and its parent.
+func (r *reader) setKeyAndParent(rec *record, row row) (err error) {
 	rec.Detach = row.exported != nil && !row.exported.archived || len(r.ParentKey) > 0
 	if e := row.exported; e != nil && e.Parent != nil {
 		// A parent that was in the exported record's own collection is looked for in the collection that is being

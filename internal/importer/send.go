@@ -161,7 +161,7 @@ func (s *sender) countResult(r *record, result client.RowResult) error {
 	if result.Outcome == client.RowOrphan && s.pass > 0 && !r.Held && !r.Retained && s.parentIn(expired, r) {
 		result = client.RowResult{Outcome: client.RowExpired}
 	}
-	if result.Outcome == client.RowExpired && r.CutShort {
+	if result.Outcome == client.RowExpired && r.ExpiresEarly {
 		result = client.RowResult{Outcome: client.RowRefused, Problem: fmt.Sprintf(
 			"%s was kept by a minimum retention, and has expired by a rule of %s; set the minimum first: lapse collection set %[2]s --min-retention D", s.name(r), s.Collection)}
 	}

@@ -2548,9 +2548,12 @@ type CollectionStats struct {
 	// How many stored records have own_field_deadlines.
 	WithOwnFieldDeadlines uint64 `protobuf:"varint,64,opt,name=with_own_field_deadlines,json=withOwnFieldDeadlines,proto3" json:"with_own_field_deadlines,omitempty"`
 	// How many of the collection's records have ever been erased.
-	Erased        uint64 `protobuf:"varint,65,opt,name=erased,proto3" json:"erased,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Erased uint64 `protobuf:"varint,65,opt,name=erased,proto3" json:"erased,omitempty"`
+	// Like retained_until, of the records that have been stored or passed since the last rebuild began. It replaces
+	// retained_until when the rebuild ends, since a reset of the clock can move the end of a retention back.
+	RebuiltRetainedUntil int64 `protobuf:"varint,66,opt,name=rebuilt_retained_until,json=rebuiltRetainedUntil,proto3" json:"rebuilt_retained_until,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *CollectionStats) Reset() {
@@ -2817,6 +2820,13 @@ func (x *CollectionStats) GetWithOwnFieldDeadlines() uint64 {
 func (x *CollectionStats) GetErased() uint64 {
 	if x != nil {
 		return x.Erased
+	}
+	return 0
+}
+
+func (x *CollectionStats) GetRebuiltRetainedUntil() int64 {
+	if x != nil {
+		return x.RebuiltRetainedUntil
 	}
 	return 0
 }
@@ -5711,8 +5721,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10OwnFieldDeadline\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bdeadline\x18\x02 \x01(\x03R\bdeadline\x12\x19\n" +
-	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\xec\n" +
-	"\n" +
+	"\bfrom_ttl\x18\x03 \x01(\bR\afromTtl\"\xa8\v\n" +
 	"\x0fCollectionStats\x12\x18\n" +
 	"\arecords\x18\x01 \x01(\x04R\arecords\x12\x14\n" +
 	"\x05bytes\x18\x02 \x01(\x04R\x05bytes\x12\x1d\n" +
@@ -5752,7 +5761,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0fevicted_through\x18> \x01(\x04B\x04\xc8\xdd(\x02R\x0eevictedThrough\x12C\n" +
 	"\fformer_names\x18? \x03(\v2\x1a.lapse.internal.FormerNameB\x04\xc8\xdd(\x02R\vformerNames\x12=\n" +
 	"\x18with_own_field_deadlines\x18@ \x01(\x04B\x04\xc8\xdd(\x02R\x15withOwnFieldDeadlines\x12\x1c\n" +
-	"\x06erased\x18A \x01(\x04B\x04\xc8\xdd(\x02R\x06erased\"o\n" +
+	"\x06erased\x18A \x01(\x04B\x04\xc8\xdd(\x02R\x06erased\x12:\n" +
+	"\x16rebuilt_retained_until\x18B \x01(\x03B\x04\xc8\xdd(\x02R\x14rebuiltRetainedUntil\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
 	"\tmeasuring\x18\x02 \x01(\bR\tmeasuring\x12\x16\n" +
