@@ -59,7 +59,7 @@ func (l *Local) Kinds() []Kind {
 		{"kill-leader", OfMembers, Disables, l.onLeader(kill)},
 		{"kill-follower", OfMembers, Disables, l.onFollower(kill)},
 		{"kill-all", OfMembers, Disables, l.killAll},
-		{"terminate-leader", OfMembers, Disables, l.onLeader((*testcluster.Member).Terminate)},
+		{"terminate-leader", OfMembers, Disables, l.terminateLeader},
 		{"freeze-leader", OfMembers, Disables, l.onLeader((*testcluster.Member).Freeze)},
 		{"freeze-follower", OfMembers, Disables, l.onFollower((*testcluster.Member).Freeze)},
 		{"transfer", OfMembers, Harmless, l.transfer},

@@ -37,6 +37,17 @@ func (l *Local) onFollower(injectFault func(*testcluster.Member) error) Injectio
 	}
 }
 
+// terminateLeader stops the leader with SIGTERM. A stop makes dozens of syncs, so a slow disk is healed after the first
+// seconds. A member that then does not stop in time hangs.
+func (l *Local) terminateLeader(ctx context.Context, r *Round) (string, error) {
+	return l.onLeader(func(m *testcluster.Member) error {
+		defer time.AfterFunc(5*time.Second, func() {
+			_ = m.Inject(ctx, func(f *inject.Faults) { f.SyncDelay = 0 }) // It fails if the member has just stopped.
+		}).Stop()
+		return m.Terminate()
+	})(ctx, r)
+}
+
 func (l *Local) killAll(context.Context, *Round) (string, error) {
 	for _, m := range l.Members {
 		m.Kill()
