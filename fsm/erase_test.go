@@ -81,31 +81,42 @@ func (e eraser) runErase(maxCommands int, collection, keyOrFilter string) (erase
 	}
 	for done := false; !done && err == nil; steps++ {
 		e.read(func(v *state.View) {
-			propose := func(c *pb.Command, examines int) (*pb.Deleted, error) {
+			propose := func(c *pb.Command) (*pb.Deleted, error) {
 				if maxCommands--; maxCommands < 0 {
 					return nil, errors.New("cut short")
 				}
-				outcome := e.apply(v.Clock(), c)[0].Deleted
-				same(e.t, "what a command has examined", int(outcome.Examined), examines)
-				return outcome, nil
+				return e.apply(v.Clock(), c)[0].Deleted, nil
 			}
 			redact := func(r *pb.Redact) error {
 				check(e.t, validate.Redact(r))
-				_, err := propose(&pb.Command{Kind: &pb.Command_Redact{Redact: r}}, len(r.Events)+len(r.Replies))
-				return err
+				for len(r.Events)+len(r.Replies) > 0 {
+					outcome, err := propose(&pb.Command{Kind: &pb.Command_Redact{Redact: r}})
+					if err != nil {
+						return err
+					}
+					if same(e.t, "the redaction has made progress", outcome.Examined > 0, true); len(r.Events) > 0 {
+						r.Events = r.Events[outcome.Examined:]
+					} else {
+						r.Replies = r.Replies[outcome.Examined:]
+					}
+				}
+				return nil
 			}
 			plan, findErr := redaction.Find(ctx, v, s)
 			check(e.t, findErr)
-			if err = plan.RedactBeforeRemoval(ctx, v, redact); err != nil {
+			if err = plan.Redact(ctx, v, redact); err != nil {
 				return
 			}
 			command.Records = plan.Records
 			var outcome *pb.Deleted
-			if outcome, err = propose(&pb.Command{Kind: &pb.Command_Erase{Erase: command}}, len(plan.Records)); err != nil {
+			if outcome, err = propose(&pb.Command{Kind: &pb.Command_Erase{Erase: command}}); err != nil {
 				return
 			}
-			e.read(func(later *state.View) { err = plan.RedactAfterRemoval(ctx, later, v.Revision(), true, redact) })
-			erased, held, done, s.Cursor = erased+outcome.Deleted, held+plan.Held, plan.Done, plan.Cursor
+			e.read(func(later *state.View) { err = plan.RedactAfter(ctx, later, v.Revision(), redact) })
+			same(e.t, "the step has made progress", outcome.Examined > 0 || len(plan.Records) == 0, true)
+			if erased += outcome.Deleted; int(outcome.Examined) == len(plan.Records) {
+				held, done, s.Cursor = held+plan.Held, plan.Done, plan.Cursor
+			}
 		})
 	}
 	e.hash()
@@ -338,4 +349,36 @@ func TestEraseThatIsCutShortFindsTheRestWhenItIsRepeated(t *testing.T) {
 		e.erase("a", `{"v":"@ada"}`)
 		e.stateHas("!ada !kid !grandkid !other !bob !body1 !body2 !body3")
 	}
+}
+
+func TestEraseByFilterLeavesWhatIsLiveOfAnotherRecordThatHasHadTheKey(t *testing.T) {
+	for _, third := range []string{"put other/k", `put rooms/k value={"v":"@other"}`} {
+		e := newEraser(t, "set rooms feed=values", "set invoices min-retention=1h", `put rooms/k value={"v":"@ada"}`, "del rooms/k",
+			`put rooms/k value={"v":"@bob"}`, "put orders/b parent=rooms/k", "put invoices/b parent=orders/b", "put invoices/c parent=rooms/k",
+			"put lines/b parent=invoices/b", "put lines/c parent=invoices/c", "del rooms/k", "drain orders", third)
+		e.erases("rooms", `{"v":"@ada"}`, 0, 0)
+		same(t, "the live records", e.do("count lines", "count invoices"), "2\n2")
+	}
+}
+
+func TestEraseEndsIfASelectedRecordDescendsFromOneOfManyOrphans(t *testing.T) {
+	e := newEraser(t, "set t feed=values", `put t/root value={"who":1}`)
+	for batch := range 3 {
+		var ops []*pb.Operation
+		for i := range 700 {
+			ops = append(ops, e.parse(fmt.Sprintf("put t/%d-%d parent=t/root", batch, i)).operation())
+		}
+		e.apply(origin, writeOf(ops...))
+	}
+	e.do(`put t/g value={"who":1} parent=t/0-0`, "pause t", "del t/root")
+	e.erases("t", `{"who":1}`, 2101, 0)
+}
+
+func TestEraseRemovesLargeOrphansBeforeTheRecordThatTheyAreFoundThrough(t *testing.T) {
+	e := newEraser(t, `put u/ada value={"who":1}`)
+	for i := range 30 {
+		e.do(fmt.Sprintf("put kids/%d value=<x:400000> parent=u/ada", i))
+	}
+	e.do("pause kids", "del u/ada", `put u/ada value={"who":1}`)
+	e.erases("u", `{"who":1}`, 31, 0)
 }

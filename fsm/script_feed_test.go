@@ -121,7 +121,9 @@ func (s *script) runFeedWord(l *line, v *state.View, at ttl.Time) bool {
 		switch trace, err := r.Why(context.Background(), l.collection, []byte(l.key)); {
 		case s.failed(err):
 		case trace.Record != nil:
-			s.printf("stored: %s, due: %v", describe(trace.Record), trace.Record.Expired)
+			if s.printf("stored: %s, due: %v", describe(trace.Record), trace.Record.Expired); trace.Record.Problem != "" {
+				s.printf("%.30s", trace.Record.Problem)
+			}
 		case trace.Removal != nil:
 			e := trace.Removal
 			s.printf("%s; deadline %s, rule %q, with %q", describeEvent(*e), offset(e.Deadline), e.Rule, e.Ancestor.GetKey())

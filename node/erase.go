@@ -64,7 +64,7 @@ func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ e
 		if err := actions.CheckDeletionsCanRun(n.machine, plan.Records, n.mayRead(ctx)); err != nil {
 			return err
 		}
-		return plan.RedactBeforeRemoval(ctx, view, redact)
+		return plan.Redact(ctx, view, redact)
 	})
 	if err != nil || earlier != nil {
 		step.Erased, step.Cursor = earlier.GetDeleted().GetDeleted(), s.Cursor
@@ -78,12 +78,12 @@ func (n *Node) Erase(ctx context.Context, req EraseRequest) (step EraseStep, _ e
 	}
 	// The cursor moves on only if the command examined every record of the plan. Otherwise the next step searches from
 	// the same cursor.
-	removedAll := int(result.Deleted.Examined) == len(plan.Records)
-	if step.Erased, step.Cursor = result.Deleted.Deleted, s.Cursor; removedAll {
+	if step.Erased, step.Cursor = result.Deleted.Deleted, s.Cursor; int(result.Deleted.Examined) == len(plan.Records) {
 		step.Held, step.Cursor, step.Done = plan.Held+result.Deleted.Held, plan.Cursor, plan.Done
 	}
+	// Redact again, for the events that have been added since the search, including those of the removals themselves.
 	searched := step.Revision
-	err = n.withLatestView(ctx, &step, func(view *state.View) error { return plan.RedactAfterRemoval(ctx, view, searched, removedAll, redact) })
+	err = n.withLatestView(ctx, &step, func(view *state.View) error { return plan.RedactAfter(ctx, view, searched, redact) })
 	if err != nil {
 		// Any other code would tell the client that the step was not applied.
 		return step, errcode.New(errcode.OutcomeUnknown, "records have been erased, and some of their events may not be redacted yet: %v", err)

@@ -187,6 +187,10 @@ func (t *Txn) execute(command *pb.Command) (*pb.Result, error) {
 	}
 	if err == nil && t.hasFormat(2) {
 		t.audit(kinds.OfCommand(command).Audit(command, result))
+		switch command.Kind.(type) {
+		case *pb.Command_SetCollection, *pb.Command_ChangePolicy, *pb.Command_CreateIndex, *pb.Command_DropIndex, *pb.Command_ChangeAction, *pb.Command_Erase:
+			t.meta.AdminChanges++
+		}
 	}
 	if err == nil || errcode.Is(err, errcode.Internal) {
 		return result, err

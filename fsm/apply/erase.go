@@ -45,8 +45,13 @@ func (t *Txn) erase(e *pb.Erase) (_ *pb.Deleted, err error) {
 	}
 	if c := t.Catalog.ByName[e.Collection]; c != nil {
 		for _, related := range t.Catalog.WithDescendants(c) {
+			stats, err := t.loadStats(related.Name)
+			if err != nil {
+				return nil, err
+			}
+			stats.Erases++
 			t.redactIndexProblems(related)
-			if err := t.rewindCascade(related); err != nil {
+			if err := t.rewindCascade(related, stats); err != nil {
 				return nil, err
 			}
 		}
@@ -57,10 +62,9 @@ func (t *Txn) erase(e *pb.Erase) (_ *pb.Deleted, err error) {
 // rewindCascade makes a collection's current cascade start again from the parent's first child. The cascade's cursor is
 // the key of a child that it has removed, and that child may be among the erased. While the collection is paused, the
 // cursor would keep that key on the disk.
-func (t *Txn) rewindCascade(c *pb.Collection) error {
-	stats, err := t.loadStats(c.Name)
-	if err != nil || !state.HasTasks(stats.Cascades) {
-		return err
+func (t *Txn) rewindCascade(c *pb.Collection, stats *pb.CollectionStats) error {
+	if !state.HasTasks(stats.Cascades) {
+		return nil
 	}
 	key := keys.Queue(c.Id, byte(state.CascadeQueue), stats.Cascades.First)
 	task, err := t.loadQueueValue(key)
@@ -105,11 +109,6 @@ func (t *Txn) eraseRecord(record *pb.Erase_Record, where *filter.Filter, outcome
 	if err := t.checkNoChildToErase(o.collection, o.stored); err != nil {
 		return err
 	}
-	stats, err := t.loadStats(o.collection.Name)
-	if err != nil {
-		return err
-	}
-	stats.Erased++
 	cause, first := pb.Cause_CAUSE_DELETED, len(t.events)
 	if o.live == nil {
 		cause = o.before.RemovalCause(t.now())

@@ -132,7 +132,7 @@ func (t *Txn) removeWithEvent(c *pb.Collection, key []byte, r *pb.StoredRecord, 
 	case pb.Cause_CAUSE_CASCADE:
 		if e.Ancestor = eff.Ancestor; t.hasFormat(2) {
 			// If the ancestor is still stored, it can only have caused the removal by being due.
-			e.AncestorExpired = new(!eff.Orphan || eff.AncestorExpired)
+			e.AncestorExpired, e.AncestorCreatedRevision = new(!eff.Orphan || eff.AncestorExpired), eff.AncestorCreated
 		}
 		t.removals = append(t.removals, Removal{Collection: c.Id, Cascade: true})
 	}

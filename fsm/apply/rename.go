@@ -28,6 +28,8 @@ const (
 func (t *Txn) renameCollection(rename *pb.RenameCollection) (uint64, error) {
 	source, target := t.Catalog.ByName[rename.From], t.Catalog.ByName[rename.To]
 	switch {
+	case rename.AdminChanges != nil && *rename.AdminChanges != t.meta.AdminChanges:
+		return 0, errcode.New(errcode.Conflict, "the settings of a collection have changed since %s was read", rename.To)
 	case source == nil:
 		return 0, state.CollectionNotFound(rename.From)
 	case source == target || target != nil && !rename.DropTarget:

@@ -141,7 +141,14 @@ func (p *accessPath) indexPaths() (paths []*accessPath) {
 		if x.State != pb.Index_STATE_READY {
 			continue
 		}
-		indexPlan, ok := p.catalog.Indexes[x.Id].Plan(query, x.Multivalued, p.Sort)
+		query, sort := query, p.Sort
+		if p.KeysAreIDs && x.Definition.Fields[0] != "_id" {
+			// A record with no _id in its body takes its _id from its key, and the index does not list it under that value.
+			if query = query.Without("_id"); index.IsWithin(sort, "_id") {
+				sort = ""
+			}
+		}
+		indexPlan, ok := p.catalog.Indexes[x.Id].Plan(query, x.Multivalued, sort)
 		if !ok {
 			continue
 		}
@@ -158,13 +165,13 @@ func (p *accessPath) indexPaths() (paths []*accessPath) {
 // rank scores a path through an index, with the most important criterion first. There are no statistics of values,
 // so it uses only how the filter and the order match the index's fields.
 func (p *accessPath) rank() []int {
-	rank := func(good bool) int {
+	oneIf := func(good bool) int {
 		if good {
 			return 1
 		}
 		return 0
 	}
-	return []int{rank(p.indexPlan.ByKey && p.index.Definition.Unique), p.indexPlan.Fixed, p.indexPlan.Bounded, rank(!p.needsSort())}
+	return []int{oneIf(p.indexPlan.ByKey && p.index.Definition.Unique), p.indexPlan.Fixed, p.indexPlan.Bounded, oneIf(!p.needsSort())}
 }
 
 // fewEnoughToSort reports whether the path needs no sort, or has at most maxSortedEntries entries.

@@ -119,10 +119,13 @@ func (r *Reader) HasChildren(collection string, createdRevision uint64) (bool, e
 	return false, nil
 }
 
-// Erased counts the records that have ever been erased from a collection.
-func (r *Reader) Erased(collection string) (uint64, error) {
+// AdminChanges returns pb.Meta.AdminChanges.
+func (r *Reader) AdminChanges() uint64 { return r.view.Meta.AdminChanges }
+
+// Erases counts the steps of erases that have been about a collection.
+func (r *Reader) Erases(collection string) (uint64, error) {
 	stats, err := r.view.LoadStats(collection)
-	return stats.GetErased(), err
+	return stats.GetErases(), err
 }
 
 // HasOwnDeadlines reports whether a write has given a deadline to any live record of a collection, or to a field of one.

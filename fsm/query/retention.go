@@ -90,6 +90,9 @@ func hasDroppedImagesToDiscard(v *state.View, name string, stats *pb.CollectionS
 	if stats.DroppedRevision == 0 || state.InDropGrace(stats, now) {
 		return false, nil
 	}
+	if stats.DropGraceUntil != 0 {
+		return true, nil // Nothing has been discarded during the grace. The command clears this time.
+	}
 	read, err := state.DroppedAndRead(v.Snapshot, name, stats, nil)
 	if err != nil || read == stats.DroppedRevision {
 		return true, err

@@ -71,8 +71,12 @@ func (r *Reader) describeStored(c *pb.Collection, key []byte) (*pb.Record, error
 		return nil, err
 	}
 	eff, err := r.resolver.Resolve(c.Id, record)
+	// A problem quotes a value, so it must not come from a field or a record that is due.
+	r.hideDueFields(record, eff)
 	described := r.resolver.Describe(c.Id, key, record, eff, r.now)
-	described.Expired, described.FieldDeadlines = r.hides(eff.DueAt), r.futureFieldDeadlines(eff)
+	if described.Expired, described.FieldDeadlines = r.hides(eff.DueAt), r.futureFieldDeadlines(eff); described.Expired {
+		described.Problem = ""
+	}
 	return described, err
 }
 

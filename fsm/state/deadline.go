@@ -26,6 +26,8 @@ type EffectiveDeadline struct {
 	// Ancestor names the ancestor whose deadline or removal gives DueAt. It is nil if no ancestor does, or if that
 	// ancestor's collection was dropped at format 1.
 	Ancestor *pb.Name
+	// AncestorCreated is the created revision of that ancestor.
+	AncestorCreated uint64
 	// Orphan is set if an ancestor has been removed. Without a minimum retention DueAt is then 0, which is due at any
 	// time.
 	Orphan bool
@@ -107,6 +109,7 @@ func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (eff Effectiv
 			return eff, err
 		}
 		if r == nil {
+			eff.AncestorCreated = name.CreatedRevision
 			if eff.DueAt, eff.Ancestor, eff.Orphan = min(retained, max(eff.DueAt, 0)), rs.removedParentName(collection, name), true; rs.ParentExpired != nil {
 				eff.AncestorExpired, err = rs.ParentExpired(collection, name)
 			}
@@ -114,7 +117,7 @@ func (rs *Resolver) Resolve(collection uint64, r *pb.StoredRecord) (eff Effectiv
 		}
 		collection, retained = name.CollectionId, max(retained, ttl.Time(r.RetainedUntil))
 		if deadline := notBefore(ttl.Time(r.Deadline), retained); deadline < eff.DueAt {
-			eff.DueAt, eff.Ancestor = deadline, rs.ParentName(name)
+			eff.DueAt, eff.Ancestor, eff.AncestorCreated = deadline, rs.ParentName(name), name.CreatedRevision
 		}
 	}
 	return eff, nil

@@ -3475,7 +3475,10 @@ type RenameCollection struct {
 	From  string                 `protobuf:"bytes,1,opt,name=from,proto3" json:"from,omitempty"`
 	To    string                 `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
 	// Drop a collection that has the new name. Otherwise such a collection makes the command fail.
-	DropTarget    bool `protobuf:"varint,3,opt,name=drop_target,json=dropTarget,proto3" json:"drop_target,omitempty"`
+	DropTarget bool `protobuf:"varint,3,opt,name=drop_target,json=dropTarget,proto3" json:"drop_target,omitempty"`
+	// If set, the command is refused as a conflict unless Meta.admin_changes is still this. A door has then checked that
+	// nothing is lost with the target.
+	AdminChanges  *uint64 `protobuf:"varint,4,opt,name=admin_changes,json=adminChanges,proto3,oneof" json:"admin_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3529,6 +3532,13 @@ func (x *RenameCollection) GetDropTarget() bool {
 		return x.DropTarget
 	}
 	return false
+}
+
+func (x *RenameCollection) GetAdminChanges() uint64 {
+	if x != nil && x.AdminChanges != nil {
+		return *x.AdminChanges
+	}
+	return 0
 }
 
 // WatchDatabase has the feeds of a MongoDB database keep the images that a change stream needs, including the feeds of
@@ -4554,12 +4564,14 @@ const file_model_pb_log_proto_rawDesc = "" +
 	"\x05after\x18\x04 \x01(\fR\x05after\"O\n" +
 	"\x0eDropCollection\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12)\n" +
-	"\rends_database\x18< \x01(\bB\x04\xc8\xdd(\x02R\fendsDatabase\"W\n" +
+	"\rends_database\x18< \x01(\bB\x04\xc8\xdd(\x02R\fendsDatabase\"\x93\x01\n" +
 	"\x10RenameCollection\x12\x12\n" +
 	"\x04from\x18\x01 \x01(\tR\x04from\x12\x0e\n" +
 	"\x02to\x18\x02 \x01(\tR\x02to\x12\x1f\n" +
 	"\vdrop_target\x18\x03 \x01(\bR\n" +
-	"dropTarget\"W\n" +
+	"dropTarget\x12(\n" +
+	"\radmin_changes\x18\x04 \x01(\x04H\x00R\fadminChanges\x88\x01\x01B\x10\n" +
+	"\x0e_admin_changes\"W\n" +
 	"\rWatchDatabase\x12\x1a\n" +
 	"\bdatabase\x18\x01 \x01(\tR\bdatabase\x12\x14\n" +
 	"\x05renew\x18\x02 \x01(\bR\x05renew\x12\x14\n" +
@@ -4836,6 +4848,7 @@ func file_model_pb_log_proto_init() {
 		(*ChangePolicy_Clear)(nil),
 		(*ChangePolicy_Paused)(nil),
 	}
+	file_model_pb_log_proto_msgTypes[36].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

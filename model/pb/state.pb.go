@@ -627,7 +627,9 @@ type Meta struct {
 	// How many DatabaseWatches are stored.
 	DatabaseWatches uint32 `protobuf:"varint,61,opt,name=database_watches,json=databaseWatches,proto3" json:"database_watches,omitempty"`
 	// How many commands have redacted events. Whoever keeps an event in memory reads it again once this has changed.
-	Redactions    uint64 `protobuf:"varint,62,opt,name=redactions,proto3" json:"redactions,omitempty"`
+	Redactions uint64 `protobuf:"varint,62,opt,name=redactions,proto3" json:"redactions,omitempty"`
+	// How many commands have changed the settings, rules, indexes or actions of any collection, or have been steps of erases.
+	AdminChanges  uint64 `protobuf:"varint,63,opt,name=admin_changes,json=adminChanges,proto3" json:"admin_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -847,6 +849,13 @@ func (x *Meta) GetDatabaseWatches() uint32 {
 func (x *Meta) GetRedactions() uint64 {
 	if x != nil {
 		return x.Redactions
+	}
+	return 0
+}
+
+func (x *Meta) GetAdminChanges() uint64 {
+	if x != nil {
+		return x.AdminChanges
 	}
 	return 0
 }
@@ -2547,8 +2556,8 @@ type CollectionStats struct {
 	FormerNames []*FormerName `protobuf:"bytes,63,rep,name=former_names,json=formerNames,proto3" json:"former_names,omitempty"`
 	// How many stored records have own_field_deadlines.
 	WithOwnFieldDeadlines uint64 `protobuf:"varint,64,opt,name=with_own_field_deadlines,json=withOwnFieldDeadlines,proto3" json:"with_own_field_deadlines,omitempty"`
-	// How many of the collection's records have ever been erased.
-	Erased uint64 `protobuf:"varint,65,opt,name=erased,proto3" json:"erased,omitempty"`
+	// How many steps of erases have been about the collection, whether or not they removed a record.
+	Erases uint64 `protobuf:"varint,65,opt,name=erases,proto3" json:"erases,omitempty"`
 	// Like retained_until, of the records that have been stored or passed since the last rebuild began. It replaces
 	// retained_until when the rebuild ends, since a reset of the clock can move the end of a retention back.
 	RebuiltRetainedUntil int64 `protobuf:"varint,66,opt,name=rebuilt_retained_until,json=rebuiltRetainedUntil,proto3" json:"rebuilt_retained_until,omitempty"`
@@ -2817,9 +2826,9 @@ func (x *CollectionStats) GetWithOwnFieldDeadlines() uint64 {
 	return 0
 }
 
-func (x *CollectionStats) GetErased() uint64 {
+func (x *CollectionStats) GetErases() uint64 {
 	if x != nil {
-		return x.Erased
+		return x.Erases
 	}
 	return 0
 }
@@ -4161,8 +4170,10 @@ type Event struct {
 	// For a write through the Redis door: the keyspace notifications of the commands that it was made of, in order. Each
 	// byte is a number that only that door reads.
 	Notifications []byte `protobuf:"bytes,70,opt,name=notifications,proto3" json:"notifications,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The created revision of ancestor, which tells it from the other records that have had its key.
+	AncestorCreatedRevision uint64 `protobuf:"varint,71,opt,name=ancestor_created_revision,json=ancestorCreatedRevision,proto3" json:"ancestor_created_revision,omitempty"`
+	unknownFields           protoimpl.UnknownFields
+	sizeCache               protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -4340,6 +4351,13 @@ func (x *Event) GetNotifications() []byte {
 		return x.Notifications
 	}
 	return nil
+}
+
+func (x *Event) GetAncestorCreatedRevision() uint64 {
+	if x != nil {
+		return x.AncestorCreatedRevision
+	}
+	return 0
 }
 
 // Chunk holds consecutive events of one log entry in one collection. A feed is stored as chunks.
@@ -5533,7 +5551,7 @@ var File_model_pb_state_proto protoreflect.FileDescriptor
 
 const file_model_pb_state_proto_rawDesc = "" +
 	"\n" +
-	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/action.proto\x1a\x15model/pb/format.proto\"\xb1\b\n" +
+	"\x14model/pb/state.proto\x12\x0elapse.internal\x1a\x15model/pb/action.proto\x1a\x15model/pb/format.proto\"\xdc\b\n" +
 	"\x04Meta\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x18\n" +
 	"\aapplied\x18\x02 \x01(\x04R\aapplied\x12\x1a\n" +
@@ -5566,7 +5584,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x10database_watches\x18= \x01(\rB\x04\xc8\xdd(\x02R\x0fdatabaseWatches\x12$\n" +
 	"\n" +
 	"redactions\x18> \x01(\x04B\x04\xc8\xdd(\x02R\n" +
-	"redactions\"F\n" +
+	"redactions\x12)\n" +
+	"\radmin_changes\x18? \x01(\x04B\x04\xc8\xdd(\x02R\fadminChanges\"F\n" +
 	"\bLowering\x12\x0e\n" +
 	"\x02to\x18\x01 \x01(\x03R\x02to\x12\x0e\n" +
 	"\x02by\x18\x02 \x01(\x03R\x02by\x12\x1a\n" +
@@ -5761,7 +5780,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x0fevicted_through\x18> \x01(\x04B\x04\xc8\xdd(\x02R\x0eevictedThrough\x12C\n" +
 	"\fformer_names\x18? \x03(\v2\x1a.lapse.internal.FormerNameB\x04\xc8\xdd(\x02R\vformerNames\x12=\n" +
 	"\x18with_own_field_deadlines\x18@ \x01(\x04B\x04\xc8\xdd(\x02R\x15withOwnFieldDeadlines\x12\x1c\n" +
-	"\x06erased\x18A \x01(\x04B\x04\xc8\xdd(\x02R\x06erased\x12:\n" +
+	"\x06erases\x18A \x01(\x04B\x04\xc8\xdd(\x02R\x06erases\x12:\n" +
 	"\x16rebuilt_retained_until\x18B \x01(\x03B\x04\xc8\xdd(\x02R\x14rebuiltRetainedUntil\"o\n" +
 	"\x05Usage\x12\x14\n" +
 	"\x05bytes\x18\x01 \x01(\x03R\x05bytes\x12\x1c\n" +
@@ -5891,7 +5910,7 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\fR\x03key\x12)\n" +
 	"\x10created_revision\x18\x03 \x01(\x04R\x0fcreatedRevision\x12\x1e\n" +
 	"\aexpired\x18\x04 \x01(\bB\x04\xc8\xdd(\x02R\aexpired\x12\x1e\n" +
-	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xb0\x06\n" +
+	"\aremoved\x18\x05 \x01(\bB\x04\xc8\xdd(\x02R\aremoved\"\xf2\x06\n" +
 	"\x05Event\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12+\n" +
 	"\x05cause\x18\x02 \x01(\x0e2\x15.lapse.internal.CauseR\x05cause\x12\x10\n" +
@@ -5917,7 +5936,8 @@ const file_model_pb_state_proto_rawDesc = "" +
 	"renamed_to\x18< \x01(\tB\x04\xc8\xdd(\x02R\trenamedTo\x12'\n" +
 	"\frenamed_from\x18= \x01(\tB\x04\xc8\xdd(\x02R\vrenamedFrom\x12)\n" +
 	"\rends_database\x18> \x01(\bB\x04\xc8\xdd(\x02R\fendsDatabase\x12*\n" +
-	"\rnotifications\x18F \x01(\fB\x04\xc8\xdd(\x02R\rnotificationsB\x13\n" +
+	"\rnotifications\x18F \x01(\fB\x04\xc8\xdd(\x02R\rnotifications\x12@\n" +
+	"\x19ancestor_created_revision\x18G \x01(\x04B\x04\xc8\xdd(\x02R\x17ancestorCreatedRevisionB\x13\n" +
 	"\x11_ancestor_expired\"\xbd\x01\n" +
 	"\x05Chunk\x12\x12\n" +
 	"\x04time\x18\x01 \x01(\x03R\x04time\x12\x10\n" +

@@ -87,6 +87,9 @@ type tail struct {
 	skip, limit, returned int64
 	// after is the created revision of the last record that the cursor has read, whether or not that matched.
 	after uint64
+	// evicted is query.Reader.EvictedThrough as of the cursor's last read. It can be above after, since eviction passes
+	// over protected records.
+	evicted uint64
 }
 
 func (c *call) tail(t *tail, size int64) (*value.Doc, error) {
@@ -118,7 +121,7 @@ func (t *tail) fill(ctx context.Context, b *wire.Batch) (more bool, err error) {
 // collection, or if the batch is to have no documents.
 func (t *tail) addPage(ctx context.Context, b *wire.Batch) (atEnd bool, _ error) {
 	var docs []bson.Raw
-	var id, after uint64
+	var id, after, evicted uint64
 	var skip int64
 	err := t.read(ctx, func(r *query.Reader) error {
 		settings := r.Settings(t.collection)
@@ -128,14 +131,18 @@ func (t *tail) addPage(ctx context.Context, b *wire.Batch) (atEnd bool, _ error)
 		if settings.Cap == nil {
 			return code.BadValue.Errorf("a tailable cursor needs a capped collection, and %s is not capped", t.collection)
 		}
-		if evicted, err := r.EvictedThrough(t.collection); err != nil || b.MaxCount == 0 {
+		var err error
+		if evicted, err = r.EvictedThrough(t.collection); err != nil {
 			return err
-		} else if after > 0 && evicted > after {
+		} else if after > 0 && evicted > max(after, t.evicted) {
 			return code.CappedPositionLost.Errorf("%s has evicted documents that this cursor had yet to read", t.collection)
+		}
+		if b.MaxCount == 0 {
+			return nil
 		}
 		var failure error
 		size := 0
-		err := r.Walk(ctx, query.Range{Collection: t.collection, Index: index.Natural, From: index.NaturalValue(after + 1)}, func(key []byte, record *pb.StoredRecord) bool {
+		err = r.Walk(ctx, query.Range{Collection: t.collection, Index: index.Natural, From: index.NaturalValue(after + 1)}, func(key []byte, record *pb.StoredRecord) bool {
 			doc := records.ToDocument(key, record.Body, record.Document)
 			var matched bool
 			if matched, failure = t.matches(doc); matched && skip > 0 {
@@ -156,7 +163,7 @@ func (t *tail) addPage(ctx context.Context, b *wire.Batch) (atEnd bool, _ error)
 	if err != nil {
 		return false, err
 	}
-	t.id, t.after, t.skip, t.returned = id, after, skip, t.returned+int64(len(docs))
+	t.id, t.after, t.evicted, t.skip, t.returned = id, after, evicted, skip, t.returned+int64(len(docs))
 	for _, doc := range docs {
 		if doc, err = t.project(doc); err != nil {
 			return false, err

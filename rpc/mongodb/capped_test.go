@@ -75,3 +75,21 @@ func TestATailableCursor(t *testing.T) {
 	overtaken.Next(f.ctx)
 	f.expectCode(overtaken.Err(), 136)
 }
+
+func TestATailableCursorGoesOnPastAHeldDocument(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	db := f.driver("")
+	f.must(db.CreateCollection(f.ctx, "c", options.CreateCollection().SetCapped(true).SetSizeInBytes(1<<20).SetMaxDocuments(3)))
+	c := db.Collection("c")
+	need(c.InsertOne(f.ctx, M{"_id": "held"}))(t)
+	need(f.lapse.Collection("app.c").Hold(f.ctx, "held"))(t)
+	need(c.InsertMany(f.ctx, []M{{"_id": 1}, {"_id": 2}, {"_id": 3}, {"_id": 4}}))(t)
+	cursor := need(c.Find(f.ctx, M{}, options.Find().SetCursorType(options.Tailable).SetBatchSize(1)))(t)
+	var ids []string
+	for cursor.TryNext(f.ctx) {
+		ids = append(ids, idOf(cursor.Current))
+	}
+	f.must(cursor.Err())
+	f.expect(ids, `"held"`, "3", "4")
+}

@@ -208,10 +208,10 @@ func renameCollection(c *call) (*value.Doc, error) {
 			return nil, err
 		}
 	}
-	return new(value.Doc), c.rename(rename, func(*query.Reader) error { return nil })
+	return new(value.Doc), c.rename(rename, nil)
 }
 
-// rename gives a Lapse collection another name, in one step. check may refuse it, given the state just before.
+// rename gives a Lapse collection another name, in one step. check, if not nil, may refuse it, given the state just before.
 func (c *call) rename(rename *pb.RenameCollection, check func(*query.Reader) error) error {
 	from, to := rename.From, rename.To
 	_, err := c.Node.Evaluate(c.ctx, node.Evaluation{
@@ -225,11 +225,18 @@ func (c *call) rename(rename *pb.RenameCollection, check func(*query.Reader) err
 			case target != nil && !rename.DropTarget:
 				return nil, nil, code.NamespaceExists.Errorf("target namespace exists: %s", to)
 			default:
-				if err := cmp.Or(refuseDynamoDBTable(source), refuseDynamoDBTable(target), check(r)); err != nil {
+				if err := cmp.Or(refuseDynamoDBTable(source), refuseDynamoDBTable(target)); err != nil {
 					return nil, nil, err
 				}
 			}
-			return &pb.Command{Guards: []*pb.Guard{r.Guard(from), r.Guard(to)}, Kind: &pb.Command_RenameCollection{RenameCollection: rename}}, nil, nil
+			planned := proto.CloneOf(rename)
+			if check != nil {
+				if err := check(r); err != nil {
+					return nil, nil, err
+				}
+				planned.AdminChanges = new(r.AdminChanges())
+			}
+			return &pb.Command{Guards: []*pb.Guard{r.Guard(from), r.Guard(to)}, Kind: &pb.Command_RenameCollection{RenameCollection: planned}}, nil, nil
 		},
 	})
 	return err

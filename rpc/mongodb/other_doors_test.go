@@ -259,3 +259,19 @@ func TestADriverCannotDropAProtectedTable(t *testing.T) {
 	f.must(db.Drop(f.ctx))
 	need(f.lapse.Collection("app.tab").Info(f.ctx))(t)
 }
+
+func TestACompoundIndexFindsTheDocumentsThatHaveTheirIDFromTheirKey(t *testing.T) {
+	t.Parallel()
+	f := start(t)
+	c := f.driver("").Collection("c")
+	for _, key := range []string{"a", "b", "c"} {
+		need(f.lapse.Collection("app.c").Put(f.ctx, key, M{"u": 1}))(t)
+	}
+	need(c.InsertOne(f.ctx, M{"_id": "bb", "u": 1}))(t)
+	need(f.lapse.Collection("app.c").CreateIndex(f.ctx, client.Index{Fields: []string{"u", "_id"}}))(t)
+	later := M{"u": 1, "_id": M{"$gt": "a"}}
+	f.expect(f.ids(c.Find(f.ctx, later, options.Find().SetSort(M{"_id": 1}))), `"b"`, `"bb"`, `"c"`)
+	if deleted := need(c.DeleteMany(f.ctx, later))(t).DeletedCount; deleted != 3 {
+		t.Errorf("deleted %d", deleted)
+	}
+}

@@ -168,13 +168,13 @@ func (c *call) replaceCollection(name string, rows mql.Stream, readsTarget, bypa
 // outputTarget is the target of an $out, as it was when the $out began.
 type outputTarget struct {
 	*table
-	// erased counts the records that had been erased from it. It is 0 unless the pipeline reads the target.
-	erased uint64
+	// erases is query.Reader.Erases. It is 0 unless the pipeline reads the target.
+	erases uint64
 }
 
 func readOutputTarget(r *query.Reader, name string, readsTarget bool) (t outputTarget, err error) {
 	if t.table, err = tableOf(r, name); err == nil && readsTarget {
-		t.erased, err = r.Erased(name)
+		t.erases, err = r.Erases(name)
 	}
 	if err != nil {
 		return t, err
@@ -192,11 +192,11 @@ func (t outputTarget) checkUnchanged(r *query.Reader, readsTarget bool) error {
 	was, is := t.settings, now.settings
 	sameIndex := func(a, b *pb.Index) bool { return a.Id == b.Id }
 	switch {
-	case was.GetSchema().GetVersion() != is.GetSchema().GetVersion(), state.PolicyOf(was).GetVersion() != state.PolicyOf(is).GetVersion(),
+	case was.GetId() != is.GetId(), was.GetSchema().GetVersion() != is.GetSchema().GetVersion(), state.PolicyOf(was).GetVersion() != state.PolicyOf(is).GetVersion(),
 		!slices.EqualFunc(was.GetIndexes(), is.GetIndexes(), sameIndex), was.GetFeed() != is.GetFeed(), was.GetKeysChosen() != is.GetKeysChosen():
 		return code.WriteConflict.Errorf("the options, the indexes or the rules of %s have changed meanwhile", t.name)
-	case now.erased != t.erased:
-		return code.WriteConflict.Errorf("documents have been erased from %s since this pipeline read it; run it again", t.name)
+	case now.erases != t.erases:
+		return code.WriteConflict.Errorf("there has been an erase in %s since this pipeline read it; run it again", t.name)
 	}
 	return nil
 }

@@ -375,3 +375,15 @@ func TestTheTTLOfAChildIsBoundedByItsParentsAfterAChange(t *testing.T) {
 		expire child 5000 => :1
 		ttl child         => :100`)
 }
+
+func TestAChangeOfADeadlineStartsNoMinimumRetention(t *testing.T) {
+	t.Parallel()
+	eachWay(t, func(f *fixture) {
+		f.must(f.db0.Configure(f.ctx, client.MinRetention(time.Hour)))
+		need(f.db0.SetRule(f.ctx, client.Rule{Lifetime: 24 * time.Hour}))(t)
+		f.dial().check("set k 1 => +OK")
+		f.advance(2 * time.Hour)
+	}, `
+		expire k 5 => :1
+		ttl k      => :5`)
+}

@@ -101,7 +101,12 @@ func (v consoleReads) countErased(ctx context.Context, view *state.View, s redac
 		if err != nil {
 			return err
 		}
-		for _, planned := range plan.Records {
+		records := plan.Records
+		for plan.Then != nil {
+			plan = plan.Then
+			records = slices.Concat(records, plan.Records)
+		}
+		for _, planned := range records {
 			collection, key := planned.Name.Collection, planned.Name.Key
 			record, err := resolver.LoadRecord(view.Settings(collection).Id, key)
 			if err != nil {

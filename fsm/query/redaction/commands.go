@@ -15,26 +15,12 @@ import (
 // maxRedactions is how many events or replies one command names.
 const maxRedactions = 512
 
-// RedactBeforeRemoval passes to propose the commands that redact the plan's stored replies and events. The view is the
-// plan's.
-func (p *Plan) RedactBeforeRemoval(ctx context.Context, v *state.View, propose func(*pb.Redact) error) error {
-	if err := p.redact(ctx, v, 0, propose); err != nil || p.hasOrphans {
+// Redact passes to propose the commands that redact the plan's stored replies and events. The view is the plan's. The
+// clues come last, starting with those that were found last.
+func (p *Plan) Redact(ctx context.Context, v *state.View, propose func(*pb.Redact) error) error {
+	if err := p.RedactAfter(ctx, v, 0, propose); err != nil {
 		return err
 	}
-	return p.redactClues(propose)
-}
-
-// RedactAfterRemoval does the same for what has been added after the revision of the plan's view, including the events of
-// the removals. The view is a later one. removedAll says whether all of Records have been dealt with.
-func (p *Plan) RedactAfterRemoval(ctx context.Context, v *state.View, after uint64, removedAll bool, propose func(*pb.Redact) error) error {
-	if err := p.redact(ctx, v, after, propose); err != nil || !p.hasOrphans || !removedAll {
-		return err
-	}
-	return p.redactClues(propose)
-}
-
-// redactClues redacts the clues, starting with those that were found last.
-func (p *Plan) redactClues(propose func(*pb.Redact) error) error {
 	for _, batch := range slices.Backward(p.clues) {
 		if err := propose(&pb.Redact{Collection: p.selection.Collection, Feed: batch.feed, Events: batch.revisions}); err != nil {
 			return err
@@ -43,8 +29,9 @@ func (p *Plan) redactClues(propose func(*pb.Redact) error) error {
 	return nil
 }
 
-// redact redacts the plan's stored replies, and its events after a revision other than the clues.
-func (p *Plan) redact(ctx context.Context, v *state.View, after uint64, propose func(*pb.Redact) error) error {
+// RedactAfter is like Redact, but only for the events after a revision, and leaves out the clues. The view may be later
+// than the plan's.
+func (p *Plan) RedactAfter(ctx context.Context, v *state.View, after uint64, propose func(*pb.Redact) error) error {
 	next := &pb.Redact{Collection: p.selection.Collection}
 	// flush proposes the next command if the number of events and replies in it has reached least.
 	flush := func(least int) error {

@@ -7,11 +7,13 @@
 //   - A record is removed after its descendants, which are found through it.
 //   - A record's events and replies are redacted before it is removed, because a filter cannot find its key
 //     afterwards. They are searched again after that, for what was written in between.
+//   - Orphans, which are the stored children of a record that has been removed, get a step of their own. It comes before
+//     the step that removes or redacts what they have been found through.
 //   - An event through which a removed record has been found, which is called a clue, is redacted only after all that
 //     has been found through it is gone.
 //
 // Start at Find, in plan.go. feeds.go chooses the feeds to search, removed.go follows records that are no longer
-// stored, and commands.go makes the commands that redact.
+// stored, orphans.go finds their children, and commands.go makes the commands that redact.
 package redaction
 
 import (
@@ -28,7 +30,7 @@ import (
 	"github.com/lapse/lapse/model/pb"
 )
 
-// One step removes up to maxRecords records and as many orphans, and reads up to maxPages pages of a scan to find them.
+// One step removes up to maxRecords records, and reads up to maxPages pages of a scan to find them.
 const maxRecords, maxPages = 2000, 50
 
 // Selection names what to erase: the record under Key, or else those that match Filter, from Cursor on.
@@ -48,6 +50,8 @@ type Plan struct {
 	Done   bool
 	Cursor []byte
 	Held   uint64
+	// Then is set if this step has only orphans, and all of them. It is what the next step would find, and is for previews.
+	Then *Plan
 
 	selection Selection
 	// feeds names the feeds to search. ownFeeds has those of them in which the selected collection has its records or
@@ -63,36 +67,44 @@ type Plan struct {
 	// clues has the clues in the order in which they were found, and isClue has their revisions.
 	clues  []clueBatch
 	isClue map[uint64]bool
-	// hasOrphans is set if Records has a child of a record that has been removed.
-	hasOrphans bool
 	// renamed has the subjects under the former names of their collections. renamedAt has, for each such name, the
 	// revision of the rename. Later events in that name's feed belong to another collection.
 	renamed   *reply.Subjects
 	renamedAt map[string]uint64
 }
 
-// planner makes a Plan.
-type planner struct {
-	*Plan
+// search is what the planners of one call of Find share.
+type search struct {
 	ctx      context.Context
 	view     *state.View
 	resolver state.Resolver
-	// seen has the created revisions of the stored records that have been visited. held counts the protected ones.
-	seen map[uint64]bool
-	held uint64
-	// room is how many records the plan may have.
-	room int
 	// formerNames has the former names of the selected collection, and of those in which it can have descendants.
 	formerNames map[string][]*pb.FormerName
-	// replaced has those of reusedKeys under which a record to erase has been removed. Its descendants are erased too.
-	replaced *reply.Subjects
+	// A key may have held the records of several people, one after another. proven has the created revisions of those that
+	// are known to be selected or to descend from one that is. A record that is linked to the selection only by a key
+	// has its events redacted, but is removed only if it is due anyway.
+	proven map[uint64]bool
+	// protected has the created revisions of the proven records that are left because they are protected.
+	protected map[uint64]bool
+	// followed has the removed parents whose children have been looked for.
+	followed map[removedParent]bool
 }
 
-func newPlan(s Selection) *Plan {
-	return &Plan{
-		Cursor: s.Cursor, selection: s, subjects: reply.NewSubjects(), reusedKeys: reply.NewSubjects(), renamed: reply.NewSubjects(),
+// planner makes a Plan.
+type planner struct {
+	*search
+	*Plan
+	// seen has the created revisions of the stored records that have been visited.
+	seen map[uint64]bool
+	// removedParents has the removed records whose stored children are to be erased.
+	removedParents []removedParent
+}
+
+func (s *search) newPlanner(selection Selection) *planner {
+	return &planner{search: s, seen: map[uint64]bool{}, Plan: &Plan{
+		Cursor: selection.Cursor, selection: selection, subjects: reply.NewSubjects(), reusedKeys: reply.NewSubjects(), renamed: reply.NewSubjects(),
 		createdRevisions: map[uint64]bool{}, isClue: map[uint64]bool{}, renamedAt: map[string]uint64{},
-	}
+	}}
 }
 
 // errFull ends the search for records once a step has all that it can take.
@@ -100,10 +112,10 @@ var errFull = errors.New("the step is full")
 
 // Find plans the next step of an erase.
 func Find(ctx context.Context, v *state.View, s Selection) (*Plan, error) {
-	p := &planner{
-		Plan: newPlan(s), ctx: ctx, view: v, resolver: v.NewResolver(), seen: map[uint64]bool{}, room: maxRecords,
-		formerNames: map[string][]*pb.FormerName{}, replaced: reply.NewSubjects(),
-	}
+	p := (&search{
+		ctx: ctx, view: v, resolver: v.NewResolver(), formerNames: map[string][]*pb.FormerName{},
+		proven: map[uint64]bool{}, protected: map[uint64]bool{}, followed: map[removedParent]bool{},
+	}).newPlanner(s)
 	err := p.findFeeds()
 	if err == nil && s.Filter == nil {
 		err = p.addKey(s.Key)
@@ -114,7 +126,10 @@ func Find(ctx context.Context, v *state.View, s Selection) (*Plan, error) {
 		return nil, err
 	}
 	p.Done = err == nil
-	return p.Plan, p.addRemovedDescendants()
+	selected := len(p.protected)
+	first, err := p.followRemoved()
+	p.Held += uint64(len(p.protected) - selected)
+	return first, err
 }
 
 // addSubject selects the events and the replies of a key, under each name that its collection has had.
@@ -132,17 +147,23 @@ func (p *Plan) isSubject(collection string, key []byte, revision uint64) bool {
 	return p.subjects.Has(collection, key) || revision <= p.renamedAt[collection] && p.renamed.Has(collection, key)
 }
 
+// isSelectedKey is like isSubject, but only for the key that the selection gives. Every record that has had that key is proven.
+func (p *Plan) isSelectedKey(collection string, key []byte, revision uint64) bool {
+	s := p.selection
+	return s.Filter == nil && bytes.Equal(key, s.Key) && (collection == s.Collection || revision <= p.renamedAt[collection]) && p.isSubject(collection, key, revision)
+}
+
 // addKey adds the record under a key of the selected collection, with its descendants. If there is none, it adds only
 // the key as a subject, so that its events and replies are redacted.
 func (p *planner) addKey(key []byte) error {
 	c, r, err := p.load(p.selection.Collection, key)
 	if r != nil {
-		err = p.addTree(c, key, r)
+		err = p.addTree(c, key, r, true)
 	} else if err == nil {
 		p.addSubject(p.selection.Collection, key)
 	}
 	if err == nil {
-		p.Held = p.held
+		p.Held = uint64(len(p.protected))
 	}
 	return err
 }
@@ -178,48 +199,44 @@ func (p *planner) addMatches() error {
 	return errFull
 }
 
-// addTree adds a stored record after its descendants. It leaves out those that are protected.
-func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord) error {
-	if p.seen[r.CreatedRevision] {
+// addTree adds a stored record after its descendants. It leaves out those that are protected. If the record is not
+// proven, it also leaves out the descendants of those, which are not due.
+func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord, proven bool) error {
+	protected := p.isProtected(c, r)
+	if p.seen[r.CreatedRevision] || protected && !proven {
 		return nil
 	}
 	if r.Height > 0 {
-		if err := p.addAllChildren(c, r.CreatedRevision); err != nil {
-			return err
+		for _, children := range c.ChildCollections {
+			if err := p.addChildren(children, c.Id, r.CreatedRevision, proven); err != nil {
+				return err
+			}
 		}
 	}
 	switch {
-	case p.protected(c, r):
-		p.held++
-	case len(p.Records) >= p.room:
+	case protected:
+		p.protected[r.CreatedRevision] = true
+	case len(p.Records) >= maxRecords:
 		return errFull
 	default:
 		p.Records = append(p.Records, &pb.Erase_Record{Name: &pb.Name{Collection: c.Name, Key: key}})
 		p.addSubject(c.Name, key)
 	}
-	p.seen[r.CreatedRevision] = true
+	if p.seen[r.CreatedRevision] = true; proven {
+		p.proven[r.CreatedRevision] = true
+	}
 	return p.ctx.Err()
 }
 
-// addAllChildren adds the trees of the children of a record of c, which is given by its created revision.
-func (p *planner) addAllChildren(c *pb.Collection, parent uint64) error {
-	for _, children := range c.ChildCollections {
-		if err := p.addChildren(p.view.Catalog.ByID[children], c.Id, parent); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // addChildren adds the trees of the children that one parent, given by its created revision, has in a collection.
-func (p *planner) addChildren(c *pb.Collection, parentCollection, parent uint64) error {
-	return storage.Walk(p.view.Snapshot, keys.LinkSpan(c.Id, parentCollection, parent), func(link, _ []byte) error {
+func (p *planner) addChildren(collection, parentCollection, parent uint64, proven bool) error {
+	return storage.Walk(p.view.Snapshot, keys.LinkSpan(collection, parentCollection, parent), func(link, _ []byte) error {
 		key := bytes.Clone(link[keys.LinkPrefixLen:])
-		child, err := p.resolver.LoadRecord(c.Id, key)
+		child, err := p.resolver.LoadRecord(collection, key)
 		if child == nil {
 			return err
 		}
-		return p.addTree(c, key, child)
+		return p.addTree(p.view.Catalog.ByID[collection], key, child, proven)
 	})
 }
 
@@ -231,6 +248,6 @@ func (p *planner) load(collection string, key []byte) (c *pb.Collection, r *pb.S
 	return c, r, err
 }
 
-func (p *planner) protected(c *pb.Collection, r *pb.StoredRecord) bool {
+func (p *planner) isProtected(c *pb.Collection, r *pb.StoredRecord) bool {
 	return p.resolver.Protected(c.Id, r, p.view.Clock())
 }

@@ -25,6 +25,8 @@ type Entry struct {
 	// applies. It is the earliest of ownDeadline, ancestorDeadline and the deadlines from the collection's rules, which
 	// may count from createdAt.
 	deadline, ownDeadline, ancestorDeadline, createdAt ttl.Time
+	// retainedUntil is the end of the key's minimum retention, or 0.
+	retainedUntil ttl.Time
 
 	// revision is that of the record that was read, or 0. changed is set once a command has changed the key.
 	revision uint64
@@ -50,7 +52,7 @@ func (e *Entry) load(record *pb.Record) {
 	}
 	e.undecoded, e.stored, e.revision, e.read = record, true, record.Revision, record
 	e.deadline, e.ownDeadline, e.createdAt = ttl.Time(record.Deadline), ttl.Time(record.OwnDeadline), ttl.Time(record.CreatedAt)
-	if record.ParentName != nil {
+	if e.retainedUntil = ttl.Time(record.RetainedUntil); record.ParentName != nil {
 		// A held or retained key may have outlived its parent.
 		if parent, err := e.keyspace.reader.Get(record.ParentName.Collection, record.ParentName.Key); err == nil {
 			e.ancestorDeadline = ttl.Time(parent.Deadline)
@@ -146,6 +148,9 @@ func (e *Entry) Replace(v value.Value, n Notification) {
 
 func (e *Entry) set(v value.Value, n Notification) {
 	e.value, e.undecoded, e.change().rewritten = v, nil, true
+	if retention := e.keyspace.settings(e.key.Database).GetMinRetention(); retention > 0 {
+		e.retainedUntil = e.keyspace.Now() + ttl.Time(retention)
+	}
 	e.Notify(n)
 	if container, ok := v.(value.Container); ok && container.Len() == 0 {
 		e.Delete(Del)
@@ -211,7 +216,7 @@ func (e *Entry) Delete(n Notification) {
 
 // forget resets the entry to the state of a key that has no record.
 func (e *Entry) forget() {
-	e.value, e.undecoded, e.read, e.stored, e.pending = nil, nil, nil, false, nil
+	e.value, e.undecoded, e.read, e.stored, e.pending, e.retainedUntil = nil, nil, nil, false, nil, 0
 	e.deadline, e.ownDeadline, e.ancestorDeadline, e.createdAt = ttl.Never, ttl.Never, ttl.Never, e.keyspace.Now()
 }
 

@@ -162,8 +162,8 @@ func (e *Entry) afterRules(put *pb.Put) (deadline ttl.Time, body []byte) {
 		Body: put.Body, Document: put.Document, OwnDeadline: int64(e.ownDeadline), CreatedAt: int64(e.createdAt), UpdatedAt: int64(k.Now()),
 	})
 	deadline = min(deadline, e.ancestorDeadline)
-	if retention := k.settings(e.key.Database).GetMinRetention(); retention > 0 {
-		return max(deadline, k.Now()+ttl.Time(retention)), put.Body
+	if e.retainedUntil > k.Now() {
+		return max(deadline, e.retainedUntil), put.Body
 	}
 	return deadline, body
 }
