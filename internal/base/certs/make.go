@@ -76,20 +76,27 @@ func Make(dir string, hosts []string, life time.Duration) (made Made, err error)
 
 // hostsOf returns the hosts of a directory's certificate, if it has one that can be read.
 func hostsOf(dir string) (hosts []string) {
-	old, err := tls.LoadX509KeyPair(filepath.Join(dir, certificateFile), filepath.Join(dir, keyFile))
+	text, _ := os.ReadFile(filepath.Join(dir, certificateFile)) // After an error there is no block.
+	block, _ := pem.Decode(text)
+	if block == nil {
+		return nil
+	}
+	old, err := x509.ParseCertificate(block.Bytes)
 	if err != nil {
 		return nil
 	}
-	for _, ip := range old.Leaf.IPAddresses {
+	for _, ip := range old.IPAddresses {
 		hosts = append(hosts, ip.String())
 	}
-	return append(hosts, old.Leaf.DNSNames...)
+	return append(hosts, old.DNSNames...)
 }
 
 func authorityOf(dir string) (_ tls.Certificate, existed bool, err error) {
 	certificate := filepath.Join(dir, AuthorityFile)
 	if existed = hasFile(dir, AuthorityFile); !existed && hasFile(dir, authorityKeyFile) {
 		err = fmt.Errorf("%s has a %s without its %s; put that back, or give an empty directory", dir, authorityKeyFile, AuthorityFile)
+	} else if !existed && (hasFile(dir, certificateFile) || hasFile(dir, keyFile)) {
+		err = fmt.Errorf("%s has a %s or a %s from another authority, which would be replaced; give an empty directory", dir, certificateFile, keyFile)
 	} else if !existed {
 		err = issue(dir, AuthorityFile, authorityKeyFile, &x509.Certificate{
 			Subject: pkix.Name{CommonName: "Lapse authority " + rand.Text()[:8]}, NotBefore: time.Now().Add(-backdating), NotAfter: time.Now().Add(authorityLife),

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -130,5 +131,20 @@ func TestRenewalOverwritesNoKeyAndNoTokenThatIsStillNeeded(t *testing.T) {
 	remove(AuthorityFile)
 	if _, err := Make(dir, nil, time.Hour); err == nil || text(authorityKeyFile) != authorityKey {
 		t.Errorf("without %s it gave %v, or has overwritten the authority's key", AuthorityFile, err)
+	}
+}
+
+func TestMakeKeepsAnotherAuthoritysKeyAndTheHostsOfACertificateWithoutItsKey(t *testing.T) {
+	dir := t.TempDir()
+	key := filepath.Join(dir, keyFile)
+	must(0, os.WriteFile(key, []byte("theirs"), 0o600))
+	if _, err := Make(dir, nil, time.Hour); err == nil || string(must(os.ReadFile(key))) != "theirs" {
+		t.Fatalf("over another key, it gave: %v", err)
+	}
+	must(0, os.Remove(key))
+	must(Make(dir, []string{"db1.example.com"}, time.Hour))
+	must(0, os.Remove(key))
+	if hosts := must(Make(dir, nil, time.Hour)).Hosts; !slices.Contains(hosts, "db1.example.com") {
+		t.Errorf("the renewed certificate is for %v", hosts)
 	}
 }
