@@ -37,7 +37,9 @@ type column struct {
 	kind kind
 	// decimal is the decimal mark of the column's numbers, or 0 while that is not known.
 	decimal rune
-	warned  bool
+	// decimalAssumed is set if nothing in the first rows has shown the decimal mark.
+	decimalAssumed bool
+	warned         bool
 	// declared is the column's type in a DynamoDB table. indexed is set if it is the key of one of the table's
 	// indexes, and the server has not reported its type.
 	declared dynamo.Type
@@ -105,6 +107,7 @@ func (t *table) infer(rows []cells, delimiter, decimal rune) (remarks []string, 
 		// The samples decide the kind of a column that has none yet. For a key that the table declares as a number,
 		// they decide only the decimal mark.
 		isOpen := c.kind == unseen || c.declared == dynamo.Number && c.kind == keys
+		c.decimalAssumed = marks.given == 0 && !marks.point && !marks.comma && firstWith(samples[i], ".,") < 0
 		if c.decimal = marks.usual(); !isOpen || len(samples[i]) == 0 {
 			continue
 		}
@@ -217,6 +220,9 @@ func (c *column) read(r *row, text string, times *timeReader) bson.RawValue {
 func (c *column) typed(text string, times *timeReader) (v bson.RawValue, err error) {
 	switch c.kind {
 	case numbers:
+		if c.decimalAssumed && strings.Contains(text, ",") && fits([]cell{{text: text}}, '.') {
+			return readNumberAs(text, 0) // Among the first rows, such a cell would not have been taken for a number either.
+		}
 		return readNumberAs(text, c.decimal)
 	case booleans:
 		if !isBoolean(text) {

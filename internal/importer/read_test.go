@@ -159,6 +159,8 @@ func TestColumnsHaveOneType(t *testing.T) {
 	reads(t, "id;n;m\na;1.234;1.10", Options{Decimal: ',', Text: []string{"m"}}, `a {"id":"a","n":1234,"m":"1.10"}`)
 	late := transcript(strings.NewReader("id,n\n"+strings.Repeat("a,1\n", sampleRows)+"b,007\n"), Options{})
 	expect(t, "a late code", late[sampleRows:], `line 1002: warning: n: "007"…--text "n"`, `b {"id":"b","n":"007"}`)
+	late = transcript(strings.NewReader("id\tn\n"+strings.Repeat("a\t1\n", sampleRows)+"b\t1,234\nc\t1.234\n"), Options{})
+	expect(t, "late marks", late[sampleRows:], `line 1002: warning: n: "1,234" is not a clear number…`, `b {"id":"b","n":"1,234"}`, `c {"id":"c","n":1.234}`)
 }
 
 func TestNullOfADatabaseIsAnEmptyCell(t *testing.T) {
