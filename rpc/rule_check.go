@@ -34,9 +34,9 @@ func checkSet(c *pb.Collection, rule *pb.Rule, named bool) error {
 		return nil
 	}
 	old := rules[i]
-	if policy.Unsets(old) != policy.Unsets(rule) {
+	if policy.RemovesFields(old) != policy.RemovesFields(rule) {
 		does, would := "expires whole records", "only unset fields"
-		if policy.Unsets(old) {
+		if policy.RemovesFields(old) {
 			does, would = "only unsets fields", "expire whole records, since it has no --unset"
 		}
 		return errcode.New(errcode.ConditionFailed,

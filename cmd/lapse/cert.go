@@ -30,7 +30,7 @@ keeps the rest. Running members take up a new one by themselves.`,
 			}
 			var p printer
 			p.start(command.OutOrStdout(), command.ErrOrStderr())
-			p.made(dir, made)
+			p.printCertificate(dir, made)
 			return p.flush()
 		},
 	}
@@ -39,7 +39,7 @@ keeps the rest. Running members take up a new one by themselves.`,
 	return command
 }
 
-func (p *printer) made(dir string, made certs.Made) {
+func (p *printer) printCertificate(dir string, made certs.Made) {
 	verb := "made"
 	if made.Renewed {
 		verb = "renewed"

@@ -34,7 +34,7 @@ then the highest entry. The others join it with empty directories.`
 		}
 		defer func() { err = errors.Join(err, survivor.Close()) }()
 		if !*yes {
-			if o.recovery(survivor.Inventory, nil); !*dryRun {
+			if o.printRecovery(survivor.Inventory, nil); !*dryRun {
 				return errors.New("nothing was changed; stop every other member of the old cluster, and go ahead with --yes")
 			}
 			return nil
@@ -43,7 +43,7 @@ then the highest entry. The others join it with empty directories.`
 		if err != nil {
 			return fmt.Errorf("the recovery has not finished: %w; run it again", err)
 		}
-		o.recovery(survivor.Inventory, &r)
+		o.printRecovery(survivor.Inventory, &r)
 		return nil
 	})
 }
@@ -65,8 +65,8 @@ type recoveryJSON struct {
 	PausedActions   int      `json:"paused_actions,omitempty"`
 }
 
-// recovery prints what a survivor holds and, unless r is nil, what has been made of it.
-func (o *offlineRun) recovery(f offline.Inventory, r *offline.Recovered) {
+// printRecovery prints what a survivor holds and, unless r is nil, what has been made of it.
+func (o *offlineRun) printRecovery(f offline.Inventory, r *offline.Recovered) {
 	at := timeJSON(f.Time)
 	if o.json {
 		out := recoveryJSON{

@@ -41,7 +41,7 @@ the start, unless --paused is given.`
 		case o.json:
 			o.object(restoredJSON{o.dir, r.Backup.Cluster, timeJSON(r.Backup.Time), r.Backup.Revision, r.Revision, r.Collections, r.Records, r.Due, *paused, r.SuspendedTokens, r.PausedActions, r.Backup.TestClock})
 		default:
-			o.restored(r, *paused)
+			o.printRestored(r, *paused)
 		}
 		return nil
 	})
@@ -107,7 +107,7 @@ type restoredJSON struct {
 	TestClock       bool    `json:"test_clock,omitempty"`
 }
 
-func (o *offlineRun) restored(r offline.Restored, paused bool) {
+func (o *offlineRun) printRestored(r offline.Restored, paused bool) {
 	due, sweep := "none", "running"
 	if r.Due > 0 {
 		due = records(r.Due)

@@ -100,9 +100,9 @@ func (t *Txn) actor() *pb.Actor {
 // setHolds gives a held record, which is about to be stored, the holds that remain after a release. If none remain, the
 // record stays held only if its parent is held. A held parent keeps the record held even if the record's own deadline
 // has passed.
-func (t *Txn) setHolds(collection uint64, r *pb.StoredRecord, byKey []*pb.LegalHold, byFilter []uint64, finding policy.Evaluation) error {
+func (t *Txn) setHolds(collection uint64, r *pb.StoredRecord, byKey []*pb.LegalHold, byFilter []uint64, evaluation policy.Evaluation) error {
 	r.KeyHolds, r.FilterHolds, r.HoldInherited = byKey, byFilter, len(byKey)+len(byFilter) == 0
-	return t.followParentHold(collection, r, finding)
+	return t.followParentHold(collection, r, evaluation)
 }
 
 // refuseRelease returns the error for the release of a hold that a record's key does not have.
@@ -226,11 +226,11 @@ func (t *Txn) installHolds(c *pb.Collection) error {
 }
 
 // applyFilterHolds puts a record whose body is being written under the holds by filter that cover it.
-func (t *Txn) applyFilterHolds(collection uint64, r *pb.StoredRecord, finding policy.Evaluation) {
+func (t *Txn) applyFilterHolds(collection uint64, r *pb.StoredRecord, evaluation policy.Evaluation) {
 	versions, work := t.Catalog.Policies[collection].CoveringHolds(r)
 	if t.Work += int(work); len(versions) > 0 {
 		setFilterHolds(r, versions)
-		t.setDeadline(collection, r, finding)
+		t.setDeadline(collection, r, evaluation)
 	}
 }
 
@@ -246,12 +246,12 @@ func (t *Txn) dropReleasedHolds(c *pb.Collection, key []byte, r *pb.StoredRecord
 	if len(byKey) == len(r.KeyHolds) && len(byFilter) == len(r.FilterHolds) {
 		return r, nil
 	}
-	finding, err := t.ApplyPolicy(c.Id, r)
+	evaluation, err := t.ApplyPolicy(c.Id, r)
 	if err != nil {
 		return nil, err
 	}
 	next := state.CopyRecord(r)
-	if err := t.setHolds(c.Id, next, byKey, byFilter, finding); err != nil {
+	if err := t.setHolds(c.Id, next, byKey, byFilter, evaluation); err != nil {
 		return nil, err
 	}
 	if t.storeRecord(c.Id, key, r, next); next.Held {
@@ -263,8 +263,8 @@ func (t *Txn) dropReleasedHolds(c *pb.Collection, key []byte, r *pb.StoredRecord
 // followParentHold sets or clears the inherited hold of a record that is about to be stored, to match its parent,
 // and sets its slot in the expiry index accordingly. It does not change a hold that was placed on the record
 // itself.
-func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, finding policy.Evaluation) error {
-	if !t.hasFormat(2) || r.Held && !r.HoldInherited || !r.Held && (r.Parent == nil || ttl.Due(finding.Deadline, t.now())) {
+func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, evaluation policy.Evaluation) error {
+	if !t.hasFormat(2) || r.Held && !r.HoldInherited || !r.Held && (r.Parent == nil || ttl.Due(evaluation.Deadline, t.now())) {
 		return nil
 	}
 	var parent *pb.StoredRecord
@@ -273,7 +273,7 @@ func (t *Txn) followParentHold(collection uint64, r *pb.StoredRecord, finding po
 		parent, err = t.LoadParent(r.Parent)
 	}
 	r.Held, r.HoldInherited = parent.GetHeld(), parent.GetHeld()
-	if t.setDeadline(collection, r, finding); !r.Held || !parent.HoldInherited {
+	if t.setDeadline(collection, r, evaluation); !r.Held || !parent.HoldInherited {
 		return err
 	}
 	// If the parent's inherited hold is still pending, it is stored now, because a release would otherwise not reach r.
@@ -405,21 +405,21 @@ func (t *Txn) updateInheritedHold(c *pb.Collection, key []byte, r *pb.StoredReco
 	if err != nil {
 		return err
 	}
-	finding, err := t.ApplyPolicy(c.Id, r)
+	evaluation, err := t.ApplyPolicy(c.Id, r)
 	if err != nil {
 		return err
 	}
-	return t.matchParentHold(c, key, r, finding)
+	return t.matchParentHold(c, key, r, evaluation)
 }
 
 // matchParentHold is the second half of updateInheritedHold. The caller has stored the record's holds by filter and its
-// minimum retention, and has applied the policy to get finding.
-func (t *Txn) matchParentHold(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Evaluation) error {
+// minimum retention, and has applied the policy to get evaluation.
+func (t *Txn) matchParentHold(c *pb.Collection, key []byte, r *pb.StoredRecord, evaluation policy.Evaluation) error {
 	next := state.CopyRecord(r)
-	if finding.FinalizeFields(t.now()); finding.HoldPending {
-		next.Held, next.HoldInherited, next.HeldSince = true, true, int64(finding.HeldSince)
+	if evaluation.FinalizeFields(t.now()); evaluation.HoldPending {
+		next.Held, next.HoldInherited, next.HeldSince = true, true, int64(evaluation.HeldSince)
 	}
-	if err := t.followParentHold(c.Id, next, finding); err != nil || next.Held == r.Held {
+	if err := t.followParentHold(c.Id, next, evaluation); err != nil || next.Held == r.Held {
 		return err
 	}
 	t.storeWithEvent(c, key, r, next, &pb.Event{Cause: pb.Cause_CAUSE_TOUCHED})

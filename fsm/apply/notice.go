@@ -21,25 +21,25 @@ func (t *Txn) sweepEarly(c *pb.Collection, key []byte, r *pb.StoredRecord) error
 	if err != nil {
 		return err
 	}
-	finding, err := t.ApplyPolicy(c.Id, r)
+	evaluation, err := t.ApplyPolicy(c.Id, r)
 	if err != nil {
 		return err
 	}
 	next := state.CopyRecord(r)
-	if t.setDeadline(c.Id, next, finding); !ttl.Due(state.NoticeTime(c, next), t.now()) {
+	if t.setDeadline(c.Id, next, evaluation); !ttl.Due(state.NoticeTime(c, next), t.now()) {
 		return nil
 	}
 	next.Notified = true
-	t.setDeadline(c.Id, next, finding)
-	t.addNotice(c, key, next, finding)
+	t.setDeadline(c.Id, next, evaluation)
+	t.addNotice(c, key, next, evaluation)
 	t.storeRecord(c.Id, key, r, next)
 	return nil
 }
 
 // addNotice adds the event that announces a record's deadline. The record keeps its revision.
-func (t *Txn) addNotice(c *pb.Collection, key []byte, r *pb.StoredRecord, finding policy.Evaluation) {
+func (t *Txn) addNotice(c *pb.Collection, key []byte, r *pb.StoredRecord, evaluation policy.Evaluation) {
 	t.addEvent(c, &pb.Event{
-		Cause: pb.Cause_CAUSE_EXPIRING, Key: key, Existed: true, Deadline: int64(finding.Deadline), Rule: finding.Rule, CreatedRevision: r.CreatedRevision,
+		Cause: pb.Cause_CAUSE_EXPIRING, Key: key, Existed: true, Deadline: int64(evaluation.Deadline), Rule: evaluation.Rule, CreatedRevision: r.CreatedRevision,
 	}, r, nil)
 }
 

@@ -26,14 +26,14 @@ func (o *recordOp) ownFieldDeadlines(next *pb.StoredRecord) []*pb.OwnFieldDeadli
 }
 
 // checkOwnFields refuses a record whose body is being written, if its own field deadlines are not allowed.
-func (o *recordOp) checkOwnFields(next *pb.StoredRecord, finding policy.Evaluation) error {
+func (o *recordOp) checkOwnFields(next *pb.StoredRecord, evaluation policy.Evaluation) error {
 	if len(next.OwnFieldDeadlines) == 0 {
 		return nil
 	}
-	if err := policy.CheckOwnFields(next, finding, state.PolicyOf(o.collection).GetRules(), o.collection.Schema.GetKey()); err != nil {
+	if err := policy.CheckOwnFields(next, evaluation, state.PolicyOf(o.collection).GetRules(), o.collection.Schema.GetKey()); err != nil {
 		return o.refuse(errcode.Invalid, "%v", err)
 	}
-	for _, fields := range finding.Fields {
+	for _, fields := range evaluation.Fields {
 		if err := o.checkNotDueOnlyByClusterClock(ttl.Time(fields.Deadline)); err != nil && !next.Held {
 			return err
 		}

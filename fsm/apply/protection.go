@@ -32,8 +32,8 @@ import (
 func (t *Txn) allowChange(collection uint64, key []byte, old, next *pb.StoredRecord) bool {
 	if t.Protected(collection, old, t.now()) &&
 		(next == nil || next.Document != old.Document || !keepsLiveFields(old, next) || next.RetainedUntil < old.RetainedUntil) {
-		finding, err := t.ApplyPolicy(collection, old)
-		t.refusal = cmp.Or(t.refusal, err, t.protectedError(t.Catalog.ByID[collection], key, old, finding.Protection))
+		evaluation, err := t.ApplyPolicy(collection, old)
+		t.refusal = cmp.Or(t.refusal, err, t.protectedError(t.Catalog.ByID[collection], key, old, evaluation.Protection))
 		return false
 	}
 	if len(t.Catalog.Protecting) > 0 && old.Height > 0 && (next == nil || !next.Held && (old.Held || ttl.Due(ttl.Time(next.Deadline), t.now()))) {
@@ -44,7 +44,7 @@ func (t *Txn) allowChange(collection uint64, key []byte, old, next *pb.StoredRec
 
 // keepsLiveFields reports whether next has the body of old, or lacks only fields that were due before old was protected.
 func keepsLiveFields(old, next *pb.StoredRecord) bool {
-	return bytes.Equal(next.Body, old.Body) || bytes.Equal(next.Body, policy.Unset(old.Body, policy.FinalFields(old)))
+	return bytes.Equal(next.Body, old.Body) || bytes.Equal(next.Body, policy.BodyWithout(old.Body, policy.FinalFields(old)))
 }
 
 // takeRefusal returns the final error of a command, or of a row of an import, and clears t.refusal. That is the first
@@ -153,16 +153,16 @@ func (t *Txn) storeProtection(c *pb.Collection, key []byte, r *pb.StoredRecord) 
 	if t.Catalog.Protecting[c.Id] == nil || r.PolicyVersion == t.Catalog.Policies[c.Id].Version() {
 		return r, nil
 	}
-	finding, err := t.ApplyPolicy(c.Id, r)
+	evaluation, err := t.ApplyPolicy(c.Id, r)
 	if err != nil {
 		return nil, err
 	}
 	next := state.CopyRecord(r)
-	if next.RetainedUntil = int64(finding.RetainedUntil); len(finding.FilterHolds) > 0 {
-		setFilterHolds(next, finding.FilterHolds)
-		next.HeldSince = int64(finding.HeldSince)
+	if next.RetainedUntil = int64(evaluation.RetainedUntil); len(evaluation.FilterHolds) > 0 {
+		setFilterHolds(next, evaluation.FilterHolds)
+		next.HeldSince = int64(evaluation.HeldSince)
 	}
-	t.setDeadline(c.Id, next, finding)
+	t.setDeadline(c.Id, next, evaluation)
 	if t.storeRecord(c.Id, key, r, next); next.Held == r.Held {
 		return next, nil
 	}

@@ -61,14 +61,14 @@ func (t *Txn) withIterator(records int, work func() error) (err error) {
 	return work()
 }
 
-// setDeadline copies the deadlines in finding into a record that is about to be stored. finding must come from
+// setDeadline copies the deadlines in evaluation into a record that is about to be stored. evaluation must come from
 // the policy in force. setDeadline also sets the record's slots: the times under which the expiry index lists it.
 // Slot is for the record's removal, and is ttl.Never if the record is held. EarlySlot is for its early entry, and
 // is 0 if it has none.
-func (t *Txn) setDeadline(collection uint64, r *pb.StoredRecord, finding policy.Evaluation) {
-	r.Notified = r.Notified && r.Deadline == int64(finding.Deadline)
-	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(finding.Deadline), finding.Rule, finding.Invalid, t.Catalog.Policies[collection].Version()
-	r.LoweredIn, r.FieldDeadlines, r.EarlySlot = 0, finding.Fields, 0
+func (t *Txn) setDeadline(collection uint64, r *pb.StoredRecord, evaluation policy.Evaluation) {
+	r.Notified = r.Notified && r.Deadline == int64(evaluation.Deadline)
+	r.Deadline, r.Rule, r.Invalid, r.PolicyVersion = int64(evaluation.Deadline), evaluation.Rule, evaluation.Invalid, t.Catalog.Policies[collection].Version()
+	r.LoweredIn, r.FieldDeadlines, r.EarlySlot = 0, evaluation.Fields, 0
 	if r.Slot = int64(ttl.Slot(state.ScheduledDeadline(r), t.now())); r.Held {
 		r.Slot = int64(ttl.Never)
 	}

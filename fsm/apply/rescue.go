@@ -105,8 +105,8 @@ func (t *Txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.StoredRecord,
 	}
 	next.Jitter = t.jitter(c)
 	next.CreatedAt, next.UpdatedAt = t.meta.Clock, t.meta.Clock
-	finding := t.Catalog.Policies[c.Id].Evaluate(next)
-	t.setDeadline(c.Id, next, finding)
+	evaluation := t.Catalog.Policies[c.Id].Evaluate(next)
+	t.setDeadline(c.Id, next, evaluation)
 	eff, err := t.Resolve(c.Id, next)
 	if err != nil {
 		return err
@@ -129,11 +129,11 @@ func (t *Txn) rewriteRescued(c *pb.Collection, key []byte, old *pb.StoredRecord,
 			break
 		}
 		if t.startRetention(c, next); next.RetainedUntil != 0 {
-			finding = t.Catalog.Policies[c.Id].Evaluate(next)
-			t.setDeadline(c.Id, next, finding)
+			evaluation = t.Catalog.Policies[c.Id].Evaluate(next)
+			t.setDeadline(c.Id, next, evaluation)
 		}
-		t.applyFilterHolds(c.Id, next, finding)
-		if err := t.followParentHold(c.Id, next, finding); err != nil {
+		t.applyFilterHolds(c.Id, next, evaluation)
+		if err := t.followParentHold(c.Id, next, evaluation); err != nil {
 			return err
 		}
 		outcome.Rescued++
@@ -180,9 +180,9 @@ func (t *Txn) rescueChild(c *pb.Collection, key []byte, child *pb.StoredRecord, 
 		if t.storeRecord(c.Id, key, child, moved); child.HoldInherited || !child.Held {
 			// The policy is applied to the child as it was under its old parent. So a hold of the new parent covers the
 			// child from now, and not from when that parent was held.
-			var finding policy.Evaluation
-			if finding, err = t.ApplyPolicy(c.Id, child); err == nil {
-				err = t.matchParentHold(c, key, moved, finding)
+			var evaluation policy.Evaluation
+			if evaluation, err = t.ApplyPolicy(c.Id, child); err == nil {
+				err = t.matchParentHold(c, key, moved, evaluation)
 			}
 		}
 		return true, err

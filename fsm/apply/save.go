@@ -49,11 +49,11 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 	if rewrites {
 		o.startRetention(o.collection, next)
 	}
-	finding := o.Catalog.Policies[o.collection.Id].Evaluate(next)
-	if err := o.checkNotDueOnlyByClusterClock(finding.Deadline); err != nil && !next.Held {
+	evaluation := o.Catalog.Policies[o.collection.Id].Evaluate(next)
+	if err := o.checkNotDueOnlyByClusterClock(evaluation.Deadline); err != nil && !next.Held {
 		return nil, err
 	}
-	if o.op.Origin != nil && !next.Held && ttl.Due(finding.Deadline, o.now()) {
+	if o.op.Origin != nil && !next.Held && ttl.Due(evaluation.Deadline, o.now()) {
 		return nil, errExpiredRow
 	}
 	if o.op.Parent != nil {
@@ -61,29 +61,29 @@ func (o *recordOp) save(body []byte, isDocument bool, deadline ownDeadline, caus
 			return nil, err
 		}
 	}
-	if o.Work += int(finding.Work); finding.Refused && rewrites {
+	if o.Work += int(evaluation.Work); evaluation.Refused && rewrites {
 		remedy := "correct it, or leave the field out if the record is to stay"
 		if !isDocument {
 			remedy = "write a document, or have the rule keep what is invalid"
 		}
-		return nil, o.refuse(errcode.Invalid, "%s; %s", finding.Problem, remedy)
+		return nil, o.refuse(errcode.Invalid, "%s; %s", evaluation.Problem, remedy)
 	}
 	if rewrites {
-		if err := o.checkOwnFields(next, finding); err != nil {
+		if err := o.checkOwnFields(next, evaluation); err != nil {
 			return nil, err
 		}
 	}
-	o.setDeadline(o.collection.Id, next, finding)
+	o.setDeadline(o.collection.Id, next, evaluation)
 	if err := o.checkMaxTTL(next); err != nil {
 		return nil, err
 	}
 	if rewrites {
-		o.applyFilterHolds(o.collection.Id, next, finding)
+		o.applyFilterHolds(o.collection.Id, next, evaluation)
 	}
-	if err := o.followParentHold(o.collection.Id, next, finding); err != nil {
+	if err := o.followParentHold(o.collection.Id, next, evaluation); err != nil {
 		return nil, err
 	}
-	if due := finding.DueFields(o.now()); len(due) > 0 && !next.Held && !ttl.Due(policy.LastFieldDeadline(next), o.now()) {
+	if due := evaluation.DueFields(o.now()); len(due) > 0 && !next.Held && !ttl.Due(policy.LastFieldDeadline(next), o.now()) {
 		// Fields that are already due are not stored, unless the record is due with the last of them. The body without
 		// them may match other holds by filter, so those are applied again.
 		o.applyFilterHolds(o.collection.Id, next, o.removeFields(o.collection.Id, next, due))

@@ -35,8 +35,8 @@ func (t *Txn) unsetDueFields(c *pb.Collection, key []byte, r *pb.StoredRecord) (
 		}
 	}
 	next := state.CopyRecord(r)
-	if finding := t.removeFields(c.Id, next, due); !ttl.Due(eff.DueAt, t.now()) && !r.Held {
-		t.applyFilterHolds(c.Id, next, finding)
+	if evaluation := t.removeFields(c.Id, next, due); !ttl.Due(eff.DueAt, t.now()) && !r.Held {
+		t.applyFilterHolds(c.Id, next, evaluation)
 	}
 	e := unsetEvent(key, r, due)
 	t.storeWithEvent(c, key, r, next, e)
@@ -50,10 +50,10 @@ func (t *Txn) unsetDueFields(c *pb.Collection, key []byte, r *pb.StoredRecord) (
 // removeFields takes fields out of a record that is about to be stored, and sets its deadlines again.
 func (t *Txn) removeFields(collection uint64, r *pb.StoredRecord, fields []*pb.FieldDeadline) policy.Evaluation {
 	policy.RemoveFields(r, fields)
-	finding := t.Catalog.Policies[collection].Evaluate(r)
-	t.Work += int(finding.Work)
-	t.setDeadline(collection, r, finding)
-	return finding
+	evaluation := t.Catalog.Policies[collection].Evaluate(r)
+	t.Work += int(evaluation.Work)
+	t.setDeadline(collection, r, evaluation)
+	return evaluation
 }
 
 // unsetEvent returns the event for the removal of fields, which are in order of deadline.

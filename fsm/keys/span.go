@@ -26,7 +26,7 @@ func (s Span) After(key []byte) Span {
 func (s Span) Before(key []byte) Span { return Span{s.Start, Min(s.End, key)} }
 
 // Contains reports whether a key is in s.
-func (s Span) Contains(key []byte) bool { return index.Range{Start: s.Start, End: s.End}.Holds(key) }
+func (s Span) Contains(key []byte) bool { return index.Range{Start: s.Start, End: s.End}.Contains(key) }
 
 // NumberSpan returns the keys that start with a space and some numbers.
 func NumberSpan(space byte, numbers ...uint64) Span {

@@ -136,7 +136,7 @@ func (p *accessPath) isFirstEntry(value, key []byte, record *pb.StoredRecord) bo
 	entries := p.catalog.IndexEntries(p.index.Id, key, record)
 	p.resolver.Work += int(entries.Work)
 	return !slices.ContainsFunc(entries.Values, func(other []byte) bool {
-		return p.precedes(other, value) && p.indexPlan.Holds(other)
+		return p.precedes(other, value) && p.indexPlan.Contains(other)
 	})
 }
 

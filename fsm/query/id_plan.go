@@ -36,10 +36,10 @@ type idPlan struct {
 	interval mongoid.Interval
 	ranges   *keyshape.Ranges
 	// If indexes is not nil, the scan reads only the keys in gathered, which were collected from the indexes with those
-	// names. bytes is the size of the keys that gather has added.
-	indexes  []string
-	gathered [][]byte
-	bytes    int
+	// names. gatheredBytes is the size of the keys that gather has added.
+	indexes       []string
+	gathered      [][]byte
+	gatheredBytes int
 }
 
 func (ids *idPlan) position(key []byte) []byte {
@@ -52,14 +52,14 @@ func (ids *idPlan) position(key []byte) []byte {
 // gather adds a key to ids.gathered. It returns storage.ErrStop once that has more than atMost keys, or more
 // than maxGatheredBytes.
 func (ids *idPlan) gather(key []byte, atMost int) error {
-	if ids.gathered, ids.bytes = append(ids.gathered, bytes.Clone(key)), ids.bytes+len(key); ids.exceeds(atMost) {
+	if ids.gathered, ids.gatheredBytes = append(ids.gathered, bytes.Clone(key)), ids.gatheredBytes+len(key); ids.exceeds(atMost) {
 		return storage.ErrStop
 	}
 	return nil
 }
 
 func (ids *idPlan) exceeds(atMost int) bool {
-	return len(ids.gathered) > atMost || ids.bytes > maxGatheredBytes
+	return len(ids.gathered) > atMost || ids.gatheredBytes > maxGatheredBytes
 }
 
 // planByID returns a path in the order of _ids, or nil if the scan is better served in another order. wanted is the

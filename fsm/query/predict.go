@@ -9,8 +9,8 @@ import (
 // ApplyRules returns the deadline that a record would have under a collection's rules if it were written now, and its
 // body without the fields that would be due at once. It does not count ancestors or holds.
 func (r *Reader) ApplyRules(collection string, next *pb.StoredRecord) (deadline ttl.Time, body []byte) {
-	finding := r.catalog.Policies[r.Settings(collection).GetId()].Evaluate(next)
-	return finding.Deadline, policy.Unset(next.Body, finding.DueFields(r.now))
+	evaluation := r.catalog.Policies[r.Settings(collection).GetId()].Evaluate(next)
+	return evaluation.Deadline, policy.BodyWithout(next.Body, evaluation.DueFields(r.now))
 }
 
 // FieldDeadlinesByRules returns when a collection's rules would unset the fields of a record.

@@ -108,7 +108,7 @@ func (r *Reader) Preview(ctx context.Context, collection string, rule *pb.Rule) 
 
 // deadlineUnder returns the deadline that a preview of a rule is about: that of the rule's fields, or else the record's.
 func deadlineUnder(rule *pb.Rule, eff state.EffectiveDeadline) ttl.Time {
-	if !policy.Unsets(rule) {
+	if !policy.RemovesFields(rule) {
 		return eff.DueAt
 	}
 	for _, fields := range eff.Fields {

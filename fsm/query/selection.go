@@ -35,7 +35,7 @@ type Selection struct {
 	// ExpiringWithin is the most milliseconds that a record may have left.
 	ExpiringWithin int64
 	// KeysAreIDs takes each key for the MongoDB _id that it stands for. Conditions on _id then bound the keys, and the
-	// order of keys is that of their _ids. Such a Selection has no Prefix, From or To, and needs Match.
+	// order of keys is that of their _ids. Such a Selection has no Prefix, From or To, and needs Match if it has a Filter.
 	KeysAreIDs bool
 	// Match, if set, decides which stored records are selected. Filter is then used only to choose the index.
 	Match func(key []byte, r *pb.StoredRecord) (bool, error)

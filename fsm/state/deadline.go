@@ -137,7 +137,7 @@ func notBefore(deadline, retainedUntil ttl.Time) ttl.Time {
 func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy.Evaluation, err error) {
 	history := rs.Catalog.Policies[collection]
 	history.ShiftForClockReset(r)
-	finding := history.ApplyLaterVersions(r, policy.Ancestors{
+	evaluation := history.ApplyLaterVersions(r, policy.Ancestors{
 		WasLive: func(v policy.Version) (live bool) {
 			if err == nil {
 				live, err = rs.WasLive(r.Parent, collection, v)
@@ -152,18 +152,18 @@ func (rs *Resolver) ApplyPolicy(collection uint64, r *pb.StoredRecord) (_ policy
 			return inheritedSince(r, parent)
 		},
 	})
-	rs.Work += int(finding.Work)
-	if err != nil || !rs.InheritsHolds || finding.Held || r.Parent == nil {
-		return finding, err
+	rs.Work += int(evaluation.Work)
+	if err != nil || !rs.InheritsHolds || evaluation.Held || r.Parent == nil {
+		return evaluation, err
 	}
 	// A record does not inherit its parent's hold if it was already due when that began to cover it. Likewise, a field
 	// that was due by then stays due.
 	parent, err := rs.LoadParent(r.Parent)
-	if since := inheritedSince(r, parent); since != ttl.Never && !ttl.Due(finding.Deadline, since) {
-		finding.FinalizeFields(since)
-		finding.Held, finding.HoldPending, finding.HeldSince = true, true, ttl.Time(parent.HeldSince)
+	if since := inheritedSince(r, parent); since != ttl.Never && !ttl.Due(evaluation.Deadline, since) {
+		evaluation.FinalizeFields(since)
+		evaluation.Held, evaluation.HoldPending, evaluation.HeldSince = true, true, ttl.Time(parent.HeldSince)
 	}
-	return finding, err
+	return evaluation, err
 }
 
 // inheritedSince returns the time from which a parent's hold covers a record: the later of the start of the hold and
@@ -177,8 +177,8 @@ func inheritedSince(r, parent *pb.StoredRecord) ttl.Time {
 
 // DeadlineIgnoringHolds returns when a stored record would be due if nothing were held.
 func (rs *Resolver) DeadlineIgnoringHolds(collection uint64, r *pb.StoredRecord) (ttl.Time, error) {
-	finding, err := rs.ApplyPolicy(collection, r)
-	deadline, retained := finding.Deadline, finding.RetainedUntil
+	evaluation, err := rs.ApplyPolicy(collection, r)
+	deadline, retained := evaluation.Deadline, evaluation.RetainedUntil
 	for r.Parent != nil && err == nil {
 		if r, err = rs.LoadParent(r.Parent); r == nil {
 			return min(retained, max(deadline, 0)), err
@@ -213,15 +213,15 @@ func (rs *Resolver) LoadParent(name *pb.Parent) (*pb.StoredRecord, error) {
 				rs.cacheParent(replaced, nil)
 				return nil, nil
 			}
-			finding, err := rs.ApplyPolicy(name.CollectionId, stored)
+			evaluation, err := rs.ApplyPolicy(name.CollectionId, stored)
 			if err != nil {
 				return nil, err
 			}
 			rs.Work += ContentSize(stored)
 			r = &pb.StoredRecord{
-				CreatedRevision: stored.CreatedRevision, Deadline: int64(finding.Deadline), Parent: stored.Parent,
-				Held: finding.Held, HeldSince: int64(finding.HeldSince), RetainedUntil: int64(finding.RetainedUntil),
-				KeyHolds: KeyHolds(stored), FilterHolds: finding.FilterHolds, HoldInherited: stored.HoldInherited || !stored.Held,
+				CreatedRevision: stored.CreatedRevision, Deadline: int64(evaluation.Deadline), Parent: stored.Parent,
+				Held: evaluation.Held, HeldSince: int64(evaluation.HeldSince), RetainedUntil: int64(evaluation.RetainedUntil),
+				KeyHolds: KeyHolds(stored), FilterHolds: evaluation.FilterHolds, HoldInherited: stored.HoldInherited || !stored.Held,
 			}
 		}
 		rs.cacheParent(key, r)

@@ -24,9 +24,9 @@ func (rs *Resolver) Protected(collection uint64, r *pb.StoredRecord, now ttl.Tim
 	if rs.Catalog.Protecting[collection] == nil && (r.Parent == nil || !rs.InheritsHolds) {
 		return false
 	}
-	finding, err := rs.ApplyPolicy(collection, r)
+	evaluation, err := rs.ApplyPolicy(collection, r)
 	rs.Err = cmp.Or(rs.Err, err)
-	return err != nil || finding.Protects(now)
+	return err != nil || evaluation.Protects(now)
 }
 
 // WasLive reports whether the parent called name was live when the policy version v took effect. descendants

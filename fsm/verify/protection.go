@@ -33,9 +33,9 @@ func (a *verifier) awaitsFilterHold(id uint64, r *pb.StoredRecord) bool {
 	if a.view.Catalog.Protecting[id] == nil {
 		return false
 	}
-	finding, err := a.resolver.ApplyPolicy(id, state.CopyRecord(r))
+	evaluation, err := a.resolver.ApplyPolicy(id, state.CopyRecord(r))
 	a.err = cmp.Or(a.err, err)
-	return len(finding.FilterHolds) > 0
+	return len(evaluation.FilterHolds) > 0
 }
 
 // checkProtectionStats checks the statistics that the release of a matter and a drop rely on.
@@ -53,6 +53,6 @@ func (a *verifier) checkProtectionStats(id uint64, stats *pb.CollectionStats) {
 // hold's filter was matched against that body.
 func withoutFinalFields(r *pb.StoredRecord) *pb.StoredRecord {
 	r = state.CopyRecord(r)
-	r.Body = policy.Unset(r.Body, policy.FinalFields(r))
+	r.Body = policy.BodyWithout(r.Body, policy.FinalFields(r))
 	return r
 }

@@ -55,11 +55,11 @@ func (r *reader) carryFieldDeadlines(rec *record, e *exported) error {
 	// The deadlines come earliest first, so the first for a field is the one that counts.
 	for _, f := range e.FieldDeadlines {
 		for _, path := range f.Fields {
-			if rec.LosesRetention && policy.UnsetBy(unsets, path, ttl.At(e.RetainedUntil)-1) {
+			if rec.LosesRetention && policy.IsUnsetNoLaterThan(unsets, path, ttl.At(e.RetainedUntil)-1) {
 				return fmt.Errorf("%.80q was to be kept by a minimum retention, and a rule of %s would unset it before that ends; "+
 					"set the minimum first: lapse collection set %[2]s --min-retention D", path, r.Collection)
 			}
-			if _, has := rec.OwnFieldDeadlines[path]; has || policy.UnsetBy(unsets, path, ttl.At(f.ExpiresAt.Add(r.rules.jitter))) {
+			if _, has := rec.OwnFieldDeadlines[path]; has || policy.IsUnsetNoLaterThan(unsets, path, ttl.At(f.ExpiresAt.Add(r.rules.jitter))) {
 				continue
 			}
 			rec.OwnFieldDeadlines[path] = f.ExpiresAt

@@ -92,15 +92,15 @@ func (t *table) names() (names []string) {
 	return names
 }
 
-func (b *fieldNode) add(path []string, column int) {
+func (n *fieldNode) add(path []string, column int) {
 	for _, name := range path {
-		i := slices.IndexFunc(b.children, func(other *fieldNode) bool { return other.name == name })
+		i := slices.IndexFunc(n.children, func(other *fieldNode) bool { return other.name == name })
 		if i < 0 {
-			i, b.children = len(b.children), append(b.children, &fieldNode{name: name})
+			i, n.children = len(n.children), append(n.children, &fieldNode{name: name})
 		}
-		b = b.children[i]
+		n = n.children[i]
 	}
-	b.column = column
+	n.column = column
 }
 
 // fill builds a row's document from its cells. An empty cell gives no field.

@@ -202,12 +202,12 @@ func (p *parser) operator(at fieldPath, name string, argument bson.RawValue, sib
 	return at.anyValueOrElement(t), err
 }
 
-// valueList parses the list of $in or $nin. Values of the types that are common as ids (see isID) go in a hash set,
+// valueList parses the list of $in or $nin. Values of the types that are common as ids (see goesInSet) go in a hash set,
 // so that a long list costs no more to match than a short one.
 func (p *parser) valueList(name string, v bson.RawValue) (test, error) {
 	ids, longest := map[string]bool{}, 0
 	tests, err := list(v, fmt.Errorf("%s takes an array", name), func(element bson.RawValue) (test, error) {
-		if !isID(element) {
+		if !goesInSet(element) {
 			return p.literal(element)
 		}
 		element = p.collation.Key(element)
@@ -224,7 +224,7 @@ func (p *parser) valueList(name string, v bson.RawValue) (test, error) {
 		case v.Type == bson.TypeDouble || v.Type == bson.TypeSymbol && cost <= longest:
 		case v.Type == bson.TypeDecimal128:
 			cost *= decimalCost
-		case !isID(v) || cost > max(longest, 8):
+		case !goesInSet(v) || cost > max(longest, 8):
 			return false
 		}
 		return w.spend(visitCost+cost) && ids[string(document.AppendOrdered(nil, v))]
@@ -235,7 +235,7 @@ func (p *parser) valueList(name string, v bson.RawValue) (test, error) {
 	return func(w *Work, v bson.RawValue) bool { return isListed(w, v) || others(w, v) }, err
 }
 
-func isID(v bson.RawValue) bool {
+func goesInSet(v bson.RawValue) bool {
 	return slices.Contains([]bson.Type{bson.TypeString, bson.TypeObjectID, bson.TypeInt32, bson.TypeInt64, bson.TypeBinary}, v.Type)
 }
 

@@ -120,11 +120,11 @@ func (x *Index) Plan(q Query, multivalued uint32, sort string) (Plan, bool) {
 	return p, p.Bounded > 0 || p.Sorted || x.Sparse || x.when != nil
 }
 
-// Holds reports whether an entry's value is in the Plan.
-func (p Plan) Holds(value []byte) bool {
+// Contains reports whether an entry's value is in the Plan.
+func (p Plan) Contains(value []byte) bool {
 	// Find the first range that ends after the value. End is excluded, so an End equal to the value counts as below it.
 	i, _ := slices.BinarySearchFunc(p.Ranges, value, func(r Range, value []byte) int { return cmp.Or(bytes.Compare(r.End, value), -1) })
-	return i < len(p.Ranges) && p.Ranges[i].Holds(value)
+	return i < len(p.Ranges) && p.Ranges[i].Contains(value)
 }
 
 // withPrefixes returns each range prefixed with each of prefixes.
@@ -168,7 +168,7 @@ func (x *Index) covers(q Query) bool {
 // needsValue reports whether only a document that has the field satisfies the term.
 func (t term) needsValue() bool {
 	if t.bounds != nil {
-		return !slices.ContainsFunc(t.bounds.ranges, func(r Range) bool { return r.Holds(null) })
+		return !slices.ContainsFunc(t.bounds.ranges, func(r Range) bool { return r.Contains(null) })
 	}
 	return t.demandsExistence()
 }

@@ -23,8 +23,8 @@ func Prefixed(prefix []byte) Range {
 	return Range{prefix, end}
 }
 
-// Holds reports whether a value is in the Range.
-func (r Range) Holds(value []byte) bool {
+// Contains reports whether a value is in the Range.
+func (r Range) Contains(value []byte) bool {
 	return bytes.Compare(r.Start, value) <= 0 && bytes.Compare(value, r.End) < 0
 }
 

@@ -124,7 +124,7 @@ func LastFieldDeadline(r *pb.StoredRecord) ttl.Time {
 
 func byDeadline(a, b *pb.OwnFieldDeadline) int { return cmp.Compare(a.Deadline, b.Deadline) }
 
-// addOwnFields adds a record's own field deadlines to a finding, with one element of Fields for each distinct time.
+// addOwnFields adds a record's own field deadlines to an evaluation, with one element of Fields for each distinct time.
 func (f *Evaluation) addOwnFields(r *pb.StoredRecord) {
 	if len(r.OwnFieldDeadlines) == 0 {
 		return
@@ -156,12 +156,12 @@ func lowerOwnFields(own []*pb.OwnFieldDeadline, by int64) []*pb.OwnFieldDeadline
 }
 
 // CheckOwnFields refuses a record that is being written, if its own field deadlines are over a limit or conflict with
-// its collection's rules or with the key of a DynamoDB table. finding is the result of those rules for the record.
-func CheckOwnFields(r *pb.StoredRecord, finding Evaluation, rules []*pb.Rule, table []*pb.KeyAttribute) error {
+// its collection's rules or with the key of a DynamoDB table. evaluation is the result of those rules for the record.
+func CheckOwnFields(r *pb.StoredRecord, evaluation Evaluation, rules []*pb.Rule, table []*pb.KeyAttribute) error {
 	if len(r.OwnFieldDeadlines) == 0 {
 		return nil
 	}
-	for _, fields := range finding.Fields {
+	for _, fields := range evaluation.Fields {
 		if fields.Rule != "" {
 			return fmt.Errorf("the rule %q unsets %.80q, so no field of this record can have a deadline of its own", fields.Rule, fields.Paths[0])
 		}
@@ -199,9 +199,9 @@ func checkIndependent(r *pb.StoredRecord, all []dependent) error {
 func CheckRuleWithOwnFields(rules []*pb.Rule, set *pb.Rule, records uint64) error {
 	paths := pathsReadBy(set)
 	covers := func(old *pb.Rule) bool {
-		return proto.Equal(old, set) || !Unsets(set) && slices.Equal(pathsReadBy(old), paths)
+		return proto.Equal(old, set) || !RemovesFields(set) && slices.Equal(pathsReadBy(old), paths)
 	}
-	if records == 0 || len(paths) == 0 && !Unsets(set) || slices.ContainsFunc(rules, covers) {
+	if records == 0 || len(paths) == 0 && !RemovesFields(set) || slices.ContainsFunc(rules, covers) {
 		return nil
 	}
 	return fmt.Errorf("the rule %q reads or unsets fields, and %d of the records have fields with deadlines of their own; "+

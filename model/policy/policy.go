@@ -96,7 +96,7 @@ func (h History) Since() ttl.Time { return h.inForce().since }
 // UnsetsAfter reports whether a version of the policy that is later than the given one has a rule that unsets fields.
 func (h History) UnsetsAfter(version uint64) bool {
 	return slices.ContainsFunc(h, func(c compiledVersion) bool {
-		return c.version > version && slices.ContainsFunc(c.rules, func(r rule) bool { return Unsets(r.Rule) })
+		return c.version > version && slices.ContainsFunc(c.rules, func(r rule) bool { return RemovesFields(r.Rule) })
 	})
 }
 
@@ -164,7 +164,7 @@ func (c *compiledVersion) evaluate(r *pb.StoredRecord, protection Protection) Ev
 	f.addOwnFields(r)
 	for _, rule := range c.rules {
 		fields := rule.presentFields(r, &f.Work)
-		if Unsets(rule.Rule) && len(fields) == 0 {
+		if RemovesFields(rule.Rule) && len(fields) == 0 {
 			continue
 		}
 		deadline, problem := rule.evaluate(r, &f.Work)

@@ -101,7 +101,7 @@ func (c *compiledVersion) newHold() *filterHold {
 
 func (c *compiledVersion) addsProtection() bool { return c.raisedRetention > 0 || c.newHold() != nil }
 
-// protect adds this version's new protection to the finding for a record that was live when it took effect.
+// protect adds this version's new protection to the evaluation for a record that was live when it took effect.
 func (c *compiledVersion) protect(r *pb.StoredRecord, f *Evaluation) {
 	f.RetainedUntil = max(f.RetainedUntil, RetentionEnd(r, c.raisedRetention, c.since))
 	if hold := c.newHold(); hold != nil && hold.covers(r, &f.Work) {

@@ -21,8 +21,8 @@ import (
 // No other rule and no index may depend on such a field. So removing it changes no other deadline and no index entry,
 // and a reader that hides the field gets the same results as one that comes after the rewrite.
 
-// Unsets reports whether a rule removes fields, and not records.
-func Unsets(r *pb.Rule) bool { return len(r.GetUnset()) > 0 }
+// RemovesFields reports whether a rule removes fields, and not records.
+func RemovesFields(r *pb.Rule) bool { return len(r.GetUnset()) > 0 }
 
 // presentFields returns those of the fields that the rule unsets which a record has.
 func (r rule) presentFields(record *pb.StoredRecord, work *filter.Work) (paths []string) {
@@ -74,16 +74,16 @@ func PathsOf(fields []*pb.FieldDeadline) (paths []string) {
 	return slices.Compact(paths)
 }
 
-// UnsetBy reports whether fields gives the field at path, or a field that holds it, a deadline that is no later than latest.
-func UnsetBy(fields []*pb.FieldDeadline, path string, latest ttl.Time) bool {
+// IsUnsetNoLaterThan reports whether fields gives the field at path, or a field that holds it, a deadline that is no later than latest.
+func IsUnsetNoLaterThan(fields []*pb.FieldDeadline, path string, latest ttl.Time) bool {
 	covers := func(unset string) bool { return strings.HasPrefix(path+".", unset+".") }
 	return slices.ContainsFunc(fields, func(f *pb.FieldDeadline) bool {
 		return ttl.Time(f.Deadline) <= latest && slices.ContainsFunc(f.Paths, covers)
 	})
 }
 
-// Unset returns a record's body without some of its fields.
-func Unset(body []byte, fields []*pb.FieldDeadline) []byte {
+// BodyWithout returns a record's body without some of its fields.
+func BodyWithout(body []byte, fields []*pb.FieldDeadline) []byte {
 	if len(fields) == 0 {
 		return body
 	}
@@ -94,7 +94,7 @@ func Unset(body []byte, fields []*pb.FieldDeadline) []byte {
 // modifies neither.
 func RemoveFields(r *pb.StoredRecord, fields []*pb.FieldDeadline) {
 	if len(fields) > 0 {
-		r.Body = Unset(r.Body, fields)
+		r.Body = BodyWithout(r.Body, fields)
 		r.OwnFieldDeadlines = OwnFieldsIn(r, r.OwnFieldDeadlines)
 	}
 }
@@ -149,7 +149,7 @@ func overlaps(a, b string) bool {
 // or by the key of a DynamoDB table.
 func CheckUnset(rules []*pb.Rule, indexes []*pb.Index, table []*pb.KeyAttribute) error {
 	for _, unsetting := range rules {
-		if !Unsets(unsetting) {
+		if !RemovesFields(unsetting) {
 			continue
 		}
 		for _, d := range dependents(Without(rules, unsetting.Name), indexes, table) {

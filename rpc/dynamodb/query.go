@@ -68,7 +68,7 @@ func (in *queryRequest) keyRange(s *source, terms map[string]expression.Term) (q
 	switch position, err := s.position(in.ExclusiveStartKey); {
 	case err != nil:
 		return selected, err
-	case !span.Holds(position):
+	case !span.Contains(position):
 		return selected, dynamo.Invalid("The provided starting key is outside query boundaries based on provided conditions")
 	case selected.Reverse:
 		selected.To = position

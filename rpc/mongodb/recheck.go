@@ -118,7 +118,7 @@ func (s *source) recheck(ctx context.Context, rows []*mql.Row) (checked []*mql.R
 // Expiring, and record is its record as it is now.
 func (s *source) mayHaveExpiredField(r *query.Reader, expiring []string, record *pb.Record) bool {
 	now := state.PolicyOf(r.Settings(s.collection))
-	return s.id != 0 && now.GetVersion() != s.policyVersion && slices.ContainsFunc(now.GetRules(), policy.Unsets) ||
+	return s.id != 0 && now.GetVersion() != s.policyVersion && slices.ContainsFunc(now.GetRules(), policy.RemovesFields) ||
 		len(expiring) > 0 && (!record.Document || !document.HasAll(record.Body, expiring))
 }
 

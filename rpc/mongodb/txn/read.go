@@ -138,7 +138,7 @@ func (t *Transaction) showsOwn(collection string, record *pb.Record) (bool, erro
 // checkFieldRules returns a conflict if a rule that unsets fields may have been set since the snapshot.
 func (t *Transaction) checkFieldRules(collection string) error {
 	before, after := state.PolicyOf(t.past.Settings(collection)), state.PolicyOf(t.present.Settings(collection))
-	if before.GetVersion() != after.GetVersion() && slices.ContainsFunc(after.GetRules(), policy.Unsets) {
+	if before.GetVersion() != after.GetVersion() && slices.ContainsFunc(after.GetRules(), policy.RemovesFields) {
 		return conflict("the rules for the fields of %s have changed since the transaction began", collection)
 	}
 	return nil

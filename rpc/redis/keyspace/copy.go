@@ -61,7 +61,7 @@ func (e *Entry) fieldDeadlinesByRules(put *pb.Put) []*pb.FieldDeadline {
 func unsetsNoLater(copied, original []*pb.FieldDeadline) bool {
 	for _, due := range original {
 		for _, path := range due.Paths {
-			if !policy.UnsetBy(copied, path, ttl.Time(due.Deadline)) {
+			if !policy.IsUnsetNoLaterThan(copied, path, ttl.Time(due.Deadline)) {
 				return false
 			}
 		}
