@@ -4,7 +4,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strings"
+	"regexp"
 	"testing"
 )
 
@@ -60,15 +60,15 @@ func TestAuditLogIsReadFromEitherEnd(t *testing.T) {
 	c.ok("GET /v1/audit?reverse&after=3", "").has(`"entries":[{"sequence":2,`)
 }
 
-func TestClientThatClosesItsSideEarlyIsToldThatTheOutcomeIsUnknown(t *testing.T) {
+func TestClientThatClosesItsSideEarlyGetsNoInternalError(t *testing.T) {
 	c := start(t)
 	c.ok("PUT c/records/k", "{}")
 	conn := must((&net.Dialer{}).DialContext(t.Context(), "tcp", c.server.HTTPAddress)).(*net.TCPConn)
 	defer func() { check(conn.Close()) }()
 	must(conn.Write([]byte("POST /v1/collections/c/erase/k HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")))
 	check(conn.CloseWrite())
-	// The erase may end before the server notices.
-	if reply := string(must(io.ReadAll(conn))); !strings.HasPrefix(reply, "HTTP/1.1 504") && !strings.HasPrefix(reply, "HTTP/1.1 200") {
+	// The server may notice before anything has reached the log, in the middle of the erase, or not before its end.
+	if reply := string(must(io.ReadAll(conn))); !regexp.MustCompile(`^HTTP/1.1 (503|504|200)`).MatchString(reply) {
 		t.Errorf("the reply is %s", reply)
 	}
 }
