@@ -121,7 +121,7 @@ func (c *Clients) record(op history.Op, timeout time.Duration, call func(context
 	if err == nil && record.HasBody() {
 		err = record.Decode(&read)
 	}
-	if op.Outcome = outcomeOf(err, op.Kind); op.Outcome == history.Unexpected {
+	if op.Outcome = outcomeOf(err, op.Kind); op.Outcome == history.Unexpected || op.Outcome == history.Unknown {
 		op.Error = err.Error()
 	}
 	op.Answer = history.Answer{

@@ -17,8 +17,8 @@ const (
 	// policyPadding is the number of filler records, which no rule matches and whose keys sort first. They make each
 	// rebuild take several entries, so that faults and further changes fall inside one.
 	policyPadding = 1500
-	// policyTimeout is longer than any fault. If a change of the policy had an unknown outcome, no deadline would
-	// be known after it.
+	// policyTimeout is longer than any fault. A change of the policy can still have an unknown outcome, as when its retry
+	// meets a full disk. No deadline is known after that, so the client stops.
 	policyTimeout = 90 * time.Second
 )
 
@@ -96,12 +96,14 @@ func checkPolicies(ops []history.Op, timeline *history.Timeline) history.Verdict
 		}
 		return max(r.created+rule.TTL.Milliseconds(), rule.Answer.UpdatedAt)
 	}
-	changes := 0
+	changes, stopped := 0, ""
 	for _, op := range ops {
 		switch r := records[op.Key]; {
 		case op.Collection != policyCollection:
+		case stopped != "":
+			return v.Conclude(false, "the client went on after a change of unknown outcome")
 		case op.Kind == history.SetRule && op.Outcome == history.Unknown:
-			return v.Conclude(false, "the outcome of change %d is unknown", changes+1)
+			stopped = ", until one had an unknown outcome at " + op.Return.Format(time.TimeOnly) + " (" + op.Error + ")"
 		case op.Kind == history.SetRule && op.Outcome == history.OK:
 			for key, r := range open {
 				if r.trace = append(r.trace, op); dueAt(r) <= op.Answer.UpdatedAt {
@@ -124,5 +126,5 @@ func checkPolicies(ops []history.Op, timeline *history.Timeline) history.Verdict
 		}
 	}
 	return v.Conclude(2*changes >= minEvidence && min(c.overdue, c.timely) >= minEvidence,
-		"%d changes of a rule; %d reads before a record was due and %d after; tolerance %s", changes, c.timely, c.overdue, history.Tolerance)
+		"%d changes of a rule%s; %d reads before a record was due and %d after; tolerance %s", changes, stopped, c.timely, c.overdue, history.Tolerance)
 }
