@@ -387,7 +387,7 @@ func TestEraseByHTTPWaitsForAnActionThatIsBehind(t *testing.T) {
 	store.down.Store(true)
 	// One call of the node waits for three seconds.
 	defer time.AfterFunc(4*time.Second, func() { store.down.Store(false) }).Stop()
-	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.HTTPAddress+"/v1/collections/c/erase/a", nil))))
+	response := must(http.DefaultClient.Do(must(http.NewRequestWithContext(t.Context(), http.MethodPost, "http://"+s.HTTPAddress+"/v1/collections/c/erase/a", nil)))) //nolint:bodyclose // It is closed below.
 	defer func() { must(0, response.Body.Close()) }()
 	if reply := string(must(io.ReadAll(response.Body))); response.StatusCode != http.StatusOK || !strings.Contains(reply, `"erased":1,`) {
 		t.Errorf("the reply is %d %s", response.StatusCode, reply)
