@@ -142,7 +142,7 @@ var ofLocal = []Mutant{
 	{
 		Name: "eager-action", Bug: "an action's cursor passes events that its target has yet to accept",
 		Faults: []string{"transfer", "kill-leader"}, CaughtBy: "actions",
-		edits: []edit{{"node/actions/window.go", "p.Cursor = t.revision - 1", "p.Cursor = w.read"}},
+		edits: []edit{{"node/actions/window.go", "p.Cursor = t.revision - 1", "p.Cursor = w.readThrough"}},
 	},
 	{
 		Name: "eager-archive", Bug: "an archive goes on after an object that was not stored",
@@ -152,7 +152,7 @@ var ofLocal = []Mutant{
 	{
 		Name: "kept-object", Bug: "an action takes a failed deletion of an object for a success",
 		Faults: []string{"transfer"}, CaughtBy: "deleted objects",
-		edits: []edit{{"node/actions/target/bucket.go", "== minio.NoSuchKey {", `!= "" {`}},
+		edits: []edit{{"node/actions/target/bucket.go", `== minio.NoSuchKey && response.XMLName.Local == "Error" {`, `!= "" {`}},
 	},
 	{
 		Name: "double-http-retry", Bug: "the HTTP API ignores Idempotency-Key",
