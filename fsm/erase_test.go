@@ -363,14 +363,8 @@ func TestEraseByFilterLeavesWhatIsLiveOfAnotherRecordThatHasHadTheKey(t *testing
 
 func TestEraseEndsIfASelectedRecordDescendsFromOneOfManyOrphans(t *testing.T) {
 	e := newEraser(t, "set t feed=values", `put t/root value={"who":1}`)
-	for batch := range 3 {
-		var ops []*pb.Operation
-		for i := range 700 {
-			ops = append(ops, e.parse(fmt.Sprintf("put t/%d-%d parent=t/root", batch, i)).operation())
-		}
-		e.apply(origin, writeOf(ops...))
-	}
-	e.do(`put t/g value={"who":1} parent=t/0-0`, "pause t", "del t/root")
+	e.putMany("put t/%d parent=t/root")
+	e.do(`put t/g value={"who":1} parent=t/0`, "pause t", "del t/root")
 	e.erases("t", `{"who":1}`, 2101, 0)
 }
 
@@ -381,4 +375,87 @@ func TestEraseRemovesLargeOrphansBeforeTheRecordThatTheyAreFoundThrough(t *testi
 	}
 	e.do("pause kids", "del u/ada", `put u/ada value={"who":1}`)
 	e.erases("u", `{"who":1}`, 31, 0)
+}
+
+// putMany writes 2,100 records, which is more than one step of an erase takes. line has a %d for the record's number.
+func (e eraser) putMany(line string) {
+	for batch := range 3 {
+		var ops []*pb.Operation
+		for i := range 700 {
+			ops = append(ops, e.parse(fmt.Sprintf(line, batch*700+i)).operation())
+		}
+		e.apply(origin, writeOf(ops...))
+	}
+}
+
+func TestEraseCountsAHeldRecordWhoseParentAnEarlierStepRemoves(t *testing.T) {
+	tree := []string{"put u/ada", "put orders/0 parent=u/ada", "put invoices/i parent=orders/0", "hold invoices/i"}
+	t.Run("an orphan", func(t *testing.T) {
+		e := newEraser(t, append(tree, "pause orders", "del u/ada")...)
+		e.erases("u", "ada", 1, 1)
+	})
+	t.Run("a part of a large tree", func(t *testing.T) {
+		e := newEraser(t, tree...)
+		e.putMany("put orders/1-%d parent=u/ada")
+		e.erases("u", "ada", 2102, 1)
+	})
+}
+
+func TestEraseFollowsTheEventsOfAKeyThatAnOrphanHas(t *testing.T) {
+	e := newEraser(t, "put u/@ada", "put orders/1 parent=u/@ada", "put lines/@kid parent=orders/1", "del u/@ada", "drain orders", "drain lines",
+		"put u/@ada", "put orders/1 parent=u/@ada", "pause orders", "del u/@ada")
+	e.erase("u", "@ada")
+	e.stateHas("!ada !kid")
+}
+
+func TestEraseTakesAllDescendantsOfASelectedRecordThatIsAlsoAnOrphan(t *testing.T) {
+	e := newEraser(t, "set invoices min-retention=1h", `put u/k value={"who":1}`, `put u/c value={"who":1} parent=u/k`,
+		"put invoices/i parent=u/c", "put lines/l parent=invoices/i", "pause u", "del u/k", `put u/k value={"who":1}`)
+	e.erases("u", `{"who":1}`, 3, 1)
+}
+
+func TestEraseByFilterFindsTheRetainedChildOfAnEarlierRecordWithTheKey(t *testing.T) {
+	start := func(t *testing.T, next string) eraser {
+		return newEraser(t, "set u feed=values", "set invoices min-retention=1h", `put u/a value={"who":1}`, "put invoices/i parent=u/a",
+			"put lines/l parent=invoices/i", "del u/a", "drain invoices", next)
+	}
+	t.Run("in the first of several steps", func(t *testing.T) {
+		e := start(t, `put u/a value={"who":1}`)
+		e.putMany(`put u/b%d value={"who":1}`)
+		e.erases("u", `{"who":1}`, 2102, 1)
+	})
+	t.Run("when the key is another person's", func(t *testing.T) {
+		start(t, `put u/a value={"who":2}`).erases("u", `{"who":1}`, 1, 1)
+	})
+}
+
+func TestEraseByFilterCountsAHeldRecordWhoseKeyHasAMatchingImage(t *testing.T) {
+	e := newEraser(t, "set u feed=values", `put u/a value={"who":1}`, "del u/a", `put u/a value={"who":2}`, "hold u/a")
+	e.erases("u", `{"who":1}`, 0, 1)
+}
+
+func TestEraseDoesNotTakeTheFormerNameOfAChildCollectionForTheSelectedOne(t *testing.T) {
+	e := newEraser(t, "set invoices min-retention=1h", "put users/42", "put old/42", "put a/x parent=old/42", "put invoices/i parent=a/x",
+		"put lines/l parent=invoices/i", "del old/42", "drain a", "put old/42 parent=users/42")
+	e.apply(origin, &pb.Command{Kind: &pb.Command_RenameCollection{RenameCollection: &pb.RenameCollection{From: "old", To: "orders"}}})
+	same(t, "the renamed records", e.do("count orders"), "1")
+	e.erases("users", "42", 2, 0)
+	same(t, "the live records", e.do("count lines"), "1")
+}
+
+func TestEraseByFilterLeavesTheChildrenThatAreWaitingForARescue(t *testing.T) {
+	e := newEraser(t, "set u feed=values", `put u/a value={"who":1} ttl=1s`, "put notes/n parent=u/a")
+	e.do("tick at=2s", "rescue u ttl=1h", `put u/a value={"who":2} ttl=1h`)
+	e.erases("u", `{"who":1}`, 0, 0)
+	e.do("drain notes")
+	same(t, "the rescued children", e.do("count notes"), "1")
+}
+
+func TestEraseByFilterFollowsTheCascadesOfFormat1ThroughAKeyThatHasBeenUsedAgain(t *testing.T) {
+	e := eraser{&script{replica: newReplica(t)}, t}
+	e.do("set rooms feed=values", `put rooms/k value={"v":"@ada"}`, "put notes/@kid parent=rooms/k", "del rooms/k", "drain notes")
+	e.apply(origin, &pb.Command{Kind: &pb.Command_RaiseFormat{RaiseFormat: &pb.RaiseFormat{To: 2}}})
+	e.do(`put rooms/k value={"v":"@bob"}`)
+	e.erase("rooms", `{"v":"@ada"}`)
+	e.stateHas("!ada !kid bob")
 }

@@ -3,6 +3,7 @@ package redaction
 import (
 	"cmp"
 	"errors"
+	"maps"
 
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/storage"
@@ -34,7 +35,12 @@ func (p *planner) followRemoved() (*Plan, error) {
 	}
 	orphans := p.newPlanner(p.selection)
 	orphans.feeds, orphans.ownFeeds, orphans.Then = p.feeds, p.ownFeeds, p.Plan
+	// An orphan may have the key of one of the plan's clues, which its step must not redact.
+	orphans.isClue = maps.Clone(p.isClue)
 	for _, parent := range p.removedParents {
+		if p.rescued[parent.created] {
+			continue
+		}
 		if err := orphans.addChildren(parent.children, parent.collection, parent.created, parent.proven); errors.Is(err, errFull) {
 			orphans.Then = nil
 			break
@@ -45,6 +51,7 @@ func (p *planner) followRemoved() (*Plan, error) {
 	if len(orphans.Records) == 0 {
 		return p.Plan, nil
 	}
+	orphans.Held = orphans.heldBelow
 	return orphans.followRemoved()
 }
 
@@ -55,11 +62,13 @@ func (p *planner) noteRemovedParent(parent removedParent) {
 }
 
 // noteIfRemovedParent notes the record that an event has removed, if that is proven. This finds the children that a hold or a
-// minimum retention has kept beyond the cascade. It leaves out a record whose key has been used again, since its
-// children may be waiting to be rescued.
+// minimum retention has kept beyond the cascade.
 func (p *planner) noteIfRemovedParent(feed string, e *pb.Event) {
 	removal := e.Cause == pb.Cause_CAUSE_DELETED || e.Cause == pb.Cause_CAUSE_EXPIRED || e.Cause == pb.Cause_CAUSE_CASCADE
-	if !removal || len(e.Key) == 0 || !p.subjects.Has(feed, e.Key) || !p.proven[e.CreatedRevision] && !p.isSelectedKey(feed, e.Key, e.Revision) {
+	if !removal || len(e.Key) == 0 || !p.subjects.Has(feed, e.Key) && !p.createdRevisions[e.CreatedRevision] {
+		return
+	}
+	if !p.proven[e.CreatedRevision] && !p.isSelectedKey(feed, e.Key, e.Revision) {
 		return
 	}
 	c := p.view.Settings(feed)
@@ -75,6 +84,8 @@ func (p *planner) noteIfErased(children uint64, collection string, parent *pb.Pa
 	proven := p.proven[parent.CreatedRevision] || p.isSelectedKey(collection, parent.Key, p.view.Revision())
 	if proven && !mayStay || p.subjects.Has(collection, parent.Key) {
 		p.noteRemovedParent(removedParent{children, parent.CollectionId, parent.CreatedRevision, proven})
+	} else if mayStay {
+		p.rescued[parent.CreatedRevision] = true
 	}
 }
 

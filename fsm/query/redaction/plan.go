@@ -20,6 +20,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/lapse/lapse/fsm/keys"
 	"github.com/lapse/lapse/fsm/query"
@@ -96,12 +97,17 @@ type planner struct {
 	*Plan
 	// seen has the created revisions of the stored records that have been visited.
 	seen map[uint64]bool
-	// removedParents has the removed records whose stored children are to be erased.
+	// heldSeen counts the protected records among them. heldBelow counts those that descend from one of Records, and
+	// which a later step therefore cannot find.
+	heldSeen, heldBelow uint64
+	// removedParents has the removed records whose stored children are to be erased. It may also have some of those in
+	// rescued, which has the created revisions of the removed parents whose children are waiting for a rescue, and stay.
 	removedParents []removedParent
+	rescued        map[uint64]bool
 }
 
 func (s *search) newPlanner(selection Selection) *planner {
-	return &planner{search: s, seen: map[uint64]bool{}, Plan: &Plan{
+	return &planner{search: s, seen: map[uint64]bool{}, rescued: map[uint64]bool{}, Plan: &Plan{
 		Cursor: selection.Cursor, selection: selection, subjects: reply.NewSubjects(), reusedKeys: reply.NewSubjects(), renamed: reply.NewSubjects(),
 		createdRevisions: map[uint64]bool{}, isClue: map[uint64]bool{}, renamedAt: map[string]uint64{},
 	}}
@@ -125,7 +131,11 @@ func Find(ctx context.Context, v *state.View, s Selection) (*Plan, error) {
 	if err != nil && !errors.Is(err, errFull) {
 		return nil, err
 	}
-	p.Done = err == nil
+	if p.Done = err == nil; s.Filter != nil {
+		if err := p.addMatchingImages(); err != nil {
+			return nil, err
+		}
+	}
 	selected := len(p.protected)
 	first, err := p.followRemoved()
 	p.Held += uint64(len(p.protected) - selected)
@@ -148,14 +158,20 @@ func (p *Plan) isSubject(collection string, key []byte, revision uint64) bool {
 }
 
 // isSelectedKey is like isSubject, but only for the key that the selection gives. Every record that has had that key is proven.
-func (p *Plan) isSelectedKey(collection string, key []byte, revision uint64) bool {
+func (p *planner) isSelectedKey(collection string, key []byte, revision uint64) bool {
 	s := p.selection
-	return s.Filter == nil && bytes.Equal(key, s.Key) && (collection == s.Collection || revision <= p.renamedAt[collection]) && p.isSubject(collection, key, revision)
+	if s.Filter != nil || !bytes.Equal(key, s.Key) || !p.isSubject(collection, key, revision) {
+		return false
+	}
+	return collection == s.Collection || slices.ContainsFunc(p.formerNames[s.Collection], func(former *pb.FormerName) bool {
+		return former.Name == collection && revision <= former.Revision
+	})
 }
 
 // addKey adds the record under a key of the selected collection, with its descendants. If there is none, it adds only
 // the key as a subject, so that its events and replies are redacted.
 func (p *planner) addKey(key []byte) error {
+	heldBelow := p.heldBelow
 	c, r, err := p.load(p.selection.Collection, key)
 	if r != nil {
 		err = p.addTree(c, key, r, true)
@@ -164,12 +180,14 @@ func (p *planner) addKey(key []byte) error {
 	}
 	if err == nil {
 		p.Held = uint64(len(p.protected))
+	} else {
+		// The next step walks the rest of this tree, and counts the protected records that it can still find.
+		p.Held += p.heldBelow - heldBelow
 	}
 	return err
 }
 
-// addMatches adds the stored records that match the filter, due or not. After the last of them, it adds the events
-// whose images match the filter.
+// addMatches adds the stored records that match the filter, due or not.
 func (p *planner) addMatches() error {
 	s, reader := p.selection, query.At(p.view, p.view.Clock())
 	scan := query.Scan{Selection: query.Selection{Collection: s.Collection, Filter: s.Filter, Scope: query.IncludingExpired}, AnyOrder: true}
@@ -192,7 +210,7 @@ func (p *planner) addMatches() error {
 			}
 		}
 		if page.Cursor == nil {
-			return p.addMatchingImages()
+			return nil
 		}
 		p.Cursor = page.Cursor
 	}
@@ -202,7 +220,8 @@ func (p *planner) addMatches() error {
 // addTree adds a stored record after its descendants. It leaves out those that are protected. If the record is not
 // proven, it also leaves out the descendants of those, which are not due.
 func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord, proven bool) error {
-	protected := p.isProtected(c, r)
+	proven = proven || p.proven[r.CreatedRevision]
+	protected, heldSeen, heldBelow := p.isProtected(c, r), p.heldSeen, p.heldBelow
 	if p.seen[r.CreatedRevision] || protected && !proven {
 		return nil
 	}
@@ -216,11 +235,13 @@ func (p *planner) addTree(c *pb.Collection, key []byte, r *pb.StoredRecord, prov
 	switch {
 	case protected:
 		p.protected[r.CreatedRevision] = true
+		p.heldSeen++
 	case len(p.Records) >= maxRecords:
 		return errFull
 	default:
 		p.Records = append(p.Records, &pb.Erase_Record{Name: &pb.Name{Collection: c.Name, Key: key}})
 		p.addSubject(c.Name, key)
+		p.heldBelow = heldBelow + p.heldSeen - heldSeen
 	}
 	if p.seen[r.CreatedRevision] = true; proven {
 		p.proven[r.CreatedRevision] = true

@@ -48,8 +48,12 @@ func (p *planner) addRemoved(collection, feed string, e *pb.Event, keyIsReused b
 }
 
 // addMatchingImages adds the events of the selected collection that have an image which matches the filter. If no
-// record has such an event's key any more, it adds the key.
+// record has such an event's key any more, it adds the key. A step before the last looks only at the events of its
+// subjects, which it is about to redact.
 func (p *planner) addMatchingImages() error {
+	if !p.Done && p.subjects.Empty() {
+		return nil
+	}
 	for _, former := range p.formerNames[p.selection.Collection] {
 		if err := p.addMatchingImagesOf(former.Name, former.Revision); err != nil {
 			return err
@@ -66,7 +70,7 @@ func (p *planner) addMatchingImagesOf(feed string, through uint64) error {
 		return matched, err
 	}
 	return query.EachEventWithImages(p.ctx, p.view, feed, func(e query.Event) error {
-		if e.Revision > through {
+		if e.Revision > through || !p.Done && !p.isSubject(feed, e.Key, e.Revision) {
 			return nil
 		}
 		before, beforeErr := matches(e, e.Old)
@@ -76,8 +80,10 @@ func (p *planner) addMatchingImagesOf(feed string, through uint64) error {
 		}
 		c, r, err := p.load(s.Collection, e.Key)
 		switch {
-		case err != nil || r != nil && p.isProtected(c, r):
+		case err != nil:
 			return err
+		case r != nil && p.isProtected(c, r):
+			return p.countProtectedKey(e.Key, r)
 		case r.GetCreatedRevision() != e.CreatedRevision:
 			p.proven[e.CreatedRevision] = true
 			p.addRemoved(s.Collection, feed, e.Event, r != nil)
@@ -88,6 +94,17 @@ func (p *planner) addMatchingImagesOf(feed string, through uint64) error {
 		p.addClue(feed, e.Event)
 		return nil
 	})
+}
+
+// countProtectedKey counts as held the protected record whose key has an event with a matching image, since that event
+// stays. If the record itself matches, the step that has scanned it has counted it.
+func (p *planner) countProtectedKey(key []byte, r *pb.StoredRecord) error {
+	matched, _, err := state.MatchRecord(p.selection.Filter, p.selection.Collection, key, r)
+	if !matched && !p.protected[r.CreatedRevision] {
+		p.protected[r.CreatedRevision] = true
+		p.Held++
+	}
+	return err
 }
 
 // addCascaded adds the records that have been removed in a cascade from one that is being erased. Each pass over the
@@ -117,7 +134,9 @@ func (p *planner) addIfCascaded(feed string, e *pb.Event, byKey bool) error {
 		return nil
 	}
 	proven := p.proven[e.AncestorCreatedRevision] || p.isSelectedKey(a.Collection, a.Key, e.Revision)
-	if !proven && (!byKey || p.selects(feed, e) || !p.isSubject(a.Collection, a.Key, e.Revision)) {
+	// An event of format 1 lacks its ancestor's created revision, so there the key counts even if it has been used again.
+	hasKey := p.isSubject(a.Collection, a.Key, e.Revision) || e.AncestorCreatedRevision == 0 && p.reusedKeys.Has(a.Collection, a.Key)
+	if !proven && (!byKey || !hasKey || p.selects(feed, e)) {
 		return nil
 	}
 	if proven {
