@@ -142,7 +142,7 @@ func (p *accessPath) indexPaths() (paths []*accessPath) {
 			continue
 		}
 		query, sort := query, p.Sort
-		if p.KeysAreIDs && x.Definition.Fields[0] != "_id" {
+		if p.KeysAreIDs && !index.IsWithin(x.Definition.Fields[0], "_id") {
 			// A record with no _id in its body takes its _id from its key, and the index does not list it under that value.
 			if query = query.Without("_id"); index.IsWithin(sort, "_id") {
 				sort = ""

@@ -117,8 +117,10 @@ func TestExplainShowsTheIndexesOfIDQueries(t *testing.T) {
 	db := f.driver("")
 	need(db.Collection("c").InsertMany(f.ctx, []M{{"_id": 1, "n": 1}, {"_id": "a"}}))(t)
 	f.must(f.index(db.Collection("c"), "n", options.Index()))
+	f.must(f.index(db.Collection("c"), "_id.user", options.Index()))
 	const byID = `{"stage":"FETCH","inputStage":{"stage":"IXSCAN","indexName":"_id_"}}`
 	for query, want := range map[string]string{
+		`"filter":{"_id.user":1}`:                           `{"stage":"FETCH","inputStage":{"stage":"IXSCAN","indexName":"_id.user_1"}}`,
 		`"sort":{"_id":-1}`:                                 byID,
 		`"filter":{"_id":{"$gt":0}}`:                        byID,
 		`"filter":{"_id":{"$regex":"^a"}}`:                  byID,
