@@ -30,6 +30,8 @@ func (t *Txn) renameCollection(rename *pb.RenameCollection) (uint64, error) {
 	switch {
 	case rename.AdminChanges != nil && *rename.AdminChanges != t.meta.AdminChanges:
 		return 0, errcode.New(errcode.Conflict, "the settings of a collection have changed since %s was read", rename.To)
+	case rename.AdminChanges != nil && len(target.GetParentCollections())+len(target.GetChildCollections()) > 0:
+		return 0, errcode.New(errcode.Conflict, "the records of %s have got parents or children since it was read", rename.To)
 	case source == nil:
 		return 0, state.CollectionNotFound(rename.From)
 	case source == target || target != nil && !rename.DropTarget:

@@ -3476,8 +3476,8 @@ type RenameCollection struct {
 	To    string                 `protobuf:"bytes,2,opt,name=to,proto3" json:"to,omitempty"`
 	// Drop a collection that has the new name. Otherwise such a collection makes the command fail.
 	DropTarget bool `protobuf:"varint,3,opt,name=drop_target,json=dropTarget,proto3" json:"drop_target,omitempty"`
-	// If set, the command is refused as a conflict unless Meta.admin_changes is still this. A door has then checked that
-	// nothing is lost with the target.
+	// If set, the command is refused as a conflict unless Meta.admin_changes is still this, and the target has no parent
+	// or child collections. A door has then checked that nothing is lost with the target.
 	AdminChanges  *uint64 `protobuf:"varint,4,opt,name=admin_changes,json=adminChanges,proto3,oneof" json:"admin_changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
