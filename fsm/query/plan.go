@@ -8,6 +8,7 @@ import (
 
 	"github.com/lapse/lapse/fsm/state"
 	"github.com/lapse/lapse/fsm/storage"
+	"github.com/lapse/lapse/model/document"
 	"github.com/lapse/lapse/model/index"
 	"github.com/lapse/lapse/model/limit"
 	"github.com/lapse/lapse/model/pb"
@@ -142,9 +143,9 @@ func (p *accessPath) indexPaths() (paths []*accessPath) {
 			continue
 		}
 		query, sort := query, p.Sort
-		if p.KeysAreIDs && !index.IsWithin(x.Definition.Fields[0], "_id") {
+		if p.KeysAreIDs && !document.IsWithin(x.Definition.Fields[0], "_id") {
 			// A record with no _id in its body takes its _id from its key, and the index does not list it under that value.
-			if query = query.Without("_id"); index.IsWithin(sort, "_id") {
+			if query = query.Without("_id"); document.IsWithin(sort, "_id") {
 				sort = ""
 			}
 		}

@@ -92,3 +92,6 @@ func (t pathTree) add(path string) {
 		inner.add(rest)
 	}
 }
+
+// IsWithin reports whether a path names a field, or a field within it.
+func IsWithin(path, field string) bool { return path == field || strings.HasPrefix(path, field+".") }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/lapse/lapse/model/collation"
 	"github.com/lapse/lapse/model/document"
@@ -44,11 +43,8 @@ func NewQuery(f *filter.Filter) (q Query) {
 
 // Without returns the terms that are not about a field, or a field within it.
 func (q Query) Without(field string) Query {
-	return slices.DeleteFunc(slices.Clone(q), func(t term) bool { return IsWithin(t.Path, field) })
+	return slices.DeleteFunc(slices.Clone(q), func(t term) bool { return document.IsWithin(t.Path, field) })
 }
-
-// IsWithin reports whether a path names a field, or a field within it.
-func IsWithin(path, field string) bool { return path == field || strings.HasPrefix(path, field+".") }
 
 // under returns the terms that an index with a collation can serve.
 func (q Query) under(c *collation.Collation) Query {

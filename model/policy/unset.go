@@ -76,7 +76,7 @@ func PathsOf(fields []*pb.FieldDeadline) (paths []string) {
 
 // IsUnsetNoLaterThan reports whether fields gives the field at path, or a field that holds it, a deadline that is no later than latest.
 func IsUnsetNoLaterThan(fields []*pb.FieldDeadline, path string, latest ttl.Time) bool {
-	covers := func(unset string) bool { return strings.HasPrefix(path+".", unset+".") }
+	covers := func(unset string) bool { return document.IsWithin(path, unset) }
 	return slices.ContainsFunc(fields, func(f *pb.FieldDeadline) bool {
 		return ttl.Time(f.Deadline) <= latest && slices.ContainsFunc(f.Paths, covers)
 	})

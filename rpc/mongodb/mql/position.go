@@ -67,7 +67,7 @@ func termsOn(f *filter.Filter, path string) (terms []bson.RawValue) {
 					terms = append(terms, termsOn(parsed, path)...)
 				}
 			}
-		case !strings.HasPrefix(t.Path+".", path+"."), slices.Contains([]string{"$ne", "$nin", "$not", "$size"}, t.Operator):
+		case !document.IsWithin(t.Path, path), slices.Contains([]string{"$ne", "$nin", "$not", "$size"}, t.Operator):
 		case t.Operator == "$regex":
 			terms = append(terms, value.With(t.Path, t.Argument).Value())
 		default:
